@@ -1,0 +1,92 @@
+"""One column's cells, its distinct spellings, and errors that name a cell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evaluation.tables.names import quote
+
+_GAPS = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "null", "None", r"\N")
+GAPS = sorted({case(gap) for gap in _GAPS for case in (str, str.lower, str.upper)})
+_FOOTER_ROWS = 3
+
+
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Which texts match the pattern from end to end."""
+    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+@dataclass
+class Column:
+    """A column of a file. Checks run once for each distinct spelling (level), not for each row."""
+
+    name: str
+    cells: pa.ChunkedArray
+    positions: np.ndarray
+    unit: str
+    skipped_footer: int
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        try:
+            text = self.cells.cast(pa.large_string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise ValueError(
+                f"Column {quote(self.name)} holds {quote(str(self.cells.type))}. "
+                "Store it as numbers, text, booleans or dates."
+            ) from None
+        if pa.types.is_floating(self.cells.type):
+            text = pc.if_else(pc.is_nan(self.cells), "", text)
+        return text.fill_null("").combine_chunks().dictionary_encode()
+
+    @cached_property
+    def levels(self) -> pa.Array:
+        """The spellings, without padding. After `a, "b"` the parser leaves quotes on b."""
+        text = pc.replace_substring_regex(self._encoded.dictionary, r'^ +"(.*)" *$', r"\1")
+        return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each row's level."""
+        return np.asarray(self._encoded.indices)
+
+    def among(self, spellings: list[str]) -> np.ndarray:
+        """Which levels are one of these spellings."""
+        return np.asarray(pc.is_in(self.levels, pa.array(spellings, self.levels.type)))
+
+    def mostly(self, marked: np.ndarray, among: np.ndarray) -> bool:
+        """Whether the marked levels make up half of those others, or half of their rows."""
+        rows = np.bincount(self.codes)
+        hits = marked & among
+        return bool(hits.any()) and bool(
+            2 * hits.sum() >= among.sum() or 2 * rows[hits].sum() >= rows[among].sum()
+        )
+
+    def categories(self, gaps: np.ndarray | None = None) -> pd.Categorical:
+        """The cells as text, with no value at the levels marked as gaps."""
+        text = self.levels.to_pandas()
+        return pd.Categorical(text if gaps is None else text.mask(gaps)).take(self.codes)
+
+    def refuse(self, levels: np.ndarray, problem: str) -> None:
+        """Raise for the first cell at any of the marked levels."""
+        if levels.any():
+            self.refuse_rows(levels[self.codes], problem)
+
+    def refuse_rows(self, rows: np.ndarray, problem: str) -> None:
+        """Raise for the first of the marked rows, if any."""
+        if not rows.any():
+            return
+        row = int(rows.argmax())
+        text = self.levels[self.codes[row]].as_py()
+        message = (
+            f"Column {quote(self.name)}, {self.unit} {self.positions[row]}: "
+            f"{quote(text) if text else 'the cell'} {problem}"
+        )
+        if len(rows) - row <= min(_FOOTER_ROWS, row):
+            footer = len(rows) - row + self.skipped_footer
+            message += f" If this row starts a footer, pass --skip-footer {footer}."
+        raise ValueError(message)

@@ -1,0 +1,96 @@
+"""The names that a user types, matched to the names in a file."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+def fold(name: str) -> str:
+    """A name without its letter case and spaces."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def quote(text: str) -> str:
+    """A file's text, short and with no control characters, for a one-line message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def match_columns(requested: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """Map each requested name to the available one.
+
+    An exact match wins; otherwise letter case and spaces are ignored. A name that matches no
+    column, or several, is a ``ValueError``.
+    """
+    names = list(available)
+    folded = [fold(name) for name in names]
+    matches = {}
+    for wanted in requested:
+        key = fold(wanted)
+        found = [name for name in names if name == wanted] or [
+            name for name, other in zip(names, folded, strict=True) if other == key
+        ]
+        if not found:
+            raise ValueError(f"There is no column {quote(wanted)}. {_suggest(wanted, names)}")
+        if len(found) > 1:
+            raise ValueError(
+                f"{len(found)} columns are named {quote(wanted)} ({_listed(found)}). "
+                "Rename all but one in the file."
+            )
+        matches[wanted] = found[0]
+    return matches
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read: whole names, and the starts of names."""
+
+    names: Sequence[str]
+    prefixes: Sequence[str]
+
+    def wants(self, name: str) -> bool:
+        """Whether a column of this name may be needed."""
+        return self.score([name]) > 0
+
+    def score(self, row: Iterable[str]) -> int:
+        """How many of the names and prefixes a row holds."""
+        cells = {fold(cell) for cell in row}
+        return sum(fold(name) in cells for name in self.names) + sum(
+            any(cell.startswith(fold(prefix)) for cell in cells) for prefix in self.prefixes
+        )
+
+    def resolve(self, header: Sequence[str]) -> dict[str, int]:
+        """The position in the header of each column of the result."""
+        matches = match_columns(self.names, header)
+        for prefix in self.prefixes:
+            found = [name for name in header if name.startswith(prefix)] or [
+                name for name in header if fold(name).startswith(fold(prefix))
+            ]
+            if not found:
+                raise ValueError(
+                    f"No column starts with {quote(prefix)}. {_suggest(prefix, header)}"
+                )
+            renamed = [prefix + _after(prefix, name) for name in found]
+            match_columns(renamed, renamed)  # refuses a name that stands twice
+            matches.update(zip(renamed, found, strict=True))
+        return {wanted: header.index(name) for wanted, name in matches.items()}
+
+
+def _after(prefix: str, name: str) -> str:
+    if name.startswith(prefix):
+        return name[len(prefix) :]
+    cut = max(end for end in range(len(name) + 1) if fold(prefix).startswith(fold(name[:end])))
+    return name[cut:]
+
+
+def _suggest(wanted: str, names: Sequence[str]) -> str:
+    by_key = {fold(name): name for name in names if name}
+    nearest = difflib.get_close_matches(fold(wanted), by_key, n=1)
+    if nearest:
+        return f"Did you mean {quote(by_key[nearest[0]])}?"
+    return f"The columns are: {_listed(list(by_key.values())) or 'none'}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return ", ".join(map(quote, names[:20])) + more

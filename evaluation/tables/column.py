@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,9 @@ class Column:
     def levels(self) -> pa.Array:
         """The spellings, without padding. After `a, "b"` the parser leaves quotes on b."""
         text = pc.replace_substring_regex(self._encoded.dictionary, r'^ +"(.*)" *$', r"\1")
-        return pc.utf8_normalize(pc.utf8_trim_whitespace(text), "NFC")
+        if not pc.all(pc.string_is_ascii(text)).as_py():  # pyarrow 17's own NFC decomposes accents
+            text = pa.array([normalize("NFC", level) for level in text.to_pylist()], text.type)
+        return pc.utf8_trim_whitespace(text)
 
     @property
     def codes(self) -> np.ndarray:

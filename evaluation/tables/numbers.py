@@ -1,6 +1,6 @@
 """Numbers as people write them, read only where the reading is certain."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,9 +15,9 @@ INFINITE = r"(?i)[+-]?inf(inity)?"
 # What a person would call a number, whether or not it can be read: (1 200,50 €), <5, 70 kg.
 NUMBER_LIKE = (
     rf"{NUMBER}|[-+−–(<>='~\p{{Sc}}\pZ]*([A-Z]{{3}}\pZ|[A-Z]{{1,2}}\$)?[.,]?\d[\d.,'’\pZ]*"
-    r"([eE][+-]?\d+)?(\pZ\pL+|[.,]\d+\pL+)?[-%)*\p{Sc}\pZ]*"
+    r"([eE][+-]?\d+)?((\pZ|[.,]\d+)[a-zA-Zµ°]+)?[-%)*\p{Sc}\pZ]*"
 )
-_SIGNS = r"[^\pL\d.,]*"
+_SIGNS = r"[-+%\p{Sc}\pZ]*"
 _GROUPS = {",": ",", ".": r"\.", " ": r"\pZ", "'": "['’]"}
 _SAMPLE_ROWS = 1_000
 
@@ -44,13 +44,13 @@ def find_marks(columns: Iterable[pa.ChunkedArray], options: ReadOptions, semicol
     return Marks(declared_decimal(options), options.thousands, frozenset(proven), semicolons)
 
 
-def plain_floats(cells: pa.ChunkedArray, marks: Marks) -> np.ndarray | None:
+def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -> np.ndarray | None:
     """The whole column in one cast, or None if its spellings need a closer look."""
     if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
         return np.array(cells, dtype=float)
     if cells.type != pa.string():
         return None
-    cells = pc.if_else(pc.is_in(cells, pa.array(GAPS)), None, cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array([*GAPS, *missing])), None, cells)
     if marks.decimal == "," or (not marks.decimal and marks.proven == {","}):
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None

@@ -25,7 +25,7 @@ _FEW_LABELS = 200  # more are ids, which may differ in letter case alone
 
 def read_numeric(column: Column, marks: Marks, options: ReadOptions) -> np.ndarray:
     """Finite numbers, with no gaps."""
-    values = numbers.plain_floats(column.cells, marks)
+    values = numbers.plain_floats(column.cells, marks, options.missing)
     if values is None:
         filled = ~column.among([*GAPS, *options.missing])
         levels = _level_numbers(column, marks, filled)
@@ -88,7 +88,7 @@ def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bo
         values: Values = column.categories(column.among(["", *options.missing]))
     elif pa.types.is_timestamp(column.cells.type):
         values = np.array(column.cells).astype("datetime64[us]")
-    elif (plain := numbers.plain_floats(column.cells, marks)) is not None:
+    elif (plain := numbers.plain_floats(column.cells, marks, options.missing)) is not None:
         values = plain
     else:
         values = _infer(column, marks, options)

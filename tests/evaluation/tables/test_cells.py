@@ -147,6 +147,7 @@ def test_a_policy_of_numbers_stays_comparable_with_actions_of_text(read):
         ("1||n/a|NaN|2.5", {}, [1, NAN, NAN, NAN, 2.5]),
         ("1|?|-999.0", {"missing": ["?", "-999"]}, [1, NAN, NAN]),
         ("1.5|inf", {"missing": ["inf"]}, [1.5, NAN]),
+        ("1,5|99,9", {"missing": ["99,9"]}, [1.5, NAN]),
         ("True|FALSE", {}, [True, False]),
         ("yes||no", {}, pd.array([True, None, False])),
         ("NA||EU|?", {"missing": ["?"]}, pd.Categorical(["NA", None, "EU", None])),

@@ -1,0 +1,136 @@
+"""The interface that the estimators see, and the forms of policy common to all actions."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from cme.actions.targets import Deferred, Draws, Target
+from cme.inputs.columns import check_aligned, to_pandas
+from cme.inputs.table import MemoryTable, Table, is_dask
+from cme.policies import ActionDraws
+
+
+class ActionSpace(ABC):
+    """Encodes actions. An action is a *cell*, which has a ridge system of its own, and a
+    *vector*, which enters the features. Discrete actions are all cell; the others all vector."""
+
+    kind: ClassVar[str]
+    n_cells: int
+
+    @abstractmethod
+    def cells(self, action: np.ndarray) -> np.ndarray:
+        """(n,) cell numbers of encoded actions."""
+
+    @abstractmethod
+    def vectors(self, action: np.ndarray) -> np.ndarray:
+        """(n, d) vectors of encoded actions; d may be 0."""
+
+    @abstractmethod
+    def indicators(self, action: np.ndarray) -> np.ndarray:
+        """Encoded actions as plain numeric columns."""
+
+    @abstractmethod
+    def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """(n, S) scores of (n, S, ...) actions, given each row's expected `indicators`."""
+
+    @abstractmethod
+    def from_values(self, values: Any, n_rows: int) -> Target:
+        """The target that a constant or an array describes."""
+
+    @abstractmethod
+    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Target:
+        """The target that a stochastic policy's draws on these rows of the log describe."""
+
+    @abstractmethod
+    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        """Users' actions (n, S, ...) on these rows of the log, encoded."""
+
+    @abstractmethod
+    def repeat(self, action: np.ndarray) -> Target:
+        """The target that takes the given encoded action on each row."""
+
+    def reference(self, action: np.ndarray) -> np.ndarray:
+        """The numerator that steadies an inverse propensity."""
+        return np.ones(len(action))
+
+    def is_portable(self, policy: Any) -> bool:
+        """Whether a policy says what it would do on any table, not only on given rows."""
+        return _function_of(policy) is not None or np.ndim(policy) == 0
+
+    def checked(self, policy: Any) -> Any:
+        """A policy that draws its actions, if they are of this kind."""
+        kind = getattr(policy, "action_type", self.kind)
+        if kind != self.kind:
+            raise ValueError(
+                f"{type(policy).__name__} chooses {kind} actions, but the log's are {self.kind}. "
+                "Use a policy of that kind, or set action_type."
+            )
+        return policy
+
+    def target(self, policy: Any, table: Table, seed: int) -> Target | Deferred:
+        """What a policy, in any of its forms, does on the rows of `table`."""
+        if policy is None:
+            raise ValueError("The policy is None. Give an action, an array or a function of X.")
+        function = _function_of(policy)
+        if function is None:
+            values = policy.compute() if is_dask(policy) else policy
+            if isinstance(values, pd.Series | pd.DataFrame) and table.in_memory:
+                check_aligned(table.n_rows, X=table.raw, policy=values)
+            return self.from_values(to_pandas(values), table.n_rows)
+        if not table.in_memory:
+            return Deferred(partial(self._on_frame, policy, seed))
+        if hasattr(policy, "draw"):
+            draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
+            check_aligned(table.n_rows, policy=draws.actions)
+            return self.from_draws(draws)
+        values = to_pandas(function(table.raw))
+        if isinstance(values, pd.Series | pd.DataFrame) and not isinstance(
+            values.index, pd.RangeIndex
+        ):
+            check_aligned(table.n_rows, X=table.raw, policy=values)
+        return self.from_values(values, table.n_rows)
+
+    def _on_frame(self, policy: Any, seed: int, frame: pd.DataFrame) -> Any:
+        # Seeded by content, so that each pass sees the same draws and blocks see different ones.
+        salt = int(pd.util.hash_pandas_object(frame.head(8)).sum()) % 2**31
+        return self.target(policy, MemoryTable(frame), seed + salt)
+
+
+def _function_of(policy: Any) -> Any:
+    if isinstance(policy, pd.DataFrame | pd.Series) or is_dask(policy):
+        return None  # their columns read as attributes
+    method = getattr(policy, "draw", None) or getattr(policy, "predict", None)
+    return method or (policy if callable(policy) else None)
+
+
+class VectorSpace(ActionSpace):
+    """Actions that are points of a standardised vector space."""
+
+    n_cells = 1
+
+    def cells(self, action: np.ndarray) -> np.ndarray:
+        return np.zeros(len(action), dtype=int)
+
+    def vectors(self, action: np.ndarray) -> np.ndarray:
+        return action
+
+    indicators = vectors
+
+    def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return -np.sum((actions - expected[:, None]) ** 2, axis=-1)
+
+    def repeat(self, action: np.ndarray) -> Draws:
+        return Draws(action[:, None], np.ones((len(action), 1)), np.zeros(len(action)))
+
+    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Draws:
+        vectors, mass = self.encode(draws.actions, rows), draws.probabilities
+        return Draws(vectors, mass, np.sum(mass * self.beyond(draws.actions), axis=1))
+
+    @abstractmethod
+    def beyond(self, actions: np.ndarray) -> np.ndarray:
+        """(n, S): which of the users' actions lie beyond anything in the log."""

@@ -1,0 +1,112 @@
+"""Actions that are labels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme.actions.base import ActionSpace
+from cme.actions.targets import Choices
+from cme.inputs import columns
+from cme.policies import ActionDraws, SoftmaxPolicy, check_probabilities
+
+MAX_ACTIONS = 10_000
+
+
+class Discrete(ActionSpace):
+    kind = "discrete"
+
+    def __init__(self, levels: np.ndarray, counts: np.ndarray, role: str) -> None:
+        self.levels, self.counts, self.role, self.n_cells = levels, counts, role, len(levels)
+
+    @classmethod
+    def fit(cls, action: Any, role: str = "action") -> tuple[Discrete, np.ndarray]:
+        codes, levels = columns.labels(action, role)
+        if len(levels) > min(MAX_ACTIONS, max(len(codes) // 2, 5)):
+            raise ValueError(
+                f"{columns.title(action, role)} has {len(levels):,} different values in "
+                f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
+                f"{MAX_ACTIONS:,}. Merge rare ones or, for amounts, set action_type to 'continuous'."
+            )
+        return cls(levels, np.bincount(codes), role), codes.astype(np.int16)
+
+    def cells(self, action: np.ndarray) -> np.ndarray:
+        return action
+
+    def vectors(self, action: np.ndarray) -> np.ndarray:
+        return np.empty((len(action), 0))
+
+    def indicators(self, action: np.ndarray) -> np.ndarray:
+        return (action[:, None] == np.arange(self.n_cells)).astype(np.float32)
+
+    def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(expected, actions, axis=1)
+
+    def repeat(self, action: np.ndarray) -> Choices:
+        return Choices(np.arange(self.n_cells), action)
+
+    def checked(self, policy: Any) -> Any:
+        unnamed = isinstance(policy, SoftmaxPolicy) and policy.actions is None
+        return replace(policy, actions=self.levels) if unnamed else super().checked(policy)
+
+    def codes(self, labels: Any) -> np.ndarray:
+        """The codes of a few labels; one that the log never shows is refused."""
+        labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        found = columns.find_labels(labels, self.levels)
+        if (found < 0).any():
+            unknown = labels[found.argmin()]
+            raise ValueError(
+                f"The log never shows the {self.role} {unknown!r}, so it cannot say what that "
+                f"would earn. {columns.suggest(unknown, self.levels)}"
+            )
+        return found
+
+    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        codes, levels = columns.labels(np.ravel(actions), "policy")
+        return self.codes(levels)[codes].reshape(np.shape(actions))
+
+    def from_values(self, values: Any, n_rows: int) -> Choices:
+        if isinstance(values, Mapping):
+            one = self._named(pd.DataFrame([values]))
+            return Choices(one.cells, np.broadcast_to(one.values, (n_rows, len(one.cells))))
+        if np.ndim(values) == 0:
+            only = values.item() if isinstance(values, np.ndarray) else values
+            return Choices(self.codes([only]), np.broadcast_to(np.int8(0), n_rows))
+        if len(values) == self.n_cells != n_rows and np.ndim(values) == 1:
+            raise ValueError(
+                f"The policy has {len(values)} entries, but X has {n_rows:,} rows. For the same "
+                "probabilities on every row, pass a dict from action to probability."
+            )
+        columns.check_aligned(n_rows, policy=values)
+        if isinstance(values, pd.DataFrame) and (
+            values.shape[1] > 1 or columns.find_labels(values.columns, self.levels)[0] >= 0
+        ):
+            return self._named(values)
+        if np.ndim(values) == 1 or np.shape(values)[1:] == (1,) != (self.n_cells,):
+            codes, levels = columns.labels(values, "policy")
+            cells, position = np.unique(self.codes(levels), return_inverse=True)
+            return Choices(cells, position.astype(np.int16)[codes])
+        if np.shape(values)[1:] != (self.n_cells,):
+            raise ValueError(
+                f"The policy has shape {np.shape(values)}, but the log has {self.n_cells} discrete "
+                "actions. Give one column of probabilities for each, in the order of actions_."
+            )
+        return Choices(np.arange(self.n_cells), check_probabilities(values))
+
+    def _named(self, frame: pd.DataFrame) -> Choices:
+        probabilities = check_probabilities(frame)
+        used = np.flatnonzero(probabilities.any(axis=0))
+        codes = self.codes(frame.columns[used])
+        if len(set(codes)) < len(codes):
+            raise ValueError("Two columns of the policy name the same action. Add them up.")
+        return Choices(np.sort(codes), probabilities[:, used[np.argsort(codes)]])
+
+    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Choices:
+        codes = self.encode(draws.actions)
+        probabilities = np.zeros((len(codes), self.n_cells))
+        np.add.at(probabilities, (np.arange(len(codes))[:, None], codes), draws.probabilities)
+        return Choices(np.arange(self.n_cells), probabilities)

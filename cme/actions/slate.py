@@ -1,0 +1,149 @@
+"""Actions that are ordered lists of items, seen through the items' features."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme.actions.base import VectorSpace
+from cme.actions.targets import Draws
+from cme.inputs import columns
+from cme.inputs.encoder import Encoder
+from cme.inputs.table import as_frame
+from cme.policies import ActionDraws
+
+SLATE_KERNELS = ("mean", "position", "concatenation")
+
+
+def slate_array(slates: Any, role: str) -> np.ndarray:
+    """Slates as one array; ragged ones are refused."""
+    slates = columns.to_pandas(slates)
+    if isinstance(slates, pd.DataFrame):
+        slates = slates.to_numpy()
+    if getattr(slates, "ndim", 1) == 1 and len(slates):
+        slates = list(slates)
+        lengths = np.array([len(s) if pd.api.types.is_list_like(s) else 0 for s in slates])
+        if np.ptp(lengths):
+            row = (lengths != lengths[0]).argmax()
+            raise ValueError(
+                f"The slates of {role} are ragged: row {row} has {lengths[row]} items and row 0 "
+                f"has {lengths[0]}. Cut them to one length, or pad with an item that means empty."
+            )
+    return np.asarray(slates)
+
+
+class Slate(VectorSpace):
+    """`items` is (n_items, d); or (n, n_items, d), when each row has its own candidates; or None,
+    when a slate is given as its items' features. `ids` label the second to last axis."""
+
+    kind = "slate"
+    kernel: str
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def __init__(self, slates: np.ndarray, item_features: Any) -> None:
+        if slates.ndim != (3 if item_features is None else 2):
+            raise ValueError(
+                "Give slates as (n, length) item ids with item_features, or as an (n, length, d) "
+                f"array of item features; the action has shape {slates.shape}."
+            )
+        self.length, self.items, self.ids = slates.shape[1], None, np.empty(0)
+        if item_features is None:
+            self.width = slates.shape[2]
+            return
+        self.items, self.ids = item_table(item_features, len(slates))
+        self.width = self.items.shape[-1]
+        self.shown = np.bincount(self.positions(slates).ravel(), minlength=len(self.ids)) > 0
+
+    def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
+        """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
+        if kernel not in SLATE_KERNELS:
+            raise ValueError(
+                f"Unknown slate_kernel {kernel!r}. {columns.suggest(kernel, SLATE_KERNELS)}"
+            )
+        space = copy.copy(self)
+        space.kernel = kernel
+        pooled = space._pool(slates[:, None], slice(None))[:, 0]
+        space.centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
+        space.scale = np.where(spread > 1e-12 * np.abs(space.centre), spread, np.inf)
+        return space, (pooled - space.centre) / space.scale
+
+    def positions(self, slates: np.ndarray) -> np.ndarray:
+        """The row of `items` for each id."""
+        gaps = pd.isna(slates).reshape(len(slates), -1).any(axis=1)
+        if gaps.any():
+            raise ValueError(f"The slates are ragged: row {gaps.argmax()} has a gap. Fill it.")
+        codes, levels = columns.labels(slates.ravel(), "slates")
+        found = columns.find_labels(levels, self.ids)[codes].reshape(slates.shape)
+        if (found < 0).any():
+            where = tuple(np.argwhere(found < 0)[0])
+            raise ValueError(
+                f"The slate in row {where[0]} holds the item {columns.label_text(slates[where])}, "
+                "which item_features lacks. Index item_features by item id, and add a row for it."
+            )
+        return found
+
+    def _pool(self, slates: np.ndarray, rows: Any) -> np.ndarray:
+        shape = (self.length, self.width) if self.items is None else (self.length,)
+        if slates.shape[2:] != shape:
+            raise ValueError(
+                f"The log's actions are slates of shape {shape}, but the policy gives actions of "
+                f"shape {slates.shape[2:]}. Give one such slate for each row, or a Sampler."
+            )
+        if self.items is None:
+            slots = iter(np.moveaxis(columns.numbers(slates, "slates"), 2, 0))
+        else:
+            own = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
+            if own and len(own[0]) != len(slates):
+                raise ValueError(
+                    "item_features describes the log's own rows, so it cannot serve another "
+                    "population. Give the slates as (n, length, d) arrays of item features."
+                )
+            slots = (self.items[(*own, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0))
+        if self.kernel == "concatenation":
+            return np.concatenate(list(slots), axis=-1)
+        discount = 1 / np.log2(2 + np.arange(self.length) * (self.kernel == "position"))
+        return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
+
+    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        return (self._pool(actions, rows) - self.centre) / self.scale
+
+    def beyond(self, actions: np.ndarray) -> np.ndarray:
+        if self.items is None:
+            return np.zeros(actions.shape[:2], dtype=bool)
+        return ~self.shown[self.positions(actions)].all(axis=-1)
+
+    def _is_one_slate(self, values: Any) -> bool:
+        return np.shape(values)[:1] == (self.length,) and np.ndim(values) == 1 + (
+            self.items is None
+        )
+
+    def is_portable(self, policy: Any) -> bool:
+        return super().is_portable(policy) or self._is_one_slate(policy)
+
+    def from_values(self, values: Any, n_rows: int) -> Draws:
+        if not pd.api.types.is_list_like(values):
+            raise ValueError(
+                f"The log's actions are slates of {self.length} items, not {values!r}."
+            )
+        slates = slate_array(values, "the policy")
+        if self._is_one_slate(slates):
+            slates = np.broadcast_to(slates, (n_rows, *slates.shape))
+        columns.check_aligned(n_rows, policy=slates)
+        return self.from_draws(ActionDraws(slates[:, None]))
+
+
+def item_table(item_features: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The items' features as numbers, and their ids."""
+    if np.ndim(item_features) == 3:
+        columns.check_aligned(n_rows, item_features=item_features)
+        items = columns.numbers(item_features, "item_features")
+        return items, np.arange(items.shape[1])
+    frame = as_frame(item_features)
+    if frame.index.has_duplicates:
+        twice = frame.index[frame.index.duplicated()][0]
+        raise ValueError(f"item_features lists the item {twice} twice. Keep one row an item.")
+    return Encoder(frame)(frame), frame.index.to_numpy()

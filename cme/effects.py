@@ -1,0 +1,270 @@
+"""What does a treatment do, to the mean and to the whole distribution?"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from cme.actions import Discrete
+from cme.estimation import distributions
+from cme.estimation.analysis import Analysis
+from cme.estimation.counterfactual import Counterfactual, answer
+from cme.estimation.fitting import Outcomes, best_model, check_log, settings_of
+from cme.estimation.model import OutcomeModel
+from cme.estimation.request import Population, Request
+from cme.inputs.columns import labels, title
+from cme.inputs.log import gather
+from cme.inputs.table import as_frame
+from cme.linalg.blocks import row_slices
+from cme.results.display import check_level
+from cme.results.distribution import OutcomeDistribution
+from cme.results.estimate import Estimate, Estimates
+from cme.results.two_sample import TestResult
+
+MIN_ARM = 5
+MAX_SUBGROUPS = 50
+
+
+class TreatmentEffect(BaseEstimator):
+    """Effects of a discrete treatment, adjusted for the context.
+
+    The methods take `treatment` and `control` to pick any pair of levels. With two levels, both
+    may be left out. They take `outcome` to pick a column of y, if it has several.
+
+    Args:
+        estimand: "ate" averages over everyone, and "att" over those who got the treatment.
+        control: The level to compare against; None is the first, sorted.
+        random_state: Fixes every draw.
+        outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
+
+    Attributes:
+        treatments_: The sorted levels.
+        control_: The control level.
+    """
+
+    def __init__(
+        self,
+        estimand: str = "ate",
+        control: Any = None,
+        random_state: Any = None,
+        outcome_model: Any = "auto",
+        greater_is_better: bool = True,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.estimand = estimand
+        self.control = control
+        self.random_state = random_state
+        self.outcome_model = outcome_model
+        self.greater_is_better = greater_is_better
+        self.device = device
+        self.memory_limit = memory_limit
+
+    def fit(
+        self, X: Any, y: Any, treatment: Any = None, propensity: Any = None, groups: Any = None
+    ) -> Self:
+        """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
+        the level that each row *received*, so 1 − e(x) for a control."""
+        if self.estimand not in ("ate", "att"):
+            raise ValueError(f"estimand must be 'ate' or 'att', not {self.estimand!r}.")
+        if treatment is None:
+            raise ValueError("treatment is missing: give the level that each row received.")
+        given = {"y": y, "treatment": treatment, "propensity": propensity, "groups": groups}
+        settings = settings_of(self, X)
+        model = best_model(check_log(settings, X, given, "discrete", role="treatment"), settings)
+        space, name = model.space, title(treatment, "treatment")
+        assert isinstance(space, Discrete)
+        if space.n_cells < 2:
+            raise ValueError(f"{name} has one level only, so there is nothing to compare.")
+        if self.estimand == "att" and propensity is not None and space.n_cells > 2:
+            raise ValueError(
+                "With several treatments, the effect on the treated cannot use one propensity a "
+                "row. Use estimand='ate', or keep the rows of two levels."
+            )
+        self.treatments_, self.n_features_in_ = space.levels, len(model.log.encoder.columns)
+        self.control_ = space.levels.tolist()[
+            0 if self.control is None else space.codes([self.control])[0]
+        ]
+        self.outcomes_, self.space_, self.estimand_ = Outcomes(model), space, self.estimand
+        self._arms: dict[tuple[int, int, int], Counterfactual] = {}
+        if space.n_cells == 2:
+            self._levels(None, None)
+        return self
+
+    def _levels(self, treatment: Any, control: Any) -> tuple[int, int]:
+        """The codes of a pair of levels."""
+        check_is_fitted(self)
+        space = self.space_
+        second = int(space.codes([self.control_ if control is None else control])[0])
+        if treatment is None and space.n_cells > 2:
+            raise ValueError(
+                f"There are {space.n_cells} levels. Name one as treatment=, or read effects_ for "
+                "each against the control."
+            )
+        first = 1 - second if treatment is None else int(space.codes([treatment])[0])
+        if first == second:
+            raise ValueError(
+                f"{treatment!r} is the control. Name another level, or another control."
+            )
+        for code in (first, second):
+            if space.counts[code] < MIN_ARM:
+                raise ValueError(
+                    f"The arm {space.levels.tolist()[code]!r} has {space.counts[code]} rows, too few "
+                    f"to estimate (the least is {MIN_ARM}). Merge it with another, or leave it out."
+                )
+        return first, second
+
+    def _answer(
+        self, model: OutcomeModel, pair: tuple[int, int], rows: np.ndarray
+    ) -> list[Counterfactual]:
+        """Both arms of a pair, averaged over a mask of the log's rows."""
+        log, on_treated = model.log, self.estimand_ == "att"
+        treated = log.action == pair[0]
+        population = Population.of(model).within(rows & treated if on_treated else rows)
+        requests = [Request.of(model, population, self.treatments_[code]) for code in pair]
+        if on_treated:
+            # The controls stand in for the treated by the odds of treatment, where those are known.
+            plain, p = rows * 1.0, log.propensity
+            tilt = plain if p is None else plain * np.where(treated, 1, (1 - p) / p)
+            requests = [
+                replace(r, tilt=tilt, plain_tilt=None if p is None else plain) for r in requests
+            ]
+        return answer(model, requests)
+
+    def _pair(self, treatment: Any, control: Any, model: OutcomeModel) -> list[Counterfactual]:
+        pair = self._levels(treatment, control)
+        keys = [(model.column, code, pair[0] if self.estimand_ == "att" else -1) for code in pair]
+        if any(key not in self._arms for key in keys):
+            everyone = np.ones(model.log.n_rows, dtype=bool)
+            self._arms |= dict(zip(keys, self._answer(model, pair, everyone), strict=True))
+        return [self._arms[key] for key in keys]
+
+    def _model(self, outcome: Any) -> OutcomeModel:
+        check_is_fitted(self)
+        return self.outcomes_[outcome]
+
+    def _names(self, treatment: Any, control: Any) -> list[Any]:
+        return [self.treatments_.tolist()[code] for code in self._levels(treatment, control)]
+
+    def effect(self, treatment: Any = None, control: Any = None, outcome: Any = None) -> Estimate:
+        """The average effect of one level against another."""
+        pair = self._pair(treatment, control, self._model(outcome))
+        return Analysis(*pair).estimate("{} − {}".format(*self._names(treatment, control)))
+
+    @property
+    def effect_(self) -> Estimate:
+        """The average effect, for two levels and one outcome."""
+        return self.effect()
+
+    @property
+    def effects_(self) -> Estimates:
+        """Each level against the control. With several outcomes the keys are (level, column)."""
+        check_is_fitted(self)
+        levels = [level for level in self.treatments_.tolist() if level != self.control_]
+        names = self.outcomes_.first.log.outcome_names
+        if len(names) == 1:
+            return Estimates({level: self.effect(level) for level in levels})
+        return Estimates(
+            {(level, n): self.effect(level, outcome=n) for level in levels for n in names}
+        )
+
+    def arms(self, treatment: Any = None, control: Any = None, outcome: Any = None) -> Estimates:
+        """The mean outcome under each of the two levels, on the estimand's population.
+
+        Each has a `distribution`, and an `embedding` that herds samples of all columns of y.
+        """
+        pair = self._pair(treatment, control, self._model(outcome))
+        named = zip(self._names(treatment, control), pair, strict=True)
+        return Estimates({name: Analysis(part).estimate(str(name)) for name, part in named})
+
+    def distributions(
+        self, treatment: Any = None, control: Any = None, outcome: Any = None
+    ) -> dict[Any, OutcomeDistribution]:
+        """Both counterfactual distributions, by level, the treatment's first."""
+        pair = self._pair(treatment, control, self._model(outcome))
+        return dict(
+            zip(self._names(treatment, control), distributions.distributions(pair), strict=True)
+        )
+
+    def herd(self, level: Any, n: int, control: Any = None) -> np.ndarray:
+        """`n` representative outcomes under a level: (n,), or (n, q) for several columns of y."""
+        check_is_fitted(self)
+        code, reference = self.space_.codes([level, self.control_ if control is None else control])
+        other = self.treatments_[int(reference == 0)] if code == reference else level
+        pair = self._pair(other, control, self.outcomes_.first)
+        return np.asarray(distributions.embedding(pair[int(code == reference)]).herd(n))
+
+    def quantile_effects(
+        self,
+        q: Any,
+        level: float = 0.95,
+        treatment: Any = None,
+        control: Any = None,
+        outcome: Any = None,
+    ) -> pd.DataFrame:
+        """Differences between the two distributions' quantiles, with bootstrap intervals.
+
+        These are not the quantiles of the individual effects, which no log identifies.
+        """
+        q, tail = np.atleast_1d(check_level(q, "q")), (1 - check_level(level)) / 2
+        first, second = self.distributions(treatment, control, outcome).values()
+        draws = first.quantile_draws(q) - second.quantile_draws(q)
+        effect = first.quantile(q) - second.quantile(q)
+        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0, method="inverted_cdf")
+        checks = self.effect(treatment, control, outcome).diagnostics
+        columns = {
+            "effect": effect,
+            "stderr": draws.std(axis=0),
+            "lower": np.minimum(lower, effect),
+            "upper": np.maximum(upper, effect),
+            "treated": first.quantile(q),
+            "control": second.quantile(q),
+            "reliable": checks.reliable
+            & (np.minimum(q, 1 - q) * checks.effective_sample_size >= 5),
+        }
+        return pd.DataFrame(columns, index=pd.Index(q, name="quantile"))
+
+    def test(self, treatment: Any = None, control: Any = None) -> TestResult:
+        """Do the two counterfactual distributions differ? With several outcomes, the joint ones."""
+        check_is_fitted(self)
+        return distributions.test(*self._pair(treatment, control, self.outcomes_.first))
+
+    def subgroups(
+        self, by: Any, treatment: Any = None, control: Any = None, outcome: Any = None
+    ) -> Estimates:
+        """The average effect within each level of `by`: a column's name, or a label for each row.
+
+        The labels must be known before the treatment.
+        """
+        model, pair = self._model(outcome), self._levels(treatment, control)
+        log = model.log
+        if np.ndim(by) == 0:
+            by = log.column(by)
+        codes, names = labels(gather(log.table, by=by)["by"], "by")
+        if len(names) > MAX_SUBGROUPS:
+            raise ValueError(
+                f"by has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. Bin it with pandas.qcut."
+            )
+        effects = Estimates()
+        for code, name in enumerate(names.tolist()):
+            rows = codes == code
+            if self.estimand_ == "ate" or np.any(log.action[rows] == pair[0]):
+                effects[name] = Analysis(*self._answer(model, pair, rows)).estimate(str(name))
+        return effects
+
+    def predict(
+        self, X: Any, treatment: Any = None, control: Any = None, outcome: Any = None
+    ) -> np.ndarray:
+        """The conditional effect at each row of X, from the outcome model. It has no interval."""
+        predict, frame = self._model(outcome).predictor(), as_frame(X)
+        pair = self._levels(treatment, control)
+        blocks = (frame.iloc[rows] for rows in row_slices(len(frame), 16_384))
+        effects = [
+            np.subtract(*(predict(b, np.full(len(b), code)) for code in pair)) for b in blocks
+        ]
+        return np.concatenate(effects)

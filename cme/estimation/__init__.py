@@ -1,0 +1,1 @@
+"""The policy estimator: features, ridge fits, weights and their diagnostics."""

@@ -1,0 +1,133 @@
+"""Whether the log can support an estimate, in plain words."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from cme.actions.targets import bound
+from cme.estimation.model import OutcomeModel
+from cme.estimation.request import Request
+from cme.estimation.weights import Weighting
+from cme.results.diagnostics import Diagnostics
+
+MIN_EFFECTIVE_ROWS = 25
+MIN_EVENTS = 5
+MIN_GROUPS = 10
+MAX_IMBALANCE = 0.25
+
+
+def effective_size(weights: np.ndarray) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights or 1.0))
+
+
+def diagnose(model: OutcomeModel, request: Request, weighting: Weighting) -> Diagnostics:
+    weights = weighting.weights
+    size, balance = effective_size(weights), _balance(model, weighting)
+    unsupported, problems = _support_problems(model, request, weighting, size)
+    if size < MIN_EFFECTIVE_ROWS:
+        problems.append(
+            f"The answer rests on the equivalent of {size:.0f} rows, because the log seldom does "
+            "what this policy does. Log more of these actions, or try a policy closer to the log."
+        )
+    imbalance = float(balance["after"].abs().max()) if len(balance) else 0.0
+    if imbalance > max(MAX_IMBALANCE, 3 / max(size, 1) ** 0.5):
+        problems.append(
+            f"After weighting, {balance['after'].abs().idxmax()!r} still differs from the policy's "
+            f"population by {imbalance:.2f} standard deviations. Log these actions more widely, or "
+            "restrict the policy to where the log has them."
+        )
+    problems += sample_problems(model, weights)
+    notes = tuple(model.log.encoder.warnings)
+    return Diagnostics(not problems, (*problems, *notes), size, unsupported, imbalance, balance)
+
+
+def sample_problems(model: OutcomeModel, weights: np.ndarray) -> list[str]:
+    """Too few events or groups for the spread of the residuals to measure the error."""
+    problems, log = [], model.log
+    values, counts = np.unique(model.y[log.sample], return_counts=True)
+    if counts.max() > 0.8 * len(log.sample):
+        usual = values[counts.argmax()]
+        events = np.abs(weights[model.y != usual])
+        # With many rows behind the estimate, no events at all is an answer too; but only if the
+        # rest of the log shows that the outcome can vary.
+        expected = effective_size(weights) * np.mean(model.y != usual)
+        if max(effective_size(events), expected) < MIN_EVENTS:
+            problems.append(
+                f"The outcome is nearly always {usual:g}: the rows behind this estimate hold the "
+                f"equivalent of {effective_size(events):.0f} other values, too few for the "
+                "interval to be trusted. Log more rows, or use a more frequent outcome."
+            )
+    if log.groups is not None:
+        size = effective_size(np.bincount(log.groups, np.abs(weights)))
+        if size < MIN_GROUPS:
+            problems.append(
+                f"The answer rests on the equivalent of {size:.0f} groups, too few to measure its "
+                "error. Log more groups."
+            )
+    return problems
+
+
+def _balance(model: OutcomeModel, weighting: Weighting) -> pd.DataFrame:
+    """Standardised differences from the target population, before and after weighting."""
+    labels = model.log.encoder.labels
+    n_context, (target, before, after) = model.sample_x.shape[1], weighting.means.T
+    width = len(target) - n_context
+    names = [
+        *(labels or [None]),
+        *(f"action {j + 1}" if width > 1 else "action" for j in range(width)),
+    ]
+    # A rare level is measured as one of 5% would be: a few rows of it cannot move the answer.
+    spread = np.maximum(np.append(model.sample_x.std(axis=0), np.ones(width)), 0.3)
+    frame = pd.DataFrame({"before": (before - target) / spread, "after": (after - target) / spread})
+    return frame.set_axis(names).iloc[0 if labels else 1 :]
+
+
+def _support_problems(
+    model: OutcomeModel, request: Request, weighting: Weighting, size: float
+) -> tuple[float, list[str]]:
+    support, population, log = model.support, request.population, model.log
+    rows, frame = population.sample[: support.size], population.sample_frame.iloc[: support.size]
+    x = model.reader.encode(frame)
+    expected = support.expected if population.is_log else support.expect(x)
+    share = weighting.share * (request.tilt > 0)
+    counts = (share * share.sum() / (share @ share or 1.0))[support.rows]
+    target = bound(request.target[rows], frame)
+    hole = support.unsupported(expected, target, population.focus[rows], counts)
+    # A hole matters once it could move the answer as far as the noise does, and is larger than
+    # the tail that a few rows leave by chance.
+    matched = max(float(counts.sum()), 1.0)
+    limit = max(0.02, min(0.1, 1.5 / max(size, 1) ** 0.5), 12 / matched)
+    if support.size < log.n_rows and matched < 100:
+        hole = 0.0  # the sample holds too few of these rows to judge
+
+    rare = np.bincount(model.space.cells(log.action), share > 0, model.space.n_cells) < 5
+    column = support.leading_column()
+    cause = "" if column is None else f" The logged action depends most on {column!r}."
+    if support.determined and column is not None:
+        cause = f" The logger is close to deterministic: the context, above all {column!r}, fixes the action."
+    findings = [
+        (hole, limit, "fall where the log has almost no example of that action", cause),
+        (
+            weighting.outside,
+            0.02,
+            "use a dose outside the logged range, or an item never shown",
+            "",
+        ),
+        (weighting.cell_mass[rare].sum(), 0.02, "use an action that has under 5 matching rows", ""),
+    ]
+    if not population.is_log:
+        novel = log.encoder.novel(frame)
+        worst = max(novel, key=lambda name: novel[name].sum(), default=None)
+        if worst is not None:
+            what = f"are for rows with a value of {worst!r} that the log never shows"
+            findings.append((novel[worst].mean(), 0.02, what, ""))
+        chance = max(0.05, 12 / support.size, 3 / len(x))
+        findings.append((support.unseen(x), chance, "are for rows unlike any in the log", ""))
+    problems = [
+        f"{found:.0%} of this policy's decisions {what}, so that part is a guess.{why} "
+        "Keep the policy to what the log has tried, or log with more exploration."
+        for found, most, what, why in findings
+        if found > most
+    ]
+    return float(max(found for found, *_ in findings)), problems

@@ -1,0 +1,103 @@
+"""A question put to the estimator: a policy, on a population."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme.actions.targets import Deferred, Target
+from cme.estimation.model import OutcomeModel
+from cme.estimation.scan import Scan
+from cme.inputs.log import SAMPLE_ROWS, gather, group_codes
+from cme.inputs.table import Table, as_table
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The rows over which outcomes are averaged: the log's own, or another table's.
+
+    `focus` weighs them, with a mean of 1. The other fields mean what they do in `Log`.
+    """
+
+    table: Table
+    is_log: bool
+    groups: np.ndarray | None
+    lottery: np.ndarray
+    focus: np.ndarray
+    sample: np.ndarray
+    sample_frame: pd.DataFrame
+
+    @classmethod
+    def of(cls, model: OutcomeModel, X: Any = None, groups: Any = None) -> Population:
+        log = model.log
+        if X is None:
+            if groups is not None:
+                raise ValueError("Here groups labels the rows of X; the log's go to fit.")
+            everyone = np.broadcast_to(1.0, log.n_rows)
+            return cls(
+                log.table, True, log.groups, log.lottery, everyone, log.sample, log.sample_frame
+            )
+        table = as_table(X)
+        n, codes = table.n_rows, group_codes(gather(table, groups=groups)["groups"])
+        lottery = (np.random.default_rng(model.settings.seed).permutation(n) + 0.5) / n
+        sample = np.argsort(lottery)[:SAMPLE_ROWS]
+        frame = log.encoder.align(table.take(sample))
+        return cls(table, False, codes, lottery, np.broadcast_to(1.0, n), sample, frame)
+
+    def within(self, rows: np.ndarray) -> Population:
+        """The part that a boolean mask selects."""
+        return replace(self, focus=rows / rows.mean())
+
+    def scan(self, model: OutcomeModel) -> Scan:
+        if self.is_log:
+            return model.scan
+        folds = (self.lottery * len(self.lottery)).astype(int) % model.n_folds
+        return Scan(model.reader, self.table, {"fold": folds}, model.settings.budget)
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """`target` is the policy on the population, and `on_log` the policy on the logged rows, where
+    it is known there.
+
+    The weights start from π(logged action) × `tilt`, and are then balanced. `tilt` selects rows,
+    and carries the inverse propensities. `plain_tilt` is the same without propensities, where they
+    were given.
+    """
+
+    population: Population
+    target: Target | Deferred
+    on_log: Target | Deferred | None
+    tilt: np.ndarray
+    plain_tilt: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, model: OutcomeModel, population: Population, policy: Any) -> Request:
+        log, space, seed = model.log, model.space, model.settings.seed
+        target = space.target(policy, population.table, seed)
+        on_log: Target | Deferred | None = target
+        if not population.is_log:
+            on_log = space.target(policy, log.table, seed) if space.is_portable(policy) else None
+        return cls.for_target(model, population, target, on_log)
+
+    @classmethod
+    def for_target(
+        cls,
+        model: OutcomeModel,
+        population: Population,
+        target: Target | Deferred,
+        on_log: Target | Deferred | None,
+    ) -> Request:
+        log, space = model.log, model.space
+        tilt = population.focus if population.is_log else np.broadcast_to(1.0, log.n_rows)
+        if log.propensity is None:
+            return cls(population, target, on_log, tilt)
+        inverse = space.reference(log.action) / log.propensity
+        return cls(population, target, on_log, tilt * inverse, tilt)
+
+    def using(self, rows: np.ndarray) -> Request:
+        """The same question, answered from some of the logged rows."""
+        return replace(self, tilt=self.tilt * rows, plain_tilt=None)

@@ -1,0 +1,1 @@
+"""Users' tables and columns become checked arrays here, once."""

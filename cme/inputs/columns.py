@@ -1,0 +1,164 @@
+"""Checks for the narrow inputs: outcomes, propensities and labels."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cme.linalg.backend import to_host
+
+
+def to_pandas(values: Any) -> Any:
+    """Polars and Arrow objects as pandas ones, and device arrays as NumPy ones."""
+    if isinstance(values, pd.DataFrame | pd.Series):
+        return values
+    if isinstance(values, pa.RecordBatch) or hasattr(values, "to_pandas"):
+        return values.to_pandas()
+    return to_host(values)
+
+
+def title(values: Any, role: str) -> str:
+    """How a message names an input: its role, and its column's name if it has one."""
+    name = getattr(values, "name", None)
+    return role if name in (None, "", role) else f"{role} (column {name!r})"
+
+
+def suggest(name: Any, known: Iterable[Any]) -> str:
+    """The end of a message about an unknown name."""
+    known = [str(item) for item in known]
+    close = difflib.get_close_matches(str(name), known, n=1)
+    listed = ", ".join(map(repr, known[:12])) + (", ..." if len(known) > 12 else "")
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
+
+
+def check_aligned(n_rows: int, **inputs: Any) -> None:
+    """Every input has `n_rows` rows, and the pandas ones agree on their index."""
+    reference: tuple[str, pd.Index] | None = None
+    for role, values in inputs.items():
+        if values is None:
+            continue
+        if not hasattr(values, "shape") and not isinstance(values, list | tuple | range):
+            raise ValueError(f"{role} must hold one value for each row, not be {values!r}.")
+        length = values.shape[0] if getattr(values, "shape", ()) else np.size(values)
+        length = len(values) if isinstance(values, list | tuple) else length
+        if length != n_rows:
+            raise ValueError(
+                f"{title(values, role)} has {length:,} rows, but X has {n_rows:,}. "
+                "Give one for each row of X."
+            )
+        if isinstance(values, pd.Series | pd.DataFrame):
+            reference = reference or (role, values.index)
+            if not values.index.equals(reference[1]):
+                raise ValueError(
+                    f"The indexes of {reference[0]} and {title(values, role)} disagree, so their "
+                    "rows may not match. Align them with .loc, or pass .to_numpy() to match by "
+                    "position."
+                )
+
+
+def numbers(values: Any, role: str, advice: str = "") -> np.ndarray:
+    """Finite floats of any shape; the error names the first row that is not."""
+    name, values = title(values, role), to_pandas(values)
+    if isinstance(values, pd.Series | pd.DataFrame):
+        values = values.to_numpy()
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"The rows of {name} differ in length. Give each the same.") from None
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{name} holds {array.dtype} values. Convert them to real numbers.")
+    converted = array
+    if array.dtype.kind not in "biuf":
+        flat = pd.to_numeric(pd.Series(array.ravel(), dtype=object), errors="coerce")
+        converted = flat.to_numpy(float, na_value=np.nan).reshape(array.shape)
+    bad = ~np.isfinite(converted)
+    if bad.any():
+        where = tuple(np.argwhere(np.atleast_1d(bad))[0])
+        raise ValueError(
+            f"{name} is not a finite number in row {where[0]} ({np.atleast_1d(array)[where]}); "
+            f"{bad.sum():,} in all. {advice}".strip()
+        )
+    return converted.astype(float, copy=False)
+
+
+def outcomes(y: Any) -> tuple[np.ndarray, list[Any]]:
+    """Outcomes as (n, q), and their columns' names."""
+    if y is None:
+        raise ValueError("y is missing: give the outcome of each row.")
+    array = numbers(
+        y,
+        "y",
+        "Fill them in from the source: dropping those rows can bias the answer, if whether an "
+        "outcome is recorded depends on the action or on the outcome.",
+    )
+    if array.ndim not in (1, 2):
+        raise ValueError(f"y must have shape (n,) or (n, q), not {array.shape}.")
+    array, frame = array.reshape(len(array), -1), to_pandas(y)
+    return array, list(frame.columns if isinstance(frame, pd.DataFrame) else range(array.shape[1]))
+
+
+def propensities(values: Any, density: bool) -> np.ndarray:
+    """The logger's probability (or, for doses, density) of each logged action."""
+    array, name = numbers(values, "propensity"), title(values, "propensity")
+    if array.size != len(array):
+        raise ValueError(f"{name} must be one number a row: that of the action that was logged.")
+    array = array.ravel()
+    bad = (array <= 0) | (array > (np.inf if density else 1 + 1e-9))
+    if bad.any():
+        percent = array.min() > 0 and array.max() <= 100
+        raise ValueError(
+            f"{name} must be {'positive' if density else 'in (0, 1]'}, but row {bad.argmax()} "
+            f"holds {array[bad.argmax()]:g}. "
+            + (
+                "These look like percentages: divide them by 100."
+                if percent
+                else "Give the logger's probability of the action that it took."
+            )
+        )
+    return array
+
+
+def label_text(value: Any) -> str:
+    """One spelling for a label, so that 1, 1.0 and "1" are the same action."""
+    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if whole else str(value)
+
+
+def labels(values: Any, role: str) -> tuple[np.ndarray, np.ndarray]:
+    """Codes, and the sorted levels that occur."""
+    name, values = title(values, role), to_pandas(values)
+    if np.ndim(values) == 2 and np.shape(values)[1] == 1:
+        values = np.asarray(values)[:, 0]
+    if np.ndim(values) != 1:
+        raise ValueError(f"{name} must be one label a row, not have shape {np.shape(values)}.")
+    codes, found = pd.factorize(pd.Series(values))
+    if (codes < 0).any():
+        raise ValueError(f"{name} is missing in row {(codes < 0).argmax()}. Give every row one.")
+    levels = np.asarray(found)
+    if levels.dtype == object:
+        levels = np.asarray(pd.Series(levels).infer_objects())
+    if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
+        levels = levels.astype(np.int64)
+    keys = np.array([label_text(v) for v in levels]) if levels.dtype == object else levels
+    _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
+    return rank[codes], levels[first]
+
+
+def find_labels(wanted: Iterable[Any], levels: np.ndarray) -> np.ndarray:
+    """The position of each wanted label among the levels, or −1."""
+    known = levels.tolist()
+    by_text = {label_text(level): i for i, level in enumerate(levels)}
+    by_value = {level: i for i, level in enumerate(known) if isinstance(level, Real)}
+
+    def find(label: Any) -> int:
+        if isinstance(label, str) and label not in by_text and by_value:
+            label = pd.to_numeric(label, errors="coerce")
+        return by_text.get(label_text(label), by_value.get(label, -1))
+
+    return np.array([find(label) for label in wanted], dtype=int)

@@ -1,0 +1,238 @@
+"""Context columns of any type become standardised numbers."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from cme.inputs.columns import label_text, suggest
+
+MAX_FEATURES = 5_000
+MAX_LEVELS = 1_000
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def _kind(column: pd.Series) -> str:
+    """ "number", "time" or "category"."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "category"
+    inferred = types.infer_dtype(column, skipna=True)
+    if inferred in _NUMERIC:
+        return "number"
+    if inferred.startswith(("date", "timedelta")):
+        return "time"
+    if inferred == "complex" or not column.head(100).map(types.is_hashable).all():
+        raise ValueError(f"Column {column.name!r} of X must hold real numbers, dates or labels.")
+    return "category"
+
+
+def _floats(column: pd.Series, kind: str) -> np.ndarray:
+    if kind == "time":
+        if not types.infer_dtype(column, skipna=True).startswith("timedelta"):
+            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        column = pd.to_timedelta(column).dt.total_seconds()
+    try:
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise ValueError(f"Column {column.name!r} of X must hold numbers throughout.") from None
+    if np.isinf(values).any():
+        raise ValueError(
+            f"Column {column.name!r} of X is infinite in row {column.index[np.isinf(values)][0]}. "
+            "Use a finite number, or NaN for a gap."
+        )
+    return values
+
+
+@dataclass(frozen=True)
+class _Number:
+    """A number or a time. A gap becomes the mean, and gets a column that marks it."""
+
+    name: Any
+    kind: str
+    centre: float
+    scale: float
+    gaps: float
+
+    @classmethod
+    def fit(cls, column: pd.Series, kind: str) -> _Number:
+        values = _floats(column, kind)
+        seen = values[~np.isnan(values)]
+        if not len(seen):
+            return cls(column.name, kind, np.nan, 0.0, 0.0)
+        low, high = seen.min(), seen.max()
+        # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
+        scale = (high - low) / 2 if np.all((seen == low) | (seen == high)) else seen.std()
+        scale = scale if high - low > 1e-14 * abs(high) else 0.0
+        return cls(column.name, kind, seen.mean(), scale, 1 - len(seen) / len(values))
+
+    @property
+    def labels(self) -> list[str]:
+        return [str(self.name)] * bool(self.scale) + [f"{self.name} is missing"] * bool(self.gaps)
+
+    def fill(self, column: pd.Series, out: np.ndarray) -> None:
+        values = _floats(column, self.kind)
+        missing = np.isnan(values)
+        if self.scale:
+            out[:, 0] = np.where(missing, 0, (values - self.centre) / self.scale)
+        if self.gaps:
+            out[:, -1] = 2 * (missing - self.gaps)
+
+    def novel(self, column: pd.Series) -> np.ndarray:
+        values = _floats(column, self.kind)
+        changed = ~np.isclose(values, self.centre, rtol=1e-9, atol=0) & (not self.scale)
+        return np.where(np.isnan(values), not self.gaps and not np.isnan(self.centre), changed)
+
+
+def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    codes, levels = pd.factorize(column)
+    return codes, np.array([*map(label_text, levels), "(missing)"], dtype=object)
+
+
+@dataclass(frozen=True)
+class _Category:
+    """One column a level, a gap included. Of two levels, the second alone says it all."""
+
+    name: Any
+    levels: pd.Index
+    shares: np.ndarray
+
+    @classmethod
+    def fit(cls, column: pd.Series) -> _Category:
+        codes, texts = _level_texts(column)
+        counts = pd.Series(texts[codes]).value_counts().sort_index()
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            _refuse_numbers_as_text(column.name, counts.drop("(missing)", errors="ignore"))
+        if len(counts) > max(20, 0.5 * len(column)):
+            raise ValueError(
+                f"Column {column.name!r} of X has {len(counts):,} different values in "
+                f"{len(column):,} rows, like an id. Leave it out, and pass it as groups if it "
+                "names a user; if it holds dates, convert it with pandas.to_datetime."
+            )
+        if len(counts) > MAX_LEVELS:
+            raise ValueError(
+                f"Column {column.name!r} of X has over {MAX_LEVELS:,} levels. Merge the rare "
+                "ones or, if it is an id, leave it out and pass it as groups."
+            )
+        return cls(column.name, counts.index, counts.to_numpy() / len(column))
+
+    @property
+    def _skipped(self) -> int:
+        return int(len(self.levels) <= 2)
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.name} = {level}" for level in self.levels[self._skipped :]]
+
+    def codes(self, column: pd.Series) -> np.ndarray:
+        codes, texts = _level_texts(column)
+        return self.levels.get_indexer(texts)[codes]
+
+    def fill(self, column: pd.Series, out: np.ndarray) -> None:
+        scale = 2 if self._skipped else 2**0.5  # either way, two levels lie 2 apart
+        codes = self.codes(column) - self._skipped
+        out[:] = -scale * self.shares[self._skipped :]
+        out[codes >= 0, codes[codes >= 0]] += scale
+
+    def novel(self, column: pd.Series) -> np.ndarray:
+        return self.codes(column) < 0
+
+
+def _refuse_numbers_as_text(name: Any, counts: pd.Series) -> None:
+    parsed = pd.to_numeric(counts.index.str.replace(",", ""), errors="coerce").notna()
+    if parsed.sum() > 10 and parsed.mean() > 0.75:
+        odd = "" if parsed.all() else f", and also {counts.index[~parsed][0]!r}"
+        raise ValueError(
+            f"Column {name!r} of X holds numbers as text{odd}. Convert it with pandas.to_numeric, "
+            "or with .astype('category') if these are labels."
+        )
+
+
+def _looks_like_id(column: pd.Series) -> bool:
+    values = _floats(column, "number")
+    if len(values) < 50 or np.any(values != np.round(values)):
+        return False
+    named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(column.name))
+    distinct = len(np.unique(values))
+    return distinct > 50 if named else distinct == len(values) >= np.ptp(values) / 2
+
+
+class Encoder:
+    """Learns each column's type and scale from a frame. Constant columns drop out.
+
+    `labels` names each feature, `owners` gives the column that it came from, and `warnings`
+    names the columns that look like ids.
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._check_width(frame.shape[1])
+        self.columns: list[_Number | _Category] = []
+        self.warnings: list[str] = []
+        for name, column in frame.items():
+            kind = _kind(column)
+            self.columns.append(
+                _Category.fit(column) if kind == "category" else _Number.fit(column, kind)
+            )
+            if kind == "number" and _looks_like_id(column):
+                self.warnings.append(
+                    f"Column {name!r} looks like an id or a row number, which says nothing of a "
+                    "new row. Leave it out of the context; if it names a user, pass it as groups."
+                )
+        self.labels = [label for column in self.columns for label in column.labels]
+        self.owners = [column.name for column in self.columns for _ in column.labels]
+        self._check_width(len(self.labels))
+
+    @staticmethod
+    def _check_width(width: int) -> None:
+        if width > MAX_FEATURES:
+            raise ValueError(
+                f"X has {width:,} columns, counting one for each level of a category; the limit "
+                f"is {MAX_FEATURES:,}. Keep those that bear on both the action and the outcome."
+            )
+
+    def align(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The fitted columns of another frame: by name, or by position if either has none."""
+        names = [column.name for column in self.columns]
+        if list(frame.columns) == names:
+            return frame
+        numbered = list(range(len(names)))
+        if numbered in (names, list(frame.columns)) and frame.shape[1] == len(names):
+            return frame.set_axis(names, axis=1)
+        if names == numbered or isinstance(frame.columns, pd.RangeIndex):
+            raise ValueError(f"X has {frame.shape[1]} columns, but the log had {len(names)}.")
+        for name in names:
+            if name not in frame.columns:
+                raise ValueError(f"X lacks the log's column {name!r}. {suggest(name, frame)}")
+        return frame[names]
+
+    def __call__(self, frame: pd.DataFrame, dtype: str = "float64") -> np.ndarray:
+        """(n, max(1, len(labels))): with no varying column, one column of zeros."""
+        out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
+        start = 0
+        for column, (_, values) in zip(self.columns, self.align(frame).items(), strict=True):
+            width = len(column.labels)
+            if width:
+                column.fill(values, out[:, start : start + width])
+            start += width
+        return out
+
+    def novel(self, frame: pd.DataFrame) -> dict[Any, np.ndarray]:
+        """For each column, the rows that hold a level or a gap which the log never showed."""
+        frame = self.align(frame)
+        return {column.name: column.novel(frame[column.name]) for column in self.columns}
+
+    def codes(self, frame: pd.DataFrame) -> np.ndarray:
+        """The columns on their own scales, with a category as its level's number."""
+        frame = self.align(frame)
+        return np.column_stack(
+            [
+                c.codes(frame[c.name])
+                if isinstance(c, _Category)
+                else _floats(frame[c.name], c.kind)
+                for c in self.columns
+            ]
+        ).astype(float)

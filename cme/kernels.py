@@ -1,0 +1,215 @@
+"""Kernels: small values that compose with `+` and `*`, on NumPy or CuPy arrays."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial.distance import pdist
+from sklearn.base import BaseEstimator
+
+from cme.linalg.backend import Array, Backend, exp_in_place, like, namespace, to_host
+
+__all__ = ["Constant", "Delta", "Gaussian", "Kernel", "Linear", "Matern", "Product", "Sum"]
+
+Columns = Sequence[int | str] | None
+
+
+def as_points(points: Any) -> Array:
+    """Points as a floating (n, d) array; a vector is n points on a line."""
+    backend = Backend.of(points)
+    single = getattr(points, "dtype", None) == backend.xp.float32
+    points = backend.put(points, "float32" if single else "float64")
+    return backend.xp.reshape(points, (-1, 1)) if points.ndim < 2 else points
+
+
+def _spread_sample(X: Array, size: int = 1000) -> np.ndarray:
+    rows = np.linspace(0, X.shape[0] - 1, min(size, X.shape[0])).astype(int)
+    return np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
+
+
+def median_distance(X: Array) -> float:
+    """The median distance between distinct points, or 1 if all are equal.
+
+    Ties are left out, so a mostly-zero column does not give a bandwidth of zero.
+    """
+    sample = _spread_sample(as_points(X))
+    distances = pdist(sample)
+    if not distances.any():
+        distances = pdist(_spread_sample(np.unique(to_host(as_points(X)), axis=0)))
+    return float(np.median(distances[distances > 0])) if distances.any() else 1.0
+
+
+class Kernel(BaseEstimator):
+    """A positive definite kernel. `kernel(X, Y)` is the (n, m) matrix of its values.
+
+    `columns` restricts a kernel to some columns: positions, or a data frame's column names.
+    """
+
+    columns: Columns = None
+
+    def __call__(self, X: Any, Y: Any = None) -> Array:
+        kernel = self.resolve(X)
+        X = as_points(X)
+        Y = X if Y is None else like(as_points(Y), X)
+        if X.shape[1] != Y.shape[1]:
+            raise ValueError(f"The points have {X.shape[1]} and {Y.shape[1]} columns; match them.")
+        return kernel.matrix(X, Y)
+
+    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+        """A copy with its column names and any median bandwidth fixed from the data."""
+        kernel = copy.copy(self)
+        if self.columns is not None:
+            names = list(getattr(X, "columns", ()) if names is None else names)
+            width = as_points(X).shape[1]
+            kernel.columns = [
+                _position(c, names, width) for c in np.ravel(np.array(self.columns, object))
+            ]
+        return kernel
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        """The values of a resolved kernel on two 2-D arrays of one type and device."""
+        raise NotImplementedError
+
+    def _select(self, X: Array) -> Array:
+        if self.columns is None:
+            return X
+        return namespace(X).take(X, Backend.of(X).put(np.array(self.columns), None), axis=1)
+
+    def __add__(self, other: Kernel | float) -> Sum:
+        return Sum(self, other if isinstance(other, Kernel) else Constant(other))
+
+    def __mul__(self, other: Kernel | float) -> Product:
+        return Product(self, other if isinstance(other, Kernel) else Constant(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _position(column: Any, names: list[Any], width: int) -> int:
+    if isinstance(column, str) and column in names:
+        return names.index(column)
+    if isinstance(column, int | np.integer) and -width <= column < width:
+        return int(column) % width
+    raise ValueError(f"The kernel's column {column!r} is not among {names or f'0 to {width - 1}'}.")
+
+
+class _Radial(Kernel):
+    bandwidth: Any
+
+    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+        kernel = super().resolve(X, names)
+        if self.bandwidth is None or (
+            isinstance(self.bandwidth, str) and self.bandwidth == "median"
+        ):
+            kernel.bandwidth = median_distance(kernel._select(as_points(X)))
+        elif isinstance(self.bandwidth, str) or not np.all(np.asarray(self.bandwidth) > 0):
+            raise ValueError(f"bandwidth must be positive or 'median', not {self.bandwidth!r}.")
+        return kernel
+
+    def _exponent(self, X: Array, Y: Array) -> Array:
+        """−d²/2b² by one product. Centring first keeps float32 and large offsets accurate."""
+        xp, scale = namespace(X), like(1 / np.asarray(self.bandwidth, dtype=float), X)
+        X, Y = self._select(X), self._select(Y)
+        centre = xp.mean(Y, axis=0)
+        X, Y = (X - centre) * scale, (Y - centre) * scale
+        x, y = (-0.5 * xp.sum(Z * Z, axis=1, keepdims=True) for Z in (X, Y))
+        left = xp.concat([X, x, xp.ones_like(x)], axis=1)
+        return left @ xp.concat([Y, xp.ones_like(y), y], axis=1).T
+
+
+class Gaussian(_Radial):
+    """exp(−d² / 2b²). `bandwidth` is a number, one number a column, or "median"."""
+
+    def __init__(self, bandwidth: Any = "median", columns: Columns = None) -> None:
+        self.bandwidth, self.columns = bandwidth, columns
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        return exp_in_place(self._exponent(X, Y))
+
+
+class Matern(_Radial):
+    """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5."""
+
+    def __init__(self, bandwidth: Any = "median", nu: float = 1.5, columns: Columns = None) -> None:
+        self.bandwidth, self.nu, self.columns = bandwidth, nu, columns
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
+        xp = namespace(X)
+        r = xp.sqrt(xp.abs(4 * self.nu * self._exponent(X, Y)))
+        decay = exp_in_place(-r)
+        if self.nu == 0.5:
+            return decay
+        return decay * (1 + r if self.nu == 1.5 else 1 + r + r * r / 3)
+
+
+class Linear(Kernel):
+    """The dot product."""
+
+    def __init__(self, columns: Columns = None) -> None:
+        self.columns = columns
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        return self._select(X) @ self._select(Y).T
+
+
+class Constant(Kernel):
+    """The same non-negative value for every pair."""
+
+    def __init__(self, value: float = 1.0) -> None:
+        self.value = value
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        if not isinstance(self.value, Real) or not self.value >= 0:
+            raise ValueError(f"A constant kernel must be a number ≥ 0, not {self.value!r}.")
+        xp = namespace(X)
+        return xp.full_like(X[:, :1], float(self.value)) * xp.ones_like(Y[:, :1]).T
+
+
+class Delta(Kernel):
+    """1 where two points are equal in every column, and 0 elsewhere."""
+
+    def __init__(self, columns: Columns = None) -> None:
+        self.columns = columns
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        X, Y = self._select(X), self._select(Y)
+        equal = X[:, :1] == Y[:, :1].T
+        for j in range(1, X.shape[1]):
+            equal &= X[:, j : j + 1] == Y[:, j : j + 1].T
+        return namespace(X).astype(equal, X.dtype)
+
+
+class _Pair(Kernel):
+    def __init__(self, left: Kernel, right: Kernel) -> None:
+        self.left, self.right = left, right
+
+    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+        return type(self)(self.left.resolve(X, names), self.right.resolve(X, names))
+
+
+class Sum(_Pair):
+    """`left + right`."""
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        return self.left.matrix(X, Y) + self.right.matrix(X, Y)
+
+
+class Product(_Pair):
+    """`left * right`."""
+
+    def matrix(self, X: Array, Y: Array) -> Array:
+        return self.left.matrix(X, Y) * self.right.matrix(X, Y)
+
+
+def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Gaussian]:
+    """Gaussians at multiples of the median bandwidth, after each column is put on one scale."""
+    xp = namespace(X)
+    spread = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
+    spread = np.where(spread > 0, spread, 1.0)
+    median = median_distance(X / like(spread, X))
+    return [Gaussian(multiple * median * spread) for multiple in multiples]

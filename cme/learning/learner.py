@@ -1,0 +1,132 @@
+"""Learn a policy on one part of a log, and measure its gain on the other."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from cme.actions import Discrete
+from cme.estimation.analysis import Analysis
+from cme.estimation.counterfactual import answer, logged
+from cme.estimation.fitting import best_model, check_log, settings_of
+from cme.estimation.model import OutcomeModel
+from cme.estimation.request import Population, Request
+from cme.inputs.table import as_frame, is_dask
+from cme.learning.objective import Objective
+from cme.learning.rules import RULES
+from cme.policies import ActionDraws
+
+MIN_ROWS = 30
+
+
+class PolicyLearner(BaseEstimator):
+    """Ascends the embedding's gradient, for discrete actions, doses or slates.
+
+    Actions that the log does not support in a context are penalised there. The policy is not
+    refitted on the held-out rows, so `gain_` describes the very policy that `predict` applies.
+
+    Args:
+        greater_is_better: False minimises the outcome.
+        random_state: Fixes every draw.
+        policy: "kernel" or "linear".
+        caution: Maximise a lower confidence bound: the prediction less this many of its standard
+            errors. 0 maximises the prediction, and 1.96 is a 95% bound.
+        holdout: The share of rows, or of groups, kept to measure the gain.
+        outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
+
+    Attributes:
+        gain_: An `Estimate` of the policy minus the log, on the held-out rows. With
+            `greater_is_better=False` an improvement is negative.
+        holdout_: The positions of those rows.
+    """
+
+    def __init__(
+        self,
+        greater_is_better: bool = True,
+        random_state: Any = None,
+        policy: str = "kernel",
+        caution: float = 0.0,
+        holdout: float = 0.25,
+        outcome_model: Any = "auto",
+        action_type: str = "auto",
+        slate_kernel: str = "auto",
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.greater_is_better = greater_is_better
+        self.random_state = random_state
+        self.policy = policy
+        self.caution = caution
+        self.holdout = holdout
+        self.outcome_model = outcome_model
+        self.action_type = action_type
+        self.slate_kernel = slate_kernel
+        self.device = device
+        self.memory_limit = memory_limit
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        action: Any = None,
+        propensity: Any = None,
+        groups: Any = None,
+        item_features: Any = None,
+    ) -> Self:
+        """The arguments are those of `PolicyEvaluator.fit`, in memory and with one outcome."""
+        if self.policy not in ("kernel", "linear"):
+            raise ValueError(f"policy must be 'kernel' or 'linear', not {self.policy!r}.")
+        if not (0.05 <= self.holdout <= 0.95 and self.caution >= 0):
+            raise ValueError("holdout must be between 0.05 and 0.95, and caution at least 0.")
+        if is_dask(X):
+            raise ValueError("Learning needs the log in memory. Fit on a sample of the Dask table.")
+        settings = settings_of(self, X)
+        given = {"y": y, "action": action, "propensity": propensity, "groups": groups}
+        logs = check_log(settings, X, given, self.action_type, item_features, self.slate_kernel)
+        if logs[0][0].y.shape[1] > 1:
+            raise ValueError("A policy is learned for one outcome. Combine the columns of y.")
+        # These 100 slots are dealt in turn, so the held-out ones are spread evenly among them.
+        slots = logs[0][0].folds(100).astype(float)
+        held = np.floor((slots + 1) * self.holdout) > np.floor(slots * self.holdout)
+        train, self.holdout_ = np.flatnonzero(~held), np.flatnonzero(held)
+        groups_in = [len(np.unique(slots[rows])) for rows in (train, self.holdout_)]
+        if min(len(train), len(self.holdout_)) < MIN_ROWS or min(groups_in) < 3:
+            raise ValueError(
+                f"Training and holdout need {MIN_ROWS} rows and 3 groups each, but would get "
+                f"{len(train)} and {len(self.holdout_)} rows. Log more, or change holdout."
+            )
+        model = best_model([(log.part(train), space) for log, space in logs], settings)
+        space, objective = model.space, Objective(model, self.caution)
+        rng, log_rows = np.random.default_rng(settings.seed), train[objective.support.rows]
+        self.rule_ = RULES[space.kind](objective, self.policy == "kernel", log_rows, rng)
+        self.action_type_, self.n_features_in_ = space.kind, len(model.log.encoder.columns)
+        self.actions_ = space.levels if isinstance(space, Discrete) else None
+
+        log = next(log for log, own in logs if own is space).part(self.holdout_)
+        own_items = (
+            np.asarray(item_features)[self.holdout_] if np.ndim(item_features) == 3 else None
+        )
+        chosen = ActionDraws(self.predict(log.table.raw, own_items)[:, None])
+        judge, target = OutcomeModel(log, space, settings), space.from_draws(chosen, self.holdout_)
+        learned = answer(judge, [Request.for_target(judge, Population.of(judge), target, target)])[
+            0
+        ]
+        self.gain_ = Analysis(learned, logged(judge)).estimate("learned − logged")
+        return self
+
+    def predict(self, X: Any, item_features: Any = None) -> np.ndarray:
+        """The best action for each row. `item_features` is for slates where rows have their own."""
+        check_is_fitted(self)
+        return self.rule_.predict(as_frame(X), item_features)
+
+    def predict_proba(self, X: Any, action: Any = None, item_features: Any = None) -> np.ndarray:
+        """The stochastic policy that was trained.
+
+        With `action`, the probability of each row's action, or for doses its density. Without, the
+        (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
+        """
+        check_is_fitted(self)
+        return self.rule_.predict_proba(as_frame(X), action, item_features)

@@ -1,0 +1,1 @@
+"""The array back end, row blocks, and regularised solves."""

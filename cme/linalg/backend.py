@@ -1,0 +1,180 @@
+"""Where arrays live, and the few operations that the array API standard lacks."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+import psutil
+import scipy.linalg
+
+Array = Any
+"""A NumPy, CuPy or other array-API array."""
+
+
+def namespace(array: Array) -> Any:
+    return np if isinstance(array, np.ndarray) else compat.array_namespace(array)
+
+
+def on_device(value: object) -> bool:
+    """Whether `value` is an array of a library other than NumPy."""
+    return compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic)
+
+
+def to_host(value: Any) -> Any:
+    """A NumPy copy of a device array. Anything else is returned as it is."""
+    if compat.is_cupy_array(value):
+        return value.get()
+    return np.from_dlpack(value) if on_device(value) else value
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library and a device. It holds them as an empty array, so that it pickles."""
+
+    like: Array = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def of(cls, data: Any, device: str | None = None) -> Backend:
+        """The back end that `device` names or, without one, where `data` lives."""
+        if device == "cuda":
+            return cls(_empty_on_gpu())
+        if device not in (None, "cpu"):
+            raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
+        if device is None and on_device(data):
+            return cls(namespace(data).empty(0, device=compat.device(data)))
+        return cls()
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.like)
+
+    @property
+    def is_host(self) -> bool:
+        return isinstance(self.like, np.ndarray)
+
+    def put(self, array: Any, dtype: str | None = "float64") -> Array:
+        """`array` on this device. It is not copied if it is there already."""
+        kind = getattr(self.xp, dtype) if dtype else None
+        if self.is_host:
+            return np.asarray(to_host(array), dtype=kind)
+        moved = self.xp.asarray(array, device=compat.device(self.like))
+        return self.xp.astype(moved, kind, copy=False) if dtype else moved
+
+    def take(self, array: Array, rows: np.ndarray) -> Array:
+        """Rows of a host or device array, on this device."""
+        if isinstance(array, np.ndarray):
+            return self.put(array[rows], None)
+        return self.put(
+            namespace(array).take(array, Backend.of(array).put(rows, None), axis=0), None
+        )
+
+    def diagonal(self, entries: np.ndarray) -> Array:
+        return self.put(np.diag(entries))
+
+    def free_bytes(self) -> int:
+        if compat.is_cupy_array(self.like):
+            import cupy
+
+            return int(self.like.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+        return int(psutil.virtual_memory().available)
+
+
+def _empty_on_gpu() -> Array:
+    advice = "Install the `gpu` extra on a machine with an NVIDIA GPU, or use the CPU."
+    try:
+        import cupy
+
+        cupy.cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError) as error:
+        raise ValueError(f"device='cuda' needs CuPy and a GPU ({error}). {advice}") from None
+    return cupy.empty(0)
+
+
+def like(array: Any, other: Array) -> Array:
+    """`array` with the device and the floating type of `other`."""
+    single = other.dtype == namespace(other).float32
+    return Backend.of(other).put(array, "float32" if single else "float64")
+
+
+def double(array: Array) -> Array:
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def exp_in_place(array: Array) -> Array:
+    xp = namespace(array)
+    has_out = xp is np or compat.is_cupy_array(array)
+    return xp.exp(array, out=array) if has_out else xp.exp(array)
+
+
+def add_to_diagonal(matrix: Array, amount: Any) -> Array:
+    """`matrix + diag(amount)`, for a number or a host vector. It may overwrite `matrix`."""
+    n = matrix.shape[0]
+    if isinstance(matrix, np.ndarray) or compat.is_cupy_array(matrix):
+        index = namespace(matrix).arange(n)
+        matrix[index, index] += like(amount, matrix)
+        return matrix
+    return matrix + like(np.diag(np.broadcast_to(amount, n)), matrix)
+
+
+def segment_sum(values: Array, segments: np.ndarray, n_segments: int) -> Array:
+    """Sums of the rows of `values` (n, m) by host labels in 0..n_segments-1, in float64."""
+    backend, order = Backend.of(values), np.argsort(segments, kind="stable")
+    edges = np.searchsorted(segments[order], np.arange(n_segments + 1))
+    xp = backend.xp
+    running = xp.cumulative_sum(double(backend.take(values, order)), axis=0, include_initial=True)
+    totals = backend.take(running, edges)
+    return totals[1:, :] - totals[:-1, :]
+
+
+class Cholesky:
+    """The factor of `matrix + diag(ridge)`: factor once, solve often.
+
+    A factorisation that fails is tried again with jitter, and with a warning.
+    """
+
+    def __init__(self, matrix: Array, ridge: Any) -> None:
+        xp = namespace(matrix)
+        for jitter in (0.0, 1e-10, 1e-7, 1e-4):
+            extra = jitter and jitter * float(xp.mean(xp.abs(xp.linalg.diagonal(matrix))))
+            try:
+                self.lower = _factor(add_to_diagonal(xp.asarray(matrix, copy=True), ridge + extra))
+            except np.linalg.LinAlgError:
+                continue
+            if jitter:
+                warnings.warn(
+                    f"The kernel matrix was singular, so {extra:.1g} was added to its diagonal. "
+                    "Use a larger ridge.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+            return
+        raise ValueError("The kernel matrix is not positive definite. Check the kernel.")
+
+    def solve(self, right: Array) -> Array:
+        lower = self.lower
+        if isinstance(lower, np.ndarray):
+            return scipy.linalg.lapack.dpotrs(lower, right, lower=True)[0]
+        if compat.is_cupy_array(lower):
+            from cupyx.scipy.linalg import solve_triangular
+
+            half = solve_triangular(lower, right, lower=True)
+            return solve_triangular(lower, half, lower=True, trans="T")
+        solve = namespace(lower).linalg.solve
+        return solve(lower.T, solve(lower, right))
+
+
+def _factor(matrix: Array) -> Array:
+    if isinstance(matrix, np.ndarray):
+        # The transpose is the same matrix in Fortran order, which LAPACK factors in place.
+        return scipy.linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)[0]
+    if compat.is_cupy_array(matrix):
+        import cupyx
+
+        with cupyx.errstate(linalg="raise"):  # otherwise a failure comes back as NaN
+            return namespace(matrix).linalg.cholesky(matrix)
+    return namespace(matrix).linalg.cholesky(matrix)

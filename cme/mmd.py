@@ -1,0 +1,171 @@
+"""The two-sample test by maximum mean discrepancy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme.inputs.columns import numbers, to_pandas
+from cme.inputs.encoder import Encoder
+from cme.inputs.log import seed_from
+from cme.inputs.table import as_frame
+from cme.kernels import Kernel, as_points, standard_gaussians
+from cme.linalg.backend import Array, Backend, on_device, to_host
+from cme.linalg.blocks import add_up, block_rows, row_slices
+from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.results.embedding import Embedding
+from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
+
+EXACT_ROWS = 2_000
+AUTO_RANK = 300
+
+
+def mmd_test(
+    A: Any,
+    B: Any,
+    random_state: Any = None,
+    *,
+    kernel: Kernel | Sequence[Kernel] | None = None,
+    n_permutations: int = 1000,
+    rank: int | str | None = "auto",
+    device: str | None = None,
+) -> TestResult:
+    """Do two independent samples come from one distribution?
+
+    This adjusts for nothing. For the arms of an observational study, use `TreatmentEffect.test`.
+
+    Args:
+        A: (n,) or (n, d).
+        B: (m,) or (m, d).
+        random_state: Fixes the permutations and the landmarks.
+        kernel: One kernel or several. By default, Gaussians of four bandwidths on standardised
+            columns.
+        n_permutations: The least possible p-value is 1 / (1 + n_permutations).
+        rank: None uses the whole kernel matrix, and a number that many Nyström landmarks. The
+            p-value is valid either way. "auto" is exact up to 2,000 rows in all.
+        device: "cuda" moves host data to a GPU. CuPy arrays stay where they are.
+    """
+    if not isinstance(n_permutations, Integral) or n_permutations < 1:
+        raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
+    if rank not in (None, "auto") and not (isinstance(rank, Integral) and int(rank) >= 1):
+        raise ValueError(f"rank must be a positive integer, None or 'auto', not {rank!r}.")
+    backend, rng = Backend.of(A, device), np.random.default_rng(seed_from(random_state))
+    Z, n, names = _pool(A, B, backend)
+    m = Z.shape[0] - n
+    if kernel is None:
+        kernels: list[Any] = standard_gaussians(Z, BANDWIDTHS)
+    else:
+        kernels = [
+            k.resolve(Z, names) for k in ([kernel] if isinstance(kernel, Kernel) else kernel)
+        ]
+    if rank is None or (rank == "auto" and n + m <= EXACT_ROWS):
+        sums = _exact_sums(kernels, Z, n, n_permutations, rng)
+    else:
+        sums = _low_rank_sums(
+            kernels, Z, n, n_permutations, AUTO_RANK if rank == "auto" else int(rank), rng
+        )
+    statistics = np.column_stack([_unbiased(*map(to_host, parts), n, m) for parts in sums])
+    # Permutations that tie with the observed split must not lose to it by rounding.
+    tied = np.abs(statistics - statistics[0]) <= 1e-7 * statistics.std(axis=0) + 1e-14
+    pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
+    weights = backend.put(np.append(np.full(n, 1 / n), np.full(m, -1 / m)))
+    return TestResult(float(statistics[0, best]), pvalue, Embedding(Z, weights, kernels[best]))
+
+
+def _pool(A: Any, B: Any, backend: Backend) -> tuple[Array, int, list[Any]]:
+    """Both samples as one array, the size of the first, and the columns' names."""
+    names: list[Any] = []
+    if not on_device(A):
+        A, B = to_pandas(A), to_pandas(B)
+        if isinstance(A, pd.DataFrame) and isinstance(B, pd.DataFrame):
+            names = list(A.columns)
+            if set(names) != set(B.columns):
+                raise ValueError(f"A has the columns {names}, and B {list(B.columns)}. Match them.")
+            both = as_frame(pd.concat([A, B[names]], ignore_index=True))
+            if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)):
+                encoder = Encoder(both)
+                both, names = pd.DataFrame(encoder(both)), encoder.labels
+            A, B = both.iloc[: len(A)], both.iloc[len(A) :]
+        A, B = numbers(A, "A"), numbers(B, "B")
+    A, B = (backend.put(as_points(sample)) for sample in (A, B))
+    if A.ndim != 2 or A.shape[1:] != B.shape[1:] or min(A.shape[0], B.shape[0]) < 2:
+        raise ValueError(
+            f"A and B need the same columns and two rows each, but have shapes {A.shape}, {B.shape}."
+        )
+    Z = backend.xp.concat([A, B])
+    if not backend.xp.all(backend.xp.isfinite(Z)):
+        raise ValueError("A and B must hold finite numbers. Remove or fill the others.")
+    return Z, A.shape[0], names
+
+
+def _splits(
+    total: int, n: int, count: int, size: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """For each block of rows, which of them fall to A: (1 + count, rows), the true split first.
+
+    Each permutation deals a block its hypergeometric share, so none is ever held whole.
+    """
+    left = np.full(count, n)
+    for rows in row_slices(total, size):
+        length = rows.stop - rows.start
+        dealt = rng.hypergeometric(left, total - rows.start - left, length)
+        left -= dealt
+        shuffled = rng.permuted(np.arange(length) < dealt[:, None], axis=1)
+        yield np.vstack([np.arange(rows.start, rows.stop) < n, shuffled])
+
+
+def _unbiased(aKa: Any, aK1: Any, a_diagonal: Any, total: Any, trace: Any, n: int, m: int) -> Any:
+    """The U-statistic of each split, from sums of K against its indicator vector a."""
+    within_a, within_b = aKa - a_diagonal, total - 2 * aK1 + aKa - (trace - a_diagonal)
+    return within_a / (n * (n - 1)) + within_b / (m * (m - 1)) - 2 * (aK1 - aKa) / (n * m)
+
+
+def _exact_sums(
+    kernels: list[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
+) -> list[tuple[Array, ...]]:
+    backend, total = Backend.of(Z), Z.shape[0]
+    xp, a = backend.xp, backend.put(next(_splits(total, n, count, total, rng)))
+
+    def block(kernel: Kernel, rows: slice) -> tuple[Array, ...]:
+        K, own = kernel.matrix(Z[rows, :], Z), a[:, rows]
+        diagonal, row_sums = xp.linalg.diagonal(K[:, rows]), xp.sum(K, axis=1)
+        aKa = xp.sum(own * (a @ K.T), axis=1)  # every permutation in one product
+        return aKa, own @ row_sums, own @ diagonal, xp.sum(row_sums), xp.sum(diagonal)
+
+    blocks = row_slices(total, block_rows(8 * total, backend, 2**30))
+    return [add_up(block(kernel, rows) for rows in blocks) for kernel in kernels]
+
+
+def _low_rank_sums(
+    kernels: list[Kernel], Z: Array, n: int, count: int, rank: int, rng: np.random.Generator
+) -> list[tuple[Array, ...]]:
+    backend, total = Backend.of(Z), Z.shape[0]
+    xp, landmarks = backend.xp, backend.put(choose_landmarks(Z, rank, rng))
+    bases, size = (
+        [Nystrom(k, landmarks, 1e-8) for k in kernels],
+        block_rows(8 * count, backend, 2**30),
+    )
+
+    def block(rows: slice, split: np.ndarray) -> tuple[Array, ...]:
+        a, sums = backend.put(split), []
+        for basis in bases:
+            phi = basis(Z[rows, :])
+            columns = xp.concat([phi, xp.sum(phi * phi, axis=1, keepdims=True)], axis=1)
+            sums += [a @ columns, xp.sum(columns, axis=0)]
+        return tuple(sums)
+
+    sums = add_up(map(block, row_slices(total, size), _splits(total, n, count, size, rng)))
+    return [
+        (
+            xp.sum(a[:, :-1] ** 2, axis=1),
+            a[:, :-1] @ all_[:-1],
+            a[:, -1],
+            all_[:-1] @ all_[:-1],
+            all_[-1],
+        )
+        for a, all_ in zip(sums[::2], sums[1::2], strict=True)
+    ]

@@ -1,0 +1,229 @@
+"""Stochastic policies: a sampler, three parametric families, and the protocol for your own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import permutations
+from math import perm
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from cme.inputs.columns import numbers, to_pandas
+
+__all__ = [
+    "ActionDraws",
+    "GaussianPolicy",
+    "ParametricPolicy",
+    "PlackettLucePolicy",
+    "Sampler",
+    "SoftmaxPolicy",
+]
+
+
+def check_probabilities(values: Any) -> np.ndarray:
+    """(n, K) probabilities. Rows within 0.001 of 1, as rounded exports are, are rescaled."""
+    array = numbers(values, "policy", "Give probabilities.")
+    totals = array.sum(axis=1, keepdims=True)
+    bad = (np.abs(totals[:, 0] - 1) > 1.001e-3) | (array.min(axis=1) < 0)
+    if bad.any():
+        row = bad.argmax()
+        raise ValueError(
+            f"The policy's probabilities must be at least 0 and sum to 1, but those in row {row} "
+            f"sum to {totals[row, 0]:.6g} and the least is {array[row].min():.3g}. "
+            "Divide each row by its sum."
+        )
+    return array if np.allclose(totals, 1, rtol=0, atol=1e-12) else array / totals
+
+
+class ActionDraws:
+    """Several actions for each row, (n, S, ...), with their (n, S) probabilities.
+
+    Without probabilities, they are taken as independent samples.
+    """
+
+    def __init__(self, actions: Any, probabilities: Any = None) -> None:
+        self.actions = np.asarray(actions)
+        shape = self.actions.shape[:2]
+        if len(shape) < 2 or (probabilities is not None and np.shape(probabilities) != shape):
+            raise ValueError("Draws need actions of shape (n, S, ...) and probabilities of (n, S).")
+        self.sampled = probabilities is None
+        self.probabilities = (
+            np.full(shape, 1 / shape[1])
+            if probabilities is None
+            else check_probabilities(probabilities)
+        )
+
+    def advantages(self, values: np.ndarray) -> np.ndarray:
+        """(n, S) values less their row's mean. A sample is left out of its own mean, which keeps
+        a gradient unbiased."""
+        count = values.shape[1]
+        if count == 1:
+            return values
+        centred = values - np.sum(self.probabilities * values, axis=1, keepdims=True)
+        return centred * count / (count - self.sampled)
+
+
+class ParametricPolicy(Protocol):
+    """What `PolicyEvaluator.gradient` needs of a policy."""
+
+    parameters: np.ndarray
+
+    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+        """Actions that stand for π(·|x) on each row: all of them, quadrature nodes or samples."""
+
+    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σᵢₛ weights[i, s] ∇ log π(actions[i, s] | xᵢ), shaped like `parameters`."""
+
+
+@dataclass
+class Sampler:
+    """A stochastic rule. `function(X, rng)` returns one action for each row; it is called
+    `n_draws` times."""
+
+    function: Callable[[Any, np.random.Generator], Any]
+    n_draws: int = 16
+
+    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+        draws = [np.asarray(to_pandas(self.function(X, rng))) for _ in range(self.n_draws)]
+        return ActionDraws(np.stack(draws, axis=1))
+
+
+@dataclass(eq=False)
+class _Linear:
+    parameters: np.ndarray
+
+    def _design(self, X: Any) -> np.ndarray:
+        features = getattr(self, "features", None)
+        design = numbers(features(X) if features else X, "X", "Give the policy features=.")
+        design = design.reshape(len(design), -1)
+        if design.shape[1] != len(self.parameters):
+            raise ValueError(
+                f"The policy's parameters have {len(self.parameters)} rows, but its features have "
+                f"{design.shape[1]} columns. Give one row for each; there is no intercept."
+            )
+        return design
+
+
+@dataclass(eq=False)
+class SoftmaxPolicy(_Linear):
+    """π(a|x) ∝ exp(features(x) · parameters[:, a]), with `parameters` of shape (d, K).
+
+    `actions` names the columns. Left out, they are the evaluator's `actions_`.
+    """
+
+    actions: Any = None
+    features: Callable[[Any], Any] | None = None
+    action_type: ClassVar[str] = "discrete"
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return softmax(self._design(X) @ self.parameters, axis=1)
+
+    def _labels(self) -> np.ndarray:
+        count = np.shape(self.parameters)[1]
+        if self.actions is not None and len(self.actions) != count:
+            raise ValueError(f"The policy has {count} columns for {len(self.actions)} actions.")
+        return np.arange(count) if self.actions is None else np.asarray(self.actions)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._labels()[self.predict_proba(X).argmax(axis=1)]
+
+    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+        probabilities = self.predict_proba(X)
+        return ActionDraws(np.broadcast_to(self._labels(), probabilities.shape), probabilities)
+
+    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        taken = np.column_stack([np.sum(weights * (actions == a), axis=1) for a in self._labels()])
+        expected = self.predict_proba(X) * weights.sum(axis=1, keepdims=True)
+        return self._design(X).T @ (taken - expected)
+
+
+@dataclass(eq=False)
+class GaussianPolicy(_Linear):
+    """dose ~ N(features(x) · parameters, scale²), with `parameters` of shape (d,) or (d, p)."""
+
+    scale: Any = 1.0
+    features: Callable[[Any], Any] | None = None
+    n_draws: int = 12
+    action_type: ClassVar[str] = "continuous"
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._design(X) @ self.parameters
+
+    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+        """Gauss–Hermite nodes for one dose; mirrored samples for several."""
+        mean = self.predict(X)[:, None]
+        if mean[0].size == 1:
+            nodes, mass = np.polynomial.hermite_e.hermegauss(self.n_draws)
+            doses = mean + self.scale * nodes.reshape(-1, *mean.shape[2:])
+            return ActionDraws(doses, np.broadcast_to(mass / mass.sum(), doses.shape[:2]))
+        noise = rng.standard_normal((len(mean), (self.n_draws + 1) // 2, mean.shape[2]))
+        doses = mean + self.scale * np.concatenate([noise, -noise], axis=1)
+        return ActionDraws(doses, np.full(doses.shape[:2], 1 / doses.shape[1]))
+
+    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        pull = (actions - self.predict(X)[:, None]) / np.square(self.scale)
+        return self._design(X).T @ np.einsum("ns,ns...->n...", weights, pull)
+
+
+@dataclass(eq=False)
+class PlackettLucePolicy(_Linear):
+    """Slates drawn without replacement, by the scores features(x) · parameters · item.
+
+    `parameters` is (d, m). `item_features` is (n_items, m), a data frame indexed by item id, or
+    (n, n_items, m). If there are at most `n_draws` possible slates, all are listed exactly.
+    """
+
+    item_features: Any
+    length: int
+    features: Callable[[Any], Any] | None = None
+    n_draws: int = 16
+    action_type: ClassVar[str] = "slate"
+
+    def _items(self) -> tuple[np.ndarray, np.ndarray]:
+        items = numbers(self.item_features, "item_features")
+        named = isinstance(self.item_features, pd.DataFrame)
+        return items, self.item_features.index.to_numpy() if named else np.arange(items.shape[-2])
+
+    def scores(self, X: Any) -> np.ndarray:
+        """(n, n_items)."""
+        taste = self._design(X) @ self.parameters
+        return (self._items()[0] @ taste[:, :, None])[:, :, 0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]
+
+    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+        scores, ids = self.scores(X), self._items()[1]
+        if perm(len(ids), self.length) > self.n_draws:
+            noisy = (scores + rng.gumbel(size=scores.shape) for _ in range(self.n_draws))
+            return ActionDraws(ids[np.stack([np.argsort(-s)[:, : self.length] for s in noisy], 1)])
+        every = np.array(list(permutations(range(len(ids)), self.length)))
+        slates = np.broadcast_to(every, (len(scores), *every.shape))
+        chances = [slate_probability(scores, slates[:, s])[0] for s in range(len(every))]
+        return ActionDraws(ids[slates], np.column_stack(chances))
+
+    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        (items, ids), scores = self._items(), self.scores(X)
+        order = np.argsort(ids)
+        slates = order[np.searchsorted(ids[order], actions)]
+        pull = np.zeros_like(scores)
+        for s in range(slates.shape[1]):
+            pull += weights[:, s, None] * slate_probability(scores, slates[:, s])[1]
+        return self._design(X).T @ (pull[:, None, :] @ items)[:, 0]
+
+
+def slate_probability(scores: np.ndarray, slates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each slate's Plackett–Luce probability, and the gradient of its log in the scores."""
+    rows, left = np.arange(len(scores)), scores.astype(float)
+    probability, gradient = np.ones(len(scores)), np.zeros_like(left)
+    for item in slates.T:
+        chances = softmax(left, axis=1)
+        probability *= chances[rows, item]
+        gradient -= chances
+        gradient[rows, item] += 1
+        left[rows, item] = -np.inf
+    return probability, gradient

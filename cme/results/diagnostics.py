@@ -1,0 +1,56 @@
+"""Whether the log overlaps a policy enough to speak for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from cme.results.display import Result, plain
+
+NOT_CHECKED = "Hidden confounding is not checked."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnostics(Result):
+    """`reliable` speaks of overlap and sample size alone: hidden confounding is not checked.
+
+    Attributes:
+        reliable: Whether the log holds enough rows like those the policy would produce.
+        warnings: What is wrong, and what to do.
+        effective_sample_size: The number of equally weighted rows that would be as precise.
+        unsupported_share: The share of the policy's decisions that the log has almost no example of.
+        imbalance: The largest standardised difference left after weighting.
+        balance: Each column's standardised difference, `before` and `after` weighting.
+        sources: With several logs, each one's rows, weight and answer.
+    """
+
+    reliable: bool
+    warnings: tuple[str, ...]
+    effective_sample_size: float
+    unsupported_share: float
+    imbalance: float = 0.0
+    balance: pd.DataFrame | None = None
+    sources: pd.DataFrame | None = None
+
+    def merged(self, baseline: Diagnostics) -> Diagnostics:
+        """The diagnostics of a comparison, which is as sound as its weaker side."""
+        extra = (f"Baseline: {w}" for w in baseline.warnings if w not in self.warnings)
+        return replace(
+            self if self.imbalance >= baseline.imbalance else baseline,
+            reliable=self.reliable and baseline.reliable,
+            warnings=(*self.warnings, *extra),
+            effective_sample_size=min(self.effective_sample_size, baseline.effective_sample_size),
+            unsupported_share=max(self.unsupported_share, baseline.unsupported_share),
+            sources=self.sources,
+        )
+
+    def lines(self) -> list[str]:
+        verdict = "Reliable as to overlap" if self.reliable else "NOT RELIABLE"
+        size = f"effective sample size {self.effective_sample_size:,.0f}"
+        return [f"{verdict} ({size}). {NOT_CHECKED}", *self.warnings]
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = vars(self) | {"hidden_confounding_checked": False}
+        return dict(plain({name: value for name, value in fields.items() if value is not None}))

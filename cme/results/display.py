@@ -1,0 +1,67 @@
+"""Results in a terminal, in a notebook, and as plain data."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def printable(text: Any) -> str:
+    """Text with its control characters spelled out, so that a terminal does not act on them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def rounded(value: float, stderr: float) -> str:
+    """A number to the second digit of its standard error."""
+    if not 0 < stderr < np.inf:
+        return f"{value:.6g}"
+    places = 1 - int(np.floor(np.log10(stderr)))
+    return f"{value:.4g}" if places > 12 else f"{value:,.{max(places, 0)}f}"
+
+
+def plain(value: Any) -> Any:
+    """Data as JSON can hold it: Python scalars, lists and dicts, with None for a non-number."""
+    if isinstance(value, pd.DataFrame):
+        return plain(value.rename_axis(value.index.name or "name").reset_index().to_dict("records"))
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not np.isfinite(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+class Result:
+    """A result says what it is in `lines`, the first of which is its headline."""
+
+    def lines(self) -> list[str]:
+        raise NotImplementedError
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row, with the single values of `to_dict`."""
+        items = self.to_dict().items()
+        return pd.DataFrame([{k: v for k, v in items if not isinstance(v, list | dict)}])
+
+    def __repr__(self) -> str:
+        return "\n  ".join(map(printable, self.lines()))
+
+    def _repr_html_(self) -> str:
+        first, *rest = map(html.escape, self.lines())
+        items = "".join(f"<li>{line}</li>" for line in rest)
+        # Notebooks typeset whatever stands between dollar signs, unless told not to.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><ul>{items}</ul></div>'
+
+
+def check_level(level: Any, name: str = "level") -> np.ndarray:
+    array = np.asarray(level, dtype=float)
+    if not np.all((array > 0) & (array < 1)):
+        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return array

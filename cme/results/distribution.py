@@ -1,0 +1,105 @@
+"""The distribution of an outcome under a policy."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import isotonic_regression
+
+from cme.results.display import Result, check_level, plain
+
+
+class Band(NamedTuple):
+    """Lower and upper curves that hold at all points of `grid` at once."""
+
+    grid: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def _proper(steps: np.ndarray) -> np.ndarray:
+    """The nearest rising curve within [0, 1], closed with a 1."""
+    return np.append(np.clip(isotonic_regression(steps).x, 0, 1), 1.0)
+
+
+class OutcomeDistribution(Result):
+    """A distribution on the logged outcomes.
+
+    Its CDF is estimated at the points of `grid`. Between two of them, the mass is spread evenly
+    over the logged outcomes there.
+    """
+
+    def __init__(
+        self, ordered: np.ndarray, grid: np.ndarray, steps: np.ndarray, noise: np.ndarray, seed: int
+    ) -> None:
+        self.grid, self._ordered, self._noise, self._seed = grid, ordered, noise, seed
+        self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
+        self._levels = np.append(0.0, _proper(steps))
+
+    def cdf(self, y: Any) -> Any:
+        """P(Y ≤ y)."""
+        return np.interp(np.searchsorted(self._ordered, y, side="right"), self._ranks, self._levels)
+
+    def _invert(self, levels: np.ndarray, q: np.ndarray) -> Any:
+        upper = np.searchsorted(levels, np.maximum(q, 1e-12))
+        part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])
+        rank = self._ranks[upper - 1] + np.maximum(
+            np.ceil(part * np.diff(self._ranks)[upper - 1] - 1e-9), 1
+        )
+        return self._ordered[rank.astype(int) - 1]
+
+    def quantile(self, q: Any) -> Any:
+        """The least outcome at which the CDF reaches q."""
+        q = np.asarray(q, dtype=float)
+        if not np.all((q >= 0) & (q <= 1)):
+            raise ValueError(f"q must lie between 0 and 1, not {q}.")
+        return self._invert(self._levels, q)
+
+    def quantile_draws(self, q: Any) -> np.ndarray:
+        """Bootstrap draws of the quantiles, (draws, len(q))."""
+        q, curves = np.atleast_1d(check_level(q, "q")), self._levels[1:-1] + self._noise
+        return np.array([self._invert(np.append(0.0, _proper(curve)), q) for curve in curves])
+
+    def _tail_mean(self, start: float, stop: float) -> float:
+        levels = np.interp(np.arange(len(self._ordered) + 1), self._ranks, self._levels)
+        return float(np.diff(np.clip(levels, start, stop)) @ self._ordered / (stop - start))
+
+    def mean(self) -> float:
+        """This distribution's mean. `Estimate.value` is the better estimate of it."""
+        return self._tail_mean(0, 1)
+
+    def cvar(self, alpha: float, tail: str = "lower") -> float:
+        """The mean of the lowest, or with tail="upper" the highest, share `alpha` of outcomes."""
+        if tail not in ("lower", "upper") or not 0 < alpha <= 1:
+            raise ValueError("alpha must be in (0, 1], and tail 'lower' or 'upper'.")
+        return self._tail_mean(0, alpha) if tail == "lower" else self._tail_mean(1 - alpha, 1)
+
+    def sample(self, n: int, random_state: Any = None) -> np.ndarray:
+        """Independent draws. Without `random_state`, the estimator's seed fixes them."""
+        rng = np.random.default_rng(self._seed if random_state is None else random_state)
+        return np.asarray(self.quantile(rng.random(n)))
+
+    def band(self, level: float = 0.95) -> Band:
+        """A confidence band for the whole CDF, of even width, by the multiplier bootstrap."""
+        reach = np.quantile(np.abs(self._noise).max(axis=1, initial=0), check_level(level))
+        curve = self._levels[1:]
+        return Band(self.grid, np.clip(curve - reach, 0, 1), np.clip(curve + reach, 0, 1))
+
+    def lines(self) -> list[str]:
+        levels = (0.05, 0.25, 0.5, 0.75, 0.95)
+        return [
+            "Outcome distribution",
+            ", ".join(f"{q:.0%}: {self.quantile(q):.4g}" for q in levels),
+        ]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The CDF on its grid, with the 95% band."""
+        grid, lower, upper = self.band()
+        return pd.DataFrame(
+            {"outcome": grid, "cdf": self.cdf(grid), "lower": lower, "upper": upper}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(plain(self.to_frame().to_dict("list")))

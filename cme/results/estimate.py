@@ -1,0 +1,168 @@
+"""A number with its error, and whether to trust it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from cme.results.diagnostics import NOT_CHECKED, Diagnostics
+from cme.results.display import Result, check_level, plain, printable, rounded
+from cme.results.distribution import OutcomeDistribution
+from cme.results.embedding import Embedding
+from cme.results.sensitivity import Sensitivity
+
+
+class Details(Protocol):
+    """What an estimate computes on first use."""
+
+    @property
+    def weights(self) -> np.ndarray: ...
+
+    def distribution(self) -> OutcomeDistribution: ...
+
+    def embedding(self) -> Embedding: ...
+
+    def sensitivity(
+        self, estimate: Estimate, null: float | None, benchmark: Any
+    ) -> Sensitivity: ...
+
+    def minus(self, other: Any) -> Details: ...
+
+    def estimate(self, name: str) -> Estimate: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Result):
+    """A policy's value, or a difference of two. `a - b` is the paired difference of two values.
+
+    Attributes:
+        value: The estimated mean outcome, or difference of means.
+        stderr: Its standard error.
+        diagnostics: Whether the log can support it.
+        baseline: For a difference, the value that was subtracted.
+    """
+
+    value: float
+    stderr: float
+    diagnostics: Diagnostics
+    _: KW_ONLY
+    name: str = "policy"
+    degrees_of_freedom: float = np.inf
+    baseline: float | None = None
+    greater_is_better: bool = True
+    details: Details | None = None
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """A Student's t confidence interval."""
+        reach = self.stderr * stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
+        return float(self.value - reach), float(self.value + reach)
+
+    @property
+    def pvalue(self) -> float:
+        """Two-sided, against a value of zero."""
+        if not self.stderr:
+            return float(self.value == 0)
+        return float(2 * stdtr(self.degrees_of_freedom, -abs(self.value) / self.stderr))
+
+    @property
+    def relative(self) -> float | None:
+        """The lift: the difference over the size of its baseline. None if this is no difference."""
+        if self.baseline is None:
+            return None
+        return self.value / abs(self.baseline) if self.baseline else float("nan")
+
+    @property
+    def verdict(self) -> str | None:
+        """For a difference: "better", "worse", "no clear difference" or "unreliable"."""
+        if self.baseline is None:
+            return None
+        if not self.diagnostics.reliable:
+            return "unreliable"
+        if self.pvalue > 0.05:
+            return "no clear difference"
+        return "better" if (self.value > 0) == self.greater_is_better else "worse"
+
+    @property
+    def _details(self) -> Details:
+        if self.details is None:
+            raise ValueError("This estimate holds a value alone. Use PolicyEvaluator for more.")
+        return self.details
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The balancing weight of each logged row. For a policy's value their mean is 1."""
+        return self._details.weights
+
+    @cached_property
+    def distribution(self) -> OutcomeDistribution:
+        """The outcome's distribution under the policy, computed on first use."""
+        return self._details.distribution()
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        """The kernel mean embedding of the outcomes, all columns together; it herds samples."""
+        return self._details.embedding()
+
+    def sensitivity(self, null: float | None = None, benchmark: Any = True) -> Sensitivity:
+        """How strong a hidden confounder must be to move this estimate to `null`.
+
+        Args:
+            null: By default 0 for a difference, and the logged mean for a policy's value.
+            benchmark: Context columns whose strength to measure, at one refit each. True picks
+                the one that looks strongest, and False none.
+        """
+        return self._details.sensitivity(self, null, benchmark)
+
+    def __sub__(self, other: Estimate) -> Estimate:
+        return self._details.minus(other.details).estimate(f"{self.name} − {other.name}")
+
+    def lines(self) -> list[str]:
+        value, low, high = (rounded(v, self.stderr) for v in (self.value, *self.interval()))
+        headline = f"{self.name}: {value} (95% interval {low} to {high})"
+        return [headline + (f", {self.verdict}" if self.verdict else ""), *self.diagnostics.lines()]
+
+    def to_dict(self) -> dict[str, Any]:
+        result = {"name": self.name, "value": self.value, "stderr": self.stderr}
+        result["interval"] = self.interval()
+        if self.baseline is not None:
+            result |= {"relative": self.relative, "pvalue": self.pvalue, "verdict": self.verdict}
+        return dict(plain(result)) | self.diagnostics.to_dict()
+
+    def to_frame(self) -> pd.DataFrame:
+        frame = super().to_frame().drop(columns="hidden_confounding_checked").set_index("name")
+        for position, (name, end) in enumerate(
+            zip(("lower", "upper"), self.interval(), strict=True)
+        ):
+            frame.insert(2 + position, name, end)
+        return frame
+
+
+class Estimates(dict[Any, Estimate]):
+    """Estimates by name: a dict that prints as a table."""
+
+    def __init__(self, estimates: Mapping[Any, Estimate] = {}) -> None:
+        super().__init__(estimates)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {str(name): estimate.to_dict() for name, estimate in self.items()}
+
+    def to_frame(self) -> pd.DataFrame:
+        frames = [estimate.to_frame() for estimate in self.values()]
+        return pd.concat(frames).set_axis(list(self)) if frames else pd.DataFrame()
+
+    def _shown(self) -> pd.DataFrame:
+        shown = ["value", "lower", "upper", "reliable", "effective_sample_size"]
+        return self.to_frame().filter(shown).rename(index=printable)
+
+    def __repr__(self) -> str:
+        return f"{self._shown().to_string()}\n{NOT_CHECKED}"
+
+    def _repr_html_(self) -> str:
+        table = self._shown().to_html(classes="tex2jax_ignore mathjax_ignore")
+        return f"{table}<p>{NOT_CHECKED}</p>"

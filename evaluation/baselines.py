@@ -1,0 +1,144 @@
+"""The usual estimators for discrete actions, to cross-check `PolicyEvaluator` against."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
+
+from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates
+from cme.actions import Discrete
+from cme.actions.targets import Choices
+from cme.estimation.counterfactual import by_group
+from cme.estimation.diagnose import MIN_EFFECTIVE_ROWS, effective_size
+from cme.inputs.columns import suggest
+from cme.inputs.log import Log, gather, seed_from
+from cme.inputs.table import MemoryTable
+from cme.kernels import Delta, Gaussian
+
+METHODS = {
+    "direct": "Direct method",
+    "ips": "Inverse propensity (IPS)",
+    "snips": "Self-normalised IPS",
+    "dr": "Doubly robust (DR)",
+    "sndr": "Self-normalised DR",
+    "plain": "Plain embedding",
+}
+_MODEL_ONLY = "This method trusts its outcome model: its interval leaves out that model's error."
+
+
+class _Nuisances:
+    """The fitted parts that the methods share, each made on first use."""
+
+    def __init__(self, log: Log, n_actions: int, seed: int) -> None:
+        self.log, self.n_actions, self.seed = log, n_actions, seed
+        self.x, self.y = log.encoder(log.table.take(np.arange(log.n_rows))), log.y[:, 0]
+
+    @cached_property
+    def propensity(self) -> np.ndarray:
+        if self.log.propensity is not None:
+            return self.log.propensity
+        if self.n_actions == 1:
+            return np.ones(len(self.y))
+        fitted = LogisticRegression(max_iter=1000).fit(self.x, self.log.action)
+        return fitted.predict_proba(self.x)[np.arange(len(self.y)), self.log.action]
+
+    @cached_property
+    def boosted(self) -> np.ndarray:
+        """(n, K) predictions by 3-fold gradient boosting."""
+        design, folds = np.column_stack([self.x, self.log.action]), self.log.folds(3)
+        predicted = np.empty((len(design), self.n_actions))
+        for held in (folds == fold for fold in range(3)):
+            model = HistGradientBoostingRegressor(
+                categorical_features=[self.x.shape[1]] if self.n_actions <= 255 else None,
+                random_state=self.seed,
+            ).fit(design[~held], self.y[~held])
+            rows = design[held]
+            for action in range(self.n_actions):
+                rows[:, -1] = action
+                predicted[held, action] = model.predict(rows)
+        return predicted
+
+    @cached_property
+    def embedded(self) -> np.ndarray:
+        """(n, K) predictions of the published embedding: Gaussian × delta, with no intercept."""
+        d = self.x.shape[1]
+        kernel = Gaussian(columns=range(d)) * Delta(columns=[d])
+        core = CounterfactualMeanEmbedding(kernel, fit_intercept=False, random_state=self.seed)
+        core.fit(np.column_stack([self.x, self.log.action]), self.y)
+        tables = (np.column_stack([self.x, np.full(len(self.x), a)]) for a in range(self.n_actions))
+        return np.column_stack([core.predict(table) for table in tables])
+
+
+class Baseline(BaseEstimator):
+    """A standard estimator with the calling convention of `PolicyEvaluator`.
+
+    Outcomes are modelled by 3-fold gradient boosting. Propensities are the given ones, or else a
+    logistic regression's. Its `reliable` looks at the effective sample size alone.
+
+    Args:
+        method: "direct", "ips", "snips", "dr", "sndr", or "plain" for the published embedding.
+        random_state: Fixes every draw.
+    """
+
+    def __init__(self, method: str = "dr", random_state: Any = None) -> None:
+        self.method = method
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, action: Any, propensity: Any = None, groups: Any = None) -> Self:
+        table, seed = MemoryTable(X), seed_from(self.random_state)
+        given = gather(table, y=y, action=action, propensity=propensity, groups=groups)
+        self.space_, codes = Discrete.fit(action)
+        log = Log.build(table, codes, given, False, seed)
+        if log.y.shape[1] > 1:
+            raise ValueError("A baseline takes one outcome. Pass one column of y.")
+        self.actions_, self.nuisances_ = (
+            self.space_.levels,
+            _Nuisances(log, self.space_.n_cells, seed),
+        )
+        return self
+
+    def evaluate(self, policy: Any) -> Estimate:
+        """The policy's value by this estimator's `method`."""
+        return self.evaluate_methods(policy, [self.method])[self.method]
+
+    def evaluate_many(self, policies: dict[Any, Any]) -> Estimates:
+        return Estimates({name: self.evaluate(policy) for name, policy in policies.items()})
+
+    def evaluate_methods(self, policy: Any, methods: Any = tuple(METHODS)) -> Estimates:
+        """One policy by several methods, which share their fitted models."""
+        check_is_fitted(self)
+        for method in methods:
+            if method not in METHODS:
+                raise ValueError(f"Unknown method {method!r}. {suggest(method, METHODS)}")
+        target = self.space_.target(policy, self.nuisances_.log.table, self.nuisances_.seed)
+        assert isinstance(target, Choices)
+        return Estimates({method: self._estimate(method, target) for method in methods})
+
+    def _estimate(self, method: str, target: Choices) -> Estimate:
+        parts, log = self.nuisances_, self.nuisances_.log
+        scores, residuals = np.zeros(log.n_rows), parts.y
+        if method not in ("ips", "snips"):
+            predicted = parts.embedded if method == "plain" else parts.boosted
+            scores = np.sum(target.probabilities * predicted[:, target.cells], axis=1)
+            residuals = parts.y - predicted[np.arange(log.n_rows), log.action]
+        weights = target.share(log.action)
+        if method in ("direct", "plain"):
+            checks = Diagnostics(False, (_MODEL_ONLY,), effective_size(weights), np.nan)
+        else:
+            weights = weights / parts.propensity
+            size = effective_size(weights)
+            few = () if size >= MIN_EFFECTIVE_ROWS else (f"It rests on about {size:.0f} rows.",)
+            checks = Diagnostics(not few, few, size, np.nan)
+            if method.startswith("sn"):
+                weights = weights / (weights.mean() or np.nan)
+                shift = np.mean(weights * residuals)
+                scores, residuals = scores + shift, residuals - shift
+            scores = scores + weights * residuals
+        stderr = np.linalg.norm(by_group(scores - scores.mean(), log.groups)) / log.n_rows
+        return Estimate(float(scores.mean()), float(stderr), checks, name=METHODS[method])

@@ -1,0 +1,1 @@
+"""Simulated logs whose answers are known."""

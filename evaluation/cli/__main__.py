@@ -1,0 +1,5 @@
+"""`python -m evaluation.cli` is the `cme` command."""
+
+from evaluation.cli import main
+
+raise SystemExit(main())

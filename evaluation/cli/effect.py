@@ -1,0 +1,128 @@
+"""`cme effect`."""
+
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Any
+
+from evaluation.cli import options
+from evaluation.cli.options import flag, split
+from evaluation.cli.running import progress, running
+from evaluation.tables import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_LEVELS = 50
+MAX_NUMBERED_SUBGROUPS = 12
+QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
+
+
+def effect(
+    path: options.LogPath,
+    *,
+    context: options.Context,
+    treatment: Annotated[str, flag("COL", "The column of treatments.")],
+    outcome: options.Outcome,
+    control: Annotated[
+        str | None, flag("LEVEL", "The level to compare against. By default the first, sorted.")
+    ] = None,
+    estimand: Annotated[
+        str, flag("NAME", "ate (the default) averages over everyone, and att over the treated.")
+    ] = "ate",
+    propensity: options.Propensity = None,
+    groups: options.Groups = None,
+    by: Annotated[str | None, flag("COL", "Also give the effect in each subgroup.")] = None,
+    quantiles: Annotated[
+        str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
+    ] = None,
+    minimize: options.Minimize = False,
+    report: options.Report = None,
+    as_json: options.Json = False,
+    scheduler: options.Scheduler = None,
+    fitting: dict[str, Any],
+    reading: ReadOptions,
+) -> None:
+    """Estimate a treatment's effect on the whole distribution."""
+    from cme import TreatmentEffect
+    from evaluation.cli import logs, output
+    from evaluation.report.effects import EffectFindings
+    from evaluation.report.logs import LogColumns
+
+    columns = split(*context)
+    with ExitStack() as stack:
+        with running() as notes:
+            if estimand not in ("ate", "att"):
+                raise ValueError(f"--estimand takes ate or att, not {estimand!r}.")
+            levels = None if quantiles is None else _levels(quantiles)
+            roles = {"--treatment": [treatment], "--outcome": [outcome]}
+            logs.refuse_shared_columns(
+                {"--context": columns, **roles, "--propensity": [propensity]}
+            )
+            logs.refuse_shared_columns({"--by": [by], **roles})
+            output.check_report_path(report, path)
+
+            stack.enter_context(logs.cluster(path, scheduler))
+            numeric, labels = [outcome, propensity], [treatment, groups]
+            X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=[by])
+            y, given = frame[outcome], frame[treatment]
+            log = LogColumns(X, y, given, frame.get(propensity), frame.get(groups))
+            if given.nunique() > min(MAX_LEVELS, max(len(given) // 2, 5)):
+                raise ValueError(
+                    f"--treatment has {given.nunique():,} levels in {len(given):,} rows, too many "
+                    f"(the limit is {MAX_LEVELS}). Merge some or, for amounts, use cme evaluate."
+                )
+            subgroups = None if by is None else _subgroups(frame[by])
+            if levels is None:  # where one value fills most rows, most quantiles are that value
+                varied = y.nunique() > 2 and y.value_counts(normalize=True).iloc[0] < 0.9
+                levels = QUANTILES if varied else []
+
+            model = TreatmentEffect(estimand, control, greater_is_better=not minimize, **fitting)
+            model.fit(X, y, given, log.propensity, log.groups)
+            findings = EffectFindings.of(model, log, levels, subgroups)
+            data = findings.to_dict()
+        output.show(findings.summary(), data, notes, as_json)
+        if report:
+            with running():
+                progress("Making the report")
+                from evaluation.report.contents import effect_sections
+
+                sections = effect_sections(findings, fitting["random_state"])
+                facts = {"Log": path.name, **log.facts(), "Seed": str(fitting["random_state"])}
+                title = f"The effect of {treatment} on {outcome}"
+                summary = findings.summary(sensitivity=False)
+                output.write_report(report, title, summary, sections, facts, notes)
+
+
+def _levels(text: str) -> list[float]:
+    problem = f"--quantiles takes numbers between 0 and 1, such as 0.1,0.5,0.9, not {text!r}."
+    try:
+        levels = sorted({float(item) for item in split(text)})
+    except ValueError:
+        raise ValueError(problem) from None
+    if not all(0 < level < 1 for level in levels):
+        raise ValueError(problem)
+    return levels
+
+
+def _subgroups(column: "pd.Series") -> "pd.Series":
+    """A label for each row: its value or, among many numbers or dates, its quarter of them."""
+    import pandas as pd
+
+    from cme.effects import MAX_SUBGROUPS
+    from cme.inputs.columns import label_text
+
+    if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
+        edges = column.quantile([0.25, 0.5, 0.75], interpolation="lower").unique()
+        quarter = pd.Series(edges.searchsorted(column), column.index).where(column.notna())
+        ranges = column.groupby(quarter).agg(["min", "max"])
+        style = "%Y-%m-%d" if column.dtype.kind == "M" else "g"
+        names = {
+            key: f"{number}: {low:{style}} to {high:{style}}"
+            for number, (key, low, high) in enumerate(ranges.itertuples(), 1)
+        }
+        column = quarter.map(names).rename(column.name)
+    if column.nunique(dropna=False) > MAX_SUBGROUPS:
+        raise ValueError(f"--by has over {MAX_SUBGROUPS} levels. Merge some of them in the file.")
+    if column.hasnans:
+        texts = ["(missing)" if pd.isna(value) else label_text(value) for value in column]
+        return pd.Series(texts, column.index, name=column.name)
+    return column

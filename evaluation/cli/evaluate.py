@@ -1,0 +1,113 @@
+"""`cme evaluate`."""
+
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+from evaluation.cli import options
+from evaluation.cli.options import flag, split
+from evaluation.cli.running import progress, running
+from evaluation.tables import ReadOptions
+
+
+def evaluate(
+    path: options.LogPath,
+    *,
+    context: options.Context,
+    action: Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")],
+    outcome: options.Outcome,
+    always: Annotated[
+        list[str] | None, flag("ACTION", "One action or dose for everyone. Repeatable.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None, flag("COL", "A column with an action for each row. Repeatable.")
+    ] = None,
+    policy_probs: Annotated[
+        list[str] | None,
+        flag("PREFIX", "Columns of probabilities, each named PREFIX and an action. Repeatable."),
+    ] = None,
+    propensity: options.Propensity = None,
+    groups: options.Groups = None,
+    source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None,
+    randomized: Annotated[
+        list[str] | None, flag("NAME", "A source that was an experiment. Repeatable.")
+    ] = None,
+    action_type: Annotated[
+        str, flag("TYPE", "auto (the default), discrete or continuous.")
+    ] = "auto",
+    minimize: options.Minimize = False,
+    report: options.Report = None,
+    as_json: options.Json = False,
+    scheduler: options.Scheduler = None,
+    fitting: dict[str, Any],
+    reading: ReadOptions,
+) -> None:
+    """Estimate what other policies would have earned.
+
+    With no policy named, it evaluates each action for everyone, or a range of doses.
+    """
+    from cme import PolicyEvaluator
+    from cme.actions import action_kind
+    from evaluation.cli import logs, output, policies
+    from evaluation.report.logs import LogColumns
+    from evaluation.report.policies import PolicyFindings
+
+    columns, actions, prefixes = split(*context), split(action), policy_probs or []
+    with ExitStack() as stack:
+        with running() as notes:
+            action_type = _checked_type(action_type, len(actions), bool(prefixes))
+            if randomized and source is None:
+                raise ValueError("--randomized names a source, so pass --source as well.")
+            roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}
+            logs.refuse_shared_columns({**roles, "--propensity": [propensity]})
+            output.check_report_path(report, path)
+            rules = {text: policies.policy_columns(text, len(actions)) for text in policy or []}
+            chosen = [*actions, *(name for names in rules.values() for name in names)]
+            doses, ids = (chosen, []) if action_type == "continuous" else ([], chosen)
+            numeric, labels = [outcome, propensity, *doses], [groups, source, *ids]
+
+            stack.enter_context(logs.cluster(path, scheduler))
+            X, frame = logs.load(
+                path, reading, columns, numeric=numeric, labels=labels, prefixes=prefixes
+            )
+            taken = policies.one_or_many(frame, actions)
+            log = LogColumns(X, frame[outcome], taken, frame.get(propensity), frame.get(groups))
+            kind, unnamed = action_kind(taken, action_type, None), not (always or rules or prefixes)
+            _checked_type(kind, len(actions), bool(prefixes))
+            targets = policies.for_everyone(taken, kind, None if unnamed else always or [])
+            targets |= {text: policies.one_or_many(frame, names) for text, names in rules.items()}
+            targets |= policies.probabilities(frame, prefixes, [*columns, *numeric, *labels])
+
+            evaluator = PolicyEvaluator(action_type=kind, greater_is_better=not minimize, **fitting)
+            evaluator.fit(
+                X, log.outcome, taken, log.propensity, log.groups, frame.get(source), randomized
+            )
+            findings = PolicyFindings.of(evaluator, log, targets, unnamed and kind == "continuous")
+            summary = findings.summary()
+        output.show(summary, findings.to_dict(), notes, as_json)
+        if report:
+            with running():
+                progress("Making the report")
+                from evaluation.report.contents import policy_sections
+
+                sections = policy_sections(findings, fitting["random_state"])
+                facts = {"Log": path.name, **log.facts(), "Seed": str(fitting["random_state"])}
+                title = f"Policies evaluated on {path.name}"
+                output.write_report(report, title, summary, sections, facts, notes)
+
+
+def _checked_type(action_type: str, width: int, probabilities: bool) -> str:
+    """The type of an action of `width` columns, if the other flags agree with it."""
+    if action_type not in ("auto", "discrete", "continuous"):
+        raise ValueError(
+            f"--action-type takes auto, discrete or continuous, not {action_type!r}. "
+            "Slates are evaluated from Python."
+        )
+    if width == 0 or (width > 1 and action_type == "discrete"):
+        raise ValueError("--action takes one column, or several for continuous doses.")
+    action_type = "continuous" if width > 1 else action_type
+    if probabilities and action_type == "continuous":
+        raise ValueError(
+            "--policy-probs needs discrete actions, and these are doses. Use --policy, or pass "
+            "--action-type discrete."
+        )
+    return action_type

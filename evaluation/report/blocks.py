@@ -1,0 +1,53 @@
+"""The parts of an answer. All their text is plain: whoever shows it escapes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text, the first cell of each a name. `doubtful` lists the rows to play down."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    doubtful: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Figure:
+    """An SVG drawing. The caption also stands in for it, for readers who cannot see it."""
+
+    svg: bytes
+    caption: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    """A list. With a `folded` title, a page shows it only on request."""
+
+    items: Sequence[str]
+    folded: str = ""
+
+
+Block: TypeAlias = str | Table | Figure | Bullets
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The answer and whether to trust it: all that a terminal shows, and the top of a page."""
+
+    answer: str
+    trust: str
+    reliable: Literal["all", "some", "none"]
+    blocks: Sequence[str | Table] = ()
+    warnings: Sequence[str] = ()

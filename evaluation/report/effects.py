@@ -1,0 +1,179 @@
+"""Each level of a treatment against the control: the answer of `cme effect`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from cme import Estimate, Estimates, Sensitivity, TestResult, TreatmentEffect
+from cme.results.display import plain, rounded
+from evaluation.report import wording
+from evaluation.report.blocks import Summary, Table
+from evaluation.report.logs import LogColumns
+from evaluation.report.witness import witness_curve
+
+DETAILED = 3
+"""How many levels get quantiles and subgroups in a terminal or a page. JSON has them all."""
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One level against the control. `sensitivity` is None where the effect is not reliable."""
+
+    level: Any
+    effect: Estimate
+    arms: Estimates
+    test: TestResult
+    quantiles: pd.DataFrame | None
+    subgroups: Estimates
+    sensitivity: Sensitivity | None
+
+    def to_dict(self) -> dict[str, Any]:
+        y, witness = witness_curve(self.test)
+        treatment, control = self.arms
+        details = {
+            "treatment": treatment,
+            "control": control,
+            "arms": [arm.to_dict() for arm in self.arms.values()],
+            "quantiles": [] if self.quantiles is None else self.quantiles,
+            "test": {
+                "statistic": self.test.statistic,
+                "pvalue": self.test.pvalue,
+                "witness": {"outcome": y, "value": witness},
+            },
+            "subgroups": [group.to_dict() for group in self.subgroups.values()],
+            "sensitivity": self.sensitivity.to_dict() if self.sensitivity else None,
+        }
+        return self.effect.to_dict() | dict(plain(details))
+
+    def quantile_table(self, control: Any) -> list[Table]:
+        if self.quantiles is None:
+            return []
+        rows = []
+        for row in self.quantiles.itertuples():
+            numbers = (row.treated, row.control, row.effect, row.lower, row.upper)
+            *cells, lower, upper = (rounded(value, row.stderr) for value in numbers)
+            interval = f"{lower} to {upper}" if row.reliable else "NOT RELIABLE"
+            rows.append([f"{100 * row.Index:g}%", *cells, interval])
+        table = Table(
+            ["Quantile", str(self.level), str(control), "Effect", "95% interval"],
+            rows,
+            "Differences between the two distributions' quantiles, not effects on individuals.",
+            [number for number, reliable in enumerate(self.quantiles["reliable"]) if not reliable],
+        )
+        return [table]
+
+
+@dataclass(frozen=True)
+class EffectFindings:
+    """`contrasts` is in the order of the levels, by name. `by` names the subgroups' column."""
+
+    log: LogColumns
+    model: TreatmentEffect
+    contrasts: dict[str, Contrast]
+    by: str | None
+
+    @classmethod
+    def of(
+        cls,
+        model: TreatmentEffect,
+        log: LogColumns,
+        quantiles: Sequence[float],
+        by: pd.Series | None,
+    ) -> EffectFindings:
+        effects, contrasts = model.effects_, {}
+        leader = wording.ranked(effects)[0]
+        for level, effect in effects.items():
+            reliable = effect.diagnostics.reliable
+            contrasts[str(level)] = Contrast(
+                level,
+                effect,
+                model.arms(level),
+                model.test(level),
+                model.quantile_effects(quantiles, treatment=level) if quantiles else None,
+                Estimates() if by is None else model.subgroups(by, level),
+                # A benchmark costs a refit.
+                effect.sensitivity(benchmark=bool(level == leader)) if reliable else None,
+            )
+        return cls(log, model, contrasts, None if by is None else str(by.name))
+
+    @property
+    def effects(self) -> dict[str, Estimate]:
+        """From best to worst, the unreliable last."""
+        effects = {name: contrast.effect for name, contrast in self.contrasts.items()}
+        return {name: effects[name] for name in wording.ranked(effects)}
+
+    @property
+    def detailed(self) -> list[Contrast]:
+        return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
+
+    def named(self, level: Any) -> str:
+        """A level such as 1 or True says little without its column's name."""
+        return f"“{level}”" if isinstance(level, str) else f"{self.log.action_name} = {level}"
+
+    def answer(self) -> str:
+        best, control = self.detailed[0], self.named(self.model.control_)
+        if not best.effect.diagnostics.reliable:
+            return f"This log cannot say what {self.log.action_name} does, against {control}."
+        whom = ", among those who got it," if self.model.estimand == "att" else ""
+        lead = "leads: it " if len(self.contrasts) > 1 else ""
+        text = (
+            f"{self.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "
+            f"{wording.with_interval(best.effect)}. "
+            + wording.judgement(best.effect, len(self.contrasts), control)
+        )
+        if best.effect.pvalue > 0.05 >= best.test.pvalue * len(self.contrasts):
+            text += f" But the two distributions differ (p = {best.test.pvalue:.2g})."
+        return text
+
+    def _effect_table(self) -> Table:
+        rows = [
+            [
+                name,
+                wording.plus_minus(effect),
+                wording.verdict(effect),
+                f"p = {self.contrasts[name].test.pvalue:.2g}",
+                wording.effective_rows(effect),
+            ]
+            for name, effect in self.effects.items()
+        ]
+        return Table(
+            [self.log.action_name, "Effect", "Verdict", "Same distribution?", "Eff. rows"],
+            rows,
+            f"Effects on the mean {self.log.outcome_name}, against "
+            f"{self.named(self.model.control_)}. {wording.INTERVALS} A small p says that the two "
+            f"outcome distributions differ. {wording.EFFECTIVE_ROWS}",
+            wording.doubtful(self.effects.values()),
+        )
+
+    def _subgroup_table(self, contrast: Contrast) -> list[Table]:
+        rows = [
+            [str(name), wording.plus_minus(e), wording.verdict(e), wording.effective_rows(e)]
+            for name, e in contrast.subgroups.items()
+        ]
+        header = [str(self.by), f"Effect of {contrast.level}", "Verdict", "Eff. rows"]
+        caption = "Among many subgroups, one in twenty will stand out by chance."
+        doubtful = wording.doubtful(contrast.subgroups.values())
+        return [Table(header, rows, caption, doubtful)] if rows else []
+
+    def summary(self, sensitivity: bool = True) -> Summary:
+        """A page leaves out `sensitivity` here, since it has a section for it."""
+        blocks: list[str | Table] = [self._effect_table()]
+        for contrast in self.detailed:
+            blocks += contrast.quantile_table(self.model.control_) + self._subgroup_table(contrast)
+        if len(self.contrasts) > DETAILED and len(blocks) > 1:
+            blocks.append(f"Those are the {DETAILED} leading levels. --json has them all.")
+        if sensitivity and (bound := self.detailed[0].sensitivity):
+            blocks.append(" ".join(bound.lines()))
+        return wording.summarise(self.answer(), self.effects, blocks)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "effects": [contrast.to_dict() for contrast in self.contrasts.values()],
+            "control": plain(self.model.control_),
+            "estimand": self.model.estimand,
+            "rows": len(self.log.outcome),
+        }

@@ -1,0 +1,38 @@
+"""A log, with its columns in their roles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class LogColumns:
+    """`context` is a pandas or a Dask frame. `action` is a frame for doses of several columns."""
+
+    context: Any
+    outcome: pd.Series
+    action: pd.Series | pd.DataFrame
+    propensity: pd.Series | None = None
+    groups: pd.Series | None = None
+
+    @property
+    def outcome_name(self) -> str:
+        return str(self.outcome.name)
+
+    @property
+    def action_name(self) -> str:
+        return ", ".join(map(str, pd.DataFrame(self.action).columns))
+
+    def facts(self) -> dict[str, str]:
+        """What a reader needs to know about the input."""
+        return {
+            "Rows": f"{len(self.outcome):,}",
+            "Context": ", ".join(map(str, self.context.columns)),
+            "Action": self.action_name,
+            "Outcome": self.outcome_name,
+            "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
+            "Groups": "none" if self.groups is None else str(self.groups.name),
+        }

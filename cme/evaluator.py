@@ -211,4 +211,4 @@ class PolicyEvaluator(BaseEstimator):
 
 
 def _name(policy: Any, default: str = "policy") -> str:
-    return f"always {policy}" if np.isscalar(policy) else default
+    return f"always {policy!s}" if np.isscalar(policy) else default

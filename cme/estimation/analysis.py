@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate import Estimate
 from cme.results.sensitivity import Sensitivity
+
+SLACK = 0.15
+"""The weights are estimates too, so the correction that they make to the outcome model is taken to
+be uncertain by this share of itself. It allows for the bias left when both are imperfect."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,8 @@ class Analysis:
         units = len(by_group(noise, model.log.groups))
         variance = terms @ terms * units / (units - 1)
         if baseline or not policy.is_logged:
-            variance += _one_more_event(model, noise) ** 2
+            correction = np.mean(noise * model.residuals)
+            variance += (SLACK * correction) ** 2 + _one_more_event(model, noise) ** 2
         # Satterthwaite: when a few terms make most of the variance, it is itself uncertain.
         excess = np.sum((terms / model.scale) ** 4) - (terms @ terms / model.scale**2) ** 2 / len(
             terms
@@ -71,6 +76,10 @@ class Analysis:
             )
         return Analysis(self.policy, other.policy)
 
+    @property
+    def _sides(self) -> list[Counterfactual]:
+        return [side for side in (self.policy, self.baseline) if side]
+
     def _single(self) -> Counterfactual:
         if self.baseline:
             raise ValueError(
@@ -96,10 +105,10 @@ class Analysis:
         strengths = {}
         for column in self._benchmark_columns(benchmark):
             short = OutcomeModel(model.log, model.space, model.settings, model.column, (column,))
-            sides = [side for side in (self.policy, self.baseline) if side]
-            again = [logged(short) if s.is_logged else answer(short, [s.request])[0] for s in sides]
-            without = replace(self, policy=again[0], baseline=again[1] if self.baseline else None)
-            sigma_short, nu_short = without._moments()
+            again = [
+                logged(short) if s.is_logged else answer(short, [s.request])[0] for s in self._sides
+            ]
+            sigma_short, nu_short = Analysis(*again)._moments()
             gains = sigma_short / (sigma or np.inf) - 1, nu / (nu_short or np.inf) - 1
             strengths[column] = np.clip(gains, 0, 0.99)
         observed = pd.DataFrame.from_dict(strengths, orient="index", columns=["outcome", "action"])
@@ -112,12 +121,10 @@ class Analysis:
             return []
         if benchmark is True:  # the column that is most tied to both the action and the outcome
             rows = model.log.sample
-            sides = [
-                s for s in (self.policy, self.baseline) if s and s.diagnostics.balance is not None
-            ]
+            balances = [side.diagnostics.balance for side in self._sides]
             tilt = sum(
-                s.diagnostics.balance["before"].abs().to_numpy()[: x.shape[1]] for s in sides
-            )  # type: ignore[index]
+                np.abs(b["before"].to_numpy()[: x.shape[1]]) for b in balances if b is not None
+            )
             pull = np.abs(x.T @ (model.y[rows] - model.centre)) / x.std(axis=0)
             return [encoder.owners[np.argmax(pull * (tilt + 0.01))]]
         columns = list(benchmark) if pd.api.types.is_list_like(benchmark) else [benchmark]

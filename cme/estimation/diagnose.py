@@ -15,6 +15,8 @@ MIN_EFFECTIVE_ROWS = 25
 MIN_EVENTS = 5
 MIN_GROUPS = 10
 MAX_IMBALANCE = 0.25
+MAX_UNSUPPORTED = 0.02
+MAX_HOLE = 0.04
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -74,7 +76,7 @@ def _balance(model: OutcomeModel, weighting: Weighting) -> pd.DataFrame:
     n_context, (target, before, after) = model.sample_x.shape[1], weighting.means.T
     width = len(target) - n_context
     names = [
-        *(labels or [None]),
+        *(labels or [""]),
         *(f"action {j + 1}" if width > 1 else "action" for j in range(width)),
     ]
     # A rare level is measured as one of 5% would be: a few rows of it cannot move the answer.
@@ -93,35 +95,44 @@ def _support_problems(
     share = weighting.share * (request.tilt > 0)
     counts = (share * share.sum() / (share @ share or 1.0))[support.rows]
     target = bound(request.target[rows], frame)
-    hole = support.unsupported(expected, target, population.focus[rows], counts)
-    # A hole matters once it could move the answer as far as the noise does, and is larger than
-    # the tail that a few rows leave by chance.
+    focus = population.focus[rows]
+    mass = target.probabilities * (focus / (focus.sum() or 1.0))[:, None]
+    # A thin tail matters once it could move the answer as far as the noise does, and is larger than
+    # what a few rows leave by chance.
     matched = max(float(counts.sum()), 1.0)
-    limit = max(0.02, min(0.1, 1.5 / max(size, 1) ** 0.5), 12 / matched)
-    if support.size < log.n_rows and matched < 100:
-        hole = 0.0  # the sample holds too few of these rows to judge
-
-    rare = np.bincount(model.space.cells(log.action), share > 0, model.space.n_cells) < 5
-    column = support.leading_column()
+    limit = max(MAX_UNSUPPORTED, min(0.16, 2.7 / max(size, 1) ** 0.5), min(12 / matched, 0.5))
+    judged = support.size == log.n_rows or matched > 100
+    tail = support.below_log(expected, target, mass, counts) if judged else 0.0
+    hole, column = support.in_holes(x, target, mass)
+    if hole > min(limit, MAX_HOLE):
+        tail, limit = max(tail, hole), 0.0
+    else:
+        column = support.leading_column()
     cause = "" if column is None else f" The logged action depends most on {column!r}."
     if support.determined and column is not None:
-        cause = f" The logger is close to deterministic: the context, above all {column!r}, fixes the action."
+        cause += " The logger is close to deterministic: the context all but fixes the action."
+    rare = np.bincount(model.space.cells(log.action), share > 0, model.space.n_cells) < 5
     findings = [
-        (hole, limit, "fall where the log has almost no example of that action", cause),
+        (tail, limit, "fall where the log has almost no example of that action", cause),
         (
             weighting.outside,
-            0.02,
+            MAX_UNSUPPORTED,
             "use a dose outside the logged range, or an item never shown",
             "",
         ),
-        (weighting.cell_mass[rare].sum(), 0.02, "use an action that has under 5 matching rows", ""),
+        (
+            weighting.cell_mass[rare].sum(),
+            MAX_UNSUPPORTED,
+            "use an action that has under 5 matching rows",
+            "",
+        ),
     ]
     if not population.is_log:
         novel = log.encoder.novel(frame)
         worst = max(novel, key=lambda name: novel[name].sum(), default=None)
         if worst is not None:
             what = f"are for rows with a value of {worst!r} that the log never shows"
-            findings.append((novel[worst].mean(), 0.02, what, ""))
+            findings.append((novel[worst].mean(), MAX_UNSUPPORTED, what, ""))
         chance = max(0.05, 12 / support.size, 3 / len(x))
         findings.append((support.unseen(x), chance, "are for rows unlike any in the log", ""))
     problems = [

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from cme.estimation.ridge import groups_of
 from cme.kernels import Gaussian
-from cme.linalg.backend import Array, Backend, Cholesky, like, namespace
+from cme.linalg.backend import Array, Backend, exp_in_place, like, namespace
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 
-CONSTANT, LINEAR, SMOOTH, ACTION, BILINEAR = range(5)
+CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
 MAX_BILINEAR = 400
+KNOTS = np.linspace(-2.8, 2.8, 9)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """For the columns of the context and the action: each one's weight in distances, and (as
+    columns) the directions along which the outcome gets a curve of its own."""
+
+    relevance: np.ndarray
+    directions: np.ndarray
+
+
+def bumps(indices: Array) -> Array:
+    """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
+    gaps = indices[:, :, None] - like(KNOTS, indices)
+    return namespace(gaps).reshape(
+        exp_in_place(-gaps * gaps), (gaps.shape[0], gaps.shape[1] * len(KNOTS))
+    )
 
 
 class _Smooth:
@@ -35,28 +54,31 @@ class _Smooth:
 
 
 class Features:
-    """Blocks: a constant; the columns; a Gaussian kernel on them. With an action vector also: a
-    Gaussian kernel on it alone, and its products with the context's columns.
+    """Blocks: a constant; the columns; a Gaussian kernel on them; curves along single directions.
+    With an action vector also: a Gaussian kernel on it alone, and its products with the context.
 
-    `relevance` weighs each column of the context and the action in the distances. `rank` bounds
-    the Gaussian block, and `most` the first three together.
+    `rank` bounds the Gaussian block, and `most` the first four together.
     """
 
     def __init__(
         self,
         x: np.ndarray,
         v: np.ndarray,
-        relevance: np.ndarray,
+        geometry: Geometry,
         rank: int,
         most: int,
         rng: np.random.Generator,
         products: bool = True,
     ) -> None:
         z, d = np.hstack([x, v]), x.shape[1]
-        self.relevance = relevance
+        self.relevance = relevance = geometry.relevance
         self.linear = _linear_map(z, relevance, max(2 * most // 3, 1))
-        self.smooth = _Smooth(z, relevance, max(min(rank, most - self.linear.shape[1]), 1), rng)
-        widths = [1, self.linear.shape[1], self.smooth.basis.rank]
+        room = most - self.linear.shape[1]
+        self.directions = geometry.directions[:, : room // 2 // len(KNOTS)]
+        self.curve_centre = bumps(z @ self.directions).mean(axis=0)
+        curves = len(self.curve_centre)
+        self.smooth = _Smooth(z, relevance, max(min(rank, room - curves), 1), rng)
+        widths = [1, self.linear.shape[1], self.smooth.basis.rank, curves]
         self.action = None
         if v.shape[1] and products:
             self.action = _Smooth(v, relevance[d:], min(16 * v.shape[1], 96), rng)
@@ -74,6 +96,7 @@ class Features:
         xp = namespace(x)
         z = xp.concat([x, v], axis=1) if v.shape[1] else x
         parts = [xp.full_like(x[:, :1], 3.0), z @ like(self.linear, z), self.smooth(z)]
+        parts.append(0.5 * (bumps(z @ like(self.directions, z)) - like(self.curve_centre, z)))
         if self.action is not None:
             pairs = (x @ like(self.left, x))[:, :, None] * (v @ like(self.right, v))[:, None, :]
             parts += [self.action(v), xp.reshape(pairs, (x.shape[0], -1))]
@@ -91,37 +114,3 @@ def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = F
     if z.shape[1] > most:
         matrix = matrix @ np.linalg.svd(z[:2000] @ matrix, full_matrices=False)[2][:most].T
     return matrix / (np.sqrt(np.sum((z @ matrix).var(axis=0))) or 1.0)
-
-
-def relevance_of(
-    x: np.ndarray, v: np.ndarray, cells: np.ndarray, y: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """How much each column matters: the mean squared slope of a pilot fit along it.
-
-    The pilot fits the outcomes and their spread. Every column keeps a floor, since one that moves
-    the outcome a little may move the logger a lot.
-    """
-    z, d = np.hstack([x, v]), x.shape[1]
-    pilot = Features(x, v, np.ones(z.shape[1]), 128, 512, rng, products=False)
-    spread = np.abs(y - np.median(y, axis=0))
-    Y = np.hstack([y, 0.5 * (spread - spread.mean(axis=0))])
-    phi, ridge = pilot.on_host(x, v), np.array([1e-3, 1.0, 0.3])[pilot.blocks]
-    shared = Cholesky(phi.T @ phi, ridge).solve(phi.T @ Y)
-    basis, slopes = pilot.smooth.basis, np.zeros(z.shape[1])
-    for _, rows in groups_of(cells):
-        fitted, own = shared, phi[rows]
-        if 30 <= len(rows) < len(z):
-            fitted = shared + Cholesky(own.T @ own, 3 * ridge).solve(
-                own.T @ (Y[rows] - own @ shared)
-            )
-        columns = basis.columns(z[rows])
-        for beta in fitted.T:
-            pull = columns * (basis.whitener @ beta[pilot.blocks == SMOOTH])
-            slope = pull @ basis.landmarks - pull.sum(axis=1, keepdims=True) * z[rows]
-            slope = slope / pilot.smooth.bandwidth**2 + pilot.linear @ beta[pilot.blocks == LINEAR]
-            slopes += np.sum(slope**2, axis=0)
-    varies = np.ptp(z, axis=0) > 0
-    relevance = 0.05 + (0.95 * slopes / slopes[varies].mean() if slopes[varies].any() else slopes)
-    if v.shape[1]:  # the action is what the question is about
-        relevance[d:] *= max(1.0, 0.25 * relevance[:d].sum() / relevance[d:].sum())
-    return relevance

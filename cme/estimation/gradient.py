@@ -94,15 +94,14 @@ def embedding_value(model: OutcomeModel, policy: Any) -> float:
 
 def policy_gradient(model: OutcomeModel, policy: Any, corrected: bool) -> np.ndarray:
     policy, draws, target = _prepare(model, policy)
-    log, space, coefficients = model.log, model.space, model.coefficients
+    log, space, X = model.log, model.space, model.log.table.raw
+    q, total = _q(model, model.coefficients, draws, target), 0.0
     if corrected:
         residuals = (model.y - model.centre) / model.scale - model.predictions[:, 0]
         gamma, leftover = residual_fit(model, target.share(log.action), residuals)
-        coefficients = coefficients + gamma[None, :, :, None]
-    q, mass = _q(model, coefficients, draws, target), draws.probabilities
-    total = policy.score(log.table.raw, draws.actions, mass * draws.advantages(q))
-    if corrected and isinstance(space, Discrete):  # the starting weights move with the policy too
-        total = total + policy.score(
-            log.table.raw, space.levels[log.action][:, None], leftover[:, None]
-        )
+        in_every_fold = model.settings.backend.xp.stack([gamma[:, :, None]] * model.n_folds)
+        q = model.link(q) + _q(model, in_every_fold, draws, target)
+        if isinstance(space, Discrete):  # the starting weights move with the policy too
+            total = policy.score(X, space.levels[log.action][:, None], leftover[:, None])
+    total = total + policy.score(X, draws.actions, draws.probabilities * draws.advantages(q))
     return np.asarray(total) * model.scale / log.n_rows

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import ActionSpace
-from cme.estimation.features import Features, relevance_of
+from cme.estimation.features import Features
+from cme.estimation.link import Link
+from cme.estimation.pilot import find_geometry
 from cme.estimation.regressor import Regressor, Training, stack
 from cme.estimation.ridge import Ridge, by_key, products
 from cme.estimation.scan import Block, Reader, Scan, logger
@@ -87,6 +89,8 @@ class OutcomeModel:
         self.coefficients = self.ridge.coefficients(cross, self.penalties)
         step = partial(_kernel_predictions, self.coefficients)
         kernel = self.scan.run("Predicting held-out rows", step)[1][0]
+        self.link = Link.fit(kernel[log.sample].astype(float), y[log.sample])
+        kernel = self.link(kernel)
         self.regressor = self._fit_regressor(y, kernel)
         self.predictions, self.blend = np.column_stack([kernel, kernel]), np.array([1.0, 0.0])
         if self.regressor:
@@ -114,12 +118,12 @@ class OutcomeModel:
         x, v = self.sample_x[:PILOT_ROWS], space.vectors(log.action[rows])
         y = log.y[rows][:, np.roll(np.arange(log.y.shape[1]), -self.column)[:8]]
         y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
-        relevance = relevance_of(x, v, space.cells(log.action[rows]), y, rng)
+        geometry = find_geometry(x, v, space.cells(log.action[rows]), y, rng)
         # The rank grows with the rows, until the time of a pass or the size of the sums binds.
         distinct = n if log.groups is None else min(n, 50 * len(np.unique(log.groups)))
-        rank = min(4.5 * distinct**0.5, 400, max(200, (6e10 / n) ** 0.5))
+        rank = min(3.5 * distinct**0.5, 300, max(150, (3e10 / n) ** 0.5))
         most = min((SUMS_BYTES / 8 / self.n_folds / space.n_cells) ** 0.5, 1_000)
-        return Features(x, v, relevance, int(rank), int(most), rng)
+        return Features(x, v, geometry, int(rank), int(most), rng)
 
     def _fit_regressor(self, y: np.ndarray, kernel: np.ndarray) -> Regressor | None:
         choice, rows = self.settings.outcome_model, self.log.sample
@@ -134,7 +138,9 @@ class OutcomeModel:
 
     def predictor(self) -> Predictor:
         mean = to_host(self.settings.backend.xp.mean(self.coefficients, axis=0))[:, :, 0]
-        return Predictor(self.reader, mean, self.regressor, self.blend, self.centre, self.scale)
+        return Predictor(
+            self.reader, mean, self.link, self.regressor, self.blend, self.centre, self.scale
+        )
 
 
 @dataclass(frozen=True)
@@ -143,6 +149,7 @@ class Predictor:
 
     reader: Reader
     coefficients: np.ndarray
+    link: Link
     regressor: Regressor | None
     blend: np.ndarray
     centre: float
@@ -152,7 +159,8 @@ class Predictor:
         """m(x, a) for one encoded action a row."""
         x, space = self.reader.encode(frame), self.reader.space
         phi = self.reader.features.on_host(x, space.vectors(action))
-        predicted = self.blend[0] * np.sum(phi * self.coefficients[space.cells(action)], axis=1)
+        kernel = np.sum(phi * self.coefficients[space.cells(action)], axis=1)
+        predicted = self.blend[0] * self.link(kernel)
         if self.regressor:
             folds = range(len(self.regressor.models))
             each = [self.regressor.predict(x, action, np.full(len(x), fold)) for fold in folds]

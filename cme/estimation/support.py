@@ -2,7 +2,8 @@
 
 Two cross-fitted models of the logger, a linear one and a forest, rank each (context, action) by
 how plausible it is. Their probabilities are never used, only that ranking: a region counts as
-unsupported if it ranks below all but a few of the rows that were really logged.
+unsupported if it ranks below all but a few of the rows that were really logged. Rankings
+blur a sharp edge, so a tree for each action also looks for boxes in which it was never taken.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from sklearn.linear_model import Ridge
 
 from cme.actions import ActionSpace
 from cme.actions.targets import Target
+from cme.estimation.holes import Holes
 from cme.estimation.ridge import groups_of
 from cme.inputs.log import Log
 
@@ -69,6 +71,7 @@ class Support:
         self.expected = self.rankers(self.x, halves)
         self.logged = self.scores(self.expected, self.action[:, None])[:, :, 0]
         errors = np.mean((self.expected - labels) ** 2, axis=(1, 2))
+        self._holes: dict[int, Holes] = {}
         self.determined = bool(errors.min() < 0.1 * labels.var(axis=0).mean())
 
     def scores(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -83,24 +86,36 @@ class Support:
         importance = sum(forest.feature_importances_ for _, forest in self.rankers.models)
         return self.owners[np.argmax(importance)] if self.owners and np.any(importance) else None
 
-    def unsupported(
-        self, expected: np.ndarray, target: Target, focus: np.ndarray, counts: np.ndarray
+    def below_log(
+        self, expected: np.ndarray, target: Target, mass: np.ndarray, counts: np.ndarray
     ) -> float:
-        """The share of the target's mass that ranks below the log.
+        """The part of the target's (n, S) `mass` that ranks below the log.
 
-        `focus` weighs the target's rows, and `counts` is how far each logged row stands for it.
+        `counts` is how far each logged row stands for the target.
         """
-        mass = target.probabilities * (focus / (focus.sum() or 1.0))[:, None]
-        actions, share = target.actions, 0.0
-        logged_cells = self.space.cells(self.action)
-        cell_mass = mass.reshape(len(mass), len(target.cells), -1).sum(axis=(0, 2))
-        for logged, scores in zip(self.logged, self.scores(expected, actions), strict=True):
-            share = max(share, mass[scores < _floor(logged, counts)].sum())
-            # One action's hole can hide behind another's rare rows, so the main ones go alone too.
-            for index in np.flatnonzero((cell_mass > 0.05) & (cell_mass < 0.999)):
-                floor = _floor(logged, counts * (logged_cells == target.cells[index]))
-                share = max(share, mass[scores[:, index] < floor, index].sum())
-        return float(min(share, 1.0))
+        scores = self.scores(expected, target.actions)
+        return max(
+            float(mass[s < _floor(logged, counts)].sum())
+            for logged, s in zip(self.logged, scores, strict=True)
+        )
+
+    def holes(self, cell: int) -> Holes:
+        if cell not in self._holes:
+            self._holes[cell] = Holes(self.x, self.space.cells(self.action) == cell, self.seed)
+        return self._holes[cell]
+
+    def in_holes(self, x: np.ndarray, target: Target, mass: np.ndarray) -> tuple[float, Any]:
+        """The part of the target's mass in holes, and the column that bounds the largest."""
+        if self.space.n_cells == 1:
+            return 0.0, None
+        main = np.flatnonzero(mass.sum(axis=0) > 0.02)[:20]
+        holes = [self.holes(cell) for cell in target.cells[main].tolist()]
+        shares = [
+            mass[hole.contain(x), index].sum() for index, hole in zip(main, holes, strict=True)
+        ]
+        return float(sum(shares)), self.owners[holes[np.argmax(shares)].column] if any(
+            shares
+        ) else None
 
     def unseen(self, x: np.ndarray) -> float:
         """The share of another population's rows that rank below the log's own contexts."""
@@ -113,10 +128,10 @@ class Support:
             float(np.mean(s[~logged] < _floor(s[logged], np.ones(n)))) for s in scores[..., 0]
         )
 
-    def floors(self) -> np.ndarray:
-        """(2, cells): the scores above which a learned policy stays, clear of the log's edge."""
+    def floors(self, margin: float) -> np.ndarray:
+        """(2, cells): the scores below which lies the share `margin` of each cell's rows."""
         cells, floors = self.space.cells(self.action), np.full((2, self.space.n_cells), np.inf)
         for cell, rows in groups_of(cells):
             if len(rows) >= 2 * FEW_ROWS:
-                floors[:, cell] = np.sort(self.logged[:, rows])[:, max(FEW_ROWS, len(rows) // 200)]
+                floors[:, cell] = np.quantile(self.logged[:, rows], margin, axis=1)
         return floors

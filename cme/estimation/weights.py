@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from cme.actions.targets import Target, thin
+from cme.estimation.link import Link
 from cme.estimation.model import OutcomeModel
 from cme.estimation.regressor import Regressor
 from cme.estimation.request import Request
@@ -55,15 +56,21 @@ def kernel_predictions(block: Block, phi: Array, cells: np.ndarray, coefficients
 
 
 def _target_side(
-    coefficients: Array, regressor: Regressor | None, most: int, block: Block, index: int
+    coefficients: Array,
+    link: Link,
+    regressor: Regressor | None,
+    most: int,
+    block: Block,
+    index: int,
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     target: Target = block[f"target{index}"]
     xp, space, focus = block.reader.backend.xp, block.reader.space, block["focus"]
-    weight, mu, kernel = block.put(focus)[:, None], 0.0, []
+    weight, kernel = block.put(focus)[:, None], []
+    mu = block.reader.backend.put(np.zeros((1, 1)))
     for phi, mass in block.layers(target):
         mu = mu + double((mass * weight).T @ phi)
         kernel.append(kernel_predictions(block, phi, target.cells, coefficients))
-    predicted, mass = xp.concat(kernel, axis=1), target.probabilities
+    predicted, mass = link(xp.concat(kernel, axis=1)), target.probabilities
 
     def expect(probabilities: np.ndarray) -> Array:
         return double(xp.sum(block.put(probabilities) * predicted, axis=1))
@@ -82,7 +89,7 @@ def _target_side(
     vectors = sum((focus * mass[:, s].sum(axis=1)) @ v for v, s in target.layers())
     cell_mass = np.zeros(space.n_cells)
     cell_mass[target.cells] = (focus @ mass).reshape(len(target.cells), -1).sum(axis=1)
-    spread = xp.zeros_like(like(np.zeros((space.n_cells, 1)), mean) * mu[:1, :])
+    spread = like(np.zeros((space.n_cells, mu.shape[1])), mu)
     for position, cell in enumerate(target.cells.tolist()):
         spread[cell, :] = mu[position, :]
     totals = np.array([focus @ near.sum(axis=1), focus @ target.outside])
@@ -159,7 +166,7 @@ def weigh(model: OutcomeModel, requests: list[Request]) -> list[Weighting]:
     log, population, count = model.log, requests[0].population, len(requests)
     n, m, cells = log.n_rows, population.table.n_rows, model.space.cells(log.action)
     target_side = partial(
-        _target_side, model.coefficients, model.regressor, max(1, REGRESSOR_CALLS // m)
+        _target_side, model.coefficients, model.link, model.regressor, max(1, REGRESSOR_CALLS // m)
     )
     targets = _numbered(target=[r.target for r in requests])
     targets |= {"focus": population.focus, "lottery": population.lottery}

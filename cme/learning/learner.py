@@ -25,7 +25,8 @@ MIN_ROWS = 30
 class PolicyLearner(BaseEstimator):
     """Ascends the embedding's gradient, for discrete actions, doses or slates.
 
-    Actions that the log does not support in a context are penalised there. The policy is not
+    Actions that the log does not support in a context are barred there if discrete, and penalised
+    otherwise. The policy is not
     refitted on the held-out rows, so `gain_` describes the very policy that `predict` applies.
 
     Args:

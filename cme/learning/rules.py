@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from cme.actions import Continuous, Discrete, Slate
 from cme.actions.slate import item_table, slate_array
-from cme.estimation.features import Features
+from cme.estimation.features import Features, Geometry
 from cme.inputs.columns import check_aligned, numbers
 from cme.learning.objective import Objective
 from cme.policies import GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy, slate_probability
@@ -31,7 +31,8 @@ class Rule(ABC):
         self.reader, x = objective.model.reader, objective.support.x
         relevance, self.basis = self.reader.features.relevance[: x.shape[1]], None
         if kernel:
-            self.basis = Features(x[:5000], x[:5000, :0], relevance, 200, 1000, rng)
+            geometry = Geometry(relevance, np.empty((len(relevance), 0)))
+            self.basis = Features(x[:5000], x[:5000, :0], geometry, 200, 1000, rng)
         design = self._start(objective, self._design(x), log_rows)
         self._ascend(objective, design, log_rows, rng)
 
@@ -95,7 +96,7 @@ class DiscreteRule(Rule):
     def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
         assert isinstance(self.reader.space, Discrete)
         self.space, self.predictor = self.reader.space, objective.model.predictor()
-        self.support, self.floors = objective.support, objective.floors
+        self.support, self.floors = objective.support, objective.support.floors(0.0)
         rows, count = np.arange(len(design)), self.space.n_cells
         parts = [objective.parts(rows, np.full(len(rows), code)) for code in range(count)]
         predicted, self.table = (np.column_stack(columns) for columns in zip(*parts, strict=True))
@@ -121,8 +122,10 @@ class DiscreteRule(Rule):
                 [self.predictor(frame, np.full(n, c)) for c in range(count)]
             )
             design = np.hstack([design, self._contrasts(predicted / self.predictor.scale)])
-        expected = self.support.expect(self.reader.encode(frame))
+        x = self.reader.encode(frame)
+        expected = self.support.expect(x)
         allowed = np.all(expected >= self.floors[:, None, :], axis=0)
+        allowed &= ~np.column_stack([self.support.holes(cell).contain(x) for cell in range(count)])
         allowed[np.arange(n), expected[1].argmax(axis=1)] = True  # what the logger would do
         chances = softmax(np.where(allowed, design @ self.policy.parameters, -np.inf), axis=1)
         if action is None:

@@ -148,7 +148,7 @@ class LowRankSolver:
         dominant directions are summed apart from the rest, which leaves small numbers to round.
         Where that is not enough, the blocks go to float64, and then are whitened one by one.
         """
-        basis, xp, n = self.basis, self.rows.backend.xp, X.shape[0]
+        basis, xp = self.basis, self.rows.backend.xp
         width, W = basis.landmarks.shape[0], basis.whitener
         top = basis.vectors[:, : min(32, basis.rank)]
         K = basis.columns(basis.landmarks)

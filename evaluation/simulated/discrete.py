@@ -65,11 +65,13 @@ class Smooth:
         """The target policy's probabilities, (n, K)."""
         return softmax(3 * np.sin(2 * X @ self.A), axis=1)
 
-    def draw(self, n: int, seed: int) -> SimulatedLog:
+    def draw(self, n: int, seed: int, randomized: bool = False) -> SimulatedLog:
+        """A log; with `randomized`, of an experiment that picks actions uniformly."""
         rng = np.random.default_rng(seed)
         X, rows = self.contexts(n, rng), np.arange(n)
         u = self.hidden * rng.standard_normal(n)
-        logging = softmax(self.logging_scores(X) + u[:, None] * self.slope, axis=1)
+        scores = self.logging_scores(X) + u[:, None] * self.slope
+        logging = softmax(scores * (not randomized), axis=1)
         action = draw_actions(logging, rng)
         y = self.means(X)[rows, action] + u * (1 + self.slope[action]) + rng.standard_normal(n)
         return SimulatedLog(X, action, y, logging[rows, action])

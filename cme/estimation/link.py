@@ -1,0 +1,43 @@
+"""A sigmoid on the kernel's predictions, for outcomes that level off at their bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from cme.linalg.backend import Array, namespace
+
+
+@dataclass(frozen=True)
+class Link:
+    """middle + reach · tanh(shift + slope · m), or m itself when `reach` is 0.
+
+    Ridge regression extends a trend past a click rate of 1, and so do the weights that balance
+    its features. Two more numbers, fitted to held-out predictions, stop both.
+    """
+
+    middle: float = 0.0
+    reach: float = 0.0
+    shift: float = 0.0
+    slope: float = 1.0
+
+    @classmethod
+    def fit(cls, predicted: np.ndarray, y: np.ndarray) -> Link:
+        """The sigmoid between the outcome's extremes, if it beats a straight line."""
+        middle, reach = float(y.max() + y.min()) / 2, float(np.ptp(y)) / 2
+        if not reach or not np.ptp(predicted):
+            return cls()
+        start = np.arctanh((y.mean() - middle) / reach), 1 / reach
+        found = least_squares(lambda p: cls(middle, reach, *p)(predicted) - y, start, method="lm")
+        line = y.var() * (1 - np.corrcoef(predicted, y)[0, 1] ** 2)
+        better = np.mean(found.fun**2) < line * (1 - 2 / len(y)) and found.x[1] > 0
+        return cls(middle, reach, *found.x.tolist()) if better else cls()
+
+    def __call__(self, predicted: Array) -> Array:
+        if not self.reach:
+            return predicted
+        return self.middle + self.reach * namespace(predicted).tanh(
+            self.shift + self.slope * predicted
+        )

@@ -4,17 +4,14 @@ Run it with `python -m evaluation.demo [--out DIR]`.
 """
 
 import argparse
-import io
-import json
 import shlex
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from evaluation.cli import main as cme
+from evaluation.cli import result_of
 
 OFFERS = np.array(["none", "coupon", "free shipping", "gift"])
 CONTEXT = "past_spend,tenure,region,mobile"
@@ -55,7 +52,7 @@ def campaign(n: int = 8_000, seed: int = 0) -> tuple[pd.DataFrame, dict[str, flo
     return log, truth | {"targeted": means[rows, targeted].mean()}
 
 
-def main(arguments: list[str] | None = None) -> int:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out"), help="for the log and the report")
     parser.add_argument("--rows", type=int, default=8_000, help="the size of the log")
@@ -70,13 +67,10 @@ def main(arguments: list[str] | None = None) -> int:
 
     command = ["evaluate", str(path), "--context", CONTEXT, "--action", "offer"]
     command += ["--outcome", "spend", *(f"--always={offer}" for offer in OFFERS)]
-    command += ["--policy", "targeted", "--report", str(report), "--json"]
+    command += ["--policy", "targeted", "--report", str(report)]
     print(f"A shop sent one of four offers to {len(log):,} customers, and not at random.")
     print(f"Which should it send to everyone?\n\n$ cme {shlex.join(command)}\n", flush=True)
-    with redirect_stdout(io.StringIO()) as printed:
-        if status := cme(command):
-            return status
-    result = json.loads(printed.getvalue())
+    result = result_of(command)
 
     averages = log.groupby("offer")["spend"].mean().add_prefix("always ")
     table = pd.DataFrame(result["policies"]).set_index("name").rename_axis(None)
@@ -92,12 +86,12 @@ def main(arguments: list[str] | None = None) -> int:
     )
     print(f"\n{table.to_string(float_format='{:.1f}'.format, na_rep='', col_space=10)}\n")
     picks = table.loc[averages.index, ["plain average", "estimate", "truth"]].idxmax()
-    print("The best single offer by the " + "; by the ".join(f"{k}: {v}" for k, v in picks.items()))
+    for judge, pick in picks.items():
+        print(f"The best single offer, by the {judge}: {pick.removeprefix('always ')}")
     print(f"\n{result['answer']}")
     print("Reliable speaks of overlap alone: hidden confounding is not checked.")
     print(f"\nOpen {report} in a browser.")
-    return 0
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

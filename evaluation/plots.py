@@ -55,8 +55,11 @@ def _legend(ax: Axes, entries: list[tuple[Any, Any]]) -> None:
     """Above the axes, where it hides nothing."""
     handles, names = zip(*entries, strict=True)
     # The space keeps a name that starts with an underscore, which matplotlib would leave out.
-    labels = [" " + _text(name, 26) for name in names]
-    ax.legend(handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
+    labels = [" " + _text(name, 48) for name in names]
+    columns = 2 if max(map(len, labels)) <= 26 else 1
+    ax.legend(
+        handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, frameon=False
+    )
 
 
 def _points(ax: Axes, x: Any, y: Any, reliable: Any, **errors: Any) -> None:
@@ -72,9 +75,13 @@ def _points(ax: Axes, x: Any, y: Any, reliable: Any, **errors: Any) -> None:
 
 
 def _rows(ax: Axes, names: Any) -> None:
-    ax.set_yticks(range(len(names)), [_text(name, 26) for name in names])
+    labels = []
+    for name in map(str, names):  # in "column = level", shorten each side by itself
+        sides = name.split(" = ", 1) if len(name) > 26 else [name]
+        labels.append(" = ".join(_text(side, 26 if len(sides) == 1 else 14) for side in sides))
+    ax.set_yticks(range(len(names)), labels)
     ax.set_ylim(len(names) - 0.5, -0.5)
-    ax.tick_params(axis="y", length=0)
+    ax.tick_params(axis="y", length=0, pad=6)
 
 
 def plot_estimates(

@@ -1,8 +1,11 @@
 """The `cme` command. Heavy libraries are imported inside commands, so that help comes at once."""
 
 import io
+import json
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
 
 import typer
 
@@ -35,3 +38,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         complain(error.format_message())
         return 2
+
+
+def result_of(arguments: Sequence[str]) -> Any:
+    """What a command prints with --json, parsed. If the command fails, the program exits."""
+    with redirect_stdout(io.StringIO()) as printed:
+        if status := main([*arguments, "--json"]):
+            raise SystemExit(status)
+    return json.loads(printed.getvalue())

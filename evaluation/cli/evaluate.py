@@ -74,8 +74,10 @@ def evaluate(
             kind, unnamed = action_kind(taken, action_type, None), not (always or rules or prefixes)
             _checked_type(kind, len(actions), bool(prefixes))
             targets = policies.for_everyone(taken, kind, None if unnamed else always or [])
-            targets |= {text: policies.one_or_many(frame, names) for text, names in rules.items()}
-            targets |= policies.probabilities(frame, prefixes, [*columns, *numeric, *labels])
+            fixed = {text: policies.one_or_many(frame, names) for text, names in rules.items()}
+            mixed = policies.probabilities(frame, prefixes, [*columns, *numeric, *labels])
+            targets |= policies.checked("--policy", fixed, taken, kind)
+            targets |= policies.checked("--policy-probs", mixed, taken, kind)
 
             evaluator = PolicyEvaluator(action_type=kind, greater_is_better=not minimize, **fitting)
             evaluator.fit(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme.actions import Discrete
+from cme.actions import Continuous, Discrete
 from cme.inputs.columns import label_text, numbers
 from evaluation.cli.options import split
 
@@ -48,6 +48,21 @@ def _logged_doses(action: pd.Series | pd.DataFrame) -> list[float]:
     quantiles = np.quantile(doses, DOSE_QUANTILES)
     places = 2 - int(np.floor(np.log10(np.ptp(quantiles) or np.ptp(doses) or 1)))
     return list(np.unique(np.clip(quantiles.round(places), doses.min(), doses.max())).tolist())
+
+
+def checked(
+    flag: str, policies: dict[str, Any], action: pd.Series | pd.DataFrame, kind: str
+) -> dict[str, Any]:
+    """The policies, if the evaluator will take them. So an error names its flag, before the fit."""
+    if not policies:
+        return {}
+    space = (Continuous.fit(action) if kind == "continuous" else Discrete.fit(action))[0]
+    for name, values in policies.items():
+        try:
+            space.from_values(values, len(action))
+        except ValueError as error:
+            raise ValueError(f"{flag} {name.removesuffix('*')!r}: {error}") from None
+    return policies
 
 
 def policy_columns(text: str, width: int) -> list[str]:

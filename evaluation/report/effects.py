@@ -112,7 +112,8 @@ class EffectFindings:
 
     def named(self, level: Any) -> str:
         """A level such as 1 or True says little without its column's name."""
-        return f"“{level}”" if isinstance(level, str) else f"{self.log.action_name} = {level}"
+        telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
+        return f"“{level}”" if telling else f"{self.log.action_name} = {level}"
 
     def answer(self) -> str:
         best, control = self.detailed[0], self.named(self.model.control_)
@@ -141,7 +142,7 @@ class EffectFindings:
             for name, effect in self.effects.items()
         ]
         return Table(
-            [self.log.action_name, "Effect", "Verdict", "Same distribution?", "Eff. rows"],
+            [self.log.action_name, "Effect", "Verdict", "MMD test", "Eff. rows"],
             rows,
             f"Effects on the mean {self.log.outcome_name}, against "
             f"{self.named(self.model.control_)}. {wording.INTERVALS} A small p says that the two "
@@ -162,13 +163,15 @@ class EffectFindings:
     def summary(self, sensitivity: bool = True) -> Summary:
         """A page leaves out `sensitivity` here, since it has a section for it."""
         blocks: list[str | Table] = [self._effect_table()]
+        shown = self.effects
         for contrast in self.detailed:
+            shown |= {f"{contrast.level}, {self.by} {k}": e for k, e in contrast.subgroups.items()}
             blocks += contrast.quantile_table(self.model.control_) + self._subgroup_table(contrast)
         if len(self.contrasts) > DETAILED and len(blocks) > 1:
             blocks.append(f"Those are the {DETAILED} leading levels. --json has them all.")
         if sensitivity and (bound := self.detailed[0].sensitivity):
             blocks.append(" ".join(bound.lines()))
-        return wording.summarise(self.answer(), self.effects, blocks)
+        return wording.summarise(self.answer(), shown, blocks)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from cme import DoseResponse, Estimate, PolicyEvaluator
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
@@ -55,7 +53,7 @@ class PolicyFindings:
             return f"This log cannot say what {subject} would earn."
         rivals = [name for name in others if self.differences[name].diagnostics.reliable]
         lead = " leads, with" if rivals else " gives"
-        lift = f" ({gain.relative:+.1%})" if np.isfinite(gain.relative or np.nan) else ""
+        lift = f" ({gain.relative:+.1%})" if min(best.value, self.logged.value) > 0 else ""
         text = (
             f"“{leader}”{lead} a mean {outcome} of {wording.with_interval(best)}, against the "
             f"log's {wording.number(self.logged)}{lift}. "

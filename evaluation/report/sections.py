@@ -52,7 +52,7 @@ def distributions(
         rows = [
             [
                 str(name),
-                f"{curve.cdf(usual) - curve.cdf(np.nextafter(usual, -np.inf)):.1%}",
+                f"{curve.cdf(usual) - curve.cdf(np.nextafter(usual, -np.inf)):.2%}",
                 *(rounded(curve.cvar(0.05, tail), scale) for tail in ("lower", "upper")),
             ]
             for name, curve in curves.items()
@@ -64,7 +64,8 @@ def distributions(
             [str(name), *(rounded(value, scale) for value in curve.quantile(levels))]
             for name, curve in curves.items()
         ]
-    return [figure, Table([log.outcome_name, *header], rows)]
+    caption = f"Points of each distribution of {log.outcome_name}."
+    return [figure, Table(["Under", *header], rows, caption)]
 
 
 def balance(estimates: Mapping[str, Estimate]) -> Section:
@@ -105,7 +106,7 @@ def baselines(
     except ValueError as error:  # a sample can lack an action that the whole log has
         return Section(title, [f"They could not be fitted on {len(rows):,} rows: {error}"])
     ours = [estimates[name] for name in policies]
-    table = [["This report", *map(wording.plus_minus, ours)]]
+    table = [["This report", *map(_starred, ours)]]
     for method, name in METHODS.items():
         found = [answer[method] for answer in answers]
         if method in ("direct", "plain"):  # their intervals leave out their models' error
@@ -113,7 +114,7 @@ def baselines(
                 [name, *(rounded(e.value, o.stderr) for e, o in zip(found, ours, strict=True))]
             )
         else:
-            table.append([name, *map(wording.plus_minus, found)])
+            table.append([name, *map(_starred, found)])
     if all(map(np.isscalar, policies.values())):
         means = [log.outcome[log.action == policy].mean() for policy in policies.values()]
         cells = (rounded(mean, our.stderr) for mean, our in zip(means, ours, strict=True))
@@ -123,13 +124,19 @@ def baselines(
         f"Mean {log.outcome_name}. {wording.INTERVALS} Methods that rest on a model alone get "
         f"none. Propensities come from {source}."
     )
+    if any(cell.endswith("*") for row in table for cell in row):
+        caption += " * Not reliable: it rests on too few rows, or on a few with extreme weights."
     if n > len(rows):
         caption += (
             f" The other estimators ran on a random {len(rows):,} of the {n:,} rows, so they are "
             "noisier than they would be on all."
         )
-    opening = "A cross-check. If they disagree far beyond their intervals, trust none of them."
+    opening = "A cross-check. Where reliable ones disagree beyond their intervals, be wary of all."
     return Section(title, [opening, Table(["Method", *policies], table, caption)])
+
+
+def _starred(estimate: Estimate) -> str:
+    return wording.plus_minus(estimate) + "*" * (not estimate.diagnostics.reliable)
 
 
 def sensitivity(subject: str, bound: Sensitivity | None) -> Section:

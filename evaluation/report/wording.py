@@ -91,13 +91,13 @@ def summarise(
     """An answer, with how far the estimates behind it can be trusted."""
     bad, total = len(doubtful(estimates.values())), len(estimates)
     warnings = grouped_warnings(estimates)
-    caveat = f"{NOT_CHECKED} The context must hold all that drove both the action and the outcome."
+    caveat = f"{NOT_CHECKED} Something unrecorded may drive both the action and the outcome."
     if not bad:
         subject = "this estimate" if total == 1 else f"all {total} estimates"
         trust = f"Reliable as to overlap: the log has enough rows for {subject}. {caveat}"
         return Summary(answer, trust, "all", blocks, warnings)
     if bad < total:
-        trust = f"NOT RELIABLE: {bad} of {total} estimates. The rest are, as to overlap. {caveat}"
+        trust = f"Reliable as to overlap: only {total - bad} of {total} estimates. {caveat}"
         return Summary(answer, trust, "some", blocks, warnings)
     trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {NOT_CHECKED}"
     return Summary(answer, trust, "none", blocks, warnings)

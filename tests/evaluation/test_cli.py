@@ -1,0 +1,216 @@
+import dataclasses
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+
+import evaluation
+from cme import PolicyEvaluator
+from evaluation.cli import main, result_of, running
+from evaluation.tables import ReadOptions
+
+EVALUATE = "evaluate log.csv --context x,town --action offer --outcome y"
+EFFECT = "effect log.csv --context x,town --treatment offer --outcome y"
+DOSES = "evaluate log.csv --context x --action dose --outcome response"
+
+
+@pytest.fixture(autouse=True)
+def log(tmp_path, monkeypatch):
+    """Offer b adds 1 and c adds 2 in the north; x drives both the offer and the outcome."""
+    rng, n = np.random.default_rng(3), 600
+    x, north = rng.normal(size=n), rng.random(n) < 0.5
+    chances = softmax(np.outer(x, [0.6, -0.6, 0]), axis=1)
+    code = (rng.random((n, 1)) > chances.cumsum(axis=1)[:, :2]).sum(axis=1)
+    dose, second = 5 + 0.5 * x + rng.normal(size=n), rng.normal(size=n)
+    frame = pd.DataFrame({"x": x, "town": np.where(north, "north", "south"), "dose": dose}).assign(
+        offer=np.array(["a", "b", "c"])[code],
+        y=2 * x + (code == 1) + 2 * north * (code == 2) + 0.3 * rng.normal(size=n),
+        chance=chances[np.arange(n), code],
+        rule=np.where(north, "c", "b"),
+        second=second,
+        response=x + 0.5 * dose + second + 0.2 * rng.normal(size=n),
+        user=np.arange(n) // 3,
+        site=np.where(np.arange(n) < 300, "old", "new"),
+        p_b=0.25,
+        p_a=0.75,
+    )
+    monkeypatch.chdir(tmp_path)
+    frame.to_csv("log.csv", index=False)
+    return frame
+
+
+def words(command):
+    return [*shlex.split(command), "--outcome-model", "kernel"]
+
+
+def result(command):
+    return result_of(words(command))
+
+
+def by_name(items):
+    return {item["name"]: item for item in items}
+
+
+def test_every_form_of_policy_finds_the_truth(log):
+    found = result(f"{EVALUATE} --always a --always b --policy rule --policy-probs p_")
+    base, north = 2 * log.x.mean(), (log.town == "north").mean()
+    truth = {"always a": base, "always b": base + 1, "rule": base + 1 + north, "p_*": base + 0.25}
+    assert {p["name"]: p["value"] for p in found["policies"]} == pytest.approx(truth, abs=0.1)
+    assert log.y[log.offer == "a"].mean() > log.y[log.offer == "b"].mean()  # the trap
+    assert found["leader"] == "rule"
+    assert found["logged"]["value"] == pytest.approx(log.y.mean())
+    for policy in found["policies"]:
+        assert policy["reliable"] and policy["interval"][0] < policy["value"]
+        assert policy["difference"]["value"] == pytest.approx(policy["value"] - log.y.mean())
+
+
+def test_flags_reach_the_evaluator(log):
+    flags = "--propensity chance --groups user --source site --seed 5 --minimize"
+    found = result(f"{EVALUATE} {flags}")
+    evaluator = PolicyEvaluator("kernel", random_state=5)
+    evaluator.fit(log[["x", "town"]], log.y, log.offer, log.chance, log.user, log.site)
+    expected, policy = evaluator.evaluate("b"), by_name(found["policies"])["always b"]
+    assert [policy["value"], policy["stderr"]] == pytest.approx([expected.value, expected.stderr])
+    assert (found["leader"], policy["difference"]["verdict"]) == ("always a", "worse")
+    assert found == result(f"{EVALUATE} {flags}")
+
+
+def test_the_terminal_leads_with_the_answer(capsys):
+    assert main(words(f"{EVALUATE} --always a --policy rule --source site --randomized new")) == 0
+    out = capsys.readouterr().out
+    assert out.startswith("“rule” leads") and "That is better than the log." in out
+    assert "Hidden confounding is not checked" in out and "new (randomised)" in out
+
+
+def test_doses(log):
+    found = result(DOSES)
+    curve = found["dose_response"]
+    assert curve["dose"] == pytest.approx(log.dose.quantile(np.linspace(0.05, 0.95, 10)), abs=0.01)
+    assert np.polyfit(curve["dose"], curve["value"], 1)[0] == pytest.approx(0.5, abs=0.12)
+    inside, outside = result(f"{DOSES} --always 5 --always 50")["policies"]
+    assert (inside["name"], inside["reliable"], outside["reliable"]) == ("always 5", True, False)
+    (pair,) = result(f"{DOSES} --action dose,second --always 5,0.5")["policies"]
+    assert pair["value"] == pytest.approx(log.x.mean() + 3, abs=0.15)
+
+
+def test_effects_by_subgroup_and_quantile():
+    found = result(f"{EFFECT} --by town --quantiles 0.5")
+    b, c = found["effects"]
+    assert (found["control"], b["treatment"], c["treatment"]) == ("a", "b", "c")
+    assert [b["value"], b["quantiles"][0]["effect"]] == pytest.approx([1, 1], abs=0.3)
+    groups = {group["name"]: group["value"] for group in c["subgroups"]}
+    assert groups == pytest.approx({"north": 2, "south": 0}, abs=0.2)
+    witness = b["test"]["witness"]
+    assert b["test"]["pvalue"] < 0.05
+    assert np.argmax(witness["value"]) > np.argmin(witness["value"])
+    assert sorted(len(e["sensitivity"]["benchmarks"]) for e in (b, c)) == [0, 1]
+
+
+def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
+    log = log[log.offer != "a"].assign(y=lambda log: log.x - (log.offer == "b") + 0.1 * log.second)
+    log.assign(age=(log.user % 40).where(log.user % 4 > 0)).to_csv("log.csv")
+    flags = "--control c --estimand att --minimize --by age --quantiles ''"
+    (effect,) = result(f"{EFFECT} {flags}")["effects"]
+    assert (effect["value"], effect["verdict"]) == (pytest.approx(-1, abs=0.15), "better")
+    names = [group["name"] for group in effect["subgroups"]]
+    assert (len(names), names[0], names[1][:7]) == (5, "(missing)", "1: 1 to")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"{EVALUATE} --context Offer", "'offer' is in both --context and --action"),
+        (f"{EVALUATE} --context y", "'y' is in both --context and --outcome"),
+        (f"{EFFECT} --context chance --propensity chance", "--context and --propensity"),
+        (f"{EFFECT} --by y", "'y' is in both --by and --outcome"),
+        (f"{EVALUATE} --context dosee", "Did you mean 'dose'?"),
+        (f"{EVALUATE} --always d", "never shows the action 'd'"),
+        (f"{EVALUATE} --policy town", "--policy 'town': The log never shows the action 'north'"),
+        (f"{EVALUATE} --policy-probs p_a", "--policy-probs 'p_a': "),
+        (f"{EVALUATE} --propensity dose", "but data row 1 holds"),
+        (f"{EVALUATE} --randomized new", "pass --source"),
+        (f"{EVALUATE} --action user --action-type discrete", "Name some with --always"),
+        (f"{EVALUATE} --action-type slate", "--action-type takes"),
+        (f"{EVALUATE} --memory-limit lots", "--memory-limit must be"),
+        (f"{EVALUATE} --decimal x", "--decimal takes"),
+        (f"{EVALUATE} --seed x", "--seed"),
+        (f"{EVALUATE} --report log.csv", "is the log itself"),
+        (f"{EVALUATE} --report other.csv", "ends in .html"),
+        (f"{EVALUATE} --context dosee --report nowhere/r.html", "folder that does not exist"),
+        (f"{DOSES} --always much", "--always takes a number"),
+        (f"{DOSES} --action dose,second", "Name --always or --policy"),
+        (f"{DOSES} --policy-probs p_", "needs discrete actions"),
+        (f"{DOSES} --action-type discrete", "pass --action-type continuous"),
+        (f"{EFFECT} --quantiles 50", "between 0 and 1"),
+        (f"{EFFECT} --treatment dose", "use cme evaluate"),
+        (f"{EFFECT} --control z", "never shows the treatment 'z'"),
+        ("evaluate log.csv --action offer --outcome y", "Missing option '--context'"),
+        (EVALUATE.replace("log.csv", "absent.csv"), "does not exist"),
+    ],
+)
+def test_bad_input_is_one_line(command, message, capsys, log):
+    assert main(words(command)) in (1, 2)
+    out, err = capsys.readouterr()
+    assert out == "" and err.startswith("Error: ") and err.count("\n") == 1
+    assert message in err
+    assert pd.read_csv("log.csv").shape == log.shape
+
+
+def test_a_link_to_the_log_is_not_overwritten(tmp_path, capsys):
+    (tmp_path / "report.html").symlink_to("log.csv")
+    assert main(words(f"{EVALUATE} --report report.html")) == 1
+    assert "is the log itself" in capsys.readouterr().err
+
+
+def test_notes_and_progress_stay_off_stdout(log, capsys, monkeypatch):
+    monkeypatch.setattr(running, "QUIET_SECONDS", 0)
+    log.assign(offer=log.user % 25, y=0).to_csv("log.csv")
+    assert main(words(f"{EVALUATE} --always 3 --json")) == 0
+    out, err = capsys.readouterr()
+    found = json.loads(out, parse_constant=pytest.fail)  # the lift over a mean of 0 is no number
+    assert found["policies"][0]["difference"]["relative"] is None and found["leader"] is None
+    assert "--action-type continuous" in found["notes"][0]
+    assert f"Note: {found['notes'][0]}" in err and "Reading the log" in err
+
+
+def test_a_column_named_like_an_option_keeps_its_name():
+    message = "The log's column 'action_type' of X is odd. Set action_type to 'continuous'."
+    expected = (
+        "The log's column 'action_type' of the context is odd. Pass --action-type continuous."
+    )
+    assert running.in_flags(message) == expected
+
+
+def test_text_from_the_log_stays_text(log, capsys):
+    log.replace({"offer": {"a": "[/bold]:smile:", "b": "\x1b[2Jb"}}).to_csv("log.csv")
+    assert main(words(EVALUATE)) == 0
+    out = capsys.readouterr().out
+    assert "always [/bold]:smile:" in out and r"always \x1b[2Jb" in out and "\x1b" not in out
+
+
+def test_reading_flags(log, capsys):
+    clean = result(f"{EVALUATE} --always b")["policies"][0]["value"]
+    log.to_csv("log.csv", sep=";", decimal=",", encoding="utf-16")
+    messy = result(f"{EVALUATE} --always b --encoding utf-16 --missing ? --missing -")
+    assert messy["policies"][0]["value"] == pytest.approx(clean)
+    for command in ("evaluate", "effect"):
+        assert main([command, "--help"]) == 0
+        text = capsys.readouterr().out
+        assert all(
+            f"--{f.name.replace('_', '-')} " in text for f in dataclasses.fields(ReadOptions)
+        )
+
+
+def test_help_loads_nothing_heavy():
+    code = (
+        "import sys; from evaluation.cli import main; main(['evaluate', '--help']); "
+        "print({'numpy', 'pandas', 'torch', 'matplotlib', 'dask', 'cme'} & set(sys.modules))"
+    )
+    out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--policy-probs" in out.stdout and out.stdout.endswith("set()\n")
+    assert evaluation.Baseline.__name__ == "Baseline" and callable(evaluation.read_table)

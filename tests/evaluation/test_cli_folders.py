@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from evaluation.cli import logs, main, result_of
+
+FLAGS = ["--context", "X,shop", "--outcome", "y", "--outcome-model", "kernel"]
+EVALUATE = [*FLAGS, "--action", "offer", "--policy", "rule", "--policy-probs", "p_"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Two Parquet files in a folder, and the same rows in one file beside it."""
+    rng, n = np.random.default_rng(0), 400
+    x = rng.normal(size=n)
+    treated = rng.random(n) < 1 / (1 + np.exp(-x))
+    log = pd.DataFrame({"x": x, "shop": rng.integers(3, size=n), "p_a": 0.5, "p_b": 0.5}).assign(
+        offer=np.where(treated, "b", "a"),
+        rule=np.where(x > 0, "b", "a"),
+        y=x + treated + 0.2 * rng.normal(size=n),
+    )
+    log.to_parquet(tmp_path / "log.parquet")
+    (tmp_path / "log").mkdir()
+    for part in range(2):
+        log.iloc[200 * part : 200 * (part + 1)].to_parquet(tmp_path / f"log/{part}.parquet")
+    return tmp_path / "log"
+
+
+def test_a_cluster_gives_the_answer_of_one_file(folder, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    flags = [*EVALUATE, "--categorical", "shop"]
+    expected = result_of(["evaluate", f"{folder}.parquet", *flags])
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, host="127.0.0.1", protocol="tcp", dashboard_address=None
+    ) as cluster:
+        flags += ["--scheduler", cluster.scheduler_address, "--report", str(tmp_path / "r.html")]
+        found = result_of(["evaluate", str(folder), *flags])
+        assert cluster.scheduler.n_tasks > 0
+    for ours, theirs in zip(found["policies"], expected["policies"], strict=True):
+        assert [ours["value"], ours["stderr"]] == pytest.approx([theirs["value"], theirs["stderr"]])
+        assert "shop = 2" in [row["name"] for row in ours["balance"]]
+    assert "Doubly robust" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_an_effect_from_a_folder_needs_no_scheduler(folder):
+    pytest.importorskip("dask.dataframe")
+    found = result_of(["effect", str(folder), *FLAGS, "--treatment", "offer", "--quantiles", ""])
+    assert found["effects"][0]["value"] == pytest.approx(1, abs=0.1)
+
+
+def test_refusals(folder, capsys, monkeypatch):
+    def error(path, *more):
+        assert main(["evaluate", str(path), *EVALUATE, *more]) == 1
+        return capsys.readouterr().err
+
+    (folder / "empty").mkdir()
+    assert "holds no .parquet files" in error(folder / "empty")
+    assert "--categorical alone" in error(folder, "--decimal", ",")
+    assert "needs a folder" in error(f"{folder}.parquet", "--scheduler", "")
+    monkeypatch.setattr(logs, "find_spec", lambda name: None)
+    assert "cme-drl[dask]" in error(folder)

@@ -1,0 +1,97 @@
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
+from scipy.stats import norm
+
+from cme import Diagnostics, DoseResponse, Estimate, Sensitivity, TreatmentEffect
+from evaluation import plots
+
+
+@pytest.fixture(scope="module")
+def effect():
+    """Outcomes are N(0, 1) under the control and N(2, 1) under the treatment."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=800)
+    treated = (rng.random(800) < norm.cdf(0.5 * x)).astype(int)
+    y = 0.6 * x + 2 * treated + 0.8 * rng.normal(size=800)
+    model = TreatmentEffect(outcome_model="kernel", random_state=0)
+    return model.fit(pd.DataFrame({"x": x}), y, treated)
+
+
+@pytest.fixture
+def ax():
+    before = repr(matplotlib.rcParams)
+    yield Figure().subplots()
+    assert repr(matplotlib.rcParams) == before
+
+
+def estimate(value, reliable=True):
+    return Estimate(value, 1.0, Diagnostics(reliable, (), 100, 0))
+
+
+def test_estimates_show_their_intervals_and_the_unreliable_are_hollow(ax):
+    assert plots.plot_estimates({"a": estimate(3), "b": estimate(5, False)}, ax) is ax
+    (solid, _, (bars,)), (hollow, _, _) = ax.containers
+    assert bars.get_segments()[0][:, 0] == pytest.approx([1.04, 4.96], abs=0.001)
+    assert hollow.get_xydata().tolist() == [[5, 1]]
+    assert hollow.get_mfc() == "white" != solid.get_mfc()
+
+
+def test_distributions_follow_the_true_curves(effect, ax):
+    first, second = effect.distributions().values()
+    plots.plot_distributions({"_treated": first, "control": second}, ax)
+    for line, mean in zip(ax.lines, (2, 0), strict=True):
+        assert line.get_ydata() == pytest.approx(norm.cdf(line.get_xdata(), mean), abs=0.08)
+    assert [text.get_text().strip() for text in ax.get_legend().texts] == ["_treated", "control"]
+
+
+def test_the_witness_changes_sign_between_the_two_means(effect, ax):
+    y, witness = plots.plot_witness(effect.test(), ax).lines[-1].get_data()
+    assert np.interp(0, y, witness) < 0 < np.interp(2, y, witness)
+
+
+def test_balance_improves(effect, ax):
+    before, after = plots.plot_balance(effect.arms()[1].diagnostics, ax).lines
+    assert after.get_xdata()[0] < 0.05 and before.get_xdata()[0] > 0.25
+
+
+def test_quantile_effects_of_a_shift_are_flat(effect, ax):
+    points = plots.plot_quantile_effects(effect.quantile_effects([0.25, 0.75]), ax).containers[0][0]
+    assert points.get_xydata() == pytest.approx(np.array([[0.25, 2], [0.75, 2]]), abs=0.25)
+
+
+def test_the_sensitivity_curve_is_where_the_bias_equals_the_estimate(ax):
+    observed = pd.DataFrame({"outcome": [0.1], "action": [0.2]}, index=["x"])
+    bound = Sensitivity(1.0, (0.6, 1.4), 0.0, 5.0, observed)
+    value, interval, benchmark = plots.plot_sensitivity(bound, ax).lines
+    for line, bias in ((value, 1.0), (interval, 0.6)):
+        action, outcome = line.get_xydata()[200]
+        assert bound.bias(outcome, action) == pytest.approx(bias)
+    assert benchmark.get_xydata().tolist() == [[0.2, 0.1]]
+
+
+def test_doses_are_drawn_in_order_on_new_axes():
+    from matplotlib import pyplot
+
+    curve = DoseResponse(np.array([2.0, 1.0]), [estimate(4), estimate(1)], np.ones(9))
+    ax = plots.plot_dose_response(curve)
+    pyplot.close(ax.figure)
+    assert ax.lines[0].get_xydata().tolist() == [[1, 1], [2, 4]]
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.text("$\\^_{a", min_size=2, max_size=8).map("${}$".format))
+def test_names_are_never_read_as_formulas(name):
+    ax, svg = (
+        plots.plot_estimates({name: estimate(1)}, Figure().subplots(), label=name),
+        io.StringIO(),
+    )
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg, format="svg")
+    assert svg.getvalue().count(f">{name}</text>") == 2

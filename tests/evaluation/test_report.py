@@ -1,0 +1,127 @@
+import base64
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cme import Diagnostics, Estimate
+from evaluation.cli import result_of
+from evaluation.report import sections, wording
+
+MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
+
+# Frames the report at each width, and writes what it measures into its own page.
+PROBE = """<body><script>
+for (const width of [360, 1000]) {
+  const frame = Object.assign(document.createElement("iframe"), {width, srcdoc: REPORT});
+  frame.onload = () => {
+    const page = frame.contentDocument, root = page.documentElement;
+    document.body.dataset["at" + width] = JSON.stringify({
+      overflow: root.scrollWidth - root.clientWidth,
+      images: [...page.images].map(image => image.naturalWidth > 0),
+      first: page.querySelector("tbody").innerText,
+    });
+  };
+  document.body.append(frame);
+}
+</script>"""
+
+
+def report(folder, command, **columns):
+    """Runs a command on a log in which the second offer adds 1. Returns its JSON and its page."""
+    rng, n = np.random.default_rng(1), 400
+    x, second = rng.normal(size=n), rng.random(n) < 0.5
+    log = pd.DataFrame({COLUMN: x, "offer": np.where(second, MARKUP, DOLLARS)})
+    log.assign(y=x + second + rng.normal(size=n)).assign(**columns).to_csv(folder / "log.csv")
+    role = {"evaluate": "--action", "effect": "--treatment"}[command]
+    flags = ["--context", COLUMN, role, "offer", "--outcome", "y", "--outcome-model", "kernel"]
+    data = result_of([command, str(folder / "log.csv"), *flags, "--report", str(folder / "r.html")])
+    return data, (folder / "r.html").read_text(encoding="utf-8")
+
+
+def drawn_text(page):
+    drawings = re.findall(r"svg\+xml;base64,([^\"]+)", page)
+    return " ".join(" ".join(ElementTree.XML(base64.b64decode(d)).itertext()) for d in drawings)
+
+
+@pytest.fixture(scope="module")
+def policy_report(tmp_path_factory):
+    return report(tmp_path_factory.mktemp("report"), "evaluate")
+
+
+def test_the_page_leads_with_the_answer_and_holds_each_part(policy_report):
+    data, page = policy_report
+    top = html.unescape(page[: page.index("<table>")])
+    assert data["answer"] in top and "Hidden confounding is not checked" in top
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Each policy against the log",
+        "Outcome distributions",
+        "Balance before and after weighting",
+        "Other estimators",
+        "What a hidden confounder could do",
+        "Assumptions",
+        "This run",
+    ]
+
+
+def test_text_stays_text_and_nothing_is_fetched(policy_report):
+    page = policy_report[1]
+    assert MARKUP not in page and "<b>" not in page and "<script" not in page and "url(" not in page
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert MARKUP in drawn_text(page) and DOLLARS in drawn_text(page)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_in_a_browser_at_phone_and_desk_width(policy_report, tmp_path):
+    page, probe = policy_report[1], tmp_path / "probe.html"
+    probe.write_text(PROBE.replace("REPORT", json.dumps(page).replace("<", r"\u003c")))
+    command = ["chromium", "--headless", "--disable-gpu", "--disable-background-networking"]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", probe.as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
+    measured = re.findall(r'data-at\d+="([^"]*)"', dom.stdout)
+    assert len(measured) == 2
+    for seen in (json.loads(html.unescape(text)) for text in measured):
+        assert seen["overflow"] == 0
+        assert seen["images"] == [True] * page.count("<figure>")
+        assert MARKUP in seen["first"] and DOLLARS in seen["first"]
+
+
+def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "BASELINE_ROWS", 100)
+    offer = lambda log: np.where(log[COLUMN] > 0, "high", "low")  # noqa: E731
+    data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
+    assert data["leader"] is None and data["answer"].startswith("This log cannot say")
+    assert 'class="trust none"' in page and "no result to overturn" in page
+    assert "at most two values" in page and "a random 100 of the 400 rows" in page
+
+
+def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
+    data, page = report(tmp_path, "effect", y=lambda log: (log.y - 1.5).clip(lower=0))
+    assert data["answer"] in html.unescape(page) and "Share at 0" in page
+    assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
+
+
+def difference(value, *warnings):
+    return Estimate(value, 1.0, Diagnostics(not warnings, warnings, 100, 0), baseline=1.0)
+
+
+def test_the_best_of_many_is_not_called_better_on_a_near_thing():
+    assert wording.judgement(difference(2.2), 1, "the log") == "That is better than the log."
+    assert "by chance" in wording.judgement(difference(2.2), 34, "the log")
+    assert wording.judgement(difference(4), 34, "the log") == "That is better than the log."
+
+
+def test_unreliable_estimates_rank_last_and_share_one_warning():
+    estimates = {f"p{n}": difference(9 + n, f"It rests on {n} rows.") for n in range(6)}
+    estimates["sound"] = difference(-1)
+    assert wording.ranked(estimates)[:2] == ["sound", "p5"]
+    expected = ["p0: It rests on 0 rows. Likewise p1, p2, p3 and 2 more."]
+    assert wording.grouped_warnings(estimates) == expected

@@ -1,11 +1,12 @@
 """`cme effect`."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from evaluation.cli import options
 from evaluation.cli.options import flag, split
-from evaluation.cli.running import progress, running
+from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
@@ -81,15 +82,13 @@ def effect(
             data = findings.to_dict()
         output.show(findings.summary(), data, notes, as_json)
         if report:
-            with running():
-                progress("Making the report")
-                from evaluation.report.contents import effect_sections
+            from evaluation.report.contents import effect_sections
 
-                sections = effect_sections(findings, fitting["random_state"])
-                facts = {"Log": path.name, **log.facts(), "Seed": str(fitting["random_state"])}
-                title = f"The effect of {treatment} on {outcome}"
-                summary = findings.summary(sensitivity=False)
-                output.write_report(report, title, summary, sections, facts, notes)
+            seed, title = fitting["random_state"], f"The effect of {treatment} on {outcome}"
+            sections, facts = partial(effect_sections, findings, seed), log.facts(path, seed)
+            output.write_report(
+                report, title, findings.summary(sensitivity=False), sections, facts, notes
+            )
 
 
 def _levels(text: str) -> list[float]:

@@ -1,11 +1,12 @@
 """`cme evaluate`."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Annotated, Any
 
 from evaluation.cli import options
 from evaluation.cli.options import flag, split
-from evaluation.cli.running import progress, running
+from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
 
 
@@ -87,14 +88,11 @@ def evaluate(
             summary = findings.summary()
         output.show(summary, findings.to_dict(), notes, as_json)
         if report:
-            with running():
-                progress("Making the report")
-                from evaluation.report.contents import policy_sections
+            from evaluation.report.contents import policy_sections
 
-                sections = policy_sections(findings, fitting["random_state"])
-                facts = {"Log": path.name, **log.facts(), "Seed": str(fitting["random_state"])}
-                title = f"Policies evaluated on {path.name}"
-                output.write_report(report, title, summary, sections, facts, notes)
+            seed, title = fitting["random_state"], f"Policies evaluated on {path.name}"
+            sections, facts = partial(policy_sections, findings, seed), log.facts(path, seed)
+            output.write_report(report, title, summary, sections, facts, notes)
 
 
 def _checked_type(action_type: str, width: int, probabilities: bool) -> str:

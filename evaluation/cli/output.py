@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from cme.results.display import plain, printable
-from evaluation.cli.running import complain, in_flags
+from evaluation.cli.running import complain, in_flags, progress, running
 from evaluation.report.blocks import Section, Summary, Table
 
 _COLOURS = {"all": "green", "some": "yellow", "none": "bold red"}
@@ -84,15 +84,17 @@ def write_report(
     path: Path,
     title: str,
     summary: Summary,
-    sections: Sequence[Section],
-    facts: Mapping[str, str],
+    sections: Callable[[], Sequence[Section]],
+    facts: Mapping[str, Any],
     notes: Sequence[str],
 ) -> None:
-    """Write the page, with the run's notes among its warnings."""
+    """Make the sections and write the page, with the run's notes among its warnings."""
     from evaluation.report.page import render
 
     warnings = list(dict.fromkeys([*map(in_flags, summary.warnings), *notes]))
     facts = {**facts, "Made by": f"cme-drl {version('cme-drl')}"}
-    page = render(title, replace(summary, warnings=warnings), sections, facts)
-    path.write_text(page, encoding="utf-8")
+    with running():
+        progress("Making the report")
+        page = render(title, replace(summary, warnings=warnings), sections(), facts)
+        path.write_text(page, encoding="utf-8")
     complain(str(path), "Report")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -26,13 +27,15 @@ class LogColumns:
     def action_name(self) -> str:
         return ", ".join(map(str, pd.DataFrame(self.action).columns))
 
-    def facts(self) -> dict[str, str]:
+    def facts(self, path: Path, seed: int) -> dict[str, str]:
         """What a reader needs to know about the input."""
         return {
+            "Log": path.name,
             "Rows": f"{len(self.outcome):,}",
             "Context": ", ".join(map(str, self.context.columns)),
             "Action": self.action_name,
             "Outcome": self.outcome_name,
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
             "Groups": "none" if self.groups is None else str(self.groups.name),
+            "Seed": str(seed),
         }

@@ -125,13 +125,16 @@ def baselines(
         f"none. Propensities come from {source}."
     )
     if any(cell.endswith("*") for row in table for cell in row):
-        caption += " * Not reliable: it rests on too few rows, or on a few with extreme weights."
+        caption += " * Not reliable."
     if n > len(rows):
         caption += (
             f" The other estimators ran on a random {len(rows):,} of the {n:,} rows, so they are "
             "noisier than they would be on all."
         )
-    opening = "A cross-check. Where reliable ones disagree beyond their intervals, be wary of all."
+    opening = (
+        "A cross-check: if they disagree beyond their intervals, be wary. Only the first row is "
+        "checked for overlap, so the others can look sure where the log has nothing to say."
+    )
     return Section(title, [opening, Table(["Method", *policies], table, caption)])
 
 

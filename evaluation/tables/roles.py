@@ -1,5 +1,6 @@
 """What a column may hold, by the part that it plays: numeric, label or context."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -120,6 +121,19 @@ def _refuse_variants(column: Column) -> None:
             column.refuse(here, "looks like a subtotal. Remove such rows" + _or_text(column))
 
 
+def _warn_of_twins(column: Column) -> None:
+    """Two spellings of a context's level cost some precision, so they get a note, not an error."""
+    first: dict[str, str] = {}
+    for text in column.levels.to_pylist() if len(column.levels) <= _FEW_LABELS else ():
+        if (other := first.setdefault(fold(text).rstrip(".:") or text, text)) != text:
+            warnings.warn(
+                f"Column {quote(column.name)} holds both {quote(other)} and {quote(text)}, which "
+                f"count as different levels. Use one spelling{_or_text(column)}",
+                stacklevel=5,
+            )
+            return
+
+
 def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
     filled = ~column.among([*GAPS, *options.missing])
     true = matches(column.levels, _TRUE)
@@ -131,6 +145,7 @@ def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
     if dates is not None:
         return dates[column.codes]
     if not column.mostly(matches(column.levels, NUMBER_LIKE), filled):
+        _warn_of_twins(column)
         return column.categories(column.among(["", *options.missing]))
     levels = _level_numbers(column, marks, filled)
     unread = filled & np.isnan(levels)

@@ -178,6 +178,13 @@ def test_notes_and_progress_stay_off_stdout(log, capsys, monkeypatch):
     assert f"Note: {found['notes'][0]}" in err and "Reading the log" in err
 
 
+def test_two_spellings_of_a_level_get_a_note(log):
+    log.assign(town=log.town.mask(log.index == 0, "North")).to_csv("log.csv")
+    (note,) = result(f"{EVALUATE} --always a")["notes"]
+    assert "'North' and 'north'" in note
+    assert result(f"{EVALUATE} --always a --categorical town")["notes"] == []
+
+
 def test_a_column_named_like_an_option_keeps_its_name():
     message = "The log's column 'action_type' of X is odd. Set action_type to 'continuous'."
     expected = (

@@ -1,0 +1,16 @@
+"""Two models of a confounded log behind one interface."""
+
+from drl.models.base import Rollouts, SequenceModel
+from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.paper import PaperModel
+from drl.models.staged import Contrast, DeconfoundingModel
+
+__all__ = [
+    "AssumptionWarning",
+    "Contrast",
+    "DeconfoundingModel",
+    "ModelDiagnostics",
+    "PaperModel",
+    "Rollouts",
+    "SequenceModel",
+]

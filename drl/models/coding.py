@@ -1,0 +1,254 @@
+"""Users' observations and actions to the tensors that the networks take, and back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+from sklearn.cluster import KMeans
+from sklearn.utils.extmath import randomized_svd
+from torch import Tensor, nn
+
+from drl.networks import Draws, Scaler
+from drl.trajectories import Array, Trajectories
+
+_MOST_LEVELS = 100
+_MOST_CELLS = 40
+_SAMPLE = 40_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shapes of a log: all that is needed to rebuild a model's networks."""
+
+    observation_shape: list[int]
+    columns: list[str] | None
+    action_shape: list[int]
+    levels: list[Any] | None
+    """The discrete actions, sorted; None for continuous ones."""
+    n_cells: int
+
+    @classmethod
+    def of(cls, data: Trajectories) -> Layout:
+        """Measure a log."""
+        _require_trajectories(data)
+        actions = data.actions[data.mask]
+        distinct = np.unique(actions, axis=0 if actions.ndim > 1 else None)
+        if len(distinct) < 2:
+            raise ValueError("Every logged action is the same, so the log says nothing of others.")
+        if data.discrete and len(distinct) > _MOST_LEVELS:
+            raise ValueError(
+                f"There are {len(distinct)} different discrete actions, and at most "
+                f"{_MOST_LEVELS} can be told apart. Pass amounts as floats, or merge rare labels."
+            )
+        cells = min(len(distinct), _MOST_CELLS, max(8, round(len(actions) ** 0.5 / 12)))
+        return cls(
+            list(data.observations.shape[2:]),
+            data.columns,
+            list(actions.shape[1:]),
+            distinct.tolist() if data.discrete else None,
+            len(distinct) if data.discrete else cells,
+        )
+
+    def check(self, data: Trajectories) -> None:
+        """Refuse a log of another shape."""
+        _require_trajectories(data)
+        shapes = list(data.observations.shape[2:]), list(data.actions.shape[2:])
+        if shapes != (self.observation_shape, self.action_shape):
+            raise ValueError(
+                f"The model was fitted on observations of shape {self.observation_shape} and "
+                f"actions of shape {self.action_shape}, but these have {shapes[0]} and {shapes[1]}."
+            )
+        if self.columns and data.columns and self.columns != data.columns:
+            raise ValueError(
+                f"The model was fitted on the columns {self.columns}, but these are "
+                f"{data.columns}. Give both tables the same context and the same categories."
+            )
+
+    @property
+    def images(self) -> bool:
+        """Whether the observations are images."""
+        return len(self.observation_shape) > 1
+
+
+def _require_trajectories(data: object) -> None:
+    if not isinstance(data, Trajectories):
+        raise TypeError(
+            f"Expected Trajectories, not {type(data).__name__}. Build them from arrays or with "
+            "Trajectories.from_frame; a simulated log keeps its own in .data."
+        )
+
+
+class ObservationCoder(nn.Module):
+    """Standardises vectors; puts images on a scale of 0 to 1 and flattens them.
+
+    Given `components`, images are also projected on that many principal components. Pixel noise
+    spreads over all directions and the picture over few, so this drops little but noise.
+    """
+
+    basis: Tensor
+    mean: Tensor
+
+    def __init__(self, layout: Layout, components: int | None = None) -> None:
+        super().__init__()
+        self.shape, self.images = tuple(layout.observation_shape), layout.images
+        width = math.prod(self.shape)
+        self.projects = self.images and components is not None
+        self.size = min(width, components or width) if self.projects else width
+        self.scaler = Scaler(1 if self.images else width)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("basis", torch.zeros(width, self.size if self.projects else 0))
+
+    def fit(self, data: Trajectories, draws: Draws) -> None:
+        """Learn the scales, and the components."""
+        steps = np.argwhere(data.mask)
+        if not self.images:
+            self.scaler.fit(self._flat(data.observations[data.mask]))
+            return
+        chosen = draws.numpy.permutation(steps)[:_SAMPLE]
+        pixels = self._flat(data.observations[tuple(chosen.T)])
+        self.scaler.fit(torch.stack([pixels.min(), pixels.max()])[:, None])
+        if self.projects:
+            pixels = self._unit(pixels)
+            self.mean = pixels.mean(0)
+            centred = (pixels - self.mean).cpu().numpy()
+            directions = randomized_svd(centred, self.size, random_state=draws.seed())[2]
+            self.basis[:, : len(directions)] = torch.as_tensor(directions.T)
+
+    def forward(self, observations: Array) -> Tensor:
+        """(..., *shape) to (..., size)."""
+        flat = self._flat(observations)
+        if not self.images:
+            return self.scaler(flat)
+        return (self._unit(flat) - self.mean) @ self.basis if self.projects else self._unit(flat)
+
+    def restore(self, features: Tensor) -> Array:
+        """(..., size) to (..., *shape). Images of booleans or bytes come back from 0 to 1."""
+        if not self.images:
+            return self.scaler.restore(features).cpu().numpy()
+        pixels = features @ self.basis.T + self.mean if self.projects else features
+        low, high = self.scaler.low.item(), self.scaler.high.item()
+        return (low + pixels.clamp(0, 1) * (high - low)).unflatten(-1, self.shape).cpu().numpy()
+
+    def check(self, observations: ArrayLike) -> Array:
+        """One observation for each member of a batch."""
+        batch = np.asarray(observations)
+        if batch.shape[1:] != self.shape or not len(batch):
+            raise ValueError(
+                f"Expected a batch of observations, of shape (n, {str(list(self.shape))[1:-1]}); "
+                f"got {batch.shape}. For a single one, pass observation[None]."
+            )
+        if batch.dtype.kind not in "biuf" or not np.isfinite(batch).all():
+            raise ValueError("The observations must be finite numbers.")
+        return batch
+
+    def _flat(self, observations: Array) -> Tensor:
+        values = observations.astype(np.float32 if self.images else np.float64)
+        if self.images and observations.dtype == np.uint8:
+            np.divide(values, 255, out=values)
+        return torch.as_tensor(values, device=self.mean.device).flatten(-len(self.shape))
+
+    def _unit(self, pixels: Tensor) -> Tensor:
+        low, high = self.scaler.low.item(), self.scaler.high.item()
+        return pixels if (low, high) == (0, 1) else (pixels - low) / ((high - low) or 1)
+
+
+class ActionCoder(nn.Module):
+    """Actions as vectors (one-hot, or standardised), and the cell that each falls in.
+
+    A discrete action is its own cell. Continuous actions are cut into cells by k-means, so that
+    their distribution can take any shape.
+    """
+
+    centres: Tensor
+    examples: Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.levels = None if layout.levels is None else np.array(layout.levels)
+        self.shape, self.n_cells = tuple(layout.action_shape), layout.n_cells
+        self.size = math.prod(self.shape) if self.levels is None else self.n_cells
+        self.scaler = Scaler(self.size)
+        self.register_buffer("centres", torch.eye(self.n_cells, self.size))
+        self.register_buffer("examples", self.centres[:, None].clone())
+
+    def fit(self, data: Trajectories, draws: Draws) -> None:
+        """Find the cells, and keep some logged actions from each to draw from."""
+        if self.levels is not None:
+            return
+        logged = data.actions[data.mask]
+        self.scaler.fit(torch.as_tensor(logged, device=self.centres.device).view(-1, self.size))
+        values, counts = np.unique(self(logged).cpu().numpy(), axis=0, return_counts=True)
+        chosen = draws.numpy.permutation(len(values))[:_SAMPLE]
+        if len(values) > _SAMPLE:
+            chosen = np.union1d(chosen, np.argsort(counts)[-self.n_cells :])
+        values, counts = values[chosen], counts[chosen]
+        means = KMeans(self.n_cells, random_state=draws.seed()).fit(values, sample_weight=counts)
+        order = np.argsort(means.cluster_centers_[:, 0])
+        weights = [counts * (means.labels_ == cell) for cell in order]
+        examples = [draws.numpy.choice(values, 256, p=w / w.sum()) for w in weights]
+        self.centres = self.centres.new_tensor(means.cluster_centers_[order])
+        self.examples = self.centres.new_tensor(np.stack(examples))
+
+    def forward(self, actions: ArrayLike) -> Tensor:
+        """(..., *shape) to (..., size)."""
+        given, device = np.asarray(actions), self.centres.device
+        if self.levels is None:
+            if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
+                raise ValueError("Continuous actions must be finite numbers.")
+            values = torch.as_tensor(given.astype(float), device=device)
+            return self.scaler(values if self.shape else values[..., None])
+        known = np.isin(given, self.levels)
+        if not known.all() or (given.dtype.kind == "U") != (self.levels.dtype.kind == "U"):
+            raise ValueError(
+                f"The action {given.flat[known.argmin()].item()!r} is not among the logged "
+                f"ones, {self.levels.tolist()}."
+            )
+        return self.centres[torch.as_tensor(np.searchsorted(self.levels, given), device=device)]
+
+    def restore(self, actions: Tensor) -> Array:
+        """(..., size) to the log's own labels, or its units and range."""
+        if self.levels is not None:
+            return self.levels[actions.argmax(-1).cpu().numpy()]
+        values = self.scaler.clamp(self.scaler.restore(actions)).cpu().numpy()
+        return values if self.shape else values[..., 0]
+
+    def clamp(self, actions: Tensor) -> Tensor:
+        """The nearest action in the logged range; for discrete ones, the largest coordinate's."""
+        if self.levels is not None:
+            return self.centres[actions.argmax(-1)]
+        return actions.clamp(self.scaler(self.scaler.low), self.scaler(self.scaler.high))
+
+    def to_unit(self, actions: Tensor) -> Tensor:
+        """The inverse of `from_unit`."""
+        low, high = (self.from_unit(actions.new_tensor(end)) for end in (-1.0, 1.0))
+        return 2 * (actions - low) / (high - low).clamp(min=1e-12) - 1
+
+    def from_unit(self, unit: Tensor) -> Tensor:
+        """Stretch values from −1 to 1 over the logged range; for discrete actions, over 0 to 1."""
+        if self.levels is not None:
+            return (unit + 1) / 2
+        low, high = self.scaler(self.scaler.low), self.scaler(self.scaler.high)
+        return low + (unit + 1) / 2 * (high - low)
+
+    def cell(self, actions: Tensor) -> Tensor:
+        """(..., size) to (...): the nearest centre."""
+        flat, half = actions.reshape(-1, self.size), self.centres.square().sum(1) / 2
+        cells = [(rows @ self.centres.T - half).argmax(1) for rows in flat.split(8192)]
+        return torch.cat(cells).view(actions.shape[:-1])
+
+    def draw(self, cells: Tensor, draws: Draws) -> Tensor:
+        """A logged action from each of these cells."""
+        return self.examples[cells, draws.integers(self.examples.shape[1], *cells.shape)]
+
+    def space(self) -> spaces.Space:
+        """The Gymnasium space: positions among the sorted labels, or the logged range."""
+        if self.levels is not None:
+            return spaces.Discrete(self.n_cells)
+        low, high = (end.float().cpu().numpy() for end in (self.scaler.low, self.scaler.high))
+        return spaces.Box(low, high)

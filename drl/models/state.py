@@ -1,0 +1,157 @@
+"""Stage 1: a filter for the state and its transition. It sees no reward and no confounder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from drl.networks import Draws, Scaler, log_normal, masked_mean, mlp
+
+_GAINS = 3
+_LOOK_AHEAD = 3
+_CODE_WEIGHT = 0.2
+_SMALLEST_NOISE = 1e-3
+
+
+class StateFilter(nn.Module):
+    """q(z_t | z_{t−1}, a_{t−1}, x_t) and p(z_t | z_{t−1}, a_{t−1}), as predictor and corrector.
+
+    Each observation has a *code*: a vector is its own, so no column that may have driven the
+    actions is lost, and an image gets a learned one. Without `memory` the state is the code.
+    With it the state is (level, trend, age): the transition predicts the level and the trend,
+    and the next code corrects both in proportion to its surprise. The gains depend on the age
+    alone, which stops at `_GAINS` − 1. So a filter that was trained on five steps stays
+    stationary over hundreds, and imagined states are distributed as filtered ones.
+    """
+
+    change: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_actions: int,
+        code_size: int | None,
+        memory: bool,
+        hidden: int,
+        longest: int,
+        draws: Draws,
+    ) -> None:
+        super().__init__()
+        self.learned, self.memory = code_size is not None, memory
+        self.width = width = code_size or n_features
+        self.size = 2 * width + 1 if memory else width
+        self.oldest = max(0, min(_GAINS, longest - 2) - 1)
+        wide = [2 * hidden, hidden]
+        self.encoder = mlp([n_features, *wide, width], draws) if self.learned else nn.Identity()
+        self.decoder = (
+            mlp([width, *wide[::-1], n_features], draws) if self.learned else nn.Identity()
+        )
+        inputs = self.size + n_actions
+        self.drift = mlp([inputs, hidden, hidden, 2 * width if memory else width], draws, 0.1)
+        self.spread = mlp([inputs, hidden // 2, width], draws, 0.1)
+        seen = torch.arange(2.0, _GAINS + 2)[:, None].repeat(1, width)
+        # These start as the gains of a straight line fitted through the codes seen so far.
+        self.level_gain = nn.Parameter(2 * (2 * seen - 1) / (seen * (seen + 1)))
+        self.trend_gain = nn.Parameter(6 / (seen * (seen + 1)))
+        self.register_buffer("change", torch.full((width,), 0.3))  # a code's usual move a step
+        self.scaler = Scaler(self.size)
+
+    def first(self, code: Tensor) -> Tensor:
+        """The state after one observation."""
+        return nn.functional.pad(code, (0, self.size - self.width))
+
+    def predict(self, state: Tensor, action: Tensor) -> Tensor:
+        """The mean of the next state, at the old age."""
+        step = self.drift(torch.cat([state, action], -1))
+        if not self.memory:
+            return state + self.change * step
+        level, trend, age = state.split([self.width, self.width, 1], -1)
+        turn, shift = step.chunk(2, -1)
+        trend = trend + turn
+        return torch.cat([level + self.change * (trend + shift), trend, age], -1)
+
+    def correct(self, predicted: Tensor, code: Tensor) -> Tensor:
+        """The next state, once its code is known."""
+        if not self.memory:
+            return code
+        level, trend, age = predicted.split([self.width, self.width, 1], -1)
+        age = age.detach()
+        which = ((age * _GAINS).round() == torch.arange(_GAINS, device=age.device)).float()
+        surprise = code - level
+        level = level + which @ self.level_gain * surprise if self.learned else code
+        trend = trend + which @ self.trend_gain * surprise / self.change
+        return torch.cat([level, trend, (age + 1 / _GAINS).clamp(max=self.oldest / _GAINS)], -1)
+
+    def noise(self, state: Tensor, action: Tensor) -> Tensor:
+        """The standard deviation of the next code."""
+        log_scale = self.spread(torch.cat([state, action], -1)).clamp(max=3)
+        return self.change * (log_scale.exp() + _SMALLEST_NOISE)
+
+    def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
+        """Draw the next state (its mean without `draws`), within the logged range."""
+        predicted = self.predict(state, action)
+        code = predicted[..., : self.width]
+        if draws is not None:
+            code = code + self.noise(state, action) * draws.normal(*code.shape)
+        return self.scaler.clamp(self.correct(predicted, code))
+
+    def decode(self, state: Tensor) -> Tensor:
+        """The features of the observation that a state stands for."""
+        return self.decoder(state[..., : self.width])
+
+    def forward(self, codes: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The states, (n, T, size), and the predictions of states 2 to T."""
+        if not self.memory or codes.shape[1] == 1:
+            states = self.first(codes)
+            return states, self.predict(states[:, :-1], actions[:, :-1])
+        path, predictions = [self.first(codes[:, 0])], []
+        for code, action in zip(codes.unbind(1)[1:], actions.unbind(1), strict=False):
+            predictions.append(self.predict(path[-1], action))
+            path.append(self.correct(predictions[-1], code))
+        return torch.stack(path, 1), torch.stack(predictions, 1)
+
+    def code_loss(self, features: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """For images: the error of the pictures decoded from codes, and from predicted states.
+
+        Predictions must also match the later codes, which keeps pixel noise out of the codes.
+        """
+        codes = self.encoder(features)
+        variance = codes[mask].var(0) + 1e-6
+        error = (self.decoder(codes) - features).square().sum(-1)
+        total = 0.5 * masked_mean(error, mask) + 0.1 * variance.log().square().mean()
+        for first, predicted in self._look_ahead(self(codes, actions)[1], actions):
+            error = (self.decode(predicted) - features[:, first:]).square().sum(-1)
+            gap = (predicted[..., : self.width] - codes[:, first:]).square() / variance
+            total = total + masked_mean(error + _CODE_WEIGHT * gap.sum(-1), mask[:, first:])
+        return total
+
+    def transition_loss(self, codes: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """The error of the predicted codes, and the likelihood of their noise."""
+        states, predictions = self(codes, actions)
+        surprise = (codes[:, 1:] - predictions[..., : self.width]).detach()
+        noise = self.noise(states[:, :-1].detach(), actions[:, :-1])
+        total = 0.1 * masked_mean(-log_normal(surprise, 0.0, noise).mean(-1), mask[:, 1:])
+        # On a log scale, each column counts by its relative error, however easy it is. With a
+        # memory so does each step, since the first ones are the hardest.
+        axes = (0,) if self.memory else (0, 1)
+        for first, predicted in self._look_ahead(predictions, actions):
+            real = mask[:, first:, None]
+            errors = ((codes[:, first:] - predicted[..., : self.width]) / self.change * real) ** 2
+            counts = real.sum(axes)
+            logs = (errors.sum(axes) / counts.clamp(min=1) + _SMALLEST_NOISE).log()
+            total = total + masked_mean(logs, counts.expand_as(logs))
+        return total
+
+    def _look_ahead(self, predicted: Tensor, actions: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Predictions 1 to `_LOOK_AHEAD` steps on, each with the first step that it predicts.
+
+        An action may move a picture by less than a pixel a step; further on, its effect shows.
+        One frame shows no motion, so the longer predictions start from the second.
+        """
+        yield 1, predicted
+        predicted = predicted[:, 1:]
+        for first in range(3, min(_LOOK_AHEAD + 2, actions.shape[1]) if self.memory else 0):
+            predicted = self.predict(predicted[:, :-1], actions[:, first - 1 : -1])
+            yield first, predicted

@@ -1,0 +1,122 @@
+"""Layers and random draws that never touch torch's global generator."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Layer = TypeVar("Layer", bound=nn.Module)
+
+
+class Draws:
+    """Every random draw of one fit or rollout, from one seed. Draws are made on the host."""
+
+    def __init__(self, random_state: Any = None, device: str | torch.device = "cpu") -> None:
+        self.numpy = np.random.default_rng(random_state)
+        self.generator = torch.Generator().manual_seed(self.seed())
+        self.device = device
+
+    def seed(self) -> int:
+        """A seed for another library."""
+        return int(self.numpy.integers(2**31))
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal draws."""
+        return torch.randn(shape, generator=self.generator).to(self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Even draws from 0 to 1."""
+        return torch.rand(shape, generator=self.generator).to(self.device)
+
+    def integers(self, high: int, *shape: int) -> Tensor:
+        """Even draws from 0 to `high` − 1."""
+        return torch.randint(high, shape, generator=self.generator).to(self.device)
+
+    def categorical(self, logits: Tensor) -> Tensor:
+        """One draw along the last axis."""
+        level = self.uniform(*logits.shape[:-1], 1)
+        return (logits.softmax(-1).cumsum(-1)[..., :-1] <= level).sum(-1)
+
+    def layer(self, kind: type[Layer], *args: Any, **options: Any) -> Layer:
+        """A linear, convolutional or recurrent layer, initialised as torch would."""
+        layer = kind(*args, **options, device="meta").to_empty(device="cpu")
+        fan_in = getattr(layer, "hidden_size", None) or math.prod(
+            next(layer.parameters()).shape[1:]
+        )
+        for parameter in layer.parameters():
+            nn.init.uniform_(parameter, -(fan_in**-0.5), fan_in**-0.5, self.generator)
+        return layer
+
+
+def mlp(sizes: Sequence[int], draws: Draws, last_scale: float = 1.0) -> nn.Sequential:
+    """Linear layers with SiLU between them. A small `last_scale` starts the output near zero."""
+    layers = [draws.layer(nn.Linear, *pair) for pair in pairwise(sizes)]
+    for layer in layers[:-1]:
+        layer.weight.data *= 2  # torch's default shrinks the signal at each layer
+    for parameter in layers[-1].parameters():
+        parameter.data *= last_scale
+    return nn.Sequential(*[part for layer in layers for part in (layer, nn.SiLU())][:-1])
+
+
+def log_normal(value: Tensor, mean: Tensor | float, scale: Tensor) -> Tensor:
+    """The Gaussian log-density, entry by entry."""
+    return -0.5 * ((value - mean) / scale) ** 2 - scale.log() - 0.5 * math.log(2 * math.pi)
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of `values` where `mask` holds; zero if it holds nowhere."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+class Scaler(nn.Module):
+    """Centres and scales the last axis, and remembers the range it was fitted on."""
+
+    mean: Tensor
+    scale: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        for name, value in (("mean", 0.0), ("scale", 1.0), ("low", -math.inf), ("high", math.inf)):
+            self.register_buffer(name, torch.full((size,), value, dtype=torch.float64))
+
+    def fit(self, rows: Tensor) -> None:
+        """Take the moments and the range of `rows`, (n, size)."""
+        rows = rows.double()
+        self.low, self.high, self.mean = rows.amin(0), rows.amax(0), rows.mean(0)
+        self.scale = torch.where(self.high > self.low, rows.std(0, correction=0), 1.0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Standardise in double precision, so that a large offset costs no digits."""
+        return ((values - self.mean) / self.scale).float()
+
+    def restore(self, standard: Tensor) -> Tensor:
+        """Back to the original units."""
+        return standard * self.scale + self.mean
+
+    def clamp(self, values: Tensor) -> Tensor:
+        """Keep values in the original units within the fitted range."""
+        return values.clamp(self.low.to(values.dtype), self.high.to(values.dtype))
+
+
+class _Normalised(nn.BatchNorm1d):
+    """Batch normalisation of the last axis, whatever the leading ones."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values.reshape(-1, values.shape[-1])).view(values.shape)
+
+
+def paper_layers(sizes: Sequence[int], draws: Draws) -> nn.Sequential:
+    """Table 2's FC layers: each is followed by a softplus and a batch normalisation."""
+    blocks = [
+        (draws.layer(nn.Linear, inputs, outputs), nn.Softplus(), _Normalised(outputs))
+        for inputs, outputs in pairwise(sizes)
+    ]
+    return nn.Sequential(*[layer for block in blocks for layer in block])

@@ -114,8 +114,8 @@ class TreatmentEffect(BaseEstimator):
         for code in (first, second):
             if space.counts[code] < MIN_ARM:
                 raise ValueError(
-                    f"The arm {space.levels.tolist()[code]!r} has {space.counts[code]} rows, too few "
-                    f"to estimate (the least is {MIN_ARM}). Merge it with another, or leave it out."
+                    f"The arm {space.levels.tolist()[code]!r} has {space.counts[code]} rows, too "
+                    f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out."
                 )
         return first, second
 
@@ -134,7 +134,8 @@ class TreatmentEffect(BaseEstimator):
             requests = [
                 replace(r, tilt=tilt, plain_tilt=None if p is None else plain) for r in requests
             ]
-        return answer(model, requests)
+        named = zip(answer(model, requests), self.treatments_[list(pair)].tolist(), strict=True)
+        return [part.about(f"Under {level!r}") for part, level in named]
 
     def _pair(self, treatment: Any, control: Any, model: OutcomeModel) -> list[Counterfactual]:
         pair = self._levels(treatment, control)
@@ -248,7 +249,8 @@ class TreatmentEffect(BaseEstimator):
         codes, names = labels(gather(log.table, by=by)["by"], "by")
         if len(names) > MAX_SUBGROUPS:
             raise ValueError(
-                f"by has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. Bin it with pandas.qcut."
+                f"by has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. "
+                "Bin it, for instance with pandas.qcut."
             )
         effects = Estimates()
         for code, name in enumerate(names.tolist()):

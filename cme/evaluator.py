@@ -121,7 +121,8 @@ class PolicyEvaluator(BaseEstimator):
         self, model: OutcomeModel, policy: Any, baseline: Any, X: Any, groups: Any
     ) -> list[Counterfactual]:
         if baseline is not None:
-            return self._answer(model, [policy, baseline], X, groups)
+            first, second = self._answer(model, [policy, baseline], X, groups)
+            return [first, second.about("Baseline")]
         if X is not None:
             raise ValueError("The logger's actions on X are unknown. Name a baseline policy.")
         return [*self._answer(model, [policy], X, groups), logged(model)]

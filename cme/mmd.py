@@ -94,7 +94,7 @@ def _pool(A: Any, B: Any, backend: Backend) -> tuple[Array, int, list[Any]]:
     A, B = (backend.put(as_points(sample)) for sample in (A, B))
     if A.ndim != 2 or A.shape[1:] != B.shape[1:] or min(A.shape[0], B.shape[0]) < 2:
         raise ValueError(
-            f"A and B need the same columns and two rows each, but have shapes {A.shape}, {B.shape}."
+            f"A and B need the same columns and two rows each, not shapes {A.shape}, {B.shape}."
         )
     Z = backend.xp.concat([A, B])
     if not backend.xp.all(backend.xp.isfinite(Z)):

@@ -10,11 +10,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evaluation import plots
     from evaluation.baselines import Baseline
+    from evaluation.letor import read_letor
+    from evaluation.obp import from_obp, policy_from_obp
+    from evaluation.sequences import check_rollouts, compare_rollouts, score_rollouts
     from evaluation.tables import ReadOptions, read_table
 
-__all__ = ["Baseline", "ReadOptions", "plots", "read_table"]
+__all__ = [
+    "Baseline",
+    "ReadOptions",
+    "from_obp",
+    "plots",
+    "policy_from_obp",
+    "read_letor",
+    "read_table",
+]
+__all__ += ["check_rollouts", "compare_rollouts", "score_rollouts"]
 
-_HOMES = {"Baseline": "baselines", "ReadOptions": "tables", "read_table": "tables"}
+_HOMES = {
+    "Baseline": "baselines",
+    "ReadOptions": "tables",
+    "read_table": "tables",
+    "read_letor": "letor",
+    "from_obp": "obp",
+    "policy_from_obp": "obp",
+}
+_HOMES |= dict.fromkeys(["check_rollouts", "compare_rollouts", "score_rollouts"], "sequences")
 
 
 def __getattr__(name: str) -> Any:

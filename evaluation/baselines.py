@@ -19,7 +19,7 @@ from cme.estimation.diagnose import MIN_EFFECTIVE_ROWS, effective_size
 from cme.inputs.columns import suggest
 from cme.inputs.log import Log, gather, seed_from
 from cme.inputs.table import MemoryTable
-from cme.kernels import Delta, Gaussian
+from cme.kernels import Gaussian
 
 METHODS = {
     "direct": "Direct method",
@@ -66,20 +66,20 @@ class _Nuisances:
 
     @cached_property
     def embedded(self) -> np.ndarray:
-        """(n, K) predictions of the published embedding: Gaussian × delta, with no intercept."""
-        d = self.x.shape[1]
-        kernel = Gaussian(columns=range(d)) * Delta(columns=[d])
-        core = CounterfactualMeanEmbedding(kernel, fit_intercept=False, random_state=self.seed)
-        core.fit(np.column_stack([self.x, self.log.action]), self.y)
-        tables = (np.column_stack([self.x, np.full(len(self.x), a)]) for a in range(self.n_actions))
-        return np.column_stack([core.predict(table) for table in tables])
+        """(n, K) predictions of the published embedding, with no intercept. Its kernel is
+        Gaussian × delta, so it splits into one solve an action."""
+        core = CounterfactualMeanEmbedding(
+            Gaussian().resolve(self.x), fit_intercept=False, random_state=self.seed
+        )
+        arms = (self.log.action == action for action in range(self.n_actions))
+        return np.column_stack([core.fit(self.x[a], self.y[a]).predict(self.x) for a in arms])
 
 
 class Baseline(BaseEstimator):
     """A standard estimator with the calling convention of `PolicyEvaluator`.
 
     Outcomes are modelled by 3-fold gradient boosting. Propensities are the given ones, or else a
-    logistic regression's. Its `reliable` looks at the effective sample size alone.
+    logistic regression's. Its `reliable` looks only at the spread and the mean of its weights.
 
     Args:
         method: "direct", "ips", "snips", "dr", "sndr", or "plain" for the published embedding.
@@ -133,7 +133,11 @@ class Baseline(BaseEstimator):
         else:
             weights = weights / parts.propensity
             size = effective_size(weights)
-            few = () if size >= MIN_EFFECTIVE_ROWS else (f"It rests on about {size:.0f} rows.",)
+            few: tuple[str, ...] = (
+                () if size >= MIN_EFFECTIVE_ROWS else (f"It rests on about {size:.0f} rows.",)
+            )
+            if not 2 / 3 < weights.mean() < 3 / 2:
+                few += (f"The weights average {weights.mean():.2g}, not 1: the overlap is poor.",)
             checks = Diagnostics(not few, few, size, np.nan)
             if method.startswith("sn"):
                 weights = weights / (weights.mean() or np.nan)

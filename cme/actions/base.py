@@ -11,6 +11,7 @@ import pandas as pd
 
 from cme.actions.targets import Deferred, Draws, Target
 from cme.inputs.columns import check_aligned, to_pandas
+from cme.inputs.log import index_of
 from cme.inputs.table import MemoryTable, Table, is_dask
 from cme.policies import ActionDraws
 
@@ -79,8 +80,8 @@ class ActionSpace(ABC):
         function = _function_of(policy)
         if function is None:
             values = policy.compute() if is_dask(policy) else policy
-            if isinstance(values, pd.Series | pd.DataFrame) and table.in_memory:
-                check_aligned(table.n_rows, X=table.raw, policy=values)
+            if isinstance(values, pd.Series | pd.DataFrame):
+                check_aligned(table.n_rows, X=index_of(table), policy=values)
             return self.from_values(to_pandas(values), table.n_rows)
         if not table.in_memory:
             return Deferred(partial(self._on_frame, policy, seed))
@@ -92,7 +93,7 @@ class ActionSpace(ABC):
         if isinstance(values, pd.Series | pd.DataFrame) and not isinstance(
             values.index, pd.RangeIndex
         ):
-            check_aligned(table.n_rows, X=table.raw, policy=values)
+            check_aligned(table.n_rows, X=index_of(table), policy=values)
         return self.from_values(values, table.n_rows)
 
     def _on_frame(self, policy: Any, seed: int, frame: pd.DataFrame) -> Any:

@@ -30,7 +30,7 @@ class Discrete(ActionSpace):
             raise ValueError(
                 f"{columns.title(action, role)} has {len(levels):,} different values in "
                 f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
-                f"{MAX_ACTIONS:,}. Merge rare ones or, for amounts, set action_type to 'continuous'."
+                f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, set action_type to 'continuous'."
             )
         return cls(levels, np.bincount(codes), role), codes.astype(np.int16)
 

@@ -19,7 +19,8 @@ from cme.results.sensitivity import Sensitivity
 
 SLACK = 0.15
 """The weights are estimates too, so the correction that they make to the outcome model is taken to
-be uncertain by this share of itself. It allows for the bias left when both are imperfect."""
+be uncertain by this share of itself, up to the size of the sampling error. It allows for the bias
+left when both are imperfect."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +38,17 @@ class Analysis:
         noise = policy.noise_weights
         if baseline:
             value, terms = value - baseline.value, terms - baseline.terms()
+            if np.linalg.norm(terms) < 1e-9 * model.scale:  # one policy twice, apart by rounding
+                value, terms = 0.0, np.zeros_like(terms)
             diagnostics = diagnostics.merged(baseline.diagnostics)
             noise = noise - baseline.noise_weights
         units = len(by_group(noise, model.log.groups))
         variance = terms @ terms * units / (units - 1)
         if baseline or not policy.is_logged:
             correction = np.mean(noise * model.residuals)
-            variance += (SLACK * correction) ** 2 + _one_more_event(model, noise) ** 2
+            variance += (
+                min((SLACK * correction) ** 2, variance) + _one_more_event(model, noise) ** 2
+            )
         # Satterthwaite: when a few terms make most of the variance, it is itself uncertain.
         excess = np.sum((terms / model.scale) ** 4) - (terms @ terms / model.scale**2) ** 2 / len(
             terms

@@ -42,6 +42,9 @@ class Counterfactual:
         direct = self.request.population.focus @ self.direct / len(self.direct)
         return float(direct + self.weights @ self.model.residuals / len(self.weights))
 
+    def about(self, subject: str) -> Counterfactual:
+        return replace(self, diagnostics=self.diagnostics.about(subject))
+
     def terms(self) -> np.ndarray:
         """Independent terms, one a group, whose squares sum to the value's variance."""
         population, groups = self.request.population, self.model.log.groups
@@ -139,9 +142,9 @@ def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfact
         return result
     return _noted(
         result,
-        f"The observational rows give {observed.value:.4g} and the experiment {experiment.value:.4g}"
-        f", {abs(gap) / error:.1f} standard errors apart. They are probably confounded by something "
-        f"outside the context, so they get {share:.0%} of the weight.",
+        f"The observational rows give {observed.value:.4g} and the experiment "
+        f"{experiment.value:.4g}, {abs(gap) / error:.1f} standard errors apart. They are probably "
+        f"confounded by something outside the context, so they get {share:.0%} of the weight.",
     )
 
 

@@ -30,14 +30,14 @@ def diagnose(model: OutcomeModel, request: Request, weighting: Weighting) -> Dia
     if size < MIN_EFFECTIVE_ROWS:
         problems.append(
             f"The answer rests on the equivalent of {size:.0f} rows, because the log seldom does "
-            "what this policy does. Log more of these actions, or try a policy closer to the log."
+            "what is asked about. Log more of these actions, or ask about something nearer the log."
         )
     imbalance = float(balance["after"].abs().max()) if len(balance) else 0.0
     if imbalance > max(MAX_IMBALANCE, 3 / max(size, 1) ** 0.5):
         problems.append(
-            f"After weighting, {balance['after'].abs().idxmax()!r} still differs from the policy's "
+            f"After weighting, {balance['after'].abs().idxmax()!r} still differs from the target "
             f"population by {imbalance:.2f} standard deviations. Log these actions more widely, or "
-            "restrict the policy to where the log has them."
+            "restrict the question to where the log has them."
         )
     problems += sample_problems(model, weights)
     notes = tuple(model.log.encoder.warnings)
@@ -136,8 +136,8 @@ def _support_problems(
         chance = max(0.05, 12 / support.size, 3 / len(x))
         findings.append((support.unseen(x), chance, "are for rows unlike any in the log", ""))
     problems = [
-        f"{found:.0%} of this policy's decisions {what}, so that part is a guess.{why} "
-        "Keep the policy to what the log has tried, or log with more exploration."
+        f"{found:.0%} of the decisions asked about {what}, so that part is a guess.{why} "
+        "Keep to what the log has tried, or log with more exploration."
         for found, most, what, why in findings
         if found > most
     ]

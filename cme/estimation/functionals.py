@@ -1,4 +1,4 @@
-"""The same estimator on many functions of the outcome at once: a CDF's steps, a kernel's features."""
+"""The same estimator on many functions of the outcome: a CDF's steps, a kernel's features."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Transform = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Means:
-    """Estimated means (m,), and independent terms (buckets, m) whose termsᵀterms is their covariance."""
+    """Means (m,), and independent terms (buckets, m) whose termsᵀterms is their covariance."""
 
     values: np.ndarray
     terms: np.ndarray

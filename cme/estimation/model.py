@@ -20,7 +20,6 @@ from cme.estimation.support import Support
 from cme.inputs.log import Log
 from cme.linalg.backend import Array, Backend, like, to_host
 
-PILOT_ROWS = 6_000
 SUMS_BYTES = 64 * 2**20
 
 
@@ -114,8 +113,9 @@ class OutcomeModel:
 
     def _choose_features(self) -> Features:
         log, space, n = self.log, self.space, self.log.n_rows
-        rng, rows = np.random.default_rng(self.settings.seed), log.sample[:PILOT_ROWS]
-        x, v = self.sample_x[:PILOT_ROWS], space.vectors(log.action[rows])
+        rng = np.random.default_rng(self.settings.seed)
+        rows = log.sample[: np.clip(2_000 * space.n_cells, 6_000, 20_000)]
+        x, v = self.sample_x[: len(rows)], space.vectors(log.action[rows])
         y = log.y[rows][:, np.roll(np.arange(log.y.shape[1]), -self.column)[:8]]
         y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
         geometry = find_geometry(x, v, space.cells(log.action[rows]), y, rng)

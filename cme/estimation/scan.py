@@ -45,7 +45,7 @@ class Reader:
 
 
 class Block:
-    """Some rows. `block[name]` is a narrow column's part; `x` is the encoded context, on the host."""
+    """Some rows. `block[name]` is a narrow column's part; `x` is the encoded context."""
 
     def __init__(
         self, reader: Reader, frame: pd.DataFrame, columns: dict[str, Any], kept: dict[str, Array]

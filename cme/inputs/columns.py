@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from numbers import Real
 from typing import Any
 
@@ -43,10 +43,10 @@ def check_aligned(n_rows: int, **inputs: Any) -> None:
     for role, values in inputs.items():
         if values is None:
             continue
-        if not hasattr(values, "shape") and not isinstance(values, list | tuple | range):
+        shape = getattr(values, "shape", None)
+        if shape == () or isinstance(values, str) or not (shape or isinstance(values, Sized)):
             raise ValueError(f"{role} must hold one value for each row, not be {values!r}.")
-        length = values.shape[0] if getattr(values, "shape", ()) else np.size(values)
-        length = len(values) if isinstance(values, list | tuple) else length
+        length = shape[0] if shape else len(values)
         if length != n_rows:
             raise ValueError(
                 f"{title(values, role)} has {length:,} rows, but X has {n_rows:,}. "

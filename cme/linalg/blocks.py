@@ -30,7 +30,7 @@ def memory_budget(memory_limit: int | str | None, default: int) -> int:
 
 def block_rows(row_bytes: int, backend: Backend, budget: int) -> int:
     """Rows in a block: a small part of the budget, and on a GPU of its free memory."""
-    most = 32 * 2**20 if backend.is_host else min(backend.free_bytes() // 16, 2**30)
+    most = 12 * 2**20 if backend.is_host else min(backend.free_bytes() // 16, 2**30)
     return max(256, min(most, budget // 8) // row_bytes)
 
 

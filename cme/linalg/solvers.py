@@ -181,8 +181,9 @@ class LowRankSolver:
     def _fits_float32(self) -> bool:
         """Whether the log is long enough to gain, and its points keep their kernel values."""
         basis, xp = self.basis, self.rows.backend.xp
-        exact = basis.columns(basis.landmarks[:64, :])
-        rounded = basis.columns(xp.astype(basis.landmarks[:64, :], xp.float32))
+        some = basis.landmarks[: min(64, basis.rank), :]
+        exact = basis.columns(some)
+        rounded = basis.columns(xp.astype(some, xp.float32))
         error = float(xp.max(xp.abs(exact - double(rounded))) / xp.max(xp.abs(exact)))
         return self.X.shape[0] > 20_000 and error < 1e-5
 

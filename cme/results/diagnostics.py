@@ -20,7 +20,7 @@ class Diagnostics(Result):
         reliable: Whether the log holds enough rows like those the policy would produce.
         warnings: What is wrong, and what to do.
         effective_sample_size: The number of equally weighted rows that would be as precise.
-        unsupported_share: The share of the policy's decisions that the log has almost no example of.
+        unsupported_share: The share of the policy's decisions with almost no example in the log.
         imbalance: The largest standardised difference left after weighting.
         balance: Each column's standardised difference, `before` and `after` weighting.
         sources: With several logs, each one's rows, weight and answer.
@@ -34,9 +34,13 @@ class Diagnostics(Result):
     balance: pd.DataFrame | None = None
     sources: pd.DataFrame | None = None
 
+    def about(self, subject: str) -> Diagnostics:
+        """The same, with each warning headed by what it speaks of."""
+        return replace(self, warnings=tuple(f"{subject}: {warning}" for warning in self.warnings))
+
     def merged(self, baseline: Diagnostics) -> Diagnostics:
         """The diagnostics of a comparison, which is as sound as its weaker side."""
-        extra = (f"Baseline: {w}" for w in baseline.warnings if w not in self.warnings)
+        extra = (w for w in baseline.warnings if w not in self.warnings)
         return replace(
             self if self.imbalance >= baseline.imbalance else baseline,
             reliable=self.reliable and baseline.reliable,

@@ -69,8 +69,9 @@ class Sensitivity(Result):
 
     def lines(self) -> list[str]:
         lines = [
-            f"A hidden confounder would have to explain {self.robustness_value:.1%} of what is left "
-            f"of both the outcome and the choice of action to move the estimate to {self.null:.4g}"
+            f"A hidden confounder would have to explain {self.robustness_value:.1%} of what is "
+            f"left of both the outcome and the choice of action to move the estimate to "
+            f"{self.null:.4g}"
             + (
                 f", and {self.interval_robustness_value:.1%} for the 95% interval to reach it."
                 if self.interval_robustness_value

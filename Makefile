@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Two test processes with one thread each run faster than one with two.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+.PHONY: demo demo-drl test lint docs
+
+demo: .venv/.base
+	$(BIN)/python -m evaluation.demo
+
+demo-drl: .venv/.drl
+	$(BIN)/python -m evaluation.sequences.demo
+
+test: .venv/.dev
+	$(ONE_THREAD) $(BIN)/pytest -q -n 2
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict --quiet
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.drl: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q torch==2.13.0 -e '.[drl]'
+	touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

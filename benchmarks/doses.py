@@ -1,0 +1,81 @@
+"""Continuous actions, against kernel-smoothed IPS with the true density and the direct method."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _common import record, rmse, run_parts, seeds, show, summarise
+from _vector_baselines import direct_method, self_normalised
+from scipy.stats import norm
+
+from cme import PolicyEvaluator
+from evaluation.simulated.discrete import SimulatedLog
+from evaluation.simulated.doses import dose_curve, dose_curve_truth
+
+
+def compare(
+    log: SimulatedLog, rules: dict[str, tuple[np.ndarray, float]], seed: int
+) -> Iterator[dict[str, Any]]:
+    """`rules` maps a name to each row's dose and the true value."""
+    evaluator = PolicyEvaluator(random_state=seed).fit(log.X, log.y, log.action)
+    ours = evaluator.evaluate_many({name: doses for name, (doses, _) in rules.items()})
+    x = pd.get_dummies(pd.DataFrame(log.X), dummy_na=True).to_numpy(float)
+    direct = direct_method(x, log.action, log.y, [doses for doses, _ in rules.values()], seed)[1]
+    for (name, (doses, truth)), value in zip(rules.items(), direct, strict=True):
+        row = record(ours[name], truth, rule=name) | {"direct": value - truth}
+        for factor in (0.25, 0.5, 1, 2):
+            bandwidth = factor * log.action.std() * len(doses) ** -0.2
+            weights = norm.pdf(log.action, doses, bandwidth) / log.propensity
+            row[f"ips {factor}"] = self_normalised(weights, log.y) - truth
+        yield row
+
+
+def report(title: str, rows: list[dict[str, Any]]) -> None:
+    runs = pd.DataFrame(rows)
+    runs = pd.concat([runs, runs.assign(rule="all")])
+    rivals = runs.filter(regex="^ips|^direct").groupby(runs.rule, sort=False).agg(rmse)
+    table = runs.groupby("rule", sort=False).apply(summarise)
+    table["direct RMSE"], table["IPS RMSE"] = rivals.direct, rivals.filter(like="ips").min(axis=1)
+    show(f"{title}; IPS has the best of four bandwidths, with hindsight", table)
+
+
+def curve(options: argparse.Namespace) -> None:
+    rows, n = [], 300 if options.quick else 2000
+    doses = (-0.5, 0, 0.25, 0.5, 0.75, 1, 1.5)
+    for seed in seeds(options, 30):
+        rules = {f"dose {d}": (np.full(n, float(d)), dose_curve_truth(d)) for d in doses}
+        rows += compare(dose_curve(n, seed), rules, seed)
+    report("The dose curve", rows)
+
+
+def warfarin(options: argparse.Namespace) -> None:
+    if not options.data:
+        return
+    table = pd.read_csv(options.data / "warfarin" / "iwpc.csv.gz", low_memory=False)
+    table = table.dropna(subset=["Therapeutic Dose of Warfarin", "Weight (kg)", "Age"])
+    right = table["Therapeutic Dose of Warfarin"].to_numpy()
+    weight, age = table["Weight (kg)"].to_numpy(), table.Age.str[:2].astype(float).to_numpy()
+    X = table.filter(
+        regex="^(Gender|Race .OMB|Height|Weight|Amiodarone|CYP2C9 cons|VKORC1 +-1639 cons)"
+    )
+    X = X.assign(age=age)
+    usual = 31 + 0.3 * (weight - weight.mean()) - 0.3 * (age - age.mean())
+    gene = X.filter(like="VKORC1").iloc[:, 0].map({"A/A": -10, "G/G": 10}).fillna(0).to_numpy(float)
+    rules = {f"{dose} mg": np.full(len(X), float(dose)) for dose in (20, 25, 30, 35, 40)}
+    rules |= {"weight and age": usual, "with VKORC1": usual + gene}
+    rows = []
+    for seed in seeds(options, 30):
+        noise = np.random.default_rng(seed).standard_normal(len(X))
+        log = SimulatedLog(
+            X, usual + 10 * noise, np.abs(usual + 10 * noise - right), norm.pdf(noise) / 10
+        )
+        rows += compare(log, {n: (d, np.abs(d - right).mean()) for n, d in rules.items()}, seed)
+    report("Warfarin, in mg a week", rows)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"curve": curve, "warfarin": warfarin})

@@ -1,0 +1,50 @@
+"""Uniform landmarks against randomly pivoted Cholesky, by the ridge fit's held-out error."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from _common import parser, rmse, seeds, show
+
+from cme.kernels import Gaussian
+from cme.linalg.nystrom import Nystrom, choose_landmarks
+from evaluation.simulated.discrete import Smooth
+
+
+def pivoted(kernel: Gaussian, X: np.ndarray, rank: int, rng: np.random.Generator) -> np.ndarray:
+    """Each landmark is drawn in proportion to what the earlier ones leave unexplained."""
+    factor, left, picks = np.zeros((rank, len(X))), np.ones(len(X)), []
+    for k in range(rank):
+        picks.append(rng.choice(len(X), p=left / left.sum()))
+        column = kernel.matrix(X[picks[-1:]], X)[0] - factor[:k, picks[-1]] @ factor[:k]
+        factor[k] = column / np.sqrt(column[picks[-1]])
+        left = np.maximum(left - factor[k] ** 2, 0)
+    return X[picks]
+
+
+def main() -> None:
+    options, rows = parser(__doc__, []).parse_args(), []
+    n, rank = (300, 20) if options.quick else (5000, 250)
+    for d in (3, 6, 20):
+        for seed in seeds(options, 10):
+            world, rng, kernel = (
+                Smooth(d, seed=seed),
+                np.random.default_rng(seed),
+                Gaussian(0.5 * d**0.5),
+            )
+            X, new = world.contexts(n, rng), world.contexts(n, rng)
+            y, row = world.means(X)[:, 0] + rng.standard_normal(n), {"columns": float(d)}
+            for name, points in (
+                ("uniform", choose_landmarks(X, rank, rng)),
+                ("pivoted", pivoted(kernel, X, rank, rng)),
+            ):
+                basis = Nystrom(kernel, points)
+                phi = basis(X)
+                beta = np.linalg.solve(phi.T @ phi + 0.3 * np.eye(basis.rank), phi.T @ y)
+                row[name] = rmse(basis(new) @ beta - world.means(new)[:, 0])
+            rows.append(row)
+    show(f"RMSE at n = {n:,}, rank {rank}", pd.DataFrame(rows).groupby("columns").mean())
+
+
+if __name__ == "__main__":
+    main()

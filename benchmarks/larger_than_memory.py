@@ -1,0 +1,74 @@
+"""Ten million rows of Parquet through two Dask workers, one of which is lost on the way."""
+
+from __future__ import annotations
+
+import os
+import signal
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+from _common import parser, show
+from distributed import Client, LocalCluster
+from speed import measure
+
+from cme import Estimate, PolicyEvaluator
+from evaluation.simulated.discrete import Smooth
+
+COLUMNS = [f"x{j}" for j in range(20)]
+
+
+def evaluate(table: Any, world: Smooth) -> Estimate:
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(table[COLUMNS], table.y, table.action)
+    return evaluator.evaluate(lambda X: world.target(X.to_numpy(float)))
+
+
+def on_cluster(folder: str, world: Smooth, lose_after: float | None) -> dict[str, Any]:
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GiB", **options) as cluster,
+        Client(cluster) as client,
+    ):
+        workers, peaks = [psutil.Process(pid) for pid in client.run(os.getpid).values()], [0]
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(0.05):
+                peaks.append(max(worker.memory_info().rss for worker in workers))
+
+        if lose_after is None:
+            threading.Thread(target=watch, daemon=True).start()
+        else:
+            threading.Timer(lose_after, workers[0].send_signal, [signal.SIGKILL]).start()
+        cost, estimate = measure(lambda: evaluate(dd.read_parquet(folder), world))
+        done.set()
+    return cost | {"worker MiB": max(peaks) / 2**20 or np.nan, "value": f"{estimate.value:.6f}"}
+
+
+def main() -> None:
+    arguments = parser(__doc__, [])
+    arguments.add_argument("--rows", type=int, default=10_000_000)
+    options = arguments.parse_args()
+    files, n, world = *((2, 1000) if options.quick else (40, options.rows)), Smooth(20, 4)
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(files):
+            log = world.draw(n // files, index)
+            frame = pd.DataFrame(log.X, columns=COLUMNS).assign(y=log.y, action=log.action)
+            frame.to_parquet(Path(folder) / f"part-{index:03}.parquet")
+        runs = {"Dask": on_cluster(folder, world, None)}
+        if not options.quick:
+            runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
+        table = pd.read_parquet(folder)
+        cost, estimate = measure(lambda: evaluate(table, world))
+        runs["in memory"] = cost | {"value": f"{estimate.value:.6f}"}
+    show(f"{n:,} rows; MiB is the calling process's", pd.DataFrame(runs).T.rename_axis("run"))
+    print(f"\nStandard error {estimate.stderr:.4f}; the truth is {world.value(n=n):.4f}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Error and coverage of policy values with discrete actions, beside the baselines."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
+
+from cme import PolicyEvaluator
+from evaluation.baselines import Baseline
+from evaluation.simulated.classes import Classes
+from evaluation.simulated.discrete import Rough, SimulatedLog, Smooth, kang_schafer
+
+TABLES = ("vehicle", "yeast", "page-blocks", "optdigits", "letter")
+SIMULATED = ("smooth", "rough", "smooth-20000", "poor-overlap", "hidden-logger", "kang-schafer")
+Draw = tuple[str, int, SimulatedLog, Any, float]
+
+
+def draws(name: str, options: argparse.Namespace) -> Iterator[Draw]:
+    first = options.first_seed
+    if name in TABLES:
+        table = pd.read_csv(options.data / "uci" / f"{name}.csv.gz").drop(
+            columns="id", errors="ignore"
+        )
+        for weak in ("linear", "forest"):
+            classes = Classes(table.drop(columns="label").to_numpy(float), table.label, weak, first)
+            for seed in seeds(options, 30):
+                yield f"{name}, {weak}", seed, classes.draw(seed), classes.target, classes.value()
+    elif name == "kang-schafer":
+        for seed in seeds(options, 30):
+            yield name, seed, kang_schafer(1000, seed), 1, 210.0
+    else:
+        world = {
+            "rough": Rough(seed=first),
+            "poor-overlap": Smooth(n_columns=20, sharpness=4, seed=first),
+            "hidden-logger": Smooth(hidden=1, seed=first),
+        }.get(name, Smooth(seed=first))
+        n = 300 if options.quick else 20_000 if name == "smooth-20000" else 2000
+        truth = world.value(n=10_000 if options.quick else 2_000_000)
+        # Coverage alone is the claim on two worlds, and it needs many runs.
+        for seed in seeds(options, 200 if name in ("poor-overlap", "hidden-logger") else 30):
+            yield name, seed, world.draw(n, seed), world.target, truth
+
+
+def runs(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    for world, seed, log, policy, truth in draws(name, options):
+        evaluator = PolicyEvaluator(action_type="discrete", random_state=seed)
+        given = log.propensity if name == "hidden-logger" else None
+        estimate = evaluator.fit(log.X, log.y, log.action, given).evaluate(policy)
+        yield record(estimate, truth, world=world, method="ours")
+        if seed < options.first_seed + 30 and not options.ours_only:
+            baseline = Baseline(random_state=seed).fit(log.X, log.y, log.action)
+            for method, estimate in baseline.evaluate_methods(policy).items():
+                yield record(estimate, truth, world=world, method=method)
+            baseline.nuisances_.propensity = log.propensity  # keeps the fitted outcome model
+            for method, estimate in baseline.evaluate_methods(
+                policy, ("snips", "dr", "sndr", "ips")
+            ).items():
+                yield record(estimate, truth, world=world, method=f"{method}, true")
+
+
+def main() -> None:
+    arguments = parser(__doc__, SIMULATED + TABLES)
+    arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
+    options = arguments.parse_args()
+    names = options.only or SIMULATED + (TABLES if options.data else ())
+    results = pd.DataFrame([run for name in names for run in runs(name, options)])
+    ours = results[results.method == "ours"]
+    table = ours.groupby("world", sort=False).apply(summarise)
+    table["reliable and wrong"] = (ours.reliable & ~ours.covers).groupby(ours.world).mean()
+    show("PolicyEvaluator; only hidden-logger is given propensities", table)
+    judged = [w for w in table.index if w.split(",")[0] in ("smooth", "rough", *TABLES)]
+    if judged:
+        show(
+            "Pooled over smooth, rough and classes",
+            summarise(ours[ours.world.isin(judged)]).to_frame().T,
+        )
+    if options.ours_only:
+        return
+    same = results.groupby(["world", "method"], sort=False).head(30)
+    errors = same.pivot_table("error", "world", "method", rmse, sort=False)
+    rivals = errors.drop(columns="ours").filter(regex="^[^,]*$")
+    errors["ours / best without true"] = errors.ours / rivals.min(axis=1)
+    show("RMSE on the same draws; 'true' marks true propensities", errors)
+    show("Bias", same.pivot_table("error", "world", "method", np.mean, sort=False))
+    show("Coverage", same.pivot_table("covers", "world", "method", np.mean, sort=False))
+    if judged:
+        ratio = geometric_mean(errors.loc[judged].iloc[:, -1])
+        print(f"\nGeometric mean of that ratio over smooth, rough and classes: {ratio:.2f}")
+
+
+if __name__ == "__main__":
+    main()

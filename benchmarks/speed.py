@@ -1,0 +1,159 @@
+"""Time, peak memory and error, beside each peer on the same data.
+
+Each contestant runs in a process of its own. Memory is the peak beyond what the data takes.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import multiprocessing
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+from _common import rmse, run_parts, show
+from sklearn.kernel_approximation import Nystroem
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect, mmd_test
+from cme.kernels import Gaussian
+from evaluation.baselines import Baseline
+from evaluation.simulated.discrete import Smooth
+from evaluation.simulated.effects import confounded_trial
+
+BANDWIDTH, RIDGE = 6.0, 1e-6
+Job = Callable[[], Any]
+
+
+def measure(job: Job) -> tuple[dict[str, float], Any]:
+    process, done = psutil.Process(), threading.Event()
+    seen = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            seen.append(process.memory_info().rss)
+
+    watcher, start = threading.Thread(target=watch, daemon=True), time.perf_counter()
+    watcher.start()
+    result, seconds = job(), time.perf_counter() - start
+    done.set()
+    return {"seconds": seconds, "MiB": (max(seen) - seen[0]) / 2**20}, result
+
+
+def apart(options: argparse.Namespace, contestant: Callable[..., Any], *arguments: Any) -> Any:
+    if options.quick:
+        return contestant(*arguments)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(contestant, *arguments).result()
+
+
+def versus(title: str, ours: dict[str, float], peer: dict[str, float], name: str) -> None:
+    table = pd.DataFrame([ours, peer], index=pd.Index(["ours", name], name="who"))
+    table.loc["peer / ours"] = table.iloc[1] / table.iloc[0]
+    show(title, table)
+
+
+def gemm_rate(dtype: str, size: int) -> float:
+    """The best of five products, in operations a second."""
+    A = np.ones((size, size), dtype)
+    return 2 * size**3 / min(measure(lambda: A @ (A + 1))[0]["seconds"] for _ in range(5))
+
+
+def regression(who: str, n: int, rank: int | None) -> dict[str, float]:
+    world, gamma = Smooth(20), 0.5 / BANDWIDTH**2
+    X = world.contexts(n + 2000, np.random.default_rng(0))
+    mean = world.means(X)[:, 0]
+    y = mean + np.random.default_rng(1).standard_normal(len(X))
+    model: Any = CounterfactualMeanEmbedding(Gaussian(BANDWIDTH), None, RIDGE, rank, bool(rank), 0)
+    if who == "peer" and rank:
+        model = make_pipeline(
+            Nystroem(gamma=gamma, n_components=rank, random_state=0), Ridge(n * RIDGE)
+        )
+    elif who == "peer":
+        model = KernelRidge(n * RIDGE, kernel="rbf", gamma=gamma)
+    cost = measure(lambda: model.fit(X[:n], y[:n]))[0]
+    return cost | {"RMSE": rmse(model.predict(X[n:]) - mean[n:])}
+
+
+def solves(options: argparse.Namespace) -> None:
+    n, rank, exact = (2000, 50, 300) if options.quick else (200_000, 1000, 8000)
+    ours, peer = (apart(options, regression, who, n, rank) for who in ("ours", "peer"))
+    versus(f"Low rank: {n:,} × 20, rank {rank:,}", ours, peer, "Nystroem + Ridge")
+    rate = gemm_rate("float32", 3 * rank)
+    share = n * rank**2 / ours["seconds"] / rate
+    print(f"\nΦᵀΦ's n·rank² operations, over our whole time: {share:.0%} of the float32 GEMM rate")
+    print(f"of {rate / 1e9:.0f} GFLOP/s.")
+    ours, peer = (apart(options, regression, who, exact, None) for who in ("ours", "peer"))
+    versus(f"Exact: {exact:,} × 20", ours, peer, "KernelRidge")
+
+
+def evaluation(who: str, n: int, n_actions: int, seed: int = 0) -> dict[str, float]:
+    world = Smooth(20 if n > 2000 else 6, n_actions)
+    log, truth = world.draw(n, seed), world.value(n=min(1000 * n, 40_000_000 // n_actions))
+    policy = world.target(log.X)
+    model = (
+        PolicyEvaluator(action_type="discrete", random_state=0)
+        if who == "ours"
+        else Baseline("dr", 0)
+    )
+    cost, estimate = measure(lambda: model.fit(log.X, log.y, log.action).evaluate(policy))
+    return cost | {"error": abs(estimate.value - truth), "stderr": estimate.stderr}
+
+
+def evaluations(options: argparse.Namespace) -> None:
+    n, k = (300, 3) if options.quick else (1_000_000, 10)
+    ours, peer = (apart(options, evaluation, who, n, k) for who in ("ours", "peer"))
+    versus(f"A default evaluation: {n:,} rows, {k} actions", ours, peer, "DR, fitted propensities")
+
+
+def sizes(options: argparse.Namespace) -> None:
+    shapes = [(2000, 4), (100_000, 10), (1_000_000, 10), (200_000, 1000)]
+    rows = [
+        {"rows": n, "actions": k} | apart(options, evaluation, "ours", n, k)
+        for n, k in ([(300, 3)] if options.quick else shapes)
+    ]
+    show("A default evaluation at each size", pd.DataFrame(rows))
+
+
+def quantiles(n: int) -> dict[str, float]:
+    log, effect = confounded_trial(n, "spread", 0), TreatmentEffect(random_state=0)
+    return measure(lambda: effect.fit(log.X, log.y, log.action).quantile_effects([0.1, 0.5, 0.9]))[
+        0
+    ]
+
+
+def distributions(options: argparse.Namespace) -> None:
+    n = 300 if options.quick else 100_000
+    show(f"Quantile effects on {n:,} rows", pd.DataFrame([apart(options, quantiles, n)]))
+    A, B = np.random.default_rng(0).standard_normal((2, 50 if options.quick else 4000, 5))
+    ranks = {"default": "auto", "exact": None}
+    times = {
+        name: measure(lambda r=rank: mmd_test(A, B, 0, rank=r))[0]["seconds"]
+        for name, rank in ranks.items()
+    }
+    if importlib.util.find_spec("hyppo") and not options.quick:
+        from hyppo.ksample import MMD
+
+        # Its time is linear in the permutations, and all 1,000 would take too long.
+        MMD().test(A[:50], B[:50], reps=2, auto=False)
+        few, more = (
+            measure(lambda r=r: MMD().test(A, B, reps=r, auto=False))[0]["seconds"] for r in (1, 5)
+        )
+        times["hyppo, extended from 1 and 5 permutations"] = few + (more - few) / 4 * 999
+    show(
+        f"Seconds for mmd_test, 1,000 permutations of {len(A):,} + {len(B):,} rows",
+        pd.DataFrame([times]),
+    )
+
+
+if __name__ == "__main__":
+    parts = {"solves": solves, "evaluation": evaluations, "sizes": sizes}
+    run_parts(__doc__, parts | {"distributions": distributions})

@@ -1,0 +1,111 @@
+"""Logs that cannot support an answer never get a confident one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cme import PolicyEvaluator
+from evaluation.simulated.discrete import Smooth
+
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.normal(size=(1500, 3)), columns=["age", "income", "visits"])
+coin, noise = rng.random(1500) < 0.5, rng.normal(size=1500)
+
+
+def evaluate(action, policy=True, y=None, **more):
+    y = X.income + (action == policy) + noise if y is None else y
+    return PolicyEvaluator("kernel", random_state=0).fit(X, y, action, **more).evaluate(policy)
+
+
+def complaint(estimate):
+    assert not estimate.diagnostics.reliable and "NOT RELIABLE" in repr(estimate)
+    return " ".join(estimate.diagnostics.warnings)
+
+
+def test_a_randomised_log_is_reliable():
+    checks = evaluate(coin).diagnostics
+    assert checks.reliable and not checks.warnings
+    assert checks.effective_sample_size == pytest.approx(750, rel=0.15)
+    assert "Hidden confounding is not checked" in repr(checks)
+
+
+def test_weighting_balances_the_columns():
+    balance = evaluate(X.age + 2 * rng.normal(size=1500) > 0).diagnostics.balance
+    assert balance.before["age"] > 0.25 and balance.after.abs().max() < 0.02
+
+
+def test_a_deterministic_logger_is_named():
+    message = complaint(evaluate(X.age > 0))
+    assert "deterministic" in message and "'age'" in message
+
+
+@pytest.mark.parametrize(
+    "barred", [X.visits > 1.2, X.visits.abs() < 0.15, (X.visits > 0.5) & (X.age > 0.5)]
+)
+def test_a_region_without_the_action(barred):
+    estimate = evaluate(coin & ~barred)
+    assert "almost no example" in complaint(estimate)
+    assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.04)
+    assert evaluate(coin & ~barred, policy=~barred).diagnostics.reliable
+
+
+def test_poor_overlap():
+    world = Smooth(20, sharpness=4, seed=1)
+    log = world.draw(2000, 1)
+    assert "almost no example" in complaint(
+        PolicyEvaluator("kernel", random_state=0)
+        .fit(log.X, log.y, log.action)
+        .evaluate(world.target)
+    )
+
+
+def test_an_action_seen_once():
+    action = np.where(np.arange(1500) == 7, 2, coin)
+    assert "under 5 matching rows" in complaint(evaluate(action, 2))
+    assert evaluate(action, 1).diagnostics.reliable
+
+
+@pytest.mark.parametrize("events", [0, 3])
+def test_too_few_events(events):
+    assert "nearly always 0" in complaint(evaluate(coin, y=1.0 * (np.arange(1500) < events)))
+
+
+def test_a_mostly_zero_outcome_keeps_its_atom():
+    y = (rng.random(1500) < 0.1) * rng.exponential(50, 1500)
+    estimate = evaluate(coin, y=y)
+    assert estimate.interval()[0] < 5 < estimate.interval()[1]
+    assert estimate.distribution.cdf([-1e-9, 0]) == pytest.approx([0, 0.9], abs=0.03)
+    assert estimate.distribution.quantile(0.5) == 0
+
+
+def test_a_binary_outcome_s_distribution_agrees_with_its_value():
+    estimate = evaluate(coin, y=1.0 * (X.age + noise > 0))
+    assert estimate.distribution.cdf(0) == pytest.approx(1 - estimate.value)
+
+
+def test_few_groups():
+    assert "groups" in complaint(evaluate(coin, groups=np.arange(1500) % 5))
+
+
+def test_duplicated_rows_do_not_shrink_the_interval():
+    rows, y = np.repeat(np.arange(400), 4), (X.income + noise).to_numpy()
+    once, grouped, naive = (
+        PolicyEvaluator(random_state=0)
+        .fit(X.iloc[r], y[r], coin[r], groups=g)
+        .evaluate(True)
+        .stderr
+        for r, g in ((np.arange(400), None), (rows, rows), (rows, None))
+    )
+    assert 0.97 * once < grouped < 1.3 * once and naive < 0.6 * once
+
+
+def test_no_row_is_predicted_from_its_own_group():
+    rows = np.repeat(np.arange(100), 10)
+    fitted = PolicyEvaluator(random_state=0).fit(X.iloc[rows], noise[rows], coin[rows], groups=rows)
+    assert fitted.outcomes_.first.residuals.std() > 0.93 * noise[:100].std()
+
+
+def test_a_level_that_the_log_never_shows():
+    log = X.assign(city=np.where(noise > 0, "north", "south"))
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(log, noise, coin)
+    assert "'city'" in complaint(fitted.evaluate(True, X=log.assign(city="west")))

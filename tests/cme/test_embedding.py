@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from cme import CounterfactualMeanEmbedding as Core
+from cme import Embedding
+from cme.kernels import Delta, Gaussian, Linear, Matern
+from cme.linalg.backend import Cholesky
+from cme.linalg.solvers import RIDGES, LowRankSolver
+
+rng = np.random.default_rng(0)
+X, target = rng.normal(size=(60, 2)), rng.normal(0.5, 1, (25, 2))
+y = np.sin(X[:, 0]) + 0.3 * rng.normal(size=60)
+
+
+@parametrize_with_checks([Core()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@given(st.floats(1e-5, 1), st.floats(0.3, 3))
+def test_weights_are_the_published_ones(ridge, bandwidth):
+    K, L = (rbf_kernel(X, other, gamma=0.5 / bandwidth**2) for other in (X, target))
+    core = Core(Gaussian(bandwidth), ridge=ridge, rank=None, fit_intercept=False).fit(X, y)
+    expected = np.linalg.solve(K + 60 * ridge * np.eye(60), L.mean(axis=1))
+    np.testing.assert_allclose(core.weights(target), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("outcome_kernel", [Gaussian(0.7), Matern(1.0), Linear()])
+def test_embedding_is_the_weighted_outcome_kernel(outcome_kernel):
+    core = Core(outcome_kernel=outcome_kernel).fit(X, y)
+    first, second, beta = core.embed(target), core.embed(X), core.weights(target)
+    np.testing.assert_allclose(first([0.0, 1.0]), outcome_kernel([0.0, 1.0], y) @ beta)
+    assert first.expectation(np.square) == pytest.approx(beta @ y**2)
+    assert first.expectation() == pytest.approx(core.predict(target).mean())
+    gap = beta - core.weights(X)
+    assert first.mmd(second) == pytest.approx(np.sqrt(gap @ outcome_kernel(y) @ gap))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("rank", [None, 60])
+def test_auto_ridge_minimises_a_naive_leave_one_out_error(intercept, rank):
+    K = rbf_kernel(X, gamma=0.5)
+
+    def error(ridge):
+        total = 0
+        for i in range(60):
+            keep = np.arange(60) != i
+            system = np.block(
+                [
+                    [K[keep][:, keep] + 60 * ridge * np.eye(59), np.full((59, 1), 1.0 * intercept)],
+                    [np.full((1, 59), 1.0 * intercept), np.full((1, 1), 1.0 - intercept)],
+                ]
+            )
+            total += (y[i] - np.r_[K[i, keep], 1] @ np.linalg.solve(system, np.r_[y[keep], 0])) ** 2
+        return total
+
+    core = Core(Gaussian(1.0), rank=rank, fit_intercept=intercept).fit(X, y)
+    assert core.ridge_ == pytest.approx(min(RIDGES[12:], key=error))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_full_rank_streaming_equals_the_exact_solve(intercept):
+    points = np.tile(X, (10, 1))
+    exact, streamed = (
+        Core(Gaussian(1.0), None, 1e-3, rank, intercept, 0, memory_limit=limit).fit(
+            points, np.tile(y, 10)
+        )
+        for rank, limit in ((None, None), (60, "200kB"))
+    )
+    np.testing.assert_allclose(streamed.weights(target), exact.weights(target), atol=1e-7)
+    np.testing.assert_allclose(streamed.predict(target), exact.predict(target), atol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "ridge"), [(20, 1e-6), (2, 1e-8), (6, 1e-4)])
+def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
+    points = np.random.default_rng(1).normal(100, 1, (25_000, columns))
+    values = np.sin(points[:, 0]) + 1e6
+    core = Core(Gaussian(), ridge=ridge, rank=200, random_state=0)
+    fast = core.fit(points, values).predict(points[:200])
+    monkeypatch.setattr(LowRankSolver, "_fits_float32", lambda self: False)
+    np.testing.assert_allclose(
+        fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
+    )
+
+
+def test_kernel_parameters_can_be_searched():
+    search = GridSearchCV(Core(Gaussian()), {"kernel__bandwidth": [0.01, 1.5]}, cv=3).fit(X, y)
+    assert search.best_params_ == {"kernel__bandwidth": 1.5}
+
+
+def test_a_delta_kernel_on_a_category_gives_stratified_means():
+    frame = pd.DataFrame({"noise": X[:, 1], "side": np.where(X[:, 0] > 0, "right", "left")})
+    core = Core(Delta(columns=["side"]), ridge=1e-9).fit(frame, y)
+    right = frame[frame.side == "right"][["side", "noise"]]
+    assert core.embed(right).expectation() == pytest.approx(y[X[:, 0] > 0].mean())
+
+
+def test_herding_beats_random_draws():
+    points = np.random.default_rng(2).normal(size=(800, 2))
+    weights = np.exp(points[:, 0]) / np.exp(points[:, 0]).sum()
+    embedding = Embedding(points, weights, Gaussian(1.0))
+
+    def distance(sample):
+        return embedding.mmd(Embedding(sample, np.full(50, 1 / 50), Gaussian(1.0)))
+
+    drawn = [distance(np.random.default_rng(s).choice(points, 50, p=weights)) for s in range(5)]
+    assert distance(embedding.herd(50)) < 0.5 * min(drawn)
+
+
+def test_an_exact_solve_that_cannot_fit_is_refused():
+    with pytest.raises(ValueError, match=r"5,000 × 5,000 needs \d+ MiB.*rank='auto'"):
+        Core(rank=None, memory_limit="10MB").fit(np.zeros((5000, 1)), np.zeros(5000))
+
+
+def test_jitter_comes_only_after_a_failure_and_warns():
+    with pytest.warns(RuntimeWarning, match="singular"):
+        solved = Cholesky(np.ones((3, 3)), 0.0).solve(np.ones(3))
+    assert solved.sum() == pytest.approx(1, rel=1e-4)

@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cme import mmd_test
+from cme.kernels import Gaussian
+from cme.mmd import _splits
+
+
+@given(st.integers(0, 999), st.integers(2, 30), st.integers(2, 30), st.sampled_from([None, 60]))
+def test_statistic_is_the_unbiased_one(seed, n, m, rank):
+    A, B = np.split(np.random.default_rng(seed).normal(size=(n + m, 2)), [n])
+    k = Gaussian(0.7)
+    expected = (
+        (k(A).sum() - n) / (n * (n - 1)) + (k(B).sum() - m) / (m * (m - 1)) - 2 * k(A, B).mean()
+    )
+    result = mmd_test(A, B, seed, kernel=k, rank=rank, n_permutations=5)
+    assert result.statistic == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("rank", [None, 10])
+def test_pvalues_are_uniform_under_the_null(rank):
+    samples = np.random.default_rng(0).normal(size=(200, 2, 20))
+    pvalues = np.array(
+        [mmd_test(*s, i, n_permutations=99, rank=rank).pvalue for i, s in enumerate(samples)]
+    )
+    assert np.mean(pvalues <= 0.05) < 0.09
+    assert 0.44 < pvalues.mean() < 0.57
+
+
+def test_blocked_splits_are_uniform_permutations():
+    splits = np.hstack(list(_splits(10, 4, 4000, 3, np.random.default_rng(0))))
+    assert splits[0].tolist() == [True] * 4 + [False] * 6
+    assert (splits.sum(axis=1) == 4).all()
+    assert len(np.unique(splits, axis=0)) == 210
+    np.testing.assert_allclose(splits.mean(axis=0), 0.4, atol=0.03)
+
+
+def test_a_change_of_spread_is_found_and_located():
+    rng = np.random.default_rng(0)
+    result = mmd_test(rng.normal(0, 2, 200), rng.normal(0, 1, 200), 0)
+    centre, tail = result.witness([0.0, 3.0])
+    assert result.pvalue < 0.01
+    assert centre < 0 < tail
+
+
+def test_frames_match_by_name_and_may_hold_categories():
+    A = pd.DataFrame({"x": np.arange(40.0), "kind": ["a"] * 40})
+    assert mmd_test(A, A[["kind", "x"]], 0).pvalue > 0.9
+    assert mmd_test(A, A.assign(kind="b"), 0).pvalue < 0.01
+
+
+def test_constant_samples_do_not_differ():
+    assert mmd_test(np.ones(20), np.ones(30), 0).pvalue == 1
+
+
+@pytest.mark.parametrize(
+    ("A", "message"),
+    [([1.0], "two rows"), ([1, np.nan], "row 1"), (np.ones((3, 2)), "same columns")],
+)
+def test_bad_samples(A, message):
+    with pytest.raises(ValueError, match=message):
+        mmd_test(A, [1.0, 2.0, 3.0])

@@ -70,6 +70,8 @@ class ActorCritic(Stored):
         normalisation, a constant learning rate, and a Gaussian for continuous actions.
     hidden : int
         The networks' width.
+    greater_is_better : bool
+        False takes the rewards as costs.
 
     Attributes
     ----------
@@ -95,6 +97,7 @@ class ActorCritic(Stored):
         architecture: Literal["lean", "paper"] = "lean",
         hidden: int = 64,
         learning_rate: float = 0.01,
+        greater_is_better: bool = True,
         progress: bool = False,
         random_state: int | None = None,
     ) -> None:
@@ -110,6 +113,7 @@ class ActorCritic(Stored):
         self.architecture = architecture
         self.hidden = hidden
         self.learning_rate = learning_rate
+        self.greater_is_better = greater_is_better
         self.progress = progress
         self.random_state = random_state
 
@@ -138,6 +142,7 @@ class ActorCritic(Stored):
         actions = world.actions.centres[draws.integers(world.actions.n_cells, len(states))]
         typical = self._reward(states, actions, draws)
         centre, scale = typical.mean(), typical.std().clamp(min=1e-12)
+        scale = scale if self.greater_is_better else -scale
 
         for iteration in counted(self.n_iterations, "Training the agent", self.progress):
             remaining = 1 - iteration / self.n_iterations

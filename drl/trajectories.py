@@ -203,7 +203,8 @@ def _check_columns(
             )
     if not pd.api.types.is_numeric_dtype(frame[outcome]):
         raise ValueError(f"The outcome {outcome!r} must be numeric.")
-    if pd.api.types.is_string_dtype(frame[step].dtype):
+    ordered = getattr(frame[step].dtype, "ordered", False)
+    if frame[step].dtype.kind not in "iufmM" and not ordered:
         raise ValueError(
             f"The step {step!r} is text, which has no safe order. Use numbers or dates."
         )
@@ -216,9 +217,9 @@ def _check_steps(frame: pd.DataFrame, episode: str, step: str, position: Array) 
             f"Episode {repeated[episode].iloc[0]} has step {repeated[step].iloc[0]} twice "
             f"({len(repeated)} duplicate rows in all). Keep one row a step."
         )
-    if pd.api.types.is_integer_dtype(frame[step]):
-        strides = np.diff(frame[step].to_numpy())[position[1:] > 0]
-        if len(np.unique(strides)) > 1:
+    if frame[step].dtype.kind in "iuf":
+        strides = np.diff(frame[step].to_numpy(float))[position[1:] > 0]
+        if len(strides) and strides.max() > 1.5 * strides.min():
             warnings.warn(
                 f"The values of {step!r} are unevenly spaced, so rows may be missing. The model "
                 "takes neighbouring rows as one step apart.",

@@ -242,6 +242,11 @@ class ActionCoder(nn.Module):
         cells = [(rows @ self.centres.T - half).argmax(1) for rows in flat.split(8192)]
         return torch.cat(cells).view(actions.shape[:-1])
 
+    def blurred(self, actions: Tensor) -> list[Tensor]:
+        """The actions moved down and up by three quarters of their cell's width."""
+        widths = 12**0.5 * self.examples.std(1)[self.cell(actions)]
+        return [self.clamp(actions + shift * widths) for shift in (-0.75, 0.75)]
+
     def draw(self, cells: Tensor, draws: Draws) -> Tensor:
         """A logged action from each of these cells."""
         return self.examples[cells, draws.integers(self.examples.shape[1], *cells.shape)]

@@ -163,22 +163,32 @@ class DeconfoundingModel(SequenceModel):
     def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
         """What `action` is worth over `baseline` a step, averaged over the log's states.
 
-        Each is one action for every step, or one for each.
+        Each is one action for every step, or one for each. For continuous actions the standard
+        error also allows for the width of the action cells.
         """
         self._fitted(data)
         reward, zero = self.network_.reward, 0 * self.network_.strata.prior
         (first, totals), (second, others) = (
             self._mean_design(data, chosen, zero) for chosen in (action, baseline)
         )
-        direction = first - second
-        value = (direction @ reward.coefficients.double()).item()
+        coefficients, direction = reward.coefficients.double(), first - second
+        value = (direction @ coefficients).item()
         sampling = np.square(totals - others - value * data.lengths).sum() / data.lengths.sum() ** 2
         variance = (direction @ reward.covariance @ direction).item() + sampling
+        if self.network_.layout.levels is None:
+            # Cells blur a jump in the reward. Blurring once more shows how much that moved it.
+            first, second = (
+                self._mean_design(data, chosen, zero, blur=True)[0] for chosen in (action, baseline)
+            )
+            moved = first - second - direction
+            variance += max(
+                0, ((moved @ coefficients) ** 2 - moved @ reward.covariance @ moved).item()
+            )
         scale = reward.scaler.scale.item()
         return Contrast(value * scale, float(variance**0.5) * scale)
 
     def _mean_design(
-        self, data: Trajectories, action: ArrayLike, excess: Tensor
+        self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False
     ) -> tuple[Tensor, Array]:
         """The regressors' mean over the log's steps, and each sequence's summed prediction."""
         network, actions = self.network_, self._broadcast(action, data)
@@ -190,7 +200,12 @@ class DeconfoundingModel(SequenceModel):
                     "That action lies outside the logged range, where the log gives no interval. "
                     f"Stay within {network.actions.space()}."
                 )
-            design = network.reward.design(*network.inputs(network.infer(batch), coded), excess)
+            states, tried = (
+                network.infer(batch),
+                network.actions.blurred(coded) if blur else [coded],
+            )
+            designs = [network.reward.design(*network.inputs(states, a), excess) for a in tried]
+            design = torch.stack(designs).mean(0)
             return (design * batch.mask[..., None]).sum(1)
 
         sums = self._map(data, summed)

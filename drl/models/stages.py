@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +13,14 @@ from drl.models.coding import Layout
 from drl.models.dependence import dependence
 from drl.models.dynamics import Batch, Dynamics, row_blocks
 from drl.models.reward import Reward
-from drl.models.state import StateFilter
+from drl.models.state import STILL, StateFilter
 from drl.models.strata import Strata
 from drl.networks import Draws, masked_mean
 from drl.training import Loss, Trainer
 
 _COMPONENTS = 64
 _WINDOW = 12
+_MOST_LEVELS = 12
 
 
 class StagedDynamics(Dynamics):
@@ -39,6 +41,12 @@ class StagedDynamics(Dynamics):
         size, shared = self.filter.size, (self.actions.n_cells, self.hidden, draws)
         self.strata = Strata(n_strata, size, *shared).to(draws.device)
         self.reward = Reward(n_strata, size + self.actions.size, *shared).to(draws.device)
+
+    @cached_property
+    def levels(self) -> dict[int, Tensor]:
+        """The values of each observed column that takes only a few, such as a flag or a grade."""
+        columns = enumerate(column.unique() for column in self.starts.T[: self.filter.width])
+        return {column: values for column, values in columns if len(values) <= _MOST_LEVELS}
 
     def inputs(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """What the reward stage takes: the scaled state with the action, and the action's cell."""
@@ -65,7 +73,7 @@ class StagedDynamics(Dynamics):
         return self.filter.correct(self.filter.predict(*previous), code)
 
     def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
-        return self.filter.imagine(state, action, draws)
+        return self.filter.imagine(state, action, draws, self.levels)
 
     def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
         return self.filter.decode(state)
@@ -112,7 +120,7 @@ class Stages:
             self._train_on_windows("image codes", state.code_loss, codes, 4500, 640)
             codes = torch.cat([state.encoder(codes[rows]) for rows in row_blocks(*mask.shape)])
         else:
-            state.change = codes.diff(dim=1)[mask[:, 1:]].square().mean(0).sqrt().clamp(min=1e-4)
+            state.change = codes.diff(dim=1)[mask[:, 1:]].square().mean(0).sqrt().clamp(min=STILL)
         name, size = (
             ("transition with memory", (4500, 1280)) if memory else ("transition", (2000, 640))
         )

@@ -13,6 +13,8 @@ _GAINS = 3
 _LOOK_AHEAD = 3
 _CODE_WEIGHT = 0.2
 _SMALLEST_NOISE = 1e-3
+STILL = 1e-4
+"""The `change` of a column that never moves."""
 
 
 class StateFilter(nn.Module):
@@ -89,12 +91,21 @@ class StateFilter(nn.Module):
         log_scale = self.spread(torch.cat([state, action], -1)).clamp(max=3)
         return self.change * (log_scale.exp() + _SMALLEST_NOISE)
 
-    def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
-        """Draw the next state (its mean without `draws`), within the logged range."""
+    def imagine(
+        self, state: Tensor, action: Tensor, draws: Draws | None, levels: dict[int, Tensor]
+    ) -> Tensor:
+        """Draw the next state (its mean without `draws`), within the logged range.
+
+        A column that never moved in the log stays put. A drawn one with `levels` takes the nearest.
+        """
         predicted = self.predict(state, action)
         code = predicted[..., : self.width]
         if draws is not None:
             code = code + self.noise(state, action) * draws.normal(*code.shape)
+            for column, values in levels.items():
+                values = values.to(code.device)
+                code[..., column] = values[(code[..., column, None] - values).abs().argmin(-1)]
+        code = torch.where(self.change > STILL, code, state[..., : self.width])
         return self.scaler.clamp(self.correct(predicted, code))
 
     def decode(self, state: Tensor) -> Tensor:

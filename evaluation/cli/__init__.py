@@ -9,6 +9,7 @@ from typing import Any
 
 import typer
 
+from evaluation.cli.deconfound import deconfound
 from evaluation.cli.effect import effect
 from evaluation.cli.evaluate import evaluate
 from evaluation.cli.options import with_shared_flags
@@ -21,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (evaluate, effect):
+for _command in (evaluate, effect, deconfound):
     app.command()(with_shared_flags(_command))
 
 

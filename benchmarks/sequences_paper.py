@@ -1,0 +1,165 @@
+"""The published model beside the staged one: the confounder, and figures 2, 7 and 8."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+from _sequences import Run, options, print_table
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from drl import ActorCritic, PaperModel, SequenceModel
+from drl.envs.drawing import SQUARE
+
+SHOWN = 2000
+
+
+def models(run: Run) -> dict[str, SequenceModel]:
+    """M_orin and M_decon at the lean preset for 1,500 steps, and the staged model."""
+    found = {}
+    for name, size in (("M_orin", 0), ("M_decon", 2)):
+        blank = PaperModel(confounder_dim=size, max_steps=1500, random_state=run.seed)
+        blank.set_params(**{"max_steps": 5, "n_samples": 2} if run.args.quick else {})
+        found[name] = run.fitted(name, blank, lambda: (run.log.data,))
+    return found | {"model": run.model()}
+
+
+def auc(posterior: np.ndarray, truth: np.ndarray) -> str:
+    """The AUC of the best linear reading of u, fitted on half of the sequences."""
+    if not posterior.shape[1]:
+        return ""
+    scaled = (posterior - posterior.mean(0)) / (posterior.std(0) + 1e-6)
+    reader = LogisticRegression().fit(scaled[::2], truth[::2])
+    return f"{roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])):.3f}"
+
+
+def consecutive(frames: np.ndarray) -> float:
+    """The share of sequences whose squares make exactly one run of three."""
+    lit = frames[SQUARE].mean((-2, -1)) > 0.6
+    runs = [[start <= step < start + 3 for step in range(5)] for start in range(3)]
+    return float((lit[:, None] == runs).all(-1).any(-1).mean())
+
+
+def pictures(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
+    """Errors against the clean frames. Predictions start from the first frame alone."""
+    log = run.test_simulator.log(20 if run.args.quick else SHOWN, random_state=3000 + run.seed)
+    data, clean, flip = log.data, run.test_simulator.clean_frames(log), run.simulator.flip
+
+    def error(frames: np.ndarray, steps: slice = slice(None)) -> str:
+        return f"{np.mean((frames - clean)[:, steps] ** 2):.4f}"
+
+    def unflipped(frames: np.ndarray) -> np.ndarray:
+        """Both models learn the noisy frames' mean, which is flip + (1 − 2 flip) · clean."""
+        return np.clip((frames - flip) / (1 - 2 * flip), 0, 1)
+
+    mean = np.broadcast_to(clean.mean((0, 1)), clean.shape)
+    rows = [{"Model": "the mean frame", "Reconstruction": error(mean)}]
+    rows[0] |= {
+        "Prediction": error(mean, slice(1, None)),
+        "Squares, reconstructed": "",
+        "Squares, predicted": "",
+    }
+    strips = {"Logged": data.observations[:3], "Clean": clean[:3]}
+    for name, model in found.items():
+        seen = model.reconstruct(data, run.seed)
+        guessed = model.predict_sequence(data.observations[:, 0], 5, data.actions, run.seed)
+        rows.append(
+            {
+                "Model": label(name),
+                "Reconstruction": error(unflipped(seen)),
+                "Prediction": error(unflipped(guessed), slice(1, None)),
+                "Squares, reconstructed": f"{consecutive(seen):.0%}",
+                "Squares, predicted": f"{consecutive(guessed):.0%}",
+            }
+        )
+        for kind, frames in (("Reconstruction", seen), ("Prediction", guessed)):
+            strips[f"{label(name)}, {kind.lower()} ({rows[-1][kind]})"] = unflipped(frames[:3])
+    if run.args.figures:
+        from evaluation.sequences import plot_frames
+
+        plot_frames(strips).savefig(run.args.figures / f"sequences-{run.world}.png", dpi=90)
+    return [{"World": run.world} | row for row in rows]
+
+
+def confounders(
+    run: Run, found: dict[str, SequenceModel], drawn: list[Any]
+) -> list[dict[str, str]]:
+    """What each model makes of the confounder."""
+    rows, data, truth = [], run.test.data, run.test.confounder
+    for name, model in found.items():
+        posterior = model.confounder_posterior(data)
+        rows.append(
+            {
+                "World": run.world,
+                "Model": label(name),
+                "Contrast": f"{run.contrast(model, 4000):+.2f}",
+                "AUC": auc(posterior, truth),
+                "AUC from one frame": auc(model.predict_confounder(data.observations[:, 0]), truth),
+                "CPU seconds": f"{run.costs[name]['seconds']:.0f}",
+            }
+        )
+        if name != "M_orin" and run.world in ("mnist", "cartpole-images"):
+            title = f"{label(name)} on {run.world}: AUC {rows[-1]['AUC']}"
+            drawn.append((title, posterior[:512], truth[:512]))
+    return rows
+
+
+def agents(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
+    """The default agent, trained in each published model, in the true environment."""
+    rows = []
+    for name in ("M_orin", "M_decon"):
+        blank = ActorCritic(n_iterations=2 if run.args.quick else 200, random_state=run.seed)
+        agent = run.fitted(f"{name}-agent", blank, lambda name=name: (found[name],))
+        played = run.simulator.run(agent, 200, 5 if run.args.quick else 200, 2000 + run.seed)
+        figures = f"{played.returns.mean():,.0f}", f"{played.strong_share.mean():.0%}"
+        rows.append({"Model": name, "Return": figures[0], "Strong actions": figures[1]})
+    return rows
+
+
+def full_size(run: Run) -> dict[str, str]:
+    """What a step of Tables 1 and 2 costs."""
+    data, start = run.test.data[:200], time.process_time()
+    PaperModel.paper(max_steps=10, random_state=0).fit(data)
+    seconds = (time.process_time() - start) / 10
+    hours = seconds * 400 * 140_000 / 128 / 3600
+    return {"CPU seconds a step": f"{seconds:.2f}", "Hours for 400 epochs": f"{hours:.0f}"}
+
+
+def label(name: str) -> str:
+    """The model's name in tables."""
+    return "staged" if name == "model" else name
+
+
+def main() -> None:
+    args = options(__doc__, ["pendulum", "pendulum-images", "cartpole-images", "mnist"], seeds=[0])
+    strata, frames, drawn = [], [], []
+    for world in args.worlds:
+        for seed in args.seeds:
+            run = Run(world, seed, args)
+            found = models(run)
+            strata += confounders(run, found, drawn)
+            if world == "pendulum":
+                print_table("ActorCritic(n_iterations=200) on Pendulum vectors", agents(run, found))
+            else:
+                frames += pictures(run, found)
+            if world == "mnist":
+                print_table("PaperModel.paper() on images", [full_size(run)])
+    print_table("The confounder (the true contrast is +11.14)", strata)
+    print_table("Mean squared error a pixel, and squares in one run of three", frames)
+    if args.figures and drawn:
+        from matplotlib.figure import Figure
+
+        from evaluation.sequences import plot_confounder
+
+        figure = Figure((9, 1.7 * len(drawn)), layout="constrained")
+        for ax, (title, *shown) in zip(
+            figure.subplots(len(drawn) // 2, 2).flat, drawn, strict=True
+        ):
+            plot_confounder(*shown, ax).set_title(title, pad=26)
+        figure.savefig(args.figures / "sequences-confounder.png", dpi=80)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""Where the two halves meet: `cme` judges what `drl` imagines. This needs the `drl` extra."""
+
+from evaluation.sequences.plots import (
+    plot_action_rewards,
+    plot_agents,
+    plot_confounder,
+    plot_frames,
+    plot_learning_curves,
+)
+from evaluation.sequences.realism import RolloutCheck, check_rollouts
+from evaluation.sequences.scoring import RolloutScorer, compare_rollouts, score_rollouts
+
+__all__ = [
+    "RolloutCheck",
+    "RolloutScorer",
+    "check_rollouts",
+    "compare_rollouts",
+    "plot_action_rewards",
+    "plot_agents",
+    "plot_confounder",
+    "plot_frames",
+    "plot_learning_curves",
+    "score_rollouts",
+]

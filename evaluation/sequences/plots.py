@@ -1,0 +1,111 @@
+"""The paper's figures 2, 3, 7 and 8, and the plots of the deconfounding report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from drl import ActorCritic, Trajectories
+from drl.envs import Episodes
+from evaluation.plots import COLOURS, _axes, _legend, _text
+
+_PAPER_STEPS = 200
+
+
+def plot_frames(rows: Mapping[str, np.ndarray]) -> Figure:
+    """Figures 2 and 7: a named row for each (sequences, steps, height, width) array of frames."""
+    n, steps = next(iter(rows.values())).shape[:2]
+    size = 2.6 + 0.42 * n * (steps + 0.4), 0.2 + 0.48 * len(rows)
+    figure = Figure(size, layout="constrained")
+    grid = figure.subplots(len(rows), n, squeeze=False)
+    for axes, (name, sequences) in zip(grid, rows.items(), strict=True):
+        axes[0].set_ylabel(_text(name), rotation=0, ha="right", va="center", fontsize=9)
+        for ax, frames in zip(axes, sequences, strict=True):
+            strip = np.pad(frames.astype(float), ((0, 0), (1, 1), (1, 1)), constant_values=0.5)
+            ax.imshow(np.hstack(list(strip)), "gray", vmin=0, vmax=1, interpolation="nearest")
+            ax.set(xticks=[], yticks=[], frame_on=False)
+    return figure
+
+
+def plot_confounder(posterior: np.ndarray, truth: np.ndarray, ax: Axes | None = None) -> Axes:
+    """Figure 8: each sequence's inferred confounder, coloured by its true stratum.
+
+    A `PaperModel`'s first two coordinates are scattered. Probabilities of strata, or a single
+    coordinate, make a histogram of the last column.
+    """
+    chances = bool(np.allclose(posterior.sum(1), 1, atol=1e-4) and posterior.min() >= 0)
+    flat = chances or posterior.shape[1] == 1
+    name = "chance of the last stratum" if chances else "u₁"
+    ax, entries = _axes(ax, name, "sequences" if flat else "u₂"), []
+    bins = np.histogram_bin_edges(posterior[:, -1], 25).tolist()
+    for stratum, colour in zip(np.unique(truth), cycle(COLOURS)):
+        points = posterior[truth == stratum]
+        if flat:
+            counts, edges = np.histogram(points[:, -1], bins)
+            handle: Artist = ax.stairs(counts, edges, color=colour, fill=True, alpha=0.6)
+        else:
+            handle = ax.scatter(
+                points[:, 0], points[:, 1], s=7, color=colour, alpha=0.6, linewidths=0
+            )
+        entries.append((handle, f"true u = {stratum}"))
+    _legend(ax, entries)
+    return ax
+
+
+def plot_learning_curves(
+    agents: Mapping[str, ActorCritic], ax: Axes | None = None, *, label: str = "reward"
+) -> Axes:
+    """Figure 3(a): each agent's reward in its own model, smoothed over a fifteenth of the run."""
+    ax, entries = _axes(ax, "iteration", f"imagined {label} a step"), []
+    for (name, agent), colour in zip(agents.items(), cycle(COLOURS)):
+        history = agent.history_
+        smooth = history["reward"].rolling(max(1, len(history) // 15), min_periods=1).mean()
+        entries.append((ax.plot(history["iteration"], smooth, color=colour)[0], name))
+    _legend(ax, entries)
+    return ax
+
+
+def plot_agents(
+    agents: Mapping[str, ActorCritic],
+    data: Trajectories,
+    episodes: Mapping[str, Episodes],
+    is_strong: Callable[[np.ndarray], np.ndarray],
+) -> Figure:
+    """Figure 3, from the first states of `data`, beside the true `episodes`."""
+    figure = Figure((10, 6.4), layout="constrained")
+    curves, *others = figure.subplots(2, 2).flat
+    plot_learning_curves(agents, curves).set_title("(a) Training", loc="left")
+    titles = "(b) In its own model", "(c) In its own model", "(d) In the true environment"
+    labels = "return", "share of strong actions", "return"
+    for ax, title, label in zip(others, titles, labels, strict=True):
+        _axes(ax, "episode", label).set_title(title, loc="left")
+    for (name, agent), colour in zip(agents.items(), cycle(COLOURS)):
+        imagined = agent.model_.rollout(data, agent, _PAPER_STEPS, random_state=0)
+        series = imagined.expected_rewards.sum(1), is_strong(imagined.actions).mean(1)
+        for ax, values in zip(others, (*series, episodes[name].returns), strict=True):
+            ax.plot(values, ".", color=colour, ms=4)
+    return figure
+
+
+def plot_action_rewards(
+    table: pd.DataFrame, ax: Axes | None = None, *, action: str = "action", label: str = "reward"
+) -> Axes:
+    """The columns `observational` and `interventional`, against an index of amounts or labels."""
+    amounts = table.index.dtype.kind == "f"
+    ax, entries = _axes(ax, action, f"mean {label}"), []
+    places = table.index.to_numpy() if amounts else np.arange(len(table))
+    if not amounts:
+        ax.set_xticks(places, [_text(name, 14) for name in table.index], rotation=30, ha="right")
+        ax.set_xlim(-0.5, len(table) - 0.5)
+    names = {"interventional": "if given to everyone", "observational": "as the log shows it"}
+    for (column, name), colour in zip(names.items(), COLOURS, strict=False):
+        line = ax.plot(places, table[column], "o-" if amounts else "o", color=colour, ms=4)[0]
+        entries.append((line, name))
+    _legend(ax, entries)
+    return ax

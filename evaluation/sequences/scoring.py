@@ -1,0 +1,135 @@
+"""An agent's reward, estimated from the logged rewards that resemble its rollouts."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme import Estimate, PolicyEvaluator
+from cme.estimation.analysis import Analysis
+from drl import DeconfoundingModel, Trajectories
+from drl.envs import Agent
+from drl.training import require_counts
+
+AS_GIVEN = "The interval takes the model's states, strata and transitions as given."
+
+
+class RolloutScorer:
+    """The counterfactual embedding of one log's rewards, for scoring any number of agents.
+
+    The sample is the logged (z, q, a), where q is the sequence's posterior over the strata. The
+    target is the rollouts' (z′, q′, a′), where q′ comes from a sequence drawn at random. Rewards
+    depend linearly on q, and the mean of q is the prior, so this is u′ drawn from the prior,
+    without leaving the values of q that the log holds. The model's own rewards play no part.
+
+    Args:
+        model: Gives the states, the strata and the transitions.
+        data: The log. An agent scores a little too well on the log it was trained from.
+        n_rollouts: At most this many of the log's first states start a rollout.
+        adjust: False leaves q out, and so gives the confounded score.
+        greater_is_better: Decides a comparison's verdict.
+        random_state: Fixes every draw. All agents get the same first states and noise.
+    """
+
+    def __init__(
+        self,
+        model: DeconfoundingModel,
+        data: Trajectories,
+        *,
+        n_rollouts: int = 10_000,
+        adjust: bool = True,
+        greater_is_better: bool = True,
+        random_state: int | None = None,
+    ) -> None:
+        if not isinstance(model, DeconfoundingModel):
+            raise TypeError(
+                "Scoring needs a DeconfoundingModel, whose states have not seen the rewards. "
+                "The agent itself may come from any model."
+            )
+        require_counts(2, n_rollouts=n_rollouts)
+        rng, states = np.random.default_rng(random_state), model.states(data)
+        beliefs = model.confounder_posterior(data)[:, 1 : None if adjust else 1]
+        starts, lenders = (rng.permutation(len(data))[:n_rollouts] for _ in range(2))
+        self.model, self._seed = model, int(rng.integers(2**31))
+        self._starts, self._beliefs = data[starts], beliefs[lenders]
+        self._names = _column_names(data, states.shape[-1], beliefs.shape[1])
+        self._notes = (*model.diagnostics_.warnings, AS_GIVEN)
+        kind = "discrete" if model.network_.layout.levels else "continuous"
+        sequence = np.nonzero(data.mask)[0]
+        self.evaluator = PolicyEvaluator("kernel", kind, greater_is_better, self._seed).fit(
+            self._context(states[data.mask], beliefs[sequence]),
+            data.rewards[data.mask],
+            action=data.actions[data.mask],
+            groups=sequence,
+        )
+
+    def score(self, agent: Agent | None, horizon: int = 5, name: str = "agent") -> Estimate:
+        """The mean reward a step over `horizon` steps. None is the behaviour, blind to u."""
+        rollouts = self.model.rollout(self._starts, agent, horizon, self._seed)
+        rollout = np.repeat(np.arange(len(self._starts)), horizon)
+        actions = rollouts.actions.reshape(len(rollout), *rollouts.actions.shape[2:])
+        context = self._context(rollouts.states.reshape(len(rollout), -1), self._beliefs[rollout])
+        estimates = self.evaluator.evaluate_many({name: actions}, context, groups=rollout)
+        return self._noted(estimates[name])
+
+    def compare(self, agent: Agent | None, baseline: Agent | None, horizon: int = 5) -> Estimate:
+        """`agent` minus `baseline`."""
+        return self.difference(
+            self.score(agent, horizon), self.score(baseline, horizon, "baseline")
+        )
+
+    def difference(self, first: Estimate, second: Estimate) -> Estimate:
+        """One of this scorer's scores minus another, paired by logged sequence and by rollout."""
+        sides = [
+            score.details.policy
+            for score in (first, second)
+            if isinstance(score.details, Analysis) and score.baseline is None
+        ]
+        if len(sides) < 2 or any(s.model is not self.evaluator.outcomes_.first for s in sides):
+            raise ValueError("Only two results of this scorer's `score` can be subtracted.")
+        return self._noted(Analysis(*sides).estimate(f"{first.name} − {second.name}"))
+
+    def _context(self, states: np.ndarray, beliefs: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(np.hstack([states, beliefs], dtype=float), columns=self._names)
+
+    def _noted(self, estimate: Estimate) -> Estimate:
+        warnings = (*estimate.diagnostics.warnings, *self._notes)
+        return replace(estimate, diagnostics=replace(estimate.diagnostics, warnings=warnings))
+
+
+def score_rollouts(
+    model: DeconfoundingModel,
+    agent: Agent | None,
+    data: Trajectories,
+    horizon: int = 5,
+    random_state: int | None = None,
+    **options: Any,
+) -> Estimate:
+    """The agent's mean reward a step, from the log's first states. See `RolloutScorer`."""
+    return RolloutScorer(model, data, random_state=random_state, **options).score(agent, horizon)
+
+
+def compare_rollouts(
+    model: DeconfoundingModel,
+    agent: Agent | None,
+    baseline: Agent | None,
+    data: Trajectories,
+    horizon: int = 5,
+    random_state: int | None = None,
+    **options: Any,
+) -> Estimate:
+    """The paired difference of two agents' scores."""
+    scorer = RolloutScorer(model, data, random_state=random_state, **options)
+    return scorer.compare(agent, baseline, horizon)
+
+
+def _column_names(data: Trajectories, n_states: int, n_beliefs: int) -> list[str]:
+    """Names for the diagnostics to use. A vector's own columns lead its state."""
+    known = data.columns or []
+    states = [
+        f"state {j + 1}" + (f" ({known[j]})" if j < len(known) else "") for j in range(n_states)
+    ]
+    return states + [f"chance of stratum {k + 2}" for k in range(n_beliefs)]

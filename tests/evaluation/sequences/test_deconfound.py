@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from drl import ActorCritic, PaperModel
+from evaluation.cli import main, result_of
+from evaluation.sequences import demo, plot_agents, plot_confounder, plot_frames
+
+ROLES = ["--episode=patient", "--step=visit", "--context=age,ward", "--action=drug"]
+ROLES += ["--outcome=pain", "--effort=0.06"]
+DRUG = "<b>$new$</b>"
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory):
+    """The new drug lowers pain by 1, but goes to those who have 4 more of it."""
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(2, 9, 1200)
+    patient = np.repeat(np.arange(1200), lengths)
+    sick = (rng.random(1200) < 0.4)[patient]
+    new = rng.random(len(patient)) < np.where(sick, 0.8, 0.2)
+    frame = pd.DataFrame(
+        {
+            "patient": [f"p{i}" for i in patient],
+            "visit": pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(len(patient)), "D"),
+            "age": rng.integers(20, 90, 1200)[patient],
+            "ward": rng.choice(["east", "west"], 1200)[patient],
+            "drug": np.where(new, DRUG, "old"),
+            "pain": 4.0 * sick - new + 0.5 * rng.normal(size=len(patient)),
+            "milligrams": rng.integers(0, 50, len(patient)),
+        }
+    )
+    path = tmp_path_factory.mktemp("clinic") / "visits.csv"
+    frame.sample(frac=1, random_state=0).to_csv(path, index=False)
+    return path
+
+
+def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
+    page = clinic.with_suffix(".html")
+    found = result_of(["deconfound", str(clinic), *ROLES, "--minimize", f"--report={page}"])
+    assert [s["share"] for s in found["strata"]] == pytest.approx([0.6, 0.4], abs=0.06)
+    new, old = found["actions"]
+    assert new["action"] == DRUG
+    assert new["observational"] > old["observational"] + 1
+    assert new["contrast"] == pytest.approx(-1, abs=3 * new["stderr"])
+    assert found["lead"]["value"] == pytest.approx(-1, abs=3 * found["lead"]["stderr"])
+    assert found["lead"]["verdict"] == "better"
+    assert found["diagnostics"]["warnings"] == []
+    html = page.read_text()
+    assert DRUG not in html
+    assert "&lt;b&gt;$new$&lt;/b&gt;" in html
+
+
+def test_one_stratum_says_that_nothing_was_adjusted(clinic, capsys):
+    assert main(["deconfound", str(clinic), *ROLES, "--strata=1", "--effort=0.005"]) == 0
+    assert "nothing was adjusted" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--strata=0"], "--strata takes"),
+        (["--context=pain"], "both --context and --outcome"),
+        (["--step=age"], "twice"),
+        (["--action=milligrams"], "--action-type continuous"),
+        (["--action-type=continuous"], "needs numbers"),
+        (["--episode=milligrams"], "at least 200 episodes"),
+    ],
+)
+def test_bad_input_gets_one_line(clinic, capsys, flags, message):
+    assert main(["deconfound", str(clinic), *ROLES, *flags]) == 1
+    assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_demo_tells_the_truth_beside_the_scores(tmp_path, capsys):
+    demo.main(["--out", str(tmp_path), "--episodes", "400", "--effort", "0.01"])
+    assert "worth +11.14" in capsys.readouterr().out
+    assert "True score" in (tmp_path / "pendulum.html").read_text()
+    assert len(pd.read_parquet(tmp_path / "pendulum.parquet")) == 2000
+
+
+def test_the_papers_figures_draw_what_they_are_given(simulator, model, held):
+    data, truth = held.data[:30], held.confounder[:30]
+    agent = ActorCritic(n_iterations=2).fit(model)
+    episodes = simulator.run(agent, 4, 3)
+    figure = plot_agents({"ours": agent}, data, {"ours": episodes}, simulator.world.is_strong)
+    assert figure.axes[3].lines[0].get_ydata().tolist() == episodes.returns.tolist()
+
+    histogram = plot_confounder(model.confounder_posterior(data), truth, figure.axes[0])
+    assert [p.get_data().values.sum() for p in histogram.patches] == np.bincount(truth).tolist()
+    u = PaperModel(max_steps=1).fit(data).confounder_posterior(data)
+    scatter = plot_confounder(u, truth, figure.axes[1]).collections[1]
+    np.testing.assert_allclose(scatter.get_offsets(), u[truth == 1])
+
+    strip = plot_frames({"lit": np.ones((2, 5, 28, 28), bool)}).axes[1].images[0].get_array()
+    assert (strip == 1).sum() == 5 * 28 * 28

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -28,6 +30,18 @@ from cme.results.two_sample import TestResult
 
 MIN_ARM = 5
 MAX_SUBGROUPS = 50
+
+
+class _Unavailable(ValueError, AttributeError):
+    """Also an AttributeError, so that hasattr and notebooks pass over the property."""
+
+
+@contextmanager
+def _as_attribute() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise _Unavailable(str(error)) from None
 
 
 class TreatmentEffect(BaseEstimator):
@@ -160,7 +174,9 @@ class TreatmentEffect(BaseEstimator):
     @property
     def effect_(self) -> Estimate:
         """The average effect, for two levels and one outcome."""
-        return self.effect()
+        check_is_fitted(self)
+        with _as_attribute():
+            return self.effect()
 
     @property
     def effects_(self) -> Estimates:
@@ -168,11 +184,10 @@ class TreatmentEffect(BaseEstimator):
         check_is_fitted(self)
         levels = [level for level in self.treatments_.tolist() if level != self.control_]
         names = self.outcomes_.first.log.outcome_names
-        if len(names) == 1:
-            return Estimates({level: self.effect(level) for level in levels})
-        return Estimates(
-            {(level, n): self.effect(level, outcome=n) for level in levels for n in names}
-        )
+        with _as_attribute():
+            if len(names) == 1:
+                return Estimates({level: self.effect(level) for level in levels})
+            return Estimates({(t, n): self.effect(t, outcome=n) for t in levels for n in names})
 
     def arms(self, treatment: Any = None, control: Any = None, outcome: Any = None) -> Estimates:
         """The mean outcome under each of the two levels, on the estimand's population.
@@ -265,6 +280,7 @@ class TreatmentEffect(BaseEstimator):
         """The conditional effect at each row of X, from the outcome model. It has no interval."""
         predict, frame = self._model(outcome).predictor(), as_frame(X)
         pair = self._levels(treatment, control)
+        predict.reader.encoder.warn_of_new_levels(frame)
         blocks = (frame.iloc[rows] for rows in row_slices(len(frame), 16_384))
         effects = [
             np.subtract(*(predict(b, np.full(len(b), code)) for code in pair)) for b in blocks

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from cme.inputs.columns import check_aligned, numbers, outcomes, to_pandas
 from cme.inputs.encoder import Encoder
 from cme.inputs.log import seed_from
+from cme.inputs.table import as_frame
 from cme.kernels import Gaussian, Kernel, as_points, standard_gaussians
 from cme.linalg.backend import Array, Backend, on_device
 from cme.linalg.blocks import memory_budget
@@ -153,8 +154,12 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self)
         if on_device(X):
-            if X.ndim != 2 or not Backend.of(X).xp.all(Backend.of(X).xp.isfinite(X)):
-                raise ValueError("On a device, X must be a 2-D array of finite numbers.")
+            if (
+                X.ndim != 2
+                or not X.shape[0]
+                or not Backend.of(X).xp.all(Backend.of(X).xp.isfinite(X))
+            ):
+                raise ValueError("On a device, X must be a 2-D array of finite numbers, with rows.")
             if reset:
                 self.encoder_ = None
             validate_data(self, X, skip_check_array=True, reset=reset)
@@ -168,10 +173,11 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=gaps)
         if reset:
             wanted = self.kernel is None or isinstance(X, pd.DataFrame)
-            self.encoder_ = Encoder(pd.DataFrame(X, copy=False)) if wanted else None
+            self.encoder_ = Encoder(as_frame(X)) if wanted else None
         if self.encoder_ is None:
-            return numbers(X, "X")
-        frame = pd.DataFrame(X, copy=False)
+            return numbers(as_frame(X), "X") if isinstance(X, pd.DataFrame) else X
+        frame = as_frame(X)
+        self.encoder_.warn_of_new_levels(frame)
         if self.kernel is None:
             return self.encoder_(frame)
         return numbers(self.encoder_.codes(frame), "X", "Fill the gaps, or use the default kernel.")

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cme.actions import Discrete, Slate
+from cme.actions import Continuous, Discrete, Slate
 from cme.estimation import distributions, gradient
 from cme.estimation.analysis import Analysis
 from cme.estimation.counterfactual import Counterfactual, answer, logged
@@ -34,7 +34,8 @@ class PolicyEvaluator(BaseEstimator):
 
     Args:
         outcome_model: "auto" stacks the kernel fit with boosting where held-out error repays it.
-            Or "kernel", "boosting", or a scikit-learn regressor.
+            Or "kernel", "boosting", or a scikit-learn regressor, which is given an array of the
+            encoded context and action.
         action_type: "discrete", "continuous", "slate", or "auto" to tell from the actions.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         random_state: Fixes every draw.
@@ -181,12 +182,12 @@ class PolicyEvaluator(BaseEstimator):
     def dose_response(self, doses: Any, X: Any = None, *, outcome: Any = None) -> DoseResponse:
         """The value of each dose for everyone. `doses` is (k,), or (k, p) for p dimensions."""
         model = self._model(outcome)
-        if self.action_type_ != "continuous":
+        if not isinstance(model.space, Continuous):
             raise ValueError(
                 f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set "
                 "action_type='continuous'."
             )
-        doses = np.atleast_1d(numbers(doses, "doses"))
+        doses = np.atleast_1d(numbers(model.space.in_order(doses), "doses"))
         if not len(doses):
             raise ValueError("doses is empty. Give at least one.")
         answers = self._answer(model, list(doses), X, None)

@@ -210,6 +210,9 @@ def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Ga
     """Gaussians at multiples of the median bandwidth, after each column is put on one scale."""
     xp = namespace(X)
     spread = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
+    bulk = np.subtract(*np.quantile(_spread_sample(X), [0.75, 0.25], axis=0))
+    # A few far values must not set the scale. A normal's quartiles lie 1.35 deviations apart.
+    spread = np.where((bulk > 0) & (spread > 1.5 * bulk), bulk / 1.35, spread)
     spread = np.where(spread > 0, spread, 1.0)
     median = median_distance(X / like(spread, X))
     return [Gaussian(multiple * median * spread) for multiple in multiples]

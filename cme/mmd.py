@@ -40,7 +40,8 @@ def mmd_test(
 
     Args:
         A: (n,) or (n, d).
-        B: (m,) or (m, d).
+        B: (m,) or (m, d). Two data frames are matched by name, and may hold categories and gaps;
+            the witness then reads their encoded columns.
         random_state: Fixes the permutations and the landmarks.
         kernel: One kernel or several. By default, Gaussians of four bandwidths on standardised
             columns.
@@ -59,9 +60,10 @@ def mmd_test(
     if kernel is None:
         kernels: list[Any] = standard_gaussians(Z, BANDWIDTHS)
     else:
-        kernels = [
-            k.resolve(Z, names) for k in ([kernel] if isinstance(kernel, Kernel) else kernel)
-        ]
+        given = kernel if isinstance(kernel, list | tuple) and kernel else [kernel]
+        if not all(isinstance(each, Kernel) for each in given):
+            raise ValueError(f"kernel must come from cme.kernels, not be {kernel!r}.")
+        kernels = [each.resolve(Z, names) for each in given]
     if rank is None or (rank == "auto" and n + m <= EXACT_ROWS):
         sums = _exact_sums(kernels, Z, n, n_permutations, rng)
     else:
@@ -81,12 +83,16 @@ def _pool(A: Any, B: Any, backend: Backend) -> tuple[Array, int, list[Any]]:
     names: list[Any] = []
     if not on_device(A):
         A, B = to_pandas(A), to_pandas(B)
+        if isinstance(A, pd.Series) and isinstance(B, pd.Series):
+            A, B = A.to_frame("value"), B.to_frame("value")
         if isinstance(A, pd.DataFrame) and isinstance(B, pd.DataFrame):
             names = list(A.columns)
             if set(names) != set(B.columns):
                 raise ValueError(f"A has the columns {names}, and B {list(B.columns)}. Match them.")
             both = as_frame(pd.concat([A, B[names]], ignore_index=True))
-            if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)):
+            if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)) or both.isna().any(
+                axis=None
+            ):
                 encoder = Encoder(both)
                 both, names = pd.DataFrame(encoder(both)), encoder.labels
             A, B = both.iloc[: len(A)], both.iloc[len(A) :]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from cme.inputs.columns import numbers, to_pandas
+from cme.inputs.columns import check_aligned, numbers, to_pandas
 
 __all__ = [
     "ActionDraws",
@@ -39,14 +39,24 @@ def check_probabilities(values: Any) -> np.ndarray:
     return array if np.allclose(totals, 1, rtol=0, atol=1e-12) else array / totals
 
 
+def returned(values: Any, X: Any) -> Any:
+    """What a function of X gave. A fresh index matches by position; any other must be X's."""
+    values = to_pandas(values)
+    indexed = all(isinstance(side, pd.Series | pd.DataFrame) for side in (values, X))
+    if indexed and not values.index.equals(pd.RangeIndex(len(values))):
+        check_aligned(len(X), X=X, policy=values)
+    return values
+
+
 class ActionDraws:
     """Several actions for each row, (n, S, ...), with their (n, S) probabilities.
 
-    Without probabilities, they are taken as independent samples.
+    Without probabilities, they are taken as independent samples. `names` labels the dimensions
+    of a dose.
     """
 
-    def __init__(self, actions: Any, probabilities: Any = None) -> None:
-        self.actions = np.asarray(actions)
+    def __init__(self, actions: Any, probabilities: Any = None, names: Any = None) -> None:
+        self.actions, self.names = np.asarray(actions), names
         shape = self.actions.shape[:2]
         if len(shape) < 2 or (probabilities is not None and np.shape(probabilities) != shape):
             raise ValueError("Draws need actions of shape (n, S, ...) and probabilities of (n, S).")
@@ -88,8 +98,12 @@ class Sampler:
     n_draws: int = 16
 
     def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
-        draws = [np.asarray(to_pandas(self.function(X, rng))) for _ in range(self.n_draws)]
-        return ActionDraws(np.stack(draws, axis=1))
+        draws = [returned(self.function(X, rng), X) for _ in range(self.n_draws)]
+        if not draws or np.ndim(draws[0]) == 0:
+            raise ValueError(
+                "A Sampler needs n_draws ≥ 1, and a function that gives an action a row."
+            )
+        return ActionDraws(np.stack(draws, axis=1), names=getattr(draws[0], "columns", None))
 
 
 @dataclass(eq=False)
@@ -120,6 +134,8 @@ class SoftmaxPolicy(_Linear):
     action_type: ClassVar[str] = "discrete"
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        if np.ndim(self.parameters) != 2:
+            raise ValueError("A softmax's parameters must have shape (features, actions).")
         return softmax(self._design(X) @ self.parameters, axis=1)
 
     def _labels(self) -> np.ndarray:
@@ -155,6 +171,8 @@ class GaussianPolicy(_Linear):
 
     def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
         """Gauss–Hermite nodes for one dose; mirrored samples for several."""
+        if not np.all(np.asarray(self.scale) > 0):
+            raise ValueError("scale must be positive. For a deterministic rule, pass its .predict.")
         mean = self.predict(X)[:, None]
         if mean[0].size == 1:
             nodes, mass = np.polynomial.hermite_e.hermegauss(self.n_draws)
@@ -185,13 +203,20 @@ class PlackettLucePolicy(_Linear):
 
     def _items(self) -> tuple[np.ndarray, np.ndarray]:
         items = numbers(self.item_features, "item_features")
+        if (
+            np.shape(self.parameters)[1:] != items.shape[-1:]
+            or not 0 < self.length <= items.shape[-2]
+        ):
+            raise ValueError(
+                f"With {items.shape[-2]} items of {items.shape[-1]} features, parameters must have "
+                f"shape (d, {items.shape[-1]}) and length be from 1 to {items.shape[-2]}."
+            )
         named = isinstance(self.item_features, pd.DataFrame)
         return items, self.item_features.index.to_numpy() if named else np.arange(items.shape[-2])
 
     def scores(self, X: Any) -> np.ndarray:
         """(n, n_items)."""
-        taste = self._design(X) @ self.parameters
-        return (self._items()[0] @ taste[:, :, None])[:, :, 0]
+        return (self._items()[0] @ (self._design(X) @ self.parameters)[:, :, None])[:, :, 0]
 
     def predict(self, X: Any) -> np.ndarray:
         return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]

@@ -13,7 +13,7 @@ from cme.actions.targets import Deferred, Draws, Target
 from cme.inputs.columns import check_aligned, to_pandas
 from cme.inputs.log import index_of
 from cme.inputs.table import MemoryTable, Table, is_dask
-from cme.policies import ActionDraws
+from cme.policies import ActionDraws, returned
 
 
 class ActionSpace(ABC):
@@ -80,7 +80,7 @@ class ActionSpace(ABC):
         function = _function_of(policy)
         if function is None:
             values = policy.compute() if is_dask(policy) else policy
-            if isinstance(values, pd.Series | pd.DataFrame):
+            if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
                 check_aligned(table.n_rows, X=index_of(table), policy=values)
             return self.from_values(to_pandas(values), table.n_rows)
         if not table.in_memory:
@@ -89,11 +89,10 @@ class ActionSpace(ABC):
             draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
             check_aligned(table.n_rows, policy=draws.actions)
             return self.from_draws(draws)
-        values = to_pandas(function(table.raw))
-        if isinstance(values, pd.Series | pd.DataFrame) and not isinstance(
-            values.index, pd.RangeIndex
-        ):
-            check_aligned(table.n_rows, X=index_of(table), policy=values)
+        values = returned(function(table.raw), table.raw)
+        classes = getattr(getattr(function, "__self__", None), "classes_", None)
+        if getattr(function, "__name__", "") == "predict_proba" and classes is not None:
+            values = pd.DataFrame(np.asarray(values), columns=classes)
         return self.from_values(values, table.n_rows)
 
     def _on_frame(self, policy: Any, seed: int, frame: pd.DataFrame) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import skew
 
 from cme.actions.base import VectorSpace
 from cme.actions.targets import Draws
@@ -14,11 +15,32 @@ from cme.policies import ActionDraws
 
 
 class Continuous(VectorSpace):
+    """Doses are standardised: on a log scale, if they are positive and that undoes their skew."""
+
     kind = "continuous"
 
     def __init__(self, doses: np.ndarray, names: list[Any] | None) -> None:
-        self.centre, self.scale = doses.mean(axis=0), doses.std(axis=0)
         self.low, self.high, self.names = doses.min(axis=0), doses.max(axis=0), names
+        self.on_log_scale = np.array([_is_lognormal(column) for column in doses.T])
+        self.centre, self.scale = self._scaled(doses).mean(axis=0), self._scaled(doses).std(axis=0)
+
+    def _scaled(self, doses: np.ndarray) -> np.ndarray:
+        positive = np.maximum(doses, np.where(self.on_log_scale, self.low / 10, 1))
+        return np.where(self.on_log_scale, np.log(positive), doses)
+
+    def decode(self, vectors: np.ndarray) -> np.ndarray:
+        """The doses of (n, d) vectors, kept within the logged range."""
+        scaled = np.clip(
+            self.centre + self.scale * vectors, self._scaled(self.low), self._scaled(self.high)
+        )
+        doses = np.where(self.on_log_scale, np.exp(scaled * self.on_log_scale), scaled)
+        return np.clip(doses, self.low, self.high)
+
+    def stretch(self, vectors: np.ndarray) -> np.ndarray:
+        """What turns a density of vectors into a density of doses."""
+        return 1 / np.prod(
+            self.scale * np.where(self.on_log_scale, self.decode(vectors), 1), axis=1
+        )
 
     @classmethod
     def fit(cls, action: Any) -> tuple[Continuous, np.ndarray]:
@@ -43,23 +65,53 @@ class Continuous(VectorSpace):
         return doses
 
     def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
-        return (self._doses(actions) - self.centre) / self.scale
+        return (self._scaled(self._doses(actions)) - self.centre) / self.scale
 
     def beyond(self, actions: np.ndarray) -> np.ndarray:
         doses = self._doses(actions)
         return np.any((doses < self.low) | (doses > self.high), axis=-1)
 
     def reference(self, action: np.ndarray) -> np.ndarray:
-        return np.exp(-0.5 * np.sum(action**2, axis=1))
+        return np.exp(-0.5 * np.sum(action**2, axis=1)) * self.stretch(action)
 
     def is_portable(self, policy: Any) -> bool:
         return super().is_portable(policy) or np.shape(policy) == self.centre.shape
 
+    def in_order(self, values: Any) -> Any:
+        """A frame of doses with its columns in the log's order."""
+        return (
+            values.iloc[:, self._order(values.columns)]
+            if isinstance(values, pd.DataFrame)
+            else values
+        )
+
+    def _order(self, names: Any) -> Any:
+        if (
+            names is None
+            or self.names is None
+            or len(names) == 1
+            or isinstance(names, pd.RangeIndex)
+        ):
+            return slice(None)
+        if set(names) != set(self.names):
+            raise ValueError(
+                f"The doses' columns are {list(names)}, but the log's are {self.names}."
+            )
+        return [list(names).index(name) for name in self.names]
+
+    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Draws:
+        ordered = draws.actions[..., self._order(draws.names)]
+        return super().from_draws(ActionDraws(ordered, draws.probabilities), rows)
+
     def from_values(self, values: Any, n_rows: int) -> Draws:
-        if isinstance(values, pd.DataFrame) and set(values.columns) == set(self.names or ()):
-            values = values[self.names]
-        doses = columns.numbers(values, "policy", "The log's actions are continuous doses.")
-        if doses.ndim == 0 or doses.shape == self.centre.shape:
+        doses = columns.numbers(
+            self.in_order(values), "policy", "The log's actions are continuous doses."
+        )
+        if doses.ndim == 0 or (doses.size == len(self.centre) and doses.shape[-1] == doses.size):
             doses = np.broadcast_to(doses, (n_rows, doses.size))
         columns.check_aligned(n_rows, policy=doses)
         return self.from_draws(ActionDraws(doses[:, None]))
+
+
+def _is_lognormal(doses: np.ndarray) -> bool:
+    return bool(doses.min() > 0 and skew(doses) > max(1, 2 * abs(skew(np.log(doses)))))

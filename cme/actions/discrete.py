@@ -30,7 +30,8 @@ class Discrete(ActionSpace):
             raise ValueError(
                 f"{columns.title(action, role)} has {len(levels):,} different values in "
                 f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
-                f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, set action_type to 'continuous'."
+                f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, use PolicyEvaluator and "
+                "set action_type to 'continuous'."
             )
         return cls(levels, np.bincount(codes), role), codes.astype(np.int16)
 
@@ -59,9 +60,15 @@ class Discrete(ActionSpace):
         found = columns.find_labels(labels, self.levels)
         if (found < 0).any():
             unknown = labels[found.argmin()]
+            hint = columns.suggest(unknown, self.levels)
+            if isinstance(unknown, float) and not unknown.is_integer():
+                hint = (
+                    "For probabilities, give a column for each action; for amounts, set "
+                    "action_type to 'continuous'."
+                )
             raise ValueError(
                 f"The log never shows the {self.role} {unknown!r}, so it cannot say what that "
-                f"would earn. {columns.suggest(unknown, self.levels)}"
+                f"would earn. {hint}"
             )
         return found
 
@@ -70,7 +77,9 @@ class Discrete(ActionSpace):
         return self.codes(levels)[codes].reshape(np.shape(actions))
 
     def from_values(self, values: Any, n_rows: int) -> Choices:
-        if isinstance(values, Mapping):
+        if isinstance(values, Mapping) and any(map(np.ndim, values.values())):
+            values = pd.DataFrame(values)
+        elif isinstance(values, Mapping):
             one = self._named(pd.DataFrame([values]))
             return Choices(one.cells, np.broadcast_to(one.values, (n_rows, len(one.cells))))
         if np.ndim(values) == 0:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtrc
 
 from cme.actions.base import VectorSpace
 from cme.actions.targets import Draws
@@ -16,6 +17,7 @@ from cme.inputs.table import as_frame
 from cme.policies import ActionDraws
 
 SLATE_KERNELS = ("mean", "position", "concatenation")
+MAX_OWN_EFFECTS = 200
 
 
 def slate_array(slates: Any, role: str) -> np.ndarray:
@@ -57,6 +59,24 @@ class Slate(VectorSpace):
         self.items, self.ids = item_table(item_features, len(slates))
         self.width = self.items.shape[-1]
         self.shown = np.bincount(self.positions(slates).ravel(), minlength=len(self.ids)) > 0
+
+    def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
+        """This space with a feature for each item, if the items have effects on the outcome that
+        their given features miss (by an F test), and are few enough."""
+        if self.items is None or self.items.ndim == 3 or len(self.ids) > MAX_OWN_EFFECTS:
+            return None
+        space, slates, y = copy.copy(self), slates[:20_000], y[:20_000]
+        space.items = np.hstack([self.items, np.eye(len(self.ids))])
+        space.width = space.items.shape[1]
+        pooled, errors = space.with_kernel("mean", slates)[1], []
+        for design in (pooled[:, : self.width], pooled):
+            beta, _, rank, _ = np.linalg.lstsq(design, y - y.mean(), rcond=1e-8)
+            errors.append((np.sum((y - y.mean() - design @ beta) ** 2), len(y) - 1 - rank))
+        (short, more), (long, free) = errors
+        if not more > free > 0 or short <= long:
+            return None
+        ratio = (short - long) / (more - free) / max(long / free, 1e-12 * short)
+        return space if fdtrc(more - free, free, ratio) < 0.001 else None
 
     def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
         """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
@@ -132,6 +152,10 @@ class Slate(VectorSpace):
         slates = slate_array(values, "the policy")
         if self._is_one_slate(slates):
             slates = np.broadcast_to(slates, (n_rows, *slates.shape))
+        elif slates.ndim == 1:
+            raise ValueError(
+                f"The log's slates have {self.length} items, and this has {len(slates)}."
+            )
         columns.check_aligned(n_rows, policy=slates)
         return self.from_draws(ActionDraws(slates[:, None]))
 

@@ -41,7 +41,7 @@ class Analysis:
             if np.linalg.norm(terms) < 1e-9 * model.scale:  # one policy twice, apart by rounding
                 value, terms = 0.0, np.zeros_like(terms)
             diagnostics = diagnostics.merged(baseline.diagnostics)
-            noise = noise - baseline.noise_weights
+            noise = (noise - baseline.noise_weights) * terms.any()
         units = len(by_group(noise, model.log.groups))
         variance = terms @ terms * units / (units - 1)
         if baseline or not policy.is_logged:
@@ -117,7 +117,14 @@ class Analysis:
             gains = sigma_short / (sigma or np.inf) - 1, nu / (nu_short or np.inf) - 1
             strengths[column] = np.clip(gains, 0, 0.99)
         observed = pd.DataFrame.from_dict(strengths, orient="index", columns=["outcome", "action"])
-        return Sensitivity(estimate.value, estimate.interval(), null, (sigma * nu) ** 0.5, observed)
+        return Sensitivity(
+            estimate.value,
+            estimate.interval(),
+            null,
+            (sigma * nu) ** 0.5,
+            observed,
+            estimate.diagnostics.reliable,
+        )
 
     def _benchmark_columns(self, benchmark: Any) -> list[Any]:
         model = self.policy.model

@@ -114,7 +114,7 @@ def _combine(request: Request, parts: dict[str, Counterfactual]) -> Counterfactu
                 result,
                 f"Without the propensities the estimate would be {parts['plain'].value:.4g}, not "
                 f"{result.value:.4g}. Either the logger saw something that the context lacks, and "
-                "this answer is the right one, or the propensities are wrong: check them.",
+                "they correct for it, or the propensities are wrong: check them.",
             )
     return replace(_with_sources(result), request=request)
 

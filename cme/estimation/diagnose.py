@@ -16,7 +16,6 @@ MIN_EVENTS = 5
 MIN_GROUPS = 10
 MAX_IMBALANCE = 0.25
 MAX_UNSUPPORTED = 0.02
-MAX_HOLE = 0.04
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -40,8 +39,25 @@ def diagnose(model: OutcomeModel, request: Request, weighting: Weighting) -> Dia
             "restrict the question to where the log has them."
         )
     problems += sample_problems(model, weights)
-    notes = tuple(model.log.encoder.warnings)
+    if request.plain_tilt is not None and request.on_log is not None and model.space.n_cells > 1:
+        problems += _propensity_problems(weighting.share / model.log.propensity)
+    notes = model.log.notes
     return Diagnostics(not problems, (*problems, *notes), size, unsupported, imbalance, balance)
+
+
+def _propensity_problems(ratios: np.ndarray) -> list[str]:
+    """True propensities make π(a|x) / p average 1."""
+    mean = float(ratios.mean())
+    if (
+        0.6 < mean < 1.3
+        or abs(1 - 1 / (mean or 1e-9)) < 3 * np.std(ratios / (mean or 1)) / len(ratios) ** 0.5
+    ):
+        return []
+    return [
+        f"The inverse propensities average {mean:.2g} where they should average 1. Either the "
+        "logger never takes these actions in some contexts, or the propensities are wrong: each "
+        "must be the probability of the action that its row got, so 1 − e(x) for a control."
+    ]
 
 
 def sample_problems(model: OutcomeModel, weights: np.ndarray) -> list[str]:
@@ -104,11 +120,11 @@ def _support_problems(
     judged = support.size == log.n_rows or matched > 100
     tail = support.below_log(expected, target, mass, counts) if judged else 0.0
     hole, column = support.in_holes(x, target, mass)
-    if hole > min(limit, MAX_HOLE):
+    if hole > MAX_UNSUPPORTED:
         tail, limit = max(tail, hole), 0.0
     else:
         column = support.leading_column()
-    cause = "" if column is None else f" The logged action depends most on {column!r}."
+    cause = "" if column is None else f" The logged action depends most on column {column!r}."
     if support.determined and column is not None:
         cause += " The logger is close to deterministic: the context all but fixes the action."
     rare = np.bincount(model.space.cells(log.action), share > 0, model.space.n_cells) < 5

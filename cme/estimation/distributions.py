@@ -57,8 +57,9 @@ def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
             m.values[: len(grid) - 1],
             (signs @ m.terms)[:, : len(grid) - 1],
             model.settings.seed,
+            part.diagnostics,
         )
-        for m in means
+        for m, part in zip(means, parts, strict=True)
     ]
 
 

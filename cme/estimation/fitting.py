@@ -10,7 +10,7 @@ import numpy as np
 from cme.actions import ActionSpace, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
 from cme.estimation.model import OutcomeModel, Settings
-from cme.inputs.columns import find_labels, suggest
+from cme.inputs.columns import find_labels, outcomes, suggest
 from cme.inputs.log import Log, gather, seed_from
 from cme.inputs.table import as_table
 from cme.linalg.backend import Backend
@@ -52,6 +52,8 @@ def check_log(
     table, randomized = as_table(X), given.pop("randomized", None)
     if not table.in_memory and not settings.backend.is_host:
         raise ValueError("A Dask table is read on its workers' CPUs. Leave device out.")
+    if isinstance(given["propensity"], float):  # as in an even A/B test
+        given["propensity"] = np.full(table.n_rows, given["propensity"])
     given = gather(table, **given) | {"randomized": randomized}
     kind = action_kind(given[role], action_type, item_features)
     candidates: list[tuple[ActionSpace, np.ndarray]]
@@ -59,7 +61,8 @@ def check_log(
         slates = slate_array(given[role], role)
         names = SLATE_KERNELS[:2] if slate_kernel == "auto" else (slate_kernel,)
         space = Slate(slates, item_features)
-        candidates = [space.with_kernel(name, slates) for name in names]
+        spaces = [space, space.with_ids(slates, outcomes(given["y"])[0][:, 0])]
+        candidates = [each.with_kernel(name, slates) for each in spaces if each for name in names]
     else:
         candidates = [
             Discrete.fit(given[role], role) if kind == "discrete" else Continuous.fit(given[role])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from cme.actions import Discrete
 from cme.actions.targets import Target
+from cme.estimation.diagnose import MAX_UNSUPPORTED
 from cme.estimation.model import OutcomeModel
 from cme.estimation.ridge import by_key, products
 from cme.estimation.scan import Block, Scan
@@ -72,7 +74,14 @@ def _prepare(model: OutcomeModel, policy: Any) -> tuple[ParametricPolicy, Action
         raise ValueError("Gradients need the log in memory. Fit on a sample of the Dask table.")
     policy = model.space.checked(policy)
     draws = policy.draw(model.log.table.raw, np.random.default_rng(model.settings.seed))
-    return policy, draws, model.space.from_draws(draws)
+    target = model.space.from_draws(draws)
+    if target.outside.mean() > MAX_UNSUPPORTED:
+        warnings.warn(
+            f"{target.outside.mean():.0%} of this policy's actions lie beyond anything in the log, "
+            "so its gradient is a guess. Check evaluate(policy).diagnostics.",
+            stacklevel=4,
+        )
+    return policy, draws, target
 
 
 def _q(model: OutcomeModel, coefficients: Array, draws: ActionDraws, target: Target) -> np.ndarray:

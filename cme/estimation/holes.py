@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 TRAINING_ROWS = 6_000
-EXPECTED = 20
-"""A hole has none of the action, where its usual rate would give this many rows."""
+SURPRISE = 7
+"""A hole's lack of the action is this unlikely, in nats, after paying to search its faces."""
 NEAR, SHARP = 15, 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
@@ -42,10 +42,10 @@ class Holes:
         sizes, hits = (np.bincount(leaves, w, nodes.node_count) for w in (None, taken))
         # Rows that the tree did not see may fall just inside its edge.
         strays = np.minimum(0.01 * sizes * rate, 20) * (len(x) > TRAINING_ROWS)
-        empty = (hits <= strays) & (sizes * rate >= EXPECTED)
+        surprise, face_cost = -sizes * np.log1p(-min(rate, 0.999)), np.log(20 * x.shape[1])
         self.leaves, self.column = np.zeros(nodes.node_count, dtype=bool), 0
         for leaf, box in sorted(_leaves(nodes, 0, {}), key=lambda pair: sizes[pair[0]]):
-            if not empty[leaf]:
+            if hits[leaf] > strays[leaf] or surprise[leaf] < SURPRISE + len(box) * face_cost:
                 continue
             beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
             rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))

@@ -12,7 +12,7 @@ from cme.actions.targets import Deferred, Target
 from cme.estimation.model import OutcomeModel
 from cme.estimation.scan import Scan
 from cme.inputs.log import SAMPLE_ROWS, gather, group_codes
-from cme.inputs.table import Table, as_table
+from cme.inputs.table import Table, as_table, is_dask
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,12 @@ class Population:
             return cls(
                 log.table, True, log.groups, log.lottery, everyone, log.sample, log.sample_frame
             )
+        names, own = (
+            list(log.sample_frame.columns),
+            list(getattr(X, "column_names", getattr(X, "columns", ()))),
+        )
+        if own != names and set(own) == set(names):  # a policy may read the columns by position
+            X = X[names] if isinstance(X, pd.DataFrame) or is_dask(X) else X.select(names)
         table = as_table(X)
         n, codes = table.n_rows, group_codes(gather(table, groups=groups)["groups"])
         lottery = (np.random.default_rng(model.settings.seed).permutation(n) + 0.5) / n

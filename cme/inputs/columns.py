@@ -80,6 +80,8 @@ def numbers(values: Any, role: str, advice: str = "") -> np.ndarray:
     bad = ~np.isfinite(converted)
     if bad.any():
         where = tuple(np.argwhere(np.atleast_1d(bad))[0])
+        if isinstance(np.atleast_1d(array)[where], str) and role == "y":
+            advice = "Code text as numbers, such as y == 'yes'."
         raise ValueError(
             f"{name} is not a finite number in row {where[0]} ({np.atleast_1d(array)[where]}); "
             f"{bad.sum():,} in all. {advice}".strip()
@@ -146,6 +148,8 @@ def labels(values: Any, role: str) -> tuple[np.ndarray, np.ndarray]:
     if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
         levels = levels.astype(np.int64)
     keys = np.array([label_text(v) for v in levels]) if levels.dtype == object else levels
+    if getattr(found, "ordered", False):  # an ordered categorical sorts by its own order
+        keys = found.codes
     _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
     return rank[codes], levels[first]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,42 +51,59 @@ def _floats(column: pd.Series, kind: str) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Number:
-    """A number or a time. A gap becomes the mean, and gets a column that marks it."""
+    """A number or a time. A gap becomes the mean, and gets a column that marks it.
+
+    Divided by a spread that a few far values set, the other rows would all look alike. Such a
+    column gets a second feature, asinh((x − median) / bulk), with its own `centres` and `scales`.
+    """
 
     name: Any
     kind: str
-    centre: float
-    scale: float
     gaps: float
+    median: float
+    bulk: float = 0.0
+    centres: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
 
     @classmethod
     def fit(cls, column: pd.Series, kind: str) -> _Number:
         values = _floats(column, kind)
         seen = values[~np.isnan(values)]
         if not len(seen):
-            return cls(column.name, kind, np.nan, 0.0, 0.0)
-        low, high = seen.min(), seen.max()
-        # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
-        scale = (high - low) / 2 if np.all((seen == low) | (seen == high)) else seen.std()
-        scale = scale if high - low > 1e-14 * abs(high) else 0.0
-        return cls(column.name, kind, seen.mean(), scale, 1 - len(seen) / len(values))
+            return cls(column.name, kind, 0.0, np.nan)
+        low, first, median, third, high = np.quantile(seen, [0, 0.25, 0.5, 0.75, 1])
+        number = cls(column.name, kind, 1 - len(seen) / len(values), median)
+        if high - low <= 1e-14 * abs(high):
+            return number
+        if np.all((seen == low) | (seen == high)):
+            # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
+            return replace(number, centres=(seen.mean(),), scales=((high - low) / 2,))
+        number = replace(number, bulk=(third - first) * (seen.std() > 1.5 * (third - first)))
+        forms = number._forms(seen)
+        return replace(
+            number, centres=tuple(f.mean() for f in forms), scales=tuple(f.std() for f in forms)
+        )
+
+    def _forms(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values, np.arcsinh((values - self.median) / self.bulk)] if self.bulk else [values]
 
     @property
     def labels(self) -> list[str]:
-        return [str(self.name)] * bool(self.scale) + [f"{self.name} is missing"] * bool(self.gaps)
+        forms = [str(self.name), f"{self.name} (tails drawn in)"][: len(self.scales)]
+        return forms + [f"{self.name} is missing"] * bool(self.gaps)
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
         values = _floats(column, self.kind)
         missing = np.isnan(values)
-        if self.scale:
-            out[:, 0] = np.where(missing, 0, (values - self.centre) / self.scale)
+        for j, form in enumerate(self._forms(values)[: len(self.scales)]):
+            out[:, j] = np.where(missing, 0, (form - self.centres[j]) / self.scales[j])
         if self.gaps:
             out[:, -1] = 2 * (missing - self.gaps)
 
     def novel(self, column: pd.Series) -> np.ndarray:
         values = _floats(column, self.kind)
-        changed = ~np.isclose(values, self.centre, rtol=1e-9, atol=0) & (not self.scale)
-        return np.where(np.isnan(values), not self.gaps and not np.isnan(self.centre), changed)
+        changed = ~np.isclose(values, self.median, rtol=1e-9, atol=0) & (not self.scales)
+        return np.where(np.isnan(values), not self.gaps and not np.isnan(self.median), changed)
 
 
 def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -137,6 +155,7 @@ class _Category:
         codes = self.codes(column) - self._skipped
         out[:] = -scale * self.shares[self._skipped :]
         out[codes >= 0, codes[codes >= 0]] += scale
+        out[codes < -self._skipped] = 0  # a level never seen stands at the mean
 
     def novel(self, column: pd.Series) -> np.ndarray:
         return self.codes(column) < 0
@@ -224,6 +243,18 @@ class Encoder:
         """For each column, the rows that hold a level or a gap which the log never showed."""
         frame = self.align(frame)
         return {column.name: column.novel(frame[column.name]) for column in self.columns}
+
+    def warn_of_new_levels(self, frame: pd.DataFrame) -> None:
+        """For predictions, which have no diagnostics to carry the news."""
+        frame = self.align(frame)
+        for column in self.columns:
+            if isinstance(column, _Category) and (new := column.novel(frame[column.name])).any():
+                level = frame[column.name].iloc[new.argmax()]
+                warnings.warn(
+                    f"Column {column.name!r} holds {level!r}, which the fitted data never showed, "
+                    f"so those rows are guesses. {suggest(level, column.levels)}",
+                    stacklevel=4,
+                )
 
     def codes(self, frame: pd.DataFrame) -> np.ndarray:
         """The columns on their own scales, with a category as its level's number."""

@@ -89,6 +89,7 @@ class Log:
     lottery: np.ndarray
     sample: np.ndarray
     sample_frame: pd.DataFrame
+    notes: tuple[str, ...]
 
     @classmethod
     def build(
@@ -108,8 +109,8 @@ class Log:
         frame = table.take(sample)
         encoder = Encoder(frame)
         x = encoder(frame)
-        _refuse_outcome_in_context(x, y[sample], encoder)
-        for message in encoder.warnings:
+        notes = (*encoder.warnings, *_outcome_in_context(x, y[sample], encoder))
+        for message in notes:
             warnings.warn(message, stacklevel=3)
         lottery = (rng.permutation(n) + 0.5) / n
         if n <= SAMPLE_ROWS:
@@ -118,7 +119,7 @@ class Log:
         sources = Sources.check(given.get("source"), given.get("randomized"))
         return cls(
             table, encoder, action, y, names, propensity, groups, sources,
-            lottery, sample[order], frame.iloc[order],
+            lottery, sample[order], frame.iloc[order], notes,
         )  # fmt: skip
 
     @property
@@ -169,12 +170,15 @@ def _content_rank(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> np.ndarra
     return np.argsort(np.lexsort(keys))
 
 
-def _refuse_outcome_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> None:
+def _outcome_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
+    """Refuses a copy of the outcome, and returns a warning for a near copy."""
     centred = y - y.mean(axis=0)
     norms = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(centred, axis=0))
-    same = np.abs(x.T @ centred) > (1 - 1e-9) * np.where(norms > 0, norms, np.inf)
-    if same.any():
-        raise ValueError(
-            f"Column {encoder.owners[same.any(axis=1).argmax()]!r} of the context is the outcome "
-            "itself. The context must hold only what was known before the action: leave it out."
-        )
+    likeness = np.max(np.abs(x.T @ centred) / np.where(norms > 0, norms, np.inf), axis=1)
+    if likeness.max() < 0.999:
+        return []
+    column = f"Column {encoder.owners[likeness.argmax()]!r} of the context"
+    advice = "The context must hold only what was known before the action"
+    if likeness.max() > 1 - 1e-9:
+        raise ValueError(f"{column} is the outcome itself. {advice}: leave it out.")
+    return [f"{column} is almost the outcome itself, which would hide any effect. {advice}."]

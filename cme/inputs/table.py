@@ -51,6 +51,8 @@ def as_frame(X: Any) -> pd.DataFrame:
     """Any in-memory table as a data frame, without copying where pandas allows."""
     if scipy.sparse.issparse(X):
         raise ValueError("X is a sparse matrix. Pass X.toarray(), or the original categories.")
+    if hasattr(type(X), "collect"):
+        raise ValueError("X is a lazy table. Pass X.collect().")
     X = to_pandas(X)
     if not isinstance(X, pd.DataFrame | pd.Series | Mapping | list) and np.ndim(X) not in (1, 2):
         raise ValueError(f"X must be a table with one row a decision, not of shape {np.shape(X)}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -118,10 +119,16 @@ class PolicyLearner(BaseEstimator):
         self.gain_ = Analysis(learned, logged(judge)).estimate("learned − logged")
         return self
 
+    def _frame(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        frame = as_frame(X)
+        self.rule_.reader.encoder.warn_of_new_levels(frame)
+        return frame
+
     def predict(self, X: Any, item_features: Any = None) -> np.ndarray:
         """The best action for each row. `item_features` is for slates where rows have their own."""
-        check_is_fitted(self)
-        return self.rule_.predict(as_frame(X), item_features)
+        frame = self._frame(X)
+        return self.rule_.predict(frame, item_features)
 
     def predict_proba(self, X: Any, action: Any = None, item_features: Any = None) -> np.ndarray:
         """The stochastic policy that was trained.
@@ -129,5 +136,5 @@ class PolicyLearner(BaseEstimator):
         With `action`, the probability of each row's action, or for doses its density. Without, the
         (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
         """
-        check_is_fitted(self)
-        return self.rule_.predict_proba(as_frame(X), action, item_features)
+        frame = self._frame(X)
+        return self.rule_.predict_proba(frame, action, item_features)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from scipy.stats import norm
 
 from cme.actions import Continuous, Discrete, Slate
 from cme.actions.slate import item_table, slate_array
 from cme.estimation.features import Features, Geometry
-from cme.inputs.columns import check_aligned, numbers
+from cme.inputs.columns import check_aligned
 from cme.learning.objective import Objective
 from cme.policies import GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy, slate_probability
 
@@ -154,21 +155,16 @@ class ContinuousRule(Rule):
         return objective.of_draws(rows, actions)
 
     def predict(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray:
-        space = self.space
-        doses = space.centre + space.scale * self.policy.predict(self.design(frame))
-        doses = np.clip(doses, space.low, space.high)
+        doses = self.space.decode(self.policy.predict(self.design(frame)))
         return doses[:, 0] if doses.shape[1] == 1 else doses
 
     def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray:
         if action is None:
             raise ValueError("A dose has a density, not a probability: pass action=, a dose a row.")
         check_aligned(len(frame), action=action)
-        scale = self.policy.scale * self.space.scale
-        z = (
-            numbers(action, "action").reshape(len(frame), -1)
-            - self.predict(frame, None).reshape(len(frame), -1)
-        ) / scale
-        return np.prod(np.exp(-0.5 * z**2) / (np.sqrt(2 * np.pi) * scale), axis=1)
+        vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
+        density = norm.pdf(vectors, self.policy.predict(self.design(frame)), self.policy.scale)
+        return np.prod(density, axis=1) * self.space.stretch(vectors)
 
 
 class SlateRule(Rule):

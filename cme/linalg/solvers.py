@@ -18,7 +18,8 @@ from cme.linalg.blocks import add_up, block_rows, map_blocks, row_slices
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 
 RIDGES = np.logspace(-9, 1, 31)
-"""The ridges searched, as multiples of the kernel's mean diagonal."""
+"""The ridges searched, as multiples of the features' total variance (without an intercept, their
+mean square)."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class ExactSolver:
     def _search(K: Array, Y: Array, intercept: bool) -> float:
         xp, n = namespace(K), K.shape[0]
         values, V = xp.linalg.eigh(K)
-        ridges = RIDGES * (float(xp.mean(values)) or 1.0)
+        ridges = RIDGES * (abs(float(xp.mean(values) - xp.mean(K) * float(intercept))) or 1.0)
         squares, VY, V1 = V * V, V.T @ Y, xp.sum(V, axis=0)
         errors = []
         for ridge in ridges:
@@ -191,7 +192,7 @@ class LowRankSolver:
         """The exact leave-one-out error of the whole fit, on a sample of its rows."""
         xp, n = namespace(gram), self.X.shape[0]
         values, V = xp.linalg.eigh(gram)
-        ridges = RIDGES * float(xp.sum(self.basis.values)) / self.basis.landmarks.shape[0]
+        ridges = RIDGES * (abs(float(xp.sum(values))) / n or 1.0)
         U, B = features @ V, V.T @ cross
         squares, errors = U * U, []
         for ridge in ridges:

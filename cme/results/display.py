@@ -19,7 +19,7 @@ def rounded(value: float, stderr: float) -> str:
     if not 0 < stderr < np.inf:
         return f"{value:.6g}"
     places = 1 - int(np.floor(np.log10(stderr)))
-    return f"{value:.4g}" if places > 12 else f"{value:,.{max(places, 0)}f}"
+    return f"{value:.4g}" if places > 8 else f"{value:,.{max(places, 0)}f}"
 
 
 def plain(value: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
+from cme.results.diagnostics import Diagnostics
 from cme.results.display import Result, check_level, plain
 
 
@@ -32,15 +33,23 @@ class OutcomeDistribution(Result):
     """
 
     def __init__(
-        self, ordered: np.ndarray, grid: np.ndarray, steps: np.ndarray, noise: np.ndarray, seed: int
+        self,
+        ordered: np.ndarray,
+        grid: np.ndarray,
+        steps: np.ndarray,
+        noise: np.ndarray,
+        seed: int,
+        diagnostics: Diagnostics,
     ) -> None:
         self.grid, self._ordered, self._noise, self._seed = grid, ordered, noise, seed
+        self.diagnostics = diagnostics
         self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
         self._levels = np.append(0.0, _proper(steps))
 
     def cdf(self, y: Any) -> Any:
         """P(Y ≤ y)."""
-        return np.interp(np.searchsorted(self._ordered, y, side="right"), self._ranks, self._levels)
+        ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
+        return np.interp(ranks, self._ranks, self._levels)
 
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> Any:
         upper = np.searchsorted(levels, np.maximum(q, 1e-12))
@@ -72,8 +81,8 @@ class OutcomeDistribution(Result):
 
     def cvar(self, alpha: float, tail: str = "lower") -> float:
         """The mean of the lowest, or with tail="upper" the highest, share `alpha` of outcomes."""
-        if tail not in ("lower", "upper") or not 0 < alpha <= 1:
-            raise ValueError("alpha must be in (0, 1], and tail 'lower' or 'upper'.")
+        if tail not in ("lower", "upper") or np.ndim(alpha) or not 0 < alpha <= 1:
+            raise ValueError("alpha must be one number in (0, 1], and tail 'lower' or 'upper'.")
         return self._tail_mean(0, alpha) if tail == "lower" else self._tail_mean(1 - alpha, 1)
 
     def sample(self, n: int, random_state: Any = None) -> np.ndarray:
@@ -92,6 +101,7 @@ class OutcomeDistribution(Result):
         return [
             "Outcome distribution",
             ", ".join(f"{q:.0%}: {self.quantile(q):.4g}" for q in levels),
+            *self.diagnostics.lines(),
         ]
 
     def to_frame(self) -> pd.DataFrame:
@@ -102,4 +112,6 @@ class OutcomeDistribution(Result):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(plain(self.to_frame().to_dict("list")))
+        return dict(
+            plain(self.to_frame().to_dict("list") | {"reliable": self.diagnostics.reliable})
+        )

@@ -120,6 +120,8 @@ class Estimate(Result):
         return self._details.sensitivity(self, null, benchmark)
 
     def __sub__(self, other: Estimate) -> Estimate:
+        if not isinstance(other, Estimate):
+            return NotImplemented
         return self._details.minus(other.details).estimate(f"{self.name} − {other.name}")
 
     def lines(self) -> list[str]:

@@ -29,6 +29,7 @@ class Sensitivity(Result):
     null: float
     scale: float
     observed: pd.DataFrame
+    reliable: bool = True
 
     def bias(self, outcome: float, action: float) -> float:
         """The largest bias that a confounder of these strengths can cause."""
@@ -83,8 +84,10 @@ class Sensitivity(Result):
                 f"One as strong as {column!r} ({row.outcome:.1%} of the outcome, {row.action:.1%} "
                 f"of the action) would leave the truth between {row.lower:.4g} and {row.upper:.4g}."
             )
+        if not self.reliable:
+            lines.append("The estimate itself is NOT RELIABLE, so neither are these bounds.")
         return lines
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("null", "scale", "robustness_value", "interval_robustness_value")
+        names = ("reliable", "null", "scale", "robustness_value", "interval_robustness_value")
         return dict(plain({n: getattr(self, n) for n in names} | {"benchmarks": self.to_frame()}))

@@ -109,3 +109,23 @@ def test_a_level_that_the_log_never_shows():
     log = X.assign(city=np.where(noise > 0, "north", "south"))
     fitted = PolicyEvaluator("kernel", random_state=0).fit(log, noise, coin)
     assert "'city'" in complaint(fitted.evaluate(True, X=log.assign(city="west")))
+
+
+def test_a_small_level_that_never_gets_the_action():
+    context = X.assign(age=np.where(np.arange(1500) < 45, "minor", "adult"))
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(
+        context, noise, coin & (context.age == "adult")
+    )
+    estimate = fitted.evaluate(True)
+    assert "column 'age'" in complaint(estimate)
+    assert "NOT RELIABLE" in repr(estimate.distribution) and "NOT RELIABLE" in repr(
+        estimate.sensitivity(benchmark=False)
+    )
+
+
+def test_the_treated_s_propensity_given_for_the_controls():
+    chance = 1 / (1 + np.exp(-1.2 * X.age))
+    action = rng.random(1500) < chance
+    assert "1 − e(x)" in complaint(evaluate(action, False, propensity=chance))
+    assert "average 0.5" in complaint(evaluate(coin, propensity=1.0))
+    assert evaluate(coin, propensity=0.5).diagnostics.reliable

@@ -120,3 +120,35 @@ def test_errors(doses, ranker):
             evaluator.evaluate(policy)
     with pytest.raises(ValueError, match="not doses"):
         ranker.dose_response([1])
+
+
+def test_skewed_doses():
+    given = np.exp(0.5 * users[:, 0] + 1.3 * rng.normal(size=1200))
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(
+        users, np.log(given) + 0.3 * np.sin(np.arange(1200)), given
+    )
+    assert close(fitted.evaluate(0.3), np.log(0.3), 0.1)
+    assert not fitted.evaluate(0.0).diagnostics.reliable
+
+
+def test_doses_are_matched_by_name():
+    given = pd.DataFrame(rng.normal(size=(1200, 2)), columns=["p", "q"])
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(users, given.p + users[:, 0] / 9, given)
+    swapped, expected = (
+        pd.DataFrame({"q": [0.0] * 1200, "p": 1.0}),
+        fitted.evaluate([1.0, 0.0]).value,
+    )
+    assert fitted.evaluate(Sampler(lambda X, rng: swapped, 1)).value == pytest.approx(expected)
+    assert fitted.dose_response(swapped[:1]).values == pytest.approx([expected])
+
+
+def test_items_whose_features_miss_their_quality():
+    quality, genre = (
+        np.array([0, 2, 0, 1, -1, -2.0]),
+        pd.DataFrame({"genre": [*"xyxyxy"]}, index=items.index),
+    )
+    y = quality[positions].mean(axis=1) + 0.5 * rng.normal(size=1200)
+    fitted = PolicyEvaluator("kernel", random_state=0, slate_kernel="mean").fit(
+        users, y, slates, item_features=genre
+    )
+    assert close(fitted.evaluate(["b", "d"]), 1.5)

@@ -61,6 +61,7 @@ def test_any_pair_of_several_treatments():
     assert close(fitted.effects_["high"], 3) and close(fitted.effect("high", "low"), 2)
     with pytest.raises(ValueError, match="3 levels"):
         _ = fitted.effect_
+    assert "TreatmentEffect" in fitted._repr_html_()
 
 
 def test_quantile_effects_of_a_change_in_spread():

@@ -61,7 +61,7 @@ def test_auto_ridge_minimises_a_naive_leave_one_out_error(intercept, rank):
         return total
 
     core = Core(Gaussian(1.0), rank=rank, fit_intercept=intercept).fit(X, y)
-    assert core.ridge_ == pytest.approx(min(RIDGES[12:], key=error))
+    assert core.ridge_ == pytest.approx(min(RIDGES[12:] * (1 - intercept * K.mean()), key=error))
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -122,3 +122,14 @@ def test_jitter_comes_only_after_a_failure_and_warns():
     with pytest.warns(RuntimeWarning, match="singular"):
         solved = Cholesky(np.ones((3, 3)), 0.0).solve(np.ones(3))
     assert solved.sum() == pytest.approx(1, rel=1e-4)
+
+
+def test_a_linear_kernel_under_an_offset():
+    scores = [Core(Linear()).fit(X + offset, y).score(X + offset, y) for offset in (0, 1e5)]
+    assert scores[1] == pytest.approx(scores[0], abs=0.01)
+
+
+def test_a_new_level_is_a_guess_and_says_so():
+    frame = pd.DataFrame({"s": np.where(X[:, 0] > 0, "yes", "no")})
+    with pytest.warns(UserWarning, match="'Yes'.*Did you mean 'yes'"):
+        Core().fit(frame, y).predict(frame.assign(s="Yes"))

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from cme import PolicyEvaluator
 
@@ -128,5 +129,40 @@ def test_many_whole_numbers_may_be_amounts():
 def test_another_population_is_matched_by_name():
     fitted = PolicyEvaluator("kernel", random_state=0).fit(X, y, action)
     assert fitted.evaluate(1, X=X[["city", "age", "spend"]]).value == fitted.evaluate(1, X=X).value
-    with pytest.raises(ValueError, match="lacks the log's column 'spend'. Did you mean 'spent'"):
+    with pytest.raises(ValueError, match=r"lacks the log's column 'spend'\. Did you mean 'spent'"):
         fitted.evaluate(1, X=X.rename(columns={"spend": "spent"}))
+
+
+def test_a_rounded_copy_of_the_outcome_is_flagged():
+    outcome = y + X.spend
+    with pytest.warns(UserWarning, match="'copy' of the context is almost the outcome"):
+        answer(X.assign(copy=outcome.round(1)), outcome)
+
+
+def test_a_sentinel_value_does_not_erase_a_confounder():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=800)
+    treated = x + rng.logistic(size=800) > 0
+    context, outcome = np.r_[[-9999] * 3, x[3:]], 2 * x + treated + 0.5 * rng.normal(size=800)
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(context, outcome, treated)
+    assert fitted.compare(True, False).value == pytest.approx(1, abs=0.15)
+
+
+def test_probabilities_follow_their_labels():
+    fitted = PolicyEvaluator("kernel", random_state=0).fit(
+        X[["spend", "age"]], y, np.where(action, 10, 2)
+    )
+    model = LogisticRegression().fit(
+        X[["spend", "age"]].to_numpy(), np.where(X.spend > 0, "10", "2")
+    )
+    ten = model.predict_proba(X[["spend", "age"]].to_numpy())[:, 0]
+    expected = fitted.evaluate({10: ten, 2: 1 - ten}).value
+    with pytest.warns(UserWarning, match="feature names"):
+        assert fitted.evaluate(model.predict_proba).value == pytest.approx(expected)
+        reordered = fitted.evaluate(model.predict_proba, X=X[["age", "spend"]])
+    assert reordered.value == pytest.approx(expected, abs=0.03)
+
+
+def test_an_ordered_categorical_keeps_its_order():
+    levels = pd.Categorical(np.where(action, "high", "low"), ["low", "high"], ordered=True)
+    assert PolicyEvaluator("kernel").fit(X, y, levels).actions_.tolist() == ["low", "high"]

@@ -63,3 +63,10 @@ def test_constant_samples_do_not_differ():
 def test_bad_samples(A, message):
     with pytest.raises(ValueError, match=message):
         mmd_test(A, [1.0, 2.0, 3.0])
+
+
+def test_one_far_value_does_not_blind_the_test():
+    A, B = np.random.default_rng(0).normal(size=(2, 100, 3))
+    A[:, 0] += 1
+    A[0, 0] = -9999
+    assert mmd_test(A, B, 0).pvalue < 0.01

@@ -1,0 +1,35 @@
+site_name: cme-drl
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+            merge_init_into_class: true
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+nav:
+  - Which method to use: index.md
+  - Guides:
+      - Evaluate a policy: policies.md
+      - Treatment effects: effects.md
+      - Doses and slates: doses-and-slates.md
+      - Learn a policy: learning.md
+      - Confounded sequences: sequences.md
+      - Agents: agents.md
+      - Large logs: scale.md
+      - Coming from obp: obp.md
+  - Reference:
+      - Command line: command-line.md
+      - Log files: files.md
+      - Inputs and limits: inputs.md
+      - Method: method.md
+      - Benchmarks: benchmarks.md
+      - API: api.md

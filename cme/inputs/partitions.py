@@ -23,7 +23,7 @@ class _Opaque:
 
 
 def _run(frame: pd.DataFrame, function: _Opaque, columns: _Opaque, size: int, first: int) -> Output:
-    return run_blocks(function.value, frame, columns.value, size, Backend(), first)
+    return run_blocks(function.value, frame, columns.value, size, first_row=first)
 
 
 def _merge(left: Output, right: Output) -> Output:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -70,7 +71,7 @@ def run_blocks(
     frame: pd.DataFrame,
     columns: Mapping[str, Any],
     size: int,
-    backend: Backend,
+    mapper: Callable[..., Iterable[Output]] = map,
     first_row: int = 0,
 ) -> Output:
     """`function` over the blocks of one frame. Only the running sums are kept."""
@@ -84,7 +85,7 @@ def run_blocks(
         pieces.extend(output[1])
         return output[0]
 
-    return add_up(map(keep_pieces, map_blocks(run, row_slices(len(frame), size), backend))), pieces
+    return add_up(map(keep_pieces, mapper(run, row_slices(len(frame), size)))), pieces
 
 
 class MemoryTable:
@@ -101,4 +102,4 @@ class MemoryTable:
     def run(
         self, function: BlockFunction, columns: Mapping[str, Any], size: int, backend: Backend
     ) -> Output:
-        return run_blocks(function, self.frame, columns, size, backend)
+        return run_blocks(function, self.frame, columns, size, partial(map_blocks, backend=backend))

@@ -35,6 +35,8 @@ class Contrast:
 
     value: float
     stderr: float
+    warnings: tuple[str, ...] = ()
+    """The model's own: where there are any, the interval may miss the truth."""
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A normal confidence interval."""
@@ -43,7 +45,8 @@ class Contrast:
         return self.value - half, self.value + half
 
     def __str__(self) -> str:
-        return "{:+.3g} (95% interval {:+.3g} to {:+.3g})".format(self.value, *self.interval())
+        head = "{:+.3g} (95% interval {:+.3g} to {:+.3g})".format(self.value, *self.interval())
+        return "\n".join([head, *self.warnings])
 
 
 class DeconfoundingModel(SequenceModel):
@@ -185,7 +188,9 @@ class DeconfoundingModel(SequenceModel):
                 0, ((moved @ coefficients) ** 2 - moved @ reward.covariance @ moved).item()
             )
         scale = reward.scaler.scale.item()
-        return Contrast(value * scale, float(variance**0.5) * scale)
+        return Contrast(
+            value * scale, float(variance**0.5) * scale, tuple(self.diagnostics_.warnings)
+        )
 
     def _mean_design(
         self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from cme import mmd_test
 from cme.kernels import Gaussian
@@ -17,6 +18,7 @@ from drl.training import require_counts
 
 _HORIZONS = (1, 2, 3, 4, 5, 10, 20)
 _FEWEST = 20
+_TOLERANCE = 0.5
 _BANDWIDTHS = (0.15, 0.4, 1.0)
 
 
@@ -79,8 +81,9 @@ def check_rollouts(
     """Test the model's rollouts under the logging behaviour against held-out sequences.
 
     Half of `data` lends its first states to the rollouts, and the other half stays real, so the
-    samples are independent. Each horizon has two tests: of how the states moved, given the first
-    state and the actions; and of the action and reward, given the state and the first action.
+    samples are independent. Each horizon has two tests: of how the states stray from the
+    model's forecast, given the first state and the actions; and of the action and reward, given
+    the state and the first action.
 
     Args:
         model: Either kind of fitted model.
@@ -110,12 +113,12 @@ def check_rollouts(
             f"A horizon must be at least 1, and needs {2 * _FEWEST} sequences that are longer than "
             "it. Pass more held-out sequences, or shorter horizons."
         )
-    seed, coder = int(rng.integers(2**31)), model.network_.actions
+    seed = int(rng.integers(2**31))
     sides = [(model.states(side), side.actions, side.rewards) for side in (real, simulated) if side]
     if simulated is None:
         rollouts = model.rollout(other, None, chosen[-1] + 1, seed)
         sides.append((rollouts.states, rollouts.actions, rollouts.rewards))
-    coded = [(states, coder(actions).cpu().numpy(), rewards) for states, actions, rewards in sides]
+    coded = [_with_forecast(model, *(part[:, : chosen[-1] + 1] for part in s)) for s in sides]
 
     rows, n_tests = [], 2 * len(chosen)
     draws = round(3 * n_tests / level)  # so that an adjusted p-value can reach a third of the level
@@ -125,7 +128,9 @@ def check_rollouts(
             np.concatenate([ours[kept[0], : horizon + 1], theirs[kept[1], : horizon + 1]])
             for ours, theirs in zip(*coded, strict=True)
         ]
-        for part, points in _views(*pooled).items():
+        path, forecast, actions, rewards = pooled
+        ranks = _ranked(rewards[:, -2], rng)
+        for part, points in _views(path, forecast, actions, ranks).items():
             kernels = [Gaussian(b * points.shape[1] ** 0.5) for b in _BANDWIDTHS]
             A, B = np.split(points, [kept[0].sum()])
             test = mmd_test(A, B, seed, kernel=kernels, n_permutations=draws, rank=100)
@@ -134,24 +139,43 @@ def check_rollouts(
     return RolloutCheck(table.assign(adjusted=(table["pvalue"] * n_tests).clip(upper=1)), level)
 
 
-def _views(states: np.ndarray, actions: np.ndarray, rewards: np.ndarray) -> dict[str, np.ndarray]:
+def _with_forecast(
+    model: SequenceModel, states: np.ndarray, actions: np.ndarray, rewards: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The states, the model's forecast of them from the first, the coded actions, the rewards."""
+    coded = model.network_.actions(actions)
+    path = [coded.new_tensor(states[:, 0])]
+    for action in coded.unbind(1)[:-1]:
+        path.append(model.network_.imagine(path[-1], action, None))
+    return states, np.stack([z.cpu().numpy() for z in path], 1), coded.cpu().numpy(), rewards
+
+
+def _ranked(rewards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Ranks, so that rare extremes hide nothing; blurred, so that 1.001 passes for a logged 1."""
+    return rankdata(rewards + rng.normal(0, 0.1 * rewards.std(), len(rewards)))
+
+
+def _views(
+    states: np.ndarray, forecast: np.ndarray, actions: np.ndarray, ranks: np.ndarray
+) -> dict[str, np.ndarray]:
     """The points of a horizon's two tests. The last step shows only where the states got to."""
 
     def scaled(values: np.ndarray, floor: Any = 0.0) -> np.ndarray:
         return (values - values.mean(0)) / np.maximum(values.std(0), floor + 1e-12)
 
     states = states.astype(float)
-    # The floor keeps rounding in a column that never moves from counting as a difference.
-    moved = scaled(states[:, -1] - states[:, 0], 0.05 * states.std((0, 1)) + 1e-4)
+    # Without a floor, the least error in a deterministic world would stand out.
+    floor = _TOLERANCE * (states[:, -1] - states[:, 0]).std(0) + 1e-4
+    missed = scaled(states[:, -1] - forecast[:, -1], floor)
     shrink = min(1.0, (2 / states.shape[-1]) ** 0.5)  # a wide state must not drown the reward
     return {
-        "states": np.hstack([scaled(states[:, 0], 1e-3), moved, scaled(actions[:, :-1].mean(1))]),
+        "states": np.hstack([scaled(states[:, 0], 1e-3), missed, scaled(actions[:, :-1].mean(1))]),
         "actions and rewards": np.hstack(
             [
                 shrink * scaled(states[:, -2], 1e-3),
                 scaled(actions[:, 0]),
                 scaled(actions[:, -2]),
-                scaled(rewards[:, -2:-1]),
+                scaled(ranks[:, None]),
             ]
         ),
     }

@@ -98,7 +98,8 @@ def test_auto_counts_the_strata(strata, count):
 
 def test_strata_that_are_not_there_warn():
     with pytest.warns(AssumptionWarning, match="No strata were identified"):
-        small(effort=0.05).fit(patients(strata=0))
+        model = small(effort=0.05).fit(data := patients(strata=0))
+    assert "as unadjusted" in str(model.contrast(data, 1, 0))
 
 
 def test_a_hidden_speed_brings_a_memory(log, model):

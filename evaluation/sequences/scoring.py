@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
 
 from cme import Estimate, PolicyEvaluator
 from cme.estimation.analysis import Analysis
@@ -21,9 +23,9 @@ class RolloutScorer:
     """The counterfactual embedding of one log's rewards, for scoring any number of agents.
 
     The sample is the logged (z, q, a), where q is the sequence's posterior over the strata. The
-    target is the rollouts' (z′, q′, a′), where q′ comes from a sequence drawn at random. Rewards
-    depend linearly on q, and the mean of q is the prior, so this is u′ drawn from the prior,
-    without leaving the values of q that the log holds. The model's own rewards play no part.
+    target is the rollouts' (z′, q′, a′), where q′ is a logged q whose mean is the prior. Rewards
+    depend linearly on q, so this is u′ drawn from the prior, without leaving the values of q that
+    the log holds. The model's own rewards play no part.
 
     Args:
         model: Gives the states, the strata and the transitions.
@@ -52,13 +54,18 @@ class RolloutScorer:
         require_counts(2, n_rollouts=n_rollouts)
         rng, states = np.random.default_rng(random_state), model.states(data)
         beliefs = model.confounder_posterior(data)[:, 1 : None if adjust else 1]
-        starts, lenders = (rng.permutation(len(data))[:n_rollouts] for _ in range(2))
         self.model, self._seed = model, int(rng.integers(2**31))
-        self._starts, self._beliefs = data[starts], beliefs[lenders]
+        self._starts = data[rng.permutation(len(data))[:n_rollouts]]
+        self._levels = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
         self._names = _column_names(data, states.shape[-1], beliefs.shape[1])
         self._notes = (*model.diagnostics_.warnings, AS_GIVEN)
         kind = "discrete" if model.network_.layout.levels else "continuous"
         sequence = np.nonzero(data.mask)[0]
+        cells = self._cells(data.actions[data.mask])
+        self._pools = [
+            _pool(beliefs[sequence[cells == cell]], beliefs)
+            for cell in range(model.network_.actions.n_cells)
+        ]
         self.evaluator = PolicyEvaluator("kernel", kind, greater_is_better, self._seed).fit(
             self._context(states[data.mask], beliefs[sequence]),
             data.rewards[data.mask],
@@ -71,7 +78,11 @@ class RolloutScorer:
         rollouts = self.model.rollout(self._starts, agent, horizon, self._seed)
         rollout = np.repeat(np.arange(len(self._starts)), horizon)
         actions = rollouts.actions.reshape(len(rollout), *rollouts.actions.shape[2:])
-        context = self._context(rollouts.states.reshape(len(rollout), -1), self._beliefs[rollout])
+        cells, beliefs = self._cells(actions), np.empty((len(rollout), self._pools[0][0].shape[1]))
+        for cell, (pool, cumulative) in enumerate(self._pools):
+            rows = cells == cell
+            beliefs[rows] = pool[np.searchsorted(cumulative[:-1], self._levels[rollout[rows]])]
+        context = self._context(rollouts.states.reshape(len(rollout), -1), beliefs)
         estimates = self.evaluator.evaluate_many({name: actions}, context, groups=rollout)
         return self._noted(estimates[name])
 
@@ -91,6 +102,10 @@ class RolloutScorer:
         if len(sides) < 2 or any(s.model is not self.evaluator.outcomes_.first for s in sides):
             raise ValueError("Only two results of this scorer's `score` can be subtracted.")
         return self._noted(Analysis(*sides).estimate(f"{first.name} − {second.name}"))
+
+    def _cells(self, actions: np.ndarray) -> np.ndarray:
+        coder = self.model.network_.actions
+        return coder.cell(coder(actions)).cpu().numpy()
 
     def _context(self, states: np.ndarray, beliefs: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(np.hstack([states, beliefs], dtype=float), columns=self._names)
@@ -124,6 +139,28 @@ def compare_rollouts(
     """The paired difference of two agents' scores."""
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.compare(agent, baseline, horizon)
+
+
+def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values of q for one action's rollouts to draw, and their cumulative chances.
+
+    An action is itself evidence of u, so some values of q never occur `alongside` it. Those that
+    do are tilted exponentially to `everyone`'s mean. If no tilt gets there, the draws come from
+    everyone, and the diagnostics will find the lack of overlap.
+    """
+    pool, weights = everyone, np.full(len(everyone), 1 / len(everyone))
+    if alongside.size:
+        excess = alongside - everyone.mean(0, dtype=float)
+
+        def objective(tilt: np.ndarray) -> tuple[float, np.ndarray]:
+            return logsumexp(excess @ tilt), softmax(excess @ tilt) @ excess
+
+        size = excess.shape[1]
+        best = minimize(objective, np.zeros(size), jac=True, bounds=[(-50, 50)] * size)
+        if np.abs(best.jac).max() < 1e-3:
+            pool, weights = alongside, softmax(excess @ best.x)
+    order = np.argsort(pool.sum(1))  # so that a rollout gets a like q under every action
+    return pool[order], weights[order].cumsum()
 
 
 def _column_names(data: Trajectories, n_states: int, n_beliefs: int) -> list[str]:

@@ -18,13 +18,16 @@ import numpy as np
 import pandas as pd
 import psutil
 from _common import rmse, run_parts, show
+from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect, mmd_test
+from cme.inputs.log import seed_from
 from cme.kernels import Gaussian
+from cme.linalg.nystrom import choose_landmarks
 from evaluation.baselines import Baseline
 from evaluation.simulated.discrete import Smooth
 from evaluation.simulated.effects import confounded_trial
@@ -74,9 +77,10 @@ def regression(who: str, n: int, rank: int | None) -> dict[str, float]:
     y = mean + np.random.default_rng(1).standard_normal(len(X))
     model: Any = CounterfactualMeanEmbedding(Gaussian(BANDWIDTH), None, RIDGE, rank, bool(rank), 0)
     if who == "peer" and rank:
-        model = make_pipeline(
-            Nystroem(gamma=gamma, n_components=rank, random_state=0), Ridge(n * RIDGE)
-        )
+        # The draw of landmarks moves the error by several percent, so the peer is given ours.
+        landmarks = choose_landmarks(X[:n], rank, np.random.default_rng(seed_from(0)))
+        features = Nystroem(gamma=gamma, n_components=rank).fit(landmarks)
+        model = make_pipeline(FrozenEstimator(features), Ridge(n * RIDGE))
     elif who == "peer":
         model = KernelRidge(n * RIDGE, kernel="rbf", gamma=gamma)
     cost = measure(lambda: model.fit(X[:n], y[:n]))[0]

@@ -106,7 +106,7 @@ class Scaler(nn.Module):
         return values.clamp(self.low.to(values.dtype), self.high.to(values.dtype))
 
 
-class _Normalised(nn.BatchNorm1d):
+class Normalised(nn.BatchNorm1d):
     """Batch normalisation of the last axis, whatever the leading ones."""
 
     def forward(self, values: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ class _Normalised(nn.BatchNorm1d):
 def paper_layers(sizes: Sequence[int], draws: Draws) -> nn.Sequential:
     """Table 2's FC layers: each is followed by a softplus and a batch normalisation."""
     blocks = [
-        (draws.layer(nn.Linear, inputs, outputs), nn.Softplus(), _Normalised(outputs))
+        (draws.layer(nn.Linear, inputs, outputs), nn.Softplus(), Normalised(outputs))
         for inputs, outputs in pairwise(sizes)
     ]
     return nn.Sequential(*[layer for block in blocks for layer in block])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from drl.networks import Draws, log_normal, mlp, paper_layers
+from drl.networks import Draws, Normalised, log_normal, mlp, paper_layers
 
 _SMALLEST_VARIANCE = 1e-4
 FRAME = (28, 28)
@@ -124,6 +124,10 @@ class Blocks:
 
     def encoder(self, *channels: int) -> nn.Sequential:
         """From an observation to `width` numbers."""
+        if not self.paper and len(self.observation_shape) > 1:
+            # Hundreds of uncentred pixels would swamp the first layer, and z would stay empty.
+            centred = Normalised(self.n_features, affine=False)
+            return nn.Sequential(centred, self.dense(self.n_features, self.width))
         if not (self.paper and self.observation_shape == FRAME):
             return self.dense(self.n_features, self.width)
         layers, side = [], FRAME[0]

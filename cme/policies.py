@@ -30,11 +30,13 @@ def check_probabilities(values: Any) -> np.ndarray:
     totals = array.sum(axis=1, keepdims=True)
     bad = (np.abs(totals[:, 0] - 1) > 1.001e-3) | (array.min(axis=1) < 0)
     if bad.any():
-        row = bad.argmax()
+        row, names = bad.argmax(), list(getattr(values, "columns", ()))
+        named = f" (these are for {', '.join(map(repr, names[:12]))})" if names else ""
         raise ValueError(
             f"The policy's probabilities must be at least 0 and sum to 1, but those in row {row} "
             f"sum to {totals[row, 0]:.6g} and the least is {array[row].min():.3g}. "
-            "Divide each row by its sum."
+            f"Give a column for each action that it takes{named}; if they are weights, divide "
+            "each row by its sum."
         )
     return array if np.allclose(totals, 1, rtol=0, atol=1e-12) else array / totals
 

@@ -78,7 +78,7 @@ def _rows(ax: Axes, names: Any) -> None:
     labels = []
     for name in map(str, names):  # in "column = level", shorten each side by itself
         sides = name.split(" = ", 1) if len(name) > 26 else [name]
-        labels.append(" = ".join(_text(side, 26 if len(sides) == 1 else 14) for side in sides))
+        labels.append(" = ".join(_text(side, 28 if len(sides) == 1 else 14) for side in sides))
     ax.set_yticks(range(len(names)), labels)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0, pad=6)

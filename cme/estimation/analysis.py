@@ -15,7 +15,7 @@ from cme.inputs.columns import suggest
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate import Estimate
-from cme.results.sensitivity import Sensitivity
+from cme.results.sensitivity import STRONGEST, Sensitivity
 
 SLACK = 0.15
 """The weights are estimates too, so the correction that they make to the outcome model is taken to
@@ -115,7 +115,7 @@ class Analysis:
             ]
             sigma_short, nu_short = Analysis(*again)._moments()
             gains = sigma_short / (sigma or np.inf) - 1, nu / (nu_short or np.inf) - 1
-            strengths[column] = np.clip(gains, 0, 0.99)
+            strengths[column] = np.clip(gains, 0, STRONGEST)
         observed = pd.DataFrame.from_dict(strengths, orient="index", columns=["outcome", "action"])
         return Sensitivity(
             estimate.value,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from cme.inputs.columns import label_text, suggest
+from cme.inputs.suspects import odd_numbers
 
 MAX_FEATURES = 5_000
 MAX_LEVELS = 1_000
@@ -171,20 +171,11 @@ def _refuse_numbers_as_text(name: Any, counts: pd.Series) -> None:
         )
 
 
-def _looks_like_id(column: pd.Series) -> bool:
-    values = _floats(column, "number")
-    if len(values) < 50 or np.any(values != np.round(values)):
-        return False
-    named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(column.name))
-    distinct = len(np.unique(values))
-    return distinct > 50 if named else distinct == len(values) >= np.ptp(values) / 2
-
-
 class Encoder:
     """Learns each column's type and scale from a frame. Constant columns drop out.
 
     `labels` names each feature, `owners` gives the column that it came from, and `warnings`
-    names the columns that look like ids.
+    names the columns that look like ids, or hold a code for a gap.
     """
 
     def __init__(self, frame: pd.DataFrame) -> None:
@@ -196,11 +187,8 @@ class Encoder:
             self.columns.append(
                 _Category.fit(column) if kind == "category" else _Number.fit(column, kind)
             )
-            if kind == "number" and _looks_like_id(column):
-                self.warnings.append(
-                    f"Column {name!r} looks like an id or a row number, which says nothing of a "
-                    "new row. Leave it out of the context; if it names a user, pass it as groups."
-                )
+            if kind == "number":
+                self.warnings += odd_numbers(name, _floats(column, kind))
         self.labels = [label for column in self.columns for label in column.labels]
         self.owners = [column.name for column in self.columns for _ in column.labels]
         self._check_width(len(self.labels))

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from cme.inputs import columns
 from cme.inputs.encoder import Encoder
+from cme.inputs.suspects import odd_outcomes, outcome_in_context
 from cme.inputs.table import MemoryTable, Table, as_frame, is_dask
 
 MIN_ROWS = 10
@@ -109,7 +110,8 @@ class Log:
         frame = table.take(sample)
         encoder = Encoder(frame)
         x = encoder(frame)
-        notes = (*encoder.warnings, *_outcome_in_context(x, y[sample], encoder))
+        copies = outcome_in_context(x, y[sample], encoder.owners)
+        notes = (*encoder.warnings, *odd_outcomes(y), *copies)
         for message in notes:
             warnings.warn(message, stacklevel=3)
         lottery = (rng.permutation(n) + 0.5) / n
@@ -168,17 +170,3 @@ def _content_rank(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> np.ndarra
     )
     keys = [*action.reshape(len(x), -1).T, np.round(signature, 7), *y.T]
     return np.argsort(np.lexsort(keys))
-
-
-def _outcome_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[str]:
-    """Refuses a copy of the outcome, and returns a warning for a near copy."""
-    centred = y - y.mean(axis=0)
-    norms = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(centred, axis=0))
-    likeness = np.max(np.abs(x.T @ centred) / np.where(norms > 0, norms, np.inf), axis=1)
-    if likeness.max() < 0.999:
-        return []
-    column = f"Column {encoder.owners[likeness.argmax()]!r} of the context"
-    advice = "The context must hold only what was known before the action"
-    if likeness.max() > 1 - 1e-9:
-        raise ValueError(f"{column} is the outcome itself. {advice}: leave it out.")
-    return [f"{column} is almost the outcome itself, which would hide any effect. {advice}."]

@@ -9,6 +9,9 @@ import pandas as pd
 
 from cme.results.display import Result, plain
 
+STRONGEST = 0.99
+"""A benchmark's strengths stop here. It then adds as much as all that is left."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity(Result):
@@ -80,9 +83,15 @@ class Sensitivity(Result):
             )
         ]
         for column, row in self.to_frame().iterrows():
+            outcome, action = ("all" if s >= STRONGEST else f"{s:.1%}" for s in row.iloc[:2])
+            subject = (
+                f"One as strong as {column!r} ({outcome} of the outcome, {action} of the action)"
+            )
             lines.append(
-                f"One as strong as {column!r} ({row.outcome:.1%} of the outcome, {row.action:.1%} "
-                f"of the action) would leave the truth between {row.lower:.4g} and {row.upper:.4g}."
+                f"{subject} could move the estimate by any amount."
+                if row.action >= STRONGEST and row.outcome
+                else f"{subject} would widen that interval to run from {row.lower:.4g} to "
+                f"{row.upper:.4g}."
             )
         if not self.reliable:
             lines.append("The estimate itself is NOT RELIABLE, so neither are these bounds.")

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from evaluation.cli.running import progress
-from evaluation.tables import ReadOptions, match_columns, read_table
-from evaluation.tables.names import Request, fold, quote
+from evaluation.tables import ReadOptions, read_table
+from evaluation.tables.folder import read_folder, require_dask
+from evaluation.tables.names import fold, quote
 
 CONNECT_SECONDS = 10
 
@@ -31,16 +30,9 @@ def refuse_shared_columns(roles: Mapping[str, Sequence[str | None]]) -> None:
                 raise ValueError(f"Column {quote(name)} is in both {earlier} and {flag}. {advice}")
 
 
-def _require_dask(*modules: str) -> None:
-    if not all(map(find_spec, modules)):
-        raise ValueError(
-            "A Parquet folder is read with Dask. Install it: pip install 'cme-drl[dask]'"
-        )
-
-
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
-    _require_dask("dask", "distributed")
+    require_dask("dask", "distributed")
     from distributed import Client
 
     try:
@@ -78,44 +70,8 @@ def load(
         raise ValueError("--context is empty. Name the columns that were known before the action.")
     measured, named, loose = ([n for n in ns if n is not None] for ns in (numeric, labels, extra))
     progress("Reading the log")
+    roles = {"numeric": measured, "labels": named, "prefixes": prefixes}
     if path.is_dir():
-        return _load_folder(path, options, context, [*measured, *named, *loose], prefixes)
-    frame = read_table(
-        path,
-        context=[*context, *loose],
-        numeric=measured,
-        labels=named,
-        prefixes=prefixes,
-        options=options,
-    )
+        return read_folder(path, options, context=context, extra=loose, **roles)
+    frame = read_table(path, context=[*context, *loose], options=options, **roles)
     return frame[list(context)], frame
-
-
-def _load_folder(
-    path: Path,
-    options: ReadOptions,
-    context: Sequence[str],
-    narrow: Sequence[str],
-    prefixes: Sequence[str],
-) -> tuple[Any, pd.DataFrame]:
-    if replace(options, categorical=()) != ReadOptions():
-        raise ValueError(
-            "Of the flags for reading files, a Parquet folder takes --categorical alone."
-        )
-    _require_dask("dask")
-    import dask.dataframe
-
-    if not any(any(path.rglob(f"*.{suffix}")) for suffix in ("parquet", "parq", "pq")):
-        raise ValueError(f"The folder {str(path)!r} holds no .parquet files.")
-    whole = dask.dataframe.read_parquet(path.resolve(), index=False)
-    header = list(whole.columns)
-    own = match_columns(context, header)
-    others = {n: header[i] for n, i in Request(narrow, prefixes).resolve(header).items()}
-    as_text = match_columns(options.categorical, header).values()
-    table = whole[list(dict.fromkeys(own.values()))]
-    if categories := [name for name in table.columns if name in as_text]:
-        table = table.categorize(categories)
-    frame = whole[list(dict.fromkeys(others.values()))].compute().reset_index(drop=True)
-    if frame.empty:
-        raise ValueError(f"The folder {str(path)!r} has no rows of data.")
-    return table, pd.DataFrame({name: frame[found] for name, found in others.items()}, copy=False)

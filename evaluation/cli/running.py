@@ -17,6 +17,10 @@ QUIET_SECONDS = 5.0
 progress = logging.getLogger("cme").info
 
 _AS_FLAGS = {
+    r"use PolicyEvaluator and set": "use cme evaluate and set",
+    r"Convert it with pandas\.to_numeric, or with \.astype\('category'\)": "Store it as numbers, "
+    "or pass --categorical",
+    r"replace it with NaN": "pass it to --missing",
     r"[Ss]et action_type to '(\w+)'": r"pass --action-type \1",
     r"or to 'discrete'": "or --action-type discrete",
     r"\b(device|estimand)='(\w+)'": r"--\1 \2",

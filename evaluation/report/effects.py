@@ -52,16 +52,17 @@ class Contrast:
     def quantile_table(self, control: Any) -> list[Table]:
         if self.quantiles is None:
             return []
-        rows = []
+        rows, precision = [], self.quantiles["stderr"].median()
         for row in self.quantiles.itertuples():
             numbers = (row.treated, row.control, row.effect, row.lower, row.upper)
-            *cells, lower, upper = (rounded(value, row.stderr) for value in numbers)
+            *cells, lower, upper = (rounded(value, precision) for value in numbers)
             interval = f"{lower} to {upper}" if row.reliable else "NOT RELIABLE"
             rows.append([f"{100 * row.Index:g}%", *cells, interval])
         table = Table(
             ["Quantile", str(self.level), str(control), "Effect", "95% interval"],
             rows,
-            "Differences between the two distributions' quantiles, not effects on individuals.",
+            f"{self.level} against {control}: differences between the two distributions' "
+            "quantiles, not effects on individuals.",
             [number for number, reliable in enumerate(self.quantiles["reliable"]) if not reliable],
         )
         return [table]

@@ -53,7 +53,8 @@ class PolicyFindings:
             return f"This log cannot say what {subject} would earn."
         rivals = [name for name in others if self.differences[name].diagnostics.reliable]
         lead = " leads, with" if rivals else " gives"
-        lift = f" ({gain.relative:+.1%})" if min(best.value, self.logged.value) > 0 else ""
+        positive = min(best.value, self.logged.value - 4 * self.logged.stderr) > 0
+        lift = f" ({gain.relative:+.1%})" if positive else ""
         text = (
             f"“{leader}”{lead} a mean {outcome} of {wording.with_interval(best)}, against the "
             f"log's {wording.number(self.logged)}{lift}. "

@@ -133,7 +133,7 @@ def baselines(
         )
     opening = (
         "A cross-check: if they disagree beyond their intervals, be wary. Only the first row is "
-        "checked for overlap, so the others can look sure where the log has nothing to say."
+        "fully checked for overlap, so the others can look sure where the log has nothing to say."
     )
     return Section(title, [opening, Table(["Method", *policies], table, caption)])
 

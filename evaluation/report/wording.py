@@ -97,7 +97,9 @@ def summarise(
         trust = f"Reliable as to overlap: the log has enough rows for {subject}. {caveat}"
         return Summary(answer, trust, "all", blocks, warnings)
     if bad < total:
-        trust = f"Reliable as to overlap: only {total - bad} of {total} estimates. {caveat}"
+        names = listed([name for name, e in estimates.items() if not e.diagnostics.reliable])
+        trust = f"Reliable as to overlap: {total - bad} of {total} estimates, but not {names}."
+        trust += f" {caveat}"
         return Summary(answer, trust, "some", blocks, warnings)
     trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {NOT_CHECKED}"
     return Summary(answer, trust, "none", blocks, warnings)

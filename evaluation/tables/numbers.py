@@ -51,11 +51,12 @@ def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -
     if cells.type != pa.string():
         return None
     cells = pc.if_else(pc.is_in(cells, pa.array([*GAPS, *missing])), None, cells)
-    if marks.decimal == "," or (not marks.decimal and marks.proven == {","}):
+    head = cells[:_SAMPLE_ROWS].drop_null()
+    if marks.decimal == "," or (not marks.decimal and _proves(head, ",")):
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")
-    elif not marks.decimal and not _proves(cells[:_SAMPLE_ROWS].drop_null(), "."):
+    elif not marks.decimal and not _proves(head, "."):
         return None
     try:
         return np.array(cells.cast(pa.float64()))
@@ -132,10 +133,12 @@ def _decimal(column: Column, text: pa.Array, marks: Marks) -> str:
     if matches(text, r".*(,\d{3}[.,]|\.\d{3}[.,])\d.*").any():
         return "," if matches(text, r".*\.\d{3}[.,]\d.*").any() else "."
     commas, points = matches(text, _either(",")), matches(text, _either("."))
-    if marks.proven == {","} and not points.any():
+    small = matches(text, r"-?[1-9]\d{0,2}").any()
+    # Another column's 1,2 may be a list, so it takes semicolons as well, and no 975 beside 1,334.
+    if marks.proven == {","} and marks.semicolons and not (points.any() or small):
         return ","
     # No program writes 950 beside 1.200 unless the point sets off thousands.
-    uneven = matches(text, r"-?[1-9]\d{0,2}").any() and (points & matches(text, ".*0")).any()
+    uneven = small and (points & matches(text, ".*0")).any()
     doubt = uneven or "," in marks.proven or (marks.semicolons and not marks.proven)
     if column.mostly(matches(text, NUMBER_LIKE), ~column.among(GAPS)):
         for mark, unclear in ((",", commas), (".", points & doubt)):

@@ -1,7 +1,6 @@
 """From a path to a checked data frame."""
 
 import csv
-import re
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,11 +19,12 @@ from evaluation.tables.names import Request, fold, quote
 from evaluation.tables.numbers import Marks, find_marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
+from evaluation.tables.totals import refuse_sums, refuse_totals_label
 
 _READERS: dict[str, Callable[[Path, Request, ReadOptions], Body]] = {
     ".parquet": read_parquet,
     ".pq": read_parquet,
-    ".xlsx": read_workbook,
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
     ".json": read_json_lines,
@@ -38,7 +38,6 @@ _DAMAGED = (
     pa.ArrowException,
     CalamineError,
 )
-_TOTALS = re.compile(r"(grand |sub-?)?(totals?|sum|average|mean)\s*(:.*|\(.*)?", re.IGNORECASE)
 
 
 def read_table(
@@ -69,14 +68,25 @@ def read_table(
         ValueError: One line that names the cause, the cell, and the flag that settles it.
     """
     options = options or ReadOptions()
-    as_text = {fold(name) for name in options.categorical}
     for name in options.categorical:
         if fold(name) not in map(fold, [*context, *labels]):
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
     body = _read_body(Path(path), Request([*context, *labels, *numeric], prefixes), options)
+    return checked_frame(body, context, numeric, labels, options)
+
+
+def checked_frame(
+    body: Body,
+    context: Sequence[str],
+    numeric: Sequence[str],
+    labels: Sequence[str],
+    options: ReadOptions,
+) -> pd.DataFrame:
+    """Convert each column by its role. One that has none was matched by a prefix: it is numeric."""
+    as_text = {fold(name) for name in options.categorical}
     if options.skip_footer is None:
-        _refuse_totals_label(body)
-    measured = (cells for name, cells in body.columns.items() if name not in labels)
+        refuse_totals_label(body)
+    measured = (c for n, c in body.columns.items() if n not in labels and fold(n) not in as_text)
     file_marks = find_marks(measured, options, body.semicolons)
 
     values: dict[str, Values] = {}
@@ -95,7 +105,7 @@ def read_table(
         else:
             values[name] = read_numeric(column, marks, options)
         if options.skip_footer != 0:
-            _refuse_sum(column, values[name])
+            refuse_sums(column, values[name])
         pa.default_memory_pool().release_unused()
     _align_labels(label_columns, values)
     return pd.DataFrame(values, copy=False)
@@ -121,34 +131,6 @@ def _read_body(path: Path, request: Request, options: ReadOptions) -> Body:
     if not len(body.positions):
         raise ValueError(f"{quote(path.name)} has no rows of data.")
     return body
-
-
-def _refuse_totals_label(body: Body) -> None:
-    """Refuse a last row that calls itself a total, unless other rows use the word as a level."""
-    label = body.last_label
-    if _TOTALS.fullmatch(label) and not any(
-        pc.any(pc.equal(cells[:-1], label)).as_py() for cells in body.columns.values()
-    ):
-        raise ValueError(
-            f"{body.unit.capitalize()} {body.positions[-1]} starts with {quote(label)}. "
-            "Pass --skip-footer 1 if it is a totals row, or --skip-footer 0 if it is data."
-        )
-
-
-def _refuse_sum(column: Column, values: Values) -> None:
-    """Refuse a last row that adds up a column, whatever it calls itself."""
-    if not (isinstance(values, np.ndarray) and values.dtype == float):
-        return
-    above, last = np.nan_to_num(values[:-1]), values[-1]
-    if (
-        np.count_nonzero(above) >= 5  # fewer add up to the next by chance
-        and abs(last) > np.abs(above).max()
-        and np.isclose(last, above.sum(), rtol=1e-4, atol=0)
-    ):
-        column.refuse_rows(
-            np.arange(len(values)) == len(above),
-            "is the sum of the cells above it. If it is data, pass --skip-footer 0.",
-        )
 
 
 def _align_labels(columns: list[Column], values: dict[str, Values]) -> None:

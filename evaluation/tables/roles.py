@@ -35,6 +35,13 @@ def read_numeric(column: Column, marks: Marks, options: ReadOptions) -> np.ndarr
         unread = filled & np.isnan(levels)
         numbers.refuse_separators(column, unread)
         column.refuse(
+            unread & matches(column.levels, rf"{NUMBER_LIKE}|[-–\p{{Sc}}\pZ]*\p{{Sc}}[-–\pZ]*"),
+            "is not a plain number. Give the column one unit and a plain number format, with a "
+            "minus sign for negative values.",
+        )
+        if not np.isfinite(levels[filled]).any():
+            column.refuse(unread, "is text, but outcomes, probabilities and doses are numbers.")
+        column.refuse(
             unread, "is not a plain number. Mend it: dropping its row can bias the answer."
         )
         values = levels[column.codes]
@@ -66,6 +73,7 @@ def read_labels(column: Column, marks: Marks, as_text: bool) -> Values:
         _refuse_variants(column)
         return column.categories()
     text = pc.replace_substring_regex(text, r"^\+|(\d)\.0*$", r"\1")
+    text = pc.replace_substring_regex(text, "^-0$", "0")
     if matches(text, r"-?\d+").all():
         try:
             return np.asarray(text.cast(pa.int64()))[column.codes]
@@ -100,7 +108,10 @@ def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bo
             "is infinite. Mend it, or pass it to --missing to read it as a gap.",
         )
     if pd.isna(values).all():
-        raise ValueError(f"Column {quote(column.name)} holds no values. Leave it out.")
+        raise ValueError(
+            f"Column {quote(column.name)} holds no values. Leave it out or, if they are a "
+            "workbook's formulas, open and save it so that their results are stored."
+        )
     return values
 
 

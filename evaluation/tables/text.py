@@ -23,6 +23,6 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
                 near = line[max(error.start - 20, 0) : error.start + 20].strip()
                 raise ValueError(
                     f"Line {number} is not {encoding} text, near {quote(near)}. Pass the file's "
-                    "--encoding: spreadsheets on Windows save cp1252 or utf-16."
+                    "--encoding: spreadsheets on Windows save cp1252 or utf-16. Unpack a .zip."
                 ) from None
             yield line.lstrip("\ufeff")

@@ -144,8 +144,18 @@ def test_a_sentinel_value_does_not_erase_a_confounder():
     x = rng.normal(size=800)
     treated = x + rng.logistic(size=800) > 0
     context, outcome = np.r_[[-9999] * 3, x[3:]], 2 * x + treated + 0.5 * rng.normal(size=800)
-    fitted = PolicyEvaluator("kernel", random_state=0).fit(context, outcome, treated)
+    with pytest.warns(UserWarning, match="holds -9999, far from every other value"):
+        fitted = PolicyEvaluator("kernel", random_state=0).fit(context, outcome, treated)
     assert fitted.compare(True, False).value == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"), [(-999, "is -999 in row 7.*marks a gap"), (5000, "5000 in row 7 makes")]
+)
+def test_a_wild_outcome_is_named(value, message):
+    with pytest.warns(UserWarning, match=message):
+        fitted = PolicyEvaluator("kernel").fit(X, np.where(np.arange(n) == 7, value, y), action)
+    assert any("row 7" in warning for warning in fitted.evaluate(1).diagnostics.warnings)
 
 
 def test_probabilities_follow_their_labels():

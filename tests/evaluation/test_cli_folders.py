@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from evaluation.cli import logs, main, result_of
+from evaluation.cli import main, result_of
+from evaluation.tables import folder as reader
 
 FLAGS = ["--context", "X,shop", "--outcome", "y", "--outcome-model", "kernel"]
 EVALUATE = [*FLAGS, "--action", "offer", "--policy", "rule", "--policy-probs", "p_"]
@@ -57,5 +60,34 @@ def test_refusals(folder, capsys, monkeypatch):
     assert "holds no .parquet files" in error(folder / "empty")
     assert "--categorical alone" in error(folder, "--decimal", ",")
     assert "needs a folder" in error(f"{folder}.parquet", "--scheduler", "")
-    monkeypatch.setattr(logs, "find_spec", lambda name: None)
+    monkeypatch.setattr(reader, "find_spec", lambda name: None)
     assert "cme-drl[dask]" in error(folder)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda part: part.drop(columns="x"), "'x' is absent in '1.parquet' but holds numbers"),
+        (lambda part: part.rename(columns={"y": "Y"}), "'y' is absent in '1.parquet'"),
+        (lambda part: part.astype({"x": str}), "'x' holds text in '1.parquet'"),
+        (lambda part: part.replace({"offer": {"b": "B"}}), "'B' is nearly 'b'"),
+        (lambda part: part.assign(y=part.y.mask(part.index == 204)), "'y', row 205: .*missing"),
+        (None, "Cannot read '1.parquet'"),
+    ],
+)
+def test_a_file_that_disagrees_is_named(folder, capsys, change, message):
+    second = folder / "1.parquet"
+    if change:
+        change(pd.read_parquet(second)).to_parquet(second)
+    else:
+        second.write_bytes(second.read_bytes()[:100])
+    assert main(["evaluate", str(folder), *EVALUATE]) == 1
+    assert re.search(message, capsys.readouterr().err)
+
+
+def test_subfolders_may_hold_the_action(folder, tmp_path):
+    pd.read_parquet(folder).to_parquet(tmp_path / "hive", partition_cols=["offer"])
+    found, expected = (
+        result_of(["evaluate", str(p), *EVALUATE]) for p in (tmp_path / "hive", folder)
+    )
+    assert found["policies"][0]["value"] == pytest.approx(expected["policies"][0]["value"])

@@ -216,3 +216,19 @@ def test_floats_come_back_to_the_last_bit(column, values, decimal):
 @given(st.lists(st.text("0179", min_size=1, max_size=24), min_size=1, max_size=5))
 def test_ids_keep_every_digit(column, ids):
     assert list(map(str, column("labels", "|".join(ids)))) == ids
+
+
+@pytest.mark.parametrize("between", [",", "\t", ";"])
+def test_a_list_in_another_column_does_not_prove_a_decimal_comma(read, between):
+    text = 'channels|spend\n"1,2"|"1,334"\n1|975\n'.replace("|", between)
+    with pytest.raises(ValueError, match="'1,334' can be read in two ways"):
+        read(text, context=["channels"], numeric=["spend"])
+    options = {"categorical": ["channels"], "thousands": ","}
+    assert read(text, context=["channels"], numeric=["spend"], **options).spend.tolist() == [
+        1334,
+        975,
+    ]
+
+
+def test_zero_with_a_sign_is_the_same_dose(read):
+    assert read("d\n-0.0\n0.0\n0.5\n", labels=["d"]).d.tolist() == [0, 0, 0.5]

@@ -61,6 +61,7 @@ def test_spellings_give_the_clean_result(read, content, options):
 
 
 SIX = HEADER + "".join(f"{20 + i},Oslo,mail,{i}\n" for i in range(1, 7))
+BLOCK = "".join(f"30,Oslo,mail,{i}\n" for i in range(1, 21))
 REFUSALS = {
     "cp1252": (CLEAN.encode("cp1252"), "Line 2 .*--encoding"),
     "late cp1252": ((SIX + "1,a,b,2\n" * 200 + "1,é,b,2\n").encode("cp1252"), "Line 208 .*--enc"),
@@ -74,6 +75,11 @@ REFUSALS = {
     "totals": (CLEAN + ",,Total,21.75\n", "Line 5 .*'Total'.*--skip-footer 1"),
     "sums": (SIX + ",Oslo,Gesamt,21\n", "'spend', line 8: '21' is the sum.*--skip-footer 1"),
     "subtotal": (HEADER + ROWS + ",,mail Total,9\n" + ROWS, "line 5: .*subtotal"),
+    "unnamed subtotal": (HEADER + BLOCK + ",,mail,210\n" + BLOCK, "line 22: '210' is the sum"),
+    "totals on top": (HEADER + ",,mail,210\n" + BLOCK, "line 2: '210' is the sum.* below"),
+    "accounting": (SIX + "1,a,b,($1.08)\n", "'..1.08.' .*minus sign"),
+    "two currencies": (HEADER + "1,a,b,$1\n1,a,b,€2\n", "one unit"),
+    "text outcome": (HEADER + "1,a,b,high\n", "'high' is text"),
     "line count": (
         "Title\n\n" + HEADER + '1,"a\nb",c,2\n\n \n' + HEADER + "1,a,c,\n",
         "'spend', line 9: .*bias",

@@ -243,9 +243,12 @@ class ActionCoder(nn.Module):
         return torch.cat(cells).view(actions.shape[:-1])
 
     def blurred(self, actions: Tensor) -> list[Tensor]:
-        """The actions moved down and up by three quarters of their cell's width."""
+        """The actions moved down and up by their cell's width.
+
+        For a jump in the middle of a cell, the worst case, this doubles the loss.
+        """
         widths = 12**0.5 * self.examples.std(1)[self.cell(actions)]
-        return [self.clamp(actions + shift * widths) for shift in (-0.75, 0.75)]
+        return [self.clamp(actions - widths), self.clamp(actions + widths)]
 
     def draw(self, cells: Tensor, draws: Draws) -> Tensor:
         """A logged action from each of these cells."""

@@ -139,8 +139,8 @@ class ActorCritic(Stored):
 
         # Rewards are standardised as a random policy finds them, so one setting suits any units.
         states = world.draw_starts(4096, draws)
-        actions = world.actions.centres[draws.integers(world.actions.n_cells, len(states))]
-        typical = self._reward(states, actions, draws)
+        allowed = world.actions.centres[~self._barred()]
+        typical = self._reward(states, allowed[draws.integers(len(allowed), len(states))], draws)
         centre, scale = typical.mean(), typical.std().clamp(min=1e-12)
         scale = scale if self.greater_is_better else -scale
 
@@ -169,8 +169,8 @@ class ActorCritic(Stored):
     def predict(self, observations: ArrayLike, state: Array | None = None) -> tuple[Array, Array]:
         """The best action for each of a batch of raw observations, and the agent's memory.
 
-        Pass the memory back as `state` at the next step, and None at the first. It assumes that
-        the actions were carried out.
+        They are an array, or a table with the context's columns. Pass the memory back as `state`
+        at the next step, and None at the first. It assumes that the actions were carried out.
         """
         check_is_fitted(self, "history_")
         world, features = self.model_.network_, self.model_._features(observations)
@@ -246,7 +246,12 @@ class ActorCritic(Stored):
         size = world.starts.shape[1]
         if paper and world.actions.levels is None:
             return GaussianPolicy(size, 2 * world.actions.size, self.hidden, paper, draws)
-        return CellPolicy(size, world.actions.n_cells, self.hidden, paper, draws)
+        return CellPolicy(size, self._barred(), self.hidden, paper, draws)
+
+    def _barred(self) -> Tensor:
+        """The action cells whose do-reward is a guess, unless that would leave none."""
+        unsupported = self.model_.network_.unsupported()
+        return unsupported & ~unsupported.all()
 
     def _check(self, model: SequenceModel) -> None:
         if not isinstance(model, SequenceModel):

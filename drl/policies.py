@@ -45,8 +45,15 @@ class Policy(nn.Module, ABC):
 class CellPolicy(Policy):
     """A softmax over the action cells. It can favour both extremes at once."""
 
+    def __init__(self, size: int, barred: Tensor, hidden: int, paper: bool, draws: Draws) -> None:
+        super().__init__(size, len(barred), hidden, paper, draws)
+        self.barred = nn.Buffer(barred.clone())
+
+    def _logits(self, states: Tensor) -> Tensor:
+        return self.actor(self.scaler(states)).masked_fill(self.barred, -1e9)
+
     def choose(self, states: Tensor, draws: Draws | None) -> Tensor:
-        logits = self.actor(self.scaler(states))
+        logits = self._logits(states)
         return logits.argmax(-1) if draws is None else draws.categorical(logits)
 
     def action(self, choice: Tensor, coder: ActionCoder) -> Tensor:
@@ -54,7 +61,7 @@ class CellPolicy(Policy):
 
     def assess(self, states: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
         # The floor keeps abandoned cells out of the slow range of denormal numbers.
-        log_pi = self.actor(self.scaler(states)).log_softmax(-1).clamp(min=-30)
+        log_pi = self._logits(states).log_softmax(-1).clamp(min=-30)
         return log_pi.gather(-1, choice[..., None])[..., 0], -(log_pi.exp() * log_pi).sum(-1)
 
 

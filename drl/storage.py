@@ -29,6 +29,8 @@ class Stored(BaseEstimator, ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator. An existing file is replaced whole or not at all."""
         check_is_fitted(self)
+        if not Path(path).parent.is_dir():
+            raise FileNotFoundError(f"Cannot save {path}: its folder does not exist. Create it.")
         header = {"format_version": FORMAT_VERSION} | self._header()
         text = json.dumps(header, default=lambda number: number.item())
         tensors = {name: t.cpu().contiguous().clone() for name, t in self._tensors().items()}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+
+from drl.frames import check_columns, check_steps, context_features
 
 Array = NDArray[Any]
 
@@ -83,11 +84,11 @@ class Trajectories:
         becomes one indicator a level. `step` holds numbers or dates, and only gives the order.
         """
         context = [context] if isinstance(context, str) else list(context)
-        _check_columns(frame, context, episode, step, action, outcome)
+        check_columns(frame, context, episode, step, action, outcome)
         frame = frame.reset_index(drop=True).sort_values([episode, step])
         rows = pd.factorize(frame[episode])[0]
         position = frame.groupby(rows).cumcount().to_numpy()
-        _check_steps(frame, episode, step, position)
+        check_steps(frame, episode, step, position)
         lengths = np.bincount(rows)
 
         def padded(values: Array) -> Array:
@@ -95,16 +96,7 @@ class Trajectories:
             out[rows, position] = values
             return out
 
-        dates = frame[context].select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
-        if len(dates):
-            raise ValueError(f"Turn the context column {dates[0]!r} into a number, such as days.")
-        for name in frame[context].select_dtypes(exclude=["number", "bool"]):
-            if (levels := frame[name].nunique()) > 100:
-                raise ValueError(
-                    f"The context column {name!r} has {levels} different texts. Leave it out if "
-                    "it is an id, or make it numeric."
-                )
-        features = pd.get_dummies(frame[context], prefix_sep="=")
+        features = context_features(frame[context])
         return cls(
             padded(features.to_numpy(float)),
             padded(np.array(frame[action].tolist())),
@@ -183,45 +175,3 @@ def _actions(actions: Array, mask: Array) -> Array:
             "label, or pass floats for continuous actions."
         )
     return np.where(mask, actions, actions[0, 0])
-
-
-def _check_columns(
-    frame: pd.DataFrame, context: list[str], episode: str, step: str, action: str, outcome: str
-) -> None:
-    names = [episode, step, action, outcome, *(name for name in context if name != step)]
-    if not context or frame.empty:
-        raise ValueError("The table needs rows, and at least one context column.")
-    for name in names:
-        if name not in frame.columns:
-            raise ValueError(f"There is no column {name!r}. The table has {list(frame.columns)}.")
-        if names.count(name) > 1:
-            raise ValueError(f"The column {name!r} is named twice. Give each column one role.")
-        if gaps := int((frame[name].isna() | frame[name].isin([np.inf, -np.inf])).sum()):
-            raise ValueError(
-                f"The column {name!r} is missing or infinite in {gaps} rows. Fill them in (for "
-                "context, carry the last value forward), or drop those episodes."
-            )
-    if not pd.api.types.is_numeric_dtype(frame[outcome]):
-        raise ValueError(f"The outcome {outcome!r} must be numeric.")
-    ordered = getattr(frame[step].dtype, "ordered", False)
-    if frame[step].dtype.kind not in "iufmM" and not ordered:
-        raise ValueError(
-            f"The step {step!r} is text, which has no safe order. Use numbers or dates."
-        )
-
-
-def _check_steps(frame: pd.DataFrame, episode: str, step: str, position: Array) -> None:
-    repeated = frame[frame.duplicated([episode, step])]
-    if len(repeated):
-        raise ValueError(
-            f"Episode {repeated[episode].iloc[0]} has step {repeated[step].iloc[0]} twice "
-            f"({len(repeated)} duplicate rows in all). Keep one row a step."
-        )
-    if frame[step].dtype.kind in "iuf":
-        strides = np.diff(frame[step].to_numpy(float))[position[1:] > 0]
-        if len(strides) and strides.max() > 1.5 * strides.min():
-            warnings.warn(
-                f"The values of {step!r} are unevenly spaced, so rows may be missing. The model "
-                "takes neighbouring rows as one step apart.",
-                stacklevel=3,
-            )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from pandas import DataFrame
 
 from cme import Diagnostics, DoseResponse, Estimate, OutcomeDistribution, Sensitivity, TestResult
@@ -48,6 +48,9 @@ def _axes(ax: Axes | None, x: Any = "", y: Any = "") -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlabel=_text(x), ylabel=textwrap.fill(_text(y), 36, break_long_words=False))
     ax.xaxis.set_major_locator(MaxNLocator(5))
+    for formatter in (ax.xaxis.get_major_formatter(), ax.yaxis.get_major_formatter()):
+        if isinstance(formatter, ScalarFormatter):
+            formatter.set_useOffset(False)
     return ax
 
 

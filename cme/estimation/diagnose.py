@@ -22,14 +22,19 @@ def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights or 1.0))
 
 
+def _count(number: float, noun: str) -> str:
+    return f"{number:.0f} {noun}{'s' * (round(number) != 1)}"
+
+
 def diagnose(model: OutcomeModel, request: Request, weighting: Weighting) -> Diagnostics:
     weights = weighting.weights
     size, balance = effective_size(weights), _balance(model, weighting)
     unsupported, problems = _support_problems(model, request, weighting, size)
     if size < MIN_EFFECTIVE_ROWS:
         problems.append(
-            f"The answer rests on the equivalent of {size:.0f} rows, because the log seldom does "
-            "what is asked about. Log more of these actions, or ask about something nearer the log."
+            f"The answer rests on the equivalent of {_count(size, 'row')}, because the log seldom "
+            "does what is asked about. Log more of these actions, or ask about something nearer "
+            "the log."
         )
     imbalance = float(balance["after"].abs().max()) if len(balance) else 0.0
     if imbalance > max(MAX_IMBALANCE, 3 / max(size, 1) ** 0.5):
@@ -80,8 +85,8 @@ def sample_problems(model: OutcomeModel, weights: np.ndarray) -> list[str]:
         size = effective_size(np.bincount(log.groups, np.abs(weights)))
         if size < MIN_GROUPS:
             problems.append(
-                f"The answer rests on the equivalent of {size:.0f} groups, too few to measure its "
-                "error. Log more groups."
+                f"The answer rests on the equivalent of {_count(size, 'group')}, too few to "
+                "measure its error. Log more groups."
             )
     return problems
 

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from drl.envs import Agent
+from drl.frames import context_like
 from drl.models.dynamics import Batch, Dynamics, row_blocks
 from drl.models.latent_env import LatentEnv
 from drl.networks import Draws
 from drl.storage import Stored
 from drl.training import require_choice, require_counts
 from drl.trajectories import Array, Trajectories
+
+AgentLike = Agent | Callable[[Array], ArrayLike] | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -110,12 +114,15 @@ class SequenceModel(Stored):
     ) -> Array:
         """(n, horizon, ...): each observation, and the expected path from it (sec. 4.1).
 
-        `actions`, (n, horizon − 1) or longer, default to draws of the logging behaviour.
+        `actions` is one for every step, or (n, horizon − 1) or longer. By default they are draws
+        of the logging behaviour.
         """
         require_counts(horizon=horizon)
         network, draws = self._fitted(), self._draws(random_state)
         features = self._features(observations)
         given = None if actions is None else network.actions(actions)
+        if given is not None and given.ndim == 1:
+            given = given.expand(len(features), horizon, -1)
         if given is not None and (
             given.ndim != 3 or len(given) != len(features) or given.shape[1] < horizon - 1
         ):
@@ -130,13 +137,14 @@ class SequenceModel(Stored):
     def rollout(
         self,
         data: Trajectories,
-        agent: Agent | None = None,
+        agent: AgentLike = None,
         horizon: int = 5,
         random_state: int | None = None,
     ) -> Rollouts:
         """Imagine `horizon` steps from the first state of each sequence.
 
-        `agent` is anything with `predict(observations, state)`; None is the logging behaviour.
+        `agent` is anything with `predict(observations, state)`, a function of a batch of
+        observations, or one action; None is the logging behaviour.
         One `random_state` gives every agent the same confounders and the same noise.
         """
         require_counts(horizon=horizon)
@@ -150,8 +158,8 @@ class SequenceModel(Stored):
                 action = policy(state)
             elif agent is not None:
                 seen = network.observations.restore(network.decode(state, u))
-                chosen, memory = agent.predict(seen, memory)
-                action = network.actions(np.reshape(chosen, (len(data), *network.actions.shape)))
+                chosen, memory = _ask(agent, seen, memory, network.actions.shape)
+                action = network.actions(chosen)
             reward = network.draw_reward(state, action, u, draws)
             record.append((state, action, reward, network.do_reward(state, action)))
             state = network.imagine(state, action, draws)
@@ -182,7 +190,9 @@ class SequenceModel(Stored):
         return Draws(random_state, self._fitted().starts.device)
 
     def _features(self, observations: ArrayLike) -> Tensor:
-        coder = self._fitted().observations
+        coder, columns = self._fitted().observations, self.network_.layout.columns
+        if isinstance(observations, pd.DataFrame) and columns:
+            observations = context_like(observations, columns)
         return coder(coder.check(observations))
 
     def _broadcast(self, action: ArrayLike, data: Trajectories) -> Array:
@@ -201,6 +211,20 @@ class SequenceModel(Stored):
         return torch.cat(
             [function(network.code(data, rows), rows).cpu() for rows in blocks]
         ).numpy()
+
+
+def _ask(agent: Any, seen: Array, memory: Any, shape: tuple[int, ...]) -> tuple[Array, Any]:
+    """An agent's actions for a batch of observations, and its memory."""
+    if hasattr(agent, "predict"):
+        chosen, memory = agent.predict(seen, memory)
+    else:
+        chosen = agent(seen) if callable(agent) else agent
+    chosen, wanted = np.asarray(chosen), (len(seen), *shape)
+    if chosen.shape == shape:
+        return np.broadcast_to(chosen, wanted).copy(), memory
+    if chosen.size != np.prod(wanted):
+        raise ValueError(f"The agent must give actions of shape {wanted}, not {chosen.shape}.")
+    return chosen.reshape(wanted), memory
 
 
 def _blank(values: Array, data: Trajectories) -> Array:

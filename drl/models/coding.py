@@ -58,16 +58,17 @@ class Layout:
     def check(self, data: Trajectories) -> None:
         """Refuse a log of another shape."""
         _require_trajectories(data)
+        if self.columns and data.columns and self.columns != data.columns:
+            raise ValueError(
+                f"The model was fitted on the columns {self.columns}, but these are "
+                f"{data.columns}. Give both tables the same context, and make text columns "
+                "pandas categoricals with the same categories."
+            )
         shapes = list(data.observations.shape[2:]), list(data.actions.shape[2:])
         if shapes != (self.observation_shape, self.action_shape):
             raise ValueError(
                 f"The model was fitted on observations of shape {self.observation_shape} and "
                 f"actions of shape {self.action_shape}, but these have {shapes[0]} and {shapes[1]}."
-            )
-        if self.columns and data.columns and self.columns != data.columns:
-            raise ValueError(
-                f"The model was fitted on the columns {self.columns}, but these are "
-                f"{data.columns}. Give both tables the same context and the same categories."
             )
 
     @property

@@ -25,8 +25,9 @@ _CHECKS = {
     ),
     "reward_feedback": (
         0.002,
-        "Actions respond to the previous reward, which biases the strata's rewards. Add the "
-        "previous reward to the observations.",
+        "A reward predicts the next action, which biases the strata's rewards. If actions respond "
+        "to rewards, add the previous reward to the observations. If not, the confounder has more "
+        "grades than there are strata: fit more.",
     ),
     "first_state": (
         0.01,
@@ -37,6 +38,11 @@ _CHECKS = {
         0.01,
         "The strata differ in how their states move. Transitions are not adjusted for them, so "
         "rollouts and agents may be misled.",
+    ),
+    "length": (
+        0.02,
+        "Short sequences take other actions than long ones, as when one stratum drops out early. "
+        "The strata and their rewards may be far off. Cut all sequences to their first few steps.",
     ),
 }
 
@@ -54,9 +60,14 @@ class Check:
     pvalue: float
 
     @property
+    def tolerance(self) -> float:
+        """The smallest departure that matters."""
+        return _CHECKS[self.name][0]
+
+    @property
     def passed(self) -> bool:
         """False if the departure is both significant and large enough to matter."""
-        return self.pvalue >= _LEVEL or abs(self.effect) < _CHECKS[self.name][0]
+        return self.pvalue >= _LEVEL or abs(self.effect) < self.tolerance
 
 
 @dataclass(frozen=True)
@@ -68,24 +79,38 @@ class ModelDiagnostics:
     """The held-out log-likelihood of a sequence's actions, over that of a single stratum."""
     gain_stderr: float
     separation: float
-    """The share of the stratum's variance that a sequence's actions reveal, from 0 to 1."""
+    """The share of the stratum's variance that a sequence's actions reveal, from 0 to 1. With more
+    than two strata, it is that of the distinction which they reveal least."""
     checks: tuple[Check, ...]
 
     @property
+    def distinct(self) -> bool:
+        """Whether the actions tell every stratum from the others."""
+        return self.n_strata == 1 or self.separation > 0.05
+
+    @property
     def identified(self) -> bool:
-        """Whether strata predict held-out actions clearly better than the state alone."""
-        return self.gain > 3 * self.gain_stderr and self.separation > 0.05
+        """Whether distinct strata predict held-out actions clearly better than the state alone."""
+        return self.gain > 3 * self.gain_stderr and self.distinct
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong, in words. One stratum adjusts for nothing, and has none."""
-        if self.n_strata > 1 and not self.identified:
+        failed = [_CHECKS[check.name][1] for check in self.checks if not check.passed]
+        if self.n_strata == 1 or self.identified:
+            return failed
+        if self.gain > 3 * self.gain_stderr:
             return [
-                "No strata were identified: they predict held-out actions no better than the state "
-                "alone. Either nothing hidden drives the actions, or the log is too small to show "
-                "it. Take the do-reward as unadjusted."
+                "Some strata take all but the same actions, so their rewards cannot be told apart. "
+                "Fit fewer strata.",
+                *failed,
             ]
-        return [_CHECKS[check.name][1] for check in self.checks if not check.passed]
+        return [
+            "No strata were identified: they do not predict held-out actions clearly better than "
+            "the state alone. Either nothing hidden drives the actions, or the log is too small to "
+            "show it. The do-reward still adjusts for them; compare it with that of one stratum.",
+            *failed,
+        ]
 
     def __str__(self) -> str:
         found = "identified" if self.identified else "not identified"
@@ -127,6 +152,8 @@ def diagnose(network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor) -
     carried = min((_carry_over(*view, mask) for view in views), key=lambda result: result[1])
     responses = [(seen[:, :-1] * error[:, 1:]).sum(-1, keepdim=True) for seen, error in views]
     responses += [action_error[:, 1:] @ along for along in (pointer, network.actions.centres)]
+    lengths = mask.sum(1)[:, None, None].float()
+    opening = torch.cat([action_error[:, :1], belief[:, None]], -1)
     results = {
         "action_carry_over": (carried[0], min(1.0, 2 * carried[1])),
         "reward_feedback": dependence(
@@ -136,12 +163,15 @@ def diagnose(network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor) -
             (belief / (prior * (1 - prior)).sqrt())[:, None], scaled[:, :1], mask[:, :1]
         ),
         "transitions": dependence(code_error, after[:, :-1], mask[:, 1:]),
+        "length": dependence(lengths / lengths.std().clamp(min=1e-6), opening, mask[:, :1]),
     }
+    # The posterior's covariance, as a share of the strata's own. It is 0 along their sum.
+    revealed = torch.linalg.eigvalsh((belief / prior.sqrt()).T.double().cov())
     return ModelDiagnostics(
         len(prior),
         gains.mean().item(),
         gains.std().item() / len(gains) ** 0.5,
-        (belief.var(0).sum() / (prior * (1 - prior)).sum()).clamp(max=1).item(),
+        revealed[1].clamp(0, 1).item(),
         tuple(Check(name, *result) for name, result in results.items()),
     )
 

@@ -69,6 +69,10 @@ class Dynamics(nn.Module, ABC):
         mine, theirs = self.state_weights(), other.state_weights()
         return len(mine) == len(theirs) and all(map(torch.equal, mine, theirs))
 
+    def unsupported(self) -> Tensor:
+        """(cells,): the action cells whose do-reward the log is known not to show."""
+        return self.starts.new_zeros(self.actions.n_cells, dtype=torch.bool)
+
     def state_weights(self) -> list[Tensor]:
         """The weights that decide what a state means."""
         return [tensor.cpu() for tensor in self.state_dict().values()]

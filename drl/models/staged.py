@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -12,41 +12,23 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import norm
 from sklearn.utils import check_scalar
 from torch import Tensor
 
 from drl.models.base import SequenceModel
 from drl.models.coding import Layout
+from drl.models.contrast import Contrast
 from drl.models.diagnostics import AssumptionWarning, Check, ModelDiagnostics, diagnose
 from drl.models.dynamics import Batch, row_blocks
 from drl.models.stages import StagedDynamics, Stages
+from drl.models.strata import FEWEST_STEPS
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50
 _MOST_STRATA = 6
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """The mean do-reward of one action minus another's. It takes states and strata as given."""
-
-    value: float
-    stderr: float
-    warnings: tuple[str, ...] = ()
-    """The model's own: where there are any, the interval may miss the truth."""
-
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """A normal confidence interval."""
-        check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
-        half = float(norm.ppf((1 + level) / 2)) * self.stderr
-        return self.value - half, self.value + half
-
-    def __str__(self) -> str:
-        head = "{:+.3g} (95% interval {:+.3g} to {:+.3g})".format(self.value, *self.interval())
-        return "\n".join([head, *self.warnings])
+_MOST_UNSUPPORTED = 0.02
 
 
 class DeconfoundingModel(SequenceModel):
@@ -66,8 +48,11 @@ class DeconfoundingModel(SequenceModel):
         The networks' width.
     effort : float
         Scales every stage's number of gradient steps.
-    learning_rate, validation_fraction : float
-        Adam's peak rate, and the share of sequences held out for early stopping.
+    learning_rate : float
+        Adam's peak rate.
+    validation_fraction : float, optional
+        The share of sequences held out, to stop early and to confirm the strata. By default a
+        tenth, or up to 30% of a small log.
     device : str
         The torch device to train on.
     progress : bool
@@ -92,7 +77,7 @@ class DeconfoundingModel(SequenceModel):
         hidden: int = 64,
         effort: float = 1.0,
         learning_rate: float = 0.01,
-        validation_fraction: float = 0.1,
+        validation_fraction: float | None = None,
         device: str = "cpu",
         progress: bool = False,
         random_state: int | None = None,
@@ -126,7 +111,10 @@ class DeconfoundingModel(SequenceModel):
             network = copy.deepcopy(state_from.network_).to(self.device)
         blocks = (network.code(data, rows) for rows in row_blocks(*data.mask.shape))
         log = Batch(*map(torch.cat, zip(*blocks, strict=True)))
-        trainer = Trainer(len(data), self.validation_fraction, draws, self.progress)
+        held = self.validation_fraction
+        if held is None:
+            held = min(0.3, max(0.1, 300 / len(data)))
+        trainer = Trainer(len(data), held, draws, self.progress)
         stages = Stages(network, log, trainer, self.effort, self.learning_rate)
 
         if state_from is None:
@@ -154,14 +142,18 @@ class DeconfoundingModel(SequenceModel):
         return self.network_.strata.prior.cpu().numpy()
 
     def stratum_rewards(self, data: Trajectories, action: ArrayLike) -> Array:
-        """(n_strata,): the mean reward of `action` in each stratum, over the log's states."""
+        """(n_strata,): the mean reward of `action` in each stratum, over the log's states.
+
+        It is NaN for a stratum in which the log lacks the action, and for all if they cannot be
+        told apart.
+        """
         self._fitted(data)
         prior, strata = self.network_.strata.prior, torch.eye(self.n_strata_)
         reward = self.network_.reward
         designs = [self._mean_design(data, action, u.to(prior) - prior)[0] for u in strata]
-        return (
-            reward.scaler.restore(torch.stack(designs) @ reward.coefficients.double()).cpu().numpy()
-        )
+        means = reward.scaler.restore(torch.stack(designs) @ reward.coefficients.double())
+        known = ~self._lacking(data, action) & self.diagnostics_.distinct
+        return np.where(known, means.cpu().numpy(), np.nan)
 
     def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
         """What `action` is worth over `baseline` a step, averaged over the log's states.
@@ -187,10 +179,19 @@ class DeconfoundingModel(SequenceModel):
             variance += max(
                 0, ((moved @ coefficients) ** 2 - moved @ reward.covariance @ moved).item()
             )
-        scale = reward.scaler.scale.item()
-        return Contrast(
-            value * scale, float(variance**0.5) * scale, tuple(self.diagnostics_.warnings)
-        )
+        scale, notes = reward.scaler.scale.item(), self.diagnostics_.warnings
+        for role, chosen in (("action", action), ("baseline", baseline)):
+            if (lacking := self._lacking(data, chosen)).any():
+                variance = np.inf
+                notes.insert(0, _too_rare(chosen if np.ndim(chosen) == 0 else role, lacking))
+        return Contrast(value * scale, float(variance**0.5) * scale, tuple(notes))
+
+    def _lacking(self, data: Trajectories, action: ArrayLike) -> Array:
+        """(n_strata,): whether the fitted log all but lacks the action in each stratum."""
+        coder = self.network_.actions
+        cells = coder.cell(coder(self._broadcast(action, data)[data.mask]))
+        thin = self.network_.strata.support[cells] < FEWEST_STEPS
+        return (thin.float().mean(0) > _MOST_UNSUPPORTED).cpu().numpy()
 
     def _mean_design(
         self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False
@@ -268,3 +269,11 @@ class DeconfoundingModel(SequenceModel):
         network.add_filter(code_size, memory, longest, Draws(0))
         network.add_strata(self.diagnostics_.n_strata, Draws(0))
         return network
+
+
+def _too_rare(action: Any, lacking: Array) -> str:
+    where = f" in stratum {lacking.argmax() + 1}" if len(lacking) > 1 else ""
+    return (
+        f"The log holds under {FEWEST_STEPS} steps like '{action}'{where}, so its do-reward is "
+        "unknown. Compare actions that every stratum takes, or log with more exploration."
+    )

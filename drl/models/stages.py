@@ -14,7 +14,7 @@ from drl.models.dependence import dependence
 from drl.models.dynamics import Batch, Dynamics, row_blocks
 from drl.models.reward import Reward
 from drl.models.state import STILL, StateFilter
-from drl.models.strata import Strata
+from drl.models.strata import FEWEST_STEPS, Strata
 from drl.networks import Draws, masked_mean
 from drl.training import Loss, Trainer
 
@@ -51,6 +51,9 @@ class StagedDynamics(Dynamics):
     def inputs(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """What the reward stage takes: the scaled state with the action, and the action's cell."""
         return torch.cat([self.filter.scaler(state), action], -1), self.actions.cell(action)
+
+    def unsupported(self) -> Tensor:
+        return self.strata.support.amin(1) < FEWEST_STEPS
 
     def state_weights(self) -> list[Tensor]:
         parts = self.observations, self.actions, self.filter
@@ -166,6 +169,7 @@ class Stages:
         reward, mask = self.network.reward, self.log.mask
         rows = torch.arange(len(mask), device=mask.device)
         belief = torch.cat([self._joint(rows[b]).softmax(1) for b in row_blocks(*mask.shape)])
+        self.network.strata.count_support(self.cells, mask, belief)
         reward.scaler.fit(self.log.rewards[mask][:, None])
         rewards = reward.standardise(self.log.rewards) * mask
         reward.density.spread_over(rewards[mask])

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from drl.networks import Draws, mlp
 from drl.trajectories import Array
 
+FEWEST_STEPS = 10
 _EM_STARTS = 4
 _EM_SEQUENCES = 30_000
 
@@ -16,11 +17,19 @@ _EM_SEQUENCES = 30_000
 class Strata(nn.Module):
     """p(u) and p(a | z, u) over the action cells. u is summed out exactly."""
 
+    support: Tensor
+    """(cells, strata): how many logged steps took an action in the cell, and surely in the stratum.
+
+    Steps count by their squared posterior. Then those that the stratum claims only through noise
+    in p(a | z, u) add up to a few, however long the log.
+    """
+
     def __init__(self, n_strata: int, size: int, n_cells: int, hidden: int, draws: Draws) -> None:
         super().__init__()
         self.prior_logits = nn.Parameter(torch.zeros(n_strata))
         self.table = nn.Parameter(torch.zeros(n_strata, n_cells))
         self.tilt = mlp([size, hidden // 2, hidden // 2, (n_strata + 1) * n_cells], draws, 0.0)
+        self.register_buffer("support", torch.zeros(n_cells, n_strata))
 
     @property
     def prior(self) -> Tensor:
@@ -39,6 +48,11 @@ class Strata(nn.Module):
         order = np.argsort(-prior)
         self.prior_logits.data = self.table.new_tensor(prior[order])
         self.table.data = self.table.new_tensor(table[order])
+
+    def count_support(self, cells: Tensor, mask: Tensor, belief: Tensor) -> None:
+        """Set `support` from the log's (n, T) cells and (n, strata) posteriors."""
+        sure = belief[mask.nonzero()[:, 0]].square()
+        self.support = torch.zeros_like(self.support).index_add_(0, cells[mask], sure)
 
     def forward(self, states: Tensor) -> Tensor:
         """(..., strata, cells): log p(a | z, u)."""

@@ -41,7 +41,8 @@ class SequenceFindings:
     Attributes:
         strata: Each stratum's share, mean logged reward and typical action.
         rewards: For each action, the observational and interventional mean rewards, and the
-            latter's contrast with that of `reference`, with its standard error.
+            latter's contrast with that of `reference`, with its standard error. All but the first
+            are NaN unless the log shows the action in every stratum.
         scores: Each agent's mean reward a step, on held-out episodes. `lead` is their difference.
         unadjusted: The same without the strata.
         imagined: The same by each agent's own model.
@@ -167,6 +168,8 @@ def _strata(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
     beliefs = model.confounder_posterior(data)[np.nonzero(data.mask)[0]].astype(float)
     # Regressing on the posterior undoes the blur that weighting by it would leave.
     means = np.linalg.lstsq(beliefs, data.rewards[data.mask])[0]
+    if not model.diagnostics_.distinct:
+        means[:] = np.nan
     table = {
         "share": model.prior_,
         "mean_outcome": means,
@@ -179,21 +182,22 @@ def _rewards(
     models: dict[str, DeconfoundingModel], shown: Trajectories, data: Trajectories
 ) -> tuple[pd.DataFrame, Any]:
     """The table of actions, and the one that the others are compared with."""
-    taken = data.actions[data.mask]
+    taken, model = data.actions[data.mask], models["deconfounding"]
     if data.discrete:
-        common = pd.Series(taken).value_counts().index[:_SHOWN_LABELS]
-        actions, reference = sorted(common), common[0]
+        usual_first = pd.Series(taken).value_counts().index[:_SHOWN_LABELS].tolist()
     else:
         levels = (np.arange(_SHOWN_AMOUNTS) + 0.5) / _SHOWN_AMOUNTS
-        actions = np.unique(np.quantile(taken, levels, method="nearest")).tolist()
-        reference = actions[len(actions) // 2]
-    rows = []
-    for action in actions:
-        observational, interventional = (
-            np.nanmean(models[name].expected_reward(shown, action))
-            for name in ("vanilla", "deconfounding")
-        )
-        contrast = models["deconfounding"].contrast(shown, action, reference)
-        rows.append((observational, interventional, contrast.value, contrast.stderr))
+        outwards = levels[np.argsort(np.abs(levels - 0.51))]
+        usual_first = pd.unique(np.quantile(taken, outwards, method="nearest")).tolist()
+    known = [a for a in usual_first if np.isfinite(model.contrast(shown[:1], a, a).stderr)]
+    reference, rows = (known or usual_first)[0], {}
+    for action in sorted(usual_first):
+        rows[action] = [float(np.nanmean(models["vanilla"].expected_reward(shown, action)))]
+        if action in known:
+            contrast = model.contrast(shown, action, reference)
+            done = float(np.nanmean(model.expected_reward(shown, action)))
+            rows[action] += [done, contrast.value, contrast.stderr]
+        else:
+            rows[action] += [np.nan] * 3
     columns = ["observational", "interventional", "contrast", "stderr"]
-    return pd.DataFrame(rows, pd.Index(actions, name="action"), columns), reference
+    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("action"), reference

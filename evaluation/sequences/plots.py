@@ -96,16 +96,18 @@ def plot_agents(
 def plot_action_rewards(
     table: pd.DataFrame, ax: Axes | None = None, *, action: str = "action", label: str = "reward"
 ) -> Axes:
-    """The columns `observational` and `interventional`, against an index of amounts or labels."""
+    """The columns `observational` and `interventional`, against an index of amounts or labels.
+
+    A column `stderr` gives the latter 95% bars.
+    """
     amounts = table.index.dtype.kind == "f"
-    ax, entries = _axes(ax, action, f"mean {label}"), []
+    ax = _axes(ax, action, f"mean {label}")
     places = table.index.to_numpy() if amounts else np.arange(len(table))
     if not amounts:
         ax.set_xticks(places, [_text(name, 14) for name in table.index], rotation=30, ha="right")
         ax.set_xlim(-0.5, len(table) - 0.5)
-    names = {"interventional": "if given to everyone", "observational": "as the log shows it"}
-    for (column, name), colour in zip(names.items(), COLOURS, strict=False):
-        line = ax.plot(places, table[column], "o-" if amounts else "o", color=colour, ms=4)[0]
-        entries.append((line, name))
-    _legend(ax, entries)
+    style, reach = "o-" if amounts else "o", 1.96 * table["stderr"] if "stderr" in table else None
+    done = ax.errorbar(places, table["interventional"], reach, fmt=style, color=COLOURS[0], ms=4)
+    seen = ax.plot(places, table["observational"], style, color=COLOURS[1], ms=7, mfc="none")
+    _legend(ax, [(done.lines[0], "if given to everyone"), (seen[0], "as the log shows it")])
     return ax

@@ -71,7 +71,7 @@ class RolloutCheck(Result):
 def check_rollouts(
     model: SequenceModel,
     data: Trajectories,
-    horizons: Sequence[int] | None = None,
+    horizons: int | Sequence[int] | None = None,
     random_state: int | None = None,
     *,
     simulated: Trajectories | None = None,
@@ -107,11 +107,13 @@ def check_rollouts(
     def testable(horizon: int) -> bool:
         return all((side.lengths > horizon).sum() >= _FEWEST for side in (real, other))
 
-    chosen = sorted(set(horizons)) if horizons is not None else list(filter(testable, _HORIZONS))
-    if not chosen or chosen[0] < 1 or not testable(chosen[-1]):
+    longest = sum(map(testable, range(1, real.lengths.max())))
+    chosen = list(filter(testable, _HORIZONS)) if horizons is None else np.unique(horizons).tolist()
+    if not chosen or chosen[0] < 1 or chosen[-1] > longest:
         raise ValueError(
             f"A horizon must be at least 1, and needs {2 * _FEWEST} sequences that are longer than "
-            "it. Pass more held-out sequences, or shorter horizons."
+            f"it. Here the longest is {longest}, and {chosen or [1]} were asked for. Pass more "
+            "held-out sequences, or shorter horizons."
         )
     seed = int(rng.integers(2**31))
     sides = [(model.states(side), side.actions, side.rewards) for side in (real, simulated) if side]

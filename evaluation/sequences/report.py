@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from cme.results.display import rounded
 from drl.models import Contrast
 from evaluation.plots import plot_distributions, plot_estimates
@@ -24,6 +26,7 @@ _ASSUMPTIONS = {
     "reward_feedback": "An action does not follow from the last outcome",
     "first_state": "Strata start from the same contexts",
     "transitions": "Strata's contexts move alike",
+    "length": "Strata's episodes last alike",
 }
 
 
@@ -47,6 +50,9 @@ class SequenceReport:
         if diagnostics.warnings:
             trust = f"{overlap}. But the strata are in doubt: see the warnings. {_SCOPE}"
             return replace(summary, trust=trust, reliable="some")
+        if found.rewards["interventional"].isna().any():
+            gap = "But some actions are too rare in a stratum to be judged; the agent avoids them."
+            return replace(summary, trust=f"{overlap}. {gap} {_SCOPE}", reliable="some")
         if found.check.trusted_horizon < found.horizon - 1:
             reach = "The rollouts go further than the check of them vouches for."
             return replace(summary, trust=f"{overlap}. {reach} {_SCOPE}", reliable="some")
@@ -70,10 +76,11 @@ class SequenceReport:
         if reliable:
             plot = partial(plot_distributions, reliable, label=label)
             agents.append(draw(plot, f"The distribution of a step's {label} under each agent."))
+        bars = f"Bars are 95% intervals of the difference from {_named(found.reference)}."
         return [
             Section(
                 "Seeing and doing",
-                [draw(rewards, "Where the two part, the log's averages mislead.")],
+                [draw(rewards, f"Where the two part, the log's averages mislead. {bars}")],
             ),
             Section("The agents", agents),
             Section("The model's assumptions", self._assumptions()),
@@ -106,13 +113,15 @@ class SequenceReport:
         if diagnostics.n_strata == 1:
             return (
                 "The model has one stratum, so nothing was adjusted and the two agents are the "
-                "same. A small log can hide strata."
+                "same." + " A small log can hide strata." * (found.model.n_strata == "auto")
             )
         opening = f"The repeated actions reveal {diagnostics.n_strata} hidden strata."
         if diagnostics.warnings:
             opening = f"The {diagnostics.n_strata} strata that were fitted may not be real."
         if not found.lead.diagnostics.reliable:
             return f"{opening} This log cannot say which agent is better."
+        if not found.lead.stderr:
+            return f"{opening} Both agents choose the same actions."
         return (
             f"{opening} An agent that adjusts for them changes the mean {self.outcome} a step by "
             f"{wording.with_interval(found.lead)}. "
@@ -141,14 +150,18 @@ class SequenceReport:
 
     def _rewards(self) -> Table:
         found, rows = self.findings, []
-        precision = found.rewards["stderr"].max()
+        errors = found.rewards["stderr"]
+        precision = errors[errors > 0].median() if errors.max() > 0 else found.logged.stderr
         for row in found.rewards.itertuples():
+            seen = [_named(row.Index), rounded(row.observational, precision)]
+            if np.isnan(row.interventional):
+                rows.append([*seen, "unknown", ""])
+                continue
             reach = Contrast(row.contrast, row.stderr).interval()[1] - row.contrast
             gain = f"{'+' * (row.contrast > 0)}{rounded(row.contrast, precision)}"
             rows.append(
                 [
-                    _named(row.Index),
-                    rounded(row.observational, precision),
+                    *seen,
                     rounded(row.interventional, precision),
                     f"{gain} ± {rounded(reach, precision)}" if row.stderr else "",
                 ]
@@ -157,13 +170,20 @@ class SequenceReport:
             [self.action, "Observational", "Interventional", f"Against {_named(found.reference)}"],
             rows,
             f"Mean {self.outcome} of one step, over the logged contexts: as the log shows it, and "
-            "if everyone got that action.",
+            "if everyone got that action."
+            + " That is unknown where a stratum almost never gets it."
+            * bool(errors.isna().any()),
         )
 
     def _strata(self) -> Table:
         precision = self.findings.logged.stderr
         rows = [
-            [str(r.Index), f"{r.share:.0%}", rounded(r.mean_outcome, precision), r.typical_action]
+            [
+                str(r.Index),
+                f"{r.share:.0%}",
+                "unknown" if np.isnan(r.mean_outcome) else rounded(r.mean_outcome, precision),
+                r.typical_action,
+            ]
             for r in self.findings.strata.itertuples()
         ]
         return Table(["Stratum", "Share", f"Mean {self.outcome}", self._typical], rows)
@@ -175,12 +195,13 @@ class SequenceReport:
                 _ASSUMPTIONS[check.name],
                 "not contradicted" if check.passed else "BROKEN",
                 f"{check.effect:.3f}",
+                f"{check.tolerance:.3f}",
                 f"{check.pvalue:.2g}",
             ]
             for check in diagnostics.checks
         ]
         caption = "An assumption counts as broken if the departure is both significant and large."
-        table = Table(["Assumption", "Verdict", "Departure", "p"], rows, caption)
+        table = Table(["Assumption", "Verdict", "Departure", "Large from", "p"], rows, caption)
         return [str(diagnostics).splitlines()[0] + ".", table] if rows else []
 
     def _rollouts(self) -> Table:

@@ -12,8 +12,8 @@ from scipy.special import logsumexp, softmax
 
 from cme import Estimate, PolicyEvaluator
 from cme.estimation.analysis import Analysis
-from drl import DeconfoundingModel, Trajectories
-from drl.envs import Agent
+from drl import ActorCritic, DeconfoundingModel, Trajectories
+from drl.models.base import AgentLike
 from drl.training import require_counts
 
 AS_GIVEN = "The interval takes the model's states, strata and transitions as given."
@@ -73,7 +73,7 @@ class RolloutScorer:
             groups=sequence,
         )
 
-    def score(self, agent: Agent | None, horizon: int = 5, name: str = "agent") -> Estimate:
+    def score(self, agent: AgentLike, horizon: int = 5, name: str = "agent") -> Estimate:
         """The mean reward a step over `horizon` steps. None is the behaviour, blind to u."""
         rollouts = self.model.rollout(self._starts, agent, horizon, self._seed)
         rollout = np.repeat(np.arange(len(self._starts)), horizon)
@@ -86,7 +86,7 @@ class RolloutScorer:
         estimates = self.evaluator.evaluate_many({name: actions}, context, groups=rollout)
         return self._noted(estimates[name])
 
-    def compare(self, agent: Agent | None, baseline: Agent | None, horizon: int = 5) -> Estimate:
+    def compare(self, agent: AgentLike, baseline: AgentLike, horizon: int = 5) -> Estimate:
         """`agent` minus `baseline`."""
         return self.difference(
             self.score(agent, horizon), self.score(baseline, horizon, "baseline")
@@ -117,28 +117,35 @@ class RolloutScorer:
 
 def score_rollouts(
     model: DeconfoundingModel,
-    agent: Agent | None,
+    agent: AgentLike,
     data: Trajectories,
     horizon: int = 5,
     random_state: int | None = None,
     **options: Any,
 ) -> Estimate:
     """The agent's mean reward a step, from the log's first states. See `RolloutScorer`."""
-    return RolloutScorer(model, data, random_state=random_state, **options).score(agent, horizon)
+    scorer = RolloutScorer(model, data, random_state=random_state, **_aims(agent) | options)
+    return scorer.score(agent, horizon, "behaviour" if agent is None else "agent")
 
 
 def compare_rollouts(
     model: DeconfoundingModel,
-    agent: Agent | None,
-    baseline: Agent | None,
+    agent: AgentLike,
+    baseline: AgentLike,
     data: Trajectories,
     horizon: int = 5,
     random_state: int | None = None,
     **options: Any,
 ) -> Estimate:
     """The paired difference of two agents' scores."""
+    options = _aims(baseline) | _aims(agent) | options
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.compare(agent, baseline, horizon)
+
+
+def _aims(agent: AgentLike) -> dict[str, Any]:
+    """An agent that was trained on costs is judged on costs."""
+    return {"greater_is_better": agent.greater_is_better} if isinstance(agent, ActorCritic) else {}
 
 
 def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -166,7 +173,5 @@ def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.n
 def _column_names(data: Trajectories, n_states: int, n_beliefs: int) -> list[str]:
     """Names for the diagnostics to use. A vector's own columns lead its state."""
     known = data.columns or []
-    states = [
-        f"state {j + 1}" + (f" ({known[j]})" if j < len(known) else "") for j in range(n_states)
-    ]
-    return states + [f"chance of stratum {k + 2}" for k in range(n_beliefs)]
+    states = [*known, *(f"the model's state {j + 1}" for j in range(len(known), n_states))]
+    return states + [f"the inferred chance of stratum {k + 2}" for k in range(n_beliefs)]

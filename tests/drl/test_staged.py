@@ -99,7 +99,7 @@ def test_auto_counts_the_strata(strata, count):
 def test_strata_that_are_not_there_warn():
     with pytest.warns(AssumptionWarning, match="No strata were identified"):
         model = small(effort=0.05).fit(data := patients(strata=0))
-    assert "as unadjusted" in str(model.contrast(data, 1, 0))
+    assert "that of one stratum" in str(model.contrast(data, 1, 0))
 
 
 def test_a_hidden_speed_brings_a_memory(log, model):
@@ -126,7 +126,8 @@ def test_imagined_flags_stay_flags_and_fixed_columns_stay_fixed():
 def test_images_are_denoised():
     simulator = Simulator(Pendulum(), observation="image")
     log = simulator.log(300, random_state=0)
-    model = DeconfoundingModel(1, hidden=32, effort=0.08, random_state=0).fit(log.data)
+    model = DeconfoundingModel(1, hidden=32, effort=0.08, validation_fraction=0.1, random_state=0)
+    model.fit(log.data)
     clean, seen = simulator.clean_frames(log), (model.reconstruct(log.data) - 0.2) / 0.6
     assert np.mean((seen - clean) ** 2) < 0.6 * clean.var((0, 1)).mean()
 

@@ -1,0 +1,87 @@
+"""Logs that cannot support a figure must not give a confident one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
+
+
+def visits(n=1200):
+    """The drug "new" is worth +1. "trial" is worth +5, but only the sturdy ever get it."""
+    rng = np.random.default_rng(3)
+    patient, visit = np.divmod(np.arange(6 * n), 6)
+    frail = (rng.random(n) < 0.4)[patient]
+    drug = np.where(rng.random(6 * n) < np.where(frail, 0.9, 0.15), "new", "old").astype(object)
+    drug[~frail & (rng.random(6 * n) < 0.2)] = "trial"
+    health = (drug == "new") + 5 * (drug == "trial") - 3 * frail + rng.normal(size=6 * n)
+    columns = {"patient": patient, "visit": visit, "drug": drug, "health": health, "frail": frail}
+    context = {"pulse": rng.normal(70, 9, 6 * n), "ward": rng.choice(["east", "west"], 6 * n)}
+    return pd.DataFrame(columns | context)
+
+
+def read(table):
+    roles = {"episode": "patient", "step": "visit", "action": "drug", "outcome": "health"}
+    return Trajectories.from_frame(table, context=["pulse", "ward"], **roles)
+
+
+def fit(data):
+    return DeconfoundingModel(memory=False, hidden=16, effort=0.15, random_state=0).fit(data)
+
+
+@pytest.fixture(scope="module")
+def clinic():
+    return fit(read(visits()))
+
+
+@pytest.fixture(scope="module")
+def doctor(clinic):
+    return ActorCritic(n_iterations=30, random_state=0).fit(clinic)
+
+
+def test_an_action_that_one_stratum_never_takes_gets_no_interval(clinic):
+    data = read(visits())
+    assert clinic.contrast(data, "new", "old").value == pytest.approx(1, abs=0.3)
+    assert clinic.contrast(data, "new", "old").stderr < 0.3
+    unknown = clinic.contrast(data, "trial", "old")
+    assert unknown.interval() == (-np.inf, np.inf)
+    assert "'trial' in stratum 2" in str(unknown)
+    assert np.isnan(clinic.stratum_rewards(data, "trial")).tolist() == [False, True]
+
+
+def test_an_agent_keeps_to_supported_actions_after_saving_too(doctor, tmp_path):
+    doctor.save(tmp_path / "agent.safetensors")
+    for agent in (doctor, ActorCritic.load(tmp_path / "agent.safetensors")):
+        assert set(agent.predict(visits().head(50))[0]) == {"new"}
+
+
+def test_a_table_is_read_by_its_column_names(clinic):
+    table = visits().query("visit == 0").head(20)
+    expected = clinic.predict_sequence(read(visits()).observations[:20, 0], 2, "new", 0)
+    assert clinic.predict_sequence(table[["ward", "pulse"]], 2, "new", 0) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="'north'"):
+        clinic.predict_sequence(table.assign(ward="north"), 2)
+    with pytest.raises(ValueError, match="'pulse'"):
+        clinic.predict_sequence(table[["ward"]], 2)
+
+
+@pytest.mark.parametrize("agent", ["new", lambda seen: np.full(len(seen), "new")])
+def test_one_action_or_a_function_is_an_agent(clinic, agent):
+    assert set(clinic.rollout(read(visits(60)), agent, 2).actions.ravel()) == {"new"}
+
+
+def test_a_stratum_that_drops_out_is_flagged():
+    with pytest.warns(AssumptionWarning):
+        model = fit(read(visits().query("not frail or visit < 2")))
+    assert "length" in [check.name for check in model.diagnostics_.checks if not check.passed]
+
+
+def test_numbers_stored_as_text_are_refused():
+    with pytest.raises(ValueError, match="'pulse' holds numbers as text"):
+        read(visits(60).astype({"pulse": str}))
+
+
+def test_dates_order_the_steps():
+    table = visits(60)
+    dated = table.assign(visit=pd.to_datetime(table.visit, unit="D").dt.date)
+    assert read(dated[::-1]).rewards.sum(0) == pytest.approx(read(table).rewards.sum(0), abs=1e-3)

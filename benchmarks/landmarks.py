@@ -7,19 +7,8 @@ import pandas as pd
 from _common import parser, rmse, seeds, show
 
 from cme.kernels import Gaussian
-from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.linalg.nystrom import Nystrom, choose_landmarks, pivot_landmarks
 from evaluation.simulated.discrete import Smooth
-
-
-def pivoted(kernel: Gaussian, X: np.ndarray, rank: int, rng: np.random.Generator) -> np.ndarray:
-    """Each landmark is drawn in proportion to what the earlier ones leave unexplained."""
-    factor, left, picks = np.zeros((rank, len(X))), np.ones(len(X)), []
-    for k in range(rank):
-        picks.append(rng.choice(len(X), p=left / left.sum()))
-        column = kernel.matrix(X[picks[-1:]], X)[0] - factor[:k, picks[-1]] @ factor[:k]
-        factor[k] = column / np.sqrt(column[picks[-1]])
-        left = np.maximum(left - factor[k] ** 2, 0)
-    return X[picks]
 
 
 def main() -> None:
@@ -36,7 +25,7 @@ def main() -> None:
             y, row = world.means(X)[:, 0] + rng.standard_normal(n), {"columns": float(d)}
             for name, points in (
                 ("uniform", choose_landmarks(X, rank, rng)),
-                ("pivoted", pivoted(kernel, X, rank, rng)),
+                ("pivoted", pivot_landmarks(kernel, X, rank, rng)),
             ):
                 basis = Nystrom(kernel, points)
                 phi = basis(X)

@@ -27,7 +27,7 @@ from sklearn.pipeline import make_pipeline
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect, mmd_test
 from cme.inputs.log import seed_from
 from cme.kernels import Gaussian
-from cme.linalg.nystrom import choose_landmarks
+from cme.linalg.nystrom import pivot_landmarks
 from evaluation.baselines import Baseline
 from evaluation.simulated.discrete import Smooth
 from evaluation.simulated.effects import confounded_trial
@@ -78,7 +78,8 @@ def regression(who: str, n: int, rank: int | None) -> dict[str, float]:
     model: Any = CounterfactualMeanEmbedding(Gaussian(BANDWIDTH), None, RIDGE, rank, bool(rank), 0)
     if who == "peer" and rank:
         # The draw of landmarks moves the error by several percent, so the peer is given ours.
-        landmarks = choose_landmarks(X[:n], rank, np.random.default_rng(seed_from(0)))
+        rng = np.random.default_rng(seed_from(0))
+        landmarks = pivot_landmarks(Gaussian(BANDWIDTH), X[:n], rank, rng)
         features = Nystroem(gamma=gamma, n_components=rank).fit(landmarks)
         model = make_pipeline(FrozenEstimator(features), Ridge(n * RIDGE))
     elif who == "peer":

@@ -15,7 +15,7 @@ import numpy as np
 from cme.kernels import Kernel
 from cme.linalg.backend import Array, Backend, Cholesky, double, like, namespace, to_host
 from cme.linalg.blocks import add_up, block_rows, map_blocks, row_slices
-from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.linalg.nystrom import Nystrom, pivot_landmarks
 
 RIDGES = np.logspace(-9, 1, 31)
 """The ridges searched, as multiples of the features' total variance (without an intercept, their
@@ -126,7 +126,7 @@ class LowRankSolver:
     ) -> None:
         backend, n, q = rows.backend, X.shape[0], Y.shape[1]
         xp, self.X, self.rows, self.intercept = backend.xp, X, rows, intercept
-        self.basis = Nystrom(kernel, backend.put(choose_landmarks(X, rank, rng)))
+        self.basis = Nystrom(kernel, backend.put(pivot_landmarks(kernel, X, rank, rng)))
         Y = backend.put(Y) if ridge else xp.concat([backend.put(Y), backend.put(criterion)], axis=1)
         offset = xp.mean(Y, axis=0) * float(intercept)
         Y = Y - offset

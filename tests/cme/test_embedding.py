@@ -11,6 +11,7 @@ from cme import CounterfactualMeanEmbedding as Core
 from cme import Embedding
 from cme.kernels import Delta, Gaussian, Linear, Matern
 from cme.linalg.backend import Cholesky
+from cme.linalg.nystrom import Nystrom, pivot_landmarks
 from cme.linalg.solvers import RIDGES, LowRankSolver
 
 rng = np.random.default_rng(0)
@@ -87,6 +88,24 @@ def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
     np.testing.assert_allclose(
         fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
     )
+
+
+def test_a_low_rank_solve_reaches_rare_categories():
+    rng = np.random.default_rng(0)
+    level = np.r_[np.zeros(2900), np.repeat(np.arange(1, 21), 5)]
+    points = np.column_stack([level, rng.normal(size=3000)])
+    core = Core(Delta(columns=[0]), ridge=1e-9, rank=30, random_state=0).fit(points, level**2)
+    np.testing.assert_allclose(core.predict(points), level**2, atol=1e-2)
+
+
+@given(st.integers(0, 10_000), st.integers(1, 6))
+def test_pivoted_landmarks_stop_once_they_span_the_kernel(seed, columns):
+    rng = np.random.default_rng(seed)
+    points = rng.normal(size=(200, columns)) * rng.uniform(0.1, 10, columns)
+    landmarks = pivot_landmarks(Linear(), points, 20, rng)
+    features = Nystrom(Linear(), landmarks)(points)
+    assert len(landmarks) == columns
+    np.testing.assert_allclose(features @ features.T, points @ points.T, atol=1e-5)
 
 
 def test_kernel_parameters_can_be_searched():

@@ -152,7 +152,7 @@ class DeconfoundingModel(SequenceModel):
         reward = self.network_.reward
         designs = [self._mean_design(data, action, u.to(prior) - prior)[0] for u in strata]
         means = reward.scaler.restore(torch.stack(designs) @ reward.coefficients.double())
-        known = ~self._lacking(data, action) & self.diagnostics_.distinct
+        known = ~self.lacks(data, action) & self.diagnostics_.distinct
         return np.where(known, means.cpu().numpy(), np.nan)
 
     def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
@@ -181,17 +181,17 @@ class DeconfoundingModel(SequenceModel):
             )
         scale, notes = reward.scaler.scale.item(), self.diagnostics_.warnings
         for role, chosen in (("action", action), ("baseline", baseline)):
-            if (lacking := self._lacking(data, chosen)).any():
+            if (lacking := self.lacks(data, chosen)).any():
                 variance = np.inf
                 notes.insert(0, _too_rare(chosen if np.ndim(chosen) == 0 else role, lacking))
         return Contrast(value * scale, float(variance**0.5) * scale, tuple(notes))
 
-    def _lacking(self, data: Trajectories, action: ArrayLike) -> Array:
+    def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): whether the fitted log all but lacks the action in each stratum."""
+        self._fitted(data)
         coder = self.network_.actions
         cells = coder.cell(coder(self._broadcast(action, data)[data.mask]))
-        thin = self.network_.strata.support[cells] < FEWEST_STEPS
-        return (thin.float().mean(0) > _MOST_UNSUPPORTED).cpu().numpy()
+        return (self.network_.strata.thin[cells].float().mean(0) > _MOST_UNSUPPORTED).cpu().numpy()
 
     def _mean_design(
         self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False

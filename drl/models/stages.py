@@ -14,7 +14,7 @@ from drl.models.dependence import dependence
 from drl.models.dynamics import Batch, Dynamics, row_blocks
 from drl.models.reward import Reward
 from drl.models.state import STILL, StateFilter
-from drl.models.strata import FEWEST_STEPS, Strata
+from drl.models.strata import Strata
 from drl.networks import Draws, masked_mean
 from drl.training import Loss, Trainer
 
@@ -53,7 +53,7 @@ class StagedDynamics(Dynamics):
         return torch.cat([self.filter.scaler(state), action], -1), self.actions.cell(action)
 
     def unsupported(self) -> Tensor:
-        return self.strata.support.amin(1) < FEWEST_STEPS
+        return self.strata.thin.any(1)
 
     def state_weights(self) -> list[Tensor]:
         parts = self.observations, self.actions, self.filter

@@ -36,6 +36,11 @@ class Strata(nn.Module):
         """(strata,): p(u)."""
         return self.prior_logits.softmax(0)
 
+    @property
+    def thin(self) -> Tensor:
+        """(cells, strata): where the log holds too few steps to tell the reward."""
+        return self.support < FEWEST_STEPS
+
     def start_without_states(self, cells: Tensor, mask: Tensor, draws: Draws) -> None:
         """Fit p(u) and p(a | u) by EM. With z from the start, z would take u's place."""
         cells, mask = cells[:_EM_SEQUENCES], mask[:_EM_SEQUENCES]

@@ -189,7 +189,7 @@ def _rewards(
         levels = (np.arange(_SHOWN_AMOUNTS) + 0.5) / _SHOWN_AMOUNTS
         outwards = levels[np.argsort(np.abs(levels - 0.51))]
         usual_first = pd.unique(np.quantile(taken, outwards, method="nearest")).tolist()
-    known = [a for a in usual_first if np.isfinite(model.contrast(shown[:1], a, a).stderr)]
+    known = [a for a in usual_first if not model.lacks(shown, a).any()]
     reference, rows = (known or usual_first)[0], {}
     for action in sorted(usual_first):
         rows[action] = [float(np.nanmean(models["vanilla"].expected_reward(shown, action)))]

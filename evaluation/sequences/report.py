@@ -111,10 +111,8 @@ class SequenceReport:
     def _answer(self) -> str:
         found, diagnostics = self.findings, self.findings.model.diagnostics_
         if diagnostics.n_strata == 1:
-            return (
-                "The model has one stratum, so nothing was adjusted and the two agents are the "
-                "same." + " A small log can hide strata." * (found.model.n_strata == "auto")
-            )
+            one = "The model has one stratum, so nothing was adjusted and the agents are the same."
+            return f"{one} A small log can hide strata." if found.model.n_strata == "auto" else one
         opening = f"The repeated actions reveal {diagnostics.n_strata} hidden strata."
         if diagnostics.warnings:
             opening = f"The {diagnostics.n_strata} strata that were fitted may not be real."
@@ -158,7 +156,7 @@ class SequenceReport:
                 rows.append([*seen, "unknown", ""])
                 continue
             reach = Contrast(row.contrast, row.stderr).interval()[1] - row.contrast
-            gain = f"{'+' * (row.contrast > 0)}{rounded(row.contrast, precision)}"
+            gain = f"{'+' if row.contrast > 0 else ''}{rounded(row.contrast, precision)}"
             rows.append(
                 [
                     *seen,
@@ -166,13 +164,16 @@ class SequenceReport:
                     f"{gain} ± {rounded(reach, precision)}" if row.stderr else "",
                 ]
             )
+        caption = (
+            f"Mean {self.outcome} of one step, over the logged contexts: as the log shows it, and "
+            "if everyone got that action."
+        )
+        if errors.isna().any():
+            caption += " That is unknown where a stratum almost never gets it."
         return Table(
             [self.action, "Observational", "Interventional", f"Against {_named(found.reference)}"],
             rows,
-            f"Mean {self.outcome} of one step, over the logged contexts: as the log shows it, and "
-            "if everyone got that action."
-            + " That is unknown where a stratum almost never gets it."
-            * bool(errors.isna().any()),
+            caption,
         )
 
     def _strata(self) -> Table:

@@ -102,6 +102,14 @@ def test_strata_that_are_not_there_warn():
     assert "that of one stratum" in str(model.contrast(data, 1, 0))
 
 
+def test_surplus_strata_warn_and_get_no_rewards_of_their_own():
+    with pytest.warns(AssumptionWarning):
+        model = small(4, 0.1).fit(data := patients())
+    assert not model.diagnostics_.distinct
+    assert np.isnan(model.stratum_rewards(data, 1)).all()
+    assert not model.lacks(data, 1)[0]
+
+
 def test_a_hidden_speed_brings_a_memory(log, model):
     angles = Trajectories(log.data.observations[..., :2], log.data.actions, log.data.rewards)[:600]
     remembering = DeconfoundingModel(1, hidden=16, effort=0.04, random_state=0).fit(angles)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import evaluation
-from drl import PaperModel
+from drl import ActorCritic, PaperModel
 from evaluation.sequences import RolloutScorer, check_rollouts
 from evaluation.sequences.scoring import _pool
 
@@ -46,6 +46,13 @@ def test_scores_cover_the_truth_and_unadjusted_ones_mislead(simulator, model, he
 def test_the_distribution_is_the_interventional_one(scorer):
     # Only the bad outcome falls below −22, and under strong torques its chance is 0.4 · 0.6.
     assert scorer.score(STRONG).distribution.cdf(-22.0) == pytest.approx(0.24, abs=0.04)
+
+
+def test_an_agent_trained_on_costs_is_judged_on_costs(model, held):
+    thrifty = ActorCritic(n_iterations=60, greater_is_better=False, random_state=0).fit(model)
+    gap = evaluation.compare_rollouts(model, thrifty, STRONG, held.data, 2, random_state=0)
+    assert gap.value < 0
+    assert gap.verdict == "better"
 
 
 def test_an_agent_ties_exactly_with_itself(scorer):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
 
 from cme.actions.targets import Deferred, Draws, Target
 from cme.inputs.columns import check_aligned, to_pandas
-from cme.inputs.log import index_of
 from cme.inputs.table import MemoryTable, Table, is_dask
 from cme.policies import ActionDraws, returned
+
+if TYPE_CHECKING:
+    from cme.inputs.partitions import DaskTable
 
 
 class ActionSpace(ABC):
@@ -81,9 +84,11 @@ class ActionSpace(ABC):
         if function is None:
             values = policy.compute() if is_dask(policy) else policy
             if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
-                check_aligned(table.n_rows, X=index_of(table), policy=values)
+                table.check_aligned(policy=values)
             return self.from_values(to_pandas(values), table.n_rows)
         if not table.in_memory:
+            if not hasattr(policy, "draw"):
+                _check_row_by_row(function, cast("DaskTable", table).glimpse)
             return Deferred(partial(self._on_frame, policy, seed))
         if hasattr(policy, "draw"):
             draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
@@ -99,6 +104,27 @@ class ActionSpace(ABC):
         # Seeded by content, so that each pass sees the same draws and blocks see different ones.
         salt = int(pd.util.hash_pandas_object(frame.head(8)).sum()) % 2**31
         return self.target(policy, MemoryTable(frame), seed + salt)
+
+
+def _check_row_by_row(function: Any, frame: pd.DataFrame) -> None:
+    """Warn if a policy that will run on blocks answers differently in different company."""
+    halves = frame.iloc[: (len(frame) + 1) // 2], frame.iloc[len(frame) // 2 :]
+    whole, *parts = (to_pandas(returned(function(rows), rows)) for rows in (frame, *halves))
+    if isinstance(whole, pd.DataFrame):  # a block may lack the columns of unchosen actions
+        parts = [part.reindex(columns=whole.columns, fill_value=0) for part in parts]
+    whole, first, last = map(np.asarray, (whole, *parts))
+    if not whole.ndim:
+        pairs = [(whole, first), (whole, last)]
+    else:
+        pairs = [(whole[: len(first)], first), (whole[-len(last) :], last)]
+    same = partial(np.allclose, rtol=1e-4, atol=1e-6) if whole.dtype.kind == "f" else np.array_equal
+    if not all(a.shape == b.shape and same(a, b) for a, b in pairs):
+        warnings.warn(
+            "The policy gave the same rows different answers. On a Dask table it is called on "
+            "blocks, several times, so the estimate is not of the policy that you meant. Compute "
+            "medians and ranks beforehand, and make random draws with a Sampler.",
+            stacklevel=2,
+        )
 
 
 def _function_of(policy: Any) -> Any:

@@ -32,6 +32,12 @@ def _kind(column: pd.Series) -> str:
     return "category"
 
 
+def infinite_error(name: Any, row: Any) -> ValueError:
+    return ValueError(
+        f"Column {name!r} of X is infinite in row {row}. Use a finite number, or NaN for a gap."
+    )
+
+
 def _floats(column: pd.Series, kind: str) -> np.ndarray:
     if kind == "time":
         if not types.infer_dtype(column, skipna=True).startswith("timedelta"):
@@ -42,10 +48,7 @@ def _floats(column: pd.Series, kind: str) -> np.ndarray:
     except (TypeError, ValueError):
         raise ValueError(f"Column {column.name!r} of X must hold numbers throughout.") from None
     if np.isinf(values).any():
-        raise ValueError(
-            f"Column {column.name!r} of X is infinite in row {column.index[np.isinf(values)][0]}. "
-            "Use a finite number, or NaN for a gap."
-        )
+        raise infinite_error(column.name, column.index[np.isinf(values)][0])
     return values
 
 

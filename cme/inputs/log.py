@@ -26,18 +26,13 @@ def seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
-def index_of(table: Table) -> pd.DataFrame | None:
-    """The table, if it has a pandas index that the other inputs must share."""
-    return table.raw if isinstance(table.raw, pd.DataFrame | pd.Series) else None
-
-
 def gather(table: Table, **narrow: Any) -> dict[str, Any]:
     """The narrow columns in memory, checked against the table's rows."""
     if any(map(is_dask, narrow.values())):
         import dask
 
         narrow = dask.compute(narrow)[0]
-    columns.check_aligned(table.n_rows, X=index_of(table), **narrow)
+    table.check_aligned(**narrow)
     return narrow
 
 

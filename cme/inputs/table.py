@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from cme.inputs.columns import to_pandas
+from cme.inputs.columns import check_aligned, to_pandas
 from cme.linalg.backend import Backend
 from cme.linalg.blocks import add_up, map_blocks, row_slices
 
@@ -28,6 +28,9 @@ class Table(Protocol):
     raw: Any
     """What the user gave, for a policy function to read."""
     in_memory: bool
+
+    def check_aligned(self, **inputs: Any) -> None:
+        """Refuse in-memory columns that do not go with these rows."""
 
     def take(self, rows: np.ndarray) -> pd.DataFrame: ...
 
@@ -95,6 +98,10 @@ class MemoryTable:
         self.raw = X.copy(deep=False) if isinstance(X, pd.DataFrame) else X
         self.frame = as_frame(self.raw)
         self.n_rows = len(self.frame)
+
+    def check_aligned(self, **inputs: Any) -> None:
+        indexed = isinstance(self.raw, pd.DataFrame | pd.Series)
+        check_aligned(self.n_rows, X=self.raw if indexed else None, **inputs)
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
         return self.frame.iloc[rows]

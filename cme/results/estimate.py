@@ -127,7 +127,11 @@ class Estimate(Result):
     def lines(self) -> list[str]:
         value, low, high = (rounded(v, self.stderr) for v in (self.value, *self.interval()))
         headline = f"{self.name}: {value} (95% interval {low} to {high})"
-        return [headline + (f", {self.verdict}" if self.verdict else ""), *self.diagnostics.lines()]
+        if self.verdict:
+            headline += f", {self.verdict}"
+        if self.verdict in ("better", "worse"):
+            headline += f" (where {'higher' if self.greater_is_better else 'lower'} is better)"
+        return [headline, *self.diagnostics.lines()]
 
     def to_dict(self) -> dict[str, Any]:
         result = {"name": self.name, "value": self.value, "stderr": self.stderr}

@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -43,3 +44,29 @@ def test_empty_partitions_and_the_default_scheduler():
     effects = [TreatmentEffect(random_state=0).fit(t[list(log.X)], t.y, t.action > 1) for t in kept]
     assert effects[0].effect_.value == pytest.approx(effects[1].effect_.value, abs=1e-6)
     pd.testing.assert_frame_equal(*(e.subgroups("segment").to_frame() for e in effects), atol=1e-5)
+
+
+def test_rows_in_another_order_are_refused():
+    table = dd.from_pandas(frame, npartitions=4)
+    moved = dd.from_pandas(frame.sample(frac=1, random_state=0), npartitions=3, sort=False)
+    with pytest.raises(ValueError, match="different orders"):
+        PolicyEvaluator("kernel").fit(moved[["x0"]], table.y, table.action)
+    evaluator = PolicyEvaluator("kernel").fit(moved[["x0"]], moved.y, moved.action)
+    with pytest.raises(ValueError, match="X and policy disagree"):
+        evaluator.evaluate(frame.action)
+
+
+def test_a_policy_that_reads_other_rows_warns():
+    table = dd.from_pandas(frame.sort_values("x0", ignore_index=True), npartitions=4)
+    evaluator = PolicyEvaluator("kernel").fit(table[["x0"]], table.y, table.action)
+    with pytest.warns(UserWarning, match="same rows different answers"):
+        evaluator.evaluate(lambda X: (X.x0 > X.x0.median()).astype(int))
+    with warnings.catch_warnings(action="error"):
+        evaluator.evaluate(lambda X: pd.get_dummies((X.x0 > 0.5).astype(int), dtype=float))
+
+
+def test_an_infinite_value_is_placed_in_the_whole_table():
+    broken = frame.assign(x0=frame.x0.mask(frame.index == 1400, np.inf))
+    table = dd.from_pandas(broken, npartitions=5).reset_index(drop=True)
+    with pytest.raises(ValueError, match="'x0' of X is infinite in row 1400"):
+        PolicyEvaluator().fit(table[["x0"]], table.y, table.action)

@@ -54,6 +54,13 @@ def check_columns(
     frame: pd.DataFrame, context: list[str], episode: str, step: str, action: str, outcome: str
 ) -> None:
     names = [episode, step, action, outcome, *(name for name in context if name != step)]
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(
+            "The table must be a pandas DataFrame. Convert it, with .compute() for Dask or "
+            ".to_pandas() for Polars and Arrow."
+        )
+    if several := [name for name in names if isinstance(name, list)]:
+        raise TypeError(f"Only context takes several columns. Combine {several[0]} into one.")
     if not context or frame.empty:
         raise ValueError("The table needs rows, and at least one context column.")
     for name in names:
@@ -84,8 +91,11 @@ def check_steps(frame: pd.DataFrame, episode: str, step: str, position: np.ndarr
             f"Episode {repeated[episode].iloc[0]} has step {repeated[step].iloc[0]} twice "
             f"({len(repeated)} duplicate rows in all). Keep one row a step."
         )
-    if frame[step].dtype.kind in "iuf":
-        strides = np.diff(frame[step].to_numpy(float))[position[1:] > 0]
+    steps = frame[step]
+    if pd.api.types.infer_dtype(steps) in ("date", "datetime"):
+        steps = pd.to_datetime(steps, utc=True)
+    if steps.dtype.kind in "iufmM":
+        strides = steps.diff().to_numpy()[position > 0]
         if len(strides) and strides.max() > 1.5 * strides.min():
             warnings.warn(
                 f"The values of {step!r} are unevenly spaced, so rows may be missing. The model "

@@ -14,13 +14,25 @@ from torch import Tensor, nn
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
+def usable(device: str | torch.device) -> str | torch.device:
+    """`device`, if torch can put a tensor there."""
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, RuntimeError, ImportError) as error:
+        raise ValueError(
+            f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}. Pass "
+            "device='cpu', or install a build of torch for that device."
+        ) from error
+    return device
+
+
 class Draws:
     """Every random draw of one fit or rollout, from one seed. Draws are made on the host."""
 
     def __init__(self, random_state: Any = None, device: str | torch.device = "cpu") -> None:
         self.numpy = np.random.default_rng(random_state)
         self.generator = torch.Generator().manual_seed(self.seed())
-        self.device = device
+        self.device = usable(device)
 
     def seed(self) -> int:
         """A seed for another library."""

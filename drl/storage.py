@@ -16,6 +16,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from drl.networks import usable
+
 FORMAT_VERSION = 1
 _KEY = "cme-drl"
 
@@ -45,6 +47,7 @@ class Stored(BaseEstimator, ABC):
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "cpu") -> Self:
         """Read what `save` wrote, onto `device`."""
+        usable(device)
         try:
             with safe_open(path, "pt") as file:
                 header = json.loads((file.metadata() or {})[_KEY])

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from drl.envs import Agent
 from drl.frames import context_like
+from drl.models.coding import Layout
 from drl.models.dynamics import Batch, Dynamics, row_blocks
 from drl.models.latent_env import LatentEnv
 from drl.networks import Draws
@@ -158,7 +159,7 @@ class SequenceModel(Stored):
                 action = policy(state)
             elif agent is not None:
                 seen = network.observations.restore(network.decode(state, u))
-                chosen, memory = _ask(agent, seen, memory, network.actions.shape)
+                chosen, memory = _ask(agent, seen, memory, network.layout)
                 action = network.actions(chosen)
             reward = network.draw_reward(state, action, u, draws)
             record.append((state, action, reward, network.do_reward(state, action)))
@@ -213,12 +214,18 @@ class SequenceModel(Stored):
         ).numpy()
 
 
-def _ask(agent: Any, seen: Array, memory: Any, shape: tuple[int, ...]) -> tuple[Array, Any]:
+def _ask(agent: Any, seen: Array, memory: Any, layout: Layout) -> tuple[Array, Any]:
     """An agent's actions for a batch of observations, and its memory."""
+    shape = tuple(layout.action_shape)
     if hasattr(agent, "predict"):
         chosen, memory = agent.predict(seen, memory)
     else:
-        chosen = agent(seen) if callable(agent) else agent
+        try:
+            chosen = agent(seen) if callable(agent) else agent
+        except (IndexError, AttributeError) as error:
+            named = f", with the columns {layout.columns}" if layout.columns else ""
+            error.add_note(f"An agent is given a NumPy array of shape {seen.shape}{named}.")
+            raise
     chosen, wanted = np.asarray(chosen), (len(seen), *shape)
     if chosen.shape == shape:
         return np.broadcast_to(chosen, wanted).copy(), memory

@@ -58,18 +58,30 @@ class Layout:
     def check(self, data: Trajectories) -> None:
         """Refuse a log of another shape."""
         _require_trajectories(data)
-        if self.columns and data.columns and self.columns != data.columns:
-            raise ValueError(
-                f"The model was fitted on the columns {self.columns}, but these are "
-                f"{data.columns}. Give both tables the same context, and make text columns "
-                "pandas categoricals with the same categories."
-            )
-        shapes = list(data.observations.shape[2:]), list(data.actions.shape[2:])
+        shapes = list(self.observations(data, slice(0)).shape[2:]), list(data.actions.shape[2:])
         if shapes != (self.observation_shape, self.action_shape):
             raise ValueError(
                 f"The model was fitted on observations of shape {self.observation_shape} and "
                 f"actions of shape {self.action_shape}, but these have {shapes[0]} and {shapes[1]}."
             )
+
+    def observations(self, data: Trajectories, rows: slice | Array) -> Array:
+        """Some sequences' observations, in the fitted columns. A table may lack some levels of a
+        category, as a subgroup does."""
+        values, fitted, given = data.observations[rows], self.columns, data.columns
+        if not fitted or not given or fitted == given:
+            return values
+        categories = {name.partition("=")[0] for name in given if "=" in name}
+        absent = [name for name in fitted if name not in given]
+        odd = [name for name in given if name not in fitted]
+        odd += [name for name in absent if name.partition("=")[0] not in categories]
+        if odd:
+            raise ValueError(
+                f"The model was fitted on the columns {fitted}, but these are {given}: only one "
+                f"has {odd[0]!r}. Give both tables the same context, and no new levels."
+            )
+        order = [(given + absent).index(name) for name in fitted]
+        return np.pad(values, ((0, 0), (0, 0), (0, len(absent))))[..., order]
 
     @property
     def images(self) -> bool:
@@ -131,13 +143,15 @@ class ObservationCoder(nn.Module):
     def restore(self, features: Tensor) -> Array:
         """(..., size) to (..., *shape). Images of booleans or bytes come back from 0 to 1."""
         if not self.images:
-            return self.scaler.restore(features).cpu().numpy()
+            return _tidy(self.scaler.restore(features), self.scaler.mean).cpu().numpy()
         pixels = features @ self.basis.T + self.mean if self.projects else features
         low, high = self.scaler.low.item(), self.scaler.high.item()
         return (low + pixels.clamp(0, 1) * (high - low)).unflatten(-1, self.shape).cpu().numpy()
 
     def check(self, observations: ArrayLike) -> Array:
         """One observation for each member of a batch."""
+        if isinstance(observations, Trajectories):
+            raise TypeError("Pass one step of each sequence, such as data.observations[:, 0].")
         batch = np.asarray(observations)
         if batch.shape[1:] != self.shape or not len(batch):
             raise ValueError(
@@ -157,6 +171,14 @@ class ObservationCoder(nn.Module):
     def _unit(self, pixels: Tensor) -> Tensor:
         low, high = self.scaler.low.item(), self.scaler.high.item()
         return pixels if (low, high) == (0, 1) else (pixels - low) / ((high - low) or 1)
+
+
+def _tidy(values: Tensor, mean: Tensor) -> Tensor:
+    """Round off what single precision added to the distance from `mean`, so that a flag or a
+    count comes back exactly, and a rule may test it with ==."""
+    noise = 4e-7 * (values - mean).abs() + 1e-14 * mean.abs()
+    unit = 10 ** (-noise.log10()).floor().clamp(0, 22)
+    return (values * unit).round() / unit
 
 
 class ActionCoder(nn.Module):

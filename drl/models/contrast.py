@@ -16,7 +16,7 @@ class Contrast:
 
     value: float
     stderr: float
-    """Infinite where the log lacks one of the actions in some stratum."""
+    """Infinite where the log lacks one of the actions in some stratum, or in many states."""
     warnings: tuple[str, ...] = ()
     """That, and the model's own: where there are any, the interval may miss the truth."""
 

@@ -29,6 +29,13 @@ _CHECKS = {
         "to rewards, add the previous reward to the observations. If not, the confounder has more "
         "grades than there are strata: fit more.",
     ),
+    "within_sequences": (
+        0.0003,
+        "A change of action within a sequence moves the reward otherwise than the strata imply, as "
+        "when the confounder has more grades than there are strata. The do-reward is moved by that "
+        "gap and a contrast's interval widened by it, but scores of rollouts keep the bias. Try "
+        "more strata.",
+    ),
     "first_state": (
         0.01,
         "The strata differ in their first state. The do-reward averages over the same strata in "
@@ -121,11 +128,17 @@ class ModelDiagnostics:
         return "\n".join([head if self.n_strata > 1 else "1 stratum: unadjusted", *self.warnings])
 
 
-def diagnose(network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor) -> ModelDiagnostics:
-    """Check a fitted model on (the first of) these `rows`, given the held-out `gains`."""
+def diagnose(
+    network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor
+) -> tuple[ModelDiagnostics, Tensor | None]:
+    """Check a fitted model on (the first of) these `rows`, given the held-out `gains`.
+
+    If comparisons within sequences contradict it, this also gives what they add to each action
+    cell's standardised reward.
+    """
     prior = network.strata.prior
     if len(prior) == 1:
-        return ModelDiagnostics(1, 0.0, 0.0, 0.0, ())
+        return ModelDiagnostics(1, 0.0, 0.0, 0.0, ()), None
     features, actions, rewards, mask = (
         p[rows[: max(50, _STEPS // log.mask.shape[1])]] for p in log
     )
@@ -154,11 +167,15 @@ def diagnose(network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor) -
     responses += [action_error[:, 1:] @ along for along in (pointer, network.actions.centres)]
     lengths = mask.sum(1)[:, None, None].float()
     opening = torch.cat([action_error[:, :1], belief[:, None]], -1)
+    within, slopes = _within(
+        reward_error, (taken @ pointer)[..., 1:], (belief - prior)[:, 1:], mask
+    )
     results = {
         "action_carry_over": (carried[0], min(1.0, 2 * carried[1])),
         "reward_feedback": dependence(
             reward_error[:, :-1, None], torch.cat(responses, -1), mask[:, 1:]
         ),
+        "within_sequences": within,
         "first_state": dependence(
             (belief / (prior * (1 - prior)).sqrt())[:, None], scaled[:, :1], mask[:, :1]
         ),
@@ -167,13 +184,37 @@ def diagnose(network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor) -
     }
     # The posterior's covariance, as a share of the strata's own. It is 0 along their sum.
     revealed = torch.linalg.eigvalsh((belief / prior.sqrt()).T.double().cov())
-    return ModelDiagnostics(
+    diagnostics = ModelDiagnostics(
         len(prior),
         gains.mean().item(),
         gains.std().item() / len(gains) ** 0.5,
         revealed[1].clamp(0, 1).item(),
         tuple(Check(name, *result) for name, result in results.items()),
     )
+    gaps = pointer[:, 1:] @ slopes
+    return diagnostics, None if Check("within_sequences", *within).passed else gaps
+
+
+def _within(
+    error: Tensor, leaning: Tensor, excess: Tensor, mask: Tensor
+) -> tuple[tuple[float, float], Tensor]:
+    """A test that `error` is unrelated to the actions' `leaning` within sequences, and the slopes.
+
+    Taking out each sequence's mean takes out any fixed confounder, however many grades it has. The
+    slopes may vary with the posterior's `excess` over the prior; the do-reward needs those at zero.
+    """
+    real = mask[..., None]
+    both = torch.cat([error[..., None], leaning], -1).double() * real
+    both = (both - both.sum(1, keepdim=True) / real.sum(1, keepdim=True)) * real
+    varying = (both[..., 1:, None] * excess[:, None, None]).flatten(-2)
+    both = both - varying @ _least_squares(varying[mask], both[mask])
+    y, x = both.tensor_split([1], -1)
+    test = dependence(y / y[mask].std().clamp(min=0.05), x, mask)
+    return test, _least_squares(x[mask], y[mask])[:, 0].float()
+
+
+def _least_squares(x: Tensor, y: Tensor) -> Tensor:
+    return torch.linalg.pinv(x.T @ x, rtol=1e-6, hermitian=True) @ (x.T @ y)
 
 
 def _carry_over(taken: Tensor, error: Tensor, mask: Tensor) -> tuple[float, float]:

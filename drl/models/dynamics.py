@@ -48,7 +48,7 @@ class Dynamics(nn.Module, ABC):
         """Some of a log's sequences as tensors."""
         index = rows if isinstance(rows, slice) else rows.cpu().numpy()
         return Batch(
-            self.observations(data.observations[index]),
+            self.observations(self.layout.observations(data, index)),
             self.actions(data.actions[index]),
             torch.as_tensor(data.rewards[index], device=self.starts.device),
             torch.as_tensor(data.mask[index], device=self.starts.device),

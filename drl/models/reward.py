@@ -125,6 +125,12 @@ class Reward(nn.Module):
         variance = (moments[-1, -1] - moments[:-1, -1] @ self.coefficients.double()) / mask.sum()
         self.covariance = inverse @ (spread + variance * penalty.diag()) @ inverse
 
+    def move_levels(self, gaps: Tensor) -> None:
+        """Add to each action cell's level, with half of that as error: intervals reach back."""
+        move = nn.functional.pad(gaps, (1, len(self.coefficients) - 1 - self.n_cells))
+        self.coefficients = self.coefficients + move
+        self.covariance = self.covariance + move.double().outer(move.double()) / 4
+
     def _choose_ridges(self, moments: Tensor, n: int) -> Tensor:
         """The ridge of each column, by the marginal likelihood of a Gaussian linear model."""
         sizes = torch.tensor(self.blocks, device=moments.device)

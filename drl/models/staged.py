@@ -20,6 +20,7 @@ from drl.models.coding import Layout
 from drl.models.contrast import Contrast
 from drl.models.diagnostics import AssumptionWarning, Check, ModelDiagnostics, diagnose
 from drl.models.dynamics import Batch, row_blocks
+from drl.models.overlap import unseen
 from drl.models.stages import StagedDynamics, Stages
 from drl.models.strata import FEWEST_STEPS
 from drl.networks import Draws
@@ -29,6 +30,8 @@ from drl.trajectories import Array, Trajectories
 _FEWEST_SEQUENCES = 50
 _MOST_STRATA = 6
 _MOST_UNSUPPORTED = 0.02
+_MOST_UNSEEN = 0.1
+_CHECKED_STEPS = 20_000
 
 
 class DeconfoundingModel(SequenceModel):
@@ -128,7 +131,9 @@ class DeconfoundingModel(SequenceModel):
 
         self.network_ = network.eval()
         self.history_ = pd.DataFrame(trainer.history)
-        self.diagnostics_ = diagnose(network, log, trainer.training, gains)
+        self.diagnostics_, gaps = diagnose(network, log, trainer.training, gains)
+        if gaps is not None:
+            network.reward.move_levels(gaps)
         for message in self.diagnostics_.warnings:
             warnings.warn(message, AssumptionWarning, stacklevel=2)
         return self
@@ -181,17 +186,28 @@ class DeconfoundingModel(SequenceModel):
             )
         scale, notes = reward.scaler.scale.item(), self.diagnostics_.warnings
         for role, chosen in (("action", action), ("baseline", baseline)):
-            if (lacking := self.lacks(data, chosen)).any():
+            thin, share = self._gaps(data, chosen)
+            if thin.any() or share > _MOST_UNSEEN:
                 variance = np.inf
-                notes.insert(0, _too_rare(chosen if np.ndim(chosen) == 0 else role, lacking))
+                notes.insert(0, _too_rare(chosen if np.ndim(chosen) == 0 else role, thin, share))
         return Contrast(value * scale, float(variance**0.5) * scale, tuple(notes))
 
     def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
-        """(n_strata,): whether the fitted log all but lacks the action in each stratum."""
-        self._fitted(data)
-        coder = self.network_.actions
-        cells = coder.cell(coder(self._broadcast(action, data)[data.mask]))
-        return (self.network_.strata.thin[cells].float().mean(0) > _MOST_UNSUPPORTED).cpu().numpy()
+        """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
+        true if it lacks it in over a tenth of the states of `data`."""
+        thin, share = self._gaps(data, action)
+        return thin | (share > _MOST_UNSEEN)
+
+    def _gaps(self, data: Trajectories, action: ArrayLike) -> tuple[Array, float]:
+        """The strata that lack the action, and the share of the states that do."""
+        network = self._fitted(data)
+        actions = network.actions(self._broadcast(action, data))
+        cells, mask = network.actions.cell(actions), torch.as_tensor(data.mask)
+        thin = network.strata.thin[cells[mask]].float().mean(0) > _MOST_UNSUPPORTED
+        rows = slice(None, None, min(len(data), 1 + data.mask.size // _CHECKED_STEPS))
+        states = network.infer(network.code(data, rows))[mask[rows]]
+        share = unseen(network, states, cells[rows][mask[rows]]).float().mean().item()
+        return thin.cpu().numpy(), share
 
     def _mean_design(
         self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False
@@ -271,7 +287,13 @@ class DeconfoundingModel(SequenceModel):
         return network
 
 
-def _too_rare(action: Any, lacking: Array) -> str:
+def _too_rare(action: Any, lacking: Array, share: float) -> str:
+    if not lacking.any():
+        return (
+            f"In {share:.0%} of these states the log all but never takes '{action}', or has no "
+            "such state, so its do-reward is unknown. Check the context's units, and keep to "
+            "states in which the log tries both actions."
+        )
     where = f" in stratum {lacking.argmax() + 1}" if len(lacking) > 1 else ""
     return (
         f"The log holds under {FEWEST_STEPS} steps like '{action}'{where}, so its do-reward is "

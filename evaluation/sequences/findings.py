@@ -42,7 +42,7 @@ class SequenceFindings:
         strata: Each stratum's share, mean logged reward and typical action.
         rewards: For each action, the observational and interventional mean rewards, and the
             latter's contrast with that of `reference`, with its standard error. All but the first
-            are NaN unless the log shows the action in every stratum.
+            are NaN unless the log shows the action in every stratum, and in most states.
         scores: Each agent's mean reward a step, on held-out episodes. `lead` is their difference.
         unadjusted: The same without the strata.
         imagined: The same by each agent's own model.

@@ -109,10 +109,15 @@ def check_rollouts(
 
     longest = sum(map(testable, range(1, real.lengths.max())))
     chosen = list(filter(testable, _HORIZONS)) if horizons is None else np.unique(horizons).tolist()
+    if not longest:
+        raise ValueError(
+            f"A check needs {2 * _FEWEST} sequences that are longer than one step; these are "
+            f"{(data.lengths > 1).sum()}. Pass more held-out sequences."
+        )
     if not chosen or chosen[0] < 1 or chosen[-1] > longest:
         raise ValueError(
             f"A horizon must be at least 1, and needs {2 * _FEWEST} sequences that are longer than "
-            f"it. Here the longest is {longest}, and {chosen or [1]} were asked for. Pass more "
+            f"it. Here the longest is {longest}, and {chosen} were asked for. Pass more "
             "held-out sequences, or shorter horizons."
         )
     seed = int(rng.integers(2**31))

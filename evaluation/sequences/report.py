@@ -16,14 +16,16 @@ from evaluation.report.blocks import Bullets, Section, Summary, Table
 from evaluation.report.page import draw
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
+from evaluation.sequences.scoring import AS_GIVEN
 
 _SCOPE = (
     "Strata stand only for what is fixed over an episode and shows in its repeated actions. "
-    "Other hidden confounding is not checked."
+    f"Other hidden confounding is not checked. {AS_GIVEN}"
 )
 _ASSUMPTIONS = {
     "action_carry_over": "An action does not follow from the one before",
     "reward_feedback": "An action does not follow from the last outcome",
+    "within_sequences": "The strata account for what differs between episodes",
     "first_state": "Strata start from the same contexts",
     "transitions": "Strata's contexts move alike",
     "length": "Strata's episodes last alike",
@@ -43,6 +45,7 @@ class SequenceReport:
         found, diagnostics = self.findings, self.findings.model.diagnostics_
         blocks: list[str | Table] = [self._agents(), self._rewards(), self._strata()]
         summary = wording.summarise(self._answer(), found.scores, [*blocks, *found.check.lines()])
+        summary = replace(summary, warnings=[w for w in summary.warnings if AS_GIVEN not in w])
         if summary.reliable == "none":
             return summary
         which = "both scores" if summary.reliable == "all" else "one score only"
@@ -51,7 +54,7 @@ class SequenceReport:
             trust = f"{overlap}. But the strata are in doubt: see the warnings. {_SCOPE}"
             return replace(summary, trust=trust, reliable="some")
         if found.rewards["interventional"].isna().any():
-            gap = "But some actions are too rare in a stratum to be judged; the agent avoids them."
+            gap = "But some actions are too rare, in a stratum or in many contexts, to be judged."
             return replace(summary, trust=f"{overlap}. {gap} {_SCOPE}", reliable="some")
         if found.check.trusted_horizon < found.horizon - 1:
             reach = "The rollouts go further than the check of them vouches for."
@@ -121,7 +124,7 @@ class SequenceReport:
         if not found.lead.stderr:
             return f"{opening} Both agents choose the same actions."
         return (
-            f"{opening} An agent that adjusts for them changes the mean {self.outcome} a step by "
+            f"{opening} Adjusting for them changes an agent's mean {self.outcome} a step by "
             f"{wording.with_interval(found.lead)}. "
             + wording.judgement(found.lead, 1, "the vanilla agent")
         )
@@ -169,7 +172,7 @@ class SequenceReport:
             "if everyone got that action."
         )
         if errors.isna().any():
-            caption += " That is unknown where a stratum almost never gets it."
+            caption += " That is unknown where a stratum, or many contexts, almost never get it."
         return Table(
             [self.action, "Observational", "Interventional", f"Against {_named(found.reference)}"],
             rows,

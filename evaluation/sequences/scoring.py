@@ -16,7 +16,7 @@ from drl import ActorCritic, DeconfoundingModel, Trajectories
 from drl.models.base import AgentLike
 from drl.training import require_counts
 
-AS_GIVEN = "The interval takes the model's states, strata and transitions as given."
+AS_GIVEN = "Intervals take the model's states, strata and transitions as given."
 
 
 class RolloutScorer:
@@ -57,7 +57,9 @@ class RolloutScorer:
         self.model, self._seed = model, int(rng.integers(2**31))
         self._starts = data[rng.permutation(len(data))[:n_rollouts]]
         self._levels = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
-        self._names = _column_names(data, states.shape[-1], beliefs.shape[1])
+        self._names = _column_names(
+            model.network_.layout.columns or [], states.shape[-1], beliefs.shape[1]
+        )
         self._notes = (*model.diagnostics_.warnings, AS_GIVEN)
         kind = "discrete" if model.network_.layout.levels else "continuous"
         sequence = np.nonzero(data.mask)[0]
@@ -121,10 +123,13 @@ def score_rollouts(
     data: Trajectories,
     horizon: int = 5,
     random_state: int | None = None,
+    *,
+    greater_is_better: bool | None = None,
     **options: Any,
 ) -> Estimate:
     """The agent's mean reward a step, from the log's first states. See `RolloutScorer`."""
-    scorer = RolloutScorer(model, data, random_state=random_state, **_aims(agent) | options)
+    options["greater_is_better"] = _aim(greater_is_better, agent)
+    scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.score(agent, horizon, "behaviour" if agent is None else "agent")
 
 
@@ -135,17 +140,20 @@ def compare_rollouts(
     data: Trajectories,
     horizon: int = 5,
     random_state: int | None = None,
+    *,
+    greater_is_better: bool | None = None,
     **options: Any,
 ) -> Estimate:
-    """The paired difference of two agents' scores."""
-    options = _aims(baseline) | _aims(agent) | options
+    """The paired difference of two agents' scores. For a cost, pass `greater_is_better=False`."""
+    options["greater_is_better"] = _aim(greater_is_better, agent, baseline)
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.compare(agent, baseline, horizon)
 
 
-def _aims(agent: AgentLike) -> dict[str, Any]:
-    """An agent that was trained on costs is judged on costs."""
-    return {"greater_is_better": agent.greater_is_better} if isinstance(agent, ActorCritic) else {}
+def _aim(given: bool | None, *agents: AgentLike) -> bool:
+    """Unless told otherwise, an agent that was trained on costs is judged on costs."""
+    trained = (agent.greater_is_better for agent in agents if isinstance(agent, ActorCritic))
+    return next(trained, True) if given is None else given
 
 
 def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -170,8 +178,7 @@ def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.n
     return pool[order], weights[order].cumsum()
 
 
-def _column_names(data: Trajectories, n_states: int, n_beliefs: int) -> list[str]:
+def _column_names(known: list[str], n_states: int, n_beliefs: int) -> list[str]:
     """Names for the diagnostics to use. A vector's own columns lead its state."""
-    known = data.columns or []
     states = [*known, *(f"the model's state {j + 1}" for j in range(len(known), n_states))]
     return states + [f"the inferred chance of stratum {k + 2}" for k in range(n_beliefs)]

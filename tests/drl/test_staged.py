@@ -110,6 +110,19 @@ def test_surplus_strata_warn_and_get_no_rewards_of_their_own():
     assert not model.lacks(data, 1)[0]
 
 
+def test_a_graded_confounder_is_noticed_and_corrected_for():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=(1000, 1))
+    taken = rng.random((1000, 6)) < expit(1.5 * u)
+    x, noise = rng.normal(size=(2, 1000, 6))
+    with pytest.warns(AssumptionWarning) as caught:
+        model = small().fit(data := Trajectories(x, taken.astype(int), taken - 3 * u + noise))
+    assert any("more grades than there are strata. The" in str(w.message) for w in caught)
+    assert model.contrast(data, 1, 0).value == pytest.approx(1, abs=0.15)
+    gap = model.expected_reward(data, 1) - model.expected_reward(data, 0)
+    assert gap.mean() == pytest.approx(1, abs=0.15)
+
+
 def test_a_hidden_speed_brings_a_memory(log, model):
     angles = Trajectories(log.data.observations[..., :2], log.data.actions, log.data.rewards)[:600]
     remembering = DeconfoundingModel(1, hidden=16, effort=0.04, random_state=0).fit(angles)

@@ -3,8 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
+from drl.models.coding import Layout, ObservationCoder
+from drl.networks import Draws
 
 
 def visits(n=1200):
@@ -85,3 +89,65 @@ def test_dates_order_the_steps():
     table = visits(60)
     dated = table.assign(visit=pd.to_datetime(table.visit, unit="D").dt.date)
     assert read(dated[::-1]).rewards.sum(0) == pytest.approx(read(table).rewards.sum(0), abs=1e-3)
+
+
+def test_an_action_that_a_rule_gave_has_no_interval():
+    table = visits(600)
+    data = read(table.assign(drug=np.where(table.pulse > 70, "new", "old")))
+    with pytest.warns(AssumptionWarning):
+        model = DeconfoundingModel(memory=False, hidden=16, effort=0.6, random_state=0).fit(data)
+    assert model.contrast(data, "new", "old").stderr == np.inf
+    assert "all but never takes" in str(model.contrast(data, "new", "old"))
+    assert not model.lacks(data, data.actions).any()
+
+
+def test_states_in_other_units_have_no_interval(clinic):
+    table = visits(100)
+    assert (
+        clinic.contrast(read(table.assign(pulse=table.pulse / 60)), "new", "old").stderr == np.inf
+    )
+
+
+def test_a_subgroup_may_lack_a_level_but_not_bring_one(clinic):
+    west = visits(200).assign(ward="west")
+    whole = read(west.astype({"ward": pd.CategoricalDtype(["east", "west"])}))
+    assert clinic.contrast(read(west), "new", "old") == clinic.contrast(whole, "new", "old")
+    with pytest.raises(ValueError, match="only one has 'ward=north'"):
+        clinic.states(read(west.assign(ward="north")))
+
+
+def test_a_rule_sees_flags_exactly(clinic):
+    data = read(visits(200))
+    taken = clinic.rollout(data, lambda x: np.where(x[:, 2] == 1, "new", "old"), 3).actions
+    assert np.array_equal(taken[:, 0] == "new", data.observations[:, 0, 2] == 1)
+    assert np.array_equal(clinic.reconstruct(data)[..., 1:], data.observations[..., 1:])
+    with pytest.raises(IndexError, match=r"columns \['pulse', 'ward=east'"):
+        clinic.rollout(data, lambda x: x["pulse"])
+
+
+@given(st.lists(st.integers(-50_000, 50_000), min_size=2), st.sampled_from([1, 10, 100]))
+def test_short_decimals_survive_coding(numbers, unit):
+    x = np.array(numbers)[:, None, None] / unit
+    coder = ObservationCoder(Layout([1], None, [], [0, 1], 2))
+    coder.fit(Trajectories(x, x[..., 0] > 0, x[..., 0]), Draws(0))
+    assert np.array_equal(coder.restore(coder(x)), x)
+
+
+def test_an_agent_can_play_its_models_environment(clinic, doctor):
+    env = clinic.as_env()
+    info = env.reset(seed=0)[1]
+    assert 40 < info["observation"][0] < 100
+    (action,), _ = doctor.predict(info["observation"][None])
+    by_label = env.step(action)[1]
+    env.reset(seed=0)
+    assert by_label == env.step(["new", "old", "trial"].index(action))[1]
+
+
+def test_mistaken_arguments_are_named(clinic, doctor, tmp_path):
+    with pytest.raises(TypeError, match="one step of each sequence"):
+        doctor.predict(read(visits(10)))
+    with pytest.raises(TypeError, match="pandas DataFrame"):
+        read(visits(10).to_dict())
+    clinic.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="cannot use the device 'cuda:99'"):
+        DeconfoundingModel.load(tmp_path / "model", device="cuda:99")

@@ -73,7 +73,10 @@ def test_bad_tables(frame, message):
         Trajectories.from_frame(frame, **ROLES)
 
 
-@pytest.mark.parametrize("steps", [[0, 1, 3], [0.0, 1.0, 3.0]])
+WEEKS = pd.to_datetime(["2020-01-01", "2020-01-08", "2020-01-22"])
+
+
+@pytest.mark.parametrize("steps", [[0, 1, 3], [0.0, 1.0, 3.0], WEEKS, WEEKS.date, WEEKS - WEEKS[0]])
 def test_a_skipped_step_warns(steps):
     with pytest.warns(UserWarning, match="unevenly spaced"):
         Trajectories.from_frame(table(id=[1, 1, 1], t=steps), **ROLES)

@@ -200,7 +200,8 @@ class DeconfoundingModel(SequenceModel):
 
     def _gaps(self, data: Trajectories, action: ArrayLike) -> tuple[Array, float]:
         """The strata that lack the action, and the share of the states that do."""
-        network = self._fitted(data)
+        self._fitted(data)
+        network = self.network_
         actions = network.actions(self._broadcast(action, data))
         cells, mask = network.actions.cell(actions), torch.as_tensor(data.mask)
         thin = network.strata.thin[cells[mask]].float().mean(0) > _MOST_UNSUPPORTED

@@ -146,7 +146,8 @@ class TreatmentEffect(BaseEstimator):
             plain, p = rows * 1.0, log.propensity
             tilt = plain if p is None else plain * np.where(treated, 1, (1 - p) / p)
             requests = [
-                replace(r, tilt=tilt, plain_tilt=None if p is None else plain) for r in requests
+                replace(r, tilt=tilt, plain_tilt=None if p is None else plain, may_guess=False)
+                for r in requests
             ]
         named = zip(answer(model, requests), self.treatments_[list(pair)].tolist(), strict=True)
         return [part.about(f"Under {level!r}") for part, level in named]

@@ -93,8 +93,8 @@ def _plan(model: OutcomeModel, request: Request) -> dict[str, Request]:
         trial = sources.randomized[sources.codes]
         return {"experiment": request.using(trial), "observed": request.using(~trial)}
     if request.plain_tilt is not None:
-        return {"all": request, "plain": replace(request, tilt=request.plain_tilt, plain_tilt=None)}
-    return {"all": request}
+        return {"all": request, "plain": request.unaided(model)}
+    return {"all": request.unaided(model)}
 
 
 def _gap(first: Counterfactual, second: Counterfactual) -> tuple[float, float]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import ActionSpace
+from cme.estimation.behaviour import Behaviour
 from cme.estimation.features import Features
 from cme.estimation.link import Link
 from cme.estimation.pilot import find_geometry
@@ -44,8 +45,11 @@ def _sums(n_folds: int, block: Block) -> tuple[tuple[Array, ...], tuple[()]]:
     return (products(block.keys, n_keys, block.phi), products(block.keys, n_keys, block.phi, y)), ()
 
 
-def _kernel_predictions(coefficients: Array, block: Block) -> tuple[tuple[()], tuple[Array]]:
-    return (), (predict_logged(block, coefficients)[:, 0],)
+def _held_out(
+    coefficients: Array, behaviour: Behaviour | None, block: Block
+) -> tuple[tuple[()], tuple[Array, ...]]:
+    guessed = (behaviour.propensities(block),) if behaviour else ()
+    return (), (predict_logged(block, coefficients)[:, 0], *guessed)
 
 
 def _other_predictions(regressor: Regressor, block: Block) -> tuple[tuple[()], tuple[Array]]:
@@ -55,8 +59,8 @@ def _other_predictions(regressor: Regressor, block: Block) -> tuple[tuple[()], t
 class OutcomeModel:
     """The fit to one column of the outcome, which it standardises by `centre` and `scale`.
 
-    `predictions` is (n, 2): the kernel's and the regressor's, which `blend` mixes. `withheld`
-    names context columns to leave out.
+    `predictions` is (n, 2): the kernel's and the regressor's, which `blend` mixes. `guess` is each
+    logged discrete action's guessed propensity. `withheld` names context columns to leave out.
     """
 
     def __init__(
@@ -86,8 +90,9 @@ class OutcomeModel:
         self.ridge = Ridge(gram, features.blocks)
         self.penalties = self.ridge.tune(cross, float(y @ y))[0]
         self.coefficients = self.ridge.coefficients(cross, self.penalties)
-        step = partial(_kernel_predictions, self.coefficients)
-        kernel = self.scan.run("Predicting held-out rows", step)[1][0]
+        step = partial(_held_out, self.coefficients, self._fit_behaviour())
+        kernel, *guessed = self.scan.run("Predicting held-out rows", step)[1]
+        self.guess = guessed[0] if guessed else None
         self.link = Link.fit(kernel[log.sample].astype(float), y[log.sample])
         kernel = self.link(kernel)
         self.regressor = self._fit_regressor(y, kernel)
@@ -124,6 +129,14 @@ class OutcomeModel:
         rank = min(3.5 * distinct**0.5, 300, max(150, (3e10 / n) ** 0.5))
         most = min((SUMS_BYTES / 8 / self.n_folds / space.n_cells) ** 0.5, 1_000)
         return Features(x, v, geometry, int(rank), int(most), rng)
+
+    def _fit_behaviour(self) -> Behaviour | None:
+        if self.space.n_cells == 1:
+            return None
+        rows = self.log.sample[: min(10_000, 1_000_000 // self.space.n_cells)]
+        action, put = self.log.action[rows], self.settings.backend.put
+        phi = self.reader.features(put(self.sample_x[: len(rows)]), put(self.space.vectors(action)))
+        return Behaviour.fit(self.ridge, phi, action, self.folds[rows])
 
     def _fit_regressor(self, y: np.ndarray, kernel: np.ndarray) -> Regressor | None:
         choice, rows = self.settings.outcome_model, self.log.sample

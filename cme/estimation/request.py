@@ -14,6 +14,10 @@ from cme.estimation.scan import Scan
 from cme.inputs.log import SAMPLE_ROWS, gather, group_codes
 from cme.inputs.table import Table, as_table, is_dask
 
+_MOST_MATCHES = 1.1
+_FIRMNESS = 10.0
+"""Weights that start from guessed propensities have less left to balance, and bear more ridge."""
+
 
 @dataclass(frozen=True, eq=False)
 class Population:
@@ -71,7 +75,8 @@ class Request:
 
     The weights start from π(logged action) × `tilt`, and are then balanced. `tilt` selects rows,
     and carries the inverse propensities. `plain_tilt` is the same without propensities, where they
-    were given.
+    were given. `may_guess` is false where the whole log's propensities would be the wrong start.
+    `firmness` multiplies the ridge that holds the weights to their start.
     """
 
     population: Population
@@ -79,6 +84,8 @@ class Request:
     on_log: Target | Deferred | None
     tilt: np.ndarray
     plain_tilt: np.ndarray | None = None
+    may_guess: bool = True
+    firmness: float = 1.0
 
     @classmethod
     def of(cls, model: OutcomeModel, population: Population, policy: Any) -> Request:
@@ -104,6 +111,19 @@ class Request:
         inverse = space.reference(log.action) / log.propensity
         return cls(population, target, on_log, tilt * inverse, tilt)
 
+    def unaided(self, model: OutcomeModel) -> Request:
+        """The same question, with the model's guess in place of any given propensities."""
+        tilt, guess = self.tilt if self.plain_tilt is None else self.plain_tilt, model.guess
+        plain = replace(self, tilt=tilt, plain_tilt=None)
+        if guess is None or self.on_log is None or not self.may_guess:
+            return plain
+        if not isinstance(self.on_log, Deferred):
+            # A policy that copies logged actions matches the log more often than chance allows.
+            ratios = self.on_log.share(model.log.action) / guess
+            if ratios.mean() > _MOST_MATCHES + 3 * ratios.std() / len(ratios) ** 0.5:
+                return plain
+        return replace(plain, tilt=tilt / guess, firmness=_FIRMNESS)
+
     def using(self, rows: np.ndarray) -> Request:
         """The same question, answered from some of the logged rows."""
-        return replace(self, tilt=self.tilt * rows, plain_tilt=None)
+        return replace(self, tilt=self.tilt * rows, plain_tilt=None, may_guess=False)

@@ -126,7 +126,10 @@ def _apply(
     z = np.hstack([block.x, block.reader.space.vectors(block["action"])])
     summaries = _summaries(block["predictions"], block[f"near{index}"])
     moments = z.T @ (start[:, None] * summaries), summaries.T @ (start[:, None] * summaries)
-    return (weights @ backend.put(np.hstack([z, summaries])), *moments), (weights,)
+    tilt = block[f"tilt{index}"]
+    matching = np.divide(start, tilt, out=np.zeros(len(start)), where=tilt > 0)
+    matched = np.append(matching @ z, matching.sum())
+    return (weights @ backend.put(np.hstack([z, summaries])), *moments, matched), (weights,)
 
 
 def _each(
@@ -196,11 +199,10 @@ def weigh(model: OutcomeModel, requests: list[Request]) -> list[Weighting]:
             level = cell_mass * n / m / np.where(totals > 0, totals, 1)
         starts.append(start * level[cells])
         gram = gram * like(level, gram)[:, None, None]
-        ridges = cell_ridges(cells, starts[-1], len(totals))
+        ridges = request.firmness * cell_ridges(cells, starts[-1], len(totals))
         thetas.append(solve_cells(gram, mu * (n / m) - gram[:, 0, :] / 3, ridges))
-    columns = _numbered(start=starts, near=[r[2] for r in rows]) | {
-        "predictions": model.predictions
-    }
+    columns = _numbered(start=starts, near=[r[2] for r in rows], tilt=[r.tilt for r in requests])
+    columns["predictions"] = model.predictions
     step = partial(_each, [partial(_apply, thetas)], count)
     moments, weights = model.scan.run("Weighting", step, **columns)
     return [
@@ -223,7 +225,7 @@ def _calibrate(
         rows,
     )
     n, m, focus = len(weights), len(direct), request.population.focus
-    reached, z_summaries, square = map(to_host, moments)
+    reached, z_summaries, square, matched = map(to_host, moments)
     wanted = np.array([m, *(focus @ direct), near_total, to_host(near_kernel)[0]]) * n / m
     # Few rows cannot carry more than the constant; an unknown policy has no affinity.
     rows_worth = start.sum() ** 2 / (start @ start or 1.0)
@@ -233,6 +235,6 @@ def _calibrate(
     shift = np.linalg.lstsq(square + gentle, (wanted - reached[d:])[:used], rcond=1e-10)[0]
     weights = weights + start * (_summaries(model.predictions, near)[:, :used] @ shift)
     after = reached[:d] + z_summaries[:, :used] @ shift
-    means = np.column_stack([z_total / m, z_summaries[:, 0] / n, after / n])
+    means = np.column_stack([z_total / m, matched[:-1] / (matched[-1] or 1.0), after / n])
     direct = model.centre + model.scale * (direct @ model.blend)
     return Weighting(weights, direct, share, outside / m, cell_mass / m, means)

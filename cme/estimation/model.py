@@ -63,6 +63,8 @@ class OutcomeModel:
     logged discrete action's guessed propensity. `withheld` names context columns to leave out.
     """
 
+    guess: np.ndarray | None = None
+
     def __init__(
         self,
         log: Log,

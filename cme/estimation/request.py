@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme.actions.targets import Deferred, Target
+from cme.actions.targets import Deferred, Target, bound
 from cme.estimation.model import OutcomeModel
 from cme.estimation.scan import Scan
 from cme.inputs.log import SAMPLE_ROWS, gather, group_codes
@@ -117,11 +117,12 @@ class Request:
         plain = replace(self, tilt=tilt, plain_tilt=None)
         if guess is None or self.on_log is None or not self.may_guess:
             return plain
-        if not isinstance(self.on_log, Deferred):
-            # A policy that copies logged actions matches the log more often than chance allows.
-            ratios = self.on_log.share(model.log.action) / guess
-            if ratios.mean() > _MOST_MATCHES + 3 * ratios.std() / len(ratios) ** 0.5:
-                return plain
+        # A policy that copies logged actions matches the log more often than chance allows.
+        log, rows = model.log, model.support.rows
+        policy = bound(self.on_log[rows], log.sample_frame.iloc[: len(rows)])
+        ratios = policy.share(log.action[rows]) / guess[rows]
+        if ratios.mean() > _MOST_MATCHES + 3 * ratios.std() / len(rows) ** 0.5:
+            return plain
         return replace(plain, tilt=tilt / guess, firmness=_FIRMNESS)
 
     def using(self, rows: np.ndarray) -> Request:

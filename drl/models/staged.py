@@ -20,18 +20,14 @@ from drl.models.coding import Layout
 from drl.models.contrast import Contrast
 from drl.models.diagnostics import AssumptionWarning, Check, ModelDiagnostics, diagnose
 from drl.models.dynamics import Batch, row_blocks
-from drl.models.overlap import unseen
+from drl.models.overlap import Overlap
 from drl.models.stages import StagedDynamics, Stages
-from drl.models.strata import FEWEST_STEPS
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50
 _MOST_STRATA = 6
-_MOST_UNSUPPORTED = 0.02
-_MOST_UNSEEN = 0.1
-_CHECKED_STEPS = 20_000
 
 
 class DeconfoundingModel(SequenceModel):
@@ -186,29 +182,19 @@ class DeconfoundingModel(SequenceModel):
             )
         scale, notes = reward.scaler.scale.item(), self.diagnostics_.warnings
         for role, chosen in (("action", action), ("baseline", baseline)):
-            thin, share = self._gaps(data, chosen)
-            if thin.any() or share > _MOST_UNSEEN:
+            if (overlap := self._overlap(data, chosen)).lacking.any():
                 variance = np.inf
-                notes.insert(0, _too_rare(chosen if np.ndim(chosen) == 0 else role, thin, share))
+                notes.insert(0, overlap.warning(chosen if np.ndim(chosen) == 0 else role))
         return Contrast(value * scale, float(variance**0.5) * scale, tuple(notes))
 
     def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
         true if it lacks it in over a tenth of the states of `data`."""
-        thin, share = self._gaps(data, action)
-        return thin | (share > _MOST_UNSEEN)
+        return self._overlap(data, action).lacking
 
-    def _gaps(self, data: Trajectories, action: ArrayLike) -> tuple[Array, float]:
-        """The strata that lack the action, and the share of the states that do."""
+    def _overlap(self, data: Trajectories, action: ArrayLike) -> Overlap:
         self._fitted(data)
-        network = self.network_
-        actions = network.actions(self._broadcast(action, data))
-        cells, mask = network.actions.cell(actions), torch.as_tensor(data.mask)
-        thin = network.strata.thin[cells[mask]].float().mean(0) > _MOST_UNSUPPORTED
-        rows = slice(None, None, min(len(data), 1 + data.mask.size // _CHECKED_STEPS))
-        states = network.infer(network.code(data, rows))[mask[rows]]
-        share = unseen(network, states, cells[rows][mask[rows]]).float().mean().item()
-        return thin.cpu().numpy(), share
+        return Overlap.of(self.network_, data, self._broadcast(action, data))
 
     def _mean_design(
         self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False
@@ -286,17 +272,3 @@ class DeconfoundingModel(SequenceModel):
         network.add_filter(code_size, memory, longest, Draws(0))
         network.add_strata(self.diagnostics_.n_strata, Draws(0))
         return network
-
-
-def _too_rare(action: Any, lacking: Array, share: float) -> str:
-    if not lacking.any():
-        return (
-            f"In {share:.0%} of these states the log all but never takes '{action}', or has no "
-            "such state, so its do-reward is unknown. Check the context's units, and keep to "
-            "states in which the log tries both actions."
-        )
-    where = f" in stratum {lacking.argmax() + 1}" if len(lacking) > 1 else ""
-    return (
-        f"The log holds under {FEWEST_STEPS} steps like '{action}'{where}, so its do-reward is "
-        "unknown. Compare actions that every stratum takes, or log with more exploration."
-    )

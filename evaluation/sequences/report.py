@@ -198,8 +198,8 @@ class SequenceReport:
             [
                 _ASSUMPTIONS[check.name],
                 "not contradicted" if check.passed else "BROKEN",
-                f"{check.effect:.3f}",
-                f"{check.tolerance:.3f}",
+                f"{check.effect:.4f}",
+                f"{check.tolerance:.4f}",
                 f"{check.pvalue:.2g}",
             ]
             for check in diagnostics.checks

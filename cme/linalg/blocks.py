@@ -28,9 +28,9 @@ def memory_budget(memory_limit: int | str | None, default: int) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def block_rows(row_bytes: int, backend: Backend, budget: int) -> int:
+def block_rows(row_bytes: int, backend: Backend, budget: int, mebibytes: int = 12) -> int:
     """Rows in a block: a small part of the budget, and on a GPU of its free memory."""
-    most = 12 * 2**20 if backend.is_host else min(backend.free_bytes() // 16, 2**30)
+    most = mebibytes * 2**20 if backend.is_host else min(backend.free_bytes() // 16, 2**30)
     return max(256, min(most, budget // 8) // row_bytes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from cme.kernels import Kernel
 from cme.linalg.backend import Array, Backend, like, namespace, to_host
@@ -37,8 +37,9 @@ def pivot_landmarks(kernel: Kernel, X: Array, rank: int, rng: np.random.Generato
         rows = kernel.matrix(points[drawn], points) - factor[:k, drawn].T @ factor[:k]
         L, order, count, _ = lapack.dpstrf(rows[:, drawn], 0.1 * left[drawn].min(), lower=True)
         kept = order[:count] - 1
-        new = factor[k : k + count] = solve_triangular(L[:count, :count], rows[kept], lower=True)
-        left = left - np.sum(new * new, axis=0)
+        # Not SciPy's triangular solve: its BLAS threads would fight NumPy's.
+        new = factor[k : k + count] = np.linalg.inv(np.tril(L[:count, :count])) @ rows[kept]
+        left = left - np.einsum("ij,ij->j", new, new)
         left[left < floor] = left[drawn[kept] if count else drawn] = 0
         picks += drawn[kept].tolist()
     return points[picks or [0]]

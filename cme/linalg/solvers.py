@@ -29,8 +29,10 @@ class Rows:
     backend: Backend
     budget: int
 
-    def map(self, f: Callable[..., Any], width: int, *arrays: Array) -> Iterator[Any]:
-        size = block_rows(16 * width, self.backend, self.budget)
+    def map(
+        self, f: Callable[..., Any], width: int, *arrays: Array, mebibytes: int = 12
+    ) -> Iterator[Any]:
+        size = block_rows(16 * width, self.backend, self.budget, mebibytes)
         return map_blocks(
             lambda rows: f(*(self.backend.put(array[rows, ...]) for array in arrays)),
             row_slices(arrays[0].shape[0], size),
@@ -170,7 +172,9 @@ class LowRankSolver:
             small = xp.concat([P, y, xp.ones_like(y[:, :1])], axis=1)
             return double(C.T @ C), double(C.T @ small), double(small.T @ small)
 
-        CC, CS, SS = add_up(self.rows.map(sums, width // 2 if single else width, X, Y))
+        # Each block hands over a rank × rank sum, so long blocks pay.
+        parts = self.rows.map(sums, width // 2 if single else width, X, Y, mebibytes=48)
+        CC, CS, SS = add_up(parts)
         if single or 1e-16 * rounding < 1e-6:
             CC, CS = W.T @ CC @ W, W.T @ CS
         # Φ = C W + small @ back

@@ -11,6 +11,11 @@ ROLES += ["--outcome=pain", "--effort=0.06"]
 DRUG = "<b>$new$</b>"
 
 
+def roles_with(*flags):
+    """ROLES, with these flags in place of any of the same name."""
+    return list({flag.partition("=")[0]: flag for flag in [*ROLES, *flags]}.values())
+
+
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     """The new drug lowers pain by 1, but goes to those who have 4 more of it."""
@@ -52,7 +57,7 @@ def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
 
 
 def test_one_stratum_says_that_nothing_was_adjusted(clinic, capsys):
-    assert main(["deconfound", str(clinic), *ROLES, "--strata=1", "--effort=0.005"]) == 0
+    assert main(["deconfound", str(clinic), *roles_with("--strata=1", "--effort=0.005")]) == 0
     assert "nothing was adjusted" in capsys.readouterr().out
 
 
@@ -68,7 +73,7 @@ def test_one_stratum_says_that_nothing_was_adjusted(clinic, capsys):
     ],
 )
 def test_bad_input_gets_one_line(clinic, capsys, flags, message):
-    assert main(["deconfound", str(clinic), *ROLES, *flags]) == 1
+    assert main(["deconfound", str(clinic), *roles_with(*flags)]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter, ScalarFormatter
 from pandas import DataFrame
@@ -40,6 +42,48 @@ def _text(value: Any, width: int = 60) -> str:
     return text.replace("$", r"\$")
 
 
+def _distinct(names: Iterable[Any], width: int) -> list[str]:
+    """Shortened labels. Those that would read the same show the part in which they differ."""
+    texts = [printable(name) for name in names]
+    short = [_text(text, width) for text in texts]
+    labels = []
+    for text, label in zip(texts, short, strict=True):
+        twins = [other for other, same in zip(texts, short, strict=True) if same == label]
+        if len(set(twins)) > 1:
+            others = [other for other in twins if other != text]
+            shared = max(n for n in range(len(text) + 1) for o in others if o[:n] == text[:n])
+            part = text[max(shared - width // 4, 0) :][: width // 2]
+            label = _text(f"{text[: width // 3]}…{part}…")
+        labels.append(label)
+    return labels
+
+
+class _GroupedFormatter(ScalarFormatter):
+    """Digits in groups, with no exponent and no offset."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=False, useMathText=False)
+        self.set_scientific(False)
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return re.sub(r"(?<![.\d])\d+", lambda whole: f"{int(whole[0]):,}", super().__call__(x))
+
+
+class _RoomyLocator(MaxNLocator):
+    """As many ticks, up to six, as leave room between their labels."""
+
+    def __call__(self) -> Any:
+        assert isinstance(self.axis, Axis)
+        room = 5 * self.axis.get_tick_space()  # it counts labels of 3 ems, or about 5 characters
+        for bins in (5, 4, 3, 2, 1):
+            self.set_params(nbins=bins)
+            ticks = super().__call__()
+            labels = self.axis.get_major_formatter().format_ticks(list(ticks))
+            if bins * (max(map(len, labels)) + 2) <= room:
+                break
+        return ticks
+
+
 def _axes(ax: Axes | None, x: Any = "", y: Any = "") -> Axes:
     if ax is None:
         from matplotlib import pyplot
@@ -47,10 +91,10 @@ def _axes(ax: Axes | None, x: Any = "", y: Any = "") -> Axes:
         ax = pyplot.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlabel=_text(x), ylabel=textwrap.fill(_text(y), 36, break_long_words=False))
-    ax.xaxis.set_major_locator(MaxNLocator(5))
-    for formatter in (ax.xaxis.get_major_formatter(), ax.yaxis.get_major_formatter()):
-        if isinstance(formatter, ScalarFormatter):
-            formatter.set_useOffset(False)
+    ax.xaxis.set_major_locator(_RoomyLocator(steps=[1, 2, 2.5, 5, 10]))
+    for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(axis.get_major_formatter(), ScalarFormatter):
+            axis.set_major_formatter(_GroupedFormatter())
     return ax
 
 
@@ -58,7 +102,7 @@ def _legend(ax: Axes, entries: list[tuple[Any, Any]]) -> None:
     """Above the axes, where it hides nothing."""
     handles, names = zip(*entries, strict=True)
     # The space keeps a name that starts with an underscore, which matplotlib would leave out.
-    labels = [" " + _text(name, 48) for name in names]
+    labels = [" " + label for label in _distinct(names, 48)]
     columns = 2 if max(map(len, labels)) <= 26 else 1
     ax.legend(
         handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, frameon=False
@@ -78,11 +122,7 @@ def _points(ax: Axes, x: Any, y: Any, reliable: Any, **errors: Any) -> None:
 
 
 def _rows(ax: Axes, names: Any) -> None:
-    labels = []
-    for name in map(str, names):  # in "column = level", shorten each side by itself
-        sides = name.split(" = ", 1) if len(name) > 26 else [name]
-        labels.append(" = ".join(_text(side, 28 if len(sides) == 1 else 14) for side in sides))
-    ax.set_yticks(range(len(names)), labels)
+    ax.set_yticks(range(len(names)), _distinct(names, 30))
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0, pad=6)
 
@@ -94,20 +134,21 @@ def plot_estimates(
     reference: float | None = None,
     level: float = 0.95,
     label: str = "mean outcome",
+    intervals: Mapping[Any, tuple[float, float]] | None = None,
 ) -> Axes:
-    """Each estimate with its interval, from the top down, and a line at `reference`."""
+    """Each estimate with its interval, from the top down, and a line at `reference`.
+
+    `intervals`, such as simultaneous ones, are drawn in place of the estimates' own.
+    """
     if not estimates:
         raise ValueError("estimates is empty. Give at least one.")
     ax, shown = _axes(ax, label), list(estimates.values())
     if reference is not None:
         ax.axvline(reference, color=GREY, lw=1, ls="--")
-    _points(
-        ax,
-        [e.value for e in shown],
-        range(len(shown)),
-        [e.diagnostics.reliable for e in shown],
-        xerr=[e.interval(level)[1] - e.value for e in shown],
-    )
+    values = np.array([e.value for e in shown])
+    ends = [intervals[name] if intervals else e.interval(level) for name, e in estimates.items()]
+    reach = np.maximum((np.transpose(ends) - values) * [[-1], [1]], 0)
+    _points(ax, values, range(len(shown)), [e.diagnostics.reliable for e in shown], xerr=reach)
     _rows(ax, list(estimates))
     return ax
 

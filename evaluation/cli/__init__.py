@@ -1,4 +1,7 @@
-"""The `cme` command. Heavy libraries are imported inside commands, so that help comes at once."""
+"""The `cme` command.
+
+Libraries are imported inside functions, so that help comes at once and Ctrl-C is caught at once.
+"""
 
 import io
 import json
@@ -7,38 +10,27 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-import typer
-
-from evaluation.cli.deconfound import deconfound
-from evaluation.cli.effect import effect
-from evaluation.cli.evaluate import evaluate
-from evaluation.cli.options import with_shared_flags
-from evaluation.cli.running import complain
-
-app = typer.Typer(
-    help="What would have happened under another policy, from logged data alone.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-for _command in (evaluate, effect, deconfound):
-    app.command()(with_shared_flags(_command))
+INTERRUPTED = 130
+"""The status that shells give to a command which Ctrl-C ended."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for bad input, and 2 for bad usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        return int(app(arguments or ["--help"], prog_name="cme", standalone_mode=False) or 0)
-    except Exception as error:
-        # Typer's usage errors have no public base class: it is click's, or a private copy of it.
-        if not hasattr(error, "format_message"):
-            raise
-        complain(error.format_message())
-        return 2
+        from evaluation.cli.commands import run
+
+        status = run(list(sys.argv[1:] if arguments is None else arguments))
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except MemoryError:
+        advice = "Lower --memory-limit, or save the log as a Parquet folder."
+        print(f"Error: Out of memory. {advice}", file=sys.stderr)
+        return 1
+    if status == INTERRUPTED:
+        print("Interrupted.", file=sys.stderr)
+    return status
 
 
 def result_of(arguments: Sequence[str]) -> Any:
@@ -47,3 +39,11 @@ def result_of(arguments: Sequence[str]) -> Any:
         if status := main([*arguments, "--json"]):
             raise SystemExit(status)
     return json.loads(printed.getvalue())
+
+
+def __getattr__(name: str) -> Any:
+    if name == "app":
+        from evaluation.cli.commands import app
+
+        return app
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
 from evaluation.cli import options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import running
@@ -24,14 +26,25 @@ def effect(
     treatment: Annotated[str, flag("COL", "The column of treatments.")],
     outcome: options.Outcome,
     control: Annotated[
-        str | None, flag("LEVEL", "The level to compare against. By default the first, sorted.")
+        str | None,
+        typer.Option(
+            "--control",
+            "--baseline",
+            metavar="LEVEL",
+            help="The level to compare against. By default the first, sorted.",
+        ),
     ] = None,
     estimand: Annotated[
         str, flag("NAME", "ate (the default) averages over everyone, and att over the treated.")
     ] = "ate",
     propensity: options.Propensity = None,
     groups: options.Groups = None,
-    by: Annotated[str | None, flag("COL", "Also give the effect in each subgroup.")] = None,
+    randomized: Annotated[
+        bool, typer.Option("--randomized", help="The treatment was assigned at random.")
+    ] = False,
+    by: Annotated[
+        list[str] | None, flag("COL", "Also give the effect in each subgroup. Repeatable.")
+    ] = None,
     quantiles: Annotated[
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
     ] = None,
@@ -48,30 +61,33 @@ def effect(
     from evaluation.report.effects import EffectFindings
     from evaluation.report.logs import LogColumns
 
-    columns = split(*context)
+    columns, by = split(*context), by or []
     with ExitStack() as stack:
         with running() as notes:
             if estimand not in ("ate", "att"):
                 raise ValueError(f"--estimand takes ate or att, not {estimand!r}.")
+            logs.require_context(columns)
             levels = None if quantiles is None else _levels(quantiles)
             roles = {"--treatment": [treatment], "--outcome": [outcome]}
             logs.refuse_shared_columns(
                 {"--context": columns, **roles, "--propensity": [propensity]}
             )
-            logs.refuse_shared_columns({"--by": [by], **roles})
+            logs.refuse_shared_columns({"--by": by, **roles})
             output.check_report_path(report, path)
 
             stack.enter_context(logs.cluster(path, scheduler))
             numeric, labels = [outcome, propensity], [treatment, groups]
-            X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=[by])
+            X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=by)
             y, given = frame[outcome], frame[treatment]
-            log = LogColumns(X, y, given, frame.get(propensity), frame.get(groups))
+            log = LogColumns(
+                X, y, given, frame.get(propensity), frame.get(groups), randomized=randomized
+            )
             if given.nunique() > min(MAX_LEVELS, max(len(given) // 2, 5)):
                 raise ValueError(
                     f"--treatment has {given.nunique():,} levels in {len(given):,} rows, too many "
                     f"(the limit is {MAX_LEVELS}). Merge some or, for amounts, use cme evaluate."
                 )
-            subgroups = None if by is None else _subgroups(frame[by])
+            subgroups = [_subgroups(frame[name]) for name in by]
             if levels is None:  # where one value fills most rows, most quantiles are that value
                 varied = y.nunique() > 2 and y.value_counts(normalize=True).iloc[0] < 0.9
                 levels = QUANTILES if varied else []
@@ -108,14 +124,15 @@ def _subgroups(column: "pd.Series") -> "pd.Series":
 
     from cme.effects import MAX_SUBGROUPS
     from cme.inputs.columns import label_text
+    from evaluation.report import wording
 
     if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
         edges = column.quantile([0.25, 0.5, 0.75], interpolation="lower").unique()
         quarter = pd.Series(edges.searchsorted(column), column.index).where(column.notna())
         ranges = column.groupby(quarter).agg(["min", "max"])
-        style = "%Y-%m-%d" if column.dtype.kind == "M" else "g"
+        text = "{:%Y-%m-%d}".format if column.dtype.kind == "M" else wording.exact
         names = {
-            key: f"{number}: {low:{style}} to {high:{style}}"
+            key: f"{number}: {text(low)} to {text(high)}"
             for number, (key, low, high) in enumerate(ranges.itertuples(), 1)
         }
         column = quarter.map(names).rename(column.name)

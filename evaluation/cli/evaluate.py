@@ -2,12 +2,15 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from evaluation.cli import options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def evaluate(
@@ -26,11 +29,18 @@ def evaluate(
         list[str] | None,
         flag("PREFIX", "Columns of probabilities, each named PREFIX and an action. Repeatable."),
     ] = None,
+    baseline: Annotated[
+        str | None, flag("NAME", "An action, dose or policy to compare with, in place of the log.")
+    ] = None,
     propensity: options.Propensity = None,
     groups: options.Groups = None,
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None,
     randomized: Annotated[
-        list[str] | None, flag("NAME", "A source that was an experiment. Repeatable.")
+        list[str] | None,
+        flag(
+            options.OPTIONAL_NAME,
+            "The log was an experiment; or, with a NAME, that --source was. Repeatable.",
+        ),
     ] = None,
     action_type: Annotated[
         str, flag("TYPE", "auto (the default), discrete or continuous.")
@@ -56,35 +66,49 @@ def evaluate(
     with ExitStack() as stack:
         with running() as notes:
             action_type = _checked_type(action_type, len(actions), bool(prefixes))
-            if randomized and source is None:
+            logs.require_context(columns)
+            if any(randomized or []) and source is None:
                 raise ValueError("--randomized names a source, so pass --source as well.")
             roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}
             logs.refuse_shared_columns({**roles, "--propensity": [propensity]})
             output.check_report_path(report, path)
-            rules = {text: policies.policy_columns(text, len(actions)) for text in policy or []}
-            chosen = [*actions, *(name for names in rules.values() for name in names)]
-            doses, ids = (chosen, []) if action_type == "continuous" else ([], chosen)
-            numeric, labels = [outcome, propensity, *doses], [groups, source, *ids]
-
+            asked = policies.Asked(always or [], policy or [], prefixes, baseline)
             stack.enter_context(logs.cluster(path, scheduler))
-            X, frame = logs.load(
-                path, reading, columns, numeric=numeric, labels=labels, prefixes=prefixes
-            )
-            taken = policies.one_or_many(frame, actions)
-            log = LogColumns(X, frame[outcome], taken, frame.get(propensity), frame.get(groups))
-            kind, unnamed = action_kind(taken, action_type, None), not (always or rules or prefixes)
-            _checked_type(kind, len(actions), bool(prefixes))
-            targets = policies.for_everyone(taken, kind, None if unnamed else always or [])
-            fixed = {text: policies.one_or_many(frame, names) for text, names in rules.items()}
-            mixed = policies.probabilities(frame, prefixes, [*columns, *numeric, *labels])
-            targets |= policies.checked("--policy", fixed, taken, kind)
-            targets |= policies.checked("--policy-probs", mixed, taken, kind)
 
+            def load(rules: list[str]) -> tuple[Any, "pd.DataFrame"]:
+                chosen = [*actions, *(n for text in rules for n in policies.columns(text, actions))]
+                doses, ids = (chosen, []) if action_type == "continuous" else ([], chosen)
+                numeric, labels = [outcome, propensity, *doses], [groups, source, *ids]
+                return logs.load(
+                    path, reading, columns, numeric=numeric, labels=labels, prefixes=prefixes
+                )
+
+            X, frame = load(asked.rules)
+            taken = policies.one_or_many(frame, actions)
+            kind = _checked_type(
+                action_kind(taken, action_type, None), len(actions), bool(prefixes)
+            )
+            others = [*columns, *actions, *asked.rules, outcome, propensity, groups, source]
+            targets = asked.policies(frame, actions, kind, others)
+            reference = asked.reference(targets, actions, kind, frame, lambda rules: load(rules)[1])
+
+            log = LogColumns(
+                X,
+                frame[outcome],
+                taken,
+                frame.get(propensity),
+                frame.get(groups),
+                randomized=bool(randomized),
+            )
+            trials = randomized
+            if randomized and "" in randomized:  # the whole log
+                trials = None if source is None else frame[source].unique().tolist()
             evaluator = PolicyEvaluator(action_type=kind, greater_is_better=not minimize, **fitting)
             evaluator.fit(
-                X, log.outcome, taken, log.propensity, log.groups, frame.get(source), randomized
+                X, log.outcome, taken, log.propensity, log.groups, frame.get(source), trials
             )
-            findings = PolicyFindings.of(evaluator, log, targets, unnamed and kind == "continuous")
+            curve = asked.nothing and kind == "continuous"
+            findings = PolicyFindings.of(evaluator, log, targets, curve, reference)
             summary = findings.summary()
         output.show(summary, findings.to_dict(), notes, as_json)
         if report:

@@ -30,6 +30,11 @@ def refuse_shared_columns(roles: Mapping[str, Sequence[str | None]]) -> None:
                 raise ValueError(f"Column {quote(name)} is in both {earlier} and {flag}. {advice}")
 
 
+def require_context(columns: Sequence[str]) -> None:
+    if not columns:
+        raise ValueError("--context is empty. Name the columns that were known before the action.")
+
+
 @contextmanager
 def _connected(address: str) -> Iterator[None]:
     require_dask("dask", "distributed")
@@ -65,13 +70,12 @@ def load(
     """The context, which for a folder stays on disk, and a frame that holds the other columns.
 
     `extra` columns are read as context is, but are no part of it. A name of None is skipped.
+    With no `context` columns, the context is None.
     """
-    if not context:
-        raise ValueError("--context is empty. Name the columns that were known before the action.")
     measured, named, loose = ([n for n in ns if n is not None] for ns in (numeric, labels, extra))
     progress("Reading the log")
     roles = {"numeric": measured, "labels": named, "prefixes": prefixes}
     if path.is_dir():
         return read_folder(path, options, context=context, extra=loose, **roles)
     frame = read_table(path, context=[*context, *loose], options=options, **roles)
-    return frame[list(context)], frame
+    return frame[list(context)] if context else None, frame

@@ -15,6 +15,9 @@ import typer
 
 from evaluation.tables import ReadOptions
 
+OPTIONAL_NAME = "[NAME]"
+"""A flag with this metavar may stand bare, and then gets the empty text."""
+
 
 def flag(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
@@ -23,7 +26,8 @@ def flag(metavar: str, text: str) -> Any:
 LogPath = Annotated[
     Path,
     typer.Argument(
-        metavar="LOG", help="A CSV, TSV, Parquet, JSON Lines or .xlsx file, or a Parquet folder."
+        metavar="LOG",
+        help="A CSV, TSV, Parquet, Feather, Stata, JSON or .xlsx file, or a Parquet folder.",
     ),
 ]
 Context = Annotated[

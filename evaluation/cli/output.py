@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -10,6 +12,7 @@ from typing import Any
 
 import rich.box
 import rich.table
+import typer
 from rich.console import Console
 from rich.text import Text
 
@@ -31,7 +34,7 @@ def check_report_path(report: Path | None, log: Path) -> None:
         raise ValueError(f"{name} must be a file whose name ends in .html.")
     if not folder.is_dir():
         raise ValueError(f"{name} is in a folder that does not exist. Create it first.")
-    if not os.access(report if report.exists() else folder, os.W_OK):
+    if not all(os.access(place, os.W_OK) for place in (report, folder) if place.exists()):
         raise ValueError(f"{name} cannot be written. Choose a place where you may write.")
 
 
@@ -56,10 +59,20 @@ def _table(table: Table) -> rich.table.Table:
 
 def show(summary: Summary, data: Mapping[str, Any], notes: Sequence[str], as_json: bool) -> None:
     """Print the summary or, with `as_json`, the data."""
-    if as_json:
-        shared = {"answer": summary.answer, "hidden_confounding_checked": False, "notes": notes}
-        print(json.dumps(plain({**data, **shared}), indent=2, allow_nan=False))
-        return
+    shared = {"answer": summary.answer, "hidden_confounding_checked": False, "notes": notes}
+    try:
+        if as_json:
+            print(json.dumps(plain({**data, **shared}), indent=2, allow_nan=False), flush=True)
+        else:
+            _print(summary)
+    except OSError as error:
+        complain(f"The answer could not be written to standard output: {error.strerror}.")
+        # Python would try again at exit, and fail aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(1) from None
+
+
+def _print(summary: Summary) -> None:
     console = Console()
 
     def say(text: str, style: str = "", gap: bool = True) -> None:
@@ -96,5 +109,23 @@ def write_report(
     with running():
         progress("Making the report")
         page = render(title, replace(summary, warnings=warnings), sections(), facts)
-        path.write_text(page, encoding="utf-8")
+        try:
+            _write_atomically(path, page.encode())
+        except OSError as error:
+            raise ValueError(
+                f"--report {str(path)!r} could not be written: {error.strerror}. Any earlier "
+                "file of that name is unchanged."
+            ) from None
     complain(str(path), "Report")
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()
+    draft = path.with_name(f".cme-{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
-"""From --always, --policy and --policy-probs to the policies that the evaluator takes."""
+"""From --always, --policy, --policy-probs and --baseline to the evaluator's policies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,74 @@ import pandas as pd
 from cme.actions import Continuous, Discrete
 from cme.inputs.columns import label_text, numbers
 from evaluation.cli.options import split
+from evaluation.report.policies import THE_LOG, NamedPolicy
+from evaluation.report.wording import listed
 
 MAX_DEFAULT_ACTIONS = 100
 DOSE_QUANTILES = np.linspace(0.05, 0.95, 10)
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the four flags say."""
+
+    always: list[str]
+    rules: list[str]
+    prefixes: list[str]
+    baseline: str | None
+
+    @property
+    def nothing(self) -> bool:
+        return not (self.always or self.rules or self.prefixes)
+
+    def policies(
+        self, frame: pd.DataFrame, actions: list[str], kind: str, others: Sequence[str | None]
+    ) -> dict[str, Any]:
+        """By name. No prefix matches the `others`, which are columns that have a role."""
+        taken = one_or_many(frame, actions)
+        fixed = {text: one_or_many(frame, columns(text, actions)) for text in self.rules}
+        forms = (
+            for_everyone(taken, kind, None if self.nothing else self.always),
+            checked("--policy", fixed, taken, kind),
+            checked("--policy-probs", probabilities(frame, self.prefixes, others), taken, kind),
+        )
+        names = [THE_LOG, *(name for form in forms for name in form)]
+        if twice := [name for name in self.rules if names.count(name) > 1]:
+            raise ValueError(f"--policy {twice[0]!r} has another policy's name. Rename the column.")
+        return {name: policy for form in forms for name, policy in form.items()}
+
+    def reference(
+        self,
+        policies: dict[str, Any],
+        actions: list[str],
+        kind: str,
+        frame: pd.DataFrame,
+        load: Callable[[list[str]], pd.DataFrame],
+    ) -> NamedPolicy | None:
+        """The baseline: one of the policies; or else an action; or else a column, by `load`."""
+        text, taken = self.baseline, one_or_many(frame, actions)
+        if text is None:
+            return None
+        found = {name: policies[name] for name in (text, f"{text}*") if name in policies}
+        with suppress(ValueError):
+            found = found or for_everyone(taken, kind, [text])
+        if not found:
+            try:
+                rule = one_or_many(load([text]), columns(text, actions))
+            except ValueError as error:
+                known = "a dose" if kind == "continuous" else f"an action ({_some(taken)})"
+                raise ValueError(
+                    f"--baseline {text!r} must be {known} or a column of them. {error}"
+                ) from None
+            found = checked("--baseline", {text: rule}, taken, kind)
+        baseline = NamedPolicy(*next(iter(found.items())))
+        if list(policies) == [baseline.name]:
+            raise ValueError(f"--baseline {text!r} is the only policy. Name another to compare.")
+        return baseline
+
+
+def _some(action: pd.Series) -> str:
+    return listed([repr(label_text(level)) for level in action.unique()], 6)
 
 
 def for_everyone(
@@ -21,7 +88,7 @@ def for_everyone(
     if kind == "continuous":
         width = pd.DataFrame(action).shape[1]
         doses = _logged_doses(action) if always is None else [_dose(a, width) for a in always]
-        return {f"always {', '.join(f'{d:.12g}' for d in np.ravel(dose))}": dose for dose in doses}
+        return {f"always {', '.join(f'{d:z.12g}' for d in np.ravel(dose))}": dose for dose in doses}
     space = Discrete.fit(action)[0]
     if always is None and space.n_cells > MAX_DEFAULT_ACTIONS:
         raise ValueError(
@@ -65,8 +132,9 @@ def checked(
     return policies
 
 
-def policy_columns(text: str, width: int) -> list[str]:
+def columns(text: str, actions: Sequence[str]) -> list[str]:
     """The columns that one --policy names: as many as --action does."""
+    width = len(actions)
     names = split(text) if width > 1 else [text]
     if len(names) != width:
         raise ValueError(f"--policy {text!r} must name {width} columns, as --action does.")

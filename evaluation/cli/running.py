@@ -2,17 +2,24 @@
 
 import logging
 import re
+import shlex
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import typer
 
+from evaluation.tables.names import SeveralColumns
+
 QUIET_SECONDS = 5.0
 """Off a terminal, the least time before the first line of progress, and between two."""
+
+FLAGS: ContextVar[Mapping[str, list[Any]]] = ContextVar("flags")
+"""Each flag of the command that is running, with the values that it was given."""
 
 progress = logging.getLogger("cme").info
 
@@ -100,9 +107,11 @@ def running() -> Iterator[list[str]]:
             logger.setLevel(logging.INFO)
             logger.addHandler(handler)
             yield notes
+    except SeveralColumns as error:
+        flag = next((f for f, given in FLAGS.get({}).items() if error.text in given), None)
+        runs = ", then with ".join(f"{flag} {shlex.quote(name)}" for name in error.names)
+        complain(f"{flag} takes one column. Run the command with {runs}." if flag else str(error))
+        raise typer.Exit(1) from None
     except (ValueError, OSError) as error:
         complain(in_flags(str(error)))
-        raise typer.Exit(1) from None
-    except MemoryError:
-        complain("Out of memory. Lower --memory-limit, or save the log as a Parquet folder.")
         raise typer.Exit(1) from None

@@ -6,11 +6,11 @@ from functools import partial
 
 from cme import OutcomeDistribution
 from evaluation import plots
-from evaluation.report import sections
+from evaluation.report import sections, wording
 from evaluation.report.blocks import Block, Section
-from evaluation.report.effects import Contrast, EffectFindings
+from evaluation.report.effects import EffectFindings, LevelEffect
 from evaluation.report.page import draw
-from evaluation.report.policies import PolicyFindings
+from evaluation.report.policies import THE_LOG, PolicyFindings
 
 LEADING = 3
 """How many policies get a distribution, a balance plot and baselines."""
@@ -19,13 +19,10 @@ LEADING = 3
 def policy_sections(findings: PolicyFindings, seed: int) -> list[Section]:
     log, order = findings.log, findings.order
     leading = {name: findings.estimates[name] for name in order[:LEADING]}
-    overview = sections.intervals(
-        {
-            name: findings.differences[name]
-            for name in (findings.policies if findings.curve else order)
-        },
+    overview = sections.comparisons(
+        findings.shown,
         f"change in mean {log.outcome_name}",
-        "Each policy minus the log, with its 95% interval. The dashed line is the log.",
+        f"Each policy minus {findings.against}, which is the dashed line.",
     )
     if findings.curve:
         label = f"mean {log.outcome_name}"
@@ -38,11 +35,11 @@ def policy_sections(findings: PolicyFindings, seed: int) -> list[Section]:
     sound = {name: e for name, e in leading.items() if e.diagnostics.reliable}
 
     def curves() -> dict[str, OutcomeDistribution]:
-        return {n: e.distribution for n, e in (sound | {"(the log)": findings.logged}).items()}
+        return {n: e.distribution for n, e in (sound | {THE_LOG: findings.logged}).items()}
 
     remark = "Policies that are not reliable are left out." * (len(sound) < len(leading))
     result = [
-        Section("Each policy against the log", overview),
+        Section(f"Each policy against {findings.against}", overview),
         Section("Outcome distributions", sections.distributions(log, curves, remark)),
         sections.balance(leading),
     ]
@@ -50,27 +47,26 @@ def policy_sections(findings: PolicyFindings, seed: int) -> list[Section]:
         policies = {name: findings.policies[name] for name in leading}
         result.append(sections.baselines(log, policies, leading, seed))
     gain = findings.differences[order[0]]
-    bound = gain.sensitivity() if gain.diagnostics.reliable else None
-    return [
-        *result,
-        sections.sensitivity(f"the gap between “{order[0]}” and the log", bound),
-        sections.assumptions(
-            log, "No policy was trained on this log: one that was scores too well."
-        ),
-    ]
+    if not log.randomized:
+        bound = gain.sensitivity() if gain.diagnostics.reliable else None
+        gap = f"the gap between “{order[0]}” and {findings.against}"
+        result.append(sections.sensitivity(gap, bound))
+    untrained = "No policy was trained on this log: one that was scores too well."
+    return [*result, sections.assumptions(log, untrained)]
 
 
 def effect_sections(findings: EffectFindings, seed: int) -> list[Section]:
     log, best = findings.log, findings.detailed[0]
     control = findings.model.control_
     label = f"effect on mean {log.outcome_name}"
-    caption = f"Each level against {findings.named(control)}, with its 95% interval."
-    overview = sections.intervals(findings.effects, label, caption)
+    effects = {name: findings.contrasts[name].comparison for name in findings.effects}
+    overview = sections.comparisons(
+        effects, label, f"Each level against {findings.named(control)}."
+    )
     for contrast in findings.detailed:
-        if contrast.subgroups:
-            plot = partial(plots.plot_estimates, contrast.subgroups, reference=0, label=label)
-            caption = f"The effect of {findings.named(contrast.level)}, by {findings.by}."
-            overview.append(draw(plot, caption, len(contrast.subgroups)))
+        for by, groups in contrast.subgroups.items():
+            caption = f"The effect of {findings.named(contrast.level)}, by {by}."
+            overview += sections.comparisons(groups, label, caption)
     arms = {findings.named(level): arm for level, arm in best.arms.items()}
     result = [
         Section("Effects", overview),
@@ -79,14 +75,13 @@ def effect_sections(findings: EffectFindings, seed: int) -> list[Section]:
     ]
     if findings.model.estimand == "ate":  # the baselines average over everyone
         result.append(sections.baselines(log, dict(zip(arms, best.arms, strict=True)), arms, seed))
-    return [
-        *result,
-        sections.sensitivity(f"the effect of {findings.named(best.level)}", best.sensitivity),
-        sections.assumptions(log),
-    ]
+    if not log.randomized:
+        subject = f"the effect of {findings.named(best.level)}"
+        result.append(sections.sensitivity(subject, best.sensitivity))
+    return [*result, sections.assumptions(log)]
 
 
-def _distributions(findings: EffectFindings, contrast: Contrast) -> Section:
+def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
     log, pair = findings.log, (contrast.level, findings.model.control_)
     title = "Distributions: {} against {}".format(*map(findings.named, pair))
     if not contrast.effect.diagnostics.reliable:
@@ -100,11 +95,11 @@ def _distributions(findings: EffectFindings, contrast: Contrast) -> Section:
         label = f"effect on {log.outcome_name}"
         plot = partial(plots.plot_quantile_effects, contrast.quantiles, label=label)
         blocks.append(draw(plot, "The difference at each quantile, with its 95% interval."))
-    pvalue = contrast.test.pvalue
+    pvalue = wording.pvalue(contrast.test.pvalue)
     finding = (
-        f"The distributions differ (p = {pvalue:.2g}), and this shows where."
-        if pvalue <= 0.05
-        else f"The test finds no clear difference (p = {pvalue:.2g}), so this curve may be noise."
+        f"The distributions differ ({pvalue}), and this shows where."
+        if contrast.test.pvalue <= 0.05
+        else f"The test finds no clear difference ({pvalue}), so this curve may be noise."
     )
     witness = partial(plots.plot_witness, contrast.test, names=pair, label=log.outcome_name)
     return Section(title, [*blocks, draw(witness, finding)])

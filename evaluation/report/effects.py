@@ -13,6 +13,7 @@ from cme.results.display import plain, rounded
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
+from evaluation.report.verdicts import Comparison, compared
 from evaluation.report.witness import witness_curve
 
 DETAILED = 3
@@ -20,16 +21,23 @@ DETAILED = 3
 
 
 @dataclass(frozen=True)
-class Contrast:
-    """One level against the control. `sensitivity` is None where the effect is not reliable."""
+class LevelEffect:
+    """One level against the control. `subgroups` is by column, and then by that column's level.
+
+    `sensitivity` is None where the effect is not reliable, or the log is an experiment.
+    """
 
     level: Any
-    effect: Estimate
+    comparison: Comparison
     arms: Estimates
     test: TestResult
     quantiles: pd.DataFrame | None
-    subgroups: Estimates
+    subgroups: dict[str, dict[Any, Comparison]]
     sensitivity: Sensitivity | None
+
+    @property
+    def effect(self) -> Estimate:
+        return self.comparison.estimate
 
     def to_dict(self) -> dict[str, Any]:
         y, witness = witness_curve(self.test)
@@ -44,10 +52,33 @@ class Contrast:
                 "pvalue": self.test.pvalue,
                 "witness": {"outcome": y, "value": witness},
             },
-            "subgroups": [group.to_dict() for group in self.subgroups.values()],
+            "subgroups": [
+                group.to_dict() | {"by": by}
+                for by, groups in self.subgroups.items()
+                for group in groups.values()
+            ],
             "sensitivity": self.sensitivity.to_dict() if self.sensitivity else None,
         }
-        return self.effect.to_dict() | dict(plain(details))
+        return self.comparison.to_dict() | dict(plain(details))
+
+    def subgroup_tables(self) -> list[Table]:
+        return [
+            Table(
+                [by, f"Effect of {self.level}", "Verdict", "Eff. rows"],
+                [
+                    [
+                        str(name),
+                        wording.plus_minus(group.estimate, group.interval),
+                        wording.verdict(group),
+                        wording.effective_rows(group.estimate),
+                    ]
+                    for name, group in groups.items()
+                ],
+                wording.intervals(len(groups), "subgroups"),
+                wording.doubtful(group.estimate for group in groups.values()),
+            )
+            for by, groups in self.subgroups.items()
+        ]
 
     def quantile_table(self, control: Any) -> list[Table]:
         if self.quantiles is None:
@@ -70,12 +101,11 @@ class Contrast:
 
 @dataclass(frozen=True)
 class EffectFindings:
-    """`contrasts` is in the order of the levels, by name. `by` names the subgroups' column."""
+    """`contrasts` is in the order of the levels, by name."""
 
     log: LogColumns
     model: TreatmentEffect
-    contrasts: dict[str, Contrast]
-    by: str | None
+    contrasts: dict[str, LevelEffect]
 
     @classmethod
     def of(
@@ -83,23 +113,24 @@ class EffectFindings:
         model: TreatmentEffect,
         log: LogColumns,
         quantiles: Sequence[float],
-        by: pd.Series | None,
+        by: Sequence[pd.Series],
     ) -> EffectFindings:
         effects, contrasts = model.effects_, {}
         leader = wording.ranked(effects)[0]
-        for level, effect in effects.items():
-            reliable = effect.diagnostics.reliable
-            contrasts[str(level)] = Contrast(
+        for level, comparison in compared(effects).items():
+            effect = comparison.estimate
+            at_risk = effect.diagnostics.reliable and not log.randomized
+            contrasts[str(level)] = LevelEffect(
                 level,
-                effect,
+                comparison,
                 model.arms(level),
                 model.test(level),
                 model.quantile_effects(quantiles, treatment=level) if quantiles else None,
-                Estimates() if by is None else model.subgroups(by, level),
+                {str(column.name): compared(model.subgroups(column, level)) for column in by},
                 # A benchmark costs a refit.
-                effect.sensitivity(benchmark=bool(level == leader)) if reliable else None,
+                effect.sensitivity(benchmark=bool(level == leader)) if at_risk else None,
             )
-        return cls(log, model, contrasts, None if by is None else str(by.name))
+        return cls(log, model, contrasts)
 
     @property
     def effects(self) -> dict[str, Estimate]:
@@ -108,7 +139,7 @@ class EffectFindings:
         return {name: effects[name] for name in wording.ranked(effects)}
 
     @property
-    def detailed(self) -> list[Contrast]:
+    def detailed(self) -> list[LevelEffect]:
         return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
 
     def named(self, level: Any) -> str:
@@ -124,20 +155,21 @@ class EffectFindings:
         lead = "leads: it " if len(self.contrasts) > 1 else ""
         text = (
             f"{self.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "
-            f"{wording.with_interval(best.effect)}. "
-            + wording.judgement(best.effect, len(self.contrasts), control)
+            f"{wording.with_interval(best.effect, best.comparison.interval)}. "
+            + best.comparison.sentence(control)
         )
-        if best.effect.pvalue > 0.05 >= best.test.pvalue * len(self.contrasts):
-            text += f" But the two distributions differ (p = {best.test.pvalue:.2g})."
+        unclear = best.comparison.verdict == "no clear difference"
+        if unclear and best.test.pvalue * len(self.contrasts) <= 0.05:
+            text += f" But the two distributions differ ({wording.pvalue(best.test.pvalue)})."
         return text
 
     def _effect_table(self) -> Table:
         rows = [
             [
                 name,
-                wording.plus_minus(effect),
-                wording.verdict(effect),
-                f"p = {self.contrasts[name].test.pvalue:.2g}",
+                wording.plus_minus(effect, self.contrasts[name].comparison.interval),
+                wording.verdict(self.contrasts[name].comparison),
+                wording.pvalue(self.contrasts[name].test.pvalue),
                 wording.effective_rows(effect),
             ]
             for name, effect in self.effects.items()
@@ -146,33 +178,25 @@ class EffectFindings:
             [self.log.action_name, "Effect", "Verdict", "MMD test", "Eff. rows"],
             rows,
             f"Effects on the mean {self.log.outcome_name}, against "
-            f"{self.named(self.model.control_)}. {wording.INTERVALS} A small p says that the two "
-            f"outcome distributions differ. {wording.EFFECTIVE_ROWS}",
+            f"{self.named(self.model.control_)}. {wording.intervals(len(rows), 'effects')} "
+            f"A small p says that the two outcome distributions differ. {wording.EFFECTIVE_ROWS}",
             wording.doubtful(self.effects.values()),
         )
-
-    def _subgroup_table(self, contrast: Contrast) -> list[Table]:
-        rows = [
-            [str(name), wording.plus_minus(e), wording.verdict(e), wording.effective_rows(e)]
-            for name, e in contrast.subgroups.items()
-        ]
-        header = [str(self.by), f"Effect of {contrast.level}", "Verdict", "Eff. rows"]
-        caption = "Among many subgroups, one in twenty will stand out by chance."
-        doubtful = wording.doubtful(contrast.subgroups.values())
-        return [Table(header, rows, caption, doubtful)] if rows else []
 
     def summary(self, sensitivity: bool = True) -> Summary:
         """A page leaves out `sensitivity` here, since it has a section for it."""
         blocks: list[str | Table] = [self._effect_table()]
         shown = self.effects
         for contrast in self.detailed:
-            shown |= {f"{contrast.level}, {self.by} {k}": e for k, e in contrast.subgroups.items()}
-            blocks += contrast.quantile_table(self.model.control_) + self._subgroup_table(contrast)
+            for by, groups in contrast.subgroups.items():
+                level = f"{self.named(contrast.level)} in " * (len(self.contrasts) > 1)
+                shown |= {f"{level}{by} “{k}”": g.estimate for k, g in groups.items()}
+            blocks += contrast.quantile_table(self.model.control_) + contrast.subgroup_tables()
         if len(self.contrasts) > DETAILED and len(blocks) > 1:
             blocks.append(f"Those are the {DETAILED} leading levels. --json has them all.")
         if sensitivity and (bound := self.detailed[0].sensitivity):
             blocks.append(" ".join(bound.lines()))
-        return wording.summarise(self.answer(), shown, blocks)
+        return wording.summarise(self.answer(), shown, blocks, self.log.randomized)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -180,4 +204,5 @@ class EffectFindings:
             "control": plain(self.model.control_),
             "estimand": self.model.estimand,
             "rows": len(self.log.outcome),
+            "randomized": self.log.randomized,
         }

@@ -11,13 +11,28 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class LogColumns:
-    """`context` is a pandas or a Dask frame. `action` is a frame for doses of several columns."""
+    """`context` is a pandas or a Dask frame, or None. `action` is a frame for doses of several
+    columns. `randomized` says that the log, or a part that the answer rests on, was an experiment.
+    """
 
     context: Any
     outcome: pd.Series
     action: pd.Series | pd.DataFrame
     propensity: pd.Series | None = None
     groups: pd.Series | None = None
+    weight: pd.Series | None = None
+    randomized: bool = False
+
+    @property
+    def size(self) -> float:
+        """What a mean is multiplied by, to give a total."""
+        return len(self.outcome) if self.weight is None else float(self.weight.sum())
+
+    @property
+    def extent(self) -> str:
+        if self.weight is None:
+            return f"the log's {self.size:,} rows"
+        return f"the log's total {self.weight.name} of {self.size:,.12g}"
 
     @property
     def outcome_name(self) -> str:
@@ -32,7 +47,9 @@ class LogColumns:
         return {
             "Log": path.name,
             "Rows": f"{len(self.outcome):,}",
-            "Context": ", ".join(map(str, self.context.columns)),
+            "Context": "none"
+            if self.context is None
+            else ", ".join(map(str, self.context.columns)),
             "Action": self.action_name,
             "Outcome": self.outcome_name,
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),

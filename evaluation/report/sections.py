@@ -20,13 +20,29 @@ from evaluation.report import wording
 from evaluation.report.blocks import Block, Bullets, Section, Table
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
+from evaluation.report.verdicts import Comparison
 
 BASELINE_ROWS = 10_000
 
 
-def intervals(estimates: Mapping[str, Estimate], label: str, caption: str) -> list[Block]:
+def comparisons(family: Mapping[Any, Comparison], label: str, caption: str) -> list[Block]:
+    """Differences that are judged together, with the intervals that decide their verdicts."""
+    joint = (
+        "The 95% intervals hold all at once." if len(family) > 1 else "The bar is a 95% interval."
+    )
+    estimates = {name: member.estimate for name, member in family.items()}
+    ends = {name: member.interval for name, member in family.items()}
+    return intervals(estimates, label, f"{caption} {joint}", ends)
+
+
+def intervals(
+    estimates: Mapping[str, Estimate],
+    label: str,
+    caption: str,
+    ends: Mapping[str, tuple[float, float]] | None = None,
+) -> list[Block]:
     """Differences around zero, and each one's own warnings where the summary merged them."""
-    plot = partial(plots.plot_estimates, estimates, reference=0, label=label)
+    plot = partial(plots.plot_estimates, estimates, reference=0, label=label, intervals=ends)
     blocks: list[Block] = [draw(plot, caption, len(estimates))]
     each = [f"{n}: {text}" for n, e in estimates.items() for text in e.diagnostics.warnings]
     if len(each) > len(wording.grouped_warnings(estimates)):
@@ -48,11 +64,15 @@ def distributions(
     figure = draw(partial(plots.plot_distributions, curves, label=log.outcome_name), caption)
     scale = float(log.outcome.std()) / 10
     if (log.outcome == usual).mean() > 0.5:  # most quantiles would all be that one value
-        header = [f"Share at {usual:g}", "Mean of the lowest 5%", "Mean of the highest 5%"]
+        header = [
+            f"Share at {wording.exact(usual)}",
+            "Mean of the lowest 5%",
+            "Mean of the highest 5%",
+        ]
         rows = [
             [
                 str(name),
-                f"{curve.cdf(usual) - curve.cdf(np.nextafter(usual, -np.inf)):.2%}",
+                f"{curve.cdf(usual) - curve.cdf(np.nextafter(usual, -np.inf)):z.2%}",
                 *(rounded(curve.cvar(0.05, tail), scale) for tail in ("lower", "upper")),
             ]
             for name, curve in curves.items()
@@ -165,6 +185,8 @@ def assumptions(log: LogColumns, *more: str) -> Section:
         if log.propensity is None
         else f"{log.propensity.name} holds the true chance of each logged action."
     )
+    if log.randomized and log.propensity is None:
+        confounding = "In the experiment, chance and the context alone decided each row's action."
     independence = (
         "Rows are independent. If one user has many rows, pass --groups."
         if log.groups is None

@@ -4,33 +4,68 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 
 from cme import Estimate
 from cme.results.diagnostics import NOT_CHECKED
 from cme.results.display import rounded
 from evaluation.report.blocks import Summary, Table
+from evaluation.report.verdicts import Comparison
 
 INTERVALS = "± gives the 95% interval."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
+RANDOMIZED = "The actions are taken to be randomised."
+LOPSIDED = 0.02
+"""An interval's two sides may differ by this share of its width, and still be shown as one ±."""
+
+
+def intervals(count: int, subject: str) -> str:
+    """What ± means, where `count` comparisons are judged together."""
+    joint = f" Those of the {subject} hold for all {count} at once, and decide the verdicts."
+    return INTERVALS + joint * (count > 1)
+
+
+def signed(text: str) -> str:
+    """A rounded number with its sign, unless it is zero."""
+    digits = text.removeprefix("-")
+    if not digits.strip("0.,"):
+        return digits
+    return text if text != digits else f"+{text}"
+
+
+def exact(value: float) -> str:
+    """A value from the log, to six digits and with no exponent."""
+    return f"{value:z,.0f}" if abs(value) >= 1e5 else f"{Decimal(f'{value:.6g}'):z,f}"
+
+
+def pvalue(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
 def number(estimate: Estimate) -> str:
     """The value, with a sign if it is a difference."""
     text = rounded(estimate.value, estimate.stderr)
-    return "+" * (estimate.baseline is not None and not text.startswith("-")) + text
+    return text if estimate.baseline is None else signed(text)
 
 
-def plus_minus(estimate: Estimate) -> str:
-    reach = estimate.interval()[1] - estimate.value
-    return f"{number(estimate)} ± {rounded(reach, estimate.stderr)}"
+def _ends(estimate: Estimate, interval: tuple[float, float] | None) -> str:
+    return " to ".join(rounded(end, estimate.stderr) for end in interval or estimate.interval())
 
 
-def with_interval(estimate: Estimate) -> str:
-    low, high = (rounded(end, estimate.stderr) for end in estimate.interval())
-    return f"{number(estimate)} (95% interval {low} to {high})"
+def plus_minus(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+    """The value with its interval, by default its own. A lopsided one is given by its ends."""
+    low, high = interval or estimate.interval()
+    below, above = estimate.value - low, high - estimate.value
+    if abs(above - below) > LOPSIDED * (above + below):
+        return f"{number(estimate)} ({_ends(estimate, interval)})"
+    return f"{number(estimate)} ± {rounded(max(below, above), estimate.stderr)}"
 
 
-def verdict(difference: Estimate) -> str:
+def with_interval(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+    return f"{number(estimate)} (95% interval {_ends(estimate, interval)})"
+
+
+def verdict(difference: Estimate | Comparison) -> str:
     short = {"unreliable": "NOT RELIABLE", "no clear difference": "unclear"}
     return short.get(str(difference.verdict), str(difference.verdict))
 
@@ -56,11 +91,7 @@ def ranked(differences: Mapping[str, Estimate]) -> list[str]:
 
 def judgement(best: Estimate, tried: int, baseline: str) -> str:
     """Whether the best of several differences beats its baseline, allowing for the choice."""
-    if best.verdict == "no clear difference":
-        return f"That is not clearly different from {baseline}."
-    if best.verdict == "better" and best.pvalue * tried > 0.05:  # Bonferroni
-        return f"That looks better than {baseline}, but the best of {tried} could do so by chance."
-    return f"That is {best.verdict} than {baseline}."
+    return Comparison(best, best.interval(1 - 0.05 / tried), tried).sentence(baseline)  # Bonferroni
 
 
 def doubtful(estimates: Iterable[Estimate], start: int = 0) -> list[int]:
@@ -86,12 +117,18 @@ def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
 
 
 def summarise(
-    answer: str, estimates: Mapping[str, Estimate], blocks: Sequence[str | Table]
+    answer: str,
+    estimates: Mapping[str, Estimate],
+    blocks: Sequence[str | Table],
+    randomized: bool = False,
 ) -> Summary:
     """An answer, with how far the estimates behind it can be trusted."""
     bad, total = len(doubtful(estimates.values())), len(estimates)
     warnings = grouped_warnings(estimates)
-    caveat = f"{NOT_CHECKED} Something unrecorded may drive both the action and the outcome."
+    assumption = RANDOMIZED if randomized else NOT_CHECKED
+    caveat = assumption
+    if assumption == NOT_CHECKED:
+        caveat += " Something unrecorded may drive both the action and the outcome."
     if not bad:
         subject = "this estimate" if total == 1 else f"all {total} estimates"
         trust = f"Reliable as to overlap: the log has enough rows for {subject}. {caveat}"
@@ -101,7 +138,7 @@ def summarise(
         trust = f"Reliable as to overlap: {total - bad} of {total} estimates, but not {names}."
         trust += f" {caveat}"
         return Summary(answer, trust, "some", blocks, warnings)
-    trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {NOT_CHECKED}"
+    trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {assumption}"
     return Summary(answer, trust, "none", blocks, warnings)
 
 

@@ -6,6 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 
+class SeveralColumns(ValueError):
+    """A list of columns, such as `a,b`, where one column is wanted."""
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        super().__init__(f"{quote(text)} names {len(names)} columns. Give each by itself.")
+        self.text, self.names = text, names
+
+
 def fold(name: str) -> str:
     """A name without its letter case and spaces."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -30,6 +38,8 @@ def match_columns(requested: Iterable[str], available: Iterable[str]) -> dict[st
         found = [name for name in names if name == wanted] or [
             name for name, other in zip(names, folded, strict=True) if other == key
         ]
+        if not found and all(part and part in folded for part in key.split(",")):
+            raise SeveralColumns(wanted, [part.strip() for part in wanted.split(",")])
         if not found:
             raise ValueError(f"There is no column {quote(wanted)}. {_suggest(wanted, names)}")
         if len(found) > 1:

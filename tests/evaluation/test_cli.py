@@ -1,22 +1,27 @@
 import dataclasses
 import json
+import os
 import shlex
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from scipy.special import softmax
 
 import evaluation
 from cme import PolicyEvaluator
-from evaluation.cli import main, result_of, running
+from evaluation.cli import main, output, result_of, running
+from evaluation.report.blocks import Summary
 from evaluation.tables import ReadOptions
 
 EVALUATE = "evaluate log.csv --context x,town --action offer --outcome y"
 EFFECT = "effect log.csv --context x,town --treatment offer --outcome y"
 DOSES = "evaluate log.csv --context x --action dose --outcome response"
+PAIRS = DOSES.replace("dose", "dose,second")
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +89,22 @@ def test_the_terminal_leads_with_the_answer(capsys):
     assert main(words(f"{EVALUATE} --always a --policy rule --source site --randomized new")) == 0
     out = capsys.readouterr().out
     assert out.startswith("“rule” leads") and "That is better than the log." in out
-    assert "Hidden confounding is not checked" in out and "new (randomised)" in out
+    assert "confounding" not in out and "new (randomised)" in out
+
+
+def test_a_baseline_with_shares_and_totals(log):
+    north, flags = (log.town == "north").mean(), "--always b --policy-probs p_ --seed 1 --seed 1"
+    found = result(f"{EVALUATE} {flags} --baseline rule")  # a column that no other flag names
+    always, mixed = found["policies"]
+    assert found["baseline"]["shares"] == pytest.approx({"a": 0, "b": 1 - north, "c": north})
+    assert (always["shares"]["b"], mixed["shares"]) == (1, {"a": 0.75, "b": 0.25, "c": 0})
+    assert found["logged"]["shares"] == pytest.approx(dict(log.offer.value_counts(normalize=True)))
+    gain = always["difference"]
+    assert gain["value"] == pytest.approx(always["value"] - found["baseline"]["value"])
+    assert (gain["total"], gain["verdict"]) == (pytest.approx(-600 * north, abs=60), "worse")
+    assert gain["simultaneous_interval"][0] < gain["interval"][0]
+    gains = [p["difference"]["value"] for p in result(f"{EVALUATE} --baseline a")["policies"]]
+    assert gains == pytest.approx([0, 1, 2 * north], abs=0.12)
 
 
 def test_doses(log):
@@ -94,17 +114,18 @@ def test_doses(log):
     assert np.polyfit(curve["dose"], curve["value"], 1)[0] == pytest.approx(0.5, abs=0.12)
     inside, outside = result(f"{DOSES} --always 5 --always 50")["policies"]
     assert (inside["name"], inside["reliable"], outside["reliable"]) == ("always 5", True, False)
-    (pair,) = result(f"{DOSES} --action dose,second --always 5,0.5")["policies"]
+    (pair,) = result(f"{PAIRS} --always 5,0.5")["policies"]
     assert pair["value"] == pytest.approx(log.x.mean() + 3, abs=0.15)
 
 
 def test_effects_by_subgroup_and_quantile():
-    found = result(f"{EFFECT} --by town --quantiles 0.5")
+    found = result(f"{EFFECT} --by town --by site --quantiles 0.5")
     b, c = found["effects"]
     assert (found["control"], b["treatment"], c["treatment"]) == ("a", "b", "c")
     assert [b["value"], b["quantiles"][0]["effect"]] == pytest.approx([1, 1], abs=0.3)
     groups = {group["name"]: group["value"] for group in c["subgroups"]}
-    assert groups == pytest.approx({"north": 2, "south": 0}, abs=0.2)
+    assert groups == pytest.approx({"north": 2, "south": 0, "new": 1, "old": 1}, abs=0.2)
+    assert [group["by"] for group in c["subgroups"]] == ["town", "town", "site", "site"]
     witness = b["test"]["witness"]
     assert b["test"]["pvalue"] < 0.05
     assert np.argmax(witness["value"]) > np.argmin(witness["value"])
@@ -134,7 +155,7 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (f"{EVALUATE} --policy-probs p_a", "--policy-probs 'p_a': "),
         (f"{EVALUATE} --propensity dose", "but data row 1 holds"),
         (f"{EVALUATE} --randomized new", "pass --source"),
-        (f"{EVALUATE} --action user --action-type discrete", "Name some with --always"),
+        (f"{EVALUATE} --action-type discrete".replace("offer", "user"), "Name some with --always"),
         (f"{EVALUATE} --action-type slate", "--action-type takes"),
         (f"{EVALUATE} --memory-limit lots", "--memory-limit must be"),
         (f"{EVALUATE} --decimal x", "--decimal takes"),
@@ -143,11 +164,21 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (f"{EVALUATE} --report other.csv", "ends in .html"),
         (f"{EVALUATE} --context dosee --report nowhere/r.html", "folder that does not exist"),
         (f"{DOSES} --always much", "--always takes a number"),
-        (f"{DOSES} --action dose,second", "Name --always or --policy"),
+        (PAIRS, "Name --always or --policy"),
         (f"{DOSES} --policy-probs p_", "needs discrete actions"),
         (f"{DOSES} --action-type discrete", "pass --action-type continuous"),
+        (
+            f"{EVALUATE} --outcome response",
+            "'--outcome': it takes one value, and got 'y' and 'resp",
+        ),
+        (f"{EFFECT} --control a --baseline=b", "got 'a' and 'b'"),
+        (f"{EFFECT} --decimal . --decimal ,", "'--decimal': it takes one value"),
+        (f"{EFFECT},response", "Run the command with --outcome y, then with --outcome response."),
+        (f"{EVALUATE} --baseline d", "--baseline 'd' must be an action ("),
+        (f"{EVALUATE} --baseline town", "--baseline 'town': The log never shows the action"),
+        (f"{EVALUATE} --always a --baseline a", "is the only policy"),
         (f"{EFFECT} --quantiles 50", "between 0 and 1"),
-        (f"{EFFECT} --treatment dose", "use cme evaluate"),
+        (EFFECT.replace("offer", "dose"), "use cme evaluate"),
         (f"{EFFECT} --control z", "never shows the treatment 'z'"),
         ("evaluate log.csv --action offer --outcome y", "Missing option '--context'"),
         (EVALUATE.replace("log.csv", "absent.csv"), "does not exist"),
@@ -165,6 +196,44 @@ def test_a_link_to_the_log_is_not_overwritten(tmp_path, capsys):
     (tmp_path / "report.html").symlink_to("log.csv")
     assert main(words(f"{EVALUATE} --report report.html")) == 1
     assert "is the log itself" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs limits on the size of files")
+def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, capsys):
+    import resource
+
+    report, summary = tmp_path / "r.html", Summary("New.", "Sure.", "all")
+    report.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(typer.Exit):
+            output.write_report(report, "Title", summary, list, {}, [])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert report.read_text() == "old" and "could not be written" in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log.csv", "r.html"]
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_output_that_cannot_be_written_is_one_line(as_json, capsys, monkeypatch):
+    with open(os.open("log.csv", os.O_RDONLY), "w") as unwritable:
+        monkeypatch.setattr(sys, "stdout", unwritable)
+        with pytest.raises(typer.Exit):
+            output.show(Summary("New.", "Sure.", "all"), {}, [], as_json)
+    assert capsys.readouterr().err.startswith("Error: The answer could not be written")
+
+
+@pytest.mark.parametrize("stage", ["evaluation.cli.commands.run", "evaluation.cli.logs.load"])
+@pytest.mark.parametrize(
+    ("mishap", "status", "line"),
+    [(KeyboardInterrupt, 130, "Interrupted."), (MemoryError, 1, "Error: Out of memory.")],
+)
+def test_ctrl_c_and_a_full_memory_are_one_line(stage, mishap, status, line, capsys, monkeypatch):
+    monkeypatch.setattr(stage, Mock(side_effect=mishap))
+    assert main(words(EVALUATE)) == status
+    err = capsys.readouterr().err
+    assert err.startswith(line) and err.count("\n") == 1
 
 
 def test_notes_and_progress_stay_off_stdout(log, capsys, monkeypatch):

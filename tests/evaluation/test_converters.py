@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cme import PolicyEvaluator
 from evaluation import Baseline, from_obp, policy_from_obp, read_letor
 from evaluation.letor import Documents
 from evaluation.simulated.slates import Ranking
@@ -19,6 +20,34 @@ def test_obp_feedback_gives_obp_s_ips():
     assert estimate.value == pytest.approx(expected)
     with pytest.raises(ValueError, match="action_dist must have shape"):
         policy_from_obp(action_dist[:, :, :2], feedback)
+
+
+@pytest.mark.parametrize("factorizable", [False, True])
+def test_obp_slate_feedback_gives_the_value_of_a_softmax_policy(factorizable):
+    """A slot's reward is its item's number, halved in the second slot."""
+    rng, n = np.random.default_rng(0), 500
+    slates = rng.integers(3, size=(n, 2))
+    rewards = slates * [1, 0.5] + 0.1 * rng.normal(size=(n, 2))
+    slots = {"slate_id": np.repeat(np.arange(n), 2), "position": np.tile([0, 1], n)}
+    slots |= {"action": slates.ravel(), "reward": rewards.ravel(), "pscore": np.full(2 * n, 1 / 9)}
+    shuffled = rng.permutation(2 * n)
+    feedback = {key: values[shuffled] for key, values in slots.items()}
+    feedback |= {"context": rng.normal(size=(n, 2)), "action_context": np.eye(3, dtype=int)}
+    arguments = from_obp(feedback)
+    assert (arguments["action"] == slates).all()
+    assert arguments["y"] == pytest.approx(rewards.sum(axis=1))
+
+    chances = np.array([0.1, 0.2, 0.7])
+    pairs = np.outer(chances, chances)
+    if not factorizable:
+        pairs *= (1 - np.eye(3)) / (1 - chances[:, None])
+    truth = np.sum(pairs * np.add.outer(np.arange(3), np.arange(3) / 2))
+    logits = np.tile(np.log(chances), (n, 1))
+    policy = policy_from_obp(logits, feedback, is_factorizable=factorizable)
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(**arguments)
+    assert evaluator.evaluate(policy).value == pytest.approx(truth, abs=0.06)
+    with pytest.raises(ValueError, match="give the policy's logits"):
+        policy_from_obp(feedback["pscore"], feedback)
 
 
 def test_letor_lines(tmp_path):

@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -41,6 +42,21 @@ def test_estimates_show_their_intervals_and_the_unreliable_are_hollow(ax):
     assert bars.get_segments()[0][:, 0] == pytest.approx([1.04, 4.96], abs=0.001)
     assert hollow.get_xydata().tolist() == [[5, 1]]
     assert hollow.get_mfc() == "white" != solid.get_mfc()
+
+
+@pytest.mark.parametrize("size", [1e-5, 1, 3e4, 2e9])
+def test_labels_neither_collide_nor_hold_exponents(size):
+    ax = Figure((5, 2), layout="constrained").subplots()
+    names = [f"a very long campaign name, wave {n} of the spring mailing" for n in (1, 2, 12)]
+    ends = dict.fromkeys(names, (-size, 3 * size))
+    plots.plot_estimates(dict.fromkeys(names, estimate(0)), ax, intervals=ends)
+    ax.figure.draw_without_rendering()
+    assert ax.containers[0][2][0].get_segments()[0][:, 0] == pytest.approx([-size, 3 * size])
+    assert len({label.get_text() for label in ax.get_yticklabels()}) == 3
+    boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+    assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
+    shown = [float(t.get_text().replace(",", "").replace("−", "-")) for t in ax.get_xticklabels()]
+    assert shown == pytest.approx(ax.get_xticks()) and not ax.xaxis.get_offset_text().get_text()
 
 
 def test_distributions_follow_the_true_curves(effect, ax):

@@ -14,6 +14,7 @@ import pytest
 from cme import Diagnostics, Estimate
 from evaluation.cli import result_of
 from evaluation.report import sections, wording
+from evaluation.report.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
 
@@ -34,7 +35,7 @@ for (const width of [360, 1000]) {
 </script>"""
 
 
-def report(folder, command, **columns):
+def report(folder, command, *more, **columns):
     """Runs a command on a log in which the second offer adds 1. Returns its JSON and its page."""
     rng, n = np.random.default_rng(1), 400
     x, second = rng.normal(size=n), rng.random(n) < 0.5
@@ -42,7 +43,8 @@ def report(folder, command, **columns):
     log.assign(y=x + second + rng.normal(size=n)).assign(**columns).to_csv(folder / "log.csv")
     role = {"evaluate": "--action", "effect": "--treatment"}[command]
     flags = ["--context", COLUMN, role, "offer", "--outcome", "y", "--outcome-model", "kernel"]
-    data = result_of([command, str(folder / "log.csv"), *flags, "--report", str(folder / "r.html")])
+    flags += [*more, "--report", str(folder / "r.html")]
+    data = result_of([command, str(folder / "log.csv"), *flags])
     return data, (folder / "r.html").read_text(encoding="utf-8")
 
 
@@ -104,7 +106,8 @@ def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
 
 
 def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
-    data, page = report(tmp_path, "effect", y=lambda log: (log.y - 1.5).clip(lower=0))
+    data, page = report(tmp_path, "effect", "--randomized", y=lambda log: (log.y - 1.5).clip(0))
+    assert "confound" not in page and "taken to be randomised" in page
     assert data["answer"] in html.unescape(page) and "Share at 0" in page
     assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
 
@@ -117,6 +120,23 @@ def test_the_best_of_many_is_not_called_better_on_a_near_thing():
     assert wording.judgement(difference(2.2), 1, "the log") == "That is better than the log."
     assert "by chance" in wording.judgement(difference(2.2), 34, "the log")
     assert wording.judgement(difference(4), 34, "the log") == "That is better than the log."
+
+
+def test_a_row_and_its_sentence_give_one_verdict():
+    near = Comparison(difference(2.2), (-0.3, 4.7), 5)
+    assert near.estimate.verdict == "better"
+    assert (wording.verdict(near), near.to_dict()["verdict"]) == ("unclear", "no clear difference")
+    assert "better" not in near.sentence("the log")
+
+
+def test_numbers_have_no_exponent_and_no_signed_zero():
+    assert [wording.number(difference(v)) for v in (-0.01, 0.01, -15690)] == [
+        "0.0",
+        "0.0",
+        "-15,690.0",
+    ]
+    assert list(map(wording.exact, [-0.0, 1234567.8, 2.5e-7])) == ["0", "1,234,568", "0.00000025"]
+    assert wording.plus_minus(difference(1), (0.5, 3)) == "+1.0 (0.5 to 3.0)"
 
 
 def test_unreliable_estimates_rank_last_and_share_one_warning():

@@ -1,0 +1,52 @@
+"""What each policy does: its share of each action, or its mean dose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cme.inputs.columns import find_labels, label_text, labels
+from cme.results.display import rounded
+from evaluation.report.blocks import Table
+from evaluation.report.logs import LogColumns
+
+SHOWN = 6
+"""As many actions as fit across a terminal. The rest share one column."""
+
+
+def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
+    """A row for each policy, and a column for each logged action."""
+    levels = labels(log.action, "action")[1]
+    rows = []
+    for policy in policies.values():
+        if isinstance(policy, pd.DataFrame):
+            names, mass = policy.columns, np.average(policy, axis=0, weights=log.weight)
+        elif isinstance(policy, pd.Series):
+            codes, names = pd.factorize(policy)
+            mass = np.bincount(codes, log.weight)
+        else:
+            names, mass = [policy], np.ones(1)
+        found = find_labels(names, levels)  # a column of zeros may name an action never logged
+        rows.append(np.bincount(found[found >= 0], mass[found >= 0], len(levels)) / mass.sum())
+    return pd.DataFrame(rows, list(policies), [label_text(level) for level in levels])
+
+
+def share_table(shares: pd.DataFrame, action: str) -> Table:
+    if shares.shape[1] > SHOWN + 1:
+        main = shares[shares.max().nlargest(SHOWN).index]
+        rest = (1 - main.sum(axis=1)).rename(f"{shares.shape[1] - SHOWN} others")
+        shares = pd.concat([main, rest], axis=1)
+    rows = [[name, *(f"{share:z.1%}" for share in row)] for name, *row in shares.itertuples()]
+    return Table(["Policy", *shares.columns], rows, f"The share of rows that get each {action}.")
+
+
+def dose_table(log: LogColumns, policies: Mapping[str, Any]) -> Table:
+    logged = pd.DataFrame(log.action)
+    rows = []
+    for name, policy in policies.items():
+        means = np.average(pd.DataFrame(policy), axis=0, weights=log.weight)
+        rows.append([name, *map(rounded, means, logged.std() / 10)])
+    return Table(["Policy", *(f"Mean {name}" for name in logged.columns)], rows)

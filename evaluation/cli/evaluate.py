@@ -76,7 +76,8 @@ def evaluate(
             stack.enter_context(logs.cluster(path, scheduler))
 
             def load(rules: list[str]) -> tuple[Any, "pd.DataFrame"]:
-                chosen = [*actions, *(n for text in rules for n in policies.columns(text, actions))]
+                named = (policies.policy_columns(text, len(actions)) for text in rules)
+                chosen = [*actions, *(name for names in named for name in names)]
                 doses, ids = (chosen, []) if action_type == "continuous" else ([], chosen)
                 numeric, labels = [outcome, propensity, *doses], [groups, source, *ids]
                 return logs.load(

@@ -10,7 +10,7 @@ import pandas as pd
 from evaluation.cli.running import progress
 from evaluation.tables import ReadOptions, read_table
 from evaluation.tables.folder import read_folder, require_dask
-from evaluation.tables.names import fold, quote
+from evaluation.tables.names import Request, fold, quote
 
 CONNECT_SECONDS = 10
 
@@ -74,8 +74,8 @@ def load(
     """
     measured, named, loose = ([n for n in ns if n is not None] for ns in (numeric, labels, extra))
     progress("Reading the log")
-    roles = {"numeric": measured, "labels": named, "prefixes": prefixes}
     if path.is_dir():
-        return read_folder(path, options, context=context, extra=loose, **roles)
+        return read_folder(path, context, Request(loose, measured, named, prefixes), options)
+    roles = {"numeric": measured, "labels": named, "prefixes": prefixes}
     frame = read_table(path, context=[*context, *loose], options=options, **roles)
     return frame[list(context)] if context else None, frame

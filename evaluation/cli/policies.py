@@ -36,7 +36,9 @@ class Asked:
     ) -> dict[str, Any]:
         """By name. No prefix matches the `others`, which are columns that have a role."""
         taken = one_or_many(frame, actions)
-        fixed = {text: one_or_many(frame, columns(text, actions)) for text in self.rules}
+        fixed = {
+            text: one_or_many(frame, policy_columns(text, len(actions))) for text in self.rules
+        }
         forms = (
             for_everyone(taken, kind, None if self.nothing else self.always),
             checked("--policy", fixed, taken, kind),
@@ -64,7 +66,7 @@ class Asked:
             found = found or for_everyone(taken, kind, [text])
         if not found:
             try:
-                rule = one_or_many(load([text]), columns(text, actions))
+                rule = one_or_many(load([text]), policy_columns(text, len(actions)))
             except ValueError as error:
                 known = "a dose" if kind == "continuous" else f"an action ({_some(taken)})"
                 raise ValueError(
@@ -132,9 +134,8 @@ def checked(
     return policies
 
 
-def columns(text: str, actions: Sequence[str]) -> list[str]:
+def policy_columns(text: str, width: int) -> list[str]:
     """The columns that one --policy names: as many as --action does."""
-    width = len(actions)
     names = split(text) if width > 1 else [text]
     if len(names) != width:
         raise ValueError(f"--policy {text!r} must name {width} columns, as --action does.")

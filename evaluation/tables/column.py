@@ -1,5 +1,6 @@
 """One column's cells, its distinct spellings, and errors that name a cell."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from unicodedata import normalize
@@ -74,22 +75,27 @@ class Column:
         text = self.levels.to_pandas()
         return pd.Categorical(text if gaps is None else text.mask(gaps)).take(self.codes)
 
+    @property
+    def or_text(self) -> str:
+        return f", or pass --categorical {quote(self.name)} to keep the text."
+
+    def _first(self, rows: np.ndarray) -> str:
+        text = self.levels[self.codes[row := rows.argmax()]].as_py()
+        place = f"Column {quote(self.name)}, {self.unit} {self.positions[row]}"
+        return f"{place}: {quote(text) if text else 'the cell'}"
+
+    def warn(self, levels: np.ndarray, problem: str) -> None:
+        if levels.any():
+            warnings.warn(f"{self._first(levels[self.codes])} {problem}", stacklevel=6)
+
     def refuse(self, levels: np.ndarray, problem: str) -> None:
         """Raise for the first cell at any of the marked levels."""
         if levels.any():
             self.refuse_rows(levels[self.codes], problem)
 
     def refuse_rows(self, rows: np.ndarray, problem: str) -> None:
-        """Raise for the first of the marked rows, if any."""
-        if not rows.any():
-            return
-        row = int(rows.argmax())
-        text = self.levels[self.codes[row]].as_py()
-        message = (
-            f"Column {quote(self.name)}, {self.unit} {self.positions[row]}: "
-            f"{quote(text) if text else 'the cell'} {problem}"
-        )
-        if len(rows) - row <= min(_FOOTER_ROWS, row):
-            footer = len(rows) - row + self.skipped_footer
-            message += f" If this row starts a footer, pass --skip-footer {footer}."
-        raise ValueError(message)
+        if rows.any():
+            if (left := len(rows) - int(rows.argmax())) <= min(_FOOTER_ROWS, len(rows) - left):
+                footer = left + self.skipped_footer
+                problem += f" If this row starts a footer, pass --skip-footer {footer}."
+            raise ValueError(f"{self._first(rows)} {problem}")

@@ -20,45 +20,31 @@ _DATE_LIKE = (
 
 def read_dates(column: Column, filled: np.ndarray, date_format: str | None) -> np.ndarray | None:
     """Each level as a time in UTC, or None if the column does not hold dates."""
-    dated = column.mostly(matches(column.levels, _DATE_LIKE), filled)
-    if not dated and not date_format:
-        return None
     text = column.levels.to_pandas().where(filled)
-    if date_format:
-        given = _parse(text, date_format)
-        if not np.isnat(given[filled]).any():
-            return given
-    if not dated:
+    if date_format and not np.isnat(given := _parse(text, date_format))[filled].any():
+        return given
+    if not column.mostly(matches(column.levels, _DATE_LIKE), filled):
         return None
-
-    if matches(column.levels, _YEAR_FIRST)[filled].any():
-        forms = ["ISO8601"]
-    else:
-        forms = [date_format] if date_format else _guess_formats(text.dropna().iloc[0])
-    readings = [_parse(text, form) for form in forms] or [np.full(len(text), "NaT", "M8[us]")]
-    best, *others = sorted(readings, key=lambda dates: np.isnat(dates).sum())
+    forms = ["ISO8601"]
+    if not matches(column.levels, _YEAR_FIRST)[filled].any():
+        forms = [date_format] if date_format else _guess_formats(text.dropna().iloc[0]) or forms
+    best, *others = sorted((_parse(text, form) for form in forms), key=lambda d: np.isnat(d).sum())
     column.refuse(
         filled & np.isnat(best),
         "cannot be read as a date. Pass the column's --date-format (such as '%d/%m/%y'), "
         "--missing for a gap, or --categorical to keep the text.",
     )
-    for other in others:
-        if not np.isnat(other[filled]).any():
-            column.refuse(
-                filled & (best != other),
-                "may have the day or the month first. "
-                f"Pass --date-format {' or '.join(map(repr, forms))}.",
-            )
+    fix = f"Pass --date-format {' or '.join(map(repr, forms))}."
+    for other in (dates for dates in others if not np.isnat(dates[filled]).any()):
+        column.refuse(filled & (best != other), f"may have the day or the month first. {fix}")
     return best
 
 
 def _guess_formats(example: str) -> list[str]:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # that only one order fits
-        forms = {guess_datetime_format(example, dayfirst=first) for first in (True, False)}
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that one order fits
+        forms = {guess_datetime_format(example, dayfirst=first) or "" for first in (True, False)}
     # "May" is both a month's name and its abbreviation.
-    forms |= {form.replace("%B", "%b") for form in forms if form}
-    return sorted(filter(None, forms))
+    return sorted((forms | {form.replace("%B", "%b") for form in forms}) - {""})
 
 
 def _parse(text: pd.Series, form: str) -> np.ndarray:

@@ -1,166 +1,95 @@
-"""CSV and TSV files, split into cells of text by pyarrow."""
+"""Text files, whose delimiter and header are found by the names that are requested."""
 
-import codecs
 import csv
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import islice
+import gzip
+from collections.abc import Iterator
+from itertools import chain, islice, tee
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-
-from evaluation.tables.layout import (
-    HEADER_SEARCH_ROWS,
-    PADDING,
-    Body,
-    data_rows,
-    find_header,
-    last_label,
-)
+from evaluation.tables.layout import HEADER_SEARCH_ROWS, PADDING, Grid, NumberedRow, find_header
 from evaluation.tables.names import Request, quote
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.text import is_gzip, read_lines
 
 
-@dataclass(frozen=True)
-class _Header:
-    names: list[str]
+class _Record(NamedTuple):
+    cells: list[str]
     delimiter: str
-    line: int  # the line on which it ends
+    lines: int  # how many have been read when it ends
 
 
-def read_delimited(path: Path, request: Request, options: ReadOptions) -> Body:
-    """Read the requested columns as text, a block at a time."""
-    header = _read_header(path, request, options)
-    wanted = request.resolve(header.names)
-    misfits: dict[int, pa.csv.InvalidRow] = {}  # rows with too few or too many cells, by record
-
-    def set_aside(row: pa.csv.InvalidRow) -> str:
-        misfits[row.number - header.line - 1] = row
-        return "skip"
-
-    chunks: dict[int, list[pa.Array]] = {position: [] for position in wanted.values()}
-    kept, label, multiline = [np.zeros(0, dtype=bool)], "", False
-    keys = [str(position) for position in range(len(header.names))]
-    # Under its own name pyarrow leaves UTF-8 unchecked, and bad bytes would crash `set_aside`.
-    encoding = "utf-8-sig" if codecs.lookup(options.encoding).name == "utf-8" else options.encoding
-    try:
-        with pa.input_stream(path, "gzip" if is_gzip(path) else None) as stream:
-            for block in pa.csv.open_csv(
-                stream,
-                pa.csv.ReadOptions(
-                    column_names=keys,
-                    skip_rows=header.line,
-                    encoding=encoding,
-                    use_threads=False,  # threads cannot number the rows
-                ),
-                pa.csv.ParseOptions(
-                    delimiter=header.delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
-                ),
-                pa.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-            ):
-                multiline = multiline or any(map(_holds_line_break, block.columns))
-                kept.append(data_rows(block, header.names))
-                rows = block if kept[-1].all() else block.filter(kept[-1])
-                label = last_label(rows) or label
-                for position, column in chunks.items():
-                    column.append(rows.column(position))
-    except (pa.ArrowInvalid, UnicodeError):
-        _record_lines(path, header, options)  # names the line, which pyarrow does not
-        raise
-
-    keep = np.concatenate(kept)
-    lines = header.line + 1 + np.arange(len(keep) + len(misfits))
-    if multiline or any("\n" in row.text for row in misfits.values()):
-        lines = _record_lines(path, header, options)
-    body = Body(
-        {name: pa.chunked_array(chunks[at], pa.string()) for name, at in wanted.items()},
-        np.delete(lines, list(misfits))[keep],
-        "line",
-        label,
-        semicolons=header.delimiter == ";",
-    )
-    blank = PADDING + header.delimiter + "\x1a"  # DOS ends a file with Ctrl-Z
-    strays = {lines[record]: row for record, row in misfits.items() if row.text.strip(blank)}
-    _drop_footer(body, strays, options.skip_footer or 0)
-    return body
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the lines with their endings, and refuse the first that is not in the encoding."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
+        for number, line in enumerate(file, 1):
+            try:  # undecoded bytes are lone surrogates, and UTF-16 read as UTF-8 starts with NULs
+                (line if number > 2 else line.replace("\0", "\udc00")).encode()
+            except UnicodeEncodeError as error:
+                near = line[max(error.start - 20, 0) : error.start + 20].strip()
+                raise ValueError(
+                    f"Line {number} is not {encoding} text, near {quote(near)}. Pass the file's "
+                    "--encoding: spreadsheets on Windows save cp1252 or utf-16. Unpack a .zip."
+                ) from None
+            yield line.lstrip("\ufeff")
 
 
-def _read_header(path: Path, request: Request, options: ReadOptions) -> _Header:
+def open_delimited(path: Path, request: Request, options: ReadOptions) -> Grid:
     skipped = options.skip_rows or 0
-    with closing(read_lines(path, options.encoding)) as lines:
-        head = list(islice(lines, skipped, skipped + HEADER_SEARCH_ROWS))
+    lines = islice(read_lines(path, options.encoding), skipped, None)
+    head, tables = list(islice(lines, HEADER_SEARCH_ROWS)), []
     if not "".join(head).strip(f"{PADDING}\r\n{options.delimiter or ''}"):
         raise ValueError(f"{quote(path.name)} has no header and no rows.")
-    candidates = []
-    for delimiter in options.delimiter or ",;\t|":
-        reader = csv.reader(head, delimiter=delimiter, skipinitialspace=delimiter != " ")
-        rows = [
-            _Header([cell.strip(PADDING) for cell in row], delimiter, skipped + reader.line_num)
-            for row in reader
-            if "".join(row).strip()
-        ]
-        if rows:
+    for mark in options.delimiter or ",;\t| ":
+        reader = csv.reader(head, delimiter=mark, skipinitialspace=mark != " ")
+        stripped = ([cell.strip(PADDING) for cell in row] for row in reader)
+        if rows := [_Record(cells, mark, reader.line_num) for cells in stripped if any(cells)]:
             given = options.skip_rows is not None
-            candidates.append(rows[0 if given else find_header([r.names for r in rows], request) :])
+            tables.append(rows[0 if given else find_header([row.cells for row in rows], request) :])
     header, *below = max(
-        candidates, key=lambda rows: (request.score(rows[0].names), len(rows[0].names))
+        tables, key=lambda t: (request.score(t[0].cells), t[0].delimiter != " ", len(t[0].cells))
     )
-    if len(header.names) == 1 and not request.score(header.names):
+    if len(header.cells) == 1 and not request.score(header.cells):
         raise ValueError(
-            f"Line {header.line} is the single cell {quote(header.names[0])}, with none of the "
-            "requested names. Pass the file's --delimiter, or --skip-rows for lines above the "
-            "header."
+            f"Line {skipped + header.lines} is the single cell {quote(header.cells[0])}, with none "
+            "of the requested names. Pass the file's --delimiter, or --skip-rows for lines above "
+            "the header."
         )
-    if not below and len(head) < HEADER_SEARCH_ROWS:
-        request.resolve(header.names)
-        raise ValueError(f"{quote(path.name)} has no rows of data.")
-    # Some programs end the header, or every line but the header, with a delimiter.
-    first = below[0].names if below else header.names
-    if any(header.names[len(first) :]) or any(first[len(header.names) :]):
-        return header
-    names = (header.names + [""] * len(first))[: len(first)]
-    return _Header(names, header.delimiter, header.line)
+    body = head[header.lines :]
+    records = _records(chain(body, lines), header.delimiter, skipped + header.lines + 1)
+    return Grid(_names(header, below[:20], "".join(body[:1])), records, "line", header.delimiter)
 
 
-def _holds_line_break(cells: pa.StringArray) -> bool:
-    text = cells.buffers()[2].to_pybytes()
-    return b"\n" in text or b"\r" in text
+def _names(header: _Record, below: list[_Record], first_line: str) -> list[str]:
+    """The header, as wide as its rows where the program that wrote it makes the two differ."""
+    names, rows = header.cells, [row.cells for row in below or [header]]
+    # R's write.table starts each row with a name of its own, and has no header for those. Bare
+    # decimal commas would also add a cell to each row, so with commas the names must be quoted.
+    if (
+        all(len(row) == len(names) + 1 for row in rows)
+        and any(row[-1] for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+        and (header.delimiter != "," or first_line.startswith('"'))
+    ):
+        return ["", *names]
+    # Others end the header, or every line but the header, with a delimiter.
+    if any(names[len(rows[0]) :]) or any(rows[0][len(names) :]):
+        return names
+    return (names + [""] * len(rows[0]))[: len(rows[0])]
 
 
-def _record_lines(path: Path, header: _Header, options: ReadOptions) -> np.ndarray:
-    """The line on which each record starts. Refuses an open quote, which would swallow rows."""
-    starts = [header.line + 1]
-    with closing(read_lines(path, options.encoding)) as lines:
-        below = islice(lines, header.line, None)
-        reader = csv.reader(below, delimiter=header.delimiter, strict=True)
-        try:
-            for _ in reader:
-                starts.append(header.line + reader.line_num + 1)
-        except csv.Error as error:
-            raise ValueError(
-                f"Line {starts[-1]} opens a quote that does not close with its cell ({error}). "
-                "Close or remove the quote."
-            ) from None
-    return np.array(starts[:-1], dtype=int)
-
-
-def _drop_footer(body: Body, strays: dict[int, pa.csv.InvalidRow], footer: int) -> None:
-    """Drop the last rows, whatever their width, and refuse any other row of the wrong width."""
-    lines = np.sort(np.append(body.positions, np.array(list(strays), dtype=int)))
-    end = lines[-footer:][0] if footer and len(lines) else lines.max(initial=0) + 1
-    for line, row in strays.items():
-        if line < end:
-            fix = "Mend the line: a cell that holds the delimiter needs quotes."
-            if line > body.positions.max(initial=0) > 0:
-                fix = f"If it starts a footer, pass --skip-footer {np.sum(lines >= line)}."
-            raise ValueError(
-                f"Line {line} has {row.actual_columns} cell(s) and the header has "
-                f"{row.expected_columns}: {quote(row.text)}. {fix}"
-            )
-    body.drop_from(end)
+def _records(lines: Iterator[str], delimiter: str, start: int) -> Iterator[NumberedRow]:
+    """Each with the line on which it starts. An open quote would swallow rows, and is refused."""
+    (lines, again), done = tee(lines), 0
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    for cells in reader:
+        if len(text := list(islice(again, reader.line_num - done))) > 1:
+            try:
+                next(csv.reader(text, reader.dialect, strict=True))
+            except csv.Error as error:
+                raise ValueError(
+                    f"Line {start + done} opens a quote that does not close with its cell "
+                    f"({error}). Close or remove the quote."
+                ) from None
+        yield start + done, cells
+        done = reader.line_num

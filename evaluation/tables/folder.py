@@ -1,107 +1,99 @@
 """A folder of Parquet files, whose context stays on disk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset as ds
 
-from evaluation.tables.layout import Body
+from evaluation.tables.formats import categorical_names, table_body
 from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.read import checked_frame
+from evaluation.tables.read import checked_frame, readable
+
+_JOURNALS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
 def require_dask(*modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise ValueError(
-            "A Parquet folder is read with Dask. Install it: pip install 'cme-drl[dask]'"
-        )
+        raise ValueError("A Parquet folder needs Dask. Install it: pip install 'cme-drl[dask]'")
 
 
 def read_folder(
-    path: Path,
-    options: ReadOptions,
-    *,
-    context: Sequence[str],
-    extra: Sequence[str],
-    numeric: Sequence[str],
-    labels: Sequence[str],
-    prefixes: Sequence[str],
+    path: Path, context: Sequence[str], request: Request, options: ReadOptions
 ) -> tuple[Any, pd.DataFrame]:
-    """A Dask table of the context, and the other columns in memory, checked as a file's are."""
+    """A Dask table of `context`, and the requested columns in memory, checked as a file's are."""
     if replace(options, categorical=()) != ReadOptions():
-        raise ValueError(
-            "Of the flags for reading files, a Parquet folder takes --categorical alone."
-        )
+        raise ValueError("Of the flags for reading files, a folder takes --categorical alone.")
     require_dask("dask")
     import dask.dataframe
 
-    schemas = _schemas(path)
-    whole = dask.dataframe.read_parquet(path.resolve(), index=False)
-    header = list(whole.columns)
-    own = match_columns(context, header)
-    request = Request([*numeric, *labels, *extra], prefixes)
-    others = {name: header[at] for name, at in request.resolve(header).items()}
-    _refuse_disagreement(schemas, [*own.values(), *others.values()])
+    root, schemas = path.resolve(), _schemas(path)
+    first = next(iter(schemas.values()))
+    named = [dict(p.split("=", 1) for p in Path(f).parent.parts if "=" in p) for f in schemas]
+    keys = pd.DataFrame(named).drop(columns=first.names, errors="ignore")
+    header = [*first.names, *keys]
+    wide = list(dict.fromkeys(match_columns(context, header).values()))
+    narrow = list(dict.fromkeys(header[at] for at in request.resolve(header).values()))
+    coded = categorical_names(first) | set(match_columns(options.categorical, header).values())
 
-    as_text = match_columns(options.categorical, header).values()
-    table = whole[list(dict.fromkeys(own.values()))]
-    if categories := [name for name in table.columns if name in as_text]:
-        table = table.categorize(categories)
-    narrow = whole[list(dict.fromkeys(others.values()))].compute()
-    if narrow.empty:
+    types = {name: _common_type(schemas, name) for name in wide + narrow if name not in keys}
+    for key, texts in keys.replace("__HIVE_DEFAULT_PARTITION__", None).items():
+        numeric = key in wide and pd.to_numeric(texts.dropna(), errors="coerce").notna().all()
+        types[key] = pa.float64() if numeric else pa.string()
+    types |= dict.fromkeys(coded.intersection(wide), pa.string())
+    hive = ds.partitioning(pa.schema({key: types[key] for key in keys}), flavor="hive")
+    layout = {"schema": pa.schema(types), "partitioning": hive, "partition_base_dir": str(root)}
+    files = [str(root / name) for name in schemas]
+    whole = dask.dataframe.read_parquet(files, index=False, dataset=layout)
+    body = table_body(pa.Table.from_pandas(whole[narrow].compute()), request, header)
+    if not len(body.positions):
         raise ValueError(f"The folder {str(path)!r} has no rows of data.")
-    cells = pa.Table.from_pandas(narrow, preserve_index=False)
-    columns = {name: cells[found] for name, found in others.items()}
-    body = Body(columns, 1 + np.arange(len(narrow)), "row")
-    return table, checked_frame(body, extra, numeric, labels, options)
+    texts = [n for n, own in match_columns(request.context, header).items() if own in coded]
+    frame = checked_frame(body, request, ReadOptions(categorical=[*options.categorical, *texts]))
+    levels = {n: sorted(whole[n].dropna().unique().compute()) for n in wide if n in coded}
+    known = {name: pd.CategoricalDtype(values) for name, values in levels.items()}
+    return whole[wide].astype(known) if wide else None, frame
 
 
 def _schemas(path: Path) -> dict[str, pa.Schema]:
     """By each file's path within the folder. Names that start with _ or . are not data."""
+    from dask.utils import natural_sort_key
+
+    if kinds := [kind for pattern, kind in _JOURNALS.items() if any(path.glob(pattern))]:
+        raise ValueError(
+            f"{str(path)!r} is a table in the {kinds[0]} format, whose files also hold deleted and "
+            "replaced rows. Export its current rows as plain Parquet, and give that."
+        )
     schemas = {}
-    for file in sorted(path.rglob("*")):
+    for file in sorted(path.rglob("*"), key=lambda file: natural_sort_key(str(file))):
         name = file.relative_to(path)
-        hidden = any(part.startswith(("_", ".")) for part in name.parts)
+        hidden = any(part.startswith(("_", ".")) and "=" not in part for part in name.parts)
         if file.suffix in (".parquet", ".parq", ".pq") and file.is_file() and not hidden:
-            try:
-                schemas[str(name)] = pq.read_schema(file)
-            except (OSError, pa.ArrowException) as error:
-                raise ValueError(
-                    f"Cannot read {str(name)!r} in the folder: {str(error)[:200]!r}. Check that "
-                    "the file is whole."
-                ) from error
+            with readable(file, str(name)):
+                schemas[str(name)] = ds.dataset(file).schema
     if not schemas:
-        raise ValueError(f"The folder {str(path)!r} holds no .parquet files.")
+        raise ValueError(f"The folder {str(path)!r} holds no .parquet files, and so no rows.")
     return schemas
 
 
-def _kind(schema: pa.Schema, name: str) -> str:
-    if name not in schema.names:
-        return "is absent"
-    kind = schema.field(name).type
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if pa.types.is_null(kind):
-        return ""
-    if pa.types.is_temporal(kind):
-        return "holds dates"
-    numeric = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
-    return "holds numbers" if numeric else "holds text"
-
-
-def _refuse_disagreement(schemas: dict[str, pa.Schema], names: Iterable[str]) -> None:
-    """A column that comes from the subfolders' names is absent from every file, and so agrees."""
-    for name in names:
-        files = {_kind(schema, name): file for file, schema in reversed(schemas.items())}
-        found = [f"{kind} in {file!r}" for kind, file in files.items() if kind]
-        if len(found) > 1:
-            raise ValueError(
-                f"Column {quote(name)} {' but '.join(found[:2])}. Give every file of the folder "
-                "the same names and types."
-            )
+def _common_type(schemas: dict[str, pa.Schema], name: str) -> pa.DataType:
+    """A type that holds the column's values from every file."""
+    files, types = {}, []
+    for file, schema in reversed(schemas.items()):
+        if name not in schema.names:
+            files["is absent"] = file
+        elif (kind := schema.field(name).type) != pa.null():
+            types.append(kind := kind.value_type if pa.types.is_dictionary(kind) else kind)
+            numeric = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
+            held = "dates" if pa.types.is_temporal(kind) else "numbers" if numeric else "text"
+            files[f"holds {held}"] = file
+    if len(files) > 1:
+        found = " but ".join(f"{kind} in {file!r}" for kind, file in list(files.items())[:2])
+        raise ValueError(f"Column {quote(name)} {found}. Give all files the same names and types.")
+    mixed = "holds numbers" in files and len(set(types)) > 1
+    return pa.float64() if mixed or not types else types[-1]

@@ -1,150 +1,152 @@
-"""Files whose cells carry a type: workbooks, JSON Lines and Parquet."""
+"""Files whose cells carry a type: workbooks, Parquet, Feather, Stata and JSON."""
 
 import json
-from contextlib import closing
-from itertools import islice
+import struct
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice, tee
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 
-from evaluation.tables.layout import HEADER_SEARCH_ROWS, Body, data_rows, find_header, last_label
-from evaluation.tables.names import Request, quote
-from evaluation.tables.numbers import declared_decimal
+from evaluation.tables.delimited import read_lines
+from evaluation.tables.layout import BLOCK_ROWS, HEADER_SEARCH_ROWS, Body, Grid, find_header
+from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.text import read_lines
-
-_JSON_BLOCK_LINES = 5_000
 
 
-def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
-    """Read the requested columns, with their types."""
-    with pq.ParquetFile(path) as file:
-        header = file.schema_arrow.names
-        columns = {
-            name: file.read([header[position]], use_threads=False).column(header[position])
-            for name, position in request.resolve(header).items()
-        }
-        body = Body(columns, 1 + np.arange(file.metadata.num_rows), "row")
-    body.drop_footer(options.skip_footer)
-    return body
-
-
-def read_workbook(path: Path, request: Request, options: ReadOptions) -> Body:
-    """Read, as text, the one sheet that has the requested columns."""
-    decimal = declared_decimal(options) or "."
+def open_workbook(path: Path, request: Request, options: ReadOptions) -> Grid:
+    """The one sheet that has the requested columns, as text."""
+    grids, top, point = {}, options.skip_rows or 0, options.decimal_mark
+    searched = HEADER_SEARCH_ROWS if options.skip_rows is None else 1
     with pd.ExcelFile(path, engine="calamine") as book:
         if options.sheet not in (None, *book.sheet_names):
-            raise ValueError(
-                f"There is no sheet {options.sheet!r}. Pass --sheet with one of: "
-                f"{', '.join(map(quote, book.sheet_names))}."
-            )
-        sheets = {
-            name: pd.read_excel(book, name, header=None, dtype=object, na_filter=False).to_numpy()
-            for name in ([options.sheet] if options.sheet else book.sheet_names)
-        }
-    headers = {}
-    for name, grid in sheets.items():
-        top = options.skip_rows or 0
-        head = grid[top : top + (HEADER_SEARCH_ROWS if options.skip_rows is None else 1)]
-        rows = [[_spell(cell, decimal).strip() for cell in row] for row in head]
-        if rows:
-            index = find_header(rows, request)
-            headers[name] = rows[index], top + index + 1
-    if not headers:
+            known = ", ".join(map(quote, book.sheet_names))
+            raise ValueError(f"There is no sheet {options.sheet!r}. --sheet takes: {known}.")
+        for name in [options.sheet] if options.sheet else book.sheet_names:
+            cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).to_numpy()
+            if rows := [[_spell(cell, point).strip() for cell in row] for row in cells[top:]]:
+                at = find_header(rows[:searched], request)
+                grids[name] = Grid(rows[at], enumerate(rows[at + 1 :], top + at + 2), "row")
+    if not grids:
         raise ValueError(f"{quote(path.name)} has no header and no rows.")
-    scores = {name: request.score(header) for name, (header, _) in headers.items()}
+    scores = {name: request.score(grid.header) for name, grid in grids.items()}
     best = [name for name, score in scores.items() if score == max(scores.values())]
-    header, start = headers[best[0]]
-    wanted = request.resolve(header)
-    if len(best) > 1:
+    if request.resolve(grids[best[0]].header) and len(best) > 1:
         raise ValueError(
             f"The sheets {', '.join(map(quote, best))} all have the requested columns. "
             "Choose one with --sheet."
         )
-    block = pa.record_batch(
-        [
-            pa.array([_spell(cell, decimal) for cell in column], pa.string())
-            for column in sheets[best[0]][start:].T
-        ],
-        names=header,
-    )
-    keep = data_rows(block, header)
-    block = block.filter(keep)
-    columns = {name: pa.chunked_array([block.column(at)]) for name, at in wanted.items()}
-    body = Body(columns, start + 1 + np.flatnonzero(keep), "row", last_label(block))
-    body.drop_footer(options.skip_footer)
+    return grids[best[0]]
+
+
+def table_body(table: pa.Table, request: Request, header: list[str] | None = None) -> Body:
+    """`header` has all the file's names, where the table has only those that may be needed."""
+    header = header or table.column_names
+    columns = {name: table[header[at]] for name, at in request.resolve(header).items()}
+    return Body(columns, 1 + np.arange(len(table)), "row")
+
+
+def categorical_names(schema: pa.Schema) -> set[str]:
+    """Parquet itself keeps only categories of text. pandas notes the others beside them."""
+    notes = (schema.pandas_metadata or {}).get("columns", [])
+    noted = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
+    return {f.name for f in schema if f.name in noted or pa.types.is_dictionary(f.type)}
+
+
+def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
+    with pq.ParquetFile(path) as file:
+        header = file.schema_arrow.names
+        table = file.read(list(filter(request.wants, header)), use_threads=False)
+    body, coded = table_body(table, request, header), categorical_names(table.schema)
+    for name, own in match_columns(request.context, header).items():
+        if own in coded and request.role(name) == "context":
+            body.columns[name] = body.columns[name].dictionary_encode()
     return body
 
 
-def read_json_lines(path: Path, request: Request, options: ReadOptions) -> Body:
-    """Read the requested keys as text, so that long ids keep their digits."""
-    decimal = declared_decimal(options) or "."
-    decoder = json.JSONDecoder(
-        parse_int=str,
-        parse_constant=str,
-        parse_float=str if decimal == "." else lambda text: text.replace(".", decimal),
-    )
-    keys: dict[str, None] = {}
-    chunks: dict[str, list[pa.Array]] = {}
-    positions: list[int] = []
-    with closing(read_lines(path, options.encoding)) as lines:
-        numbered = islice(enumerate(lines, 1), options.skip_rows, None)
-        filled = ((number, line) for number, line in numbered if not line.isspace())
-        while block := {
-            number: _record(decoder, number, line)
-            for number, line in islice(filled, _JSON_BLOCK_LINES)
-        }:
-            for record in block.values():
-                if not record.keys() <= keys.keys():
-                    for key in record:
-                        if key not in keys and request.wants(key):
-                            chunks[key] = [pa.nulls(len(positions), pa.string())]
-                        keys[key] = None
-            for key, column in chunks.items():
-                column.append(_json_cells(block, key))
-            positions.extend(block)
-    header = list(keys)
-    columns = {
-        name: pa.chunked_array(chunks[header[at]]) for name, at in request.resolve(header).items()
-    }
-    body = Body(columns, np.array(positions), "line")
-    body.drop_footer(options.skip_footer)
-    return body
+def read_feather(path: Path, request: Request, options: ReadOptions) -> Body:
+    return table_body(pa.feather.read_table(path), request)
 
 
-def _record(decoder: json.JSONDecoder, number: int, line: str) -> dict[str, object]:
+def read_stata(path: Path, request: Request, options: ReadOptions) -> Body:
+    """Value labels stand for their codes, except where the codes are what was measured."""
     try:
-        record = decoder.decode(line)
-    except json.JSONDecodeError:
-        record = None
-    if not isinstance(record, dict):
-        raise ValueError(
-            f"Line {number} is not a JSON object: {quote(line.strip())}. "
-            "JSON Lines holds one whole object on each line."
-        )
-    return record
+        whole = pd.read_stata(path, convert_categoricals=False)
+        codes = whole[list(filter(request.wants, whole))]
+        labelled = pd.read_stata(path, columns=list(codes))
+    except (ValueError, struct.error, IndexError) as error:
+        raise OSError(" ".join(str(error).split())) from None
+    body = table_body(pa.Table.from_pandas(codes), request, list(whole))
+    for name, at in request.resolve(list(codes)).items():
+        column = labelled.iloc[:, at]
+        levels = column.cat.categories if column.dtype == "category" else []
+        labels = [level for level in levels if isinstance(level, str)]
+        truths = {label.lower() for label in labels} <= {"yes", "no", "true", "false"}
+        if labels and len(labels) < len(levels) and request.role(name) != "label":
+            code = codes.iloc[:, at][column == labels[-1]].iloc[0]
+            warnings.warn(
+                f"Column {quote(name)} is read as numbers, though {code:.12g} is labelled "
+                f"{quote(labels[-1])}. If that is a gap, pass --missing {code:.12g}.",
+                stacklevel=4,
+            )
+        elif labels and (truths or request.role(name) != "numeric"):
+            text = pa.chunked_array([pa.array(column.cat.rename_categories(str))])
+            body.columns[name] = text.cast(pa.string()) if truths else text
+    return body
 
 
-def _json_cells(block: dict[int, dict[str, object]], key: str) -> pa.Array:
-    cells = [record.get(key) for record in block.values()]
-    if not set(map(type, cells)) <= {str, type(None)}:
-        for number, cell in zip(block, cells, strict=True):
-            if isinstance(cell, list | dict):
+def read_json(path: Path, request: Request, options: ReadOptions) -> Body:
+    """An array of objects, or one object a line. Numbers stay text, so ids keep every digit."""
+    point = options.decimal_mark or "."
+    decode = json.JSONDecoder(
+        parse_int=str, parse_constant=str, parse_float=lambda text: text.replace(".", point)
+    ).decode
+    numbered = islice(enumerate(read_lines(path, options.encoding), 1), options.skip_rows, None)
+    lines, ahead = tee((number, line) for number, line in numbered if not line.isspace())
+    is_array = next(ahead, (0, ""))[1].lstrip().startswith("[")
+    del ahead  # or it would hold every line
+    records = enumerate(decode("".join(line for _, line in lines)), 1) if is_array else lines
+    unit, tables, positions = "record" if is_array else "line", [], list[int]()
+    keys: dict[str, None] = {}
+    while block := dict(islice(records, BLOCK_ROWS)):
+        for number, record in block.items():
+            with suppress(json.JSONDecodeError):
+                block[number] = record if is_array else decode(record)
+            if not isinstance(block[number], dict):
                 raise ValueError(
-                    f"Column {quote(key)}, line {number}: the value is nested. "
-                    "Give each of its parts a key of its own."
+                    f"{unit.capitalize()} {number} is not a JSON object: {quote(str(record))}. "
+                    "Give one array of objects, or one whole object on each line."
                 )
-        cells = [_spell(cell, ".") for cell in cells]
-    return pa.array(cells, pa.string())
+        keys |= dict.fromkeys(chain.from_iterable(block.values()))
+        cells = {key: _json_cells(block, key, unit) for key in filter(request.wants, keys)}
+        tables.append(pa.table(cells | {"": pa.nulls(len(block))}))  # its length, with no key
+        positions += block
+    if not positions:
+        raise ValueError(f"{quote(path.name)} has no rows of data.")
+    body = table_body(pa.concat_tables(tables, promote_options="default"), request, list(keys))
+    return replace(body, positions=np.array(positions), unit=unit)
 
 
-def _spell(cell: object, decimal: str) -> str:
+def _json_cells(block: dict[int, Any], key: str, unit: str) -> pa.Array:
+    cells = [record.get(key) for record in block.values()]
+    for number, cell in zip(block, cells, strict=True):
+        if isinstance(cell, list | dict):
+            raise ValueError(
+                f"Column {quote(key)}, {unit} {number}: the value is nested. "
+                "Give each of its parts a key of its own."
+            )
+    return pa.array([_spell(c) if isinstance(c, bool) else c for c in cells], pa.string())
+
+
+def _spell(cell: object, decimal: str | None = None) -> str:
     """A typed cell as text. Numbers take the decimal mark that the file's text is read with."""
     if isinstance(cell, bool):
         return str(cell).lower()
-    if isinstance(cell, float):
-        return str(cell).replace(".", decimal)
-    return "" if cell is None else str(cell)
+    return str(cell).replace(".", decimal or ".") if isinstance(cell, float) else str(cell)

@@ -1,16 +1,21 @@
 """Where a table lies among a file's rows: its header, its body and its footer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice, tee
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from evaluation.tables.names import Request
+from evaluation.tables.names import Request, quote
+from evaluation.tables.options import ReadOptions
 
 HEADER_SEARCH_ROWS = 100
-PADDING = " \t\xa0\ufeff"
+BLOCK_ROWS = 2_000  # held as Python's strings, before they become Arrow's
+PADDING = " \t\xa0\ufeff\x1a"  # DOS ends a file with Ctrl-Z
+
+NumberedRow: TypeAlias = tuple[int, list[str]]
 
 
 @dataclass
@@ -19,19 +24,9 @@ class Body:
 
     columns: dict[str, pa.ChunkedArray]
     positions: np.ndarray  # each row's number in the file, from 1
-    unit: str  # what those numbers count: "line" or "row"
+    unit: str  # what those numbers count, such as "line"
     last_label: str = ""  # the first filled cell of the last row, in any column
     semicolons: bool = False  # the delimiter of countries that write 1.234 for a thousand
-
-    def drop_from(self, position: int) -> None:
-        """Drop the rows at this position and after."""
-        self.positions = self.positions[self.positions < position]
-        self.columns = {name: cells[: len(self.positions)] for name, cells in self.columns.items()}
-
-    def drop_footer(self, rows: int | None) -> None:
-        """Drop the last rows."""
-        if rows and len(self.positions):
-            self.drop_from(self.positions[-rows:][0])
 
 
 def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
@@ -41,21 +36,47 @@ def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
     return max(range(len(rows)), key=lambda i: (request.score(rows[i]), filled[i] > full))
 
 
-def data_rows(block: pa.RecordBatch, header: Sequence[str]) -> np.ndarray:
-    """Which rows of text are neither empty nor the header again, as in files that were joined."""
-    keep = np.ones(len(block), dtype=bool)
-    for unwanted in ([""] * len(header), header):
-        same = np.arange(len(block))
-        for cells, text in zip(block.columns, unwanted, strict=True):
-            equal = pc.equal(pc.utf8_trim(cells.take(same), PADDING), text)
-            same = same[np.asarray(equal)]
-            if not len(same):
-                break
-        keep[same] = False
-    return keep
+@dataclass
+class Grid:
+    """A header and the rows of text below it, from a text file or a sheet. It is read once."""
 
+    header: list[str]
+    rows: Iterator[NumberedRow]
+    unit: str
+    delimiter: str = ""
 
-def last_label(block: pa.RecordBatch) -> str:
-    """The first filled cell of the last row, where a totals row says what it is."""
-    cells = (column[-1].as_py().strip() for column in block.columns if len(column))
-    return next(filter(None, cells), "")
+    def _is_data(self, row: NumberedRow) -> bool:
+        """Neither empty nor the header again, as in files that were joined."""
+        if row[1] and row[1][0].strip(PADDING) not in ("", self.header[0]):
+            return True
+        cells = [cell.strip(PADDING) for cell in row[1]]
+        return any(cells) and cells != self.header
+
+    def data_rows(self, options: ReadOptions) -> Iterator[NumberedRow]:
+        """The rows above the footer. One of another width than the header is refused."""
+        (rows, ahead), width = tee(filter(self._is_data, self.rows)), len(self.header)
+        for count, _ in enumerate(islice(ahead, options.skip_footer, None)):
+            line, cells = row = next(rows)
+            if len(cells) != width:
+                rest = [len(other) for _, other in islice(rows, HEADER_SEARCH_ROWS)]
+                fix = "Mend the line: a cell that holds the delimiter needs quotes."
+                if count and width not in rest:
+                    fix = f"If it starts a footer, pass --skip-footer {len(rest) + 1}."
+                raise ValueError(
+                    f"Line {line} has {len(cells)} cell(s) and the header has {width}: "
+                    f"{quote(self.delimiter.join(cells))}. {fix}"
+                )
+            yield row
+
+    def body(self, request: Request, rows: Iterator[NumberedRow]) -> Body:
+        """The requested columns of these rows."""
+        wanted, rows, label = request.resolve(self.header), iter(rows), ""
+        chunks: dict[str, list[pa.Array]] = {name: [] for name in wanted}
+        positions = [np.zeros(0, int)]
+        while block := list(islice(rows, BLOCK_ROWS)):
+            for name, at in wanted.items():
+                chunks[name].append(pa.array([cells[at] for _, cells in block], pa.string()))
+            positions.append(np.array([number for number, _ in block]))
+            label = next(filter(None, map(str.strip, block[-1][1])), "")
+        columns = {name: pa.chunked_array(parts, pa.string()) for name, parts in chunks.items()}
+        return Body(columns, np.concatenate(positions), self.unit, label, self.delimiter == ";")

@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 
 class SeveralColumns(ValueError):
@@ -30,33 +31,40 @@ def match_columns(requested: Iterable[str], available: Iterable[str]) -> dict[st
     An exact match wins; otherwise letter case and spaces are ignored. A name that matches no
     column, or several, is a ``ValueError``.
     """
-    names = list(available)
+    names, matches = list(available), {}
     folded = [fold(name) for name in names]
-    matches = {}
     for wanted in requested:
         key = fold(wanted)
-        found = [name for name in names if name == wanted] or [
-            name for name, other in zip(names, folded, strict=True) if other == key
-        ]
+        alike = [name for name, other in zip(names, folded, strict=True) if other == key]
+        found = [name for name in alike if name == wanted] or alike
         if not found and all(part and part in folded for part in key.split(",")):
             raise SeveralColumns(wanted, [part.strip() for part in wanted.split(",")])
         if not found:
             raise ValueError(f"There is no column {quote(wanted)}. {_suggest(wanted, names)}")
         if len(found) > 1:
-            raise ValueError(
-                f"{len(found)} columns are named {quote(wanted)} ({_listed(found)}). "
-                "Rename all but one in the file."
-            )
+            fix = f"({_listed(found)}). Rename all but one in the file."
+            raise ValueError(f"{len(found)} columns are named {quote(wanted)} {fix}")
         matches[wanted] = found[0]
     return matches
 
 
 @dataclass(frozen=True)
 class Request:
-    """The columns to read: whole names, and the starts of names."""
+    """The columns to read, by role. Those that start with a prefix are numeric."""
 
-    names: Sequence[str]
-    prefixes: Sequence[str]
+    context: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    prefixes: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.context, *self.labels, *self.numeric]
+
+    def role(self, name: str) -> Literal["numeric", "label", "context"]:
+        if name in self.numeric or name not in self.names:
+            return "numeric"
+        return "label" if name in self.labels else "context"
 
     def wants(self, name: str) -> bool:
         """Whether a column of this name may be needed."""
@@ -77,9 +85,8 @@ class Request:
                 name for name in header if fold(name).startswith(fold(prefix))
             ]
             if not found:
-                raise ValueError(
-                    f"No column starts with {quote(prefix)}. {_suggest(prefix, header)}"
-                )
+                hint = _suggest(prefix, header)
+                raise ValueError(f"No column starts with {quote(prefix)}. {hint}")
             renamed = [prefix + _after(prefix, name) for name in found]
             match_columns(renamed, renamed)  # refuses a name that stands twice
             matches.update(zip(renamed, found, strict=True))
@@ -95,8 +102,7 @@ def _after(prefix: str, name: str) -> str:
 
 def _suggest(wanted: str, names: Sequence[str]) -> str:
     by_key = {fold(name): name for name in names if name}
-    nearest = difflib.get_close_matches(fold(wanted), by_key, n=1)
-    if nearest:
+    if nearest := difflib.get_close_matches(fold(wanted), by_key, n=1):
         return f"Did you mean {quote(by_key[nearest[0]])}?"
     return f"The columns are: {_listed(list(by_key.values())) or 'none'}."
 

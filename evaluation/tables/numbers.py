@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evaluation.tables.column import GAPS, Column, matches
-from evaluation.tables.options import ReadOptions
+from evaluation.tables.options import OTHER_MARK, ReadOptions
 
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-INFINITE = r"(?i)[+-]?inf(inity)?"
 # What a person would call a number, whether or not it can be read: (1 200,50 €), <5, 70 kg.
 NUMBER_LIKE = (
     rf"{NUMBER}|[-+−–(<>='~\p{{Sc}}\pZ]*([A-Z]{{3}}\pZ|[A-Z]{{1,2}}\$)?[.,]?\d[\d.,'’\pZ]*"
@@ -19,6 +19,14 @@ NUMBER_LIKE = (
 )
 _SIGNS = r"[-+%\p{Sc}\pZ]*"
 _GROUPS = {",": ",", ".": r"\.", " ": r"\pZ", "'": "['’]"}
+# Numbers whose digits a mark groups, as in 1,234,567.8 or India's 12,34,567.8.
+_GROUPED = {
+    mark: rf"{_SIGNS}[1-9]\d{{0,2}}({g}\d{{2,3}})*{g}\d{{3}}"
+    rf"([{OTHER_MARK.get(mark, '.,')}]\d+)?{_SIGNS}"
+    for mark, g in _GROUPS.items()
+}
+# Numbers such as 1,234, whose mark may be decimal or may set off thousands.
+_EITHER = {mark: rf"{_SIGNS}[1-9]\d{{0,2}}[{mark}]\d{{3}}{_SIGNS}" for mark in ".,"}
 _SAMPLE_ROWS = 1_000
 
 
@@ -31,17 +39,12 @@ class Marks:
     proven: frozenset[str] = frozenset()  # the decimal marks that some cell proves
     semicolons: bool = False
 
-
-def declared_decimal(options: ReadOptions) -> str | None:
-    """The decimal mark that the options state or imply."""
-    return options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
-
-
-def find_marks(columns: Iterable[pa.ChunkedArray], options: ReadOptions, semicolons: bool) -> Marks:
-    """Gather what the options and the first rows say."""
-    heads = [cells[:_SAMPLE_ROWS].drop_null() for cells in columns if cells.type == pa.string()]
-    proven = {mark for mark in ".," if any(_proves(head, mark) for head in heads)}
-    return Marks(declared_decimal(options), options.thousands, frozenset(proven), semicolons)
+    @classmethod
+    def of(cls, columns: Iterable[pa.ChunkedArray], options: ReadOptions, semicolons: bool) -> Self:
+        """What the options and the first rows say."""
+        heads = [cells[:_SAMPLE_ROWS].drop_null() for cells in columns if cells.type == pa.string()]
+        proven = frozenset(mark for mark in ".," if any(_proves(head, mark) for head in heads))
+        return cls(options.decimal_mark, options.thousands, proven, semicolons)
 
 
 def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -> np.ndarray | None:
@@ -52,77 +55,57 @@ def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -
         return None
     cells = pc.if_else(pc.is_in(cells, pa.array([*GAPS, *missing])), None, cells)
     head = cells[:_SAMPLE_ROWS].drop_null()
-    if marks.decimal == "," or (not marks.decimal and _proves(head, ",")):
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
-    elif not marks.decimal and not _proves(head, "."):
-        return None
+    decimal = marks.decimal or next((mark for mark in ",." if _proves(head, mark)), None)
     try:
-        return np.array(cells.cast(pa.float64()))
+        return np.array(_with_point(cells, decimal).cast(pa.float64())) if decimal else None
     except pa.ArrowInvalid:
         return None
 
 
 def respell(column: Column, marks: Marks) -> pa.Array:
     """The column's levels with each number in the form of `NUMBER`."""
-    text = pc.replace_substring(column.levels, "−", "-")
-    if marks.thousands:
-        group = _GROUPS[marks.thousands]
-        grouped = matches(text, _grouped(marks.thousands))
-        text = pc.if_else(grouped, pc.replace_substring_regex(text, group, ""), text)
-    if (marks.decimal or _decimal(column, text, marks)) == ",":
-        text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
-    return text
+    text, decimal = pc.replace_substring(column.levels, "−", "-"), marks.decimal
+    for mark in marks.thousands or _GROUPS:
+        grouped = matches(text, _GROUPED[mark]) & (mark != decimal)
+        # 2,641.91 and 1,234,567 have one reading, and settle that of a 1,234 beside them.
+        if marks.thousands or (grouped & ~matches(text, _EITHER.get(mark, ""))).any():
+            text = pc.if_else(grouped, pc.replace_substring_regex(text, _GROUPS[mark], ""), text)
+            decimal = decimal or OTHER_MARK.get(mark)
+    return _with_point(text, decimal or _decimal(column, text, marks))
 
 
-def without_units(text: pa.Array, filled: np.ndarray) -> pa.Array:
-    """Remove a currency sign if there is only one, and read percentages if all cells are."""
+def level_numbers(column: Column, marks: Marks, filled: np.ndarray) -> np.ndarray:
+    """Each level's number, or NaN. One currency sign is dropped, and percentages are read."""
+    text = respell(column, marks)
     signs = pc.extract_regex(text, r"(?P<sign>\p{Sc})").drop_null().field("sign").unique()
     if len(signs) == 1:
-        return pc.replace_substring_regex(text, r"^(-?)\p{Sc}\pZ*|\pZ*\p{Sc}$", r"\1")
-    if matches(text, ".*%")[filled].all():
-        return pc.replace_substring_regex(text, r"\pZ*%$", "e-2")
-    return text
+        text = pc.replace_substring_regex(text, r"^(-?)\p{Sc}\pZ*|\pZ*\p{Sc}$", r"\1")
+    elif matches(text, ".*%")[filled].all():
+        text = pc.replace_substring_regex(text, r"\pZ*%$", "e-2")
+    valid = filled & matches(text, f"{NUMBER}|(?i)[+-]?inf(inity)?")
+    refuse_other_marks(column, filled & ~valid)
+    return np.array(pc.utf8_ltrim(pc.if_else(valid, text, None), "+").cast(pa.float64()))
 
 
-def to_floats(text: pa.Array, valid: np.ndarray) -> np.ndarray:
-    """The valid texts as numbers, and NaN for the rest."""
-    unsigned = pc.utf8_ltrim(pc.if_else(valid, text, None), "+")
-    return np.array(unsigned.cast(pa.float64()))
-
-
-def refuse_separators(column: Column, unread: np.ndarray) -> None:
-    """Raise if an unread level only needs --thousands or --decimal."""
-    if not unread.any():
-        return
-    for mark in _GROUPS:
+def refuse_other_marks(column: Column, unread: np.ndarray) -> None:
+    for mark in ".," if unread.any() else "":
         column.refuse(
-            unread & matches(column.levels, _grouped(mark)),
-            f"seems to group its digits. If so, pass --thousands {mark!r}.",
+            unread & matches(column.levels, rf"[+-]?\d*[{mark}]\d+"),
+            f"has another decimal mark than the column is read with. Pass --thousands {mark!r} if "
+            "it groups digits. If not, use one mark throughout, and name it with --decimal.",
         )
-    column.refuse(
-        unread & matches(column.levels, r"[+-]?\d*[.,]\d+"),
-        "has another decimal mark than the column is read with. "
-        "Use one mark throughout, and name it with --decimal.",
-    )
 
 
-def _grouped(mark: str) -> str:
-    """Numbers whose digits this mark groups, as in 1,234,567.8 or India's 12,34,567.8."""
-    group, decimal = _GROUPS[mark], ".,".replace(mark, "")
-    digits = rf"[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}([{decimal}]\d+)?"
-    return f"{_SIGNS}{digits}{_SIGNS}"
-
-
-def _either(mark: str) -> str:
-    """Numbers such as 1,234, whose mark may be decimal or may set off thousands."""
-    return rf"{_SIGNS}[1-9]\d{{0,2}}[{mark}]\d{{3}}{_SIGNS}"
+def _with_point(text: pa.Array, decimal: str) -> pa.Array:
+    """Beside decimal commas, a point is no part of a number."""
+    if decimal == ".":
+        return text
+    return pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
 
 
 def _proves(text: pa.Array, mark: str) -> bool:
     fraction = matches(text, rf"{_SIGNS}\d*[{mark}]\d+([eE][+-]?\d+)?{_SIGNS}")
-    return bool(fraction.any() and (fraction & ~matches(text, _either(mark))).any())
+    return bool(fraction.any() and (fraction & ~matches(text, _EITHER[mark])).any())
 
 
 def _decimal(column: Column, text: pa.Array, marks: Marks) -> str:
@@ -130,9 +113,7 @@ def _decimal(column: Column, text: pa.Array, marks: Marks) -> str:
     for mark in ".,":
         if _proves(text, mark):
             return mark
-    if matches(text, r".*(,\d{3}[.,]|\.\d{3}[.,])\d.*").any():
-        return "," if matches(text, r".*\.\d{3}[.,]\d.*").any() else "."
-    commas, points = matches(text, _either(",")), matches(text, _either("."))
+    commas, points = matches(text, _EITHER[","]), matches(text, _EITHER["."])
     small = matches(text, r"-?[1-9]\d{0,2}").any()
     # Another column's 1,2 may be a list, so it takes semicolons as well, and no 975 beside 1,334.
     if marks.proven == {","} and marks.semicolons and not (points.any() or small):
@@ -142,8 +123,6 @@ def _decimal(column: Column, text: pa.Array, marks: Marks) -> str:
     doubt = uneven or "," in marks.proven or (marks.semicolons and not marks.proven)
     if column.mostly(matches(text, NUMBER_LIKE), ~column.among(GAPS)):
         for mark, unclear in ((",", commas), (".", points & doubt)):
-            column.refuse(
-                unclear,
-                f"can be read in two ways. Pass --decimal {mark!r} or --thousands {mark!r}.",
-            )
+            fix = f"Pass --decimal {mark!r} or --thousands {mark!r}."
+            column.refuse(unclear, f"can be read in two ways. {fix}")
     return "."

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+OTHER_MARK = {".": ",", ",": "."}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
@@ -11,7 +13,7 @@ class ReadOptions:
     Attributes:
         encoding: The encoding of a text file.
         delimiter: The character between cells (``\t`` for a tab). By default, the one of comma,
-            semicolon, tab and ``|`` that sets the requested names apart.
+            semicolon, tab, ``|`` and space that sets the requested names apart.
         decimal: ``.`` or ``,``. By default, the one that the numbers prove.
         thousands: The character between groups of digits.
         missing: Further spellings of a gap in context and numeric columns, such as ``?``.
@@ -59,3 +61,8 @@ class ReadOptions:
         for field in ("missing", "categorical"):
             given = getattr(self, field)
             object.__setattr__(self, field, (given,) if isinstance(given, str) else tuple(given))
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """The one that `decimal` states, or `thousands` implies."""
+        return self.decimal or OTHER_MARK.get(self.thousands or "")

@@ -1,8 +1,10 @@
 """From a path to a checked data frame."""
 
 import csv
+import json
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,33 +13,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError
 
+from evaluation.tables import formats
 from evaluation.tables.column import Column
-from evaluation.tables.delimited import read_delimited
-from evaluation.tables.formats import read_json_lines, read_parquet, read_workbook
-from evaluation.tables.layout import Body
+from evaluation.tables.delimited import open_delimited
+from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request, fold, quote
-from evaluation.tables.numbers import Marks, find_marks
+from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
 
-_READERS: dict[str, Callable[[Path, Request, ReadOptions], Body]] = {
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".json": read_json_lines,
+_READERS: dict[str, Callable[[Path, Request, ReadOptions], Body | Grid]] = {
+    **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
+    **dict.fromkeys((".feather", ".arrow"), formats.read_feather),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.open_workbook),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), formats.read_json),
+    ".dta": formats.read_stata,
 }
-_DAMAGED = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    zlib.error,
-    csv.Error,
-    pa.ArrowException,
-    CalamineError,
-)
+_DAMAGED = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, json.JSONDecodeError)
 
 
 def read_table(
@@ -49,7 +42,7 @@ def read_table(
     prefixes: Sequence[str] = (),
     options: ReadOptions | None = None,
 ) -> pd.DataFrame:
-    """Read the requested columns of a CSV, TSV, Parquet, JSON Lines or .xlsx file.
+    """Read the requested columns of a CSV, TSV, Parquet, Feather, Stata, JSON or .xlsx file.
 
     Args:
         path: The file. Its suffix gives the format, and text files may end in ``.gz``.
@@ -67,27 +60,52 @@ def read_table(
     Raises:
         ValueError: One line that names the cause, the cell, and the flag that settles it.
     """
-    options = options or ReadOptions()
+    path, options = Path(path), options or ReadOptions()
+    request = Request(context, numeric, labels, prefixes)
     for name in options.categorical:
         if fold(name) not in map(fold, [*context, *labels]):
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
-    body = _read_body(Path(path), Request([*context, *labels, *numeric], prefixes), options)
-    return checked_frame(body, context, numeric, labels, options)
+    if not all(map(fold, [*request.names, *prefixes] or [""])):
+        raise ValueError("Name at least one column to read, and leave no name or prefix empty.")
+    reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
+    with readable(path):
+        body = reader(path, request, options)
+        if isinstance(body, Grid):
+            body = body.body(request, body.data_rows(options))
+        elif options.skip_footer:
+            body.positions = body.positions[: -options.skip_footer]
+            body.columns = {n: cells[: len(body.positions)] for n, cells in body.columns.items()}
+    if not len(body.positions):
+        raise ValueError(f"{quote(path.name)} has no rows of data.")
+    return checked_frame(body, request, options)
 
 
-def checked_frame(
-    body: Body,
-    context: Sequence[str],
-    numeric: Sequence[str],
-    labels: Sequence[str],
-    options: ReadOptions,
-) -> pd.DataFrame:
-    """Convert each column by its role. One that has none was matched by a prefix: it is numeric."""
+@contextmanager
+def readable(path: Path, name: str = "") -> Iterator[None]:
+    """While the file is read, a cell may have any length, and damage is one plain error."""
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise ValueError(f"{str(path)!r} {problem}.")
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    except (*_DAMAGED, pa.ArrowInvalid, pa.ArrowNotImplementedError, CalamineError) as error:
+        fix = "--encoding" if isinstance(error, UnicodeError) else "suffix"
+        raise ValueError(
+            f"Cannot read {name or path.name!r}: {str(error)[:200]!r}. "
+            f"Check that the file is whole and that its {fix} is right."
+        ) from error
+    finally:
+        csv.field_size_limit(limit)
+
+
+def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.DataFrame:
+    """Convert each column by its role."""
     as_text = {fold(name) for name in options.categorical}
     if options.skip_footer is None:
         refuse_totals_label(body)
-    measured = (c for n, c in body.columns.items() if n not in labels and fold(n) not in as_text)
-    file_marks = find_marks(measured, options, body.semicolons)
+    measured = (n for n in body.columns if n not in request.labels and fold(n) not in as_text)
+    file_marks = Marks.of((body.columns[name] for name in measured), options, body.semicolons)
 
     values: dict[str, Values] = {}
     label_columns = []
@@ -96,41 +114,19 @@ def checked_frame(
         column = Column(name, cells, body.positions, body.unit, options.skip_footer or 0)
         typed = pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type)
         marks = Marks(decimal=".") if typed else file_marks
-        if name in labels and name not in numeric:
+        if request.role(name) == "label":
             values[name] = read_labels(column, marks, fold(name) in as_text)
             label_columns.append(column)
             continue
-        if name in context and name not in numeric:
+        if request.role(name) == "context":
             values[name] = read_context(column, marks, options, fold(name) in as_text)
         else:
             values[name] = read_numeric(column, marks, options)
-        if options.skip_footer != 0:
+        if options.skip_footer != 0 and values[name].dtype == float:
             refuse_sums(column, values[name])
         pa.default_memory_pool().release_unused()
     _align_labels(label_columns, values)
     return pd.DataFrame(values, copy=False)
-
-
-def _read_body(path: Path, request: Request, options: ReadOptions) -> Body:
-    if not request.names and not request.prefixes:
-        raise ValueError("Name at least one column to read.")
-    if not all(map(fold, [*request.names, *request.prefixes])):
-        raise ValueError("A requested column name or prefix is empty.")
-    reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, read_delimited)
-    try:
-        if not path.is_file():  # a pipe would lose the lines read in the search for the header
-            problem = "is not a regular file" if path.exists() else "does not exist"
-            raise ValueError(f"{str(path)!r} {problem}.")
-        body = reader(path, request, options)
-    except _DAMAGED as error:
-        fix = "--encoding" if isinstance(error, UnicodeError) else "suffix"
-        raise ValueError(
-            f"Cannot read {quote(path.name)}: {str(error)[:200]!r}. "
-            f"Check that the file is whole and that its {fix} is right."
-        ) from error
-    if not len(body.positions):
-        raise ValueError(f"{quote(path.name)} has no rows of data.")
-    return body
 
 
 def _align_labels(columns: list[Column], values: dict[str, Values]) -> None:

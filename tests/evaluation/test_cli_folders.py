@@ -2,9 +2,12 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from evaluation.cli import main, result_of
+from evaluation.cli import logs, main, result_of
+from evaluation.tables import ReadOptions
 from evaluation.tables import folder as reader
 
 FLAGS = ["--context", "X,shop", "--outcome", "y", "--outcome-model", "kernel"]
@@ -58,6 +61,10 @@ def test_refusals(folder, capsys, monkeypatch):
 
     (folder / "empty").mkdir()
     assert "holds no .parquet files" in error(folder / "empty")
+    pd.read_parquet(folder).iloc[:0].to_parquet(folder / "empty/0.parquet")
+    assert "has no rows of data" in error(folder / "empty")
+    (folder / "empty/_delta_log").mkdir()
+    assert "a table in the Delta format" in error(folder / "empty")
     assert "--categorical alone" in error(folder, "--decimal", ",")
     assert "needs a folder" in error(f"{folder}.parquet", "--scheduler", "")
     monkeypatch.setattr(reader, "find_spec", lambda name: None)
@@ -83,6 +90,27 @@ def test_a_file_that_disagrees_is_named(folder, capsys, change, message):
         second.write_bytes(second.read_bytes()[:100])
     assert main(["evaluate", str(folder), *EVALUATE]) == 1
     assert re.search(message, capsys.readouterr().err)
+
+
+def test_a_folder_as_spark_leaves_it(tmp_path):
+    """With leftovers, a summary of files that are gone, and keys that are numbers or null."""
+    for name, shops in {
+        "year=2024/rate=0.5/part.parquet": [10, 20],
+        "year=__HIVE_DEFAULT_PARTITION__/rate=1.5/part.parquet": [30, 10],
+        "_temporary/0/part.parquet": ["bad", "bad"],
+        ".staging/part.parquet": ["bad", "bad"],
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        pd.DataFrame({"shop": pd.Categorical(shops), "y": [1, 2]}).to_parquet(tmp_path / name)
+    pq.write_metadata(pa.schema({"gone": pa.int64()}), tmp_path / "_metadata")
+    X, frame = logs.load(tmp_path, ReadOptions(), ["shop", "year", "rate"], numeric=["y"])
+    assert frame.y.tolist() == [1, 2, 1, 2]
+    one = logs.load(tmp_path / "year=2024/rate=0.5/part.parquet", ReadOptions(), ["shop"])[0]
+    assert one.shop.cat.categories.tolist() == ["10", "20"]
+    assert X.shop.compute().tolist() == ["10", "20", "30", "10"]
+    assert sorted(X.partitions[1].compute().shop.cat.categories) == ["10", "20", "30"]
+    expected = [[2024, 0.5], [2024, 0.5], [np.nan, 1.5], [np.nan, 1.5]]
+    np.testing.assert_array_equal(X[["year", "rate"]].compute(), expected)
 
 
 def test_subfolders_may_hold_the_action(folder, tmp_path):

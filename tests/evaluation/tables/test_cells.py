@@ -42,6 +42,10 @@ def column(read):
         ("12,34,567.5", {"thousands": ","}, [1234567.5]),
         ("1\u202f234,5 €|2 €", {"thousands": " "}, [1234.5, 2]),
         ("1'234.5", {"thousands": "'"}, [1234.5]),
+        ("2,641.91|1,200|5.5", {}, [2641.91, 1200, 5.5]),
+        ("5,5|1.200|-2.641,91", {}, [5.5, 1200, -2641.91]),
+        ("1,234,567|1,200|950", {}, [1234567, 1200, 950]),
+        ("1 234,5|2 345", {}, [1234.5, 2345]),
         ("$1.50|-$2|3", {}, [1.5, -2, 3]),
         ("12.5%|7 %", {}, [0.125, 0.07]),
     ],
@@ -57,9 +61,11 @@ def test_numbers(column, role, cells, options, expected):
         ("5|1,234", {}, "line 3: '1,234'.*--decimal ',' or --thousands ','"),
         ("5|1.234", {"between": ";"}, "line 3: '1.234'.*--thousands '.'"),
         ("950|1.200", {}, "line 3: '1.200'.*--thousands '.'"),
-        ("0.5|1,234.5", {}, "line 3: .*--thousands ','"),
+        ("0.5|1,234", {}, "line 3: .*--thousands ','"),
+        ("1,234.5|1.234,5", {}, "line 3: '1.234,5' is not a plain number"),
+        ("1,234.5|0,5", {}, "line 3: '0,5' has another decimal mark"),
+        ("1,234.5", {"decimal": ","}, "line 2: '1,234.5'"),
         ("0,5|1.234", {}, "line 3: .*--thousands '.'"),
-        ("1 234|2 345", {}, "line 2: .*--thousands ' '"),
         ("0.5|2,5", {}, "line 3: .*--decimal"),
         ("1,23", {"thousands": ","}, "line 2: '1,23'"),
         ("1,234,56", {"thousands": ","}, "line 2: '1,234,56'"),
@@ -101,9 +107,10 @@ def test_a_missing_outcome_warns_of_bias(column, first, gap):
 @pytest.mark.parametrize(
     ("cells", "options", "expected"),
     [
-        ("NA|None|null| a ", {}, ["NA", "None", "null", "a"]),
+        ("None| a ", {}, ["None", "a"]),
         ("10|None|20", {}, ["10", "None", "20"]),
-        ("1|inf|nan", {}, ["1", "inf", "nan"]),
+        ("1|inf", {}, ["1", "inf"]),
+        ("0|1|NA", {"categorical": ["x"]}, ["0", "1", "NA"]),
         ("1.0|2|1|-3", {}, [1, 2, 1, -3]),
         ("9007199254740993|9007199254740992.0", {}, [2**53 + 1, 2**53]),
         (f"{10**22}|{10**22 + 1}", {}, [str(10**22), str(10**22 + 1)]),
@@ -124,6 +131,10 @@ def test_labels(column, cells, options, expected):
     ("cells", "message"),
     [
         ("a| |b", "line 3: the cell is empty"),
+        ("0|1|NA", "line 4: 'NA' is a missing value.*--categorical"),
+        ("2.5|.|5", "line 3: '.' is a missing value"),
+        ("TRUE|FALSE|NaN", "line 4: 'NaN' is a missing value"),
+        ("1|None|0", "line 3: 'None' is a missing value"),
         ("1.1|1.10", "line 3: '1.10'.*--categorical"),
         ("1.23457E+15|7", "line 2: .*rounded"),
         (DOSES + "|n/a", "line 32: 'n/a'.*--categorical"),
@@ -134,6 +145,20 @@ def test_labels(column, cells, options, expected):
 def test_doubtful_labels_are_refused(column, cells, message):
     with pytest.raises(ValueError, match=message):
         column("labels", cells)
+
+
+def test_na_among_labels_of_text_is_a_level_with_a_note(column):
+    with pytest.warns(UserWarning, match="line 3: 'NA' counts as a level"):
+        assert column("labels", "EU|NA").tolist() == ["EU", "NA"]
+
+
+@quick
+@given(
+    st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=5), st.sampled_from([",.", ".,"])
+)
+def test_grouped_amounts_need_no_flag(column, cents, marks):
+    cells = "|".join(f"{cent / 100:,.2f}" for cent in cents).translate(str.maketrans(",.", marks))
+    assert column("numeric", cells, skip_footer=0).tolist() == [cent / 100 for cent in cents]
 
 
 def test_a_policy_of_numbers_stays_comparable_with_actions_of_text(read):

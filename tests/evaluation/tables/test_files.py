@@ -11,6 +11,8 @@ import pytest
 
 from evaluation.tables import read_table
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*'NA' counts as a level")
+
 ROLES = {"context": ["age", "city"], "labels": ["offer"], "numeric": ["spend"]}
 HEADER = "age,city,offer,spend\n"
 ROWS = "31,Zürich,None,1.5\n,NA,NA,0\n47,Oslo,mail,20.25\n"
@@ -23,6 +25,12 @@ EXPECTED = pd.DataFrame(
         "spend": [1.5, 0, 20.25],
     }
 )
+R_TABLE = """\
+"age" "city" "offer" "spend"
+"1" 31 "Zürich" "None" 1.5
+"2" NA "NA" "NA" 0
+"4" 47 "Oslo" "mail" 20.25
+"""
 SPELLINGS = {
     "clean": (CLEAN, {}),
     "semicolons": (CLEAN.replace(",", ";"), {}),
@@ -48,6 +56,18 @@ SPELLINGS = {
     "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "footer": (CLEAN + "78,,Total,21.75\n\nExported today\n", {"skip_footer": 2}),
+    "R, tabs": (R_TABLE.replace(" ", "\t"), {}),
+    "R, spaces": (R_TABLE, {}),
+    "R, bare": (R_TABLE.replace('"', ""), {}),
+    "R, commas": (R_TABLE.replace(" ", ","), {}),
+    "quotes after a space": (
+        HEADER.replace("\n", ", note\n") + ROWS.replace("\n", ', "a, b"\n'),
+        {},
+    ),
+    "long cell": (CLEAN.replace("\n", f',"{"long " * 30_000}\n"\n'), {}),
+    "feather": (EXPECTED.to_feather, {"name": "log.feather"}),
+    "stata": (lambda path: EXPECTED.to_stata(path, version=118), {"name": "log.dta"}),
+    "json array": (EXPECTED.to_json(orient="records", indent=2), {"name": "log.json"}),
     "parquet": (EXPECTED.to_parquet, {"name": "log.parquet"}),
     "json lines": (EXPECTED.to_json(orient="records", lines=True), {"name": "log.jsonl"}),
     "xlsx": (lambda path: EXPECTED.to_excel(path, startrow=2), {"name": "log.xlsx"}),
@@ -70,6 +90,7 @@ REFUSALS = {
     "delimiter": (CLEAN.replace(",", ":"), "Line 1 .*--delimiter"),
     "short row": (HEADER + "1,a,b\n" + ROWS, "Line 2 has 3 cell.* has 4"),
     "long row": (CLEAN.replace("1.5", "1,5"), "Line 2 has 5 cell"),
+    "bare decimal commas": (HEADER + "1,a,b,1,5\n2,a,b,2,5\n", "Line 2 has 5 cell"),
     "open quote": (CLEAN.replace("1.5", '"1.5'), "Line 2 opens a quote"),
     "note": (CLEAN + "\nExported\ntoday\n", "Line 6 .*--skip-footer 2"),
     "totals": (CLEAN + ",,Total,21.75\n", "Line 5 .*'Total'.*--skip-footer 1"),
@@ -110,7 +131,9 @@ def test_line_numbers_hold_across_blocks(read):
         read(f"note,y\n{rows} \nz,oops\n", numeric=["y"])
 
 
-@pytest.mark.parametrize("name", ["log.parquet", "log.xlsx", "log.csv.gz", "log.jsonl.gz"])
+@pytest.mark.parametrize(
+    "name", ["a.parquet", "a.xlsx", "a.csv.gz", "a.json.gz", "a.dta", "a.feather"]
+)
 @pytest.mark.parametrize("content", [CLEAN, b"PK\x03\x04cut", gzip.compress(CLEAN.encode())[:30]])
 def test_damaged_files_are_named(read, name, content):
     with pytest.raises(ValueError, match=f"Cannot read '{name}'"):
@@ -149,6 +172,28 @@ def test_json_lines_keep_digits_and_line_numbers(read):
     for line, message in [("{}", "line 4: .*bias"), ("[1]", "Line 4"), ('{"y": [1]}', "nested")]:
         with pytest.raises(ValueError, match=message):
             read(text + line, "log.jsonl", numeric=["y"])
+
+
+def test_a_json_array_names_the_record_at_fault(read):
+    for text, message in [
+        ('[{"y": 1}, {}]', "record 2: .*bias"),
+        ('[{"y": 1}, 2]', "Record 2 is not a JSON object"),
+        ('[{"y": 1},', "Cannot read"),
+        ("[]", "no rows"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(text, "log.json", numeric=["y"])
+
+
+def test_stata_s_value_labels_stand_for_codes_that_measure_nothing(read):
+    codes = pd.DataFrame({"arm": [0, 1], "pain": [3, 1], "died": [1, 2], "age": [40, 99]})
+    names = {"arm": {0: "placebo", 1: "drug"}, "pain": {1: "mild", 3: "severe"}}
+    names |= {"died": {1: "Yes", 2: "No"}, "age": {99: "refused"}}
+    roles = {"context": ["age"], "labels": ["arm"], "numeric": ["pain", "died"]}
+    with pytest.warns(UserWarning, match="99 is labelled 'refused'.*--missing 99"):
+        frame = read(lambda path: codes.to_stata(path, value_labels=names), "log.dta", **roles)
+    expected = {"age": [40, 99], "arm": ["placebo", "drug"], "pain": [3, 1], "died": [1, 0]}
+    assert frame.to_dict("list") == expected
 
 
 def test_a_json_key_that_first_appears_late_stays_on_its_row(read):

@@ -31,5 +31,7 @@ nav:
       - Log files: files.md
       - Inputs and limits: inputs.md
       - Method: method.md
+      - The code: code.md
       - Benchmarks: benchmarks.md
+      - Benchmarks of sequences: benchmarks-sequences.md
       - API: api.md

@@ -25,7 +25,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect, mmd_test
-from cme.inputs.log import seed_from
+from cme.data.log import seed_from
 from cme.kernels import Gaussian
 from cme.linalg.nystrom import pivot_landmarks
 from evaluation.baselines import Baseline

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,23 +13,29 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
+from cme.checks.size import MIN_EVENTS
+from cme.data.columns import ColumnLike, Label, labels, title
+from cme.data.log import Given, Seed, gather
+from cme.data.table import TableLike, as_frame
+from cme.errors import Argument, InputError
 from cme.estimation import distributions
-from cme.estimation.analysis import Analysis
-from cme.estimation.counterfactual import Counterfactual, answer
-from cme.estimation.fitting import Outcomes, best_model, check_log, settings_of
-from cme.estimation.model import OutcomeModel
-from cme.estimation.request import Population, Request
-from cme.inputs.columns import labels, title
-from cme.inputs.log import gather
-from cme.inputs.table import as_frame
+from cme.estimation.analysis import difference, estimate
+from cme.estimation.answers import answer
+from cme.estimation.counterfactual import Counterfactual
+from cme.estimation.fitting import Outcomes, best_model, check_log
+from cme.kernels import Kernel
 from cme.linalg.blocks import row_slices
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+from cme.nuisance.settings import Settings
 from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
 from cme.results.estimate import Estimate, Estimates
 from cme.results.two_sample import TestResult
 
-MIN_ARM = 5
-MAX_SUBGROUPS = 50
+MIN_ARM = 5  # an arm with fewer rows has no spread to measure
+MAX_SUBGROUPS = 50  # more levels are a column that was meant to be binned
+PREDICTED_ROWS = 16_384  # at a time, so that their features stay small
 
 
 class _Unavailable(ValueError, AttributeError):
@@ -64,12 +70,13 @@ class TreatmentEffect(BaseEstimator):
     def __init__(
         self,
         estimand: str = "ate",
-        control: Any = None,
-        random_state: Any = None,
-        outcome_model: Any = "auto",
+        control: Label = None,
+        random_state: Seed = None,
+        outcome_model: str | BaseEstimator = "auto",
         greater_is_better: bool = True,
         device: str | None = None,
         memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
         self.estimand = estimand
         self.control = control
@@ -78,27 +85,38 @@ class TreatmentEffect(BaseEstimator):
         self.greater_is_better = greater_is_better
         self.device = device
         self.memory_limit = memory_limit
+        self.kernel = kernel
 
     def fit(
-        self, X: Any, y: Any, treatment: Any = None, propensity: Any = None, groups: Any = None
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        treatment: ColumnLike = None,
+        propensity: ColumnLike = None,
+        groups: ColumnLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control."""
         if self.estimand not in ("ate", "att"):
-            raise ValueError(f"estimand must be 'ate' or 'att', not {self.estimand!r}.")
+            raise InputError(
+                Argument("estimand"), f" must be 'ate' or 'att', not {self.estimand!r}."
+            )
         if treatment is None:
-            raise ValueError("treatment is missing: give the level that each row received.")
-        given = {"y": y, "treatment": treatment, "propensity": propensity, "groups": groups}
-        settings = settings_of(self, X)
-        model = best_model(check_log(settings, X, given, "discrete", role="treatment"), settings)
+            raise InputError(Argument("treatment"), " is missing: give the level of each row.")
+        settings, given = (
+            Settings.of(self, X),
+            Given(y, treatment, propensity, groups, role="treatment"),
+        )
+        model = best_model(check_log(X, given, settings.seed, "discrete"), settings)
         space, name = model.space, title(treatment, "treatment")
         assert isinstance(space, Discrete)
         if space.n_cells < 2:
-            raise ValueError(f"{name} has one level only, so there is nothing to compare.")
+            raise InputError(name, " has one level only, so there is nothing to compare.")
         if self.estimand == "att" and propensity is not None and space.n_cells > 2:
-            raise ValueError(
+            raise InputError(
                 "With several treatments, the effect on the treated cannot use one propensity a "
-                "row. Use estimand='ate', or keep the rows of two levels."
+                "row. Use ",
+                *(Argument("estimand", "ate"), ", or keep the rows of two levels."),
             )
         self.treatments_, self.n_features_in_ = space.levels, len(model.log.encoder.columns)
         self.control_ = space.levels.tolist()[
@@ -110,7 +128,7 @@ class TreatmentEffect(BaseEstimator):
             self._levels(None, None)
         return self
 
-    def _levels(self, treatment: Any, control: Any) -> tuple[int, int]:
+    def _levels(self, treatment: Label, control: Label) -> tuple[int, int]:
         """The codes of a pair of levels."""
         check_is_fitted(self)
         space = self.space_
@@ -127,9 +145,10 @@ class TreatmentEffect(BaseEstimator):
             )
         for code in (first, second):
             if space.counts[code] < MIN_ARM:
-                raise ValueError(
+                raise InputError(
                     f"The arm {space.levels.tolist()[code]!r} has {space.counts[code]} rows, too "
-                    f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out."
+                    f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out.",
+                    argument="treatment",
                 )
         return first, second
 
@@ -139,20 +158,17 @@ class TreatmentEffect(BaseEstimator):
         """Both arms of a pair, averaged over a mask of the log's rows."""
         log, on_treated = model.log, self.estimand_ == "att"
         treated = log.action == pair[0]
-        population = Population.of(model).within(rows & treated if on_treated else rows)
-        requests = [Request.of(model, population, self.treatments_[code]) for code in pair]
+        population = log.within(rows & treated if on_treated else rows)
+        questions = [Question.of(model, population, self.treatments_[code]) for code in pair]
         if on_treated:
             # The controls stand in for the treated by the odds of treatment, where those are known.
-            plain, p = rows * 1.0, log.propensity
-            tilt = plain if p is None else plain * np.where(treated, 1, (1 - p) / p)
-            requests = [
-                replace(r, tilt=tilt, plain_tilt=None if p is None else plain, may_guess=False)
-                for r in requests
-            ]
-        named = zip(answer(model, requests), self.treatments_[list(pair)].tolist(), strict=True)
+            p, own = log.propensity, rows * log.weights
+            odds = 1.0 if p is None else np.where(treated, 1, (1 - p) / p)
+            questions = [replace(q, rows=own, inverse=odds, may_estimate=False) for q in questions]
+        named = zip(answer(model, questions), self.treatments_[list(pair)].tolist(), strict=True)
         return [part.about(f"Under {level!r}") for part, level in named]
 
-    def _pair(self, treatment: Any, control: Any, model: OutcomeModel) -> list[Counterfactual]:
+    def _pair(self, treatment: Label, control: Label, model: OutcomeModel) -> list[Counterfactual]:
         pair = self._levels(treatment, control)
         keys = [(model.column, code, pair[0] if self.estimand_ == "att" else -1) for code in pair]
         if any(key not in self._arms for key in keys):
@@ -160,17 +176,19 @@ class TreatmentEffect(BaseEstimator):
             self._arms |= dict(zip(keys, self._answer(model, pair, everyone), strict=True))
         return [self._arms[key] for key in keys]
 
-    def _model(self, outcome: Any) -> OutcomeModel:
+    def _model(self, outcome: Label) -> OutcomeModel:
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
-    def _names(self, treatment: Any, control: Any) -> list[Any]:
+    def _names(self, treatment: Label, control: Label) -> list[Label]:
         return [self.treatments_.tolist()[code] for code in self._levels(treatment, control)]
 
-    def effect(self, treatment: Any = None, control: Any = None, outcome: Any = None) -> Estimate:
+    def effect(
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> Estimate:
         """The average effect of one level against another."""
-        pair = self._pair(treatment, control, self._model(outcome))
-        return Analysis(*pair).estimate("{} − {}".format(*self._names(treatment, control)))
+        first, second = self._pair(treatment, control, self._model(outcome))
+        return difference(first, second, "{} − {}".format(*self._names(treatment, control)))
 
     @property
     def effect_(self) -> Estimate:
@@ -190,25 +208,27 @@ class TreatmentEffect(BaseEstimator):
                 return Estimates({level: self.effect(level) for level in levels})
             return Estimates({(t, n): self.effect(t, outcome=n) for t in levels for n in names})
 
-    def arms(self, treatment: Any = None, control: Any = None, outcome: Any = None) -> Estimates:
+    def arms(
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> Estimates:
         """The mean outcome under each of the two levels, on the estimand's population.
 
         Each has a `distribution`, and an `embedding` that herds samples of all columns of y.
         """
         pair = self._pair(treatment, control, self._model(outcome))
         named = zip(self._names(treatment, control), pair, strict=True)
-        return Estimates({name: Analysis(part).estimate(str(name)) for name, part in named})
+        return Estimates({name: estimate(part, str(name)) for name, part in named})
 
     def distributions(
-        self, treatment: Any = None, control: Any = None, outcome: Any = None
-    ) -> dict[Any, OutcomeDistribution]:
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> dict[Label, OutcomeDistribution]:
         """Both counterfactual distributions, by level, the treatment's first."""
         pair = self._pair(treatment, control, self._model(outcome))
         return dict(
             zip(self._names(treatment, control), distributions.distributions(pair), strict=True)
         )
 
-    def herd(self, level: Any, n: int, control: Any = None) -> np.ndarray:
+    def herd(self, level: Label, n: int, control: Label = None) -> np.ndarray:
         """`n` representative outcomes under a level: (n,), or (n, q) for several columns of y."""
         check_is_fitted(self)
         code, reference = self.space_.codes([level, self.control_ if control is None else control])
@@ -218,11 +238,11 @@ class TreatmentEffect(BaseEstimator):
 
     def quantile_effects(
         self,
-        q: Any,
+        q: ColumnLike,
         level: float = 0.95,
-        treatment: Any = None,
-        control: Any = None,
-        outcome: Any = None,
+        treatment: Label = None,
+        control: Label = None,
+        outcome: Label = None,
     ) -> pd.DataFrame:
         """Differences between the two distributions' quantiles, with bootstrap intervals.
 
@@ -242,17 +262,17 @@ class TreatmentEffect(BaseEstimator):
             "treated": first.quantile(q),
             "control": second.quantile(q),
             "reliable": checks.reliable
-            & (np.minimum(q, 1 - q) * checks.effective_sample_size >= 5),
+            & (np.minimum(q, 1 - q) * checks.effective_sample_size >= MIN_EVENTS),
         }
         return pd.DataFrame(columns, index=pd.Index(q, name="quantile"))
 
-    def test(self, treatment: Any = None, control: Any = None) -> TestResult:
+    def test(self, treatment: Label = None, control: Label = None) -> TestResult:
         """Do the two counterfactual distributions differ? With several outcomes, the joint ones."""
         check_is_fitted(self)
         return distributions.test(*self._pair(treatment, control, self.outcomes_.first))
 
     def subgroups(
-        self, by: Any, treatment: Any = None, control: Any = None, outcome: Any = None
+        self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
         """The average effect within each level of `by`: a column's name, or a label for each row.
 
@@ -264,26 +284,28 @@ class TreatmentEffect(BaseEstimator):
             by = log.column(by)
         codes, names = labels(gather(log.table, by=by)["by"], "by")
         if len(names) > MAX_SUBGROUPS:
-            raise ValueError(
-                f"by has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. "
-                "Bin it, for instance with pandas.qcut."
+            raise InputError(
+                Argument("by"),
+                f" has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. "
+                "Bin it, for instance with pandas.qcut.",
             )
         effects = Estimates()
         for code, name in enumerate(names.tolist()):
             rows = codes == code
             if self.estimand_ == "ate" or np.any(log.action[rows] == pair[0]):
-                effects[name] = Analysis(*self._answer(model, pair, rows)).estimate(str(name))
+                first, second = self._answer(model, pair, rows)
+                effects[name] = difference(first, second, str(name))
         return effects
 
     def predict(
-        self, X: Any, treatment: Any = None, control: Any = None, outcome: Any = None
+        self, X: TableLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> np.ndarray:
         """The conditional effect at each row of X, from the outcome model. It has no interval."""
-        predict, frame = self._model(outcome).predictor(), as_frame(X)
+        model, frame = self._model(outcome), as_frame(X)
         pair = self._levels(treatment, control)
-        predict.reader.encoder.warn_of_new_levels(frame)
-        blocks = (frame.iloc[rows] for rows in row_slices(len(frame), 16_384))
+        model.log.encoder.warn_of_new_levels(frame)
+        blocks = (frame.iloc[rows] for rows in row_slices(len(frame), PREDICTED_ROWS))
         effects = [
-            np.subtract(*(predict(b, np.full(len(b), code)) for code in pair)) for b in blocks
+            np.subtract(*(model.predict(b, np.full(len(b), code)) for code in pair)) for b in blocks
         ]
         return np.concatenate(effects)

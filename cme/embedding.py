@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,20 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from cme.inputs.columns import check_aligned, numbers, outcomes, to_pandas
-from cme.inputs.encoder import Encoder
-from cme.inputs.log import seed_from
-from cme.inputs.table import as_frame
+from cme.data.columns import ColumnLike, check_aligned, numbers, outcomes, to_pandas
+from cme.data.encoder import Encoder
+from cme.data.log import Seed, seed_from
+from cme.data.table import TableLike, as_frame
 from cme.kernels import Gaussian, Kernel, as_points, standard_gaussians
-from cme.linalg.backend import Array, Backend, on_device
+from cme.linalg.backend import Array, Backend, on_device, to_host
 from cme.linalg.blocks import memory_budget
 from cme.linalg.nystrom import Nystrom, choose_landmarks
-from cme.linalg.solvers import ExactSolver, LowRankSolver, Rows
+from cme.linalg.solvers import ExactSolver, LowRankSolver, Problem
 from cme.results.embedding import Embedding
 
-EXACT_ROWS = 2_000
-AUTO_RANK = 1_000
+EXACT_ROWS = 2_000  # past this, the exact solve's search takes seconds
+AUTO_RANK = 1_000  # its sums cost what an exact solve of EXACT_ROWS does, for each 10,000 rows
+OUTCOME_RANK, OUTCOME_TOLERANCE = 64, 1e-6  # enough of the outcome's features to rank the ridges
 
 
 class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
@@ -59,7 +60,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         ridge: float | str = "auto",
         rank: int | str | None = "auto",
         fit_intercept: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         device: str | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
@@ -78,24 +79,22 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.kernel is None
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: TableLike, y: ColumnLike) -> Self:
         """X is (n, d), the logged contexts and actions together; y is (n,) or (n, q)."""
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         for kernel in (self.kernel, self.outcome_kernel):
             if not isinstance(kernel, Kernel | None):
                 raise ValueError(f"A kernel must come from cme.kernels, not be {kernel!r}.")
-        backend, rng = (
-            Backend.of(X, self.device),
-            np.random.default_rng(seed_from(self.random_state)),
-        )
-        rows = Rows(backend, memory_budget(self.memory_limit, backend.free_bytes()))
+        backend = Backend.of(X, self.device)
+        rng = np.random.default_rng(seed_from(self.random_state))
+        budget = memory_budget(self.memory_limit, backend.free_bytes())
         points, Y = self._points(X, reset=True), _outcomes(y)
         check_aligned(
             points.shape[0], X=X if hasattr(X, "shape") else None, y=y if hasattr(y, "shape") else Y
         )
-        self.outcomes_, Y = backend.put(Y), backend.put(as_points(Y))
-        ridge, rank = self._choices(points.shape[0], rows.budget)
+        self.outcomes_, Y = backend.put(Y), as_points(to_host(Y)).astype(float)
+        ridge, rank = self._choices(points.shape[0], budget)
         if self.kernel is None:
             self.kernel_ = (
                 standard_gaussians(points)[0] if on_device(X) else Gaussian().resolve(points)
@@ -105,13 +104,15 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         self.outcome_kernel_ = (
             self.outcome_kernel.resolve(Y) if self.outcome_kernel else standard_gaussians(Y)[0]
         )
-        problem = self.kernel_, points, Y, Y if ridge else self._criterion(Y, rows, rng), ridge
+        criterion = Y if ridge else self._criterion(Y, rng)
+        intercept = self.fit_intercept
+        problem = Problem(self.kernel_, points, Y, criterion, ridge, intercept, backend, budget)
         self.solver_: ExactSolver | LowRankSolver
         if rank is None:
-            self.solver_, self.rank_ = ExactSolver(*problem, self.fit_intercept, rows), None
+            self.solver_, self.rank_ = ExactSolver.fit(problem), None
         else:
-            self.solver_ = LowRankSolver(*problem, self.fit_intercept, rows, rank, rng)
-            self.rank_ = self.solver_.basis.rank
+            self.solver_ = LowRankSolver.fit(problem, rank, rng)
+            self.rank_ = len(self.solver_.centre)
         self.ridge_ = self.solver_.ridge
         return self
 
@@ -139,17 +140,14 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             )
         return ridge, None if self.rank is None else size
 
-    def _criterion(self, Y: Array, rows: Rows, rng: np.random.Generator) -> Array:
+    def _criterion(self, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The columns whose leave-one-out error picks the ridge."""
-        xp = rows.backend.xp
         if self.outcome_kernel is None:
-            spread = xp.std(Y, axis=0)
-            return Y / xp.where(spread > 0, spread, xp.ones_like(spread))
-        return Nystrom(self.outcome_kernel_, rows.backend.put(choose_landmarks(Y, 64, rng)), 1e-6)(
-            Y
-        )
+            return Y / np.where(Y.std(axis=0) > 0, Y.std(axis=0), 1)
+        landmarks = choose_landmarks(Y, OUTCOME_RANK, rng)
+        return Nystrom(self.outcome_kernel_, landmarks, OUTCOME_TOLERANCE)(Y)
 
-    def _points(self, X: Any, reset: bool = False) -> Array:
+    def _points(self, X: TableLike, reset: bool = False) -> Array:
         """X as the numbers that the kernel reads."""
         if not reset:
             check_is_fitted(self)
@@ -173,7 +171,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             X = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=gaps)
         if reset:
             wanted = self.kernel is None or isinstance(X, pd.DataFrame)
-            self.encoder_ = Encoder(as_frame(X)) if wanted else None
+            self.encoder_ = Encoder.fit(as_frame(X)) if wanted else None
         if self.encoder_ is None:
             return numbers(as_frame(X), "X") if isinstance(X, pd.DataFrame) else X
         frame = as_frame(X)
@@ -182,24 +180,24 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             return self.encoder_(frame)
         return numbers(self.encoder_.codes(frame), "X", "Fill the gaps, or use the default kernel.")
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: TableLike) -> Array:
         """E[y | x] for each row: (m,) or (m, q), like y."""
         points = self._points(X)
         predicted = self.solver_.predict(points)
-        return predicted[:, 0] if self.outcomes_.ndim == 1 else predicted
+        return self.solver_.backend.put(predicted[:, 0] if self.outcomes_.ndim == 1 else predicted)
 
-    def weights(self, X_target: Any) -> Array:
+    def weights(self, X_target: TableLike) -> Array:
         """(n,): the weights β on the fitted rows that stand for the target sample."""
         points = self._points(X_target)
-        return self.solver_.weights(points)
+        return self.solver_.backend.put(self.solver_.weights(points))
 
-    def embed(self, X_target: Any) -> Embedding:
+    def embed(self, X_target: TableLike) -> Embedding:
         """The embedding of y's distribution under the target sample."""
         weights = self.weights(X_target)
         return Embedding(self.outcomes_, weights, self.outcome_kernel_)
 
 
-def _outcomes(y: Any) -> Array:
+def _outcomes(y: ColumnLike) -> Array:
     if on_device(y):
         if not Backend.of(y).xp.all(Backend.of(y).xp.isfinite(y)):
             outcomes(y)  # raises, and names the row

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Continuous, Discrete, Slate
-from cme.estimation import distributions, gradient
-from cme.estimation.analysis import Analysis
-from cme.estimation.counterfactual import Counterfactual, answer, logged
-from cme.estimation.fitting import Outcomes, best_model, check_log, settings_of
-from cme.estimation.functionals import bucketed, multipliers
-from cme.estimation.model import OutcomeModel
-from cme.estimation.request import Population, Request
-from cme.inputs.columns import numbers
-from cme.policies import ParametricPolicy
+from cme.data.columns import ColumnLike, Label, numbers
+from cme.data.log import Given, Seed
+from cme.data.table import TableLike
+from cme.errors import Argument, InputError
+from cme.estimation import distributions
+from cme.estimation.analysis import difference, estimate
+from cme.estimation.answers import answer
+from cme.estimation.counterfactual import Counterfactual, logged
+from cme.estimation.fitting import Outcomes, best_model, check_log
+from cme.inference.bootstrap import draw_peaks
+from cme.kernels import Kernel
+from cme.learning import gradient
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+from cme.nuisance.settings import Settings
+from cme.policies import ParametricPolicy, PolicyLike
 from cme.results.dose_response import DoseResponse
 from cme.results.estimate import Estimate, Estimates
 from cme.results.two_sample import TestResult
@@ -44,6 +51,8 @@ class PolicyEvaluator(BaseEstimator):
         device: "cuda" runs the passes over the log on a GPU.
         memory_limit: Bytes, or a size such as "2GB", for features kept between passes. Past it
             they are recomputed block by block. The default is 384 MiB.
+        kernel: One of `cme.kernels`, on the columns of X as they are, with a category as its
+            level's number. By default the kernel is learned from the log.
 
     Attributes:
         action_type_: The kind of action, which decides what a policy's array means.
@@ -53,13 +62,14 @@ class PolicyEvaluator(BaseEstimator):
 
     def __init__(
         self,
-        outcome_model: Any = "auto",
+        outcome_model: str | BaseEstimator = "auto",
         action_type: str = "auto",
         greater_is_better: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         slate_kernel: str = "auto",
         device: str | None = None,
         memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
         self.outcome_model = outcome_model
         self.action_type = action_type
@@ -68,17 +78,18 @@ class PolicyEvaluator(BaseEstimator):
         self.slate_kernel = slate_kernel
         self.device = device
         self.memory_limit = memory_limit
+        self.kernel = kernel
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        action: Any = None,
-        propensity: Any = None,
-        groups: Any = None,
-        source: Any = None,
-        randomized: Any = None,
-        item_features: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        propensity: ColumnLike = None,
+        groups: ColumnLike = None,
+        source: ColumnLike = None,
+        randomized: Label = None,
+        item_features: TableLike = None,
     ) -> Self:
         """Learn from a log.
 
@@ -96,10 +107,13 @@ class PolicyEvaluator(BaseEstimator):
             item_features: (n_items, m), indexed by item id; or (n, n_items, m), where each row has
                 its own candidates.
         """
-        given = {"y": y, "action": action, "propensity": propensity, "groups": groups}
-        given |= {"source": source, "randomized": randomized}
-        settings = settings_of(self, X)
-        logs = check_log(settings, X, given, self.action_type, item_features, self.slate_kernel)
+        settings = Settings.of(self, X)
+        given = Given(y, action, propensity, groups, source, randomized)
+        # Step 1: check and encode the log.
+        logs = check_log(
+            X, given, settings.seed, self.action_type, item_features, self.slate_kernel
+        )
+        # Steps 2 to 4: the features, the outcome model and the propensities.
         model = best_model(logs, settings)
         space = model.space
         self.outcomes_, self.action_type_ = Outcomes(model), space.kind
@@ -108,28 +122,42 @@ class PolicyEvaluator(BaseEstimator):
         self.n_features_in_ = len(model.log.encoder.columns)
         return self
 
-    def _model(self, outcome: Any = None) -> OutcomeModel:
+    def _model(self, outcome: Label = None) -> OutcomeModel:
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
     def _answer(
-        self, model: OutcomeModel, policies: list[Any], X: Any, groups: Any
+        self, model: OutcomeModel, policies: list[PolicyLike], X: TableLike, groups: ColumnLike
     ) -> list[Counterfactual]:
-        population = Population.of(model, X, groups)
-        return answer(model, [Request.of(model, population, policy) for policy in policies])
+        # Step 5: what each policy does on the population.
+        population = model.log.population(X, groups, model.settings.seed)
+        questions = [Question.of(model, population, policy) for policy in policies]
+        # Steps 6 to 8: the weights, the scores and the checks.
+        return answer(model, questions)
 
     def _pair(
-        self, model: OutcomeModel, policy: Any, baseline: Any, X: Any, groups: Any
-    ) -> list[Counterfactual]:
+        self,
+        model: OutcomeModel,
+        policy: PolicyLike,
+        baseline: PolicyLike,
+        X: TableLike,
+        groups: ColumnLike,
+    ) -> tuple[Counterfactual, Counterfactual]:
         if baseline is not None:
             first, second = self._answer(model, [policy, baseline], X, groups)
-            return [first, second.about("Baseline")]
+            return first, second.about("Baseline")
         if X is not None:
-            raise ValueError("The logger's actions on X are unknown. Name a baseline policy.")
-        return [*self._answer(model, [policy], X, groups), logged(model)]
+            problem = "The logger's actions on X are unknown. Name a "
+            raise InputError(problem, Argument("baseline"), " policy.")
+        return self._answer(model, [policy], X, groups)[0], logged(model)
 
     def evaluate(
-        self, policy: Any, X: Any = None, *, groups: Any = None, outcome: Any = None
+        self,
+        policy: PolicyLike,
+        X: TableLike = None,
+        *,
+        groups: ColumnLike = None,
+        outcome: Label = None,
     ) -> Estimate:
         """The policy's mean outcome.
 
@@ -139,66 +167,74 @@ class PolicyEvaluator(BaseEstimator):
             groups: Labels the dependent rows of that population.
             outcome: Which column of y, if it has several.
         """
-        return self.evaluate_many(
-            {_name(policy): policy}, X, groups=groups, outcome=outcome
-        ).popitem()[1]
+        [counterfactual] = self._answer(self._model(outcome), [policy], X, groups)
+        # Step 9: the scores' mean, and its interval.
+        return estimate(counterfactual, _name(policy))
 
     def evaluate_many(
-        self, policies: Mapping[Any, Any], X: Any = None, *, groups: Any = None, outcome: Any = None
+        self,
+        policies: Mapping[Label, PolicyLike],
+        X: TableLike = None,
+        *,
+        groups: ColumnLike = None,
+        outcome: Label = None,
     ) -> Estimates:
         """Named policies, in passes over the log that they share."""
         if not isinstance(policies, Mapping):
-            raise ValueError("evaluate_many takes a dict from name to policy.")
+            raise InputError(Argument("policies"), " must be a dict from name to policy.")
         answers = self._answer(self._model(outcome), list(policies.values()), X, groups)
         pairs = zip(policies, answers, strict=True)
-        return Estimates({name: Analysis(part).estimate(str(name)) for name, part in pairs})
+        return Estimates({name: estimate(part, str(name)) for name, part in pairs})
 
-    def logged(self, outcome: Any = None) -> Estimate:
+    def logged(self, outcome: Label = None) -> Estimate:
         """The log's own mean outcome. `estimate - evaluator.logged()` is a paired comparison."""
-        return Analysis(logged(self._model(outcome))).estimate("logged")
+        return estimate(logged(self._model(outcome)), "logged")
 
     def compare(
         self,
-        policy: Any,
-        baseline: Any = None,
-        X: Any = None,
+        policy: PolicyLike,
+        baseline: PolicyLike = None,
+        X: TableLike = None,
         *,
-        groups: Any = None,
-        outcome: Any = None,
+        groups: ColumnLike = None,
+        outcome: Label = None,
     ) -> Estimate:
         """Policy minus baseline, which is the log by default. `.relative` is the lift."""
         name = f"{_name(policy)} − {'logged' if baseline is None else _name(baseline, 'baseline')}"
-        return Analysis(*self._pair(self._model(outcome), policy, baseline, X, groups)).estimate(
-            name
-        )
+        return difference(*self._pair(self._model(outcome), policy, baseline, X, groups), name)
 
     def test(
-        self, policy: Any, baseline: Any = None, X: Any = None, *, groups: Any = None
+        self,
+        policy: PolicyLike,
+        baseline: PolicyLike = None,
+        X: TableLike = None,
+        *,
+        groups: ColumnLike = None,
     ) -> TestResult:
         """Do the outcome distributions differ? With several columns of y, their joint ones."""
         check_is_fitted(self)
         return distributions.test(*self._pair(self.outcomes_.first, policy, baseline, X, groups))
 
-    def dose_response(self, doses: Any, X: Any = None, *, outcome: Any = None) -> DoseResponse:
+    def dose_response(
+        self, doses: ColumnLike, X: TableLike = None, *, outcome: Label = None
+    ) -> DoseResponse:
         """The value of each dose for everyone. `doses` is (k,), or (k, p) for p dimensions."""
         model = self._model(outcome)
         if not isinstance(model.space, Continuous):
-            raise ValueError(
-                f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set "
-                "action_type='continuous'."
+            raise InputError(
+                f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set ",
+                *(Argument("action_type", "continuous"), "."),
             )
         doses = np.atleast_1d(numbers(model.space.in_order(doses), "doses"))
         if not len(doses):
-            raise ValueError("doses is empty. Give at least one.")
+            raise InputError(Argument("doses"), " is empty. Give at least one.")
         answers = self._answer(model, list(doses), X, None)
-        terms = np.column_stack([bucketed(part.terms()) for part in answers])
-        terms /= np.linalg.norm(terms, axis=0) + 1e-300
-        peaks = np.abs(multipliers(999, len(terms), model.settings.seed) @ terms).max(axis=1)
-        estimates = [Analysis(a).estimate(f"dose {d}") for a, d in zip(answers, doses, strict=True)]
+        estimates = [estimate(a, f"dose {d}") for a, d in zip(answers, doses, strict=True)]
+        peaks = draw_peaks((part.scores for part in answers), model.settings.seed)
         return DoseResponse(doses, estimates, peaks)
 
     def gradient(
-        self, policy: ParametricPolicy, corrected: bool = True, outcome: Any = None
+        self, policy: ParametricPolicy, corrected: bool = True, outcome: Label = None
     ) -> np.ndarray:
         """∇J(θ), shaped like `policy.parameters`.
 
@@ -207,10 +243,10 @@ class PolicyEvaluator(BaseEstimator):
         """
         return gradient.policy_gradient(self._model(outcome), policy, corrected)
 
-    def embedding_value(self, policy: ParametricPolicy, outcome: Any = None) -> float:
+    def embedding_value(self, policy: ParametricPolicy, outcome: Label = None) -> float:
         """The plain embedding's J(θ), without the correction. It is biased: prefer `evaluate`."""
         return gradient.embedding_value(self._model(outcome), policy)
 
 
-def _name(policy: Any, default: str = "policy") -> str:
+def _name(policy: PolicyLike, default: str = "policy") -> str:
     return f"always {policy!s}" if np.isscalar(policy) else default

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -16,9 +16,14 @@ from cme.linalg.backend import Array, Backend, exp_in_place, like, namespace, to
 __all__ = ["Constant", "Delta", "Gaussian", "Kernel", "Linear", "Matern", "Product", "Sum"]
 
 Columns = Sequence[int | str] | None
+Bandwidth = float | str | Sequence[float] | np.ndarray | None
+
+SAMPLE_ROWS = 1_000  # half a million distances fix a median well enough
+HEAVY_TAILS = 1.5  # a deviation of over this many interquartile ranges is set by a few far values
+NORMAL_QUARTILES = 1.35  # the deviations between a normal's quartiles
 
 
-def as_points(points: Any) -> Array:
+def as_points(points: Array) -> Array:
     """Points as a floating (n, d) array; a vector is n points on a line."""
     backend = Backend.of(points)
     single = getattr(points, "dtype", None) == backend.xp.float32
@@ -26,8 +31,8 @@ def as_points(points: Any) -> Array:
     return backend.xp.reshape(points, (-1, 1)) if points.ndim < 2 else points
 
 
-def _spread_sample(X: Array, size: int = 1000) -> np.ndarray:
-    rows = np.linspace(0, X.shape[0] - 1, min(size, X.shape[0])).astype(int)
+def _spread_sample(X: Array) -> np.ndarray:
+    rows = np.linspace(0, X.shape[0] - 1, min(SAMPLE_ROWS, X.shape[0])).astype(int)
     return np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
 
 
@@ -51,7 +56,7 @@ class Kernel(BaseEstimator):
 
     columns: Columns = None
 
-    def __call__(self, X: Any, Y: Any = None) -> Array:
+    def __call__(self, X: Array, Y: Array = None) -> Array:
         kernel = self.resolve(X)
         X = as_points(X)
         Y = X if Y is None else like(as_points(Y), X)
@@ -59,7 +64,7 @@ class Kernel(BaseEstimator):
             raise ValueError(f"The points have {X.shape[1]} and {Y.shape[1]} columns; match them.")
         return kernel.matrix(X, Y)
 
-    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+    def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         """A copy with its column names and any median bandwidth fixed from the data."""
         kernel = copy.copy(self)
         if self.columns is not None:
@@ -88,7 +93,7 @@ class Kernel(BaseEstimator):
     __radd__, __rmul__ = __add__, __mul__
 
 
-def _position(column: Any, names: list[Any], width: int) -> int:
+def _position(column: Hashable, names: list[Hashable], width: int) -> int:
     if isinstance(column, str) and column in names:
         return names.index(column)
     if isinstance(column, int | np.integer) and -width <= column < width:
@@ -97,9 +102,9 @@ def _position(column: Any, names: list[Any], width: int) -> int:
 
 
 class _Radial(Kernel):
-    bandwidth: Any
+    bandwidth: Bandwidth
 
-    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+    def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         kernel = super().resolve(X, names)
         if self.bandwidth is None or (
             isinstance(self.bandwidth, str) and self.bandwidth == "median"
@@ -123,7 +128,7 @@ class _Radial(Kernel):
 class Gaussian(_Radial):
     """exp(−d² / 2b²). `bandwidth` is a number, one number a column, or "median"."""
 
-    def __init__(self, bandwidth: Any = "median", columns: Columns = None) -> None:
+    def __init__(self, bandwidth: Bandwidth = "median", columns: Columns = None) -> None:
         self.bandwidth, self.columns = bandwidth, columns
 
     def matrix(self, X: Array, Y: Array) -> Array:
@@ -133,7 +138,9 @@ class Gaussian(_Radial):
 class Matern(_Radial):
     """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5."""
 
-    def __init__(self, bandwidth: Any = "median", nu: float = 1.5, columns: Columns = None) -> None:
+    def __init__(
+        self, bandwidth: Bandwidth = "median", nu: float = 1.5, columns: Columns = None
+    ) -> None:
         self.bandwidth, self.nu, self.columns = bandwidth, nu, columns
 
     def matrix(self, X: Array, Y: Array) -> Array:
@@ -188,7 +195,7 @@ class _Pair(Kernel):
     def __init__(self, left: Kernel, right: Kernel) -> None:
         self.left, self.right = left, right
 
-    def resolve(self, X: Any, names: Sequence[Any] | None = None) -> Self:
+    def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         return type(self)(self.left.resolve(X, names), self.right.resolve(X, names))
 
 
@@ -211,8 +218,7 @@ def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Ga
     xp = namespace(X)
     spread = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
     bulk = np.subtract(*np.quantile(_spread_sample(X), [0.75, 0.25], axis=0))
-    # A few far values must not set the scale. A normal's quartiles lie 1.35 deviations apart.
-    spread = np.where((bulk > 0) & (spread > 1.5 * bulk), bulk / 1.35, spread)
+    spread = np.where((bulk > 0) & (spread > HEAVY_TAILS * bulk), bulk / NORMAL_QUARTILES, spread)
     spread = np.where(spread > 0, spread, 1.0)
     median = median_distance(X / like(spread, X))
     return [Gaussian(multiple * median * spread) for multiple in multiples]

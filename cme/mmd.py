@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cme.inputs.columns import numbers, to_pandas
-from cme.inputs.encoder import Encoder
-from cme.inputs.log import seed_from
-from cme.inputs.table import as_frame
+from cme.data.columns import numbers, to_pandas
+from cme.data.encoder import Encoder
+from cme.data.log import Seed, seed_from
+from cme.data.table import TableLike, as_frame
 from cme.kernels import Kernel, as_points, standard_gaussians
 from cme.linalg.backend import Array, Backend, on_device, to_host
 from cme.linalg.blocks import add_up, block_rows, row_slices
+from cme.linalg.design import DEFAULT_BUDGET
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 from cme.results.embedding import Embedding
 from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 
-EXACT_ROWS = 2_000
-AUTO_RANK = 300
+EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
+AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
+TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
+TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in their spread or outright, are equal
 
 
 def mmd_test(
-    A: Any,
-    B: Any,
-    random_state: Any = None,
+    A: TableLike,
+    B: TableLike,
+    random_state: Seed = None,
     *,
     kernel: Kernel | Sequence[Kernel] | None = None,
     n_permutations: int = 1000,
@@ -58,7 +60,7 @@ def mmd_test(
     Z, n, names = _pool(A, B, backend)
     m = Z.shape[0] - n
     if kernel is None:
-        kernels: list[Any] = standard_gaussians(Z, BANDWIDTHS)
+        kernels: Sequence[Kernel] = standard_gaussians(Z, BANDWIDTHS)
     else:
         given = kernel if isinstance(kernel, list | tuple) and kernel else [kernel]
         if not all(isinstance(each, Kernel) for each in given):
@@ -70,17 +72,17 @@ def mmd_test(
         sums = _low_rank_sums(
             kernels, Z, n, n_permutations, AUTO_RANK if rank == "auto" else int(rank), rng
         )
-    statistics = np.column_stack([_unbiased(*map(to_host, parts), n, m) for parts in sums])
+    statistics = np.column_stack([_unbiased(parts, n, m) for parts in sums])
     # Permutations that tie with the observed split must not lose to it by rounding.
-    tied = np.abs(statistics - statistics[0]) <= 1e-7 * statistics.std(axis=0) + 1e-14
+    tied = np.abs(statistics - statistics[0]) <= TIE * statistics.std(axis=0) + ROUNDING
     pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
     weights = backend.put(np.append(np.full(n, 1 / n), np.full(m, -1 / m)))
     return TestResult(float(statistics[0, best]), pvalue, Embedding(Z, weights, kernels[best]))
 
 
-def _pool(A: Any, B: Any, backend: Backend) -> tuple[Array, int, list[Any]]:
+def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, list[Hashable]]:
     """Both samples as one array, the size of the first, and the columns' names."""
-    names: list[Any] = []
+    names: list[Hashable] = []
     if not on_device(A):
         A, B = to_pandas(A), to_pandas(B)
         if isinstance(A, pd.Series) and isinstance(B, pd.Series):
@@ -93,8 +95,8 @@ def _pool(A: Any, B: Any, backend: Backend) -> tuple[Array, int, list[Any]]:
             if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)) or both.isna().any(
                 axis=None
             ):
-                encoder = Encoder(both)
-                both, names = pd.DataFrame(encoder(both)), encoder.labels
+                encoder = Encoder.fit(both)
+                both, names = pd.DataFrame(encoder(both)), [*encoder.labels]
             A, B = both.iloc[: len(A)], both.iloc[len(A) :]
         A, B = numbers(A, "A"), numbers(B, "B")
     A, B = (backend.put(as_points(sample)) for sample in (A, B))
@@ -124,14 +126,15 @@ def _splits(
         yield np.vstack([np.arange(rows.start, rows.stop) < n, shuffled])
 
 
-def _unbiased(aKa: Any, aK1: Any, a_diagonal: Any, total: Any, trace: Any, n: int, m: int) -> Any:
+def _unbiased(sums: tuple[Array, ...], n: int, m: int) -> np.ndarray:
     """The U-statistic of each split, from sums of K against its indicator vector a."""
+    aKa, aK1, a_diagonal, total, trace = map(to_host, sums)
     within_a, within_b = aKa - a_diagonal, total - 2 * aK1 + aKa - (trace - a_diagonal)
     return within_a / (n * (n - 1)) + within_b / (m * (m - 1)) - 2 * (aK1 - aKa) / (n * m)
 
 
 def _exact_sums(
-    kernels: list[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
+    kernels: Sequence[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
 ) -> list[tuple[Array, ...]]:
     backend, total = Backend.of(Z), Z.shape[0]
     xp, a = backend.xp, backend.put(next(_splits(total, n, count, total, rng)))
@@ -142,18 +145,18 @@ def _exact_sums(
         aKa = xp.sum(own * (a @ K.T), axis=1)  # every permutation in one product
         return aKa, own @ row_sums, own @ diagonal, xp.sum(row_sums), xp.sum(diagonal)
 
-    blocks = row_slices(total, block_rows(8 * total, backend, 2**30))
+    blocks = row_slices(total, block_rows(8 * total, backend, DEFAULT_BUDGET))
     return [add_up(block(kernel, rows) for rows in blocks) for kernel in kernels]
 
 
 def _low_rank_sums(
-    kernels: list[Kernel], Z: Array, n: int, count: int, rank: int, rng: np.random.Generator
+    kernels: Sequence[Kernel], Z: Array, n: int, count: int, rank: int, rng: np.random.Generator
 ) -> list[tuple[Array, ...]]:
     backend, total = Backend.of(Z), Z.shape[0]
-    xp, landmarks = backend.xp, backend.put(choose_landmarks(Z, rank, rng))
+    xp, landmarks = backend.xp, choose_landmarks(Z, rank, rng)
     bases, size = (
-        [Nystrom(k, landmarks, 1e-8) for k in kernels],
-        block_rows(8 * count, backend, 2**30),
+        [Nystrom(k, landmarks, TOLERANCE) for k in kernels],
+        block_rows(8 * count, backend, DEFAULT_BUDGET),
     )
 
     def block(rows: slice, split: np.ndarray) -> tuple[Array, ...]:

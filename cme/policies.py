@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from cme.inputs.columns import check_aligned, numbers, to_pandas
+from cme.data.columns import MOST_LISTED, ColumnLike, check_aligned, numbers, to_pandas
+from cme.data.table import TableLike
+from cme.errors import InputError, Row
 
 __all__ = [
     "ActionDraws",
@@ -24,24 +26,32 @@ __all__ = [
 ]
 
 
-def check_probabilities(values: Any) -> np.ndarray:
+PolicyLike = Any
+"""A policy in any of the forms that `PolicyEvaluator` lists."""
+
+SLOPPY, EXACT = 1.001e-3, 1e-12  # how far from 1 a row may sum: in a rounded export, and as it is
+
+
+def check_probabilities(values: ColumnLike) -> np.ndarray:
     """(n, K) probabilities. Rows within 0.001 of 1, as rounded exports are, are rescaled."""
     array = numbers(values, "policy", "Give probabilities.")
     totals = array.sum(axis=1, keepdims=True)
-    bad = (np.abs(totals[:, 0] - 1) > 1.001e-3) | (array.min(axis=1) < 0)
+    bad = (np.abs(totals[:, 0] - 1) > SLOPPY) | (array.min(axis=1) < 0)
     if bad.any():
         row, names = bad.argmax(), list(getattr(values, "columns", ()))
-        named = f" (these are for {', '.join(map(repr, names[:12]))})" if names else ""
-        raise ValueError(
-            f"The policy's probabilities must be at least 0 and sum to 1, but those in row {row} "
-            f"sum to {totals[row, 0]:.6g} and the least is {array[row].min():.3g}. "
+        named = f" (these are for {', '.join(map(repr, names[:MOST_LISTED]))})" if names else ""
+        raise InputError(
+            "The policy's probabilities must be at least 0 and sum to 1, but those in ",
+            Row(int(row)),
+            f" sum to {totals[row, 0]:.6g} and the least is {array[row].min():.3g}. "
             f"Give a column for each action that it takes{named}; if they are weights, divide "
-            "each row by its sum."
+            "each row by its sum.",
+            argument="policy",
         )
-    return array if np.allclose(totals, 1, rtol=0, atol=1e-12) else array / totals
+    return array if np.allclose(totals, 1, rtol=0, atol=EXACT) else array / totals
 
 
-def returned(values: Any, X: Any) -> Any:
+def returned(values: ColumnLike, X: TableLike) -> ColumnLike:
     """What a function of X gave. A fresh index matches by position; any other must be X's."""
     values = to_pandas(values)
     indexed = all(isinstance(side, pd.Series | pd.DataFrame) for side in (values, X))
@@ -57,7 +67,9 @@ class ActionDraws:
     of a dose.
     """
 
-    def __init__(self, actions: Any, probabilities: Any = None, names: Any = None) -> None:
+    def __init__(
+        self, actions: ColumnLike, probabilities: ColumnLike = None, names: ColumnLike = None
+    ) -> None:
         self.actions, self.names = np.asarray(actions), names
         shape = self.actions.shape[:2]
         if len(shape) < 2 or (probabilities is not None and np.shape(probabilities) != shape):
@@ -84,10 +96,10 @@ class ParametricPolicy(Protocol):
 
     parameters: np.ndarray
 
-    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+    def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         """Actions that stand for π(·|x) on each row: all of them, quadrature nodes or samples."""
 
-    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Σᵢₛ weights[i, s] ∇ log π(actions[i, s] | xᵢ), shaped like `parameters`."""
 
 
@@ -96,10 +108,10 @@ class Sampler:
     """A stochastic rule. `function(X, rng)` returns one action for each row; it is called
     `n_draws` times."""
 
-    function: Callable[[Any, np.random.Generator], Any]
+    function: Callable[[TableLike, np.random.Generator], ColumnLike]
     n_draws: int = 16
 
-    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+    def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         draws = [returned(self.function(X, rng), X) for _ in range(self.n_draws)]
         if not draws or np.ndim(draws[0]) == 0:
             raise ValueError(
@@ -112,7 +124,7 @@ class Sampler:
 class _Linear:
     parameters: np.ndarray
 
-    def _design(self, X: Any) -> np.ndarray:
+    def _design(self, X: TableLike) -> np.ndarray:
         features = getattr(self, "features", None)
         design = numbers(features(X) if features else X, "X", "Give the policy features=.")
         design = design.reshape(len(design), -1)
@@ -131,11 +143,11 @@ class SoftmaxPolicy(_Linear):
     `actions` names the columns. Left out, they are the evaluator's `actions_`.
     """
 
-    actions: Any = None
-    features: Callable[[Any], Any] | None = None
+    actions: ColumnLike = None
+    features: Callable[[TableLike], TableLike] | None = None
     action_type: ClassVar[str] = "discrete"
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: TableLike) -> np.ndarray:
         if np.ndim(self.parameters) != 2:
             raise ValueError("A softmax's parameters must have shape (features, actions).")
         return softmax(self._design(X) @ self.parameters, axis=1)
@@ -146,14 +158,14 @@ class SoftmaxPolicy(_Linear):
             raise ValueError(f"The policy has {count} columns for {len(self.actions)} actions.")
         return np.arange(count) if self.actions is None else np.asarray(self.actions)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self._labels()[self.predict_proba(X).argmax(axis=1)]
 
-    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+    def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         probabilities = self.predict_proba(X)
         return ActionDraws(np.broadcast_to(self._labels(), probabilities.shape), probabilities)
 
-    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         taken = np.column_stack([np.sum(weights * (actions == a), axis=1) for a in self._labels()])
         expected = self.predict_proba(X) * weights.sum(axis=1, keepdims=True)
         return self._design(X).T @ (taken - expected)
@@ -163,15 +175,15 @@ class SoftmaxPolicy(_Linear):
 class GaussianPolicy(_Linear):
     """dose ~ N(features(x) · parameters, scale²), with `parameters` of shape (d,) or (d, p)."""
 
-    scale: Any = 1.0
-    features: Callable[[Any], Any] | None = None
+    scale: float | np.ndarray = 1.0
+    features: Callable[[TableLike], TableLike] | None = None
     n_draws: int = 12
     action_type: ClassVar[str] = "continuous"
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self._design(X) @ self.parameters
 
-    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+    def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         """Gauss–Hermite nodes for one dose; mirrored samples for several."""
         if not np.all(np.asarray(self.scale) > 0):
             raise ValueError("scale must be positive. For a deterministic rule, pass its .predict.")
@@ -184,7 +196,7 @@ class GaussianPolicy(_Linear):
         doses = mean + self.scale * np.concatenate([noise, -noise], axis=1)
         return ActionDraws(doses, np.full(doses.shape[:2], 1 / doses.shape[1]))
 
-    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         pull = (actions - self.predict(X)[:, None]) / np.square(self.scale)
         return self._design(X).T @ np.einsum("ns,ns...->n...", weights, pull)
 
@@ -197,9 +209,9 @@ class PlackettLucePolicy(_Linear):
     (n, n_items, m). If there are at most `n_draws` possible slates, all are listed exactly.
     """
 
-    item_features: Any
+    item_features: TableLike
     length: int
-    features: Callable[[Any], Any] | None = None
+    features: Callable[[TableLike], TableLike] | None = None
     n_draws: int = 16
     action_type: ClassVar[str] = "slate"
 
@@ -216,14 +228,14 @@ class PlackettLucePolicy(_Linear):
         named = isinstance(self.item_features, pd.DataFrame)
         return items, self.item_features.index.to_numpy() if named else np.arange(items.shape[-2])
 
-    def scores(self, X: Any) -> np.ndarray:
+    def scores(self, X: TableLike) -> np.ndarray:
         """(n, n_items)."""
         return (self._items()[0] @ (self._design(X) @ self.parameters)[:, :, None])[:, :, 0]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]
 
-    def draw(self, X: Any, rng: np.random.Generator) -> ActionDraws:
+    def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         scores, ids = self.scores(X), self._items()[1]
         if perm(len(ids), self.length) > self.n_draws:
             noisy = (scores + rng.gumbel(size=scores.shape) for _ in range(self.n_draws))
@@ -233,7 +245,7 @@ class PlackettLucePolicy(_Linear):
         chances = [slate_probability(scores, slates[:, s])[0] for s in range(len(every))]
         return ActionDraws(ids[slates], np.column_stack(chances))
 
-    def score(self, X: Any, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
         (items, ids), scores = self._items(), self.scores(X)
         order = np.argsort(ids)
         slates = order[np.searchsorted(ids[order], actions)]

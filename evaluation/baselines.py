@@ -14,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates
 from cme.actions import Discrete
 from cme.actions.targets import Choices
-from cme.estimation.counterfactual import by_group
-from cme.estimation.diagnose import MIN_EFFECTIVE_ROWS, effective_size
-from cme.inputs.columns import suggest
-from cme.inputs.log import Log, gather, seed_from
-from cme.inputs.table import MemoryTable
+from cme.checks.size import MIN_EFFECTIVE_ROWS
+from cme.data.columns import suggest
+from cme.data.log import Given, Log, seed_from
+from cme.data.table import MemoryTable
+from cme.inference.scores import Scores, effective_size
 from cme.kernels import Gaussian
 
 METHODS = {
@@ -91,10 +91,10 @@ class Baseline(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, action: Any, propensity: Any = None, groups: Any = None) -> Self:
-        table, seed = MemoryTable(X), seed_from(self.random_state)
-        given = gather(table, y=y, action=action, propensity=propensity, groups=groups)
+        table, seed = MemoryTable.of(X), seed_from(self.random_state)
+        given = Given(y, action, propensity, groups).gathered(table)
         self.space_, codes = Discrete.fit(action)
-        log = Log.build(table, codes, given, False, seed)
+        log = Log.check(table, codes, given, seed)
         if log.y.shape[1] > 1:
             raise ValueError("A baseline takes one outcome. Pass one column of y.")
         self.actions_, self.nuisances_ = (
@@ -144,5 +144,6 @@ class Baseline(BaseEstimator):
                 shift = np.mean(weights * residuals)
                 scores, residuals = scores + shift, residuals - shift
             scores = scores + weights * residuals
-        stderr = np.linalg.norm(by_group(scores - scores.mean(), log.groups)) / log.n_rows
-        return Estimate(float(scores.mean()), float(stderr), checks, name=METHODS[method])
+        by_row = Scores.of(scores, log.groups, rows=log.uniforms)
+        stderr = float(np.linalg.norm(by_row.terms))
+        return Estimate(float(by_row.mean), stderr, checks, name=METHODS[method], by_row=by_row)

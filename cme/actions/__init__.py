@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -11,23 +10,27 @@ from cme.actions.base import ActionSpace
 from cme.actions.continuous import Continuous
 from cme.actions.discrete import Discrete
 from cme.actions.slate import Slate
-from cme.inputs.columns import labels, title, to_pandas
+from cme.data.columns import ColumnLike, labels, title, to_pandas
+from cme.data.table import TableLike
+from cme.errors import Advice, Argument, InputError, Message
 
 __all__ = ["ActionSpace", "Continuous", "Discrete", "Slate", "action_kind"]
 
-MANY = 20
+MANY = 20  # more different numbers than this are likelier to be amounts than labels
 
 
-def action_kind(action: Any, action_type: str, item_features: Any) -> str:
+def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) -> str:
     """`action_type`, with "auto" decided from the logged actions."""
     if action_type not in ("auto", "discrete", "continuous", "slate"):
-        raise ValueError(
-            f"action_type must be 'auto', 'discrete', 'continuous' or 'slate', not {action_type!r}."
+        raise InputError(
+            Argument("action_type"),
+            f" must be 'auto', 'discrete', 'continuous' or 'slate', not {action_type!r}.",
         )
     if action is None:
-        raise ValueError("action is missing: give the action that each row took.")
+        raise InputError(Argument("action"), " is missing: give the action that each row took.")
     if item_features is not None and action_type in ("discrete", "continuous"):
-        raise ValueError(f"item_features describes slates, but action_type is {action_type!r}.")
+        problem = f" describes slates, but action_type is {action_type!r}."
+        raise InputError(Argument("item_features"), problem)
     if action_type != "auto":
         return action_type
     values = to_pandas(action)
@@ -40,10 +43,8 @@ def action_kind(action: Any, action_type: str, item_features: Any) -> str:
     if len(levels) > MANY and levels.dtype.kind == "f":
         return "continuous"
     if len(levels) > MANY and levels.dtype.kind in "iu":
-        warnings.warn(
-            f"{title(action, 'action')} holds {len(levels):,} different whole numbers, which are "
-            "taken as ids. Set action_type to 'continuous' if they are amounts, or to 'discrete' "
-            "to confirm.",
-            stacklevel=3,
-        )
+        problem = f" holds {len(levels):,} different whole numbers, which are taken as ids. "
+        advice = "If they are amounts, ", Advice.AS_DOSES, "; to confirm, ", Advice.AS_LABELS, "."
+        message = Message(title(action, "action"), problem, *advice)
+        warnings.warn(message, stacklevel=3)
     return "discrete"

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from cme.actions.targets import Deferred, Draws, Target
-from cme.inputs.columns import check_aligned, to_pandas
-from cme.inputs.table import MemoryTable, Table, is_dask
-from cme.policies import ActionDraws, returned
+from cme.actions.targets import Rows, Target, Vectors
+from cme.data.columns import ColumnLike, check_aligned, to_pandas
+from cme.data.partitions import DaskTable
+from cme.data.table import Contexts, MemoryTable, is_dask
+from cme.errors import Argument, InputError
+from cme.linalg.design import Deferred
+from cme.policies import ActionDraws, PolicyLike, returned
 
-if TYPE_CHECKING:
-    from cme.inputs.partitions import DaskTable
+SALT_ROWS = 8  # enough of a block to tell it from the others
+RTOL, ATOL = 1e-4, 1e-6  # what a float32 model's answers may differ by, from batch to batch
 
 
 class ActionSpace(ABC):
@@ -43,15 +47,15 @@ class ActionSpace(ABC):
         """(n, S) scores of (n, S, ...) actions, given each row's expected `indicators`."""
 
     @abstractmethod
-    def from_values(self, values: Any, n_rows: int) -> Target:
+    def from_values(self, values: ColumnLike, n_rows: int) -> Target:
         """The target that a constant or an array describes."""
 
     @abstractmethod
-    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Target:
+    def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Target:
         """The target that a stochastic policy's draws on these rows of the log describe."""
 
     @abstractmethod
-    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+    def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         """Users' actions (n, S, ...) on these rows of the log, encoded."""
 
     @abstractmethod
@@ -62,33 +66,36 @@ class ActionSpace(ABC):
         """The numerator that steadies an inverse propensity."""
         return np.ones(len(action))
 
-    def is_portable(self, policy: Any) -> bool:
+    def is_portable(self, policy: PolicyLike) -> bool:
         """Whether a policy says what it would do on any table, not only on given rows."""
         return _function_of(policy) is not None or np.ndim(policy) == 0
 
-    def checked(self, policy: Any) -> Any:
+    def checked(self, policy: PolicyLike) -> PolicyLike:
         """A policy that draws its actions, if they are of this kind."""
         kind = getattr(policy, "action_type", self.kind)
         if kind != self.kind:
-            raise ValueError(
+            raise InputError(
                 f"{type(policy).__name__} chooses {kind} actions, but the log's are {self.kind}. "
-                "Use a policy of that kind, or set action_type."
+                "Use a policy of that kind, or set ",
+                *(Argument("action_type"), "."),
+                argument="policy",
             )
         return policy
 
-    def target(self, policy: Any, table: Table, seed: int) -> Target | Deferred:
+    def target(self, policy: PolicyLike, table: Contexts, seed: int) -> Target | Deferred:
         """What a policy, in any of its forms, does on the rows of `table`."""
         if policy is None:
-            raise ValueError("The policy is None. Give an action, an array or a function of X.")
+            problem = " is None. Give an action, an array or a function of X."
+            raise InputError("The ", Argument("policy"), problem)
         function = _function_of(policy)
         if function is None:
             values = policy.compute() if is_dask(policy) else policy
             if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
                 table.check_aligned(policy=values)
             return self.from_values(to_pandas(values), table.n_rows)
-        if not table.in_memory:
+        if isinstance(table, DaskTable):
             if not hasattr(policy, "draw"):
-                _check_row_by_row(function, cast("DaskTable", table).glimpse)
+                _check_row_by_row(function, table.glimpse)
             return Deferred(partial(self._on_frame, policy, seed))
         if hasattr(policy, "draw"):
             draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
@@ -100,13 +107,13 @@ class ActionSpace(ABC):
             values = pd.DataFrame(np.asarray(values), columns=classes)
         return self.from_values(values, table.n_rows)
 
-    def _on_frame(self, policy: Any, seed: int, frame: pd.DataFrame) -> Any:
+    def _on_frame(self, policy: PolicyLike, seed: int, frame: pd.DataFrame) -> Target | Deferred:
         # Seeded by content, so that each pass sees the same draws and blocks see different ones.
-        salt = int(pd.util.hash_pandas_object(frame.head(8)).sum()) % 2**31
-        return self.target(policy, MemoryTable(frame), seed + salt)
+        salt = int(pd.util.hash_pandas_object(frame.head(SALT_ROWS)).sum()) % 2**31
+        return self.target(policy, MemoryTable.of(frame), seed + salt)
 
 
-def _check_row_by_row(function: Any, frame: pd.DataFrame) -> None:
+def _check_row_by_row(function: Callable, frame: pd.DataFrame) -> None:
     """Warn if a policy that will run on blocks answers differently in different company."""
     halves = frame.iloc[: (len(frame) + 1) // 2], frame.iloc[len(frame) // 2 :]
     whole, *parts = (to_pandas(returned(function(rows), rows)) for rows in (frame, *halves))
@@ -117,7 +124,7 @@ def _check_row_by_row(function: Any, frame: pd.DataFrame) -> None:
         pairs = [(whole, first), (whole, last)]
     else:
         pairs = [(whole[: len(first)], first), (whole[-len(last) :], last)]
-    same = partial(np.allclose, rtol=1e-4, atol=1e-6) if whole.dtype.kind == "f" else np.array_equal
+    same = partial(np.allclose, rtol=RTOL, atol=ATOL) if whole.dtype.kind == "f" else np.array_equal
     if not all(a.shape == b.shape and same(a, b) for a, b in pairs):
         warnings.warn(
             "The policy gave the same rows different answers. On a Dask table it is called on "
@@ -127,7 +134,7 @@ def _check_row_by_row(function: Any, frame: pd.DataFrame) -> None:
         )
 
 
-def _function_of(policy: Any) -> Any:
+def _function_of(policy: PolicyLike) -> Callable | None:
     if isinstance(policy, pd.DataFrame | pd.Series) or is_dask(policy):
         return None  # their columns read as attributes
     method = getattr(policy, "draw", None) or getattr(policy, "predict", None)
@@ -150,12 +157,12 @@ class VectorSpace(ActionSpace):
     def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return -np.sum((actions - expected[:, None]) ** 2, axis=-1)
 
-    def repeat(self, action: np.ndarray) -> Draws:
-        return Draws(action[:, None], np.ones((len(action), 1)), np.zeros(len(action)))
+    def repeat(self, action: np.ndarray) -> Vectors:
+        return Vectors(action[:, None], np.ones((len(action), 1)), np.zeros(len(action)))
 
-    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Draws:
+    def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
         vectors, mass = self.encode(draws.actions, rows), draws.probabilities
-        return Draws(vectors, mass, np.sum(mass * self.beyond(draws.actions), axis=1))
+        return Vectors(vectors, mass, np.sum(mass * self.beyond(draws.actions), axis=1))
 
     @abstractmethod
     def beyond(self, actions: np.ndarray) -> np.ndarray:

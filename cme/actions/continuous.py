@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.stats import skew
 
 from cme.actions.base import VectorSpace
-from cme.actions.targets import Draws
-from cme.inputs import columns
-from cme.policies import ActionDraws
+from cme.actions.targets import Rows, Vectors
+from cme.data import columns
+from cme.data.columns import ColumnLike, Label
+from cme.errors import Advice, Argument, InputError
+from cme.policies import ActionDraws, PolicyLike
+
+BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one
 
 
+@dataclass(frozen=True, eq=False)
 class Continuous(VectorSpace):
     """Doses are standardised: on a log scale, if they are positive and that undoes their skew."""
 
     kind = "continuous"
 
-    def __init__(self, doses: np.ndarray, names: list[Any] | None) -> None:
-        self.low, self.high, self.names = doses.min(axis=0), doses.max(axis=0), names
-        self.on_log_scale = np.array([_is_lognormal(column) for column in doses.T])
-        self.centre, self.scale = self._scaled(doses).mean(axis=0), self._scaled(doses).std(axis=0)
+    names: list[Label] | None
+    low: np.ndarray
+    high: np.ndarray
+    on_log_scale: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
 
     def _scaled(self, doses: np.ndarray) -> np.ndarray:
-        positive = np.maximum(doses, np.where(self.on_log_scale, self.low / 10, 1))
+        positive = np.maximum(doses, np.where(self.on_log_scale, self.low / BELOW_LOW, 1))
         return np.where(self.on_log_scale, np.log(positive), doses)
 
     def decode(self, vectors: np.ndarray) -> np.ndarray:
@@ -43,28 +51,37 @@ class Continuous(VectorSpace):
         )
 
     @classmethod
-    def fit(cls, action: Any) -> tuple[Continuous, np.ndarray]:
+    def fit(cls, action: ColumnLike) -> tuple[Continuous, np.ndarray]:
         doses, frame = columns.numbers(action, "action"), columns.to_pandas(action)
         if doses.ndim > 2:
-            raise ValueError(f"Doses must have shape (n,) or (n, d), not {doses.shape}.")
+            raise InputError(
+                Argument("action"), f" must be (n,) or (n, d) doses, not {doses.shape}."
+            )
         doses = doses.reshape(len(doses), -1)
         if not np.ptp(doses, axis=0).all():
-            raise ValueError("The logged dose never varies, so the log cannot compare doses.")
-        space = cls(doses, list(frame.columns) if isinstance(frame, pd.DataFrame) else None)
+            problem = "The logged dose never varies, so the log cannot compare doses."
+            raise InputError(problem, argument="action")
+        names = list(frame.columns) if isinstance(frame, pd.DataFrame) else None
+        low, high, skewed = doses.min(0), doses.max(0), np.array([*map(_is_lognormal, doses.T)])
+        space = cls(names, low, high, skewed, low, high)
+        scaled = space._scaled(doses)
+        space = replace(space, centre=scaled.mean(axis=0), scale=scaled.std(axis=0))
         return space, space.encode(doses[:, None])[:, 0]
 
     def _doses(self, actions: np.ndarray) -> np.ndarray:
         doses = columns.numbers(actions, "policy", "The log's actions are continuous doses.")
         doses = doses.reshape(*doses.shape[:2], -1)
         if doses.shape[2] != len(self.centre):
-            raise ValueError(
+            raise InputError(
                 f"The policy gives {doses.shape[2]} numbers a row, but the log's actions are "
                 f"continuous doses of {len(self.centre)}. Give doses, or a Sampler for a "
-                "stochastic rule; if the actions are labels, set action_type to 'discrete'."
+                "stochastic rule; if the actions are labels, ",
+                *(Advice.AS_LABELS, "."),
+                argument="policy",
             )
         return doses
 
-    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+    def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return (self._scaled(self._doses(actions)) - self.centre) / self.scale
 
     def beyond(self, actions: np.ndarray) -> np.ndarray:
@@ -74,10 +91,10 @@ class Continuous(VectorSpace):
     def reference(self, action: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * np.sum(action**2, axis=1)) * self.stretch(action)
 
-    def is_portable(self, policy: Any) -> bool:
+    def is_portable(self, policy: PolicyLike) -> bool:
         return super().is_portable(policy) or np.shape(policy) == self.centre.shape
 
-    def in_order(self, values: Any) -> Any:
+    def in_order(self, values: ColumnLike) -> ColumnLike:
         """A frame of doses with its columns in the log's order."""
         return (
             values.iloc[:, self._order(values.columns)]
@@ -85,7 +102,7 @@ class Continuous(VectorSpace):
             else values
         )
 
-    def _order(self, names: Any) -> Any:
+    def _order(self, names: Sequence[Label] | None) -> slice | list[int]:
         if (
             names is None
             or self.names is None
@@ -94,16 +111,15 @@ class Continuous(VectorSpace):
         ):
             return slice(None)
         if set(names) != set(self.names):
-            raise ValueError(
-                f"The doses' columns are {list(names)}, but the log's are {self.names}."
-            )
+            problem = f"The doses' columns are {list(names)}, but the log's are {self.names}."
+            raise InputError(problem, argument="policy")
         return [list(names).index(name) for name in self.names]
 
-    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Draws:
+    def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
         ordered = draws.actions[..., self._order(draws.names)]
         return super().from_draws(ActionDraws(ordered, draws.probabilities), rows)
 
-    def from_values(self, values: Any, n_rows: int) -> Draws:
+    def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
         doses = columns.numbers(
             self.in_order(values), "policy", "The log's actions are continuous doses."
         )

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cme.actions.base import ActionSpace
-from cme.actions.targets import Choices
-from cme.inputs import columns
-from cme.policies import ActionDraws, SoftmaxPolicy, check_probabilities
+from cme.actions.targets import Choices, Rows
+from cme.data import columns
+from cme.data.columns import ColumnLike, Label
+from cme.errors import Advice, Argument, InputError, Message
+from cme.policies import ActionDraws, PolicyLike, SoftmaxPolicy, check_probabilities
 
-MAX_ACTIONS = 10_000
+MAX_ACTIONS = 10_000  # each has sums of its own, which must fit in memory
+FEW_ACTIONS = 5  # so few are taken however short the log
 
 
 class Discrete(ActionSpace):
@@ -24,14 +26,15 @@ class Discrete(ActionSpace):
         self.levels, self.counts, self.role, self.n_cells = levels, counts, role, len(levels)
 
     @classmethod
-    def fit(cls, action: Any, role: str = "action") -> tuple[Discrete, np.ndarray]:
+    def fit(cls, action: ColumnLike, role: str = "action") -> tuple[Discrete, np.ndarray]:
         codes, levels = columns.labels(action, role)
-        if len(levels) > min(MAX_ACTIONS, max(len(codes) // 2, 5)):
-            raise ValueError(
-                f"{columns.title(action, role)} has {len(levels):,} different values in "
+        if len(levels) > min(MAX_ACTIONS, max(len(codes) // 2, FEW_ACTIONS)):
+            raise InputError(
+                columns.title(action, role),
+                f" has {len(levels):,} different values in "
                 f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
-                f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, use PolicyEvaluator and "
-                "set action_type to 'continuous'."
+                f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, ",
+                *(Advice.EVALUATE, " and ", Advice.AS_DOSES, "."),
             )
         return cls(levels, np.bincount(codes), role), codes.astype(np.int16)
 
@@ -50,33 +53,33 @@ class Discrete(ActionSpace):
     def repeat(self, action: np.ndarray) -> Choices:
         return Choices(np.arange(self.n_cells), action)
 
-    def checked(self, policy: Any) -> Any:
+    def checked(self, policy: PolicyLike) -> PolicyLike:
         unnamed = isinstance(policy, SoftmaxPolicy) and policy.actions is None
         return replace(policy, actions=self.levels) if unnamed else super().checked(policy)
 
-    def codes(self, labels: Any) -> np.ndarray:
+    def codes(self, labels: Iterable[Label]) -> np.ndarray:
         """The codes of a few labels; one that the log never shows is refused."""
         labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
         found = columns.find_labels(labels, self.levels)
         if (found < 0).any():
             unknown = labels[found.argmin()]
-            hint = columns.suggest(unknown, self.levels)
+            hint = Message(columns.suggest(unknown, self.levels))
             if isinstance(unknown, float) and not unknown.is_integer():
-                hint = (
-                    "For probabilities, give a column for each action; for amounts, set "
-                    "action_type to 'continuous'."
-                )
-            raise ValueError(
+                advice = "For probabilities, give a column for each action; for amounts, "
+                hint = Message(advice, Advice.AS_DOSES, ".")
+            raise InputError(
                 f"The log never shows the {self.role} {unknown!r}, so it cannot say what that "
-                f"would earn. {hint}"
+                "would earn. ",
+                hint,
+                argument="policy" if self.role == "action" else self.role,
             )
         return found
 
-    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+    def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         codes, levels = columns.labels(np.ravel(actions), "policy")
         return self.codes(levels)[codes].reshape(np.shape(actions))
 
-    def from_values(self, values: Any, n_rows: int) -> Choices:
+    def from_values(self, values: ColumnLike, n_rows: int) -> Choices:
         if isinstance(values, Mapping) and any(map(np.ndim, values.values())):
             values = pd.DataFrame(values)
         elif isinstance(values, Mapping):
@@ -86,9 +89,11 @@ class Discrete(ActionSpace):
             only = values.item() if isinstance(values, np.ndarray) else values
             return Choices(self.codes([only]), np.broadcast_to(np.int8(0), n_rows))
         if len(values) == self.n_cells != n_rows and np.ndim(values) == 1:
-            raise ValueError(
-                f"The policy has {len(values)} entries, but X has {n_rows:,} rows. For the same "
-                "probabilities on every row, pass a dict from action to probability."
+            raise InputError(
+                "The ",
+                Argument("policy"),
+                f" has {len(values)} entries, but X has {n_rows:,} rows. For the same "
+                "probabilities on every row, pass a dict from action to probability.",
             )
         columns.check_aligned(n_rows, policy=values)
         if isinstance(values, pd.DataFrame) and (
@@ -100,9 +105,11 @@ class Discrete(ActionSpace):
             cells, position = np.unique(self.codes(levels), return_inverse=True)
             return Choices(cells, position.astype(np.int16)[codes])
         if np.shape(values)[1:] != (self.n_cells,):
-            raise ValueError(
-                f"The policy has shape {np.shape(values)}, but the log has {self.n_cells} discrete "
-                "actions. Give one column of probabilities for each, in the order of actions_."
+            raise InputError(
+                "The ",
+                Argument("policy"),
+                f" has shape {np.shape(values)}, but the log has {self.n_cells} discrete "
+                "actions. Give one column of probabilities for each, in the order of actions_.",
             )
         return Choices(np.arange(self.n_cells), check_probabilities(values))
 
@@ -111,10 +118,12 @@ class Discrete(ActionSpace):
         used = np.flatnonzero(probabilities.any(axis=0))
         codes = self.codes(frame.columns[used])
         if len(set(codes)) < len(codes):
-            raise ValueError("Two columns of the policy name the same action. Add them up.")
+            raise InputError(
+                "Two columns of the ", Argument("policy"), " name the same action. Add them up."
+            )
         return Choices(np.sort(codes), probabilities[:, used[np.argsort(codes)]])
 
-    def from_draws(self, draws: ActionDraws, rows: Any = slice(None)) -> Choices:
+    def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Choices:
         codes = self.encode(draws.actions)
         probabilities = np.zeros((len(codes), self.n_cells))
         np.add.at(probabilities, (np.arange(len(codes))[:, None], codes), draws.probabilities)

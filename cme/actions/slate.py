@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
 from cme.actions.base import VectorSpace
-from cme.actions.targets import Draws
-from cme.inputs import columns
-from cme.inputs.encoder import Encoder
-from cme.inputs.table import as_frame
-from cme.policies import ActionDraws
+from cme.actions.targets import Rows, Vectors
+from cme.data import columns
+from cme.data.columns import ColumnLike
+from cme.data.encoder import Encoder
+from cme.data.table import TableLike, as_frame
+from cme.errors import Argument, InputError
+from cme.policies import ActionDraws, PolicyLike
 
 SLATE_KERNELS = ("mean", "position", "concatenation")
-MAX_OWN_EFFECTS = 200
+MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
+TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since own effects cost a second fit
+RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a spread is nothing
 
 
-def slate_array(slates: Any, role: str) -> np.ndarray:
+def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
     """Slates as one array; ragged ones are refused."""
     slates = columns.to_pandas(slates)
     if isinstance(slates, pd.DataFrame):
@@ -30,86 +33,87 @@ def slate_array(slates: Any, role: str) -> np.ndarray:
         lengths = np.array([len(s) if pd.api.types.is_list_like(s) else 0 for s in slates])
         if np.ptp(lengths):
             row = (lengths != lengths[0]).argmax()
-            raise ValueError(
+            raise InputError(
                 f"The slates of {role} are ragged: row {row} has {lengths[row]} items and row 0 "
                 f"has {lengths[0]}. Cut them to one length, or pad with an item that means empty."
             )
     return np.asarray(slates)
 
 
+@dataclass(frozen=True, eq=False)
 class Slate(VectorSpace):
     """`items` is (n_items, d); or (n, n_items, d), when each row has its own candidates; or None,
     when a slate is given as its items' features. `ids` label the second to last axis."""
 
     kind = "slate"
-    kernel: str
-    centre: np.ndarray
-    scale: np.ndarray
+    length: int
+    width: int
+    items: np.ndarray | None
+    ids: np.ndarray
+    shown: np.ndarray
+    kernel: str = "mean"
+    centre: np.ndarray | float = 0.0
+    scale: np.ndarray | float = 1.0
 
-    def __init__(self, slates: np.ndarray, item_features: Any) -> None:
+    @classmethod
+    def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
         if slates.ndim != (3 if item_features is None else 2):
-            raise ValueError(
+            raise InputError(
                 "Give slates as (n, length) item ids with item_features, or as an (n, length, d) "
                 f"array of item features; the action has shape {slates.shape}."
             )
-        self.length, self.items, self.ids = slates.shape[1], None, np.empty(0)
         if item_features is None:
-            self.width = slates.shape[2]
-            return
-        self.items, self.ids = item_table(item_features, len(slates))
-        self.width = self.items.shape[-1]
-        self.shown = np.bincount(self.positions(slates).ravel(), minlength=len(self.ids)) > 0
+            return cls(slates.shape[1], slates.shape[2], None, np.empty(0), np.empty(0))
+        items, ids = item_table(item_features, len(slates))
+        space = cls(slates.shape[1], items.shape[-1], items, ids, np.empty(0))
+        return replace(space, shown=np.isin(np.arange(len(ids)), space.positions(slates)))
 
     def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
         """This space with a feature for each item, if the items have effects on the outcome that
         their given features miss (by an F test), and are few enough."""
         if self.items is None or self.items.ndim == 3 or len(self.ids) > MAX_OWN_EFFECTS:
             return None
-        space, slates, y = copy.copy(self), slates[:20_000], y[:20_000]
-        space.items = np.hstack([self.items, np.eye(len(self.ids))])
-        space.width = space.items.shape[1]
+        slates, y, own = slates[:TEST_ROWS], y[:TEST_ROWS], np.eye(len(self.ids))
+        space = replace(self, items=np.hstack([self.items, own]), width=self.width + len(own))
         pooled, errors = space.with_kernel("mean", slates)[1], []
         for design in (pooled[:, : self.width], pooled):
-            beta, _, rank, _ = np.linalg.lstsq(design, y - y.mean(), rcond=1e-8)
+            beta, _, rank, _ = np.linalg.lstsq(design, y - y.mean(), rcond=RCOND)
             errors.append((np.sum((y - y.mean() - design @ beta) ** 2), len(y) - 1 - rank))
         (short, more), (long, free) = errors
         if not more > free > 0 or short <= long:
             return None
-        ratio = (short - long) / (more - free) / max(long / free, 1e-12 * short)
-        return space if fdtrc(more - free, free, ratio) < 0.001 else None
+        ratio = (short - long) / (more - free) / max(long / free, ROUNDING * short)
+        return space if fdtrc(more - free, free, ratio) < TEST_LEVEL else None
 
     def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
         """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
         if kernel not in SLATE_KERNELS:
-            raise ValueError(
-                f"Unknown slate_kernel {kernel!r}. {columns.suggest(kernel, SLATE_KERNELS)}"
-            )
-        space = copy.copy(self)
-        space.kernel = kernel
-        pooled = space._pool(slates[:, None], slice(None))[:, 0]
-        space.centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
-        space.scale = np.where(spread > 1e-12 * np.abs(space.centre), spread, np.inf)
-        return space, (pooled - space.centre) / space.scale
+            hint = f" {kernel!r}. {columns.suggest(kernel, SLATE_KERNELS)}"
+            raise InputError("Unknown ", Argument("slate_kernel"), hint)
+        pooled = replace(self, kernel=kernel)._pool(slates[:, None], slice(None))[:, 0]
+        centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
+        scale = np.where(spread > ROUNDING * np.abs(centre), spread, np.inf)
+        return replace(self, kernel=kernel, centre=centre, scale=scale), (pooled - centre) / scale
 
     def positions(self, slates: np.ndarray) -> np.ndarray:
         """The row of `items` for each id."""
         gaps = pd.isna(slates).reshape(len(slates), -1).any(axis=1)
         if gaps.any():
-            raise ValueError(f"The slates are ragged: row {gaps.argmax()} has a gap. Fill it.")
+            raise InputError(f"The slates are ragged: row {gaps.argmax()} has a gap. Fill it.")
         codes, levels = columns.labels(slates.ravel(), "slates")
         found = columns.find_labels(levels, self.ids)[codes].reshape(slates.shape)
         if (found < 0).any():
             where = tuple(np.argwhere(found < 0)[0])
-            raise ValueError(
+            raise InputError(
                 f"The slate in row {where[0]} holds the item {columns.label_text(slates[where])}, "
                 "which item_features lacks. Index item_features by item id, and add a row for it."
             )
         return found
 
-    def _pool(self, slates: np.ndarray, rows: Any) -> np.ndarray:
+    def _pool(self, slates: np.ndarray, rows: Rows) -> np.ndarray:
         shape = (self.length, self.width) if self.items is None else (self.length,)
         if slates.shape[2:] != shape:
-            raise ValueError(
+            raise InputError(
                 f"The log's actions are slates of shape {shape}, but the policy gives actions of "
                 f"shape {slates.shape[2:]}. Give one such slate for each row, or a Sampler."
             )
@@ -118,7 +122,7 @@ class Slate(VectorSpace):
         else:
             own = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
             if own and len(own[0]) != len(slates):
-                raise ValueError(
+                raise InputError(
                     "item_features describes the log's own rows, so it cannot serve another "
                     "population. Give the slates as (n, length, d) arrays of item features."
                 )
@@ -128,7 +132,7 @@ class Slate(VectorSpace):
         discount = 1 / np.log2(2 + np.arange(self.length) * (self.kernel == "position"))
         return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
 
-    def encode(self, actions: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+    def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return (self._pool(actions, rows) - self.centre) / self.scale
 
     def beyond(self, actions: np.ndarray) -> np.ndarray:
@@ -136,31 +140,31 @@ class Slate(VectorSpace):
             return np.zeros(actions.shape[:2], dtype=bool)
         return ~self.shown[self.positions(actions)].all(axis=-1)
 
-    def _is_one_slate(self, values: Any) -> bool:
+    def _is_one_slate(self, values: ColumnLike) -> bool:
         return np.shape(values)[:1] == (self.length,) and np.ndim(values) == 1 + (
             self.items is None
         )
 
-    def is_portable(self, policy: Any) -> bool:
+    def is_portable(self, policy: PolicyLike) -> bool:
         return super().is_portable(policy) or self._is_one_slate(policy)
 
-    def from_values(self, values: Any, n_rows: int) -> Draws:
+    def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
         if not pd.api.types.is_list_like(values):
-            raise ValueError(
+            raise InputError(
                 f"The log's actions are slates of {self.length} items, not {values!r}."
             )
         slates = slate_array(values, "the policy")
         if self._is_one_slate(slates):
             slates = np.broadcast_to(slates, (n_rows, *slates.shape))
         elif slates.ndim == 1:
-            raise ValueError(
+            raise InputError(
                 f"The log's slates have {self.length} items, and this has {len(slates)}."
             )
         columns.check_aligned(n_rows, policy=slates)
         return self.from_draws(ActionDraws(slates[:, None]))
 
 
-def item_table(item_features: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def item_table(item_features: TableLike, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The items' features as numbers, and their ids."""
     if np.ndim(item_features) == 3:
         columns.check_aligned(n_rows, item_features=item_features)
@@ -169,5 +173,5 @@ def item_table(item_features: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]
     frame = as_frame(item_features)
     if frame.index.has_duplicates:
         twice = frame.index[frame.index.duplicated()][0]
-        raise ValueError(f"item_features lists the item {twice} twice. Keep one row an item.")
-    return Encoder(frame)(frame), frame.index.to_numpy()
+        raise InputError(Argument("item_features"), f" lists the item {twice} twice. Keep one.")
+    return Encoder.fit(frame)(frame), frame.index.to_numpy()

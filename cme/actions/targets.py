@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
+Rows = slice | np.ndarray
 Layers = Iterator[tuple[np.ndarray, slice]]
 """Action vectors (n, d), each with the columns of `probabilities` that share them."""
 
@@ -21,7 +20,7 @@ class Choices:
     cells: np.ndarray
     values: np.ndarray
 
-    def __getitem__(self, rows: Any) -> Choices:
+    def __getitem__(self, rows: Rows) -> Choices:
         return Choices(self.cells, self.values[rows])
 
     @property
@@ -50,15 +49,9 @@ class Choices:
             taken = self.values == position
         return taken * (self.cells[position] == action).astype(float)
 
-    affinity = share
-
-    def affinities(self) -> np.ndarray:
-        """The affinity of the policy's own actions, (n, S)."""
-        return self.probabilities
-
 
 @dataclass(frozen=True)
-class Draws:
+class Vectors:
     """Doses or slates: (n, S, d) standardised action vectors with their (n, S) probabilities.
 
     `outside` is each row's probability of an action beyond anything in the log.
@@ -68,8 +61,8 @@ class Draws:
     probabilities: np.ndarray
     outside: np.ndarray
 
-    def __getitem__(self, rows: Any) -> Draws:
-        return Draws(self.actions[rows], self.probabilities[rows], self.outside[rows])
+    def __getitem__(self, rows: Rows) -> Vectors:
+        return Vectors(self.actions[rows], self.probabilities[rows], self.outside[rows])
 
     @property
     def cells(self) -> np.ndarray:
@@ -82,35 +75,13 @@ class Draws:
     def share(self, action: np.ndarray) -> np.ndarray:
         return np.ones(len(action))
 
-    def affinity(self, action: np.ndarray) -> np.ndarray:
-        """How near each row's given action is to the policy's mean action there, from 0 to 1."""
-        centre = np.einsum("ns,nsd->nd", self.probabilities, self.actions)
-        return np.exp(-0.5 * np.mean((action - centre) ** 2, axis=-1))
 
-    def affinities(self) -> np.ndarray:
-        return self.affinity(self.actions.swapaxes(0, 1)).T
+Target = Choices | Vectors
 
 
-Target = Choices | Draws
-
-
-def thin(probabilities: np.ndarray, most: int, lottery: np.ndarray) -> np.ndarray:
+def thin(probabilities: np.ndarray, most: int, uniforms: np.ndarray) -> np.ndarray:
     """Probabilities with the same expectation and at most `most` non-zero entries a row."""
     if np.count_nonzero(probabilities) <= most * len(probabilities):
         return probabilities
-    reached = np.floor(most * np.minimum(probabilities.cumsum(axis=1), 1) + lottery[:, None])
+    reached = np.floor(most * np.minimum(probabilities.cumsum(axis=1), 1) + uniforms[:, None])
     return np.diff(reached, axis=1, prepend=0) / most
-
-
-@dataclass(frozen=True)
-class Deferred:
-    """A policy function on a table that is not in memory: it runs on each block as it is read."""
-
-    bind: Callable[[pd.DataFrame], Target]
-
-    def __getitem__(self, rows: Any) -> Deferred:
-        return self
-
-
-def bound(column: Any, frame: pd.DataFrame) -> Any:
-    return column.bind(frame) if isinstance(column, Deferred) else column

@@ -1,1 +1,1 @@
-"""The policy estimator: features, ridge fits, weights and their diagnostics."""
+"""The one-step estimator: it joins a model, weights and checks into scores."""

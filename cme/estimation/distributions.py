@@ -1,22 +1,99 @@
-"""Counterfactual outcome distributions, and the test of whether two differ."""
+"""Outcome distributions, and the test of whether two differ: scores of functions of the outcome."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from cme.estimation.counterfactual import Counterfactual
-from cme.estimation.functionals import Means, bucketed, estimate_means, multipliers
+from cme.actions.targets import Target
+from cme.data.log import Population
+from cme.estimation.counterfactual import Counterfactual, doubly_robust
+from cme.inference.bootstrap import BUCKETS, draw_errors
+from cme.inference.scores import Scores, by_group
 from cme.kernels import standard_gaussians
+from cme.linalg.design import Block, Split, together
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 
-GRID = 64
-DRAWS = 999
+GRID = 64  # points of a CDF; between them it is interpolated to well within its error
+EVEN_MASS = 0.1  # added to each row's weight, so that the grid spans all the logged outcomes
+TUNED = 5  # functions, spread among all, on which the penalties are chosen
+TEST_RANKS, TEST_TOLERANCE = (32, 64), 1e-4  # for one outcome and for several: ample for power
+ROUNDING = 1e-14  # a policy against itself differs by no more
+
+Functions = Callable[[np.ndarray], np.ndarray]
+
+
+def _cross(f: Functions, block: Block, y: np.ndarray, by: Split) -> tuple[np.ndarray, np.ndarray]:
+    values = f(y)
+    return block.cross(values, by), np.sum(values**2, axis=0)
+
+
+def _direct(
+    beta: np.ndarray, block: Block, target: Target, folds: Split, weights: np.ndarray, into: Split
+) -> np.ndarray:
+    mass = target.probabilities * weights[:, None]
+    total = sum(
+        mass[:, own][:, [i]] * layer.apply(beta[:, cell], folds)
+        for layer, own in block.under(target)
+        for i, cell in enumerate(target.cells)
+    )
+    return by_group(np.asarray(total), into.codes, *into.shape)
+
+
+def _correction(
+    f: Functions,
+    beta: np.ndarray,
+    block: Block,
+    y: np.ndarray,
+    by: Split,
+    weights: np.ndarray,
+    into: Split,
+) -> np.ndarray:
+    return by_group(weights[:, None] * (f(y) - block.apply(beta, by)), into.codes, *into.shape)
+
+
+def _centred(f: Functions, centre: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return f(y) - centre
+
+
+def _buckets(rows: Population) -> Split:
+    codes = ((rows.ranks if rows.groups is None else rows.groups) % BUCKETS).astype(np.int16)
+    return Split(codes, (int(codes.max()) + 1,))
+
+
+def _bucket_scores(totals: np.ndarray, rows: Population, into: Split) -> Scores:
+    return Scores.of_totals(totals, None, np.bincount(into.codes, rows.weights), rows.uniforms)
+
+
+def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray) -> list[Scores]:
+    """The scores of E[f(Y)], by bucket, under counterfactuals that share a model and a population.
+
+    The weights are theirs, and the kernel model is refitted to f(y).
+    """
+    model, population = parts[0].model, parts[0].question.population
+    log, design, by = model.log, model.design, model.folds * model.cells
+    centre = f(y[log.sample]).mean(axis=0)
+    f = partial(_centred, f, centre)
+    cross, squares = design.sum(partial(_cross, f), y=y, by=by).value
+    few = np.unique(np.linspace(0, len(centre) - 1, TUNED + 2).astype(int)[1:-1])
+    beta = model.sums.coefficients(cross, model.sums.tune(cross[..., few], squares[few].sum()))
+
+    (theirs, folds), into, own = model.on(population), _buckets(population), _buckets(log)
+    direct = partial(theirs.sum, partial(_direct, beta), folds=folds, into=into)
+    correction = partial(design.sum, partial(_correction, f, beta), y=y, by=by, into=own)
+    directs = [direct(target=p.question.target, weights=population.weights) for p in parts]
+    corrections = [correction(weights=part.weights) for part in parts]
+    together("Estimating the distribution", *directs, *corrections)
+    logged = _bucket_scores(corrections[0].value, log, own)
+    return [
+        doubly_robust(_bucket_scores(d.value, population, into), c.value, logged) + centre
+        for d, c in zip(directs, corrections, strict=True)
+    ]
 
 
 def _grid(y: np.ndarray, parts: Sequence[Counterfactual]) -> np.ndarray:
@@ -25,7 +102,7 @@ def _grid(y: np.ndarray, parts: Sequence[Counterfactual]) -> np.ndarray:
     values, codes = np.unique(y, return_inverse=True)
     if len(values) <= GRID:
         return values
-    mass = np.bincount(codes, 0.1 + sum(np.abs(part.weights) for part in parts))
+    mass = np.bincount(codes, EVEN_MASS + sum(np.abs(part.weights) for part in parts))
     atoms = np.flatnonzero(mass > mass.sum() / GRID)
     mass[atoms] = 0
     levels = (1 - np.cos(np.linspace(0, np.pi, GRID))) / 2
@@ -39,28 +116,19 @@ def _at_most(grid: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
     """Their bootstrap draws are paired, so that differences between them have intervals."""
-    model = parts[0].model
-    grid, ordered = _grid(model.y, parts), np.sort(model.y)
+    y, seed = parts[0].model.y, parts[0].model.settings.seed
+    grid, ordered = _grid(y, parts), np.sort(y)
     if len(grid) <= 2:  # the mean says it all, and has the better outcome model
-        span = np.ptp(grid) or 1.0
-        means = [
-            Means(np.array([(grid[-1] - p.value) / span]), -bucketed(p.terms())[:, None] / span)
-            for p in parts
-        ]
+        steps = [(part.scores + -grid[-1]) * (-1 / (np.ptp(grid) or 1.0)) for part in parts]
     else:
-        means = estimate_means(parts, partial(_at_most, grid[:-1]), model.y)
-    signs = multipliers(DRAWS, len(means[0].terms), model.settings.seed)
-    return [
-        OutcomeDistribution(
-            ordered,
-            grid,
-            m.values[: len(grid) - 1],
-            (signs @ m.terms)[:, : len(grid) - 1],
-            model.settings.seed,
-            part.diagnostics,
+        steps = function_scores(parts, partial(_at_most, grid[:-1]), y)
+    found, kept = [], slice(len(grid) - 1)
+    for step, part in zip(steps, parts, strict=True):
+        cdf, noise = np.atleast_1d(step.mean), draw_errors(np.c_[step.terms], seed)
+        found.append(
+            OutcomeDistribution(ordered, grid, cdf[kept], noise[:, kept], seed, part.diagnostics)
         )
-        for m, part in zip(means, parts, strict=True)
-    ]
+    return found
 
 
 def embedding(part: Counterfactual) -> Embedding:
@@ -77,22 +145,20 @@ def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:
 def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     """An MMD test: the estimator on kernel features of the outcome, with a wild bootstrap."""
     log, seed = first.model.log, first.model.settings.seed
-    sample = log.y[log.sample]
-    landmarks = choose_landmarks(
-        sample, 32 if sample.shape[1] == 1 else 64, np.random.default_rng(seed)
-    )
+    sample, rank = log.y[log.sample], TEST_RANKS[log.y.shape[1] > 1]
+    landmarks = choose_landmarks(sample, rank, np.random.default_rng(seed))
     kernels = standard_gaussians(sample, BANDWIDTHS)
-    bases = [Nystrom(kernel, landmarks, 1e-4) for kernel in kernels]
-    a, b = estimate_means([first, second], partial(_kernel_features, bases), log.y)
-    terms = a.terms - b.terms
-    draws = np.vstack([a.values - b.values, multipliers(DRAWS, len(terms), seed) @ terms])
+    bases = [Nystrom(kernel, landmarks, TEST_TOLERANCE) for kernel in kernels]
     starts = np.cumsum([0] + [basis.rank for basis in bases[:-1]])
+    a, b = function_scores([first, second], partial(_kernel_features, bases), log.y)
+    gap = a - b
+    draws = np.vstack([gap.mean, draw_errors(gap.terms, seed)])
     statistics = np.add.reduceat(draws**2, starts, axis=1)
-    statistics[statistics < 1e-14] = 0  # a policy against itself differs by rounding alone
+    statistics[statistics < ROUNDING] = 0
     pvalue, best = combined_pvalue(statistics)
     witness = embedding(first) - embedding(second)
     return TestResult(
-        float(statistics[0, best] - np.add.reduceat(np.sum(terms**2, axis=0), starts)[best]),
+        float(statistics[0, best] - np.add.reduceat(np.sum(gap.terms**2, axis=0), starts)[best]),
         pvalue,
         Embedding(witness.outcomes, witness.weights, kernels[best]),
         first.diagnostics.merged(second.diagnostics),

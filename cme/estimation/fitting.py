@@ -1,96 +1,78 @@
-"""From a user's arguments to a fitted outcome model. Every estimator starts here."""
+"""From a user's arguments to a checked log and its outcome models."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cme.actions import ActionSpace, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
-from cme.estimation.model import OutcomeModel, Settings
-from cme.inputs.columns import find_labels, outcomes, suggest
-from cme.inputs.log import Log, gather, seed_from
-from cme.inputs.table import as_table
-from cme.linalg.backend import Backend
-from cme.linalg.blocks import memory_budget
-
-DEFAULT_BUDGET = 384 * 2**20
+from cme.data.columns import Label, find_labels, outcomes, suggest
+from cme.data.log import Given, Log
+from cme.data.table import TableLike, as_table
+from cme.errors import Argument, InputError
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.settings import Settings
 
 
-def settings_of(estimator: Any, X: Any) -> Settings:
-    """The checked parameters that the estimators share."""
-    choice = estimator.outcome_model
-    named = isinstance(choice, str) and choice in ("auto", "kernel", "boosting")
-    if not named and not (hasattr(choice, "fit") and hasattr(choice, "predict")):
-        raise ValueError(
-            "outcome_model must be 'auto', 'kernel', 'boosting' or a scikit-learn regressor, "
-            f"not {choice!r}."
-        )
-    backend = Backend.of(X, estimator.device)
-    default = DEFAULT_BUDGET if backend.is_host else backend.free_bytes() // 3
-    budget = memory_budget(estimator.memory_limit, default)
-    return Settings(
-        choice, estimator.greater_is_better, backend, budget, seed_from(estimator.random_state)
-    )
+class Encoded(NamedTuple):
+    """A log, and the space that its actions are encoded in."""
+
+    log: Log
+    space: ActionSpace
 
 
 def check_log(
-    settings: Settings,
-    X: Any,
-    given: dict[str, Any],
+    X: TableLike,
+    given: Given,
+    seed: int,
     action_type: str,
-    item_features: Any = None,
+    item_features: TableLike = None,
     slate_kernel: str = "auto",
-    role: str = "action",
-) -> list[tuple[Log, ActionSpace]]:
-    """The checked log, once for each way of encoding its actions that is worth a try.
-
-    `given` holds the narrow columns: y, propensity, groups, source, and the action as `role`.
-    """
-    table, randomized = as_table(X), given.pop("randomized", None)
-    if not table.in_memory and not settings.backend.is_host:
-        raise ValueError("A Dask table is read on its workers' CPUs. Leave device out.")
-    if isinstance(given["propensity"], float):  # as in an even A/B test
-        given["propensity"] = np.full(table.n_rows, given["propensity"])
-    given = gather(table, **given) | {"randomized": randomized}
-    kind = action_kind(given[role], action_type, item_features)
-    candidates: list[tuple[ActionSpace, np.ndarray]]
+) -> list[Encoded]:
+    """The checked log, once for each way of encoding its actions that is worth a try."""
+    table = as_table(X)
+    given = given.gathered(table)
+    kind = action_kind(given.action, action_type, item_features)
+    ways: Sequence[tuple[ActionSpace, np.ndarray]]
     if kind == "slate":
-        slates = slate_array(given[role], role)
+        slates = slate_array(given.action, given.role)
         names = SLATE_KERNELS[:2] if slate_kernel == "auto" else (slate_kernel,)
-        space = Slate(slates, item_features)
-        spaces = [space, space.with_ids(slates, outcomes(given["y"])[0][:, 0])]
-        candidates = [each.with_kernel(name, slates) for each in spaces if each for name in names]
+        space = Slate.fit(slates, item_features)
+        spaces = [space, space.with_ids(slates, outcomes(given.y)[0][:, 0])]
+        ways = [each.with_kernel(name, slates) for each in spaces if each for name in names]
+    elif kind == "discrete":
+        ways = [Discrete.fit(given.action, given.role)]
     else:
-        candidates = [
-            Discrete.fit(given[role], role) if kind == "discrete" else Continuous.fit(given[role])
-        ]
-    log = Log.build(table, candidates[0][1], given, kind == "continuous", settings.seed)
-    return [(replace(log, action=codes), space) for space, codes in candidates]
+        ways = [Continuous.fit(given.action)]
+    log = Log.check(table, ways[0][1], given, seed, density=kind == "continuous")
+    return [Encoded(replace(log, action=codes), space) for space, codes in ways]
 
 
-def best_model(candidates: list[tuple[Log, ActionSpace]], settings: Settings) -> OutcomeModel:
-    models = (OutcomeModel(log, space, settings) for log, space in candidates)
+def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
+    models = (OutcomeModel.fit(log, space, settings) for log, space in candidates)
     return min(models, key=lambda model: float(model.residuals @ model.residuals))
 
 
+@dataclass(frozen=True)
 class Outcomes:
     """The models of an outcome's columns. The first is fitted at once, the others on first use."""
 
-    def __init__(self, first: OutcomeModel) -> None:
-        self.first, self._models = first, {0: first}
+    first: OutcomeModel
+    others: dict[int, OutcomeModel] = field(default_factory=dict)
 
-    def __getitem__(self, outcome: Any) -> OutcomeModel:
+    def __getitem__(self, outcome: Label) -> OutcomeModel:
         first, names = self.first, self.first.log.outcome_names
-        if outcome is None:
-            if len(names) > 1:
-                raise ValueError(f"y has {len(names)} columns. Pass outcome=, one of {names}.")
-            return first
-        column = int(find_labels([outcome], np.array(names, dtype=object))[0])
+        if outcome is None and len(names) > 1:
+            problem = f"y has {len(names)} columns. Pass outcome=, one of {names}."
+            raise InputError(problem, argument="outcome")
+        column = 0 if outcome is None else int(find_labels([outcome], np.array(names, object))[0])
         if column < 0:
-            raise ValueError(f"y has no column {outcome!r}. {suggest(outcome, names)}")
-        if column not in self._models:
-            self._models[column] = OutcomeModel(first.log, first.space, first.settings, column)
-        return self._models[column]
+            problem = f" has no column {outcome!r}. {suggest(outcome, names)}"
+            raise InputError(Argument("y"), problem, column=outcome)
+        if column and column not in self.others:
+            self.others[column] = OutcomeModel.fit(first.log, first.space, first.settings, column)
+        return self.others.get(column, first)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,23 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
-from cme.estimation.analysis import Analysis
-from cme.estimation.counterfactual import answer, logged
-from cme.estimation.fitting import best_model, check_log, settings_of
-from cme.estimation.model import OutcomeModel
-from cme.estimation.request import Population, Request
-from cme.inputs.table import as_frame, is_dask
+from cme.data.columns import ColumnLike
+from cme.data.log import MIN_GROUPS, Given, Seed
+from cme.data.table import TableLike, as_frame, is_dask
+from cme.estimation.analysis import difference
+from cme.estimation.answers import answer
+from cme.estimation.counterfactual import logged
+from cme.estimation.fitting import Encoded, best_model, check_log
+from cme.kernels import Kernel
 from cme.learning.objective import Objective
 from cme.learning.rules import RULES
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+from cme.nuisance.settings import Settings
 from cme.policies import ActionDraws
 
-MIN_ROWS = 30
+MIN_ROWS = 30  # on each side of the split; with fewer, the gain's interval is not to be trusted
+SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
 
 
 class PolicyLearner(BaseEstimator):
@@ -48,15 +54,16 @@ class PolicyLearner(BaseEstimator):
     def __init__(
         self,
         greater_is_better: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         policy: str = "kernel",
         caution: float = 0.0,
         holdout: float = 0.25,
-        outcome_model: Any = "auto",
+        outcome_model: str | BaseEstimator = "auto",
         action_type: str = "auto",
         slate_kernel: str = "auto",
         device: str | None = None,
         memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
     ) -> None:
         self.greater_is_better = greater_is_better
         self.random_state = random_state
@@ -68,15 +75,16 @@ class PolicyLearner(BaseEstimator):
         self.slate_kernel = slate_kernel
         self.device = device
         self.memory_limit = memory_limit
+        self.kernel = kernel
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        action: Any = None,
-        propensity: Any = None,
-        groups: Any = None,
-        item_features: Any = None,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        propensity: ColumnLike = None,
+        groups: ColumnLike = None,
+        item_features: TableLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`, in memory and with one outcome."""
         if self.policy not in ("kernel", "linear"):
@@ -85,25 +93,25 @@ class PolicyLearner(BaseEstimator):
             raise ValueError("holdout must be between 0.05 and 0.95, and caution at least 0.")
         if is_dask(X):
             raise ValueError("Learning needs the log in memory. Fit on a sample of the Dask table.")
-        settings = settings_of(self, X)
-        given = {"y": y, "action": action, "propensity": propensity, "groups": groups}
-        logs = check_log(settings, X, given, self.action_type, item_features, self.slate_kernel)
-        if logs[0][0].y.shape[1] > 1:
+        settings, given = Settings.of(self, X), Given(y, action, propensity, groups)
+        logs = check_log(
+            X, given, settings.seed, self.action_type, item_features, self.slate_kernel
+        )
+        if logs[0].log.y.shape[1] > 1:
             raise ValueError("A policy is learned for one outcome. Combine the columns of y.")
-        # These 100 slots are dealt in turn, so the held-out ones are spread evenly among them.
-        slots = logs[0][0].folds(100).astype(float)
+        slots = logs[0].log.folds(SLOTS).astype(float)
         held = np.floor((slots + 1) * self.holdout) > np.floor(slots * self.holdout)
         train, self.holdout_ = np.flatnonzero(~held), np.flatnonzero(held)
         groups_in = [len(np.unique(slots[rows])) for rows in (train, self.holdout_)]
-        if min(len(train), len(self.holdout_)) < MIN_ROWS or min(groups_in) < 3:
+        if min(len(train), len(self.holdout_)) < MIN_ROWS or min(groups_in) < MIN_GROUPS:
             raise ValueError(
                 f"Training and holdout need {MIN_ROWS} rows and 3 groups each, but would get "
                 f"{len(train)} and {len(self.holdout_)} rows. Log more, or change holdout."
             )
-        model = best_model([(log.part(train), space) for log, space in logs], settings)
-        space, objective = model.space, Objective(model, self.caution)
-        rng, log_rows = np.random.default_rng(settings.seed), train[objective.support.rows]
-        self.rule_ = RULES[space.kind](objective, self.policy == "kernel", log_rows, rng)
+        model = best_model([Encoded(log.part(train), space) for log, space in logs], settings)
+        space, objective = model.space, Objective.fit(model, self.caution)
+        rng, log_rows = np.random.default_rng(settings.seed), train[objective.rows]
+        self.rule_ = RULES[space.kind]().fit(objective, self.policy == "kernel", log_rows, rng)
         self.action_type_, self.n_features_in_ = space.kind, len(model.log.encoder.columns)
         self.actions_ = space.levels if isinstance(space, Discrete) else None
 
@@ -112,25 +120,25 @@ class PolicyLearner(BaseEstimator):
             np.asarray(item_features)[self.holdout_] if np.ndim(item_features) == 3 else None
         )
         chosen = ActionDraws(self.predict(log.table.raw, own_items)[:, None])
-        judge, target = OutcomeModel(log, space, settings), space.from_draws(chosen, self.holdout_)
-        learned = answer(judge, [Request.for_target(judge, Population.of(judge), target, target)])[
-            0
-        ]
-        self.gain_ = Analysis(learned, logged(judge)).estimate("learned − logged")
+        judge = OutcomeModel.fit(log, space, settings)
+        question = Question.for_target(judge, log, space.from_draws(chosen, self.holdout_))
+        self.gain_ = difference(answer(judge, [question])[0], logged(judge), "learned − logged")
         return self
 
-    def _frame(self, X: Any) -> pd.DataFrame:
+    def _frame(self, X: TableLike) -> pd.DataFrame:
         check_is_fitted(self)
         frame = as_frame(X)
-        self.rule_.reader.encoder.warn_of_new_levels(frame)
+        self.rule_.encoder.warn_of_new_levels(frame)
         return frame
 
-    def predict(self, X: Any, item_features: Any = None) -> np.ndarray:
+    def predict(self, X: TableLike, item_features: TableLike = None) -> np.ndarray:
         """The best action for each row. `item_features` is for slates where rows have their own."""
         frame = self._frame(X)
         return self.rule_.predict(frame, item_features)
 
-    def predict_proba(self, X: Any, action: Any = None, item_features: Any = None) -> np.ndarray:
+    def predict_proba(
+        self, X: TableLike, action: ColumnLike = None, item_features: TableLike = None
+    ) -> np.ndarray:
         """The stochastic policy that was trained.
 
         With `action`, the probability of each row's action, or for doses its density. Without, the

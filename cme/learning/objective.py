@@ -2,55 +2,60 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from cme.estimation.gradient import residual_fit
-from cme.estimation.model import OutcomeModel
-from cme.linalg.backend import to_host
+from cme.learning.gradient import residual_fit
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.support import Support
 
-FIRMNESS = 30.0
-"""A learner chases noise that an average would cancel, so its correction gets a firmer ridge."""
-MARGIN = 0.005
-"""The share of the logged doses or slates, the least plausible, that a policy keeps clear of."""
-PENALTY = 3.0
-"""The cost of an unsupported action, in standard deviations of the outcome."""
+RESIDUAL_PENALTY = 30.0  # in rows: a learner chases noise that an average would cancel
+MARGIN = 0.005  # the share of the logged doses or slates, the least plausible, to keep clear of
+UNSUPPORTED_COST = 3.0  # in standard deviations of the outcome: more than any likely gain
 
 
+@dataclass(frozen=True, eq=False)
 class Objective:
-    """Q(x, a) on the rows of the model's support sample, standardised, and greater when better.
+    """Q(x, a) on the `rows` of the model's support sample, standardised, and greater when better.
 
-    `caution` subtracts that many standard errors of the kernel's prediction.
+    `gamma` corrects the model. `caution` subtracts that many standard errors of the kernel's
+    prediction, whose coefficients have the given `covariance`.
     """
 
-    def __init__(self, model: OutcomeModel, caution: float) -> None:
-        self.model, self.support, self.caution = model, model.support, caution
-        self.sign = 1.0 if model.settings.greater_is_better else -1.0
-        self.floors, self.folds = self.support.floors(MARGIN), model.folds[self.support.rows]
-        residuals = model.residuals / model.scale
-        self.gamma = to_host(residual_fit(model, np.ones(len(residuals)), residuals, FIRMNESS)[0])
-        self.coefficients = to_host(model.coefficients)[..., 0]
+    model: OutcomeModel
+    support: Support
+    rows: np.ndarray
+    sign: float
+    floors: np.ndarray
+    gamma: np.ndarray
+    caution: float
+    covariance: np.ndarray | None
+
+    @classmethod
+    def fit(cls, model: OutcomeModel, caution: float) -> Objective:
+        support, residuals, covariance = model.support, model.residuals / model.scale, None
+        gamma = residual_fit(model, np.ones(len(residuals)), residuals, RESIDUAL_PENALTY)[0]
         if caution:
-            ridge = model.penalties[int(model.space.n_cells > 1)][model.ridge.blocks]
-            precision = to_host(model.ridge.gram).sum(axis=0) + np.diag(ridge)
-            self.covariance = np.linalg.inv(precision) * residuals.var()
+            ridge = model.penalties[int(model.space.n_cells > 1)][model.sums.blocks]
+            precision = model.sums.gram.sum(axis=0) + np.diag(ridge)
+            covariance = np.linalg.inv(precision) * residuals.var()
+        rows, sign = model.log.sample[: support.size], 1 if model.settings.greater_is_better else -1
+        return cls(model, support, rows, sign, support.floors(MARGIN), gamma, caution, covariance)
 
     def parts(self, rows: np.ndarray, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one encoded action a row, all of one cell: the held-out prediction, and Q."""
-        model, x, folds = self.model, self.support.x[rows], self.folds[rows]
-        cell = model.space.cells(action)[0]
-        phi = model.reader.features.on_host(x, model.space.vectors(action))
-        kernel = (phi @ self.coefficients[:, cell].T)[np.arange(len(rows)), folds]
-        predicted = model.blend[0] * model.link(kernel)
-        if model.regressor:
-            predicted += model.blend[1] * model.regressor.predict(x, action, folds)
-        q = self.sign * (predicted + phi @ self.gamma[cell])
-        if self.caution:
+        model, x, cell = self.model, self.support.x[rows], self.model.space.cells(action)[0]
+        phi = model.predictor.features(x, model.space.vectors(action))
+        predicted = model.predictor(x, action, model.folds.codes[self.rows[rows]], phi)
+        q = self.sign * (predicted + phi @ self.gamma[cell, :, 0])
+        if self.covariance is not None:
             q -= self.caution * np.sqrt(np.sum(phi @ self.covariance[cell] * phi, axis=1))
         return predicted, q
 
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Q at (n, S, d) action vectors, less the penalty where they are unsupported."""
+        """Q at (n, S, d) action vectors, less a cost where they are unsupported."""
         n, count = vectors.shape[:2]
         q = self.parts(np.repeat(rows, count), vectors.reshape(n * count, -1))[1].reshape(n, count)
         scores = self.support.scores(self.support.expected[:, rows], vectors)
-        return q - PENALTY * np.any(scores < self.floors[:, :, None], axis=0)
+        return q - UNSUPPORTED_COST * np.any(scores < self.floors[:, :, None], axis=0)

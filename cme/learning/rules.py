@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,25 @@ from scipy.stats import norm
 
 from cme.actions import Continuous, Discrete, Slate
 from cme.actions.slate import item_table, slate_array
-from cme.estimation.features import Features, Geometry
-from cme.inputs.columns import check_aligned
+from cme.data.columns import check_aligned
+from cme.features.adaptive import SCALE_ROWS, Features, Geometry
+from cme.features.given import KernelFeatures
 from cme.learning.objective import Objective
+from cme.nuisance.outcome import OutcomeModel
 from cme.policies import GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy, slate_probability
+
+RANK, WIDTH = 200, 1_000  # of a kernel policy: enough for a boundary, and quick to ascend
+
+
+def _policy_features(
+    model: OutcomeModel, x: np.ndarray, rng: np.random.Generator
+) -> Features | KernelFeatures:
+    own, kernel, log = model.predictor.features, model.settings.kernel, model.log
+    if isinstance(own, Features):
+        geometry = Geometry.plain(own.relevance[: x.shape[1]])
+        return Features.fit(x, x[:, :0], geometry, RANK, WIDTH, rng)
+    assert kernel is not None
+    return KernelFeatures.fit(kernel, log.encoder, log.sample_frame[: len(x)], x[:, :0], RANK, rng)
 
 
 class Rule(ABC):
@@ -26,24 +41,23 @@ class Rule(ABC):
     batch, rate = 128, 0.03
     policy: Any
 
-    def __init__(
+    def fit(
         self, objective: Objective, kernel: bool, log_rows: np.ndarray, rng: np.random.Generator
-    ) -> None:
-        self.reader, x = objective.model.reader, objective.support.x
-        relevance, self.basis = self.reader.features.relevance[: x.shape[1]], None
-        if kernel:
-            geometry = Geometry(relevance, np.empty((len(relevance), 0)))
-            self.basis = Features(x[:5000], x[:5000, :0], geometry, 200, 1000, rng)
+    ) -> Self:
+        model, x = objective.model, objective.support.x
+        self.encoder, self.actions = model.log.encoder, model.space
+        self.basis = _policy_features(model, x[:SCALE_ROWS], rng) if kernel else None
         design = self._start(objective, self._design(x), log_rows)
         self._ascend(objective, design, log_rows, rng)
+        return self
 
     def _design(self, x: np.ndarray) -> np.ndarray:
         if self.basis:
-            return self.basis.on_host(x, x[:, :0])
+            return self.basis(x, x[:, :0])
         return np.column_stack([np.ones(len(x)), x])
 
     def design(self, frame: pd.DataFrame) -> np.ndarray:
-        return self._design(self.reader.encode(frame))
+        return self._design(self.encoder(frame))
 
     def _ascend(
         self,
@@ -95,8 +109,8 @@ class DiscreteRule(Rule):
     batch, rate = 1024, 0.1
 
     def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        assert isinstance(self.reader.space, Discrete)
-        self.space, self.predictor = self.reader.space, objective.model.predictor()
+        assert isinstance(self.actions, Discrete)
+        self.space, self.predictor = self.actions, objective.model.predictor
         self.support, self.floors = objective.support, objective.support.floors(0.0)
         rows, count = np.arange(len(design)), self.space.n_cells
         parts = [objective.parts(rows, np.full(len(rows), code)) for code in range(count)]
@@ -118,12 +132,11 @@ class DiscreteRule(Rule):
 
     def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray:
         design, n, count = self.design(frame), len(frame), self.space.n_cells
+        x = self.encoder(frame)
         if self.basis:
-            predicted = np.column_stack(
-                [self.predictor(frame, np.full(n, c)) for c in range(count)]
-            )
-            design = np.hstack([design, self._contrasts(predicted / self.predictor.scale)])
-        x = self.reader.encode(frame)
+            phi = self.predictor.features(x, x[:, :0])
+            predicted = [self.predictor(x, np.full(n, cell), phi=phi) for cell in range(count)]
+            design = np.hstack([design, self._contrasts(np.column_stack(predicted))])
         expected = self.support.expect(x)
         allowed = np.all(expected >= self.floors[:, None, :], axis=0)
         allowed &= ~np.column_stack([self.support.holes(cell).contain(x) for cell in range(count)])
@@ -142,8 +155,8 @@ class ContinuousRule(Rule):
     """A Gaussian on standardised doses, started at the logger's mean."""
 
     def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        assert isinstance(self.reader.space, Continuous)
-        self.space, doses = self.reader.space, objective.support.action
+        assert isinstance(self.actions, Continuous)
+        self.space, doses = self.actions, objective.support.action
         start = np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ doses)
         scale = 0.25 * (doses - design @ start).std(axis=0) + 1e-6
         self.policy, self.rate = GaussianPolicy(start, scale, n_draws=4), 0.12 * float(scale.mean())
@@ -173,7 +186,7 @@ class SlateRule(Rule):
     batch = 64
 
     def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        space = self.reader.space
+        space = self.actions
         assert isinstance(space, Slate)
         if space.items is None:
             raise ValueError(

@@ -1,1 +1,1 @@
-"""The array back end, row blocks, and regularised solves."""
+"""The feature matrix and the ridge solves. Nothing above knows how rows are read, or where."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import array_api_compat as compat
@@ -11,11 +12,14 @@ import numpy as np
 import psutil
 import scipy.linalg
 
+from cme.errors import Argument, InputError
+
 Array = Any
 """A NumPy, CuPy or other array-API array."""
+JITTERS = (0.0, 1e-10, 1e-7, 1e-4)  # of the mean diagonal; the least that factors is used
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else compat.array_namespace(array)
 
 
@@ -24,7 +28,7 @@ def on_device(value: object) -> bool:
     return compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic)
 
 
-def to_host(value: Any) -> Any:
+def to_host(value: Array) -> Array:
     """A NumPy copy of a device array. Anything else is returned as it is."""
     if compat.is_cupy_array(value):
         return value.get()
@@ -38,25 +42,25 @@ class Backend:
     like: Array = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def of(cls, data: Any, device: str | None = None) -> Backend:
+    def of(cls, data: object, device: str | None = None) -> Backend:
         """The back end that `device` names or, without one, where `data` lives."""
         if device == "cuda":
             return cls(_empty_on_gpu())
         if device not in (None, "cpu"):
-            raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
+            raise InputError(Argument("device"), f" must be None, 'cpu' or 'cuda', not {device!r}.")
         if device is None and on_device(data):
             return cls(namespace(data).empty(0, device=compat.device(data)))
         return cls()
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         return namespace(self.like)
 
     @property
     def is_host(self) -> bool:
         return isinstance(self.like, np.ndarray)
 
-    def put(self, array: Any, dtype: str | None = "float64") -> Array:
+    def put(self, array: Array, dtype: str | None = "float64") -> Array:
         """`array` on this device. It is not copied if it is there already."""
         kind = getattr(self.xp, dtype) if dtype else None
         if self.is_host:
@@ -71,9 +75,6 @@ class Backend:
         return self.put(
             namespace(array).take(array, Backend.of(array).put(rows, None), axis=0), None
         )
-
-    def diagonal(self, entries: np.ndarray) -> Array:
-        return self.put(np.diag(entries))
 
     def free_bytes(self) -> int:
         if compat.is_cupy_array(self.like):
@@ -90,11 +91,12 @@ def _empty_on_gpu() -> Array:
 
         cupy.cuda.runtime.getDeviceCount()
     except (ImportError, RuntimeError) as error:
-        raise ValueError(f"device='cuda' needs CuPy and a GPU ({error}). {advice}") from None
+        cause = f" needs CuPy and a GPU ({error}). "
+        raise InputError(Argument("device", "cuda"), cause, advice) from None
     return cupy.empty(0)
 
 
-def like(array: Any, other: Array) -> Array:
+def like(array: Array, other: Array) -> Array:
     """`array` with the device and the floating type of `other`."""
     single = other.dtype == namespace(other).float32
     return Backend.of(other).put(array, "float32" if single else "float64")
@@ -111,7 +113,7 @@ def exp_in_place(array: Array) -> Array:
     return xp.exp(array, out=array) if has_out else xp.exp(array)
 
 
-def add_to_diagonal(matrix: Array, amount: Any) -> Array:
+def add_to_diagonal(matrix: Array, amount: float | np.ndarray) -> Array:
     """`matrix + diag(amount)`, for a number or a host vector. It may overwrite `matrix`."""
     n = matrix.shape[0]
     if isinstance(matrix, np.ndarray) or compat.is_cupy_array(matrix):
@@ -121,25 +123,15 @@ def add_to_diagonal(matrix: Array, amount: Any) -> Array:
     return matrix + like(np.diag(np.broadcast_to(amount, n)), matrix)
 
 
-def segment_sum(values: Array, segments: np.ndarray, n_segments: int) -> Array:
-    """Sums of the rows of `values` (n, m) by host labels in 0..n_segments-1, in float64."""
-    backend, order = Backend.of(values), np.argsort(segments, kind="stable")
-    edges = np.searchsorted(segments[order], np.arange(n_segments + 1))
-    xp = backend.xp
-    running = xp.cumulative_sum(double(backend.take(values, order)), axis=0, include_initial=True)
-    totals = backend.take(running, edges)
-    return totals[1:, :] - totals[:-1, :]
-
-
 class Cholesky:
     """The factor of `matrix + diag(ridge)`: factor once, solve often.
 
     A factorisation that fails is tried again with jitter, and with a warning.
     """
 
-    def __init__(self, matrix: Array, ridge: Any) -> None:
+    def __init__(self, matrix: Array, ridge: float | np.ndarray) -> None:
         xp = namespace(matrix)
-        for jitter in (0.0, 1e-10, 1e-7, 1e-4):
+        for jitter in JITTERS:
             extra = jitter and jitter * float(xp.mean(xp.abs(xp.linalg.diagonal(matrix))))
             try:
                 self.lower = _factor(add_to_diagonal(xp.asarray(matrix, copy=True), ridge + extra))

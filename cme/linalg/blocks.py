@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
+import pandas as pd
 from threadpoolctl import ThreadpoolController
 
-from cme.linalg.backend import Backend
+from cme.errors import Argument, InputError
+from cme.linalg.backend import Array, Backend
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Total = TypeVar("Total")
+Columns = Mapping[Any, Any]
+"""Values with a part for each row: each can be sliced, or is None."""
+BlockFunction = Callable[[int, Array, Columns], Total]
+"""Takes a block's first row number, its rows of the table, and its rows of the columns."""
+
+BLOCK_BYTES = 12 * 2**20  # long enough for fast products, and short enough to stay in the cache
+GPU_BLOCK_BYTES = 2**30  # keeps a GPU busy
+FEWEST_ROWS = 256  # in a shorter block, Python's overhead outweighs the arithmetic
+MOST_THREADS = 8  # each holds a block and its temporaries, so together they fill the budget
 
 
 def memory_budget(memory_limit: int | str | None, default: int) -> int:
@@ -23,15 +36,17 @@ def memory_budget(memory_limit: int | str | None, default: int) -> int:
         return default
     match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", str(memory_limit).strip().lower())
     if not match or not float(match[1]):
-        raise ValueError(f"memory_limit must be bytes or a size like '2GB', not {memory_limit!r}.")
+        problem = f" must be bytes or a size like '2GB', not {memory_limit!r}."
+        raise InputError(Argument("memory_limit"), problem)
     power = " kmgt".index(match[2] or " ")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
-def block_rows(row_bytes: int, backend: Backend, budget: int, mebibytes: int = 12) -> int:
+def block_rows(row_bytes: int, backend: Backend, budget: int, most: int = BLOCK_BYTES) -> int:
     """Rows in a block: a small part of the budget, and on a GPU of its free memory."""
-    most = mebibytes * 2**20 if backend.is_host else min(backend.free_bytes() // 16, 2**30)
-    return max(256, min(most, budget // 8) // row_bytes)
+    if not backend.is_host:
+        most = min(backend.free_bytes() // (2 * MOST_THREADS), GPU_BLOCK_BYTES)
+    return max(FEWEST_ROWS, min(most, budget // MOST_THREADS) // row_bytes)
 
 
 def row_slices(n_rows: int, size: int) -> list[slice]:
@@ -43,23 +58,23 @@ def _pools(api: str) -> ThreadpoolController:
     return ThreadpoolController().select(user_api=api)
 
 
-def one_openmp_thread(unless: bool = False) -> AbstractContextManager[Any]:
+def one_openmp_thread(unless: bool = False) -> AbstractContextManager[object]:
     """Boosting on a few rows runs faster on one thread, and far faster on a busy machine."""
     return _pools("openmp").limit(limits=None if unless else 1)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+def one_blas_thread() -> AbstractContextManager[object]:
     """Small solves run faster on one thread than shared out."""
     return _pools("blas").limit(limits=1)
 
 
 def map_blocks(
-    function: Callable[[Item], Result], items: Sequence[Item], backend: Backend
-) -> Iterator[Result]:
+    function: Callable[[Item], Total], items: Sequence[Item], backend: Backend
+) -> Iterator[Total]:
     """Results in order. On the host, BLAS's threads are lent to the blocks, one each, so that
     the single-threaded steps between the products (exp, gathers) use every core too."""
     threads = max((library.num_threads for library in _pools("blas").lib_controllers), default=1)
-    workers = min(threads, len(items), 8) if backend.is_host else 1
+    workers = min(threads, len(items), MOST_THREADS) if backend.is_host else 1
     if workers < 2:
         yield from map(function, items)
         return
@@ -72,11 +87,62 @@ def map_blocks(
             yield future.result()
 
 
-def add_up(parts: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """The element-wise sum of tuples of arrays. The first tuple's arrays are overwritten."""
-    remaining = iter(parts)
-    totals = list(next(remaining))
-    for part in remaining:
-        for index, value in enumerate(part):
-            totals[index] += value
-    return tuple(totals)
+def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each key that occurs, with its rows."""
+    order = np.argsort(keys, kind="stable")
+    found, starts = np.unique(keys[order], return_index=True)
+    return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def merge(left: Any, right: Any, in_place: bool = True) -> Any:
+    """Adds two blocks' results: anything with `+`, or tuples of such, named or not."""
+    if isinstance(left, tuple):
+        merged = map(partial(merge, in_place=in_place), left, right)
+        return getattr(left, "_make", tuple)(merged)
+    if not in_place:
+        return left + right
+    left += right
+    return left
+
+
+def add_up(parts: Iterable[Total]) -> Total:
+    """The merged results. The first one's arrays are overwritten."""
+    return reduce(merge, parts)
+
+
+def sliced(columns: Columns, rows: slice) -> Columns:
+    return {name: None if column is None else column[rows] for name, column in columns.items()}
+
+
+class Source(Protocol):
+    """Rows that can be read in blocks: `InMemory`, or Dask `Partitions`."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def run(
+        self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
+    ) -> Total:
+        """`function` over blocks of `size` rows, merged. With no back end, on one thread."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A data frame, or an array on any device."""
+
+    data: pd.DataFrame | Array
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.data.shape[0])
+
+    def run(
+        self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
+    ) -> Total:
+        def run(rows: slice) -> Total:
+            is_frame = isinstance(self.data, pd.DataFrame)
+            part = self.data.iloc[rows] if is_frame else self.data[rows, ...]
+            return function(rows.start, part, sliced(columns, rows))
+
+        blocks = row_slices(self.n_rows, size)
+        return add_up(map_blocks(run, blocks, backend) if backend else map(run, blocks))

@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
 import numpy as np
 from scipy.linalg import lapack
 
-from cme.kernels import Kernel
-from cme.linalg.backend import Array, Backend, like, namespace, to_host
+from cme.linalg.backend import Array, Backend, like, to_host
+from cme.linalg.blocks import InMemory
+from cme.linalg.design import DEFAULT_BUDGET, Design, Featurizer
+
+DRAWS_A_LANDMARK = 20  # so that enough of them are distinct, where rows repeat
+PIVOT_POOL, PIVOT_ROWS = 4, 1_000  # pivoting picks among 4 × max(rank, 1,000) rows, for speed
+PIVOT_BATCH = 8  # a batch is this many, and an eighth of those picked: few clash, few products
+PIVOT_NOVELTY = 0.1  # a draw is put back if its batch explains all but this share of it
+EXHAUSTED = 1e-12  # of the largest k(x, x): what is left below this is rounding
+DIAGONAL_ROWS = 128  # the diagonal comes from matrices of this side, since kernels give no other
+TOLERANCE = 1e-11  # of the largest eigenvalue: smaller ones are rounding in float64
+
+
+class KernelMatrix(Protocol):
+    def matrix(self, X: Array, Y: Array) -> Array: ...
 
 
 def choose_landmarks(X: Array, rank: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `rank` distinct rows of X, drawn uniformly, as a host array."""
-    rows = rng.choice(X.shape[0], min(X.shape[0], 20 * rank), replace=False)
+    rows = rng.choice(X.shape[0], min(X.shape[0], DRAWS_A_LANDMARK * rank), replace=False)
     candidates = np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
     _, first = np.unique(candidates @ rng.standard_normal(X.shape[1]), return_index=True)
     return candidates[np.sort(first)[:rank]]
 
 
-def pivot_landmarks(kernel: Kernel, X: Array, rank: int, rng: np.random.Generator) -> np.ndarray:
+def pivot_landmarks(
+    kernel: KernelMatrix, X: Array, rank: int, rng: np.random.Generator
+) -> np.ndarray:
     """Up to `rank` rows of X, by randomly pivoted Cholesky, as a host array.
 
     Each is drawn in proportion to the part of k(x, x) that the earlier ones leave unexplained, so
     they reach the thin parts of the data. They are drawn in batches, which makes the work matrix
-    products; a draw that the rest of its batch nearly explains is put back.
+    products.
     """
-    points = choose_landmarks(X, 4 * max(rank, 1000), rng)
+    points = choose_landmarks(X, PIVOT_POOL * max(rank, PIVOT_ROWS), rng)
     if len(points) <= rank:
         return points
-    parts = np.array_split(points, len(points) // 128 + 1)
+    parts = np.array_split(points, len(points) // DIAGONAL_ROWS + 1)
     left = np.concatenate([np.diagonal(kernel.matrix(part, part)) for part in parts])
-    factor, floor = np.empty((rank, len(points))), 1e-12 * left.max()
+    factor, floor = np.empty((rank, len(points))), EXHAUSTED * left.max()
     picks: list[int] = []
     while len(picks) < rank and left.max() > floor:
         k = len(picks)
-        drawn = np.unique(rng.choice(len(points), min(rank - k, 8 + k // 8), p=left / left.sum()))
+        size = min(rank - k, PIVOT_BATCH + k // PIVOT_BATCH)
+        drawn = np.unique(rng.choice(len(points), size, p=left / left.sum()))
         rows = kernel.matrix(points[drawn], points) - factor[:k, drawn].T @ factor[:k]
-        L, order, count, _ = lapack.dpstrf(rows[:, drawn], 0.1 * left[drawn].min(), lower=True)
+        least = PIVOT_NOVELTY * left[drawn].min()
+        L, order, count, _ = lapack.dpstrf(rows[:, drawn], least, lower=True)
         kept = order[:count] - 1
         # Not SciPy's triangular solve: its BLAS threads would fight NumPy's.
         new = factor[k : k + count] = np.linalg.inv(np.tril(L[:count, :count])) @ rows[kept]
@@ -45,24 +66,49 @@ def pivot_landmarks(kernel: Kernel, X: Array, rank: int, rng: np.random.Generato
     return points[picks or [0]]
 
 
+@dataclass(frozen=True, eq=False)
+class KernelColumns:
+    """The feature map k(x, points)."""
+
+    kernel: KernelMatrix
+    points: Array
+
+    @property
+    def width(self) -> int:
+        return int(self.points.shape[0])
+
+    def __call__(self, x: Array, v: Array = None) -> Array:
+        return self.kernel.matrix(x, like(self.points, x))
+
+    def design(self, X: Array, backend: Backend, budget: int = DEFAULT_BUDGET) -> Design:
+        return Design(InMemory(X), Featurizer(self, backend=backend), budget=budget, keep=False)
+
+
+@dataclass(frozen=True, eq=False)
 class Nystrom:
     """φ(x) = Λ^(−1/2) Vᵀ k(landmarks, x), where V Λ Vᵀ is the landmarks' kernel matrix.
 
     Features come in falling order of eigenvalue, down to `tolerance` times the largest.
     """
 
-    def __init__(self, kernel: Kernel, landmarks: Array, tolerance: float = 1e-11) -> None:
-        xp = namespace(landmarks)
-        values, vectors = xp.linalg.eigh(kernel.matrix(landmarks, landmarks))
-        values, vectors = xp.flip(values), xp.flip(vectors, axis=1)
-        self.rank = int(np.sum(to_host(values > tolerance * values[0])))
-        self.kernel, self.landmarks = kernel, landmarks
-        self.values, self.vectors = values[: self.rank], vectors[:, : self.rank]
-        self.whitener = self.vectors / xp.sqrt(self.values)
+    kernel: KernelMatrix
+    landmarks: np.ndarray
+    tolerance: float = TOLERANCE
 
-    def columns(self, X: Array) -> Array:
-        """k(X, landmarks), in X's type."""
-        return self.kernel.matrix(X, like(self.landmarks, X))
+    @cached_property
+    def whitener(self) -> np.ndarray:
+        """V Λ^(−1/2)."""
+        values, vectors = np.linalg.eigh(self.columns(self.landmarks))
+        kept = np.flatnonzero(values > self.tolerance * values[-1])[::-1]
+        return vectors[:, kept] / np.sqrt(values[kept])
+
+    @property
+    def rank(self) -> int:
+        return self.whitener.shape[1]
+
+    @property
+    def columns(self) -> KernelColumns:
+        return KernelColumns(self.kernel, self.landmarks)
 
     def __call__(self, X: Array) -> Array:
         return self.columns(X) @ like(self.whitener, X)

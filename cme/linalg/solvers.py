@@ -1,89 +1,87 @@
 """Kernel ridge regression, exact or low-rank, behind one interface.
 
-Both solve (K + n·ridge·I) α = Y, with an unpenalised intercept if asked. `ridge=None` takes the
-ridge with the least leave-one-out error on `criterion`, an (n, m) array.
+Both solve (K + n·ridge·I) α = Y, with an unpenalised intercept if asked.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from cme.kernels import Kernel
-from cme.linalg.backend import Array, Backend, Cholesky, double, like, namespace, to_host
-from cme.linalg.blocks import add_up, block_rows, map_blocks, row_slices
-from cme.linalg.nystrom import Nystrom, pivot_landmarks
+from cme.linalg.backend import Array, Backend, Cholesky, like, namespace, to_host
+from cme.linalg.blocks import BLOCK_BYTES, InMemory
+from cme.linalg.design import Design, Featurizer, together
+from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, pivot_landmarks
+from cme.linalg.ridge import Ridge
 
 RIDGES = np.logspace(-9, 1, 31)
 """The ridges searched, as multiples of the features' total variance (without an intercept, their
 mean square)."""
+SEARCH_ROWS = 5_000  # on which the low-rank leave-one-out error is measured; more move it little
+SINGLE_ROWS = 20_000  # past this many rows, float32 saves time worth having
+LEADING = 32  # directions that are summed apart; they hold nearly all of a smooth kernel's mass
+# What rounding may do to the weakest direction, in float32 and in float64, for a unit of its size.
+SINGLE_GROWTH, DOUBLE_GROWTH = 0.1 / 6e-8, 1e-6 / 1e-16
+SINGLE_ERROR, SINGLE_CONDITION = 1e-5, 1e9  # the most that float32 kernel values can bear
+LONG_BLOCKS = 2 * BLOCK_BYTES  # each block hands over a rank × rank sum, so long ones pay
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Passes over an array's rows, a block at a time on the back end's device."""
+class Problem:
+    """`ridge=None` takes the ridge of least leave-one-out error on `criterion`, (n, m) like Y."""
 
+    kernel: KernelMatrix
+    X: Array
+    Y: np.ndarray
+    criterion: np.ndarray
+    ridge: float | None
+    intercept: bool
     backend: Backend
     budget: int
 
-    def map(
-        self, f: Callable[..., Any], width: int, *arrays: Array, mebibytes: int = 12
-    ) -> Iterator[Any]:
-        size = block_rows(16 * width, self.backend, self.budget, mebibytes)
-        return map_blocks(
-            lambda rows: f(*(self.backend.put(array[rows, ...]) for array in arrays)),
-            row_slices(arrays[0].shape[0], size),
-            self.backend,
-        )
 
-    def apply(self, kernel: Kernel, X: Array, points: Array, coefficients: Array) -> Array:
-        """k(X, points) @ coefficients."""
-        parts = self.map(lambda x: kernel.matrix(x, points) @ coefficients, points.shape[0], X)
-        return self.backend.xp.concat(list(parts))
+@dataclass(frozen=True)
+class _Solution:
+    """f(x) = k(x, points) @ coefficients + offset."""
 
-    def mean(self, kernel: Kernel, X: Array, points: Array) -> Array:
-        """The mean row of k(X, points)."""
-        xp = self.backend.xp
-        parts = self.map(lambda x: (xp.sum(kernel.matrix(x, points), axis=0),), points.shape[0], X)
-        return add_up(parts)[0] / X.shape[0]
+    columns: KernelColumns
+    coefficients: np.ndarray
+    offset: np.ndarray
+    ridge: float
+    backend: Backend
+    budget: int
+
+    def _design(self, X: Array) -> Design:
+        return self.columns.design(X, self.backend, self.budget)
+
+    def predict(self, X: Array) -> np.ndarray:
+        return self._design(X).apply(self.coefficients).value.joined() + self.offset
 
 
-def _least(errors: list[Array], ridges: np.ndarray) -> float:
-    return float(ridges[np.nanargmin(to_host(namespace(errors[0]).stack(errors)))])
+@dataclass(frozen=True)
+class ExactSolver(_Solution):
+    """One Cholesky factor of the n × n matrix. The intercept is levelᵀY, a generalised mean."""
 
+    factor: Cholesky
+    level: np.ndarray
 
-class ExactSolver:
-    """One Cholesky factor of the n × n matrix."""
-
-    def __init__(
-        self,
-        kernel: Kernel,
-        X: Array,
-        Y: Array,
-        criterion: Array,
-        ridge: float | None,
-        intercept: bool,
-        rows: Rows,
-    ) -> None:
-        backend, n = rows.backend, X.shape[0]
-        xp, self.kernel, self.rows = backend.xp, kernel, rows
-        self.points, Y = backend.put(X), backend.put(Y)
-        K = kernel.matrix(self.points, self.points)
-        self.ridge = self._search(K, backend.put(criterion), intercept) if ridge is None else ridge
-        self.factor = Cholesky(K, n * self.ridge)
-        # The intercept is levelᵀY: the generalised least-squares mean.
-        self.level = xp.zeros_like(Y[:, 0])
-        if intercept:
-            u = self.factor.solve(xp.ones_like(self.level))
-            self.level = u / xp.sum(u)
-        self.offset = self.level @ Y
-        self.coefficients = self.factor.solve(Y - self.offset)
+    @classmethod
+    def fit(cls, problem: Problem) -> ExactSolver:
+        put, Y = problem.backend.put, problem.Y
+        columns = KernelColumns(problem.kernel, put(problem.X))
+        K = columns(columns.points)
+        ridge = problem.ridge or cls._search(K, put(problem.criterion), problem.intercept)
+        factor, level = Cholesky(K, len(Y) * ridge), np.zeros(len(Y))
+        if problem.intercept:
+            level = to_host(factor.solve(put(np.ones(len(Y)))))
+            level = level / level.sum()
+        alpha = to_host(factor.solve(put(Y - level @ Y)))
+        return cls(columns, alpha, level @ Y, ridge, problem.backend, problem.budget, factor, level)
 
     @staticmethod
     def bytes_needed(n: int, search: bool) -> int:
+        """K and its factor; for a search, also the eigenvectors, their squares and workspace."""
         return 8 * n * n * (5 if search else 2)
 
     @staticmethod
@@ -101,117 +99,114 @@ class ExactSolver:
                 alpha = alpha - u[:, None] * (u @ Y) / xp.sum(u)
                 diagonal = diagonal - u * u / xp.sum(u)
             errors.append(xp.sum((alpha / diagonal[:, None]) ** 2))
-        return _least(errors, ridges)
+        return float(ridges[np.nanargmin(to_host(xp.stack(errors)))])
 
-    def predict(self, X: Array) -> Array:
-        return self.rows.apply(self.kernel, X, self.points, self.coefficients) + self.offset
-
-    def weights(self, X: Array) -> Array:
-        beta = self.factor.solve(self.rows.mean(self.kernel, X, self.points))
-        return beta + (1 - namespace(beta).sum(beta)) * self.level
+    def weights(self, X: Array) -> np.ndarray:
+        target = self._design(X).target_mean().value[:, 0]
+        beta = to_host(self.factor.solve(self.backend.put(target)))
+        return beta + (1 - beta.sum()) * self.level
 
 
-class LowRankSolver:
-    """Ridge on Nyström features. It streams row blocks, and holds only rank × rank sums."""
+@dataclass(frozen=True, eq=False)
+class _Deflated:
+    """Kernel columns in a form that is safe to sum before whitening: Φ = these @ `back`.
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        X: Array,
-        Y: Array,
-        criterion: Array,
-        ridge: float | None,
-        intercept: bool,
-        rows: Rows,
-        rank: int,
-        rng: np.random.Generator,
-    ) -> None:
-        backend, n, q = rows.backend, X.shape[0], Y.shape[1]
-        xp, self.X, self.rows, self.intercept = backend.xp, X, rows, intercept
-        self.basis = Nystrom(kernel, backend.put(pivot_landmarks(kernel, X, rank, rng)))
-        Y = backend.put(Y) if ridge else xp.concat([backend.put(Y), backend.put(criterion)], axis=1)
-        offset = xp.mean(Y, axis=0) * float(intercept)
-        Y = Y - offset
-        gram, cross, total = self._sums(X, Y, ridge or 0.0)
-        self.centre = total / n * float(intercept)
-        gram = gram - n * self.centre[:, None] * self.centre
-        if ridge is None:
-            sample = rng.choice(n, min(n, 5000), replace=False)
-            features = self.basis(backend.put(backend.take(X, sample))) - self.centre
-            ridge = self._search(gram, cross[:, q:], features, backend.take(Y, sample)[:, q:])
-        self.ridge, self.factor = ridge, Cholesky(gram, n * ridge)
-        theta = self.factor.solve(cross[:, :q])
-        self.coefficients = self.basis.whitener @ theta
-        self.offset = offset[:q] - self.centre @ theta
+    Whitening magnifies the rounding of the sums. So the columns are centred, and their leading
+    directions are summed apart from the rest, which leaves small numbers to round. Where that is
+    not enough, each block is whitened by `first`.
+    """
 
-    def _sums(self, X: Array, Y: Array, ridge: float) -> tuple[Array, Array, Array]:
-        """ΦᵀΦ, ΦᵀY and Φᵀ1, summed over the raw kernel columns and whitened once at the end.
+    columns: KernelColumns
+    mean: np.ndarray
+    top: np.ndarray
+    first: np.ndarray | None = None
 
-        Whitening magnifies the rounding of those sums. So the columns are centred, and their few
-        dominant directions are summed apart from the rest, which leaves small numbers to round.
-        Where that is not enough, the blocks go to float64, and then are whitened one by one.
-        """
-        basis, xp = self.basis, self.rows.backend.xp
-        width, W = basis.landmarks.shape[0], basis.whitener
-        top = basis.vectors[:, : min(32, basis.rank)]
-        K = basis.columns(basis.landmarks)
-        mean = xp.mean(K, axis=0)
-        rest = K - mean - ((K - mean) @ top) @ top.T
-        least = float(basis.values[-1])
-        rounding = float(xp.mean(rest * rest)) * width**0.5 / least / (least / width + ridge)
-        single = self._fits_float32() and 6e-8 * rounding < 0.1 and least > 1e-9 * basis.values[0]
+    @property
+    def width(self) -> int:
+        rest = len(self.mean) if self.first is None else self.first.shape[1]
+        return rest + self.top.shape[1] + 1
 
-        def sums(x: Array, y: Array) -> tuple[Array, ...]:
-            if single:
-                x, y = xp.astype(x, xp.float32), xp.astype(y, xp.float32)
-            C = basis.columns(x)
-            C -= like(mean, C)
-            P = C @ like(top, C)
-            C -= P @ like(top, C).T
-            C = C if single or 1e-16 * rounding < 1e-6 else C @ W
-            small = xp.concat([P, y, xp.ones_like(y[:, :1])], axis=1)
-            return double(C.T @ C), double(C.T @ small), double(small.T @ small)
+    def __call__(self, x: Array, v: Array = None) -> Array:
+        xp, rest = namespace(x), self.columns(x)
+        rest -= like(self.mean, x)
+        leading = rest @ like(self.top, x)
+        rest -= leading @ like(self.top.T, x)
+        rest = rest if self.first is None else rest @ like(self.first, x)
+        return xp.concat([rest, leading, xp.ones_like(rest[:, :1])], axis=1)
 
-        # Each block hands over a rank × rank sum, so long blocks pay.
-        parts = self.rows.map(sums, width // 2 if single else width, X, Y, mebibytes=48)
-        CC, CS, SS = add_up(parts)
-        if single or 1e-16 * rounding < 1e-6:
-            CC, CS = W.T @ CC @ W, W.T @ CS
-        # Φ = C W + small @ back
-        k, zeros = top.shape[1], xp.zeros_like(Y[:1, :].T @ W[:1, :])
-        back = xp.concat([top.T @ W, zeros, mean[None, :] @ W])
-        cross = CS + back.T @ SS
-        return CC + cross @ back + back.T @ CS.T, cross[:, k:-1], cross[:, -1]
+    def back(self, whitener: np.ndarray) -> np.ndarray:
+        rest = whitener if self.first is None else np.eye(whitener.shape[1])
+        return np.vstack([rest, self.top.T @ whitener, self.mean @ whitener])
 
-    def _fits_float32(self) -> bool:
-        """Whether the log is long enough to gain, and its points keep their kernel values."""
-        basis, xp = self.basis, self.rows.backend.xp
-        some = basis.landmarks[: min(64, basis.rank), :]
-        exact = basis.columns(some)
-        rounded = basis.columns(xp.astype(some, xp.float32))
-        error = float(xp.max(xp.abs(exact - double(rounded))) / xp.max(xp.abs(exact)))
-        return self.X.shape[0] > 20_000 and error < 1e-5
 
-    def _search(self, gram: Array, cross: Array, features: Array, Y: Array) -> float:
+def _deflate(basis: Nystrom, problem: Problem) -> tuple[_Deflated, str]:
+    """The cheapest form of the features, and the floating type, that rounding allows."""
+    K, values = basis.columns(basis.landmarks), 1 / np.sum(basis.whitener**2, axis=0)
+    top, mean = (basis.whitener * np.sqrt(values))[:, :LEADING], K.mean(axis=0)
+    rest = K - mean - (K - mean) @ top @ top.T
+    weakest = values[-1] * (values[-1] / len(K) + (problem.ridge or 0.0))
+    growth = np.mean(rest**2) * len(K) ** 0.5 / weakest
+    error = np.abs(K - basis.columns(basis.landmarks.astype(np.float32))).max() / np.abs(K).max()
+    safe = growth < SINGLE_GROWTH and error < SINGLE_ERROR
+    single = safe and len(problem.Y) > SINGLE_ROWS and values[0] < SINGLE_CONDITION * values[-1]
+    first = None if growth < DOUBLE_GROWTH else basis.whitener
+    return _Deflated(basis.columns, mean, top, first), "float32" if single else "float64"
+
+
+@dataclass(frozen=True)
+class LowRankSolver(_Solution):
+    """The ridge engine on centred Nyström features."""
+
+    X: Array
+    whitener: np.ndarray
+    centre: np.ndarray
+    system: Ridge
+    intercept: bool
+
+    @classmethod
+    def fit(cls, problem: Problem, rank: int, rng: np.random.Generator) -> LowRankSolver:
+        X, (n, q), backend = problem.X, problem.Y.shape, problem.backend
+        basis = Nystrom(problem.kernel, pivot_landmarks(problem.kernel, X, rank, rng))
+        Y = problem.Y if problem.ridge else np.hstack([problem.Y, problem.criterion])
+        offset = Y.mean(axis=0) * problem.intercept
+        features, dtype = _deflate(basis, problem)
+        featurizer = Featurizer(features, backend=backend, dtype=dtype)
+        design = Design(InMemory(X), featurizer, None, problem.budget, 0, LONG_BLOCKS, keep=False)
+        sums = design.gram(), design.cross(Y - offset)
+        together("Fitting the embedding", *sums)
+
+        back = features.back(basis.whitener)
+        centre = sums[0].value[-1] @ back / n * problem.intercept
+        back[-1] -= centre
+        gram, cross = back.T @ sums[0].value @ back, back.T @ sums[1].value
+        if not (ridge := problem.ridge):
+            rows = rng.choice(n, min(n, SEARCH_ROWS), replace=False)
+            phi = to_host(basis(backend.put(backend.take(X, rows)))) - centre
+            ridge = cls._search(gram, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
+        system = Ridge.factor(gram, n * ridge)
+        theta = system.solve(cross[:, :q])
+        fitted = basis.columns, basis.whitener @ theta, offset[:q] - centre @ theta, ridge
+        return cls(
+            *fitted, backend, problem.budget, X, basis.whitener, centre, system, problem.intercept
+        )
+
+    @staticmethod
+    def _search(
+        gram: np.ndarray, cross: np.ndarray, phi: np.ndarray, Y: np.ndarray, problem: Problem
+    ) -> float:
         """The exact leave-one-out error of the whole fit, on a sample of its rows."""
-        xp, n = namespace(gram), self.X.shape[0]
-        values, V = xp.linalg.eigh(gram)
-        ridges = RIDGES * (abs(float(xp.sum(values))) / n or 1.0)
-        U, B = features @ V, V.T @ cross
+        n, (values, V) = len(problem.Y), np.linalg.eigh(gram)
+        ridges = RIDGES * (abs(values.sum()) / n or 1.0)
+        U, B = phi @ V, V.T @ cross
         squares, errors = U * U, []
         for ridge in ridges:
-            inverse = 1 / (xp.abs(values) + n * float(ridge))
-            leverage = squares @ inverse + self.intercept / max(n, 2)
-            errors.append(xp.sum(((Y - U @ (inverse[:, None] * B)) / (1 - leverage[:, None])) ** 2))
-        return _least(errors, ridges)
+            inverse = 1 / (np.abs(values) + n * ridge)
+            leverage = squares @ inverse + problem.intercept / max(n, 2)
+            errors.append(np.sum(((Y - U @ (inverse[:, None] * B)) / (1 - leverage[:, None])) ** 2))
+        return float(ridges[np.nanargmin(errors)])
 
-    def predict(self, X: Array) -> Array:
-        basis = self.basis
-        return self.rows.apply(basis.kernel, X, basis.landmarks, self.coefficients) + self.offset
-
-    def weights(self, X: Array) -> Array:
-        basis = self.basis
-        target = self.rows.mean(basis.kernel, X, basis.landmarks) @ basis.whitener
-        theta = self.factor.solve(target - self.centre)
-        weights = self.rows.apply(basis.kernel, self.X, basis.landmarks, basis.whitener @ theta)
-        return weights - self.centre @ theta + self.intercept / self.X.shape[0]
+    def weights(self, X: Array) -> np.ndarray:
+        target = self.whitener.T @ self._design(X).target_mean().value
+        theta = self.system.solve(target - self.centre[:, None])
+        weights = self._design(self.X).apply(self.whitener @ theta).value.joined()
+        return (weights - self.centre @ theta)[:, 0] + self.intercept / len(weights)

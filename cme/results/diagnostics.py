@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
-from cme.results.display import Result, plain
+from cme.errors import Message
+from cme.results.display import Json, Result, plain
 
 NOT_CHECKED = "Hidden confounding is not checked."
 
@@ -19,6 +19,8 @@ class Diagnostics(Result):
     Attributes:
         reliable: Whether the log holds enough rows like those the policy would produce.
         warnings: What is wrong, and what to do.
+        notes: What the answer takes for granted. Nothing in them is wrong with the log.
+        assumption: What no log can check. It is printed wherever the result is.
         effective_sample_size: The number of equally weighted rows that would be as precise.
         unsupported_share: The share of the policy's decisions with almost no example in the log.
         imbalance: The largest standardised difference left after weighting.
@@ -33,10 +35,17 @@ class Diagnostics(Result):
     imbalance: float = 0.0
     balance: pd.DataFrame | None = None
     sources: pd.DataFrame | None = None
+    notes: tuple[str, ...] = ()
+    assumption: str = NOT_CHECKED
+
+    def warned(self, *warnings: str, reliable: bool = True) -> Diagnostics:
+        """The same, with more warnings. With `reliable=False`, any of them spoils the result."""
+        sound = self.reliable and (reliable or not warnings)
+        return replace(self, reliable=sound, warnings=(*self.warnings, *warnings))
 
     def about(self, subject: str) -> Diagnostics:
         """The same, with each warning headed by what it speaks of."""
-        return replace(self, warnings=tuple(f"{subject}: {warning}" for warning in self.warnings))
+        return replace(self, warnings=tuple(Message(f"{subject}: ", w) for w in self.warnings))
 
     def merged(self, baseline: Diagnostics) -> Diagnostics:
         """The diagnostics of a comparison, which is as sound as its weaker side."""
@@ -48,13 +57,14 @@ class Diagnostics(Result):
             effective_sample_size=min(self.effective_sample_size, baseline.effective_sample_size),
             unsupported_share=max(self.unsupported_share, baseline.unsupported_share),
             sources=self.sources,
+            notes=tuple(dict.fromkeys(self.notes + baseline.notes)),
         )
 
     def lines(self) -> list[str]:
         verdict = "Reliable as to overlap" if self.reliable else "NOT RELIABLE"
         size = f"effective sample size {self.effective_sample_size:,.0f}"
-        return [f"{verdict} ({size}). {NOT_CHECKED}", *self.warnings]
+        return [f"{verdict} ({size}). {self.assumption}", *self.warnings, *self.notes]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         fields = vars(self) | {"hidden_confounding_checked": False}
         return dict(plain({name: value for name, value in fields.items() if value is not None}))

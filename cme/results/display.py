@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+
+from cme.errors import Argument, InputError
+
+Json = dict[str, Any]
+"""A result as plain data."""
+MOST_PLACES = 8  # past this many decimals, an exponent is easier to read
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     """Text with its control characters spelled out, so that a terminal does not act on them."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
@@ -19,7 +26,7 @@ def rounded(value: float, stderr: float) -> str:
     if not 0 < stderr < np.inf:
         return f"{value:.6g}"
     places = 1 - int(np.floor(np.log10(stderr)))
-    return f"{value:.4g}" if places > 8 else f"{value:,.{max(places, 0)}f}"
+    return f"{value:.4g}" if places > MOST_PLACES else f"{value:,.{max(places, 0)}f}"
 
 
 def plain(value: Any) -> Any:
@@ -42,7 +49,7 @@ class Result:
     def lines(self) -> list[str]:
         raise NotImplementedError
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         raise NotImplementedError
 
     def to_frame(self) -> pd.DataFrame:
@@ -60,8 +67,8 @@ class Result:
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{first}</b><ul>{items}</ul></div>'
 
 
-def check_level(level: Any, name: str = "level") -> np.ndarray:
+def check_level(level: ArrayLike, name: str = "level") -> np.ndarray:
     array = np.asarray(level, dtype=float)
     if not np.all((array > 0) & (array < 1)):
-        raise ValueError(f"{name} must lie between 0 and 1, such as 0.95, not {level!r}.")
+        raise InputError(Argument(name), f" must lie between 0 and 1, such as 0.95, not {level!r}.")
     return array

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Result, check_level, plain
+from cme.results.display import Json, Result, check_level, plain
+
+ROUNDING = 1e-9  # keeps a level that lies on a step from falling to either side of it
 
 
 class Band(NamedTuple):
@@ -46,27 +49,27 @@ class OutcomeDistribution(Result):
         self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
         self._levels = np.append(0.0, _proper(steps))
 
-    def cdf(self, y: Any) -> Any:
+    def cdf(self, y: ArrayLike) -> np.ndarray:
         """P(Y ≤ y)."""
         ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
         return np.interp(ranks, self._ranks, self._levels)
 
-    def _invert(self, levels: np.ndarray, q: np.ndarray) -> Any:
-        upper = np.searchsorted(levels, np.maximum(q, 1e-12))
+    def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
+        upper = np.searchsorted(levels, np.maximum(q, ROUNDING))
         part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])
         rank = self._ranks[upper - 1] + np.maximum(
-            np.ceil(part * np.diff(self._ranks)[upper - 1] - 1e-9), 1
+            np.ceil(part * np.diff(self._ranks)[upper - 1] - ROUNDING), 1
         )
         return self._ordered[rank.astype(int) - 1]
 
-    def quantile(self, q: Any) -> Any:
+    def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least outcome at which the CDF reaches q."""
         q = np.asarray(q, dtype=float)
         if not np.all((q >= 0) & (q <= 1)):
             raise ValueError(f"q must lie between 0 and 1, not {q}.")
         return self._invert(self._levels, q)
 
-    def quantile_draws(self, q: Any) -> np.ndarray:
+    def quantile_draws(self, q: ArrayLike) -> np.ndarray:
         """Bootstrap draws of the quantiles, (draws, len(q))."""
         q, curves = np.atleast_1d(check_level(q, "q")), self._levels[1:-1] + self._noise
         return np.array([self._invert(np.append(0.0, _proper(curve)), q) for curve in curves])
@@ -85,7 +88,7 @@ class OutcomeDistribution(Result):
             raise ValueError("alpha must be one number in (0, 1], and tail 'lower' or 'upper'.")
         return self._tail_mean(0, alpha) if tail == "lower" else self._tail_mean(1 - alpha, 1)
 
-    def sample(self, n: int, random_state: Any = None) -> np.ndarray:
+    def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> np.ndarray:
         """Independent draws. Without `random_state`, the estimator's seed fixes them."""
         rng = np.random.default_rng(self._seed if random_state is None else random_state)
         return np.asarray(self.quantile(rng.random(n)))
@@ -111,7 +114,7 @@ class OutcomeDistribution(Result):
             {"outcome": grid, "cdf": self.cdf(grid), "lower": lower, "upper": upper}
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return dict(
             plain(self.to_frame().to_dict("list") | {"reliable": self.diagnostics.reliable})
         )

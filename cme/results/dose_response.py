@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cme.results.diagnostics import NOT_CHECKED
-from cme.results.display import Result, check_level, plain
+from cme.results.display import Json, Result, check_level, plain
 from cme.results.distribution import Band
 from cme.results.estimate import Estimate
 
@@ -47,7 +46,7 @@ class DoseResponse(Result):
         columns = {"dose": self.doses.tolist(), "value": self.values, "stderr": self.stderr}
         return pd.DataFrame(columns | {"lower": lower, "upper": upper, "reliable": self.reliable})
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return dict(plain(self.to_frame().to_dict("list")))
 
     def lines(self) -> list[str]:

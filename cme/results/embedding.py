@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cme.kernels import Kernel, as_points
 from cme.linalg.backend import Array, Backend, to_host
-from cme.linalg.solvers import Rows
+from cme.linalg.nystrom import KernelColumns
+
+CANDIDATES = 2_000  # herding holds their kernel matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,13 +22,14 @@ class Embedding:
     weights: Array
     kernel: Kernel
 
-    def __call__(self, y: Any) -> Array:
+    def __call__(self, y: Array) -> Array:
         """μ at each of the outcomes `y`."""
         backend = Backend.of(self.weights)
         points, y = backend.put(as_points(self.outcomes)), backend.put(as_points(y))
         if y.shape[1] != points.shape[1]:
             raise ValueError(f"Give outcomes as an array of shape (m, {points.shape[1]}).")
-        return Rows(backend, 2**28).apply(self.kernel, y, points, self.weights)
+        design = KernelColumns(self.kernel, points).design(y, backend)
+        return backend.put(design.apply(to_host(self.weights)[:, None]).value.joined()[:, 0])
 
     def expectation(self, function: Callable[[Array], Array] | None = None) -> Array:
         """E[function(Y)]; the mean, without one. `function` takes all outcomes at once."""
@@ -48,7 +50,7 @@ class Embedding:
         witness = self - other
         return max(float(witness.weights @ witness(witness.outcomes)), 0.0) ** 0.5
 
-    def herd(self, n: int, candidates: Any = None) -> Array:
+    def herd(self, n: int, candidates: Array = None) -> Array:
         """`n` outcomes whose plain average is close to this embedding, by kernel herding.
 
         They are picked from `candidates`: by default, up to 2,000 of the logged outcomes.
@@ -59,7 +61,7 @@ class Embedding:
         xp = backend.xp
         if candidates is None:
             mass = np.cumsum(np.abs(to_host(self.weights)))
-            rows = np.searchsorted(mass, (np.arange(2000) + 0.5) / 2000 * mass[-1])
+            rows = np.searchsorted(mass, (np.arange(CANDIDATES) + 0.5) / CANDIDATES * mass[-1])
             candidates = backend.take(self.outcomes, np.unique(rows))
         candidates = backend.put(candidates)
         points = as_points(candidates)

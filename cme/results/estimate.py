@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from cme.results.diagnostics import NOT_CHECKED, Diagnostics
-from cme.results.display import Result, check_level, plain, printable, rounded
+from cme.data.columns import Label
+from cme.inference.scores import Scores
+from cme.results.diagnostics import Diagnostics
+from cme.results.display import Json, Result, check_level, plain, printable, rounded
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.sensitivity import Sensitivity
+
+LEVEL = 0.05  # of the test behind a verdict
+_ALONE = (
+    "Take one straight from a fitted estimator: a pickled estimate keeps nothing of the log's rows."
+)
 
 
 class Details(Protocol):
@@ -29,12 +37,10 @@ class Details(Protocol):
     def embedding(self) -> Embedding: ...
 
     def sensitivity(
-        self, estimate: Estimate, null: float | None, benchmark: Any
+        self, estimate: Estimate, null: float | None, benchmark: Label
     ) -> Sensitivity: ...
 
-    def minus(self, other: Any) -> Details: ...
-
-    def estimate(self, name: str) -> Estimate: ...
+    def minus(self, other: Details | None) -> Details | None: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +49,8 @@ class Estimate(Result):
 
     Attributes:
         value: The estimated mean outcome, or difference of means.
-        stderr: Its standard error.
+        stderr: Its standard error: the root of `sampling_error`² + `bias_allowance`².
+        bias_allowance: What is added for the bias left when the model and the weights both err.
         diagnostics: Whether the log can support it.
         baseline: For a difference, the value that was subtracted.
     """
@@ -57,6 +64,38 @@ class Estimate(Result):
     baseline: float | None = None
     greater_is_better: bool = True
     details: Details | None = None
+    bias_allowance: float = 0.0
+    by_row: Scores | None = None
+
+    @classmethod
+    def of(
+        cls,
+        scores: Scores,
+        diagnostics: Diagnostics,
+        name: str = "policy",
+        greater_is_better: bool = True,
+        *,
+        baseline: float | None = None,
+        details: Details | None = None,
+    ) -> Self:
+        """The mean of some scores."""
+        return cls(
+            float(scores.mean),
+            float(np.hypot(scores.sampling_error, allowance := scores.bias_allowance)),
+            diagnostics,
+            name=name,
+            degrees_of_freedom=scores.degrees_of_freedom,
+            baseline=baseline,
+            greater_is_better=greater_is_better,
+            details=details,
+            bias_allowance=allowance,
+            by_row=scores,
+        )
+
+    @property
+    def sampling_error(self) -> float:
+        """The part of `stderr` that is chance."""
+        return float(np.sqrt(max(self.stderr**2 - self.bias_allowance**2, 0)))
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A Student's t confidence interval."""
@@ -84,15 +123,21 @@ class Estimate(Result):
             return None
         if not self.diagnostics.reliable:
             return "unreliable"
-        if self.pvalue > 0.05:
+        if self.pvalue > LEVEL:
             return "no clear difference"
         return "better" if (self.value > 0) == self.greater_is_better else "worse"
 
     @property
     def _details(self) -> Details:
         if self.details is None:
-            raise ValueError("This estimate holds a value alone. Use PolicyEvaluator for more.")
+            raise ValueError(f"This estimate holds a value alone. {_ALONE}")
         return self.details
+
+    @property
+    def _scores(self) -> Scores:
+        if self.by_row is None:
+            raise ValueError(f"This estimate has no scores. {_ALONE}")
+        return self.by_row
 
     @property
     def weights(self) -> np.ndarray:
@@ -109,7 +154,7 @@ class Estimate(Result):
         """The kernel mean embedding of the outcomes, all columns together; it herds samples."""
         return self._details.embedding()
 
-    def sensitivity(self, null: float | None = None, benchmark: Any = True) -> Sensitivity:
+    def sensitivity(self, null: float | None = None, benchmark: Label = True) -> Sensitivity:
         """How strong a hidden confounder must be to move this estimate to `null`.
 
         Args:
@@ -122,7 +167,14 @@ class Estimate(Result):
     def __sub__(self, other: Estimate) -> Estimate:
         if not isinstance(other, Estimate):
             return NotImplemented
-        return self._details.minus(other.details).estimate(f"{self.name} − {other.name}")
+        return Estimate.of(
+            self._scores - other._scores,
+            self.diagnostics.merged(other.diagnostics),
+            f"{self.name} − {other.name}",
+            self.greater_is_better,
+            baseline=other.value,
+            details=self.details.minus(other.details) if self.details else None,
+        )
 
     def lines(self) -> list[str]:
         value, low, high = (rounded(v, self.stderr) for v in (self.value, *self.interval()))
@@ -133,15 +185,17 @@ class Estimate(Result):
             headline += f" (where {'higher' if self.greater_is_better else 'lower'} is better)"
         return [headline, *self.diagnostics.lines()]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         result = {"name": self.name, "value": self.value, "stderr": self.stderr}
         result["interval"] = self.interval()
         if self.baseline is not None:
             result |= {"relative": self.relative, "pvalue": self.pvalue, "verdict": self.verdict}
-        return dict(plain(result)) | self.diagnostics.to_dict()
+        parts = {"sampling_error": self.sampling_error, "bias_allowance": self.bias_allowance}
+        return plain(result) | self.diagnostics.to_dict() | plain(parts)
 
     def to_frame(self) -> pd.DataFrame:
-        frame = super().to_frame().drop(columns="hidden_confounding_checked").set_index("name")
+        frame = super().to_frame().drop(columns=["hidden_confounding_checked", "assumption"])
+        frame = frame.set_index("name")
         for position, (name, end) in enumerate(
             zip(("lower", "upper"), self.interval(), strict=True)
         ):
@@ -149,13 +203,13 @@ class Estimate(Result):
         return frame
 
 
-class Estimates(dict[Any, Estimate]):
+class Estimates(dict[Label, Estimate]):
     """Estimates by name: a dict that prints as a table."""
 
-    def __init__(self, estimates: Mapping[Any, Estimate] = {}) -> None:
+    def __init__(self, estimates: Mapping[Label, Estimate] = {}) -> None:
         super().__init__(estimates)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         return {str(name): estimate.to_dict() for name, estimate in self.items()}
 
     def to_frame(self) -> pd.DataFrame:
@@ -166,9 +220,12 @@ class Estimates(dict[Any, Estimate]):
         shown = ["value", "lower", "upper", "reliable", "effective_sample_size"]
         return self.to_frame().filter(shown).rename(index=printable)
 
+    def _assumptions(self) -> str:
+        return " ".join(dict.fromkeys(e.diagnostics.assumption for e in self.values()))
+
     def __repr__(self) -> str:
-        return f"{self._shown().to_string()}\n{NOT_CHECKED}"
+        return f"{self._shown().to_string()}\n{printable(self._assumptions())}"
 
     def _repr_html_(self) -> str:
         table = self._shown().to_html(classes="tex2jax_ignore mathjax_ignore")
-        return f"{table}<p>{NOT_CHECKED}</p>"
+        return f"{table}<p>{html.escape(self._assumptions())}</p>"

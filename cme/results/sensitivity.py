@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from cme.results.display import Result, plain
+from cme.results.display import Json, Result, plain
 
 STRONGEST = 0.99
 """A benchmark's strengths stop here. It then adds as much as all that is left."""
@@ -97,6 +96,6 @@ class Sensitivity(Result):
             lines.append("The estimate itself is NOT RELIABLE, so neither are these bounds.")
         return lines
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         names = ("reliable", "null", "scale", "robustness_value", "interval_robustness_value")
         return dict(plain({n: getattr(self, n) for n in names} | {"benchmarks": self.to_frame()}))

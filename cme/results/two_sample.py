@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.stats import rankdata
 
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Result, plain
+from cme.results.display import Json, Result, plain
 from cme.results.embedding import Embedding
 
 BANDWIDTHS = (0.25, 0.5, 1.0, 2.0)
@@ -24,9 +24,8 @@ def combined_pvalue(statistics: np.ndarray) -> tuple[float, int]:
     """
     ranks = rankdata(-statistics, method="max", axis=0)
     scores = ranks.min(axis=1) + ranks.sum(axis=1) / (ranks.size + 1)
-    standardised = (statistics[0] - statistics[1:].mean(axis=0)) / (
-        statistics[1:].std(axis=0) + 1e-300
-    )
+    spread = statistics[1:].std(axis=0)
+    standardised = (statistics[0] - statistics[1:].mean(axis=0)) / np.where(spread > 0, spread, 1)
     return float(np.mean(scores <= scores[0])), int(np.argmax(standardised))
 
 
@@ -52,6 +51,6 @@ class TestResult(Result):
         headline = f"MMD test: p = {self.pvalue:.3g} (squared MMD {self.statistic:.3g})"
         return [headline, *(self.diagnostics.lines() if self.diagnostics else [])]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Json:
         checks = self.diagnostics.to_dict() if self.diagnostics else {}
         return dict(plain({"statistic": self.statistic, "pvalue": self.pvalue})) | checks

@@ -122,8 +122,8 @@ def _subgroups(column: "pd.Series") -> "pd.Series":
     """A label for each row: its value or, among many numbers or dates, its quarter of them."""
     import pandas as pd
 
+    from cme.data.columns import label_text
     from cme.effects import MAX_SUBGROUPS
-    from cme.inputs.columns import label_text
     from evaluation.report import wording
 
     if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:

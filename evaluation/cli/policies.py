@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete
-from cme.inputs.columns import label_text, numbers
+from cme.data.columns import label_text, numbers
 from evaluation.cli.options import split
 from evaluation.report.policies import THE_LOG, NamedPolicy
 from evaluation.report.wording import listed

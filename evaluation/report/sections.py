@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from cme import Estimate, OutcomeDistribution, Sensitivity
-from cme.inputs.table import as_table
+from cme.data.table import as_table
 from cme.results.display import rounded
 from evaluation import plots
 from evaluation.baselines import METHODS, Baseline

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme.inputs.columns import find_labels, label_text, labels
+from cme.data.columns import find_labels, label_text, labels
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
 from evaluation.report.logs import LogColumns

@@ -96,14 +96,17 @@ class RolloutScorer:
 
     def difference(self, first: Estimate, second: Estimate) -> Estimate:
         """One of this scorer's scores minus another, paired by logged sequence and by rollout."""
-        sides = [
-            score.details.policy
+        scores = [
+            replace(score, by_row=replace(score.by_row, rows=self))
             for score in (first, second)
-            if isinstance(score.details, Analysis) and score.baseline is None
+            if isinstance(score.details, Analysis)
+            and score.details.policy.model is self.evaluator.outcomes_.first
+            and score.by_row is not None
+            and score.baseline is None
         ]
-        if len(sides) < 2 or any(s.model is not self.evaluator.outcomes_.first for s in sides):
+        if len(scores) < 2:
             raise ValueError("Only two results of this scorer's `score` can be subtracted.")
-        return self._noted(Analysis(*sides).estimate(f"{first.name} − {second.name}"))
+        return scores[0] - scores[1]
 
     def _cells(self, actions: np.ndarray) -> np.ndarray:
         coder = self.model.network_.actions

@@ -12,7 +12,7 @@ from cme import Embedding
 from cme.kernels import Delta, Gaussian, Linear, Matern
 from cme.linalg.backend import Cholesky
 from cme.linalg.nystrom import Nystrom, pivot_landmarks
-from cme.linalg.solvers import RIDGES, LowRankSolver
+from cme.linalg.solvers import RIDGES
 
 rng = np.random.default_rng(0)
 X, target = rng.normal(size=(60, 2)), rng.normal(0.5, 1, (25, 2))
@@ -84,7 +84,7 @@ def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
     values = np.sin(points[:, 0]) + 1e6
     core = Core(Gaussian(), ridge=ridge, rank=200, random_state=0)
     fast = core.fit(points, values).predict(points[:200])
-    monkeypatch.setattr(LowRankSolver, "_fits_float32", lambda self: False)
+    monkeypatch.setattr("cme.linalg.solvers.SINGLE_ROWS", np.inf)
     np.testing.assert_allclose(
         fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
     )

@@ -137,11 +137,13 @@ LOGS += [experiment_and_log, effects, cures, rare_events, embedding]
 @pytest.mark.parametrize("log", LOGS, ids=lambda log: log.__name__)
 def test_the_answers_are_the_pinned_ones(log):
     pinned = json.loads(PINNED.read_text())[log.__name__]
-    # Rounding differs between processors, and can move a split of a tree.
-    assert log() == {
-        name: pytest.approx(each, rel=0.005, abs=0.05 * each.get("stderr", 0))
-        for name, each in pinned.items()
-    }
+    found = log()
+    assert list(found) == list(pinned)
+    for name, each in pinned.items():
+        assert found[name].pop("verdict", None) == each.pop("verdict", None), name
+        # Rounding differs between processors, and can move a split of a tree.
+        reach = 0.02 * each.get("stderr", abs(each["value"]) / 4)
+        assert found[name] == pytest.approx(each, rel=0, abs=reach), name
 
 
 if __name__ == "__main__":

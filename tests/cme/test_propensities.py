@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from cme import PolicyEvaluator
-from cme.estimation.behaviour import _calibrate
+from cme.nuisance.propensity import _calibrate
 from evaluation.simulated.discrete import draw_actions
 
 rng = np.random.default_rng(0)
@@ -24,9 +24,9 @@ def test_the_likeliest_sharpness_and_exploration_are_the_true_ones():
     assert _calibrate(scores, taken) == pytest.approx((3, 0.2), rel=0.1)
 
 
-def test_the_guess_follows_a_greedy_logger(evaluator):
+def test_the_estimate_follows_a_greedy_logger(evaluator):
     truth = logger[np.arange(3000), action]
-    assert np.mean(np.abs(evaluator.outcomes_.first.guess - truth)) < 0.05
+    assert np.mean(np.abs(evaluator.outcomes_.first.propensities - truth)) < 0.05
     weights = evaluator.evaluate(1).weights
     assert np.corrcoef(weights[action == 1], 1 / truth[action == 1])[0, 1] > 0.85
 

@@ -11,10 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cme.errors import Argument, InputError, Row
 from cme.linalg.backend import to_host
 
+ColumnLike = Any
+"""A value for each row: a list, an array on any device, or a pandas, Polars, Arrow or Dask one."""
+Label = Any
+"""The name of a column, an action or a group: any hashable value."""
 
-def to_pandas(values: Any) -> Any:
+MOST_LISTED = 12  # names in one message; more would bury it
+ROUNDING = 1e-9  # a computed probability may pass 1 by this much
+
+
+def to_pandas(values: ColumnLike) -> ColumnLike:
     """Polars and Arrow objects as pandas ones, and device arrays as NumPy ones."""
     if isinstance(values, pd.DataFrame | pd.Series):
         return values
@@ -23,21 +32,21 @@ def to_pandas(values: Any) -> Any:
     return to_host(values)
 
 
-def title(values: Any, role: str) -> str:
+def title(values: ColumnLike, role: str) -> Argument:
     """How a message names an input: its role, and its column's name if it has one."""
     name = getattr(values, "name", None)
-    return role if name in (None, "", role) else f"{role} (column {name!r})"
+    return Argument(role, column=None if name in ("", role) or role == "X" else name)
 
 
-def suggest(name: Any, known: Iterable[Any]) -> str:
+def suggest(name: Label, known: Iterable[Label]) -> str:
     """The end of a message about an unknown name."""
     known = [str(item) for item in known]
     close = difflib.get_close_matches(str(name), known, n=1)
-    listed = ", ".join(map(repr, known[:12])) + (", ..." if len(known) > 12 else "")
+    listed = ", ".join(map(repr, known[:MOST_LISTED])) + ", ..." * (len(known) > MOST_LISTED)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
 
 
-def check_aligned(n_rows: int, **inputs: Any) -> None:
+def check_aligned(n_rows: int, **inputs: ColumnLike) -> None:
     """Every input has `n_rows` rows, and the pandas ones agree on their index."""
     reference: tuple[str, pd.Index] | None = None
     for role, values in inputs.items():
@@ -45,24 +54,27 @@ def check_aligned(n_rows: int, **inputs: Any) -> None:
             continue
         shape = getattr(values, "shape", None)
         if shape == () or isinstance(values, str) or not (shape or isinstance(values, Sized)):
-            raise ValueError(f"{role} must hold one value for each row, not be {values!r}.")
+            raise InputError(
+                Argument(role), f" must hold one value for each row, not be {values!r}."
+            )
         length = shape[0] if shape else len(values)
         if length != n_rows:
-            raise ValueError(
-                f"{title(values, role)} has {length:,} rows, but X has {n_rows:,}. "
-                "Give one for each row of X."
+            raise InputError(
+                title(values, role),
+                f" has {length:,} rows, but X has {n_rows:,}. Give one for each row of X.",
             )
         if isinstance(values, pd.Series | pd.DataFrame):
             reference = reference or (role, values.index)
             if not values.index.equals(reference[1]):
-                raise ValueError(
-                    f"The indexes of {reference[0]} and {title(values, role)} disagree, so their "
-                    "rows may not match. Align them with .loc, or pass .to_numpy() to match by "
-                    "position."
+                raise InputError(
+                    f"The indexes of {reference[0]} and ",
+                    title(values, role),
+                    " disagree, so their rows may not match. Align them with .loc, or pass "
+                    ".to_numpy() to match by position.",
                 )
 
 
-def numbers(values: Any, role: str, advice: str = "") -> np.ndarray:
+def numbers(values: ColumnLike, role: str, advice: str = "") -> np.ndarray:
     """Finite floats of any shape; the error names the first row that is not."""
     name, values = title(values, role), to_pandas(values)
     if isinstance(values, pd.Series | pd.DataFrame):
@@ -70,9 +82,9 @@ def numbers(values: Any, role: str, advice: str = "") -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError:
-        raise ValueError(f"The rows of {name} differ in length. Give each the same.") from None
+        raise InputError("The rows of ", name, " differ in length. Give each the same.") from None
     if array.dtype.kind in "cmM":
-        raise ValueError(f"{name} holds {array.dtype} values. Convert them to real numbers.")
+        raise InputError(name, f" holds {array.dtype} values. Convert them to real numbers.")
     converted = array
     if array.dtype.kind not in "biuf":
         flat = pd.to_numeric(pd.Series(array.ravel(), dtype=object), errors="coerce")
@@ -82,17 +94,15 @@ def numbers(values: Any, role: str, advice: str = "") -> np.ndarray:
         where = tuple(np.argwhere(np.atleast_1d(bad))[0])
         if isinstance(np.atleast_1d(array)[where], str) and role == "y":
             advice = "Code text as numbers, such as y == 'yes'."
-        raise ValueError(
-            f"{name} is not a finite number in row {where[0]} ({np.atleast_1d(array)[where]}); "
-            f"{bad.sum():,} in all. {advice}".strip()
-        )
+        rest = f" ({np.atleast_1d(array)[where]}); {bad.sum():,} in all. {advice}".rstrip()
+        raise InputError(name, " is not a finite number in ", Row(int(where[0])), rest)
     return converted.astype(float, copy=False)
 
 
-def outcomes(y: Any) -> tuple[np.ndarray, list[Any]]:
+def outcomes(y: ColumnLike) -> tuple[np.ndarray, list[Label]]:
     """Outcomes as (n, q), and their columns' names."""
     if y is None:
-        raise ValueError("y is missing: give the outcome of each row.")
+        raise InputError(Argument("y"), " is missing: give the outcome of each row.")
     array = numbers(
         y,
         "y",
@@ -100,48 +110,47 @@ def outcomes(y: Any) -> tuple[np.ndarray, list[Any]]:
         "outcome is recorded depends on the action or on the outcome.",
     )
     if array.ndim not in (1, 2):
-        raise ValueError(f"y must have shape (n,) or (n, q), not {array.shape}.")
+        raise InputError(Argument("y"), f" must have shape (n,) or (n, q), not {array.shape}.")
     array, frame = array.reshape(len(array), -1), to_pandas(y)
     return array, list(frame.columns if isinstance(frame, pd.DataFrame) else range(array.shape[1]))
 
 
-def propensities(values: Any, density: bool) -> np.ndarray:
+def propensities(values: ColumnLike, density: bool) -> np.ndarray:
     """The logger's probability (or, for doses, density) of each logged action."""
     array, name = numbers(values, "propensity"), title(values, "propensity")
     if array.size != len(array):
-        raise ValueError(f"{name} must be one number a row: that of the action that was logged.")
+        raise InputError(name, " must be one number a row: that of the action that was logged.")
     array = array.ravel()
-    bad = (array <= 0) | (array > (np.inf if density else 1 + 1e-9))
+    bad = (array <= 0) | (array > (np.inf if density else 1 + ROUNDING))
     if bad.any():
-        percent = array.min() > 0 and array.max() <= 100
-        raise ValueError(
-            f"{name} must be {'positive' if density else 'in (0, 1]'}, but row {bad.argmax()} "
-            f"holds {array[bad.argmax()]:g}. "
-            + (
-                "These look like percentages: divide them by 100."
-                if percent
-                else "Give the logger's probability of the action that it took."
-            )
+        row, percent = int(bad.argmax()), array.min() > 0 and array.max() <= 100
+        advice = "Give the logger's probability of the action that it took."
+        raise InputError(
+            name,
+            f" must be {'positive' if density else 'in (0, 1]'}, but ",
+            Row(row),
+            f" holds {array[row]:g}. ",
+            "These look like percentages: divide them by 100." if percent else advice,
         )
     return array
 
 
-def label_text(value: Any) -> str:
+def label_text(value: Label) -> str:
     """One spelling for a label, so that 1, 1.0 and "1" are the same action."""
     whole = isinstance(value, float | np.floating) and float(value).is_integer()
     return str(int(value)) if whole else str(value)
 
 
-def labels(values: Any, role: str) -> tuple[np.ndarray, np.ndarray]:
+def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
     """Codes, and the sorted levels that occur."""
     name, values = title(values, role), to_pandas(values)
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.asarray(values)[:, 0]
     if np.ndim(values) != 1:
-        raise ValueError(f"{name} must be one label a row, not have shape {np.shape(values)}.")
+        raise InputError(name, f" must be one label a row, not have shape {np.shape(values)}.")
     codes, found = pd.factorize(pd.Series(values))
     if (codes < 0).any():
-        raise ValueError(f"{name} is missing in row {(codes < 0).argmax()}. Give every row one.")
+        raise InputError(name, " is missing in ", Row(int(codes.argmin())), ". Give every row one.")
     levels = np.asarray(found)
     if levels.dtype == object:
         levels = np.asarray(pd.Series(levels).infer_objects())
@@ -154,13 +163,13 @@ def labels(values: Any, role: str) -> tuple[np.ndarray, np.ndarray]:
     return rank[codes], levels[first]
 
 
-def find_labels(wanted: Iterable[Any], levels: np.ndarray) -> np.ndarray:
+def find_labels(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
     """The position of each wanted label among the levels, or −1."""
     known = levels.tolist()
     by_text = {label_text(level): i for i, level in enumerate(levels)}
     by_value = {level: i for i, level in enumerate(known) if isinstance(level, Real)}
 
-    def find(label: Any) -> int:
+    def find(label: Label) -> int:
         if isinstance(label, str) and label not in by_text and by_value:
             label = pd.to_numeric(label, errors="coerce")
         return by_text.get(label_text(label), by_value.get(label, -1))

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import least_squares
 
-from cme.linalg.backend import Array, namespace
-
 
 @dataclass(frozen=True)
 class Link:
@@ -32,12 +30,11 @@ class Link:
         start = np.arctanh((y.mean() - middle) / reach), 1 / reach
         found = least_squares(lambda p: cls(middle, reach, *p)(predicted) - y, start, method="lm")
         line = y.var() * (1 - np.corrcoef(predicted, y)[0, 1] ** 2)
+        # By Akaike's criterion, as if the sigmoid had one more number than the line.
         better = np.mean(found.fun**2) < line * (1 - 2 / len(y)) and found.x[1] > 0
         return cls(middle, reach, *found.x.tolist()) if better else cls()
 
-    def __call__(self, predicted: Array) -> Array:
+    def __call__(self, predicted: np.ndarray) -> np.ndarray:
         if not self.reach:
             return predicted
-        return self.middle + self.reach * namespace(predicted).tanh(
-            self.shift + self.slope * predicted
-        )
+        return self.middle + self.reach * np.tanh(self.shift + self.slope * predicted)

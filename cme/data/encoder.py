@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from cme.inputs.columns import label_text, suggest
-from cme.inputs.suspects import odd_numbers
+from cme.data.columns import Label, label_text, suggest
+from cme.data.suspects import odd_numbers
+from cme.errors import Advice, Argument, InputError, Message, Row
+from cme.kernels import HEAVY_TAILS
+from cme.linalg.backend import Array, like, namespace
 
-MAX_FEATURES = 5_000
-MAX_LEVELS = 1_000
+MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
+MAX_LEVELS = 1_000  # each level is a column
+FEW_LEVELS = 20  # so few are never an id, however short the log
+NUMERALS, NUMERAL_SHARE = 10, 0.75  # text with more numerals than both of these is a number column
+PROBE_ROWS = 100  # enough to tell a column of lists from one of labels
+CONSTANT, SAME = 1e-14, 1e-9  # relative differences that are rounding: in a column, between tables
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -27,15 +34,19 @@ def _kind(column: pd.Series) -> str:
         return "number"
     if inferred.startswith(("date", "timedelta")):
         return "time"
-    if inferred == "complex" or not column.head(100).map(types.is_hashable).all():
-        raise ValueError(f"Column {column.name!r} of X must hold real numbers, dates or labels.")
+    if inferred == "complex" or not column.head(PROBE_ROWS).map(types.is_hashable).all():
+        raise InputError(_named(column.name), " must hold real numbers, dates or labels.")
     return "category"
 
 
-def infinite_error(name: Any, row: Any) -> ValueError:
-    return ValueError(
-        f"Column {name!r} of X is infinite in row {row}. Use a finite number, or NaN for a gap."
-    )
+def _named(name: Label) -> Argument:
+    return Argument("X", column=name)
+
+
+def infinite_error(name: Label, row: Label) -> InputError:
+    place = Row(int(row)) if types.is_integer(row) else f"row {row}"
+    advice = ". Use a finite number, or NaN for a gap."
+    return InputError(_named(name), " is infinite in ", place, advice)
 
 
 def _floats(column: pd.Series, kind: str) -> np.ndarray:
@@ -46,7 +57,7 @@ def _floats(column: pd.Series, kind: str) -> np.ndarray:
     try:
         values = column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError):
-        raise ValueError(f"Column {column.name!r} of X must hold numbers throughout.") from None
+        raise InputError(_named(column.name), " must hold numbers throughout.") from None
     if np.isinf(values).any():
         raise infinite_error(column.name, column.index[np.isinf(values)][0])
     return values
@@ -60,7 +71,7 @@ class _Number:
     column gets a second feature, asinh((x − median) / bulk), with its own `centres` and `scales`.
     """
 
-    name: Any
+    name: Label
     kind: str
     gaps: float
     median: float
@@ -76,12 +87,14 @@ class _Number:
             return cls(column.name, kind, 0.0, np.nan)
         low, first, median, third, high = np.quantile(seen, [0, 0.25, 0.5, 0.75, 1])
         number = cls(column.name, kind, 1 - len(seen) / len(values), median)
-        if high - low <= 1e-14 * abs(high):
+        if high - low <= CONSTANT * abs(high):
             return number
         if np.all((seen == low) | (seen == high)):
             # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
             return replace(number, centres=(seen.mean(),), scales=((high - low) / 2,))
-        number = replace(number, bulk=(third - first) * (seen.std() > 1.5 * (third - first)))
+        number = replace(
+            number, bulk=(third - first) * (seen.std() > HEAVY_TAILS * (third - first))
+        )
         forms = number._forms(seen)
         return replace(
             number, centres=tuple(f.mean() for f in forms), scales=tuple(f.std() for f in forms)
@@ -95,6 +108,10 @@ class _Number:
         forms = [str(self.name), f"{self.name} (tails drawn in)"][: len(self.scales)]
         return forms + [f"{self.name} is missing"] * bool(self.gaps)
 
+    def inverse(self) -> tuple[np.ndarray, float]:
+        """The slopes and the offset that take the features back to the number."""
+        return np.array(self.scales[:1]), (*self.centres, self.median)[0]
+
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
         values = _floats(column, self.kind)
         missing = np.isnan(values)
@@ -105,7 +122,7 @@ class _Number:
 
     def novel(self, column: pd.Series) -> np.ndarray:
         values = _floats(column, self.kind)
-        changed = ~np.isclose(values, self.median, rtol=1e-9, atol=0) & (not self.scales)
+        changed = ~np.isclose(values, self.median, rtol=SAME, atol=0) & (not self.scales)
         return np.where(np.isnan(values), not self.gaps and not np.isnan(self.median), changed)
 
 
@@ -118,7 +135,7 @@ def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 class _Category:
     """One column a level, a gap included. Of two levels, the second alone says it all."""
 
-    name: Any
+    name: Label
     levels: pd.Index
     shares: np.ndarray
 
@@ -128,22 +145,35 @@ class _Category:
         counts = pd.Series(texts[codes]).value_counts().sort_index()
         if not isinstance(column.dtype, pd.CategoricalDtype):
             _refuse_numbers_as_text(column.name, counts.drop("(missing)", errors="ignore"))
-        if len(counts) > max(20, 0.5 * len(column)):
-            raise ValueError(
-                f"Column {column.name!r} of X has {len(counts):,} different values in "
-                f"{len(column):,} rows, like an id. Leave it out, and pass it as groups if it "
-                "names a user; if it holds dates, convert it with pandas.to_datetime."
+        if len(counts) > max(FEW_LEVELS, len(column) / 2):
+            raise InputError(
+                _named(column.name),
+                f" has {len(counts):,} different values in {len(column):,} rows, like an id. Leave "
+                "it out, and pass it as ",
+                *(Argument("groups"), " if it names a user; if it holds dates, "),
+                *(Advice.PARSE_DATES, "."),
             )
         if len(counts) > MAX_LEVELS:
-            raise ValueError(
-                f"Column {column.name!r} of X has over {MAX_LEVELS:,} levels. Merge the rare "
-                "ones or, if it is an id, leave it out and pass it as groups."
+            raise InputError(
+                _named(column.name),
+                f" has over {MAX_LEVELS:,} levels. Merge the rare ones or, if it is an id, leave "
+                "it out and pass it as ",
+                *(Argument("groups"), "."),
             )
         return cls(column.name, counts.index, counts.to_numpy() / len(column))
 
     @property
     def _skipped(self) -> int:
         return int(len(self.levels) <= 2)
+
+    @property
+    def _scale(self) -> float:
+        return 2 if self._skipped else 2**0.5  # either way, two levels lie 2 apart
+
+    def inverse(self) -> tuple[np.ndarray, float]:
+        """The slopes and the offset that take the features back to the level's number."""
+        numbers = np.arange(len(self.levels))
+        return numbers[self._skipped :] / self._scale, float(numbers @ self.shares)
 
     @property
     def labels(self) -> list[str]:
@@ -154,8 +184,7 @@ class _Category:
         return self.levels.get_indexer(texts)[codes]
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
-        scale = 2 if self._skipped else 2**0.5  # either way, two levels lie 2 apart
-        codes = self.codes(column) - self._skipped
+        scale, codes = self._scale, self.codes(column) - self._skipped
         out[:] = -scale * self.shares[self._skipped :]
         out[codes >= 0, codes[codes >= 0]] += scale
         out[codes < -self._skipped] = 0  # a level never seen stands at the mean
@@ -164,45 +193,72 @@ class _Category:
         return self.codes(column) < 0
 
 
-def _refuse_numbers_as_text(name: Any, counts: pd.Series) -> None:
+def _refuse_numbers_as_text(name: Label, counts: pd.Series) -> None:
     parsed = pd.to_numeric(counts.index.str.replace(",", ""), errors="coerce").notna()
-    if parsed.sum() > 10 and parsed.mean() > 0.75:
+    if parsed.sum() > NUMERALS and parsed.mean() > NUMERAL_SHARE:
         odd = "" if parsed.all() else f", and also {counts.index[~parsed][0]!r}"
-        raise ValueError(
-            f"Column {name!r} of X holds numbers as text{odd}. Convert it with pandas.to_numeric, "
-            "or with .astype('category') if these are labels."
+        problem = f" holds numbers as text{odd}. "
+        raise InputError(_named(name), problem, Advice.PARSE_NUMBERS, " if these are labels.")
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """From encoded rows, on any device, back to `Encoder.codes`. `whole` marks the categories."""
+
+    slopes: np.ndarray
+    offsets: np.ndarray
+    whole: np.ndarray
+
+    def __call__(self, x: Array) -> Array:
+        xp, codes = namespace(x), x @ like(self.slopes, x) + like(self.offsets, x)
+        return xp.where(like(self.whole, x) > 0, xp.round(codes), codes)
+
+
+def _check_width(width: int) -> None:
+    if width > MAX_FEATURES:
+        raise InputError(
+            Argument("X"),
+            f" has {width:,} columns, counting one for each level of a category; the limit is "
+            f"{MAX_FEATURES:,}. Keep those that bear on both the action and the outcome.",
         )
 
 
+@dataclass(frozen=True, eq=False)
 class Encoder:
-    """Learns each column's type and scale from a frame. Constant columns drop out.
+    """Each column's type and scale. Constant columns drop out, and `withheld` ones read as 0.
 
-    `labels` names each feature, `owners` gives the column that it came from, and `warnings`
-    names the columns that look like ids, or hold a code for a gap.
+    `warnings` names the columns that look like ids, or hold a code for a gap.
     """
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self._check_width(frame.shape[1])
-        self.columns: list[_Number | _Category] = []
-        self.warnings: list[str] = []
+    columns: list[_Number | _Category]
+    warnings: tuple[Message, ...] = ()
+    withheld: tuple[Label, ...] = ()
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame) -> Encoder:
+        _check_width(frame.shape[1])
+        columns: list[_Number | _Category] = []
+        suspects: list[Message] = []
         for name, column in frame.items():
             kind = _kind(column)
-            self.columns.append(
+            columns.append(
                 _Category.fit(column) if kind == "category" else _Number.fit(column, kind)
             )
             if kind == "number":
-                self.warnings += odd_numbers(name, _floats(column, kind))
-        self.labels = [label for column in self.columns for label in column.labels]
-        self.owners = [column.name for column in self.columns for _ in column.labels]
-        self._check_width(len(self.labels))
+                suspects += odd_numbers(name, _floats(column, kind))
+        encoder = cls(columns, tuple(suspects))
+        _check_width(len(encoder.labels))
+        return encoder
 
-    @staticmethod
-    def _check_width(width: int) -> None:
-        if width > MAX_FEATURES:
-            raise ValueError(
-                f"X has {width:,} columns, counting one for each level of a category; the limit "
-                f"is {MAX_FEATURES:,}. Keep those that bear on both the action and the outcome."
-            )
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each feature's name."""
+        return [label for column in self.columns for label in column.labels]
+
+    @cached_property
+    def owners(self) -> list[Label]:
+        """The column that each feature came from."""
+        return [column.name for column in self.columns for _ in column.labels]
 
     def align(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted columns of another frame: by name, or by position if either has none."""
@@ -213,10 +269,13 @@ class Encoder:
         if numbered in (names, list(frame.columns)) and frame.shape[1] == len(names):
             return frame.set_axis(names, axis=1)
         if names == numbered or isinstance(frame.columns, pd.RangeIndex):
-            raise ValueError(f"X has {frame.shape[1]} columns, but the log had {len(names)}.")
+            raise InputError(
+                f"X has {frame.shape[1]} columns, but the log had {len(names)}.", argument="X"
+            )
         for name in names:
             if name not in frame.columns:
-                raise ValueError(f"X lacks the log's column {name!r}. {suggest(name, frame)}")
+                problem = f" lacks the log's column {name!r}. {suggest(name, frame)}"
+                raise InputError(Argument("X"), problem, column=name)
         return frame[names]
 
     def __call__(self, frame: pd.DataFrame, dtype: str = "float64") -> np.ndarray:
@@ -225,12 +284,12 @@ class Encoder:
         start = 0
         for column, (_, values) in zip(self.columns, self.align(frame).items(), strict=True):
             width = len(column.labels)
-            if width:
+            if width and column.name not in self.withheld:
                 column.fill(values, out[:, start : start + width])
             start += width
         return out
 
-    def novel(self, frame: pd.DataFrame) -> dict[Any, np.ndarray]:
+    def novel(self, frame: pd.DataFrame) -> dict[Label, np.ndarray]:
         """For each column, the rows that hold a level or a gap which the log never showed."""
         frame = self.align(frame)
         return {column.name: column.novel(frame[column.name]) for column in self.columns}
@@ -246,6 +305,16 @@ class Encoder:
                     f"so those rows are guesses. {suggest(level, column.levels)}",
                     stacklevel=4,
                 )
+
+    def decoder(self) -> Decoder:
+        slopes, offsets = np.zeros((max(1, len(self.labels)), len(self.columns))), []
+        starts = np.cumsum([0, *(len(column.labels) for column in self.columns)])
+        for j, column in enumerate(self.columns):
+            own, offset = column.inverse()
+            slopes[starts[j] : starts[j] + len(own), j] = own
+            offsets.append(offset)
+        whole = [isinstance(column, _Category) for column in self.columns]
+        return Decoder(slopes, np.array(offsets), np.array(whole))
 
     def codes(self, frame: pd.DataFrame) -> np.ndarray:
         """The columns on their own scales, with a category as its level's number."""

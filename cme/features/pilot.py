@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from cme.estimation.features import KNOTS, LINEAR, SMOOTH, Features, Geometry, bumps
-from cme.estimation.ridge import groups_of
-from cme.linalg.backend import Cholesky
+from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bumps
+from cme.linalg.blocks import groups_of
+from cme.linalg.ridge import Ridge
 
-MAX_CELLS = 12
-"""With more discrete actions than this, none gets directions of its own."""
+RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
+PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at
+OWN_ROWS, OWN_PENALTY = 30, 3  # a cell with so many rows gets a fit of its own, held harder
+SPREAD_WEIGHT = 0.5  # the outcome's spread counts for less than its mean
+FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the logger a lot
+ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
+AXES, PROBE_ROWS = 4, 500  # so many columns get a curve, if these rows show enough values
+MAX_CELLS = 12  # with more discrete actions, none gets directions of its own
+ROWS_A_COLUMN, MAX_COLUMNS = 30, 24  # few columns for the rows, so that no direction learns noise
+CURVE_PENALTY, FREE_MEAN = 0.3, 10.0  # in rows; and a constant so large that it is not held
+STEPS, DAMPING, BACK_OFF = 10, 1e-3, 10  # Gauss–Newton steps, and Marquardt's usual damping
+NUDGE, FLAT = 1e-4, 1e-3  # a finite difference, and the least spread along a direction
+CHANCE = 3  # a curve must explain this many times what as many free numbers would
 
 
 def _ridge(design: np.ndarray, y: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
-    return np.asarray(Cholesky(design.T @ design, penalty).solve(design.T @ y))
+    return Ridge.factor(design.T @ design, penalty).solve(design.T @ y)
 
 
 def find_geometry(
@@ -22,24 +33,22 @@ def find_geometry(
     """`y` is (n, q) and standardised; directions are sought for its first column.
 
     A column's relevance is the mean squared slope along it of a fit to the outcomes and their
-    spread. Every column keeps a floor, since one that moves the outcome a little may move the
-    logger a lot.
+    spread.
     """
     z, d = np.hstack([x, v]), x.shape[1]
     squares, slopes = _slopes(x, v, cells, y, rng)
     varies = np.ptp(z, axis=0) > 0
-    relevance = 0.05 + (
-        0.95 * squares / squares[varies].mean() if squares[varies].any() else 0 * squares
-    )
+    mean = squares[varies].mean() if squares[varies].any() else np.inf
+    relevance = FLOOR + (1 - FLOOR) * squares / mean
     if v.shape[1]:  # the action is what the question is about
-        relevance[d:] *= max(1.0, 0.25 * relevance[:d].sum() / relevance[d:].sum())
+        relevance[d:] *= max(1.0, ACTION_SHARE * relevance[:d].sum() / relevance[d:].sum())
 
-    ranked = [j for j in np.argsort(-relevance) if len(np.unique(z[:500, j])) > len(KNOTS)]
-    axes = np.eye(z.shape[1])[:, ranked[:4]] / z[:, ranked[:4]].std(axis=0)
+    ranked = [j for j in np.argsort(-relevance) if len(np.unique(z[:PROBE_ROWS, j])) > len(KNOTS)]
+    axes = np.eye(z.shape[1])[:, ranked[:AXES]] / z[:, ranked[:AXES]].std(axis=0)
     found, groups = [axes], list(groups_of(cells))
     for _, rows in groups if len(groups) <= MAX_CELLS else []:
-        # Few columns for the rows, so that the directions cannot learn the noise.
-        used = [j for j in np.argsort(-relevance) if np.ptp(z[rows, j])][: min(len(rows) // 30, 24)]
+        used = [j for j in np.argsort(-relevance) if np.ptp(z[rows, j])]
+        used = used[: min(len(rows) // ROWS_A_COLUMN, MAX_COLUMNS)]
         if len(used) > 1 and ranked:
             own = _pursue(z[rows][:, used], y[rows, 0], slopes[rows][:, used])
             found.append(np.eye(z.shape[1])[:, used] @ own)
@@ -51,16 +60,17 @@ def _slopes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The summed squared slopes of all the fits, and each row's slopes of the first."""
     z, spread = np.hstack([x, v]), np.abs(y - np.median(y, axis=0))
-    flat = Geometry(np.ones(z.shape[1]), np.empty((z.shape[1], 0)))
-    pilot = Features(x, v, flat, 128, 512, rng, products=False)
-    Y = np.hstack([y, 0.5 * (spread - spread.mean(axis=0))])
-    phi, penalty = pilot.on_host(x, v), np.array([1e-3, 1.0, 0.3])[pilot.blocks]
+    pilot = Features.fit(
+        x, v, Geometry.plain(np.ones(z.shape[1])), RANK, WIDTH, rng, products=False
+    )
+    Y = np.hstack([y, SPREAD_WEIGHT * (spread - spread.mean(axis=0))])
+    phi, penalty = pilot(x, v), PENALTIES[pilot.blocks]
     shared, basis = _ridge(phi, Y, penalty), pilot.smooth.basis
     squares, slopes = np.zeros(z.shape[1]), np.empty_like(z)
     for _, rows in groups_of(cells):
         fitted, columns = shared, basis.columns(z[rows])
-        if 30 <= len(rows) < len(z):
-            fitted = shared + _ridge(phi[rows], Y[rows] - phi[rows] @ shared, 3 * penalty)
+        if OWN_ROWS <= len(rows) < len(z):
+            fitted = shared + _ridge(phi[rows], Y[rows] - phi[rows] @ shared, OWN_PENALTY * penalty)
         for beta in fitted.T[::-1]:
             pull = columns * (basis.whitener @ beta[pilot.blocks == SMOOTH])
             slope = pull @ basis.landmarks - pull.sum(axis=1, keepdims=True) * z[rows]
@@ -74,33 +84,32 @@ def _slopes(
 def _pursue(z: np.ndarray, y: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Projection pursuit: up to two directions u for which y ≈ linear + Σ g(uᵀz), as columns.
 
-    They start where the pilot's slopes vary most, and move by Gauss–Newton steps. One is kept only
-    if its curve explains several times what as many free numbers would by chance.
+    They start where the pilot's slopes vary most, and move by Gauss–Newton steps.
     """
     z, (n, d) = z - z.mean(axis=0), z.shape
-    line = np.column_stack([np.full(n, 10.0), z])
+    line = np.column_stack([np.full(n, FREE_MEAN), z])
 
     def fit(directions: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         design = np.hstack([line, bumps(z @ directions)])
-        beta = _ridge(design, y, 0.3)
+        beta = _ridge(design, y, CURVE_PENALTY)
         return float(np.sum((y - design @ beta) ** 2)), design, beta[d + 1 :]
 
     def scaled(directions: np.ndarray) -> np.ndarray:
-        return directions / np.maximum((z @ directions).std(axis=0), 1e-3)
+        return directions / np.maximum((z @ directions).std(axis=0), FLAT)
 
     best = scaled(np.linalg.eigh(np.cov(slopes.T))[1][:, -2:])
     error, design, beta = fit(best)
-    damping = 1e-3 * n
-    for _ in range(10):
+    damping = DAMPING * n
+    for _ in range(STEPS):
         index, beta = z @ best, beta.reshape(2, -1)
-        change = (bumps(index + 1e-4) - design[:, d + 1 :]).reshape(n, 2, -1) / 1e-4
+        change = (bumps(index + NUDGE) - design[:, d + 1 :]).reshape(n, 2, -1) / NUDGE
         jacobian = (np.sum(change * beta, axis=2)[:, :, None] * z[:, None, :]).reshape(n, -1)
-        penalty = np.append(np.full(design.shape[1], 0.3), np.full(2 * d, damping))
+        penalty = np.append(np.full(design.shape[1], CURVE_PENALTY), np.full(2 * d, damping))
         step = _ridge(np.hstack([design, jacobian]), y, penalty)[-2 * d :]
         trial = scaled(best + step.reshape(2, d).T)
         if (found := fit(trial))[0] < error:
             best, (error, design, beta) = trial, found
         else:
-            damping *= 10
-    chance = 3 * (d + len(KNOTS)) * error / n
+            damping *= BACK_OFF
+    chance = CHANCE * (d + len(KNOTS)) * error / n
     return best[:, [fit(best[:, [1 - j]])[0] - error > chance for j in (0, 1)]]

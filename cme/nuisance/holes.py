@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-TRAINING_ROWS = 6_000
+TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
+TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
+STRAY_SHARE, MAX_STRAYS = 0.01, 20  # rows that the tree did not see may fall just inside its edge
+CUTS = 20  # different thresholds a column, for the cost of searching a face
+COMMONEST = 0.999  # keeps the surprise finite
 SURPRISE = 7
 """A hole's lack of the action is this unlikely, in nats, after paying to search its faces."""
 NEAR, SHARP = 15, 10
@@ -19,39 +23,43 @@ Box = dict[tuple[int, int], float]
 """sign · (x[column] − bound) ≥ 0 for each (column, sign): bound. The last is the newest."""
 
 
-def _leaves(nodes: Any, node: int, box: Box) -> Iterator[tuple[int, Box]]:
+def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple[int, Box]]:
+    nodes = tree.tree_
     if nodes.children_left[node] < 0:
         yield node, box
         return
     for child, sign in (nodes.children_left[node], -1), (nodes.children_right[node], 1):
         face = nodes.feature[node], sign
         rest = {other: bound for other, bound in box.items() if other != face}
-        yield from _leaves(nodes, child, rest | {face: nodes.threshold[node]})
+        yield from _leaves(tree, child, rest | {face: nodes.threshold[node]})
 
 
+@dataclass(frozen=True)
 class Holes:
     """The leaves of a tree that never show the action and end at a sharp edge. Where the action
     only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole."""
 
-    def __init__(self, x: np.ndarray, taken: np.ndarray, seed: int) -> None:
-        self.tree = DecisionTreeClassifier(
-            criterion="entropy", max_depth=6, min_samples_leaf=10, random_state=seed
-        )
-        nodes = self.tree.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS]).tree_
-        leaves, rate = self.tree.apply(x), taken.mean()
-        sizes, hits = (np.bincount(leaves, w, nodes.node_count) for w in (None, taken))
-        # Rows that the tree did not see may fall just inside its edge.
-        strays = np.minimum(0.01 * sizes * rate, 20) * (len(x) > TRAINING_ROWS)
-        surprise, face_cost = -sizes * np.log1p(-min(rate, 0.999)), np.log(20 * x.shape[1])
-        self.leaves, self.column = np.zeros(nodes.node_count, dtype=bool), 0
-        for leaf, box in sorted(_leaves(nodes, 0, {}), key=lambda pair: sizes[pair[0]]):
+    tree: DecisionTreeClassifier
+    leaves: np.ndarray
+    column: int
+
+    @classmethod
+    def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int) -> Holes:
+        tree = DecisionTreeClassifier(**TREE, random_state=seed)
+        count = tree.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS]).tree_.node_count
+        leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
+        sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
+        strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
+        surprise, face_cost = -sizes * np.log1p(-min(rate, COMMONEST)), np.log(CUTS * x.shape[1])
+        for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
             if hits[leaf] > strays[leaf] or surprise[leaf] < SURPRISE + len(box) * face_cost:
                 continue
             beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
             rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))
             nearest = rows[np.argsort(beyond[-1, rows], kind="stable")[1 : 1 + int(NEAR / rate)]]
             if taken[nearest].sum() >= SHARP:
-                self.leaves[leaf], self.column = True, int(list(box)[-1][0])
+                empty[leaf], column = True, int(list(box)[-1][0])
+        return cls(tree, empty, column)
 
     def contain(self, x: np.ndarray) -> np.ndarray:
         return (

@@ -1,0 +1,1 @@
+"""Whether the log can support an estimate. Each check returns its findings, in plain words."""

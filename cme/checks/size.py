@@ -1,0 +1,53 @@
+"""Too few rows, events or groups for the spread of the scores to measure the error."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cme.data.log import Log
+from cme.inference.scores import effective_size
+
+MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
+MIN_EVENTS = 5  # the usual least count for a normal interval
+MIN_GROUPS = 10  # a variance from fewer groups runs low
+USUAL = 0.8  # with this share of rows at one value, the others are events
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:.0f} {noun}{'s' * (round(number) != 1)}"
+
+
+def few_rows(weights: np.ndarray) -> list[str]:
+    if (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
+        return []
+    return [
+        f"The answer rests on the equivalent of {_count(size, 'row')}, because the log seldom does "
+        "what is asked about. Log more of these actions, or ask about something nearer the log."
+    ]
+
+
+def few_events(log: Log, y: np.ndarray, weights: np.ndarray) -> list[str]:
+    values, counts = np.unique(y[log.sample], return_counts=True)
+    if counts.max() <= USUAL * len(log.sample):
+        return []
+    usual = values[counts.argmax()]
+    events = effective_size(np.abs(weights[y != usual]))
+    # With many rows behind the estimate, no events at all is an answer too; but only if the rest
+    # of the log shows that the outcome can vary.
+    if max(events, effective_size(weights) * np.mean(y != usual)) >= MIN_EVENTS:
+        return []
+    return [
+        f"The outcome is nearly always {usual:g}: the rows behind this estimate hold the "
+        f"equivalent of {events:.0f} other values, too few for the interval to be trusted. Log "
+        "more rows, or use a more frequent outcome."
+    ]
+
+
+def few_groups(groups: np.ndarray | None, weights: np.ndarray) -> list[str]:
+    size = np.inf if groups is None else effective_size(np.bincount(groups, np.abs(weights)))
+    if size >= MIN_GROUPS:
+        return []
+    return [
+        f"The answer rests on the equivalent of {_count(size, 'group')}, too few to measure its "
+        "error. Log more groups."
+    ]

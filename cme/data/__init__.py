@@ -1,0 +1,1 @@
+"""Users' tables become checked, encoded arrays: once, at the edge."""

@@ -1,0 +1,96 @@
+"""Contexts in a Dask DataFrame, checked by one reading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cme.data.columns import ColumnLike, Label, check_aligned
+from cme.data.encoder import infinite_error
+from cme.errors import Argument, InputError
+
+if TYPE_CHECKING:
+    import dask.dataframe
+
+    from cme.linalg.partitions import Partitions
+
+GLIMPSE_ROWS = 400  # kept from across the partitions, to try a policy on
+
+
+def _fingerprint(index: pd.Index) -> np.ndarray:
+    """Two sums, modulo 2⁶⁴: one that the labels decide, and one that their order does too."""
+    hashes = pd.util.hash_pandas_object(index).to_numpy()
+    return np.array([hashes.sum(), hashes @ np.arange(len(index), dtype=np.uint64)])
+
+
+class _Survey(NamedTuple):
+    length: int
+    fingerprint: np.ndarray
+    head: pd.DataFrame
+    infinite: dict[Label, int]
+    """For each column that has an infinite value, the first such row."""
+
+
+def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
+    flags = {
+        name: np.isinf(column.to_numpy(float, na_value=np.nan))
+        for name, column in frame.select_dtypes("floating").items()
+    }
+    infinite = {name: int(flag.argmax()) for name, flag in flags.items() if flag.any()}
+    return _Survey(len(frame), _fingerprint(frame.index), frame.head(rows).copy(), infinite)
+
+
+@dataclass(frozen=True, eq=False)
+class DaskTable:
+    """Like `MemoryTable`. `glimpse` holds a few rows, and `fingerprint` is that of the index."""
+
+    raw: dask.dataframe.DataFrame
+    source: Partitions
+    glimpse: pd.DataFrame
+    fingerprint: np.ndarray
+    in_memory: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, X: dask.dataframe.DataFrame) -> DaskTable:
+        import dask.dataframe
+
+        from cme.linalg.partitions import Partitions
+
+        if not isinstance(X, dask.dataframe.DataFrame):
+            advice = " must be a Dask DataFrame. Use dask.dataframe.from_dask_array."
+            raise InputError(Argument("X"), advice)
+        rows = 1 + GLIMPSE_ROWS // X.npartitions
+        surveys = dask.compute(*(dask.delayed(_survey)(part, rows) for part in X.to_delayed()))
+        edges = np.cumsum([0, *(survey.length for survey in surveys)])
+        for start, survey in zip(edges, surveys, strict=False):
+            for name, row in survey.infinite.items():  # each partition's labels may count from zero
+                raise infinite_error(name, start + row)
+        glimpse = pd.concat([s.head for s in surveys if s.length] or [surveys[0].head])
+        sums = np.array([survey.fingerprint for survey in surveys])
+        sums[:, 1] += sums[:, 0] * edges[:-1].astype(np.uint64)
+        return cls(X, Partitions(X, edges), glimpse, sums.sum(axis=0))
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def check_aligned(self, **inputs: ColumnLike) -> None:
+        """Also refuse this table's index in another order. Other labels prove nothing, since the
+        partitions of a folder each count from zero."""
+        check_aligned(self.n_rows, **inputs)
+        indexed = [item for item in inputs.items() if isinstance(item[1], pd.Series | pd.DataFrame)]
+        for role, values in indexed[:1]:  # the rest share its index
+            labels, order = _fingerprint(values.index) == self.fingerprint
+            if labels and not order:
+                raise InputError(
+                    f"The indexes of X and {role} disagree: their rows are in different orders. "
+                    "Sort or shuffle the whole table first, then take every column from it; or "
+                    "pass .to_numpy() to match by position.",
+                    argument=role,
+                )
+
+    def take(self, rows: np.ndarray) -> pd.DataFrame:
+        return self.source.take(rows)

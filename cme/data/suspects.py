@@ -1,0 +1,84 @@
+"""Values that are legal, but are probably not what the user meant to pass."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from cme.data.columns import Label
+from cme.errors import Advice, Argument, InputError, Message, Row
+
+GAP_ROWS, OUTLIER_ROWS, ID_ROWS = 30, 100, 50  # with fewer rows, each pattern comes by chance
+NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reaches
+_GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (1, -1)]
+
+
+def gap_code(values: np.ndarray) -> float | None:
+    """A number such as −999 that lies further from all the others than they spread."""
+    values = values[~np.isnan(values)]
+    for end in (values.min(), values.max()) if len(values) >= GAP_ROWS else ():
+        rest = values[values != end]
+        if end in _GAP_CODES and len(rest) and 0 < np.ptp(rest) < np.abs(rest - end).min():
+            return float(end)
+    return None
+
+
+def odd_outcomes(y: np.ndarray) -> list[Message]:
+    """Warnings of a code for a gap among the (n, q) outcomes, or of one that dwarfs the rest."""
+    notes = []
+    for values in y.T:
+        squares = (values - values.mean()) ** 2
+        row = int(squares.argmax())
+        if (code := gap_code(values)) is not None:
+            advice = (
+                ", far from every other value, and counts as that number. If it marks a gap, fill "
+                "it in: dropping such rows can bias the answer."
+            )
+            row = int((values == code).argmax())
+            notes.append(Message(f"The outcome is {code:.0f} in ", Row(row), advice))
+        elif len(values) >= OUTLIER_ROWS and squares[row] > squares.sum() / 2:
+            advice = (
+                " makes over half of the outcome's variance, so the answer hangs on it. Check that "
+                "it is no typing error or total."
+            )
+            notes.append(Message(f"The outcome {values[row]:g} in ", Row(row), advice))
+    return notes
+
+
+def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Message]:
+    """Refuses a copy of the outcome, and returns a warning for a near copy."""
+    centred = y - y.mean(axis=0)
+    norms = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(centred, axis=0))
+    likeness = np.max(np.abs(x.T @ centred) / np.where(norms > 0, norms, np.inf), axis=1)
+    if likeness.max() < NEAR_COPY:
+        return []
+    name = owners[likeness.argmax()]
+    column = f"Column {name!r} of the context"
+    advice = "The context must hold only what was known before the action"
+    if likeness.max() > COPY:
+        problem = f"{column} is the outcome itself. {advice}: leave it out."
+        raise InputError(problem, argument="X", column=name)
+    return [
+        Message(f"{column} is almost the outcome itself, which would hide any effect. {advice}.")
+    ]
+
+
+def odd_numbers(name: Label, values: np.ndarray) -> list[Message]:
+    """Warnings of a numeric context column that looks like an id, or holds a code for a gap."""
+    if _looks_like_id(name, values):
+        problem = f"Column {name!r} looks like an id or a row number, which says nothing of a new "
+        advice = "row. Leave it out of the context; if it names a user, pass it as "
+        return [Message(problem, advice, Argument("groups"), ".")]
+    if (code := gap_code(values)) is not None:
+        problem = f"Column {name!r} holds {code:.0f}, far from every other value. "
+        return [Message(problem, "If it marks a gap, ", Advice.MARK_GAPS, ".")]
+    return []
+
+
+def _looks_like_id(name: Label, values: np.ndarray) -> bool:
+    if len(values) < ID_ROWS or np.any(values != np.round(values)):
+        return False
+    named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(name))
+    distinct = len(np.unique(values))
+    return distinct > ID_ROWS if named else distinct == len(values) >= np.ptp(values) / 2

@@ -1,0 +1,83 @@
+"""The wide input: a table of contexts that can be read in blocks of rows."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from cme.data.columns import ColumnLike, check_aligned, to_pandas
+from cme.data.partitions import DaskTable
+from cme.errors import Argument, InputError
+from cme.linalg.blocks import InMemory
+
+TableLike = Any
+"""A row for each decision: an array on any device, or a pandas, Polars, Arrow or Dask table."""
+
+
+def is_dask(value: object) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
+
+
+def as_frame(X: TableLike) -> pd.DataFrame:
+    """Any in-memory table as a data frame, without copying where pandas allows."""
+    if scipy.sparse.issparse(X):
+        raise InputError(
+            Argument("X"), " is a sparse matrix. Pass X.toarray(), or the original categories."
+        )
+    if hasattr(type(X), "collect"):
+        raise InputError(Argument("X"), " is a lazy table. Pass X.collect().")
+    X = to_pandas(X)
+    if not isinstance(X, pd.DataFrame | pd.Series | Mapping | list) and np.ndim(X) not in (1, 2):
+        raise InputError(
+            Argument("X"), f" must have a row for each decision, not shape {np.shape(X)}."
+        )
+    frame = pd.DataFrame(X, copy=False)
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(
+            Argument("X"),
+            f" has two columns named {repeated!r}. Drop or rename one.",
+            column=repeated,
+        )
+    if not len(frame):
+        raise InputError(Argument("X"), " has no rows.")
+    return frame
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryTable:
+    """`raw` is what the user gave, for a policy function to read. `source` is for a `Design`."""
+
+    raw: TableLike
+    source: InMemory
+    in_memory: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, X: TableLike) -> MemoryTable:
+        raw = X.copy(deep=False) if isinstance(X, pd.DataFrame) else X
+        return cls(raw, InMemory(as_frame(raw)))
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def check_aligned(self, **inputs: ColumnLike) -> None:
+        """Refuse in-memory columns that do not go with these rows."""
+        indexed = isinstance(self.raw, pd.DataFrame | pd.Series)
+        check_aligned(self.n_rows, X=self.raw if indexed else None, **inputs)
+
+    def take(self, rows: np.ndarray) -> pd.DataFrame:
+        return self.source.data.iloc[rows]
+
+
+Contexts = MemoryTable | DaskTable
+
+
+def as_table(X: TableLike) -> Contexts:
+    return DaskTable.of(X) if is_dask(X) else MemoryTable.of(X)

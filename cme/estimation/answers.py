@@ -1,0 +1,103 @@
+"""Where a question can be answered in two ways, both are, and they are set against each other:
+with and without the given propensities, or from an experiment and from another log."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cme.data.log import Sources
+from cme.estimation.counterfactual import Counterfactual, counterfactuals
+from cme.inference.scores import by_group, effective_size
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+
+DISAGREEMENT = 2.5  # standard errors beyond which two estimates of one value disagree
+SOURCES_DISAGREEMENT = 3.0  # the same for the furthest two of several
+NEGLIGIBLE = 0.5  # of an answer's own standard error: a smaller gap changes no decision
+SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be compared
+
+
+def answer(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfactual]:
+    """Answers questions on one population."""
+    sources = model.log.sources
+    if sources is not None and 0 < sources.randomized.mean() < 1:
+        trial = sources.randomized[sources.codes]
+        both = counterfactuals(
+            model, [q.using(rows) for q in questions for rows in (trial, ~trial)]
+        )
+        found = list(map(_borrow, both[::2], both[1::2]))
+    elif model.log.propensity is not None:
+        twins = [way for q in questions for way in (q, q.with_estimated_propensities(model))]
+        both = counterfactuals(model, twins)
+        found = list(map(_cross_check, both[::2], both[1::2]))
+    else:
+        found = counterfactuals(model, [q.with_estimated_propensities(model) for q in questions])
+    found = [_with_sources(each, sources) for each in found] if sources else found
+    return [replace(each, question=q) for each, q in zip(found, questions, strict=True)]
+
+
+def _gap(first: Counterfactual, second: Counterfactual) -> tuple[float, float]:
+    """The difference between two answers to one question, and its standard error."""
+    return first.value - second.value, float(np.linalg.norm((first.scores - second.scores).terms))
+
+
+def _cross_check(given: Counterfactual, estimated: Counterfactual) -> Counterfactual:
+    gap, error = _gap(estimated, given)
+    if abs(gap) <= max(DISAGREEMENT * error, NEGLIGIBLE * given.scores.sampling_error):
+        return given
+    return given.warned(
+        f"Without the propensities the estimate would be {estimated.value:.4g}, not "
+        f"{given.value:.4g}. Either the logger saw something that the context lacks, and they "
+        "correct for it, or the propensities are wrong: check them."
+    )
+
+
+def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfactual:
+    """Moves the experiment's answer toward the other log's, less the more they disagree.
+
+    A bias too small to detect can always hide in the other log, so the scores' spread and the
+    diagnostics remain the experiment's.
+    """
+    (gap, error), own = _gap(observed, experiment), experiment.scores.terms
+    # The share that minimises the squared error, with gap² − error² standing for the squared bias.
+    share = np.clip(own @ (own - observed.scores.terms) / (max(gap**2, error**2) or 1.0), 0, 1)
+    share *= observed.diagnostics.reliable
+    weights = (1 - share) * experiment.weights + share * observed.weights
+    result = replace(experiment, weights=weights, scores=experiment.scores + share * gap)
+    if abs(gap) <= DISAGREEMENT * error:
+        return result
+    return result.warned(
+        f"The observational rows give {observed.value:.4g} and the experiment "
+        f"{experiment.value:.4g}, {abs(gap) / error:.1f} standard errors apart. They are probably "
+        f"confounded by something outside the context, so they get {share:.0%} of the weight."
+    )
+
+
+def _with_sources(result: Counterfactual, sources: Sources) -> Counterfactual:
+    rows, residuals, groups = [], result.model.residuals, result.model.log.groups
+    direct = result.value - result.weights @ residuals / len(residuals)
+    for code, randomized in enumerate(sources.randomized):
+        own = sources.codes == code
+        weights = result.weights * own
+        # What this source alone would add to the model's prediction, and the error of that.
+        shares = weights / (weights.sum() or np.nan)
+        shift, size = shares @ residuals, effective_size(weights)
+        error = np.linalg.norm(by_group(shares * (residuals - shift), groups))
+        rows.append((own.sum(), randomized, weights.mean(), size, direct + shift, error))
+    names = ["rows", "randomized", "weight", "effective_sample_size", "value", "stderr"]
+    table = pd.DataFrame(rows, index=pd.Index(sources.names, name="source"), columns=names)
+    result = replace(result, diagnostics=replace(result.diagnostics, sources=table))
+    large = table.effective_sample_size > SOURCE_ROWS
+    if len(peers := table[large & (table.randomized == table.randomized.all())]) > 1:
+        low, high = peers.loc[peers.value.idxmin()], peers.loc[peers.value.idxmax()]
+        if high.value - low.value > SOURCES_DISAGREEMENT * np.hypot(low.stderr, high.stderr):
+            return result.warned(
+                f"The sources '{low.name}' and '{high.name}' disagree ({low.value:.4g} against "
+                f"{high.value:.4g}). One may be confounded, or outcomes differ between them: "
+                "evaluate them apart, or add the source to the context."
+            )
+    return result

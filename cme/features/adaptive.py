@@ -1,0 +1,159 @@
+"""The default features of a context and an action vector: constant + linear + Gaussian."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.kernels import Gaussian
+from cme.linalg.backend import Array, exp_in_place, like, namespace
+from cme.linalg.nystrom import Nystrom, choose_landmarks
+
+CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
+INTERCEPT = 3.0  # the constant feature; larger than the rest, so that a penalty holds it less
+KNOTS = np.linspace(-2.8, 2.8, 9)  # unit-width bumps that overlap, over 99.5% of a normal
+CURVE_SCALE = 0.5  # so that a few curves together weigh as one block
+BANDWIDTH = 0.9  # of the points' root mean square distance from their centre
+DENSE_DIMENSIONS = 6  # with fewer in play the data are dense, and a narrower kernel pays
+TOLERANCE = 1e-6  # of the largest eigenvalue; fainter features are lost in float32
+LINEAR_SHARE, CURVE_SHARE = 2 / 3, 1 / 2  # of the room for features, and of what is then left
+MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
+ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
+SCALE_ROWS, AXIS_ROWS = 5_000, 2_000  # enough to fix a spread; and a centre or principal axes
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """For the columns of the context and the action: each one's weight in distances, and (as
+    columns) the directions along which the outcome gets a curve of its own."""
+
+    relevance: np.ndarray
+    directions: np.ndarray
+
+    @classmethod
+    def plain(cls, relevance: np.ndarray) -> Geometry:
+        return cls(relevance, np.empty((len(relevance), 0)))
+
+
+def bumps(indices: Array) -> Array:
+    """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
+    gaps = indices[:, :, None] - like(KNOTS, indices)
+    shape = gaps.shape[0], gaps.shape[1] * len(KNOTS)
+    return namespace(gaps).reshape(exp_in_place(-gaps * gaps), shape)
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """Centred Nyström features of a Gaussian kernel on columns of the given relevance."""
+
+    bandwidth: np.ndarray
+    basis: Nystrom
+    centre: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, z: np.ndarray, relevance: np.ndarray, rank: int, rng: np.random.Generator
+    ) -> Smooth:
+        shares = relevance * z.var(axis=0)
+        shares = shares if shares.any() else np.ones(1)
+        dimensions = shares.sum() ** 2 / np.sum(shares**2)
+        square = shares.sum() * min(1.0, dimensions / DENSE_DIMENSIONS)
+        bandwidth = BANDWIDTH * np.sqrt(square / relevance)
+        basis = Nystrom(Gaussian(bandwidth), choose_landmarks(z, rank, rng), TOLERANCE)
+        return cls(bandwidth, basis, basis.columns(z[:AXIS_ROWS]).mean(axis=0) @ basis.whitener)
+
+    def __call__(self, z: Array) -> Array:
+        features = self.basis(z)
+        features -= like(self.centre, z)
+        return features
+
+
+@dataclass(frozen=True)
+class ActionFeatures:
+    """A Gaussian kernel on the action's vector alone, and its products with the context."""
+
+    smooth: Smooth
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, v: np.ndarray, relevance: np.ndarray, rng: np.random.Generator
+    ) -> ActionFeatures:
+        d, p = x.shape[1], v.shape[1]
+        smooth = Smooth.fit(v, relevance[d:], min(ACTION_RANK * p, MAX_ACTION_RANK), rng)
+        kept = min(p, max(int(MAX_BILINEAR**0.5), MAX_BILINEAR // d))
+        left = _linear_map(x, relevance[:d], MAX_BILINEAR // kept, weigh=True)
+        return cls(smooth, left, _linear_map(v, relevance[d:], kept))
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.smooth.basis.rank, self.left.shape[1] * self.right.shape[1]]
+
+    def __call__(self, x: Array, v: Array) -> list[Array]:
+        pairs = (x @ like(self.left, x))[:, :, None] * (v @ like(self.right, v))[:, None, :]
+        return [self.smooth(v), namespace(x).reshape(pairs, (x.shape[0], -1))]
+
+
+@dataclass(frozen=True)
+class Features:
+    """Blocks: a constant; the columns; a Gaussian kernel on them; curves along single directions;
+    and with an action vector, `ActionFeatures`. `blocks` numbers each feature's block."""
+
+    relevance: np.ndarray
+    linear: np.ndarray
+    smooth: Smooth
+    directions: np.ndarray
+    curve_centre: np.ndarray
+    action: ActionFeatures | None
+    blocks: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        x: np.ndarray,
+        v: np.ndarray,
+        geometry: Geometry,
+        rank: int,
+        most: int,
+        rng: np.random.Generator,
+        products: bool = True,
+    ) -> Features:
+        """`rank` bounds the Gaussian block, and `most` the first four together."""
+        z, relevance = np.hstack([x, v]), geometry.relevance
+        linear = _linear_map(z, relevance, max(int(LINEAR_SHARE * most), 1))
+        room = most - linear.shape[1]
+        directions = geometry.directions[:, : int(CURVE_SHARE * room) // len(KNOTS)]
+        centre = bumps(z @ directions).mean(axis=0)
+        smooth = Smooth.fit(z, relevance, max(min(rank, room - len(centre)), 1), rng)
+        action = ActionFeatures.fit(x, v, relevance, rng) if v.shape[1] and products else None
+        widths = [1, linear.shape[1], smooth.basis.rank, len(centre)]
+        widths += action.widths if action else []
+        blocks = np.repeat(np.arange(len(widths)), widths)
+        return cls(relevance, linear, smooth, directions, centre, action, blocks)
+
+    @property
+    def width(self) -> int:
+        return len(self.blocks)
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        xp = namespace(x)
+        z = xp.concat([x, v], axis=1) if v.shape[1] else x
+        curves = CURVE_SCALE * (bumps(z @ like(self.directions, z)) - like(self.curve_centre, z))
+        parts = [
+            xp.full_like(x[:, :1], INTERCEPT),
+            z @ like(self.linear, z),
+            self.smooth(z),
+            curves,
+        ]
+        return xp.concat(parts + (self.action(x, v) if self.action else []), axis=1)
+
+
+def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = False) -> np.ndarray:
+    """A matrix that takes z to at most `most` features of total variance 1. Where columns must
+    go, it keeps the leading principal directions of the relevance-weighted ones."""
+    matrix = np.diag(np.sqrt(relevance)) if weigh or z.shape[1] > most else np.eye(z.shape[1])
+    if z.shape[1] > most:
+        matrix = matrix @ np.linalg.svd(z[:AXIS_ROWS] @ matrix, full_matrices=False)[2][:most].T
+    return matrix / (np.sqrt(np.sum((z[:SCALE_ROWS] @ matrix).var(axis=0))) or 1.0)

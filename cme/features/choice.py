@@ -1,0 +1,38 @@
+"""Which features a log gets, and how many."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cme.actions import ActionSpace
+from cme.data.log import Log
+from cme.features.adaptive import Features
+from cme.features.given import KernelFeatures
+from cme.features.pilot import find_geometry
+from cme.kernels import Kernel
+
+PILOT_ROWS_A_CELL, PILOT_ROWS = 2_000, (6_000, 20_000)  # slopes settle by then
+PILOT_OUTCOMES = 8  # columns of y that the pilot looks at; each costs a fit
+RANK_GROWTH = 3.5  # the rank is this times √rows, the rate at which Nyström keeps the full fit's
+RANKS, PASS_PRODUCTS = (150, 300), 3e10  # within these, a pass's rows × rank² is held to this
+ROWS_A_GROUP = 50  # a group's further rows say little that is new
+SUMS_BYTES, MAX_WIDTH = 64 * 2**20, 1_000  # bound the sums by fold and cell, and their solves
+
+
+def choose_features(
+    log: Log, space: ActionSpace, column: int, n_folds: int, kernel: Kernel | None, seed: int
+) -> Features | KernelFeatures:
+    """For one column of the outcome. The other columns get a say in what is relevant."""
+    n, rng = log.n_rows, np.random.default_rng(seed)
+    rows = log.sample[: np.clip(PILOT_ROWS_A_CELL * space.n_cells, *PILOT_ROWS)]
+    frame, v = log.sample_frame.iloc[: len(rows)], space.vectors(log.action[rows])
+    distinct = n if log.groups is None else min(n, ROWS_A_GROUP * (log.groups.max() + 1))
+    rank = int(min(RANK_GROWTH * distinct**0.5, np.clip((PASS_PRODUCTS / n) ** 0.5, *RANKS)))
+    most = int(min((SUMS_BYTES / 8 / n_folds / space.n_cells) ** 0.5, MAX_WIDTH))
+    if kernel is not None:
+        return KernelFeatures.fit(kernel, log.encoder, frame, v, min(rank, most), rng)
+    y = log.y[rows][:, np.roll(np.arange(log.y.shape[1]), -column)[:PILOT_OUTCOMES]]
+    y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
+    x = log.encoder(frame)
+    geometry = find_geometry(x, v, space.cells(log.action[rows]), y, rng)
+    return Features.fit(x, v, geometry, rank, most, rng)

@@ -1,0 +1,1 @@
+"""Scores, and the errors, bands and tests that follow from them."""

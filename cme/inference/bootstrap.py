@@ -1,0 +1,31 @@
+"""Draws of the error of many estimates at once, for bands and tests: the multiplier bootstrap."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from cme.inference.scores import Scores, by_group
+
+DRAWS = 999  # so that the least p-value is 0.001
+BUCKETS = 2_048
+"""Groups are merged into at most this many. Their sums stay independent, so the covariance is
+still right, and nothing of size rows × estimates need be held."""
+
+
+def bucketed(terms: np.ndarray) -> np.ndarray:
+    return by_group(terms, np.arange(len(terms)) % BUCKETS if len(terms) > BUCKETS else None)
+
+
+def draw_errors(terms: np.ndarray, seed: int) -> np.ndarray:
+    """(DRAWS, m), from `Scores.terms`. One seed gives the same signs to the same rows."""
+    terms = bucketed(terms)
+    return (np.random.default_rng(seed).integers(2, size=(DRAWS, len(terms))) * 2.0 - 1) @ terms
+
+
+def draw_peaks(scores: Iterable[Scores], seed: int) -> np.ndarray:
+    """Draws of the largest standardised error among estimates on the same rows."""
+    terms = np.column_stack([bucketed(each.terms) for each in scores])
+    sizes = np.linalg.norm(terms, axis=0)
+    return np.abs(draw_errors(terms / np.where(sizes > 0, sizes, 1), seed)).max(axis=1)

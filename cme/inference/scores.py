@@ -1,0 +1,174 @@
+"""One score a row, whose mean is the estimate. Every error in the library comes from here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+BIAS_SHARE = 0.15
+"""The weights are estimates too, so the correction that they make to the outcome model is taken to
+be uncertain by this share of itself, up to the size of the sampling error."""
+FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
+ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
+
+
+def by_group(values: np.ndarray, groups: np.ndarray | None, count: int = 0) -> np.ndarray:
+    """Sums of the rows of (n,) or (n, m) values within each of at least `count` groups."""
+    if groups is None:
+        return values
+    return np.apply_along_axis(lambda column: np.bincount(groups, column, count), 0, values)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """The number of equally weighted rows that would be as precise."""
+    return float(weights.sum() ** 2 / (weights @ weights or 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """The term weight × residual, as far as the allowances in an error need it.
+
+    `size` is its mean. `weights` are summed by group, and times `event` give what one more large
+    residual in each group would add to the estimate.
+    """
+
+    size: float
+    weights: np.ndarray
+    event: float
+
+    @classmethod
+    def of(
+        cls, weights: np.ndarray, residuals: np.ndarray, groups: np.ndarray | None
+    ) -> Correction:
+        n, means = len(weights), residuals
+        if groups is not None:
+            means = by_group(residuals, groups) / np.maximum(np.bincount(groups), 1)
+        large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))
+        return cls(float(weights @ residuals / n), by_group(weights, groups), float(large / n))
+
+    def __mul__(self, factor: float) -> Correction:
+        return Correction(self.size * factor, self.weights, self.event * factor)
+
+    def __add__(self, other: Correction) -> Correction:
+        weights = self.event * self.weights + other.event * other.weights
+        return Correction(self.size + other.size, weights, 1.0)
+
+    @property
+    def one_more_event(self) -> float:
+        """On a typically weighted group. With rare outcomes the heavy rows often hold no event,
+        and the spread seen is too small; with ordinary ones this adds next to nothing."""
+        weights = self.weights
+        return float(abs(self.event) * (weights @ weights) / (np.abs(weights).sum() or 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """`values` is (n,), or (n, m) for m estimates at once. Their plain mean is the estimate, and
+    their spread, summed within `groups`, its error: the sample `weights` are already in them.
+
+    Scores are added row by row, which pairs them. Two are of the same rows if they hold the same
+    object as `rows`.
+
+    >>> Scores.of(np.array([1.0, 2.0, 4.0]), weights=np.array([2.0, 1.0, 1.0])).mean
+    np.float64(2.0)
+    """
+
+    values: np.ndarray
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    rows: object = None
+    correction: Correction | None = None
+
+    @classmethod
+    def of(
+        cls,
+        psi: np.ndarray,
+        groups: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+        rows: object = None,
+    ) -> Scores:
+        """The scores of the weighted mean of ψ."""
+        if weights is None:
+            return cls(psi, groups, None, rows)
+        return cls.of_totals((psi.T * weights).T, groups, weights, rows)
+
+    @classmethod
+    def of_totals(
+        cls, totals: np.ndarray, groups: np.ndarray | None, weights: np.ndarray, rows: object = None
+    ) -> Scores:
+        """The scores of Σ totals / Σ weights, by the delta method."""
+        mean = totals.sum(axis=0) / weights.sum()
+        values = mean + (totals - np.multiply.outer(weights, mean)) / weights.mean()
+        return cls(values, groups, weights, rows)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.values.mean(axis=0)
+
+    @property
+    def terms(self) -> np.ndarray:
+        """Independent terms, one a group: termsᵀterms is the estimate's covariance."""
+        return by_group(self.values - self.mean, self.groups) / len(self.values)
+
+    @property
+    def sampling_error(self) -> float:
+        terms, event = self.terms, self.correction.one_more_event if self.correction else 0.0
+        return float(np.sqrt(terms @ terms * len(terms) / max(len(terms) - 1, 1) + event**2))
+
+    @property
+    def bias_allowance(self) -> float:
+        """For the bias that is left when both the model and the weights are imperfect."""
+        size = abs(self.correction.size) if self.correction else 0.0
+        return min(BIAS_SHARE * size, float(np.linalg.norm(self.terms)))
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Satterthwaite's: when a few terms make most of the variance, it is itself uncertain."""
+        shares = (self.terms / (np.linalg.norm(self.terms) or 1.0)) ** 2
+        excess = shares @ shares - 1 / len(shares)
+        return float(
+            min(max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES), len(shares) - 1)
+        )
+
+    def within(self, mask: np.ndarray) -> Scores:
+        """The scores of the mean over some rows, given as a mask or as a weight for each."""
+        weights = np.ones(len(mask)) if self.weights is None else self.weights
+        totals = (self.values - self.mean) * weights.mean() + np.multiply.outer(weights, self.mean)
+        return Scores.of_totals((totals.T * mask).T, self.groups, weights * mask, self.rows)
+
+    def plus_independent(self, other: Scores) -> Scores:
+        """The sum of two estimates from separate samples: these rows, and then the other's."""
+        parts, n = (self, other), len(self.values) + len(other.values)
+        centred = [(part.values - part.mean) * n / len(part.values) for part in parts]
+        first, second = (np.arange(len(p.values)) if p.groups is None else p.groups for p in parts)
+        groups = np.append(first, first.max() + 1 + second)
+        values = np.concatenate(centred) + self.mean + other.mean
+        return Scores(values, groups, None, other.rows, self.correction)
+
+    def __add__(self, other: Scores | float | np.ndarray) -> Scores:
+        if not isinstance(other, Scores):
+            return replace(self, values=self.values + other)
+        if self.rows is not other.rows or len(self.values) != len(other.values):
+            raise ValueError(
+                "Only estimates from one fit, on one population, can be paired. For another "
+                "population, use compare(policy, baseline, X=...) or evaluate_many."
+            )
+        first, second = self.correction, other.correction
+        correction = first + second if first and second else first or second
+        return replace(self, values=self.values + other.values, correction=correction)
+
+    def __mul__(self, factor: float) -> Scores:
+        correction = self.correction * factor if self.correction else None
+        return replace(self, values=self.values * factor, correction=correction)
+
+    def __sub__(self, other: Scores) -> Scores:
+        difference = self + other * -1
+        if np.mean(difference.values**2) < ROUNDING**2 * np.var(self.values):
+            return replace(difference, values=np.zeros_like(self.values), correction=None)
+        return difference
+
+    def __truediv__(self, other: Scores) -> Scores:
+        """By the delta method."""
+        ratio = float(self.mean / other.mean)
+        return (self - other * ratio) * (1 / float(other.mean)) + ratio

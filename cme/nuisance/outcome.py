@@ -1,0 +1,159 @@
+"""The outcome model m(x, a), with a prediction for each logged row that never saw its fold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cme.actions import ActionSpace
+from cme.data.log import Log, Population
+from cme.features.adaptive import Features
+from cme.features.choice import choose_features
+from cme.features.given import KernelFeatures
+from cme.linalg.crossfit import CrossFit
+from cme.linalg.design import Block, Design, Featurizer, Split, together
+from cme.nuisance.link import Link
+from cme.nuisance.propensity import PropensityModel
+from cme.nuisance.regressor import Regressor, Training, stack
+from cme.nuisance.settings import Settings
+from cme.nuisance.support import Support
+
+FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
+SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
+CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The fitted function, in standard units. It holds no column of the log, and travels to Dask
+    workers. `coefficients` is (F, C, r, 1), and `blend` mixes the kernel fit and the regressor."""
+
+    features: Features | KernelFeatures
+    space: ActionSpace
+    coefficients: np.ndarray
+    link: Link
+    regressor: Regressor | None
+    blend: np.ndarray
+
+    def __call__(
+        self,
+        x: np.ndarray,
+        action: np.ndarray,
+        fold: np.ndarray | None = None,
+        phi: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """For one encoded action a row: by the fit without `fold`, or else the mean of all.
+        `phi` saves computing their features again."""
+        phi = self.features(x, self.space.vectors(action)) if phi is None else phi
+        cells, beta = self.space.cells(action), self.coefficients[..., 0]
+        beta = beta.mean(axis=0)[cells] if fold is None else beta[fold, cells]
+        other = self.regressor.predict(x, action, fold) if self.regressor else 0.0
+        return self.blend[0] * self.link(np.vecdot(phi, beta)) + self.blend[1] * other
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeModel:
+    """The fit to one column of the outcome, which it standardises by `centre` and `scale`.
+
+    `predictions` is (n, 2): the kernel's and the regressor's. `residuals` are in the outcome's
+    units. `propensities` is each logged discrete action's, estimated.
+    """
+
+    log: Log
+    space: ActionSpace
+    settings: Settings
+    column: int
+    centre: float
+    scale: float
+    design: Design
+    folds: Split
+    cells: Split
+    sample_x: np.ndarray
+    sums: CrossFit
+    penalties: np.ndarray
+    predictor: Predictor
+    predictions: np.ndarray
+    residuals: np.ndarray
+    propensities: np.ndarray | None
+
+    @classmethod
+    def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> OutcomeModel:
+        y, sample, x = log.y[:, column], log.sample, log.encoder(log.sample_frame)
+        centre, scale = float(y.mean()), float(y.std()) or 1.0
+        y = (y - centre) / scale
+        fold = log.folds(next(k for size, k in FOLDS.items() if len(y) * space.n_cells <= size))
+        folds = Split(fold, (int(fold.max()) + 1,))
+        cells = Split(space.cells(log.action), (space.n_cells,))
+
+        # Features.
+        features = choose_features(
+            log, space, column, folds.shape[0], settings.kernel, settings.seed
+        )
+        dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
+        featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
+        vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
+        design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
+
+        # Ridge regression, for each fold from the other folds' sums.
+        gram, cross = design.gram(by=folds * cells), design.cross(y[:, None], folds * cells)
+        together("Fitting the kernel model", gram, cross)
+        sums = CrossFit(gram.value, features.blocks)
+        penalties = sums.tune(cross.value, y @ y)
+        coefficients = sums.coefficients(cross.value, penalties)
+        held_out = design.apply(coefficients, folds * cells)
+
+        # Propensities, from the same sums.
+        propensities = None
+        if space.n_cells > 1:
+            rows = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
+            block = Block(Featurizer(features), x[: len(rows)])
+            logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows])
+            estimated = design.sum(logger.held_out, action=log.action, folds=folds)
+            together("Predicting held-out rows", held_out, estimated)
+            propensities = estimated.value.joined()
+
+        # The sigmoid, the second model, and their blend.
+        kernel = held_out.value.joined()[:, 0].astype(float)
+        link = Link.fit(kernel[sample], y[sample])
+        predictions, blend = np.column_stack([link(kernel)] * 2), np.array([1.0, 0.0])
+        action, logged = log.action[sample], log.y[sample, column]
+        training = Training(space, x, action, logged, fold[sample], settings.seed)
+        regressor = training.fit(settings.outcome_model, predictions[sample, 0], centre, scale)
+        if regressor:
+            other = design.sum(regressor.held_out, action=log.action, fold=fold)
+            predictions[:, 1] = other.value.joined()
+            blend = stack(predictions, y) if settings.outcome_model == "auto" else blend[::-1]
+        predictor = Predictor(features, space, coefficients, link, regressor, blend)
+        residuals = (y - predictions @ blend) * scale
+        return cls(
+            log, space, settings, column, centre, scale, design, folds, cells, x,
+            sums, penalties, predictor, predictions, residuals, propensities,
+        )  # fmt: skip
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.log.y[:, self.column]
+
+    @cached_property
+    def support(self) -> Support:
+        sample, owners = self.log.sample, self.log.encoder.owners
+        action, fold = self.log.action[sample], self.folds.codes[sample]
+        return Support.fit(self.space, self.sample_x, action, fold, owners, self.settings.seed)
+
+    def is_log(self, population: Population) -> bool:
+        return population.table is self.log.table
+
+    def on(self, population: Population) -> tuple[Design, Split]:
+        """A population's design, and the fold whose fit predicts each of its rows."""
+        if self.is_log(population):
+            return self.design, self.folds
+        own, shape = self.design, self.folds.shape
+        design = Design(population.table.source, own.featurizer, None, own.budget, own.scratch)
+        return design, Split(population.ranks % shape[0], shape)
+
+    def predict(self, frame: pd.DataFrame, action: np.ndarray) -> np.ndarray:
+        """m(x, a) for new rows, each with one encoded action."""
+        return self.centre + self.scale * self.predictor(self.log.encoder(frame), action)

@@ -1,0 +1,65 @@
+"""The logger's propensities for discrete actions, estimated from the sums already at hand.
+
+Ridge regressions of the actions' indicators give scores, and the estimate is a softmax of them
+mixed with even exploration. It only sets where the weights start: they are balanced afterwards.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+
+from cme.features.adaptive import INTERCEPT
+from cme.linalg.crossfit import CrossFit
+from cme.linalg.design import Block, PerRow, Split
+
+SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
+LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
+FIRST_TRY = (4.0, -2.0)  # near a logistic logger's: a unit of probability is 4 of log odds
+CONVERGED = 1e-12  # tight, so that blocks of any size give one answer
+
+
+@dataclass(frozen=True)
+class PropensityModel:
+    """`coefficients` is (folds, r, actions): for each fold, the fit to the others."""
+
+    coefficients: np.ndarray
+    sharpness: float
+    exploration: float
+
+    @classmethod
+    def fit(
+        cls, sums: CrossFit, sample: Block, action: np.ndarray, folds: Split
+    ) -> PropensityModel:
+        """`sums` are the whole log's. The other arguments are a sample of its rows."""
+        pooled = CrossFit(sums.gram.sum(axis=1, keepdims=True), sums.blocks)
+        # The first feature is constant, so a cell's first row holds Φᵀ(its indicator).
+        cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT
+        penalties = pooled.tune(cross, cross[:, :, 0].sum() / INTERCEPT)
+        coefficients = pooled.coefficients(cross, penalties)[:, 0]
+        return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action))
+
+    def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
+        """The propensity of each row's action, by the fit that never saw its fold."""
+        greedy = softmax(self.sharpness * block.apply(self.coefficients, folds), axis=1)
+        taken = greedy[np.arange(len(action)), action].astype(float)
+        return PerRow([(1 - self.exploration) * taken + self.exploration / greedy.shape[1]])
+
+
+def _calibrate(scores: np.ndarray, action: np.ndarray) -> tuple[float, float]:
+    """The likeliest sharpness and share of exploration."""
+    rows, even, scores = np.arange(len(action)), 1 / scores.shape[1], scores.astype(float)
+
+    def cost(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        greedy, share = softmax(parameters[0] * scores, axis=1), expit(parameters[1])
+        taken, lead = greedy[rows, action], scores[rows, action] - np.sum(greedy * scores, axis=1)
+        chance = (1 - share) * taken + share * even
+        slopes = (1 - share) * np.array([taken * lead, share * (even - taken)]) / chance
+        return -np.log(chance).sum(), -slopes.sum(axis=1)
+
+    bounds = [SHARPNESS, LOG_ODDS_OF_EXPLORING]
+    sharpness, odds = minimize(cost, FIRST_TRY, jac=True, bounds=bounds, tol=CONVERGED).x
+    return float(sharpness), float(expit(odds))

@@ -1,0 +1,76 @@
+"""What is asked of the estimator: a policy, on a population."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cme.actions.targets import Target
+from cme.data.log import Population
+from cme.linalg.design import Deferred, bound
+from cme.nuisance.outcome import OutcomeModel
+from cme.policies import PolicyLike
+
+PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
+ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance, so more is borne
+MOST_MATCHES, CHANCE = 1.1, 3.0  # the mean of π/p, and its standard errors, that marks a copy
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """`target` is the policy on the population, and `on_log` the policy on the logged rows, where
+    it is known there.
+
+    The weights start from π(logged action) × `rows` × `inverse`, and `penalty` holds them near
+    that. `rows` weighs the logged rows that may answer. `inverse` holds inverse propensities,
+    which are the user's if `given`. Without `may_estimate`, the whole log's would be a wrong start.
+    """
+
+    population: Population
+    target: Target | Deferred[Target]
+    on_log: Target | Deferred[Target] | None
+    rows: np.ndarray
+    inverse: np.ndarray | float = 1.0
+    given: bool = False
+    may_estimate: bool = True
+    penalty: float = PENALTY
+
+    @classmethod
+    def of(cls, model: OutcomeModel, population: Population, policy: PolicyLike) -> Question:
+        log, space, seed = model.log, model.space, model.settings.seed
+        question = cls.for_target(model, population, space.target(policy, population.table, seed))
+        if model.is_log(population) or not space.is_portable(policy):
+            return question
+        return replace(question, on_log=space.target(policy, log.table, seed))
+
+    @classmethod
+    def for_target(
+        cls, model: OutcomeModel, population: Population, target: Target | Deferred[Target]
+    ) -> Question:
+        log, own = model.log, model.is_log(population)
+        plain = cls(
+            population, target, target if own else None, (population if own else log).weights
+        )
+        if log.propensity is None:
+            return plain
+        return replace(
+            plain, inverse=model.space.reference(log.action) / log.propensity, given=True
+        )
+
+    def with_estimated_propensities(self, model: OutcomeModel) -> Question:
+        """The same question, with the model's propensities in place of any given ones."""
+        plain, estimated = replace(self, inverse=1.0, given=False), model.propensities
+        if estimated is None or self.on_log is None or not self.may_estimate:
+            return plain
+        # A policy that copies logged actions matches the log more often than chance allows.
+        log, rows = model.log, model.log.sample[: model.support.size]
+        policy = bound(self.on_log[rows], log.sample_frame.iloc[: len(rows)])
+        ratios = policy.share(log.action[rows]) / estimated[rows]
+        if ratios.mean() > MOST_MATCHES + CHANCE * ratios.std() / len(rows) ** 0.5:
+            return plain
+        return replace(plain, inverse=1 / estimated, penalty=ESTIMATED_PENALTY)
+
+    def using(self, rows: np.ndarray) -> Question:
+        """The same question, answered from some of the logged rows."""
+        return replace(self, rows=self.rows * rows, given=False, may_estimate=False)

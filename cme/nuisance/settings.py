@@ -1,0 +1,45 @@
+"""The parameters that the estimators share, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sklearn.base import BaseEstimator
+
+from cme.data.log import seed_from
+from cme.data.table import TableLike, is_dask
+from cme.errors import Argument, InputError
+from cme.kernels import Kernel
+from cme.linalg.backend import Backend
+from cme.linalg.blocks import memory_budget
+from cme.linalg.design import DEFAULT_BUDGET
+
+GPU_SHARE = 1 / 3  # of its free memory, for kept features; the rest is for the blocks at work
+
+
+@dataclass(frozen=True)
+class Settings:
+    outcome_model: str | BaseEstimator
+    kernel: Kernel | None
+    greater_is_better: bool
+    backend: Backend
+    budget: int
+    seed: int
+
+    @classmethod
+    def of(cls, estimator: BaseEstimator, X: TableLike) -> Settings:
+        choice = getattr(estimator, "outcome_model", "kernel")
+        named = isinstance(choice, str) and choice in ("auto", "kernel", "boosting")
+        if not named and not (hasattr(choice, "fit") and hasattr(choice, "predict")):
+            raise InputError(
+                Argument("outcome_model"),
+                f" must be 'auto', 'kernel', 'boosting' or a scikit-learn model, not {choice!r}.",
+            )
+        backend = Backend.of(X, estimator.device)
+        if is_dask(X) and not backend.is_host:
+            problem = "A Dask table is read on its workers' CPUs. Leave "
+            raise InputError(problem, Argument("device"), " out.")
+        default = DEFAULT_BUDGET if backend.is_host else int(GPU_SHARE * backend.free_bytes())
+        budget, seed = memory_budget(estimator.memory_limit, default), estimator.random_state
+        aim = estimator.greater_is_better
+        return cls(choice, estimator.kernel, aim, backend, budget, seed_from(seed))

@@ -1,0 +1,74 @@
+"""Regression trees as plain arrays, which can be stored and read back without pickle."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+from cme.storage import storable
+
+BOOSTING_ROWS = 3_000
+"""Each round reads at most this many rows, and at most half; more would cost time for little."""
+SMALLEST_LEAF = 10  # rows. A smaller leaf would follow, and give away, single outcomes
+
+
+@storable("regression tree")
+@dataclass(frozen=True, eq=False)
+class RegressionTree:
+    """Node i leads to `children[i, 1]` if x[column] > threshold. A leaf leads to itself."""
+
+    depth: int
+    columns: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, y: np.ndarray, depth: int, leaf: int, seed: int, columns: float = 1.0
+    ) -> RegressionTree:
+        """`leaf` is the fewest rows in a leaf, and `columns` the share of them that a cut tries."""
+        model = DecisionTreeRegressor(
+            max_depth=depth, min_samples_leaf=leaf, max_features=columns, random_state=seed
+        )
+        nodes = model.fit(x, y).tree_
+        children = np.column_stack([nodes.children_left, nodes.children_right])
+        return cls(
+            nodes.max_depth,
+            np.maximum(nodes.feature, 0),
+            nodes.threshold.copy(),
+            np.where(children < 0, np.arange(len(children))[:, None], children),
+            (nodes.value[:, :, 0] * (children[:, :1] < 0)).astype(np.float32),
+        )
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        rows, nodes = np.arange(len(x)), np.zeros(len(x), dtype=int)
+        for _ in range(self.depth):
+            above = x[rows, self.columns[nodes]] > self.thresholds[nodes]
+            nodes = self.children[nodes, above.astype(int)]
+        return self.values[nodes]
+
+    def times(self, factor: float) -> RegressionTree:
+        return replace(self, values=self.values * np.float32(factor))
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """Least-squares boosting of all the columns of a table at once."""
+
+    rounds: int
+    depth: int
+    rate: float
+
+    def fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[RegressionTree]:
+        trees: list[RegressionTree] = []
+        left, size = y.copy(), min(len(x) // 2, BOOSTING_ROWS)
+        leaf = max(SMALLEST_LEAF, size // 50)
+        for seed in rng.integers(2**31, size=self.rounds * (size >= 2 * leaf)).tolist():
+            rows = rng.choice(len(x), size, replace=False)
+            tree = RegressionTree.fit(x[rows], left[rows], self.depth, leaf, seed, columns=0.5)
+            trees.append(tree.times(self.rate))
+            left -= trees[-1](x)
+        return trees

@@ -1,0 +1,143 @@
+"""A learned policy in a file: versioned, checksummed, and read without running code.
+
+The first line is JSON: the format, its version, and the SHA-256 of the rest. The rest is a NumPy
+archive of arrays. One of them is a JSON document that says how they fit together.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from cme.errors import InputError
+from cme.files import write_atomically
+
+FORMAT = "cme-drl policy"
+VERSION = 1
+_LONGEST_HEADER = 200
+
+T = TypeVar("T")
+_CLASSES: dict[str, Any] = {}
+_NAMES: dict[type, str] = {}
+
+
+class Saved(Protocol):
+    """The whole content of a file."""
+
+    def restore(self) -> Any:
+        """The estimator that was saved."""
+
+
+def storable(name: str) -> Callable[[type[T]], type[T]]:
+    """Lets a dataclass be stored. Its `name` and its fields' names are part of the format."""
+
+    def register(cls: type[T]) -> type[T]:
+        _CLASSES[name], _NAMES[cls] = cls, name
+        return cls
+
+    return register
+
+
+def save(path: str | Path, saved: Saved) -> None:
+    """Write a storable value. An existing file is replaced whole or not at all."""
+    arrays: dict[str, Any] = {}
+    document = json.dumps(_pack(saved, arrays)).encode()
+    archive = io.BytesIO()
+    np.savez_compressed(archive, document=np.frombuffer(document, np.uint8), **arrays)
+    body = archive.getvalue()
+    write_atomically(path, _header(VERSION, body) + body)
+
+
+def load(path: str | Path) -> Any:
+    """The learner that `save` wrote to `path`, ready to predict. Loading runs no code."""
+    name = repr(str(path))
+    with Path(path).open("rb") as file:
+        header = file.readline(_LONGEST_HEADER)
+        if FORMAT.encode() not in header:
+            raise InputError(
+                f"{name} is not a stored policy, or its start is damaged. Give a file that a "
+                "learner's save or `cme learn --save` wrote."
+            )
+        body = file.read()
+    damaged = InputError(f"{name} is damaged. Copy it again, or save the policy again.")
+    try:
+        version = int(json.loads(header)["version"])
+    except (ValueError, KeyError, TypeError):
+        raise damaged from None
+    if version > VERSION:
+        raise InputError(
+            f"{name} has format version {version}, and this cme-drl reads up to {VERSION}. "
+            "Upgrade cme-drl."
+        )
+    if version < 1 or header != _header(version, body):
+        raise damaged
+    try:
+        with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
+            return _unpack(json.loads(arrays["document"].tobytes()), arrays).restore()
+    except (ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+        raise damaged from error
+
+
+def _header(version: int, body: bytes) -> bytes:
+    fields = {"format": FORMAT, "version": version, "sha256": hashlib.sha256(body).hexdigest()}
+    return json.dumps(fields).encode() + b"\n"
+
+
+def _pack(value: Any, arrays: dict[str, Any]) -> Any:
+    """A value as JSON holds it, with its arrays moved to `arrays`."""
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in _NAMES:
+        fields = {f.name: _pack(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+        return {"class": _NAMES[type(value)], "fields": fields}
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        arrays[key := str(len(arrays))] = value
+        return {"array": key}
+    if isinstance(value, pd.Timestamp | np.datetime64):
+        return {"time": pd.Timestamp(value).isoformat()}
+    if isinstance(value, pd.Interval):
+        return {"interval": _pack([value.left, value.right, value.closed], arrays)}
+    if isinstance(value, dict):
+        return {"dict": _pack(list(value.items()), arrays)}
+    if isinstance(value, list):
+        return [_pack(item, arrays) for item in value]
+    for tag, kind in ("tuple", tuple), ("labels", np.ndarray), ("index", pd.Index):
+        if isinstance(value, kind):
+            return {tag: _pack(list(value), arrays)}
+    raise InputError(
+        f"The policy holds {value!r}, and a {type(value).__name__} cannot be stored. Name columns "
+        "and actions by text or numbers."
+    )
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "time": pd.Timestamp,
+    "interval": lambda parts: pd.Interval(*parts),
+    "dict": dict,
+    "tuple": tuple,
+    "labels": lambda items: np.fromiter(items, object, len(items)),
+    "index": pd.Index,
+}
+
+
+def _unpack(node: Any, arrays: Any) -> Any:
+    if isinstance(node, list):
+        return [_unpack(item, arrays) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "class" in node:
+        fields = {name: _unpack(field, arrays) for name, field in node["fields"].items()}
+        return _CLASSES[node["class"]](**fields)
+    ((tag, content),) = node.items()
+    return arrays[content] if tag == "array" else _BUILDERS[tag](_unpack(content, arrays))

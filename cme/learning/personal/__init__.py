@@ -1,0 +1,1 @@
+"""Personal effects: who gains more from a treatment, and whether the log shows it."""

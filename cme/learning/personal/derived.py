@@ -1,0 +1,108 @@
+"""Labels that were made from our own predictions for the logged rows.
+
+Those predictions have seen the rows' outcomes, so groups cut by them differ even when the effect
+does not. An array carries no record of its origin, so the labels are recognised by their shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.tree import DecisionTreeClassifier
+
+from cme.data.columns import ColumnLike
+from cme.learning.personal.pair import PersonalEffects
+from cme.linalg.blocks import groups_of
+
+NEAR = 20  # of a label's rows, the nearest to its edge; enough to tell how dense it is there
+SURPRISE = 12.0  # nats against a chance edge; many labels and predictions are tried
+DENSE = 0.5  # of a label's density over its range: a cut keeps it to the edge, and a column fades
+CLOSE = 0.7  # of the variance of the predictions' ranks that the best such labels would explain
+COMPARED_ROWS = 10_000  # of the log, on which labels are compared with predictions
+ESTABLISHED = 0.01  # below this p-value, predictions that follow a column do so for a reason
+QUANTILES = 0.25, 0.5, 0.75  # at which a ranking is cut into labels
+
+WARNING = (
+    "These {} seem to be made from this fit's own predictions, which have seen the rows' outcomes, "
+    "so they will show differences that are not there. Use ranking() with no `by`, which judges "
+    "predictions on held-out rows. If they come from the context alone, add them to X as a column "
+    "and pass its name."
+)
+
+
+def label_doubts(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> list[str]:
+    """A warning, if `codes` of the logged rows seem to come from what the `fits` predicted."""
+    return [WARNING.format("labels")] * _follows(by, codes, fits)
+
+
+def ranking_doubts(
+    by: ColumnLike, priority: np.ndarray, fits: Sequence[PersonalEffects]
+) -> list[str]:
+    """The same for a ranking. A cut on each side of a quantile keeps a tied value apart."""
+    cuts = np.quantile(priority, QUANTILES, method="lower")
+    codes = np.searchsorted(cuts, priority) + np.searchsorted(cuts, priority, side="right")
+    tied = np.bincount(codes)[codes] >= NEAR
+    return [WARNING.format("priorities")] * _follows(by, np.where(tied, codes, codes & ~1), fits)
+
+
+def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
+    """A plain rule on the columns may agree with the predictions by chance. It passes if it bears
+    a column's name, or if the differences are real."""
+    if not (fits := [fit for fit in fits if fit.has_predicted]):
+        return False
+    model = fits[0].model
+    x, codes = model.sample_x[:COMPARED_ROWS], codes[model.log.sample[:COMPARED_ROWS]]
+    values = [fit.function.predict(x) for fit in fits]
+    reaches = [fit.quantile(0.95) * fit.function.error(x) for fit in fits]
+    ends = [v + sign * r for v, r in zip(values, reaches, strict=True) for sign in (1, -1)]
+    values += [first - second for first, second in combinations(values, 2)]
+    real = all(fit.column_pvalues.min() < ESTABLISHED for fit in fits)
+    if _is_cut(codes, values + ends):
+        named = getattr(by, "name", None) in model.log.encoder.owners
+        return not ((named or real) and _is_plain(codes, x))
+    return not real and _is_close(codes, values) and not _is_plain(codes, x)
+
+
+def _is_cut(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
+    """Whether some label ends abruptly at a value of some prediction. Cuts, quantiles and signs
+    do, whatever they are called, and still do when crossed with other columns."""
+    for values in (sign * each for each in predictions for sign in (1, -1)):
+        ordered = np.sort(values)
+        for _, rows in groups_of(codes):
+            own = np.sort(values[rows])
+            below = np.searchsorted(ordered, own[0])
+            edge = own[:NEAR][-1]
+            near, whole = np.searchsorted(ordered, [edge, own[-1]], side="right") - below
+            count = np.searchsorted(own, edge, side="right")
+            if count / near >= DENSE * len(own) / whole and (
+                min(count, NEAR) * np.log1p(below / near) > SURPRISE
+                or _splits_cleanly(below, whole, len(own))
+            ):
+                return True
+    return False
+
+
+def _splits_cleanly(below: int, whole: int, members: int) -> bool:
+    """Tied predictions hide an edge, but not a label that holds every row of its range."""
+    return whole == members and min(below, members) >= NEAR
+
+
+def _is_close(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
+    """Whether the labels nearly follow some prediction, as after adding a cost that varies."""
+    shares = np.bincount(codes) / len(codes)
+    for values in predictions:
+        ranks = (rankdata(values) - 0.5) / len(values) - 0.5
+        means = np.bincount(codes, ranks) / np.maximum(np.bincount(codes), 1)
+        if 12 * shares @ means**2 > CLOSE * (1 - np.sum(shares**3)) > 0:
+            return True
+    return False
+
+
+def _is_plain(codes: np.ndarray, x: np.ndarray) -> bool:
+    """Whether a short rule on the columns gives the labels exactly, as a person's would."""
+    leaves = len(np.unique(codes)) + 1
+    tree = DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=leaves, random_state=0)
+    return bool(tree.fit(x, codes).score(x, codes) == 1)

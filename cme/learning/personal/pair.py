@@ -1,0 +1,211 @@
+"""Everything personal about one pair of arms. Each part is fitted on first use."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from cme.data.encoder import Encoder
+from cme.data.table import TableLike, as_table
+from cme.errors import Argument, InputError
+from cme.inference.scores import Scores
+from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, Contrast
+from cme.learning.personal.function import EffectFunction
+from cme.learning.personal.qini import Qini
+from cme.learning.personal.reach import Reach
+from cme.learning.personal.stack import Stack
+from cme.learning.personal.trends import by_column, least_of, trend
+from cme.linalg.blocks import Columns, groups_of
+from cme.linalg.design import PerRow
+from cme.nuisance.outcome import OutcomeModel
+from cme.results.estimate import Estimate
+from cme.results.heterogeneity import Heterogeneity
+
+CALIBRATION_GROUPS = 5  # few enough that each one's effect can be measured
+SHUFFLED_ROWS, SHUFFLED_COLUMNS = 1_000, 60  # for importances, which need only two digits
+
+
+class Predicted(NamedTuple):
+    """A block's results. A part that was not asked for is empty."""
+
+    values: PerRow
+    errors: PerRow
+    supported: PerRow
+
+
+def _predict(
+    encoder: Encoder,
+    reach: Reach,
+    function: EffectFunction | None,
+    with_errors: bool,
+    first_row: int,
+    frame: pd.DataFrame,
+    columns: Columns,
+) -> Predicted:
+    x, nothing = encoder(frame), np.empty(0)
+    novel = np.any([np.zeros(len(x), bool), *encoder.novel(frame).values()], axis=0)
+    return Predicted(
+        PerRow([function.predict(x) if function else nothing]),
+        PerRow([function.error(x) if function and with_errors else nothing]),
+        PerRow([reach.covers(x) & ~novel]),
+    )
+
+
+def _held_out(
+    encoder: Encoder,
+    stacks: dict[int, Stack],
+    first_row: int,
+    frame: pd.DataFrame,
+    columns: Columns,
+) -> PerRow:
+    x, values = encoder(frame), np.full(len(frame), np.nan)
+    for fold, rows in groups_of(columns["fold"]):
+        if fold in stacks:
+            values[rows] = stacks[fold].learners.predict(x[rows]) @ stacks[fold].shares
+    return PerRow([values])
+
+
+@dataclass(eq=False)
+class PersonalEffects:
+    """`average` is the effect of the first arm of `pair` against the second, by `model`."""
+
+    model: OutcomeModel
+    pair: tuple[int, int]
+    average: Estimate
+    has_predicted: bool = False
+
+    @cached_property
+    def contrast(self) -> Contrast:
+        return Contrast.of(self.model, self.pair, self.average.weights)
+
+    @cached_property
+    def function(self) -> EffectFunction:
+        """Centred on the average effect. Where the arms overlap too little for that to be
+        reliable, it is centred on the average over the rows where they do."""
+        model, contrast, average = self.model, self.contrast, self.average
+        stack = Stack.cross_fitted(contrast, model.settings.seed)
+        assert average.by_row is not None and average.by_row.weights is not None
+        x, weights = model.sample_x, average.by_row.weights[model.log.sample]
+        if not (average.diagnostics.reliable and weights.any()) and len(contrast.rows) > 1:
+            x, weights = contrast.x, contrast.weights
+            scores = Scores.of(contrast.pseudo_outcome, contrast.groups, weights)
+            average = Estimate.of(scores, average.diagnostics)
+        return EffectFunction.around(average, x, weights, stack, model, self.pair)
+
+    @cached_property
+    def reach(self) -> Reach:
+        return Reach.of(self.model, self.pair)
+
+    @cached_property
+    def fold(self) -> np.ndarray:
+        return self.model.log.folds(FOLDS)
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """Each logged row's predicted effect by the folds before its own, so NaN in the first.
+        Each fold has a level of its own."""
+        log = self.model.log
+        if not log.encoder.owners:
+            raise InputError(
+                Argument("X"), " has no column that varies, so nothing tells people apart."
+            )
+        step = partial(
+            _held_out, log.encoder, Stack.forward(self.contrast, self.model.settings.seed)
+        )
+        return log.table.source.run(step, {"fold": self.fold}, BLOCK_ROWS, None).joined()
+
+    @cached_property
+    def column_pvalues(self) -> pd.Series:
+        return by_column(self.contrast, self.model.log.encoder.owners)
+
+    def _run(self, X: TableLike, function: EffectFunction | None, with_errors: bool) -> Predicted:
+        log = self.model.log
+        table = log.table if X is None else as_table(X)
+        step = partial(_predict, log.encoder, self.reach, function, with_errors)
+        found = table.source.run(step, {}, BLOCK_ROWS, None)
+        if function:
+            self.has_predicted = True
+            log.encoder.warn_of_new_levels(table.take(np.arange(min(table.n_rows, BLOCK_ROWS))))
+            self._warn(found.supported.joined())
+        return found
+
+    def _warn(self, supported: np.ndarray) -> None:
+        if not supported.all():
+            warnings.warn(
+                f"For {np.sum(~supported):,} of {len(supported):,} rows the log does not show both "
+                "arms on rows like them, so their effects are guesses. See supported(X).",
+                stacklevel=5,
+            )
+        elif not (checks := self.average.diagnostics).reliable:
+            reason = checks.warnings[0]
+            warnings.warn(f"These effects are not reliable. {reason}", stacklevel=5)
+
+    def supported(self, X: TableLike) -> np.ndarray:
+        return self._run(X, None, False).supported.joined()
+
+    def predict(self, X: TableLike) -> np.ndarray:
+        return self._run(X, self.function, False).values.joined()
+
+    def quantile(self, level: float) -> float:
+        """How many errors an interval reaches to each side."""
+        return float(stdtrit(self.average.degrees_of_freedom, (1 + level) / 2))
+
+    def interval(self, X: TableLike, level: float) -> np.ndarray:
+        """Where the log is silent, the error is at least that of a single outcome."""
+        values, errors, supported = (p.joined() for p in self._run(X, self.function, True))
+        reach = self.quantile(level) * np.hypot(
+            errors, self.model.residuals[self.contrast.rows].std() * ~supported
+        )
+        return np.column_stack([values - reach, values + reach])
+
+    def qini(self, priority: np.ndarray | None = None, doubts: Sequence[str] = ()) -> Qini:
+        """Of a user's `priority` on all rows, or else of the held-out predictions, best first."""
+        average = self.average
+        if priority is None:
+            sign = 1 if average.greater_is_better else -1
+            return Qini.of(self.model, average, sign * self.held_out, self.fold)
+        checks = average.diagnostics.warned(*doubts, reliable=False)
+        return Qini.of(self.model, replace(average, diagnostics=checks), priority, 0 * self.fold)
+
+    def heterogeneity(self) -> Heterogeneity:
+        rising = Qini.of(self.model, self.average, -self.held_out, self.fold)
+        judged = self.contrast[rising.judged[self.contrast.rows]]
+        learned = trend(judged, (rising.start + rising.end)[judged.rows], rising=True)
+        pvalue = least_of(min(learned, self.column_pvalues.min()), 2)
+        columns = pd.DataFrame({"importance": self._importances(), "pvalue": self.column_pvalues})
+        columns = columns.sort_values(["importance", "pvalue"], ascending=[False, True])
+        checks = rising.area().diagnostics
+        return Heterogeneity(pvalue, self._calibration(rising), columns, self.average.name, checks)
+
+    def _calibration(self, rising: Qini) -> pd.DataFrame:
+        predicted, table = np.zeros(len(self.fold)), []
+        for _, rows in groups_of(self.fold):
+            if rising.mass[rows].any():
+                own = self.held_out[rows]
+                predicted[rows] = own - np.average(own, weights=rising.mass[rows])
+        for low, high in pairwise(np.linspace(0, 1, CALIBRATION_GROUPS + 1)):
+            found, mass = rising.between(low, high), rising.top(high) - rising.top(low)
+            expected = self.average.value + np.average(predicted, weights=mass * rising.mass)
+            table.append((expected, found.value, *found.interval(), found.diagnostics.reliable))
+        groups = pd.RangeIndex(1, CALIBRATION_GROUPS + 1, name="group")
+        return pd.DataFrame(table, groups, ["predicted", "found", "lower", "upper", "reliable"])
+
+    def _importances(self) -> pd.Series:
+        """Each column's share of the change in the predictions when it is shuffled."""
+        x, owners = self.model.sample_x[:SHUFFLED_ROWS], self.model.log.encoder.owners
+        change, before = self.column_pvalues * np.nan, self.function.predict(x)
+        for position in np.argsort(self.column_pvalues.to_numpy(), kind="stable")[
+            :SHUFFLED_COLUMNS
+        ]:
+            own = [owner == change.index[position] for owner in owners]
+            after = self.function.predict(np.where(own, np.roll(x, 1, axis=0), x))
+            change.iloc[position] = np.mean((after - before) ** 2)
+        return change / (change.sum() or 1.0)

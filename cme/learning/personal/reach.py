@@ -1,0 +1,59 @@
+"""Which single rows the log can compare two arms on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.nuisance.holes import Holes
+from cme.nuisance.outcome import OutcomeModel
+
+MARGIN = 0.25  # of a feature's logged range: fresh rows of a long tail often pass its end a little
+RARE, EXPECTED = 0.02, 25
+"""An arm is absent from the rows least likely to get it if they show under `RARE` of its usual
+rate, and are so many that the usual rate would show it `EXPECTED` times."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Rows within the logged ranges, in no hole of either arm, and above its `floors` (rankers ×
+    arms) of plausibility. It holds no logged row, and travels to Dask workers."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+    holes: list[Holes]
+    rankers: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    arms: list[int]
+    floors: np.ndarray
+
+    @classmethod
+    def of(cls, model: OutcomeModel, pair: tuple[int, int]) -> Reach:
+        support, low, high = model.support, model.sample_x.min(axis=0), model.sample_x.max(axis=0)
+        # Rows of one group that got one arm are one decision of the logger's.
+        rows = np.arange(support.size)
+        if (groups := model.log.groups) is not None:
+            decisions = np.column_stack([groups[model.log.sample[rows]], support.action])
+            rows = np.sort(np.unique(decisions, axis=0, return_index=True)[1])
+        taken = {arm: support.action[rows] == arm for arm in pair}
+        floors = [[_floor(s[rows, arm], taken[arm]) for arm in pair] for s in support.expected]
+        holes = [Holes.fit(support.x[rows], taken[arm], support.seed) for arm in pair]
+        margin = MARGIN * (high - low)
+        return cls(low - margin, high + margin, holes, support.rankers, [*pair], np.array(floors))
+
+    def covers(self, x: np.ndarray) -> np.ndarray:
+        covered = np.all((x >= self.lowest) & (x <= self.highest), axis=1)
+        x = np.clip(x, self.lowest, self.highest)  # trees refuse what float32 cannot hold
+        if np.isfinite(self.floors).any():
+            scores = self.rankers(x, np.zeros(len(x), dtype=int))[:, :, self.arms]
+            covered &= np.all(scores > self.floors[:, None], axis=(0, 2))
+        return covered & ~np.any([hole.contain(x) for hole in self.holes], axis=0)
+
+
+def _floor(scores: np.ndarray, taken: np.ndarray) -> float:
+    """The highest score at and below which the arm is absent."""
+    values, codes = np.unique(scores, return_inverse=True)
+    found, usual = np.bincount(codes, taken).cumsum(), np.bincount(codes).cumsum() * taken.mean()
+    absent = values[(found <= RARE * usual) & (usual >= EXPECTED)]
+    return float(absent[-1]) if len(absent) else -np.inf

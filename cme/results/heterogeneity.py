@@ -1,0 +1,70 @@
+"""Whether an effect differs between people."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from cme.data.columns import Label
+from cme.results.diagnostics import Diagnostics
+from cme.results.display import Json, Result, plain
+from cme.results.estimate import LEVEL
+
+NAMED = 5  # columns in the printed summary; `columns` has them all
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Heterogeneity(Result):
+    """The evidence against one effect for all.
+
+    >>> from cme import TreatmentEffect
+    >>> from evaluation.simulated.personal import WORLDS
+    >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
+    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).heterogeneity().carriers
+    [0, 1]
+
+    Attributes:
+        pvalue: Of the test that everyone has the same effect.
+        calibration: For fifths of the rows by held-out prediction, the effect that was `predicted`
+            and the one `found`, with its 95% interval.
+        columns: Each column's `importance`, its share of what moves the predictions, and the
+            `pvalue` for an effect that varies along it, adjusted for the number of columns.
+    """
+
+    pvalue: float
+    calibration: pd.DataFrame
+    columns: pd.DataFrame
+    name: str
+    diagnostics: Diagnostics
+
+    @property
+    def carriers(self) -> list[Label]:
+        """The columns along which the effect clearly varies, the most important first."""
+        return list(self.columns.index[self.columns.pvalue <= LEVEL]) if self.differs else []
+
+    @property
+    def differs(self) -> bool:
+        """Whether the test rejects at 5%, on a log that supports it."""
+        return self.pvalue <= LEVEL and self.diagnostics.reliable
+
+    def lines(self) -> list[str]:
+        verdict = "differs" if self.differs else "shows no clear difference"
+        if not self.diagnostics.reliable:
+            verdict = "cannot be reliably compared"
+        pvalue = "p < 0.001" if self.pvalue < 0.001 else f"p = {self.pvalue:.2g}"
+        lines = [f"{self.name}: the effect {verdict} between people ({pvalue})"]
+        if self.carriers:
+            named = ", ".join(map(repr, self.carriers[:NAMED]))
+            lines.append(f"It varies along {named}{' and more' * (len(self.carriers) > NAMED)}.")
+        lines += [
+            f"Fifth {row.Index}: predicted {row.predicted:.3g}, found {row.found:.3g} "
+            f"(95% interval {row.lower:.3g} to {row.upper:.3g})"
+            for row in self.calibration.itertuples()
+        ]
+        return lines + self.diagnostics.lines()
+
+    def to_dict(self) -> Json:
+        fields = {"name": self.name, "pvalue": self.pvalue, "differs": self.differs}
+        tables = {"calibration": self.calibration, "columns": self.columns}
+        return plain(fields | {"carriers": self.carriers} | tables) | self.diagnostics.to_dict()

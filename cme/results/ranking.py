@@ -1,0 +1,111 @@
+"""What it gains to treat people in the order of a ranking."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from cme.errors import Argument, InputError
+from cme.results.diagnostics import Diagnostics
+from cme.results.display import Json, Result, plain
+from cme.results.estimate import Estimate
+
+SHARES = np.arange(1, 21) / 20  # at which the curve is drawn
+PRINTED = 0.1, 0.3, 0.5  # shares in the printed summary
+
+
+class Gains(Protocol):
+    """What a ranking computes from the logged rows."""
+
+    def gain(self, share: float) -> Estimate: ...
+
+    def advantage(self, share: float) -> Estimate: ...
+
+    def area(self) -> Estimate: ...
+
+    def band_widths(self, shares: np.ndarray, level: float) -> tuple[float, float]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking(Result):
+    """A Qini curve. Gains are changes in the mean outcome over the whole population.
+
+    >>> from cme import TreatmentEffect
+    >>> from evaluation.simulated.personal import WORLDS
+    >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
+    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).ranking().area.verdict
+    'better'
+
+    Attributes:
+        area: What targeting gains over treating at random, averaged over all shares.
+        curve: By share treated: the `gain` over treating no one, the gain of a `random` choice,
+            and their difference, the `advantage`. The bands (`lower`, `upper`, `advantage_lower`,
+            `advantage_upper`) hold the whole curve at once, with probability `level`.
+    """
+
+    area: Estimate
+    curve: pd.DataFrame
+    level: float
+    name: str
+    gains: Gains | None = None
+
+    @classmethod
+    def of(cls, gains: Gains, level: float, name: str) -> Self:
+        widths = gains.band_widths(SHARES, level)
+        columns: dict[str, tuple[float, ...]] = {}
+        names = ("gain", "lower", "upper"), ("advantage", "advantage_lower", "advantage_upper")
+        for labels, at, width in zip(names, (gains.gain, gains.advantage), widths, strict=True):
+            rows = []
+            for found in map(at, SHARES):
+                # With few groups, Student's interval for one share is wider than the bootstrap's.
+                reach = max(width * found.stderr, found.interval(level)[1] - found.value)
+                ends = found.value - reach, found.value + reach
+                rows.append((found.value, *ends, found.diagnostics.reliable))
+            columns |= dict(zip((*labels, "reliable"), zip(*rows, strict=True), strict=True))
+        curve = pd.DataFrame(columns, pd.Index(SHARES, name="share"))
+        curve.insert(3, "random", curve.gain - curve.advantage)
+        return cls(gains.area(), curve.assign(reliable=curve.pop("reliable")), level, name, gains)
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.area.diagnostics
+
+    def gain(self, share: float) -> Estimate:
+        """Treating the top `share`, against treating no one. Divided by `share`, it is the average
+        effect of those treated."""
+        return self._at(share).gain(share)
+
+    def advantage(self, share: float) -> Estimate:
+        """Treating the top `share`, against treating as many at random."""
+        return self._at(share).advantage(share)
+
+    def _at(self, share: float) -> Gains:
+        if not (isinstance(share, Real) and 0 < share <= 1):
+            problem = f" must be above 0 and at most 1, such as 0.3 for the top 30%, not {share!r}."
+            raise InputError(Argument("share"), problem)
+        if self.gains is None:
+            raise ValueError("A pickled ranking keeps nothing of the log's rows. Read its curve.")
+        return self.gains
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"gains": None}
+
+    def lines(self) -> list[str]:
+        headline, *checks = self.area.lines()
+        shares = [
+            f"The top {row.Index:.0%} gain {row.gain:.3g} ({self.level:.0%} band {row.lower:.3g} "
+            f"to {row.upper:.3g}), and as many at random {row.random:.3g}."
+            for row in self.curve.loc[list(PRINTED)].itertuples()
+        ]
+        return [f"{self.name}, {headline}", *shares, *checks]
+
+    def to_dict(self) -> Json:
+        fields = {"name": self.name, "level": self.level, "curve": self.curve}
+        return {"area": self.area.to_dict()} | plain(fields)
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.curve.copy()

@@ -1,0 +1,60 @@
+"""Plots of personal effects: the gain from targeting, and predicted against found effects."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from cme.results.heterogeneity import Heterogeneity
+from cme.results.ranking import Ranking
+from evaluation.plots import BLUE, GREY, _axes, _legend, _points
+
+__all__ = ["plot_calibration", "plot_ranking"]
+
+
+def plot_ranking(
+    ranking: Ranking,
+    ax: Axes | None = None,
+    *,
+    over_random: bool = False,
+    label: str = "mean outcome",
+) -> Axes:
+    """The Qini curve with its band, beside the line of a random choice.
+
+    `over_random` draws their difference, whose band leaves out the error that the two share.
+    """
+    rival = "a random choice" if over_random else "treating no one"
+    ax, curve = _axes(ax, "share treated", f"change in {label} over {rival}"), ranking.curve
+    shown = ["gain", "lower", "upper"]
+    shown = ["advantage", "advantage_lower", "advantage_upper"] if over_random else shown
+    shares = np.append(0, curve.index)
+    value, lower, upper = (np.append(0, curve[name]) for name in shown)
+    reliable = ranking.diagnostics.reliable
+    colour, name = (BLUE, "by the ranking") if reliable else (GREY, "by the ranking: not reliable")
+    (line,) = ax.plot(shares, value, color=colour, lw=1.6)
+    band = ax.fill_between(shares, lower, upper, color=colour, alpha=0.15, lw=0)
+    (chance,) = ax.plot([0, 1], [0, value[-1]], color=GREY, lw=1, ls="--")
+    ax.set_xlim(0, 1)
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _legend(ax, [(line, name), (chance, "at random"), (band, f"{ranking.level:.0%} band")])
+    return ax
+
+
+def plot_calibration(
+    heterogeneity: Heterogeneity, ax: Axes | None = None, *, label: str = "effect"
+) -> Axes:
+    """The effect found in each fifth of the rows, with its interval, beside the one predicted."""
+    ax, table = (
+        _axes(ax, "fifths of the rows, by predicted effect", label),
+        heterogeneity.calibration,
+    )
+    (predicted,) = ax.plot(table.index, table.predicted, color=GREY, lw=1, ls="--", marker="_")
+    reach = [table.found - table.lower, table.upper - table.found]
+    _points(ax, table.index, table.found, table.reliable, yerr=reach)
+    ax.set_xticks(table.index, ["lowest", *map(str, table.index[1:-1]), "highest"])
+    names = ["found, with 95% interval"] * bool(table.reliable.any())
+    names += ["found: not reliable"] * (not table.reliable.all())
+    bars = ax.containers[-len(names) :]
+    _legend(ax, [(predicted, "predicted"), *zip(bars, names, strict=True)])
+    return ax

@@ -1,4 +1,4 @@
-"""The three kinds of action, behind the interface `ActionSpace`."""
+"""The kinds of action, behind the interface `ActionSpace`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 
 from cme.actions.base import ActionSpace
+from cme.actions.catalogue import Catalogue
 from cme.actions.continuous import Continuous
 from cme.actions.discrete import Discrete
 from cme.actions.slate import Slate
@@ -14,27 +15,31 @@ from cme.data.columns import ColumnLike, labels, title, to_pandas
 from cme.data.table import TableLike
 from cme.errors import Advice, Argument, InputError, Message
 
-__all__ = ["ActionSpace", "Continuous", "Discrete", "Slate", "action_kind"]
+__all__ = ["ActionSpace", "Catalogue", "Continuous", "Discrete", "Slate", "action_kind"]
 
 MANY = 20  # more different numbers than this are likelier to be amounts than labels
 
 
 def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) -> str:
     """`action_type`, with "auto" decided from the logged actions."""
-    if action_type not in ("auto", "discrete", "continuous", "slate"):
+    if action_type not in ("auto", "discrete", "continuous", "slate", "item"):
         raise InputError(
             Argument("action_type"),
-            f" must be 'auto', 'discrete', 'continuous' or 'slate', not {action_type!r}.",
+            f" must be 'auto', 'discrete', 'continuous', 'slate' or 'item', not {action_type!r}.",
         )
     if action is None:
         raise InputError(Argument("action"), " is missing: give the action that each row took.")
-    if item_features is not None and action_type in ("discrete", "continuous"):
-        problem = f" describes slates, but action_type is {action_type!r}."
+    if item_features is not None and action_type == "continuous":
+        problem = f" describes items or slates, but action_type is {action_type!r}."
         raise InputError(Argument("item_features"), problem)
+    if item_features is not None and action_type == "discrete":
+        return "item"
     if action_type != "auto":
         return action_type
     values = to_pandas(action)
     first = np.asarray(values.iloc[0] if hasattr(values, "iloc") else values[0])
+    if item_features is not None and first.ndim == 0:
+        return "item"
     if item_features is not None or first.ndim == 2:
         return "slate"
     if first.size > 1:

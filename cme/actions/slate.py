@@ -105,7 +105,7 @@ class Slate(VectorSpace):
         if (found < 0).any():
             where = tuple(np.argwhere(found < 0)[0])
             raise InputError(
-                f"The slate in row {where[0]} holds the item {columns.label_text(slates[where])}, "
+                f"Row {where[0]} holds the item {columns.label_text(slates[where])}, "
                 "which item_features lacks. Index item_features by item id, and add a row for it."
             )
         return found

@@ -50,8 +50,8 @@ class RegressionTree:
             nodes = self.children[nodes, above.astype(int)]
         return self.values[nodes]
 
-    def times(self, factor: float) -> RegressionTree:
-        return replace(self, values=self.values * np.float32(factor))
+    def times(self, factor: float | np.ndarray) -> RegressionTree:
+        return replace(self, values=(self.values * factor).astype(np.float32))
 
 
 @dataclass(frozen=True)

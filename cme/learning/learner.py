@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -9,46 +12,69 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cme.actions import Discrete
-from cme.data.columns import ColumnLike
-from cme.data.log import MIN_GROUPS, Given, Seed
-from cme.data.table import TableLike, as_frame, is_dask
-from cme.estimation.analysis import difference
-from cme.estimation.answers import answer
-from cme.estimation.counterfactual import logged
+from cme import storage
+from cme.actions.slate import item_table
+from cme.data.columns import ColumnLike, Label, check_aligned, suggest
+from cme.data.log import Given, Seed
+from cme.data.table import TableLike, is_dask
+from cme.errors import Argument, InputError
 from cme.estimation.fitting import Encoded, best_model, check_log
 from cme.kernels import Kernel
-from cme.learning.objective import Objective
-from cme.learning.rules import RULES
-from cme.nuisance.outcome import OutcomeModel
-from cme.nuisance.question import Question
+from cme.learning.budget import Costs
+from cme.learning.choices import TreeRule
+from cme.learning.contexts import Contexts
+from cme.learning.judge import Card, Verdict
+from cme.learning.rules import Cases, Rule
+from cme.learning.saved import SavedEstimate, plain_parameters
+from cme.learning.training import Lesson, Wanted, held_out
+from cme.learning.tree import DIALECTS
 from cme.nuisance.settings import Settings
-from cme.policies import ActionDraws
 
-MIN_ROWS = 30  # on each side of the split; with fewer, the gain's interval is not to be trusted
-SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
+POLICIES = ("kernel", "linear", "tree")
+MAX_DEPTH = 6  # a deeper tree can no longer be read, which is what a tree is for
 
 
 class PolicyLearner(BaseEstimator):
-    """Ascends the embedding's gradient, for discrete actions, doses or slates.
+    """Who should get which action: a label, an item, a dose or a slate.
 
     Actions that the log does not support in a context are barred there if discrete, and penalised
-    otherwise. The policy is not
-    refitted on the held-out rows, so `gain_` describes the very policy that `predict` applies.
+    otherwise. The policy is not refitted on the held-out rows, so `gain_` describes the very
+    policy that `predict` applies.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = pd.DataFrame({"age": rng.integers(2, 8, 400) * 10})
+    >>> action = rng.choice(["call", "wait"], 400)
+    >>> y = (action == "call") * (X.age >= 60) + 0.1 * rng.normal(size=400)
+    >>> learner = PolicyLearner(policy="tree", cost={"call": 0.5}, random_state=0)
+    >>> print(learner.fit(X, y, action).to_sql())
+    CASE
+      WHEN "age" >= 60 THEN 'call'
+      ELSE 'wait'
+    END
 
     Args:
         greater_is_better: False minimises the outcome.
         random_state: Fixes every draw.
-        policy: "kernel" or "linear".
-        caution: Maximise a lower confidence bound: the prediction less this many of its standard
-            errors. 0 maximises the prediction, and 1.96 is a 95% bound.
+        policy: "kernel", "linear", or for discrete actions "tree".
+        caution: Leave `safe_action` only for an action that beats it by this many standard
+            errors. For doses, slates and items, maximise the prediction less that many.
         holdout: The share of rows, or of groups, kept to measure the gain.
-        outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
+        outcome_model: As in `PolicyEvaluator`, like the five arguments that follow.
+        max_depth: The most questions that a tree asks about one row.
+        cost: What actions or items cost, in the outcome's units. Those not named are free.
+        budget: The greatest mean cost a row.
+        safe_action: By default the cheapest action; among equals, one named as a control, or else
+            the one that the log takes most.
 
     Attributes:
-        gain_: An `Estimate` of the policy minus the log, on the held-out rows. With
+        rule_: The policy. A tree prints as its questions.
+        gain_: An `Estimate` of the policy minus the log, net of cost, on the held-out rows. With
             `greater_is_better=False` an improvement is negative.
-        holdout_: The positions of those rows.
+        gain_over_single_: The same against `best_single_`.
+        best_single_: The best action to give everyone, within the budget.
+        cost_: An `Estimate` of the policy's mean cost a row.
+        shares_: For labels and items, the share of the rows that gets each.
+        holdout_: The positions of the held-out rows. It is not saved.
     """
 
     def __init__(
@@ -64,6 +90,10 @@ class PolicyLearner(BaseEstimator):
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
+        max_depth: int = 2,
+        cost: Costs = None,
+        budget: float | None = None,
+        safe_action: Label = None,
     ) -> None:
         self.greater_is_better = greater_is_better
         self.random_state = random_state
@@ -76,6 +106,25 @@ class PolicyLearner(BaseEstimator):
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
+        self.max_depth = max_depth
+        self.cost = cost
+        self.budget = budget
+        self.safe_action = safe_action
+
+    def _wanted(self) -> Wanted:
+        if self.policy not in POLICIES:
+            problem = f" must be 'kernel', 'linear' or 'tree', not {self.policy!r}."
+            raise InputError(Argument("policy"), problem)
+        if not (isinstance(self.holdout, Real) and 0.05 <= self.holdout <= 0.95):
+            raise InputError(Argument("holdout"), " must be between 0.05 and 0.95.")
+        if not (isinstance(self.caution, Real) and 0 <= self.caution < np.inf):
+            raise InputError(Argument("caution"), " must be a finite number of at least 0.")
+        if not (isinstance(self.max_depth, Integral) and 0 <= self.max_depth <= MAX_DEPTH):
+            problem = f" must be a whole number from 0 to {MAX_DEPTH}, not {self.max_depth!r}."
+            raise InputError(Argument("max_depth"), problem)
+        return Wanted(
+            self.policy, self.max_depth, self.caution, self.safe_action, self.cost, self.budget
+        )
 
     def fit(
         self,
@@ -87,62 +136,106 @@ class PolicyLearner(BaseEstimator):
         item_features: TableLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`, in memory and with one outcome."""
-        if self.policy not in ("kernel", "linear"):
-            raise ValueError(f"policy must be 'kernel' or 'linear', not {self.policy!r}.")
-        if not (0.05 <= self.holdout <= 0.95 and self.caution >= 0):
-            raise ValueError("holdout must be between 0.05 and 0.95, and caution at least 0.")
+        wanted = self._wanted()
         if is_dask(X):
-            raise ValueError("Learning needs the log in memory. Fit on a sample of the Dask table.")
+            raise InputError("Learning needs the log in memory. Fit on a sample of the Dask table.")
         settings, given = Settings.of(self, X), Given(y, action, propensity, groups)
         logs = check_log(
             X, given, settings.seed, self.action_type, item_features, self.slate_kernel
         )
         if logs[0].log.y.shape[1] > 1:
-            raise ValueError("A policy is learned for one outcome. Combine the columns of y.")
-        slots = logs[0].log.folds(SLOTS).astype(float)
-        held = np.floor((slots + 1) * self.holdout) > np.floor(slots * self.holdout)
-        train, self.holdout_ = np.flatnonzero(~held), np.flatnonzero(held)
-        groups_in = [len(np.unique(slots[rows])) for rows in (train, self.holdout_)]
-        if min(len(train), len(self.holdout_)) < MIN_ROWS or min(groups_in) < MIN_GROUPS:
-            raise ValueError(
-                f"Training and holdout need {MIN_ROWS} rows and 3 groups each, but would get "
-                f"{len(train)} and {len(self.holdout_)} rows. Log more, or change holdout."
-            )
-        model = best_model([Encoded(log.part(train), space) for log, space in logs], settings)
-        space, objective = model.space, Objective.fit(model, self.caution)
-        rng, log_rows = np.random.default_rng(settings.seed), train[objective.rows]
-        self.rule_ = RULES[space.kind]().fit(objective, self.policy == "kernel", log_rows, rng)
-        self.action_type_, self.n_features_in_ = space.kind, len(model.log.encoder.columns)
-        self.actions_ = space.levels if isinstance(space, Discrete) else None
+            raise InputError("A policy is learned for one outcome. Combine the columns of y.")
+        costs, held = wanted.costs(logs[0].space), held_out(logs[0].log, self.holdout)
 
-        log = next(log for log, own in logs if own is space).part(self.holdout_)
-        own_items = (
-            np.asarray(item_features)[self.holdout_] if np.ndim(item_features) == 3 else None
-        )
-        chosen = ActionDraws(self.predict(log.table.raw, own_items)[:, None])
-        judge = OutcomeModel.fit(log, space, settings)
-        question = Question.for_target(judge, log, space.from_draws(chosen, self.holdout_))
-        self.gain_ = difference(answer(judge, [question])[0], logged(judge), "learned − logged")
+        # The rule, from the training rows' outcomes.
+        train = np.flatnonzero(~held)
+        model = best_model([Encoded(log.part(train), space) for log, space in logs], settings)
+        lesson = Lesson.of(next(log for log, own in logs if own is model.space), held, model)
+        learned = lesson.learn(wanted, costs)
+
+        # Its gains, from the others'.
+        verdict = Verdict.of(lesson, learned, costs, action)
+        self.holdout_ = np.flatnonzero(held)
+        return self._take(lesson.contexts, learned.rule, model.space.kind, verdict)
+
+    def _take(self, contexts: Contexts, rule: Rule, kind: str, verdict: Verdict) -> Self:
+        self.contexts_, self.rule_, self.action_type_ = contexts, rule, kind
+        self.n_features_in_, self._card = len(contexts.kinds), (card := verdict.card)
+        self.gain_, self.gain_over_single_ = verdict.gain, verdict.gain_over_single
+        self.cost_, self.best_single_ = verdict.cost, card.best_single
+        self.actions_, self.safe_action_ = card.actions, card.safe_action
+        self.shares_ = None if card.shares is None else pd.Series(card.shares, card.actions)
         return self
 
-    def _frame(self, X: TableLike) -> pd.DataFrame:
+    def _cases(self, X: TableLike, item_features: TableLike = None) -> Cases:
         check_is_fitted(self)
-        frame = as_frame(X)
-        self.rule_.encoder.warn_of_new_levels(frame)
-        return frame
+        frame, own = self.contexts_.frame(X), None
+        if item_features is not None:
+            own = item_table(item_features, len(frame))[0]
+        return Cases(frame, self.contexts_.encode(frame), own)
 
     def predict(self, X: TableLike, item_features: TableLike = None) -> np.ndarray:
-        """The best action for each row. `item_features` is for slates where rows have their own."""
-        frame = self._frame(X)
-        return self.rule_.predict(frame, item_features)
+        """The best action for each row. `item_features` is for rows that have their own items."""
+        cases = self._cases(X, item_features)
+        return self.rule_.predict(cases)
 
     def predict_proba(
         self, X: TableLike, action: ColumnLike = None, item_features: TableLike = None
     ) -> np.ndarray:
-        """The stochastic policy that was trained.
+        """A stochastic policy whose likeliest action is `predict`'s.
 
         With `action`, the probability of each row's action, or for doses its density. Without, the
         (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
         """
-        frame = self._frame(X)
-        return self.rule_.predict_proba(frame, action, item_features)
+        cases = self._cases(X, item_features)
+        check_aligned(len(cases.x), action=action)
+        return self.rule_.predict_proba(cases, action)
+
+    def supported(self, X: TableLike) -> np.ndarray:
+        """False for rows whose action is a guess: they hold a level, a gap or a size of number
+        that the log never showed, or get a discrete action that it never took for their like."""
+        cases = self._cases(X)
+        return ~(self.contexts_.outside(cases.frame) | self.rule_.unsupported(cases))
+
+    def to_sql(self, dialect: str = "standard") -> str:
+        """A tree as one SQL expression. "mysql" quotes names with backticks."""
+        check_is_fitted(self)
+        if not isinstance(self.rule_, TreeRule):
+            raise InputError("Only a tree can be SQL. Fit with ", Argument("policy", "tree"), ".")
+        if dialect not in DIALECTS:
+            hint = f" {dialect!r}. {suggest(dialect, DIALECTS)}"
+            raise InputError("Unknown ", Argument("dialect"), hint)
+        return self.rule_.sql(DIALECTS[dialect])
+
+    def save(self, path: str | Path) -> None:
+        """Write the policy and its estimates, and no logged row, for `cme.load` to read."""
+        check_is_fitted(self)
+        fitted = self.contexts_, self.rule_, self.action_type_, self._card
+        estimates = map(SavedEstimate.of, (self.gain_, self.gain_over_single_, self.cost_))
+        storage.save(path, SavedLearner(plain_parameters(self), *fitted, *estimates))
+
+    def __str__(self) -> str:
+        if not hasattr(self, "rule_"):
+            return repr(self)
+        estimates = [self.gain_, self.gain_over_single_, *[self.cost_] * bool(self.cost_.value)]
+        return "\n".join(map(str, [self.rule_, *estimates]))
+
+
+@storage.storable("policy learner")
+@dataclass(frozen=True, eq=False)
+class SavedLearner:
+    parameters: dict[str, Label]
+    contexts: Contexts
+    rule: Rule
+    action_type: str
+    card: Card
+    gain: SavedEstimate
+    gain_over_single: SavedEstimate
+    cost: SavedEstimate
+
+    def restore(self) -> PolicyLearner:
+        learner = PolicyLearner(**self.parameters)
+        estimates = (saved.restore() for saved in (self.gain, self.gain_over_single, self.cost))
+        return learner._take(
+            self.contexts, self.rule, self.action_type, Verdict(self.card, *estimates)
+        )

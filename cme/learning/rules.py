@@ -1,246 +1,159 @@
-"""One learned rule for each kind of action, and the ascent that they share."""
+"""Learned rules for doses, slates and items, and the interface that every rule has.
+
+A rule is plain numbers. It holds no logged row, and so can be stored.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 from scipy.stats import norm
 
-from cme.actions import Continuous, Discrete, Slate
+from cme.actions import Continuous, Slate
 from cme.actions.slate import item_table, slate_array
-from cme.data.columns import check_aligned
-from cme.features.adaptive import SCALE_ROWS, Features, Geometry
-from cme.features.given import KernelFeatures
-from cme.learning.objective import Objective
-from cme.nuisance.outcome import OutcomeModel
-from cme.policies import GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy, slate_probability
+from cme.data.columns import ColumnLike
+from cme.data.table import TableLike
+from cme.errors import Argument, InputError
+from cme.learning.basis import Basis
+from cme.linalg.blocks import row_slices
+from cme.policies import slate_probability
+from cme.storage import storable
 
-RANK, WIDTH = 200, 1_000  # of a kernel policy: enough for a boundary, and quick to ascend
+HELD_SCORES = 2_000_000  # rows × items that are scored at once
+
+storable("doses")(Continuous)
 
 
-def _policy_features(
-    model: OutcomeModel, x: np.ndarray, rng: np.random.Generator
-) -> Features | KernelFeatures:
-    own, kernel, log = model.predictor.features, model.settings.kernel, model.log
-    if isinstance(own, Features):
-        geometry = Geometry.plain(own.relevance[: x.shape[1]])
-        return Features.fit(x, x[:, :0], geometry, RANK, WIDTH, rng)
-    assert kernel is not None
-    return KernelFeatures.fit(kernel, log.encoder, log.sample_frame[: len(x)], x[:, :0], RANK, rng)
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Rows to decide for: as given, encoded, and with their own `items` where they have any."""
+
+    frame: pd.DataFrame
+    x: np.ndarray
+    items: TableLike = None
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Cases:
+        items = None if self.items is None else self.items[rows]
+        return Cases(self.frame.iloc[rows], self.x[rows], items)
 
 
 class Rule(ABC):
-    """A parametric policy on a design matrix: a constant and the columns, and with `kernel` the
-    Gaussian features too. `log_rows` places the objective's rows in the user's log."""
-
-    batch, rate = 128, 0.03
-    policy: Any
-
-    def fit(
-        self, objective: Objective, kernel: bool, log_rows: np.ndarray, rng: np.random.Generator
-    ) -> Self:
-        model, x = objective.model, objective.support.x
-        self.encoder, self.actions = model.log.encoder, model.space
-        self.basis = _policy_features(model, x[:SCALE_ROWS], rng) if kernel else None
-        design = self._start(objective, self._design(x), log_rows)
-        self._ascend(objective, design, log_rows, rng)
-        return self
-
-    def _design(self, x: np.ndarray) -> np.ndarray:
-        if self.basis:
-            return self.basis(x, x[:, :0])
-        return np.column_stack([np.ones(len(x)), x])
-
-    def design(self, frame: pd.DataFrame) -> np.ndarray:
-        return self._design(self.encoder(frame))
-
-    def _ascend(
-        self,
-        objective: Objective,
-        design: np.ndarray,
-        log_rows: np.ndarray,
-        rng: np.random.Generator,
-        steps: int = 300,
-    ) -> None:
-        """Adam on batches of rows, along Σ π(a|x) Q(x, a) ∇log π(a|x)."""
-        mean, square = 0.0, 0.0
-        for step in range(1, steps + 1):
-            rows = rng.integers(len(design), size=self.batch)
-            policy = self._on(log_rows[rows])
-            draws = policy.draw(design[rows], rng)
-            q = self._q(objective, rows, log_rows[rows], draws.actions)
-            gradient = policy.score(
-                design[rows], draws.actions, draws.probabilities * draws.advantages(q)
-            )
-            mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
-            # Adam's floor is the typical gradient, so that faint features are not magnified.
-            size = np.sqrt((square + 0.1 * np.mean(square)) / (1 - 0.99**step)) + 1e-12
-            rate = self.rate * min(1, 2 * (1 - step / steps))
-            self.policy.parameters += rate * mean / (1 - 0.9**step) / size
-
-    def _on(self, log_rows: np.ndarray) -> Any:
-        return self.policy
+    @abstractmethod
+    def predict(self, cases: Cases) -> np.ndarray: ...
 
     @abstractmethod
-    def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        """Sets `policy`, and returns the design to train on."""
+    def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray: ...
 
-    @abstractmethod
-    def _q(
-        self, objective: Objective, rows: np.ndarray, log_rows: np.ndarray, actions: np.ndarray
-    ) -> np.ndarray: ...
-
-    @abstractmethod
-    def predict(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray: ...
-
-    @abstractmethod
-    def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray: ...
+    def unsupported(self, cases: Cases) -> np.ndarray:
+        """The rows whose action the log never took for rows like them, as far as the rule knows."""
+        return np.zeros(len(cases.x), dtype=bool)
 
 
-class DiscreteRule(Rule):
-    """A softmax over the supported actions. The kernel policy also reads the outcome model's
-    prediction for each action, which lets it follow thresholds that smooth features blur."""
+@storable("dose rule")
+@dataclass(frozen=True, eq=False)
+class DoseRule(Rule):
+    """A Gaussian on standardised doses."""
 
-    batch, rate = 1024, 0.1
+    space: Continuous
+    basis: Basis
+    parameters: np.ndarray
+    scale: np.ndarray
 
-    def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        assert isinstance(self.actions, Discrete)
-        self.space, self.predictor = self.actions, objective.model.predictor
-        self.support, self.floors = objective.support, objective.support.floors(0.0)
-        rows, count = np.arange(len(design)), self.space.n_cells
-        parts = [objective.parts(rows, np.full(len(rows), code)) for code in range(count)]
-        predicted, self.table = (np.column_stack(columns) for columns in zip(*parts, strict=True))
-        self.spread = float(predicted.std(axis=1).mean()) or 1.0
-        self.policy = SoftmaxPolicy(np.zeros((design.shape[1], count)))
-        if not self.basis:
-            return design
-        self.policy.parameters = np.vstack([self.policy.parameters, objective.sign * np.eye(count)])
-        return np.hstack([design, self._contrasts(predicted)])
-
-    def _contrasts(self, predicted: np.ndarray) -> np.ndarray:
-        return (predicted - predicted.mean(axis=1, keepdims=True)) / self.spread
-
-    def _q(
-        self, objective: Objective, rows: np.ndarray, log_rows: np.ndarray, actions: np.ndarray
-    ) -> np.ndarray:
-        return self.table[rows]
-
-    def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray:
-        design, n, count = self.design(frame), len(frame), self.space.n_cells
-        x = self.encoder(frame)
-        if self.basis:
-            phi = self.predictor.features(x, x[:, :0])
-            predicted = [self.predictor(x, np.full(n, cell), phi=phi) for cell in range(count)]
-            design = np.hstack([design, self._contrasts(np.column_stack(predicted))])
-        expected = self.support.expect(x)
-        allowed = np.all(expected >= self.floors[:, None, :], axis=0)
-        allowed &= ~np.column_stack([self.support.holes(cell).contain(x) for cell in range(count)])
-        allowed[np.arange(n), expected[1].argmax(axis=1)] = True  # what the logger would do
-        chances = softmax(np.where(allowed, design @ self.policy.parameters, -np.inf), axis=1)
-        if action is None:
-            return chances
-        check_aligned(n, action=action)
-        return chances[np.arange(n), self.space.encode(np.ravel(action))]
-
-    def predict(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray:
-        return self.space.levels[self.predict_proba(frame, None, None).argmax(axis=1)]
-
-
-class ContinuousRule(Rule):
-    """A Gaussian on standardised doses, started at the logger's mean."""
-
-    def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        assert isinstance(self.actions, Continuous)
-        self.space, doses = self.actions, objective.support.action
-        start = np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ doses)
-        scale = 0.25 * (doses - design @ start).std(axis=0) + 1e-6
-        self.policy, self.rate = GaussianPolicy(start, scale, n_draws=4), 0.12 * float(scale.mean())
-        return design
-
-    def _q(
-        self, objective: Objective, rows: np.ndarray, log_rows: np.ndarray, actions: np.ndarray
-    ) -> np.ndarray:
-        return objective.of_draws(rows, actions)
-
-    def predict(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray:
-        doses = self.space.decode(self.policy.predict(self.design(frame)))
+    def predict(self, cases: Cases) -> np.ndarray:
+        doses = self.space.decode(self.basis.times(cases.x, self.parameters))
         return doses[:, 0] if doses.shape[1] == 1 else doses
 
-    def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray:
+    def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
         if action is None:
-            raise ValueError("A dose has a density, not a probability: pass action=, a dose a row.")
-        check_aligned(len(frame), action=action)
+            problem = "A dose has a density, not a probability: pass action=, a dose a row."
+            raise InputError(problem, argument="action")
         vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
-        density = norm.pdf(vectors, self.policy.predict(self.design(frame)), self.policy.scale)
+        density = norm.pdf(vectors, self.basis.times(cases.x, self.parameters), self.scale)
         return np.prod(density, axis=1) * self.space.stretch(vectors)
 
+    def __str__(self) -> str:
+        return "A dose for each row, as a function of its columns."
 
-class SlateRule(Rule):
-    """Plackett–Luce over the items that the log has shown."""
 
-    batch = 64
+@storable("ranking rule")
+@dataclass(frozen=True, eq=False)
+class RankingRule(Rule):
+    """Plackett–Luce on basis(x) · parameters · item + offset; one item, if `length` is None.
 
-    def _start(self, objective: Objective, design: np.ndarray, log_rows: np.ndarray) -> np.ndarray:
-        space = self.actions
-        assert isinstance(space, Slate)
-        if space.items is None:
-            raise ValueError(
-                "Learning slates needs items to choose from: pass ids and item_features."
+    An item is its features over their `spread`, and their Gaussian features under `item_basis`.
+    `items` is None where each row brings its own. An item that may not be shown has offset −∞.
+    """
+
+    basis: Basis
+    parameters: np.ndarray
+    ids: np.ndarray
+    items: np.ndarray | None
+    spread: np.ndarray
+    item_basis: Basis | None
+    offsets: np.ndarray
+    length: int | None
+
+    @cached_property
+    def _catalogue(self) -> np.ndarray:
+        assert self.items is not None
+        items = self.items / self.spread
+        if self.item_basis is None:
+            return items
+        return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
+
+    def described(self, own: TableLike) -> np.ndarray:
+        """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
+        if (self.items is None) != (own is not None):
+            problem = " here if, and only if, each row has its own items."
+            raise InputError("Pass ", Argument("item_features"), problem)
+        if own is None:
+            return self._catalogue
+        items, shape = item_table(own, len(own))[0], (len(self.ids), len(self.spread))
+        if items.shape[1:] != shape:
+            raise InputError(
+                Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
             )
-        self.space, self.own_items, self.ids = space, space.items.ndim == 3, space.ids[space.shown]
-        spread = space.items.reshape(-1, space.width).std(axis=0)
-        self.spread = np.where(spread > 0, spread, np.inf)
-        self.items = space.items[..., space.shown, :] / self.spread
-        start = np.zeros((design.shape[1], space.width))
-        self.policy = PlackettLucePolicy(start, self.items, space.length, n_draws=8)
-        return design
+        return items / self.spread
 
-    def _on(self, log_rows: np.ndarray) -> PlackettLucePolicy:
-        return replace(
-            self.policy, item_features=self.items[log_rows] if self.own_items else self.items
-        )
+    def scores(self, cases: Cases) -> np.ndarray:
+        """(n, n_items)."""
+        tastes = self.basis.times(cases.x, self.parameters)
+        return item_scores(tastes, self.described(cases.items)) + self.offsets
 
-    def _q(
-        self, objective: Objective, rows: np.ndarray, log_rows: np.ndarray, actions: np.ndarray
-    ) -> np.ndarray:
-        return objective.of_draws(rows, self.space.encode(self.ids[actions], log_rows))
+    def positions(self, cases: Cases) -> np.ndarray:
+        """(n, length): the best items' places in `ids`."""
 
-    def _scores(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray:
-        """(n, n_items), with −∞ for an item never shown."""
-        policy, shown = self.policy, self.space.shown
-        if self.own_items != (item_features is not None):
-            raise ValueError("Pass item_features here if, and only if, each row has its own items.")
-        if self.own_items:
-            items = item_table(item_features, len(frame))[0]
-            if items.shape[1:] != (len(shown), self.space.width):
-                raise ValueError(
-                    f"item_features must have shape (n, {len(shown)}, {self.space.width})."
-                )
-            policy = replace(policy, item_features=items[:, shown] / self.spread)
-        scores = np.full((len(frame), len(shown)), -np.inf)
-        scores[:, shown] = policy.scores(self.design(frame))
-        return scores
+        def best(scores: np.ndarray) -> np.ndarray:
+            if self.length is None:
+                return scores.argmax(axis=1)[:, None]
+            return np.argsort(-scores, kind="stable")[:, : self.length].copy()
 
-    def predict(self, frame: pd.DataFrame, item_features: Any) -> np.ndarray:
-        return self.space.ids[
-            np.argsort(-self._scores(frame, item_features))[:, : self.space.length]
-        ]
+        blocks = row_slices(len(cases.x), max(HELD_SCORES // len(self.ids), 1))
+        return np.vstack([best(self.scores(cases[rows])) for rows in blocks])
 
-    def predict_proba(self, frame: pd.DataFrame, action: Any, item_features: Any) -> np.ndarray:
-        scores = self._scores(frame, item_features)
+    def predict(self, cases: Cases) -> np.ndarray:
+        ids = self.ids[self.positions(cases)]
+        return ids[:, 0] if self.length is None else ids
+
+    def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
         if action is None:
-            return softmax(scores, axis=1)
-        check_aligned(len(frame), action=action)
-        return slate_probability(scores, self.space.positions(slate_array(action, "action")))[0]
+            return softmax(self.scores(cases), axis=1)
+        slates = (
+            np.reshape(action, (-1, 1)) if self.length is None else slate_array(action, "action")
+        )
+        positions = Slate(slates.shape[1], 0, None, self.ids, np.empty(0)).positions(slates)
+        return slate_probability(self.scores(cases), positions)[0]
+
+    def __str__(self) -> str:
+        count = "item" if self.length is None else f"{self.length} items"
+        return f"For each row, the best-scoring {count} of {len(self.ids):,}."
 
 
-RULES: dict[str, type[Rule]] = {
-    "discrete": DiscreteRule,
-    "continuous": ContinuousRule,
-    "slate": SlateRule,
-}
+def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """(n, n_items), from (n, m) tastes, and items that are shared or each row's own."""
+    return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

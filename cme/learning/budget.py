@@ -1,0 +1,112 @@
+"""What actions cost, and the price of cost at which a policy meets its budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cme.data.columns import Label, find_labels, label_text, suggest
+from cme.errors import Argument, InputError
+
+EXACT_STEPS = 50  # halvings after which a price is as exact as a float
+ROUNDING = 1e-12  # by which a mean cost may pass a budget that it equals
+
+Costs: TypeAlias = Mapping[Label, float] | pd.Series | None
+
+
+@dataclass(frozen=True, eq=False)
+class Spending:
+    """Each action's cost, and the bound on its mean over rows of the given `weights`."""
+
+    costs: np.ndarray
+    budget: float
+    weights: np.ndarray
+
+    def allows(self, choices: np.ndarray) -> bool:
+        spent = np.average(self.costs[choices], weights=self.weights)
+        return bool(spent <= self.budget * (1 + ROUNDING))
+
+
+def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.ndarray:
+    """The checked cost of each action. One that `cost` does not name is free."""
+    costs = np.zeros(len(actions))
+    if cost is not None and not isinstance(cost, Mapping | pd.Series):
+        raise InputError(
+            Argument("cost"), f" must map actions to costs, such as {{'call': 0.6}}, not {cost!r}."
+        )
+    named = [] if cost is None else list(cost.items())
+    positions = find_labels([action for action, _ in named], actions)
+    for (action, amount), position in zip(named, positions, strict=True):
+        if position < 0:
+            raise InputError(
+                Argument("cost"),
+                f" names the unknown action {action!r}. {suggest(action, actions)}",
+            )
+        if not (isinstance(amount, Real) and 0 <= float(amount) < np.inf):
+            raise InputError(
+                f"The cost of {action!r} must be a finite number of at least 0, in the outcome's "
+                f"units, not {amount!r}. For a saving, add it to the other actions' costs.",
+                argument="cost",
+            )
+        costs[position] = amount
+    if budget is None:
+        return costs
+    if not isinstance(budget, Real) or not float(budget) >= 0:
+        raise InputError(
+            Argument("budget"), f" must be a mean cost a row of at least 0, not {budget!r}."
+        )
+    if not named:
+        raise InputError(
+            Argument("budget"),
+            " bounds the mean cost a row, so pass ",
+            Argument("cost"),
+            " as well.",
+        )
+    if costs.min() > budget:
+        raise InputError(
+            f"No policy meets a budget of {float(budget):g} a row: the cheapest action, "
+            f"{label_text(actions[costs.argmin()])!r}, costs {costs.min():g}. Raise the budget.",
+            argument="budget",
+        )
+    return costs
+
+
+def bracket(
+    within_budget: Callable[[float], bool], gain: float, costs: np.ndarray, steps: int = EXACT_STEPS
+) -> float:
+    """The least price of a unit of cost, the Lagrange multiplier, that keeps within the budget.
+
+    `gain` is a typical difference between actions, from which the search starts.
+    """
+    if within_budget(0.0):
+        return 0.0
+    low, high = 0.0, (gain or 1.0) / (np.ptp(costs) or 1.0)
+    for _ in range(EXACT_STEPS):
+        if within_budget(high):
+            break
+        low, high = high, 4 * high
+    else:
+        raise InputError(
+            "No policy that the log supports meets this budget: for too many rows the log shows "
+            "only the dearer actions. Raise the budget.",
+            argument="budget",
+        )
+    for _ in range(steps):
+        middle = (low + high) / 2
+        low, high = (low, middle) if within_budget(middle) else (middle, high)
+    return float(high)
+
+
+def price_for(values: np.ndarray, spending: Spending) -> float:
+    """The least price at which each row's best of the (n, K) values, less that price times its
+    cost, keeps within the budget. A value of −∞ bars an action."""
+
+    def within_budget(price: float) -> bool:
+        return spending.allows((values - price * spending.costs).argmax(axis=1))
+
+    return bracket(within_budget, float(values[np.isfinite(values)].std()), spending.costs)

@@ -1,0 +1,170 @@
+"""The learner's split of the log, and its choice of a method for each kind of action."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate
+from cme.data.columns import Label
+from cme.data.log import MIN_GROUPS, Log
+from cme.data.table import as_frame
+from cme.errors import Argument, InputError
+from cme.features.adaptive import Geometry
+from cme.learning.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
+from cme.learning.basis import Basis
+from cme.learning.budget import Costs, Spending, action_costs
+from cme.learning.choices import TreeRule
+from cme.learning.contexts import Contexts
+from cme.learning.discrete import DiscreteProblem, safe_action
+from cme.learning.evidence import Evidence
+from cme.learning.objective import Objective, geometry_of
+from cme.learning.rules import Cases, Rule
+from cme.learning.tree import Leaf
+from cme.nuisance.outcome import OutcomeModel
+
+MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
+SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
+POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
+
+
+def held_out(log: Log, share: float) -> np.ndarray:
+    """Which rows are kept to measure the gain: whole groups, where there are groups."""
+    slots = log.folds(SLOTS).astype(float)
+    held = np.floor((slots + 1) * share) > np.floor(slots * share)
+    sides = slots[~held], slots[held]
+    if any(len(side) < MIN_ROWS or len(np.unique(side)) < MIN_GROUPS for side in sides):
+        raise InputError(
+            f"Training and holdout need {MIN_ROWS} rows and {MIN_GROUPS} groups each, but would "
+            f"get {len(sides[0])} and {len(sides[1])} rows. Log more, or change ",
+            *(Argument("holdout"), "."),
+        )
+    return held
+
+
+def labels_of(space: ActionSpace) -> np.ndarray | None:
+    """The actions that a row gets one of; None for doses and slates."""
+    if isinstance(space, Catalogue):
+        return space.ids
+    return space.levels if isinstance(space, Discrete) else None
+
+
+def _own_items(space: ActionSpace) -> np.ndarray | None:
+    """(n, n_items, m), if each row has its own candidates."""
+    items = space.items if isinstance(space, Slate) else None
+    return items if items is not None and items.ndim == 3 else None
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """The learner's parameters that shape its rule."""
+
+    policy: str
+    max_depth: int
+    caution: float
+    safe_action: Label
+    cost: Costs
+    budget: float | None
+
+    def costs(self, space: ActionSpace) -> np.ndarray:
+        """Each action's cost, once it is sure that this kind of action allows what is wanted."""
+        labels = labels_of(space)
+        if not isinstance(space, Discrete):
+            only = f" needs a few discrete actions, but these are of the kind {space.kind!r}."
+            if self.policy == "tree":
+                raise InputError(Argument("policy", "tree"), only, " Group them into a few.")
+            if self.safe_action is not None:
+                raise InputError(Argument("safe_action"), only)
+        if labels is not None and _own_items(space) is None:
+            return action_costs(self.cost, self.budget, labels)
+        if self.cost is not None or self.budget is not None:
+            raise InputError(
+                *(Argument("cost"), " and ", Argument("budget")),
+                " need actions from one list. Subtract each logged action's cost from the outcome.",
+            )
+        return np.zeros(len(space.ids) if isinstance(space, Slate) else 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """The `rule`, and the best that treats everyone alike."""
+
+    rule: Rule
+    single: Rule
+    safe_action: Label = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """`model` is fitted to the rows of `log` that are not `held`. `pool` lists rows of the whole
+    log, in random order."""
+
+    log: Log
+    held: np.ndarray
+    model: OutcomeModel
+    contexts: Contexts
+    pool: np.ndarray
+
+    @classmethod
+    def of(cls, log: Log, held: np.ndarray, model: OutcomeModel) -> Lesson:
+        width = len(model.space.ids) if isinstance(model.space, Slate) else model.space.n_cells
+        pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
+        return cls(log, held, model, Contexts.fit(log.encoder, as_frame(log.table.raw)), pool)
+
+    def cases_at(self, rows: np.ndarray) -> Cases:
+        frame, items = self.log.table.take(rows), _own_items(self.model.space)
+        return Cases(frame, self.contexts.encode(frame), None if items is None else items[rows])
+
+    @cached_property
+    def cases(self) -> Cases:
+        return self.cases_at(self.pool)
+
+    def learn(self, wanted: Wanted, costs: np.ndarray) -> Learned:
+        model, space, rng = (
+            self.model,
+            self.model.space,
+            np.random.default_rng(self.model.settings.seed),
+        )
+        budget = np.inf if wanted.budget is None else float(wanted.budget)
+        spending, basis = Spending(costs, budget, self.log.weights[self.pool]), Basis.linear()
+        if wanted.policy == "kernel":
+            geometry, width = geometry_of(model), model.sample_x.shape[1]
+            curves = geometry.directions[:width, : None if isinstance(space, Discrete) else 0]
+            basis = Basis.fit(model.sample_x, rng, Geometry(geometry.relevance[:width], curves))
+        if isinstance(space, Discrete):
+            return self._discrete(wanted, space, spending, basis, rng)
+
+        objective, flat = Objective.fit(model, wanted.caution), Basis.linear(0.0)
+        if isinstance(space, Continuous):
+            rule = learn_doses(objective, basis, STEPS, rng)
+            return Learned(rule, learn_doses(objective, flat, SINGLE_STEPS, rng))
+        problem = RankingProblem(objective, np.flatnonzero(~self.held)[objective.rows], costs)
+        single = problem.learn(flat, SINGLE_STEPS, rng, dearest=budget)
+        if wanted.budget is None:
+            return Learned(problem.learn(basis, STEPS, rng), single)
+        return Learned(problem.learn_within(spending, self.cases, basis, rng), single)
+
+    def _discrete(
+        self,
+        wanted: Wanted,
+        space: Discrete,
+        spending: Spending,
+        basis: Basis,
+        rng: np.random.Generator,
+    ) -> Learned:
+        safe = safe_action(wanted.safe_action, space.levels, space.counts, spending)
+        scored = ~self.held[self.pool]
+        rows = (np.cumsum(~self.held) - 1)[self.pool[scored]]
+        evidence = Evidence.fit(self.model, rows, self.cases.x[scored], spending.costs, rng)
+        problem = DiscreteProblem(
+            space.levels, evidence, self.cases, scored, spending, safe, wanted.caution
+        )
+        rule = (
+            problem.tree_rule(self.contexts.kinds, wanted.max_depth)
+            if wanted.policy == "tree"
+            else problem.value_rule(basis, wanted.policy == "kernel", rng)
+        )
+        single = TreeRule(space.levels, {}, Leaf(problem.best_single()))
+        return Learned(rule, single, space.levels[safe])

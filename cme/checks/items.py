@@ -1,0 +1,42 @@
+"""Items' own effects, which their features do not show and the estimate therefore leaves out."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cme.actions import Catalogue
+from cme.linalg.design import bound
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+
+CHANCE = 3.0  # standard errors by which one item's residuals must be alike
+MOST_ERROR = 0.6  # of the sampling error: with more unaccounted for, under 90% of intervals cover
+TARGET_ROWS = 10_000  # enough to tell how a policy's decisions are spread over the items
+
+
+def own_effects(model: OutcomeModel, question: Question, weights: np.ndarray) -> list[str]:
+    """Such effects cancel over many items, or where the weights fall on the policy's own items."""
+    if not isinstance(model.space, Catalogue):
+        return []
+    population, residuals = question.population, model.residuals
+    rows, frame = population.sample[:TARGET_ROWS], population.sample_frame.iloc[:TARGET_ROWS]
+    target = bound(question.target[rows], frame)
+    vectors = np.vstack([model.log.action, target.actions.reshape(-1, model.space.width)])
+    marks = np.sum(vectors * np.sin(1 + np.arange(model.space.width)), axis=1)
+    logged, chosen = np.split(np.unique(marks, return_inverse=True)[1], [len(residuals)])
+
+    counts = np.bincount(logged)
+    pairs = max(counts @ (counts - 1), 1)
+    variance = (np.sum(np.bincount(logged, residuals) ** 2) - residuals @ residuals) / pairs
+    if variance <= CHANCE * residuals.var() * np.sqrt(2 / pairs):
+        return []
+    mass = np.ravel(target.probabilities * population.weights[rows, None])
+    gaps = np.bincount(np.r_[logged, chosen], np.r_[-weights / len(weights), mass / mass.sum()])
+    error = np.sqrt(variance * (gaps @ gaps))
+    if error <= MOST_ERROR * np.linalg.norm(weights * residuals) / len(weights):
+        return []
+    return [
+        f"Items differ in ways that their features do not show, by about {variance**0.5:.2g}, and "
+        f"this policy leans on few items, so the estimate may be off by a further "
+        f"{2 * error:.2g}. Add features that tell the items apart, or spread over more items."
+    ]

@@ -26,7 +26,7 @@ def own_effects(model: OutcomeModel, question: Question, weights: np.ndarray) ->
     logged, chosen = np.split(np.unique(marks, return_inverse=True)[1], [len(residuals)])
 
     counts = np.bincount(logged)
-    pairs = max(counts @ (counts - 1), 1)
+    pairs = max(int(counts @ (counts - 1)), 1)
     variance = (np.sum(np.bincount(logged, residuals) ** 2) - residuals @ residuals) / pairs
     if variance <= CHANCE * residuals.var() * np.sqrt(2 / pairs):
         return []

@@ -1,17 +1,21 @@
 """Counterfactual mean embeddings: what would have happened under another policy."""
 
-from cme.effects import TreatmentEffect
-from cme.embedding import CounterfactualMeanEmbedding
-from cme.evaluator import PolicyEvaluator
-from cme.learning import PolicyLearner
-from cme.mmd import mmd_test
-from cme.results.diagnostics import Diagnostics
-from cme.results.distribution import OutcomeDistribution
-from cme.results.dose_response import DoseResponse
-from cme.results.embedding import Embedding
-from cme.results.estimate import Estimate, Estimates
-from cme.results.sensitivity import Sensitivity
-from cme.results.two_sample import TestResult
+import warnings
+
+with warnings.catch_warnings():  # SciPy adds filters when it is imported
+    from cme.effects import TreatmentEffect
+    from cme.embedding import CounterfactualMeanEmbedding
+    from cme.errors import InputError
+    from cme.evaluator import PolicyEvaluator
+    from cme.learning import PolicyLearner
+    from cme.mmd import mmd_test
+    from cme.results.diagnostics import Diagnostics
+    from cme.results.distribution import OutcomeDistribution
+    from cme.results.dose_response import DoseResponse
+    from cme.results.embedding import Embedding
+    from cme.results.estimate import Estimate, Estimates
+    from cme.results.sensitivity import Sensitivity
+    from cme.results.two_sample import TestResult
 
 __all__ = [
     "CounterfactualMeanEmbedding",
@@ -20,6 +24,7 @@ __all__ = [
     "Embedding",
     "Estimate",
     "Estimates",
+    "InputError",
     "OutcomeDistribution",
     "PolicyEvaluator",
     "PolicyLearner",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,9 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
+from cme.checks.control import misnamed_control
 from cme.checks.size import MIN_EVENTS
-from cme.data.columns import ColumnLike, Label, labels, title
-from cme.data.log import Given, Seed, gather
+from cme.data.columns import ColumnLike, Label, combined, labels, title
+from cme.data.log import MIN_ROWS, Given, Seed, gather
 from cme.data.table import TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.estimation import distributions
@@ -77,6 +79,7 @@ class TreatmentEffect(BaseEstimator):
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
+        missing_outcome: str = "refuse",
     ) -> None:
         self.estimand = estimand
         self.control = control
@@ -86,6 +89,7 @@ class TreatmentEffect(BaseEstimator):
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
+        self.missing_outcome = missing_outcome
 
     def fit(
         self,
@@ -94,19 +98,23 @@ class TreatmentEffect(BaseEstimator):
         treatment: ColumnLike = None,
         propensity: ColumnLike = None,
         groups: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        randomized: bool = False,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
-        the level that each row *received*, so 1 − e(x) for a control."""
+        the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
+        several columns, each combination is a level, named like "email=1, sms=0"."""
         if self.estimand not in ("ate", "att"):
             raise InputError(
                 Argument("estimand"), f" must be 'ate' or 'att', not {self.estimand!r}."
             )
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
-        settings, given = (
+        settings, columns = (
             Settings.of(self, X),
-            Given(y, treatment, propensity, groups, role="treatment"),
+            (y, treatment, propensity, groups, None, randomized),
         )
+        given = Given(*columns, "treatment", sample_weight, self.missing_outcome)
         model = best_model(check_log(X, given, settings.seed, "discrete"), settings)
         space, name = model.space, title(treatment, "treatment")
         assert isinstance(space, Discrete)
@@ -122,7 +130,12 @@ class TreatmentEffect(BaseEstimator):
         self.control_ = space.levels.tolist()[
             0 if self.control is None else space.codes([self.control])[0]
         ]
+        self._warnings = [] if self.control is not None else misnamed_control(space.levels.tolist())
+        for message in self._warnings:
+            warnings.warn(message, stacklevel=2)
         self.outcomes_, self.space_, self.estimand_ = Outcomes(model), space, self.estimand
+        usable = model.log.seen.all(axis=1) & (model.log.weights > 0)
+        self._sizes = np.bincount(model.log.action[usable], minlength=space.n_cells)
         self._arms: dict[tuple[int, int, int], Counterfactual] = {}
         if space.n_cells == 2:
             self._levels(None, None)
@@ -144,9 +157,9 @@ class TreatmentEffect(BaseEstimator):
                 f"{treatment!r} is the control. Name another level, or another control."
             )
         for code in (first, second):
-            if space.counts[code] < MIN_ARM:
+            if self._sizes[code] < MIN_ARM:
                 raise InputError(
-                    f"The arm {space.levels.tolist()[code]!r} has {space.counts[code]} rows, too "
+                    f"The arm {space.levels.tolist()[code]!r} has {self._sizes[code]} rows, too "
                     f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out.",
                     argument="treatment",
                 )
@@ -188,7 +201,27 @@ class TreatmentEffect(BaseEstimator):
     ) -> Estimate:
         """The average effect of one level against another."""
         first, second = self._pair(treatment, control, self._model(outcome))
-        return difference(first, second, "{} − {}".format(*self._names(treatment, control)))
+        found = difference(first, second, "{} − {}".format(*self._names(treatment, control)))
+        doubts = self._warnings if control is None else []
+        return replace(found, diagnostics=found.diagnostics.warned(*doubts))
+
+    def ratio(
+        self,
+        kind: str = "risk",
+        treatment: Label = None,
+        control: Label = None,
+        outcome: Label = None,
+    ) -> Estimate:
+        """The ratio of the two arms' means or, with "odds", of their odds, for a yes/no outcome.
+
+        These are the population's odds, not those within a context, as a logistic regression gives.
+        """
+        if kind not in ("risk", "odds"):
+            raise InputError(Argument("kind"), f" must be 'risk' or 'odds', not {kind!r}.")
+        first, second = self.arms(treatment, control, outcome).values()
+        if kind == "odds":
+            first, second = first.odds(), second.odds()
+        return replace(first / second, name=f"{kind} ratio, {first.name} / {second.name}")
 
     @property
     def effect_(self) -> Estimate:
@@ -274,7 +307,8 @@ class TreatmentEffect(BaseEstimator):
     def subgroups(
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
-        """The average effect within each level of `by`: a column's name, or a label for each row.
+        """The average effect within each level of `by`: a column's name, a list of names, or a
+        label for each row. `.simultaneous()` gives intervals that hold for all at once.
 
         The labels must be known before the treatment.
         """
@@ -282,7 +316,9 @@ class TreatmentEffect(BaseEstimator):
         log = model.log
         if np.ndim(by) == 0:
             by = log.column(by)
-        codes, names = labels(gather(log.table, by=by)["by"], "by")
+        elif isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
+            by = pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by}))
+        codes, names = labels(combined(gather(log.table, by=by)["by"], "by"), "by")
         if len(names) > MAX_SUBGROUPS:
             raise InputError(
                 Argument("by"),
@@ -292,7 +328,7 @@ class TreatmentEffect(BaseEstimator):
         effects = Estimates()
         for code, name in enumerate(names.tolist()):
             rows = codes == code
-            if self.estimand_ == "ate" or np.any(log.action[rows] == pair[0]):
+            if np.any(log.weights[rows & ((log.action == pair[0]) | (self.estimand_ == "ate"))]):
                 first, second = self._answer(model, pair, rows)
                 effects[name] = difference(first, second, str(name))
         return effects

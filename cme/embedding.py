@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from numbers import Integral, Real
 from typing import Self
 
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from cme.data.columns import ColumnLike, check_aligned, numbers, outcomes, to_pandas
+from cme.data.columns import ColumnLike, check_aligned, is_dask, numbers, outcomes, to_pandas
 from cme.data.encoder import Encoder
 from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike, as_frame
@@ -93,7 +94,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         check_aligned(
             points.shape[0], X=X if hasattr(X, "shape") else None, y=y if hasattr(y, "shape") else Y
         )
-        self.outcomes_, Y = backend.put(Y), as_points(to_host(Y)).astype(float)
+        points = copy.deepcopy(points)
+        self.outcomes_, Y = backend.put(copy.deepcopy(Y)), as_points(to_host(Y)).astype(float)
         ridge, rank = self._choices(points.shape[0], budget)
         if self.kernel is None:
             self.kernel_ = (
@@ -163,7 +165,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             validate_data(self, X, skip_check_array=True, reset=reset)
             if self.encoder_ is None:
                 return X
-        X = to_pandas(X)
+        X = to_pandas(X.compute() if is_dask(X) else X)
         if isinstance(X, pd.DataFrame) and reset:
             validate_data(self, X, skip_check_array=True)
         elif not isinstance(X, pd.DataFrame):
@@ -173,7 +175,11 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             wanted = self.kernel is None or isinstance(X, pd.DataFrame)
             self.encoder_ = Encoder.fit(as_frame(X)) if wanted else None
         if self.encoder_ is None:
-            return numbers(as_frame(X), "X") if isinstance(X, pd.DataFrame) else X
+            return (
+                validate_data(self, numbers(X, "X"), reset=False)
+                if isinstance(X, pd.DataFrame)
+                else X
+            )
         frame = as_frame(X)
         self.encoder_.warn_of_new_levels(frame)
         if self.kernel is None:

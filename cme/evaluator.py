@@ -41,8 +41,8 @@ class PolicyEvaluator(BaseEstimator):
 
     Args:
         outcome_model: "auto" stacks the kernel fit with boosting where held-out error repays it.
-            Or "kernel", "boosting", or a scikit-learn regressor, which is given an array of the
-            encoded context and action.
+            Or "kernel", "boosting", or a scikit-learn model, which is given an array of the
+            encoded context and action, and y as logged. Of a classifier, the probabilities count.
         action_type: "discrete", "continuous", "slate", or "auto" to tell from the actions.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         random_state: Fixes every draw.
@@ -53,6 +53,8 @@ class PolicyEvaluator(BaseEstimator):
             they are recomputed block by block. The default is 384 MiB.
         kernel: One of `cme.kernels`, on the columns of X as they are, with a category as its
             level's number. By default the kernel is learned from the log.
+        missing_outcome: "adjust" takes NaN in y as missing at random, given the context and the
+            action. By default it is refused.
 
     Attributes:
         action_type_: The kind of action, which decides what a policy's array means.
@@ -70,6 +72,7 @@ class PolicyEvaluator(BaseEstimator):
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
+        missing_outcome: str = "refuse",
     ) -> None:
         self.outcome_model = outcome_model
         self.action_type = action_type
@@ -79,6 +82,7 @@ class PolicyEvaluator(BaseEstimator):
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
+        self.missing_outcome = missing_outcome
 
     def fit(
         self,
@@ -90,12 +94,13 @@ class PolicyEvaluator(BaseEstimator):
         source: ColumnLike = None,
         randomized: Label = None,
         item_features: TableLike = None,
+        sample_weight: ColumnLike = None,
     ) -> Self:
         """Learn from a log.
 
         Args:
             X: (n, d) contexts, known before the action: an array, or a pandas, Polars, Arrow or
-                Dask table. Categories, dates and gaps are allowed.
+                Dask table. Categories, dates and gaps are allowed. None, for a plain A/B test.
             y: (n,) outcomes, or (n, q) for several at once.
             action: (n,) labels; (n,) or (n, p) doses; (n, length) item ids; or (n, length, m)
                 item features.
@@ -103,12 +108,14 @@ class PolicyEvaluator(BaseEstimator):
                 is always used.
             groups: Labels rows that are not independent, such as one user's.
             source: Labels each row's log.
-            randomized: The sources that were experiments.
+            randomized: The sources that were experiments; or True, if the whole log was one.
             item_features: (n_items, m), indexed by item id; or (n, n_items, m), where each row has
                 its own candidates.
+            sample_weight: How much of the population each row stands for, on any scale.
         """
         settings = Settings.of(self, X)
-        given = Given(y, action, propensity, groups, source, randomized)
+        columns = y, action, propensity, groups, source, randomized
+        given = Given(*columns, sample_weight=sample_weight, missing_outcome=self.missing_outcome)
         # Step 1: check and encode the log.
         logs = check_log(
             X, given, settings.seed, self.action_type, item_features, self.slate_kernel
@@ -225,7 +232,7 @@ class PolicyEvaluator(BaseEstimator):
                 f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set ",
                 *(Argument("action_type", "continuous"), "."),
             )
-        doses = np.atleast_1d(numbers(model.space.in_order(doses), "doses"))
+        doses = np.array(numbers(model.space.in_order(doses), "doses"), ndmin=1)
         if not len(doses):
             raise InputError(Argument("doses"), " is empty. Give at least one.")
         answers = self._answer(model, list(doses), X, None)

@@ -32,18 +32,20 @@ class Gap(NamedTuple):
     limit: float
     what: str
     cause: str = ""
+    advice: str = "Keep to what the log has tried, or log with more exploration."
 
     def findings(self) -> list[str]:
         text = (
             f"{self.share:.0%} of the decisions asked about {self.what}, so that part is a guess."
-            f"{self.cause} Keep to what the log has tried, or log with more exploration."
+            f"{self.cause} {self.advice}"
         )
         return [text] if self.share > self.limit else []
 
 
 def thin_region(
     support: Support,
-    x: np.ndarray | None,
+    x: np.ndarray,
+    expected: np.ndarray,
     target: Target,
     weights: np.ndarray,
     matching: np.ndarray,
@@ -52,18 +54,18 @@ def thin_region(
 ) -> tuple[float, float, Label]:
     """The target's mass where `support` has almost no rows, its limit, and the column to blame.
 
-    `x` holds the target's rows, if they are not the support's own, and `weights` weighs them.
+    `x` holds the target's rows, `expected` the rankers' answers there, and `weights` weighs them.
     `matching` is how far each logged row stands for the target, and `sample` picks the support's.
     """
     counts = (matching * matching.sum() / (matching @ matching or 1.0))[sample]
     mass = target.probabilities * (weights / (weights.sum() or 1.0))[:, None]
-    expected, matched = support.expected if x is None else support.expect(x), max(counts.sum(), 1)
+    matched = max(counts.sum() / support.clustering, 1)
     judged = len(sample) == len(matching) or matched > JUDGED_ROWS
     tail = support.below_log(expected, target, mass, counts) if judged else 0.0
-    hole, column = support.in_holes(support.x if x is None else x, target, mass)
+    hole, column = support.in_holes(x, target, mass)
     if hole > MAX_UNSUPPORTED:
         return max(tail, hole), 0.0, column
-    noise = min(MAX_TAIL, TAIL_ERRORS / max(effective_rows, 1) ** 0.5)
+    noise = min(MAX_TAIL, TAIL_ERRORS / max(effective_rows / support.clustering, 1) ** 0.5)
     limit = max(MAX_UNSUPPORTED, noise, min(CHANCE_ROWS / matched, MAX_CHANCE))
     return tail, limit, support.leading_column()
 
@@ -71,22 +73,23 @@ def thin_region(
 def gaps(model: OutcomeModel, question: Question, weighting: Weighting) -> list[Gap]:
     support, population, log = model.support, question.population, model.log
     rows, frame = population.sample[: support.size], population.sample_frame.iloc[: support.size]
-    x = None if model.is_log(population) else log.encoder(frame)
+    x = support.x if model.is_log(population) else log.encoder(frame)
+    expected = support.expected if model.is_log(population) else support.expect(x)
     target, weights = bound(question.target[rows], frame), population.weights[rows]
     matching, size = weighting.share * (question.rows > 0), effective_size(weighting.weights)
     sample = log.sample[: support.size]
-    tail, limit, column = thin_region(support, x, target, weights, matching, sample, size)
+    tail, limit, column = thin_region(support, x, expected, target, weights, matching, sample, size)
     cause = "" if column is None else f" The logged action depends most on column {column!r}."
     if column is not None and tail > limit and support.determined:
         cause += " The logger is close to deterministic: the context all but fixes the action."
-    rare = np.bincount(model.cells.codes, matching > 0, *model.cells.shape) < RARE_ROWS
+    rare = np.bincount(model.cells.codes, matching * model.seen > 0, *model.cells.shape) < RARE_ROWS
     shares = {
         "use a dose outside the logged range, or an item never shown": weighting.under.outside,
         f"use an action that has under {RARE_ROWS} matching rows": weighting.under.cell_mass @ rare,
     }
     found = [Gap(tail, limit, "fall where the log has almost no example of that action", cause)]
     found += [Gap(share, MAX_UNSUPPORTED, what) for what, share in shares.items()]
-    if x is not None:
+    if not model.is_log(population):
         novel = {name: rows.mean() for name, rows in log.encoder.novel(frame).items()}
         for name in sorted(novel, key=novel.__getitem__, reverse=True)[:1]:
             what = f"are for rows with a value of {name!r} that the log never shows"

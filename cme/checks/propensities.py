@@ -8,9 +8,9 @@ PLAUSIBLE = (0.6, 1.3)  # rare large ratios pull a true mean down more often tha
 CHANCE = 3.0  # standard errors
 
 
-def wrong_propensities(ratios: np.ndarray) -> list[str]:
+def wrong_propensities(ratios: np.ndarray, clustering: float = 1.0) -> list[str]:
     mean = float(ratios.mean())
-    by_chance = abs(mean - 1) < CHANCE * ratios.std() / len(ratios) ** 0.5
+    by_chance = abs(mean - 1) < CHANCE * ratios.std() / (len(ratios) / clustering) ** 0.5
     if PLAUSIBLE[0] < mean < PLAUSIBLE[1] or by_chance:
         return []
     return [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from cme.data.log import Log
 from cme.inference.scores import effective_size
 
 MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
@@ -26,11 +25,9 @@ def few_rows(weights: np.ndarray) -> list[str]:
     ]
 
 
-def few_events(log: Log, y: np.ndarray, weights: np.ndarray) -> list[str]:
-    values, counts = np.unique(y[log.sample], return_counts=True)
-    if counts.max() <= USUAL * len(log.sample):
+def few_events(y: np.ndarray, weights: np.ndarray) -> list[str]:
+    if np.mean(y == (usual := np.median(y))) <= USUAL:
         return []
-    usual = values[counts.argmax()]
     events = effective_size(np.abs(weights[y != usual]))
     # With many rows behind the estimate, no events at all is an answer too; but only if the rest
     # of the log shows that the outcome can vary.

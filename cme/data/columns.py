@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import sys
 from collections.abc import Iterable, Sized
 from numbers import Real
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cme.errors import Argument, InputError, Row
+from cme.errors import Argument, InputError, Message, Row
 from cme.linalg.backend import to_host
 
 ColumnLike = Any
@@ -21,6 +22,11 @@ Label = Any
 
 MOST_LISTED = 12  # names in one message; more would bury it
 ROUNDING = 1e-9  # a computed probability may pass 1 by this much
+GAP_WORDS = {"", ".", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+
+
+def is_dask(value: object) -> bool:
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
 
 
 def to_pandas(values: ColumnLike) -> ColumnLike:
@@ -74,8 +80,10 @@ def check_aligned(n_rows: int, **inputs: ColumnLike) -> None:
                 )
 
 
-def numbers(values: ColumnLike, role: str, advice: str = "") -> np.ndarray:
-    """Finite floats of any shape; the error names the first row that is not."""
+def numbers(
+    values: ColumnLike, role: str, advice: str | Message = "", gaps: bool = False
+) -> np.ndarray:
+    """Finite floats of any shape, or with `gaps` also NaN. The error names the first other row."""
     name, values = title(values, role), to_pandas(values)
     if isinstance(values, pd.Series | pd.DataFrame):
         values = values.to_numpy()
@@ -90,25 +98,26 @@ def numbers(values: ColumnLike, role: str, advice: str = "") -> np.ndarray:
         flat = pd.to_numeric(pd.Series(array.ravel(), dtype=object), errors="coerce")
         converted = flat.to_numpy(float, na_value=np.nan).reshape(array.shape)
     bad = ~np.isfinite(converted)
+    bad = bad & ~pd.isna(array) if gaps else bad
     if bad.any():
         where = tuple(np.argwhere(np.atleast_1d(bad))[0])
         if isinstance(np.atleast_1d(array)[where], str) and role == "y":
             advice = "Code text as numbers, such as y == 'yes'."
-        rest = f" ({np.atleast_1d(array)[where]}); {bad.sum():,} in all. {advice}".rstrip()
-        raise InputError(name, " is not a finite number in ", Row(int(where[0])), rest)
+        rest = f" ({np.atleast_1d(array)[where]}); {bad.sum():,} in all.{' ' * bool(advice)}"
+        raise InputError(name, " is not a finite number in ", Row(int(where[0])), rest, advice)
     return converted.astype(float, copy=False)
 
 
-def outcomes(y: ColumnLike) -> tuple[np.ndarray, list[Label]]:
-    """Outcomes as (n, q), and their columns' names."""
+def outcomes(y: ColumnLike, gaps: bool = False) -> tuple[np.ndarray, list[Label]]:
+    """A copy of the outcomes as (n, q), and their columns' names."""
     if y is None:
         raise InputError(Argument("y"), " is missing: give the outcome of each row.")
-    array = numbers(
-        y,
-        "y",
-        "Fill them in from the source: dropping those rows can bias the answer, if whether an "
-        "outcome is recorded depends on the action or on the outcome.",
+    advice = Message(
+        "Fill them in from the source: dropping those rows can bias the answer. If the context and "
+        "the action explain which are missing, pass ",
+        *(Argument("missing_outcome", "adjust"), "."),
     )
+    array = numbers(y, "y", "" if gaps else advice, gaps).copy()
     if array.ndim not in (1, 2):
         raise InputError(Argument("y"), f" must have shape (n,) or (n, q), not {array.shape}.")
     array, frame = array.reshape(len(array), -1), to_pandas(y)
@@ -120,7 +129,7 @@ def propensities(values: ColumnLike, density: bool) -> np.ndarray:
     array, name = numbers(values, "propensity"), title(values, "propensity")
     if array.size != len(array):
         raise InputError(name, " must be one number a row: that of the action that was logged.")
-    array = array.ravel()
+    array = array.flatten()
     bad = (array <= 0) | (array > (np.inf if density else 1 + ROUNDING))
     if bad.any():
         row, percent = int(bad.argmax()), array.min() > 0 and array.max() <= 100
@@ -133,6 +142,20 @@ def propensities(values: ColumnLike, density: bool) -> np.ndarray:
             "These look like percentages: divide them by 100." if percent else advice,
         )
     return array
+
+
+def sample_weights(values: ColumnLike, n_rows: int) -> np.ndarray:
+    """Weights with a mean of 1."""
+    if values is None:
+        return np.broadcast_to(1.0, n_rows)
+    array, name = numbers(values, "sample_weight").ravel(), title(values, "sample_weight")
+    if array.size != n_rows:
+        raise InputError(name, " must be one number a row.")
+    if array.min() < 0:
+        raise InputError(name, " is negative in ", Row(int(array.argmin())), ". Use 0 or more.")
+    if not array.any():
+        raise InputError(name, " is 0 in every row. Give some rows weight.")
+    return array / array.max() / np.mean(array / array.max())
 
 
 def label_text(value: Label) -> str:
@@ -154,6 +177,12 @@ def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
     levels = np.asarray(found)
     if levels.dtype == object:
         levels = np.asarray(pd.Series(levels).infer_objects())
+    if levels.dtype == object:
+        gap = np.array([str(level).strip().lower() in GAP_WORDS for level in levels])
+        if 0 < gap.sum() < len(gap) and not np.isnan(pd.to_numeric(levels[~gap], "coerce")).any():
+            row = int(gap[codes].argmax())
+            advice = f" ({levels[codes[row]]!r}, among numbers). Give every row one."
+            raise InputError(name, " is missing in ", Row(row), advice)
     if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
         levels = levels.astype(np.int64)
     keys = np.array([label_text(v) for v in levels]) if levels.dtype == object else levels
@@ -161,6 +190,23 @@ def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
         keys = found.codes
     _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
     return rank[codes], levels[first]
+
+
+def combined(values: ColumnLike, role: str) -> ColumnLike:
+    """Several columns of labels as one, such as "email=1, sms=0". One column stays as it is."""
+    frame = to_pandas(values)
+    if np.ndim(frame) != 2 or np.shape(frame)[1] < 2:
+        return values
+    frame = pd.DataFrame(frame)
+    codes, levels = zip(*(labels(column, role) for _, column in frame.items()), strict=True)
+    found, rows = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
+    names = [combination(frame.columns, map(np.take, levels, row)) for row in found]
+    arms = pd.Categorical.from_codes(rows.ravel(), names, ordered=True)
+    return pd.Series(arms, frame.index) if isinstance(values, pd.DataFrame) else arms
+
+
+def combination(names: Iterable[Label], levels: Iterable[Label]) -> str:
+    return ", ".join(f"{name}={label_text(v)}" for name, v in zip(names, levels, strict=False))
 
 
 def find_labels(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:

@@ -263,6 +263,8 @@ class Encoder:
     def align(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted columns of another frame: by name, or by position if either has none."""
         names = [column.name for column in self.columns]
+        if not names:
+            return frame.iloc[:, :0]
         if list(frame.columns) == names:
             return frame
         numbered = list(range(len(names)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ from sklearn.utils import check_random_state
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
 from cme.data.encoder import Encoder
-from cme.data.suspects import odd_outcomes, outcome_in_context
+from cme.data.leaks import action_in_context, outcome_in_context
+from cme.data.repeats import repeated_rows
+from cme.data.stable import ADVICE, settled, shuffles
+from cme.data.suspects import odd_outcomes
 from cme.data.table import Contexts, MemoryTable, TableLike, as_frame, as_table, is_dask
-from cme.errors import Argument, InputError, Message
+from cme.errors import Argument, InputError
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -35,9 +38,27 @@ def gather(table: Contexts, **narrow: ColumnLike) -> dict[str, ColumnLike]:
     if any(map(is_dask, narrow.values())):
         import dask
 
+        for role in filter(lambda role: shuffles(narrow[role]), narrow):
+            raise InputError(Argument(role), ADVICE)
         narrow = dask.compute(narrow)[0]
     table.check_aligned(**narrow)
     return narrow
+
+
+def table_with(
+    X: TableLike, narrow: dict[str, ColumnLike]
+) -> tuple[Contexts, dict[str, ColumnLike]]:
+    """X as a table, and the columns that go with its rows, for `gather`. X may be None."""
+    if X is not None:
+        X, narrow = settled(X, narrow) if shuffles(X) else (X, narrow)
+        return as_table(X), narrow
+    if narrow["y"] is None or np.isscalar(narrow["y"]):
+        raise InputError(Argument("y"), " is missing: give the outcome of each row.")
+    y = narrow["y"]
+    if shuffles(y):
+        narrow = settled(y.to_frame() if y.ndim == 1 else y, narrow)[1]
+    narrow = narrow | {"y": narrow["y"].compute()} if is_dask(y) else narrow
+    return MemoryTable.empty(narrow["y"]), narrow
 
 
 def group_codes(groups: ColumnLike) -> np.ndarray | None:
@@ -55,14 +76,28 @@ class Given:
     source: ColumnLike = None
     randomized: Label = None
     role: str = "action"
+    sample_weight: ColumnLike = None
+    missing_outcome: str = "refuse"
+
+    @property
+    def _narrow(self) -> dict[str, ColumnLike]:
+        names = "y", "action", "propensity", "groups", "source", "sample_weight"
+        return {self.role if name == "action" else name: getattr(self, name) for name in names}
+
+    def _with(self, narrow: dict[str, ColumnLike]) -> Given:
+        return replace(self, **{"action" if k == self.role else k: v for k, v in narrow.items()})
+
+    def beside(self, X: TableLike) -> tuple[Contexts, Given]:
+        """The table of contexts, which has no columns if X is None, and these `gathered`."""
+        table, narrow = table_with(X, self._narrow)
+        return table, self._with(narrow).gathered(table)
 
     def gathered(self, table: Contexts) -> Given:
         """The same in memory, checked against the table's rows."""
-        narrow = {f.name: getattr(self, f.name) for f in fields(self)[:-2]}
+        narrow = self._narrow
         if isinstance(self.propensity, float):  # as in an even A/B test
             narrow["propensity"] = np.full(table.n_rows, self.propensity)
-        named = {self.role if name == "action" else name: v for name, v in narrow.items()}
-        return replace(self, **dict(zip(narrow, gather(table, **named).values(), strict=True)))
+        return self._with(gather(table, **narrow))
 
 
 @dataclass(frozen=True)
@@ -76,11 +111,13 @@ class Sources:
     @classmethod
     def check(cls, source: ColumnLike, randomized: Label) -> Sources | None:
         if source is None:
-            if randomized is not None:
+            if randomized is not None and not isinstance(randomized, bool | np.bool_):
                 problem = " names sources, so pass "
                 raise InputError(Argument("randomized"), problem, Argument("source"), " as well.")
             return None
         codes, names = columns.labels(source, "source")
+        if isinstance(randomized, bool) and columns.find_labels([randomized], names)[0] < 0:
+            return cls(codes, names, np.full(len(names), randomized))
         wanted = [] if randomized is None else randomized
         wanted = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
         found = columns.find_labels(wanted, names)
@@ -131,7 +168,11 @@ class Population:
 
 @dataclass(frozen=True, eq=False)
 class Log(Population):
-    """The logged rows. `y` is (n, q), and `warnings` names the values that look like mistakes."""
+    """The logged rows. `y` is (n, q), with its mean where it is not `seen`.
+
+    `warnings` names what looks like a mistake. Unless the log is `sound`, one of them spoils every
+    estimate. `randomized` is true if all its rows are from an experiment.
+    """
 
     encoder: Encoder
     action: np.ndarray
@@ -139,7 +180,10 @@ class Log(Population):
     outcome_names: list[Label]
     propensity: np.ndarray | None
     sources: Sources | None
-    warnings: tuple[Message, ...]
+    warnings: tuple[str, ...]
+    seen: np.ndarray
+    sound: bool
+    randomized: bool
 
     @classmethod
     def check(
@@ -147,12 +191,17 @@ class Log(Population):
     ) -> Log:
         """`action` is already encoded, and `given` gathered. `density` is true for doses."""
         n, rng = table.n_rows, np.random.default_rng(seed)
-        y, names = columns.outcomes(given.y)
+        if given.missing_outcome not in ("refuse", "adjust"):
+            problem = f" must be 'refuse' or 'adjust', not {given.missing_outcome!r}."
+            raise InputError(Argument("missing_outcome"), problem)
+        y, names = columns.outcomes(given.y, gaps=given.missing_outcome == "adjust")
+        weights, seen = columns.sample_weights(given.sample_weight, n), ~np.isnan(y)
         groups, propensity = group_codes(given.groups), given.propensity
         if propensity is not None:
             propensity = columns.propensities(propensity, density)
-        if n < MIN_ROWS:
-            raise InputError(f"The log has {n} rows; an estimate needs at least {MIN_ROWS}.")
+        if (usable := np.sum(seen[weights > 0], axis=0).min()) < MIN_ROWS:
+            rows = "rows" if usable == n else "rows with an outcome and a weight"
+            raise InputError(f"The log has {usable} {rows}; an estimate needs at least {MIN_ROWS}.")
         if groups is not None and groups.max() + 1 < MIN_GROUPS:
             problem = f" has fewer than {MIN_GROUPS} groups, too few to measure any error."
             raise InputError(Argument("groups"), problem)
@@ -160,16 +209,21 @@ class Log(Population):
         frame = table.take(sample)
         encoder = Encoder.fit(frame)
         x = encoder(frame)
-        copies = outcome_in_context(x, y[sample], encoder.owners)
-        suspects = (*encoder.warnings, *odd_outcomes(y), *copies)
+        faults, doubts = _suspects(x, action[sample], y[sample], encoder)
+        faults += [] if groups is not None else repeated_rows(x, action[sample], y[sample], n)
+        suspects = tuple(dict.fromkeys([*faults, *doubts, *odd_outcomes(y)]))
         for message in suspects:
             warnings.warn(message, stacklevel=4)
+        y = np.where(seen, y, np.nanmean(y, axis=0))
         uniforms = (rng.permutation(n) + 0.5) / n
         if n <= SAMPLE_ROWS:
             uniforms = uniforms[_content_rank(x, action, y)]
         order, sources = np.argsort(uniforms[sample]), Sources.check(given.source, given.randomized)
-        rows = table, groups, np.broadcast_to(1.0, n), uniforms, sample[order], frame.iloc[order]
-        return cls(*rows, encoder, action, y, names, propensity, sources, suspects)
+        randomized = bool(sources.randomized.all() if sources else given.randomized)
+        return cls(
+            table, groups, weights, uniforms, sample[order], frame.iloc[order], encoder, action,
+            y, names, propensity, sources, suspects, seen, not faults, randomized,
+        )  # fmt: skip
 
     def population(self, X: TableLike, groups: ColumnLike, seed: int) -> Population:
         """Another table's rows or, without X, the log's own."""
@@ -182,8 +236,8 @@ class Log(Population):
         own = list(getattr(X, "column_names", getattr(X, "columns", ())))
         if own != names and set(own) == set(names):  # a policy may read the columns by position
             X = X[names] if isinstance(X, pd.DataFrame) or is_dask(X) else X.select(names)
-        table = as_table(X)
-        n, codes = table.n_rows, group_codes(gather(table, groups=groups)["groups"])
+        table, narrow = table_with(X, {"groups": groups})
+        n, codes = table.n_rows, group_codes(gather(table, **narrow)["groups"])
         uniforms = (np.random.default_rng(seed).permutation(n) + 0.5) / n
         sample = np.argsort(uniforms)[:SAMPLE_ROWS]
         frame = self.encoder.align(table.take(sample))
@@ -211,9 +265,27 @@ class Log(Population):
             sample_frame=table.take(sample),
             action=self.action[rows],
             y=self.y[rows],
+            seen=self.seen[rows],
             propensity=None if self.propensity is None else self.propensity[rows],
             sources=None,
         )
+
+
+def _suspects(
+    x: np.ndarray, action: np.ndarray, y: np.ndarray, encoder: Encoder
+) -> tuple[list[str], list[str]]:
+    """For a sample of the log: what spoils every estimate, and what only may."""
+    leaks = action_in_context(x, action, encoder.owners)
+    for values in y.T:
+        seen = slice(None) if np.isfinite(values).all() else np.isfinite(values)
+        leaks += outcome_in_context(x[seen], values[seen], encoder.owners)
+    doubts = [*encoder.warnings, *(leak.message for leak in leaks if not leak.certain)]
+    if encoder.columns and not encoder.labels:
+        doubts.append(
+            "No column of the context varies, so nothing is adjusted for. That is right only if "
+            "the actions were randomised; then leave the context out."
+        )
+    return [leak.message for leak in leaks if leak.certain], doubts
 
 
 def _content_rank(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cme.data.columns import ColumnLike, Label, check_aligned
 from cme.data.encoder import infinite_error
+from cme.data.stable import shuffles
 from cme.errors import Argument, InputError
 
 if TYPE_CHECKING:
@@ -30,17 +31,22 @@ class _Survey(NamedTuple):
     length: int
     fingerprint: np.ndarray
     head: pd.DataFrame
+    mark: int
     infinite: dict[Label, int]
     """For each column that has an infinite value, the first such row."""
 
 
 def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
+    from cme.linalg.partitions import mark
+
     flags = {
         name: np.isinf(column.to_numpy(float, na_value=np.nan))
         for name, column in frame.select_dtypes("floating").items()
     }
     infinite = {name: int(flag.argmax()) for name, flag in flags.items() if flag.any()}
-    return _Survey(len(frame), _fingerprint(frame.index), frame.head(rows).copy(), infinite)
+    return _Survey(
+        len(frame), _fingerprint(frame.index), frame.head(rows).copy(), mark(frame), infinite
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,7 @@ class DaskTable:
         if not isinstance(X, dask.dataframe.DataFrame):
             advice = " must be a Dask DataFrame. Use dask.dataframe.from_dask_array."
             raise InputError(Argument("X"), advice)
+        X = X.persist() if shuffles(X) else X.copy()
         rows = 1 + GLIMPSE_ROWS // X.npartitions
         surveys = dask.compute(*(dask.delayed(_survey)(part, rows) for part in X.to_delayed()))
         edges = np.cumsum([0, *(survey.length for survey in surveys)])
@@ -71,7 +78,8 @@ class DaskTable:
         glimpse = pd.concat([s.head for s in surveys if s.length] or [surveys[0].head])
         sums = np.array([survey.fingerprint for survey in surveys])
         sums[:, 1] += sums[:, 0] * edges[:-1].astype(np.uint64)
-        return cls(X, Partitions(X, edges), glimpse, sums.sum(axis=0))
+        marks = [survey.mark for survey in surveys]
+        return cls(X, Partitions(X, edges, marks), glimpse, sums.sum(axis=0))
 
     @property
     def n_rows(self) -> int:

@@ -7,10 +7,9 @@ import re
 import numpy as np
 
 from cme.data.columns import Label
-from cme.errors import Advice, Argument, InputError, Message, Row
+from cme.errors import Advice, Argument, Message, Row
 
 GAP_ROWS, OUTLIER_ROWS, ID_ROWS = 30, 100, 50  # with fewer rows, each pattern comes by chance
-NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reaches
 _GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (1, -1)]
 
 
@@ -28,7 +27,7 @@ def odd_outcomes(y: np.ndarray) -> list[Message]:
     """Warnings of a code for a gap among the (n, q) outcomes, or of one that dwarfs the rest."""
     notes = []
     for values in y.T:
-        squares = (values - values.mean()) ** 2
+        squares = np.nan_to_num(values - np.nanmean(values)) ** 2
         row = int(squares.argmax())
         if (code := gap_code(values)) is not None:
             advice = (
@@ -44,24 +43,6 @@ def odd_outcomes(y: np.ndarray) -> list[Message]:
             )
             notes.append(Message(f"The outcome {values[row]:g} in ", Row(row), advice))
     return notes
-
-
-def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Message]:
-    """Refuses a copy of the outcome, and returns a warning for a near copy."""
-    centred = y - y.mean(axis=0)
-    norms = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(centred, axis=0))
-    likeness = np.max(np.abs(x.T @ centred) / np.where(norms > 0, norms, np.inf), axis=1)
-    if likeness.max() < NEAR_COPY:
-        return []
-    name = owners[likeness.argmax()]
-    column = f"Column {name!r} of the context"
-    advice = "The context must hold only what was known before the action"
-    if likeness.max() > COPY:
-        problem = f"{column} is the outcome itself. {advice}: leave it out."
-        raise InputError(problem, argument="X", column=name)
-    return [
-        Message(f"{column} is almost the outcome itself, which would hide any effect. {advice}.")
-    ]
 
 
 def odd_numbers(name: Label, values: np.ndarray) -> list[Message]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from cme.data.columns import ColumnLike, check_aligned, to_pandas
+from cme.data.columns import ColumnLike, check_aligned, is_dask, to_pandas
 from cme.data.partitions import DaskTable
 from cme.errors import Argument, InputError
 from cme.linalg.blocks import InMemory
@@ -20,19 +20,15 @@ TableLike = Any
 """A row for each decision: an array on any device, or a pandas, Polars, Arrow or Dask table."""
 
 
-def is_dask(value: object) -> bool:
-    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(value)
-
-
 def as_frame(X: TableLike) -> pd.DataFrame:
-    """Any in-memory table as a data frame, without copying where pandas allows."""
+    """Any table as a data frame, without copying where pandas allows."""
     if scipy.sparse.issparse(X):
         raise InputError(
             Argument("X"), " is a sparse matrix. Pass X.toarray(), or the original categories."
         )
     if hasattr(type(X), "collect"):
         raise InputError(Argument("X"), " is a lazy table. Pass X.collect().")
-    X = to_pandas(X)
+    X = to_pandas(X.compute() if is_dask(X) else X)
     if not isinstance(X, pd.DataFrame | pd.Series | Mapping | list) and np.ndim(X) not in (1, 2):
         raise InputError(
             Argument("X"), f" must have a row for each decision, not shape {np.shape(X)}."
@@ -52,7 +48,7 @@ def as_frame(X: TableLike) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class MemoryTable:
-    """`raw` is what the user gave, for a policy function to read. `source` is for a `Design`."""
+    """`raw` is a copy of the user's table, for a policy to read. `source` is for a `Design`."""
 
     raw: TableLike
     source: InMemory
@@ -60,7 +56,7 @@ class MemoryTable:
 
     @classmethod
     def of(cls, X: TableLike) -> MemoryTable:
-        raw = X.copy(deep=False) if isinstance(X, pd.DataFrame) else X
+        raw = copy.deepcopy(X)
         return cls(raw, InMemory(as_frame(raw)))
 
     @property
@@ -71,6 +67,13 @@ class MemoryTable:
         """Refuse in-memory columns that do not go with these rows."""
         indexed = isinstance(self.raw, pd.DataFrame | pd.Series)
         check_aligned(self.n_rows, X=self.raw if indexed else None, **inputs)
+
+    @classmethod
+    def empty(cls, like: ColumnLike) -> MemoryTable:
+        """No columns, and the rows of an in-memory column."""
+        like = to_pandas(like)
+        indexed = isinstance(like, pd.Series | pd.DataFrame)
+        return cls.of(pd.DataFrame(index=like.index if indexed else range(len(like))))
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
         return self.source.data.iloc[rows]

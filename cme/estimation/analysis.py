@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.checks.tails import heavy_tail
 from cme.data.columns import Label, suggest
 from cme.errors import InputError
 from cme.estimation import distributions
@@ -22,12 +23,27 @@ LEAST_IMBALANCE = 0.01  # so that in a balanced log, the column that moves the o
 
 
 def estimate(policy: Counterfactual, name: str) -> Estimate:
-    aim, details = policy.model.settings.greater_is_better, Analysis(policy)
-    return Estimate.of(policy.scores, policy.diagnostics, name, aim, details=details)
+    return _tail_checked(_estimate(policy, name), policy)
 
 
 def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> Estimate:
-    return replace(estimate(policy, name) - estimate(baseline, name), name=name)
+    """A heavy tail that the context explains cancels, so the difference is judged by itself."""
+    found = replace(_estimate(policy, name) - _estimate(baseline, name), name=name)
+    return _tail_checked(found, policy, baseline)
+
+
+def _estimate(part: Counterfactual, name: str) -> Estimate:
+    aim, bounds = part.model.settings.greater_is_better, part.model.bounds
+    return Estimate.of(
+        part.scores, part.diagnostics, name, aim, details=Analysis(part), bounds=bounds
+    )
+
+
+def _tail_checked(found: Estimate, *parts: Counterfactual) -> Estimate:
+    assert found.by_row is not None
+    rows = np.any([part.weights != 0 for part in parts], axis=0)
+    findings = heavy_tail(parts[0].model.y[rows], found.by_row)
+    return replace(found, diagnostics=found.diagnostics.warned(*findings, reliable=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +86,9 @@ class Analysis:
 
     def _moments(self) -> tuple[float, float]:
         """σ² and ν²: the mean squared residual and the mean squared weight."""
-        return float(np.mean(self._model.residuals**2)), float(np.mean(self.weights**2))
+        model, own = self._model, self._model.log.weights
+        sigma = np.average(model.residuals**2, weights=own * model.seen)
+        return float(sigma), float(np.mean(self.weights**2 / np.where(own > 0, own, 1)))
 
     def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
         model, (sigma, nu), strengths = self._model, self._moments(), {}

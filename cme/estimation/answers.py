@@ -14,6 +14,7 @@ from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
+from cme.results.display import shown
 
 DISAGREEMENT = 2.5  # standard errors beyond which two estimates of one value disagree
 SOURCES_DISAGREEMENT = 3.0  # the same for the furthest two of several
@@ -50,9 +51,9 @@ def _cross_check(given: Counterfactual, estimated: Counterfactual) -> Counterfac
     if abs(gap) <= max(DISAGREEMENT * error, NEGLIGIBLE * given.scores.sampling_error):
         return given
     return given.warned(
-        f"Without the propensities the estimate would be {estimated.value:.4g}, not "
-        f"{given.value:.4g}. Either the logger saw something that the context lacks, and they "
-        "correct for it, or the propensities are wrong: check them."
+        f"Without the propensities the estimate would be {shown(estimated.value)}, not "
+        f"{shown(given.value)}. Either the logger saw something that the context lacks, and "
+        "they correct for it, or the propensities are wrong: check them."
     )
 
 
@@ -71,9 +72,10 @@ def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfact
     if abs(gap) <= DISAGREEMENT * error:
         return result
     return result.warned(
-        f"The observational rows give {observed.value:.4g} and the experiment "
-        f"{experiment.value:.4g}, {abs(gap) / error:.1f} standard errors apart. They are probably "
-        f"confounded by something outside the context, so they get {share:.0%} of the weight."
+        f"The observational rows give {shown(observed.value)} and the experiment "
+        f"{shown(experiment.value)}, {abs(gap) / error:.1f} standard errors apart. They are "
+        f"probably confounded by something outside the context, so they get {share:.0%} of the "
+        "weight."
     )
 
 
@@ -96,8 +98,8 @@ def _with_sources(result: Counterfactual, sources: Sources) -> Counterfactual:
         low, high = peers.loc[peers.value.idxmin()], peers.loc[peers.value.idxmax()]
         if high.value - low.value > SOURCES_DISAGREEMENT * np.hypot(low.stderr, high.stderr):
             return result.warned(
-                f"The sources '{low.name}' and '{high.name}' disagree ({low.value:.4g} against "
-                f"{high.value:.4g}). One may be confounded, or outcomes differ between them: "
-                "evaluate them apart, or add the source to the context."
+                f"The sources '{low.name}' and '{high.name}' disagree ({shown(low.value)} "
+                f"against {shown(high.value)}). One may be confounded, or outcomes differ between "
+                "them: evaluate them apart, or add the source to the context."
             )
     return result

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from cme.checks import balance, overlap, size
+from cme.checks import balance, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.inference.scores import Correction, Scores, effective_size
 from cme.linalg.design import Query, together
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
-from cme.results.diagnostics import Diagnostics
+from cme.results.diagnostics import NOT_CHECKED, Diagnostics
 
 ROW_BYTES, SUM_BYTES = 80, 24  # that a question holds at its peak: a logged row, an entry of ΦᵀΦ
 
@@ -58,9 +58,15 @@ def logged(model: OutcomeModel) -> Counterfactual:
     """What did happen."""
     log, weights = model.log, np.array(model.log.weights)
     question = Question.for_target(model, log, model.space.repeat(log.action))
-    problems = (*size.few_events(log, model.y, weights), *size.few_groups(log.groups, weights))
+    if not model.seen.all():
+        return replace(
+            counterfactuals(model, [replace(question, inverse=1.0, given=False)])[0], is_logged=True
+        )
+    problems = (*size.few_events(model.y, weights), *size.few_groups(log.groups, weights))
     diagnostics = Diagnostics(not problems, problems, effective_size(weights), 0.0)
-    return Counterfactual(model, question, weights, _outcomes(model), diagnostics, True)
+    return Counterfactual(
+        model, question, weights, _outcomes(model), _of_log(model, diagnostics), True
+    )
 
 
 def counterfactuals(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfactual]:
@@ -87,6 +93,7 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     predicted = model.centre + model.scale * weighting.under.direct.joined()
     direct = Scores.of(predicted, rows.groups, rows.weights, rows.uniforms)
     scores = doubly_robust(direct, weights * model.residuals, _outcomes(model))
+    scores += np.clip(scores.mean, *model.bounds) - scores.mean
     return replace(scores, correction=Correction.of(weights, model.residuals, model.log.groups))
 
 
@@ -95,15 +102,34 @@ def _diagnose(
 ) -> Diagnostics:
     log, weights, rows = model.log, weighting.weights, effective_size(weighting.weights)
     table = balance.balance_table(model, totals.value, weighting.under.columns)
-    gaps = overlap.gaps(model, question, weighting)
+    gaps = overlap.gaps(model, question, weighting) + missing.unrecorded(model, question, weighting)
+    clustering = model.support.clustering
     problems = [
         *(finding for gap in gaps for finding in gap.findings()),
         *size.few_rows(weights),
-        *balance.unbalanced(table, rows),
-        *size.few_events(log, model.y, weights),
+        *balance.unbalanced(table, rows / clustering),
+        *size.few_events(model.y[model.seen], weights[model.seen]),
         *size.few_groups(log.groups, weights),
     ]
     if question.given and question.on_log is not None and model.space.n_cells > 1:
-        problems += wrong_propensities(weighting.share * log.weights / log.propensity)
-    warnings, unsupported = (*problems, *log.warnings), float(max(gap.share for gap in gaps))
-    return Diagnostics(not problems, warnings, rows, unsupported, balance.imbalance(table), table)
+        problems += wrong_propensities(weighting.share * log.weights / log.propensity, clustering)
+    measures = rows, float(max(gap.share for gap in gaps)), balance.imbalance(table), table
+    return _of_log(model, Diagnostics(not problems, tuple(problems), *measures))
+
+
+def _of_log(model: OutcomeModel, diagnostics: Diagnostics) -> Diagnostics:
+    """Adds what is true of every answer from this log."""
+    log, notes, assumption = model.log, [], NOT_CHECKED
+    if not model.seen.all():
+        notes.append(
+            f"The outcome is missing in {1 - model.seen.mean():.1%} of the rows. They are taken to "
+            "be like the others with the same context and action, which is not checked."
+        )
+    if log.randomized:
+        assumption = "The actions are taken to have been assigned at random."
+    elif log.sources and log.sources.randomized.any():
+        assumption = "The experiment's actions are taken to have been assigned at random."
+    elif not log.encoder.columns and log.propensity is None:
+        assumption = "With no context, this holds only if the actions were assigned at random."
+    diagnostics = diagnostics.warned(*log.warnings, reliable=log.sound)
+    return replace(diagnostics, notes=tuple(notes), assumption=assumption)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cme.actions.targets import Target
 from cme.data.log import Population
+from cme.errors import Argument, InputError
 from cme.estimation.counterfactual import Counterfactual, doubly_robust
 from cme.inference.bootstrap import BUCKETS, draw_errors
 from cme.inference.scores import Scores, by_group
@@ -28,9 +29,11 @@ ROUNDING = 1e-14  # a policy against itself differs by no more
 Functions = Callable[[np.ndarray], np.ndarray]
 
 
-def _cross(f: Functions, block: Block, y: np.ndarray, by: Split) -> tuple[np.ndarray, np.ndarray]:
+def _cross(
+    f: Functions, block: Block, y: np.ndarray, weights: np.ndarray, by: Split
+) -> tuple[np.ndarray, np.ndarray]:
     values = f(y)
-    return block.cross(values, by), np.sum(values**2, axis=0)
+    return block.cross(weights[:, None] * values, by), weights @ values**2
 
 
 def _direct(
@@ -79,7 +82,8 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
     log, design, by = model.log, model.design, model.folds * model.cells
     centre = f(y[log.sample]).mean(axis=0)
     f = partial(_centred, f, centre)
-    cross, squares = design.sum(partial(_cross, f), y=y, by=by).value
+    counted = log.weights * model.seen / np.mean(log.weights * model.seen)
+    cross, squares = design.sum(partial(_cross, f), y=y, weights=counted, by=by).value
     few = np.unique(np.linspace(0, len(centre) - 1, TUNED + 2).astype(int)[1:-1])
     beta = model.sums.coefficients(cross, model.sums.tune(cross[..., few], squares[few].sum()))
 
@@ -96,13 +100,13 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
     ]
 
 
-def _grid(y: np.ndarray, parts: Sequence[Counterfactual]) -> np.ndarray:
+def _grid(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Logged outcomes at which to estimate the CDF: quantiles of the weighted rows, denser in the
     tails, with the value just below each, so that an atom keeps its own mass."""
     values, codes = np.unique(y, return_inverse=True)
     if len(values) <= GRID:
         return values
-    mass = np.bincount(codes, EVEN_MASS + sum(np.abs(part.weights) for part in parts))
+    mass = np.bincount(codes, EVEN_MASS + weights)
     atoms = np.flatnonzero(mass > mass.sum() / GRID)
     mass[atoms] = 0
     levels = (1 - np.cos(np.linspace(0, np.pi, GRID))) / 2
@@ -117,7 +121,11 @@ def _at_most(grid: np.ndarray, y: np.ndarray) -> np.ndarray:
 def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
     """Their bootstrap draws are paired, so that differences between them have intervals."""
     y, seed = parts[0].model.y, parts[0].model.settings.seed
-    grid, ordered = _grid(y, parts), np.sort(y)
+    rows = np.flatnonzero(parts[0].model.seen * parts[0].model.log.weights)
+    grid, ordered = (
+        _grid(y[rows], np.abs([p.weights[rows] for p in parts]).sum(0)),
+        np.sort(y[rows]),
+    )
     if len(grid) <= 2:  # the mean says it all, and has the better outcome model
         steps = [(part.scores + -grid[-1]) * (-1 / (np.ptp(grid) or 1.0)) for part in parts]
     else:
@@ -134,6 +142,9 @@ def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
 def embedding(part: Counterfactual) -> Embedding:
     """The balancing weights on the logged outcomes, all columns together."""
     log = part.model.log
+    if np.any(log.seen != log.seen[:, :1]):
+        problem = "'s columns are missing in different rows, so they have no joint distribution. "
+        raise InputError(Argument("y"), problem, "Fit each column by itself.")
     outcomes = log.y if log.y.shape[1] > 1 else log.y[:, 0]
     return Embedding(outcomes, part.weights / log.n_rows, standard_gaussians(log.y[log.sample])[0])
 
@@ -145,6 +156,7 @@ def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:
 def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     """An MMD test: the estimator on kernel features of the outcome, with a wild bootstrap."""
     log, seed = first.model.log, first.model.settings.seed
+    witness = embedding(first) - embedding(second)
     sample, rank = log.y[log.sample], TEST_RANKS[log.y.shape[1] > 1]
     landmarks = choose_landmarks(sample, rank, np.random.default_rng(seed))
     kernels = standard_gaussians(sample, BANDWIDTHS)
@@ -156,7 +168,6 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     statistics = np.add.reduceat(draws**2, starts, axis=1)
     statistics[statistics < ROUNDING] = 0
     pvalue, best = combined_pvalue(statistics)
-    witness = embedding(first) - embedding(second)
     return TestResult(
         float(statistics[0, best] - np.add.reduceat(np.sum(gap.terms**2, axis=0), starts)[best]),
         pvalue,

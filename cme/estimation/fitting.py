@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,9 +11,9 @@ import numpy as np
 
 from cme.actions import ActionSpace, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
-from cme.data.columns import Label, find_labels, outcomes, suggest
+from cme.data.columns import Label, combined, find_labels, outcomes, suggest
 from cme.data.log import Given, Log
-from cme.data.table import TableLike, as_table
+from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.settings import Settings
@@ -34,18 +35,18 @@ def check_log(
     slate_kernel: str = "auto",
 ) -> list[Encoded]:
     """The checked log, once for each way of encoding its actions that is worth a try."""
-    table = as_table(X)
-    given = given.gathered(table)
+    table, given = given.beside(X)
     kind = action_kind(given.action, action_type, item_features)
     ways: Sequence[tuple[ActionSpace, np.ndarray]]
     if kind == "slate":
         slates = slate_array(given.action, given.role)
         names = SLATE_KERNELS[:2] if slate_kernel == "auto" else (slate_kernel,)
-        space = Slate.fit(slates, item_features)
-        spaces = [space, space.with_ids(slates, outcomes(given.y)[0][:, 0])]
+        space = Slate.fit(slates, deepcopy(item_features))
+        y = outcomes(given.y, gaps=True)[0][:, 0]
+        spaces = [space, space.with_ids(slates, np.nan_to_num(y - np.nanmean(y)))]
         ways = [each.with_kernel(name, slates) for each in spaces if each for name in names]
     elif kind == "discrete":
-        ways = [Discrete.fit(given.action, given.role)]
+        ways = [Discrete.fit(combined(given.action, given.role), given.role)]
     else:
         ways = [Continuous.fit(given.action)]
     log = Log.check(table, ways[0][1], given, seed, density=kind == "continuous")
@@ -54,7 +55,7 @@ def check_log(
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
     models = (OutcomeModel.fit(log, space, settings) for log, space in candidates)
-    return min(models, key=lambda model: float(model.residuals @ model.residuals))
+    return min(models, key=lambda model: float(model.residuals**2 @ model.log.weights))
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def bumps(indices: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Smooth:
+class GaussianFeatures:
     """Centred Nyström features of a Gaussian kernel on columns of the given relevance."""
 
     bandwidth: np.ndarray
@@ -54,7 +54,7 @@ class Smooth:
     @classmethod
     def fit(
         cls, z: np.ndarray, relevance: np.ndarray, rank: int, rng: np.random.Generator
-    ) -> Smooth:
+    ) -> GaussianFeatures:
         shares = relevance * z.var(axis=0)
         shares = shares if shares.any() else np.ones(1)
         dimensions = shares.sum() ** 2 / np.sum(shares**2)
@@ -73,7 +73,7 @@ class Smooth:
 class ActionFeatures:
     """A Gaussian kernel on the action's vector alone, and its products with the context."""
 
-    smooth: Smooth
+    smooth: GaussianFeatures
     left: np.ndarray
     right: np.ndarray
 
@@ -82,7 +82,7 @@ class ActionFeatures:
         cls, x: np.ndarray, v: np.ndarray, relevance: np.ndarray, rng: np.random.Generator
     ) -> ActionFeatures:
         d, p = x.shape[1], v.shape[1]
-        smooth = Smooth.fit(v, relevance[d:], min(ACTION_RANK * p, MAX_ACTION_RANK), rng)
+        smooth = GaussianFeatures.fit(v, relevance[d:], min(ACTION_RANK * p, MAX_ACTION_RANK), rng)
         kept = min(p, max(int(MAX_BILINEAR**0.5), MAX_BILINEAR // d))
         left = _linear_map(x, relevance[:d], MAX_BILINEAR // kept, weigh=True)
         return cls(smooth, left, _linear_map(v, relevance[d:], kept))
@@ -103,7 +103,7 @@ class Features:
 
     relevance: np.ndarray
     linear: np.ndarray
-    smooth: Smooth
+    smooth: GaussianFeatures
     directions: np.ndarray
     curve_centre: np.ndarray
     action: ActionFeatures | None
@@ -126,7 +126,7 @@ class Features:
         room = most - linear.shape[1]
         directions = geometry.directions[:, : int(CURVE_SHARE * room) // len(KNOTS)]
         centre = bumps(z @ directions).mean(axis=0)
-        smooth = Smooth.fit(z, relevance, max(min(rank, room - len(centre)), 1), rng)
+        smooth = GaussianFeatures.fit(z, relevance, max(min(rank, room - len(centre)), 1), rng)
         action = ActionFeatures.fit(x, v, relevance, rng) if v.shape[1] and products else None
         widths = [1, linear.shape[1], smooth.basis.rank, len(centre)]
         widths += action.widths if action else []

@@ -24,12 +24,14 @@ def choose_features(
 ) -> Features | KernelFeatures:
     """For one column of the outcome. The other columns get a say in what is relevant."""
     n, rng = log.n_rows, np.random.default_rng(seed)
-    rows = log.sample[: np.clip(PILOT_ROWS_A_CELL * space.n_cells, *PILOT_ROWS)]
-    frame, v = log.sample_frame.iloc[: len(rows)], space.vectors(log.action[rows])
+    usable = np.flatnonzero(log.seen[log.sample, column] * log.weights[log.sample])
+    usable = usable[: np.clip(PILOT_ROWS_A_CELL * space.n_cells, *PILOT_ROWS)]
+    rows, frame = log.sample[usable], log.sample_frame.iloc[usable]
+    v = space.vectors(log.action[rows])
     distinct = n if log.groups is None else min(n, ROWS_A_GROUP * (log.groups.max() + 1))
     rank = int(min(RANK_GROWTH * distinct**0.5, np.clip((PASS_PRODUCTS / n) ** 0.5, *RANKS)))
     most = int(min((SUMS_BYTES / 8 / n_folds / space.n_cells) ** 0.5, MAX_WIDTH))
-    if kernel is not None:
+    if kernel is not None and log.encoder.columns:
         return KernelFeatures.fit(kernel, log.encoder, frame, v, min(rank, most), rng)
     y = log.y[rows][:, np.roll(np.arange(log.y.shape[1]), -column)[:PILOT_OUTCOMES]]
     y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)

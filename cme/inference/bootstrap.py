@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import numpy as np
+from scipy.special import erf
 
 from cme.inference.scores import Scores, by_group
 
 DRAWS = 999  # so that the least p-value is 0.001
+PEAKS = 10_000  # normal draws are cheap, and so many fix a critical value to 1%
 BUCKETS = 2_048
 """Groups are merged into at most this many. Their sums stay independent, so the covariance is
 still right, and nothing of size rows × estimates need be held."""
@@ -28,4 +30,11 @@ def draw_peaks(scores: Iterable[Scores], seed: int) -> np.ndarray:
     """Draws of the largest standardised error among estimates on the same rows."""
     terms = np.column_stack([bucketed(each.terms) for each in scores])
     sizes = np.linalg.norm(terms, axis=0)
-    return np.abs(draw_errors(terms / np.where(sizes > 0, sizes, 1), seed)).max(axis=1)
+    root = np.linalg.qr(terms / np.where(sizes > 0, sizes, 1), mode="r")
+    normals = np.random.default_rng(seed).standard_normal((PEAKS, len(root)))
+    return np.abs(normals @ root).max(axis=1)
+
+
+def pointwise_level(peaks: np.ndarray, level: float) -> float:
+    """The level at which each estimate's own interval makes all hold at once, at `level`."""
+    return max(level, float(erf(np.quantile(peaks, level) / 2**0.5)))

@@ -114,7 +114,15 @@ class Scores:
     @property
     def sampling_error(self) -> float:
         terms, event = self.terms, self.correction.one_more_event if self.correction else 0.0
-        return float(np.sqrt(terms @ terms * len(terms) / max(len(terms) - 1, 1) + event**2))
+        if (count := self._count) < 2:
+            return np.inf
+        return float(np.sqrt(terms @ terms * count / (count - 1) + event**2))
+
+    @property
+    def _count(self) -> int:
+        """The groups that the mean is over."""
+        weights = np.ones(len(self.values)) if self.weights is None else self.weights
+        return int(np.count_nonzero(by_group(weights, self.groups)))
 
     @property
     def bias_allowance(self) -> float:
@@ -128,7 +136,7 @@ class Scores:
         shares = (self.terms / (np.linalg.norm(self.terms) or 1.0)) ** 2
         excess = shares @ shares - 1 / len(shares)
         return float(
-            min(max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES), len(shares) - 1)
+            min(max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES), max(self._count - 1, 1))
         )
 
     def within(self, mask: np.ndarray) -> Scores:

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cme.features.adaptive import CURVE_SCALE, INTERCEPT, SCALE_ROWS, Geometry, Smooth, bumps
+from cme.features.adaptive import (
+    CURVE_SCALE,
+    INTERCEPT,
+    SCALE_ROWS,
+    GaussianFeatures,
+    Geometry,
+    bumps,
+)
 from cme.kernels import Gaussian
 from cme.linalg.blocks import row_slices
 from cme.linalg.ridge import Ridge
@@ -48,7 +55,7 @@ class Basis:
             return cls.linear()
         covariance = np.atleast_2d(np.cov(x.T))
         points = rng.multivariate_normal(x.mean(axis=0), covariance, landmarks, method="eigh")
-        smooth = Smooth.fit(points, geometry.relevance, landmarks, rng)
+        smooth = GaussianFeatures.fit(points, geometry.relevance, landmarks, rng)
         return cls(
             float(x.var(axis=0).sum() ** -0.5),
             smooth.basis.landmarks.astype(np.float32),

@@ -36,6 +36,12 @@ class CrossFit:
         with one_blas_thread():
             return np.stack([fold.fit(penalties) for fold in self._folds(cross, len(cross))])
 
+    def means(self, cross: np.ndarray) -> np.ndarray:
+        """Coefficients that give each cell its mean over all folds: the fit for no context."""
+        beta, sizes = np.zeros_like(cross), self.gram[:, :, :1, :1].sum(axis=0)
+        beta[:, :, :1] = cross[:, :, :1].sum(axis=0) / np.where(sizes > 0, sizes, 1)
+        return beta
+
     def tune(self, cross: np.ndarray, square: float) -> np.ndarray:
         """The penalties of least held-out error, by a coordinate search. `square` is ΣY²."""
         n_folds, n_cells = cross.shape[:2]

@@ -44,20 +44,24 @@ class Holes:
     column: int
 
     @classmethod
-    def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int) -> Holes:
+    def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int, clustering: float = 1.0) -> Holes:
+        """`clustering` is how many rows one choice of action is worth."""
         tree = DecisionTreeClassifier(**TREE, random_state=seed)
         count = tree.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS]).tree_.node_count
         leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
         sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
         strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-        surprise, face_cost = -sizes * np.log1p(-min(rate, COMMONEST)), np.log(CUTS * x.shape[1])
+        surprise, face_cost = (
+            -sizes / clustering * np.log1p(-min(rate, COMMONEST)),
+            np.log(CUTS * x.shape[1]),
+        )
         for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
             if hits[leaf] > strays[leaf] or surprise[leaf] < SURPRISE + len(box) * face_cost:
                 continue
             beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
             rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))
-            nearest = rows[np.argsort(beyond[-1, rows], kind="stable")[1 : 1 + int(NEAR / rate)]]
-            if taken[nearest].sum() >= SHARP:
+            nearest = rows[np.argsort(beyond[-1, rows], kind="stable")[1:]]
+            if taken[nearest[: int(clustering * NEAR / rate)]].sum() >= clustering * SHARP:
                 empty[leaf], column = True, int(list(box)[-1][0])
         return cls(tree, empty, column)
 

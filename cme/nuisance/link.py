@@ -22,16 +22,18 @@ class Link:
     slope: float = 1.0
 
     @classmethod
-    def fit(cls, predicted: np.ndarray, y: np.ndarray) -> Link:
+    def fit(cls, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Link:
         """The sigmoid between the outcome's extremes, if it beats a straight line."""
-        middle, reach = float(y.max() + y.min()) / 2, float(np.ptp(y)) / 2
+        middle, reach, root = float(y.max() + y.min()) / 2, float(np.ptp(y)) / 2, np.sqrt(weights)
         if not reach or not np.ptp(predicted):
             return cls()
         start = np.arctanh((y.mean() - middle) / reach), 1 / reach
-        found = least_squares(lambda p: cls(middle, reach, *p)(predicted) - y, start, method="lm")
-        line = y.var() * (1 - np.corrcoef(predicted, y)[0, 1] ** 2)
+        found = least_squares(
+            lambda p: root * (cls(middle, reach, *p)(predicted) - y), start, method="lm"
+        )
+        line = np.linalg.lstsq(np.column_stack([root, root * predicted]), root * y)[1].sum()
         # By Akaike's criterion, as if the sigmoid had one more number than the line.
-        better = np.mean(found.fun**2) < line * (1 - 2 / len(y)) and found.x[1] > 0
+        better = np.sum(found.fun**2) < line * (1 - 2 / len(y)) and found.x[1] > 0
         return cls(middle, reach, *found.x.tolist()) if better else cls()
 
     def __call__(self, predicted: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cme.actions import ActionSpace
+from cme.actions import ActionSpace, Discrete
+from cme.data.columns import Label
 from cme.data.log import Log, Population
 from cme.features.adaptive import Features
 from cme.features.choice import choose_features
@@ -24,6 +25,7 @@ from cme.nuisance.support import Support
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
+SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class OutcomeModel:
     """The fit to one column of the outcome, which it standardises by `centre` and `scale`.
 
     `predictions` is (n, 2): the kernel's and the regressor's. `residuals` are in the outcome's
-    units. `propensities` is each logged discrete action's, estimated.
+    units, and 0 where it is missing. `propensities` is each logged discrete action's, estimated.
     """
 
     log: Log
@@ -81,8 +83,11 @@ class OutcomeModel:
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> OutcomeModel:
+        # The rows count by their sample weights, and not at all where the outcome is missing.
         y, sample, x = log.y[:, column], log.sample, log.encoder(log.sample_frame)
-        centre, scale = float(y.mean()), float(y.std()) or 1.0
+        weights = log.weights * log.seen[:, column] / np.mean(log.weights * log.seen[:, column])
+        centre = float(np.mean(weights * y))
+        scale = float(np.sqrt(np.mean(weights * (y - centre) ** 2))) or 1.0
         y = (y - centre) / scale
         fold = log.folds(next(k for size, k in FOLDS.items() if len(y) * space.n_cells <= size))
         folds = Split(fold, (int(fold.max()) + 1,))
@@ -98,36 +103,39 @@ class OutcomeModel:
         design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
 
         # Ridge regression, for each fold from the other folds' sums.
-        gram, cross = design.gram(by=folds * cells), design.cross(y[:, None], folds * cells)
+        by, is_plain = folds * cells, not log.encoder.labels and not vectors.shape[1]
+        gram, cross = design.gram(weights, by), design.cross(np.c_[weights * y], by)
         together("Fitting the kernel model", gram, cross)
         sums = CrossFit(gram.value, features.blocks)
-        penalties = sums.tune(cross.value, y @ y)
-        coefficients = sums.coefficients(cross.value, penalties)
-        held_out = design.apply(coefficients, folds * cells)
+        penalties = sums.tune(cross.value, weights @ y**2)
+        coefficients = (
+            sums.means(cross.value) if is_plain else sums.coefficients(cross.value, penalties)
+        )
+        held_out = design.apply(coefficients, by)
 
         # Propensities, from the same sums.
         propensities = None
-        if space.n_cells > 1:
+        if space.n_cells > 1 and not is_plain:
             rows = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
             block = Block(Featurizer(features), x[: len(rows)])
-            logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows])
+            logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows], weights[rows])
             estimated = design.sum(logger.held_out, action=log.action, folds=folds)
             together("Predicting held-out rows", held_out, estimated)
             propensities = estimated.value.joined()
 
         # The sigmoid, the second model, and their blend.
-        kernel = held_out.value.joined()[:, 0].astype(float)
-        link = Link.fit(kernel[sample], y[sample])
+        kernel, usable = held_out.value.joined()[:, 0].astype(float), weights[sample] > 0
+        rows, choice = sample[usable], "kernel" if is_plain else settings.outcome_model
+        link = Link() if is_plain else Link.fit(kernel[rows], y[rows], weights[rows])
         predictions, blend = np.column_stack([link(kernel)] * 2), np.array([1.0, 0.0])
-        action, logged = log.action[sample], log.y[sample, column]
-        training = Training(space, x, action, logged, fold[sample], settings.seed)
-        regressor = training.fit(settings.outcome_model, predictions[sample, 0], centre, scale)
-        if regressor:
+        columns = log.action[rows], log.y[rows, column], weights[rows], fold[rows]
+        training = Training(space, x[usable], *columns, settings.seed)
+        if regressor := training.fit(choice, predictions[rows, 0], centre, scale):
             other = design.sum(regressor.held_out, action=log.action, fold=fold)
             predictions[:, 1] = other.value.joined()
-            blend = stack(predictions, y) if settings.outcome_model == "auto" else blend[::-1]
+            blend = stack(predictions, y, weights)[0] if choice == "auto" else blend[::-1]
         predictor = Predictor(features, space, coefficients, link, regressor, blend)
-        residuals = (y - predictions @ blend) * scale
+        residuals = (y - predictions @ blend) * scale * log.seen[:, column]
         return cls(
             log, space, settings, column, centre, scale, design, folds, cells, x,
             sums, penalties, predictor, predictions, residuals, propensities,
@@ -137,11 +145,40 @@ class OutcomeModel:
     def y(self) -> np.ndarray:
         return self.log.y[:, self.column]
 
+    @property
+    def seen(self) -> np.ndarray:
+        return self.log.seen[:, self.column]
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """What a mean of the outcome can be, to judge by its values."""
+        y = self.y[self.seen]
+        low, high = float(y.min()), float(y.max())
+        if 1 < len(pd.unique(y)) <= SCALE_POINTS:
+            return low, high
+        is_share = low >= 0 and high <= 1
+        return 0 if low >= 0 else -np.inf, 1 if is_share else 0 if high <= 0 else np.inf
+
     @cached_property
     def support(self) -> Support:
-        sample, owners = self.log.sample, self.log.encoder.owners
-        action, fold = self.log.action[sample], self.folds.codes[sample]
-        return Support.fit(self.space, self.sample_x, action, fold, owners, self.settings.seed)
+        """Where the log has each action."""
+        action = self.log.action[self.log.sample]
+        return self._support(self.space, self.sample_x, action, self.log.encoder.owners)
+
+    @cached_property
+    def recording(self) -> Support:
+        """Where the log has an outcome. The action is among its columns."""
+        x = np.column_stack([self.sample_x, self.log.action[self.log.sample]])
+        seen, owners = self.seen[self.log.sample].astype(int), self.log.encoder.owners or [None]
+        space = Discrete(np.arange(2), np.bincount(seen, minlength=2), "y")
+        return self._support(space, x, seen, owners + ["the action"] * (x.shape[1] - len(owners)))
+
+    def _support(
+        self, space: ActionSpace, x: np.ndarray, action: np.ndarray, owners: list[Label]
+    ) -> Support:
+        sample, groups = self.log.sample, self.log.groups
+        fold, groups = self.folds.codes[sample], None if groups is None else groups[sample]
+        return Support.fit(space, x, action, fold, owners, self.settings.seed, groups)
 
     def is_log(self, population: Population) -> bool:
         return population.table is self.log.table

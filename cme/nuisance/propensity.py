@@ -32,7 +32,7 @@ class PropensityModel:
 
     @classmethod
     def fit(
-        cls, sums: CrossFit, sample: Block, action: np.ndarray, folds: Split
+        cls, sums: CrossFit, sample: Block, action: np.ndarray, folds: Split, weights: np.ndarray
     ) -> PropensityModel:
         """`sums` are the whole log's. The other arguments are a sample of its rows."""
         pooled = CrossFit(sums.gram.sum(axis=1, keepdims=True), sums.blocks)
@@ -40,7 +40,7 @@ class PropensityModel:
         cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT
         penalties = pooled.tune(cross, cross[:, :, 0].sum() / INTERCEPT)
         coefficients = pooled.coefficients(cross, penalties)[:, 0]
-        return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action))
+        return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action, weights))
 
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
         """The propensity of each row's action, by the fit that never saw its fold."""
@@ -49,7 +49,9 @@ class PropensityModel:
         return PerRow([(1 - self.exploration) * taken + self.exploration / greedy.shape[1]])
 
 
-def _calibrate(scores: np.ndarray, action: np.ndarray) -> tuple[float, float]:
+def _calibrate(
+    scores: np.ndarray, action: np.ndarray, weights: np.ndarray | float = 1.0
+) -> tuple[float, float]:
     """The likeliest sharpness and share of exploration."""
     rows, even, scores = np.arange(len(action)), 1 / scores.shape[1], scores.astype(float)
 
@@ -58,7 +60,7 @@ def _calibrate(scores: np.ndarray, action: np.ndarray) -> tuple[float, float]:
         taken, lead = greedy[rows, action], scores[rows, action] - np.sum(greedy * scores, axis=1)
         chance = (1 - share) * taken + share * even
         slopes = (1 - share) * np.array([taken * lead, share * (even - taken)]) / chance
-        return -np.log(chance).sum(), -slopes.sum(axis=1)
+        return -np.sum(weights * np.log(chance)), -np.sum(weights * slopes, axis=1)
 
     bounds = [SHARPNESS, LOG_ODDS_OF_EXPLORING]
     sharpness, odds = minimize(cost, FIRST_TRY, jac=True, bounds=bounds, tol=CONVERGED).x

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from cme.actions.targets import Target
 from cme.data.log import Population
+from cme.data.stable import ADVICE, shuffles
+from cme.errors import Argument, InputError
 from cme.linalg.design import Deferred, bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.policies import PolicyLike
@@ -39,6 +42,10 @@ class Question:
     @classmethod
     def of(cls, model: OutcomeModel, population: Population, policy: PolicyLike) -> Question:
         log, space, seed = model.log, model.space, model.settings.seed
+        # What is computed later, such as a distribution, must not follow the caller's array.
+        policy = policy.copy() if isinstance(policy, np.ndarray | pd.DataFrame) else policy
+        if shuffles(policy):
+            raise InputError(Argument("policy"), ADVICE)
         question = cls.for_target(model, population, space.target(policy, population.table, seed))
         if model.is_log(population) or not space.is_portable(policy):
             return question

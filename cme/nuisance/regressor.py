@@ -9,8 +9,10 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.utils.validation import has_fit_parameter
 
 from cme.actions import ActionSpace
+from cme.errors import Argument, InputError
 from cme.linalg.blocks import groups_of, one_openmp_thread
 from cme.linalg.design import Block, PerRow, logger
 
@@ -52,14 +54,15 @@ class Regressor:
 
 
 def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
-    if is_classifier(model):
+    if is_classifier(model) and hasattr(model, "predict_proba"):
         return model.predict_proba(design) @ model.classes_
     return np.ravel(model.predict(design))
 
 
-def stack(predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Non-negative weights of held-out predictions, by least squares."""
-    return nnls(predictions, y)[0]
+def stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Non-negative shares of held-out predictions by least squares, and the squared error."""
+    shares, error = nnls(predictions * np.sqrt(weights)[:, None], y * np.sqrt(weights))
+    return shares, error**2
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,20 @@ class Training:
     x: np.ndarray
     action: np.ndarray
     y: np.ndarray
+    weights: np.ndarray
     folds: np.ndarray
     seed: int
 
     def _held_out(self) -> list[np.ndarray]:
         return [self.folds % FOLDS == fold for fold in range(min(FOLDS, self.folds.max() + 1))]
+
+    def _fitted(
+        self, model: BaseEstimator, design: np.ndarray, y: np.ndarray, held: np.ndarray
+    ) -> BaseEstimator:
+        weighs = np.ptp(self.weights) > 0 and has_fit_parameter(model, "sample_weight")
+        more = {"sample_weight": self.weights[~held]} if weighs else {}
+        model.fit(design[~held], y[~held], **more)
+        return model
 
     def fit(
         self, choice: str | BaseEstimator, kernel: np.ndarray, centre: float, scale: float
@@ -85,12 +97,14 @@ class Training:
         logger.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
         if isinstance(choice, str):
             return self._boosted((self.y - centre) / scale, kernel if choice == "auto" else None)
+        if is_classifier(choice) and np.any(self.y % 1):
+            problem = " is a classifier, but the outcome is not a whole number. Use a regressor."
+            raise InputError(Argument("outcome_model"), problem)
         design, models = np.column_stack([self.x, self.space.indicators(self.action)]), []
         unset = [k for k, v in choice.get_params().items() if "random_state" in k and v is None]
         for held in self._held_out():
             fresh = clone(choice).set_params(**dict.fromkeys(unset, self.seed))
-            models.append(fresh)
-            fresh.fit(design[~held], self.y[~held])
+            models.append(self._fitted(fresh, design, self.y, held))
         return Regressor(models, self.space.indicators, centre, scale)
 
     def _boosted(self, y: np.ndarray, rival: np.ndarray | None) -> Regressor | None:
@@ -102,12 +116,23 @@ class Training:
             **BOOSTING, **TREES[large], categorical_features=labels, random_state=self.seed
         )
         with one_openmp_thread(unless=large):
-            model.fit(design[~first], y[~first], X_val=design[first], y_val=y[first])
+            weights = self.weights if np.ptp(self.weights) else None
+            own, held = (None if weights is None else weights[rows] for rows in (~first, first))
+            model.fit(
+                design[~first],
+                y[~first],
+                own,
+                X_val=design[first],
+                y_val=y[first],
+                sample_weight_val=held,
+            )
             if rival is not None:
                 both = np.column_stack([rival[first], model.predict(design[first])])
-                alone, stacked = (nnls(m, y[first])[1] ** 2 for m in (both[:, :1], both))
+                alone, stacked = (
+                    stack(both[:, :k], y[first], self.weights[first])[1] for k in (1, 2)
+                )
                 if stacked >= (1 - WORTHWHILE) * alone:
                     return None
             rest = clone(model).set_params(early_stopping=False, max_iter=model.n_iter_)
-            models = [model] + [clone(rest).fit(design[~held], y[~held]) for held in others]
+            models = [model] + [self._fitted(clone(rest), design, y, rows) for rows in others]
         return Regressor(models, np.asarray)

@@ -18,6 +18,7 @@ from sklearn.linear_model import Ridge
 from cme.actions import ActionSpace
 from cme.actions.targets import Target
 from cme.data.columns import Label
+from cme.inference.scores import by_group
 from cme.linalg.blocks import groups_of
 from cme.nuisance.holes import Holes
 
@@ -70,7 +71,8 @@ def _floor(scores: np.ndarray, counts: np.ndarray) -> float:
 @dataclass(frozen=True, eq=False)
 class Support:
     """Fitted on the first `size` rows of a sample. `owners` names the columns of `x`, and
-    `expected` holds the rankers' held-out expectations of the actions."""
+    `expected` holds the rankers' held-out expectations of the actions. `clustering` is how many
+    rows one choice of action is worth: 1, or as many as a group has if it is treated as a whole."""
 
     space: ActionSpace
     x: np.ndarray
@@ -79,6 +81,7 @@ class Support:
     seed: int
     rankers: _Rankers
     expected: np.ndarray
+    clustering: float = 1.0
     _holes: dict[int, Holes] = field(default_factory=dict)
 
     @classmethod
@@ -90,10 +93,15 @@ class Support:
         folds: np.ndarray,
         owners: list[Label],
         seed: int,
+        groups: np.ndarray | None = None,
     ) -> Support:
         x, action, halves = (a[: MAX_SCORES // space.n_cells] for a in (x, action, folds % 2))
-        rankers = _Rankers.fit(x, space.indicators(action), halves, seed)
-        return cls(space, x, action, owners, seed, rankers, rankers(x, halves))
+        labels, clustering = space.indicators(action), 1.0
+        rankers, centred = _Rankers.fit(x, labels, halves, seed), labels - labels.mean(axis=0)
+        if groups is not None and centred.any():  # Kish's design effect
+            sums = by_group(centred, groups[: len(x)])
+            clustering = max(float(np.sum(sums**2) / np.sum(centred**2)), 1.0)
+        return cls(space, x, action, owners, seed, rankers, rankers(x, halves), clustering)
 
     @property
     def size(self) -> int:
@@ -134,7 +142,8 @@ class Support:
 
     def holes(self, cell: int) -> Holes:
         if cell not in self._holes:
-            self._holes[cell] = Holes.fit(self.x, self.space.cells(self.action) == cell, self.seed)
+            taken = self.space.cells(self.action) == cell
+            self._holes[cell] = Holes.fit(self.x, taken, self.seed, self.clustering)
         return self._holes[cell]
 
     def in_holes(self, x: np.ndarray, target: Target, mass: np.ndarray) -> tuple[float, Label]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cme.actions.targets import Target, thin
+from cme.actions.targets import Choices, Target, thin
 from cme.features.adaptive import INTERCEPT
 from cme.inference.scores import effective_size
 from cme.linalg.blocks import one_blas_thread
@@ -57,7 +57,7 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     matches = [design.sum(_share, policy=q.on_log, action=model.log.action) for q in questions]
     together("Reading the policies", *matches)
     shares = [match.value.joined() for match in matches]
-    starts = [s * q.rows * q.inverse for s, q in zip(shares, questions, strict=True)]
+    starts = [s * q.rows * q.inverse * model.seen for s, q in zip(shares, questions, strict=True)]
 
     theirs, folds = model.on(population)
     step = partial(_under_target, model.predictor, max(1, REGRESSOR_CALLS // population.n_rows))
@@ -109,12 +109,13 @@ def _under_target(
         action, fold = target.actions[rows, columns], folds.codes[rows]
         gaps = predictor.regressor.predict(block.x[rows], action, fold) - kernel[rows, columns]
         second = first + np.bincount(rows, drawn[rows, columns] * gaps, len(mass))
-    shared = np.sum(mass**2, axis=1), np.sum(mass**2 * kernel, axis=1)
+    squares = mass**2 if isinstance(target, Choices) else mass
+    shared = np.sum(squares, axis=1), np.sum(squares * kernel, axis=1), first
     vectors = sum((weights * mass[:, own].sum(axis=1)) @ v for v, own in target.layers())
     return UnderTarget(
         PerRow([np.column_stack([first, second]) @ predictor.blend]),
         features,
-        np.array([np.ones(len(mass)), first, second, *shared]) @ weights,
+        np.array([np.ones(len(mass)), *shared]) @ weights,
         np.append(weights @ block.x, vectors),
         cell_mass,
         weights @ target.outside,
@@ -149,17 +150,15 @@ def _calibrate(
     start: np.ndarray,
     lift: Query[PerRow],
 ) -> Weighting:
-    """Balances the constant and the two models' predictions; for discrete actions, also π and π
-    times the prediction, since a good policy's own probabilities say much about the outcome."""
-    weights = start * (1 + lift.value.joined()[:, 0])
-    columns = [np.ones(len(start))]
-    if effective_size(start) >= FEW_ROWS:
-        columns += list(model.predictions.T)
-        if question.on_log is not None and model.space.kind == "discrete":
-            columns += [share, share * model.predictions[:, 0]]
-    summaries = np.array(columns)
+    """Balances the constant, π, and π times the kernel's prediction: a good policy's own
+    probabilities say much about the outcome. For doses and slates, π counts as 1 here."""
+    weights, kernel = start * (1 + lift.value.joined()[:, 0]), model.predictions[:, 0]
+    summaries = np.array([np.ones(len(start)), share, share * kernel])
+    wanted = under.summaries[[0, 0, 3] if question.on_log is None else [0, 1, 2]]
+    if effective_size(start) < FEW_ROWS:
+        summaries, wanted = summaries[:1], wanted[:1]
     square = (summaries * start) @ summaries.T
     square[1:, 1:] += SUMMARY_PENALTY * np.diag(np.diag(square)[1:])
-    imbalance = len(start) * under.summaries[: len(columns)] - summaries @ weights
+    imbalance = len(start) * wanted - summaries @ weights
     shift = np.linalg.lstsq(square, imbalance, rcond=RCOND)[0]
     return Weighting(weights + start * (shift @ summaries), share, under)

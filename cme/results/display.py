@@ -13,7 +13,10 @@ from cme.errors import Argument, InputError
 
 Json = dict[str, Any]
 """A result as plain data."""
-MOST_PLACES = 8  # past this many decimals, an exponent is easier to read
+MOST_PLACES, LARGEST = (
+    8,
+    1e15,
+)  # past this many decimals, or this size, an exponent is easier to read
 
 
 def printable(text: object) -> str:
@@ -21,12 +24,20 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
+def shown(value: float, digits: int = 4) -> str:
+    """A number to some significant digits, with no exponent unless it is extreme."""
+    if not 10.0**-MOST_PLACES < abs(value) < LARGEST:
+        return f"{value:z.{digits}g}"
+    text = f"{value:z,.{max(digits - 1 - int(np.floor(np.log10(abs(value)))), 0)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
 def rounded(value: float, stderr: float) -> str:
     """A number to the second digit of its standard error."""
     if not 0 < stderr < np.inf:
-        return f"{value:.6g}"
+        return shown(value, 6)
     places = 1 - int(np.floor(np.log10(stderr)))
-    return f"{value:.4g}" if places > MOST_PLACES else f"{value:,.{max(places, 0)}f}"
+    return shown(value) if places > MOST_PLACES else f"{value:z,.{max(places, 0)}f}"
 
 
 def plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, check_level, plain
+from cme.results.display import Json, Result, check_level, plain, shown
 
 ROUNDING = 1e-9  # keeps a level that lies on a step from falling to either side of it
 
@@ -103,7 +103,7 @@ class OutcomeDistribution(Result):
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)
         return [
             "Outcome distribution",
-            ", ".join(f"{q:.0%}: {self.quantile(q):.4g}" for q in levels),
+            ", ".join(f"{q:.0%}: {shown(float(self.quantile(q)))}" for q in levels),
             *self.diagnostics.lines(),
         ]
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from cme.results.diagnostics import NOT_CHECKED
+from cme.inference.bootstrap import pointwise_level
 from cme.results.display import Json, Result, check_level, plain
 from cme.results.distribution import Band
 from cme.results.estimate import Estimate
@@ -36,9 +37,9 @@ class DoseResponse(Result):
 
     def band(self, level: float = 0.95) -> Band:
         """A confidence band that holds at all the doses at once."""
-        pointwise = np.array([e.interval(level)[1] - e.value for e in self.estimates])
-        reach = np.maximum(np.quantile(self.peaks, check_level(level)) * self.stderr, pointwise)
-        return Band(self.doses, self.values - reach, self.values + reach)
+        each = pointwise_level(self.peaks, float(check_level(level)))
+        lower, upper = np.transpose([estimate.interval(each) for estimate in self.estimates])
+        return Band(self.doses, lower, upper)
 
     def to_frame(self) -> pd.DataFrame:
         """One row a dose; `lower` and `upper` are the 95% band."""
@@ -49,9 +50,13 @@ class DoseResponse(Result):
     def to_dict(self) -> Json:
         return dict(plain(self.to_frame().to_dict("list")))
 
+    @property
+    def _assumption(self) -> str:
+        return self.estimates[0].diagnostics.assumption
+
     def lines(self) -> list[str]:
         table = self.to_frame().to_string(index=False).splitlines()
-        return ["Dose response, with a 95% band", *table, NOT_CHECKED]
+        return ["Dose response, with a 95% band", *table, self._assumption]
 
     def _repr_html_(self) -> str:
-        return f"{self.to_frame().to_html(index=False)}<p>{NOT_CHECKED}</p>"
+        return f"{self.to_frame().to_html(index=False)}<p>{html.escape(self._assumption)}</p>"

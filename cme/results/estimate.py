@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Protocol, Self
 
@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from cme.data.columns import Label
+from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.inference.scores import Scores
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, printable, rounded
@@ -21,6 +22,7 @@ from cme.results.embedding import Embedding
 from cme.results.sensitivity import Sensitivity
 
 LEVEL = 0.05  # of the test behind a verdict
+UNBOUNDED = (-np.inf, np.inf)
 _ALONE = (
     "Take one straight from a fitted estimator: a pickled estimate keeps nothing of the log's rows."
 )
@@ -45,7 +47,9 @@ class Details(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Result):
-    """A policy's value, or a difference of two. `a - b` is the paired difference of two values.
+    """A policy's value, or a difference of two. `a - b` and `a / b` are paired.
+
+    A pickled estimate keeps its numbers and diagnostics, and nothing of the log's rows.
 
     Attributes:
         value: The estimated mean outcome, or difference of means.
@@ -53,6 +57,7 @@ class Estimate(Result):
         bias_allowance: What is added for the bias left when the model and the weights both err.
         diagnostics: Whether the log can support it.
         baseline: For a difference, the value that was subtracted.
+        bounds: What the outcome allows the value to be. The interval stays within them.
     """
 
     value: float
@@ -66,6 +71,7 @@ class Estimate(Result):
     details: Details | None = None
     bias_allowance: float = 0.0
     by_row: Scores | None = None
+    bounds: tuple[float, float] = UNBOUNDED
 
     @classmethod
     def of(
@@ -77,6 +83,7 @@ class Estimate(Result):
         *,
         baseline: float | None = None,
         details: Details | None = None,
+        bounds: tuple[float, float] = UNBOUNDED,
     ) -> Self:
         """The mean of some scores."""
         return cls(
@@ -90,6 +97,7 @@ class Estimate(Result):
             details=details,
             bias_allowance=allowance,
             by_row=scores,
+            bounds=bounds,
         )
 
     @property
@@ -99,15 +107,26 @@ class Estimate(Result):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A Student's t confidence interval."""
-        reach = self.stderr * stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
-        return float(self.value - reach), float(self.value + reach)
+        reach = self._reach(level)
+        low, high = np.clip([self.value - reach, self.value + reach], *self.bounds)
+        return float(low), float(high)
+
+    def _reach(self, level: float) -> float:
+        return self.stderr * stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
 
     @property
     def pvalue(self) -> float:
         """Two-sided, against a value of zero."""
+        return self._pvalue(self.value)
+
+    def _pvalue(self, gap: float) -> float:
         if not self.stderr:
-            return float(self.value == 0)
-        return float(2 * stdtr(self.degrees_of_freedom, -abs(self.value) / self.stderr))
+            return float(gap == 0)
+        return float(2 * stdtr(self.degrees_of_freedom, -abs(gap) / self.stderr))
+
+    @property
+    def _gain(self) -> float:
+        return self.value
 
     @property
     def relative(self) -> float | None:
@@ -125,7 +144,7 @@ class Estimate(Result):
             return "unreliable"
         if self.pvalue > LEVEL:
             return "no clear difference"
-        return "better" if (self.value > 0) == self.greater_is_better else "worse"
+        return "better" if (self._gain > 0) == self.greater_is_better else "worse"
 
     @property
     def _details(self) -> Details:
@@ -138,6 +157,12 @@ class Estimate(Result):
         if self.by_row is None:
             raise ValueError(f"This estimate has no scores. {_ALONE}")
         return self.by_row
+
+    @property
+    def scores(self) -> np.ndarray:
+        """A score for each logged row. Their plain mean is `value`, sample weights and all, and
+        their spread gives its error. On another population, that table's rows follow the log's."""
+        return self._scores.values.copy()
 
     @property
     def weights(self) -> np.ndarray:
@@ -174,7 +199,46 @@ class Estimate(Result):
             self.greater_is_better,
             baseline=other.value,
             details=self.details.minus(other.details) if self.details else None,
+            bounds=(self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
         )
+
+    def __truediv__(self, other: Estimate) -> Ratio:
+        if not isinstance(other, Estimate):
+            return NotImplemented
+        if not (self.value and other.value):
+            zero = other.name if self.value else self.name
+            raise ValueError(f"{zero} is estimated as 0, so there is no ratio. Use the difference.")
+        vague = [
+            f"The interval of {side.name} reaches 0, so the ratio could be of any size. Use the "
+            "difference."
+            for side in (self, other)
+            if side.interval()[0] <= 0 <= side.interval()[1]
+        ]
+        alike = self.details is None or self.details.minus(other.details) is not None
+        return Ratio.of(
+            self._scores / other._scores,
+            self.diagnostics.merged(other.diagnostics).warned(*vague, reliable=False),
+            f"{self.name} / {other.name}",
+            self.greater_is_better,
+            baseline=other.value if alike else None,
+        )
+
+    def odds(self) -> Estimate:
+        """p / (1 − p), for the rate of a yes/no outcome."""
+        if self.bounds != (0, 1) or self.value == 1:
+            raise ValueError("Odds need an outcome of 0 or 1, at a rate below 1. Use the risk.")
+        scores = self._scores / (self._scores * -1 + 1)
+        return Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)
+
+    def __getstate__(self) -> dict[str, object]:
+        kept = {field.name: getattr(self, field.name) for field in fields(self)}
+        return kept | {"details": None, "by_row": None}
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def lines(self) -> list[str]:
         value, low, high = (rounded(v, self.stderr) for v in (self.value, *self.interval()))
@@ -203,6 +267,28 @@ class Estimate(Result):
         return frame
 
 
+class Ratio(Estimate):
+    """`a / b`. Its interval and test are found on the log scale, and it is tested against 1."""
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        with np.errstate(over="ignore"):
+            ends = self.value * np.exp(np.array([-1, 1]) * self._reach(level) / self.value)
+        return float(ends.min()), float(ends.max())
+
+    @property
+    def pvalue(self) -> float:
+        gap = self.value * np.log(self.value) if self.value > 0 else np.inf
+        return self._pvalue(gap)
+
+    @property
+    def relative(self) -> float | None:
+        return None if self.baseline is None else (self.value - 1) * float(np.sign(self.baseline))
+
+    @property
+    def _gain(self) -> float:
+        return self.relative or 0.0
+
+
 class Estimates(dict[Label, Estimate]):
     """Estimates by name: a dict that prints as a table."""
 
@@ -215,6 +301,18 @@ class Estimates(dict[Label, Estimate]):
     def to_frame(self) -> pd.DataFrame:
         frames = [estimate.to_frame() for estimate in self.values()]
         return pd.concat(frames).set_axis(list(self)) if frames else pd.DataFrame()
+
+    def simultaneous(self, level: float = 0.95) -> pd.DataFrame:
+        """Intervals that all hold at once, so that the best of them may be picked.
+
+        They allow for the correlation of estimates from one fit, and are otherwise Šidák's.
+        """
+        each = float(check_level(level)) ** (1 / max(len(self), 1))
+        scores = [estimate.by_row for estimate in self.values() if estimate.by_row]
+        if len(scores) == len(self) and len({(id(s.rows), len(s.values)) for s in scores}) == 1:
+            each = min(each, pointwise_level(draw_peaks(scores, seed=0), level))
+        rows = [(e.value, *e.interval(each), e.diagnostics.reliable) for e in self.values()]
+        return pd.DataFrame(rows, list(self), ["value", "lower", "upper", "reliable"])
 
     def _shown(self) -> pd.DataFrame:
         shown = ["value", "lower", "upper", "reliable", "effective_sample_size"]

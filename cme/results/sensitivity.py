@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cme.results.display import Json, Result, plain
+from cme.results.display import Json, Result, plain, shown
 
 STRONGEST = 0.99
 """A benchmark's strengths stop here. It then adds as much as all that is left."""
@@ -74,7 +74,7 @@ class Sensitivity(Result):
         lines = [
             f"A hidden confounder would have to explain {self.robustness_value:.1%} of what is "
             f"left of both the outcome and the choice of action to move the estimate to "
-            f"{self.null:.4g}"
+            f"{shown(self.null)}"
             + (
                 f", and {self.interval_robustness_value:.1%} for the 95% interval to reach it."
                 if self.interval_robustness_value
@@ -89,8 +89,8 @@ class Sensitivity(Result):
             lines.append(
                 f"{subject} could move the estimate by any amount."
                 if row.action >= STRONGEST and row.outcome
-                else f"{subject} would widen that interval to run from {row.lower:.4g} to "
-                f"{row.upper:.4g}."
+                else f"{subject} would widen that interval to run from {shown(row.lower)} to "
+                f"{shown(row.upper)}."
             )
         if not self.reliable:
             lines.append("The estimate itself is NOT RELIABLE, so neither are these bounds.")

@@ -87,6 +87,7 @@ def test_few_groups():
     assert "groups" in complaint(evaluate(coin, groups=np.arange(1500) % 5))
 
 
+@pytest.mark.filterwarnings("ignore:.*repeat another row")
 def test_duplicated_rows_do_not_shrink_the_interval():
     rows, y = np.repeat(np.arange(400), 4), (X.income + noise).to_numpy()
     once, grouped, naive = (

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from cme.features.adaptive import Smooth
+from cme.features.adaptive import GaussianFeatures
 from cme.learning.personal.contrast import Contrast
 from cme.linalg.blocks import InMemory, one_blas_thread
 from cme.linalg.design import Design, Featurizer, together
@@ -37,7 +37,7 @@ class Terms:
 
     used: np.ndarray
     curved: np.ndarray
-    smooth: Smooth | None = None
+    smooth: GaussianFeatures | None = None
 
     @property
     def sizes(self) -> np.ndarray:
@@ -80,7 +80,7 @@ class EffectRidge:
         parts = terms(head)[:, 1:] * additive.coefficients
         spread = np.array([parts[:, owner == j].sum(axis=1).std() for j in range(len(used))])
         relevance = spread / (spread.mean() or 1.0) + LEAST_RELEVANCE
-        smooth = Smooth.fit(head[:, used], relevance, RANK, np.random.default_rng(seed))
+        smooth = GaussianFeatures.fit(head[:, used], relevance, RANK, np.random.default_rng(seed))
         return cls._posterior(contrast, replace(terms, smooth=smooth))
 
     @classmethod

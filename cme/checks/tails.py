@@ -8,22 +8,25 @@ from cme.inference.scores import Scores, effective_size
 
 TAIL_ROOTS, TAIL_SHARE = 3, 0.2  # the tail is 3 √n values, and a fifth at most, as in PSIS
 FEWEST = 10  # values in a tail, for its shape to be judged
-HEAVY = 0.7  # a Pareto shape past which a mean settles too slowly for any normal interval
+HEAVY = 0.9  # a Pareto shape at which a mean barely exists; below it, intervals were seen to hold
+BASE = 0.1  # a tail is measured from this quantile of the other end, which stands for zero
 MANY_TERMS = 30  # if so many share the variance, the tail is explained, or has been logged
 
 
 def tail_shape(y: np.ndarray) -> float:
-    """Hill's estimate of the Pareto shape of the distances from the median."""
-    distances = np.sort(np.abs(y - np.median(y)))
-    distances = distances[distances > 0]
-    size = int(min(TAIL_ROOTS * len(distances) ** 0.5, TAIL_SHARE * len(distances)))
-    return float(np.mean(np.log(distances[-size:] / distances[-size - 1]))) if size >= FEWEST else 0
+    """Hill's estimate of the Pareto shape of the upper tail."""
+    heights = np.sort(y - np.quantile(y, BASE))
+    heights = heights[heights > 0]
+    size = int(min(TAIL_ROOTS * len(heights) ** 0.5, TAIL_SHARE * len(heights)))
+    return float(np.mean(np.log(heights[-size:] / heights[-size - 1]))) if size >= FEWEST else 0.0
 
 
 def heavy_tail(y: np.ndarray, scores: Scores) -> list[str]:
-    """`y` holds the outcomes behind the scores, or a sample of them."""
+    """`y` holds the outcomes behind the scores."""
     terms = effective_size((scores.terms / (np.linalg.norm(scores.terms) or 1.0)) ** 2)
-    if not 0 < terms < MANY_TERMS or (shape := tail_shape(y)) < HEAVY:
+    if not (0 < terms < MANY_TERMS and len(y)):
+        return []
+    if (shape := max(tail_shape(y), tail_shape(-y))) < HEAVY:
         return []
     return [
         f"The outcome has a very heavy tail (Pareto shape {shape:.1f}), and a few rows make most "

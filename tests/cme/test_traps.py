@@ -112,7 +112,7 @@ def test_a_heavy_tail_is_marked():
         return effect(None, outcome).effect_.diagnostics.reliable
 
     assert not any(reliable(3, seed) for seed in range(10))
-    assert all(reliable(0.8, seed) for seed in range(10))
+    assert all(reliable(1, seed) for seed in range(10))
 
 
 def test_a_rate_s_interval_stays_within_its_bounds():

@@ -1,0 +1,116 @@
+"""How often the checks cry wolf on clean logs, and how intervals fare on hard outcomes."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _common import record, run_parts, seeds, show, summarise
+from scipy.special import expit
+
+from cme import PolicyEvaluator, TreatmentEffect
+from evaluation.simulated.classes import Classes
+from evaluation.simulated.discrete import Rough, Smooth, kang_schafer
+from evaluation.simulated.doses import dose_curve
+from evaluation.simulated.effects import confounded_trial
+from evaluation.simulated.slates import Recommender
+
+TABLES = ("vehicle", "yeast", "page-blocks", "optdigits")
+ALARMS = {
+    "leak": "of the context",
+    "repeats": "repeat another row",
+    "tail": "heavy tail",
+    "unrecorded": "never recorded",
+}
+
+
+def clean_logs(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, dict[str, Any], Any]]:
+    """A name, the arguments of `fit`, and a policy."""
+
+    def columns(log: Any) -> dict[str, Any]:
+        return {"X": log.X, "y": log.y, "action": log.action}
+
+    rng, trial = np.random.default_rng(seed), confounded_trial(600, "spread", seed)
+    yield "trial", columns(trial), 1
+    if options.quick:
+        return
+    seen = rng.random(600) < expit(1 + 0.7 * trial.X[:, 2])
+    yield "missing outcomes", columns(trial) | {"y": np.where(seen, trial.y, np.nan)}, 1
+    yield "coarse columns", columns(trial) | {"X": trial.X.round(), "y": trial.y > 0}, 1
+    for name, world in ("smooth", Smooth(seed=seed)), ("rough", Rough(seed=seed)):
+        yield name, columns(world.draw(2000, seed)), world.target
+    yield "Kang–Schafer", columns(kang_schafer(1000, seed)), 1
+    yield "doses", columns(dose_curve(1000, seed, 20)), 0.5
+    shop = Recommender(seed)
+    yield "slates", columns(shop.draw(2000, 0.9, seed)) | {"item_features": shop.items}, shop.target
+    if options.data:
+        table = pd.read_csv(options.data / "uci" / f"{TABLES[seed % len(TABLES)]}.csv.gz")
+        X = table.drop(columns=["id", "label"], errors="ignore").to_numpy(float)
+        classes = Classes(X, table.label, seed=seed)
+        yield "classes", columns(classes.draw(seed)), classes.target
+        mail = pd.read_csv(options.data / "hillstrom" / "hillstrom.csv.gz").sample(
+            10_000, random_state=seed
+        )
+        outcome = mail[("visit", "conversion", "spend")[seed % 3]]
+        yield (
+            "Hillstrom",
+            {"X": mail.iloc[:, :8], "y": outcome, "action": mail.segment},
+            "No E-Mail",
+        )
+        people = pd.read_csv(options.data / "sipp401k" / "sipp1991.csv.gz").sample(
+            5000, random_state=seed
+        )
+        X = people[["age", "inc", "educ", "fsize", "marr", "twoearn", "db", "pira", "hown"]]
+        yield "401(k)", {"X": X, "y": people.net_tfa, "action": people.e401}, 1
+
+
+def false_alarms(options: argparse.Namespace) -> None:
+    rows = []
+    for seed in seeds(options, 30):
+        for world, columns, policy in clean_logs(options, seed):
+            evaluator = PolicyEvaluator(
+                random_state=seed, slate_kernel="mean", missing_outcome="adjust"
+            )
+            checks = evaluator.fit(**columns).evaluate(policy).diagnostics
+            fired = {
+                name: any(words in w for w in checks.warnings) for name, words in ALARMS.items()
+            }
+            rows.append({"world": world, **fired, "unreliable for any reason": not checks.reliable})
+    runs = pd.DataFrame(rows)
+    show(
+        "Alarms on clean logs",
+        pd.concat([runs, runs.assign(world="all")]).groupby("world", sort=False).mean(),
+    )
+
+
+def hard_outcomes(options: argparse.Namespace) -> None:
+    rows = []
+    for seed in seeds(options, 200):
+        rng, trial = np.random.default_rng(seed), confounded_trial(500, "none", seed)
+        x, noise = trial.X[:, 0], rng.standard_normal(500)
+        outcomes = {
+            f"log-normal, σ = {s}": (np.exp(s * noise), np.exp(s**2 / 2)) for s in (1, 1.5, 2, 3)
+        }
+        outcomes["clicks at 4%"] = rng.random(500) < 0.08 * expit(x), 0.04
+        for name, (y, truth) in outcomes.items():
+            evaluator = PolicyEvaluator("kernel", random_state=seed).fit(trial.X, y, trial.action)
+            rows.append(record(evaluator.evaluate(1), truth, world=name))
+        school = np.arange(900) // 30
+        arm, size, shock = (rng.permutation(30) % 2)[school], *rng.normal(size=(2, 30))[:, school]
+        X, noise = np.column_stack([size, rng.normal(size=900)]), rng.normal(size=900)
+        effect = TreatmentEffect(random_state=seed)
+        effect.fit(X, arm + size + 0.5 * shock + noise, arm, groups=school)
+        rows.append(record(effect.effect_, 1, world="30 randomised clusters"))
+    runs = pd.DataFrame(rows)
+    table = runs.groupby("world", sort=False).apply(summarise).filter(regex="runs|cover|reliable")
+    table["reliable and wrong"] = (runs.reliable & ~runs.covers).groupby(runs.world).mean()
+    show("Hard outcomes", table)
+
+
+if __name__ == "__main__":
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        run_parts(__doc__, {"false-alarms": false_alarms, "hard-outcomes": hard_outcomes})

@@ -43,7 +43,7 @@ class PolicyEvaluator(BaseEstimator):
         outcome_model: "auto" stacks the kernel fit with boosting where held-out error repays it.
             Or "kernel", "boosting", or a scikit-learn model, which is given an array of the
             encoded context and action, and y as logged. Of a classifier, the probabilities count.
-        action_type: "discrete", "continuous", "slate", or "auto" to tell from the actions.
+        action_type: "discrete", "continuous", "slate", "item", or "auto" to tell from the log.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         random_state: Fixes every draw.
         slate_kernel: "mean", "position" or "concatenation". "auto" takes the better of the first
@@ -110,7 +110,8 @@ class PolicyEvaluator(BaseEstimator):
             source: Labels each row's log.
             randomized: The sources that were experiments; or True, if the whole log was one.
             item_features: (n_items, m), indexed by item id; or (n, n_items, m), where each row has
-                its own candidates.
+                its own candidates. With one item id a row as the action, items share what the log
+                says of their features, so there may be thousands.
             sample_weight: How much of the population each row stands for, on any scale.
         """
         settings = Settings.of(self, X)

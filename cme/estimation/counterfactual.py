@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from cme.checks import balance, missing, overlap, size
+from cme.checks import balance, items, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.inference.scores import Correction, Scores, effective_size
 from cme.linalg.design import Query, together
@@ -107,6 +107,7 @@ def _diagnose(
     problems = [
         *(finding for gap in gaps for finding in gap.findings()),
         *size.few_rows(weights),
+        *items.own_effects(model, question, weights),
         *balance.unbalanced(table, rows / clustering),
         *size.few_events(model.y[model.seen], weights[model.seen]),
         *size.few_groups(log.groups, weights),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cme.actions import ActionSpace, Continuous, Discrete, Slate, action_kind
+from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
 from cme.data.columns import Label, combined, find_labels, outcomes, suggest
 from cme.data.log import Given, Log
@@ -38,10 +38,11 @@ def check_log(
     table, given = given.beside(X)
     kind = action_kind(given.action, action_type, item_features)
     ways: Sequence[tuple[ActionSpace, np.ndarray]]
-    if kind == "slate":
-        slates = slate_array(given.action, given.role)
-        names = SLATE_KERNELS[:2] if slate_kernel == "auto" else (slate_kernel,)
-        space = Slate.fit(slates, deepcopy(item_features))
+    if kind in ("slate", "item"):
+        one = kind == "item"
+        slates = Catalogue.slates(given.action) if one else slate_array(given.action, given.role)
+        names = SLATE_KERNELS[: 1 if one else 2] if slate_kernel == "auto" else (slate_kernel,)
+        space = (Catalogue if one else Slate).fit(slates, deepcopy(item_features))
         y = outcomes(given.y, gaps=True)[0][:, 0]
         spaces = [space, space.with_ids(slates, np.nan_to_num(y - np.nanmean(y)))]
         ways = [each.with_kernel(name, slates) for each in spaces if each for name in names]

@@ -107,3 +107,11 @@ class EpisodicWorld(ABC):
     def noisy_best(self, noise: float) -> Rule:
         """The best policy, with a uniform action a share `noise` of the time."""
         return lambda X: (1 - noise) * np.eye(self.n_actions)[self.best(X)] + noise / self.n_actions
+
+    def logger(self, X: pd.DataFrame) -> Array:
+        """The logger's probabilities as a function of the log's columns, where they say it all."""
+        raise NotImplementedError
+
+    def toward_best(self, share: float) -> Rule:
+        """The best policy a `share` of the time, and else the logger."""
+        return lambda X: share * np.eye(self.n_actions)[self.best(X)] + (1 - share) * self.logger(X)

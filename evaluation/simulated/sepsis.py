@@ -72,6 +72,9 @@ class Patients(EpisodicWorld):
             self.noise / self.n_actions
         )
 
+    def logger(self, X: pd.DataFrame) -> Array:
+        return self.noisy_best(self.noise)(X)
+
     def best(self, X: pd.DataFrame) -> Array:
         """It needs `diabetic`. Where X lacks that, it treats everyone as not diabetic."""
         seen = pd.MultiIndex.from_frame(X.reindex(columns=self.states.columns, fill_value=0))

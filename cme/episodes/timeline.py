@@ -1,0 +1,213 @@
+"""From the columns `episode`, `step` and `terminal` to rows in time order, checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from cme.data import columns
+from cme.data.columns import ColumnLike
+from cme.errors import Argument, InputError, Message
+
+MIN_EPISODES = 4  # two for each half, or no spread can be measured
+LONGEST_SHARE = 0.01  # the default horizon overlooks so many of the longest episodes
+STILL_GOING = 0.05  # with less of the return left, the steps beyond the log hardly matter
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`order` lists the table's rows by episode and step. The other arrays follow it.
+
+    An episode's last row is `terminal` if the episode ended there. If not it was cut off: it went
+    on, unseen.
+    """
+
+    order: np.ndarray
+    episode: np.ndarray
+    terminal: np.ndarray
+    names: np.ndarray
+    warnings: tuple[Message, ...]
+
+    @classmethod
+    def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Timeline:
+        for name, given in ("episode", episode), ("step", step):
+            if given is None:
+                raise InputError(Argument(name), f" is missing: give each row's {name}.")
+        codes, names = columns.labels(episode, "episode")
+        if len(names) < MIN_EPISODES:
+            raise InputError(
+                Argument("episode"),
+                f" names {len(names)} episodes; an estimate needs at least {MIN_EPISODES}.",
+            )
+        times, shown = _times(step)
+        order = np.lexsort((times, codes))
+        codes, times = codes[order], times[order]
+        inner = np.flatnonzero(codes[1:] == codes[:-1])
+        ended = np.zeros(len(order), bool) if terminal is None else _flags(terminal)[order]
+
+        def at(row: int) -> str:
+            return columns.label_text(shown.iloc[order[row]])
+
+        def refuse(rows: np.ndarray, argument: str, problem: str) -> None:
+            if len(rows):
+                count, row = len(np.unique(codes[rows])), rows[0]
+                raise InputError(
+                    f"Episode {columns.label_text(names[codes[row]])!r} "
+                    + (f"(one of {count:,} such) " if count > 1 else "")
+                    + problem.format(at(row), at(row + 1)),
+                    argument=argument,
+                )
+
+        gaps = times[inner + 1] - times[inner]
+        refuse(
+            inner[gaps == 0],
+            "step",
+            "repeats step {}. Keep one row a step or, if these are two episodes, name them apart.",
+        )
+        refuse(
+            inner[ended[inner]],
+            "terminal",
+            "has rows after its terminal one at step {}. Drop them, or name them as a new episode.",
+        )
+        refuse(
+            inner[gaps > 1.5 * _stride(gaps, times)],
+            "step",
+            "skips from step {} to step {}. Restore the missing rows, or drop the rows after the "
+            "gap. If none is missing, number each episode's steps 0, 1, 2 and so on.",
+        )
+        starts = np.flatnonzero(np.diff(codes, prepend=-1))
+        found = _late_starts(times[starts], names)
+        if terminal is None and np.ptp(np.bincount(codes)):
+            found += (
+                Message(
+                    "The episodes differ in length, and all are taken as cut off, not ended. If "
+                    "some ended, mark their last rows with ",
+                    Argument("terminal"),
+                    ".",
+                ),
+            )
+        return cls(order, codes, ended, names, found)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.bincount(self.episode)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        """Each row's place in its episode, from 0."""
+        return np.arange(len(self.order)) - self.starts[self.episode]
+
+    @property
+    def ended(self) -> np.ndarray:
+        """For each episode, whether its last row is terminal."""
+        return self.terminal[self.starts + self.lengths - 1]
+
+    def per_episode(self, values: np.ndarray, argument: str) -> np.ndarray:
+        """The one value that each episode has in a column of the table."""
+        values = values[self.order]
+        differs = values != values[self.starts][self.episode]
+        if differs.any():
+            name = columns.label_text(self.names[self.episode[differs.argmax()]])
+            problem = f" changes within episode {name!r}. Give all of an episode's rows the same."
+            raise InputError(Argument(argument), problem)
+        return values[self.starts]
+
+    def shuffled(self, episodes: np.ndarray, most: int) -> np.ndarray:
+        """The places of the rows of these episodes, in turn, up to `most` of them."""
+        lengths = self.lengths[episodes]
+        shifts = np.repeat(self.starts[episodes] - np.cumsum(lengths) + lengths, lengths)[:most]
+        return shifts + np.arange(len(shifts))
+
+    def horizon(self, asked: int | None) -> int:
+        """The steps to count. By default, as many as all but the longest few episodes have."""
+        if asked is None:
+            asked = int(np.sort(self.lengths)[-2 - int(LONGEST_SHARE * len(self.lengths))])
+        if asked > 1 and self.lengths.max() == 1 and not self.terminal.all():
+            raise InputError(
+                "Every episode has one row, so the log never shows what follows a step. Check ",
+                Argument("episode"),
+                ", or set the horizon to 1.",
+            )
+        return asked
+
+    def overreach(
+        self, horizon: int, discount: float, shares: np.ndarray | None = None
+    ) -> tuple[Message, ...]:
+        """A warning, if many episodes are still going where the log stops and the horizon not.
+
+        `shares` are those still going at each step; by default the logger's (Kaplan–Meier).
+        """
+        if shares is None:
+            hazards = np.bincount(self.step, self.terminal) / np.bincount(self.step)
+            shares = np.cumprod(np.append(1, 1 - hazards))
+        longest = self.horizon(None)
+        going = min(shares[longest], 1) if longest < min(horizon, len(shares)) else 0
+        if going * discount**longest < STILL_GOING:
+            return ()
+        return (
+            Message(
+                f"The horizon of {horizon:,} steps is longer than the logged episodes support: "
+                f"{going:.0%} are still going after {longest:,} steps, and the log shows almost "
+                "nothing later. The rest is extrapolated. Set ",
+                Argument("horizon"),
+                f" to {longest} or less.",
+            ),
+        )
+
+
+def check_horizon(horizon: object, discount: object) -> None:
+    whole = isinstance(horizon, Integral) and not isinstance(horizon, bool)
+    if horizon is not None and not (whole and horizon >= 1):  # type: ignore[operator]
+        problem = f" must be a whole number of steps, 1 or more, not {horizon!r}."
+        raise InputError(Argument("horizon"), problem)
+    if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
+        raise InputError(Argument("discount"), f" must lie between 0 and 1, not {discount!r}.")
+
+
+def _times(step: ColumnLike) -> tuple[np.ndarray, pd.Series]:
+    """Steps as numbers, and as the user wrote them."""
+    shown = _one_column(step, "step")
+    values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
+    return columns.numbers(values, "step", "Give every row its step, as a number."), shown
+
+
+def _one_column(values: ColumnLike, argument: str) -> pd.Series:
+    frame = pd.DataFrame(columns.to_pandas(values))
+    if frame.shape[1] != 1:
+        raise InputError(Argument(argument), f" must be one column, not {frame.shape[1]}.")
+    return frame.iloc[:, 0].rename(getattr(values, "name", None))
+
+
+def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
+    """The usual distance between two steps. A median, so that months may differ in length."""
+    counted = not len(gaps) or (gaps.min() == 1 and np.all(times == np.round(times)))
+    return 1.0 if counted else float(np.median(gaps))
+
+
+def _flags(terminal: ColumnLike) -> np.ndarray:
+    advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
+    values = columns.numbers(_one_column(terminal, "terminal"), "terminal", advice)
+    if (odd := (values != 0) & (values != 1)).any():
+        raise InputError(Argument("terminal"), f" holds {values[odd.argmax()]:g}. {advice}")
+    return values == 1
+
+
+def _late_starts(times: np.ndarray, names: np.ndarray) -> tuple[Message, ...]:
+    """Where most episodes start at one step, those that start later have lost their first rows."""
+    late = times > times.min()
+    if not 0 < late.mean() < 0.5:
+        return ()
+    return (
+        Message(
+            f"Episode {columns.label_text(names[late.argmax()])!r} starts at a later step than "
+            f"most ({late.sum():,} do). Its first row is taken as its start."
+        ),
+    )

@@ -1,0 +1,136 @@
+"""Bad tables, and logs that cannot answer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cme.data.log import Given
+from cme.episodes.log import Course, EpisodeLog
+from cme.episodes.timeline import Timeline
+from cme.errors import InputError
+from cme.sequential import SequentialEvaluator
+
+
+def walks(n=150, length=5, logger=lambda x, rng: rng.integers(2, size=len(x)), seed=0):
+    """Action 1 pays 1 and moves the state up."""
+    rng, rows = np.random.default_rng(seed), []
+    x, names = rng.normal(size=n), [f"stay {i}" for i in range(n)]
+    for step in range(length):
+        a = logger(x, rng)
+        y = a + 0.5 * x + 0.3 * rng.normal(size=n)
+        rows.append(pd.DataFrame({"x": x, "a": a, "y": y, "episode": names, "step": step}))
+        x = 0.5 * x + 0.5 * a + 0.5 * rng.normal(size=n)
+    return pd.concat(rows, ignore_index=True).assign(done=False)
+
+
+def fit(table, context=("x",), extra=(), **parameters):
+    more = {role: table[role] for role in extra}
+    return SequentialEvaluator(random_state=0, **parameters).fit(
+        table[list(context)], table.y, table.a, table.episode, table.step, table.done, **more
+    )
+
+
+TABLE = walks()
+AT = (TABLE.episode == "stay 7") & (TABLE.step == 2)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.assign(step=TABLE.step - AT), "'stay 7' repeats step 1"),
+        (TABLE.assign(done=AT), "'stay 7' has rows after its terminal one at step 2"),
+        (TABLE[~AT], "'stay 7' skips from step 1 to step 3"),
+        (TABLE[~AT].assign(step=4 * TABLE.step), "'stay 7' skips from step 4 to step 12"),
+        (TABLE.assign(done=2 * AT), "terminal holds 2"),
+        (TABLE.assign(done="no"), "terminal .*not a finite number"),
+        (TABLE.assign(step=TABLE.step.mask(AT)), "step is not a finite number in row 307"),
+        (TABLE.assign(episode=TABLE.index), "Every episode has one row"),
+        (TABLE.assign(episode=0), "names 1 episodes"),
+        (TABLE.assign(sample_weight=1 + AT), "sample_weight changes within episode 'stay 7'"),
+        (TABLE.assign(groups=TABLE.step), "groups changes within episode"),
+    ],
+)
+def test_a_bad_table_is_refused(table, message):
+    with pytest.raises(InputError, match=message):
+        fit(table, extra={"groups", "sample_weight"} & set(table), horizon=3)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"horizon": 0}, {"horizon": 2.5}, {"discount": 1.1}, {"discount": np.nan}]
+)
+def test_a_bad_horizon_is_refused(bad):
+    with pytest.raises(InputError, match=f"{next(iter(bad))} must"):
+        fit(TABLE, **bad)
+
+
+def test_steps_may_be_months():
+    months = pd.date_range("2024-01-01", periods=5, freq="MS")[TABLE.step]
+    assert np.array_equal(Timeline.check(TABLE.episode, months, None).step, np.tile(range(5), 150))
+
+
+def test_one_long_episode_does_not_set_the_horizon():
+    long = walks(1, 100).assign(episode="long")
+    table = pd.concat([TABLE, long])
+    time = Timeline.check(table.episode, table.step, None)
+    assert time.horizon(None) == 5 and "differ in length" in time.warnings[0]
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=4, max_size=6),
+    st.floats(0, 1),
+    st.integers(0, 99),
+)
+def test_any_shuffle_is_sorted_and_every_return_is_within_bounds(shapes, discount, seed):
+    rng = np.random.default_rng(seed)
+    rows = [(e, s, ends and s == n - 1) for e, (n, ends) in enumerate(shapes) for s in range(n)]
+    episode, step, terminal = rng.permutation(rows).T
+    y = rng.normal(size=len(rows))
+    log = EpisodeLog.check(step, Given(y, 0 * step), Course(episode, step, terminal), "auto", 0)
+    assert np.array_equal(np.c_[episode, step, terminal][log.timeline.order], rows)
+    bounds, returns = log.bounds(4, discount), np.bincount(episode, y * discount**step)
+    left = np.where(log.timeline.ended, 4, log.timeline.lengths)
+    assert np.all((bounds.low[left] - 1e-9 <= returns) & (returns <= bounds.high[left] + 1e-9))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sound_log_draws_no_warning():
+    diagnostics = fit(TABLE).evaluate(1).diagnostics
+    assert diagnostics.reliable and not diagnostics.warnings and len(diagnostics.notes) == 1
+
+
+def test_a_horizon_beyond_the_log_warns():
+    with pytest.warns(UserWarning, match="longer than the logged episodes support"):
+        assert not fit(TABLE, horizon=12).evaluate(1).diagnostics.reliable
+
+
+@pytest.mark.parametrize("state_part", [0, 5])
+def test_rewards_logged_one_row_late_warn(state_part):
+    late = TABLE.groupby("episode").y.shift(fill_value=0) + state_part * TABLE.x
+    with pytest.warns(UserWarning, match="one row late"):
+        assert not fit(TABLE.assign(y=late)).evaluate(1).diagnostics.reliable
+
+
+def test_a_state_left_out_of_the_context_warns():
+    trait = pd.factorize(TABLE.episode)[0] % 2
+    table = TABLE.assign(y=TABLE.y + trait, trait=trait)
+    with pytest.warns(UserWarning, match="previous row helps to predict"):
+        assert fit(table).memory_ > 0.2
+    assert fit(table, ["x", "trait"]).memory_ == 0
+
+
+def test_a_drift_with_the_step_warns():
+    with pytest.warns(UserWarning) as caught:
+        fit(TABLE.assign(y=TABLE.y + TABLE.step / 2))
+    assert any("Add the step to the context" in str(each.message) for each in caught)
+
+
+def test_the_step_where_a_policy_leaves_the_log_is_named():
+    table = walks(300, logger=lambda x, rng: rng.integers(2, size=len(x)) * (x < 0.5))
+    evaluator = fit(table)
+    leaving = evaluator.evaluate(1)
+    assert "leaves the log at step 0" in leaving.diagnostics.warnings[0]
+    assert leaving.steps.unsupported_share[0] == pytest.approx(0.31, abs=0.06)
+    assert evaluator.evaluate(lambda X: (X.x < 0.3) * 1).diagnostics.reliable

@@ -1,0 +1,214 @@
+"""Returns over whole episodes: error, coverage, learning, and cost. Sepsis needs --data."""
+
+from __future__ import annotations
+
+import argparse
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from _common import geometric_mean, record, rmse, run_parts, seeds, show, summarise
+
+from cme.sequential import SequentialEvaluator, SequentialLearner
+from evaluation.episode_baselines import EpisodeBaselines
+from evaluation.simulated.control import Boat, IntensiveCare, Pendulum
+from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
+from evaluation.simulated.sepsis import Patients, sepsis, ward
+
+FITTED_Q_SEEDS = 4  # boosting needs a fit for every step of every policy
+DISTRIBUTION_SEEDS = 5
+TRUTH_EPISODES, JUDGING_EPISODES = 100_000, 2_000
+
+
+@dataclass(frozen=True)
+class Case:
+    """`bare` is the world without its irrelevant columns, which is quicker to roll out."""
+
+    name: str
+    world: EpisodicWorld
+    bare: EpisodicWorld
+    episodes: int
+
+
+def cases(options: argparse.Namespace) -> Iterator[Case]:
+    if options.quick:
+        yield Case("ward", ward(horizon=3), ward(horizon=3), 100)
+        return
+    if options.data:
+        yield Case("sepsis", world := sepsis(options.data), world, 2_000)
+    yield Case("pendulum", Pendulum(), Pendulum(0), 1_000)
+    yield Case("boat", Boat(), Boat(0), 1_000)
+    yield Case("intensive care", IntensiveCare(), IntensiveCare(0), 2_000)
+
+
+def targets(world: EpisodicWorld) -> dict[str, Rule]:
+    """From near the logger to far from it."""
+    return {
+        "near": world.toward_best(0.3),
+        "midway": world.toward_best(0.7),
+        "best": world.best,
+        "uniform": world.noisy_best(1.0),
+        "constant": lambda X: np.full(len(X), world.n_actions // 2),
+    }
+
+
+def truth(world: EpisodicWorld, policy: Rule | None) -> float:
+    exact = isinstance(world, Patients)
+    return world.value(policy) if exact else world.returns(policy, TRUTH_EPISODES).mean()
+
+
+def fitted(world: EpisodicWorld, log: SimulatedEpisodes, seed: int) -> SequentialEvaluator:
+    return SequentialEvaluator(world.horizon, random_state=seed).fit(log.X, log.y, **log.roles())
+
+
+def returns(options: argparse.Namespace) -> None:
+    rows = []
+    for case in cases(options):
+        world = case.world
+        truths = {name: truth(case.bare, rule) for name, rule in targets(case.bare).items()}
+        for count, seed in enumerate(seeds(options, 30)):
+            log = world.draw(case.episodes, seed)
+            chances = {n: world.probabilities(p, log.state) for n, p in targets(world).items()}
+            rivals = EpisodeBaselines(log.X, log.y, **log.roles(), horizon=world.horizon)
+            for name, estimate in fitted(world, log, seed).evaluate_many(chances).items():
+                sampling = partial(rivals.importance_sampling, chances[name], log.propensity)
+                boosted = count < FITTED_Q_SEEDS and (name == "best" or not options.quick)
+                values = {"PDIS": sampling(weighted=False), "WPDIS": sampling()}
+                values["FQE"] = rivals.fitted_q(chances[name], seed) if boosted else np.nan
+                errors = {method: value - truths[name] for method, value in values.items()}
+                labels = {"world": case.name, "policy": name, "truth": truths[name]}
+                rows.append(record(estimate, truths[name], **labels, **errors))
+    runs = pd.DataFrame(rows)
+    table = runs.groupby(["world", "policy"], sort=False)[list(runs)].apply(_errors)
+    show("Returns, with no propensities; the last three columns are the baselines' RMSE", table)
+    worlds = [*runs.groupby("world", sort=False), ("all", runs)]
+    show(
+        "By world",
+        pd.DataFrame({name: _overall(own) for name, own in worlds}).T.rename_axis("world"),
+    )
+
+
+def _errors(runs: pd.DataFrame) -> pd.Series:
+    own = summarise(runs)[["RMSE", "bias", "coverage", "reliable"]]
+    boosted = runs.FQE.dropna()
+    rivals = {"PDIS": rmse(runs.PDIS), "WPDIS": rmse(runs.WPDIS)}
+    rivals["FQE"] = rmse(boosted) if len(boosted) else np.nan
+    return pd.Series({"truth": runs.truth.iloc[0], **own, **rivals})
+
+
+def _overall(runs: pd.DataFrame) -> pd.Series:
+    def ratio(rival: str) -> float:
+        """On the logs that both saw."""
+        pairs = runs.dropna(subset=rival).groupby(["world", "policy"])
+        return geometric_mean([rmse(own.error) / rmse(own[rival]) for _, own in pairs])
+
+    near = runs[runs.policy.isin(["near", "midway"])]
+    return pd.Series(
+        {
+            "RMSE / WPDIS": ratio("WPDIS"),
+            "RMSE / FQE": ratio("FQE"),
+            "reliable runs": runs.reliable.sum(),
+            "coverage if reliable": runs.covers[runs.reliable].mean(),
+            "reliable near the log": near.reliable.mean(),
+        }
+    )
+
+
+def learning(options: argparse.Namespace) -> None:
+    rows = []
+    for case in cases(options):
+        world, exact = case.world, isinstance(case.world, Patients)
+
+        def value(policy: Rule | None, world: EpisodicWorld = world, exact: bool = exact) -> float:
+            return world.value(policy) if exact else world.returns(policy, JUDGING_EPISODES).mean()
+
+        logger, best = value(None), value(world.best)
+        for seed in seeds(options, 10):
+            log = world.draw(case.episodes, seed)
+            learner = SequentialLearner(world.horizon, random_state=seed)
+            gain = value(learner.fit(log.X, log.y, **log.roles()).predict) - logger
+            clone = EpisodeBaselines(log.X, log.y, **log.roles()).cloning(seed)
+            cloned = value(lambda X, clone=clone: clone.predict(X.to_numpy())) - logger
+            shares = {"closed": gain, "claimed": learner.gain_.value, "cloned": cloned}
+            row = {name: share / (best - logger) for name, share in shares.items()}
+            rows.append(row | {"world": case.name, "over": learner.gain_.interval()[0] > gain})
+    table = pd.DataFrame(rows).groupby("world", sort=False)
+    columns = {"learner": ("closed", "mean"), "its worst run": ("closed", "min")}
+    columns |= {"by gain_": ("claimed", "mean"), "gain_ too high": ("over", "mean")}
+    show("The share of the gap closed", table.agg(**columns, cloning=("cloned", "mean")))
+
+
+def distributions(options: argparse.Namespace) -> None:
+    rows = []
+    for case in cases(options):
+        names = ["near"] if options.quick else ["near", "best"]
+        count = 200 if options.quick else 20_000
+        true = {n: np.sort(case.bare.returns(targets(case.bare)[n], count)) for n in names}
+        for seed in seeds(options, DISTRIBUTION_SEEDS):
+            evaluator = fitted(case.world, case.world.draw(case.episodes, seed), seed)
+            for name in names:
+                found = evaluator.evaluate(targets(case.world)[name]).distribution
+                grid, lower, upper = found.band()
+                cdf = np.searchsorted(true[name], grid, side="right") / count
+                row = {"largest error of the CDF": np.abs(found.cdf(grid) - cdf).max()}
+                row["band holds"] = np.all((lower <= cdf) & (cdf <= upper))
+                rows.append({"world": case.name, "policy": name} | row)
+    table = pd.DataFrame(rows).groupby(["world", "policy"], sort=False).mean()
+    show("The return's distribution", table)
+
+
+def hidden(options: argparse.Namespace) -> None:
+    """The logger sees diabetes, and the log does not."""
+    real = options.data and not options.quick
+    world = sepsis(options.data, hidden=True) if real else ward(hidden=True, horizon=3)
+    rules, rows = {name: targets(world)[name] for name in ("near", "best", "uniform")}, []
+    for seed in seeds(options, 5):
+        with warnings.catch_warnings(action="ignore"):
+            evaluator = fitted(world, world.draw(100 if options.quick else 5_000, seed), seed)
+        for name, estimate in evaluator.evaluate_many(rules).items():
+            rows.append(
+                record(estimate, world.value(rules[name]), policy=name, memory=evaluator.memory_)
+            )
+    table = pd.DataFrame(rows).groupby("policy", sort=False).mean()
+    show("With diabetes hidden", table)
+
+
+def _cost(work: Callable[[], object]) -> dict[str, float]:
+    tracemalloc.start()
+    started = time.process_time()
+    work()
+    spent, peak = time.process_time() - started, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {"CPU seconds": spent, "peak MiB": peak / 2**20}
+
+
+def cost(options: argparse.Namespace) -> None:
+    boat, care = Boat(), IntensiveCare()
+    logs = {"boat": boat.draw(20 if options.quick else 5_000, 0)}
+    if not options.quick:
+        short, long = logs["boat"], Boat(horizon=5_000).draw(1, 1)
+        table = pd.concat([short.frame(), long.frame().assign(episode=-1)], ignore_index=True)
+        roles = {role: table[role].to_numpy() for role in short.roles()}
+        joined = replace(short, X=table[short.X.columns], y=table.reward.to_numpy(), **roles)
+        logs |= {
+            "boat, and one episode of 5,000 steps": joined,
+            "intensive care": care.draw(7_100, 0),
+        }
+        logs["boat, ten times the episodes"] = boat.draw(50_000, 0)
+    rows = []
+    for name, log in logs.items():
+        world = care if name == "intensive care" else boat
+        policy = world.toward_best(0.3)(log.X)
+        spent = _cost(lambda world=world, log=log, p=policy: fitted(world, log, 0).evaluate(p))
+        rows.append({"log": name, "rows": f"{len(log.y):,}"} | spent)
+    show("A fit and one policy, beyond the data", pd.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    parts = (returns, learning, distributions, hidden, cost)
+    run_parts(__doc__, {part.__name__: part for part in parts})

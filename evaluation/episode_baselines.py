@@ -1,0 +1,75 @@
+"""The usual answers for episodes with discrete actions, to cross-check the sequential estimators.
+
+Each takes the long table that `SequentialEvaluator` does, with numeric columns, and actions
+numbered from 0. A `policy` is the (n, K) array of its probabilities on the table's rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from cme.episodes.timeline import Timeline
+
+# Half of scikit-learn's trees at twice its rate, since every step needs a fit of its own.
+BOOSTING = {"max_iter": 50, "learning_rate": 0.2, "max_bins": 63, "early_stopping": False}
+
+
+class EpisodeBaselines:
+    """Importance sampling, fitted Q evaluation and behaviour cloning, on one log."""
+
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        action: ArrayLike,
+        episode: ArrayLike,
+        step: ArrayLike,
+        terminal: ArrayLike | None = None,
+        horizon: int | None = None,
+        discount: float = 1.0,
+    ) -> None:
+        self.time = time = Timeline.check(episode, step, terminal)
+        self.x = np.asarray(X, float).reshape(len(time.order), -1)[time.order]
+        self.y, self.action = np.asarray(y, float)[time.order], np.asarray(action)[time.order]
+        self.horizon, self.discount = time.horizon(horizon), discount
+
+    def importance_sampling(
+        self, policy: np.ndarray, propensity: ArrayLike, weighted: bool = True
+    ) -> float:
+        """Per-decision (Precup, Sutton and Singh 2000). An episode that is over keeps its weight,
+        so one that is cut off before the horizon counts as ended."""
+        time = self.time
+        ratios = policy[time.order, self.action] / np.asarray(propensity)[time.order]
+        weights, value = np.ones(len(time.names)), 0.0
+        for step in range(self.horizon):
+            episodes = np.flatnonzero(time.lengths > step)
+            rows = time.starts[episodes] + step
+            weights[episodes] *= ratios[rows]
+            total = (weights.sum() or 1.0) if weighted else len(weights)
+            value += self.discount**step * weights[episodes] @ self.y[rows] / total
+        return float(value)
+
+    def fitted_q(self, policy: np.ndarray, seed: int = 0) -> float:
+        """Fitted Q evaluation (Le, Voloshin and Yue 2019) by gradient boosting, on the rows that
+        are not cut off. Each step draws the next action afresh; the first takes its expectation."""
+        time, policy, rng = self.time, policy[self.time.order], np.random.default_rng(seed)
+        linked = np.append(np.diff(time.episode) == 0, False)
+        used, values = linked | time.terminal | (self.horizon == 1), np.zeros(len(self.y))
+        model = HistGradientBoostingRegressor(
+            **BOOSTING, categorical_features=[self.x.shape[1]], random_state=seed
+        )
+        for _ in range(self.horizon):
+            target = self.y + self.discount * linked * np.roll(values, -1)
+            model.fit(np.column_stack([self.x, self.action])[used], target[used])
+            drawn = rng.multinomial(1, policy).argmax(axis=1)
+            values = model.predict(np.column_stack([self.x, drawn]))
+        first = self.x[time.starts]
+        q = [model.predict(np.c_[first, np.full(len(first), a)]) for a in range(policy.shape[1])]
+        return float(np.mean(np.sum(policy[time.starts].T * q, axis=0)))
+
+    def cloning(self, seed: int = 0) -> HistGradientBoostingClassifier:
+        """A model whose `predict` gives the logger's likeliest action, from an array of states."""
+        model = HistGradientBoostingClassifier(max_iter=30, min_samples_leaf=50, random_state=seed)
+        return model.fit(self.x, self.action)

@@ -16,6 +16,7 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.estimate import Estimate, Estimates
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
+    from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
 
 __all__ = [
     "CounterfactualMeanEmbedding",
@@ -28,7 +29,10 @@ __all__ = [
     "OutcomeDistribution",
     "PolicyEvaluator",
     "PolicyLearner",
+    "ReturnEstimate",
     "Sensitivity",
+    "SequentialEvaluator",
+    "SequentialLearner",
     "TestResult",
     "TreatmentEffect",
     "mmd_test",

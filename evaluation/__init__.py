@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evaluation import plots
     from evaluation.baselines import Baseline
+    from evaluation.episode_arrays import from_d3rlpy, from_minari
+    from evaluation.episode_baselines import EpisodeBaselines
     from evaluation.letor import read_letor
     from evaluation.obp import from_obp, policy_from_obp
     from evaluation.sequences import check_rollouts, compare_rollouts, score_rollouts
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Baseline",
+    "EpisodeBaselines",
     "ReadOptions",
+    "from_d3rlpy",
+    "from_minari",
     "from_obp",
     "plots",
     "policy_from_obp",
@@ -28,6 +33,9 @@ __all__ += ["check_rollouts", "compare_rollouts", "score_rollouts"]
 
 _HOMES = {
     "Baseline": "baselines",
+    "EpisodeBaselines": "episode_baselines",
+    "from_d3rlpy": "episode_arrays",
+    "from_minari": "episode_arrays",
     "ReadOptions": "tables",
     "read_table": "tables",
     "read_letor": "letor",

@@ -116,7 +116,8 @@ class _Number:
         values = _floats(column, self.kind)
         missing = np.isnan(values)
         for j, form in enumerate(self._forms(values)[: len(self.scales)]):
-            out[:, j] = np.where(missing, 0, (form - self.centres[j]) / self.scales[j])
+            out[:, j] = (form - self.centres[j]) / self.scales[j]
+        out[missing] = 0
         if self.gaps:
             out[:, -1] = 2 * (missing - self.gaps)
 

@@ -56,7 +56,8 @@ class MemoryTable:
 
     @classmethod
     def of(cls, X: TableLike) -> MemoryTable:
-        raw = copy.deepcopy(X)
+        # An array is copied by columns, as it will be read.
+        raw = X.copy("F") if isinstance(X, np.ndarray) else copy.deepcopy(X)
         return cls(raw, InMemory(as_frame(raw)))
 
     @property

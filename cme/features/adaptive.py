@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from cme.kernels import Gaussian
 from cme.linalg.backend import Array, exp_in_place, like, namespace
@@ -17,6 +18,7 @@ CURVE_SCALE = 0.5  # so that a few curves together weigh as one block
 BANDWIDTH = 0.9  # of the points' root mean square distance from their centre
 DENSE_DIMENSIONS = 6  # with fewer in play the data are dense, and a narrower kernel pays
 TOLERANCE = 1e-6  # of the largest eigenvalue; fainter features are lost in float32
+WELL_CONDITIONED = 3e-3  # a least eigenvalue at which float32 sums can be whitened afterwards
 LINEAR_SHARE, CURVE_SHARE = 2 / 3, 1 / 2  # of the room for features, and of what is then left
 MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
 ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
@@ -50,6 +52,7 @@ class GaussianFeatures:
     bandwidth: np.ndarray
     basis: Nystrom
     centre: np.ndarray
+    whitened: bool = True
 
     @classmethod
     def fit(
@@ -64,7 +67,7 @@ class GaussianFeatures:
         return cls(bandwidth, basis, basis.columns(z[:AXIS_ROWS]).mean(axis=0) @ basis.whitener)
 
     def __call__(self, z: Array) -> Array:
-        features = self.basis(z)
+        features = self.basis(z) if self.whitened else self.basis.columns(z)
         features -= like(self.centre, z)
         return features
 
@@ -136,6 +139,16 @@ class Features:
     @property
     def width(self) -> int:
         return len(self.blocks)
+
+    def factored(self) -> tuple[Features, np.ndarray | None]:
+        """Cheaper features, and the matrix that takes them to these; if rounding allows."""
+        whitener = self.smooth.basis.whitener
+        if len(whitener) > whitener.shape[1] or np.sum(whitener[:, -1] ** 2) > 1 / WELL_CONDITIONED:
+            return self, None
+        centre = np.linalg.solve(whitener.T, self.smooth.centre)
+        before, after = np.sum(self.blocks < SMOOTH), np.sum(self.blocks > SMOOTH)
+        raw = replace(self, smooth=replace(self.smooth, centre=centre, whitened=False))
+        return raw, block_diag(np.eye(before), whitener, np.eye(after))
 
     def __call__(self, x: Array, v: Array) -> Array:
         xp = namespace(x)

@@ -98,6 +98,8 @@ def _empty_on_gpu() -> Array:
 
 def like(array: Array, other: Array) -> Array:
     """`array` with the device and the floating type of `other`."""
+    if isinstance(array, np.ndarray) and isinstance(other, np.ndarray):
+        return np.asarray(array, np.float32 if other.dtype == np.float32 else np.float64)
     single = other.dtype == namespace(other).float32
     return Backend.of(other).put(array, "float32" if single else "float64")
 
@@ -118,7 +120,7 @@ def add_to_diagonal(matrix: Array, amount: float | np.ndarray) -> Array:
     n = matrix.shape[0]
     if isinstance(matrix, np.ndarray) or compat.is_cupy_array(matrix):
         index = namespace(matrix).arange(n)
-        matrix[index, index] += like(amount, matrix)
+        matrix[index, index] += amount if isinstance(matrix, np.ndarray) else like(amount, matrix)
         return matrix
     return matrix + like(np.diag(np.broadcast_to(amount, n)), matrix)
 
@@ -163,7 +165,10 @@ class Cholesky:
 def _factor(matrix: Array) -> Array:
     if isinstance(matrix, np.ndarray):
         # The transpose is the same matrix in Fortran order, which LAPACK factors in place.
-        return scipy.linalg.cho_factor(matrix.T, True, overwrite_a=True, check_finite=False)[0]
+        lower, failed = scipy.linalg.lapack.dpotrf(matrix.T, True, clean=False, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError
+        return lower
     if compat.is_cupy_array(matrix):
         import cupyx
 

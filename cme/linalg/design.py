@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
 from typing import Any, Generic, Protocol
@@ -95,6 +95,18 @@ class Featurizer:
     def put(self, array: Array) -> Array:
         return self.backend.put(array, self.dtype)
 
+    @cached_property
+    def factors(self) -> tuple[FeatureMap, np.ndarray | None]:
+        """Φ = a cheaper map @ a matrix, if the features offer that. On a log long enough for
+        float32, the matrix is applied to the sums and the coefficients, not to every row."""
+        if self.dtype == "float32" and hasattr(self.features, "factored"):
+            return self.features.factored()
+        return self.features, None
+
+    def mixed(self, sums: np.ndarray) -> np.ndarray:
+        """Φᵀ… from the cheaper map's."""
+        return sums if self.factors[1] is None else self.factors[1].T @ sums
+
 
 @dataclass(eq=False)
 class Block:
@@ -115,7 +127,7 @@ class Block:
         if "phi" not in self.kept:
             put, v = self.featurizer.put, self.vectors
             v = np.empty((self.data.shape[0], 0)) if v is None else v
-            self.kept["phi"] = self.featurizer.features(put(self.x), put(v))
+            self.kept["phi"] = self.featurizer.factors[0](put(self.x), put(v))
         return self.kept["phi"]
 
     def _classes(
@@ -129,7 +141,7 @@ class Block:
         for key, own in groups_of(by.codes[rows] if by else 0 * rows):
             yield key, rows[own], self.featurizer.backend.take(self._phi, rows[own])
 
-    def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> np.ndarray:
+    def _gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
         shape, width = by.shape if by else (), self.featurizer.features.width
         sums = np.zeros((prod(shape), width, width))
         for key, rows, phi in self._classes(by, None if weights is None else weights.nonzero()[0]):
@@ -143,10 +155,11 @@ class Block:
         sums = np.zeros((prod(shape), width, values.shape[1]))
         for key, rows, phi in self._classes(by):
             sums[key] = to_host(phi.T @ self.featurizer.put(values[rows]))
-        return sums.reshape(*shape, *sums.shape[1:])
+        return self.featurizer.mixed(sums).reshape(*shape, *sums.shape[1:])
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
         each = coefficients.reshape(-1, *coefficients.shape[-2:])
+        each = each if (mixing := self.featurizer.factors[1]) is None else mixing @ each
         values = np.empty((self.data.shape[0], each.shape[2]), self.featurizer.dtype)
         for key, rows, phi in self._classes(by):
             values[rows] = to_host(phi @ self.featurizer.put(each[key]))
@@ -158,7 +171,9 @@ class Block:
             if not vectors.shape[1]:
                 yield self, columns
             else:
-                yield Block(replace(self.featurizer, encode=None), self.x, vectors), columns
+                layer = Block(self.featurizer, self.data, vectors)
+                layer.x = self.x
+                yield layer, columns
 
     def target_mean(self, target: Layered | None, weights: np.ndarray) -> np.ndarray:
         if target is None:
@@ -174,6 +189,7 @@ class Query(Generic[Total]):
     design: Design
     step: Callable[..., Total]
     columns: Columns
+    finish: Callable[[Total], Total] | None = None
     answer: Total | None = None
 
     @property
@@ -203,7 +219,8 @@ class Design:
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ diag(weights) Φ, (..., r, r)."""
-        return self.sum(Block.gram, weights=weights, by=by)
+        mixed, columns = self.featurizer.mixed, {"weights": weights, "by": by}
+        return Query(self, Block._gram, columns, lambda sums: mixed(mixed(sums).mT))
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ values, (..., r, m), for (n, m) values."""
@@ -251,7 +268,7 @@ def together(what: str, *queries: Query) -> None:
         own = [query for query in queries if query.design is design]
         logger.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
         for query, answer in zip(own, design._run(own), strict=True):
-            query.answer = answer
+            query.answer = query.finish(answer) if query.finish else answer
 
 
 def _apply(coefficients: np.ndarray, block: Block, by: Split | None) -> PerRow:

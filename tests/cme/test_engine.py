@@ -11,6 +11,7 @@ from cme.kernels import Delta, Gaussian, Linear
 from cme.linalg.blocks import InMemory
 from cme.linalg.design import Design, Featurizer, Split, together
 from cme.linalg.nystrom import KernelColumns
+from evaluation.simulated.discrete import Smooth
 
 
 @given(st.integers(0, 999), st.integers(1, 700))
@@ -94,3 +95,14 @@ def test_a_kernel_serves_doses_and_the_learner():
     assert np.mean(chosen == (X[:, 1] > 0)) > 0.9
     with pytest.raises(ValueError, match="kernel must come from"):
         PolicyEvaluator(kernel="rbf").fit(X, noise, dose)
+
+
+def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
+    log, answers = Smooth(20, 2).draw(1000, 0), []
+    for rows in (0, np.inf):
+        monkeypatch.setattr("cme.nuisance.outcome.SINGLE_ROWS", rows)
+        evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
+        assert (evaluator.outcomes_.first.design.featurizer.factors[1] is None) == bool(rows)
+        estimate = evaluator.evaluate(1)
+        answers.append([estimate.value, estimate.distribution.cdf(1), *estimate.weights])
+    np.testing.assert_allclose(*answers, atol=2e-3)

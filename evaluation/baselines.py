@@ -91,7 +91,8 @@ class Baseline(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, action: Any, propensity: Any = None, groups: Any = None) -> Self:
-        table, seed = MemoryTable.of(X), seed_from(self.random_state)
+        table = MemoryTable.empty(y) if X is None else MemoryTable.of(X)
+        seed = seed_from(self.random_state)
         given = Given(y, action, propensity, groups).gathered(table)
         self.space_, codes = Discrete.fit(action)
         log = Log.check(table, codes, given, seed)

@@ -12,6 +12,14 @@ from cme.results.display import Json, Result, plain
 NOT_CHECKED = "Hidden confounding is not checked."
 
 
+class _Headed(Message):
+    """A warning whose first part says what it speaks of."""
+
+
+def _body(warning: str) -> str:
+    return Message(*warning.parts[1:]) if isinstance(warning, _Headed) else warning
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Result):
     """`reliable` speaks of overlap and sample size alone: hidden confounding is not checked.
@@ -45,15 +53,17 @@ class Diagnostics(Result):
 
     def about(self, subject: str) -> Diagnostics:
         """The same, with each warning headed by what it speaks of."""
-        return replace(self, warnings=tuple(Message(f"{subject}: ", w) for w in self.warnings))
+        return replace(self, warnings=tuple(_Headed(f"{subject}: ", w) for w in self.warnings))
 
     def merged(self, baseline: Diagnostics) -> Diagnostics:
-        """The diagnostics of a comparison, which is as sound as its weaker side."""
-        extra = (w for w in baseline.warnings if w not in self.warnings)
+        """The diagnostics of a comparison, which is as sound as its weaker side. What both
+        sides warn of is said once."""
+        shared = set(map(_body, self.warnings)) & set(map(_body, baseline.warnings))
+        both = (_body(w) if _body(w) in shared else w for w in self.warnings + baseline.warnings)
         return replace(
             self if self.imbalance >= baseline.imbalance else baseline,
             reliable=self.reliable and baseline.reliable,
-            warnings=(*self.warnings, *extra),
+            warnings=tuple(dict.fromkeys(both)),
             effective_sample_size=min(self.effective_sample_size, baseline.effective_sample_size),
             unsupported_share=max(self.unsupported_share, baseline.unsupported_share),
             sources=self.sources,

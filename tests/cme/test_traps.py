@@ -56,7 +56,7 @@ def test_a_subgroup_that_is_one_cluster():
 def test_a_sibling_of_the_outcome(outcome, column):
     with pytest.warns(UserWarning, match="'sibling' of the context gives the outcome away,"):
         found = effect(X.assign(sibling=column), outcome).effect_
-    assert found.verdict == "unreliable"
+    assert found.verdict == "unreliable" and repr(found).count("gives the outcome away") == 1
 
 
 def test_a_column_that_only_rules_the_outcome_out_is_a_warning():

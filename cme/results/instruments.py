@@ -1,0 +1,105 @@
+"""What an instrument shows: whom it moves, the effect on them, and whether several agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from cme.results.display import Json, Result, check_level, plain
+from cme.results.estimate import Estimate
+
+
+class Quotient(NamedTuple):
+    """The `means` of a numerator and a denominator, and their (2, 2) `covariance`."""
+
+    means: np.ndarray
+    covariance: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ComplierEffect(Estimate):
+    """The instrument's effect on the outcome, over its effect on the treatment.
+
+    `stderr` is the delta method's, and is too small when the instrument is weak. The interval and
+    the p-value are Anderson and Rubin's, and hold however weak it is.
+    """
+
+    quotient: Quotient
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Every effect β for which the instrument does not clearly move y − β · treatment. If it
+        does not clearly move the treatment, no finite interval holds them all."""
+        means, covariance = self.quotient
+        critical = stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
+        (c, b), (_, a) = np.outer(means, means) - critical**2 * covariance  # aβ² − 2bβ + c ≤ 0
+        if a <= 0:
+            return -np.inf, np.inf
+        reach = np.sqrt(max(b * b - a * c, 0))
+        return float((b - reach) / a), float((b + reach) / a)
+
+    @property
+    def relative(self) -> None:
+        """None: `baseline` is everyone's mean outcome without the instrument, and not theirs."""
+
+    @property
+    def pvalue(self) -> float:
+        """Two-sided, against no effect: that of the instrument's own effect on the outcome."""
+        mean, variance = self.quotient.means[0], self.quotient.covariance[0, 0]
+        if not variance:
+            return float(mean == 0)
+        return float(2 * stdtr(self.degrees_of_freedom, -abs(mean) / variance**0.5))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compliers(Result):
+    """Those who take the treatment if the instrument urges it, and only then.
+
+    Attributes:
+        share: Their share of everyone.
+        always_takers: The share who take it either way.
+        never_takers: The share who take it neither way.
+        profile: For each context column, or level of one, its mean among the `compliers` and the
+            `others`, with their `difference` and its `stderr`.
+    """
+
+    share: Estimate
+    always_takers: float
+    never_takers: float
+    profile: pd.DataFrame
+
+    def lines(self) -> list[str]:
+        low, high = np.clip(self.share.interval(), 0, 1)
+        headline = (
+            f"Compliers are {self.share.value:.1%} of everyone (95% interval {low:.1%} to "
+            f"{high:.1%}); {self.always_takers:.1%} always take the treatment, and "
+            f"{self.never_takers:.1%} never do."
+        )
+        table = self.profile.to_string(float_format="{:.4g}".format).splitlines()
+        return [headline, *(table if len(self.profile) else []), *self.share.diagnostics.lines()]
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.profile.copy()
+
+    def to_dict(self) -> Json:
+        return dict(plain(vars(self) | {"share": self.share.to_dict()}))
+
+
+@dataclass(frozen=True, repr=False)
+class Agreement(Result):
+    """A test of spare instruments. A small `pvalue` says that they give different answers; a large
+    one does not show that they are sound, since all may err alike."""
+
+    statistic: float
+    degrees_of_freedom: int
+    pvalue: float
+
+    def lines(self) -> list[str]:
+        size = f"χ² = {self.statistic:.1f} on {self.degrees_of_freedom} degrees of freedom"
+        return [f"Test that the instruments agree: p = {self.pvalue:.2g} ({size})."]
+
+    def to_dict(self) -> Json:
+        return dict(vars(self))

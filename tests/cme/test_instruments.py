@@ -1,0 +1,288 @@
+"""Instruments and proxies, against simulators, closed forms and a dense solve."""
+
+import pickle
+
+import array_api_strict
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import t as student
+
+from cme import InputError, InstrumentalEffect, ProximalEffect
+from cme.kernels import Gaussian, Linear
+from cme.linalg.backend import Backend
+from cme.nuisance.stages import LEAST_PENALTY, TWICING, choose_prior
+from evaluation import LinearTwoStage
+from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_proxies
+
+WAVE, OFFER, PROXIES = cost_shock(2000, 1, "wave"), encouragement(1500, 1), two_proxies(1500, 1)
+SMALL = cost_shock(400, 2)
+
+
+def columns(log, **changes):
+    return {name: value for name, value in vars(log).items() if name != "truth"} | changes
+
+
+def fit(log, **changes):
+    if hasattr(log, "instrument"):
+        return InstrumentalEffect(0, outcome_model="kernel").fit(**columns(log, **changes))
+    return ProximalEffect(0).fit(**columns(log, **changes))
+
+
+def covers(estimate, truth):
+    low, high = estimate.interval(0.99)
+    return estimate.diagnostics.reliable and low < truth < high
+
+
+def warned(estimate, text):
+    return not estimate.diagnostics.reliable and text in " ".join(estimate.diagnostics.warnings)
+
+
+@pytest.fixture(scope="module")
+def wave():
+    return fit(WAVE)
+
+
+@pytest.fixture(scope="module")
+def offer():
+    return fit(OFFER)
+
+
+def test_the_curve_is_found_where_a_line_fails(wave):
+    doses = np.linspace(-2, 2, 7)
+    curve, slope = wave.dose_response(doses), LinearTwoStage().fit(**columns(WAVE)).effect_.value
+    line = WAVE.y.mean() + slope * (doses - WAVE.treatment.mean())
+    errors = [np.linalg.norm(values - WAVE.truth(doses)) for values in (curve.values, line)]
+    assert errors[0] < errors[1] / 2.5
+    assert all(map(covers, curve.estimates, WAVE.truth(doses)))
+    assert "only through the treatment" in repr(curve)
+
+
+def test_slopes_shifts_and_contrasts(wave):
+    dose = WAVE.treatment
+    assert covers(wave.effect_, np.mean(2 * np.cos(dose)))
+    assert covers(wave.shift(0.5), np.mean(WAVE.truth(dose + 0.5) - WAVE.truth(dose)))
+    assert covers(contrast := wave.effect(1, -1), 4 * np.sin(1))
+    low, high, close = wave.dose_response([-1, 1, 1.001]).estimates
+    assert (high - low).stderr == pytest.approx(contrast.stderr)
+    assert 0 < (close - high).bias_allowance < high.bias_allowance / 20
+    assert contrast.scores.mean() == pytest.approx(contrast.value)
+
+
+def test_the_scores_are_those_of_a_dense_solve():
+    model = fit(SMALL)
+    inner, treatment = model._answers.model, model._answers.treatment
+    x, v, sums = inner.log.encoder(pd.DataFrame(SMALL.X)), inner.design.vectors, inner.sums
+    features = inner.features(x, v)
+    phi, psi = features[:, sums.model], features[:, sums.instruments]
+    moved = np.column_stack([np.full(400, treatment.encode(np.ones(1)).item()), v[:, 1:]])
+    target, y = inner.features(x, moved)[:, sums.model], (SMALL.y - inner.centre) / inner.scale
+    prior = choose_prior(inner.solve.first)
+    first = np.diag(LEAST_PENALTY + inner.solve.first.penalty * sums.penalised[sums.instruments])
+    second = np.diag(prior.noise / prior.variances * TWICING ** sums.penalised[sums.model])
+    scores = np.empty(400)
+    for held in (inner.folds.codes == fold for fold in range(5)):
+        B = np.linalg.solve(psi[~held].T @ psi[~held] + first, psi[~held].T @ phi[~held])
+        inverse = np.linalg.inv(phi[~held].T @ psi[~held] @ B + second)
+        h = inverse @ B.T @ psi[~held].T @ y[~held]
+        weights = psi[held] @ B @ inverse @ target.mean(axis=0) * np.sum(~held)
+        scores[held] = target[held] @ h + weights * (y[held] - phi[held] @ h)
+    found = model.dose_response([1]).estimates[0].scores
+    assert found == pytest.approx(inner.centre + inner.scale * scores, abs=1e-5)
+
+
+def test_the_baseline_is_the_textbook_estimator():
+    phi, psi = (np.c_[v, np.ones(400), SMALL.X] for v in (SMALL.treatment, SMALL.instrument))
+    inverse = np.linalg.inv(psi.T @ phi)
+    beta = inverse @ psi.T @ SMALL.y
+    stderr = np.linalg.norm((psi @ inverse[0]) * (SMALL.y - phi @ beta))
+    found = LinearTwoStage().fit(**columns(SMALL)).effect_
+    assert (found.value, found.stderr) == pytest.approx((beta[0], stderr * (400 / 399) ** 0.5))
+    ordinary = LinearTwoStage().fit(**columns(SMALL, instrument=None)).effect_
+    assert ordinary.value == pytest.approx(np.linalg.lstsq(phi, SMALL.y)[0][0])
+    assert fit(SMALL).effect_.value == pytest.approx(beta[0], abs=stderr)
+
+
+def test_compliers_their_share_and_how_they_differ():
+    rng, n = np.random.default_rng(0), 2000
+    young, hidden, offered = rng.random((3, n)) < 0.5
+    complies = rng.random(n) < np.where(young, 0.8, 0.2)
+    taken = np.where(complies, offered, hidden)
+    y = np.where(complies, 2, -1) * taken + 3 * hidden + rng.normal(size=n)
+    X = pd.DataFrame({"age": np.where(young, "young", "old"), "noise": rng.normal(size=n)})
+    # The labels sort so that the instrument's first level, and the treatment's, are the active ones.
+    model = InstrumentalEffect(0, control="no", outcome_model="kernel")
+    model.fit(X, y, np.where(taken, "aye", "no"), np.where(offered, "asked", "left"))
+    people = model.compliers_
+    assert covers(model.effect_, 2) and covers(people.share, 0.5)
+    assert covers(model.intention_to_treat_, 1) and model.effects_["aye"] is model.effect_
+    assert (people.always_takers, people.never_takers) == pytest.approx((0.25, 0.25), abs=0.04)
+    age, noise = people.profile.itertuples()
+    wanted = (0.8, 0.2) if age.Index == "age = young" else (0.2, 0.8)
+    assert (age.compliers, age.others) == pytest.approx(wanted, abs=0.06)
+    assert abs(noise.difference) < 3 * noise.stderr < 0.3
+
+
+def test_the_offer_is_adjusted_for_the_context(offer):
+    assert covers(offer.effect_, truth := OFFER.truth(1.0))
+    assert LinearTwoStage().fit(**columns(OFFER)).effect_.interval()[0] > truth
+    copy = pickle.loads(pickle.dumps(offer.effect_))
+    assert copy.interval() == offer.effect_.interval() and copy.by_row is None
+
+
+@given(st.floats(0.5, 0.999))
+def test_the_interval_ends_where_the_anderson_rubin_test_rejects(offer, level):
+    effect, outcome = offer.effect_, offer.intention_to_treat_.scores
+    critical = student.ppf((1 + level) / 2, effect.degrees_of_freedom)
+    for end in effect.interval(level):
+        left = outcome - end * offer.compliers_.share.scores
+        assert abs(left.mean()) / left.std() * 1500**0.5 == pytest.approx(critical, rel=0.03)
+
+
+def test_what_moves_no_one_is_unreliable():
+    effect = fit(encouragement(500, 0, strength=0)).effect_
+    assert warned(effect, "weak") and effect.interval() == (-np.inf, np.inf)
+    assert effect.to_dict()["interval"] == [None, None]
+    assert warned(fit(cost_shock(500, 0, strength=0)).effect_, "weak")
+    assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak")
+
+
+def test_doses_out_of_reach():
+    rng, n = np.random.default_rng(0), 1500
+    shock, hidden = rng.normal(size=(2, n))
+    dose = np.where(rng.random(n) < 0.5, 2 * np.tanh(shock + 0.3 * hidden), 6 + hidden)
+    model = InstrumentalEffect(0).fit(None, dose + hidden, dose, shock)
+    moved, unmoved, absent = model.dose_response([0, 6, 20]).estimates
+    assert covers(moved, 0) and warned(unmoved, "does not reach") and warned(absent, "no rows")
+    assert not model.shift(0.1).diagnostics.reliable
+
+
+def test_no_overlap():
+    rule = SMALL.X[:, 0] + SMALL.X[:, 1]
+    assert warned(fit(SMALL, instrument=rule).effect_, "all but fixes the instrument")
+    offered = rule > 0
+    taken = offered & (SMALL.X[:, 2] > -1)
+    assert warned(fit(SMALL, instrument=offered, treatment=taken).effect_, "Where the instrument")
+    log = two_proxies(400, 0)
+    assert warned(fit(log, treatment=log.X[:, 0] + log.X[:, 1] > 0).effect_, "Where the treatment")
+
+
+@pytest.mark.parametrize("leak", [0, 0.6])
+def test_spare_instruments_are_tested(leak):
+    model = fit(cost_shock(600, 0, n_instruments=3, leak=leak))
+    assert model.agreement_.degrees_of_freedom == 2
+    assert warned(model.effect_, "disagree") if leak else covers(model.effect_, -0.8)
+
+
+def test_levels_need_an_instrument_for_each():
+    rng, n = np.random.default_rng(0), 1500
+    names, hidden, offered = np.array(["a", "b", "c"]), rng.normal(size=n), rng.integers(3, size=n)
+    code = np.where(hidden > 0.7, 2, offered)
+    y = np.array([0, 1, -1])[code] + 2 * hidden
+    model = InstrumentalEffect(0).fit(None, y, names[code], names[(offered + 1) % 3])
+    assert covers(model.effects_["b"], 1) and covers(model.effects_["c"], -1)
+    assert model.agreement_ is None and not hasattr(model, "effect_")
+    lone = np.c_[offered == 1, rng.random(n) < 0.5]
+    assert warned(model.fit(None, y, names[code], lone).effects_["c"], "weak")
+
+
+def test_an_offer_that_moves_an_amount():
+    offered = SMALL.instrument[:, 0] > 0
+    model = fit(SMALL, instrument=offered)
+    assert covers(model.effect_, -0.8) and covers(model.effect(1, -1), -1.6)
+
+
+def test_proxies_remove_a_curved_hidden_cause():
+    model = fit(PROXIES)
+    assert covers(model.effect_, 1) and model.effect_.stderr < 0.12
+    assert LinearTwoStage().fit(**columns(PROXIES)).effect_.interval()[0] > 1
+    assert all(map(covers, model.dose_response([0, 1]).estimates, [0, 1]))
+    assert "treatment proxy" in repr(model.effect_)
+    doses = fit(two_proxies(1000, 1, continuous=True, n_proxies=2)).dose_response([-1.5, 1])
+    assert all(map(covers, doses.estimates, 2 * np.sin([-1.5, 1])))
+
+
+def test_weights_choose_the_population():
+    rng, n = np.random.default_rng(0), 1000
+    shock, hidden = rng.normal(size=(2, n))
+    kind, dose = rng.random(n) < 0.5, shock + hidden
+    y, weights = np.where(kind, 3, 1) * dose + hidden, np.where(kind, 3.0, 1.0)
+    one, other = (
+        InstrumentalEffect(0).fit(kind, y, dose, shock, sample_weight=weights * scale).effect_
+        for scale in (1, 50)
+    )
+    assert covers(one, 2.5) and one.stderr < 0.08 and one.value == pytest.approx(other.value)
+
+
+def test_copies_of_a_row_count_once():
+    rows, single = np.repeat(np.arange(400), 4), fit(SMALL).effect_
+    copied = fit(SMALL, **{k: v[rows] for k, v in columns(SMALL).items()}, groups=rows).effect_
+    assert 0.8 < copied.stderr / single.stderr < 1.5
+    assert copied.value == pytest.approx(single.value, abs=single.stderr)
+
+
+def test_units_dask_and_devices_change_nothing():
+    frame = pd.DataFrame(SMALL.X).add_prefix("x")
+    frame = frame.assign(y=SMALL.y, t=SMALL.treatment, z=SMALL.instrument[:, 0])
+    usual = fit(SMALL).effect_
+
+    def same(effect, factor=1):
+        wanted = usual.value * factor, usual.stderr * factor
+        return (effect.value, effect.stderr) == pytest.approx(wanted, rel=1e-4)
+
+    parts = dd.from_pandas(frame, npartitions=2)
+    assert same(
+        InstrumentalEffect(0).fit(parts[["x0", "x1", "x2"]], parts.y, parts.t, parts[["z"]]).effect_
+    )
+    scaled = {"y": 1e6 * SMALL.y + 7, "treatment": 1e3 * SMALL.treatment + 5}
+    assert same(fit(SMALL, instrument=SMALL.instrument / 1e4, **scaled).effect_, 1e3)
+    device = Backend(array_api_strict.empty(0, device=array_api_strict.Device("device1")))
+    assert same(fit(SMALL, X=device.put(SMALL.X)).effect_)
+
+
+def test_a_kernel_sets_what_is_adjusted_for():
+    def effect(kernel):
+        return InstrumentalEffect(0, kernel=kernel).fit(**columns(SMALL)).effect_
+
+    assert covers(effect(Linear()), -0.8)
+    assert not covers(effect(Gaussian(columns=[2])), -0.8)
+
+
+@pytest.mark.parametrize(
+    ("log", "changes", "message"),
+    [
+        (SMALL, {"instrument": np.ones(400)}, "instrument is constant"),
+        (SMALL, {"instrument": None}, "instrument is missing"),
+        (SMALL, {"instrument": 2 * SMALL.treatment + 1}, "no instrument is needed"),
+        (SMALL, {"instrument": -SMALL.y}, "y and instrument hold the same"),
+        (SMALL, {"instrument": SMALL.X[:, 1]}, "Column 1 of X and instrument"),
+        (SMALL, {"instrument": SMALL.y[:9]}, "instrument has 9 rows"),
+        (SMALL, {"instrument": np.r_[np.nan, SMALL.y[:-1]]}, "instrument is not a finite.* row 0"),
+        (SMALL, {"instrument": np.arange(400).astype(str)}, "400 levels"),
+        (SMALL, {"treatment": np.zeros(400)}, "treatment is constant"),
+        (SMALL, {"y": np.c_[SMALL.y, SMALL.y**2]}, "y must be one column"),
+        (OFFER, {"instrument": np.where(OFFER.treatment, "a", "b")}, "no instrument is needed"),
+        (OFFER, {"treatment": np.tile(list("abc"), 500)}, "only two levels"),
+        (PROXIES, {"outcome_proxy": None}, "outcome_proxy is needed beside treatment_proxy"),
+        (PROXIES, {"treatment_proxy": None}, "treatment_proxy is needed beside outcome_proxy"),
+        (PROXIES, {"outcome_proxy": PROXIES.treatment_proxy}, "hold the same values"),
+    ],
+)
+def test_bad_input_is_named(log, changes, message):
+    with pytest.raises(InputError, match=message):
+        fit(log, **changes)
+
+
+def test_questions_without_an_answer(wave, offer):
+    for ask, message in [
+        (lambda: offer.dose_response([0, 1]), "compliers"),
+        (lambda: wave.dose_response([]), "at least one"),
+        (lambda: wave.dose_response([np.nan]), "finite"),
+        (lambda: wave.shift(0), "not 0"),
+        (wave.effect, "Name the two"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ask()

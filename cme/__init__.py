@@ -7,8 +7,10 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.embedding import CounterfactualMeanEmbedding
     from cme.errors import InputError
     from cme.evaluator import PolicyEvaluator
+    from cme.instruments import InstrumentalEffect
     from cme.learning import PolicyLearner
     from cme.mmd import mmd_test
+    from cme.proximal import ProximalEffect
     from cme.results.diagnostics import Diagnostics
     from cme.results.distribution import OutcomeDistribution
     from cme.results.dose_response import DoseResponse
@@ -26,9 +28,11 @@ __all__ = [
     "Estimate",
     "Estimates",
     "InputError",
+    "InstrumentalEffect",
     "OutcomeDistribution",
     "PolicyEvaluator",
     "PolicyLearner",
+    "ProximalEffect",
     "ReturnEstimate",
     "Sensitivity",
     "SequentialEvaluator",

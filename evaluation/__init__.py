@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from evaluation.episode_arrays import from_d3rlpy, from_minari
     from evaluation.episode_baselines import EpisodeBaselines
     from evaluation.letor import read_letor
+    from evaluation.linear import LinearTwoStage
     from evaluation.obp import from_obp, policy_from_obp
     from evaluation.sequences import check_rollouts, compare_rollouts, score_rollouts
     from evaluation.tables import ReadOptions, read_table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Baseline",
     "EpisodeBaselines",
+    "LinearTwoStage",
     "ReadOptions",
     "from_d3rlpy",
     "from_minari",
@@ -36,6 +38,7 @@ _HOMES = {
     "EpisodeBaselines": "episode_baselines",
     "from_d3rlpy": "episode_arrays",
     "from_minari": "episode_arrays",
+    "LinearTwoStage": "linear",
     "ReadOptions": "tables",
     "read_table": "tables",
     "read_letor": "letor",

@@ -113,7 +113,7 @@ def test_compliers_their_share_and_how_they_differ():
     taken = np.where(complies, offered, hidden)
     y = np.where(complies, 2, -1) * taken + 3 * hidden + rng.normal(size=n)
     X = pd.DataFrame({"age": np.where(young, "young", "old"), "noise": rng.normal(size=n)})
-    # The labels sort so that the instrument's first level, and the treatment's, are the active ones.
+    # The first level of the instrument, and of the treatment, is the active one.
     model = InstrumentalEffect(0, control="no", outcome_model="kernel")
     model.fit(X, y, np.where(taken, "aye", "no"), np.where(offered, "asked", "left"))
     people = model.compliers_

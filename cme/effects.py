@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from cme.actions import Discrete
 from cme.checks.control import misnamed_control
 from cme.checks.size import MIN_EVENTS
-from cme.data.columns import ColumnLike, Label, combined, labels, title
-from cme.data.log import MIN_ROWS, Given, Seed, gather
-from cme.data.table import TableLike, as_frame
+from cme.data.columns import ColumnLike, Label, combination, combined, labels, title
+from cme.data.log import MIN_ROWS, Given, Log, Seed, gather
+from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
@@ -26,18 +26,21 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.fitting import Outcomes, best_model, check_log
 from cme.kernels import Kernel
-from cme.linalg.blocks import row_slices
+from cme.learning.personal.derived import label_doubts, ranking_doubts
+from cme.learning.personal.pair import PersonalEffects
+from cme.learning.personal.qini import priorities
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
 from cme.results.estimate import Estimate, Estimates
+from cme.results.heterogeneity import Heterogeneity
+from cme.results.ranking import Ranking
 from cme.results.two_sample import TestResult
 
 MIN_ARM = 5  # an arm with fewer rows has no spread to measure
 MAX_SUBGROUPS = 50  # more levels are a column that was meant to be binned
-PREDICTED_ROWS = 16_384  # at a time, so that their features stay small
 
 
 class _Unavailable(ValueError, AttributeError):
@@ -103,7 +106,7 @@ class TreatmentEffect(BaseEstimator):
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
-        several columns, each combination is a level, named like "email=1, sms=0"."""
+        several columns, each combination is a level, named like "email=1, sms=0" or (1, 0)."""
         if self.estimand not in ("ate", "att"):
             raise InputError(
                 Argument("estimand"), f" must be 'ate' or 'att', not {self.estimand!r}."
@@ -127,31 +130,38 @@ class TreatmentEffect(BaseEstimator):
                 *(Argument("estimand", "ate"), ", or keep the rows of two levels."),
             )
         self.treatments_, self.n_features_in_ = space.levels, len(model.log.encoder.columns)
+        self.space_, self._parts = space, _part_names(treatment)
         self.control_ = space.levels.tolist()[
-            0 if self.control is None else space.codes([self.control])[0]
+            0 if self.control is None else self._code(self.control)
         ]
         self._warnings = [] if self.control is not None else misnamed_control(space.levels.tolist())
         for message in self._warnings:
             warnings.warn(message, stacklevel=2)
-        self.outcomes_, self.space_, self.estimand_ = Outcomes(model), space, self.estimand
+        self.outcomes_, self.estimand_ = Outcomes(model), self.estimand
         usable = model.log.seen.all(axis=1) & (model.log.weights > 0)
         self._sizes = np.bincount(model.log.action[usable], minlength=space.n_cells)
         self._arms: dict[tuple[int, int, int], Counterfactual] = {}
+        self._people: dict[tuple[int, int, int], PersonalEffects] = {}
         if space.n_cells == 2:
             self._levels(None, None)
         return self
+
+    def _code(self, level: Label) -> int:
+        if isinstance(level, tuple) and len(level) == len(self._parts) > 1:
+            level = combination(self._parts, level)
+        return int(self.space_.codes([level])[0])
 
     def _levels(self, treatment: Label, control: Label) -> tuple[int, int]:
         """The codes of a pair of levels."""
         check_is_fitted(self)
         space = self.space_
-        second = int(space.codes([self.control_ if control is None else control])[0])
+        second = self._code(self.control_ if control is None else control)
         if treatment is None and space.n_cells > 2:
             raise ValueError(
                 f"There are {space.n_cells} levels. Name one as treatment=, or read effects_ for "
                 "each against the control."
             )
-        first = 1 - second if treatment is None else int(space.codes([treatment])[0])
+        first = 1 - second if treatment is None else self._code(treatment)
         if first == second:
             raise ValueError(
                 f"{treatment!r} is the control. Name another level, or another control."
@@ -202,8 +212,12 @@ class TreatmentEffect(BaseEstimator):
         """The average effect of one level against another."""
         first, second = self._pair(treatment, control, self._model(outcome))
         found = difference(first, second, "{} − {}".format(*self._names(treatment, control)))
-        doubts = self._warnings if control is None else []
-        return replace(found, diagnostics=found.diagnostics.warned(*doubts))
+        return self._warned(found, control)
+
+    def _warned(self, found: Estimate, control: Label, faults: Sequence[str] = ()) -> Estimate:
+        """With the doubt about a control that no one named, and `faults` that spoil it."""
+        checks = found.diagnostics.warned(*(self._warnings if control is None else ()))
+        return replace(found, diagnostics=checks.warned(*faults, reliable=False))
 
     def ratio(
         self,
@@ -221,7 +235,8 @@ class TreatmentEffect(BaseEstimator):
         first, second = self.arms(treatment, control, outcome).values()
         if kind == "odds":
             first, second = first.odds(), second.odds()
-        return replace(first / second, name=f"{kind} ratio, {first.name} / {second.name}")
+        name = f"{kind} ratio, {first.name} / {second.name}"
+        return self._warned(replace(first / second, name=name), control)
 
     @property
     def effect_(self) -> Estimate:
@@ -264,7 +279,10 @@ class TreatmentEffect(BaseEstimator):
     def herd(self, level: Label, n: int, control: Label = None) -> np.ndarray:
         """`n` representative outcomes under a level: (n,), or (n, q) for several columns of y."""
         check_is_fitted(self)
-        code, reference = self.space_.codes([level, self.control_ if control is None else control])
+        code, reference = (
+            self._code(level),
+            self._code(self.control_ if control is None else control),
+        )
         other = self.treatments_[int(reference == 0)] if code == reference else level
         pair = self._pair(other, control, self.outcomes_.first)
         return np.asarray(distributions.embedding(pair[int(code == reference)]).herd(n))
@@ -310,38 +328,97 @@ class TreatmentEffect(BaseEstimator):
         """The average effect within each level of `by`: a column's name, a list of names, or a
         label for each row. `.simultaneous()` gives intervals that hold for all at once.
 
-        The labels must be known before the treatment.
+        The labels must be known before the treatment. Labels made from `predict` are marked
+        unreliable: use `ranking` for those.
         """
         model, pair = self._model(outcome), self._levels(treatment, control)
-        log = model.log
-        if np.ndim(by) == 0:
-            by = log.column(by)
-        elif isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
-            by = pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by}))
-        codes, names = labels(combined(gather(log.table, by=by)["by"], "by"), "by")
+        log, (column, named) = model.log, _column(model.log, by)
+        codes, names = labels(combined(column, "by"), "by")
         if len(names) > MAX_SUBGROUPS:
             raise InputError(
                 Argument("by"),
                 f" has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. "
                 "Bin it, for instance with pandas.qcut.",
             )
+        doubts = [] if named else label_doubts(column, codes, [*self._people.values()])
         effects = Estimates()
         for code, name in enumerate(names.tolist()):
             rows = codes == code
             if np.any(log.weights[rows & ((log.action == pair[0]) | (self.estimand_ == "ate"))]):
                 first, second = self._answer(model, pair, rows)
-                effects[name] = difference(first, second, str(name))
+                effects[name] = self._warned(difference(first, second, str(name)), control, doubts)
         return effects
+
+    def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
+        model, pair = self._model(outcome), self._levels(treatment, control)
+        if (key := (model.column, *pair)) not in self._people:
+            average = self.effect(treatment, control, outcome)
+            self._people[key] = PersonalEffects(model, pair, average)
+        return self._people[key]
 
     def predict(
         self, X: TableLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> np.ndarray:
-        """The conditional effect at each row of X, from the outcome model. It has no interval."""
-        model, frame = self._model(outcome), as_frame(X)
-        pair = self._levels(treatment, control)
-        model.log.encoder.warn_of_new_levels(frame)
-        blocks = (frame.iloc[rows] for rows in row_slices(len(frame), PREDICTED_ROWS))
-        effects = [
-            np.subtract(*(model.predict(b, np.full(len(b), code)) for code in pair)) for b in blocks
-        ]
-        return np.concatenate(effects)
+        """The effect for people like each row of X. It stays near the average effect unless the
+        log shows differences, and it warns of rows that are not `supported`."""
+        return self._personal(treatment, control, outcome).predict(X)
+
+    def predict_interval(
+        self,
+        X: TableLike,
+        level: float = 0.95,
+        treatment: Label = None,
+        control: Label = None,
+        outcome: Label = None,
+    ) -> np.ndarray:
+        """(n, 2): intervals around `predict`, which hold for about the share `level` of people."""
+        return self._personal(treatment, control, outcome).interval(X, float(check_level(level)))
+
+    def supported(
+        self, X: TableLike, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> np.ndarray:
+        """For each row of X, whether the log shows both levels on rows like it."""
+        return self._personal(treatment, control, outcome).supported(X)
+
+    def heterogeneity(
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> Heterogeneity:
+        """Does the effect differ between people, and along which columns?"""
+        return self._personal(treatment, control, outcome).heterogeneity()
+
+    def ranking(
+        self,
+        by: ColumnLike = None,
+        level: float = 0.95,
+        treatment: Label = None,
+        control: Label = None,
+        outcome: Label = None,
+    ) -> Ranking:
+        """The gain from treating the top of a ranking, at every share.
+
+        By default people are ranked by predicted benefit, and judged on rows that the predictions
+        never saw. `by` is your own ranking, the highest first: a column's name, or a number for
+        each logged row that owes nothing to this log's outcomes.
+        """
+        personal, priority, doubts = self._personal(treatment, control, outcome), None, []
+        if by is not None:
+            column, named = _column(personal.model.log, by)
+            priority = priorities(column)
+            doubts = [] if named else ranking_doubts(column, priority, [*self._people.values()])
+        level, name = float(check_level(level)), personal.average.name
+        return Ranking.of(personal.qini(priority, doubts), level, name)
+
+
+def _part_names(treatment: ColumnLike) -> list[Label]:
+    """The names of a treatment's columns, if it is a table."""
+    names = getattr(treatment, "column_names", getattr(treatment, "columns", None))
+    return list(range(np.prod(np.shape(treatment)[1:], dtype=int)) if names is None else names)
+
+
+def _column(log: Log, by: ColumnLike) -> tuple[ColumnLike, bool]:
+    """`by` in memory with a value for each logged row, and whether it named columns of X."""
+    if np.ndim(by) == 0:
+        return gather(log.table, by=log.column(by))["by"], True
+    if isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
+        return pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by})), True
+    return gather(log.table, by=by)["by"], False

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cme.data.columns import Label
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, plain
+from cme.results.display import Json, Result, plain, shown
 from cme.results.estimate import LEVEL
 
 NAMED = 5  # columns in the printed summary; `columns` has them all
@@ -21,8 +21,8 @@ class Heterogeneity(Result):
     >>> from cme import TreatmentEffect
     >>> from evaluation.simulated.personal import WORLDS
     >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
-    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).heterogeneity().carriers
-    [0, 1]
+    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).heterogeneity().differs
+    True
 
     Attributes:
         pvalue: Of the test that everyone has the same effect.
@@ -58,8 +58,8 @@ class Heterogeneity(Result):
             named = ", ".join(map(repr, self.carriers[:NAMED]))
             lines.append(f"It varies along {named}{' and more' * (len(self.carriers) > NAMED)}.")
         lines += [
-            f"Fifth {row.Index}: predicted {row.predicted:.3g}, found {row.found:.3g} "
-            f"(95% interval {row.lower:.3g} to {row.upper:.3g})"
+            f"Fifth {row.Index}: predicted {shown(row.predicted, 3)}, found {shown(row.found, 3)}"
+            f" (95% interval {shown(row.lower, 3)} to {shown(row.upper, 3)})"
             for row in self.calibration.itertuples()
         ]
         return lines + self.diagnostics.lines()

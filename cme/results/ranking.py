@@ -11,10 +11,12 @@ import pandas as pd
 
 from cme.errors import Argument, InputError
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, plain
+from cme.results.display import Json, Result, plain, shown
 from cme.results.estimate import Estimate
 
 SHARES = np.arange(1, 21) / 20  # at which the curve is drawn
+COLUMNS = ["gain", "lower", "upper", "random"]
+COLUMNS += ["advantage", "advantage_lower", "advantage_upper", "reliable"]
 PRINTED = 0.1, 0.3, 0.5  # shares in the printed summary
 
 
@@ -27,7 +29,7 @@ class Gains(Protocol):
 
     def area(self) -> Estimate: ...
 
-    def band_widths(self, shares: np.ndarray, level: float) -> tuple[float, float]: ...
+    def band_levels(self, shares: np.ndarray, level: float) -> tuple[float, float]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,20 +57,22 @@ class Ranking(Result):
 
     @classmethod
     def of(cls, gains: Gains, level: float, name: str) -> Self:
-        widths = gains.band_widths(SHARES, level)
-        columns: dict[str, tuple[float, ...]] = {}
-        names = ("gain", "lower", "upper"), ("advantage", "advantage_lower", "advantage_upper")
-        for labels, at, width in zip(names, (gains.gain, gains.advantage), widths, strict=True):
-            rows = []
-            for found in map(at, SHARES):
-                # With few groups, Student's interval for one share is wider than the bootstrap's.
-                reach = max(width * found.stderr, found.interval(level)[1] - found.value)
-                ends = found.value - reach, found.value + reach
-                rows.append((found.value, *ends, found.diagnostics.reliable))
-            columns |= dict(zip((*labels, "reliable"), zip(*rows, strict=True), strict=True))
-        curve = pd.DataFrame(columns, pd.Index(SHARES, name="share"))
-        curve.insert(3, "random", curve.gain - curve.advantage)
-        return cls(gains.area(), curve.assign(reliable=curve.pop("reliable")), level, name, gains)
+        first, second = gains.band_levels(SHARES, level)
+        rows = [
+            (
+                gain.value,
+                *gain.interval(first),
+                gain.value - over.value,
+                over.value,
+                *over.interval(second),
+                gain.diagnostics.reliable,
+            )
+            for gain, over in zip(
+                map(gains.gain, SHARES), map(gains.advantage, SHARES), strict=True
+            )
+        ]
+        curve = pd.DataFrame(rows, pd.Index(SHARES, name="share"), COLUMNS)
+        return cls(gains.area(), curve, level, name, gains)
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -97,8 +101,9 @@ class Ranking(Result):
     def lines(self) -> list[str]:
         headline, *checks = self.area.lines()
         shares = [
-            f"The top {row.Index:.0%} gain {row.gain:.3g} ({self.level:.0%} band {row.lower:.3g} "
-            f"to {row.upper:.3g}), and as many at random {row.random:.3g}."
+            f"The top {row.Index:.0%} gain {shown(row.gain, 3)} ({self.level:.0%} band "
+            f"{shown(row.lower, 3)} to {shown(row.upper, 3)}), "
+            f"and as many at random {shown(row.random, 3)}."
             for row in self.curve.loc[list(PRINTED)].itertuples()
         ]
         return [f"{self.name}, {headline}", *shares, *checks]

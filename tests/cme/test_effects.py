@@ -133,3 +133,22 @@ def test_arms_that_cannot_be_compared():
     )
     assert apart.effect_.verdict == "unreliable" and not apart.test().diagnostics.reliable
     assert not apart.quantile_effects(0.5).reliable.any()
+
+
+def test_a_tuple_names_a_combination_of_treatments():
+    rng = np.random.default_rng(0)
+    sent = pd.DataFrame(rng.integers(2, size=(200, 2)), columns=["email", "sms"])
+    y = sent.email + 2 * sent.sms + rng.normal(0, 0.1, 200)
+    for treatment in (sent, sent.to_numpy()):
+        effect = TreatmentEffect(control=(1, 0), random_state=0).fit(None, y, treatment)
+        assert effect.effect((0, 1)).value == pytest.approx(1, abs=0.1)
+        assert effect.effect((1, 1), control=(0, 0)).value == pytest.approx(3, abs=0.1)
+
+
+def test_the_doubt_about_the_control_follows_subgroups_and_ratios():
+    arm, y = np.tile(["drug", "placebo"], 100), np.random.default_rng(0).normal(5, 1, 200)
+    with pytest.warns(UserWarning, match="control"):
+        effect = TreatmentEffect(random_state=0).fit(None, y, arm)
+    for found in (effect.ratio(), effect.subgroups(np.arange(200) < 100)[True]):
+        assert found.diagnostics.warnings == effect.effect_.diagnostics.warnings != ()
+    assert not effect.ratio(control="drug").diagnostics.warnings

@@ -47,12 +47,13 @@ class Contrast:
         """`balancing` is each logged row's weight in the average effect.
 
         With two arms this is the R-learner (Nie and Wager 2021): u = t − e(x), and rows weigh u².
-        Otherwise the balancing weights make the two arms an even trial, in which u = ±½.
+        With more arms, or missing outcomes, the balancing weights make the pair an even trial, in
+        which u = ±½.
         """
         log = model.log
         sign = (log.action == pair[0]) * 1.0 - (log.action == pair[1])
         received = model.propensities if log.propensity is None else log.propensity
-        if model.space.n_cells == 2 and received is not None:
+        if model.space.n_cells == 2 and received is not None and model.seen.all():
             u = sign * (1 - received)
             weights = log.weights * u**2
         else:

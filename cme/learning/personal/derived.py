@@ -6,6 +6,7 @@ does not. An array carries no record of its origin, so the labels are recognised
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
@@ -28,14 +29,13 @@ QUANTILES = 0.25, 0.5, 0.75  # at which a ranking is cut into labels
 WARNING = (
     "These {} seem to be made from this fit's own predictions, which have seen the rows' outcomes, "
     "so they will show differences that are not there. Use ranking() with no `by`, which judges "
-    "predictions on held-out rows. If they come from the context alone, add them to X as a column "
-    "and pass its name."
+    "predictions on held-out rows. If they come from the context alone, ask before you predict."
 )
 
 
 def label_doubts(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> list[str]:
     """A warning, if `codes` of the logged rows seem to come from what the `fits` predicted."""
-    return [WARNING.format("labels")] * _follows(by, codes, fits)
+    return _warned("labels") if _follows(by, codes, fits) else []
 
 
 def ranking_doubts(
@@ -45,7 +45,13 @@ def ranking_doubts(
     cuts = np.quantile(priority, QUANTILES, method="lower")
     codes = np.searchsorted(cuts, priority) + np.searchsorted(cuts, priority, side="right")
     tied = np.bincount(codes)[codes] >= NEAR
-    return [WARNING.format("priorities")] * _follows(by, np.where(tied, codes, codes & ~1), fits)
+    return _warned("priorities") if _follows(by, np.where(tied, codes, codes & ~1), fits) else []
+
+
+def _warned(what: str) -> list[str]:
+    """Also as a Python warning, since a table of subgroups shows no reasons."""
+    warnings.warn(WARNING.format(what), stacklevel=4)
+    return [WARNING.format(what)]
 
 
 def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:

@@ -50,6 +50,7 @@ def _predict(
     frame: pd.DataFrame,
     columns: Columns,
 ) -> Predicted:
+    frame = frame if encoder.columns else frame.iloc[:, :0]  # an A/B test: any rows will do
     x, nothing = encoder(frame), np.empty(0)
     novel = np.any([np.zeros(len(x), bool), *encoder.novel(frame).values()], axis=0)
     return Predicted(
@@ -133,8 +134,10 @@ class PersonalEffects:
         found = table.source.run(step, {}, BLOCK_ROWS, None)
         if function:
             self.has_predicted = True
-            log.encoder.warn_of_new_levels(table.take(np.arange(min(table.n_rows, BLOCK_ROWS))))
-            self._warn(found.supported.joined())
+            supported = found.supported.joined()
+            if not supported.all():
+                log.encoder.warn_of_new_levels(table.take(np.flatnonzero(~supported)[:BLOCK_ROWS]))
+            self._warn(supported)
         return found
 
     def _warn(self, supported: np.ndarray) -> None:
@@ -162,7 +165,7 @@ class PersonalEffects:
         """Where the log is silent, the error is at least that of a single outcome."""
         values, errors, supported = (p.joined() for p in self._run(X, self.function, True))
         reach = self.quantile(level) * np.hypot(
-            errors, self.model.residuals[self.contrast.rows].std() * ~supported
+            errors, self.model.residuals[self.model.seen].std() * ~supported
         )
         return np.column_stack([values - reach, values + reach])
 

@@ -9,7 +9,7 @@ import numpy as np
 from cme.checks import size
 from cme.data.columns import ColumnLike, numbers
 from cme.errors import Argument, InputError
-from cme.inference.bootstrap import draw_peaks
+from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.inference.scores import Correction, Scores
 from cme.linalg.blocks import groups_of
 from cme.nuisance.outcome import OutcomeModel
@@ -97,7 +97,10 @@ class Qini:
         problems = [
             problem
             for arm in (np.maximum(weights, 0), np.maximum(-weights, 0))
-            for problem in (*size.few_rows(arm), *size.few_events(model.log, model.y, arm))
+            for problem in (
+                *size.few_rows(arm),
+                *size.few_events(model.y[model.seen], arm[model.seen]),
+            )
         ]
         checks = checks.warned(*problems[: checks.reliable], reliable=False)
         return Estimate.of(scores, checks, name, self.effect.greater_is_better, baseline=baseline)
@@ -128,12 +131,12 @@ class Qini:
         name, baseline = "targeting − treating at random", self._untreated + self.effect.value / 2
         return self._estimate(self._scores(totals, factor), name, self.judged, baseline)
 
-    def band_widths(self, shares: np.ndarray, level: float) -> tuple[float, float]:
-        """In standard errors, the reach of bands that hold the whole curve: the gain's, and the
-        advantage's."""
+    def band_levels(self, shares: np.ndarray, level: float) -> tuple[float, float]:
+        """The level of each share's interval at which all hold at once: for the gain, and for the
+        advantage."""
         gains = (self.average * share + self.advantage_scores(share) for share in shares)
         first, second = (
-            float(np.quantile(draw_peaks(curve, self.model.settings.seed), level))
+            pointwise_level(draw_peaks(curve, self.model.settings.seed), level)
             for curve in (gains, map(self.advantage_scores, shares))
         )
         return first, second

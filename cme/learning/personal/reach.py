@@ -31,14 +31,10 @@ class Reach:
     @classmethod
     def of(cls, model: OutcomeModel, pair: tuple[int, int]) -> Reach:
         support, low, high = model.support, model.sample_x.min(axis=0), model.sample_x.max(axis=0)
-        # Rows of one group that got one arm are one decision of the logger's.
-        rows = np.arange(support.size)
-        if (groups := model.log.groups) is not None:
-            decisions = np.column_stack([groups[model.log.sample[rows]], support.action])
-            rows = np.sort(np.unique(decisions, axis=0, return_index=True)[1])
-        taken = {arm: support.action[rows] == arm for arm in pair}
-        floors = [[_floor(s[rows, arm], taken[arm]) for arm in pair] for s in support.expected]
-        holes = [Holes.fit(support.x[rows], taken[arm], support.seed) for arm in pair]
+        usable = (model.seen * model.log.weights > 0)[model.log.sample[: support.size]]
+        taken, worth = {arm: usable & (support.action == arm) for arm in pair}, support.clustering
+        floors = [[_floor(s[:, arm], taken[arm], worth) for arm in pair] for s in support.expected]
+        holes = [Holes.fit(support.x, taken[arm], support.seed, worth) for arm in pair]
         margin = MARGIN * (high - low)
         return cls(low - margin, high + margin, holes, support.rankers, [*pair], np.array(floors))
 
@@ -51,9 +47,9 @@ class Reach:
         return covered & ~np.any([hole.contain(x) for hole in self.holes], axis=0)
 
 
-def _floor(scores: np.ndarray, taken: np.ndarray) -> float:
+def _floor(scores: np.ndarray, taken: np.ndarray, clustering: float) -> float:
     """The highest score at and below which the arm is absent."""
     values, codes = np.unique(scores, return_inverse=True)
     found, usual = np.bincount(codes, taken).cumsum(), np.bincount(codes).cumsum() * taken.mean()
-    absent = values[(found <= RARE * usual) & (usual >= EXPECTED)]
+    absent = values[(found <= RARE * usual) & (usual >= EXPECTED * clustering)]
     return float(absent[-1]) if len(absent) else -np.inf

@@ -16,6 +16,8 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.dose_response import DoseResponse
     from cme.results.embedding import Embedding
     from cme.results.estimate import Estimate, Estimates
+    from cme.results.heterogeneity import Heterogeneity
+    from cme.results.ranking import Ranking
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
     from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
@@ -27,12 +29,14 @@ __all__ = [
     "Embedding",
     "Estimate",
     "Estimates",
+    "Heterogeneity",
     "InputError",
     "InstrumentalEffect",
     "OutcomeDistribution",
     "PolicyEvaluator",
     "PolicyLearner",
     "ProximalEffect",
+    "Ranking",
     "ReturnEstimate",
     "Sensitivity",
     "SequentialEvaluator",

@@ -40,6 +40,10 @@ def mmd_test(
 
     This adjusts for nothing. For the arms of an observational study, use `TreatmentEffect.test`.
 
+    >>> A, B = np.random.default_rng(0).normal(size=(2, 100))
+    >>> mmd_test(A, 3 * B, random_state=0, n_permutations=99).pvalue
+    0.01
+
     Args:
         A: (n,) or (n, d).
         B: (m,) or (m, d). Two data frames are matched by name, and may hold categories and gaps;
@@ -154,10 +158,8 @@ def _low_rank_sums(
 ) -> list[tuple[Array, ...]]:
     backend, total = Backend.of(Z), Z.shape[0]
     xp, landmarks = backend.xp, choose_landmarks(Z, rank, rng)
-    bases, size = (
-        [Nystrom(k, landmarks, TOLERANCE) for k in kernels],
-        block_rows(8 * count, backend, DEFAULT_BUDGET),
-    )
+    bases = [Nystrom(kernel, landmarks, TOLERANCE) for kernel in kernels]
+    size = block_rows(8 * count, Backend(), DEFAULT_BUDGET)  # the host's, so a GPU's draws agree
 
     def block(rows: slice, split: np.ndarray) -> tuple[Array, ...]:
         a, sums = backend.put(split), []

@@ -26,7 +26,7 @@ def residual_fit(
     The correction Σ wᵢ rᵢ equals μᵀγ plus the sum of the latter, so γ adds to the model.
     """
     log, design, cells = model.log, model.design, model.cells
-    start = share * log.weights
+    start = share * log.weights * model.seen
     if log.propensity is not None:
         start = start * model.space.reference(log.action) / log.propensity
     start = start / (start.mean() or 1.0)
@@ -78,7 +78,10 @@ def _q(
 def embedding_value(model: OutcomeModel, policy: PolicyLike) -> float:
     _, draws, target = _prepare(model, policy)
     q = _q(model, model.predictor.coefficients, draws, target)
-    return float(model.centre + model.scale * np.mean(np.sum(draws.probabilities * q, axis=1)))
+    return float(
+        model.centre
+        + model.scale * np.mean(model.log.weights * np.sum(draws.probabilities * q, axis=1))
+    )
 
 
 def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) -> np.ndarray:
@@ -92,5 +95,6 @@ def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) ->
         q = model.predictor.link(q) + _q(model, in_every_fold, draws, target)
         if isinstance(space, Discrete):  # the starting weights move with the policy too
             total = policy.score(X, space.levels[log.action][:, None], leftover[:, None])
-    total = total + policy.score(X, draws.actions, draws.probabilities * draws.advantages(q))
+    mass = log.weights[:, None] * draws.probabilities
+    total = total + policy.score(X, draws.actions, mass * draws.advantages(q))
     return np.asarray(total) * model.scale / log.n_rows

@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 from cme import CounterfactualMeanEmbedding, InputError, PolicyEvaluator, TreatmentEffect
 from cme.inference.scores import Scores
+from cme.policies import SoftmaxPolicy
 
 rng, n = np.random.default_rng(0), 1200
 X = pd.DataFrame({"risk": rng.normal(size=n), "old": rng.random(n) < 0.5})
@@ -144,6 +145,16 @@ def test_missing_outcomes_are_adjusted_for():
     evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
     assert evaluator.fit(X, y.where(seen), t).logged().value == pytest.approx(y.mean(), abs=0.05)
     assert abs(y[seen].mean() - y.mean()) > 0.1
+
+
+def test_gradients_follow_the_weights_and_the_missing_outcomes():
+    risk, weights = X[["risk"]], np.where(X.risk.abs() > 1, 5.0, 1.0)
+    outcome = (3 * t * X.risk + 0.3 * y).mask(coin)
+    evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
+    evaluator.fit(risk, outcome, t, sample_weight=weights)
+    slope = evaluator.gradient(SoftmaxPolicy(np.zeros((1, 2))))[0, 1]
+    truth = np.average(X.risk * (3 * X.risk + 0.6) / 4, weights=weights)
+    assert slope == pytest.approx(truth, rel=0.03)
 
 
 def test_outcomes_that_are_never_recorded_somewhere():

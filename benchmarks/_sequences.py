@@ -19,7 +19,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import roc_auc_score
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, SequenceModel
-from drl.envs import CartPole, Confounding, Digits, Log, Pendulum, Simulator
+from drl.envs import CartPole, ConfoundedLog, Confounding, Digits, Pendulum, Simulator
 
 TABLES = {
     "state-dependent": Confounding(state_dependence=1.5),
@@ -77,12 +77,12 @@ class Run:
         return self._simulator(held_out=True)
 
     @cached_property
-    def log(self) -> Log:
+    def log(self) -> ConfoundedLog:
         """140,000 training sequences. The models hold out their own validation split."""
         return self.simulator.log(400 if self.args.quick else 140_000, random_state=self.seed)
 
     @cached_property
-    def test(self) -> Log:
+    def test(self) -> ConfoundedLog:
         """28,000 other sequences."""
         n = 200 if self.args.quick else 28_000
         return self.test_simulator.log(n, random_state=1000 + self.seed)

@@ -1,5 +1,6 @@
 """Deconfounding reinforcement learning: models of confounded logs, and agents trained in them."""
 
+import warnings
 from importlib.util import find_spec
 
 if _missing := [name for name in ("torch", "gymnasium", "safetensors") if not find_spec(name)]:
@@ -8,10 +9,11 @@ if _missing := [name for name in ("torch", "gymnasium", "safetensors") if not fi
         name=_missing[0],
     )
 
-from drl import envs
-from drl.actor_critic import ActorCritic
-from drl.models import AssumptionWarning, DeconfoundingModel, PaperModel, SequenceModel
-from drl.trajectories import Trajectories
+with warnings.catch_warnings():  # some dependencies add filters as they are imported
+    from drl import envs
+    from drl.actor_critic import ActorCritic
+    from drl.models import AssumptionWarning, DeconfoundingModel, PaperModel, SequenceModel
+    from drl.trajectories import Trajectories
 
 __all__ = [
     "ActorCritic",

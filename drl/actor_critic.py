@@ -5,49 +5,33 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import Tensor
 
 from drl.models import DeconfoundingModel, PaperModel, SequenceModel
 from drl.networks import Draws
-from drl.policies import CellPolicy, GaussianPolicy, Policy
+from drl.policies import CellPolicy, GaussianActor, Policy
+from drl.practice import Practice, ValueScale, anchors
+from drl.practice import lambda_returns as lambda_returns
 from drl.storage import Stored
-from drl.training import counted, require_choice, require_counts, require_finite
-from drl.trajectories import Array
+from drl.tracking import Memory, Situation, situation
+from drl.training import require_choice, require_counts
+from drl.trajectories import Array, Trajectories
 
 _MODELS = {kind.__name__: kind for kind in (DeconfoundingModel, PaperModel)}
-_REPLAY_BATCH = 128
-
-
-class Experience(NamedTuple):
-    """Imagined steps, each (horizon, n, ...)."""
-
-    states: Tensor
-    choices: Tensor
-    rewards: Tensor
-    successors: Tensor
-
-
-def lambda_returns(rewards: Tensor, values: Tensor, discount: float, decay: float) -> Tensor:
-    """(horizon, n): λ-returns, where `values[t]` is V of the state that step t led to."""
-    returns, later = [], values[-1]
-    for reward, value in zip(rewards.flip(0), values.flip(0), strict=True):
-        later = reward + discount * ((1 - decay) * value + decay * later)
-        returns.append(later)
-    return torch.stack(returns[::-1])
 
 
 class ActorCritic(Stored):
     """Follows the gradient of eq. 21 on a model's rollouts, paid by its do-reward.
 
     On a model with a confounder this is the deconfounding agent; on one without, the vanilla.
+    It maximises the return, endings included, and acts on its belief in the stratum.
 
     Parameters
     ----------
@@ -60,6 +44,9 @@ class ActorCritic(Stored):
         γ and λ of the returns. λ = 0 gives the paper's one-step return.
     entropy : float
         The first weight of an entropy bonus, which falls to zero over the training.
+    caution : float
+        Where the model is an ensemble, the agent starts from the logger's policy, and each nat of
+        divergence from it must gain this many standard errors of the log's mean return.
     rewards : "expected" or "sampled"
         Pay the do-reward's mean, or draws of it.
     replay : int
@@ -78,9 +65,20 @@ class ActorCritic(Stored):
     model_ : the model it was trained in, whose filter it sees through, and whose device it uses.
     history_ : DataFrame, the learning curve: each iteration's mean imagined reward a step, the
         critic's loss and the policy's entropy.
+    actions_ : the action that each column of `predict_proba` stands for.
+
+    Examples
+    --------
+    >>> from drl.envs import CartPole, Simulator
+    >>> data = Simulator(CartPole()).log(100, random_state=0).data
+    >>> agent = ActorCritic(n_iterations=1).fit(DeconfoundingModel(1, effort=0.01).fit(data))
+    >>> agent.predict_proba(data.observations[:, 0]).shape
+    (100, 2)
     """
 
     network_: Policy
+    value_scale_: ValueScale | None
+    """None for an agent from a file of version 1, which also has no anchors."""
 
     def __init__(
         self,
@@ -92,6 +90,7 @@ class ActorCritic(Stored):
         discount: float = 0.98,
         trace_decay: float = 0.8,
         entropy: float = 0.2,
+        caution: float = 1.0,
         rewards: Literal["expected", "sampled"] = "expected",
         replay: int = 0,
         architecture: Literal["lean", "paper"] = "lean",
@@ -108,6 +107,7 @@ class ActorCritic(Stored):
         self.discount = discount
         self.trace_decay = trace_decay
         self.entropy = entropy
+        self.caution = caution
         self.rewards = rewards
         self.replay = replay
         self.architecture = architecture
@@ -124,6 +124,7 @@ class ActorCritic(Stored):
         update = {"trace_decay": 0.0, "entropy": 0.0, "rewards": "sampled", "learning_rate": 1e-4}
         preset: dict[str, Any] = schedule | update | {"architecture": "paper", "hidden": 300}
         preset["replay"] = 100_000
+        preset["caution"] = 0.0
         return cls(**preset | changes)
 
     def fit(self, model: SequenceModel) -> Self:
@@ -131,127 +132,107 @@ class ActorCritic(Stored):
         self._check(model)
         self.model_ = copy.copy(model)
         world, draws = model.network_, Draws(self.random_state, model.network_.starts.device)
-        self.network_ = policy = self._blank(draws).to(draws.device)
-        policy.scaler.fit(world.starts)
-        optimiser = torch.optim.Adam(policy.parameters(), self.learning_rate, fused=True)
-        memory: Experience | None = None
-        history, ends = [], world.draw_starts(self.n_rollouts, draws)
-
-        # Rewards are standardised as a random policy finds them, so one setting suits any units.
-        states = world.draw_starts(4096, draws)
-        allowed = world.actions.centres[~self._barred()]
-        typical = self._reward(states, allowed[draws.integers(len(allowed), len(states))], draws)
-        centre, scale = typical.mean(), typical.std().clamp(min=1e-12)
-        scale = scale if self.greater_is_better else -scale
-
-        for iteration in counted(self.n_iterations, "Training the agent", self.progress):
-            remaining = 1 - iteration / self.n_iterations
-            if self.architecture == "lean":
-                optimiser.param_groups[0]["lr"] = self.learning_rate * min(1, 2 * remaining)
-            carried = draws.uniform(self.n_rollouts, 1) < self.continuation
-            starts = torch.where(carried, ends, world.draw_starts(self.n_rollouts, draws))
-            fresh = self._imagine(starts, draws)
-            ends = fresh.successors[-1]
-            earned = fresh.rewards.mean().item()
-            fresh = fresh._replace(rewards=((fresh.rewards - centre) / scale).float())
-            batches = [fresh]
-            if self.replay:
-                memory = _remember(memory, fresh, self.replay)
-                picks = draws.integers(len(memory.rewards), self.horizon, 1, _REPLAY_BATCH)
-                batches = [Experience(*(part[rows] for part in memory)) for rows in picks]
-            for batch in batches:
-                losses = self._update(batch, optimiser, self.entropy * remaining)
-            history.append({"iteration": iteration + 1, "reward": earned} | losses)
-        policy.eval().requires_grad_(False)
-        self.history_ = pd.DataFrame(history)
+        self.network_ = self._blank(draws).to(draws.device)
+        self.history_, self.value_scale_ = Practice(self, world, self.network_, draws).run()
         return self
 
-    def predict(self, observations: ArrayLike, state: Array | None = None) -> tuple[Array, Array]:
+    @property
+    def actions_(self) -> Array:
+        coder = self.model_.network_.actions
+        return coder.restore(coder.centres)
+
+    def predict(
+        self,
+        observations: ArrayLike,
+        state: Memory = None,
+        *,
+        episode: ArrayLike | None = None,
+        taken: ArrayLike | None = None,
+    ) -> tuple[Array, Any]:
         """The best action for each of a batch of raw observations, and the agent's memory.
 
-        They are an array, or a table with the context's columns. Pass the memory back as `state`
-        at the next step, and None at the first. It assumes that the actions were carried out.
+        Parameters
+        ----------
+        observations : an array, or a table with the context's columns.
+        state : the memory from the last step, with a row for each episode; None at the first.
+        episode : a label for each observation. Episodes may then end, begin and change places.
+        taken : the actions that were carried out at the last step, if not the agent's own.
         """
+        now = self._situation(observations, state, episode, taken)
+        action = self._act(now.state, now.belief)
+        return self.model_.network_.actions.restore(action), now.remembered(action, episode)
+
+    def predict_proba(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
+        """(n, actions): the policy's probabilities of `actions_`. The arguments are `predict`'s."""
+        now = self._situation(observations, state, **given)
+        if not isinstance(self.network_, CellPolicy):
+            raise ValueError('A Gaussian policy has no probabilities. Use architecture="lean".')
+        logits = self.network_.logits(*self._inputs(now.state, now.belief))
+        return logits.double().softmax(1).cpu().numpy()
+
+    def predict_value(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
+        """(n,): the critic's guess of the discounted rewards to come, in the log's units."""
+        now = self._situation(observations, state, **given)
+        if self.value_scale_ is None:
+            raise ValueError("This agent's file is of version 1, without values. Train it again.")
+        values = self.network_.value(self.model_.network_.view(now.state, now.belief))
+        return self.value_scale_.level + self.value_scale_.slope * values.double().cpu().numpy()
+
+    def predict_belief(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
+        """(n, strata): the chance of each stratum, given the episode so far."""
+        now = self._situation(observations, state, **given)
+        if now.belief.shape[1]:
+            return now.belief.cpu().numpy()
+        return self.model_.predict_confounder(observations)
+
+    def replay_log(self, data: Trajectories) -> Array:
+        """The agent's action on each row of a log, had it watched that episode so far."""
         check_is_fitted(self, "history_")
-        world, features = self.model_.network_, self.model_._features(observations)
-        sizes, previous = [world.starts.shape[1], world.actions.size], None
-        if state is not None:
-            if np.shape(state) != (len(features), sum(sizes)):
-                raise ValueError(
-                    "state must be what the last call returned for this same batch, or None to "
-                    "start new episodes."
-                )
-            last_state, last_action = features.new_tensor(state).split(sizes, 1)
-            previous = last_state, last_action
-        latent = world.track(features, previous)
-        action = self._act(latent)
-        return world.actions.restore(action), torch.cat([latent, action], 1).cpu().numpy()
+        seen = self.model_._fitted(data).layout.observations(data)
+        rows, memory, parts = data.first, None, []
+        while len(rows):
+            taken: Array | None = None if memory is None else data.rows.actions[rows - 1]
+            actions, memory = self.predict(seen[rows], memory, taken=taken)
+            parts.append((rows, actions))
+            going = data.position[rows] + 1 < data.lengths[data.owner[rows]]
+            rows, memory = rows[going] + 1, memory[going]
+        places, actions = map(np.concatenate, zip(*parts, strict=True))
+        return actions[places.argsort()]
 
     def latent_policy(self, model: SequenceModel) -> Callable[[Tensor], Tensor] | None:
-        """The policy on `model`'s states, if they are the states this agent was trained on."""
+        """The policy on `model`'s states, if they are all that this agent was trained on."""
         check_is_fitted(self, "history_")
-        return self._act if self.model_.network_.shares_states(model.network_) else None
-
-    def _act(self, states: Tensor) -> Tensor:
-        return self.network_.action(
-            self.network_.choose(states, None), self.model_.network_.actions
-        )
-
-    @torch.no_grad()
-    def _imagine(self, starts: Tensor, draws: Draws) -> Experience:
-        world, policy = self.model_.network_, self.network_.eval()
-        path, choices = [starts], []
-        for _ in range(self.horizon):
-            choices.append(policy.choose(path[-1], draws))
-            path.append(world.imagine(path[-1], policy.action(choices[-1], world.actions), draws))
-        states, chosen = torch.stack(path), torch.stack(choices)
-        actions = policy.action(chosen, world.actions)
-        rewards = self._reward(states[:-1].flatten(0, 1), actions.flatten(0, 1), draws)
-        return Experience(states[:-1], chosen, rewards.view(self.horizon, -1), states[1:])
-
-    def _reward(self, states: Tensor, actions: Tensor, draws: Draws) -> Tensor:
         world = self.model_.network_
-        if self.rewards == "expected":
-            return world.do_reward(states, actions)
-        return world.draw_reward(states, actions, world.draw_confounder(len(states), draws), draws)
+        if world.belief_size or not world.shares_states(model.network_):
+            return None
+        return lambda states: self._act(states, world.first_belief(states))
 
-    def _update(
-        self, batch: Experience, optimiser: torch.optim.Optimizer, bonus: float
-    ) -> dict[str, float]:
-        policy = self.network_.train()
-        unit = max(1.0, 0.25 / (1 - self.discount))  # keeps the critic's output near 1
-        with torch.no_grad():
-            later = unit * policy.value(batch.successors)
-            returns = lambda_returns(batch.rewards, later, self.discount, self.trace_decay)
-            if self.architecture == "lean":
-                # Only differences of value matter, and their common level is slow and unstable.
-                returns -= returns.mean()
-        advantage = returns - unit * policy.value(batch.states)
-        log_pi, entropy = policy.assess(batch.states, batch.choices)
-        actor_loss = -(
-            (advantage - advantage.mean()).detach() * log_pi + bonus * entropy
-        ).mean()  # eq. 21
-        critic_loss = advantage.square().mean()
-        loss = actor_loss + critic_loss
-        require_finite(loss, "the agent")
-        optimiser.zero_grad()
-        loss.backward()
-        for network in (policy.actor, policy.critic):
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-        optimiser.step()
-        return {"critic_loss": critic_loss.item(), "entropy": entropy.mean().item()}
+    def _situation(
+        self,
+        observations: ArrayLike,
+        state: Memory,
+        episode: ArrayLike | None = None,
+        taken: ArrayLike | None = None,
+    ) -> Situation:
+        check_is_fitted(self, "history_")
+        seen = self.model_._observations(observations)
+        return situation(self.model_.network_, seen, state, episode, taken)
+
+    def _inputs(self, state: Tensor, belief: Tensor) -> tuple[Tensor, Tensor]:
+        world = self.model_.network_
+        anchor = anchors(world, state, belief) if self.value_scale_ else torch.zeros(())
+        return world.view(state, belief), anchor
+
+    def _act(self, state: Tensor, belief: Tensor) -> Tensor:
+        choice = self.network_.choose(*self._inputs(state, belief), None)
+        return self.network_.action(choice, self.model_.network_.actions)
 
     def _blank(self, draws: Draws) -> Policy:
         world, paper = self.model_.network_, self.architecture == "paper"
-        size = world.starts.shape[1]
+        size = world.view(world.starts[:1], world.first_belief(world.starts[:1])).shape[1]
         if paper and world.actions.levels is None:
-            return GaussianPolicy(size, 2 * world.actions.size, self.hidden, paper, draws)
-        return CellPolicy(size, self._barred(), self.hidden, paper, draws)
-
-    def _barred(self) -> Tensor:
-        """The action cells whose do-reward is a guess, unless that would leave none."""
-        unsupported = self.model_.network_.unsupported()
-        return unsupported & ~unsupported.all()
+            return GaussianActor(size, 2 * world.actions.size, self.hidden, paper, draws)
+        return CellPolicy(size, world.actions.n_cells, self.hidden, paper, draws)
 
     def _check(self, model: SequenceModel) -> None:
         if not isinstance(model, SequenceModel):
@@ -267,12 +248,13 @@ class ActorCritic(Stored):
         )
         for name in ("trace_decay", "continuation"):
             check_scalar(getattr(self, name), name, Real, min_val=0, max_val=1)
-        check_scalar(self.entropy, "entropy", Real, min_val=0)
+        for name in ("entropy", "caution"):
+            check_scalar(getattr(self, name), name, Real, min_val=0)
         require_choice("rewards", self.rewards, "expected", "sampled")
         require_choice("architecture", self.architecture, "lean", "paper")
 
     def _describe(self) -> dict[str, Any]:
-        return {"model": self.model_._header()}
+        return {"model": self.model_._header(), "value_scale": self.value_scale_}
 
     def _tensors(self) -> dict[str, Tensor]:
         return super()._tensors() | {f"model.{k}": t for k, t in self.model_._tensors().items()}
@@ -280,12 +262,6 @@ class ActorCritic(Stored):
     def _restore(self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str) -> Policy:
         own = {k.removeprefix("model."): t for k, t in tensors.items() if k.startswith("model.")}
         self.model_ = _MODELS[fitted["model"]["kind"]]._rebuild(fitted["model"], own, device)
+        scale = fitted.get("value_scale")
+        self.value_scale_ = scale and ValueScale(*scale)
         return self._blank(Draws(0))
-
-
-def _remember(memory: Experience | None, fresh: Experience, capacity: int) -> Experience:
-    """The latest `capacity` steps, one a row."""
-    rows = [part.flatten(0, 1) for part in fresh]
-    if memory is not None:
-        rows = [torch.cat(pair) for pair in zip(memory, rows, strict=True)]
-    return Experience(*(part[-capacity:] for part in rows))

@@ -1,4 +1,4 @@
-"""Tables with one row a step: their checks, and their context as numbers."""
+"""The checks of a table with one row a step."""
 
 from __future__ import annotations
 
@@ -7,53 +7,19 @@ import warnings
 import numpy as np
 import pandas as pd
 
-_MOST_LEVELS = 100
-
-
-def context_features(context: pd.DataFrame) -> pd.DataFrame:
-    """The numeric columns, then an indicator named column=level for each level of the others."""
-    dates = context.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
-    if len(dates):
-        raise ValueError(f"Turn the context column {dates[0]!r} into a number, such as days.")
-    for name, column in context.select_dtypes(exclude=["number", "bool"]).items():
-        levels = pd.Series(column.unique(), dtype=object)
-        words = levels[pd.to_numeric(levels, errors="coerce").isna()]
-        if column.dtype != "category" and len(levels) - len(words) > max(len(words), 2):
-            raise ValueError(
-                f"The context column {name!r} holds numbers as text"
-                + (f", beside {words.iloc[0]!r}" if len(words) else "")
-                + ". Convert it with pandas.to_numeric, or with .astype('category')."
-            )
-        if len(levels) > _MOST_LEVELS:
-            raise ValueError(
-                f"The context column {name!r} has {len(levels)} different texts. Leave it out if "
-                "it is an id, or make it numeric."
-            )
-    return pd.get_dummies(context, prefix_sep="=")
-
-
-def context_like(frame: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    """New rows as the features that a model was fitted on. Other columns are ignored."""
-    frame, found = frame.rename(columns=str), {}
-    for name, column in frame.items():
-        levels = [c.removeprefix(f"{name}=") for c in columns if c.startswith(f"{name}=")]
-        if name in columns:
-            found[name] = column.to_numpy(float, na_value=np.nan)
-        elif levels:
-            if new := set(map(str, column.unique())) - set(levels):
-                raise ValueError(
-                    f"The column {name!r} holds {min(new)!r}, but the log shows only {levels}."
-                )
-            found |= {f"{name}={level}": column.map(str).to_numpy() == level for level in levels}
-    if missing := [name for name in columns if name not in found]:
-        raise ValueError(f"The table lacks the context column behind {missing[0]!r}. Add it.")
-    return np.column_stack([found[name] for name in columns]).astype(float)
-
 
 def check_columns(
-    frame: pd.DataFrame, context: list[str], episode: str, step: str, action: str, outcome: str
+    frame: pd.DataFrame,
+    context: list[str],
+    episode: str,
+    step: str,
+    action: str,
+    outcome: str,
+    terminal: str | None,
 ) -> None:
-    names = [episode, step, action, outcome, *(name for name in context if name != step)]
+    """Refuse columns that are absent, shared between roles, or of the wrong kind."""
+    whole = [episode, step, action, outcome, *([] if terminal is None else [terminal])]
+    names = [*whole, *(name for name in context if name != step)]
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(
             "The table must be a pandas DataFrame. Convert it, with .compute() for Dask or "
@@ -68,23 +34,27 @@ def check_columns(
             raise ValueError(f"There is no column {name!r}. The table has {list(frame.columns)}.")
         if names.count(name) > 1:
             raise ValueError(f"The column {name!r} is named twice. Give each column one role.")
-        if gaps := int((frame[name].isna() | frame[name].isin([np.inf, -np.inf])).sum()):
+        bad = frame[name].isin([np.inf, -np.inf]) | (frame[name].isna() & (name in whole))
+        if bad.any():
             raise ValueError(
-                f"The column {name!r} is missing or infinite in {gaps} rows. Fill them in (for "
-                "context, carry the last value forward), or drop those episodes."
+                f"The column {name!r} is {'missing or ' * (name in whole)}infinite in {bad.sum()} "
+                "rows. Fill them in, or drop those episodes."
             )
+        if frame[name].isna().all():
+            raise ValueError(f"The context column {name!r} is empty. Leave it out.")
     if not pd.api.types.is_numeric_dtype(frame[outcome]):
         raise ValueError(f"The outcome {outcome!r} must be numeric.")
     ordered = getattr(frame[step].dtype, "ordered", False)
     ordered |= pd.api.types.infer_dtype(frame[step]) in ("date", "datetime", "period", "integer")
     if frame[step].dtype.kind not in "iufmM" and not ordered:
         raise ValueError(
-            f"The step {step!r} is text, which has no safe order. Use numbers or dates: convert it "
-            "with pandas.to_datetime."
+            f"The step {step!r} is text, which has no safe order. Store it as numbers, or have "
+            "it read as dates by giving their format."
         )
 
 
 def check_steps(frame: pd.DataFrame, episode: str, step: str, position: np.ndarray) -> None:
+    """Refuse a step that is logged twice, and warn of skipped ones."""
     repeated = frame[frame.duplicated([episode, step])]
     if len(repeated):
         raise ValueError(
@@ -102,3 +72,20 @@ def check_steps(frame: pd.DataFrame, episode: str, step: str, position: np.ndarr
                 "takes neighbouring rows as one step apart.",
                 stacklevel=3,
             )
+
+
+def endings(frame: pd.DataFrame, episode: str, step: str, terminal: str) -> np.ndarray:
+    """Whether each episode of a sorted table ended, rather than being cut off."""
+    flags = frame[terminal].astype(object)
+    if not (valid := flags.isin([0, 1, False, True])).all():
+        raise ValueError(
+            f"The terminal column {terminal!r} holds {flags[~valid].iloc[0]!r}. It must be 1 or "
+            "true on a row after which the episode ended, and 0 or false elsewhere."
+        )
+    ended, last = flags.to_numpy(bool), ~frame[episode].duplicated(keep="last").to_numpy()
+    if len(early := frame[ended & ~last]):
+        raise ValueError(
+            f"Episode {early[episode].iloc[0]} goes on after step {early[step].iloc[0]}, which "
+            f"{terminal!r} marks as its end. Mark only last rows, or drop the rows that follow."
+        )
+    return ended[last]

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Normal
 
 Layer = TypeVar("Layer", bound=nn.Module)
+_MARGIN = 0.5  # standard deviations: a new sample often passes the logged range by a little
 
 
 def usable(device: str | torch.device) -> str | torch.device:
@@ -76,13 +78,13 @@ def mlp(sizes: Sequence[int], draws: Draws, last_scale: float = 1.0) -> nn.Seque
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.SiLU())][:-1])
 
 
-def log_normal(value: Tensor, mean: Tensor | float, scale: Tensor) -> Tensor:
-    """The Gaussian log-density, entry by entry."""
-    return -0.5 * ((value - mean) / scale) ** 2 - scale.log() - 0.5 * math.log(2 * math.pi)
+def normal(mean: Tensor | float, scale: Tensor) -> Normal:
+    """A Gaussian that skips torch's checks, so that a diverging fit reaches our own error."""
+    return Normal(mean, scale, validate_args=False)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """The mean of `values` where `mask` holds; zero if it holds nowhere."""
+    """The mean of `values` where `mask` holds, or weighted by it; zero if it holds nowhere."""
     return (values * mask).sum() / mask.sum().clamp(min=1)
 
 
@@ -112,6 +114,10 @@ class Scaler(nn.Module):
     def restore(self, standard: Tensor) -> Tensor:
         """Back to the original units."""
         return standard * self.scale + self.mean
+
+    def beyond(self, values: Tensor) -> Tensor:
+        """Which values, in the original units, lie well outside the fitted range."""
+        return (values - self.clamp(values)).abs() > _MARGIN * self.scale
 
     def clamp(self, values: Tensor) -> Tensor:
         """Keep values in the original units within the fitted range."""

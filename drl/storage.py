@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -18,8 +20,18 @@ from torch import Tensor, nn
 
 from drl.networks import usable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "cme-drl"
+_CHECKSUM = "sha256"
+
+
+def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
+    """Of the header, then each tensor's name, type, shape and bytes, in the order of the names."""
+    digest = hashlib.sha256(header.encode())
+    for name in sorted(tensors):
+        values = tensors[name].numpy()
+        digest.update(f"{name} {values.dtype} {list(values.shape)}".encode() + values.tobytes())
+    return digest.hexdigest()
 
 
 class Stored(BaseEstimator, ABC):
@@ -29,34 +41,48 @@ class Stored(BaseEstimator, ABC):
     history_: pd.DataFrame
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted estimator. An existing file is replaced whole or not at all."""
+        """Write the fitted estimator. An existing file is replaced whole or not at all, and keeps
+        its permissions."""
         check_is_fitted(self)
-        if not Path(path).parent.is_dir():
+        target = Path(path).resolve()  # through a link, so that the link stays one
+        if target.is_dir():
+            raise IsADirectoryError(f"Cannot save {path}: it is a folder. Name a file in it.")
+        if not target.parent.is_dir():
             raise FileNotFoundError(f"Cannot save {path}: its folder does not exist. Create it.")
         header = {"format_version": FORMAT_VERSION} | self._header()
         text = json.dumps(header, default=lambda number: number.item())
         tensors = {name: t.cpu().contiguous().clone() for name, t in self._tensors().items()}
-        with tempfile.TemporaryDirectory(dir=Path(path).parent, prefix=".saving-") as folder:
+        content = save(tensors, {_KEY: text, _CHECKSUM: _checksum(text, tensors)})
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
             draft = Path(folder, "draft")
             with draft.open("wb") as file:
-                file.write(save(tensors, {_KEY: text}))
+                file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], device: str = "cpu") -> Self:
-        """Read what `save` wrote, onto `device`."""
+        """Read what `save` wrote, in this release or an earlier one, onto `device`."""
         usable(device)
+        if Path(path).is_dir():
+            raise ValueError(f"{path} is a folder. Name the file that save() wrote.")
         try:
             with safe_open(path, "pt") as file:
-                header = json.loads((file.metadata() or {})[_KEY])
+                metadata = file.metadata() or {}
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            if header["format_version"] != FORMAT_VERSION:
+            header = json.loads(metadata[_KEY])
+            version = header["format_version"]
+            if version not in range(1, FORMAT_VERSION + 1):
                 raise ValueError(
-                    f"{path} has format version {header['format_version']}, and this cme-drl "
-                    f"reads version {FORMAT_VERSION}. Use the release that saved it."
+                    f"{path} has format version {version}, and this cme-drl reads up to version "
+                    f"{FORMAT_VERSION}. Use the release that saved it."
                 )
+            checked = version > 1 or _CHECKSUM in metadata
+            if checked and metadata[_CHECKSUM] != _checksum(metadata[_KEY], tensors):
+                raise ValueError(f"{path} is damaged: it does not match its checksum.")
             if header["kind"] != cls.__name__:
                 raise ValueError(f"{path} holds a {header['kind']}: use {header['kind']}.load.")
             return cls._rebuild(header, tensors, device)
@@ -79,10 +105,12 @@ class Stored(BaseEstimator, ABC):
         self = cls(**header["parameters"])
         self.history_ = pd.DataFrame(header["history"])
         network = self._restore(header["fitted"], tensors, device)
-        for name, buffer in network.named_buffers():  # their sizes depend on the log
-            buffer.resize_(tensors[name].shape)
+        stored = network.state_dict()
+        for name, buffer in network.named_buffers():
+            if name in stored:
+                buffer.resize_(tensors[name].shape)  # its size depends on the log
         try:
-            network.load_state_dict({name: tensors[name] for name in network.state_dict()})
+            network.load_state_dict({name: tensors[name] for name in stored})
         except RuntimeError as error:
             raise ValueError("The saved weights do not fit the saved parameters.") from error
         self.network_ = network.to(device).eval().requires_grad_(False)

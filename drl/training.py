@@ -19,10 +19,11 @@ from drl.networks import Draws
 
 Loss = Callable[[Tensor], Tensor]
 
-_CHECKS = 20
-_PATIENCE = 5
-_COOL_DOWN = 0.8
-_VALIDATION_BATCHES = 16
+_CHECKS = 20  # validation losses a stage: more find the best weights sooner, and cost passes
+_PATIENCE = 5  # checks without progress before training winds down
+_COOL_DOWN = 0.8  # where the schedule's small steps begin
+_WARM_UP = 20  # steps before Adam's moments can be trusted with the full rate
+_VALIDATION_BATCHES = 16  # caps the cost of a check on a large log
 
 
 def counted(steps: int, description: str, progress: bool) -> Iterable[int]:
@@ -70,6 +71,12 @@ class Trainer:
         held = min(max(2, round(self.validation_fraction * len(order))), len(order) - 2)
         self.validation, self.training = order.to(self.draws.device).tensor_split([held])
 
+    def resampled(self) -> Trainer:
+        """A trainer on a bootstrap sample of the training sequences, with a history of its own."""
+        other, n = copy.copy(self), len(self.training)
+        other.training, other.history = self.training[self.draws.integers(n, n)], []
+        return other
+
     def train(
         self,
         stage: str,
@@ -80,31 +87,44 @@ class Trainer:
         batch_size: int,
         learning_rate: float,
         anneal: bool = True,
+        weight_decay: float = 0.0,
+        checks: int = _CHECKS,
+        unclipped: Iterable[Tensor] = (),
     ) -> None:
         """Minimise `loss(indices of sequences)` by Adam; keep the best weights, frozen.
 
         With `anneal`, the rate falls along a cosine. Once the validation loss has stalled,
         training returns to the best weights and skips to the end of that schedule, where the
-        small steps are.
+        small steps are. The gradients of the `unclipped` parameters do not shrink with the rest.
         """
         network.train().requires_grad_(True)
-        optimiser = torch.optim.Adam(network.parameters(), learning_rate, fused=True)
+        optimiser = torch.optim.AdamW(
+            network.parameters(), learning_rate, weight_decay=weight_decay, fused=True
+        )
+        skipped, exempt = 0, set(unclipped)
+        clipped = [weights for weights in network.parameters() if weights not in exempt]
+
+        def rate(taken: int) -> float:
+            cosine = (1 + math.cos(math.pi * (taken + skipped) / steps)) / 2
+            return min(1, (taken + 1) / _WARM_UP) * cosine if anneal else 1.0
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, rate)
         held = self.validation[: _VALIDATION_BATCHES * batch_size].split(4 * batch_size)
         best, best_weights, stalled, recent = math.inf, {}, 0, []
         for step in counted(steps, f"Fitting the {stage}", self.progress):
             if stalled >= _PATIENCE and step < _COOL_DOWN * steps:
+                skipped += 1
                 continue
-            if anneal:
-                rate = min(1, (step + 1) / 20) * (1 + math.cos(math.pi * step / steps)) / 2
-                optimiser.param_groups[0]["lr"] = learning_rate * rate
+            if step:
+                schedule.step()
             value = loss(self.training[self.draws.integers(len(self.training), batch_size)])
             require_finite(value, f"the {stage} at step {step}")
             optimiser.zero_grad()
             value.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 10.0, foreach=True)
+            nn.utils.clip_grad_norm_(clipped, 10.0, foreach=True)
             optimiser.step()
             recent.append(value.item())
-            if (steps - 1 - step) % max(10, steps // _CHECKS):
+            if (steps - 1 - step) % max(10, steps // checks):
                 continue
             network.eval()
             with torch.no_grad():

@@ -4,8 +4,10 @@ import gymnasium
 
 from drl.envs.confounding import Confounding
 from drl.envs.environment import WORLDS, ConfoundedEnv
-from drl.envs.simulator import Agent, Episodes, Log, Simulator
+from drl.envs.simulator import Agent, ConfoundedLog, Episodes, Simulator
 from drl.envs.worlds import CartPole, Digits, Pendulum, World
+
+Log = ConfoundedLog
 
 for _name in WORLDS:
     gymnasium.register(
@@ -19,6 +21,7 @@ __all__ = [
     "Agent",
     "CartPole",
     "ConfoundedEnv",
+    "ConfoundedLog",
     "Confounding",
     "Digits",
     "Episodes",

@@ -24,7 +24,7 @@ class Agent(Protocol):
 
 
 @dataclass(frozen=True)
-class Log:
+class ConfoundedLog:
     """A simulated log. Models get `data`; the rest is the truth, for scoring them."""
 
     data: Trajectories
@@ -67,7 +67,7 @@ class Simulator:
         if not 0 <= self.flip < 0.5:
             raise ValueError(f"flip must be at least 0 and below 0.5, not {self.flip}.")
 
-    def log(self, n: int, steps: int = 5, random_state: int | None = None) -> Log:
+    def log(self, n: int, steps: int = 5, random_state: int | None = None) -> ConfoundedLog:
         """Record `n` sequences of the confounded behaviour, started all over the state space.
 
         One seed gives the same states, actions and rewards as vectors and as images.
@@ -90,7 +90,7 @@ class Simulator:
         squares = draw_squares(n, steps, rng)
         seen = self.observe(states.reshape(n * steps, -1), squares.ravel(), rng)
         data = Trajectories(seen.reshape(n, steps, *seen.shape[1:]), actions, rewards)
-        return Log(data, strata, posterior, states, squares)
+        return ConfoundedLog(data, strata, posterior, states, squares)
 
     def run(
         self,
@@ -132,7 +132,7 @@ class Simulator:
             frames[rows] = drawing.corrupt(clean, squares[rows], self.flip, rng)
         return frames
 
-    def clean_frames(self, log: Log) -> Array:
+    def clean_frames(self, log: ConfoundedLog) -> Array:
         """(n, T, 28, 28): the log's frames with their squares, before the bit flips."""
         frames = np.stack([self.world.draw(states) for states in log.states.swapaxes(0, 1)], 1)
         frames[drawing.SQUARE] |= log.squares[..., None, None]

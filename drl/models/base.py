@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,15 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from drl.envs import Agent
-from drl.frames import context_like
-from drl.models.coding import Layout
-from drl.models.dynamics import Batch, Dynamics, row_blocks
+from drl import context
+from drl.models.dynamics import Dynamics
 from drl.models.latent_env import LatentEnv
+from drl.models.players import AgentLike, Player
+from drl.models.steps import Steps, blocks
 from drl.networks import Draws
 from drl.storage import Stored
 from drl.training import require_choice, require_counts
 from drl.trajectories import Array, Trajectories
-
-AgentLike = Agent | Callable[[Array], ArrayLike] | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,8 @@ class Rollouts:
     """(n, horizon): drawn given the state, the action and u."""
     expected_rewards: Array
     """(n, horizon): the do-reward of each state and action."""
+    running: Array
+    """(n, horizon): whether the episode had not yet ended. After that, its rewards are 0."""
 
 
 @runtime_checkable
@@ -57,11 +57,15 @@ class SequenceModel(Stored):
 
     def states(self, data: Trajectories) -> Array:
         """(n, T, size): the mean of each step's state z."""
-        return _blank(self._map(data, lambda batch, _: self.network_.infer(batch)), data)
+        return data.pad(self.row_states(data))
+
+    def row_states(self, data: Trajectories) -> Array:
+        """(rows, size): the same without padding."""
+        return self._map(data, lambda steps, _: self.network_.infer(steps))
 
     def confounder_posterior(self, data: Trajectories) -> Array:
         """(n, n_strata) probabilities; for `PaperModel`, (n, confounder_dim) means of u."""
-        return self._summarise(self._map(data, lambda batch, _: self.network_.posterior(batch)))
+        return self._summarise(self._map(data, lambda steps, _: self.network_.posterior(steps)))
 
     def predict_confounder(self, observations: ArrayLike) -> Array:
         """As `confounder_posterior`, from one observation each (sec. 4.1)."""
@@ -77,7 +81,8 @@ class SequenceModel(Stored):
         """(n, T): E[r | z_t, do(action)], or E[r | z_t, action] without `intervene`.
 
         `action` is one for every step, or one for each. `confounder="posterior"` averages u
-        over each sequence's own posterior: the reward for that individual.
+        over each sequence's own posterior: the reward for that individual. Where the stratum moves
+        the state or the endings, the prior is that given the sequence so far.
         """
         require_choice("confounder", confounder, "prior", "posterior")
         if confounder == "posterior" and not intervene:
@@ -86,25 +91,25 @@ class SequenceModel(Stored):
             )
         network, actions = self._fitted(data), self._broadcast(action, data)
 
-        def reward(batch: Batch, rows: slice) -> Tensor:
-            states, coded = network.infer(batch), network.actions(actions[rows])
-            if not intervene:
-                return network.seen_reward(states, coded)
-            belief = network.posterior(batch)[:, None] if confounder == "posterior" else None
-            return network.do_reward(states, coded, belief)
+        def reward(steps: Steps, rows: slice) -> Tensor:
+            states, coded = network.infer(steps), network.actions(actions[rows])
+            belief = network.beliefs(steps) if network.belief_size else None
+            if confounder == "posterior":
+                belief = network.posterior(steps)[steps.index.owner]
+            return (network.do_reward if intervene else network.seen_reward)(states, coded, belief)
 
-        return _blank(self._map(data, reward), data)
+        return data.pad(self._map(data, reward))
 
     def reconstruct(self, data: Trajectories, random_state: int | None = None) -> Array:
         """The observations as the model sees them, without their noise."""
         network, draws = self._fitted(data), self._draws(random_state)
 
-        def decode(batch: Batch, _: slice) -> Tensor:
-            u = network.draw_confounder(len(batch.mask), draws, network.posterior(batch))
-            features = network.decode(network.infer(batch), u[:, None])
+        def decode(steps: Steps, _: slice) -> Tensor:
+            u = network.draw_confounder(len(steps.index), draws, network.posterior(steps))
+            features = network.decode(network.infer(steps), u[steps.index.owner])
             return torch.as_tensor(network.observations.restore(features))
 
-        return _blank(self._map(data, decode), data)
+        return data.pad(self._map(data, decode))
 
     def predict_sequence(
         self,
@@ -132,7 +137,7 @@ class SequenceModel(Stored):
         path = [network.track(features, None)]
         for step in range(horizon - 1):
             action = network.behave(path[-1], u, draws) if given is None else given[:, step]
-            path.append(network.imagine(path[-1], action, None))
+            path.append(network.imagine(path[-1], action, None, u))
         return network.observations.restore(network.decode(torch.stack(path, 1), u[:, None]))
 
     def rollout(
@@ -145,36 +150,36 @@ class SequenceModel(Stored):
         """Imagine `horizon` steps from the first state of each sequence.
 
         `agent` is anything with `predict(observations, state)`, a function of a batch of
-        observations, or one action; None is the logging behaviour.
+        observations that gives actions or probabilities, or one action; None is the logger.
         One `random_state` gives every agent the same confounders and the same noise.
         """
         require_counts(horizon=horizon)
         network, draws = self._fitted(data), self._draws(random_state)
-        state = torch.as_tensor(self.states(data)[:, 0], device=draws.device)
-        u, memory, record = network.draw_confounder(len(data), draws), None, []
+        state = torch.as_tensor(self.row_states(data)[data.first], device=draws.device)
+        u = network.draw_given_first(state, draws)
         policy = agent.latent_policy(self) if isinstance(agent, LatentAgent) else None
+        player, running = Player(agent, network, draws, tables=False), state.new_ones(len(data))
+        record = []
         for _ in range(horizon):
             action = network.behave(state, u, draws)
-            if policy is not None:
-                action = policy(state)
-            elif agent is not None:
-                seen = network.observations.restore(network.decode(state, u))
-                chosen, memory = _ask(agent, seen, memory, network.layout)
-                action = network.actions(chosen)
-            reward = network.draw_reward(state, action, u, draws)
-            record.append((state, action, reward, network.do_reward(state, action)))
-            state = network.imagine(state, action, draws)
-        states, actions, drawn, expected = (torch.stack(p, 1) for p in zip(*record, strict=True))
+            if agent is not None:
+                action = player.act(state, u)[0] if policy is None else policy(state)
+            mean = network.do_reward(state, action, u if network.belief_size else None)
+            reward, survival, following = network.advance(state, action, u, draws)
+            record.append((state, action, reward * running, mean * running, running > 0))
+            running = running * survival.float()
+            state = torch.where(running[:, None] > 0, following, state)
+        states, actions, *rest = (torch.stack(part, 1) for part in zip(*record, strict=True))
         return Rollouts(
             states.cpu().numpy(),
             u.cpu().numpy(),
             network.actions.restore(actions),
-            drawn.cpu().numpy(),
-            expected.cpu().numpy(),
+            *(part.cpu().numpy() for part in rest),
         )
 
     def as_env(self, horizon: int = 200, expected: bool = False) -> LatentEnv:
-        """A Gymnasium environment over z that pays draws of the do-reward, or its mean."""
+        """A Gymnasium environment over z that pays draws of the do-reward, or its mean. It
+        terminates if the model has learned endings."""
         require_counts(horizon=horizon)
         return LatentEnv(self._fitted(), horizon, expected)
 
@@ -190,50 +195,31 @@ class SequenceModel(Stored):
     def _draws(self, random_state: int | None) -> Draws:
         return Draws(random_state, self._fitted().starts.device)
 
+    def _observations(self, observations: ArrayLike) -> Array:
+        coder, table = self._fitted().observations, self.network_.layout.table
+        if isinstance(observations, pd.DataFrame) and table:
+            observations = context.encode(table, observations)
+        return coder.check(observations)
+
     def _features(self, observations: ArrayLike) -> Tensor:
-        coder, columns = self._fitted().observations, self.network_.layout.columns
-        if isinstance(observations, pd.DataFrame) and columns:
-            observations = context_like(observations, columns)
-        return coder(coder.check(observations))
+        return self._fitted().observations(self._observations(observations))
 
     def _broadcast(self, action: ArrayLike, data: Trajectories) -> Array:
-        given, shape = np.asarray(action), data.actions.shape
-        if given.shape not in (shape, shape[2:], ()):
+        """An action for each row."""
+        given, flat = np.asarray(action), data.rows.actions.shape
+        shape = (len(data), data.width, *flat[1:])
+        if given.shape == shape:
+            return given[data.owner, data.position]
+        if given.shape not in (shape[2:], ()):
             raise ValueError(
                 f"Give one action, or one a step in the shape {shape}; got shape {given.shape}."
             )
-        actions = np.broadcast_to(given, shape).copy()
-        actions[~data.mask] = actions[0, 0]
-        return actions
+        return np.broadcast_to(given, flat).copy()
 
-    def _map(self, data: Trajectories, function: Callable[[Batch, slice], Tensor]) -> Array:
-        network = self._fitted(data)
-        blocks = row_blocks(*data.mask.shape)
-        return torch.cat(
-            [function(network.code(data, rows), rows).cpu() for rows in blocks]
-        ).numpy()
-
-
-def _ask(agent: Any, seen: Array, memory: Any, layout: Layout) -> tuple[Array, Any]:
-    """An agent's actions for a batch of observations, and its memory."""
-    shape = tuple(layout.action_shape)
-    if hasattr(agent, "predict"):
-        chosen, memory = agent.predict(seen, memory)
-    else:
-        try:
-            chosen = agent(seen) if callable(agent) else agent
-        except (IndexError, AttributeError) as error:
-            named = f", with the columns {layout.columns}" if layout.columns else ""
-            error.add_note(f"An agent is given a NumPy array of shape {seen.shape}{named}.")
-            raise
-    chosen, wanted = np.asarray(chosen), (len(seen), *shape)
-    if chosen.shape == shape:
-        return np.broadcast_to(chosen, wanted).copy(), memory
-    if chosen.size != np.prod(wanted):
-        raise ValueError(f"The agent must give actions of shape {wanted}, not {chosen.shape}.")
-    return chosen.reshape(wanted), memory
-
-
-def _blank(values: Array, data: Trajectories) -> Array:
-    values[~data.mask] = np.nan
-    return values
+    def _map(self, data: Trajectories, function: Callable[[Steps, slice], Tensor]) -> Array:
+        """`function` of each block of sequences and of its rows, joined."""
+        network, parts = self._fitted(data), []
+        for block in blocks(data.lengths):
+            steps, first = network.code(data[block]), data.first[block.start]
+            parts.append(function(steps, slice(first, first + len(steps.rewards))).cpu())
+        return torch.cat(parts).numpy()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,91 +12,18 @@ from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
+from drl.models.layout import Layout
 from drl.networks import Draws, Scaler
 from drl.trajectories import Array, Trajectories
 
-_MOST_LEVELS = 100
-_MOST_CELLS = 40
-_SAMPLE = 40_000
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The shapes of a log: all that is needed to rebuild a model's networks."""
-
-    observation_shape: list[int]
-    columns: list[str] | None
-    action_shape: list[int]
-    levels: list[Any] | None
-    """The discrete actions, sorted; None for continuous ones."""
-    n_cells: int
-
-    @classmethod
-    def of(cls, data: Trajectories) -> Layout:
-        """Measure a log."""
-        _require_trajectories(data)
-        actions = data.actions[data.mask]
-        distinct = np.unique(actions, axis=0 if actions.ndim > 1 else None)
-        if len(distinct) < 2:
-            raise ValueError("Every logged action is the same, so the log says nothing of others.")
-        if data.discrete and len(distinct) > _MOST_LEVELS:
-            raise ValueError(
-                f"There are {len(distinct)} different discrete actions, and at most "
-                f"{_MOST_LEVELS} can be told apart. Pass amounts as floats, or merge rare labels."
-            )
-        cells = min(len(distinct), _MOST_CELLS, max(8, round(len(actions) ** 0.5 / 12)))
-        return cls(
-            list(data.observations.shape[2:]),
-            data.columns,
-            list(actions.shape[1:]),
-            distinct.tolist() if data.discrete else None,
-            len(distinct) if data.discrete else cells,
-        )
-
-    def check(self, data: Trajectories) -> None:
-        """Refuse a log of another shape."""
-        _require_trajectories(data)
-        shapes = list(self.observations(data, slice(0)).shape[2:]), list(data.actions.shape[2:])
-        if shapes != (self.observation_shape, self.action_shape):
-            raise ValueError(
-                f"The model was fitted on observations of shape {self.observation_shape} and "
-                f"actions of shape {self.action_shape}, but these have {shapes[0]} and {shapes[1]}."
-            )
-
-    def observations(self, data: Trajectories, rows: slice | Array) -> Array:
-        """Some sequences' observations, in the fitted columns. A table may lack some levels of a
-        category, as a subgroup does."""
-        values, fitted, given = data.observations[rows], self.columns, data.columns
-        if not fitted or not given or fitted == given:
-            return values
-        categories = {name.partition("=")[0] for name in given if "=" in name}
-        absent = [name for name in fitted if name not in given]
-        odd = [name for name in given if name not in fitted]
-        odd += [name for name in absent if name.partition("=")[0] not in categories]
-        if odd:
-            raise ValueError(
-                f"The model was fitted on the columns {fitted}, but these are {given}: only one "
-                f"has {odd[0]!r}. Give both tables the same context, and no new levels."
-            )
-        order = [(given + absent).index(name) for name in fitted]
-        return np.pad(values, ((0, 0), (0, 0), (0, len(absent))))[..., order]
-
-    @property
-    def images(self) -> bool:
-        """Whether the observations are images."""
-        return len(self.observation_shape) > 1
-
-
-def _require_trajectories(data: object) -> None:
-    if not isinstance(data, Trajectories):
-        raise TypeError(
-            f"Expected Trajectories, not {type(data).__name__}. Build them from arrays or with "
-            "Trajectories.from_frame; a simulated log keeps its own in .data."
-        )
+_SAMPLE = 40_000  # steps enough to place the components and the cells
+_MARGIN = 0.05  # standard deviations, so that a range's round ends count as inside it
 
 
 class ObservationCoder(nn.Module):
     """Standardises vectors; puts images on a scale of 0 to 1 and flattens them.
+
+    A gap in a vector takes the last value seen, and a column with logged gaps gets a flag.
 
     Given `components`, images are also projected on that many principal components. Pixel noise
     spreads over all directions and the picture over few, so this drops little but noise.
@@ -112,19 +37,19 @@ class ObservationCoder(nn.Module):
         self.shape, self.images = tuple(layout.observation_shape), layout.images
         width = math.prod(self.shape)
         self.projects = self.images and components is not None
-        self.size = min(width, components or width) if self.projects else width
+        self.gaps, self.typical = layout.gaps, layout.typical
+        self.size = min(width, components or width) if self.projects else width + len(self.gaps)
         self.scaler = Scaler(1 if self.images else width)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("basis", torch.zeros(width, self.size if self.projects else 0))
 
     def fit(self, data: Trajectories, draws: Draws) -> None:
         """Learn the scales, and the components."""
-        steps = np.argwhere(data.mask)
+        seen = data.rows.observations
         if not self.images:
-            self.scaler.fit(self._flat(data.observations[data.mask]))
+            self.scaler.fit(self._filled(self._flat(seen)))
             return
-        chosen = draws.numpy.permutation(steps)[:_SAMPLE]
-        pixels = self._flat(data.observations[tuple(chosen.T)])
+        pixels = self._flat(seen[draws.numpy.permutation(len(seen))[:_SAMPLE]])
         self.scaler.fit(torch.stack([pixels.min(), pixels.max()])[:, None])
         if self.projects:
             pixels = self._unit(pixels)
@@ -133,17 +58,30 @@ class ObservationCoder(nn.Module):
             directions = randomized_svd(centred, self.size, random_state=draws.seed())[2]
             self.basis[:, : len(directions)] = torch.as_tensor(directions.T)
 
-    def forward(self, observations: Array) -> Tensor:
-        """(..., *shape) to (..., size)."""
+    def forward(self, observations: Array, earlier: Array | None = None) -> Tensor:
+        """(..., *shape) to (..., size). `earlier` holds the last values seen, to fill gaps."""
         flat = self._flat(observations)
-        if not self.images:
-            return self.scaler(flat)
-        return (self._unit(flat) - self.mean) @ self.basis if self.projects else self._unit(flat)
+        if self.images:
+            unit = self._unit(flat)
+            return (unit - self.mean) @ self.basis if self.projects else unit
+        flags = [flat[..., span[:1]].isnan().float() for span in self.gaps]
+        if earlier is not None:
+            flat = torch.where(flat.isnan(), self._flat(earlier), flat)
+        return torch.cat([self.scaler(self._filled(flat)), *flags], -1)
+
+    def carried(self, features: Tensor) -> Array:
+        """The values that a vector's features hold, with the gaps filled."""
+        values = self.scaler.restore(features[..., : self.shape[0]])
+        return _tidy(values, self.scaler.mean).cpu().numpy()
 
     def restore(self, features: Tensor) -> Array:
         """(..., size) to (..., *shape). Images of booleans or bytes come back from 0 to 1."""
         if not self.images:
-            return _tidy(self.scaler.restore(features), self.scaler.mean).cpu().numpy()
+            values = self.carried(features)
+            for flag, span in enumerate(self.gaps, self.shape[0]):
+                missing = features[..., flag, None].cpu().numpy() > 0.5
+                values[..., span] = np.where(missing, np.nan, values[..., span])
+            return values
         pixels = features @ self.basis.T + self.mean if self.projects else features
         low, high = self.scaler.low.item(), self.scaler.high.item()
         return (low + pixels.clamp(0, 1) * (high - low)).unflatten(-1, self.shape).cpu().numpy()
@@ -158,9 +96,15 @@ class ObservationCoder(nn.Module):
                 f"Expected a batch of observations, of shape (n, {str(list(self.shape))[1:-1]}); "
                 f"got {batch.shape}. For a single one, pass observation[None]."
             )
-        if batch.dtype.kind not in "biuf" or not np.isfinite(batch).all():
+        if batch.dtype.kind not in "biuf" or np.isinf(batch).any():
             raise ValueError("The observations must be finite numbers.")
+        if self.images and np.isnan(batch).any():
+            raise ValueError("An image must be finite numbers; only vectors may have gaps.")
         return batch
+
+    def _filled(self, flat: Tensor) -> Tensor:
+        typical = self.scaler.mean if self.typical is None else flat.new_tensor(self.typical)
+        return torch.where(flat.isnan(), typical, flat)
 
     def _flat(self, observations: Array) -> Tensor:
         values = observations.astype(np.float32 if self.images else np.float64)
@@ -204,7 +148,7 @@ class ActionCoder(nn.Module):
         """Find the cells, and keep some logged actions from each to draw from."""
         if self.levels is not None:
             return
-        logged = data.actions[data.mask]
+        logged = data.rows.actions
         self.scaler.fit(torch.as_tensor(logged, device=self.centres.device).view(-1, self.size))
         values, counts = np.unique(self(logged).cpu().numpy(), axis=0, return_counts=True)
         chosen = draws.numpy.permutation(len(values))[:_SAMPLE]
@@ -246,6 +190,10 @@ class ActionCoder(nn.Module):
         if self.levels is not None:
             return self.centres[actions.argmax(-1)]
         return actions.clamp(self.scaler(self.scaler.low), self.scaler(self.scaler.high))
+
+    def beyond(self, actions: Tensor) -> Tensor:
+        """(..., size) to (...): whether each lies outside the logged range."""
+        return ((actions - self.clamp(actions)).abs() > _MARGIN).any(-1)
 
     def to_unit(self, actions: Tensor) -> Tensor:
         """The inverse of `from_unit`."""

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-import torch
-from scipy.stats import norm
-from torch import Tensor, nn
+from drl.models.choice import Gain
 
-from drl.models.dependence import dependence
-from drl.models.dynamics import Batch
-from drl.models.stages import StagedDynamics
-
-_STEPS = 150_000
-_LEVEL = 1e-3
+_LEVEL = 1e-3  # several checks run on every fit, and a false alarm discredits them all
 
 # Each check's smallest effect worth a warning, and the warning.
 _CHECKS = {
@@ -51,6 +45,18 @@ _CHECKS = {
         "Short sequences take other actions than long ones, as when one stratum drops out early. "
         "The strata and their rewards may be far off. Cut all sequences to their first few steps.",
     ),
+    "unmarked_endings": (
+        0.002,
+        "Which step is an episode's last depends on the action or the reward, so the episodes seem "
+        "to end rather than to be cut off. Returns and agents ignore that until the terminal "
+        "column is named.",
+    ),
+    "left_over": (
+        0.001,
+        "Within a stratum, an episode's earlier actions still predict its outcomes, or its earlier "
+        "outcomes its actions. Either the confounder has more grades than there are strata, and "
+        "some bias is left, or the context lacks the previous action or reward.",
+    ),
 }
 
 
@@ -83,16 +89,43 @@ class ModelDiagnostics:
 
     n_strata: int
     gain: float
-    """The held-out log-likelihood of a sequence's actions, over that of a single stratum."""
+    """The held-out log-likelihood of a sequence, over that of a single stratum."""
     gain_stderr: float
     separation: float
-    """The share of the stratum's variance that a sequence's actions reveal, from 0 to 1. With more
-    than two strata, it is that of the distinction which they reveal least."""
+    """The share of the stratum's variance that a sequence reveals, from 0 to 1. With more than
+    two strata, it is that of the distinction which is revealed least."""
     checks: tuple[Check, ...]
+    trials: tuple[Gain, ...] = ()
+    """What the second stratum, the third and so on added, if their number was chosen."""
+    moves: tuple[str, ...] = ()
+    """Which of "first_state", "transitions" and "endings" the model lets the stratum move."""
+
+    @classmethod
+    def restore(cls, fields: dict[str, Any]) -> ModelDiagnostics:
+        """From a file's header."""
+        checks = tuple(Check(**check) for check in fields["checks"])
+        trials = tuple(Gain(**trial) for trial in fields.get("trials", ()))
+        moves = tuple(fields.get("moves", ()))
+        return replace(cls(**fields), checks=checks, trials=trials, moves=moves)
+
+    @property
+    def unclear(self) -> str | None:
+        """Why the number of strata is in doubt, if it is."""
+        count, opening = self.n_strata, "The number of strata is unclear:"
+        if self.trials and self.trials[-1].accepted:
+            return f"{opening} each of the {count} that were tried helped, so there may be more."
+        for stratum, trial in enumerate(self.trials, 2):
+            if trial.narrow and stratum >= count:
+                return (
+                    f"{opening} {stratum} predict held-out episodes better than {stratum - 1} by "
+                    f"{trial.score:.1f} standard errors, and {count} were kept. Fit both, and "
+                    "compare the answers."
+                )
+        return None
 
     @property
     def distinct(self) -> bool:
-        """Whether the actions tell every stratum from the others."""
+        """Whether sequences tell every stratum from the others."""
         return self.n_strata == 1 or self.separation > 0.05
 
     @property
@@ -102,7 +135,12 @@ class ModelDiagnostics:
 
     @property
     def warnings(self) -> list[str]:
-        """What is wrong, in words. One stratum adjusts for nothing, and has none."""
+        """What is wrong or in doubt, in words."""
+        return [*self.flaws, *filter(None, [self.unclear])]
+
+    @property
+    def flaws(self) -> list[str]:
+        """The warnings that make an answer unreliable."""
         failed = [_CHECKS[check.name][1] for check in self.checks if not check.passed]
         if self.n_strata == 1 or self.identified:
             return failed
@@ -126,104 +164,3 @@ class ModelDiagnostics:
             f"{self.gain_stderr:.3f} nats a sequence, separation {self.separation:.2f}"
         )
         return "\n".join([head if self.n_strata > 1 else "1 stratum: unadjusted", *self.warnings])
-
-
-def diagnose(
-    network: StagedDynamics, log: Batch, rows: Tensor, gains: Tensor
-) -> tuple[ModelDiagnostics, Tensor | None]:
-    """Check a fitted model on (the first of) these `rows`, given the held-out `gains`.
-
-    If comparisons within sequences contradict it, this also gives what they add to each action
-    cell's standardised reward.
-    """
-    prior = network.strata.prior
-    if len(prior) == 1:
-        return ModelDiagnostics(1, 0.0, 0.0, 0.0, ()), None
-    features, actions, rewards, mask = (
-        p[rows[: max(50, _STEPS // log.mask.shape[1])]] for p in log
-    )
-    codes = network.filter.encoder(features)
-    states, predicted = network.filter(codes, actions)
-    scaled, cells = network.filter.scaler(states), network.actions.cell(actions)
-    behaviour = network.strata(scaled).exp()
-    evidence = network.strata.evidence(scaled, cells) * mask[..., None]
-    after = (prior.log() + evidence.cumsum(1)).softmax(-1)
-    before = torch.cat([prior.expand(len(mask), 1, -1), after[:, :-1]], 1)
-    belief = after[:, -1]
-
-    # If the model is right, nothing that came earlier predicts these three.
-    taken = nn.functional.one_hot(cells, behaviour.shape[-1]).float()
-    action_error = taken - (before[..., None] * behaviour).sum(-2)
-    expected = network.do_reward(states, actions, belief[:, None])
-    reward_error = ((rewards - expected) / network.reward.scaler.scale).float()
-    code_error = (codes[:, 1:] - predicted[..., : codes.shape[-1]]) / network.filter.change
-
-    # Two actions are alike if they share a cell, or if they point to the same stratum.
-    joint = behaviour[mask].mean(0).T * prior
-    pointer = joint / joint.sum(1, keepdim=True) - prior
-    views = [(taken, action_error), (taken @ pointer, action_error @ pointer)]
-    carried = min((_carry_over(*view, mask) for view in views), key=lambda result: result[1])
-    responses = [(seen[:, :-1] * error[:, 1:]).sum(-1, keepdim=True) for seen, error in views]
-    responses += [action_error[:, 1:] @ along for along in (pointer, network.actions.centres)]
-    lengths = mask.sum(1)[:, None, None].float()
-    opening = torch.cat([action_error[:, :1], belief[:, None]], -1)
-    within, slopes = _within(
-        reward_error, (taken @ pointer)[..., 1:], (belief - prior)[:, 1:], mask
-    )
-    results = {
-        "action_carry_over": (carried[0], min(1.0, 2 * carried[1])),
-        "reward_feedback": dependence(
-            reward_error[:, :-1, None], torch.cat(responses, -1), mask[:, 1:]
-        ),
-        "within_sequences": within,
-        "first_state": dependence(
-            (belief / (prior * (1 - prior)).sqrt())[:, None], scaled[:, :1], mask[:, :1]
-        ),
-        "transitions": dependence(code_error, after[:, :-1], mask[:, 1:]),
-        "length": dependence(lengths / lengths.std().clamp(min=1e-6), opening, mask[:, :1]),
-    }
-    # The posterior's covariance, as a share of the strata's own. It is 0 along their sum.
-    revealed = torch.linalg.eigvalsh((belief / prior.sqrt()).T.double().cov())
-    diagnostics = ModelDiagnostics(
-        len(prior),
-        gains.mean().item(),
-        gains.std().item() / len(gains) ** 0.5,
-        revealed[1].clamp(0, 1).item(),
-        tuple(Check(name, *result) for name, result in results.items()),
-    )
-    gaps = pointer[:, 1:] @ slopes
-    return diagnostics, None if Check("within_sequences", *within).passed else gaps
-
-
-def _within(
-    error: Tensor, leaning: Tensor, excess: Tensor, mask: Tensor
-) -> tuple[tuple[float, float], Tensor]:
-    """A test that `error` is unrelated to the actions' `leaning` within sequences, and the slopes.
-
-    Taking out each sequence's mean takes out any fixed confounder, however many grades it has. The
-    slopes may vary with the posterior's `excess` over the prior; the do-reward needs those at zero.
-    """
-    real = mask[..., None]
-    both = torch.cat([error[..., None], leaning], -1).double() * real
-    both = (both - both.sum(1, keepdim=True) / real.sum(1, keepdim=True)) * real
-    varying = (both[..., 1:, None] * excess[:, None, None]).flatten(-2)
-    both = both - varying @ _least_squares(varying[mask], both[mask])
-    y, x = both.tensor_split([1], -1)
-    test = dependence(y / y[mask].std().clamp(min=0.05), x, mask)
-    return test, _least_squares(x[mask], y[mask])[:, 0].float()
-
-
-def _least_squares(x: Tensor, y: Tensor) -> Tensor:
-    return torch.linalg.pinv(x.T @ x, rtol=1e-6, hermitian=True) @ (x.T @ y)
-
-
-def _carry_over(taken: Tensor, error: Tensor, mask: Tensor) -> tuple[float, float]:
-    """The extra chance of repeating the last action rather than the one before, and a p-value.
-
-    A fixed confounder ties all of a sequence's actions together equally; habit fades with lag.
-    """
-    recency = (taken[:, 1:-1] - taken[:, :-2]) * mask[:, 2:, None]
-    scores = (error[:, 2:] * recency).sum((1, 2))
-    effect = scores.sum() / (recency.square().sum() / 2 + 1e-12)
-    statistic = scores.sum().abs() / (scores.norm() + 1e-12)
-    return effect.item(), float(2 * norm.sf(statistic.item()))

@@ -3,40 +3,69 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from drl.models.coding import ActionCoder, Layout, ObservationCoder
+from drl.models.coding import ActionCoder, ObservationCoder
+from drl.models.layout import Layout
+from drl.models.steps import STEPS_AT_ONCE, Ragged, Steps
 from drl.networks import Draws
 from drl.trajectories import Trajectories
 
-_STEPS_AT_ONCE = 2048
-_STARTS = 20_000
+_STARTS = 20_000  # enough to cover the log's states, and small in a file
 
 
 class Batch(NamedTuple):
-    """Coded sequences, each (n, T, ...)."""
+    """Coded sequences, each padded to (n, T, ...)."""
 
     features: Tensor
     actions: Tensor
     rewards: Tensor
     mask: Tensor
 
+    @classmethod
+    def of(cls, steps: Steps) -> Batch:
+        """Pad these steps."""
+        features, actions, rewards = map(
+            steps.index.pad, (steps.features, steps.actions, steps.rewards)
+        )
+        return cls(features, actions, rewards, steps.index.mask)
 
-def row_blocks(n: int, steps: int) -> Iterator[slice]:
-    """Slices of sequences, small enough for the processor's cache."""
-    size = max(1, _STEPS_AT_ONCE // steps)
-    return (slice(first, first + size) for first in range(0, n, size))
+
+class Transition(NamedTuple):
+    """What followed an action in each of a batch of episodes."""
+
+    reward: Tensor
+    survival: Tensor
+    """The chance that the episode goes on: 0 or 1 where its ending was drawn."""
+    state: Tensor
+    """The next state, if it does."""
+
+
+class Guidance(NamedTuple):
+    """Each (n, cells)."""
+
+    log_chances: Tensor
+    """Of the logging behaviour; zeros where a model does not tell."""
+    unsupported: Tensor
+    """Where the log all but never shows the action, so that what follows it is a guess."""
 
 
 class Dynamics(nn.Module, ABC):
-    """The graph of figure 1(b). Leading axes are free unless a method names them."""
+    """The graph of figure 1(b). Leading axes are free unless a method names them.
+
+    A *belief* is p(u | the episode so far). It has no columns where that is always the prior.
+    """
 
     starts: Tensor
     """Some logged states, from which imagined episodes begin."""
+    ends = False
+    """Whether episodes can end."""
+    belief_size = 0
 
     def __init__(self, layout: Layout, components: int | None) -> None:
         super().__init__()
@@ -44,45 +73,89 @@ class Dynamics(nn.Module, ABC):
         self.observations, self.actions = ObservationCoder(layout, components), ActionCoder(layout)
         self.register_buffer("starts", torch.zeros(0))
 
-    def code(self, data: Trajectories, rows: slice | Tensor) -> Batch:
-        """Some of a log's sequences as tensors."""
-        index = rows if isinstance(rows, slice) else rows.cpu().numpy()
-        return Batch(
-            self.observations(self.layout.observations(data, index)),
-            self.actions(data.actions[index]),
-            torch.as_tensor(data.rewards[index], device=self.starts.device),
-            torch.as_tensor(data.mask[index], device=self.starts.device),
+    def code(self, data: Trajectories) -> Steps:
+        """A log as tensors."""
+        seen, earlier = self.layout.observations(data), None
+        if not self.layout.images and np.isnan(seen).any():
+            earlier = pd.DataFrame(seen).groupby(data.owner).ffill().to_numpy()
+        rewards, ended, lengths = (
+            torch.as_tensor(values, device=self.starts.device)
+            for values in (data.rows.rewards, data.ended, data.lengths)
         )
+        if self.layout.images:  # in pieces, since all the pixels as floats may not fit in memory
+            pieces = np.array_split(seen, 1 + len(seen) // STEPS_AT_ONCE)
+            features = torch.cat([self.observations(piece) for piece in pieces])
+        else:
+            features = self.observations(seen, earlier)
+        return Steps(features, self.actions(data.rows.actions), rewards, ended, Ragged(lengths))
 
-    def keep_starts(self, states: Tensor, draws: Draws) -> None:
-        """Remember a sample of these logged states, (n, size)."""
-        self.starts = states[draws.integers(len(states), min(len(states), _STARTS))]
+    def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
+        """Remember a sample of these logged states, (n, size), and say which."""
+        kept = draws.integers(len(states), min(len(states), _STARTS))
+        self.starts = states[kept]
+        return kept
 
-    def draw_starts(self, n: int, draws: Draws) -> Tensor:
-        """`n` of the remembered states."""
-        return self.starts[draws.integers(len(self.starts), n)]
+    def draw_starts(self, n: int, draws: Draws) -> tuple[Tensor, Tensor]:
+        """`n` of the remembered states, and the belief in each."""
+        states = self.starts[draws.integers(len(self.starts), n)]
+        return states, self.first_belief(states)
+
+    def draw_first(self, n: int, draws: Draws) -> Tensor:
+        """`n` states that an episode may open with."""
+        return self.draw_starts(n, draws)[0]
+
+    def draw_given_first(self, state: Tensor, draws: Draws) -> Tensor:
+        """(n, ·): u for episodes that open with these states."""
+        belief = self.first_belief(state) if self.belief_size else None
+        return self.draw_confounder(len(state), draws, belief)
+
+    def first_belief(self, state: Tensor) -> Tensor:
+        """(n, belief_size): in episodes that open with these states."""
+        return state[:, :0]
+
+    def beliefs(self, steps: Steps) -> Tensor:
+        """(rows, belief_size): before each logged action."""
+        return steps.features[:, :0]
+
+    def update(self, belief: Tensor, state: Tensor, action: Tensor, following: Tensor) -> Tensor:
+        """The belief after an intervention, which is itself no evidence, led to `following`."""
+        return belief
+
+    def expect(self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws) -> Transition:
+        """Draw the next state, and give the reward and the survival at their means."""
+        reward = self.do_reward(state, action)
+        return Transition(reward, torch.ones_like(reward), self.imagine(state, action, draws))
+
+    def view(self, state: Tensor, belief: Tensor) -> Tensor:
+        """What an agent's networks take."""
+        return state
+
+    def uncertainty(self) -> float:
+        """How closely the log pins a mean return down; 0 where a model does not tell."""
+        return 0.0
+
+    def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
+        """What the log says of each action cell in these states."""
+        shape = len(state), self.actions.n_cells
+        return Guidance(state.new_zeros(shape), state.new_zeros(shape, dtype=torch.bool))
 
     def shares_states(self, other: Dynamics) -> bool:
         """Whether a state, and a coded action, mean the same in `other`."""
-        if type(self) is not type(other) or self.layout != other.layout:
+        if self.layout != other.layout:
             return False
         mine, theirs = self.state_weights(), other.state_weights()
         return len(mine) == len(theirs) and all(map(torch.equal, mine, theirs))
-
-    def unsupported(self) -> Tensor:
-        """(cells,): the action cells whose do-reward the log is known not to show."""
-        return self.starts.new_zeros(self.actions.n_cells, dtype=torch.bool)
 
     def state_weights(self) -> list[Tensor]:
         """The weights that decide what a state means."""
         return [tensor.cpu() for tensor in self.state_dict().values()]
 
     @abstractmethod
-    def infer(self, batch: Batch) -> Tensor:
-        """(n, T, size): the states of logged sequences."""
+    def infer(self, steps: Steps) -> Tensor:
+        """(rows, size): the states of logged sequences."""
 
     @abstractmethod
-    def posterior(self, batch: Batch) -> Tensor:
+    def posterior(self, steps: Steps) -> Tensor:
         """(n, ·): the parameters of each sequence's q(u)."""
 
     @abstractmethod
@@ -94,7 +167,9 @@ class Dynamics(nn.Module, ABC):
         """(n, size): the state after an observation, given the previous state and action."""
 
     @abstractmethod
-    def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
+    def imagine(
+        self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
+    ) -> Tensor:
         """A draw of the next state (eq. 6), or its mean without `draws`."""
 
     @abstractmethod
@@ -110,15 +185,15 @@ class Dynamics(nn.Module, ABC):
         """A draw of the logging behaviour's action (eq. 4)."""
 
     @abstractmethod
-    def draw_reward(
+    def advance(
         self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
-    ) -> Tensor:
-        """A draw of the reward (eq. 5)."""
+    ) -> Transition:
+        """Draw all that follows an action, given u (eq. 5 and 6)."""
 
     @abstractmethod
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         """The mean of eq. 8, with u from the prior or from a `posterior` for each state."""
 
     @abstractmethod
-    def seen_reward(self, state: Tensor, action: Tensor) -> Tensor:
+    def seen_reward(self, state: Tensor, action: Tensor, belief: Tensor | None = None) -> Tensor:
         """E[r | z, a], where the action is evidence of u."""

@@ -17,7 +17,8 @@ class LatentEnv(gymnasium.Env):
 
     An agent takes raw observations: give it `info["observation"]`. A discrete action is a position
     among the sorted logged labels, or a label that is text. A continuous one is clipped to the
-    logged range. Episodes are truncated after `horizon` steps.
+    logged range. Episodes terminate where the model has learned endings, and are truncated
+    after `horizon` steps.
     """
 
     def __init__(self, network: Dynamics, horizon: int, expected: bool) -> None:
@@ -31,8 +32,8 @@ class LatentEnv(gymnasium.Env):
         """Draw a first state, and a confounder from its prior."""
         super().reset(seed=seed)
         self._draws = Draws(self.np_random, self.network.starts.device)
-        self._state, self._steps = self.network.draw_starts(1, self._draws), 0
-        self._confounder = self.network.draw_confounder(1, self._draws)
+        self._state, self._steps = self.network.draw_first(1, self._draws), 0
+        self._confounder = self.network.draw_given_first(self._state, self._draws)
         return self._state[0].cpu().numpy().copy(), self._info()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -46,13 +47,17 @@ class LatentEnv(gymnasium.Env):
             coded = coder.centres[int(action)][None]
         else:
             raise ValueError(f"An action is a position in {coder.levels.tolist()}, not {action!r}.")
-        if self.expected:
-            reward = network.do_reward(self._state, coded)
+        state, u = self._state, self._confounder
+        if self.expected and not (network.ends or network.belief_size):
+            move = network.expect(state, coded, network.first_belief(state), self._draws)
         else:
-            reward = network.draw_reward(self._state, coded, self._confounder, self._draws)
-        self._state, self._steps = network.imagine(self._state, coded, self._draws), self._steps + 1
-        state = self._state[0].cpu().numpy().copy()
-        return state, reward.item(), False, self._steps >= self.horizon, self._info()
+            move = network.advance(state, coded, u, self._draws)
+            if self.expected:
+                move = move._replace(reward=network.do_reward(state, coded, u))
+        ended, self._steps = not move.survival.item(), self._steps + 1
+        self._state = state if ended else move.state
+        seen = self._state[0].cpu().numpy().copy()
+        return seen, move.reward.item(), ended, self._steps >= self.horizon, self._info()
 
     def _info(self) -> dict[str, Any]:
         features = self.network.decode(self._state, self._confounder)

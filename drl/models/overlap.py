@@ -5,19 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from drl.models.dynamics import row_blocks
-from drl.models.stages import StagedDynamics
-from drl.models.strata import FEWEST_STEPS
+from drl.models.filtered import FEWEST_STEPS, FilteredDynamics
 from drl.trajectories import Array, Trajectories
 
-_MOST_THIN = 0.02
-_MOST_UNSEEN = 0.1
-_CHECKED_STEPS = 20_000
-_FEW_STEPS = 3
-_MARGIN = 0.5
-"""How far, in standard deviations, a state may lie beyond the logged range."""
+_MOST_THIN = 0.02  # the share of the asked actions that a stratum may lack
+_MOST_UNSEEN = 0.1  # the share of the states in which the log may lack them
+_CHECKED_STEPS = 20_000  # enough to measure those shares
 
 
 @dataclass(frozen=True)
@@ -28,13 +22,15 @@ class Overlap:
     unseen: float
 
     @classmethod
-    def of(cls, network: StagedDynamics, data: Trajectories, actions: Array) -> Overlap:
-        """For one action at each step of `data`."""
-        cells, mask = network.actions.cell(network.actions(actions)), torch.as_tensor(data.mask)
-        thin = network.strata.thin[cells[mask]].float().mean(0) > _MOST_THIN
-        rows = slice(None, None, 1 + data.mask.size // _CHECKED_STEPS)
-        states = network.infer(network.code(data, rows))[mask[rows]]
-        unseen = _unseen(network, states, cells[rows][mask[rows]])
+    def of(cls, network: FilteredDynamics, data: Trajectories, actions: Array) -> Overlap:
+        """For one action at each row of `data`."""
+        cells = network.actions.cell(network.actions(actions))
+        thin = network.thin[cells].float().mean(0) > _MOST_THIN
+        stride = 1 + len(cells) // _CHECKED_STEPS
+        steps, cells = network.code(data[::stride]), cells[torch.tensor(data.owner % stride == 0)]
+        states = network.infer(steps)
+        chances = network.chances(states, network.beliefs(steps)).gather(1, cells[:, None])[:, 0]
+        unseen = (chances < network.floors[cells]) | network.filter.scaler.beyond(states).any(1)
         return cls(thin.cpu().numpy(), unseen.float().mean().item())
 
     @property
@@ -55,24 +51,3 @@ class Overlap:
             f"The log holds under {FEWEST_STEPS} steps like '{action}'{where}, so its do-reward is "
             "unknown. Compare actions that every stratum takes, or log with more exploration."
         )
-
-
-def _unseen(network: StagedDynamics, states: Tensor, cells: Tensor) -> Tensor:
-    """(n,): the states beyond the log's, and those in which it all but never takes their action.
-
-    The latter are the states least likely to take it, which together hold a few of its logged
-    steps. Their chance must also be under a tenth of the usual, or any small log would have some.
-    """
-    logged = _chances(network, network.starts).sort(0).values
-    steps = logged.cumsum(0) / logged.sum(0) * network.strata.support.sum(1)
-    reached = (steps < _FEW_STEPS).sum(0, keepdim=True).clamp(max=len(logged) - 1)
-    floors = torch.minimum(logged.gather(0, reached)[0], logged.mean(0) / 10)
-    rare = _chances(network, states).gather(1, cells[:, None])[:, 0] < floors[cells]
-    scaler = network.filter.scaler
-    return rare | ((states - scaler.clamp(states)).abs() > _MARGIN * scaler.scale).any(1)
-
-
-def _chances(network: StagedDynamics, states: Tensor) -> Tensor:
-    """(n, cells): p(a | z), over all strata."""
-    scaled, strata = network.filter.scaler(states), network.strata
-    return torch.cat([strata.prior @ strata(scaled[b]).exp() for b in row_blocks(len(states), 1)])

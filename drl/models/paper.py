@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from drl.models.base import SequenceModel
-from drl.models.coding import Layout
+from drl.models.cautions import warn_of
+from drl.models.dynamics import Batch
+from drl.models.layout import Layout
 from drl.models.paper_graph import PaperDynamics
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
@@ -88,16 +90,19 @@ class PaperModel(SequenceModel):
         """Maximise eq. 19."""
         layout, draws = Layout.of(data), Draws(self.random_state, self.device)
         self._check(data)
+        warn_of(data, learns_endings=False)
         network = self._blank(layout, draws).to(self.device)
         network.observations.fit(data, draws)
         network.actions.fit(data, draws)
-        network.reward_range.fit(torch.as_tensor(data.rewards[data.mask, None], device=self.device))
+        network.reward_range.fit(torch.as_tensor(data.rows.rewards[:, None], device=self.device))
         trainer = Trainer(len(data), self.validation_fraction, draws, self.progress)
 
         def loss(rows: Tensor) -> Tensor:
             # Validation reuses its noise, so that its losses differ by the weights alone.
             noise = draws if network.training else Draws(0, self.device)
-            bound, auxiliary = network.bound(network.code(data, rows), noise)
+            bound, auxiliary = network.bound(
+                Batch.of(network.code(data[rows.cpu().numpy()])), noise
+            )
             return -(bound + auxiliary).mean()
 
         steps = self.epochs * math.ceil(len(trainer.training) / self.batch_size)
@@ -112,14 +117,14 @@ class PaperModel(SequenceModel):
         )
         self.network_, self.history_ = network, pd.DataFrame(trainer.history)
         sample = data[trainer.training[:_START_SEQUENCES].cpu().numpy()]
-        states = torch.as_tensor(self.states(sample)[sample.mask], device=self.device)
+        states = torch.as_tensor(self.row_states(sample), device=self.device)
         network.keep_starts(states, draws)
         return self
 
     def lower_bound(self, data: Trajectories, random_state: int | None = None) -> Array:
         """(n,): one draw of eq. 13 for each sequence, on the scales that the networks see."""
         draws = self._draws(random_state)
-        return self._map(data, lambda batch, _: self.network_.bound(batch, draws)[0])
+        return self._map(data, lambda steps, _: self.network_.bound(Batch.of(steps), draws)[0])
 
     def _summarise(self, posterior: Array) -> Array:
         return posterior[:, : posterior.shape[1] // 2]
@@ -151,4 +156,4 @@ class PaperModel(SequenceModel):
         self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
     ) -> PaperDynamics:
         self.device = device
-        return self._blank(Layout(**fitted["layout"]), Draws(0))
+        return self._blank(Layout.restore(fitted["layout"]), Draws(0))

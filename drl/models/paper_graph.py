@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from drl.models.coding import Layout
-from drl.models.dynamics import Batch, Dynamics
-from drl.models.paper_networks import Blocks, Combiner, Gaussian, Head, Reader
+from drl.models.dynamics import Batch, Dynamics, Transition
+from drl.models.layout import Layout
+from drl.models.paper_networks import Blocks, Combiner, DiagonalGaussian, Head, Reader
+from drl.models.steps import Steps
 from drl.networks import Draws, Scaler
 
 _ROWS_AT_ONCE = 4096
@@ -65,7 +66,9 @@ class PaperDynamics(Dynamics):
             + self.p_a(z, u).log_prob(a)
             + self.p_r(z, a, u).log_prob(r)
         )
-        first, later = (Gaussian(*(p[:, t] for p in q_z)) for t in (slice(1), slice(1, None)))
+        first, later = (
+            DiagonalGaussian(*(p[:, t] for p in q_z)) for t in (slice(1), slice(1, None))
+        )
         state_cost = torch.cat(
             [first.divergence(first.standard()), later.divergence(self.p_z(z[:, :-1], a[:, :-1]))],
             1,
@@ -74,11 +77,11 @@ class PaperDynamics(Dynamics):
         auxiliary = self.q_a(x).log_prob(a) + self.q_r(x, a).log_prob(r)
         return bound, (auxiliary * mask).sum(1)
 
-    def infer(self, batch: Batch) -> Tensor:
-        return self._states(*self._scaled(batch), None)[0]
+    def infer(self, steps: Steps) -> Tensor:
+        return self._states(*self._scaled(Batch.of(steps)), None)[0][steps.index.mask]
 
-    def posterior(self, batch: Batch) -> Tensor:
-        return torch.cat(self._confounder(*self._scaled(batch)), -1)
+    def posterior(self, steps: Steps) -> Tensor:
+        return torch.cat(self._confounder(*self._scaled(Batch.of(steps))), -1)
 
     def glance(self, features: Tensor) -> Tensor:
         return torch.cat(self._confounder(*self._completed(features)), -1)
@@ -88,7 +91,9 @@ class PaperDynamics(Dynamics):
             previous = previous[0], self.actions.to_unit(previous[1])
         return self.q_z(self.z_reader(*self._completed(features))[:, 0], previous).mean
 
-    def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
+    def imagine(
+        self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
+    ) -> Tensor:
         return self.p_z(state, self.actions.to_unit(action)).draw(draws)
 
     def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
@@ -97,21 +102,22 @@ class PaperDynamics(Dynamics):
     def draw_confounder(self, n: int, draws: Draws, posterior: Tensor | None = None) -> Tensor:
         if posterior is None:
             return draws.normal(n, self.noise.shape[1])
-        return Gaussian(*posterior.tensor_split(2, -1)).draw(draws)
+        return DiagonalGaussian(*posterior.tensor_split(2, -1)).draw(draws)
 
     def behave(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
         return self.actions.clamp(self.actions.from_unit(self.p_a(state, confounder).draw(draws)))
 
-    def draw_reward(
+    def advance(
         self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
-    ) -> Tensor:
+    ) -> Transition:
         unit = self.p_r(state, self.actions.to_unit(action), confounder).draw(draws)
-        return self._in_units(unit[..., 0])
+        reward = self._in_units(unit[..., 0])
+        return Transition(reward, torch.ones_like(reward), self.imagine(state, action, draws))
 
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         return self._average(state, action, posterior, condition=False)
 
-    def seen_reward(self, state: Tensor, action: Tensor) -> Tensor:
+    def seen_reward(self, state: Tensor, action: Tensor, belief: Tensor | None = None) -> Tensor:
         return self._average(state, action, None, condition=True)
 
     def _average(
@@ -119,7 +125,7 @@ class PaperDynamics(Dynamics):
     ) -> Tensor:
         """Eq. 20. To `condition`, each draw of u is weighted by p(a | z, u)."""
         if posterior is None:
-            posterior = torch.cat(Gaussian(self.noise[0], self.noise[0]).standard())
+            posterior = torch.cat(DiagonalGaussian(self.noise[0], self.noise[0]).standard())
         parts = state, self.actions.to_unit(action), posterior.expand(*state.shape[:-1], -1)
         rows, means = max(1, _ROWS_AT_ONCE // len(self.noise)), []
         for z, a, q in zip(*(p.flatten(0, -2)[:, None].split(rows) for p in parts), strict=True):
@@ -130,18 +136,18 @@ class PaperDynamics(Dynamics):
             means.append((weights.softmax(1) * mean).sum(1))
         return self._in_units(torch.cat(means).view(state.shape[:-1]))
 
-    def _observation(self, z: Tensor, u: Tensor) -> Gaussian:
+    def _observation(self, z: Tensor, u: Tensor) -> DiagonalGaussian:
         return self.p_x(torch.cat([z, u.expand(*z.shape[:-1], -1)], -1))
 
-    def _confounder(self, x: Tensor, a: Tensor, r: Tensor, mask: Tensor) -> Gaussian:
+    def _confounder(self, x: Tensor, a: Tensor, r: Tensor, mask: Tensor) -> DiagonalGaussian:
         """Eq. 14, from the LSTM's mean over the steps."""
         if self.u_reader is None or self.q_u is None:
-            return Gaussian(x.new_zeros(len(x), 0), x.new_ones(len(x), 0))
+            return DiagonalGaussian(x.new_zeros(len(x), 0), x.new_ones(len(x), 0))
         return self.q_u(self.u_reader(x, a, r, mask).sum(1) / mask.sum(1, keepdim=True))
 
     def _states(
         self, x: Tensor, a: Tensor, r: Tensor, mask: Tensor, draws: Draws | None
-    ) -> tuple[Tensor, Gaussian]:
+    ) -> tuple[Tensor, DiagonalGaussian]:
         """Eq. 16: a path of states, and the distribution that each was drawn from."""
         path, posteriors, previous = [], [], None
         for hidden, action in zip(self.z_reader(x, a, r, mask).unbind(1), a.unbind(1), strict=True):
@@ -149,7 +155,7 @@ class PaperDynamics(Dynamics):
             path.append(posteriors[-1].draw(draws))
             previous = path[-1], action
         means, scales = (torch.stack(part, 1) for part in zip(*posteriors, strict=True))
-        return torch.stack(path, 1), Gaussian(means, scales)
+        return torch.stack(path, 1), DiagonalGaussian(means, scales)
 
     def _completed(self, features: Tensor) -> Batch:
         """Sec. 4.1: a lone observation, with the action and reward that eq. 17 and 18 expect."""

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributions import kl_divergence
 
-from drl.networks import Draws, Normalised, log_normal, mlp, paper_layers
+from drl.networks import Draws, Normalised, mlp, normal, paper_layers
 
 _SMALLEST_VARIANCE = 1e-4
 FRAME = (28, 28)
 
 
-class Gaussian(NamedTuple):
+class DiagonalGaussian(NamedTuple):
     """A diagonal Gaussian over the last axis."""
 
     mean: Tensor
@@ -24,7 +25,7 @@ class Gaussian(NamedTuple):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-density."""
-        return log_normal(value, self.mean, self.scale).sum(-1)
+        return normal(*self).log_prob(value).sum(-1)
 
     def draw(self, draws: Draws | None) -> Tensor:
         """A reparameterised draw, or the mean without `draws`."""
@@ -32,14 +33,13 @@ class Gaussian(NamedTuple):
             return self.mean
         return self.mean + self.scale * draws.normal(*self.mean.shape)
 
-    def divergence(self, other: Gaussian) -> Tensor:
+    def divergence(self, other: DiagonalGaussian) -> Tensor:
         """KL(self ‖ other)."""
-        ratio, gap = (self.scale / other.scale) ** 2, ((self.mean - other.mean) / other.scale) ** 2
-        return 0.5 * (ratio + gap - 1 - ratio.log()).sum(-1)
+        return kl_divergence(normal(*self), normal(*other)).sum(-1)
 
-    def standard(self) -> Gaussian:
+    def standard(self) -> DiagonalGaussian:
         """N(0, I) of the same shape."""
-        return Gaussian(torch.zeros_like(self.mean), torch.ones_like(self.scale))
+        return DiagonalGaussian(torch.zeros_like(self.mean), torch.ones_like(self.scale))
 
 
 class Head(nn.Module):
@@ -51,10 +51,10 @@ class Head(nn.Module):
         super().__init__()
         self.linear, self.squash = draws.layer(nn.Linear, inputs, 2 * outputs), squash
 
-    def forward(self, hidden: Tensor) -> Gaussian:
+    def forward(self, hidden: Tensor) -> DiagonalGaussian:
         mean, variance = self.linear(hidden).chunk(2, -1)
         scale = (nn.functional.softplus(variance) + _SMALLEST_VARIANCE).sqrt()
-        return Gaussian(mean if self.squash is None else self.squash(mean), scale)
+        return DiagonalGaussian(mean if self.squash is None else self.squash(mean), scale)
 
 
 class Joined(nn.Module):
@@ -64,7 +64,7 @@ class Joined(nn.Module):
         super().__init__()
         self.branches, self.trunk = nn.ModuleList(branches), trunk
 
-    def forward(self, *inputs: Tensor) -> Tensor | Gaussian:
+    def forward(self, *inputs: Tensor) -> Tensor | DiagonalGaussian:
         parts = [branch(value) for branch, value in zip(self.branches, inputs, strict=True)]
         leading = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
         return self.trunk(torch.cat([part.expand(*leading, -1) for part in parts], -1))
@@ -200,7 +200,7 @@ class Combiner(nn.Module):
         self.action = draws.layer(nn.Linear, n_actions, width)
         self.head = Head(width, state_dim, draws, None)
 
-    def forward(self, hidden: Tensor, previous: tuple[Tensor, Tensor] | None) -> Gaussian:
+    def forward(self, hidden: Tensor, previous: tuple[Tensor, Tensor] | None) -> DiagonalGaussian:
         """At the first step, the previous state and action are zero."""
         if previous is None:
             z, a = self.state.bias, self.action.bias

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drl.models.dynamics import row_blocks
-from drl.networks import Draws, Scaler, log_normal, mlp
+from drl.models.steps import Ragged, blocks
+from drl.networks import Draws, Scaler, mlp, normal
 
 _COMPONENTS = 6
 _SMALLEST_SCALE = 0.01
@@ -51,7 +51,7 @@ class RewardDensity(nn.Module):
     def log_likelihood(self, inputs: Tensor, cells: Tensor, belief: Tensor, r: Tensor) -> Tensor:
         """log Σₖ qₖ p(r | z, a, k), with `belief` the q of the actions."""
         weights, means, scales = self(inputs, cells)
-        terms = weights + log_normal(r[..., None, None], means, scales)
+        terms = weights + normal(means, scales).log_prob(r[..., None, None])
         terms = (terms + (belief[..., None] + 1e-12).log()).flatten(-2)
         # Far components would underflow into denormal numbers, which processors handle slowly.
         return terms.clamp(min=terms.detach().amax(-1, keepdim=True) - 30).logsumexp(-1)
@@ -104,25 +104,25 @@ class Reward(nn.Module):
         return self.scaler.restore(means[rows, strata, component] + noise)
 
     def regress(
-        self, inputs: Tensor, cells: Tensor, excess: Tensor, rewards: Tensor, mask: Tensor
+        self, inputs: Tensor, cells: Tensor, excess: Tensor, rewards: Tensor, index: Ragged
     ) -> None:
         """Solve for the coefficients, and their covariance clustered by sequence."""
-        blocks = list(row_blocks(*mask.shape))
+        parts = [index.pick(block) for block in blocks(index.lengths)]
 
-        def table(rows: slice) -> Tensor:
-            design = self.design(inputs[rows], cells[rows], excess[rows, None])
-            return torch.cat([design, rewards[rows, :, None]], -1) * mask[rows, :, None]
+        def table(rows: Tensor) -> Tensor:
+            design = self.design(inputs[rows], cells[rows], excess[index.owner[rows]])
+            return torch.cat([design, rewards[rows, None]], -1)
 
-        moments = reduce(torch.add, (_gram(table(rows).flatten(0, 1)) for rows in blocks))
-        penalty = self._choose_ridges(moments, int(mask.sum()))
+        moments = reduce(torch.add, (_gram(table(rows)) for rows, _ in parts))
+        penalty = self._choose_ridges(moments, len(rewards))
         inverse = torch.linalg.inv(moments[:-1, :-1] + penalty.diag())
         self.coefficients = (inverse @ moments[:-1, -1]).float()
         spread = torch.zeros_like(inverse)
-        for rows in blocks:
+        for rows, part in parts:
             design, target = table(rows).tensor_split([-1], -1)
-            spread += _gram((design * (target - design @ self.coefficients[:, None])).sum(1))
+            spread += _gram(part.total(design * (target - design @ self.coefficients[:, None])))
         # The prior's share keeps a direction that the log never saw from looking certain.
-        variance = (moments[-1, -1] - moments[:-1, -1] @ self.coefficients.double()) / mask.sum()
+        variance = (moments[-1, -1] - moments[:-1, -1] @ self.coefficients.double()) / len(rewards)
         self.covariance = inverse @ (spread + variance * penalty.diag()) @ inverse
 
     def move_levels(self, gaps: Tensor) -> None:

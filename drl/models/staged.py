@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -16,28 +16,37 @@ from sklearn.utils import check_scalar
 from torch import Tensor
 
 from drl.models.base import SequenceModel
-from drl.models.coding import Layout
+from drl.models.cautions import warn_of
+from drl.models.checks import diagnose_ensemble, diagnose_stages, sample
 from drl.models.contrast import Contrast
-from drl.models.diagnostics import AssumptionWarning, Check, ModelDiagnostics, diagnose
-from drl.models.dynamics import Batch, row_blocks
+from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.effects import contrast_of, stratum_means
+from drl.models.ensemble import Ensemble
+from drl.models.layout import Layout
+from drl.models.mixture import Reach
 from drl.models.overlap import Overlap
+from drl.models.search import Search
 from drl.models.stages import StagedDynamics, Stages
+from drl.models.steps import Steps
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
-_FEWEST_SEQUENCES = 50
-_MOST_STRATA = 6
+_FEWEST_SEQUENCES = 50  # below that, no split leaves enough to train and to validate on
+_HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
 
 
 class DeconfoundingModel(SequenceModel):
-    """Learns the state, then strata from the repeated actions, then each stratum's reward.
+    """Learns the state, then hidden strata of episodes, and what each action does in each.
+
+    A stratum always has its own actions and rewards. It also moves the first state, the
+    transitions and the endings, where the held-out likelihood says so.
 
     Parameters
     ----------
     n_strata : int or "auto"
         The values that the confounder takes. 1 is the vanilla model. "auto" adds strata while
-        the held-out likelihood of the actions clearly improves.
+        the held-out likelihood clearly improves.
     memory : bool or "auto"
         Whether the state holds more than the current observation. "auto" gives images a
         memory, and vectors one if an earlier step helps to predict the next.
@@ -62,14 +71,22 @@ class DeconfoundingModel(SequenceModel):
     n_strata_ : int
     prior_ : (n_strata_,) the strata's shares.
     diagnostics_ : ModelDiagnostics
+    fingerprint_ : recognises the log, so that no score of an agent passes for held out.
     history_ : DataFrame of each stage's training and validation losses.
+
+    Examples
+    --------
+    >>> from drl.envs import Pendulum, Simulator
+    >>> data = Simulator(Pendulum()).log(100, random_state=0).data
+    >>> DeconfoundingModel(1, effort=0.01).fit(data).expected_reward(data, 1.5).shape
+    (100, 5)
     """
 
-    network_: StagedDynamics
+    network_: StagedDynamics | Ensemble
 
     def __init__(
         self,
-        n_strata: int | Literal["auto"] = 2,
+        n_strata: int | Literal["auto"] = "auto",
         *,
         memory: bool | Literal["auto"] = "auto",
         code_size: int = 8,
@@ -93,46 +110,66 @@ class DeconfoundingModel(SequenceModel):
         self.random_state = random_state
 
     def fit(self, data: Trajectories, state_from: DeconfoundingModel | None = None) -> Self:
-        """Fit the three stages, and warn if the log contradicts the assumptions.
+        """Fit the model, and warn if the log contradicts its assumptions.
 
         `state_from` lends a fitted model's first stage. That saves most of the time on images,
         and gives a vanilla twin exactly the same states.
         """
         layout = Layout.of(data)
         self._check(data)
-        draws = Draws(self.random_state, self.device)
-        if state_from is None:
-            network = StagedDynamics(layout, self.hidden).to(self.device)
-            network.observations.fit(data, draws)
-            network.actions.fit(data, draws)
-        else:
-            state_from._fitted(data)
-            network = copy.deepcopy(state_from.network_).to(self.device)
-        blocks = (network.code(data, rows) for rows in row_blocks(*data.mask.shape))
-        log = Batch(*map(torch.cat, zip(*blocks, strict=True)))
-        held = self.validation_fraction
-        if held is None:
-            held = min(0.3, max(0.1, 300 / len(data)))
-        trainer = Trainer(len(data), held, draws, self.progress)
-        stages = Stages(network, log, trainer, self.effort, self.learning_rate)
+        warn_of(data, learns_endings=True)
+        stages = self._fit_states(data, layout, state_from)
+        trainer = stages.trainer
+        network, log, marked = stages.network, stages.log, data.terminal is not None
+        count, checked = (
+            None if self.n_strata == "auto" else self.n_strata,
+            sample(log, trainer.training),
+        )
+        vectors = not layout.images
+        categories = vectors and any(variable.levels for variable in stages.moving)
 
-        if state_from is None:
-            memory = layout.images if self.memory == "auto" else self.memory
-            stages.fit_filter(self.code_size, memory)
-            if self.memory == "auto" and not memory and stages.needs_memory():
-                stages.fit_filter(self.code_size, memory=True)
-        stages.freeze_states(rescale=state_from is None)
-        gains = self._fit_strata(stages)
-        stages.fit_reward()
+        # Without endings, first suppose that the stratum touches only actions and rewards.
+        if not data.ends:
+            choice = stages.choose_strata(count)
+            stages.fit_reward()
+            diagnostics, gaps = diagnose_stages(network, checked, choice, marked)
+            if gaps is not None:
+                network.reward.move_levels(gaps)
+            fitted: StagedDynamics | Ensemble = network
 
-        self.network_ = network.eval()
-        self.history_ = pd.DataFrame(trainer.history)
-        self.diagnostics_, gaps = diagnose(network, log, trainer.training, gains)
-        if gaps is not None:
-            network.reward.move_levels(gaps)
-        for message in self.diagnostics_.warnings:
+        # Then, given cause, let it touch everything in a mixture over whole episodes.
+        if data.ends or categories or (vectors and self._doubts(diagnostics, stages)):
+            search = self._search(network, log, trainer)
+            found = search.run(count, Reach(vectors, vectors, data.ends))
+            if data.ends or found.supersedes(choice.gain):
+                fitted = search.fill(found.posterior, found.reach)
+                diagnostics = diagnose_ensemble(fitted, checked, found.choice, marked)
+            elif categories:
+                network.course = search.network
+                network.course.members.append(found.single)
+
+        self.network_, self.diagnostics_ = fitted.eval().requires_grad_(False), diagnostics
+        self.history_, self.fingerprint_ = pd.DataFrame(trainer.history), data.fingerprint
+        for message in diagnostics.warnings:
             warnings.warn(message, AssumptionWarning, stacklevel=2)
         return self
+
+    def refitted(self, data: Trajectories, random_state: int | None = None) -> Self:
+        """A model with these states and strata, which learns all else anew from `data`.
+
+        It is always an ensemble. An agent that trained in this model cannot have exploited its
+        errors, if `data` is held out.
+        """
+        self._fitted(data)
+        network = self.network_
+        self._require_sequences(data, 2, "a transition")
+        log, trainer = network.code(data), self._trainer(data, Draws(random_state, self.device))
+        reach = network.reach if isinstance(network, Ensemble) else Reach(endings=data.ends)
+        posterior = torch.as_tensor(self.confounder_posterior(data), device=trainer.draws.device)
+        other = copy.copy(self)
+        other.network_ = self._search(network, log, trainer).fill(posterior, reach)
+        other.history_, other.fingerprint_ = pd.DataFrame(trainer.history), data.fingerprint
+        return other
 
     @property
     def n_strata_(self) -> int:
@@ -140,52 +177,32 @@ class DeconfoundingModel(SequenceModel):
 
     @property
     def prior_(self) -> Array:
-        return self.network_.strata.prior.cpu().numpy()
+        return self.network_.prior.cpu().numpy()
 
     def stratum_rewards(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): the mean reward of `action` in each stratum, over the log's states.
 
-        It is NaN for a stratum in which the log lacks the action, and for all if they cannot be
-        told apart.
+        Where the stratum moves the state, those are its own. It is NaN for a stratum in which the
+        log lacks the action, and for all if they cannot be told apart.
         """
-        self._fitted(data)
-        prior, strata = self.network_.strata.prior, torch.eye(self.n_strata_)
-        reward = self.network_.reward
-        designs = [self._mean_design(data, action, u.to(prior) - prior)[0] for u in strata]
-        means = reward.scaler.restore(torch.stack(designs) @ reward.coefficients.double())
         known = ~self.lacks(data, action) & self.diagnostics_.distinct
-        return np.where(known, means.cpu().numpy(), np.nan)
+        means = stratum_means(self.network_, data, self._broadcast(action, data))
+        return np.where(known, means, np.nan)
 
     def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
         """What `action` is worth over `baseline` a step, averaged over the log's states.
 
-        Each is one action for every step, or one for each. For continuous actions the standard
-        error also allows for the width of the action cells.
+        Each is one action for every step, or one for each. It counts that step's reward alone, and
+        nothing that an action does to later steps.
         """
         self._fitted(data)
-        reward, zero = self.network_.reward, 0 * self.network_.strata.prior
-        (first, totals), (second, others) = (
-            self._mean_design(data, chosen, zero) for chosen in (action, baseline)
-        )
-        coefficients, direction = reward.coefficients.double(), first - second
-        value = (direction @ coefficients).item()
-        sampling = np.square(totals - others - value * data.lengths).sum() / data.lengths.sum() ** 2
-        variance = (direction @ reward.covariance @ direction).item() + sampling
-        if self.network_.layout.levels is None:
-            # Cells blur a jump in the reward. Blurring once more shows how much that moved it.
-            first, second = (
-                self._mean_design(data, chosen, zero, blur=True)[0] for chosen in (action, baseline)
-            )
-            moved = first - second - direction
-            variance += max(
-                0, ((moved @ coefficients) ** 2 - moved @ reward.covariance @ moved).item()
-            )
-        scale, notes = reward.scaler.scale.item(), self.diagnostics_.warnings
-        for role, chosen in (("action", action), ("baseline", baseline)):
+        actions, others = (self._broadcast(chosen, data) for chosen in (action, baseline))
+        contrast, notes = contrast_of(self.network_, data, actions, others), []
+        for role, chosen in (("baseline", baseline), ("action", action)):
             if (overlap := self._overlap(data, chosen)).lacking.any():
-                variance = np.inf
-                notes.insert(0, overlap.warning(chosen if np.ndim(chosen) == 0 else role))
-        return Contrast(value * scale, float(variance**0.5) * scale, tuple(notes))
+                contrast = replace(contrast, stderr=np.inf)
+                notes.append(overlap.warning(chosen if np.ndim(chosen) == 0 else role))
+        return replace(contrast, warnings=(*notes, *self.diagnostics_.warnings))
 
     def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
@@ -196,45 +213,45 @@ class DeconfoundingModel(SequenceModel):
         self._fitted(data)
         return Overlap.of(self.network_, data, self._broadcast(action, data))
 
-    def _mean_design(
-        self, data: Trajectories, action: ArrayLike, excess: Tensor, blur: bool = False
-    ) -> tuple[Tensor, Array]:
-        """The regressors' mean over the log's steps, and each sequence's summed prediction."""
-        network, actions = self.network_, self._broadcast(action, data)
+    def _trainer(self, data: Trajectories, draws: Draws) -> Trainer:
+        held = self.validation_fraction
+        if held is None:
+            held = min(0.3, max(0.1, _HELD_OUT / len(data)))
+        return Trainer(len(data), held, draws, self.progress)
 
-        def summed(batch: Batch, rows: slice) -> Tensor:
-            coded = network.actions(actions[rows])
-            if not torch.allclose(coded, network.actions.clamp(coded), atol=0.05):
-                raise ValueError(
-                    "That action lies outside the logged range, where the log gives no interval. "
-                    f"Stay within {network.actions.space()}."
-                )
-            states, tried = (
-                network.infer(batch),
-                network.actions.blurred(coded) if blur else [coded],
-            )
-            designs = [network.reward.design(*network.inputs(states, a), excess) for a in tried]
-            design = torch.stack(designs).mean(0)
-            return (design * batch.mask[..., None]).sum(1)
+    def _fit_states(
+        self,
+        data: Trajectories,
+        layout: Layout,
+        lender: DeconfoundingModel | None,
+    ) -> Stages:
+        draws = Draws(self.random_state, self.device)
+        if lender is None:
+            network = StagedDynamics(layout, self.hidden).to(self.device)
+            network.observations.fit(data, draws)
+            network.actions.fit(data, draws)
+        else:
+            network = StagedDynamics(lender._fitted(data).layout, lender.network_.hidden)
+            network.share_states(copy.deepcopy(lender.network_))
+        log = network.to(self.device).code(data)
+        stages = Stages(network, log, self._trainer(data, draws), self.effort, self.learning_rate)
+        if lender is None:
+            memory = layout.images if self.memory == "auto" else self.memory
+            stages.fit_filter(self.code_size, memory)
+            if self.memory == "auto" and not memory and stages.needs_memory():
+                stages.fit_filter(self.code_size, memory=True)
+        stages.freeze_states(rescale=lender is None)
+        return stages
 
-        sums = self._map(data, summed)
-        mean = torch.as_tensor(sums.sum(0, dtype=float) / data.lengths.sum(), device=excess.device)
-        return mean, sums @ network.reward.coefficients.cpu().numpy()
+    def _doubts(self, diagnostics: ModelDiagnostics, stages: Stages) -> bool:
+        """Whether a stratum may move the state."""
+        failed = {check.name for check in diagnostics.checks if not check.passed}
+        moved = bool(failed & {"first_state", "transitions"})
+        return self.n_strata != 1 and (moved or stages.surprises_last())
 
-    def _fit_strata(self, stages: Stages) -> Tensor:
-        """Leave the chosen strata in the network; return their held-out gains over one stratum."""
-        single = best = stages.fit_strata(1)
-        if self.n_strata != "auto":
-            return (stages.fit_strata(self.n_strata) if self.n_strata > 1 else single) - single
-        network = stages.network
-        for count in range(2, _MOST_STRATA + 1):
-            kept = network.strata, network.reward
-            gains = stages.fit_strata(count) - best
-            if gains.mean() <= 2 * gains.std() / len(gains) ** 0.5:
-                network.strata, network.reward = kept
-                break
-            best = best + gains
-        return best - single
+    def _search(self, lender: StagedDynamics | Ensemble, log: Steps, trainer: Trainer) -> Search:
+        blank = Ensemble.blank(lender, log, trainer.draws)
+        return Search(blank, log, trainer, self.effort, self.learning_rate)
 
     def _check(self, data: Trajectories) -> None:
         if self.n_strata != "auto":
@@ -244,31 +261,40 @@ class DeconfoundingModel(SequenceModel):
         for name in ("effort", "learning_rate"):
             check_scalar(getattr(self, name), name, Real, min_val=0, include_boundaries="neither")
         require_choice("memory", self.memory, "auto", True, False)
-        steps, goal = (2, "a transition") if self.n_strata == 1 else (3, "a confounder")
+        needs = (2, "a transition") if self.n_strata == 1 else (3, "a confounder")
+        self._require_sequences(data, *needs)
+
+    def _require_sequences(self, data: Trajectories, steps: int, goal: str) -> None:
         if (usable := int((data.lengths >= steps).sum())) < _FEWEST_SEQUENCES:
             raise ValueError(
                 f"Identifying {goal} takes at least {_FEWEST_SEQUENCES} sequences of {steps} or "
                 f"more steps, and usually thousands; this log has {usable}. For single decisions, "
-                "use cme.PolicyEvaluator."
+                "evaluate a policy with cme instead."
             )
 
     def _describe(self) -> dict[str, Any]:
         network = self.network_
+        ensemble = network if isinstance(network, Ensemble) else network.course
         return {
             "layout": asdict(network.layout),
             "hidden": network.hidden,
             "filter": [network.filter.width, network.filter.memory, network.longest],
+            "ensemble" if ensemble is network else "course": ensemble and ensemble.describe(),
             "diagnostics": asdict(self.diagnostics_),
+            "fingerprint": self.fingerprint_,
         }
 
     def _restore(
         self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
-    ) -> StagedDynamics:
-        checks = tuple(Check(**check) for check in fitted["diagnostics"]["checks"])
-        self.diagnostics_ = ModelDiagnostics(**fitted["diagnostics"] | {"checks": checks})
-        self.device = device
-        network = StagedDynamics(Layout(**fitted["layout"]), fitted["hidden"])
+    ) -> StagedDynamics | Ensemble:
+        self.diagnostics_ = ModelDiagnostics.restore(fitted["diagnostics"])
+        self.device, self.fingerprint_ = device, fitted.get("fingerprint", [])
+        network = StagedDynamics(Layout.restore(fitted["layout"]), fitted["hidden"])
         code_size, memory, longest = fitted["filter"]
         network.add_filter(code_size, memory, longest, Draws(0))
+        if fitted.get("ensemble"):
+            return Ensemble.restore(network, fitted["ensemble"])
         network.add_strata(self.diagnostics_.n_strata, Draws(0))
+        if fitted.get("course"):
+            network.course = Ensemble.restore(network, fitted["course"])
         return network

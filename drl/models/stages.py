@@ -1,4 +1,4 @@
-"""The three stages joined into one graph, and how each is trained."""
+"""The default model where the stratum touches only actions and rewards, and its training."""
 
 from __future__ import annotations
 
@@ -9,32 +9,35 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from drl.models.coding import Layout
+from drl.models.choice import Choice, Gain
 from drl.models.dependence import dependence
-from drl.models.dynamics import Batch, Dynamics, row_blocks
+from drl.models.dynamics import Guidance, Transition
+from drl.models.ensemble import Ensemble
+from drl.models.filtered import FilteredDynamics, count_support
+from drl.models.layout import Layout
 from drl.models.reward import Reward
-from drl.models.state import STILL, StateFilter
+from drl.models.state import STILL
+from drl.models.steps import STEPS_AT_ONCE, Steps, blocks
 from drl.models.strata import Strata
-from drl.networks import Draws, masked_mean
+from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, Variable, find_variables
+from drl.networks import Draws
 from drl.training import Loss, Trainer
 
-_COMPONENTS = 64
-_WINDOW = 12
-_MOST_LEVELS = 12
+_WINDOW = 12  # steps of a sequence that the filter trains on at once
+_MOST_STRATA = 6  # repeated actions seldom tell more apart
+_TESTED_SEQUENCES = 20_000  # enough to show any dependence that matters
+_LEVEL = 1e-3  # of the tests that decide on a memory, and on trying a mixture
+_MEMORY_SHARE = 0.02  # of a step's squared change, that an earlier step must explain
+_LASTING_SHARE = 0.005  # the same for an episode's earlier surprises; a false alarm only costs time
 
 
-class StagedDynamics(Dynamics):
-    """A state filter, strata on top of it, and a reward on top of both. u is a one-hot vector."""
+class StagedDynamics(FilteredDynamics):
+    """A state filter, strata on top of it, and a reward on top of both."""
 
     def __init__(self, layout: Layout, hidden: int) -> None:
-        super().__init__(layout, _COMPONENTS)
-        self.hidden = hidden
-
-    def add_filter(self, code_size: int, memory: bool, longest: int, draws: Draws) -> None:
-        """Attach an untrained first stage."""
-        sizes = self.observations.size, self.actions.size, code_size if self.layout.images else None
-        self.longest = longest
-        self.filter = StateFilter(*sizes, memory, self.hidden, longest, draws).to(draws.device)
+        super().__init__(layout, hidden)
+        self.course: Ensemble | None = None
+        """Draws the next state in the filter's place, where that has categories."""
 
     def add_strata(self, n_strata: int, draws: Draws) -> None:
         """Attach untrained second and third stages."""
@@ -42,66 +45,59 @@ class StagedDynamics(Dynamics):
         self.strata = Strata(n_strata, size, *shared).to(draws.device)
         self.reward = Reward(n_strata, size + self.actions.size, *shared).to(draws.device)
 
+    @property
+    def prior(self) -> Tensor:
+        return self.strata.prior
+
+    @property
+    def support(self) -> Tensor:
+        return self.strata.support
+
     @cached_property
     def levels(self) -> dict[int, Tensor]:
-        """The values of each observed column that takes only a few, such as a flag or a grade."""
+        """The values of each column that takes only a few. A model from a file of version 1 has no
+        `course`, and rounds its Gaussian draws to these."""
         columns = enumerate(column.unique() for column in self.starts.T[: self.filter.width])
-        return {column: values for column, values in columns if len(values) <= _MOST_LEVELS}
+        return {column: values for column, values in columns if len(values) <= MOST_LEVELS}
 
     def inputs(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """What the reward stage takes: the scaled state with the action, and the action's cell."""
         return torch.cat([self.filter.scaler(state), action], -1), self.actions.cell(action)
 
-    def unsupported(self) -> Tensor:
-        return self.strata.thin.any(1)
+    def behaviour(self, state: Tensor) -> Tensor:
+        return self.strata(self.filter.scaler(state))
 
-    def state_weights(self) -> list[Tensor]:
-        parts = self.observations, self.actions, self.filter
-        return [tensor.cpu() for part in parts for tensor in part.state_dict().values()]
+    def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
+        chances = self.chances(state, belief)
+        return Guidance(torch.zeros_like(chances), (chances < self.floors) | self.thin.any(1))
 
-    def infer(self, batch: Batch) -> Tensor:
-        return self.filter(self.filter.encoder(batch.features), batch.actions)[0]
-
-    def posterior(self, batch: Batch) -> Tensor:
-        states = self.filter.scaler(self.infer(batch))
-        return self.strata.joint(states, self.actions.cell(batch.actions), batch.mask).softmax(1)
+    def posterior(self, steps: Steps) -> Tensor:
+        states = self.filter.scaler(self.infer(steps))
+        return self.strata.joint(states, self.actions.cell(steps.actions), steps.index).softmax(1)
 
     def glance(self, features: Tensor) -> Tensor:
-        return self.strata.prior.repeat(len(features), 1)  # u is independent of the first state
+        return self.prior.repeat(len(features), 1)  # u is independent of the first state
 
-    def track(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
-        code = self.filter.encoder(features)
-        if previous is None:
-            return self.filter.first(code)
-        return self.filter.correct(self.filter.predict(*previous), code)
-
-    def imagine(self, state: Tensor, action: Tensor, draws: Draws | None) -> Tensor:
+    def imagine(
+        self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
+    ) -> Tensor:
+        if self.course is not None:
+            return self.course.imagine(state, action, draws)
         return self.filter.imagine(state, action, draws, self.levels)
 
-    def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
-        return self.filter.decode(state)
-
-    def draw_confounder(self, n: int, draws: Draws, posterior: Tensor | None = None) -> Tensor:
-        belief = self.strata.prior.expand(n, -1) if posterior is None else posterior
-        return nn.functional.one_hot(draws.categorical(belief.log()), belief.shape[1]).float()
-
-    def behave(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
-        logits = (self.strata(self.filter.scaler(state)) * confounder[..., None]).sum(-2)
-        return self.actions.draw(draws.categorical(logits), draws)
-
-    def draw_reward(
+    def advance(
         self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
-    ) -> Tensor:
-        return self.reward.draw(*self.inputs(state, action), confounder, draws)
+    ) -> Transition:
+        reward = self.reward.draw(*self.inputs(state, action), confounder, draws)
+        return Transition(reward, torch.ones_like(reward), self.imagine(state, action, draws))
 
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
-        prior = self.strata.prior
-        excess = (prior if posterior is None else posterior) - prior
+        excess = (self.prior if posterior is None else posterior) - self.prior
         return self.reward(*self.inputs(state, action), excess)
 
-    def seen_reward(self, state: Tensor, action: Tensor) -> Tensor:
+    def seen_reward(self, state: Tensor, action: Tensor, belief: Tensor | None = None) -> Tensor:
         evidence = self.strata.evidence(self.filter.scaler(state), self.actions.cell(action))
-        return self.do_reward(state, action, (self.strata.prior.log() + evidence).softmax(-1))
+        return self.do_reward(state, action, (self.prior.log() + evidence).softmax(-1))
 
 
 @dataclass
@@ -109,102 +105,148 @@ class Stages:
     """Trains a `StagedDynamics` on a coded log, a stage at a time."""
 
     network: StagedDynamics
-    log: Batch
+    log: Steps
     trainer: Trainer
     effort: float
     learning_rate: float
 
+    @cached_property
+    def moving(self) -> list[Variable]:
+        """The observed columns that change within a sequence."""
+        variables = find_variables(self.network.layout, self.log.features, self.log.index)
+        return [variable for variable in variables if variable.moves]
+
     def fit_filter(self, code_size: int, memory: bool) -> None:
         """Stage 1. Images first get codes; the transition is then refined on those, cheaply."""
-        codes, mask = self.log.features, self.log.mask
-        self.network.add_filter(code_size, memory, int(mask.sum(1).max()), self.trainer.draws)
+        codes, index = self.log.features, self.log.index
+        self.network.add_filter(code_size, memory, int(index.lengths.max()), self.trainer.draws)
         state = self.network.filter
         if state.learned:
             self._train_on_windows("image codes", state.code_loss, codes, 4500, 640)
-            codes = torch.cat([state.encoder(codes[rows]) for rows in row_blocks(*mask.shape)])
+            codes = torch.cat([state.encoder(rows) for rows in codes.split(STEPS_AT_ONCE)])
         else:
-            state.change = codes.diff(dim=1)[mask[:, 1:]].square().mean(0).sqrt().clamp(min=STILL)
+            moves = codes.diff(dim=0)[index.followed[:-1]]
+            state.change = moves.square().mean(0).sqrt().clamp(min=STILL)
         name, size = (
             ("transition with memory", (4500, 1280)) if memory else ("transition", (2000, 640))
         )
         self._train_on_windows(name, state.transition_loss, codes, *size)
 
     def needs_memory(self) -> bool:
-        """Whether the step before the last helps to predict the next observation."""
-        features, actions, _, mask = (part[:20_000] for part in self.log)
-        if mask.shape[1] < 3:
-            return False
-        state = self.network.filter
-        surprise = (features[:, 1:] - state(features, actions)[1]) / state.change
-        earlier = torch.cat([features[:, :-2], features[:, 1:-1], actions[:, :-2]], -1)
-        share, pvalue = dependence(surprise[:, 1:], earlier, mask[:, 2:])
-        return share > 0.02 and pvalue < 1e-3
+        """Whether the step before the last helps to predict the next amounts."""
+        log = self.log[:_TESTED_SEQUENCES]
+        rows, (surprise, _) = (log.index.position > 1).nonzero()[:, 0], self._surprises(log)
+        earlier = [log.features[rows - 2], log.features[rows - 1], log.actions[rows - 2]]
+        owner = log.index.owner[rows]
+        share, pvalue = dependence(surprise[rows - 1], torch.cat(earlier, -1), owner)
+        return share > _MEMORY_SHARE and pvalue < _LEVEL
+
+    def surprises_last(self) -> bool:
+        """Whether an episode's earlier surprises predict its next, in direction or in size."""
+        log = self.log[:_TESTED_SEQUENCES]
+        (surprise, noise), index = self._surprises(log), log.index
+        noisy = surprise[index.followed].square().mean(0) > NOISE_FLOOR**2
+        sizes = surprise.abs() - noise * (2 / torch.pi) ** 0.5
+        errors = torch.cat([surprise[:, noisy], sizes[:, noisy]], 1)
+        rows = index.followed & (index.position > 0)
+        earlier = index.earlier(errors)[rows] / index.position[rows, None]
+        share, pvalue = dependence(errors[rows], earlier, index.owner[rows])
+        return share > _LASTING_SHARE and pvalue < _LEVEL
 
     def freeze_states(self, rescale: bool) -> None:
         """Run the filter over the log, for the later stages."""
-        network, mask = self.network, self.log.mask
-        blocks = (Batch(*(part[rows] for part in self.log)) for rows in row_blocks(*mask.shape))
-        states = torch.cat([network.infer(batch) for batch in blocks])
+        network, states = self.network, self.network.infer(self.log)
         if rescale:
-            network.filter.scaler.fit(states[mask])
-        network.keep_starts(states[mask], self.trainer.draws)
+            network.filter.scaler.fit(states)
+        network.keep_starts(states, self.trainer.draws)
         self.inputs, self.cells = network.inputs(states, self.log.actions)
         self.states = self.inputs[..., : states.shape[-1]]
 
-    def fit_strata(self, n_strata: int) -> Tensor:
-        """Stage 2. Returns the log-likelihood of each validation sequence's actions."""
-        mask, training = self.log.mask, self.trainer.training
-        self.network.add_strata(n_strata, self.trainer.draws)
-        strata, length = self.network.strata, mask.sum().item() / len(mask)
-        strata.start_without_states(self.cells[training], mask[training], self.trainer.draws)
-
-        def loss(rows: Tensor) -> Tensor:
-            return -self._joint(rows).logsumexp(1).mean() / length
-
-        self._train(f"behaviour, {n_strata} strata", strata, loss, 800, 2560 / mask.shape[1])
-        return self._joint(self.trainer.validation).logsumexp(1)
+    def choose_strata(self, n_strata: int | None) -> Choice:
+        """Stage 2. Without `n_strata`, add strata while held-out actions ask for more."""
+        network, trials = self.network, []
+        single = best = self._fit_strata(1)
+        if n_strata is not None:
+            return Choice(
+                Gain.of((self._fit_strata(n_strata) if n_strata > 1 else single) - single)
+            )
+        for count in range(2, _MOST_STRATA + 1):
+            kept, wider = (network.strata, network.reward), self._fit_strata(count)
+            trials.append(Gain.of(wider - best))
+            if not trials[-1].accepted:
+                network.strata, network.reward = kept
+                break
+            best = wider
+        return Choice(Gain.of(best - single), tuple(trials))
 
     def fit_reward(self) -> None:
         """Stage 3."""
-        reward, mask = self.network.reward, self.log.mask
-        rows = torch.arange(len(mask), device=mask.device)
-        belief = torch.cat([self._joint(rows[b]).softmax(1) for b in row_blocks(*mask.shape)])
-        self.network.strata.count_support(self.cells, mask, belief)
-        reward.scaler.fit(self.log.rewards[mask][:, None])
-        rewards = reward.standardise(self.log.rewards) * mask
-        reward.density.spread_over(rewards[mask])
+        network, reward, index = self.network, self.network.reward, self.log.index
+        belief = torch.cat([self._joint(block).softmax(1) for block in blocks(index.lengths)])
+        network.strata.support = count_support(self.cells, reward.n_cells, belief[index.owner])
+        reward.scaler.fit(self.log.rewards[:, None])
+        rewards = reward.standardise(self.log.rewards)
+        reward.density.spread_over(rewards)
 
-        def loss(rows: Tensor) -> Tensor:
-            given = self.inputs[rows], self.cells[rows], belief[rows, None], rewards[rows]
-            return -masked_mean(reward.density.log_likelihood(*given), mask[rows])
+        def loss(sequences: Tensor) -> Tensor:
+            rows = index.pick(sequences)[0]
+            given = self.inputs[rows], self.cells[rows], belief[index.owner[rows]], rewards[rows]
+            return -reward.density.log_likelihood(*given).mean()
 
-        self._train("reward", reward.density, loss, 1500, 1280 / mask.shape[1])
-        reward.regress(self.inputs, self.cells, belief - self.network.strata.prior, rewards, mask)
+        self._train("reward", reward.density, loss, 1500, 1280 / self._length)
+        reward.regress(self.inputs, self.cells, belief - network.prior, rewards, index)
+
+    @property
+    def _length(self) -> float:
+        return len(self.log.rewards) / len(self.log.index)
+
+    def _fit_strata(self, n_strata: int) -> Tensor:
+        """Returns the log-likelihood of each validation sequence's actions."""
+        self.network.add_strata(n_strata, self.trainer.draws)
+        strata, index = self.network.strata, self.log.index
+        counts = self.states.new_zeros(len(index), self.network.actions.n_cells)
+        counts.index_put_((index.owner, self.cells), counts.new_ones(()), accumulate=True)
+        strata.start_without_states(counts[self.trainer.training], self.trainer.draws)
+
+        def loss(sequences: Tensor) -> Tensor:
+            return -self._joint(sequences).logsumexp(1).mean() / self._length
+
+        self._train(f"behaviour, {n_strata} strata", strata, loss, 800, 2560 / self._length)
+        return self._joint(self.trainer.validation).logsumexp(1)
+
+    def _surprises(self, log: Steps) -> tuple[Tensor, Tensor]:
+        """(rows, amounts): the next row's, and the filter's noise, in usual changes."""
+        state, states = self.network.filter, self.network.infer(log)
+        amounts = [variable.coordinates[0] for variable in self.moving if not variable.levels]
+        errors = log.features.roll(-1, 0) - state.predict(states, log.actions)[:, : state.width]
+        noise = state.noise(states, log.actions)
+        return (errors / state.change)[:, amounts], (noise / state.change)[:, amounts]
 
     def _train_on_windows(
         self, stage: str, loss: Callable[..., Tensor], inputs: Tensor, most: int, batch: int
     ) -> None:
         """Train the filter on a random window of each sequence, so that long ones cost no more."""
-        state, mask, draws = self.network.filter, self.log.mask, self.trainer.draws
-        window = torch.arange(min(_WINDOW, mask.shape[1]), device=mask.device)
-        spare, fixed = (
-            (mask.sum(1) - len(window)).clamp(min=0) + 1,
-            draws.integers(2**30, len(mask)),
-        )
+        state, index, draws = self.network.filter, self.log.index, self.trainer.draws
+        window = torch.arange(min(_WINDOW, int(index.lengths.max())), device=inputs.device)
+        spare = (index.lengths - len(window)).clamp(min=0) + 1
+        fixed = draws.integers(2**30, len(index))
 
-        def on_windows(rows: Tensor) -> Tensor:
-            offsets = draws.integers(2**30, len(rows)) if state.training else fixed[rows]
-            steps = (offsets % spare[rows])[:, None] + window
-            return loss(*(part[rows[:, None], steps] for part in (inputs, self.log.actions, mask)))
+        def on_windows(sequences: Tensor) -> Tensor:
+            offsets = draws.integers(2**30, len(sequences)) if state.training else fixed[sequences]
+            steps = (offsets % spare[sequences])[:, None] + window
+            real = steps < index.lengths[sequences, None]
+            rows = index.first[sequences, None] + steps * real
+            return loss(inputs[rows], self.log.actions[rows], real)
 
         self._train(stage, state, on_windows, most, batch / len(window))
 
-    def _joint(self, rows: Tensor) -> Tensor:
-        return self.network.strata.joint(self.states[rows], self.cells[rows], self.log.mask[rows])
+    def _joint(self, sequences: Tensor | slice) -> Tensor:
+        rows, index = self.log.index.pick(sequences)
+        return self.network.strata.joint(self.states[rows], self.cells[rows], index)
 
     def _train(self, stage: str, part: nn.Module, loss: Loss, most: int, batch: float) -> None:
         """Take `most` steps from 250,000 logged steps on, and fewer on a smaller log."""
-        share = min(1, max(0.2, (self.log.mask.sum().item() / 250_000) ** 0.5))
+        share = min(1, max(0.2, (len(self.log.rewards) / 250_000) ** 0.5))
         self.trainer.train(
             stage,
             part,

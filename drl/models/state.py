@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from drl.networks import Draws, Scaler, log_normal, masked_mean, mlp
+from drl.networks import Draws, Scaler, masked_mean, mlp, normal
 
 _GAINS = 3
 _LOOK_AHEAD = 3
@@ -143,7 +143,7 @@ class StateFilter(nn.Module):
         states, predictions = self(codes, actions)
         surprise = (codes[:, 1:] - predictions[..., : self.width]).detach()
         noise = self.noise(states[:, :-1].detach(), actions[:, :-1])
-        total = 0.1 * masked_mean(-log_normal(surprise, 0.0, noise).mean(-1), mask[:, 1:])
+        total = 0.1 * masked_mean(-normal(0.0, noise).log_prob(surprise).mean(-1), mask[:, 1:])
         # On a log scale, each column counts by its relative error, however easy it is. With a
         # memory so does each step, since the first ones are the hardest.
         axes = (0,) if self.memory else (0, 1)

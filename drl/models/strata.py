@@ -6,23 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drl.models.steps import Ragged
 from drl.networks import Draws, mlp
 from drl.trajectories import Array
 
-FEWEST_STEPS = 10
-_EM_STARTS = 4
-_EM_SEQUENCES = 30_000
+_EM_STARTS = 4  # EM is cheap, and may stop at a poor optimum
+_EM_SEQUENCES = 30_000  # enough to start from
 
 
 class Strata(nn.Module):
     """p(u) and p(a | z, u) over the action cells. u is summed out exactly."""
 
     support: Tensor
-    """(cells, strata): how many logged steps took an action in the cell, and surely in the stratum.
-
-    Steps count by their squared posterior. Then those that the stratum claims only through noise
-    in p(a | z, u) add up to a few, however long the log.
-    """
 
     def __init__(self, n_strata: int, size: int, n_cells: int, hidden: int, draws: Draws) -> None:
         super().__init__()
@@ -36,16 +31,10 @@ class Strata(nn.Module):
         """(strata,): p(u)."""
         return self.prior_logits.softmax(0)
 
-    @property
-    def thin(self) -> Tensor:
-        """(cells, strata): where the log holds too few steps to tell the reward."""
-        return self.support < FEWEST_STEPS
-
-    def start_without_states(self, cells: Tensor, mask: Tensor, draws: Draws) -> None:
-        """Fit p(u) and p(a | u) by EM. With z from the start, z would take u's place."""
-        cells, mask = cells[:_EM_SEQUENCES], mask[:_EM_SEQUENCES]
-        counts = self.table.new_zeros(len(cells), self.table.shape[1]).detach()
-        counts.scatter_add_(1, cells, mask.float())
+    def start_without_states(self, counts: Tensor, draws: Draws) -> None:
+        """Fit p(u) and p(a | u) by EM, to each sequence's counts of the cells. With z from the
+        start, z would take u's place."""
+        counts = counts[:_EM_SEQUENCES]
         fits = [
             _mixture(counts.cpu().numpy(), len(self.table), draws.numpy) for _ in range(_EM_STARTS)
         ]
@@ -53,11 +42,6 @@ class Strata(nn.Module):
         order = np.argsort(-prior)
         self.prior_logits.data = self.table.new_tensor(prior[order])
         self.table.data = self.table.new_tensor(table[order])
-
-    def count_support(self, cells: Tensor, mask: Tensor, belief: Tensor) -> None:
-        """Set `support` from the log's (n, T) cells and (n, strata) posteriors."""
-        sure = belief[mask.nonzero()[:, 0]].square()
-        self.support = torch.zeros_like(self.support).index_add_(0, cells[mask], sure)
 
     def forward(self, states: Tensor) -> Tensor:
         """(..., strata, cells): log p(a | z, u)."""
@@ -69,10 +53,9 @@ class Strata(nn.Module):
         """(..., strata): log p(a | z, u) of the actions taken."""
         return self(states).take_along_dim(cells[..., None, None], -1)[..., 0]
 
-    def joint(self, states: Tensor, cells: Tensor, mask: Tensor) -> Tensor:
+    def joint(self, states: Tensor, cells: Tensor, index: Ragged) -> Tensor:
         """(n, strata): log p(u, a₁…a_T | z₁…z_T)."""
-        steps = self.evidence(states, cells) * mask[..., None]
-        return self.prior_logits.log_softmax(0) + steps.sum(1)
+        return self.prior_logits.log_softmax(0) + index.total(self.evidence(states, cells))
 
 
 def _mixture(counts: Array, n_strata: int, rng: np.random.Generator) -> tuple[float, Array, Array]:

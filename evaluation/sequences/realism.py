@@ -121,16 +121,19 @@ def check_rollouts(
             "held-out sequences, or shorter horizons."
         )
     seed = int(rng.integers(2**31))
-    sides = [(model.states(side), side.actions, side.rewards) for side in (real, simulated) if side]
+    steps, lengths = chosen[-1] + 1, [real.lengths, other.lengths]
+    sides = [_opening(model, side, steps) for side in (real, simulated) if side]
     if simulated is None:
-        rollouts = model.rollout(other, None, chosen[-1] + 1, seed)
+        rollouts = model.rollout(other, None, steps, seed)
         sides.append((rollouts.states, rollouts.actions, rollouts.rewards))
-    coded = [_with_forecast(model, *(part[:, : chosen[-1] + 1] for part in s)) for s in sides]
+        if model.network_.ends:
+            lengths[1] = rollouts.running.sum(1)
+    coded = [_with_forecast(model, *side) for side in sides]
 
     rows, n_tests = [], 2 * len(chosen)
     draws = round(3 * n_tests / level)  # so that an adjusted p-value can reach a third of the level
     for horizon in chosen:
-        kept = [side.lengths > horizon for side in (real, other)]
+        kept = [length > horizon for length in lengths]
         pooled = [
             np.concatenate([ours[kept[0], : horizon + 1], theirs[kept[1], : horizon + 1]])
             for ours, theirs in zip(*coded, strict=True)
@@ -144,6 +147,14 @@ def check_rollouts(
             rows.append((horizon, part, min(len(A), len(B)), test.statistic, test.pvalue))
     table = pd.DataFrame(rows, columns=["horizon", "part", "sequences", "mmd2", "pvalue"])
     return RolloutCheck(table.assign(adjusted=(table["pvalue"] * n_tests).clip(upper=1)), level)
+
+
+def _opening(
+    model: SequenceModel, data: Trajectories, steps: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The states, actions and rewards of the first steps."""
+    head = data.head(steps)
+    return head.pad(model.row_states(data)[data.position < steps]), head.actions, head.rewards
 
 
 def _with_forecast(

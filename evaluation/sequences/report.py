@@ -29,6 +29,8 @@ _ASSUMPTIONS = {
     "first_state": "Strata start from the same contexts",
     "transitions": "Strata's contexts move alike",
     "length": "Strata's episodes last alike",
+    "unmarked_endings": "Episodes stop for no reason that the log shows",
+    "left_over": "No confounding is left within a stratum",
 }
 
 

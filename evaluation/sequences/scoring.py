@@ -13,10 +13,17 @@ from scipy.special import logsumexp, softmax
 from cme import Estimate, PolicyEvaluator
 from cme.estimation.analysis import Analysis
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.base import AgentLike
+from drl.models.ensemble import Ensemble
+from drl.models.players import AgentLike
 from drl.training import require_counts
 
 AS_GIVEN = "Intervals take the model's states, strata and transitions as given."
+STRATA_ONLY = (
+    "Strata stand only for what is fixed over an episode and shows in it. Other hidden confounding "
+    "is not checked."
+)
+_PLAYED = "Episodes end, so this is a mean over the steps that are played, and not a return."
+_NO_RANKING = "Episodes end, so a reward a step cannot say which is better. Compare the returns."
 
 
 class RolloutScorer:
@@ -25,7 +32,8 @@ class RolloutScorer:
     The sample is the logged (z, q, a), where q is the sequence's posterior over the strata. The
     target is the rollouts' (z′, q′, a′), where q′ is a logged q whose mean is the prior. Rewards
     depend linearly on q, so this is u′ drawn from the prior, without leaving the values of q that
-    the log holds. The model's own rewards play no part.
+    the log holds. The model's own rewards play no part. Where the model is an ensemble, q has seen
+    the rewards, so a draw from it takes its place, and each rollout keeps its own stratum.
 
     Args:
         model: Gives the states, the strata and the transitions.
@@ -52,39 +60,46 @@ class RolloutScorer:
                 "The agent itself may come from any model."
             )
         require_counts(2, n_rollouts=n_rollouts)
-        rng, states = np.random.default_rng(random_state), model.states(data)
-        beliefs = model.confounder_posterior(data)[:, 1 : None if adjust else 1]
+        rng, states = np.random.default_rng(random_state), model.row_states(data)
+        self._drawn = isinstance(model.network_, Ensemble)
+        beliefs = (
+            imputed_strata(model, data, rng)
+            if self._drawn
+            else model.confounder_posterior(data)[:, 1:]
+        )
+        beliefs = beliefs[:, : None if adjust else 0]
         self.model, self._seed = model, int(rng.integers(2**31))
         self._starts = data[rng.permutation(len(data))[:n_rollouts]]
         self._levels = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
         self._names = _column_names(
             model.network_.layout.columns or [], states.shape[-1], beliefs.shape[1]
         )
-        self._notes = (*model.diagnostics_.warnings, AS_GIVEN)
         kind = "discrete" if model.network_.layout.levels else "continuous"
-        sequence = np.nonzero(data.mask)[0]
-        cells = self._cells(data.actions[data.mask])
+        sequence, cells = data.owner, self._cells(data.rows.actions)
         self._pools = [
             _pool(beliefs[sequence[cells == cell]], beliefs)
             for cell in range(model.network_.actions.n_cells)
         ]
         self.evaluator = PolicyEvaluator("kernel", kind, greater_is_better, self._seed).fit(
-            self._context(states[data.mask], beliefs[sequence]),
-            data.rewards[data.mask],
-            action=data.actions[data.mask],
+            self._context(states, beliefs[sequence]),
+            data.rows.rewards,
+            action=data.rows.actions,
             groups=sequence,
         )
 
     def score(self, agent: AgentLike, horizon: int = 5, name: str = "agent") -> Estimate:
-        """The mean reward a step over `horizon` steps. None is the behaviour, blind to u."""
+        """The mean reward a step over `horizon` steps. None is the logger's mix of actions."""
         rollouts = self.model.rollout(self._starts, agent, horizon, self._seed)
-        rollout = np.repeat(np.arange(len(self._starts)), horizon)
-        actions = rollouts.actions.reshape(len(rollout), *rollouts.actions.shape[2:])
-        cells, beliefs = self._cells(actions), np.empty((len(rollout), self._pools[0][0].shape[1]))
-        for cell, (pool, cumulative) in enumerate(self._pools):
-            rows = cells == cell
-            beliefs[rows] = pool[np.searchsorted(cumulative[:-1], self._levels[rollout[rows]])]
-        context = self._context(rollouts.states.reshape(len(rollout), -1), beliefs)
+        rollout, played = np.nonzero(rollouts.running)[0], rollouts.running
+        actions, size = rollouts.actions[played], self._pools[0][0].shape[1]
+        if self._drawn:
+            beliefs = rollouts.confounder[rollout, 1 : 1 + size]
+        else:
+            cells, beliefs = self._cells(actions), np.empty((len(rollout), size))
+            for cell, (pool, cumulative) in enumerate(self._pools):
+                rows = cells == cell
+                beliefs[rows] = pool[np.searchsorted(cumulative[:-1], self._levels[rollout[rows]])]
+        context = self._context(rollouts.states[played], beliefs)
         estimates = self.evaluator.evaluate_many({name: actions}, context, groups=rollout)
         return self._noted(estimates[name])
 
@@ -106,7 +121,16 @@ class RolloutScorer:
         ]
         if len(scores) < 2:
             raise ValueError("Only two results of this scorer's `score` can be subtracted.")
-        return scores[0] - scores[1]
+        if not self.model.network_.ends:
+            return scores[0] - scores[1]
+        return Estimate(  # the two have different steps, which cannot be paired
+            first.value - second.value,
+            float(np.hypot(first.stderr, second.stderr)),
+            first.diagnostics.merged(second.diagnostics).warned(_NO_RANKING, reliable=False),
+            name=f"{first.name} − {second.name}",
+            baseline=second.value,
+            greater_is_better=first.greater_is_better,
+        )
 
     def _cells(self, actions: np.ndarray) -> np.ndarray:
         coder = self.model.network_.actions
@@ -116,8 +140,13 @@ class RolloutScorer:
         return pd.DataFrame(np.hstack([states, beliefs], dtype=float), columns=self._names)
 
     def _noted(self, estimate: Estimate) -> Estimate:
-        warnings = (*estimate.diagnostics.warnings, *self._notes)
-        return replace(estimate, diagnostics=replace(estimate.diagnostics, warnings=warnings))
+        found = self.model.diagnostics_
+        diagnostics = estimate.diagnostics.warned(*found.flaws, reliable=False)
+        diagnostics = diagnostics.warned(*filter(None, [found.unclear]))
+        notes = (*diagnostics.notes, AS_GIVEN, *[_PLAYED] * self.model.network_.ends)
+        return replace(
+            estimate, diagnostics=replace(diagnostics, notes=notes, assumption=STRATA_ONLY)
+        )
 
 
 def score_rollouts(
@@ -131,7 +160,7 @@ def score_rollouts(
     **options: Any,
 ) -> Estimate:
     """The agent's mean reward a step, from the log's first states. See `RolloutScorer`."""
-    options["greater_is_better"] = _aim(greater_is_better, agent)
+    options["greater_is_better"] = aim(greater_is_better, agent)
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.score(agent, horizon, "behaviour" if agent is None else "agent")
 
@@ -148,15 +177,25 @@ def compare_rollouts(
     **options: Any,
 ) -> Estimate:
     """The paired difference of two agents' scores. For a cost, pass `greater_is_better=False`."""
-    options["greater_is_better"] = _aim(greater_is_better, agent, baseline)
+    options["greater_is_better"] = aim(greater_is_better, agent, baseline)
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.compare(agent, baseline, horizon)
 
 
-def _aim(given: bool | None, *agents: AgentLike) -> bool:
+def aim(given: bool | None, *agents: AgentLike) -> bool:
     """Unless told otherwise, an agent that was trained on costs is judged on costs."""
     trained = (agent.greater_is_better for agent in agents if isinstance(agent, ActorCritic))
     return next(trained, True) if given is None else given
+
+
+def imputed_strata(
+    model: DeconfoundingModel, data: Trajectories, rng: np.random.Generator
+) -> np.ndarray:
+    """(n, strata − 1): indicators of a draw from each episode's posterior. If the model is right,
+    the log with these is distributed as the log with the true strata."""
+    posterior = model.confounder_posterior(data)
+    drawn = (posterior.cumsum(1)[:, :-1] < rng.random((len(data), 1))).sum(1)
+    return np.eye(posterior.shape[1])[drawn, 1:]
 
 
 def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,7 @@ def log(simulator):
 
 @pytest.fixture(scope="session")
 def model(log):
-    return DeconfoundingModel(effort=0.3, random_state=0).fit(log.data)
+    return DeconfoundingModel(2, effort=0.3, random_state=0).fit(log.data)
 
 
 @pytest.fixture(scope="session")
@@ -72,4 +72,4 @@ def any_fit(request):
     data = request.getfixturevalue(name)
     if kind == "paper":
         return PaperModel(hidden=8, n_samples=4, max_steps=3, random_state=0).fit(data), data
-    return DeconfoundingModel(hidden=8, effort=0.005, random_state=0).fit(data), data
+    return DeconfoundingModel(2, hidden=8, effort=0.005, random_state=0).fit(data), data

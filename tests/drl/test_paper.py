@@ -8,7 +8,7 @@ from drl import PaperModel, Trajectories
 from drl.models.coding import Layout
 from drl.models.dynamics import Batch
 from drl.models.paper_graph import PaperDynamics
-from drl.models.paper_networks import Combiner, Gaussian
+from drl.models.paper_networks import Combiner, DiagonalGaussian
 from drl.networks import Draws
 
 
@@ -19,7 +19,7 @@ class Formula(nn.Module):
 
 
 def normal(mean, scale=1.0):
-    return Gaussian(mean, torch.full_like(mean, scale))
+    return DiagonalGaussian(mean, torch.full_like(mean, scale))
 
 
 def blank(confounder_dim):

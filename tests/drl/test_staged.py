@@ -80,9 +80,15 @@ def test_unequal_lengths_and_labels(ragged):
     assert contrast.stderr < 0.15
 
 
-@pytest.mark.parametrize(
-    "flaw", ["action_carry_over", "reward_feedback", "first_state", "transitions"]
-)
+@pytest.mark.parametrize("part", ["first_state", "transitions"])
+def test_a_stratum_that_moves_the_state_is_modelled(part):
+    model = small(effort=0.15).fit(data := patients(part))
+    assert part in model.diagnostics_.moves
+    assert model.diagnostics_.warnings == []
+    assert model.contrast(data, 1, 0).value == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("flaw", ["action_carry_over", "reward_feedback"])
 def test_a_broken_assumption_warns(flaw):
     with pytest.warns(AssumptionWarning):
         checks = small().fit(patients(flaw)).diagnostics_.checks

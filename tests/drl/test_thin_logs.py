@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
-from drl.models.coding import Layout, ObservationCoder
+from drl.models.coding import ObservationCoder
+from drl.models.layout import Layout
 from drl.networks import Draws
 
 
@@ -30,7 +31,7 @@ def read(table):
 
 
 def fit(data):
-    return DeconfoundingModel(memory=False, hidden=16, effort=0.15, random_state=0).fit(data)
+    return DeconfoundingModel(2, memory=False, hidden=16, effort=0.15, random_state=0).fit(data)
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +96,7 @@ def test_an_action_that_a_rule_gave_has_no_interval():
     table = visits(600)
     data = read(table.assign(drug=np.where(table.pulse > 70, "new", "old")))
     with pytest.warns(AssumptionWarning):
-        model = DeconfoundingModel(memory=False, hidden=16, effort=0.6, random_state=0).fit(data)
+        model = DeconfoundingModel(2, memory=False, hidden=16, effort=0.6, random_state=0).fit(data)
     assert model.contrast(data, "new", "old").stderr == np.inf
     assert "all but never takes" in str(model.contrast(data, "new", "old"))
     assert not model.lacks(data, data.actions).any()

@@ -60,7 +60,9 @@ def test_bad_arrays(arguments, message):
     ("frame", "message"),
     [
         (table(t=[0, 0, 0]), "Episode p has step 0 twice"),
-        (table(x=[1, np.nan, 2]), "'x' is missing or infinite in 1 rows"),
+        (table(x=[1, np.inf, 2]), "'x' is infinite in 1 rows"),
+        (table(x=[np.nan] * 3), "'x' is empty"),
+        (table(r=[1, np.nan, 2]), "'r' is missing or infinite in 1 rows"),
         (table(id=["p", None, "q"]), "'id' is missing"),
         (table(t=["9", "10", "9"]), "no safe order"),
         (table(t=pd.Categorical(["9", "10", "9"])), "no safe order"),

@@ -17,7 +17,7 @@ def simulator():
 @pytest.fixture(scope="session")
 def model(simulator):
     data = simulator.log(5000, random_state=21).data
-    return DeconfoundingModel(effort=0.4, random_state=0).fit(data)
+    return DeconfoundingModel(2, effort=0.4, random_state=0).fit(data)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ Each name is imported on first use, so that importing this package loads neither
 matplotlib nor torch.
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +50,9 @@ _HOMES |= dict.fromkeys(["check_rollouts", "compare_rollouts", "score_rollouts"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
-        return import_module(f"{__name__}.{name}")
+    with warnings.catch_warnings():  # NumPy, SciPy and torch add filters when they are imported
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in __all__:
+            return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,12 +21,18 @@ def from_obp(feedback: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(f"The feedback has no {key!r}. Pass obp's bandit feedback dictionary.")
     if feedback.get("slate_id") is not None:
         return _from_slates(feedback)
-    context, n = feedback.get("context"), len(feedback["action"])
-    X = pd.DataFrame(np.zeros((n, 1)) if context is None else context).add_prefix("x")
+    X = _context(feedback)
     if feedback.get("position") is not None:
-        X["position"] = pd.Categorical(feedback["position"])
+        X = (pd.DataFrame() if X is None else X).assign(
+            position=pd.Categorical(feedback["position"])
+        )
     propensity = feedback.get("pscore")
     return {"X": X, "y": feedback["reward"], "action": feedback["action"], "propensity": propensity}
+
+
+def _context(feedback: Mapping[str, Any]) -> pd.DataFrame | None:
+    context = feedback.get("context")
+    return None if context is None else pd.DataFrame(context).add_prefix("x")
 
 
 def _slots(feedback: Mapping[str, Any]) -> np.ndarray:
@@ -43,9 +49,8 @@ def _slots(feedback: Mapping[str, Any]) -> np.ndarray:
 
 def _from_slates(feedback: Mapping[str, Any]) -> dict[str, Any]:
     slots, action = _slots(feedback), np.asarray(feedback["action"])
-    context, items, pscore = map(feedback.get, ("context", "action_context", "pscore"))
-    X = pd.DataFrame(np.zeros((len(slots), 1)) if context is None else context).add_prefix("x")
-    if len(X) == slots.size:  # repeated for each slot
+    X, items, pscore = _context(feedback), feedback.get("action_context"), feedback.get("pscore")
+    if X is not None and len(X) == slots.size:  # repeated for each slot
         X = X.iloc[slots[:, 0]].reset_index(drop=True)
     if items is None:
         items = np.eye(feedback.get("n_unique_action") or action.max() + 1)

@@ -118,7 +118,7 @@ def _points(ax: Axes, x: Any, y: Any, reliable: Any, **errors: Any) -> None:
             ax.errorbar(x[rows], y[rows], fmt="o", ms=5, color=colour, mfc=face, **bars)
     if not reliable.all():
         hollow = Line2D([], [], color=GREY, marker="o", ms=5, mfc="white")
-        _legend(ax, [(hollow, "not reliable as to overlap")])
+        _legend(ax, [(hollow, "not reliable")])
 
 
 def _rows(ax: Axes, names: Any) -> None:
@@ -148,6 +148,9 @@ def plot_estimates(
     values = np.array([e.value for e in shown])
     ends = [intervals[name] if intervals else e.interval(level) for name, e in estimates.items()]
     reach = np.maximum((np.transpose(ends) - values) * [[-1], [1]], 0)
+    for row in np.flatnonzero(~np.isfinite(reach).all(axis=0)):  # it runs from edge to edge
+        ax.axhline(float(row), color=GREY, lw=1, ls=":")
+        reach[:, row] = 0
     _points(ax, values, range(len(shown)), [e.diagnostics.reliable for e in shown], xerr=reach)
     _rows(ax, list(estimates))
     return ax

@@ -9,8 +9,9 @@ from typer.core import TyperCommand
 from evaluation.cli.deconfound import deconfound
 from evaluation.cli.effect import effect
 from evaluation.cli.evaluate import evaluate
+from evaluation.cli.messages import FLAGS
 from evaluation.cli.options import OPTIONAL_NAME, with_shared_flags
-from evaluation.cli.running import FLAGS, complain
+from evaluation.cli.running import complain
 
 COMMANDS = (evaluate, effect, deconfound)
 

@@ -1,5 +1,6 @@
 """`cme effect`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +11,7 @@ from evaluation.cli import options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
+from evaluation.tables.names import SeveralColumns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +24,10 @@ QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
 def effect(
     path: options.LogPath,
     *,
-    context: options.Context,
-    treatment: Annotated[str, flag("COL", "The column of treatments.")],
+    context: options.OptionalContext = None,
+    treatment: Annotated[
+        str, flag("COL", "The column of treatments; with several, each mix is an arm.")
+    ],
     outcome: options.Outcome,
     control: Annotated[
         str | None,
@@ -39,6 +43,8 @@ def effect(
     ] = "ate",
     propensity: options.Propensity = None,
     groups: options.Groups = None,
+    weight: options.Weight = None,
+    missing_outcome: options.MissingOutcome = "refuse",
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The treatment was assigned at random.")
     ] = False,
@@ -57,30 +63,45 @@ def effect(
 ) -> None:
     """Estimate a treatment's effect on the whole distribution."""
     from cme import TreatmentEffect
+    from cme.data.columns import combined
     from evaluation.cli import logs, output
     from evaluation.report.effects import EffectFindings
     from evaluation.report.logs import LogColumns
 
-    columns, by = split(*context), by or []
+    columns, by = split(*context or []), by or []
     with ExitStack() as stack:
-        with running() as notes:
+        with running(hold=True) as notes:
             if estimand not in ("ate", "att"):
                 raise ValueError(f"--estimand takes ate or att, not {estimand!r}.")
-            logs.require_context(columns)
+            logs.require_context(columns, randomized)
             levels = None if quantiles is None else _levels(quantiles)
-            roles = {"--treatment": [treatment], "--outcome": [outcome]}
-            logs.refuse_shared_columns(
-                {"--context": columns, **roles, "--propensity": [propensity]}
-            )
-            logs.refuse_shared_columns({"--by": by, **roles})
+            gaps = [outcome] if options.adjusts(missing_outcome) else []
             output.check_report_path(report, path)
-
             stack.enter_context(logs.cluster(path, scheduler))
-            numeric, labels = [outcome, propensity], [treatment, groups]
-            X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=by)
-            y, given = frame[outcome], frame[treatment]
+
+            def load(names: Sequence[str]) -> tuple[Any, "pd.DataFrame"]:
+                roles = {"--treatment": names, "--outcome": [outcome]}
+                logs.refuse_shared_columns(
+                    {"--context": columns, **roles, "--propensity": [propensity]}
+                )
+                logs.refuse_shared_columns({"--by": by, **roles})
+                logs.refuse_shared_columns({**roles, "--weight": [weight]})
+                numeric, labels = [outcome, propensity, weight], [*names, groups]
+                return logs.load(
+                    path, reading, columns, numeric=numeric, labels=labels, extra=by, gaps=gaps
+                )
+
+            try:  # one column, even if its name holds a comma
+                X, frame = load([treatment])
+                given = frame[treatment]
+            except SeveralColumns as several:
+                if several.text != treatment:
+                    raise
+                X, frame = load(several.names)
+                given = combined(frame[list(several.names)], "treatment").rename(treatment)
+            y = frame[outcome]
             log = LogColumns(
-                X, y, given, frame.get(propensity), frame.get(groups), randomized=randomized
+                X, y, given, frame.get(propensity), frame.get(groups), frame.get(weight), randomized
             )
             if given.nunique() > min(MAX_LEVELS, max(len(given) // 2, 5)):
                 raise ValueError(
@@ -92,8 +113,14 @@ def effect(
                 varied = y.nunique() > 2 and y.value_counts(normalize=True).iloc[0] < 0.9
                 levels = QUANTILES if varied else []
 
-            model = TreatmentEffect(estimand, control, greater_is_better=not minimize, **fitting)
-            model.fit(X, y, given, log.propensity, log.groups)
+            model = TreatmentEffect(
+                estimand,
+                control,
+                greater_is_better=not minimize,
+                missing_outcome=missing_outcome,
+                **fitting,
+            )
+            model.fit(X, y, given, log.propensity, log.groups, log.weight, randomized)
             findings = EffectFindings.of(model, log, levels, subgroups)
             data = findings.to_dict()
         output.show(findings.summary(), data, notes, as_json)
@@ -124,13 +151,13 @@ def _subgroups(column: "pd.Series") -> "pd.Series":
 
     from cme.data.columns import label_text
     from cme.effects import MAX_SUBGROUPS
-    from evaluation.report import wording
+    from evaluation.report.wording import exact
 
     if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
         edges = column.quantile([0.25, 0.5, 0.75], interpolation="lower").unique()
         quarter = pd.Series(edges.searchsorted(column), column.index).where(column.notna())
         ranges = column.groupby(quarter).agg(["min", "max"])
-        text = "{:%Y-%m-%d}".format if column.dtype.kind == "M" else wording.exact
+        text = "{:%Y-%m-%d}".format if column.dtype.kind == "M" else exact
         names = {
             key: f"{number}: {text(low)} to {text(high)}"
             for number, (key, low, high) in enumerate(ranges.itertuples(), 1)

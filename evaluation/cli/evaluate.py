@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def evaluate(
     path: options.LogPath,
     *,
-    context: options.Context,
+    context: options.OptionalContext = None,
     action: Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")],
     outcome: options.Outcome,
     always: Annotated[
@@ -34,6 +34,8 @@ def evaluate(
     ] = None,
     propensity: options.Propensity = None,
     groups: options.Groups = None,
+    weight: options.Weight = None,
+    missing_outcome: options.MissingOutcome = "refuse",
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None,
     randomized: Annotated[
         list[str] | None,
@@ -62,15 +64,19 @@ def evaluate(
     from evaluation.report.logs import LogColumns
     from evaluation.report.policies import PolicyFindings
 
-    columns, actions, prefixes = split(*context), split(action), policy_probs or []
+    columns, actions, prefixes = split(*context or []), split(action), policy_probs or []
     with ExitStack() as stack:
-        with running() as notes:
+        with running(hold=True) as notes:
             action_type = _checked_type(action_type, len(actions), bool(prefixes))
-            logs.require_context(columns)
+            logs.require_context(columns, bool(randomized))
             if any(randomized or []) and source is None:
                 raise ValueError("--randomized names a source, so pass --source as well.")
             roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}
             logs.refuse_shared_columns({**roles, "--propensity": [propensity]})
+            logs.refuse_shared_columns(
+                {"--action": actions, "--outcome": [outcome], "--weight": [weight]}
+            )
+            gaps = [outcome] if options.adjusts(missing_outcome) else []
             output.check_report_path(report, path)
             asked = policies.Asked(always or [], policy or [], prefixes, baseline)
             stack.enter_context(logs.cluster(path, scheduler))
@@ -79,9 +85,15 @@ def evaluate(
                 named = (policies.policy_columns(text, len(actions)) for text in rules)
                 chosen = [*actions, *(name for names in named for name in names)]
                 doses, ids = (chosen, []) if action_type == "continuous" else ([], chosen)
-                numeric, labels = [outcome, propensity, *doses], [groups, source, *ids]
+                numeric, labels = [outcome, propensity, weight, *doses], [groups, source, *ids]
                 return logs.load(
-                    path, reading, columns, numeric=numeric, labels=labels, prefixes=prefixes
+                    path,
+                    reading,
+                    columns,
+                    numeric=numeric,
+                    labels=labels,
+                    prefixes=prefixes,
+                    gaps=gaps,
                 )
 
             X, frame = load(asked.rules)
@@ -89,25 +101,23 @@ def evaluate(
             kind = _checked_type(
                 action_kind(taken, action_type, None), len(actions), bool(prefixes)
             )
-            others = [*columns, *actions, *asked.rules, outcome, propensity, groups, source]
+            others = [*columns, *actions, *asked.rules, outcome, propensity, weight, groups, source]
             targets = asked.policies(frame, actions, kind, others)
             reference = asked.reference(targets, actions, kind, frame, lambda rules: load(rules)[1])
 
-            log = LogColumns(
-                X,
-                frame[outcome],
-                taken,
-                frame.get(propensity),
-                frame.get(groups),
-                randomized=bool(randomized),
+            extras = frame.get(propensity), frame.get(groups), frame.get(weight)
+            log = LogColumns(X, frame[outcome], taken, *extras, randomized=bool(randomized))
+            trials: list[Any] | bool | None = randomized
+            if "" in (randomized or []):  # the whole log
+                trials = source is None or frame[source].unique().tolist()
+            evaluator = PolicyEvaluator(
+                action_type=kind,
+                greater_is_better=not minimize,
+                missing_outcome=missing_outcome,
+                **fitting,
             )
-            trials = randomized
-            if randomized and "" in randomized:  # the whole log
-                trials = None if source is None else frame[source].unique().tolist()
-            evaluator = PolicyEvaluator(action_type=kind, greater_is_better=not minimize, **fitting)
-            evaluator.fit(
-                X, log.outcome, taken, log.propensity, log.groups, frame.get(source), trials
-            )
+            given = log.outcome, taken, log.propensity, log.groups, frame.get(source), trials
+            evaluator.fit(X, *given, sample_weight=log.weight)
             curve = asked.nothing and kind == "continuous"
             findings = PolicyFindings.of(evaluator, log, targets, curve, reference)
             summary = findings.summary()

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import typer
 
-from evaluation.cli.running import progress
+from evaluation.cli.running import complain, progress
 from evaluation.tables import ReadOptions, read_table
 from evaluation.tables.folder import read_folder, require_dask
 from evaluation.tables.names import Request, fold, quote
@@ -30,9 +31,13 @@ def refuse_shared_columns(roles: Mapping[str, Sequence[str | None]]) -> None:
                 raise ValueError(f"Column {quote(name)} is in both {earlier} and {flag}. {advice}")
 
 
-def require_context(columns: Sequence[str]) -> None:
-    if not columns:
-        raise ValueError("--context is empty. Name the columns that were known before the action.")
+def require_context(columns: Sequence[str], randomized: bool = False) -> None:
+    if not columns and not randomized:
+        complain(
+            "Missing option '--context'. Name the columns that were known before the action or, "
+            "for an A/B test, pass --randomized."
+        )
+        raise typer.Exit(2)
 
 
 @contextmanager
@@ -66,16 +71,17 @@ def load(
     labels: Sequence[str | None] = (),
     prefixes: Sequence[str] = (),
     extra: Sequence[str | None] = (),
+    gaps: Sequence[str] = (),
 ) -> tuple[Any, pd.DataFrame]:
     """The context, which for a folder stays on disk, and a frame that holds the other columns.
 
     `extra` columns are read as context is, but are no part of it. A name of None is skipped.
-    With no `context` columns, the context is None.
+    With no `context` columns, the context is None. `gaps` are numeric columns that may have some.
     """
     measured, named, loose = ([n for n in ns if n is not None] for ns in (numeric, labels, extra))
     progress("Reading the log")
     if path.is_dir():
-        return read_folder(path, context, Request(loose, measured, named, prefixes), options)
-    roles = {"numeric": measured, "labels": named, "prefixes": prefixes}
+        return read_folder(path, context, Request(loose, measured, named, prefixes, gaps), options)
+    roles = {"numeric": measured, "labels": named, "prefixes": prefixes, "gaps": gaps}
     frame = read_table(path, context=[*context, *loose], options=options, **roles)
     return frame[list(context)] if context else None, frame

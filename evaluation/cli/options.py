@@ -33,11 +33,21 @@ LogPath = Annotated[
 Context = Annotated[
     list[str], flag("COLS", "Columns known before the action, separated by commas.")
 ]
+OptionalContext = Annotated[
+    list[str] | None,
+    flag(
+        "COLS", "Columns known before the action, separated by commas. Needed unless --randomized."
+    ),
+]
 Outcome = Annotated[str, flag("COL", "The column of outcomes.")]
 Propensity = Annotated[
     str | None, flag("COL", "The logger's probability of the action that each row got.")
 ]
 Groups = Annotated[str | None, flag("COL", "Labels rows that are dependent, such as one user's.")]
+Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
+MissingOutcome = Annotated[
+    str, flag("RULE", "refuse (the default), or adjust for outcomes that are missing at random.")
+]
 Minimize = Annotated[bool, typer.Option("--minimize", help="Lower outcomes are better.")]
 Report = Annotated[Path | None, flag("FILE.html", "Also write a self-contained report.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
@@ -49,6 +59,13 @@ def split(*lists: str) -> list[str]:
     """The items of comma-separated lists, once each. An item with a comma goes in double quotes."""
     rows = csv.reader((text.replace("\n", " ") for text in lists), skipinitialspace=True)
     return list(dict.fromkeys(item.strip() for row in rows for item in row if item.strip()))
+
+
+def adjusts(missing_outcome: str) -> bool:
+    """Whether --missing-outcome lets the outcome have gaps."""
+    if missing_outcome not in ("refuse", "adjust"):
+        raise ValueError(f"--missing-outcome takes refuse or adjust, not {missing_outcome!r}.")
+    return missing_outcome == "adjust"
 
 
 def _fitting(

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +15,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from cme.files import write_atomically
 from cme.results.display import plain, printable
-from evaluation.cli.running import complain, in_flags, progress, running
+from evaluation.cli.messages import in_flags
+from evaluation.cli.running import Notes, complain, progress, running
 from evaluation.report.blocks import Section, Summary, Table
 
 _COLOURS = {"all": "green", "some": "yellow", "none": "bold red"}
@@ -57,14 +58,41 @@ def _table(table: Table) -> rich.table.Table:
     return grid
 
 
+def _with_notes(summary: Summary, notes: Sequence[str]) -> Summary:
+    """In flags, with each remark once: as a warning if an estimate carries it, else as a note."""
+    texts = map(in_flags, summary.warnings)
+    warnings = dict.fromkeys(next((note for note in notes if note in text), text) for text in texts)
+    others = dict.fromkeys([*notes, *map(in_flags, summary.notes)])
+    return replace(summary, warnings=list(warnings), notes=[n for n in others if n not in warnings])
+
+
+def _worded(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _worded(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_worded, data))
+    return in_flags(data) if isinstance(data, str) else data
+
+
 def show(summary: Summary, data: Mapping[str, Any], notes: Sequence[str], as_json: bool) -> None:
     """Print the summary or, with `as_json`, the data."""
-    shared = {"answer": summary.answer, "hidden_confounding_checked": False, "notes": notes}
+    summary = _with_notes(summary, notes)
+    own = [note for note in summary.notes if note not in notes]
+    if isinstance(notes, Notes):
+        notes.tell(but=() if as_json else summary.warnings)
+    shared = {
+        "answer": summary.answer,
+        "hidden_confounding_checked": False,
+        "notes": [*notes, *own],
+    }
     try:
         if as_json:
-            print(json.dumps(plain({**data, **shared}), indent=2, allow_nan=False), flush=True)
+            print(
+                json.dumps(_worded(plain({**data, **shared})), indent=2, allow_nan=False),
+                flush=True,
+            )
         else:
-            _print(summary)
+            _print(replace(summary, notes=own))
     except OSError as error:
         complain(f"The answer could not be written to standard output: {error.strerror}.")
         # Python would try again at exit, and fail aloud.
@@ -90,7 +118,9 @@ def _print(summary: Summary) -> None:
             say(block.caption, "dim", gap=False)
     say(summary.trust, _COLOURS[summary.reliable])
     for warning in summary.warnings:
-        say(f"Warning: {in_flags(warning)}", "yellow", gap=False)
+        say(f"Warning: {warning}", "yellow", gap=False)
+    for note in summary.notes:
+        say(f"Note: {note}", gap=False)
 
 
 def write_report(
@@ -101,31 +131,19 @@ def write_report(
     facts: Mapping[str, Any],
     notes: Sequence[str],
 ) -> None:
-    """Make the sections and write the page, with the run's notes among its warnings."""
+    """Make the sections and write the page, with the run's notes among its own."""
     from evaluation.report.page import render
 
-    warnings = list(dict.fromkeys([*map(in_flags, summary.warnings), *notes]))
     facts = {**facts, "Made by": f"cme-drl {version('cme-drl')}"}
-    with running():
+    with running(hold=True) as later:
         progress("Making the report")
-        page = render(title, replace(summary, warnings=warnings), sections(), facts)
+        page = render(title, _with_notes(summary, notes), sections(), facts, in_flags)
         try:
-            _write_atomically(path, page.encode())
+            write_atomically(path, page.encode())
         except OSError as error:
             raise ValueError(
                 f"--report {str(path)!r} could not be written: {error.strerror}. Any earlier "
                 "file of that name is unchanged."
             ) from None
+    later.tell(but=notes)  # the other estimators read the same log, and remark on it again
     complain(str(path), "Report")
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path = path.resolve()
-    draft = path.with_name(f".cme-{os.urandom(8).hex()}.tmp")
-    try:
-        draft.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cme.actions import Continuous, Discrete
 from cme.data.columns import label_text, numbers
+from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
 from evaluation.report.policies import THE_LOG, NamedPolicy
 from evaluation.report.wording import listed
@@ -130,7 +131,7 @@ def checked(
         try:
             space.from_values(values, len(action))
         except ValueError as error:
-            raise ValueError(f"{flag} {name.removesuffix('*')!r}: {error}") from None
+            raise ValueError(f"{flag} {name.removesuffix('*')!r}: {in_flags(error)}") from None
     return policies
 
 

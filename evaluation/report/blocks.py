@@ -44,10 +44,14 @@ class Section:
 
 @dataclass(frozen=True)
 class Summary:
-    """The answer and whether to trust it: all that a terminal shows, and the top of a page."""
+    """The answer and whether to trust it: all that a terminal shows, and the top of a page.
+
+    `warnings` say what is wrong, and `notes` what was taken for granted.
+    """
 
     answer: str
     trust: str
     reliable: Literal["all", "some", "none"]
     blocks: Sequence[str | Table] = ()
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from cme.results.display import plain, rounded
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
+from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
 from evaluation.report.witness import witness_curve
 
@@ -142,6 +144,13 @@ class EffectFindings:
     def detailed(self) -> list[LevelEffect]:
         return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
 
+    @cached_property
+    def ratios(self) -> Ratios | None:
+        if not self.log.yes_or_no:
+            return None
+        arms = {name: list(self.contrasts[name].arms.values()) for name in self.effects}
+        return Ratios.of({name: (treated, control) for name, (treated, control) in arms.items()})
+
     def named(self, level: Any) -> str:
         """A level such as 1 or True says little without its column's name."""
         telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
@@ -152,7 +161,7 @@ class EffectFindings:
         if not best.effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
         whom = ", among those who got it," if self.model.estimand == "att" else ""
-        lead = "leads: it " if len(self.contrasts) > 1 else ""
+        lead = f"{wording.standing(best.effect)}: it " if len(self.contrasts) > 1 else ""
         text = (
             f"{self.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "
             f"{wording.with_interval(best.effect, best.comparison.interval)}. "
@@ -186,21 +195,26 @@ class EffectFindings:
     def summary(self, sensitivity: bool = True) -> Summary:
         """A page leaves out `sensitivity` here, since it has a section for it."""
         blocks: list[str | Table] = [self._effect_table()]
-        shown = self.effects
+        if self.ratios:
+            blocks.append(self.ratios.table(self.log.action_name, self.named(self.model.control_)))
+        shown, overview = self.effects, len(blocks)
         for contrast in self.detailed:
             for by, groups in contrast.subgroups.items():
                 level = f"{self.named(contrast.level)} in " * (len(self.contrasts) > 1)
                 shown |= {f"{level}{by} “{k}”": g.estimate for k, g in groups.items()}
             blocks += contrast.quantile_table(self.model.control_) + contrast.subgroup_tables()
-        if len(self.contrasts) > DETAILED and len(blocks) > 1:
+        if len(self.contrasts) > DETAILED and len(blocks) > overview:
             blocks.append(f"Those are the {DETAILED} leading levels. --json has them all.")
         if sensitivity and (bound := self.detailed[0].sensitivity):
             blocks.append(" ".join(bound.lines()))
-        return wording.summarise(self.answer(), shown, blocks, self.log.randomized)
+        return wording.summarise(self.answer(), shown, blocks)
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "effects": [contrast.to_dict() for contrast in self.contrasts.values()],
+            "effects": [
+                contrast.to_dict() | (self.ratios.to_dict(name) if self.ratios else {})
+                for name, contrast in self.contrasts.items()
+            ],
             "control": plain(self.model.control_),
             "estimand": self.model.estimand,
             "rows": len(self.log.outcome),

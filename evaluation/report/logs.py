@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from evaluation.report.wording import exact
+
 
 @dataclass(frozen=True)
 class LogColumns:
@@ -24,6 +26,10 @@ class LogColumns:
     randomized: bool = False
 
     @property
+    def yes_or_no(self) -> bool:
+        return bool(self.outcome.dropna().isin([0, 1]).all())
+
+    @property
     def size(self) -> float:
         """What a mean is multiplied by, to give a total."""
         return len(self.outcome) if self.weight is None else float(self.weight.sum())
@@ -32,7 +38,7 @@ class LogColumns:
     def extent(self) -> str:
         if self.weight is None:
             return f"the log's {self.size:,} rows"
-        return f"the log's total {self.weight.name} of {self.size:,.12g}"
+        return f"the log's total {self.weight.name} of {exact(self.size)}"
 
     @property
     def outcome_name(self) -> str:
@@ -54,5 +60,6 @@ class LogColumns:
             "Outcome": self.outcome_name,
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
             "Groups": "none" if self.groups is None else str(self.groups.name),
+            "Weights": "none" if self.weight is None else str(self.weight.name),
             "Seed": str(seed),
         }

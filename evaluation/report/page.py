@@ -13,6 +13,7 @@ import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
 
+from cme.errors import Message
 from cme.results.display import printable
 from evaluation.report.blocks import Figure, Section, Summary
 
@@ -33,14 +34,21 @@ def draw(plot: Callable[[Axes], Any], caption: str, rows: int | None = None) -> 
 
 
 def render(
-    title: str, summary: Summary, sections: Sequence[Section], facts: Mapping[str, str]
+    title: str,
+    summary: Summary,
+    sections: Sequence[Section],
+    facts: Mapping[str, str],
+    word: Callable[[str], str] = str,
 ) -> str:
-    """The page: the summary, the sections that hold anything, and the facts of the run."""
+    """The page: the summary, the sections that hold anything, and the facts of the run.
+
+    `word` puts the library's messages in the reader's terms.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evaluation.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(word(value)) if type(value) in (str, Message) else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -14,12 +14,13 @@ from cme.results.display import rounded
 from evaluation.report import shares, wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
+from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
 
 THE_LOG = "(the log)"
 _OF_A_DIFFERENCE = (
     *("value", "stderr", "interval", "relative", "pvalue", "verdict"),
-    "simultaneous_interval",
+    *("simultaneous_interval", "sampling_error", "bias_allowance"),
 )
 
 
@@ -62,7 +63,10 @@ class PolicyFindings:
         if baseline:
             name = baseline.name
             reference = estimates.get(name) or evaluator.evaluate_many(dict([baseline]))[name]
-        gains = compared({n: e - reference for n, e in estimates.items() if e is not reference})
+        others = {name: e for name, e in estimates.items() if e is not reference}
+        if baseline:
+            reference = replace(reference, diagnostics=reference.diagnostics.about("Baseline"))
+        gains = compared({name: estimate - reference for name, estimate in others.items()})
         kind = evaluator.action_type_
         return cls(log, kind, policies, estimates, logged, baseline, reference, gains, response)
 
@@ -93,6 +97,11 @@ class PolicyFindings:
         discrete = self.action_type == "discrete"
         return shares.action_shares(self.log, self._every_policy) if discrete else None
 
+    @cached_property
+    def ratios(self) -> Ratios | None:
+        rates = {name: (self.estimates[name], self.reference) for name in self.shown}
+        return Ratios.of(rates) if self.log.yes_or_no else None
+
     def _total(self, gain: Estimate, value: float) -> str:
         return wording.signed(rounded(value * self.log.size, gain.stderr * self.log.size))
 
@@ -104,7 +113,7 @@ class PolicyFindings:
             aim = f"gain over {self.against}" if self.baseline else "earn"
             return f"This log cannot say what {subject} would {aim}."
         rivals = [name for name in others if self.differences[name].diagnostics.reliable]
-        lead = " leads, with" if rivals else " gives"
+        lead = f" {wording.standing(gain.estimate)}, with" if rivals else " gives"
         positive = min(best.value, self.reference.value - 4 * self.reference.stderr) > 0
         lift = f" ({gain.estimate.relative:+z.1%})" if positive else ""
         usual = wording.number(self.reference)
@@ -161,9 +170,10 @@ class PolicyFindings:
     def summary(self) -> Summary:
         leader = self.order[0]
         sources = wording.source_table(f"“{leader}”", self.estimates[leader])
-        blocks = [self._value_table(), self._action_table(), *sources]
+        ratios = [self.ratios.table("Policy", self.against)] if self.ratios else []
+        blocks = [self._value_table(), *ratios, self._action_table(), *sources]
         shown = {name: gain.estimate for name, gain in self.shown.items()}
-        return wording.summarise(self.answer(), shown, blocks, self.log.randomized)
+        return wording.summarise(self.answer(), shown, blocks)
 
     def _entry(self, name: str, estimate: Estimate) -> dict[str, Any]:
         if self.shares is None:
@@ -177,7 +187,8 @@ class PolicyFindings:
             against = {key: gain.to_dict()[key] for key in _OF_A_DIFFERENCE}
             against["total"] = gain.estimate.value * self.log.size
             against["total_interval"] = np.multiply(gain.interval, self.log.size)
-            policies.append(self._entry(name, estimate) | {"difference": against})
+            ratios = self.ratios.to_dict(name) if self.ratios else {}
+            policies.append(self._entry(name, estimate) | {"difference": against} | ratios)
         leader = self.order[0]
         return {
             "policies": policies,

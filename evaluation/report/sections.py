@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from cme import Estimate, OutcomeDistribution, Sensitivity
 from cme.data.table import as_table
+from cme.errors import Message
 from cme.results.display import rounded
 from evaluation import plots
 from evaluation.baselines import METHODS, Baseline
@@ -44,9 +46,11 @@ def intervals(
     """Differences around zero, and each one's own warnings where the summary merged them."""
     plot = partial(plots.plot_estimates, estimates, reference=0, label=label, intervals=ends)
     blocks: list[Block] = [draw(plot, caption, len(estimates))]
-    each = [f"{n}: {text}" for n, e in estimates.items() for text in e.diagnostics.warnings]
-    if len(each) > len(wording.grouped_warnings(estimates)):
-        blocks.append(Bullets(each, folded=f"All {len(each)} warnings"))
+    found = [(n, text) for n, e in estimates.items() for text in e.diagnostics.warnings]
+    carriers = Counter(text for _, text in found)
+    each = [Message(f"{name}: ", text) for name, text in found if carriers[text] < len(estimates)]
+    if each and len(found) > len(wording.grouped_warnings(estimates)):
+        blocks.append(Bullets(each, folded="Each one's own warnings"))
     return blocks
 
 
@@ -63,7 +67,7 @@ def distributions(
     )
     figure = draw(partial(plots.plot_distributions, curves, label=log.outcome_name), caption)
     scale = float(log.outcome.std()) / 10
-    if (log.outcome == usual).mean() > 0.5:  # most quantiles would all be that one value
+    if (log.outcome.dropna() == usual).mean() > 0.5:  # most quantiles would all be that one value
         header = [
             f"Share at {wording.exact(usual)}",
             "Mean of the lowest 5%",
@@ -110,6 +114,8 @@ def baselines(
 ) -> Section:
     """The usual estimators on the same policies, fitted on at most `BASELINE_ROWS` rows."""
     title, n = "Other estimators", len(log.outcome)
+    if log.context is None or log.weight is not None or log.outcome.hasnans:
+        return Section(title, [])  # they have nothing to adjust for, or answer another question
     rows = np.sort(np.random.default_rng(seed).permutation(n)[:BASELINE_ROWS])
 
     def part(values: Any) -> Any:
@@ -186,15 +192,20 @@ def assumptions(log: LogColumns, *more: str) -> Section:
         else f"{log.propensity.name} holds the true chance of each logged action."
     )
     if log.randomized and log.propensity is None:
-        confounding = "In the experiment, chance and the context alone decided each row's action."
+        causes = "chance" if log.context is None else "chance and the context"
+        confounding = f"In the experiment, {causes} alone decided each row's action."
     independence = (
         "Rows are independent. If one user has many rows, pass --groups."
         if log.groups is None
         else f"Rows with different values of {log.groups.name} are independent."
     )
+    unchecked = [confounding]
+    if log.context is not None:
+        unchecked.append("Each context column was known before the action.")
+    if log.outcome.hasnans:
+        unchecked.append("Given the context and the action, which outcomes are missing is chance.")
     items = [
-        f"{confounding} This is not checked.",
-        "Each context column was known before the action. This is not checked.",
+        *(f"{text} This is not checked." for text in unchecked),
         "Overlap: the log took the action in question on rows of every kind that would get it. "
         "This is what “reliable” checks, with the size of the sample.",
         independence,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from cme import Estimate
+from cme import Estimate, Estimates
 
 Name = TypeVar("Name")
 
@@ -38,5 +38,8 @@ class Comparison:
 
 
 def compared(differences: Mapping[Name, Estimate]) -> dict[Name, Comparison]:
-    among = len(differences)
-    return {n: Comparison(e, e.interval(1 - 0.05 / among), among) for n, e in differences.items()}
+    ends = Estimates(differences).simultaneous()[["lower", "upper"]].to_numpy().tolist()
+    return {
+        name: Comparison(estimate, (low, high), len(ends))
+        for (name, estimate), (low, high) in zip(differences.items(), ends, strict=True)
+    }

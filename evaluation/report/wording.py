@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
+from math import isfinite
 
 from cme import Estimate
+from cme.errors import Message
 from cme.results.diagnostics import NOT_CHECKED
-from cme.results.display import rounded
+from cme.results.display import rounded, shown
+from cme.results.estimate import Ratio
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.verdicts import Comparison
 
-INTERVALS = "± gives the 95% interval."
+INTERVALS = "Intervals are at 95%."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
-RANDOMIZED = "The actions are taken to be randomised."
 LOPSIDED = 0.02
 """An interval's two sides may differ by this share of its width, and still be shown as one ±."""
 
 
 def intervals(count: int, subject: str) -> str:
     """What ± means, where `count` comparisons are judged together."""
-    joint = f" Those of the {subject} hold for all {count} at once, and decide the verdicts."
+    joint = f" For the {count} {subject} they hold all at once, and decide the verdicts."
     return INTERVALS + joint * (count > 1)
 
 
@@ -34,8 +36,8 @@ def signed(text: str) -> str:
 
 
 def exact(value: float) -> str:
-    """A value from the log, to six digits and with no exponent."""
-    return f"{value:z,.0f}" if abs(value) >= 1e5 else f"{Decimal(f'{value:.6g}'):z,f}"
+    """A value from the log, as against an estimate."""
+    return shown(value, 6)
 
 
 def pvalue(value: float) -> str:
@@ -44,8 +46,9 @@ def pvalue(value: float) -> str:
 
 def number(estimate: Estimate) -> str:
     """The value, with a sign if it is a difference."""
-    text = rounded(estimate.value, estimate.stderr)
-    return text if estimate.baseline is None else signed(text)
+    known = isfinite(estimate.stderr)
+    text = rounded(estimate.value, estimate.stderr) if known else shown(estimate.value, 3)
+    return text if estimate.baseline is None or isinstance(estimate, Ratio) else signed(text)
 
 
 def _ends(estimate: Estimate, interval: tuple[float, float] | None) -> str:
@@ -54,9 +57,11 @@ def _ends(estimate: Estimate, interval: tuple[float, float] | None) -> str:
 
 def plus_minus(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
     """The value with its interval, by default its own. A lopsided one is given by its ends."""
+    if not isfinite(estimate.stderr):
+        return f"{number(estimate)} (no interval)"
     low, high = interval or estimate.interval()
     below, above = estimate.value - low, high - estimate.value
-    if abs(above - below) > LOPSIDED * (above + below):
+    if isinstance(estimate, Ratio) or abs(above - below) > LOPSIDED * (above + below):
         return f"{number(estimate)} ({_ends(estimate, interval)})"
     return f"{number(estimate)} ± {rounded(max(below, above), estimate.stderr)}"
 
@@ -89,6 +94,11 @@ def ranked(differences: Mapping[str, Estimate]) -> list[str]:
     return sorted(differences, key=place)
 
 
+def standing(best: Estimate) -> str:
+    """What the first of several differences does, which may still be behind their baseline."""
+    return "leads" if (best.value > 0) == best.greater_is_better else "comes closest"
+
+
 def judgement(best: Estimate, tried: int, baseline: str) -> str:
     """Whether the best of several differences beats its baseline, allowing for the choice."""
     return Comparison(best, best.interval(1 - 0.05 / tried), tried).sentence(baseline)  # Bonferroni
@@ -100,11 +110,13 @@ def doubtful(estimates: Iterable[Estimate], start: int = 0) -> list[int]:
 
 def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
     """One warning of each kind, so that many estimates with the same trouble make one line."""
-    kinds: dict[str, dict[str, str]] = {}
+    kinds: dict[tuple[str, int], dict[str, str]] = {}
     for name, estimate in estimates.items():
+        seen: Counter[str] = Counter()  # one estimate's warnings are never merged with each other
         for text in estimate.diagnostics.warnings:
             kind = re.sub(r"-?\d[\d.,]*|(?<!\w)'[^']*'", "", text)
-            kinds.setdefault(kind, {}).setdefault(name, text)
+            kinds.setdefault((kind, seen[kind]), {})[name] = text
+            seen[kind] += 1
     lines = []
     for texts in kinds.values():
         first, *others = texts
@@ -112,34 +124,31 @@ def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
             lines.append(texts[first])
         else:
             alike = f" Likewise {listed(others)}." if others else ""
-            lines.append(f"{first}: {texts[first]}{alike}")
+            lines.append(Message(f"{first}: ", texts[first], alike))
     return lines
 
 
 def summarise(
-    answer: str,
-    estimates: Mapping[str, Estimate],
-    blocks: Sequence[str | Table],
-    randomized: bool = False,
+    answer: str, estimates: Mapping[str, Estimate], blocks: Sequence[str | Table]
 ) -> Summary:
     """An answer, with how far the estimates behind it can be trusted."""
     bad, total = len(doubtful(estimates.values())), len(estimates)
-    warnings = grouped_warnings(estimates)
-    assumption = RANDOMIZED if randomized else NOT_CHECKED
-    caveat = assumption
+    checks = [estimate.diagnostics for estimate in estimates.values()]
+    notes = list(dict.fromkeys(note for check in checks for note in check.notes))
+    said = blocks, grouped_warnings(estimates), notes
+    caveat = assumption = " ".join(dict.fromkeys(check.assumption for check in checks))
     if assumption == NOT_CHECKED:
         caveat += " Something unrecorded may drive both the action and the outcome."
     if not bad:
         subject = "this estimate" if total == 1 else f"all {total} estimates"
         trust = f"Reliable as to overlap: the log has enough rows for {subject}. {caveat}"
-        return Summary(answer, trust, "all", blocks, warnings)
+        return Summary(answer, trust, "all", *said)
     if bad < total:
         names = listed([name for name, e in estimates.items() if not e.diagnostics.reliable])
         trust = f"Reliable as to overlap: {total - bad} of {total} estimates, but not {names}."
-        trust += f" {caveat}"
-        return Summary(answer, trust, "some", blocks, warnings)
+        return Summary(answer, f"{trust} {caveat}", "some", *said)
     trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {assumption}"
-    return Summary(answer, trust, "none", blocks, warnings)
+    return Summary(answer, trust, "none", *said)
 
 
 def source_table(name: str, estimate: Estimate) -> list[Table]:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evaluation.tables.names import quote
+from evaluation.tables.names import MissingValue, quote
 
 _GAPS = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "null", "None", r"\N")
 GAPS = sorted({case(gap) for gap in _GAPS for case in (str, str.lower, str.upper)})
@@ -93,9 +93,10 @@ class Column:
         if levels.any():
             self.refuse_rows(levels[self.codes], problem)
 
-    def refuse_rows(self, rows: np.ndarray, problem: str) -> None:
+    def refuse_rows(self, rows: np.ndarray, problem: str, gap: bool = False) -> None:
         if rows.any():
             if (left := len(rows) - int(rows.argmax())) <= min(_FOOTER_ROWS, len(rows) - left):
                 footer = left + self.skipped_footer
                 problem += f" If this row starts a footer, pass --skip-footer {footer}."
-            raise ValueError(f"{self._first(rows)} {problem}")
+            message = f"{self._first(rows)} {problem}"
+            raise MissingValue(message, self.name) if gap else ValueError(message)

@@ -90,12 +90,11 @@ def read_stata(path: Path, request: Request, options: ReadOptions) -> Body:
         labels = [level for level in levels if isinstance(level, str)]
         truths = {label.lower() for label in labels} <= {"yes", "no", "true", "false"}
         if labels and len(labels) < len(levels) and request.role(name) != "label":
-            code = codes.iloc[:, at][column == labels[-1]].iloc[0]
-            warnings.warn(
-                f"Column {quote(name)} is read as numbers, though {code:.12g} is labelled "
-                f"{quote(labels[-1])}. If that is a gap, pass --missing {code:.12g}.",
-                stacklevel=4,
-            )
+            code = f"{codes.iloc[:, at][column == labels[-1]].iloc[0]:.12g}"
+            if code not in options.missing:
+                problem = f"is read as numbers, though {code} is labelled {quote(labels[-1])}"
+                fix = f"If that is a gap, pass --missing {code}."
+                warnings.warn(f"Column {quote(name)} {problem}. {fix}", stacklevel=4)
         elif labels and (truths or request.role(name) != "numeric"):
             text = pa.chunked_array([pa.array(column.cat.rename_categories(str))])
             body.columns[name] = text.cast(pa.string()) if truths else text

@@ -15,6 +15,14 @@ class SeveralColumns(ValueError):
         self.text, self.names = text, names
 
 
+class MissingValue(ValueError):
+    """A gap in a numeric column."""
+
+    def __init__(self, message: str, column: str) -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def fold(name: str) -> str:
     """A name without its letter case and spaces."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -56,6 +64,7 @@ class Request:
     numeric: Sequence[str] = ()
     labels: Sequence[str] = ()
     prefixes: Sequence[str] = ()
+    gaps: Sequence[str] = ()  # the numeric columns that may have some
 
     @property
     def names(self) -> list[str]:

@@ -41,6 +41,7 @@ def read_table(
     labels: Sequence[str] = (),
     prefixes: Sequence[str] = (),
     options: ReadOptions | None = None,
+    gaps: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Read the requested columns of a CSV, TSV, Parquet, Feather, Stata, JSON or .xlsx file.
 
@@ -52,6 +53,7 @@ def read_table(
         prefixes: Every column that starts with one of these is read as numeric, and is named by
             the prefix as given and the rest as the file spells it.
         options: What settles an ambiguous file.
+        gaps: The numeric columns in which a gap is NaN, and no error.
 
     Returns:
         The columns under their requested names. A name given in several roles is read once:
@@ -61,7 +63,7 @@ def read_table(
         ValueError: One line that names the cause, the cell, and the flag that settles it.
     """
     path, options = Path(path), options or ReadOptions()
-    request = Request(context, numeric, labels, prefixes)
+    request = Request(context, numeric, labels, prefixes, gaps)
     for name in options.categorical:
         if fold(name) not in map(fold, [*context, *labels]):
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
@@ -121,7 +123,7 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
         if request.role(name) == "context":
             values[name] = read_context(column, marks, options, fold(name) in as_text)
         else:
-            values[name] = read_numeric(column, marks, options)
+            values[name] = read_numeric(column, marks, options, name in request.gaps)
         if options.skip_footer != 0 and values[name].dtype == float:
             refuse_sums(column, values[name])
         pa.default_memory_pool().release_unused()

@@ -23,8 +23,8 @@ _MANY_DOSES = 20
 _FEW_LABELS = 200  # more are ids, which may differ in letter case alone
 
 
-def read_numeric(column: Column, marks: Marks, options: ReadOptions) -> np.ndarray:
-    """Finite numbers, with no gaps."""
+def read_numeric(column: Column, marks: Marks, options: ReadOptions, gaps: bool) -> np.ndarray:
+    """Finite numbers or, with `gaps`, also NaN."""
     values = numbers.plain_floats(column.cells, marks, options.missing)
     if values is None:
         filled = ~column.among([*GAPS, *options.missing])
@@ -39,7 +39,7 @@ def read_numeric(column: Column, marks: Marks, options: ReadOptions) -> np.ndarr
         column.refuse(filled & np.isnan(levels), problem)
         values = levels[column.codes]
     values = _blank(values, options.missing)
-    column.refuse_rows(np.isnan(values), f"is a missing value. {_BIAS}.")
+    column.refuse_rows(np.isnan(values) & (not gaps), f"is a missing value. {_BIAS}.", gap=True)
     column.refuse_rows(np.isinf(values), f"is infinite. {_BIAS}.")
     return values
 

@@ -254,12 +254,66 @@ def test_two_spellings_of_a_level_get_a_note(log):
     assert result(f"{EVALUATE} --always a --categorical town")["notes"] == []
 
 
-def test_a_column_named_like_an_option_keeps_its_name():
-    message = "The log's column 'action_type' of X is odd. Set action_type to 'continuous'."
-    expected = (
-        "The log's column 'action_type' of the context is odd. Pass --action-type continuous."
-    )
-    assert running.in_flags(message) == expected
+def test_only_the_library_s_own_terms_become_flags(log, capsys):
+    log.assign(action_type=np.where(log.index == 0, "row 7 of X", log.index)).to_csv("log.csv")
+    assert main(words(f"{EVALUATE} --context action_type --categorical action_type")) == 1
+    err = capsys.readouterr().err
+    assert "Column 'action_type' of --context has 600" in err and "pass it as --groups" in err
+
+
+def test_a_plain_ab_test_of_a_rate_gives_the_textbook_numbers(capsys):
+    """30 of 100 against 20 of 200."""
+    won = np.r_[np.arange(100) < 30, np.arange(200) < 20]
+    pd.DataFrame({"arm": ["b"] * 100 + ["a"] * 200, "won": won}).to_csv("ab.csv")
+    (effect,) = result("effect ab.csv --treatment arm --outcome won --randomized")["effects"]
+    (policy,) = result(
+        "evaluate ab.csv --action arm --outcome won --always b --baseline a --randomized"
+    )["policies"]
+    for found, gain in (effect, effect), (policy, policy["difference"]):
+        assert gain["value"] == pytest.approx(0.2, abs=0.003)
+        assert gain["sampling_error"] == pytest.approx((0.21 / 100 + 0.09 / 200) ** 0.5, rel=0.03)
+        assert gain["stderr"] == pytest.approx(
+            np.hypot(gain["sampling_error"], gain["bias_allowance"])
+        )
+        assert found["odds_ratio"]["value"] == pytest.approx(30 / 70 / (20 / 180), rel=0.03)
+        katz = 3 * np.exp(np.array([-1.96, 1.96]) * (0.7 / 30 + 0.9 / 20) ** 0.5)
+        assert found["risk_ratio"]["interval"] == pytest.approx(katz, rel=0.08)
+    assert effect["sensitivity"] is None
+
+
+def test_weights_and_missing_outcomes(log, capsys):
+    """The north counts thrice, and high outcomes are seldom recorded."""
+    north, lost = log.town == "north", (log.x > 0) & (log.user % 2 == 0)
+    log.assign(y=log.y.mask(lost), people=1 + 2 * north).to_csv("log.csv")
+    assert main(words(EFFECT)) == 1
+    assert "pass --missing-outcome adjust" in capsys.readouterr().err
+    flags, weights = "--weight people --missing-outcome adjust", 1 + 2 * north
+    found = result(f"{EFFECT} {flags} --quantiles ''")
+    effect = found["effects"][1]
+    assert effect["value"] == pytest.approx(np.average(2 * north, weights=weights), abs=0.12)
+    assert "outcome is missing in" in found["notes"][0] and effect["warnings"] == []
+    found = result(f"{EVALUATE} {flags} --policy rule")
+    assert found["logged"]["value"] == pytest.approx(np.average(log.y, weights=weights), abs=0.08)
+    (rule,) = found["policies"]
+    assert rule["shares"]["c"] == pytest.approx(np.average(north, weights=weights))
+    assert rule["difference"]["total"] == pytest.approx(rule["difference"]["value"] * weights.sum())
+
+
+def test_two_switches_make_four_arms(log):
+    mail, call = log.user % 2, log.index % 2
+    y = log.x + mail + 2 * call - 4 * mail * call + 0.1 * log.second
+    log.assign(mail=mail, call=call, y=y).to_csv("log.csv")
+    found = result("effect log.csv --context x --treatment mail,call --outcome y --quantiles ''")
+    truth = {"mail=0, call=1": 2, "mail=1, call=0": 1, "mail=1, call=1": -1}
+    assert {e["treatment"]: e["value"] for e in found["effects"]} == pytest.approx(truth, abs=0.1)
+
+
+def test_each_warning_is_said_once_and_in_flags(log, capsys, tmp_path):
+    log = log[log.offer != "c"].replace({"offer": {"a": "control", "b": "active"}})
+    log.assign(x=log.x.mask(log.user % 20 == 0, -999)).to_csv("log.csv")
+    assert main(words(f"{EFFECT} --by site --quantiles '' --report r.html")) == 0
+    for text in "".join(capsys.readouterr()), (tmp_path / "r.html").read_text(encoding="utf-8"):
+        assert text.count("pass --control control") == text.count("pass it to --missing") == 1
 
 
 def test_text_from_the_log_stays_text(log, capsys):
@@ -282,11 +336,13 @@ def test_reading_flags(log, capsys):
         )
 
 
-def test_help_loads_nothing_heavy():
+def test_help_loads_nothing_heavy_and_imports_add_no_warning_filters():
     code = (
         "import sys; from evaluation.cli import main; main(['evaluate', '--help']); "
-        "print({'numpy', 'pandas', 'torch', 'matplotlib', 'dask', 'cme'} & set(sys.modules))"
+        "print({'numpy', 'pandas', 'torch', 'matplotlib', 'dask', 'cme'} & set(sys.modules)); "
+        "import warnings; before = warnings.filters[:]; from evaluation import read_table; "
+        "print(warnings.filters == before)"
     )
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert "--policy-probs" in out.stdout and out.stdout.endswith("set()\n")
+    assert "--policy-probs" in out.stdout and out.stdout.endswith("set()\nTrue\n")
     assert evaluation.Baseline.__name__ == "Baseline" and callable(evaluation.read_table)

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 from itertools import pairwise
 
 import matplotlib
@@ -57,6 +58,12 @@ def test_labels_neither_collide_nor_hold_exponents(size):
     assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
     shown = [float(t.get_text().replace(",", "").replace("−", "-")) for t in ax.get_xticklabels()]
     assert shown == pytest.approx(ax.get_xticks()) and not ax.xaxis.get_offset_text().get_text()
+
+
+def test_an_endless_interval_runs_across_the_axes(ax):
+    plots.plot_estimates({"a": estimate(3), "b": replace(estimate(5, False), stderr=np.inf)}, ax)
+    assert ax.lines[0].get_xydata().tolist() == [[0, 1], [1, 1]]
+    assert 0 < ax.get_xlim()[0] < ax.get_xlim()[1] < 6
 
 
 def test_distributions_follow_the_true_curves(effect, ax):

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -102,12 +103,16 @@ def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
     data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
     assert data["leader"] is None and data["answer"].startswith("This log cannot say")
     assert 'class="trust none"' in page and "no result to overturn" in page
-    assert "at most two values" in page and "a random 100 of the 400 rows" in page
+    assert (
+        "Odds ratio" in page
+        and "at most two values" in page
+        and "a random 100 of the 400 rows" in page
+    )
 
 
 def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
     data, page = report(tmp_path, "effect", "--randomized", y=lambda log: (log.y - 1.5).clip(0))
-    assert "confound" not in page and "taken to be randomised" in page
+    assert "confound" not in page and "assigned at random" in page
     assert data["answer"] in html.unescape(page) and "Share at 0" in page
     assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
 
@@ -137,6 +142,7 @@ def test_numbers_have_no_exponent_and_no_signed_zero():
     ]
     assert list(map(wording.exact, [-0.0, 1234567.8, 2.5e-7])) == ["0", "1,234,568", "0.00000025"]
     assert wording.plus_minus(difference(1), (0.5, 3)) == "+1.0 (0.5 to 3.0)"
+    assert wording.plus_minus(replace(difference(1.2345), stderr=np.inf)) == "+1.23 (no interval)"
 
 
 def test_unreliable_estimates_rank_last_and_share_one_warning():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import options
+from evaluation.cli import instruments, options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
@@ -54,6 +54,11 @@ def effect(
     quantiles: Annotated[
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
     ] = None,
+    instrument: instruments.Instrument = None,
+    treatment_proxy: instruments.TreatmentProxy = None,
+    outcome_proxy: instruments.OutcomeProxy = None,
+    doses: instruments.Doses = None,
+    shift: instruments.Shift = None,
     minimize: options.Minimize = False,
     report: options.Report = None,
     as_json: options.Json = False,
@@ -62,6 +67,22 @@ def effect(
     reading: ReadOptions,
 ) -> None:
     """Estimate a treatment's effect on the whole distribution."""
+    remedy = instruments.Remedy(instrument, treatment_proxy, outcome_proxy, doses, shift)
+    if remedy.asked:
+        unused = {
+            "--by": by,
+            "--quantiles": quantiles,
+            "--propensity": propensity,
+            "--estimand": estimand != "ate",
+            "--randomized": randomized,
+            "--missing-outcome": missing_outcome != "refuse",
+        }
+        return instruments.run(
+            path, remedy, context=context, treatment=treatment, outcome=outcome, control=control,
+            groups=groups, weight=weight, minimize=minimize, unused=unused, report=report,
+            as_json=as_json, scheduler=scheduler, fitting=fitting, reading=reading,
+        )  # fmt: skip
+
     from cme import TreatmentEffect
     from cme.data.columns import combined
     from evaluation.cli import logs, output

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli import options
+from evaluation.cli import episodes, options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import running
 from evaluation.tables import ReadOptions
@@ -47,6 +47,11 @@ def evaluate(
     action_type: Annotated[
         str, flag("TYPE", "auto (the default), discrete or continuous.")
     ] = "auto",
+    episode: episodes.Episode = None,
+    step: episodes.Step = None,
+    terminal: episodes.Terminal = None,
+    horizon: episodes.Horizon = None,
+    discount: episodes.Discount = None,
     minimize: options.Minimize = False,
     report: options.Report = None,
     as_json: options.Json = False,
@@ -65,10 +70,20 @@ def evaluate(
     from evaluation.report.policies import PolicyFindings
 
     columns, actions, prefixes = split(*context or []), split(action), policy_probs or []
+    logs.require_context(columns, bool(randomized))
+    if (timeline := episodes.Timeline(episode, step, terminal, horizon, discount)).asked:
+        unused = {"--source": source, "--randomized": randomized, "--scheduler": scheduler}
+        unused["--missing-outcome"] = None if missing_outcome == "refuse" else missing_outcome
+        return episodes.evaluate(
+            path, timeline, context=context or [], action=action, outcome=outcome, always=always,
+            policy=policy, policy_probs=policy_probs, baseline=baseline, propensity=propensity,
+            groups=groups, weight=weight, action_type=action_type, minimize=minimize, unused=unused,
+            report=report, as_json=as_json, fitting=fitting, reading=reading,
+        )  # fmt: skip
+
     with ExitStack() as stack:
         with running(hold=True) as notes:
             action_type = _checked_type(action_type, len(actions), bool(prefixes))
-            logs.require_context(columns, bool(randomized))
             if any(randomized or []) and source is None:
                 raise ValueError("--randomized names a source, so pass --source as well.")
             roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}

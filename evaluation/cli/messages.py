@@ -13,7 +13,13 @@ if TYPE_CHECKING:
 FLAGS: ContextVar[Mapping[str, list[Any]]] = ContextVar("flags")
 """Each flag of the command that is running, with the values that it was given."""
 
-_RENAMED = {"X": "context", "y": "outcome", "sample_weight": "weight", "random_state": "seed"}
+_RENAMED = {
+    "X": "context",
+    "y": "outcome",
+    "sample_weight": "weight",
+    "random_state": "seed",
+    "amount": "shift",
+}
 _ADVICE = {
     "PARSE_NUMBERS": "Store it as numbers, or pass --categorical",
     "PARSE_DATES": "pass --date-format",
@@ -33,6 +39,7 @@ def in_flags(message: str | BaseException) -> str:
     if isinstance(message, MissingValue):
         flags = FLAGS.get({})
         adjustable = "--missing-outcome" in flags and message.column in flags["--outcome"]
+        adjustable &= not any(map(flags.get, ("--episode", "--instrument", "--outcome-proxy")))
         fix = " If the context and the action explain the gaps, pass --missing-outcome adjust."
         return f"{message}{fix * adjustable}"
     text = message.args[0] if isinstance(message, BaseException) and message.args else message

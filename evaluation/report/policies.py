@@ -100,7 +100,7 @@ class PolicyFindings:
     @cached_property
     def ratios(self) -> Ratios | None:
         rates = {name: (self.estimates[name], self.reference) for name in self.shown}
-        return Ratios.of(rates) if self.log.yes_or_no else None
+        return Ratios.of(rates) if self.logged.bounds == (0, 1) and self.log.yes_or_no else None
 
     def _total(self, gain: Estimate, value: float) -> str:
         return wording.signed(rounded(value * self.log.size, gain.stderr * self.log.size))

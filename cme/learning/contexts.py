@@ -55,10 +55,14 @@ class Contexts:
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         return self.encoder(frame)
 
-    def outside(self, frame: pd.DataFrame) -> np.ndarray:
-        """The rows with a level, a gap or a size of number that the log never showed."""
-        found, kinds = [np.zeros(len(frame), bool), *self.encoder.novel(frame).values()], self.kinds
+    def strays(self, frame: pd.DataFrame) -> dict[Label, np.ndarray]:
+        """By column, the rows with a level, a gap or a size of number that the log never showed."""
+        found, kinds = self.encoder.novel(frame), self.kinds
         for name, (low, high) in self.ranges.items():
             values = _floats(frame[name], kinds[name])
-            found.append((values < low) | (values > high))
-        return np.any(found, axis=0)
+            found[name] = found[name] | (values < low) | (values > high)
+        return found
+
+    def outside(self, frame: pd.DataFrame) -> np.ndarray:
+        """The rows that stray in any column."""
+        return np.any([np.zeros(len(frame), bool), *self.strays(frame).values()], axis=0)

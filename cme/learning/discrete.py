@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from cme.checks.control import _says_control
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.columns import Label, find_labels, label_text, suggest
 from cme.data.log import SAMPLE_ROWS
@@ -38,7 +38,6 @@ LINEAR_SOFTNESS, LINEAR_PENALTY, LINEAR_STEPS = (
     1e-4,
     100,
 )  # of the values' spread; to stay finite
-_NOTHING = re.compile(r"(?i)control|placebo|none|nothing|untreated|holdout|false|no([\W_].*)?")
 
 
 def safe_action(given: Label, actions: np.ndarray, counts: np.ndarray, spending: Spending) -> int:
@@ -46,8 +45,9 @@ def safe_action(given: Label, actions: np.ndarray, counts: np.ndarray, spending:
     that the log takes most."""
     costs = spending.costs
     if given is None:
-        names = [label_text(action) for action in actions]
-        idle = [bool(_NOTHING.fullmatch(n)) or (n == "0" and names == ["0", "1"]) for n in names]
+        names = [label_text(action).lower() for action in actions]
+        switch = names in (["0", "1"], ["false", "true"])
+        idle = [True, False] if switch else [_says_control(a) for a in actions.tolist()]
         return int(np.lexsort([-counts, np.logical_not(idle), costs])[0])
     position = int(find_labels([given], actions)[0])
     if position < 0:

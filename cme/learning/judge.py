@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.data.columns import ColumnLike, Label, find_labels, labels
-from cme.estimation.analysis import estimate
+from cme.estimation.analysis import difference
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
 from cme.inference.scores import Scores, effective_size
@@ -60,9 +60,9 @@ class Verdict:
         found = answer(judge, [Question.for_target(judge, judge.log, t) for t in targets])
         if not np.array_equal(chosen[0], chosen[1]):
             found[1] = found[1].about("The best single action")
-        value = _net(found[0], spent(chosen[0]), "learned")
-        single = _net(found[1], spent(chosen[1]), "best single action")
-        before = _net(logged(judge), spent(action)[rows], "logged")
+        own, spared = spent(chosen[0]), (spent(action)[rows], spent(chosen[1]))
+        gain = _net_gain(found[0], logged(judge), own - spared[0], "learned − logged")
+        over_single = _net_gain(found[0], found[1], own - spared[1], "learned − best single action")
 
         log, pool, shares = lesson.log, lesson.pool, None
         everyone, weights = learned.rule.predict(lesson.cases), log.weights[pool]
@@ -74,14 +74,22 @@ class Verdict:
         sound = Diagnostics(True, (), effective_size(weights), 0.0, assumption=LIKE_THE_LOG)
         one = chosen[1][0].copy() if np.ndim(chosen[1]) > 1 else chosen[1][0]
         card = Card(actions, shares, one if cases.items is None else None, learned.safe_action)
-        return cls(card, value - before, value - single, Estimate.of(scores, sound, "cost a row"))
+        return cls(
+            card, gain, over_single, Estimate.of(scores, sound, "cost a row", bounds=(0.0, np.inf))
+        )
 
 
-def _net(outcome: Counterfactual, spent: np.ndarray, name: str) -> Estimate:
-    """The mean outcome, made worse by what was spent on each row."""
-    gross, log = estimate(outcome, name), outcome.model.log
-    if not spent.any():
+def _net_gain(
+    policy: Counterfactual, rival: Counterfactual, extra: np.ndarray, name: str
+) -> Estimate:
+    """The difference in the mean outcome, made worse by the `extra` that is spent on each row."""
+    gross, log = difference(policy, rival, name), policy.model.log
+    if not extra.any():
         return gross
-    cost = Scores.of(spent, log.groups, log.weights, outcome.scores.rows)
-    scores = outcome.scores + cost * (-1 if gross.greater_is_better else 1)
-    return Estimate.of(scores, gross.diagnostics, name, gross.greater_is_better)
+    assert gross.by_row is not None
+    aim, cost = (
+        gross.greater_is_better,
+        Scores.of(extra, log.groups, log.weights, gross.by_row.rows),
+    )
+    scores = gross.by_row + cost * (-1 if aim else 1)
+    return Estimate.of(scores, gross.diagnostics, name, aim, baseline=gross.baseline)

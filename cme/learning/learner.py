@@ -134,12 +134,14 @@ class PolicyLearner(BaseEstimator):
         propensity: ColumnLike = None,
         groups: ColumnLike = None,
         item_features: TableLike = None,
+        sample_weight: ColumnLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`, in memory and with one outcome."""
         wanted = self._wanted()
-        if is_dask(X):
+        if any(map(is_dask, (X, y, action))):
             raise InputError("Learning needs the log in memory. Fit on a sample of the Dask table.")
-        settings, given = Settings.of(self, X), Given(y, action, propensity, groups)
+        settings = Settings.of(self, X)
+        given = Given(y, action, propensity, groups, sample_weight=sample_weight)
         logs = check_log(
             X, given, settings.seed, self.action_type, item_features, self.slate_kernel
         )

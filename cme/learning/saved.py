@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 
 from cme.data.columns import Label
 from cme.results.diagnostics import Diagnostics
-from cme.results.estimate import Estimate
+from cme.results.estimate import UNBOUNDED, Estimate
 from cme.storage import storable
 
 
 def plain_parameters(estimator: BaseEstimator) -> dict[str, Label]:
-    """Those that are numbers, text, dates or tables of numbers. A model or a generator is code."""
+    """Those that are numbers, text or tables of numbers. A model or a generator is code."""
     kept: dict[str, Label] = {}
     for name, value in estimator.get_params(deep=False).items():
         if isinstance(value, Mapping | pd.Series):
@@ -45,6 +45,7 @@ class SavedEstimate:
     effective_sample_size: float
     unsupported_share: float
     imbalance: float
+    bounds: tuple[float, float] = UNBOUNDED
 
     @classmethod
     def of(cls, estimate: Estimate) -> SavedEstimate:
@@ -55,7 +56,7 @@ class SavedEstimate:
         return cls(
             e.name, e.value, e.stderr, e.bias_allowance, e.degrees_of_freedom, e.baseline,
             e.greater_is_better, d.reliable, warnings, notes, d.assumption,
-            d.effective_sample_size, d.unsupported_share, d.imbalance,
+            d.effective_sample_size, d.unsupported_share, d.imbalance, e.bounds,
         )  # fmt: skip
 
     def restore(self) -> Estimate:
@@ -71,4 +72,5 @@ class SavedEstimate:
             baseline=self.baseline,
             greater_is_better=self.greater_is_better,
             bias_allowance=self.bias_allowance,
+            bounds=self.bounds,
         )

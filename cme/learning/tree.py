@@ -138,12 +138,23 @@ def decide(node: Node, frame: pd.DataFrame) -> np.ndarray:
 
 def as_text(node: Node, actions: np.ndarray, indent: str = "") -> Iterator[str]:
     if isinstance(node, Leaf):
-        yield f"{indent}{printable(label_text(actions[node.action]))}  ({node.share:.1%} of rows)"
+        share = f"({node.share:.1%} of rows)" if indent else "for everyone"
+        yield f"{indent}{printable(label_text(actions[node.action]))} {share}"
         return
     yield f"{indent}if {printable(node.condition)}:"
     yield from as_text(node.then, actions, indent + "    ")
     yield f"{indent}else:"
     yield from as_text(node.otherwise, actions, indent + "    ")
+
+
+def cases_of(node: Node, met: tuple[str, ...] = ()) -> Iterator[tuple[str, Leaf]]:
+    """The tree as a list of cases, of which the first that fits a row decides."""
+    if isinstance(node, Leaf):
+        parts = (f"({text})" if len(met) > 1 and " or " in text else text for text in met)
+        yield " and ".join(parts) or "everyone else", node
+        return
+    yield from cases_of(node.then, (*met, str(node.condition)))
+    yield from cases_of(node.otherwise, met)
 
 
 def as_sql(node: Node, actions: np.ndarray, dialect: Dialect, indent: str = "") -> str:

@@ -42,6 +42,8 @@ def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) 
         return "item"
     if item_features is not None or first.ndim == 2:
         return "slate"
+    if first.size > 1 and first.dtype.kind == "b":  # several switches, whose combinations are arms
+        return "discrete"
     if first.size > 1:
         return "continuous" if first.dtype.kind == "f" else "slate"
     levels = labels(action, "action")[1]

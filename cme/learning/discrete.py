@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from cme.actions import Discrete
 from cme.checks.control import _says_control
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.columns import Label, find_labels, label_text, suggest
@@ -40,20 +41,20 @@ LINEAR_SOFTNESS, LINEAR_PENALTY, LINEAR_STEPS = (
 )  # of the values' spread; to stay finite
 
 
-def safe_action(given: Label, actions: np.ndarray, counts: np.ndarray, spending: Spending) -> int:
+def safe_action(given: Label, space: Discrete, costs: np.ndarray, budgeted: bool) -> int:
     """The one given. Or among the cheapest, one that is named as no treatment; or else the one
     that the log takes most."""
-    costs = spending.costs
+    actions = space.levels
     if given is None:
         names = [label_text(action).lower() for action in actions]
         switch = names in (["0", "1"], ["false", "true"])
         idle = [True, False] if switch else [_says_control(a) for a in actions.tolist()]
-        return int(np.lexsort([-counts, np.logical_not(idle), costs])[0])
+        return int(np.lexsort([-space.counts, np.logical_not(idle), costs])[0])
     position = int(find_labels([given], actions)[0])
     if position < 0:
         problem = f" is the unknown action {given!r}. {suggest(given, actions)}"
         raise InputError(Argument("safe_action"), problem)
-    if np.isfinite(spending.budget) and costs[position] > costs.min():
+    if budgeted and costs[position] > costs.min():
         problem = " must be the cheapest action under a budget, or falling back could overspend it."
         raise InputError(Argument("safe_action"), problem)
     return position
@@ -76,7 +77,7 @@ class DiscreteProblem:
         """Of those within the budget; if it can be, one that the log supports for everyone."""
         supported = self.evidence.barred.mean(axis=0) <= MAX_UNSUPPORTED
         affordable = self.spending.costs <= self.spending.budget
-        return int(np.lexsort([self.evidence.averages, supported, affordable])[-1])
+        return int(np.lexsort([-self.evidence.averages, ~supported, ~affordable])[0])
 
     def _worth_personalising(self, table: np.ndarray, choices: np.ndarray) -> bool:
         """Whether by that table the choices beat the best action on average, where it is allowed.
@@ -108,13 +109,10 @@ class DiscreteProblem:
         if np.isfinite(self.spending.budget):
             rule = replace(rule, price=price_for(rule.merits(self.pool.x), self.spending))
 
-        caution = replace(caution, level=self.caution)
-        if self._worth_personalising(evidence.values, rule.choose(self.pool[self.scored])):
-            return replace(rule, caution=caution)
-        flat = Surrogate(
-            Basis.linear(0.0), np.vstack([averages, np.zeros((x.shape[1], len(costs)))])
-        )
-        rule = replace(rule, values=flat, price=0.0, caution=caution)
+        if not self._worth_personalising(evidence.values, rule.choose(self.pool[self.scored])):
+            flat = np.vstack([averages, np.zeros((x.shape[1], len(costs)))])
+            rule = replace(rule, values=Surrogate(Basis.linear(0.0), flat), price=0.0)
+        rule = replace(rule, caution=replace(caution, level=self.caution))
         chosen = rule.choose(self.pool)
         return rule if np.ptp(chosen) else TreeRule(self.actions, rule.barred, Leaf(int(chosen[0])))
 

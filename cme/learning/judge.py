@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.actions import Discrete
 from cme.data.columns import ColumnLike, Label, find_labels, labels
 from cme.estimation.analysis import difference
 from cme.estimation.answers import answer
@@ -60,7 +61,8 @@ class Verdict:
         found = answer(judge, [Question.for_target(judge, judge.log, t) for t in targets])
         if not np.array_equal(chosen[0], chosen[1]):
             found[1] = found[1].about("The best single action")
-        own, spared = spent(chosen[0]), (spent(action)[rows], spent(chosen[1]))
+        before = costs[lesson.log.action] if isinstance(space, Discrete) else spent(action)
+        own, spared = spent(chosen[0]), (before[rows], spent(chosen[1]))
         gain = _net_gain(found[0], logged(judge), own - spared[0], "learned − logged")
         over_single = _net_gain(found[0], found[1], own - spared[1], "learned − best single action")
 

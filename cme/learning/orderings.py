@@ -55,7 +55,7 @@ def orderings(
     """Those of every column that varies. `scores` is (n, K)."""
     found: list[Ordering] = []
     for name, kind in kinds.items():
-        if kind == "category" or types.infer_dtype(frame[name]) == "boolean":
+        if kind == "category" or (kind == "number" and frame[name].dropna().isin([0, 1]).all()):
             found += _of_levels(frame[name], scores)
         else:
             found += _of_numbers(frame[name], kind)

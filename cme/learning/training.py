@@ -78,7 +78,10 @@ class Wanted:
             if self.safe_action is not None:
                 raise InputError(Argument("safe_action"), only)
         if labels is not None and _own_items(space) is None:
-            return action_costs(self.cost, self.budget, labels)
+            costs = action_costs(self.cost, self.budget, labels)
+            if isinstance(space, Discrete):
+                safe_action(self.safe_action, space, costs, self.budget is not None)
+            return costs
         if self.cost is not None or self.budget is not None:
             raise InputError(
                 *(Argument("cost"), " and ", Argument("budget")),
@@ -154,7 +157,7 @@ class Lesson:
         basis: Basis,
         rng: np.random.Generator,
     ) -> Learned:
-        safe = safe_action(wanted.safe_action, space.levels, space.counts, spending)
+        safe = safe_action(wanted.safe_action, space, spending.costs, wanted.budget is not None)
         scored = ~self.held[self.pool]
         rows = (np.cumsum(~self.held) - 1)[self.pool[scored]]
         evidence = Evidence.fit(self.model, rows, self.cases.x[scored], spending.costs, rng)

@@ -90,8 +90,8 @@ def learn(
             raise ValueError("Only a tree can be SQL, so pass --tree as well.")
         if dialect not in DIALECTS:
             raise ValueError(f"--dialect takes {' or '.join(DIALECTS)}, not {dialect!r}.")
-        wanted = {"cost": _costs(cost), "budget": budget, "caution": caution, "holdout": holdout}
-        wanted |= {"safe_action": safe_action, "max_depth": tree}
+        wanted: dict[str, Any] = {"cost": _costs(cost), "budget": budget, "caution": caution}
+        wanted |= {"safe_action": safe_action, "max_depth": tree, "holdout": holdout}
         learner = PolicyLearner(
             not minimize,
             policy="kernel" if tree is None else "tree",
@@ -104,11 +104,10 @@ def learn(
         numeric, labels = [outcome, propensity, weight, *doses], [groups, *ids]
         X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels)
         X = X.compute().reset_index(drop=True) if path.is_dir() else X
-        taken, given = (
-            policies.one_or_many(frame, actions),
-            map(frame.get, (propensity, groups, weight)),
+        taken, get = policies.one_or_many(frame, actions), frame.get
+        log = LogColumns(
+            X, frame[outcome], taken, get(propensity), get(groups), get(weight), randomized
         )
-        log = LogColumns(X, frame[outcome], taken, *given, randomized=randomized)
         catalogue = _catalogue(items, action, split(*item_features or []), reading)
         learner.fit(X, log.outcome, taken, log.propensity, log.groups, catalogue, log.weight)
 

@@ -11,7 +11,6 @@ from cme import Estimate, PolicyLearner
 from cme.data.columns import label_text
 from cme.learning.choices import TreeRule
 from cme.learning.tree import cases_of
-from cme.results.display import rounded
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
@@ -50,7 +49,7 @@ class RuleFindings:
             return f"Give “{label_text(next(iter(self.given)))}” to everyone."
         if not parts:
             return f"Give each row its own {self.log.action_name}."
-        return f"Give {wording.listed(parts)}."
+        return f"Give {wording.listed([f'{parts[0]} of rows', *parts[1:]])}."
 
     def answer(self) -> str:
         learner, gain = self.learner, self.learner.gain_
@@ -62,15 +61,12 @@ class RuleFindings:
             f"{wording.with_interval(gain)}."
         )
         if learner.cost:
-            text += f" It costs {self._cost()} a row."
+            text += f" It costs {_short(learner.cost_.value)} a row."
         if not self.is_single and learner.gain_over_single_.diagnostics.reliable:
             text += " " + wording.judgement(learner.gain_over_single_, 1, self.single).replace(
                 "That is", "It is", 1
             )
         return text
-
-    def _cost(self) -> str:
-        return rounded(self.learner.cost_.value, self.learner.cost_.stderr)
 
     def _rule(self) -> list[Table]:
         rule = self.learner.rule_
@@ -108,12 +104,15 @@ class RuleFindings:
         blocks: list[str | Table] = [*self._rule()]
         blocks.append(Table(header, rows, caption, wording.doubtful(gains.values())))
         if learner.cost:
-            total = learner.cost_.value * self.log.size
-            limit = "" if learner.budget is None else f" The budget is {learner.budget:g}."
-            spread = wording.plus_minus(learner.cost_) if learner.cost_.stderr else self._cost()
+            cost, (low, high) = learner.cost_.value, map(_short, learner.cost_.interval())
             blocks.append(
-                f"The cost is {spread} a row, or {wording.exact(float(f'{total:.3g}'))} over "
-                f"{self.log.extent}.{limit}"
+                f"The cost is {_short(cost)} a row{f' ({low} to {high})' * (low != high)}, or "
+                f"{_short(cost * self.log.size)} over {self.log.extent}."
+                + (
+                    f" The budget is {_short(learner.budget)}."
+                    if learner.budget is not None
+                    else ""
+                )
             )
         if self.is_single and not learner.caution:
             blocks.append("No rule that treats people differently was shown to do better.")
@@ -135,3 +134,7 @@ class RuleFindings:
             "held_out_rows": len(learner.holdout_),
             "action_type": learner.action_type_,
         }
+
+
+def _short(amount: float) -> str:
+    return wording.exact(float(f"{amount:.3g}"))

@@ -1,4 +1,4 @@
-"""A table of any length, a block of rows at a time, with all its columns as the file spells them."""
+"""A table of any length, a block of rows at a time, with all its columns as they are spelt."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Block:
 def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[Block]:
     """`kinds` says of each column asked for whether it is a "number", a "time" or a "category".
 
-    Text and Parquet files are never held whole. The other formats are.
+    Text, Parquet and Feather files are never held whole. The other formats are.
     """
     request = Request(list(kinds))
     reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
@@ -49,13 +49,17 @@ def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> I
         yield from _typed(folder.to_batches(use_threads=False), kinds, options)
         return
     with readable(path):
-        if reader is formats.read_parquet:
-            yield from _typed(ds.dataset(path).to_batches(use_threads=False), kinds, options)
-        elif isinstance(opened := reader(path, request, options), Grid):
-            yield from _spelt(opened, kinds, options)
+        if reader in (formats.read_parquet, formats.read_feather):
+            typed = ds.dataset(path, format="parquet" if reader is formats.read_parquet else "ipc")
+            yield from _typed(typed.to_batches(use_threads=False), kinds, options)
+        elif reader in (open_delimited, formats.open_workbook):
+            grid = reader(path, request, options)
+            assert isinstance(grid, Grid)
+            yield from _spelt(grid, kinds, options)
         else:
-            names = list(reader(path, Request(prefixes=[""]), options).columns)
-            table = pa.table(reader(path, Request(names), options).columns).combine_chunks()
+            whole = formats.read_json if reader is formats.read_json else formats.read_stata
+            names = list(whole(path, Request(prefixes=[""]), options).columns)
+            table = pa.table(whole(path, Request(names), options).columns).combine_chunks()
             yield from _typed(iter(table.to_batches()), kinds, options)
 
 

@@ -21,7 +21,7 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
     from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
-from cme.storage import load
+    from cme.storage import load
 
 __all__ = [
     "CounterfactualMeanEmbedding",

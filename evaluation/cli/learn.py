@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import options
+from evaluation.cli import episodes, options
 from evaluation.cli.options import flag, split
 from evaluation.cli.running import complain, running
 from evaluation.tables import ReadOptions
@@ -61,6 +61,11 @@ def learn(
     action_type: Annotated[
         str, flag("TYPE", "auto (the default), discrete or continuous.")
     ] = "auto",
+    episode: episodes.Episode = None,
+    step: episodes.Step = None,
+    terminal: episodes.Terminal = None,
+    horizon: episodes.Horizon = None,
+    discount: episodes.Discount = None,
     minimize: options.Minimize = False,
     report: options.Report = None,
     as_json: options.Json = False,
@@ -76,6 +81,21 @@ def learn(
     from evaluation.report.logs import LogColumns
     from evaluation.report.rules import RuleFindings
 
+    with running():
+        others = {"the log": path, "the report": report, "the catalogue": items}
+        check_target("--save", save, others)
+        check_target("--sql", sql, others | {"the policy": save})
+    if (timeline := episodes.Timeline(episode, step, terminal, horizon, discount)).asked:
+        unused: dict[str, Any] = {"--tree": tree, "--cost": cost, "--budget": budget, "--sql": sql}
+        unused |= {"--caution": caution, "--safe-action": safe_action, "--holdout": holdout}
+        unused |= {"--items": items, "--item-features": item_features, "--randomized": randomized}
+        unused["--action-type continuous"] = action_type == "continuous"
+        return episodes.learn(
+            path, timeline, context=context, action=action, outcome=outcome, save=save,
+            propensity=propensity, groups=groups, weight=weight, minimize=minimize, unused=unused,
+            report=report, as_json=as_json, fitting=fitting, reading=reading,
+        )  # fmt: skip
+
     columns, actions = split(*context), split(action)
     with running() as notes:
         logs.require_context(columns)
@@ -83,9 +103,6 @@ def learn(
         roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}
         logs.refuse_shared_columns({**roles, "--propensity": [propensity]})
         output.check_report_path(report, path)
-        others = {"the log": path, "the report": report, "the catalogue": items}
-        check_target("--save", save, others)
-        check_target("--sql", sql, others | {"the policy": save})
         if sql and tree is None:
             raise ValueError("Only a tree can be SQL, so pass --tree as well.")
         if dialect not in DIALECTS:

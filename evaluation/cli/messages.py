@@ -19,6 +19,7 @@ _RENAMED = {
     "sample_weight": "weight",
     "random_state": "seed",
     "amount": "shift",
+    "max_depth": "tree",
 }
 _ADVICE = {
     "PARSE_NUMBERS": "Store it as numbers, or pass --categorical",
@@ -53,6 +54,8 @@ def _term(term: "Term") -> str:
         return f"data row {term.position + 1}"
     if isinstance(term, Advice):
         return _ADVICE[term.name]
+    if (term.name, term.value) == ("policy", "tree"):
+        return "--tree"
     flag = f"--{_RENAMED.get(term.name, term.name)}".replace("_", "-")
     if term.name == "policy" or flag not in FLAGS.get({}):  # a policy has three flags
         return str(term)

@@ -13,6 +13,7 @@ NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reach
 RANKED_ROWS = 1_000  # enough to see that two columns rise together without exception
 ATOM = 0.2  # an outcome with this share of rows at one value is an event: at it, or not
 EXPECTED, STRAYS = 25, 0.01  # exceptions that a rule must lack, and the share of them it may have
+TELLING = 0.1  # of the events, or of the rest: less is one loyal customer, and hides little
 ADVICE = "The context must hold only what was known before the action"
 
 
@@ -74,8 +75,8 @@ def _siblings(x: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     for usual in (x.min(axis=0), np.median(x[:: 1 + len(x) // RANKED_ROWS], axis=0)):
         events, others = np.sum(inside == usual, axis=0), np.sum(outside == usual, axis=0)
         for yes, no in ((events, others), (hits - events, len(outside) - others)):
-            always |= _lacks(no, (yes + no) * (1 - rate))
-            never |= _lacks(yes, (yes + no) * rate)
+            always |= _lacks(no, (yes + no) * (1 - rate)) & (yes >= TELLING * hits)
+            never |= _lacks(yes, (yes + no) * rate) & (no >= TELLING * len(outside))
     return always, always | never
 
 

@@ -59,6 +59,12 @@ def test_a_sibling_of_the_outcome(outcome, column):
     assert found.verdict == "unreliable" and repr(found).count("gives the outcome away") == 1
 
 
+def test_one_customer_who_always_buys_is_no_leak():
+    loyal, coins = np.arange(4000) < 100, np.random.default_rng(1).random((3, 4000))
+    context = np.column_stack([loyal, coins[0]])
+    assert effect(context, loyal | (coins[1] < 0.5), coins[2] < 0.5).effect_.diagnostics.reliable
+
+
 def test_a_column_that_only_rules_the_outcome_out_is_a_warning():
     with pytest.warns(UserWarning, match="'visit' of the context gives the outcome away in part"):
         assert effect(

@@ -128,7 +128,7 @@ def power(options: argparse.Namespace) -> None:
 def subgroups(options: argparse.Namespace) -> None:
     rows = []
     for name in ["one effect for all", "Nie-Wager B", "steps"][: 1 if options.quick else 3]:
-        for seed in seeds(options, 30):
+        for seed in seeds(options, 20):
             log = WORLDS[name].draw(QUICK_ROWS if options.quick else 1000, seed)
             effect = TreatmentEffect(random_state=seed).fit(log.X, log.y, log.action)
             X, own = log.X, effect.predict(log.X)

@@ -11,6 +11,8 @@ from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, plain, shown
 from cme.results.estimate import LEVEL
 
+IMPORTANT = 0.25  # a column that acts only with another shows in its importance alone
+PLAIN = 0.001  # a p-value below which importances are more than noise
 NAMED = 5  # columns in the printed summary; `columns` has them all
 
 
@@ -41,7 +43,9 @@ class Heterogeneity(Result):
     @property
     def carriers(self) -> list[Label]:
         """The columns along which the effect clearly varies, the most important first."""
-        return list(self.columns.index[self.columns.pvalue <= LEVEL]) if self.differs else []
+        clear = self.columns.pvalue <= LEVEL
+        clear |= (self.columns.importance >= IMPORTANT) & (self.pvalue <= PLAIN)
+        return list(self.columns.index[clear]) if self.differs else []
 
     @property
     def differs(self) -> bool:

@@ -80,6 +80,13 @@ def test_real_differences_are_found(name):
     assert table.found.mean() == pytest.approx(effect.effect_.value)
 
 
+def test_columns_that_act_only_together_are_found():
+    X, y, treated = trial()
+    effect = fit(X.assign(c=X.a[::-1].to_numpy()), y + treated * (X.a * X.b - X.a), treated)
+    assert rmse(effect.predict(None) - 1 - X.a * X.b) < 0.35
+    assert set(effect.heterogeneity().carriers) == {"a", "b"}
+
+
 def test_the_learned_ranking_earns_nearly_what_the_true_one_does():
     effect, _, truth = fitted("Nie-Wager B")
     ranking, best = effect.ranking(), np.cumsum(np.sort(truth)[::-1]) / len(truth)
@@ -136,8 +143,8 @@ def test_the_evidence_is_the_gaussian_marginal_likelihood():
     rng, terms = np.random.default_rng(0), ridge.Terms(np.arange(2), np.array([1]))
     phi, z = terms(rng.normal(size=(30, 2)))[:, 1:], rng.normal(size=30)
     evidence = ridge._Evidence(terms, phi.T @ phi, phi.T @ z, z @ z, 30)
-    spreads, gaps = np.repeat([ridge.KIND_SPREAD, ridge.TERM_SPREAD], 3), []
-    for logs in rng.normal(size=(2, 6)):
+    spreads, gaps = np.repeat([ridge.KIND_SPREAD, ridge.TERM_SPREAD], 4), []
+    for logs in rng.normal(size=(2, 8)):
         found, (cost, slope) = evidence.solve(logs), evidence.cost(logs)
         covariance = found.noise * (np.eye(30) + (phi * found.scales**2) @ phi.T)
         prior = 0.5 * np.sum((logs / spreads) ** 2)
@@ -294,6 +301,7 @@ def test_results_print_pickle_and_refuse_bad_input():
     assert len(json.loads(json.dumps(ranking.to_dict()))["curve"]) == 20
     assert json.loads(json.dumps(found.to_dict()))["columns"][0]["column"] == "x0"
     assert pickle.loads(pickle.dumps(ranking)).curve.equals(ranking.curve)
+    assert pickle.loads(pickle.dumps(effect)).ranking().area.value == ranking.area.value
     assert not ranking.gain(0.005).diagnostics.reliable
     for call, words in [
         (lambda: ranking.gain(30), "0.3 for the top 30%"),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -82,6 +82,14 @@ class PersonalEffects:
     pair: tuple[int, int]
     average: Estimate
     has_predicted: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickled alone an estimate drops its scores, and rankings need the average's."""
+        parts = {field.name: getattr(self.average, field.name) for field in fields(Estimate)}
+        return vars(self) | {"average": parts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, average=Estimate(**state["average"]))
 
     @cached_property
     def contrast(self) -> Contrast:

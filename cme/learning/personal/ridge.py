@@ -1,7 +1,7 @@
 """A kernel ridge on the effect, whose penalties are set by the evidence.
 
-Each column has a line and a curve with variances of their own, so the few that matter stand out.
-A Gaussian kernel, stretched along the columns that a first fit found, adds their interactions.
+Each line, curve and product of two columns has a variance of its own, so the few that matter
+stand out. A Gaussian kernel, stretched along the columns that a first fit found, adds the rest.
 """
 
 from __future__ import annotations
@@ -17,13 +17,15 @@ from cme.linalg.blocks import InMemory, one_blas_thread
 from cme.linalg.design import Design, Featurizer, together
 from cme.linalg.ridge import Ridge
 
-LINES, CURVES, INTERACTIONS = KINDS = range(3)
+LINES, CURVES, PRODUCTS, KERNEL = KINDS = range(4)
 KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter
-MOST_CURVES, RANK = 20, 80  # with the lines, at most 300 features
+MOST_CURVES, MULTIPLIED, RANK = 20, 10, 80  # with the lines, under 350 features
 LEAST_RELEVANCE = 0.03  # of the mean, so that a column that acts only with another is still seen
 KIND_SPREAD, TERM_SPREAD = 2.5, 2.0
 """Prior standard deviations of log variances: of a kind of term around the sampling variance of
 the average effect, which is the least that a log can tell from none; of a term around its kind."""
+PRODUCT_PRIOR = 0.1  # of the other kinds' variance: among so many products, some fit by chance
+PRODUCT_START = 6.0  # a log variance: from near their prior, the search misses a real product
 LOG_VARIANCE = (-12.0, 12.0)  # beyond these a term is absent, or free
 SEARCH = {"maxiter": 25, "gtol": 0.03, "ftol": 0.0}  # the evidence is flat near its top
 TINY = 1e-7  # of a sum of squares, so that an exact fit or a flat term divides by no zero
@@ -32,22 +34,29 @@ SHAPE_ROWS = 2_000  # enough to see which columns are continuous, and how much e
 
 @dataclass(frozen=True)
 class Terms:
-    """Features of the columns `used`: a constant, lines, curves of those that are `curved`, and
-    the Gaussian kernel."""
+    """Features of the columns `used`: a constant, lines, curves of those that are `curved`,
+    products of the first few in pairs, and the Gaussian kernel."""
 
     used: np.ndarray
     curved: np.ndarray
     smooth: GaussianFeatures | None = None
 
     @property
+    def pairs(self) -> tuple[np.ndarray, ...]:
+        return np.triu_indices(min(len(self.used), MULTIPLIED), 1)
+
+    @property
     def sizes(self) -> np.ndarray:
         """How many features each term has."""
-        kernel = [self.smooth.basis.rank] if self.smooth else []
-        return np.array([1] * len(self.used) + [len(KNOTS)] * len(self.curved) + kernel)
+        return np.array([1, len(KNOTS), 1, self.smooth.basis.rank if self.smooth else 0])[
+            self.kinds
+        ]
 
     @property
     def kinds(self) -> np.ndarray:
-        return np.repeat(KINDS, [len(self.used), len(self.curved), self.smooth is not None])
+        return np.repeat(
+            KINDS, [len(self.used), len(self.curved), len(self.pairs[0]), self.smooth is not None]
+        )
 
     @property
     def width(self) -> int:
@@ -56,7 +65,8 @@ class Terms:
     def __call__(self, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
         x = x[:, self.used]
         curves = np.exp(-0.5 * ((x[:, self.curved, None] - KNOTS) / KNOT_GAP) ** 2)
-        parts = [np.ones((len(x), 1)), x, curves.reshape(len(x), -1)]
+        left, right = (np.clip(x[:, each], KNOTS[0], KNOTS[-1]) for each in self.pairs)
+        parts = [np.ones((len(x), 1)), x, curves.reshape(len(x), -1), left * right]
         return np.hstack([*parts, self.smooth(x)] if self.smooth else parts)
 
 
@@ -76,9 +86,12 @@ class EffectRidge:
         terms = Terms(used, np.flatnonzero(distinct > len(KNOTS))[:MOST_CURVES])
         additive = cls._posterior(contrast, terms)
 
-        owner = np.repeat(np.append(np.arange(len(used)), terms.curved), terms.sizes)
+        alone = np.append(np.arange(len(used)), terms.curved)
+        owners = np.array([np.repeat(np.append(alone, each), terms.sizes) for each in terms.pairs])
         parts = terms(head)[:, 1:] * additive.coefficients
-        spread = np.array([parts[:, owner == j].sum(axis=1).std() for j in range(len(used))])
+        spread = np.array(
+            [parts[:, np.any(owners == j, axis=0)].sum(axis=1).std() for j in range(len(used))]
+        )
         relevance = spread / (spread.mean() or 1.0) + LEAST_RELEVANCE
         smooth = GaussianFeatures.fit(head[:, used], relevance, RANK, np.random.default_rng(seed))
         return cls._posterior(contrast, replace(terms, smooth=smooth))
@@ -93,6 +106,7 @@ class EffectRidge:
         centred = (gram.value - np.outer(totals, totals) / totals[0])[1:, 1:]
         evidence = _Evidence(terms, centred, cross.value[1:, 0], weights @ z**2, totals[0])
         start = np.append(np.ones(len(KINDS)), np.zeros(len(terms.sizes)))
+        start[PRODUCTS] = PRODUCT_START
         with one_blas_thread():
             bounds = [LOG_VARIANCE] * len(start)
             best = minimize(evidence.cost, start, jac=True, bounds=bounds, options=SEARCH).x
@@ -136,6 +150,7 @@ class _Evidence:
         traces = np.bincount(np.repeat(kinds, sizes), np.diag(self.gram))
         traces = np.maximum(traces, TINY * self.n_rows)
         variances = np.exp(logs[kinds] + logs[len(KINDS) :]) / traces[kinds]
+        variances[kinds == PRODUCTS] *= PRODUCT_PRIOR
         scales = np.repeat(np.sqrt(variances), sizes)
         ridge = Ridge.factor(self.gram * np.outer(scales, scales), 1.0)
         inverse, right = ridge.solve(np.eye(len(scales))), scales * self.cross

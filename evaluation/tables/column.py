@@ -47,8 +47,8 @@ class Column:
 
     @cached_property
     def levels(self) -> pa.Array:
-        """The spellings, without padding. After `a, "b"` the parser leaves quotes on b."""
-        text = pc.replace_substring_regex(self._encoded.dictionary, r'^ +"(.*)" *$', r"\1")
+        """The spellings, without padding."""
+        text = self._encoded.dictionary
         if not pc.all(pc.string_is_ascii(text)).as_py():  # pyarrow 17's own NFC decomposes accents
             text = pa.array([normalize("NFC", level) for level in text.to_pylist()], text.type)
         return pc.utf8_trim_whitespace(text)

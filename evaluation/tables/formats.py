@@ -90,9 +90,11 @@ def read_stata(path: Path, request: Request, options: ReadOptions) -> Body:
         labels = [level for level in levels if isinstance(level, str)]
         truths = {label.lower() for label in labels} <= {"yes", "no", "true", "false"}
         if labels and len(labels) < len(levels) and request.role(name) != "label":
-            code = f"{codes.iloc[:, at][column == labels[-1]].iloc[0]:.12g}"
-            if code not in options.missing:
-                problem = f"is read as numbers, though {code} is labelled {quote(labels[-1])}"
+            named = {
+                f"{codes.iloc[:, at][column == label].iloc[0]:.12g}": label for label in labels
+            }
+            for code in [code for code in named if code not in options.missing][-1:]:
+                problem = f"is read as numbers, though {code} is labelled {quote(named[code])}"
                 fix = f"If that is a gap, pass --missing {code}."
                 warnings.warn(f"Column {quote(name)} {problem}. {fix}", stacklevel=4)
         elif labels and (truths or request.role(name) != "numeric"):

@@ -6,14 +6,16 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from evaluation.cli.apply import apply
 from evaluation.cli.deconfound import deconfound
 from evaluation.cli.effect import effect
 from evaluation.cli.evaluate import evaluate
+from evaluation.cli.learn import learn
 from evaluation.cli.messages import FLAGS
 from evaluation.cli.options import OPTIONAL_NAME, with_shared_flags
 from evaluation.cli.running import complain
 
-COMMANDS = (evaluate, effect, deconfound)
+COMMANDS = (evaluate, effect, learn, apply, deconfound)
 
 
 class _Command(TyperCommand):

@@ -129,15 +129,23 @@ def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
 
 
 def summarise(
-    answer: str, estimates: Mapping[str, Estimate], blocks: Sequence[str | Table]
+    answer: str,
+    estimates: Mapping[str, Estimate],
+    blocks: Sequence[str | Table],
+    randomized: bool = False,
 ) -> Summary:
-    """An answer, with how far the estimates behind it can be trusted."""
+    """An answer, with how far the estimates behind it can be trusted.
+
+    `randomized` is for estimators that were not told that the log was an experiment.
+    """
     bad, total = len(doubtful(estimates.values())), len(estimates)
     checks = [estimate.diagnostics for estimate in estimates.values()]
     notes = list(dict.fromkeys(note for check in checks for note in check.notes))
     said = blocks, grouped_warnings(estimates), notes
     caveat = assumption = " ".join(dict.fromkeys(check.assumption for check in checks))
-    if assumption == NOT_CHECKED:
+    if assumption == NOT_CHECKED and randomized:
+        caveat = assumption = "The actions are taken to have been assigned at random."
+    elif assumption == NOT_CHECKED:
         caveat += " Something unrecorded may drive both the action and the outcome."
     if not bad:
         subject = "this estimate" if total == 1 else f"all {total} estimates"

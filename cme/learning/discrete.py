@@ -24,7 +24,7 @@ from cme.learning.orderings import orderings
 from cme.learning.rules import Cases
 from cme.learning.search import TreeSearch, actions_of, finished
 from cme.learning.surrogate import Surrogate
-from cme.learning.tree import Leaf
+from cme.learning.tree import Decision
 
 WORTH_PERSONALISING = 0.75  # standard errors of expected gain; with less, one action is as good
 SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
@@ -114,7 +114,11 @@ class DiscreteProblem:
             rule = replace(rule, values=Surrogate(Basis.linear(0.0), flat), price=0.0)
         rule = replace(rule, caution=replace(caution, level=self.caution))
         chosen = rule.choose(self.pool)
-        return rule if np.ptp(chosen) else TreeRule(self.actions, rule.barred, Leaf(int(chosen[0])))
+        return (
+            rule
+            if np.ptp(chosen)
+            else TreeRule(self.actions, rule.barred, Decision(int(chosen[0])))
+        )
 
     def _linear(self, x: np.ndarray, values: np.ndarray) -> Surrogate:
         """The linear scores whose softmax collects most, on the scale of the values."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from cme.learning.budget import ROUNDING, Spending, bracket
 from cme.learning.orderings import Ordering
-from cme.learning.tree import Branch, Leaf, Node
+from cme.learning.tree import Branch, Decision, Node
 
 COARSE_BINS = 20  # the search of pairs takes time and memory as the square of this
 PAIRED = 24  # the orderings, those along which the scores vary most, that enter the search of pairs
@@ -197,13 +197,13 @@ def finished(
 ) -> Node:
     """The tree in the user's terms. `final(action, rows)` has the last word on each leaf."""
     if not isinstance(tree, Cut):
-        return Leaf(final(tree, rows), len(rows) / n_rows)
+        return Decision(final(tree, rows), len(rows) / n_rows)
     pairs = zip((tree.lower, tree.upper), tree.sides(rows), strict=True)
     nodes = [finished(side, own, n_rows, final) for side, own in pairs if len(own)]
     if len(nodes) == 1:
         return nodes[0]
     lower, upper = nodes
-    if isinstance(lower, Leaf) and isinstance(upper, Leaf) and lower.action == upper.action:
-        return Leaf(lower.action, len(rows) / n_rows)
+    if isinstance(lower, Decision) and isinstance(upper, Decision) and lower.action == upper.action:
+        return Decision(lower.action, len(rows) / n_rows)
     below = tree.ordering.names_lower_side(tree.at, rows)
     return Branch(tree.ordering.condition(tree.at, below), *(nodes if below else nodes[::-1]))

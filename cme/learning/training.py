@@ -22,7 +22,7 @@ from cme.learning.discrete import DiscreteProblem, safe_action
 from cme.learning.evidence import Evidence
 from cme.learning.objective import Objective, geometry_of
 from cme.learning.rules import Cases, Rule
-from cme.learning.tree import Leaf
+from cme.learning.tree import Decision
 from cme.nuisance.outcome import OutcomeModel
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
@@ -169,5 +169,5 @@ class Lesson:
             if wanted.policy == "tree"
             else problem.value_rule(basis, wanted.policy == "kernel", rng)
         )
-        single = TreeRule(space.levels, {}, Leaf(problem.best_single()))
+        single = TreeRule(space.levels, {}, Decision(problem.best_single()))
         return Learned(rule, single, space.levels[safe])

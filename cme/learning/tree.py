@@ -110,7 +110,7 @@ class Among:
 
 @storable("leaf")
 @dataclass(frozen=True)
-class Leaf:
+class Decision:
     """The action's position among the actions, and the share of the logged rows that end here."""
 
     action: int
@@ -125,19 +125,19 @@ class Branch:
     otherwise: Node
 
 
-Node = Leaf | Branch
+Node = Decision | Branch
 
 
 def decide(node: Node, frame: pd.DataFrame) -> np.ndarray:
     """The position of each row's action."""
-    if isinstance(node, Leaf):
+    if isinstance(node, Decision):
         return np.full(len(frame), node.action)
     sides = decide(node.then, frame), decide(node.otherwise, frame)
     return np.where(node.condition.holds(frame), *sides)
 
 
 def as_text(node: Node, actions: np.ndarray, indent: str = "") -> Iterator[str]:
-    if isinstance(node, Leaf):
+    if isinstance(node, Decision):
         share = f"({node.share:.1%} of rows)" if indent else "for everyone"
         yield f"{indent}{printable(label_text(actions[node.action]))} {share}"
         return
@@ -147,9 +147,9 @@ def as_text(node: Node, actions: np.ndarray, indent: str = "") -> Iterator[str]:
     yield from as_text(node.otherwise, actions, indent + "    ")
 
 
-def cases_of(node: Node, met: tuple[str, ...] = ()) -> Iterator[tuple[str, Leaf]]:
+def cases_of(node: Node, met: tuple[str, ...] = ()) -> Iterator[tuple[str, Decision]]:
     """The tree as a list of cases, of which the first that fits a row decides."""
-    if isinstance(node, Leaf):
+    if isinstance(node, Decision):
         parts = (f"({text})" if len(met) > 1 and " or " in text else text for text in met)
         yield " and ".join(parts) or "everyone else", node
         return
@@ -159,7 +159,7 @@ def cases_of(node: Node, met: tuple[str, ...] = ()) -> Iterator[tuple[str, Leaf]
 
 def as_sql(node: Node, actions: np.ndarray, dialect: Dialect, indent: str = "") -> str:
     """One expression. A comparison with NULL is not true, so a gap goes to ELSE as in `decide`."""
-    if isinstance(node, Leaf):
+    if isinstance(node, Decision):
         return dialect.literal(actions[node.action])
     then, otherwise = (
         as_sql(n, actions, dialect, indent + "  ") for n in (node.then, node.otherwise)

@@ -25,7 +25,8 @@ def learn(
     outcome: options.Outcome,
     save: Annotated[Path, flag("FILE", "Where to store the policy, for cme apply.")],
     tree: Annotated[
-        int | None, flag("DEPTH", "Learn a tree that asks at most this many questions of a row.")
+        int | None,
+        typer.Option(metavar="DEPTH", min=0, max=6, help="Learn a tree of at most this depth."),
     ] = None,
     cost: Annotated[
         list[str] | None, flag("ACTION=C", "An action's cost, in the outcome's units. Repeatable.")
@@ -52,9 +53,7 @@ def learn(
     ] = None,
     propensity: options.Propensity = None,
     groups: options.Groups = None,
-    weight: Annotated[
-        str | None, flag("COL", "How much of the population each row stands for.")
-    ] = None,
+    weight: options.Weight = None,
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
     ] = False,
@@ -97,7 +96,7 @@ def learn(
         )  # fmt: skip
 
     columns, actions = split(*context), split(action)
-    with running() as notes:
+    with running(hold=True) as notes:
         logs.require_context(columns)
         action_type = _checked_type(action_type, len(actions), False)
         roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}

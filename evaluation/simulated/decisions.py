@@ -45,7 +45,7 @@ class Customers:
         return SimulatedLog(X, self.actions[taken], y, chances[rows, taken])
 
 
-class Shop:
+class Marketplace:
     """One item of a large catalogue for each visitor. Visitors like items near their own taste,
     and the logger leans toward those. `quirks` is the spread of the items' own effects, which
     their features do not show."""

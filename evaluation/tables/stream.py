@@ -24,7 +24,7 @@ OVERLAP = 1_000  # rows that are read again with the next block, to settle how a
 
 
 @dataclass(frozen=True)
-class Block:
+class TextBlock:
     """`rows` holds the text under every name of `header`, and `context` the columns asked for."""
 
     header: list[str]
@@ -32,7 +32,7 @@ class Block:
     context: pd.DataFrame
 
 
-def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[Block]:
+def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[TextBlock]:
     """`kinds` says of each column asked for whether it is a "number", a "time" or a "category".
 
     Text, Parquet and Feather files are never held whole. The other formats are.
@@ -63,18 +63,18 @@ def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> I
             yield from _typed(iter(table.to_batches()), kinds, options)
 
 
-def _spelt(grid: Grid, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[Block]:
+def _spelt(grid: Grid, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[TextBlock]:
     request, rows, before = Request(list(kinds)), grid.data_rows(options), list[NumberedRow]()
     request.resolve(grid.header)
     while block := list(islice(rows, BLOCK_CELLS // len(grid.header) + 1)):
         context = _context(grid.body(request, iter(before + block)), kinds, options)
-        yield Block(grid.header, [cells for _, cells in block], context.iloc[len(before) :])
+        yield TextBlock(grid.header, [cells for _, cells in block], context.iloc[len(before) :])
         before = block[-OVERLAP:]
 
 
 def _typed(
     batches: Iterator[pa.RecordBatch], kinds: Mapping[str, str], options: ReadOptions
-) -> Iterator[Block]:
+) -> Iterator[TextBlock]:
     done = 0
     for batch in batches:
         for start in range(0, len(batch), size := BLOCK_CELLS // batch.num_columns + 1):
@@ -82,7 +82,7 @@ def _typed(
             body = formats.table_body(table, Request(list(kinds)))
             context = _context(replace(body, positions=body.positions + done), kinds, options)
             rows = [list(row) for row in zip(*map(_texts, table.columns), strict=True)]
-            yield Block(table.column_names, rows, context)
+            yield TextBlock(table.column_names, rows, context)
             done += len(table)
 
 

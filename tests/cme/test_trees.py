@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cme.learning import search
 from cme.learning.budget import Spending, price_for
 from cme.learning.orderings import orderings, roundest
-from cme.learning.tree import DIALECTS, Among, Branch, Leaf, as_sql, as_text, cases_of, decide
+from cme.learning.tree import DIALECTS, Among, Branch, Decision, as_sql, as_text, cases_of, decide
 
 quick = settings(max_examples=12, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
@@ -98,7 +98,7 @@ def test_sqlite_decides_as_the_tree_does(seed):
 
 
 def test_mysql_gets_backticks_and_doubled_backslashes():
-    tree = Branch(Among("a`b", ("c\\'",), True), Leaf(0), Leaf(1))
+    tree = Branch(Among("a`b", ("c\\'",), True), Decision(0), Decision(1))
     words = " ".join(as_sql(tree, np.array([1, 2]), DIALECTS["mysql"]).split())
     assert words == r"CASE WHEN `a``b` IN ('c\\''') OR `a``b` IS NULL THEN 1 ELSE 2 END"
 

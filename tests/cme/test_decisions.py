@@ -1,0 +1,193 @@
+"""Costs, budgets, caution, catalogues, and what a learner's file holds."""
+
+import io
+from pathlib import Path
+
+import dask.dataframe
+import numpy as np
+import pandas as pd
+import pytest
+
+import cme
+from cme import PolicyEvaluator, PolicyLearner
+from cme.learning import ascent, training
+from evaluation.simulated.decisions import Marketplace
+
+rng, n = np.random.default_rng(1), 600
+X = pd.DataFrame({"age": rng.uniform(20, 80, n), "pay": rng.normal(size=n)})
+X["town"] = rng.choice(["a", "b", "c"], n)
+action, noise = rng.choice(["call", "wait"], n, p=[0.6, 0.4]), 0.2 * rng.normal(size=n)
+effect = ((X.age - 20) / 60).to_numpy()
+y = X.pay + (action == "call") * effect + noise
+items, dose = rng.normal(size=(30, 2)), rng.normal(size=n)
+slates = rng.random((n, 30)).argsort()[:, :2]
+FILES = Path(__file__).parent / "stored"
+
+
+def learner(**parameters):
+    return PolicyLearner(random_state=0, outcome_model="kernel", **parameters)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """One learner of each kind. Fewer steps of ascent make no other kind of rule."""
+    found = {p: learner(policy=p, cost={"call": 0.5}) for p in ("kernel", "linear", "tree")}
+    found = {name: each.fit(X, y, action) for name, each in found.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ascent, training:
+            patch.setattr(module, "STEPS", 40)
+        patch.setattr(training, "SINGLE_STEPS", 20)
+        found["dose"] = learner().fit(X, noise - (dose - effect) ** 2, dose)
+        liked = X.pay * items[slates[:, 0], 0] + items[slates[:, 0], 1] + noise
+        found["slate"] = learner(slate_kernel="mean").fit(X, liked, slates, item_features=items)
+        dear = dict.fromkeys(np.flatnonzero(items[:, 1] > 0).tolist(), 0.2)
+        found["item"] = learner(cost=dear, budget=0.05)
+        found["item"].fit(X, liked, slates[:, 0], item_features=items)
+    return found
+
+
+@pytest.mark.parametrize("policy", ["kernel", "linear", "tree"])
+def test_people_are_called_when_that_repays_the_cost(fitted, policy):
+    found = fitted[policy]
+    called = found.predict(X) == "call"
+    assert np.mean(called == (effect > 0.5)) > 0.9
+    assert found.cost_.value == pytest.approx(0.5 * called.mean())
+    assert found.shares_["call"] == pytest.approx(called.mean())
+    for gain, rival in (found.gain_, action), (found.gain_over_single_, found.best_single_):
+        truth = np.mean((effect - 0.5) * (1.0 * called - (rival == "call")))
+        assert abs(gain.value - truth) < 3 * gain.stderr and gain.verdict == "better"
+    assert (found.predict_proba(X).argmax(axis=1) == ~called).all()
+
+
+@pytest.mark.parametrize("policy", ["kernel", "tree"])
+def test_a_budget_goes_to_those_who_gain_most(policy):
+    found = learner(policy=policy, cost={"call": 0.1}, budget=0.02, greater_is_better=False)
+    called = found.fit(X, -y, action).predict(X) == "call"
+    assert 0.19 <= called.mean() <= 0.2 and effect[called].mean() > 0.8
+    truth = -np.mean((effect - 0.1) * called)
+    assert found.best_single_ == "wait"
+    assert abs(found.gain_over_single_.value - truth) < 3 * found.gain_over_single_.stderr
+
+
+def test_one_effect_for_all_gives_one_action_from_a_hundred_rows():
+    found = learner().fit(X[:100], (X.pay + (action == "call") + noise)[:100], action[:100])
+    assert found.to_sql() == "'call'" and str(found).startswith("call for everyone")
+    assert found.gain_over_single_.value == 0
+    assert found.gain_.interval()[0] < 0.4 < found.gain_.interval()[1]
+
+
+@pytest.mark.parametrize("policy", ["kernel", "tree"])
+def test_caution_only_ever_takes_people_back_to_the_safe_action(fitted, policy):
+    called = [fitted[policy].predict(X) == "call"]
+    for caution in 4, 100:
+        cautious = learner(policy=policy, cost={"call": 0.5}, caution=caution).fit(X, y, action)
+        called.append(cautious.predict(X) == "call")
+    assert (called[0] >= called[1]).all() and called[1].any() and not called[2].any()
+
+
+def test_sample_weights_say_whose_gain_counts():
+    young = (effect < 0.5) * 1.0
+    found = learner(policy="tree", max_depth=0, cost={"call": 0.5})
+    for weights, best in (young, "wait"), (7 * (1 - young), "call"):
+        assert found.fit(X, y, action, sample_weight=weights).best_single_ == best
+
+
+def test_the_action_among_the_columns_is_not_reliable():
+    with pytest.warns(UserWarning, match="copy"):
+        found = learner().fit(X.assign(copy=action)[:200], y[:200], action[:200])
+    assert found.gain_.verdict == found.gain_over_single_.verdict == "unreliable"
+
+
+def test_columns_are_matched_by_name(fitted):
+    other = X[["town", "pay", "age"]].assign(extra=1)
+    for table in other, dask.dataframe.from_pandas(other, 2):
+        np.testing.assert_array_equal(fitted["kernel"].predict(table), fitted["kernel"].predict(X))
+    with pytest.raises(ValueError, match="lacks the log's column 'pay'"):
+        fitted["kernel"].predict(dask.dataframe.from_pandas(other.drop(columns="pay"), 2))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"cost": {"call": -1}}, "at least 0"),
+        ({"cost": {"call": np.nan}}, "finite"),
+        ({"cost": {"cal": 1}}, "Did you mean 'call'"),
+        ({"cost": 0.5}, "must map actions"),
+        ({"budget": 0.1}, "pass cost"),
+        ({"cost": {"call": 1}, "budget": -1}, "at least 0"),
+        ({"cost": {"call": 1, "wait": 0.5}, "budget": 0.1}, "No policy meets"),
+        ({"safe_action": "stop"}, "unknown action 'stop'"),
+        ({"cost": {"call": 1}, "budget": 0.1, "safe_action": "call"}, "cheapest"),
+        ({"max_depth": 1.5}, "whole number"),
+        ({"caution": -1}, "at least 0"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        learner(**parameters).fit(X, y, action)
+
+
+def test_what_a_kind_of_rule_cannot_do_is_refused(fitted):
+    with pytest.raises(ValueError, match="few discrete actions"):
+        learner(policy="tree").fit(X, y, dose)
+    with pytest.raises(ValueError, match="Subtract"):
+        learner(cost={1: 1}).fit(X, y, dose)
+    with pytest.raises(ValueError, match="Only a tree"):
+        fitted["kernel"].to_sql()
+
+
+def test_items_keep_to_a_budget(fitted):
+    chosen = fitted["item"].predict(X)
+    assert 0.23 < np.mean(items[chosen, 1] > 0) <= 0.25
+    assert np.mean(X.pay * items[chosen, 0] + items[chosen, 1]) > 0.6
+
+
+def test_a_catalogue_may_have_more_items_than_rows():
+    world = Marketplace(1_000)
+    log = world.draw(800, 0)
+    evaluator = PolicyEvaluator("kernel", random_state=0)
+    evaluator.fit(log.X, log.y, log.action, item_features=world.items)
+    means, chances = world.means(log.X), world.chances(log.X, lean=0.6)
+    policies = {"many": chances, "two": {3: 0.5, 4: 0.5}, "one": 3, "each": np.full(800, 4)}
+    found = evaluator.evaluate_many(policies)
+    assert abs(found["many"].value - np.vecdot(chances, means).mean()) < 3 * found["many"].stderr
+    assert found["many"].diagnostics.reliable and evaluator.action_type_ == "item"
+    assert abs(found["two"].value - (found["one"].value + found["each"].value) / 2) < 0.05
+    with pytest.raises(ValueError, match="item 1000, which item_features lacks"):
+        evaluator.evaluate(1_000)
+
+
+def test_items_own_effects_spoil_a_policy_that_leans_on_one():
+    world = Marketplace(250, quirks=1.0)
+    log = world.draw(800, 0)
+    evaluator = PolicyEvaluator("kernel", random_state=0)
+    evaluator.fit(log.X, log.y, log.action, item_features=world.items)
+    one, spread = evaluator.evaluate_many({1: log.action[0], 2: log.action[::-1]}).values()
+    assert "features do not show" in str(one) and "features do not show" not in str(spread)
+
+
+@pytest.mark.parametrize("kind", ["kernel", "linear", "tree", "dose", "slate", "item"])
+def test_a_loaded_learner_answers_alike_and_holds_no_row(fitted, kind, tmp_path):
+    own, path = fitted[kind], tmp_path / "policy.cme"
+    own.save(path)
+    loaded, chosen = cme.load(path), own.predict(X)
+    np.testing.assert_array_equal(loaded.predict(X), chosen, strict=True)
+    np.testing.assert_array_equal(loaded.predict_proba(X, chosen), own.predict_proba(X, chosen))
+    assert str(loaded) == str(own) and loaded.get_params() == own.get_params()
+    content = path.read_bytes()
+    assert len(content) < 500_000
+    arrays = np.load(io.BytesIO(content.partition(b"\n")[2]))
+    numbers = np.concatenate([a.ravel() for a in arrays.values() if a.dtype.kind == "f"] or [[]])
+    for column in X.age, X.pay, y, *own.contexts_.encode(X).T[:2]:
+        assert np.isin(np.float32(column), np.float32(numbers)).mean() < 0.02
+    loaded.save(path)
+    assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("kind", ["kernel", "tree", "dose", "slate", "item"])
+def test_files_of_format_version_1_answer_as_they_did(kind):
+    table, loaded = pd.read_csv(FILES / "version-1.csv"), cme.load(FILES / f"version-1-{kind}.cme")
+    expected = table.filter(regex=f"^{kind}").squeeze().to_numpy()
+    found = loaded.predict(table)
+    assert found == pytest.approx(expected) if kind == "dose" else (found == expected).all()
+    assert loaded.gain_.stderr > 0

@@ -20,8 +20,8 @@ from evaluation.simulated.control import Boat, IntensiveCare, Pendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis, ward
 
-FITTED_Q_SEEDS = 4  # boosting needs a fit for every step of every policy
-DISTRIBUTION_SEEDS = 5
+FITTED_Q_SEEDS = 3  # boosting needs a fit for every step of every policy
+DISTRIBUTION_SEEDS = 3
 TRUTH_EPISODES, JUDGING_EPISODES = 100_000, 2_000
 
 
@@ -128,7 +128,7 @@ def learning(options: argparse.Namespace) -> None:
             return world.value(policy) if exact else world.returns(policy, JUDGING_EPISODES).mean()
 
         logger, best = value(None), value(world.best)
-        for seed in seeds(options, 10):
+        for seed in seeds(options, 5):
             log = world.draw(case.episodes, seed)
             learner = SequentialLearner(world.horizon, random_state=seed)
             gain = value(learner.fit(log.X, log.y, **log.roles()).predict) - logger

@@ -20,19 +20,20 @@ from evaluation.simulated.control import Boat, IntensiveCare, Pendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis, ward
 
-FITTED_Q_SEEDS = 3  # boosting needs a fit for every step of every policy
 DISTRIBUTION_SEEDS = 3
-TRUTH_EPISODES, JUDGING_EPISODES = 100_000, 2_000
+TRUTH_EPISODES, JUDGING_EPISODES = 50_000, 1_000
 
 
 @dataclass(frozen=True)
 class Case:
-    """`bare` is the world without its irrelevant columns, which is quicker to roll out."""
+    """`bare` is the world without its irrelevant columns, which is quicker to roll out. Fitted Q
+    boosts at every step of every policy, so it runs on one log in `boost_every`."""
 
     name: str
     world: EpisodicWorld
     bare: EpisodicWorld
     episodes: int
+    boost_every: int = 10
 
 
 def cases(options: argparse.Namespace) -> Iterator[Case]:
@@ -40,7 +41,7 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
         yield Case("ward", ward(horizon=3), ward(horizon=3), 100)
         return
     if options.data:
-        yield Case("sepsis", world := sepsis(options.data), world, 2_000)
+        yield Case("sepsis", world := sepsis(options.data), world, 2_000, boost_every=4)
     yield Case("pendulum", Pendulum(), Pendulum(0), 1_000)
     yield Case("boat", Boat(), Boat(0), 1_000)
     yield Case("intensive care", IntensiveCare(), IntensiveCare(0), 2_000)
@@ -77,7 +78,7 @@ def returns(options: argparse.Namespace) -> None:
             rivals = EpisodeBaselines(log.X, log.y, **log.roles(), horizon=world.horizon)
             for name, estimate in fitted(world, log, seed).evaluate_many(chances).items():
                 sampling = partial(rivals.importance_sampling, chances[name], log.propensity)
-                boosted = count < FITTED_Q_SEEDS and (name == "best" or not options.quick)
+                boosted = count % case.boost_every == 0 and (name == "best" or not options.quick)
                 values = {"PDIS": sampling(weighted=False), "WPDIS": sampling()}
                 values["FQE"] = rivals.fitted_q(chances[name], seed) if boosted else np.nan
                 errors = {method: value - truths[name] for method, value in values.items()}

@@ -22,7 +22,8 @@ POINTS = 4_000  # quantiles that stand for the whole distribution
 def return_distribution(plan: Plan, stderr: float, diagnostics: Diagnostics) -> OutcomeDistribution:
     """Its band is that of as many episodes of the policy itself as would give this `stderr`."""
     model, rng = plan.start.model, np.random.default_rng(plan.start.model.seed)
-    points = _quantiles(*_atoms(plan, rng), (np.arange(POINTS) + 0.5) / POINTS)
+    returns, mass = _atoms(plan, rng) if plan.seen is None else (plan.seen, model.log.weights)
+    points = _quantiles(returns, mass, (np.arange(POINTS) + 0.5) / POINTS)
     points = np.clip(points, model.bounds.low[-1], model.bounds.high[-1])
     grid = np.unique(np.append(points[POINTS // LEVELS :: POINTS // LEVELS], points[-1]))
     cdf = np.searchsorted(points, grid, side="right") / POINTS

@@ -59,8 +59,9 @@ class Metric:
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
-    values = values - values.mean(axis=0)
-    return values / np.where(values.any(axis=0), values.std(axis=0), 1)
+    """A column that never varies becomes 0."""
+    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+    return (values - values.mean(axis=0)) / spread
 
 
 def _outcomes(steps: Steps) -> np.ndarray:

@@ -26,6 +26,7 @@ from evaluation.report.policies import THE_LOG, PolicyFindings
 from evaluation.report.verdicts import compared
 
 LEARNED = "learned"
+FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVES = {
     "reward": ("expected reward", "The expected reward at each step. An ended episode earns 0."),
@@ -130,12 +131,12 @@ def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
     """A curve that is flat for every policy is put in words."""
 
     def curve(column: str, flat: float = np.nan, words: str = "") -> Block:
-        if all(np.allclose(e.steps[column], flat, atol=1e-3) for e in estimates.values()):
+        if all(np.allclose(e.steps[column], flat, atol=FLAT) for e in estimates.values()):
             return words
         return draw(partial(plot_steps, estimates, column=column), _CURVES[column][1])
 
     course = [curve("reward"), curve("going", 1, "Every episode goes on to the horizon.")]
-    inside = "At no step does a policy take an action that the log lacks in such a state."
+    inside = "At every step, almost all decisions take an action that the log shows in such a state."
     overlap = [curve("effective_sample_size"), curve("unsupported_share", 0, inside)]
     return [Section("Step by step", course), Section("Overlap at each step", overlap)]
 

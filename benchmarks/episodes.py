@@ -16,7 +16,7 @@ from _common import geometric_mean, record, rmse, run_parts, seeds, show, summar
 
 from cme.sequential import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
-from evaluation.simulated.control import Boat, IntensiveCare, Pendulum
+from evaluation.simulated.control import Boat, IntensiveCare, TorquePendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis, ward
 
@@ -42,7 +42,7 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
         return
     if options.data:
         yield Case("sepsis", world := sepsis(options.data), world, 2_000, boost_every=4)
-    yield Case("pendulum", Pendulum(), Pendulum(0), 1_000)
+    yield Case("pendulum", TorquePendulum(), TorquePendulum(0), 1_000)
     yield Case("boat", Boat(), Boat(0), 1_000)
     yield Case("intensive care", IntensiveCare(), IntensiveCare(0), 2_000)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from cme.episodes.timeline import Timeline
+from cme.episodes.timeline import Chronology
 
 # Half of scikit-learn's trees at twice its rate, since every step needs a fit of its own.
 BOOSTING = {"max_iter": 50, "learning_rate": 0.2, "max_bins": 63, "early_stopping": False}
@@ -30,7 +30,7 @@ class EpisodeBaselines:
         horizon: int | None = None,
         discount: float = 1.0,
     ) -> None:
-        self.time = time = Timeline.check(episode, step, terminal)
+        self.time = time = Chronology.check(episode, step, terminal)
         self.x = np.asarray(X, float).reshape(len(time.order), -1)[time.order]
         self.y, self.action = np.asarray(y, float)[time.order], np.asarray(action)[time.order]
         self.horizon, self.discount = time.horizon(horizon), discount

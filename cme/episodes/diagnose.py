@@ -22,11 +22,12 @@ BEYOND = 2.0  # standard errors by which chance may carry an estimate past its b
 ROUNDING = 1e-3  # of the bounds' size: the ridge's own error, where nothing else errs
 
 
-def diagnose(plan: Plan, totals: Totals, scores: Scores) -> Diagnostics:
+def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diagnostics:
+    """The plan may hold one of several equal `parts` of the log, whose rows add up."""
     model, flow, log = plan.start.model, plan.flow, plan.start.model.log
     reach = model.discount ** np.arange(len(flow.going)) * np.clip(flow.going, 0, 1)
     judged = reach >= MATTERS
-    sizes = np.where(judged, flow.effective_size, np.inf)
+    sizes = np.where(judged, parts * flow.effective_size, np.inf)
     unsupported = float(reach @ flow.unsupported / reach.sum())
     low, high = model.bounds.low[-1], model.bounds.high[-1]
     error = scores.sampling_error + ROUNDING * max(-low, high)

@@ -31,10 +31,9 @@ def held_out_return(model: EpisodeModel, caution: float, greater_is_better: bool
         totals, own = score(judge, [plan])[0], log.halves == which
         psi = episode_scores(plan, totals)
         by_episode[own], correction[own] = psi[own], totals.correction[own]
-        findings.append(diagnose(plan, totals, log.scores(psi).within(own)))
+        findings.append(diagnose(plan, totals, log.scores(psi).within(own), len(halves)))
         plans.append(plan)
     scores = corrected(log.scores(by_episode), np.average(correction, weights=log.weights))
-    first, second = sorted(findings, key=lambda each: each.reliable)
-    size = first.effective_sample_size + second.effective_sample_size
-    diagnostics = replace(first, effective_sample_size=size, notes=(*first.notes, NOTE))
+    weaker = min(findings, key=lambda each: (each.reliable, each.effective_sample_size))
+    diagnostics = replace(weaker, notes=(*weaker.notes, NOTE))
     return bounded(plans, scores, diagnostics, "learned", greater_is_better)

@@ -14,7 +14,7 @@ from cme.data.encoder import Encoder
 from cme.data.log import SAMPLE_ROWS, Given, group_codes
 from cme.data.suspects import odd_outcomes
 from cme.data.table import MemoryTable, TableLike, is_dask
-from cme.episodes.timeline import MIN_EPISODES, Timeline
+from cme.episodes.timeline import MIN_EPISODES, Chronology
 from cme.errors import Argument, InputError, Message
 from cme.inference.scores import Scores
 
@@ -47,7 +47,7 @@ class EpisodeLog:
     table: MemoryTable
     encoder: Encoder
     space: Discrete | Continuous
-    timeline: Timeline
+    timeline: Chronology
     action: np.ndarray
     reward: np.ndarray
     propensity: np.ndarray | None
@@ -66,7 +66,7 @@ class EpisodeLog:
         (table, given), rng = given.beside(X), np.random.default_rng(seed)
         assert isinstance(table, MemoryTable)
         table.check_aligned(y=given.y, action=given.action, **vars(course))
-        time = Timeline.check(course.episode, course.step, course.terminal)
+        time = Chronology.check(course.episode, course.step, course.terminal)
         doses = kind_of(given.action, action_type) == "continuous"
         space, action = Continuous.fit(given.action) if doses else Discrete.fit(given.action)
         y, propensity = columns.outcomes(given.y)[0], given.propensity

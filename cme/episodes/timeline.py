@@ -19,7 +19,7 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class Chronology:
     """`order` lists the table's rows by episode and step. The other arrays follow it.
 
     An episode's last row is `terminal` if the episode ended there. If not it was cut off: it went
@@ -33,7 +33,7 @@ class Timeline:
     warnings: tuple[Message, ...]
 
     @classmethod
-    def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Timeline:
+    def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
         for name, given in ("episode", episode), ("step", step):
             if given is None:
                 raise InputError(Argument(name), f" is missing: give each row's {name}.")

@@ -15,7 +15,7 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
+    from cme.sequential import SequentialEvaluator, SequentialLearner
     from evaluation.report.episodes import EpisodeColumns
 
 Episode = Annotated[str | None, flag("COL", "Labels each row's episode, for whole episodes.")]
@@ -95,7 +95,8 @@ class _Source:
         from evaluation.report.episodes import EpisodeColumns
 
         time = self.timeline
-        logs.require_context(self.context)
+        if not self.context:
+            raise ValueError("--context is empty. Name the columns that make up the state.")
         roles: dict[str, Sequence[str | None]] = {
             "--action": self.actions,
             "--outcome": [self.outcome],
@@ -138,7 +139,7 @@ def evaluate(
     path: Path,
     timeline: Timeline,
     *,
-    context: list[str],
+    context: list[str] | None,
     action: str,
     outcome: str,
     always: list[str] | None,
@@ -164,9 +165,9 @@ def evaluate(
 
     actions = split(action)
     source = _Source(
-        path, reading, timeline, split(*context), actions, outcome, propensity, groups, weight
+        path, reading, timeline, split(*context or []), actions, outcome, propensity, groups, weight
     )
-    with running() as notes:
+    with running(hold=True) as notes:
         parameters = timeline.parameters(fitting, unused)
         output.check_report_path(report, path)
         asked = policies.Asked(always or [], policy or [], policy_probs or [], baseline)
@@ -174,6 +175,8 @@ def evaluate(
         load = partial(source.load, action_type == "continuous", prefixes=asked.prefixes)
         log, frame = load(asked.rules)
         kind = kind_of(log.action, action_type)
+        if asked.prefixes and kind == "continuous":
+            raise ValueError("--policy-probs needs discrete actions. For doses, use --policy.")
         targets = asked.policies(frame, actions, kind, [*source.roles, *asked.rules])
         reference = asked.reference(targets, actions, kind, frame, lambda rules: load(rules)[1])
 
@@ -183,7 +186,7 @@ def evaluate(
         _fit(evaluator, log)
         findings = PolicyFindings.of(cast(Any, evaluator), log, targets, False, reference)
         returns = Returns(log, evaluator.horizon_, evaluator.discount, evaluator.memory_)
-        summary = returns.explained(findings.summary(), cast("ReturnEstimate", findings.logged))
+        summary = returns.explained(findings.summary())
     output.show(summary, findings.to_dict() | returns.to_dict(), notes, as_json)
     if report:
         title, facts = (
@@ -198,7 +201,7 @@ def learn(
     path: Path,
     timeline: Timeline,
     *,
-    context: list[str],
+    context: list[str] | None,
     action: str,
     outcome: str,
     save: Path,
@@ -217,9 +220,17 @@ def learn(
     from evaluation.report.episodes import LearnedReturns, Returns
 
     source = _Source(
-        path, reading, timeline, split(*context), split(action), outcome, propensity, groups, weight
+        path,
+        reading,
+        timeline,
+        split(*context or []),
+        split(action),
+        outcome,
+        propensity,
+        groups,
+        weight,
     )
-    with running() as notes:
+    with running(hold=True) as notes:
         learner = SequentialLearner(
             greater_is_better=not minimize, **timeline.parameters(fitting, unused)
         )

@@ -78,11 +78,9 @@ class Returns:
     discount: float
     memory: float
 
-    def explained(self, summary: Summary, estimate: ReturnEstimate) -> Summary:
-        """The summary, with what a return is."""
-        text = f"An episode's return adds up its {self.log.outcome.name}."
-        notes = " ".join([text, *estimate.diagnostics.notes])
-        return replace(summary, blocks=[*summary.blocks, notes])
+    def explained(self, summary: Summary) -> Summary:
+        text = f"An episode's return is the sum of its {self.log.outcome.name}."
+        return replace(summary, notes=[text, *summary.notes])
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"rows": len(self.log.outcome), "episodes": self.log.episode.nunique()}
@@ -136,7 +134,9 @@ def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
         return draw(partial(plot_steps, estimates, column=column), _CURVES[column][1])
 
     course = [curve("reward"), curve("going", 1, "Every episode goes on to the horizon.")]
-    inside = "At every step, almost all decisions take an action that the log shows in such a state."
+    inside = (
+        "At every step, almost all decisions take an action that the log shows in such a state."
+    )
     overlap = [curve("effective_sample_size"), curve("unsupported_share", 0, inside)]
     return [Section("Step by step", course), Section("Overlap at each step", overlap)]
 
@@ -208,9 +208,7 @@ class LearnedReturns:
             Table(header, rows, caption, wording.doubtful([gain])),
             shares.share_table(self.shares, self.returns.log.action_name),
         ]
-        return self.returns.explained(
-            wording.summarise(answer, {LEARNED: gain}, blocks), learner.return_
-        )
+        return self.returns.explained(wording.summarise(answer, {LEARNED: gain}, blocks))
 
     def to_dict(self) -> dict[str, Any]:
         learner, taken = self.learner, self.shares.to_dict("index")

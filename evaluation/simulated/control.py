@@ -86,7 +86,7 @@ class Control(EpisodicWorld):
         return q.reshape(self.n_actions, -1)
 
 
-class Pendulum(Control):
+class TorquePendulum(Control):
     """Gymnasium's pendulum with three torques, steps of 0.1 s and a little noise. The logger is
     the best policy, with a uniform torque 60% of the time."""
 

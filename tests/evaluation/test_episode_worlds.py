@@ -6,7 +6,7 @@ import pytest
 from evaluation.episode_arrays import from_d3rlpy, from_minari
 from evaluation.episode_baselines import EpisodeBaselines
 from evaluation.simulated import control
-from evaluation.simulated.control import Boat, IntensiveCare, Pendulum
+from evaluation.simulated.control import Boat, IntensiveCare, TorquePendulum
 from evaluation.simulated.sepsis import ward
 
 
@@ -26,7 +26,7 @@ def test_hiding_diabetes_changes_only_what_the_log_shows():
     assert np.array_equal(seen.terminal, seen.y != 0)
 
 
-@pytest.mark.parametrize("kind", [Pendulum, Boat, IntensiveCare])
+@pytest.mark.parametrize("kind", [TorquePendulum, Boat, IntensiveCare])
 def test_the_best_policy_beats_the_logger(kind, monkeypatch):
     monkeypatch.setattr(control, "GRID_POINTS", 21)
     world = kind(horizon=10)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cme.data.log import Given
 from cme.episodes.log import Course, EpisodeLog
-from cme.episodes.timeline import Timeline
+from cme.episodes.timeline import Chronology
 from cme.errors import InputError
 from cme.sequential import SequentialEvaluator
 
@@ -67,13 +67,15 @@ def test_a_bad_horizon_is_refused(bad):
 
 def test_steps_may_be_months():
     months = pd.date_range("2024-01-01", periods=5, freq="MS")[TABLE.step]
-    assert np.array_equal(Timeline.check(TABLE.episode, months, None).step, np.tile(range(5), 150))
+    assert np.array_equal(
+        Chronology.check(TABLE.episode, months, None).step, np.tile(range(5), 150)
+    )
 
 
 def test_one_long_episode_does_not_set_the_horizon():
     long = walks(1, 100).assign(episode="long")
     table = pd.concat([TABLE, long])
-    time = Timeline.check(table.episode, table.step, None)
+    time = Chronology.check(table.episode, table.step, None)
     assert time.horizon(None) == 5 and "differ in length" in time.warnings[0]
 
 

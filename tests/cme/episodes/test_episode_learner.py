@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from cme import storage
+import cme
 from cme.errors import InputError
 from cme.kernels import Gaussian
 from cme.sequential import SequentialEvaluator, SequentialLearner
@@ -53,7 +55,7 @@ def test_lower_may_be_better(learner):
 
 def test_a_saved_policy_answers_alike(learner, tmp_path):
     learner.save(tmp_path / "policy")
-    loaded, X = storage.load(tmp_path / "policy"), LOG.X[LOG.X.columns[::-1]]
+    loaded, X = cme.load(tmp_path / "policy"), LOG.X[LOG.X.columns[::-1]]
     assert np.array_equal(loaded.predict_proba(X, 0.1), learner.predict_proba(LOG.X, 0.1))
     assert loaded.q_values(X).equals(learner.q_values(LOG.X))
     assert loaded.gain_.interval() == learner.gain_.interval()
@@ -99,3 +101,17 @@ def test_what_cannot_be_learned_or_stored_is_refused(tmp_path):
     assert learner.predict([0.0]) == 1
     with pytest.raises(InputError, match="holds logged rows"):
         learner.save(tmp_path / "policy")
+
+
+def test_a_file_of_version_1_opens():
+    """Three steps. Each pays the stock; buying costs 0.1, and adds 1 to it."""
+    learner, empty = cme.load(Path(__file__).with_name("version1.policy")), {"stock": [0]}
+    assert learner.predict(empty) == ["buy"]
+    assert learner.gain_.value == pytest.approx(1.261, abs=1e-3)
+    q = learner.q_values(empty).iloc[0].to_dict()
+    assert q == pytest.approx({"buy": 2.7, "hold": 0.8}, abs=0.1)
+
+
+def test_a_constant_reward_is_summed():
+    log = Boat(horizon=3).draw(40, 0)
+    assert learn(log, np.full(120, 0.1)).return_.value == pytest.approx(0.3)

@@ -22,6 +22,7 @@ nav:
       - Treatment effects: effects.md
       - Doses and slates: doses-and-slates.md
       - Learn a policy: learning.md
+      - Whole episodes: episodes.md
       - Confounded sequences: sequences.md
       - Agents: agents.md
       - Large logs: scale.md
@@ -33,5 +34,6 @@ nav:
       - Method: method.md
       - The code: code.md
       - Benchmarks: benchmarks.md
+      - Benchmarks of episodes: benchmarks-episodes.md
       - Benchmarks of sequences: benchmarks-sequences.md
       - API: api.md

@@ -146,7 +146,7 @@ class Features:
         if len(whitener) > whitener.shape[1] or np.sum(whitener[:, -1] ** 2) > 1 / WELL_CONDITIONED:
             return self, None
         centre = np.linalg.solve(whitener.T, self.smooth.centre)
-        before, after = np.sum(self.blocks < SMOOTH), np.sum(self.blocks > SMOOTH)
+        before, after = int(np.sum(self.blocks < SMOOTH)), int(np.sum(self.blocks > SMOOTH))
         raw = replace(self, smooth=replace(self.smooth, centre=centre, whitened=False))
         return raw, block_diag(np.eye(before), whitener, np.eye(after))
 

@@ -19,7 +19,7 @@ COMMANDS = (evaluate, effect, learn, apply, deconfound)
 
 
 class _Command(TyperCommand):
-    """Refuses two values for a flag that takes one, where the parser would keep the last."""
+    """Says so when a flag that takes one value gets two. The last wins, so scripts can override."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         bare = {option.opts[0] for option in self.params if option.metavar == OPTIONAL_NAME}
@@ -27,17 +27,17 @@ class _Command(TyperCommand):
             f"{word}=" if word in bare and following.startswith("--") else word
             for word, following in zip(args, [*args[1:], "--"], strict=False)
         ]
-        given = self._every_value(ctx, args)
-        for option in self.params:
-            values = list(dict.fromkeys(given[option.opts[0]]))
-            if len(values) > 1 and not option.multiple:
-                raise typer.BadParameter(
-                    f"it takes one value, and got {' and '.join(map(repr, values))}. Keep one, "
-                    "or run the command once for each.",
-                    param_hint=repr(option.opts[0]),
-                )
-        FLAGS.set(given)
+        FLAGS.set(self._every_value(ctx, args))
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        result = super().invoke(ctx)
+        for flag in (option.opts[0] for option in self.params if not option.multiple):
+            values = FLAGS.get()[flag]
+            if ignored := " and ".join(repr(v) for v in dict.fromkeys(values) if v != values[-1]):
+                text = f"{flag} takes one value, so {values[-1]!r} was used and {ignored} ignored."
+                complain(f"{text} Run the command once for each.", "Note")
+        return result
 
     def _every_value(self, ctx: Any, args: list[str]) -> dict[str, list[Any]]:
         """What each flag was given, by a parser for which every flag is repeatable."""

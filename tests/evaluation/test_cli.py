@@ -167,12 +167,6 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (PAIRS, "Name --always or --policy"),
         (f"{DOSES} --policy-probs p_", "needs discrete actions"),
         (f"{DOSES} --action-type discrete", "pass --action-type continuous"),
-        (
-            f"{EVALUATE} --outcome response",
-            "'--outcome': it takes one value, and got 'y' and 'resp",
-        ),
-        (f"{EFFECT} --control a --baseline=b", "got 'a' and 'b'"),
-        (f"{EFFECT} --decimal . --decimal ,", "'--decimal': it takes one value"),
         (f"{EFFECT},response", "Run the command with --outcome y, then with --outcome response."),
         (f"{EVALUATE} --baseline d", "--baseline 'd' must be an action ("),
         (f"{EVALUATE} --baseline town", "--baseline 'town': The log never shows the action"),
@@ -190,6 +184,11 @@ def test_bad_input_is_one_line(command, message, capsys, log):
     assert out == "" and err.startswith("Error: ") and err.count("\n") == 1
     assert message in err
     assert pd.read_csv("log.csv").shape == log.shape
+
+
+def test_a_repeated_flag_is_named(capsys):
+    assert result_of(words(f"{EFFECT} --control a --baseline=b"))["control"] == "b"
+    assert "--control takes one value, so 'b' was used and 'a' ignored" in capsys.readouterr().err
 
 
 def test_a_link_to_the_log_is_not_overwritten(tmp_path, capsys):

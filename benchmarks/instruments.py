@@ -51,7 +51,7 @@ def compare(world: World, n: int, seed: int) -> Iterator[dict[str, Any]]:
 def family(title: str, members: dict[str, World], options: argparse.Namespace) -> None:
     n, rows = 300 if options.quick else 4000, []
     for name, world in list(members.items())[: 1 if options.quick else None]:
-        for seed in seeds(options, 50):
+        for seed in seeds(options, 30):
             rows += [row | {"world": name} for row in compare(world, n, seed)]
     runs = pd.DataFrame(rows)
     by_world = runs.groupby("world", sort=False)
@@ -101,7 +101,7 @@ def checks(options: argparse.Namespace) -> None:
     }
     rows = []
     for name, world in list(members.items())[: 1 if options.quick else None]:
-        for seed in seeds(options, 100):
+        for seed in seeds(options, 60):
             model = fit(world(300 if options.quick else 2000, seed), seed)
             test = getattr(model, "agreement_", None)
             marked = not model.effect_.diagnostics.reliable
@@ -121,7 +121,7 @@ def speed(options: argparse.Namespace) -> None:
         index=pd.Index(list(members)[: 1 if options.quick else None], name="world")
     )
     for name in table.index:
-        for n in (300,) if options.quick else (4_000, 40_000, 400_000):
+        for n in (300,) if options.quick else (4_000, 40_000, 160_000):
             log, start = members[name](n, 0), time.process_time()
             model = fit(log, 0)
             if model.effect_ and model.treatments_ is None:

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator
 
 from cme.checks import strength
 from cme.checks.agreement import agreement, disagreement
-from cme.checks.reach import Reach
+from cme.checks.reach import DoseReach
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label
 from cme.data.log import Given, Log, Seed
-from cme.data.roles import Variable, encoded
+from cme.data.roles import RoleColumn, encoded
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation.compliers import Encouragement
@@ -114,7 +114,7 @@ class InstrumentalEffect(DeconfoundedEffect):
         return self
 
     def _fit_ratio(
-        self, log: Log, cause: Variable, instrument: Variable, settings: Settings
+        self, log: Log, cause: RoleColumn, instrument: RoleColumn, settings: Settings
     ) -> Diagnostics:
         taken = cause.values
         if cause.is_binary:
@@ -135,8 +135,8 @@ class InstrumentalEffect(DeconfoundedEffect):
     def _fit_two_stages(
         self,
         log: Log,
-        cause: Variable,
-        instruments: list[Variable],
+        cause: RoleColumn,
+        instruments: list[RoleColumn],
         settings: Settings,
         checks: Diagnostics | None,
     ) -> None:
@@ -149,5 +149,7 @@ class InstrumentalEffect(DeconfoundedEffect):
             problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
             checks = log_checks(log, problems, EVERYONE)
         doses = cause.values
-        reach = Reach.of(log, doses).by_instrument(model, doses) if cause.levels is None else None
+        reach = (
+            DoseReach.of(log, doses).by_instrument(model, doses) if cause.levels is None else None
+        )
         self._answers = Answers(model, cause, settings, replace(checks, assumption=EVERYONE), reach)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Self
 
 from cme.checks import strength
-from cme.checks.reach import Reach
+from cme.checks.reach import DoseReach
 from cme.data.columns import ColumnLike, Label
 from cme.data.log import Given, Seed
 from cme.data.roles import encoded
@@ -104,7 +104,7 @@ class ProximalEffect(DeconfoundedEffect):
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
         answers = Answers(model, cause, settings, log_checks(log, problems, ASSUMPTION))
         if cause.levels is None:
-            self._answers = replace(answers, reach=Reach.of(log, cause.values))
+            self._answers = replace(answers, reach=DoseReach.of(log, cause.values))
         else:
             overlap = [arm.diagnostics for arm in adjusted_arms(log, cause, settings)]
             self._answers = replace(answers, overlap=overlap)

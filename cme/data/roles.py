@@ -20,7 +20,7 @@ SAME = 1 - 1e-9  # a correlation at which one column is another in other units
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class RoleColumn:
     """One column. Numbers of more than two values are amounts; anything else has `levels`.
 
     `values` holds the amounts, or the levels' codes. Encoded, it is one standardised column, or
@@ -34,7 +34,7 @@ class Variable:
     scale: np.ndarray
 
     @classmethod
-    def check(cls, column: pd.Series, role: str) -> Variable:
+    def check(cls, column: pd.Series, role: str) -> RoleColumn:
         name, column = title(column, role), column.infer_objects()
         if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:
             values = numbers(column, role, "Give every row one.")
@@ -69,21 +69,21 @@ class Variable:
         return ((values[:, None] == np.arange(1, len(self.levels))) - self.centre) / self.scale
 
 
-def check_variables(given: ColumnLike, role: str) -> list[Variable]:
+def check_variables(given: ColumnLike, role: str) -> list[RoleColumn]:
     """One column, or a table of them."""
     if np.ndim(given) > 2:
         raise InputError(Argument(role), f" must be (n,) or (n, k), not {np.shape(given)}.")
     frame = as_frame(given)
     if list(frame.columns) == [0]:
         frame = frame.set_axis([role], axis=1)
-    variables = [Variable.check(column, role) for _, column in frame.items()]
+    variables = [RoleColumn.check(column, role) for _, column in frame.items()]
     if not 0 < (width := sum(len(each.scale) for each in variables)) <= MAX_COLUMNS:
         problem = f" has {width} columns, counting each level. Give from 1 to {MAX_COLUMNS}."
         raise InputError(Argument(role), problem)
     return variables
 
 
-def encoded(variables: Sequence[Variable]) -> np.ndarray:
+def encoded(variables: Sequence[RoleColumn]) -> np.ndarray:
     return np.hstack([each.encode(each.values) for each in variables])
 
 
@@ -97,7 +97,7 @@ class _Named(NamedTuple):
         return cls(name, centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300))
 
 
-def refuse_two_roles(log: Log, outcome: Argument, variables: Sequence[Variable]) -> None:
+def refuse_two_roles(log: Log, outcome: Argument, variables: Sequence[RoleColumn]) -> None:
     """No column may stand in two roles, whatever its name, units or labels there."""
     rows, x, owners = log.sample, log.encoder(log.sample_frame), log.encoder.owners
     narrow = [_Named.of(v.name, v.encode(v.values[rows])) for v in variables[::-1]]

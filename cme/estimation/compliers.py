@@ -12,7 +12,7 @@ from pandas.api import types
 from cme.checks.strength import f_statistic
 from cme.data.columns import label_text
 from cme.data.log import Log
-from cme.data.roles import Variable
+from cme.data.roles import RoleColumn
 from cme.estimation.deconfounded import adjusted_arms
 from cme.inference.scores import Scores
 from cme.nuisance.settings import Settings
@@ -39,7 +39,7 @@ class Encouragement:
 
     @classmethod
     def fit(
-        cls, log: Log, instrument: Variable, taken: np.ndarray, settings: Settings
+        cls, log: Log, instrument: RoleColumn, taken: np.ndarray, settings: Settings
     ) -> Encouragement:
         assert instrument.levels is not None
         outcome = adjusted_arms(log, instrument, settings)

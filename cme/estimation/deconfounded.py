@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
 from cme.checks import size
-from cme.checks.reach import Reach
+from cme.checks.reach import DoseReach
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label, numbers, title
 from cme.data.log import Given, Log, gather, table_with
-from cme.data.roles import Variable, check_variables, encoded, refuse_two_roles
+from cme.data.roles import RoleColumn, check_variables, encoded, refuse_two_roles
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation.answers import answer
@@ -39,8 +39,8 @@ class Checked(NamedTuple):
     """A log, its treatment, and the columns of each further role in the order given."""
 
     log: Log
-    treatment: Variable
-    roles: list[list[Variable]]
+    treatment: RoleColumn
+    roles: list[list[RoleColumn]]
 
 
 def check_roles(X: TableLike, given: Given, roles: Mapping[str, TableLike], seed: int) -> Checked:
@@ -71,7 +71,7 @@ def log_checks(log: Log, problems: Sequence[str], assumption: str) -> Diagnostic
     return checks.warned(*log.warnings, reliable=log.sound)
 
 
-def adjusted_arms(log: Log, cause: Variable, settings: Settings) -> list[Counterfactual]:
+def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Counterfactual]:
     """The outcome under each level of a variable, adjusted for the context alone."""
     assert cause.levels is not None
     space, codes = Discrete.fit(cause.values)
@@ -88,10 +88,10 @@ class Answers:
     the treatment asked about: the `reach` of doses, or the `overlap` of each level."""
 
     model: TwoStageModel
-    treatment: Variable
+    treatment: RoleColumn
     settings: Settings
     checks: Diagnostics
-    reach: Reach | None = None
+    reach: DoseReach | None = None
     overlap: Sequence[Diagnostics] = ()
 
     def _estimate(
@@ -144,9 +144,9 @@ class DeconfoundedEffect(BaseEstimator):
     control: Label
     _answers: Answers | None
     _effect: Estimate | None
-    _treatment: Variable
+    _treatment: RoleColumn
 
-    def _remember(self, log: Log, treatment: Variable) -> None:
+    def _remember(self, log: Log, treatment: RoleColumn) -> None:
         self.treatments_, self.n_features_in_ = treatment.levels, len(log.encoder.columns)
         self._treatment, self._answers, self._effect = treatment, None, None
         self.control_ = None if treatment.levels is None else treatment.levels.tolist()[0]

@@ -133,7 +133,7 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Terms:
+class VariableTerms:
     """The blocks for some `columns` of the vectors, simplest first: the columns; their curves;
     their products with the context's lines, and with its curves; their curves' products."""
 
@@ -154,7 +154,7 @@ class Terms:
         ]
 
 
-class Blocks(NamedTuple):
+class FeatureKinds(NamedTuple):
     """For each feature: its block's number, its `Part`, and whether it is a plain column."""
 
     number: np.ndarray
@@ -170,10 +170,10 @@ class TwoStageFeatures:
     """
 
     context: ContextFeatures
-    treatment: Terms
-    instrument: Terms
-    outcome_proxy: Terms | None
-    blocks: Blocks
+    treatment: VariableTerms
+    instrument: VariableTerms
+    outcome_proxy: VariableTerms | None
+    blocks: FeatureKinds
 
     @classmethod
     def fit(
@@ -185,16 +185,16 @@ class TwoStageFeatures:
     ) -> TwoStageFeatures:
         edges = np.cumsum([0, *(v.shape[1] for v in variables)]).tolist()
         treatment, instrument, *proxy = (
-            Terms(slice(start, end), Curves.fit(v, rng))
+            VariableTerms(slice(start, end), Curves.fit(v, rng))
             for v, start, end in zip(variables, edges, edges[1:], strict=False)
         )
         parts = context, treatment, instrument, proxy[0] if proxy else None
-        unsized = cls(*parts, Blocks(*np.empty((3, 0))))
+        unsized = cls(*parts, FeatureKinds(*np.empty((3, 0))))
         found = unsized._parts(context(x[:1]), np.hstack(variables)[:1])
         kinds = [(p, i == 0, b.shape[1]) for p, own in found.items() for i, b in enumerate(own)]
         part, linear, widths = map(np.array, zip(*kinds, strict=True))
         numbers = np.repeat(np.arange(len(widths)), widths)
-        return cls(*parts, Blocks(numbers, part[numbers], linear[numbers]))
+        return cls(*parts, FeatureKinds(numbers, part[numbers], linear[numbers]))
 
     @property
     def width(self) -> int:

@@ -7,19 +7,20 @@ that no row helps to predict its own treatment: that is the bias of many instrum
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from cme.features.terms import Blocks, Part
+from cme.features.terms import Context, FeatureKinds, Part
 from cme.linalg.ridge import Ridge
 
 FIRST_PENALTIES = 10 ** np.arange(-1, 4.1, 0.7)  # tried for λ₁; the error is flat near its least
 LEAST_PENALTY = 1e-3  # on the context and the plain columns, only to part collinear ones
+STEADY = 3_000  # × noise / rows. In a short log, a free context curve can throw a rare row far off
 VARIANCES = 10 ** np.arange(-7, 2.1, 0.25)  # of a block's coefficients: from absent to unpenalised
-ENTRY = 2.0  # log evidence that a block needs to enter; chance gives it about 2% of the time
+ENTRY = 3.0  # log evidence that a block needs to enter; chance gives it about 1% of the time
 PLAUSIBLE = 1.0  # log evidence below the best, within which a larger variance is allowed for
 SWEEPS = 3  # over the blocks; the variances have settled by then
 TWICING = 2.5  # the scores fit the residuals again, which undoes a penalty this much larger
@@ -33,7 +34,22 @@ class Sums:
     gram: np.ndarray
     cross: np.ndarray
     square: float
-    blocks: Blocks
+    blocks: FeatureKinds
+
+    def steadied(self) -> Sums:
+        """With a little evidence that each curve of the context is 0. Added to the
+        sums, it penalises both stages alike, and so makes no instrument of the context."""
+        curves, phi = self.blocks.number == Context._fields.index("curves"), self.model
+        plain = Ridge.factor(self.total[np.ix_(phi, phi)], 1.0).solve(
+            self.cross.sum(axis=0)[phi, 0]
+        )
+        rows = STEADY * max(self.mean_square(plain), LEAST_NOISE) / self.total[0, 0]
+        return replace(self, gram=self.gram + np.diag(curves) * rows / len(self.gram))
+
+    def mean_square(self, h: np.ndarray) -> float:
+        """Of y − Φh."""
+        gram, cross = self.total[: len(h), : len(h)], self.cross[:, : len(h), 0].sum(axis=0)
+        return float(self.square - h @ (2 * cross - gram @ h) / gram[0, 0])
 
     @cached_property
     def total(self) -> np.ndarray:
@@ -129,12 +145,10 @@ class FirstStage:
         """The residuals' variance or, if more, the one that the moments' spread between folds
         implies: groups and sample weights make the rows worth less than their number."""
         sums, (ridge, degrees) = self.sums, self._whole
-        gram = sums.total[: len(h), : len(h)]
-        fall = h @ (2 * sums.cross[:, sums.model, 0].sum(axis=0) - gram @ h) / gram[0, 0]
         moments = self.moments @ np.append(-h, 1)
-        spread = (moments - np.outer(sums.gram[:, 0, 0] / gram[0, 0], moments.sum(axis=0))).T
+        spread = (moments - np.outer(sums.gram[:, 0, 0] / sums.total[0, 0], moments.sum(axis=0))).T
         between = np.sum(spread * ridge.solve(spread)) / degrees / (1 - 1 / len(moments))
-        return float(max(sums.square - fall, between, LEAST_NOISE))
+        return float(max(sums.mean_square(h), between, LEAST_NOISE))
 
 
 def _evidence(first: FirstStage, own: np.ndarray, prior: Prior) -> np.ndarray:

@@ -135,7 +135,7 @@ class TwoStageModel:
         cross = design.cross((log.weights * y)[:, None], folds)
         together("Fitting the two stages", gram, cross)
         sums = Sums(gram.value, cross.value, float(np.mean(log.weights * y**2)), features.blocks)
-        solve = SecondStage.fit(FirstStage.fit(sums))
+        solve = SecondStage.fit(FirstStage.fit(sums.steadied()))
         fitted = design.apply(widened(solve.h, sums.model), folds).value.joined()[:, 0]
         return cls(log, features, design, folds, solve, centre, scale, y - fitted)
 

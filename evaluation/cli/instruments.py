@@ -110,7 +110,7 @@ def run(
 
     columns = split(*context or ())
     with ExitStack() as stack:
-        with running() as notes:
+        with running(hold=True) as notes:
             roles = remedy.roles()
             if extra := [name for name, given in unused.items() if given]:
                 raise ValueError(f"{extra[0]} does not go with an instrument or proxies. Drop it.")

@@ -83,10 +83,13 @@ def test_the_scores_are_those_of_a_dense_solve():
     prior = choose_prior(inner.solve.first)
     first = np.diag(LEAST_PENALTY + inner.solve.first.penalty * sums.penalised[sums.instruments])
     second = np.diag(prior.noise / prior.variances * TWICING ** sums.penalised[sums.model])
-    scores = np.empty(400)
+    added = np.diag(sums.total - features.T @ features) * (sums.blocks.number == 2)
+    steadying, scores = np.diag(np.sqrt(added * 4 / 5)), np.empty(400)
     for held in (inner.folds.codes == fold for fold in range(5)):
-        B = np.linalg.solve(psi[~held].T @ psi[~held] + first, psi[~held].T @ phi[~held])
-        inverse = np.linalg.inv(phi[~held].T @ psi[~held] @ B + second)
+        rows = np.vstack([features[~held], steadying])
+        Phi, Psi = rows[:, sums.model], rows[:, sums.instruments]
+        B = np.linalg.solve(Psi.T @ Psi + first, Psi.T @ Phi)
+        inverse = np.linalg.inv(Phi.T @ Psi @ B + second)
         h = inverse @ B.T @ psi[~held].T @ y[~held]
         weights = psi[held] @ B @ inverse @ target.mean(axis=0) * np.sum(~held)
         scores[held] = target[held] @ h + weights * (y[held] - phi[held] @ h)

@@ -36,7 +36,7 @@ from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
 from cme.results.estimate import Estimate, Estimates
 from cme.results.heterogeneity import Heterogeneity
-from cme.results.ranking import Ranking
+from cme.results.ranking import QiniCurve
 from cme.results.two_sample import TestResult
 
 MIN_ARM = 5  # an arm with fewer rows has no spread to measure
@@ -393,7 +393,7 @@ class TreatmentEffect(BaseEstimator):
         treatment: Label = None,
         control: Label = None,
         outcome: Label = None,
-    ) -> Ranking:
+    ) -> QiniCurve:
         """The gain from treating the top of a ranking, at every share.
 
         By default people are ranked by predicted benefit, and judged on rows that the predictions
@@ -406,7 +406,7 @@ class TreatmentEffect(BaseEstimator):
             priority = priorities(column)
             doubts = [] if named else ranking_doubts(column, priority, [*self._people.values()])
         level, name = float(check_level(level)), personal.average.name
-        return Ranking.of(personal.qini(priority, doubts), level, name)
+        return QiniCurve.of(personal.qini(priority, doubts), level, name)
 
 
 def _part_names(treatment: ColumnLike) -> list[Label]:

@@ -33,7 +33,7 @@ class Gains(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ranking(Result):
+class QiniCurve(Result):
     """A Qini curve. Gains are changes in the mean outcome over the whole population.
 
     >>> from cme import TreatmentEffect
@@ -114,3 +114,6 @@ class Ranking(Result):
 
     def to_frame(self) -> pd.DataFrame:
         return self.curve.copy()
+
+
+Ranking = QiniCurve

@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from cme.results.heterogeneity import Heterogeneity
-from cme.results.ranking import Ranking
+from cme.results.ranking import QiniCurve
 from evaluation.plots import BLUE, GREY, _axes, _legend, _points
 
 __all__ = ["plot_calibration", "plot_ranking"]
 
 
 def plot_ranking(
-    ranking: Ranking,
+    ranking: QiniCurve,
     ax: Axes | None = None,
     *,
     over_random: bool = False,

@@ -16,7 +16,7 @@ from scipy.stats import multivariate_normal
 from cme import TreatmentEffect
 from cme.learning.personal import ridge
 from cme.learning.personal.boosting import EffectBoosting
-from cme.learning.personal.contrast import Contrast
+from cme.learning.personal.contrast import PairRows
 from cme.learning.personal.stack import Stack, shares
 from cme.learning.personal.trends import trend
 from evaluation.simulated.personal import WORLDS
@@ -51,7 +51,7 @@ def trial(n=900):
 
 def contrast_of(x, z, groups=None):
     rows = np.arange(len(z))
-    return Contrast(rows, x, z, np.ones(len(z)), rows % 5, groups, 0 * z)
+    return PairRows(rows, x, z, np.ones(len(z)), rows % 5, groups, 0 * z)
 
 
 def test_one_effect_for_all_shrinks_to_the_average():

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from cme.learning.personal.contrast import Contrast
+from cme.learning.personal.contrast import PairRows
 
 BINS, EDGE_ROWS = 32, 5_000  # cuts tried in a column, and the rows whose quantiles place them
 DEPTH, ROUNDS, LEARNING_RATE = 3, 60, 0.4  # the rate is high since every split is a real one
@@ -39,7 +39,7 @@ class EffectBoosting:
     leaves: tuple[Leaf, ...]
 
     @classmethod
-    def fit(cls, contrast: Contrast, used: np.ndarray) -> EffectBoosting:
+    def fit(cls, contrast: PairRows, used: np.ndarray) -> EffectBoosting:
         edges = np.array([_edges(contrast.x[:EDGE_ROWS, j]) for j in used])
         bins = np.column_stack(list(map(np.searchsorted, edges, contrast.x[:, used].T)))
         n, weights, leaves = len(bins), contrast.precisions(), []

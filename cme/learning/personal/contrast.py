@@ -30,7 +30,7 @@ def outcome_effect(
 
 
 @dataclass(frozen=True, eq=False)
-class Contrast:
+class PairRows:
     """Rows of two arms, in random order. `rows` are their numbers in the log, `x` their encoded
     contexts, and `outcome_effect` the outcome model's held-out difference."""
 
@@ -43,7 +43,7 @@ class Contrast:
     outcome_effect: np.ndarray
 
     @classmethod
-    def of(cls, model: OutcomeModel, pair: tuple[int, int], balancing: np.ndarray) -> Contrast:
+    def of(cls, model: OutcomeModel, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
         """`balancing` is each logged row's weight in the average effect.
 
         With two arms this is the R-learner (Nie and Wager 2021): u = t − e(x), and rows weigh u².
@@ -68,8 +68,8 @@ class Contrast:
         pseudo_outcome = effect + model.residuals[rows] / u[rows]
         return cls(rows, x, pseudo_outcome, weights[rows], log.folds(FOLDS)[rows], groups, effect)
 
-    def __getitem__(self, mask: np.ndarray) -> Contrast:
-        return Contrast(*(None if v is None else v[mask] for v in vars(self).values()))  # type: ignore[arg-type]
+    def __getitem__(self, mask: np.ndarray) -> PairRows:
+        return PairRows(*(None if v is None else v[mask] for v in vars(self).values()))  # type: ignore[arg-type]
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         return values - self.weights @ values / (self.weights.sum() or 1.0)

@@ -17,10 +17,10 @@ from cme.data.encoder import Encoder
 from cme.data.table import TableLike, as_table
 from cme.errors import Argument, InputError
 from cme.inference.scores import Scores
-from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, Contrast
+from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.function import EffectFunction
 from cme.learning.personal.qini import Qini
-from cme.learning.personal.reach import Reach
+from cme.learning.personal.reach import PairSupport
 from cme.learning.personal.stack import Stack
 from cme.learning.personal.trends import by_column, least_of, trend
 from cme.linalg.blocks import Columns, groups_of
@@ -43,7 +43,7 @@ class Predicted(NamedTuple):
 
 def _predict(
     encoder: Encoder,
-    reach: Reach,
+    reach: PairSupport,
     function: EffectFunction | None,
     with_errors: bool,
     first_row: int,
@@ -92,8 +92,8 @@ class PersonalEffects:
         vars(self).update(state, average=Estimate(**state["average"]))
 
     @cached_property
-    def contrast(self) -> Contrast:
-        return Contrast.of(self.model, self.pair, self.average.weights)
+    def contrast(self) -> PairRows:
+        return PairRows.of(self.model, self.pair, self.average.weights)
 
     @cached_property
     def function(self) -> EffectFunction:
@@ -110,8 +110,8 @@ class PersonalEffects:
         return EffectFunction.around(average, x, weights, stack, model, self.pair)
 
     @cached_property
-    def reach(self) -> Reach:
-        return Reach.of(self.model, self.pair)
+    def reach(self) -> PairSupport:
+        return PairSupport.of(self.model, self.pair)
 
     @cached_property
     def fold(self) -> np.ndarray:

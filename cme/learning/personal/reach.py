@@ -17,7 +17,7 @@ rate, and are so many that the usual rate would show it `EXPECTED` times."""
 
 
 @dataclass(frozen=True)
-class Reach:
+class PairSupport:
     """Rows within the logged ranges, in no hole of either arm, and above its `floors` (rankers ×
     arms) of plausibility. It holds no logged row, and travels to Dask workers."""
 
@@ -29,7 +29,7 @@ class Reach:
     floors: np.ndarray
 
     @classmethod
-    def of(cls, model: OutcomeModel, pair: tuple[int, int]) -> Reach:
+    def of(cls, model: OutcomeModel, pair: tuple[int, int]) -> PairSupport:
         support, low, high = model.support, model.sample_x.min(axis=0), model.sample_x.max(axis=0)
         usable = (model.seen * model.log.weights > 0)[model.log.sample[: support.size]]
         taken, worth = {arm: usable & (support.action == arm) for arm in pair}, support.clustering

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cme.features.adaptive import GaussianFeatures
-from cme.learning.personal.contrast import Contrast
+from cme.learning.personal.contrast import PairRows
 from cme.linalg.blocks import InMemory, one_blas_thread
 from cme.linalg.design import Design, Featurizer, together
 from cme.linalg.ridge import Ridge
@@ -79,7 +79,7 @@ class EffectRidge:
     covariance: np.ndarray
 
     @classmethod
-    def fit(cls, contrast: Contrast, used: np.ndarray, seed: int) -> EffectRidge:
+    def fit(cls, contrast: PairRows, used: np.ndarray, seed: int) -> EffectRidge:
         """`used` lists the features to fit on, the most promising first."""
         head = contrast.x[:SHAPE_ROWS]
         distinct = np.array([len(np.unique(head[:, j])) for j in used])
@@ -97,7 +97,7 @@ class EffectRidge:
         return cls._posterior(contrast, replace(terms, smooth=smooth))
 
     @classmethod
-    def _posterior(cls, contrast: Contrast, terms: Terms) -> EffectRidge:
+    def _posterior(cls, contrast: PairRows, terms: Terms) -> EffectRidge:
         weights, z = contrast.precisions(), contrast.centred(contrast.pseudo_outcome)
         design = Design(InMemory(contrast.x), Featurizer(terms), keep=False)
         gram, cross = design.gram(weights), design.cross((weights * z)[:, None])
@@ -124,7 +124,7 @@ class EffectRidge:
 
 
 @dataclass(frozen=True)
-class _Solution:
+class _Posterior:
     """The ridge on features multiplied by `scales`, where the prior is the identity."""
 
     scales: np.ndarray
@@ -145,7 +145,7 @@ class _Evidence:
     square: float
     n_rows: float
 
-    def solve(self, logs: np.ndarray) -> _Solution:
+    def solve(self, logs: np.ndarray) -> _Posterior:
         kinds, sizes = self.terms.kinds, self.terms.sizes
         traces = np.bincount(np.repeat(kinds, sizes), np.diag(self.gram))
         traces = np.maximum(traces, TINY * self.n_rows)
@@ -158,7 +158,7 @@ class _Evidence:
         assert factor is not None
         left = max(self.square - right @ solved, TINY * self.square)
         half_log_determinant = np.log(np.diag(factor.lower)).sum()
-        return _Solution(scales, solved, inverse, left / self.n_rows, half_log_determinant)
+        return _Posterior(scales, solved, inverse, left / self.n_rows, half_log_determinant)
 
     def cost(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus the log posterior, and its gradient (MacKay 1992)."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from cme.learning.personal.boosting import EffectBoosting
-from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, Contrast
+from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.ridge import EffectRidge
 from cme.linalg.blocks import groups_of, row_slices
 
@@ -26,7 +26,7 @@ class Learners:
     boosting: EffectBoosting
 
     @classmethod
-    def fit(cls, contrast: Contrast, seed: int) -> Learners:
+    def fit(cls, contrast: PairRows, seed: int) -> Learners:
         if len(contrast.rows) < FEWEST_ROWS or not len(used := contrast.leading_features()):
             return cls(None, EffectBoosting(()))
         return cls(EffectRidge.fit(contrast, used, seed), EffectBoosting.fit(contrast, used))
@@ -41,7 +41,7 @@ class Learners:
         return both
 
 
-def shares(contrast: Contrast, held_out: np.ndarray) -> np.ndarray:
+def shares(contrast: PairRows, held_out: np.ndarray) -> np.ndarray:
     """Non-negative shares of the (n, k) held-out predictions, by least squares near the prior.
 
     Each fold is centred by itself: its fits have a level of their own, which is high just when
@@ -70,7 +70,7 @@ class Stack:
     shares: np.ndarray
 
     @classmethod
-    def cross_fitted(cls, contrast: Contrast, seed: int) -> Stack:
+    def cross_fitted(cls, contrast: PairRows, seed: int) -> Stack:
         """The ridge of all rows and the mean of the folds' boostings, for use on new rows."""
         held_out, boostings = np.empty((len(contrast.rows), 2)), []
         for fold, rows in groups_of(contrast.fold):
@@ -82,7 +82,7 @@ class Stack:
         return cls(learners, shares(contrast, np.column_stack([held_out, contrast.outcome_effect])))
 
     @classmethod
-    def forward(cls, contrast: Contrast, seed: int) -> dict[int, Stack]:
+    def forward(cls, contrast: PairRows, seed: int) -> dict[int, Stack]:
         """For each fold but the first, a stack of the folds before it, for judging on that fold.
 
         Under cross-fitting each fold would predict every other, so a pattern of chance that two

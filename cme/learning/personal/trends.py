@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from cme.data.columns import Label
 from cme.inference.scores import Scores
-from cme.learning.personal.contrast import Contrast
+from cme.learning.personal.contrast import PairRows
 
 
 def least_of(pvalue: float, count: int) -> float:
@@ -17,7 +17,7 @@ def least_of(pvalue: float, count: int) -> float:
     return 1.0 if pvalue >= 1 else float(-np.expm1(count * np.log1p(-pvalue)))
 
 
-def trend(contrast: Contrast, direction: np.ndarray, rising: bool = False) -> float:
+def trend(contrast: PairRows, direction: np.ndarray, rising: bool = False) -> float:
     """The p-value of a score test for an effect that follows `direction`, or is `rising` with it.
 
     Its error is the larger of the scores' own and the pooled one. Where events are rare, the first
@@ -36,7 +36,7 @@ def trend(contrast: Contrast, direction: np.ndarray, rising: bool = False) -> fl
     return float(stdtr(degrees, -z) if rising else 2 * stdtr(degrees, -abs(z)))
 
 
-def by_column(contrast: Contrast, owners: list[Label]) -> pd.Series:
+def by_column(contrast: PairRows, owners: list[Label]) -> pd.Series:
     """Each column's p-value, adjusted for the search among them all. A feature is tried for a
     trend in its ranks and, with over two values, for a difference between its middle and ends."""
     least: dict[Label, float] = dict.fromkeys(owners, 1.0)

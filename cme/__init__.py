@@ -17,7 +17,7 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.embedding import Embedding
     from cme.results.estimate import Estimate, Estimates
     from cme.results.heterogeneity import Heterogeneity
-    from cme.results.ranking import Ranking
+    from cme.results.ranking import QiniCurve
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
     from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
@@ -37,7 +37,7 @@ __all__ = [
     "PolicyEvaluator",
     "PolicyLearner",
     "ProximalEffect",
-    "Ranking",
+    "QiniCurve",
     "ReturnEstimate",
     "Sensitivity",
     "SequentialEvaluator",

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from cme import TreatmentEffect
 from cme.data.columns import label_text
 from cme.learning.budget import action_costs
-from cme.results.ranking import Ranking
+from cme.results.ranking import QiniCurve
 from evaluation.report import sections, wording
 from evaluation.report.blocks import Block, Section
 from evaluation.report.page import draw
@@ -66,7 +66,7 @@ def rule_sections(findings: RuleFindings, fitting: dict[str, Any]) -> list[Secti
     ]
 
 
-def _curve(ranking: Ranking, cost: float, outcome: str, ax: Axes) -> None:
+def _curve(ranking: QiniCurve, cost: float, outcome: str, ax: Axes) -> None:
     plot_ranking(ranking, ax, label=f"mean {outcome}")
     if cost:
         ax.plot([0, 1], [0, cost], color="black", lw=1, ls=":")

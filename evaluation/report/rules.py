@@ -29,9 +29,8 @@ class RuleFindings:
         best = self.learner.best_single_
         if self.learner.actions_ is not None:
             return f"“{label_text(best)}” for everyone"
-        return (
-            f"a {self.log.action_name} of {', '.join(f'{d:.3g}' for d in np.ravel(best))} for all"
-        )
+        doses = ", ".join(map(_short, np.ravel(best)))
+        return f"{self.log.action_name} = {doses} for everyone"
 
     @property
     def given(self) -> dict[Any, float]:

@@ -1,0 +1,160 @@
+"""Learned rules on new rows: trees, costs, budgets, one effect for all, and a large catalogue."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _common import record, run_parts, seeds, show, summarise
+
+from cme import PolicyEvaluator, PolicyLearner
+from evaluation.simulated.decisions import Customers, Marketplace
+from evaluation.simulated.personal import WORLDS
+
+ALIKE = WORLDS["one effect for all"]
+TWO_SIDED = replace(
+    ALIKE, effect=lambda X: np.where(X[:, 0] > 0, X[:, 1] > -0.5, X[:, 2] > 0.5) - 0.5
+)
+
+
+def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[str, Any]:
+    """Learns a rule, and judges it by the true means of new rows."""
+    log = world.draw(min(n, 200) if quick else n, seed)
+    X = world.contexts(500 if quick else 20_000, np.random.default_rng([seed, 1]))
+    started = time.process_time()
+    learner = PolicyLearner(random_state=seed, **parameters).fit(log.X, log.y, log.action)
+    seconds = time.process_time() - started
+    means = world.means(X) if hasattr(world, "means") else np.outer(world.effect(X), [0, 1])
+    costs = np.array([parameters.get("cost", {}).get(a, 0) for a in learner.actions_])
+    net, budget = means - costs, parameters.get("budget", np.inf)
+    chosen = learner.actions_.searchsorted(learner.predict(X))
+    earned, single = net[np.arange(len(net)), chosen].mean(), net.mean(0)[costs <= budget].max()
+    best = net.max(axis=1).mean()
+    if np.isfinite(budget):  # of two actions: treat those who gain most, as far as it goes
+        gains = np.sort(net[:, 1] - net[:, 0])[::-1][: int(budget / costs[1] * len(net))]
+        best = net[:, 0].mean() + gains.clip(0).sum() / len(net)
+    truth = earned - net[:, learner.actions_.searchsorted(learner.best_single_)].mean()
+    return record(learner.gain_over_single_, truth) | {
+        "earned": (earned - single) / (best - single or np.nan),
+        "right": np.mean(chosen == net.argmax(axis=1)),
+        "one action": np.ptp(chosen) == 0,
+        "spent": costs[chosen].mean() / budget,
+        "seconds": seconds,
+    }
+
+
+def _runs(options: argparse.Namespace, cases: dict[tuple, tuple], count: int = 30) -> Any:
+    """`cases` maps (world's name, policy, rows) to the world and further parameters."""
+    rows = [
+        {"world": name, "policy": policy, "rows": n}
+        | _run(world, n, seed, options.quick, policy=policy, **more)
+        for (name, policy, n), (world, more) in list(cases.items())[: 1 if options.quick else None]
+        for seed in seeds(options, count)
+    ]
+    return pd.DataFrame(rows).groupby(["world", "policy", "rows"], sort=False)
+
+
+def _earnings(runs: Any) -> pd.DataFrame:
+    return runs.agg(
+        earned=("earned", "mean"),
+        least=("earned", "min"),
+        coverage=("covers", "mean"),
+        seconds=("seconds", "mean"),
+    )
+
+
+def trees(options: argparse.Namespace) -> None:
+    worlds = {"customers": Customers(), "two-sided": TWO_SIDED, "steps": WORLDS["steps"]}
+    cases = {(name, "tree", n): (w, {}) for name, w in worlds.items() for n in (2_000, 5_000)}
+    show("The share of the true tree's gain over one action", _earnings(_runs(options, cases)))
+
+
+def costs(options: argparse.Namespace) -> None:
+    prices = {"Nie-Wager A": 0.5, "Nie-Wager B": 0.8, "Nie-Wager D": 0.5, "steps": 0.3}
+    cases = {(n, "kernel", 5_000): (WORLDS[n], {"cost": {1: c}}) for n, c in prices.items()}
+    cases["customers", "kernel", 5_000] = Customers(), {"cost": {"call": 0.2, "email": 0.05}}
+    cases["weak signal", "kernel", 20_000] = WORLDS["weak signal"], {"cost": {1: 1.0}}
+    show("The share of the best rule's net gain over one action", _earnings(_runs(options, cases)))
+
+
+def budgets(options: argparse.Namespace) -> None:
+    cases = {
+        (f"{name}, budget {budget}", policy, 5_000): (
+            WORLDS[name],
+            {"cost": {1: 0.2}, "budget": budget},
+        )
+        for name, budget in (("Nie-Wager B", 0.01), ("steps", 0.04), ("one effect for all", 0.02))
+        for policy in ("kernel", "tree")
+    }
+    runs = _runs(options, cases)
+    table = runs.spent.agg(["mean", "min", "max"]).assign(earned=runs.earned.mean())
+    show("Spending on new rows, as a multiple of the budget", table)
+
+
+def alike(options: argparse.Namespace) -> None:
+    small = replace(ALIKE, effect=lambda X: np.full(len(X), 0.2))
+    worlds = {"effect 0.5": (ALIKE, {}), "effect 0.2": (small, {})}
+    worlds["effect 0.5, cost 0.7"] = ALIKE, {"cost": {1: 0.7}}
+    cases = {(name, p, 2_000): case for name, case in worlds.items() for p in ("kernel", "tree")}
+    cases["effect 0.5", "kernel", 100] = ALIKE, {}
+    table = _runs(options, cases)[["right", "one action", "covers"]].mean()
+    show("One effect for all: the share of people given the better action", table)
+
+
+def catalogue(options: argparse.Namespace) -> None:
+    rows, (n, n_items) = [], (200, 300) if options.quick else (10_000, 3_000)
+    for quirks in (0.0, 0.3)[: 1 if options.quick else None]:
+        for seed in seeds(options, 30):
+            world = Marketplace(n_items, quirks, seed)
+            log, X = world.draw(n, seed), world.contexts(n // 2, np.random.default_rng([seed, 1]))
+            means, given = world.means(log.X), {"item_features": world.items}
+            evaluator = PolicyEvaluator(random_state=seed).fit(log.X, log.y, log.action, **given)
+            chances = world.chances(log.X, lean=0.8)
+            truth = np.vecdot(chances, means).mean()
+            rows.append(record(evaluator.evaluate(chances), truth, quirks=quirks, of="a softmax"))
+            if options.quick:
+                continue
+            learner = PolicyLearner(random_state=seed).fit(log.X, log.y, log.action, **given)
+            means = world.means(X)
+            logger = np.vecdot(world.chances(X), means).mean()
+            gain = means[np.arange(len(X)), learner.predict(X)].mean() - logger
+            closed = gain / (means.max(axis=1).mean() - logger)
+            with tempfile.TemporaryDirectory() as folder:
+                learner.save(path := Path(folder, "policy.cme"))
+                more = {"gap closed": closed, "kB": path.stat().st_size / 1000}
+            rows.append(record(learner.gain_, gain, quirks=quirks, of="the learned gain") | more)
+    runs = pd.DataFrame(rows).reindex(columns=rows[-1] | {"gap closed": 0, "kB": 0})
+    groups = runs.groupby(["quirks", "of"], sort=False)
+    table = groups.apply(summarise).join(groups[["gap closed", "kB"]].mean())
+    show(f"{n_items:,} items in {n:,} rows", table)
+
+
+def hillstrom(options: argparse.Namespace) -> None:
+    if options.data is None:
+        return
+    table = pd.read_csv(options.data / "hillstrom" / "hillstrom.csv.gz")
+    X = table[["recency", "history", "mens", "womens", "zip_code", "newbie", "channel"]]
+    shuffled = np.random.default_rng(options.first_seed).permutation(table.segment)
+    rows = []
+    for arms, action in ("real", table.segment), ("shuffled", shuffled):
+        for caution in 0, 1, 2, 4, 100:
+            learner = PolicyLearner(random_state=options.first_seed, caution=caution)
+            learner.set_params(cost={"Mens E-Mail": 0.1, "Womens E-Mail": 0.1})
+            learner.fit(X, table.spend, action)
+            gain = learner.gain_over_single_
+            rows.append(
+                {"arms": arms, "caution": caution, "mailed": 1 - learner.shares_["No E-Mail"]}
+                | {"gain over one action": gain.value, "stderr": gain.stderr}
+            )
+    show("Hillstrom's spend, at 10 cents an e-mail", pd.DataFrame(rows))
+
+
+if __name__ == "__main__":
+    parts = trees, costs, budgets, alike, catalogue, hillstrom
+    run_parts(__doc__, {part.__name__: part for part in parts})

@@ -34,6 +34,7 @@ nav:
       - Method: method.md
       - The code: code.md
       - Benchmarks: benchmarks.md
+      - Benchmarks of learned rules: benchmarks-learning.md
       - Benchmarks of episodes: benchmarks-episodes.md
       - Benchmarks of sequences: benchmarks-sequences.md
       - API: api.md

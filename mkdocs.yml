@@ -20,6 +20,7 @@ nav:
   - Guides:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
+      - Personal effects: personal-effects.md
       - Doses and slates: doses-and-slates.md
       - Learn a policy: learning.md
       - Whole episodes: episodes.md
@@ -37,4 +38,5 @@ nav:
       - Benchmarks of learned rules: benchmarks-learning.md
       - Benchmarks of episodes: benchmarks-episodes.md
       - Benchmarks of sequences: benchmarks-sequences.md
+      - Benchmarks of personal effects: benchmarks-personal.md
       - API: api.md

@@ -20,8 +20,8 @@ def few_rows(weights: np.ndarray) -> list[str]:
     if (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
         return []
     return [
-        f"The answer rests on the equivalent of {_count(size, 'row')}, because the log seldom does "
-        "what is asked about. Log more of these actions, or ask about something nearer the log."
+        f"The answer rests on the equivalent of {_count(size, 'row')}, because the log holds few "
+        "like those asked about. Log more of them, or ask about something nearer the log."
     ]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cme.data.columns import Label
 from cme.errors import InputError
@@ -12,8 +13,10 @@ from cme.errors import InputError
 NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reaches
 RANKED_ROWS = 1_000  # enough to see that two columns rise together without exception
 ATOM = 0.2  # an outcome with this share of rows at one value is an event: at it, or not
-EXPECTED, STRAYS = 25, 0.01  # exceptions that a rule must lack, and the share of them it may have
+EXPECTED, STRAYS = 25, 0.05  # exceptions that a rule must lack, and the share of them it may have
 TELLING = 0.1  # of the events, or of the rest: less is one loyal customer, and hides little
+TWIN = 0.9  # a correlation with the event that a baseline of the same thing may just reach
+EXACT, SUM_COLUMNS = 1e-6, 200  # of the outcome's variance: rounding; among so many columns
 ADVICE = "The context must hold only what was known before the action"
 
 
@@ -42,18 +45,37 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
         problem = f"{column} is almost the outcome itself, which would hide any effect. {ADVICE}."
         return [Leak(problem, False)]
     values, counts = np.unique(y, return_counts=True)
-    has_atom = counts.max() >= ATOM * len(y)
-    atom = values[0] if counts[0] >= ATOM * len(y) else values[counts.argmax()]
-    certain, possible = _siblings(x, y != atom) if has_atom else (_rescaled(x, y),) * 2
+    if counts.max() >= ATOM * len(y):
+        atom = values[0] if counts[0] >= ATOM * len(y) else values[counts.argmax()]
+        certain, possible = _siblings(x, y != atom, owners)
+    elif parts := _summands(x, y, owners):
+        problem = f"The outcome can be computed from {', '.join(map(repr, parts))} of the context"
+        return [Leak(f"{problem}, which hides any effect. {ADVICE}.", True)]
+    else:
+        certain = possible = _rescaled(x, y)
     if not possible.any():
         return []
     name = owners[(certain if certain.any() else possible).argmax()]
     how = "" if certain.any() else " in part"
     problem = (
         f"Column {name!r} of the context gives the outcome away{how}, as if it was recorded with "
-        f"it. That would hide an effect. {ADVICE}: leave the column out unless it was."
+        f"it. That would hide an effect. {ADVICE}. If this column was not, leave it out; if it "
+        "was, leave out the rows whose outcome it had already settled."
     )
     return [Leak(problem, bool(certain.any()))]
+
+
+def _summands(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Label]:
+    """The columns of which the outcome is a weighted sum, as a change is of before and after."""
+    x, y = (a[:: 1 + len(y) // RANKED_ROWS] for a in (x, y))
+    if x.shape[1] > min(SUM_COLUMNS, len(y) / 2):
+        return []
+    x, y = x - x.mean(axis=0), y - y.mean()
+    beta = np.linalg.lstsq(x, y)[0]
+    if np.var(y - x @ beta) >= EXACT * y.var():
+        return []
+    used = np.flatnonzero(beta**2 * x.var(axis=0) > EXACT * y.var())
+    return list(dict.fromkeys(owners[j] for j in used))
 
 
 def _rescaled(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -63,21 +85,31 @@ def _rescaled(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (np.abs(steps.sum(axis=0)) == len(steps)) & (len(steps) >= EXPECTED)
 
 
-def _siblings(x: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that part the rows so that one side always has the event; and those for which
-    one side always or never has it. An honest column can rule an event out, but seldom in."""
+def _siblings(
+    x: np.ndarray, event: np.ndarray, owners: list[Label]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that surely give an event away, and those that may.
+
+    An honest column can rule an event out, and an honest flag can rule it in: those who were
+    members stay members. An amount or a category that occurs only with the event is its sibling.
+    """
     hits, rate = event.sum(), event.mean()
-    if min(hits, len(x) - hits) < EXPECTED:
+    if min(hits, len(x) - hits) < EXPECTED or not owners:
         return (np.zeros(x.shape[1], dtype=bool),) * 2
-    inside, outside = x[event], x[~event]
-    always = (inside.min(axis=0) > outside.max(axis=0)) | (inside.max(axis=0) < outside.min(axis=0))
-    never = np.zeros_like(always)
-    for usual in (x.min(axis=0), np.median(x[:: 1 + len(x) // RANKED_ROWS], axis=0)):
+    inside, outside, low = x[event], x[~event], x.min(axis=0)
+    apart = (inside.min(axis=0) > outside.max(axis=0)) | (inside.max(axis=0) < outside.min(axis=0))
+    ruled_in, ruled_out = np.zeros((2, x.shape[1]), dtype=bool)
+    for usual in (low, np.median(x[:: 1 + len(x) // RANKED_ROWS], axis=0)):
         events, others = np.sum(inside == usual, axis=0), np.sum(outside == usual, axis=0)
+        share = (events + others) / len(x)
+        spread = np.sqrt(rate * (1 - rate) * share * (1 - share))
+        ruled_in |= np.abs(events / len(x) - rate * share) > TWIN * spread + np.finfo(float).eps
         for yes, no in ((events, others), (hits - events, len(outside) - others)):
-            always |= _lacks(no, (yes + no) * (1 - rate)) & (yes >= TELLING * hits)
-            never |= _lacks(yes, (yes + no) * rate) & (no >= TELLING * len(outside))
-    return always, always | never
+            ruled_in |= _lacks(no, (yes + no) * (1 - rate)) & (yes >= TELLING * hits)
+            ruled_out |= _lacks(yes, (yes + no) * rate) & (no >= TELLING * len(outside))
+    alone = ~pd.Index(owners).duplicated(keep=False)
+    is_flag = alone & np.all((x == low) | (x == x.max(axis=0)), axis=0)
+    return apart | (ruled_in & ~is_flag), apart | ruled_in | ruled_out
 
 
 def _lacks(found: np.ndarray, expected: np.ndarray) -> np.ndarray:

@@ -205,6 +205,7 @@ class Log(Population):
         if groups is not None and groups.max() + 1 < MIN_GROUPS:
             problem = f" has fewer than {MIN_GROUPS} groups, too few to measure any error."
             raise InputError(Argument("groups"), problem)
+        y[weights == 0] = np.nan  # a row of no weight says nothing, however wild
         sample = np.arange(n) if n <= SAMPLE_ROWS else rng.choice(n, SAMPLE_ROWS, replace=False)
         frame = table.take(sample)
         encoder = Encoder.fit(frame)
@@ -214,7 +215,7 @@ class Log(Population):
         suspects = tuple(dict.fromkeys([*faults, *doubts, *odd_outcomes(y)]))
         for message in suspects:
             warnings.warn(message, stacklevel=4)
-        y = np.where(seen, y, np.nanmean(y, axis=0))
+        y = np.where(np.isnan(y), np.nanmean(y, axis=0), y)
         uniforms = (rng.permutation(n) + 0.5) / n
         if n <= SAMPLE_ROWS:
             uniforms = uniforms[_content_rank(x, action, y)]

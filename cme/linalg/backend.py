@@ -25,7 +25,8 @@ def namespace(array: Array) -> ModuleType:
 
 def on_device(value: object) -> bool:
     """Whether `value` is an array of a library other than NumPy."""
-    return compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic)
+    on_host = isinstance(value, np.ndarray | np.generic) or compat.is_dask_array(value)
+    return compat.is_array_api_obj(value) and not on_host
 
 
 def to_host(value: Array) -> Array:

@@ -22,7 +22,7 @@ def _body(warning: str) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnostics(Result):
-    """`reliable` speaks of overlap and sample size alone: hidden confounding is not checked.
+    """`reliable` speaks only of what a log can show: hidden confounding is not checked.
 
     Attributes:
         reliable: Whether the log holds enough rows like those the policy would produce.

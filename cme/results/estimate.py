@@ -22,6 +22,7 @@ from cme.results.embedding import Embedding
 from cme.results.sensitivity import Sensitivity
 
 LEVEL = 0.05  # of the test behind a verdict
+ROUNDING = 1e-13  # a value this many times another is zero but for rounding
 UNBOUNDED = (-np.inf, np.inf)
 _ALONE = (
     "Take one straight from a fitted estimator: a pickled estimate keeps nothing of the log's rows."
@@ -205,11 +206,12 @@ class Estimate(Result):
     def __truediv__(self, other: Estimate) -> Ratio:
         if not isinstance(other, Estimate):
             return NotImplemented
-        if not (self.value and other.value):
-            zero = other.name if self.value else self.name
-            raise ValueError(f"{zero} is estimated as 0, so there is no ratio. Use the difference.")
+        least, most = sorted((self, other), key=lambda side: abs(side.value))
+        if abs(least.value) <= ROUNDING * abs(most.value):
+            problem = f"The estimate for {least.name!r} is 0, so there is no ratio."
+            raise ValueError(f"{problem} Use the difference.")
         vague = [
-            f"The interval of {side.name} reaches 0, so the ratio could be of any size. Use the "
+            f"The interval for {side.name!r} reaches 0, so the ratio could be of any size. Use the "
             "difference."
             for side in (self, other)
             if side.interval()[0] <= 0 <= side.interval()[1]
@@ -225,7 +227,7 @@ class Estimate(Result):
 
     def odds(self) -> Estimate:
         """p / (1 − p), for the rate of a yes/no outcome."""
-        if self.bounds != (0, 1) or self.value == 1:
+        if self.bounds != (0, 1) or self.value > 1 - ROUNDING:
             raise ValueError("Odds need an outcome of 0 or 1, at a rate below 1. Use the risk.")
         scores = self._scores / (self._scores * -1 + 1)
         return Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)

@@ -35,7 +35,10 @@ def in_flags(message: str | BaseException) -> str:
     """Only the terms that the library marks are reworded, so the user's own text stays."""
     if isinstance(message, SeveralColumns):
         for flag in (flag for flag, given in FLAGS.get({}).items() if message.text in given):
-            runs = ", then with ".join(f"{flag} {shlex.quote(name)}" for name in message.names)
+            each = [f"{flag} {shlex.quote(name)}" for name in message.names]
+            if flag == "--by":
+                return f"{flag} takes one column. Write {' '.join(each)}."
+            runs = ", then with ".join(each)
             return f"{flag} takes one column. Run the command with {runs}."
     if isinstance(message, MissingValue):
         flags = FLAGS.get({})

@@ -35,7 +35,8 @@ def policy_sections(findings: PolicyFindings, seed: int) -> list[Section]:
     sound = {name: e for name, e in leading.items() if e.diagnostics.reliable}
 
     def curves() -> dict[str, OutcomeDistribution]:
-        return {n: e.distribution for n, e in (sound | {THE_LOG: findings.logged}).items()}
+        against = findings.baseline.name if findings.baseline else THE_LOG
+        return {n: e.distribution for n, e in (sound | {against: findings.reference}).items()}
 
     remark = "Policies that are not reliable are left out." * (len(sound) < len(leading))
     result = [

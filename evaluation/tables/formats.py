@@ -141,7 +141,7 @@ def _json_cells(block: dict[int, Any], key: str, unit: str) -> pa.Array:
         if isinstance(cell, list | dict):
             raise ValueError(
                 f"Column {quote(key)}, {unit} {number}: the value is nested. "
-                "Give each of its parts a key of its own."
+                "Give each of its parts a key of its own. From pandas, write orient='records'."
             )
     return pa.array([_spell(c) if isinstance(c, bool) else c for c in cells], pa.string())
 

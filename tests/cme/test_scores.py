@@ -84,7 +84,7 @@ def test_weights_undo_the_thinning_of_rows_without_an_event():
 
 def test_a_row_of_no_weight_says_nothing():
     found = effect(X, y + 500 * coin * t, t, sample_weight=~coin).effect_
-    assert found.value == pytest.approx(2, abs=0.15)
+    assert found.value == pytest.approx(2, abs=0.15) and found.stderr < 0.07
 
 
 @pytest.mark.parametrize("weights", [-1.0 * coin, 0 * y, y.where(coin), np.ones(5)])
@@ -128,6 +128,9 @@ def test_a_ratio_that_the_log_cannot_give(fitted):
         fitted.ratio("odds")
     centred = effect(None, y - y[~coin].mean() + 0.01, coin).ratio()
     assert centred.verdict == "unreliable" and "reaches 0" in repr(centred)
+    for arm in (coin, ~coin):
+        with pytest.raises(ValueError, match="is 0, so there is no ratio"):
+            effect(None, t & arm, coin).ratio()
     with pytest.raises(ValueError, match="from one fit"):
         fitted.effect_ / centred
 

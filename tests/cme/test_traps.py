@@ -48,6 +48,7 @@ def test_a_subgroup_that_is_one_cluster():
         (bought, np.where(bought * value > 10, value, np.nan)),
         (bought, np.where(bought * value > 10, rng.choice(["card", "cash"], n), "none")),
         (1 - bought, value * bought),
+        (bought, value * (bought != (np.arange(n) % 50 == 0))),
         (value * bought, bought),
         (bought, y),
         (np.exp(y / 2), y),
@@ -57,6 +58,17 @@ def test_a_sibling_of_the_outcome(outcome, column):
     with pytest.warns(UserWarning, match="'sibling' of the context gives the outcome away,"):
         found = effect(X.assign(sibling=column), outcome).effect_
     assert found.verdict == "unreliable" and repr(found).count("gives the outcome away") == 1
+
+
+def test_columns_that_add_up_to_the_outcome():
+    with pytest.warns(UserWarning, match="computed from 'age', 'after' of the context"):
+        assert effect(X.assign(after=X.age + y)).effect_.verdict == "unreliable"
+
+
+def test_members_who_stay_members_are_a_warning():
+    with pytest.warns(UserWarning, match="'member' of the context gives the outcome away in part"):
+        found = effect(X.assign(member=value > 80), np.maximum(value > 80, bought)).effect_
+    assert found.diagnostics.reliable
 
 
 def test_one_customer_who_always_buys_is_no_leak():

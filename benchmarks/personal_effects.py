@@ -153,7 +153,7 @@ def campaign(options: argparse.Namespace) -> None:
     if not options.data:
         return
     (X, table), rows = hillstrom(options.data), []
-    for seed in [None, *seeds(options, 5)]:
+    for seed in [None, *seeds(options, 3)]:
         arm = (
             table.segment
             if seed is None

@@ -8,15 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
+from cme.actions import Discrete
+from cme.data.columns import label_text
 from cme.data.log import Sources
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
+from cme.linalg.blocks import groups_of
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.results.display import shown
 
 DISAGREEMENT = 2.5  # standard errors beyond which two estimates of one value disagree
+POWER = 0.84  # standard errors more, for a gap to pass that limit 4 times in 5
 SOURCES_DISAGREEMENT = 3.0  # the same for the furthest two of several
 NEGLIGIBLE = 0.5  # of an answer's own standard error: a smaller gap changes no decision
 SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be compared
@@ -69,13 +74,50 @@ def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfact
     share *= observed.diagnostics.reliable
     weights = (1 - share) * experiment.weights + share * observed.weights
     result = replace(experiment, weights=weights, scores=experiment.scores + share * gap)
-    if abs(gap) <= DISAGREEMENT * error:
-        return result
-    return result.warned(
+    both = (
         f"The observational rows give {shown(observed.value)} and the experiment "
-        f"{shown(experiment.value)}, {abs(gap) / error:.1f} standard errors apart. They are "
-        f"probably confounded by something outside the context, so they get {share:.0%} of the "
-        "weight."
+        f"{shown(experiment.value)}"
+    )
+    if abs(gap) > DISAGREEMENT * error:
+        sign = f"{both}, {abs(gap) / error:.1f} standard errors apart."
+    elif action := _biased_action(experiment, observed):
+        sign = f"{both}, but {action}."
+    else:
+        return result.noted(
+            f"{both}, which agree within chance. That does not clear the observational rows: only "
+            f"a bias in their answer of {shown((DISAGREEMENT + POWER) * error, 2)} or more would "
+            "show 4 times in 5."
+        )
+    return result.warned(
+        f"{sign} They are probably confounded by something outside the context, so they get "
+        f"{share:.0%} of the weight."
+    )
+
+
+def _biased_action(experiment: Counterfactual, observed: Counterfactual) -> str | None:
+    """The action on whose outcome the two differ beyond chance, in words.
+
+    A hidden cause flatters the actions that it favours and wrongs the others, so that most of its
+    bias cancels in a policy's value, and shows far sooner in one action's.
+    """
+    model, found = experiment.model, []
+    if not isinstance(model.space, Discrete):
+        return None
+    for cell, rows in groups_of(model.cells.codes):
+        sides = [side.weights[rows] for side in (observed, experiment)]
+        if min(map(effective_size, sides)) > SOURCE_ROWS:
+            shares, residuals = [side / side.sum() for side in sides], model.residuals[rows]
+            terms = [share * (residuals - share @ residuals) for share in shares]
+            groups = None if model.log.groups is None else model.log.groups[rows]
+            error = np.linalg.norm(by_group(terms[0] - terms[1], groups)) or np.inf
+            gap = (shares[0] - shares[1]) @ residuals
+            found.append((abs(gap) / error, gap, cell))
+    if not found or max(found)[0] <= -ndtri(ndtr(-DISAGREEMENT) / len(found)):  # Bonferroni
+        return None
+    errors, gap, cell = max(found)
+    return (
+        f"under the action {label_text(model.space.levels[cell])} their outcomes are "
+        f"{shown(abs(gap), 2)} {'higher' if gap > 0 else 'lower'}, by {errors:.1f} standard errors"
     )
 
 

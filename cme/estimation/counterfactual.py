@@ -41,6 +41,10 @@ class Counterfactual:
     def warned(self, warning: str) -> Counterfactual:
         return replace(self, diagnostics=self.diagnostics.warned(warning))
 
+    def noted(self, note: str) -> Counterfactual:
+        notes = (*self.diagnostics.notes, note)
+        return replace(self, diagnostics=replace(self.diagnostics, notes=notes))
+
 
 def doubly_robust(direct: Scores, correction: np.ndarray, log: Scores) -> Scores:
     """The model's mean under the target, plus the mean of weight × residual over the log.

@@ -17,6 +17,7 @@ from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
 ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance, so more is borne
+COPIED_BYTES = 64 * 2**20  # a larger policy is read in place, since a copy would double it
 MOST_MATCHES, CHANCE = 1.1, 3.0  # the mean of π/p, and its standard errors, that marks a copy
 
 
@@ -43,7 +44,8 @@ class Question:
     def of(cls, model: OutcomeModel, population: Population, policy: PolicyLike) -> Question:
         log, space, seed = model.log, model.space, model.settings.seed
         # What is computed later, such as a distribution, must not follow the caller's array.
-        policy = policy.copy() if isinstance(policy, np.ndarray | pd.DataFrame) else policy
+        if isinstance(policy, np.ndarray | pd.DataFrame) and 8 * policy.size <= COPIED_BYTES:
+            policy = policy.copy()
         if shuffles(policy):
             raise InputError(Argument("policy"), ADVICE)
         question = cls.for_target(model, population, space.target(policy, population.table, seed))

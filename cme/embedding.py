@@ -40,7 +40,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             The default is a Gaussian of median bandwidth on standardised columns.
         outcome_kernel: The kernel of `embed`; by default, a Gaussian likewise.
         ridge: A positive number, or "auto" for the least leave-one-out error: that of the
-            embedding if `outcome_kernel` is given, and that of y otherwise.
+            embedding if `outcome_kernel` is given, and that of y otherwise. With "auto" the
+            weights of a broad target take as little as a hundredth of it, which lessens their bias.
         rank: None solves exactly, and a number uses that many Nyström landmarks. "auto" is exact
             up to 2,000 rows and takes 1,000 landmarks beyond.
         fit_intercept: Adds an unpenalised constant, so that the weights sum to 1.
@@ -50,7 +51,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
 
     Attributes:
         kernel_: The kernel, with its bandwidths fixed.
-        ridge_: The ridge in use.
+        ridge_: The ridge of `predict`, and the most that the weights take.
         rank_: The number of features, or None for the exact solve.
     """
 

@@ -1,6 +1,8 @@
 """Kernel ridge regression, exact or low-rank, behind one interface.
 
-Both solve (K + n·ridge·I) α = Y, with an unpenalised intercept if asked.
+Both solve (K + n·ridge·I) α = Y, with an unpenalised intercept if asked. A ridge that is searched
+for suits a prediction at one point. A mean over many points averages the noise away and keeps the
+bias, so its weights take a smaller one.
 """
 
 from __future__ import annotations
@@ -18,6 +20,8 @@ from cme.linalg.ridge import Ridge
 RIDGES = np.logspace(-9, 1, 31)
 """The ridges searched, as multiples of the features' total variance (without an intercept, their
 mean square)."""
+UNDERSMOOTHING = np.logspace(0, -2, 5)  # of a searched ridge, for weights; less gains nothing
+KEPT_ROWS = 150  # effective rows that it must leave the weights: with fewer, noise leads the bias
 SEARCH_ROWS = 5_000  # on which the low-rank leave-one-out error is measured; more move it little
 SINGLE_ROWS = 20_000  # past this many rows, float32 saves time worth having
 LEADING = 32  # directions that are summed apart; they hold nearly all of a smooth kernel's mass
@@ -42,6 +46,30 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class _Spectrum:
+    """A matrix's eigendecomposition, which solves for any penalty."""
+
+    values: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> _Spectrum:
+        values, vectors = namespace(matrix).linalg.eigh(matrix)
+        return cls(abs(values), vectors)
+
+    def undersmoothed(self, right: Array, penalty: float) -> Array:
+        """The solutions for one column, with each share in `UNDERSMOOTHING` of the penalty."""
+        shifted = self.values[:, None] + like(penalty * UNDERSMOOTHING, self.values)
+        return self.vectors @ (self.vectors.T @ right / shifted)
+
+
+def _least_smoothed(weights: np.ndarray) -> np.ndarray:
+    """The last of the columns that keeps enough effective rows, or else the first."""
+    enough = np.flatnonzero(np.sum(weights**2, axis=0) < 1 / KEPT_ROWS)
+    return np.ascontiguousarray(weights[:, enough.max(initial=0)])
+
+
+@dataclass(frozen=True)
 class _Solution:
     """f(x) = k(x, points) @ coefficients + offset."""
 
@@ -61,23 +89,25 @@ class _Solution:
 
 @dataclass(frozen=True)
 class ExactSolver(_Solution):
-    """One Cholesky factor of the n × n matrix. The intercept is levelᵀY, a generalised mean."""
+    """One factorisation of the n × n matrix. The intercept is a generalised mean of Y."""
 
-    factor: Cholesky
-    level: np.ndarray
+    system: Cholesky | _Spectrum
+    intercept: bool
 
     @classmethod
     def fit(cls, problem: Problem) -> ExactSolver:
-        put, Y = problem.backend.put, problem.Y
+        put, Y, intercept = problem.backend.put, problem.Y, problem.intercept
         columns = KernelColumns(problem.kernel, put(problem.X))
-        K = columns(columns.points)
-        ridge = problem.ridge or cls._search(K, put(problem.criterion), problem.intercept)
+        K, spectrum = columns(columns.points), None
+        if not (ridge := problem.ridge):
+            spectrum = _Spectrum.of(K)
+            ridge = cls._search(K, spectrum, put(problem.criterion), intercept)
         factor, level = Cholesky(K, len(Y) * ridge), np.zeros(len(Y))
-        if problem.intercept:
+        if intercept:
             level = to_host(factor.solve(put(np.ones(len(Y)))))
             level = level / level.sum()
-        alpha = to_host(factor.solve(put(Y - level @ Y)))
-        return cls(columns, alpha, level @ Y, ridge, problem.backend, problem.budget, factor, level)
+        fitted = columns, to_host(factor.solve(put(Y - level @ Y))), level @ Y, ridge
+        return cls(*fitted, problem.backend, problem.budget, spectrum or factor, intercept)
 
     @staticmethod
     def bytes_needed(n: int, search: bool) -> int:
@@ -85,14 +115,13 @@ class ExactSolver(_Solution):
         return 8 * n * n * (5 if search else 2)
 
     @staticmethod
-    def _search(K: Array, Y: Array, intercept: bool) -> float:
-        xp, n = namespace(K), K.shape[0]
-        values, V = xp.linalg.eigh(K)
+    def _search(K: Array, spectrum: _Spectrum, Y: Array, intercept: bool) -> float:
+        xp, n, values, V = namespace(K), K.shape[0], spectrum.values, spectrum.vectors
         ridges = RIDGES * (abs(float(xp.mean(values) - xp.mean(K) * float(intercept))) or 1.0)
         squares, VY, V1 = V * V, V.T @ Y, xp.sum(V, axis=0)
         errors = []
         for ridge in ridges:
-            inverse = 1 / (xp.abs(values) + n * float(ridge))
+            inverse = 1 / (values + n * float(ridge))
             alpha, diagonal = V @ (inverse[:, None] * VY), squares @ inverse
             if intercept and n > 1:
                 u = V @ (inverse * V1)
@@ -101,10 +130,19 @@ class ExactSolver(_Solution):
             errors.append(xp.sum((alpha / diagonal[:, None]) ** 2))
         return float(ridges[np.nanargmin(to_host(xp.stack(errors)))])
 
+    def _solve(self, right: np.ndarray) -> np.ndarray:
+        column = self.backend.put(right)
+        if isinstance(self.system, Cholesky):
+            return to_host(self.system.solve(column))
+        return to_host(self.system.undersmoothed(column, len(right) * self.ridge))
+
     def weights(self, X: Array) -> np.ndarray:
-        target = self._design(X).target_mean().value[:, 0]
-        beta = to_host(self.factor.solve(self.backend.put(target)))
-        return beta + (1 - beta.sum()) * self.level
+        target = self._design(X).target_mean().value
+        beta = self._solve(target)
+        if self.intercept:
+            level = self._solve(np.ones_like(target))
+            beta = beta + (1 - beta.sum(axis=0)) * level / level.sum(axis=0)
+        return _least_smoothed(beta)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +198,7 @@ class LowRankSolver(_Solution):
     X: Array
     whitener: np.ndarray
     centre: np.ndarray
-    system: Ridge
+    system: Ridge | _Spectrum
     intercept: bool
 
     @classmethod
@@ -179,34 +217,38 @@ class LowRankSolver(_Solution):
         centre = sums[0].value[-1] @ back / n * problem.intercept
         back[-1] -= centre
         gram, cross = back.T @ sums[0].value @ back, back.T @ sums[1].value
+        spectrum = None
         if not (ridge := problem.ridge):
             rows = rng.choice(n, min(n, SEARCH_ROWS), replace=False)
             phi = to_host(basis(backend.put(backend.take(X, rows)))) - centre
-            ridge = cls._search(gram, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
+            spectrum = _Spectrum.of(gram)
+            ridge = cls._search(spectrum, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
         system = Ridge.factor(gram, n * ridge)
         theta = system.solve(cross[:, :q])
         fitted = basis.columns, basis.whitener @ theta, offset[:q] - centre @ theta, ridge
-        return cls(
-            *fitted, backend, problem.budget, X, basis.whitener, centre, system, problem.intercept
-        )
+        kept = X, basis.whitener, centre, spectrum or system, problem.intercept
+        return cls(*fitted, backend, problem.budget, *kept)
 
     @staticmethod
     def _search(
-        gram: np.ndarray, cross: np.ndarray, phi: np.ndarray, Y: np.ndarray, problem: Problem
+        gram: _Spectrum, cross: np.ndarray, phi: np.ndarray, Y: np.ndarray, problem: Problem
     ) -> float:
         """The exact leave-one-out error of the whole fit, on a sample of its rows."""
-        n, (values, V) = len(problem.Y), np.linalg.eigh(gram)
-        ridges = RIDGES * (abs(values.sum()) / n or 1.0)
+        n, values, V = len(problem.Y), gram.values, gram.vectors
+        ridges = RIDGES * (values.sum() / n or 1.0)
         U, B = phi @ V, V.T @ cross
         squares, errors = U * U, []
         for ridge in ridges:
-            inverse = 1 / (np.abs(values) + n * ridge)
+            inverse = 1 / (values + n * ridge)
             leverage = squares @ inverse + problem.intercept / max(n, 2)
             errors.append(np.sum(((Y - U @ (inverse[:, None] * B)) / (1 - leverage[:, None])) ** 2))
         return float(ridges[np.nanargmin(errors)])
 
     def weights(self, X: Array) -> np.ndarray:
-        target = self.whitener.T @ self._design(X).target_mean().value
-        theta = self.system.solve(target - self.centre[:, None])
+        target = self.whitener.T @ self._design(X).target_mean().value - self.centre[:, None]
+        if isinstance(self.system, Ridge):
+            theta = self.system.solve(target)
+        else:
+            theta = self.system.undersmoothed(target, self.X.shape[0] * self.ridge)
         weights = self._design(self.X).apply(self.whitener @ theta).value.joined()
-        return (weights - self.centre @ theta)[:, 0] + self.intercept / len(weights)
+        return _least_smoothed(weights - self.centre @ theta + self.intercept / len(weights))

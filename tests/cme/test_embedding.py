@@ -152,3 +152,19 @@ def test_a_new_level_is_a_guess_and_says_so():
     frame = pd.DataFrame({"s": np.where(X[:, 0] > 0, "yes", "no")})
     with pytest.warns(UserWarning, match="'Yes'.*Did you mean 'yes'"):
         Core().fit(frame, y).predict(frame.assign(s="Yes"))
+
+
+@pytest.mark.parametrize("rank", [None, 200])
+def test_a_broad_target_is_undersmoothed_and_a_point_is_not(rank):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(700, 3))
+    values = np.sin(points[:, 0]) + rng.normal(size=700)
+    auto = Core(Gaussian(2.0), rank=rank, random_state=0).fit(points, values)
+
+    def weights(share, rows):
+        fixed = Core(Gaussian(2.0), ridge=share * auto.ridge_, rank=rank, random_state=0)
+        return fixed.fit(points, values).weights(rows)
+
+    broad, point = points + 0.2, np.full((1, 3), 1.5)
+    np.testing.assert_allclose(auto.weights(broad), weights(0.01, broad), atol=1e-7)
+    np.testing.assert_allclose(auto.weights(point), weights(1, point), atol=1e-7)

@@ -1,4 +1,4 @@
-"""Boxes of contexts in which a rule of the logger's bars one action."""
+"""Boxes and half-spaces of contexts in which a rule of the logger's bars one action."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit, logit
 from sklearn.tree import DecisionTreeClassifier
 
 TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
@@ -18,6 +19,10 @@ SURPRISE = 7
 NEAR, SHARP = 15, 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
+SLANT_COLUMNS, SLANT_STEPS = 12, 12  # a rule reads few columns; a sharp edge soon shows as one
+FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
+DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
+COLUMN_COST = 2  # in nats: a free direction can leave out about a row for each column
 
 Box = dict[tuple[int, int], float]
 """sign · (x[column] − bound) ≥ 0 for each (column, sign): bound. The last is the newest."""
@@ -34,14 +39,60 @@ def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple
         yield from _leaves(tree, child, rest | {face: nodes.threshold[node]})
 
 
+def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering: float) -> bool:
+    """Whether the rows just outside a hole, at these distances, show the action as others do."""
+    nearest = np.argsort(distances, kind="stable")[1 : 1 + int(clustering * NEAR / rate)]
+    return bool(taken[nearest].sum() >= clustering * SHARP)
+
+
+def _slant(x: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """The direction in which the action most looks to be cut off.
+
+    Its chance is fitted as a logistic trend times a logistic edge, by Fisher scoring. The edge
+    starts where the trend's residuals bend down most.
+    """
+    spread, normal, rate = x.std(axis=0), np.zeros(x.shape[1]), taken.mean()
+    shift = np.abs((taken - rate) @ x) / np.where(spread > 0, spread, np.inf)
+    used = np.argsort(-shift, kind="stable")[:SLANT_COLUMNS]
+    z = x[:, used] - x[:, used].mean(axis=0)
+    values, axes = np.linalg.eigh(z.T @ z / len(z))
+    kept = values > RCOND * max(values[-1], 1)
+    if kept.sum() < 2:  # a box will do
+        return normal
+    whitener = axes[:, kept] / np.sqrt(values[kept])
+    z = z @ whitener
+    residuals = taken - rate - z @ (taken @ z / len(z))
+    start = np.linalg.eigh((z.T * residuals) @ z)[1][:, 0]
+    start *= -np.sign(residuals @ (z @ start) ** 3)
+    z = np.vstack([np.ones(len(z)), z.T])
+    both = np.array(
+        [np.append(logit(rate), 0 * start), FIRST_SLOPE * np.append(FIRST_EDGE, -start)]
+    )
+    for _ in range(SLANT_STEPS):
+        parts = expit(both @ z)
+        chance = np.minimum(parts.prod(axis=0), COMMONEST)
+        slopes = ((1 - parts)[:, None] * z).reshape(both.size, -1)  # of the log of the chance
+        information = (slopes * (chance / (1 - chance))) @ slopes.T + DAMPING * np.eye(both.size)
+        score = slopes @ ((taken - chance) / (1 - chance))
+        both += np.linalg.solve(information, score).reshape(both.shape)
+    normal[used] = -whitener @ max(both[:, 1:], key=np.linalg.norm)
+    return normal
+
+
 @dataclass(frozen=True)
 class Holes:
     """The leaves of a tree that never show the action and end at a sharp edge. Where the action
-    only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole."""
+    only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole.
+
+    A rule on a sum of columns leaves no box empty, so all that lies past `bound` along `normal`
+    is a hole too.
+    """
 
     tree: DecisionTreeClassifier
     leaves: np.ndarray
     column: int
+    normal: np.ndarray
+    bound: float
 
     @classmethod
     def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int, clustering: float = 1.0) -> Holes:
@@ -51,21 +102,25 @@ class Holes:
         leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
         sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
         strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-        surprise, face_cost = (
-            -sizes / clustering * np.log1p(-min(rate, COMMONEST)),
-            np.log(CUTS * x.shape[1]),
-        )
+        each, face_cost = -np.log1p(-min(rate, COMMONEST)) / clustering, np.log(CUTS * x.shape[1])
         for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
-            if hits[leaf] > strays[leaf] or surprise[leaf] < SURPRISE + len(box) * face_cost:
+            if hits[leaf] > strays[leaf] or each * sizes[leaf] < SURPRISE + len(box) * face_cost:
                 continue
             beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
             rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))
-            nearest = rows[np.argsort(beyond[-1, rows], kind="stable")[1:]]
-            if taken[nearest[: int(clustering * NEAR / rate)]].sum() >= clustering * SHARP:
+            if _is_sharp(beyond[-1, rows], taken[rows], rate, clustering):
                 empty[leaf], column = True, int(list(box)[-1][0])
-        return cls(tree, empty, column)
+
+        x, taken = x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool)
+        normal = _slant(x, taken) if 0 < taken.mean() < 1 else np.zeros(x.shape[1])
+        along, cost = x @ normal, SURPRISE + COLUMN_COST * np.count_nonzero(normal)
+        bound = float(along[taken].max(initial=along.min()))
+        past = along > bound
+        if each * past.sum() < cost or not _is_sharp(-along[~past], taken[~past], rate, clustering):
+            return cls(tree, empty, column, normal, np.inf)
+        column = column if empty.any() else int(np.argmax(np.abs(normal) * x.std(axis=0)))
+        return cls(tree, empty, column, normal, (bound + along[past].min()) / 2)
 
     def contain(self, x: np.ndarray) -> np.ndarray:
-        return (
-            self.leaves[self.tree.apply(x)] if self.leaves.any() else np.zeros(len(x), dtype=bool)
-        )
+        past = x @ self.normal > self.bound
+        return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past

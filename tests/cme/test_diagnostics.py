@@ -49,6 +49,13 @@ def test_a_region_without_the_action(barred):
     assert evaluate(coin & ~barred, policy=~barred).diagnostics.reliable
 
 
+def test_a_small_region_that_a_sum_of_columns_bounds():
+    barred = X.age - X.income + X.visits > 2.7
+    estimate = evaluate(coin & ~barred)
+    assert "almost no example" in complaint(estimate) and barred.mean() < 0.07
+    assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.01)
+
+
 def test_poor_overlap():
     world = Smooth(20, sharpness=4, seed=1)
     log = world.draw(2000, 1)

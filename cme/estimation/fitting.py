@@ -55,8 +55,10 @@ def check_log(
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
-    models = (OutcomeModel.fit(log, space, settings) for log, space in candidates)
-    return min(models, key=lambda model: float(model.residuals**2 @ model.log.weights))
+    """The kernel fits pick the encoding, so that the second model is fitted only once."""
+    models = (OutcomeModel.of_kernel(log, space, settings) for log, space in candidates)
+    best = min(models, key=lambda model: float(model.residuals**2 @ model.log.weights))
+    return best.with_regressor()
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,17 @@ FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can s
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
+
+
+def _counts(log: Log, column: int) -> np.ndarray:
+    """Rows count by their sample weights, and not at all where the outcome is missing."""
+    counts = log.weights * log.seen[:, column]
+    return counts / np.mean(counts)
+
+
+def _is_plain(log: Log, space: ActionSpace) -> bool:
+    """Whether the fit is each action's mean."""
+    return not log.encoder.labels and isinstance(space, Discrete)
 
 
 @dataclass(frozen=True)
@@ -83,9 +94,15 @@ class OutcomeModel:
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> OutcomeModel:
-        # The rows count by their sample weights, and not at all where the outcome is missing.
+        return cls.of_kernel(log, space, settings, column).with_regressor()
+
+    @classmethod
+    def of_kernel(
+        cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0
+    ) -> OutcomeModel:
+        """The kernel fit alone."""
         y, sample, x = log.y[:, column], log.sample, log.encoder(log.sample_frame)
-        weights = log.weights * log.seen[:, column] / np.mean(log.weights * log.seen[:, column])
+        weights = _counts(log, column)
         centre = float(np.mean(weights * y))
         scale = float(np.sqrt(np.mean(weights * (y - centre) ** 2))) or 1.0
         y = (y - centre) / scale
@@ -103,7 +120,7 @@ class OutcomeModel:
         design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
 
         # Ridge regression, for each fold from the other folds' sums.
-        by, is_plain = folds * cells, not log.encoder.labels and not vectors.shape[1]
+        by, is_plain = folds * cells, _is_plain(log, space)
         gram, cross = design.gram(weights, by), design.cross(np.c_[weights * y], by)
         together("Fitting the kernel model", gram, cross)
         sums = CrossFit(gram.value, features.blocks)
@@ -123,23 +140,33 @@ class OutcomeModel:
             together("Predicting held-out rows", held_out, estimated)
             propensities = estimated.value.joined()
 
-        # The sigmoid, the second model, and their blend.
-        kernel, usable = held_out.value.joined()[:, 0].astype(float), weights[sample] > 0
-        rows, choice = sample[usable], "kernel" if is_plain else settings.outcome_model
+        # The sigmoid.
+        kernel, rows = held_out.value.joined()[:, 0].astype(float), sample[weights[sample] > 0]
         link = Link() if is_plain else Link.fit(kernel[rows], y[rows], weights[rows])
-        predictions, blend = np.column_stack([link(kernel)] * 2), np.array([1.0, 0.0])
-        columns = log.action[rows], log.y[rows, column], weights[rows], fold[rows]
-        training = Training(space, x[usable], *columns, settings.seed)
-        if regressor := training.fit(choice, predictions[rows, 0], centre, scale):
-            other = design.sum(regressor.held_out, action=log.action, fold=fold)
-            predictions[:, 1] = other.value.joined()
-            blend = stack(predictions, y, weights)[0] if choice == "auto" else blend[::-1]
-        predictor = Predictor(features, space, coefficients, link, regressor, blend)
-        residuals = (y - predictions @ blend) * scale * log.seen[:, column]
+        predictions = np.column_stack([link(kernel)] * 2)
+        predictor = Predictor(features, space, coefficients, link, None, np.array([1.0, 0.0]))
+        residuals = (y - predictions[:, 0]) * scale * log.seen[:, column]
         return cls(
             log, space, settings, column, centre, scale, design, folds, cells, x,
             sums, penalties, predictor, predictions, residuals, propensities,
         )  # fmt: skip
+
+    def with_regressor(self) -> OutcomeModel:
+        """The kernel fit, blended with the second model if the settings and the log call for it."""
+        log, fold, weights = self.log, self.folds.codes, _counts(self.log, self.column)
+        choice = "kernel" if _is_plain(log, self.space) else self.settings.outcome_model
+        usable, kernel = weights[log.sample] > 0, self.predictions[:, 0]
+        rows = log.sample[usable]
+        columns = log.action[rows], self.y[rows], weights[rows], fold[rows]
+        training = Training(self.space, self.sample_x[usable], *columns, self.settings.seed)
+        if not (regressor := training.fit(choice, kernel[rows], self.centre, self.scale)):
+            return self
+        other = self.design.sum(regressor.held_out, action=log.action, fold=fold).value.joined()
+        predictions, y = np.column_stack([kernel, other]), (self.y - self.centre) / self.scale
+        blend = stack(predictions, y, weights)[0] if choice == "auto" else np.array([0.0, 1.0])
+        predictor = replace(self.predictor, regressor=regressor, blend=blend)
+        residuals = (y - predictions @ blend) * self.scale * self.seen
+        return replace(self, predictor=predictor, predictions=predictions, residuals=residuals)
 
     @property
     def y(self) -> np.ndarray:

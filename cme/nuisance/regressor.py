@@ -25,6 +25,7 @@ TREES = {
     False: {"max_leaf_nodes": 8, "min_samples_leaf": 8},
     True: {"max_leaf_nodes": 24, "min_samples_leaf": 20},
 }
+DEEPER = {"max_leaf_nodes": 24, "max_bins": 32}  # coarse bins make up the time that leaves cost
 MAX_CATEGORIES = 255  # scikit-learn's limit
 
 
@@ -115,17 +116,11 @@ class Training:
         model = HistGradientBoostingRegressor(
             **BOOSTING, **TREES[large], categorical_features=labels, random_state=self.seed
         )
+        weights = self.weights if np.ptp(self.weights) else None
+        own, held = (None if weights is None else weights[rows] for rows in (~first, first))
+        check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held}
         with one_openmp_thread(unless=large):
-            weights = self.weights if np.ptp(self.weights) else None
-            own, held = (None if weights is None else weights[rows] for rows in (~first, first))
-            model.fit(
-                design[~first],
-                y[~first],
-                own,
-                X_val=design[first],
-                y_val=y[first],
-                sample_weight_val=held,
-            )
+            model.fit(design[~first], y[~first], own, **check)
             if rival is not None:
                 both = np.column_stack([rival[first], model.predict(design[first])])
                 alone, stacked = (
@@ -133,6 +128,11 @@ class Training:
                 )
                 if stacked >= (1 - WORTHWHILE) * alone:
                     return None
+            if model.n_iter_ == model.max_iter and not large:  # still gaining: too shallow
+                deeper = clone(model).set_params(**DEEPER)
+                deeper.max_bins = max(deeper.max_bins, self.space.n_cells if labels else 0)
+                deeper.fit(design[~first], y[~first], own, **check)
+                model = max(model, deeper, key=lambda each: each.validation_score_[-1])
             rest = clone(model).set_params(early_stopping=False, max_iter=model.n_iter_)
             models = [model] + [self._fitted(clone(rest), design, y, rows) for rows in others]
         return Regressor(models, np.asarray)

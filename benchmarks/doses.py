@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _common import record, rmse, run_parts, seeds, show, summarise
+from _common import parser, record, rmse, seeds, show, summarise
 from _vector_baselines import direct_method, self_normalised
 from scipy.stats import norm
 
@@ -18,11 +18,14 @@ from evaluation.simulated.doses import dose_curve, dose_curve_truth
 
 
 def compare(
-    log: SimulatedLog, rules: dict[str, tuple[np.ndarray, float]], seed: int
+    log: SimulatedLog, rules: dict[str, tuple[np.ndarray, float]], seed: int, rivals: bool
 ) -> Iterator[dict[str, Any]]:
     """`rules` maps a name to each row's dose and the true value."""
     evaluator = PolicyEvaluator(random_state=seed).fit(log.X, log.y, log.action)
     ours = evaluator.evaluate_many({name: doses for name, (doses, _) in rules.items()})
+    if not rivals:
+        yield from (record(ours[name], truth, rule=name) for name, (_, truth) in rules.items())
+        return
     x = pd.get_dummies(pd.DataFrame(log.X), dummy_na=True).to_numpy(float)
     direct = direct_method(x, log.action, log.y, [doses for doses, _ in rules.values()], seed)[1]
     for (name, (doses, truth)), value in zip(rules.items(), direct, strict=True):
@@ -37,10 +40,13 @@ def compare(
 def report(title: str, rows: list[dict[str, Any]]) -> None:
     runs = pd.DataFrame(rows)
     runs = pd.concat([runs, runs.assign(rule="all")])
-    rivals = runs.filter(regex="^ips|^direct").groupby(runs.rule, sort=False).agg(rmse)
     table = runs.groupby("rule", sort=False).apply(summarise)
-    table["direct RMSE"], table["IPS RMSE"] = rivals.direct, rivals.filter(like="ips").min(axis=1)
-    show(f"{title}; IPS has the best of four bandwidths, with hindsight", table)
+    if "direct" in runs:
+        rivals = runs.filter(regex="^ips|^direct").groupby(runs.rule, sort=False).agg(rmse)
+        table["direct RMSE"] = rivals.direct
+        table["IPS RMSE"] = rivals.filter(like="ips").min(axis=1)
+        title += "; IPS has the best of four bandwidths, with hindsight"
+    show(title, table)
 
 
 def curve(options: argparse.Namespace) -> None:
@@ -48,8 +54,24 @@ def curve(options: argparse.Namespace) -> None:
     doses = (-0.5, 0, 0.25, 0.5, 0.75, 1, 1.5)
     for seed in seeds(options, 30):
         rules = {f"dose {d}": (np.full(n, float(d)), dose_curve_truth(d)) for d in doses}
-        rows += compare(dose_curve(n, seed), rules, seed)
+        rows += compare(dose_curve(n, seed), rules, seed, not options.ours_only)
     report("The dose curve", rows)
+
+
+def corner(options: argparse.Namespace) -> None:
+    """The response is `slope` times the distance from a best dose, which differs by run."""
+    rows, n = [], 300 if options.quick else 2000
+    for slope in (2,) if options.quick else (0, 1, 2):
+        for seed in seeds(options, 50):
+            rng = np.random.default_rng([seed, slope])
+            X, noise, best = rng.normal(size=(n, 4)), rng.normal(size=n), rng.uniform(-0.5, 0.5)
+            dose = 0.5 * X[:, 0] + noise
+            y = slope * np.abs(dose - best) + X[:, 0] + 0.5 * X[:, 1] + rng.normal(size=n)
+            evaluator = PolicyEvaluator(random_state=seed).fit(X, y, dose)
+            for step in (0, 0.3):
+                estimate, rule = evaluator.evaluate(best + step), f"slope {slope}, {step} away"
+                rows.append(record(estimate, slope * step, rule=rule))
+    report("At and beside a corner", rows)
 
 
 def warfarin(options: argparse.Namespace) -> None:
@@ -73,9 +95,15 @@ def warfarin(options: argparse.Namespace) -> None:
         log = SimulatedLog(
             X, usual + 10 * noise, np.abs(usual + 10 * noise - right), norm.pdf(noise) / 10
         )
-        rows += compare(log, {n: (d, np.abs(d - right).mean()) for n, d in rules.items()}, seed)
+        known = {name: (doses, np.abs(doses - right).mean()) for name, doses in rules.items()}
+        rows += compare(log, known, seed, not options.ours_only)
     report("Warfarin, in mg a week", rows)
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"curve": curve, "warfarin": warfarin})
+    parts = {"curve": curve, "corner": corner, "warfarin": warfarin}
+    arguments = parser(__doc__, parts)
+    arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
+    options = arguments.parse_args()
+    for name in options.only or parts:
+        parts[name](options)

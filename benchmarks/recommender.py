@@ -18,7 +18,7 @@ from evaluation.simulated.slates import Recommender
 METHODS = ["ours", "direct", "weighted IPS", "DR"]
 
 
-def run(n: int, alpha: float, seed: int) -> dict[str, Any]:
+def run(n: int, alpha: float, seed: int, rivals: bool) -> dict[str, Any]:
     """The baselines get the true propensities, and ours gets none."""
     world = Recommender(seed)
     log, truth = world.draw(n, alpha, seed), world.value()
@@ -26,6 +26,8 @@ def run(n: int, alpha: float, seed: int) -> dict[str, Any]:
         log.X, log.y, log.action, item_features=world.items
     )
     row = record(evaluator.evaluate(world.target), truth, n=n, alpha=alpha)
+    if not rivals:
+        return row | {"ours": row["error"] ** 2}
     slates = world.target.draw(log.X, np.random.default_rng(seed)).actions[:, :4]
     targets = list(world.items[slates].mean(axis=2).swapaxes(0, 1))
     residuals, direct = direct_method(
@@ -55,15 +57,16 @@ def plot(by_alpha: pd.DataFrame, by_size: pd.DataFrame, path: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__, ["alpha", "size"])
     arguments.add_argument("--plot", type=Path, help="where to save the figure")
+    arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
     options = arguments.parse_args()
     n, parts = 300 if options.quick else 5000, options.only or ["alpha", "size"]
     settings = [(n, alpha) for alpha in (-0.9, -0.3, 0.3, 0.9) if "alpha" in parts]
     settings += [(size, -0.3) for size in (n // 10, n // 3) if "size" in parts]
     runs = pd.DataFrame(
-        [run(*setting, seed) for setting in settings for seed in seeds(options, 30)]
+        [run(*s, seed, not options.ours_only) for s in settings for seed in seeds(options, 30)]
     )
     table = runs.groupby(["n", "alpha"]).apply(summarise).filter(regex="cover|reliable")
-    errors = runs.groupby(["n", "alpha"])[METHODS].mean()
+    errors = runs.groupby(["n", "alpha"])[METHODS[:1] if options.ours_only else METHODS].mean()
     show("Mean squared error, and our coverage", errors.join(table))
     if "alpha" in parts:
         show("Geometric mean over α", errors.loc[n].apply(geometric_mean).to_frame().T)

@@ -8,10 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from cme.actions import Continuous
 from cme.checks import balance, items, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
+from cme.inference.kink import kink_bias
 from cme.inference.scores import Correction, Scores, effective_size
-from cme.linalg.design import Query, together
+from cme.linalg.design import Query, bound, together
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
@@ -98,7 +100,22 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     direct = Scores.of(predicted, rows.groups, rows.weights, rows.uniforms)
     scores = doubly_robust(direct, weights * model.residuals, _outcomes(model))
     scores += np.clip(scores.mean, *model.bounds) - scores.mean
-    return replace(scores, correction=Correction.of(weights, model.residuals, model.log.groups))
+    correction = Correction.of(weights, model.residuals, model.log.groups)
+    if (dose := _fixed_dose(model, question)) is not None:
+        offset, counts = model.log.action[:, 0] - dose, question.rows * model.seen
+        kink = kink_bias(offset, model.y - predicted, weights, counts)
+        correction = replace(correction, kink=kink)
+    return replace(scores, correction=correction)
+
+
+def _fixed_dose(model: OutcomeModel, question: Question) -> float | None:
+    """The encoded dose, if the question gives every logged row the same one. Doses that vary
+    seldom all fall on a corner."""
+    log = model.log
+    if not isinstance(model.space, Continuous) or not model.is_log(question.population):
+        return None
+    doses = bound(question.target[log.sample], log.sample_frame).actions
+    return float(doses.flat[0]) if doses.shape[2] == 1 and not np.ptp(doses) else None
 
 
 def _diagnose(

@@ -30,12 +30,14 @@ class Correction:
     """The term weight × residual, as far as the allowances in an error need it.
 
     `size` is its mean. `weights` are summed by group, and times `event` give what one more large
-    residual in each group would add to the estimate.
+    residual in each group would add to the estimate. `kink` is the bias that a corner in a dose
+    response would leave.
     """
 
     size: float
     weights: np.ndarray
     event: float
+    kink: float = 0.0
 
     @classmethod
     def of(
@@ -48,11 +50,11 @@ class Correction:
         return cls(float(weights @ residuals / n), by_group(weights, groups), float(large / n))
 
     def __mul__(self, factor: float) -> Correction:
-        return Correction(self.size * factor, self.weights, self.event * factor)
+        return Correction(self.size * factor, self.weights, self.event * factor, self.kink * factor)
 
     def __add__(self, other: Correction) -> Correction:
         weights = self.event * self.weights + other.event * other.weights
-        return Correction(self.size + other.size, weights, 1.0)
+        return Correction(self.size + other.size, weights, 1.0, self.kink + other.kink)
 
     @property
     def one_more_event(self) -> float:
@@ -127,8 +129,10 @@ class Scores:
     @property
     def bias_allowance(self) -> float:
         """For the bias that is left when both the model and the weights are imperfect."""
-        size = abs(self.correction.size) if self.correction else 0.0
-        return min(BIAS_SHARE * size, float(np.linalg.norm(self.terms)))
+        if not self.correction:
+            return 0.0
+        left = min(BIAS_SHARE * abs(self.correction.size), float(np.linalg.norm(self.terms)))
+        return float(np.hypot(left, self.correction.kink))
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -1,0 +1,24 @@
+"""The bias of smooth weights at a corner in a dose response."""
+
+from __future__ import annotations
+
+import numpy as np
+
+DEGREE = 3  # of the smooth bend that a corner is told from; more would take the corner's place
+RCOND = 1e-10  # with all rows on one side of the dose, a corner is a straight line
+
+
+def kink_bias(
+    offset: np.ndarray, change: np.ndarray, weights: np.ndarray, counts: np.ndarray
+) -> float:
+    """The estimate's bias if the response has a corner right at the policy's dose.
+
+    `offset` is the logged dose less the policy's, in standard deviations, and `change` is the
+    outcome less its prediction at the policy's dose. The corner's size is the coefficient of
+    |offset| in a local polynomial regression, whose rows count by `counts`. The `weights` round a
+    corner off by their mean of |offset|, which is 0 under the policy.
+    """
+    design = np.vstack([np.abs(offset), np.vander(offset, DEGREE + 1).T])
+    local = design * (counts * np.exp(-0.5 * offset**2))
+    size = np.linalg.lstsq(local @ design.T, local @ change, rcond=RCOND)[0][0]
+    return float(size * np.mean(weights * design[0]))

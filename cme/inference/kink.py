@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 DEGREE = 3  # of the smooth bend that a corner is told from; more would take the corner's place
-RCOND = 1e-10  # with all rows on one side of the dose, a corner is a straight line
+SIDE_ROWS = 30  # on each side of the dose; with fewer, a corner cannot be measured
+RCOND = 1e-10  # with few different doses, a polynomial passes through them all
 
 
 def kink_bias(
@@ -18,6 +19,8 @@ def kink_bias(
     |offset| in a local polynomial regression, whose rows count by `counts`. The `weights` round a
     corner off by their mean of |offset|, which is 0 under the policy.
     """
+    if min(np.count_nonzero(counts[side]) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
+        return 0.0
     design = np.vstack([np.abs(offset), np.vander(offset, DEGREE + 1).T])
     local = design * (counts * np.exp(-0.5 * offset**2))
     size = np.linalg.lstsq(local @ design.T, local @ change, rcond=RCOND)[0][0]

@@ -27,3 +27,4 @@ def test_the_interval_at_a_corner_allows_for_its_rounding():
     assert estimate.interval()[0] < 0
     assert estimate.bias_allowance == pytest.approx(estimate.value, rel=0.5)
     assert evaluator.evaluate(dose + 0.2).bias_allowance < 0.02
+    assert evaluator.evaluate(dose.max()).bias_allowance < estimate.bias_allowance

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
+from scipy.special import ndtri
 
 from cme import PolicyEvaluator
 from evaluation.baselines import Baseline
@@ -17,7 +18,19 @@ from evaluation.simulated.discrete import Rough, SimulatedLog, Smooth, kang_scha
 
 TABLES = ("vehicle", "yeast", "page-blocks", "optdigits", "letter")
 SIMULATED = ("smooth", "rough", "smooth-20000", "poor-overlap", "hidden-logger", "kang-schafer")
+SIMULATED += ("slanted-hole",)
 Draw = tuple[str, int, SimulatedLog, Any, float]
+
+
+def slanted_hole(n: int, seed: int) -> SimulatedLog:
+    """A coin picks the action, but never 1 in the 6% of rows where the sum of three columns is
+    highest. There it would earn 5, and elsewhere 1: so 1.24 in all."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 5))
+    barred = X[:, :3].sum(axis=1) > 3**0.5 * ndtri(0.94)
+    action = (rng.random(n) < 0.5) * ~barred * 1
+    y = X[:, 0] + action * (1 + 4 * barred) + rng.standard_normal(n)
+    return SimulatedLog(X, action, y, np.where(barred, 1, 0.5))
 
 
 def draws(name: str, options: argparse.Namespace) -> Iterator[Draw]:
@@ -33,6 +46,9 @@ def draws(name: str, options: argparse.Namespace) -> Iterator[Draw]:
     elif name == "kang-schafer":
         for seed in seeds(options, 30):
             yield name, seed, kang_schafer(1000, seed), 1, 210.0
+    elif name == "slanted-hole":
+        for seed in seeds(options, 30):
+            yield name, seed, slanted_hole(300 if options.quick else 2000, seed), 1, 1.24
     else:
         world = {
             "rough": Rough(seed=first),

@@ -48,15 +48,20 @@ class Counterfactual:
         return replace(self, diagnostics=replace(self.diagnostics, notes=notes))
 
 
-def doubly_robust(direct: Scores, correction: np.ndarray, log: Scores) -> Scores:
+def doubly_robust(
+    direct: Scores, correction: np.ndarray, weights: np.ndarray, log: Scores
+) -> Scores:
     """The model's mean under the target, plus the mean of weight × residual over the log.
 
     `log` is any scores of the logged rows. Where the target's rows are others, the two parts are
-    independent.
+    independent. The `weights` have a fixed sum, so the residuals' common level adds no noise.
     """
     rows = direct if direct.rows is log.rows else log
     assert rows.weights is not None
-    fix = Scores.of_totals(correction, rows.groups, rows.weights, rows.rows)
+    total = correction.sum(axis=0)
+    centred = correction - np.multiply.outer(weights / (weights.sum() or 1.0), total)
+    fix = Scores.of_totals(centred, rows.groups, rows.weights, rows.rows)
+    fix += total / rows.weights.sum()
     return direct + fix if rows is direct else fix.plus_independent(direct)
 
 
@@ -98,9 +103,13 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     rows, weights = question.population, weighting.weights
     predicted = model.centre + model.scale * weighting.under.direct.joined()
     direct = Scores.of(predicted, rows.groups, rows.weights, rows.uniforms)
-    scores = doubly_robust(direct, weights * model.residuals, _outcomes(model))
+    scores = doubly_robust(direct, weights * model.residuals, weights, _outcomes(model))
     scores += np.clip(scores.mean, *model.bounds) - scores.mean
-    correction = Correction.of(weights, model.residuals, model.log.groups)
+    # Rows that all have one outcome say nothing of how large another would be.
+    usable, shift = (question.rows > 0) & model.seen, float(np.mean(weights * model.residuals))
+    varies = usable.any() and np.ptp(model.y[usable]) > 0
+    residuals = (model.residuals - shift) * usable if varies else model.residuals
+    correction = replace(Correction.of(weights, residuals, model.log.groups), size=shift)
     if (dose := _fixed_dose(model, question)) is not None:
         offset, counts = model.log.action[:, 0] - dose, question.rows * model.seen
         kink = kink_bias(offset, model.y - predicted, weights, counts)

@@ -94,9 +94,10 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
     corrections = [correction(weights=part.weights) for part in parts]
     together("Estimating the distribution", *directs, *corrections)
     logged = _bucket_scores(corrections[0].value, log, own)
+    weights = [np.bincount(own.codes, part.weights) for part in parts]
     return [
-        doubly_robust(_bucket_scores(d.value, population, into), c.value, logged) + centre
-        for d, c in zip(directs, corrections, strict=True)
+        doubly_robust(_bucket_scores(d.value, population, into), c.value, w, logged) + centre
+        for d, c, w in zip(directs, corrections, weights, strict=True)
     ]
 
 

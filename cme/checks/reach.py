@@ -12,6 +12,7 @@ from cme.data.log import Log
 from cme.nuisance.two_stage import TwoStageModel
 
 NEAR = 0.25  # standard deviations of the dose, within which a row speaks for another dose
+SHIFTED_ROWS = 5  # near each of a shift's doses: fewer than one dose needs, as they are averaged
 QUANTILES = np.array([1, 3, 7, 15, 25, 37, 50, 63, 75, 85, 93, 97, 99]) / 100  # probed for movement
 MOVES = 4.0  # the F at which the instrument is taken to move people across a dose: 2 errors
 MAX_UNREACHED = 0.15  # of a shift's doses; any shift puts a thin tail past the logged range
@@ -45,7 +46,8 @@ class DoseReach:
         logged, steps = self.doses, np.diff(np.unique(self.doses))
         width = max(NEAR * logged.std(), np.median(steps) if len(steps) else 0.0)
         near = logged.searchsorted(doses + width, "right") - logged.searchsorted(doses - width)
-        return (near < MIN_EFFECTIVE_ROWS) | (doses < logged[0]) | (doses > logged[-1])
+        least = SHIFTED_ROWS if len(doses) == len(logged) else MIN_EFFECTIVE_ROWS
+        return (near < least) | (doses < logged[0]) | (doses > logged[-1])
 
     def unmoved(self, doses: np.ndarray) -> np.ndarray:
         if self.probes is None or self.strengths is None:

@@ -159,7 +159,8 @@ class DeconfoundedEffect(BaseEstimator):
         if self._answers is None:
             raise InputError(
                 "With a yes/no instrument and treatment, the log shows the effect on compliers "
-                "and no one's mean outcome under a dose. Read effect_."
+                "and no one's mean outcome under a dose. Read effect_; the estimator's control "
+                "sets its direction."
             )
         if needs_doses and self.treatments_ is not None:
             raise InputError(self._treatment.name, " has levels, not amounts that could shift.")

@@ -161,6 +161,10 @@ def test_doses_out_of_reach():
     moved, unmoved, absent = model.dose_response([0, 6, 20]).estimates
     assert covers(moved, 0) and warned(unmoved, "does not reach") and warned(absent, "no rows")
     assert not model.shift(0.1).diagnostics.reliable
+    short = InstrumentalEffect(0).fit(
+        None, SMALL.y[:200], SMALL.treatment[:200], SMALL.instrument[:200]
+    )
+    assert short.effect_.diagnostics.reliable and warned(short.shift(3), "no rows")
 
 
 def test_no_overlap():

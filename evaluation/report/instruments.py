@@ -123,7 +123,7 @@ class HiddenCauseFindings:
     def _subject(self, level: object) -> str:
         name = self.log.action_name
         if self.model.treatments_ is None:
-            return f"one more unit of {name}"
+            return f"one more unit of {name} (the average slope)"
         return f"{name} = {level}, against {self.model.control_}"
 
     def answer(self) -> str:

@@ -175,8 +175,9 @@ class ActorCritic(Stored):
         now = self._situation(observations, state, **given)
         if self.value_scale_ is None:
             raise ValueError("This agent's file is of version 1, without values. Train it again.")
-        values = self.network_.value(self.model_.network_.view(now.state, now.belief))
-        return self.value_scale_.level + self.value_scale_.slope * values.double().cpu().numpy()
+        world, (slope, level) = self.model_.network_, self.value_scale_
+        values = self.network_.value(world.view(now.state, now.belief)).double().cpu().numpy()
+        return np.clip(level + slope * values, *world.value_bounds(self.discount))
 
     def predict_belief(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
         """(n, strata): the chance of each stratum, given the episode so far."""

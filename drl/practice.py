@@ -17,7 +17,7 @@ _REPLAY_BATCH = 128  # Table 1
 _PROBES = 4096  # random steps that set the rewards' scale
 
 
-class Settings(Protocol):
+class AgentParameters(Protocol):
     """`ActorCritic`'s parameters."""
 
     n_iterations: int
@@ -82,7 +82,9 @@ def anchors(world: Dynamics, state: Tensor, belief: Tensor) -> Tensor:
 class Practice:
     """One run of training."""
 
-    def __init__(self, settings: Settings, world: Dynamics, policy: Policy, draws: Draws) -> None:
+    def __init__(
+        self, settings: AgentParameters, world: Dynamics, policy: Policy, draws: Draws
+    ) -> None:
         self.settings, self.world, self.policy, self.draws = settings, world, policy, draws
         self.optimiser = torch.optim.Adam(policy.parameters(), settings.learning_rate, fused=True)
         state, belief = world.draw_starts(_PROBES, draws)

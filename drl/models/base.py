@@ -17,7 +17,7 @@ from drl import context
 from drl.models.dynamics import Dynamics
 from drl.models.latent_env import LatentEnv
 from drl.models.players import AgentLike, Player
-from drl.models.steps import Steps, blocks
+from drl.models.steps import CodedLog, blocks
 from drl.networks import Draws
 from drl.storage import Stored
 from drl.training import require_choice, require_counts
@@ -91,7 +91,7 @@ class SequenceModel(Stored):
             )
         network, actions = self._fitted(data), self._broadcast(action, data)
 
-        def reward(steps: Steps, rows: slice) -> Tensor:
+        def reward(steps: CodedLog, rows: slice) -> Tensor:
             states, coded = network.infer(steps), network.actions(actions[rows])
             belief = network.beliefs(steps) if network.belief_size else None
             if confounder == "posterior":
@@ -104,7 +104,7 @@ class SequenceModel(Stored):
         """The observations as the model sees them, without their noise."""
         network, draws = self._fitted(data), self._draws(random_state)
 
-        def decode(steps: Steps, _: slice) -> Tensor:
+        def decode(steps: CodedLog, _: slice) -> Tensor:
             u = network.draw_confounder(len(steps.index), draws, network.posterior(steps))
             features = network.decode(network.infer(steps), u[steps.index.owner])
             return torch.as_tensor(network.observations.restore(features))
@@ -216,7 +216,7 @@ class SequenceModel(Stored):
             )
         return np.broadcast_to(given, flat).copy()
 
-    def _map(self, data: Trajectories, function: Callable[[Steps, slice], Tensor]) -> Array:
+    def _map(self, data: Trajectories, function: Callable[[CodedLog, slice], Tensor]) -> Array:
         """`function` of each block of sequences and of its rows, joined."""
         network, parts = self._fitted(data), []
         for block in blocks(data.lengths):

@@ -13,7 +13,7 @@ from drl.models.dependence import dependence
 from drl.models.diagnostics import Check, ModelDiagnostics
 from drl.models.ensemble import Ensemble
 from drl.models.stages import StagedDynamics
-from drl.models.steps import Ragged, Steps
+from drl.models.steps import CodedLog, Ragged
 
 Test = tuple[float, float]
 """The size of a departure, and its p-value."""
@@ -21,14 +21,14 @@ Test = tuple[float, float]
 _STEPS = 150_000  # enough to show any departure that matters
 
 
-def sample(log: Steps, sequences: Tensor) -> Steps:
+def sample(log: CodedLog, sequences: Tensor) -> CodedLog:
     """The first of these sequences, as many as the checks need."""
     enough = int((log.index.lengths[sequences].cumsum(0) <= _STEPS).sum())
     return log[sequences[: max(50, enough)]]
 
 
 def diagnose_stages(
-    network: StagedDynamics, log: Steps, choice: Choice, marked: bool
+    network: StagedDynamics, log: CodedLog, choice: Choice, marked: bool
 ) -> tuple[ModelDiagnostics, Tensor | None]:
     """`marked` says whether the log tells endings from cuts.
 
@@ -72,7 +72,7 @@ def diagnose_stages(
 
 
 def diagnose_ensemble(
-    network: Ensemble, log: Steps, choice: Choice, marked: bool
+    network: Ensemble, log: CodedLog, choice: Choice, marked: bool
 ) -> ModelDiagnostics:
     """The same for mixtures. Every error is of a forecast from the episode so far."""
     lead, index, prior = next(network.each()), log.index, network.prior
@@ -112,7 +112,7 @@ def _summary(
     )
 
 
-def _endings(log: Steps) -> dict[str, Test]:
+def _endings(log: CodedLog) -> dict[str, Test]:
     """Whether a step's action and reward tell that it is the last, if lengths differ."""
     index = log.index
     if index.lengths.min() == index.lengths.max():

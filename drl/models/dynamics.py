@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from drl.models.coding import ActionCoder, ObservationCoder
 from drl.models.layout import Layout
-from drl.models.steps import STEPS_AT_ONCE, Ragged, Steps
+from drl.models.steps import STEPS_AT_ONCE, CodedLog, Ragged
 from drl.networks import Draws
 from drl.trajectories import Trajectories
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     mask: Tensor
 
     @classmethod
-    def of(cls, steps: Steps) -> Batch:
+    def of(cls, steps: CodedLog) -> Batch:
         """Pad these steps."""
         features, actions, rewards = map(
             steps.index.pad, (steps.features, steps.actions, steps.rewards)
@@ -73,7 +73,7 @@ class Dynamics(nn.Module, ABC):
         self.observations, self.actions = ObservationCoder(layout, components), ActionCoder(layout)
         self.register_buffer("starts", torch.zeros(0))
 
-    def code(self, data: Trajectories) -> Steps:
+    def code(self, data: Trajectories) -> CodedLog:
         """A log as tensors."""
         seen, earlier = self.layout.observations(data), None
         if not self.layout.images and np.isnan(seen).any():
@@ -87,7 +87,7 @@ class Dynamics(nn.Module, ABC):
             features = torch.cat([self.observations(piece) for piece in pieces])
         else:
             features = self.observations(seen, earlier)
-        return Steps(features, self.actions(data.rows.actions), rewards, ended, Ragged(lengths))
+        return CodedLog(features, self.actions(data.rows.actions), rewards, ended, Ragged(lengths))
 
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
         """Remember a sample of these logged states, (n, size), and say which."""
@@ -113,7 +113,7 @@ class Dynamics(nn.Module, ABC):
         """(n, belief_size): in episodes that open with these states."""
         return state[:, :0]
 
-    def beliefs(self, steps: Steps) -> Tensor:
+    def beliefs(self, steps: CodedLog) -> Tensor:
         """(rows, belief_size): before each logged action."""
         return steps.features[:, :0]
 
@@ -134,6 +134,10 @@ class Dynamics(nn.Module, ABC):
         """How closely the log pins a mean return down; 0 where a model does not tell."""
         return 0.0
 
+    def value_bounds(self, discount: float) -> tuple[float, float]:
+        """The least and the greatest discounted return that the logged rewards allow."""
+        return -np.inf, np.inf
+
     def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
         """What the log says of each action cell in these states."""
         shape = len(state), self.actions.n_cells
@@ -151,11 +155,11 @@ class Dynamics(nn.Module, ABC):
         return [tensor.cpu() for tensor in self.state_dict().values()]
 
     @abstractmethod
-    def infer(self, steps: Steps) -> Tensor:
+    def infer(self, steps: CodedLog) -> Tensor:
         """(rows, size): the states of logged sequences."""
 
     @abstractmethod
-    def posterior(self, steps: Steps) -> Tensor:
+    def posterior(self, steps: CodedLog) -> Tensor:
         """(n, ·): the parameters of each sequence's q(u)."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from drl.models.contrast import Contrast
 from drl.models.dynamics import Dynamics
 from drl.models.ensemble import Ensemble
 from drl.models.stages import StagedDynamics
-from drl.models.steps import Steps, blocks
+from drl.models.steps import CodedLog, blocks
 from drl.trajectories import Array, Trajectories
 
 
@@ -93,7 +93,7 @@ def _designs(
 
 def _blocks(
     network: Dynamics, data: Trajectories, *actions: Array
-) -> Iterator[tuple[Steps, Tensor, list[Tensor]]]:
+) -> Iterator[tuple[CodedLog, Tensor, list[Tensor]]]:
     """Each block of sequences, with its states and its rows of each set of actions, coded."""
     coded = [network.actions(chosen) for chosen in actions]
     if any(network.actions.beyond(chosen).any() for chosen in coded):

@@ -16,16 +16,16 @@ from drl.models.mixture import (
     CUT_OFF,
     ENDED,
     FOLLOWED,
+    Influence,
     Mixture,
     Observed,
     Outputs,
-    Reach,
     Reading,
     RewardScale,
     Sizes,
 )
-from drl.models.steps import Steps, blocks
-from drl.models.variables import Variable, Variables, find_variables
+from drl.models.steps import CodedLog, blocks
+from drl.models.variables import StateVariable, Variables, find_variables
 from drl.networks import Draws
 
 _LIKELY = 0.1  # a belief from which a stratum's lack of an action rules the action out
@@ -45,7 +45,11 @@ class Ensemble(FilteredDynamics):
     return_error: Tensor
 
     def __init__(
-        self, lender: FilteredDynamics, variables: list[Variable], scale: RewardScale, ends: bool
+        self,
+        lender: FilteredDynamics,
+        variables: list[StateVariable],
+        scale: RewardScale,
+        ends: bool,
     ) -> None:
         super().__init__(lender.layout, lender.hidden)
         self.share_states(lender)
@@ -59,7 +63,7 @@ class Ensemble(FilteredDynamics):
         self.to(self.starts.device)
 
     @classmethod
-    def blank(cls, lender: FilteredDynamics, log: Steps, draws: Draws) -> Ensemble:
+    def blank(cls, lender: FilteredDynamics, log: CodedLog, draws: Draws) -> Ensemble:
         """For this log, on `lender`'s states, and without members as yet."""
         variables = find_variables(lender.layout, lender.filter.encoder(log.features), log.index)
         scale = RewardScale.of(log.rewards, log.ended, draws)
@@ -79,13 +83,15 @@ class Ensemble(FilteredDynamics):
     @classmethod
     def restore(cls, lender: FilteredDynamics, fitted: dict[str, Any]) -> Ensemble:
         """A blank of the described shape."""
-        variables = [Variable(**variable) for variable in fitted["variables"]]
+        variables = [StateVariable(**variable) for variable in fitted["variables"]]
         self = cls(lender, variables, RewardScale(fitted["bins"]), fitted["ends"])
         for _ in range(fitted["members"]):
-            self.members.append(self.mixture(fitted["strata"], Reach(**fitted["reach"]), Draws(0)))
+            self.members.append(
+                self.mixture(fitted["strata"], Influence(**fitted["reach"]), Draws(0))
+            )
         return self
 
-    def mixture(self, n_strata: int, reach: Reach, draws: Draws) -> Mixture:
+    def mixture(self, n_strata: int, reach: Influence, draws: Draws) -> Mixture:
         """An untrained member."""
         inputs = self.filter.size + self.variables.n_indicators
         coded = self.actions.size + self.actions.n_cells * (self.layout.levels is None)
@@ -102,7 +108,7 @@ class Ensemble(FilteredDynamics):
             yield alone
 
     @property
-    def reach(self) -> Reach:
+    def reach(self) -> Influence:
         return self.members[0].reach
 
     @property
@@ -125,7 +131,7 @@ class Ensemble(FilteredDynamics):
         """The state as the members take it: scaled, and with an indicator for each level."""
         return torch.cat([self.filter.scaler(state), self.variables.indicators(state)], 1)
 
-    def observe(self, steps: Steps) -> Observed:
+    def observe(self, steps: CodedLog) -> Observed:
         """A log as the members take it."""
         states, followed = self.infer(steps), steps.index.followed
         codes = self.filter.encoder(steps.features).roll(-1, 0)
@@ -143,17 +149,17 @@ class Ensemble(FilteredDynamics):
             self.scale.standardise(steps.rewards, steps.ended),
         )
 
-    def read(self, steps: Steps) -> Iterator[list[Reading]]:
+    def read(self, steps: CodedLog) -> Iterator[list[Reading]]:
         """Every member's reading of each block of a log."""
         for part in (steps[block] for block in blocks(steps.index.lengths)):
             observed = self.observe(part)
             yield [member.read(observed, part.index) for member in self.members]
 
-    def posterior(self, steps: Steps) -> Tensor:
+    def posterior(self, steps: CodedLog) -> Tensor:
         means = (torch.stack([r.joint.softmax(1) for r in rs]).mean(0) for rs in self.read(steps))
         return torch.cat(list(means))
 
-    def beliefs(self, steps: Steps) -> Tensor:
+    def beliefs(self, steps: CodedLog) -> Tensor:
         beliefs = torch.cat([readings[0].beliefs for readings in next(self.each()).read(steps)])
         return beliefs[:, : self.belief_size]
 
@@ -186,6 +192,11 @@ class Ensemble(FilteredDynamics):
 
     def uncertainty(self) -> float:
         return self.return_error.item()
+
+    def value_bounds(self, discount: float) -> tuple[float, float]:
+        going_on, ending = self.scale.moments[2:].T
+        extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
+        return extremes.min().item(), extremes.max().item()
 
     def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
         belief, chances = self._given(state, belief), self.behaviour(state).exp()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from drl.models.dynamics import Dynamics
 from drl.models.layout import Layout
 from drl.models.state import StateFilter
-from drl.models.steps import STEPS_AT_ONCE, Steps, blocks
+from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks
 from drl.networks import Draws
 
 FEWEST_STEPS = 10
@@ -90,7 +90,7 @@ class FilteredDynamics(Dynamics):
         parts = self.observations, self.actions, self.filter
         return [tensor.cpu() for part in parts for tensor in part.state_dict().values()]
 
-    def infer(self, steps: Steps) -> Tensor:
+    def infer(self, steps: CodedLog) -> Tensor:
         if not (self.filter.memory or self.filter.learned):
             return steps.features
         states = []

@@ -15,11 +15,12 @@ from drl.networks import Draws, mlp
 _EXAMPLES = 64  # logged rewards kept for each bin, to draw from
 _TAILS = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98)  # finer where rare losses lie
 _LEAST_PROPENSITY = 0.05  # of an even share; the log shows too little of rarer actions to go on
+_OWN_RATE = 0.5  # the state mostly moves all strata alike, so their own slopes learn more slowly
 FOLLOWED, ENDED, CUT_OFF = range(3)
 
 
 @dataclass(frozen=True)
-class Reach:
+class Influence:
     """What the stratum moves, besides the actions and the rewards."""
 
     first_state: bool = False
@@ -109,7 +110,7 @@ class RewardScale(nn.Module):
 
 
 class ByStratum(nn.Module):
-    """A network whose strata share all but a bias in its first layer and one in its last."""
+    """A network whose strata differ by a bias in its first layer, and by a linear last term."""
 
     def __init__(self, inputs: int, outputs: int, n_strata: int, hidden: int, draws: Draws) -> None:
         super().__init__()
@@ -118,6 +119,7 @@ class ByStratum(nn.Module):
         self.direct = nn.Parameter(torch.zeros(inputs, outputs))
         self.inner = nn.Parameter(torch.zeros(n_strata, hidden))
         self.outer = nn.Parameter(torch.zeros(n_strata, outputs))
+        self.deviations = nn.Parameter(torch.zeros(inputs, n_strata * outputs))
         self.slopes = nn.Parameter(torch.zeros(hidden + outputs))
 
     def forward(self, inputs: Tensor, own: Tensor | None = None) -> Tensor:
@@ -127,7 +129,8 @@ class ByStratum(nn.Module):
             first, last = self.slopes.tensor_split([inner.shape[-1]])
             inner, outer = inner.addcmul(own, first), outer.addcmul(own, last)
         hidden = nn.functional.silu(self.first(inputs)[:, None] + inner)
-        return self.rest(hidden) + (inputs @ self.direct)[:, None] + outer
+        direct = self.direct.repeat(1, len(self.outer)) + _OWN_RATE * self.deviations
+        return self.rest(hidden) + (inputs @ direct).unflatten(1, self.outer.shape) + outer
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ class Mixture(nn.Module):
     """
 
     def __init__(
-        self, n_strata: int, reach: Reach, sizes: Sizes, variables: Variables, draws: Draws
+        self, n_strata: int, reach: Influence, sizes: Sizes, variables: Variables, draws: Draws
     ) -> None:
         super().__init__()
         self.reach, self.sizes, self.variables = reach, sizes, variables
@@ -162,6 +165,27 @@ class Mixture(nn.Module):
         self.links = nn.Parameter(torch.zeros(variables.n_targets, variables.n_targets))
         self.reward_links = nn.Parameter(torch.zeros(sizes.inputs, sizes.bins))
         self.log_shares = nn.Parameter(torch.zeros(n_strata))
+
+    @torch.no_grad()
+    def start(self, log: Observed, posterior: Tensor) -> None:
+        """Begin at each stratum's frequencies, and at a linear fit of the rewards. Gradient steps
+        are slow to part the strata, and until they have, an action takes its stratum's credit."""
+
+        def log_shares(indicators: Tensor) -> Tensor:
+            counts = posterior.T @ indicators.float() + 0.5
+            return (counts / counts.mean(1, keepdim=True)).log()
+
+        one_hot, bins, ended = nn.functional.one_hot, self.sizes.bins, log.fate == ENDED
+        self.log_shares.copy_((posterior.sum(0) + 1).log())
+        self.actor.outer.copy_(log_shares(one_hot(log.cells, self.sizes.cells)))
+        ending, _, by_bin, means = self.course.outer.split(self.widths, 1)
+        ending.copy_(log_shares(one_hot(ended.long(), 2)).diff())
+        by_bin.copy_(log_shares(one_hot(log.fate * bins + log.bins, 3 * bins)))
+        design = torch.cat([log.inputs, log.actions, posterior], 1).double()
+        for kind, rows in enumerate((~ended, ended)):
+            gram = design[rows].T @ design[rows] + torch.eye(design.shape[1]).to(design)
+            fit = torch.linalg.solve(gram, design[rows].T @ log.rewards[rows].double())
+            self.course.direct[:, kind - 2], means[:, kind] = fit.tensor_split([-len(means)])
 
     def recentre(self, shares: Tensor) -> None:
         """Make `log_shares` the strata's mean `shares`. Where the first state counts, its network

@@ -12,12 +12,12 @@ from torch import Tensor
 from drl.models.choice import Choice, Gain
 from drl.models.ensemble import Ensemble
 from drl.models.filtered import count_support
-from drl.models.mixture import ENDED, Mixture, Outputs, Reach, Reading
-from drl.models.steps import Ragged, Steps, blocks
+from drl.models.mixture import ENDED, Influence, Mixture, Outputs, Reading
+from drl.models.steps import CodedLog, Ragged, blocks
 from drl.training import Trainer
 
-MEMBERS = 6
-"""Their spread is the model's uncertainty; fewer widen its t interval, and more cost time."""
+# Their spread is the model's uncertainty. Fewer widen its t interval, and more cost time.
+_MEMBERS, _FEWEST_MEMBERS = 6, 3
 _MOST_STRATA = 4  # every member's cost grows with them
 _STEPS, _ROWS = 750, 50_000  # gradient steps for a log of that size; from half to twice for others
 _BATCH_ROWS = 512  # beyond that, a step costs in proportion
@@ -25,7 +25,10 @@ _RATE = 2.5  # times the other stages' learning rate, for the few steps that a m
 _GUIDED = 0.25  # the share of the steps that follow the given split, before the likelihood leads
 _WEIGHT_DECAY = 0.03  # holds the networks to what many episodes show
 _CHECKS = 6  # validation losses a fit; each costs as much as several steps
+_STARTED_FROM = 5000  # episodes enough for the linear start
 _QUIET = 0.1  # residuals smaller than this are not scaled up: they are rare surprises
+_SURPRISE = 5  # a residual counts no more than this, so that no outlier sets a split
+_RIDGE = 0.02  # keeps the whitening from blowing up directions that hold only noise
 _MATERIAL = 0.005  # nats a step, below which moving the state is not worth a mixture
 
 
@@ -37,7 +40,7 @@ class Found:
     posterior: Tensor
     """(n, strata), the largest stratum first."""
     choice: Choice
-    reach: Reach
+    reach: Influence
     """The parts in which the strata's differences do not lower the held-out likelihood."""
     moves_state: bool
     """Whether they clearly raise it in the first state or the transitions."""
@@ -54,13 +57,18 @@ class Search:
     """Trains the members of an `Ensemble` on a coded log."""
 
     def __init__(
-        self, network: Ensemble, log: Steps, trainer: Trainer, effort: float, learning_rate: float
+        self,
+        network: Ensemble,
+        log: CodedLog,
+        trainer: Trainer,
+        effort: float,
+        learning_rate: float,
     ) -> None:
         self.network, self.log, self.trainer = network, log, trainer
         self.effort, self.learning_rate = effort, learning_rate
         self.observed, self.everyone = network.observe(log), torch.arange(len(log.index))
 
-    def run(self, n_strata: int | None, allowed: Reach) -> Found:
+    def run(self, n_strata: int | None, allowed: Influence) -> Found:
         """Add strata up to `n_strata`, or without it while held-out episodes ask for more."""
         single = chosen = self.fit(self.log.features.new_ones(len(self.everyone), 1), allowed)
         trials = []
@@ -74,14 +82,14 @@ class Search:
         held, posterior = self._likelihood(chosen), self.posterior(chosen)
         gains = {
             part.name: Gain.of(held - self._likelihood(self._without(chosen, part.name)))
-            for part in fields(Reach)
+            for part in fields(Influence)
         }
         material = _MATERIAL * self.log.index.lengths.float().mean().item()
         return Found(
             single,
             posterior[:, posterior.sum(0).argsort(descending=True)],
             Choice(Gain.of(held - self._likelihood(single)), tuple(trials)),
-            Reach(
+            Influence(
                 **{part: chosen is not single and gain.value > 0 for part, gain in gains.items()}
             ),
             any(
@@ -91,12 +99,13 @@ class Search:
             self._action_likelihood(chosen) - self._action_likelihood(single),
         )
 
-    def fill(self, posterior: Tensor, reach: Reach) -> Ensemble:
+    def fill(self, posterior: Tensor, reach: Influence) -> Ensemble:
         """Train the members, all started from `posterior` so that their strata correspond."""
         network, draws, index = self.network, self.trainer.draws, self.log.index
         lead = self.fit(posterior, reach)
         posterior = self.posterior(lead)
-        others = (self.fit(posterior, reach, self.trainer.resampled()) for _ in range(1, MEMBERS))
+        count = max(_FEWEST_MEMBERS, round(min(1, self.effort) * _MEMBERS))
+        others = (self.fit(posterior, reach, self.trainer.resampled()) for _ in range(1, count))
         network.members.extend([lead, *others])
         states = network.infer(self.log)
         beliefs = torch.cat([reading.beliefs for reading in self._readings(lead, self.everyone)])
@@ -108,11 +117,12 @@ class Search:
         )
         return network
 
-    def fit(self, start: Tensor, reach: Reach, trainer: Trainer | None = None) -> Mixture:
+    def fit(self, start: Tensor, reach: Influence, trainer: Trainer | None = None) -> Mixture:
         """Train a mixture on the (n, strata) split `start`, and then on its own likelihood."""
         trainer, index = trainer or self.trainer, self.log.index
         mixture = self.network.mixture(start.shape[1], reach, trainer.draws)
-        mixture.log_shares.data = _shares(start).log()
+        rows, part = index.pick(trainer.training[:_STARTED_FROM])
+        mixture.start(self.observed.pick(rows), start[trainer.training[part.owner]])
         length = len(index.owner) / len(index)
         share = min(2, max(0.5, (len(index.owner) / _ROWS) ** 0.5))
         steps, taken = max(1, round(self.effort * share * _STEPS)), 0
@@ -194,11 +204,18 @@ class Search:
             scale = (weights @ squares[:, stratum] / (weights @ index.lengths.float() + 1)).sqrt()
             scale = (scale + _QUIET) * index.lengths[:, None].sqrt()
             first, second = odd[:, stratum] / scale, even[:, stratum] / scale
-            shared = (weights[:, None] * first).T @ second
+            # Whitened, or a slight link that many outputs repeat would beat a strong one.
+            total = weights.sum() + 1
+            own = sum((weights[:, None] * half).T @ half for half in (first, second)) / total
+            whiten = torch.linalg.cholesky(
+                own + _RIDGE * torch.eye(len(scale.T)).to(scale)
+            ).inverse()
+            first, second = first @ whiten.T, second @ whiten.T
+            shared = (weights[:, None] * first).T @ second / total.sqrt()
             values, vectors = torch.linalg.eigh(shared + shared.T)
             if values[-1] > best:
                 along = (first + second) @ vectors[:, -1]
-                spread = (weights @ along.square() / (weights.sum() + 1)).sqrt() + 1e-9
+                spread = (weights @ along.square() / total).sqrt() + 1e-9
                 best, chosen, side = values[-1].item(), stratum, torch.sigmoid(3 * along / spread)
         parted = posterior[:, chosen] * side
         posterior[:, chosen] -= parted
@@ -213,7 +230,9 @@ class Search:
         with torch.enable_grad():
             total = mixture.evidence(observed, logits.log_softmax(-1), Outputs(*outputs)).sum()
         gradients = torch.autograd.grad(total, [logits, *outputs], materialize_grads=True)
-        residuals = torch.cat(gradients, -1).clamp(-5, 5)
+        # Along a head's own outputs, it shows a stratum that responds to the state the other way.
+        along = [(g * head).sum(-1, keepdim=True) for g, head in zip(gradients, heads, strict=True)]
+        residuals = torch.cat([*gradients, *along], -1).clamp(-_SURPRISE, _SURPRISE)
         odd = (index.position % 2)[:, None, None]
         parts = residuals * odd, residuals * (1 - odd), residuals.square()
         return torch.stack([index.total(part) for part in parts])

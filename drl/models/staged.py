@@ -23,11 +23,11 @@ from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
 from drl.models.effects import contrast_of, stratum_means
 from drl.models.ensemble import Ensemble
 from drl.models.layout import Layout
-from drl.models.mixture import Reach
+from drl.models.mixture import Influence
 from drl.models.overlap import Overlap
 from drl.models.search import Search
 from drl.models.stages import StagedDynamics, Stages
-from drl.models.steps import Steps
+from drl.models.steps import CodedLog
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
@@ -140,7 +140,7 @@ class DeconfoundingModel(SequenceModel):
         # Then, given cause, let it touch everything in a mixture over whole episodes.
         if data.ends or categories or (vectors and self._doubts(diagnostics, stages)):
             search = self._search(network, log, trainer)
-            found = search.run(count, Reach(vectors, vectors, data.ends))
+            found = search.run(count, Influence(vectors, vectors, data.ends))
             if data.ends or found.supersedes(choice.gain):
                 fitted = search.fill(found.posterior, found.reach)
                 diagnostics = diagnose_ensemble(fitted, checked, found.choice, marked)
@@ -164,7 +164,7 @@ class DeconfoundingModel(SequenceModel):
         network = self.network_
         self._require_sequences(data, 2, "a transition")
         log, trainer = network.code(data), self._trainer(data, Draws(random_state, self.device))
-        reach = network.reach if isinstance(network, Ensemble) else Reach(endings=data.ends)
+        reach = network.reach if isinstance(network, Ensemble) else Influence(endings=data.ends)
         posterior = torch.as_tensor(self.confounder_posterior(data), device=trainer.draws.device)
         other = copy.copy(self)
         other.network_ = self._search(network, log, trainer).fill(posterior, reach)
@@ -249,7 +249,7 @@ class DeconfoundingModel(SequenceModel):
         moved = bool(failed & {"first_state", "transitions"})
         return self.n_strata != 1 and (moved or stages.surprises_last())
 
-    def _search(self, lender: StagedDynamics | Ensemble, log: Steps, trainer: Trainer) -> Search:
+    def _search(self, lender: StagedDynamics | Ensemble, log: CodedLog, trainer: Trainer) -> Search:
         blank = Ensemble.blank(lender, log, trainer.draws)
         return Search(blank, log, trainer, self.effort, self.learning_rate)
 

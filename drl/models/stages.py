@@ -17,9 +17,9 @@ from drl.models.filtered import FilteredDynamics, count_support
 from drl.models.layout import Layout
 from drl.models.reward import Reward
 from drl.models.state import STILL
-from drl.models.steps import STEPS_AT_ONCE, Steps, blocks
+from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks
 from drl.models.strata import Strata
-from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, Variable, find_variables
+from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, StateVariable, find_variables
 from drl.networks import Draws
 from drl.training import Loss, Trainer
 
@@ -71,7 +71,7 @@ class StagedDynamics(FilteredDynamics):
         chances = self.chances(state, belief)
         return Guidance(torch.zeros_like(chances), (chances < self.floors) | self.thin.any(1))
 
-    def posterior(self, steps: Steps) -> Tensor:
+    def posterior(self, steps: CodedLog) -> Tensor:
         states = self.filter.scaler(self.infer(steps))
         return self.strata.joint(states, self.actions.cell(steps.actions), steps.index).softmax(1)
 
@@ -105,13 +105,13 @@ class Stages:
     """Trains a `StagedDynamics` on a coded log, a stage at a time."""
 
     network: StagedDynamics
-    log: Steps
+    log: CodedLog
     trainer: Trainer
     effort: float
     learning_rate: float
 
     @cached_property
-    def moving(self) -> list[Variable]:
+    def moving(self) -> list[StateVariable]:
         """The observed columns that change within a sequence."""
         variables = find_variables(self.network.layout, self.log.features, self.log.index)
         return [variable for variable in variables if variable.moves]
@@ -214,7 +214,7 @@ class Stages:
         self._train(f"behaviour, {n_strata} strata", strata, loss, 800, 2560 / self._length)
         return self._joint(self.trainer.validation).logsumexp(1)
 
-    def _surprises(self, log: Steps) -> tuple[Tensor, Tensor]:
+    def _surprises(self, log: CodedLog) -> tuple[Tensor, Tensor]:
         """(rows, amounts): the next row's, and the filter's noise, in usual changes."""
         state, states = self.network.filter, self.network.infer(log)
         amounts = [variable.coordinates[0] for variable in self.moving if not variable.levels]

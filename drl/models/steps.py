@@ -82,7 +82,7 @@ class Ragged:
 
 
 @dataclass(frozen=True)
-class Steps:
+class CodedLog:
     """A log as the networks see it. Every tensor is (rows, ...)."""
 
     features: Tensor
@@ -91,8 +91,11 @@ class Steps:
     ended: Tensor
     index: Ragged
 
-    def __getitem__(self, sequences: Tensor | slice) -> Steps:
+    def __getitem__(self, sequences: Tensor | slice) -> CodedLog:
         rows, index = self.index.pick(sequences)
         parts = self.features, self.actions, self.rewards, self.ended
         features, actions, rewards, ended = (part[rows] for part in parts)
-        return Steps(features, actions, rewards, ended, index)
+        return CodedLog(features, actions, rewards, ended, index)
+
+
+Steps = CodedLog

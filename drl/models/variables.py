@@ -21,7 +21,7 @@ to step, and would pass for strata if finer detail counted as evidence."""
 
 
 @dataclass(frozen=True)
-class Variable:
+class StateVariable:
     """One of the user's columns, or a flag for its gaps, within a state's code."""
 
     coordinates: list[int]
@@ -32,10 +32,10 @@ class Variable:
     """The coordinate that is 1 where this is a gap."""
 
 
-def find_variables(layout: Layout, codes: Tensor, index: Ragged) -> list[Variable]:
+def find_variables(layout: Layout, codes: Tensor, index: Ragged) -> list[StateVariable]:
     """The variables of a log's (rows, width) codes. Flags come first, since values heed them."""
     if layout.images:
-        return [Variable([j], None, True) for j in range(codes.shape[1])]
+        return [StateVariable([j], None, True) for j in range(codes.shape[1])]
     flags = {span[0]: j for j, span in enumerate(layout.gaps, layout.observation_shape[0])}
     moving = (codes.diff(dim=0)[index.followed[:-1]] != 0).any(0)
     found = []
@@ -44,7 +44,7 @@ def find_variables(layout: Layout, codes: Tensor, index: Ragged) -> list[Variabl
         coded = len(values) <= max(MOST_LEVELS, len(span) + 1)
         for part in [span] if coded else [[j] for j in span]:
             levels, moves = values.tolist() if coded else None, bool(moving[part].any())
-            found.append(Variable(part, levels, moves, flags.get(span[0])))
+            found.append(StateVariable(part, levels, moves, flags.get(span[0])))
     return found
 
 
@@ -55,7 +55,7 @@ class Variables(nn.Module):
     amount, which is measured from a forecast. `links` adds the effect of earlier variables.
     """
 
-    def __init__(self, variables: list[Variable], width: int) -> None:
+    def __init__(self, variables: list[StateVariable], width: int) -> None:
         super().__init__()
         self.variables = variables
         self.categories = [v for v in variables if v.levels and v.moves]

@@ -23,11 +23,17 @@ def deconfound(
     context: options.Context,
     action: Annotated[str, flag("COL", "The column of actions.")],
     outcome: options.Outcome,
+    terminal: Annotated[
+        str | None, flag("COL", "True on a row after which the episode ended, as by leaving.")
+    ] = None,
     action_type: Annotated[
         str, flag("TYPE", "discrete, continuous, or auto (the default): fractions are amounts.")
     ] = "auto",
     strata: Annotated[str, flag("N", "How many hidden strata, or auto (the default).")] = "auto",
-    horizon: Annotated[int, typer.Option(metavar="N", min=1, help="Steps a scored rollout.")] = 5,
+    horizon: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Steps that a return counts; by default, the log's."),
+    ] = None,
     effort: Annotated[
         float, typer.Option(metavar="X", min=0.001, max=1000, help="Scales the length of training.")
     ] = 1.0,
@@ -49,6 +55,7 @@ def deconfound(
                 f"--action-type takes auto, discrete or continuous, not {action_type!r}."
             )
         roles = {"--episode": [episode], "--action": [action], "--outcome": [outcome]}
+        roles["--terminal"] = [terminal] if terminal else []
         logs.refuse_shared_columns({"--context": columns, **roles})
         logs.refuse_shared_columns({"--step": [step], **roles})
         output.check_report_path(report, path)
@@ -62,10 +69,17 @@ def deconfound(
         from evaluation.sequences.report import SequenceReport
 
         labels, loose = [episode, action], [step] if step not in columns else []
-        _, frame = logs.load(path, reading, columns, numeric=[outcome], labels=labels, extra=loose)
+        numeric = [outcome, terminal]
+        _, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=loose)
         frame[action] = _typed(frame[action], action_type)
         data = Trajectories.from_frame(
-            frame, episode=episode, step=step, context=columns, action=action, outcome=outcome
+            frame,
+            episode=episode,
+            step=step,
+            context=columns,
+            action=action,
+            outcome=outcome,
+            terminal=terminal,
         )
         n_strata: int | Literal["auto"] = "auto" if strata == "auto" else int(strata)
         model, agent = estimators(n_strata, effort, not minimize, seed)

@@ -8,9 +8,12 @@ from evaluation.sequences.plots import (
     plot_learning_curves,
 )
 from evaluation.sequences.realism import RolloutCheck, check_rollouts
+from evaluation.sequences.returns import ModelReturn, ReturnScorer, score_returns
 from evaluation.sequences.scoring import RolloutScorer, compare_rollouts, score_rollouts
 
 __all__ = [
+    "ModelReturn",
+    "ReturnScorer",
     "RolloutCheck",
     "RolloutScorer",
     "check_rollouts",
@@ -20,5 +23,6 @@ __all__ = [
     "plot_confounder",
     "plot_frames",
     "plot_learning_curves",
+    "score_returns",
     "score_rollouts",
 ]

@@ -27,25 +27,24 @@ CONTEXT = ["cos", "sin", "speed"]
 
 def as_table(data: Trajectories) -> pd.DataFrame:
     """A Pendulum log with one row a step."""
-    episode, step = np.nonzero(data.mask)
-    context = dict(zip(CONTEXT, data.observations[data.mask].T, strict=True))
-    outcomes = {"torque": data.actions[data.mask], "reward": data.rewards[data.mask]}
-    return pd.DataFrame({"episode": episode, "step": step} | context | outcomes)
+    context = dict(zip(CONTEXT, data.rows.observations.T, strict=True))
+    outcomes = {"torque": data.rows.actions, "reward": data.rows.rewards}
+    return pd.DataFrame({"episode": data.owner, "step": data.position} | context | outcomes)
 
 
 def truth(simulator: Simulator, findings: SequenceFindings) -> Table:
     """What the agents really earn, which only a simulation can tell."""
     starts, rows = simulator.world.start(5000, np.random.default_rng(1), spread=True), []
     for name, agent in findings.agents.items():
-        short = simulator.run(agent, steps=findings.horizon, start=starts)
+        short = simulator.run(agent, steps=findings.return_horizon, start=starts)
         full = simulator.run(agent, n=200, random_state=1)
         upright = (np.abs(full.states[:, -20:, 0]) < 0.5).all(1).mean()
-        figures = short.returns.mean() / findings.horizon, full.returns.mean()
+        figures = short.returns.mean(), full.returns.mean()
         shares = f"{full.strong_share.mean():.0%}", f"{upright:.0%}"
         rows.append([name, f"{figures[0]:.1f}", f"{figures[1]:,.0f}", *shares])
     tables = simulator.confounding
     return Table(
-        ["Agent", "True score", "Return, 200 steps", "Strong torques", "Ends upright"],
+        ["Agent", "True return", "Over 200 steps", "Strong torques", "Ends upright"],
         rows,
         f"In the true environment. A strong torque (beyond ±1) is worth {tables.contrast:+.2f} a "
         f"step over a weak one, and the log shows {np.diff(tables.logged_means)[0]:+.2f}.",

@@ -13,14 +13,17 @@ from sklearn.base import clone
 from cme import Estimate
 from cme.results.display import plain
 from drl import ActorCritic, DeconfoundingModel, Trajectories
+from evaluation.sequences.describe import strata_table, strata_traits, typical, where_agents_differ
 from evaluation.sequences.realism import RolloutCheck, check_rollouts
+from evaluation.sequences.returns import ModelReturn, ReturnScorer
 from evaluation.sequences.scoring import RolloutScorer
 
-FEWEST_EPISODES = 200
-HELD_OUT = 0.25
-_SHOWN_STEPS = 10_000
-_SHOWN_LABELS = 12
-_SHOWN_AMOUNTS = 12
+FEWEST_EPISODES = 200  # so that the held-out ones can be fitted too
+HELD_OUT = 1 / 3  # they must teach a model of their own, to judge the agents
+_STEPWISE_HORIZON = 5  # a reward a step needs few steps, and rollouts are best when short
+_LONG_EPISODE = 0.99  # the quantile of the lengths that a return covers by default
+_SHOWN_STEPS = 10_000  # enough for the tables' means
+_SHOWN_ACTIONS = 12  # rows of a table that a terminal shows at once
 
 progress = logging.getLogger("cme").info
 
@@ -39,7 +42,11 @@ class SequenceFindings:
     """The dictionaries are keyed by "deconfounding" and "vanilla".
 
     Attributes:
-        strata: Each stratum's share, mean logged reward and typical action.
+        strata: Each stratum's share, mean logged reward, typical action, length and endings.
+        traits: The features of the context that set the strata apart.
+        returns: Those of both agents and of the "logger", over `return_horizon` steps, by a model
+            of the held-out episodes.
+        differences: Where the agents' actions differ.
         rewards: For each action, the observational and interventional mean rewards, and the
             latter's contrast with that of `reference`, with its standard error. All but the first
             are NaN unless the log shows the action in every stratum, and in most states.
@@ -63,10 +70,14 @@ class SequenceFindings:
     imagined: dict[str, float]
     choices: dict[str, str]
     check: RolloutCheck
+    return_horizon: int
+    returns: dict[str, ModelReturn]
+    traits: pd.DataFrame
+    differences: pd.DataFrame
 
     @classmethod
     def of(
-        cls, data: Trajectories, model: DeconfoundingModel, agent: ActorCritic, horizon: int
+        cls, data: Trajectories, model: DeconfoundingModel, agent: ActorCritic, horizon: int | None
     ) -> SequenceFindings:
         """Fit copies of `model` and `agent` on most episodes, and judge them on the rest."""
         if (usable := int((data.lengths >= 3).sum())) < FEWEST_EPISODES:
@@ -75,7 +86,8 @@ class SequenceFindings:
                 f"steps, and usually thousands; this log has {usable}. For single decisions, use "
                 "cme evaluate."
             )
-        seed = model.random_state
+        seed, whole = model.random_state, horizon or int(np.quantile(data.lengths, _LONG_EPISODE))
+        horizon = horizon or _STEPWISE_HORIZON
         fitting, held = _split(data, np.random.default_rng(seed))
         progress("Fitting the deconfounding model")
         model = clone(model).fit(fitting)
@@ -83,20 +95,24 @@ class SequenceFindings:
         vanilla = model
         if model.n_strata_ > 1:
             vanilla = clone(model).set_params(n_strata=1).fit(fitting, state_from=model)
-        models, agents = {"deconfounding": model, "vanilla": vanilla}, {}
-        for name, world in models.items():
-            progress(f"Training the {name} agent")
-            agents[name] = clone(agent).fit(world)
+        models = {"deconfounding": model, "vanilla": vanilla}
+        progress("Training the deconfounding agent")
+        agents = dict.fromkeys(models, clone(agent).fit(model))
+        if vanilla is not model:
+            progress("Training the vanilla agent")
+            agents["vanilla"] = clone(agent).fit(vanilla)
 
         progress("Scoring the agents")
         options: dict[str, Any] = {"greater_is_better": agent.greater_is_better}
+        judge = ReturnScorer(model, held, whole, refit=True, random_state=seed, **options)
+        returns = {name: judge.score(p, name) for name, p in (agents | {"logger": None}).items()}
         scorer, naive = (
             RolloutScorer(model, held, adjust=adjust, random_state=seed, **options)
             for adjust in (True, False)
         )
         scores, unadjusted = (
-            {name: judge.score(player, horizon, name) for name, player in agents.items()}
-            for judge in (scorer, naive)
+            {name: each.score(player, horizon, name) for name, player in agents.items()}
+            for each in (scorer, naive)
         )
         shown = held[: max(50, int(_SHOWN_STEPS / held.lengths.mean()))]
         plays = {name: models[name].rollout(shown, agents[name], horizon, seed) for name in agents}
@@ -106,16 +122,30 @@ class SequenceFindings:
             horizon,
             models,
             agents,
-            _strata(model, data),
+            strata_table(model, data),
             *_rewards(models, shown, data),
             scores,
             scorer.difference(*scores.values()),
             scorer.evaluator.logged(),
             unadjusted,
-            {name: float(play.expected_rewards.mean()) for name, play in plays.items()},
-            {name: _typical(play.actions.ravel(), None) for name, play in plays.items()},
+            {name: float(p.expected_rewards[p.running].mean()) for name, p in plays.items()},
+            {name: typical(p.actions[p.running].ravel()) for name, p in plays.items()},
             check_rollouts(model, held, random_state=seed),
+            whole,
+            returns,
+            strata_traits(model, data),
+            where_agents_differ(agents, shown),
         )
+
+    @property
+    def gain(self) -> ModelReturn:
+        """The deconfounding agent's return, less the logger's."""
+        return self.returns["deconfounding"] - self.returns["logger"]
+
+    @property
+    def return_lead(self) -> ModelReturn:
+        """The same, less the vanilla agent's."""
+        return self.returns["deconfounding"] - self.returns["vanilla"]
 
     @property
     def model(self) -> DeconfoundingModel:
@@ -129,6 +159,7 @@ class SequenceFindings:
             for name, score in self.scores.items()
         ]
         verdicts = {"identified": diagnostics.identified, "warnings": diagnostics.warnings}
+        verdicts["unclear"] = diagnostics.unclear is not None
         found = {
             "episodes": len(self.data),
             "rows": self.data.lengths.sum(),
@@ -138,9 +169,15 @@ class SequenceFindings:
             "actions": self.rewards,
             "reference": self.reference,
             "agents": agents,
-            "lead": self.lead.to_dict(),
+            "lead": self.lead.to_dict() | {"verdict": self.return_lead.verdict},
             "logged": self.logged.to_dict(),
             "rollout_check": self.check.to_dict(),
+            "return_horizon": self.return_horizon,
+            "returns": [estimate.to_dict() for estimate in self.returns.values()],
+            "gain": self.gain.to_dict(),
+            "return_lead": self.return_lead.to_dict(),
+            "traits": self.traits.rename(columns=str),
+            "differences": self.differences,
         }
         return dict(plain(found))
 
@@ -149,44 +186,21 @@ def _split(data: Trajectories, rng: np.random.Generator) -> tuple[Trajectories, 
     """Hold out a share of the episodes, but none that would take a label from the models."""
     held = rng.permutation(len(data)) < HELD_OUT * len(data)
     if data.discrete:
-        known = np.isin(data.actions, data.actions[~held][data.mask[~held]])
-        held &= (known | ~data.mask).all(1)
+        known = np.isin(data.rows.actions, data.rows.actions[~held[data.owner]])
+        held[data.owner[~known]] = False
     return data[np.flatnonzero(~held)], data[rng.permutation(np.flatnonzero(held))]
-
-
-def _typical(actions: np.ndarray, weights: np.ndarray | None) -> str:
-    """The commonest label, or the quartiles of the amounts."""
-    if actions.dtype.kind == "f":
-        low, high = np.quantile(actions, [0.25, 0.75], weights=weights, method="inverted_cdf")
-        return f"{low:.3g} to {high:.3g}"
-    labels, codes = np.unique(actions, return_inverse=True)
-    counts = np.bincount(codes, weights)
-    return f"{labels[counts.argmax()]} ({counts.max() / counts.sum():.0%})"
-
-
-def _strata(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
-    beliefs = model.confounder_posterior(data)[np.nonzero(data.mask)[0]].astype(float)
-    # Regressing on the posterior undoes the blur that weighting by it would leave.
-    means = np.linalg.lstsq(beliefs, data.rewards[data.mask])[0]
-    if not model.diagnostics_.distinct:
-        means[:] = np.nan
-    table = {
-        "share": model.prior_,
-        "mean_outcome": means,
-        "typical_action": [_typical(data.actions[data.mask], weights) for weights in beliefs.T],
-    }
-    return pd.DataFrame(table, index=pd.RangeIndex(1, model.n_strata_ + 1, name="stratum"))
 
 
 def _rewards(
     models: dict[str, DeconfoundingModel], shown: Trajectories, data: Trajectories
 ) -> tuple[pd.DataFrame, Any]:
     """The table of actions, and the one that the others are compared with."""
-    taken, model = data.actions[data.mask], models["deconfounding"]
+    shown = shown.head(int(np.quantile(shown.lengths, _LONG_EPISODE)))  # results come padded
+    taken, model = data.rows.actions, models["deconfounding"]
     if data.discrete:
-        usual_first = pd.Series(taken).value_counts().index[:_SHOWN_LABELS].tolist()
+        usual_first = pd.Series(taken).value_counts().index[:_SHOWN_ACTIONS].tolist()
     else:
-        levels = (np.arange(_SHOWN_AMOUNTS) + 0.5) / _SHOWN_AMOUNTS
+        levels = (np.arange(_SHOWN_ACTIONS) + 0.5) / _SHOWN_ACTIONS
         outwards = levels[np.argsort(np.abs(levels - 0.51))]
         usual_first = pd.unique(np.quantile(taken, outwards, method="nearest")).tolist()
     known = [a for a in usual_first if not model.lacks(shown, a).any()]

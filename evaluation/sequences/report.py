@@ -12,16 +12,17 @@ from cme.results.display import rounded
 from drl.models import Contrast
 from evaluation.plots import plot_distributions, plot_estimates
 from evaluation.report import wording
-from evaluation.report.blocks import Bullets, Section, Summary, Table
+from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
 from evaluation.report.page import draw
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
-from evaluation.sequences.scoring import AS_GIVEN
+from evaluation.sequences.scoring import AS_GIVEN, STRATA_ONLY
 
-_SCOPE = (
-    "Strata stand only for what is fixed over an episode and shows in its repeated actions. "
-    f"Other hidden confounding is not checked. {AS_GIVEN}"
-)
+_MOVES = {
+    "first_state": "how it starts",
+    "transitions": "how its context moves",
+    "endings": "when it ends",
+}
 _ASSUMPTIONS = {
     "action_carry_over": "An action does not follow from the one before",
     "reward_feedback": "An action does not follow from the last outcome",
@@ -44,34 +45,40 @@ class SequenceReport:
 
     def summary(self) -> Summary:
         """The answer, and the tables that a terminal shows."""
-        found, diagnostics = self.findings, self.findings.model.diagnostics_
-        blocks: list[str | Table] = [self._agents(), self._rewards(), self._strata()]
-        summary = wording.summarise(self._answer(), found.scores, [*blocks, *found.check.lines()])
-        summary = replace(summary, warnings=[w for w in summary.warnings if AS_GIVEN not in w])
+        found = self.findings
+        blocks: list[str | Table] = [self._returns(), *self._strata(), self._differences()]
+        blocks += [self._rewards(), *found.check.lines()]
+        summary = wording.summarise(self._answer(), found.returns, blocks)
+        doubtful = [name for name, each in found.returns.items() if not each.diagnostics.reliable]
         if summary.reliable == "none":
-            return summary
-        which = "both scores" if summary.reliable == "all" else "one score only"
-        overlap = f"Reliable as to overlap: {which}"
-        if diagnostics.warnings:
-            trust = f"{overlap}. But the strata are in doubt: see the warnings. {_SCOPE}"
-            return replace(summary, trust=trust, reliable="some")
-        if found.rewards["interventional"].isna().any():
-            gap = "But some actions are too rare, in a stratum or in many contexts, to be judged."
-            return replace(summary, trust=f"{overlap}. {gap} {_SCOPE}", reliable="some")
-        if found.check.trusted_horizon < found.horizon - 1:
-            reach = "The rollouts go further than the check of them vouches for."
-            return replace(summary, trust=f"{overlap}. {reach} {_SCOPE}", reliable="some")
-        return replace(summary, trust=f"{overlap}. {_SCOPE}")
+            trust = "NOT RELIABLE: do not act on these numbers. The warnings say why."
+            return replace(summary, trust=f"{trust} {STRATA_ONLY}")
+        which = f"the returns, except for {wording.listed(doubtful)}" if doubtful else "all returns"
+        doubts = {
+            "The number of strata is in doubt.": found.model.diagnostics_.unclear,
+            "Some actions are too rare, in a stratum or in many contexts, to be judged.": (
+                found.rewards["interventional"].isna().any()
+            ),
+            "The model's episodes can be told from real ones.": found.check.pvalue
+            <= found.check.level,
+        }
+        raised = [text for text, holds in doubts.items() if holds]
+        trust = " ".join([f"Reliable as to overlap: {which}.", *raised, STRATA_ONLY])
+        return replace(summary, trust=trust, reliable="some" if raised else summary.reliable)
 
     def sections(self) -> list[Section]:
         """The rest of the page."""
         found, label = self.findings, self.outcome
         rewards = partial(plot_action_rewards, found.rewards, action=self.action, label=label)
-        scores = partial(
-            plot_estimates, found.scores, reference=found.logged.value, label=f"mean {label} a step"
+        returns = partial(
+            plot_estimates,
+            found.returns,
+            reference=found.returns["logger"].value,
+            label=f"total {label} of an episode",
         )
-        agents = [
-            draw(scores, "Scores with 95% intervals. The dashed line is the log's own mean.", 3),
+        agents: list[Block] = [
+            draw(returns, "Returns with 95% intervals. The dashed line is the logger's.", 3),
+            self._agents(),
             draw(
                 partial(plot_learning_curves, found.agents, label=label),
                 "Training. Each agent is paid by its own model, so the heights do not compare.",
@@ -97,7 +104,7 @@ class SequenceReport:
         data = self.findings.data
         return {
             "Log": path.name,
-            "Episodes": f"{len(data):,}, of which {HELD_OUT:.0%} were held out for the scores",
+            "Episodes": f"{len(data):,}, of which {HELD_OUT:.0%} were held out to judge the agents",
             "Rows": f"{data.lengths.sum():,}",
             "Context": ", ".join(data.columns or ()),
             "Action": self.action,
@@ -115,20 +122,74 @@ class SequenceReport:
 
     def _answer(self) -> str:
         found, diagnostics = self.findings, self.findings.model.diagnostics_
+        opening = f"The episodes reveal {diagnostics.n_strata} hidden strata."
         if diagnostics.n_strata == 1:
-            one = "The model has one stratum, so nothing was adjusted and the agents are the same."
-            return f"{one} A small log can hide strata." if found.model.n_strata == "auto" else one
-        opening = f"The repeated actions reveal {diagnostics.n_strata} hidden strata."
-        if diagnostics.warnings:
+            opening = (
+                "The model has one stratum, so nothing was adjusted and the agents are the same."
+            )
+            opening += " A small log can hide strata." * (found.model.n_strata == "auto")
+        elif diagnostics.flaws:
             opening = f"The {diagnostics.n_strata} strata that were fitted may not be real."
-        if not found.lead.diagnostics.reliable:
-            return f"{opening} This log cannot say which agent is better."
-        if not found.lead.stderr:
-            return f"{opening} Both agents choose the same actions."
+        if not found.gain.diagnostics.reliable:
+            return f"{opening} This log cannot say whether the agent would beat the logger."
+        answer = (
+            f"{opening} On held-out episodes, the deconfounding agent changes an episode's total "
+            f"{self.outcome} by {wording.with_interval(found.gain)}. "
+            + wording.judgement(found.gain, 1, "the logger")
+        )
+        lead = found.return_lead
+        if diagnostics.n_strata == 1:
+            return answer
+        if not lead.diagnostics.reliable:
+            return f"{answer} This log cannot say which agent is better."
+        if not lead.stderr:
+            return f"{answer} Both agents choose the same actions."
         return (
-            f"{opening} Adjusting for them changes an agent's mean {self.outcome} a step by "
-            f"{wording.with_interval(found.lead)}. "
-            + wording.judgement(found.lead, 1, "the vanilla agent")
+            f"{answer} Against the vanilla agent, which ignores the strata, it is "
+            f"{wording.with_interval(lead)}: {lead.verdict}."
+        )
+
+    def _returns(self) -> Table:
+        found, logger = self.findings, self.findings.returns["logger"]
+        rows = [
+            [
+                name,
+                wording.plus_minus(estimate),
+                "" if estimate is logger else wording.plus_minus(estimate - logger),
+                wording.plus_minus(estimate.cross_check) if estimate.cross_check else "",
+            ]
+            for name, estimate in found.returns.items()
+        ]
+        return Table(
+            ["Policy", "Return", "Against the logger", "Cross-check"],
+            rows,
+            f"An episode's total {self.outcome} over up to {found.return_horizon} steps, by a "
+            "model of the held-out episodes. The cross-check weighs their real outcomes instead. "
+            + wording.INTERVALS,
+            wording.doubtful(found.returns.values()),
+        )
+
+    def _differences(self) -> Table:
+        table, both = self.findings.differences, self.findings.model.n_strata_ > 1
+        if not both:
+            row = table.iloc[0]
+            header = ["Policy", self._typical]
+            return Table(header, [["agent", row["deconfounding"]], ["logger", row["logger"]]])
+        rows = [
+            [
+                str(r.Index),
+                f"{r.share:.0%}",
+                f"{r.differ:.0%}",
+                r.deconfounding,
+                r.vanilla,
+                r.logger,
+            ]
+            for r in table.itertuples()
+        ]
+        return Table(
+            ["Where", "Steps", "Differ", "Deconfounding", "Vanilla", "Logger"],
+            rows,
+            f"{self._typical} on the held-out steps, and how often the two agents differ there.",
         )
 
     def _agents(self) -> Table:
@@ -146,8 +207,9 @@ class SequenceReport:
         return Table(
             ["Agent", "Score", "Unadjusted", "Own model", self._typical],
             [*rows, ["the log", wording.plus_minus(found.logged), "", "", ""]],
-            f"Mean {self.outcome} a step over {found.horizon} steps. Scores weigh the held-out "
-            f"episodes' real outcomes; unadjusted ones ignore the strata. {wording.INTERVALS}",
+            f"Mean {self.outcome} of a step that is played, in the first {found.horizon}. Scores "
+            "weigh the held-out episodes' real outcomes; unadjusted ones ignore the strata. "
+            f"{AS_GIVEN} {wording.INTERVALS}",
             wording.doubtful(found.scores.values()),
         )
 
@@ -161,7 +223,7 @@ class SequenceReport:
                 rows.append([*seen, "unknown", ""])
                 continue
             reach = Contrast(row.contrast, row.stderr).interval()[1] - row.contrast
-            gain = f"{'+' if row.contrast > 0 else ''}{rounded(row.contrast, precision)}"
+            gain = wording.signed(rounded(row.contrast, precision))
             rows.append(
                 [
                     *seen,
@@ -171,7 +233,7 @@ class SequenceReport:
             )
         caption = (
             f"Mean {self.outcome} of one step, over the logged contexts: as the log shows it, and "
-            "if everyone got that action."
+            "if everyone got that action. What it does to later steps is not counted."
         )
         if errors.isna().any():
             caption += " That is unknown where a stratum, or many contexts, almost never get it."
@@ -181,18 +243,32 @@ class SequenceReport:
             caption,
         )
 
-    def _strata(self) -> Table:
-        precision = self.findings.logged.stderr
+    def _strata(self) -> list[Table]:
+        """What sets them apart, with a column for each."""
+        found, strata = self.findings, self.findings.strata
+        if len(strata) == 1:
+            return []
+        outcomes = (
+            "unknown" if np.isnan(mean) else rounded(mean, found.logged.stderr)
+            for mean in strata["mean_outcome"]
+        )
         rows = [
-            [
-                str(r.Index),
-                f"{r.share:.0%}",
-                "unknown" if np.isnan(r.mean_outcome) else rounded(r.mean_outcome, precision),
-                r.typical_action,
-            ]
-            for r in self.findings.strata.itertuples()
+            ["Share of episodes", *(f"{share:.0%}" for share in strata["share"])],
+            [f"Mean {self.outcome} a step", *outcomes],
+            [self._typical, *strata["typical_action"]],
         ]
-        return Table(["Stratum", "Share", f"Mean {self.outcome}", self._typical], rows)
+        if np.ptp(found.data.lengths):
+            rows.append(["Mean steps", *(f"{length:.1f}" for length in strata["mean_length"])])
+        if found.data.ends:
+            rows.append(["Ended", *(f"{share:.0%}" for share in strata["ended"])])
+        for trait, means in found.traits.iterrows():
+            rows.append([str(trait), *(rounded(mean, np.ptp(means)) for mean in means)])
+        moved = [_MOVES[part] for part in found.model.diagnostics_.moves]
+        caption = (
+            f"In the model, an episode's stratum moves its {self.action} and its {self.outcome}"
+        )
+        caption += f", and also {', '.join(moved)}." if moved else ", and nothing else."
+        return [Table(["Stratum", *map(str, strata.index)], rows, caption)]
 
     def _assumptions(self) -> list[str | Table | Bullets]:
         diagnostics = self.findings.model.diagnostics_

@@ -18,7 +18,7 @@ _RISES = np.array([0.15, 0.05, 0.6])
 _FALLS = np.array([0.15, 0.5, 0.05])
 
 
-class Shop(EpisodicWorld):
+class ChurnWorld(EpisodicWorld):
     """A state is (trait, mood, income). Only the trait is hidden.
 
     A coupon raises this visit's spend, and wears the mood down. A service call costs a little, and

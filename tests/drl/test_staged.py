@@ -82,7 +82,7 @@ def test_unequal_lengths_and_labels(ragged):
 
 @pytest.mark.parametrize("part", ["first_state", "transitions"])
 def test_a_stratum_that_moves_the_state_is_modelled(part):
-    model = small(effort=0.15).fit(data := patients(part))
+    model = small(effort=0.08).fit(data := patients(part))
     assert part in model.diagnostics_.moves
     assert model.diagnostics_.warnings == []
     assert model.contrast(data, 1, 0).value == pytest.approx(1, abs=0.15)

@@ -21,7 +21,7 @@ def visits(n=1200):
     drug[~frail & (rng.random(6 * n) < 0.2)] = "trial"
     health = (drug == "new") + 5 * (drug == "trial") - 3 * frail + rng.normal(size=6 * n)
     columns = {"patient": patient, "visit": visit, "drug": drug, "health": health, "frail": frail}
-    context = {"pulse": rng.normal(70, 9, 6 * n), "ward": rng.choice(["east", "west"], 6 * n)}
+    context = {"pulse": rng.normal(70, 9, 6 * n), "ward": rng.choice(["east", "west"], n)[patient]}
     return pd.DataFrame(columns | context)
 
 

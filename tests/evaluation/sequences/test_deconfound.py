@@ -5,6 +5,7 @@ import pytest
 from drl import ActorCritic, PaperModel
 from evaluation.cli import main, result_of
 from evaluation.sequences import demo, plot_agents, plot_confounder, plot_frames
+from evaluation.simulated.churn import COUPON, ChurnWorld
 
 ROLES = ["--episode=patient", "--step=visit", "--context=age,ward", "--action=drug"]
 ROLES += ["--outcome=pain", "--effort=0.06"]
@@ -47,8 +48,17 @@ def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
     new, old = found["actions"]
     assert new["action"] == DRUG
     assert new["observational"] > old["observational"] + 1
-    assert new["contrast"] == pytest.approx(-1, abs=3 * new["stderr"])
-    assert found["lead"]["value"] == pytest.approx(-1, abs=3 * found["lead"]["stderr"])
+    assert new["contrast"] == pytest.approx(-1, abs=0.15)
+    assert new["stderr"] < 0.15
+    assert (new["interventional"], old["interventional"]) == pytest.approx((0.6, 1.6), abs=0.25)
+    assert [s["mean_outcome"] for s in found["strata"]] == pytest.approx([-0.2, 3.2], abs=0.25)
+    assert found["lead"]["value"] == pytest.approx(-1, abs=0.35)
+    assert found["lead"]["stderr"] < 0.3
+    assert found["return_horizon"] == 8
+    assert found["return_lead"]["value"] == pytest.approx(-8, abs=1.5)
+    (region,) = found["differences"]
+    assert (region["deconfounding"], region["vanilla"]) == (f"{DRUG} (100%)", "old (100%)")
+    assert "endings are ignored" in " ".join(found["notes"])
     assert found["lead"]["verdict"] == "better"
     assert found["diagnostics"]["warnings"] == []
     html = page.read_text()
@@ -56,14 +66,22 @@ def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
     assert "&lt;b&gt;$new$&lt;/b&gt;" in html
 
 
-def test_one_stratum_says_that_nothing_was_adjusted(clinic, capsys):
-    assert main(["deconfound", str(clinic), *roles_with("--strata=1", "--effort=0.005")]) == 0
-    assert "nothing was adjusted" in capsys.readouterr().out
+def test_with_no_confounder_there_is_one_stratum_and_endings_are_read(tmp_path):
+    shop, path = ChurnWorld("none", horizon=6), tmp_path / "shop.csv"
+    frame = shop.draw(400, 0).frame()
+    frame.assign(left=np.where(frame.terminal, "yes", "no")).to_csv(path, index=False)
+    roles = "--episode=episode --step=step --context=mood --action=action --outcome=reward"
+    found = result_of(["deconfound", str(path), *roles.split(), "--terminal=left", "--effort=0.02"])
+    assert "nothing was adjusted" in found["answer"]
+    assert max(found["actions"], key=lambda row: row["interventional"])["action"] == COUPON
+    assert found["returns"][2]["value"] == pytest.approx(shop.returns(n=5000).mean(), rel=0.1)
+    assert found["strata"][0]["ended"] == pytest.approx(frame.terminal.sum() / 400)
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        (["--terminal=milligrams"], "must be 1 or true on a row"),
         (["--strata=0"], "--strata takes"),
         (["--context=pain"], "both --context and --outcome"),
         (["--step=age"], "twice"),
@@ -80,7 +98,7 @@ def test_bad_input_gets_one_line(clinic, capsys, flags, message):
 def test_the_demo_tells_the_truth_beside_the_scores(tmp_path, capsys):
     demo.main(["--out", str(tmp_path), "--episodes", "400", "--effort", "0.01"])
     assert "worth +11.14" in capsys.readouterr().out
-    assert "True score" in (tmp_path / "pendulum.html").read_text()
+    assert "True return" in (tmp_path / "pendulum.html").read_text()
     assert len(pd.read_parquet(tmp_path / "pendulum.parquet")) == 2000
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evaluation.letor import read_letor
     from evaluation.linear import LinearTwoStage
     from evaluation.obp import from_obp, policy_from_obp
-    from evaluation.sequences import check_rollouts, compare_rollouts, score_rollouts
+    from evaluation.sequences import check_rollouts, compare_rollouts, score_returns, score_rollouts
     from evaluation.tables import ReadOptions, read_table
 
 __all__ = [
@@ -32,7 +32,7 @@ __all__ = [
     "read_letor",
     "read_table",
 ]
-__all__ += ["check_rollouts", "compare_rollouts", "score_rollouts"]
+__all__ += ["check_rollouts", "compare_rollouts", "score_returns", "score_rollouts"]
 
 _HOMES = {
     "Baseline": "baselines",
@@ -46,7 +46,9 @@ _HOMES = {
     "from_obp": "obp",
     "policy_from_obp": "obp",
 }
-_HOMES |= dict.fromkeys(["check_rollouts", "compare_rollouts", "score_rollouts"], "sequences")
+_HOMES |= dict.fromkeys(
+    ["check_rollouts", "compare_rollouts", "score_returns", "score_rollouts"], "sequences"
+)
 
 
 def __getattr__(name: str) -> Any:

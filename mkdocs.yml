@@ -26,6 +26,7 @@ nav:
       - Whole episodes: episodes.md
       - Confounded sequences: sequences.md
       - Agents: agents.md
+      - The published model: published-model.md
       - Large logs: scale.md
       - Coming from obp: obp.md
   - Reference:

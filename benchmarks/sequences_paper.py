@@ -6,12 +6,12 @@ import time
 from typing import Any
 
 import numpy as np
+from _repaired import consecutive, unflipped
 from _sequences import Run, options, print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from drl import ActorCritic, PaperModel, SequenceModel
-from drl.envs.drawing import SQUARE
 
 SHOWN = 2000
 
@@ -35,24 +35,13 @@ def auc(posterior: np.ndarray, truth: np.ndarray) -> str:
     return f"{roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])):.3f}"
 
 
-def consecutive(frames: np.ndarray) -> float:
-    """The share of sequences whose squares make exactly one run of three."""
-    lit = frames[SQUARE].mean((-2, -1)) > 0.6
-    runs = [[start <= step < start + 3 for step in range(5)] for start in range(3)]
-    return float((lit[:, None] == runs).all(-1).any(-1).mean())
-
-
 def pictures(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
     """Errors against the clean frames. Predictions start from the first frame alone."""
     log = run.test_simulator.log(20 if run.args.quick else SHOWN, random_state=3000 + run.seed)
-    data, clean, flip = log.data, run.test_simulator.clean_frames(log), run.simulator.flip
+    data, clean = log.data, run.test_simulator.clean_frames(log)
 
     def error(frames: np.ndarray, steps: slice = slice(None)) -> str:
         return f"{np.mean((frames - clean)[:, steps] ** 2):.4f}"
-
-    def unflipped(frames: np.ndarray) -> np.ndarray:
-        """Both models learn the noisy frames' mean, which is flip + (1 − 2 flip) · clean."""
-        return np.clip((frames - flip) / (1 - 2 * flip), 0, 1)
 
     mean = np.broadcast_to(clean.mean((0, 1)), clean.shape)
     rows = [{"Model": "the mean frame", "Reconstruction": error(mean)}]
@@ -68,14 +57,14 @@ def pictures(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
         rows.append(
             {
                 "Model": label(name),
-                "Reconstruction": error(unflipped(seen)),
-                "Prediction": error(unflipped(guessed), slice(1, None)),
+                "Reconstruction": error(unflipped(seen, run)),
+                "Prediction": error(unflipped(guessed, run), slice(1, None)),
                 "Squares, reconstructed": f"{consecutive(seen):.0%}",
                 "Squares, predicted": f"{consecutive(guessed):.0%}",
             }
         )
         for kind, frames in (("Reconstruction", seen), ("Prediction", guessed)):
-            strips[f"{label(name)}, {kind.lower()} ({rows[-1][kind]})"] = unflipped(frames[:3])
+            strips[f"{label(name)}, {kind.lower()} ({rows[-1][kind]})"] = unflipped(frames[:3], run)
     if run.args.figures:
         from evaluation.sequences import plot_frames
 

@@ -1,9 +1,9 @@
-"""The model as published, fitted end to end."""
+"""The model as published, and as repaired, fitted end to end."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, Literal, Self
 
 import pandas as pd
@@ -12,37 +12,72 @@ from torch import Tensor
 
 from drl.models.base import SequenceModel
 from drl.models.cautions import warn_of
+from drl.models.coding import ObservationCoder
 from drl.models.dynamics import Batch
 from drl.models.layout import Layout
 from drl.models.paper_graph import PaperDynamics
+from drl.models.paper_repairs import Repairs
+from drl.models.paper_strata import CategoricalDynamics
+from drl.models.steps import Steps
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
 _START_SEQUENCES = 4000
+_MIXTURE_SEQUENCES = 20_000  # enough for a warm start
+_IMAGE_STATE = 16  # enough for a few moving parts; handwriting takes twice that
+_SWITCHES = [field.name for field in fields(Repairs) if field.default is False]
+_NEEDS = {"tables": ["binned"], "warm_start": ["categorical", "tables"]}
 
 
 class PaperModel(SequenceModel):
     """The sequential variational auto-encoder of sec. 3, trained on the bound of eq. 19.
 
-    Its states are inferred from the rewards too, so they can explain the rewards and leave the
-    confounder empty. Use it to reproduce the paper, and `DeconfoundingModel` to decide.
+    As published, it leaves the confounder empty. `PaperModel.repaired()` turns on the switches
+    that make it work. Neither checks its assumptions or gives intervals, as `DeconfoundingModel`
+    does.
 
     Parameters
     ----------
     state_dim, confounder_dim : int
-        The sizes of z and u. `confounder_dim=0` is M_orin (App. C).
+        The sizes of z and u. `confounder_dim=0` is M_orin (App. C). `state_dim=None` gives a
+        vector's state one number more than the vector, since spare ones fill with noise that slows
+        an agent; an image's gets 16.
     architecture : "lean" or "paper"
         "paper" is Table 2, at a constant learning rate. "lean" has plain layers of width
         `hidden` and a falling rate. `PaperModel.paper()` also sets Table 1.
     n_samples : int
-        The draws of u in eq. 20. They are fixed at `fit`.
+        The draws of a Gaussian u in eq. 20. They are fixed at `fit`.
+    binned : bool
+        The action and the reward get histograms in place of Gaussians.
+    categorical : bool
+        u takes one of `confounder_dim` values, and is summed out exactly.
+    tables : bool
+        u reaches the histograms through tables of logits, not their networks. Needs `binned`.
+    warm_start : bool
+        p(u) and p(a | u) start at a mixture fitted to the actions. Needs the three above.
+    filtered : bool
+        A state reads only the observations so far, and the actions before it.
+    residual : bool
+        The transition gives the change of the state. If `filtered`, the state also starts as a
+        copy of the observation, unless that is raw pixels.
+    blind_decoder : bool
+        The observation depends on z alone, so that u is not spent on how a sequence looks.
+    components : int, optional
+        Images are modelled by this many principal components, in place of their pixels.
     epochs, max_steps : int
         Training ends at the earlier of the two, or when the validation bound stalls.
 
     Attributes
     ----------
     history_ : DataFrame of the training and validation losses, minus eq. 19 a sequence.
+
+    Examples
+    --------
+    >>> from drl.envs import CartPole, Simulator
+    >>> data = Simulator(CartPole()).log(100, random_state=0).data
+    >>> PaperModel.repaired(max_steps=2).fit(data).confounder_posterior(data).shape
+    (100, 2)
     """
 
     network_: PaperDynamics
@@ -50,11 +85,19 @@ class PaperModel(SequenceModel):
     def __init__(
         self,
         *,
-        state_dim: int = 16,
+        state_dim: int | None = 16,
         confounder_dim: int = 2,
         architecture: Literal["lean", "paper"] = "lean",
         hidden: int = 64,
         n_samples: int = 50,
+        binned: bool = False,
+        categorical: bool = False,
+        tables: bool = False,
+        warm_start: bool = False,
+        filtered: bool = False,
+        residual: bool = False,
+        blind_decoder: bool = False,
+        components: int | None = None,
         epochs: int = 100,
         max_steps: int | None = 3000,
         batch_size: int = 64,
@@ -69,6 +112,14 @@ class PaperModel(SequenceModel):
         self.architecture = architecture
         self.hidden = hidden
         self.n_samples = n_samples
+        self.binned = binned
+        self.categorical = categorical
+        self.tables = tables
+        self.warm_start = warm_start
+        self.filtered = filtered
+        self.residual = residual
+        self.blind_decoder = blind_decoder
+        self.components = components
         self.epochs = epochs
         self.max_steps = max_steps
         self.batch_size = batch_size
@@ -86,23 +137,35 @@ class PaperModel(SequenceModel):
         preset: dict[str, Any] = sizes | schedule
         return cls(**preset | changes)
 
+    @classmethod
+    def repaired(cls, **changes: Any) -> Self:
+        """The model with every switch on. `confounder_dim=0` is its twin without u."""
+        preset: dict[str, Any] = dict.fromkeys(_SWITCHES, True)
+        preset |= {"state_dim": None, "components": 64}
+        preset |= {"max_steps": 1500, "batch_size": 256, "learning_rate": 0.01}
+        return cls(**preset | changes)
+
     def fit(self, data: Trajectories) -> Self:
         """Maximise eq. 19."""
         layout, draws = Layout.of(data), Draws(self.random_state, self.device)
         self._check(data)
         warn_of(data, learns_endings=False)
         network = self._blank(layout, draws).to(self.device)
-        network.observations.fit(data, draws)
-        network.actions.fit(data, draws)
-        network.reward_range.fit(torch.as_tensor(data.rows.rewards[:, None], device=self.device))
+        network.measure(data, draws)
         trainer = Trainer(len(data), self.validation_fraction, draws, self.progress)
+        # Whole pictures as floats may not fit in memory, so those are coded a batch at a time.
+        coded = None if layout.images and not self.components else network.code(data)
+
+        def pick(rows: Tensor) -> Steps:
+            return network.code(data[rows.cpu().numpy()]) if coded is None else coded[rows]
+
+        if self.warm_start and isinstance(network, CategoricalDynamics):
+            network.start_from_actions(pick(trainer.training[:_MIXTURE_SEQUENCES]), draws)
 
         def loss(rows: Tensor) -> Tensor:
             # Validation reuses its noise, so that its losses differ by the weights alone.
             noise = draws if network.training else Draws(0, self.device)
-            bound, auxiliary = network.bound(
-                Batch.of(network.code(data[rows.cpu().numpy()])), noise
-            )
+            bound, auxiliary = network.bound(Batch.of(pick(rows)), noise)
             return -(bound + auxiliary).mean()
 
         steps = self.epochs * math.ceil(len(trainer.training) / self.batch_size)
@@ -114,6 +177,8 @@ class PaperModel(SequenceModel):
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             anneal=self.architecture == "lean",
+            # The states' gradients grow as they sharpen, and clipping would then freeze the tables.
+            unclipped=[p for name, p in network.named_parameters() if name.endswith(".table")],
         )
         self.network_, self.history_ = network, pd.DataFrame(trainer.history)
         sample = data[trainer.training[:_START_SEQUENCES].cpu().numpy()]
@@ -127,22 +192,27 @@ class PaperModel(SequenceModel):
         return self._map(data, lambda steps, _: self.network_.bound(Batch.of(steps), draws)[0])
 
     def _summarise(self, posterior: Array) -> Array:
-        return posterior[:, : posterior.shape[1] // 2]
+        return posterior if self.categorical else posterior[:, : posterior.shape[1] // 2]
 
     def _blank(self, layout: Layout, draws: Draws) -> PaperDynamics:
-        sizes = self.state_dim, self.confounder_dim, self.n_samples
-        return PaperDynamics(layout, *sizes, self.architecture == "paper", self.hidden, draws)
+        fitting = _IMAGE_STATE if layout.images else ObservationCoder(layout).size + 1
+        sizes = self.state_dim or fitting, self.confounder_dim, self.n_samples
+        repairs = Repairs(**{field.name: getattr(self, field.name) for field in fields(Repairs)})
+        kind = CategoricalDynamics if self.categorical and self.confounder_dim else PaperDynamics
+        return kind(layout, *sizes, self.architecture == "paper", self.hidden, draws, repairs)
 
     def _check(self, data: Trajectories) -> None:
-        require_counts(
-            **{name: getattr(self, name) for name in ("state_dim", "hidden", "n_samples")}
-        )
-        require_counts(
-            epochs=self.epochs, max_steps=1 if self.max_steps is None else self.max_steps
-        )
+        require_counts(hidden=self.hidden, n_samples=self.n_samples, epochs=self.epochs)
+        optional = {name: getattr(self, name) for name in ("state_dim", "components", "max_steps")}
+        require_counts(**{name: size for name, size in optional.items() if size is not None})
         require_counts(0, confounder_dim=self.confounder_dim)
         require_counts(2, batch_size=self.batch_size)
         require_choice("architecture", self.architecture, "lean", "paper")
+        for name in _SWITCHES:
+            require_choice(name, getattr(self, name), True, False)
+        for name, needs in _NEEDS.items():
+            if getattr(self, name) and (off := [n for n in needs if not getattr(self, n)]):
+                raise ValueError(f"{name} needs {off[0]}: set {name}=False, or {off[0]}=True.")
         if (usable := int((data.lengths >= 2).sum())) < 10:
             raise ValueError(
                 f"Learning a transition takes at least 10 sequences of 2 or more steps, and "

@@ -23,6 +23,11 @@ class DiagonalGaussian(NamedTuple):
     mean: Tensor
     scale: Tensor
 
+    @classmethod
+    def stack(cls, steps: Sequence[DiagonalGaussian]) -> DiagonalGaussian:
+        """One for each step, joined along axis 1."""
+        return cls(*(torch.stack(part, 1) for part in zip(*steps, strict=True)))
+
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-density."""
         return normal(*self).log_prob(value).sum(-1)
@@ -36,6 +41,11 @@ class DiagonalGaussian(NamedTuple):
     def divergence(self, other: DiagonalGaussian) -> Tensor:
         """KL(self ‖ other)."""
         return kl_divergence(normal(*self), normal(*other)).sum(-1)
+
+    def times(self, other: DiagonalGaussian) -> DiagonalGaussian:
+        """The normalised product of the two densities."""
+        gain = self.scale.square() / (self.scale.square() + other.scale.square())
+        return DiagonalGaussian(self.mean.lerp(other.mean, gain), other.scale * gain.sqrt())
 
     def standard(self) -> DiagonalGaussian:
         """N(0, I) of the same shape."""
@@ -82,7 +92,7 @@ class _AsPictures(nn.Module):
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Architecture:
     """Builds Table 2's layers, or lean ones: one width, no branches, no convolutions.
 
     Table 2 gives no strides. Encoders here halve the picture at each layer, and the decoder's
@@ -174,7 +184,7 @@ class Blocks:
 class Reader(nn.Module):
     """The bidirectional LSTM over (x, a, r) of eq. 14 and 15."""
 
-    def __init__(self, blocks: Blocks, n_actions: int) -> None:
+    def __init__(self, blocks: Architecture, n_actions: int) -> None:
         super().__init__()
         self.embed = blocks.joined([blocks.encoder(16, 32), n_actions, 1], [100, 100])
         width = blocks.width

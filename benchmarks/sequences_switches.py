@@ -1,0 +1,64 @@
+"""What each switch of `PaperModel.repaired()` buys: the model without it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from _repaired import RepairedRun
+from _sequences import each, options, print_table
+
+from drl.models.paper_repairs import Repairs
+
+
+def off(*names: str) -> dict[str, Any]:
+    """These switches, as published."""
+    return {name: getattr(Repairs(), name) for name in names}
+
+
+# A switch takes with it those that need it.
+WITHOUT = {
+    "pendulum": {
+        "nothing": {},
+        "warm_start": off("warm_start"),
+        "tables": off("tables", "warm_start"),
+        "categorical": off("categorical", "warm_start"),
+        "binned": off("binned", "tables", "warm_start"),
+        "filtered": off("filtered"),
+        "residual": off("residual"),
+        "blind_decoder": off("blind_decoder"),
+        "everything": asdict(Repairs()),
+    },
+    "cartpole-images": {
+        "nothing": {},
+        "residual": off("residual"),
+        "blind_decoder": off("blind_decoder"),
+        "components": off("components"),
+    },
+}
+
+
+def measure(runs: list[RepairedRun], name: str, changes: dict[str, Any]) -> dict[str, str]:
+    """One row of the table."""
+    stem = f"without-{name}" if changes else "repaired"
+    fits = [(run, run.repaired(stem, **changes)) for run in runs]
+    return {
+        "Without": name,
+        "Contrast": each((run.contrast(model) for run, model in fits), "+.2f"),
+        "AUC": each((run.auc(model) for run, model in fits), ".3f"),
+        "Forecast error": each((run.forecast_error(model) for run, model in fits), ".2g"),
+        "CPU seconds": each((run.costs[stem]["seconds"] for run in runs), ".0f"),
+    }
+
+
+def main() -> None:
+    args = options(__doc__, list(WITHOUT), seeds=[0])
+    for world in args.worlds:
+        runs = [RepairedRun(world, seed, args) for seed in args.seeds]
+        variants = list(WITHOUT[world].items())[: 2 if args.quick else None]
+        rows = [measure(runs, *variant) for variant in variants]
+        print_table(f"{world} (the true contrast is +11.14)", rows)
+
+
+if __name__ == "__main__":
+    main()

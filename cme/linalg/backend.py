@@ -69,6 +69,14 @@ class Backend:
         moved = self.xp.asarray(array, device=compat.device(self.like))
         return self.xp.astype(moved, kind, copy=False) if dtype else moved
 
+    def empty(self, shape: tuple[int, ...]) -> Array:
+        return self.xp.empty(shape, dtype=self.xp.float64, device=compat.device(self.like))
+
+    def arange(self, rows: slice) -> Array:
+        """The rows' numbers, as uint32."""
+        device = compat.device(self.like)
+        return self.xp.arange(rows.start, rows.stop, dtype=self.xp.uint32, device=device)
+
     def take(self, array: Array, rows: np.ndarray) -> Array:
         """Rows of a host or device array, on this device."""
         if isinstance(array, np.ndarray):
@@ -129,15 +137,21 @@ def add_to_diagonal(matrix: Array, amount: float | np.ndarray) -> Array:
 class Cholesky:
     """The factor of `matrix + diag(ridge)`: factor once, solve often.
 
-    A factorisation that fails is tried again with jitter, and with a warning.
+    A factorisation that fails is tried again with jitter, and with a warning. With `overwrite`, a
+    host matrix becomes the factor, and no second one is held.
     """
 
-    def __init__(self, matrix: Array, ridge: float | np.ndarray) -> None:
+    def __init__(self, matrix: Array, ridge: float | np.ndarray, overwrite: bool = False) -> None:
         xp = namespace(matrix)
+        in_place = overwrite and xp is np
+        diagonal = xp.asarray(xp.linalg.diagonal(matrix), copy=True)
         for jitter in JITTERS:
-            extra = jitter and jitter * float(xp.mean(xp.abs(xp.linalg.diagonal(matrix))))
+            extra = jitter and jitter * float(xp.mean(xp.abs(diagonal)))
+            if jitter and in_place:
+                _restore(matrix, diagonal)
+            own = matrix if in_place else xp.asarray(matrix, copy=True)
             try:
-                self.lower = _factor(add_to_diagonal(xp.asarray(matrix, copy=True), ridge + extra))
+                self.lower = _factor(add_to_diagonal(own, ridge + extra))
             except np.linalg.LinAlgError:
                 continue
             if jitter:
@@ -161,6 +175,13 @@ class Cholesky:
             return solve_triangular(lower, half, lower=True, trans="T")
         solve = namespace(lower).linalg.solve
         return solve(lower.T, solve(lower, right))
+
+
+def _restore(matrix: np.ndarray, diagonal: np.ndarray) -> None:
+    """Undoes a failed factorisation, from the triangle that LAPACK leaves alone."""
+    for row in range(len(matrix)):
+        matrix[row, row + 1 :] = matrix[row + 1 :, row]
+    np.fill_diagonal(matrix, diagonal)
 
 
 def _factor(matrix: Array) -> Array:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import lapack
 
 from cme.linalg.backend import Array, Backend, like, to_host
-from cme.linalg.blocks import InMemory
+from cme.linalg.blocks import InMemory, Source, one_blas_thread
 from cme.linalg.design import DEFAULT_BUDGET, Design, Featurizer
 
 DRAWS_A_LANDMARK = 20  # so that enough of them are distinct, where rows repeat
 PIVOT_POOL, PIVOT_ROWS = 4, 1_000  # pivoting picks among 4 × max(rank, 1,000) rows, for speed
 PIVOT_BATCH = 8  # a batch is this many, and an eighth of those picked: few clash, few products
 PIVOT_NOVELTY = 0.1  # a draw is put back if its batch explains all but this share of it
+PIVOTED = 300  # after these, the rest are drawn at once if none of them clash: they cost the most
 EXHAUSTED = 1e-12  # of the largest k(x, x): what is left below this is rounding
 DIAGONAL_ROWS = 128  # the diagonal comes from matrices of this side, since kernels give no other
 TOLERANCE = 1e-11  # of the largest eigenvalue: smaller ones are rounding in float64
@@ -50,8 +53,13 @@ def pivot_landmarks(
     left = np.concatenate([np.diagonal(kernel.matrix(part, part)) for part in parts])
     factor, floor = np.empty((rank, len(points))), EXHAUSTED * left.max()
     picks: list[int] = []
+    hurried = False
     while len(picks) < rank and left.max() > floor:
         k = len(picks)
+        if k >= PIVOTED and not hurried and np.count_nonzero(left) >= rank - k:
+            drawn, hurried = rng.choice(len(points), rank - k, False, left / left.sum()), True
+            if _distinct(kernel, points[drawn], factor[:k, drawn]):
+                return points[picks + drawn.tolist()]
         size = min(rank - k, PIVOT_BATCH + k // PIVOT_BATCH)
         drawn = np.unique(rng.choice(len(points), size, p=left / left.sum()))
         rows = kernel.matrix(points[drawn], points) - factor[:k, drawn].T @ factor[:k]
@@ -64,6 +72,22 @@ def pivot_landmarks(
         left[left < floor] = left[drawn[kept] if count else drawn] = 0
         picks += drawn[kept].tolist()
     return points[picks or [0]]
+
+
+def _distinct(kernel: KernelMatrix, points: np.ndarray, factor: np.ndarray) -> bool:
+    """Whether each point adds to the others, and to the landmarks that gave `factor`."""
+    left = kernel.matrix(points, points) - factor.T @ factor
+    with one_blas_thread():
+        count = lapack.dpstrf(left.T, PIVOT_NOVELTY * left.diagonal().min(), lower=True)[2]
+    return bool(count == len(points))
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Rows for a kernel: an array on any device, or a table that is encoded as it is read."""
+
+    source: Source
+    encode: Callable[[pd.DataFrame, str], np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +104,9 @@ class KernelColumns:
     def __call__(self, x: Array, v: Array = None) -> Array:
         return self.kernel.matrix(x, like(self.points, x))
 
-    def design(self, X: Array, backend: Backend, budget: int = DEFAULT_BUDGET) -> Design:
-        return Design(InMemory(X), Featurizer(self, backend=backend), budget=budget, keep=False)
+    def design(self, X: Array | Points, backend: Backend, budget: int = DEFAULT_BUDGET) -> Design:
+        X = X if isinstance(X, Points) else Points(InMemory(X))
+        return Design(X.source, Featurizer(self, X.encode, backend), budget=budget, keep=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.linalg.backend import Array, Backend, Cholesky, like, namespace, to_host
-from cme.linalg.blocks import BLOCK_BYTES, InMemory
+from cme.linalg.blocks import BLOCK_BYTES, block_rows, row_slices
+from cme.linalg.deflation import Summable
 from cme.linalg.design import Design, Featurizer, together
-from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, pivot_landmarks
+from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, Points, pivot_landmarks
 from cme.linalg.ridge import Ridge
 
 RIDGES = np.logspace(-9, 1, 31)
@@ -23,20 +24,21 @@ mean square)."""
 UNDERSMOOTHING = np.logspace(0, -2, 5)  # of a searched ridge, for weights; less gains nothing
 KEPT_ROWS = 150  # effective rows that it must leave the weights: with fewer, noise leads the bias
 SEARCH_ROWS = 5_000  # on which the low-rank leave-one-out error is measured; more move it little
-SINGLE_ROWS = 20_000  # past this many rows, float32 saves time worth having
-LEADING = 32  # directions that are summed apart; they hold nearly all of a smooth kernel's mass
-# What rounding may do to the weakest direction, in float32 and in float64, for a unit of its size.
-SINGLE_GROWTH, DOUBLE_GROWTH = 0.1 / 6e-8, 1e-6 / 1e-16
-SINGLE_ERROR, SINGLE_CONDITION = 1e-5, 1e9  # the most that float32 kernel values can bear
 LONG_BLOCKS = 2 * BLOCK_BYTES  # each block hands over a rank × rank sum, so long ones pay
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`ridge=None` takes the ridge of least leave-one-out error on `criterion`, (n, m) like Y."""
+    """`ridge=None` takes the ridge of least leave-one-out error on `criterion`, (n, m) like Y.
+
+    `sample` holds the random `rows` of X, among which landmarks are picked and ridges compared.
+    For an exact solve it holds them all, in order.
+    """
 
     kernel: KernelMatrix
-    X: Array
+    X: Points
+    sample: Array
+    rows: np.ndarray
     Y: np.ndarray
     criterion: np.ndarray
     ridge: float | None
@@ -63,6 +65,11 @@ class _Spectrum:
         return self.vectors @ (self.vectors.T @ right / shifted)
 
 
+def bytes_needed(size: int, search: bool, in_place: bool) -> int:
+    """A system of this size and its factor; for a search, also eigenvectors and their workspace."""
+    return 8 * size * size * (5 if search else 1 if in_place else 2)
+
+
 def _least_smoothed(weights: np.ndarray) -> np.ndarray:
     """The last of the columns that keeps enough effective rows, or else the first."""
     enough = np.flatnonzero(np.sum(weights**2, axis=0) < 1 / KEPT_ROWS)
@@ -80,10 +87,10 @@ class _Solution:
     backend: Backend
     budget: int
 
-    def _design(self, X: Array) -> Design:
+    def _design(self, X: Points) -> Design:
         return self.columns.design(X, self.backend, self.budget)
 
-    def predict(self, X: Array) -> np.ndarray:
+    def predict(self, X: Points) -> np.ndarray:
         return self._design(X).apply(self.coefficients).value.joined() + self.offset
 
 
@@ -97,12 +104,12 @@ class ExactSolver(_Solution):
     @classmethod
     def fit(cls, problem: Problem) -> ExactSolver:
         put, Y, intercept = problem.backend.put, problem.Y, problem.intercept
-        columns = KernelColumns(problem.kernel, put(problem.X))
-        K, spectrum = columns(columns.points), None
+        columns = KernelColumns(problem.kernel, put(problem.sample))
+        K, spectrum = cls._matrix(columns, problem), None
         if not (ridge := problem.ridge):
             spectrum = _Spectrum.of(K)
             ridge = cls._search(K, spectrum, put(problem.criterion), intercept)
-        factor, level = Cholesky(K, len(Y) * ridge), np.zeros(len(Y))
+        factor, level = Cholesky(K, len(Y) * ridge, overwrite=True), np.zeros(len(Y))
         if intercept:
             level = to_host(factor.solve(put(np.ones(len(Y)))))
             level = level / level.sum()
@@ -110,9 +117,13 @@ class ExactSolver(_Solution):
         return cls(*fitted, problem.backend, problem.budget, spectrum or factor, intercept)
 
     @staticmethod
-    def bytes_needed(n: int, search: bool) -> int:
-        """K and its factor; for a search, also the eigenvectors, their squares and workspace."""
-        return 8 * n * n * (5 if search else 2)
+    def _matrix(columns: KernelColumns, problem: Problem) -> Array:
+        """K, by blocks: a composed kernel holds several arrays of the size that it is asked for."""
+        X, n = columns.points, columns.width
+        K = problem.backend.empty((n, n))
+        for rows in row_slices(n, block_rows(8 * n, problem.backend, problem.budget)):
+            K[rows, :] = columns(X[rows, :])
+        return K
 
     @staticmethod
     def _search(K: Array, spectrum: _Spectrum, Y: Array, intercept: bool) -> float:
@@ -136,7 +147,7 @@ class ExactSolver(_Solution):
             return to_host(self.system.solve(column))
         return to_host(self.system.undersmoothed(column, len(right) * self.ridge))
 
-    def weights(self, X: Array) -> np.ndarray:
+    def weights(self, X: Points) -> np.ndarray:
         target = self._design(X).target_mean().value
         beta = self._solve(target)
         if self.intercept:
@@ -145,57 +156,11 @@ class ExactSolver(_Solution):
         return _least_smoothed(beta)
 
 
-@dataclass(frozen=True, eq=False)
-class _Deflated:
-    """Kernel columns in a form that is safe to sum before whitening: Φ = these @ `back`.
-
-    Whitening magnifies the rounding of the sums. So the columns are centred, and their leading
-    directions are summed apart from the rest, which leaves small numbers to round. Where that is
-    not enough, each block is whitened by `first`.
-    """
-
-    columns: KernelColumns
-    mean: np.ndarray
-    top: np.ndarray
-    first: np.ndarray | None = None
-
-    @property
-    def width(self) -> int:
-        rest = len(self.mean) if self.first is None else self.first.shape[1]
-        return rest + self.top.shape[1] + 1
-
-    def __call__(self, x: Array, v: Array = None) -> Array:
-        xp, rest = namespace(x), self.columns(x)
-        rest -= like(self.mean, x)
-        leading = rest @ like(self.top, x)
-        rest -= leading @ like(self.top.T, x)
-        rest = rest if self.first is None else rest @ like(self.first, x)
-        return xp.concat([rest, leading, xp.ones_like(rest[:, :1])], axis=1)
-
-    def back(self, whitener: np.ndarray) -> np.ndarray:
-        rest = whitener if self.first is None else np.eye(whitener.shape[1])
-        return np.vstack([rest, self.top.T @ whitener, self.mean @ whitener])
-
-
-def _deflate(basis: Nystrom, problem: Problem) -> tuple[_Deflated, str]:
-    """The cheapest form of the features, and the floating type, that rounding allows."""
-    K, values = basis.columns(basis.landmarks), 1 / np.sum(basis.whitener**2, axis=0)
-    top, mean = (basis.whitener * np.sqrt(values))[:, :LEADING], K.mean(axis=0)
-    rest = K - mean - (K - mean) @ top @ top.T
-    weakest = values[-1] * (values[-1] / len(K) + (problem.ridge or 0.0))
-    growth = np.mean(rest**2) * len(K) ** 0.5 / weakest
-    error = np.abs(K - basis.columns(basis.landmarks.astype(np.float32))).max() / np.abs(K).max()
-    safe = growth < SINGLE_GROWTH and error < SINGLE_ERROR
-    single = safe and len(problem.Y) > SINGLE_ROWS and values[0] < SINGLE_CONDITION * values[-1]
-    first = None if growth < DOUBLE_GROWTH else basis.whitener
-    return _Deflated(basis.columns, mean, top, first), "float32" if single else "float64"
-
-
 @dataclass(frozen=True)
 class LowRankSolver(_Solution):
     """The ridge engine on centred Nyström features."""
 
-    X: Array
+    X: Points
     whitener: np.ndarray
     centre: np.ndarray
     system: Ridge | _Spectrum
@@ -204,29 +169,31 @@ class LowRankSolver(_Solution):
     @classmethod
     def fit(cls, problem: Problem, rank: int, rng: np.random.Generator) -> LowRankSolver:
         X, (n, q), backend = problem.X, problem.Y.shape, problem.backend
-        basis = Nystrom(problem.kernel, pivot_landmarks(problem.kernel, X, rank, rng))
+        basis = Nystrom(problem.kernel, pivot_landmarks(problem.kernel, problem.sample, rank, rng))
         Y = problem.Y if problem.ridge else np.hstack([problem.Y, problem.criterion])
         offset = Y.mean(axis=0) * problem.intercept
-        features, dtype = _deflate(basis, problem)
-        featurizer = Featurizer(features, backend=backend, dtype=dtype)
-        design = Design(InMemory(X), featurizer, None, problem.budget, 0, LONG_BLOCKS, keep=False)
+        form = Summable.of(basis, n, problem.ridge or 0.0)
+        features, whitener = form.features, form.whitener
+        featurizer = Featurizer(features, X.encode, backend, form.dtype)
+        design = Design(X.source, featurizer, None, problem.budget, 0, LONG_BLOCKS, keep=False)
         sums = design.gram(), design.cross(Y - offset)
         together("Fitting the embedding", *sums)
 
-        back = features.back(basis.whitener)
-        centre = sums[0].value[-1] @ back / n * problem.intercept
-        back[-1] -= centre
+        back = features.back(whitener)
+        centre = sums[0].value[features.constant] @ back / n * problem.intercept
+        back[features.constant] -= centre
         gram, cross = back.T @ sums[0].value @ back, back.T @ sums[1].value
         spectrum = None
         if not (ridge := problem.ridge):
-            rows = rng.choice(n, min(n, SEARCH_ROWS), replace=False)
-            phi = to_host(basis(backend.put(backend.take(X, rows)))) - centre
+            own = rng.choice(len(problem.rows), min(len(problem.rows), SEARCH_ROWS), replace=False)
+            rows, points = problem.rows[own], backend.put(backend.take(problem.sample, own))
+            phi = to_host(basis.columns(points)) @ whitener - centre
             spectrum = _Spectrum.of(gram)
             ridge = cls._search(spectrum, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
         system = Ridge.factor(gram, n * ridge)
         theta = system.solve(cross[:, :q])
-        fitted = basis.columns, basis.whitener @ theta, offset[:q] - centre @ theta, ridge
-        kept = X, basis.whitener, centre, spectrum or system, problem.intercept
+        fitted = basis.columns, whitener @ theta, offset[:q] - centre @ theta, ridge
+        kept = X, whitener, centre, spectrum or system, problem.intercept
         return cls(*fitted, backend, problem.budget, *kept)
 
     @staticmethod
@@ -244,11 +211,11 @@ class LowRankSolver(_Solution):
             errors.append(np.sum(((Y - U @ (inverse[:, None] * B)) / (1 - leverage[:, None])) ** 2))
         return float(ridges[np.nanargmin(errors)])
 
-    def weights(self, X: Array) -> np.ndarray:
+    def weights(self, X: Points) -> np.ndarray:
         target = self.whitener.T @ self._design(X).target_mean().value - self.centre[:, None]
         if isinstance(self.system, Ridge):
             theta = self.system.solve(target)
         else:
-            theta = self.system.undersmoothed(target, self.X.shape[0] * self.ridge)
+            theta = self.system.undersmoothed(target, self.X.source.n_rows * self.ridge)
         weights = self._design(self.X).apply(self.whitener @ theta).value.joined()
         return _least_smoothed(weights - self.centre @ theta + self.intercept / len(weights))

@@ -1,6 +1,10 @@
+import tracemalloc
+
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask.callbacks import Callback
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import rbf_kernel
@@ -84,7 +88,7 @@ def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
     values = np.sin(points[:, 0]) + 1e6
     core = Core(Gaussian(), ridge=ridge, rank=200, random_state=0)
     fast = core.fit(points, values).predict(points[:200])
-    monkeypatch.setattr("cme.linalg.solvers.SINGLE_ROWS", np.inf)
+    monkeypatch.setattr("cme.linalg.deflation.SINGLE_ROWS", np.inf)
     np.testing.assert_allclose(
         fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
     )
@@ -106,6 +110,19 @@ def test_pivoted_landmarks_stop_once_they_span_the_kernel(seed, columns):
     features = Nystrom(Linear(), landmarks)(points)
     assert len(landmarks) == columns
     np.testing.assert_allclose(features @ features.T, points @ points.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(("columns", "bandwidth"), [(20, 5.0), (2, 0.3)])
+def test_landmarks_drawn_at_once_explain_as_much(columns, bandwidth, monkeypatch):
+    points, kernel = np.random.default_rng(0).normal(size=(1500, columns)), Gaussian(bandwidth)
+
+    def unexplained(pivoted):
+        monkeypatch.setattr("cme.linalg.nystrom.PIVOTED", pivoted)
+        landmarks = pivot_landmarks(kernel, points, 200, np.random.default_rng(1))
+        assert len(np.unique(landmarks, axis=0)) == 200
+        return 1 - np.sum(Nystrom(kernel, landmarks)(points) ** 2) / len(points)
+
+    assert unexplained(60) < 1.15 * unexplained(200)
 
 
 def test_kernel_parameters_can_be_searched():
@@ -137,10 +154,28 @@ def test_an_exact_solve_that_cannot_fit_is_refused():
         Core(rank=None, memory_limit="10MB").fit(np.zeros((5000, 1)), np.zeros(5000))
 
 
-def test_jitter_comes_only_after_a_failure_and_warns():
+@pytest.mark.parametrize("kernel", [Gaussian(1.0), Matern(1.0, 2.5) + Linear()])
+def test_an_exact_solve_holds_one_matrix(kernel):
+    points, matrix = np.random.default_rng(0).normal(size=(2000, 2)), 8 * 2000**2
+    core = Core(kernel, ridge=1e-3, rank=None, memory_limit=matrix)
+    tracemalloc.start()
+    core.fit(points, points[:, 0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert matrix < peak < 1.7 * matrix  # the rest is a block's, which does not grow with it
+    with pytest.raises(ValueError, match="needs 31 MiB"):
+        core.set_params(memory_limit=matrix - 1).fit(points, points[:, 0])
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_jitter_comes_only_after_a_failure_and_warns(overwrite):
+    matrix = X @ X.T - 5e-6 * np.eye(60)  # only the last jitter mends it
+    extra, given = 1e-4 * np.diag(matrix).mean(), matrix.copy()
     with pytest.warns(RuntimeWarning, match="singular"):
-        solved = Cholesky(np.ones((3, 3)), 0.0).solve(np.ones(3))
-    assert solved.sum() == pytest.approx(1, rel=1e-4)
+        factor = Cholesky(given, 1e-6, overwrite)
+    expected = np.linalg.solve(matrix + (1e-6 + extra) * np.eye(60), y)
+    np.testing.assert_allclose(factor.solve(y), expected, rtol=1e-6)
+    assert np.shares_memory(factor.lower, given) == overwrite != np.array_equal(given, matrix)
 
 
 def test_a_linear_kernel_under_an_offset():
@@ -168,3 +203,67 @@ def test_a_broad_target_is_undersmoothed_and_a_point_is_not(rank):
     broad, point = points + 0.2, np.full((1, 3), 1.5)
     np.testing.assert_allclose(auto.weights(broad), weights(0.01, broad), atol=1e-7)
     np.testing.assert_allclose(auto.weights(point), weights(1, point), atol=1e-7)
+
+
+def table(n=900):
+    """A level, a gap and a flag each occur in one row, which a sample is apt to miss."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=n), "z": rng.normal(size=n), "flag": 0.0})
+    frame["town"] = rng.choice(["York", "Bath"], n)
+    frame.loc[5, "town"], frame.loc[6, "z"], frame.loc[7, "flag"] = "Hull", np.nan, 1.0
+    return frame, np.sin(frame.x) + (frame.town == "York") + 9 * (frame.town == "Hull")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"rank": None}, {"rank": 40}, {"rank": 40, "kernel": Gaussian(columns=["x"]) * Delta([2])}],
+)
+def test_a_dask_table_gives_the_fit_in_memory(options, monkeypatch):
+    monkeypatch.setattr("cme.embedding.SAMPLE_ROWS", 100)
+    frame, values = table(900 if options["rank"] else 200)
+    frame = frame.drop(columns="z") if "kernel" in options else frame
+
+    def results(wrap):
+        core = Core(**options, random_state=0).fit(wrap(frame), wrap(values))
+        target = wrap(frame.assign(x=frame.x + 0.3))
+        return core.ridge_, core.predict(target), core.weights(target), core.embed(target)([0, 1])
+
+    found = results(lambda part: dd.from_pandas(part, npartitions=3))
+    for partitioned, whole in zip(found, results(lambda part: part), strict=True):
+        np.testing.assert_allclose(partitioned, whole, atol=1e-6)
+    if "kernel" in options:
+        assert found[1][5] > 7  # Hull has a landmark, though the sample missed it
+
+
+def test_a_dask_table_is_not_gathered(monkeypatch):
+    monkeypatch.setattr("cme.embedding.SAMPLE_ROWS", 100)
+    parts, lengths = dd.from_map(lambda start: table()[0][start : start + 300], [0, 300, 600]), []
+
+    def note(key, result, *state):
+        lengths.append(len(result) if isinstance(result, pd.DataFrame) else 0)
+
+    with Callback(posttask=note):
+        core = Core(rank=20, random_state=0).fit(parts, table()[1].to_numpy())
+        assert len(core.weights(parts)) == len(core.predict(parts)) == 900
+    assert 0 < max(lengths) <= 300
+    assert core.solver_.X.source.frame.npartitions == 3
+
+
+def test_a_dask_table_has_the_checks_of_a_frame():
+    frame, values = table(60)
+    parts = dd.from_pandas(frame, npartitions=2)
+    with pytest.raises(ValueError, match="Column 'z' of X has gaps"):
+        Core(Gaussian()).fit(parts, values)
+    with pytest.raises(ValueError, match="y has 59 rows, but X has 60"):
+        Core().fit(parts, values[1:])
+    core = Core().fit(frame, values)
+    with pytest.warns(UserWarning, match="'york'.*Did you mean 'York'"):
+        core.predict(parts.assign(town="york"))
+    with pytest.raises(ValueError, match="lacks the log's column 'x'"):
+        core.predict(parts.drop(columns="x"))
+    with pytest.raises(ValueError, match="no rows"):
+        core.weights(parts[parts.x > 99])
+    plain = Core(Gaussian()).fit(frame[["x"]].to_numpy(), values)
+    np.testing.assert_allclose(plain.predict(parts[["x"]]), plain.predict(frame[["x"]]))
+    with pytest.raises(ValueError, match="has 2 features"):
+        plain.predict(parts[["x", "flag"]])

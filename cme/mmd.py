@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import starmap
 from numbers import Integral
 
 import numpy as np
@@ -54,7 +55,8 @@ def mmd_test(
         n_permutations: The least possible p-value is 1 / (1 + n_permutations).
         rank: None uses the whole kernel matrix, and a number that many Nyström landmarks. The
             p-value is valid either way. "auto" is exact up to 2,000 rows in all.
-        device: "cuda" moves host data to a GPU. CuPy arrays stay where they are.
+        device: "cuda" moves host data to a GPU. CuPy arrays stay where they are. A seed gives the
+            same permutations on every device.
     """
     if not isinstance(n_permutations, Integral) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
@@ -80,8 +82,9 @@ def mmd_test(
     # Permutations that tie with the observed split must not lose to it by rounding.
     tied = np.abs(statistics - statistics[0]) <= TIE * statistics.std(axis=0) + ROUNDING
     pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
-    weights = backend.put(np.append(np.full(n, 1 / n), np.full(m, -1 / m)))
-    return TestResult(float(statistics[0, best]), pvalue, Embedding(Z, weights, kernels[best]))
+    put, weights = Backend.of(A).put, np.append(np.full(n, 1 / n), np.full(m, -1 / m))
+    witness = Embedding(put(Z), put(weights), kernels[best])
+    return TestResult(float(statistics[0, best]), pvalue, witness)
 
 
 def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, list[Hashable]]:
@@ -114,20 +117,40 @@ def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, lis
     return Z, A.shape[0], names
 
 
-def _splits(
-    total: int, n: int, count: int, size: int, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
-    """For each block of rows, which of them fall to A: (1 + count, rows), the true split first.
+def _scrambled(keys: Array) -> Array:
+    """MurmurHash3's last step, in place. It maps uint32 one to one, so keys never tie."""
+    for shift, multiplier in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        keys ^= keys >> shift
+        keys *= multiplier
+    keys ^= keys >> 16
+    return keys
 
-    Each permutation deals a block its hypergeometric share, so none is ever held whole.
+
+def _splits(
+    total: int, n: int, count: int, run: int, size: int, backend: Backend, rng: np.random.Generator
+) -> Iterator[tuple[slice, Array]]:
+    """Blocks of rows, and which of them fall to A: (1 + count, rows), the true split first.
+
+    Each permutation deals every `run` rows their hypergeometric share, so none is ever held whole.
+    The share goes to the rows whose hashes are least. Those are whole numbers, computed on the
+    device, so the splits depend neither on it nor on `size`, which is about a block's rows.
     """
-    left = np.full(count, n)
-    for rows in row_slices(total, size):
-        length = rows.stop - rows.start
-        dealt = rng.hypergeometric(left, total - rows.start - left, length)
-        left -= dealt
-        shuffled = rng.permuted(np.arange(length) < dealt[:, None], axis=1)
-        yield np.vstack([np.arange(rows.start, rows.stop) < n, shuffled])
+    xp, left, whole = backend.xp, np.full(count, n), total - total % run
+    salts = backend.put(rng.integers(2**32, size=(1 + count, 1), dtype=np.uint32), None)
+    for rows in (
+        row_slices(whole, run * max(1, size // run)) + [slice(whole, total)][: total - whole]
+    ):
+        length, shares = min(run, rows.stop - rows.start), []
+        for start in range(rows.start, rows.stop, length):
+            shares.append(rng.hypergeometric(left, total - start - left, length))
+            left -= shares[-1]
+        dealt, numbered = np.column_stack(shares)[..., None], backend.arange(rows)[None, :]
+        keys = _scrambled(_scrambled(numbered ^ salts[:1, :]) ^ salts[1:, :])
+        keys = xp.reshape(keys, (count, len(shares), length))
+        last = backend.put(np.maximum(dealt - 1, 0), None)
+        cut = xp.take_along_axis(xp.sort(keys, axis=2, stable=False), last, axis=2)
+        chosen = xp.reshape((keys <= cut) & backend.put(dealt > 0, None), (count, -1))
+        yield rows, xp.astype(xp.concat([numbered < n, chosen]), xp.float64)
 
 
 def _unbiased(sums: tuple[Array, ...], n: int, m: int) -> np.ndarray:
@@ -141,7 +164,7 @@ def _exact_sums(
     kernels: Sequence[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
 ) -> list[tuple[Array, ...]]:
     backend, total = Backend.of(Z), Z.shape[0]
-    xp, a = backend.xp, backend.put(next(_splits(total, n, count, total, rng)))
+    xp, a = backend.xp, next(_splits(total, n, count, total, total, backend, rng))[1]
 
     def block(kernel: Kernel, rows: slice) -> tuple[Array, ...]:
         K, own = kernel.matrix(Z[rows, :], Z), a[:, rows]
@@ -159,17 +182,19 @@ def _low_rank_sums(
     backend, total = Backend.of(Z), Z.shape[0]
     xp, landmarks = backend.xp, choose_landmarks(Z, rank, rng)
     bases = [Nystrom(kernel, landmarks, TOLERANCE) for kernel in kernels]
-    size = block_rows(8 * count, Backend(), DEFAULT_BUDGET)  # the host's, so a GPU's draws agree
+    run, size = (
+        block_rows(8 * max(count, rank), own, DEFAULT_BUDGET) for own in (Backend(), backend)
+    )
 
-    def block(rows: slice, split: np.ndarray) -> tuple[Array, ...]:
-        a, sums = backend.put(split), []
+    def block(rows: slice, a: Array) -> tuple[Array, ...]:
+        sums = []
         for basis in bases:
             phi = basis(Z[rows, :])
             columns = xp.concat([phi, xp.sum(phi * phi, axis=1, keepdims=True)], axis=1)
             sums += [a @ columns, xp.sum(columns, axis=0)]
         return tuple(sums)
 
-    sums = add_up(map(block, row_slices(total, size), _splits(total, n, count, size, rng)))
+    sums = add_up(starmap(block, _splits(total, n, count, run, size, backend, rng)))
     return [
         (
             xp.sum(a[:, :-1] ** 2, axis=1),

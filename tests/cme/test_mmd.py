@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import chisquare, hypergeom
 
 from cme import mmd_test
 from cme.kernels import Gaussian
+from cme.linalg.backend import Backend
 from cme.mmd import _splits
 
 
@@ -30,12 +32,29 @@ def test_pvalues_are_uniform_under_the_null(rank):
     assert 0.44 < pvalues.mean() < 0.57
 
 
-def test_blocked_splits_are_uniform_permutations():
-    splits = np.hstack(list(_splits(10, 4, 4000, 3, np.random.default_rng(0))))
-    assert splits[0].tolist() == [True] * 4 + [False] * 6
-    assert (splits.sum(axis=1) == 4).all()
-    assert len(np.unique(splits, axis=0)) == 210
-    np.testing.assert_allclose(splits.mean(axis=0), 0.4, atol=0.03)
+def splits(total, n, count, run, size, seed=0):
+    blocks = _splits(total, n, count, run, size, Backend(), np.random.default_rng(seed))
+    return np.hstack([split for _, split in blocks])
+
+
+@pytest.mark.parametrize("run", [3, 10])
+def test_splits_are_uniform_permutations(run):
+    true, *others = found = splits(10, 4, 21_000, run, run)
+    assert true.tolist() == [1] * 4 + [0] * 6
+    assert (found.sum(axis=1) == 4).all()
+    counts = np.unique(others, axis=0, return_counts=True)[1]
+    assert len(counts) == 210 and chisquare(counts).pvalue > 0.001
+
+
+def test_splits_overlap_as_independent_ones_do():
+    found = splits(2000, 1000, 300, 2000, 2000)
+    shared = (found @ found.T)[np.triu_indices(301, 1)]
+    z = (shared - 500) / hypergeom.std(2000, 1000, 1000)
+    assert abs(z.mean()) < 0.02 and abs(z.std() - 1) < 0.02 and abs(z).max() < 5.5
+
+
+def test_splits_do_not_depend_on_the_size_of_a_block():
+    np.testing.assert_array_equal(splits(103, 40, 20, 10, 1), splits(103, 40, 20, 10, 45))
 
 
 def test_a_change_of_spread_is_found_and_located():

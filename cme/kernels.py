@@ -52,6 +52,10 @@ class Kernel(BaseEstimator):
     """A positive definite kernel. `kernel(X, Y)` is the (n, m) matrix of its values.
 
     `columns` restricts a kernel to some columns: positions, or a data frame's column names.
+
+    >>> kernel = Linear(columns=[0]) * Delta(columns=[1]) + 0.5
+    >>> kernel([[2, 7], [3, 7], [3, 8]], [[1, 7]]).ravel()
+    array([2.5, 3.5, 0.5])
     """
 
     columns: Columns = None
@@ -67,11 +71,12 @@ class Kernel(BaseEstimator):
     def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         """A copy with its column names and any median bandwidth fixed from the data."""
         kernel = copy.copy(self)
+        vars(kernel).update({name: to_host(value) for name, value in vars(self).items()})
         if self.columns is not None:
             names = list(getattr(X, "columns", ()) if names is None else names)
             width = as_points(X).shape[1]
             kernel.columns = [
-                _position(c, names, width) for c in np.ravel(np.array(self.columns, object))
+                _position(c, names, width) for c in np.ravel(np.array(kernel.columns, object))
             ]
         return kernel
 
@@ -110,7 +115,7 @@ class _Radial(Kernel):
             isinstance(self.bandwidth, str) and self.bandwidth == "median"
         ):
             kernel.bandwidth = median_distance(kernel._select(as_points(X)))
-        elif isinstance(self.bandwidth, str) or not np.all(np.asarray(self.bandwidth) > 0):
+        elif isinstance(self.bandwidth, str) or not np.all(np.asarray(kernel.bandwidth) > 0):
             raise ValueError(f"bandwidth must be positive or 'median', not {self.bandwidth!r}.")
         return kernel
 
@@ -126,7 +131,13 @@ class _Radial(Kernel):
 
 
 class Gaussian(_Radial):
-    """exp(−d² / 2b²). `bandwidth` is a number, one number a column, or "median"."""
+    """exp(−d² / 2b²). `bandwidth` is a number, one number a column, or "median".
+
+    >>> Gaussian(2.0)([0.0], [0.0, 2.0]).round(3)
+    array([[1.   , 0.607]])
+    >>> Gaussian().resolve([0.0, 1.0, 3.0]).bandwidth
+    2.0
+    """
 
     def __init__(self, bandwidth: Bandwidth = "median", columns: Columns = None) -> None:
         self.bandwidth, self.columns = bandwidth, columns
@@ -136,7 +147,11 @@ class Gaussian(_Radial):
 
 
 class Matern(_Radial):
-    """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5."""
+    """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5.
+
+    >>> Matern(1.0, nu=0.5)([0.0], [1.0, 2.0]).round(3)  # exp(−d)
+    array([[0.368, 0.135]])
+    """
 
     def __init__(
         self, bandwidth: Bandwidth = "median", nu: float = 1.5, columns: Columns = None
@@ -155,7 +170,11 @@ class Matern(_Radial):
 
 
 class Linear(Kernel):
-    """The dot product."""
+    """The dot product.
+
+    >>> Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
 
     def __init__(self, columns: Columns = None) -> None:
         self.columns = columns
@@ -165,20 +184,29 @@ class Linear(Kernel):
 
 
 class Constant(Kernel):
-    """The same non-negative value for every pair."""
+    """The same non-negative value for every pair. A number in a sum or a product becomes one.
+
+    >>> (Linear() * Constant(10))([2], [3])
+    array([[60.]])
+    """
 
     def __init__(self, value: float = 1.0) -> None:
         self.value = value
 
     def matrix(self, X: Array, Y: Array) -> Array:
-        if not isinstance(self.value, Real) or not self.value >= 0:
+        value = self.value[()] if isinstance(self.value, np.ndarray) else self.value
+        if not isinstance(value, Real) or not value >= 0:
             raise ValueError(f"A constant kernel must be a number ≥ 0, not {self.value!r}.")
         xp = namespace(X)
-        return xp.full_like(X[:, :1], float(self.value)) * xp.ones_like(Y[:, :1]).T
+        return xp.full_like(X[:, :1], float(value)) * xp.ones_like(Y[:, :1]).T
 
 
 class Delta(Kernel):
-    """1 where two points are equal in every column, and 0 elsewhere."""
+    """1 where two points are equal in every column, and 0 elsewhere.
+
+    >>> Delta()([1], [1, 2, 1])
+    array([[1., 0., 1.]])
+    """
 
     def __init__(self, columns: Columns = None) -> None:
         self.columns = columns
@@ -200,14 +228,22 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """`left + right`."""
+    """`left + right`.
+
+    >>> Linear() + Delta()
+    Sum(left=Linear(), right=Delta())
+    """
 
     def matrix(self, X: Array, Y: Array) -> Array:
         return self.left.matrix(X, Y) + self.right.matrix(X, Y)
 
 
 class Product(_Pair):
-    """`left * right`."""
+    """`left * right`.
+
+    >>> 2 * Gaussian()
+    Product(left=Gaussian(), right=Constant(value=2))
+    """
 
     def matrix(self, X: Array, Y: Array) -> Array:
         return self.left.matrix(X, Y) * self.right.matrix(X, Y)

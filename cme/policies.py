@@ -11,10 +11,12 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.base import BaseEstimator
 
 from cme.data.columns import MOST_LISTED, ColumnLike, check_aligned, numbers, to_pandas
 from cme.data.table import TableLike
 from cme.errors import InputError, Row
+from cme.linalg.backend import to_host
 
 __all__ = [
     "ActionDraws",
@@ -60,17 +62,27 @@ def returned(values: ColumnLike, X: TableLike) -> ColumnLike:
     return values
 
 
+def applied(function: Callable[[TableLike], ColumnLike], X: TableLike) -> ColumnLike:
+    """function(X). A scikit-learn model's method cannot read a device's rows, and gets a copy."""
+    on_host = isinstance(getattr(function, "__self__", None), BaseEstimator)
+    return function(to_host(X) if on_host else X)
+
+
 class ActionDraws:
     """Several actions for each row, (n, S, ...), with their (n, S) probabilities.
 
     Without probabilities, they are taken as independent samples. `names` labels the dimensions
     of a dose.
+
+    >>> ActionDraws([["call", "none"], ["call", "call"]]).probabilities
+    array([[0.5, 0.5],
+           [0.5, 0.5]])
     """
 
     def __init__(
         self, actions: ColumnLike, probabilities: ColumnLike = None, names: ColumnLike = None
     ) -> None:
-        self.actions, self.names = np.asarray(actions), names
+        self.actions, self.names = np.asarray(to_host(actions)), names
         shape = self.actions.shape[:2]
         if len(shape) < 2 or (probabilities is not None and np.shape(probabilities) != shape):
             raise ValueError("Draws need actions of shape (n, S, ...) and probabilities of (n, S).")
@@ -106,7 +118,12 @@ class ParametricPolicy(Protocol):
 @dataclass
 class Sampler:
     """A stochastic rule. `function(X, rng)` returns one action for each row; it is called
-    `n_draws` times."""
+    `n_draws` times.
+
+    >>> coin = Sampler(lambda X, rng: rng.choice(["call", "none"], len(X)), n_draws=4)
+    >>> coin.draw(np.zeros((10, 2)), np.random.default_rng(0)).actions.shape
+    (10, 4)
+    """
 
     function: Callable[[TableLike, np.random.Generator], ColumnLike]
     n_draws: int = 16
@@ -124,13 +141,17 @@ class Sampler:
 class _Linear:
     parameters: np.ndarray
 
+    @property
+    def _theta(self) -> np.ndarray:
+        return np.asarray(to_host(self.parameters))
+
     def _design(self, X: TableLike) -> np.ndarray:
         features = getattr(self, "features", None)
-        design = numbers(features(X) if features else X, "X", "Give the policy features=.")
+        design = numbers(applied(features, X) if features else X, "X", "Give the policy features=.")
         design = design.reshape(len(design), -1)
-        if design.shape[1] != len(self.parameters):
+        if design.shape[1] != len(self._theta):
             raise ValueError(
-                f"The policy's parameters have {len(self.parameters)} rows, but its features have "
+                f"The policy's parameters have {len(self._theta)} rows, but its features have "
                 f"{design.shape[1]} columns. Give one row for each; there is no intercept."
             )
         return design
@@ -141,6 +162,10 @@ class SoftmaxPolicy(_Linear):
     """π(a|x) ∝ exp(features(x) · parameters[:, a]), with `parameters` of shape (d, K).
 
     `actions` names the columns. Left out, they are the evaluator's `actions_`.
+
+    >>> policy = SoftmaxPolicy(np.array([[np.log(3), 0]]), actions=["call", "none"])
+    >>> policy.predict_proba([[1.0]]), policy.predict([[1.0], [-1.0]]).tolist()
+    (array([[0.75, 0.25]]), ['call', 'none'])
     """
 
     actions: ColumnLike = None
@@ -150,13 +175,13 @@ class SoftmaxPolicy(_Linear):
     def predict_proba(self, X: TableLike) -> np.ndarray:
         if np.ndim(self.parameters) != 2:
             raise ValueError("A softmax's parameters must have shape (features, actions).")
-        return softmax(self._design(X) @ self.parameters, axis=1)
+        return softmax(self._design(X) @ self._theta, axis=1)
 
     def _labels(self) -> np.ndarray:
-        count = np.shape(self.parameters)[1]
-        if self.actions is not None and len(self.actions) != count:
-            raise ValueError(f"The policy has {count} columns for {len(self.actions)} actions.")
-        return np.arange(count) if self.actions is None else np.asarray(self.actions)
+        count, actions = np.shape(self.parameters)[1], to_host(self.actions)
+        if actions is not None and len(actions) != count:
+            raise ValueError(f"The policy has {count} columns for {len(actions)} actions.")
+        return np.arange(count) if actions is None else np.asarray(actions)
 
     def predict(self, X: TableLike) -> np.ndarray:
         return self._labels()[self.predict_proba(X).argmax(axis=1)]
@@ -173,7 +198,11 @@ class SoftmaxPolicy(_Linear):
 
 @dataclass(eq=False)
 class GaussianPolicy(_Linear):
-    """dose ~ N(features(x) · parameters, scale²), with `parameters` of shape (d,) or (d, p)."""
+    """dose ~ N(features(x) · parameters, scale²), with `parameters` of shape (d,) or (d, p).
+
+    >>> GaussianPolicy(np.array([2.0, 1.0]), scale=0.5).predict([[1, 3]])  # the mean dose
+    array([5.])
+    """
 
     scale: float | np.ndarray = 1.0
     features: Callable[[TableLike], TableLike] | None = None
@@ -181,23 +210,24 @@ class GaussianPolicy(_Linear):
     action_type: ClassVar[str] = "continuous"
 
     def predict(self, X: TableLike) -> np.ndarray:
-        return self._design(X) @ self.parameters
+        return self._design(X) @ self._theta
 
     def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         """Gauss–Hermite nodes for one dose; mirrored samples for several."""
-        if not np.all(np.asarray(self.scale) > 0):
+        scale = np.asarray(to_host(self.scale))
+        if not np.all(scale > 0):
             raise ValueError("scale must be positive. For a deterministic rule, pass its .predict.")
         mean = self.predict(X)[:, None]
         if mean[0].size == 1:
             nodes, mass = np.polynomial.hermite_e.hermegauss(self.n_draws)
-            doses = mean + self.scale * nodes.reshape(-1, *mean.shape[2:])
+            doses = mean + scale * nodes.reshape(-1, *mean.shape[2:])
             return ActionDraws(doses, np.broadcast_to(mass / mass.sum(), doses.shape[:2]))
         noise = rng.standard_normal((len(mean), (self.n_draws + 1) // 2, mean.shape[2]))
-        doses = mean + self.scale * np.concatenate([noise, -noise], axis=1)
+        doses = mean + scale * np.concatenate([noise, -noise], axis=1)
         return ActionDraws(doses, np.full(doses.shape[:2], 1 / doses.shape[1]))
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        pull = (actions - self.predict(X)[:, None]) / np.square(self.scale)
+        pull = (actions - self.predict(X)[:, None]) / np.square(to_host(self.scale))
         return self._design(X).T @ np.einsum("ns,ns...->n...", weights, pull)
 
 
@@ -207,6 +237,10 @@ class PlackettLucePolicy(_Linear):
 
     `parameters` is (d, m). `item_features` is (n_items, m), a data frame indexed by item id, or
     (n, n_items, m). If there are at most `n_draws` possible slates, all are listed exactly.
+
+    >>> items = pd.DataFrame({"price": [5, 9, 7]}, index=["a", "b", "c"])
+    >>> PlackettLucePolicy(np.ones((1, 1)), items, length=2).predict([[1], [-1]]).tolist()
+    [['b', 'c'], ['a', 'c']]
     """
 
     item_features: TableLike
@@ -230,7 +264,7 @@ class PlackettLucePolicy(_Linear):
 
     def scores(self, X: TableLike) -> np.ndarray:
         """(n, n_items)."""
-        return (self._items()[0] @ (self._design(X) @ self.parameters)[:, :, None])[:, :, 0]
+        return (self._items()[0] @ (self._design(X) @ self._theta)[:, :, None])[:, :, 0]
 
     def predict(self, X: TableLike) -> np.ndarray:
         return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]

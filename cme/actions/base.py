@@ -17,7 +17,7 @@ from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, MemoryTable, is_dask
 from cme.errors import Argument, InputError
 from cme.linalg.design import Deferred
-from cme.policies import ActionDraws, PolicyLike, returned
+from cme.policies import ActionDraws, PolicyLike, applied, returned
 
 SALT_ROWS = 8  # enough of a block to tell it from the others
 RTOL, ATOL = 1e-4, 1e-6  # what a float32 model's answers may differ by, from batch to batch
@@ -101,7 +101,7 @@ class ActionSpace(ABC):
             draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
             check_aligned(table.n_rows, policy=draws.actions)
             return self.from_draws(draws)
-        values = returned(function(table.raw), table.raw)
+        values = returned(applied(function, table.raw), table.raw)
         classes = getattr(getattr(function, "__self__", None), "classes_", None)
         if getattr(function, "__name__", "") == "predict_proba" and classes is not None:
             values = pd.DataFrame(np.asarray(values), columns=classes)

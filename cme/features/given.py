@@ -58,7 +58,7 @@ class KernelFeatures:
             raise InputError(Argument("kernel"), f" must come from cme.kernels, not be {kernel!r}.")
         points = numbers(encoder.codes(frame), "X", "Fill the gaps, or use the default kernel.")
         kernel, decoder = kernel.resolve(points, frame.columns), encoder.decoder()
-        size = np.diagonal(kernel.matrix(points[:rank], points[:rank])).mean() or 1.0
+        size = float(np.diagonal(kernel.matrix(points[:rank], points[:rank])).mean()) or 1.0
         action = (Gaussian() + Linear() * (1 / v.shape[1])).resolve(v) if v.shape[1] else None
         joint, z = _Joint(kernel, size, action, frame.shape[1]), np.c_[decoder(encoder(frame)), v]
         features = cls(decoder, Nystrom(joint, pivot_landmarks(joint, z, rank, rng)))

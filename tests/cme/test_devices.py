@@ -1,13 +1,20 @@
 """The same answers off the host: on array-api-strict's second device, and on a GPU if present."""
 
+from functools import partial
+
 import array_api_strict
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
 from cme.kernels import Delta, Gaussian, Linear, Matern
 from cme.linalg.backend import Backend, on_device, to_host
-from cme.policies import GaussianPolicy, SoftmaxPolicy
+from cme.linalg.blocks import InMemory
+from cme.linalg.design import Design, Featurizer
+from cme.linalg.nystrom import KernelColumns
+from cme.policies import ActionDraws, GaussianPolicy, PlackettLucePolicy, Sampler, SoftmaxPolicy
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(300, 2))
@@ -27,13 +34,15 @@ needs_gpu = pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
 
 
 @pytest.fixture(params=["strict", pytest.param("cuda", marks=needs_gpu)])
-def put(request):
-    if request.param == "cuda":
-        return Backend.of(None, "cuda").put
-    return Backend(array_api_strict.empty(0, device=array_api_strict.Device("device1"))).put
+def put(request, monkeypatch):
+    """Moves an array to the device, which is also the one that `device="cuda"` then names."""
+    if request.param == "strict":
+        empty = array_api_strict.empty(0, device=array_api_strict.Device("device1"))
+        monkeypatch.setattr("cme.linalg.backend._empty_on_gpu", lambda: empty)
+    return partial(Backend.of(None, "cuda").put, dtype=None)
 
 
-@pytest.mark.parametrize("rank", [None, 40])
+@pytest.mark.parametrize("rank", [None, 80])
 def test_embedding_stays_on_the_device(put, rank):
     kernel = Gaussian() + Matern(columns=[0]) * Linear() + Delta() * 0.1
     core = CounterfactualMeanEmbedding(kernel, Gaussian(), rank=rank, random_state=0)
@@ -52,13 +61,37 @@ def test_embedding_stays_on_the_device(put, rank):
         np.testing.assert_allclose(to_host(moved), host, atol=1e-6)
 
 
+@pytest.mark.parametrize("rank", [None, 80])
+def test_host_rows_get_host_answers_from_the_device(put, rank):
+    def results(device):
+        core = CounterfactualMeanEmbedding(rank=rank, random_state=0, device=device).fit(X, y)
+        assert core.solver_.backend.is_host == (device == "cpu")
+        return core.predict(X[:5]), core.weights(X[:50]), core.embed(X[:50])(y[:5])
+
+    for moved, host in zip(results("cuda"), results("cpu"), strict=True):
+        assert type(moved) is np.ndarray
+        np.testing.assert_allclose(moved, host, atol=1e-6)
+
+
+def test_kernel_parameters_on_the_device(put):
+    def matrix(move):
+        first = Gaussian(move(np.array([1.0, 2.0]))) * move(np.array(3.0))
+        return (first + Matern(move(np.array(0.5)), columns=move(np.array([1]))))(move(X[:9]))
+
+    np.testing.assert_allclose(to_host(matrix(put)), matrix(np.asarray), atol=1e-6)
+
+
 @pytest.mark.parametrize("rank", [None, 30])
-def test_mmd_test(put, rank):
-    moved, host = (
-        mmd_test(move(X[:99]), move(X[99:] + 0.2), 0, rank=rank, n_permutations=99)
-        for move in (put, np.asarray)
+def test_mmd_test(put, rank, monkeypatch):
+    monkeypatch.setattr(
+        "cme.mmd.block_rows", lambda _, backend, budget: 70 if backend.is_host else 1000
     )
-    assert (moved.statistic, moved.pvalue) == pytest.approx((host.statistic, host.pvalue))
+    A, B = X[:99], X[99:] + 0.1
+    test = partial(mmd_test, random_state=0, rank=rank, n_permutations=999)
+    host, moved, asked = test(A, B), test(put(A), put(B)), test(A, B, device="cuda")
+    assert 0.05 < host.pvalue == moved.pvalue == asked.pvalue < 0.95
+    assert moved.statistic == pytest.approx(host.statistic)
+    assert on_device(moved.witness(A)) and type(asked.witness(A)) is np.ndarray
 
 
 @pytest.mark.parametrize(
@@ -88,13 +121,78 @@ def test_evaluator(put, logged, policy):
     np.testing.assert_allclose(results(put), results(np.asarray), atol=1e-6)
 
 
-@needs_gpu
-def test_host_data_moves_to_the_gpu():
+ITEMS, SLATES = rng.normal(size=(4, 2)), rng.random((300, 4)).argsort()[:, :2]
+DOSES = rng.normal(size=(300, 2))
+
+
+class Coin:
+    def __init__(self, move):
+        self.move = move
+
+    def draw(self, X, rng):
+        actions = np.tile([0, 1], (X.shape[0], 1))
+        return ActionDraws(self.move(actions), self.move(np.full(actions.shape, 0.5)))
+
+
+def discrete(move):
+    model, scaler = LogisticRegression().fit(X, X[:, 1] > 0), StandardScaler().fit(X)
+    softmax = SoftmaxPolicy(move(np.eye(2)), move(np.array([1, 0])), scaler.transform)
+    others = [model, model.predict_proba, move(1 - action), move(np.array(1)), Coin(move)]
+    return {"action": move(action)}, softmax, others
+
+
+def doses(move):
+    policy = GaussianPolicy(move(np.eye(2) / 3), move(np.array([0.3, 0.2])), n_draws=2)
+    sampler = Sampler(lambda X, rng: X / 2, n_draws=1)
+    return {"action": move(DOSES)}, policy, [move(np.array([0.1, 0.2])), sampler]
+
+
+def slates(move, items=ITEMS):
+    policy = PlackettLucePolicy(move(np.eye(2)), move(items), 2, n_draws=2)
+    return {"action": move(SLATES), "item_features": move(items)}, policy, [move(SLATES[0])]
+
+
+def own_items(move):
+    return slates(move, ITEMS + DOSES[:, None])
+
+
+def catalogue(move):
+    others = [move(SLATES[:, 1]), move(np.array(1)), move(np.full((300, 4), 0.25))]
+    return {"action": move(SLATES[:, 0]), "item_features": move(ITEMS)}, None, others
+
+
+@pytest.mark.parametrize("case", [discrete, doses, slates, own_items, catalogue])
+def test_every_argument_may_be_on_the_device(put, case):
+    def results(move):
+        logged, parametric, others = case(move)
+        kernel = Gaussian(move(np.array([2.0, 3.0])))
+        evaluator = PolicyEvaluator("kernel", kernel=kernel, random_state=0)
+        evaluator.fit(move(X), move(y), **logged)
+        found = [evaluator.evaluate(policy).value for policy in others]
+        if parametric:
+            found += [evaluator.evaluate(parametric).value, *evaluator.gradient(parametric).ravel()]
+        return found
+
+    np.testing.assert_allclose(results(put), results(np.asarray), atol=1e-6)
+
+
+def test_host_data_moves_to_the_device(put):
     values = [
-        PolicyEvaluator(random_state=0, device=d).fit(X, y, action).evaluate(1).value
+        PolicyEvaluator("kernel", random_state=0, device=d).fit(X, y, action).evaluate(1).value
         for d in ("cpu", "cuda")
     ]
     assert values[0] == pytest.approx(values[1])
+
+
+def test_kept_features_outlast_a_change_of_free_memory(put, monkeypatch):
+    rows, kernel = np.tile(X, (4, 1)), Gaussian(1.0)
+    featurizer = Featurizer(KernelColumns(kernel, X[:8]), backend=Backend.of(None, "cuda"))
+    design = Design(InMemory(rows), featurizer)
+    for free in 400_000, 2**30, 1:  # blocks of 390 rows, of all, and of 256
+        monkeypatch.setattr(Backend, "free_bytes", lambda _, free=free: free)
+        found = design.apply(np.ones((8, 1))).value.joined()[:, 0]
+        np.testing.assert_allclose(found, kernel(rows, X[:8]).sum(axis=1))
+    assert len(design.cache) == 4
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs no GPU")

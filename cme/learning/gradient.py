@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from cme.actions import Discrete
+from cme.actions import ActionSpace, Discrete
 from cme.actions.targets import Target
 from cme.checks.overlap import MAX_UNSUPPORTED
-from cme.linalg.design import Block, PerRow, Split, together
+from cme.data.table import TableLike
+from cme.linalg.design import Block, Design, PerRow, Split, together
+from cme.nuisance.link import Link
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import PENALTY
 from cme.nuisance.weights import cell_ridge
@@ -41,60 +45,131 @@ def _predict(coefficients: np.ndarray, block: Block, target: Target, folds: Spli
     return PerRow([np.hstack([layer.apply(own, folds) for layer, _ in block.under(target)])])
 
 
-def _prepare(
-    model: OutcomeModel, policy: PolicyLike
-) -> tuple[ParametricPolicy, ActionDraws, Target]:
+@dataclass(frozen=True, eq=False)
+class _Drawn:
+    """A policy's draws on some logged rows: all of them in memory, or a block of a Dask table."""
+
+    space: ActionSpace
+    policy: ParametricPolicy
+    X: TableLike
+    draws: ActionDraws
+    target: Target
+    features: Design | Block
+    folds: Split
+
+    @classmethod
+    def of(
+        cls,
+        space: ActionSpace,
+        policy: ParametricPolicy,
+        X: TableLike,
+        seed: int,
+        features: Design | Block,
+        folds: Split,
+    ) -> _Drawn:
+        draws = policy.draw(X, np.random.default_rng(seed))
+        return cls(space, policy, X, draws, space.from_draws(draws), features, folds)
+
+    def q(self, coefficients: np.ndarray) -> np.ndarray:
+        """Q at the drawn actions, (n, S)."""
+        step, columns = partial(_predict, coefficients), (self.target, self.folds)
+        if isinstance(self.features, Block):
+            q = step(self.features, *columns).joined()
+        else:
+            q = self.features.sum(step, target=columns[0], folds=columns[1]).value.joined()
+        if isinstance(self.space, Discrete):  # one column a cell, not one a draw
+            return np.take_along_axis(q, self.space.encode(self.draws.actions), axis=1)
+        return q
+
+
+def _on_block(
+    step: Callable[..., Any],
+    space: ActionSpace,
+    policy: ParametricPolicy,
+    block: Block,
+    folds: Split,
+    uniforms: np.ndarray,
+    **columns: np.ndarray,
+) -> Any:
+    seed = int(uniforms[0] * 2**53)  # each pass sees the same draws, and blocks see different ones
+    return step(_Drawn.of(space, policy, block.data, seed, block, folds), **columns)
+
+
+def _over_log(
+    model: OutcomeModel, policy: PolicyLike, step: Callable[..., Any], **columns: np.ndarray
+) -> Any:
+    """`step(drawn, **columns)`, summed over the log. In float64, for finite differences."""
     if not all(hasattr(policy, name) for name in ("parameters", "draw", "score")):
         raise ValueError(
             "A gradient needs a policy with parameters, draw and score: see cme.policies."
         )
-    if not model.log.table.in_memory:
-        raise ValueError("Gradients need the log in memory. Fit on a sample of the Dask table.")
-    policy = model.space.checked(policy)
-    draws = policy.draw(model.log.table.raw, np.random.default_rng(model.settings.seed))
-    target = model.space.from_draws(draws)
-    if target.outside.mean() > MAX_UNSUPPORTED:
+    log, space, design, folds = model.log, model.space, model.design, model.folds
+    policy = space.checked(policy)
+    if design.featurizer.dtype != "float64":
+        design = replace(design, featurizer=replace(design.featurizer, dtype="float64"))
+    if log.table.in_memory:
+        drawn = _Drawn.of(space, policy, log.table.raw, model.settings.seed, design, folds)
+        return step(drawn, **columns)
+    on_block = partial(_on_block, step, space, policy)
+    return design.sum(on_block, folds=folds, uniforms=log.uniforms, **columns).value
+
+
+def _mean(model: OutcomeModel, total: Any, outside: float) -> Any:
+    """A sum in standard units as a mean in the outcome's. `outside` counts unsupported rows."""
+    if (share := outside / model.log.n_rows) > MAX_UNSUPPORTED:
         warnings.warn(
-            f"{target.outside.mean():.0%} of this policy's actions lie beyond anything in the log, "
+            f"{share:.0%} of this policy's actions lie beyond anything in the log, "
             "so its gradient is a guess. Check evaluate(policy).diagnostics.",
             stacklevel=4,
         )
-    return policy, draws, target
+    return total * model.scale / model.log.n_rows
 
 
-def _q(
-    model: OutcomeModel, coefficients: np.ndarray, draws: ActionDraws, target: Target
-) -> np.ndarray:
-    """Q at the drawn actions, (n, S), in float64 so that finite differences can check it."""
-    design = model.design
-    if design.featurizer.dtype != "float64":
-        design = replace(design, featurizer=replace(design.featurizer, dtype="float64"))
-    q = design.sum(partial(_predict, coefficients), target=target, folds=model.folds).value.joined()
-    if isinstance(model.space, Discrete):  # one column a cell, not one a draw
-        return np.take_along_axis(q, model.space.encode(draws.actions), axis=1)
-    return q
+def _value(coefficients: np.ndarray, drawn: _Drawn, weights: np.ndarray) -> tuple[float, float]:
+    values = np.sum(drawn.draws.probabilities * drawn.q(coefficients), axis=1)
+    return float(weights @ values), float(drawn.target.outside.sum())
 
 
 def embedding_value(model: OutcomeModel, policy: PolicyLike) -> float:
-    _, draws, target = _prepare(model, policy)
-    q = _q(model, model.predictor.coefficients, draws, target)
-    return float(
-        model.centre
-        + model.scale * np.mean(model.log.weights * np.sum(draws.probabilities * q, axis=1))
-    )
+    step = partial(_value, model.predictor.coefficients)
+    sums = _over_log(model, policy, step, weights=model.log.weights)
+    return float(model.centre + _mean(model, *sums))
+
+
+def _share(drawn: _Drawn, action: np.ndarray) -> PerRow:
+    return PerRow([drawn.target.share(action)])
+
+
+def _gradient(
+    coefficients: np.ndarray,
+    correction: tuple[Link, np.ndarray] | None,
+    drawn: _Drawn,
+    weights: np.ndarray,
+    action: np.ndarray | None = None,
+    leftover: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    policy, draws, q = drawn.policy, drawn.draws, drawn.q(coefficients)
+    if correction:
+        link, gamma = correction
+        q = link(q) + drawn.q(np.broadcast_to(gamma, coefficients.shape))
+    mass = weights[:, None] * draws.probabilities
+    total = policy.score(drawn.X, draws.actions, mass * draws.advantages(q))
+    if isinstance(drawn.space, Discrete) and leftover is not None:
+        # The starting weights move with the policy too.
+        logged = drawn.space.levels[action][:, None]
+        total = total + policy.score(drawn.X, logged, leftover[:, None])
+    return np.array(total, dtype=float), float(drawn.target.outside.sum())
 
 
 def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) -> np.ndarray:
-    policy, draws, target = _prepare(model, policy)
-    log, space, X = model.log, model.space, model.log.table.raw
-    q, total = _q(model, model.predictor.coefficients, draws, target), 0.0
+    log, predictor, correction = model.log, model.predictor, None
+    columns, share = {"weights": log.weights}, np.ones(log.n_rows)
     if corrected:
+        if isinstance(model.space, Discrete):
+            share = _over_log(model, policy, _share, action=log.action).joined()
         residuals = (model.y - model.centre) / model.scale - model.predictions[:, 0]
-        gamma, leftover = residual_fit(model, target.share(log.action), residuals)
-        in_every_fold = np.broadcast_to(gamma, model.predictor.coefficients.shape)
-        q = model.predictor.link(q) + _q(model, in_every_fold, draws, target)
-        if isinstance(space, Discrete):  # the starting weights move with the policy too
-            total = policy.score(X, space.levels[log.action][:, None], leftover[:, None])
-    mass = log.weights[:, None] * draws.probabilities
-    total = total + policy.score(X, draws.actions, mass * draws.advantages(q))
-    return np.asarray(total) * model.scale / log.n_rows
+        gamma, leftover = residual_fit(model, share, residuals)
+        correction = predictor.link, gamma
+        columns |= {"action": log.action, "leftover": leftover}
+    step = partial(_gradient, predictor.coefficients, correction)
+    return np.asarray(_mean(model, *_over_log(model, policy, step, **columns)))

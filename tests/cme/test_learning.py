@@ -1,6 +1,8 @@
 from dataclasses import dataclass, replace
 
+import dask.dataframe
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -79,6 +81,23 @@ def test_gradient_matches_finite_differences_and_the_truth(kind, policy):
     truth, corrected = differences(true_value, policy), evaluator.gradient(policy)
     assert np.linalg.norm(corrected - plain) > 0
     assert np.linalg.norm(corrected - truth) < 0.15 * np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(
+    ("kind", "policy"),
+    [
+        ("discrete", SoftmaxPolicy(np.array([[0.2, -0.1], [0.0, 0.4]]))),
+        ("continuous", GaussianPolicy(np.array([0.1, 0.3]), 0.3, n_draws=3)),
+    ],
+)
+def test_a_dask_table_gives_the_same_gradient(kind, policy):
+    frame, y = pd.DataFrame(X[:300]).add_prefix("x"), TRUTH[kind](LOGGED[kind]) + noise
+    first, second = (
+        PolicyEvaluator("kernel", random_state=0).fit(table, y[:300], LOGGED[kind][:300])
+        for table in (frame, dask.dataframe.from_pandas(frame, 3))
+    )
+    np.testing.assert_allclose(second.gradient(policy), first.gradient(policy), atol=1e-6)
+    assert second.embedding_value(policy) == pytest.approx(first.embedding_value(policy))
 
 
 @pytest.mark.parametrize(

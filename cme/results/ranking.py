@@ -114,6 +114,3 @@ class QiniCurve(Result):
 
     def to_frame(self) -> pd.DataFrame:
         return self.curve.copy()
-
-
-Ranking = QiniCurve

@@ -99,7 +99,7 @@ def test_the_learned_ranking_earns_nearly_what_the_true_one_does():
 
 
 @settings(max_examples=8, deadline=None, derandomize=True)
-@given(st.integers(1, 20), st.floats(0.01, 1), st.integers(0, 99))
+@given(st.integers(2, 20), st.floats(0.01, 1), st.integers(0, 99))
 def test_own_ranking_is_a_plain_sum_of_scores_with_ties_shared(levels, share, seed):
     effect, X, _ = fitted("Nie-Wager B")
     by = np.random.default_rng(seed).integers(levels, size=len(X))
@@ -187,9 +187,24 @@ def test_our_predictions_are_no_ranking_of_their_own_rows_but_columns_are(name):
     effect, X, _ = fitted(name)
     with pytest.warns(UserWarning, match="own predictions"):
         assert effect.ranking(3 * effect.predict(X) - 1).area.verdict == "unreliable"
-    assert effect.ranking(X.x0.to_numpy()).diagnostics.reliable
+    for by in X.x0, X.x0 + X.x1:
+        assert effect.ranking(by.to_numpy()).diagnostics.reliable
     for by in (X.x0 > 0, (X.x0 + X.x2 > 0).to_numpy()):
         assert all(found.diagnostics.reliable for found in effect.subgroups(by).values())
+
+
+@pytest.mark.parametrize("name", ["one effect for all", "steps"])
+def test_our_predictions_times_what_a_row_is_worth_are_still_ours(name):
+    effect, X, _ = fitted(name)
+    predicted, noise = effect.predict(X), np.random.default_rng(0).normal(size=len(X))
+    spread = 2 * predicted.std() / abs(predicted.mean())
+    for worth in np.exp(spread * noise), np.exp(spread * X.x5):
+        assert effect.ranking(worth).diagnostics.reliable
+        with pytest.warns(UserWarning, match="own predictions"):
+            assert effect.ranking(predicted * worth).area.verdict == "unreliable"
+        with pytest.warns(UserWarning, match="own predictions"):
+            groups = effect.subgroups(predicted * worth > np.median(predicted * worth))
+        assert not groups[True].diagnostics.reliable
 
 
 def test_rows_outside_the_log_are_flagged_and_the_rest_stay_right():
@@ -307,6 +322,7 @@ def test_results_print_pickle_and_refuse_bad_input():
         (lambda: ranking.gain(30), "0.3 for the top 30%"),
         (lambda: effect.ranking(np.ones(3)), "3 rows"),
         (lambda: effect.ranking(np.where(X.x0 > 0, np.nan, 1)), "by"),
+        (lambda: effect.ranking(np.full(len(X), 0.3) + 1e-17 * X.x0), "ranks no one"),
         (lambda: effect.ranking(X), "one number a row"),
         (lambda: effect.ranking("x00"), "x0"),
         (lambda: effect.predict_interval(X, 95), "between 0 and 1"),

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy.special import chdtrc
 from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier
 
@@ -25,6 +26,10 @@ CLOSE = 0.7  # of the variance of the predictions' ranks that the best such labe
 COMPARED_ROWS = 10_000  # of the log, on which labels are compared with predictions
 ESTABLISHED = 0.01  # below this p-value, predictions that follow a column do so for a reason
 QUANTILES = 0.25, 0.5, 0.75  # at which a ranking is cut into labels
+TRACE = 0.002  # a p-value: labels that show less of the predictions take little bias from them
+KNOTS, RIVALS = 5, 30  # of a curve in a prediction's ranks; and columns that are tried against it
+LEFT_OVER = 0.05  # of what such a curve explains: the columns may mend this much of its shape
+EXACT, MOST_COLUMNS = 1e-4, 500  # a share of variance that is rounding; and a quick regression
 
 WARNING = (
     "These {} seem to be made from this fit's own predictions, which have seen the rows' outcomes, "
@@ -42,10 +47,13 @@ def ranking_doubts(
     by: ColumnLike, priority: np.ndarray, fits: Sequence[PersonalEffects]
 ) -> list[str]:
     """The same for a ranking. A cut on each side of a quantile keeps a tied value apart."""
+    if _is_linear(priority, fits := [fit for fit in fits if fit.has_predicted]):
+        return []
     cuts = np.quantile(priority, QUANTILES, method="lower")
     codes = np.searchsorted(cuts, priority) + np.searchsorted(cuts, priority, side="right")
     tied = np.bincount(codes)[codes] >= NEAR
-    return _warned("priorities") if _follows(by, np.where(tied, codes, codes & ~1), fits) else []
+    derived = _follows(by, np.where(tied, codes, codes & ~1), fits) or _same_sign(priority, fits)
+    return _warned("priorities") if derived else []
 
 
 def _warned(what: str) -> list[str]:
@@ -69,7 +77,35 @@ def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects])
     if _is_cut(codes, values + ends):
         named = getattr(by, "name", None) in model.log.encoder.owners
         return not ((named or real) and _is_plain(codes, x))
-    return not real and _is_close(codes, values) and not _is_plain(codes, x)
+    near = not real and (_is_close(codes, values) or any(_is_mixed(codes, v, x) for v in values))
+    return near and not _is_plain(codes, x)
+
+
+def _is_linear(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
+    """Whether a ranking is a weighted sum of the columns, far more exactly than any prediction."""
+    for fit in fits:
+        x = fit.model.sample_x[:COMPARED_ROWS]
+        if x.shape[1] > min(MOST_COLUMNS, len(x) / 2):
+            return False
+        own, predicted = (
+            _unexplained(values - values.mean(), x - x.mean(axis=0)) / (values.var() or np.inf)
+            for values in (priority[fit.model.log.sample[: len(x)]], fit.function.predict(x))
+        )
+        if not own < EXACT * min(predicted, len(x) * EXACT):
+            return False
+    return True
+
+
+def _same_sign(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
+    """Whether a ranking turns positive exactly at some value of a prediction, as it still does
+    after it is multiplied by what each row is worth."""
+    for fit in fits:
+        x = fit.model.sample_x[:COMPARED_ROWS]
+        positive, values = priority[fit.model.log.sample[: len(x)]] > 0, fit.function.predict(x)
+        sides = values[positive], values[~positive]
+        if min(map(len, sides)) >= NEAR and max(map(np.min, sides)) > min(map(np.max, sides)):
+            return not _is_plain(positive, x)
+    return False
 
 
 def _is_cut(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
@@ -100,11 +136,55 @@ def _is_close(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
     """Whether the labels nearly follow some prediction, as after adding a cost that varies."""
     shares = np.bincount(codes) / len(codes)
     for values in predictions:
-        ranks = (rankdata(values) - 0.5) / len(values) - 0.5
-        means = np.bincount(codes, ranks) / np.maximum(np.bincount(codes), 1)
+        means = np.bincount(codes, _ranks(values)) / np.maximum(np.bincount(codes), 1)
         if 12 * shares @ means**2 > CLOSE * (1 - np.sum(shares**3)) > 0:
             return True
     return False
+
+
+def _is_mixed(codes: np.ndarray, values: np.ndarray, x: np.ndarray) -> bool:
+    """Whether the labels follow a prediction mixed with something else: a value from outside the
+    context, or one column. The prediction then says all that the other columns say of them."""
+    n, counts, ranks = len(codes), np.bincount(codes), _ranks(values)
+    score = (np.bincount(codes, ranks) / np.maximum(counts, 1))[codes]
+    shown = n * score.var() / (ranks.var() or np.inf)
+    if not chdtrc(np.count_nonzero(counts) - 1, shown) < TRACE:
+        return False
+    columns = x[:, np.argsort(-np.abs(score @ x))[:RIVALS]]
+    curves = [_curve(_ranks(column)) for column in columns.T]
+    partner = min(curves, key=lambda curve: _unexplained(score, curve))
+    for base in np.ones((n, 1)), partner:
+        joint = _products(base, _curve(ranks))
+        left, more = _unexplained(score, joint), np.column_stack([columns, columns**2])
+        found = _unexplained(score, base) - left
+        mended = left - _unexplained(score, np.hstack([joint, more])) - LEFT_OVER * found
+        if (
+            chdtrc(joint.shape[1] - base.shape[1], n * found / (left or np.inf)) < TRACE
+            and chdtrc(more.shape[1], n * max(mended, 0) / left) > TRACE
+            and all(left < _unexplained(score, _products(base, curve)) for curve in curves)
+        ):
+            return True
+    return False
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From −½ to ½."""
+    return np.asarray((rankdata(values) - 0.5) / len(values) - 0.5)
+
+
+def _curve(ranks: np.ndarray) -> np.ndarray:
+    """Features whose sums are the broken lines through `KNOTS` points."""
+    return np.maximum(1 - np.abs((ranks[:, None] + 0.5) * (KNOTS - 1) - np.arange(KNOTS)), 0)
+
+
+def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
+
+
+def _unexplained(target: np.ndarray, features: np.ndarray) -> float:
+    """The squared error that least squares leaves."""
+    beta = np.linalg.lstsq(features.T @ features, features.T @ target)[0]
+    return float(np.sum((target - features @ beta) ** 2))
 
 
 def _is_plain(codes: np.ndarray, x: np.ndarray) -> bool:

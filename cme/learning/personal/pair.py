@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from cme.data.encoder import Encoder
+from cme.data.encoder import CONSTANT, Encoder
 from cme.data.table import TableLike, as_table
 from cme.errors import Argument, InputError
 from cme.inference.scores import Scores
@@ -183,6 +183,14 @@ class PersonalEffects:
         if priority is None:
             sign = 1 if average.greater_is_better else -1
             return Qini.of(self.model, average, sign * self.held_out, self.fold)
+        assert average.by_row is not None and average.by_row.weights is not None
+        counted = priority[average.by_row.weights > 0]
+        if np.ptp(counted) <= CONSTANT * np.abs(counted).max():
+            raise InputError(
+                Argument("by"),
+                " is the same for everyone, so it ranks no one. Give a score that varies, or "
+                "leave it out to rank by predicted effect.",
+            )
         checks = average.diagnostics.warned(*doubts, reliable=False)
         return Qini.of(self.model, replace(average, diagnostics=checks), priority, 0 * self.fold)
 

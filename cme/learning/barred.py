@@ -26,6 +26,14 @@ class Region:
     direction: np.ndarray
     tree: RegressionTree
 
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, inside: np.ndarray, direction: np.ndarray | None = None, seed: int = 0
+    ) -> Region:
+        direction = np.zeros(x.shape[1]) if direction is None else direction
+        columns = np.column_stack([x, x @ direction])
+        return cls(direction, RegressionTree.fit(columns, inside, DEPTH, SMALLEST_LEAF, seed))
+
     def contains(self, x: np.ndarray) -> np.ndarray:
         return self.tree(np.column_stack([x, x @ self.direction]))[:, 0] > 0.5
 
@@ -42,9 +50,7 @@ def find_regions(support: Support) -> dict[int, Region]:
     for action, direction in enumerate(directions):
         barred = tails[:, action] & (usual != action) | support.holes(action).contain(x)
         if barred.any():
-            columns = np.column_stack([x, x @ direction])
-            tree = RegressionTree.fit(columns, barred, DEPTH, SMALLEST_LEAF, support.seed)
-            regions[action] = Region(direction, tree)
+            regions[action] = Region.fit(x, barred, direction, support.seed)
     return regions
 
 

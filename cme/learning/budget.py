@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import TypeAlias
 
@@ -36,10 +37,17 @@ def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.n
     """The checked cost of each action. One that `cost` does not name is free."""
     costs = np.zeros(len(actions))
     if cost is not None and not isinstance(cost, Mapping | pd.Series):
-        raise InputError(
-            Argument("cost"), f" must map actions to costs, such as {{'call': 0.6}}, not {cost!r}."
-        )
+        given = repr(cost) if np.isscalar(cost) else f"a {type(cost).__name__}"
+        problem = f" must map actions to costs, such as {{'call': 0.6}}, not {given}."
+        raise InputError(Argument("cost"), problem)
     named = [] if cost is None else list(cost.items())
+    by_row = isinstance(cost, pd.Series) and len(cost) > len(actions)
+    if by_row or any(np.ndim(amount) for _, amount in named):
+        raise InputError(
+            Argument("cost"),
+            " takes one number for each action. If costs vary by row, subtract each row's from "
+            "its outcome.",
+        )
     positions = find_labels([action for action, _ in named], actions)
     for (action, amount), position in zip(named, positions, strict=True):
         if position < 0:
@@ -47,13 +55,16 @@ def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.n
                 Argument("cost"),
                 f" names the unknown action {action!r}. {suggest(action, actions)}",
             )
-        if not (isinstance(amount, Real) and 0 <= float(amount) < np.inf):
+        if not (isinstance(amount, Real | Decimal) and 0 <= float(amount) < np.inf):
+            saving = isinstance(amount, Real) and float(amount) < 0
             raise InputError(
                 f"The cost of {action!r} must be a finite number of at least 0, in the outcome's "
-                f"units, not {amount!r}. For a saving, add it to the other actions' costs.",
+                f"units, not {amount!r}."
+                + " For a saving, add it to the other actions' costs."
+                * saving,
                 argument="cost",
             )
-        costs[position] = amount
+        costs[position] = float(amount)
     if budget is None:
         return costs
     if not isinstance(budget, Real) or not float(budget) >= 0:
@@ -74,6 +85,26 @@ def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.n
             argument="budget",
         )
     return costs
+
+
+def best_lottery(averages: np.ndarray, costs: np.ndarray, budget: float) -> np.ndarray:
+    """The shares in which to give actions out at random, so as to earn most within the budget.
+
+    One constraint binds at most, so two actions are enough. An average of −∞ bars an action.
+    """
+    shares, usable = np.zeros(len(costs)), np.isfinite(averages)
+    within = np.flatnonzero(costs <= budget)
+    best = within[averages[within].argmax()]
+    cheap = np.flatnonzero(usable & (costs < budget))[:, None]
+    dear = np.flatnonzero(usable & (costs > budget) & (averages > averages[best]))
+    chance = (budget - costs[cheap]) / (costs[dear] - costs[cheap])
+    earned = averages[cheap] + chance * (averages[dear] - averages[cheap])
+    if not earned.size or earned.max() <= averages[best]:
+        shares[best] = 1
+        return shares
+    i, j = np.unravel_index(earned.argmax(), earned.shape)
+    shares[cheap[i]], shares[dear[j]] = 1 - chance[i, j], chance[i, j]
+    return shares
 
 
 def bracket(

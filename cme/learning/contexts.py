@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,22 +11,32 @@ import pandas as pd
 from cme.data.columns import Label
 from cme.data.encoder import Encoder, _Category, _floats, _Number
 from cme.data.table import TableLike, as_frame, is_dask
+from cme.errors import InputError
 from cme.storage import storable
 
-MARGIN = 0.05  # of a column's range: so little beyond it is no surprise, and hides the extreme rows
+MARGIN = 0.05  # of a column's range: so little beyond it is no surprise
 
 storable("encoder")(Encoder)
 storable("number column")(_Number)
 storable("category column")(_Category)
 
 
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """By the margin, and then to a coarse grid, so that the extreme rows cannot be worked out."""
+    margin = MARGIN * (high - low)
+    step = 2 ** np.ceil(np.log2(margin))
+    return float((low - margin) // step * step), float(((high + margin) // step + 1) * step)
+
+
 @storable("context columns")
 @dataclass(frozen=True, eq=False)
 class Contexts:
-    """`ranges` holds the least and the greatest value that the log supports, for each number."""
+    """`ranges` holds the least and the greatest value that the log supports, for each number.
+    If only some of the log's columns are read, `logged` names them all, to place an array's."""
 
     encoder: Encoder
     ranges: dict[Label, tuple[float, float]]
+    logged: tuple[Label, ...] = ()
 
     @classmethod
     def fit(cls, encoder: Encoder, frame: pd.DataFrame) -> Contexts:
@@ -33,9 +44,14 @@ class Contexts:
         for column in encoder.columns:
             if isinstance(column, _Number) and column.scales:
                 values = _floats(frame[column.name], column.kind)
-                low, high = float(np.nanmin(values)), float(np.nanmax(values))
-                ranges[column.name] = low - MARGIN * (high - low), high + MARGIN * (high - low)
+                ranges[column.name] = _widened(np.nanmin(values), np.nanmax(values))
         return cls(Encoder(encoder.columns), ranges)
+
+    def only(self, names: Container[Label]) -> Contexts:
+        """With nothing of the other columns but their names."""
+        columns = [column for column in self.encoder.columns if column.name in names]
+        ranges = {name: ends for name, ends in self.ranges.items() if name in names}
+        return Contexts(Encoder(columns), ranges, tuple(self.kinds))
 
     @property
     def kinds(self) -> dict[Label, str]:
@@ -44,13 +60,39 @@ class Contexts:
         return {c.name: c.kind if isinstance(c, _Number) else "category" for c in columns}
 
     def frame(self, X: TableLike) -> pd.DataFrame:
-        """The log's columns of any table, by name."""
-        if is_dask(X):
-            named = set(self.kinds) <= set(getattr(X, "columns", ()))
-            X = (X[list(self.kinds)] if named else X).compute()
-        frame = self.encoder.align(as_frame(X))
+        """The columns that are read, from any table: by name, or an array's by position."""
+        if self._is_one_row(X):
+            X = pd.DataFrame([dict(X)])
+        if is_dask(X) and set(self.kinds) <= set(getattr(X, "columns", ())):
+            frame = as_frame(X[list(self.kinds)])
+        else:
+            frame = self.encoder.align(self._placed(as_frame(X)))
         self.encoder.warn_of_new_levels(frame)
         return frame
+
+    def _is_one_row(self, X: TableLike) -> bool:
+        """A dict of single values, or a row of a frame."""
+        if isinstance(X, pd.Series):
+            names = list(self.kinds)
+            return all(isinstance(n, str) and n in X.index for n in names) and bool(names)
+        return isinstance(X, Mapping) and not any(map(pd.api.types.is_list_like, X.values()))
+
+    def _placed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The encoder knows the places of its own columns only."""
+        if not (self.logged and self.kinds):
+            return frame
+        names, width = list(self.kinds), len(self.logged)
+        present, numbered = set(names) <= set(frame.columns), tuple(range(width))
+        if (
+            isinstance(frame.columns, pd.RangeIndex)
+            or tuple(frame.columns) == numbered
+            or (self.logged == numbered and not present)
+        ):
+            if frame.shape[1] != width:
+                problem = f"X has {frame.shape[1]} columns, but the log had {width}."
+                raise InputError(problem, argument="X")
+            return frame.set_axis(list(self.logged), axis=1)[names]
+        return frame[names] if present else frame
 
     def encode(self, frame: pd.DataFrame) -> np.ndarray:
         return self.encoder(frame)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from cme.data.log import SAMPLE_ROWS
 from cme.errors import Argument, InputError
 from cme.learning.barred import barred_table
 from cme.learning.basis import Basis
-from cme.learning.budget import Spending, price_for
+from cme.learning.budget import Spending, best_lottery, price_for
 from cme.learning.choices import Caution, DiscreteRule, TreeRule, ValueRule
 from cme.learning.evidence import Evidence
 from cme.learning.orderings import orderings
@@ -50,12 +50,15 @@ def safe_action(given: Label, space: Discrete, costs: np.ndarray, budgeted: bool
         switch = names in (["0", "1"], ["false", "true"])
         idle = [True, False] if switch else [_says_control(a) for a in actions.tolist()]
         return int(np.lexsort([-space.counts, np.logical_not(idle), costs])[0])
-    position = int(find_labels([given], actions)[0])
+    position = int(find_labels([given], actions)[0]) if isinstance(given, Hashable) else -1
     if position < 0:
         problem = f" is the unknown action {given!r}. {suggest(given, actions)}"
         raise InputError(Argument("safe_action"), problem)
     if budgeted and costs[position] > costs.min():
-        problem = " must be the cheapest action under a budget, or falling back could overspend it."
+        problem = (
+            " must be the cheapest action under a budget, or falling back could overspend it. "
+            f"Leave it out, or give {label_text(actions[costs.argmin()])!r}."
+        )
         raise InputError(Argument("safe_action"), problem)
     return position
 
@@ -73,11 +76,21 @@ class DiscreteProblem:
     safe: int
     caution: float
 
+    @property
+    def _for_anyone(self) -> np.ndarray:
+        """Which actions the log supports for nearly every row."""
+        return np.asarray(self.evidence.barred.mean(axis=0) <= MAX_UNSUPPORTED)
+
     def best_single(self) -> int:
         """Of those within the budget; if it can be, one that the log supports for everyone."""
-        supported = self.evidence.barred.mean(axis=0) <= MAX_UNSUPPORTED
         affordable = self.spending.costs <= self.spending.budget
-        return int(np.lexsort([-self.evidence.averages, ~supported, ~affordable])[0])
+        return int(np.lexsort([-self.evidence.averages, ~self._for_anyone, ~affordable])[0])
+
+    def lottery(self) -> np.ndarray:
+        """Each action's share in the best way to spend the budget without reading the context."""
+        usable = self._for_anyone | (np.arange(len(self.actions)) == self.best_single())
+        averages = np.where(usable, self._averages(), -np.inf)
+        return best_lottery(averages, self.spending.costs, self.spending.budget)
 
     def _worth_personalising(self, table: np.ndarray, choices: np.ndarray) -> bool:
         """Whether by that table the choices beat the best action on average, where it is allowed.

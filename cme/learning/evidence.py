@@ -16,13 +16,14 @@ from cme.actions.targets import Choices
 from cme.inference.scores import ROUNDING, Scores
 from cme.learning.barred import Region, barred_table, find_regions
 from cme.learning.basis import BLOCK_ROWS
-from cme.learning.forest import Boosting, RegressionTree
+from cme.learning.forest import CautiousBoosting, RegressionTree
 from cme.linalg.blocks import row_slices
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
-ON_SCORES = Boosting(rounds=20, depth=2, rate=0.2)  # finds thresholds in the effect alone
+ON_SCORES = CautiousBoosting(rounds=20, depth=4, rate=0.5, level=0.01)
+"""Finds thresholds in the effect alone. The rate is high since nearly every cut is a real one."""
 BOOSTING_FOLDS = 3  # their trees are averaged for new rows, so the rule grows with them
 TIE_BREAK = 1e-3  # of the model's differences: if all gain alike, a budget must still pick some
 

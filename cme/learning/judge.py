@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.actions import Discrete
 from cme.data.columns import ColumnLike, Label, find_labels, labels
 from cme.estimation.analysis import difference
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
 from cme.inference.scores import Scores, effective_size
-from cme.learning.training import Learned, Lesson, labels_of
+from cme.learning.training import Learned, Lesson, Wanted, labels_of
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.policies import ActionDraws
@@ -21,17 +20,20 @@ from cme.results.estimate import Estimate
 from cme.storage import storable
 
 LIKE_THE_LOG = "New rows are taken to be like the log's."
+SPENT = 0.9  # of a budget: with less spent, the user is told why
 
 
 @storable("report card")
 @dataclass(frozen=True, eq=False)
 class Card:
-    """What a policy does on the log. `actions` and their `shares` are None for doses and slates."""
+    """What a policy does on the log. `actions` and their `shares` are None for doses and slates.
+    `lottery` holds the shares of the rival that ignores the context, if it mixes two actions."""
 
     actions: np.ndarray | None
     shares: np.ndarray | None
     best_single: Label
     safe_action: Label
+    lottery: dict[Label, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +44,10 @@ class Verdict:
     cost: Estimate
 
     @classmethod
-    def of(cls, lesson: Lesson, learned: Learned, costs: np.ndarray, action: ColumnLike) -> Verdict:
-        """`action` is the whole log's, as the user gave it."""
+    def of(
+        cls, lesson: Lesson, learned: Learned, wanted: Wanted, costs: np.ndarray, items: ColumnLike
+    ) -> Verdict:
+        """`items` holds each row's logged item, if the actions are items that have costs."""
         rows, space = np.flatnonzero(lesson.held), lesson.model.space
         judge = OutcomeModel.fit(lesson.log.part(rows), space, lesson.model.settings)
         actions, cases = labels_of(space), lesson.cases_at(rows)
@@ -57,14 +61,25 @@ class Verdict:
             return costs[places(chosen)] if costs.any() else np.zeros(len(chosen))
 
         chosen = [rule.predict(cases) for rule in (learned.rule, learned.single)]
-        targets = (space.from_draws(ActionDraws(each[:, None]), rows) for each in chosen)
+        draws, spared = [ActionDraws(each[:, None]) for each in chosen], spent(chosen[1])
+        rival, lottery = "best single action", None
+        if learned.lottery is not None and len(used := np.flatnonzero(learned.lottery)) > 1:
+            assert actions is not None
+            used = used[costs[used].argsort()]
+            mixed, chances, each = actions[used], learned.lottery[used], (len(rows), 1)
+            draws[1] = ActionDraws(np.tile(mixed, each), np.tile(chances, each))
+            spared = np.full(len(rows), costs @ learned.lottery)
+            lottery = dict(zip(mixed.tolist(), chances.tolist(), strict=True))
+            rival = "budget spent at random"
+        targets = (space.from_draws(each, rows) for each in draws)
         found = answer(judge, [Question.for_target(judge, judge.log, t) for t in targets])
-        if not np.array_equal(chosen[0], chosen[1]):
-            found[1] = found[1].about("The best single action")
-        before = costs[lesson.log.action] if isinstance(space, Discrete) else spent(action)
-        own, spared = spent(chosen[0]), (before[rows], spent(chosen[1]))
-        gain = _net_gain(found[0], logged(judge), own - spared[0], "learned − logged")
-        over_single = _net_gain(found[0], found[1], own - spared[1], "learned − best single action")
+        if not np.array_equal(draws[0].actions, draws[1].actions):
+            found[1] = found[1].about(f"The {rival}")
+        own, before = spent(chosen[0]), np.zeros(len(rows))
+        if costs.any():
+            before = costs[judge.log.action] if items is None else spent(items[rows])
+        gain = _net_gain(found[0], logged(judge), own - before, "learned − logged")
+        over_single = _net_gain(found[0], found[1], own - spared, f"learned − {rival}")
 
         log, pool, shares = lesson.log, lesson.pool, None
         everyone, weights = learned.rule.predict(lesson.cases), log.weights[pool]
@@ -73,12 +88,47 @@ class Verdict:
         scores = Scores.of(
             spent(everyone), None if log.groups is None else log.groups[pool], weights
         )
-        sound = Diagnostics(True, (), effective_size(weights), 0.0, assumption=LIKE_THE_LOG)
+        notes = _unspent(float(scores.mean), wanted, costs, lottery is not None)
+        sound = Diagnostics(
+            True, (), effective_size(weights), 0.0, notes=notes, assumption=LIKE_THE_LOG
+        )
         one = chosen[1][0].copy() if np.ndim(chosen[1]) > 1 else chosen[1][0]
-        card = Card(actions, shares, one if cases.items is None else None, learned.safe_action)
+        card = Card(
+            actions, shares, one if cases.items is None else None, learned.safe_action, lottery
+        )
         return cls(
             card, gain, over_single, Estimate.of(scores, sound, "cost a row", bounds=(0.0, np.inf))
         )
+
+    def noted(self, note: str) -> Verdict:
+        """With a note on the gain over the log."""
+        checks = replace(self.gain.diagnostics, notes=(*self.gain.diagnostics.notes, note))
+        return replace(self, gain=replace(self.gain, diagnostics=checks))
+
+
+def _unspent(
+    cost: float, wanted: Wanted, costs: np.ndarray, pays_at_random: bool
+) -> tuple[str, ...]:
+    """A note, if much of the budget is left."""
+    if wanted.budget is None or np.isinf(wanted.budget) or cost >= SPENT * wanted.budget:
+        return ()
+    if wanted.budget > costs.max():
+        return (
+            f"The budget limits nothing: it is a mean cost a row, and no action costs over "
+            f"{costs.max():g}. If it is a total, divide it by the number of rows.",
+        )
+    share = cost / wanted.budget
+    spent = f"Only {share:.0%}" if share >= 0.01 else "Under 1%" if share else "None"
+    if wanted.caution:
+        why = f"no more spending was shown to pay by {wanted.caution:g} standard errors"
+    elif pays_at_random:
+        why = (
+            "spending pays on average, but rows that look alike get the same action, and no "
+            "further group of them both gains and fits. Add finer columns, or spend it at random"
+        )
+    else:
+        why = "no more spending was shown to repay its cost"
+    return (f"{spent} of the budget is spent: {why}.",)
 
 
 def _net_gain(

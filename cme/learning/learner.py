@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
-from cme.actions.slate import item_table
-from cme.data.columns import ColumnLike, Label, check_aligned, suggest
+from cme.actions.slate import Slate, item_table
+from cme.data.columns import ColumnLike, Label, check_aligned, suggest, to_pandas
 from cme.data.log import Given, Seed
 from cme.data.table import TableLike, is_dask
 from cme.errors import Argument, InputError
@@ -26,7 +26,7 @@ from cme.learning.contexts import Contexts
 from cme.learning.judge import Card, Verdict
 from cme.learning.rules import Cases, Rule
 from cme.learning.saved import SavedEstimate, plain_parameters
-from cme.learning.training import Lesson, Wanted, held_out
+from cme.learning.training import Lesson, Wanted, gathered, held_out
 from cme.learning.tree import DIALECTS
 from cme.nuisance.settings import Settings
 
@@ -70,8 +70,12 @@ class PolicyLearner(BaseEstimator):
         rule_: The policy. A tree prints as its questions.
         gain_: An `Estimate` of the policy minus the log, net of cost, on the held-out rows. With
             `greater_is_better=False` an improvement is negative.
-        gain_over_single_: The same against `best_single_`.
+        gain_over_single_: The same against the best policy that ignores the context: `lottery_`
+            if there is one, and else `best_single_` for everyone.
         best_single_: The best action to give everyone, within the budget.
+        lottery_: If a budget is better spent at random than on one action for all, the two
+            actions' shares in that, as a dict with the cheaper first. Otherwise None.
+        columns_: The columns that `predict` reads: for a tree, only those that it asks about.
         cost_: An `Estimate` of the policy's mean cost a row.
         shares_: For labels and items, the share of the rows that gets each.
         holdout_: The positions of the held-out rows. It is not saved.
@@ -116,9 +120,11 @@ class PolicyLearner(BaseEstimator):
             problem = f" must be 'kernel', 'linear' or 'tree', not {self.policy!r}."
             raise InputError(Argument("policy"), problem)
         if not (isinstance(self.holdout, Real) and 0.05 <= self.holdout <= 0.95):
-            raise InputError(Argument("holdout"), " must be between 0.05 and 0.95.")
+            problem = f" must be a share between 0.05 and 0.95, not {self.holdout!r}."
+            raise InputError(Argument("holdout"), problem)
         if not (isinstance(self.caution, Real) and 0 <= self.caution < np.inf):
-            raise InputError(Argument("caution"), " must be a finite number of at least 0.")
+            problem = f" must be at least 0 standard errors, and finite, not {self.caution!r}."
+            raise InputError(Argument("caution"), problem)
         if not (isinstance(self.max_depth, Integral) and 0 <= self.max_depth <= MAX_DEPTH):
             problem = f" must be a whole number from 0 to {MAX_DEPTH}, not {self.max_depth!r}."
             raise InputError(Argument("max_depth"), problem)
@@ -135,19 +141,24 @@ class PolicyLearner(BaseEstimator):
         groups: ColumnLike = None,
         item_features: TableLike = None,
         sample_weight: ColumnLike = None,
+        randomized: bool = False,
     ) -> Self:
-        """The arguments are those of `PolicyEvaluator.fit`, in memory and with one outcome."""
+        """The arguments are those of `PolicyEvaluator.fit`, with one outcome. Of a long Dask
+        table, a random 500,000 rows are read into memory."""
         wanted = self._wanted()
-        if any(map(is_dask, (X, y, action))):
-            raise InputError("Learning needs the log in memory. Fit on a sample of the Dask table.")
         settings = Settings.of(self, X)
-        given = Given(y, action, propensity, groups, sample_weight=sample_weight)
+        given = Given(y, action, propensity, groups, None, randomized, sample_weight=sample_weight)
+        if is_dask(action) and item_features is not None:  # the logged items' costs are looked up
+            table, given = given.beside(X)
+            X = None if X is None else table.raw
         logs = check_log(
             X, given, settings.seed, self.action_type, item_features, self.slate_kernel
         )
         if logs[0].log.y.shape[1] > 1:
             raise InputError("A policy is learned for one outcome. Combine the columns of y.")
-        costs, held = wanted.costs(logs[0].space), held_out(logs[0].log, self.holdout)
+        costs, n_rows = wanted.costs(logs[0].space), logs[0].log.n_rows
+        logs, rows = gathered(logs)
+        held = held_out(logs[0].log, self.holdout)
 
         # The rule, from the training rows' outcomes.
         train = np.flatnonzero(~held)
@@ -156,16 +167,25 @@ class PolicyLearner(BaseEstimator):
         learned = lesson.learn(wanted, costs)
 
         # Its gains, from the others'.
-        verdict = Verdict.of(lesson, learned, costs, action)
-        self.holdout_ = np.flatnonzero(held)
-        return self._take(lesson.contexts, learned.rule, model.space.kind, verdict)
+        priced = isinstance(model.space, Slate) and costs.any()
+        items = np.asarray(to_pandas(given.action))[rows] if priced else None
+        verdict = Verdict.of(lesson, learned, wanted, costs, items)
+        if len(rows) < n_rows:
+            verdict = verdict.noted(
+                f"The rule was learned and judged on a random {len(rows):,} of the table's "
+                f"{n_rows:,} rows."
+            )
+        self.holdout_ = rows[held]
+        return self._take(*lesson.shipped(learned.rule), model.space.kind, verdict)
 
     def _take(self, contexts: Contexts, rule: Rule, kind: str, verdict: Verdict) -> Self:
         self.contexts_, self.rule_, self.action_type_ = contexts, rule, kind
-        self.n_features_in_, self._card = len(contexts.kinds), (card := verdict.card)
+        self.n_features_in_ = len(contexts.logged or contexts.kinds)
+        self.columns_, self._card = list(contexts.kinds), (card := verdict.card)
         self.gain_, self.gain_over_single_ = verdict.gain, verdict.gain_over_single
         self.cost_, self.best_single_ = verdict.cost, card.best_single
         self.actions_, self.safe_action_ = card.actions, card.safe_action
+        self.lottery_ = card.lottery
         self.shares_ = None if card.shares is None else pd.Series(card.shares, card.actions)
         return self
 
@@ -219,7 +239,8 @@ class PolicyLearner(BaseEstimator):
     def __str__(self) -> str:
         if not hasattr(self, "rule_"):
             return repr(self)
-        estimates = [self.gain_, self.gain_over_single_, *[self.cost_] * bool(self.cost_.value)]
+        spends = bool(self.cost_.value) or self.budget is not None
+        estimates = [self.gain_, self.gain_over_single_, *[self.cost_] * spends]
         return "\n".join(map(str, [self.rule_, *estimates]))
 
 

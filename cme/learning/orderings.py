@@ -88,7 +88,8 @@ def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
     pairs = zip(steps[:-1].tolist(), steps[1:].tolist(), strict=True)
     bounds = [_round_time(*pair) if dates else roundest(*pair) for pair in pairs]
     codes = np.searchsorted(bounds, values, side="right")
-    marks = [None, *(pd.Timestamp(b, unit="s") if dates else b for b in bounds)]
+    zone = "UTC" if getattr(column[~missing].iloc[0], "tzinfo", None) else None
+    marks = [None, *(pd.Timestamp(b, unit="s", tz=zone) if dates else b for b in bounds)]
     if not missing.any():
         yield Ordering(column.name, kind, codes, marks, None)
         return

@@ -10,9 +10,17 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from cme.data.columns import Label
+from cme.errors import Row
 from cme.results.diagnostics import Diagnostics
 from cme.results.estimate import UNBOUNDED, Estimate
 from cme.storage import storable
+
+
+def _without_rows(text: str) -> str:
+    """As plain text. A warning that points to a logged row also gives its value."""
+    if any(isinstance(part, Row) for part in getattr(text, "parts", ())):
+        return "One logged row held a suspect outcome, which the fit's own warning named."
+    return "".join(text)
 
 
 def plain_parameters(estimator: BaseEstimator) -> dict[str, Label]:
@@ -50,9 +58,7 @@ class SavedEstimate:
     @classmethod
     def of(cls, estimate: Estimate) -> SavedEstimate:
         e, d = estimate, estimate.diagnostics
-        warnings, notes = (
-            tuple("".join(text) for text in texts) for texts in (d.warnings, d.notes)
-        )
+        warnings, notes = (tuple(map(_without_rows, texts)) for texts in (d.warnings, d.notes))
         return cls(
             e.name, e.value, e.stderr, e.bias_allowance, e.degrees_of_freedom, e.baseline,
             e.greater_is_better, d.reliable, warnings, notes, d.assumption,

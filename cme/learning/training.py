@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate
-from cme.data.columns import Label
+from cme.data.columns import Label, label_text
 from cme.data.log import MIN_GROUPS, Log
 from cme.data.table import as_frame
 from cme.errors import Argument, InputError
+from cme.estimation.fitting import Encoded
 from cme.features.adaptive import Geometry
 from cme.learning.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
+from cme.learning.barred import Region
 from cme.learning.basis import Basis
 from cme.learning.budget import Costs, Spending, action_costs
 from cme.learning.choices import TreeRule
@@ -22,12 +24,29 @@ from cme.learning.discrete import DiscreteProblem, safe_action
 from cme.learning.evidence import Evidence
 from cme.learning.objective import Objective, geometry_of
 from cme.learning.rules import Cases, Rule
-from cme.learning.tree import Decision
+from cme.learning.tree import Decision, questions
 from cme.nuisance.outcome import OutcomeModel
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
 SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
 POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
+GATHERED_ROWS, GATHERED_NUMBERS = 500_000, 25_000_000
+"""Read into memory from a Dask table: enough to fill the pool and then measure the gain."""
+
+
+def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
+    """The log in memory, or a random part of a long Dask table; and the positions of its rows."""
+    whole = logs[0].log
+    if whole.table.in_memory:
+        return logs, np.arange(whole.n_rows)
+    most = min(GATHERED_ROWS, GATHERED_NUMBERS // max(len(whole.encoder.labels), 1))
+    rows = np.flatnonzero(whole.ranks < most)
+    part, found = whole.part(rows), []
+    for log, space in logs:
+        if isinstance(space, Slate) and (items := _own_items(space)) is not None:
+            space = replace(space, items=items[rows])
+        found.append(Encoded(replace(part, action=log.action[rows]), space))
+    return found, rows
 
 
 def held_out(log: Log, share: float) -> np.ndarray:
@@ -77,6 +96,11 @@ class Wanted:
                 raise InputError(Argument("policy", "tree"), only, " Group them into a few.")
             if self.safe_action is not None:
                 raise InputError(Argument("safe_action"), only)
+        elif space.n_cells < 2:
+            only = (
+                f" is {label_text(space.levels[0])!r} in every row, so there is no choice to learn."
+            )
+            raise InputError(Argument("action"), only, " Log at least two actions.")
         if labels is not None and _own_items(space) is None:
             costs = action_costs(self.cost, self.budget, labels)
             if isinstance(space, Discrete):
@@ -92,10 +116,12 @@ class Wanted:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """The `rule`, and the best that treats everyone alike."""
+    """The `rule`, and the best that gives everyone one action. Under a budget, `lottery` holds
+    each action's share in the best way to give them out at random."""
 
     rule: Rule
     single: Rule
+    lottery: np.ndarray | None = None
     safe_action: Label = None
 
 
@@ -147,7 +173,8 @@ class Lesson:
         single = problem.learn(flat, SINGLE_STEPS, rng, dearest=budget)
         if wanted.budget is None:
             return Learned(problem.learn(basis, STEPS, rng), single)
-        return Learned(problem.learn_within(spending, self.cases, basis, rng), single)
+        rule = problem.learn_within(spending, self.cases, basis, rng)
+        return Learned(rule, single, problem.lottery(single, budget, self.cases[:1], rng))
 
     def _discrete(
         self,
@@ -170,4 +197,18 @@ class Lesson:
             else problem.value_rule(basis, wanted.policy == "kernel", rng)
         )
         single = TreeRule(space.levels, {}, Decision(problem.best_single()))
-        return Learned(rule, single, space.levels[safe])
+        lottery = None if wanted.budget is None else problem.lottery()
+        return Learned(rule, single, lottery, space.levels[safe])
+
+    def shipped(self, rule: Rule) -> tuple[Contexts, Rule]:
+        """What is kept of a rule and its columns: for a tree, only those that it asks about."""
+        if not isinstance(rule, TreeRule):
+            return self.contexts, rule
+        contexts = self.contexts.only({question.column for question in questions(rule.root)})
+        chosen, guessed = rule.choose(self.cases), rule.unsupported(self.cases)
+        x = contexts.encode(self.cases.frame[list(contexts.kinds)])
+        barred = {
+            action: Region.fit(x[chosen == action], guessed[chosen == action])
+            for action in np.unique(chosen[guessed]).tolist()
+        }
+        return contexts, replace(rule, barred=barred)

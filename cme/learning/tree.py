@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -14,6 +14,9 @@ from cme.data.encoder import _floats
 from cme.errors import InputError
 from cme.results.display import printable
 from cme.storage import storable
+
+IN_UTC = "Times are compared in UTC: convert a column that has another time zone."
+IN_SECONDS = "Durations are compared in seconds."
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def column_title(name: Label) -> str:
 @storable("threshold")
 @dataclass(frozen=True)
 class Threshold:
-    """column < bound or, unless `below`, column ≥ bound. A date's bound is a UTC timestamp."""
+    """column < bound or, unless `below`, column ≥ bound. A date's bound is in UTC, and says
+    so if the column has a time zone."""
 
     column: Label
     kind: str
@@ -128,6 +132,23 @@ class Branch:
 Node = Decision | Branch
 
 
+def questions(node: Node) -> Iterator[Threshold | Among]:
+    if isinstance(node, Branch):
+        yield node.condition
+        yield from questions(node.then)
+        yield from questions(node.otherwise)
+
+
+def respelt(node: Node, spellings: Mapping[Label, Mapping[Label, Sequence[str]]]) -> Node:
+    """The tree with some columns' levels as a file spells them, such as True as 'yes' or 'Yes'."""
+    if isinstance(node, Decision):
+        return node
+    asked = node.condition
+    if isinstance(asked, Among) and (own := spellings.get(asked.column)):
+        asked = replace(asked, levels=tuple(text for v in asked.levels for text in own[v]))
+    return Branch(asked, respelt(node.then, spellings), respelt(node.otherwise, spellings))
+
+
 def decide(node: Node, frame: pd.DataFrame) -> np.ndarray:
     """The position of each row's action."""
     if isinstance(node, Decision):
@@ -157,12 +178,23 @@ def cases_of(node: Node, met: tuple[str, ...] = ()) -> Iterator[tuple[str, Decis
     yield from cases_of(node.otherwise, met)
 
 
-def as_sql(node: Node, actions: np.ndarray, dialect: Dialect, indent: str = "") -> str:
-    """One expression. A comparison with NULL is not true, so a gap goes to ELSE as in `decide`."""
+def time_notes(node: Node) -> list[str]:
+    """What a reader must know of the tree's dates and durations. It holds no user's text."""
+    times = [q for q in questions(node) if isinstance(q, Threshold) and q.kind == "time"]
+    return sorted({IN_UTC if isinstance(q.bound, pd.Timestamp) else IN_SECONDS for q in times})
+
+
+def as_sql(node: Node, actions: np.ndarray, dialect: Dialect) -> str:
+    """One expression, after a comment on any times."""
+    return "".join(f"/* {note} */\n" for note in time_notes(node)) + _case(node, actions, dialect)
+
+
+def _case(node: Node, actions: np.ndarray, dialect: Dialect, indent: str = "") -> str:
+    """A comparison with NULL is not true, so a gap goes to ELSE as in `decide`."""
     if isinstance(node, Decision):
         return dialect.literal(actions[node.action])
     then, otherwise = (
-        as_sql(n, actions, dialect, indent + "  ") for n in (node.then, node.otherwise)
+        _case(n, actions, dialect, indent + "  ") for n in (node.then, node.otherwise)
     )
     return (
         f"CASE\n{indent}  WHEN {node.condition.sql(dialect)} THEN {then}\n"

@@ -18,6 +18,7 @@ from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
     from evaluation.report.blocks import Summary
 
@@ -52,6 +53,11 @@ def apply(
         check_target("--out", out, {"the policy": policy, "the table": table})
         if not out.name.lower().endswith((".csv", ".csv.gz")):
             raise ValueError(f"--out {str(out)!r} must be a file whose name ends in .csv.")
+        if not column.strip():
+            raise ValueError("--column is empty. Give the new column a name.")
+        if not policy.is_file():
+            problem = "is not a file" if policy.exists() else "does not exist"
+            raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
         learner, tally = cme.load(policy), Tally()
         names = learner.contexts_.kinds
         kinds = {column_title(name): kind for name, kind in names.items()}
@@ -59,6 +65,7 @@ def apply(
         with replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             for block in read_blocks(table, kinds, reading):
+                _check_numbers(block.context, kinds)
                 frame = block.context.set_axis(list(names), axis=1)
                 with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
                     actions, sound = learner.predict(frame), learner.supported(frame)
@@ -80,6 +87,15 @@ def apply(
 def as_text(cell: str) -> str:
     """A cell that a spreadsheet would run as a formula gets the apostrophe that marks text."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _check_numbers(frame: "pd.DataFrame", kinds: dict[str, str]) -> None:
+    for name, cells in frame.items():
+        if kinds[name] == "number" and cells.dtype.kind not in "biuf":
+            raise ValueError(
+                f"Column {name!r} held numbers in the log, but here it holds text such as "
+                f"{cells.dropna().iloc[0]!r}. Write it as the log did, or pass a gap to --missing."
+            )
 
 
 def _columns(name: str, actions: "np.ndarray") -> dict[str, list[str]]:

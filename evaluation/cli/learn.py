@@ -1,6 +1,7 @@
 """`cme learn`."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,10 @@ from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from cme import PolicyLearner
+
+_TYPED = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}
 
 
 def learn(
@@ -119,15 +124,15 @@ def learn(
         doses, ids = (actions, []) if action_type == "continuous" else ([], actions)
         numeric, labels = [outcome, propensity, weight, *doses], [groups, *ids]
         X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels)
-        X = X.compute().reset_index(drop=True) if path.is_dir() else X
         taken, get = policies.one_or_many(frame, actions), frame.get
         log = LogColumns(
             X, frame[outcome], taken, get(propensity), get(groups), get(weight), randomized
         )
         catalogue = _catalogue(items, action, split(*item_features or []), reading)
-        learner.fit(X, log.outcome, taken, log.propensity, log.groups, catalogue, log.weight)
+        narrow = log.propensity, log.groups, catalogue, log.weight
+        learner.fit(X, log.outcome, taken, *narrow, randomized=randomized)
 
-        findings = RuleFindings(learner, log, dialect)
+        findings = RuleFindings(learner, log, dialect, _spellings(learner, X, path, reading))
         summary, data = findings.summary(), findings.to_dict() | {"saved": str(save)}
         learner.save(save)
         if sql:
@@ -162,13 +167,43 @@ def _costs(texts: list[str] | None) -> dict[str, float] | None:
     costs: dict[str, float] = {}
     for text in texts or []:
         action, _, amount = text.rpartition("=")
+        if re.search(r"=[\d.]+\s*[,;]", action):
+            raise ValueError(f"--cost takes one action, not {text!r}. Repeat --cost for each.")
         try:
             number = float(amount if action.strip() else "")
         except ValueError:
-            raise ValueError(f"--cost takes ACTION=C, such as call=0.6, not {text!r}.") from None
+            plain = " Write C as a plain number, with no unit and a point for decimals."
+            problem = f"--cost takes ACTION=C, such as call=0.6, not {text!r}."
+            raise ValueError(problem + plain * bool(action.strip())) from None
         if costs.setdefault(action.strip(), number) is not number:
             raise ValueError(f"--cost names {action.strip()!r} twice. Keep one.")
     return costs or None
+
+
+def _spellings(
+    learner: "PolicyLearner", X: "pd.DataFrame", path: Path, reading: ReadOptions
+) -> dict[str, dict[bool, list[str]]]:
+    """For a tree's columns that were read as booleans but are text, how the file spells each."""
+    from dataclasses import replace
+
+    import pyarrow.dataset as ds
+
+    from evaluation.tables import read_table
+    from evaluation.tables.names import match_columns
+
+    names = [name for name in learner.columns_ if X.dtypes[name].kind == "b"]
+    if learner.policy != "tree" or not names or path.is_dir():
+        return {}
+    if kind := _TYPED.get(path.suffix.lower()):
+        schema = ds.dataset(path, format=kind).schema
+        own = match_columns(names, schema.names)
+        names = [name for name in names if str(schema.field(own[name]).type) != "bool"]
+    as_text = replace(reading, categorical=names)
+    texts = read_table(path, context=names, options=as_text) if names else {}
+    return {
+        name: {truth: sorted(set(words)) for truth, words in column.groupby(X[name])}
+        for name, column in texts.items()
+    }
 
 
 def _catalogue(

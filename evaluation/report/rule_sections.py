@@ -25,7 +25,7 @@ def rule_sections(findings: RuleFindings, fitting: dict[str, Any]) -> list[Secti
     gain = learner.gain_
     remark = "The rule's gain was measured on rows that took no part in choosing it."
     last = [sections.assumptions(log, remark)]
-    if learner.action_type_ != "discrete" or not learner.contexts_.encoder.owners:
+    if learner.action_type_ != "discrete" or log.context is None:
         return last
     assert learner.shares_ is not None and learner.actions_ is not None
     safe, costs = learner.safe_action_, action_costs(learner.cost, None, learner.actions_)
@@ -34,6 +34,9 @@ def rule_sections(findings: RuleFindings, fitting: dict[str, Any]) -> list[Secti
     model.fit(
         log.context, log.outcome, log.action, log.propensity, log.groups, sample_weight=log.weight
     )
+
+    if not model.outcomes_.first.log.encoder.owners:  # no column varies
+        return last
 
     curves: list[Block] = []
     calibrations: list[Block] = []

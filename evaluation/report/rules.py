@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from cme import Estimate, PolicyLearner
 from cme.data.columns import label_text
 from cme.learning.choices import TreeRule
-from cme.learning.tree import cases_of
+from cme.learning.rules import Rule
+from cme.learning.tree import DIALECTS, cases_of, respelt, time_notes
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
@@ -20,13 +21,28 @@ LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
 
 @dataclass(frozen=True)
 class RuleFindings:
+    """`spellings` holds the file's words for True and False, by column."""
+
     learner: PolicyLearner
     log: LogColumns
     dialect: str = "standard"
+    spellings: dict[str, dict[bool, list[str]]] = field(default_factory=dict)
+
+    @property
+    def rule(self) -> Rule:
+        rule = self.learner.rule_
+        if isinstance(rule, TreeRule):
+            return replace(rule, root=respelt(rule.root, self.spellings))
+        return rule
 
     @property
     def single(self) -> str:
+        """The best policy that ignores the context."""
         best = self.learner.best_single_
+        if lottery := self.learner.lottery_:
+            cheap, dear = lottery
+            rest = f", else “{label_text(cheap)}”" * (cheap != self.learner.safe_action_)
+            return f"“{label_text(dear)}” for a random {lottery[dear]:.1%}{rest}"
         if self.learner.actions_ is not None:
             return f"“{label_text(best)}” for everyone"
         doses = ", ".join(map(_short, np.ravel(best)))
@@ -40,7 +56,7 @@ class RuleFindings:
 
     @property
     def is_single(self) -> bool:
-        return list(self.given) == [self.learner.best_single_]
+        return list(self.given) == [self.learner.best_single_] and not self.learner.lottery_
 
     def _rule_in_brief(self) -> str:
         parts = [f"“{label_text(a)}” to {share:.1%}" for a, share in self.given.items()]
@@ -68,7 +84,7 @@ class RuleFindings:
         return text
 
     def _rule(self) -> list[Table]:
-        rule = self.learner.rule_
+        rule = self.rule
         if len(self.given) < 2:
             return []
         if isinstance(rule, TreeRule):
@@ -76,7 +92,8 @@ class RuleFindings:
                 [who, label_text(rule.actions[leaf.action]), f"{leaf.share:.1%}"]
                 for who, leaf in cases_of(rule.root)
             ]
-            return [Table(["Who", "Action", "Share"], rows, "The first line that fits decides.")]
+            caption = " ".join(["The first line that fits decides.", *time_notes(rule.root)])
+            return [Table(["Who", "Action", "Share"], rows, caption)]
         rows = [[label_text(a), f"{share:.1%}"] for a, share in self.given.items()]
         caption = f"{rule} For a rule that can be read, pass --tree." * (
             self.learner.action_type_ == "discrete"
@@ -116,17 +133,26 @@ class RuleFindings:
         if self.is_single and not learner.caution:
             blocks.append("No rule that treats people differently was shown to do better.")
         named = {f"the gain over {name}": gain for name, gain in gains.items()}
-        return wording.summarise(self.answer(), named, blocks, self.log.randomized)
+        summary = wording.summarise(self.answer(), named, blocks, self.log.randomized)
+        spelt = [
+            f"Column {name!r} is compared as the file spells it. If your database holds it as a "
+            "boolean, write TRUE or FALSE in the SQL."
+            for name in self.spellings
+        ]
+        return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes, *spelt])
 
     def to_dict(self) -> dict[str, Any]:
-        learner, is_tree = self.learner, isinstance(self.learner.rule_, TreeRule)
+        learner, rule = self.learner, self.rule
+        lottery = learner.lottery_ and {label_text(a): p for a, p in learner.lottery_.items()}
         return {
-            "rule": str(learner.rule_),
-            "sql": learner.to_sql(self.dialect) if is_tree else None,
+            "rule": str(rule),
+            "sql": rule.sql(DIALECTS[self.dialect]) if isinstance(rule, TreeRule) else None,
+            "columns": learner.columns_,
             "shares": {label_text(action): share for action, share in self.given.items()},
             "gain": learner.gain_.to_dict(),
             "gain_over_single": learner.gain_over_single_.to_dict(),
             "best_single": learner.best_single_,
+            "lottery": lottery,
             "cost": {"value": learner.cost_.value, "interval": learner.cost_.interval()},
             "budget": learner.budget,
             "rows": len(self.log.outcome),

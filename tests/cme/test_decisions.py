@@ -7,11 +7,13 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import linprog
 
 import cme
 from cme import PolicyEvaluator, PolicyLearner
 from cme.learning import ascent, training
-from evaluation.simulated.decisions import Marketplace
+from cme.learning.budget import best_lottery
+from evaluation.simulated.decisions import Customers, Marketplace
 
 rng, n = np.random.default_rng(1), 600
 X = pd.DataFrame({"age": rng.uniform(20, 80, n), "pay": rng.normal(size=n)})
@@ -36,7 +38,7 @@ def fitted():
     with pytest.MonkeyPatch.context() as patch:
         for module in ascent, training:
             patch.setattr(module, "STEPS", 40)
-        patch.setattr(training, "SINGLE_STEPS", 20)
+            patch.setattr(module, "SINGLE_STEPS", 20)
         found["dose"] = learner().fit(X, noise - (dose - effect) ** 2, dose)
         liked = X.pay * items[slates[:, 0], 0] + items[slates[:, 0], 1] + noise
         found["slate"] = learner(slate_kernel="mean").fit(X, liked, slates, item_features=items)
@@ -64,9 +66,85 @@ def test_a_budget_goes_to_those_who_gain_most(policy):
     found = learner(policy=policy, cost={"call": 0.1}, budget=0.02, greater_is_better=False)
     called = found.fit(X, -y, action).predict(X) == "call"
     assert 0.19 <= called.mean() <= 0.2 and effect[called].mean() > 0.8
-    truth = -np.mean((effect - 0.1) * called)
-    assert found.best_single_ == "wait"
-    assert abs(found.gain_over_single_.value - truth) < 3 * found.gain_over_single_.stderr
+    truth, gain = -np.mean((effect - 0.1) * (called - 0.2)), found.gain_over_single_
+    assert found.best_single_ == "wait" and not found.cost_.diagnostics.notes
+    assert found.lottery_ == pytest.approx({"wait": 0.8, "call": 0.2}) and "random" in gain.name
+    assert abs(gain.value - truth) < 2.5 * gain.stderr < 0.2 * np.mean(effect - 0.1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_best_lottery_solves_its_linear_programme(seed):
+    averages, costs = np.random.default_rng(seed).random((2, 6))
+    averages, budget = averages + costs, np.median(costs)
+    best = linprog(-averages, [costs], [budget], np.ones((1, 6)), [1]).x
+    assert best_lottery(averages, costs, budget) == pytest.approx(best)
+
+
+def test_a_budget_that_is_left_is_explained():
+    dear = learner(policy="tree", cost={"call": 2}, budget=0.5).fit(X[:200], y[:200], action[:200])
+    assert "None of the budget is spent: no more spending" in str(dear) and dear.lottery_ is None
+    dear.set_params(budget=500).fit(X[:200], y[:200], action[:200], randomized=True)
+    assert "If it is a total" in str(dear) and "assigned at random" in str(dear.gain_)
+    coarse = learner(cost={"call": 0.1}, budget=0.01).fit(X[["town"]], y - X.pay, action)
+    assert "None of the budget is spent: spending pays on average" in str(coarse)
+    assert coarse.gain_over_single_.verdict == "worse"
+
+
+def test_the_kernel_policy_finds_an_effect_that_is_a_tree():
+    world, cost = Customers(), {"call": 0.2, "email": 0.05}
+    log = world.draw(1500, 0)
+    means = world.means(log.X)
+    noise = log.y - means[np.arange(1500), world.actions.searchsorted(log.action)]
+    found = learner(cost=cost).fit(log.X, log.y - 0.5 * noise, log.action)
+    net = means - means[:, [2]] - [0.2, 0.05, 0]
+    earned = net[np.arange(1500), world.actions.searchsorted(found.predict(log.X))]
+    assert earned.mean() > 0.8 * net.max(axis=1).mean()
+
+
+def test_a_tree_needs_and_stores_only_the_columns_that_it_asks_about(tmp_path):
+    own = X.assign(town=X.town.mask(X.index == 5, "Hamlet"))
+    with pytest.warns(UserWarning, match="98765.4 in row 7"):
+        odd = learner().fit(own[:120], y.mask(X.index == 7, 98765.4)[:120], action[:120])
+    odd.save(path := tmp_path / "policy.cme")
+    assert "98765" in str(odd) and "98765" not in str(cme.load(path))
+    found = learner(policy="tree", max_depth=1, cost={"call": 0.5}).fit(own, y, action)
+    found.save(path)
+    loaded, document = cme.load(path), np.load(io.BytesIO(path.read_bytes().partition(b"\n")[2]))
+    assert loaded.columns_ == list(loaded.contexts_.ranges) == ["age"]
+    assert b"Hamlet" not in document["document"].tobytes() and loaded.n_features_in_ == 3
+    assert all(end % 4 == 0 for end in loaded.contexts_.ranges["age"])
+    for table in X[["age"]], own.to_numpy(), dask.dataframe.from_pandas(X[["pay", "age"]], 2):
+        np.testing.assert_array_equal(loaded.predict(table), found.predict(own))
+    for table, words in (
+        (X[["pay"]], "lacks the log's column 'age'"),
+        (X.to_numpy()[:, :1], "had 3"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            loaded.predict(table)
+
+
+def test_a_tree_on_an_array_reads_it_by_position_and_flags_guesses():
+    x, called = X[["pay", "age"]].to_numpy(), (action == "call") & (X.age < 60)
+    found = learner(policy="tree", max_depth=1).fit(x, called * (effect - 0.2) * 5 + noise, called)
+    assert found.columns_ == [1]
+    np.testing.assert_array_equal(found.predict(X[["pay", "age"]]), found.predict(x))
+    guessed = found.predict(x) & (X.age > 61)
+    assert not found.supported(x)[guessed].any() and found.supported(x)[X.age < 55].all()
+
+
+def test_a_dask_table_gives_the_same_rule_or_one_from_a_part(fitted, monkeypatch):
+    table = dask.dataframe.from_pandas(X.assign(y=y, action=action, item=slates[:, 0]), 3)
+    found = learner(policy="tree", cost={"call": 0.5}).fit(table[list(X)], table.y, table.action)
+    assert str(found) == str(fitted["tree"])
+    monkeypatch.setattr(training, "GATHERED_ROWS", 300)
+    found.fit(table[list(X)], table.y, table.action)
+    assert "a random 300 of the table's 600 rows" in str(found.gain_)
+    assert len(found.holdout_) == 75 and found.holdout_.max() > 500
+    assert np.mean((found.predict(X) == "call") == (effect > 0.5)) > 0.85
+    for module, name in (training, "STEPS"), (training, "SINGLE_STEPS"):
+        monkeypatch.setattr(module, name, 2)
+    found = learner(cost={0: 1}).fit(table[list(X)], table.y, table.item, item_features=items)
+    assert found.action_type_ == "item" and len(found.holdout_) == 75
 
 
 def test_one_effect_for_all_gives_one_action_from_a_hundred_rows():
@@ -102,6 +180,8 @@ def test_columns_are_matched_by_name(fitted):
     other = X[["town", "pay", "age"]].assign(extra=1)
     for table in other, dask.dataframe.from_pandas(other, 2):
         np.testing.assert_array_equal(fitted["kernel"].predict(table), fitted["kernel"].predict(X))
+    for row in X.iloc[3], dict(X.iloc[3]):
+        assert fitted["kernel"].predict(row) == fitted["kernel"].predict(X)[3]
     with pytest.raises(ValueError, match="lacks the log's column 'pay'"):
         fitted["kernel"].predict(dask.dataframe.from_pandas(other.drop(columns="pay"), 2))
 
@@ -113,6 +193,9 @@ def test_columns_are_matched_by_name(fitted):
         ({"cost": {"call": np.nan}}, "finite"),
         ({"cost": {"cal": 1}}, "Did you mean 'call'"),
         ({"cost": 0.5}, "must map actions"),
+        ({"cost": X.age}, "vary by row"),
+        ({"cost": {"call": X.age}}, "vary by row"),
+        ({"safe_action": ["call"]}, "unknown action"),
         ({"budget": 0.1}, "pass cost"),
         ({"cost": {"call": 1}, "budget": -1}, "at least 0"),
         ({"cost": {"call": 1, "wait": 0.5}, "budget": 0.1}, "No policy meets"),
@@ -132,6 +215,8 @@ def test_what_a_kind_of_rule_cannot_do_is_refused(fitted):
         learner(policy="tree").fit(X, y, dose)
     with pytest.raises(ValueError, match="Subtract"):
         learner(cost={1: 1}).fit(X, y, dose)
+    with pytest.raises(ValueError, match="'call' in every row"):
+        learner().fit(X, y, np.full(n, "call"))
     with pytest.raises(ValueError, match="Only a tree"):
         fitted["kernel"].to_sql()
 
@@ -140,6 +225,8 @@ def test_items_keep_to_a_budget(fitted):
     chosen = fitted["item"].predict(X)
     assert 0.23 < np.mean(items[chosen, 1] > 0) <= 0.25
     assert np.mean(X.pay * items[chosen, 0] + items[chosen, 1]) > 0.6
+    (cheap, _), (dear, share) = fitted["item"].lottery_.items()
+    assert items[cheap, 1] <= 0 < items[dear, 1] and share == pytest.approx(0.25)
 
 
 def test_a_catalogue_may_have_more_items_than_rows():

@@ -103,6 +103,13 @@ def test_mysql_gets_backticks_and_doubled_backslashes():
     assert words == r"CASE WHEN `a``b` IN ('c\\''') OR `a``b` IS NULL THEN 1 ELSE 2 END"
 
 
+def test_a_time_zone_is_stated():
+    times = pd.date_range("2024-03-01 19:00", periods=20, freq="D", tz="America/New_York")
+    frame, scores = pd.DataFrame({"when": times}), np.repeat(np.eye(2), [8, 12], axis=0)
+    sql = as_sql(grown(frame, {"when": "time"}, scores, 1), np.arange(2), DIALECTS["standard"])
+    assert sql.startswith("/* Times are compared in UTC") and "'2024-03-10 00:00:00+00:00'" in sql
+
+
 def test_a_tree_reads_in_the_columns_own_units():
     frame = pd.DataFrame(
         product([18_000, 31_234.5, 47_000, np.nan], "abc"), columns=["pay", "town"]

@@ -56,6 +56,38 @@ def test_the_rule_its_sql_and_the_list_agree_with_the_truth(folder):
     assert np.ravel(found).tolist() == np.where(pays, "=call", "none").tolist()
 
 
+@pytest.mark.parametrize("name", ["words.csv", "words.parquet", "flags.parquet", "folder"])
+def test_sql_spells_yes_and_no_as_the_table_does(name):
+    log = pd.read_csv("log.csv")[:150]
+    old = log.age >= 50
+    log["y"] = (log.offer == "none") * (0.5 - old) + 0.1 * np.sin(log.index)
+    log["old"] = old if name == "flags.parquet" else np.where(old, "true", "false")
+    log = log.drop(columns="age")
+    if name == "words.csv":
+        log.old = log.old.mask(log.index % 3 == 0, log.old.str.title())
+        log.to_csv(name, index=False)
+    else:
+        log.to_parquet(name, partition_cols=["offer"] if name == "folder" else None)
+    flags = "--context old --action offer --outcome y --outcome-model kernel --tree 1 --save x.cme"
+    sql = result_of(f"learn {name} {flags}".split())["sql"]
+    log.to_sql("log", connection := sqlite3.connect(":memory:"))
+    found = connection.execute(f"SELECT {sql} FROM log").fetchall()
+    connection.close()
+    assert np.ravel(found).tolist() == np.where(old, "=call", "none").tolist()
+    counts = result_of(["apply", "x.cme", name, "--out", "out.csv"])
+    assert counts["recommended"]["=call"] == old.sum()
+
+
+def test_one_action_for_all_is_applied_to_any_table(folder):
+    flags = "--tree 0 --cost =call=5 --budget 1 --save x.cme"
+    assert "None of the budget" in result_of(f"{LEARN} {flags}".split())["notes"][-1]
+    (folder / "ids.csv").write_text("id,name\n1,a\n2,b\n")
+    pd.read_csv("ids.csv").to_parquet("ids.parquet")
+    for name in "ids.csv", "ids.parquet":
+        result_of(["apply", "x.cme", name, "--out", "out.csv"])
+        assert written() == [["id", "name", "recommended"], ["1", "a", "none"], ["2", "b", "none"]]
+
+
 def test_the_report_leads_with_the_rule_the_gain_and_the_cost(folder):
     page = (folder / "rule.html").read_text()
     parts = "everyone else", "Change in mean y", "The cost is", "top share", "against found"
@@ -109,6 +141,11 @@ def test_apply_reads_every_format(name):
         (f"{LEARN} --save x --cost mail=1", "unknown action 'mail'"),
         (f"{LEARN} --save x --cost 0.5", "takes ACTION=C"),
         (f"{LEARN} --save x --cost none=1 --cost =call=1 --budget 0.5", "No policy meets"),
+        (f"{LEARN} --save x --cost none=$1", "plain number"),
+        (f"{LEARN} --save x --cost none=1,=call=2", "Repeat --cost"),
+        ("apply absent.cme log.csv --out out.csv", "'absent.cme' does not exist"),
+        ("apply rule.cme text.csv --out out.csv", "held numbers in the log, but here"),
+        ("apply rule.cme log.csv --out out.csv --column ''", "is empty"),
         (f"{LEARN} --save log.csv", "overwrite"),
         (f"{LEARN} --save x --sql x.sql", "pass --tree"),
         (f"{LEARN} --save x --episode age --step age --tree 1", "--tree does not apply"),
@@ -126,6 +163,7 @@ def test_bad_input_is_one_line_and_loses_nothing(command, message, folder, capsy
     monkeypatch.setattr(stream, "BLOCK_CELLS", 50)
     (folder / "short.csv").write_text("id,<b>town\n1,n\n")
     (folder / "dates.csv").write_text("age,<b>town\n2024-01-01,n\n")
+    (folder / "text.csv").write_text("age,<b>town\nold,n\n")
     (folder / "late.csv").write_text("age,<b>town\n" + "20,n\n" * 40 + "old,n\n")
     (folder / "cut.cme").write_bytes((folder / "rule.cme").read_bytes()[:-9])
     (folder / "out.csv").write_text("kept")

@@ -29,6 +29,8 @@ nav:
       - The published model: published-model.md
       - Large logs: scale.md
       - Coming from obp: obp.md
+      - Coming from EconML: econml.md
+      - Coming from d3rlpy: d3rlpy.md
   - Reference:
       - Command line: command-line.md
       - Log files: files.md

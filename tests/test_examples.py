@@ -23,6 +23,8 @@ CLAIMS = {
     "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
     "effects.md": {"effect.effect_": 0.5},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
+    "econml.md": {"effect.effect_": 1},
+    "d3rlpy.md": {"evaluator.evaluate(1)": 2.95},
     "scale.md": {"evaluator.evaluate(lambda X: (X.age > 0).astype(int))": 0.399},
 }
 MODULES = [

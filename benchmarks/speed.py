@@ -25,9 +25,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect, mmd_test
-from cme.data.log import seed_from
 from cme.kernels import Gaussian
-from cme.linalg.nystrom import pivot_landmarks
 from evaluation.baselines import Baseline
 from evaluation.simulated.discrete import Smooth
 from evaluation.simulated.effects import confounded_trial
@@ -70,33 +68,36 @@ def gemm_rate(dtype: str, size: int) -> float:
     return 2 * size**3 / min(measure(lambda: A @ (A + 1))[0]["seconds"] for _ in range(5))
 
 
-def regression(who: str, n: int, rank: int | None) -> dict[str, float]:
+def regression(
+    who: str, n: int, rank: int | None, landmarks: np.ndarray | None = None
+) -> tuple[dict[str, float], np.ndarray | None]:
+    """The cost and the error; and our landmarks, to be given to the peer, since their draw moves
+    the error by several percent."""
     world, gamma = Smooth(20), 0.5 / BANDWIDTH**2
     X = world.contexts(n + 2000, np.random.default_rng(0))
     mean = world.means(X)[:, 0]
     y = mean + np.random.default_rng(1).standard_normal(len(X))
     model: Any = CounterfactualMeanEmbedding(Gaussian(BANDWIDTH), None, RIDGE, rank, bool(rank), 0)
     if who == "peer" and rank:
-        # The draw of landmarks moves the error by several percent, so the peer is given ours.
-        rng = np.random.default_rng(seed_from(0))
-        landmarks = pivot_landmarks(Gaussian(BANDWIDTH), X[:n], rank, rng)
         features = Nystroem(gamma=gamma, n_components=rank).fit(landmarks)
         model = make_pipeline(FrozenEstimator(features), Ridge(n * RIDGE))
     elif who == "peer":
         model = KernelRidge(n * RIDGE, kernel="rbf", gamma=gamma)
     cost = measure(lambda: model.fit(X[:n], y[:n]))[0]
-    return cost | {"RMSE": rmse(model.predict(X[n:]) - mean[n:])}
+    cost["RMSE"] = rmse(model.predict(X[n:]) - mean[n:])
+    return cost, model.solver_.columns.points if who == "ours" else None
 
 
 def solves(options: argparse.Namespace) -> None:
     n, rank, exact = (2000, 50, 300) if options.quick else (200_000, 1000, 8000)
-    ours, peer = (apart(options, regression, who, n, rank) for who in ("ours", "peer"))
-    versus(f"Low rank: {n:,} × 20, rank {rank:,}", ours, peer, "Nystroem + Ridge")
+    ours, landmarks = apart(options, regression, "ours", n, rank)
     rate = gemm_rate("float32", 3 * rank)
+    peer = apart(options, regression, "peer", n, rank, landmarks)[0]
+    versus(f"Low rank: {n:,} × 20, rank {rank:,}", ours, peer, "Nystroem + Ridge")
     share = n * rank**2 / ours["seconds"] / rate
     print(f"\nΦᵀΦ's n·rank² operations, over our whole time: {share:.0%} of the float32 GEMM rate")
     print(f"of {rate / 1e9:.0f} GFLOP/s.")
-    ours, peer = (apart(options, regression, who, exact, None) for who in ("ours", "peer"))
+    ours, peer = (apart(options, regression, who, exact, None)[0] for who in ("ours", "peer"))
     versus(f"Exact: {exact:,} × 20", ours, peer, "KernelRidge")
 
 

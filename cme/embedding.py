@@ -109,8 +109,9 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             Y = _outcomes(y)
         else:
             y = y.compute() if is_dask(y) else y
+            indexed = X if isinstance(X, pd.DataFrame) else None
             X, Y = self._checked(X, reset=True), _outcomes(y)
-            check_aligned(n := X.shape[0], X=X, y=y if hasattr(y, "shape") else Y)
+            check_aligned(n := X.shape[0], X=indexed, y=y if hasattr(y, "shape") else Y)
         self.outcomes_, Y = Backend.of(Y).put(copy.deepcopy(Y)), as_points(to_host(Y)).astype(float)
         ridge, rank = self._choices(n, budget, backend)
         whole = rank is None or n <= SAMPLE_ROWS

@@ -113,14 +113,14 @@ class Summable:
     @classmethod
     def of(cls, basis: Nystrom, n_rows: int, ridge: float) -> Summable:
         K = basis.columns(basis.landmarks)
-        whitener, least = _triangular(K) or (basis.whitener, 0.0)
-        conditioned, least = least > 0, least or 1 / np.sum(basis.whitener[:, -1] ** 2)
+        quick = _triangular(K)
+        whitener, least = quick or (basis.whitener, 1 / np.sum(basis.whitener[:, -1] ** 2))
         deflated = _Deflated.of(basis, K)
         size = np.sum(np.delete(deflated(basis.landmarks), deflated.leading, axis=1) ** 2) / K.size
         growth = size * len(K) ** 0.5 / (least * (least / len(K) + ridge))
         if not growth < DOUBLE_GROWTH:
             return cls(_Whitened(basis.columns, K.mean(axis=0), whitener), whitener, "float64")
-        single = conditioned and n_rows > SINGLE_ROWS and growth < SINGLE_GROWTH
+        single = quick is not None and n_rows > SINGLE_ROWS and growth < SINGLE_GROWTH
         if single:
             error = np.abs(K - basis.columns(basis.landmarks.astype(np.float32))).max()
             single = error < SINGLE_ERROR * np.abs(K).max()

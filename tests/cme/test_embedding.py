@@ -3,6 +3,7 @@ import tracemalloc
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from dask.callbacks import Callback
 from hypothesis import given
@@ -176,6 +177,13 @@ def test_jitter_comes_only_after_a_failure_and_warns(overwrite):
     expected = np.linalg.solve(matrix + (1e-6 + extra) * np.eye(60), y)
     np.testing.assert_allclose(factor.solve(y), expected, rtol=1e-6)
     assert np.shares_memory(factor.lower, given) == overwrite != np.array_equal(given, matrix)
+
+
+def test_only_pandas_tables_are_matched_by_index():
+    frame, values = pd.DataFrame({"x": X[:, 0]}), pd.Series(y, index=range(1, 61))
+    assert Core().fit(pa.table(frame), values).score(frame, y) > 0.5
+    with pytest.raises(ValueError, match=r"indexes.*disagree"):
+        Core().fit(frame, values)
 
 
 def test_a_linear_kernel_under_an_offset():

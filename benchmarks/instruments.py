@@ -77,6 +77,8 @@ def proxies(options: argparse.Namespace) -> None:
         for shape, curved in (("curved", True), ("linear", False))
     }
     members["yes/no, curved, 3 of each"] = partial(worlds.two_proxies, n_proxies=3)
+    for strength in 0.25, 0.1:
+        members[f"two causes, strength {strength}"] = partial(worlds.two_causes, strength=strength)
     family("Proxies", members, options)
 
 
@@ -101,7 +103,7 @@ def checks(options: argparse.Namespace) -> None:
     }
     rows = []
     for name, world in list(members.items())[: 1 if options.quick else None]:
-        for seed in seeds(options, 60):
+        for seed in seeds(options, 40):
             model = fit(world(300 if options.quick else 2000, seed), seed)
             test = getattr(model, "agreement_", None)
             marked = not model.effect_.diagnostics.reliable

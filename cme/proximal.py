@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import inf
 from typing import Self
 
 from cme.checks import strength
@@ -96,13 +97,19 @@ class ProximalEffect(DeconfoundedEffect):
         self._remember(log, cause)
 
         # The bridge h(context, treatment, outcome proxy), with the treatment proxy as instrument.
-        model = TwoStageModel.fit(log, [encoded([cause]), encoded(z), encoded(w)], settings)
+        t, measured = encoded([cause]), encoded(w)
+        model = TwoStageModel.fit(log, [t, encoded(z), measured], settings)
 
         # The proxies must say something about each other, and the treatments must overlap.
-        self.strength_ = strength.strength_for_any(model, model.partial_out(encoded(w)))
+        parts = model.partial_out(measured)
+        self.strength_ = strength.strength_for_any(model, parts)
         problems = strength.weak_proxies(self.strength_)
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
-        answers = Answers(model, cause, settings, log_checks(log, problems, ASSUMPTION))
+        further = inf if problems else strength.further_strength(model, parts, measured, t)
+        checks = log_checks(log, problems, ASSUMPTION).warned(
+            *strength.faint_cause(further), reliable=further >= strength.MIN_FURTHER_STRENGTH
+        )
+        answers = Answers(model, cause, settings, checks)
         if cause.levels is None:
             self._answers = replace(answers, reach=DoseReach.of(log, cause.values))
         else:

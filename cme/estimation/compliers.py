@@ -13,7 +13,7 @@ from cme.checks.strength import f_statistic
 from cme.data.columns import label_text
 from cme.data.log import Log
 from cme.data.roles import RoleColumn
-from cme.estimation.deconfounded import adjusted_arms
+from cme.estimation.deconfounded import MeanOnly, adjusted_arms
 from cme.inference.scores import Scores
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
@@ -68,7 +68,7 @@ class Encouragement:
         terms *= ratio.stderr / (np.linalg.norm(scores.terms) or np.inf) or 1.0
         quotient = Quotient(np.array([self.outcome.mean, uptake.mean]), terms.T @ terms)
         shared = {field.name: getattr(ratio, field.name) for field in fields(ratio)}
-        return ComplierEffect(**shared, quotient=quotient)
+        return ComplierEffect(**shared | {"details": MeanOnly()}, quotient=quotient)
 
     def compliers(self, checks: Diagnostics) -> Compliers:
         share = Estimate.of(self.uptake, checks, "share of compliers")

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -33,6 +33,22 @@ from cme.results.dose_response import DoseResponse
 from cme.results.estimate import Estimate, Estimates
 
 STEP = 0.05  # standard deviations of the dose, to either side, over which a slope is taken
+
+
+class MeanOnly:
+    """The `Details` of an estimate by an instrument or proxies: it has none, and says why."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise ValueError(
+            "An instrument or proxies give a mean alone, and already allow for a hidden cause. For "
+            "distributions, weights and sensitivity, use TreatmentEffect."
+        )
+
+    weights = property(_refuse)
+    distribution = embedding = sensitivity = _refuse
+
+    def minus(self, other: object) -> MeanOnly | None:
+        return self if isinstance(other, MeanOnly) else None
 
 
 class Checked(NamedTuple):
@@ -109,7 +125,7 @@ class Answers:
             checks = replace(checks, unsupported_share=arm.unsupported_share)
             few += () if arm.reliable or not log.sound else arm.warnings
         checks, aim = checks.warned(*few, reliable=False), self.settings.greater_is_better
-        return Estimate.of(found.scores, checks, name, aim, baseline=baseline)
+        return Estimate.of(found.scores, checks, name, aim, baseline=baseline, details=MeanOnly())
 
     def given_to_all(self, values: np.ndarray) -> list[Estimate]:
         """The mean outcome under each dose, or each level's code."""

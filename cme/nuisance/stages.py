@@ -24,6 +24,7 @@ ENTRY = 3.0  # log evidence that a block needs to enter; chance gives it about 1
 PLAUSIBLE = 1.0  # log evidence below the best, within which a larger variance is allowed for
 SWEEPS = 3  # over the blocks; the variances have settled by then
 TWICING = 2.5  # the scores fit the residuals again, which undoes a penalty this much larger
+PLAIN_SPREAD = 1.0  # what a plain column's standardised coefficient may err by, with no evidence
 LEAST_NOISE = 1e-6  # of the outcome's variance, so that an exact fit keeps some penalty
 
 
@@ -85,11 +86,11 @@ class Sums:
         penalties = LEAST_PENALTY + penalty * self.penalised[on]
         return Ridge.factor(others(self.between(on, on)), penalties)
 
-    def held_out_gain(self, on: np.ndarray, predicted: np.ndarray, penalty: float) -> float:
-        """The fall in squared error when some features predict others, out of fold."""
+    def held_out_gain(self, on: np.ndarray, predicted: np.ndarray, penalty: float) -> np.ndarray:
+        """The fall in each one's squared error when some features predict others, out of fold."""
         cross = self.between(on, predicted)
         fitted = self.factor(on, penalty).solve(others(cross))
-        return float(np.sum(fitted * (2 * cross - self.between(on, on) @ fitted)))
+        return np.sum(fitted * (2 * cross - self.between(on, on) @ fitted), axis=(0, 1))
 
 
 def others(sums: np.ndarray) -> np.ndarray:
@@ -112,15 +113,21 @@ class FirstStage:
 
     sums: Sums
     penalty: float
+    plain_penalty: float
     moments: np.ndarray
 
     @classmethod
     def fit(cls, sums: Sums) -> FirstStage:
-        """λ₁ is the penalty that best predicts the endogenous features out of fold."""
+        """λ₁ is the penalty that best predicts the endogenous features out of fold. Their
+        plain columns alone may do best with another."""
         psi, endogenous = sums.instruments, sums.model & ~sums.exogenous
-        penalty = max(FIRST_PENALTIES, key=lambda p: sums.held_out_gain(psi, endogenous, p))
+        gains = np.array([sums.held_out_gain(psi, endogenous, p) for p in FIRST_PENALTIES])
+        penalty, plain = (
+            FIRST_PENALTIES[own.sum(axis=1).argmax()]
+            for own in (gains, gains[:, sums.blocks.linear[endogenous]])
+        )
         moments = np.concatenate([sums.between(psi, sums.model), sums.cross[:, psi]], axis=2)
-        return cls(sums, penalty, moments)
+        return cls(sums, penalty, plain, moments)
 
     @cached_property
     def coefficients(self) -> np.ndarray:
@@ -190,6 +197,42 @@ class Balanced(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Recheck:
+    """The coefficients of the p plain endogenous columns, fitted again to held-out moments.
+
+    S counts the first stage's overfitting as strength. So where a column is barely predicted, h
+    leans toward least squares, and the weights leave the column unbalanced.
+
+    By fold, `directions` (F, r, p) move one coefficient each, and `instruments` (F, Ψ, p) predict
+    what that moves. `gain` turns their moments into a step, which leaves `missed` of the error.
+    """
+
+    directions: np.ndarray
+    instruments: np.ndarray
+    gain: np.ndarray
+    missed: np.ndarray
+
+    @classmethod
+    def fit(cls, first: FirstStage, ridge: Ridge, noise: float) -> Recheck:
+        sums = first.sums
+        plain = (sums.blocks.linear & ~sums.exogenous)[sums.model]
+        units, identity = np.eye(len(plain))[:, plain], np.eye(plain.sum())
+        directions = ridge.solve(np.tile(units, (len(sums.gram), 1, 1)))
+        directions = directions @ np.linalg.inv(directions[:, plain])
+        moved = others(first.moments)[:, :, :-1] @ directions
+        z = sums.factor(sums.instruments, first.plain_penalty).solve(moved)
+        pull = np.sum(z.mT @ first.moments[:, :, :-1] @ directions, axis=0)
+        spread = np.sum(z.mT @ sums.between(sums.instruments, sums.instruments) @ z, axis=0)
+        covariance = noise * (spread + LEAST_PENALTY * identity) + PLAIN_SPREAD**2 * pull @ pull.T
+        gain = PLAIN_SPREAD**2 * np.linalg.solve(covariance, pull).T
+        return cls(directions, z, gain, identity - gain @ pull)
+
+    def step(self, first: FirstStage, h: np.ndarray) -> np.ndarray:
+        moments = first.moments[:, :, -1:] - first.moments[:, :, :-1] @ h
+        return self.directions @ self.gain @ np.sum(self.instruments.mT @ moments, axis=0)
+
+
+@dataclass(frozen=True)
 class SecondStage:
     """`h` is (F, r, 1). `doubt` is a root of h's posterior covariance under the plausible prior."""
 
@@ -197,6 +240,7 @@ class SecondStage:
     ridge: Ridge
     h: np.ndarray
     doubt: np.ndarray
+    recheck: Recheck
 
     @classmethod
     def fit(cls, first: FirstStage) -> SecondStage:
@@ -208,15 +252,21 @@ class SecondStage:
         scaled = spread[:, None] * first.projected[:, :-1] * spread / prior.noise
         information, axes = np.linalg.eigh(scaled)
         doubt = (spread[:, None] * axes / np.sqrt(1 + np.maximum(information, 0))).T
-        return cls(first, ridge, ridge.solve(projected[:, :, -1:]), doubt)
+        h, recheck = ridge.solve(projected[:, :, -1:]), Recheck.fit(first, ridge, prior.noise)
+        return cls(first, ridge, h + recheck.step(first, h), doubt, recheck)
 
     def balance(self, targets: np.ndarray) -> Balanced:
         """The weights whose mean of Φ is near each of the (r, m) `targets`."""
-        first, counts = self.first, self.first.sums.gram[:, 0, 0]
-        solved = self.ridge.solve(others(counts)[:, None, None] * targets)
-        on_psi = first.coefficients[:, :, :-1] @ solved
-        reached = np.sum(first.moments[:, :, :-1].mT @ on_psi, axis=0) / counts.sum()
-        return Balanced(widened(on_psi, first.sums.instruments), self.doubt @ (reached - targets))
+        first, recheck, counts = self.first, self.recheck, self.first.sums.gram[:, :1, :1]
+
+        def shortfall(on_psi: np.ndarray) -> np.ndarray:
+            return counts * targets - first.moments[:, :, :-1].mT @ on_psi
+
+        on_psi = first.coefficients[:, :, :-1] @ self.ridge.solve(others(counts) * targets)
+        gap = np.sum(recheck.directions.mT @ shortfall(on_psi), axis=0)
+        on_psi += recheck.instruments @ recheck.gain.T @ gap
+        bias = self.doubt @ shortfall(on_psi).sum(axis=0), PLAIN_SPREAD * recheck.missed.T @ gap
+        return Balanced(widened(on_psi, first.sums.instruments), np.vstack(bias) / counts.sum())
 
 
 def widened(coefficients: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -163,6 +163,12 @@ class TwoStageModel:
             found.append(Weighted(scores, weights * log.weights))
         return found
 
+    def left_by(self, on: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """What the masked features leave of some (n, m) columns, out of fold."""
+        cross = others(self.design.cross(columns * self.log.weights[:, None], self.folds).value)
+        fit = self.sums.factor(on, self.solve.first.penalty).solve(cross[:, on])
+        return np.asarray(columns - self.apply(widened(fit, on)))
+
     def partial_out(self, columns: np.ndarray) -> Partialled:
         """The first stage of any (n, m) columns."""
         sums, penalty = self.sums, self.solve.first.penalty

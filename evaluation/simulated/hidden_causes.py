@@ -130,3 +130,15 @@ def two_proxies(
     y = truth(treatment) + X[:, 0] - 0.5 * X[:, 1] + u + 0.5 * rng.standard_normal(n)
     y += curved * (0.8 * (u**2 - 1) + 0.3 * treatment * X[:, 2])
     return ProxyLog(X, y, treatment, Z, W, truth)
+
+
+def two_causes(n: int, seed: int, strength: float = 0.25) -> ProxyLog:
+    """A linear world with two hidden causes, and a proxy of each kind for each. The second cause's
+    treatment proxy holds only `strength` of it."""
+    rng = np.random.default_rng(seed)
+    X, hidden = rng.standard_normal((n, 3)), rng.standard_normal((n, 2))
+    noise = rng.standard_normal((2, n, 2)) * [0.5, 1.0]
+    Z, W, both = hidden * [1.0, strength] + noise[0], hidden + noise[1], hidden.sum(axis=1)
+    treatment = (rng.random(n) < expit(0.7 * both + 0.4 * X[:, 0])).astype(int)
+    y = treatment + X[:, 0] + both + 0.5 * rng.standard_normal(n)
+    return ProxyLog(X, y, treatment, Z, W, np.asarray)

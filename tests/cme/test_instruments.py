@@ -16,7 +16,7 @@ from cme.kernels import Gaussian, Linear
 from cme.linalg.backend import Backend
 from cme.nuisance.stages import LEAST_PENALTY, TWICING, choose_prior
 from evaluation import LinearTwoStage
-from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_proxies
+from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_causes, two_proxies
 
 WAVE, OFFER, PROXIES = cost_shock(2000, 1, "wave"), encouragement(1500, 1), two_proxies(1500, 1)
 SMALL = cost_shock(400, 2)
@@ -72,7 +72,8 @@ def test_slopes_shifts_and_contrasts(wave):
     assert contrast.scores.mean() == pytest.approx(contrast.value)
 
 
-def test_the_scores_are_those_of_a_dense_solve():
+def test_the_scores_are_those_of_a_dense_solve(monkeypatch):
+    monkeypatch.setattr("cme.nuisance.stages.PLAIN_SPREAD", 0.0)  # switches the recheck off
     model = fit(SMALL)
     inner, treatment = model._answers.model, model._answers.treatment
     x, v, sums = inner.log.encoder(pd.DataFrame(SMALL.X)), inner.design.vectors, inner.sums
@@ -95,6 +96,14 @@ def test_the_scores_are_those_of_a_dense_solve():
         scores[held] = target[held] @ h + weights * (y[held] - phi[held] @ h)
     found = model.dose_response([1]).estimates[0].scores
     assert found == pytest.approx(inner.centre + inner.scale * scores, abs=1e-5)
+
+
+def test_a_faint_second_cause_widens_the_interval():
+    """Without the recheck, this gives a narrow interval well above the truth."""
+    faint, clear = (fit(two_causes(1500, 0, strength)).effect_ for strength in (0.1, 1.0))
+    assert covers(clear, 1) and not clear.diagnostics.warnings
+    assert warned(faint, "further hidden cause")
+    assert abs(faint.value - 1) < 2.5 * faint.stderr and faint.stderr > 1.5 * clear.stderr
 
 
 def test_the_baseline_is_the_textbook_estimator():
@@ -292,4 +301,7 @@ def test_questions_without_an_answer(wave, offer):
         (wave.effect, "Name the two"),
     ]:
         with pytest.raises(InputError, match=message):
+            ask()
+    for ask in offer.effect_.sensitivity, lambda: wave.effect_.distribution:
+        with pytest.raises(ValueError, match="a mean alone"):
             ask()

@@ -1,5 +1,6 @@
 """`cme effect` with an instrument, or with proxies."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ Shift = Annotated[
 ]
 
 CURVE_QUANTILES = [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]  # of the logged doses, without --doses
+FEW_DOSES = 50  # so few are a menu, and are shown as logged
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,10 @@ class Remedy:
                 raise ValueError("--doses and --shift need a --treatment of amounts, not levels.")
             return []
         if self.doses is None:
-            return treatment.quantile(CURVE_QUANTILES, interpolation="nearest").unique().tolist()
+            doses = treatment.quantile(CURVE_QUANTILES, interpolation="nearest")
+            if treatment.nunique() > FEW_DOSES:  # to two digits of their spread
+                doses = doses.round(1 - math.floor(math.log10(treatment.std())))
+            return doses.unique().tolist()
         try:
             return sorted({float(item) for item in split(self.doses) or [""]})
         except ValueError:

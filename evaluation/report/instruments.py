@@ -98,6 +98,10 @@ class HiddenCauseFindings:
                     TreatmentEffect(**parameters).fit(known, y, t, **rest).effects_
                 )
             methods["linear_two_stage"] = linear(X=log.context, **roles).effects_
+        if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
+            for level, effect in (lines := methods["linear_two_stage"]).items():
+                checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
+                lines[level] = replace(effect, diagnostics=checks)
         ours = Estimates({"slope": model.effect_}) if model.treatments_ is None else model.effects_
         methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = ours
         return cls(
@@ -150,7 +154,7 @@ class HiddenCauseFindings:
             caption += f"Adjusted allows for {known}, as if nothing were hidden. "
         caption += "The last two rows remove a hidden cause."
         if isinstance(self.effects[level], ComplierEffect):
-            caption += " They speak of those whom the instrument moves, and the others of everyone."
+            caption += " They are for those whom the instrument moves; the rest are for everyone."
         return _table("Estimate", "Effect", self._side_by_side(level), caption)
 
     def _doses(self) -> dict[str, Estimate]:

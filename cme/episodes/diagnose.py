@@ -47,16 +47,21 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
             found += wrong_propensities(plan.start.target.share(log.action) / log.propensity)
         found += log.timeline.overreach(model.horizon, model.discount, flow.going)
         found += model.findings.warnings
-    counted = f"A return counts {model.horizon:,} steps, at a discount of {model.discount:g}."
     return Diagnostics(
         not found,
         (*found, *log.warnings),
         float(sizes.min()),
         unsupported,
         imbalance,
-        notes=(counted, *model.findings.notes),
+        notes=(counted(model.horizon, model.discount), *model.findings.notes),
         assumption=ASSUMPTION,
     )
+
+
+def counted(horizon: int, discount: float, reward: str = "the reward") -> str:
+    steps = f"{horizon:,} step{'s' * (horizon > 1)}"
+    fade = f", at a discount of {discount:g}" * (discount < 1)
+    return f"A return is the sum of {reward} over {steps}{fade}."
 
 
 def _few_episodes(log: EpisodeLog) -> list[str]:

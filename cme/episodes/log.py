@@ -11,6 +11,7 @@ from cme.actions import Continuous, Discrete, action_kind
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.encoder import Encoder
+from cme.data.leaks import action_in_context
 from cme.data.log import SAMPLE_ROWS, Given, group_codes
 from cme.data.suspects import odd_outcomes
 from cme.data.table import MemoryTable, TableLike, is_dask
@@ -19,6 +20,7 @@ from cme.errors import Argument, InputError, Message
 from cme.inference.scores import Scores
 
 NUMBERED = 64  # whole numbers in so short a range are ids, as a grid of treatments has
+LEAK_ROWS = 2_000  # ample to see that a column is the action
 FAINT = 1e-2  # of their size: rewards that vary less need float64 to be told apart
 
 
@@ -62,13 +64,16 @@ class EpisodeLog:
         cls, X: TableLike, given: Given, course: Course, action_type: str, seed: int
     ) -> EpisodeLog:
         if is_dask(X):
-            raise InputError(Argument("X"), " is a Dask table, and episodes need one in memory.")
+            problem = " is a Dask table, and episodes need one in memory. Call .compute() on it."
+            raise InputError(Argument("X"), problem)
         (table, given), rng = given.beside(X), np.random.default_rng(seed)
         assert isinstance(table, MemoryTable)
         table.check_aligned(y=given.y, action=given.action, **vars(course))
         time = Chronology.check(course.episode, course.step, course.terminal)
         doses = kind_of(given.action, action_type) == "continuous"
         space, action = Continuous.fit(given.action) if doses else Discrete.fit(given.action)
+        if given.y is not None:
+            columns.numbers(given.y, "y", "Give every step its reward, and 0 where it earned none.")
         y, propensity = columns.outcomes(given.y)[0], given.propensity
         if y.shape[1] > 1:
             raise InputError(Argument("y"), f" must be one reward a row, not {y.shape[1]}.")
@@ -91,9 +96,11 @@ class EpisodeLog:
         halves = np.isin(units, counted[::2]).astype(np.int8)
         drawn = rng.permutation(np.flatnonzero(weights))
 
-        sample = np.sort(rng.permutation(len(y))[:SAMPLE_ROWS])
-        encoder = Encoder.fit(table.take(time.order[sample]))
+        sample = time.order[np.sort(rng.permutation(len(y))[:SAMPLE_ROWS])]
+        encoder, some = Encoder.fit(table.take(sample)), sample[:: len(sample) // LEAK_ROWS + 1]
+        leaks = action_in_context(encoder(table.take(some)), action[some], encoder.owners)
         found = (*time.warnings, *encoder.warnings, *odd_outcomes(y))
+        found += tuple(Message(leak.message) for leak in leaks)
         weights = weights / weights[drawn].mean()
         rows = action, y[:, 0], propensity
         return cls(table, encoder, space, time, *rows, weights, groups, halves, drawn, found)

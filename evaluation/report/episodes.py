@@ -12,8 +12,9 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
+from cme.episodes.diagnose import MIN_EFFECTIVE_ROWS, counted
 from cme.results.display import rounded
 from cme.sequential import ReturnEstimate, SequentialLearner
 from evaluation import plots
@@ -31,7 +32,10 @@ QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVES = {
     "reward": ("expected reward", "The expected reward at each step. An ended episode earns 0."),
     "going": ("still going", "The share of episodes that reach each step."),
-    "effective_sample_size": ("effective rows", wording.EFFECTIVE_ROWS),
+    "effective_sample_size": (
+        "effective rows",
+        f"{wording.EFFECTIVE_ROWS} Below the dotted line, they are too few.",
+    ),
     "unsupported_share": (
         "unsupported",
         "The share of each step's decisions that the log almost never shows in such a state.",
@@ -79,8 +83,10 @@ class Returns:
     memory: float
 
     def explained(self, summary: Summary) -> Summary:
-        text = f"An episode's return is the sum of its {self.log.outcome.name}."
-        return replace(summary, notes=[text, *summary.notes])
+        """With the reward's column named in the note on what a return is."""
+        note = partial(counted, self.horizon, self.discount)
+        others = [text for text in summary.notes if text != note()]
+        return replace(summary, notes=[note(str(self.log.outcome.name)), *others])
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"rows": len(self.log.outcome), "episodes": self.log.episode.nunique()}
@@ -118,6 +124,10 @@ def plot_steps(
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if column == "effective_sample_size":
         ax.set_yscale("log")
+        ax.set_ylim(bottom=min(MIN_EFFECTIVE_ROWS, ax.get_ylim()[0]) / 2)
+        ax.axhline(MIN_EFFECTIVE_ROWS, color="grey", linestyle=":")
+        ax.yaxis.set_major_formatter("{x:,g}")
+        ax.yaxis.set_minor_formatter(NullFormatter())
     elif column != "reward":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set_ylim(bottom=0)

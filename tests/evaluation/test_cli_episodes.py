@@ -37,6 +37,7 @@ def test_the_report_goes_step_by_step(tmp_path, capsys):
     assert "“<best>” gives a mean return of" in capsys.readouterr().out
     page = (tmp_path / "page.html").read_text()
     assert "Step by step" in page and "Quantiles of the return" in page and "<best>" not in page
+    assert page.count("A return is the sum of") == page.count("sum of reward over") == 1
 
 
 def test_a_learned_policy_is_applied(tmp_path):

@@ -47,6 +47,7 @@ AT = (TABLE.episode == "stay 7") & (TABLE.step == 2)
         (TABLE.assign(done="no"), "terminal .*not a finite number"),
         (TABLE.assign(step=TABLE.step.mask(AT)), "step is not a finite number in row 307"),
         (TABLE.assign(episode=TABLE.index), "Every episode has one row"),
+        (TABLE.assign(y=TABLE.y.mask(AT)), "row 307 .* Give every step its reward"),
         (TABLE.assign(episode=0), "names 1 episodes"),
         (TABLE.assign(sample_weight=1 + AT), "sample_weight changes within episode 'stay 7'"),
         (TABLE.assign(groups=TABLE.step), "groups changes within episode"),
@@ -121,6 +122,12 @@ def test_a_state_left_out_of_the_context_warns():
     with pytest.warns(UserWarning, match="previous row helps to predict"):
         assert fit(table).memory_ > 0.2
     assert fit(table, ["x", "trait"]).memory_ == 0
+
+
+def test_the_action_in_the_context_warns():
+    with pytest.warns(UserWarning, match="'copy' of the context is the action itself"):
+        evaluator = fit(TABLE.assign(copy=TABLE.a), ["x", "copy"])
+    assert not evaluator.evaluate(1).diagnostics.reliable
 
 
 def test_a_drift_with_the_step_warns():

@@ -80,6 +80,8 @@ def main() -> None:
                 "DR": direct + self_normalised(exact, residuals),
                 "pseudo-inverse": np.mean(weights * log.y),
                 "weighted pseudo-inverse": self_normalised(weights, log.y),
+                # The true rewards on the logged queries: their error is that of the sample alone.
+                "oracle": world.reward(log.X, target).mean(),
             }
             rows.append(row | {name: value - truth for name, value in values.items()})
     runs = pd.DataFrame(rows).groupby("metric", sort=False)

@@ -16,7 +16,10 @@ from cme.data.log import Given, Log
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.recurring import RecurringContexts
 from cme.nuisance.settings import Settings
+
+TIE = 2.0  # standard errors, within which two encodings' held-out errors do not rank them
 
 
 class Encoded(NamedTuple):
@@ -55,10 +58,29 @@ def check_log(
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
-    """The kernel fits pick the encoding, so that the second model is fitted only once."""
+    """The quick fits pick the encoding. The second model is fitted for two only if they tie."""
     models = (OutcomeModel.of_kernel(log, space, settings) for log, space in candidates)
-    best = min(models, key=lambda model: float(model.residuals**2 @ model.log.weights))
-    return best.with_regressor()
+    best, whole = next(models), None
+    for model in models:
+        gaps = _quick_errors(best) - _quick_errors(model)
+        if abs(gaps.mean()) < TIE * gaps.std() / len(gaps) ** 0.5:
+            whole, other = whole or best.with_regressor(), model.with_regressor()
+            if (whole.residuals**2 - other.residuals**2) @ model.log.weights > 0:
+                best, whole = model, other
+        elif gaps.mean() > 0:
+            best, whole = model, None
+    return whole or best.with_regressor()
+
+
+def _quick_errors(model: OutcomeModel) -> np.ndarray:
+    """Each sampled row's weighted squared error, by the kernel and the recurring contexts."""
+    log, weights = model.log, (model.log.weights * model.seen)[model.log.sample]
+    rows, x, weights = log.sample[weights > 0], model.sample_x[weights > 0], weights[weights > 0]
+    y, predicted = (model.y[rows] - model.centre) / model.scale, model.predictions[rows, 0]
+    columns = x, log.action[rows], y, weights, model.folds.codes[rows]
+    if model.settings.outcome_model == "auto" and (recurring := RecurringContexts.fit(*columns)):
+        predicted = recurring.against(predicted, *columns).mend(predicted, *columns[:2], columns[4])
+    return weights * (y - predicted) ** 2
 
 
 @dataclass(frozen=True)

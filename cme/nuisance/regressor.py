@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
@@ -11,10 +11,11 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from cme.actions import ActionSpace
+from cme.actions import ActionSpace, Slate
 from cme.errors import Argument, InputError
 from cme.linalg.blocks import groups_of, one_openmp_thread
 from cme.linalg.design import Block, PerRow, logger
+from cme.nuisance.recurring import RecurringContexts
 
 FOLDS = 5  # at most; each costs a fit
 WORTHWHILE = 0.01  # of the held-out error, which boosting must remove to be kept under "auto"
@@ -38,6 +39,7 @@ class Regressor:
     columns: Callable[[np.ndarray], np.ndarray]
     centre: float = 0.0
     scale: float = 1.0
+    recurring: RecurringContexts | None = None
 
     def predict(self, x: np.ndarray, action: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
         """By the model without each row's `fold`, or else the mean of all."""
@@ -48,6 +50,9 @@ class Regressor:
             else:
                 for own, rows in groups_of(fold % len(self.models)):
                     predicted[rows] = _expected(self.models[own], design[rows])
+        if self.recurring:
+            fold = None if fold is None else fold % len(self.models)
+            predicted = self.recurring.mend(predicted, x, action, fold)
         return (predicted - self.centre) / self.scale
 
     def held_out(self, block: Block, action: np.ndarray, fold: np.ndarray) -> PerRow:
@@ -96,6 +101,8 @@ class Training:
         if choice == "kernel":
             return None
         logger.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
+        if choice == "auto" and isinstance(self.space, Slate):
+            return self._of_slates((self.y - centre) / scale, kernel)
         if isinstance(choice, str):
             return self._boosted((self.y - centre) / scale, kernel if choice == "auto" else None)
         if is_classifier(choice) and np.any(self.y % 1):
@@ -107,6 +114,18 @@ class Training:
             fresh = clone(choice).set_params(**dict.fromkeys(unset, self.seed))
             models.append(self._fitted(fresh, design, self.y, held))
         return Regressor(models, self.space.indicators, centre, scale)
+
+    def _of_slates(self, y: np.ndarray, rival: np.ndarray) -> Regressor | None:
+        """Boosting, mended by the recurring contexts' own fits if those add to the `rival`."""
+        x, v, fold = self.x, self.action, self.folds % FOLDS
+        columns = x, v, y, self.weights, fold
+        if recurring := RecurringContexts.fit(*columns):
+            mended = recurring.against(rival, *columns).mend(rival, x, v, fold)
+            alone, both = ((y - each) ** 2 @ self.weights for each in (rival, mended))
+            if both < (1 - WORTHWHILE) * alone and (boosted := self._boosted(y, None)):
+                predicted = boosted.predict(x, v, fold)
+                return replace(boosted, recurring=recurring.against(predicted, *columns))
+        return self._boosted(y, rival)
 
     def _boosted(self, y: np.ndarray, rival: np.ndarray | None) -> Regressor | None:
         """Boosting, or None if on the first fold it adds too little to the `rival` predictions."""

@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from cme.linalg.design import Block, Query
 from cme.nuisance.outcome import OutcomeModel
-from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
 
 MAX_IMBALANCE = 0.25  # standard deviations: the usual limit for regression to finish the job
@@ -15,22 +13,13 @@ CHANCE = 3.0  # standard errors
 LEAST_SPREAD = 0.3  # a rare level is measured as one of 5% is: a few rows cannot move the answer
 
 
-def _totals(block: Block, matching: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    both = np.array([matching, weights])
-    return np.hstack([both @ block.x, both @ block.vectors, both.sum(axis=1, keepdims=True)])
-
-
-def column_totals(model: OutcomeModel, question: Question, found: Weighting) -> Query[np.ndarray]:
-    """The columns' sums, and then the weights', over the matching rows and after weighting."""
-    return model.design.sum(_totals, matching=found.share * question.rows, weights=found.weights)
-
-
-def balance_table(model: OutcomeModel, totals: np.ndarray, target: np.ndarray) -> pd.DataFrame:
-    """Standardised differences from the `target` means, before and after weighting."""
+def balance_table(model: OutcomeModel, weighting: Weighting) -> pd.DataFrame:
+    """Standardised differences from the target's means, before and after weighting."""
+    target = weighting.under.columns
     labels, width = model.log.encoder.labels, len(target) - model.sample_x.shape[1]
     actions = [f"action {j + 1}" if width > 1 else "action" for j in range(width)]
-    spread = np.maximum(np.append(model.sample_x.std(axis=0), np.ones(width)), LEAST_SPREAD)
-    gaps = (totals[:, :-1] / np.where(totals[:, -1:], totals[:, -1:], 1) - target) / spread
+    spread = np.maximum(np.append(model.spreads, np.ones(width)), LEAST_SPREAD)
+    gaps = (weighting.columns - target) / spread
     frame = pd.DataFrame(gaps.T, [*(labels or [""]), *actions], ["before", "after"])
     return frame.iloc[0 if labels else 1 :]
 

@@ -82,7 +82,7 @@ def gaps(model: OutcomeModel, question: Question, weighting: Weighting) -> list[
     cause = "" if column is None else f" The logged action depends most on column {column!r}."
     if column is not None and tail > limit and support.determined:
         cause += " The logger is close to deterministic: the context all but fixes the action."
-    rare = np.bincount(model.cells.codes, matching * model.seen > 0, *model.cells.shape) < RARE_ROWS
+    rare = weighting.matches < RARE_ROWS
     shares = {
         "use a dose outside the logged range, or an item never shown": weighting.under.outside,
         f"use an action that has under {RARE_ROWS} matching rows": weighting.under.cell_mass @ rare,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -125,6 +126,42 @@ class _Number:
         values = _floats(column, self.kind)
         changed = ~np.isclose(values, self.median, rtol=SAME, atol=0) & (not self.scales)
         return np.where(np.isnan(values), not self.gaps and not np.isnan(self.median), changed)
+
+
+@dataclass(frozen=True)
+class _PlainNumbers:
+    """The columns that are only shifted and scaled, encoded together: one by one, pandas' overhead
+    outweighs the arithmetic. `features` are their places in the result."""
+
+    positions: list[int]
+    others: Sequence[int]
+    features: list[int]
+    centres: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def of(
+        cls, columns: list[_Number | _Category], starts: list[int], withheld: tuple[Label, ...]
+    ) -> _PlainNumbers:
+        numbers = {j: c for j, c in enumerate(columns) if isinstance(c, _Number) and c.scales}
+        plain = {
+            j: c
+            for j, c in numbers.items()
+            if c.kind == "number" and len(c.labels) == 1 and c.name not in withheld
+        }
+        others = [j for j in range(len(columns)) if j not in plain]
+        forms = np.array([(*c.centres, *c.scales) for c in plain.values()]).reshape(-1, 2)
+        return cls(list(plain), others, [starts[j] for j in plain], *forms.T)
+
+    def fill(self, frame: pd.DataFrame, out: np.ndarray) -> bool:
+        """Whether it could: gaps, text and infinities are left to each column."""
+        frame = frame.iloc[:, self.positions] if self.others else frame
+        if not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes)):
+            return False
+        values = frame.to_numpy(float) - self.centres
+        values /= self.scales
+        out[:, self.features] = values
+        return bool(np.isfinite(values).all())
 
 
 def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -284,13 +321,24 @@ class Encoder:
     def __call__(self, frame: pd.DataFrame, dtype: str = "float64") -> np.ndarray:
         """(n, max(1, len(labels))): with no varying column, one column of zeros."""
         out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
-        start = 0
-        for column, (_, values) in zip(self.columns, self.align(frame).items(), strict=True):
-            width = len(column.labels)
-            if width and column.name not in self.withheld:
-                column.fill(values, out[:, start : start + width])
-            start += width
+        frame, plain = self.align(frame), self._plain
+        rest: Sequence[int] = range(len(self.columns))
+        if plain.positions and plain.fill(frame, out):
+            rest = plain.others
+        for j in rest:
+            column, own = self.columns[j], slice(*self._starts[j : j + 2])
+            if own.stop > own.start and column.name not in self.withheld:
+                column.fill(frame.iloc[:, j], out[:, own])
         return out
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Where each column's features begin, and then their number."""
+        return np.cumsum([0, *(len(column.labels) for column in self.columns)]).tolist()
+
+    @cached_property
+    def _plain(self) -> _PlainNumbers:
+        return _PlainNumbers.of(self.columns, self._starts, self.withheld)
 
     def novel(self, frame: pd.DataFrame) -> dict[Label, np.ndarray]:
         """For each column, the rows that hold a level or a gap which the log never showed."""
@@ -311,10 +359,9 @@ class Encoder:
 
     def decoder(self) -> Decoder:
         slopes, offsets = np.zeros((max(1, len(self.labels)), len(self.columns))), []
-        starts = np.cumsum([0, *(len(column.labels) for column in self.columns)])
         for j, column in enumerate(self.columns):
             own, offset = column.inverse()
-            slopes[starts[j] : starts[j] + len(own), j] = own
+            slopes[self._starts[j] : self._starts[j] + len(own), j] = own
             offsets.append(offset)
         whole = [isinstance(column, _Category) for column in self.columns]
         return Decoder(slopes, np.array(offsets), np.array(whole))

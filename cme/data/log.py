@@ -148,10 +148,9 @@ class Population:
     def n_rows(self) -> int:
         return self.table.n_rows
 
-    @property
-    def ranks(self) -> np.ndarray:
-        """A random permutation of the rows' numbers."""
-        return (self.uniforms * self.n_rows).astype(np.int64)
+    def places(self, count: int) -> np.ndarray:
+        """Deals the rows at random into `count` piles."""
+        return ((self.uniforms * self.n_rows).astype(np.int64) % count).astype(np.int16)
 
     def within(self, rows: np.ndarray) -> Population:
         """The part that a boolean mask selects."""
@@ -160,7 +159,7 @@ class Population:
     def folds(self, count: int) -> np.ndarray:
         """A fold for each row, the same for all rows of a group."""
         if self.groups is None:
-            return (self.ranks % count).astype(np.int8)
+            return self.places(count).astype(np.int8)
         least = np.ones(self.groups.max() + 1)
         np.minimum.at(least, self.groups, self.uniforms)
         return (np.argsort(np.argsort(least)) % count).astype(np.int8)[self.groups]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cme.checks import balance, items, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.inference.kink import kink_bias
 from cme.inference.scores import Correction, Scores, effective_size
-from cme.linalg.design import Query, bound, together
+from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
@@ -85,12 +84,9 @@ def counterfactuals(model: OutcomeModel, questions: Sequence[Question]) -> list[
     held = ROW_BYTES * model.log.n_rows + SUM_BYTES * model.sums.gram[0].size
     step, found = max(1, model.settings.budget // held), []
     for batch in (questions[start : start + step] for start in range(0, len(questions), step)):
-        weightings = weigh(model, batch)
-        totals = list(map(partial(balance.column_totals, model), batch, weightings))
-        together("Checking the balance", *totals)
-        for question, weighting, total in zip(batch, weightings, totals, strict=True):
+        for question, weighting in zip(batch, weigh(model, batch), strict=True):
             scores = _scores(model, question, weighting)
-            diagnostics = _diagnose(model, question, weighting, total)
+            diagnostics = _diagnose(model, question, weighting)
             found.append(Counterfactual(model, question, weighting.weights, scores, diagnostics))
     return found
 
@@ -127,11 +123,9 @@ def _fixed_dose(model: OutcomeModel, question: Question) -> float | None:
     return float(doses.flat[0]) if doses.shape[2] == 1 and not np.ptp(doses) else None
 
 
-def _diagnose(
-    model: OutcomeModel, question: Question, weighting: Weighting, totals: Query[np.ndarray]
-) -> Diagnostics:
+def _diagnose(model: OutcomeModel, question: Question, weighting: Weighting) -> Diagnostics:
     log, weights, rows = model.log, weighting.weights, effective_size(weighting.weights)
-    table = balance.balance_table(model, totals.value, weighting.under.columns)
+    table = balance.balance_table(model, weighting)
     gaps = overlap.gaps(model, question, weighting) + missing.unrecorded(model, question, weighting)
     clustering = model.support.clustering
     problems = [

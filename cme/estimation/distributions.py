@@ -65,7 +65,9 @@ def _centred(f: Functions, centre: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _buckets(rows: Population) -> Split:
-    codes = ((rows.ranks if rows.groups is None else rows.groups) % BUCKETS).astype(np.int16)
+    codes = (
+        rows.places(BUCKETS) if rows.groups is None else (rows.groups % BUCKETS).astype(np.int16)
+    )
     return Split(codes, (int(codes.max()) + 1,))
 
 

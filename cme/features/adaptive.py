@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from cme.kernels import Gaussian
 from cme.linalg.backend import Array, exp_in_place, like, namespace
+from cme.linalg.blocks import cached_slices
+from cme.linalg.design import FeatureMap
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 
 CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
@@ -52,7 +54,6 @@ class GaussianFeatures:
     bandwidth: np.ndarray
     basis: Nystrom
     centre: np.ndarray
-    whitened: bool = True
 
     @classmethod
     def fit(
@@ -67,7 +68,7 @@ class GaussianFeatures:
         return cls(bandwidth, basis, basis.columns(z[:AXIS_ROWS]).mean(axis=0) @ basis.whitener)
 
     def __call__(self, z: Array) -> Array:
-        features = self.basis(z) if self.whitened else self.basis.columns(z)
+        features = self.basis(z)
         features -= like(self.centre, z)
         return features
 
@@ -140,15 +141,14 @@ class Features:
     def width(self) -> int:
         return len(self.blocks)
 
-    def factored(self) -> tuple[Features, np.ndarray | None]:
+    def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
         """Cheaper features, and the matrix that takes them to these; if rounding allows."""
         whitener = self.smooth.basis.whitener
         if len(whitener) > whitener.shape[1] or np.sum(whitener[:, -1] ** 2) > 1 / WELL_CONDITIONED:
             return self, None
-        centre = np.linalg.solve(whitener.T, self.smooth.centre)
-        before, after = int(np.sum(self.blocks < SMOOTH)), int(np.sum(self.blocks > SMOOTH))
-        raw = replace(self, smooth=replace(self.smooth, centre=centre, whitened=False))
-        return raw, block_diag(np.eye(before), whitener, np.eye(after))
+        before, after = int(np.sum(self.blocks < SMOOTH)), int(np.sum(self.blocks > CURVES))
+        curves = CURVE_SCALE * np.eye(len(self.curve_centre))
+        return _Fused.of(self), block_diag(np.eye(before), whitener, curves, np.eye(after))
 
     def __call__(self, x: Array, v: Array) -> Array:
         xp = namespace(x)
@@ -161,6 +161,51 @@ class Features:
             curves,
         ]
         return xp.concat(parts + (self.action(x, v) if self.action else []), axis=1)
+
+
+@dataclass(frozen=True)
+class _Fused:
+    """`Features` before their whitening, by one product and one exponential: the logarithm of a
+    Gaussian or a bump is linear in z, 1 and a few squares."""
+
+    features: Features
+    scale: np.ndarray
+    matrix: np.ndarray
+    centre: np.ndarray
+
+    @classmethod
+    def of(cls, features: Features) -> _Fused:
+        smooth, directions = features.smooth, features.directions
+        (d, k), scale = directions.shape, 1 / smooth.bandwidth**2
+        points, knots = smooth.basis.landmarks, np.tile(KNOTS, k)
+        own = np.repeat(np.eye(k), len(KNOTS), axis=1)
+        # The rows go with z, 1, the squares along the directions, and the scaled length of z.
+        lines = np.zeros((d + k + 2, 1 + features.linear.shape[1]))
+        gaussians = np.zeros((d + k + 2, len(points)))
+        gaussians[:d], gaussians[d] = (points * scale).T, -0.5 * points**2 @ scale
+        gaussians[-1] = -0.5
+        curves = np.vstack([2 * directions @ own * knots, -(knots**2), -own, 0 * knots])
+        middle = np.linalg.solve(smooth.basis.whitener.T, smooth.centre)
+        centre = np.concatenate([1 + lines[0], middle, features.curve_centre])
+        centre[0] -= INTERCEPT
+        return cls(features, scale[:, None], np.hstack([lines, gaussians, curves]), centre)
+
+    @property
+    def width(self) -> int:
+        return self.features.width
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        xp, own = namespace(x), self.features
+        z = xp.concat([x, v], axis=1) if v.shape[1] else x
+        squares = (z @ like(own.directions, z)) ** 2, (z * z) @ like(self.scale, z)
+        phi = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1) @ like(self.matrix, z)
+        centre = like(self.centre, x)
+        for rows in cached_slices(phi):
+            part = exp_in_place(phi[rows, :])
+            part -= centre
+            phi[rows, :] = part
+        phi[:, 1 : 1 + own.linear.shape[1]] = z @ like(own.linear, z)
+        return xp.concat([phi, *own.action(x, v)], axis=1) if own.action else phi
 
 
 def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = False) -> np.ndarray:

@@ -36,7 +36,8 @@ def residual_fit(
     start = start / (start.mean() or 1.0)
     gram, cross = design.gram(start, cells), design.cross(np.c_[start * residuals], cells)
     together("Fitting residuals", gram, cross)
-    gamma = cell_ridge(gram.value, cells, start, penalty).solve(cross.value)
+    total, square = (np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2))
+    gamma = cell_ridge(gram.value, total, square, penalty).solve(cross.value)
     return gamma, start * (residuals - design.apply(gamma, cells).value.joined()[:, 0])
 
 

@@ -166,6 +166,9 @@ class Cholesky:
 
     def solve(self, right: Array) -> Array:
         lower = self.lower
+        if isinstance(lower, np.ndarray) and right.size == len(lower):  # thrice as fast as dpotrs
+            half = scipy.linalg.blas.dtrsv(lower, right.ravel(), lower=True)
+            return scipy.linalg.blas.dtrsv(lower, half, lower=True, trans=True).reshape(right.shape)
         if isinstance(lower, np.ndarray):
             return scipy.linalg.lapack.dpotrs(lower, right, lower=True)[0]
         if compat.is_cupy_array(lower):

@@ -20,11 +20,12 @@ from cme.linalg.backend import Array, Backend
 Item = TypeVar("Item")
 Total = TypeVar("Total")
 Columns = Mapping[Any, Any]
-"""Values with a part for each row: each can be sliced, or is None."""
+"""Values with a part for each row: each can be sliced, or is a number or None."""
 BlockFunction = Callable[[int, Array, Columns], Total]
 """Takes a block's first row number, its rows of the table, and its rows of the columns."""
 
 BLOCK_BYTES = 12 * 2**20  # long enough for fast products, and short enough to stay in the cache
+CORE_NUMBERS = 2**17  # in float32, half of a usual second-level cache
 GPU_BLOCK_BYTES = 2**30  # keeps a GPU busy
 FEWEST_ROWS = 256  # in a shorter block, Python's overhead outweighs the arithmetic
 MOST_THREADS = 8  # each holds a block and its temporaries, so together they fill the budget
@@ -51,6 +52,12 @@ def block_rows(row_bytes: int, backend: Backend, budget: int, most: int = BLOCK_
 
 def row_slices(n_rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def cached_slices(array: Array) -> list[slice]:
+    """Rows few enough to stay in a core's own cache from one operation to the next."""
+    size = 1 + CORE_NUMBERS // array.shape[1] if isinstance(array, np.ndarray) else array.shape[0]
+    return row_slices(array.shape[0], size)
 
 
 @cache
@@ -111,7 +118,10 @@ def add_up(parts: Iterable[Total]) -> Total:
 
 
 def sliced(columns: Columns, rows: slice) -> Columns:
-    return {name: None if column is None else column[rows] for name, column in columns.items()}
+    return {
+        name: column if isinstance(column, float | None) else column[rows]
+        for name, column in columns.items()
+    }
 
 
 class Source(Protocol):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -88,10 +89,14 @@ class _Fold:
     held_cross: np.ndarray
     factors: dict[int, tuple[bytes, Ridge]] = field(default_factory=dict)
 
+    @cached_property
+    def _pooled(self) -> np.ndarray:
+        return self.gram.sum(axis=0)
+
     def _ridge(self, part: int, penalties: np.ndarray) -> Ridge:
         key = penalties[part].tobytes()
         if self.factors.get(part, (b"",))[0] != key:
-            gram = self.gram if part == OWN else self.gram.sum(axis=0)
+            gram = self.gram if part == OWN else self._pooled
             self.factors[part] = key, Ridge.factor(gram, penalties[part][self.blocks])
         return self.factors[part][1]
 
@@ -102,9 +107,13 @@ class _Fold:
         # Backfitting, from each cell's mean, so that the shared part does not absorb the cells.
         own, apart = np.zeros_like(cross), self._ridge(OWN, penalties)
         own[:, :1] = cross[:, :1] / (gram[:, :1, :1] + 1)
+        # By a cell's own equation, its part leaves gram @ shared + penalty · own of its ΦᵀY.
+        left = np.sum(cross - gram[:, :, :1] * own[:, :1], axis=0)
         for _ in range(BACKFITS):
-            shared = pooled.solve(np.sum(cross - gram @ own, axis=0))
-            own = apart.solve(cross - gram @ shared)
+            shared = pooled.solve(left)
+            explained = gram @ shared
+            own = apart.solve(cross - explained)
+            left = np.sum(explained + penalties[OWN][self.blocks, None] * own, axis=0)
         return shared + own
 
     def gain(self, penalties: np.ndarray) -> float:

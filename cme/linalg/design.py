@@ -7,20 +7,23 @@ arithmetic, the answers are NumPy arrays.
 from __future__ import annotations
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import prod
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from cme.linalg.backend import Array, Backend, to_host
-from cme.linalg.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, block_rows, groups_of
+from cme.linalg.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, block_rows
 
 logger = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
+SHORTEST_RUN = 100  # rows; classes in shorter runs are worth gathering before they are multiplied
+SPARSE = 0.7  # where a smaller share of the rows has weight, gathering them pays
 
 
 class FeatureMap(Protocol):
@@ -53,8 +56,9 @@ class Split:
         return Split(self.codes[rows], self.shape)
 
     def __mul__(self, other: Split) -> Split:
-        codes = self.codes.astype(np.int32) * prod(other.shape) + other.codes
-        return Split(codes, self.shape + other.shape)
+        shape = self.shape + other.shape
+        kind = np.int16 if prod(shape) < 2**15 else np.int32  # short codes sort in linear time
+        return Split(self.codes.astype(kind) * prod(other.shape) + other.codes.astype(kind), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,62 +111,105 @@ class Featurizer:
         """Φᵀ… from the cheaper map's."""
         return sums if self.factors[1] is None else self.factors[1].T @ sums
 
+    def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
+        """ΦᵀΦ from the cheaper map's."""
+        return self.mixed(self.mixed(sums).mT)
+
+
+class _Runs(NamedTuple):
+    """Rows in an order that keeps each class in one slice or a few, and their features."""
+
+    rows: np.ndarray
+    phi: Array
+    keys: list[int]
+    slices: list[slice]
+
 
 @dataclass(eq=False)
 class Block:
-    """Some rows of a design, with its questions for those rows alone. `x` is their context."""
+    """Some rows of a design, with its questions for those rows alone. `x` is their context.
+
+    The features are computed in the order of `classes`, so that a class is a slice of them. Each
+    question waits for the device once.
+    """
 
     featurizer: Featurizer
     data: pd.DataFrame | Array
     vectors: np.ndarray | None = None
     kept: dict[str, Array] = field(default_factory=dict)
+    classes: Split | None = None
 
     @cached_property
     def x(self) -> Array:
         encode = self.featurizer.encode
         return encode(self.data, self.featurizer.dtype) if encode else self.data
 
+    @cached_property
+    def _order(self) -> np.ndarray:
+        if self.classes is None:
+            return np.arange(self.data.shape[0])
+        return np.argsort(self.classes.codes, kind="stable")
+
     @property
     def _phi(self) -> Array:
         if "phi" not in self.kept:
-            put, v = self.featurizer.put, self.vectors
-            v = np.empty((self.data.shape[0], 0)) if v is None else v
-            self.kept["phi"] = self.featurizer.factors[0](put(self.x), put(v))
+            x, v, put = self.x, self.vectors, self.featurizer.put
+            v = np.empty((x.shape[0], 0)) if v is None else v
+            if self.classes is not None:
+                x, v = self.featurizer.backend.take(x, self._order), v[self._order]
+            self.kept["phi"] = self.featurizer.factors[0](put(x), put(v))
         return self.kept["phi"]
 
-    def _classes(
-        self, by: Split | None, rows: np.ndarray | None = None
-    ) -> Iterator[tuple[int, np.ndarray | slice, Array]]:
-        """Each class among `rows`, with its rows and their features."""
-        if by is None and rows is None:
-            yield 0, slice(None), self._phi
-            return
-        rows = np.arange(self.data.shape[0]) if rows is None else rows
-        for key, own in groups_of(by.codes[rows] if by else 0 * rows):
-            yield key, rows[own], self.featurizer.backend.take(self._phi, rows[own])
+    def _runs(self, by: Split | None, only: np.ndarray | None = None) -> _Runs:
+        """The rows by class; `only` masks them."""
+        rows, phi = self._order, self._phi
+        codes = np.zeros(len(rows), np.int8) if by is None else by.codes[rows]
+        changes = np.diff(codes)
+        scattered = np.count_nonzero(changes) * SHORTEST_RUN > len(rows) and changes.min() < 0
+        if scattered or only is not None:
+            taken = np.argsort(codes, kind="stable")
+            taken = taken if only is None else taken[only[rows[taken]]]
+            rows, codes, phi = rows[taken], codes[taken], self.featurizer.backend.take(phi, taken)
+        starts = np.flatnonzero(np.diff(codes, prepend=-1)).tolist()
+        slices = list(map(slice, starts, [*starts[1:], len(rows)]))
+        return _Runs(rows, phi, codes[starts].tolist(), slices)
 
-    def _gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
-        shape, width = by.shape if by else (), self.featurizer.features.width
-        sums = np.zeros((prod(shape), width, width))
-        for key, rows, phi in self._classes(by, None if weights is None else weights.nonzero()[0]):
-            if weights is not None:
-                phi *= self.featurizer.put(np.sqrt(weights[rows]))[:, None]
-            sums[key] = to_host(phi.T @ phi)
-        return sums.reshape(*shape, width, width)
+    def _by_class(
+        self, runs: _Runs, parts: Iterator[Array], by: Split | None, columns: int
+    ) -> np.ndarray:
+        """The runs' products, added up by class."""
+        shape, backend = by.shape if by else (), self.featurizer.backend
+        if not backend.is_host and runs.keys:
+            parts = iter(to_host(backend.xp.stack(list(parts))))
+        sums = np.zeros((prod(shape), runs.phi.shape[1], columns))
+        for key, part in zip(runs.keys, parts, strict=True):
+            sums[key] += part
+        return sums.reshape(*shape, *sums.shape[1:])
+
+    def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
+        """Of the cheaper map: `Featurizer.mixed_gram` finishes the sum over all blocks."""
+        sparse = weights is not None and np.count_nonzero(weights) < SPARSE * len(weights)
+        runs = self._runs(by, weights != 0 if sparse else None)
+        parts = (runs.phi[own, :] for own in runs.slices)
+        if weights is not None and np.any(weights != 1):
+            root = self.featurizer.put(np.sqrt(weights[runs.rows])[:, None])
+            parts = (runs.phi[own, :] * root[own, :] for own in runs.slices)
+        return self._by_class(runs, (part.T @ part for part in parts), by, runs.phi.shape[1])
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> np.ndarray:
-        shape, width = by.shape if by else (), self.featurizer.features.width
-        sums = np.zeros((prod(shape), width, values.shape[1]))
-        for key, rows, phi in self._classes(by):
-            sums[key] = to_host(phi.T @ self.featurizer.put(values[rows]))
-        return self.featurizer.mixed(sums).reshape(*shape, *sums.shape[1:])
+        runs = self._runs(by)
+        ordered = self.featurizer.put(values[runs.rows])
+        parts = ((ordered[own, :].T @ runs.phi[own, :]).T for own in runs.slices)
+        return self.featurizer.mixed(self._by_class(runs, parts, by, values.shape[1]))
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
-        each = coefficients.reshape(-1, *coefficients.shape[-2:])
-        each = each if (mixing := self.featurizer.factors[1]) is None else mixing @ each
-        values = np.empty((self.data.shape[0], each.shape[2]), self.featurizer.dtype)
-        for key, rows, phi in self._classes(by):
-            values[rows] = to_host(phi @ self.featurizer.put(each[key]))
+        runs, each = self._runs(by), coefficients.reshape(-1, *coefficients.shape[-2:])
+        if (mixing := self.featurizer.factors[1]) is not None:
+            each = np.tensordot(each, mixing, (1, 1)).swapaxes(1, 2)
+        each, pairs = self.featurizer.put(each), zip(runs.keys, runs.slices, strict=True)
+        parts = [runs.phi[own, :] @ each[key, ...] for key, own in pairs]
+        values = np.empty((len(runs.rows), each.shape[2]), self.featurizer.dtype)
+        values[runs.rows] = to_host(self.featurizer.backend.xp.concat(parts))
         return values
 
     def under(self, target: Layered) -> Iterator[tuple[Block, slice]]:
@@ -171,7 +218,7 @@ class Block:
             if not vectors.shape[1]:
                 yield self, columns
             else:
-                layer = Block(self.featurizer, self.data, vectors)
+                layer = Block(self.featurizer, self.data, vectors, classes=self.classes)
                 layer.x = self.x
                 yield layer, columns
 
@@ -206,6 +253,7 @@ class Design:
 
     With `by`, a result has one part for each class of rows, in leading axes of shape `by.shape`.
     `scratch` is how many numbers a row a pass may hold, if that is more than the features.
+    Questions are quickest by the `classes`, or by their leading axes.
     """
 
     source: Source
@@ -215,12 +263,12 @@ class Design:
     scratch: int = 0
     block_bytes: int = BLOCK_BYTES
     keep: bool = True
+    classes: Split | None = None
     cache: dict[int, dict[str, Array]] = field(default_factory=dict, init=False)
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ diag(weights) Φ, (..., r, r)."""
-        mixed, columns = self.featurizer.mixed, {"weights": weights, "by": by}
-        return Query(self, Block._gram, columns, lambda sums: mixed(mixed(sums).mT))
+        return Query(self, Block.gram, {"weights": weights, "by": by}, self.featurizer.mixed_gram)
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ values, (..., r, m), for (n, m) values."""
@@ -249,7 +297,8 @@ class Design:
         cache = self.cache if keep and row_bytes * source.n_rows <= self.budget else None
         columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
-        return source.run(function, columns | {None: self.vectors}, self._size, featurizer.backend)
+        columns |= {(-1, "vectors"): self.vectors, (-1, "classes"): self.classes}
+        return source.run(function, columns, self._size, featurizer.backend)
 
     @cached_property
     def _size(self) -> int:
@@ -284,8 +333,8 @@ def _answer(
     columns: Columns,
 ) -> tuple[object, ...]:
     kept = {} if cache is None else cache.setdefault(first_row, {})
-    block, arguments = Block(featurizer, data, columns[None], kept), [{} for _ in steps]  # type: ignore[var-annotated]
-    for key, column in columns.items():
-        if key is not None:
-            arguments[key[0]][key[1]] = bound(column, data)
-    return tuple(step(block, **own) for step, own in zip(steps, arguments, strict=True))
+    arguments: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    for (query, name), column in columns.items():
+        arguments[query][name] = bound(column, data)
+    block = Block(featurizer, data, kept=kept, **arguments[-1])
+    return tuple(step(block, **arguments[query]) for query, step in enumerate(steps))

@@ -9,6 +9,8 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn.tree import DecisionTreeClassifier
 
+from cme.nuisance.screening import telling_columns
+
 TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
 STRAY_SHARE, MAX_STRAYS = 0.01, 20  # rows that the tree did not see may fall just inside its edge
@@ -37,6 +39,10 @@ def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple
         face = nodes.feature[node], sign
         rest = {other: bound for other, bound in box.items() if other != face}
         yield from _leaves(tree, child, rest | {face: nodes.threshold[node]})
+
+
+def _narrowed(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return x if len(columns) == x.shape[1] else x[:, columns]
 
 
 def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering: float) -> bool:
@@ -85,10 +91,11 @@ class Holes:
     only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole.
 
     A rule on a sum of columns leaves no box empty, so all that lies past `bound` along `normal`
-    is a hole too.
+    is a hole too. The tree reads the `searched` columns.
     """
 
     tree: DecisionTreeClassifier
+    searched: np.ndarray
     leaves: np.ndarray
     column: int
     normal: np.ndarray
@@ -97,12 +104,14 @@ class Holes:
     @classmethod
     def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int, clustering: float = 1.0) -> Holes:
         """`clustering` is how many rows one choice of action is worth."""
-        tree = DecisionTreeClassifier(**TREE, random_state=seed)
+        tree, width = DecisionTreeClassifier(**TREE, random_state=seed), x.shape[1]
+        searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
+        x = _narrowed(x, searched)
         count = tree.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS]).tree_.node_count
         leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
         sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
         strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-        each, face_cost = -np.log1p(-min(rate, COMMONEST)) / clustering, np.log(CUTS * x.shape[1])
+        each, face_cost = -np.log1p(-min(rate, COMMONEST)) / clustering, np.log(CUTS * width)
         for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
             if hits[leaf] > strays[leaf] or each * sizes[leaf] < SURPRISE + len(box) * face_cost:
                 continue
@@ -117,10 +126,14 @@ class Holes:
         bound = float(along[taken].max(initial=along.min()))
         past = along > bound
         if each * past.sum() < cost or not _is_sharp(-along[~past], taken[~past], rate, clustering):
-            return cls(tree, empty, column, normal, np.inf)
+            return cls(tree, searched, empty, int(searched[column]), normal, np.inf)
         column = column if empty.any() else int(np.argmax(np.abs(normal) * x.std(axis=0)))
-        return cls(tree, empty, column, normal, (bound + along[past].min()) / 2)
+        bound = (bound + along[past].min()) / 2
+        return cls(tree, searched, empty, int(searched[column]), normal, bound)
 
     def contain(self, x: np.ndarray) -> np.ndarray:
+        if self.bound == np.inf and not self.leaves.any():
+            return np.zeros(len(x), dtype=bool)
+        x = _narrowed(x, self.searched)
         past = x @ self.normal > self.bound
         return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past

@@ -25,6 +25,7 @@ from cme.nuisance.support import Support
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
+LONG_BLOCKS = 24 * 2**20  # in bytes. Each block hands over a sum a fold and cell, so long ones pay
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
 
@@ -117,7 +118,8 @@ class OutcomeModel:
         dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
         featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
         vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
-        design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
+        sizes = settings.budget, scratch, LONG_BLOCKS
+        design = Design(log.table.source, featurizer, vectors, *sizes, classes=cells * folds)
 
         # Ridge regression, for each fold from the other folds' sums.
         by, is_plain = folds * cells, _is_plain(log, space)
@@ -187,6 +189,11 @@ class OutcomeModel:
         return 0 if low >= 0 else -np.inf, 1 if is_share else 0 if high <= 0 else np.inf
 
     @cached_property
+    def spreads(self) -> np.ndarray:
+        """The encoded columns' standard deviations."""
+        return self.sample_x.std(axis=0)
+
+    @cached_property
     def support(self) -> Support:
         """Where the log has each action."""
         action = self.log.action[self.log.sample]
@@ -215,8 +222,8 @@ class OutcomeModel:
         if self.is_log(population):
             return self.design, self.folds
         own, shape = self.design, self.folds.shape
-        design = Design(population.table.source, own.featurizer, None, own.budget, own.scratch)
-        return design, Split(population.ranks % shape[0], shape)
+        folds = Split(population.places(shape[0]), shape)
+        return replace(own, source=population.table.source, vectors=None, classes=folds), folds
 
     def predict(self, frame: pd.DataFrame, action: np.ndarray) -> np.ndarray:
         """m(x, a) for new rows, each with one encoded action."""

@@ -44,9 +44,10 @@ class PropensityModel:
 
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
         """The propensity of each row's action, by the fit that never saw its fold."""
-        greedy = softmax(self.sharpness * block.apply(self.coefficients, folds), axis=1)
-        taken = greedy[np.arange(len(action)), action].astype(float)
-        return PerRow([(1 - self.exploration) * taken + self.exploration / greedy.shape[1]])
+        odds = np.ascontiguousarray(block.apply(self.sharpness * self.coefficients, folds).T)
+        odds = np.exp(odds - odds.max(axis=0))  # an action a row, so that NumPy's loops are long
+        taken = (odds[action, np.arange(len(action))] / odds.sum(axis=0)).astype(float)
+        return PerRow([(1 - self.exploration) * taken + self.exploration / len(odds)])
 
 
 def _calibrate(

@@ -13,20 +13,23 @@ from functools import cached_property
 
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import Ridge
 
 from cme.actions import ActionSpace
 from cme.actions.targets import Target
 from cme.data.columns import Label
 from cme.inference.scores import by_group
-from cme.linalg.blocks import groups_of
+from cme.linalg.backend import Backend
+from cme.linalg.blocks import groups_of, map_blocks
+from cme.linalg.ridge import Ridge
 from cme.nuisance.holes import Holes
+from cme.nuisance.screening import telling_columns
 
 FEW_ROWS = 3 - 1e-9  # logged rows that may be strays; just under, since counts are fractions
 MAX_SCORES = 4_000_000  # rows × cells that are held
 TRAINING_ROWS, TRAINING_LABELS = (500, 3_000), 100_000  # a ranking settles early; rows × labels
 # Few and shallow trees: the forest must only tell the thinnest regions from the rest.
 FOREST = {"n_estimators": 8, "max_depth": 8, "min_samples_leaf": 10, "max_features": 0.5}
+PENALTY = 1.0  # in rows: it only keeps the linear ranker solvable
 TIE_BREAK = 1e-3  # of the linear ranker, added to the forest's
 DETERMINED = 0.1  # of the actions' variance: a logger that leaves less is close to a fixed rule
 HOLE_MASS, HOLE_CELLS = 0.02, 20  # holes are sought for actions of this much mass, and so many
@@ -34,36 +37,66 @@ COMPARED_ROWS = 20_000  # of the log, against another population
 
 
 @dataclass(frozen=True)
+class _Half:
+    """Two regressions of labels on x. The forest reads the `searched` columns."""
+
+    slopes: np.ndarray
+    intercepts: np.ndarray
+    forest: RandomForestRegressor
+    searched: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, labels: np.ndarray, seed: int) -> _Half:
+        centred, searched = x - (centre := x.mean(axis=0)), telling_columns(x, labels)
+        slopes = Ridge.factor(centred.T @ centred, PENALTY).solve(centred.T @ labels)
+        forest = RandomForestRegressor(**FOREST, random_state=seed)
+        forest.fit(x[:, searched], labels if labels.shape[1] > 1 else labels[:, 0])
+        return cls(slopes, labels.mean(axis=0) - centre @ slopes, forest, searched)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        narrow = np.ascontiguousarray(x[:, self.searched], np.float32)
+        votes = sum(tree.predict(narrow, check_input=False) for tree in self.forest)
+        linear = x @ self.slopes + self.intercepts
+        return np.array([linear, np.reshape(votes, linear.shape) / len(self.forest)])
+
+
+@dataclass(frozen=True)
 class _Rankers:
     """Regressions of labels on x, each fitted on one half of the rows for use on the other."""
 
-    models: list[tuple[Ridge, RandomForestRegressor]]
-    width: int
+    halves: list[_Half]
 
     @classmethod
     def fit(cls, x: np.ndarray, labels: np.ndarray, halves: np.ndarray, seed: int) -> _Rankers:
-        models, size = [], np.clip(TRAINING_LABELS // labels.shape[1], *TRAINING_ROWS)
-        for half in (0, 1):
+        size = np.clip(TRAINING_LABELS // labels.shape[1], *TRAINING_ROWS)
+
+        def fit(half: int) -> _Half:
             rows = np.flatnonzero(halves != half)[:size]
             rows = rows if len(rows) else np.arange(len(x))
-            forest = RandomForestRegressor(**FOREST, random_state=seed)
-            y = labels[rows] if labels.shape[1] > 1 else labels[rows, 0]
-            models.append((Ridge().fit(x[rows], y), forest.fit(x[rows], y)))
-        return cls(models, labels.shape[1])
+            return _Half.fit(x[rows], labels[rows], seed)
+
+        return cls(list(map_blocks(fit, (0, 1), Backend())))
 
     def __call__(self, x: np.ndarray, halves: np.ndarray) -> np.ndarray:
-        """(2, n, width): each ranker's expected labels."""
-        expected = np.empty((2, len(x), self.width), np.float32)
+        """(2, n, labels): each ranker's expected labels."""
+        expected = np.empty((2, len(x), len(self.halves[0].intercepts)), np.float32)
         for half, rows in groups_of(halves):
-            for index, model in enumerate(self.models[half]):
-                expected[index, rows] = model.predict(x[rows]).reshape(len(rows), -1)
+            expected[:, rows] = self.halves[half](x[rows])
         expected[1] += TIE_BREAK * expected[0]
         return expected
+
+    @cached_property
+    def importances(self) -> np.ndarray:
+        """Of each column, to the forests."""
+        width = len(self.halves[0].slopes)
+        found = (np.bincount(h.searched, h.forest.feature_importances_, width) for h in self.halves)
+        return np.add(*found)
 
 
 def _floor(scores: np.ndarray, counts: np.ndarray) -> float:
     """The score at which the logged rows, counted from the lowest, reach `FEW_ROWS`."""
-    order = np.argsort(scores)
+    order = np.flatnonzero(counts)
+    order = order[np.argsort(scores[order])]
     reached = np.searchsorted(np.cumsum(counts[order]), FEW_ROWS)
     return float(scores[order[reached]]) if reached < len(order) else np.inf
 
@@ -127,7 +160,7 @@ class Support:
 
     def leading_column(self) -> Label:
         """The context column that the logger follows most, if any."""
-        importance = sum(forest.feature_importances_ for _, forest in self.rankers.models)
+        importance = self.rankers.importances
         return self.owners[np.argmax(importance)] if self.owners and np.any(importance) else None
 
     def below_log(
@@ -151,7 +184,7 @@ class Support:
         if self.space.n_cells == 1:
             return 0.0, None
         main = np.flatnonzero(mass.sum(axis=0) > HOLE_MASS)[:HOLE_CELLS]
-        holes = [self.holes(cell) for cell in target.cells[main].tolist()]
+        holes = list(map_blocks(self.holes, target.cells[main].tolist(), Backend()))
         shares = [mass[hole.contain(x), i].sum() for i, hole in zip(main, holes, strict=True)]
         column = self.owners[holes[np.argmax(shares)].column] if any(shares) else None
         return float(sum(shares)), column

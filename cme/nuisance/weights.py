@@ -16,7 +16,6 @@ import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
 from cme.features.adaptive import INTERCEPT
-from cme.inference.scores import effective_size
 from cme.linalg.blocks import one_blas_thread
 from cme.linalg.design import Block, PerRow, Query, Split, together
 from cme.linalg.ridge import Ridge
@@ -42,51 +41,88 @@ class UnderTarget(NamedTuple):
     outside: float
 
 
+class _Start(NamedTuple):
+    """The starting weights s, before they are scaled to the target's mass. For each cell, `sums`
+    holds Σs, Σs², and the number of rows that match and have an outcome."""
+
+    share: PerRow
+    weights: PerRow
+    gram: np.ndarray
+    sums: np.ndarray
+
+
+class _Lift(NamedTuple):
+    """With `parts` the summaries times s, and then s (1 + φᵀθ) and the matching rows: `moments`
+    holds their sums against the summaries, and `columns` against the context and the vector."""
+
+    weights: PerRow
+    moments: np.ndarray
+    columns: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Weighting:
-    """`weights`, of mean 1, and `share`, which is π(logged action), are on the logged rows."""
+    """`weights`, of mean 1, and `share`, which is π(logged action), are on the logged rows.
+
+    `columns` has the means of `under.columns` over the matching rows, and after weighting.
+    `matches` counts, for each cell, the matching rows that have an outcome.
+    """
 
     weights: np.ndarray
     share: np.ndarray
     under: UnderTarget
+    columns: np.ndarray
+    matches: np.ndarray
 
 
 def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]:
-    """Answers questions that share a population."""
-    design, cells, population = model.design, model.cells, questions[0].population
-    matches = [design.sum(_share, policy=q.on_log, action=model.log.action) for q in questions]
-    together("Reading the policies", *matches)
-    shares = [match.value.joined() for match in matches]
-    starts = [s * q.rows * q.inverse * model.seen for s, q in zip(shares, questions, strict=True)]
-
-    theirs, folds = model.on(population)
-    step = partial(_under_target, model.predictor, max(1, REGRESSOR_CALLS // population.n_rows))
-    columns = {"folds": folds, "uniforms": population.uniforms}
-    columns["weights"] = population.weights / population.n_rows
+    """Answers questions that share a population, in two passes."""
+    population, (theirs, folds) = questions[0].population, model.on(questions[0].population)
+    calls = max(1, REGRESSOR_CALLS // population.n_rows)
+    step = partial(_under_target, model.predictor, calls, population.n_rows)
+    columns = {"folds": folds, "uniforms": population.uniforms, "weights": population.weights}
     targets = [theirs.sum(step, target=question.target, **columns) for question in questions]
-    grams = [design.gram(start, cells) for start in starts]
-    together("Balancing", *targets, *grams)
+    start = partial(model.design.sum, _start, action=model.log.action, cells=model.cells)
+    starts = [
+        start(policy=q.on_log, rows=q.rows, inverse=q.inverse, seen=model.seen) for q in questions
+    ]
+    together("Balancing", *targets, *starts)
 
-    unders = [target.value for target in targets]
-    lifts = list(map(partial(_lift, model), questions, unders, starts, grams))
+    sides = questions, [target.value for target in targets], [start.value for start in starts]
+    levels = list(map(_levels, *sides))
+    lifts = list(map(partial(_lift, model), *sides, levels))
     together("Weighting", *lifts)
-    return list(map(partial(_calibrate, model), questions, unders, shares, starts, lifts))
+    return list(map(partial(_calibrate, model), *sides, levels, [lift.value for lift in lifts]))
 
 
-def cell_ridge(gram: np.ndarray, cells: Split, start: np.ndarray, penalty: float) -> Ridge:
-    """Φᵀ diag(s) Φ + λI for each cell, where λ is `penalty` rows of the typical starting weight."""
-    total, square = (np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2))
+def cell_ridge(gram: np.ndarray, total: np.ndarray, square: np.ndarray, penalty: float) -> Ridge:
+    """Φᵀ diag(s) Φ + λI for each cell, where λ is `penalty` rows of the typical starting weight.
+    `total` and `square` are each cell's Σs and Σs²."""
     with one_blas_thread():
         return Ridge.factor(gram, (penalty * square / np.where(total > 0, total, 1))[:, None])
 
 
-def _share(block: Block, policy: Target | None, action: np.ndarray) -> PerRow:
-    return PerRow([np.ones(len(action)) if policy is None else policy.share(action)])
+def _start(
+    block: Block,
+    policy: Target | None,
+    action: np.ndarray,
+    cells: Split,
+    rows: np.ndarray,
+    inverse: np.ndarray | float,
+    seen: np.ndarray,
+) -> _Start:
+    share = np.ones(len(action)) if policy is None else policy.share(action)
+    start = share * rows * inverse * seen
+    sums = np.array(
+        [np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2, start > 0)]
+    )
+    return _Start(PerRow([share]), PerRow([start]), block.gram(start, cells), sums)
 
 
 def _under_target(
     predictor: Predictor,
     calls: int,
+    n_rows: int,
     block: Block,
     target: Target,
     folds: Split,
@@ -95,6 +131,7 @@ def _under_target(
 ) -> UnderTarget:
     mass, (_, n_cells, width, _) = target.probabilities, predictor.coefficients.shape
     coefficients = predictor.coefficients[..., 0][:, target.cells].swapaxes(1, 2)
+    weights = weights / n_rows
     features, cell_mass, layers = np.zeros((n_cells, width)), np.zeros(n_cells), []
     for layer, own in block.under(target):
         features[target.cells] += layer.cross(mass[:, own] * weights[:, None]).T
@@ -122,43 +159,78 @@ def _under_target(
     )
 
 
-def _lift(
-    model: OutcomeModel,
-    question: Question,
-    under: UnderTarget,
-    start: np.ndarray,
-    gram: Query[np.ndarray],
-) -> Query[PerRow]:
-    """Φθ. It first scales `start`, in place, to the target's mass."""
-    n, cells = len(start), model.cells
-    totals = np.bincount(cells.codes, start, *cells.shape)
-    level = np.full(len(totals), n / (start.sum() or 1.0))
+def _levels(question: Question, under: UnderTarget, start: _Start) -> np.ndarray:
+    """For each cell, what scales the starting weights to the target's mass."""
+    n, totals = len(question.rows), start.sums[0]
     if question.on_log is None:  # only the cells' totals are known
-        level = n * under.cell_mass / np.where(totals > 0, totals, 1)
-    start *= level[cells.codes]
-    scaled = gram.value * level[:, None, None]
-    imbalance = n * under.features - scaled[:, 0] / INTERCEPT
-    theta = cell_ridge(scaled, cells, start, question.penalty).solve(imbalance)
-    return model.design.apply(theta[:, :, None], cells)
+        return n * under.cell_mass / np.where(totals > 0, totals, 1)
+    return np.full(len(totals), n / (totals.sum() or 1.0))
+
+
+def _lift(
+    model: OutcomeModel, question: Question, under: UnderTarget, start: _Start, level: np.ndarray
+) -> Query[_Lift]:
+    used = np.flatnonzero(start.sums[0])
+    gram = model.design.featurizer.mixed_gram(start.gram[used]) * level[used, None, None]
+    total, square = start.sums[0, used] * level[used], start.sums[1, used] * level[used] ** 2
+    imbalance = model.log.n_rows * under.features[used] - gram[:, 0] / INTERCEPT
+    theta = np.zeros_like(under.features)
+    if len(used):
+        theta[used] = cell_ridge(gram, total, square, question.penalty).solve(imbalance)
+    return model.design.sum(
+        partial(_lifted, theta[:, :, None], level),
+        cells=model.cells,
+        share=start.share.joined(),
+        start=start.weights.joined(),
+        kernel=model.predictions[:, 0],
+        rows=question.rows,
+    )
+
+
+def _lifted(
+    theta: np.ndarray,
+    level: np.ndarray,
+    block: Block,
+    cells: Split,
+    share: np.ndarray,
+    start: np.ndarray,
+    kernel: np.ndarray,
+    rows: np.ndarray,
+) -> _Lift:
+    start, summaries = start * level[cells.codes], _summaries(share, kernel)
+    weights = start * (1 + block.apply(theta, cells)[:, 0])
+    parts = np.vstack([summaries * start, weights, share * rows])
+    columns = np.hstack([parts @ block.x, parts @ block.vectors])
+    return _Lift(PerRow([weights]), parts @ summaries.T, columns)
+
+
+def _summaries(share: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """The constant, π, and π times the kernel's prediction: a good policy's own probabilities say
+    much about the outcome. For doses and slates, π counts as 1 here."""
+    return np.array([np.ones(len(share)), share, share * kernel])
 
 
 def _calibrate(
     model: OutcomeModel,
     question: Question,
     under: UnderTarget,
-    share: np.ndarray,
-    start: np.ndarray,
-    lift: Query[PerRow],
+    start: _Start,
+    level: np.ndarray,
+    lift: _Lift,
 ) -> Weighting:
-    """Balances the constant, π, and π times the kernel's prediction: a good policy's own
-    probabilities say much about the outcome. For doses and slates, π counts as 1 here."""
-    weights, kernel = start * (1 + lift.value.joined()[:, 0]), model.predictions[:, 0]
-    summaries = np.array([np.ones(len(start)), share, share * kernel])
+    """Balances the summaries."""
     wanted = under.summaries[[0, 0, 3] if question.on_log is None else [0, 1, 2]]
-    if effective_size(start) < FEW_ROWS:
-        summaries, wanted = summaries[:1], wanted[:1]
-    square = (summaries * start) @ summaries.T
+    effective_rows = (start.sums[0] @ level) ** 2 / (start.sums[1] @ level**2 or 1.0)
+    used, shift = slice(1 if effective_rows < FEW_ROWS else len(wanted)), np.zeros(len(wanted))
+    square = lift.moments[: len(wanted)].copy()
     square[1:, 1:] += SUMMARY_PENALTY * np.diag(np.diag(square)[1:])
-    imbalance = len(start) * wanted - summaries @ weights
-    shift = np.linalg.lstsq(square, imbalance, rcond=RCOND)[0]
-    return Weighting(weights + start * (shift @ summaries), share, under)
+    imbalance = model.log.n_rows * wanted - lift.moments[-2]
+    shift[used] = np.linalg.lstsq(square[used, used], imbalance[used], rcond=RCOND)[0]
+
+    share, kernel = start.share.joined(), model.predictions[:, 0]
+    factor = np.take(level, model.cells.codes) * (shift[0] + share * (shift[1] + shift[2] * kernel))
+    weights = lift.weights.joined() + start.weights.joined() * factor
+    mix = np.array([[0, 0, 0, 0, 1], [*shift, 1, 0]])  # of `_Lift`'s parts: before, and after
+    totals = mix @ lift.moments[:, :1]
+    columns = mix @ lift.columns / np.where(totals, totals, 1)
+    return Weighting(weights, share, under, columns, start.sums[2])

@@ -137,3 +137,12 @@ def test_the_treated_s_propensity_given_for_the_controls():
     assert "1 − e(x)" in complaint(evaluate(action, False, propensity=chance))
     assert "average 0.5" in complaint(evaluate(coin, propensity=1.0))
     assert evaluate(coin, propensity=0.5).diagnostics.reliable
+
+
+def test_a_hole_is_found_among_hundreds_of_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 200))
+    action = (rng.random(1500) < 0.5) & (X[:, 170] < 1)
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, rng.normal(size=1500), action)
+    assert "column 170" in evaluator.evaluate(True).diagnostics.warnings[0]
+    assert evaluator.evaluate(False).diagnostics.reliable

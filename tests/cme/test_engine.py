@@ -20,11 +20,9 @@ def test_a_design_in_blocks_is_the_dense_matrix(seed, n):
     x, values, beta = rng.normal(size=(n, 2)), rng.normal(size=(n, 2)), rng.normal(size=(3, 4, 2))
     weights, by = rng.random(n) * (rng.random(n) < 0.7), Split(rng.integers(3, size=n), (3,))
     features = KernelColumns(Gaussian(1.0), rng.normal(size=(4, 2)))
-    design, phi, member = (
-        Design(InMemory(x), Featurizer(features), budget=1),
-        features(x),
-        np.eye(3),
-    )
+    order = [None, by, Split(rng.integers(2, size=n), (2,)) * by][seed % 3]
+    design = Design(InMemory(x), Featurizer(features), budget=10 ** (seed % 8), classes=order)
+    phi, member = features(x), np.eye(3)
     queries = design.gram(weights, by), design.cross(values, by), design.apply(beta, by)
     together("", *queries)
     member = member[by.codes]
@@ -62,7 +60,8 @@ def test_the_weights_and_scores_are_those_of_a_dense_solve(weighted):
     np.testing.assert_allclose(estimate.weights, weights, atol=1e-7)
 
     direct, fitted = (model.centre + model.scale * v for v in (np.sum(pi * m, 1), fitted))
-    psi = direct + weights / own * (y - fitted)
+    level = np.mean(weights * (y - fitted))
+    psi = direct + level + weights / own * (y - fitted - level)
     value = np.average(psi, weights=own)
     np.testing.assert_allclose(estimate.scores, value + own * (psi - value), atol=1e-7)
 

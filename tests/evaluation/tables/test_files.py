@@ -42,7 +42,7 @@ SPELLINGS = {
     "crlf": (CLEAN.replace("\n", "\r\n"), {}),
     "cr": (CLEAN.replace("\n", "\r"), {}),
     "no last newline": (CLEAN.strip(), {}),
-    "gzip": (gzip.compress(CLEAN.encode()), {"name": "LOG.CSV.GZ"}),
+    "gzip": (gzip.compress(CLEAN.encode(), mtime=0), {"name": "LOG.CSV.GZ"}),
     "empty rows": ("\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"), {}),
     "title": ('sep=,\n"Spend, by\noffer"\nspend,all\n\n' + CLEAN, {}),
     "skipped title": ('"open\n' + CLEAN, {"skip_rows": 1}),
@@ -134,7 +134,9 @@ def test_line_numbers_hold_across_blocks(read):
 @pytest.mark.parametrize(
     "name", ["a.parquet", "a.xlsx", "a.csv.gz", "a.json.gz", "a.dta", "a.feather"]
 )
-@pytest.mark.parametrize("content", [CLEAN, b"PK\x03\x04cut", gzip.compress(CLEAN.encode())[:30]])
+@pytest.mark.parametrize(
+    "content", [CLEAN, b"PK\x03\x04cut", gzip.compress(CLEAN.encode(), mtime=0)[:30]]
+)
 def test_damaged_files_are_named(read, name, content):
     with pytest.raises(ValueError, match=f"Cannot read '{name}'"):
         read(content, name, **ROLES)

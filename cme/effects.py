@@ -195,7 +195,7 @@ class TreatmentEffect(BaseEstimator):
         pair = self._levels(treatment, control)
         keys = [(model.column, code, pair[0] if self.estimand_ == "att" else -1) for code in pair]
         if any(key not in self._arms for key in keys):
-            everyone = np.ones(model.log.n_rows, dtype=bool)
+            everyone = np.ones_like(model.seen)
             self._arms |= dict(zip(keys, self._answer(model, pair, everyone), strict=True))
         return [self._arms[key] for key in keys]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import ClassVar
 
@@ -92,7 +92,10 @@ class ActionSpace(ABC):
             values = policy.compute() if is_dask(policy) else policy
             if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
                 table.check_aligned(policy=values)
-            return self.from_values(to_pandas(values), table.n_rows)
+            target = self.from_values(to_pandas(values), table.n_rows)
+            if isinstance(table, DaskTable) and _is_constant(values):  # nothing to send for a row
+                return Deferred(partial(self._on_frame, values, seed))
+            return target
         if isinstance(table, DaskTable):
             if not hasattr(policy, "draw"):
                 _check_row_by_row(function, table.glimpse)
@@ -132,6 +135,11 @@ def _check_row_by_row(function: Callable, frame: pd.DataFrame) -> None:
             "medians and ranks beforehand, and make random draws with a Sampler.",
             stacklevel=2,
         )
+
+
+def _is_constant(policy: PolicyLike) -> bool:
+    parts = policy.values() if isinstance(policy, Mapping) else [policy]
+    return all(map(np.isscalar, parts))
 
 
 def _function_of(policy: PolicyLike) -> Callable | None:

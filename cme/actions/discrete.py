@@ -28,15 +28,19 @@ class Discrete(ActionSpace):
     @classmethod
     def fit(cls, action: ColumnLike, role: str = "action") -> tuple[Discrete, np.ndarray]:
         codes, levels = columns.labels(action, role)
+        return cls.of(codes, levels, columns.title(action, role), role), codes.astype(np.int16)
+
+    @classmethod
+    def of(cls, codes: np.ndarray, levels: np.ndarray, name: Argument, role: str) -> Discrete:
         if len(levels) > min(MAX_ACTIONS, max(len(codes) // 2, FEW_ACTIONS)):
             raise InputError(
-                columns.title(action, role),
+                name,
                 f" has {len(levels):,} different values in "
                 f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
                 f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, ",
                 *(Advice.EVALUATE, " and ", Advice.AS_DOSES, "."),
             )
-        return cls(levels, np.bincount(codes), role), codes.astype(np.int16)
+        return cls(levels, np.bincount(codes), role)
 
     def cells(self, action: np.ndarray) -> np.ndarray:
         return action

@@ -9,6 +9,7 @@ from cme.inference.scores import effective_size
 MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
 MIN_EVENTS = 5  # the usual least count for a normal interval
 MIN_GROUPS = 10  # a variance from fewer groups runs low
+MEDIAN_ROWS = 10_000  # ample to find a value that most rows have
 USUAL = 0.8  # with this share of rows at one value, the others are events
 
 
@@ -26,12 +27,13 @@ def few_rows(weights: np.ndarray) -> list[str]:
 
 
 def few_events(y: np.ndarray, weights: np.ndarray) -> list[str]:
-    if np.mean(y == (usual := np.median(y))) <= USUAL:
+    usual = np.median(y[:: 1 + len(y) // MEDIAN_ROWS])
+    if np.mean(others := y != usual) >= 1 - USUAL:
         return []
-    events = effective_size(np.abs(weights[y != usual]))
+    events = effective_size(np.abs(weights) * others)
     # With many rows behind the estimate, no events at all is an answer too; but only if the rest
     # of the log shows that the outcome can vary.
-    if max(events, effective_size(weights) * np.mean(y != usual)) >= MIN_EVENTS:
+    if max(events, effective_size(weights) * np.mean(others)) >= MIN_EVENTS:
         return []
     return [
         f"The outcome is nearly always {usual:g}: the rows behind this estimate hold the "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cme.inference.scores import Scores, effective_size
+from cme.inference.scores import Scores
 
 TAIL_ROOTS, TAIL_SHARE = 3, 0.2  # the tail is 3 √n values, and a fifth at most, as in PSIS
 FEWEST = 10  # values in a tail, for its shape to be judged
@@ -21,10 +21,10 @@ def tail_shape(y: np.ndarray) -> float:
     return float(np.mean(np.log(heights[-size:] / heights[-size - 1]))) if size >= FEWEST else 0.0
 
 
-def heavy_tail(y: np.ndarray, scores: Scores) -> list[str]:
-    """`y` holds the outcomes behind the scores."""
-    terms = effective_size((scores.terms / (np.linalg.norm(scores.terms) or 1.0)) ** 2)
-    if not (0 < terms < MANY_TERMS and len(y)):
+def heavy_tail(y: np.ndarray, scores: Scores, rows: np.ndarray | slice = slice(None)) -> list[str]:
+    """These `rows` of `y` are the outcomes behind the scores."""
+    terms = 1 / (scores.spread.concentration or np.inf)
+    if not (0 < terms < MANY_TERMS and len(y := np.asarray(y)[rows])):
         return []
     if (shape := max(tail_shape(y), tail_shape(-y))) < HEAVY:
         return []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -65,9 +66,19 @@ def group_codes(groups: ColumnLike) -> np.ndarray | None:
     return None if groups is None else columns.labels(groups, "groups")[0]
 
 
+class Measured(NamedTuple):
+    """A log's numbers, checked. `y` is (n, q), with NaN for a gap."""
+
+    y: np.ndarray
+    names: list[Label]
+    weights: np.ndarray
+    propensity: np.ndarray | None
+
+
 @dataclass(frozen=True)
 class Given:
-    """The narrow arguments of a `fit`, as the user gave them. `role` is the action's name there."""
+    """The narrow arguments of a `fit`, as the user gave them. `role` is the action's name there.
+    `measured` holds their numbers, if those have been checked on Dask workers."""
 
     y: ColumnLike
     action: ColumnLike
@@ -78,6 +89,7 @@ class Given:
     role: str = "action"
     sample_weight: ColumnLike = None
     missing_outcome: str = "refuse"
+    measured: Measured | None = None
 
     @property
     def _narrow(self) -> dict[str, ColumnLike]:
@@ -87,10 +99,28 @@ class Given:
     def _with(self, narrow: dict[str, ColumnLike]) -> Given:
         return replace(self, **{"action" if k == self.role else k: v for k, v in narrow.items()})
 
-    def beside(self, X: TableLike) -> tuple[Contexts, Given]:
-        """The table of contexts, which has no columns if X is None, and these `gathered`."""
+    def with_table(self, X: TableLike) -> tuple[Contexts, Given]:
+        """The table of contexts, which has no columns if X is None, and these to go with it."""
         table, narrow = table_with(X, self._narrow)
-        return table, self._with(narrow).gathered(table)
+        return table, self._with(narrow)
+
+    def beside(self, X: TableLike) -> tuple[Contexts, Given]:
+        """The same, with these `gathered`."""
+        table, given = self.with_table(X)
+        return table, given.gathered(table)
+
+    def numbers(self, n_rows: int, density: bool) -> Measured:
+        """`density` is true for doses."""
+        if self.missing_outcome not in ("refuse", "adjust"):
+            problem = f" must be 'refuse' or 'adjust', not {self.missing_outcome!r}."
+            raise InputError(Argument("missing_outcome"), problem)
+        if self.measured:
+            return self.measured
+        y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
+        weights, given = columns.sample_weights(self.sample_weight, n_rows), self.propensity
+        return Measured(
+            y, names, weights, None if given is None else columns.propensities(given, density)
+        )
 
     def gathered(self, table: Contexts) -> Given:
         """The same in memory, checked against the table's rows."""
@@ -190,21 +220,20 @@ class Log(Population):
     ) -> Log:
         """`action` is already encoded, and `given` gathered. `density` is true for doses."""
         n, rng = table.n_rows, np.random.default_rng(seed)
-        if given.missing_outcome not in ("refuse", "adjust"):
-            problem = f" must be 'refuse' or 'adjust', not {given.missing_outcome!r}."
-            raise InputError(Argument("missing_outcome"), problem)
-        y, names = columns.outcomes(given.y, gaps=given.missing_outcome == "adjust")
-        weights, seen = columns.sample_weights(given.sample_weight, n), ~np.isnan(y)
-        groups, propensity = group_codes(given.groups), given.propensity
-        if propensity is not None:
-            propensity = columns.propensities(propensity, density)
-        if (usable := np.sum(seen[weights > 0], axis=0).min()) < MIN_ROWS:
+        y, names, weights, propensity = given.numbers(n, density)
+        seen, groups = ~np.isnan(y), group_codes(given.groups)
+        counted = seen & (weights > 0)[:, None]  # a row of no weight says nothing, however wild
+        if (usable := counted.sum(axis=0).min()) < MIN_ROWS:
             rows = "rows" if usable == n else "rows with an outcome and a weight"
             raise InputError(f"The log has {usable} {rows}; an estimate needs at least {MIN_ROWS}.")
         if groups is not None and groups.max() + 1 < MIN_GROUPS:
             problem = f" has fewer than {MIN_GROUPS} groups, too few to measure any error."
             raise InputError(Argument("groups"), problem)
-        y[weights == 0] = np.nan  # a row of no weight says nothing, however wild
+        if usable < n:
+            centre = np.where(counted, y, 0).sum(axis=0) / counted.sum(axis=0)
+            y, filled = np.where(counted, y, np.nan), np.where(counted, y, centre)
+        else:
+            filled = y
         sample = np.arange(n) if n <= SAMPLE_ROWS else rng.choice(n, SAMPLE_ROWS, replace=False)
         frame = table.take(sample)
         encoder = Encoder.fit(frame)
@@ -214,15 +243,15 @@ class Log(Population):
         suspects = tuple(dict.fromkeys([*faults, *doubts, *odd_outcomes(y)]))
         for message in suspects:
             warnings.warn(message, stacklevel=4)
-        y = np.where(np.isnan(y), np.nanmean(y, axis=0), y)
-        uniforms = (rng.permutation(n) + 0.5) / n
         if n <= SAMPLE_ROWS:
-            uniforms = uniforms[_content_rank(x, action, y)]
+            uniforms = ((rng.permutation(n) + 0.5) / n)[_content_rank(x, action, filled)]
+        else:
+            uniforms = _scrambled(y.row_numbers if given.measured else np.arange(n), seed)
         order, sources = np.argsort(uniforms[sample]), Sources.check(given.source, given.randomized)
         randomized = bool(sources.randomized.all() if sources else given.randomized)
         return cls(
             table, groups, weights, uniforms, sample[order], frame.iloc[order], encoder, action,
-            y, names, propensity, sources, suspects, seen, not faults, randomized,
+            filled, names, propensity, sources, suspects, seen, not faults, randomized,
         )  # fmt: skip
 
     def population(self, X: TableLike, groups: ColumnLike, seed: int) -> Population:
@@ -286,6 +315,14 @@ def _suspects(
             "the actions were randomised; then leave the context out."
         )
     return [leak.message for leak in leaks if leak.certain], doubts
+
+
+def _scrambled(rows: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform number for each row, from its place alone: SplitMix64 (Steele et al., 2014)."""
+    state = rows.astype(np.uint64) * 0x9E3779B97F4A7C15 + seed
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        state = (state ^ (state >> shift)) * factor
+    return ((state >> 12).astype(float) + 0.5) / 2**52
 
 
 def _content_rank(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -21,10 +21,17 @@ if TYPE_CHECKING:
 GLIMPSE_ROWS = 400  # kept from across the partitions, to try a policy on
 
 
-def _fingerprint(index: pd.Index) -> np.ndarray:
+def fingerprint(index: pd.Index) -> np.ndarray:
     """Two sums, modulo 2⁶⁴: one that the labels decide, and one that their order does too."""
     hashes = pd.util.hash_pandas_object(index).to_numpy()
     return np.array([hashes.sum(), hashes @ np.arange(len(index), dtype=np.uint64)])
+
+
+def joint_fingerprint(parts: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
+    """That of an index, from those of its partitions."""
+    sums = np.array(parts)
+    sums[:, 1] += sums[:, 0] * edges[:-1].astype(np.uint64)
+    return sums.sum(axis=0)
 
 
 class _Survey(NamedTuple):
@@ -45,7 +52,7 @@ def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
     }
     infinite = {name: int(flag.argmax()) for name, flag in flags.items() if flag.any()}
     return _Survey(
-        len(frame), _fingerprint(frame.index), frame.head(rows).copy(), mark(frame), infinite
+        len(frame), fingerprint(frame.index), frame.head(rows).copy(), mark(frame), infinite
     )
 
 
@@ -76,10 +83,9 @@ class DaskTable:
             for name, row in survey.infinite.items():  # each partition's labels may count from zero
                 raise infinite_error(name, start + row)
         glimpse = pd.concat([s.head for s in surveys if s.length] or [surveys[0].head])
-        sums = np.array([survey.fingerprint for survey in surveys])
-        sums[:, 1] += sums[:, 0] * edges[:-1].astype(np.uint64)
+        whole = joint_fingerprint([survey.fingerprint for survey in surveys], edges)
         marks = [survey.mark for survey in surveys]
-        return cls(X, Partitions(X, edges, marks), glimpse, sums.sum(axis=0))
+        return cls(X, Partitions(X, edges, marks), glimpse, whole)
 
     @property
     def n_rows(self) -> int:
@@ -91,7 +97,7 @@ class DaskTable:
         check_aligned(self.n_rows, **inputs)
         indexed = [item for item in inputs.items() if isinstance(item[1], pd.Series | pd.DataFrame)]
         for role, values in indexed[:1]:  # the rest share its index
-            labels, order = _fingerprint(values.index) == self.fingerprint
+            labels, order = fingerprint(values.index) == self.fingerprint
             if labels and not order:
                 raise InputError(
                     f"The indexes of X and {role} disagree: their rows are in different orders. "

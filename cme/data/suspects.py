@@ -23,10 +23,22 @@ def gap_code(values: np.ndarray) -> float | None:
     return None
 
 
+def _has_odd_end(values: np.ndarray) -> bool:
+    """Sums alone clear most columns."""
+    seen = ~np.isnan(values)
+    centre = np.where(seen, values, 0).sum() / seen.sum()
+    filled = np.where(seen, values, centre)
+    ends, gaps = np.array([filled.min(), filled.max()]), filled - centre
+    return bool(np.isin(ends, _GAP_CODES).any() or 2 * np.max((ends - centre) ** 2) > gaps @ gaps)
+
+
 def odd_outcomes(y: np.ndarray) -> list[Message]:
     """Warnings of a code for a gap among the (n, q) outcomes, or of one that dwarfs the rest."""
     notes = []
-    for values in y.T:
+    for values in (y[:, column] for column in range(y.shape[1])):
+        if not _has_odd_end(values):
+            continue
+        values = np.asarray(values)
         squares = np.nan_to_num(values - np.nanmean(values)) ** 2
         row = int(squares.argmax())
         if (code := gap_code(values)) is not None:

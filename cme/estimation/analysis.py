@@ -41,8 +41,8 @@ def _estimate(part: Counterfactual, name: str) -> Estimate:
 
 def _tail_checked(found: Estimate, *parts: Counterfactual) -> Estimate:
     assert found.by_row is not None
-    rows = np.any([part.weights != 0 for part in parts], axis=0)
-    findings = heavy_tail(parts[0].model.y[rows], found.by_row)
+    rows = (parts[0].weights != 0) | (parts[-1].weights != 0)
+    findings = heavy_tail(parts[0].model.y, found.by_row, rows)
     return replace(found, diagnostics=found.diagnostics.warned(*findings, reliable=False))
 
 

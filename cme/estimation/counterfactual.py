@@ -66,7 +66,7 @@ def doubly_robust(
 
 def logged(model: OutcomeModel) -> Counterfactual:
     """What did happen."""
-    log, weights = model.log, np.array(model.log.weights)
+    log, weights = model.log, 1 * model.log.weights
     question = Question.for_target(model, log, model.space.repeat(log.action))
     if not model.seen.all():
         return replace(
@@ -99,11 +99,14 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     rows, weights = question.population, weighting.weights
     predicted = model.centre + model.scale * weighting.under.direct.joined()
     direct = Scores.of(predicted, rows.groups, rows.weights, rows.uniforms)
-    scores = doubly_robust(direct, weights * model.residuals, weights, _outcomes(model))
+    log, weighted = model.log, weights * model.residuals
+    scores = doubly_robust(
+        direct, weighted, weights, Scores(model.y, log.groups, log.weights, log.uniforms)
+    )
     scores += np.clip(scores.mean, *model.bounds) - scores.mean
     # Rows that all have one outcome say nothing of how large another would be.
-    usable, shift = (question.rows > 0) & model.seen, float(np.mean(weights * model.residuals))
-    varies = usable.any() and np.ptp(model.y[usable]) > 0
+    usable, shift = (question.rows > 0) & model.seen, float(np.mean(weighted))
+    varies = np.where(usable, model.y, -np.inf).max() > np.where(usable, model.y, np.inf).min()
     residuals = (model.residuals - shift) * usable if varies else model.residuals
     correction = replace(Correction.of(weights, residuals, model.log.groups), size=shift)
     if (dose := _fixed_dose(model, question)) is not None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
-from cme.data.columns import Label, combined, find_labels, outcomes, suggest
+from cme.data.columns import Label, combined, find_labels, outcomes, suggest, title
 from cme.data.log import Given, Log
-from cme.data.table import TableLike
+from cme.data.partitions import DaskTable
+from cme.data.table import Contexts, TableLike
 from cme.errors import Argument, InputError
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.recurring import RecurringContexts
@@ -38,7 +39,10 @@ def check_log(
     slate_kernel: str = "auto",
 ) -> list[Encoded]:
     """The checked log, once for each way of encoding its actions that is worth a try."""
-    table, given = given.beside(X)
+    table, given = given.with_table(X)
+    if item_features is None and (sharded := _on_workers(table, given, seed, action_type)):
+        return [sharded]
+    given = given.gathered(table)
     kind = action_kind(given.action, action_type, item_features)
     ways: Sequence[tuple[ActionSpace, np.ndarray]]
     if kind in ("slate", "item"):
@@ -55,6 +59,22 @@ def check_log(
         ways = [Continuous.fit(given.action)]
     log = Log.check(table, ways[0][1], given, seed, density=kind == "continuous")
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
+
+
+def _on_workers(table: Contexts, given: Given, seed: int, action_type: str) -> Encoded | None:
+    """The log with every column left in its partitions, if it is long and of discrete actions."""
+    if not isinstance(table, DaskTable) or action_type not in ("auto", "discrete"):
+        return None
+    from cme.data.sharding import shard
+
+    if (
+        not (found := shard(table, given))
+        or action_kind(found.found, action_type, None) != "discrete"
+    ):
+        return None
+    codes: Any = found.codes
+    space = Discrete.of(codes, found.levels, title(given.action, given.role), given.role)
+    return Encoded(Log.check(table, codes, found.given, seed), space)
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,12 +58,22 @@ class Correction:
         weights = self.event * self.weights + other.event * other.weights
         return Correction(self.size + other.size, weights, 1.0, self.kink + other.kink)
 
-    @property
+    @cached_property
     def one_more_event(self) -> float:
         """On a typically weighted group. With rare outcomes the heavy rows often hold no event,
         and the spread seen is too small; with ordinary ones this adds next to nothing."""
         weights = self.weights
         return float(abs(self.event) * (weights @ weights) / (np.abs(weights).sum() or 1.0))
+
+
+class Spread(NamedTuple):
+    """Of an estimate's independent terms: the sum of their squares, the sum of the squared shares
+    that they have in that, their number, and how many are of groups with any weight."""
+
+    variance: float
+    concentration: float
+    terms: int
+    groups: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +116,7 @@ class Scores:
         values = mean + (totals - np.multiply.outer(weights, mean)) / weights.mean()
         return cls(values, groups, weights, rows)
 
-    @property
+    @cached_property
     def mean(self) -> np.ndarray:
         return self.values.mean(axis=0)
 
@@ -113,35 +125,39 @@ class Scores:
         """Independent terms, one a group: termsᵀterms is the estimate's covariance."""
         return by_group(self.values - self.mean, self.groups) / len(self.values)
 
-    @property
-    def sampling_error(self) -> float:
-        terms, event = self.terms, self.correction.one_more_event if self.correction else 0.0
-        if (count := self._count) < 2:
-            return np.inf
-        return float(np.sqrt(terms @ terms * count / (count - 1) + event**2))
+    @cached_property
+    def spread(self) -> Spread:
+        squares = self.terms**2
+        variance, count = float(squares.sum()), len(squares)
+        shares = squares / (variance or 1.0)
+        if self.weights is not None:
+            count = int(np.count_nonzero(by_group(self.weights, self.groups)))
+        elif self.groups is not None:
+            count = int(np.count_nonzero(np.bincount(self.groups)))
+        return Spread(variance, float(shares @ shares), len(squares), count)
 
     @property
-    def _count(self) -> int:
-        """The groups that the mean is over."""
-        weights = np.ones(len(self.values)) if self.weights is None else self.weights
-        return int(np.count_nonzero(by_group(weights, self.groups)))
+    def sampling_error(self) -> float:
+        spread, event = self.spread, self.correction.one_more_event if self.correction else 0.0
+        if spread.groups < 2:
+            return np.inf
+        return float(np.sqrt(spread.variance * spread.groups / (spread.groups - 1) + event**2))
 
     @property
     def bias_allowance(self) -> float:
         """For the bias that is left when both the model and the weights are imperfect."""
         if not self.correction:
             return 0.0
-        left = min(BIAS_SHARE * abs(self.correction.size), float(np.linalg.norm(self.terms)))
+        left = min(BIAS_SHARE * abs(self.correction.size), self.spread.variance**0.5)
         return float(np.hypot(left, self.correction.kink))
 
     @property
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's: when a few terms make most of the variance, it is itself uncertain."""
-        shares = (self.terms / (np.linalg.norm(self.terms) or 1.0)) ** 2
-        excess = shares @ shares - 1 / len(shares)
-        return float(
-            min(max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES), max(self._count - 1, 1))
-        )
+        spread = self.spread
+        excess = spread.concentration - 1 / spread.terms
+        found = max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES)
+        return float(min(found, max(spread.groups - 1, 1)))
 
     def within(self, mask: np.ndarray) -> Scores:
         """The scores of the mean over some rows, given as a mask or as a weight for each."""
@@ -176,8 +192,8 @@ class Scores:
 
     def __sub__(self, other: Scores) -> Scores:
         difference = self + other * -1
-        if np.mean(difference.values**2) < ROUNDING**2 * np.var(self.values):
-            return replace(difference, values=np.zeros_like(self.values), correction=None)
+        if np.mean(difference.values**2) < ROUNDING**2 * np.mean((self.values - self.mean) ** 2):
+            return replace(difference, values=0 * self.values + 0, correction=None)
         return difference
 
     def __truediv__(self, other: Scores) -> Scores:

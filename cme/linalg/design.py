@@ -83,7 +83,7 @@ class PerRow(list[np.ndarray]):
 
     def joined(self) -> np.ndarray:
         """The whole column. The pieces are let go."""
-        self[:] = [np.concatenate(self)]
+        self[:] = [np.concatenate(self) if len(self) > 1 else self[0]]
         return self[0]
 
 
@@ -297,7 +297,8 @@ class Design:
         cache = self.cache if keep and row_bytes * source.n_rows <= self.budget else None
         columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
-        columns |= {(-1, "vectors"): self.vectors, (-1, "classes"): self.classes}
+        vectors = self.vectors if self.vectors is not None and self.vectors.size else None
+        columns |= {(-1, "vectors"): vectors, (-1, "classes"): self.classes}
         return source.run(function, columns, self._size, featurizer.backend)
 
     @cached_property

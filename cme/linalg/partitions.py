@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import warnings
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import dask
@@ -17,20 +18,14 @@ from dask.delayed import Delayed
 from cme.errors import Argument, InputError
 from cme.linalg.backend import Backend
 from cme.linalg.blocks import BlockFunction, Columns, InMemory, Total, merge, sliced
+from cme.linalg.design import Deferred, PerRow, Split
+from cme.linalg.sharded import Opaque, Program, Sharded, Store, as_list
 
-# The narrow columns travel in the graph, so a pass goes in waves of the larger of these.
-WAVE_PARTITIONS, WAVE_ROWS = 32, 2_000_000
+WAVE_ROWS = 10_000_000  # columns that the caller holds travel in the graph, so many rows at a time
 MARKED_ROWS = 64  # of a partition, spread over it: enough to see that it was dealt again
 
 # New arrays, not in-place sums: a lost worker's task may be run again on the same inputs.
 _merge = partial(merge, in_place=False)
-
-
-class _Opaque:
-    """Hides a value from Dask, which would otherwise search it for tasks."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 def mark(frame: pd.DataFrame) -> int:
@@ -50,8 +45,46 @@ def _unchanged(frame: pd.DataFrame, expected: int) -> pd.DataFrame:
     return frame
 
 
-def _run(frame: pd.DataFrame, function: _Opaque, columns: _Opaque, size: int) -> object:
-    return InMemory(frame).run(function.value, columns.value, size, None)
+def _run(
+    frame: pd.DataFrame, function: Opaque, columns: Opaque, size: int, arrays: list[np.ndarray]
+) -> object:
+    """`arrays` are this partition's parts of the sharded columns, in their order."""
+    parts = iter(arrays)
+    own = {
+        name: column.filled(next(parts)) if isinstance(column, _Blank) else column
+        for name, column in columns.value.items()
+    }
+    return InMemory(frame).run(function.value, own, size, None)
+
+
+@dataclass(frozen=True)
+class _Blank:
+    """Holds the place of a sharded column or, with a `shape`, of a `Split` of one."""
+
+    shape: tuple[int, ...] | None
+
+    def __getitem__(self, rows: slice) -> _Blank:
+        return self
+
+    def filled(self, values: np.ndarray) -> np.ndarray | Split:
+        return values if self.shape is None else Split(values, self.shape)
+
+
+def _with_rows(change: Callable[[PerRow], PerRow], result: Any) -> Any:
+    """A pass's result, with each of its per-row parts changed."""
+    if isinstance(result, tuple):
+        return getattr(result, "_make", tuple)([_with_rows(change, part) for part in result])
+    return change(result) if isinstance(result, PerRow) else result
+
+
+def _per_row(result: object) -> list[np.ndarray]:
+    if isinstance(result, tuple):
+        return [array for part in result for array in _per_row(part)]
+    return [np.concatenate(result)] if isinstance(result, PerRow) else []
+
+
+def _without_rows(result: object) -> object:
+    return _with_rows(lambda rows: PerRow([rows[0][:0].copy()]), result)
 
 
 def _take(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -71,6 +104,7 @@ class Partitions:
     def n_rows(self) -> int:
         return int(self.edges[-1])
 
+    @cached_property
     def _parts(self) -> list[tuple[Delayed, slice]]:
         parts = map(dask.delayed(_unchanged), self.frame.to_delayed(), self.marks)
         spans = zip(parts, self.edges[:-1], self.edges[1:], strict=True)
@@ -80,23 +114,54 @@ class Partitions:
         order = np.sort(rows)
         pieces = [
             dask.delayed(_take)(part, order[(order >= own.start) & (order < own.stop)] - own.start)
-            for part, own in self._parts()
+            for part, own in self._parts
         ]
         return pd.concat(dask.compute(*pieces)).iloc[np.searchsorted(order, rows)]
 
     def run(
         self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
     ) -> Total:
-        shared = dask.delayed(_Opaque(function))
-        tasks = [
-            dask.delayed(_run)(part, shared, _Opaque(sliced(columns, own)), size)
-            for part, own in self._parts()
-        ]
-        wave = max(WAVE_PARTITIONS, WAVE_ROWS * len(tasks) // self.n_rows)
-        waves = (tasks[start : start + wave] for start in range(0, len(tasks), wave))
+        """If a column is sharded, the per-row parts of the result stay on the workers too."""
+        arrays = {name: c.codes if isinstance(c, Split) else c for name, c in columns.items()}
+        sharded = {name: array for name, array in arrays.items() if isinstance(array, Sharded)}
+        blanks = {
+            name: _Blank(columns[name].shape if isinstance(columns[name], Split) else None)
+            for name in sharded
+        }
+        others = {**columns, **blanks}
+        tasks = partial(self._tasks, function, others, size, [*sharded.values()])
+        held = not all(isinstance(c, _Blank | Deferred | float | None) for c in others.values())
+        results, rows, totals = tasks(), [], []
+        wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if held else len(results)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return reduce(_merge, (_tree(level).compute() for level in waves))
+            for level in (results[start : start + wave] for start in range(0, len(results), wave)):
+                if sharded:
+                    sums = _tree(list(map(dask.delayed(_without_rows), level)))
+                    *kept, total = dask.persist(*_rows(level), sums, optimize_graph=False)
+                    rows += kept
+                else:
+                    total = _tree(level)
+                totals = [reduce(_merge, [*totals, total.compute(optimize_graph=False)])]
+        if not sharded:
+            return totals[0]
+        store = Store(lambda: _rows(tasks()), rows)
+        found = iter(Sharded.stored(store, np.unique(self.edges), _per_row(totals[0])))
+        return _with_rows(lambda _: PerRow([next(found)]), totals[0])  # type: ignore[list-item]
+
+    def _tasks(
+        self, function: BlockFunction[Total], columns: Columns, size: int, sharded: list[Sharded]
+    ) -> list[Delayed]:
+        shared = dask.delayed(Opaque(function))
+        arrays = Program.tasks(as_list, *sharded) if sharded else [[]] * len(self._parts)
+        return [
+            dask.delayed(_run)(part, shared, Opaque(sliced(columns, own)), size, narrow)
+            for (part, own), narrow in zip(self._parts, arrays, strict=True)
+        ]
+
+
+def _rows(results: Sequence[Delayed]) -> list[Delayed]:
+    return list(map(dask.delayed(_per_row), results))
 
 
 def _tree(level: list[Delayed]) -> Delayed:

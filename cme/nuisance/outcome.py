@@ -123,7 +123,7 @@ class OutcomeModel:
 
         # Ridge regression, for each fold from the other folds' sums.
         by, is_plain = folds * cells, _is_plain(log, space)
-        gram, cross = design.gram(weights, by), design.cross(np.c_[weights * y], by)
+        gram, cross = design.gram(weights, by), design.cross((weights * y)[:, None], by)
         together("Fitting the kernel model", gram, cross)
         sums = CrossFit(gram.value, features.blocks)
         penalties = sums.tune(cross.value, weights @ y**2)
@@ -170,11 +170,11 @@ class OutcomeModel:
         residuals = (y - predictions @ blend) * self.scale * self.seen
         return replace(self, predictor=predictor, predictions=predictions, residuals=residuals)
 
-    @property
+    @cached_property
     def y(self) -> np.ndarray:
         return self.log.y[:, self.column]
 
-    @property
+    @cached_property
     def seen(self) -> np.ndarray:
         return self.log.seen[:, self.column]
 
@@ -183,7 +183,8 @@ class OutcomeModel:
         """What a mean of the outcome can be, to judge by its values."""
         y = self.y[self.seen]
         low, high = float(y.min()), float(y.max())
-        if 1 < len(pd.unique(y)) <= SCALE_POINTS:
+        some = y[:: 1 + len(y) // CALIBRATION_ROWS]
+        if low < high and all(len(np.unique(part)) <= SCALE_POINTS for part in (some, y)):
             return low, high
         is_share = low >= 0 and high <= 1
         return 0 if low >= 0 else -np.inf, 1 if is_share else 0 if high <= 0 else np.inf

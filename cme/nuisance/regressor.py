@@ -67,7 +67,10 @@ def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
 
 def stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
     """Non-negative shares of held-out predictions by least squares, and the squared error."""
-    shares, error = nnls(predictions * np.sqrt(weights)[:, None], y * np.sqrt(weights))
+    both = np.column_stack([predictions, y])
+    values, axes = np.linalg.eigh([(weights * both[:, j]) @ both for j in range(both.shape[1])])
+    root = np.sqrt(np.abs(values))[:, None] * axes.T  # as few rows with the same sums of products
+    shares, error = nnls(root[:, :-1], root[:, -1])
     return shares, error**2
 
 

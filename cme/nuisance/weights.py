@@ -52,9 +52,11 @@ class _Start(NamedTuple):
 
 
 class _Lift(NamedTuple):
-    """With `parts` the summaries times s, and then s (1 + φᵀθ) and the matching rows: `moments`
-    holds their sums against the summaries, and `columns` against the context and the vector."""
+    """The scaled s, and the weights s (1 + φᵀθ). Five parts are summed: s times each summary, the
+    weights, and the matching rows; against the summaries in `moments`, and against the context
+    and the action's vector in `columns`."""
 
+    start: PerRow
     weights: PerRow
     moments: np.ndarray
     columns: np.ndarray
@@ -200,8 +202,10 @@ def _lifted(
     start, summaries = start * level[cells.codes], _summaries(share, kernel)
     weights = start * (1 + block.apply(theta, cells)[:, 0])
     parts = np.vstack([summaries * start, weights, share * rows])
-    columns = np.hstack([parts @ block.x, parts @ block.vectors])
-    return _Lift(PerRow([weights]), parts @ summaries.T, columns)
+    columns = (
+        parts @ block.x if block.vectors is None else parts @ np.hstack([block.x, block.vectors])
+    )
+    return _Lift(PerRow([start]), PerRow([weights]), parts @ summaries.T, columns)
 
 
 def _summaries(share: np.ndarray, kernel: np.ndarray) -> np.ndarray:
@@ -228,8 +232,8 @@ def _calibrate(
     shift[used] = np.linalg.lstsq(square[used, used], imbalance[used], rcond=RCOND)[0]
 
     share, kernel = start.share.joined(), model.predictions[:, 0]
-    factor = np.take(level, model.cells.codes) * (shift[0] + share * (shift[1] + shift[2] * kernel))
-    weights = lift.weights.joined() + start.weights.joined() * factor
+    factor = shift[0] + share * (shift[1] + shift[2] * kernel)
+    weights = lift.weights.joined() + lift.start.joined() * factor
     mix = np.array([[0, 0, 0, 0, 1], [*shift, 1, 0]])  # of `_Lift`'s parts: before, and after
     totals = mix @ lift.moments[:, :1]
     columns = mix @ lift.columns / np.where(totals, totals, 1)

@@ -168,7 +168,7 @@ class Estimate(Result):
     @property
     def weights(self) -> np.ndarray:
         """The balancing weight of each logged row. For a policy's value their mean is 1."""
-        return self._details.weights
+        return np.asarray(self._details.weights)
 
     @cached_property
     def distribution(self) -> OutcomeDistribution:

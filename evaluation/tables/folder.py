@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
@@ -34,7 +35,7 @@ def read_folder(
 
     root, schemas = path.resolve(), _schemas(path)
     first = next(iter(schemas.values()))
-    named = [dict(p.split("=", 1) for p in Path(f).parent.parts if "=" in p) for f in schemas]
+    named = [dict(_key(p) for p in Path(f).parent.parts if "=" in p) for f in schemas]
     keys = pd.DataFrame(named).drop(columns=first.names, errors="ignore")
     header = [*first.names, *keys]
     wide = list(dict.fromkeys(match_columns(context, header).values()))
@@ -58,6 +59,12 @@ def read_folder(
     levels = {n: sorted(whole[n].dropna().unique().compute()) for n in wide if n in coded}
     known = {name: pd.CategoricalDtype(values) for name, values in levels.items()}
     return whole[wide].astype(known) if wide else None, frame
+
+
+def _key(folder: str) -> tuple[str, str]:
+    """A partition's column and value, which Hive writes as in a URL."""
+    name, value = map(unquote, folder.split("=", 1))
+    return name, value
 
 
 def _schemas(path: Path) -> dict[str, pa.Schema]:

@@ -1,0 +1,299 @@
+"""A column with a value for each row, which stays on the Dask workers.
+
+The estimators are written for NumPy arrays, and a `Sharded` stands in for one. Arithmetic on its
+rows is recorded, and a sum runs that record on every partition. Whatever else is asked of it
+gathers the column in the calling process, and carries on in NumPy.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, partialmethod, reduce
+from math import prod
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from dask.delayed import Delayed
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+Value = Any
+"""An argument or a result of a NumPy function."""
+
+MOST_STEPS = 8  # a longer record is run and kept: its steps would cost more than a round trip
+
+
+class Opaque:
+    """Hides a value from Dask, which would otherwise search it for tasks."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+@dataclass(eq=False)
+class Store:
+    """What tasks left on the workers, one result a partition. If their cluster has been closed,
+    `tasks` makes them again."""
+
+    tasks: Callable[[], Sequence[Delayed]]
+    kept: Sequence[Delayed] = ()
+
+    @property
+    def pieces(self) -> Sequence[Delayed]:
+        held = (task for piece in self.kept[:1] for task in piece.dask.values())
+        if not self.kept or any(getattr(task, "status", "") == "cancelled" for task in held):
+            self.kept = dask.persist(*self.tasks(), optimize_graph=False)
+        return self.kept
+
+
+class _Stored(NamedTuple):
+    """The array at `index` of each of a store's results."""
+
+    store: Store
+    index: int
+
+
+class _Step(NamedTuple):
+    function: Callable[..., np.ndarray]
+    arguments: tuple[Value, ...]
+
+
+class _Slot(int):
+    """Stands for an earlier result of a `Program`."""
+
+
+@dataclass(eq=False)
+class Program:
+    """The steps that make some columns, in order, from the stores that they read."""
+
+    stores: list[Store] = field(default_factory=list)
+    steps: list[_Step] = field(default_factory=list)
+    slots: dict[int, _Slot] = field(default_factory=dict)
+
+    def add(self, value: Value) -> Value:
+        if not isinstance(value, Sharded):
+            return value
+        if id(value) not in self.slots:
+            origin = value.origin
+            if isinstance(origin, _Stored):
+                self.stores += [origin.store] * (origin.store not in self.stores)
+                step = _Step(_pick, (_Slot(0), self.stores.index(origin.store), origin.index))
+            else:
+                step = _Step(origin.function, tuple(map(self.add, origin.arguments)))
+            self.steps.append(step)
+            self.slots[id(value)] = _Slot(len(self.steps))
+        return self.slots[id(value)]
+
+    @classmethod
+    def tasks(cls, function: Callable[..., Value], *arguments: Value) -> list[Delayed]:
+        """For each partition, `function` of the arguments' parts there."""
+        program = cls()
+        last = _Step(function, tuple(map(program.add, arguments)))
+        steps, run = Opaque([*program.steps, last]), dask.delayed(_run)
+        parts = zip(*(store.pieces for store in program.stores), strict=True)
+        return [run(steps, *stored) for stored in parts]
+
+
+def _pick(stored: Sequence[Sequence[np.ndarray]], store: int, index: int) -> np.ndarray:
+    return stored[store][index]
+
+
+def _run(steps: Opaque, *stored: Sequence[np.ndarray]) -> Value:
+    results: list[Value] = [stored]
+    for function, arguments in steps.value:
+        results.append(function(*(results[a] if isinstance(a, _Slot) else a for a in arguments)))
+    return results[-1]
+
+
+def as_list(*arrays: np.ndarray) -> list[np.ndarray]:
+    return list(arrays)
+
+
+def _each(function: Callable[..., Value], *arguments: Value) -> tuple[Value, ...]:
+    return dask.compute(*Program.tasks(function, *arguments), optimize_graph=False)
+
+
+def _gathered(value: Value) -> Value:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_gathered, value))
+    return np.asarray(value) if isinstance(value, Sharded) else value
+
+
+class Sharded(NDArrayOperatorsMixin):
+    """`edges` holds each partition's first row number, and then the number of rows; none is
+    empty. `like` is an array of the column's type, with no rows. It cannot be changed in place."""
+
+    def __init__(self, origin: _Stored | _Step, edges: np.ndarray, like: np.ndarray) -> None:
+        self.origin, self.edges, self.like = origin, edges, like
+        self.shape, self.ndim, self.dtype = (int(edges[-1]), *like.shape[1:]), like.ndim, like.dtype
+        self.size = prod(self.shape)
+        self._totals: dict[tuple[np.ufunc, int | None], Value] = {}
+        self._taken = np.empty(0, int), like
+
+    @classmethod
+    def stored(cls, store: Store, edges: np.ndarray, likes: Iterable[np.ndarray]) -> list[Sharded]:
+        """The columns of a store whose results are lists of arrays."""
+        return [cls(_Stored(store, index), edges, like) for index, like in enumerate(likes)]
+
+    @cached_property
+    def row_numbers(self) -> Sharded:
+        return self._sent(np.arange, self.edges[:-1].tolist(), self.edges[1:].tolist())
+
+    def _sent(self, function: Callable[..., np.ndarray], *parts: Sequence[Value]) -> Sharded:
+        """A column made on the workers, from arguments for each partition."""
+        made = partial(map, dask.delayed(function), *parts)
+        store = Store(lambda: list(map(dask.delayed(as_list), made())))
+        return Sharded(_Stored(store, 0), self.edges, function(*(p[0] for p in parts))[:0].copy())
+
+    def map(self, function: Callable[..., np.ndarray], *arguments: Value) -> Sharded:
+        """A column of these rows. `function` must treat each row on its own."""
+        arguments = tuple(map(self._beside, arguments))
+        columns = [argument for argument in arguments if isinstance(argument, Sharded)]
+        if sum(column._steps for column in columns) > MOST_STEPS:
+            max(columns, key=lambda column: column._steps)._keep()
+        like = function(*(a.like if isinstance(a, Sharded) else a for a in arguments))
+        return Sharded(_Step(function, arguments), self.edges, like)
+
+    def _beside(self, value: Value) -> Value:
+        """An array with a value for each row is sent to the workers."""
+        if not (isinstance(value, np.ndarray) and value.shape[:1] == self.shape[:1]):
+            return value
+        return self._sent(np.asarray, np.split(value.copy(), self.edges[1:-1]))
+
+    @property
+    def _steps(self) -> int:
+        if isinstance(self.origin, _Stored):
+            return 0
+        return 1 + sum(a._steps for a in self.origin.arguments if isinstance(a, Sharded))
+
+    def _keep(self) -> None:
+        recorded = Sharded(self.origin, self.edges, self.like)
+        self.origin = _Stored(Store(partial(Program.tasks, as_list, recorded)), 0)
+
+    def _take(self, rows: np.ndarray) -> np.ndarray:
+        """The same sample is asked for again and again, so a stored column keeps the last."""
+        if isinstance(self.origin, _Step):
+            function, arguments = self.origin
+            return function(*(a._take(rows) if isinstance(a, Sharded) else a for a in arguments))
+        if not np.isin(rows, self._taken[0]).all():
+            wanted, (store, index) = np.unique(rows), self.origin
+            parts = np.split(wanted, np.searchsorted(wanted, self.edges[1:-1]))
+            local = map(Opaque, map(operator.sub, parts, self.edges))
+            found = map(dask.delayed(partial(_rows_of, index)), store.pieces, local)
+            self._taken = wanted, np.concatenate(dask.compute(*found, optimize_graph=False))
+        return self._taken[1][np.searchsorted(self._taken[0], rows)]
+
+    def __getitem__(self, key: Value) -> Value:
+        if isinstance(key, tuple) and isinstance(key[0], slice) and key[0] == slice(None):
+            return self.map(operator.itemgetter(key), self)
+        if isinstance(key, tuple):
+            return self[:, *key[1:]][key[0]]
+        if isinstance(key, slice):
+            return self._take(np.arange(*key.indices(len(self))))
+        if isinstance(key, np.ndarray) and key.dtype.kind == "i":
+            return self._take(key % len(self))
+        if isinstance(key, Sharded) and key.dtype == bool and key.ndim == 1 and key.all():
+            return self
+        return np.asarray(self)[_gathered(key)]
+
+    def _total(self, ufunc: np.ufunc, axis: int | None = None) -> Value:
+        axis = 0 if self.ndim == 1 else axis
+        if axis:
+            return self.map(partial(ufunc.reduce, axis=axis), self)
+        if (ufunc, axis) not in self._totals:
+            self._totals[ufunc, axis] = reduce(ufunc, _each(partial(ufunc.reduce, axis=axis), self))
+        return self._totals[ufunc, axis].copy()
+
+    sum = partialmethod(_total, np.add)
+    min, max = partialmethod(_total, np.minimum), partialmethod(_total, np.maximum)
+    any, all = partialmethod(_total, np.logical_or), partialmethod(_total, np.logical_and)
+
+    def mean(self, axis: int | None = None) -> Value:
+        return self.sum(axis) / (self.size if axis is None else self.shape[axis])
+
+    def std(self) -> float:
+        return np.sqrt(((self - self.mean()) ** 2).mean())
+
+    def astype(self, dtype: Value) -> Sharded:
+        return self.map(operator.methodcaller("astype", dtype), self)
+
+    @property
+    def T(self) -> Value:
+        return self if self.ndim == 1 else np.asarray(self).T
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Value, **more: Value) -> Value:
+        if more.get("out", (None,))[0] is self:  # `a += b` names a new column
+            del more["out"]
+        ranks = [np.ndim(each) for each in inputs]
+        by_row = [np.shape(each)[:1] == self.shape[:1] for each in inputs]
+        if more or method not in ("__call__", "outer"):
+            pass
+        elif ufunc is np.matmul and all(by_row) and ranks[0] == 1:
+            return sum(_each(ufunc, *map(self._beside, inputs)))
+        elif ufunc is np.matmul or method == "outer":
+            if by_row == [True, False]:
+                return self.map(getattr(ufunc, method), *inputs)
+        elif all(rank == max(ranks) for rank, own in zip(ranks, by_row, strict=True) if own):
+            return self.map(ufunc, *inputs)
+        return getattr(ufunc, method)(*_gathered(inputs), **more)
+
+    def __array_function__(
+        self, function: Callable[..., Value], types: Value, arguments: Value, more: dict[str, Value]
+    ) -> Value:
+        if function in _METHODS and set(more) <= {"axis"}:
+            return getattr(self, function.__name__)(*arguments[1:], **more)
+        if function is np.bincount and len(arguments) == 1:
+            return _bincount(self, **more)
+        if function in _FUNCTIONS and not more:
+            return _FUNCTIONS[function](self, *arguments)
+        return function(*_gathered(arguments), **{k: _gathered(v) for k, v in more.items()})
+
+    def __array__(self, dtype: Value = None, copy: bool | None = None) -> np.ndarray:
+        return np.concatenate(_each(np.asarray, self), dtype=dtype, casting="unsafe")
+
+    def __getattr__(self, name: str) -> Value:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(np.asarray(self), name)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Value:
+        return iter(np.asarray(self))
+
+    def __reduce__(self) -> Value:
+        return np.asarray(self).__reduce__()
+
+
+def _rows_of(index: int, arrays: Sequence[np.ndarray], rows: Opaque) -> np.ndarray:
+    return arrays[index][rows.value]
+
+
+def _side_by_side(*columns: np.ndarray) -> np.ndarray:
+    return np.column_stack(columns)
+
+
+def _bincount(codes: Sharded, minlength: int = 0, **more: Value) -> np.ndarray:
+    length = max(minlength, codes.max() + 1)
+    return sum(_each(np.bincount, codes, codes._beside(more.get("weights")), length))
+
+
+def _where(own: Sharded, *arguments: Value) -> Value:
+    return own.map(np.where, *arguments) if arguments[1:] else np.nonzero(np.asarray(own))
+
+
+_METHODS = {np.sum, np.mean, np.min, np.max, np.any, np.all}
+_FUNCTIONS: dict[Callable[..., Value], Callable[..., Value]] = {
+    np.shape: lambda own, _: own.shape,
+    np.ndim: lambda own, _: own.ndim,
+    np.ptp: lambda own, _: own.max() - own.min(),
+    np.count_nonzero: lambda own, _: sum(_each(np.count_nonzero, own)),
+    np.unique: lambda own, _: np.unique(np.concatenate(_each(np.unique, own))),
+    np.linalg.norm: lambda own, _: np.linalg.norm(_each(np.linalg.norm, own)),
+    np.ones_like: lambda own, _: own.map(np.ones_like, own),
+    np.where: _where,
+    np.column_stack: lambda own, columns: own.map(_side_by_side, *columns),
+}

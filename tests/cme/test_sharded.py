@@ -1,0 +1,138 @@
+"""A long Dask log keeps every column on the workers, and answers as the same log in memory."""
+
+import os
+import pickle
+import traceback
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+from cme import PolicyEvaluator, TreatmentEffect
+from cme.linalg.sharded import Sharded
+from evaluation.simulated.discrete import Smooth
+
+world = Smooth(2, 2)
+log = world.draw(900, 0)
+frame = pd.DataFrame(log.X, columns=["a", "b"]).assign(
+    y=log.y,
+    click=log.y > 3,
+    action=np.array(["call", "wait"])[log.action],
+    p=log.propensity,
+    w=np.arange(900) % 4,
+)
+frame = frame.sort_values("action", ignore_index=True)  # so that partitions lack levels
+
+
+def rule(X):
+    return np.where(X.a > 0, "call", "wait")
+
+
+@pytest.fixture(autouse=True)
+def every_log_is_long(monkeypatch):
+    monkeypatch.setattr("cme.data.sharding.FEWEST_ROWS", 0)
+    monkeypatch.setattr("cme.data.log.SAMPLE_ROWS", 600)
+    monkeypatch.setattr("cme.checks.tails.MANY_TERMS", 0)  # a long log has many
+
+
+@pytest.fixture
+def gathers(monkeypatch):
+    found, gather = [], Sharded.__array__
+    monkeypatch.setattr(
+        Sharded,
+        "__array__",
+        lambda *a, **k: found.append(traceback.format_stack()) or gather(*a, **k),
+    )
+    return found
+
+
+def both(table=frame):
+    return dd.from_pandas(table, npartitions=3), table
+
+
+def numbers(*estimates):
+    return [
+        (e.value, e.stderr, e.degrees_of_freedom, e.diagnostics.effective_sample_size)
+        for e in estimates
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "model", "more"),
+    [("y", "boosting", {}), ("click", "kernel", {"propensity": "p", "sample_weight": "w"})],
+)
+def test_values_need_no_column_in_the_caller(gathers, outcome, model, more):
+    def results(t):
+        evaluator = PolicyEvaluator(model, random_state=0)
+        evaluator.fit(t[["a", "b"]], t[outcome], t.action, **{k: t[c] for k, c in more.items()})
+        assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not frame)
+        a, b = evaluator.evaluate_many({"rule": rule, "even": {"call": 0.5, "wait": 0.5}}).values()
+        return numbers(a, b, a / b, a - evaluator.logged())
+
+    np.testing.assert_allclose(*map(results, both()), rtol=1e-6)
+    assert not gathers, "".join(gathers[0][-8:])
+
+
+def test_what_gathers_a_column_still_agrees(gathers):
+    def results(t):
+        effect = TreatmentEffect(random_state=0, outcome_model="kernel")
+        average = effect.fit(t[["a", "b"]], t.y, t.action).effect_
+        assert t is frame or not gathers, "".join(gathers[0][-8:])
+        assert type(average.scores) is type(average.weights) is np.ndarray
+        return [
+            *np.ravel(numbers(average, *effect.subgroups(t.a > 0).values())),
+            *average.scores,
+            *effect.quantile_effects([0.5]).effect,
+            effect.test().pvalue,
+            average.sensitivity(benchmark=False).robustness_value,
+            *effect.predict(frame[["a", "b"]].head()),
+            effect.ranking().area.value,
+        ]
+
+    np.testing.assert_allclose(*map(results, both()), rtol=1e-4, atol=1e-5)
+
+
+def test_missing_outcomes_another_population_and_empty_partitions():
+    holed = frame.assign(y=frame.y.mask(frame.w == 0), row=frame.index)
+
+    def results(t):
+        t = t[t.row // 300 != 1]
+        evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
+        evaluator.fit(t[["a", "b"]], t.y, t.action)
+        return numbers(evaluator.compare(rule), evaluator.evaluate(rule, X=frame[["a", "b"]][:99]))
+
+    np.testing.assert_allclose(*map(results, both(holed)), rtol=1e-6)
+
+
+def test_a_fault_is_placed_in_the_whole_table():
+    table, _ = both(frame.assign(y=frame.y.mask(frame.index == 700)))
+    with pytest.raises(ValueError, match="not a finite number in row 700"):
+        PolicyEvaluator().fit(table[["a"]], table.y, table.action)
+
+
+def test_answers_outlive_a_worker_and_then_the_cluster(tmp_path):
+    caller, marker = os.getpid(), tmp_path / "lost"
+
+    def fatal_once(X):
+        if os.getpid() != caller and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return np.where(X.a > 0, "call", "wait")
+
+    def fitted(t, **more):
+        return PolicyEvaluator("kernel", random_state=0).fit(t[["a", "b"]], t.y, t.action, **more)
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+        evaluator = fitted(both()[0])
+        found = evaluator.evaluate(fatal_once)
+        grouped = [fitted(t, groups=frame.index // 3).evaluate("call") for t in both()]
+    np.testing.assert_allclose(*numbers(*grouped), rtol=1e-6)  # groups are held by the caller
+    expected = fitted(frame).evaluate(rule)
+    assert marker.exists()
+    np.testing.assert_allclose(*numbers(found, expected), rtol=1e-6)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
+    again = pickle.loads(pickle.dumps(evaluator)).evaluate(rule)
+    assert again.value == pytest.approx(expected.value)

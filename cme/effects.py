@@ -139,7 +139,7 @@ class TreatmentEffect(BaseEstimator):
             warnings.warn(message, stacklevel=2)
         self.outcomes_, self.estimand_ = Outcomes(model), self.estimand
         usable = model.log.seen.all(axis=1) & (model.log.weights > 0)
-        self._sizes = np.bincount(model.log.action[usable], minlength=space.n_cells)
+        self._sizes = np.bincount(model.log.action, usable, space.n_cells).astype(int)
         self._arms: dict[tuple[int, int, int], Counterfactual] = {}
         self._people: dict[tuple[int, int, int], PersonalEffects] = {}
         if space.n_cells == 2:
@@ -168,8 +168,10 @@ class TreatmentEffect(BaseEstimator):
             )
         for code in (first, second):
             if self._sizes[code] < MIN_ARM:
+                whole = self._sizes[code] == space.counts[code]
+                rows = "rows" if whole else "rows with an outcome and a weight"
                 raise InputError(
-                    f"The arm {space.levels.tolist()[code]!r} has {self._sizes[code]} rows, too "
+                    f"The arm {space.levels.tolist()[code]!r} has {self._sizes[code]} {rows}, too "
                     f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out.",
                     argument="treatment",
                 )

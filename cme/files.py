@@ -26,7 +26,8 @@ def replacing(path: str | Path) -> Iterator[Path]:
         draft.replace(path)
     except OSError as error:
         if error.filename == str(draft):
-            error.filename, error.filename2 = str(path), None
+            error.filename = str(path)
+            del error.filename2
         raise
     finally:
         draft.unlink(missing_ok=True)

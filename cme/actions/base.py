@@ -62,9 +62,9 @@ class ActionSpace(ABC):
     def repeat(self, action: np.ndarray) -> Target:
         """The target that takes the given encoded action on each row."""
 
-    def reference(self, action: np.ndarray) -> np.ndarray:
+    def reference(self, action: np.ndarray) -> np.ndarray | float:
         """The numerator that steadies an inverse propensity."""
-        return np.ones(len(action))
+        return 1.0
 
     def is_portable(self, policy: PolicyLike) -> bool:
         """Whether a policy says what it would do on any table, not only on given rows."""

@@ -81,7 +81,8 @@ def logged(model: OutcomeModel) -> Counterfactual:
 
 def counterfactuals(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfactual]:
     """Answers questions on one population, in passes that they share as far as memory allows."""
-    held = ROW_BYTES * model.log.n_rows + SUM_BYTES * model.sums.gram[0].size
+    rows = model.log.n_rows if isinstance(model.y, np.ndarray) else 0  # else the workers hold them
+    held = ROW_BYTES * rows + SUM_BYTES * model.sums.gram[0].size
     step, found = max(1, model.settings.budget // held), []
     for batch in (questions[start : start + step] for start in range(0, len(questions), step)):
         for question, weighting in zip(batch, weigh(model, batch), strict=True):

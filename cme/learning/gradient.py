@@ -34,7 +34,7 @@ def residual_fit(
     if log.propensity is not None:
         start = start * model.space.reference(log.action) / log.propensity
     start = start / (start.mean() or 1.0)
-    gram, cross = design.gram(start, cells), design.cross(np.c_[start * residuals], cells)
+    gram, cross = design.gram(start, cells), design.cross((start * residuals)[:, None], cells)
     together("Fitting residuals", gram, cross)
     total, square = (np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2))
     gamma = cell_ridge(gram.value, total, square, penalty).solve(cross.value)
@@ -164,7 +164,7 @@ def _gradient(
 
 def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) -> np.ndarray:
     log, predictor, correction = model.log, model.predictor, None
-    columns, share = {"weights": log.weights}, np.ones(log.n_rows)
+    columns, share = {"weights": log.weights}, np.ones_like(log.weights)
     if corrected:
         if isinstance(model.space, Discrete):
             share = _over_log(model, policy, _share, action=log.action).joined()

@@ -40,7 +40,7 @@ def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
     if whole.table.in_memory:
         return logs, np.arange(whole.n_rows)
     most = min(GATHERED_ROWS, GATHERED_NUMBERS // max(len(whole.encoder.labels), 1))
-    rows = np.flatnonzero(whole.ranks < most)
+    rows = np.flatnonzero(whole.uniforms < most / whole.n_rows)
     part, found = whole.part(rows), []
     for log, space in logs:
         if isinstance(space, Slate) and (items := _own_items(space)) is not None:

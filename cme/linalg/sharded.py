@@ -244,8 +244,6 @@ class Sharded(NDArrayOperatorsMixin):
     ) -> Value:
         if function in _METHODS and set(more) <= {"axis"}:
             return getattr(self, function.__name__)(*arguments[1:], **more)
-        if function is np.bincount and len(arguments) == 1:
-            return _bincount(self, **more)
         if function in _FUNCTIONS and not more:
             return _FUNCTIONS[function](self, *arguments)
         return function(*_gathered(arguments), **{k: _gathered(v) for k, v in more.items()})
@@ -276,9 +274,9 @@ def _side_by_side(*columns: np.ndarray) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _bincount(codes: Sharded, minlength: int = 0, **more: Value) -> np.ndarray:
+def _bincount(own: Sharded, codes: Value, weights: Value = None, minlength: int = 0) -> np.ndarray:
     length = max(minlength, codes.max() + 1)
-    return sum(_each(np.bincount, codes, codes._beside(more.get("weights")), length))
+    return sum(_each(np.bincount, own._beside(codes), own._beside(weights), length))
 
 
 def _where(own: Sharded, *arguments: Value) -> Value:
@@ -295,5 +293,6 @@ _FUNCTIONS: dict[Callable[..., Value], Callable[..., Value]] = {
     np.linalg.norm: lambda own, _: np.linalg.norm(_each(np.linalg.norm, own)),
     np.ones_like: lambda own, _: own.map(np.ones_like, own),
     np.where: _where,
+    np.bincount: _bincount,
     np.column_stack: lambda own, columns: own.map(_side_by_side, *columns),
 }

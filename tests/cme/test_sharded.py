@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from cme import PolicyEvaluator, TreatmentEffect
+from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
 from cme.linalg.sharded import Sharded
+from cme.policies import SoftmaxPolicy
 from evaluation.simulated.discrete import Smooth
 
 world = Smooth(2, 2)
@@ -69,7 +70,8 @@ def test_values_need_no_column_in_the_caller(gathers, outcome, model, more):
         evaluator.fit(t[["a", "b"]], t[outcome], t.action, **{k: t[c] for k, c in more.items()})
         assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not frame)
         a, b = evaluator.evaluate_many({"rule": rule, "even": {"call": 0.5, "wait": 0.5}}).values()
-        return numbers(a, b, a / b, a - evaluator.logged())
+        slope = evaluator.gradient(SoftmaxPolicy(np.eye(2))).ravel()
+        return [*numbers(a, b, a / b, a - evaluator.logged()), slope]
 
     np.testing.assert_allclose(*map(results, both()), rtol=1e-6)
     assert not gathers, "".join(gathers[0][-8:])
@@ -104,6 +106,14 @@ def test_missing_outcomes_another_population_and_empty_partitions():
         return numbers(evaluator.compare(rule), evaluator.evaluate(rule, X=frame[["a", "b"]][:99]))
 
     np.testing.assert_allclose(*map(results, both(holed)), rtol=1e-6)
+
+
+def test_the_learner_reads_sharded_columns():
+    def results(t):
+        learner = PolicyLearner(policy="tree", outcome_model="kernel", random_state=0)
+        return numbers(learner.fit(t[["a", "b"]], t.y, t.action).gain_)
+
+    np.testing.assert_allclose(*map(results, both()), rtol=1e-6)
 
 
 def test_a_fault_is_placed_in_the_whole_table():

@@ -114,7 +114,8 @@ def test_a_folder_as_spark_leaves_it(tmp_path):
 
 
 def test_subfolders_may_hold_the_action(folder, tmp_path):
-    pd.read_parquet(folder).to_parquet(tmp_path / "hive", partition_cols=["offer"])
+    table = pd.read_parquet(folder).assign(**{"home town": "Le Mans"})  # written as in a URL
+    table.to_parquet(tmp_path / "hive", partition_cols=["offer", "home town"])
     found, expected = (
         result_of(["evaluate", str(p), *EVALUATE]) for p in (tmp_path / "hive", folder)
     )

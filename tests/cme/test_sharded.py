@@ -91,6 +91,7 @@ def test_what_gathers_a_column_still_agrees(gathers):
             average.sensitivity(benchmark=False).robustness_value,
             *effect.predict(frame[["a", "b"]].head()),
             effect.ranking().area.value,
+            effect.heterogeneity().pvalue,
         ]
 
     np.testing.assert_allclose(*map(results, both()), rtol=1e-4, atol=1e-5)
@@ -108,12 +109,13 @@ def test_missing_outcomes_another_population_and_empty_partitions():
     np.testing.assert_allclose(*map(results, both(holed)), rtol=1e-6)
 
 
-def test_the_learner_reads_sharded_columns():
-    def results(t):
+def test_the_learner_reads_sharded_columns_as_it_does_gathered_ones(monkeypatch):
+    t, gains = both()[0], []
+    for fewest in (0, np.inf):
+        monkeypatch.setattr("cme.data.sharding.FEWEST_ROWS", fewest)
         learner = PolicyLearner(policy="tree", outcome_model="kernel", random_state=0)
-        return numbers(learner.fit(t[["a", "b"]], t.y, t.action).gain_)
-
-    np.testing.assert_allclose(*map(results, both()), rtol=1e-6)
+        gains += numbers(learner.fit(t[["a", "b"]], t.y, t.action).gain_)
+    np.testing.assert_allclose(*gains, rtol=1e-6)
 
 
 def test_a_fault_is_placed_in_the_whole_table():

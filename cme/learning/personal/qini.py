@@ -49,9 +49,11 @@ class Qini:
     ) -> Qini:
         """Rows are ranked within their `fold`, since different fits have different scales. Those
         whose `priority` is NaN are left out."""
+        priority, fold = np.asarray(priority), np.asarray(fold)  # from the workers, if it is there
         scores, judged = effect.by_row, ~np.isnan(priority)
         assert scores is not None and scores.weights is not None
-        mass, (start, end) = scores.weights / scores.weights.mean(), np.zeros((2, len(fold)))
+        mass = np.asarray(scores.weights / scores.weights.mean())
+        start, end = np.zeros((2, len(fold)))
         for _, rows in groups_of(fold):
             rows = rows[judged[rows]]
             judged[rows] = mass[rows].any()
@@ -59,7 +61,7 @@ class Qini:
                 place = np.unique(-priority[rows], return_inverse=True)[1]
                 bounds = np.append(0, np.bincount(place, mass[rows]).cumsum())
                 start[rows], end[rows] = bounds[place] / bounds[-1], bounds[place + 1] / bounds[-1]
-        totals, mass = judged * (scores.values - scores.mean), judged * mass
+        totals, mass = judged * np.asarray(scores.values - scores.mean), judged * mass
         return cls(
             model, effect, judged, totals - mass * totals.sum() / mass.sum(), mass, start, end
         )

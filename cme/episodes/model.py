@@ -15,10 +15,11 @@ from cme.episodes import checks
 from cme.episodes.behaviour import Behaviour
 from cme.episodes.features import StateFeatures
 from cme.episodes.heldout import Halves
+from cme.episodes.limits import RewardLimits
 from cme.episodes.log import Bounds, EpisodeLog
 from cme.episodes.metric import Metric
 from cme.episodes.recursion import Systems
-from cme.episodes.steps import Steps
+from cme.episodes.steps import Decisions, Steps
 from cme.episodes.support import DoseRange, Regions
 from cme.features.given import KernelFeatures
 from cme.kernels import Kernel
@@ -111,6 +112,14 @@ class EpisodeModel:
             own = np.einsum("nr,nr->n", phi @ covariance.astype(phi.dtype), phi)
             leverage[steps.places[cell]] = steps.weight[cell] * own
         return leverage
+
+    @cached_property
+    def limits(self) -> RewardLimits:
+        return RewardLimits.fit(self.steps, self.systems.every)
+
+    def decisions(self, steps: Steps, target: Target) -> Decisions:
+        policy = steps.under(target, self.features)
+        return replace(policy, excess=self.limits.excess(policy.phi))
 
     def unsupported(self, target: Target) -> np.ndarray:
         """For each held row, the target's probability of an action that the log lacks there."""

@@ -19,6 +19,7 @@ from cme.results.distribution import OutcomeDistribution
 from cme.results.estimate import Estimate
 
 COMPOUNDING = 3.0  # times a one-step estimate's allowance for bias: the weights' errors add up
+WHOLE_CORRECTION = 2 * MIN_EFFECTIVE_ROWS  # effective rows for all of it; half as many get none
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,9 +75,11 @@ def estimate(plan: Plan, totals: Totals, name: str, greater_is_better: bool) -> 
     size = float(np.average(totals.correction, weights=log.weights)) * (plan.seen is None)
     scores = corrected(scores, size)
     diagnostics = diagnose(plan, totals, scores)
-    if diagnostics.effective_sample_size < MIN_EFFECTIVE_ROWS:
-        # On so few rows the correction is mostly noise: keep James and Stein's share of it.
-        scores = scores + -size * min(1, scores.sampling_error**2 / (size**2 or 1.0))
+    # On few rows the correction is mostly noise. It fades from the value, and stays in the error.
+    # With propensities it may be undoing a hidden cause, so a reliable estimate keeps it all.
+    full = MIN_EFFECTIVE_ROWS if log.propensity is not None else WHOLE_CORRECTION
+    faded = np.interp(diagnostics.effective_sample_size, (full / 2, full), (1, 0))
+    scores = scores + -size * float(faded)
     result = bounded([plan], scores, diagnostics, name, greater_is_better)
     weights = totals.weights / (totals.weights.mean() or 1.0)
     return replace(result, details=_Details(plan, weights, result.stderr, result.diagnostics))

@@ -62,7 +62,7 @@ class Plan:
     @classmethod
     def fit(cls, model: EpisodeModel, target: Target, is_logger: bool = False) -> Plan:
         logger.info("Following a policy through %s steps", model.horizon)
-        policy = model.steps.under(target, model.features)
+        policy = model.decisions(model.steps, target)
         start = Start.fit(model, target, policy, is_logger)
         share = start(model.steps, policy)
         # Scaled to sum to its effective size, so that the penalties still count in rows.
@@ -84,13 +84,14 @@ class Plan:
         model, weights = self.start.model, self.flow.coefficients
         left = np.arange(len(self.flow.going), 0, -1)
         low, high = model.bounds.low[left], model.bounds.high[left]
-        policy = steps.under(self.start.target, model.features)
+        policy = model.decisions(steps, self.start.target)
 
         values = policy.values(self.q.every, low, high)
         later = np.zeros_like(values)
         later[:, :-1] = model.discount * steps.ahead(values[:, 1:])
         onward = steps.apply(self.q.linked)
-        q = np.clip(steps.apply(self.q.every), low, high)
+        excess = np.take_along_axis(model.limits.excess(steps.phi), steps.cell[:, None], axis=1)
+        q = np.clip(steps.apply(self.q.every) - excess, low, high)
         difference = steps.reward[:, None] + later + steps.cut[:, None] * onward - q
         surprise = steps.linked[:, None] * (later - onward)
 

@@ -128,17 +128,21 @@ class Steps:
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """A policy at some states: its `probabilities` of some `cells`, and its mean features."""
+    """A policy at some states: its `probabilities` of some `cells`, and its mean features.
+    `excess` is (n, C), and comes off Q."""
 
     phi: np.ndarray
     cells: np.ndarray
     probabilities: np.ndarray
     n_cells: int
+    excess: np.ndarray | None = None
 
     def values(self, coefficients: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """(n, m) means over the policy of clipped Q, for (C, r, m) coefficients."""
         used = coefficients[self.cells].swapaxes(0, 1).astype(self.phi.dtype)
         q = (self.phi @ used.reshape(len(used), -1)).reshape(len(self.phi), len(self.cells), -1)
+        if self.excess is not None:
+            q -= self.excess[:, self.cells, None]
         np.clip(q, low.astype(q.dtype), high.astype(q.dtype), out=q)
         return np.einsum("nc,ncm->nm", self.probabilities, q)
 

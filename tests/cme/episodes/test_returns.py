@@ -130,6 +130,17 @@ def test_cut_off_rows_do_not_over_count_endings():
     )
 
 
+def test_an_action_is_not_lent_a_reward_that_it_never_earns():
+    """Actions 0 and 2 pay 1 where x > 0. Action 1 pays nothing, and is never taken there."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1200)
+    action = np.where(x > 0, 2 * rng.integers(2, size=1200), rng.integers(3, size=1200))
+    episode, step = np.indices((300, 4)).reshape(2, -1)
+    table = x, (x > 0) * (action != 1), action, episode, step
+    estimate = SequentialEvaluator(random_state=0).fit(*table).evaluate(1)
+    assert estimate.value < 0.05 and not estimate.diagnostics.reliable
+
+
 def test_given_propensities_undo_a_hidden_cause_of_actions():
     rng = np.random.default_rng(0)
     episode, step = np.indices((600, 3)).reshape(2, -1)

@@ -118,7 +118,8 @@ class PolicyValues:
         taken = np.eye(n_cells, dtype=steps.phi.dtype)[chosen]
         decisions = Decisions(steps.phi, np.arange(n_cells), taken, n_cells)
         q = backward(model.systems, decisions, bounds, model.horizon, model.discount).every
-        return cls(policy, q[..., 0].T, bounds.low[-1], bounds.high[-1])
+        # Laid out as a stored copy is, so that the two round alike.
+        return cls(policy, q[..., 0].T.copy(), bounds.low[-1], bounds.high[-1])
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         q = np.clip(self.policy.features(x, x[:, :0]) @ self.coefficients, self.low, self.high)

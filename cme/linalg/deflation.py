@@ -12,13 +12,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from cme.linalg.backend import Array, like, namespace
-from cme.linalg.blocks import one_blas_thread, row_slices
+from cme.linalg.blocks import cached_slices, one_blas_thread
 from cme.linalg.nystrom import KernelColumns, Nystrom
 
 SINGLE_ROWS = 20_000  # past this many rows, float32 saves time worth having
 LEADING = 32  # directions that are summed apart; they hold nearly all of a smooth kernel's mass
 HEAD = 2 * LEADING  # columns from which those are read: all of them would be little better
-CACHED_ROWS = 256  # their part of the leading directions is subtracted while it is in the cache
 POWER_STEPS = 8  # find the least eigenvalue within a factor of about 1.3
 # What rounding may do to the weakest direction, in float32 and in float64, for a unit of its size.
 SINGLE_GROWTH, DOUBLE_GROWTH = 0.1 / 6e-8, 1e-6 / 1e-16
@@ -66,8 +65,7 @@ class _Deflated:
         phi, m, slopes = self.columns(x), self.constant, like(self.slopes, x)
         phi[:, :m] = (phi[:, :m] - like(self.mean, x)) @ like(self.rotation, x)
         phi[:, m] = 1.0
-        n = x.shape[0]
-        for rows in row_slices(n, CACHED_ROWS if isinstance(x, np.ndarray) else n):
+        for rows in cached_slices(phi):
             phi[rows, :] -= phi[rows, self.leading] @ slopes
         return phi
 

@@ -163,6 +163,7 @@ class OutcomeModel:
         training = Training(self.space, self.sample_x[usable], *columns, self.settings.seed)
         if not (regressor := training.fit(choice, kernel[rows], self.centre, self.scale)):
             return self
+        regressor = replace(regressor, share_cores=self.settings.backend.is_host)
         other = self.design.sum(regressor.held_out, action=log.action, fold=fold).value.joined()
         predictions, y = np.column_stack([kernel, other]), (self.y - self.centre) / self.scale
         blend = stack(predictions, y, weights)[0] if choice == "auto" else np.array([0.0, 1.0])

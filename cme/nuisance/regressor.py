@@ -33,18 +33,20 @@ MAX_CATEGORIES = 255  # scikit-learn's limit
 @dataclass(frozen=True)
 class Regressor:
     """One fitted model for each fold, trained without that fold. They predict the outcome in units
-    of their own, which `centre` and `scale` take to the standard ones."""
+    of their own, which `centre` and `scale` take to the standard ones. On the host, several blocks
+    of rows run at once and `share_cores`; on a GPU, one runs at a time."""
 
     models: list[BaseEstimator]
     columns: Callable[[np.ndarray], np.ndarray]
     centre: float = 0.0
     scale: float = 1.0
     recurring: RecurringContexts | None = None
+    share_cores: bool = True
 
     def predict(self, x: np.ndarray, action: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
         """By the model without each row's `fold`, or else the mean of all."""
         design, predicted = np.column_stack([x, self.columns(action)]), np.empty(len(x))
-        with one_openmp_thread():  # the blocks already share the cores
+        with one_openmp_thread(unless=not self.share_cores and len(x) > LARGE_ROWS):
             if fold is None:
                 predicted = np.mean([_expected(model, design) for model in self.models], axis=0)
             else:

@@ -5,8 +5,9 @@ from functools import partial
 import array_api_strict
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import ThreadpoolController
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
 from cme.kernels import Delta, Gaussian, Linear, Matern
@@ -182,6 +183,21 @@ def test_host_data_moves_to_the_device(put):
         for d in ("cpu", "cuda")
     ]
     assert values[0] == pytest.approx(values[1])
+
+
+@pytest.mark.parametrize(("device", "threads"), [("cpu", 1), ("cuda", 2)])
+def test_a_gpu_leaves_every_core_to_the_regressor(put, device, threads, monkeypatch):
+    openmp, seen = ThreadpoolController().select(user_api="openmp"), set()
+
+    class Spy(LinearRegression):
+        def predict(self, X):
+            seen.add(min(library.num_threads for library in openmp.lib_controllers))
+            return super().predict(X)
+
+    monkeypatch.setattr("cme.nuisance.regressor.LARGE_ROWS", 0)
+    with openmp.limit(limits=2):
+        PolicyEvaluator(Spy(), random_state=0, device=device).fit(X, y, action).evaluate(1)
+    assert seen == {threads}
 
 
 def test_kept_features_outlast_a_change_of_free_memory(put, monkeypatch):

@@ -181,7 +181,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             return validate_data(self, X, skip_check_array=True) if reset else X
         if reset and _is_plain(X) and X.ndim == 2:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             return X
         gaps = "allow-nan" if self.kernel is None else True
         return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=gaps)
@@ -248,7 +248,7 @@ def _n_rows(table: DaskTable) -> int:
     return table.n_rows
 
 
-def _is_plain(values: object) -> bool:
+def _is_plain(values: TableLike) -> bool:
     """Whether scikit-learn's checks would pass this as it is. Their first call in a process takes
     a tenth of a second, to look for plug-ins."""
     floats = type(values) is np.ndarray and values.dtype == np.float64

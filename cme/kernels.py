@@ -71,7 +71,7 @@ class Kernel(BaseEstimator):
     def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         """A copy with its column names and any median bandwidth fixed from the data."""
         kernel = copy.copy(self)
-        vars(kernel).update({name: to_host(value) for name, value in vars(self).items()})
+        kernel.__dict__.update({name: to_host(value) for name, value in vars(self).items()})
         if self.columns is not None:
             names = list(getattr(X, "columns", ()) if names is None else names)
             width = as_points(X).shape[1]

@@ -193,8 +193,8 @@ class LowRankSolver(_Solution):
         system = Ridge.factor(gram, n * ridge)
         theta = system.solve(cross[:, :q])
         fitted = basis.columns, whitener @ theta, offset[:q] - centre @ theta, ridge
-        kept = X, whitener, centre, spectrum or system, problem.intercept
-        return cls(*fitted, backend, problem.budget, *kept)
+        kept = whitener, centre, spectrum or system, problem.intercept
+        return cls(*fitted, backend, problem.budget, X, *kept)
 
     @staticmethod
     def _search(

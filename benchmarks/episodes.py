@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from _common import geometric_mean, record, rmse, run_parts, seeds, show, summarise
+from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
 
 from cme.sequential import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
@@ -40,11 +40,12 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
     if options.quick:
         yield Case("ward", ward(horizon=3), ward(horizon=3), 100)
         return
-    if options.data:
-        yield Case("sepsis", world := sepsis(options.data), world, 2_000, boost_every=4)
-    yield Case("pendulum", TorquePendulum(), TorquePendulum(0), 1_000)
-    yield Case("boat", Boat(), Boat(0), 1_000)
-    yield Case("intensive care", IntensiveCare(), IntensiveCare(0), 2_000)
+    if options.data and "sepsis" in options.worlds:
+        yield Case("sepsis", world := sepsis(options.data), world, 2_000, boost_every=1)
+    if "control" in options.worlds:
+        yield Case("pendulum", TorquePendulum(), TorquePendulum(0), 1_000)
+        yield Case("boat", Boat(), Boat(0), 1_000)
+        yield Case("intensive care", IntensiveCare(), IntensiveCare(0), 2_000)
 
 
 def targets(world: EpisodicWorld) -> dict[str, Rule]:
@@ -211,5 +212,9 @@ def cost(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = (returns, learning, distributions, hidden, cost)
-    run_parts(__doc__, {part.__name__: part for part in parts})
+    parts = {part.__name__: part for part in (returns, learning, distributions, hidden, cost)}
+    arguments, families = parser(__doc__, parts), ["sepsis", "control"]
+    arguments.add_argument("--worlds", nargs="+", choices=families, default=families)
+    chosen = arguments.parse_args()
+    for name in chosen.only or parts:
+        parts[name](chosen)

@@ -23,6 +23,7 @@ nav:
       - Personal effects: personal-effects.md
       - Doses and slates: doses-and-slates.md
       - Learn a policy: learning.md
+      - Instruments and proxies: instruments.md
       - Whole episodes: episodes.md
       - Confounded sequences: sequences.md
       - Agents: agents.md
@@ -39,6 +40,7 @@ nav:
       - The code: code.md
       - Benchmarks: benchmarks.md
       - Benchmarks of learned rules: benchmarks-learning.md
+      - Benchmarks of instruments: benchmarks-instruments.md
       - Benchmarks of episodes: benchmarks-episodes.md
       - Benchmarks of sequences: benchmarks-sequences.md
       - Benchmarks of personal effects: benchmarks-personal.md

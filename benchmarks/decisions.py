@@ -36,12 +36,14 @@ def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[
     chosen = learner.actions_.searchsorted(learner.predict(X))
     earned, single = net[np.arange(len(net)), chosen].mean(), net.mean(0)[costs <= budget].max()
     best = net.max(axis=1).mean()
-    if np.isfinite(budget):  # of two actions: treat those who gain most, as far as it goes
-        gains = np.sort(net[:, 1] - net[:, 0])[::-1][: int(budget / costs[1] * len(net))]
-        best = net[:, 0].mean() + gains.clip(0).sum() / len(net)
-    truth = earned - net[:, learner.actions_.searchsorted(learner.best_single_)].mean()
+    if np.isfinite(budget):  # of two actions: treat those who gain most, or as many at random
+        gains, count = np.sort(net[:, 1] - net[:, 0])[::-1], int(budget / costs[1] * len(net))
+        best = net[:, 0].mean() + gains[:count].clip(0).sum() / len(net)
+        single = net[:, 0].mean() + max(gains.mean(), 0) * count / len(net)
+    rival = learner.lottery_ or {learner.best_single_: 1.0}
+    truth = earned - net.mean(0)[learner.actions_.searchsorted(list(rival))] @ list(rival.values())
     return record(learner.gain_over_single_, truth) | {
-        "earned": (earned - single) / (best - single or np.nan),
+        "earned": (earned - single) / (best - single) if best > single + 1e-9 else np.nan,
         "right": np.mean(chosen == net.argmax(axis=1)),
         "one action": np.ptp(chosen) == 0,
         "spent": costs[chosen].mean() / budget,
@@ -93,7 +95,7 @@ def budgets(options: argparse.Namespace) -> None:
         for policy in ("kernel", "tree")
     }
     runs = _runs(options, cases)
-    table = runs.spent.agg(["mean", "min", "max"]).assign(earned=runs.earned.mean())
+    table = runs.spent.agg(["mean", "min", "max"]).join(runs[["earned", "covers"]].mean())
     show("Spending on new rows, as a multiple of the budget", table)
 
 

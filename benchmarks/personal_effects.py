@@ -133,10 +133,12 @@ def subgroups(options: argparse.Namespace) -> None:
             effect = TreatmentEffect(random_state=seed).fit(log.X, log.y, log.action)
             X, own = log.X, effect.predict(log.X)
             high = own > np.median(own)
+            worth = own * np.random.default_rng([seed, 5]).uniform(0.5, 1.5, len(own))
             labels = {
                 "quartiles": pd.qcut(own, 4, labels=False, duplicates="drop"),
                 "top tenth": own > np.quantile(own, 0.9),
                 "crossed": 2 * high + (X[:, 5] > 0),
+                "times a worth": worth > np.median(worth),
                 "one column": X[:, 0] > 0,
                 "two columns": X[:, 0] + X[:, 1] > 0,
             }

@@ -41,7 +41,8 @@ def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[
         best = net[:, 0].mean() + gains[:count].clip(0).sum() / len(net)
         single = net[:, 0].mean() + max(gains.mean(), 0) * count / len(net)
     rival = learner.lottery_ or {learner.best_single_: 1.0}
-    truth = earned - net.mean(0)[learner.actions_.searchsorted(list(rival))] @ list(rival.values())
+    others = net[:, learner.actions_.searchsorted(list(rival))] @ list(rival.values())
+    truth = np.mean(net[np.arange(len(net)), chosen] - others)  # exactly 0 if the two are alike
     return record(learner.gain_over_single_, truth) | {
         "earned": (earned - single) / (best - single) if best > single + 1e-9 else np.nan,
         "right": np.mean(chosen == net.argmax(axis=1)),

@@ -24,6 +24,7 @@ DISAGREEMENT = 2.5  # standard errors beyond which two estimates of one value di
 POWER = 0.84  # standard errors more, for a gap to pass that limit 4 times in 5
 SOURCES_DISAGREEMENT = 3.0  # the same for the furthest two of several
 NEGLIGIBLE = 0.5  # of an answer's own standard error: a smaller gap changes no decision
+HELD_PENALTY = 1_000.0  # in rows: it leaves given propensities all but as they are
 SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be compared
 
 
@@ -55,6 +56,10 @@ def _cross_check(given: Counterfactual, estimated: Counterfactual) -> Counterfac
     gap, error = _gap(estimated, given)
     if abs(gap) <= max(DISAGREEMENT * error, NEGLIGIBLE * given.scores.sampling_error):
         return given
+    # Balancing trims the heaviest weights, whose rows are the ones that show a hidden cause. Only
+    # for discrete actions do the propensities reach the target without it.
+    if isinstance(given.model.space, Discrete) and given.question.on_log is not None:
+        (given,) = counterfactuals(given.model, [replace(given.question, penalty=HELD_PENALTY)])
     return given.warned(
         f"Without the propensities the estimate would be {shown(estimated.value)}, not "
         f"{shown(given.value)}. Either the logger saw something that the context lacks, and "

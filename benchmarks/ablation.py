@@ -35,7 +35,7 @@ FITS = {
 ANSWERS = {
     "propensities": lambda: patch("cme.nuisance.question.MOST_MATCHES", -np.inf),
     "summaries": lambda: patch("cme.nuisance.weights.FEW_ROWS", np.inf),
-    "allowance": lambda: patch("cme.inference.scores.BIAS_SHARE", 0.0),
+    "allowance": lambda: patch.multiple("cme.inference.scores", BIAS_SHARE=0, ADJUSTMENT_SHARE=0),
 }
 TABLES = {"vehicle": "linear", "yeast": "forest", "page-blocks": "linear"}
 

@@ -110,6 +110,11 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     varies = np.where(usable, model.y, -np.inf).max() > np.where(usable, model.y, np.inf).min()
     residuals = (model.residuals - shift) * usable if varies else model.residuals
     correction = replace(Correction.of(weights, residuals, model.log.groups), size=shift)
+    if not question.given:  # with the logger's own propensities, nothing of the move is missed
+        matching = weighting.share * question.rows * model.seen
+        if total := float(matching.sum()):
+            plain = float(matching @ model.y) / total
+            correction = replace(correction, adjustment=float(scores.mean) - plain)
     if (dose := _fixed_dose(model, question)) is not None:
         offset, counts = model.log.action[:, 0] - dose, question.rows * model.seen
         kink = kink_bias(offset, model.y - predicted, weights, counts)

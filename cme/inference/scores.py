@@ -11,6 +11,10 @@ import numpy as np
 BIAS_SHARE = 0.15
 """The weights are estimates too, so the correction that they make to the outcome model is taken to
 be uncertain by this share of itself, up to the size of the sampling error."""
+ADJUSTMENT_SHARE, ADJUSTMENT_LIMIT = 0.05, 0.5
+"""The correction is near 0 where the model and the weights err alike. So this share of the whole
+move from the plain average is in doubt too, up to that share of the sampling error: in simulated
+worlds that need a long move, 2% to 6% of it is missed."""
 FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
 ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
 
@@ -33,13 +37,14 @@ class Correction:
 
     `size` is its mean. `weights` are summed by group, and times `event` give what one more large
     residual in each group would add to the estimate. `kink` is the bias that a corner in a dose
-    response would leave.
+    response would leave. `adjustment` is the estimate less the matching rows' plain average.
     """
 
     size: float
     weights: np.ndarray
     event: float
     kink: float = 0.0
+    adjustment: float = 0.0
 
     @classmethod
     def of(
@@ -52,11 +57,13 @@ class Correction:
         return cls(float(weights @ residuals / n), by_group(weights, groups), float(large / n))
 
     def __mul__(self, factor: float) -> Correction:
-        return Correction(self.size * factor, self.weights, self.event * factor, self.kink * factor)
+        rest = self.event * factor, self.kink * factor, self.adjustment * factor
+        return Correction(self.size * factor, self.weights, *rest)
 
     def __add__(self, other: Correction) -> Correction:
         weights = self.event * self.weights + other.event * other.weights
-        return Correction(self.size + other.size, weights, 1.0, self.kink + other.kink)
+        rest = self.kink + other.kink, self.adjustment + other.adjustment
+        return Correction(self.size + other.size, weights, 1.0, *rest)
 
     @cached_property
     def one_more_event(self) -> float:
@@ -148,7 +155,9 @@ class Scores:
         """For the bias that is left when both the model and the weights are imperfect."""
         if not self.correction:
             return 0.0
-        left = min(BIAS_SHARE * abs(self.correction.size), self.spread.variance**0.5)
+        error = self.spread.variance**0.5
+        moved = min(ADJUSTMENT_SHARE * abs(self.correction.adjustment), ADJUSTMENT_LIMIT * error)
+        left = min(np.hypot(BIAS_SHARE * self.correction.size, moved), error)
         return float(np.hypot(left, self.correction.kink))
 
     @property

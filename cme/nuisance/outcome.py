@@ -15,7 +15,7 @@ from cme.features.adaptive import Features
 from cme.features.choice import choose_features
 from cme.features.given import KernelFeatures
 from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Block, Design, Featurizer, Split, together
+from cme.linalg.design import Block, Design, Featurizer, PerRow, Split, together
 from cme.nuisance.link import Link
 from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.regressor import Regressor, Training, stack
@@ -26,6 +26,7 @@ FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can s
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
 LONG_BLOCKS = 24 * 2**20  # in bytes. Each block hands over a sum a fold and cell, so long ones pay
+SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
 
@@ -66,6 +67,11 @@ class Predictor:
         beta = beta.mean(axis=0)[cells] if fold is None else beta[fold, cells]
         other = self.regressor.predict(x, action, fold) if self.regressor else 0.0
         return self.blend[0] * self.link(np.vecdot(phi, beta)) + self.blend[1] * other
+
+    def across_actions(self, block: Block, folds: Split) -> PerRow:
+        """(n, 2): the range and the mean of the kernel's held-out predictions for a row."""
+        each = self.link(block.apply(self.coefficients[..., 0].swapaxes(1, 2), folds))
+        return PerRow([np.column_stack([np.ptp(each, axis=1), each.mean(axis=1)]).astype(float)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,6 +200,14 @@ class OutcomeModel:
     def spreads(self) -> np.ndarray:
         """The encoded columns' standard deviations."""
         return self.sample_x.std(axis=0)
+
+    @cached_property
+    def across_actions(self) -> np.ndarray | None:
+        """How each row would fare under all the actions, which says how sure one action's
+        prediction is. None where that would not earn its pass: a long log, or two actions."""
+        if self.propensities is None or self.space.n_cells <= 2 or self.log.n_rows > SHORT_ROWS:
+            return None
+        return self.design.sum(self.predictor.across_actions, folds=self.folds).value.joined()
 
     @cached_property
     def support(self) -> Support:

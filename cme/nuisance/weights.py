@@ -52,7 +52,7 @@ class _Start(NamedTuple):
 
 
 class _Lift(NamedTuple):
-    """The scaled s, and the weights s (1 + φᵀθ). Five parts are summed: s times each summary, the
+    """The scaled s, and the weights s (1 + φᵀθ). These parts are summed: s times each summary, the
     weights, and the matching rows; against the summaries in `moments`, and against the context
     and the action's vector in `columns`."""
 
@@ -83,7 +83,8 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     calls = max(1, REGRESSOR_CALLS // population.n_rows)
     step = partial(_under_target, model.predictor, calls, population.n_rows)
     columns = {"folds": folds, "uniforms": population.uniforms, "weights": population.weights}
-    targets = [theirs.sum(step, target=question.target, **columns) for question in questions]
+    across = model.across_actions if model.is_log(population) else None
+    targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
     start = partial(model.design.sum, _start, action=model.log.action, cells=model.cells)
     starts = [
         start(policy=q.on_log, rows=q.rows, inverse=q.inverse, seen=model.seen) for q in questions
@@ -92,9 +93,10 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
 
     sides = questions, [target.value for target in targets], [start.value for start in starts]
     levels = list(map(_levels, *sides))
-    lifts = list(map(partial(_lift, model), *sides, levels))
+    lifts = list(map(partial(_lift, model, across), *sides, levels))
     together("Weighting", *lifts)
-    return list(map(partial(_calibrate, model), *sides, levels, [lift.value for lift in lifts]))
+    found = [lift.value for lift in lifts]
+    return list(map(partial(_calibrate, model, across), *sides, levels, found))
 
 
 def cell_ridge(gram: np.ndarray, total: np.ndarray, square: np.ndarray, penalty: float) -> Ridge:
@@ -130,6 +132,7 @@ def _under_target(
     folds: Split,
     uniforms: np.ndarray,
     weights: np.ndarray,
+    across: np.ndarray | None,
 ) -> UnderTarget:
     mass, (_, n_cells, width, _) = target.probabilities, predictor.coefficients.shape
     coefficients = predictor.coefficients[..., 0][:, target.cells].swapaxes(1, 2)
@@ -149,7 +152,8 @@ def _under_target(
         gaps = predictor.regressor.predict(block.x[rows], action, fold) - kernel[rows, columns]
         second = first + np.bincount(rows, drawn[rows, columns] * gaps, len(mass))
     squares = mass**2 if isinstance(target, Choices) else mass
-    shared = np.sum(squares, axis=1), np.sum(squares * kernel, axis=1), first
+    shared = [first, np.sum(squares, axis=1), np.sum(squares * kernel, axis=1)]
+    shared += [] if across is None else list(shared[1] * across.T)
     vectors = sum((weights * mass[:, own].sum(axis=1)) @ v for v, own in target.layers())
     return UnderTarget(
         PerRow([np.column_stack([first, second]) @ predictor.blend]),
@@ -170,7 +174,12 @@ def _levels(question: Question, under: UnderTarget, start: _Start) -> np.ndarray
 
 
 def _lift(
-    model: OutcomeModel, question: Question, under: UnderTarget, start: _Start, level: np.ndarray
+    model: OutcomeModel,
+    across: np.ndarray | None,
+    question: Question,
+    under: UnderTarget,
+    start: _Start,
+    level: np.ndarray,
 ) -> Query[_Lift]:
     used = np.flatnonzero(start.sums[0])
     gram = model.design.featurizer.mixed_gram(start.gram[used]) * level[used, None, None]
@@ -185,6 +194,7 @@ def _lift(
         share=start.share.joined(),
         start=start.weights.joined(),
         kernel=model.predictions[:, 0],
+        across=across,
         rows=question.rows,
     )
 
@@ -197,9 +207,10 @@ def _lifted(
     share: np.ndarray,
     start: np.ndarray,
     kernel: np.ndarray,
+    across: np.ndarray | None,
     rows: np.ndarray,
 ) -> _Lift:
-    start, summaries = start * level[cells.codes], _summaries(share, kernel)
+    start, summaries = start * level[cells.codes], _summaries(share, kernel, across)
     weights = start * (1 + block.apply(theta, cells)[:, 0])
     parts = np.vstack([summaries * start, weights, share * rows])
     columns = (
@@ -208,14 +219,16 @@ def _lifted(
     return _Lift(PerRow([start]), PerRow([weights]), parts @ summaries.T, columns)
 
 
-def _summaries(share: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    """The constant, π, and π times the kernel's prediction: a good policy's own probabilities say
-    much about the outcome. For doses and slates, π counts as 1 here."""
-    return np.array([np.ones(len(share)), share, share * kernel])
+def _summaries(share: np.ndarray, kernel: np.ndarray, across: np.ndarray | None) -> np.ndarray:
+    """The constant, π, and π times the kernel's predictions: a good policy's own probabilities
+    say much about the outcome. For doses and slates, π counts as 1 here."""
+    more = () if across is None else share * across.T
+    return np.array([np.ones(len(share)), share, share * kernel, *more])
 
 
 def _calibrate(
     model: OutcomeModel,
+    across: np.ndarray | None,
     question: Question,
     under: UnderTarget,
     start: _Start,
@@ -223,7 +236,9 @@ def _calibrate(
     lift: _Lift,
 ) -> Weighting:
     """Balances the summaries."""
-    wanted = under.summaries[[0, 0, 3] if question.on_log is None else [0, 1, 2]]
+    wanted = (
+        under.summaries[[0, 0, 1]] if question.on_log is None else np.delete(under.summaries, 1)
+    )
     effective_rows = (start.sums[0] @ level) ** 2 / (start.sums[1] @ level**2 or 1.0)
     used, shift = slice(1 if effective_rows < FEW_ROWS else len(wanted)), np.zeros(len(wanted))
     square = lift.moments[: len(wanted)].copy()
@@ -232,9 +247,10 @@ def _calibrate(
     shift[used] = np.linalg.lstsq(square[used, used], imbalance[used], rcond=RCOND)[0]
 
     share, kernel = start.share.joined(), model.predictions[:, 0]
-    factor = shift[0] + share * (shift[1] + shift[2] * kernel)
+    more = 0.0 if across is None else across @ shift[3:]
+    factor = shift[0] + share * (shift[1] + shift[2] * kernel + more)
     weights = lift.weights.joined() + lift.start.joined() * factor
-    mix = np.array([[0, 0, 0, 0, 1], [*shift, 1, 0]])  # of `_Lift`'s parts: before, and after
+    mix = np.array([[*0 * shift, 0, 1], [*shift, 1, 0]])  # of `_Lift`'s parts: before, and after
     totals = mix @ lift.moments[:, :1]
     columns = mix @ lift.columns / np.where(totals, totals, 1)
     return Weighting(weights, share, under, columns, start.sums[2])

@@ -39,9 +39,11 @@ def draws(name: str, options: argparse.Namespace) -> Iterator[Draw]:
         table = pd.read_csv(options.data / "uci" / f"{name}.csv.gz").drop(
             columns="id", errors="ignore"
         )
+        X = table.drop(columns="label").to_numpy(float)
         for weak in ("linear", "forest"):
-            classes = Classes(table.drop(columns="label").to_numpy(float), table.label, weak, first)
             for seed in seeds(options, 30):
+                if seed == first or options.new_splits:
+                    classes = Classes(X, table.label, weak, seed)
                 yield f"{name}, {weak}", seed, classes.draw(seed), classes.target, classes.value()
     elif name == "kang-schafer":
         for seed in seeds(options, 30):
@@ -82,6 +84,9 @@ def runs(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
 def main() -> None:
     arguments = parser(__doc__, SIMULATED + TABLES)
     arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
+    arguments.add_argument(
+        "--new-splits", action="store_true", help="split each table anew for every run"
+    )
     options = arguments.parse_args()
     names = options.only or SIMULATED + (TABLES if options.data else ())
     results = pd.DataFrame([run for name in names for run in runs(name, options)])

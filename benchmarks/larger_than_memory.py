@@ -6,6 +6,7 @@ import os
 import signal
 import tempfile
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,19 @@ COLUMNS = [f"x{j}" for j in range(20)]
 def evaluate(table: Any, world: Smooth) -> Estimate:
     evaluator = PolicyEvaluator("kernel", random_state=0).fit(table[COLUMNS], table.y, table.action)
     return evaluator.evaluate(lambda X: world.target(X.to_numpy(float)))
+
+
+def readings(folder: str) -> int:
+    """How often a fit and an evaluation read the context of a file."""
+    table, counts = dd.read_parquet(folder), Counter[int]()
+
+    def counted(part: pd.DataFrame, partition_info: dict[str, int]) -> pd.DataFrame:
+        counts[partition_info["number"]] += 1
+        return part
+
+    X = table[COLUMNS].map_partitions(counted, meta=table[COLUMNS]._meta)
+    PolicyEvaluator("kernel", random_state=0).fit(X, table.y, table.action).evaluate(0)
+    return counts[0]
 
 
 def on_cluster(folder: str, world: Smooth, lose_after: float | None) -> dict[str, Any]:
@@ -60,14 +74,17 @@ def main() -> None:
             log = world.draw(n // files, index)
             frame = pd.DataFrame(log.X, columns=COLUMNS).assign(y=log.y, action=log.action)
             frame.to_parquet(Path(folder) / f"part-{index:03}.parquet")
-        runs = {"Dask": on_cluster(folder, world, None)}
-        if not options.quick:
+        runs = {}
+        if not options.quick:  # a cluster takes longer to start than all the rest
+            runs["Dask"] = on_cluster(folder, world, None)
             runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
+        count = readings(str(Path(folder) / "part-00[0-3].parquet"))
         table = pd.read_parquet(folder)
         cost, estimate = measure(lambda: evaluate(table, world))
         runs["in memory"] = cost | {"value": f"{estimate.value:.6f}"}
     show(f"{n:,} rows; MiB is the calling process's", pd.DataFrame(runs).T.rename_axis("run"))
-    print(f"\nStandard error {estimate.stderr:.4f}; the truth is {world.value(n=n):.4f}.")
+    print(f"\nThe context is read {count} times.")
+    print(f"Standard error {estimate.stderr:.4f}; the truth is {world.value(n=n):.4f}.")
 
 
 if __name__ == "__main__":

@@ -44,9 +44,10 @@ def measure(job: Job) -> tuple[dict[str, float], Any]:
 
     watcher, start = threading.Thread(target=watch, daemon=True), time.perf_counter()
     watcher.start()
-    result, seconds = job(), time.perf_counter() - start
+    busy = time.process_time()
+    result, seconds, busy = job(), time.perf_counter() - start, time.process_time() - busy
     done.set()
-    return {"seconds": seconds, "MiB": (max(seen) - seen[0]) / 2**20}, result
+    return {"seconds": seconds, "CPU seconds": busy, "MiB": (max(seen) - seen[0]) / 2**20}, result
 
 
 def apart(options: argparse.Namespace, contestant: Callable[..., Any], *arguments: Any) -> Any:
@@ -111,7 +112,7 @@ def evaluation(who: str, n: int, n_actions: int, seed: int = 0) -> dict[str, flo
         else Baseline("dr", 0)
     )
     cost, estimate = measure(lambda: model.fit(log.X, log.y, log.action).evaluate(policy))
-    return cost | {"error": abs(estimate.value - truth), "stderr": estimate.stderr}
+    return cost | {"error": abs(estimate.value - truth), "sampling error": estimate.sampling_error}
 
 
 def evaluations(options: argparse.Namespace) -> None:
@@ -120,8 +121,35 @@ def evaluations(options: argparse.Namespace) -> None:
     versus(f"A default evaluation: {n:,} rows, {k} actions", ours, peer, "DR, fitted propensities")
 
 
+def small(options: argparse.Namespace) -> None:
+    """The two take turns in one process, after a first run each that loads their modules."""
+    n, count = (200, 1) if options.quick else (2000, 11)
+    runs = [[evaluation(who, n, 4, seed) for who in ("ours", "peer")] for seed in range(count)]
+    ours, peer = (pd.DataFrame(side[-10:]).median().to_dict() for side in zip(*runs, strict=True))
+    versus(f"{n:,} rows, 4 actions; medians", ours, peer, "DR, fitted propensities")
+
+
+def steps(n: int, n_columns: int, n_policies: int) -> dict[str, float]:
+    world = Smooth(n_columns, 4)
+    log, evaluator = world.draw(n, 0), PolicyEvaluator(random_state=0)
+    cuts = np.linspace(-1, 1, n_policies)
+    rules = {cut: np.where(log.X[:, 0] > cut, 3, log.X[:, 1] > 0) for cut in cuts}
+    jobs = {
+        "fit": lambda: evaluator.fit(log.X, log.y, log.action),
+        "first policy": lambda: evaluator.evaluate(world.target),
+        f"{n_policies} more": lambda: evaluator.evaluate_many(rules),
+    }
+    return {name: measure(job)[0]["seconds"] for name, job in jobs.items()}
+
+
+def widths(options: argparse.Namespace) -> None:
+    shapes = [(200, 60, 2)] if options.quick else [(10_000, 20, 100), (10_000, 2000, 100)]
+    rows = [{"rows": s[0], "columns": s[1]} | apart(options, steps, *s) for s in shapes]
+    show("Seconds for each step; the first policy includes the overlap checks", pd.DataFrame(rows))
+
+
 def sizes(options: argparse.Namespace) -> None:
-    shapes = [(2000, 4), (100_000, 10), (1_000_000, 10), (200_000, 1000)]
+    shapes = [(100_000, 10), (200_000, 1000)]
     rows = [
         {"rows": n, "actions": k} | apart(options, evaluation, "ours", n, k)
         for n, k in ([(300, 3)] if options.quick else shapes)
@@ -161,5 +189,5 @@ def distributions(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"solves": solves, "evaluation": evaluations, "sizes": sizes}
-    run_parts(__doc__, parts | {"distributions": distributions})
+    parts = {"solves": solves, "evaluation": evaluations, "small": small, "widths": widths}
+    run_parts(__doc__, parts | {"sizes": sizes, "distributions": distributions})

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import dask
@@ -11,12 +14,12 @@ import pandas as pd
 from dask.delayed import Delayed
 
 from cme.data import columns
-from cme.data.columns import is_dask
+from cme.data.columns import ColumnLike, is_dask
 from cme.data.log import Given, Measured
 from cme.data.partitions import DaskTable, fingerprint, joint_fingerprint
 from cme.data.stable import shuffles
 from cme.errors import InputError
-from cme.linalg.sharded import Sharded, Store
+from cme.linalg.sharded import Opaque, Sharded, Store
 
 FEWEST_ROWS = 500_000  # a shorter log's columns take under 100 MB, and are quicker to gather
 MOST_LEVELS = 10_000  # a partition with more different actions holds doses
@@ -25,49 +28,88 @@ MOST_LEVELS = 10_000  # a partition with more different actions holds doses
 class _Summary(NamedTuple):
     length: int
     fingerprint: np.ndarray
-    levels: pd.Series
+    levels: pd.Series | None
 
 
 class _Piece(NamedTuple):
-    """Of one partition. `action` numbers the summary's levels."""
+    """A partition of one column. Labels are numbered by the summary's `levels`."""
 
-    y: np.ndarray
-    action: np.ndarray
-    propensity: np.ndarray
-    weights: np.ndarray
+    values: np.ndarray
     summary: _Summary
 
 
-def _read(
-    gaps: bool,
-    y: pd.Series,
-    action: pd.Series,
-    propensity: pd.Series | float,
-    weights: pd.Series | float,
-) -> _Piece | None:
-    """None if anything is amiss."""
-    n, (codes, levels) = len(y), pd.factorize(action)
-    if len(levels) > MOST_LEVELS or (codes < 0).any():
-        return None
-    given = {"action": action, "propensity": propensity, "weights": weights}
+def _read(check: Callable[[pd.Series], np.ndarray] | None, part: pd.Series) -> _Piece | None:
+    """As numbers or, with no `check`, as labels. None if anything is amiss."""
+    summary = _Summary(len(part), fingerprint(part.index), None)
+    if not len(part):
+        return _Piece(np.empty(0), summary)
+    if check is None:
+        codes, levels = pd.factorize(part)
+        summary = summary._replace(levels=pd.Series(levels, name=part.name))
+        usable = len(levels) <= MOST_LEVELS and codes.min() >= 0
+        return _Piece(codes.astype(np.int16), summary) if usable else None
     try:
-        columns.check_aligned(n, y=y, **{k: v for k, v in given.items() if np.ndim(v)})
-        p = columns.propensities(np.atleast_1d(propensity), density=False) if n else np.ones(1)
-        w, outcomes = np.atleast_1d(columns.numbers(weights, "sample_weight")), np.empty((0, 0))
-        outcomes = columns.outcomes(y, gaps)[0] if n else outcomes
+        return _Piece(check(part), summary)
     except InputError:
         return None
-    summary = _Summary(n, fingerprint(y.index), pd.Series(levels, name=action.name))
-    numbers = outcomes, codes.astype(np.int16), np.broadcast_to(p, n), np.broadcast_to(w, n)
-    return _Piece(*numbers, summary) if w.min(initial=0) >= 0 else None
 
 
 def _summary(piece: _Piece | None) -> _Summary | None:
     return piece.summary if piece else None
 
 
-def _recoded(piece: _Piece, codes: np.ndarray) -> _Piece:
-    return piece._replace(action=codes.astype(np.int16)[piece.action])
+def _cut(piece: _Piece, rows: slice, codes: Opaque) -> np.ndarray:
+    return piece.values[rows] if codes.value is None else codes.value[piece.values[rows]]
+
+
+def _joined(*parts: np.ndarray) -> list[np.ndarray]:
+    return [np.concatenate(parts)]
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A column in partitions of its own: Dask reads fewer columns in fewer partitions."""
+
+    store: Store
+    summaries: Sequence[_Summary]
+
+    @classmethod
+    def read(cls, values: ColumnLike, check: Callable | None) -> _Column | None:
+        store = Store(lambda: list(map(dask.delayed(partial(_read, check)), values.to_delayed())))
+        summaries = dask.compute(*map(dask.delayed(_summary), store.pieces))
+        return cls(store, summaries) if all(summaries) else None
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.cumsum([0, *(summary.length for summary in self.summaries)])
+
+    @property
+    def fingerprint(self) -> tuple[int, ...]:
+        """Of its length and its index."""
+        parts = [summary.fingerprint for summary in self.summaries]
+        return self.edges[-1], *joint_fingerprint(parts, self.edges)
+
+    def beside(
+        self, table: DaskTable, like: np.ndarray, codes: np.ndarray | None = None
+    ) -> Sharded:
+        """Cut as the table is. `codes` renumbers the summaries' levels, taken in order."""
+        edges, own = np.unique(table.source.edges), self.edges
+        counts = np.cumsum([0 if s.levels is None else len(s.levels) for s in self.summaries])
+        tables = [None] * len(counts) if codes is None else np.split(codes, counts[:-1])
+
+        def part(pieces: Sequence[Delayed], start: int, stop: int) -> Delayed:
+            lows, highs = (
+                np.maximum(own[:-1], start) - own[:-1],
+                np.minimum(own[1:], stop) - own[:-1],
+            )
+            cuts = [
+                dask.delayed(_cut)(pieces[i], slice(lows[i], highs[i]), Opaque(tables[i]))
+                for i in np.flatnonzero(highs > lows)
+            ]
+            return dask.delayed(_joined)(*cuts)
+
+        store = Store(lambda: [part(self.store.pieces, *ends) for ends in pairwise(edges)])
+        return Sharded.stored(store, edges, [like])[0]
 
 
 class ShardedColumns(NamedTuple):
@@ -80,47 +122,47 @@ class ShardedColumns(NamedTuple):
     levels: np.ndarray
 
 
+def _outcomes(gaps: bool, y: ColumnLike) -> np.ndarray:
+    return columns.outcomes(y, gaps)[0]
+
+
 def shard(table: DaskTable, given: Given) -> ShardedColumns | None:
-    """None unless the log is long, its columns are cut as its context is, and all is well with
-    them. The caller then gathers them, which also names any fault."""
-    optional = [1.0 if c is None else c for c in (given.propensity, given.sample_weight)]
-    narrow, count = [given.y, given.action, *optional], table.raw.npartitions
-    parts = [c for c in narrow if not isinstance(c, float)]
-    if (
-        table.n_rows < FEWEST_ROWS
-        or not all(is_dask(c) and hasattr(c, "index") and c.npartitions == count for c in parts)
-        or not (is_dask(given.y) and is_dask(given.action))
-        or any(shuffles(c) or (c.ndim > 1 and c is not given.y) for c in parts)
-        or any(c is not None for c in (given.groups, given.source))
-    ):
+    """None unless the log is long, all its columns are Dask's, and all is well with them. The
+    caller then gathers them, which also names any fault."""
+    checks = {
+        "action": None,
+        "y": partial(_outcomes, given.missing_outcome == "adjust"),
+        "propensity": partial(columns.propensities, density=False),
+        "sample_weight": partial(columns.numbers, role="sample_weight"),
+    }
+    narrow = {role: getattr(given, role) for role in checks if getattr(given, role) is not None}
+    if table.n_rows < FEWEST_ROWS or given.groups is not None or given.source is not None:
         return None
-
-    def read() -> list[Delayed]:
-        each = ([c] * count if isinstance(c, float) else c.to_delayed() for c in narrow)
-        gaps = [given.missing_outcome == "adjust"] * count
-        return list(map(dask.delayed(_read), gaps, *each))
-
-    raw, edges = Store(read), table.source.edges
-    summaries = dask.compute(*map(dask.delayed(_summary), raw.pieces))
-    if not all(summaries) or [s.length for s in summaries] != np.diff(edges).tolist():
+    read = {}
+    for role, values in narrow.items():
+        usable = is_dask(values) and hasattr(values, "index") and (values.ndim == 1 or role == "y")
+        if not usable or shuffles(values) or not (column := _Column.read(values, checks[role])):
+            return None
+        read[role] = column
+    if not {"y", "action"} <= set(read) or len({c.fingerprint for c in read.values()}) > 1:
         return None
-    if np.any(joint_fingerprint([s.fingerprint for s in summaries], edges) != table.fingerprint):
+    length, labels, order = read["y"].fingerprint
+    if length != table.n_rows or (labels == table.fingerprint[0] and order != table.fingerprint[1]):
         return None
-    found = pd.concat([s.levels for s in summaries if s.length], ignore_index=True)
+    found = pd.concat([s.levels for s in read["action"].summaries], ignore_index=True)
     try:
         codes, levels = columns.labels(found, given.role)
     except InputError:
         return None
 
-    own = np.split(codes, np.cumsum([len(s.levels) for s in summaries])[:-1])
-    filled = np.flatnonzero(np.diff(edges))
-    store = Store(lambda: [dask.delayed(_recoded)(raw.pieces[i], own[i]) for i in filled])
     names = list(given.y.columns) if given.y.ndim > 1 else [0]
-    likes = np.empty((0, len(names))), np.empty(0, np.int16), np.empty(0), np.empty(0)
-    y, action, propensity, weights = Sharded.stored(store, np.unique(edges), likes)
-    if given.sample_weight is not None:
-        if not (most := weights.max()):
+    action = read.pop("action").beside(table, np.empty(0, np.int16), codes.astype(np.int16))
+    y = read.pop("y").beside(table, np.empty((0, len(names))))
+    rest = {role: column.beside(table, np.empty(0)) for role, column in read.items()}
+    weights = action.map(partial(np.ones_like, dtype=float), action)
+    if (own := rest.get("sample_weight")) is not None:
+        if own.min() < 0 or not own.max():
             return None
-        weights = weights / most / (weights / most).mean()
-    measured = Measured(y, names, weights, None if given.propensity is None else propensity)
+        weights = own / own.max() / (own / own.max()).mean()
+    measured = Measured(y, names, weights, rest.get("propensity"))
     return ShardedColumns(replace(given, measured=measured), found, action, levels)

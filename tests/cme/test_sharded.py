@@ -67,7 +67,8 @@ def numbers(*estimates):
 def test_values_need_no_column_in_the_caller(gathers, outcome, model, more):
     def results(t):
         evaluator = PolicyEvaluator(model, random_state=0)
-        evaluator.fit(t[["a", "b"]], t[outcome], t.action, **{k: t[c] for k, c in more.items()})
+        y = t[outcome] if t is frame else t[outcome].repartition(npartitions=2)
+        evaluator.fit(t[["a", "b"]], y, t.action, **{k: t[c] for k, c in more.items()})
         assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not frame)
         a, b = evaluator.evaluate_many({"rule": rule, "even": {"call": 0.5, "wait": 0.5}}).values()
         slope = evaluator.gradient(SoftmaxPolicy(np.eye(2))).ravel()

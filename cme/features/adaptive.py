@@ -211,7 +211,10 @@ class _Fused:
 def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = False) -> np.ndarray:
     """A matrix that takes z to at most `most` features of total variance 1. Where columns must
     go, it keeps the leading principal directions of the relevance-weighted ones."""
-    matrix = np.diag(np.sqrt(relevance)) if weigh or z.shape[1] > most else np.eye(z.shape[1])
+    scales = np.sqrt(relevance) if weigh or z.shape[1] > most else np.ones(z.shape[1])
+    matrix = np.diag(scales)
     if z.shape[1] > most:
-        matrix = matrix @ np.linalg.svd(z[:AXIS_ROWS] @ matrix, full_matrices=False)[2][:most].T
+        scaled = z[:AXIS_ROWS] * scales
+        axes = np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1]
+        matrix = scales[:, None] * axes[:, : min(most, len(scaled))]
     return matrix / (np.sqrt(np.sum((z[:SCALE_ROWS] @ matrix).var(axis=0))) or 1.0)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bumps
-from cme.linalg.blocks import groups_of
+from cme.linalg.backend import Backend
+from cme.linalg.blocks import groups_of, map_blocks, one_blas_thread
 from cme.linalg.ridge import Ridge
 
 RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
@@ -36,7 +37,8 @@ def find_geometry(
     spread.
     """
     z, d = np.hstack([x, v]), x.shape[1]
-    squares, slopes = _slopes(x, v, cells, y, rng)
+    with one_blas_thread():
+        squares, slopes = _slopes(x, v, cells, y, rng)
     varies = np.ptp(z, axis=0) > 0
     mean = squares[varies].mean() if squares[varies].any() else np.inf
     relevance = FLOOR + (1 - FLOOR) * squares / mean
@@ -45,14 +47,18 @@ def find_geometry(
 
     ranked = [j for j in np.argsort(-relevance) if len(np.unique(z[:PROBE_ROWS, j])) > len(KNOTS)]
     axes = np.eye(z.shape[1])[:, ranked[:AXES]] / z[:, ranked[:AXES]].std(axis=0)
-    found, groups = [axes], list(groups_of(cells))
-    for _, rows in groups if len(groups) <= MAX_CELLS else []:
+    groups = [rows for _, rows in groups_of(cells)]
+
+    def own_directions(rows: np.ndarray) -> np.ndarray:
         used = [j for j in np.argsort(-relevance) if np.ptp(z[rows, j])]
         used = used[: min(len(rows) // ROWS_A_COLUMN, MAX_COLUMNS)]
-        if len(used) > 1 and ranked:
-            own = _pursue(z[rows][:, used], y[rows, 0], slopes[rows][:, used])
-            found.append(np.eye(z.shape[1])[:, used] @ own)
-    return Geometry(relevance, np.hstack(found))
+        if len(used) < 2 or not ranked:
+            return axes[:, :0]
+        with_slopes = z[np.ix_(rows, used)], y[rows, 0], slopes[np.ix_(rows, used)]
+        return np.eye(z.shape[1])[:, used] @ _pursue(*with_slopes)
+
+    found = map_blocks(own_directions, groups if len(groups) <= MAX_CELLS else [], Backend())
+    return Geometry(relevance, np.hstack([axes, *found]))
 
 
 def _slopes(

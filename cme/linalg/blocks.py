@@ -106,6 +106,8 @@ def merge(left: Any, right: Any, in_place: bool = True) -> Any:
     if isinstance(left, tuple):
         merged = map(partial(merge, in_place=in_place), left, right)
         return getattr(left, "_make", tuple)(merged)
+    if isinstance(left, np.ndarray) and left.dtype == np.float32:
+        left = left.astype(float)  # a block's sum is float32 at best; a sum of sums is float64
     if not in_place:
         return left + right
     left += right

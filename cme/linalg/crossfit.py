@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -21,6 +22,7 @@ CONSTANT_PENALTIES = (1e-3, 1.0)  # the grand mean is free, and a cell's is draw
 SEARCH_FACTOR, SEARCH_STEPS = 5.0, 4  # held-out error is flat in a penalty, so strides are long
 SEARCH_TOLERANCE = 3e-4  # a smaller share of the error is noise
 SEARCH_SYSTEMS = 40  # folds × cells that a trial may solve; past it, fewer folds judge it
+SEARCH_ROWS = 100_000  # held out; with more, a trial is judged by fewer folds too
 BACKFITS = 3  # rounds between the shared and the own parts; a fourth changes little
 
 
@@ -43,10 +45,11 @@ class CrossFit:
         beta[:, :, :1] = cross[:, :, :1].sum(axis=0) / np.where(sizes > 0, sizes, 1)
         return beta
 
-    def tune(self, cross: np.ndarray, square: float) -> np.ndarray:
+    def tune(self, cross: np.ndarray, square: float, n_rows: int = 1) -> np.ndarray:
         """The penalties of least held-out error, by a coordinate search. `square` is ΣY²."""
         n_folds, n_cells = cross.shape[:2]
-        folds = list(self._folds(cross, min(n_folds, max(1, SEARCH_SYSTEMS // n_cells))))
+        enough = min(SEARCH_SYSTEMS // n_cells, ceil(n_folds * SEARCH_ROWS / n_rows))
+        folds = list(self._folds(cross, min(n_folds, max(1, enough))))
 
         def error(penalties: np.ndarray) -> float:
             gain = sum(fold.gain(penalties) for fold in folds) * n_folds / len(folds)

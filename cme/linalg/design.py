@@ -113,7 +113,7 @@ class Featurizer:
 
     def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
         """ΦᵀΦ from the cheaper map's."""
-        return self.mixed(self.mixed(sums).mT)
+        return self.mixed(self.mixed(np.asarray(sums, float)).mT)
 
 
 class _Runs(NamedTuple):
@@ -175,32 +175,34 @@ class Block:
         return _Runs(rows, phi, codes[starts].tolist(), slices)
 
     def _by_class(
-        self, runs: _Runs, parts: Iterator[Array], by: Split | None, columns: int
+        self, runs: _Runs, parts: Iterator[Array], by: Split | None, columns: int, dtype: str
     ) -> np.ndarray:
         """The runs' products, added up by class."""
         shape, backend = by.shape if by else (), self.featurizer.backend
         if not backend.is_host and runs.keys:
             parts = iter(to_host(backend.xp.stack(list(parts))))
-        sums = np.zeros((prod(shape), runs.phi.shape[1], columns))
+        sums = np.zeros((prod(shape), runs.phi.shape[1], columns), dtype)
         for key, part in zip(runs.keys, parts, strict=True):
             sums[key] += part
         return sums.reshape(*shape, *sums.shape[1:])
 
     def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
-        """Of the cheaper map: `Featurizer.mixed_gram` finishes the sum over all blocks."""
+        """Of the cheaper map, and in its type: `Featurizer.mixed_gram` finishes the whole sum."""
         sparse = weights is not None and np.count_nonzero(weights) < SPARSE * len(weights)
         runs = self._runs(by, weights != 0 if sparse else None)
         parts = (runs.phi[own, :] for own in runs.slices)
         if weights is not None and np.any(weights != 1):
             root = self.featurizer.put(np.sqrt(weights[runs.rows])[:, None])
             parts = (runs.phi[own, :] * root[own, :] for own in runs.slices)
-        return self._by_class(runs, (part.T @ part for part in parts), by, runs.phi.shape[1])
+        return self._by_class(
+            runs, (part.T @ part for part in parts), by, runs.phi.shape[1], self.featurizer.dtype
+        )
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> np.ndarray:
         runs = self._runs(by)
         ordered = self.featurizer.put(values[runs.rows])
         parts = ((ordered[own, :].T @ runs.phi[own, :]).T for own in runs.slices)
-        return self.featurizer.mixed(self._by_class(runs, parts, by, values.shape[1]))
+        return self.featurizer.mixed(self._by_class(runs, parts, by, values.shape[1], "float64"))
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
         runs, each = self._runs(by), coefficients.reshape(-1, *coefficients.shape[-2:])

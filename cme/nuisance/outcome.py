@@ -132,7 +132,7 @@ class OutcomeModel:
         gram, cross = design.gram(weights, by), design.cross((weights * y)[:, None], by)
         together("Fitting the kernel model", gram, cross)
         sums = CrossFit(gram.value, features.blocks)
-        penalties = sums.tune(cross.value, weights @ y**2)
+        penalties = sums.tune(cross.value, weights @ y**2, len(y))
         coefficients = (
             sums.means(cross.value) if is_plain else sums.coefficients(cross.value, penalties)
         )

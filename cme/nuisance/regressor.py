@@ -20,6 +20,7 @@ from cme.nuisance.recurring import RecurringContexts
 FOLDS = 5  # at most; each costs a fit
 WORTHWHILE = 0.01  # of the held-out error, which boosting must remove to be kept under "auto"
 LARGE_ROWS = 10_000  # past this, trees can be deeper, and threads pay
+LARGE_NUMBERS = 1_000_000  # rows × columns, past which threads pay on a short, wide log too
 # Long strides and an early stop: the stack repairs the scale, and time matters.
 BOOSTING = {"learning_rate": 0.15, "max_iter": 150, "early_stopping": True, "tol": 3e-4}
 TREES = {
@@ -143,7 +144,7 @@ class Training:
         weights = self.weights if np.ptp(self.weights) else None
         own, held = (None if weights is None else weights[rows] for rows in (~first, first))
         check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held}
-        with one_openmp_thread(unless=large):
+        with one_openmp_thread(unless=large or design.size > LARGE_NUMBERS):
             model.fit(design[~first], y[~first], own, **check)
             if rival is not None:
                 both = np.column_stack([rival[first], model.predict(design[first])])

@@ -15,14 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
-from cme.features.adaptive import INTERCEPT
-from cme.linalg.blocks import one_blas_thread
+from cme.linalg.blocks import groups_of, one_blas_thread
 from cme.linalg.design import Block, PerRow, Query, Split, together
 from cme.linalg.ridge import Ridge
+from cme.nuisance import sketch
 from cme.nuisance.outcome import OutcomeModel, Predictor
 from cme.nuisance.question import Question
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
+SHARED_CELLS = 20  # a table of predictions for so many actions is small beside the features
 SCRAMBLE = 997  # a prime, which makes of a row's uniform number one that is free of its fold
 FEW_ROWS = 50  # fewer effective rows can carry no summary but the constant
 SUMMARY_PENALTY, RCOND = 1e-3, 1e-10  # the summaries are often collinear
@@ -43,11 +44,12 @@ class UnderTarget(NamedTuple):
 
 class _Start(NamedTuple):
     """The starting weights s, before they are scaled to the target's mass. For each cell, `sums`
-    holds Σs, Σs², and the number of rows that match and have an outcome."""
+    holds Σs, Σs², and the number of rows that match and have an outcome; `features` is Φᵀs."""
 
     share: PerRow
     weights: PerRow
     gram: np.ndarray
+    features: np.ndarray
     sums: np.ndarray
 
 
@@ -85,15 +87,13 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     columns = {"folds": folds, "uniforms": population.uniforms, "weights": population.weights}
     across = model.across_actions if model.is_log(population) else None
     targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
-    start = partial(model.design.sum, _start, action=model.log.action, cells=model.cells)
-    starts = [
-        start(policy=q.on_log, rows=q.rows, inverse=q.inverse, seen=model.seen) for q in questions
-    ]
+    floors = [sketch.floors(model, question) for question in questions]
+    starts = list(map(partial(_start_of, model), questions, floors))
     together("Balancing", *targets, *starts)
 
     sides = questions, [target.value for target in targets], [start.value for start in starts]
     levels = list(map(_levels, *sides))
-    lifts = list(map(partial(_lift, model, across), *sides, levels))
+    lifts = list(map(partial(_lift, model, across), *sides, levels, floors))
     together("Weighting", *lifts)
     found = [lift.value for lift in lifts]
     return list(map(partial(_calibrate, model, across), *sides, levels, found))
@@ -106,7 +106,21 @@ def cell_ridge(gram: np.ndarray, total: np.ndarray, square: np.ndarray, penalty:
         return Ridge.factor(gram, (penalty * square / np.where(total > 0, total, 1))[:, None])
 
 
+def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Query[_Start]:
+    return model.design.sum(
+        partial(_start, floors),
+        policy=question.on_log,
+        action=model.log.action,
+        cells=model.cells,
+        rows=question.rows,
+        inverse=question.inverse,
+        seen=model.seen,
+        uniforms=model.log.uniforms,
+    )
+
+
 def _start(
+    floors: np.ndarray,
     block: Block,
     policy: Target | None,
     action: np.ndarray,
@@ -114,13 +128,16 @@ def _start(
     rows: np.ndarray,
     inverse: np.ndarray | float,
     seen: np.ndarray,
+    uniforms: np.ndarray,
 ) -> _Start:
     share = np.ones(len(action)) if policy is None else policy.share(action)
     start = share * rows * inverse * seen
     sums = np.array(
         [np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2, start > 0)]
     )
-    return _Start(PerRow([share]), PerRow([start]), block.gram(start, cells), sums)
+    gram = block.gram(sketch.sketched(start, floors[cells.codes], uniforms), cells)
+    features = block.cross(start[:, None], cells)[..., 0]
+    return _Start(PerRow([share]), PerRow([start]), gram, features, sums)
 
 
 def _under_target(
@@ -148,8 +165,8 @@ def _under_target(
         # Where actions are sampled, the kernel's predictions serve as a control variate.
         drawn = thin(mass, calls, uniforms * SCRAMBLE % 1)
         rows, columns = np.nonzero(drawn)
-        action, fold = target.actions[rows, columns], folds.codes[rows]
-        gaps = predictor.regressor.predict(block.x[rows], action, fold) - kernel[rows, columns]
+        other = _regressed(predictor, block, rows, target.actions[rows, columns], folds.codes)
+        gaps = other - kernel[rows, columns]
         second = first + np.bincount(rows, drawn[rows, columns] * gaps, len(mass))
     squares = mass**2 if isinstance(target, Choices) else mass
     shared = [first, np.sum(squares, axis=1), np.sum(squares * kernel, axis=1)]
@@ -163,6 +180,21 @@ def _under_target(
         cell_mass,
         weights @ target.outside,
     )
+
+
+def _regressed(
+    predictor: Predictor, block: Block, rows: np.ndarray, action: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
+    """The regressor's predictions. For a few discrete actions, policies share them."""
+    assert predictor.regressor
+    if not 1 < (n_cells := predictor.space.n_cells) <= SHARED_CELLS:
+        return predictor.regressor.predict(block.x[rows], action, fold[rows])
+    table = block.kept.setdefault("regressed", np.full((len(fold), n_cells), np.nan))
+    for cell, own in groups_of(action):
+        if len(new := rows[own][np.isnan(table[rows[own], cell])]):
+            taken = np.full(len(new), cell, action.dtype)
+            table[new, cell] = predictor.regressor.predict(block.x[new], taken, fold[new])
+    return table[rows, action]
 
 
 def _levels(question: Question, under: UnderTarget, start: _Start) -> np.ndarray:
@@ -180,11 +212,14 @@ def _lift(
     under: UnderTarget,
     start: _Start,
     level: np.ndarray,
+    floors: np.ndarray,
 ) -> Query[_Lift]:
     used = np.flatnonzero(start.sums[0])
     gram = model.design.featurizer.mixed_gram(start.gram[used]) * level[used, None, None]
     total, square = start.sums[0, used] * level[used], start.sums[1, used] * level[used] ** 2
-    imbalance = model.log.n_rows * under.features[used] - gram[:, 0] / INTERCEPT
+    # A penalty of at least the floor keeps the step short along what the sketch has missed.
+    square = np.maximum(square, total * (floors * level)[used] / question.penalty)
+    imbalance = (model.log.n_rows * under.features - level[:, None] * start.features)[used]
     theta = np.zeros_like(under.features)
     if len(used):
         theta[used] = cell_ridge(gram, total, square, question.penalty).solve(imbalance)

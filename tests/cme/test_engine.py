@@ -1,5 +1,9 @@
 """The design, the ridge engine and the weights, against dense algebra."""
 
+import ast
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,3 +109,23 @@ def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
         estimate = evaluator.evaluate(1)
         answers.append([estimate.value, estimate.distribution.cdf(1), *estimate.weights])
     np.testing.assert_allclose(*answers, atol=2e-3)
+
+
+def test_a_sketched_gram_matrix_moves_the_answer_by_little_of_its_error(monkeypatch):
+    world, found = Smooth(2, 2), []
+    log = world.draw(30_000, 0)
+    evaluator = PolicyEvaluator("kernel", random_state=0, kernel=Linear())
+    evaluator.fit(log.X, log.y, log.action)
+    for rows in (0, np.inf):
+        monkeypatch.setattr("cme.nuisance.sketch.FEWEST_ROWS", rows)
+        found.append(evaluator.evaluate(world.target))
+    assert 0 < abs(found[0].value - found[1].value) < 0.2 * found[1].stderr
+    before, after = found[0].diagnostics.balance.abs().max()
+    assert after < before / 7
+
+
+def test_no_two_classes_share_a_name():
+    root, packages = Path(__file__).parents[2], ("cme", "drl", "evaluation")
+    trees = (ast.parse(f.read_text()) for p in packages for f in (root / p).rglob("*.py"))
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from cme.data.columns import ColumnLike, check_aligned, is_dask, numbers, outcomes, to_pandas
 from cme.data.log import SAMPLE_ROWS, Seed, gather, seed_from, table_with
 from cme.data.partitions import DaskTable
-from cme.data.points import Reader, novel_rows, widened
+from cme.data.points import PointReader, novel_rows, widened
 from cme.data.table import MemoryTable, TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.kernels import Gaussian, Kernel, as_points, standard_gaussians
@@ -195,7 +195,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             return Points(InMemory(copy.deepcopy(X))), Backend.of(X).take(X, rows), rows
         table = X if isinstance(X, DaskTable) else MemoryTable(X, InMemory(as_frame(X)))
         rows, frame, self.encoder_ = widened(table, rows)
-        reader = Reader(self.encoder_, scaled=self.kernel is None)
+        reader = PointReader(self.encoder_, scaled=self.kernel is None)
         if isinstance(table, DaskTable):
             return Points(table.source, reader), reader(frame), rows
         points = reader.whole(table.source.data)
@@ -204,7 +204,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
     def _points(self, X: TableLike) -> Points:
         """Another table, as the numbers that the kernel reads."""
         check_is_fitted(self)
-        encoder, reader = self.encoder_, Reader(self.encoder_, scaled=self.kernel is None)
+        encoder, reader = self.encoder_, PointReader(self.encoder_, scaled=self.kernel is None)
         if _is_dask_frame(X):
             table = DaskTable.of(X)
             _n_rows(table)

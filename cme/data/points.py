@@ -20,7 +20,7 @@ GAP_ADVICE = "Fill the gaps, or use the default kernel."
 
 
 @dataclass(frozen=True)
-class Reader:
+class PointReader:
     """Gives standardised columns if `scaled`. Otherwise each keeps its scale, with a category as
     its level's number, and gaps are refused."""
 

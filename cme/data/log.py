@@ -69,7 +69,7 @@ def group_codes(groups: ColumnLike) -> np.ndarray | None:
 class Measured(NamedTuple):
     """A log's numbers, checked. `y` is (n, q), with NaN for a gap."""
 
-    y: np.ndarray
+    y: ColumnLike
     names: list[Label]
     weights: np.ndarray
     propensity: np.ndarray | None

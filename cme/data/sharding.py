@@ -91,7 +91,7 @@ class _Column:
 
     def beside(
         self, table: DaskTable, like: np.ndarray, codes: np.ndarray | None = None
-    ) -> Sharded:
+    ) -> ColumnLike:
         """Cut as the table is. `codes` renumbers the summaries' levels, taken in order."""
         edges, own = np.unique(table.source.edges), self.edges
         counts = np.cumsum([0 if s.levels is None else len(s.levels) for s in self.summaries])
@@ -104,7 +104,7 @@ class _Column:
             )
             cuts = [
                 dask.delayed(_cut)(pieces[i], slice(lows[i], highs[i]), Opaque(tables[i]))
-                for i in np.flatnonzero(highs > lows)
+                for i in np.flatnonzero(highs > lows).tolist()
             ]
             return dask.delayed(_joined)(*cuts)
 
@@ -118,7 +118,7 @@ class ShardedColumns(NamedTuple):
 
     given: Given
     found: pd.Series
-    codes: Sharded
+    codes: ColumnLike
     levels: np.ndarray
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,9 +72,8 @@ def _on_workers(table: Contexts, given: Given, seed: int, action_type: str) -> E
         or action_kind(found.found, action_type, None) != "discrete"
     ):
         return None
-    codes: Any = found.codes
-    space = Discrete.of(codes, found.levels, title(given.action, given.role), given.role)
-    return Encoded(Log.check(table, codes, found.given, seed), space)
+    space = Discrete.of(found.codes, found.levels, title(given.action, given.role), given.role)
+    return Encoded(Log.check(table, found.codes, found.given, seed), space)
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:

@@ -188,8 +188,8 @@ class Block:
 
     def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
         """Of the cheaper map, and in its type: `Featurizer.mixed_gram` finishes the whole sum."""
-        sparse = weights is not None and np.count_nonzero(weights) < SPARSE * len(weights)
-        runs = self._runs(by, weights != 0 if sparse else None)
+        counted = np.ones(1, dtype=bool) if weights is None else weights != 0
+        runs = self._runs(by, counted if counted.mean() < SPARSE else None)
         parts = (runs.phi[own, :] for own in runs.slices)
         if weights is not None and np.any(weights != 1):
             root = self.featurizer.put(np.sqrt(weights[runs.rows])[:, None])

@@ -131,7 +131,8 @@ class Partitions:
         others = {**columns, **blanks}
         tasks = partial(self._tasks, function, others, size, [*sharded.values()])
         held = not all(isinstance(c, _Blank | Deferred | float | None) for c in others.values())
-        results, rows, totals = tasks(), [], []
+        results, rows = tasks(), []
+        totals: list[Total] = []
         wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if held else len(results)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -147,13 +148,13 @@ class Partitions:
             return totals[0]
         store = Store(lambda: _rows(tasks()), rows)
         found = iter(Sharded.stored(store, np.unique(self.edges), _per_row(totals[0])))
-        return _with_rows(lambda _: PerRow([next(found)]), totals[0])  # type: ignore[list-item]
+        return _with_rows(lambda _: PerRow([next(found)]), totals[0])
 
     def _tasks(
         self, function: BlockFunction[Total], columns: Columns, size: int, sharded: list[Sharded]
     ) -> list[Delayed]:
         shared = dask.delayed(Opaque(function))
-        arrays = Program.tasks(as_list, *sharded) if sharded else [[]] * len(self._parts)
+        arrays: list[Any] = Program.tasks(as_list, *sharded) if sharded else [[]] * len(self._parts)
         return [
             dask.delayed(_run)(part, shared, Opaque(sliced(columns, own)), size, narrow)
             for (part, own), narrow in zip(self._parts, arrays, strict=True)

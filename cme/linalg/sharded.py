@@ -49,10 +49,10 @@ class Store:
 
 
 class _Stored(NamedTuple):
-    """The array at `index` of each of a store's results."""
+    """The array at a `place` in each of a store's results."""
 
     store: Store
-    index: int
+    place: int
 
 
 class _Step(NamedTuple):
@@ -79,7 +79,7 @@ class Program:
             origin = value.origin
             if isinstance(origin, _Stored):
                 self.stores += [origin.store] * (origin.store not in self.stores)
-                step = _Step(_pick, (_Slot(0), self.stores.index(origin.store), origin.index))
+                step = _Step(_pick, (_Slot(0), self.stores.index(origin.store), origin.place))
             else:
                 step = _Step(origin.function, tuple(map(self.add, origin.arguments)))
             self.steps.append(step)
@@ -133,8 +133,8 @@ class Sharded(NDArrayOperatorsMixin):
         self._taken = np.empty(0, int), like
 
     @classmethod
-    def stored(cls, store: Store, edges: np.ndarray, likes: Iterable[np.ndarray]) -> list[Sharded]:
-        """The columns of a store whose results are lists of arrays."""
+    def stored(cls, store: Store, edges: np.ndarray, likes: Iterable[np.ndarray]) -> list[Value]:
+        """The columns of a store whose results are lists of arrays, to be used as arrays."""
         return [cls(_Stored(store, index), edges, like) for index, like in enumerate(likes)]
 
     @cached_property
@@ -274,7 +274,7 @@ def _side_by_side(*columns: np.ndarray) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _bincount(own: Sharded, codes: Value, weights: Value = None, minlength: int = 0) -> np.ndarray:
+def _bincount(own: Sharded, codes: Value, weights: Value = None, minlength: int = 0) -> Value:
     length = max(minlength, codes.max() + 1)
     return sum(_each(np.bincount, own._beside(codes), own._beside(weights), length))
 

@@ -15,13 +15,14 @@ from drl.envs import ConfoundedLog
 from drl.envs.drawing import SQUARE
 
 IMAGES = {"max_steps": 1000, "batch_size": 128}
-DIGITS = {"state_dim": 32, "hidden": 128, "max_steps": 2000, "learning_rate": 0.005}
+DIGITS = {"state_dim": 32, "hidden": 128, "max_steps": 1500, "learning_rate": 0.005}
 SETTINGS: dict[str, dict[str, Any]] = {
     "pendulum": {},
     "pendulum-images": IMAGES,
     "cartpole-images": IMAGES,
     "mnist": IMAGES | DIGITS,
 }
+SHOWN = 500
 QUICK = {"max_steps": 2, "batch_size": 8, "n_samples": 2}
 
 
@@ -53,22 +54,32 @@ class RepairedRun(Run):
         reader = LogisticRegression().fit(scaled[::2], truth[::2])
         return float(roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])))
 
-    def forecast_error(self, model: PaperModel) -> float:
-        """The squared error of steps 2 to 5, predicted from step 1 and the actions, as a share of
-        the mean observation's. Frames are compared with the clean ones."""
-        data = self.test.data
-        guessed = model.predict_sequence(data.observations[:, 0], 5, data.actions, 0)
-        if self.world == "pendulum":
-            truth = data.observations
-        else:
-            guessed, truth = unflipped(guessed, self), self.test_simulator.clean_frames(self.test)
-        return float(np.mean((guessed - truth)[:, 1:] ** 2) / truth.var((0, 1)).mean())
+    def forecast_error(self, model: PaperModel, given: int = 1) -> float:
+        """The squared error of the steps after the first `given`, predicted from those and the
+        actions, as a share of the mean observation's. Frames are compared with the clean ones."""
+        data = self.test.data[:SHOWN]
+        guessed = model.predict_sequence(data.observations[:, :given], 5, data.actions, 0)
+        if self.world != "pendulum":
+            return frame_error(guessed, self.clean, self, given)
+        truth = data.observations
+        return float(np.mean((guessed - truth)[:, given:] ** 2) / truth.var((0, 1)).mean())
+
+    @cached_property
+    def clean(self) -> np.ndarray:
+        """The clean frames of the first test sequences."""
+        return self.test_simulator.clean_frames(self.test)[:SHOWN]
 
 
 def unflipped(frames: np.ndarray, run: Run) -> np.ndarray:
     """Models learn the noisy frames' mean, which is flip + (1 − 2 flip) · clean."""
     flip = run.simulator.flip
     return np.clip((frames - flip) / (1 - 2 * flip), 0, 1)
+
+
+def frame_error(frames: np.ndarray, clean: np.ndarray, run: Run, first: int = 0) -> float:
+    """The squared error from step `first` on, as a share of the mean frame's."""
+    errors = (unflipped(frames, run) - clean)[:, first:]
+    return float(np.mean(errors**2) / clean.var((0, 1)).mean())
 
 
 def consecutive(frames: np.ndarray) -> float:

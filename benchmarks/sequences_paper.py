@@ -1,9 +1,8 @@
-"""The published model beside the staged one: the confounder, and figures 2, 7 and 8."""
+"""The model as published: the confounder, the frames, and an agent."""
 
 from __future__ import annotations
 
 import time
-from typing import Any
 
 import numpy as np
 from _repaired import consecutive, unflipped
@@ -17,13 +16,13 @@ SHOWN = 2000
 
 
 def models(run: Run) -> dict[str, SequenceModel]:
-    """M_orin and M_decon at the lean preset for 1,500 steps, and the staged model."""
+    """M_orin and M_decon at the lean preset for 1,500 steps."""
     found = {}
     for name, size in (("M_orin", 0), ("M_decon", 2)):
         blank = PaperModel(confounder_dim=size, max_steps=1500, random_state=run.seed)
         blank.set_params(**{"max_steps": 5, "n_samples": 2} if run.args.quick else {})
         found[name] = run.fitted(name, blank, lambda: (run.log.data,))
-    return found | {"model": run.model()}
+    return found
 
 
 def auc(posterior: np.ndarray, truth: np.ndarray) -> str:
@@ -50,31 +49,22 @@ def pictures(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
         "Squares, reconstructed": "",
         "Squares, predicted": "",
     }
-    strips = {"Logged": data.observations[:3], "Clean": clean[:3]}
     for name, model in found.items():
         seen = model.reconstruct(data, run.seed)
         guessed = model.predict_sequence(data.observations[:, 0], 5, data.actions, run.seed)
         rows.append(
             {
-                "Model": label(name),
+                "Model": name,
                 "Reconstruction": error(unflipped(seen, run)),
                 "Prediction": error(unflipped(guessed, run), slice(1, None)),
                 "Squares, reconstructed": f"{consecutive(seen):.0%}",
                 "Squares, predicted": f"{consecutive(guessed):.0%}",
             }
         )
-        for kind, frames in (("Reconstruction", seen), ("Prediction", guessed)):
-            strips[f"{label(name)}, {kind.lower()} ({rows[-1][kind]})"] = unflipped(frames[:3], run)
-    if run.args.figures:
-        from evaluation.sequences import plot_frames
-
-        plot_frames(strips).savefig(run.args.figures / f"sequences-{run.world}.png", dpi=90)
     return [{"World": run.world} | row for row in rows]
 
 
-def confounders(
-    run: Run, found: dict[str, SequenceModel], drawn: list[Any]
-) -> list[dict[str, str]]:
+def confounders(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:
     """What each model makes of the confounder."""
     rows, data, truth = [], run.test.data, run.test.confounder
     for name, model in found.items():
@@ -82,16 +72,13 @@ def confounders(
         rows.append(
             {
                 "World": run.world,
-                "Model": label(name),
+                "Model": name,
                 "Contrast": f"{run.contrast(model, 4000):+.2f}",
                 "AUC": auc(posterior, truth),
                 "AUC from one frame": auc(model.predict_confounder(data.observations[:, 0]), truth),
                 "CPU seconds": f"{run.costs[name]['seconds']:.0f}",
             }
         )
-        if name != "M_orin" and run.world in ("mnist", "cartpole-images"):
-            title = f"{label(name)} on {run.world}: AUC {rows[-1]['AUC']}"
-            drawn.append((title, posterior[:512], truth[:512]))
     return rows
 
 
@@ -116,19 +103,14 @@ def full_size(run: Run) -> dict[str, str]:
     return {"CPU seconds a step": f"{seconds:.2f}", "Hours for 400 epochs": f"{hours:.0f}"}
 
 
-def label(name: str) -> str:
-    """The model's name in tables."""
-    return "staged" if name == "model" else name
-
-
 def main() -> None:
     args = options(__doc__, ["pendulum", "pendulum-images", "cartpole-images", "mnist"], seeds=[0])
-    strata, frames, drawn = [], [], []
+    strata, frames = [], []
     for world in args.worlds:
         for seed in args.seeds:
             run = Run(world, seed, args)
             found = models(run)
-            strata += confounders(run, found, drawn)
+            strata += confounders(run, found)
             if world == "pendulum":
                 print_table("ActorCritic(n_iterations=200) on Pendulum vectors", agents(run, found))
             else:
@@ -137,17 +119,6 @@ def main() -> None:
                 print_table("PaperModel.paper() on images", [full_size(run)])
     print_table("The confounder (the true contrast is +11.14)", strata)
     print_table("Mean squared error a pixel, and squares in one run of three", frames)
-    if args.figures and drawn:
-        from matplotlib.figure import Figure
-
-        from evaluation.sequences import plot_confounder
-
-        figure = Figure((9, 1.7 * len(drawn)), layout="constrained")
-        for ax, (title, *shown) in zip(
-            figure.subplots(len(drawn) // 2, 2).flat, drawn, strict=True
-        ):
-            plot_confounder(*shown, ax).set_title(title, pad=26)
-        figure.savefig(args.figures / "sequences-confounder.png", dpi=80)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from _repaired import SETTINGS, RepairedRun, consecutive, unflipped
-from _sequences import each, options, print_table
+from _repaired import SETTINGS, SHOWN, RepairedRun, consecutive, frame_error, unflipped
+from _sequences import Run, each, options, print_table
 from matplotlib.figure import Figure
 
 from drl import ActorCritic, PaperModel
 from drl.envs import Digits
-from evaluation.sequences import plot_confounder, plot_frames
+from evaluation.sequences import check_rollouts, plot_confounder, plot_frames
 
 PLANNERS = -6861, -4715  # the true returns of the best policies for the logged and true rewards
 TURNS = {"Turn left": -30.0, "Stay": 0.0, "Turn right": 30.0}
@@ -30,7 +30,6 @@ def confounders(runs: list[RepairedRun]) -> dict[str, str]:
         "Contrast": each((run.contrast(run.repaired()) for run in runs), "+.2f"),
         "Twin's": each((run.contrast(twin(run)) for run in twinned), "+.2f"),
         "AUC": each((run.auc(run.repaired()) for run in runs), ".3f"),
-        "Forecast error": each((run.forecast_error(run.repaired()) for run in runs), ".2g"),
         "CPU seconds": each((run.costs["repaired"]["seconds"] for run in runs), ".0f"),
     }
 
@@ -46,19 +45,30 @@ def agent(run: RepairedRun) -> dict[str, str]:
     return {"Seed": f"{run.seed}", "Return": f"{value:,.0f}", "Gap closed": f"{closed:.0%}"}
 
 
-def pictures(run: RepairedRun) -> dict[str, str]:
-    """Figures 2 and 7, and the reconstructions' errors against the clean frames."""
-    data, clean = run.test.data, run.test_simulator.clean_frames(run.test)
-    strips = {"Logged": data.observations[:3], "Clean": clean[:3]}
-    for name, model in (("M_orin", twin(run)), ("M_decon", run.repaired())):
-        guessed = model.predict_sequence(data.observations[:3, 0], 5, data.actions[:3], run.seed)
-        strips[f"{name}, reconstruction"] = unflipped(model.reconstruct(data[:3], run.seed), run)
+def frames(runs: list[RepairedRun]) -> dict[str, str]:
+    """Errors over the mean frame's, the squares, and the MMD check."""
+    fits = [(run, run.repaired()) for run in runs]
+    seen = [(model.reconstruct(run.test.data[:SHOWN], run.seed), run) for run, model in fits]
+    checks = [check_rollouts(model, run.test.data, 1, run.seed) for run, model in fits]
+    return {
+        "World": runs[0].world,
+        "Squares": each((consecutive(found) for found, _ in seen), ".0%"),
+        "Reconstruction": each((frame_error(found, run.clean, run) for found, run in seen), ".2f"),
+        "From one frame": each((run.forecast_error(model) for run, model in fits), ".2f"),
+        "From two": each((run.forecast_error(model, 2) for run, model in fits), ".2f"),
+        "p at step one": each((check.pvalue for check in checks), ".2f"),
+    }
+
+
+def pictures(run: RepairedRun) -> Figure:
+    """Figures 2 and 7, with the default model below. Predictions get two frames."""
+    data, default = run.test.data[:3], Run(run.world, run.seed, run.args).model()
+    strips = {"Logged": data.observations, "Clean": run.clean[:3]}
+    for name, model in (("M_orin", twin(run)), ("M_decon", run.repaired()), ("Default", default)):
+        guessed = model.predict_sequence(data.observations[:, :2], 5, data.actions, run.seed)
+        strips[f"{name}, reconstruction"] = unflipped(model.reconstruct(data, run.seed), run)
         strips[f"{name}, prediction"] = unflipped(guessed, run)
-    if run.args.figures:
-        plot_frames(strips).savefig(run.args.figures / f"repaired-{run.world}.png", dpi=90)
-    seen = run.repaired().reconstruct(data, run.seed)
-    error = np.mean((unflipped(seen, run) - clean) ** 2) / clean.var((0, 1)).mean()
-    return {"World": run.world, "Error": f"{error:.2f}", "Squares": f"{consecutive(seen):.0%}"}
+    return plot_frames(strips)
 
 
 def counterfactuals(run: RepairedRun) -> Figure:
@@ -92,21 +102,23 @@ def draw_confounders(runs: list[RepairedRun], path: Path) -> None:
 
 def main() -> None:
     args = options(__doc__, list(SETTINGS))
-    strata, frames, firsts = [], [], []
+    strata, errors, firsts = [], [], []
     for world in args.worlds:
         runs = [RepairedRun(world, seed, args) for seed in args.seeds]
         strata.append(confounders(runs))
         firsts.append(runs[0])
         if world == "pendulum":
             print_table("An agent on Pendulum vectors", [agent(run) for run in runs])
-        else:
-            frames.append(pictures(runs[0]))
+            continue
+        errors.append(frames(runs))
+        if args.figures:
+            pictures(runs[0]).savefig(args.figures / f"sequences-{world}.png", dpi=90)
         if world == "mnist" and args.figures:
-            counterfactuals(runs[0]).savefig(args.figures / "repaired-counterfactual.png", dpi=110)
+            counterfactuals(runs[0]).savefig(args.figures / "sequences-counterfactual.png", dpi=110)
     print_table("The confounder (the true contrast is +11.14)", strata)
-    print_table("Reconstructions: error over the mean frame's, and squares in one run", frames)
+    print_table("Frames' errors over the mean frame's", errors)
     if args.figures:
-        draw_confounders(firsts, args.figures / "repaired-confounder.png")
+        draw_confounders(firsts, args.figures / "sequences-confounder.png")
 
 
 if __name__ == "__main__":

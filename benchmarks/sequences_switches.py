@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 from _repaired import RepairedRun
@@ -27,11 +26,9 @@ WITHOUT = {
         "filtered": off("filtered"),
         "residual": off("residual"),
         "blind_decoder": off("blind_decoder"),
-        "everything": asdict(Repairs()),
     },
     "cartpole-images": {
         "nothing": {},
-        "residual": off("residual"),
         "blind_decoder": off("blind_decoder"),
         "components": off("components"),
     },

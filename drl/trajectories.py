@@ -148,7 +148,7 @@ class Trajectories:
     def fingerprint(self) -> list[int]:
         """The smallest checksums of the sequences, by which two logs are seen to overlap."""
         rows = self.rows.observations.reshape(len(self.owner), -1)[:, :_MARKED]
-        marks = np.column_stack([rows, self.rows.rewards]).astype(float)
+        marks = np.column_stack([rows, self.rows.rewards]).astype(float, copy=False)
         long = np.flatnonzero(self.lengths >= np.median(self.lengths))  # short ones recur by chance
         spans = (slice(self.first[i], self.first[i] + self.lengths[i]) for i in long)
         sums = {crc32(marks[span].tobytes() + self.rows.actions[span].tobytes()) for span in spans}

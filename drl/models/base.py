@@ -15,6 +15,7 @@ from torch import Tensor
 
 from drl import context
 from drl.models.dynamics import Dynamics
+from drl.models.foresight import expected_path
 from drl.models.latent_env import LatentEnv
 from drl.models.players import AgentLike, Player
 from drl.models.steps import CodedLog, blocks
@@ -118,27 +119,30 @@ class SequenceModel(Stored):
         actions: ArrayLike | None = None,
         random_state: int | None = None,
     ) -> Array:
-        """(n, horizon, ...): each observation, and the expected path from it (sec. 4.1).
+        """(n, horizon, ...): the observations, and the expected path from them (sec. 4.1).
 
-        `actions` is one for every step, or (n, horizon − 1) or longer. By default they are draws
-        of the logging behaviour.
+        `observations` is one for each sequence, or its first few, (n, steps, ...): one frame does
+        not show how fast things move. `actions` is one for every step, or (n, horizon − 1) or
+        longer, from the first step on. After a lone observation they default to draws of the
+        logging behaviour.
         """
         require_counts(horizon=horizon)
         network, draws = self._fitted(), self._draws(random_state)
-        features = self._features(observations)
-        given = None if actions is None else network.actions(actions)
+        seen = network.observations.opening(self._observations(observations, steps=True))
+        if len(seen) > horizon or (len(seen) > 1 and actions is None):
+            raise ValueError(
+                f"With {len(seen)} observations a sequence, give the actions from the first step "
+                "on, and a horizon that counts those observations too."
+            )
+        n, given = len(seen[0]), None if actions is None else network.actions(actions)
         if given is not None and given.ndim == 1:
-            given = given.expand(len(features), horizon, -1)
+            given = given.expand(n, horizon, -1)
         if given is not None and (
-            given.ndim != 3 or len(given) != len(features) or given.shape[1] < horizon - 1
+            given.ndim != 3 or len(given) != n or given.shape[1] < horizon - 1
         ):
-            raise ValueError(f"Give {horizon - 1} actions for each of {len(features)} sequences.")
-        u = network.draw_confounder(len(features), draws, network.glance(features))
-        path = [network.track(features, None)]
-        for step in range(horizon - 1):
-            action = network.behave(path[-1], u, draws) if given is None else given[:, step]
-            path.append(network.imagine(path[-1], action, None, u))
-        return network.observations.restore(network.decode(torch.stack(path, 1), u[:, None]))
+            raise ValueError(f"Give {horizon - 1} actions for each of {n} sequences.")
+        plan = [] if given is None else list(given.unbind(1))
+        return network.observations.restore(expected_path(network, seen, plan, horizon, draws))
 
     def rollout(
         self,
@@ -195,11 +199,11 @@ class SequenceModel(Stored):
     def _draws(self, random_state: int | None) -> Draws:
         return Draws(random_state, self._fitted().starts.device)
 
-    def _observations(self, observations: ArrayLike) -> Array:
+    def _observations(self, observations: ArrayLike, steps: bool = False) -> Array:
         coder, table = self._fitted().observations, self.network_.layout.table
         if isinstance(observations, pd.DataFrame) and table:
             observations = context.encode(table, observations)
-        return coder.check(observations)
+        return coder.check(observations, steps)
 
     def _features(self, observations: ArrayLike) -> Tensor:
         return self._fitted().observations(self._observations(observations))

@@ -17,6 +17,7 @@ from drl.networks import Draws, Scaler
 from drl.trajectories import Array, Trajectories
 
 _SAMPLE = 40_000  # steps enough to place the components and the cells
+_FRAMES_AT_ONCE = 512  # few enough for the processor's cache
 _MARGIN = 0.05  # standard deviations, so that a range's round ends count as inside it
 
 
@@ -54,20 +55,28 @@ class ObservationCoder(nn.Module):
         if self.projects:
             pixels = self._unit(pixels)
             self.mean = pixels.mean(0)
-            centred = (pixels - self.mean).cpu().numpy()
+            centred = pixels.sub_(self.mean).cpu().numpy()
             directions = randomized_svd(centred, self.size, random_state=draws.seed())[2]
             self.basis[:, : len(directions)] = torch.as_tensor(directions.T)
 
     def forward(self, observations: Array, earlier: Array | None = None) -> Tensor:
         """(..., *shape) to (..., size). `earlier` holds the last values seen, to fill gaps."""
+        if self.projects:
+            return self._projected(observations)
         flat = self._flat(observations)
         if self.images:
-            unit = self._unit(flat)
-            return (unit - self.mean) @ self.basis if self.projects else unit
+            return self._unit(flat)
         flags = [flat[..., span[:1]].isnan().float() for span in self.gaps]
         if earlier is not None:
             flat = torch.where(flat.isnan(), self._flat(earlier), flat)
         return torch.cat([self.scaler(self._filled(flat)), *flags], -1)
+
+    def opening(self, batch: Array) -> list[Tensor]:
+        """The features of each step of (n, [steps,] *shape)."""
+        found: list[Tensor] = []
+        for seen in batch.reshape(len(batch), -1, *self.shape).swapaxes(0, 1):
+            found.append(self(seen, self.carried(found[-1]) if found and not self.images else None))
+        return found
 
     def carried(self, features: Tensor) -> Array:
         """The values that a vector's features hold, with the gaps filled."""
@@ -86,12 +95,13 @@ class ObservationCoder(nn.Module):
         low, high = self.scaler.low.item(), self.scaler.high.item()
         return (low + pixels.clamp(0, 1) * (high - low)).unflatten(-1, self.shape).cpu().numpy()
 
-    def check(self, observations: ArrayLike) -> Array:
-        """One observation for each member of a batch."""
+    def check(self, observations: ArrayLike, steps: bool = False) -> Array:
+        """One observation for each member of a batch; with `steps`, perhaps a few."""
         if isinstance(observations, Trajectories):
             raise TypeError("Pass one step of each sequence, such as data.observations[:, 0].")
         batch = np.asarray(observations)
-        if batch.shape[1:] != self.shape or not len(batch):
+        first = 2 if steps and batch.ndim == len(self.shape) + 2 else 1
+        if batch.shape[first:] != self.shape or not batch.size:
             raise ValueError(
                 f"Expected a batch of observations, of shape (n, {str(list(self.shape))[1:-1]}); "
                 f"got {batch.shape}. For a single one, pass observation[None]."
@@ -101,6 +111,15 @@ class ObservationCoder(nn.Module):
         if self.images and np.isnan(batch).any():
             raise ValueError("An image must be finite numbers; only vectors may have gaps.")
         return batch
+
+    def _projected(self, images: Array) -> Tensor:
+        """In pieces, since all the pixels as floats may not fit in memory."""
+        frames = images.reshape(-1, *self.shape)
+        features = self.mean.new_empty(len(frames), self.size)
+        for first in range(0, len(frames), _FRAMES_AT_ONCE):
+            rows = slice(first, first + _FRAMES_AT_ONCE)
+            features[rows] = self._unit(self._flat(frames[rows])).sub_(self.mean) @ self.basis
+        return features.view(*images.shape[: -len(self.shape)], self.size)
 
     def _filled(self, flat: Tensor) -> Tensor:
         typical = self.scaler.mean if self.typical is None else flat.new_tensor(self.typical)
@@ -173,7 +192,7 @@ class ActionCoder(nn.Module):
         known = np.isin(given, self.levels)
         if not known.all() or (given.dtype.kind == "U") != (self.levels.dtype.kind == "U"):
             raise ValueError(
-                f"The action {given.flat[known.argmin()].item()!r} is not among the logged "
+                f"The action {given.ravel().tolist()[known.argmin()]!r} is not among the logged "
                 f"ones, {self.levels.tolist()}."
             )
         return self.centres[torch.as_tensor(np.searchsorted(self.levels, given), device=device)]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from drl.models.coding import ActionCoder, ObservationCoder
 from drl.models.layout import Layout
-from drl.models.steps import STEPS_AT_ONCE, CodedLog, Ragged
+from drl.models.steps import CodedLog, Ragged
 from drl.networks import Draws
 from drl.trajectories import Trajectories
 
@@ -73,6 +73,11 @@ class Dynamics(nn.Module, ABC):
         self.observations, self.actions = ObservationCoder(layout, components), ActionCoder(layout)
         self.register_buffer("starts", torch.zeros(0))
 
+    @property
+    def branches(self) -> bool:
+        """Whether the expected observation is a mean over drawn paths, and not the mean path's."""
+        return False
+
     def code(self, data: Trajectories) -> CodedLog:
         """A log as tensors."""
         seen, earlier = self.layout.observations(data), None
@@ -82,11 +87,7 @@ class Dynamics(nn.Module, ABC):
             torch.as_tensor(values, device=self.starts.device)
             for values in (data.rows.rewards, data.ended, data.lengths)
         )
-        if self.layout.images:  # in pieces, since all the pixels as floats may not fit in memory
-            pieces = np.array_split(seen, 1 + len(seen) // STEPS_AT_ONCE)
-            features = torch.cat([self.observations(piece) for piece in pieces])
-        else:
-            features = self.observations(seen, earlier)
+        features = self.observations(seen, earlier)
         return CodedLog(features, self.actions(data.rows.actions), rewards, ended, Ragged(lengths))
 
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:

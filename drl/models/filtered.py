@@ -60,6 +60,10 @@ class FilteredDynamics(Dynamics):
         """(n, strata, cells): log p(a | z, u)."""
 
     @property
+    def branches(self) -> bool:
+        return self.filter.surprises is not None
+
+    @property
     def start_beliefs(self) -> Tensor:
         """(starts, strata): how likely each stratum is in each remembered state."""
         return self.prior.expand(len(self.starts), -1)

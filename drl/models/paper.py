@@ -18,7 +18,7 @@ from drl.models.layout import Layout
 from drl.models.paper_graph import PaperDynamics
 from drl.models.paper_repairs import Repairs
 from drl.models.paper_strata import CategoricalDynamics
-from drl.models.steps import Steps
+from drl.models.steps import CodedLog
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
@@ -57,7 +57,8 @@ class PaperModel(SequenceModel):
     warm_start : bool
         p(u) and p(a | u) start at a mixture fitted to the actions. Needs the three above.
     filtered : bool
-        A state reads only the observations so far, and the actions before it.
+        A state reads only the observations so far, and the actions before it. An image's imagined
+        states then stray from their forecasts as logged ones do.
     residual : bool
         The transition gives the change of the state. If `filtered`, the state also starts as a
         copy of the observation, unless that is raw pixels.
@@ -156,7 +157,7 @@ class PaperModel(SequenceModel):
         # Whole pictures as floats may not fit in memory, so those are coded a batch at a time.
         coded = None if layout.images and not self.components else network.code(data)
 
-        def pick(rows: Tensor) -> Steps:
+        def pick(rows: Tensor) -> CodedLog:
             return network.code(data[rows.cpu().numpy()]) if coded is None else coded[rows]
 
         if self.warm_start and isinstance(network, CategoricalDynamics):
@@ -184,6 +185,8 @@ class PaperModel(SequenceModel):
         sample = data[trainer.training[:_START_SEQUENCES].cpu().numpy()]
         states = torch.as_tensor(self.row_states(sample), device=self.device)
         network.keep_starts(states, draws)
+        if network.branches:
+            network.keep_surprises(network.code(sample), draws)
         return self
 
     def lower_bound(self, data: Trajectories, random_state: int | None = None) -> Array:

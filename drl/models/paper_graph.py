@@ -11,7 +11,8 @@ from drl.models.dynamics import Batch, Dynamics, Transition
 from drl.models.layout import Layout
 from drl.models.paper_networks import Architecture, Combiner, DiagonalGaussian, Head, Reader
 from drl.models.paper_repairs import REWARD_BINS, SHARP, BinnedHead, Bins, Repairs, Residual
-from drl.models.steps import Steps
+from drl.models.steps import CodedLog
+from drl.models.surprises import Surprises
 from drl.networks import Draws, Scaler
 from drl.trajectories import Trajectories
 
@@ -73,6 +74,7 @@ class PaperDynamics(Dynamics):
         if repairs.residual and repairs.filtered and len(shape) == 1:  # not for raw pixels
             self.p_x, self.corrector = Residual(self.p_x, SHARP), Residual(self.corrector, SHARP)
         self.register_buffer("pixel_noise", torch.ones(()) if self.observations.projects else None)
+        self.surprises = Surprises() if repairs.filtered and layout.images else None
         # Eq. 17 and 18 serve only to give a reader the action and reward of a lone observation.
         self.has_readers = self.u_reader is not None or not repairs.filtered
         if self.has_readers:
@@ -98,6 +100,17 @@ class PaperDynamics(Dynamics):
             self.p_a.bins.fit(actions, draws, unit(self.actions.centres))
             self.p_r.bins.fit(self._to_unit(rewards), draws)
 
+    @property
+    def branches(self) -> bool:
+        return self.surprises is not None
+
+    def keep_surprises(self, steps: CodedLog, draws: Draws) -> None:
+        """Make imagined states stray from their forecasts as these filtered ones do."""
+        assert self.surprises is not None
+        z, rows = self.infer(steps), steps.index.followed.nonzero()[:, 0]
+        forecasts = self.p_z(z[rows], self.actions.to_unit(steps.actions[rows])).mean
+        self.surprises.fit(forecasts, z.new_zeros(len(rows), 1), z[rows + 1] - forecasts, draws)
+
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
         if self.repairs.residual:
             self.state_range.fit(states)
@@ -113,10 +126,10 @@ class PaperDynamics(Dynamics):
         auxiliary = self.q_a(x).log_prob(a) + self.q_r(x, a).log_prob(r)
         return bound, (auxiliary * mask).sum(1)
 
-    def infer(self, steps: Steps) -> Tensor:
+    def infer(self, steps: CodedLog) -> Tensor:
         return self._states(self._scaled(Batch.of(steps)), None)[0][steps.index.mask]
 
-    def posterior(self, steps: Steps) -> Tensor:
+    def posterior(self, steps: CodedLog) -> Tensor:
         return torch.cat(self._confounder(self._scaled(Batch.of(steps))), -1)
 
     def glance(self, features: Tensor) -> Tensor:
@@ -135,7 +148,11 @@ class PaperDynamics(Dynamics):
     def imagine(
         self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
     ) -> Tensor:
-        following = self.p_z(state, self.actions.to_unit(action)).draw(draws)
+        forecast = self.p_z(state, self.actions.to_unit(action))
+        if draws is None or self.surprises is None:
+            following = forecast.draw(draws)
+        else:
+            following = self.surprises.follow(forecast.mean, state.new_zeros(1), draws)
         # Steps add up, and beyond the logged states nothing has taught them to turn back.
         return self.state_range.clamp(following) if self.repairs.residual else following
 

@@ -9,7 +9,7 @@ from drl.models.dynamics import Batch
 from drl.models.paper_graph import PaperDynamics
 from drl.models.paper_networks import Architecture
 from drl.models.paper_repairs import BinnedHead
-from drl.models.steps import Steps
+from drl.models.steps import CodedLog
 from drl.models.strata import Strata
 from drl.networks import Draws
 
@@ -17,7 +17,7 @@ from drl.networks import Draws
 class CategoricalDynamics(PaperDynamics):
     """u is one-hot. Its posterior given the states is exact, so eq. 14 needs no network."""
 
-    def start_from_actions(self, steps: Steps, draws: Draws) -> None:
+    def start_from_actions(self, steps: CodedLog, draws: Draws) -> None:
         """Start p(u) and p(a | u) at a mixture fitted to the actions alone."""
         assert isinstance(self.p_a, BinnedHead)
         cells, n_cells = self.p_a.bins(self.actions.to_unit(steps.actions)), self.actions.n_cells
@@ -27,7 +27,7 @@ class CategoricalDynamics(PaperDynamics):
         self.prior_logits.data = mixture.prior_logits.data
         self.p_a.start_from(mixture.table.data)
 
-    def posterior(self, steps: Steps) -> Tensor:
+    def posterior(self, steps: CodedLog) -> Tensor:
         batch = self._scaled(Batch.of(steps))
         return self._joint(batch, self._states(batch, None)[0]).softmax(1)
 

@@ -28,6 +28,7 @@ from drl.models.overlap import Overlap
 from drl.models.search import Search
 from drl.models.stages import StagedDynamics, Stages
 from drl.models.steps import CodedLog
+from drl.models.surprises import Surprises
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
@@ -50,8 +51,9 @@ class DeconfoundingModel(SequenceModel):
     memory : bool or "auto"
         Whether the state holds more than the current observation. "auto" gives images a
         memory, and vectors one if an earlier step helps to predict the next.
-    code_size : int
-        The numbers that an image is reduced to. A vector is kept whole.
+    code_size : int, optional
+        The numbers that an image is reduced to: by default 8, or more for richer pictures.
+        A vector is kept whole.
     hidden : int
         The networks' width.
     effort : float
@@ -89,7 +91,7 @@ class DeconfoundingModel(SequenceModel):
         n_strata: int | Literal["auto"] = "auto",
         *,
         memory: bool | Literal["auto"] = "auto",
-        code_size: int = 8,
+        code_size: int | None = None,
         hidden: int = 64,
         effort: float = 1.0,
         learning_rate: float = 0.01,
@@ -256,7 +258,8 @@ class DeconfoundingModel(SequenceModel):
     def _check(self, data: Trajectories) -> None:
         if self.n_strata != "auto":
             require_counts(n_strata=self.n_strata)
-        require_counts(code_size=self.code_size)
+        if self.code_size is not None:
+            require_counts(code_size=self.code_size)
         require_counts(2, hidden=self.hidden)
         for name in ("effort", "learning_rate"):
             check_scalar(getattr(self, name), name, Real, min_val=0, include_boundaries="neither")
@@ -292,6 +295,8 @@ class DeconfoundingModel(SequenceModel):
         network = StagedDynamics(Layout.restore(fitted["layout"]), fitted["hidden"])
         code_size, memory, longest = fitted["filter"]
         network.add_filter(code_size, memory, longest, Draws(0))
+        if any(name.startswith("filter.surprises.") for name in tensors):
+            network.filter.surprises = Surprises()
         if fitted.get("ensemble"):
             return Ensemble.restore(network, fitted["ensemble"])
         network.add_strata(self.diagnostics_.n_strata, Draws(0))

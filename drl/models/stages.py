@@ -16,7 +16,7 @@ from drl.models.ensemble import Ensemble
 from drl.models.filtered import FilteredDynamics, count_support
 from drl.models.layout import Layout
 from drl.models.reward import Reward
-from drl.models.state import STILL
+from drl.models.state import STILL, code_size_for
 from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks
 from drl.models.strata import Strata
 from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, StateVariable, find_variables
@@ -91,6 +91,13 @@ class StagedDynamics(FilteredDynamics):
         reward = self.reward.draw(*self.inputs(state, action), confounder, draws)
         return Transition(reward, torch.ones_like(reward), self.imagine(state, action, draws))
 
+    def expect(self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws) -> Transition:
+        if self.filter.surprises is None:
+            return super().expect(state, action, belief, draws)
+        reward = self.do_reward(state, action)
+        following = self.filter.imagine(state, action, draws, self.levels, calm=True)
+        return Transition(reward, torch.ones_like(reward), following)
+
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         excess = (self.prior if posterior is None else posterior) - self.prior
         return self.reward(*self.inputs(state, action), excess)
@@ -116,19 +123,21 @@ class Stages:
         variables = find_variables(self.network.layout, self.log.features, self.log.index)
         return [variable for variable in variables if variable.moves]
 
-    def fit_filter(self, code_size: int, memory: bool) -> None:
+    def fit_filter(self, code_size: int | None, memory: bool) -> None:
         """Stage 1. Images first get codes; the transition is then refined on those, cheaply."""
         codes, index = self.log.features, self.log.index
+        code_size = code_size or code_size_for(codes)
         self.network.add_filter(code_size, memory, int(index.lengths.max()), self.trainer.draws)
         state = self.network.filter
         if state.learned:
-            self._train_on_windows("image codes", state.code_loss, codes, 4500, 640)
+            self._train_on_windows("image codes", state.code_loss, codes, 3000, 640)
             codes = torch.cat([state.encoder(rows) for rows in codes.split(STEPS_AT_ONCE)])
         else:
             moves = codes.diff(dim=0)[index.followed[:-1]]
             state.change = moves.square().mean(0).sqrt().clamp(min=STILL)
+        most = 3000 if state.learned else 4500  # the codes' training has begun the transition's
         name, size = (
-            ("transition with memory", (4500, 1280)) if memory else ("transition", (2000, 640))
+            ("transition with memory", (most, 1280)) if memory else ("transition", (2000, 640))
         )
         self._train_on_windows(name, state.transition_loss, codes, *size)
 
@@ -158,6 +167,11 @@ class Stages:
         network, states = self.network, self.network.infer(self.log)
         if rescale:
             network.filter.scaler.fit(states)
+        if rescale and network.filter.learned:
+            rows, index = self.log.index.pick(self.trainer.training[:_TESTED_SEQUENCES])
+            rows = rows[index.followed & (index.position < _WINDOW)]
+            given = states[rows], self.log.actions[rows], self.log.features[rows + 1]
+            network.filter.keep_surprises(*given, self.trainer.draws)
         network.keep_starts(states, self.trainer.draws)
         self.inputs, self.cells = network.inputs(states, self.log.actions)
         self.states = self.inputs[..., : states.shape[-1]]

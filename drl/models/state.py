@@ -7,14 +7,27 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from drl.models.surprises import Surprises
 from drl.networks import Draws, Scaler, masked_mean, mlp, normal
 
 _GAINS = 3
 _LOOK_AHEAD = 3
 _CODE_WEIGHT = 0.2
+_SEEN_WEIGHT = 0.5  # of a picture decoded from its own code, which may copy the picture's noise
+_CODE_UNIT = 8  # numbers enough for a few moving parts; spare ones slow an agent
+_CODE_SHARE = 0.6  # of the variance; the encoder's curves catch more than components do
+_CALM = 0.4  # of a surprise: enough to make an agent careful, and too little to topple it
 _SMALLEST_NOISE = 1e-3
 STILL = 1e-4
 """The `change` of a column that never moves."""
+
+
+def code_size_for(components: Tensor) -> int:
+    """The principal components, of (rows, ·), that hold `_CODE_SHARE` of the pictures' variance,
+    rounded up to whole units. The weakest one stands for the noise, which does not count."""
+    variances = components.var(0).sort(descending=True).values
+    held = (variances - variances[-1]).cumsum(0)
+    return _CODE_UNIT * (1 + int((held < _CODE_SHARE * held[-1]).sum()) // _CODE_UNIT)
 
 
 class StateFilter(nn.Module):
@@ -59,6 +72,8 @@ class StateFilter(nn.Module):
         self.trend_gain = nn.Parameter(6 / (seen * (seen + 1)))
         self.register_buffer("change", torch.full((width,), 0.3))  # a code's usual move a step
         self.scaler = Scaler(self.size)
+        self.surprises: Surprises | None = None
+        """For images, these stand in for Gaussian noise. Files of version 1 have none."""
 
     def first(self, code: Tensor) -> Tensor:
         """The state after one observation."""
@@ -91,16 +106,31 @@ class StateFilter(nn.Module):
         log_scale = self.spread(torch.cat([state, action], -1)).clamp(max=3)
         return self.change * (log_scale.exp() + _SMALLEST_NOISE)
 
+    def keep_surprises(self, states: Tensor, actions: Tensor, later: Tensor, draws: Draws) -> None:
+        """Remember how the features that followed these logged steps differed from the forecast."""
+        forecasts = self.predict(states, actions)[:, : self.width]
+        self.surprises = Surprises()
+        self.surprises.fit(forecasts, self._age(states), self.encoder(later) - forecasts, draws)
+
     def imagine(
-        self, state: Tensor, action: Tensor, draws: Draws | None, levels: dict[int, Tensor]
+        self,
+        state: Tensor,
+        action: Tensor,
+        draws: Draws | None,
+        levels: dict[int, Tensor],
+        calm: bool = False,
     ) -> Tensor:
         """Draw the next state (its mean without `draws`), within the logged range.
 
         A column that never moved in the log stays put. A drawn one with `levels` takes the nearest.
+        An image's surprises are mostly pixel noise, which later frames take back. Imagined ones
+        last, and over a long episode shove harder than the world does, unless they are `calm`.
         """
         predicted = self.predict(state, action)
         code = predicted[..., : self.width]
-        if draws is not None:
+        if draws is not None and self.surprises is not None:
+            code = self.surprises.follow(code, self._age(state), draws, _CALM if calm else 1.0)
+        elif draws is not None:
             code = code + self.noise(state, action) * draws.normal(*code.shape)
             for column, values in levels.items():
                 values = values.to(code.device)
@@ -129,21 +159,27 @@ class StateFilter(nn.Module):
         Predictions must also match the later codes, which keeps pixel noise out of the codes.
         """
         codes = self.encoder(features)
+        frames, known, real, predicted = [features], [codes], [mask], [codes]
+        for first, ahead in self._look_ahead(self(codes, actions)[1], actions):
+            predicted.append(ahead[..., : self.width])
+            for parts in (frames, known, real):
+                parts.append(parts[0][:, first:])
+        truth, target, guess = (torch.cat(parts, 1) for parts in (frames, known, predicted))
+        weights = [part / part.sum().clamp(min=1) for part in real]
+        weights[0] = _SEEN_WEIGHT * weights[0]
         variance = codes[mask].var(0) + 1e-6
-        error = (self.decoder(codes) - features).square().sum(-1)
-        total = 0.5 * masked_mean(error, mask) + 0.1 * variance.log().square().mean()
-        for first, predicted in self._look_ahead(self(codes, actions)[1], actions):
-            error = (self.decode(predicted) - features[:, first:]).square().sum(-1)
-            gap = (predicted[..., : self.width] - codes[:, first:]).square() / variance
-            total = total + masked_mean(error + _CODE_WEIGHT * gap.sum(-1), mask[:, first:])
-        return total
+        errors = nn.functional.mse_loss(self.decoder(guess), truth, reduction="none").sum(-1)
+        errors = errors + (guess - target).square() @ (_CODE_WEIGHT / variance)
+        return (errors * torch.cat(weights, 1)).sum() + 0.1 * variance.log().square().mean()
 
     def transition_loss(self, codes: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
-        """The error of the predicted codes, and the likelihood of their noise."""
+        """The error of the predicted codes, and for vectors the likelihood of their noise."""
         states, predictions = self(codes, actions)
-        surprise = (codes[:, 1:] - predictions[..., : self.width]).detach()
-        noise = self.noise(states[:, :-1].detach(), actions[:, :-1])
-        total = 0.1 * masked_mean(-normal(0.0, noise).log_prob(surprise).mean(-1), mask[:, 1:])
+        total = codes.new_zeros(())
+        if not self.learned:
+            surprise = (codes[:, 1:] - predictions[..., : self.width]).detach()
+            noise = self.noise(states[:, :-1].detach(), actions[:, :-1])
+            total = 0.1 * masked_mean(-normal(0.0, noise).log_prob(surprise).mean(-1), mask[:, 1:])
         # On a log scale, each column counts by its relative error, however easy it is. With a
         # memory so does each step, since the first ones are the hardest.
         axes = (0,) if self.memory else (0, 1)
@@ -154,6 +190,10 @@ class StateFilter(nn.Module):
             logs = (errors.sum(axes) / counts.clamp(min=1) + _SMALLEST_NOISE).log()
             total = total + masked_mean(logs, counts.expand_as(logs))
         return total
+
+    def _age(self, state: Tensor) -> Tensor:
+        """(..., 1): the corrections so far, as far as they count."""
+        return (state[..., -1:].detach() * _GAINS * self.memory).round()
 
     def _look_ahead(self, predicted: Tensor, actions: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Predictions 1 to `_LOOK_AHEAD` steps on, each with the first step that it predicts.

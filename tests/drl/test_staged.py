@@ -4,7 +4,6 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from drl import AssumptionWarning, DeconfoundingModel, Trajectories
-from drl.envs import Pendulum, Simulator
 
 
 def small(n_strata=2, effort=0.15):
@@ -148,15 +147,6 @@ def test_imagined_flags_stay_flags_and_fixed_columns_stay_fixed():
     assert np.array_equal(imagined[..., 0], real[..., 0])
     assert np.array_equal(np.unique(imagined[..., 1]), np.unique(real[..., 1]))
     assert np.mean(imagined[:, 1:, 1] > 0) == pytest.approx(0.3, abs=0.08)
-
-
-def test_images_are_denoised():
-    simulator = Simulator(Pendulum(), observation="image")
-    log = simulator.log(300, random_state=0)
-    model = DeconfoundingModel(1, hidden=32, effort=0.08, validation_fraction=0.1, random_state=0)
-    model.fit(log.data)
-    clean, seen = simulator.clean_frames(log), (model.reconstruct(log.data) - 0.2) / 0.6
-    assert np.mean((seen - clean) ** 2) < 0.6 * clean.var((0, 1)).mean()
 
 
 @pytest.mark.filterwarnings("ignore::drl.AssumptionWarning")

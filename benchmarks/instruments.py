@@ -6,6 +6,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,22 @@ def compliers(options: argparse.Namespace) -> None:
     family("The effect on compliers", members, options)
 
 
+def coverage(options: argparse.Namespace) -> None:
+    """The worlds above share their draws, and so miss together. Here each run has its own."""
+    members: list[tuple[str, World]] = [
+        ("curved", worlds.encouragement),
+        ("linear", partial(worlds.encouragement, curved=False)),
+        ("curved, strength 0.3", partial(worlds.encouragement, strength=0.3)),
+    ]
+    rows = [
+        row | {"world": name}
+        for seed, (name, world) in zip(seeds(options, 240), cycle(members))
+        for row in compare(world, 300 if options.quick else 1000, 1000 + seed)
+    ]
+    table = pd.DataFrame(rows).groupby("world", sort=False).apply(summarise)
+    show("The intervals for compliers", table)
+
+
 def checks(options: argparse.Namespace) -> None:
     members: dict[str, World] = {
         "a shock that moves no one": partial(worlds.cost_shock, shape="wave", strength=0),
@@ -133,5 +150,5 @@ def speed(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = [curves, proxies, compliers, checks, speed]
+    parts = [curves, proxies, compliers, coverage, checks, speed]
     run_parts(__doc__, {part.__name__: part for part in parts})

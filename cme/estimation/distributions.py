@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from cme.inference.scores import Scores, by_group
 from cme.kernels import standard_gaussians
 from cme.linalg.design import Block, Split, together
 from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.nuisance.regression import Functions
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
@@ -25,15 +26,6 @@ EVEN_MASS = 0.1  # added to each row's weight, so that the grid spans all the lo
 TUNED = 5  # functions, spread among all, on which the penalties are chosen
 TEST_RANKS, TEST_TOLERANCE = (32, 64), 1e-4  # for one outcome and for several: ample for power
 ROUNDING = 1e-14  # a policy against itself differs by no more
-
-Functions = Callable[[np.ndarray], np.ndarray]
-
-
-def _cross(
-    f: Functions, block: Block, y: np.ndarray, weights: np.ndarray, by: Split
-) -> tuple[np.ndarray, np.ndarray]:
-    values = f(y)
-    return block.cross(weights[:, None] * values, by), weights @ values**2
 
 
 def _direct(
@@ -81,13 +73,14 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
     The weights are theirs, and the kernel model is refitted to f(y).
     """
     model, population = parts[0].model, parts[0].question.population
-    log, design, by = model.log, model.design, model.folds * model.cells
+    log, design, by = model.log, model.design, model.regression.by
     centre = f(y[log.sample]).mean(axis=0)
     f = partial(_centred, f, centre)
-    counted = log.weights * model.seen / np.mean(log.weights * model.seen)
-    cross, squares = design.sum(partial(_cross, f), y=y, weights=counted, by=by).value
+    _, cross, squares = model.regression.sums(f, y)
     few = np.unique(np.linspace(0, len(centre) - 1, TUNED + 2).astype(int)[1:-1])
-    beta = model.sums.coefficients(cross, model.sums.tune(cross[..., few], squares[few].sum()))
+    beta = model.sums.coefficients(
+        cross, model.sums.tune(cross[..., few], squares[few].sum(), len(y))
+    )
 
     (theirs, folds), into, own = model.on(population), _buckets(population), _buckets(log)
     direct = partial(theirs.sum, partial(_direct, beta), folds=folds, into=into)

@@ -214,6 +214,13 @@ class Block:
         values[runs.rows] = to_host(self.featurizer.backend.xp.concat(parts))
         return values
 
+    def part(self, rows: np.ndarray) -> Block:
+        """Some of these rows, whose features alone are then computed."""
+        vectors, classes = (None if c is None else c[rows] for c in (self.vectors, self.classes))
+        is_frame = isinstance(self.data, pd.DataFrame)
+        data = self.data.iloc[rows] if is_frame else Backend.of(self.data).take(self.data, rows)
+        return Block(self.featurizer, data, vectors, classes=classes)
+
     def under(self, target: Layered) -> Iterator[tuple[Block, slice]]:
         """These rows with each layer of a target's vectors in place of their own."""
         for vectors, columns in target.layers():

@@ -18,6 +18,7 @@ from cme.linalg.crossfit import CrossFit
 from cme.linalg.design import Block, Design, Featurizer, PerRow, Split, together
 from cme.nuisance.link import Link
 from cme.nuisance.propensity import PropensityModel
+from cme.nuisance.regression import Regression
 from cme.nuisance.regressor import Regressor, Training, stack
 from cme.nuisance.settings import Settings
 from cme.nuisance.support import Support
@@ -25,7 +26,6 @@ from cme.nuisance.support import Support
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
-LONG_BLOCKS = 24 * 2**20  # in bytes. Each block hands over a sum a fold and cell, so long ones pay
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
@@ -92,6 +92,7 @@ class OutcomeModel:
     folds: Split
     cells: Split
     sample_x: np.ndarray
+    regression: Regression
     sums: CrossFit
     penalties: np.ndarray
     predictor: Predictor
@@ -124,18 +125,16 @@ class OutcomeModel:
         dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
         featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
         vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
-        sizes = settings.budget, scratch, LONG_BLOCKS
+        sizes = settings.budget, scratch
         design = Design(log.table.source, featurizer, vectors, *sizes, classes=cells * folds)
 
         # Ridge regression, for each fold from the other folds' sums.
         by, is_plain = folds * cells, _is_plain(log, space)
-        gram, cross = design.gram(weights, by), design.cross((weights * y)[:, None], by)
-        together("Fitting the kernel model", gram, cross)
-        sums = CrossFit(gram.value, features.blocks)
-        penalties = sums.tune(cross.value, weights @ y**2, len(y))
-        coefficients = (
-            sums.means(cross.value) if is_plain else sums.coefficients(cross.value, penalties)
-        )
+        regression = Regression.of(log, design, by, weights)
+        gram, cross, squares = regression.sums(np.asarray, y[:, None], with_gram=True)
+        sums = CrossFit(gram, features.blocks)
+        penalties = sums.tune(cross, squares.sum(), len(y))
+        coefficients = sums.means(cross) if is_plain else sums.coefficients(cross, penalties)
         held_out = design.apply(coefficients, by)
 
         # Propensities, from the same sums.
@@ -156,7 +155,7 @@ class OutcomeModel:
         residuals = (y - predictions[:, 0]) * scale * log.seen[:, column]
         return cls(
             log, space, settings, column, centre, scale, design, folds, cells, x,
-            sums, penalties, predictor, predictions, residuals, propensities,
+            regression, sums, penalties, predictor, predictions, residuals, propensities,
         )  # fmt: skip
 
     def with_regressor(self) -> OutcomeModel:

@@ -16,7 +16,7 @@ import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
 from cme.linalg.blocks import groups_of, one_blas_thread
-from cme.linalg.design import Block, PerRow, Query, Split, together
+from cme.linalg.design import Block, PerRow, Query, Split, bound, together
 from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
 from cme.nuisance.outcome import OutcomeModel, Predictor
@@ -87,7 +87,7 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     columns = {"folds": folds, "uniforms": population.uniforms, "weights": population.weights}
     across = model.across_actions if model.is_log(population) else None
     targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
-    floors = [sketch.floors(model, question) for question in questions]
+    floors = [_floors(model, question) for question in questions]
     starts = list(map(partial(_start_of, model), questions, floors))
     together("Balancing", *targets, *starts)
 
@@ -104,6 +104,19 @@ def cell_ridge(gram: np.ndarray, total: np.ndarray, square: np.ndarray, penalty:
     `total` and `square` are each cell's Σs and Σs²."""
     with one_blas_thread():
         return Ridge.factor(gram, (penalty * square / np.where(total > 0, total, 1))[:, None])
+
+
+def _floors(model: OutcomeModel, question: Question) -> np.ndarray:
+    """Those of the sketch of the starting weights."""
+    log, rows, n_cells = model.log, model.log.sample, model.space.n_cells
+    if log.n_rows <= sketch.FEWEST_ROWS:
+        return np.zeros(n_cells)
+    start = question.rows[rows] * model.seen[rows]
+    start *= question.inverse if isinstance(question.inverse, float) else question.inverse[rows]
+    if question.on_log is not None:
+        start *= bound(question.on_log[rows], log.sample_frame).share(log.action[rows])
+    sizes = n_cells, log.n_rows, model.predictor.features.width
+    return sketch.OF_WEIGHTS.floors(start, model.cells.codes[rows], *sizes)
 
 
 def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Query[_Start]:
@@ -135,7 +148,7 @@ def _start(
     sums = np.array(
         [np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2, start > 0)]
     )
-    gram = block.gram(sketch.sketched(start, floors[cells.codes], uniforms), cells)
+    gram = block.gram(sketch.OF_WEIGHTS(start, floors[cells.codes], uniforms), cells)
     features = block.cross(start[:, None], cells)[..., 0]
     return _Start(PerRow([share]), PerRow([start]), gram, features, sums)
 

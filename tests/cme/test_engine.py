@@ -111,16 +111,19 @@ def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
     np.testing.assert_allclose(*answers, atol=2e-3)
 
 
-def test_a_sketched_gram_matrix_moves_the_answer_by_little_of_its_error(monkeypatch):
+def test_sketches_move_the_answer_by_little_of_its_error(monkeypatch):
     world, found = Smooth(2, 2), []
     log = world.draw(30_000, 0)
-    evaluator = PolicyEvaluator("kernel", random_state=0, kernel=Linear())
-    evaluator.fit(log.X, log.y, log.action)
     for rows in (0, np.inf):
         monkeypatch.setattr("cme.nuisance.sketch.FEWEST_ROWS", rows)
-        found.append(evaluator.evaluate(world.target))
-    assert 0 < abs(found[0].value - found[1].value) < 0.2 * found[1].stderr
-    before, after = found[0].diagnostics.balance.abs().max()
+        evaluator = PolicyEvaluator("kernel", random_state=0, kernel=Linear())
+        found.append(evaluator.fit(log.X, log.y, log.action).evaluate(world.target))
+        assert evaluator.outcomes_.first.regression.floors.all() == (not rows)
+    sketched, whole = found
+    assert 0 < abs(sketched.value - whole.value) < 0.2 * whole.stderr
+    assert sketched.sampling_error == pytest.approx(whole.sampling_error, rel=0.02)
+    assert sketched.distribution.cdf(1) == pytest.approx(whole.distribution.cdf(1), abs=0.002)
+    before, after = sketched.diagnostics.balance.abs().max()
     assert after < before / 7
 
 

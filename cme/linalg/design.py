@@ -109,7 +109,9 @@ class Featurizer:
 
     def mixed(self, sums: np.ndarray) -> np.ndarray:
         """Φᵀ… from the cheaper map's."""
-        return sums if self.factors[1] is None else self.factors[1].T @ sums
+        if self.factors[1] is None:
+            return sums
+        return np.tensordot(sums, self.factors[1], (-2, 0)).mT
 
     def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
         """ΦᵀΦ from the cheaper map's."""

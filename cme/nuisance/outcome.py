@@ -26,12 +26,17 @@ from cme.nuisance.support import Support
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
+# Each block hands over a sum a fold and cell, so long ones pay; and past 32 MiB, glibc gives their
+# memory back at once.
+LONG_BLOCK_BYTES = 33 * 2**20
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
 
 def _counts(log: Log, column: int) -> np.ndarray:
     """Rows count by their sample weights, and not at all where the outcome is missing."""
+    if log.seen.all():
+        return log.weights
     counts = log.weights * log.seen[:, column]
     return counts / np.mean(counts)
 
@@ -125,7 +130,7 @@ class OutcomeModel:
         dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
         featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
         vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
-        sizes = settings.budget, scratch
+        sizes = settings.budget, scratch, LONG_BLOCK_BYTES
         design = Design(log.table.source, featurizer, vectors, *sizes, classes=cells * folds)
 
         # Ridge regression, for each fold from the other folds' sums.

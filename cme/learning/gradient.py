@@ -168,7 +168,7 @@ def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) ->
     if corrected:
         if isinstance(model.space, Discrete):
             share = _over_log(model, policy, _share, action=log.action).joined()
-        residuals = (model.y - model.centre) / model.scale - model.predictions[:, 0]
+        residuals = (model.y - model.centre) / model.scale - model.predictions
         gamma, leftover = residual_fit(model, share, residuals)
         correction = predictor.link, gamma
         columns |= {"action": log.action, "leftover": leftover}

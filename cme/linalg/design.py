@@ -81,6 +81,11 @@ class PerRow(list[np.ndarray]):
     def __add__(self, other: list[np.ndarray]) -> PerRow:  # type: ignore[override]
         return PerRow([*self, *other])
 
+    def __iadd__(self, other: list[np.ndarray]) -> PerRow:  # type: ignore[override]
+        # A piece that stayed where a thread made it would keep that thread's heap from shrinking.
+        self.extend(map(np.copy, other))
+        return self
+
     def joined(self) -> np.ndarray:
         """The whole column. The pieces are let go."""
         self[:] = [np.concatenate(self) if len(self) > 1 else self[0]]

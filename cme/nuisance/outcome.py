@@ -83,7 +83,7 @@ class Predictor:
 class OutcomeModel:
     """The fit to one column of the outcome, which it standardises by `centre` and `scale`.
 
-    `predictions` is (n, 2): the kernel's and the regressor's. `residuals` are in the outcome's
+    `predictions` are the kernel's, in standard units. `residuals` are in the outcome's
     units, and 0 where it is missing. `propensities` is each logged discrete action's, estimated.
     """
 
@@ -155,9 +155,9 @@ class OutcomeModel:
         # The sigmoid.
         kernel, rows = held_out.value.joined()[:, 0].astype(float), sample[weights[sample] > 0]
         link = Link() if is_plain else Link.fit(kernel[rows], y[rows], weights[rows])
-        predictions = np.column_stack([link(kernel)] * 2)
+        predictions = link(kernel)
         predictor = Predictor(features, space, coefficients, link, None, np.array([1.0, 0.0]))
-        residuals = (y - predictions[:, 0]) * scale * log.seen[:, column]
+        residuals = (y - predictions) * scale * log.seen[:, column]
         return cls(
             log, space, settings, column, centre, scale, design, folds, cells, x,
             regression, sums, penalties, predictor, predictions, residuals, propensities,
@@ -167,7 +167,7 @@ class OutcomeModel:
         """The kernel fit, blended with the second model if the settings and the log call for it."""
         log, fold, weights = self.log, self.folds.codes, _counts(self.log, self.column)
         choice = "kernel" if _is_plain(log, self.space) else self.settings.outcome_model
-        usable, kernel = weights[log.sample] > 0, self.predictions[:, 0]
+        usable, kernel = weights[log.sample] > 0, self.predictions
         rows = log.sample[usable]
         columns = log.action[rows], self.y[rows], weights[rows], fold[rows]
         training = Training(self.space, self.sample_x[usable], *columns, self.settings.seed)
@@ -175,11 +175,11 @@ class OutcomeModel:
             return self
         regressor = replace(regressor, share_cores=self.settings.backend.is_host)
         other = self.design.sum(regressor.held_out, action=log.action, fold=fold).value.joined()
-        predictions, y = np.column_stack([kernel, other]), (self.y - self.centre) / self.scale
-        blend = stack(predictions, y, weights)[0] if choice == "auto" else np.array([0.0, 1.0])
+        both, y = np.column_stack([kernel, other]), (self.y - self.centre) / self.scale
+        blend = stack(both, y, weights)[0] if choice == "auto" else np.array([0.0, 1.0])
         predictor = replace(self.predictor, regressor=regressor, blend=blend)
-        residuals = (y - predictions @ blend) * self.scale * self.seen
-        return replace(self, predictor=predictor, predictions=predictions, residuals=residuals)
+        residuals = (y - both @ blend) * self.scale * self.seen
+        return replace(self, predictor=predictor, residuals=residuals)
 
     @cached_property
     def y(self) -> np.ndarray:

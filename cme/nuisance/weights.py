@@ -241,7 +241,7 @@ def _lift(
         cells=model.cells,
         share=start.share.joined(),
         start=start.weights.joined(),
-        kernel=model.predictions[:, 0],
+        kernel=model.predictions,
         across=across,
         rows=question.rows,
     )
@@ -294,7 +294,7 @@ def _calibrate(
     imbalance = model.log.n_rows * wanted - lift.moments[-2]
     shift[used] = np.linalg.lstsq(square[used, used], imbalance[used], rcond=RCOND)[0]
 
-    share, kernel = start.share.joined(), model.predictions[:, 0]
+    share, kernel = start.share.joined(), model.predictions
     more = 0.0 if across is None else across @ shift[3:]
     factor = shift[0] + share * (shift[1] + shift[2] * kernel + more)
     weights = lift.weights.joined() + lift.start.joined() * factor

@@ -56,10 +56,11 @@ def test_the_weights_and_scores_are_those_of_a_dense_solve(weighted):
         weights[rows] = s + np.linalg.solve(K + np.diag(s @ s / s.sum() / s), right)
     m = np.column_stack([model.predictor(x, np.full(n, a), model.folds.codes) for a in range(3)])
     fitted = m[np.arange(n), action]
-    summaries = np.column_stack([np.ones(n), share, share * fitted])
-    wanted = own @ np.column_stack([np.ones(n), np.sum(pi**2, 1), np.sum(pi**2 * m, 1)])
+    across, chance = np.column_stack([np.ptp(m, axis=1), m.mean(axis=1)]), np.sum(pi**2, 1)
+    summaries = np.column_stack([np.ones(n), share, share * fitted, share[:, None] * across])
+    wanted = own @ np.c_[np.ones(n), chance, np.sum(pi**2 * m, 1), chance[:, None] * across]
     square = summaries.T @ (start[:, None] * summaries)
-    square += np.diag(np.diag(square) * [0, 1e-3, 1e-3])
+    square += np.diag(np.diag(square) * [0, *[1e-3] * 4])
     weights += start * (summaries @ np.linalg.solve(square, wanted - weights @ summaries))
     np.testing.assert_allclose(estimate.weights, weights, atol=1e-7)
 

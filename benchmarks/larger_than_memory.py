@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from cme import Estimate, PolicyEvaluator
 from evaluation.simulated.discrete import Smooth
 
 COLUMNS = [f"x{j}" for j in range(20)]
+NO_TRIMMING = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 def evaluate(table: Any, world: Smooth) -> Estimate:
@@ -29,9 +31,9 @@ def evaluate(table: Any, world: Smooth) -> Estimate:
     return evaluator.evaluate(lambda X: world.target(X.to_numpy(float)))
 
 
-def readings(folder: str) -> int:
+def readings(files: list[Path]) -> int:
     """How often a fit and an evaluation read the context of a file."""
-    table, counts = dd.read_parquet(folder), Counter[int]()
+    table, counts = dd.read_parquet(files), Counter[int]()
 
     def counted(part: pd.DataFrame, partition_info: dict[str, int]) -> pd.DataFrame:
         counts[partition_info["number"]] += 1
@@ -42,9 +44,12 @@ def readings(folder: str) -> int:
     return counts[0]
 
 
-def on_cluster(folder: str, world: Smooth, lose_after: float | None) -> dict[str, Any]:
+def on_cluster(
+    folder: str, world: Smooth, lose_after: float | None, trim: bool = False
+) -> dict[str, Any]:
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
+        dask.config.set({} if trim else NO_TRIMMING),
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GiB", **options) as cluster,
         Client(cluster) as client,
     ):
@@ -77,8 +82,9 @@ def main() -> None:
         runs = {}
         if not options.quick:  # a cluster takes longer to start than all the rest
             runs["Dask"] = on_cluster(folder, world, None)
+            runs["Dask, its default allocator"] = on_cluster(folder, world, None, trim=True)
             runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
-        count = readings(str(Path(folder) / "part-00[0-3].parquet"))
+        count = readings(sorted(Path(folder).iterdir())[:4])
         table = pd.read_parquet(folder)
         cost, estimate = measure(lambda: evaluate(table, world))
         runs["in memory"] = cost | {"value": f"{estimate.value:.6f}"}

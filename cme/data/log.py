@@ -73,6 +73,7 @@ class Measured(NamedTuple):
     names: list[Label]
     weights: np.ndarray
     propensity: np.ndarray | None
+    groups: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,8 @@ class Given:
             return self.measured
         y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
         weights, given = columns.sample_weights(self.sample_weight, n_rows), self.propensity
-        return Measured(
-            y, names, weights, None if given is None else columns.propensities(given, density)
-        )
+        propensity = None if given is None else columns.propensities(given, density)
+        return Measured(y, names, weights, propensity, group_codes(self.groups))
 
     def gathered(self, table: Contexts) -> Given:
         """The same in memory, checked against the table's rows."""
@@ -190,6 +190,8 @@ class Population:
         """A fold for each row, the same for all rows of a group."""
         if self.groups is None:
             return self.places(count).astype(np.int8)
+        if not isinstance(self.groups, np.ndarray):  # on Dask workers, and numbered by a hash
+            return (self.groups % count).astype(np.int8)
         least = np.ones(self.groups.max() + 1)
         np.minimum.at(least, self.groups, self.uniforms)
         return (np.argsort(np.argsort(least)) % count).astype(np.int8)[self.groups]
@@ -220,8 +222,8 @@ class Log(Population):
     ) -> Log:
         """`action` is already encoded, and `given` gathered. `density` is true for doses."""
         n, rng = table.n_rows, np.random.default_rng(seed)
-        y, names, weights, propensity = given.numbers(n, density)
-        seen, groups = ~np.isnan(y), group_codes(given.groups)
+        y, names, weights, propensity, groups = given.numbers(n, density)
+        seen = ~np.isnan(y)
         counted = seen & (weights > 0)[:, None]  # a row of no weight says nothing, however wild
         if (usable := counted.sum(axis=0).min()) < MIN_ROWS:
             rows = "rows" if usable == n else "rows with an outcome and a weight"

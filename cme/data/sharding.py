@@ -22,6 +22,7 @@ from cme.errors import InputError
 from cme.linalg.sharded import Opaque, Sharded, Store
 
 FEWEST_ROWS = 500_000  # a shorter log's columns take under 100 MB, and are quicker to gather
+GROUPS = 8_192  # more are merged at random. They stay independent, and so many fix an error to 1%
 MOST_LEVELS = 10_000  # a partition with more different actions holds doses
 
 
@@ -126,6 +127,11 @@ def _outcomes(gaps: bool, y: ColumnLike) -> np.ndarray:
     return columns.outcomes(y, gaps)[0]
 
 
+def _merged_groups(groups: pd.Series) -> np.ndarray:
+    codes, levels = columns.labels(groups, "groups")
+    return (pd.util.hash_array(levels) % GROUPS).astype(np.int32)[codes]
+
+
 def shard(table: DaskTable, given: Given) -> ShardedColumns | None:
     """None unless the log is long, all its columns are Dask's, and all is well with them. The
     caller then gathers them, which also names any fault."""
@@ -133,10 +139,11 @@ def shard(table: DaskTable, given: Given) -> ShardedColumns | None:
         "action": None,
         "y": partial(_outcomes, given.missing_outcome == "adjust"),
         "propensity": partial(columns.propensities, density=False),
+        "groups": _merged_groups,
         "sample_weight": partial(columns.numbers, role="sample_weight"),
     }
     narrow = {role: getattr(given, role) for role in checks if getattr(given, role) is not None}
-    if table.n_rows < FEWEST_ROWS or given.groups is not None or given.source is not None:
+    if table.n_rows < FEWEST_ROWS or given.source is not None:
         return None
     read = {}
     for role, values in narrow.items():
@@ -158,11 +165,14 @@ def shard(table: DaskTable, given: Given) -> ShardedColumns | None:
     names = list(given.y.columns) if given.y.ndim > 1 else [0]
     action = read.pop("action").beside(table, np.empty(0, np.int16), codes.astype(np.int16))
     y = read.pop("y").beside(table, np.empty((0, len(names))))
+    groups = read.pop("groups").beside(table, np.empty(0, np.int32)) if "groups" in read else None
+    if groups is not None:
+        groups = groups.map(partial(np.searchsorted, np.unique(groups)), groups)
     rest = {role: column.beside(table, np.empty(0)) for role, column in read.items()}
     weights = action.map(partial(np.ones_like, dtype=float), action)
     if (own := rest.get("sample_weight")) is not None:
         if own.min() < 0 or not own.max():
             return None
         weights = own / own.max() / (own / own.max()).mean()
-    measured = Measured(y, names, weights, rest.get("propensity"))
+    measured = Measured(y, names, weights, rest.get("propensity"), groups)
     return ShardedColumns(replace(given, measured=measured), found, action, levels)

@@ -23,6 +23,8 @@ def by_group(values: np.ndarray, groups: np.ndarray | None, count: int = 0) -> n
     """Sums of the rows of (n,) or (n, m) values within each of at least `count` groups."""
     if groups is None:
         return values
+    if values.ndim == 1:
+        return np.bincount(groups, values, count)
     return np.apply_along_axis(lambda column: np.bincount(groups, column, count), 0, values)
 
 

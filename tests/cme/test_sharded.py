@@ -40,6 +40,7 @@ def every_log_is_long(monkeypatch):
 
 @pytest.fixture
 def gathers(monkeypatch):
+    """Where columns were gathered."""
     found, gather = [], Sharded.__array__
     monkeypatch.setattr(
         Sharded,
@@ -119,6 +120,22 @@ def test_the_learner_reads_sharded_columns_as_it_does_gathered_ones(monkeypatch)
     np.testing.assert_allclose(*gains, rtol=1e-6)
 
 
+def test_groups_stay_on_the_workers_and_widen_the_interval(gathers):
+    shared = np.random.default_rng(0).normal(0, 3, 45)[frame.index // 20]
+    table = frame.assign(y=frame.y + shared, shop=[f"shop {i // 20}" for i in frame.index])
+
+    def results(t):
+        evaluator = PolicyEvaluator("kernel", random_state=0)
+        evaluator.fit(t[["a", "b"]], t.y, t.action, groups=t.shop)
+        return evaluator.logged(), evaluator.evaluate(rule)
+
+    (logged, found), (whole, expected) = map(results, both(table))
+    assert not gathers
+    assert logged.stderr == pytest.approx(whole.stderr) and logged.stderr > 0.3
+    assert abs(found.value - expected.value) < 0.3 * expected.stderr  # the folds differ
+    assert found.stderr == pytest.approx(expected.stderr, rel=0.15)
+
+
 def test_a_fault_is_placed_in_the_whole_table():
     table, _ = both(frame.assign(y=frame.y.mask(frame.index == 700)))
     with pytest.raises(ValueError, match="not a finite number in row 700"):
@@ -142,7 +159,9 @@ def test_answers_outlive_a_worker_and_then_the_cluster(tmp_path):
         evaluator = fitted(both()[0])
         found = evaluator.evaluate(fatal_once)
         grouped = [fitted(t, groups=frame.index // 3).evaluate("call") for t in both()]
-    np.testing.assert_allclose(*numbers(*grouped), rtol=1e-6)  # groups are held by the caller
+    np.testing.assert_allclose(
+        *numbers(*grouped), rtol=1e-6
+    )  # an array makes the caller gather all
     expected = fitted(frame).evaluate(rule)
     assert marker.exists()
     np.testing.assert_allclose(*numbers(found, expected), rtol=1e-6)

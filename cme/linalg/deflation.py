@@ -16,8 +16,10 @@ from cme.linalg.blocks import cached_slices, one_blas_thread
 from cme.linalg.nystrom import KernelColumns, Nystrom
 
 SINGLE_ROWS = 20_000  # past this many rows, float32 saves time worth having
-LEADING = 32  # directions that are summed apart; they hold nearly all of a smooth kernel's mass
+LEADING = 32  # directions that are summed apart, at most: nearly all of a smooth kernel's mass
+STANDS_OUT = 3  # a direction under this many times the largest one left is not worth its product
 HEAD = 2 * LEADING  # columns from which those are read: all of them would be little better
+PROBE_ROWS = 250  # landmarks on which the size of what is left is measured; more move it little
 POWER_STEPS = 8  # find the least eigenvalue within a factor of about 1.3
 # What rounding may do to the weakest direction, in float32 and in float64, for a unit of its size.
 SINGLE_GROWTH, DOUBLE_GROWTH = 0.1 / 6e-8, 1e-6 / 1e-16
@@ -42,8 +44,11 @@ class _Deflated:
     def of(cls, basis: Nystrom, K: np.ndarray) -> _Deflated:
         mean = K.mean(axis=0)
         head, rest = K[:, :HEAD] - mean[:HEAD], K[:, HEAD:] - mean[HEAD:]
-        rotation = np.linalg.eigh(head.T @ head)[1]
-        slopes = np.linalg.pinv(head @ rotation[:, -LEADING:], rtol=1 / SINGLE_CONDITION) @ rest
+        values, rotation = np.linalg.eigh(head.T @ head)
+        count = np.sum(values[-LEADING:] > STANDS_OUT * values[:-LEADING].max(initial=0))
+        slopes = (
+            np.linalg.pinv(head @ rotation[:, -max(count, 1) :], rtol=1 / SINGLE_CONDITION) @ rest
+        )
         points = np.insert(basis.landmarks, len(rotation), basis.landmarks[0], axis=0)
         columns = KernelColumns(basis.kernel, points)
         slopes = np.pad(np.vstack([slopes, mean[HEAD:]]), [(0, 0), (len(rotation) + 1, 0)])
@@ -62,10 +67,11 @@ class _Deflated:
         return slice(self.constant + 1 - len(self.slopes), self.constant + 1)
 
     def __call__(self, x: Array, v: Array = None) -> Array:
-        phi, m, slopes = self.columns(x), self.constant, like(self.slopes, x)
-        phi[:, :m] = (phi[:, :m] - like(self.mean, x)) @ like(self.rotation, x)
-        phi[:, m] = 1.0
+        phi, m = self.columns(x), self.constant
+        mean, rotation, slopes = (like(each, x) for each in (self.mean, self.rotation, self.slopes))
         for rows in cached_slices(phi):
+            phi[rows, :m] = (phi[rows, :m] - mean) @ rotation
+            phi[rows, m] = 1.0
             phi[rows, :] -= phi[rows, self.leading] @ slopes
         return phi
 
@@ -114,7 +120,8 @@ class Summable:
         quick = _triangular(K)
         whitener, least = quick or (basis.whitener, 1 / np.sum(basis.whitener[:, -1] ** 2))
         deflated = _Deflated.of(basis, K)
-        size = np.sum(np.delete(deflated(basis.landmarks), deflated.leading, axis=1) ** 2) / K.size
+        rows = deflated(basis.landmarks[:: 1 + len(K) // PROBE_ROWS])
+        size = np.sum(np.delete(rows, deflated.leading, axis=1) ** 2) / (len(rows) * len(K))
         growth = size * len(K) ** 0.5 / (least * (least / len(K) + ridge))
         if not growth < DOUBLE_GROWTH:
             return cls(_Whitened(basis.columns, K.mean(axis=0), whitener), whitener, "float64")

@@ -351,7 +351,9 @@ def _answer(
 ) -> tuple[object, ...]:
     kept = {} if cache is None else cache.setdefault(first_row, {})
     arguments: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    distinct = {id(column): column for column in columns.values()}  # a policy is called once
+    values = {key: bound(column, data) for key, column in distinct.items()}
     for (query, name), column in columns.items():
-        arguments[query][name] = bound(column, data)
+        arguments[query][name] = values[id(column)]
     block = Block(featurizer, data, kept=kept, **arguments[-1])
     return tuple(step(block, **arguments[query]) for query, step in enumerate(steps))

@@ -17,7 +17,8 @@ from cme.actions import Discrete
 from cme.checks.control import misnamed_control
 from cme.checks.size import MIN_EVENTS
 from cme.data.columns import ColumnLike, Label, combination, combined, labels, title
-from cme.data.log import MIN_ROWS, Given, Log, Seed, gather
+from cme.data.given import Given, gather
+from cme.data.log import MIN_ROWS, Log, Seed
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation import distributions

@@ -13,7 +13,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from cme.data.columns import ColumnLike, check_aligned, is_dask, numbers, outcomes, to_pandas
-from cme.data.log import SAMPLE_ROWS, Seed, gather, seed_from, table_with
+from cme.data.given import gather, table_with
+from cme.data.log import SAMPLE_ROWS, Seed, seed_from
 from cme.data.partitions import DaskTable
 from cme.data.points import PointReader, novel_rows, widened
 from cme.data.table import MemoryTable, TableLike, as_frame

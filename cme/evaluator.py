@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Continuous, Discrete, Slate
 from cme.data.columns import ColumnLike, Label, numbers
-from cme.data.log import Given, Seed
+from cme.data.given import Given
+from cme.data.log import Seed
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation import distributions

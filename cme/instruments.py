@@ -12,7 +12,8 @@ from cme.checks.agreement import agreement, disagreement
 from cme.checks.reach import DoseReach
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label
-from cme.data.log import Given, Log, Seed
+from cme.data.given import Given
+from cme.data.log import Log, Seed
 from cme.data.roles import RoleColumn, encoded
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError

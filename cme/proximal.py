@@ -9,7 +9,8 @@ from typing import Self
 from cme.checks import strength
 from cme.checks.reach import DoseReach
 from cme.data.columns import ColumnLike, Label
-from cme.data.log import Given, Seed
+from cme.data.given import Given
+from cme.data.log import Seed
 from cme.data.roles import encoded
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from cme.actions import Discrete
 from cme.actions.targets import Target
 from cme.data.columns import ColumnLike, Label
-from cme.data.log import Given, Seed, seed_from
+from cme.data.given import Given
+from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike
 from cme.episodes.learner import SequentialLearner
 from cme.episodes.log import Course, EpisodeLog

@@ -16,7 +16,8 @@ from cme.actions import Discrete
 from cme.actions.targets import Choices
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.data.columns import suggest
-from cme.data.log import Given, Log, seed_from
+from cme.data.given import Given
+from cme.data.log import Log, seed_from
 from cme.data.table import MemoryTable
 from cme.inference.scores import Scores, effective_size
 from cme.kernels import Gaussian

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cme import Diagnostics, Estimate, Estimates
 from cme.data.columns import ColumnLike, Label
-from cme.data.log import Given
+from cme.data.given import Given
 from cme.data.roles import encoded
 from cme.data.table import TableLike
 from cme.errors import InputError

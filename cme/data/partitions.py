@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import ColumnLike, Label, check_aligned
-from cme.data.encoder import infinite_error
+from cme.data.kinds import infinite_error
 from cme.data.stable import shuffles
 from cme.errors import Argument, InputError
 

@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 
 from cme.data import columns
 from cme.data.columns import ColumnLike, is_dask
-from cme.data.log import Given, Measured
+from cme.data.given import Given, Measured
 from cme.data.partitions import DaskTable, fingerprint, joint_fingerprint
 from cme.data.stable import shuffles
 from cme.errors import InputError

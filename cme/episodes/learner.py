@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from cme import storage
 from cme.actions import Discrete
 from cme.data.columns import ColumnLike
-from cme.data.log import Given, Seed, seed_from
+from cme.data.given import Given
+from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike
 from cme.episodes.gain import held_out_return
 from cme.episodes.greedy import GreedyPolicy, PolicyValues, in_blocks

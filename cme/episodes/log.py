@@ -11,8 +11,9 @@ from cme.actions import Continuous, Discrete, action_kind
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.encoder import Encoder
+from cme.data.given import Given, group_codes
 from cme.data.leaks import action_in_context
-from cme.data.log import SAMPLE_ROWS, Given, group_codes
+from cme.data.log import SAMPLE_ROWS
 from cme.data.suspects import odd_outcomes
 from cme.data.table import MemoryTable, TableLike, is_dask
 from cme.episodes.timeline import MIN_EPISODES, Chronology

@@ -12,7 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from cme.actions import Discrete
 from cme.data.columns import label_text
-from cme.data.log import Sources
+from cme.data.given import Sources
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
 from cme.linalg.blocks import groups_of

@@ -16,7 +16,8 @@ from cme.checks import size
 from cme.checks.reach import DoseReach
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label, numbers, title
-from cme.data.log import Given, Log, gather, table_with
+from cme.data.given import Given, gather, table_with
+from cme.data.log import Log
 from cme.data.roles import RoleColumn, check_variables, encoded, refuse_two_roles
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError

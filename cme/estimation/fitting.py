@@ -12,7 +12,8 @@ import numpy as np
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
 from cme.data.columns import Label, combined, find_labels, outcomes, suggest, title
-from cme.data.log import Given, Log
+from cme.data.given import Given
+from cme.data.log import Log
 from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, TableLike
 from cme.errors import Argument, InputError

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label
-from cme.data.encoder import Encoder, _Category, _floats, _Number
+from cme.data.encoder import Encoder
+from cme.data.kinds import CategoryColumn, NumberColumn, as_floats
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.errors import InputError
 from cme.storage import storable
@@ -17,8 +18,8 @@ from cme.storage import storable
 MARGIN = 0.05  # of a column's range: so little beyond it is no surprise
 
 storable("encoder")(Encoder)
-storable("number column")(_Number)
-storable("category column")(_Category)
+storable("number column")(NumberColumn)
+storable("category column")(CategoryColumn)
 
 
 def _widened(low: float, high: float) -> tuple[float, float]:
@@ -42,8 +43,8 @@ class Contexts:
     def fit(cls, encoder: Encoder, frame: pd.DataFrame) -> Contexts:
         ranges = {}
         for column in encoder.columns:
-            if isinstance(column, _Number) and column.scales:
-                values = _floats(frame[column.name], column.kind)
+            if isinstance(column, NumberColumn) and column.scales:
+                values = as_floats(frame[column.name], column.kind)
                 ranges[column.name] = _widened(np.nanmin(values), np.nanmax(values))
         return cls(Encoder(encoder.columns), ranges)
 
@@ -57,7 +58,7 @@ class Contexts:
     def kinds(self) -> dict[Label, str]:
         """Each column's kind: "number", "time" or "category"."""
         columns = self.encoder.columns
-        return {c.name: c.kind if isinstance(c, _Number) else "category" for c in columns}
+        return {c.name: c.kind if isinstance(c, NumberColumn) else "category" for c in columns}
 
     def frame(self, X: TableLike) -> pd.DataFrame:
         """The columns that are read, from any table: by name, or an array's by position."""
@@ -101,7 +102,7 @@ class Contexts:
         """By column, the rows with a level, a gap or a size of number that the log never showed."""
         found, kinds = self.encoder.novel(frame), self.kinds
         for name, (low, high) in self.ranges.items():
-            values = _floats(frame[name], kinds[name])
+            values = as_floats(frame[name], kinds[name])
             found[name] = found[name] | (values < low) | (values > high)
         return found
 

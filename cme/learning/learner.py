@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from cme import storage
 from cme.actions.slate import Slate, item_table
 from cme.data.columns import ColumnLike, Label, check_aligned, suggest, to_pandas
-from cme.data.log import Given, Seed
+from cme.data.given import Given
+from cme.data.log import Seed
 from cme.data.table import TableLike, is_dask
 from cme.errors import Argument, InputError
 from cme.estimation.fitting import Encoded, best_model, check_log

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from cme.data.columns import Label
-from cme.data.encoder import _floats
+from cme.data.kinds import as_floats
 from cme.learning.tree import Among, Threshold
 
 BINS = 200  # more bins place a threshold, and meet a small budget, more exactly, and take more time
@@ -79,7 +79,7 @@ def _of_levels(column: pd.Series, scores: np.ndarray) -> Iterator[Ordering]:
 
 def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
     """One ordering or, with gaps, two: the gaps first, and last."""
-    values = _floats(column, kind)
+    values = as_floats(column, kind)
     missing = np.isnan(values)
     if missing.all():
         return

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label, find_labels, label_text
-from cme.data.encoder import _floats
+from cme.data.kinds import as_floats
 from cme.errors import InputError
 from cme.results.display import printable
 from cme.storage import storable
@@ -65,7 +65,7 @@ class Threshold:
     or_missing: bool
 
     def holds(self, frame: pd.DataFrame) -> np.ndarray:
-        values = _floats(frame[self.column], self.kind)
+        values = as_floats(frame[self.column], self.kind)
         bound = self.bound.timestamp() if isinstance(self.bound, pd.Timestamp) else self.bound
         inside = values < bound if self.below else values >= bound
         return inside | (np.isnan(values) & self.or_missing)

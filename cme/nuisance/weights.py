@@ -14,32 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cme.actions.targets import Choices, Target, thin
-from cme.linalg.blocks import groups_of, one_blas_thread
+from cme.actions.targets import Target
+from cme.linalg.blocks import one_blas_thread
 from cme.linalg.design import Block, PerRow, Query, Split, bound, together
 from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
-from cme.nuisance.outcome import OutcomeModel, Predictor
+from cme.nuisance.direct import (
+    REGRESSOR_CALLS,
+    UnderTarget,
+    under_target,
+)
+from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 
-REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
-SHARED_CELLS = 20  # a table of predictions for so many actions is small beside the features
-SCRAMBLE = 997  # a prime, which makes of a row's uniform number one that is free of its fold
 FEW_ROWS = 50  # fewer effective rows can carry no summary but the constant
 SUMMARY_PENALTY, RCOND = 1e-3, 1e-10  # the summaries are often collinear
-
-
-class UnderTarget(NamedTuple):
-    """The model under a policy. `direct` is E_π m(x, a) for each row of the population, in
-    standard units; the rest are means over it. `outside` is the mass beyond the log's range, and
-    `columns` holds the encoded context and the action's vector."""
-
-    direct: PerRow
-    features: np.ndarray
-    summaries: np.ndarray
-    columns: np.ndarray
-    cell_mass: np.ndarray
-    outside: float
 
 
 class _Start(NamedTuple):
@@ -83,7 +72,7 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     """Answers questions that share a population, in two passes."""
     population, (theirs, folds) = questions[0].population, model.on(questions[0].population)
     calls = max(1, REGRESSOR_CALLS // population.n_rows)
-    step = partial(_under_target, model.predictor, calls, population.n_rows)
+    step = partial(under_target, model.predictor, calls, population.n_rows)
     columns = {"folds": folds, "uniforms": population.uniforms, "weights": population.weights}
     across = model.across_actions if model.is_log(population) else None
     targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
@@ -151,63 +140,6 @@ def _start(
     gram = block.gram(sketch.OF_WEIGHTS(start, floors[cells.codes], uniforms), cells)
     features = block.cross(start[:, None], cells)[..., 0]
     return _Start(PerRow([share]), PerRow([start]), gram, features, sums)
-
-
-def _under_target(
-    predictor: Predictor,
-    calls: int,
-    n_rows: int,
-    block: Block,
-    target: Target,
-    folds: Split,
-    uniforms: np.ndarray,
-    weights: np.ndarray,
-    across: np.ndarray | None,
-) -> UnderTarget:
-    mass, (_, n_cells, width, _) = target.probabilities, predictor.coefficients.shape
-    coefficients = predictor.coefficients[..., 0][:, target.cells].swapaxes(1, 2)
-    weights = weights / n_rows
-    features, cell_mass, layers = np.zeros((n_cells, width)), np.zeros(n_cells), []
-    for layer, own in block.under(target):
-        features[target.cells] += layer.cross(mass[:, own] * weights[:, None]).T
-        cell_mass[target.cells] += weights @ mass[:, own]
-        layers.append(layer.apply(coefficients, folds))
-    kernel = predictor.link(np.hstack(layers))
-    first = second = np.sum(mass * kernel, axis=1, dtype=float)
-    if predictor.regressor:
-        # Where actions are sampled, the kernel's predictions serve as a control variate.
-        drawn = thin(mass, calls, uniforms * SCRAMBLE % 1)
-        rows, columns = np.nonzero(drawn)
-        other = _regressed(predictor, block, rows, target.actions[rows, columns], folds.codes)
-        gaps = other - kernel[rows, columns]
-        second = first + np.bincount(rows, drawn[rows, columns] * gaps, len(mass))
-    squares = mass**2 if isinstance(target, Choices) else mass
-    shared = [first, np.sum(squares, axis=1), np.sum(squares * kernel, axis=1)]
-    shared += [] if across is None else list(shared[1] * across.T)
-    vectors = sum((weights * mass[:, own].sum(axis=1)) @ v for v, own in target.layers())
-    return UnderTarget(
-        PerRow([np.column_stack([first, second]) @ predictor.blend]),
-        features,
-        np.array([np.ones(len(mass)), *shared]) @ weights,
-        np.append(weights @ block.x, vectors),
-        cell_mass,
-        weights @ target.outside,
-    )
-
-
-def _regressed(
-    predictor: Predictor, block: Block, rows: np.ndarray, action: np.ndarray, fold: np.ndarray
-) -> np.ndarray:
-    """The regressor's predictions. For a few discrete actions, policies share them."""
-    assert predictor.regressor
-    if not 1 < (n_cells := predictor.space.n_cells) <= SHARED_CELLS:
-        return predictor.regressor.predict(block.x[rows], action, fold[rows])
-    table = block.kept.setdefault("regressed", np.full((len(fold), n_cells), np.nan))
-    for cell, own in groups_of(action):
-        if len(new := rows[own][np.isnan(table[rows[own], cell])]):
-            taken = np.full(len(new), cell, action.dtype)
-            table[new, cell] = predictor.regressor.predict(block.x[new], taken, fold[new])
-    return table[rows, action]
 
 
 def _levels(question: Question, under: UnderTarget, start: _Start) -> np.ndarray:

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from cme.data.encoder import CONSTANT, Encoder
+from cme.data.encoder import Encoder
+from cme.data.kinds import CONSTANT
 from cme.data.table import TableLike, as_table
 from cme.errors import Argument, InputError
 from cme.inference.scores import Scores

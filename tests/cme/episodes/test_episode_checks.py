@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cme.data.log import Given
+from cme.data.given import Given
 from cme.episodes.log import Course, EpisodeLog
 from cme.episodes.timeline import Chronology
 from cme.errors import InputError

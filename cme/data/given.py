@@ -1,0 +1,139 @@
+"""The narrow arguments of a `fit`, and their match to the table's rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cme.data import columns
+from cme.data.columns import ColumnLike, Label
+from cme.data.stable import ADVICE, settled, shuffles
+from cme.data.table import Contexts, MemoryTable, TableLike, as_table, is_dask
+from cme.errors import Argument, InputError
+
+
+def gather(table: Contexts, **narrow: ColumnLike) -> dict[str, ColumnLike]:
+    """The narrow columns in memory, checked against the table's rows."""
+    if any(map(is_dask, narrow.values())):
+        import dask
+
+        for role in filter(lambda role: shuffles(narrow[role]), narrow):
+            raise InputError(Argument(role), ADVICE)
+        narrow = dask.compute(narrow)[0]
+    table.check_aligned(**narrow)
+    return narrow
+
+
+def table_with(
+    X: TableLike, narrow: dict[str, ColumnLike]
+) -> tuple[Contexts, dict[str, ColumnLike]]:
+    """X as a table, and the columns that go with its rows, for `gather`. X may be None."""
+    if X is not None:
+        X, narrow = settled(X, narrow) if shuffles(X) else (X, narrow)
+        return as_table(X), narrow
+    if narrow["y"] is None or np.isscalar(narrow["y"]):
+        raise InputError(Argument("y"), " is missing: give the outcome of each row.")
+    y = narrow["y"]
+    if shuffles(y):
+        narrow = settled(y.to_frame() if y.ndim == 1 else y, narrow)[1]
+    narrow = narrow | {"y": narrow["y"].compute()} if is_dask(y) else narrow
+    return MemoryTable.empty(narrow["y"]), narrow
+
+
+def group_codes(groups: ColumnLike) -> np.ndarray | None:
+    return None if groups is None else columns.labels(groups, "groups")[0]
+
+
+class Measured(NamedTuple):
+    """A log's numbers, checked. `y` is (n, q), with NaN for a gap."""
+
+    y: ColumnLike
+    names: list[Label]
+    weights: np.ndarray
+    propensity: np.ndarray | None
+    groups: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Given:
+    """The narrow arguments of a `fit`, as the user gave them. `role` is the action's name there.
+    `measured` holds their numbers, if those have been checked on Dask workers."""
+
+    y: ColumnLike
+    action: ColumnLike
+    propensity: ColumnLike = None
+    groups: ColumnLike = None
+    source: ColumnLike = None
+    randomized: Label = None
+    role: str = "action"
+    sample_weight: ColumnLike = None
+    missing_outcome: str = "refuse"
+    measured: Measured | None = None
+
+    @property
+    def _narrow(self) -> dict[str, ColumnLike]:
+        names = "y", "action", "propensity", "groups", "source", "sample_weight"
+        return {self.role if name == "action" else name: getattr(self, name) for name in names}
+
+    def _with(self, narrow: dict[str, ColumnLike]) -> Given:
+        return replace(self, **{"action" if k == self.role else k: v for k, v in narrow.items()})
+
+    def with_table(self, X: TableLike) -> tuple[Contexts, Given]:
+        """The table of contexts, which has no columns if X is None, and these to go with it."""
+        table, narrow = table_with(X, self._narrow)
+        return table, self._with(narrow)
+
+    def beside(self, X: TableLike) -> tuple[Contexts, Given]:
+        """The same, with these `gathered`."""
+        table, given = self.with_table(X)
+        return table, given.gathered(table)
+
+    def numbers(self, n_rows: int, density: bool) -> Measured:
+        """`density` is true for doses."""
+        if self.missing_outcome not in ("refuse", "adjust"):
+            problem = f" must be 'refuse' or 'adjust', not {self.missing_outcome!r}."
+            raise InputError(Argument("missing_outcome"), problem)
+        if self.measured:
+            return self.measured
+        y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
+        weights, given = columns.sample_weights(self.sample_weight, n_rows), self.propensity
+        propensity = None if given is None else columns.propensities(given, density)
+        return Measured(y, names, weights, propensity, group_codes(self.groups))
+
+    def gathered(self, table: Contexts) -> Given:
+        """The same in memory, checked against the table's rows."""
+        narrow = self._narrow
+        if isinstance(self.propensity, float):  # as in an even A/B test
+            narrow["propensity"] = np.full(table.n_rows, self.propensity)
+        return self._with(gather(table, **narrow))
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Which log each row came from, and which of those logs were experiments."""
+
+    codes: np.ndarray
+    names: np.ndarray
+    randomized: np.ndarray
+
+    @classmethod
+    def check(cls, source: ColumnLike, randomized: Label) -> Sources | None:
+        if source is None:
+            if randomized is not None and not isinstance(randomized, bool | np.bool_):
+                problem = " names sources, so pass "
+                raise InputError(Argument("randomized"), problem, Argument("source"), " as well.")
+            return None
+        codes, names = columns.labels(source, "source")
+        if isinstance(randomized, bool) and columns.find_labels([randomized], names)[0] < 0:
+            return cls(codes, names, np.full(len(names), randomized))
+        wanted = [] if randomized is None else randomized
+        wanted = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+        found = columns.find_labels(wanted, names)
+        if (found < 0).any():
+            unknown = wanted[found.argmin()]
+            problem = f"No row has the source {unknown!r}. {columns.suggest(unknown, names)}"
+            raise InputError(problem, argument="randomized")
+        return cls(codes, names, np.isin(np.arange(len(names)), found))

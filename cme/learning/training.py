@@ -167,8 +167,8 @@ class Lesson:
 
         objective, flat = Objective.fit(model, wanted.caution), Basis.linear(0.0)
         if isinstance(space, Continuous):
-            rule = learn_doses(objective, basis, STEPS, rng)
-            return Learned(rule, learn_doses(objective, flat, SINGLE_STEPS, rng))
+            doses = learn_doses(objective, basis, STEPS, rng)
+            return Learned(doses, learn_doses(objective, flat, SINGLE_STEPS, rng))
         problem = RankingProblem(objective, np.flatnonzero(~self.held)[objective.rows], costs)
         single = problem.learn(flat, SINGLE_STEPS, rng, dearest=budget)
         if wanted.budget is None:

@@ -141,8 +141,9 @@ def embedding(part: Counterfactual) -> Embedding:
     if np.any(log.seen != log.seen[:, :1]):
         problem = "'s columns are missing in different rows, so they have no joint distribution. "
         raise InputError(Argument("y"), problem, "Fit each column by itself.")
-    outcomes = log.y if log.y.shape[1] > 1 else log.y[:, 0]
-    return Embedding(outcomes, part.weights / log.n_rows, standard_gaussians(log.y[log.sample])[0])
+    outcomes = np.asarray(log.y if log.y.shape[1] > 1 else log.y[:, 0])  # gathered, if on workers
+    weights = np.asarray(part.weights) / log.n_rows
+    return Embedding(outcomes, weights, standard_gaussians(log.y[log.sample])[0])
 
 
 def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:

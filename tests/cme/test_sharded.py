@@ -85,7 +85,10 @@ def test_what_gathers_a_column_still_agrees(gathers):
         average = effect.fit(t[["a", "b"]], t.y, t.action).effect_
         assert t is frame or not gathers, "".join(gathers[0][-8:])
         assert type(average.scores) is type(average.weights) is np.ndarray
+        embedding = effect.arms()["call"].embedding
+        assert type(embedding.outcomes) is type(embedding.weights) is np.ndarray
         return [
+            *effect.herd("call", 2),
             *np.ravel(numbers(average, *effect.subgroups(t.a > 0).values())),
             *average.scores,
             *effect.quantile_effects([0.5]).effect,

@@ -71,6 +71,15 @@ class TreatmentEffect(BaseEstimator):
     Attributes:
         treatments_: The sorted levels.
         control_: The control level.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> frail = rng.normal(size=400)
+        >>> treated = frail + rng.logistic(size=400) > 0  # the drug adds 1, and goes to the frail
+        >>> y = treated - 2 * frail + 0.1 * rng.normal(size=400)
+        >>> effect = TreatmentEffect(outcome_model="kernel", random_state=0).fit(frail, y, treated)
+        >>> print(f"{y[treated].mean() - y[~treated].mean():.1f}, {effect.effect_.value:.1f}")
+        -0.9, 1.0
     """
 
     def __init__(

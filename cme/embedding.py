@@ -41,11 +41,6 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
     X may be a Dask DataFrame, which the low-rank solve reads where it lies. Answers are NumPy
     arrays, or CuPy ones for a CuPy table.
 
-    >>> x = np.linspace(-2, 2, 100)[:, None]
-    >>> core = CounterfactualMeanEmbedding().fit(x, x[:, 0] ** 2)
-    >>> print(f"{core.embed([[0.5], [1.5]]).expectation():.2f}")  # the mean of 0.25 and 2.25
-    1.25
-
     Args:
         kernel: A kernel on the columns of X as they are, with a category as its level's number.
             The default is a Gaussian of median bandwidth on standardised columns.
@@ -64,6 +59,12 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         kernel_: The kernel, with its bandwidths fixed.
         ridge_: The ridge of `predict`, and the most that the weights take.
         rank_: The number of features, or None for the exact solve.
+
+    Examples:
+        >>> x = np.linspace(-2, 2, 100)[:, None]
+        >>> core = CounterfactualMeanEmbedding().fit(x, x[:, 0] ** 2)
+        >>> print(f"{core.embed([[0.5], [1.5]]).expectation():.2f}")  # the mean of 0.25 and 2.25
+        1.25
     """
 
     def __init__(

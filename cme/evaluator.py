@@ -40,13 +40,6 @@ class PolicyEvaluator(BaseEstimator):
     of X that returns one of those; a fitted model, whose `predict` is used; or one of
     `cme.policies`. A policy that was trained on this same log scores too well.
 
-    >>> rng = np.random.default_rng(0)
-    >>> X, action = rng.normal(size=(300, 1)), rng.choice(["call", "wait"], 300)
-    >>> y = (action == "call") * X[:, 0] + 0.1 * rng.normal(size=300)
-    >>> evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, y, action)
-    >>> evaluator.compare(lambda X: np.where(X[:, 0] > 0, "call", "wait")).verdict
-    'better'
-
     Args:
         outcome_model: "auto" stacks the kernel fit with boosting where held-out error repays it.
             Or "kernel", "boosting", or a scikit-learn model, which is given an array of the
@@ -68,6 +61,14 @@ class PolicyEvaluator(BaseEstimator):
         action_type_: The kind of action, which decides what a policy's array means.
         actions_: The sorted discrete actions.
         slate_kernel_: The slate kernel in use.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> X, action = rng.normal(size=(300, 1)), rng.choice(["call", "wait"], 300)
+        >>> y = (action == "call") * X[:, 0] + 0.1 * rng.normal(size=300)
+        >>> evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, y, action)
+        >>> evaluator.compare(lambda X: np.where(X[:, 0] > 0, "call", "wait")).verdict
+        'better'
     """
 
     def __init__(

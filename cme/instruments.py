@@ -55,13 +55,14 @@ class InstrumentalEffect(DeconfoundedEffect):
         agreement_: With spare instruments: the test that they agree.
         treatments_: The sorted levels. Each of these is None where it does not apply.
 
-    >>> from evaluation.simulated.hidden_causes import encouragement
-    >>> log = encouragement(1000, seed=0)
-    >>> model = InstrumentalEffect(random_state=0, outcome_model="kernel")
-    >>> model = model.fit(log.X, log.y, treatment=log.treatment, instrument=log.instrument)
-    >>> low, high = model.effect_.interval()
-    >>> low < 1 < high, round(model.compliers_.share.value, 1)
-    (True, 0.5)
+    Examples:
+        >>> from evaluation.simulated.hidden_causes import encouragement
+        >>> log = encouragement(1000, seed=0)
+        >>> model = InstrumentalEffect(random_state=0, outcome_model="kernel")
+        >>> model = model.fit(log.X, log.y, treatment=log.treatment, instrument=log.instrument)
+        >>> low, high = model.effect_.interval()
+        >>> low < 1 < high, round(model.compliers_.share.value, 1)
+        (True, 0.5)
     """
 
     compliers_: Compliers | None

@@ -53,9 +53,10 @@ class Kernel(BaseEstimator):
 
     `columns` restricts a kernel to some columns: positions, or a data frame's column names.
 
-    >>> kernel = Linear(columns=[0]) * Delta(columns=[1]) + 0.5
-    >>> kernel([[2, 7], [3, 7], [3, 8]], [[1, 7]]).ravel()
-    array([2.5, 3.5, 0.5])
+    Examples:
+        >>> kernel = Linear(columns=[0]) * Delta(columns=[1]) + 0.5
+        >>> kernel([[2, 7], [3, 7], [3, 8]], [[1, 7]]).ravel()
+        array([2.5, 3.5, 0.5])
     """
 
     columns: Columns = None
@@ -133,10 +134,11 @@ class _Radial(Kernel):
 class Gaussian(_Radial):
     """exp(−d² / 2b²). `bandwidth` is a number, one number a column, or "median".
 
-    >>> Gaussian(2.0)([0.0], [0.0, 2.0]).round(3)
-    array([[1.   , 0.607]])
-    >>> Gaussian().resolve([0.0, 1.0, 3.0]).bandwidth
-    2.0
+    Examples:
+        >>> Gaussian(2.0)([0.0], [0.0, 2.0]).round(3)
+        array([[1.   , 0.607]])
+        >>> Gaussian().resolve([0.0, 1.0, 3.0]).bandwidth
+        2.0
     """
 
     def __init__(self, bandwidth: Bandwidth = "median", columns: Columns = None) -> None:
@@ -149,8 +151,9 @@ class Gaussian(_Radial):
 class Matern(_Radial):
     """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5.
 
-    >>> Matern(1.0, nu=0.5)([0.0], [1.0, 2.0]).round(3)  # exp(−d)
-    array([[0.368, 0.135]])
+    Examples:
+        >>> Matern(1.0, nu=0.5)([0.0], [1.0, 2.0]).round(3)  # exp(−d)
+        array([[0.368, 0.135]])
     """
 
     def __init__(
@@ -172,8 +175,9 @@ class Matern(_Radial):
 class Linear(Kernel):
     """The dot product.
 
-    >>> Linear()([[1, 2]], [[3, 4]])
-    array([[11.]])
+    Examples:
+        >>> Linear()([[1, 2]], [[3, 4]])
+        array([[11.]])
     """
 
     def __init__(self, columns: Columns = None) -> None:
@@ -186,8 +190,9 @@ class Linear(Kernel):
 class Constant(Kernel):
     """The same non-negative value for every pair. A number in a sum or a product becomes one.
 
-    >>> (Linear() * Constant(10))([2], [3])
-    array([[60.]])
+    Examples:
+        >>> (Linear() * Constant(10))([2], [3])
+        array([[60.]])
     """
 
     def __init__(self, value: float = 1.0) -> None:
@@ -204,8 +209,9 @@ class Constant(Kernel):
 class Delta(Kernel):
     """1 where two points are equal in every column, and 0 elsewhere.
 
-    >>> Delta()([1], [1, 2, 1])
-    array([[1., 0., 1.]])
+    Examples:
+        >>> Delta()([1], [1, 2, 1])
+        array([[1., 0., 1.]])
     """
 
     def __init__(self, columns: Columns = None) -> None:
@@ -230,8 +236,9 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """`left + right`.
 
-    >>> Linear() + Delta()
-    Sum(left=Linear(), right=Delta())
+    Examples:
+        >>> Linear() + Delta()
+        Sum(left=Linear(), right=Delta())
     """
 
     def matrix(self, X: Array, Y: Array) -> Array:
@@ -241,8 +248,9 @@ class Sum(_Pair):
 class Product(_Pair):
     """`left * right`.
 
-    >>> 2 * Gaussian()
-    Product(left=Gaussian(), right=Constant(value=2))
+    Examples:
+        >>> 2 * Gaussian()
+        Product(left=Gaussian(), right=Constant(value=2))
     """
 
     def matrix(self, X: Array, Y: Array) -> Array:

@@ -41,10 +41,6 @@ def mmd_test(
 
     This adjusts for nothing. For the arms of an observational study, use `TreatmentEffect.test`.
 
-    >>> A, B = np.random.default_rng(0).normal(size=(2, 100))
-    >>> mmd_test(A, 3 * B, random_state=0, n_permutations=99).pvalue
-    0.01
-
     Args:
         A: (n,) or (n, d).
         B: (m,) or (m, d). Two data frames are matched by name, and may hold categories and gaps;
@@ -57,6 +53,11 @@ def mmd_test(
             p-value is valid either way. "auto" is exact up to 2,000 rows in all.
         device: "cuda" moves host data to a GPU. CuPy arrays stay where they are. A seed gives the
             same permutations on every device.
+
+    Examples:
+        >>> A, B = np.random.default_rng(0).normal(size=(2, 100))
+        >>> mmd_test(A, 3 * B, random_state=0, n_permutations=99).pvalue
+        0.01
     """
     if not isinstance(n_permutations, Integral) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")

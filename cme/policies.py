@@ -74,9 +74,10 @@ class ActionDraws:
     Without probabilities, they are taken as independent samples. `names` labels the dimensions
     of a dose.
 
-    >>> ActionDraws([["call", "none"], ["call", "call"]]).probabilities
-    array([[0.5, 0.5],
-           [0.5, 0.5]])
+    Examples:
+        >>> ActionDraws([["call", "none"], ["call", "call"]]).probabilities
+        array([[0.5, 0.5],
+               [0.5, 0.5]])
     """
 
     def __init__(
@@ -120,9 +121,10 @@ class Sampler:
     """A stochastic rule. `function(X, rng)` returns one action for each row; it is called
     `n_draws` times.
 
-    >>> coin = Sampler(lambda X, rng: rng.choice(["call", "none"], len(X)), n_draws=4)
-    >>> coin.draw(np.zeros((10, 2)), np.random.default_rng(0)).actions.shape
-    (10, 4)
+    Examples:
+        >>> coin = Sampler(lambda X, rng: rng.choice(["call", "none"], len(X)), n_draws=4)
+        >>> coin.draw(np.zeros((10, 2)), np.random.default_rng(0)).actions.shape
+        (10, 4)
     """
 
     function: Callable[[TableLike, np.random.Generator], ColumnLike]
@@ -163,9 +165,10 @@ class SoftmaxPolicy(_Linear):
 
     `actions` names the columns. Left out, they are the evaluator's `actions_`.
 
-    >>> policy = SoftmaxPolicy(np.array([[np.log(3), 0]]), actions=["call", "none"])
-    >>> policy.predict_proba([[1.0]]), policy.predict([[1.0], [-1.0]]).tolist()
-    (array([[0.75, 0.25]]), ['call', 'none'])
+    Examples:
+        >>> policy = SoftmaxPolicy(np.array([[np.log(3), 0]]), actions=["call", "none"])
+        >>> policy.predict_proba([[1.0]]), policy.predict([[1.0], [-1.0]]).tolist()
+        (array([[0.75, 0.25]]), ['call', 'none'])
     """
 
     actions: ColumnLike = None
@@ -200,8 +203,9 @@ class SoftmaxPolicy(_Linear):
 class GaussianPolicy(_Linear):
     """dose ~ N(features(x) · parameters, scale²), with `parameters` of shape (d,) or (d, p).
 
-    >>> GaussianPolicy(np.array([2.0, 1.0]), scale=0.5).predict([[1, 3]])  # the mean dose
-    array([5.])
+    Examples:
+        >>> GaussianPolicy(np.array([2.0, 1.0]), scale=0.5).predict([[1, 3]])  # the mean dose
+        array([5.])
     """
 
     scale: float | np.ndarray = 1.0
@@ -238,9 +242,10 @@ class PlackettLucePolicy(_Linear):
     `parameters` is (d, m). `item_features` is (n_items, m), a data frame indexed by item id, or
     (n, n_items, m). If there are at most `n_draws` possible slates, all are listed exactly.
 
-    >>> items = pd.DataFrame({"price": [5, 9, 7]}, index=["a", "b", "c"])
-    >>> PlackettLucePolicy(np.ones((1, 1)), items, length=2).predict([[1], [-1]]).tolist()
-    [['b', 'c'], ['a', 'c']]
+    Examples:
+        >>> items = pd.DataFrame({"price": [5, 9, 7]}, index=["a", "b", "c"])
+        >>> PlackettLucePolicy(np.ones((1, 1)), items, length=2).predict([[1], [-1]]).tolist()
+        [['b', 'c'], ['a', 'c']]
     """
 
     item_features: TableLike

@@ -50,13 +50,14 @@ class ProximalEffect(DeconfoundedEffect):
             the context and the treatment.
         treatments_: The sorted levels, or None for doses.
 
-    >>> from evaluation.simulated.hidden_causes import two_proxies
-    >>> log = two_proxies(1000, seed=0)
-    >>> model = ProximalEffect(random_state=0)
-    >>> model = model.fit(log.X, log.y, log.treatment, log.treatment_proxy, log.outcome_proxy)
-    >>> low, high = model.effect_.interval()
-    >>> low < 1 < high
-    True
+    Examples:
+        >>> from evaluation.simulated.hidden_causes import two_proxies
+        >>> log = two_proxies(1000, seed=0)
+        >>> model = ProximalEffect(random_state=0)
+        >>> model = model.fit(log.X, log.y, log.treatment, log.treatment_proxy, log.outcome_proxy)
+        >>> low, high = model.effect_.interval()
+        >>> low < 1 < high
+        True
     """
 
     def __init__(

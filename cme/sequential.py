@@ -52,15 +52,16 @@ class SequentialEvaluator(BaseEstimator):
         memory_: Of what a row leaves unexplained of its reward, its ending or the next state, the
             largest share that the previous row explains. It should be 0.
 
-    >>> import numpy as np
-    >>> action = np.random.default_rng(0).integers(2, size=(200, 3))
-    >>> stock = action.cumsum(axis=1) - action  # action 1 adds a unit, which pays from then on
-    >>> episode, step = np.indices(action.shape).reshape(2, -1)
-    >>> evaluator = SequentialEvaluator(random_state=0).fit(
-    ...     stock.ravel(), stock.ravel(), action=action.ravel(), episode=episode, step=step
-    ... )
-    >>> round(evaluator.evaluate(1).value, 1)
-    3.0
+    Examples:
+        >>> import numpy as np
+        >>> action = np.random.default_rng(0).integers(2, size=(200, 3))
+        >>> stock = action.cumsum(axis=1) - action  # action 1 adds a unit, which pays from then on
+        >>> episode, step = np.indices(action.shape).reshape(2, -1)
+        >>> evaluator = SequentialEvaluator(random_state=0).fit(
+        ...     stock.ravel(), stock.ravel(), action=action.ravel(), episode=episode, step=step
+        ... )
+        >>> round(evaluator.evaluate(1).value, 1)
+        3.0
     """
 
     def __init__(

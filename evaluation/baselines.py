@@ -85,6 +85,12 @@ class Baseline(BaseEstimator):
     Args:
         method: "direct", "ips", "snips", "dr", "sndr", or "plain" for the published embedding.
         random_state: Fixes every draw.
+
+    Examples:
+        >>> action, y = ["call", "wait"] * 50, np.arange(100.0)
+        >>> baseline = Baseline("ips").fit(None, y, action, propensity=0.5)
+        >>> baseline.evaluate("call").value  # the mean of 0, 2, ..., 98
+        49.0
     """
 
     def __init__(self, method: str = "dr", random_state: Any = None) -> None:

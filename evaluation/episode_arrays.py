@@ -19,11 +19,12 @@ def from_minari(episodes: Iterable[Any]) -> pd.DataFrame:
 
     An episode holds one more observation than actions. The last has no action, and gets no row.
 
-    >>> steps = {"actions": [0, 1], "rewards": [0.0, 1.0], "terminations": [False, True]}
-    >>> from_minari([steps | {"observations": [5.0, 6.0, 7.0]}])
-       observation  action  reward  terminal  episode  step
-    0          5.0       0     0.0     False        0     0
-    1          6.0       1     1.0      True        0     1
+    Examples:
+        >>> steps = {"actions": [0, 1], "rewards": [0.0, 1.0], "terminations": [False, True]}
+        >>> from_minari([steps | {"observations": [5.0, 6.0, 7.0]}])
+           observation  action  reward  terminal  episode  step
+        0          5.0       0     0.0     False        0     0
+        1          6.0       1     1.0      True        0     1
     """
     parts = []
     for number, episode in enumerate(episodes):

@@ -17,7 +17,15 @@ BOOSTING = {"max_iter": 50, "learning_rate": 0.2, "max_bins": 63, "early_stoppin
 
 
 class EpisodeBaselines:
-    """Importance sampling, fitted Q evaluation and behaviour cloning, on one log."""
+    """Importance sampling, fitted Q evaluation and behaviour cloning, on one log.
+
+    Examples:
+        >>> action = np.array([0, 0, 0, 1, 1, 0, 1, 1])  # all four episodes of two steps; 1 pays 1
+        >>> episode, step = np.divmod(np.arange(8), 2)
+        >>> baselines = EpisodeBaselines(step, action, action, episode, step)
+        >>> baselines.importance_sampling(np.tile([0, 1], (8, 1)), propensity=np.full(8, 0.5))
+        2.0
+    """
 
     def __init__(
         self,

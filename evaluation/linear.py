@@ -40,10 +40,12 @@ class LinearTwoStage(BaseEstimator):
     Attributes:
         effects_: Each level against the control or, for a dose, its "slope".
 
-    >>> from evaluation.simulated.hidden_causes import cost_shock
-    >>> log = cost_shock(4000, seed=0)
-    >>> round(LinearTwoStage().fit(log.X, log.y, log.treatment, log.instrument).effect_.value, 1)
-    -0.8
+    Examples:
+        >>> from evaluation.simulated.hidden_causes import cost_shock
+        >>> log = cost_shock(4000, seed=0)
+        >>> model = LinearTwoStage().fit(log.X, log.y, log.treatment, log.instrument)
+        >>> round(model.effect_.value, 1)
+        -0.8
     """
 
     def __init__(self, control: Label = None) -> None:

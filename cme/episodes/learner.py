@@ -45,12 +45,13 @@ class SequentialLearner(BaseEstimator):
         logged_: The logger's return.
         actions_: The sorted actions.
 
-    >>> action = np.random.default_rng(0).integers(2, size=(200, 3))
-    >>> stock = action.cumsum(axis=1) - action  # action 1 costs 0.1, and pays 1 from then on
-    >>> episode, step = np.indices(action.shape).reshape(2, -1)
-    >>> X, y = stock.ravel(), (stock - 0.1 * action).ravel()
-    >>> SequentialLearner(random_state=0).fit(X, y, action.ravel(), episode, step).predict([0])
-    array([1])
+    Examples:
+        >>> action = np.random.default_rng(0).integers(2, size=(200, 3))
+        >>> stock = action.cumsum(axis=1) - action  # action 1 costs 0.1, and pays 1 from then on
+        >>> episode, step = np.indices(action.shape).reshape(2, -1)
+        >>> X, y = stock.ravel(), (stock - 0.1 * action).ravel()
+        >>> SequentialLearner(random_state=0).fit(X, y, action.ravel(), episode, step).predict([0])
+        array([1])
     """
 
     def __init__(

@@ -93,8 +93,9 @@ class Scores:
     Scores are added row by row, which pairs them. Two are of the same rows if they hold the same
     object as `rows`.
 
-    >>> Scores.of(np.array([1.0, 2.0, 4.0]), weights=np.array([2.0, 1.0, 1.0])).mean
-    np.float64(2.0)
+    Examples:
+        >>> Scores.of(np.array([1.0, 2.0, 4.0]), weights=np.array([2.0, 1.0, 1.0])).mean
+        np.float64(2.0)
     """
 
     values: np.ndarray

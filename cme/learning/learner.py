@@ -42,17 +42,6 @@ class PolicyLearner(BaseEstimator):
     otherwise. The policy is not refitted on the held-out rows, so `gain_` describes the very
     policy that `predict` applies.
 
-    >>> rng = np.random.default_rng(0)
-    >>> X = pd.DataFrame({"age": rng.integers(2, 8, 400) * 10})
-    >>> action = rng.choice(["call", "wait"], 400)
-    >>> y = (action == "call") * (X.age >= 60) + 0.1 * rng.normal(size=400)
-    >>> learner = PolicyLearner(policy="tree", cost={"call": 0.5}, random_state=0)
-    >>> print(learner.fit(X, y, action).to_sql())
-    CASE
-      WHEN "age" >= 60 THEN 'call'
-      ELSE 'wait'
-    END
-
     Args:
         greater_is_better: False minimises the outcome.
         random_state: Fixes every draw.
@@ -80,6 +69,18 @@ class PolicyLearner(BaseEstimator):
         cost_: An `Estimate` of the policy's mean cost a row.
         shares_: For labels and items, the share of the rows that gets each.
         holdout_: The positions of the held-out rows. It is not saved.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> X = pd.DataFrame({"age": rng.integers(2, 8, 400) * 10})
+        >>> action = rng.choice(["call", "wait"], 400)
+        >>> y = (action == "call") * (X.age >= 60) + 0.1 * rng.normal(size=400)
+        >>> learner = PolicyLearner(policy="tree", cost={"call": 0.5}, random_state=0)
+        >>> print(learner.fit(X, y, action).to_sql())
+        CASE
+          WHEN "age" >= 60 THEN 'call'
+          ELSE 'wait'
+        END
     """
 
     def __init__(

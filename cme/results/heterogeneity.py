@@ -20,18 +20,19 @@ NAMED = 5  # columns in the printed summary; `columns` has them all
 class Heterogeneity(Result):
     """The evidence against one effect for all.
 
-    >>> from cme import TreatmentEffect
-    >>> from evaluation.simulated.personal import WORLDS
-    >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
-    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).heterogeneity().differs
-    True
-
     Attributes:
         pvalue: Of the test that everyone has the same effect.
         calibration: For fifths of the rows by held-out prediction, the effect that was `predicted`
             and the one `found`, with its 95% interval.
         columns: Each column's `importance`, its share of what moves the predictions, and the
             `pvalue` for an effect that varies along it, adjusted for the number of columns.
+
+    Examples:
+        >>> from cme import TreatmentEffect
+        >>> from evaluation.simulated.personal import WORLDS
+        >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
+        >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).heterogeneity().differs
+        True
     """
 
     pvalue: float

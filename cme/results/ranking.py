@@ -36,17 +36,18 @@ class Gains(Protocol):
 class QiniCurve(Result):
     """A Qini curve. Gains are changes in the mean outcome over the whole population.
 
-    >>> from cme import TreatmentEffect
-    >>> from evaluation.simulated.personal import WORLDS
-    >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
-    >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).ranking().area.verdict
-    'better'
-
     Attributes:
         area: What targeting gains over treating at random, averaged over all shares.
         curve: By share treated: the `gain` over treating no one, the gain of a `random` choice,
             and their difference, the `advantage`. The bands (`lower`, `upper`, `advantage_lower`,
             `advantage_upper`) hold the whole curve at once, with probability `level`.
+
+    Examples:
+        >>> from cme import TreatmentEffect
+        >>> from evaluation.simulated.personal import WORLDS
+        >>> log = WORLDS["Nie-Wager B"].draw(500, seed=0)
+        >>> TreatmentEffect(random_state=0).fit(log.X, log.y, log.action).ranking().area.verdict
+        'better'
     """
 
     area: Estimate

@@ -84,6 +84,14 @@ class ReturnScorer:
         cross_check: False skips `SequentialEvaluator`.
         greater_is_better: Decides a comparison's verdict.
         random_state: Fixes every draw.
+
+    Examples:
+        >>> action = np.random.default_rng(0).integers(2, size=(100, 3))
+        >>> noise = np.random.default_rng(1).normal(size=(2, 100, 3))
+        >>> data = Trajectories(noise[0], action, action + 0.1 * noise[1])  # action 1 pays 1
+        >>> model = DeconfoundingModel(1, hidden=8, effort=0.01, random_state=0).fit(data)
+        >>> round(ReturnScorer(model, data, 3, cross_check=False, random_state=0).score(1).value)
+        3
     """
 
     def __init__(

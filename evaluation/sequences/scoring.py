@@ -42,6 +42,14 @@ class RolloutScorer:
         adjust: False leaves q out, and so gives the confounded score.
         greater_is_better: Decides a comparison's verdict.
         random_state: Fixes every draw. All agents get the same first states and noise.
+
+    Examples:
+        >>> action = np.random.default_rng(0).integers(2, size=(100, 3))
+        >>> noise = np.random.default_rng(1).normal(size=(2, 100, 3))
+        >>> data = Trajectories(noise[0], action, action + 0.1 * noise[1])  # action 1 pays 1
+        >>> model = DeconfoundingModel(1, hidden=8, effort=0.01, random_state=0).fit(data)
+        >>> round(RolloutScorer(model, data, random_state=0).score(1, horizon=2).value, 1)
+        1.0
     """
 
     def __init__(

@@ -20,9 +20,10 @@ class PersonalWorld:
     The columns are standard normal, or `uniform` on (0, 1). The noise has the standard deviation
     `noise`, and with `heavy_tails` it is Student's t on 3 degrees of freedom.
 
-    >>> world = WORLDS["Nie-Wager C"]
-    >>> world.effect(world.draw(3, seed=0).X)
-    array([1., 1., 1.])
+    Examples:
+        >>> world = WORLDS["Nie-Wager C"]
+        >>> world.effect(world.draw(3, seed=0).X)
+        array([1., 1., 1.])
     """
 
     baseline: Formula

@@ -12,36 +12,46 @@ plugins:
             show_source: false
             heading_level: 3
             merge_init_into_class: true
+            docstring_style: auto
             docstring_options:
-              warn_unknown_params: false
-              warn_missing_types: false
+              per_style_options:
+                google: &lenient { warn_unknown_params: false, warn_missing_types: false }
+                numpy: *lenient
+validation:
+  omitted_files: warn
+  anchors: warn
 nav:
   - Which method to use: index.md
-  - Guides:
+  - Did it work?:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
-      - Personal effects: personal-effects.md
       - Doses and slates: doses-and-slates.md
+  - For whom?:
+      - Personal effects: personal-effects.md
+  - What should I do?:
       - Learn a policy: learning.md
-      - Instruments and proxies: instruments.md
+  - Over many steps:
       - Whole episodes: episodes.md
       - Confounded sequences: sequences.md
       - Agents: agents.md
       - The published model: published-model.md
-      - Large logs: scale.md
-      - Coming from obp: obp.md
-      - Coming from EconML: econml.md
-      - Coming from d3rlpy: d3rlpy.md
+  - With a hidden confounder:
+      - Instruments and proxies: instruments.md
   - Reference:
       - Command line: command-line.md
       - Log files: files.md
       - Inputs and limits: inputs.md
+      - Large logs: scale.md
+      - Coming from obp: obp.md
+      - Coming from EconML: econml.md
+      - Coming from d3rlpy: d3rlpy.md
       - Method: method.md
       - The code: code.md
-      - Benchmarks: benchmarks.md
-      - Benchmarks of learned rules: benchmarks-learning.md
-      - Benchmarks of instruments: benchmarks-instruments.md
-      - Benchmarks of episodes: benchmarks-episodes.md
-      - Benchmarks of sequences: benchmarks-sequences.md
-      - Benchmarks of personal effects: benchmarks-personal.md
       - API: api.md
+  - Benchmarks:
+      - Values, effects and speed: benchmarks.md
+      - Personal effects: benchmarks-personal.md
+      - Learned rules: benchmarks-learning.md
+      - Episodes: benchmarks-episodes.md
+      - Sequences and agents: benchmarks-sequences.md
+      - Instruments and proxies: benchmarks-instruments.md

@@ -42,6 +42,12 @@ def test_docstring_examples_hold(module, tmp_path, monkeypatch):
     assert results.attempted and not results.failed
 
 
+@pytest.mark.parametrize("package", ["cme", "drl", "evaluation"])
+def test_the_api_page_lists_every_public_name(package):
+    listed = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert {f"{package}.{name}" for name in importlib.import_module(package).__all__} <= set(listed)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

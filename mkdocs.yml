@@ -41,6 +41,7 @@ nav:
       - Command line: command-line.md
       - Log files: files.md
       - Inputs and limits: inputs.md
+      - Plots: plots.md
       - Large logs: scale.md
       - Coming from obp: obp.md
       - Coming from EconML: econml.md

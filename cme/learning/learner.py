@@ -16,8 +16,8 @@ from cme import storage
 from cme.actions.slate import Slate, item_table
 from cme.data.columns import ColumnLike, Label, check_aligned, suggest, to_pandas
 from cme.data.given import Given
-from cme.data.log import Seed
-from cme.data.table import TableLike, is_dask
+from cme.data.log import Seed, gather
+from cme.data.table import TableLike, as_table, is_dask
 from cme.errors import Argument, InputError
 from cme.estimation.fitting import Encoded, best_model, check_log
 from cme.kernels import Kernel
@@ -212,6 +212,8 @@ class PolicyLearner(BaseEstimator):
         (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
         """
         cases = self._cases(X, item_features)
+        if is_dask(action):
+            action = gather(as_table(X), action=action)["action"]
         check_aligned(len(cases.x), action=action)
         return self.rule_.predict_proba(cases, action)
 

@@ -27,6 +27,10 @@ UNBOUNDED = (-np.inf, np.inf)
 _ALONE = (
     "Take one straight from a fitted estimator: a pickled estimate keeps nothing of the log's rows."
 )
+_DERIVED = (
+    "Weights, distributions and sensitivity come with a policy's value or a treatment's effect, "
+    "and not with what is derived from them, such as a ratio or a gain net of cost."
+)
 
 
 class Details(Protocol):
@@ -150,7 +154,8 @@ class Estimate(Result):
     @property
     def _details(self) -> Details:
         if self.details is None:
-            raise ValueError(f"This estimate holds a value alone. {_ALONE}")
+            cause = _ALONE if self.by_row is None else _DERIVED
+            raise ValueError(f"This estimate holds a value alone. {cause}")
         return self.details
 
     @property

@@ -121,6 +121,8 @@ def test_the_learner_reads_sharded_columns_as_it_does_gathered_ones(monkeypatch)
         learner = PolicyLearner(policy="tree", outcome_model="kernel", random_state=0)
         gains += numbers(learner.fit(t[["a", "b"]], t.y, t.action).gain_)
     np.testing.assert_allclose(*gains, rtol=1e-6)
+    chances = learner.predict_proba(t[["a", "b"]], t.action)
+    np.testing.assert_array_equal(chances, learner.predict(frame) == frame.action)
 
 
 def test_groups_stay_on_the_workers_and_widen_the_interval(gathers):

@@ -40,7 +40,7 @@ def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[
         gains, count = np.sort(net[:, 1] - net[:, 0])[::-1], int(budget / costs[1] * len(net))
         best = net[:, 0].mean() + gains[:count].clip(0).sum() / len(net)
         single = net[:, 0].mean() + max(gains.mean(), 0) * count / len(net)
-    rival = learner.lottery_ or {learner.best_single_: 1.0}
+    rival = learner.random_shares_ or {learner.best_single_: 1.0}
     others = net[:, learner.actions_.searchsorted(list(rival))] @ list(rival.values())
     truth = np.mean(net[np.arange(len(net)), chosen] - others)  # exactly 0 if the two are alike
     return record(learner.gain_over_single_, truth) | {

@@ -12,7 +12,7 @@ from cme.actions import Catalogue, Continuous, Slate
 from cme.errors import Argument, InputError
 from cme.features.adaptive import Geometry
 from cme.learning.basis import Basis
-from cme.learning.budget import Spending, best_lottery, price_for
+from cme.learning.budget import Spending, best_random_shares, price_for
 from cme.learning.objective import Objective
 from cme.learning.rules import Cases, DoseRule, RankingRule, item_scores
 from cme.policies import ActionDraws, GaussianPolicy, ParametricPolicy, PlackettLucePolicy
@@ -173,25 +173,25 @@ class RankingProblem:
         )
         return some, self._q(rows, np.tile(some, (len(rows), 1)), 0.0) * self.objective.model.scale
 
-    def lottery(
+    def random_shares(
         self, single: RankingRule, budget: float, case: Cases, rng: np.random.Generator
     ) -> np.ndarray:
         """Each item's share in the best way to spend the budget without reading the context.
         `single` is the best item within the budget, and `case` any one row."""
         at_any_cost = self.learn(single.basis, SINGLE_STEPS, rng)
         some, q = self._table(rng, *(rule.positions(case).item() for rule in (single, at_any_cost)))
-        shares = best_lottery(q.mean(axis=0), self.costs[some], budget)
+        shares = best_random_shares(q.mean(axis=0), self.costs[some], budget)
         return np.bincount(some, shares, len(self.costs))
 
     def learn_within(
         self, spending: Spending, pool: Cases, basis: Basis, rng: np.random.Generator
     ) -> RankingRule:
-        """Trains with cost at about its right price, and then tilts the scores to the budget."""
+        """Trains with cost at about its right price, and then shifts the scores to the budget."""
         shown, (some, q) = np.flatnonzero(self.space.shown), self._table(rng)
         price = price_for(q, Spending(self.costs[some], spending.budget, np.ones(len(q))))
         rule = self.learn(basis, STEPS, rng, price)
         scores = rule.scores(pool)
         # Where the budget binds, the search starts from scores that overspend it.
         start = np.ptp(scores[:, shown]) / (np.ptp(self.costs) or 1.0) * (price > 0)
-        tilt = start - price_for(scores + start * self.costs, spending)
-        return replace(rule, offsets=rule.offsets + tilt * self.costs)
+        shift = start - price_for(scores + start * self.costs, spending)
+        return replace(rule, offsets=rule.offsets + shift * self.costs)

@@ -87,7 +87,7 @@ def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.n
     return costs
 
 
-def best_lottery(averages: np.ndarray, costs: np.ndarray, budget: float) -> np.ndarray:
+def best_random_shares(averages: np.ndarray, costs: np.ndarray, budget: float) -> np.ndarray:
     """The shares in which to give actions out at random, so as to earn most within the budget.
 
     One constraint binds at most, so two actions are enough. An average of −∞ bars an action.

@@ -17,7 +17,7 @@ from cme.data.log import SAMPLE_ROWS
 from cme.errors import Argument, InputError
 from cme.learning.barred import barred_table
 from cme.learning.basis import Basis
-from cme.learning.budget import Spending, best_lottery, price_for
+from cme.learning.budget import Spending, best_random_shares, price_for
 from cme.learning.choices import Caution, DiscreteRule, TreeRule, ValueRule
 from cme.learning.evidence import Evidence
 from cme.learning.orderings import orderings
@@ -86,11 +86,11 @@ class DiscreteProblem:
         affordable = self.spending.costs <= self.spending.budget
         return int(np.lexsort([-self.evidence.averages, ~self._for_anyone, ~affordable])[0])
 
-    def lottery(self) -> np.ndarray:
+    def random_shares(self) -> np.ndarray:
         """Each action's share in the best way to spend the budget without reading the context."""
         usable = self._for_anyone | (np.arange(len(self.actions)) == self.best_single())
         averages = np.where(usable, self._averages(), -np.inf)
-        return best_lottery(averages, self.spending.costs, self.spending.budget)
+        return best_random_shares(averages, self.spending.costs, self.spending.budget)
 
     def _worth_personalising(self, table: np.ndarray, choices: np.ndarray) -> bool:
         """Whether by that table the choices beat the best action on average, where it is allowed.

@@ -27,13 +27,13 @@ SPENT = 0.9  # of a budget: with less spent, the user is told why
 @dataclass(frozen=True, eq=False)
 class Card:
     """What a policy does on the log. `actions` and their `shares` are None for doses and slates.
-    `lottery` holds the shares of the rival that ignores the context, if it mixes two actions."""
+    `random_shares` are those of the rival that ignores the context, if it mixes two actions."""
 
     actions: np.ndarray | None
     shares: np.ndarray | None
     best_single: Label
     safe_action: Label
-    lottery: dict[Label, float] | None = None
+    random_shares: dict[Label, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,14 +62,17 @@ class Verdict:
 
         chosen = [rule.predict(cases) for rule in (learned.rule, learned.single)]
         draws, spared = [ActionDraws(each[:, None]) for each in chosen], spent(chosen[1])
-        rival, lottery = "best single action", None
-        if learned.lottery is not None and len(used := np.flatnonzero(learned.lottery)) > 1:
+        rival, random_shares = "best single action", None
+        if (
+            learned.random_shares is not None
+            and len(used := np.flatnonzero(learned.random_shares)) > 1
+        ):
             assert actions is not None
             used = used[costs[used].argsort()]
-            mixed, chances, each = actions[used], learned.lottery[used], (len(rows), 1)
+            mixed, chances, each = actions[used], learned.random_shares[used], (len(rows), 1)
             draws[1] = ActionDraws(np.tile(mixed, each), np.tile(chances, each))
-            spared = np.full(len(rows), costs @ learned.lottery)
-            lottery = dict(zip(mixed.tolist(), chances.tolist(), strict=True))
+            spared = np.full(len(rows), costs @ learned.random_shares)
+            random_shares = dict(zip(mixed.tolist(), chances.tolist(), strict=True))
             rival = "budget spent at random"
         targets = (space.from_draws(each, rows) for each in draws)
         found = answer(judge, [Question.for_target(judge, judge.log, t) for t in targets])
@@ -88,13 +91,17 @@ class Verdict:
         scores = Scores.of(
             spent(everyone), None if log.groups is None else log.groups[pool], weights
         )
-        notes = _unspent(float(scores.mean), wanted, costs, lottery is not None)
+        notes = _unspent(float(scores.mean), wanted, costs, random_shares is not None)
         sound = Diagnostics(
             True, (), effective_size(weights), 0.0, notes=notes, assumption=LIKE_THE_LOG
         )
         one = chosen[1][0].copy() if np.ndim(chosen[1]) > 1 else chosen[1][0]
         card = Card(
-            actions, shares, one if cases.items is None else None, learned.safe_action, lottery
+            actions,
+            shares,
+            one if cases.items is None else None,
+            learned.safe_action,
+            random_shares,
         )
         return cls(
             card, gain, over_single, Estimate.of(scores, sound, "cost a row", bounds=(0.0, np.inf))

@@ -60,10 +60,10 @@ class PolicyLearner(BaseEstimator):
         rule_: The policy. A tree prints as its questions.
         gain_: An `Estimate` of the policy minus the log, net of cost, on the held-out rows. With
             `greater_is_better=False` an improvement is negative.
-        gain_over_single_: The same against the best policy that ignores the context: `lottery_`
-            if there is one, and else `best_single_` for everyone.
+        gain_over_single_: The same against the best policy that ignores the context:
+            `random_shares_` if there is one, and else `best_single_` for everyone.
         best_single_: The best action to give everyone, within the budget.
-        lottery_: If a budget is better spent at random than on one action for all, the two
+        random_shares_: If a budget is better spent at random than on one action for all, the two
             actions' shares in that, as a dict with the cheaper first. Otherwise None.
         columns_: The columns that `predict` reads: for a tree, only those that it asks about.
         cost_: An `Estimate` of the policy's mean cost a row.
@@ -187,7 +187,7 @@ class PolicyLearner(BaseEstimator):
         self.gain_, self.gain_over_single_ = verdict.gain, verdict.gain_over_single
         self.cost_, self.best_single_ = verdict.cost, card.best_single
         self.actions_, self.safe_action_ = card.actions, card.safe_action
-        self.lottery_ = card.lottery
+        self.random_shares_ = card.random_shares
         self.shares_ = None if card.shares is None else pd.Series(card.shares, card.actions)
         return self
 

@@ -116,12 +116,12 @@ class Wanted:
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """The `rule`, and the best that gives everyone one action. Under a budget, `lottery` holds
-    each action's share in the best way to give them out at random."""
+    """The `rule`, and the best that gives everyone one action. Under a budget, `random_shares`
+    holds each action's share in the best way to give them out at random."""
 
     rule: Rule
     single: Rule
-    lottery: np.ndarray | None = None
+    random_shares: np.ndarray | None = None
     safe_action: Label = None
 
 
@@ -174,7 +174,7 @@ class Lesson:
         if wanted.budget is None:
             return Learned(problem.learn(basis, STEPS, rng), single)
         rule = problem.learn_within(spending, self.cases, basis, rng)
-        return Learned(rule, single, problem.lottery(single, budget, self.cases[:1], rng))
+        return Learned(rule, single, problem.random_shares(single, budget, self.cases[:1], rng))
 
     def _discrete(
         self,
@@ -197,8 +197,8 @@ class Lesson:
             else problem.value_rule(basis, wanted.policy == "kernel", rng)
         )
         single = TreeRule(space.levels, {}, Decision(problem.best_single()))
-        lottery = None if wanted.budget is None else problem.lottery()
-        return Learned(rule, single, lottery, space.levels[safe])
+        random_shares = None if wanted.budget is None else problem.random_shares()
+        return Learned(rule, single, random_shares, space.levels[safe])
 
     def shipped(self, rule: Rule) -> tuple[Contexts, Rule]:
         """What is kept of a rule and its columns: for a tree, only those that it asks about."""

@@ -39,10 +39,10 @@ class RuleFindings:
     def single(self) -> str:
         """The best policy that ignores the context."""
         best = self.learner.best_single_
-        if lottery := self.learner.lottery_:
-            cheap, dear = lottery
+        if random_shares := self.learner.random_shares_:
+            cheap, dear = random_shares
             rest = f", else “{label_text(cheap)}”" * (cheap != self.learner.safe_action_)
-            return f"“{label_text(dear)}” for a random {lottery[dear]:.1%}{rest}"
+            return f"“{label_text(dear)}” for a random {random_shares[dear]:.1%}{rest}"
         if self.learner.actions_ is not None:
             return f"“{label_text(best)}” for everyone"
         doses = ", ".join(map(_short, np.ravel(best)))
@@ -56,7 +56,7 @@ class RuleFindings:
 
     @property
     def is_single(self) -> bool:
-        return list(self.given) == [self.learner.best_single_] and not self.learner.lottery_
+        return list(self.given) == [self.learner.best_single_] and not self.learner.random_shares_
 
     def _rule_in_brief(self) -> str:
         parts = [f"“{label_text(a)}” to {share:.1%}" for a, share in self.given.items()]
@@ -143,7 +143,9 @@ class RuleFindings:
 
     def to_dict(self) -> dict[str, Any]:
         learner, rule = self.learner, self.rule
-        lottery = learner.lottery_ and {label_text(a): p for a, p in learner.lottery_.items()}
+        random_shares = learner.random_shares_ and {
+            label_text(a): p for a, p in learner.random_shares_.items()
+        }
         return {
             "rule": str(rule),
             "sql": rule.sql(DIALECTS[self.dialect]) if isinstance(rule, TreeRule) else None,
@@ -152,7 +154,7 @@ class RuleFindings:
             "gain": learner.gain_.to_dict(),
             "gain_over_single": learner.gain_over_single_.to_dict(),
             "best_single": learner.best_single_,
-            "lottery": lottery,
+            "random_shares": random_shares,
             "cost": {"value": learner.cost_.value, "interval": learner.cost_.interval()},
             "budget": learner.budget,
             "rows": len(self.log.outcome),

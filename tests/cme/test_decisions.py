@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 import cme
 from cme import PolicyEvaluator, PolicyLearner
 from cme.learning import ascent, training
-from cme.learning.budget import best_lottery
+from cme.learning.budget import best_random_shares
 from evaluation.simulated.decisions import Customers, Marketplace
 
 rng, n = np.random.default_rng(1), 600
@@ -68,21 +68,25 @@ def test_a_budget_goes_to_those_who_gain_most(policy):
     assert 0.19 <= called.mean() <= 0.2 and effect[called].mean() > 0.8
     truth, gain = -np.mean((effect - 0.1) * (called - 0.2)), found.gain_over_single_
     assert found.best_single_ == "wait" and not found.cost_.diagnostics.notes
-    assert found.lottery_ == pytest.approx({"wait": 0.8, "call": 0.2}) and "random" in gain.name
+    assert (
+        found.random_shares_ == pytest.approx({"wait": 0.8, "call": 0.2}) and "random" in gain.name
+    )
     assert abs(gain.value - truth) < 2.5 * gain.stderr < 0.2 * np.mean(effect - 0.1)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_best_lottery_solves_its_linear_programme(seed):
+def test_the_best_random_shares_solve_its_linear_programme(seed):
     averages, costs = np.random.default_rng(seed).random((2, 6))
     averages, budget = averages + costs, np.median(costs)
     best = linprog(-averages, [costs], [budget], np.ones((1, 6)), [1]).x
-    assert best_lottery(averages, costs, budget) == pytest.approx(best)
+    assert best_random_shares(averages, costs, budget) == pytest.approx(best)
 
 
 def test_a_budget_that_is_left_is_explained():
     dear = learner(policy="tree", cost={"call": 2}, budget=0.5).fit(X[:200], y[:200], action[:200])
-    assert "None of the budget is spent: no more spending" in str(dear) and dear.lottery_ is None
+    assert (
+        "None of the budget is spent: no more spending" in str(dear) and dear.random_shares_ is None
+    )
     dear.set_params(budget=500).fit(X[:200], y[:200], action[:200], randomized=True)
     assert "If it is a total" in str(dear) and "assigned at random" in str(dear.gain_)
     coarse = learner(cost={"call": 0.1}, budget=0.01).fit(X[["town"]], y - X.pay, action)
@@ -225,7 +229,7 @@ def test_items_keep_to_a_budget(fitted):
     chosen = fitted["item"].predict(X)
     assert 0.23 < np.mean(items[chosen, 1] > 0) <= 0.25
     assert np.mean(X.pay * items[chosen, 0] + items[chosen, 1]) > 0.6
-    (cheap, _), (dear, share) = fitted["item"].lottery_.items()
+    (cheap, _), (dear, share) = fitted["item"].random_shares_.items()
     assert items[cheap, 1] <= 0 < items[dear, 1] and share == pytest.approx(0.25)
 
 

@@ -12,7 +12,7 @@ demo-drl: .venv/.drl
 	$(BIN)/python -m evaluation.sequences.demo
 
 test: .venv/.dev
-	$(ONE_THREAD) $(BIN)/pytest -q -n 2
+	$(ONE_THREAD) PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

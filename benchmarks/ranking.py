@@ -32,14 +32,15 @@ def slots(slates: np.ndarray, n_candidates: int) -> np.ndarray:
     return np.eye(n_candidates, dtype=np.float32)[slates].reshape(len(slates), -1)
 
 
-def pseudo_inverse(world: Ranking) -> np.ndarray:
+def pseudo_inverse(world: Ranking, draws: int) -> np.ndarray:
     """Γ⁺ of Swaminathan et al. (2017), from the true logger's slates."""
     rng, count, moment = np.random.default_rng(0), len(world.scores), 0.0
     for _ in range(20):
         drawn = slots(
-            draw_slates(np.tile(world.scores, (10_000, 1)), world.target.shape[1], rng)[0], count
+            draw_slates(np.tile(world.scores, (draws // 20, 1)), world.target.shape[1], rng)[0],
+            count,
         )
-        moment = moment + (drawn.T @ drawn).astype(float) / 200_000
+        moment = moment + (drawn.T @ drawn).astype(float) / draws
     return np.linalg.pinv(moment, rcond=1e-9, hermitian=True)
 
 
@@ -53,9 +54,9 @@ def main() -> None:
     files = options.file or (sorted((options.data / "mq2008").glob("*.gz")) if options.data else [])
     parts = [read_letor(file) for file in files] or [made_up_mslr()]
     documents, rows = Documents(*map(np.concatenate, zip(*parts, strict=True))), []
-    for metric in options.only or ["ndcg", "err"]:
+    for metric in options.only or ["ndcg", "err"][options.quick :]:
         world = Ranking(documents, options.candidates, options.length, metric=metric)
-        truth, inverse = world.value(), pseudo_inverse(world)
+        truth, inverse = world.value(), pseudo_inverse(world, 2000 if options.quick else 200_000)
         for seed in seeds(options, 30):
             log = world.draw(200 if options.quick else options.rows, seed)
             # A query is described by its candidates' mean features.

@@ -62,6 +62,7 @@ def main() -> None:
     n, parts = 300 if options.quick else 5000, options.only or ["alpha", "size"]
     settings = [(n, alpha) for alpha in (-0.9, -0.3, 0.3, 0.9) if "alpha" in parts]
     settings += [(size, -0.3) for size in (n // 10, n // 3) if "size" in parts]
+    settings = settings[1::3] if options.quick else settings
     runs = pd.DataFrame(
         [run(*s, seed, not options.ours_only) for s in settings for seed in seeds(options, 30)]
     )

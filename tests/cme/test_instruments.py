@@ -149,6 +149,7 @@ def test_the_offer_is_adjusted_for_the_context(offer):
 def test_the_interval_ends_where_the_anderson_rubin_test_rejects(offer, level):
     effect, outcome = offer.effect_, offer.intention_to_treat_.scores
     critical = student.ppf((1 + level) / 2, effect.degrees_of_freedom)
+    critical *= effect.stderr / effect.sampling_error  # the allowance for bias
     for end in effect.interval(level):
         left = outcome - end * offer.compliers_.share.scores
         assert abs(left.mean()) / left.std() * 1500**0.5 == pytest.approx(critical, rel=0.03)

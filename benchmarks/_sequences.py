@@ -39,7 +39,7 @@ def options(
     """Parse the command line, and put torch on one thread."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="one tiny run, to see that it works")
-    parser.add_argument("--data", type=Path, help="a folder with mnist/mnist_5k.npz")
+    parser.add_argument("--data", type=Path, help="a folder with mnist/ and sepsis/")
     parser.add_argument("--models", type=Path, help="keep fits here, for other runs to reuse")
     parser.add_argument("--figures", type=Path, help="write figures here")
     parser.add_argument("--worlds", nargs="+", default=list(worlds), choices=worlds)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -125,6 +126,7 @@ def agents(run: EpisodicRun, scored: dict[str, Scored]) -> dict[str, float]:
 
 def main() -> None:
     args = options(__doc__, [*TRAITS, "sepsis"])
+    warnings.filterwarnings("ignore", "'income' lies well outside")  # a few of 20,000 normal draws
     models, played = [], []
     for world in (world for world in args.worlds if args.data or world != "sepsis"):
         runs = [EpisodicRun(world, seed, args) for seed in args.seeds]

@@ -10,6 +10,8 @@ if _missing := [name for name in ("torch", "gymnasium", "safetensors") if not fi
     )
 
 with warnings.catch_warnings():  # some dependencies add filters as they are imported
+    import sympy  # noqa: F401  # torch would import it during the first fit
+
     from drl import envs
     from drl.actor_critic import ActorCritic
     from drl.models import AssumptionWarning, DeconfoundingModel, PaperModel, SequenceModel

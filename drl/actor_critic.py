@@ -156,7 +156,8 @@ class ActorCritic(Stored):
         observations : an array, or a table with the context's columns.
         state : the memory from the last step, with a row for each episode; None at the first.
         episode : a label for each observation. Episodes may then end, begin and change places.
-        taken : the actions that were carried out at the last step, if not the agent's own.
+        taken : the actions that were carried out at the last step, if not the agent's own; one
+            for each observation. That of a new episode is ignored.
         """
         now = self._situation(observations, state, episode, taken)
         action = self._act(now.state, now.belief)
@@ -216,8 +217,10 @@ class ActorCritic(Stored):
         taken: ArrayLike | None = None,
     ) -> Situation:
         check_is_fitted(self, "history_")
-        seen = self.model_._observations(observations)
-        return situation(self.model_.network_, seen, state, episode, taken)
+        world = self.model_.network_
+        if getattr(observations, "shape", ())[:1] == (0,):  # the last episode has ended
+            return situation(world, np.zeros((0, *world.observations.shape)), None, None, None)
+        return situation(world, self.model_._observations(observations), state, episode, taken)
 
     def _inputs(self, state: Tensor, belief: Tensor) -> tuple[Tensor, Tensor]:
         world = self.model_.network_

@@ -58,7 +58,11 @@ class ContextColumn:
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(n, features), with NaN for a gap."""
         if set(self.features) <= set(table.columns):
-            return table[self.features].astype("Float64").to_numpy(float, na_value=np.nan)
+            try:
+                return table[self.features].astype("Float64").to_numpy(float, na_value=np.nan)
+            except (TypeError, ValueError) as error:
+                message = f"The column {self.name!r} must hold numbers, as it does in the log."
+                raise ValueError(message) from error
         if self.name not in table.columns:
             raise ValueError(f"The table lacks the context column {self.name!r}. Add it.")
         known = [str(level) for level in self.levels or ()]

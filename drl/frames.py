@@ -34,7 +34,11 @@ def check_columns(
             raise ValueError(f"There is no column {name!r}. The table has {list(frame.columns)}.")
         if names.count(name) > 1:
             raise ValueError(f"The column {name!r} is named twice. Give each column one role.")
-        bad = frame[name].isin([np.inf, -np.inf]) | (frame[name].isna() & (name in whole))
+        if frame[name].ndim > 1:
+            raise ValueError(f"The table has several columns named {name!r}. Keep one.")
+        bad = frame[name].isna() & (name in whole)
+        if frame[name].dtype.kind == "f":
+            bad |= frame[name].isin([np.inf, -np.inf])
         if bad.any():
             raise ValueError(
                 f"The column {name!r} is {'missing or ' * (name in whole)}infinite in {bad.sum()} "

@@ -11,7 +11,9 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from sklearn.base import BaseEstimator
@@ -34,6 +36,13 @@ def _checksum(header: str, tensors: dict[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
+def _plain(value: Any) -> Any:
+    """What JSON lacks. A generator is spent by the fit, so it is stored as no seed."""
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return None
+    return str(value) if isinstance(value, torch.device) else value.item()
+
+
 class Stored(BaseEstimator, ABC):
     """An estimator whose fitted state is one network, a history, and a little JSON."""
 
@@ -50,7 +59,7 @@ class Stored(BaseEstimator, ABC):
         if not target.parent.is_dir():
             raise FileNotFoundError(f"Cannot save {path}: its folder does not exist. Create it.")
         header = {"format_version": FORMAT_VERSION} | self._header()
-        text = json.dumps(header, default=lambda number: number.item())
+        text = json.dumps(header, default=_plain)
         tensors = {name: t.cpu().contiguous().clone() for name, t in self._tensors().items()}
         content = save(tensors, {_KEY: text, _CHECKSUM: _checksum(text, tensors)})
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
@@ -84,7 +93,7 @@ class Stored(BaseEstimator, ABC):
             if checked and metadata[_CHECKSUM] != _checksum(metadata[_KEY], tensors):
                 raise ValueError(f"{path} is damaged: it does not match its checksum.")
             if header["kind"] != cls.__name__:
-                raise ValueError(f"{path} holds a {header['kind']}: use {header['kind']}.load.")
+                raise ValueError(f"{path} holds no {cls.__name__}: use {header['kind']}.load.")
             return cls._rebuild(header, tensors, device)
         except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or was not written by save().") from error

@@ -48,9 +48,11 @@ def situation(
         return opening
     last, belief, last_features, action = rows.nan_to_num().split(sizes, 1)
     if taken is not None:
-        action = world.actions(taken)
-        if action.shape != (len(seen), sizes[-1]):
+        given = np.asarray(taken, object)
+        if given.shape != (len(seen), *world.actions.shape):
             raise ValueError(f"taken must hold one action for each of the {len(seen)} episodes.")
+        # An episode that is new has taken none, so its entry is ignored.
+        action[known[:, 0]] = world.actions(given[known[:, 0].cpu().numpy()].tolist())
     if kept and np.isnan(seen).any():
         features = coder(seen, coder.carried(last_features))
     state = world.track(features, (last, action))
@@ -85,6 +87,7 @@ def _warn_of_range(world: Dynamics, seen: Array, features: Tensor) -> None:
         name = repr(world.layout.columns[j]) if world.layout.columns else f"Coordinate {j}"
         warnings.warn(
             f"{name} lies well outside its logged range, {scaler.low[j]:.4g} to "
-            f"{scaler.high[j]:.4g}, so the agent is guessing. Check its units.",
+            f"{scaler.high[j]:.4g}, in {int(beyond[:, j].sum()):,} of {len(seen):,} rows, where "
+            "the agent is guessing. Check its units.",
             stacklevel=5,
         )

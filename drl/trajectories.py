@@ -15,9 +15,7 @@ from drl.context import ContextColumn, encode, named
 from drl.frames import check_columns, check_steps, endings
 
 Array = NDArray[Any]
-_MARKED = (
-    64  # checksums, and coordinates in each: enough to tell the share that two logs have alike
-)
+_MARKED = 64  # checksums, and coordinates in each: enough to tell how far two logs overlap
 
 
 class LoggedSteps(NamedTuple):

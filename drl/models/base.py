@@ -201,6 +201,8 @@ class SequenceModel(Stored):
 
     def _observations(self, observations: ArrayLike, steps: bool = False) -> Array:
         coder, table = self._fitted().observations, self.network_.layout.table
+        if isinstance(observations, pd.Series) and table and table[0].name in observations:
+            observations = pd.DataFrame([observations])  # one row of a table
         if isinstance(observations, pd.DataFrame) and table:
             observations = context.encode(table, observations)
         return coder.check(observations, steps)

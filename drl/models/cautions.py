@@ -13,6 +13,12 @@ ENDINGS_IGNORED = (
     "is taken as cut off, and an agent will not mind ending one. If episodes end, as by death or "
     "leaving, name the terminal column."
 )
+TIMED_ENDINGS = (
+    "Every episode that reaches the last step is marked as terminal there, but the context does "
+    "not show the step, so the model spreads those endings over all steps. If the episodes were "
+    "only cut off, do not mark them. If they do end then, add the step to the context."
+)
+_AT_THE_LIMIT = 20  # episodes; so many do not all end at one step by chance
 _FAR = 10  # ranges of the other rewards; heavy tails seldom leave such a gap
 _FEW = 0.002  # the share of the rows that can count as strays
 
@@ -24,6 +30,8 @@ def warn_of(data: Trajectories, learns_endings: bool) -> None:
         messages.append(ENDINGS_IGNORED)
     if data.ends and not learns_endings:
         messages.append("This model ignores endings. DeconfoundingModel learns them.")
+    elif ends_unseen(data):
+        messages.append(TIMED_ENDINGS)
     if not np.ptp(rewards):
         worth = "only an episode's length tells actions apart" if data.ends else "no action can win"
         messages.append(f"Every reward is {rewards[0]:g}, so {worth}. Check the outcome column.")
@@ -41,6 +49,17 @@ def warn_of(data: Trajectories, learns_endings: bool) -> None:
 def ignores_endings(data: Trajectories) -> bool:
     """Whether some sequences stop early, and the log does not say why."""
     return data.terminal is None and bool(np.ptp(data.lengths))
+
+
+def ends_unseen(data: Trajectories) -> bool:
+    """Whether a limit on the length is marked as an ending, which no column foretells."""
+    last, seen = data.position == data.lengths.max() - 1, data.rows.observations
+    if last.all() or last.sum() < _AT_THE_LIMIT or not data.ended[last].all():
+        return False
+    if seen.ndim > 2:
+        return True
+    final, others = seen[last], seen[~data.ended]
+    return not ((final.min(0) > others.max(0)) | (final.max(0) < others.min(0))).any()
 
 
 def _strays(rewards: Array) -> Array:

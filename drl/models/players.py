@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from drl.models.dynamics import Dynamics
 from drl.networks import Draws
 from drl.trajectories import Array
 
-AgentLike = Agent | Callable[[Any], ArrayLike] | ArrayLike | None
+AgentLike = Agent | Callable[[Any], ArrayLike] | ArrayLike | Mapping[Any, float] | None
 
 
 def remembers(agent: Any) -> bool:
@@ -50,7 +50,10 @@ class Player:
         """An action for each observation, or a row of probabilities in the labels' sorted order."""
         layout, answer = self.network.layout, self._call(seen)
         shape, levels, n = tuple(layout.action_shape), layout.levels or [], len(seen)
-        if isinstance(answer, pd.DataFrame) and levels and answer.shape[1] > 1:
+        labelled = isinstance(answer, pd.DataFrame) and answer.shape[1] > 1
+        if levels and (isinstance(answer, Mapping) or self._is_mix(levels)):
+            answer, labelled = pd.DataFrame(dict(answer), index=range(n)), True
+        if levels and labelled:
             if unknown := [label for label in answer.columns if label not in levels]:
                 raise ValueError(
                     f"The action {unknown[0]!r} is not among the logged ones, {levels}."
@@ -58,6 +61,11 @@ class Player:
             answer = answer.reindex(columns=levels, fill_value=0)
         chosen = np.asarray(answer)
         chosen = np.array(chosen.tolist()) if chosen.dtype == object else chosen
+        if chosen.dtype == object:
+            raise ValueError(
+                f"The policy gave {str(answer)[:60]}, which is neither actions nor probabilities. "
+                "Pass an agent, one action, or a function that answers for every row."
+            )
         if chosen.shape == shape:
             return np.broadcast_to(chosen, (n, *shape)).copy()
         if chosen.size == n * np.prod(shape):
@@ -72,6 +80,10 @@ class Player:
             raise ValueError(f"The probabilities of {levels} must be at least 0, and sum to 1.")
         return np.broadcast_to(chosen, (n, len(levels))).astype(float)
 
+    def _is_mix(self, levels: list[Any]) -> bool:
+        """Whether the policy is a series of chances by label, as `value_counts` gives."""
+        return isinstance(self.agent, pd.Series) and len(self.agent) <= len(levels)
+
     def _call(self, seen: Array) -> Any:
         agent, layout = self.agent, self.network.layout
         if remembers(agent):
@@ -83,11 +95,11 @@ class Player:
             return agent
         try:
             return agent(layout.as_table(seen) if self.tables else seen)
-        except (LookupError, AttributeError, pd.errors.InvalidIndexError) as error:
+        except (LookupError, AttributeError, ValueError, pd.errors.InvalidIndexError) as error:
             given = f"a NumPy array of shape {seen.shape}"
             if self.tables and layout.table:
                 given = f"a table with the columns {[column.name for column in layout.table]}"
             elif layout.columns:
                 given += f", with the columns {layout.columns}"
-            error.add_note(f"An agent is given {given}.")
+            error.add_note(f"An agent is given {given}, and answers for all rows at once.")
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from cme import Estimate, SequentialEvaluator
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, rounded
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.cautions import ENDINGS_IGNORED, ignores_endings
+from drl.models.cautions import ENDINGS_IGNORED, TIMED_ENDINGS, ends_unseen, ignores_endings
 from drl.models.ensemble import Ensemble
 from drl.models.players import AgentLike, Player, remembers
 from drl.models.returns import ImaginedReturns, imagine_returns
@@ -79,8 +80,9 @@ class ReturnScorer:
         model: Gives the states and the strata, and the ensemble if it is one.
         data: Gives the first states and the cross-check; best held out from the model.
         horizon: The steps that a return counts.
-        refit: Learn the ensemble anew from `data`. An agent that trained in `model` needs this, as
-            it has learned the model's errors too. A model that is no ensemble is always refitted.
+        refit: Learn the ensemble anew from `data`, for every policy. Without it, that is done only
+            for an agent that trained in `model`, as it has learned the model's errors too, and for
+            a model that is no ensemble.
         cross_check: False skips `SequentialEvaluator`.
         greater_is_better: Decides a comparison's verdict.
         random_state: Fixes every draw.
@@ -105,7 +107,16 @@ class ReturnScorer:
         greater_is_better: bool = True,
         random_state: int | None = None,
     ) -> None:
-        _require_model(model, data)
+        if not isinstance(model, DeconfoundingModel):
+            raise TypeError(
+                "Scoring needs a DeconfoundingModel. The agent itself may come from any."
+            )
+        model._fitted(data)
+        if model.network_.ends and data.terminal is None:
+            raise ValueError(
+                "The model has learned endings, but this log marks none. Give it the same terminal "
+                "column as the log that the model was fitted on."
+            )
         require_counts(horizon=horizon)
         self.model, self.data, self.horizon = model, data, horizon
         self.refit, self.cross_check, self.greater_is_better = refit, cross_check, greater_is_better
@@ -113,6 +124,8 @@ class ReturnScorer:
 
     def score(self, policy: AgentLike, name: str = "policy") -> ModelReturn:
         """The mean return from the log's first states. None is the logger, who sees strata."""
+        if self._flatters(policy):
+            return self._impartial.score(policy, name)
         imagined = self._imagine(policy)
         # The members all smooth alike where the log is thin, which their spread cannot show. So
         # allow for the noise that weighing the actions, with no smoothing, would add.
@@ -128,9 +141,9 @@ class ReturnScorer:
 
     def compare(self, policy: AgentLike, baseline: AgentLike = None) -> ModelReturn:
         """`policy` minus `baseline`, which is the logger by default."""
-        return self.score(policy) - self.score(
-            baseline, "logger" if baseline is None else "baseline"
-        )
+        scorer = self._impartial if self._flatters(policy) or self._flatters(baseline) else self
+        name = "logger" if baseline is None else "baseline"
+        return scorer.score(policy) - scorer.score(baseline, name)
 
     @cached_property
     def judge(self) -> DeconfoundingModel:
@@ -157,6 +170,24 @@ class ReturnScorer:
             )
 
     @cached_property
+    def _impartial(self) -> ReturnScorer:
+        """The same, with `refit`."""
+        other = copy.copy(self)
+        other.refit = True
+        for fitted in ("judge", "evaluator"):
+            vars(other).pop(fitted, None)
+        return other
+
+    def _flatters(self, policy: AgentLike) -> bool:
+        """Whether the policy trained in the ensemble that would judge it, and `data` is new."""
+        return (
+            not self.refit
+            and isinstance(self.model.network_, Ensemble)
+            and _trained_on(policy, self.model.fingerprint_)
+            and not _trained_on(policy, self.data.fingerprint)
+        )
+
+    @cached_property
     def _first(self) -> torch.Tensor:
         states = self.model.row_states(self.data.head(1))
         return torch.as_tensor(states, device=self.model.network_.starts.device)
@@ -179,6 +210,10 @@ class ReturnScorer:
             flaws.append(
                 "The agent was trained on these episodes, which flatters it. Score it on others."
             )
+        if ends_unseen(self.data):
+            flaws.append(TIMED_ENDINGS)
+        if self.data.ends and not self.judge.network_.ends:
+            flaws.append("These episodes end, and the model's never did. Fit it with terminal.")
         if ignores_endings(self.data):
             doubts.append(ENDINGS_IGNORED)
         if self.horizon > (longest := self.data.lengths.max()):
@@ -240,27 +275,19 @@ def score_returns(
 ) -> ModelReturn:
     """The mean return of an episode under `policy`, endings included. See `ReturnScorer`.
 
-    `policy` is an agent, a fitted learner, one action, None for the logger, or a function of the
-    context's columns that gives actions or probabilities. An agent that trained in `model` is
-    judged by an ensemble that is fitted to `data` alone.
+    `policy` is an agent, a fitted learner, one action, a dictionary of each action's chance, None
+    for the logger, or a function of the context's columns that gives actions or probabilities. An
+    agent that trained in `model` is judged by an ensemble that is fitted to `data` alone.
     """
-    _require_model(model, data)
     scorer = ReturnScorer(
         model,
         data,
         horizon,
-        refit=_trained_on(policy, model.fingerprint_) and not _trained_on(policy, data.fingerprint),
         cross_check=cross_check,
         greater_is_better=aim(greater_is_better, policy),
         random_state=random_state,
     )
     return scorer.score(policy, "logger" if policy is None else "policy")
-
-
-def _require_model(model: DeconfoundingModel, data: Trajectories) -> None:
-    if not isinstance(model, DeconfoundingModel):
-        raise TypeError("Scoring needs a DeconfoundingModel. The agent itself may come from any.")
-    model._fitted(data)
 
 
 def _trained_on(policy: AgentLike, fingerprint: list[int]) -> bool:

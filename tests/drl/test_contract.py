@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -82,6 +84,17 @@ def test_agents_train_act_and_reload(any_fit, make, tmp_path):
     for other in (ActorCritic.load(tmp_path / "agent"), clone(agent).fit(model)):
         np.testing.assert_equal(play(other), play(agent))
     assert model.rollout(data[:9], agent, 3).actions.shape == (9, 3, *actions.shape[1:])
+
+
+def test_importing_and_fitting_leave_the_warning_filters_as_they_were():
+    script = (
+        "import numpy as np, warnings; before = warnings.filters[:]; import drl;"
+        "data = drl.Trajectories(*np.random.default_rng(0).normal(size=(3, 50, 3)));"
+        "model = drl.DeconfoundingModel(1, hidden=2, effort=0.001).fit(data);"
+        "drl.ActorCritic(n_iterations=1, horizon=1).fit(model);"
+        "print([entry for entry in warnings.filters if entry not in before])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
 def test_other_data_is_refused(model, log, ragged):

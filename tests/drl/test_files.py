@@ -1,5 +1,6 @@
 """Stored files: those of version 1, and the safety of new ones."""
 
+import copy
 import json
 import runpy
 import stat
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from drl import ActorCritic, DeconfoundingModel
 
@@ -53,6 +55,14 @@ def test_saving_keeps_permissions_and_links_and_leaves_nothing_behind(old, tmp_p
     assert link.is_symlink()
     assert sorted(tmp_path.iterdir()) == [link, path]
     assert DeconfoundingModel.load(path).diagnostics_ == old.diagnostics_
+
+
+def test_a_generator_and_a_device_can_be_saved(old, tmp_path):
+    model = copy.copy(old).set_params(
+        random_state=np.random.default_rng(), device=torch.device("cpu")
+    )
+    model.save(tmp_path / "model")
+    assert DeconfoundingModel.load(tmp_path / "model").random_state is None
 
 
 def test_a_folder_is_called_one(old, tmp_path):

@@ -75,6 +75,22 @@ def test_endings_that_are_not_marked_are_noticed():
     assert any("seem to end rather than to be cut off" in str(w.message) for w in caught)
 
 
+@pytest.mark.parametrize(("columns", "warned"), [(["x"], True), (["x", "left"], False)])
+def test_endings_at_a_fixed_step_need_that_step_in_the_context(columns, warned, recwarn):
+    frame = table([4] * 30, left=[3, 2, 1, 0] * 30).eval("done = left == 0")
+    warn_of(Trajectories.from_frame(frame, context=columns, terminal="done", **ROLES), True)
+    assert ["add the step" in str(w.message) for w in recwarn] == [True] * warned
+
+
+def test_arrow_text_is_read_and_a_doubled_column_is_refused():
+    frame = table([2, 2], ward=list("abab"))
+    arrow = frame.convert_dtypes(dtype_backend="pyarrow")
+    read = [Trajectories.from_frame(f, context=["x", "ward"], **ROLES) for f in (frame, arrow)]
+    np.testing.assert_equal(*(tuple(data.rows) for data in read))
+    with pytest.raises(ValueError, match="several columns named 'x'"):
+        Trajectories.from_frame(frame[[*frame, "x"]], context=["x"], **ROLES)
+
+
 @pytest.mark.parametrize(
     ("rewards", "message"),
     [

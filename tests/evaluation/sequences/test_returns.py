@@ -145,10 +145,28 @@ def test_forms_of_one_policy_tie_and_bad_ones_are_refused(model, held):
     scorer = ReturnScorer(model, held, 2, cross_check=False, random_state=0)
     tie = scorer.compare(lambda X: pd.DataFrame({2: X.health * 0 + 1.0, 0: 0.0}), 2)
     assert (tie.value, tie.stderr) == (0, 0)
+    for mix in ({2: 0.9, 0: 0.1}, pd.Series({2: 0.9, 1: 0.0, 0: 0.1})):
+        assert scorer.compare(mix, [0.1, 0, 0.9]).value == 0
+    with pytest.raises(ValueError, match="neither actions nor probabilities"):
+        scorer.score(lambda X: None)
     with pytest.raises(ValueError, match="sum to 1"):
         scorer.score(lambda X: np.ones((len(X), 3)))
     with pytest.raises(KeyError, match=r"table with the columns \['health'\]"):
         scorer.score(lambda X: X["diabetic"])
+
+
+def test_a_log_without_the_models_endings_is_refused(model, held):
+    unmarked = Trajectories(held.observations, held.actions, held.rewards, held.lengths)
+    with pytest.raises(ValueError, match="this log marks none"):
+        ReturnScorer(model, unmarked)
+
+
+def test_a_limit_on_the_length_that_is_marked_as_an_ending_spoils_a_return(model, held):
+    parts = held.observations, held.actions, held.rewards, held.lengths
+    marked = Trajectories(*parts, terminal=np.ones(len(held)))
+    score = evaluation.score_returns(model, 0, marked, 1, cross_check=False)
+    assert not score.diagnostics.reliable
+    assert "add the step to the context" in repr(score)
 
 
 def test_the_agent_learns_who_is_diabetic_and_beats_any_rule_that_cannot(played):
@@ -159,7 +177,10 @@ def test_the_agent_learns_who_is_diabetic_and_beats_any_rule_that_cannot(played)
 
 def test_an_agent_is_judged_held_out(log, model, agent, held, played):
     options = {"horizon": WORLD.horizon, "random_state": 0, "cross_check": False}
-    score = evaluation.score_returns(model, agent, held, **options)
+    scorer = ReturnScorer(model, held, **options)
+    score, gain = scorer.score(agent), scorer.compare(agent)
+    assert gain.verdict == "better"
+    assert gain.baseline != scorer.score(None).value  # the agent's judge scores the logger too
     assert score.value == pytest.approx(played[0].mean(), abs=min(0.15, 3 * score.stderr))
     assert score.diagnostics.reliable
     own = evaluation.score_returns(model, agent, read(log)[:1500], **options | {"horizon": 1})
@@ -179,6 +200,17 @@ def test_the_agent_gives_probabilities_and_values_after_saving_too(agent, held, 
     assert well == pytest.approx(0.8, abs=0.25)
     with pytest.warns(UserWarning, match="'health' lies well outside its logged range, 1 to 4"):
         loaded.predict([[40]])
+
+
+def test_episodes_may_join_the_batch_and_all_leave_it(agent):
+    rows = pd.DataFrame({"health": [2, 3]})
+    memory = agent.predict(rows[:1], episode=["old"])[1]
+    joined = agent.predict_belief(rows[::-1], memory, episode=["new", "old"], taken=[None, 0])
+    assert joined[0] == pytest.approx(agent.predict_belief(rows.iloc[1])[0])
+    assert joined[1] == pytest.approx(agent.predict_belief(rows[:1], memory, taken=[0])[0])
+    actions, memory = agent.predict(rows[:0], memory, episode=[])
+    assert actions.shape == (0,)
+    assert agent.predict(rows, memory, episode=["a", "b"])[0].shape == (2,)
 
 
 def test_a_reward_a_step_takes_probabilities_and_ranks_nothing(model, held):

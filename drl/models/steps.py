@@ -96,6 +96,3 @@ class CodedLog:
         parts = self.features, self.actions, self.rewards, self.ended
         features, actions, rewards, ended = (part[rows] for part in parts)
         return CodedLog(features, actions, rewards, ended, index)
-
-
-Steps = CodedLog

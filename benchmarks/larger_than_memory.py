@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import psutil
 from _common import parser, show
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, wait
 from speed import measure
 
 from cme import Estimate, PolicyEvaluator
@@ -45,16 +45,19 @@ def readings(files: list[Path]) -> int:
 
 
 def on_cluster(
-    folder: str, world: Smooth, lose_after: float | None, trim: bool = False
+    folder: str, world: Smooth, lose_after: float | None, trim: bool = False, persist: bool = False
 ) -> dict[str, Any]:
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    limit = "4GiB" if persist else "2GiB"
     with (
         dask.config.set({} if trim else NO_TRIMMING),
-        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GiB", **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=limit, **options) as cluster,
         Client(cluster) as client,
     ):
         workers, peaks = [psutil.Process(pid) for pid in client.run(os.getpid).values()], [0]
-        done = threading.Event()
+        done, table = threading.Event(), dd.read_parquet(folder)
+        if persist:  # read beforehand, as the table in memory is
+            wait(table := table.persist())
 
         def watch() -> None:
             while not done.wait(0.05):
@@ -64,7 +67,7 @@ def on_cluster(
             threading.Thread(target=watch, daemon=True).start()
         else:
             threading.Timer(lose_after, workers[0].send_signal, [signal.SIGKILL]).start()
-        cost, estimate = measure(lambda: evaluate(dd.read_parquet(folder), world))
+        cost, estimate = measure(lambda: evaluate(table, world))
         done.set()
     return cost | {"worker MiB": max(peaks) / 2**20 or np.nan, "value": f"{estimate.value:.6f}"}
 
@@ -82,6 +85,7 @@ def main() -> None:
         runs = {}
         if not options.quick:  # a cluster takes longer to start than all the rest
             runs["Dask"] = on_cluster(folder, world, None)
+            runs["Dask, persisted"] = on_cluster(folder, world, None, persist=True)
             runs["Dask, its default allocator"] = on_cluster(folder, world, None, trim=True)
             runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
         count = readings(sorted(Path(folder).iterdir())[:4])

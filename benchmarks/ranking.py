@@ -54,6 +54,7 @@ def main() -> None:
     files = options.file or (sorted((options.data / "mq2008").glob("*.gz")) if options.data else [])
     parts = [read_letor(file) for file in files] or [made_up_mslr()]
     documents, rows = Documents(*map(np.concatenate, zip(*parts, strict=True))), []
+    kernel = "mean" if options.quick else "auto"
     for metric in options.only or ["ndcg", "err"][options.quick :]:
         world = Ranking(documents, options.candidates, options.length, metric=metric)
         truth, inverse = world.value(), pseudo_inverse(world, 2000 if options.quick else 200_000)
@@ -64,7 +65,9 @@ def main() -> None:
             shown, wanted = (
                 world.features[log.X[:, None], slates] for slates in (log.action, target)
             )
-            evaluator = PolicyEvaluator(action_type="slate", random_state=seed).fit(X, log.y, shown)
+            evaluator = PolicyEvaluator(
+                action_type="slate", random_state=seed, slate_kernel=kernel
+            ).fit(X, log.y, shown)
             row = record(evaluator.evaluate(wanted), truth, metric=metric)
             discount = 1 / np.log2(2 + np.arange(options.length))
             residuals, (direct,) = direct_method(

@@ -143,7 +143,7 @@ def steps(n: int, n_columns: int, n_policies: int) -> dict[str, float]:
 
 
 def widths(options: argparse.Namespace) -> None:
-    shapes = [(200, 60, 2)] if options.quick else [(10_000, 20, 100), (10_000, 2000, 100)]
+    shapes = [(200, 60, 2)] if options.quick else [(10_000, 20, 100), (4000, 2000, 100)]
     rows = [{"rows": s[0], "columns": s[1]} | apart(options, steps, *s) for s in shapes]
     show("Seconds for each step; the first policy includes the overlap checks", pd.DataFrame(rows))
 

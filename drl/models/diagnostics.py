@@ -118,7 +118,7 @@ class ModelDiagnostics:
             if trial.narrow and stratum >= count:
                 return (
                     f"{opening} {stratum} predict held-out episodes better than {stratum - 1} by "
-                    f"{trial.score:.1f} standard errors, and {count} were kept. Fit both, and "
+                    f"{trial.score:.1f} standard errors, and the model has {count}. Fit both, and "
                     "compare the answers."
                 )
         return None

@@ -16,6 +16,7 @@ from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
 from evaluation.report.page import draw
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
+from evaluation.sequences.returns import AGREES
 from evaluation.sequences.scoring import AS_GIVEN, STRATA_ONLY
 
 _MOVES = {
@@ -49,6 +50,8 @@ class SequenceReport:
         blocks: list[str | Table] = [self._returns(), *self._strata(), self._differences()]
         blocks += [self._rewards(), *found.check.lines()]
         summary = wording.summarise(self._answer(), found.returns, blocks)
+        # The table shows each cross-check, so one that simply agrees needs no note.
+        summary = replace(summary, notes=[n for n in summary.notes if not n.endswith(AGREES + ".")])
         doubtful = [name for name, each in found.returns.items() if not each.diagnostics.reliable]
         if summary.reliable == "none":
             trust = "NOT RELIABLE: do not act on these numbers. The warnings say why."
@@ -267,6 +270,7 @@ class SequenceReport:
         caption = (
             f"In the model, an episode's stratum moves its {self.action} and its {self.outcome}"
         )
+        moved[-2:] = [" and ".join(moved[-2:])] if moved else []
         caption += f", and also {', '.join(moved)}." if moved else ", and nothing else."
         return [Table(["Stratum", *map(str, strata.index)], rows, caption)]
 

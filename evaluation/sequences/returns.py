@@ -25,6 +25,7 @@ from drl.networks import Draws
 from drl.training import require_counts
 from evaluation.sequences.scoring import STRATA_ONLY, aim, imputed_strata
 
+AGREES = "which agrees"
 _ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
 _MOST_UNSUPPORTED = 0.02  # of the decisions, since one bad guess can decide an episode
 _DISAGREEMENT = float(norm.ppf(0.995))  # standard errors: one sound score in 100 is discarded
@@ -242,7 +243,7 @@ class ReturnScorer:
             diagnostics = diagnostics.warned(warning, reliable=False)
         else:
             weak = "" if other.diagnostics.reliable else ", but is itself not reliable"
-            diagnostics = replace(diagnostics, notes=(f"{said}, which agrees{weak}.",))
+            diagnostics = replace(diagnostics, notes=(f"{said}, {AGREES}{weak}.",))
         brief = Estimate(other.value, other.stderr, other.diagnostics, name="cross-check")
         return replace(result, diagnostics=diagnostics, cross_check=brief)
 

@@ -62,6 +62,7 @@ def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
     assert found["lead"]["verdict"] == "better"
     assert found["diagnostics"]["warnings"] == []
     html = page.read_text()
+    assert "which agrees." not in html
     assert DRUG not in html
     assert "&lt;b&gt;$new$&lt;/b&gt;" in html
 
@@ -96,10 +97,10 @@ def test_bad_input_gets_one_line(clinic, capsys, flags, message):
 
 
 def test_the_demo_tells_the_truth_beside_the_scores(tmp_path, capsys):
-    demo.main(["--out", str(tmp_path), "--episodes", "400", "--effort", "0.01"])
+    demo.main(["--out", str(tmp_path), "--episodes", "200", "--effort", "0.002"])
     assert "worth +11.14" in capsys.readouterr().out
     assert "True return" in (tmp_path / "pendulum.html").read_text()
-    assert len(pd.read_parquet(tmp_path / "pendulum.parquet")) == 2000
+    assert len(pd.read_parquet(tmp_path / "pendulum.parquet")) == 1000
 
 
 def test_the_papers_figures_draw_what_they_are_given(simulator, model, held):

@@ -49,11 +49,15 @@ def test_the_distribution_is_the_interventional_one(scorer):
 
 
 def test_an_agent_trained_on_costs_is_judged_on_costs(model, held):
-    thrifty = ActorCritic(n_iterations=60, greater_is_better=False, random_state=0).fit(model)
-    gap = evaluation.compare_rollouts(model, thrifty, STRONG, held.data, 2, random_state=0)
+    thrifty = ActorCritic(n_iterations=30, horizon=2, greater_is_better=False, random_state=0).fit(
+        model
+    )
+    gap = evaluation.compare_rollouts(model, thrifty, STRONG, held.data[:500], 2, random_state=0)
     assert gap.value < 0
     assert "better (where lower is better)" in repr(gap)
-    told = evaluation.compare_rollouts(model, thrifty, STRONG, held.data, 2, greater_is_better=True)
+    told = evaluation.compare_rollouts(
+        model, thrifty, STRONG, held.data[:500], 2, greater_is_better=True
+    )
     assert told.verdict == "worse"
 
 

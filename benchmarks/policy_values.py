@@ -17,6 +17,7 @@ from evaluation.simulated.classes import Classes
 from evaluation.simulated.discrete import Rough, SimulatedLog, Smooth, kang_schafer
 
 TABLES = ("vehicle", "yeast", "page-blocks", "optdigits", "letter")
+LOGGERS = ("linear", "forest")
 SIMULATED = ("smooth", "rough", "smooth-20000", "poor-overlap", "hidden-logger", "kang-schafer")
 SIMULATED += ("slanted-hole",)
 Draw = tuple[str, int, SimulatedLog, Any, float]
@@ -40,7 +41,7 @@ def draws(name: str, options: argparse.Namespace) -> Iterator[Draw]:
             columns="id", errors="ignore"
         )
         X = table.drop(columns="label").to_numpy(float)
-        for weak in ("linear", "forest"):
+        for weak in options.loggers:
             for seed in seeds(options, 30):
                 if seed == first or options.new_splits:
                     classes = Classes(X, table.label, weak, seed)
@@ -87,6 +88,7 @@ def main() -> None:
     arguments.add_argument(
         "--new-splits", action="store_true", help="split each table anew for every run"
     )
+    arguments.add_argument("--loggers", nargs="+", choices=LOGGERS, default=LOGGERS)
     options = arguments.parse_args()
     names = options.only or SIMULATED + (TABLES if options.data else ())
     results = pd.DataFrame([run for name in names for run in runs(name, options)])

@@ -58,9 +58,10 @@ def main() -> None:
     arguments = parser(__doc__, ["alpha", "size"])
     arguments.add_argument("--plot", type=Path, help="where to save the figure")
     arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
+    arguments.add_argument("--alphas", type=float, nargs="+", default=[-0.9, -0.3, 0.3, 0.9])
     options = arguments.parse_args()
     n, parts = 300 if options.quick else 5000, options.only or ["alpha", "size"]
-    settings = [(n, alpha) for alpha in (-0.9, -0.3, 0.3, 0.9) if "alpha" in parts]
+    settings = [(n, alpha) for alpha in options.alphas if "alpha" in parts]
     settings += [(size, -0.3) for size in (n // 10, n // 3) if "size" in parts]
     settings = settings[1::3] if options.quick else settings
     runs = pd.DataFrame(

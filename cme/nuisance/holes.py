@@ -124,7 +124,9 @@ class Holes:
         normal = _slant(x, taken) if 0 < taken.mean() < 1 else np.zeros(x.shape[1])
         along, cost = x @ normal, SURPRISE + COLUMN_COST * np.count_nonzero(normal)
         bound = float(along[taken].max(initial=along.min()))
-        past = along > bound
+        # A free direction follows the logger's trend, so the rate at its edge is the least that
+        # counts as sharp.
+        past, each = along > bound, -np.log1p(-rate * SHARP / NEAR) / clustering
         if each * past.sum() < cost or not _is_sharp(-along[~past], taken[~past], rate, clustering):
             return cls(tree, searched, empty, int(searched[column]), normal, np.inf)
         column = column if empty.any() else int(np.argmax(np.abs(normal) * x.std(axis=0)))

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 from cme import PolicyEvaluator
+from cme.nuisance.holes import Holes
 from evaluation.simulated.discrete import Smooth
+from evaluation.simulated.effects import confounded_trial
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.normal(size=(1500, 3)), columns=["age", "income", "visits"])
@@ -47,6 +49,12 @@ def test_a_region_without_the_action(barred):
     assert "almost no example" in complaint(estimate)
     assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.04)
     assert evaluate(coin & ~barred, policy=~barred).diagnostics.reliable
+
+
+@pytest.mark.parametrize("seed", [0, 2, 6])
+def test_the_thin_end_of_a_smooth_logger_on_coarse_columns_is_no_hole(seed):
+    trial = confounded_trial(600, "none", seed)
+    assert Holes.fit(trial.X.round(), trial.action == 1, seed).bound == np.inf
 
 
 def test_a_small_region_that_a_sum_of_columns_bounds():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cme.inference.bootstrap import pointwise_level
-from cme.results.display import Json, Result, check_level, plain
+from cme.results.display import Json, Result, check_level, plain, printable
 from cme.results.distribution import Band
 from cme.results.estimate import Estimate
 
@@ -51,12 +51,17 @@ class DoseResponse(Result):
         return dict(plain(self.to_frame().to_dict("list")))
 
     @property
-    def _assumption(self) -> str:
-        return self.estimates[0].diagnostics.assumption
+    def _remarks(self) -> list[str]:
+        """Why the first unreliable dose is so, and what all of them assume."""
+        checks = [estimate.diagnostics for estimate in self.estimates]
+        first = np.flatnonzero(~self.reliable)[:1]
+        why = [f"At {self.doses[i]}: {warning}" for i in first for warning in checks[i].warnings]
+        return [*map(printable, why), checks[0].assumption]
 
     def lines(self) -> list[str]:
         table = self.to_frame().to_string(index=False).splitlines()
-        return ["Dose response, with a 95% band", *table, self._assumption]
+        return ["Dose response, with a 95% band", *table, *self._remarks]
 
     def _repr_html_(self) -> str:
-        return f"{self.to_frame().to_html(index=False)}<p>{html.escape(self._assumption)}</p>"
+        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks)
+        return self.to_frame().to_html(index=False) + remarks

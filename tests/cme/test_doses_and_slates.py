@@ -152,3 +152,10 @@ def test_items_whose_features_miss_their_quality():
         users, y, slates, item_features=genre
     )
     assert close(fitted.evaluate(["b", "d"]), 1.5)
+
+
+def test_a_printed_curve_says_why_a_dose_is_unreliable():
+    x, dose, noise = np.random.default_rng(0).normal(size=(3, 200))
+    curve = PolicyEvaluator("kernel", random_state=0).fit(x, dose + noise, dose).dose_response
+    assert "At 9.0: " in str(found := curve([0, 9])) and "outside the logged range" in str(found)
+    assert "At " not in str(curve([0]))

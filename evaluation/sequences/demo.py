@@ -72,6 +72,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     flags = [f"--{role}={column}" for role, column in roles.items()]
     command = ["cme", "deconfound", str(path), *flags, f"--context={','.join(CONTEXT)}"]
+    command += [f"--effort={settings.effort:g}"] * (settings.effort != 1)
     print(f"All but the truth is what this prints:\n$ {shlex.join(command)}\n")
     told = SequenceReport(findings, "torque", "reward")
     summary = told.summary()

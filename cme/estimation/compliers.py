@@ -68,7 +68,8 @@ class Encouragement:
         terms *= ratio.stderr / (np.linalg.norm(scores.terms) or np.inf) or 1.0
         quotient = Quotient(np.array([self.outcome.mean, uptake.mean]), terms.T @ terms)
         shared = {field.name: getattr(ratio, field.name) for field in fields(ratio)}
-        return ComplierEffect(**shared | {"details": MeanOnly()}, quotient=quotient)
+        shared["details"] = MeanOnly()
+        return ComplierEffect(**shared, quotient=quotient)
 
     def compliers(self, checks: Diagnostics) -> Compliers:
         share = Estimate.of(self.uptake, checks, "share of compliers")

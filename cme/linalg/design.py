@@ -223,7 +223,8 @@ class Block:
 
     def part(self, rows: np.ndarray) -> Block:
         """Some of these rows, whose features alone are then computed."""
-        vectors, classes = (None if c is None else c[rows] for c in (self.vectors, self.classes))
+        vectors = None if self.vectors is None else self.vectors[rows]
+        classes = None if self.classes is None else self.classes[rows]
         is_frame = isinstance(self.data, pd.DataFrame)
         data = self.data.iloc[rows] if is_frame else Backend.of(self.data).take(self.data, rows)
         return Block(self.featurizer, data, vectors, classes=classes)

@@ -20,6 +20,12 @@ class Surprises(nn.Module):
     that surface; what followed a similar forecast in the log stays on it.
     """
 
+    ages: Tensor
+    centres: Tensor
+    axes: Tensor
+    reach: Tensor
+    examples: Tensor
+
     def __init__(self) -> None:
         super().__init__()
         self.ages, self.centres, self.axes, self.reach, self.examples = (

@@ -11,6 +11,7 @@ from drl.envs.drawing import SQUARE
 from evaluation.sequences import check_rollouts
 
 SHOWN = 1000
+CHECKED = 4000  # sequences a check, half on each side
 
 
 def held_out(run: Run) -> ConfoundedLog:
@@ -27,9 +28,12 @@ def measure(run: Run) -> dict[str, float]:
     for given in (1, 2):
         guessed = model.predict_sequence(data.observations[:, :given], 5, data.actions)
         figures[f"from {given}"] = frame_error(guessed, clean, run, given)
-    check = check_rollouts(model, run.test.data[:4000], random_state=run.seed)
-    first = check.table.query("horizon == 1")["pvalue"].min()
-    return figures | {"p": min(1, 2 * first), "horizon": check.trusted_horizon} | run.costs["model"]
+    test = run.test.data
+    parts = [test[first : first + CHECKED] for first in range(0, len(test), CHECKED)]
+    checks = [check_rollouts(model, part, 1, run.seed) for part in parts]
+    figures["passed"] = sum(check.trusted_horizon for check in checks)
+    figures["horizon"] = check_rollouts(model, parts[0], random_state=run.seed).trusted_horizon
+    return figures | run.costs["model"]
 
 
 def least_error(simulator: Simulator, log: ConfoundedLog) -> float:
@@ -58,7 +62,7 @@ def main() -> None:
                 "Reconstruction": each(got["seen"], ".2f"),
                 "From one frame": each(got["from 1"], ".2f"),
                 "From two": each(got["from 2"], ".2f"),
-                "p at step one": each(got["p"], ".2f"),
+                "Of 7 checks of step one, passed": each(got["passed"], "d"),
                 "Trusted horizon": each(got["horizon"], "d"),
                 "CPU seconds": each(got["seconds"], ".0f"),
                 "Peak GiB of the process so far": each(got["peak GiB"], ".1f"),

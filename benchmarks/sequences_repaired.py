@@ -18,8 +18,9 @@ TURNS = {"Turn left": -30.0, "Stay": 0.0, "Turn right": 30.0}
 
 
 def twin(run: RepairedRun) -> PaperModel:
-    """M_orin, with the same repairs."""
-    return run.repaired("twin", confounder_dim=0)
+    """M_orin, with the same repairs. On vectors it has little to learn, and gets fewer steps."""
+    short = {"max_steps": 500} if run.world == "pendulum" else {}
+    return run.repaired("twin", confounder_dim=0, **short)
 
 
 def confounders(runs: list[RepairedRun]) -> dict[str, str]:

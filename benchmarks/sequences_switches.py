@@ -15,6 +15,8 @@ def off(*names: str) -> dict[str, Any]:
     return {name: getattr(Repairs(), name) for name in names}
 
 
+STEPS = 750  # on vectors: half of the preset's
+
 # A switch takes with it those that need it.
 WITHOUT = {
     "pendulum": {
@@ -38,6 +40,8 @@ WITHOUT = {
 def measure(runs: list[RepairedRun], name: str, changes: dict[str, Any]) -> dict[str, str]:
     """One row of the table."""
     stem = f"without-{name}" if changes else "repaired"
+    if runs[0].world == "pendulum":
+        stem, changes = f"without-{name}", changes | {"max_steps": STEPS}
     fits = [(run, run.repaired(stem, **changes)) for run in runs]
     return {
         "Without": name,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from drl import DeconfoundingModel
+from drl import DeconfoundingModel, Trajectories
 from drl.envs import Pendulum, Simulator
 from drl.models.state import code_size_for
 from drl.models.surprises import Surprises
@@ -55,6 +55,17 @@ def test_surprises_stay_on_a_ring_and_keep_their_age():
 def test_richer_pictures_get_longer_codes(strong, size):
     spreads = torch.where(torch.arange(64) < strong, 3.0, 1.0)
     assert code_size_for(torch.stack([spreads, -spreads])) == size
+
+
+@pytest.mark.filterwarnings("ignore::drl.AssumptionWarning")
+def test_an_opening_of_vectors_is_filtered_as_a_log_is():
+    data = Simulator(Pendulum()).log(60, random_state=0).data
+    seen = data.observations.copy()
+    seen[::2, 1, 2] = np.nan
+    data = Trajectories(seen, data.actions, data.rewards)
+    model = DeconfoundingModel(1, memory=True, hidden=4, effort=0.002, random_state=0).fit(data)
+    path = model.predict_sequence(seen[:, :3], 4, data.actions)
+    np.testing.assert_allclose(path[:, :3], seen[:, :3], atol=1e-4)
 
 
 def test_a_few_observations_need_their_actions_and_room(fitted, swings):

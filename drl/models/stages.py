@@ -130,7 +130,9 @@ class Stages:
         self.network.add_filter(code_size, memory, int(index.lengths.max()), self.trainer.draws)
         state = self.network.filter
         if state.learned:
-            self._train_on_windows("image codes", state.code_loss, codes, 3000, 640)
+            # Codes that must be foreseeable from the start may never take in what comes and goes.
+            self._train_on_windows("first codes", state.copy_loss, codes, 300, 640)
+            self._train_on_windows("image codes", state.code_loss, codes, 2800, 640)
             codes = torch.cat([state.encoder(rows) for rows in codes.split(STEPS_AT_ONCE)])
         else:
             moves = codes.diff(dim=0)[index.followed[:-1]]

@@ -13,7 +13,7 @@ from drl.networks import Draws, Scaler, masked_mean, mlp, normal
 _GAINS = 3
 _LOOK_AHEAD = 3
 _CODE_WEIGHT = 0.2
-_SEEN_WEIGHT = 0.5  # of a picture decoded from its own code, which may copy the picture's noise
+_SEEN_WEIGHT = 2.0  # of a picture from its own code; with less, codes drop what comes unforeseen
 _CODE_UNIT = 8  # numbers enough for a few moving parts; spare ones slow an agent
 _CODE_SHARE = 0.6  # of the variance; the encoder's curves catch more than components do
 _CALM = 0.4  # of a surprise: enough to make an agent careful, and too little to topple it
@@ -152,6 +152,12 @@ class StateFilter(nn.Module):
             predictions.append(self.predict(path[-1], action))
             path.append(self.correct(predictions[-1], code))
         return torch.stack(path, 1), torch.stack(predictions, 1)
+
+    def copy_loss(self, features: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """For images: the error of the pictures decoded from their own codes."""
+        codes = self.encoder(features)
+        error = masked_mean((self.decoder(codes) - features).square().sum(-1), mask)
+        return error + 0.1 * (codes[mask].var(0) + 1e-6).log().square().mean()
 
     def code_loss(self, features: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
         """For images: the error of the pictures decoded from codes, and from predicted states.

@@ -165,7 +165,7 @@ class OutcomeModel:
 
     def with_regressor(self) -> OutcomeModel:
         """The kernel fit, blended with the second model if the settings and the log call for it."""
-        log, fold, weights = self.log, self.folds.codes, _counts(self.log, self.column)
+        log, fold, weights = self.log, self.folds.codes, self.regression.weights
         choice = "kernel" if _is_plain(log, self.space) else self.settings.outcome_model
         usable, kernel = weights[log.sample] > 0, self.predictions
         rows = log.sample[usable]

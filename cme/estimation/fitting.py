@@ -95,8 +95,11 @@ def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeMode
 def _quick_errors(model: OutcomeModel) -> np.ndarray:
     """Each sampled row's weighted squared error, by the kernel and the recurring contexts."""
     log, weights = model.log, (model.log.weights * model.seen)[model.log.sample]
-    rows, x, weights = log.sample[weights > 0], model.sample_x[weights > 0], weights[weights > 0]
-    y, predicted = (model.y[rows] - model.centre) / model.scale, model.predictions[rows]
+    rows, x, predicted, weights = (
+        each[weights > 0]
+        for each in (log.sample, model.sample_x, model.sample_predictions, weights)
+    )
+    y = (model.y[rows] - model.centre) / model.scale
     columns = x, log.action[rows], y, weights, model.folds.codes[rows]
     if model.settings.outcome_model == "auto" and (recurring := RecurringContexts.fit(*columns)):
         predicted = recurring.against(predicted, *columns).mend(predicted, *columns[:2], columns[4])

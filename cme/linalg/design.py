@@ -330,9 +330,10 @@ class Design:
 
 
 def together(what: str, *queries: Query) -> None:
-    """Answers queries in one pass over each design. `what` is logged, for a progress line."""
-    for design in dict.fromkeys(query.design for query in queries):
-        own = [query for query in queries if query.design is design]
+    """Answers the open queries in one pass over each design. `what` is logged, for progress."""
+    unanswered = [query for query in queries if query.answer is None]
+    for design in dict.fromkeys(query.design for query in unanswered):
+        own = [query for query in unanswered if query.design is design]
         logger.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
         for query, answer in zip(own, design._run(own), strict=True):
             query.answer = query.finish(answer) if query.finish else answer

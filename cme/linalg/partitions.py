@@ -74,13 +74,13 @@ def _with_rows(change: Callable[[PerRow], PerRow], result: Any) -> Any:
     """A pass's result, with each of its per-row parts changed."""
     if isinstance(result, tuple):
         return getattr(result, "_make", tuple)([_with_rows(change, part) for part in result])
-    return change(result) if isinstance(result, PerRow) else result
+    return change(result) if isinstance(result, PerRow) and result else result
 
 
 def _per_row(result: object) -> list[np.ndarray]:
     if isinstance(result, tuple):
         return [array for part in result for array in _per_row(part)]
-    return [np.concatenate(result)] if isinstance(result, PerRow) else []
+    return [np.concatenate(result)] if isinstance(result, PerRow) and result else []
 
 
 def _without_rows(result: object) -> object:

@@ -9,7 +9,7 @@ import numpy as np
 from cme.actions.targets import Choices, Target, thin
 from cme.linalg.blocks import groups_of
 from cme.linalg.design import Block, PerRow, Split
-from cme.nuisance.outcome import Predictor
+from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
 SHARED_CELLS = 20  # a table of predictions for so many actions is small beside the features

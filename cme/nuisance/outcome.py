@@ -11,15 +11,15 @@ import pandas as pd
 from cme.actions import ActionSpace, Discrete
 from cme.data.columns import Label
 from cme.data.log import Log, Population
-from cme.features.adaptive import Features
 from cme.features.choice import choose_features
-from cme.features.given import KernelFeatures
+from cme.linalg.blocks import InMemory
 from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Block, Design, Featurizer, PerRow, Split, together
+from cme.linalg.design import Block, Design, Featurizer, Query, Split, together
 from cme.nuisance.link import Link
+from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.regression import Regression
-from cme.nuisance.regressor import Regressor, Training, stack
+from cme.nuisance.regressor import Training, stack
 from cme.nuisance.settings import Settings
 from cme.nuisance.support import Support
 
@@ -46,45 +46,12 @@ def _is_plain(log: Log, space: ActionSpace) -> bool:
     return not log.encoder.labels and isinstance(space, Discrete)
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """The fitted function, in standard units. It holds no column of the log, and travels to Dask
-    workers. `coefficients` is (F, C, r, 1), and `blend` mixes the kernel fit and the regressor."""
-
-    features: Features | KernelFeatures
-    space: ActionSpace
-    coefficients: np.ndarray
-    link: Link
-    regressor: Regressor | None
-    blend: np.ndarray
-
-    def __call__(
-        self,
-        x: np.ndarray,
-        action: np.ndarray,
-        fold: np.ndarray | None = None,
-        phi: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """For one encoded action a row: by the fit without `fold`, or else the mean of all.
-        `phi` saves computing their features again."""
-        phi = self.features(x, self.space.vectors(action)) if phi is None else phi
-        cells, beta = self.space.cells(action), self.coefficients[..., 0]
-        beta = beta.mean(axis=0)[cells] if fold is None else beta[fold, cells]
-        other = self.regressor.predict(x, action, fold) if self.regressor else 0.0
-        return self.blend[0] * self.link(np.vecdot(phi, beta)) + self.blend[1] * other
-
-    def across_actions(self, block: Block, folds: Split) -> PerRow:
-        """(n, 2): the range and the mean of the kernel's held-out predictions for a row."""
-        each = self.link(block.apply(self.coefficients[..., 0].swapaxes(1, 2), folds))
-        return PerRow([np.column_stack([np.ptp(each, axis=1), each.mean(axis=1)]).astype(float)])
-
-
 @dataclass(frozen=True, eq=False)
 class OutcomeModel:
     """The fit to one column of the outcome, which it standardises by `centre` and `scale`.
 
-    `predictions` are the kernel's, in standard units. `residuals` are in the outcome's
-    units, and 0 where it is missing. `propensities` is each logged discrete action's, estimated.
+    A fit predicts the log's sample alone: `sample_predictions` are the kernel's, and
+    `sample_propensities` the `logger`'s. The other rows wait for the first question's pass.
     """
 
     log: Log
@@ -101,9 +68,9 @@ class OutcomeModel:
     sums: CrossFit
     penalties: np.ndarray
     predictor: Predictor
-    predictions: np.ndarray
-    residuals: np.ndarray
-    propensities: np.ndarray | None
+    sample_predictions: np.ndarray
+    logger: PropensityModel | None
+    sample_propensities: np.ndarray | None
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> OutcomeModel:
@@ -140,46 +107,69 @@ class OutcomeModel:
         sums = CrossFit(gram, features.blocks)
         penalties = sums.tune(cross, squares.sum(), len(y))
         coefficients = sums.means(cross) if is_plain else sums.coefficients(cross, penalties)
-        held_out = design.apply(coefficients, by)
+        some = InMemory(log.sample_frame), featurizer, vectors[sample]
+        sampled = Design(*some, *sizes[:2], keep=False, classes=(cells * folds)[sample])
+        held_out = sampled.apply(coefficients, by[sample])
 
         # Propensities, from the same sums.
-        propensities = None
+        logger = propensities = None
         if space.n_cells > 1 and not is_plain:
             rows = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
             block = Block(Featurizer(features), x[: len(rows)])
             logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows], weights[rows])
-            estimated = design.sum(logger.held_out, action=log.action, folds=folds)
-            together("Predicting held-out rows", held_out, estimated)
+            estimated = sampled.sum(logger.held_out, action=log.action[sample], folds=folds[sample])
+            together("Predicting a sample", held_out, estimated)
             propensities = estimated.value.joined()
 
         # The sigmoid.
-        kernel, rows = held_out.value.joined()[:, 0].astype(float), sample[weights[sample] > 0]
-        link = Link() if is_plain else Link.fit(kernel[rows], y[rows], weights[rows])
-        predictions = link(kernel)
+        kernel, usable = held_out.value.joined()[:, 0].astype(float), weights[sample] > 0
+        rows = sample[usable]
+        link = Link() if is_plain else Link.fit(kernel[usable], y[rows], weights[rows])
         predictor = Predictor(features, space, coefficients, link, None, np.array([1.0, 0.0]))
-        residuals = (y - predictions) * scale * log.seen[:, column]
         return cls(
             log, space, settings, column, centre, scale, design, folds, cells, x,
-            regression, sums, penalties, predictor, predictions, residuals, propensities,
+            regression, sums, penalties, predictor, link(kernel), logger, propensities,
         )  # fmt: skip
 
     def with_regressor(self) -> OutcomeModel:
         """The kernel fit, blended with the second model if the settings and the log call for it."""
-        log, fold, weights = self.log, self.folds.codes, self.regression.weights
+        log, weights = self.log, self.regression.weights
         choice = "kernel" if _is_plain(log, self.space) else self.settings.outcome_model
-        usable, kernel = weights[log.sample] > 0, self.predictions
-        rows = log.sample[usable]
-        columns = log.action[rows], self.y[rows], weights[rows], fold[rows]
-        training = Training(self.space, self.sample_x[usable], *columns, self.settings.seed)
-        if not (regressor := training.fit(choice, kernel[rows], self.centre, self.scale)):
+        rows = log.sample[usable := weights[log.sample] > 0]
+        x, action, kernel = self.sample_x[usable], log.action[rows], self.sample_predictions[usable]
+        y, weights, fold = self.y[rows], weights[rows], self.folds.codes[rows]
+        training = Training(self.space, x, action, y, weights, fold, self.settings.seed)
+        if not (regressor := training.fit(choice, kernel, self.centre, self.scale)):
             return self
+        blend = np.array([0.0, 1.0])
+        if choice == "auto":
+            both = np.column_stack([kernel, regressor.predict(x, action, fold)])
+            blend = stack(both, (y - self.centre) / self.scale, weights)[0]
         regressor = replace(regressor, share_cores=self.settings.backend.is_host)
-        other = self.design.sum(regressor.held_out, action=log.action, fold=fold).value.joined()
-        both, y = np.column_stack([kernel, other]), (self.y - self.centre) / self.scale
-        blend = stack(both, y, weights)[0] if choice == "auto" else np.array([0.0, 1.0])
-        predictor = replace(self.predictor, regressor=regressor, blend=blend)
-        residuals = (y - both @ blend) * self.scale * self.seen
-        return replace(self, predictor=predictor, residuals=residuals)
+        return replace(self, predictor=replace(self.predictor, regressor=regressor, blend=blend))
+
+    @cached_property
+    def held_out(self) -> Query[HeldOut]:
+        return self.design.sum(self.predictor.held_out, action=self.log.action, folds=self.folds)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        """The kernel's, in standard units."""
+        return self.held_out.value.kernel.joined()
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """In the outcome's units, and 0 where it is missing."""
+        predicted = self.held_out.value.blended or self.held_out.value.kernel
+        return (self.y - self.centre - self.scale * predicted.joined()) * self.seen
+
+    @cached_property
+    def propensities(self) -> np.ndarray | None:
+        """Each logged discrete action's, estimated."""
+        if not self.logger:
+            return None
+        columns = {"action": self.log.action, "folds": self.folds}
+        return self.design.sum(self.logger.held_out, **columns).value.joined()
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -209,7 +199,7 @@ class OutcomeModel:
     def across_actions(self) -> np.ndarray | None:
         """How each row would fare under all the actions, which says how sure one action's
         prediction is. None where that would not earn its pass: a long log, or two actions."""
-        if self.propensities is None or self.space.n_cells <= 2 or self.log.n_rows > SHORT_ROWS:
+        if not self.logger or self.space.n_cells <= 2 or self.log.n_rows > SHORT_ROWS:
             return None
         return self.design.sum(self.predictor.across_actions, folds=self.folds).value.joined()
 

@@ -44,10 +44,13 @@ class PropensityModel:
 
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
         """The propensity of each row's action, by the fit that never saw its fold."""
-        odds = np.ascontiguousarray(block.apply(self.sharpness * self.coefficients, folds).T)
-        odds = np.exp(odds - odds.max(axis=0))  # an action a row, so that NumPy's loops are long
-        taken = (odds[action, np.arange(len(action))] / odds.sum(axis=0)).astype(float)
-        return PerRow([(1 - self.exploration) * taken + self.exploration / len(odds)])
+        if "propensities" not in block.kept:  # policies share them
+            odds = np.ascontiguousarray(block.apply(self.sharpness * self.coefficients, folds).T)
+            odds = np.exp(odds - odds.max(axis=0))  # an action a row, for long loops
+            taken = (odds[action, np.arange(len(action))] / odds.sum(axis=0)).astype(float)
+            even = self.exploration / len(odds)
+            block.kept["propensities"] = (1 - self.exploration) * taken + even
+        return PerRow([block.kept["propensities"]])
 
 
 def _calibrate(

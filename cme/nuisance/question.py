@@ -28,7 +28,8 @@ class Question:
 
     The weights start from π(logged action) × `rows` × `inverse`, and `penalty` holds them near
     that. `rows` weighs the logged rows that may answer. `inverse` holds inverse propensities,
-    which are the user's if `given`. Without `may_estimate`, the whole log's would be a wrong start.
+    which are the user's if `given`; if `estimated`, the model's take their place. Without
+    `may_estimate`, the whole log's would be a wrong start.
     """
 
     population: Population
@@ -37,6 +38,7 @@ class Question:
     rows: np.ndarray
     inverse: np.ndarray | float = 1.0
     given: bool = False
+    estimated: bool = False
     may_estimate: bool = True
     penalty: float = PENALTY
 
@@ -69,16 +71,16 @@ class Question:
 
     def with_estimated_propensities(self, model: OutcomeModel) -> Question:
         """The same question, with the model's propensities in place of any given ones."""
-        plain, estimated = replace(self, inverse=1.0, given=False), model.propensities
+        plain, estimated = replace(self, inverse=1.0, given=False), model.sample_propensities
         if estimated is None or self.on_log is None or not self.may_estimate:
             return plain
         # A policy that copies logged actions matches the log more often than chance allows.
         log, rows = model.log, model.log.sample[: model.support.size]
         policy = bound(self.on_log[rows], log.sample_frame.iloc[: len(rows)])
-        ratios = policy.share(log.action[rows]) / estimated[rows]
+        ratios = policy.share(log.action[rows]) / estimated[: len(rows)]
         if ratios.mean() > MOST_MATCHES + CHANCE * ratios.std() / len(rows) ** 0.5:
             return plain
-        return replace(plain, inverse=1 / estimated, penalty=ESTIMATED_PENALTY)
+        return replace(plain, estimated=True, penalty=ESTIMATED_PENALTY)
 
     def using(self, rows: np.ndarray) -> Question:
         """The same question, answered from some of the logged rows."""

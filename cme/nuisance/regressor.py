@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 from cme.actions import ActionSpace, Slate
 from cme.errors import Argument, InputError
 from cme.linalg.blocks import groups_of, one_openmp_thread
-from cme.linalg.design import Block, PerRow, logger
+from cme.linalg.design import logger
 from cme.nuisance.recurring import RecurringContexts
 
 FOLDS = 5  # at most; each costs a fit
@@ -57,9 +57,6 @@ class Regressor:
             fold = None if fold is None else fold % len(self.models)
             predicted = self.recurring.mend(predicted, x, action, fold)
         return (predicted - self.centre) / self.scale
-
-    def held_out(self, block: Block, action: np.ndarray, fold: np.ndarray) -> PerRow:
-        return PerRow([self.predict(block.x, action, fold)])
 
 
 def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:

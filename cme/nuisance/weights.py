@@ -25,6 +25,7 @@ from cme.nuisance.direct import (
     under_target,
 )
 from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.question import Question
 
 FEW_ROWS = 50  # fewer effective rows can carry no summary but the constant
@@ -78,7 +79,7 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
     floors = [_floors(model, question) for question in questions]
     starts = list(map(partial(_start_of, model), questions, floors))
-    together("Balancing", *targets, *starts)
+    together("Balancing", model.held_out, *targets, *starts)
 
     sides = questions, [target.value for target in targets], [start.value for start in starts]
     levels = list(map(_levels, *sides))
@@ -102,6 +103,8 @@ def _floors(model: OutcomeModel, question: Question) -> np.ndarray:
         return np.zeros(n_cells)
     start = question.rows[rows] * model.seen[rows]
     start *= question.inverse if isinstance(question.inverse, float) else question.inverse[rows]
+    if question.estimated:
+        start /= model.sample_propensities
     if question.on_log is not None:
         start *= bound(question.on_log[rows], log.sample_frame).share(log.action[rows])
     sizes = n_cells, log.n_rows, model.predictor.features.width
@@ -110,10 +113,11 @@ def _floors(model: OutcomeModel, question: Question) -> np.ndarray:
 
 def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Query[_Start]:
     return model.design.sum(
-        partial(_start, floors),
+        partial(_start, floors, model.logger if question.estimated else None),
         policy=question.on_log,
         action=model.log.action,
         cells=model.cells,
+        folds=model.folds,
         rows=question.rows,
         inverse=question.inverse,
         seen=model.seen,
@@ -123,10 +127,12 @@ def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Qu
 
 def _start(
     floors: np.ndarray,
+    logger: PropensityModel | None,
     block: Block,
     policy: Target | None,
     action: np.ndarray,
     cells: Split,
+    folds: Split,
     rows: np.ndarray,
     inverse: np.ndarray | float,
     seen: np.ndarray,
@@ -134,6 +140,8 @@ def _start(
 ) -> _Start:
     share = np.ones(len(action)) if policy is None else policy.share(action)
     start = share * rows * inverse * seen
+    if logger:
+        start /= logger.held_out(block, action, folds).joined()
     sums = np.array(
         [np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2, start > 0)]
     )

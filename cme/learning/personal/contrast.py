@@ -8,7 +8,8 @@ import numpy as np
 
 from cme.inference.scores import by_group
 from cme.linalg.blocks import row_slices
-from cme.nuisance.outcome import OutcomeModel, Predictor
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.predictor import Predictor
 
 FOLDS = 5  # each fit sees most of the rows, and five fits stay cheap
 ROWS, NUMBERS = (20_000, 200_000), 5_000_000  # rows learned from, and rows × features, for time

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,7 +19,7 @@ from cme.data.kinds import (
 )
 from cme.data.suspects import odd_numbers
 from cme.errors import Argument, InputError, Message
-from cme.linalg.backend import Array, like, namespace
+from cme.linalg.backend import HOST, Array, Backend, like, namespace
 
 MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
 
@@ -104,18 +103,23 @@ class Encoder:
                 raise InputError(Argument("X"), problem, column=name)
         return frame[names]
 
-    def __call__(self, frame: pd.DataFrame, dtype: str = "float64") -> np.ndarray:
+    def __call__(
+        self, frame: pd.DataFrame, dtype: str = "float64", backend: Backend = HOST
+    ) -> Array:
         """(n, max(1, len(labels))): with no varying column, one column of zeros."""
-        out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
         frame, plain = self.align(frame), self._plain
-        rest: Sequence[int] = range(len(self.columns))
-        if plain.positions and plain.fill(frame, out):
-            rest = plain.others
-        for j in rest:
+        only_plain = len(plain.features) == len(self.labels)
+        values = plain(frame, backend if only_plain else HOST) if plain.positions else None
+        if values is not None and only_plain:
+            return backend.put(values, dtype)
+        out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
+        if values is not None:
+            out[:, plain.features] = values
+        for j in range(len(self.columns)) if values is None else plain.others:
             column, own = self.columns[j], slice(*self._starts[j : j + 2])
             if own.stop > own.start and column.name not in self.withheld:
                 column.fill(frame.iloc[:, j], out[:, own])
-        return out
+        return backend.put(out, dtype)
 
     @cached_property
     def _starts(self) -> list[int]:

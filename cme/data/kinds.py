@@ -12,6 +12,7 @@ from pandas.api import types
 from cme.data.columns import Label, label_text
 from cme.errors import Advice, Argument, InputError, Row
 from cme.kernels import HEAVY_TAILS
+from cme.linalg.backend import Array, Backend
 
 MAX_LEVELS = 1_000  # each level is a column
 FEW_LEVELS = 20  # so few are never an id, however short the log
@@ -151,15 +152,16 @@ class PlainNumbers:
         forms = np.array([(*c.centres, *c.scales) for c in plain.values()]).reshape(-1, 2)
         return cls(list(plain), others, [starts[j] for j in plain], *forms.T)
 
-    def fill(self, frame: pd.DataFrame, out: np.ndarray) -> bool:
-        """Whether it could: gaps, text and infinities are left to each column."""
+    def __call__(self, frame: pd.DataFrame, backend: Backend) -> Array | None:
+        """Their features; or None, since gaps, text and infinities are left to each column."""
         frame = frame.iloc[:, self.positions] if self.others else frame
         if not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes)):
-            return False
-        values = frame.to_numpy(float) - self.centres
-        values /= self.scales
-        out[:, self.features] = values
-        return bool(np.isfinite(values).all())
+            return None
+        if not np.isfinite(values := frame.to_numpy(float)).all():
+            return None
+        values = backend.put(values) - backend.put(self.centres)
+        values /= backend.put(self.scales)
+        return values
 
 
 def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:

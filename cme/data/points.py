@@ -12,7 +12,7 @@ from cme.data.columns import numbers
 from cme.data.encoder import Encoder
 from cme.data.table import Contexts
 from cme.errors import Argument, InputError
-from cme.linalg.backend import Backend
+from cme.linalg.backend import HOST, Array, Backend
 from cme.linalg.blocks import Columns
 
 BLOCK_ROWS = 100_000  # checked for new levels at once; pandas is slow on shorter blocks
@@ -35,13 +35,15 @@ class PointReader:
     def whole(self, frame: pd.DataFrame) -> np.ndarray:
         return numbers(self._read(frame), "X", GAP_ADVICE)
 
-    def __call__(self, frame: pd.DataFrame, dtype: str = "float64") -> np.ndarray:
+    def __call__(
+        self, frame: pd.DataFrame, dtype: str = "float64", backend: Backend = HOST
+    ) -> Array:
         """Some of a table's rows. Their numbers are not known, so an error names the column."""
         points = self._read(frame)
         if (gaps := np.isnan(points).any(axis=0)).any():
             names = (self.encoder.align(frame) if self.encoder else frame).columns
             raise InputError(Argument("X", column=names[gaps.argmax()]), " has gaps. ", GAP_ADVICE)
-        return points
+        return backend.put(points, dtype)
 
 
 def _firsts(encoder: Encoder, frame: pd.DataFrame) -> pd.DataFrame:

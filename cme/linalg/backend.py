@@ -36,6 +36,15 @@ def to_host(value: Array) -> Array:
     return np.from_dlpack(value) if on_device(value) else value
 
 
+def all_to_host(*arrays: Array) -> list[np.ndarray]:
+    """NumPy copies of a device's arrays, for one wait."""
+    if (xp := namespace(arrays[0])) is np:
+        return list(arrays)
+    flat = to_host(xp.concat([xp.reshape(array, (-1,)) for array in arrays]))
+    parts = np.split(flat, np.cumsum([array.size for array in arrays])[:-1])
+    return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+
 @dataclass(frozen=True)
 class Backend:
     """An array library and a device. It holds them as an empty array, so that it pickles."""
@@ -91,6 +100,9 @@ class Backend:
 
             return int(self.like.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
         return int(psutil.virtual_memory().available)
+
+
+HOST = Backend()
 
 
 def _empty_on_gpu() -> Array:

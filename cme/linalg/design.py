@@ -22,8 +22,12 @@ from cme.linalg.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, blo
 
 logger = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
+GRAM_BLOCK_BYTES = 2 * BLOCK_BYTES  # each block hands over a rank × rank sum, so long ones pay
 SHORTEST_RUN = 100  # rows; classes in shorter runs are worth gathering before they are multiplied
 SPARSE = 0.7  # where a smaller share of the rows has weight, gathering them pays
+
+Encode = Callable[[pd.DataFrame, str, Backend], Array]
+"""From a table's rows to numbers of a floating type, on a device."""
 
 
 class FeatureMap(Protocol):
@@ -97,7 +101,7 @@ class Featurizer:
     """From a table's rows to features. It is small, and travels to Dask workers."""
 
     features: FeatureMap
-    encode: Callable[[pd.DataFrame, str], np.ndarray] | None = None
+    encode: Encode | None = None
     backend: Backend = field(default_factory=Backend)
     dtype: str = "float64"
 
@@ -119,8 +123,12 @@ class Featurizer:
         return np.tensordot(sums, self.factors[1], (-2, 0)).mT
 
     def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀΦ from the cheaper map's."""
-        return self.mixed(self.mixed(np.asarray(sums, float)).mT)
+        """ΦᵀΦ from the cheaper map's, which it may overwrite."""
+        sums, mixing = np.require(sums, float, "CW"), self.factors[1]
+        if mixing is not None:
+            for gram in sums.reshape(-1, *mixing.shape):
+                gram[:] = mixing.T @ gram @ mixing
+        return sums
 
 
 class _Runs(NamedTuple):
@@ -148,8 +156,12 @@ class Block:
 
     @cached_property
     def x(self) -> Array:
-        encode = self.featurizer.encode
-        return encode(self.data, self.featurizer.dtype) if encode else self.data
+        own = self.featurizer
+        return own.encode(self.data, own.dtype, own.backend) if own.encode else self.data
+
+    @cached_property
+    def host_x(self) -> np.ndarray:
+        return to_host(self.x)
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -205,21 +217,25 @@ class Block:
             runs, (part.T @ part for part in parts), by, runs.phi.shape[1], self.featurizer.dtype
         )
 
-    def cross(self, values: np.ndarray, by: Split | None = None) -> np.ndarray:
-        runs = self._runs(by)
-        ordered = self.featurizer.put(values[runs.rows])
+    def cross(self, values: Array, by: Split | None = None) -> np.ndarray:
+        runs, put = self._runs(by), self.featurizer.put
+        ordered = self.featurizer.backend.take(put(values), runs.rows)
         parts = ((ordered[own, :].T @ runs.phi[own, :]).T for own in runs.slices)
         return self.featurizer.mixed(self._by_class(runs, parts, by, values.shape[1], "float64"))
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
+        return to_host(self.predict(coefficients, by))
+
+    def predict(self, coefficients: np.ndarray, by: Split | None = None) -> Array:
+        """`apply`, left on the device."""
         runs, each = self._runs(by), coefficients.reshape(-1, *coefficients.shape[-2:])
         if (mixing := self.featurizer.factors[1]) is not None:
             each = np.tensordot(each, mixing, (1, 1)).swapaxes(1, 2)
         each, pairs = self.featurizer.put(each), zip(runs.keys, runs.slices, strict=True)
         parts = [runs.phi[own, :] @ each[key, ...] for key, own in pairs]
-        values = np.empty((len(runs.rows), each.shape[2]), self.featurizer.dtype)
-        values[runs.rows] = to_host(self.featurizer.backend.xp.concat(parts))
-        return values
+        backend, places = self.featurizer.backend, np.empty_like(runs.rows)
+        places[runs.rows] = np.arange(len(places))
+        return backend.take(backend.xp.concat(parts), places)
 
     def part(self, rows: np.ndarray) -> Block:
         """Some of these rows, whose features alone are then computed."""
@@ -254,6 +270,7 @@ class Query(Generic[Total]):
     step: Callable[..., Total]
     columns: Columns
     finish: Callable[[Total], Total] | None = None
+    block_bytes: int = BLOCK_BYTES
     answer: Total | None = None
 
     @property
@@ -278,14 +295,14 @@ class Design:
     vectors: np.ndarray | None = None
     budget: int = DEFAULT_BUDGET
     scratch: int = 0
-    block_bytes: int = BLOCK_BYTES
     keep: bool = True
     classes: Split | None = None
     cache: dict[int, dict[str, Array]] = field(default_factory=dict, init=False)
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ diag(weights) Φ, (..., r, r)."""
-        return Query(self, Block.gram, {"weights": weights, "by": by}, self.featurizer.mixed_gram)
+        columns = {"weights": weights, "by": by}
+        return Query(self, Block.gram, columns, self.featurizer.mixed_gram, GRAM_BLOCK_BYTES)
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ values, (..., r, m), for (n, m) values."""
@@ -316,14 +333,19 @@ class Design:
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
         vectors = self.vectors if self.vectors is not None and self.vectors.size else None
         columns |= {(-1, "vectors"): vectors, (-1, "classes"): self.classes}
-        return source.run(function, columns, self._size, featurizer.backend)
+        longest = max(query.block_bytes for query in queries)
+        size = self._block_rows(longest) if cache is None else self._kept_rows
+        return source.run(function, columns, size, featurizer.backend)
 
     @cached_property
-    def _size(self) -> int:
+    def _kept_rows(self) -> int:
         """Fixed at the first pass, since the cache is by block and free memory changes."""
+        return self._block_rows(GRAM_BLOCK_BYTES)
+
+    def _block_rows(self, most_bytes: int) -> int:
         widest = np.dtype(self.featurizer.dtype).itemsize * self.featurizer.features.width
         widest = max(widest, np.dtype("float32").itemsize * self.scratch)
-        return block_rows(widest, self.featurizer.backend, self.budget, self.block_bytes)
+        return block_rows(widest, self.featurizer.backend, self.budget, most_bytes)
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"cache": {}}

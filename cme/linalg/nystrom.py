@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import lapack
 
 from cme.linalg.backend import Array, Backend, like, to_host
 from cme.linalg.blocks import InMemory, Source, one_blas_thread
-from cme.linalg.design import DEFAULT_BUDGET, Design, Featurizer
+from cme.linalg.design import DEFAULT_BUDGET, Design, Encode, Featurizer
 
 DRAWS_A_LANDMARK = 20  # so that enough of them are distinct, where rows repeat
 PIVOT_POOL, PIVOT_ROWS = 4, 1_000  # pivoting picks among 4 × max(rank, 1,000) rows, for speed
@@ -87,7 +85,7 @@ class Points:
     """Rows for a kernel: an array on any device, or a table that is encoded as it is read."""
 
     source: Source
-    encode: Callable[[pd.DataFrame, str], np.ndarray] | None = None
+    encode: Encode | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.linalg.backend import Array, Backend, Cholesky, like, namespace, to_host
-from cme.linalg.blocks import BLOCK_BYTES, block_rows, row_slices
+from cme.linalg.blocks import block_rows, row_slices
 from cme.linalg.deflation import Summable
 from cme.linalg.design import Design, Featurizer, together
 from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, Points, pivot_landmarks
@@ -24,7 +24,6 @@ mean square)."""
 UNDERSMOOTHING = np.logspace(0, -2, 5)  # of a searched ridge, for weights; less gains nothing
 KEPT_ROWS = 150  # effective rows that it must leave the weights: with fewer, noise leads the bias
 SEARCH_ROWS = 5_000  # on which the low-rank leave-one-out error is measured; more move it little
-LONG_BLOCKS = 2 * BLOCK_BYTES  # each block hands over a rank × rank sum, so long ones pay
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,7 @@ class LowRankSolver(_Solution):
         form = Summable.of(basis, n, problem.ridge or 0.0)
         features, whitener = form.features, form.whitener
         featurizer = Featurizer(features, X.encode, backend, form.dtype)
-        design = Design(X.source, featurizer, None, problem.budget, 0, LONG_BLOCKS, keep=False)
+        design = Design(X.source, featurizer, None, problem.budget, keep=False)
         sums = design.gram(), design.cross(Y - offset)
         together("Fitting the embedding", *sums)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
+from cme.linalg.backend import all_to_host, double, to_host
 from cme.linalg.blocks import groups_of
 from cme.linalg.design import Block, PerRow, Split
 from cme.nuisance.predictor import Predictor
@@ -40,35 +41,36 @@ def under_target(
     weights: np.ndarray,
     across: np.ndarray | None,
 ) -> UnderTarget:
-    mass, (_, n_cells, width, _) = target.probabilities, predictor.coefficients.shape
+    backend, (_, n_cells, width, _) = block.featurizer.backend, predictor.coefficients.shape
     coefficients = predictor.coefficients[..., 0][:, target.cells].swapaxes(1, 2)
-    weights = weights / n_rows
-    features, cell_mass, layers = np.zeros((n_cells, width)), np.zeros(n_cells), []
+    xp, put, outside = backend.xp, backend.put, weights @ target.outside / n_rows
+    mass, weights = put(target.probabilities, None), put(weights) / n_rows
+    weighted, features, layers = mass * weights[:, None], np.zeros((n_cells, width)), []
     for layer, own in block.under(target):
-        features[target.cells] += layer.cross(mass[:, own] * weights[:, None]).T
-        cell_mass[target.cells] += weights @ mass[:, own]
-        layers.append(layer.apply(coefficients, folds))
-    kernel = predictor.link(np.hstack(layers))
-    first = second = np.sum(mass * kernel, axis=1, dtype=float)
+        features[target.cells] += layer.cross(weighted[:, own]).T
+        layers.append(layer.predict(coefficients, folds))
+    kernel = predictor.link(xp.concat(layers, axis=1))
+    first = double(xp.vecdot(mass, kernel))
+    squares = mass**2 if isinstance(target, Choices) else mass
+    shared = [xp.ones_like(first), first, xp.sum(squares, axis=1), xp.vecdot(squares, kernel)]
+    shared += [] if across is None else [shared[2] * put(each) for each in across.T]
+    vectors = sum(xp.sum(weighted[:, own], axis=1) @ put(v) for v, own in target.layers())
+    direct, summaries, columns, totals = all_to_host(
+        first,
+        xp.stack(list(map(double, shared))) @ weights,
+        xp.concat([weights @ double(block.x), vectors]),
+        weights @ double(mass),
+    )
     if predictor.regressor:
         # Where actions are sampled, the kernel's predictions serve as a control variate.
-        drawn = thin(mass, calls, uniforms * SCRAMBLE % 1)
-        rows, columns = np.nonzero(drawn)
-        other = _regressed(predictor, block, rows, target.actions[rows, columns], folds.codes)
-        gaps = other - kernel[rows, columns]
-        second = first + np.bincount(rows, drawn[rows, columns] * gaps, len(mass))
-    squares = mass**2 if isinstance(target, Choices) else mass
-    shared = [first, np.sum(squares, axis=1), np.sum(squares * kernel, axis=1)]
-    shared += [] if across is None else list(shared[1] * across.T)
-    vectors = sum((weights * mass[:, own].sum(axis=1)) @ v for v, own in target.layers())
-    return UnderTarget(
-        PerRow([np.column_stack([first, second]) @ predictor.blend]),
-        features,
-        np.array([np.ones(len(mass)), *shared]) @ weights,
-        np.append(weights @ block.x, vectors),
-        cell_mass,
-        weights @ target.outside,
-    )
+        drawn = thin(target.probabilities, calls, uniforms * SCRAMBLE % 1)
+        rows, taken = np.nonzero(drawn)
+        other = _regressed(predictor, block, rows, target.actions[rows, taken], folds.codes)
+        gaps = other - to_host(kernel)[rows, taken]
+        second = direct + np.bincount(rows, drawn[rows, taken] * gaps, len(direct))
+        direct = np.column_stack([direct, second]) @ predictor.blend
+    cell_mass = np.bincount(np.broadcast_to(target.cells, totals.shape), totals, n_cells)
+    return UnderTarget(PerRow([direct]), features, summaries, columns, cell_mass, outside)
 
 
 def _regressed(
@@ -77,10 +79,10 @@ def _regressed(
     """The regressor's predictions. For a few discrete actions, policies share them."""
     assert predictor.regressor
     if not 1 < (n_cells := predictor.space.n_cells) <= SHARED_CELLS:
-        return predictor.regressor.predict(block.x[rows], action, fold[rows])
+        return predictor.regressor.predict(block.host_x[rows], action, fold[rows])
     table = block.kept.setdefault("regressed", np.full((len(fold), n_cells), np.nan))
     for cell, own in groups_of(action):
         if len(new := rows[own][np.isnan(table[rows[own], cell])]):
             taken = np.full(len(new), cell, action.dtype)
-            table[new, cell] = predictor.regressor.predict(block.x[new], taken, fold[new])
+            table[new, cell] = predictor.regressor.predict(block.host_x[new], taken, fold[new])
     return table[rows, action]

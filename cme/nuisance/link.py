@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import least_squares
 
+from cme.linalg.backend import Array, namespace
+
 
 @dataclass(frozen=True)
 class Link:
@@ -36,7 +38,8 @@ class Link:
         better = np.sum(found.fun**2) < line * (1 - 2 / len(y)) and found.x[1] > 0
         return cls(middle, reach, *found.x.tolist()) if better else cls()
 
-    def __call__(self, predicted: np.ndarray) -> np.ndarray:
+    def __call__(self, predicted: Array) -> Array:
         if not self.reach:
             return predicted
-        return self.middle + self.reach * np.tanh(self.shift + self.slope * predicted)
+        bent = namespace(predicted).tanh(self.shift + self.slope * predicted)
+        return self.middle + self.reach * bent

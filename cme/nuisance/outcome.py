@@ -26,9 +26,6 @@ from cme.nuisance.support import Support
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
 SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
-# Each block hands over a sum a fold and cell, so long ones pay; and past 32 MiB, glibc gives their
-# memory back at once.
-LONG_BLOCK_BYTES = 33 * 2**20
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
 
@@ -97,7 +94,7 @@ class OutcomeModel:
         dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
         featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
         vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
-        sizes = settings.budget, scratch, LONG_BLOCK_BYTES
+        sizes = settings.budget, scratch
         design = Design(log.table.source, featurizer, vectors, *sizes, classes=cells * folds)
 
         # Ridge regression, for each fold from the other folds' sums.
@@ -108,14 +105,14 @@ class OutcomeModel:
         penalties = sums.tune(cross, squares.sum(), len(y))
         coefficients = sums.means(cross) if is_plain else sums.coefficients(cross, penalties)
         some = InMemory(log.sample_frame), featurizer, vectors[sample]
-        sampled = Design(*some, *sizes[:2], keep=False, classes=(cells * folds)[sample])
+        sampled = Design(*some, *sizes, keep=False, classes=(cells * folds)[sample])
         held_out = sampled.apply(coefficients, by[sample])
 
         # Propensities, from the same sums.
         logger = propensities = None
         if space.n_cells > 1 and not is_plain:
             rows = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
-            block = Block(Featurizer(features), x[: len(rows)])
+            block = Block(replace(featurizer, encode=None), x[: len(rows)], classes=folds[rows])
             logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows], weights[rows])
             estimated = sampled.sum(logger.held_out, action=log.action[sample], folds=folds[sample])
             together("Predicting a sample", held_out, estimated)

@@ -10,6 +10,7 @@ import numpy as np
 from cme.actions import ActionSpace
 from cme.features.adaptive import Features
 from cme.features.given import KernelFeatures
+from cme.linalg.backend import double, to_host
 from cme.linalg.design import Block, PerRow, Split
 from cme.nuisance.link import Link
 from cme.nuisance.regressor import Regressor
@@ -52,10 +53,10 @@ class Predictor:
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> HeldOut:
         """By the fits that never saw each row's fold. With no regressor, `blended` is empty."""
         by = folds * Split(self.space.cells(action), (self.space.n_cells,))
-        kernel = self.link(block.apply(self.coefficients, by)[:, 0].astype(float))
+        kernel = to_host(self.link(double(block.predict(self.coefficients, by)[:, 0])))
         if not self.regressor:
             return HeldOut(PerRow([kernel]), PerRow())
-        other = self.regressor.predict(block.x, action, folds.codes)
+        other = self.regressor.predict(block.host_x, action, folds.codes)
         return HeldOut(PerRow([kernel]), PerRow([self.blend[0] * kernel + self.blend[1] * other]))
 
     def across_actions(self, block: Block, folds: Split) -> PerRow:

@@ -13,11 +13,13 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 from cme.features.adaptive import INTERCEPT
+from cme.linalg.backend import double, exp_in_place, to_host
 from cme.linalg.crossfit import CrossFit
 from cme.linalg.design import Block, PerRow, Split
 
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
+LONGEST_LEAD = 50.0  # in log odds: it leaves the exploration alone, and fits in float32
 FIRST_TRY = (4.0, -2.0)  # near a logistic logger's: a unit of probability is 4 of log odds
 CONVERGED = 1e-12  # tight, so that blocks of any size give one answer
 
@@ -45,11 +47,12 @@ class PropensityModel:
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
         """The propensity of each row's action, by the fit that never saw its fold."""
         if "propensities" not in block.kept:  # policies share them
-            odds = np.ascontiguousarray(block.apply(self.sharpness * self.coefficients, folds).T)
-            odds = np.exp(odds - odds.max(axis=0))  # an action a row, for long loops
-            taken = (odds[action, np.arange(len(action))] / odds.sum(axis=0)).astype(float)
-            even = self.exploration / len(odds)
-            block.kept["propensities"] = (1 - self.exploration) * taken + even
+            xp, put = block.featurizer.backend.xp, block.featurizer.backend.put
+            scores = block.predict(self.sharpness * self.coefficients, folds)
+            lead = scores - xp.take_along_axis(scores, put(action[:, None], "int64"), axis=1)
+            odds = exp_in_place(xp.clip(lead, max=LONGEST_LEAD)) @ xp.ones_like(lead[0, :])
+            even = self.exploration / scores.shape[1]
+            block.kept["propensities"] = to_host((1 - self.exploration) / double(odds) + even)
         return PerRow([block.kept["propensities"]])
 
 

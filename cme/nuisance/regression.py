@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.data.log import Log
-from cme.linalg.design import Block, Design, Split, together
+from cme.linalg.design import GRAM_BLOCK_BYTES, Block, Design, Split, together
 from cme.nuisance import sketch
 
 Functions = Callable[[np.ndarray], np.ndarray]
@@ -46,6 +46,8 @@ class Regression:
     def sums(self, f: Functions, y: np.ndarray, with_gram: bool = False) -> RegressionSums:
         step = partial(_sums, f, self.floors, with_gram)
         query = self.design.sum(step, y=y, weights=self.weights, by=self.by, uniforms=self.uniforms)
+        # A sketch computes the features of few rows, so its blocks can be longer still.
+        query.block_bytes = GRAM_BLOCK_BYTES * (1 + bool(self.floors.all()))
         together("Fitting the kernel model", query)
         gram, *rest = query.value
         return RegressionSums(self.design.featurizer.mixed_gram(gram) if with_gram else gram, *rest)

@@ -8,15 +8,16 @@ makes them balance a few summaries exactly.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.linalg.backend import all_to_host, double
 from cme.linalg.blocks import one_blas_thread
-from cme.linalg.design import Block, PerRow, Query, Split, bound, together
+from cme.linalg.design import GRAM_BLOCK_BYTES, Block, PerRow, Query, Split, bound, together
 from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
 from cme.nuisance.direct import (
@@ -112,7 +113,7 @@ def _floors(model: OutcomeModel, question: Question) -> np.ndarray:
 
 
 def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Query[_Start]:
-    return model.design.sum(
+    query = model.design.sum(
         partial(_start, floors, model.logger if question.estimated else None),
         policy=question.on_log,
         action=model.log.action,
@@ -123,6 +124,7 @@ def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Qu
         seen=model.seen,
         uniforms=model.log.uniforms,
     )
+    return replace(query, block_bytes=GRAM_BLOCK_BYTES)
 
 
 def _start(
@@ -198,20 +200,19 @@ def _lifted(
     across: np.ndarray | None,
     rows: np.ndarray,
 ) -> _Lift:
-    start, summaries = start * level[cells.codes], _summaries(share, kernel, across)
-    weights = start * (1 + block.apply(theta, cells)[:, 0])
-    parts = np.vstack([summaries * start, weights, share * rows])
-    columns = (
-        parts @ block.x if block.vectors is None else parts @ np.hstack([block.x, block.vectors])
-    )
-    return _Lift(PerRow([start]), PerRow([weights]), parts @ summaries.T, columns)
-
-
-def _summaries(share: np.ndarray, kernel: np.ndarray, across: np.ndarray | None) -> np.ndarray:
-    """The constant, π, and π times the kernel's predictions: a good policy's own probabilities
-    say much about the outcome. For doses and slates, π counts as 1 here."""
-    more = () if across is None else share * across.T
-    return np.array([np.ones(len(share)), share, share * kernel, *more])
+    xp, put = block.featurizer.backend.xp, block.featurizer.backend.put
+    scaled = start * level[cells.codes]
+    start, share = put(scaled), put(share)
+    weights = start * (1 + block.predict(theta, cells)[:, 0])
+    # The constant, π, and π times the kernel's predictions: a good policy's own probabilities say
+    # much about the outcome. For doses and slates, π counts as 1 here.
+    more = [] if across is None else [share * put(each) for each in across.T]
+    summaries = [xp.ones_like(share), share, share * put(kernel), *more]
+    parts = xp.stack([*(each * start for each in summaries), weights, share * put(rows)])
+    vectors = [] if block.vectors is None else [put(block.vectors)]
+    columns = xp.concat([parts @ double(each) for each in (block.x, *vectors)], axis=1)
+    weights, *sums = all_to_host(weights, parts @ xp.stack(summaries).T, columns)
+    return _Lift(PerRow([scaled]), PerRow([weights]), *sums)
 
 
 def _calibrate(

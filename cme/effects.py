@@ -25,7 +25,8 @@ from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
-from cme.estimation.fitting import Outcomes, best_model, check_log
+from cme.estimation.encoding import check_log
+from cme.estimation.fitting import Outcomes, best_model
 from cme.kernels import Kernel
 from cme.learning.personal.derived import label_doubts, ranking_doubts
 from cme.learning.personal.pair import PersonalEffects

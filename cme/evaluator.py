@@ -19,7 +19,8 @@ from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
-from cme.estimation.fitting import Outcomes, best_model, check_log
+from cme.estimation.encoding import check_log
+from cme.estimation.fitting import Outcomes, best_model
 from cme.inference.bootstrap import draw_peaks
 from cme.kernels import Kernel
 from cme.learning import gradient

@@ -53,5 +53,5 @@ def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) 
         problem = f" holds {len(levels):,} different whole numbers, which are taken as ids. "
         advice = "If they are amounts, ", Advice.AS_DOSES, "; to confirm, ", Advice.AS_LABELS, "."
         message = Message(title(action, "action"), problem, *advice)
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=5)
     return "discrete"

@@ -88,6 +88,8 @@ class ActionSpace(ABC):
             problem = " is None. Give an action, an array or a function of X."
             raise InputError("The ", Argument("policy"), problem)
         function = _function_of(policy)
+        if isinstance(table, DaskTable) and (column := self._on_workers(policy, table)):
+            return column
         if function is None:
             values = policy.compute() if is_dask(policy) else policy
             if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
@@ -109,6 +111,22 @@ class ActionSpace(ABC):
         if getattr(function, "__name__", "") == "predict_proba" and classes is not None:
             values = pd.DataFrame(np.asarray(values), columns=classes)
         return self.from_values(values, table.n_rows)
+
+    def _on_workers(self, policy: PolicyLike, table: DaskTable) -> Deferred | None:
+        """A sound Dask column of a long table stays there."""
+        from cme.data.sharding import shard_column
+
+        if (values := shard_column(table, policy, self._checked_part)) is None:
+            return None
+        return Deferred(partial(self._of_part, policy.columns if policy.ndim > 1 else None), values)
+
+    def _checked_part(self, part: pd.Series | pd.DataFrame) -> np.ndarray:
+        self.from_values(part, len(part))
+        return part.to_numpy()
+
+    def _of_part(self, names: pd.Index | None, values: np.ndarray) -> Target:
+        part = pd.Series(values) if values.ndim == 1 else pd.DataFrame(values, columns=names)
+        return self.from_values(part, len(part))
 
     def _on_frame(self, policy: PolicyLike, seed: int, frame: pd.DataFrame) -> Target | Deferred:
         # Seeded by content, so that each pass sees the same draws and blocks see different ones.
@@ -155,7 +173,7 @@ class VectorSpace(ActionSpace):
     n_cells = 1
 
     def cells(self, action: np.ndarray) -> np.ndarray:
-        return np.zeros(len(action), dtype=int)
+        return np.zeros_like(action[:, 0]).astype(np.int16)
 
     def vectors(self, action: np.ndarray) -> np.ndarray:
         return action
@@ -166,7 +184,7 @@ class VectorSpace(ActionSpace):
         return -np.sum((actions - expected[:, None]) ** 2, axis=-1)
 
     def repeat(self, action: np.ndarray) -> Vectors:
-        return Vectors(action[:, None], np.ones((len(action), 1)), np.zeros(len(action)))
+        return Vectors(action[:, None], np.ones_like(action[:, :1]), np.zeros_like(action[:, 0]))
 
     def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
         vectors, mass = self.encode(draws.actions, rows), draws.probabilities

@@ -42,8 +42,8 @@ class Catalogue(Slate):
             problem = ", with a row of features for each item, indexed by its id."
             raise InputError("Actions that are items need ", Argument("item_features"), problem)
         space = super().fit(slates, item_features)
-        counts = np.bincount(space.positions(slates)[:, 0])
-        return replace(space, shown=space.shown | (np.sum(counts == 1) > THIN * len(slates)))
+        once = np.sum(space.counts(slates) == 1)
+        return replace(space, shown=space.shown | (once > THIN * len(slates)))
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return super().encode(actions[..., None], rows)

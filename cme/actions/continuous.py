@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.stats import skew
 
 from cme.actions.base import VectorSpace
 from cme.actions.targets import Rows, Vectors
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
 from cme.errors import Advice, Argument, InputError
+from cme.linalg.blocks import by_row
 from cme.policies import ActionDraws, PolicyLike
 
 BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one
@@ -50,23 +50,32 @@ class Continuous(VectorSpace):
             self.scale * np.where(self.on_log_scale, self.decode(vectors), 1), axis=1
         )
 
-    @classmethod
-    def fit(cls, action: ColumnLike) -> tuple[Continuous, np.ndarray]:
-        doses, frame = columns.numbers(action, "action"), columns.to_pandas(action)
+    @staticmethod
+    def doses(action: ColumnLike) -> np.ndarray:
+        """The logged doses, as (n, d) numbers."""
+        doses = columns.numbers(action, "action")
         if doses.ndim > 2:
             raise InputError(
                 Argument("action"), f" must be (n,) or (n, d) doses, not {doses.shape}."
             )
-        doses = doses.reshape(len(doses), -1)
-        if not np.ptp(doses, axis=0).all():
+        return doses.reshape(len(doses), -1)
+
+    @classmethod
+    def fit(cls, action: ColumnLike) -> tuple[Continuous, np.ndarray]:
+        frame = columns.to_pandas(action)
+        return cls.of(cls.doses(action), list(frame) if isinstance(frame, pd.DataFrame) else None)
+
+    @classmethod
+    def of(cls, doses: np.ndarray, names: list[Label] | None) -> tuple[Continuous, np.ndarray]:
+        low, high = doses.min(0), doses.max(0)
+        if np.any(low == high):
             problem = "The logged dose never varies, so the log cannot compare doses."
             raise InputError(problem, argument="action")
-        names = list(frame.columns) if isinstance(frame, pd.DataFrame) else None
-        low, high, skewed = doses.min(0), doses.max(0), np.array([*map(_is_lognormal, doses.T)])
+        skewed = np.array([_is_lognormal(doses[:, j]) for j in range(len(low))])
         space = cls(names, low, high, skewed, low, high)
-        scaled = space._scaled(doses)
+        scaled = by_row(space._scaled, doses)
         space = replace(space, centre=scaled.mean(axis=0), scale=scaled.std(axis=0))
-        return space, space.encode(doses[:, None])[:, 0]
+        return space, (scaled - space.centre) / space.scale
 
     def _doses(self, actions: np.ndarray) -> np.ndarray:
         doses = columns.numbers(actions, "policy", "The log's actions are continuous doses.")
@@ -89,7 +98,7 @@ class Continuous(VectorSpace):
         return np.any((doses < self.low) | (doses > self.high), axis=-1)
 
     def reference(self, action: np.ndarray) -> np.ndarray:
-        return np.exp(-0.5 * np.sum(action**2, axis=1)) * self.stretch(action)
+        return np.exp(-0.5 * np.sum(action**2, axis=1)) * by_row(self.stretch, action)
 
     def is_portable(self, policy: PolicyLike) -> bool:
         return super().is_portable(policy) or np.shape(policy) == self.centre.shape
@@ -129,5 +138,9 @@ class Continuous(VectorSpace):
         return self.from_draws(ActionDraws(doses[:, None]))
 
 
+def _skew(values: np.ndarray) -> float:
+    return float(np.mean((values - values.mean()) ** 3) / values.std() ** 3)
+
+
 def _is_lognormal(doses: np.ndarray) -> bool:
-    return bool(doses.min() > 0 and skew(doses) > max(1, 2 * abs(skew(np.log(doses)))))
+    return bool(doses.min() > 0 and _skew(doses) > max(1, 2 * abs(_skew(np.log(doses)))))

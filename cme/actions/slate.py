@@ -15,6 +15,7 @@ from cme.data.columns import ColumnLike
 from cme.data.encoder import Encoder
 from cme.data.table import TableLike, as_frame
 from cme.errors import Argument, InputError
+from cme.linalg.blocks import by_row
 from cme.policies import ActionDraws, PolicyLike
 
 SLATE_KERNELS = ("mean", "position", "concatenation")
@@ -66,14 +67,15 @@ class Slate(VectorSpace):
             return cls(slates.shape[1], slates.shape[2], None, np.empty(0), np.empty(0))
         items, ids = item_table(item_features, len(slates))
         space = cls(slates.shape[1], items.shape[-1], items, ids, np.empty(0))
-        return replace(space, shown=np.isin(np.arange(len(ids)), space.positions(slates)))
+        return replace(space, shown=space.counts(slates) > 0)
 
     def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
         """This space with a feature for each item, if the items have effects on the outcome that
-        their given features miss (by an F test), and are few enough."""
+        their given features miss (by an F test), and are few enough. `y` may have gaps."""
         if self.items is None or self.items.ndim == 3 or len(self.ids) > MAX_OWN_EFFECTS:
             return None
-        slates, y, own = slates[:TEST_ROWS], y[:TEST_ROWS], np.eye(len(self.ids))
+        slates, own = slates[:TEST_ROWS], np.eye(len(self.ids))
+        y = np.ma.masked_invalid(y[:TEST_ROWS]).anom().filled(0)
         space = replace(self, items=np.hstack([self.items, own]), width=self.width + len(own))
         pooled, errors = space.with_kernel("mean", slates)[1], []
         for design in (pooled[:, : self.width], pooled):
@@ -90,10 +92,15 @@ class Slate(VectorSpace):
         if kernel not in SLATE_KERNELS:
             hint = f" {kernel!r}. {columns.suggest(kernel, SLATE_KERNELS)}"
             raise InputError("Unknown ", Argument("slate_kernel"), hint)
-        pooled = replace(self, kernel=kernel)._pool(slates[:, None], slice(None))[:, 0]
+        pooled = by_row(replace(self, kernel=kernel)._pool_logged, slates)
         centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
         scale = np.where(spread > ROUNDING * np.abs(centre), spread, np.inf)
         return replace(self, kernel=kernel, centre=centre, scale=scale), (pooled - centre) / scale
+
+    def counts(self, slates: np.ndarray) -> np.ndarray:
+        """How often each item is shown."""
+        places, size = by_row(self.positions, slates), len(self.ids)
+        return np.sum([np.bincount(places[:, j], None, size) for j in range(self.length)], axis=0)
 
     def positions(self, slates: np.ndarray) -> np.ndarray:
         """The row of `items` for each id."""
@@ -109,6 +116,9 @@ class Slate(VectorSpace):
                 "which item_features lacks. Index item_features by item id, and add a row for it."
             )
         return found
+
+    def _pool_logged(self, slates: np.ndarray) -> np.ndarray:
+        return self._pool(slates[:, None], slice(None))[:, 0]
 
     def _pool(self, slates: np.ndarray, rows: Rows) -> np.ndarray:
         shape = (self.length, self.width) if self.items is None else (self.length,)

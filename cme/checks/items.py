@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from cme.actions import Catalogue
+from cme.linalg.blocks import by_row
 from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
@@ -21,17 +24,20 @@ def own_effects(model: OutcomeModel, question: Question, weights: np.ndarray) ->
     population, residuals = question.population, model.residuals
     rows, frame = population.sample[:TARGET_ROWS], population.sample_frame.iloc[:TARGET_ROWS]
     target = bound(question.target[rows], frame)
-    vectors = np.vstack([model.log.action, target.actions.reshape(-1, model.space.width)])
-    marks = np.sum(vectors * np.sin(1 + np.arange(model.space.width)), axis=1)
-    logged, chosen = np.split(np.unique(marks, return_inverse=True)[1], [len(residuals)])
+    key = np.sin(1 + np.arange(model.space.width))
+    vectors = model.log.action, target.actions.reshape(-1, model.space.width)
+    marks = [np.sum(each * key, axis=1) for each in vectors]
+    items = np.union1d(*map(np.unique, marks))
+    logged, chosen = (by_row(partial(np.searchsorted, items), each) for each in marks)
 
     counts = np.bincount(logged)
     pairs = max(int(counts @ (counts - 1)), 1)
     variance = (np.sum(np.bincount(logged, residuals) ** 2) - residuals @ residuals) / pairs
-    if variance <= CHANCE * residuals.var() * np.sqrt(2 / pairs):
+    if variance <= CHANCE * residuals.std() ** 2 * np.sqrt(2 / pairs):
         return []
     mass = np.ravel(target.probabilities * population.weights[rows, None])
-    gaps = np.bincount(np.r_[logged, chosen], np.r_[-weights / len(weights), mass / mass.sum()])
+    gaps = np.bincount(chosen, mass / mass.sum(), len(items))
+    gaps -= np.bincount(logged, weights / len(weights), len(items))
     error = np.sqrt(variance * (gaps @ gaps))
     if error <= MOST_ERROR * np.linalg.norm(weights * residuals) / len(weights):
         return []

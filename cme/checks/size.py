@@ -26,14 +26,16 @@ def few_rows(weights: np.ndarray) -> list[str]:
     ]
 
 
-def few_events(y: np.ndarray, weights: np.ndarray) -> list[str]:
-    usual = np.median(y[:: 1 + len(y) // MEDIAN_ROWS])
-    if np.mean(others := y != usual) >= 1 - USUAL:
+def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = None) -> list[str]:
+    seen = ~np.isnan(y) if seen is None else seen
+    some = slice(None, None, 1 + seen.sum() // MEDIAN_ROWS)
+    others = (y != (usual := np.median(y[some][seen[some]]))) & seen
+    if (share := others.sum() / seen.sum()) >= 1 - USUAL:
         return []
     events = effective_size(np.abs(weights) * others)
     # With many rows behind the estimate, no events at all is an answer too; but only if the rest
     # of the log shows that the outcome can vary.
-    if max(events, effective_size(weights) * np.mean(others)) >= MIN_EVENTS:
+    if max(events, effective_size(weights * seen) * share) >= MIN_EVENTS:
         return []
     return [
         f"The outcome is nearly always {usual:g}: the rows behind this estimate hold the "

@@ -48,13 +48,15 @@ def group_codes(groups: ColumnLike) -> np.ndarray | None:
 
 
 class Measured(NamedTuple):
-    """A log's numbers, checked. `y` is (n, q), with NaN for a gap."""
+    """A log's numbers, checked. `y` is (n, q), with NaN for a gap. `sources` has each row's code,
+    and the sources' names."""
 
     y: ColumnLike
     names: list[Label]
     weights: np.ndarray
     propensity: np.ndarray | None
     groups: np.ndarray | None
+    sources: tuple[np.ndarray, np.ndarray] | None
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ class Given:
         y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
         weights, given = columns.sample_weights(self.sample_weight, n_rows), self.propensity
         propensity = None if given is None else columns.propensities(given, density)
-        return Measured(y, names, weights, propensity, group_codes(self.groups))
+        sources = None if self.source is None else columns.labels(self.source, "source")
+        return Measured(y, names, weights, propensity, group_codes(self.groups), sources)
 
     def gathered(self, table: Contexts) -> Given:
         """The same in memory, checked against the table's rows."""
@@ -120,13 +123,16 @@ class Sources:
     randomized: np.ndarray
 
     @classmethod
-    def check(cls, source: ColumnLike, randomized: Label) -> Sources | None:
+    def check(
+        cls, source: tuple[np.ndarray, np.ndarray] | None, randomized: Label
+    ) -> Sources | None:
+        """`source` is as `Measured` has it."""
         if source is None:
             if randomized is not None and not isinstance(randomized, bool | np.bool_):
                 problem = " names sources, so pass "
                 raise InputError(Argument("randomized"), problem, Argument("source"), " as well.")
             return None
-        codes, names = columns.labels(source, "source")
+        codes, names = source
         if isinstance(randomized, bool) and columns.find_labels([randomized], names)[0] < 0:
             return cls(codes, names, np.full(len(names), randomized))
         wanted = [] if randomized is None else randomized

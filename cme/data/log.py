@@ -97,7 +97,7 @@ class Log(Population):
     ) -> Log:
         """`action` is already encoded, and `given` gathered. `density` is true for doses."""
         n, rng = table.n_rows, np.random.default_rng(seed)
-        y, names, weights, propensity, groups = given.numbers(n, density)
+        y, names, weights, propensity, groups, source = given.numbers(n, density)
         seen = ~np.isnan(y)
         counted = seen & (weights > 0)[:, None]  # a row of no weight says nothing, however wild
         if (usable := counted.sum(axis=0).min()) < MIN_ROWS:
@@ -124,7 +124,7 @@ class Log(Population):
             uniforms = ((rng.permutation(n) + 0.5) / n)[_content_rank(x, action, filled)]
         else:
             uniforms = _scrambled(y.row_numbers if given.measured else np.arange(n), seed)
-        order, sources = np.argsort(uniforms[sample]), Sources.check(given.source, given.randomized)
+        order, sources = np.argsort(uniforms[sample]), Sources.check(source, given.randomized)
         randomized = bool(sources.randomized.all() if sources else given.randomized)
         return cls(
             table, groups, weights, uniforms, sample[order], frame.iloc[order], encoder, action,

@@ -26,10 +26,16 @@ GROUPS = 8_192  # more are merged at random. They stay independent, and so many 
 MOST_LEVELS = 10_000  # a partition with more different actions holds doses
 
 
+Check = Callable[[ColumnLike], np.ndarray]
+
+
 class _Summary(NamedTuple):
+    """`like` is an array of the values' type, with no rows."""
+
     length: int
     fingerprint: np.ndarray
-    levels: pd.Series | None
+    like: np.ndarray | None = None
+    levels: pd.Series | None = None
 
 
 class _Piece(NamedTuple):
@@ -39,9 +45,9 @@ class _Piece(NamedTuple):
     summary: _Summary
 
 
-def _read(check: Callable[[pd.Series], np.ndarray] | None, part: pd.Series) -> _Piece | None:
-    """As numbers or, with no `check`, as labels. None if anything is amiss."""
-    summary = _Summary(len(part), fingerprint(part.index), None)
+def _read(check: Check | None, part: pd.Series) -> _Piece | None:
+    """As `check` gives it or, with none, as labels. None if anything is amiss."""
+    summary = _Summary(len(part), fingerprint(part.index))
     if not len(part):
         return _Piece(np.empty(0), summary)
     if check is None:
@@ -50,9 +56,10 @@ def _read(check: Callable[[pd.Series], np.ndarray] | None, part: pd.Series) -> _
         usable = len(levels) <= MOST_LEVELS and codes.min() >= 0
         return _Piece(codes.astype(np.int16), summary) if usable else None
     try:
-        return _Piece(check(part), summary)
+        values = check(part)
     except InputError:
         return None
+    return _Piece(values, summary._replace(like=values[:0].copy()))
 
 
 def _summary(piece: _Piece | None) -> _Summary | None:
@@ -75,10 +82,17 @@ class _Column:
     summaries: Sequence[_Summary]
 
     @classmethod
-    def read(cls, values: ColumnLike, check: Callable | None) -> _Column | None:
+    def read(cls, values: ColumnLike, check: Check | None, table: DaskTable) -> _Column | None:
+        """None unless it is a sound Dask column of the table's rows."""
+        if not is_dask(values) or not hasattr(values, "index") or shuffles(values):
+            return None
         store = Store(lambda: list(map(dask.delayed(partial(_read, check)), values.to_delayed())))
         summaries = dask.compute(*map(dask.delayed(_summary), store.pieces))
-        return cls(store, summaries) if all(summaries) else None
+        if not all(summaries) or len({s.like.shape for s in summaries if s.like is not None}) > 1:
+            return None
+        length, labels, order = (column := cls(store, summaries)).fingerprint
+        reordered = labels == table.fingerprint[0] and order != table.fingerprint[1]
+        return column if length == table.n_rows and not reordered else None
 
     @property
     def edges(self) -> np.ndarray:
@@ -90,13 +104,18 @@ class _Column:
         parts = [summary.fingerprint for summary in self.summaries]
         return self.edges[-1], *joint_fingerprint(parts, self.edges)
 
-    def beside(
-        self, table: DaskTable, like: np.ndarray, codes: np.ndarray | None = None
-    ) -> ColumnLike:
+    def labels(self, table: DaskTable, role: str) -> Labels:
+        found = pd.concat([summary.levels for summary in self.summaries], ignore_index=True)
+        codes, levels = columns.labels(found, role)
+        return Labels(found, self.beside(table, codes.astype(np.int16)), levels)
+
+    def beside(self, table: DaskTable, codes: np.ndarray | None = None) -> ColumnLike:
         """Cut as the table is. `codes` renumbers the summaries' levels, taken in order."""
         edges, own = np.unique(table.source.edges), self.edges
         counts = np.cumsum([0 if s.levels is None else len(s.levels) for s in self.summaries])
         tables = [None] * len(counts) if codes is None else np.split(codes, counts[:-1])
+        likes = [s.like for s in self.summaries if s.like is not None]
+        like = np.concatenate(likes) if codes is None else codes[:0]
 
         def part(pieces: Sequence[Delayed], start: int, stop: int) -> Delayed:
             lows, highs = (
@@ -113,11 +132,9 @@ class _Column:
         return Sharded.stored(store, edges, [like])[0]
 
 
-class ShardedColumns(NamedTuple):
-    """`given` has its numbers `measured`. `found` lists the actions, with repeats, and `codes`
-    gives each row's place among their sorted `levels`."""
+class Labels(NamedTuple):
+    """`found` lists them, with repeats, and `codes` gives each row's place among `levels`."""
 
-    given: Given
     found: pd.Series
     codes: ColumnLike
     levels: np.ndarray
@@ -132,47 +149,53 @@ def _merged_groups(groups: pd.Series) -> np.ndarray:
     return (pd.util.hash_array(levels) % GROUPS).astype(np.int32)[codes]
 
 
-def shard(table: DaskTable, given: Given) -> ShardedColumns | None:
-    """None unless the log is long, all its columns are Dask's, and all is well with them. The
-    caller then gathers them, which also names any fault."""
+def is_long(table: DaskTable) -> bool:
+    return table.n_rows >= FEWEST_ROWS
+
+
+def shard_column(table: DaskTable, values: ColumnLike, check: Check) -> ColumnLike | None:
+    """One more column, as `check` gives each of its partitions."""
+    column = _Column.read(values, check, table) if is_long(table) else None
+    return column.beside(table) if column else None
+
+
+def shard(
+    table: DaskTable, given: Given, actions: Check | None, density: bool
+) -> tuple[Given, ColumnLike] | None:
+    """`given` with its numbers `measured`; and the actions, as `Labels` or as `actions` reads them.
+
+    None unless all the columns are Dask's, and all is well with them. The caller then gathers
+    them, which also names any fault.
+    """
     checks = {
-        "action": None,
+        "action": actions,
         "y": partial(_outcomes, given.missing_outcome == "adjust"),
-        "propensity": partial(columns.propensities, density=False),
+        "propensity": partial(columns.propensities, density=density),
         "groups": _merged_groups,
         "sample_weight": partial(columns.numbers, role="sample_weight"),
+        "source": None,
     }
-    narrow = {role: getattr(given, role) for role in checks if getattr(given, role) is not None}
-    if table.n_rows < FEWEST_ROWS or given.source is not None:
-        return None
     read = {}
-    for role, values in narrow.items():
-        usable = is_dask(values) and hasattr(values, "index") and (values.ndim == 1 or role == "y")
-        if not usable or shuffles(values) or not (column := _Column.read(values, checks[role])):
+    for role in (role for role in checks if getattr(given, role) is not None):
+        values, may_be_wide = getattr(given, role), role == "y" or (role == "action" and actions)
+        usable = is_dask(values) and (values.ndim == 1 or may_be_wide)
+        if not usable or not (column := _Column.read(values, checks[role], table)):
             return None
         read[role] = column
-    if not {"y", "action"} <= set(read) or len({c.fingerprint for c in read.values()}) > 1:
+    if "y" not in read or len({column.fingerprint for column in read.values()}) > 1:
         return None
-    length, labels, order = read["y"].fingerprint
-    if length != table.n_rows or (labels == table.fingerprint[0] and order != table.fingerprint[1]):
-        return None
-    found = pd.concat([s.levels for s in read["action"].summaries], ignore_index=True)
-    try:
-        codes, levels = columns.labels(found, given.role)
-    except InputError:
-        return None
-
-    names = list(given.y.columns) if given.y.ndim > 1 else [0]
-    action = read.pop("action").beside(table, np.empty(0, np.int16), codes.astype(np.int16))
-    y = read.pop("y").beside(table, np.empty((0, len(names))))
-    groups = read.pop("groups").beside(table, np.empty(0, np.int32)) if "groups" in read else None
-    if groups is not None:
+    found: dict[str, ColumnLike] = {
+        role: column.beside(table) if checks[role] else column.labels(table, role)
+        for role, column in read.items()
+    }
+    if (groups := found.get("groups")) is not None:
         groups = groups.map(partial(np.searchsorted, np.unique(groups)), groups)
-    rest = {role: column.beside(table, np.empty(0)) for role, column in read.items()}
-    weights = action.map(partial(np.ones_like, dtype=float), action)
-    if (own := rest.get("sample_weight")) is not None:
+    weights = np.ones_like(found["y"][:, 0])
+    if (own := found.get("sample_weight")) is not None:
         if own.min() < 0 or not own.max():
             return None
         weights = own / own.max() / (own / own.max()).mean()
-    measured = Measured(y, names, weights, rest.get("propensity"), groups)
-    return ShardedColumns(replace(given, measured=measured), found, action, levels)
+    names = list(given.y.columns) if given.y.ndim > 1 else [0]
+    sources = (source.codes, source.levels) if (source := found.get("source")) else None
+    measured = Measured(found["y"], names, weights, found.get("propensity"), groups, sources)
+    return replace(given, measured=measured), found["action"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from cme.data.columns import label_text
 from cme.data.given import Sources
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
-from cme.linalg.blocks import groups_of
+from cme.linalg.blocks import by_row
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.results.display import shown
@@ -32,7 +33,7 @@ def answer(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfa
     """Answers questions on one population."""
     sources = model.log.sources
     if sources is not None and 0 < sources.randomized.mean() < 1:
-        trial = sources.randomized[sources.codes]
+        trial = by_row(partial(np.take, sources.randomized), sources.codes)
         both = counterfactuals(
             model, [q.using(rows) for q in questions for rows in (trial, ~trial)]
         )
@@ -105,21 +106,32 @@ def _biased_action(experiment: Counterfactual, observed: Counterfactual) -> str 
     A hidden cause flatters the actions that it favours and wrongs the others, so that most of its
     bias cancels in a policy's value, and shows far sooner in one action's.
     """
-    model, found = experiment.model, []
+    model, sides = experiment.model, (observed.weights, experiment.weights)
     if not isinstance(model.space, Discrete):
         return None
-    for cell, rows in groups_of(model.cells.codes):
-        sides = [side.weights[rows] for side in (observed, experiment)]
-        if min(map(effective_size, sides)) > SOURCE_ROWS:
-            shares, residuals = [side / side.sum() for side in sides], model.residuals[rows]
-            terms = [share * (residuals - share @ residuals) for share in shares]
-            groups = None if model.log.groups is None else model.log.groups[rows]
-            error = np.linalg.norm(by_group(terms[0] - terms[1], groups)) or np.inf
-            gap = (shares[0] - shares[1]) @ residuals
-            found.append((abs(gap) / error, gap, cell))
-    if not found or max(found)[0] <= -ndtri(ndtr(-DISAGREEMENT) / len(found)):  # Bonferroni
+    cells, count, residuals = model.cells.codes, model.space.n_cells, model.residuals
+    compared, means, terms = np.ones(count, dtype=bool), [], []
+    for weights in sides:
+        total, square, moved = (
+            np.bincount(cells, weights * v, count) for v in (1, weights, residuals)
+        )
+        compared &= total**2 > SOURCE_ROWS * square
+        total = np.where(total, total, np.inf)
+        means.append(moved / total)
+        mean, size = (by_row(partial(np.take, each), cells) for each in (means[-1], total))
+        terms.append(weights / size * (residuals - mean))
+    if not compared.any():
         return None
-    errors, gap, cell = max(found)
+    gaps, change, groups = means[0] - means[1], terms[0] - terms[1], model.log.groups
+    if groups is None:
+        variances = np.bincount(cells, change**2, count)
+    else:
+        own = (by_group(change * (cells == c), groups) if compared[c] else 0 for c in range(count))
+        variances = np.array([np.sum(each**2) for each in own])
+    sizes = compared * np.abs(gaps) / np.sqrt(np.where(variances, variances, np.inf))
+    errors, gap = sizes[cell := sizes.argmax()], gaps[cell]
+    if errors <= -ndtri(ndtr(-DISAGREEMENT) / compared.sum()):  # Bonferroni
+        return None
     return (
         f"under the action {label_text(model.space.levels[cell])} their outcomes are "
         f"{shown(abs(gap), 2)} {'higher' if gap > 0 else 'lower'}, by {errors:.1f} standard errors"

@@ -142,7 +142,7 @@ def _diagnose(model: OutcomeModel, question: Question, weighting: Weighting) -> 
         *size.few_rows(weights),
         *items.own_effects(model, question, weights),
         *balance.unbalanced(table, rows / clustering),
-        *size.few_events(model.y[model.seen], weights[model.seen]),
+        *size.few_events(model.y, weights, model.seen),
         *size.few_groups(log.groups, weights),
     ]
     if question.given and question.on_log is not None and model.space.n_cells > 1:

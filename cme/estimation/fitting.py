@@ -1,80 +1,24 @@
-"""From a user's arguments to a checked log and its outcome models."""
+"""From a checked log to its outcome models."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
-from cme.actions.slate import SLATE_KERNELS, slate_array
-from cme.data.columns import Label, combined, find_labels, outcomes, suggest, title
-from cme.data.given import Given
-from cme.data.log import Log
-from cme.data.partitions import DaskTable
-from cme.data.table import Contexts, TableLike
+from cme.data.columns import (
+    Label,
+    find_labels,
+    suggest,
+)
 from cme.errors import Argument, InputError
+from cme.estimation.encoding import Encoded
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.recurring import RecurringContexts
 from cme.nuisance.settings import Settings
 
 TIE = 2.0  # standard errors, within which two encodings' held-out errors do not rank them
-
-
-class Encoded(NamedTuple):
-    """A log, and the space that its actions are encoded in."""
-
-    log: Log
-    space: ActionSpace
-
-
-def check_log(
-    X: TableLike,
-    given: Given,
-    seed: int,
-    action_type: str,
-    item_features: TableLike = None,
-    slate_kernel: str = "auto",
-) -> list[Encoded]:
-    """The checked log, once for each way of encoding its actions that is worth a try."""
-    table, given = given.with_table(X)
-    if item_features is None and (sharded := _on_workers(table, given, seed, action_type)):
-        return [sharded]
-    given = given.gathered(table)
-    kind = action_kind(given.action, action_type, item_features)
-    ways: Sequence[tuple[ActionSpace, np.ndarray]]
-    if kind in ("slate", "item"):
-        one = kind == "item"
-        slates = Catalogue.slates(given.action) if one else slate_array(given.action, given.role)
-        names = SLATE_KERNELS[: 1 if one else 2] if slate_kernel == "auto" else (slate_kernel,)
-        space = (Catalogue if one else Slate).fit(slates, deepcopy(item_features))
-        y = outcomes(given.y, gaps=True)[0][:, 0]
-        spaces = [space, space.with_ids(slates, np.nan_to_num(y - np.nanmean(y)))]
-        ways = [each.with_kernel(name, slates) for each in spaces if each for name in names]
-    elif kind == "discrete":
-        ways = [Discrete.fit(combined(given.action, given.role), given.role)]
-    else:
-        ways = [Continuous.fit(given.action)]
-    log = Log.check(table, ways[0][1], given, seed, density=kind == "continuous")
-    return [Encoded(replace(log, action=codes), space) for space, codes in ways]
-
-
-def _on_workers(table: Contexts, given: Given, seed: int, action_type: str) -> Encoded | None:
-    """The log with every column left in its partitions, if it is long and of discrete actions."""
-    if not isinstance(table, DaskTable) or action_type not in ("auto", "discrete"):
-        return None
-    from cme.data.sharding import shard
-
-    if (
-        not (found := shard(table, given))
-        or action_kind(found.found, action_type, None) != "discrete"
-    ):
-        return None
-    space = Discrete.of(found.codes, found.levels, title(given.action, given.role), given.role)
-    return Encoded(Log.check(table, found.codes, found.given, seed), space)
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:

@@ -19,9 +19,10 @@ def kink_bias(
     |offset| in a local polynomial regression, whose rows count by `counts`. The `weights` round a
     corner off by their mean of |offset|, which is 0 under the policy.
     """
-    if min(np.count_nonzero(counts[side]) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
+    if min(np.count_nonzero(counts * side) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
         return 0.0
-    design = np.vstack([np.abs(offset), np.vander(offset, DEGREE + 1).T])
-    local = design * (counts * np.exp(-0.5 * offset**2))
-    size = np.linalg.lstsq(local @ design.T, local @ change, rcond=RCOND)[0][0]
-    return float(size * np.mean(weights * design[0]))
+    terms = [np.abs(offset), *(offset**power for power in range(DEGREE + 1))]
+    both, local = np.column_stack([*terms, change]), counts * np.exp(-0.5 * offset**2)
+    sums = np.array([(local * term) @ both for term in terms])
+    size = np.linalg.lstsq(sums[:, :-1], sums[:, -1], rcond=RCOND)[0][0]
+    return float(size * np.mean(weights * terms[0]))

@@ -19,7 +19,8 @@ from cme.data.given import Given
 from cme.data.log import Seed, gather
 from cme.data.table import TableLike, as_table, is_dask
 from cme.errors import Argument, InputError
-from cme.estimation.fitting import Encoded, best_model, check_log
+from cme.estimation.encoding import Encoded, check_log
+from cme.estimation.fitting import best_model
 from cme.kernels import Kernel
 from cme.learning.budget import Costs
 from cme.learning.choices import TreeRule

@@ -12,7 +12,7 @@ from cme.data.columns import Label, label_text
 from cme.data.log import MIN_GROUPS, Log
 from cme.data.table import as_frame
 from cme.errors import Argument, InputError
-from cme.estimation.fitting import Encoded
+from cme.estimation.encoding import Encoded
 from cme.features.adaptive import Geometry
 from cme.learning.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
 from cme.learning.barred import Region

@@ -101,6 +101,11 @@ def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
 
 
+def by_row(function: Callable[[np.ndarray], np.ndarray], values: Any) -> np.ndarray:
+    """A function that treats each row on its own. A `Sharded` column stays on its workers."""
+    return function(values) if isinstance(values, np.ndarray) else values.apply(function)
+
+
 def merge(left: Any, right: Any, in_place: bool = True) -> Any:
     """Adds two blocks' results: anything with `+`, or tuples of such, named or not."""
     if isinstance(left, tuple):

@@ -67,16 +67,19 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Deferred(Generic[Total]):
-    """A column that is a function of the table, computed on each block as it is read."""
+    """A column that is computed on each block as it is read: from the table, or from `values`."""
 
-    bind: Callable[[pd.DataFrame], Total]
+    bind: Callable[[Any], Total]
+    values: np.ndarray | None = None
 
     def __getitem__(self, rows: slice | np.ndarray) -> Deferred[Total]:
-        return self
+        return self if self.values is None else Deferred(self.bind, self.values[rows])
 
 
 def bound(column: Any, frame: pd.DataFrame) -> Any:
-    return column.bind(frame) if isinstance(column, Deferred) else column
+    if not isinstance(column, Deferred):
+        return column
+    return column.bind(frame if column.values is None else column.values)
 
 
 class PerRow(list[np.ndarray]):

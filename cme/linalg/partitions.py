@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -18,7 +18,7 @@ from dask.delayed import Delayed
 from cme.errors import Argument, InputError
 from cme.linalg.backend import Backend
 from cme.linalg.blocks import BlockFunction, Columns, InMemory, Total, merge, sliced
-from cme.linalg.design import Deferred, PerRow, Split
+from cme.linalg.design import PerRow
 from cme.linalg.sharded import Opaque, Program, Sharded, Store, as_list
 
 WAVE_ROWS = 10_000_000  # columns that the caller holds travel in the graph, so many rows at a time
@@ -48,26 +48,35 @@ def _unchanged(frame: pd.DataFrame, expected: int) -> pd.DataFrame:
 def _run(
     frame: pd.DataFrame, function: Opaque, columns: Opaque, size: int, arrays: list[np.ndarray]
 ) -> object:
-    """`arrays` are this partition's parts of the sharded columns, in their order."""
-    parts = iter(arrays)
-    own = {
-        name: column.filled(next(parts)) if isinstance(column, _Blank) else column
-        for name, column in columns.value.items()
-    }
+    """`arrays` are this partition's parts of the sharded columns."""
+    own = _swapped(columns.value, _Blank, lambda blank: arrays[blank.place])
     return InMemory(frame).run(function.value, own, size, None)
 
 
 @dataclass(frozen=True)
 class _Blank:
-    """Holds the place of a sharded column or, with a `shape`, of a `Split` of one."""
+    """Holds the place of a sharded column."""
 
-    shape: tuple[int, ...] | None
+    place: int
 
     def __getitem__(self, rows: slice) -> _Blank:
         return self
 
-    def filled(self, values: np.ndarray) -> np.ndarray | Split:
-        return values if self.shape is None else Split(values, self.shape)
+
+def _fields(column: Any) -> dict[str, Any]:
+    """What a column such as a `Split` is made of."""
+    return vars(column) if is_dataclass(column) and not isinstance(column, _Blank) else {}
+
+
+def _swapped(columns: Columns, kind: type, swap: Callable[[Any], Any]) -> Columns:
+    """The columns, with each one of a `kind` swapped, and each such field."""
+    found = dict(columns)
+    for name, column in columns.items():
+        if isinstance(column, kind):
+            found[name] = swap(column)
+        elif own := {k: swap(v) for k, v in _fields(column).items() if isinstance(v, kind)}:
+            found[name] = replace(column, **own)
+    return found
 
 
 def _with_rows(change: Callable[[PerRow], PerRow], result: Any) -> Any:
@@ -122,15 +131,16 @@ class Partitions:
         self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
     ) -> Total:
         """If a column is sharded, the per-row parts of the result stay on the workers too."""
-        arrays = {name: c.codes if isinstance(c, Split) else c for name, c in columns.items()}
-        sharded = {name: array for name, array in arrays.items() if isinstance(array, Sharded)}
-        blanks = {
-            name: _Blank(columns[name].shape if isinstance(columns[name], Split) else None)
-            for name in sharded
-        }
-        others = {**columns, **blanks}
-        tasks = partial(self._tasks, function, others, size, [*sharded.values()])
-        held = not all(isinstance(c, _Blank | Deferred | float | None) for c in others.values())
+        sharded: list[Sharded] = []
+
+        def blank(column: Sharded) -> _Blank:
+            sharded.append(column)
+            return _Blank(len(sharded) - 1)
+
+        others = _swapped(columns, Sharded, blank)
+        tasks = partial(self._tasks, function, others, size, sharded)
+        arrays = (a for column in others.values() for a in (column, *_fields(column).values()))
+        held = any(isinstance(a, np.ndarray) and len(a) == self.n_rows for a in arrays)
         results, rows = tasks(), []
         totals: list[Total] = []
         wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if held else len(results)

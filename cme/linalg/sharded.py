@@ -156,6 +156,12 @@ class Sharded(NDArrayOperatorsMixin):
         like = function(*(a.like if isinstance(a, Sharded) else a for a in arguments))
         return Sharded(_Step(function, arguments), self.edges, like)
 
+    def apply(self, function: Callable[[np.ndarray], np.ndarray]) -> Sharded:
+        """`map`, for a function that costs too much to repeat, or that needs a row."""
+        column = Sharded(_Step(function, (self,)), self.edges, function(self[:1])[:0])
+        column._keep()
+        return column
+
     def _beside(self, value: Value) -> Value:
         """An array with a value for each row is sent to the workers."""
         if not (isinstance(value, np.ndarray) and value.shape[:1] == self.shape[:1]):
@@ -213,8 +219,8 @@ class Sharded(NDArrayOperatorsMixin):
     def mean(self, axis: int | None = None) -> Value:
         return self.sum(axis) / (self.size if axis is None else self.shape[axis])
 
-    def std(self) -> float:
-        return np.sqrt(((self - self.mean()) ** 2).mean())
+    def std(self, axis: int | None = None) -> Value:
+        return np.sqrt(((self - self.mean(axis)) ** 2).mean(axis))
 
     def astype(self, dtype: Value) -> Sharded:
         return self.map(operator.methodcaller("astype", dtype), self)
@@ -292,6 +298,7 @@ _FUNCTIONS: dict[Callable[..., Value], Callable[..., Value]] = {
     np.unique: lambda own, _: np.unique(np.concatenate(_each(np.unique, own))),
     np.linalg.norm: lambda own, _: np.linalg.norm(_each(np.linalg.norm, own)),
     np.ones_like: lambda own, _: own.map(np.ones_like, own),
+    np.zeros_like: lambda own, _: own.map(np.zeros_like, own),
     np.where: _where,
     np.bincount: _bincount,
     np.column_stack: lambda own, columns: own.map(_side_by_side, *columns),

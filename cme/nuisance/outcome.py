@@ -179,8 +179,8 @@ class OutcomeModel:
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """What a mean of the outcome can be, to judge by its values."""
-        y = self.y[self.seen]
-        low, high = float(y.min()), float(y.max())
+        low = float(np.where(self.seen, self.y, np.inf).min())
+        high = float((y := np.where(self.seen, self.y, low)).max())
         some = y[:: 1 + len(y) // CALIBRATION_ROWS]
         if low < high and all(len(np.unique(part)) <= SCALE_POINTS for part in (some, y)):
             return low, high

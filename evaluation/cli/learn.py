@@ -73,6 +73,7 @@ def learn(
     minimize: options.Minimize = False,
     report: options.Report = None,
     as_json: options.Json = False,
+    scheduler: options.Scheduler = None,
     fitting: dict[str, Any],
     reading: ReadOptions,
 ) -> None:
@@ -93,6 +94,7 @@ def learn(
         unused: dict[str, Any] = {"--tree": tree, "--cost": cost, "--budget": budget, "--sql": sql}
         unused |= {"--caution": caution, "--safe-action": safe_action, "--holdout": holdout}
         unused |= {"--items": items, "--item-features": item_features, "--randomized": randomized}
+        unused["--scheduler"] = scheduler
         unused["--action-type continuous"] = action_type == "continuous"
         return episodes.learn(
             path, timeline, context=context, action=action, outcome=outcome, save=save,
@@ -101,7 +103,7 @@ def learn(
         )  # fmt: skip
 
     columns, actions = split(*context), split(action)
-    with running(hold=True) as notes:
+    with running(hold=True) as notes, logs.cluster(path, scheduler):
         logs.require_context(columns)
         action_type = _checked_type(action_type, len(actions), False)
         roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}

@@ -79,6 +79,59 @@ def test_values_need_no_column_in_the_caller(gathers, outcome, model, more):
     assert not gathers, "".join(gathers[0][-8:])
 
 
+items = pd.DataFrame(np.random.default_rng(1).normal(size=(6, 2)), index=list("uvwxyz"))
+shown = np.random.default_rng(2).choice(items.index, (900, 2))
+more = frame.assign(
+    dose=np.exp(frame.a + frame.w / 2 + frame.p),
+    first=shown[:, 0],
+    second=shown[:, 1],
+    rule=rule(frame),
+    source=np.where(frame.w < 2, "trial", "log"),
+    holed=frame.y.mask(frame.w == 0),
+    call=frame.w / 4,
+    wait=1 - frame.w / 4,
+).assign(y=lambda t: t.y + 2 * (t["first"] == "u") + (t.source == "log") * (t.action == "call"))
+KINDS = {
+    "doses": lambda t: ({"action": t.dose, "propensity": t.p}, [1.5, t.dose * 1.1]),
+    "two doses": lambda t: ({"action": t[["dose", "p"]]}, [t[["p", "dose"]]]),
+    "slates": lambda t: (
+        {"action": t[["first", "second"]], "item_features": items},
+        [["u", "v"], t[["second", "first"]]],
+    ),
+    "items": lambda t: ({"action": t["first"], "item_features": items}, ["u", t.second]),
+    "sources": lambda t: (
+        {"action": t.action, "source": t.source, "randomized": "trial"},
+        [t.rule, t[["wait", "call"]]],
+    ),
+    "gaps": lambda t: ({"action": t.action, "y": t.holed}, [rule]),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_log_and_of_policy_stays_on_the_workers(gathers, kind):
+    def results(t):
+        given, policies = KINDS[kind](t)
+        evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
+        evaluator.fit(t[["a", "b"]], **{"y": t.y} | given)
+        found = [*evaluator.evaluate_many(dict(enumerate(policies))).values(), evaluator.logged()]
+        return numbers(*found), [each.diagnostics.warnings for each in found]
+
+    (found, warnings), (expected, same) = map(results, both(more))
+    assert not gathers, "".join(gathers[0][-8:])
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    assert warnings == same
+
+
+def test_a_fault_in_a_policy_or_a_slate_is_placed_in_the_whole_table():
+    t, _ = both(more.assign(call=more.call.mask(more.index == 700, 2)))
+    evaluator = PolicyEvaluator("kernel").fit(t[["a"]], t.y, t.action)
+    with pytest.raises(ValueError, match="those in row 700 sum to"):
+        evaluator.evaluate(t[["wait", "call"]])
+    t, _ = both(more.assign(first=more["first"].mask(more.index == 700, "q")))
+    with pytest.raises(ValueError, match="Row 700 holds the item q"):
+        PolicyEvaluator().fit(t[["a"]], t.y, t[["first", "second"]], item_features=items)
+
+
 def test_what_gathers_a_column_still_agrees(gathers):
     def results(t):
         effect = TreatmentEffect(random_state=0, outcome_model="kernel")

@@ -101,7 +101,7 @@ class Qini:
             for arm in (np.maximum(weights, 0), np.maximum(-weights, 0))
             for problem in (
                 *size.few_rows(arm),
-                *size.few_events(model.y[model.seen], arm[model.seen]),
+                *size.few_events(model.y, arm, model.seen),
             )
         ]
         checks = checks.warned(*problems[: checks.reliable], reliable=False)

@@ -7,6 +7,7 @@ import signal
 import tempfile
 import threading
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,12 @@ def readings(files: list[Path]) -> int:
     return counts[0]
 
 
+def load_modules() -> None:
+    """As the process that holds the table has, before it is timed."""
+    for name in ("cme.evaluator", "cme.data.sharding", "dask.dataframe", "pyarrow.dataset"):
+        import_module(name)
+
+
 def on_cluster(
     folder: str, world: Smooth, lose_after: float | None, trim: bool = False, persist: bool = False
 ) -> dict[str, Any]:
@@ -54,13 +61,14 @@ def on_cluster(
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=limit, **options) as cluster,
         Client(cluster) as client,
     ):
+        client.run(load_modules)
         workers, peaks = [psutil.Process(pid) for pid in client.run(os.getpid).values()], [0]
         done, table = threading.Event(), dd.read_parquet(folder)
         if persist:  # read beforehand, as the table in memory is
             wait(table := table.persist())
 
         def watch() -> None:
-            while not done.wait(0.05):
+            while not done.wait(0.2):
                 peaks.append(max(worker.memory_info().rss for worker in workers))
 
         if lose_after is None:
@@ -89,11 +97,12 @@ def main() -> None:
             runs["Dask, its default allocator"] = on_cluster(folder, world, None, trim=True)
             runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
         count = readings(sorted(Path(folder).iterdir())[:4])
-        table = pd.read_parquet(folder)
+        reading, table = measure(lambda: pd.read_parquet(folder))
         cost, estimate = measure(lambda: evaluate(table, world))
         runs["in memory"] = cost | {"value": f"{estimate.value:.6f}"}
     show(f"{n:,} rows; MiB is the calling process's", pd.DataFrame(runs).T.rename_axis("run"))
-    print(f"\nThe context is read {count} times.")
+    print(f"\nDask reads the context {count} times.")
+    print(f"Reading it into memory, which that row leaves out, took {reading['seconds']:.1f} s.")
     print(f"Standard error {estimate.stderr:.4f}; the truth is {world.value(n=n):.4f}.")
 
 

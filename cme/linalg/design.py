@@ -22,7 +22,8 @@ from cme.linalg.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, blo
 
 logger = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
-GRAM_BLOCK_BYTES = 2 * BLOCK_BYTES  # each block hands over a rank × rank sum, so long ones pay
+# Adding up the blocks' Gram matrices costs little if a block is so many times their size.
+BLOCK_TO_GRAMS, LONGEST_BLOCK_BYTES = 6, 4 * BLOCK_BYTES
 SHORTEST_RUN = 100  # rows; classes in shorter runs are worth gathering before they are multiplied
 SPARSE = 0.7  # where a smaller share of the rows has weight, gathering them pays
 
@@ -267,13 +268,14 @@ class Block:
 
 @dataclass(eq=False)
 class Query(Generic[Total]):
-    """A question to a design. Reading `value` costs a pass, unless `together` has answered it."""
+    """A question to a design. Reading `value` costs a pass, unless `together` has answered it.
+    `grams` counts the Gram matrices in its answer."""
 
     design: Design
     step: Callable[..., Total]
     columns: Columns
     finish: Callable[[Total], Total] | None = None
-    block_bytes: int = BLOCK_BYTES
+    grams: int = 0
     answer: Total | None = None
 
     @property
@@ -304,8 +306,8 @@ class Design:
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ diag(weights) Φ, (..., r, r)."""
-        columns = {"weights": weights, "by": by}
-        return Query(self, Block.gram, columns, self.featurizer.mixed_gram, GRAM_BLOCK_BYTES)
+        columns, grams = {"weights": weights, "by": by}, prod(by.shape) if by else 1
+        return Query(self, Block.gram, columns, self.featurizer.mixed_gram, grams)
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ values, (..., r, m), for (n, m) values."""
@@ -336,16 +338,17 @@ class Design:
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
         vectors = self.vectors if self.vectors is not None and self.vectors.size else None
         columns |= {(-1, "vectors"): vectors, (-1, "classes"): self.classes}
-        longest = max(query.block_bytes for query in queries)
-        size = self._block_rows(longest) if cache is None else self._kept_rows
+        sums = row_bytes * featurizer.features.width * sum(query.grams for query in queries)
+        size = self._block_rows(BLOCK_TO_GRAMS * sums) if cache is None else self._kept_rows
         return source.run(function, columns, size, featurizer.backend)
 
     @cached_property
     def _kept_rows(self) -> int:
         """Fixed at the first pass, since the cache is by block and free memory changes."""
-        return self._block_rows(GRAM_BLOCK_BYTES)
+        return self._block_rows(LONGEST_BLOCK_BYTES // 2)
 
-    def _block_rows(self, most_bytes: int) -> int:
+    def _block_rows(self, wanted_bytes: int) -> int:
+        most_bytes = min(max(wanted_bytes, BLOCK_BYTES), LONGEST_BLOCK_BYTES)
         widest = np.dtype(self.featurizer.dtype).itemsize * self.featurizer.features.width
         widest = max(widest, np.dtype("float32").itemsize * self.scratch)
         return block_rows(widest, self.featurizer.backend, self.budget, most_bytes)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial, partialmethod, reduce
+from functools import cached_property, partial, partialmethod
 from math import prod
 from typing import Any, NamedTuple
 
@@ -58,6 +58,21 @@ class _Stored(NamedTuple):
 class _Step(NamedTuple):
     function: Callable[..., np.ndarray]
     arguments: tuple[Value, ...]
+
+
+class _Totals(NamedTuple):
+    """Over the rows."""
+
+    sum: Value
+    square: Value
+    min: Value
+    max: Value
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> _Totals:
+        with np.errstate(all="ignore"):  # only one of them may be wanted
+            square = np.vecdot(*[values.T.astype(float, copy=False)] * 2)
+            return cls(values.sum(axis=0), square, values.min(axis=0), values.max(axis=0))
 
 
 class _Slot(int):
@@ -129,7 +144,7 @@ class Sharded(NDArrayOperatorsMixin):
         self.origin, self.edges, self.like = origin, edges, like
         self.shape, self.ndim, self.dtype = (int(edges[-1]), *like.shape[1:]), like.ndim, like.dtype
         self.size = prod(self.shape)
-        self._totals: dict[tuple[np.ufunc, int | None], Value] = {}
+        self._totals: _Totals | None = None
         self._taken = np.empty(0, int), like
 
     @classmethod
@@ -183,8 +198,8 @@ class Sharded(NDArrayOperatorsMixin):
         if isinstance(self.origin, _Step):
             function, arguments = self.origin
             return function(*(a._take(rows) if isinstance(a, Sharded) else a for a in arguments))
-        if not np.isin(rows, self._taken[0]).all():
-            wanted, (store, index) = np.unique(rows), self.origin
+        if np.any(np.append(self._taken[0], -1)[np.searchsorted(self._taken[0], rows)] != rows):
+            wanted, (store, index) = np.sort(rows), self.origin
             parts = np.split(wanted, np.searchsorted(wanted, self.edges[1:-1]))
             local = map(Opaque, map(operator.sub, parts, self.edges))
             found = map(dask.delayed(partial(_rows_of, index)), store.pieces, local)
@@ -204,17 +219,26 @@ class Sharded(NDArrayOperatorsMixin):
             return self
         return np.asarray(self)[_gathered(key)]
 
-    def _total(self, ufunc: np.ufunc, axis: int | None = None) -> Value:
+    def _total(self, name: str, axis: int | None = None) -> Value:
+        """A trip to the workers costs more than a sum does, so one fetches all four."""
         axis = 0 if self.ndim == 1 else axis
         if axis:
-            return self.map(partial(ufunc.reduce, axis=axis), self)
-        if (ufunc, axis) not in self._totals:
-            self._totals[ufunc, axis] = reduce(ufunc, _each(partial(ufunc.reduce, axis=axis), self))
-        return self._totals[ufunc, axis].copy()
+            return self.map(operator.methodcaller(name, axis=axis), self)
+        if self._totals is None:
+            sums, squares, lows, highs = zip(*_each(_Totals.of, self), strict=True)
+            with np.errstate(all="ignore"):
+                self._totals = _Totals(sum(sums), sum(squares), np.min(lows, 0), np.max(highs, 0))
+        total = getattr(self._totals, name)
+        return getattr(total, name)() if axis is None else total.copy()
 
-    sum = partialmethod(_total, np.add)
-    min, max = partialmethod(_total, np.minimum), partialmethod(_total, np.maximum)
-    any, all = partialmethod(_total, np.logical_or), partialmethod(_total, np.logical_and)
+    sum = partialmethod(_total, "sum")
+    min, max = partialmethod(_total, "min"), partialmethod(_total, "max")
+
+    def any(self, axis: int | None = None) -> Value:
+        return (self if self.dtype == bool else self != 0).max(axis)
+
+    def all(self, axis: int | None = None) -> Value:
+        return (self if self.dtype == bool else self != 0).min(axis)
 
     def mean(self, axis: int | None = None) -> Value:
         return self.sum(axis) / (self.size if axis is None else self.shape[axis])
@@ -236,6 +260,8 @@ class Sharded(NDArrayOperatorsMixin):
         by_row = [np.shape(each)[:1] == self.shape[:1] for each in inputs]
         if more or method not in ("__call__", "outer"):
             pass
+        elif ufunc is np.matmul and inputs[0] is inputs[1]:
+            return self._total("square")
         elif ufunc is np.matmul and all(by_row) and ranks[0] == 1:
             return sum(_each(ufunc, *map(self._beside, inputs)))
         elif ufunc is np.matmul or method == "outer":
@@ -296,7 +322,7 @@ _FUNCTIONS: dict[Callable[..., Value], Callable[..., Value]] = {
     np.ptp: lambda own, _: own.max() - own.min(),
     np.count_nonzero: lambda own, _: sum(_each(np.count_nonzero, own)),
     np.unique: lambda own, _: np.unique(np.concatenate(_each(np.unique, own))),
-    np.linalg.norm: lambda own, _: np.linalg.norm(_each(np.linalg.norm, own)),
+    np.linalg.norm: lambda own, _: np.sqrt(np.sum(own._total("square", 0))),
     np.ones_like: lambda own, _: own.map(np.ones_like, own),
     np.zeros_like: lambda own, _: own.map(np.zeros_like, own),
     np.where: _where,

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from cme.data.log import Log
-from cme.linalg.design import GRAM_BLOCK_BYTES, Block, Design, Split, together
+from cme.linalg.design import Block, Design, Split, together
 from cme.nuisance import sketch
 
 Functions = Callable[[np.ndarray], np.ndarray]
@@ -46,8 +47,7 @@ class Regression:
     def sums(self, f: Functions, y: np.ndarray, with_gram: bool = False) -> RegressionSums:
         step = partial(_sums, f, self.floors, with_gram)
         query = self.design.sum(step, y=y, weights=self.weights, by=self.by, uniforms=self.uniforms)
-        # A sketch computes the features of few rows, so its blocks can be longer still.
-        query.block_bytes = GRAM_BLOCK_BYTES * (1 + bool(self.floors.all()))
+        query.grams = with_gram * prod(self.by.shape)
         together("Fitting the kernel model", query)
         gram, *rest = query.value
         return RegressionSums(self.design.featurizer.mixed_gram(gram) if with_gram else gram, *rest)
@@ -65,7 +65,7 @@ def _sums(
 ) -> RegressionSums:
     if floors.any():
         weights = sketch.OF_MODEL(weights, floors[by.codes % len(floors)], uniforms)
-        rows = np.union1d(0, np.flatnonzero(weights))  # never empty
+        rows = np.flatnonzero(np.append(1, weights[1:]))  # never empty
         block, y, weights, by = block.part(rows), y[rows], weights[rows], by[rows]
     values, gram = f(y), block.gram(weights, by) if with_gram else np.zeros(0)
     return RegressionSums(gram, block.cross(weights[:, None] * values, by), weights @ values**2)

@@ -17,7 +17,7 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.linalg.backend import all_to_host, double
 from cme.linalg.blocks import one_blas_thread
-from cme.linalg.design import GRAM_BLOCK_BYTES, Block, PerRow, Query, Split, bound, together
+from cme.linalg.design import Block, PerRow, Query, Split, bound, together
 from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
 from cme.nuisance.direct import (
@@ -124,7 +124,7 @@ def _start_of(model: OutcomeModel, question: Question, floors: np.ndarray) -> Qu
         seen=model.seen,
         uniforms=model.log.uniforms,
     )
-    return replace(query, block_bytes=GRAM_BLOCK_BYTES)
+    return replace(query, grams=model.space.n_cells)
 
 
 def _start(

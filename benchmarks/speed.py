@@ -63,10 +63,19 @@ def versus(title: str, ours: dict[str, float], peer: dict[str, float], name: str
     show(title, table)
 
 
-def gemm_rate(dtype: str, size: int) -> float:
-    """The best of five products, in operations a second."""
-    A = np.ones((size, size), dtype)
-    return 2 * size**3 / min(measure(lambda: A @ (A + 1))[0]["seconds"] for _ in range(5))
+def against_products(n: int, rank: int, turns: int) -> pd.DataFrame:
+    """The low-rank fit and a float32 matrix product take turns, since a shared machine's speed
+    drifts. The fit is credited with ΦᵀΦ's n·rank² operations alone."""
+    rng, size = np.random.default_rng(0), 3 * rank
+    X, y = rng.standard_normal((n, 20)), rng.standard_normal(n)
+    A, B = rng.standard_normal((2, size, size), "float32")
+    model = CounterfactualMeanEmbedding(Gaussian(BANDWIDTH), None, RIDGE, rank, random_state=0)
+    jobs = {"fit": lambda: model.fit(X, y), "product": lambda: A @ B}
+    seconds = [
+        {name: measure(job)[0]["seconds"] for name, job in jobs.items()} for _ in range(turns)
+    ]
+    rates = np.array([n * rank**2, 2 * size**3]) / 1e9 / pd.DataFrame(seconds)
+    return rates.assign(share=rates["fit"] / rates["product"]).agg(["min", "median", "max"])
 
 
 def regression(
@@ -92,12 +101,9 @@ def regression(
 def solves(options: argparse.Namespace) -> None:
     n, rank, exact = (2000, 50, 300) if options.quick else (200_000, 1000, 8000)
     ours, landmarks = apart(options, regression, "ours", n, rank)
-    rate = gemm_rate("float32", 3 * rank)
     peer = apart(options, regression, "peer", n, rank, landmarks)[0]
     versus(f"Low rank: {n:,} × 20, rank {rank:,}", ours, peer, "Nystroem + Ridge")
-    share = n * rank**2 / ours["seconds"] / rate
-    print(f"\nΦᵀΦ's n·rank² operations, over our whole time: {share:.0%} of the float32 GEMM rate")
-    print(f"of {rate / 1e9:.0f} GFLOP/s.")
+    show("GFLOP/s", apart(options, against_products, n, rank, 1 if options.quick else 9))
     ours, peer = (apart(options, regression, who, exact, None)[0] for who in ("ours", "peer"))
     versus(f"Exact: {exact:,} × 20", ours, peer, "KernelRidge")
 

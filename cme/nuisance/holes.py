@@ -22,6 +22,7 @@ NEAR, SHARP = 15, 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
 SLANT_COLUMNS, SLANT_STEPS = 12, 12  # a rule reads few columns; a sharp edge soon shows as one
+CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
 DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
 COLUMN_COST = 2  # in nats: a free direction can leave out about a row for each column
@@ -51,29 +52,37 @@ def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering:
     return bool(taken[nearest].sum() >= clustering * SHARP)
 
 
-def _slant(x: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """The direction in which the action most looks to be cut off.
+def _slants(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
+    """Directions in which the action looks to be cut off.
 
-    Its chance is fitted as a logistic trend times a logistic edge, by Fisher scoring. The edge
-    starts where the trend's residuals bend down most.
+    One search starts where a linear trend's residuals bend down most, which finds a hole that
+    lies against the trend. The other climbs toward the cap that most lacks the action.
     """
-    spread, normal, rate = x.std(axis=0), np.zeros(x.shape[1]), taken.mean()
+    spread, rate = x.std(axis=0), taken.mean()
     shift = np.abs((taken - rate) @ x) / np.where(spread > 0, spread, np.inf)
     used = np.argsort(-shift, kind="stable")[:SLANT_COLUMNS]
     z = x[:, used] - x[:, used].mean(axis=0)
     values, axes = np.linalg.eigh(z.T @ z / len(z))
     kept = values > RCOND * max(values[-1], 1)
-    if kept.sum() < 2:  # a box will do
-        return normal
+    if kept.sum() < 2 or not 0 < rate < 1:  # a box will do
+        return
     whitener = axes[:, kept] / np.sqrt(values[kept])
     z = z @ whitener
     residuals = taken - rate - z @ (taken @ z / len(z))
-    start = np.linalg.eigh((z.T * residuals) @ z)[1][:, 0]
-    start *= -np.sign(residuals @ (z @ start) ** 3)
-    z = np.vstack([np.ones(len(z)), z.T])
-    both = np.array(
-        [np.append(logit(rate), 0 * start), FIRST_SLOPE * np.append(FIRST_EDGE, -start)]
-    )
+    bend = np.linalg.eigh((z.T * residuals) @ z)[1][:, 0]
+    bend *= -np.sign(residuals @ (z @ bend) ** 3)
+    cap = np.zeros(len(bend))
+    for _ in range(CLIMBS):
+        cap = ((rate - taken) * expit(FIRST_SLOPE * (z @ cap - FIRST_EDGE))) @ z
+        cap /= np.linalg.norm(cap) or 1.0
+    for start in bend, cap:
+        yield np.bincount(used, whitener @ _edge(z, taken, start), x.shape[1])
+
+
+def _edge(z: np.ndarray, taken: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The outward normal of a logistic edge, fitted with a logistic trend by Fisher scoring."""
+    z, trend = np.vstack([np.ones(len(z)), z.T]), np.append(logit(taken.mean()), 0 * start)
+    both = np.array([trend, FIRST_SLOPE * np.append(FIRST_EDGE, -start)])
     for _ in range(SLANT_STEPS):
         parts = expit(both @ z)
         chance = np.minimum(parts.prod(axis=0), COMMONEST)
@@ -81,8 +90,27 @@ def _slant(x: np.ndarray, taken: np.ndarray) -> np.ndarray:
         information = (slopes * (chance / (1 - chance))) @ slopes.T + DAMPING * np.eye(both.size)
         score = slopes @ ((taken - chance) / (1 - chance))
         both += np.linalg.solve(information, score).reshape(both.shape)
-    normal[used] = -whitener @ max(both[:, 1:], key=np.linalg.norm)
-    return normal
+    return -max(both[:, 1:], key=np.linalg.norm)
+
+
+def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
+    """How unlikely it is, in nats, that no row past the last one with the action shows it.
+
+    The action's chance there is the lesser of two: its rate in as many rows just short of the
+    edge, and what the other rows' logistic trend leads to. A fitted direction is a little off, so
+    the few nearest rows are partly in the hole, and cannot judge the edge alone.
+    """
+    past = along > along[taken].max()
+    if not past.any():
+        return 0.0
+    line = np.array([np.ones(len(along)), (along - along.mean()) / along.std()])
+    short, seen, beta = line[:, ~past], taken[~past], np.zeros(2)
+    for _ in range(TREND_STEPS):
+        chance = expit(beta @ short)
+        information = (short * chance * (1 - chance)) @ short.T + DAMPING * np.eye(2)
+        beta += np.linalg.solve(information, short @ (seen - chance))
+    near = seen[np.argsort(-short[1], kind="stable")[1 : 1 + past.sum()]].sum() / past.sum()
+    return float(-np.log1p(-np.minimum(expit(beta @ line[:, past]), min(near, COMMONEST))).sum())
 
 
 @dataclass(frozen=True)
@@ -121,16 +149,14 @@ class Holes:
                 empty[leaf], column = True, int(list(box)[-1][0])
 
         x, taken = x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool)
-        normal = _slant(x, taken) if 0 < taken.mean() < 1 else np.zeros(x.shape[1])
-        along, cost = x @ normal, SURPRISE + COLUMN_COST * np.count_nonzero(normal)
-        bound = float(along[taken].max(initial=along.min()))
-        # A free direction follows the logger's trend, so the rate at its edge is the least that
-        # counts as sharp.
-        past, each = along > bound, -np.log1p(-rate * SHARP / NEAR) / clustering
-        if each * past.sum() < cost or not _is_sharp(-along[~past], taken[~past], rate, clustering):
+        slants = [(_surprise(x @ normal, taken), normal) for normal in _slants(x, taken)]
+        surprise, normal = max(slants, key=lambda pair: pair[0], default=(0, np.zeros(x.shape[1])))
+        if surprise / clustering < SURPRISE + COLUMN_COST * np.count_nonzero(normal):
             return cls(tree, searched, empty, int(searched[column]), normal, np.inf)
+        along = x @ normal
+        last = along[taken].max()
         column = column if empty.any() else int(np.argmax(np.abs(normal) * x.std(axis=0)))
-        bound = (bound + along[past].min()) / 2
+        bound = float(last + along[along > last].min()) / 2
         return cls(tree, searched, empty, int(searched[column]), normal, bound)
 
     def contain(self, x: np.ndarray) -> np.ndarray:

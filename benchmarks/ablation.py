@@ -30,6 +30,7 @@ FITS = {
     "pilot": lambda: patch("cme.features.choice.find_geometry", even_columns),
     "pursuit": lambda: patch("cme.features.pilot.MAX_CELLS", 0),
     "sigmoid": lambda: patch.object(Link, "fit", return_value=Link()),
+    "surface": lambda: patch("cme.nuisance.regressor.SURFACE_ACTIONS", 0),
 }
 # These need no new fit.
 ANSWERS = {

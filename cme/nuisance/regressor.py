@@ -1,8 +1,8 @@
-"""The second outcome model: cross-fitted boosting, or the user's own regressor."""
+"""The second outcome model: cross-fitted boosting or a surface, or the user's own regressor."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +11,12 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from cme.actions import ActionSpace, Slate
+from cme.actions import ActionSpace, Discrete, Slate
 from cme.errors import Argument, InputError
 from cme.linalg.blocks import groups_of, one_openmp_thread
 from cme.linalg.design import logger
 from cme.nuisance.recurring import RecurringContexts
+from cme.nuisance.surface import Surface, fit_surfaces
 
 FOLDS = 5  # at most; each costs a fit
 WORTHWHILE = 0.01  # of the held-out error, which boosting must remove to be kept under "auto"
@@ -28,6 +29,7 @@ TREES = {
     True: {"max_leaf_nodes": 24, "min_samples_leaf": 20},
 }
 DEEPER = {"max_leaf_nodes": 24, "max_bins": 32}  # coarse bins make up the time that leaves cost
+SURFACE_ACTIONS = 12  # each has a grid of its own, which more would leave too few rows to fill
 MAX_CATEGORIES = 255  # scikit-learn's limit
 
 
@@ -37,7 +39,7 @@ class Regressor:
     of their own, which `centre` and `scale` take to the standard ones. On the host, several blocks
     of rows run at once and `share_cores`; on a GPU, one runs at a time."""
 
-    models: list[BaseEstimator]
+    models: Sequence[BaseEstimator | Surface]
     columns: Callable[[np.ndarray], np.ndarray]
     centre: float = 0.0
     scale: float = 1.0
@@ -59,8 +61,8 @@ class Regressor:
         return (predicted - self.centre) / self.scale
 
 
-def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
-    if is_classifier(model) and hasattr(model, "predict_proba"):
+def _expected(model: BaseEstimator | Surface, design: np.ndarray) -> np.ndarray:
+    if hasattr(model, "predict_proba") and is_classifier(model):
         return model.predict_proba(design) @ model.classes_
     return np.ravel(model.predict(design))
 
@@ -106,6 +108,8 @@ class Training:
         logger.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
         if choice == "auto" and isinstance(self.space, Slate):
             return self._of_slates((self.y - centre) / scale, kernel)
+        if choice == "auto" and isinstance(self.space, Discrete):
+            return self._of_labels((self.y - centre) / scale, kernel)
         if isinstance(choice, str):
             return self._boosted((self.y - centre) / scale, kernel if choice == "auto" else None)
         if is_classifier(choice) and np.any(self.y % 1):
@@ -117,6 +121,21 @@ class Training:
             fresh = clone(choice).set_params(**dict.fromkeys(unset, self.seed))
             models.append(self._fitted(fresh, design, self.y, held))
         return Regressor(models, self.space.indicators, centre, scale)
+
+    def _of_labels(self, y: np.ndarray, rival: np.ndarray) -> Regressor | None:
+        """Boosting or, on a short log, a surface if that adds more to the `rival`."""
+        boosted, fold, count = self._boosted(y, rival), self.folds % FOLDS, self.space.n_cells
+        if len(y) > LARGE_ROWS or count > SURFACE_ACTIONS:
+            return boosted
+        if not (models := fit_surfaces(self.x, self.action, y, self.weights, fold, rival, count)):
+            return boosted
+
+        def error(second: Regressor | None) -> float:
+            other = second.predict(self.x, self.action, fold) if second else 0 * rival
+            return stack(np.column_stack([rival, other]), y, self.weights)[1]
+
+        surface = Regressor(models, np.asarray)
+        return surface if error(surface) < (1 - WORTHWHILE) * error(boosted) else boosted
 
     def _of_slates(self, y: np.ndarray, rival: np.ndarray) -> Regressor | None:
         """Boosting, mended by the recurring contexts' own fits if those add to the `rival`."""

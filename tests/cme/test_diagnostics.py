@@ -64,6 +64,20 @@ def test_a_small_region_that_a_sum_of_columns_bounds():
     assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.01)
 
 
+@pytest.mark.parametrize("seed", [2002, 2046, 2122, 2149])
+def test_a_slanted_hole_whose_nearest_rows_seldom_show_the_action(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2000, 5))
+    barred, heads = x[:, :3].sum(axis=1) > 2.693, rng.random(2000) < 0.5
+    assert np.mean(Holes.fit(x, heads & ~barred, 0).contain(x) != barred) < 0.015
+    assert not Holes.fit(x, heads, 0).contain(x).any()
+
+
+def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
+    x = np.random.default_rng(0).logistic(size=(2000, 4))
+    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).bound == np.inf
+
+
 def test_poor_overlap():
     world = Smooth(20, sharpness=4, seed=1)
     log = world.draw(2000, 1)

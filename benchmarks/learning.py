@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,9 @@ from _common import record, run_parts, seeds, show, summarise
 from scipy.special import expit, softmax
 from scipy.stats import norm
 
-from cme import PolicyEvaluator, PolicyLearner
+from cme import Estimate, PolicyEvaluator, PolicyLearner
 from cme.policies import GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy
-from evaluation.simulated.discrete import Rough, Smooth
+from evaluation.simulated.discrete import Rough, SimulatedLog, Smooth
 from evaluation.simulated.doses import dose_curve
 from evaluation.simulated.slates import Recommender
 
@@ -95,39 +96,51 @@ def policies(options: argparse.Namespace) -> None:
     show("Learned from 10,000 rows; the errors are those of the reported gain", table)
 
 
+def _combined(world: Smooth, trial: SimulatedLog, log: SimulatedLog, seed: int) -> Estimate:
+    columns = (np.concatenate([vars(trial)[c], vars(log)[c]]) for c in ("X", "y", "action"))
+    source = np.repeat(["trial", "log"], [len(trial.y), len(log.y)])
+    evaluator = PolicyEvaluator(random_state=seed).fit(*columns, source=source, randomized="trial")
+    return evaluator.evaluate(world.target)
+
+
+def _warns(estimate: Estimate) -> bool:
+    return any("probably confounded" in warning for warning in estimate.diagnostics.warnings)
+
+
 def sources(options: argparse.Namespace) -> None:
-    rows, first, (small, large) = (
-        [],
-        options.first_seed,
-        (100, 300) if options.quick else (500, 20_000),
-    )
-    source = np.repeat(["trial", "log"], [small, large])
-    for hidden in (0.0, 0.3, 1.0):
-        world = Smooth(hidden=hidden, seed=first)
+    rows, (small, large) = [], (100, 300) if options.quick else (500, 20_000)
+    for hidden in (1.0,) if options.quick else (0.0, 0.3, 1.0):
+        world = Smooth(hidden=hidden, seed=options.first_seed)
         truth = world.value(n=50 * large)
         for seed in seeds(options, 30):
             a, b = world.draw(small, 2 * seed, randomized=True), world.draw(large, 2 * seed + 1)
-            alone = (
-                PolicyEvaluator(random_state=seed).fit(a.X, a.y, a.action).evaluate(world.target)
-            )
-            both = (
-                PolicyEvaluator(random_state=seed)
-                .fit(
-                    np.vstack([a.X, b.X]),
-                    np.r_[a.y, b.y],
-                    np.r_[a.action, b.action],
-                    source=source,
-                    randomized="trial",
-                )
-                .evaluate(world.target)
-            )
-            for label, estimate in ("trial alone", alone), ("combined", both):
-                warned = any("probably confounded" in w for w in estimate.diagnostics.warnings)
-                rows.append(record(estimate, truth, hidden=hidden, estimate=label, warned=warned))
+            alone = PolicyEvaluator(random_state=seed).fit(a.X, a.y, a.action)
+            estimates = alone.evaluate(world.target), _combined(world, a, b, seed)
+            for label, each in zip(("trial alone", "combined"), estimates, strict=True):
+                rows.append(record(each, truth, hidden=hidden, estimate=label, warned=_warns(each)))
     runs = pd.DataFrame(rows).groupby(["hidden", "estimate"], sort=False)
     table = runs.apply(summarise)[["RMSE", "bias", "coverage"]].assign(warned=runs.warned.mean())
     show("500 randomised rows and 20,000 logged under a hidden confounder of each strength", table)
 
 
+def hidden_bias(options: argparse.Namespace) -> None:
+    """The test's level on a sound log. Then its power, on a new trial and log whose outcomes are
+    raised by just the bias that the first answer's note says would show 4 times in 5."""
+    rows, (small, large) = [], (100, 200) if options.quick else (500, 2000)
+    for seed in seeds(options, 100):
+        world, bias = Smooth(seed=seed), 0.0
+        for number, kind in enumerate(("none", "the one stated")):
+            trial = world.draw(small, 4 * seed + number, randomized=True)
+            log = world.draw(large, 4 * seed + 2 + number)
+            estimate = _combined(world, trial, replace(log, y=log.y + bias), seed)
+            rows.append({"bias": kind, "size": bias, "warned": _warns(estimate)})
+            if not (stated := re.search(r"of ([\d.]+) or more", str(estimate.diagnostics.notes))):
+                break
+            bias = float(stated[1])
+    runs = pd.DataFrame(rows).groupby("bias", sort=False)
+    show("Warnings of a hidden bias, with 500 + 2,000 rows", runs.mean().assign(runs=runs.size()))
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, {"gradients": gradients, "policies": policies, "sources": sources})
+    parts = {"gradients": gradients, "policies": policies, "sources": sources}
+    run_parts(__doc__, parts | {"hidden-bias": hidden_bias})

@@ -48,8 +48,8 @@ class PolicyEvaluator(BaseEstimator):
         action_type: "discrete", "continuous", "slate", "item", or "auto" to tell from the log.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         random_state: Fixes every draw.
-        slate_kernel: "mean", "position" or "concatenation". "auto" takes the better of the first
-            two by held-out error.
+        slate_kernel: "mean", "position", "top" or "concatenation". "auto" takes the best of the
+            first three by held-out error.
         device: "cuda" runs the passes over the log on a GPU.
         memory_limit: Bytes, or a size such as "2GB", for features kept between passes. Past it
             they are recomputed block by block. The default is 384 MiB.

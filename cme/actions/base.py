@@ -66,6 +66,10 @@ class ActionSpace(ABC):
         """The numerator that steadies an inverse propensity."""
         return 1.0
 
+    def is_worth_trying(self, best: ActionSpace) -> bool:
+        """Whether this encoding of a log's actions may beat the `best` one so far."""
+        return True
+
     def is_portable(self, policy: PolicyLike) -> bool:
         """Whether a policy says what it would do on any table, not only on given rows."""
         return _function_of(policy) is not None or np.ndim(policy) == 0

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
-from cme.actions.base import VectorSpace
+from cme.actions.base import ActionSpace, VectorSpace
 from cme.actions.targets import Rows, Vectors
 from cme.data import columns
 from cme.data.columns import ColumnLike
@@ -18,7 +18,8 @@ from cme.errors import Argument, InputError
 from cme.linalg.blocks import by_row
 from cme.policies import ActionDraws, PolicyLike
 
-SLATE_KERNELS = ("mean", "position", "concatenation")
+SLATE_KERNELS = ("mean", "position", "top", "concatenation")
+TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
 TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since own effects cost a second fit
 RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a spread is nothing
@@ -102,6 +103,10 @@ class Slate(VectorSpace):
         places, size = by_row(self.positions, slates), len(self.ids)
         return np.sum([np.bincount(places[:, j], None, size) for j in range(self.length)], axis=0)
 
+    def is_worth_trying(self, best: ActionSpace) -> bool:
+        """The steep discount is tried only where the mild one beat none."""
+        return self.kernel != "top" or (isinstance(best, Slate) and best.kernel != "mean")
+
     def positions(self, slates: np.ndarray) -> np.ndarray:
         """The row of `items` for each id."""
         gaps = pd.isna(slates).reshape(len(slates), -1).any(axis=1)
@@ -139,7 +144,8 @@ class Slate(VectorSpace):
             slots = (self.items[(*own, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0))
         if self.kernel == "concatenation":
             return np.concatenate(list(slots), axis=-1)
-        discount = 1 / np.log2(2 + np.arange(self.length) * (self.kernel == "position"))
+        ranks = 1.0 + np.arange(self.length) * (self.kernel != "mean")
+        discount = ranks**-TOP_POWER if self.kernel == "top" else 1 / np.log2(1 + ranks)
         return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:

@@ -106,7 +106,7 @@ def _slates(kind: str, role: str, action: ColumnLike) -> np.ndarray:
 
 def _slate_ways(kind: str, slates: np.ndarray, y: np.ndarray, options: _Options) -> Ways:
     one, kernel = kind == "item", options.slate_kernel
-    names = SLATE_KERNELS[: 1 if one else 2] if kernel == "auto" else (kernel,)
+    names = SLATE_KERNELS[: 1 if one else 3] if kernel == "auto" else (kernel,)
     space = (Catalogue if one else Slate).fit(slates, deepcopy(options.item_features))
     spaces = [space, space.with_ids(slates, y[:, 0])]
     return [each.with_kernel(name, slates) for each in spaces if each for name in names]

@@ -23,9 +23,11 @@ TIE = 2.0  # standard errors, within which two encodings' held-out errors do not
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
     """The quick fits pick the encoding. The second model is fitted for two only if they tie."""
-    models = (OutcomeModel.of_kernel(log, space, settings) for log, space in candidates)
-    best, whole = next(models), None
-    for model in models:
+    best, whole = OutcomeModel.of_kernel(*candidates[0], settings), None
+    for log, space in candidates[1:]:
+        if not space.is_worth_trying(best.space):
+            continue
+        model = OutcomeModel.of_kernel(log, space, settings)
         gaps = _quick_errors(best) - _quick_errors(model)
         if abs(gaps.mean()) < TIE * gaps.std() / len(gaps) ** 0.5:
             whole, other = whole or best.with_regressor(), model.with_regressor()

@@ -12,7 +12,9 @@ import numpy as np
 from cme.linalg.blocks import groups_of
 
 FEWEST_ROWS = 4  # with fewer, a context's own fit says nothing of its slates
-PENALTIES = np.array([0.003, 0.03, 0.3, 3.0])  # in rows: from an exact outcome to a click
+PENALTIES = np.array([0.001, 0.01, 0.1, 1.0, 3.0])  # in rows: from an exact outcome to a click
+SHARED_PENALTY = 100.0  # in rows: the slope that all contexts start from must carry little noise
+FLAT = 1e-4  # in standard units: along a direction of less spread, a context's slates are alike
 MAX_NUMBERS = 4_000_000  # coefficients in all; past it, the rarer contexts go without
 SAME = 1e-4  # encoded contexts that differ by less are one, as float32 sees them
 TIER = 4  # contexts whose numbers of rows are within this factor share one level of trust
@@ -23,26 +25,49 @@ def _keys(x: np.ndarray) -> np.ndarray:
     return np.sum(x * np.random.default_rng(0).standard_normal(x.shape[1]), axis=1)
 
 
-def _ridges(design: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Coefficients for each of `PENALTIES` and each row of `weights`."""
-    basis, reduced = np.linalg.qr(design.T)  # as few unknowns as rows
-    weighted = reduced * weights[:, None]
-    systems = weighted @ reduced.T + PENALTIES[:, None, None, None] * np.eye(len(reduced))
-    return np.linalg.solve(systems, (weighted @ y)[..., None])[..., 0] @ basis.T
+def _bounds(y: np.ndarray) -> tuple[float, float]:
+    """An extreme that several rows share is taken to be a bound. A policy may pass any other."""
+    low, high = (np.count_nonzero(y == end) > 1 for end in (y.min(), y.max()))
+    return float(y.min()) if low else -np.inf, float(y.max()) if high else np.inf
+
+
+def _shared(v: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The ridge slope for each row of `weights`, where `v` is centred within its contexts."""
+    penalty = SHARED_PENALTY * np.eye(v.shape[1])
+    return np.array([np.linalg.solve((v.T * w) @ v + penalty, (w * y) @ v) for w in weights])
+
+
+def _ridges(v: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One context's intercept and slopes, for each of `PENALTIES` and row of `weights` and `y`.
+
+    Its few candidates look alike, yet each has a worth of its own. So the penalty along a
+    direction grows with the slates' spread there: half way to giving all directions one say.
+    """
+    _, values, axes = np.linalg.svd(v, full_matrices=False)
+    spreads = values / len(v) ** 0.5
+    basis = axes[spreads > FLAT].T / np.sqrt(spreads[spreads > FLAT] * v.shape[1])
+    design = np.vstack([np.ones(len(v)), (v @ basis).T])
+    weighted = design * weights[:, None]
+    systems = weighted @ design.T + PENALTIES[:, None, None, None] * np.eye(len(design))
+    beta = np.linalg.solve(systems, weighted @ y[..., None])[..., 0]
+    return np.concatenate([beta[..., :1], beta[..., 1:] @ basis.T], axis=-1)
 
 
 @dataclass(frozen=True)
 class RecurringContexts:
-    """A ridge regression on the action's vector for each of `contexts`, sorted by their keys.
+    """A ridge regression on the action's vector for each of `contexts`, sorted by their keys. All
+    shrink toward one shared slope.
 
     `coefficients` is (contexts, folds, 1 + p), each fold's from the other folds. `trust` is
-    (contexts, folds): how far another model's prediction moves toward this one's.
+    (contexts, folds): how far another model's prediction moves toward this one's, which stays
+    within `bounds`.
     """
 
     contexts: np.ndarray
     coefficients: np.ndarray
     trust: np.ndarray
     tiers: np.ndarray
+    bounds: tuple[float, float]
 
     @classmethod
     def fit(
@@ -53,24 +78,25 @@ class RecurringContexts:
         folds, width = np.arange(fold.max() + 1)[:, None], v.shape[1]
         common = np.argsort(-counts, kind="stable")[: MAX_NUMBERS // len(folds) // (1 + width)]
         kept = np.flatnonzero(np.isin(codes, common[counts[common] >= FEWEST_ROWS]))
-        contexts, fits, sizes, errors = [], [], [], np.zeros(len(PENALTIES))
-        for _, own in groups_of(codes[kept]) if len(kept) else ():
-            if not np.ptp(fold[rows := kept[own]]):
-                continue
-            centre, others = v[rows].mean(axis=0), fold[rows] != folds
-            design = np.column_stack([np.ones(len(rows)), (v[rows] - centre) / width**0.5])
-            beta = _ridges(design, y[rows], others * weights[rows])
-            errors += (y[rows] - np.vecdot(beta[:, fold[rows]], design)) ** 2 @ weights[rows]
-            beta[..., 1:] /= width**0.5
-            beta[..., 0] -= beta[..., 1:] @ centre
-            contexts.append(x[rows[0]])
-            fits.append(beta)
-            sizes.append(others.sum(axis=1))
-        if not fits:
+        members = [kept[own] for _, own in groups_of(codes[kept])] if len(kept) else []
+        if not (members := [rows for rows in members if np.ptp(fold[rows])]):
             return None
-        tiers = (np.log2(sizes) // np.log2(TIER)).astype(int)
+        centres, centred = np.array([v[rows].mean(axis=0) for rows in members]), np.zeros(v.shape)
+        for rows, centre in zip(members, centres, strict=True):
+            centred[rows] = v[rows] - centre
+        training, bounds = (fold != folds) * weights, _bounds(y)
+        shared, fits, errors = _shared(centred, y, training), [], np.zeros(len(PENALTIES))
+        for rows in members:
+            own = centred[rows]
+            fits.append(beta := _ridges(own, y[rows] - shared @ own.T, training[:, rows]))
+            beta[..., 1:] += shared
+            predicted = beta[:, fold[rows], 0] + np.vecdot(beta[:, fold[rows], 1:], own)
+            errors += (y[rows] - np.clip(predicted, *bounds)) ** 2 @ weights[rows]
         best = np.array([beta[errors.argmin()] for beta in fits])
-        return cls(np.array(contexts), best, np.zeros(tiers.shape), tiers)
+        best[..., 0] -= np.vecdot(best[..., 1:], centres[:, None])
+        sizes = [np.sum(fold[rows] != folds, axis=1) for rows in members]
+        tiers = (np.log2(sizes) // np.log2(TIER)).astype(int)
+        return cls(x[[rows[0] for rows in members]], best, np.zeros(tiers.shape), tiers, bounds)
 
     def against(
         self,
@@ -112,4 +138,4 @@ class RecurringContexts:
 
     def _predict(self, found: np.ndarray, v: np.ndarray, fold: np.ndarray) -> np.ndarray:
         beta = self.coefficients[found, fold]
-        return beta[:, 0] + np.vecdot(beta[:, 1:], v)
+        return np.clip(beta[:, 0] + np.vecdot(beta[:, 1:], v), *self.bounds)

@@ -52,7 +52,23 @@ def test_nothing_is_fitted_where_contexts_do_not_recur_across_folds():
     assert RecurringContexts.fit(v, v, y, ones, np.arange(len(y)) % 5) is None
 
 
-@pytest.mark.parametrize(("discount", "pooling"), [(1.0, "mean"), (0.63, "position")])
+def test_a_context_of_few_rows_starts_from_the_slope_that_all_share():
+    rng = np.random.default_rng(0)
+    x, v = np.repeat(rng.normal(size=(400, 2)), 5, axis=0), rng.normal(size=(2000, 12))
+    y, zero = v.sum(axis=1) / 12**0.5, np.zeros(2000)
+    model = fitted(x, v, y, np.arange(2000) % 5)
+    assert model.mend(zero, x, np.full(v.shape, 12**-0.5), None).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_a_fit_stops_at_a_bound_but_not_at_the_best_outcome_so_far():
+    _, x, tastes, slates, y = queries()
+    y, zero = np.maximum(y, -1), np.zeros(len(y))
+    model = fitted(x, slates.mean(axis=1), y, np.arange(len(y)) % 5)
+    assert model.mend(zero, x, -9 * tastes, None).min() >= -1
+    assert model.mend(zero, x, 9 * tastes, None).max() > 2 * y.max()
+
+
+@pytest.mark.parametrize(("discount", "pooling"), [(1.0, "mean"), (0.63, "position"), (0.3, "top")])
 def test_the_queries_own_fits_tell_whether_order_matters(discount, pooling):
     _, X, tastes, slates, _ = queries(400, 40, seed=1)
     y = np.vecdot(tastes, slates[:, 0] + discount * slates[:, 1])

@@ -1,4 +1,4 @@
-"""How often the checks cry wolf on clean logs, and how intervals fare on hard outcomes."""
+"""How often the checks cry wolf on clean logs or miss a hole, and how hard outcomes fare."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from _common import record, run_parts, seeds, show, summarise
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from cme import PolicyEvaluator, TreatmentEffect
+from cme.checks.overlap import MAX_UNSUPPORTED
+from cme.nuisance.holes import Holes
 from evaluation.simulated.classes import Classes
 from evaluation.simulated.discrete import Rough, Smooth, kang_schafer
 from evaluation.simulated.doses import dose_curve
@@ -87,6 +89,32 @@ def false_alarms(options: argparse.Namespace) -> None:
     )
 
 
+def slanted_holes(options: argparse.Namespace) -> None:
+    """The search for holes alone. The action is barred where a sum of three columns is highest."""
+    shapes = {  # rows, columns, the hole's share, and the logger's log odds: a constant and slopes
+        "6% of 2,000 rows": (2000, 5, 0.06, [0]),
+        "4% of 2,000 rows": (2000, 5, 0.04, [0]),
+        "10% of 800 rows": (800, 5, 0.1, [0]),
+        "among 20 columns": (2000, 20, 0.08, [0]),
+        "of a rare action": (3000, 5, 0.08, [-1.4]),
+        "along the logger's trend": (2000, 5, 0.06, [0, -0.5, 0, 0, 1]),
+        "against the logger's trend": (2000, 5, 0.06, [0, 0.7]),
+    }
+    rows = []
+    for seed in seeds(options, 200):
+        rng = np.random.default_rng(seed)
+        for name, (n, width, share, odds) in shapes.items():
+            x = rng.standard_normal((n, width))
+            taken = rng.random(n) < expit(odds[0] + x[:, : len(odds) - 1] @ np.array(odds[1:]))
+            barred = x[:, :3].sum(axis=1) > 3**0.5 * ndtri(1 - share)
+            found, alarm = (
+                Holes.fit(x, each, seed).contain(x).mean() > MAX_UNSUPPORTED
+                for each in (taken & ~barred, taken)
+            )
+            rows.append({"hole": name, "found": found, "alarm without it": alarm})
+    show("Slanted holes", pd.DataFrame(rows).groupby("hole", sort=False).mean())
+
+
 def hard_outcomes(options: argparse.Namespace) -> None:
     rows = []
     for seed in seeds(options, 200):
@@ -113,4 +141,5 @@ def hard_outcomes(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        run_parts(__doc__, {"false-alarms": false_alarms, "hard-outcomes": hard_outcomes})
+        parts = {"false-alarms": false_alarms, "slanted-holes": slanted_holes}
+        run_parts(__doc__, parts | {"hard-outcomes": hard_outcomes})

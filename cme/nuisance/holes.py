@@ -25,6 +25,7 @@ SLANT_COLUMNS, SLANT_STEPS = 12, 12  # a rule reads few columns; a sharp edge so
 CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
 DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
+CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
 COLUMN_COST = 2  # in nats: a free direction can leave out about a row for each column
 
 Box = dict[tuple[int, int], float]
@@ -81,11 +82,12 @@ def _slants(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
 
 def _edge(z: np.ndarray, taken: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The outward normal of a logistic edge, fitted with a logistic trend by Fisher scoring."""
-    z, trend = np.vstack([np.ones(len(z)), z.T]), np.append(logit(taken.mean()), 0 * start)
+    z = np.array([np.ones(len(z)), *z.T], np.float32)  # a column a row, so that loops are long
+    trend = np.append(logit(taken.mean()), 0 * start)
     both = np.array([trend, FIRST_SLOPE * np.append(FIRST_EDGE, -start)])
     for _ in range(SLANT_STEPS):
-        parts = expit(both @ z)
-        chance = np.minimum(parts.prod(axis=0), COMMONEST)
+        parts = expit(np.clip(both.astype(np.float32) @ z, -CERTAIN, CERTAIN))
+        chance = np.minimum(parts[0] * parts[1], COMMONEST)
         slopes = ((1 - parts)[:, None] * z).reshape(both.size, -1)  # of the log of the chance
         information = (slopes * (chance / (1 - chance))) @ slopes.T + DAMPING * np.eye(both.size)
         score = slopes @ ((taken - chance) / (1 - chance))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
-from cme.linalg.backend import all_to_host, double, to_host
+from cme.linalg.backend import Array, all_to_host, double, to_host
 from cme.linalg.blocks import groups_of
 from cme.linalg.design import Block, PerRow, Split
 from cme.nuisance.predictor import Predictor
@@ -42,13 +42,12 @@ def under_target(
     across: np.ndarray | None,
 ) -> UnderTarget:
     backend, (_, n_cells, width, _) = block.featurizer.backend, predictor.coefficients.shape
-    coefficients = predictor.coefficients[..., 0][:, target.cells].swapaxes(1, 2)
     xp, put, outside = backend.xp, backend.put, weights @ target.outside / n_rows
     mass, weights = put(target.probabilities, None), put(weights) / n_rows
     weighted, features, layers = mass * weights[:, None], np.zeros((n_cells, width)), []
     for layer, own in block.under(target):
         features[target.cells] += layer.cross(weighted[:, own]).T
-        layers.append(layer.predict(coefficients, folds))
+        layers.append(_predicted(predictor, layer, target.cells, folds))
     kernel = predictor.link(xp.concat(layers, axis=1))
     first = double(xp.vecdot(mass, kernel))
     squares = mass**2 if isinstance(target, Choices) else mass
@@ -71,6 +70,19 @@ def under_target(
         direct = np.column_stack([direct, second]) @ predictor.blend
     cell_mass = np.bincount(np.broadcast_to(target.cells, totals.shape), totals, n_cells)
     return UnderTarget(PerRow([direct]), features, summaries, columns, cell_mass, outside)
+
+
+def _predicted(predictor: Predictor, block: Block, cells: np.ndarray, folds: Split) -> Array:
+    """The kernel's predictions for some cells. For a few discrete actions, policies share them."""
+    coefficients, backend = predictor.coefficients[..., 0].swapaxes(1, 2), block.featurizer.backend
+    if not 1 < predictor.space.n_cells <= SHARED_CELLS:
+        return block.predict(coefficients[:, :, cells], folds)
+    if "predicted" not in block.kept:
+        block.kept["predicted"] = block.predict(coefficients, folds)
+    table = block.kept["predicted"]
+    if len(cells) == table.shape[1]:
+        return table
+    return backend.xp.take(table, backend.put(cells, "int64"), axis=1)
 
 
 def _regressed(

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.features.adaptive import INTERCEPT
 from cme.linalg.backend import all_to_host, double
 from cme.linalg.blocks import one_blas_thread
 from cme.linalg.design import Block, PerRow, Query, Split, bound, together
@@ -148,8 +149,11 @@ def _start(
         [np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2, start > 0)]
     )
     gram = block.gram(sketch.OF_WEIGHTS(start, floors[cells.codes], uniforms), cells)
-    features = block.cross(start[:, None], cells)[..., 0]
-    return _Start(PerRow([share]), PerRow([start]), gram, features, sums)
+    if floors.any():
+        features = block.cross(start[:, None], cells)
+    else:  # the first feature is constant, so the Gram matrix of all the rows holds Φᵀs
+        features = block.featurizer.mixed(gram[:, :, :1].astype(float)) / INTERCEPT
+    return _Start(PerRow([share]), PerRow([start]), gram, features[..., 0], sums)
 
 
 def _levels(question: Question, under: UnderTarget, start: _Start) -> np.ndarray:

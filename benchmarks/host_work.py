@@ -27,11 +27,13 @@ def count(n: int, outcome_model: str) -> dict[str, object]:
         waits += calls * ("from_dlpack" in name)  # every copy to the host
         if "array_api_strict" in file:
             on_device += sum(c[3] for at, c in callers.items() if "array_api_strict" not in at[0])
-    shares = {"host's share": 1 - on_device / stats.total_tt, "waits": waits}
+    host = stats.total_tt - on_device
+    shares = {"the host's": host, "host's share": host / stats.total_tt, "waits": waits}
     return {"rows": n, "outcome model": outcome_model, "CPU seconds": stats.total_tt} | shares
 
 
 if __name__ == "__main__":
     quick = parser(__doc__, []).parse_args().quick
-    cases = [(300, "kernel")] if quick else [(1_000_000, "auto"), (1_000_000, "kernel")]
+    cases = [(1_000_000, "auto"), (1_000_000, "kernel"), (5_000_000, "auto")]
+    cases = [(300, "kernel")] if quick else cases
     show("An evaluation with 20 columns and 10 actions", pd.DataFrame([count(*c) for c in cases]))

@@ -17,7 +17,8 @@ from cme.data.table import TableLike
 from cme.errors import InputError
 from cme.estimation.deconfounded import check_roles
 from cme.inference.scores import Scores, effective_size
-from cme.linalg.design import Design, Featurizer, together
+from cme.linalg.design import Design, together
+from cme.linalg.products import Featurizer
 
 ASSUMPTION = "This method takes every relation to be linear, and checks nothing."
 COLLINEAR = 1e-11  # of the largest eigenvalue: a smaller one is a column that repeats others

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 
 from cme.actions import Catalogue
@@ -28,7 +26,7 @@ def own_effects(model: OutcomeModel, question: Question, weights: np.ndarray) ->
     vectors = model.log.action, target.actions.reshape(-1, model.space.width)
     marks = [np.sum(each * key, axis=1) for each in vectors]
     items = np.union1d(*map(np.unique, marks))
-    logged, chosen = (by_row(partial(np.searchsorted, items), each) for each in marks)
+    logged, chosen = (by_row(items.searchsorted, each) for each in marks)
 
     counts = np.bincount(logged)
     pairs = max(int(counts @ (counts - 1)), 1)

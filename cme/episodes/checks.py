@@ -10,7 +10,7 @@ from cme.episodes.heldout import Halves
 from cme.episodes.metric import Metric, standardised
 from cme.episodes.steps import Steps
 from cme.errors import Message
-from cme.linalg.design import FeatureMap
+from cme.linalg.products import FeatureMap
 from cme.linalg.ridge import Ridge
 
 COORDINATES, WEAK = 6, 0.1  # of the next state; weaker ones bear little on the return

@@ -14,7 +14,7 @@ import numpy as np
 from cme.actions.targets import Choices, Target
 from cme.episodes.log import EpisodeLog
 from cme.linalg.blocks import groups_of
-from cme.linalg.design import FeatureMap
+from cme.linalg.products import FeatureMap
 
 BLOCK_ROWS = 4_096  # rows widened to float64 at once; float32 sums would swamp a small penalty
 

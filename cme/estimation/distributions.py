@@ -14,8 +14,9 @@ from cme.estimation.counterfactual import Counterfactual, doubly_robust
 from cme.inference.bootstrap import BUCKETS, draw_errors
 from cme.inference.scores import Scores, by_group
 from cme.kernels import standard_gaussians
-from cme.linalg.design import Block, Split, together
+from cme.linalg.design import together
 from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.linalg.products import Block, Split
 from cme.nuisance.regression import Functions
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding

@@ -10,8 +10,8 @@ from scipy.linalg import block_diag
 from cme.kernels import Gaussian
 from cme.linalg.backend import Array, exp_in_place, like, namespace
 from cme.linalg.blocks import cached_slices
-from cme.linalg.design import FeatureMap
 from cme.linalg.nystrom import Nystrom, choose_landmarks
+from cme.linalg.products import FeatureMap
 
 CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
 INTERCEPT = 3.0  # the constant feature; larger than the rest, so that a penalty holds it less

@@ -11,7 +11,8 @@ from scipy.linalg import lapack
 
 from cme.linalg.backend import Array, Backend, like, to_host
 from cme.linalg.blocks import InMemory, Source, one_blas_thread
-from cme.linalg.design import DEFAULT_BUDGET, Design, Encode, Featurizer
+from cme.linalg.design import DEFAULT_BUDGET, Design
+from cme.linalg.products import Encode, Featurizer
 
 DRAWS_A_LANDMARK = 20  # so that enough of them are distinct, where rows repeat
 PIVOT_POOL, PIVOT_ROWS = 4, 1_000  # pivoting picks among 4 × max(rank, 1,000) rows, for speed

@@ -14,8 +14,9 @@ import numpy as np
 from cme.linalg.backend import Array, Backend, Cholesky, like, namespace, to_host
 from cme.linalg.blocks import block_rows, row_slices
 from cme.linalg.deflation import Summable
-from cme.linalg.design import Design, Featurizer, together
+from cme.linalg.design import Design, together
 from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, Points, pivot_landmarks
+from cme.linalg.products import Featurizer
 from cme.linalg.ridge import Ridge
 
 RIDGES = np.logspace(-9, 1, 31)

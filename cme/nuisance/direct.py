@@ -9,7 +9,8 @@ import numpy as np
 from cme.actions.targets import Choices, Target, thin
 from cme.linalg.backend import Array, all_to_host, double, to_host
 from cme.linalg.blocks import groups_of
-from cme.linalg.design import Block, PerRow, Split
+from cme.linalg.design import PerRow
+from cme.linalg.products import Block, Split
 from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled

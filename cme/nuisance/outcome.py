@@ -14,7 +14,8 @@ from cme.data.log import Log, Population
 from cme.features.choice import choose_features
 from cme.linalg.blocks import InMemory
 from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Block, Design, Featurizer, Query, Split, together
+from cme.linalg.design import Design, Query, together
+from cme.linalg.products import Block, Featurizer, Split
 from cme.nuisance.link import Link
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.propensity import PropensityModel

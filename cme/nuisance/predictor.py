@@ -11,7 +11,8 @@ from cme.actions import ActionSpace
 from cme.features.adaptive import Features
 from cme.features.given import KernelFeatures
 from cme.linalg.backend import double, to_host
-from cme.linalg.design import Block, PerRow, Split
+from cme.linalg.design import PerRow
+from cme.linalg.products import Block, Split
 from cme.nuisance.link import Link
 from cme.nuisance.regressor import Regressor
 

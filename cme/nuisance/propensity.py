@@ -15,7 +15,8 @@ from scipy.special import expit, softmax
 from cme.features.adaptive import INTERCEPT
 from cme.linalg.backend import double, exp_in_place, to_host
 from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Block, PerRow, Split
+from cme.linalg.design import PerRow
+from cme.linalg.products import Block, Split
 
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.data.log import Log
-from cme.linalg.design import Block, Design, Split, together
+from cme.linalg.design import Design, together
+from cme.linalg.products import Block, Split
 from cme.nuisance import sketch
 
 Functions = Callable[[np.ndarray], np.ndarray]

@@ -19,7 +19,8 @@ from cme.features.choice import choose_features
 from cme.features.terms import ContextFeatures, TwoStageFeatures
 from cme.inference.scores import Scores, effective_size
 from cme.linalg.backend import to_host
-from cme.linalg.design import Block, Design, Featurizer, PerRow, Split, together
+from cme.linalg.design import Design, PerRow, together
+from cme.linalg.products import Block, Featurizer, Split
 from cme.nuisance.settings import Settings
 from cme.nuisance.stages import FirstStage, SecondStage, Sums, others, widened
 

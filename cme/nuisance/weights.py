@@ -18,7 +18,8 @@ from cme.actions.targets import Target
 from cme.features.adaptive import INTERCEPT
 from cme.linalg.backend import all_to_host, double
 from cme.linalg.blocks import one_blas_thread
-from cme.linalg.design import Block, PerRow, Query, Split, bound, together
+from cme.linalg.design import PerRow, Query, bound, together
+from cme.linalg.products import Block, Split
 from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
 from cme.nuisance.direct import (

@@ -13,8 +13,9 @@ from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
 from cme.kernels import Delta, Gaussian, Linear, Matern
 from cme.linalg.backend import Backend, on_device, to_host
 from cme.linalg.blocks import InMemory
-from cme.linalg.design import Design, Featurizer
+from cme.linalg.design import Design
 from cme.linalg.nystrom import KernelColumns
+from cme.linalg.products import Featurizer
 from cme.policies import ActionDraws, GaussianPolicy, PlackettLucePolicy, Sampler, SoftmaxPolicy
 
 rng = np.random.default_rng(0)

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
 from cme.kernels import Delta, Gaussian, Linear
 from cme.linalg.blocks import InMemory
-from cme.linalg.design import Design, Featurizer, Split, together
+from cme.linalg.design import Design, together
 from cme.linalg.nystrom import KernelColumns
+from cme.linalg.products import Featurizer, Split
 from evaluation.simulated.discrete import Smooth
 
 

@@ -14,7 +14,8 @@ from scipy.optimize import minimize
 from cme.features.adaptive import GaussianFeatures
 from cme.learning.personal.contrast import PairRows
 from cme.linalg.blocks import InMemory, one_blas_thread
-from cme.linalg.design import Design, Featurizer, together
+from cme.linalg.design import Design, together
+from cme.linalg.products import Featurizer
 from cme.linalg.ridge import Ridge
 
 LINES, CURVES, PRODUCTS, KERNEL = KINDS = range(4)

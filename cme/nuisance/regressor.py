@@ -61,7 +61,7 @@ class Regressor:
         return (predicted - self.centre) / self.scale
 
 
-def _expected(model: BaseEstimator | Surface, design: np.ndarray) -> np.ndarray:
+def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
     if hasattr(model, "predict_proba") and is_classifier(model):
         return model.predict_proba(design) @ model.classes_
     return np.ravel(model.predict(design))

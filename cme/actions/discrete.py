@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -100,6 +101,8 @@ class Discrete(ActionSpace):
                 "probabilities on every row, pass a dict from action to probability.",
             )
         columns.check_aligned(n_rows, policy=values)
+        if isinstance(values, pd.DataFrame) and self._combines(values.columns):
+            values = columns.combined(values, "policy")
         if isinstance(values, pd.DataFrame) and (
             values.shape[1] > 1 or columns.find_labels(values.columns, self.levels)[0] >= 0
         ):
@@ -116,6 +119,11 @@ class Discrete(ActionSpace):
                 "actions. Give one column of probabilities for each, in the order of actions_.",
             )
         return Choices(np.arange(self.n_cells), check_probabilities(values))
+
+    def _combines(self, names: pd.Index) -> bool:
+        """Whether the actions are combinations of columns with these names."""
+        pattern = columns.combination((re.escape(str(name)) for name in names), [".*"] * len(names))
+        return len(names) > 1 and bool(re.fullmatch(pattern, str(self.levels[0])))
 
     def _named(self, frame: pd.DataFrame) -> Choices:
         probabilities = check_probabilities(frame)

@@ -111,11 +111,17 @@ class Slate(VectorSpace):
         """The row of `items` for each id."""
         gaps = pd.isna(slates).reshape(len(slates), -1).any(axis=1)
         if gaps.any():
-            raise InputError(f"The slates are ragged: row {gaps.argmax()} has a gap. Fill it.")
+            what = "The slates are ragged" if self.length > 1 else "An item is missing"
+            raise InputError(f"{what}: row {gaps.argmax()} has a gap. Fill it.")
         codes, levels = columns.labels(slates.ravel(), "slates")
         found = columns.find_labels(levels, self.ids)[codes].reshape(slates.shape)
         if (found < 0).any():
             where = tuple(np.argwhere(found < 0)[0])
+            if str(slates[where]).startswith("["):
+                raise InputError(
+                    f"Row {where[0]} holds the text {slates[where]}, not a list. Give each slot a "
+                    "column; or, if Dask made it text, turn off its dataframe.convert-string."
+                )
             raise InputError(
                 f"Row {where[0]} holds the item {columns.label_text(slates[where])}, "
                 "which item_features lacks. Index item_features by item id, and add a row for it."
@@ -174,7 +180,8 @@ class Slate(VectorSpace):
             slates = np.broadcast_to(slates, (n_rows, *slates.shape))
         elif slates.ndim == 1:
             raise InputError(
-                f"The log's slates have {self.length} items, and this has {len(slates)}."
+                f"The log's slates have {self.length} items, and this has {len(slates)}. Give one "
+                "slate for everyone, or a table with a slate in each row."
             )
         columns.check_aligned(n_rows, policy=slates)
         return self.from_draws(ActionDraws(slates[:, None]))

@@ -103,6 +103,8 @@ def numbers(
         where = tuple(np.argwhere(np.atleast_1d(bad))[0])
         if isinstance(np.atleast_1d(array)[where], str) and role == "y":
             advice = "Code text as numbers, such as y == 'yes'."
+        if pd.api.types.is_list_like(np.atleast_1d(array)[where]):
+            advice = "Give each number of such a list a column of its own."
         rest = f" ({np.atleast_1d(array)[where]}); {bad.sum():,} in all.{' ' * bool(advice)}"
         raise InputError(name, " is not a finite number in ", Row(int(where[0])), rest, advice)
     return converted.astype(float, copy=False)
@@ -209,8 +211,24 @@ def combination(names: Iterable[Label], levels: Iterable[Label]) -> str:
     return ", ".join(f"{name}={label_text(v)}" for name, v in zip(names, levels, strict=False))
 
 
+def _find_times(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
+    """A time has many types and spellings."""
+    parse = pd.to_datetime if levels.dtype.kind == "M" else pd.to_timedelta
+    places = {level: i for i, level in enumerate(pd.Index(levels))}
+
+    def find(label: Label) -> int:
+        try:
+            return places.get(parse([label])[0], -1)
+        except (TypeError, ValueError):
+            return -1
+
+    return np.array([find(label) for label in wanted], dtype=int)
+
+
 def find_labels(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
     """The position of each wanted label among the levels, or −1."""
+    if levels.dtype.kind in "mM":
+        return _find_times(wanted, levels)
     known = levels.tolist()
     by_text = {label_text(level): i for i, level in enumerate(levels)}
     by_value = {level: i for i, level in enumerate(known) if isinstance(level, Real)}

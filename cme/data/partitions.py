@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -25,6 +26,13 @@ def fingerprint(index: pd.Index) -> np.ndarray:
     """Two sums, modulo 2⁶⁴: one that the labels decide, and one that their order does too."""
     hashes = pd.util.hash_pandas_object(index).to_numpy()
     return np.array([hashes.sum(), hashes @ np.arange(len(index), dtype=np.uint64)])
+
+
+def is_counter(index: pd.Index) -> bool:
+    """Whether it only numbers the rows, perhaps from zero again in each partition."""
+    if index.dtype.kind not in "iu":
+        return False
+    return bool(np.all((np.diff(index) == 1) | (index[1:] == 0)))
 
 
 def joint_fingerprint(parts: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
@@ -93,7 +101,7 @@ class DaskTable:
 
     def check_aligned(self, **inputs: ColumnLike) -> None:
         """Also refuse this table's index in another order. Other labels prove nothing, since the
-        partitions of a folder each count from zero."""
+        partitions of a folder each count from zero; but unless they count too, they are suspect."""
         check_aligned(self.n_rows, **inputs)
         indexed = [item for item in inputs.items() if isinstance(item[1], pd.Series | pd.DataFrame)]
         for role, values in indexed[:1]:  # the rest share its index
@@ -104,6 +112,12 @@ class DaskTable:
                     "Sort or shuffle the whole table first, then take every column from it; or "
                     "pass .to_numpy() to match by position.",
                     argument=role,
+                )
+            if not labels and not is_counter(values.index):
+                warnings.warn(
+                    f"The indexes of X and {role} differ, and their rows are matched by position. "
+                    "If that is right, pass .to_numpy(); if not, take both from one table.",
+                    stacklevel=2,
                 )
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from dask.delayed import Delayed
 from cme.data import columns
 from cme.data.columns import ColumnLike, is_dask
 from cme.data.given import Given, Measured
-from cme.data.partitions import DaskTable, fingerprint, joint_fingerprint
+from cme.data.partitions import DaskTable, fingerprint, is_counter, joint_fingerprint
 from cme.data.stable import shuffles
 from cme.errors import InputError
 from cme.linalg.sharded import Opaque, Sharded, Store
@@ -34,6 +34,7 @@ class _Summary(NamedTuple):
 
     length: int
     fingerprint: np.ndarray
+    is_counter: bool
     like: np.ndarray | None = None
     levels: pd.Series | None = None
 
@@ -47,7 +48,7 @@ class _Piece(NamedTuple):
 
 def _read(check: Check | None, part: pd.Series) -> _Piece | None:
     """As `check` gives it or, with none, as labels. None if anything is amiss."""
-    summary = _Summary(len(part), fingerprint(part.index))
+    summary = _Summary(len(part), fingerprint(part.index), is_counter(part.index))
     if not len(part):
         return _Piece(np.empty(0), summary)
     if check is None:
@@ -91,8 +92,11 @@ class _Column:
         if not all(summaries) or len({s.like.shape for s in summaries if s.like is not None}) > 1:
             return None
         length, labels, order = (column := cls(store, summaries)).fingerprint
-        reordered = labels == table.fingerprint[0] and order != table.fingerprint[1]
-        return column if length == table.n_rows and not reordered else None
+        if labels == table.fingerprint[0]:
+            aligned = order == table.fingerprint[1]
+        else:
+            aligned = all(summary.is_counter for summary in summaries)
+        return column if length == table.n_rows and aligned else None
 
     @property
     def edges(self) -> np.ndarray:

@@ -76,7 +76,7 @@ class Query(Generic[Total]):
     @property
     def value(self) -> Total:
         if self.answer is None:
-            together("Reading the log", self)
+            together("Making a pass", self)
         assert self.answer is not None
         return self.answer
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions.targets import Target
+from cme.data.columns import is_dask
 from cme.data.log import Population
 from cme.data.stable import ADVICE, shuffles
 from cme.errors import Argument, InputError
@@ -51,7 +52,7 @@ class Question:
         if shuffles(policy):
             raise InputError(Argument("policy"), ADVICE)
         question = cls.for_target(model, population, space.target(policy, population.table, seed))
-        if model.is_log(population) or not space.is_portable(policy):
+        if model.is_log(population) or is_dask(policy) or not space.is_portable(policy):
             return question
         return replace(question, on_log=space.target(policy, log.table, seed))
 

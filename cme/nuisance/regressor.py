@@ -63,8 +63,13 @@ class Regressor:
 
 def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
     if hasattr(model, "predict_proba") and is_classifier(model):
-        return model.predict_proba(design) @ model.classes_
-    return np.ravel(model.predict(design))
+        predicted = model.predict_proba(design) @ model.classes_
+    else:
+        predicted = np.ravel(model.predict(design))
+    if len(predicted) != len(design) or not np.isfinite(predicted).all():
+        problem = " must predict one finite number a row, for any action. Use another model."
+        raise InputError(Argument("outcome_model"), problem)
+    return predicted
 
 
 def stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:

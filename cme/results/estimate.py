@@ -145,7 +145,7 @@ class Estimate(Result):
         """For a difference: "better", "worse", "no clear difference" or "unreliable"."""
         if self.baseline is None:
             return None
-        if not self.diagnostics.reliable:
+        if not self.diagnostics.reliable or np.isnan(self.pvalue):
             return "unreliable"
         if self.pvalue > LEVEL:
             return "no clear difference"

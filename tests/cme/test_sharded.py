@@ -113,6 +113,7 @@ def test_every_kind_of_log_and_of_policy_stays_on_the_workers(gathers, kind):
         given, policies = KINDS[kind](t)
         evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
         evaluator.fit(t[["a", "b"]], **{"y": t.y} | given)
+        assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not more)
         found = [*evaluator.evaluate_many(dict(enumerate(policies))).values(), evaluator.logged()]
         return numbers(*found), [each.diagnostics.warnings for each in found]
 
@@ -130,6 +131,28 @@ def test_a_fault_in_a_policy_or_a_slate_is_placed_in_the_whole_table():
     t, _ = both(more.assign(first=more["first"].mask(more.index == 700, "q")))
     with pytest.raises(ValueError, match="Row 700 holds the item q"):
         PolicyEvaluator().fit(t[["a"]], t.y, t[["first", "second"]], item_features=items)
+
+
+@pytest.mark.parametrize("kind", ["doses", "slates"])
+def test_a_policy_column_serves_another_population(kind):
+    def results(t):
+        evaluator = PolicyEvaluator("kernel", random_state=0)
+        evaluator.fit(t[["a", "b"]], t.y, **KINDS[kind](t)[0])
+        others = t[t.a > 0]
+        return numbers(evaluator.evaluate(KINDS[kind](others)[1][1], X=others[["a", "b"]]))
+
+    np.testing.assert_allclose(*map(results, both(more)), rtol=1e-5)
+
+
+def test_a_policy_with_other_ids_is_doubted_and_one_that_counts_is_not(gathers):
+    t, table = both(more.set_axis(2 * more.index + 7))
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(t[["a", "b"]], t.y, t.action)
+    value = evaluator.evaluate(t.rule).value
+    assert evaluator.evaluate(t.rule.reset_index(drop=True)).value == value
+    other = table.rule.rename(index={7: 0})
+    for policy in (other, dd.from_pandas(other, npartitions=2)):
+        with pytest.warns(UserWarning, match="indexes of X and policy differ"):
+            assert evaluator.evaluate(policy).value == pytest.approx(value)
 
 
 def test_what_gathers_a_column_still_agrees(gathers):

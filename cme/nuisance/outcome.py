@@ -139,13 +139,13 @@ class OutcomeModel:
         training = Training(self.space, x, action, y, weights, fold, self.settings.seed)
         if not (regressor := training.fit(choice, kernel, self.centre, self.scale)):
             return self
+        regressor = replace(regressor, share_cores=self.settings.backend.is_host)
         if choice == "auto":
             both = np.column_stack([kernel, regressor.predict(x, action, fold)])
             blend = stack(both, (y - self.centre) / self.scale, weights)[0]
         else:
             blend = np.array([0.0, 1.0])
             regressor.predict(x[:1], action[:1], fold[:1])  # one that cannot predict fails now
-        regressor = replace(regressor, share_cores=self.settings.backend.is_host)
         return replace(self, predictor=replace(self.predictor, regressor=regressor, blend=blend))
 
     @cached_property

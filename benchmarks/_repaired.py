@@ -10,9 +10,10 @@ from _sequences import Run
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from drl import PaperModel
+from drl import PaperModel, SequenceModel
 from drl.envs import ConfoundedLog
 from drl.envs.drawing import SQUARE
+from evaluation.sequences import check_rollouts
 
 IMAGES = {"max_steps": 1000, "batch_size": 128}
 DIGITS = {"state_dim": 32, "hidden": 128, "max_steps": 1500, "learning_rate": 0.005}
@@ -23,6 +24,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "mnist": IMAGES | DIGITS,
 }
 SHOWN = 500
+CHECKED = 4000  # sequences a check, half on each side
 QUICK = {"max_steps": 2, "batch_size": 8, "n_samples": 2}
 
 
@@ -80,6 +82,13 @@ def frame_error(frames: np.ndarray, clean: np.ndarray, run: Run, first: int = 0)
     """The squared error from step `first` on, as a share of the mean frame's."""
     errors = (unflipped(frames, run) - clean)[:, first:]
     return float(np.mean(errors**2) / clean.var((0, 1)).mean())
+
+
+def checks_passed(model: SequenceModel, run: Run) -> int:
+    """Of seven MMD checks of step one, each on other held-out sequences."""
+    test = Run(run.world, run.seed, run.args).test.data
+    parts = (test[first : first + CHECKED] for first in range(0, len(test), CHECKED))
+    return sum(check_rollouts(model, part, 1, run.seed).trusted_horizon for part in parts)
 
 
 def consecutive(frames: np.ndarray) -> float:

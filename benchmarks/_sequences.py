@@ -88,8 +88,10 @@ class Run:
         return self.test_simulator.log(n, random_state=1000 + self.seed)
 
     def model(self, vanilla: bool = False) -> DeconfoundingModel:
-        """The default model, or its twin with one stratum and the same states."""
-        strata = 1 if vanilla else max(2, len(self.simulator.confounding.prior))
+        """The default model, or its twin with one stratum and the same states. On vectors it
+        is told the number of strata."""
+        strata: Any = max(2, len(self.simulator.confounding.prior))
+        strata = 1 if vanilla else "auto" if self.simulator.observation == "image" else strata
         effort = 0.03 if self.args.quick else 1.0
         blank = DeconfoundingModel(strata, effort=effort, random_state=self.seed)
         # The first stage sees no reward, so the two MNIST worlds can share it.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from _repaired import consecutive, frame_error
+from _repaired import CHECKED, checks_passed, consecutive, frame_error
 from _sequences import Run, each, options, print_table
 
 from drl.envs import ConfoundedLog, Simulator
@@ -11,7 +11,6 @@ from drl.envs.drawing import SQUARE
 from evaluation.sequences import check_rollouts
 
 SHOWN = 1000
-CHECKED = 4000  # sequences a check, half on each side
 
 
 def held_out(run: Run) -> ConfoundedLog:
@@ -28,11 +27,9 @@ def measure(run: Run) -> dict[str, float]:
     for given in (1, 2):
         guessed = model.predict_sequence(data.observations[:, :given], 5, data.actions)
         figures[f"from {given}"] = frame_error(guessed, clean, run, given)
-    test = run.test.data
-    parts = [test[first : first + CHECKED] for first in range(0, len(test), CHECKED)]
-    checks = [check_rollouts(model, part, 1, run.seed) for part in parts]
-    figures["passed"] = sum(check.trusted_horizon for check in checks)
-    figures["horizon"] = check_rollouts(model, parts[0], random_state=run.seed).trusted_horizon
+    figures["passed"] = checks_passed(model, run)
+    longer = check_rollouts(model, run.test.data[:CHECKED], random_state=run.seed)
+    figures["horizon"] = longer.trusted_horizon
     return figures | run.costs["model"]
 
 

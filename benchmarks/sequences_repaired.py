@@ -5,13 +5,21 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from _repaired import SETTINGS, SHOWN, RepairedRun, consecutive, frame_error, unflipped
+from _repaired import (
+    SETTINGS,
+    SHOWN,
+    RepairedRun,
+    checks_passed,
+    consecutive,
+    frame_error,
+    unflipped,
+)
 from _sequences import Run, each, options, print_table
 from matplotlib.figure import Figure
 
 from drl import ActorCritic, PaperModel
 from drl.envs import Digits
-from evaluation.sequences import check_rollouts, plot_confounder, plot_frames
+from evaluation.sequences import plot_confounder, plot_frames
 
 PLANNERS = -6861, -4715  # the true returns of the best policies for the logged and true rewards
 TURNS = {"Turn left": -30.0, "Stay": 0.0, "Turn right": 30.0}
@@ -50,14 +58,13 @@ def frames(runs: list[RepairedRun]) -> dict[str, str]:
     """Errors over the mean frame's, the squares, and the MMD check."""
     fits = [(run, run.repaired()) for run in runs]
     seen = [(model.reconstruct(run.test.data[:SHOWN], run.seed), run) for run, model in fits]
-    checks = [check_rollouts(model, run.test.data, 1, run.seed) for run, model in fits]
     return {
         "World": runs[0].world,
         "Squares": each((consecutive(found) for found, _ in seen), ".0%"),
         "Reconstruction": each((frame_error(found, run.clean, run) for found, run in seen), ".2f"),
         "From one frame": each((run.forecast_error(model) for run, model in fits), ".2f"),
         "From two": each((run.forecast_error(model, 2) for run, model in fits), ".2f"),
-        "p at step one": each((check.pvalue for check in checks), ".2f"),
+        "Of 7 checks of step one, passed": each((checks_passed(m, run) for run, m in fits), "d"),
     }
 
 

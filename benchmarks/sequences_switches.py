@@ -8,6 +8,7 @@ from _repaired import RepairedRun
 from _sequences import each, options, print_table
 
 from drl.models.paper_repairs import Repairs
+from evaluation.sequences import check_rollouts
 
 
 def off(*names: str) -> dict[str, Any]:
@@ -29,11 +30,13 @@ WITHOUT = {
         "residual": off("residual"),
         "blind_decoder": off("blind_decoder"),
     },
+    "pendulum-images": {"nothing": {}, "components": off("components"), "memory": off("memory")},
     "cartpole-images": {
         "nothing": {},
         "blind_decoder": off("blind_decoder"),
         "components": off("components"),
     },
+    "mnist": {"nothing": {}, "bilinear": off("bilinear")},
 }
 
 
@@ -43,11 +46,14 @@ def measure(runs: list[RepairedRun], name: str, changes: dict[str, Any]) -> dict
     if runs[0].world == "pendulum":
         stem, changes = f"without-{name}", changes | {"max_steps": STEPS}
     fits = [(run, run.repaired(stem, **changes)) for run in runs]
+    given = 1 if runs[0].world == "pendulum" else 2  # one frame shows no speed
+    checks = [check_rollouts(model, run.test.data, 1, run.seed) for run, model in fits]
     return {
         "Without": name,
         "Contrast": each((run.contrast(model) for run, model in fits), "+.2f"),
         "AUC": each((run.auc(model) for run, model in fits), ".3f"),
-        "Forecast error": each((run.forecast_error(model) for run, model in fits), ".2g"),
+        "Forecast error": each((run.forecast_error(model, given) for run, model in fits), ".2g"),
+        "p at step one": each((check.pvalue for check in checks), ".2f"),
         "CPU seconds": each((run.costs[stem]["seconds"] for run in runs), ".0f"),
     }
 

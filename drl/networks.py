@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 
 Layer = TypeVar("Layer", bound=nn.Module)
+_MAPS = 6  # enough to turn a picture's finer components by an eighth of a circle either way
+_ROWS_AT_ONCE = 2**15  # a whole log in double precision would set a fit's peak of memory
 _MARGIN = 0.5  # standard deviations: a new sample often passes the logged range by a little
 
 
@@ -78,6 +80,33 @@ def mlp(sizes: Sequence[int], draws: Draws, last_scale: float = 1.0) -> nn.Seque
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.SiLU())][:-1])
 
 
+class Shortcut(nn.Module):
+    """An `mlp` beside a linear map. Together they start as a copy of the leading inputs."""
+
+    def __init__(self, sizes: Sequence[int], draws: Draws) -> None:
+        super().__init__()
+        self.curved = mlp(sizes, draws, 0.1)
+        self.straight = nn.Parameter(torch.eye(sizes[0], sizes[-1]))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.curved(values) + values @ self.straight
+
+
+class Bilinear(nn.Module):
+    """A linear map of the state, which the action mixes from a few. It starts at zero.
+
+    Turning or shifting a picture is such a map of its components. Plain layers learn it slowly.
+    """
+
+    def __init__(self, inputs: int, n_actions: int, outputs: int, draws: Draws) -> None:
+        super().__init__()
+        self.shares = mlp([n_actions, 16, _MAPS], draws)
+        self.maps = nn.Parameter(torch.zeros(_MAPS * inputs, outputs))
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        return (self.shares(action)[..., None] * state[..., None, :]).flatten(-2) @ self.maps
+
+
 def normal(mean: Tensor | float, scale: Tensor) -> Normal:
     """A Gaussian that skips torch's checks, so that a diverging fit reaches our own error."""
     return Normal(mean, scale, validate_args=False)
@@ -103,9 +132,11 @@ class Scaler(nn.Module):
 
     def fit(self, rows: Tensor) -> None:
         """Take the moments and the range of `rows`, (n, size)."""
-        rows = rows.double()
-        self.low, self.high, self.mean = rows.amin(0), rows.amax(0), rows.mean(0)
-        self.scale = torch.where(self.high > self.low, rows.std(0, correction=0), 1.0)
+        parts = rows.split(_ROWS_AT_ONCE)
+        self.low, self.high = rows.amin(0).double(), rows.amax(0).double()
+        self.mean = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(rows)
+        squares = torch.stack([(part - self.mean).square().sum(0) for part in parts]).sum(0)
+        self.scale = torch.where(self.high > self.low, (squares / len(rows)).sqrt(), 1.0)
 
     def forward(self, values: Tensor) -> Tensor:
         """Standardise in double precision, so that a large offset costs no digits."""

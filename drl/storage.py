@@ -20,9 +20,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
+from drl.migrations import upgraded
 from drl.networks import usable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "cme-drl"
 _CHECKSUM = "sha256"
 
@@ -94,7 +95,7 @@ class Stored(BaseEstimator, ABC):
                 raise ValueError(f"{path} is damaged: it does not match its checksum.")
             if header["kind"] != cls.__name__:
                 raise ValueError(f"{path} holds no {cls.__name__}: use {header['kind']}.load.")
-            return cls._rebuild(header, tensors, device)
+            return cls._rebuild(header, upgraded(tensors, version), device)
         except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or was not written by save().") from error
 

@@ -146,10 +146,14 @@ class Trajectories:
     def fingerprint(self) -> list[int]:
         """The smallest checksums of the sequences, by which two logs are seen to overlap."""
         rows = self.rows.observations.reshape(len(self.owner), -1)[:, :_MARKED]
-        marks = np.column_stack([rows, self.rows.rewards]).astype(float, copy=False)
         long = np.flatnonzero(self.lengths >= np.median(self.lengths))  # short ones recur by chance
-        spans = (slice(self.first[i], self.first[i] + self.lengths[i]) for i in long)
-        sums = {crc32(marks[span].tobytes() + self.rows.actions[span].tobytes()) for span in spans}
+        marks, sums = np.empty((self.lengths.max(), rows.shape[1] + 1)), set()
+        for first, length in zip(
+            self.first[long].tolist(), self.lengths[long].tolist(), strict=True
+        ):
+            span = slice(first, first + length)
+            marks[:length, :-1], marks[:length, -1] = rows[span], self.rows.rewards[span]
+            sums.add(crc32(marks[:length].tobytes() + self.rows.actions[span].tobytes()))
         return sorted(sums)[:_MARKED]
 
     @cached_property

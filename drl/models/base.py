@@ -142,7 +142,7 @@ class SequenceModel(Stored):
         ):
             raise ValueError(f"Give {horizon - 1} actions for each of {n} sequences.")
         plan = [] if given is None else list(given.unbind(1))
-        return network.observations.restore(expected_path(network, seen, plan, horizon, draws))
+        return expected_path(network, seen, plan, horizon, draws)
 
     def rollout(
         self,

@@ -13,7 +13,7 @@ from drl.models.dependence import dependence
 from drl.models.diagnostics import Check, ModelDiagnostics
 from drl.models.ensemble import Ensemble
 from drl.models.stages import StagedDynamics
-from drl.models.steps import CodedLog, Ragged
+from drl.models.steps import CodedLog, Ragged, in_blocks
 
 Test = tuple[float, float]
 """The size of a departure, and its p-value."""
@@ -39,18 +39,21 @@ def diagnose_stages(
     if len(prior) == 1:
         return _summary(prior, None, choice, {} if marked else _endings(log)), None
     states, cells = network.infer(log), network.actions.cell(actions)
-    scaled, behaviour = network.filter.scaler(states), network.behaviour(states).exp()
-    evidence = network.strata.evidence(scaled, cells)
+    scaled = in_blocks(network.filter.scaler, states)
+    behaviour = in_blocks(network.behaviour, states).exp_()
+    evidence = in_blocks(network.strata.evidence, scaled, cells)
     before = prior.log() + index.earlier(evidence)
     belief = (prior.log() + index.total(evidence)).softmax(1)
     habits = _Habits(network.actions.centres, behaviour, before.softmax(1), prior, cells, index)
 
-    expected = network.do_reward(states, actions, belief[index.owner])
+    expected = in_blocks(network.do_reward, states, actions, belief[index.owner])
     reward_error = ((log.rewards - expected) / network.reward.scaler.scale).float()
-    codes, state = network.filter.encoder(log.features), network.filter
-    code_error = (
-        codes.roll(-1, 0) - state.predict(states, actions)[:, : state.width]
-    ) / state.change
+    state = network.filter
+    codes, forecasts = (
+        in_blocks(state.encoder, log.features),
+        in_blocks(state.predict, states, actions),
+    )
+    code_error = (codes.roll(-1, 0) - forecasts[:, : state.width]) / state.change
     after, going = (before + evidence).softmax(1), index.followed
     everyone, lengths = index.owner[index.first], index.lengths[:, None].float()
     opening = torch.cat([habits.error[index.first], belief], -1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from drl.models.layout import Layout
+from drl.models.painter import Painter
 from drl.networks import Draws, Scaler
 from drl.trajectories import Array, Trajectories
 
@@ -43,6 +45,12 @@ class ObservationCoder(nn.Module):
         self.scaler = Scaler(1 if self.images else width)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("basis", torch.zeros(width, self.size if self.projects else 0))
+        self.painter: Painter | None = None
+
+    def expect_painter(self, tensors: dict[str, Tensor]) -> None:
+        """Make room for a painter, if a model's stored `tensors` hold one."""
+        if "observations.painter.levels" in tensors:
+            self.painter = Painter(self.size, len(self.mean), Draws(0))
 
     def fit(self, data: Trajectories, draws: Draws) -> None:
         """Learn the scales, and the components."""
@@ -63,13 +71,21 @@ class ObservationCoder(nn.Module):
         """(..., *shape) to (..., size). `earlier` holds the last values seen, to fill gaps."""
         if self.projects:
             return self._projected(observations)
-        flat = self._flat(observations)
         if self.images:
-            return self._unit(flat)
+            return self.pixels(observations)
+        flat = self._flat(observations)
         flags = [flat[..., span[:1]].isnan().float() for span in self.gaps]
         if earlier is not None:
             flat = torch.where(flat.isnan(), self._flat(earlier), flat)
         return torch.cat([self.scaler(self._filled(flat)), *flags], -1)
+
+    def pixels(self, images: Array) -> Tensor:
+        """(..., *shape) to (..., pixels), from 0 to 1."""
+        return self._unit(self._flat(images))
+
+    def blurred(self, features: Tensor) -> Tensor:
+        """(..., size) to (..., pixels): the sum of the components."""
+        return features @ self.basis.T + self.mean if self.projects else features
 
     def opening(self, batch: Array) -> list[Tensor]:
         """The features of each step of (n, [steps,] *shape)."""
@@ -91,7 +107,15 @@ class ObservationCoder(nn.Module):
                 missing = features[..., flag, None].cpu().numpy() > 0.5
                 values[..., span] = np.where(missing, np.nan, values[..., span])
             return values
-        pixels = features @ self.basis.T + self.mean if self.projects else features
+        return self.mean_image([features])
+
+    def mean_image(self, draws: Iterable[Tensor]) -> Array:
+        """The mean of the pictures that several draws of the features stand for."""
+        total, count = self.mean.new_zeros(()), 0
+        for features in draws:
+            drawn = features if self.painter is None else self._painted(features)
+            total, count = total + drawn, count + 1
+        pixels = self.blurred(total / count) if self.painter is None else total / count
         low, high = self.scaler.low.item(), self.scaler.high.item()
         return (low + pixels.clamp(0, 1) * (high - low)).unflatten(-1, self.shape).cpu().numpy()
 
@@ -118,8 +142,14 @@ class ObservationCoder(nn.Module):
         features = self.mean.new_empty(len(frames), self.size)
         for first in range(0, len(frames), _FRAMES_AT_ONCE):
             rows = slice(first, first + _FRAMES_AT_ONCE)
-            features[rows] = self._unit(self._flat(frames[rows])).sub_(self.mean) @ self.basis
+            features[rows] = self.pixels(frames[rows]).sub_(self.mean) @ self.basis
         return features.view(*images.shape[: -len(self.shape)], self.size)
+
+    def _painted(self, features: Tensor) -> Tensor:
+        assert self.painter is not None
+        parts = features.reshape(-1, self.size).split(_FRAMES_AT_ONCE)
+        pixels = torch.cat([self.painter(part, self.blurred(part)) for part in parts])
+        return pixels.view(*features.shape[:-1], -1)
 
     def _filled(self, flat: Tensor) -> Tensor:
         typical = self.scaler.mean if self.typical is None else flat.new_tensor(self.typical)

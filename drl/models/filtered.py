@@ -30,11 +30,14 @@ class FilteredDynamics(Dynamics):
         super().__init__(layout, _COMPONENTS)
         self.hidden = hidden
 
-    def add_filter(self, code_size: int, memory: bool, longest: int, draws: Draws) -> None:
+    def add_filter(
+        self, code_size: int, memory: bool, longest: int, draws: Draws, linear: bool = False
+    ) -> None:
         """Attach an untrained first stage."""
         sizes = self.observations.size, self.actions.size, code_size if self.layout.images else None
         self.longest = longest
-        self.filter = StateFilter(*sizes, memory, self.hidden, longest, draws).to(draws.device)
+        self.filter = StateFilter(*sizes, memory, self.hidden, longest, draws, linear)
+        self.filter.to(draws.device)
 
     def share_states(self, lender: FilteredDynamics) -> None:
         """Take another network's coders and first stage."""
@@ -97,11 +100,12 @@ class FilteredDynamics(Dynamics):
     def infer(self, steps: CodedLog) -> Tensor:
         if not (self.filter.memory or self.filter.learned):
             return steps.features
-        states = []
+        states, done = steps.features.new_empty(len(steps.features), self.filter.size), 0
         for part in (steps[block] for block in blocks(steps.index.lengths)):
             padded = map(part.index.pad, (self.filter.encoder(part.features), part.actions))
-            states.append(self.filter(*padded)[0][part.index.mask])
-        return torch.cat(states)
+            first, done = done, done + len(part.features)
+            states[first:done] = self.filter(*padded)[0][part.index.mask]
+        return states
 
     def track(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
         code = self.filter.encoder(features)

@@ -7,14 +7,15 @@ from torch import Tensor
 
 from drl.models.dynamics import Dynamics
 from drl.networks import Draws
+from drl.trajectories import Array
 
 _PATHS = 64  # their mean's own noise adds a 64th to its squared error
 
 
 def expected_path(
     network: Dynamics, seen: list[Tensor], actions: list[Tensor], horizon: int, draws: Draws
-) -> Tensor:
-    """(n, horizon, features), from a tensor a step. The logger draws the actions that lack."""
+) -> Array:
+    """(n, horizon, *shape), from a tensor a step. The logger draws the actions that lack."""
     path, actions = [network.track(seen[0], None)], list(actions)
     belief = network.glance(seen[0])
     for features, action in zip(seen[1:], actions, strict=False):
@@ -32,7 +33,7 @@ def expected_path(
 
     mean_path = carry_on(None)
     if not network.branches:
-        return mean_path
+        return network.observations.restore(mean_path)
     # The picture of the mean state is a sharp guess, and worse than the blur of all that may be.
     noise = Draws(0, draws.device)
-    return sum((carry_on(noise) for _ in range(_PATHS)), torch.zeros_like(mean_path)) / _PATHS
+    return network.observations.mean_image(carry_on(noise) for _ in range(_PATHS))

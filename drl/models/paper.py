@@ -15,10 +15,12 @@ from drl.models.cautions import warn_of
 from drl.models.coding import ObservationCoder
 from drl.models.dynamics import Batch
 from drl.models.layout import Layout
+from drl.models.painting import fit_painter
 from drl.models.paper_graph import PaperDynamics
 from drl.models.paper_repairs import Repairs
 from drl.models.paper_strata import CategoricalDynamics
-from drl.models.steps import CodedLog
+from drl.models.steps import CodedLog, blocks
+from drl.models.surprises import SURPRISE_SEQUENCES
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories
@@ -26,6 +28,7 @@ from drl.trajectories import Array, Trajectories
 _START_SEQUENCES = 4000
 _MIXTURE_SEQUENCES = 20_000  # enough for a warm start
 _IMAGE_STATE = 16  # enough for a few moving parts; handwriting takes twice that
+_PAINTER_STEPS = 1000  # of the bound; a shorter fit gets a shorter painter
 _SWITCHES = [field.name for field in fields(Repairs) if field.default is False]
 _NEEDS = {"tables": ["binned"], "warm_start": ["categorical", "tables"]}
 
@@ -66,12 +69,18 @@ class PaperModel(SequenceModel):
         The observation depends on z alone, so that u is not spent on how a sequence looks.
     components : int, optional
         Images are modelled by this many principal components, in place of their pixels.
+    memory : bool
+        An image's filtered state also holds its last move and its age, so it has
+        2 `state_dim` + 1 numbers.
+    bilinear : bool
+        An image's transition adds a linear map of the state, which the action chooses.
     epochs, max_steps : int
         Training ends at the earlier of the two, or when the validation bound stalls.
 
     Attributes
     ----------
-    history_ : DataFrame of the training and validation losses, minus eq. 19 a sequence.
+    history_ : DataFrame of the training and validation losses: minus eq. 19 a sequence, in the
+        stage "bound".
 
     Examples
     --------
@@ -99,6 +108,8 @@ class PaperModel(SequenceModel):
         residual: bool = False,
         blind_decoder: bool = False,
         components: int | None = None,
+        memory: bool = False,
+        bilinear: bool = False,
         epochs: int = 100,
         max_steps: int | None = 3000,
         batch_size: int = 64,
@@ -121,6 +132,8 @@ class PaperModel(SequenceModel):
         self.residual = residual
         self.blind_decoder = blind_decoder
         self.components = components
+        self.memory = memory
+        self.bilinear = bilinear
         self.epochs = epochs
         self.max_steps = max_steps
         self.batch_size = batch_size
@@ -170,23 +183,29 @@ class PaperModel(SequenceModel):
             return -(bound + auxiliary).mean()
 
         steps = self.epochs * math.ceil(len(trainer.training) / self.batch_size)
+        steps = min(steps, self.max_steps or steps)
         trainer.train(
             "bound",
             network,
             loss,
-            steps=min(steps, self.max_steps or steps),
+            steps=steps,
             batch_size=self.batch_size,
             learning_rate=self.learning_rate,
             anneal=self.architecture == "lean",
             # The states' gradients grow as they sharpen, and clipping would then freeze the tables.
             unclipped=[p for name, p in network.named_parameters() if name.endswith(".table")],
         )
-        self.network_, self.history_ = network, pd.DataFrame(trainer.history)
+        self.network_ = network
         sample = data[trainer.training[:_START_SEQUENCES].cpu().numpy()]
         states = torch.as_tensor(self.row_states(sample), device=self.device)
         network.keep_starts(states, draws)
         if network.branches:
-            network.keep_surprises(network.code(sample), draws)
+            sequences = trainer.training[:SURPRISE_SEQUENCES]
+            lengths = data.lengths[sequences.cpu().numpy()]
+            network.keep_surprises((pick(sequences[block]) for block in blocks(lengths)), draws)
+        if network.observations.projects and self.blind_decoder:
+            fit_painter(network, data, pick, trainer, steps / _PAINTER_STEPS)
+        self.history_ = pd.DataFrame(trainer.history)
         return self
 
     def lower_bound(self, data: Trajectories, random_state: int | None = None) -> Array:
@@ -229,4 +248,6 @@ class PaperModel(SequenceModel):
         self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
     ) -> PaperDynamics:
         self.device = device
-        return self._blank(Layout.restore(fitted["layout"]), Draws(0))
+        network = self._blank(Layout.restore(fitted["layout"]), Draws(0))
+        network.observations.expect_painter(tensors)
+        return network

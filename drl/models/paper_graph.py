@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,12 @@ from drl.models.paper_networks import Architecture, Combiner, DiagonalGaussian, 
 from drl.models.paper_repairs import REWARD_BINS, SHARP, BinnedHead, Bins, Repairs, Residual
 from drl.models.steps import CodedLog
 from drl.models.surprises import Surprises
-from drl.networks import Draws, Scaler
+from drl.networks import Bilinear, Draws, Scaler
 from drl.trajectories import Trajectories
 
 _ROWS_AT_ONCE = 4096
+_AGES = 2  # steps that a memory counts: after two frames, the speed is known
+_MOVE = 0.3  # of a state's spread: the unit of the bilinear step
 _LEAST_NOISE = 0.05  # of a pixel's range: clean pictures may have components that never move
 
 
@@ -25,6 +27,9 @@ class PaperDynamics(Dynamics):
 
     Table 2 ends actions in a tanh and rewards in a sigmoid, so the networks see actions from −1
     to 1 and rewards from 0 to 1 over their logged ranges. Discrete actions are one-hot.
+
+    With a memory, a state is z, its last move, and its age from 0 to 1. Only z is drawn, and only
+    z makes the observation.
     """
 
     noise: Tensor
@@ -49,6 +54,8 @@ class PaperDynamics(Dynamics):
         z, u, a, x = state_dim, confounder_dim, self.actions.size, self.observations.size
         shape = (x,) if self.observations.projects else self.observations.shape
         blocks = Architecture(paper, hidden, shape, x, draws)
+        self.width, self.memory = z, repairs.memory and repairs.filtered and layout.images
+        state = 2 * z + 1 if self.memory else z
         self.reward_range = Scaler(1)
         self.register_buffer("noise", draws.normal(n_samples if u else 1, u))
 
@@ -57,12 +64,13 @@ class PaperDynamics(Dynamics):
         self.p_r: nn.Module  # f₅, f₆
         if repairs.binned:
             cells, bins = Bins(layout.n_cells, a), Bins(REWARD_BINS, 1)
-            self.p_a = BinnedHead(blocks, [z, u], cells, None, repairs.tables)
-            self.p_r = BinnedHead(blocks, [z, a, u], bins, cells, repairs.tables)
+            self.p_a = BinnedHead(blocks, [state, u], cells, None, repairs.tables)
+            self.p_r = BinnedHead(blocks, [state, a, u], bins, cells, repairs.tables)
         else:
-            self.p_a = blocks.joined([z, u], [200, 200], a, torch.tanh)
-            self.p_r = blocks.joined([z, a, u], [100, 100], 1, torch.sigmoid)
-        self.p_z: nn.Module = blocks.joined([z, a], [100, 100], z)  # f₇, f₈
+            self.p_a = blocks.joined([state, u], [200, 200], a, torch.tanh)
+            self.p_r = blocks.joined([state, a, u], [100, 100], 1, torch.sigmoid)
+        self.p_z: nn.Module = blocks.joined([state, a], [100, 100], z)  # f₇, f₈
+        self.bilinear = Bilinear(state, a, z, draws) if repairs.bilinear and layout.images else None
         self._build_confounder(blocks, u)  # f₉, f₁₀
         if repairs.filtered:
             self.corrector: nn.Module = blocks.joined([blocks.encoder(16, 32)], [100], z)
@@ -70,7 +78,7 @@ class PaperDynamics(Dynamics):
             self.z_reader = Reader(blocks, a)  # f₁₁, f₁₂
             self.q_z = Combiner(z, a, blocks.width, draws)
         if repairs.residual:
-            self.p_z, self.state_range = Residual(self.p_z), Scaler(z)
+            self.p_z, self.state_range = Residual(self.p_z), Scaler(state)
         if repairs.residual and repairs.filtered and len(shape) == 1:  # not for raw pixels
             self.p_x, self.corrector = Residual(self.p_x, SHARP), Residual(self.corrector, SHARP)
         self.register_buffer("pixel_noise", torch.ones(()) if self.observations.projects else None)
@@ -104,12 +112,16 @@ class PaperDynamics(Dynamics):
     def branches(self) -> bool:
         return self.surprises is not None
 
-    def keep_surprises(self, steps: CodedLog, draws: Draws) -> None:
+    def keep_surprises(self, blocks: Iterable[CodedLog], draws: Draws) -> None:
         """Make imagined states stray from their forecasts as these filtered ones do."""
         assert self.surprises is not None
-        z, rows = self.infer(steps), steps.index.followed.nonzero()[:, 0]
-        forecasts = self.p_z(z[rows], self.actions.to_unit(steps.actions[rows])).mean
-        self.surprises.fit(forecasts, z.new_zeros(len(rows), 1), z[rows + 1] - forecasts, draws)
+
+        def surprise(steps: CodedLog) -> tuple[Tensor, ...]:
+            z, rows = self.infer(steps), steps.index.followed.nonzero()[:, 0]
+            forecast = self._forecast(z, self.actions.to_unit(steps.actions)).mean[rows]
+            return forecast, self._age(z[rows]), z[rows + 1, : self.width] - forecast
+
+        self.surprises.fit(map(surprise, blocks), draws)
 
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
         if self.repairs.residual:
@@ -143,16 +155,18 @@ class PaperDynamics(Dynamics):
         if not self.repairs.filtered:
             return self.q_z(self.z_reader(*self._completed(features))[:, 0], previous).mean
         seen = self.corrector(features)
-        return (seen.standard() if previous is None else self.p_z(*previous)).times(seen).mean
+        prior = seen.standard() if previous is None else self._forecast(*previous)
+        return self._remembering(prior.times(seen).mean, previous and previous[0])
 
     def imagine(
         self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
     ) -> Tensor:
-        forecast = self.p_z(state, self.actions.to_unit(action))
+        forecast = self._forecast(state, self.actions.to_unit(action))
         if draws is None or self.surprises is None:
             following = forecast.draw(draws)
         else:
-            following = self.surprises.follow(forecast.mean, state.new_zeros(1), draws)
+            following = self.surprises.follow(forecast.mean, self._age(state), draws)
+        following = self._remembering(following, state)
         # Steps add up, and beyond the logged states nothing has taught them to turn back.
         return self.state_range.clamp(following) if self.repairs.residual else following
 
@@ -223,7 +237,28 @@ class PaperDynamics(Dynamics):
         centre, scale = posterior.tensor_split(2, -1)
         return centre + scale * self.noise, centre.new_zeros(len(centre), len(self.noise))
 
+    def _forecast(self, state: Tensor, action: Tensor) -> DiagonalGaussian:
+        """Eq. 6."""
+        prior = self.p_z(state, action)
+        if self.bilinear is None:
+            return prior
+        return prior._replace(mean=prior.mean + _MOVE * self.bilinear(state, action))
+
+    def _remembering(self, z: Tensor, last: Tensor | None) -> Tensor:
+        """The state in which `z` follows the `last` one."""
+        if not self.memory:
+            return z
+        if last is None:
+            return nn.functional.pad(z, (0, self.width + 1))
+        age = (self._age(last).detach() + 1 / _AGES).clamp(max=1)
+        return torch.cat([z, z - last[..., : self.width], age], -1)
+
+    def _age(self, state: Tensor) -> Tensor:
+        """(..., 1): 0 without a memory."""
+        return state[..., -1:] * self.memory
+
     def _observation(self, z: Tensor, u: Tensor) -> DiagonalGaussian:
+        z = z[..., : self.width]
         if not self.repairs.blind_decoder:
             leading = torch.broadcast_shapes(z.shape[:-1], u.shape[:-1])
             z = torch.cat([z.expand(*leading, -1), u.expand(*leading, -1)], -1)
@@ -252,7 +287,10 @@ class PaperDynamics(Dynamics):
         first, later = (
             DiagonalGaussian(*(p[:, t] for p in q_z)) for t in (slice(1), slice(1, None))
         )
-        costs = first.divergence(first.standard()), later.divergence(self.p_z(z[:, :-1], a[:, :-1]))
+        costs = (
+            first.divergence(first.standard()),
+            later.divergence(self._forecast(z[:, :-1], a[:, :-1])),
+        )
         return z, torch.cat(costs, 1)
 
     def _filter(self, batch: Batch, draws: Draws | None) -> tuple[Tensor, Tensor]:
@@ -261,10 +299,13 @@ class PaperDynamics(Dynamics):
         path: list[Tensor] = []
         priors, posteriors = [], []
         for step, seen in enumerate(map(DiagonalGaussian, means.unbind(1), scales.unbind(1))):
-            prior = self.p_z(path[-1], batch.actions[:, step - 1]) if step else seen.standard()
+            last = path[-1] if step else None
+            prior = (
+                self._forecast(path[-1], batch.actions[:, step - 1]) if step else seen.standard()
+            )
             priors.append(prior)
             posteriors.append(prior.times(seen))
-            path.append(posteriors[-1].draw(draws))
+            path.append(self._remembering(posteriors[-1].draw(draws), last))
         q_z, p_z = map(DiagonalGaussian.stack, (posteriors, priors))
         return torch.stack(path, 1), q_z.divergence(p_z)
 

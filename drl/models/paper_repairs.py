@@ -34,6 +34,8 @@ class Repairs:
     residual: bool = False
     blind_decoder: bool = False
     components: int | None = None
+    memory: bool = False
+    bilinear: bool = False
 
 
 class Bins(nn.Module):

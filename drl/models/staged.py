@@ -25,6 +25,7 @@ from drl.models.ensemble import Ensemble
 from drl.models.layout import Layout
 from drl.models.mixture import Influence
 from drl.models.overlap import Overlap
+from drl.models.painting import fit_painter
 from drl.models.search import Search
 from drl.models.stages import StagedDynamics, Stages
 from drl.models.steps import CodedLog
@@ -52,7 +53,7 @@ class DeconfoundingModel(SequenceModel):
         Whether the state holds more than the current observation. "auto" gives images a
         memory, and vectors one if an earlier step helps to predict the next.
     code_size : int, optional
-        The numbers that an image is reduced to: by default 8, or more for richer pictures.
+        The numbers that an image is reduced to: by default 8, or 32 for richer pictures.
         A vector is kept whole.
     hidden : int
         The networks' width.
@@ -243,6 +244,8 @@ class DeconfoundingModel(SequenceModel):
             if self.memory == "auto" and not memory and stages.needs_memory():
                 stages.fit_filter(self.code_size, memory=True)
         stages.freeze_states(rescale=lender is None)
+        if lender is None and layout.images:
+            fit_painter(network, data, log.__getitem__, stages.trainer, self.effort)
         return stages
 
     def _doubts(self, diagnostics: ModelDiagnostics, stages: Stages) -> bool:
@@ -293,8 +296,9 @@ class DeconfoundingModel(SequenceModel):
         self.diagnostics_ = ModelDiagnostics.restore(fitted["diagnostics"])
         self.device, self.fingerprint_ = device, fitted.get("fingerprint", [])
         network = StagedDynamics(Layout.restore(fitted["layout"]), fitted["hidden"])
+        network.observations.expect_painter(tensors)
         code_size, memory, longest = fitted["filter"]
-        network.add_filter(code_size, memory, longest, Draws(0))
+        network.add_filter(code_size, memory, longest, Draws(0), "filter.bilinear.maps" in tensors)
         if any(name.startswith("filter.surprises.") for name in tensors):
             network.filter.surprises = Surprises()
         if fitted.get("ensemble"):

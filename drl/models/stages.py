@@ -16,9 +16,10 @@ from drl.models.ensemble import Ensemble
 from drl.models.filtered import FilteredDynamics, count_support
 from drl.models.layout import Layout
 from drl.models.reward import Reward
-from drl.models.state import STILL, code_size_for
-from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks
+from drl.models.state import SHORT_CODE, STILL, code_size_for
+from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks, in_blocks
 from drl.models.strata import Strata
+from drl.models.surprises import SURPRISE_SEQUENCES, Surprises
 from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, StateVariable, find_variables
 from drl.networks import Draws
 from drl.training import Loss, Trainer
@@ -127,17 +128,24 @@ class Stages:
         """Stage 1. Images first get codes; the transition is then refined on those, cheaply."""
         codes, index = self.log.features, self.log.index
         code_size = code_size or code_size_for(codes)
-        self.network.add_filter(code_size, memory, int(index.lengths.max()), self.trainer.draws)
+        linear = self.network.layout.images and code_size > SHORT_CODE
+        longest = int(index.lengths.max())
+        self.network.add_filter(code_size, memory, longest, self.trainer.draws, linear)
         state = self.network.filter
-        if state.learned:
+        if state.learned and not linear:
             # Codes that must be foreseeable from the start may never take in what comes and goes.
             self._train_on_windows("first codes", state.copy_loss, codes, 300, 640)
-            self._train_on_windows("image codes", state.code_loss, codes, 2800, 640)
-            codes = torch.cat([state.encoder(rows) for rows in codes.split(STEPS_AT_ONCE)])
+        if state.learned:
+            # A linear code starts close to its goal, and each of its steps costs more.
+            self._train_on_windows(
+                "image codes", state.code_loss, codes, 1400 if linear else 2400, 640
+            )
+            codes = in_blocks(state.encoder, codes)
         else:
             moves = codes.diff(dim=0)[index.followed[:-1]]
             state.change = moves.square().mean(0).sqrt().clamp(min=STILL)
-        most = 3000 if state.learned else 4500  # the codes' training has begun the transition's
+        # The codes' training has begun the transition's.
+        most = 500 if linear else 2000 if state.learned else 4500
         name, size = (
             ("transition with memory", (most, 1280)) if memory else ("transition", (2000, 640))
         )
@@ -170,12 +178,16 @@ class Stages:
         if rescale:
             network.filter.scaler.fit(states)
         if rescale and network.filter.learned:
-            rows, index = self.log.index.pick(self.trainer.training[:_TESTED_SEQUENCES])
+            rows, index = self.log.index.pick(self.trainer.training[:SURPRISE_SEQUENCES])
             rows = rows[index.followed & (index.position < _WINDOW)]
-            given = states[rows], self.log.actions[rows], self.log.features[rows + 1]
-            network.filter.keep_surprises(*given, self.trainer.draws)
+            parts = (
+                network.filter.surprise(states[r], self.log.actions[r], self.log.features[r + 1])
+                for r in rows.split(STEPS_AT_ONCE)
+            )
+            network.filter.surprises = Surprises().fit(parts, self.trainer.draws)
         network.keep_starts(states, self.trainer.draws)
-        self.inputs, self.cells = network.inputs(states, self.log.actions)
+        self.inputs = in_blocks(lambda *step: network.inputs(*step)[0], states, self.log.actions)
+        self.cells = network.actions.cell(self.log.actions)
         self.states = self.inputs[..., : states.shape[-1]]
 
     def choose_strata(self, n_strata: int | None) -> Choice:
@@ -227,7 +239,8 @@ class Stages:
         def loss(sequences: Tensor) -> Tensor:
             return -self._joint(sequences).logsumexp(1).mean() / self._length
 
-        self._train(f"behaviour, {n_strata} strata", strata, loss, 800, 2560 / self._length)
+        most = 400 if self.network.layout.images else 800  # an image's first stage took the time
+        self._train(f"behaviour, {n_strata} strata", strata, loss, most, 2560 / self._length)
         return self._joint(self.trainer.validation).logsumexp(1)
 
     def _surprises(self, log: CodedLog) -> tuple[Tensor, Tensor]:

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from drl.models.surprises import Surprises
-from drl.networks import Draws, Scaler, masked_mean, mlp, normal
+from drl.networks import Bilinear, Draws, Scaler, Shortcut, masked_mean, mlp, normal
 
 _GAINS = 3
 _LOOK_AHEAD = 3
 _CODE_WEIGHT = 0.2
 _SEEN_WEIGHT = 2.0  # of a picture from its own code; with less, codes drop what comes unforeseen
-_CODE_UNIT = 8  # numbers enough for a few moving parts; spare ones slow an agent
+SHORT_CODE = 8
+"""Numbers enough for a few moving parts; spare ones slow an agent."""
+_LONG_CODE = 32  # for richer pictures, such as handwriting; further numbers fill with noise
 _CODE_SHARE = 0.6  # of the variance; the encoder's curves catch more than components do
 _CALM = 0.4  # of a surprise: enough to make an agent careful, and too little to topple it
 _SMALLEST_NOISE = 1e-3
@@ -23,11 +25,12 @@ STILL = 1e-4
 
 
 def code_size_for(components: Tensor) -> int:
-    """The principal components, of (rows, ·), that hold `_CODE_SHARE` of the pictures' variance,
-    rounded up to whole units. The weakest one stands for the noise, which does not count."""
+    """A short code if that many principal components, of (rows, ·), hold `_CODE_SHARE` of the
+    pictures' variance. The weakest one stands for the noise, which does not count."""
     variances = components.var(0).sort(descending=True).values
-    held = (variances - variances[-1]).cumsum(0)
-    return _CODE_UNIT * (1 + int((held < _CODE_SHARE * held[-1]).sum()) // _CODE_UNIT)
+    signal = variances - variances[-1]
+    simple = signal[:SHORT_CODE].sum() >= _CODE_SHARE * signal.sum()
+    return SHORT_CODE if simple else min(_LONG_CODE, len(variances))
 
 
 class StateFilter(nn.Module):
@@ -39,6 +42,9 @@ class StateFilter(nn.Module):
     and the next code corrects both in proportion to its surprise. The gains depend on the age
     alone, which stops at `_GAINS` − 1. So a filter that was trained on five steps stays
     stationary over hundreds, and imagined states are distributed as filtered ones.
+
+    A `linear` code starts as the image's leading components, and an action moves it by a linear
+    map. The networks then learn only what that misses.
     """
 
     change: Tensor
@@ -52,17 +58,17 @@ class StateFilter(nn.Module):
         hidden: int,
         longest: int,
         draws: Draws,
+        linear: bool = False,
     ) -> None:
         super().__init__()
         self.learned, self.memory = code_size is not None, memory
         self.width = width = code_size or n_features
         self.size = 2 * width + 1 if memory else width
         self.oldest = max(0, min(_GAINS, longest - 2) - 1)
-        wide = [2 * hidden, hidden]
-        self.encoder = mlp([n_features, *wide, width], draws) if self.learned else nn.Identity()
-        self.decoder = (
-            mlp([width, *wide[::-1], n_features], draws) if self.learned else nn.Identity()
-        )
+        sizes, coder = [n_features, 2 * hidden, hidden, width], Shortcut if linear else mlp
+        self.encoder = coder(sizes, draws) if self.learned else nn.Identity()
+        self.decoder = coder(sizes[::-1], draws) if self.learned else nn.Identity()
+        self.bilinear = Bilinear(width, n_actions, width, draws) if linear else None
         inputs = self.size + n_actions
         self.drift = mlp([inputs, hidden, hidden, 2 * width if memory else width], draws, 0.1)
         self.spread = mlp([inputs, hidden // 2, width], draws, 0.1)
@@ -82,6 +88,9 @@ class StateFilter(nn.Module):
     def predict(self, state: Tensor, action: Tensor) -> Tensor:
         """The mean of the next state, at the old age."""
         step = self.drift(torch.cat([state, action], -1))
+        if self.bilinear is not None:
+            moved = self.bilinear(state[..., : self.width], action)
+            step = step + nn.functional.pad(moved, (step.shape[-1] - self.width, 0))
         if not self.memory:
             return state + self.change * step
         level, trend, age = state.split([self.width, self.width, 1], -1)
@@ -106,11 +115,10 @@ class StateFilter(nn.Module):
         log_scale = self.spread(torch.cat([state, action], -1)).clamp(max=3)
         return self.change * (log_scale.exp() + _SMALLEST_NOISE)
 
-    def keep_surprises(self, states: Tensor, actions: Tensor, later: Tensor, draws: Draws) -> None:
-        """Remember how the features that followed these logged steps differed from the forecast."""
-        forecasts = self.predict(states, actions)[:, : self.width]
-        self.surprises = Surprises()
-        self.surprises.fit(forecasts, self._age(states), self.encoder(later) - forecasts, draws)
+    def surprise(self, state: Tensor, action: Tensor, later: Tensor) -> tuple[Tensor, ...]:
+        """The forecast code, its age, and its error given the `later` features."""
+        forecast = self.predict(state, action)[..., : self.width]
+        return forecast.clone(), self._age(state), self.encoder(later) - forecast
 
     def imagine(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,15 @@ def blocks(lengths: Array | Tensor) -> Iterator[slice]:
             yield slice(start, end)
             start, longest = end, length
     yield slice(start, len(lengths))
+
+
+def in_blocks(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
+    """`function` of each row, with little more memory than the result takes."""
+    probe = function(*(part[:1] for part in rows))
+    result = probe.new_empty(len(rows[0]), *probe.shape[1:])
+    for block, *parts in zip(*(t.split(STEPS_AT_ONCE) for t in (result, *rows)), strict=True):
+        block[:] = function(*parts)
+    return result
 
 
 @dataclass(frozen=True)

@@ -116,9 +116,9 @@ def test_bad_files(model, tmp_path):
     with pytest.raises(ValueError, match=r"use DeconfoundingModel\.load"):
         PaperModel.load(path)
     with safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["cme-drl"]) | {"format_version": 3}
+        header = json.loads(file.metadata()["cme-drl"]) | {"format_version": 4}
     save_file(load_file(path), tmp_path / "newer", {"cme-drl": json.dumps(header)})
-    with pytest.raises(ValueError, match="format version 3"):
+    with pytest.raises(ValueError, match="format version 4"):
         DeconfoundingModel.load(tmp_path / "newer")
     for content in (path.read_bytes()[:-9], pickle.dumps([1])):
         (tmp_path / "bad").write_bytes(content)

@@ -1,4 +1,4 @@
-"""Stored files: those of version 1, and the safety of new ones."""
+"""Stored files: those of earlier versions, and the safety of new ones."""
 
 import copy
 import json
@@ -13,18 +13,28 @@ import torch
 from drl import ActorCritic, DeconfoundingModel
 
 OLD = Path(__file__).parent / "version1"
-RECORD = runpy.run_path(str(OLD / "record.py"))
 
 
 @pytest.mark.parametrize(
-    ("name", "log"), [("strata", "labels"), ("memory", "doses"), ("paper", "doses")]
+    ("version", "name", "log"),
+    [
+        (1, "strata", "labels"),
+        (1, "memory", "doses"),
+        (1, "paper", "doses"),
+        (2, "images", "frames"),
+        (2, "repaired", "frames"),
+    ],
 )
-def test_version_1_answers_as_it_did_and_still_does_once_saved_again(name, log, tmp_path):
-    recorded = json.loads((OLD / "answers.json").read_text())[name]
-    old = ActorCritic.load(OLD / f"{name}-agent.safetensors")
+def test_an_old_file_answers_as_it_did_and_still_does_once_saved_again(
+    version, name, log, tmp_path
+):
+    folder = OLD.with_name(f"version{version}")
+    record = runpy.run_path(str(folder / "record.py"))
+    recorded = json.loads((folder / "answers.json").read_text())[name]
+    old = ActorCritic.load(folder / f"{name}-agent.safetensors")
     old.save(tmp_path / "again")
     for agent in (old, ActorCritic.load(tmp_path / "again")):
-        for key, found in RECORD["answers"](agent, RECORD["logs"]()[log]).items():
+        for key, found in record["answers"](agent, record["logs"]()[log]).items():
             if np.asarray(found).dtype.kind == "U":
                 assert found == recorded[key], key
             else:

@@ -1,12 +1,16 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
-from drl import DeconfoundingModel, Trajectories
+from drl import DeconfoundingModel, PaperModel, Trajectories
 from drl.envs import Pendulum, Simulator
+from drl.models.painting import fit_painter
 from drl.models.state import code_size_for
 from drl.models.surprises import Surprises
 from drl.networks import Draws
+from drl.training import Trainer
 
 SIMULATOR = Simulator(Pendulum(), observation="image")
 
@@ -41,17 +45,94 @@ def test_surprises_stay_on_a_ring_and_keep_their_age():
     angle, age = 2 * torch.pi * draws.uniform(20_000), draws.integers(2, 20_000, 1).float()
     jump = (2 * draws.integers(2, 20_000) - 1) * torch.where(age[:, 0] > 0, 0.1, 0.5)
     start, end = (torch.stack([a.cos(), a.sin()], 1) for a in (angle, angle + jump))
-    forecast, surprises = start * jump.cos()[:, None], Surprises()
-    surprises.fit(forecast, age, end - forecast, draws)
+    forecast = start * jump.cos()[:, None]
+    surprises = Surprises().fit([(forecast, age, end - forecast)], draws)
     for stray in (1.0, 1.3):
         drawn = surprises.follow(stray * forecast, age, draws)
-        assert (drawn.norm(dim=1) - 1).abs().max() < 0.1
+        off = (drawn.norm(dim=1) - 1).abs()
+        assert off.quantile(0.98) < 0.1
+        assert off.max() < 0.2  # at a cell's edge, a fitted slope adds its own noise
     turned = torch.view_as_complex(drawn).div(torch.view_as_complex(start)).angle()
     assert (turned.abs() - jump.abs()).abs().mean() < 0.05
     assert turned.mean().abs() < 0.01
 
 
-@pytest.mark.parametrize(("strong", "size"), [(0, 8), (13, 8), (14, 16), (30, 24)])
+def test_surprises_keep_what_the_forecast_misses_and_never_repeat_in_many_dimensions():
+    draws, age = Draws(0), torch.zeros(6000, 1)
+    forecast, new = draws.normal(2, 6000, 24)
+
+    def error(forecast):
+        size = forecast.square().mean(1, keepdim=True) ** -0.5
+        return 0.3 - 0.4 * forecast.roll(1, 1) + size * draws.normal(*forecast.shape)
+
+    surprises = Surprises().fit([(forecast, age, error(forecast))], draws)
+    left = surprises.follow(new, age + 1, draws) - new - 0.3 + 0.4 * new.roll(1, 1)
+    assert left.mean().abs() < 0.02
+    assert (left * new.roll(1, 1)).mean().abs() < 0.15
+    long = new.square().mean(1) > 1
+    assert left[~long].std() / left[long].std() == pytest.approx(1.26, abs=0.08)
+    again = surprises.follow(new[:1].expand(300, -1), age[:300], draws)
+    assert len(again.unique(dim=0)) > 295
+
+
+def drifting_waves(n, seed):
+    """Strips of 24 pixels with 10 random harmonics, which each action shifts; and without noise."""
+    rng = np.random.default_rng(seed)
+    actions, orders = rng.uniform(-0.3, 0.3, (n, 4)), np.arange(1, 11)
+    places = (actions.cumsum(1) - actions)[..., None] + np.arange(24) * np.pi / 12
+    waves = np.exp(1j * places[..., None] * orders) * rng.normal(size=(n, 1, 1, 20)).view(complex)
+    clean = waves.real.sum(-1)[:, :, None].repeat(2, 2)
+    return Trajectories(clean + rng.normal(0, 0.3, clean.shape), actions, actions), clean
+
+
+def test_a_long_code_learns_how_an_action_shifts_a_rich_picture(tmp_path):
+    model = DeconfoundingModel(1, hidden=8, effort=0.7, random_state=0)
+    model.fit(drifting_waves(1000, 0)[0]).save(tmp_path / "model")
+    data, clean = drifting_waves(100, 1)
+    for found in (model, DeconfoundingModel.load(tmp_path / "model")):
+        guessed = found.predict_sequence(data.observations[:, :2], 4, data.actions)
+        assert np.mean((guessed - clean)[:, 2:] ** 2) < 0.2 * clean.var()
+
+
+def test_the_painter_sharpens_frames_and_is_saved(fitted, tmp_path):
+    log = SIMULATOR.log(100, random_state=1)
+    fitted, more = copy.deepcopy(fitted), SIMULATOR.log(4000, random_state=2).data
+    network, trainer = fitted.network_, Trainer(len(more), 0.01, Draws(0), False)
+    fit_painter(network, more, network.code(more).__getitem__, trainer, 0.7)
+    fitted.save(tmp_path / "model")
+    model, clean = DeconfoundingModel.load(tmp_path / "model"), SIMULATOR.clean_frames(log)
+    painted = model.reconstruct(log.data)
+    np.testing.assert_array_equal(painted, fitted.reconstruct(log.data))
+    model.network_.observations.painter = None
+    errors = [np.mean((f - 0.2 - 0.6 * clean) ** 2) for f in (painted, model.reconstruct(log.data))]
+    assert errors[0] < 0.95 * errors[1]
+
+
+def test_a_painter_does_not_wipe_out_what_cannot_be_forecast():
+    rng = np.random.default_rng(0)
+    frames = np.eye(4, dtype=bool)[rng.integers(0, 4, (2000, 3))].reshape(2000, 3, 2, 2)
+    data = Trajectories(frames, *rng.normal(size=(2, 2000, 3)))
+    model = DeconfoundingModel(1, hidden=8, effort=0.2, random_state=0).fit(data)
+    network, trainer = model.network_, Trainer(len(data), 0.2, Draws(0), False)
+    network.observations.painter = None
+    plain = np.mean((model.reconstruct(data) - frames) ** 2)
+    fit_painter(network, data, network.code(data).__getitem__, trainer, 1.0)
+    assert np.mean((model.reconstruct(data) - frames) ** 2) < 1.05 * plain < 0.6 * frames.var()
+
+
+def test_the_repaired_models_memory_is_the_last_move_and_the_age(images):
+    model = PaperModel.repaired(state_dim=3, hidden=8, max_steps=2, random_state=0).fit(images)
+    network, steps, previous = model.network_, model.network_.code(images), None
+    for states in (model.states(images), model.rollout(images, random_state=0).states):
+        assert (states[..., -1] == [0, 0.5, 1, 1, 1]).all()
+        assert not states[:, 0, 3:].any()
+        assert np.median(np.abs(states[:, 1:, 3:6] - np.diff(states[..., :3], axis=1))) < 1e-6
+    for t in range(5):
+        previous = network.track(steps.features[t::5], previous), steps.actions[t::5]
+        assert previous[0].numpy() == pytest.approx(model.states(images)[:, t], abs=1e-5)
+
+
+@pytest.mark.parametrize(("strong", "size"), [(0, 8), (13, 8), (14, 32)])
 def test_richer_pictures_get_longer_codes(strong, size):
     spreads = torch.where(torch.arange(64) < strong, 3.0, 1.0)
     assert code_size_for(torch.stack([spreads, -spreads])) == size

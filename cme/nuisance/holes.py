@@ -26,7 +26,9 @@ CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
 DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
-COLUMN_COST = 2  # in nats: a free direction can leave out about a row for each column
+COLUMN_COST = 3.5
+"""In nats. For each column, a free direction can leave out about a row, and it can also crowd the
+edge with rows that show the action."""
 
 Box = dict[tuple[int, int], float]
 """sign · (x[column] − bound) ≥ 0 for each (column, sign): bound. The last is the newest."""

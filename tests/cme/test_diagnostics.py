@@ -78,6 +78,12 @@ def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).bound == np.inf
 
 
+@pytest.mark.parametrize("seed", [5, 24, 83])
+def test_a_logger_that_bends_away_from_an_action_leaves_no_slanted_hole(seed):
+    log = Smooth().draw(2000, seed)
+    assert all(Holes.fit(log.X, log.action == a, seed).bound == np.inf for a in range(4))
+
+
 def test_poor_overlap():
     world = Smooth(20, sharpness=4, seed=1)
     log = world.draw(2000, 1)

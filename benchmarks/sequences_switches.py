@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from _repaired import RepairedRun
+from _repaired import SHOWN, RepairedRun, checks_passed, consecutive
 from _sequences import each, options, print_table
 
 from drl.models.paper_repairs import Repairs
-from evaluation.sequences import check_rollouts
 
 
 def off(*names: str) -> dict[str, Any]:
@@ -47,15 +46,18 @@ def measure(runs: list[RepairedRun], name: str, changes: dict[str, Any]) -> dict
         stem, changes = f"without-{name}", changes | {"max_steps": STEPS}
     fits = [(run, run.repaired(stem, **changes)) for run in runs]
     given = 1 if runs[0].world == "pendulum" else 2  # one frame shows no speed
-    checks = [check_rollouts(model, run.test.data, 1, run.seed) for run, model in fits]
-    return {
+    row = {
         "Without": name,
         "Contrast": each((run.contrast(model) for run, model in fits), "+.2f"),
         "AUC": each((run.auc(model) for run, model in fits), ".3f"),
         "Forecast error": each((run.forecast_error(model, given) for run, model in fits), ".2g"),
-        "p at step one": each((check.pvalue for check in checks), ".2f"),
         "CPU seconds": each((run.costs[stem]["seconds"] for run in runs), ".0f"),
     }
+    if given == 2:
+        seen = (model.reconstruct(run.test.data[:SHOWN], run.seed) for run, model in fits)
+        row["Squares"] = each(map(consecutive, seen), ".0%")
+        row["Of 7 checks of step one, passed"] = each((checks_passed(m, r) for r, m in fits), "d")
+    return row
 
 
 def main() -> None:

@@ -75,7 +75,8 @@ def against_products(n: int, rank: int, turns: int) -> pd.DataFrame:
         {name: measure(job)[0]["seconds"] for name, job in jobs.items()} for _ in range(turns)
     ]
     rates = np.array([n * rank**2, 2 * size**3]) / 1e9 / pd.DataFrame(seconds)
-    return rates.assign(share=rates["fit"] / rates["product"]).agg(["min", "median", "max"])
+    rates["share"] = rates["fit"] / rates["product"]
+    return rates.agg(["min", "median", "max"]).rename_axis("of the turns")
 
 
 def regression(

@@ -16,9 +16,7 @@ SURPRISE_SEQUENCES = 50_000
 _PLACING_ROWS = 16_384  # of each age: enough to place the cells
 _FEWEST_ROWS = 128  # in a cell; with fewer, its slopes are noise
 _ROWS_AN_AXIS = 16  # in a cell; with fewer, its reach is too short for a new forecast
-_MOST_CELLS = (
-    256  # of each age; finer ones follow the codes' surface better, and cost an agent time
-)
+_MOST_CELLS = 256  # of each age; finer ones fit the codes better, and cost an agent time
 _EXAMPLES = 32_768  # logged surprises kept for each age; with fewer, a check sees them repeat
 _RIDGE = 1e-4  # of a cell's spread, for directions in which its forecasts never differ
 _SWELL = 2.0  # the most that a straight line may scale a variance by
@@ -60,15 +58,13 @@ class Surprises(nn.Module):
         """From blocks of (rows, width) forecasts, their (rows, 1) ages, and their errors."""
         forecasts, ages, errors = map(torch.cat, zip(*parts, strict=True))
         found, usual = [], int(ages.unique(return_counts=True)[1].max())
-        size = max(
-            _FEWEST_ROWS, _ROWS_AN_AXIS * errors.shape[1], usual // _MOST_CELLS
-        )  # a cell's rows
-        kept = max(1, min(usual, _EXAMPLES) // max(1, usual // size))
+        cell_rows = max(_FEWEST_ROWS, _ROWS_AN_AXIS * errors.shape[1], usual // _MOST_CELLS)
+        kept = max(1, min(usual, _EXAMPLES) // max(1, usual // cell_rows))
         for age in ages.unique():
             rows = (ages[:, 0] == age).nonzero()[:, 0]
             rows = rows[draws.numpy.permutation(len(rows))]
             points = forecasts[rows[:_PLACING_ROWS]]
-            count = min(max(1, len(rows) // size), len(points.unique(dim=0)))
+            count = min(max(1, len(rows) // cell_rows), len(points.unique(dim=0)))
             means = KMeans(count, n_init=1, max_iter=20, random_state=draws.seed())
             nearest = means.fit(points.cpu().numpy()).predict(forecasts[rows].cpu().numpy())
             cells = torch.as_tensor(nearest, device=rows.device)

@@ -68,6 +68,8 @@ class CrossFit:
                     for _ in range(SEARCH_STEPS):
                         trial = best.copy()
                         trial[axis] *= factor
+                        for fold in folds:
+                            fold.keep_only(best)
                         if (found := error(trial)) > least - SEARCH_TOLERANCE * abs(least):
                             break
                         best, least = trial, found
@@ -83,41 +85,43 @@ class CrossFit:
 
 @dataclass(frozen=True)
 class _Fold:
-    """The fit to all folds but one. It keeps the last factors, which a search mostly reuses."""
+    """The fit to all folds but one. It keeps its factors, since a trial changes one part's alone."""
 
     blocks: np.ndarray
     gram: np.ndarray
     cross: np.ndarray
     held_gram: np.ndarray
     held_cross: np.ndarray
-    factors: dict[int, tuple[bytes, Ridge]] = field(default_factory=dict)
+    factors: dict[tuple[int, bytes], Ridge] = field(default_factory=dict)
 
     @cached_property
     def _pooled(self) -> np.ndarray:
         return self.gram.sum(axis=0)
 
     def _ridge(self, part: int, penalties: np.ndarray) -> Ridge:
-        key = penalties[part].tobytes()
-        if self.factors.get(part, (b"",))[0] != key:
+        if (key := (part, penalties[part].tobytes())) not in self.factors:
             gram = self.gram if part == OWN else self._pooled
-            self.factors[part] = key, Ridge.factor(gram, penalties[part][self.blocks])
-        return self.factors[part][1]
+            self.factors[key] = Ridge.factor(gram, penalties[part][self.blocks])
+        return self.factors[key]
+
+    def keep_only(self, penalties: np.ndarray) -> None:
+        for key in self.factors.keys() - set(enumerate(row.tobytes() for row in penalties)):
+            del self.factors[key]
 
     def fit(self, penalties: np.ndarray) -> np.ndarray:
         gram, cross, pooled = self.gram, self.cross, self._ridge(SHARED, penalties)
         if len(gram) == 1:
             return pooled.solve(cross)
         # Backfitting, from each cell's mean, so that the shared part does not absorb the cells.
-        own, apart = np.zeros_like(cross), self._ridge(OWN, penalties)
-        own[:, :1] = cross[:, :1] / (gram[:, :1, :1] + 1)
-        # By a cell's own equation, its part leaves gram @ shared + penalty · own of its ΦᵀY.
-        left = np.sum(cross - gram[:, :, :1] * own[:, :1], axis=0)
+        apart, means = self._ridge(OWN, penalties), cross[:, :1] / (gram[:, :1, :1] + 1)
+        left, penalty = np.sum(cross - gram[:, :, :1] * means, axis=0), penalties[:, self.blocks]
+        # Each part's own equation gives its product with the Gram matrix, so none is formed.
         for _ in range(BACKFITS):
             shared = pooled.solve(left)
-            explained = gram @ shared
-            own = apart.solve(cross - explained)
-            left = np.sum(explained + penalties[OWN][self.blocks, None] * own, axis=0)
-        return shared + own
+            fitted = apart.solve(cross + penalty[OWN, :, None] * shared)
+            left += penalty[OWN, :, None] * np.sum(fitted - shared, axis=0)
+            left -= penalty[SHARED, :, None] * shared
+        return fitted
 
     def gain(self, penalties: np.ndarray) -> float:
         """The fall in the held-out fold's squared error, against predicting zero."""

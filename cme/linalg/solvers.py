@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.linalg.backend import Array, Backend, Cholesky, like, namespace, to_host
-from cme.linalg.blocks import block_rows, row_slices
+from cme.linalg.blocks import block_rows, one_blas_thread, row_slices
 from cme.linalg.deflation import Summable
 from cme.linalg.design import Design, together
 from cme.linalg.nystrom import KernelColumns, KernelMatrix, Nystrom, Points, pivot_landmarks
@@ -190,8 +190,9 @@ class LowRankSolver(_Solution):
             phi = to_host(basis.columns(points)) @ whitener - centre
             spectrum = _Spectrum.of(gram)
             ridge = cls._search(spectrum, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
-        system = Ridge.factor(gram, n * ridge)
-        theta = system.solve(cross[:, :q])
+        with one_blas_thread():  # NumPy's threads are still spinning, and would fight SciPy's
+            system = Ridge.factor(gram, n * ridge)
+            theta = system.solve(cross[:, :q])
         fitted = basis.columns, whitener @ theta, offset[:q] - centre @ theta, ridge
         kept = whitener, centre, spectrum or system, problem.intercept
         return cls(*fitted, backend, problem.budget, X, *kept)

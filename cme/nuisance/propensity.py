@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 
 from cme.features.adaptive import INTERCEPT
 from cme.linalg.backend import double, exp_in_place, to_host
+from cme.linalg.blocks import one_blas_thread
 from cme.linalg.crossfit import CrossFit
 from cme.linalg.design import PerRow
 from cme.linalg.products import Block, Split
@@ -71,5 +72,6 @@ def _calibrate(
         return -np.sum(weights * np.log(chance)), -np.sum(weights * slopes, axis=1)
 
     bounds = [SHARPNESS, LOG_ODDS_OF_EXPLORING]
-    sharpness, odds = minimize(cost, FIRST_TRY, jac=True, bounds=bounds, tol=CONVERGED).x
+    with one_blas_thread():
+        sharpness, odds = minimize(cost, FIRST_TRY, jac=True, bounds=bounds, tol=CONVERGED).x
     return float(sharpness), float(expit(odds))

@@ -90,15 +90,18 @@ def false_alarms(options: argparse.Namespace) -> None:
 
 
 def slanted_holes(options: argparse.Namespace) -> None:
-    """The search for holes alone. The action is barred where a sum of three columns is highest."""
+    """The search for holes alone. The action is barred where a sum of three columns is highest,
+    or else a ratio of two skewed ones."""
     shapes = {  # rows, columns, the hole's share, and the logger's log odds: a constant and slopes
         "6% of 2,000 rows": (2000, 5, 0.06, [0]),
         "4% of 2,000 rows": (2000, 5, 0.04, [0]),
+        "25% of 2,000 rows": (2000, 5, 0.25, [0]),
         "10% of 800 rows": (800, 5, 0.1, [0]),
         "among 20 columns": (2000, 20, 0.08, [0]),
         "of a rare action": (3000, 5, 0.08, [-1.4]),
         "along the logger's trend": (2000, 5, 0.06, [0, -0.5, 0, 0, 1]),
         "against the logger's trend": (2000, 5, 0.06, [0, 0.7]),
+        "a ratio, in 8%": (2000, 5, 0.08, [0]),
     }
     rows = []
     for seed in seeds(options, 200):
@@ -107,6 +110,8 @@ def slanted_holes(options: argparse.Namespace) -> None:
             x = rng.standard_normal((n, width))
             taken = rng.random(n) < expit(odds[0] + x[:, : len(odds) - 1] @ np.array(odds[1:]))
             barred = x[:, :3].sum(axis=1) > 3**0.5 * ndtri(1 - share)
+            if "ratio" in name:
+                x, barred = np.exp(x), x[:, 0] - x[:, 1] > 2**0.5 * ndtri(1 - share)
             found, alarm = (
                 Holes.fit(x, each, seed).contain(x).mean() > MAX_UNSUPPORTED
                 for each in (taken & ~barred, taken)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 from sklearn.tree import DecisionTreeClassifier
 
 from cme.nuisance.screening import telling_columns
@@ -26,6 +26,9 @@ CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
 DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
+STRIDE = 0.3  # of the coefficients' length: a longer step overshoots the edge of a large hole
+SKEWED = 1.0  # past this skewness, a column is more likely in a ratio than in a sum
+NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)  # at which a skewed column's quantiles are kept
 COLUMN_COST = 3.5
 """In nats. For each column, a free direction can leave out about a row, and it can also crowd the
 edge with rows that show the action."""
@@ -93,7 +96,8 @@ def _edge(z: np.ndarray, taken: np.ndarray, start: np.ndarray) -> np.ndarray:
         slopes = ((1 - parts)[:, None] * z).reshape(both.size, -1)  # of the log of the chance
         information = (slopes * (chance / (1 - chance))) @ slopes.T + DAMPING * np.eye(both.size)
         score = slopes @ ((taken - chance) / (1 - chance))
-        both += np.linalg.solve(information, score).reshape(both.shape)
+        step = np.linalg.solve(information, score).reshape(both.shape)
+        both += step / max(1.0, np.linalg.norm(step) / (STRIDE * np.linalg.norm(both)))
     return -max(both[:, 1:], key=np.linalg.norm)
 
 
@@ -117,21 +121,65 @@ def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
     return float(-np.log1p(-np.minimum(expit(beta @ line[:, past]), min(near, COMMONEST))).sum())
 
 
+def _straightened(x: np.ndarray, quantiles: dict[int, np.ndarray]) -> np.ndarray:
+    """With normal scores in place of some columns. Like logarithms, they make a ratio a sum."""
+    x = x.copy() if quantiles else x
+    for column, knots in quantiles.items():
+        x[:, column] = np.interp(x[:, column], knots, NORMAL_SCORES)
+    return x
+
+
+def _skewed(x: np.ndarray) -> dict[int, np.ndarray]:
+    """The quantiles of each skewed column that is an amount."""
+    centred = x - x.mean(axis=0)
+    squares = centred * centred
+    lean = np.abs(np.mean(squares * centred, axis=0)) > SKEWED * squares.mean(axis=0) ** 1.5
+    found = {int(j): np.quantile(x[:, j], ndtr(NORMAL_SCORES)) for j in np.flatnonzero(lean)}
+    return {j: knots for j, knots in found.items() if 2 * len(np.unique(knots)) > len(knots)}
+
+
+@dataclass(frozen=True)
+class Slant:
+    """All that lies past `bound` along `normal`, once the columns with `quantiles` are
+    straightened. `column` is the one that says most of it."""
+
+    quantiles: dict[int, np.ndarray]
+    normal: np.ndarray
+    bound: float
+    column: int
+
+    @classmethod
+    def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> Slant | None:
+        """The most surprising one, if any is beyond chance."""
+        best, most = None, -np.inf
+        for quantiles in [{}, *filter(None, [_skewed(x)])]:
+            z = _straightened(x, quantiles)
+            for normal in _slants(z, taken):
+                surprise = _surprise(along := z @ normal, taken) / clustering
+                if surprise > max(most, SURPRISE + COLUMN_COST * np.count_nonzero(normal)):
+                    last, column = along[taken].max(), np.argmax(np.abs(normal) * z.std(axis=0))
+                    bound = float(last + along[along > last].min()) / 2
+                    best, most = cls(quantiles, normal, bound, int(column)), surprise
+        return best
+
+    def contains(self, x: np.ndarray) -> np.ndarray:
+        return _straightened(x, self.quantiles) @ self.normal > self.bound
+
+
 @dataclass(frozen=True)
 class Holes:
     """The leaves of a tree that never show the action and end at a sharp edge. Where the action
     only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole.
 
-    A rule on a sum of columns leaves no box empty, so all that lies past `bound` along `normal`
-    is a hole too. The tree reads the `searched` columns.
+    A rule on a sum or a ratio of columns leaves no box empty, so the `slant` is a hole too. Both
+    read the `searched` columns.
     """
 
     tree: DecisionTreeClassifier
     searched: np.ndarray
     leaves: np.ndarray
     column: int
-    normal: np.ndarray
-    bound: float
+    slant: Slant | None
 
     @classmethod
     def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int, clustering: float = 1.0) -> Holes:
@@ -152,20 +200,11 @@ class Holes:
             if _is_sharp(beyond[-1, rows], taken[rows], rate, clustering):
                 empty[leaf], column = True, int(list(box)[-1][0])
 
-        x, taken = x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool)
-        slants = [(_surprise(x @ normal, taken), normal) for normal in _slants(x, taken)]
-        surprise, normal = max(slants, key=lambda pair: pair[0], default=(0, np.zeros(x.shape[1])))
-        if surprise / clustering < SURPRISE + COLUMN_COST * np.count_nonzero(normal):
-            return cls(tree, searched, empty, int(searched[column]), normal, np.inf)
-        along = x @ normal
-        last = along[taken].max()
-        column = column if empty.any() else int(np.argmax(np.abs(normal) * x.std(axis=0)))
-        bound = float(last + along[along > last].min()) / 2
-        return cls(tree, searched, empty, int(searched[column]), normal, bound)
+        slant = Slant.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool), clustering)
+        column = slant.column if slant and not empty.any() else column
+        return cls(tree, searched, empty, int(searched[column]), slant)
 
     def contain(self, x: np.ndarray) -> np.ndarray:
-        if self.bound == np.inf and not self.leaves.any():
-            return np.zeros(len(x), dtype=bool)
         x = _narrowed(x, self.searched)
-        past = x @ self.normal > self.bound
+        past = self.slant.contains(x) if self.slant else np.zeros(len(x), dtype=bool)
         return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past

@@ -54,7 +54,7 @@ def test_a_region_without_the_action(barred):
 @pytest.mark.parametrize("seed", [0, 2, 6])
 def test_the_thin_end_of_a_smooth_logger_on_coarse_columns_is_no_hole(seed):
     trial = confounded_trial(600, "none", seed)
-    assert Holes.fit(trial.X.round(), trial.action == 1, seed).bound == np.inf
+    assert Holes.fit(trial.X.round(), trial.action == 1, seed).slant is None
 
 
 def test_a_small_region_that_a_sum_of_columns_bounds():
@@ -73,15 +73,26 @@ def test_a_slanted_hole_whose_nearest_rows_seldom_show_the_action(seed):
     assert not Holes.fit(x, heads, 0).contain(x).any()
 
 
+@pytest.mark.parametrize("share", [0.08, 0.25])
+@pytest.mark.parametrize("spread", [0.1, 1.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hole_of_any_size_past_a_ratio_of_amounts(seed, spread, share):
+    rng = np.random.default_rng(seed)
+    x, heads = rng.lognormal(0, spread, (2000, 4)), rng.random(2000) < 0.5
+    barred = x[:, 0] / x[:, 1] > np.quantile(x[:, 0] / x[:, 1], 1 - share)
+    assert np.mean(Holes.fit(x, heads & ~barred, 0).contain(x) != barred) < 0.03
+    assert not Holes.fit(x, heads, 0).contain(x).any()
+
+
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
-    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).bound == np.inf
+    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).slant is None
 
 
 @pytest.mark.parametrize("seed", [5, 24, 83])
 def test_a_logger_that_bends_away_from_an_action_leaves_no_slanted_hole(seed):
     log = Smooth().draw(2000, seed)
-    assert all(Holes.fit(log.X, log.action == a, seed).bound == np.inf for a in range(4))
+    assert all(Holes.fit(log.X, log.action == a, seed).slant is None for a in range(4))
 
 
 def test_poor_overlap():

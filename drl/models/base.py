@@ -194,6 +194,7 @@ class SequenceModel(Stored):
         check_is_fitted(self)
         if data is not None:
             self.network_.layout.check(data)
+            self.network_.observations.warn_of_units(data.rows.observations)
         return self.network_
 
     def _draws(self, random_state: int | None) -> Draws:

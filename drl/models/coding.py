@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,6 +21,7 @@ from drl.trajectories import Array, Trajectories
 
 _SAMPLE = 40_000  # steps enough to place the components and the cells
 _FRAMES_AT_ONCE = 512  # few enough for the processor's cache
+_OTHER_UNITS = 4  # logged ranges; noise takes no pixel so far, and a factor of 255 does
 _MARGIN = 0.05  # standard deviations, so that a range's round ends count as inside it
 
 
@@ -134,7 +136,22 @@ class ObservationCoder(nn.Module):
             raise ValueError("The observations must be finite numbers.")
         if self.images and np.isnan(batch).any():
             raise ValueError("An image must be finite numbers; only vectors may have gaps.")
+        self.warn_of_units(batch.reshape(-1, *self.shape))
         return batch
+
+    def warn_of_units(self, frames: Array) -> None:
+        """Warn of images whose pixels are on another scale than the log's."""
+        if not self.images:
+            return
+        low, high = self.scaler.low.item(), self.scaler.high.item()
+        far = self.pixels(frames[:_FRAMES_AT_ONCE]).abs().max() > _OTHER_UNITS
+        if far or (frames.dtype == np.uint8 and high > _OTHER_UNITS):
+            warnings.warn(
+                f"These frames are not on the scale of the logged pixels, {low:.4g} to {high:.4g}, "
+                "so the model is guessing. Give them the log's type and units: only uint8 is "
+                "divided by 255.",
+                stacklevel=5,
+            )
 
     def _projected(self, images: Array) -> Tensor:
         """In pieces, since all the pixels as floats may not fit in memory."""

@@ -68,6 +68,13 @@ class Search:
         self.effort, self.learning_rate = effort, learning_rate
         self.observed, self.everyone = network.observe(log), torch.arange(len(log.index))
 
+    def without_transitions(self) -> Search:
+        """For strata that cannot move the state. An image's long code would otherwise drown the
+        split, and the held-out gain, in the noise of its own fit."""
+        other = copy.copy(self)
+        other.observed = self.observed._replace(seen=0 * self.observed.seen)
+        return other
+
     def run(self, n_strata: int | None, allowed: Influence) -> Found:
         """Add strata up to `n_strata`, or without it while held-out episodes ask for more."""
         single = chosen = self.fit(self.log.features.new_ones(len(self.everyone), 1), allowed)

@@ -143,7 +143,8 @@ class DeconfoundingModel(SequenceModel):
         # Then, given cause, let it touch everything in a mixture over whole episodes.
         if data.ends or categories or (vectors and self._doubts(diagnostics, stages)):
             search = self._search(network, log, trainer)
-            found = search.run(count, Influence(vectors, vectors, data.ends))
+            finder = search if vectors else search.without_transitions()
+            found = finder.run(count, Influence(vectors, vectors, data.ends))
             if data.ends or found.supersedes(choice.gain):
                 fitted = search.fill(found.posterior, found.reach)
                 diagnostics = diagnose_ensemble(fitted, checked, found.choice, marked)

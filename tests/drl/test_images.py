@@ -154,3 +154,29 @@ def test_a_few_observations_need_their_actions_and_room(fitted, swings):
     for horizon, actions in ((5, None), (2, 1.0)):
         with pytest.raises(ValueError, match="With 3 observations a sequence"):
             fitted.predict_sequence(seen, horizon, actions)
+
+
+def test_frames_in_other_units_are_warned_of(fitted, swings, recwarn):
+    data = swings.data[:5]
+    fitted.predict_sequence(data.observations[:, 0].astype(np.uint8) * 255, 2)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="logged pixels, 0 to 1"):
+        fitted.predict_sequence(255.0 * data.observations[:, 0], 2)
+    with pytest.warns(UserWarning, match="logged pixels, 0 to 1"):
+        fitted.reconstruct(Trajectories(255.0 * data.observations, data.actions, data.rewards))
+
+
+@pytest.mark.filterwarnings("ignore::drl.AssumptionWarning")
+def test_noisy_frames_do_not_hide_the_confounder_of_episodes_that_end():
+    rng, n = np.random.default_rng(2), 400
+    frail = rng.random((n, 1)) < 0.4
+    action = (rng.random((n, 5)) < np.where(frail, 0.85, 0.15)).astype(int)
+    place = rng.integers(6, 13, (n, 1)) + np.cumsum(2 * action - 1, 1) - (2 * action - 1)
+    frames = np.abs(np.arange(20) - place[..., None, None]) < 1.5
+    frames = frames + 0.05 * rng.normal(size=(n, 5, 8, 20))
+    rewards = action - 3 * frail + rng.normal(size=(n, 5))
+    lengths, terminal = rng.integers(1, 6, n), rng.random(n) < 0.5
+    data = Trajectories(frames, action, rewards, lengths, terminal=terminal)
+    model = DeconfoundingModel(effort=0.3, random_state=0).fit(data)
+    assert model.diagnostics_.identified
+    assert model.contrast(data, 1, 0).value == pytest.approx(1, abs=0.45)

@@ -21,7 +21,7 @@ from cme.policies import ActionDraws, PolicyLike
 SLATE_KERNELS = ("mean", "position", "top", "concatenation")
 TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
-TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since own effects cost a second fit
+TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since more features cost a second fit
 RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a spread is nothing
 
 
@@ -42,6 +42,19 @@ def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
     return np.asarray(slates)
 
 
+def _adds(design: np.ndarray, known: int, y: np.ndarray) -> bool:
+    """Whether the columns past the `known` ones help to predict `y`, by an F test."""
+    y, errors = np.ma.masked_invalid(y).anom().filled(0), []
+    for part in (design[:, :known], design):
+        beta, _, rank, _ = np.linalg.lstsq(part, y - y.mean(), rcond=RCOND)
+        errors.append((np.sum((y - y.mean() - part @ beta) ** 2), len(y) - 1 - rank))
+    (short, more), (long, free) = errors
+    if not more > free > 0 or short <= long:
+        return False
+    ratio = (short - long) / (more - free) / max(long / free, ROUNDING * short)
+    return bool(fdtrc(more - free, free, ratio) < TEST_LEVEL)
+
+
 @dataclass(frozen=True, eq=False)
 class Slate(VectorSpace):
     """`items` is (n_items, d); or (n, n_items, d), when each row has its own candidates; or None,
@@ -56,6 +69,7 @@ class Slate(VectorSpace):
     kernel: str = "mean"
     centre: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
+    spreads: bool = False
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
@@ -72,21 +86,24 @@ class Slate(VectorSpace):
 
     def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
         """This space with a feature for each item, if the items have effects on the outcome that
-        their given features miss (by an F test), and are few enough. `y` may have gaps."""
-        if self.items is None or self.items.ndim == 3 or len(self.ids) > MAX_OWN_EFFECTS:
+        their given features miss, and are few enough. `y` may have gaps."""
+        if self.items is None or self.is_by_row or len(self.ids) > MAX_OWN_EFFECTS:
             return None
-        slates, own = slates[:TEST_ROWS], np.eye(len(self.ids))
-        y = np.ma.masked_invalid(y[:TEST_ROWS]).anom().filled(0)
+        own = np.eye(len(self.ids))
         space = replace(self, items=np.hstack([self.items, own]), width=self.width + len(own))
-        pooled, errors = space.with_kernel("mean", slates)[1], []
-        for design in (pooled[:, : self.width], pooled):
-            beta, _, rank, _ = np.linalg.lstsq(design, y - y.mean(), rcond=RCOND)
-            errors.append((np.sum((y - y.mean() - design @ beta) ** 2), len(y) - 1 - rank))
-        (short, more), (long, free) = errors
-        if not more > free > 0 or short <= long:
+        pooled = space.with_kernel("mean", slates[:TEST_ROWS])[1]
+        return space if _adds(pooled, self.width, y[:TEST_ROWS]) else None
+
+    def with_spreads(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
+        """This space with each feature's variance among a slate's items, if that tells of the
+        outcome. One good item among poor ones is then not taken for several middling ones."""
+        if self.length == 1:
             return None
-        ratio = (short - long) / (more - free) / max(long / free, ROUNDING * short)
-        return space if fdtrc(more - free, free, ratio) < TEST_LEVEL else None
+        space = first = replace(self, spreads=True)
+        if self.items is not None and self.is_by_row:
+            first = replace(space, items=self.items[:TEST_ROWS])
+        pooled = first.with_kernel("position", slates[:TEST_ROWS])[1]
+        return space if _adds(pooled, self.width, y[:TEST_ROWS]) else None
 
     def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
         """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
@@ -98,14 +115,23 @@ class Slate(VectorSpace):
         scale = np.where(spread > ROUNDING * np.abs(centre), spread, np.inf)
         return replace(self, kernel=kernel, centre=centre, scale=scale), (pooled - centre) / scale
 
+    @property
+    def is_by_row(self) -> bool:
+        """Whether each logged row has candidates of its own."""
+        return self.items is not None and self.items.ndim == 3
+
     def counts(self, slates: np.ndarray) -> np.ndarray:
         """How often each item is shown."""
         places, size = by_row(self.positions, slates), len(self.ids)
         return np.sum([np.bincount(places[:, j], None, size) for j in range(self.length)], axis=0)
 
     def is_worth_trying(self, best: ActionSpace) -> bool:
-        """The steep discount is tried only where the mild one beat none."""
-        return self.kernel != "top" or (isinstance(best, Slate) and best.kernel != "mean")
+        """The steep discount is tried only where the mild one beat none, and spreads only with
+        the best discount."""
+        assert isinstance(best, Slate)
+        if self.spreads:
+            return self.kernel == best.kernel
+        return self.kernel != "top" or best.kernel != "mean"
 
     def positions(self, slates: np.ndarray) -> np.ndarray:
         """The row of `items` for each id."""
@@ -142,17 +168,17 @@ class Slate(VectorSpace):
             slots = iter(np.moveaxis(columns.numbers(slates, "slates"), 2, 0))
         else:
             own = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
-            if own and len(own[0]) != len(slates):
-                raise InputError(
-                    "item_features describes the log's own rows, so it cannot serve another "
-                    "population. Give the slates as (n, length, d) arrays of item features."
-                )
             slots = (self.items[(*own, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0))
         if self.kernel == "concatenation":
             return np.concatenate(list(slots), axis=-1)
         ranks = 1.0 + np.arange(self.length) * (self.kernel != "mean")
         discount = ranks**-TOP_POWER if self.kernel == "top" else 1 / np.log2(1 + ranks)
-        return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
+        if not self.spreads:
+            return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
+        pairs = list(zip(discount / discount.sum(), slots, strict=True))
+        mean = sum(share * slot for share, slot in pairs)
+        variance = sum(share * (slot - mean) ** 2 for share, slot in pairs)
+        return np.concatenate([mean, variance], axis=-1)
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return (self._pool(actions, rows) - self.centre) / self.scale

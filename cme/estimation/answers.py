@@ -95,8 +95,8 @@ def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfact
             "show 4 times in 5."
         )
     return result.warned(
-        f"{sign} They are probably confounded by something outside the context, so they get "
-        f"{share:.0%} of the weight."
+        f"{sign} The observational rows are probably confounded by something outside the context. "
+        f"They get {share:.0%} of the weight; for an answer free of them, fit the experiment alone."
     )
 
 

@@ -11,7 +11,7 @@ from cme.actions import Continuous
 from cme.checks import balance, items, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.inference.kink import kink_bias
-from cme.inference.scores import Correction, Scores, effective_size
+from cme.inference.scores import SLATE_LIMIT, Correction, Scores, effective_size
 from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
@@ -110,7 +110,9 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     varies = np.where(usable, model.y, -np.inf).max() > np.where(usable, model.y, np.inf).min()
     residuals = (model.residuals - shift) * usable if varies else model.residuals
     correction = replace(Correction.of(weights, residuals, model.log.groups), size=shift)
-    if not question.given:  # with the logger's own propensities, nothing of the move is missed
+    if of_slates := model.space.kind == "slate":
+        correction = replace(correction, limit=SLATE_LIMIT)
+    if of_slates or not question.given:  # else the logger's propensities miss nothing of the move
         matching = weighting.share * question.rows * model.seen
         if total := float(matching.sum()):
             plain = float(matching @ model.y) / total

@@ -15,6 +15,9 @@ ADJUSTMENT_SHARE, ADJUSTMENT_LIMIT = 0.05, 0.5
 """The correction is near 0 where the model and the weights err alike. So this share of the whole
 move from the plain average is in doubt too, up to that share of the sampling error: in simulated
 worlds that need a long move, 2% to 6% of it is missed."""
+SLATE_LIMIT = 2.0
+"""That limit for slates. The log seldom shows the target's own, so the move rests on how their
+items are pooled, and more rows barely shrink what is missed."""
 FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
 ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
 
@@ -39,7 +42,8 @@ class Correction:
 
     `size` is its mean. `weights` are summed by group, and times `event` give what one more large
     residual in each group would add to the estimate. `kink` is the bias that a corner in a dose
-    response would leave. `adjustment` is the estimate less the matching rows' plain average.
+    response would leave. `adjustment` is the estimate less the matching rows' plain average, and
+    `limit` caps the doubt about it.
     """
 
     size: float
@@ -47,6 +51,7 @@ class Correction:
     event: float
     kink: float = 0.0
     adjustment: float = 0.0
+    limit: float = ADJUSTMENT_LIMIT
 
     @classmethod
     def of(
@@ -59,13 +64,13 @@ class Correction:
         return cls(float(weights @ residuals / n), by_group(weights, groups), float(large / n))
 
     def __mul__(self, factor: float) -> Correction:
-        rest = self.event * factor, self.kink * factor, self.adjustment * factor
+        rest = self.event * factor, self.kink * factor, self.adjustment * factor, self.limit
         return Correction(self.size * factor, self.weights, *rest)
 
     def __add__(self, other: Correction) -> Correction:
         weights = self.event * self.weights + other.event * other.weights
         rest = self.kink + other.kink, self.adjustment + other.adjustment
-        return Correction(self.size + other.size, weights, 1.0, *rest)
+        return Correction(self.size + other.size, weights, 1.0, *rest, max(self.limit, other.limit))
 
     @cached_property
     def one_more_event(self) -> float:
@@ -158,9 +163,9 @@ class Scores:
         """For the bias that is left when both the model and the weights are imperfect."""
         if not self.correction:
             return 0.0
-        error = self.spread.variance**0.5
-        moved = min(ADJUSTMENT_SHARE * abs(self.correction.adjustment), ADJUSTMENT_LIMIT * error)
-        left = min(np.hypot(BIAS_SHARE * self.correction.size, moved), error)
+        error, limit = self.spread.variance**0.5, self.correction.limit
+        moved = min(ADJUSTMENT_SHARE * abs(self.correction.adjustment), limit * error)
+        left = min(np.hypot(BIAS_SHARE * self.correction.size, moved), max(1, limit) * error)
         return float(np.hypot(left, self.correction.kink))
 
     @property

@@ -85,7 +85,7 @@ class CrossFit:
 
 @dataclass(frozen=True)
 class _Fold:
-    """The fit to all folds but one. It keeps its factors, since a trial changes one part's alone."""
+    """The fit to all folds but one. It keeps its factors: a trial changes one part's alone."""
 
     blocks: np.ndarray
     gram: np.ndarray

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.actions import Slate
 from cme.actions.targets import Target
 from cme.data.columns import is_dask
 from cme.data.log import Population
@@ -20,6 +21,14 @@ PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would 
 ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance, so more is borne
 COPIED_BYTES = 64 * 2**20  # a larger policy is read in place, since a copy would double it
 MOST_MATCHES, CHANCE = 1.1, 3.0  # the mean of π/p, and its standard errors, that marks a copy
+
+
+def _has_logged_rows(model: OutcomeModel, population: Population) -> bool:
+    """Whether the contexts are the log's in the log's order, to judge by a sample."""
+    log = model.log
+    if model.is_log(population) or population.n_rows != log.n_rows:
+        return model.is_log(population)
+    return np.allclose(log.encoder(population.table.take(log.sample)), model.sample_x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +60,13 @@ class Question:
             policy = policy.copy()
         if shuffles(policy):
             raise InputError(Argument("policy"), ADVICE)
+        if isinstance(space, Slate) and space.is_by_row and not _has_logged_rows(model, population):
+            raise InputError(
+                Argument("item_features"),
+                " describes the log's own rows, so it cannot serve another population. Fit again "
+                "without it, and give the log's and the policy's slates as (n, length, d) arrays "
+                "of item features.",
+            )
         question = cls.for_target(model, population, space.target(policy, population.table, seed))
         if model.is_log(population) or is_dask(policy) or not space.is_portable(policy):
             return question

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
@@ -13,11 +14,17 @@ NOT_CHECKED = "Hidden confounding is not checked."
 
 
 class _Headed(Message):
-    """A warning whose first part says what it speaks of."""
+    """A warning or a note whose first part says what it speaks of."""
 
 
 def _body(warning: str) -> str:
     return Message(*warning.parts[1:]) if isinstance(warning, _Headed) else warning
+
+
+def _once(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    """Both sides' texts. What both say is said once, with no heading."""
+    shared = set(map(_body, first)) & set(map(_body, second))
+    return tuple(dict.fromkeys(_body(t) if _body(t) in shared else t for t in first + second))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,22 +59,21 @@ class Diagnostics(Result):
         return replace(self, reliable=sound, warnings=(*self.warnings, *warnings))
 
     def about(self, subject: str) -> Diagnostics:
-        """The same, with each warning headed by what it speaks of."""
-        return replace(self, warnings=tuple(_Headed(f"{subject}: ", w) for w in self.warnings))
+        """The same, with each warning and note headed by what it speaks of."""
+        head = partial(_Headed, f"{subject}: ")
+        warnings, notes = (tuple(map(head, texts)) for texts in (self.warnings, self.notes))
+        return replace(self, warnings=warnings, notes=notes)
 
     def merged(self, baseline: Diagnostics) -> Diagnostics:
-        """The diagnostics of a comparison, which is as sound as its weaker side. What both
-        sides warn of is said once."""
-        shared = set(map(_body, self.warnings)) & set(map(_body, baseline.warnings))
-        both = (_body(w) if _body(w) in shared else w for w in self.warnings + baseline.warnings)
+        """The diagnostics of a comparison, which is as sound as its weaker side."""
         return replace(
             self if self.imbalance >= baseline.imbalance else baseline,
             reliable=self.reliable and baseline.reliable,
-            warnings=tuple(dict.fromkeys(both)),
+            warnings=_once(self.warnings, baseline.warnings),
             effective_sample_size=min(self.effective_sample_size, baseline.effective_sample_size),
             unsupported_share=max(self.unsupported_share, baseline.unsupported_share),
             sources=self.sources,
-            notes=tuple(dict.fromkeys(self.notes + baseline.notes)),
+            notes=_once(self.notes, baseline.notes),
         )
 
     def lines(self) -> list[str]:

@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator
 
 from cme.linalg.backend import Array, Backend, exp_in_place, like, namespace, to_host
+from cme.linalg.blocks import finished_product
 
 __all__ = ["Constant", "Delta", "Gaussian", "Kernel", "Linear", "Matern", "Product", "Sum"]
 
@@ -120,15 +121,15 @@ class _Radial(Kernel):
             raise ValueError(f"bandwidth must be positive or 'median', not {self.bandwidth!r}.")
         return kernel
 
-    def _exponent(self, X: Array, Y: Array) -> Array:
-        """−d²/2b² by one product. Centring first keeps float32 and large offsets accurate."""
+    def _factors(self, X: Array, Y: Array) -> tuple[Array, Array]:
+        """Their product is −d²/2b². Centring first keeps float32 and large offsets accurate."""
         xp, scale = namespace(X), like(1 / np.asarray(self.bandwidth, dtype=float), X)
         X, Y = self._select(X), self._select(Y)
         centre = xp.mean(Y, axis=0)
         X, Y = (X - centre) * scale, (Y - centre) * scale
         x, y = (-0.5 * xp.sum(Z * Z, axis=1, keepdims=True) for Z in (X, Y))
         left = xp.concat([X, x, xp.ones_like(x)], axis=1)
-        return left @ xp.concat([Y, xp.ones_like(y), y], axis=1).T
+        return left, xp.concat([Y, xp.ones_like(y), y], axis=1).T
 
 
 class Gaussian(_Radial):
@@ -145,7 +146,7 @@ class Gaussian(_Radial):
         self.bandwidth, self.columns = bandwidth, columns
 
     def matrix(self, X: Array, Y: Array) -> Array:
-        return exp_in_place(self._exponent(X, Y))
+        return finished_product(*self._factors(X, Y), exp_in_place)
 
 
 class Matern(_Radial):
@@ -165,7 +166,7 @@ class Matern(_Radial):
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
         xp = namespace(X)
-        r = xp.sqrt(xp.abs(4 * self.nu * self._exponent(X, Y)))
+        r = xp.sqrt(xp.abs(4 * self.nu * xp.matmul(*self._factors(X, Y))))
         decay = exp_in_place(-r)
         if self.nu == 0.5:
             return decay

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import isub
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from cme.kernels import Gaussian
 from cme.linalg.backend import Array, exp_in_place, like, namespace
-from cme.linalg.blocks import cached_slices
+from cme.linalg.blocks import finished_product
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 from cme.linalg.products import FeatureMap
 
@@ -198,12 +199,11 @@ class _Fused:
         xp, own = namespace(x), self.features
         z = xp.concat([x, v], axis=1) if v.shape[1] else x
         squares = (z @ like(own.directions, z)) ** 2, (z * z) @ like(self.scale, z)
-        phi = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1) @ like(self.matrix, z)
-        centre = like(self.centre, x)
-        for rows in cached_slices(phi):
-            part = exp_in_place(phi[rows, :])
-            part -= centre
-            phi[rows, :] = part
+        lifted = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1)
+        centre = like(self.centre, z)
+        phi = finished_product(
+            lifted, like(self.matrix, z), lambda p: isub(exp_in_place(p), centre)
+        )
         phi[:, 1 : 1 + own.linear.shape[1]] = z @ like(own.linear, z)
         return xp.concat([phi, *own.action(x, v)], axis=1) if own.action else phi
 

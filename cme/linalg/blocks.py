@@ -56,8 +56,20 @@ def row_slices(n_rows: int, size: int) -> list[slice]:
 
 def cached_slices(array: Array) -> list[slice]:
     """Rows few enough to stay in a core's own cache from one operation to the next."""
-    size = 1 + CORE_NUMBERS // array.shape[1] if isinstance(array, np.ndarray) else array.shape[0]
-    return row_slices(array.shape[0], size)
+    n_rows, width = array.shape
+    size = 1 + CORE_NUMBERS // max(width, 1) if isinstance(array, np.ndarray) else n_rows
+    return row_slices(n_rows, size)
+
+
+def finished_product(left: Array, right: Array, finish: Callable[[Array], Array]) -> Array:
+    """`finish(left @ right)`, for a `finish` that overwrites host rows, each on its own. It gets
+    them while they are still in the core's cache."""
+    if not isinstance(left, np.ndarray):
+        return finish(left @ right)
+    product = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    for rows in cached_slices(product):
+        finish(np.matmul(left[rows], right, out=product[rows]))
+    return product
 
 
 @cache

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern as SklearnMatern
 
 from cme.kernels import Constant, Delta, Gaussian, Linear, Matern, median_distance
+from cme.linalg.blocks import CORE_NUMBERS
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(7, 3)), rng.normal(size=(5, 3))
@@ -21,6 +23,13 @@ def test_composed_kernel_matches_a_loop():
         lambda x, y: 2 * np.exp(-np.sum((x - y)[[0, 2]] ** 2) / 4.5) * x[1] * y[1] + 0.5
     )
     np.testing.assert_allclose(kernel(X, Y), expected)
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 3 * CORE_NUMBERS // len(Y)])
+def test_gaussian_is_right_in_every_cached_slice(n_rows):
+    rows = np.random.default_rng(1).normal(size=(n_rows, 3))
+    expected = np.exp(-cdist(rows, Y, "sqeuclidean") / 4.5)
+    np.testing.assert_allclose(Gaussian(1.5).matrix(rows, Y), expected)
 
 
 @pytest.mark.parametrize("nu", [0.5, 1.5, 2.5])

@@ -12,32 +12,43 @@ import numpy as np
 import pandas as pd
 from _common import geometric_mean, record, rmse, run_parts, seeds, show
 
-from cme import PolicyEvaluator, PolicyLearner
-from cme.features.adaptive import Geometry
-from cme.nuisance.link import Link
+from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
+from cme.features.link import Link
+from cme.nuisance.levels import LevelFit
 from evaluation.simulated.classes import Classes
 from evaluation.simulated.discrete import Rough, SimulatedLog, Smooth, kang_schafer
 from evaluation.simulated.doses import dose_curve, dose_curve_truth
+from evaluation.simulated.random_worlds import RandomWorld
 from evaluation.simulated.slates import Recommender
 
+SEARCH = "cme.features.search."
 
-def even_columns(x: np.ndarray, v: np.ndarray, *_: Any) -> Geometry:
-    return Geometry.plain(np.ones(x.shape[1] + v.shape[1]))
+
+def finding_nothing(name: str) -> Any:
+    return lambda: patch(SEARCH + name, return_value={})
 
 
 FITS = {
     "nothing": nullcontext,
-    "pilot": lambda: patch("cme.features.choice.find_geometry", even_columns),
-    "pursuit": lambda: patch("cme.features.pilot.MAX_CELLS", 0),
+    "curves": finding_nothing("screens.curves"),
+    "pairs": finding_nothing("screens.pair_tests"),
+    "triples": finding_nothing("screens.triples"),
+    "growth": finding_nothing("screens.grown"),
+    "directions": finding_nothing("directions.Pursuit.candidates"),
+    "finer knots": finding_nothing("rounds.finer"),
+    "moved cuts": finding_nothing("rounds.moved_cuts"),
+    "level effects": lambda: patch("cme.nuisance.kernel.fit_levels", return_value=LevelFit()),
+    "the action's search": lambda: patch(SEARCH + "rounds._contrast", return_value=None),
+    "the full Gaussian": lambda: patch("cme.nuisance.kernel.finds_more", return_value=False),
     "sigmoid": lambda: patch.object(Link, "fit", return_value=Link()),
-    "surface": lambda: patch("cme.nuisance.regressor.SURFACE_ACTIONS", 0),
 }
 # These need no new fit.
 ANSWERS = {
     "propensities": lambda: patch("cme.nuisance.question.MOST_MATCHES", -np.inf),
     "summaries": lambda: patch("cme.nuisance.weights.FEW_ROWS", np.inf),
-    "allowance": lambda: patch.multiple("cme.inference.scores", BIAS_SHARE=0, ADJUSTMENT_SHARE=0),
+    "allowance": lambda: patch("cme.inference.scores.Doubts.allowance", return_value=0.0),
 }
+SMALL_LOG_FITS = "nothing", "the full Gaussian", "sigmoid"
 TABLES = {"vehicle": "linear", "yeast": "forest", "page-blocks": "linear"}
 
 
@@ -64,9 +75,9 @@ def values(options: argparse.Namespace) -> None:
     rows = []
     for seed in seeds(options, 30):
         for world, log, policy, truth, items in logs(options, seed):
-            for part, without in FITS.items():
+            for part in SMALL_LOG_FITS:
                 evaluator = PolicyEvaluator(random_state=seed, slate_kernel="mean")
-                with without():
+                with FITS[part]():
                     evaluator.fit(log.X, log.y, log.action, item_features=items)
                 more = ANSWERS if part == "nothing" else {}
                 for name, lacking in ({part: nullcontext} | more).items():
@@ -83,12 +94,26 @@ def values(options: argparse.Namespace) -> None:
     show("Coverage", runs.pivot_table("covers", "part", "world", sort=False))
 
 
+def search(options: argparse.Namespace) -> None:
+    """The error is taken from the true score's mean on the same log, which takes out its noise."""
+    rows, n = [], 200 if options.quick else 10_000
+    for seed in seeds(options, 30):
+        world = RandomWorld(seed)
+        log, limit = world.draw(n), world.truth(n).limit
+        for part, without in FITS.items():
+            with without():
+                found = TreatmentEffect(random_state=seed).fit(log.X, log.y, log.action).effect_
+            rows.append({"without": part, "error": (found.value - world.oracle(n)) / limit})
+    errors = pd.DataFrame(rows).pivot_table("error", "without", aggfunc=rmse, sort=False)
+    show("Random worlds: root mean square distance from the oracle, over the limit", errors)
+
+
 def learning(options: argparse.Namespace) -> None:
     rows = []
     for seed in seeds(options, 10):
         for name, world in ("smooth", Smooth(seed=seed)), ("rough", Rough(seed=seed)):
             log, X = world.draw(200 if options.quick else 5000, seed), world.draw(5000, 2**31).X
-            for part in ["nothing"] if options.quick else ["nothing", "pilot", "pursuit"]:
+            for part in ["nothing"] if options.quick else SMALL_LOG_FITS[:2]:
                 with FITS[part]():
                     learner = PolicyLearner(random_state=seed).fit(log.X, log.y, log.action)
                 earned = world.means(X)[np.arange(len(X)), learner.predict(X)]
@@ -101,4 +126,4 @@ def learning(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"values": values, "learning": learning})
+    run_parts(__doc__, {"search": search, "values": values, "learning": learning})

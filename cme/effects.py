@@ -129,7 +129,8 @@ class TreatmentEffect(BaseEstimator):
             (y, treatment, propensity, groups, None, randomized),
         )
         given = Given(*columns, "treatment", sample_weight, self.missing_outcome)
-        model = best_model(check_log(X, given, settings.seed, "discrete"), settings)
+        logs = check_log(X, given, settings.seed, "discrete", compact=settings.is_learned)
+        model = best_model(logs, settings)
         space, name = model.space, title(treatment, "treatment")
         assert isinstance(space, Discrete)
         if space.n_cells < 2:

@@ -129,7 +129,13 @@ class PolicyEvaluator(BaseEstimator):
         given = Given(*columns, sample_weight=sample_weight, missing_outcome=self.missing_outcome)
         # Step 1: check and encode the log.
         logs = check_log(
-            X, given, settings.seed, self.action_type, item_features, self.slate_kernel
+            X,
+            given,
+            settings.seed,
+            self.action_type,
+            item_features,
+            self.slate_kernel,
+            compact=settings.is_learned,
         )
         # Steps 2 to 4: the features, the outcome model and the propensities.
         model = best_model(logs, settings)

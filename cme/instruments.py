@@ -19,7 +19,7 @@ from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation.compliers import Encouragement
 from cme.estimation.deconfounded import Answers, DeconfoundedEffect, check_roles, log_checks
-from cme.features.terms import Part
+from cme.features.two_stage import Part
 from cme.kernels import Kernel
 from cme.nuisance.settings import Settings
 from cme.nuisance.two_stage import TwoStageModel

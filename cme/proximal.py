@@ -21,7 +21,7 @@ from cme.estimation.deconfounded import (
     check_roles,
     log_checks,
 )
-from cme.features.terms import Part
+from cme.features.two_stage import Part
 from cme.kernels import Kernel
 from cme.nuisance.settings import Settings
 from cme.nuisance.two_stage import TwoStageModel

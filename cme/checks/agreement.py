@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.stats import chi2
 
-from cme.features.terms import Part
+from cme.features.two_stage import Part
 from cme.nuisance.stages import others, widened
 from cme.nuisance.two_stage import TwoStageModel
 from cme.results.instruments import Agreement

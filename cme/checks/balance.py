@@ -21,7 +21,8 @@ def balance_table(model: OutcomeModel, weighting: Weighting) -> pd.DataFrame:
     spread = np.maximum(np.append(model.spreads, np.ones(width)), LEAST_SPREAD)
     gaps = (weighting.columns - target) / spread
     frame = pd.DataFrame(gaps.T, [*(labels or [""]), *actions], ["before", "after"])
-    return frame.iloc[0 if labels else 1 :]
+    keys = [labels[j] for j in model.log.encoder.keys.values()]
+    return frame.iloc[0 if labels else 1 :].drop(index=keys)
 
 
 def imbalance(table: pd.DataFrame) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import eigh
 
-from cme.features.terms import Part
+from cme.features.two_stage import Part
 from cme.inference.scores import Scores
 from cme.nuisance.two_stage import Partialled, TwoStageModel
 

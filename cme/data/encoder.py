@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label, suggest
 from cme.data.kinds import (
+    INDICATED_LEVELS,
     CategoryColumn,
+    LargeCategoryColumn,
+    LongCodeColumn,
     NumberColumn,
     PlainNumbers,
     as_floats,
     column_kind,
+    level_counts,
 )
 from cme.data.suspects import odd_numbers
 from cme.errors import Argument, InputError, Message
 from cme.linalg.backend import HOST, Array, Backend, like, namespace
+from cme.linalg.blocks import Columns, Source
 
 MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
+COUNTED_ROWS = 1_000_000  # whose levels are counted at once
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,20 @@ def _check_width(width: int) -> None:
         )
 
 
+def _block_counts(name: Label, first_row: int, frame: pd.DataFrame, _: Columns) -> list[pd.Series]:
+    return [level_counts(frame[name])]
+
+
+def _category(column: pd.Series, whole: Source | None) -> CategoryColumn:
+    counts = level_counts(column)
+    if whole is None or len(counts) <= INDICATED_LEVELS:
+        return CategoryColumn.fit(column, counts)
+    if whole.n_rows > len(column):
+        parts = whole.run(partial(_block_counts, column.name), {}, COUNTED_ROWS, None)
+        counts = pd.concat(parts).groupby(level=0).sum()
+    return LargeCategoryColumn.fit(column, counts)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """Each column's type and scale. Constant columns drop out, and `withheld` ones read as 0.
@@ -58,17 +79,22 @@ class Encoder:
     withheld: tuple[Label, ...] = ()
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame) -> Encoder:
+    def fit(cls, frame: pd.DataFrame, whole: Source | None = None) -> Encoder:
+        """From a sample of a table's rows. If the `whole` table is given, a category of many levels
+        is counted there and becomes a `LargeCategoryColumn`. Otherwise each level is a column."""
         _check_width(frame.shape[1])
         columns: list[NumberColumn | CategoryColumn] = []
         suspects: list[Message] = []
         for name, column in frame.items():
             kind = column_kind(column)
-            columns.append(
-                CategoryColumn.fit(column) if kind == "category" else NumberColumn.fit(column, kind)
-            )
+            if kind == "category":
+                columns.append(_category(column, whole))
+                continue
+            number = NumberColumn.fit(column, kind)
             if kind == "number":
-                suspects += odd_numbers(name, as_floats(column, kind))
+                suspects += odd_numbers(name, values := as_floats(column, kind))
+                number = number if whole is None else LongCodeColumn.in_place_of(number, values)
+            columns.append(number)
         encoder = cls(columns, tuple(suspects))
         _check_width(len(encoder.labels))
         return encoder
@@ -125,6 +151,18 @@ class Encoder:
     def _starts(self) -> list[int]:
         """Where each column's features begin, and then their number."""
         return np.cumsum([0, *(len(column.labels) for column in self.columns)]).tolist()
+
+    @property
+    def places(self) -> list[range]:
+        """Where each column's features lie."""
+        return [range(start, end) for start, end in pairwise(self._starts)]
+
+    @cached_property
+    def keys(self) -> dict[Label, int]:
+        """For each large category and long code, the feature that only tells its levels apart."""
+        ends = {LargeCategoryColumn: 0, LongCodeColumn: -1}
+        pairs = zip(self.columns, self.places, strict=True)
+        return {c.name: own[ends[type(c)]] for c, own in pairs if type(c) in ends}
 
     @cached_property
     def _plain(self) -> PlainNumbers:

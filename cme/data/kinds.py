@@ -14,7 +14,9 @@ from cme.errors import Advice, Argument, InputError, Row
 from cme.kernels import HEAVY_TAILS
 from cme.linalg.backend import Array, Backend
 
-MAX_LEVELS = 1_000  # each level is a column
+MAX_LEVELS = 1_000  # where each level is a column
+INDICATED_LEVELS, COMMONEST_LEVELS = 32, 12  # see `LargeCategoryColumn`
+CODE_PRIME, REPEATING = 4_194_301, 0.95  # what float32 tells apart; different values, of the rows
 FEW_LEVELS = 20  # so few are never an id, however short the log
 NUMERALS, NUMERAL_SHARE = 10, 0.75  # text with more numerals than both of these is a number column
 PROBE_ROWS = 100  # enough to tell a column of lists from one of labels
@@ -125,6 +127,32 @@ class NumberColumn:
 
 
 @dataclass(frozen=True)
+class LongCodeColumn(NumberColumn):
+    """Whole numbers that repeat, and are so long that float32 would run neighbours together, as it
+    would census tracts. A last feature tells them apart: the number modulo a prime, over ±√3."""
+
+    @classmethod
+    def in_place_of(cls, number: NumberColumn, values: np.ndarray) -> NumberColumn:
+        """`number` itself, unless its `values` are such."""
+        seen = values[~np.isnan(values)]
+        if not number.scales or np.ptp(seen) < CODE_PRIME or np.any(seen % 1):
+            return number
+        distinct = np.unique(seen)
+        kept = np.unique(((distinct - number.centres[0]) / number.scales[0]).astype(np.float32))
+        is_code = len(kept) < len(distinct) < REPEATING * len(seen)
+        return cls(**vars(number)) if is_code else number
+
+    @property
+    def labels(self) -> list[str]:
+        return [*super().labels, f"{self.name} (as a code)"]
+
+    def fill(self, column: pd.Series, out: np.ndarray) -> None:
+        super().fill(column, out[:, :-1])
+        remainders = np.nan_to_num(as_floats(column, self.kind)) % CODE_PRIME
+        out[:, -1] = 12**0.5 * (remainders / CODE_PRIME - 0.5)
+
+
+@dataclass(frozen=True)
 class PlainNumbers:
     """The columns that are only shifted and scaled, encoded together: one by one, pandas' overhead
     outweighs the arithmetic. `features` are their places in the result."""
@@ -166,7 +194,14 @@ class PlainNumbers:
 
 def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     codes, levels = pd.factorize(column)
-    return codes, np.array([*map(label_text, levels), "(missing)"], dtype=object)
+    return codes, np.array([*map(label_text, levels.tolist()), "(missing)"], dtype=object)
+
+
+def level_counts(column: pd.Series) -> pd.Series:
+    """The rows of each level that occurs, by its text. A gap is a level."""
+    codes, texts = _level_texts(column)
+    counts = pd.Series(np.bincount(codes % len(texts), minlength=len(texts)), pd.Index(texts))
+    return counts[counts > 0].groupby(level=0).sum()
 
 
 @dataclass(frozen=True)
@@ -178,27 +213,18 @@ class CategoryColumn:
     shares: np.ndarray
 
     @classmethod
-    def fit(cls, column: pd.Series) -> CategoryColumn:
-        codes, texts = _level_texts(column)
-        counts = pd.Series(texts[codes]).value_counts().sort_index()
-        if not isinstance(column.dtype, pd.CategoricalDtype):
-            _refuse_numbers_as_text(column.name, counts.drop("(missing)", errors="ignore"))
-        if len(counts) > max(FEW_LEVELS, len(column) / 2):
-            raise InputError(
-                _named(column.name),
-                f" has {len(counts):,} different values in {len(column):,} rows, like an id. Leave "
-                "it out, and pass it as ",
-                *(Argument("groups"), " if it names a user; if it holds dates, "),
-                *(Advice.PARSE_DATES, "."),
-            )
+    def fit(cls, column: pd.Series, counts: pd.Series) -> CategoryColumn:
+        """`counts` are the column's `level_counts`."""
+        _check_labels(column, counts)
         if len(counts) > MAX_LEVELS:
             raise InputError(
                 _named(column.name),
-                f" has over {MAX_LEVELS:,} levels. Merge the rare ones or, if it is an id, leave "
-                "it out and pass it as ",
+                f" has over {MAX_LEVELS:,} levels, which only average effects and policy values "
+                "take, with the default models. Merge the rare ones or, if it is an id, leave it "
+                "out and pass it as ",
                 *(Argument("groups"), "."),
             )
-        return cls(column.name, counts.index, counts.to_numpy() / len(column))
+        return cls(column.name, counts.index, counts.to_numpy() / counts.sum())
 
     @property
     def _skipped(self) -> int:
@@ -229,6 +255,49 @@ class CategoryColumn:
 
     def novel(self, column: pd.Series) -> np.ndarray:
         return self.codes(column) < 0
+
+
+@dataclass(frozen=True)
+class LargeCategoryColumn(CategoryColumn):
+    """A category of over `INDICATED_LEVELS` levels, which are sorted from the commonest down.
+
+    Its first feature is the level's rank, spread evenly over ±√3, by which the learned kernel finds
+    the level's effects. Only the `COMMONEST_LEVELS` have a column of their own.
+    """
+
+    @classmethod
+    def fit(cls, column: pd.Series, counts: pd.Series) -> CategoryColumn:
+        _check_labels(column, counts)
+        counts = counts.sort_values(ascending=False, kind="stable")
+        return cls(column.name, counts.index, counts.to_numpy() / counts.sum())
+
+    def inverse(self) -> tuple[np.ndarray, float]:
+        return np.array([len(self.levels) / 12**0.5]), len(self.levels) / 2
+
+    @property
+    def labels(self) -> list[str]:
+        own = [f"{self.name} = {level}" for level in self.levels[:COMMONEST_LEVELS]]
+        return [f"{self.name} (rank by size)", *own]
+
+    def fill(self, column: pd.Series, out: np.ndarray) -> None:
+        """A level never seen is ranked after the last."""
+        codes, ((step,), middle) = self.codes(column) % (len(self.levels) + 1), self.inverse()
+        out[:, 0] = (codes - middle) / step
+        for j, share in enumerate(self.shares[:COMMONEST_LEVELS]):
+            out[:, 1 + j] = self._scale * ((codes == j) - share)
+
+
+def _check_labels(column: pd.Series, counts: pd.Series) -> None:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        _refuse_numbers_as_text(column.name, counts.drop("(missing)", errors="ignore"))
+    if len(counts) > max(FEW_LEVELS, counts.sum() / 2):
+        raise InputError(
+            _named(column.name),
+            f" has {len(counts):,} different values in {counts.sum():,} rows, like an id. Leave "
+            "it out, and pass it as ",
+            *(Argument("groups"), " if it names a user; if it holds dates, "),
+            *(Advice.PARSE_DATES, "."),
+        )
 
 
 def _refuse_numbers_as_text(name: Label, counts: pd.Series) -> None:

@@ -22,7 +22,9 @@ from cme.errors import Argument, InputError
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 MIN_ROWS, MIN_GROUPS = 10, 3  # with fewer, the folds cannot be filled and no spread measured
-SAMPLE_ROWS = 50_000  # scales, boosting and the overlap checks gain little from more
+SAMPLE_ROWS = 50_000  # scales and the overlap checks gain little from more
+SAMPLE_GROWTH = 50  # a longer log's sample has this many times √n rows, for the kernel's search
+SAMPLE_LIMITS = 250_000, 10_000_000  # at which that growth stops: rows, and rows × columns
 SIGNATURE_DIGITS = 7  # rows that agree to these digits are alike, whatever the columns' units
 
 
@@ -38,8 +40,8 @@ class Population:
     """Rows over which outcomes are averaged. Only `table` is wide; the rest are in memory.
 
     `weights` have a mean of 1. `uniforms` gives each row a random number in (0, 1), from which its
-    fold and its draws follow. `sample` lists up to `SAMPLE_ROWS` rows in random order, and
-    `sample_frame` holds their contexts.
+    fold and its draws follow. `sample` lists the rows in random order, or a part of a long table's,
+    and `sample_frame` holds their contexts.
     """
 
     table: Contexts
@@ -93,9 +95,16 @@ class Log(Population):
 
     @classmethod
     def check(
-        cls, table: Contexts, action: np.ndarray, given: Given, seed: int, density: bool = False
+        cls,
+        table: Contexts,
+        action: np.ndarray,
+        given: Given,
+        seed: int,
+        density: bool = False,
+        compact: bool = False,
     ) -> Log:
-        """`action` is already encoded, and `given` gathered. `density` is true for doses."""
+        """`action` is already encoded, and `given` gathered. `density` is true for doses.
+        With `compact`, a large category takes a few columns, and not one for each level."""
         n, rng = table.n_rows, np.random.default_rng(seed)
         y, names, weights, propensity, groups, source = given.numbers(n, density)
         seen = ~np.isnan(y)
@@ -111,9 +120,10 @@ class Log(Population):
             y, filled = np.where(counted, y, np.nan), np.where(counted, y, centre)
         else:
             filled = y
-        sample = np.arange(n) if n <= SAMPLE_ROWS else rng.choice(n, SAMPLE_ROWS, replace=False)
+        size = _sample_rows(n, n_columns=table.n_columns)
+        sample = np.arange(n) if n <= size else rng.choice(n, size, replace=False)
         frame = table.take(sample)
-        encoder = Encoder.fit(frame)
+        encoder = Encoder.fit(frame, table.source if compact else None)
         x = encoder(frame)
         faults, doubts = _suspects(x, action[sample], y[sample], encoder)
         faults += [] if groups is not None else repeated_rows(x, action[sample], y[sample], n)
@@ -175,6 +185,12 @@ class Log(Population):
             propensity=None if self.propensity is None else self.propensity[rows],
             sources=None,
         )
+
+
+def _sample_rows(n_rows: int, *, n_columns: int) -> int:
+    most_rows, most_numbers = SAMPLE_LIMITS
+    grown = min(int(SAMPLE_GROWTH * n_rows**0.5), most_rows, most_numbers // max(n_columns, 1))
+    return max(SAMPLE_ROWS, grown)
 
 
 def _suspects(

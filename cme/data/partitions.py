@@ -99,6 +99,10 @@ class DaskTable:
     def n_rows(self) -> int:
         return self.source.n_rows
 
+    @property
+    def n_columns(self) -> int:
+        return int(self.glimpse.shape[1])
+
     def check_aligned(self, **inputs: ColumnLike) -> None:
         """Also refuse this table's index in another order. Other labels prove nothing, since the
         partitions of a folder each count from zero; but unless they count too, they are suspect."""

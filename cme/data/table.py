@@ -64,6 +64,10 @@ class MemoryTable:
     def n_rows(self) -> int:
         return self.source.n_rows
 
+    @property
+    def n_columns(self) -> int:
+        return int(self.source.data.shape[1])
+
     def check_aligned(self, **inputs: ColumnLike) -> None:
         """Refuse in-memory columns that do not go with these rows."""
         indexed = isinstance(self.raw, pd.DataFrame | pd.Series)

@@ -12,7 +12,7 @@ from cme.episodes.diagnose import MIN_EFFECTIVE_ROWS, diagnose
 from cme.episodes.distribution import return_distribution
 from cme.episodes.model import EpisodeModel
 from cme.episodes.scoring import Plan, Totals, score
-from cme.inference.scores import Correction, Scores
+from cme.inference.scores import CORRECTION_SHARE, Correction, Doubts, Scores
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, plain
 from cme.results.distribution import OutcomeDistribution
@@ -106,7 +106,9 @@ def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
 
 def corrected(scores: Scores, size: float) -> Scores:
     """Scores whose error allows for the bias left by a correction of this size."""
-    return replace(scores, correction=Correction(COMPOUNDING * float(size), np.zeros(1), 0.0))
+    most = scores.spread.variance**0.5 / CORRECTION_SHARE  # past it, the checks speak
+    doubts = Doubts(correction=float(np.clip(COMPOUNDING * size, -most, most)))
+    return replace(scores, correction=Correction(np.zeros(1), event=0.0, noise=0.0, doubts=doubts))
 
 
 def _by_step(plan: Plan, value: float) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.checks.misfit import missed_pattern
 from cme.checks.tails import heavy_tail
 from cme.data.columns import Label, suggest
 from cme.errors import InputError
@@ -23,13 +24,13 @@ LEAST_IMBALANCE = 0.01  # so that in a balanced log, the column that moves the o
 
 
 def estimate(policy: Counterfactual, name: str) -> Estimate:
-    return _tail_checked(_estimate(policy, name), policy)
+    return _scores_checked(_estimate(policy, name), policy)
 
 
 def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> Estimate:
     """A heavy tail that the context explains cancels, so the difference is judged by itself."""
     found = replace(_estimate(policy, name) - _estimate(baseline, name), name=name)
-    return _tail_checked(found, policy, baseline)
+    return _scores_checked(found, policy, baseline)
 
 
 def _estimate(part: Counterfactual, name: str) -> Estimate:
@@ -39,10 +40,10 @@ def _estimate(part: Counterfactual, name: str) -> Estimate:
     )
 
 
-def _tail_checked(found: Estimate, *parts: Counterfactual) -> Estimate:
+def _scores_checked(found: Estimate, *parts: Counterfactual) -> Estimate:
     assert found.by_row is not None
     rows = (parts[0].weights != 0) | (parts[-1].weights != 0)
-    findings = heavy_tail(parts[0].model.y, found.by_row, rows)
+    findings = heavy_tail(parts[0].model.y, found.by_row, rows) + missed_pattern(found.by_row)
     return replace(found, diagnostics=found.diagnostics.warned(*findings, reliable=False))
 
 

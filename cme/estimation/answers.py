@@ -16,7 +16,7 @@ from cme.data.columns import label_text
 from cme.data.given import Sources
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
-from cme.linalg.blocks import by_row
+from cme.linalg.blocks import by_row, one_blas_thread
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.results.display import shown
@@ -29,6 +29,7 @@ HELD_PENALTY = 1_000.0  # in rows: it leaves given propensities all but as they 
 SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be compared
 
 
+@one_blas_thread()
 def answer(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfactual]:
     """Answers questions on one population."""
     sources = model.log.sources

@@ -8,17 +8,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.actions import Continuous
-from cme.checks import balance, items, missing, overlap, size
+from cme.checks import balance, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
+from cme.features.learned import LearnedFeatures
 from cme.inference.kink import kink_bias
-from cme.inference.scores import SLATE_LIMIT, Correction, Scores, effective_size
+from cme.inference.scores import Correction, Doubts, Scores, effective_size
 from cme.linalg.design import bound
+from cme.nuisance.kernel import searched_rows
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
 from cme.results.diagnostics import NOT_CHECKED, Diagnostics
 
 ROW_BYTES, SUM_BYTES = 80, 24  # that a question holds at its peak: a logged row, an entry of ΦᵀΦ
+CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 2.5, 24, 0.6  # see `_faintness`
+SLATE_SHARE = 0.05
+"""Of the move from the plain average. The log seldom shows the target's own slates, and in
+simulated worlds 2% to 6% of the move is missed, however many rows there are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,19 +115,52 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
     usable, shift = (question.rows > 0) & model.seen, float(np.mean(weighted))
     varies = np.where(usable, model.y, -np.inf).max() > np.where(usable, model.y, np.inf).min()
     residuals = (model.residuals - shift) * usable if varies else model.residuals
-    correction = replace(Correction.of(weights, residuals, model.log.groups), size=shift)
-    if of_slates := model.space.kind == "slate":
-        correction = replace(correction, limit=SLATE_LIMIT)
-    if of_slates or not question.given:  # else the logger's propensities miss nothing of the move
-        matching = weighting.share * question.rows * model.seen
-        if total := float(matching.sum()):
-            plain = float(matching @ model.y) / total
-            correction = replace(correction, adjustment=float(scores.mean) - plain)
-    if (dose := _fixed_dose(model, question)) is not None:
-        offset, counts = model.log.action[:, 0] - dose, question.rows * model.seen
-        kink = kink_bias(offset, model.y - predicted, weights, counts)
-        correction = replace(correction, kink=kink)
+    correction = replace(
+        Correction.of(weights, residuals, model.log.groups),
+        faintness=_faintness(model),
+        doubts=_doubts(model, question, weighting, value=float(scores.mean), correction=shift),
+    )
     return replace(scores, correction=correction)
+
+
+def _faintness(model: OutcomeModel) -> float:
+    """The bias, in standard errors, that terms too faint for the search can add.
+
+    A missed term whose χ² on the search's m rows is c biases the estimate by at most c √n / 2m
+    standard errors. The search misses those under about 25. In random worlds they add up to a few
+    such, with fewer where there are few columns, and more where the rest took many features.
+    """
+    features, log = model.predictor.features, model.log
+    found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
+    chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * found
+    return chi2 * log.n_rows**0.5 / (2 * searched_rows(log))
+
+
+def _doubts(
+    model: OutcomeModel,
+    question: Question,
+    weighting: Weighting,
+    *,
+    value: float,
+    correction: float,
+) -> Doubts:
+    weights, under, counts = weighting.weights, weighting.under, question.rows * model.seen
+    doubts = Doubts(correction=correction, leftover=model.scale * weighting.leftover)
+    if model.predictor.regressor and model.settings.outcome_model == "auto":
+        left = model.y - model.centre - model.scale * model.predictions
+        by_kernel = model.centre + model.scale * under.summaries[1] + np.mean(weights * left)
+        doubts = replace(doubts, boosting=value - float(np.clip(by_kernel, *model.bounds)))
+    if total := float((matching := weighting.share * counts).sum()):
+        move = value - float(matching @ model.y) / total
+        if model.space.kind == "slate":
+            doubts = replace(doubts, extrapolation=SLATE_SHARE * move)
+        elif not question.given:  # the logger's own propensities miss nothing of the move
+            doubts = replace(doubts, adjustment=move)
+    if (dose := _fixed_dose(model, question)) is not None:
+        change = model.y - model.centre - model.scale * under.direct.joined()
+        kink = kink_bias(model.log.action[:, 0] - dose, change, weights, counts)
+        doubts = replace(doubts, kink=kink)
+    return doubts
 
 
 def _fixed_dose(model: OutcomeModel, question: Question) -> float | None:
@@ -138,6 +177,7 @@ def _diagnose(model: OutcomeModel, question: Question, weighting: Weighting) -> 
     log, weights, rows = model.log, weighting.weights, effective_size(weighting.weights)
     table = balance.balance_table(model, weighting)
     gaps = overlap.gaps(model, question, weighting) + missing.unrecorded(model, question, weighting)
+    gaps += levels.gaps(model, question)
     clustering = model.support.clustering
     problems = [
         *(finding for gap in gaps for finding in gap.findings()),

@@ -26,6 +26,7 @@ from cme.data.log import Log
 from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, TableLike
 from cme.errors import InputError
+from cme.linalg.blocks import one_blas_thread
 
 HEAD_ROWS = 500  # of a Dask column: enough to tell doses and slates from labels
 
@@ -46,6 +47,7 @@ class Encoded(NamedTuple):
     space: ActionSpace
 
 
+@one_blas_thread()
 def check_log(
     X: TableLike,
     given: Given,
@@ -53,12 +55,16 @@ def check_log(
     action_type: str,
     item_features: TableLike = None,
     slate_kernel: str = "auto",
+    compact: bool = False,
 ) -> list[Encoded]:
-    """The checked log, once for each way of encoding its actions that is worth a try."""
+    """The checked log, once for each way of encoding its actions that is worth a try. `compact` is
+    as in `Log.check`."""
     table, given = given.with_table(X)
     options = _Options(action_type, item_features, slate_kernel)
     given, ways = _on_workers(table, given, options) or _in_memory(given.gathered(table), options)
-    log = Log.check(table, ways[0][1], given, seed, density=isinstance(ways[0][0], Continuous))
+    space, codes = ways[0]
+    is_dose = isinstance(space, Continuous)
+    log = Log.check(table, codes, given, seed, density=is_dose, compact=compact)
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
 
 

@@ -25,6 +25,8 @@ WELL_CONDITIONED = 3e-3  # a least eigenvalue at which float32 sums can be white
 LINEAR_SHARE, CURVE_SHARE = 2 / 3, 1 / 2  # of the room for features, and of what is then left
 MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
 ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
+FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the logger a lot
+ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
 SCALE_ROWS, AXIS_ROWS = 5_000, 2_000  # enough to fix a spread; and a centre or principal axes
 
 
@@ -39,6 +41,17 @@ class Geometry:
     @classmethod
     def plain(cls, relevance: np.ndarray) -> Geometry:
         return cls(relevance, np.empty((len(relevance), 0)))
+
+    @classmethod
+    def of(
+        cls, sizes: np.ndarray, z: np.ndarray, n_context: int, directions: np.ndarray
+    ) -> Geometry:
+        """From the `sizes` of the columns' effects on the outcome. `z` holds some rows."""
+        own, d = sizes[np.ptp(z, axis=0) > 0], n_context
+        relevance = FLOOR + (1 - FLOOR) * sizes / (own.mean() if own.any() else np.inf)
+        if len(sizes) > d:  # the action is what the question is about
+            relevance[d:] *= max(1.0, ACTION_SHARE * relevance[:d].sum() / relevance[d:].sum())
+        return cls(relevance, directions)
 
 
 def bumps(indices: Array) -> Array:

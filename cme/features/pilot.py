@@ -13,8 +13,6 @@ RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predic
 PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at
 OWN_ROWS, OWN_PENALTY = 30, 3  # a cell with so many rows gets a fit of its own, held harder
 SPREAD_WEIGHT = 0.5  # the outcome's spread counts for less than its mean
-FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the logger a lot
-ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
 AXES, PROBE_ROWS = 4, 500  # so many columns get a curve, if these rows show enough values
 MAX_CELLS = 12  # with more discrete actions, none gets directions of its own
 ROWS_A_COLUMN, MAX_COLUMNS = 30, 24  # few columns for the rows, so that no direction learns noise
@@ -39,11 +37,7 @@ def find_geometry(
     z, d = np.hstack([x, v]), x.shape[1]
     with one_blas_thread():
         squares, slopes = _slopes(x, v, cells, y, rng)
-    varies = np.ptp(z, axis=0) > 0
-    mean = squares[varies].mean() if squares[varies].any() else np.inf
-    relevance = FLOOR + (1 - FLOOR) * squares / mean
-    if v.shape[1]:  # the action is what the question is about
-        relevance[d:] *= max(1.0, ACTION_SHARE * relevance[:d].sum() / relevance[d:].sum())
+    relevance = Geometry.of(squares, z, d, np.empty(0)).relevance
 
     ranked = [j for j in np.argsort(-relevance) if len(np.unique(z[:PROBE_ROWS, j])) > len(KNOTS)]
     axes = np.eye(z.shape[1])[:, ranked[:AXES]] / z[:, ranked[:AXES]].std(axis=0)

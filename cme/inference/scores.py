@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
 
-BIAS_SHARE = 0.15
+CORRECTION_SHARE = 0.15
 """The weights are estimates too, so the correction that they make to the outcome model is taken to
-be uncertain by this share of itself, up to the size of the sampling error."""
-ADJUSTMENT_SHARE, ADJUSTMENT_LIMIT = 0.05, 0.5
-"""The correction is near 0 where the model and the weights err alike. So this share of the whole
-move from the plain average is in doubt too, up to that share of the sampling error: in simulated
-worlds that need a long move, 2% to 6% of it is missed."""
-SLATE_LIMIT = 2.0
-"""That limit for slates. The log seldom shows the target's own, so the move rests on how their
-items are pooled, and more rows barely shrink what is missed."""
+be uncertain by this share of itself."""
+ADJUSTMENT_SHARE = 0.3
+"""The most of the whole move from the plain average that faint confounders are taken to add."""
 FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
 ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
 
@@ -36,41 +32,94 @@ def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights or 1.0))
 
 
+@dataclass(frozen=True)
+class Doubts:
+    """Signs of the bias that is left in an estimate. Each is in its units, and has a sign, so that
+    what two estimates share cancels in their difference.
+
+    Attributes:
+        correction: The mean of weight × residual.
+        leftover: The bias from the pattern that held-out residuals still show.
+        boosting: How far the estimate moved when boosting was added to the kernel. It is taken to
+            have found half of what the kernel missed.
+        adjustment: The estimate less the plain average of the matching rows.
+        extrapolation: The part of that move which rests on how a slate's items are pooled.
+        kink: The bias that a corner in a dose response would leave.
+    """
+
+    correction: float = 0.0
+    leftover: float = 0.0
+    boosting: float = 0.0
+    adjustment: float = 0.0
+    extrapolation: float = 0.0
+    kink: float = 0.0
+
+    def __mul__(self, factor: float) -> Doubts:
+        return Doubts(*(factor * each for each in astuple(self)))
+
+    def __add__(self, other: Doubts) -> Doubts:
+        return Doubts(*np.add(astuple(self), astuple(other)).tolist())
+
+    @property
+    def missed(self) -> float:
+        """The measured bias from patterns that the kernel has missed."""
+        return hypot(self.leftover, self.boosting)
+
+    def allowance(self, faint: float) -> float:
+        """Their root sum of squares. `faint` is the most that confounders too faint to be found can
+        add, and bounds the adjustment's part alone."""
+        unseen = min(ADJUSTMENT_SHARE * abs(self.adjustment), faint)
+        return hypot(
+            unseen, CORRECTION_SHARE * self.correction, self.missed, self.extrapolation, self.kink
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Correction:
     """The term weight × residual, as far as the allowances in an error need it.
 
-    `size` is its mean. `weights` are summed by group, and times `event` give what one more large
-    residual in each group would add to the estimate. `kink` is the bias that a corner in a dose
-    response would leave. `adjustment` is the estimate less the matching rows' plain average, and
-    `limit` caps the doubt about it.
+    `weights` are summed by group, and times `event` give what one more large residual in each group
+    would add to the estimate. `noise` is the term's own standard error. Confounders too faint for
+    the search to find can add a bias of `faintness` times that.
     """
 
-    size: float
     weights: np.ndarray
     event: float
-    kink: float = 0.0
-    adjustment: float = 0.0
-    limit: float = ADJUSTMENT_LIMIT
+    noise: float
+    faintness: float = 0.0
+    doubts: Doubts = Doubts()
 
     @classmethod
     def of(
         cls, weights: np.ndarray, residuals: np.ndarray, groups: np.ndarray | None
     ) -> Correction:
-        n, means = len(weights), residuals
+        n, means, products = len(weights), residuals, weights * residuals
         if groups is not None:
             means = by_group(residuals, groups) / np.maximum(np.bincount(groups), 1)
         large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))
-        return cls(float(weights @ residuals / n), by_group(weights, groups), float(large / n))
+        return cls(
+            weights=by_group(weights, groups),
+            event=float(large / n),
+            noise=float(np.linalg.norm(products) / n),
+            doubts=Doubts(correction=float(products.sum() / n)),
+        )
 
     def __mul__(self, factor: float) -> Correction:
-        rest = self.event * factor, self.kink * factor, self.adjustment * factor, self.limit
-        return Correction(self.size * factor, self.weights, *rest)
+        return replace(
+            self,
+            event=self.event * factor,
+            noise=self.noise * abs(factor),
+            doubts=self.doubts * factor,
+        )
 
     def __add__(self, other: Correction) -> Correction:
-        weights = self.event * self.weights + other.event * other.weights
-        rest = self.kink + other.kink, self.adjustment + other.adjustment
-        return Correction(self.size + other.size, weights, 1.0, *rest, max(self.limit, other.limit))
+        return Correction(
+            weights=self.event * self.weights + other.event * other.weights,
+            event=1.0,
+            noise=hypot(self.noise, other.noise),
+            faintness=max(self.faintness, other.faintness),
+            doubts=self.doubts + other.doubts,
+        )
 
     @cached_property
     def one_more_event(self) -> float:
@@ -163,10 +212,8 @@ class Scores:
         """For the bias that is left when both the model and the weights are imperfect."""
         if not self.correction:
             return 0.0
-        error, limit = self.spread.variance**0.5, self.correction.limit
-        moved = min(ADJUSTMENT_SHARE * abs(self.correction.adjustment), limit * error)
-        left = min(np.hypot(BIAS_SHARE * self.correction.size, moved), max(1, limit) * error)
-        return float(np.hypot(left, self.correction.kink))
+        noise = min(self.correction.noise, self.spread.variance**0.5)  # a difference's may cancel
+        return self.correction.doubts.allowance(faint=self.correction.faintness * noise)
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -14,9 +14,9 @@ from cme.actions import ActionSpace, Discrete
 from cme.actions.targets import Target
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.table import TableLike
+from cme.features.link import Link
 from cme.linalg.design import Design, PerRow, together
 from cme.linalg.products import Block, Split
-from cme.nuisance.link import Link
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import PENALTY
 from cme.nuisance.weights import cell_ridge

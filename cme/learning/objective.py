@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cme.features.adaptive import Features, Geometry
+from cme.features.adaptive import Geometry
+from cme.features.learned import LearnedFeatures
 from cme.learning.gradient import residual_fit
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.support import Support
@@ -73,7 +74,7 @@ class Objective:
 def geometry_of(model: OutcomeModel) -> Geometry:
     """Which columns, of the context and then of the action, the model found to matter."""
     features = model.predictor.features
-    if isinstance(features, Features):
-        return Geometry(features.relevance, features.directions)
+    if isinstance(features, LearnedFeatures):
+        return features.geometry
     width = model.sample_x.shape[1] + model.space.vectors(model.log.action[:1]).shape[1]
     return Geometry.plain(np.ones(width))

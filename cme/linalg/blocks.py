@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from typing import Any, Protocol, TypeVar
@@ -15,7 +16,7 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from cme.errors import Argument, InputError
-from cme.linalg.backend import Array, Backend
+from cme.linalg.backend import HOST, Array, Backend
 
 Item = TypeVar("Item")
 Total = TypeVar("Total")
@@ -82,28 +83,67 @@ def one_openmp_thread(unless: bool = False) -> AbstractContextManager[object]:
     return _pools("openmp").limit(limits=None if unless else 1)
 
 
-def one_blas_thread() -> AbstractContextManager[object]:
-    """Small solves run faster on one thread than shared out."""
-    return _pools("blas").limit(limits=1)
+class _BlasHold:
+    """BLAS's limit is the whole process's, so its holders are counted: the first sets it, and the
+    last lifts it. `threads` is how many BLAS had."""
+
+    lock, holders, threads = threading.Lock(), 0, 1
+    release: Callable[[], None]
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[int]:
+    """Holds BLAS to one thread, and gives the number that it had. It is also a decorator.
+
+    BLAS's threads wait for each other by spinning. That gains little in a small solve, and where
+    another job takes one of their cores it can cost a hundredfold. Python's threads sleep as they
+    wait, so the cores are put to work by `map_blocks`.
+    """
+    with _BlasHold.lock:
+        if not _BlasHold.holders:
+            pools = _pools("blas")
+            _BlasHold.threads = max((each.num_threads for each in pools.lib_controllers), default=1)
+            _BlasHold.release = pools.limit(limits=1).restore_original_limits
+        _BlasHold.holders += 1
+    try:
+        yield _BlasHold.threads
+    finally:
+        with _BlasHold.lock:
+            _BlasHold.holders -= 1
+            if not _BlasHold.holders:
+                _BlasHold.release()
 
 
 def map_blocks(
-    function: Callable[[Item], Total], items: Sequence[Item], backend: Backend
+    function: Callable[[Item], Total], items: Sequence[Item], backend: Backend = HOST
 ) -> Iterator[Total]:
     """Results in order. On the host, BLAS's threads are lent to the blocks, one each, so that
     the single-threaded steps between the products (exp, gathers) use every core too."""
-    threads = max((library.num_threads for library in _pools("blas").lib_controllers), default=1)
-    workers = min(threads, len(items), MOST_THREADS) if backend.is_host else 1
-    if workers < 2:
+    if len(items) < 2 or not backend.is_host:
         yield from map(function, items)
         return
-    with _pools("blas").limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
-        running = [pool.submit(function, item) for item in items[:workers]]
-        for item in items[workers:]:
-            running.append(pool.submit(function, item))
-            yield running.pop(0).result()
-        for future in running:
-            yield future.result()
+    with one_blas_thread() as threads:
+        if (workers := min(threads, len(items), MOST_THREADS)) < 2:
+            yield from map(function, items)
+            return
+        with ThreadPoolExecutor(workers) as pool:
+            running = [pool.submit(function, item) for item in items[:workers]]
+            for item in items[workers:]:
+                running.append(pool.submit(function, item))
+                yield running.pop(0).result()
+            for future in running:
+                yield future.result()
+
+
+def beside(main: Callable[[], Total], other: Callable[[], object]) -> Total:
+    """The result of `main`, with `other` run on a second core meanwhile, if there is one."""
+    with one_blas_thread() as threads:
+        if threads < 2:
+            return main()
+        with ThreadPoolExecutor(1) as pool:
+            running, result = pool.submit(other), main()
+            running.result()
+            return result
 
 
 def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

@@ -49,7 +49,7 @@ def under_target(
     for layer, own in block.under(target):
         features[target.cells] += layer.cross(weighted[:, own]).T
         layers.append(_predicted(predictor, layer, target.cells, folds))
-    kernel = predictor.link(xp.concat(layers, axis=1))
+    kernel = predictor.linked(xp.concat(layers, axis=1), block, target.cells[None], folds)
     first = double(xp.vecdot(mass, kernel))
     squares = mass**2 if isinstance(target, Choices) else mass
     shared = [xp.ones_like(first), first, xp.sum(squares, axis=1), xp.vecdot(squares, kernel)]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, logit, ndtr
 from sklearn.tree import DecisionTreeClassifier
 
-from cme.nuisance.screening import telling_columns
+from cme.features.screening import telling_columns
 
 TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from cme.actions import ActionSpace, Discrete
-from cme.data.columns import Label
 from cme.data.log import Log, Population
-from cme.features.choice import choose_features
-from cme.linalg.blocks import InMemory
+from cme.features.learned import LearnedFeatures
+from cme.features.link import Link
+from cme.linalg.blocks import InMemory, beside
 from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Design, Query, together
-from cme.linalg.products import Block, Featurizer, Split
-from cme.nuisance.link import Link
+from cme.linalg.design import Design, PerRow, Query, together
+from cme.linalg.products import Block, Split
+from cme.nuisance.kernel import KernelProblem
+from cme.nuisance.leftover import Leftover
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.regression import Regression
-from cme.nuisance.regressor import Training, stack
+from cme.nuisance.regressor import WORTHWHILE, Training, stack
 from cme.nuisance.settings import Settings
-from cme.nuisance.support import Support
+from cme.nuisance.support import LogSupports, Support
 
 FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
-SINGLE_ROWS = 20_000  # past this, float32 features save time worth having
 CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the propensities' two numbers
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
@@ -50,6 +50,7 @@ class OutcomeModel:
 
     A fit predicts the log's sample alone: `sample_predictions` are the kernel's, and
     `sample_propensities` the `logger`'s. The other rows wait for the first question's pass.
+    `leftover` is the pattern that the sample's residuals still show.
     """
 
     log: Log
@@ -62,6 +63,7 @@ class OutcomeModel:
     folds: Split
     cells: Split
     sample_x: np.ndarray
+    supports: LogSupports
     regression: Regression
     sums: CrossFit
     penalties: np.ndarray
@@ -69,6 +71,7 @@ class OutcomeModel:
     sample_predictions: np.ndarray
     logger: PropensityModel | None
     sample_propensities: np.ndarray | None
+    leftover: Leftover = field(default_factory=Leftover)
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> OutcomeModel:
@@ -88,12 +91,11 @@ class OutcomeModel:
         folds = Split(fold, (int(fold.max()) + 1,))
         cells = Split(space.cells(log.action), (space.n_cells,))
 
-        # Features.
-        features = choose_features(
-            log, space, column, folds.shape[0], settings.kernel, settings.seed
-        )
-        dtype = "float32" if len(y) > SINGLE_ROWS and settings.kernel is None else "float64"
-        featurizer = Featurizer(features, log.encoder, settings.backend, dtype)
+        # The kernel. Its search keeps one core busy, so the overlap checks take another.
+        problem = KernelProblem(log, space, settings, column, y, weights, x, folds, cells)
+        supports = LogSupports(log, space, x, folds, settings.seed)
+        features, levels = beside(problem.solve, supports.prepare)
+        featurizer = problem.featurizer(features)
         vectors, scratch = space.vectors(log.action), max(space.n_cells, x.shape[1])
         sizes = settings.budget, scratch
         design = Design(log.table.source, featurizer, vectors, *sizes, classes=cells * folds)
@@ -101,31 +103,40 @@ class OutcomeModel:
         # Ridge regression, for each fold from the other folds' sums.
         by, is_plain = folds * cells, _is_plain(log, space)
         regression = Regression.of(log, design, by, weights)
-        gram, cross, squares = regression.sums(np.asarray, y[:, None], with_gram=True)
+        left = y if levels.held_out is None else y - levels.held_out
+        gram, cross, squares = regression.sums(np.asarray, left[:, None], with_gram=True)
         sums = CrossFit(gram, features.blocks)
         penalties = sums.tune(cross, squares.sum(), len(y))
         coefficients = sums.means(cross) if is_plain else sums.coefficients(cross, penalties)
-        some = InMemory(log.sample_frame), featurizer, vectors[sample]
-        sampled = Design(*some, *sizes, keep=False, classes=(cells * folds)[sample])
-        held_out = sampled.apply(coefficients, by[sample])
+
+        # The sample's predictions. A short log is its own sample, with its features at hand.
+        sampled, read, order = design, np.arange(len(sample)), sample
+        if len(sample) < log.n_rows:
+            source, read, order = InMemory(log.sample_frame), sample, read
+            classes = (cells * folds)[sample]
+            sampled = Design(source, featurizer, vectors[read], *sizes, keep=False, classes=classes)
+        held_out = sampled.apply(coefficients, by[read])
 
         # Propensities, from the same sums.
         logger = propensities = None
         if space.n_cells > 1 and not is_plain:
-            rows = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
-            block = Block(replace(featurizer, encode=None), x[: len(rows)], classes=folds[rows])
-            logger = PropensityModel.fit(sums, block, log.action[rows], folds[rows], weights[rows])
-            estimated = sampled.sum(logger.held_out, action=log.action[sample], folds=folds[sample])
+            few = sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // space.n_cells)]
+            block = Block(replace(featurizer, encode=None), x[: len(few)], classes=folds[few])
+            logger = PropensityModel.fit(sums, block, log.action[few], folds[few], weights[few])
+            estimated = sampled.sum(logger.held_out, action=log.action[read], folds=folds[read])
             together("Predicting a sample", held_out, estimated)
-            propensities = estimated.value.joined()
+            propensities = estimated.value.joined()[order]
 
         # The sigmoid.
-        kernel, usable = held_out.value.joined()[:, 0].astype(float), weights[sample] > 0
+        kernel, usable = held_out.value.joined()[order, 0].astype(float), weights[sample] > 0
+        kernel += 0 if levels.held_out is None else levels.held_out[sample]
         rows = sample[usable]
         link = Link() if is_plain else Link.fit(kernel[usable], y[rows], weights[rows])
-        predictor = Predictor(features, space, coefficients, link, None, np.array([1.0, 0.0]))
+        predictor = Predictor(
+            features, space, coefficients, levels.effects, link, None, np.array([1.0, 0.0])
+        )
         return cls(
-            log, space, settings, column, centre, scale, design, folds, cells, x,
+            log, space, settings, column, centre, scale, design, folds, cells, x, supports,
             regression, sums, penalties, predictor, link(kernel), logger, propensities,
         )  # fmt: skip
 
@@ -136,21 +147,37 @@ class OutcomeModel:
         rows = log.sample[usable := weights[log.sample] > 0]
         x, action, kernel = self.sample_x[usable], log.action[rows], self.sample_predictions[usable]
         y, weights, fold = self.y[rows], weights[rows], self.folds.codes[rows]
+        standard = (y - self.centre) / self.scale
+        leftover = self._leftover(x, rows, standard - kernel)
         training = Training(self.space, x, action, y, weights, fold, self.settings.seed)
-        if not (regressor := training.fit(choice, kernel, self.centre, self.scale)):
-            return self
+        is_missing_some = self.settings.kernel is not None or leftover.variance > WORTHWHILE
+        regressor = training.fit(
+            choice, kernel, self.centre, self.scale, is_missing_some=is_missing_some
+        )
+        if not regressor:
+            return replace(self, leftover=leftover)
         regressor = replace(regressor, share_cores=self.settings.backend.is_host)
-        if choice == "auto":
-            both = np.column_stack([kernel, regressor.predict(x, action, fold)])
-            blend = stack(both, (y - self.centre) / self.scale, weights)[0]
-        else:
-            blend = np.array([0.0, 1.0])
-            regressor.predict(x[:1], action[:1], fold[:1])  # one that cannot predict fails now
-        return replace(self, predictor=replace(self.predictor, regressor=regressor, blend=blend))
+        both = np.column_stack([kernel, regressor.predict(x, action, fold)])
+        blend = stack(both, standard, weights)[0] if choice == "auto" else np.array([0.0, 1.0])
+        predictor = replace(self.predictor, regressor=regressor, blend=blend)
+        leftover = self._leftover(x, rows, standard - both @ blend)
+        return replace(self, predictor=predictor, leftover=leftover)
+
+    def _leftover(self, x: np.ndarray, rows: np.ndarray, residuals: np.ndarray) -> Leftover:
+        """A group's rows share their noise, so one row stands for each."""
+        features, groups = self.predictor.features, self.log.groups
+        if not isinstance(features, LearnedFeatures):
+            return Leftover()
+        own = slice(None) if groups is None else np.unique(groups[rows], return_index=True)[1]
+        return Leftover.fit(features.terms, features.geometry.relevance, x[own], residuals[own])
 
     @cached_property
     def held_out(self) -> Query[HeldOut]:
         return self.design.sum(self.predictor.held_out, action=self.log.action, folds=self.folds)
+
+    @cached_property
+    def leftover_by_row(self) -> Query[PerRow]:
+        return self.design.sum(self.leftover)
 
     @property
     def predictions(self) -> np.ndarray:
@@ -203,26 +230,15 @@ class OutcomeModel:
             return None
         return self.design.sum(self.predictor.across_actions, folds=self.folds).value.joined()
 
-    @cached_property
+    @property
     def support(self) -> Support:
         """Where the log has each action."""
-        action = self.log.action[self.log.sample]
-        return self._support(self.space, self.sample_x, action, self.log.encoder.owners)
+        return self.supports.of_actions
 
     @cached_property
     def recording(self) -> Support:
-        """Where the log has an outcome. The action is among its columns."""
-        x = np.column_stack([self.sample_x, self.log.action[self.log.sample]])
-        seen, owners = self.seen[self.log.sample].astype(int), self.log.encoder.owners or [None]
-        space = Discrete(np.arange(2), np.bincount(seen, minlength=2), "y")
-        return self._support(space, x, seen, owners + ["the action"] * (x.shape[1] - len(owners)))
-
-    def _support(
-        self, space: ActionSpace, x: np.ndarray, action: np.ndarray, owners: list[Label]
-    ) -> Support:
-        sample, groups = self.log.sample, self.log.groups
-        fold, groups = self.folds.codes[sample], None if groups is None else groups[sample]
-        return Support.fit(space, x, action, fold, owners, self.settings.seed, groups)
+        """Where the log has an outcome."""
+        return self.supports.of_recording(self.column)
 
     def is_log(self, population: Population) -> bool:
         return population.table is self.log.table

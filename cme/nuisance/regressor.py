@@ -1,9 +1,10 @@
-"""The second outcome model: cross-fitted boosting or a surface, or the user's own regressor."""
+"""The second outcome model: cross-fitted boosting, or the user's own regressor."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import nnls
@@ -11,25 +12,21 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from cme.actions import ActionSpace, Discrete, Slate
+from cme.actions import ActionSpace, Slate
 from cme.errors import Argument, InputError
-from cme.linalg.blocks import groups_of, one_openmp_thread
+from cme.linalg.blocks import groups_of, map_blocks, one_openmp_thread
 from cme.linalg.design import logger
 from cme.nuisance.recurring import RecurringContexts
-from cme.nuisance.surface import Surface, fit_surfaces
 
 FOLDS = 5  # at most; each costs a fit
-WORTHWHILE = 0.01  # of the held-out error, which boosting must remove to be kept under "auto"
-LARGE_ROWS = 10_000  # past this, trees can be deeper, and threads pay
-LARGE_NUMBERS = 1_000_000  # rows × columns, past which threads pay on a short, wide log too
+WORTHWHILE = 0.01  # of the held-out error, which a model must remove to be kept under "auto"
+LARGE_ROWS = 10_000  # past this, trees can be deeper
 # Long strides and an early stop: the stack repairs the scale, and time matters.
 BOOSTING = {"learning_rate": 0.15, "max_iter": 150, "early_stopping": True, "tol": 3e-4}
 TREES = {
     False: {"max_leaf_nodes": 8, "min_samples_leaf": 8},
     True: {"max_leaf_nodes": 24, "min_samples_leaf": 20},
 }
-DEEPER = {"max_leaf_nodes": 24, "max_bins": 32}  # coarse bins make up the time that leaves cost
-SURFACE_ACTIONS = 12  # each has a grid of its own, which more would leave too few rows to fill
 MAX_CATEGORIES = 255  # scikit-learn's limit
 
 
@@ -39,7 +36,7 @@ class Regressor:
     of their own, which `centre` and `scale` take to the standard ones. On the host, several blocks
     of rows run at once and `share_cores`; on a GPU, one runs at a time."""
 
-    models: Sequence[BaseEstimator | Surface]
+    models: Sequence[BaseEstimator]
     columns: Callable[[np.ndarray], np.ndarray]
     centre: float = 0.0
     scale: float = 1.0
@@ -105,18 +102,25 @@ class Training:
         return model
 
     def fit(
-        self, choice: str | BaseEstimator, kernel: np.ndarray, centre: float, scale: float
+        self,
+        choice: str | BaseEstimator,
+        kernel: np.ndarray,
+        centre: float,
+        scale: float,
+        *,
+        is_missing_some: bool,
     ) -> Regressor | None:
-        """`kernel` holds the kernel fit's predictions, in the units of `centre` and `scale`."""
+        """`kernel` holds the kernel fit's predictions, in the units of `centre` and `scale`. Under
+        "auto", boosting is tried only if that fit `is_missing_some` of the outcome's pattern."""
         if choice == "kernel":
             return None
         logger.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
         if choice == "auto" and isinstance(self.space, Slate):
-            return self._of_slates((self.y - centre) / scale, kernel)
-        if choice == "auto" and isinstance(self.space, Discrete):
-            return self._of_labels((self.y - centre) / scale, kernel)
+            return self._of_slates((self.y - centre) / scale, kernel, is_missing_some)
+        if choice == "auto":
+            return self._boosted((self.y - centre) / scale, kernel) if is_missing_some else None
         if isinstance(choice, str):
-            return self._boosted((self.y - centre) / scale, kernel if choice == "auto" else None)
+            return self._boosted((self.y - centre) / scale)
         if is_classifier(choice) and np.any(self.y % 1):
             problem = " is a classifier, but the outcome is not a whole number. Use a regressor."
             raise InputError(Argument("outcome_model"), problem)
@@ -127,58 +131,53 @@ class Training:
             models.append(self._fitted(fresh, design, self.y, held))
         return Regressor(models, self.space.indicators, centre, scale)
 
-    def _of_labels(self, y: np.ndarray, rival: np.ndarray) -> Regressor | None:
-        """Boosting or, on a short log, a surface if that adds more to the `rival`."""
-        boosted, fold, count = self._boosted(y, rival), self.folds % FOLDS, self.space.n_cells
-        if len(y) > LARGE_ROWS or count > SURFACE_ACTIONS:
-            return boosted
-        if not (models := fit_surfaces(self.x, self.action, y, self.weights, fold, rival, count)):
-            return boosted
-
-        def error(second: Regressor | None) -> float:
-            other = second.predict(self.x, self.action, fold) if second else 0 * rival
-            return stack(np.column_stack([rival, other]), y, self.weights)[1]
-
-        surface = Regressor(models, np.asarray)
-        return surface if error(surface) < (1 - WORTHWHILE) * error(boosted) else boosted
-
-    def _of_slates(self, y: np.ndarray, rival: np.ndarray) -> Regressor | None:
-        """Boosting, mended by the recurring contexts' own fits if those add to the `rival`."""
+    def _of_slates(
+        self, y: np.ndarray, kernel: np.ndarray, is_missing_some: bool
+    ) -> Regressor | None:
+        """Boosting, mended by the recurring contexts' own fits if those add to the `kernel`."""
         x, v, fold = self.x, self.action, self.folds % FOLDS
         columns = x, v, y, self.weights, fold
         if recurring := RecurringContexts.fit(*columns):
-            mended = recurring.against(rival, *columns).mend(rival, x, v, fold)
-            alone, both = ((y - each) ** 2 @ self.weights for each in (rival, mended))
-            if both < (1 - WORTHWHILE) * alone and (boosted := self._boosted(y, None)):
+            mended = recurring.against(kernel, *columns).mend(kernel, x, v, fold)
+            alone, both = ((y - each) ** 2 @ self.weights for each in (kernel, mended))
+            if both < (1 - WORTHWHILE) * alone and (boosted := self._boosted(y)):
                 predicted = boosted.predict(x, v, fold)
                 return replace(boosted, recurring=recurring.against(predicted, *columns))
-        return self._boosted(y, rival)
+        return self._boosted(y, kernel) if is_missing_some else None
 
-    def _boosted(self, y: np.ndarray, rival: np.ndarray | None) -> Regressor | None:
-        """Boosting, or None if on the first fold it adds too little to the `rival` predictions."""
-        design, (first, *others) = np.column_stack([self.x, self.action]), self._held_out()
-        large = len(y) > LARGE_ROWS
+    def _boosted(self, y: np.ndarray, kernel: np.ndarray | None = None) -> Regressor | None:
+        """Boosting, or None if on the first fold it adds too little to the `kernel` predictions."""
+        model, first = self._first_fold(y), self._held_out()[0]
+        if kernel is not None:
+            both = np.column_stack([kernel[first], model.predict(self._design[first])])
+            alone, stacked = (stack(both[:, :k], y[first], self.weights[first])[1] for k in (1, 2))
+            if stacked >= (1 - WORTHWHILE) * alone:
+                return None
+        return self._all_folds(model, y)
+
+    @cached_property
+    def _design(self) -> np.ndarray:
+        return np.column_stack([self.x, self.action])
+
+    def _first_fold(self, y: np.ndarray) -> BaseEstimator:
+        """Boosting without the first fold, whose error stops it."""
+        design, first, trees = self._design, self._held_out()[0], TREES[len(y) > LARGE_ROWS]
         labels = [self.x.shape[1]] if 2 < self.space.n_cells <= MAX_CATEGORIES else None
         model = HistGradientBoostingRegressor(
-            **BOOSTING, **TREES[large], categorical_features=labels, random_state=self.seed
+            **BOOSTING, **trees, categorical_features=labels, random_state=self.seed
         )
         weights = self.weights if np.ptp(self.weights) else None
         own, held = (None if weights is None else weights[rows] for rows in (~first, first))
         check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held}
-        with one_openmp_thread(unless=large or design.size > LARGE_NUMBERS):
-            model.fit(design[~first], y[~first], own, **check)
-            if rival is not None:
-                both = np.column_stack([rival[first], model.predict(design[first])])
-                alone, stacked = (
-                    stack(both[:, :k], y[first], self.weights[first])[1] for k in (1, 2)
-                )
-                if stacked >= (1 - WORTHWHILE) * alone:
-                    return None
-            if model.n_iter_ == model.max_iter and not large:  # still gaining: too shallow
-                deeper = clone(model).set_params(**DEEPER)
-                deeper.max_bins = max(deeper.max_bins, self.space.n_cells if labels else 0)
-                deeper.fit(design[~first], y[~first], own, **check)
-                model = max(model, deeper, key=lambda each: each.validation_score_[-1])
-            rest = clone(model).set_params(early_stopping=False, max_iter=model.n_iter_)
-            models = [model] + [self._fitted(clone(rest), design, y, rows) for rows in others]
-        return Regressor(models, np.asarray)
+        with one_openmp_thread():
+            return model.fit(design[~first], y[~first], own, **check)
+
+    def _all_folds(self, first: BaseEstimator, y: np.ndarray) -> Regressor:
+        """The `first` fold's model, and one with as many trees for each of the others."""
+        model = clone(first).set_params(early_stopping=False, max_iter=first.n_iter_)
+
+        def fit(held: np.ndarray) -> BaseEstimator:
+            with one_openmp_thread():
+                return self._fitted(clone(model), self._design, y, held)
+
+        return Regressor([first, *map_blocks(fit, self._held_out()[1:])], np.asarray)

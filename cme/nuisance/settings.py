@@ -26,6 +26,11 @@ class Settings:
     budget: int
     seed: int
 
+    @property
+    def is_learned(self) -> bool:
+        """Whether the kernel and the model are the library's, which need no column for a level."""
+        return self.kernel is None and isinstance(self.outcome_model, str)
+
     @classmethod
     def of(cls, estimator: BaseEstimator, X: TableLike) -> Settings:
         choice = getattr(estimator, "outcome_model", "kernel")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cme.features.terms import Context, FeatureKinds, Part
+from cme.features.two_stage import Context, FeatureKinds, Part
 from cme.linalg.ridge import Ridge
 
 FIRST_PENALTIES = 10 ** np.arange(-1, 4.1, 0.7)  # tried for λ₁; the error is flat near its least

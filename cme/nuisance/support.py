@@ -14,15 +14,17 @@ from functools import cached_property
 import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 
-from cme.actions import ActionSpace
+from cme.actions import ActionSpace, Discrete
 from cme.actions.targets import Target
 from cme.data.columns import Label
+from cme.data.log import Log
+from cme.features.screening import telling_columns
 from cme.inference.scores import by_group
 from cme.linalg.backend import Backend
 from cme.linalg.blocks import groups_of, map_blocks
+from cme.linalg.products import Split
 from cme.linalg.ridge import Ridge
 from cme.nuisance.holes import Holes
-from cme.nuisance.screening import telling_columns
 
 FEW_ROWS = 3 - 1e-9  # logged rows that may be strays; just under, since counts are fractions
 MAX_SCORES = 4_000_000  # rows × cells that are held
@@ -208,3 +210,44 @@ class Support:
             if len(rows) >= 2 * FEW_ROWS:
                 floors[:, cell] = np.quantile(self.logged[:, rows], margin, axis=1)
         return floors
+
+
+@dataclass(frozen=True, eq=False)
+class LogSupports:
+    """A log's supports, each fitted on first use to its sample, which `x` holds encoded."""
+
+    log: Log
+    space: ActionSpace
+    x: np.ndarray
+    folds: Split
+    seed: int
+
+    @cached_property
+    def of_actions(self) -> Support:
+        """Where the log has each action."""
+        action = self.log.action[self.log.sample]
+        return self._fit(self.space, self.x, action, self.log.encoder.owners)
+
+    def of_recording(self, column: int) -> Support:
+        """Where the log has this column of the outcome. The action is among the columns read."""
+        x = np.column_stack([self.x, self.log.action[self.log.sample]])
+        seen, owners = (
+            self.log.seen[:, column][self.log.sample].astype(int),
+            self.log.encoder.owners or [None],
+        )
+        space = Discrete(np.arange(2), np.bincount(seen, minlength=2), "y")
+        return self._fit(space, x, seen, owners + ["the action"] * (x.shape[1] - len(owners)))
+
+    def _fit(
+        self, space: ActionSpace, x: np.ndarray, action: np.ndarray, owners: list[Label]
+    ) -> Support:
+        sample, groups = self.log.sample, self.log.groups
+        fold, groups = self.folds.codes[sample], None if groups is None else groups[sample]
+        return Support.fit(space, x, action, fold, owners, self.seed, groups)
+
+    def prepare(self) -> None:
+        """Fits now what nearly every question about discrete actions will need."""
+        if isinstance(self.space, Discrete):
+            support = self.of_actions
+            for cell in range(2 if self.space.n_cells == 2 else 0):
+                support.holes(cell)

@@ -15,8 +15,8 @@ import numpy as np
 
 from cme.actions import Discrete
 from cme.data.log import Log
-from cme.features.choice import choose_features
-from cme.features.terms import ContextFeatures, TwoStageFeatures
+from cme.features.choice import choose_features, most_features
+from cme.features.two_stage import ContextFeatures, TwoStageFeatures
 from cme.inference.scores import Scores, effective_size
 from cme.linalg.backend import to_host
 from cme.linalg.design import Design, PerRow, together
@@ -120,7 +120,14 @@ class TwoStageModel:
         # Features. A context column is relevant if it moves the outcome or the treatment.
         space, codes = Discrete.fit(np.zeros(log.n_rows, np.int8))
         pilot = replace(log, action=codes, y=np.column_stack([y, variables[0]]))
-        base = choose_features(pilot, space, 0, FOLDS, settings.kernel, settings.seed)
+        base = choose_features(
+            pilot,
+            space,
+            column=0,
+            room=most_features(FOLDS, 1),
+            kernel=settings.kernel,
+            seed=settings.seed,
+        )
         x, rng = (
             log.encoder(log.sample_frame.iloc[:AXIS_ROWS]),
             np.random.default_rng(settings.seed),

@@ -62,7 +62,8 @@ class Weighting:
     """`weights`, of mean 1, and `share`, which is π(logged action), are on the logged rows.
 
     `columns` has the means of `under.columns` over the matching rows, and after weighting.
-    `matches` counts, for each cell, the matching rows that have an outcome.
+    `matches` counts, for each cell, the matching rows that have an outcome. `leftover` is the bias
+    that the model's `Leftover` leaves under these weights, in standard units.
     """
 
     weights: np.ndarray
@@ -70,6 +71,7 @@ class Weighting:
     under: UnderTarget
     columns: np.ndarray
     matches: np.ndarray
+    leftover: float = 0.0
 
 
 def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]:
@@ -82,14 +84,24 @@ def weigh(model: OutcomeModel, questions: Sequence[Question]) -> list[Weighting]
     targets = [theirs.sum(step, target=q.target, across=across, **columns) for q in questions]
     floors = [_floors(model, question) for question in questions]
     starts = list(map(partial(_start_of, model), questions, floors))
-    together("Balancing", model.held_out, *targets, *starts)
+    leftovers = []
+    if model.leftover.grids:
+        own = model.leftover_by_row
+        leftovers = [own, own if model.is_log(population) else theirs.sum(model.leftover)]
+    together("Balancing", model.held_out, *targets, *starts, *dict.fromkeys(leftovers))
 
     sides = questions, [target.value for target in targets], [start.value for start in starts]
     levels = list(map(_levels, *sides))
     lifts = list(map(partial(_lift, model, across), *sides, levels, floors))
     together("Weighting", *lifts)
     found = [lift.value for lift in lifts]
-    return list(map(partial(_calibrate, model, across), *sides, levels, found))
+    weightings = list(map(partial(_calibrate, model, across), *sides, levels, found))
+    if not leftovers:
+        return weightings
+    on_log, on_target = (query.value.joined() for query in leftovers)
+    wanted = np.mean(population.weights * on_target)
+    gaps = (float(np.mean(each.weights * on_log) - wanted) for each in weightings)
+    return [replace(each, leftover=gap) for each, gap in zip(weightings, gaps, strict=True)]
 
 
 def cell_ridge(gram: np.ndarray, total: np.ndarray, square: np.ndarray, penalty: float) -> Ridge:

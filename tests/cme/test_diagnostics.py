@@ -140,7 +140,7 @@ def test_duplicated_rows_do_not_shrink_the_interval():
         PolicyEvaluator(random_state=0)
         .fit(X.iloc[r], y[r], coin[r], groups=g)
         .evaluate(True)
-        .stderr
+        .sampling_error
         for r, g in ((np.arange(400), None), (rows, rows), (rows, None))
     )
     assert 0.97 * once < grouped < 1.3 * once and naive < 0.6 * once

@@ -105,7 +105,7 @@ def test_a_kernel_serves_doses_and_the_learner():
 def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
     log, answers = Smooth(20, 2).draw(1000, 0), []
     for rows in (0, np.inf):
-        monkeypatch.setattr("cme.nuisance.outcome.SINGLE_ROWS", rows)
+        monkeypatch.setattr("cme.nuisance.kernel.SINGLE_ROWS", rows)
         evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
         assert (evaluator.outcomes_.first.design.featurizer.factors[1] is None) == bool(rows)
         estimate = evaluator.evaluate(1)

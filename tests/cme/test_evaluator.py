@@ -7,6 +7,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from cme import PolicyEvaluator
 from cme.actions.targets import thin
+from cme.kernels import Gaussian
 from cme.nuisance import weights as weights_module
 from evaluation.simulated.discrete import Rough, Smooth
 
@@ -93,7 +94,7 @@ def test_another_population(evaluator):
 def test_boosting_is_kept_only_where_it_helps(monkeypatch):
     rough = Rough(seed=3)
     draw = rough.draw(2000, 3)
-    fitted = PolicyEvaluator(random_state=0).fit(draw.X, draw.y, draw.action)
+    fitted = PolicyEvaluator(random_state=0, kernel=Gaussian()).fit(draw.X, draw.y, draw.action)
     exact = fitted.evaluate(rough.target)
     assert fitted.outcomes_.first.predictor.blend[1] > 0.5 and holds(exact, rough.value(n=100_000))
     monkeypatch.setattr(weights_module, "REGRESSOR_CALLS", 1)

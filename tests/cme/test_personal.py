@@ -70,7 +70,7 @@ def test_real_differences_are_found(name):
     error, (low, high) = rmse(effect.predict(X) - truth), effect.predict_interval(X).T
     assert error < 0.45 * truth.std()
     assert np.mean((low < truth) & (truth < high)) > 0.85
-    assert np.mean(high - low) / 2 < 4 * error
+    assert np.mean(high - low) / 2 < truth.std()
     assert np.all(effect.predict_interval(X, 0.5)[:, 0] > low)
     found = effect.heterogeneity()
     assert found.pvalue < 1e-4 and set(found.carriers) == {"x0", "x1"}

@@ -3,19 +3,54 @@
 import numpy as np
 import pytest
 
-from cme import InputError, PolicyEvaluator
-from evaluation.simulated.discrete import Smooth, kang_schafer
+from cme import InputError, PolicyEvaluator, TreatmentEffect
+from evaluation.simulated.discrete import Smooth
+from evaluation.simulated.random_worlds import RandomWorld
 
 
-def test_a_long_move_from_the_plain_average_is_allowed_for():
-    log = kang_schafer(400, 1)
+def confounded(pattern, n, seed=0):
+    """The effect is 1, and the standardised `pattern` moves both the action and the outcome."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 5))
+    shape = pattern(X) / pattern(X).std()
+    treated = 0.7 * shape + rng.logistic(size=n) > 0
+    return X, treated + shape + rng.normal(size=n), treated
+
+
+def test_faint_confounders_are_allowed_for_unless_the_propensities_are_known():
+    log = RandomWorld(3).draw(1000)
     blind, told = (
-        PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action, p).evaluate(1)
+        TreatmentEffect(random_state=0).fit(log.X, log.y, log.action, p).effect_
         for p in (None, log.propensity)
     )
-    move = blind.value - log.y[log.action == 1].mean()
-    assert move > 5 and 0.05 * move <= blind.bias_allowance < 0.6 * blind.sampling_error
-    assert told.bias_allowance < 0.05 * move
+    assert blind.bias_allowance > 0.5 * blind.sampling_error
+    assert told.bias_allowance < 0.25 * told.sampling_error
+
+
+def test_the_allowance_fades_as_the_log_grows():
+    small, large = (
+        TreatmentEffect(random_state=0).fit(*confounded(lambda X: np.sin(2 * X[:, 0]), n)).effect_
+        for n in (500, 12_000)
+    )
+    assert large.bias_allowance / large.sampling_error < 0.35
+    assert small.bias_allowance > 8 * large.bias_allowance
+
+
+@pytest.mark.parametrize("model", ["auto", "kernel"])
+def test_a_pattern_that_no_term_fits_is_measured_beyond_the_sampling_error(model):
+    X, y, treated = confounded(lambda X: np.sign(X[:, :3].prod(axis=1)), 8000)
+    effect = TreatmentEffect(random_state=0, outcome_model=model).fit(X, y, treated).effect_
+    assert effect.value - 1 > 3 * effect.sampling_error
+    assert effect.interval()[0] < 1 and effect.bias_allowance < 4 * (effect.value - 1)
+    assert not effect.diagnostics.reliable
+
+
+def test_a_missed_pattern_does_no_harm_in_an_experiment():
+    X, y, treated = confounded(lambda X: np.sign(np.sin(3 * X[:, 0]) * np.sin(3 * X[:, 1])), 8000)
+    coin = np.random.default_rng(1).random(len(y)) < 0.5
+    fitted = TreatmentEffect(random_state=0).fit(X, y - treated + coin, coin)
+    assert fitted.outcomes_.first.leftover.grids and fitted.effect_.diagnostics.reliable
+    assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.12
 
 
 def test_weights_balance_what_the_model_says_of_the_other_actions():
@@ -53,10 +88,10 @@ def test_one_good_item_among_poor_ones_is_not_taken_for_middling_ones(searches):
 
 
 def test_a_long_move_between_slates_is_doubted_beyond_the_sampling_error(searches):
-    evaluator, _, y, best, _ = searches
+    evaluator, _, _, best, truth = searches
     estimate = evaluator.evaluate(best)
-    assert estimate.bias_allowance == pytest.approx(0.05 * (estimate.value - y.mean()), rel=0.1)
     assert estimate.bias_allowance > estimate.sampling_error
+    assert abs(estimate.value - truth) < 2 * estimate.stderr < 0.05
 
 
 def test_the_logs_candidates_serve_its_own_rows_alone(searches):

@@ -1,0 +1,61 @@
+"""Overlap within the levels of a large category, which the trees of `Support` do not see."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from cme.actions import Discrete
+from cme.checks.overlap import MAX_UNSUPPORTED, Gap
+from cme.data.columns import Label
+from cme.features.levels import LevelSums
+from cme.features.terms import Level, Values
+from cme.linalg.design import bound
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import Question
+
+EXPECTED_ROWS = 8.0  # a level that lacks an action is a hole if it should show it so many times
+FIXED = 0.9  # of an action's variance between levels, at which the level all but fixes it
+CHECKED_ACTIONS = 20
+
+
+def gaps(model: OutcomeModel, question: Question) -> Iterator[Gap]:
+    """For each large category, the target's mass in levels where the log never takes its action."""
+    log, population = model.log, question.population
+    if not (categories := _large_categories(model)):
+        return
+    target = bound(question.target[population.sample], population.sample_frame)
+    weights = population.weights[population.sample]
+    mass = target.probabilities * (weights / (weights.sum() or 1.0))[:, None]
+    logged = Values(model.sample_x)
+    asked = logged if model.is_log(population) else Values(log.encoder(population.sample_frame))
+    for name, level in categories.items():
+        codes, keys = pd.factorize(logged[level])
+        places = pd.Index(keys).get_indexer(asked[level])
+        share = 0.0
+        for i in np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]:
+            is_hole = _holes(codes, log.action[log.sample] == target.cells[i])
+            share += float(mass[:, i] @ np.append(is_hole, False)[places])
+        what = f"are for levels of {name!r} in which the log never takes that action"
+        yield Gap(share, MAX_UNSUPPORTED, what)
+
+
+def _large_categories(model: OutcomeModel) -> dict[Label, Level]:
+    """Those that were passed as such, and the whole numbers that were found to be codes."""
+    if not isinstance(model.space, Discrete):
+        return {}
+    encoder = model.log.encoder
+    levels = [Level((key,)) for key in encoder.keys.values()]
+    levels += [part.term.level for part in model.predictor.level_effects.parts]
+    return {encoder.owners[each.columns[0]]: each for each in levels if len(each.columns) == 1}
+
+
+def _holes(codes: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """For each level, whether it lacks the action beyond chance."""
+    is_lacking, rate = np.bincount(codes, taken) == 0, taken.mean()
+    sums = LevelSums.of(codes, np.ones(len(codes)), taken - rate)
+    if 1 / (1 + sums.penalty) > FIXED:
+        return is_lacking
+    return is_lacking & (sums.sizes * rate >= EXPECTED_ROWS)

@@ -1,0 +1,111 @@
+"""The learned kernel's features: those that every log gets, and then the terms that it showed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from array_api_compat import device
+from scipy.linalg import block_diag
+
+from cme.features.adaptive import Features, GaussianFeatures, Geometry
+from cme.features.terms import Term, Values
+from cme.linalg.backend import Array, like, namespace
+from cme.linalg.blocks import cached_slices, groups_of
+from cme.linalg.products import FeatureMap
+
+SHARED_TERMS, MODIFIERS, LEVEL_SHARES = range(6, 9)  # blocks, numbered on from those of `Features`
+TERM_VARIANCE = 0.25  # of each term's features together; the other blocks have 1 each
+USE_ERRORS = 2.5  # standard errors by which a kernel must explain more than chance would
+TEST_PENALTY = 1.0  # in rows: the kernel's fainter directions count for less in that test
+
+
+def finds_more(
+    kernel: GaussianFeatures, z: np.ndarray, cells: np.ndarray, residuals: np.ndarray
+) -> bool:
+    """Whether the kernel explains residuals within the cells, by a score test.
+
+    Along each principal direction of its features, a cell's Φᵀr gives a χ² on one degree. The
+    leading directions are all but lines, which the residuals were fitted on, so they are left out.
+    """
+    phi = kernel(z.astype(np.float32))
+    sizes, axes = np.linalg.eigh((phi.T @ phi).astype(float) / len(z))
+    own = slice(max(len(sizes) - z.shape[1], len(sizes) // 2))
+    excess = variance = 0.0
+    for _, rows in groups_of(cells):
+        left = residuals[rows] - residuals[rows].mean()
+        totals = len(rows) * np.maximum(sizes[own], 0)
+        shares = totals / (totals + TEST_PENALTY)
+        sums = (left.astype(np.float32) @ phi[rows]) @ axes[:, own]
+        excess += np.sum(sums**2 / (totals + TEST_PENALTY) - shares * left.var())
+        variance += 2 * np.sum((shares * left.var()) ** 2)
+    return bool(excess > USE_ERRORS * variance**0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedFeatures:
+    """[`base` | (term − `centres`) × `scales` for each term]. `blocks` numbers each feature's
+    block, which has penalties of its own."""
+
+    base: FeatureMap
+    geometry: Geometry
+    terms: list[Term]
+    centres: np.ndarray
+    scales: np.ndarray
+    blocks: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        base: Features,
+        geometry: Geometry,
+        found: list[Term],
+        level_terms: Sequence[Term],
+        z: np.ndarray,
+    ) -> LearnedFeatures:
+        """`z` holds some rows of the encoded context and the action's vector. A discrete action
+        has a ridge system of its own and no place in z, so `found` terms lose their factors of it.
+        """
+        modifiers = [term.within(z.shape[1]) for term in found if max(term.columns) >= z.shape[1]]
+        blocks = {term: SHARED_TERMS for term in found if max(term.columns) < z.shape[1]}
+        blocks |= {term: MODIFIERS for term in modifiers if term.factors}
+        blocks |= dict.fromkeys(level_terms, LEVEL_SHARES)
+        values, terms = Values(z), []
+        centres, scales, numbers = [np.empty(0)], [np.empty(0)], [base.blocks]
+        for term, block in blocks.items():
+            features = term(values)
+            if variance := features.var(axis=1, dtype=float).sum():
+                terms.append(term)
+                centres.append(features.mean(axis=1, dtype=float))
+                scales.append(np.full(term.width, (TERM_VARIANCE / variance) ** 0.5))
+                numbers.append(np.full(term.width, block))
+        return cls(base, geometry, terms, *map(np.concatenate, (centres, scales, numbers)))
+
+    @property
+    def width(self) -> int:
+        return len(self.blocks)
+
+    def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
+        """Cheaper features, and the matrix that takes them to these; if rounding allows."""
+        assert isinstance(self.base, Features)
+        cheaper, mixing = self.base.factored()
+        if mixing is None:
+            return self, None
+        return replace(self, base=cheaper), block_diag(mixing, np.eye(len(self.scales)))
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        if not self.terms:
+            return self.base(x, v)
+        xp = namespace(x)
+        values = Values(xp.concat([x, v], axis=1) if v.shape[1] else x)
+        found, start = xp.empty((len(self.scales), x.shape[0]), dtype=x.dtype, device=device(x)), 0
+        centres, scales = like(self.centres[:, None], x), like(self.scales[:, None], x)
+        for term in self.terms:
+            own, start = slice(start, start + term.width), start + term.width
+            found[own, :] = (term(values) - centres[own, :]) * scales[own, :]
+        phi = xp.empty((x.shape[0], self.width), dtype=x.dtype, device=device(x))
+        phi[:, : self.base.width] = self.base(x, v)
+        for rows in cached_slices(phi):  # a transposition is quick within the cache
+            phi[rows, self.base.width :] = found[:, rows].T
+        return phi

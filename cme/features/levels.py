@@ -1,0 +1,124 @@
+"""Effects of a category's levels, by sums within each level. No level needs a column.
+
+The effects b are random: r = b[level] · g + noise, where the *carrier* g is 1 for a shift, or a
+column for slopes that differ by level. With S = Σ g r and N = Σ g² within a level, the best guess
+of its effect is S / (N + k), where the penalty k is the noise's variance over that of the effects.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cme.data.encoder import Encoder
+from cme.data.kinds import NumberColumn
+from cme.features.terms import Covariate, Level, Values
+from cme.linalg.backend import Array, namespace
+
+FIRST_PENALTY = 10.0  # in rows: it weighs the levels while the true penalty is not yet known
+LEAST_PENALTY = 0.01  # in rows; it keeps a level with no row at 0
+TINY = 1e-12  # a sum over pairs of rows that is less is rounding
+CODE_VALUES = 8  # a number with no more values gets all its level effects from a curve
+WHOLE = 1e-6  # of a column's spread: a number that is nearer a whole one is whole
+
+
+@dataclass(frozen=True)
+class LevelTerm:
+    """A shift for each level or, with a `carrier`, a slope along that column."""
+
+    level: Level
+    carrier: Covariate | None = None
+
+    def carried(self, values: Values) -> Array:
+        """g, (n,)."""
+        return (
+            values[self.carrier] if self.carrier else namespace(values.z).ones_like(values.z[:, 0])
+        )
+
+
+class LevelSums(NamedTuple):
+    """For each level: S = Σ g r, N = Σ g², Σ (g r)², Σ g⁴ and Σ (g r)⁴. Further axes may follow.
+
+    Two rows of a level share its effect and not their noise. So S² − Σ (g r)², the sum over its
+    pairs of rows, has a mean of (N² − Σ g⁴) times the effects' variance.
+    """
+
+    sums: np.ndarray
+    sizes: np.ndarray
+    squares: np.ndarray
+    carrier_fourths: np.ndarray
+    fourths: np.ndarray
+
+    @staticmethod
+    def parts(carrier: np.ndarray, residuals: np.ndarray) -> list[np.ndarray]:
+        """What is summed, for each row."""
+        products, sizes = carrier * residuals, carrier * carrier
+        squares = products * products
+        return [products, sizes, squares, sizes * sizes, squares * squares]
+
+    @classmethod
+    def of(
+        cls, codes: np.ndarray, carrier: np.ndarray, residuals: np.ndarray, n_levels: int = 0
+    ) -> LevelSums:
+        return cls(*(np.bincount(codes, part, n_levels) for part in cls.parts(carrier, residuals)))
+
+    def _total(self, values: np.ndarray, power: int = 1) -> np.ndarray:
+        """Over the levels, with weights that keep the largest from deciding alone."""
+        return np.sum(values / (self.sizes + FIRST_PENALTY) ** (2 * power), axis=0)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """How many standard errors the effects' variance lies above 0. The noise may be uneven."""
+        variance = 2 * self._total(self.squares**2 - self.fourths, power=2)
+        return self._total(self.sums**2 - self.squares) / np.sqrt(np.maximum(variance, TINY))
+
+    @property
+    def penalty(self) -> float:
+        """k, which is infinite if the levels show no effects."""
+        excess = self._total(self.sums**2 - self.squares)
+        pairs = self._total(self.sizes**2 - self.carrier_fourths)
+        if min(excess, pairs) <= TINY:
+            return np.inf
+        whole = self.squares.sum() / self.sizes.sum()
+        return float(max(whole * pairs / excess - 1, LEAST_PENALTY))
+
+
+class Categories(NamedTuple):
+    """The context's categories of three levels or more, and its whole numbers, which may be codes.
+    Of the encoded columns, the `indicators` only restate those categories, and the `keys` only tell
+    their levels apart."""
+
+    declared: list[Level]
+    possible: list[Level]
+    indicators: list[int]
+    keys: list[int]
+
+    @classmethod
+    def of(cls, encoder: Encoder, x: np.ndarray) -> Categories:
+        """`x` holds some encoded rows."""
+        found = cls([], [], [], list(encoder.keys.values()))
+        for column, own in zip(encoder.columns, encoder.places, strict=True):
+            if column.name in encoder.withheld or not own:
+                continue
+            key = encoder.keys.get(column.name)
+            if not isinstance(column, NumberColumn) and len(own) > 1:
+                found.declared.append(Level(tuple(own) if key is None else (key,)))
+                found.indicators.extend(own)
+            elif key is not None:
+                found.possible.append(Level((key,)))
+            elif isinstance(column, NumberColumn) and _is_whole(x[:, own[0]], column):
+                found.possible.append(Level((own[0],)))
+        return found
+
+
+def _is_whole(encoded: np.ndarray, column: NumberColumn) -> bool:
+    """A gap is encoded as 0, and is not judged."""
+    if not column.scales:
+        return False
+    scale, centre = column.scales[0], column.centres[0]
+    numbers = encoded[encoded != 0] * scale + centre
+    if np.abs(numbers - np.round(numbers)).max(initial=0) > min(WHOLE * scale, 0.01):
+        return False
+    return CODE_VALUES < len(np.unique(numbers)) < len(numbers)

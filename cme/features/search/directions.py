@@ -1,0 +1,203 @@
+"""Curves along a weighted sum of a few columns, such as a risk score: projection pursuit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import comb, log
+
+import numpy as np
+
+from cme.features.search.cuts import new_cut
+from cme.features.search.sample import SearchSample
+from cme.features.search.screens import (
+    CUT_COST,
+    Candidates,
+    Interactions,
+    curve_knots,
+    tests_along,
+)
+from cme.features.terms import Covariate, Direction, Step, Term, Variable
+
+GRID, GRID_RANGE = 48, 3.0  # the bins in which a curve is fitted, and their reach either side of 0
+SMOOTHING = 300.0  # in rows, on the second differences of a curve's heights
+STEPS, SETTLED = 8, 0.02  # Gauss–Newton steps, and a move in standard deviations that ends them
+ENTER, STAY = 3.0, 2.0  # standard errors at which a column enters a direction, and stays in it
+ENTERING, MOST_PARTS = 3, 24  # columns in one step, and in all
+FIRST_PARTS = 6  # the largest entries of a dense start that are kept
+ANGLES = np.pi * np.array([1, 2, 3, 5, 6, 7]) / 8  # tried between two columns that interact
+PAIR_STARTS = 3  # such pairs, at most
+MOVED = 5.0  # rows × the squared move: a direction's own noise is about so large
+PROMISING = -6.0  # the log p-value that a start needs, to be worth refining
+PART_COST = 1.0  # beyond the choice of the column, for its slope
+LARGEST = 4.0  # in standard deviations: the start is sought on values cut off there
+DAMPING = 1e-3  # keeps the small systems solvable where columns repeat each other
+
+
+@dataclass(eq=False)
+class Pursuit:
+    """The search for directions among `parts`, whose centred values `z` holds, (parts, n).
+
+    Residuals are standardised, and a direction is given by a slope for each part.
+    """
+
+    sample: SearchSample
+    parts: list[Covariate]
+    z: np.ndarray
+
+    @classmethod
+    def of(cls, sample: SearchSample) -> Pursuit:
+        """Among the columns as they are logged and as they are straightened, but for the
+        indicators of actions."""
+        parts = [form for form in sample.forms if form not in sample.action_flags]
+        z = np.reshape([sample.values[part] for part in parts], (len(parts), sample.n_rows))
+        return cls(sample, parts, z - z.mean(axis=1, keepdims=True))
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        covariance = (self.z @ self.z.T).astype(float) / self.z.shape[1]
+        return covariance + DAMPING * np.eye(len(covariance))
+
+    def candidates(
+        self, residuals: np.ndarray, slopes: dict[Variable, float], pairs: Interactions
+    ) -> Candidates:
+        """From three kinds of start: the `slopes` of the fit's lines, the directions in which the
+        residuals bend most, and mixtures of each of the strongest `pairs`."""
+        if len(self.parts) < 2:
+            return {}
+        line = np.array([slopes.get(part, 0.0) for part in self.parts])
+        starts = [np.array([line, _largest(line)]), *map(_largest, self._bends(residuals))]
+        linked = [[self.sample.columns[i] for i in pair] for pair in pairs]
+        own = [list(map(self.parts.index, pair)) for pair in linked if set(pair) <= set(self.parts)]
+        starts += map(self._mixtures, own[:PAIR_STARTS])
+        found: Candidates = {}
+        for trials in starts:
+            start = self._promising(trials, residuals)
+            if start is not None and (refined := self._refined(start, residuals)) is not None:
+                found |= self._terms_along(refined, residuals)
+        return found
+
+    def moved(self, residuals: np.ndarray, parts: dict[Term, np.ndarray]) -> Candidates:
+        """The fit's own curves, along directions that are fitted again. `parts` holds each term's
+        part of the fit, in the residuals' units."""
+        found: Candidates = {}
+        for term, part in parts.items():
+            direction = term.factors[0].variable
+            if len(term.factors) > 1 or not isinstance(direction, Direction):
+                continue
+            start = np.zeros(len(self.parts))
+            start[[self.parts.index(each) for each in direction.parts]] = direction.slopes
+            slopes = self._refined(start, residuals + part)
+            if slopes is not None and self._square(slopes - start) * self.sample.n_rows > MOVED:
+                found |= self._terms_along(slopes, residuals + part)
+        return found
+
+    def _terms_along(self, slopes: np.ndarray, residuals: np.ndarray) -> Candidates:
+        """Curves and a step. They cost the log of the number of ways to choose their columns."""
+        used = np.flatnonzero(slopes)
+        direction = Direction(tuple(self.parts[i] for i in used), tuple(slopes[used].tolist()))
+        cost = log(comb(len(self.parts), len(used))) + PART_COST * len(used)
+        _, (chi2,) = tests_along(self._index(slopes)[None], residuals)
+        if chi2 < cost:
+            return {}
+        found = {Term.of(self.sample.bumps(direction, count)): cost for count in curve_knots(chi2)}
+        if (cut := new_cut(self.sample, direction, residuals)) is not None:
+            found[Term.of(Step(direction, cut))] = cost + CUT_COST
+        return found
+
+    def _bends(self, residuals: np.ndarray) -> list[np.ndarray]:
+        """The outer eigenvectors of Zᵀ diag(r) Z, without what single columns explain."""
+        clipped = np.clip(self.z, -LARGEST, LARGEST)
+        bends = ((clipped * residuals) @ clipped.T).astype(float)
+        indices = np.array([part.index for part in self.parts])
+        bends[indices[:, None] == indices] = 0
+        return list(np.linalg.eigh(bends)[1][:, [0, -1]].T)
+
+    def _mixtures(self, pair: list[int]) -> np.ndarray:
+        trials = np.zeros((len(ANGLES), len(self.parts)))
+        trials[:, pair] = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
+        return trials
+
+    def _promising(self, trials: np.ndarray, residuals: np.ndarray) -> np.ndarray | None:
+        """The trial along which the residuals vary most, if they vary beyond chance."""
+        trials = np.array([trial for trial in np.atleast_2d(trials) if trial.any()])
+        if not len(trials):
+            return None
+        tests, _ = tests_along(np.array(list(map(self._index, trials))), residuals)
+        return trials[tests.argmin()] if tests.min() < PROMISING else None
+
+    def _index(self, slopes: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(slopes)
+        return self._unit(slopes)[used].astype(self.z.dtype) @ self.z[used]
+
+    def _unit(self, slopes: np.ndarray) -> np.ndarray:
+        return slopes / np.sqrt(self._square(slopes))
+
+    def _square(self, slopes: np.ndarray) -> float:
+        """The variance along a direction."""
+        return float(slopes @ self.covariance @ slopes)
+
+    def _refined(self, slopes: np.ndarray, target: np.ndarray) -> np.ndarray | None:
+        """A direction u near `slopes` for which target ≈ line + g(uᵀz), or None if it has under two
+        columns. Each step fits g, and regresses what is left on g′ z (Gauss–Newton)."""
+        for _ in range(STEPS):
+            if not slopes.any():
+                return None
+            slopes = self._unit(slopes)
+            fitted, derivative = _curve(self._index(slopes), target)
+            left, size = target - fitted, float(derivative @ derivative)
+            if not size:
+                return None
+            # As if g′² were free of z, so that the step's Gram matrix is the covariance.
+            goal = self.covariance @ slopes + self.z @ (derivative * left) / size
+            moved = self._sparse_fit(goal, np.flatnonzero(slopes), float(left.var()) / size)
+            step, slopes = moved - slopes, moved
+            if self._square(step) < SETTLED**2:
+                break
+        used = np.flatnonzero(slopes)
+        if len({self.parts[i].index for i in used}) < 2:
+            return None
+        return self._unit(slopes)
+
+    def _sparse_fit(self, goal: np.ndarray, used: np.ndarray, variance: float) -> np.ndarray:
+        """Solves covariance × slopes = goal on few columns. Those that the error `variance` leaves
+        in doubt go from `used`, and the surest of the others enter."""
+        covariance = self.covariance
+        for _ in range(ENTERING):
+            along = np.linalg.solve(covariance[np.ix_(used, used)], covariance[used])
+            unexplained = covariance.diagonal() - np.sum(along * covariance[used], axis=0)
+            gains = (goal - goal[used] @ along) ** 2 / np.maximum(unexplained, DAMPING)
+            if gains.max() <= ENTER**2 * variance:
+                break
+            used = np.append(used, gains.argmax())
+        slopes = np.zeros(len(goal))
+        while len(used):
+            inverse = np.linalg.inv(covariance[np.ix_(used, used)])
+            fitted = inverse @ goal[used]
+            gains = fitted**2 / inverse.diagonal()
+            if gains.min() > STAY**2 * variance and len(used) <= MOST_PARTS:
+                slopes[used] = fitted
+                break
+            used = np.delete(used, gains.argmin())
+        return slopes
+
+
+def _largest(slopes: np.ndarray) -> np.ndarray:
+    return slopes * (np.abs(slopes) >= np.sort(np.abs(slopes))[-FIRST_PARTS:][0])
+
+
+_SECOND_DIFFERENCES = np.diff(np.eye(GRID), 2, axis=0)
+_ROUGHNESS = _SECOND_DIFFERENCES.T @ _SECOND_DIFFERENCES
+
+
+def _curve(index: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A smooth g(index) ≈ target at each row, and g′ less its mean, which the line takes."""
+    spacing = 2 * GRID_RANGE / GRID
+    places = np.clip((index + GRID_RANGE) / spacing, 0, GRID - 0.01)
+    bins = places.astype(np.intp)
+    sums, sizes = np.bincount(bins, target, GRID), np.bincount(bins, None, GRID)
+    heights = np.linalg.solve(np.diag(sizes + DAMPING) + SMOOTHING * _ROUGHNESS, sums)
+    rises = np.gradient(heights)
+    slopes = ((rises - rises @ sizes / len(index)) / spacing).astype(index.dtype)
+    fitted = heights[bins] + rises[bins] * (places - bins - 0.5)
+    return fitted.astype(index.dtype), slopes[bins]

@@ -1,0 +1,281 @@
+"""A regression on the search sample: lines, the chosen terms and any level effects.
+
+    target ≈ link(Σ lines + Σ terms + Σ level effects)
+
+The link and the level effects are fitted in turn with the rest (backfitting), so that the choice
+of terms is always one of plain least squares, on a *working* target from which those two are gone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from cme.features.levels import LevelSums, LevelTerm
+from cme.features.link import Link
+from cme.features.search.sample import SearchSample
+from cme.features.search.screens import PRODUCT_ROWS, Candidates
+from cme.features.search.selection import LINE_PENALTY, Entry, evidence, select
+from cme.features.terms import Covariate, Factor, Line, Term, Values, Variable, tensor_product
+from cme.linalg.backend import Array, like, namespace
+from cme.linalg.blocks import add_up, map_blocks, row_slices
+from cme.linalg.ridge import Ridge
+
+SWEEPS, SETTLED = 12, 1e-4  # of backfitting; and a change, in the target's variance, that ends it
+LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
+LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
+# What one round may judge, in rows × features and in features. The widest candidates go without.
+POOL_NUMBERS, POOL_FEATURES = 80_000_000, 2_000
+LINE_ERRORS = 3.0  # standard errors, past which a column's slope is sure
+
+
+@dataclass(frozen=True, eq=False)
+class TermSum:
+    """intercept + Σ coefficients · term, (targets, n): fits without links or level effects."""
+
+    coefficients: dict[Term, np.ndarray]
+    intercept: np.ndarray
+
+    def __call__(self, values: Values) -> Array:
+        z = values.z
+        total = like(self.intercept[:, None], z) + namespace(z).zeros_like(z[:, 0])
+        for term, coefficients in self.coefficients.items():
+            total += like(coefficients, z) @ term(values)
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class FitState:
+    """The fit to one target. `beta` goes with the features, and the `working` target is their part
+    of the fit plus the `residuals`."""
+
+    beta: np.ndarray
+    mean: float
+    link: Link
+    residuals: np.ndarray
+    working: np.ndarray
+
+    @cached_property
+    def spread(self) -> float:
+        """The residuals' standard deviation."""
+        return float(self.residuals.std()) or np.finfo(np.float32).eps.item()
+
+
+@dataclass(eq=False)
+class TermFit:
+    """`features` (p, n) holds the `lines` and then the chosen terms, and `gram` is their Gram
+    matrix. Each term's are (raw − centre) × scale, of total variance 1, by its entry in `scalings`.
+    `costs` and `penalties` have an entry for each chosen term, in order.
+    """
+
+    sample: SearchSample
+    lines: list[Term]
+    features: np.ndarray
+    gram: np.ndarray
+    scalings: dict[Term, tuple[np.ndarray, float]] = field(default_factory=dict)
+    costs: Candidates = field(default_factory=dict)
+    penalties: dict[Term, float] = field(default_factory=dict)
+    level_terms: list[LevelTerm] = field(default_factory=list)
+    _factors: dict[Factor, np.ndarray] = field(default_factory=dict)
+    _offered: dict[Term, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of_lines(cls, sample: SearchSample, columns: list[int]) -> TermFit:
+        fit = cls(sample, [], np.empty((0, sample.n_rows), sample.values.z.dtype), np.empty((0, 0)))
+        lines = [Term.of(Line(Covariate(j))) for j in columns]
+        fit.lines = [line for line in lines if fit._standardised(line).size]
+        fit.gram = fit._gram_with(fit.lines)
+        fit.features = np.concatenate([fit.features, *map(fit._standardised, fit.lines)])
+        fit._offered.clear()
+        return fit
+
+    def of_context(self) -> TermFit:
+        """This fit without the action. The terms that remain cost nothing, so that they stay."""
+        d, rows = self.sample.n_context, self.rows
+        lines = [line for line in self.lines if max(line.columns) < d]
+        penalties = {t: penalty for t, penalty in self.penalties.items() if max(t.columns) < d}
+        used = _places(rows, [*lines, *penalties])
+        fit = TermFit(
+            self.sample.of_context(), lines, self.features[used], self.gram[np.ix_(used, used)]
+        )
+        fit.scalings, fit.level_terms = self.scalings, list(self.level_terms)
+        fit.costs, fit.penalties = dict.fromkeys(penalties, 0.0), penalties
+        return fit
+
+    @property
+    def rows(self) -> dict[Term, slice]:
+        """Where each line's and each term's features lie."""
+        return _slices([*self.lines, *self.costs])
+
+    def _factor(self, factor: Factor) -> np.ndarray:
+        """A round's candidates share most of their factors."""
+        if factor not in self._factors:
+            self._factors[factor] = factor(self.sample.values)
+        return self._factors[factor]
+
+    def _standardised(self, term: Term) -> np.ndarray:
+        """The term's features; none, if they vary on too few rows."""
+        if term not in self._offered:
+            raw = tensor_product([self._factor(factor) for factor in term.factors])
+            centre = raw @ self.sample.mean_weights
+            features = raw - centre[:, None]
+            square = float(np.vdot(features, features))
+            scale = (self.sample.n_rows / square) ** 0.5 if square > LEAST_SQUARE else 0.0
+            features *= scale
+            self.scalings[term] = centre.astype(float), scale
+            self._offered[term] = features if scale else features[:0]
+        return self._offered[term]
+
+    def _gram_with(self, terms: list[Term]) -> np.ndarray:
+        """The Gram matrix of the fit's features, and then those of these terms."""
+        parts = [self.features[:0], *map(self._standardised, terms)]
+
+        def products(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            new = np.concatenate([part[:, rows] for part in parts])
+            return new @ self.features[:, rows].T, new @ new.T
+
+        across, own = add_up(map_blocks(products, row_slices(self.sample.n_rows, PRODUCT_ROWS)))
+        return np.block([[self.gram, across.T], [across, own]])
+
+    def promising(self, candidates: Candidates, state: FitState) -> Candidates:
+        """Those that pay half their cost on the residuals alone and, unless they have one feature,
+        beat every narrower one on the same columns. That spares the Gram matrix most of them."""
+        alike: dict[frozenset[int], list[Term]] = {}
+        room = min(POOL_NUMBERS // self.sample.n_rows, POOL_FEATURES)
+        for term in sorted((t for t in candidates if t not in self.costs), key=lambda t: t.width):
+            if (room := room - term.width) >= 0:
+                alike.setdefault(term.columns, []).append(term)
+
+        def judge(terms: list[Term]) -> list[Term]:
+            kept: list[Term] = []
+            best = -np.inf
+            for term in terms:
+                gain = self._evidence_alone(term, state) - candidates[term]
+                if gain > -candidates[term] / 2 and (term.width == 1 or gain > best):
+                    kept, best = [*kept, term], max(gain, best)
+                else:
+                    del self._offered[term]
+            return kept
+
+        judged = self.sample.map(judge, list(alike.values()))
+        return {term: candidates[term] for kept in judged for term in kept}
+
+    def _evidence_alone(self, term: Term, state: FitState) -> float:
+        if not (own := self._standardised(term)).size:
+            return -np.inf
+        gram, cross = (own @ own.T).astype(float), (own @ state.residuals).astype(float)
+        return evidence(gram, cross, state.spread**2)[0]
+
+    def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:
+        """Chooses afresh among the terms of the fit and the candidates."""
+        features = {term: self.features[own] for term, own in self.rows.items()}
+        new = [
+            term for term in candidates if term not in features and self._standardised(term).size
+        ]
+        features |= {term: self._standardised(term) for term in new}
+        terms, costs, rows = [*self.costs, *new], candidates | self.costs, _slices(list(features))
+        inflations = self.sample.map(lambda t: self._inflation(features[t], state.residuals), terms)
+        gram = self._gram_with(new)
+        chosen = select(
+            gram,
+            np.concatenate([[], *(own @ state.working for own in features.values())]),
+            float(state.working @ state.working),
+            n_rows=self.sample.n_rows,
+            n_fixed=len(self.lines),
+            entries=[Entry(rows[t], costs[t], i) for t, i in zip(terms, inflations, strict=True)],
+            most_features=most_features,
+        )
+        self.penalties = {terms[number]: penalty for number, penalty in chosen.items()}
+        self.costs = {term: costs[term] for term in self.penalties}
+        used = _places(rows, list(self.rows))
+        self.gram = gram[np.ix_(used, used)]
+        self.features = np.concatenate([self.features[:0], *(features[t] for t in self.rows)])
+        self._offered.clear()
+        self._factors.clear()
+
+    def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
+        """The variance of Φᵀr, by the sandwich formula, over what even noise would give it."""
+        products = features * residuals
+        if self.sample.groups is not None:
+            products = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
+        return max(float(np.vdot(products, products)), 1.0) / max(float(residuals @ residuals), 1.0)
+
+    def ridge(self) -> Ridge:
+        """Of the fit, which must have a feature."""
+        own = [np.full(term.width, penalty) for term, penalty in self.penalties.items()]
+        return Ridge.factor(self.gram, np.concatenate([[LINE_PENALTY] * len(self.lines), *own]))
+
+    def solve(self, target: np.ndarray, *, with_link: bool = True) -> FitState:
+        """The fit to one target, (n,)."""
+        ridge, mean = self.ridge() if len(self.gram) else None, float(target.mean())
+        effects = np.zeros((len(self.level_terms), len(target)), target.dtype)
+        working, link, index = target - mean, Link(), np.zeros_like(target)
+        for _ in range(SWEEPS):
+            beta = (self.features @ working).astype(float)
+            beta = ridge.solve(beta) if ridge else beta
+            fitted = beta.astype(target.dtype) @ self.features
+            last, index = index, mean + fitted + effects.sum(axis=0)
+            link = Link.fit(index, target) if with_link else link
+            residuals = target - link(index)
+            for own, term in zip(effects, self.level_terms, strict=True):
+                residuals += own
+                own[:] = self._level_effects(term, residuals)
+                residuals -= own
+            largest = LARGEST_RESIDUAL * residuals.std()
+            residuals = np.clip(residuals, -largest, largest)
+            residuals -= residuals.mean()
+            working = fitted + residuals
+            is_plain = not link.reach and not self.level_terms
+            if is_plain or np.var(index - last) < SETTLED * target.var():
+                break
+        return FitState(beta, mean, link, residuals, working)
+
+    def _level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
+        codes, carrier = self.sample.codes(term.level), term.carried(self.sample.values)
+        sums = LevelSums.of(codes, carrier, residuals)
+        return (sums.sums / (sums.sizes + sums.penalty))[codes] * carrier
+
+    def coefficients(self, state: FitState) -> dict[Term, np.ndarray]:
+        """Those of each line's and each term's raw features."""
+        return {term: state.beta[own] * self.scalings[term][1] for term, own in self.rows.items()}
+
+    def slopes(self, state: FitState) -> dict[Variable, float]:
+        """Each line's."""
+        coefficients = self.coefficients(state)
+        return {line.factors[0].variable: float(coefficients[line][0]) for line in self.lines}
+
+    def parts(self, state: FitState) -> dict[Term, np.ndarray]:
+        """Each chosen term's part of the fit, (n,)."""
+        beta, rows = state.beta.astype(self.features.dtype), self.rows
+        return {term: beta[rows[term]] @ self.features[rows[term]] for term in self.costs}
+
+    def importances(self, state: FitState) -> dict[Term, float]:
+        """The variance of each line's and each term's part of the fit."""
+        beta, gram = state.beta, self.gram / self.sample.n_rows
+        return {t: float(beta[own] @ gram[own, own] @ beta[own]) for t, own in self.rows.items()}
+
+    def sure_lines(self, state: FitState) -> list[Term]:
+        """The lines whose slopes are beyond chance."""
+        if not (count := len(self.lines)):
+            return []
+        variances = self.ridge().solve(np.eye(len(self.gram))[:, :count]).diagonal()
+        is_sure = np.abs(state.beta[:count]) > LINE_ERRORS * state.spread * np.sqrt(variances)
+        return [line for line, sure in zip(self.lines, is_sure, strict=True) if sure]
+
+    def term_sum(self, states: list[FitState]) -> TermSum:
+        """The fits to some targets, as a function of any rows."""
+        each = [self.coefficients(state) for state in states]
+        stacked = {t: np.reshape([own[t] for own in each], (-1, t.width)) for t in self.rows}
+        shift = sum(stacked[term] @ self.scalings[term][0] for term in stacked)
+        return TermSum(stacked, np.array([state.mean for state in states]) - shift)
+
+
+def _slices(terms: list[Term]) -> dict[Term, slice]:
+    ends = np.cumsum([term.width for term in terms], dtype=int).tolist()
+    return {term: slice(end - term.width, end) for term, end in zip(terms, ends, strict=True)}
+
+
+def _places(rows: dict[Term, slice], terms: list[Term]) -> np.ndarray:
+    return np.array([i for term in terms for i in range(rows[term].start, rows[term].stop)], int)

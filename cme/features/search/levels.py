@@ -1,0 +1,72 @@
+"""Tests of the residuals for level effects. Each adds what it finds, and says if it did."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+
+from cme.features.levels import Categories, LevelSums, LevelTerm
+from cme.features.search.fit import FitState, TermFit
+from cme.features.search.sample import indicator_matrix
+from cme.features.terms import Level, Term, Variable
+
+# The standard errors that level effects must show. A category is expected to have some, and they
+# cost little where it has none. Most whole numbers are counts, and slopes have many columns to try.
+CATEGORY_ERRORS, CODE_ERRORS, SLOPE_ERRORS = 2.0, 4.0, 5.0
+SLOPED_CODES = 25  # a whole number with fewer values gets its slopes from a surface
+CLUSTERED, MOST_CLUSTERED = (0.02, 0.98), 8  # shares of a column's variance; and such columns
+SLOPE_ROWS = 20_000  # on which slopes are tested
+
+
+def add_any(fit: TermFit, state: FitState, categories: Categories) -> bool:
+    shifts = add_shifts(fit, state, categories.declared, CATEGORY_ERRORS)
+    codes = add_shifts(fit, state, categories.possible, CODE_ERRORS)
+    many = [level for level in categories.possible if fit.sample.codes(level).max() >= SLOPED_CODES]
+    return add_slopes(fit, state, categories.declared + many) or shifts or codes
+
+
+def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors: float) -> bool:
+    """A shift for each level."""
+    before, ones = len(fit.level_terms), np.ones_like(state.residuals)
+    for level in levels:
+        if LevelTerm(level) not in fit.level_terms:
+            sums = LevelSums.of(fit.sample.codes(level), ones, state.residuals)
+            if sums.errors > least_errors:
+                fit.level_terms.append(LevelTerm(level))
+    return len(fit.level_terms) > before
+
+
+def add_slopes(fit: TermFit, state: FitState, levels: list[Level]) -> bool:
+    """A slope for each level, along the column for which that is surest."""
+    sample, before, rows = fit.sample, len(fit.level_terms), slice(SLOPE_ROWS)
+    logged = [term.factors[0].variable.columns[0] for term in fit.lines]
+    carriers = [c for c in sample.forms if c.index in logged and c.index < sample.n_context]
+    if not levels or not carriers:
+        return False
+    values = np.array([sample.values[carrier][rows] for carrier in carriers]).T
+    parts = LevelSums.parts(np.ascontiguousarray(values), state.residuals[rows, None])
+    for level in levels:
+        by_level = indicator_matrix(sample.codes(level)[rows])
+        errors = LevelSums(*(by_level @ part for part in parts)).errors
+        terms = [LevelTerm(level, carrier) for carrier in carriers]
+        errors[[term in fit.level_terms for term in terms]] = 0
+        errors[[carrier.index in level.columns for carrier in carriers]] = 0
+        if errors.max() > SLOPE_ERRORS:
+            fit.level_terms.append(terms[errors.argmax()])
+    return len(fit.level_terms) > before
+
+
+def clustered_columns(fit: TermFit, lines: list[Term]) -> list[Variable]:
+    """Of the variables of these `lines`, those that differ most between the levels that have
+    effects. A line along such a column takes up part of those effects, and so is biased."""
+    shares: dict[Variable, float] = {}
+    for term, line in product(fit.level_terms, lines):
+        variable, codes = line.factors[0].variable, fit.sample.codes(term.level)
+        if max(line.columns) < fit.sample.n_context and term.carrier is None:
+            value = fit.sample.values[variable]
+            sums = LevelSums.of(codes, np.ones_like(value), value - value.mean())
+            share = 1 / (1 + sums.penalty)  # of its variance, between the levels
+            if sums.errors > SLOPE_ERRORS and CLUSTERED[0] < share < CLUSTERED[1]:
+                shares[variable] = max(share, shares.get(variable, 0.0))
+    return sorted(shares, key=shares.__getitem__, reverse=True)[:MOST_CLUSTERED]

@@ -1,0 +1,173 @@
+"""The search itself: screen the residuals, choose among the leads, refit, and go round again.
+
+A term that adds a to the outcome and b to the action biases an estimate by a · b, and
+4ab = (a + b)² − (a − b)². So after the outcome, the search turns to the sum of the two standardised
+residuals, and then to their difference. A confounder that is too faint to show in either one
+alone has twice the evidence there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cme.features.levels import Categories
+from cme.features.screening import telling_columns
+from cme.features.search import levels, screens
+from cme.features.search.directions import Pursuit
+from cme.features.search.fit import FitState, TermFit
+from cme.features.search.found import FoundTerms
+from cme.features.search.refine import finer, jumps, moved_cuts
+from cme.features.search.sample import SearchSample
+from cme.features.search.screens import Candidates
+from cme.features.terms import Term
+
+OUTCOME_ROUNDS, ACTION_ROUNDS = 6, 2  # at most
+EARLY_ROUNDS = 2  # in which triples of columns are screened
+LEAST_GAIN = 15.0  # in χ²: a round that lowers the squared residuals by less ends the search
+SEARCHED_COLUMNS = 120  # the pairs grow as their square
+LEVEL_COLUMNS = 12  # of a category's indicators, the commonest are searched
+LEVEL_ACTIONS = 12  # columns of the action, at most, whose level effects become features
+DOUBLE_ROWS = 1_500  # up to so many rows, float32 would save little
+EXACT = 1e-3  # in standard deviations: a fit that leaves less has nothing more to find
+
+
+def find_terms(
+    x: np.ndarray,
+    action: np.ndarray,
+    y: np.ndarray,
+    *,
+    categories: Categories,
+    groups: np.ndarray | None,
+    most_features: int,
+) -> FoundTerms:
+    """For rows in random order: encoded contexts `x` (n, d), the action as numbers (n, m), and a
+    standardised outcome `y` (n,). The terms read z = [x, action]."""
+    (n, d), dtype = x.shape, np.float64 if len(x) <= DOUBLE_ROWS else np.float32
+    z = np.empty((n, d + action.shape[1]), dtype, order="F")
+    z[:, :d], z[:, d:], y = x, action, y.astype(dtype)
+    searched = _searched_columns(z, d, y, categories)
+    sample = SearchSample.of(z, searched, n_context=d, groups=groups)
+    lines = [j for j in searched.tolist() if j not in categories.indicators]
+
+    # The outcome, given the context and the action.
+    outcome = TermFit.of_lines(sample, lines)
+    outcome_state = TermSearch.of(outcome, categories, most_features).run(y, is_outcome=True)
+    terms = [*outcome.costs, *outcome.sure_lines(outcome_state)]
+
+    # The action, given the context and the terms so far.
+    logger = outcome.of_context()
+    if (contrast := _contrast(logger, z[:, searched[searched >= d]])) is not None:
+        search = TermSearch.of(logger, categories, most_features)
+        for sign in 1, -1:
+            known, state = set(logger.costs), logger.solve(contrast)
+            target = state.working / state.spread
+            target += sign * outcome_state.residuals / max(outcome_state.spread, EXACT)
+            state = search.run(target, is_outcome=False)
+            terms += [term for term in logger.costs if term not in known] + logger.sure_lines(state)
+
+    by_level = z.T[d : d + LEVEL_ACTIONS * bool(logger.level_terms)]
+    return FoundTerms(
+        terms=_first(list(dict.fromkeys(terms)), most_features + len(lines)),
+        level_terms=logger.level_terms,
+        clustered=levels.clustered_columns(logger, [t for t in logger.lines if t in terms]),
+        outcome=outcome.term_sum([outcome_state]),
+        link=outcome_state.link,
+        action=logger.term_sum([logger.solve(each, with_link=False) for each in by_level]),
+        importances=outcome.importances(outcome_state),
+        unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
+    )
+
+
+def _by_action(fit: TermFit, state: FitState) -> list[np.ndarray]:
+    flags = {flag.index for flag in fit.sample.action_flags}
+    return [part for term, part in fit.parts(state).items() if term.columns & flags]
+
+
+def _first(terms: list[Term], n_features: int) -> list[Term]:
+    ends = np.cumsum([term.width for term in terms])
+    return terms[: np.searchsorted(ends, n_features, "right")]
+
+
+def _searched_columns(z: np.ndarray, d: int, y: np.ndarray, categories: Categories) -> np.ndarray:
+    """Those that vary, without the rarer levels; and of a wide table, those that say most."""
+    is_used = np.ptp(z, axis=0) > 0
+    for level in categories.declared:
+        own = np.array(level.columns)
+        rarer = np.argsort(-np.sum(z[:, own] > 0, axis=0), kind="stable")[LEVEL_COLUMNS:]
+        is_used[own[rarer]] = False
+    is_used[categories.keys] = False
+    context, action = np.flatnonzero(is_used[:d]), d + np.flatnonzero(is_used[d:])
+    if len(action) > SEARCHED_COLUMNS // 2:
+        action = action[telling_columns(z[:, action], y[:, None], SEARCHED_COLUMNS // 2)]
+    if len(context) > SEARCHED_COLUMNS:
+        targets = np.column_stack([y, z[:, action]])
+        context = context[telling_columns(z[:, context], targets, SEARCHED_COLUMNS)]
+    return np.append(context, action)
+
+
+def _contrast(fit: TermFit, action: np.ndarray) -> np.ndarray | None:
+    """The mixture of the action's columns that the fit predicts best, if there is one to search."""
+    if not action.shape[1] or not fit.sample.columns:
+        return None
+    centred = (action - action.mean(axis=0)) / action.std(axis=0)
+    if action.shape[1] == 1 or not len(fit.gram):
+        return centred[:, 0]
+    cross = (fit.features @ centred).astype(float)
+    axis = np.linalg.eigh(cross.T @ fit.ridge().solve(cross))[1][:, -1]
+    return centred @ (axis * np.sign(axis[np.abs(axis).argmax()])).astype(centred.dtype)
+
+
+@dataclass(eq=False)
+class TermSearch:
+    """Grows a `fit`, in place. `refined` holds the terms whose finer forms have been offered."""
+
+    fit: TermFit
+    categories: Categories
+    most_features: int
+    pursuit: Pursuit
+    refined: set[Term]
+
+    @classmethod
+    def of(cls, fit: TermFit, categories: Categories, most_features: int) -> TermSearch:
+        return cls(fit, categories, most_features, Pursuit.of(fit.sample), set(fit.costs))
+
+    def run(self, target: np.ndarray, *, is_outcome: bool) -> FitState:
+        """The fit to `target`, (n,), once a round finds little more."""
+        fit, solve = self.fit, partial(self.fit.solve, target, with_link=is_outcome)
+        state, n_rounds = solve(), OUTCOME_ROUNDS if is_outcome else ACTION_ROUNDS
+        if levels.add_shifts(fit, state, self.categories.declared, levels.CATEGORY_ERRORS):
+            state = solve()
+        for number in range(n_rounds if fit.sample.columns else 0):
+            before, width = state.spread, len(fit.gram)
+            if before < EXACT:
+                break
+            if candidates := self._candidates(state, is_early=is_outcome and number < EARLY_ROUNDS):
+                fit.choose(candidates, state, self.most_features)
+                state = solve()
+            # A whole number is tested for level effects only once its curve has been fitted.
+            if levels.add_any(fit, state, self.categories):
+                state = solve()
+            # A fit that sheds features may leave more error, and still be the better one.
+            shed = max(width - len(fit.gram), 0)
+            if fit.sample.n_rows * (1 - (state.spread / before) ** 2) + shed < LEAST_GAIN:
+                break
+        return state
+
+    def _candidates(self, state: FitState, *, is_early: bool) -> Candidates:
+        fit, sample = self.fit, self.fit.sample
+        residuals = state.residuals / state.spread
+        parts = {term: part / state.spread for term, part in fit.parts(state).items()}
+        interactions = screens.pair_tests(sample, residuals)
+        leads = screens.curves(sample, residuals)
+        leads |= screens.pairs(sample, residuals, interactions)
+        leads |= screens.grown(sample, residuals, parts, fit.costs)
+        leads |= self.pursuit.candidates(residuals, fit.slopes(state), interactions)
+        leads |= screens.triples(sample, residuals) if is_early else {}
+        leads |= finer(fit, {term: parts[term] for term in parts if term not in self.refined})
+        self.refined |= parts.keys()
+        # These differ little from terms of the fit, so the residuals alone cannot judge them.
+        moved = moved_cuts(fit, state) | jumps(fit, state) | self.pursuit.moved(residuals, parts)
+        return fit.promising(leads, state) | moved

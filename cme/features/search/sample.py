@@ -1,0 +1,163 @@
+"""The rows on which terms are sought, with what every screen needs of their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtri
+
+from cme.features.terms import Bumps, Covariate, Direction, Level, Values
+from cme.linalg.blocks import Item, Total, map_blocks
+
+SHAPE_ROWS = 4_000  # enough to fix a column's quantiles
+NORMAL_SHARES = np.linspace(0.01, 0.99, 33)  # the quantiles that are compared with a normal's
+ASINH_WIDTHS = (0.02, 0.06, 0.2, 0.6)  # in standard deviations: from a logarithm to nearly a line
+NEARLY_NORMAL = 0.015  # one less the correlation of a column's quantiles with a normal's
+FEW_VALUES = 8  # a column with no more has no skew to undo, and no level effects beyond a curve
+END_SHARE = 0.002  # of the rows, beyond each end of a curve's knots
+BINS, BIN_RANGE = 32, 2.8  # of a histogram, over so many standard deviations either side of 0
+WAVES = 3  # smooth functions of each column, on which interactions are screened
+THREAD_ROWS = 20_000
+FAINT = 1e-4  # a wave with less variance of its own repeats the others
+
+
+def straightened(index: int, column: np.ndarray) -> Covariate:
+    """The column, with its skew undone if that brings it much nearer a normal."""
+    some = column[:SHAPE_ROWS].astype(float)
+    quantiles = np.sort(some)[(NORMAL_SHARES * len(some)).astype(int)]
+    if len(np.unique(quantiles)) <= FEW_VALUES or _misfit(quantiles) < NEARLY_NORMAL:
+        return Covariate(index)
+    anchors = column.min(), np.median(quantiles), column.max()
+    trials = np.array([(a, width * some.std()) for a in anchors for width in ASINH_WIDTHS])
+    misfits = _misfit(np.arcsinh((quantiles - trials[:, :1]) / trials[:, 1:]))
+    if misfits.min() > _misfit(quantiles) / 2:
+        return Covariate(index)
+    anchor, width = trials[misfits.argmin()].tolist()
+    bent = np.arcsinh((some - anchor) / width)
+    return Covariate(index, anchor, width, centre=float(bent.mean()), scale=float(bent.std()))
+
+
+def _misfit(quantiles: np.ndarray) -> np.ndarray:
+    normal, centred = ndtri(NORMAL_SHARES), quantiles - quantiles.mean(axis=-1, keepdims=True)
+    return 1 - centred @ normal / np.linalg.norm(centred, axis=-1) / np.linalg.norm(normal)
+
+
+def binned(value: np.ndarray) -> np.ndarray:
+    """Each standardised value's place among `BINS` even bins; the outer two hold the tails."""
+    return np.clip((value / BIN_RANGE + 1) * (BINS / 2), 0, BINS - 1).astype(np.uint8)
+
+
+def indicator_matrix(codes: np.ndarray) -> csr_array:
+    """(classes, n), so that its product with any columns sums them by class."""
+    return csr_array((np.ones(len(codes), np.float32), (codes, np.arange(len(codes)))))
+
+
+@dataclass(eq=False)
+class SearchSample:
+    """n rows in random order, and the d `columns` that are searched, straightened.
+
+    `waves` (d, WAVES, n) holds orthonormal smooth functions of each column, of mean 0; a column
+    with few values has fewer, and zeros for the rest. `groups` sums rows by group, if they have
+    any. The columns of z past the first `n_context` are the action's.
+    """
+
+    values: Values
+    columns: list[Covariate]
+    n_values: np.ndarray
+    waves: np.ndarray
+    groups: csr_array | None
+    n_context: int
+    _orders: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
+    _codes: dict[Level, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, z: np.ndarray, searched: np.ndarray, *, n_context: int, groups: np.ndarray | None
+    ) -> SearchSample:
+        values = Values(z)
+        columns = [straightened(j, values.z[:, j]) for j in searched.tolist()]
+        n_values = [max(len(np.unique(values[c][:SHAPE_ROWS])), 2) for c in columns]
+        waves = np.empty((len(columns), WAVES, len(z)), z.dtype)
+        for own, column in zip(waves, columns, strict=True):
+            own[:] = _waves(values[column])
+        by_group = None if groups is None else indicator_matrix(np.unique_inverse(groups)[1])
+        return cls(values, columns, np.array(n_values), waves, by_group, n_context)
+
+    def of_context(self) -> SearchSample:
+        """Without the action's columns to search."""
+        own = slice(sum(column.index < self.n_context for column in self.columns))
+        columns, n_values, waves = self.columns[own], self.n_values[own], self.waves[own]
+        return replace(self, columns=columns, n_values=n_values, waves=waves)
+
+    def map(self, function: Callable[[Item], Total], items: Sequence[Item]) -> list[Total]:
+        """On several threads, if the rows are so many that NumPy outweighs Python."""
+        return list((map_blocks if self.n_rows > THREAD_ROWS else map)(function, items))
+
+    def codes(self, level: Level) -> np.ndarray:
+        """Each row's level, numbered from 0."""
+        if level not in self._codes:
+            self._codes[level] = np.unique_inverse(self.values[level]).inverse_indices
+        return self._codes[level]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values.z)
+
+    @cached_property
+    def mean_weights(self) -> np.ndarray:
+        """A product with these is a mean, and is several times as fast as NumPy's own."""
+        return np.full(self.n_rows, 1 / self.n_rows, self.values.z.dtype)
+
+    @cached_property
+    def n_waves(self) -> np.ndarray:
+        return np.count_nonzero(self.waves[:, :, :SHAPE_ROWS].any(axis=2), axis=1)
+
+    @cached_property
+    def forms(self) -> list[Covariate]:
+        """Each column as it is logged, and then the straightened ones that differ from those."""
+        return [Covariate(c.index) for c in self.columns] + [c for c in self.columns if c.width]
+
+    @cached_property
+    def action_flags(self) -> list[Covariate]:
+        pairs = zip(self.columns, self.n_values, strict=True)
+        return [column for column, count in pairs if column.index >= self.n_context and count == 2]
+
+    @cached_property
+    def histograms(self) -> dict[Covariate, tuple[np.ndarray, np.ndarray]]:
+        """For each column of more than two values: each row's bin, and each bin's size."""
+        pairs = zip(self.columns, self.n_values, strict=True)
+        bins = {column: binned(self.values[column]) for column, count in pairs if count > 2}
+        return {column: (own, np.bincount(own, None, BINS)) for column, own in bins.items()}
+
+    def order(self, variable: Covariate | Direction) -> np.ndarray:
+        """The rows, from the least value to the greatest."""
+        if variable not in self._orders:
+            self._orders[variable] = np.argsort(self.values[variable]).astype(np.int32)
+        return self._orders[variable]
+
+    def bumps(self, variable: Covariate | Direction, width: int) -> Bumps:
+        """Up to `width` bumps over nearly all of the variable's values."""
+        value = self.values[variable]
+        some = np.sort(value[:SHAPE_ROWS])
+        ends = int(END_SHARE * len(some))
+        low, high = some[ends], some[-1 - ends]
+        if low == high:
+            low, high = value.min(), value.max()
+        n_values = max(int(np.count_nonzero(np.diff(some))) + 1, 2)
+        return Bumps(variable, float(low), float(high), min(width, n_values))
+
+
+def _waves(value: np.ndarray) -> np.ndarray:
+    """Polynomials of tanh(value / 2), made orthonormal. Past the first they bend as cosines of the
+    rank do, and need no sort."""
+    squashed = np.tanh(value / 2)
+    powers = np.cumprod(np.broadcast_to(squashed, (WAVES, len(value))), axis=0)
+    powers -= powers.mean(axis=1, keepdims=True)
+    variances, axes = np.linalg.eigh((powers @ powers.T).astype(float) / len(value))
+    is_kept = variances > FAINT * variances[-1]
+    scales = is_kept / np.sqrt(np.where(is_kept, variances, 1))
+    return (axes * scales).T[::-1].astype(value.dtype) @ powers

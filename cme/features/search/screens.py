@@ -1,0 +1,218 @@
+"""Cheap tests that point to the columns and the pairs of columns in which residuals have a pattern.
+
+Each gives *candidates*: terms, each with the log of the number of like terms that were searched.
+`selection` then judges them exactly.
+"""
+
+from __future__ import annotations
+
+from itertools import combinations, product
+from math import comb
+
+import numpy as np
+from scipy.special import chdtrc
+
+from cme.features.search.cuts import new_cut
+from cme.features.search.sample import BINS, WAVES, SearchSample, binned
+from cme.features.terms import Bumps, Covariate, Factor, Line, Step, Term
+from cme.linalg.blocks import add_up, map_blocks, row_slices
+
+Candidates = dict[Term, float]
+Interactions = dict[tuple[int, int], float]
+"""Pairs of the searched columns, by their places, each with its χ²."""
+
+COARSER = (4, 8, BINS)  # the numbers of bins in which a histogram is tested
+FALSE_LEADS, FEWEST_TESTS = 2.0, 8  # that a screen may give on pure noise, if of so many tests
+# Knots along each variable, each with the χ² that a lead needs to be tried with so many.
+CURVE_KNOTS, SURFACE_KNOTS = {6: -np.inf, 12: 0, 24: 45}, {4: 0, 7: 60}
+SOLID_KNOTS = 4  # for three variables
+MOST_CURVES, MOST_PAIRS, MOST_TRIANGLES, MOST_GROWN = 16, 12, 2, 8  # in one round
+MOST_FACTORS, WIDEST_GROWN = 4, 100  # of a term that is grown from another
+TRIPLE_COLUMNS, TRIPLE_ROWS = 80, 12_000  # the triples grow as the cube of the columns
+CUT_COST = 2.0  # about seven cuts of a column are as different as independent trials
+PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
+
+
+def _log_pvalues(chi2: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """Past float64's range the order is kept, by the tail's leading term."""
+    pvalues = chdtrc(np.maximum(degrees, 1), chi2)
+    return np.where(pvalues > 0, np.log(np.maximum(pvalues, np.finfo(float).tiny)), -chi2)
+
+
+def _leads(log_pvalues: np.ndarray, *, most: int) -> np.ndarray:
+    """The places of the strongest few that are beyond chance."""
+    order = np.argsort(log_pvalues, kind="stable")[:most]
+    return order[log_pvalues[order] < np.log(FALSE_LEADS / max(len(log_pvalues), FEWEST_TESTS))]
+
+
+def curve_knots(chi2: float) -> list[int]:
+    """The numbers of knots worth trying for a curve of this strength."""
+    return [count for count, least in CURVE_KNOTS.items() if chi2 >= least]
+
+
+def _forms(column: Covariate) -> list[Covariate]:
+    return list(dict.fromkeys([Covariate(column.index), column]))
+
+
+def _histogram_tests(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For (k, BINS) histograms of standardised residuals: each one's least log p-value among its
+    `COARSER` forms, and its own χ² beyond the degrees of freedom."""
+    least = np.zeros(len(sums))
+    for count in COARSER:
+        total, size = (each.reshape(-1, count, BINS // count).sum(axis=2) for each in (sums, sizes))
+        chi2, degrees = np.sum(total**2 / np.maximum(size, 1), axis=1), np.sum(size > 0, axis=1) - 1
+        least = np.minimum(least, _log_pvalues(chi2, degrees))
+    return least, chi2 - degrees
+
+
+def tests_along(values: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Do the residuals' means differ along each of (k, n) standardised variables?"""
+    bins = binned(values)
+    sums, sizes = (np.array([np.bincount(b, w, BINS) for b in bins]) for w in (residuals, None))
+    return _histogram_tests(sums, sizes)
+
+
+def curves(sample: SearchSample, residuals: np.ndarray) -> Candidates:
+    """A curve, a step and a straightened line, for each column that the residuals vary along."""
+    if not (amounts := list(sample.histograms)):
+        return {}
+    bins, sizes = zip(*sample.histograms.values(), strict=True)
+    weights = residuals.astype(float)
+    sums = np.array([np.bincount(own, weights, BINS) for own in bins])
+    tests, chi2 = _histogram_tests(sums, np.array(sizes))
+    found, cost = {}, float(np.log(len(amounts)))
+    for lead in _leads(tests, most=MOST_CURVES):
+        column = amounts[lead]
+        for count in curve_knots(chi2[lead]):
+            found[Term.of(sample.bumps(column, count))] = cost
+        if (cut := new_cut(sample, column, residuals)) is not None:
+            found[Term.of(Step(column, cut))] = cost + CUT_COST
+        if column.width:
+            found[Term.of(Line(column))] = cost
+    return found
+
+
+def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
+    """The pairs of columns that interact, strongest first, each with its χ².
+
+    With B the columns' waves, each block of Bᵀ diag(r) B is one pair's χ² on up to 9 degrees.
+    """
+    d, is_used = len(sample.columns), np.arange(WAVES) < sample.n_waves[:, None]
+    waves = sample.waves.reshape(d * WAVES, -1)
+    used = np.flatnonzero(is_used)
+
+    def products(rows: slice) -> np.ndarray:
+        some = waves[used, rows]
+        return (some * residuals[rows]) @ some.T
+
+    sums = add_up(map_blocks(products, row_slices(sample.n_rows, PRODUCT_ROWS))).astype(float)
+    squares = np.zeros((d * WAVES, d * WAVES))
+    squares[np.ix_(used, used)] = sums**2 / sample.n_rows
+    first, second = np.triu_indices(d, 1)
+    chi2 = squares.reshape(d, WAVES, d, WAVES).sum(axis=(1, 3))[first, second]
+    leading = squares[::WAVES, ::WAVES][first, second]
+    tests = np.minimum(
+        _log_pvalues(chi2, sample.n_waves[first] * sample.n_waves[second]),
+        _log_pvalues(leading, np.ones(len(leading))),
+    )
+    leads = _leads(tests, most=MOST_PAIRS)
+    return {(int(first[i]), int(second[i])): float(chi2[i]) for i in leads}
+
+
+def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> Candidates:
+    """For each pair that interacts: its product, its corners and a surface. For each triangle of
+    such pairs: a function of all three."""
+    found, column_cost = {}, float(np.log(len(sample.columns)))
+    cost = 2 * column_cost - np.log(2)
+    for (i, j), chi2 in leads.items():
+        left, right = sample.columns[i], sample.columns[j]
+        for count in (count for count, least in SURFACE_KNOTS.items() if chi2 >= least):
+            found[Term.of(sample.bumps(left, count), sample.bumps(right, count))] = cost
+        cuts = _corner(sample, left, right, residuals)
+        lefts, rights = (_factors(sample, column, cuts.get(column)) for column in (left, right))
+        for factors in product(lefts, rights):
+            n_cuts = sum(isinstance(factor, Step) for factor in factors)
+            if n_cuts or not any(isinstance(factor, Bumps) for factor in factors):
+                found[Term.of(*factors)] = cost + CUT_COST * n_cuts
+    linked = sorted({column for pair in leads for column in pair})
+    triangles = [t for t in combinations(linked, 3) if set(combinations(t, 2)) <= leads.keys()]
+    for triangle in triangles[:MOST_TRIANGLES]:
+        sides = [sample.bumps(sample.columns[i], SOLID_KNOTS) for i in triangle]
+        found[Term.of(*sides)] = cost + column_cost
+    return found
+
+
+def triples(sample: SearchSample, residuals: np.ndarray) -> Candidates:
+    """Three columns that interact though no two of them do, by Σ r uᵢuⱼuₖ on their first waves."""
+    d, rows = min(len(sample.columns), TRIPLE_COLUMNS), slice(TRIPLE_ROWS)
+    waves, own = sample.waves[:d, 0, rows].astype(np.float32), residuals[rows].astype(np.float32)
+    chi2 = np.zeros((d, d, d), np.float32)
+    for j in range(1, d - 1):
+        chi2[:j, j, j + 1 :] = ((waves[:j] * (waves[j] * own)) @ waves[j + 1 :].T) ** 2 / len(own)
+    found, cost = {}, float(np.log(max(comb(d, 3), 1)))
+    for _ in range(MOST_TRIANGLES if d >= 3 else 0):
+        places = np.unravel_index(chi2.argmax(), chi2.shape)
+        if chi2[places] > 2 * cost:
+            columns = [sample.columns[i] for i in places]
+            found[Term.of(*map(Line, columns))] = cost
+            found[Term.of(*(sample.bumps(column, SOLID_KNOTS) for column in columns))] = cost
+        chi2[places] = 0
+    return found
+
+
+def _centred_step(sample: SearchSample, column: Covariate, cut: float) -> np.ndarray:
+    step = Step(column, cut)(sample.values)[0]
+    return step - step.mean()
+
+
+def _corner(
+    sample: SearchSample, left: Covariate, right: Covariate, residuals: np.ndarray
+) -> dict[Covariate, float]:
+    """The cuts at which two columns interact most."""
+    carrier, cuts = sample.values[right] - sample.values[right].mean(), {}
+    for column in left, right, left:
+        if (cut := new_cut(sample, column, residuals, carrier)) is None:
+            break
+        cuts[column], carrier = cut, _centred_step(sample, column, cut)
+    return cuts
+
+
+def _factors(sample: SearchSample, column: Covariate, cut: float | None) -> list[Factor]:
+    """The ways in which a column may enter a product: a side of its cut, a line or a curve."""
+    steps: list[Factor] = [] if cut is None else [Step(column, cut, side) for side in (True, False)]
+    is_flag = sample.n_values[sample.columns.index(column)] == 2
+    return (
+        steps
+        if is_flag and steps
+        else [*steps, *map(Line, _forms(column)), sample.bumps(column, min(CURVE_KNOTS))]
+    )
+
+
+def grown(
+    sample: SearchSample,
+    residuals: np.ndarray,
+    parents: dict[Term, np.ndarray],
+    costs: Candidates,
+) -> Candidates:
+    """Terms of the fit with one more factor, where their size changes along another column.
+
+    `parents` holds each term's part of the fit, (n,).
+    """
+    terms = [term for term in parents if len(term.factors) < MOST_FACTORS]
+    if not terms:
+        return {}
+    carriers = np.array([parents[term] for term in terms])
+    spreads = np.linalg.norm(carriers, axis=1)
+    d = len(sample.columns)
+    sums = (carriers * residuals) @ sample.waves.reshape(d * WAVES, -1).T
+    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / spreads[:, None] ** 2
+    tests = _log_pvalues(chi2.astype(float), sample.n_waves)
+    found = {}
+    for lead in _leads(tests.ravel(), most=MOST_GROWN):
+        parent, place = divmod(int(lead), d)
+        term, column = terms[parent], sample.columns[place]
+        cut = new_cut(sample, column, residuals, carriers[parent])
+        for factor in _factors(sample, column, cut):
+            if (longer := Term.of(*term.factors, factor)).width <= WIDEST_GROWN:
+                found[longer] = costs[term] + np.log(d) + CUT_COST * isinstance(factor, Step)
+    return found

@@ -1,0 +1,219 @@
+"""Features for the two-stage solve: a context's, and its terms with a few other variables.
+
+Each block is linear, or what a kernel adds to the linear ones. So a penalty on a block takes away
+curvature or interaction and nothing else, and with all of those gone the model is linear
+two-stage least squares.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from cme.features.adaptive import LINEAR, SMOOTH, Features
+from cme.features.given import KernelFeatures
+from cme.kernels import Matern
+from cme.linalg.backend import Array, like, namespace
+from cme.linalg.nystrom import Nystrom, choose_landmarks
+
+CONTEXT_GROWTH, MAX_CONTEXT = 1.6, 150  # × √rows curves of the context; unpenalised, so few
+CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, to reach about as far
+BANDWIDTH, SMOOTHNESS = 2.0, 2.5  # in spreads. Rougher adds noise, and smoother misses bends
+LANDMARKS, CURVES_A_COLUMN, MAX_CURVES = 100, 20, 60  # the further curves are too faint to fit
+BULK = 2.0  # interquartile ranges, beyond which tails are drawn in so as not to set the scale
+PRODUCTS = 48  # in each block of products; the sums grow as the square of the width
+BENDING, BENT = 4, 16  # the leading curves, and the context features that may change their size
+FAINT = 1e-8  # a curve with less variance, from a kernel of size 1, is rounding
+
+
+class Part(IntEnum):
+    """Whose terms a feature is among. The instrument of a proximal fit is the treatment proxy."""
+
+    CONTEXT, TREATMENT, OUTCOME_PROXY, INSTRUMENT = range(4)
+
+
+def _curve_axes(features: np.ndarray, line: np.ndarray, most: int) -> np.ndarray:
+    """From [line, features] to the leading principal parts of what the line leaves, of total
+    variance 1."""
+    residual = np.vstack([-np.linalg.lstsq(line, features)[0], np.eye(features.shape[1])])
+    left = np.hstack([line, features]) @ residual
+    variances, axes = np.linalg.eigh(left.T @ left / len(left))
+    kept = np.flatnonzero(variances > FAINT)[::-1][:most]
+    return residual @ axes[:, kept] / np.sqrt(variances[kept].sum())
+
+
+def _products(left: Array, right: Array) -> Array:
+    shape = left.shape[0], left.shape[1] * right.shape[1]
+    return namespace(left).reshape(left[:, :, None] * right[:, None, :], shape)
+
+
+def _leading(columns: Array, most: int) -> Array:
+    return columns[:, : min(most, columns.shape[1])]
+
+
+def _rougher(base: Features) -> Features:
+    """The same with a Matérn kernel for the Gaussian. There is no boosting here to catch sharp
+    bends in the context, and on the demand world this takes a third off the error."""
+    kernel = Matern(CONTEXT_BANDWIDTH * base.smooth.bandwidth, CONTEXT_SMOOTHNESS)
+    basis = Nystrom(kernel, base.smooth.basis.landmarks, FAINT)
+    blocks = np.sort(np.append(base.blocks[base.blocks != SMOOTH], np.full(basis.rank, SMOOTH)))
+    smooth = replace(base.smooth, basis=basis, centre=np.zeros(basis.rank))
+    return replace(base, smooth=smooth, blocks=blocks)
+
+
+class Context(NamedTuple):
+    """A context's features, each group with its weightiest first."""
+
+    constant: Array
+    linear: Array
+    curves: Array
+
+
+@dataclass(frozen=True)
+class ContextFeatures:
+    """The library's features of a context, regrouped as a `Context`."""
+
+    base: Features | KernelFeatures
+    linear: np.ndarray
+    curves: np.ndarray
+
+    @classmethod
+    def fit(cls, base: Features | KernelFeatures, x: np.ndarray, n_rows: float) -> ContextFeatures:
+        base = _rougher(base) if isinstance(base, Features) else base
+        phi, pick = base(x, x[:, :0]), np.eye(base.width)
+        linear = pick[:, :0]
+        if isinstance(base, Features):
+            linear = pick[:, base.blocks == LINEAR]
+            if linear.shape[1] == x.shape[1]:  # else they are already principal directions
+                linear = (linear * np.sqrt(base.relevance))[:, np.argsort(-base.relevance)]
+            linear = linear[:, (phi @ linear).var(axis=0) > FAINT]
+        line = np.hstack([pick[:, :1], linear])
+        axes = _curve_axes(phi, phi @ line, int(min(CONTEXT_GROWTH * n_rows**0.5, MAX_CONTEXT)))
+        return cls(base, linear, np.hstack([line, pick]) @ axes)
+
+    def __call__(self, x: Array) -> Context:
+        phi = self.base(x, x[:, :0])
+        one = namespace(x).ones_like(phi[:, :1])
+        return Context(one, phi @ like(self.linear, x), phi @ like(self.curves, x))
+
+
+@dataclass(frozen=True)
+class Curves:
+    """What a Matérn kernel adds to a line, along the columns of more than two values."""
+
+    pick: np.ndarray
+    median: np.ndarray
+    bulk: np.ndarray
+    basis: Nystrom
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, v: np.ndarray, rng: np.random.Generator) -> Curves | None:
+        pick = np.eye(v.shape[1])[:, [len(np.unique(column)) > 2 for column in v.T]]
+        if not (k := pick.shape[1]):
+            return None
+        amounts = v @ pick
+        first, median, third = np.quantile(amounts, [0.25, 0.5, 0.75], axis=0)
+        bulk = BULK * np.where(third > first, third - first, 1.0)
+        drawn_in = np.arcsinh((amounts - median) / bulk)
+        kernel = Matern(BANDWIDTH * k**0.5 * drawn_in.std(axis=0), SMOOTHNESS)
+        basis = Nystrom(kernel, choose_landmarks(drawn_in, LANDMARKS, rng), FAINT)
+        line = np.column_stack([np.ones(len(v)), amounts])
+        axes = _curve_axes(basis(drawn_in), line, min(CURVES_A_COLUMN * k, MAX_CURVES))
+        return cls(pick, median, bulk, basis, axes)
+
+    def __call__(self, v: Array) -> Array:
+        xp, amounts = namespace(v), v @ like(self.pick, v)
+        drawn_in = xp.asinh((amounts - like(self.median, v)) / like(self.bulk, v))
+        parts = [xp.ones_like(v[:, :1]), amounts, self.basis(drawn_in)]
+        return xp.concat(parts, axis=1) @ like(self.axes, v)
+
+
+@dataclass(frozen=True)
+class VariableTerms:
+    """The blocks for some `columns` of the vectors, simplest first: the columns; their curves;
+    their products with the context's lines, and with its curves; their curves' products."""
+
+    columns: slice
+    curves: Curves | None
+
+    def __call__(self, context: Context, vectors: Array) -> list[Array]:
+        xp, v = namespace(vectors), vectors[:, self.columns]
+        most, size = PRODUCTS // v.shape[1], v.shape[1] ** -0.5
+        curves = self.curves(v) if self.curves else v[:, :0]
+        leading = [_leading(context.linear, BENT // 2), _leading(context.curves, BENT // 2)]
+        return [
+            v,
+            curves,
+            _products(size * v, _leading(context.linear, most)),
+            _products(size * v, _leading(context.curves, most)),
+            _products(_leading(curves, BENDING), xp.concat(leading, axis=1)),
+        ]
+
+
+class FeatureKinds(NamedTuple):
+    """For each feature: its block's number, its `Part`, and whether it is a plain column."""
+
+    number: np.ndarray
+    part: np.ndarray
+    linear: np.ndarray
+
+
+@dataclass(frozen=True)
+class TwoStageFeatures:
+    """Both stages' features side by side, so that one Gram matrix holds all their sums.
+
+    The vectors are the treatment, the instrument and the outcome proxy, if there is one.
+    """
+
+    context: ContextFeatures
+    treatment: VariableTerms
+    instrument: VariableTerms
+    outcome_proxy: VariableTerms | None
+    blocks: FeatureKinds
+
+    @classmethod
+    def fit(
+        cls,
+        context: ContextFeatures,
+        x: np.ndarray,
+        variables: list[np.ndarray],
+        rng: np.random.Generator,
+    ) -> TwoStageFeatures:
+        edges = np.cumsum([0, *(v.shape[1] for v in variables)]).tolist()
+        treatment, instrument, *proxy = (
+            VariableTerms(slice(start, end), Curves.fit(v, rng))
+            for v, start, end in zip(variables, edges, edges[1:], strict=False)
+        )
+        parts = context, treatment, instrument, proxy[0] if proxy else None
+        unsized = cls(*parts, FeatureKinds(*np.empty((3, 0))))
+        found = unsized._parts(context(x[:1]), np.hstack(variables)[:1])
+        kinds = [(p, i == 0, b.shape[1]) for p, own in found.items() for i, b in enumerate(own)]
+        part, linear, widths = map(np.array, zip(*kinds, strict=True))
+        numbers = np.repeat(np.arange(len(widths)), widths)
+        return cls(*parts, FeatureKinds(numbers, part[numbers], linear[numbers]))
+
+    @property
+    def width(self) -> int:
+        return len(self.blocks.number)
+
+    def _parts(
+        self, context: Context, v: Array, instrument: bool = True
+    ) -> dict[Part, list[Array]]:
+        parts = {Part.CONTEXT: list(context), Part.TREATMENT: self.treatment(context, v)}
+        if self.outcome_proxy:  # what a proxy says may depend on the treatment
+            linear = [v[:, self.treatment.columns], context.linear]
+            context = context._replace(linear=namespace(v).concat(linear, axis=1))
+            parts[Part.OUTCOME_PROXY] = self.outcome_proxy(context, v)
+        return parts | ({Part.INSTRUMENT: self.instrument(context, v)} if instrument else {})
+
+    def joined(self, context: Context, v: Array, instrument: bool = True) -> Array:
+        """All the features or, without the `instrument`'s, which come last, the outcome model's."""
+        parts = self._parts(context, v, instrument).values()
+        return namespace(v).concat([block for blocks in parts for block in blocks], axis=1)
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        return self.joined(self.context(x), v)

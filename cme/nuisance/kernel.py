@@ -1,0 +1,146 @@
+"""The kernel of one log: the user's, or else one that is learned from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from cme.actions import ActionSpace, Discrete
+from cme.data.log import Log
+from cme.features.adaptive import Features, GaussianFeatures, Geometry
+from cme.features.choice import choose_features, gaussian_rank, most_features
+from cme.features.given import KernelFeatures
+from cme.features.learned import LearnedFeatures, finds_more
+from cme.features.levels import Categories
+from cme.features.search.found import FoundTerms
+from cme.features.search.rounds import find_terms
+from cme.linalg.blocks import by_row
+from cme.linalg.design import Design
+from cme.linalg.products import FeatureMap, Featurizer, Split
+from cme.nuisance.levels import LevelFit, fit_levels
+from cme.nuisance.settings import Settings
+
+SEARCH_GROWTH = 80  # the search reads this many times √n rows, so what it misses falls as 1 / √n
+SEARCHED_ACTIONS = 12  # of more discrete actions, the commonest have a column in the search
+TERMS_SHARE, ROWS_A_FEATURE = 0.6, 8  # bound the terms' features: by the room, and by the rows
+SPARE_RANK = 48  # landmarks of the Gaussian kernel on all the columns, where it shows no use
+SHORT_ROWS = 1_500  # on so few, a test of that use sees little, and the full rank costs little
+SHAPE_ROWS = 10_000  # enough to fix the features' centres and scales
+SINGLE_ROWS = 5_000  # past this, float32 features save time worth having
+
+
+def searched_rows(log: Log) -> int:
+    """The most rows on which terms are sought."""
+    return min(len(log.sample), int(SEARCH_GROWTH * log.n_rows**0.5))
+
+
+@dataclass(frozen=True, eq=False)
+class KernelProblem:
+    """What a kernel is learned from. `y` is the standardised `column` of the outcome, whose rows
+    count by `weights`. `sample_x` holds the log's sample, encoded."""
+
+    log: Log
+    space: ActionSpace
+    settings: Settings
+    column: int
+    y: np.ndarray
+    weights: np.ndarray
+    sample_x: np.ndarray
+    folds: Split
+    cells: Split
+
+    def solve(self) -> tuple[LearnedFeatures | KernelFeatures, LevelFit]:
+        """The features, and the level effects that go with them."""
+        log, settings = self.log, self.settings
+        room = most_features(self.folds.shape[0], self.space.n_cells)
+        if settings.kernel is not None and log.encoder.columns:
+            given = self._chosen(room)
+            assert isinstance(given, KernelFeatures)
+            return given, LevelFit()
+
+        # The terms, from a sample.
+        usable = np.flatnonzero(self.weights[log.sample])[: searched_rows(log)]
+        rows, x = log.sample[usable], self.sample_x[usable]
+        action = log.action[rows]
+        found = find_terms(
+            x,
+            self._as_numbers(action),
+            self._searched_outcome[rows],
+            categories=Categories.of(log.encoder, x[:SHAPE_ROWS]),
+            groups=None if log.groups is None else log.groups[rows],
+            most_features=min(int(TERMS_SHARE * room), len(rows) // ROWS_A_FEATURE),
+        )
+
+        # The features that every log gets, and the level effects, from every row.
+        x, action = x[:SHAPE_ROWS], action[:SHAPE_ROWS]
+        base, geometry = self._base(found, x, action, room)
+        levels = fit_levels(
+            found,
+            Design(log.table.source, self.featurizer(base), None, settings.budget, x.shape[1]),
+            y=self._searched_outcome,
+            action=log.action,
+            as_numbers=self._as_numbers,
+            is_counted=self.weights > 0,
+            folds=self.folds,
+            cells=self.cells,
+        )
+        z = np.hstack([x, self.space.vectors(action)])
+        return LearnedFeatures.fit(base, geometry, found.terms, levels.terms, z), levels
+
+    def featurizer(self, features: FeatureMap) -> Featurizer:
+        is_single = self.log.n_rows > SINGLE_ROWS and self.settings.kernel is None
+        dtype = "float32" if is_single else "float64"
+        return Featurizer(features, self.log.encoder, self.settings.backend, dtype)
+
+    @cached_property
+    def _as_numbers(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From encoded actions to the search's columns: a vector, or labels' indicators."""
+        if not isinstance(self.space, Discrete):
+            return np.asarray
+        commonest = np.sort(np.argsort(-self.space.counts, kind="stable")[:SEARCHED_ACTIONS])
+        return partial(_indicators, commonest if len(commonest) > 2 else commonest[1:])
+
+    @cached_property
+    def _searched_outcome(self) -> np.ndarray:
+        """Where the search lacks a column for some labels, each label's mean is taken out."""
+        if self.space.n_cells <= SEARCHED_ACTIONS:
+            return self.y
+        codes, count = self.cells.codes, self.space.n_cells
+        sums, sizes = (np.bincount(codes, w, count) for w in (self.weights * self.y, self.weights))
+        return self.y - by_row(partial(np.take, sums / (sizes + 1)), codes)
+
+    def _base(
+        self, found: FoundTerms, x: np.ndarray, action: np.ndarray, room: int
+    ) -> tuple[Features, Geometry]:
+        """The features that every log gets, and which columns and directions matter.
+
+        A Gaussian kernel on all the columns gets its full rank, and a pilot fit to shape it, if it
+        explains some of what the shared terms left or the log is too short to tell. Otherwise a
+        small one is kept in reserve.
+        """
+        v, cells = self.space.vectors(action), self.space.cells(action)
+        z, left = np.hstack([x, v]), found.unshared[: len(x)].astype(float)
+        rng, rank = np.random.default_rng(self.settings.seed), gaussian_rank(self.log)
+        room = max(room - sum(term.width for term in found.terms), int((1 - TERMS_SHARE) * room))
+        of_terms = found.geometry(z, n_context=x.shape[1])
+        if len(z) > SHORT_ROWS:
+            trial = GaussianFeatures.fit(z, of_terms.relevance, min(rank, room), rng)
+            if not finds_more(trial, z, cells, left):
+                plain = Geometry.plain(of_terms.relevance)
+                return Features.fit(x, v, plain, min(rank, SPARE_RANK), room, rng), of_terms
+        full = self._chosen(room)
+        assert isinstance(full, Features)
+        return full, Geometry(full.relevance, np.hstack([full.directions, of_terms.directions]))
+
+    def _chosen(self, room: int) -> Features | KernelFeatures:
+        kernel, seed = self.settings.kernel, self.settings.seed
+        return choose_features(
+            self.log, self.space, column=self.column, room=room, kernel=kernel, seed=seed
+        )
+
+
+def _indicators(codes: np.ndarray, action: np.ndarray) -> np.ndarray:
+    return (action[:, None] == codes).astype(np.float32)

@@ -1,0 +1,132 @@
+"""What the outcome model has missed, as far as its held-out residuals show it.
+
+Every list of screens has a blind spot. A pattern that the search only half fits still gives itself
+away, since some terms land on its columns. So the rows are dealt into a grid on each term's
+variables, and on each cluster of columns that terms link. If rows of one cell share their
+residuals, something is left, whatever its shape.
+
+The cells' mean residuals f(x) are then a model of what is left. Weights w that balanced it would
+have mean(w f) equal to the target's mean of f, and the gap is the bias that it leaves.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from cme.features.levels import LevelSums
+from cme.features.terms import Covariate, Direction, Level, Term, Values
+from cme.linalg.design import PerRow
+from cme.linalg.products import Block
+
+CELL_ROWS = (12, 100)  # on average, in the fine grid and in the coarse one
+CLUSTER_COLUMNS = (3, 4, 6, 9)  # of a cluster's columns, so many of the most relevant span a grid
+PATTERN_ERRORS = 4.0  # standard errors by which a grid's cells must differ; dozens are tried
+MOST_GRIDS = 4
+
+Variables = tuple[Covariate | Direction, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CellGrid:
+    """Cells between the `cuts` of each of the `variables`."""
+
+    variables: Variables
+    cuts: list[np.ndarray]
+
+    @property
+    def n_cells(self) -> int:
+        return int(np.prod([len(own) + 1 for own in self.cuts]))
+
+    def cells(self, values: Values) -> np.ndarray:
+        cells = np.zeros(len(values.z), np.intp)
+        for variable, cuts in zip(self.variables, self.cuts, strict=True):
+            cells = cells * (len(cuts) + 1) + cuts.searchsorted(values[variable])
+        return cells
+
+
+@dataclass(frozen=True, eq=False)
+class Leftover:
+    """f(x), the sum over some grids of their cells' `means`. `variance` is that of the pattern that
+    they show, over the residuals' own. With no grid, nothing was found."""
+
+    grids: tuple[CellGrid, ...] = ()
+    means: tuple[np.ndarray, ...] = ()
+    variance: float = 0.0
+
+    @classmethod
+    def fit(
+        cls, terms: Sequence[Term], relevance: np.ndarray, x: np.ndarray, residuals: np.ndarray
+    ) -> Leftover:
+        """For independent rows: encoded contexts `x` (n, d), and their held-out residuals."""
+        values, ones = Values(x), np.ones(len(x))
+        cells = dict(_grids(_spans(terms, relevance[: x.shape[1]]), values))
+        left, whole, found = residuals - residuals.mean(), residuals.var(), cls()
+        while cells and len(found.grids) < MOST_GRIDS:
+            sums = {g: LevelSums.of(own, ones, left, g.n_cells) for g, own in cells.items()}
+            cells = {grid: own for grid, own in cells.items() if sums[grid].errors > PATTERN_ERRORS}
+            if not cells:
+                break
+            grid = min(cells, key=lambda grid: sums[grid].penalty)
+            own, penalty, sizes = cells.pop(grid), sums[grid].penalty, sums[grid].sizes
+            effects, variance = sums[grid].sums / (sizes + penalty), left.var() / (1 + penalty)
+            # Shrunken means hold only this share of the pattern, so they are scaled back up.
+            share = sizes @ (sizes / (sizes + penalty)) / len(x)
+            # A grid on k variables is coarse in each, and shows about 1 / k of a fine pattern.
+            found = cls(
+                grids=(*found.grids, grid),
+                means=(*found.means, len(grid.variables) * effects / share),
+                variance=found.variance + variance / whole,
+            )
+            left = left - effects[own] / share
+        return found
+
+    def __call__(self, block: Block) -> PerRow:
+        values = Values(block.host_x)
+        parts = (
+            means[grid.cells(values)] for grid, means in zip(self.grids, self.means, strict=True)
+        )
+        return PerRow([np.sum(list(parts), axis=0)])
+
+
+def _spans(terms: Sequence[Term], relevance: np.ndarray) -> list[Variables]:
+    """The context's variables in each term, and the leading columns of each cluster."""
+    spans: list[Variables] = []
+    links = np.zeros((len(relevance), len(relevance)), bool)
+    for term in (term.within(len(relevance)) for term in terms):
+        variables = dict.fromkeys(factor.variable for factor in term.factors)
+        own = tuple(each for each in variables if not isinstance(each, Level))
+        if own and len(own) == len(variables):
+            spans.append(own)
+            links[np.ix_(*[list(term.columns)] * 2)] = True
+    order, clusters = np.argsort(-relevance, kind="stable"), connected_components(links)[1]
+    for cluster in np.flatnonzero(np.bincount(clusters) >= CLUSTER_COLUMNS[0]):
+        columns = [Covariate(j) for j in order[clusters[order] == cluster].tolist()]
+        spans += [tuple(columns[:count]) for count in CLUSTER_COLUMNS]
+    return list(dict.fromkeys(spans))
+
+
+def _grids(spans: list[Variables], values: Values) -> Iterator[tuple[CellGrid, np.ndarray]]:
+    """A fine and a coarse grid on each span, with each row's cell."""
+    n, orders = len(values.z), {v: np.argsort(values[v]) for span in spans for v in span}
+    for span in spans:
+        for count in sorted({round((n / rows) ** (1 / len(span))) for rows in CELL_ROWS} - {0, 1}):
+            cuts, cells = [], np.zeros(n, np.int32)
+            for variable in span:
+                ordered = values[variable][orders[variable]]
+                cuts.append(_cuts(ordered, count))
+                # The same as `CellGrid.cells` gives, but quick, since sorted keys are.
+                cells *= len(cuts[-1]) + 1
+                cells[orders[variable]] += cuts[-1].searchsorted(ordered)
+            yield CellGrid(span, cuts), cells
+
+
+def _cuts(ordered: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` bins of like size. A cut lies halfway between two values, never on one."""
+    at = ordered[np.arange(1, count) * len(ordered) // count]
+    after = ordered[np.minimum(ordered.searchsorted(at, "right"), len(ordered) - 1)]
+    before = ordered[np.maximum(ordered.searchsorted(at) - 1, 0)]
+    return np.unique((at + np.where(after > at, after, before)) / 2)

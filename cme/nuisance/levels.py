@@ -1,0 +1,240 @@
+"""Level effects on the whole log, for categories of any size.
+
+They enter the estimate twice.
+
+*In the outcome model*, each row gets the shrunken mean residual of its level's rows in the other
+folds. That takes out noise. It cannot take out all the confounding, since a small level's mean is
+shrunk most of the way to 0.
+
+*In the features*, each row gets its level's mean residual of the action, over all of the level's
+rows, and its level's means of the columns that differ between levels (Mundlak, 1978). Among levels
+that agree in those means, which rows got the action is chance, whatever the levels' own effects.
+So weights that balance them compare rows as a fixed effect for each level would, with a few
+features in place of thousands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cme.features.levels import LEAST_PENALTY, LevelSums, LevelTerm
+from cme.features.search.found import FoundTerms
+from cme.features.terms import LevelTable, Line, Term, Values, level_numbers
+from cme.linalg.backend import all_to_host
+from cme.linalg.blocks import by_row
+from cme.linalg.design import Design, PerRow, together
+from cme.linalg.products import Block, Split
+from cme.linalg.ridge import Ridge
+
+WITHIN_PENALTY = 10.0  # in rows; the indicators of several actions are collinear
+LEVEL_SIZES = (1.0, 8.0)  # in rows: means also enter times size / (size + the level's rows)
+SMALL_LEVEL, SMALL_SHARE = 30, 0.05  # if levels of fewer rows hold this share of the log
+SWEEPS = 4  # of backfitting, where there are several level terms
+MOST_ACTIONS = 12  # with more, the levels' effects are the same under all actions
+ACTION_ERRORS = 3.0  # standard errors that effects of their own for each action must show
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOutLevels:
+    """`table` is (levels + 1, folds, cells), each fold's effects from the other folds' rows. It has
+    one cell if they are the same under all actions. Its last row serves a level not known."""
+
+    term: LevelTerm
+    levels: np.ndarray
+    table: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class LevelEffects:
+    """The outcome's level effects, in its standard units."""
+
+    parts: tuple[HeldOutLevels, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.parts)
+
+    def __call__(self, x: np.ndarray, cells: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
+        """(n, k) for (n, k) or (1, k) `cells`: without each row's `fold`, or the mean of all."""
+        values, total = Values(x), np.zeros((len(x), cells.shape[1]))
+        for part in self.parts:
+            codes = level_numbers(part.levels, values[part.term.level])[:, None]
+            own = cells if part.table.shape[2] > 1 else 0
+            if fold is None:
+                effects = part.table[codes, :, own].mean(axis=-1)
+            else:
+                effects = part.table[codes, fold[:, None], own]
+            total += effects * part.term.carried(values)[:, None]
+        return total
+
+
+class LevelFit(NamedTuple):
+    """The outcome's `effects`, and their held-out value on each logged row. `terms` are the
+    features that hold the levels' mean residuals of the action."""
+
+    effects: LevelEffects = LevelEffects()
+    held_out: np.ndarray | None = None
+    terms: Sequence[Term] = ()
+
+
+class _Residuals(NamedTuple):
+    """For each row: the outcome's residual, (n,); the `regressors`, (n, m), which are the action's
+    residuals and the clustered columns; and each level term's key and carrier, (n, terms)."""
+
+    outcome: PerRow
+    regressors: PerRow
+    keys: PerRow
+    carriers: PerRow
+
+
+def _residuals(
+    found: FoundTerms,
+    as_numbers: Callable[[np.ndarray], np.ndarray],
+    block: Block,
+    y: np.ndarray,
+    action: np.ndarray,
+) -> _Residuals:
+    xp, put = block.featurizer.backend.xp, block.featurizer.put
+    numbers = put(as_numbers(action))
+    values = Values(xp.concat([put(block.x), numbers], axis=1))
+    outcome = put(y) - found.link(found.outcome(values)[0, :])
+    left = numbers[:, : len(found.action.intercept)] - found.action(values).T
+    left = xp.concat([left, *(values[each][:, None] for each in found.clustered)], axis=1)
+    keys = xp.stack([put(values[term.level]) for term in found.level_terms], axis=1)
+    carriers = xp.stack([term.carried(values) for term in found.level_terms], axis=1)
+    return _Residuals(*(PerRow([each]) for each in all_to_host(outcome, left, keys, carriers)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """One level term on the logged rows. `codes` number each row's place among the `levels`."""
+
+    term: LevelTerm
+    levels: np.ndarray
+    codes: np.ndarray
+    carrier: np.ndarray
+
+    @classmethod
+    def of(cls, term: LevelTerm, keys: np.ndarray, carrier: np.ndarray) -> _Rows:
+        levels = np.unique(keys).astype(np.float32)
+        codes = by_row(levels.searchsorted, keys.astype(np.float32)).astype(np.int32)
+        return cls(term, levels, codes, carrier)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, self.carrier**2)
+
+    def terms(self, means: list[np.ndarray]) -> list[Term]:
+        """Features of the regressors' level means, each (levels,). What such a mean says of the
+        outcome depends on the level's size, so where levels are small it enters for several."""
+        if not means:
+            return []
+        is_small = self.sizes @ (self.sizes < SMALL_LEVEL) > SMALL_SHARE * self.sizes.sum()
+        shares = [size / (size + self.sizes) for size in LEVEL_SIZES] if is_small else []
+        table = np.array([mean * share for mean in means for share in (1, *shares)], np.float32)
+        carrier = [Line(self.term.carrier)] if self.term.carrier else []
+        rows = np.pad(table, [(0, 0), (0, 1)])[:, None]
+        return [Term.of(LevelTable(self.term.level, self.levels, row), *carrier) for row in rows]
+
+    @property
+    def least_size(self) -> float:
+        """A penalty, in rows. A slope through a row or two near 0 would be wild."""
+        return 1.0 if self.term.carrier else LEAST_PENALTY
+
+
+def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return by_row(partial(np.take, table.astype(np.float32)), codes)
+
+
+def fit_levels(
+    found: FoundTerms,
+    design: Design,
+    *,
+    y: np.ndarray,
+    action: np.ndarray,
+    as_numbers: Callable[[np.ndarray], np.ndarray],
+    is_counted: np.ndarray,
+    folds: Split,
+    cells: Split,
+) -> LevelFit:
+    """For the standardised outcome `y`, which counts where `is_counted`. It takes one pass."""
+    if not found.level_terms:
+        return LevelFit()
+    query = design.sum(partial(_residuals, found, as_numbers), y=y, action=action)
+    together("Fitting level effects", query)
+    residuals, regressors, keys, carriers = (each.joined() for each in query.value)
+    rows = [
+        _Rows.of(term, keys[:, i], carriers[:, i] * is_counted)
+        for i, term in enumerate(found.level_terms)
+    ]
+
+    # The regressors' level means, and what is left of them within the levels.
+    means = [_level_means(rows, regressors[:, j]) for j in range(regressors.shape[1])]
+    terms = [
+        term for i, own in enumerate(rows) for term in own.terms([each[i] for each, _ in means])
+    ]
+
+    # The search saw too few of each level's rows to keep their effects out of its slopes. What is
+    # left of that error would pass from one row's action to its neighbours' held-out effects.
+    if means:
+        within = np.column_stack([each for _, each in means])
+        both = np.column_stack([within, residuals])
+        sums = np.array([(each * is_counted) @ both for _, each in means], dtype=float)
+        slopes = Ridge.factor(sums[:, :-1], WITHIN_PENALTY).solve(sums[:, -1])
+        residuals = residuals - regressors @ slopes
+    effects, held_out = _outcome_effects(rows, residuals - residuals.mean(), folds, cells)
+    return LevelFit(effects, held_out, terms)
+
+
+def _level_means(rows: list[_Rows], values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each term's least-squares effects on the values, (levels,), and what they leave, (n,)."""
+    tables = [np.zeros(len(own.levels)) for own in rows]
+    for _ in range(SWEEPS if len(rows) > 1 else 1):
+        for own, table in zip(rows, tables, strict=True):
+            sums = np.bincount(own.codes, own.carrier * values) - own.least_size * table
+            step = sums / (own.sizes + own.least_size)
+            table += step
+            values = values - _looked_up(step, own.codes) * own.carrier
+    return tables, values
+
+
+def _held_out_effects(
+    own: _Rows, residuals: np.ndarray, folds: Split, cells: Split | None
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The table (levels, folds, cells); its value on each row; and `LevelSums.errors`."""
+    classes = folds if cells is None else folds * cells
+    shape = len(own.levels), folds.shape[0], 1 if cells is None else cells.shape[0]
+    codes = own.codes * (shape[1] * shape[2]) + classes.codes
+    by_fold = LevelSums.of(codes, own.carrier, residuals, n_levels=int(np.prod(shape)))
+    by_fold = LevelSums(*(each.reshape(shape) for each in by_fold))
+    whole = LevelSums(*(each.sum(axis=1, keepdims=True) for each in by_fold))
+    flat = LevelSums(*(each.ravel() for each in whole))
+    table = (whole.sums - by_fold.sums) / (whole.sizes - by_fold.sizes + flat.penalty)
+    return table, _looked_up(table, codes) * own.carrier, float(flat.errors)
+
+
+def _outcome_effects(
+    rows: list[_Rows], residuals: np.ndarray, folds: Split, cells: Split
+) -> tuple[LevelEffects, np.ndarray]:
+    """The effects, and their held-out sum on each row."""
+    tables, fitted = [np.zeros(1)] * len(rows), [np.zeros(1)] * len(rows)
+    left = residuals
+    for _ in range(SWEEPS if len(rows) > 1 else 1):
+        for i, own in enumerate(rows):
+            left = left + fitted[i]
+            tables[i], fitted[i], _ = _held_out_effects(own, left, folds, None)
+            left = left - fitted[i]
+    for i, own in enumerate(rows):
+        if 1 < cells.shape[0] <= MOST_ACTIONS and own.term.carrier is None:
+            table, by_action, errors = _held_out_effects(own, left, folds, cells)
+            if errors > ACTION_ERRORS:
+                tables[i], left = tables[i] + table, left - by_action
+    parts = (
+        HeldOutLevels(own.term, own.levels, np.pad(table, [(0, 1), (0, 0), (0, 0)]).astype("f"))
+        for own, table in zip(rows, tables, strict=True)
+    )
+    return LevelEffects(tuple(parts)), residuals - left

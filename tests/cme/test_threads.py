@@ -1,0 +1,62 @@
+"""BLAS runs on one thread while the library works, and gets its threads back."""
+
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import ThreadpoolController
+
+from cme import TreatmentEffect
+from cme.linalg.backend import Cholesky
+from cme.linalg.blocks import beside, map_blocks, one_blas_thread
+
+BLAS = ThreadpoolController().select(user_api="blas")
+pytestmark = pytest.mark.skipif(not BLAS.lib_controllers, reason="this BLAS cannot be limited")
+
+
+def threads():
+    return max(library.num_threads for library in BLAS.lib_controllers)
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    with BLAS.limit(limits=2):
+        yield
+
+
+def test_holders_may_leave_in_any_order():
+    first, second = one_blas_thread(), one_blas_thread()
+    assert first.__enter__() == second.__enter__() == 2
+    first.__exit__(None, None, None)
+    assert threads() == 1
+    second.__exit__(None, None, None)
+    assert threads() == 2
+
+
+def test_the_cores_still_work_while_blas_is_held():
+    both = threading.Barrier(2, timeout=30)
+    with one_blas_thread():
+        assert sorted(map_blocks(lambda _: both.wait(), [0, 1])) == [0, 1]
+        assert beside(both.wait, both.wait) in (0, 1)
+
+
+def test_an_error_beside_the_main_work_is_raised():
+    with pytest.raises(ZeroDivisionError):
+        beside(list, lambda: 1 / 0)
+    assert threads() == 2
+
+
+def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
+    seen, factor = set(), Cholesky.__init__
+
+    def spy(*arguments, **more):
+        seen.add(threads())
+        factor(*arguments, **more)
+
+    monkeypatch.setattr(Cholesky, "__init__", spy)
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(size=(400, 3)), rng.integers(2, size=400)
+    fitted = TreatmentEffect(random_state=0).fit(X, t * X[:, 0] + rng.normal(size=400), t)
+    fitted.effect_.sensitivity(), fitted.quantile_effects([0.5]), fitted.test()
+    fitted.predict_interval(X), fitted.heterogeneity(), fitted.ranking()
+    assert seen == {1} and threads() == 2

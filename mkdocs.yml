@@ -47,6 +47,7 @@ nav:
       - Coming from EconML: econml.md
       - Coming from d3rlpy: d3rlpy.md
       - Method: method.md
+      - The learned kernel: kernel.md
       - The code: code.md
       - API: api.md
   - Benchmarks:

@@ -12,6 +12,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,8 @@ def crowded(n: int, seed: int) -> dict[str, float]:
     found = {"free": measure(partial(ours, log))[0]["seconds"]}
     for allowed in {min(cores)}, cores:
         for thread in Path("/proc/self/task").iterdir():
-            os.sched_setaffinity(int(thread.name), allowed)
+            with suppress(ProcessLookupError):  # the thread has just ended
+                os.sched_setaffinity(int(thread.name), allowed)
         found.setdefault("on one core", measure(partial(ours, log))[0]["seconds"])
     return found
 

@@ -42,7 +42,7 @@ class PolicyEvaluator(BaseEstimator):
     `cme.policies`. A policy that was trained on this same log scores too well.
 
     Args:
-        outcome_model: "auto" stacks the kernel fit with boosting where held-out error repays it.
+        outcome_model: "auto" stacks the kernel fit with boosting where it has missed a pattern.
             Or "kernel", "boosting", or a scikit-learn model, which is given an array of the
             encoded context and action, and y as logged. Of a classifier, the probabilities count.
         action_type: "discrete", "continuous", "slate", "item", or "auto" to tell from the log.

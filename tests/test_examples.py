@@ -22,6 +22,7 @@ CLAIMS = {
     "README.md": {"estimate": 10.4},
     "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
     "effects.md": {"effect.effect_": 0.5},
+    "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},
     "d3rlpy.md": {"evaluator.evaluate(1)": 2.95},

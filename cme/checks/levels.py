@@ -11,7 +11,7 @@ from cme.actions import Discrete
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.data.columns import Label
 from cme.features.levels import LevelSums
-from cme.features.terms import Level, Values
+from cme.features.terms import Level, Values, level_numbers
 from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
@@ -22,7 +22,7 @@ CHECKED_ACTIONS = 20
 
 
 def gaps(model: OutcomeModel, question: Question) -> Iterator[Gap]:
-    """For each large category, the target's mass in levels where the log never takes its action."""
+    """The target's mass on codes that the log lacks, and in levels that lack its action."""
     log, population = model.log, question.population
     if not (categories := _large_categories(model)):
         return
@@ -31,6 +31,12 @@ def gaps(model: OutcomeModel, question: Question) -> Iterator[Gap]:
     mass = target.probabilities * (weights / (weights.sum() or 1.0))[:, None]
     logged = Values(model.sample_x)
     asked = logged if model.is_log(population) else Values(log.encoder(population.sample_frame))
+    for name, part in model.codes.items():
+        is_new = level_numbers(part.levels, asked[part.term.level]) == len(part.levels)
+        what = f"are for rows with a value of {name!r} that the log never shows"
+        yield Gap(float(mass[is_new].sum()), MAX_UNSUPPORTED, what)
+    if not isinstance(model.space, Discrete):
+        return
     for name, level in categories.items():
         codes, keys = pd.factorize(logged[level])
         places = pd.Index(keys).get_indexer(asked[level])
@@ -44,12 +50,8 @@ def gaps(model: OutcomeModel, question: Question) -> Iterator[Gap]:
 
 def _large_categories(model: OutcomeModel) -> dict[Label, Level]:
     """Those that were passed as such, and the whole numbers that were found to be codes."""
-    if not isinstance(model.space, Discrete):
-        return {}
-    encoder = model.log.encoder
-    levels = [Level((key,)) for key in encoder.keys.values()]
-    levels += [part.term.level for part in model.predictor.level_effects.parts]
-    return {encoder.owners[each.columns[0]]: each for each in levels if len(each.columns) == 1}
+    declared = {name: Level((key,)) for name, key in model.log.encoder.keys.items()}
+    return declared | {name: part.term.level for name, part in model.codes.items()}
 
 
 def _holes(codes: np.ndarray, taken: np.ndarray) -> np.ndarray:

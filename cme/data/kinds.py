@@ -129,7 +129,8 @@ class NumberColumn:
 @dataclass(frozen=True)
 class LongCodeColumn(NumberColumn):
     """Whole numbers that repeat, and are so long that float32 would run neighbours together, as it
-    would census tracts. A last feature tells them apart: the number modulo a prime, over ±√3."""
+    would census tracts. A last feature is the number modulo a prime, spread over ±√3. Neighbours
+    differ in it, and other codes share it by a chance of one in four million a pair."""
 
     @classmethod
     def in_place_of(cls, number: NumberColumn, values: np.ndarray) -> NumberColumn:

@@ -16,6 +16,9 @@ from cme.data.partitions import DaskTable
 from cme.errors import Argument, InputError
 from cme.linalg.blocks import InMemory
 
+COPIED_BYTES = 64 * 2**20  # a larger input is read in place where it can be: a copy would double it
+COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3  # pandas then copies what the user changes
+
 TableLike = Any
 """A row for each decision: an array on any device, or a pandas, Polars, Arrow or Dask table."""
 
@@ -46,6 +49,14 @@ def as_frame(X: TableLike) -> pd.DataFrame:
     return frame
 
 
+def _copied(X: TableLike) -> TableLike:
+    if isinstance(X, np.ndarray):
+        return X.copy("F")  # by columns, as it will be read
+    if isinstance(X, pd.DataFrame) and COPIES_ON_WRITE and 8 * X.size > COPIED_BYTES:
+        return X.copy(deep=False)
+    return copy.deepcopy(X)
+
+
 @dataclass(frozen=True, eq=False)
 class MemoryTable:
     """`raw` is a copy of the user's table, for a policy to read. `source` is for a `Design`."""
@@ -56,8 +67,7 @@ class MemoryTable:
 
     @classmethod
     def of(cls, X: TableLike) -> MemoryTable:
-        # An array is copied by columns, as it will be read.
-        raw = X.copy("F") if isinstance(X, np.ndarray) else copy.deepcopy(X)
+        raw = _copied(X)
         return cls(raw, InMemory(as_frame(raw)))
 
     @property

@@ -118,6 +118,8 @@ class Analysis:
         if benchmark is False or benchmark is None or (benchmark is True and not owners):
             return []
         if benchmark is True:  # the column that is most tied to both the action and the outcome
+            listed = np.delete(np.arange(len(owners)), list(model.log.encoder.keys.values()))
+            owners, x = [owners[j] for j in listed], x[:, listed]
             tables = [s.diagnostics.balance for s in self._sides]
             gaps = sum(np.abs(t.before.to_numpy()[: x.shape[1]]) for t in tables if t is not None)
             pull = np.abs(x.T @ (model.y[model.log.sample] - model.centre)) / x.std(axis=0)

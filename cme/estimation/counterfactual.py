@@ -21,7 +21,7 @@ from cme.nuisance.weights import Weighting, weigh
 from cme.results.diagnostics import NOT_CHECKED, Diagnostics
 
 ROW_BYTES, SUM_BYTES = 80, 24  # that a question holds at its peak: a logged row, an entry of ΦᵀΦ
-CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 2.5, 24, 0.6  # see `_faintness`
+CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 2.1, 24, 0.45  # see `_faintness`
 SLATE_SHARE = 0.05
 """Of the move from the plain average. The log seldom shows the target's own slates, and in
 simulated worlds 2% to 6% of the move is missed, however many rows there are."""
@@ -126,14 +126,16 @@ def _scores(model: OutcomeModel, question: Question, weighting: Weighting) -> Sc
 def _faintness(model: OutcomeModel) -> float:
     """The bias, in standard errors, that terms too faint for the search can add.
 
-    A missed term whose χ² on the search's m rows is c biases the estimate by at most c √n / 2m
-    standard errors. The search misses those under about 25. In random worlds they add up to a few
-    such, with fewer where there are few columns, and more where the rest took many features.
+    Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
+    c √n / 2m standard errors. Going by random worlds, c is 2.1 for each of the first 24 columns,
+    and 0.45 for each feature that the search found.
     """
     features, log = model.predictor.features, model.log
     found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
     chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * found
-    return chi2 * log.n_rows**0.5 / (2 * searched_rows(log))
+    counted = np.count_nonzero(model.regression.weights[log.sample])
+    n, m = log.n_rows * counted / len(log.sample), min(counted, searched_rows(log))
+    return float(chi2 * n**0.5 / (2 * m))
 
 
 def _doubts(
@@ -201,6 +203,11 @@ def _of_log(model: OutcomeModel, diagnostics: Diagnostics) -> Diagnostics:
             f"The outcome is missing in {1 - model.seen.mean():.1%} of the rows. They are taken to "
             "be like the others with the same context and action, which is not checked."
         )
+    notes += [
+        f"The values of {name!r} act as codes, so each of its {len(part.levels):,} is adjusted for "
+        "as a level of its own."
+        for name, part in model.codes.items()
+    ]
     if log.randomized:
         assumption = "The actions are taken to have been assigned at random."
     elif log.sources and log.sources.randomized.any():

@@ -14,6 +14,7 @@ from cme.estimation.counterfactual import Counterfactual, doubly_robust
 from cme.inference.bootstrap import BUCKETS, draw_errors
 from cme.inference.scores import Scores, by_group
 from cme.kernels import standard_gaussians
+from cme.linalg.blocks import one_blas_thread
 from cme.linalg.design import together
 from cme.linalg.nystrom import Nystrom, choose_landmarks
 from cme.linalg.products import Block, Split
@@ -115,6 +116,7 @@ def _at_most(grid: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (y[:, None] <= grid).astype(np.float32)
 
 
+@one_blas_thread()
 def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
     """Their bootstrap draws are paired, so that differences between them have intervals."""
     y, seed = parts[0].model.y, parts[0].model.settings.seed
@@ -151,6 +153,7 @@ def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:
     return np.hstack([basis(y) for basis in bases])
 
 
+@one_blas_thread()
 def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     """An MMD test: the estimator on kernel features of the outcome, with a wild bootstrap."""
     log, seed = first.model.log, first.model.settings.seed

@@ -47,7 +47,6 @@ class Encoded(NamedTuple):
     space: ActionSpace
 
 
-@one_blas_thread()
 def check_log(
     X: TableLike,
     given: Given,
@@ -64,7 +63,8 @@ def check_log(
     given, ways = _on_workers(table, given, options) or _in_memory(given.gathered(table), options)
     space, codes = ways[0]
     is_dose = isinstance(space, Continuous)
-    log = Log.check(table, codes, given, seed, density=is_dose, compact=compact)
+    with one_blas_thread():
+        log = Log.check(table, codes, given, seed, density=is_dose, compact=compact)
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
 
 

@@ -14,7 +14,6 @@ from cme.data.columns import (
 )
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
-from cme.linalg.blocks import one_blas_thread
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.recurring import RecurringContexts
 from cme.nuisance.settings import Settings
@@ -22,7 +21,6 @@ from cme.nuisance.settings import Settings
 TIE = 2.0  # standard errors, within which two encodings' held-out errors do not rank them
 
 
-@one_blas_thread()
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> OutcomeModel:
     """The quick fits pick the encoding. The second model is fitted for two only if they tie."""
     best, whole = OutcomeModel.of_kernel(*candidates[0], settings), None

@@ -15,7 +15,7 @@ from cme.linalg.backend import Array, like, namespace
 from cme.linalg.blocks import cached_slices, groups_of
 from cme.linalg.products import FeatureMap
 
-SHARED_TERMS, MODIFIERS, LEVEL_SHARES = range(6, 9)  # blocks, numbered on from those of `Features`
+SHARED_TERMS, MODIFIERS, LEVEL_MEANS = range(6, 9)  # blocks, numbered on from those of `Features`
 TERM_VARIANCE = 0.25  # of each term's features together; the other blocks have 1 each
 USE_ERRORS = 2.5  # standard errors by which a kernel must explain more than chance would
 TEST_PENALTY = 1.0  # in rows: the kernel's fainter directions count for less in that test
@@ -70,7 +70,7 @@ class LearnedFeatures:
         modifiers = [term.within(z.shape[1]) for term in found if max(term.columns) >= z.shape[1]]
         blocks = {term: SHARED_TERMS for term in found if max(term.columns) < z.shape[1]}
         blocks |= {term: MODIFIERS for term in modifiers if term.factors}
-        blocks |= dict.fromkeys(level_terms, LEVEL_SHARES)
+        blocks |= dict.fromkeys(level_terms, LEVEL_MEANS)
         values, terms = Values(z), []
         centres, scales, numbers = [np.empty(0)], [np.empty(0)], [base.blocks]
         for term, block in blocks.items():

@@ -100,7 +100,7 @@ class Correction:
         return cls(
             weights=by_group(weights, groups),
             event=float(large / n),
-            noise=float(np.linalg.norm(products) / n),
+            noise=float(np.linalg.norm(by_group(products, groups)) / n),
             doubts=Doubts(correction=float(products.sum() / n)),
         )
 

@@ -17,6 +17,7 @@ from cme.data.table import TableLike
 from cme.features.link import Link
 from cme.linalg.design import Design, PerRow, together
 from cme.linalg.products import Block, Split
+from cme.nuisance.levels import LevelEffects
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import PENALTY
 from cme.nuisance.weights import cell_ridge
@@ -42,9 +43,12 @@ def residual_fit(
     return gamma, start * (residuals - design.apply(gamma, cells).value.joined()[:, 0])
 
 
-def _predict(coefficients: np.ndarray, block: Block, target: Target, folds: Split) -> PerRow:
+def _predict(
+    coefficients: np.ndarray, levels: LevelEffects, block: Block, target: Target, folds: Split
+) -> PerRow:
     own = coefficients[..., 0][:, target.cells].swapaxes(1, 2)
-    return PerRow([np.hstack([layer.apply(own, folds) for layer, _ in block.under(target)])])
+    q = np.hstack([layer.apply(own, folds) for layer, _ in block.under(target)])
+    return PerRow([q + levels(block.host_x, target.cells[None], folds.codes) if levels else q])
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +76,9 @@ class _Drawn:
         draws = policy.draw(X, np.random.default_rng(seed))
         return cls(space, policy, X, draws, space.from_draws(draws), features, folds)
 
-    def q(self, coefficients: np.ndarray) -> np.ndarray:
+    def q(self, coefficients: np.ndarray, levels: LevelEffects) -> np.ndarray:
         """Q at the drawn actions, (n, S)."""
-        step, columns = partial(_predict, coefficients), (self.target, self.folds)
+        step, columns = partial(_predict, coefficients, levels), (self.target, self.folds)
         if isinstance(self.features, Block):
             q = step(self.features, *columns).joined()
         else:
@@ -127,13 +131,15 @@ def _mean(model: OutcomeModel, total: Any, outside: float) -> Any:
     return total * model.scale / model.log.n_rows
 
 
-def _value(coefficients: np.ndarray, drawn: _Drawn, weights: np.ndarray) -> tuple[float, float]:
-    values = np.sum(drawn.draws.probabilities * drawn.q(coefficients), axis=1)
+def _value(
+    coefficients: np.ndarray, levels: LevelEffects, drawn: _Drawn, weights: np.ndarray
+) -> tuple[float, float]:
+    values = np.sum(drawn.draws.probabilities * drawn.q(coefficients, levels), axis=1)
     return float(weights @ values), float(drawn.target.outside.sum())
 
 
 def embedding_value(model: OutcomeModel, policy: PolicyLike) -> float:
-    step = partial(_value, model.predictor.coefficients)
+    step = partial(_value, model.predictor.coefficients, model.predictor.level_effects)
     sums = _over_log(model, policy, step, weights=model.log.weights)
     return float(model.centre + _mean(model, *sums))
 
@@ -144,16 +150,17 @@ def _share(drawn: _Drawn, action: np.ndarray) -> PerRow:
 
 def _gradient(
     coefficients: np.ndarray,
+    levels: LevelEffects,
     correction: tuple[Link, np.ndarray] | None,
     drawn: _Drawn,
     weights: np.ndarray,
     action: np.ndarray | None = None,
     leftover: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    policy, draws, q = drawn.policy, drawn.draws, drawn.q(coefficients)
+    policy, draws, q = drawn.policy, drawn.draws, drawn.q(coefficients, levels)
     if correction:
         link, gamma = correction
-        q = link(q) + drawn.q(np.broadcast_to(gamma, coefficients.shape))
+        q = link(q) + drawn.q(np.broadcast_to(gamma, coefficients.shape), LevelEffects())
     mass = weights[:, None] * draws.probabilities
     total = policy.score(drawn.X, draws.actions, mass * draws.advantages(q))
     if isinstance(drawn.space, Discrete) and leftover is not None:
@@ -173,5 +180,5 @@ def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) ->
         gamma, leftover = residual_fit(model, share, residuals)
         correction = predictor.link, gamma
         columns |= {"action": log.action, "leftover": leftover}
-    step = partial(_gradient, predictor.coefficients, correction)
+    step = partial(_gradient, predictor.coefficients, predictor.level_effects, correction)
     return np.asarray(_mean(model, *_over_log(model, policy, step, **columns)))

@@ -29,6 +29,7 @@ BLOCK_BYTES = 12 * 2**20  # long enough for fast products, and short enough to s
 CORE_NUMBERS = 2**17  # in float32, half of a usual second-level cache
 GPU_BLOCK_BYTES = 2**30  # keeps a GPU busy
 FEWEST_ROWS = 256  # in a shorter block, Python's overhead outweighs the arithmetic
+WORKER = "cme-worker"  # begins the names of the threads that are started here
 MOST_THREADS = 8  # each holds a block and its temporaries, so together they fill the budget
 
 
@@ -119,14 +120,15 @@ def map_blocks(
 ) -> Iterator[Total]:
     """Results in order. On the host, BLAS's threads are lent to the blocks, one each, so that
     the single-threaded steps between the products (exp, gathers) use every core too."""
-    if len(items) < 2 or not backend.is_host:
+    is_nested = threading.current_thread().name.startswith(WORKER)  # the cores are already lent
+    if len(items) < 2 or not backend.is_host or is_nested:
         yield from map(function, items)
         return
     with one_blas_thread() as threads:
         if (workers := min(threads, len(items), MOST_THREADS)) < 2:
             yield from map(function, items)
             return
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers, WORKER) as pool:
             running = [pool.submit(function, item) for item in items[:workers]]
             for item in items[workers:]:
                 running.append(pool.submit(function, item))
@@ -136,11 +138,12 @@ def map_blocks(
 
 
 def beside(main: Callable[[], Total], other: Callable[[], object]) -> Total:
-    """The result of `main`, with `other` run on a second core meanwhile, if there is one."""
+    """The result of `main`, with `other` run on a second core meanwhile. With one core `other` is
+    never run, so all that it may do is fill a cache."""
     with one_blas_thread() as threads:
         if threads < 2:
             return main()
-        with ThreadPoolExecutor(1) as pool:
+        with ThreadPoolExecutor(1, WORKER) as pool:
             running, result = pool.submit(other), main()
             running.result()
             return result

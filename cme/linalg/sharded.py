@@ -198,13 +198,15 @@ class Sharded(NDArrayOperatorsMixin):
         if isinstance(self.origin, _Step):
             function, arguments = self.origin
             return function(*(a._take(rows) if isinstance(a, Sharded) else a for a in arguments))
-        if np.any(np.append(self._taken[0], -1)[np.searchsorted(self._taken[0], rows)] != rows):
-            wanted, (store, index) = np.sort(rows), self.origin
-            parts = np.split(wanted, np.searchsorted(wanted, self.edges[1:-1]))
+        kept, values = self._taken  # read once, since another thread may replace them
+        if np.any(np.append(kept, -1)[np.searchsorted(kept, rows)] != rows):
+            kept, (store, index) = np.sort(rows), self.origin
+            parts = np.split(kept, np.searchsorted(kept, self.edges[1:-1]))
             local = map(Opaque, map(operator.sub, parts, self.edges))
             found = map(dask.delayed(partial(_rows_of, index)), store.pieces, local)
-            self._taken = wanted, np.concatenate(dask.compute(*found, optimize_graph=False))
-        return self._taken[1][np.searchsorted(self._taken[0], rows)]
+            values = np.concatenate(dask.compute(*found, optimize_graph=False))
+            self._taken = kept, values
+        return values[np.searchsorted(kept, rows)]
 
     def __getitem__(self, key: Value) -> Value:
         if isinstance(key, tuple) and isinstance(key[0], slice) and key[0] == slice(None):

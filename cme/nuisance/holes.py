@@ -182,12 +182,23 @@ class Holes:
     slant: Slant | None
 
     @classmethod
-    def fit(cls, x: np.ndarray, taken: np.ndarray, seed: int, clustering: float = 1.0) -> Holes:
-        """`clustering` is how many rows one choice of action is worth."""
-        tree, width = DecisionTreeClassifier(**TREE, random_state=seed), x.shape[1]
-        searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
-        x = _narrowed(x, searched)
-        count = tree.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS]).tree_.node_count
+    def fit(
+        cls,
+        x: np.ndarray,
+        taken: np.ndarray,
+        seed: int,
+        clustering: float = 1.0,
+        opposite: Holes | None = None,
+    ) -> Holes:
+        """`clustering` is how many rows one choice of action is worth. Of two actions, the
+        `opposite` one's tree serves both."""
+        if opposite:
+            tree, searched = opposite.tree, opposite.searched
+        else:
+            searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
+            tree = DecisionTreeClassifier(**TREE, random_state=seed)
+            tree.fit(x[:TRAINING_ROWS, searched], taken[:TRAINING_ROWS])
+        width, x, count = x.shape[1], _narrowed(x, searched), tree.tree_.node_count
         leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
         sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
         strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from cme.actions import ActionSpace, Discrete
+from cme.actions import ActionSpace, Catalogue, Discrete
 from cme.data.log import Log
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.choice import choose_features, gaussian_rank, most_features
@@ -27,7 +27,9 @@ SEARCH_GROWTH = 80  # the search reads this many times √n rows, so what it mis
 SEARCHED_ACTIONS = 12  # of more discrete actions, the commonest have a column in the search
 TERMS_SHARE, ROWS_A_FEATURE = 0.6, 8  # bound the terms' features: by the room, and by the rows
 SPARE_RANK = 48  # landmarks of the Gaussian kernel on all the columns, where it shows no use
+TRIAL_RANK = 160  # of the kernel on which that use is tested
 SHORT_ROWS = 1_500  # on so few, a test of that use sees little, and the full rank costs little
+MANY_ITEMS = 50  # with fewer groups than this, a sandwich variance is too rough
 SHAPE_ROWS = 10_000  # enough to fix the features' centres and scales
 SINGLE_ROWS = 5_000  # past this, float32 features save time worth having
 
@@ -39,8 +41,8 @@ def searched_rows(log: Log) -> int:
 
 @dataclass(frozen=True, eq=False)
 class KernelProblem:
-    """What a kernel is learned from. `y` is the standardised `column` of the outcome, whose rows
-    count by `weights`. `sample_x` holds the log's sample, encoded."""
+    """What a kernel is learned from. `y` is the standardised `column` of the outcome. Its rows are
+    read, all alike, where their `weights` are not 0. `sample_x` holds the log's sample, encoded."""
 
     log: Log
     space: ActionSpace
@@ -70,7 +72,7 @@ class KernelProblem:
             self._as_numbers(action),
             self._searched_outcome[rows],
             categories=Categories.of(log.encoder, x[:SHAPE_ROWS]),
-            groups=None if log.groups is None else log.groups[rows],
+            groups=self._groups(rows),
             most_features=min(int(TERMS_SHARE * room), len(rows) // ROWS_A_FEATURE),
         )
 
@@ -89,6 +91,15 @@ class KernelProblem:
         )
         z = np.hstack([x, self.space.vectors(action)])
         return LearnedFeatures.fit(base, geometry, found.terms, levels.terms, z), levels
+
+    def _groups(self, rows: np.ndarray) -> np.ndarray | None:
+        """Which rows share their noise. In a large catalogue, each item's rows share what its
+        features do not show, and that is no pattern in those features."""
+        if self.log.groups is not None:
+            return self.log.groups[rows]
+        if isinstance(self.space, Catalogue) and len(self.space.ids) > MANY_ITEMS:
+            return np.unique(self.log.action[rows], axis=0, return_inverse=True)[1].ravel()
+        return None
 
     def featurizer(self, features: FeatureMap) -> Featurizer:
         is_single = self.log.n_rows > SINGLE_ROWS and self.settings.kernel is None
@@ -127,7 +138,7 @@ class KernelProblem:
         room = max(room - sum(term.width for term in found.terms), int((1 - TERMS_SHARE) * room))
         of_terms = found.geometry(z, n_context=x.shape[1])
         if len(z) > SHORT_ROWS:
-            trial = GaussianFeatures.fit(z, of_terms.relevance, min(rank, room), rng)
+            trial = GaussianFeatures.fit(z, of_terms.relevance, min(rank, room, TRIAL_RANK), rng)
             if not finds_more(trial, z, cells, left):
                 plain = Geometry.plain(of_terms.relevance)
                 return Features.fit(x, v, plain, min(rank, SPARE_RANK), room, rng), of_terms

@@ -18,6 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class LevelEffects:
 
 class LevelFit(NamedTuple):
     """The outcome's `effects`, and their held-out value on each logged row. `terms` are the
-    features that hold the levels' mean residuals of the action."""
+    features that hold the levels' means: of the action's residuals and the clustered columns."""
 
     effects: LevelEffects = LevelEffects()
     held_out: np.ndarray | None = None
@@ -186,7 +187,8 @@ def fit_levels(
         sums = np.array([(each * is_counted) @ both for _, each in means], dtype=float)
         slopes = Ridge.factor(sums[:, :-1], WITHIN_PENALTY).solve(sums[:, -1])
         residuals = residuals - regressors @ slopes
-    effects, held_out = _outcome_effects(rows, residuals - residuals.mean(), folds, cells)
+    residuals = residuals - float((residuals * is_counted).sum() / is_counted.sum())
+    effects, held_out = _outcome_effects(rows, residuals, folds, cells)
     return LevelFit(effects, held_out, terms)
 
 
@@ -202,19 +204,22 @@ def _level_means(rows: list[_Rows], values: np.ndarray) -> tuple[list[np.ndarray
     return tables, values
 
 
-def _held_out_effects(
-    own: _Rows, residuals: np.ndarray, folds: Split, cells: Split | None
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The table (levels, folds, cells); its value on each row; and `LevelSums.errors`."""
-    classes = folds if cells is None else folds * cells
-    shape = len(own.levels), folds.shape[0], 1 if cells is None else cells.shape[0]
-    codes = own.codes * (shape[1] * shape[2]) + classes.codes
-    by_fold = LevelSums.of(codes, own.carrier, residuals, n_levels=int(np.prod(shape)))
-    by_fold = LevelSums(*(each.reshape(shape) for each in by_fold))
-    whole = LevelSums(*(each.sum(axis=1, keepdims=True) for each in by_fold))
-    flat = LevelSums(*(each.ravel() for each in whole))
-    table = (whole.sums - by_fold.sums) / (whole.sizes - by_fold.sizes + flat.penalty)
-    return table, _looked_up(table, codes) * own.carrier, float(flat.errors)
+def _sums(own: _Rows, residuals: np.ndarray, classes: Split) -> tuple[LevelSums, np.ndarray]:
+    """By level, fold and cell, for `classes` of the last two; and each row's place among those."""
+    shape = len(own.levels), *classes.shape
+    places = own.codes * prod(classes.shape) + classes.codes
+    sums = LevelSums.of(places, own.carrier, residuals, n_levels=prod(shape))
+    return LevelSums(*(each.reshape(shape) for each in sums)), places
+
+
+def _all_folds(sums: LevelSums) -> LevelSums:
+    return LevelSums(*(each.sum(axis=1).ravel() for each in sums))
+
+
+def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray | float = 0.0) -> np.ndarray:
+    """(levels, folds, cells): the effects that the other folds show, shrunk toward `prior`."""
+    total, size = (each.sum(axis=1, keepdims=True) - each for each in (sums.sums, sums.sizes))
+    return prior + (total - size * prior) / (size + penalty)
 
 
 def _outcome_effects(
@@ -222,17 +227,23 @@ def _outcome_effects(
 ) -> tuple[LevelEffects, np.ndarray]:
     """The effects, and their held-out sum on each row."""
     tables, fitted = [np.zeros(1)] * len(rows), [np.zeros(1)] * len(rows)
-    left = residuals
+    left, by_fold = residuals, Split(folds.codes, (*folds.shape, 1))
     for _ in range(SWEEPS if len(rows) > 1 else 1):
         for i, own in enumerate(rows):
             left = left + fitted[i]
-            tables[i], fitted[i], _ = _held_out_effects(own, left, folds, None)
+            sums, places = _sums(own, left, by_fold)
+            tables[i] = _held_out(sums, _all_folds(sums).penalty)
+            fitted[i] = _looked_up(tables[i], places) * own.carrier
             left = left - fitted[i]
-    for i, own in enumerate(rows):
-        if 1 < cells.shape[0] <= MOST_ACTIONS and own.term.carrier is None:
-            table, by_action, errors = _held_out_effects(own, left, folds, cells)
-            if errors > ACTION_ERRORS:
-                tables[i], left = tables[i] + table, left - by_action
+
+    # Where a level's effect differs by action, each action's is shrunk toward the shared one.
+    for i, own in enumerate(rows if 1 < cells.shape[0] <= MOST_ACTIONS else []):
+        apart = _all_folds(_sums(own, left, folds * cells)[0])
+        if own.term.carrier is None and apart.errors > ACTION_ERRORS:
+            left = left + fitted[i]
+            sums, places = _sums(own, left, folds * cells)
+            tables[i] = _held_out(sums, apart.penalty, prior=tables[i])
+            left = left - _looked_up(tables[i], places) * own.carrier
     parts = (
         HeldOutLevels(own.term, own.levels, np.pad(table, [(0, 1), (0, 0), (0, 0)]).astype("f"))
         for own, table in zip(rows, tables, strict=True)

@@ -9,15 +9,18 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import ActionSpace, Discrete
+from cme.data.columns import Label
+from cme.data.kinds import NumberColumn
 from cme.data.log import Log, Population
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
-from cme.linalg.blocks import InMemory, beside
+from cme.linalg.blocks import InMemory, beside, one_blas_thread
 from cme.linalg.crossfit import CrossFit
 from cme.linalg.design import Design, PerRow, Query, together
 from cme.linalg.products import Block, Split
 from cme.nuisance.kernel import KernelProblem
 from cme.nuisance.leftover import Leftover
+from cme.nuisance.levels import HeldOutLevels
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.regression import Regression
@@ -78,6 +81,7 @@ class OutcomeModel:
         return cls.of_kernel(log, space, settings, column).with_regressor()
 
     @classmethod
+    @one_blas_thread()
     def of_kernel(
         cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0
     ) -> OutcomeModel:
@@ -140,6 +144,7 @@ class OutcomeModel:
             regression, sums, penalties, predictor, link(kernel), logger, propensities,
         )  # fmt: skip
 
+    @one_blas_thread()
     def with_regressor(self) -> OutcomeModel:
         """The kernel fit, blended with the second model if the settings and the log call for it."""
         log, weights = self.log, self.regression.weights
@@ -234,6 +239,14 @@ class OutcomeModel:
     def support(self) -> Support:
         """Where the log has each action."""
         return self.supports.of_actions
+
+    @cached_property
+    def codes(self) -> dict[Label, HeldOutLevels]:
+        """The numeric columns that were found to be codes, with their level effects."""
+        encoder, parts = self.log.encoder, self.predictor.level_effects.parts
+        numbers = {column.name for column in encoder.columns if isinstance(column, NumberColumn)}
+        named = {encoder.owners[part.term.level.columns[0]]: part for part in parts}
+        return {name: part for name, part in named.items() if name in numbers}
 
     @cached_property
     def recording(self) -> Support:

@@ -12,6 +12,7 @@ from cme.actions.targets import Target
 from cme.data.columns import is_dask
 from cme.data.log import Population
 from cme.data.stable import ADVICE, shuffles
+from cme.data.table import COPIED_BYTES
 from cme.errors import Argument, InputError
 from cme.linalg.design import Deferred, bound
 from cme.nuisance.outcome import OutcomeModel
@@ -19,7 +20,6 @@ from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
 ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance, so more is borne
-COPIED_BYTES = 64 * 2**20  # a larger policy is read in place, since a copy would double it
 MOST_MATCHES, CHANCE = 1.1, 3.0  # the mean of π/p, and its standard errors, that marks a copy
 
 

@@ -178,7 +178,8 @@ class Support:
     def holes(self, cell: int) -> Holes:
         if cell not in self._holes:
             taken = self.space.cells(self.action) == cell
-            self._holes[cell] = Holes.fit(self.x, taken, self.seed, self.clustering)
+            opposite = self._holes.get(1 - cell) if self.space.n_cells == 2 else None
+            self._holes[cell] = Holes.fit(self.x, taken, self.seed, self.clustering, opposite)
         return self._holes[cell]
 
     def in_holes(self, x: np.ndarray, target: Target, mass: np.ndarray) -> tuple[float, Label]:

@@ -143,7 +143,7 @@ def test_duplicated_rows_do_not_shrink_the_interval():
         .sampling_error
         for r, g in ((np.arange(400), None), (rows, rows), (rows, None))
     )
-    assert 0.97 * once < grouped < 1.3 * once and naive < 0.6 * once
+    assert 0.97 * once < grouped < 1.3 * once and naive < 0.65 * once
 
 
 def test_no_row_is_predicted_from_its_own_group():

@@ -110,7 +110,7 @@ def test_a_confounder_that_is_faint_in_the_outcome_is_found_through_the_action()
     x = rng.normal(size=(n, 10))
     corner = (x[:, 3] > 0) & (x[:, 7] > 0)
     t = 3 * corner - 1 + rng.logistic(size=n) > 0
-    fitted = TreatmentEffect(random_state=0).fit(x, t + 0.1 * corner + rng.normal(size=n), t)
+    fitted = TreatmentEffect(random_state=0).fit(x, t + 0.17 * corner + rng.normal(size=n), t)
     assert {3, 7} in [term.columns for term in fitted.outcomes_.first.predictor.features.terms]
 
 

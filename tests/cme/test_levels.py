@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from cme import InputError, PolicyEvaluator, PolicyLearner, TreatmentEffect
 from cme.features.levels import LevelSums
+from cme.policies import SoftmaxPolicy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -146,3 +147,46 @@ def test_the_penalty_is_the_ratio_of_the_two_variances(seed, spread):
     codes, effects = rng.integers(2000, size=20_000), spread * rng.normal(size=2000)
     sums = LevelSums.of(codes, np.ones(20_000), effects[codes] + rng.normal(size=20_000))
     assert sums.penalty == pytest.approx(spread**-2, rel=0.3) and sums.errors > 10
+
+
+@pytest.mark.parametrize("dtype", ["category", int])
+def test_the_sensitivity_bound_takes_a_large_category(dtype):
+    store, x, y, t = stores(3000, 200)
+    found = effect({"store": pd.Series(CODES["tracts"](store)).astype(dtype), "x": x}, y, t)
+    assert found.sensitivity(benchmark="store").observed.outcome["store"] > 0.2
+    assert len(found.sensitivity().observed) == 1
+
+
+def test_codes_are_named_and_unseen_ones_are_unreliable():
+    store, x, y, t = stores(4000, 200)
+    X, logged = pd.DataFrame({"zip": 10_000 + store, "x": x}), store % 4 > 0
+    fitted = PolicyEvaluator(random_state=0).fit(X[logged], y[logged], t[logged])
+    known, unseen = (fitted.evaluate(True, X=X[rows]).diagnostics for rows in (logged, ~logged))
+    assert known.reliable and "'zip' act as codes, so each of its 150" in known.notes[0]
+    assert not unseen.reliable and "value of 'zip' that the log never" in " ".join(unseen.warnings)
+
+
+def test_the_gradient_sees_effects_that_differ_by_level():
+    store, x, y, t = stores(6000, 100)
+    own = np.random.default_rng(1).normal(size=100)
+    X = pd.DataFrame({"store": pd.Categorical(store), "x": x})
+    fitted = PolicyEvaluator(random_state=0).fit(X, y + t * own[store], t)
+    policy = SoftmaxPolicy(np.zeros((1, 2)), features=lambda X: own[X.store.astype(int), None])
+    truth = np.mean(own[store] * (1 + own[store])) / 4
+    assert fitted.gradient(policy)[0, 1] == pytest.approx(truth, rel=0.15)
+    assert fitted.gradient(policy, corrected=False)[0, 1] > truth / 2
+
+
+def test_a_rows_level_effect_owes_nothing_to_its_own_outcome():
+    store, x, y, t = stores(3000, 150)
+    y = y + t * np.random.default_rng(1).normal(size=150)[store]
+    X, moved, found = pd.DataFrame({"store": pd.Categorical(store), "x": x}), y.copy(), []
+    row = [y.argmax()]  # the folds follow the outcomes' order, which this keeps
+    moved[row] += 2
+    for each in y, moved:
+        model = TreatmentEffect(random_state=0).fit(X, each, t).outcomes_.first
+        effects, fold = model.predictor.level_effects, model.folds.codes[row]
+        assert effects.parts[0].table.shape[2] == 2
+        own = effects(model.log.encoder(X.iloc[row]), 1 * t[row, None], fold)
+        found.append(model.scale * own.item())
+    assert found[1] == pytest.approx(found[0], abs=0.02)

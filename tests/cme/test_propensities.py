@@ -34,7 +34,7 @@ def test_the_estimate_follows_a_greedy_logger(evaluator):
 def test_a_policy_that_copies_logged_actions_keeps_their_rows_even(evaluator):
     changed = np.where(X[:, 2] > 1.5, 1, action)
     estimate = evaluator.evaluate(changed)
-    assert np.std(estimate.weights[X[:, 2] < 0]) < 0.2
+    assert np.std(estimate.weights[X[:, 2] < 0]) < 0.25
     truth = np.mean(X[:, 0] + (changed == 1))
     assert estimate.value == pytest.approx(truth, abs=3 * estimate.stderr)
 

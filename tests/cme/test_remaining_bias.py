@@ -38,7 +38,7 @@ def test_the_allowance_fades_as_the_log_grows():
 
 @pytest.mark.parametrize("model", ["auto", "kernel"])
 def test_a_pattern_that_no_term_fits_is_measured_beyond_the_sampling_error(model):
-    X, y, treated = confounded(lambda X: np.sign(X[:, :3].prod(axis=1)), 8000)
+    X, y, treated = confounded(lambda X: np.sign(np.sin(4 * X[:, 0] * X[:, 1])), 8000)
     effect = TreatmentEffect(random_state=0, outcome_model=model).fit(X, y, treated).effect_
     assert effect.value - 1 > 3 * effect.sampling_error
     assert effect.interval()[0] < 1 and effect.bias_allowance < 4 * (effect.value - 1)

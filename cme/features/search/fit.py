@@ -27,7 +27,7 @@ SWEEPS, SETTLED = 12, 1e-4  # of backfitting; and a change, in the target's vari
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
 LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
 # What one round may judge, in rows × features and in features. The widest candidates go without.
-POOL_NUMBERS, POOL_FEATURES = 80_000_000, 2_000
+POOL_NUMBERS, POOL_FEATURES = 60_000_000, 2_000
 LINE_ERRORS = 3.0  # standard errors, past which a column's slope is sure
 
 
@@ -160,13 +160,24 @@ class TermFit:
             return kept
 
         judged = self.sample.map(judge, list(alike.values()))
+        self._factors.clear()
         return {term: candidates[term] for kept in judged for term in kept}
 
     def _evidence_alone(self, term: Term, state: FitState) -> float:
+        """For a term on the residuals, with the rest of the fit held as it is."""
         if not (own := self._standardised(term)).size:
             return -np.inf
         gram, cross = (own @ own.T).astype(float), (own @ state.residuals).astype(float)
         return evidence(gram, cross, state.spread**2)[0]
+
+    def evidence_beside(self, terms: list[Term], state: FitState) -> list[float]:
+        """For each of some terms, if it alone were added to the fit."""
+        ridge, found = self.ridge(), []
+        for own in map(self._standardised, terms):
+            across = (self.features @ own.T).astype(float)
+            gram = own @ own.T - across.T @ ridge.solve(across)
+            found.append(evidence(gram, own @ state.residuals, state.spread**2)[0])
+        return found
 
     def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:
         """Chooses afresh among the terms of the fit and the candidates."""

@@ -1,4 +1,4 @@
-"""Tests of the residuals for level effects. Each adds what it finds, and says if it did."""
+"""Tests of the residuals for level effects. An `add_` function says if it added any."""
 
 from __future__ import annotations
 

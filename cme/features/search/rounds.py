@@ -4,6 +4,9 @@ A term that adds a to the outcome and b to the action biases an estimate by a ·
 4ab = (a + b)² − (a − b)². So after the outcome, the search turns to the sum of the two standardised
 residuals, and then to their difference. A confounder that is too faint to show in either one
 alone has twice the evidence there.
+
+A term that is found that way must still show a little in the outcome alone. One that moves only
+the action biases nothing, and balancing it would only make the weights noisier.
 """
 
 from __future__ import annotations
@@ -26,6 +29,7 @@ from cme.features.terms import Term
 
 OUTCOME_ROUNDS, ACTION_ROUNDS = 6, 2  # at most
 EARLY_ROUNDS = 2  # in which triples of columns are screened
+OUTCOME_EVIDENCE = 0.3  # in nats: a term of the action's must show about so much in the outcome
 LEAST_GAIN = 15.0  # in χ²: a round that lowers the squared residuals by less ends the search
 SEARCHED_COLUMNS = 120  # the pairs grow as their square
 LEVEL_COLUMNS = 12  # of a category's indicators, the commonest are searched
@@ -66,7 +70,9 @@ def find_terms(
             target = state.working / state.spread
             target += sign * outcome_state.residuals / max(outcome_state.spread, EXACT)
             state = search.run(target, is_outcome=False)
-            terms += [term for term in logger.costs if term not in known] + logger.sure_lines(state)
+            new = [term for term in logger.costs if term not in known] + logger.sure_lines(state)
+            evidences = outcome.evidence_beside(new, outcome_state)
+            terms += [t for t, own in zip(new, evidences, strict=True) if own > OUTCOME_EVIDENCE]
 
     by_level = z.T[d : d + LEVEL_ACTIONS * bool(logger.level_terms)]
     return FoundTerms(

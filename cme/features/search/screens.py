@@ -10,7 +10,7 @@ from itertools import combinations, product
 from math import comb
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import log_ndtr
 
 from cme.features.search.cuts import new_cut
 from cme.features.search.sample import BINS, WAVES, SearchSample, binned
@@ -34,9 +34,10 @@ PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
 def _log_pvalues(chi2: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """Past float64's range the order is kept, by the tail's leading term."""
-    pvalues = chdtrc(np.maximum(degrees, 1), chi2)
-    return np.where(pvalues > 0, np.log(np.maximum(pvalues, np.finfo(float).tiny)), -chi2)
+    """By Wilson and Hilferty's cube root, which is quick and keeps the order far into the tail."""
+    degrees = np.maximum(degrees, 1)
+    variance = 2 / (9 * degrees)
+    return log_ndtr((1 - variance - np.cbrt(chi2 / degrees)) / np.sqrt(variance))
 
 
 def _leads(log_pvalues: np.ndarray, *, most: int) -> np.ndarray:

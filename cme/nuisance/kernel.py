@@ -11,7 +11,7 @@ import numpy as np
 from cme.actions import ActionSpace, Catalogue, Discrete
 from cme.data.log import Log
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
-from cme.features.choice import choose_features, gaussian_rank, most_features
+from cme.features.choice import PILOT_OUTCOMES, choose_features, gaussian_rank, most_features
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures, finds_more
 from cme.features.levels import Categories
@@ -71,6 +71,7 @@ class KernelProblem:
             x,
             self._as_numbers(action),
             self._searched_outcome[rows],
+            other_outcomes=np.delete(log.y[rows], self.column, axis=1)[:, :PILOT_OUTCOMES],
             categories=Categories.of(log.encoder, x[:SHAPE_ROWS]),
             groups=self._groups(rows),
             most_features=min(int(TERMS_SHARE * room), len(rows) // ROWS_A_FEATURE),

@@ -39,7 +39,15 @@ def contexts(n, seed):
 
 def search(x, y, groups=None):
     nothing = Categories([], [], [], [])
-    return find_terms(x, x[:, :0], y, categories=nothing, groups=groups, most_features=300)
+    return find_terms(
+        x,
+        x[:, :0],
+        y,
+        other_outcomes=x[:, :0],
+        categories=nothing,
+        groups=groups,
+        most_features=300,
+    )
 
 
 @pytest.mark.parametrize("name", SHAPES)
@@ -112,6 +120,16 @@ def test_a_confounder_that_is_faint_in_the_outcome_is_found_through_the_action()
     t = 3 * corner - 1 + rng.logistic(size=n) > 0
     fitted = TreatmentEffect(random_state=0).fit(x, t + 0.17 * corner + rng.normal(size=n), t)
     assert {3, 7} in [term.columns for term in fitted.outcomes_.first.predictor.features.terms]
+
+
+@pytest.mark.parametrize("moved", ["spread", "second outcome"])
+def test_a_confounder_of_anything_but_the_mean_is_adjusted_for(moved):
+    rng, n = np.random.default_rng(0), 6000
+    x, noise = rng.normal(size=(n, 20)), rng.normal(size=(n, 2))
+    corner = (x[:, 3] > 0) == (x[:, 7] > 0)
+    t = 2 * corner - 1 + rng.logistic(size=n) > 0
+    y = noise[:, 0] * (1 + corner) if moved == "spread" else noise + np.outer(corner, [0, 1])
+    assert TreatmentEffect(random_state=0).fit(x, y, t).test().pvalue > 0.005
 
 
 @pytest.mark.parametrize("n_actions", [2, 4, None])

@@ -170,13 +170,13 @@ class TermFit:
         gram, cross = (own @ own.T).astype(float), (own @ state.residuals).astype(float)
         return evidence(gram, cross, state.spread**2)[0]
 
-    def evidence_beside(self, terms: list[Term], state: FitState) -> list[float]:
-        """For each of some terms, if it alone were added to the fit."""
-        ridge, found = self.ridge(), []
-        for own in map(self._standardised, terms):
+    def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
+        """(terms, targets): each term's, if it alone were added to the fit of each target."""
+        ridge, found = self.ridge(), np.empty((len(terms), len(states)))
+        for row, own in zip(found, map(self._standardised, terms), strict=True):
             across = (self.features @ own.T).astype(float)
             gram = own @ own.T - across.T @ ridge.solve(across)
-            found.append(evidence(gram, own @ state.residuals, state.spread**2)[0])
+            row[:] = [evidence(gram, own @ each.residuals, each.spread**2)[0] for each in states]
         return found
 
     def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:

@@ -29,7 +29,7 @@ from cme.features.terms import Term
 
 OUTCOME_ROUNDS, ACTION_ROUNDS = 6, 2  # at most
 EARLY_ROUNDS = 2  # in which triples of columns are screened
-OUTCOME_EVIDENCE = 0.3  # in nats: a term of the action's must show about so much in the outcome
+MEAN_EVIDENCE, OTHER_EVIDENCE = 0.3, 2.0  # in nats: see `_moving_outcomes`
 LEAST_GAIN = 15.0  # in χ²: a round that lowers the squared residuals by less ends the search
 SEARCHED_COLUMNS = 120  # the pairs grow as their square
 LEVEL_COLUMNS = 12  # of a category's indicators, the commonest are searched
@@ -43,12 +43,14 @@ def find_terms(
     action: np.ndarray,
     y: np.ndarray,
     *,
+    other_outcomes: np.ndarray,
     categories: Categories,
     groups: np.ndarray | None,
     most_features: int,
 ) -> FoundTerms:
     """For rows in random order: encoded contexts `x` (n, d), the action as numbers (n, m), and a
-    standardised outcome `y` (n,). The terms read z = [x, action]."""
+    standardised outcome `y` (n,). The terms read z = [x, action]. The weights also serve the
+    distribution of y and of the (n, q) `other_outcomes`, so those get a say in what is kept."""
     (n, d), dtype = x.shape, np.float64 if len(x) <= DOUBLE_ROWS else np.float32
     z = np.empty((n, d + action.shape[1]), dtype, order="F")
     z[:, :d], z[:, d:], y = x, action, y.astype(dtype)
@@ -65,14 +67,18 @@ def find_terms(
     logger = outcome.of_context()
     if (contrast := _contrast(logger, z[:, searched[searched >= d]])) is not None:
         search = TermSearch.of(logger, categories, most_features)
+        spread = np.abs(outcome_state.residuals)
+        others = [
+            outcome.solve((o - o.mean()).astype(dtype), with_link=False)
+            for o in (spread, *other_outcomes.T)
+        ]
         for sign in 1, -1:
             known, state = set(logger.costs), logger.solve(contrast)
             target = state.working / state.spread
             target += sign * outcome_state.residuals / max(outcome_state.spread, EXACT)
             state = search.run(target, is_outcome=False)
             new = [term for term in logger.costs if term not in known] + logger.sure_lines(state)
-            evidences = outcome.evidence_beside(new, outcome_state)
-            terms += [t for t, own in zip(new, evidences, strict=True) if own > OUTCOME_EVIDENCE]
+            terms += _moving_outcomes(new, outcome, outcome_state, others)
 
     by_level = z.T[d : d + LEVEL_ACTIONS * bool(logger.level_terms)]
     return FoundTerms(
@@ -85,6 +91,15 @@ def find_terms(
         importances=outcome.importances(outcome_state),
         unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
     )
+
+
+def _moving_outcomes(
+    terms: list[Term], fit: TermFit, mean: FitState, others: list[FitState]
+) -> list[Term]:
+    """The terms that show in the outcome's mean, or more plainly in one of the other targets."""
+    evidences = fit.evidence_beside(terms, [mean, *others])
+    is_kept = (evidences[:, 0] > MEAN_EVIDENCE) | np.any(evidences > OTHER_EVIDENCE, axis=1)
+    return [term for term, kept in zip(terms, is_kept, strict=True) if kept]
 
 
 def _by_action(fit: TermFit, state: FitState) -> list[np.ndarray]:

@@ -24,7 +24,7 @@ from cme.learning.personal.qini import Qini
 from cme.learning.personal.reach import PairSupport
 from cme.learning.personal.stack import Stack
 from cme.learning.personal.trends import by_column, least_of, trend
-from cme.linalg.blocks import Columns, groups_of
+from cme.linalg.blocks import Columns, groups_of, one_blas_thread
 from cme.linalg.design import PerRow
 from cme.nuisance.outcome import OutcomeModel
 from cme.results.estimate import Estimate
@@ -97,6 +97,7 @@ class PersonalEffects:
         return PairRows.of(self.model, self.pair, self.average.weights)
 
     @cached_property
+    @one_blas_thread()
     def function(self) -> EffectFunction:
         """Centred on the average effect. Where the arms overlap too little for that to be
         reliable, it is centred on the average over the rows where they do."""
@@ -119,6 +120,7 @@ class PersonalEffects:
         return self.model.log.folds(FOLDS)
 
     @cached_property
+    @one_blas_thread()
     def held_out(self) -> np.ndarray:
         """Each logged row's predicted effect by the folds before its own, so NaN in the first.
         Each fold has a level of its own."""

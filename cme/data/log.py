@@ -23,7 +23,7 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 MIN_ROWS, MIN_GROUPS = 10, 3  # with fewer, the folds cannot be filled and no spread measured
 SAMPLE_ROWS = 50_000  # scales and the overlap checks gain little from more
-SAMPLE_GROWTH = 50  # a longer log's sample has this many times √n rows, for the kernel's search
+SAMPLE_GROWTH = 80  # a longer log's sample has this many times √n rows, for the kernel's search
 SAMPLE_LIMITS = 250_000, 10_000_000  # at which that growth stops: rows, and rows × columns
 SIGNATURE_DIGITS = 7  # rows that agree to these digits are alike, whatever the columns' units
 

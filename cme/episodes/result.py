@@ -106,8 +106,8 @@ def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
 
 def corrected(scores: Scores, size: float) -> Scores:
     """Scores whose error allows for the bias left by a correction of this size."""
-    most = scores.spread.variance**0.5 / CORRECTION_SHARE  # past it, the checks speak
-    doubts = Doubts(correction=float(np.clip(COMPOUNDING * size, -most, most)))
+    most = scores.spread.variance**0.5  # past it, the checks speak
+    doubts = Doubts(correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most)))
     return replace(scores, correction=Correction(np.zeros(1), event=0.0, noise=0.0, doubts=doubts))
 
 

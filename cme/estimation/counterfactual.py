@@ -12,7 +12,7 @@ from cme.checks import balance, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.features.learned import LearnedFeatures
 from cme.inference.kink import kink_bias
-from cme.inference.scores import Correction, Doubts, Scores, effective_size
+from cme.inference.scores import CORRECTION_SHARE, Correction, Doubts, Scores, effective_size
 from cme.linalg.design import bound
 from cme.nuisance.kernel import searched_rows
 from cme.nuisance.outcome import OutcomeModel
@@ -21,7 +21,8 @@ from cme.nuisance.weights import Weighting, weigh
 from cme.results.diagnostics import NOT_CHECKED, Diagnostics
 
 ROW_BYTES, SUM_BYTES = 80, 24  # that a question holds at its peak: a logged row, an entry of ΦᵀΦ
-CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 2.1, 24, 0.45  # see `_faintness`
+CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 1.9, 24, 0.35  # see `_faintness`
+LEARNED_SHARE = 0.05  # of the correction; less than usual, since what is missed is also measured
 SLATE_SHARE = 0.05
 """Of the move from the plain average. The log seldom shows the target's own slates, and in
 simulated worlds 2% to 6% of the move is missed, however many rows there are."""
@@ -127,8 +128,8 @@ def _faintness(model: OutcomeModel) -> float:
     """The bias, in standard errors, that terms too faint for the search can add.
 
     Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
-    c √n / 2m standard errors. Going by random worlds, c is 2.1 for each of the first 24 columns,
-    and 0.45 for each feature that the search found.
+    c √n / 2m standard errors. Going by random worlds, c is 1.9 for each of the first 24 columns,
+    and 0.35 for each feature that the search found.
     """
     features, log = model.predictor.features, model.log
     found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
@@ -147,7 +148,8 @@ def _doubts(
     correction: float,
 ) -> Doubts:
     weights, under, counts = weighting.weights, weighting.under, question.rows * model.seen
-    doubts = Doubts(correction=correction, leftover=model.scale * weighting.leftover)
+    share = LEARNED_SHARE if model.settings.is_learned else CORRECTION_SHARE
+    doubts = Doubts(correction=share * correction, leftover=model.scale * weighting.leftover)
     if model.predictor.regressor and model.settings.outcome_model == "auto":
         left = model.y - model.centre - model.scale * model.predictions
         by_kernel = model.centre + model.scale * under.summaries[1] + np.mean(weights * left)

@@ -38,7 +38,7 @@ class Doubts:
     what two estimates share cancels in their difference.
 
     Attributes:
-        correction: The mean of weight × residual.
+        correction: The part of the mean of weight × residual that is in doubt.
         leftover: The bias from the pattern that held-out residuals still show.
         boosting: How far the estimate moved when boosting was added to the kernel. It is taken to
             have found half of what the kernel missed.
@@ -69,9 +69,7 @@ class Doubts:
         """Their root sum of squares. `faint` is the most that confounders too faint to be found can
         add, and bounds the adjustment's part alone."""
         unseen = min(ADJUSTMENT_SHARE * abs(self.adjustment), faint)
-        return hypot(
-            unseen, CORRECTION_SHARE * self.correction, self.missed, self.extrapolation, self.kink
-        )
+        return hypot(unseen, self.correction, self.missed, self.extrapolation, self.kink)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +99,7 @@ class Correction:
             weights=by_group(weights, groups),
             event=float(large / n),
             noise=float(np.linalg.norm(by_group(products, groups)) / n),
-            doubts=Doubts(correction=float(products.sum() / n)),
+            doubts=Doubts(correction=CORRECTION_SHARE * float(products.sum() / n)),
         )
 
     def __mul__(self, factor: float) -> Correction:

@@ -65,7 +65,8 @@ class KernelProblem:
 
         # The terms, from a sample.
         usable = np.flatnonzero(self.weights[log.sample])[: searched_rows(log)]
-        rows, x = log.sample[usable], self.sample_x[usable]
+        rows, x = log.sample[usable], self.sample_x[: usable[-1] + 1]
+        x = x if len(x) == len(usable) else x[usable]  # a copy is worth sparing on a long log
         action = log.action[rows]
         found = find_terms(
             x,

@@ -202,9 +202,10 @@ class TermFit:
         self.costs = {term: costs[term] for term in self.penalties}
         used = _places(rows, list(self.rows))
         self.gram = gram[np.ix_(used, used)]
-        self.features = np.concatenate([self.features[:0], *(features[t] for t in self.rows)])
         self._offered.clear()
         self._factors.clear()
+        features = {term: features[term] for term in self.rows}  # lets the others go first
+        self.features = np.concatenate([self.features[:0], *features.values()])
 
     def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
         """The variance of Φᵀr, by the sandwich formula, over what even noise would give it."""

@@ -134,7 +134,7 @@ def _faintness(model: OutcomeModel) -> float:
     features, log = model.predictor.features, model.log
     found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
     chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * found
-    counted = np.count_nonzero(model.regression.weights[log.sample])
+    counted = int(np.count_nonzero(model.regression.weights[log.sample]))
     n, m = log.n_rows * counted / len(log.sample), min(counted, searched_rows(log))
     return float(chi2 * n**0.5 / (2 * m))
 

@@ -138,7 +138,7 @@ def either_box(table: RandomTable, rng: Generator) -> Term:
 def points_score(table: RandomTable, rng: Generator) -> Term:
     """Two or more of four criteria are met."""
     criteria = [threshold(table, rng) for _ in range(4)]
-    return lambda rows: 1.0 * (sum(criterion(rows) for criterion in criteria) >= 2)
+    return lambda rows: 1.0 * (np.sum([each(rows) for each in criteria], axis=0) >= 2)
 
 
 def step_by_level(table: RandomTable, rng: Generator) -> Term | None:

@@ -24,7 +24,9 @@ def test_the_likeliest_sharpness_and_exploration_are_the_true_ones():
     assert _calibrate(scores, taken) == pytest.approx((3, 0.2), rel=0.1)
 
 
-def test_the_estimate_follows_a_greedy_logger(evaluator):
+def test_the_estimate_follows_a_greedy_logger_whose_rule_moves_the_outcome():
+    confounded = y + X.argmax(axis=1)
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, confounded, action)
     truth = logger[np.arange(3000), action]
     assert np.mean(np.abs(evaluator.outcomes_.first.propensities - truth)) < 0.05
     weights = evaluator.evaluate(1).weights

@@ -37,12 +37,13 @@ def gaps(model: OutcomeModel, question: Question) -> Iterator[Gap]:
         yield Gap(float(mass[is_new].sum()), MAX_UNSUPPORTED, what)
     if not isinstance(model.space, Discrete):
         return
+    action, main = log.action[log.sample], np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]
     for name, level in categories.items():
         codes, keys = pd.factorize(logged[level])
         places = pd.Index(keys).get_indexer(asked[level])
         share = 0.0
-        for i in np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]:
-            is_hole = _holes(codes, log.action[log.sample] == target.cells[i])
+        for i in main:
+            is_hole = _holes(codes, action == target.cells[i])
             share += float(mass[:, i] @ np.append(is_hole, False)[places])
         what = f"are for levels of {name!r} in which the log never takes that action"
         yield Gap(share, MAX_UNSUPPORTED, what)

@@ -11,10 +11,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cme import CounterfactualMeanEmbedding, PolicyEvaluator, TreatmentEffect
+from cme import (
+    CounterfactualMeanEmbedding,
+    InstrumentalEffect,
+    PolicyEvaluator,
+    PolicyLearner,
+    ProximalEffect,
+    SequentialEvaluator,
+    SequentialLearner,
+    TreatmentEffect,
+)
+from evaluation.simulated.churn import ChurnWorld
+from evaluation.simulated.decisions import Customers
 from evaluation.simulated.discrete import Rough, Smooth, kang_schafer
 from evaluation.simulated.doses import dose_curve
 from evaluation.simulated.effects import confounded_trial, kidney_stones
+from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_proxies
+from evaluation.simulated.sepsis import ward
 from evaluation.simulated.slates import Recommender
 
 PINNED = Path(__file__).with_name("pinned.json")
@@ -130,8 +143,62 @@ def embedding():
     }
 
 
+def episodes():
+    found = {}
+    for name, world in ("churn", ChurnWorld()), ("ward", ward()):
+        log = world.draw(400, 14)
+        evaluator = SequentialEvaluator(random_state=0).fit(log.X, log.y, **log.roles())
+        found[name] = answer(evaluator.evaluate(world.toward_best(0.5)))
+    return found | {"against the log": answer(evaluator.compare(world.toward_best(0.5)))}
+
+
+def instruments():
+    offer, shock = encouragement(800, 15), cost_shock(800, 16, n_instruments=2)
+    compliers, dose = (
+        InstrumentalEffect(random_state=0).fit(log.X, log.y, log.treatment, log.instrument)
+        for log in (offer, shock)
+    )
+    return {
+        "compliers": answer(compliers.effect_),
+        "their share": answer(compliers.compliers_.share),
+        "slope": answer(dose.effect_),
+        "shift": answer(dose.shift(0.5)),
+        "strength": {"value": dose.strength_},
+    }
+
+
+def proxies():
+    log = two_proxies(800, 17)
+    model = ProximalEffect(random_state=0)
+    model.fit(log.X, log.y, log.treatment, log.treatment_proxy, log.outcome_proxy)
+    return {"effect": answer(model.effect_), "strength": {"value": model.strength_}}
+
+
+def personal_effects():
+    log = confounded_trial(800, "none", 18)
+    y = log.y + log.action * (1 + np.tanh(2 * log.X[:, 0]))
+    effect = TreatmentEffect(random_state=0).fit(log.X, y, log.action)
+    low, high = effect.predict_interval(log.X[:100]).T
+    return {
+        "spread": {"value": effect.predict(log.X[:100]).std()},
+        "width": {"value": np.mean(high - low)},
+        "top half": answer(effect.ranking().gain(0.5)),
+    }
+
+
+def learners():
+    log, found = Customers().draw(1_500, 19), {}
+    for policy in "kernel", "tree":
+        learner = PolicyLearner(policy=policy, random_state=0).fit(log.X, log.y, log.action)
+        found[policy] = answer(learner.gain_)
+    log = ChurnWorld().draw(400, 20)
+    learner = SequentialLearner(random_state=0).fit(log.X, log.y, **log.roles())
+    return found | {"episodes": answer(learner.gain_)}
+
+
 LOGS = [smooth, boosted, propensities, poor_overlap, misspecified, grouped_in_dask, doses, slates]
 LOGS += [experiment_and_log, effects, cures, rare_events, embedding]
+LOGS += [episodes, instruments, proxies, personal_effects, learners]
 
 
 @pytest.mark.parametrize("log", LOGS, ids=lambda log: log.__name__)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
 
-from cme.sequential import SequentialEvaluator, SequentialLearner
+from cme import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
 from evaluation.simulated.control import Boat, IntensiveCare, TorquePendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes

@@ -10,7 +10,7 @@ from _common import parser, show
 from speed import measure
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
-from cme.linalg.backend import Backend
+from cme.compute.backend import Backend
 from cme.policies import SoftmaxPolicy
 from evaluation.simulated.discrete import Smooth
 

@@ -12,7 +12,7 @@ import pandas as pd
 from _common import parser, show
 
 from cme import PolicyEvaluator
-from cme.linalg.backend import Backend
+from cme.compute.backend import Backend
 from evaluation.simulated.discrete import Smooth
 
 

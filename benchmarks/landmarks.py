@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from _common import parser, rmse, seeds, show
 
+from cme.compute.nystrom import Nystrom, choose_landmarks, pivot_landmarks
 from cme.kernels import Gaussian
-from cme.linalg.nystrom import Nystrom, choose_landmarks, pivot_landmarks
 from evaluation.simulated.discrete import Smooth
 
 

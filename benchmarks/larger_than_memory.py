@@ -47,7 +47,12 @@ def readings(files: list[Path]) -> int:
 
 def load_modules() -> None:
     """As the process that holds the table has, before it is timed."""
-    for name in ("cme.evaluator", "cme.data.sharding", "dask.dataframe", "pyarrow.dataset"):
+    for name in (
+        "cme.designs.one_step.evaluator",
+        "cme.data.sharding",
+        "dask.dataframe",
+        "pyarrow.dataset",
+    ):
         import_module(name)
 
 

@@ -3,14 +3,17 @@
 import warnings
 
 with warnings.catch_warnings():  # SciPy adds filters when it is imported
-    from cme.effects import TreatmentEffect
-    from cme.embedding import CounterfactualMeanEmbedding
+    from cme.designs.one_step.effects import TreatmentEffect
+    from cme.designs.one_step.evaluator import PolicyEvaluator
+    from cme.designs.sequential.evaluator import SequentialEvaluator
+    from cme.designs.sequential.learner import SequentialLearner
+    from cme.designs.sequential.result import ReturnEstimate
+    from cme.designs.two_stage.instruments import InstrumentalEffect
+    from cme.designs.two_stage.proximal import ProximalEffect
+    from cme.embedding.estimator import CounterfactualMeanEmbedding
+    from cme.embedding.mmd import mmd_test
     from cme.errors import InputError
-    from cme.evaluator import PolicyEvaluator
-    from cme.instruments import InstrumentalEffect
-    from cme.learning import PolicyLearner
-    from cme.mmd import mmd_test
-    from cme.proximal import ProximalEffect
+    from cme.learning.learner import PolicyLearner
     from cme.results.diagnostics import Diagnostics
     from cme.results.distribution import OutcomeDistribution
     from cme.results.dose_response import DoseResponse
@@ -20,7 +23,6 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.ranking import QiniCurve
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
-    from cme.sequential import ReturnEstimate, SequentialEvaluator, SequentialLearner
     from cme.storage import load
 
 __all__ = [

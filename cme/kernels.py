@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from sklearn.base import BaseEstimator
 
-from cme.linalg.backend import Array, Backend, exp_in_place, like, namespace, to_host
-from cme.linalg.blocks import finished_product
+from cme.compute.backend import Array, Backend, exp_in_place, like, namespace, to_host
+from cme.compute.blocks import finished_product
 
 __all__ = ["Constant", "Delta", "Gaussian", "Kernel", "Linear", "Matern", "Product", "Sum"]
 

@@ -13,10 +13,10 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
 
+from cme.compute.backend import to_host
 from cme.data.columns import MOST_LISTED, ColumnLike, check_aligned, numbers, to_pandas
 from cme.data.table import TableLike
 from cme.errors import InputError, Row
-from cme.linalg.backend import to_host
 
 __all__ = [
     "ActionDraws",

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from cme.episodes.timeline import Chronology
+from cme.data.timeline import Chronology
 
 # Half of scikit-learn's trees at twice its rate, since every step needs a fit of its own.
 BOOSTING = {"max_iter": 50, "learning_rate": 0.2, "max_bins": 63, "early_stopping": False}

@@ -10,15 +10,15 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import Diagnostics, Estimate, Estimates
+from cme.compute.design import Design, together
+from cme.compute.products import Featurizer
 from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given
 from cme.data.roles import encoded
 from cme.data.table import TableLike
+from cme.designs.two_stage.answers import check_roles
 from cme.errors import InputError
-from cme.estimation.deconfounded import check_roles
 from cme.inference.scores import Scores, effective_size
-from cme.linalg.design import Design, together
-from cme.linalg.products import Featurizer
 
 ASSUMPTION = "This method takes every relation to be linear, and checks nothing."
 COLLINEAR = 1e-11  # of the largest eigenvalue: a smaller one is a column that repeats others

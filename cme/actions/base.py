@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from cme.actions.targets import Rows, Target, Vectors
+from cme.compute.design import Deferred
 from cme.data.columns import ColumnLike, check_aligned, to_pandas
 from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, MemoryTable, is_dask
 from cme.errors import Argument, InputError
-from cme.linalg.design import Deferred
 from cme.policies import ActionDraws, PolicyLike, applied, returned
 
 SALT_ROWS = 8  # enough of a block to tell it from the others

@@ -11,11 +11,11 @@ import pandas as pd
 from cme.actions.discrete import Discrete
 from cme.actions.slate import Slate
 from cme.actions.targets import Rows, Vectors
+from cme.compute.blocks import row_slices
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
-from cme.linalg.blocks import row_slices
 from cme.policies import ActionDraws, PolicyLike
 
 DRAWS = 16  # items a row that stand for a stochastic policy; each costs a pass over the log

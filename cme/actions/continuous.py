@@ -10,10 +10,10 @@ import pandas as pd
 
 from cme.actions.base import VectorSpace
 from cme.actions.targets import Rows, Vectors
+from cme.compute.blocks import by_row
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
 from cme.errors import Advice, Argument, InputError
-from cme.linalg.blocks import by_row
 from cme.policies import ActionDraws, PolicyLike
 
 BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one

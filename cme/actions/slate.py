@@ -10,12 +10,12 @@ from scipy.special import fdtrc
 
 from cme.actions.base import ActionSpace, VectorSpace
 from cme.actions.targets import Rows, Vectors
+from cme.compute.blocks import by_row
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.encoder import Encoder
 from cme.data.table import TableLike, as_frame
 from cme.errors import Argument, InputError
-from cme.linalg.blocks import by_row
 from cme.policies import ActionDraws, PolicyLike
 
 SLATE_KERNELS = ("mean", "position", "top", "concatenation")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from cme.actions import Catalogue
-from cme.linalg.blocks import by_row
-from cme.linalg.design import bound
+from cme.compute.blocks import by_row
+from cme.compute.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from cme.actions import Discrete
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap
+from cme.compute.design import bound
 from cme.data.columns import Label
 from cme.features.levels import LevelSums
 from cme.features.terms import Level, Values, level_numbers
-from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from cme.actions.targets import Choices, thin
 from cme.checks.overlap import Gap, thin_region
+from cme.compute.design import bound
 from cme.inference.scores import effective_size
-from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting

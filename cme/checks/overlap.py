@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.compute.design import bound
 from cme.data.columns import Label
 from cme.inference.scores import effective_size
-from cme.linalg.design import bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.nuisance.support import Support

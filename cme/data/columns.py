@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from cme.compute.backend import to_host
 from cme.errors import Argument, InputError, Message, Row
-from cme.linalg.backend import to_host
 
 ColumnLike = Any
 """A value for each row: a list, an array on any device, or a pandas, Polars, Arrow or Dask one."""

@@ -10,6 +10,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from cme.compute.backend import HOST, Array, Backend, like, namespace
+from cme.compute.blocks import Columns, Source
 from cme.data.columns import Label, suggest
 from cme.data.kinds import (
     INDICATED_LEVELS,
@@ -24,8 +26,6 @@ from cme.data.kinds import (
 )
 from cme.data.suspects import odd_numbers
 from cme.errors import Argument, InputError, Message
-from cme.linalg.backend import HOST, Array, Backend, like, namespace
-from cme.linalg.blocks import Columns, Source
 
 MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
 COUNTED_ROWS = 1_000_000  # whose levels are counted at once

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from cme.compute.backend import Array, Backend
 from cme.data.columns import Label, label_text
 from cme.errors import Advice, Argument, InputError, Row
 from cme.kernels import HEAVY_TAILS
-from cme.linalg.backend import Array, Backend
 
 MAX_LEVELS = 1_000  # where each level is a column
 INDICATED_LEVELS, COMMONEST_LEVELS = 32, 12  # see `LargeCategoryColumn`

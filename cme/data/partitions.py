@@ -17,7 +17,7 @@ from cme.errors import Argument, InputError
 if TYPE_CHECKING:
     import dask.dataframe
 
-    from cme.linalg.partitions import Partitions
+    from cme.compute.partitions import Partitions
 
 GLIMPSE_ROWS = 400  # kept from across the partitions, to try a policy on
 
@@ -52,7 +52,7 @@ class _Survey(NamedTuple):
 
 
 def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
-    from cme.linalg.partitions import mark
+    from cme.compute.partitions import mark
 
     flags = {
         name: np.isinf(column.to_numpy(float, na_value=np.nan))
@@ -78,7 +78,7 @@ class DaskTable:
     def of(cls, X: dask.dataframe.DataFrame) -> DaskTable:
         import dask.dataframe
 
-        from cme.linalg.partitions import Partitions
+        from cme.compute.partitions import Partitions
 
         if not isinstance(X, dask.dataframe.DataFrame):
             advice = " must be a Dask DataFrame. Use dask.dataframe.from_dask_array."

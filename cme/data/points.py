@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cme.compute.backend import HOST, Array, Backend
+from cme.compute.blocks import Columns
 from cme.data.columns import numbers
 from cme.data.encoder import Encoder
 from cme.data.table import Contexts
 from cme.errors import Argument, InputError
-from cme.linalg.backend import HOST, Array, Backend
-from cme.linalg.blocks import Columns
 
 BLOCK_ROWS = 100_000  # checked for new levels at once; pandas is slow on shorter blocks
 GAP_ADVICE = "Fill the gaps, or use the default kernel."

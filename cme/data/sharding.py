@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
+from cme.compute.sharded import Opaque, Sharded, Store
 from cme.data import columns
 from cme.data.columns import ColumnLike, is_dask
 from cme.data.given import Given, Measured
 from cme.data.partitions import DaskTable, fingerprint, is_counter, joint_fingerprint
 from cme.data.stable import shuffles
 from cme.errors import InputError
-from cme.linalg.sharded import Opaque, Sharded, Store
 
 FEWEST_ROWS = 500_000  # a shorter log's columns take under 100 MB, and are quicker to gather
 GROUPS = 8_192  # more are merged at random. They stay independent, and so many fix an error to 1%

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from cme.compute.blocks import InMemory
 from cme.data.columns import ColumnLike, check_aligned, is_dask, to_pandas
 from cme.data.partitions import DaskTable
 from cme.errors import Argument, InputError
-from cme.linalg.blocks import InMemory
 
 COPIED_BYTES = 64 * 2**20  # a larger input is read in place where it can be: a copy would double it
 COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3  # pandas then copies what the user changes

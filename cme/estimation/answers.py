@@ -12,11 +12,11 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from cme.actions import Discrete
+from cme.compute.blocks import by_row, one_blas_thread
 from cme.data.columns import label_text
 from cme.data.given import Sources
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
 from cme.inference.scores import by_group, effective_size
-from cme.linalg.blocks import by_row, one_blas_thread
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question
 from cme.results.display import shown

@@ -10,10 +10,10 @@ import numpy as np
 from cme.actions import Continuous
 from cme.checks import balance, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
+from cme.compute.design import bound
 from cme.features.learned import LearnedFeatures
 from cme.inference.kink import kink_bias
 from cme.inference.scores import CORRECTION_SHARE, Correction, Doubts, Scores, effective_size
-from cme.linalg.design import bound
 from cme.nuisance.kernel import searched_rows
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.question import Question

@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.compute.blocks import one_blas_thread
+from cme.compute.design import together
+from cme.compute.nystrom import Nystrom, choose_landmarks
+from cme.compute.products import Block, Split
 from cme.data.log import Population
 from cme.errors import Argument, InputError
 from cme.estimation.counterfactual import Counterfactual, doubly_robust
 from cme.inference.bootstrap import BUCKETS, draw_errors
 from cme.inference.scores import Scores, by_group
 from cme.kernels import standard_gaussians
-from cme.linalg.blocks import one_blas_thread
-from cme.linalg.design import together
-from cme.linalg.nystrom import Nystrom, choose_landmarks
-from cme.linalg.products import Block, Split
 from cme.nuisance.regression import Functions
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding

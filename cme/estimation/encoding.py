@@ -14,6 +14,7 @@ import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
+from cme.compute.blocks import one_blas_thread
 from cme.data.columns import (
     ColumnLike,
     combined,
@@ -26,7 +27,6 @@ from cme.data.log import Log
 from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, TableLike
 from cme.errors import InputError
-from cme.linalg.blocks import one_blas_thread
 
 HEAD_ROWS = 500  # of a Dask column: enough to tell doses and slates from labels
 

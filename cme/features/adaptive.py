@@ -8,11 +8,11 @@ from operator import isub
 import numpy as np
 from scipy.linalg import block_diag
 
+from cme.compute.backend import Array, exp_in_place, like, namespace
+from cme.compute.blocks import finished_product
+from cme.compute.nystrom import Nystrom, choose_landmarks
+from cme.compute.products import FeatureMap
 from cme.kernels import Gaussian
-from cme.linalg.backend import Array, exp_in_place, like, namespace
-from cme.linalg.blocks import finished_product
-from cme.linalg.nystrom import Nystrom, choose_landmarks
-from cme.linalg.products import FeatureMap
 
 CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
 INTERCEPT = 3.0  # the constant feature; larger than the rest, so that a penalty holds it less

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.compute.backend import Array, like, namespace
+from cme.compute.nystrom import Nystrom, pivot_landmarks
 from cme.data.columns import numbers
 from cme.data.encoder import Decoder, Encoder
 from cme.errors import Argument, InputError
 from cme.features.adaptive import AXIS_ROWS, INTERCEPT
 from cme.kernels import Gaussian, Kernel, Linear
-from cme.linalg.backend import Array, like, namespace
-from cme.linalg.nystrom import Nystrom, pivot_landmarks
 
 FLAT = 1e-7  # features of a unit kernel that vary less than this vary by rounding alone
 

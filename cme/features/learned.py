@@ -9,11 +9,11 @@ import numpy as np
 from array_api_compat import device
 from scipy.linalg import block_diag
 
+from cme.compute.backend import Array, like, namespace
+from cme.compute.blocks import cached_slices, groups_of
+from cme.compute.products import FeatureMap
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.terms import Term, Values
-from cme.linalg.backend import Array, like, namespace
-from cme.linalg.blocks import cached_slices, groups_of
-from cme.linalg.products import FeatureMap
 
 SHARED_TERMS, MODIFIERS, LEVEL_MEANS = range(6, 9)  # blocks, numbered on from those of `Features`
 TERM_VARIANCE = 0.25  # of each term's features together; the other blocks have 1 each

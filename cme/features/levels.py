@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.backend import Array, namespace
 from cme.data.encoder import Encoder
 from cme.data.kinds import NumberColumn
 from cme.features.terms import Covariate, Level, Values
-from cme.linalg.backend import Array, namespace
 
 FIRST_PENALTY = 10.0  # in rows: it weighs the levels while the true penalty is not yet known
 LEAST_PENALTY = 0.01  # in rows; it keeps a level with no row at 0

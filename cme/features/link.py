@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import leastsq
 
-from cme.linalg.backend import Array, namespace
+from cme.compute.backend import Array, namespace
 
 BINS = 200  # of the predictions: the sigmoid is all but straight within one
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from cme.compute.backend import Backend
+from cme.compute.blocks import groups_of, map_blocks, one_blas_thread
+from cme.compute.ridge import Ridge
 from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bumps
-from cme.linalg.backend import Backend
-from cme.linalg.blocks import groups_of, map_blocks, one_blas_thread
-from cme.linalg.ridge import Ridge
 
 RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
 PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at

@@ -18,7 +18,7 @@ from math import prod
 
 import numpy as np
 
-from cme.linalg.backend import Array, exp_in_place, like, namespace
+from cme.compute.backend import Array, exp_in_place, like, namespace
 
 BUMP_WIDTH = 0.8  # a standard deviation, over the knots' spacing: their sum then shows no ripple
 FAINTEST = 15.0  # a bump levels off at e⁻¹⁵: float32 products of smaller numbers are slow

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.backend import Array, like, namespace
+from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.features.adaptive import LINEAR, SMOOTH, Features
 from cme.features.given import KernelFeatures
 from cme.kernels import Matern
-from cme.linalg.backend import Array, like, namespace
-from cme.linalg.nystrom import Nystrom, choose_landmarks
 
 CONTEXT_GROWTH, MAX_CONTEXT = 1.6, 150  # × √rows curves of the context; unpenalised, so few
 CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, to reach about as far

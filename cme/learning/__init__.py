@@ -1,5 +1,1 @@
-"""Better policies, by ascending the embedding's gradient."""
-
-from cme.learning.learner import PolicyLearner
-
-__all__ = ["PolicyLearner"]
+"""Who gains from what: personal effects, and rules that are learned from them."""

@@ -23,13 +23,13 @@ from cme.estimation.encoding import Encoded, check_log
 from cme.estimation.fitting import best_model
 from cme.kernels import Kernel
 from cme.learning.budget import Costs
-from cme.learning.choices import TreeRule
-from cme.learning.contexts import Contexts
 from cme.learning.judge import Card, Verdict
-from cme.learning.rules import Cases, Rule
-from cme.learning.saved import SavedEstimate, plain_parameters
+from cme.learning.rules.base import Cases, Rule
+from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.saved import SavedEstimate, plain_parameters
+from cme.learning.rules.tree import DIALECTS
 from cme.learning.training import Lesson, Wanted, gathered, held_out
-from cme.learning.tree import DIALECTS
 from cme.nuisance.settings import Settings
 
 POLICIES = ("kernel", "linear", "tree")

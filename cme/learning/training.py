@@ -14,17 +14,17 @@ from cme.data.table import as_frame
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
 from cme.features.adaptive import Geometry
-from cme.learning.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
-from cme.learning.barred import Region
-from cme.learning.basis import Basis
 from cme.learning.budget import Costs, Spending, action_costs
-from cme.learning.choices import TreeRule
-from cme.learning.contexts import Contexts
-from cme.learning.discrete import DiscreteProblem, safe_action
-from cme.learning.evidence import Evidence
-from cme.learning.objective import Objective, geometry_of
-from cme.learning.rules import Cases, Rule
-from cme.learning.tree import Decision, questions
+from cme.learning.discrete.evidence import Evidence
+from cme.learning.discrete.problem import DiscreteProblem, safe_action
+from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
+from cme.learning.gradients.objective import Objective, geometry_of
+from cme.learning.rules.barred import Region
+from cme.learning.rules.base import Cases, Rule
+from cme.learning.rules.basis import Basis
+from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.tree import Decision, questions
 from cme.nuisance.outcome import OutcomeModel
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Choices, Target, thin
-from cme.linalg.backend import Array, all_to_host, double, to_host
-from cme.linalg.blocks import groups_of
-from cme.linalg.design import PerRow
-from cme.linalg.products import Block, Split
+from cme.compute.backend import Array, all_to_host, double, to_host
+from cme.compute.blocks import groups_of
+from cme.compute.design import PerRow
+from cme.compute.products import Block, Split
 from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled

@@ -9,6 +9,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Discrete
+from cme.compute.blocks import by_row
+from cme.compute.design import Design
+from cme.compute.products import FeatureMap, Featurizer, Split
 from cme.data.log import Log
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.choice import PILOT_OUTCOMES, choose_features, gaussian_rank, most_features
@@ -17,9 +20,6 @@ from cme.features.learned import LearnedFeatures, finds_more
 from cme.features.levels import Categories
 from cme.features.search.found import FoundTerms
 from cme.features.search.rounds import find_terms
-from cme.linalg.blocks import by_row
-from cme.linalg.design import Design
-from cme.linalg.products import FeatureMap, Featurizer, Split
 from cme.nuisance.levels import LevelFit, fit_levels
 from cme.nuisance.settings import Settings
 

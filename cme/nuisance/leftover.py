@@ -17,10 +17,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+from cme.compute.design import PerRow
+from cme.compute.products import Block
 from cme.features.levels import LevelSums
 from cme.features.terms import Covariate, Direction, Level, Term, Values
-from cme.linalg.design import PerRow
-from cme.linalg.products import Block
 
 CELL_ROWS = (12, 100)  # on average, in the fine grid and in the coarse one
 CLUSTER_COLUMNS = (3, 4, 6, 9)  # of a cluster's columns, so many of the most relevant span a grid

@@ -23,14 +23,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.backend import all_to_host
+from cme.compute.blocks import by_row
+from cme.compute.design import Design, PerRow, together
+from cme.compute.products import Block, Split
+from cme.compute.ridge import Ridge
 from cme.features.levels import LEAST_PENALTY, LevelSums, LevelTerm
 from cme.features.search.found import FoundTerms
 from cme.features.terms import LevelTable, Line, Term, Values, level_numbers
-from cme.linalg.backend import all_to_host
-from cme.linalg.blocks import by_row
-from cme.linalg.design import Design, PerRow, together
-from cme.linalg.products import Block, Split
-from cme.linalg.ridge import Ridge
 
 WITHIN_PENALTY = 10.0  # in rows; the indicators of several actions are collinear
 LEVEL_SIZES = (1.0, 8.0)  # in rows: means also enter times size / (size + the level's rows)

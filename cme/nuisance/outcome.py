@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import ActionSpace, Discrete
+from cme.compute.blocks import InMemory, beside, one_blas_thread
+from cme.compute.crossfit import CrossFit
+from cme.compute.design import Design, PerRow, Query, together
+from cme.compute.products import Block, Split
 from cme.data.columns import Label
 from cme.data.kinds import NumberColumn
 from cme.data.log import Log, Population
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
-from cme.linalg.blocks import InMemory, beside, one_blas_thread
-from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import Design, PerRow, Query, together
-from cme.linalg.products import Block, Split
 from cme.nuisance.kernel import KernelProblem
 from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions import ActionSpace
+from cme.compute.backend import Array, double, like, to_host
+from cme.compute.design import PerRow
+from cme.compute.products import Block, Split
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
-from cme.linalg.backend import Array, double, like, to_host
-from cme.linalg.design import PerRow
-from cme.linalg.products import Block, Split
 from cme.nuisance.levels import LevelEffects
 from cme.nuisance.regressor import Regressor
 

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
+from cme.compute.backend import double, exp_in_place, to_host
+from cme.compute.blocks import one_blas_thread
+from cme.compute.crossfit import CrossFit
+from cme.compute.design import PerRow
+from cme.compute.products import Block, Split
 from cme.features.adaptive import INTERCEPT
-from cme.linalg.backend import double, exp_in_place, to_host
-from cme.linalg.blocks import one_blas_thread
-from cme.linalg.crossfit import CrossFit
-from cme.linalg.design import PerRow
-from cme.linalg.products import Block, Split
 
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights

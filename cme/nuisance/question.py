@@ -9,12 +9,12 @@ import pandas as pd
 
 from cme.actions import Slate
 from cme.actions.targets import Target
+from cme.compute.design import Deferred, bound
 from cme.data.columns import is_dask
 from cme.data.log import Population
 from cme.data.stable import ADVICE, shuffles
 from cme.data.table import COPIED_BYTES
 from cme.errors import Argument, InputError
-from cme.linalg.design import Deferred, bound
 from cme.nuisance.outcome import OutcomeModel
 from cme.policies import PolicyLike
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.linalg.blocks import groups_of
+from cme.compute.blocks import groups_of
 
 FEWEST_ROWS = 4  # with fewer, a context's own fit says nothing of its slates
 PENALTIES = np.array([0.001, 0.01, 0.1, 1.0, 3.0])  # in rows: from an exact outcome to a click

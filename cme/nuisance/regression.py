@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.design import Design, together
+from cme.compute.products import Block, Split
 from cme.data.log import Log
-from cme.linalg.design import Design, together
-from cme.linalg.products import Block, Split
 from cme.nuisance import sketch
 
 Functions = Callable[[np.ndarray], np.ndarray]

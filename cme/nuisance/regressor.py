@@ -13,9 +13,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from cme.actions import ActionSpace, Slate
+from cme.compute.blocks import groups_of, map_blocks, one_openmp_thread
+from cme.compute.design import logger
 from cme.errors import Argument, InputError
-from cme.linalg.blocks import groups_of, map_blocks, one_openmp_thread
-from cme.linalg.design import logger
 from cme.nuisance.recurring import RecurringContexts
 
 FOLDS = 5  # at most; each costs a fit

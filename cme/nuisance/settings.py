@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from sklearn.base import BaseEstimator
 
+from cme.compute.backend import Backend
+from cme.compute.blocks import memory_budget
+from cme.compute.design import DEFAULT_BUDGET
 from cme.data.log import seed_from
 from cme.data.table import TableLike, is_dask
 from cme.errors import Argument, InputError
 from cme.kernels import Kernel
-from cme.linalg.backend import Backend
-from cme.linalg.blocks import memory_budget
-from cme.linalg.design import DEFAULT_BUDGET
 
 GPU_SHARE = 1 / 3  # of its free memory, for kept features; the rest is for the blocks at work
 

@@ -16,14 +16,14 @@ from sklearn.ensemble import RandomForestRegressor
 
 from cme.actions import ActionSpace, Discrete
 from cme.actions.targets import Target
+from cme.compute.backend import Backend
+from cme.compute.blocks import groups_of, map_blocks
+from cme.compute.products import Split
+from cme.compute.ridge import Ridge
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.features.screening import telling_columns
 from cme.inference.scores import by_group
-from cme.linalg.backend import Backend
-from cme.linalg.blocks import groups_of, map_blocks
-from cme.linalg.products import Split
-from cme.linalg.ridge import Ridge
 from cme.nuisance.holes import Holes
 
 FEW_ROWS = 3 - 1e-9  # logged rows that may be strays; just under, since counts are fractions

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.compute.backend import all_to_host, double
+from cme.compute.blocks import one_blas_thread
+from cme.compute.design import PerRow, Query, bound, together
+from cme.compute.products import Block, Split
+from cme.compute.ridge import Ridge
 from cme.features.adaptive import INTERCEPT
-from cme.linalg.backend import all_to_host, double
-from cme.linalg.blocks import one_blas_thread
-from cme.linalg.design import PerRow, Query, bound, together
-from cme.linalg.products import Block, Split
-from cme.linalg.ridge import Ridge
 from cme.nuisance import sketch
 from cme.nuisance.direct import (
     REGRESSOR_CALLS,

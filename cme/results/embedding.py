@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.compute.backend import Array, Backend, to_host
+from cme.compute.nystrom import KernelColumns
 from cme.kernels import Kernel, as_points
-from cme.linalg.backend import Array, Backend, to_host
-from cme.linalg.nystrom import KernelColumns
 
 CANDIDATES = 2_000  # herding holds their kernel matrix
 

@@ -44,7 +44,7 @@ def apply(
     """Give each row of a table its action, by a stored policy."""
     import cme
     from cme.files import replacing
-    from cme.learning.tree import column_title
+    from cme.learning.rules.tree import column_title
     from evaluation.cli import output
     from evaluation.cli.learn import check_target
     from evaluation.tables.stream import read_blocks

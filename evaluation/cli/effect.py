@@ -171,7 +171,7 @@ def _subgroups(column: "pd.Series") -> "pd.Series":
     import pandas as pd
 
     from cme.data.columns import label_text
-    from cme.effects import MAX_SUBGROUPS
+    from cme.designs.one_step.effects import MAX_SUBGROUPS
     from evaluation.report.wording import exact
 
     if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:

@@ -15,7 +15,7 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cme.sequential import SequentialEvaluator, SequentialLearner
+    from cme import SequentialEvaluator, SequentialLearner
     from evaluation.report.episodes import EpisodeColumns
 
 Episode = Annotated[str | None, flag("COL", "Labels each row's episode, for whole episodes.")]
@@ -41,7 +41,7 @@ class Timeline:
 
     def parameters(self, fitting: dict[str, Any], unused: Mapping[str, Any]) -> dict[str, Any]:
         """The estimator's, if the flags agree. `unused` holds those of no use here."""
-        from cme.episodes.timeline import check_horizon
+        from cme.data.timeline import check_horizon
 
         if self.episode is None or self.step is None:
             raise ValueError("Whole episodes need both --episode and --step.")
@@ -157,8 +157,8 @@ def evaluate(
     fitting: dict[str, Any],
     reading: ReadOptions,
 ) -> None:
-    from cme.episodes.log import kind_of
-    from cme.sequential import SequentialEvaluator
+    from cme import SequentialEvaluator
+    from cme.designs.sequential.log import kind_of
     from evaluation.cli import output, policies
     from evaluation.report.episodes import Returns, evaluation_sections
     from evaluation.report.policies import PolicyFindings
@@ -215,7 +215,7 @@ def learn(
     fitting: dict[str, Any],
     reading: ReadOptions,
 ) -> None:
-    from cme.sequential import SequentialLearner
+    from cme import SequentialLearner
     from evaluation.cli import output
     from evaluation.report.episodes import LearnedReturns, Returns
 

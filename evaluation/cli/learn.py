@@ -80,7 +80,7 @@ def learn(
     """Learn who should get which action, and store the rule."""
     from cme import PolicyLearner
     from cme.files import write_atomically
-    from cme.learning.tree import DIALECTS
+    from cme.learning.rules.tree import DIALECTS
     from evaluation.cli import logs, output, policies
     from evaluation.cli.evaluate import _checked_type
     from evaluation.report.logs import LogColumns

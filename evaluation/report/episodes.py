@@ -14,9 +14,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
-from cme.episodes.diagnose import MIN_EFFECTIVE_ROWS, counted
+from cme import ReturnEstimate, SequentialLearner
+from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
 from cme.results.display import rounded
-from cme.sequential import ReturnEstimate, SequentialLearner
 from evaluation import plots
 from evaluation.report import sections, shares, wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table

@@ -19,8 +19,8 @@ from cme import (
     ProximalEffect,
     TreatmentEffect,
 )
-from cme.checks.strength import MIN_STRENGTH
 from cme.data.table import TableLike
+from cme.designs.two_stage.strength import MIN_STRENGTH
 from cme.results.display import Json, plain, rounded
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
 from evaluation.linear import LinearTwoStage

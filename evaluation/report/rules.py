@@ -9,9 +9,9 @@ import numpy as np
 
 from cme import Estimate, PolicyLearner
 from cme.data.columns import label_text
-from cme.learning.choices import TreeRule
-from cme.learning.rules import Rule
-from cme.learning.tree import DIALECTS, cases_of, respelt, time_notes
+from cme.learning.rules.base import Rule
+from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.tree import DIALECTS, cases_of, respelt, time_notes
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns

@@ -11,8 +11,9 @@ from scipy.optimize import linprog
 
 import cme
 from cme import PolicyEvaluator, PolicyLearner
-from cme.learning import ascent, training
+from cme.learning import training
 from cme.learning.budget import best_random_shares
+from cme.learning.gradients import ascent
 from evaluation.simulated.decisions import Customers, Marketplace
 
 rng, n = np.random.default_rng(1), 600

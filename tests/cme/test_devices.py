@@ -10,12 +10,12 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import ThreadpoolController
 
 from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
+from cme.compute.backend import Backend, on_device, to_host
+from cme.compute.blocks import InMemory
+from cme.compute.design import Design
+from cme.compute.nystrom import KernelColumns
+from cme.compute.products import Featurizer
 from cme.kernels import Delta, Gaussian, Linear, Matern
-from cme.linalg.backend import Backend, on_device, to_host
-from cme.linalg.blocks import InMemory
-from cme.linalg.design import Design
-from cme.linalg.nystrom import KernelColumns
-from cme.linalg.products import Featurizer
 from cme.policies import ActionDraws, GaussianPolicy, PlackettLucePolicy, Sampler, SoftmaxPolicy
 
 rng = np.random.default_rng(0)
@@ -40,7 +40,7 @@ def put(request, monkeypatch):
     """Moves an array to the device, which is also the one that `device="cuda"` then names."""
     if request.param == "strict":
         empty = array_api_strict.empty(0, device=array_api_strict.Device("device1"))
-        monkeypatch.setattr("cme.linalg.backend._empty_on_gpu", lambda: empty)
+        monkeypatch.setattr("cme.compute.backend._empty_on_gpu", lambda: empty)
     return partial(Backend.of(None, "cuda").put, dtype=None)
 
 
@@ -86,7 +86,7 @@ def test_kernel_parameters_on_the_device(put):
 @pytest.mark.parametrize("rank", [None, 30])
 def test_mmd_test(put, rank, monkeypatch):
     monkeypatch.setattr(
-        "cme.mmd.block_rows", lambda _, backend, budget: 70 if backend.is_host else 1000
+        "cme.embedding.mmd.block_rows", lambda _, backend, budget: 70 if backend.is_host else 1000
     )
     A, B = X[:99], X[99:] + 0.1
     test = partial(mmd_test, random_state=0, rank=rank, n_permutations=999)

@@ -14,10 +14,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cme import CounterfactualMeanEmbedding as Core
 from cme import Embedding
+from cme.compute.backend import Cholesky
+from cme.compute.nystrom import Nystrom, pivot_landmarks
+from cme.compute.solvers import RIDGES
 from cme.kernels import Delta, Gaussian, Linear, Matern
-from cme.linalg.backend import Cholesky
-from cme.linalg.nystrom import Nystrom, pivot_landmarks
-from cme.linalg.solvers import RIDGES
 
 rng = np.random.default_rng(0)
 X, target = rng.normal(size=(60, 2)), rng.normal(0.5, 1, (25, 2))
@@ -89,7 +89,7 @@ def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
     values = np.sin(points[:, 0]) + 1e6
     core = Core(Gaussian(), ridge=ridge, rank=200, random_state=0)
     fast = core.fit(points, values).predict(points[:200])
-    monkeypatch.setattr("cme.linalg.deflation.SINGLE_ROWS", np.inf)
+    monkeypatch.setattr("cme.compute.deflation.SINGLE_ROWS", np.inf)
     np.testing.assert_allclose(
         fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
     )
@@ -118,7 +118,7 @@ def test_landmarks_drawn_at_once_explain_as_much(columns, bandwidth, monkeypatch
     points, kernel = np.random.default_rng(0).normal(size=(1500, columns)), Gaussian(bandwidth)
 
     def unexplained(pivoted):
-        monkeypatch.setattr("cme.linalg.nystrom.PIVOTED", pivoted)
+        monkeypatch.setattr("cme.compute.nystrom.PIVOTED", pivoted)
         landmarks = pivot_landmarks(kernel, points, 200, np.random.default_rng(1))
         assert len(np.unique(landmarks, axis=0)) == 200
         return 1 - np.sum(Nystrom(kernel, landmarks)(points) ** 2) / len(points)
@@ -227,7 +227,7 @@ def table(n=900):
     [{"rank": None}, {"rank": 40}, {"rank": 40, "kernel": Gaussian(columns=["x"]) * Delta([2])}],
 )
 def test_a_dask_table_gives_the_fit_in_memory(options, monkeypatch):
-    monkeypatch.setattr("cme.embedding.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("cme.embedding.estimator.SAMPLE_ROWS", 100)
     frame, values = table(900 if options["rank"] else 200)
     frame = frame.drop(columns="z") if "kernel" in options else frame
 
@@ -244,7 +244,7 @@ def test_a_dask_table_gives_the_fit_in_memory(options, monkeypatch):
 
 
 def test_a_dask_table_is_not_gathered(monkeypatch):
-    monkeypatch.setattr("cme.embedding.SAMPLE_ROWS", 100)
+    monkeypatch.setattr("cme.embedding.estimator.SAMPLE_ROWS", 100)
     parts, lengths = dd.from_map(lambda start: table()[0][start : start + 300], [0, 300, 600]), []
 
     def note(key, result, *state):

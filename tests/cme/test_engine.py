@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
+from cme.compute.blocks import InMemory
+from cme.compute.design import Design, together
+from cme.compute.nystrom import KernelColumns
+from cme.compute.products import Featurizer, Split
 from cme.kernels import Delta, Gaussian, Linear
-from cme.linalg.blocks import InMemory
-from cme.linalg.design import Design, together
-from cme.linalg.nystrom import KernelColumns
-from cme.linalg.products import Featurizer, Split
 from evaluation.simulated.discrete import Smooth
 
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.stats import t as student
 
 from cme import InputError, InstrumentalEffect, ProximalEffect
+from cme.compute.backend import Backend
+from cme.designs.two_stage.stages import LEAST_PENALTY, TWICING, choose_prior
 from cme.kernels import Gaussian, Linear
-from cme.linalg.backend import Backend
-from cme.nuisance.stages import LEAST_PENALTY, TWICING, choose_prior
 from evaluation import LinearTwoStage
 from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_causes, two_proxies
 
@@ -73,7 +73,9 @@ def test_slopes_shifts_and_contrasts(wave):
 
 
 def test_the_scores_are_those_of_a_dense_solve(monkeypatch):
-    monkeypatch.setattr("cme.nuisance.stages.PLAIN_SPREAD", 0.0)  # switches the recheck off
+    monkeypatch.setattr(
+        "cme.designs.two_stage.stages.PLAIN_SPREAD", 0.0
+    )  # switches the recheck off
     model = fit(SMALL)
     inner, treatment = model._answers.model, model._answers.treatment
     x, v, sums = inner.log.encoder(pd.DataFrame(SMALL.X)), inner.design.vectors, inner.sums

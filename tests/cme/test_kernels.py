@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern as SklearnMatern
 
+from cme.compute.blocks import CORE_NUMBERS
 from cme.kernels import Constant, Delta, Gaussian, Linear, Matern, median_distance
-from cme.linalg.blocks import CORE_NUMBERS
 
 rng = np.random.default_rng(0)
 X, Y = rng.normal(size=(7, 3)), rng.normal(size=(5, 3))

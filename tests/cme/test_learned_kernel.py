@@ -186,7 +186,7 @@ def test_terms_and_levels_give_one_answer_everywhere(where, monkeypatch):
         assert not isinstance(there.outcomes_.first.y, np.ndarray)
     else:
         empty = array_api_strict.empty(0, device=array_api_strict.Device("device1"))
-        monkeypatch.setattr("cme.linalg.backend._empty_on_gpu", lambda: empty)
+        monkeypatch.setattr("cme.compute.backend._empty_on_gpu", lambda: empty)
         there = TreatmentEffect(random_state=0, device="cuda").fit(X, y, t)
     assert there.effect_.value == pytest.approx(here.effect_.value, abs=1e-4)
     assert there.effect_.stderr == pytest.approx(here.effect_.stderr, rel=1e-3)

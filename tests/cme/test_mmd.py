@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare, hypergeom
 
 from cme import mmd_test
+from cme.compute.backend import Backend
+from cme.embedding.mmd import _splits
 from cme.kernels import Gaussian
-from cme.linalg.backend import Backend
-from cme.mmd import _splits
 
 
 @given(st.integers(0, 999), st.integers(2, 30), st.integers(2, 30), st.sampled_from([None, 60]))

@@ -148,8 +148,8 @@ def episodes():
     for name, world in ("churn", ChurnWorld()), ("ward", ward()):
         log = world.draw(400, 14)
         evaluator = SequentialEvaluator(random_state=0).fit(log.X, log.y, **log.roles())
-        found[name] = answer(evaluator.evaluate(world.toward_best(0.5)))
-    return found | {"against the log": answer(evaluator.compare(world.toward_best(0.5)))}
+        found[name] = answer(evaluator.evaluate(world.noisy_best(0.5)))
+    return found | {"against the log": answer(evaluator.compare(world.noisy_best(0.5)))}
 
 
 def instruments():

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
-from cme.linalg.sharded import Sharded
+from cme.compute.sharded import Sharded
 from cme.policies import SoftmaxPolicy
 from evaluation.simulated.discrete import Smooth
 

@@ -6,9 +6,9 @@ import pytest
 
 from cme import storage
 from cme.data.encoder import Encoder
-from cme.learning.basis import Basis
-from cme.learning.contexts import Contexts
-from cme.learning.surrogate import Surrogate
+from cme.learning.rules.basis import Basis
+from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.surrogate import Surrogate
 
 
 @storage.storable("a test's box")

@@ -9,10 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cme.learning import search
 from cme.learning.budget import Spending, price_for
-from cme.learning.orderings import orderings, roundest
-from cme.learning.tree import DIALECTS, Among, Branch, Decision, as_sql, as_text, cases_of, decide
+from cme.learning.discrete import tree_search as search
+from cme.learning.discrete.orderings import orderings, roundest
+from cme.learning.rules.tree import (
+    DIALECTS,
+    Among,
+    Branch,
+    Decision,
+    as_sql,
+    as_text,
+    cases_of,
+    decide,
+)
 
 quick = settings(max_examples=12, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)

@@ -13,15 +13,15 @@ from functools import cached_property
 
 import numpy as np
 
+from cme.compute.backend import Array, like, namespace
+from cme.compute.blocks import add_up, map_blocks, row_slices
+from cme.compute.ridge import Ridge
 from cme.features.levels import LevelSums, LevelTerm
 from cme.features.link import Link
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import PRODUCT_ROWS, Candidates
 from cme.features.search.selection import LINE_PENALTY, Entry, evidence, select
 from cme.features.terms import Covariate, Factor, Line, Term, Values, Variable, tensor_product
-from cme.linalg.backend import Array, like, namespace
-from cme.linalg.blocks import add_up, map_blocks, row_slices
-from cme.linalg.ridge import Ridge
 
 SWEEPS, SETTLED = 12, 1e-4  # of backfitting; and a change, in the target's variance, that ends it
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search

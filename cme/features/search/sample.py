@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import ndtri
 
+from cme.compute.blocks import Item, Total, map_blocks
 from cme.features.terms import Bumps, Covariate, Direction, Level, Values
-from cme.linalg.blocks import Item, Total, map_blocks
 
 SHAPE_ROWS = 4_000  # enough to fix a column's quantiles
 NORMAL_SHARES = np.linspace(0.01, 0.99, 33)  # the quantiles that are compared with a normal's

@@ -12,10 +12,10 @@ from math import comb
 import numpy as np
 from scipy.special import log_ndtr
 
+from cme.compute.blocks import add_up, map_blocks, row_slices
 from cme.features.search.cuts import new_cut
 from cme.features.search.sample import BINS, WAVES, SearchSample, binned
 from cme.features.terms import Bumps, Covariate, Factor, Line, Step, Term
-from cme.linalg.blocks import add_up, map_blocks, row_slices
 
 Candidates = dict[Term, float]
 Interactions = dict[tuple[int, int], float]

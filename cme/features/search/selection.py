@@ -19,7 +19,7 @@ from math import log1p
 import numpy as np
 from scipy.linalg import lapack
 
-from cme.linalg.ridge import Ridge
+from cme.compute.ridge import Ridge
 
 # The prior's share of the noise variance runs from next to none to several times the whole.
 LEAST_PENALTY, MOST_PENALTY = 0.03, 3_000.0

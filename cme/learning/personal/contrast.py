@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.compute.blocks import row_slices
 from cme.inference.scores import by_group
-from cme.linalg.blocks import row_slices
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.predictor import Predictor
 

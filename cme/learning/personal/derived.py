@@ -15,9 +15,9 @@ from scipy.special import chdtrc
 from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier
 
+from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike
 from cme.learning.personal.pair import PersonalEffects
-from cme.linalg.blocks import groups_of
 
 NEAR = 20  # of a label's rows, the nearest to its edge; enough to tell how dense it is there
 SURPRISE = 12.0  # nats against a chance edge; many labels and predictions are tried

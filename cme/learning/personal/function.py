@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cme.compute.blocks import row_slices
 from cme.learning.personal.contrast import BLOCK_ROWS, outcome_effect
 from cme.learning.personal.stack import Stack
-from cme.linalg.blocks import row_slices
 from cme.nuisance.outcome import OutcomeModel
 from cme.nuisance.predictor import Predictor
 from cme.results.estimate import Estimate

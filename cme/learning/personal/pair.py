@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from cme.compute.blocks import Columns, groups_of, one_blas_thread
+from cme.compute.design import PerRow
 from cme.data.encoder import Encoder
 from cme.data.kinds import CONSTANT
 from cme.data.table import TableLike, as_table
@@ -24,8 +26,6 @@ from cme.learning.personal.qini import Qini
 from cme.learning.personal.reach import PairSupport
 from cme.learning.personal.stack import Stack
 from cme.learning.personal.trends import by_column, least_of, trend
-from cme.linalg.blocks import Columns, groups_of, one_blas_thread
-from cme.linalg.design import PerRow
 from cme.nuisance.outcome import OutcomeModel
 from cme.results.estimate import Estimate
 from cme.results.heterogeneity import Heterogeneity

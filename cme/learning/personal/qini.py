@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.checks import size
+from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike, numbers
 from cme.errors import Argument, InputError
 from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.inference.scores import Correction, Scores
-from cme.linalg.blocks import groups_of
 from cme.nuisance.outcome import OutcomeModel
 from cme.results.estimate import Estimate
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
+from cme.compute.blocks import InMemory, one_blas_thread
+from cme.compute.design import Design, together
+from cme.compute.products import Featurizer
+from cme.compute.ridge import Ridge
 from cme.features.adaptive import GaussianFeatures
 from cme.learning.personal.contrast import PairRows
-from cme.linalg.blocks import InMemory, one_blas_thread
-from cme.linalg.design import Design, together
-from cme.linalg.products import Featurizer
-from cme.linalg.ridge import Ridge
 
 LINES, CURVES, PRODUCTS, KERNEL = KINDS = range(4)
 KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter

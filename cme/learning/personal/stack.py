@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from cme.compute.blocks import groups_of, row_slices
 from cme.learning.personal.boosting import EffectBoosting
 from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.ridge import EffectRidge
-from cme.linalg.blocks import groups_of, row_slices
 
 PRIOR_SHARES, SHARE_SPREADS = np.array([0.75, 0.2, 0.0]), np.array([0.3, 0.5, 0.15])
 """Of the ridge, the boosting and the outcome model. Held-out error is a noisy judge, so the two

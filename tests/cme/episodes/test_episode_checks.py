@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cme import SequentialEvaluator
 from cme.data.given import Given
-from cme.episodes.log import Course, EpisodeLog
-from cme.episodes.timeline import Chronology
+from cme.data.timeline import Chronology
+from cme.designs.sequential.log import Course, EpisodeLog
 from cme.errors import InputError
-from cme.sequential import SequentialEvaluator
 
 
 def walks(n=150, length=5, logger=lambda x, rng: rng.integers(2, size=len(x)), seed=0):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import cme
+from cme import SequentialEvaluator, SequentialLearner
 from cme.errors import InputError
 from cme.kernels import Gaussian
-from cme.sequential import SequentialEvaluator, SequentialLearner
 from evaluation.simulated.control import Boat
 from evaluation.simulated.sepsis import ward
 

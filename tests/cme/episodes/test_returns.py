@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from cme.episodes import model, scoring
-from cme.episodes.pooled import Pooled
+from cme import SequentialEvaluator
+from cme.compute.pooled import Pooled
+from cme.designs.sequential import model, scoring
 from cme.kernels import Delta
-from cme.sequential import SequentialEvaluator
 from evaluation.simulated.sepsis import ward
 
 WORLD = ward()

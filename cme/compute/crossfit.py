@@ -1,0 +1,129 @@
+"""Cross-fitted ridge regression from sums alone.
+
+Each cell's coefficients are a part shared by all cells plus a part of its own, which is the
+kernel (constant + delta) on a discrete action. Every block of features has its own penalties.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+
+from cme.compute.blocks import one_blas_thread
+from cme.compute.ridge import Ridge
+
+SHARED, OWN = 0, 1
+FIRST_PENALTIES = (1.0, 3.0)  # shared and own, in rows; cells start out more alike than not
+CONSTANT_PENALTIES = (1e-3, 1.0)  # the grand mean is free, and a cell's is drawn in by a row
+SEARCH_FACTOR, SEARCH_STEPS = 5.0, 4  # held-out error is flat in a penalty, so strides are long
+SEARCH_TOLERANCE = 3e-4  # a smaller share of the error is noise
+SEARCH_SYSTEMS = 40  # folds × cells that a trial may solve; past it, fewer folds judge it
+SEARCH_ROWS = 100_000  # held out; with more, a trial is judged by fewer folds too
+BACKFITS = 3  # rounds between the shared and the own parts; a fourth changes little
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """`gram` is ΦᵀΦ by fold and cell, (F, C, r, r). `blocks` numbers each feature's block; block
+    0 is the constant. Penalties are a (2, blocks) array: the shared parts', and the cells' own."""
+
+    gram: np.ndarray
+    blocks: np.ndarray
+
+    def coefficients(self, cross: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """(F, C, r, m): for each fold, the fit to the other folds. `cross` is ΦᵀY likewise."""
+        with one_blas_thread():
+            return np.stack([fold.fit(penalties) for fold in self._folds(cross, len(cross))])
+
+    def means(self, cross: np.ndarray) -> np.ndarray:
+        """Coefficients that give each cell its mean over all folds: the fit for no context."""
+        beta, sizes = np.zeros_like(cross), self.gram[:, :, :1, :1].sum(axis=0)
+        beta[:, :, :1] = cross[:, :, :1].sum(axis=0) / np.where(sizes > 0, sizes, 1)
+        return beta
+
+    def tune(self, cross: np.ndarray, square: float, n_rows: int = 1) -> np.ndarray:
+        """The penalties of least held-out error, by a coordinate search. `square` is ΣY²."""
+        n_folds, n_cells = cross.shape[:2]
+        enough = min(SEARCH_SYSTEMS // n_cells, ceil(n_folds * SEARCH_ROWS / n_rows))
+        folds = list(self._folds(cross, min(n_folds, max(1, enough))))
+
+        def error(penalties: np.ndarray) -> float:
+            gain = sum(fold.gain(penalties) for fold in folds) * n_folds / len(folds)
+            return 1 - gain / (square or 1.0)
+
+        best = np.outer(FIRST_PENALTIES, np.ones(self.blocks.max() + 1))
+        best[:, 0] = CONSTANT_PENALTIES
+        parts = (OWN, SHARED) if n_cells > 1 else (SHARED,)
+        with one_blas_thread():
+            least = error(best)
+            for axis in [
+                (part, block) for block in np.unique(self.blocks)[:0:-1] for part in parts
+            ]:
+                for factor in (SEARCH_FACTOR, 1 / SEARCH_FACTOR):
+                    before = least
+                    for _ in range(SEARCH_STEPS):
+                        trial = best.copy()
+                        trial[axis] *= factor
+                        for fold in folds:
+                            fold.keep_only(best)
+                        if (found := error(trial)) > least - SEARCH_TOLERANCE * abs(least):
+                            break
+                        best, least = trial, found
+                    if least < before:
+                        break
+        return best
+
+    def _folds(self, cross: np.ndarray, count: int) -> Iterator[_Fold]:
+        all_gram, all_cross = self.gram.sum(axis=0), cross.sum(axis=0)
+        for gram, own in zip(self.gram[:count], cross[:count], strict=True):
+            yield _Fold(self.blocks, all_gram - gram, all_cross - own, gram, own)
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """The fit to all folds but one. It keeps its factors: a trial changes one part's alone."""
+
+    blocks: np.ndarray
+    gram: np.ndarray
+    cross: np.ndarray
+    held_gram: np.ndarray
+    held_cross: np.ndarray
+    factors: dict[tuple[int, bytes], Ridge] = field(default_factory=dict)
+
+    @cached_property
+    def _pooled(self) -> np.ndarray:
+        return self.gram.sum(axis=0)
+
+    def _ridge(self, part: int, penalties: np.ndarray) -> Ridge:
+        if (key := (part, penalties[part].tobytes())) not in self.factors:
+            gram = self.gram if part == OWN else self._pooled
+            self.factors[key] = Ridge.factor(gram, penalties[part][self.blocks])
+        return self.factors[key]
+
+    def keep_only(self, penalties: np.ndarray) -> None:
+        for key in self.factors.keys() - set(enumerate(row.tobytes() for row in penalties)):
+            del self.factors[key]
+
+    def fit(self, penalties: np.ndarray) -> np.ndarray:
+        gram, cross, pooled = self.gram, self.cross, self._ridge(SHARED, penalties)
+        if len(gram) == 1:
+            return pooled.solve(cross)
+        # Backfitting, from each cell's mean, so that the shared part does not absorb the cells.
+        apart, means = self._ridge(OWN, penalties), cross[:, :1] / (gram[:, :1, :1] + 1)
+        left, penalty = np.sum(cross - gram[:, :, :1] * means, axis=0), penalties[:, self.blocks]
+        # Each part's own equation gives its product with the Gram matrix, so none is formed.
+        for _ in range(BACKFITS):
+            shared = pooled.solve(left)
+            fitted = apart.solve(cross + penalty[OWN, :, None] * shared)
+            left += penalty[OWN, :, None] * np.sum(fitted - shared, axis=0)
+            left -= penalty[SHARED, :, None] * shared
+        return fitted
+
+    def gain(self, penalties: np.ndarray) -> float:
+        """The fall in the held-out fold's squared error, against predicting zero."""
+        fitted = self.fit(penalties)
+        return float(np.sum(fitted * (2 * self.held_cross - self.held_gram @ fitted)))

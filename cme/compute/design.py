@@ -1,0 +1,184 @@
+"""The feature matrix Φ, which is never held whole.
+
+Each question to it is a sum over the rows. Whatever holds the rows, and whichever device does the
+arithmetic, the answers are NumPy arrays.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from math import prod
+from typing import Any, Generic
+
+import numpy as np
+import pandas as pd
+
+from cme.compute.backend import Array
+from cme.compute.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, block_rows
+from cme.compute.products import Block, Featurizer, Layered, Split
+
+logger = logging.getLogger("cme")
+DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
+# Adding up the blocks' Gram matrices costs little if a block is so many times their size.
+BLOCK_TO_GRAMS, LONGEST_BLOCK_BYTES = 6, 4 * BLOCK_BYTES
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred(Generic[Total]):
+    """A column that is computed on each block as it is read: from the table, or from `values`."""
+
+    bind: Callable[[Any], Total]
+    values: np.ndarray | None = None
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Deferred[Total]:
+        return self if self.values is None else Deferred(self.bind, self.values[rows])
+
+
+def bound(column: Any, frame: pd.DataFrame) -> Any:
+    if not isinstance(column, Deferred):
+        return column
+    return column.bind(frame if column.values is None else column.values)
+
+
+class PerRow(list[np.ndarray]):
+    """Marks a block's result as having a part for each row, to be joined and not added."""
+
+    def __add__(self, other: list[np.ndarray]) -> PerRow:  # type: ignore[override]
+        return PerRow([*self, *other])
+
+    def __iadd__(self, other: list[np.ndarray]) -> PerRow:  # type: ignore[override]
+        # A piece that stayed where a thread made it would keep that thread's heap from shrinking.
+        self.extend(map(np.copy, other))
+        return self
+
+    def joined(self) -> np.ndarray:
+        """The whole column. The pieces are let go."""
+        self[:] = [np.concatenate(self) if len(self) > 1 else self[0]]
+        return self[0]
+
+
+@dataclass(eq=False)
+class Query(Generic[Total]):
+    """A question to a design. Reading `value` costs a pass, unless `together` has answered it.
+    `grams` counts the Gram matrices in its answer."""
+
+    design: Design
+    step: Callable[..., Total]
+    columns: Columns
+    finish: Callable[[Total], Total] | None = None
+    grams: int = 0
+    answer: Total | None = None
+
+    @property
+    def value(self) -> Total:
+        if self.answer is None:
+            together("Making a pass", self)
+        assert self.answer is not None
+        return self.answer
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Φ = features(encode(rows), vectors). It is kept between passes if it fits in `budget` bytes.
+
+    With `by`, a result has one part for each class of rows, in leading axes of shape `by.shape`.
+    `scratch` is how many numbers a row a pass may hold, if that is more than the features.
+    Questions are quickest by the `classes`, or by their leading axes.
+    """
+
+    source: Source
+    featurizer: Featurizer
+    vectors: np.ndarray | None = None
+    budget: int = DEFAULT_BUDGET
+    scratch: int = 0
+    keep: bool = True
+    classes: Split | None = None
+    cache: dict[int, dict[str, Array]] = field(default_factory=dict, init=False)
+
+    def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
+        """Φᵀ diag(weights) Φ, (..., r, r)."""
+        columns, grams = {"weights": weights, "by": by}, prod(by.shape) if by else 1
+        return Query(self, Block.gram, columns, self.featurizer.mixed_gram, grams)
+
+    def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
+        """Φᵀ values, (..., r, m), for (n, m) values."""
+        return self.sum(Block.cross, values=values, by=by)
+
+    def apply(self, coefficients: np.ndarray, by: Split | None = None) -> Query[PerRow]:
+        """Φ coefficients, (n, m), for (..., r, m) coefficients."""
+        return self.sum(partial(_apply, coefficients), by=by)
+
+    def target_mean(
+        self, target: Layered | Deferred | None = None, weights: np.ndarray | None = None
+    ) -> Query[np.ndarray]:
+        """The mean row, (r, cells); or the mean under a target. `weights` have a mean of 1."""
+        n = self.source.n_rows
+        weights = np.broadcast_to(1 / n, n) if weights is None else weights / n
+        return self.sum(Block.target_mean, target=target, weights=weights)
+
+    def sum(self, step: Callable[..., Total], **columns: Any) -> Query[Total]:
+        """Any other question: `step(block, **columns)` on some rows, merged over all of them."""
+        return Query(self, step, columns)
+
+    def _run(self, queries: Sequence[Query]) -> tuple[Any, ...]:
+        featurizer, source = self.featurizer, self.source
+        row_bytes = np.dtype(featurizer.dtype).itemsize * featurizer.features.width
+        keep = self.keep and isinstance(source, InMemory)
+        cache = self.cache if keep and row_bytes * source.n_rows <= self.budget else None
+        columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
+        function = partial(_answer, featurizer, [query.step for query in queries], cache)
+        vectors = self.vectors if self.vectors is not None and self.vectors.size else None
+        columns |= {(-1, "vectors"): vectors, (-1, "classes"): self.classes}
+        sums = row_bytes * featurizer.features.width * sum(query.grams for query in queries)
+        size = self._block_rows(BLOCK_TO_GRAMS * sums) if cache is None else self._kept_rows
+        return source.run(function, columns, size, featurizer.backend)
+
+    @cached_property
+    def _kept_rows(self) -> int:
+        """Fixed at the first pass, since the cache is by block and free memory changes."""
+        return self._block_rows(LONGEST_BLOCK_BYTES // 2)
+
+    def _block_rows(self, wanted_bytes: int) -> int:
+        most_bytes = min(max(wanted_bytes, BLOCK_BYTES), LONGEST_BLOCK_BYTES)
+        widest = np.dtype(self.featurizer.dtype).itemsize * self.featurizer.features.width
+        widest = max(widest, np.dtype("float32").itemsize * self.scratch)
+        return block_rows(widest, self.featurizer.backend, self.budget, most_bytes)
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"cache": {}}
+
+
+def together(what: str, *queries: Query) -> None:
+    """Answers the open queries in one pass over each design. `what` is logged, for progress."""
+    unanswered = [query for query in queries if query.answer is None]
+    for design in dict.fromkeys(query.design for query in unanswered):
+        own = [query for query in unanswered if query.design is design]
+        logger.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
+        for query, answer in zip(own, design._run(own), strict=True):
+            query.answer = query.finish(answer) if query.finish else answer
+
+
+def _apply(coefficients: np.ndarray, block: Block, by: Split | None) -> PerRow:
+    return PerRow([block.apply(coefficients, by)])
+
+
+def _answer(
+    featurizer: Featurizer,
+    steps: Sequence[Callable[..., object]],
+    cache: dict[int, dict[str, Array]] | None,
+    first_row: int,
+    data: pd.DataFrame | Array,
+    columns: Columns,
+) -> tuple[object, ...]:
+    kept = {} if cache is None else cache.setdefault(first_row, {})
+    arguments: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    distinct = {id(column): column for column in columns.values()}  # a policy is called once
+    values = {key: bound(column, data) for key, column in distinct.items()}
+    for (query, name), column in columns.items():
+        arguments[query][name] = values[id(column)]
+    block = Block(featurizer, data, kept=kept, **arguments[-1])
+    return tuple(step(block, **arguments[query]) for query, step in enumerate(steps))

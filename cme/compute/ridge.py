@@ -1,0 +1,35 @@
+"""The ridge engine: from a design's sums, factor once and solve often.
+
+With Φᵀy on the right, the solution is a regression's coefficients. With a target's summed
+features on the right, Φ times the solution is the counterfactual mean embedding's weights.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.compute.backend import Cholesky
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """One system (gram + diag(penalty)) θ = right, or a stack of them."""
+
+    factors: list[Cholesky | None]
+
+    @classmethod
+    def factor(cls, gram: np.ndarray, penalty: float | np.ndarray) -> Ridge:
+        """`gram` is (..., r, r), and `penalty` broadcasts to (..., r). A system with no rows and
+        no penalty gets the solution 0."""
+        width = gram.shape[-1]
+        penalties = np.broadcast_to(penalty, gram.shape[:-1]).reshape(-1, width)
+        systems = zip(gram.reshape(-1, width, width), penalties, strict=True)
+        return cls([Cholesky(g, p) if p.any() or g.any() else None for g, p in systems])
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """θ, shaped like `right`, which is (..., r) or (..., r, m)."""
+        width = max((len(factor.lower) for factor in self.factors if factor), default=1)
+        parts = zip(self.factors, right.reshape(len(self.factors), width, -1), strict=True)
+        return np.reshape([f.solve(b) if f else 0 * b for f, b in parts], right.shape)

@@ -1,0 +1,1 @@
+"""One decision a row, with every confounder recorded."""

@@ -1,0 +1,150 @@
+"""Over a whole episode, what would another policy have returned?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Self, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from cme.actions import Discrete
+from cme.actions.targets import Target
+from cme.data.columns import ColumnLike, Label
+from cme.data.given import Given
+from cme.data.log import Seed, seed_from
+from cme.data.table import TableLike
+from cme.data.timeline import check_horizon
+from cme.designs.sequential.log import Course, EpisodeLog
+from cme.designs.sequential.model import EpisodeModel
+from cme.designs.sequential.result import ReturnEstimate, estimate, logged
+from cme.designs.sequential.scoring import Plan, score
+from cme.errors import InputError
+from cme.kernels import Kernel
+from cme.policies import PolicyLike
+from cme.results.estimate import Estimate, Estimates
+
+
+class SequentialEvaluator(BaseEstimator):
+    """The returns of policies over whole episodes, from a log of another one.
+
+    A *policy* is what `PolicyEvaluator` takes: usually a function of the context that gives actions
+    or probabilities, or a fitted learner. It acts at every step. The context must be the whole
+    state: given it and the action, the past may say nothing of the future.
+
+    Args:
+        horizon: The steps that a return counts. By default, as many as the logged episodes have,
+            the longest 1% aside.
+        discount: A reward counts this much less for each step before it.
+        random_state: Fixes every draw.
+        action_type: "discrete", "continuous", or "auto" to tell from the actions.
+        greater_is_better: Decides a comparison's verdict. It changes no number.
+        kernel: One of `cme.kernels` on the context's columns, in place of the learned one.
+
+    Attributes:
+        horizon_: The horizon in use.
+        actions_: The sorted discrete actions.
+        episodes_: The sorted episodes, in the order of an estimate's `scores`.
+        memory_: Of what a row leaves unexplained of its reward, its ending or the next state, the
+            largest share that the previous row explains. It should be 0.
+
+    Examples:
+        >>> import numpy as np
+        >>> action = np.random.default_rng(0).integers(2, size=(200, 3))
+        >>> stock = action.cumsum(axis=1) - action  # action 1 adds a unit, which pays from then on
+        >>> episode, step = np.indices(action.shape).reshape(2, -1)
+        >>> evaluator = SequentialEvaluator(random_state=0).fit(
+        ...     stock.ravel(), stock.ravel(), action=action.ravel(), episode=episode, step=step
+        ... )
+        >>> round(evaluator.evaluate(1).value, 1)
+        3.0
+    """
+
+    def __init__(
+        self,
+        horizon: int | None = None,
+        discount: float = 1.0,
+        random_state: Seed = None,
+        action_type: str = "auto",
+        greater_is_better: bool = True,
+        kernel: Kernel | None = None,
+    ) -> None:
+        self.horizon = horizon
+        self.discount = discount
+        self.random_state = random_state
+        self.action_type = action_type
+        self.greater_is_better = greater_is_better
+        self.kernel = kernel
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        episode: ColumnLike = None,
+        step: ColumnLike = None,
+        terminal: ColumnLike = None,
+        propensity: ColumnLike = None,
+        groups: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+    ) -> Self:
+        """Learn from a long table: one row a step, in any order.
+
+        Args:
+            X: (n, d) states, known before the action. Categories, dates and gaps are allowed.
+            y: (n,) rewards, each on the row of the action that earned it.
+            action: (n,) labels, or (n,) or (n, p) doses.
+            episode: Labels each row's episode.
+            step: Numbers or times, evenly spaced within an episode.
+            terminal: True on a row after which its episode was over. An episode whose last row is
+                not terminal was cut off, and went on unseen.
+            propensity: The logger's probability, or density, of each logged action. If given, it
+                is always used.
+            groups: Labels episodes that are not independent, such as one patient's stays.
+            sample_weight: How much each episode counts, repeated on all its rows.
+        """
+        given = Given(y, action, propensity, groups, sample_weight=sample_weight)
+        course = Course(episode, step, terminal)
+        check_horizon(self.horizon, self.discount)
+        seed = seed_from(self.random_state)
+        log = EpisodeLog.check(X, given, course, self.action_type, seed)
+        model = EpisodeModel.fit(log, self.horizon, self.discount, self.kernel, seed)
+        self.model_, self.horizon_, self.memory_ = model, model.horizon, model.findings.memory
+        self.action_type_, self.episodes_ = log.space.kind, log.timeline.names
+        self.actions_ = log.space.levels if isinstance(log.space, Discrete) else None
+        self.n_features_in_ = len(log.encoder.columns)
+        self._logged: ReturnEstimate | None = None
+        return self
+
+    def evaluate(self, policy: PolicyLike) -> ReturnEstimate:
+        """The mean return of an episode under the policy, from the logged first states."""
+        return self._estimates({f"always {policy!s}" if np.isscalar(policy) else "policy": policy})[
+            0
+        ]
+
+    def evaluate_many(self, policies: Mapping[Label, PolicyLike]) -> Estimates:
+        """Named policies, in a pass over the log that they share."""
+        if not isinstance(policies, Mapping):
+            raise InputError("evaluate_many takes a dict from name to policy.")
+        return Estimates(dict(zip(policies, self._estimates(policies), strict=True)))
+
+    def logged(self) -> ReturnEstimate:
+        """The logger's own return. Episodes cut off before the horizon are carried on to it."""
+        check_is_fitted(self)
+        if self._logged is None:
+            self._logged = logged(self.model_, self.greater_is_better)
+        return self._logged
+
+    def compare(self, policy: PolicyLike, baseline: PolicyLike = None) -> Estimate:
+        """Policy minus baseline, paired by episode. The baseline is the logger by default."""
+        other = self.logged() if baseline is None else self.evaluate(baseline)
+        return self.evaluate(policy) - other
+
+    def _estimates(self, policies: Mapping[Label, PolicyLike]) -> list[ReturnEstimate]:
+        check_is_fitted(self)
+        model, log = self.model_, self.model_.log
+        targets = [log.space.target(each, log.table, model.seed) for each in policies.values()]
+        plans = [Plan.fit(model, cast(Target, target)) for target in targets]
+        parts = zip(policies, plans, score(model, plans), strict=True)
+        return [estimate(plan, own, str(name), self.greater_is_better) for name, plan, own in parts]

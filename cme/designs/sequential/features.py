@@ -1,0 +1,85 @@
+"""Features of a state, and of a dose: a constant, the columns, and a Gaussian kernel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cme.compute.nystrom import Nystrom, choose_landmarks, pivot_landmarks
+from cme.features.adaptive import INTERCEPT
+from cme.kernels import Gaussian
+from cme.storage import storable
+
+CONSTANT, LINEAR, SMOOTH = range(3)
+DENSE_DIMENSIONS = 6  # in fewer the rows lie close together, and a narrower kernel pays
+JITTER = 0.1  # in bandwidths: moves landmarks off the logged rows, so a saved policy holds none
+TOLERANCE = 1e-5  # features of smaller eigenvalue are lost in float32
+KERNEL = Gaussian(1.0)
+
+
+@storable("episode features")
+@dataclass(frozen=True, eq=False)
+class StateFeatures:
+    """Of the encoded context and dose side by side, it reads `columns`. The kernel measures
+    distances after `projection`."""
+
+    columns: np.ndarray
+    projection: np.ndarray
+    landmarks: np.ndarray
+    whitener: np.ndarray
+    centre: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        z: np.ndarray,
+        columns: np.ndarray,
+        directions: np.ndarray,
+        bandwidth: float,
+        rank: int,
+        rng: np.random.Generator,
+        pivot: bool = True,
+    ) -> StateFeatures:
+        """`bandwidth` is in units of the spread along `directions`. Pivoting costs more, and puts
+        landmarks in the thin parts of the log, where a new policy tends to go."""
+        points = z[:, columns] @ directions
+        shares = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T)))
+        dimensions = shares.sum() ** 2 / (np.sum(shares**2) or 1.0)
+        scale = bandwidth * np.sqrt(shares.sum() * min(1, dimensions / DENSE_DIMENSIONS)) or 1.0
+        points = points / scale
+        landmarks = (
+            pivot_landmarks(KERNEL, points, rank, rng)
+            if pivot
+            else choose_landmarks(points, rank, rng)
+        )
+        landmarks = landmarks + JITTER * rng.standard_normal(landmarks.shape) / np.sqrt(
+            landmarks.shape[1]
+        )
+        whitener = Nystrom(KERNEL, landmarks, TOLERANCE).whitener
+        raw = cls(columns, directions / scale, landmarks, whitener, np.zeros(whitener.shape[1]))
+        return replace(raw, centre=raw.kernel(z[:, columns]).mean(axis=0) @ whitener)
+
+    @property
+    def blocks(self) -> np.ndarray:
+        return np.repeat([CONSTANT, LINEAR, SMOOTH], [1, len(self.columns), len(self.centre)])
+
+    @property
+    def width(self) -> int:
+        return len(self.blocks)
+
+    def kernel(self, z: np.ndarray) -> np.ndarray:
+        return KERNEL.matrix(z @ self.projection.astype(z.dtype), self.landmarks.astype(z.dtype))
+
+    def __call__(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
+        z = np.hstack([x, v])[:, self.columns]
+        smooth = self.kernel(z) @ self.whitener.astype(z.dtype) - self.centre.astype(z.dtype)
+        return np.hstack([np.full_like(z[:, :1], INTERCEPT), z / z.shape[1] ** 0.5, smooth])
+
+    def slopes(self, z: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """(m, n, columns) gradients of the functions that (r, m) coefficients describe."""
+        z = z[:, self.columns]
+        pull = self.kernel(z) * (self.whitener @ coefficients[self.blocks == SMOOTH]).T[:, None]
+        toward = pull @ self.landmarks - pull.sum(axis=2, keepdims=True) * (z @ self.projection)
+        linear = coefficients[self.blocks == LINEAR].T[:, None] / z.shape[1] ** 0.5
+        return toward @ self.projection.T + linear

@@ -1,0 +1,134 @@
+"""Fitted Q iteration that keeps to what the log supports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cme.compute.crossfit import OWN
+from cme.compute.ridge import Ridge
+from cme.data.encoder import Encoder
+from cme.designs.sequential.model import EpisodeModel, Features
+from cme.designs.sequential.recursion import backward
+from cme.designs.sequential.steps import BLOCK_ROWS, Decisions
+from cme.designs.sequential.support import Regions
+from cme.storage import storable
+
+SETTLED = 1e-4  # of their size: when values move less in a step, more steps change nothing
+RARE = 0.1  # of an even share: the logger's smooth fit says little about rarer actions
+HASTE, HASTE_IN_ALL = 0.02, 0.5
+"""Planning discounts at least this much a step, or this much over a long horizon. With time to
+spare, waiting is as good as acting, and a policy that never sees the clock would wait for ever."""
+
+
+class Backing(NamedTuple):
+    """(n, K): which actions the log shows at each state, and how much more Q errs there than at
+    the best known action, for noise of 1."""
+
+    supported: np.ndarray
+    error: np.ndarray
+
+
+@storable("episode policy")
+@dataclass(frozen=True, eq=False)
+class GreedyPolicy:
+    """The supported action of greatest `plan`, less `margin` times its error.
+
+    A maximum over noisy values picks the noise, and iterating compounds that. The error is the
+    ridge's, had the logger taken the action everywhere as often as it does here: `logger` gives
+    that share, and `covariances` are those at a share of 1 and at a rare one. `sign` is −1 where
+    lower is better.
+    """
+
+    features: Features
+    regions: Regions
+    covariances: np.ndarray
+    logger: np.ndarray
+    sign: float
+    plan: np.ndarray
+    margin: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+
+    @classmethod
+    def fit(cls, model: EpisodeModel, caution: float, greater_is_better: bool) -> GreedyPolicy:
+        assert model.behaviour is not None
+        steps, gram = model.steps, model.systems.gram.sum(axis=0)
+        grams = np.stack([gram, gram * RARE / len(steps.cells)])
+        identity = np.broadcast_to(np.eye(len(gram)), grams.shape)
+        covariances = Ridge.factor(grams, model.penalties[OWN]).solve(identity)
+        logger = Ridge.factor(gram, 1.0).solve(steps.cross(np.ones(len(steps))).T)
+        sign = 1.0 if greater_is_better else -1.0
+        policy = cls(model.features, model.behaviour.regions, covariances, logger, sign, 0 * logger)
+        backing = policy.backing(steps.x, steps.phi)
+
+        discount = min(model.discount, 1 - min(HASTE, HASTE_IN_ALL / model.horizon))
+        bounds, values = model.log.bounds(model.horizon, discount), np.zeros(len(steps))
+        for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
+            fit = model.systems.backup(steps.reward, discount * values)
+            later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
+            residuals = steps.reward + later - steps.apply(fit.every)
+            margin = caution * float(np.average(residuals**2, weights=steps.weight)) ** 0.5
+            policy = replace(policy, plan=fit.every.T, margin=margin, low=low, high=high)
+            values, before = sign * policy.merits(steps.phi, backing).max(axis=1), values
+            if np.abs(values - before).max() <= SETTLED * np.abs(values).max():
+                break
+        return policy
+
+    def backing(self, x: np.ndarray, phi: np.ndarray) -> Backing:
+        usual, rare = np.abs(np.einsum("knr,nr->kn", phi @ self.covariances.astype(phi.dtype), phi))
+        least = RARE / self.logger.shape[1]
+        rarity = np.log(np.clip(phi @ self.logger.astype(phi.dtype), least, 1)) / np.log(least)
+        error = np.sqrt(usual[:, None] ** (1 - rarity) * rare[:, None] ** rarity)
+        return Backing(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
+
+    def merits(self, phi: np.ndarray, backing: Backing) -> np.ndarray:
+        """(n, K): what the policy maximises."""
+        values = np.clip(phi @ self.plan.astype(phi.dtype), self.low, self.high)
+        return np.where(
+            backing.supported, self.sign * values - self.margin * backing.error, -np.inf
+        )
+
+    def merits_at(self, x: np.ndarray) -> np.ndarray:
+        phi = self.features(x, x[:, :0])
+        return self.merits(phi, self.backing(x, phi))
+
+    def choices_at(self, x: np.ndarray) -> np.ndarray:
+        return self.merits_at(x).argmax(axis=1)
+
+
+@storable("episode values")
+@dataclass(frozen=True, eq=False)
+class PolicyValues:
+    """A policy's own Q by fitted Q evaluation: with no caution in it, and no haste."""
+
+    policy: GreedyPolicy
+    coefficients: np.ndarray
+    low: float
+    high: float
+
+    @classmethod
+    def fit(cls, model: EpisodeModel, policy: GreedyPolicy) -> PolicyValues:
+        steps, bounds, n_cells = model.steps, model.bounds, len(model.steps.cells)
+        chosen = policy.merits(steps.phi, policy.backing(steps.x, steps.phi)).argmax(axis=1)
+        taken = np.eye(n_cells, dtype=steps.phi.dtype)[chosen]
+        decisions = Decisions(steps.phi, np.arange(n_cells), taken, n_cells)
+        q = backward(model.systems, decisions, bounds, model.horizon, model.discount).every
+        # Laid out as a stored copy is, so that the two round alike.
+        return cls(policy, q[..., 0].T.copy(), bounds.low[-1], bounds.high[-1])
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        q = np.clip(self.policy.features(x, x[:, :0]) @ self.coefficients, self.low, self.high)
+        return np.where(self.policy.regions.supported(x), q, np.nan)
+
+
+def in_blocks(
+    function: Callable[[np.ndarray], np.ndarray], encoder: Encoder, frame: pd.DataFrame
+) -> np.ndarray:
+    """A function of the encoded rows, without holding the features of them all."""
+    starts = range(0, len(frame), BLOCK_ROWS)
+    return np.concatenate([function(encoder(frame.iloc[s : s + BLOCK_ROWS])) for s in starts])

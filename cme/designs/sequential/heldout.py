@@ -1,0 +1,42 @@
+"""Ridge fits to one half of the episodes, judged on the other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.compute.crossfit import CrossFit
+from cme.designs.sequential.steps import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Halves:
+    """Only the `used` rows are fitted to. Values are (n, m)."""
+
+    steps: Steps
+    used: np.ndarray
+    sums: CrossFit
+
+    @classmethod
+    def of(cls, steps: Steps, blocks: np.ndarray, used: np.ndarray) -> Halves:
+        gram = np.stack([steps.gram(used & (steps.half == half)) for half in (0, 1)])
+        return cls(steps, used, CrossFit(gram, blocks))
+
+    def _cross(self, values: np.ndarray) -> np.ndarray:
+        masks = (self.used & (self.steps.half == half) for half in (0, 1))
+        return np.stack([self.steps.cross(values * mask[:, None]) for mask in masks])
+
+    def tune(self, values: np.ndarray) -> np.ndarray:
+        """The penalties of least held-out error."""
+        weights = self.used * self.steps.weight
+        centred = values - weights @ values / weights.sum()
+        return self.sums.tune(self._cross(centred), float(np.sum(weights @ centred**2)))
+
+    def coefficients(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """(2, C, r, m): for each half, the fit to the other."""
+        return self.sums.coefficients(self._cross(values), penalties)
+
+    def residuals(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        first, second = map(self.steps.apply, self.coefficients(values, penalties))
+        return values - np.where(self.steps.half[:, None], second, first)

@@ -1,0 +1,144 @@
+"""The directions of the state that bear on what is earned, among many that do not.
+
+A pilot fit's gradients show where it changes, and the next pilot measures distances along them.
+Each half of the episodes has a fit of its own. Only what the two agree on is kept, so that noise
+does not pass for a direction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.compute.pooled import Pooled
+from cme.compute.ridge import Ridge
+from cme.designs.sequential.features import StateFeatures
+from cme.designs.sequential.steps import Steps
+
+MAX_COLUMNS = 128  # the work grows as their square, so the rest are screened out
+PILOT_RANK, PILOT_BANDWIDTH = 100, 0.9  # coarse, since only directions are sought
+PILOT_PENALTIES = np.array([[0.3, 0.3, 0.3], [1.0, 1e3, 3.0]])  # one linear part for all actions
+SLOPE_ROWS = 2_000  # a mean of gradients settles by then
+FLOORS = (0.1, 0.03, 0.0)  # a round each: the share left to all directions, to find missed ones
+FLATTENING = 0.7  # a power below 1 keeps a strong direction from crowding out the others
+DOSE_SHARE = 0.3  # the dose is what the question is about, so it keeps this much of the distance
+FADE, LOOKAHEAD = 0.8, 10  # the near future tells of the state, and the far future is noise
+NEGLIGIBLE = 1e-4  # a direction with less of the distance is dropped
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Distances between rows of [context, dose] are those of `z[:, columns] @ directions`."""
+
+    columns: np.ndarray
+    directions: np.ndarray
+
+    @classmethod
+    def fit(cls, steps: Steps, actions: np.ndarray, rng: np.random.Generator) -> Metric:
+        """`actions` holds the rows' actions as plain numeric columns."""
+        z, outcomes = np.hstack([steps.x, steps.vectors]), _outcomes(steps)
+        actions = standardised(actions)
+        columns = _screened(z, np.hstack([outcomes, actions]), steps.vectors.shape[1])
+        doses = columns >= steps.x.shape[1]
+        metric = np.eye(len(columns)) / len(columns)
+        for product in _first_clues(z[:, columns], doses, outcomes, actions, steps.half):
+            metric = metric + _agreed(product, 0.0, otherwise=0 * metric)
+        for floor in FLOORS:
+            directions = _directions(metric, doses)
+            pilot = StateFeatures.fit(
+                z, columns, directions, PILOT_BANDWIDTH, PILOT_RANK, rng, False
+            )
+            product = _slope_product(steps.with_features(pilot), pilot, z, outcomes)
+            metric = _agreed(product, floor, otherwise=metric)
+        return cls(columns, _directions(metric, doses))
+
+    def coordinates(self, steps: Steps) -> np.ndarray:
+        """The rows' states along the directions, strongest first."""
+        return np.hstack([steps.x, 0 * steps.vectors])[:, self.columns] @ self.directions[:, ::-1]
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    """A column that never varies becomes 0."""
+    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+    return (values - values.mean(axis=0)) / spread
+
+
+def _outcomes(steps: Steps) -> np.ndarray:
+    """The reward, the ending, and the rewards of the next few steps."""
+    soon = steps.reward
+    for _ in range(LOOKAHEAD):
+        soon = steps.reward + FADE * np.where(steps.cut, soon, steps.ahead(soon))
+    return standardised(np.column_stack([steps.reward, steps.terminal, soon]))
+
+
+def _screened(z: np.ndarray, targets: np.ndarray, doses: int) -> np.ndarray:
+    """The columns that go most with the targets, themselves or by their squares."""
+    if z.shape[1] <= MAX_COLUMNS:
+        return np.arange(z.shape[1])
+    ties = sum(np.square(targets.T @ standardised(z**power)).max(axis=0) for power in (1, 2))
+    ties[z.shape[1] - doses :] = np.inf  # type: ignore[index]
+    return np.sort(np.argsort(ties)[-MAX_COLUMNS:])
+
+
+def _first_clues(
+    z: np.ndarray, doses: np.ndarray, outcomes: np.ndarray, actions: np.ndarray, half: np.ndarray
+) -> list[np.ndarray]:
+    """Among many columns a kernel is nearly linear, and blind to a bowl. So the search starts from
+    the directions that the logger follows, and those along which the outcomes curve."""
+    follows, curves = [], []
+    for rows in half == 0, half == 1:
+        own = z[rows].astype(float)
+        line = Ridge.factor(own.T @ own, 0.01 * len(own) + 1)
+        state = own * ~doses
+        follows.append(
+            Ridge.factor(state.T @ state, 0.01 * len(own) + 1).solve(state.T @ actions[rows])
+        )
+        left = outcomes[rows] - own @ line.solve(own.T @ outcomes[rows])
+        curves.append(np.hstack([(own.T * column) @ own for column in left.T]))
+    return [follows[0] @ follows[1].T, curves[0] @ curves[1].T]
+
+
+def _slope_product(
+    steps: Steps, pilot: StateFeatures, z: np.ndarray, outcomes: np.ndarray
+) -> np.ndarray:
+    """Σ g₀ g₁ᵀ over rows and outcomes, for the gradients g of the two halves' fits."""
+    grams = [steps.gram(steps.half == half) for half in (0, 1)]
+    # The next state's fitted worth is a far less noisy outcome than what really followed.
+    soon = outcomes[:, -1]
+    fit = Ridge.factor(np.sum(grams, axis=(0, 1)), 1.0).solve(steps.cross(soon).sum(axis=0))
+    worth = np.where(steps.linked, steps.ahead(steps.phi @ fit.astype(z.dtype)), soon)
+    targets = np.column_stack([outcomes, standardised(worth)])
+    fits = [
+        Pooled.factor(gram, PILOT_PENALTIES[:, pilot.blocks]).solve(
+            steps.cross(targets * (steps.half == half)[:, None])
+        )
+        for half, gram in enumerate(grams)
+    ]
+    product = np.zeros((len(pilot.columns),) * 2)
+    for cell, rows in enumerate(steps.cells):
+        some = z[rows][:: len(z) // SLOPE_ROWS + 1]
+        first, second = (pilot.slopes(some, fit[cell]).reshape(-1, len(product)) for fit in fits)
+        product += first.T @ second
+    return product
+
+
+def _agreed(product: np.ndarray, floor: float, otherwise: np.ndarray) -> np.ndarray:
+    """The part of a product of two halves that stands above its noise, as a metric.
+
+    Noise is as often negative as positive, so the least eigenvalue gives its size.
+    """
+    values, vectors = np.linalg.eigh(product + product.T)
+    noise = max(-values[0], 0)
+    shares = np.maximum(values - 2 * noise, 0) ** FLATTENING
+    if not shares.any():
+        return otherwise
+    shares = shares / shares.sum() + max(floor, noise / values[-1]) / len(values)
+    return (vectors * shares) @ vectors.T
+
+
+def _directions(metric: np.ndarray, doses: np.ndarray) -> np.ndarray:
+    lacking = max(DOSE_SHARE * np.trace(metric) - np.diagonal(metric)[doses].sum(), 0)
+    values, vectors = np.linalg.eigh(metric + np.diag(doses * lacking / max(doses.sum(), 1)))
+    kept = values > NEGLIGIBLE * values.sum()
+    return vectors[:, kept] * np.sqrt(values[kept])

@@ -1,0 +1,121 @@
+"""From a policy's scores to its estimate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, diagnose
+from cme.designs.sequential.distribution import return_distribution
+from cme.designs.sequential.model import EpisodeModel
+from cme.designs.sequential.scoring import Plan, Totals, score
+from cme.inference.scores import CORRECTION_SHARE, Correction, Doubts, Scores
+from cme.results.diagnostics import Diagnostics
+from cme.results.display import Json, plain
+from cme.results.distribution import OutcomeDistribution
+from cme.results.estimate import Estimate
+
+COMPOUNDING = 3.0  # times a one-step estimate's allowance for bias: the weights' errors add up
+WHOLE_CORRECTION = 2 * MIN_EFFECTIVE_ROWS  # effective rows for all of it; half as many get none
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ReturnEstimate(Estimate):
+    """An `Estimate` of an episode's return. Its `scores` have an entry an episode, and its `bounds`
+    are the least and the greatest return that the logged rewards allow.
+
+    Attributes:
+        steps: A row a step: the expected `reward` (an ended episode earns 0), the share of episodes
+            still `going`, the `effective_sample_size` in rows, and the `unsupported_share`.
+    """
+
+    steps: pd.DataFrame
+
+    def to_dict(self) -> Json:
+        return super().to_dict() | plain({"bounds": self.bounds, "steps": self.steps})
+
+
+@dataclass(frozen=True, eq=False)
+class _Details:
+    plan: Plan
+    weights: np.ndarray
+    stderr: float
+    diagnostics: Diagnostics
+
+    def distribution(self) -> OutcomeDistribution:
+        return return_distribution(self.plan, self.stderr, self.diagnostics)
+
+    def embedding(self) -> NoReturn:
+        raise ValueError("A return has no embedding. Use .distribution, which can draw samples.")
+
+    def sensitivity(self, *_: object) -> NoReturn:
+        raise ValueError("Sensitivity to hidden confounding is for one-step estimates alone.")
+
+    def minus(self, other: object) -> None:
+        return None
+
+
+def episode_scores(plan: Plan, totals: Totals) -> np.ndarray:
+    """Each episode's. Their mean is the doubly robust estimate, and their spread is that of
+    held-out residuals. The logger's are its own returns, where those are all seen."""
+    model = plan.start.model
+    if plan.seen is not None:
+        return plan.seen
+    drawn, weights = model.log.drawn, model.log.weights
+    shift = np.average((totals.correction - totals.spread)[drawn], weights=weights[drawn])
+    return totals.direct + totals.spread + shift
+
+
+def estimate(plan: Plan, totals: Totals, name: str, greater_is_better: bool) -> ReturnEstimate:
+    log = plan.start.model.log
+    scores = log.scores(episode_scores(plan, totals))
+    size = float(np.average(totals.correction, weights=log.weights)) * (plan.seen is None)
+    scores = corrected(scores, size)
+    diagnostics = diagnose(plan, totals, scores)
+    # On few rows the correction is mostly noise. It fades from the value, and stays in the error.
+    # With propensities it may be undoing a hidden cause, so a reliable estimate keeps it all.
+    full = MIN_EFFECTIVE_ROWS if log.propensity is not None else WHOLE_CORRECTION
+    faded = np.interp(diagnostics.effective_sample_size, (full / 2, full), (1, 0))
+    scores = scores + -size * float(faded)
+    result = bounded([plan], scores, diagnostics, name, greater_is_better)
+    weights = totals.weights / (totals.weights.mean() or 1.0)
+    return replace(result, details=_Details(plan, weights, result.stderr, result.diagnostics))
+
+
+def bounded(
+    plans: list[Plan], scores: Scores, diagnostics: Diagnostics, name: str, greater_is_better: bool
+) -> ReturnEstimate:
+    """The scores' mean, moved within what the rewards allow. Each plan is of some episodes."""
+    model = plans[0].start.model
+    bounds = float(model.bounds.low[-1]), float(model.bounds.high[-1])
+    value = float(np.clip(scores.mean, *bounds))
+    bare = Estimate.of(scores + (value - scores.mean), diagnostics, name, greater_is_better)
+    steps = pd.concat([_by_step(plan, value) for plan in plans]).groupby("step").sum()
+    steps[["reward", "going", "unsupported_share"]] /= len(plans)
+    return replace(ReturnEstimate(**vars(bare), steps=steps), value=value, bounds=bounds)
+
+
+def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
+    """The logger's own return."""
+    plan = Plan.fit(model, model.log.space.repeat(model.log.action), is_logger=True)
+    return estimate(plan, score(model, [plan])[0], "logged", greater_is_better)
+
+
+def corrected(scores: Scores, size: float) -> Scores:
+    """Scores whose error allows for the bias left by a correction of this size."""
+    most = scores.spread.variance**0.5  # past it, the checks speak
+    doubts = Doubts(correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most)))
+    return replace(scores, correction=Correction(np.zeros(1), event=0.0, noise=0.0, doubts=doubts))
+
+
+def _by_step(plan: Plan, value: float) -> pd.DataFrame:
+    """The rewards are weighted means, moved alike so that they add up to the estimate."""
+    model, flow = plan.start.model, plan.flow
+    going = np.minimum.accumulate(np.clip(flow.going, 0, 1))
+    fade = model.discount ** np.arange(len(going))
+    reward = flow.reward + going * (value - fade @ flow.reward) / (fade @ going)
+    columns = {"reward": reward, "going": going, "effective_sample_size": flow.effective_size}
+    return pd.DataFrame(columns | {"unsupported_share": flow.unsupported}).rename_axis("step")

@@ -1,0 +1,175 @@
+"""Some of the log's rows with their features, held in memory and linked through time.
+
+A recursion reads the features twice a step. So, unlike a `Design`, this holds them sorted by
+action, and each sum is one product a cell, with nothing copied.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from cme.actions.targets import Choices, Target
+from cme.compute.blocks import groups_of
+from cme.compute.products import FeatureMap
+from cme.designs.sequential.log import EpisodeLog
+
+BLOCK_ROWS = 4_096  # rows widened to float64 at once; float32 sums would swamp a small penalty
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """`places` are the rows' places in the timeline, and `rows` those in the user's table.
+
+    A `linked` row's next one is here too, at `following`. A `cut` row's episode went on, unseen.
+    """
+
+    places: np.ndarray
+    rows: np.ndarray
+    x: np.ndarray
+    vectors: np.ndarray
+    cell: np.ndarray
+    cells: list[slice]
+    reward: np.ndarray
+    weight: np.ndarray
+    half: np.ndarray
+    step: np.ndarray
+    linked: np.ndarray
+    cut: np.ndarray
+    following: np.ndarray
+    phi: np.ndarray
+
+    @classmethod
+    def of(cls, log: EpisodeLog, places: np.ndarray) -> Steps:
+        """The rows at these places, as yet with no features."""
+        space, time = log.space, log.timeline
+        linked = np.append((np.diff(places) == 1) & (np.diff(time.episode[places]) == 0), False)
+        by_cell = np.argsort(space.cells(log.action[time.order[places]]), kind="stable")
+        following = np.argsort(by_cell)[by_cell + linked[by_cell]]
+        places, linked = places[by_cell], linked[by_cell]
+        rows, episode = time.order[places], time.episode[places]
+        cell = space.cells(log.action[rows])
+        edges = np.searchsorted(cell, np.arange(space.n_cells + 1))
+        return cls(
+            places=places,
+            rows=rows,
+            x=log.encoder(log.table.take(rows), log.dtype),
+            vectors=space.vectors(log.action[rows]).astype(log.dtype),
+            cell=cell,
+            cells=[slice(*pair) for pair in pairwise(edges)],
+            reward=log.reward[rows],
+            weight=log.weights[episode],
+            half=log.halves[episode],
+            step=time.step[places],
+            linked=linked,
+            cut=~linked & ~time.terminal[places],
+            following=following,
+            phi=np.empty((len(rows), 0)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def terminal(self) -> np.ndarray:
+        return ~self.linked & ~self.cut
+
+    def with_features(self, features: FeatureMap) -> Steps:
+        return replace(self, phi=_features(features, self.x, self.vectors))
+
+    def states(self, features: FeatureMap) -> Steps:
+        """The same rows with the actions left out: one cell, and every dose at the mean."""
+        blind = replace(self, cells=[slice(0, len(self))], vectors=0 * self.vectors)
+        return blind.with_features(features) if self.vectors.size else blind
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """(C, r, r) sums over each cell. Like `cross`, it adds the sample weights."""
+        weights, width = weights * self.weight, self.phi.shape[1]
+        sums = np.zeros((len(self.cells), width, width))
+        for total, cell in zip(sums, self.cells, strict=True):
+            rows = cell.start + np.flatnonzero(weights[cell])
+            for part in np.array_split(rows, len(rows) // BLOCK_ROWS + 1):
+                scaled = self.phi[part] * np.sqrt(weights[part])[:, None]
+                total += scaled.T @ scaled
+        return sums
+
+    def cross(self, values: np.ndarray) -> np.ndarray:
+        """(C, r) sums of (n,) values, or (C, r, m) of (n, m)."""
+        weighted = (values.T * self.weight).T.astype(self.phi.dtype)
+        return np.array([self.phi[cell].T @ weighted[cell] for cell in self.cells], float)
+
+    def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        """Each row's features times its own cell's coefficients."""
+        parts = zip(self.cells, coefficients.astype(self.phi.dtype), strict=True)
+        return np.concatenate([self.phi[cell] @ own for cell, own in parts])
+
+    def ahead(self, values: np.ndarray) -> np.ndarray:
+        """The values at each row's next one; 0 where it has none."""
+        return (values[self.following].T * self.linked).T
+
+    def carried(self, values: np.ndarray) -> np.ndarray:
+        """The values at each row's previous one; 0 where it has none."""
+        moved = np.zeros_like(values)
+        moved[self.following[self.linked]] = values[self.linked]
+        return moved
+
+    def under(self, target: Target, features: FeatureMap) -> Decisions:
+        """What a target, which covers the whole table, does at these rows' states."""
+        own, dtype = target[self.rows], self.phi.dtype
+        if isinstance(own, Choices):
+            return Decisions(self.phi, own.cells, own.probabilities.astype(dtype), len(self.cells))
+        phi = np.zeros_like(self.phi)
+        for vectors, column in own.layers():
+            phi += own.probabilities[:, column] * _features(features, self.x, vectors.astype(dtype))
+        return Decisions(phi, own.cells, np.ones((len(phi), 1), dtype), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """A policy at some states: its `probabilities` of some `cells`, and its mean features.
+    `excess` is (n, C), and comes off Q."""
+
+    phi: np.ndarray
+    cells: np.ndarray
+    probabilities: np.ndarray
+    n_cells: int
+    excess: np.ndarray | None = None
+
+    def values(self, coefficients: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """(n, m) means over the policy of clipped Q, for (C, r, m) coefficients."""
+        used = coefficients[self.cells].swapaxes(0, 1).astype(self.phi.dtype)
+        q = (self.phi @ used.reshape(len(used), -1)).reshape(len(self.phi), len(self.cells), -1)
+        if self.excess is not None:
+            q -= self.excess[:, self.cells, None]
+        np.clip(q, low.astype(q.dtype), high.astype(q.dtype), out=q)
+        return np.einsum("nc,ncm->nm", self.probabilities, q)
+
+    def embed(self, mass: np.ndarray) -> np.ndarray:
+        """(C, r) summed features of the states and the policy's actions, each by its mass."""
+        sums = np.zeros((self.n_cells, self.phi.shape[1]))
+        sums[self.cells] = (self.probabilities * mass.astype(self.phi.dtype)[:, None]).T @ self.phi
+        return sums
+
+    def embed_drawn(self, mass: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The same for (n, m) masses, with one action drawn for each state to save time."""
+        sums = np.zeros((self.n_cells, self.phi.shape[1], mass.shape[1]))
+        passed = self.probabilities[:, :-1].cumsum(axis=1) < rng.random((len(mass), 1))
+        for drawn, rows in groups_of(passed.sum(axis=1)):
+            sums[self.cells[drawn]] = self.phi[rows].T @ mass[rows].astype(self.phi.dtype)
+        return sums
+
+    def spread(self) -> np.ndarray:
+        """The probabilities of all the cells, (n, C)."""
+        every = np.zeros((len(self.phi), self.n_cells), self.probabilities.dtype)
+        every[:, self.cells] = self.probabilities
+        return every
+
+
+def _features(features: FeatureMap, x: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    phi = np.empty((len(x), features.width), x.dtype)
+    for start in range(0, len(x), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        phi[rows] = features(x[rows], vectors[rows])
+    return phi

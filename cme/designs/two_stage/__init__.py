@@ -1,0 +1,1 @@
+"""A hidden confounder, removed by an instrument or by proxies."""

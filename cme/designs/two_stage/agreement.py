@@ -1,0 +1,48 @@
+"""With more instruments than the treatment needs: do they give the same answer?"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import null_space
+from scipy.stats import chi2
+
+from cme.designs.two_stage.model import TwoStageModel
+from cme.designs.two_stage.stages import others, widened
+from cme.features.two_stage import Part
+from cme.results.instruments import Agreement
+
+LEVEL = 0.01  # sound instruments are marked unreliable this often
+COLLINEAR = 1e-6  # of the largest: an instrument with less variance of its own repeats the others
+
+
+def agreement(model: TwoStageModel) -> Agreement | None:
+    """Hansen's test. A mix of instruments that moves no treatment must not move the residuals."""
+    sums, solve = model.sums, model.solve
+    z, t = ((sums.blocks.part == p) & sums.blocks.linear for p in (Part.INSTRUMENT, Part.TREATMENT))
+    context, gram = sums.exogenous, sums.total
+
+    # The instruments, less what the context says of them, as uncorrelated mixes of the features.
+    known = sums.factor(context, 0).solve(others(sums.between(context, z)))
+    own = np.eye(len(z))[:, z] - widened(known, context).mean(axis=0)
+    variances, axes = np.linalg.eigh(own.T @ gram @ own)
+    kept = variances > COLLINEAR * np.abs(variances).max()
+    own = own @ axes[:, kept] / np.sqrt(variances[kept])
+    if own.shape[1] <= t.sum():
+        return None
+    spare = own @ null_space(gram[t] @ own)
+
+    # Taking away their balancing weights allows for the error of the fitted model.
+    weights = solve.balance(gram[sums.model] @ spare / gram[0, 0]).coefficients
+    scores = model.scores(model.apply(spare - weights) * model.residuals[:, None])
+    solution, _, degrees, _ = np.linalg.lstsq(scores.terms.T, scores.mean)
+    statistic = float(solution @ solution)
+    return Agreement(statistic, int(degrees), float(chi2.sf(statistic, max(degrees, 1))))
+
+
+def disagreement(test: Agreement | None) -> list[str]:
+    if test is None or test.pvalue >= LEVEL:
+        return []
+    return [
+        f"The instruments disagree (p = {test.pvalue:.2g}). One of them moves the outcome by "
+        "another path, or they move different people with different effects. Fit each alone."
+    ]

@@ -1,0 +1,109 @@
+"""A yes/no instrument: the paired ratio of its effects on the outcome and on the treatment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from cme.data.columns import label_text
+from cme.data.log import Log
+from cme.data.roles import RoleColumn
+from cme.designs.two_stage.answers import MeanOnly, adjusted_arms
+from cme.designs.two_stage.strength import f_statistic
+from cme.inference.scores import Scores
+from cme.nuisance.settings import Settings
+from cme.results.diagnostics import Diagnostics
+from cme.results.estimate import Estimate
+from cme.results.instruments import ComplierEffect, Compliers, Quotient
+
+PROFILED_LEVELS = 8  # the commonest of a category; more would bury the table
+LEAST_MOVE = 1e-12  # stands in for an effect on the treatment of exactly 0
+
+
+@dataclass(frozen=True, eq=False)
+class Encouragement:
+    """The instrument's effects on the `outcome` and on the treatment's `uptake`, from the level at
+    which the treatment is lower to the other. The `usual_` values are those at that first level."""
+
+    log: Log
+    outcome: Scores
+    uptake: Scores
+    usual_outcome: float
+    usual_uptake: float
+    overlap: Diagnostics
+    name: str
+
+    @classmethod
+    def fit(
+        cls, log: Log, instrument: RoleColumn, taken: np.ndarray, settings: Settings
+    ) -> Encouragement:
+        assert instrument.levels is not None
+        outcome = adjusted_arms(log, instrument, settings)
+        uptake = adjusted_arms(replace(log, y=taken[:, None]), instrument, settings)
+        off, on = (0, 1) if uptake[1].value >= uptake[0].value else (1, 0)
+        return cls(
+            log,
+            outcome[on].scores - outcome[off].scores,
+            uptake[on].scores - uptake[off].scores,
+            outcome[off].value,
+            uptake[off].value,
+            outcome[on].diagnostics.merged(outcome[off].diagnostics),
+            f"{instrument.levels[on]} − {instrument.levels[off]}",
+        )
+
+    @property
+    def strength(self) -> float:
+        return f_statistic(self.uptake)
+
+    def effect(self, checks: Diagnostics, name: str, greater_is_better: bool) -> ComplierEffect:
+        uptake = self.uptake + LEAST_MOVE
+        scores = self.outcome / uptake
+        ratio = Estimate.of(scores, checks, name, greater_is_better, baseline=self.usual_outcome)
+        # Widened as the ratio's own error is, by its allowances.
+        terms = np.column_stack([self.outcome.terms, uptake.terms])
+        terms *= ratio.stderr / (np.linalg.norm(scores.terms) or np.inf) or 1.0
+        quotient = Quotient(np.array([self.outcome.mean, uptake.mean]), terms.T @ terms)
+        shared = {field.name: getattr(ratio, field.name) for field in fields(ratio)}
+        shared["details"] = MeanOnly()
+        return ComplierEffect(**shared, quotient=quotient)
+
+    def compliers(self, checks: Diagnostics) -> Compliers:
+        share = Estimate.of(self.uptake, checks, "share of compliers")
+        always, never = np.clip([self.usual_uptake, 1 - self.usual_uptake - share.value], 0, 1)
+        columns = ["compliers", "others", "difference", "stderr"]
+        profile = pd.DataFrame.from_dict(dict(self._profile()), orient="index", columns=columns)
+        return Compliers(share, float(always), float(never), profile.rename_axis("column"))
+
+    def _profile(self) -> Iterator[tuple[str, list[float]]]:
+        """A row's uptake score is unbiased for its chance of being a complier, so it can weigh."""
+        log, rows, uptake = self.log, self.log.sample, self.uptake
+        weights, groups = log.weights[rows], None if log.groups is None else log.groups[rows]
+        complies = uptake.values[rows] - uptake.mean + weights * uptake.mean
+        for name, values in _numeric_columns(log.sample_frame):
+            seen = ~np.isnan(values)
+            shares = complies * seen, (weights - complies) * seen
+            if min(share.sum() for share in shares) > 0:
+                one, other = (
+                    Scores.of_totals(np.nan_to_num(values) * s, groups, s) for s in shares
+                )
+                gap = one - other
+                yield (
+                    name,
+                    [float(one.mean), float(other.mean), float(gap.mean), gap.sampling_error],
+                )
+
+
+def _numeric_columns(frame: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
+    """Numbers as they are, and the commonest levels of a category as flags. Dates are left out."""
+    for name, column in frame.infer_objects().items():
+        if column.nunique() < 2 or column.dtype.kind in "mM":
+            continue
+        if types.is_numeric_dtype(column):
+            yield str(name), column.to_numpy(float, na_value=np.nan)
+            continue
+        for level in column.value_counts().index[: PROFILED_LEVELS if column.nunique() > 2 else 1]:
+            yield f"{name} = {label_text(level)}", column.isin([level]).to_numpy(float)

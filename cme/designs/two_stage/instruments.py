@@ -1,0 +1,157 @@
+"""What does a treatment do, when something hidden drives it, but so does something harmless?"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Self
+
+from sklearn.base import BaseEstimator
+
+from cme.checks.tails import heavy_tail
+from cme.data.columns import ColumnLike, Label
+from cme.data.given import Given
+from cme.data.log import Log, Seed
+from cme.data.roles import RoleColumn, encoded
+from cme.data.table import TableLike
+from cme.designs.two_stage import strength
+from cme.designs.two_stage.agreement import agreement, disagreement
+from cme.designs.two_stage.answers import Answers, DeconfoundedEffect, check_roles, log_checks
+from cme.designs.two_stage.compliers import Encouragement
+from cme.designs.two_stage.dose_support import DoseReach
+from cme.designs.two_stage.model import TwoStageModel
+from cme.errors import Argument, InputError
+from cme.features.two_stage import Part
+from cme.kernels import Kernel
+from cme.nuisance.settings import Settings
+from cme.results.diagnostics import Diagnostics
+from cme.results.estimate import Estimate
+from cme.results.instruments import Agreement, Compliers
+
+_EXCLUSION = (
+    "No data can check that the instrument is as good as random among rows of like context, that "
+    "it moves the outcome only through the treatment, or that "
+)
+COMPLIERS = _EXCLUSION + "it pushes no one the opposite way."
+EVERYONE = _EXCLUSION + "the hidden cause adds to the outcome without changing the effect."
+
+
+class InstrumentalEffect(DeconfoundedEffect):
+    """The effect of a treatment whose confounder is hidden, from an instrument: something that
+    moves the treatment, and the outcome only through it.
+
+    With one yes/no instrument, `effect_` is the effect on those whom it moves, with an interval
+    that holds however weak it is. Otherwise it is the effect on everyone, from a two-stage kernel
+    model. A treatment of numbers is a dose if it has more than two values.
+
+    Args:
+        random_state: Fixes every draw.
+        control: The level to compare against; None is the first, sorted.
+        outcome_model: For a yes/no instrument. As in `PolicyEvaluator`, like those that follow.
+
+    Attributes:
+        strength_: The F statistic of the instrument's pull on the treatment, given the context.
+        compliers_: With a yes/no instrument and treatment: their share, and how they differ.
+        intention_to_treat_: With a yes/no instrument: its own effect on the outcome.
+        agreement_: With spare instruments: the test that they agree.
+        treatments_: The sorted levels. Each of these is None where it does not apply.
+
+    Examples:
+        >>> from evaluation.simulated.hidden_causes import encouragement
+        >>> log = encouragement(1000, seed=0)
+        >>> model = InstrumentalEffect(random_state=0, outcome_model="kernel")
+        >>> model = model.fit(log.X, log.y, treatment=log.treatment, instrument=log.instrument)
+        >>> low, high = model.effect_.interval()
+        >>> low < 1 < high, round(model.compliers_.share.value, 1)
+        (True, 0.5)
+    """
+
+    compliers_: Compliers | None
+    intention_to_treat_: Estimate | None
+    agreement_: Agreement | None
+
+    def __init__(
+        self,
+        random_state: Seed = None,
+        control: Label = None,
+        outcome_model: str | BaseEstimator = "auto",
+        greater_is_better: bool = True,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
+    ) -> None:
+        self.random_state = random_state
+        self.control = control
+        self.outcome_model = outcome_model
+        self.greater_is_better = greater_is_better
+        self.device = device
+        self.memory_limit = memory_limit
+        self.kernel = kernel
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        treatment: ColumnLike = None,
+        instrument: TableLike = None,
+        groups: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+    ) -> Self:
+        """`instrument` is one column or several, of numbers or labels. `X` holds what was known
+        before it, and may be None. The rest are as in `PolicyEvaluator.fit`."""
+        settings = Settings.of(self, X)
+        given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
+        log, cause, (columns,) = check_roles(X, given, {"instrument": instrument}, settings.seed)
+        if len(columns) == 1 and len(columns[0].scale) < len(cause.scale) and columns[0].is_binary:
+            problem = " has two values, which can part only two levels of "
+            advice = ". Add instruments, merge levels or, if they are amounts, pass numbers."
+            raise InputError(Argument("instrument"), problem, cause.name, advice)
+        self._remember(log, cause)
+        self.compliers_ = self.intention_to_treat_ = self.agreement_ = None
+
+        checks = None
+        if len(columns) == 1 and columns[0].is_binary:
+            checks = self._fit_ratio(log, cause, columns[0], settings)
+        if checks is None or not cause.is_binary:
+            self._fit_two_stages(log, cause, columns, settings, checks)
+        return self
+
+    def _fit_ratio(
+        self, log: Log, cause: RoleColumn, instrument: RoleColumn, settings: Settings
+    ) -> Diagnostics:
+        taken = cause.values
+        if cause.is_binary:
+            taken = taken != cause.find([self.control_], "control")[0]
+        offer = Encouragement.fit(log, instrument, taken.astype(float), settings)
+        self.strength_, aim = offer.strength, settings.greater_is_better
+        overlap = replace(offer.overlap, assumption=COMPLIERS)
+        overlap = overlap.warned(*heavy_tail(log.y[:, 0], offer.outcome), reliable=False)
+        checks = overlap.warned(*strength.weak_instrument(self.strength_), reliable=False)
+        name = "effect on compliers" if cause.is_binary else "effect of one unit, on those moved"
+        self._effect = offer.effect(checks, name, aim)
+        self.compliers_ = offer.compliers(checks) if cause.is_binary else None
+        self.intention_to_treat_ = Estimate.of(
+            offer.outcome, overlap, offer.name, aim, baseline=offer.usual_outcome
+        )
+        return checks
+
+    def _fit_two_stages(
+        self,
+        log: Log,
+        cause: RoleColumn,
+        instruments: list[RoleColumn],
+        settings: Settings,
+        checks: Diagnostics | None,
+    ) -> None:
+        t = encoded([cause])
+        model = TwoStageModel.fit(log, [t, encoded(instruments)], settings)
+        if checks is None:
+            self.strength_ = strength.strength_for_all(model, model.partial_out(t))
+            self.agreement_ = agreement(model)
+            problems = strength.fixed_by_context(model, Part.INSTRUMENT, "instrument")
+            problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
+            checks = log_checks(log, problems, EVERYONE)
+        doses = cause.values
+        reach = (
+            DoseReach.of(log, doses).by_instrument(model, doses) if cause.levels is None else None
+        )
+        self._answers = Answers(model, cause, settings, replace(checks, assumption=EVERYONE), reach)

@@ -1,0 +1,120 @@
+"""What does a treatment do, when its confounder is hidden but was measured twice, with noise?"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import inf
+from typing import Self
+
+from cme.data.columns import ColumnLike, Label
+from cme.data.given import Given
+from cme.data.log import Seed
+from cme.data.roles import encoded
+from cme.data.table import TableLike
+from cme.designs.two_stage import strength
+from cme.designs.two_stage.answers import (
+    Answers,
+    DeconfoundedEffect,
+    adjusted_arms,
+    check_roles,
+    log_checks,
+)
+from cme.designs.two_stage.dose_support import DoseReach
+from cme.designs.two_stage.model import TwoStageModel
+from cme.errors import Argument, InputError
+from cme.features.two_stage import Part
+from cme.kernels import Kernel
+from cme.nuisance.settings import Settings
+
+ASSUMPTION = (
+    "No data can check that the treatment proxy has no effect of its own on the outcome, that "
+    "neither it nor the treatment moves the outcome proxy, or that both proxies reflect every "
+    "hidden cause."
+)
+
+
+class ProximalEffect(DeconfoundedEffect):
+    """The effect of a treatment whose confounder is hidden, from two kinds of proxy for it.
+
+    A treatment proxy may move the treatment, but not the outcome. An outcome proxy may move the
+    outcome, but is moved by neither the treatment nor the treatment proxy. A treatment of numbers
+    is a dose if it has more than two values.
+
+    Args:
+        random_state: Fixes every draw.
+        control: The level to compare against; None is the first, sorted.
+        greater_is_better: As in `PolicyEvaluator`, like the arguments that follow.
+
+    Attributes:
+        strength_: The F statistic of what the treatment proxy says about the outcome proxy, given
+            the context and the treatment.
+        treatments_: The sorted levels, or None for doses.
+
+    Examples:
+        >>> from evaluation.simulated.hidden_causes import two_proxies
+        >>> log = two_proxies(1000, seed=0)
+        >>> model = ProximalEffect(random_state=0)
+        >>> model = model.fit(log.X, log.y, log.treatment, log.treatment_proxy, log.outcome_proxy)
+        >>> low, high = model.effect_.interval()
+        >>> low < 1 < high
+        True
+    """
+
+    def __init__(
+        self,
+        random_state: Seed = None,
+        control: Label = None,
+        greater_is_better: bool = True,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
+    ) -> None:
+        self.random_state = random_state
+        self.control = control
+        self.greater_is_better = greater_is_better
+        self.device = device
+        self.memory_limit = memory_limit
+        self.kernel = kernel
+
+    def fit(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        treatment: ColumnLike = None,
+        treatment_proxy: TableLike = None,
+        outcome_proxy: TableLike = None,
+        groups: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+    ) -> Self:
+        """Each proxy is one column or several, of numbers or labels. `X` may be None. The rest are
+        as in `PolicyEvaluator.fit`."""
+        proxies = {"treatment_proxy": treatment_proxy, "outcome_proxy": outcome_proxy}
+        if (treatment_proxy is None) != (outcome_proxy is None):
+            has, lacks = map(Argument, sorted(proxies, key=lambda role: proxies[role] is None))
+            advice = ": one noisy measure cannot remove a hidden cause. Give one of each kind."
+            raise InputError(lacks, " is needed beside ", has, advice)
+        settings = Settings.of(self, X)
+        given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
+        log, cause, (z, w) = check_roles(X, given, proxies, settings.seed)
+        self._remember(log, cause)
+
+        # The bridge h(context, treatment, outcome proxy), with the treatment proxy as instrument.
+        t, measured = encoded([cause]), encoded(w)
+        model = TwoStageModel.fit(log, [t, encoded(z), measured], settings)
+
+        # The proxies must say something about each other, and the treatments must overlap.
+        parts = model.partial_out(measured)
+        self.strength_ = strength.strength_for_any(model, parts)
+        problems = strength.weak_proxies(self.strength_)
+        problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
+        further = inf if problems else strength.further_strength(model, parts, measured, t)
+        checks = log_checks(log, problems, ASSUMPTION).warned(
+            *strength.faint_cause(further), reliable=further >= strength.MIN_FURTHER_STRENGTH
+        )
+        answers = Answers(model, cause, settings, checks)
+        if cause.levels is None:
+            self._answers = replace(answers, reach=DoseReach.of(log, cause.values))
+        else:
+            overlap = [arm.diagnostics for arm in adjusted_arms(log, cause, settings)]
+            self._answers = replace(answers, overlap=overlap)
+        return self

@@ -1,0 +1,1 @@
+"""The published counterfactual mean embedding, and the MMD test."""

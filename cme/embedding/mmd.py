@@ -1,0 +1,208 @@
+"""The two-sample test by maximum mean discrepancy."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import starmap
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from cme.compute.backend import Array, Backend, on_device, to_host
+from cme.compute.blocks import add_up, block_rows, row_slices
+from cme.compute.design import DEFAULT_BUDGET
+from cme.compute.nystrom import Nystrom, choose_landmarks
+from cme.data.columns import numbers, to_pandas
+from cme.data.encoder import Encoder
+from cme.data.log import Seed, seed_from
+from cme.data.table import TableLike, as_frame
+from cme.kernels import Kernel, as_points, standard_gaussians
+from cme.results.embedding import Embedding
+from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
+
+EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
+AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
+TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
+TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in their spread or outright, are equal
+
+
+def mmd_test(
+    A: TableLike,
+    B: TableLike,
+    random_state: Seed = None,
+    *,
+    kernel: Kernel | Sequence[Kernel] | None = None,
+    n_permutations: int = 1000,
+    rank: int | str | None = "auto",
+    device: str | None = None,
+) -> TestResult:
+    """Do two independent samples come from one distribution?
+
+    This adjusts for nothing. For the arms of an observational study, use `TreatmentEffect.test`.
+
+    Args:
+        A: (n,) or (n, d).
+        B: (m,) or (m, d). Two data frames are matched by name, and may hold categories and gaps;
+            the witness then reads their encoded columns.
+        random_state: Fixes the permutations and the landmarks.
+        kernel: One kernel or several. By default, Gaussians of four bandwidths on standardised
+            columns.
+        n_permutations: The least possible p-value is 1 / (1 + n_permutations).
+        rank: None uses the whole kernel matrix, and a number that many Nyström landmarks. The
+            p-value is valid either way. "auto" is exact up to 2,000 rows in all.
+        device: "cuda" moves host data to a GPU. CuPy arrays stay where they are. A seed gives the
+            same permutations on every device.
+
+    Examples:
+        >>> A, B = np.random.default_rng(0).normal(size=(2, 100))
+        >>> mmd_test(A, 3 * B, random_state=0, n_permutations=99).pvalue
+        0.01
+    """
+    if not isinstance(n_permutations, Integral) or n_permutations < 1:
+        raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
+    if rank not in (None, "auto") and not (isinstance(rank, Integral) and int(rank) >= 1):
+        raise ValueError(f"rank must be a positive integer, None or 'auto', not {rank!r}.")
+    backend, rng = Backend.of(A, device), np.random.default_rng(seed_from(random_state))
+    Z, n, names = _pool(A, B, backend)
+    m = Z.shape[0] - n
+    if kernel is None:
+        kernels: Sequence[Kernel] = standard_gaussians(Z, BANDWIDTHS)
+    else:
+        given = kernel if isinstance(kernel, list | tuple) and kernel else [kernel]
+        if not all(isinstance(each, Kernel) for each in given):
+            raise ValueError(f"kernel must come from cme.kernels, not be {kernel!r}.")
+        kernels = [each.resolve(Z, names) for each in given]
+    if rank is None or (rank == "auto" and n + m <= EXACT_ROWS):
+        sums = _exact_sums(kernels, Z, n, n_permutations, rng)
+    else:
+        sums = _low_rank_sums(
+            kernels, Z, n, n_permutations, AUTO_RANK if rank == "auto" else int(rank), rng
+        )
+    statistics = np.column_stack([_unbiased(parts, n, m) for parts in sums])
+    # Permutations that tie with the observed split must not lose to it by rounding.
+    tied = np.abs(statistics - statistics[0]) <= TIE * statistics.std(axis=0) + ROUNDING
+    pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
+    put, weights = Backend.of(A).put, np.append(np.full(n, 1 / n), np.full(m, -1 / m))
+    witness = Embedding(put(Z), put(weights), kernels[best])
+    return TestResult(float(statistics[0, best]), pvalue, witness)
+
+
+def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, list[Hashable]]:
+    """Both samples as one array, the size of the first, and the columns' names."""
+    names: list[Hashable] = []
+    if not on_device(A):
+        A, B = to_pandas(A), to_pandas(B)
+        if isinstance(A, pd.Series) and isinstance(B, pd.Series):
+            A, B = A.to_frame("value"), B.to_frame("value")
+        if isinstance(A, pd.DataFrame) and isinstance(B, pd.DataFrame):
+            names = list(A.columns)
+            if set(names) != set(B.columns):
+                raise ValueError(f"A has the columns {names}, and B {list(B.columns)}. Match them.")
+            both = as_frame(pd.concat([A, B[names]], ignore_index=True))
+            if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)) or both.isna().any(
+                axis=None
+            ):
+                encoder = Encoder.fit(both)
+                both, names = pd.DataFrame(encoder(both)), [*encoder.labels]
+            A, B = both.iloc[: len(A)], both.iloc[len(A) :]
+        A, B = numbers(A, "A"), numbers(B, "B")
+    A, B = (backend.put(as_points(sample)) for sample in (A, B))
+    if A.ndim != 2 or A.shape[1:] != B.shape[1:] or min(A.shape[0], B.shape[0]) < 2:
+        raise ValueError(
+            f"A and B need the same columns and two rows each, not shapes {A.shape}, {B.shape}."
+        )
+    Z = backend.xp.concat([A, B])
+    if not backend.xp.all(backend.xp.isfinite(Z)):
+        raise ValueError("A and B must hold finite numbers. Remove or fill the others.")
+    return Z, A.shape[0], names
+
+
+def _scrambled(keys: Array) -> Array:
+    """MurmurHash3's last step, in place. It maps uint32 one to one, so keys never tie."""
+    for shift, multiplier in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        keys ^= keys >> shift
+        keys *= multiplier
+    keys ^= keys >> 16
+    return keys
+
+
+def _splits(
+    total: int, n: int, count: int, run: int, size: int, backend: Backend, rng: np.random.Generator
+) -> Iterator[tuple[slice, Array]]:
+    """Blocks of rows, and which of them fall to A: (1 + count, rows), the true split first.
+
+    Each permutation deals every `run` rows their hypergeometric share, so none is ever held whole.
+    The share goes to the rows whose hashes are least. Those are whole numbers, computed on the
+    device, so the splits depend neither on it nor on `size`, which is about a block's rows.
+    """
+    xp, left, whole = backend.xp, np.full(count, n), total - total % run
+    salts = backend.put(rng.integers(2**32, size=(1 + count, 1), dtype=np.uint32), None)
+    for rows in (
+        row_slices(whole, run * max(1, size // run)) + [slice(whole, total)][: total - whole]
+    ):
+        length, shares = min(run, rows.stop - rows.start), []
+        for start in range(rows.start, rows.stop, length):
+            shares.append(rng.hypergeometric(left, total - start - left, length))
+            left -= shares[-1]
+        dealt, numbered = np.column_stack(shares)[..., None], backend.arange(rows)[None, :]
+        keys = _scrambled(_scrambled(numbered ^ salts[:1, :]) ^ salts[1:, :])
+        keys = xp.reshape(keys, (count, len(shares), length))
+        last = backend.put(np.maximum(dealt - 1, 0), None)
+        cut = xp.take_along_axis(xp.sort(keys, axis=2, stable=False), last, axis=2)
+        chosen = xp.reshape((keys <= cut) & backend.put(dealt > 0, None), (count, -1))
+        yield rows, xp.astype(xp.concat([numbered < n, chosen]), xp.float64)
+
+
+def _unbiased(sums: tuple[Array, ...], n: int, m: int) -> np.ndarray:
+    """The U-statistic of each split, from sums of K against its indicator vector a."""
+    aKa, aK1, a_diagonal, total, trace = map(to_host, sums)
+    within_a, within_b = aKa - a_diagonal, total - 2 * aK1 + aKa - (trace - a_diagonal)
+    return within_a / (n * (n - 1)) + within_b / (m * (m - 1)) - 2 * (aK1 - aKa) / (n * m)
+
+
+def _exact_sums(
+    kernels: Sequence[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
+) -> list[tuple[Array, ...]]:
+    backend, total = Backend.of(Z), Z.shape[0]
+    xp, a = backend.xp, next(_splits(total, n, count, total, total, backend, rng))[1]
+
+    def block(kernel: Kernel, rows: slice) -> tuple[Array, ...]:
+        K, own = kernel.matrix(Z[rows, :], Z), a[:, rows]
+        diagonal, row_sums = xp.linalg.diagonal(K[:, rows]), xp.sum(K, axis=1)
+        aKa = xp.sum(own * (a @ K.T), axis=1)  # every permutation in one product
+        return aKa, own @ row_sums, own @ diagonal, xp.sum(row_sums), xp.sum(diagonal)
+
+    blocks = row_slices(total, block_rows(8 * total, backend, DEFAULT_BUDGET))
+    return [add_up(block(kernel, rows) for rows in blocks) for kernel in kernels]
+
+
+def _low_rank_sums(
+    kernels: Sequence[Kernel], Z: Array, n: int, count: int, rank: int, rng: np.random.Generator
+) -> list[tuple[Array, ...]]:
+    backend, total = Backend.of(Z), Z.shape[0]
+    xp, landmarks = backend.xp, choose_landmarks(Z, rank, rng)
+    bases = [Nystrom(kernel, landmarks, TOLERANCE) for kernel in kernels]
+    run, size = (
+        block_rows(8 * max(count, rank), own, DEFAULT_BUDGET) for own in (Backend(), backend)
+    )
+
+    def block(rows: slice, a: Array) -> tuple[Array, ...]:
+        sums = []
+        for basis in bases:
+            phi = basis(Z[rows, :])
+            columns = xp.concat([phi, xp.sum(phi * phi, axis=1, keepdims=True)], axis=1)
+            sums += [a @ columns, xp.sum(columns, axis=0)]
+        return tuple(sums)
+
+    sums = add_up(starmap(block, _splits(total, n, count, run, size, backend, rng)))
+    return [
+        (
+            xp.sum(a[:, :-1] ** 2, axis=1),
+            a[:, :-1] @ all_[:-1],
+            a[:, -1],
+            all_[:-1] @ all_[:-1],
+            all_[-1],
+        )
+        for a, all_ in zip(sums[::2], sums[1::2], strict=True)
+    ]

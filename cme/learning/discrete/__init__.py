@@ -1,0 +1,1 @@
+"""How a rule over discrete actions is chosen."""

@@ -1,0 +1,1 @@
+"""The policy gradient, and the rules for doses, slates and items that ascend it."""

@@ -1,0 +1,184 @@
+"""∇J(θ) = E[Q(x, a) ∇log π(a|x)], with Q from the embedding."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cme.actions import ActionSpace, Discrete
+from cme.actions.targets import Target
+from cme.checks.overlap import MAX_UNSUPPORTED
+from cme.compute.design import Design, PerRow, together
+from cme.compute.products import Block, Split
+from cme.data.table import TableLike
+from cme.features.link import Link
+from cme.nuisance.levels import LevelEffects
+from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.question import PENALTY
+from cme.nuisance.weights import cell_ridge
+from cme.policies import ActionDraws, ParametricPolicy, PolicyLike
+
+
+def residual_fit(
+    model: OutcomeModel, share: np.ndarray, residuals: np.ndarray, penalty: float = PENALTY
+) -> tuple[np.ndarray, np.ndarray]:
+    """γ = (Φᵀ diag(s) Φ + λI)⁻¹ Φᵀ diag(s) r for residuals r, (C, r, 1); and sᵢ (rᵢ − φᵢᵀγ).
+
+    The correction Σ wᵢ rᵢ equals μᵀγ plus the sum of the latter, so γ adds to the model.
+    """
+    log, design, cells = model.log, model.design, model.cells
+    start = share * log.weights * model.seen
+    if log.propensity is not None:
+        start = start * model.space.reference(log.action) / log.propensity
+    start = start / (start.mean() or 1.0)
+    gram, cross = design.gram(start, cells), design.cross((start * residuals)[:, None], cells)
+    together("Fitting residuals", gram, cross)
+    total, square = (np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2))
+    gamma = cell_ridge(gram.value, total, square, penalty).solve(cross.value)
+    return gamma, start * (residuals - design.apply(gamma, cells).value.joined()[:, 0])
+
+
+def _predict(
+    coefficients: np.ndarray, levels: LevelEffects, block: Block, target: Target, folds: Split
+) -> PerRow:
+    own = coefficients[..., 0][:, target.cells].swapaxes(1, 2)
+    q = np.hstack([layer.apply(own, folds) for layer, _ in block.under(target)])
+    return PerRow([q + levels(block.host_x, target.cells[None], folds.codes) if levels else q])
+
+
+@dataclass(frozen=True, eq=False)
+class _Drawn:
+    """A policy's draws on some logged rows: all of them in memory, or a block of a Dask table."""
+
+    space: ActionSpace
+    policy: ParametricPolicy
+    X: TableLike
+    draws: ActionDraws
+    target: Target
+    features: Design | Block
+    folds: Split
+
+    @classmethod
+    def of(
+        cls,
+        space: ActionSpace,
+        policy: ParametricPolicy,
+        X: TableLike,
+        seed: int,
+        features: Design | Block,
+        folds: Split,
+    ) -> _Drawn:
+        draws = policy.draw(X, np.random.default_rng(seed))
+        return cls(space, policy, X, draws, space.from_draws(draws), features, folds)
+
+    def q(self, coefficients: np.ndarray, levels: LevelEffects) -> np.ndarray:
+        """Q at the drawn actions, (n, S)."""
+        step, columns = partial(_predict, coefficients, levels), (self.target, self.folds)
+        if isinstance(self.features, Block):
+            q = step(self.features, *columns).joined()
+        else:
+            q = self.features.sum(step, target=columns[0], folds=columns[1]).value.joined()
+        if isinstance(self.space, Discrete):  # one column a cell, not one a draw
+            return np.take_along_axis(q, self.space.encode(self.draws.actions), axis=1)
+        return q
+
+
+def _on_block(
+    step: Callable[..., Any],
+    space: ActionSpace,
+    policy: ParametricPolicy,
+    block: Block,
+    folds: Split,
+    uniforms: np.ndarray,
+    **columns: np.ndarray,
+) -> Any:
+    seed = int(uniforms[0] * 2**53)  # each pass sees the same draws, and blocks see different ones
+    return step(_Drawn.of(space, policy, block.data, seed, block, folds), **columns)
+
+
+def _over_log(
+    model: OutcomeModel, policy: PolicyLike, step: Callable[..., Any], **columns: np.ndarray
+) -> Any:
+    """`step(drawn, **columns)`, summed over the log. In float64, for finite differences."""
+    if not all(hasattr(policy, name) for name in ("parameters", "draw", "score")):
+        raise ValueError(
+            "A gradient needs a policy with parameters, draw and score: see cme.policies."
+        )
+    log, space, design, folds = model.log, model.space, model.design, model.folds
+    policy = space.checked(policy)
+    if design.featurizer.dtype != "float64":
+        design = replace(design, featurizer=replace(design.featurizer, dtype="float64"))
+    if log.table.in_memory:
+        drawn = _Drawn.of(space, policy, log.table.raw, model.settings.seed, design, folds)
+        return step(drawn, **columns)
+    on_block = partial(_on_block, step, space, policy)
+    return design.sum(on_block, folds=folds, uniforms=log.uniforms, **columns).value
+
+
+def _mean(model: OutcomeModel, total: Any, outside: float) -> Any:
+    """A sum in standard units as a mean in the outcome's. `outside` counts unsupported rows."""
+    if (share := outside / model.log.n_rows) > MAX_UNSUPPORTED:
+        warnings.warn(
+            f"{share:.0%} of this policy's actions lie beyond anything in the log, "
+            "so its gradient is a guess. Check evaluate(policy).diagnostics.",
+            stacklevel=4,
+        )
+    return total * model.scale / model.log.n_rows
+
+
+def _value(
+    coefficients: np.ndarray, levels: LevelEffects, drawn: _Drawn, weights: np.ndarray
+) -> tuple[float, float]:
+    values = np.sum(drawn.draws.probabilities * drawn.q(coefficients, levels), axis=1)
+    return float(weights @ values), float(drawn.target.outside.sum())
+
+
+def embedding_value(model: OutcomeModel, policy: PolicyLike) -> float:
+    step = partial(_value, model.predictor.coefficients, model.predictor.level_effects)
+    sums = _over_log(model, policy, step, weights=model.log.weights)
+    return float(model.centre + _mean(model, *sums))
+
+
+def _share(drawn: _Drawn, action: np.ndarray) -> PerRow:
+    return PerRow([drawn.target.share(action)])
+
+
+def _gradient(
+    coefficients: np.ndarray,
+    levels: LevelEffects,
+    correction: tuple[Link, np.ndarray] | None,
+    drawn: _Drawn,
+    weights: np.ndarray,
+    action: np.ndarray | None = None,
+    leftover: np.ndarray | None = None,
+) -> tuple[np.ndarray, float]:
+    policy, draws, q = drawn.policy, drawn.draws, drawn.q(coefficients, levels)
+    if correction:
+        link, gamma = correction
+        q = link(q) + drawn.q(np.broadcast_to(gamma, coefficients.shape), LevelEffects())
+    mass = weights[:, None] * draws.probabilities
+    total = policy.score(drawn.X, draws.actions, mass * draws.advantages(q))
+    if isinstance(drawn.space, Discrete) and leftover is not None:
+        # The starting weights move with the policy too.
+        logged = drawn.space.levels[action][:, None]
+        total = total + policy.score(drawn.X, logged, leftover[:, None])
+    return np.array(total, dtype=float), float(drawn.target.outside.sum())
+
+
+def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) -> np.ndarray:
+    log, predictor, correction = model.log, model.predictor, None
+    columns, share = {"weights": log.weights}, np.ones_like(log.weights)
+    if corrected:
+        if isinstance(model.space, Discrete):
+            share = _over_log(model, policy, _share, action=log.action).joined()
+        residuals = (model.y - model.centre) / model.scale - model.predictions
+        gamma, leftover = residual_fit(model, share, residuals)
+        correction = predictor.link, gamma
+        columns |= {"action": log.action, "leftover": leftover}
+    step = partial(_gradient, predictor.coefficients, predictor.level_effects, correction)
+    return np.asarray(_mean(model, *_over_log(model, policy, step, **columns)))

@@ -1,0 +1,1 @@
+"""Learned rules as they are applied, printed and stored. None holds a logged row."""

@@ -1,0 +1,62 @@
+"""Where the log has no example of a discrete action, in a form that holds no logged row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.learning.rules.basis import Basis
+from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
+from cme.nuisance.holes import SURPRISE
+from cme.nuisance.support import Support
+from cme.storage import storable
+
+WIDE_TAIL = 0.05
+"""The rows that rank below every example of an action are barred from it if they are this large a
+share. Every confounded log has a thin tail of them, where the model is still a fair guide."""
+DEPTH = 6  # that of the trees in which holes are found
+
+
+@storable("region")
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A tree on the columns, and on the `direction` along which the logger favours the action."""
+
+    direction: np.ndarray
+    tree: RegressionTree
+
+    @classmethod
+    def fit(
+        cls, x: np.ndarray, inside: np.ndarray, direction: np.ndarray | None = None, seed: int = 0
+    ) -> Region:
+        direction = np.zeros(x.shape[1]) if direction is None else direction
+        columns = np.column_stack([x, x @ direction])
+        return cls(direction, RegressionTree.fit(columns, inside, DEPTH, SMALLEST_LEAF, seed))
+
+    def contains(self, x: np.ndarray) -> np.ndarray:
+        return self.tree(np.column_stack([x, x @ self.direction]))[:, 0] > 0.5
+
+
+def find_regions(support: Support) -> dict[int, Region]:
+    """For each action that is barred anywhere, where."""
+    x, count = support.x, support.space.n_cells
+    tails = np.any(support.expected < support.floors(0.0)[:, None, :], axis=0)
+    share, examples = tails.mean(axis=0), np.bincount(support.action, minlength=count)
+    tails &= (share == 1) | ((share > WIDE_TAIL) & (share * examples > SURPRISE))
+    usual = support.expected[1].argmax(axis=1)  # what the logger would do is never barred
+    directions = Basis.linear().regress(x, support.space.indicators(support.action))[1:].T.copy()
+    regions = {}
+    for action, direction in enumerate(directions):
+        barred = tails[:, action] & (usual != action) | support.holes(action).contain(x)
+        if barred.any():
+            regions[action] = Region.fit(x, barred, direction, support.seed)
+    return regions
+
+
+def barred_table(regions: dict[int, Region], x: np.ndarray, n_actions: int) -> np.ndarray:
+    """(n, K): which actions are barred for each row."""
+    table = np.zeros((len(x), n_actions), dtype=bool)
+    for action, region in regions.items():
+        table[:, action] = region.contains(x)
+    return table

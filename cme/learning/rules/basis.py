@@ -1,0 +1,91 @@
+"""Features of a context that hold no logged row, so that a policy on them can be handed out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.compute.blocks import row_slices
+from cme.compute.ridge import Ridge
+from cme.features.adaptive import (
+    CURVE_SCALE,
+    INTERCEPT,
+    SCALE_ROWS,
+    GaussianFeatures,
+    Geometry,
+    bumps,
+)
+from cme.kernels import Gaussian
+from cme.storage import storable
+
+LANDMARKS = 200  # enough for a boundary; the file grows as their square
+PENALTY = 0.1  # in rows: what is regressed here holds little noise
+BLOCK_ROWS = 8_192  # of features held at once
+
+
+@storable("basis")
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A constant, the encoded columns times `slope`, Gaussian features, and curves along
+    `directions`. The landmarks are draws from a normal with the rows' mean and covariance."""
+
+    slope: float
+    landmarks: np.ndarray
+    bandwidth: np.ndarray
+    whitener: np.ndarray
+    directions: np.ndarray
+    centre: np.ndarray
+
+    @classmethod
+    def linear(cls, slope: float = 1.0) -> Basis:
+        """The constant and the columns alone. With a slope of 0, all rows look alike."""
+        return cls(slope, *[np.empty(0)] * 5)
+
+    @classmethod
+    def fit(
+        cls,
+        x: np.ndarray,
+        rng: np.random.Generator,
+        geometry: Geometry | None = None,
+        landmarks: int = LANDMARKS,
+    ) -> Basis:
+        x, geometry = x[:SCALE_ROWS], geometry or Geometry.plain(np.ones(x.shape[1]))
+        if not np.ptp(x, axis=0).any():
+            return cls.linear()
+        covariance = np.atleast_2d(np.cov(x.T))
+        points = rng.multivariate_normal(x.mean(axis=0), covariance, landmarks, method="eigh")
+        smooth = GaussianFeatures.fit(points, geometry.relevance, landmarks, rng)
+        return cls(
+            float(x.var(axis=0).sum() ** -0.5),
+            smooth.basis.landmarks.astype(np.float32),
+            smooth.bandwidth,
+            smooth.basis.whitener.astype(np.float32),
+            geometry.directions.copy(),
+            np.append(smooth.centre, CURVE_SCALE * bumps(x @ geometry.directions).mean(axis=0)),
+        )
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if not len(self.landmarks):
+            return np.hstack([np.ones((len(x), 1)), self.slope * x])
+        smooth = Gaussian(self.bandwidth).matrix(x, self.landmarks.astype(float)) @ self.whitener
+        curved = np.hstack([smooth, CURVE_SCALE * bumps(x @ self.directions)]) - self.centre
+        return np.hstack([np.full((len(x), 1), INTERCEPT), self.slope * x, curved])
+
+    def times(self, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return np.vstack([self(x[rows]) @ coefficients for rows in row_slices(len(x), BLOCK_ROWS)])
+
+    def regress(self, x: np.ndarray, table: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
+        """The coefficients of a ridge fit to each column of an (n, K) table."""
+        width, mean = self(x[:1]).shape[1], table.mean(axis=0)
+        gram, cross = np.zeros((width, width)), np.zeros((width, table.shape[1]))
+        for rows in row_slices(len(x), BLOCK_ROWS):
+            phi = self(x[rows])
+            gram += phi.T @ phi
+            cross += phi.T @ (table[rows] - mean)
+        return self.shifted(Ridge.factor(gram, penalty).solve(cross), mean)
+
+    def shifted(self, coefficients: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        """The coefficients of the same functions plus a constant each."""
+        constant = INTERCEPT if len(self.landmarks) else 1.0
+        return np.vstack([coefficients[0] + amounts / constant, coefficients[1:]])

@@ -85,8 +85,12 @@ class Featurizer:
         """ΦᵀΦ from the cheaper map's, which it may overwrite."""
         sums, mixing = np.require(sums, float, ["C", "W"]), self.factors[1]
         if mixing is not None:
+            is_changed = mixing != np.eye(len(mixing))
+            changed = np.flatnonzero(is_changed.any(axis=0) | is_changed.any(axis=1))
+            own = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
             for gram in sums.reshape(-1, *mixing.shape):
-                gram[:] = mixing.T @ gram @ mixing
+                gram[own] = mixing[own, own].T @ gram[own]
+                gram[:, own] = gram[:, own] @ mixing[own, own]
         return sums
 
 

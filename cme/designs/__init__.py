@@ -1,1 +1,1 @@
-"""Study designs. Each reads as the steps of its method, and nothing below this layer knows of one."""
+"""Study designs. Each reads as the steps of its method. Nothing below this layer knows of one."""

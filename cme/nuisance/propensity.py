@@ -42,7 +42,8 @@ class PropensityModel:
         pooled = CrossFit(sums.gram.sum(axis=1, keepdims=True), sums.blocks)
         # The first feature is constant, so a cell's first row holds Φᵀ(its indicator).
         cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT
-        penalties = pooled.tune(cross, cross[:, :, 0].sum() / INTERCEPT)
+        n_rows = cross[:, :, 0].sum() / INTERCEPT  # and the indicators' summed squares
+        penalties = pooled.tune(cross, square=n_rows, n_rows=round(n_rows))
         coefficients = pooled.coefficients(cross, penalties)[:, 0]
         return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action, weights))
 

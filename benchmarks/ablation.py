@@ -37,7 +37,7 @@ FITS = {
     "directions": finding_nothing("directions.Pursuit.candidates"),
     "finer knots": finding_nothing("rounds.finer"),
     "moved cuts": finding_nothing("rounds.moved_cuts"),
-    "level effects": lambda: patch("cme.nuisance.kernel.fit_levels", return_value=LevelFit()),
+    "level effects": lambda: patch("cme.nuisance.terms.fit_levels", return_value=LevelFit()),
     "the action's search": lambda: patch(SEARCH + "rounds._contrast", return_value=None),
     "the full Gaussian": lambda: patch("cme.nuisance.kernel.finds_more", return_value=False),
     "sigmoid": lambda: patch.object(Link, "fit", return_value=Link()),
@@ -46,7 +46,7 @@ FITS = {
 ANSWERS = {
     "propensities": lambda: patch("cme.nuisance.question.MOST_MATCHES", -np.inf),
     "summaries": lambda: patch("cme.nuisance.weights.FEW_ROWS", np.inf),
-    "allowance": lambda: patch("cme.inference.scores.Doubts.allowance", return_value=0.0),
+    "allowance": lambda: patch("cme.inference.bias.BiasSigns.total", return_value=0.0),
 }
 SMALL_LOG_FITS = "nothing", "the full Gaussian", "sigmoid"
 TABLES = {"vehicle": "linear", "yeast": "forest", "page-blocks": "linear"}

@@ -92,6 +92,14 @@ def compliers(options: argparse.Namespace) -> None:
     family("The effect on compliers", members, options)
 
 
+def tables(options: argparse.Namespace) -> None:
+    members: dict[str, World] = {
+        "an instrument": worlds.random_instrument,
+        "proxies": worlds.random_proxies,
+    }
+    family("Random tables, a new one each run", members, options)
+
+
 def coverage(options: argparse.Namespace) -> None:
     """The worlds above share their draws, and so miss together. Here each run has its own."""
     members: list[tuple[str, World]] = [
@@ -150,5 +158,5 @@ def speed(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = [curves, proxies, compliers, coverage, checks, speed]
+    parts = [curves, proxies, compliers, tables, coverage, checks, speed]
     run_parts(__doc__, {part.__name__: part for part in parts})

@@ -3,8 +3,10 @@
 import warnings
 
 with warnings.catch_warnings():  # SciPy adds filters when it is imported
+    from cme.data.units import Units
     from cme.designs.one_step.effects import TreatmentEffect
     from cme.designs.one_step.evaluator import PolicyEvaluator
+    from cme.designs.panel.effect import PanelEffect
     from cme.designs.sequential.evaluator import SequentialEvaluator
     from cme.designs.sequential.learner import SequentialLearner
     from cme.designs.sequential.result import ReturnEstimate
@@ -13,6 +15,8 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.embedding.estimator import CounterfactualMeanEmbedding
     from cme.embedding.mmd import mmd_test
     from cme.errors import InputError
+    from cme.findings import Finding
+    from cme.inference.scores import Scores, doubly_robust
     from cme.learning.learner import PolicyLearner
     from cme.results.diagnostics import Diagnostics
     from cme.results.distribution import OutcomeDistribution
@@ -32,20 +36,25 @@ __all__ = [
     "Embedding",
     "Estimate",
     "Estimates",
+    "Finding",
     "Heterogeneity",
     "InputError",
     "InstrumentalEffect",
     "OutcomeDistribution",
+    "PanelEffect",
     "PolicyEvaluator",
     "PolicyLearner",
     "ProximalEffect",
     "QiniCurve",
     "ReturnEstimate",
+    "Scores",
     "Sensitivity",
     "SequentialEvaluator",
     "SequentialLearner",
     "TestResult",
     "TreatmentEffect",
+    "Units",
+    "doubly_robust",
     "load",
     "mmd_test",
 ]

@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
-from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates
+from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates, Finding
 from cme.actions import Discrete
 from cme.actions.targets import Choices
 from cme.checks.size import MIN_EFFECTIVE_ROWS
@@ -137,21 +137,24 @@ class Baseline(BaseEstimator):
             residuals = parts.y - predicted[np.arange(log.n_rows), log.action]
         weights = target.share(log.action)
         if method in ("direct", "plain"):
-            checks = Diagnostics(False, (_MODEL_ONLY,), effective_size(weights), np.nan)
+            checks = Diagnostics(
+                False, (Finding("model_only", _MODEL_ONLY),), effective_size(weights), np.nan
+            )
         else:
             weights = weights / parts.propensity
             size = effective_size(weights)
-            few: tuple[str, ...] = (
-                () if size >= MIN_EFFECTIVE_ROWS else (f"It rests on about {size:.0f} rows.",)
-            )
+            findings = []
+            if size < MIN_EFFECTIVE_ROWS:
+                findings.append(Finding("few_rows", f"It rests on about {size:.0f} rows."))
             if not 2 / 3 < weights.mean() < 3 / 2:
-                few += (f"The weights average {weights.mean():.2g}, not 1: the overlap is poor.",)
-            checks = Diagnostics(not few, few, size, np.nan)
+                problem = f"The weights average {weights.mean():.2g}, not 1: the overlap is poor."
+                findings.append(Finding("no_overlap", problem))
+            checks = Diagnostics.of(findings, effective_sample_size=size, unsupported_share=np.nan)
             if method.startswith("sn"):
                 weights = weights / (weights.mean() or np.nan)
                 shift = np.mean(weights * residuals)
                 scores, residuals = scores + shift, residuals - shift
             scores = scores + weights * residuals
-        by_row = Scores.of(scores, log.groups, rows=log.uniforms)
+        by_row = Scores(scores, log.units.weighted(None))
         stderr = float(np.linalg.norm(by_row.terms))
         return Estimate(float(by_row.mean), stderr, checks, name=METHODS[method], by_row=by_row)

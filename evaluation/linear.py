@@ -100,7 +100,7 @@ class LinearTwoStage(BaseEstimator):
         self.effects_ = Estimates()
         for code, level in enumerate(levels):
             if code != control:
-                gap = Scores.of(scores[:, code] - scores[:, control], log.groups, log.weights)
+                gap = Scores.of(scores[:, code] - scores[:, control], log.units)
                 self.effects_[level] = Estimate.of(gap, checks, str(level), baseline=mean)
         return self
 

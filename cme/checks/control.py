@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from cme.data.columns import Label
 from cme.errors import Argument, Message
+from cme.findings import Finding
 
 _CONTROL = re.compile(
     r"(?<![a-z])(controls?|ctrl|ctl|placebo|sham|none|no|not|nothing|off|untreated|unexposed|"
@@ -20,7 +21,7 @@ def _says_control(level: Label) -> bool:
     return isinstance(level, str) and "=" not in level and bool(_CONTROL.search(words))
 
 
-def misnamed_control(levels: Sequence[Label]) -> list[Message]:
+def misnamed_control(levels: Sequence[Label]) -> list[Finding]:
     """`levels` are sorted, so the first is the default."""
     named = [level for level in levels if _says_control(level)]
     if not named or named[0] == levels[0]:
@@ -29,4 +30,4 @@ def misnamed_control(levels: Sequence[Label]) -> list[Message]:
         f"{levels[0]!r} is taken as the control because it sorts first, but {named[0]!r} sounds "
         "like the control. If it is, the effect's sign is turned: pass "
     )
-    return [Message(problem, Argument("control", named[0]), ".")]
+    return [Finding("control", Message(problem, Argument("control", named[0]), "."), False)]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from cme.findings import Finding
 from cme.inference.scores import Scores
 from cme.results.display import shown
 
 MOST_ERRORS = 3.0  # sampling errors: a bias so large is measured too roughly to be allowed for
 
 
-def missed_pattern(scores: Scores) -> list[str]:
-    bias = scores.correction.doubts.missed if scores.correction else 0.0
+def missed_pattern(scores: Scores) -> list[Finding]:
+    bias = scores.allowance.signs.missed
     if not bias > MOST_ERRORS * scores.sampling_error > 0:
         return []
-    return [
+    problem = (
         "The outcome follows the context in a way that the model has not caught, and the action "
         f"does too. That may bias the answer by {shown(bias, 2)} or more. Add columns that state "
         "the pattern outright, such as the score or the rule by which the actions were chosen."
-    ]
+    )
+    return [Finding("missed_pattern", problem)]

@@ -9,8 +9,9 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.design import bound
 from cme.data.columns import Label
+from cme.findings import Finding
 from cme.inference.scores import effective_size
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.support import Support
 from cme.nuisance.weights import Weighting
@@ -33,13 +34,14 @@ class Gap(NamedTuple):
     what: str
     cause: str = ""
     advice: str = "Keep to what the log has tried, or log with more exploration."
+    code: str = "no_overlap"
 
-    def findings(self) -> list[str]:
+    def findings(self) -> list[Finding]:
         text = (
             f"{self.share:.0%} of the decisions asked about {self.what}, so that part is a guess."
             f"{self.cause} {self.advice}"
         )
-        return [text] if self.share > self.limit else []
+        return [Finding(self.code, text)] if self.share > self.limit else []
 
 
 def thin_region(
@@ -70,11 +72,11 @@ def thin_region(
     return tail, limit, support.leading_column()
 
 
-def gaps(model: OutcomeModel, question: Question, weighting: Weighting) -> list[Gap]:
-    support, population, log = model.support, question.population, model.log
+def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list[Gap]:
+    support, population, log = nuisances.support, question.population, nuisances.log
     rows, frame = population.sample[: support.size], population.sample_frame.iloc[: support.size]
-    x = support.x if model.is_log(population) else log.encoder(frame)
-    expected = support.expected if model.is_log(population) else support.expect(x)
+    x = support.x if nuisances.data.is_log(population) else log.encoder(frame)
+    expected = support.expected if nuisances.data.is_log(population) else support.expect(x)
     target, weights = bound(question.target[rows], frame), population.weights[rows]
     matching, size = weighting.share * (question.rows > 0), effective_size(weighting.weights)
     sample = log.sample[: support.size]
@@ -89,7 +91,7 @@ def gaps(model: OutcomeModel, question: Question, weighting: Weighting) -> list[
     }
     found = [Gap(tail, limit, "fall where the log has almost no example of that action", cause)]
     found += [Gap(share, MAX_UNSUPPORTED, what) for what, share in shares.items()]
-    if not model.is_log(population):
+    if not nuisances.data.is_log(population):
         novel = {name: rows.mean() for name, rows in log.encoder.novel(frame).items()}
         for name in sorted(novel, key=novel.__getitem__, reverse=True)[:1]:
             what = f"are for rows with a value of {name!r} that the log never shows"

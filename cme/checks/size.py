@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from cme.findings import Finding
 from cme.inference.scores import effective_size
 
 MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
@@ -17,16 +18,17 @@ def _count(number: float, noun: str) -> str:
     return f"{number:.0f} {noun}{'s' * (round(number) != 1)}"
 
 
-def few_rows(weights: np.ndarray) -> list[str]:
+def few_rows(weights: np.ndarray) -> list[Finding]:
     if (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
         return []
-    return [
+    problem = (
         f"The answer rests on the equivalent of {_count(size, 'row')}, because the log holds few "
         "like those asked about. Log more of them, or ask about something nearer the log."
-    ]
+    )
+    return [Finding("few_rows", problem)]
 
 
-def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = None) -> list[str]:
+def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = None) -> list[Finding]:
     seen = ~np.isnan(y) if seen is None else seen
     some = slice(None, None, 1 + seen.sum() // MEDIAN_ROWS)
     others = (y != (usual := np.median(y[some][seen[some]]))) & seen
@@ -37,18 +39,20 @@ def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = Non
     # of the log shows that the outcome can vary.
     if max(events, effective_size(weights * seen) * share) >= MIN_EVENTS:
         return []
-    return [
+    problem = (
         f"The outcome is nearly always {usual:g}: the rows behind this estimate hold the "
         f"equivalent of {events:.0f} other values, too few for the interval to be trusted. Log "
         "more rows, or use a more frequent outcome."
-    ]
+    )
+    return [Finding("few_events", problem)]
 
 
-def few_groups(groups: np.ndarray | None, weights: np.ndarray) -> list[str]:
+def few_groups(groups: np.ndarray | None, weights: np.ndarray) -> list[Finding]:
     size = np.inf if groups is None else effective_size(np.bincount(groups, np.abs(weights)))
     if size >= MIN_GROUPS:
         return []
-    return [
+    problem = (
         f"The answer rests on the equivalent of {_count(size, 'group')}, too few to measure its "
         "error. Log more groups."
-    ]
+    )
+    return [Finding("few_groups", problem)]

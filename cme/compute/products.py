@@ -46,8 +46,17 @@ class Split:
     codes: np.ndarray
     shape: tuple[int, ...]
 
+    @classmethod
+    def of(cls, codes: np.ndarray) -> Split:
+        """From (n,) codes that count from 0."""
+        return cls(codes, (int(codes.max()) + 1,))
+
     def __getitem__(self, rows: slice | np.ndarray) -> Split:
         return Split(self.codes[rows], self.shape)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Of (n,) values, within each class."""
+        return np.bincount(self.codes, values, prod(self.shape)).reshape(self.shape)
 
     def __mul__(self, other: Split) -> Split:
         shape = self.shape + other.shape

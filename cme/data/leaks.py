@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label
 from cme.errors import InputError
+from cme.findings import Finding
 
 NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reaches
 RANKED_ROWS = 1_000  # enough to see that two columns rise together without exception
@@ -20,13 +19,6 @@ EXACT, SUM_COLUMNS = 1e-6, 200  # of the outcome's variance: rounding; among so 
 ADVICE = "The context must hold only what was known before the action"
 
 
-class Leak(NamedTuple):
-    """A finding. If `certain`, no estimate from the log is reliable."""
-
-    message: str
-    certain: bool
-
-
 def _likeness(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The size of each column's correlation with y."""
     x, y = x - x.mean(axis=0), y - y.mean()
@@ -34,7 +26,7 @@ def _likeness(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.abs(y @ x) / np.where(norms > 0, norms, np.inf)
 
 
-def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Leak]:
+def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Finding]:
     """Refuses a copy of the outcome, and finds a near copy or a sibling."""
     likeness = _likeness(x, y)
     if likeness.max() >= NEAR_COPY:
@@ -43,14 +35,14 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
             problem = f"{column} is the outcome itself. {ADVICE}: leave it out."
             raise InputError(problem, argument="X", column=name)
         problem = f"{column} is almost the outcome itself, which would hide any effect. {ADVICE}."
-        return [Leak(problem, False)]
+        return [Finding("outcome_in_context", problem, unreliable=False)]
     values, counts = np.unique(y, return_counts=True)
     if counts.max() >= ATOM * len(y):
         atom = values[0] if counts[0] >= ATOM * len(y) else values[counts.argmax()]
         certain, possible = _siblings(x, y != atom, owners)
     elif parts := _summands(x, y, owners):
         problem = f"The outcome can be computed from {', '.join(map(repr, parts))} of the context"
-        return [Leak(f"{problem}, which hides any effect. {ADVICE}.", True)]
+        return [Finding("outcome_in_context", f"{problem}, which hides any effect. {ADVICE}.")]
     else:
         certain = possible = _rescaled(x, y)
     if not possible.any():
@@ -62,7 +54,7 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
         f"it. That would hide an effect. {ADVICE}. If this column was not, leave it out; if it "
         "was, leave out the rows whose outcome it had already settled."
     )
-    return [Leak(problem, bool(certain.any()))]
+    return [Finding("outcome_in_context", problem, unreliable=bool(certain.any()))]
 
 
 def _summands(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Label]:
@@ -116,7 +108,7 @@ def _lacks(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
     return (expected >= EXPECTED) & (found <= STRAYS * expected)
 
 
-def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) -> list[Leak]:
+def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) -> list[Finding]:
     """Finds columns that spell out the encoded action: under other names, or as indicators."""
     if action.ndim > 1:
         copies = np.any([_likeness(x, part) > COPY for part in action.T], axis=0)
@@ -130,4 +122,4 @@ def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) ->
         f"Column {owners[copies.argmax()]!r} of the context is the action itself, or fixes it, so "
         f"the log cannot show what another action would do. {ADVICE}: leave it out."
     )
-    return [Leak(problem, True)]
+    return [Finding("action_in_context", problem)]

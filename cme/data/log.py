@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,17 +15,21 @@ from cme.data.columns import ColumnLike, Label
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
 from cme.data.leaks import action_in_context, outcome_in_context
+from cme.data.nesting import adjusts_for_groups
 from cme.data.repeats import repeated_rows
 from cme.data.suspects import odd_outcomes
 from cme.data.table import Contexts, MemoryTable, TableLike, as_frame, is_dask
+from cme.data.units import Units
 from cme.errors import Argument, InputError
+from cme.findings import Finding, announce
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 MIN_ROWS, MIN_GROUPS = 10, 3  # with fewer, the folds cannot be filled and no spread measured
 SAMPLE_ROWS = 50_000  # scales and the overlap checks gain little from more
-SAMPLE_GROWTH = 80  # a longer log's sample has this many times √n rows, for the kernel's search
-SAMPLE_LIMITS = 250_000, 10_000_000  # at which that growth stops: rows, and rows × columns
+SEARCH_GROWTH, SEARCH_SHARE = 80, 1 / 8  # see `searched_rows`
+SAMPLE_LIMITS = 250_000, 10_000_000  # of a longer log's sample: rows, and rows × columns
+DIGEST_ROWS = 200  # evenly spaced, by which two tables are told apart
 SIGNATURE_DIGITS = 7  # rows that agree to these digits are alike, whatever the columns' units
 
 
@@ -41,7 +46,8 @@ class Population:
 
     `weights` have a mean of 1. `uniforms` gives each row a random number in (0, 1), from which its
     fold and its draws follow. `sample` lists the rows in random order, or a part of a long table's,
-    and `sample_frame` holds their contexts.
+    and `sample_frame` holds their contexts. Two with the same `digest` hold the same rows. If the
+    context `names_groups`, each group is adjusted for as well as clustered on.
     """
 
     table: Contexts
@@ -50,6 +56,14 @@ class Population:
     uniforms: np.ndarray
     sample: np.ndarray
     sample_frame: pd.DataFrame
+    digest: str
+    names_groups: bool = field(default=False, kw_only=True)
+
+    @cached_property
+    def units(self) -> Units:
+        return Units.of_rows(
+            self.n_rows, table=self.digest, weights=self.weights, clusters=self.groups
+        )
 
     @property
     def n_rows(self) -> int:
@@ -64,8 +78,8 @@ class Population:
         return replace(self, weights=rows * self.weights / np.mean(rows * self.weights))
 
     def folds(self, count: int) -> np.ndarray:
-        """A fold for each row, the same for all rows of a group."""
-        if self.groups is None:
+        """A fold for each row. A group's rows share one, unless the context names the groups."""
+        if self.groups is None or self.names_groups:
             return self.places(count).astype(np.int8)
         if not isinstance(self.groups, np.ndarray):  # on Dask workers, and numbered by a hash
             return (self.groups % count).astype(np.int8)
@@ -78,8 +92,8 @@ class Population:
 class Log(Population):
     """The logged rows. `y` is (n, q), with its mean where it is not `seen`.
 
-    `warnings` names what looks like a mistake. Unless the log is `sound`, one of them spoils every
-    estimate. `randomized` is true if all its rows are from an experiment.
+    `findings` name what looks like a mistake, and go with every estimate. `randomized` is true if
+    all its rows are from an experiment.
     """
 
     encoder: Encoder
@@ -88,9 +102,8 @@ class Log(Population):
     outcome_names: list[Label]
     propensity: np.ndarray | None
     sources: Sources | None
-    warnings: tuple[str, ...]
+    findings: tuple[Finding, ...]
     seen: np.ndarray
-    sound: bool
     randomized: bool
 
     @classmethod
@@ -100,46 +113,70 @@ class Log(Population):
         action: np.ndarray,
         given: Given,
         seed: int,
+        *,
         density: bool = False,
         compact: bool = False,
+        is_one_step: bool = True,
     ) -> Log:
-        """`action` is already encoded, and `given` gathered. `density` is true for doses.
-        With `compact`, a large category takes a few columns, and not one for each level."""
+        """`action` is already encoded, and `given` gathered.
+
+        Args:
+            density: The propensities are densities, as those of doses are.
+            compact: A large category takes a few columns, and not one for each level.
+            is_one_step: Each row is a decision of its own. Where rows are steps or periods, a
+                column may rightly give the outcome away, and a row may repeat another.
+        """
         n, rng = table.n_rows, np.random.default_rng(seed)
         y, names, weights, propensity, groups, source = given.numbers(n, density)
         seen = ~np.isnan(y)
-        counted = seen & (weights > 0)[:, None]  # a row of no weight says nothing, however wild
-        if (usable := counted.sum(axis=0).min()) < MIN_ROWS:
-            rows = "rows" if usable == n else "rows with an outcome and a weight"
-            raise InputError(f"The log has {usable} {rows}; an estimate needs at least {MIN_ROWS}.")
+        y, filled = _usable_outcomes(y, counted=seen & (weights > 0)[:, None])
         if groups is not None and groups.max() + 1 < MIN_GROUPS:
             problem = f" has fewer than {MIN_GROUPS} groups, too few to measure any error."
             raise InputError(Argument("groups"), problem)
-        if usable < n:
-            centre = np.where(counted, y, 0).sum(axis=0) / counted.sum(axis=0)
-            y, filled = np.where(counted, y, np.nan), np.where(counted, y, centre)
-        else:
-            filled = y
+
+        # A sample, on which the encoder is fitted and mistakes are sought.
         size = _sample_rows(n, n_columns=table.n_columns)
         sample = np.arange(n) if n <= size else rng.choice(n, size, replace=False)
-        frame = table.take(sample)
+        frame, landmarks = _take_with_landmarks(table, sample)
         encoder = Encoder.fit(frame, table.source if compact else None)
         x = encoder(frame)
-        faults, doubts = _suspects(x, action[sample], y[sample], encoder)
-        faults += [] if groups is not None else repeated_rows(x, action[sample], y[sample], n)
-        suspects = tuple(dict.fromkeys([*faults, *doubts, *odd_outcomes(y)]))
-        for message in suspects:
-            warnings.warn(message, stacklevel=4)
+        found = _odd_columns(encoder) + action_in_context(x, action[sample], encoder.owners)
+        names_groups = False
+        if is_one_step:
+            names_groups = groups is not None and adjusts_for_groups(frame, groups[sample], encoder)
+            found += _outcomes_in_context(x, y[sample], encoder)
+            found += repeated_rows(x, action[sample], y[sample], n) if groups is None else []
+        findings = tuple(dict.fromkeys([*found, *odd_outcomes(y)]))
+        announce(findings, stacklevel=4)
+
+        # Each row's random number.
         if n <= SAMPLE_ROWS:
             uniforms = ((rng.permutation(n) + 0.5) / n)[_content_rank(x, action, filled)]
         else:
-            uniforms = _scrambled(y.row_numbers if given.measured else np.arange(n), seed)
+            uniforms = _scrambled(
+                given.measured.y.row_numbers if given.measured else np.arange(n), seed
+            )
         order, sources = np.argsort(uniforms[sample]), Sources.check(source, given.randomized)
-        randomized = bool(sources.randomized.all() if sources else given.randomized)
+        telling = action if encoder.columns else filled
         return cls(
-            table, groups, weights, uniforms, sample[order], frame.iloc[order], encoder, action,
-            filled, names, propensity, sources, suspects, seen, not faults, randomized,
-        )  # fmt: skip
+            table=table,
+            groups=groups,
+            weights=weights,
+            uniforms=uniforms,
+            sample=sample[order],
+            sample_frame=frame.iloc[order],
+            digest=_digest(n, landmarks, telling[_landmark_rows(n)]),
+            names_groups=names_groups,
+            encoder=encoder,
+            action=action,
+            y=filled,
+            outcome_names=names,
+            propensity=propensity,
+            sources=sources,
+            findings=findings,
+            seen=seen,
+            randomized=bool(sources.randomized.all() if sources else given.randomized),
+        )
 
     def population(self, X: TableLike, groups: ColumnLike, seed: int) -> Population:
         """Another table's rows or, without X, the log's own."""
@@ -156,8 +193,16 @@ class Log(Population):
         n, codes = table.n_rows, group_codes(gather(table, **narrow)["groups"])
         uniforms = (np.random.default_rng(seed).permutation(n) + 0.5) / n
         sample = np.argsort(uniforms)[:SAMPLE_ROWS]
-        frame = self.encoder.align(table.take(sample))
-        return Population(table, codes, np.broadcast_to(1.0, n), uniforms, sample, frame)
+        frame, landmarks = _take_with_landmarks(table, sample)
+        return Population(
+            table=table,
+            groups=codes,
+            weights=np.broadcast_to(1.0, n),
+            uniforms=uniforms,
+            sample=sample,
+            sample_frame=self.encoder.align(frame),
+            digest=_digest(n, landmarks),
+        )
 
     def column(self, name: Label) -> ColumnLike:
         """One whole context column."""
@@ -179,6 +224,7 @@ class Log(Population):
             uniforms=(rank + 0.5) / len(rows),
             sample=sample,
             sample_frame=table.take(sample),
+            digest=_digest(self.digest, rows),
             action=self.action[rows],
             y=self.y[rows],
             seen=self.seen[rows],
@@ -187,27 +233,68 @@ class Log(Population):
         )
 
 
+def searched_rows(n_rows: int) -> int:
+    """The most rows on which the kernel's terms are sought: 80 √n, or an eighth of a long log.
+    What the search misses must fall as fast as the sampling error does."""
+    return int(max(SEARCH_GROWTH * n_rows**0.5, SEARCH_SHARE * n_rows))
+
+
 def _sample_rows(n_rows: int, *, n_columns: int) -> int:
     most_rows, most_numbers = SAMPLE_LIMITS
-    grown = min(int(SAMPLE_GROWTH * n_rows**0.5), most_rows, most_numbers // max(n_columns, 1))
+    grown = min(searched_rows(n_rows), most_rows, most_numbers // max(n_columns, 1))
     return max(SAMPLE_ROWS, grown)
 
 
-def _suspects(
-    x: np.ndarray, action: np.ndarray, y: np.ndarray, encoder: Encoder
-) -> tuple[list[str], list[str]]:
-    """For a sample of the log: what spoils every estimate, and what only may."""
-    leaks = action_in_context(x, action, encoder.owners)
+def _usable_outcomes(y: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outcomes with NaN, and with their mean, where they are not `counted`. A row of no weight
+    says nothing, however wild."""
+    if (usable := counted.sum(axis=0).min()) < MIN_ROWS:
+        rows = "rows" if usable == len(y) else "rows with an outcome and a weight"
+        raise InputError(f"The log has {usable} {rows}; an estimate needs at least {MIN_ROWS}.")
+    if usable == len(y):
+        return y, y
+    centre = np.where(counted, y, 0).sum(axis=0) / counted.sum(axis=0)
+    return np.where(counted, y, np.nan), np.where(counted, y, centre)
+
+
+def _landmark_rows(n_rows: int) -> np.ndarray:
+    return np.arange(0, n_rows, 1 + n_rows // DIGEST_ROWS)
+
+
+def _take_with_landmarks(table: Contexts, rows: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Some rows, and those that go into the table's digest, in one reading."""
+    both = table.take(np.append(rows, _landmark_rows(table.n_rows)))
+    return both.iloc[: len(rows)], both.iloc[len(rows) :]
+
+
+def _digest(*parts: int | str | np.ndarray | pd.DataFrame) -> str:
+    """Of numbers, texts, arrays and frames."""
+    digest = hashlib.sha256()
+    for part in parts:
+        frame = pd.DataFrame(part if np.ndim(part) else [part])
+        if frame.size:
+            digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _outcomes_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[Finding]:
+    """For each column of the (n, q) outcomes, on the rows where it is known."""
+    found = []
     for values in y.T:
         seen = slice(None) if np.isfinite(values).all() else np.isfinite(values)
-        leaks += outcome_in_context(x[seen], values[seen], encoder.owners)
-    doubts = [*encoder.warnings, *(leak.message for leak in leaks if not leak.certain)]
+        found += outcome_in_context(x[seen], values[seen], encoder.owners)
+    return found
+
+
+def _odd_columns(encoder: Encoder) -> list[Finding]:
+    found = [Finding("odd_column", text, unreliable=False) for text in encoder.warnings]
     if encoder.columns and not encoder.labels:
-        doubts.append(
+        problem = (
             "No column of the context varies, so nothing is adjusted for. That is right only if "
             "the actions were randomised; then leave the context out."
         )
-    return [leak.message for leak in leaks if leak.certain], doubts
+        found.append(Finding("constant_context", problem, unreliable=False))
+    return found
 
 
 def _scrambled(rows: np.ndarray, seed: int) -> np.ndarray:

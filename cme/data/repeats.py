@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cme.errors import Argument, Message
+from cme.findings import Finding
 
 SHARE, FEWEST = 0.05, 10  # of the rows, and rows: fewer copies narrow no interval to speak of
 AGREEMENT = 0.9  # of the rows that share a context; independent ones seldom agree on the rest
@@ -33,7 +34,7 @@ def _fine_ties(y: np.ndarray, counts: np.ndarray, alike: int) -> bool:
     return bool(gaps.min() < FINE * np.median(gaps))
 
 
-def repeated_rows(x: np.ndarray, action: np.ndarray, y: np.ndarray, n_rows: int) -> list[Message]:
+def repeated_rows(x: np.ndarray, action: np.ndarray, y: np.ndarray, n_rows: int) -> list[Finding]:
     """For a sample of a log of `n_rows`. Coarse columns repeat by chance, so the repeats must
     pass those of the log dealt out again, come in whole multiples, or be of fine outcomes."""
     context, action, values, y = _hashed(x), _hashed(action), y[:, 0], _hashed(y)
@@ -54,11 +55,9 @@ def repeated_rows(x: np.ndarray, action: np.ndarray, y: np.ndarray, n_rows: int)
     message = Message(
         f"{among} repeat another row exactly, as after oversampling. They count as new evidence, "
         "so the intervals are too narrow. Label each row and its copies alike in ",
-        *(
-            Argument("groups"),
-            ", or keep one of each and give it a ",
-            Argument("sample_weight"),
-            ".",
-        ),
+        Argument("groups"),
+        ", or keep one of each and give it a ",
+        Argument("sample_weight"),
+        ".",
     )
-    return [message]
+    return [Finding("repeated_rows", message)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from cme.data.columns import Label
 from cme.errors import Advice, Argument, Message, Row
+from cme.findings import Finding
 
 GAP_ROWS, OUTLIER_ROWS, ID_ROWS = 30, 100, 50  # with fewer rows, each pattern comes by chance
 _GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (1, -1)]
@@ -32,7 +33,7 @@ def _has_odd_end(values: np.ndarray) -> bool:
     return bool(np.isin(ends, _GAP_CODES).any() or 2 * np.max((ends - centre) ** 2) > gaps @ gaps)
 
 
-def odd_outcomes(y: np.ndarray) -> list[Message]:
+def odd_outcomes(y: np.ndarray) -> list[Finding]:
     """Warnings of a code for a gap among the (n, q) outcomes, or of one that dwarfs the rest."""
     notes = []
     for values in (y[:, column] for column in range(y.shape[1])):
@@ -54,7 +55,7 @@ def odd_outcomes(y: np.ndarray) -> list[Message]:
                 "it is no typing error or total."
             )
             notes.append(Message(f"The outcome {values[row]:g} in ", Row(row), advice))
-    return notes
+    return [Finding("odd_outcome", note, unreliable=False) for note in notes]
 
 
 def odd_numbers(name: Label, values: np.ndarray) -> list[Message]:

@@ -43,11 +43,14 @@ class Chronology:
                 Argument("episode"),
                 f" names {len(names)} episodes; an estimate needs at least {MIN_EPISODES}.",
             )
-        times, shown = _times(step)
+        times, shown = as_times(step, "step")
         order = np.lexsort((times, codes))
         codes, times = codes[order], times[order]
         inner = np.flatnonzero(codes[1:] == codes[:-1])
-        ended = np.zeros(len(order), bool) if terminal is None else _flags(terminal)[order]
+        ended = np.zeros(len(order), bool)
+        if terminal is not None:
+            advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
+            ended = flags(terminal, "terminal", advice)[order]
 
         def at(row: int) -> str:
             return columns.label_text(shown.iloc[order[row]])
@@ -172,11 +175,12 @@ def check_horizon(horizon: object, discount: object) -> None:
         raise InputError(Argument("discount"), f" must lie between 0 and 1, not {discount!r}.")
 
 
-def _times(step: ColumnLike) -> tuple[np.ndarray, pd.Series]:
-    """Steps as numbers, and as the user wrote them."""
-    shown = _one_column(step, "step")
+def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
+    """Numbers, dates or durations as numbers, and as the user wrote them."""
+    shown = _one_column(column, argument)
     values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
-    return columns.numbers(values, "step", "Give every row its step, as a number."), shown
+    advice = f"Give every row its {argument}, as a number or a date."
+    return columns.numbers(values, argument, advice), shown
 
 
 def _one_column(values: ColumnLike, argument: str) -> pd.Series:
@@ -192,11 +196,11 @@ def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
     return 1.0 if counted else float(np.median(gaps))
 
 
-def _flags(terminal: ColumnLike) -> np.ndarray:
-    advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
-    values = columns.numbers(_one_column(terminal, "terminal"), "terminal", advice)
+def flags(column: ColumnLike, argument: str, advice: str) -> np.ndarray:
+    """A column of true and false, or of 1 and 0."""
+    values = columns.numbers(_one_column(column, argument), argument, advice)
     if (odd := (values != 0) & (values != 1)).any():
-        raise InputError(Argument("terminal"), f" holds {values[odd.argmax()]:g}. {advice}")
+        raise InputError(Argument(argument), f" holds {values[odd.argmax()]:g}. {advice}")
     return values == 1
 
 

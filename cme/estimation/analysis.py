@@ -14,7 +14,7 @@ from cme.errors import InputError
 from cme.estimation import distributions
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate import Details, Estimate
@@ -34,7 +34,7 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
 
 
 def _estimate(part: Counterfactual, name: str) -> Estimate:
-    aim, bounds = part.model.settings.greater_is_better, part.model.bounds
+    aim, bounds = part.nuisances.settings.greater_is_better, part.nuisances.outcome.bounds
     return Estimate.of(
         part.scores, part.diagnostics, name, aim, details=Analysis(part), bounds=bounds
     )
@@ -43,8 +43,10 @@ def _estimate(part: Counterfactual, name: str) -> Estimate:
 def _scores_checked(found: Estimate, *parts: Counterfactual) -> Estimate:
     assert found.by_row is not None
     rows = (parts[0].weights != 0) | (parts[-1].weights != 0)
-    findings = heavy_tail(parts[0].model.y, found.by_row, rows) + missed_pattern(found.by_row)
-    return replace(found, diagnostics=found.diagnostics.warned(*findings, reliable=False))
+    findings = heavy_tail(parts[0].nuisances.outcome.y, found.by_row, rows) + missed_pattern(
+        found.by_row
+    )
+    return replace(found, diagnostics=found.diagnostics.with_findings(findings))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,14 @@ class Analysis:
 
     def minus(self, other: Details | None) -> Analysis | None:
         if isinstance(other, Analysis) and self.baseline is other.baseline is None:
-            return Analysis(self.policy, other.policy) if other._model is self._model else None
+            return (
+                Analysis(self.policy, other.policy) if other._nuisances is self._nuisances else None
+            )
         return None
 
     @property
-    def _model(self) -> OutcomeModel:
-        return self.policy.model
+    def _nuisances(self) -> Nuisances:
+        return self.policy.nuisances
 
     @property
     def _sides(self) -> list[Counterfactual]:
@@ -87,15 +91,17 @@ class Analysis:
 
     def _moments(self) -> tuple[float, float]:
         """σ² and ν²: the mean squared residual and the mean squared weight."""
-        model, own = self._model, self._model.log.weights
-        sigma = np.average(model.residuals**2, weights=own * model.seen)
+        nuisances, own = self._nuisances, self._nuisances.log.weights
+        sigma = np.average(nuisances.outcome.residuals**2, weights=own * nuisances.outcome.seen)
         return float(sigma), float(np.mean(self.weights**2 / np.where(own > 0, own, 1)))
 
     def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
-        model, (sigma, nu), strengths = self._model, self._moments(), {}
+        nuisances, (sigma, nu), strengths = self._nuisances, self._moments(), {}
         for column in self._benchmark_columns(benchmark):
-            log = replace(model.log, encoder=replace(model.log.encoder, withheld=(column,)))
-            short = OutcomeModel.fit(log, model.space, model.settings, model.column)
+            log = replace(nuisances.log, encoder=replace(nuisances.log.encoder, withheld=(column,)))
+            short = Nuisances.fit(
+                log, nuisances.space, nuisances.settings, nuisances.outcome.column
+            )
             again = [
                 logged(short) if s.is_logged else answer(short, [s.question])[0]
                 for s in self._sides
@@ -106,23 +112,25 @@ class Analysis:
         return Sensitivity(
             estimate.value,
             estimate.interval(),
-            (0.0 if self.baseline else model.centre) if null is None else null,
+            (0.0 if self.baseline else nuisances.outcome.centre) if null is None else null,
             (sigma * nu) ** 0.5,
             pd.DataFrame.from_dict(strengths, orient="index", columns=["outcome", "action"]),
             estimate.diagnostics.reliable,
         )
 
     def _benchmark_columns(self, benchmark: Label) -> list[Label]:
-        model = self._model
-        owners, x = model.log.encoder.owners, model.sample_x
+        nuisances = self._nuisances
+        owners, x = nuisances.log.encoder.owners, nuisances.data.sample_x
         if benchmark is False or benchmark is None or (benchmark is True and not owners):
             return []
         if benchmark is True:  # the column that is most tied to both the action and the outcome
-            listed = np.delete(np.arange(len(owners)), list(model.log.encoder.keys.values()))
+            listed = np.delete(np.arange(len(owners)), list(nuisances.log.encoder.keys.values()))
             owners, x = [owners[j] for j in listed], x[:, listed]
             tables = [s.diagnostics.balance for s in self._sides]
             gaps = sum(np.abs(t.before.to_numpy()[: x.shape[1]]) for t in tables if t is not None)
-            pull = np.abs(x.T @ (model.y[model.log.sample] - model.centre)) / x.std(axis=0)
+            pull = np.abs(
+                x.T @ (nuisances.outcome.y[nuisances.log.sample] - nuisances.outcome.centre)
+            ) / x.std(axis=0)
             return [owners[np.argmax(pull * (gaps + LEAST_IMBALANCE))]]
         columns = list(benchmark) if pd.api.types.is_list_like(benchmark) else [benchmark]
         for column in columns:

@@ -15,9 +15,10 @@ from cme.actions import Discrete
 from cme.compute.blocks import by_row, one_blas_thread
 from cme.data.columns import label_text
 from cme.data.given import Sources
+from cme.data.units import by_cluster
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
-from cme.inference.scores import by_group, effective_size
-from cme.nuisance.outcome import OutcomeModel
+from cme.inference.scores import effective_size
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.results.display import shown
 
@@ -30,21 +31,23 @@ SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be 
 
 
 @one_blas_thread()
-def answer(model: OutcomeModel, questions: Sequence[Question]) -> list[Counterfactual]:
+def answer(nuisances: Nuisances, questions: Sequence[Question]) -> list[Counterfactual]:
     """Answers questions on one population."""
-    sources = model.log.sources
+    sources = nuisances.log.sources
     if sources is not None and 0 < sources.randomized.mean() < 1:
         trial = by_row(partial(np.take, sources.randomized), sources.codes)
         both = counterfactuals(
-            model, [q.using(rows) for q in questions for rows in (trial, ~trial)]
+            nuisances, [q.using(rows) for q in questions for rows in (trial, ~trial)]
         )
         found = list(map(_borrow, both[::2], both[1::2]))
-    elif model.log.propensity is not None:
-        twins = [way for q in questions for way in (q, q.with_estimated_propensities(model))]
-        both = counterfactuals(model, twins)
+    elif nuisances.log.propensity is not None:
+        twins = [way for q in questions for way in (q, q.with_estimated_propensities(nuisances))]
+        both = counterfactuals(nuisances, twins)
         found = list(map(_cross_check, both[::2], both[1::2]))
     else:
-        found = counterfactuals(model, [q.with_estimated_propensities(model) for q in questions])
+        found = counterfactuals(
+            nuisances, [q.with_estimated_propensities(nuisances) for q in questions]
+        )
     found = [_with_sources(each, sources) for each in found] if sources else found
     return [replace(each, question=q) for each, q in zip(found, questions, strict=True)]
 
@@ -60,12 +63,13 @@ def _cross_check(given: Counterfactual, estimated: Counterfactual) -> Counterfac
         return given
     # Balancing trims the heaviest weights, whose rows are the ones that show a hidden cause. Only
     # for discrete actions do the propensities reach the target without it.
-    if isinstance(given.model.space, Discrete) and given.question.on_log is not None:
-        (given,) = counterfactuals(given.model, [replace(given.question, penalty=HELD_PENALTY)])
+    if isinstance(given.nuisances.space, Discrete) and given.question.on_log is not None:
+        (given,) = counterfactuals(given.nuisances, [replace(given.question, penalty=HELD_PENALTY)])
     return given.warned(
+        "propensities_disagree",
         f"Without the propensities the estimate would be {shown(estimated.value)}, not "
         f"{shown(given.value)}. Either the logger saw something that the context lacks, and "
-        "they correct for it, or the propensities are wrong: check them."
+        "they correct for it, or the propensities are wrong: check them.",
     )
 
 
@@ -96,8 +100,9 @@ def _borrow(experiment: Counterfactual, observed: Counterfactual) -> Counterfact
             "show 4 times in 5."
         )
     return result.warned(
+        "experiment_disagrees",
         f"{sign} The observational rows are probably confounded by something outside the context. "
-        f"They get {share:.0%} of the weight; for an answer free of them, fit the experiment alone."
+        f"They get {share:.0%} of the weight. To be free of them, fit the experiment alone.",
     )
 
 
@@ -107,10 +112,14 @@ def _biased_action(experiment: Counterfactual, observed: Counterfactual) -> str 
     A hidden cause flatters the actions that it favours and wrongs the others, so that most of its
     bias cancels in a policy's value, and shows far sooner in one action's.
     """
-    model, sides = experiment.model, (observed.weights, experiment.weights)
-    if not isinstance(model.space, Discrete):
+    nuisances, sides = experiment.nuisances, (observed.weights, experiment.weights)
+    if not isinstance(nuisances.space, Discrete):
         return None
-    cells, count, residuals = model.cells.codes, model.space.n_cells, model.residuals
+    cells, count, residuals = (
+        nuisances.data.cells.codes,
+        nuisances.space.n_cells,
+        nuisances.outcome.residuals,
+    )
     compared, means, terms = np.ones(count, dtype=bool), [], []
     for weights in sides:
         total, square, moved = (
@@ -123,24 +132,26 @@ def _biased_action(experiment: Counterfactual, observed: Counterfactual) -> str 
         terms.append(weights / size * (residuals - mean))
     if not compared.any():
         return None
-    gaps, change, groups = means[0] - means[1], terms[0] - terms[1], model.log.groups
+    gaps, change, groups = means[0] - means[1], terms[0] - terms[1], nuisances.log.groups
     if groups is None:
         variances = np.bincount(cells, change**2, count)
     else:
-        own = (by_group(change * (cells == c), groups) if compared[c] else 0 for c in range(count))
+        own = (
+            by_cluster(change * (cells == c), groups) if compared[c] else 0 for c in range(count)
+        )
         variances = np.array([np.sum(each**2) for each in own])
     sizes = compared * np.abs(gaps) / np.sqrt(np.where(variances, variances, np.inf))
     errors, gap = sizes[cell := sizes.argmax()], gaps[cell]
     if errors <= -ndtri(ndtr(-DISAGREEMENT) / compared.sum()):  # Bonferroni
         return None
     return (
-        f"under the action {label_text(model.space.levels[cell])} their outcomes are "
+        f"under the action {label_text(nuisances.space.levels[cell])} their outcomes are "
         f"{shown(abs(gap), 2)} {'higher' if gap > 0 else 'lower'}, by {errors:.1f} standard errors"
     )
 
 
 def _with_sources(result: Counterfactual, sources: Sources) -> Counterfactual:
-    rows, residuals, groups = [], result.model.residuals, result.model.log.groups
+    rows, residuals, groups = [], result.nuisances.outcome.residuals, result.nuisances.log.groups
     direct = result.value - result.weights @ residuals / len(residuals)
     for code, randomized in enumerate(sources.randomized):
         own = sources.codes == code
@@ -148,7 +159,7 @@ def _with_sources(result: Counterfactual, sources: Sources) -> Counterfactual:
         # What this source alone would add to the model's prediction, and the error of that.
         shares = weights / (weights.sum() or np.nan)
         shift, size = shares @ residuals, effective_size(weights)
-        error = np.linalg.norm(by_group(shares * (residuals - shift), groups))
+        error = np.linalg.norm(by_cluster(shares * (residuals - shift), groups))
         rows.append((own.sum(), randomized, weights.mean(), size, direct + shift, error))
     names = ["rows", "randomized", "weight", "effective_sample_size", "value", "stderr"]
     table = pd.DataFrame(rows, index=pd.Index(sources.names, name="source"), columns=names)
@@ -158,8 +169,9 @@ def _with_sources(result: Counterfactual, sources: Sources) -> Counterfactual:
         low, high = peers.loc[peers.value.idxmin()], peers.loc[peers.value.idxmax()]
         if high.value - low.value > SOURCES_DISAGREEMENT * np.hypot(low.stderr, high.stderr):
             return result.warned(
+                "sources_disagree",
                 f"The sources '{low.name}' and '{high.name}' disagree ({shown(low.value)} "
                 f"against {shown(high.value)}). One may be confounded, or outcomes differ between "
-                "them: evaluate them apart, or add the source to the context."
+                "them: evaluate them apart, or add the source to the context.",
             )
     return result

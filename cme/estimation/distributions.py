@@ -13,10 +13,11 @@ from cme.compute.design import together
 from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.compute.products import Block, Split
 from cme.data.log import Population
+from cme.data.units import Units, by_cluster
 from cme.errors import Argument, InputError
-from cme.estimation.counterfactual import Counterfactual, doubly_robust
+from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.inference.bootstrap import BUCKETS, draw_errors
-from cme.inference.scores import Scores, by_group
+from cme.inference.scores import Scores
 from cme.kernels import standard_gaussians
 from cme.nuisance.regression import Functions
 from cme.results.distribution import OutcomeDistribution
@@ -39,7 +40,7 @@ def _direct(
         for layer, own in block.under(target)
         for i, cell in enumerate(target.cells)
     )
-    return by_group(np.asarray(total), into.codes, *into.shape)
+    return by_cluster(np.asarray(total), into.codes, *into.shape)
 
 
 def _correction(
@@ -51,7 +52,7 @@ def _correction(
     weights: np.ndarray,
     into: Split,
 ) -> np.ndarray:
-    return by_group(weights[:, None] * (f(y) - block.apply(beta, by)), into.codes, *into.shape)
+    return by_cluster(weights[:, None] * (f(y) - block.apply(beta, by)), into.codes, *into.shape)
 
 
 def _centred(f: Functions, centre: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -62,11 +63,13 @@ def _buckets(rows: Population) -> Split:
     codes = (
         rows.places(BUCKETS) if rows.groups is None else (rows.groups % BUCKETS).astype(np.int16)
     )
-    return Split(codes, (int(codes.max()) + 1,))
+    return Split.of(codes)
 
 
-def _bucket_scores(totals: np.ndarray, rows: Population, into: Split) -> Scores:
-    return Scores.of_totals(totals, None, np.bincount(into.codes, rows.weights), rows.uniforms)
+def _bucket_units(rows: Population, into: Split) -> Units:
+    """Each bucket weighs as much as its rows do."""
+    weights = into.sums(rows.weights)
+    return Units.of_rows(len(weights), table=("buckets", rows.digest), weights=weights)
 
 
 def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray) -> list[Scores]:
@@ -74,28 +77,30 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
 
     The weights are theirs, and the kernel model is refitted to f(y).
     """
-    model, population = parts[0].model, parts[0].question.population
-    log, design, by = model.log, model.design, model.regression.by
+    outcome, population = parts[0].nuisances.outcome, parts[0].question.population
+    log, design, by = outcome.data.log, outcome.data.design, outcome.regression.by
     centre = f(y[log.sample]).mean(axis=0)
     f = partial(_centred, f, centre)
-    _, cross, squares = model.regression.sums(f, y)
+    _, cross, squares = outcome.regression.sums(f, y)
     few = np.unique(np.linspace(0, len(centre) - 1, TUNED + 2).astype(int)[1:-1])
-    beta = model.sums.coefficients(
-        cross, model.sums.tune(cross[..., few], squares[few].sum(), len(y))
-    )
+    penalties = outcome.cross_fit.tune(cross[..., few], square=squares[few].sum(), n_rows=len(y))
+    beta = outcome.cross_fit.coefficients(cross, penalties)
 
-    (theirs, folds), into, own = model.on(population), _buckets(population), _buckets(log)
+    (theirs, folds), into, own = outcome.data.on(population), _buckets(population), _buckets(log)
     direct = partial(theirs.sum, partial(_direct, beta), folds=folds, into=into)
     correction = partial(design.sum, partial(_correction, f, beta), y=y, by=by, into=own)
     directs = [direct(target=p.question.target, weights=population.weights) for p in parts]
     corrections = [correction(weights=part.weights) for part in parts]
     together("Estimating the distribution", *directs, *corrections)
-    logged = _bucket_scores(corrections[0].value, log, own)
-    weights = [np.bincount(own.codes, part.weights) for part in parts]
-    return [
-        doubly_robust(_bucket_scores(d.value, population, into), c.value, w, logged) + centre
-        for d, c, w in zip(directs, corrections, weights, strict=True)
-    ]
+    logged, asked, found = _bucket_units(log, own), _bucket_units(population, into), []
+    for part, totals, products in zip(parts, directs, corrections, strict=True):
+        # A bucket is one unit, with its rows' summed weight and their weighted mean residual.
+        weights = own.sums(part.weights)
+        residuals = products.value / np.where(weights, weights, 1)[:, None]
+        weights = weights * len(weights) / log.n_rows
+        predicted = Scores.of_totals(totals.value, asked)
+        found.append(self_normalised(logged, predicted, weights, residuals) + centre)
+    return found
 
 
 def _grid(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -119,14 +124,14 @@ def _at_most(grid: np.ndarray, y: np.ndarray) -> np.ndarray:
 @one_blas_thread()
 def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
     """Their bootstrap draws are paired, so that differences between them have intervals."""
-    y, seed = parts[0].model.y, parts[0].model.settings.seed
-    rows = np.flatnonzero(parts[0].model.seen * parts[0].model.log.weights)
+    y, seed = parts[0].nuisances.outcome.y, parts[0].nuisances.settings.seed
+    rows = np.flatnonzero(parts[0].nuisances.outcome.seen * parts[0].nuisances.log.weights)
     grid, ordered = (
         _grid(y[rows], np.abs([p.weights[rows] for p in parts]).sum(0)),
         np.sort(y[rows]),
     )
     if len(grid) <= 2:  # the mean says it all, and has the better outcome model
-        steps = [(part.scores + -grid[-1]) * (-1 / (np.ptp(grid) or 1.0)) for part in parts]
+        steps = [(grid[-1] - part.scores) / (np.ptp(grid) or 1.0) for part in parts]
     else:
         steps = function_scores(parts, partial(_at_most, grid[:-1]), y)
     found, kept = [], slice(len(grid) - 1)
@@ -140,7 +145,7 @@ def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
 
 def embedding(part: Counterfactual) -> Embedding:
     """The balancing weights on the logged outcomes, all columns together."""
-    log = part.model.log
+    log = part.nuisances.log
     if np.any(log.seen != log.seen[:, :1]):
         problem = "'s columns are missing in different rows, so they have no joint distribution. "
         raise InputError(Argument("y"), problem, "Fit each column by itself.")
@@ -156,7 +161,7 @@ def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:
 @one_blas_thread()
 def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     """An MMD test: the estimator on kernel features of the outcome, with a wild bootstrap."""
-    log, seed = first.model.log, first.model.settings.seed
+    log, seed = first.nuisances.log, first.nuisances.settings.seed
     witness = embedding(first) - embedding(second)
     sample, rank = log.y[log.sample], TEST_RANKS[log.y.shape[1] > 1]
     landmarks = choose_landmarks(sample, rank, np.random.default_rng(seed))

@@ -50,21 +50,25 @@ class Encoded(NamedTuple):
 def check_log(
     X: TableLike,
     given: Given,
+    *,
     seed: int,
     action_type: str,
     item_features: TableLike = None,
     slate_kernel: str = "auto",
     compact: bool = False,
+    is_one_step: bool = True,
 ) -> list[Encoded]:
-    """The checked log, once for each way of encoding its actions that is worth a try. `compact` is
-    as in `Log.check`."""
+    """The checked log, once for each way of encoding its actions that is worth a try. `compact`
+    and `is_one_step` are as in `Log.check`."""
     table, given = given.with_table(X)
     options = _Options(action_type, item_features, slate_kernel)
     given, ways = _on_workers(table, given, options) or _in_memory(given.gathered(table), options)
     space, codes = ways[0]
     is_dose = isinstance(space, Continuous)
     with one_blas_thread():
-        log = Log.check(table, codes, given, seed, density=is_dose, compact=compact)
+        log = Log.check(
+            table, codes, given, seed, density=is_dose, compact=compact, is_one_step=is_one_step
+        )
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
 
 

@@ -7,6 +7,7 @@ two-stage least squares.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,11 +16,12 @@ import numpy as np
 
 from cme.compute.backend import Array, like, namespace
 from cme.compute.nystrom import Nystrom, choose_landmarks
-from cme.features.adaptive import LINEAR, SMOOTH, Features
+from cme.features.adaptive import LINEAR, SMOOTH, Features, Geometry
 from cme.features.given import KernelFeatures
+from cme.features.learned import LearnedFeatures
+from cme.features.terms import Term
 from cme.kernels import Matern
 
-CONTEXT_GROWTH, MAX_CONTEXT = 1.6, 150  # × √rows curves of the context; unpenalised, so few
 CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, to reach about as far
 BANDWIDTH, SMOOTHNESS = 2.0, 2.5  # in spreads. Rougher adds noise, and smoother misses bends
 LANDMARKS, CURVES_A_COLUMN, MAX_CURVES = 100, 20, 60  # the further curves are too faint to fit
@@ -65,23 +67,28 @@ def _rougher(base: Features) -> Features:
 
 
 class Context(NamedTuple):
-    """A context's features, each group with its weightiest first."""
+    """A context's features. The `linear` ones and the `curves` have their weightiest first, and
+    `found` holds the learned kernel's terms."""
 
     constant: Array
     linear: Array
     curves: Array
+    found: Array
 
 
 @dataclass(frozen=True)
 class ContextFeatures:
     """The library's features of a context, regrouped as a `Context`."""
 
-    base: Features | KernelFeatures
+    features: LearnedFeatures | KernelFeatures
     linear: np.ndarray
     curves: np.ndarray
 
     @classmethod
-    def fit(cls, base: Features | KernelFeatures, x: np.ndarray, n_rows: float) -> ContextFeatures:
+    def fit(
+        cls, base: Features | KernelFeatures, terms: Sequence[Term], x: np.ndarray, *, n_curves: int
+    ) -> ContextFeatures:
+        """`x` holds some encoded contexts."""
         base = _rougher(base) if isinstance(base, Features) else base
         phi, pick = base(x, x[:, :0]), np.eye(base.width)
         linear = pick[:, :0]
@@ -91,13 +98,22 @@ class ContextFeatures:
                 linear = (linear * np.sqrt(base.relevance))[:, np.argsort(-base.relevance)]
             linear = linear[:, (phi @ linear).var(axis=0) > FAINT]
         line = np.hstack([pick[:, :1], linear])
-        axes = _curve_axes(phi, phi @ line, int(min(CONTEXT_GROWTH * n_rows**0.5, MAX_CONTEXT)))
-        return cls(base, linear, np.hstack([line, pick]) @ axes)
+        curves = np.hstack([line, pick]) @ _curve_axes(phi, phi @ line, n_curves)
+        if isinstance(base, KernelFeatures):
+            return cls(base, linear, curves)
+        geometry = Geometry.plain(base.relevance)
+        return cls(LearnedFeatures.fit(base, geometry, list(terms), [], x), linear, curves)
 
     def __call__(self, x: Array) -> Context:
-        phi = self.base(x, x[:, :0])
-        one = namespace(x).ones_like(phi[:, :1])
-        return Context(one, phi @ like(self.linear, x), phi @ like(self.curves, x))
+        phi = self.features(x, x[:, :0])
+        base = phi[:, : len(self.curves)]
+        is_extended = phi.shape[1] > base.shape[1]
+        return Context(
+            constant=namespace(x).ones_like(phi[:, :1]),
+            linear=base @ like(self.linear, x),
+            curves=base @ like(self.curves, x),
+            found=phi[:, base.shape[1] :] if is_extended else phi[:, :0],
+        )
 
 
 @dataclass(frozen=True)

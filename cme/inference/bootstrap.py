@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import erf
 
-from cme.inference.scores import Scores, by_group
+from cme.data.units import by_cluster
+from cme.inference.scores import Scores
 
 DRAWS = 999  # so that the least p-value is 0.001
 PEAKS = 10_000  # normal draws are cheap, and so many fix a critical value to 1%
@@ -17,7 +18,7 @@ still right, and nothing of size rows × estimates need be held."""
 
 
 def bucketed(terms: np.ndarray) -> np.ndarray:
-    return by_group(terms, np.arange(len(terms)) % BUCKETS if len(terms) > BUCKETS else None)
+    return by_cluster(terms, np.arange(len(terms)) % BUCKETS if len(terms) > BUCKETS else None)
 
 
 def draw_errors(terms: np.ndarray, seed: int) -> np.ndarray:

@@ -1,264 +1,233 @@
-"""One score a row, whose mean is the estimate. Every error in the library comes from here."""
+"""One score a unit, whose mean is the estimate. Every error in the library comes from here."""
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import hypot
 from typing import NamedTuple
 
 import numpy as np
 
-CORRECTION_SHARE = 0.15
-"""The weights are estimates too, so the correction that they make to the outcome model is taken to
-be uncertain by this share of itself."""
-ADJUSTMENT_SHARE = 0.3
-"""The most of the whole move from the plain average that faint confounders are taken to add."""
+from cme.data import columns
+from cme.data.columns import ColumnLike
+from cme.data.units import Pairing, Units, by_cluster
+from cme.errors import Argument, InputError
+from cme.inference.bias import Allowance
+
 FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
 ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
 
 
-def by_group(values: np.ndarray, groups: np.ndarray | None, count: int = 0) -> np.ndarray:
-    """Sums of the rows of (n,) or (n, m) values within each of at least `count` groups."""
-    if groups is None:
-        return values
-    if values.ndim == 1:
-        return np.bincount(groups, values, count)
-    return np.apply_along_axis(lambda column: np.bincount(groups, column, count), 0, values)
-
-
 def effective_size(weights: np.ndarray) -> float:
-    """The number of equally weighted rows that would be as precise."""
+    """(Σw)² / Σw²: the number of equally weighted rows that would be as precise."""
     return float(weights.sum() ** 2 / (weights @ weights or 1.0))
 
 
-@dataclass(frozen=True)
-class Doubts:
-    """Signs of the bias that is left in an estimate. Each is in its units, and has a sign, so that
-    what two estimates share cancels in their difference.
+class Variance(NamedTuple):
+    """Of an estimate's independent terms: the `total` of their squares, the sum of the squared
+    shares that they have in that, their number, and how many are of clusters with any weight."""
 
-    Attributes:
-        correction: The part of the mean of weight × residual that is in doubt.
-        leftover: The bias from the pattern that held-out residuals still show.
-        boosting: How far the estimate moved when boosting was added to the kernel. It is taken to
-            have found half of what the kernel missed.
-        adjustment: The estimate less the plain average of the matching rows.
-        extrapolation: The part of that move which rests on how a slate's items are pooled.
-        kink: The bias that a corner in a dose response would leave.
-    """
-
-    correction: float = 0.0
-    leftover: float = 0.0
-    boosting: float = 0.0
-    adjustment: float = 0.0
-    extrapolation: float = 0.0
-    kink: float = 0.0
-
-    def __mul__(self, factor: float) -> Doubts:
-        return Doubts(*(factor * each for each in astuple(self)))
-
-    def __add__(self, other: Doubts) -> Doubts:
-        return Doubts(*np.add(astuple(self), astuple(other)).tolist())
-
-    @property
-    def missed(self) -> float:
-        """The measured bias from patterns that the kernel has missed."""
-        return hypot(self.leftover, self.boosting)
-
-    def allowance(self, faint: float) -> float:
-        """Their root sum of squares. `faint` is the most that confounders too faint to be found can
-        add, and bounds the adjustment's part alone."""
-        unseen = min(ADJUSTMENT_SHARE * abs(self.adjustment), faint)
-        return hypot(unseen, self.correction, self.missed, self.extrapolation, self.kink)
-
-
-@dataclass(frozen=True, eq=False)
-class Correction:
-    """The term weight × residual, as far as the allowances in an error need it.
-
-    `weights` are summed by group, and times `event` give what one more large residual in each group
-    would add to the estimate. `noise` is the term's own standard error. Confounders too faint for
-    the search to find can add a bias of `faintness` times that.
-    """
-
-    weights: np.ndarray
-    event: float
-    noise: float
-    faintness: float = 0.0
-    doubts: Doubts = Doubts()
-
-    @classmethod
-    def of(
-        cls, weights: np.ndarray, residuals: np.ndarray, groups: np.ndarray | None
-    ) -> Correction:
-        n, means, products = len(weights), residuals, weights * residuals
-        if groups is not None:
-            means = by_group(residuals, groups) / np.maximum(np.bincount(groups), 1)
-        large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))
-        return cls(
-            weights=by_group(weights, groups),
-            event=float(large / n),
-            noise=float(np.linalg.norm(by_group(products, groups)) / n),
-            doubts=Doubts(correction=CORRECTION_SHARE * float(products.sum() / n)),
-        )
-
-    def __mul__(self, factor: float) -> Correction:
-        return replace(
-            self,
-            event=self.event * factor,
-            noise=self.noise * abs(factor),
-            doubts=self.doubts * factor,
-        )
-
-    def __add__(self, other: Correction) -> Correction:
-        return Correction(
-            weights=self.event * self.weights + other.event * other.weights,
-            event=1.0,
-            noise=hypot(self.noise, other.noise),
-            faintness=max(self.faintness, other.faintness),
-            doubts=self.doubts + other.doubts,
-        )
-
-    @cached_property
-    def one_more_event(self) -> float:
-        """On a typically weighted group. With rare outcomes the heavy rows often hold no event,
-        and the spread seen is too small; with ordinary ones this adds next to nothing."""
-        weights = self.weights
-        return float(abs(self.event) * (weights @ weights) / (np.abs(weights).sum() or 1.0))
-
-
-class Spread(NamedTuple):
-    """Of an estimate's independent terms: the sum of their squares, the sum of the squared shares
-    that they have in that, their number, and how many are of groups with any weight."""
-
-    variance: float
+    total: float
     concentration: float
-    terms: int
-    groups: int
+    n_terms: int
+    n_clusters: int
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """`values` is (n,), or (n, m) for m estimates at once. Their plain mean is the estimate, and
-    their spread, summed within `groups`, its error: the sample `weights` are already in them.
+    """A score for each unit. Their plain mean is an estimate, and their spread gives its error.
 
-    Scores are added row by row, which pairs them. Two are of the same rows if they hold the same
-    object as `rows`.
+    Scores take `+`, `-`, `*` and `/`, with numbers or with other scores. Two sets are paired by
+    their units' ids, and a unit that only one has adds noise to that one alone. Products and ratios
+    follow the delta method. `Estimate.of(scores)` gives an interval and a test.
+
+    Attributes:
+        values: (n,), or (n, m) for m estimates at once. The units' weights are already in them.
+        units: Whose they are.
 
     Examples:
-        >>> Scores.of(np.array([1.0, 2.0, 4.0]), weights=np.array([2.0, 1.0, 1.0])).mean
-        np.float64(2.0)
+        >>> before = Scores.of([1.0, 2.0, 6.0], Units(["ann", "bo", "cy"]))
+        >>> after = Scores.of([7.0, 2.0, 3.0], Units(["cy", "ann", "bo"]))
+        >>> change = after - before
+        >>> float(change.mean), change.sampling_error
+        (1.0, 0.0)
     """
 
     values: np.ndarray
-    groups: np.ndarray | None = None
-    weights: np.ndarray | None = None
-    rows: object = None
-    correction: Correction | None = None
+    units: Units
+    allowance: Allowance = field(default_factory=Allowance)
+
+    __array_ufunc__ = None  # so that NumPy's numbers leave arithmetic with scores to this class
 
     @classmethod
-    def of(
-        cls,
-        psi: np.ndarray,
-        groups: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
-        rows: object = None,
-    ) -> Scores:
-        """The scores of the weighted mean of ψ."""
-        if weights is None:
-            return cls(psi, groups, None, rows)
-        return cls.of_totals((psi.T * weights).T, groups, weights, rows)
+    def of(cls, values: ColumnLike, units: Units | None = None) -> Scores:
+        """The scores of the weighted mean of (n,) or (n, m) values. Without `units`, each is known
+        by its position, and all weigh alike."""
+        values = _per_unit(values, "values", units)
+        if units is None:
+            return cls(values, Units.of_rows(len(values)))
+        if units.weights is None:
+            return cls(values, units)
+        return cls.of_totals((values.T * units.weights).T, units)
 
     @classmethod
-    def of_totals(
-        cls, totals: np.ndarray, groups: np.ndarray | None, weights: np.ndarray, rows: object = None
-    ) -> Scores:
+    def of_totals(cls, totals: np.ndarray, units: Units) -> Scores:
         """The scores of Σ totals / Σ weights, by the delta method."""
+        if (weights := units.weights) is None:
+            return cls(totals, units)
         mean = totals.sum(axis=0) / weights.sum()
-        values = mean + (totals - np.multiply.outer(weights, mean)) / weights.mean()
-        return cls(values, groups, weights, rows)
+        return cls(mean + (totals - np.multiply.outer(weights, mean)) / weights.mean(), units)
+
+    def __getitem__(self, column: int) -> Scores:
+        """One of m estimates."""
+        return replace(self, values=self.values[:, column])
 
     @cached_property
     def mean(self) -> np.ndarray:
+        """The estimate: a number, or (m,)."""
         return self.values.mean(axis=0)
 
     @property
     def terms(self) -> np.ndarray:
-        """Independent terms, one a group: termsᵀterms is the estimate's covariance."""
-        return by_group(self.values - self.mean, self.groups) / len(self.values)
+        """Independent terms, one a cluster: termsᵀterms is the estimate's covariance."""
+        return by_cluster(self.values - self.mean, self.units.clusters) / len(self.values)
 
     @cached_property
-    def spread(self) -> Spread:
-        squares = self.terms**2
-        variance, count = float(squares.sum()), len(squares)
-        shares = squares / (variance or 1.0)
-        if self.weights is not None:
-            count = int(np.count_nonzero(by_group(self.weights, self.groups)))
-        elif self.groups is not None:
-            count = int(np.count_nonzero(np.bincount(self.groups)))
-        return Spread(variance, float(shares @ shares), len(squares), count)
+    def variance(self) -> Variance:
+        if self.values.ndim > 1:
+            raise ValueError("These are the scores of several estimates. Take one, as scores[0].")
+        squares, weights, clusters = self.terms**2, self.units.weights, self.units.clusters
+        total, count = float(squares.sum()), len(squares)
+        shares = squares / (total or 1.0)
+        if weights is not None:
+            count = int(np.count_nonzero(by_cluster(weights, clusters)))
+        elif clusters is not None:
+            count = int(np.count_nonzero(np.bincount(clusters)))
+        return Variance(total, float(shares @ shares), n_terms=len(squares), n_clusters=count)
 
-    @property
+    @cached_property
     def sampling_error(self) -> float:
-        spread, event = self.spread, self.correction.one_more_event if self.correction else 0.0
-        if spread.groups < 2:
+        """The standard error of one estimate, robust to its clusters."""
+        if (count := self.variance.n_clusters) < 2:
             return np.inf
-        return float(np.sqrt(spread.variance * spread.groups / (spread.groups - 1) + event**2))
+        event = self.allowance.for_one_more_event(self.units.clusters)
+        return float(np.sqrt(self.variance.total * count / (count - 1) + event**2))
 
     @property
     def bias_allowance(self) -> float:
         """For the bias that is left when both the model and the weights are imperfect."""
-        if not self.correction:
-            return 0.0
-        noise = min(self.correction.noise, self.spread.variance**0.5)  # a difference's may cancel
-        return self.correction.doubts.allowance(faint=self.correction.faintness * noise)
+        return self.allowance.for_bias(sampling_error=self.variance.total**0.5)
 
     @property
     def degrees_of_freedom(self) -> float:
         """Satterthwaite's: when a few terms make most of the variance, it is itself uncertain."""
-        spread = self.spread
-        excess = spread.concentration - 1 / spread.terms
+        excess = self.variance.concentration - 1 / self.variance.n_terms
         found = max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES)
-        return float(min(found, max(spread.groups - 1, 1)))
+        return float(min(found, max(self.variance.n_clusters - 1, 1)))
 
     def within(self, mask: np.ndarray) -> Scores:
-        """The scores of the mean over some rows, given as a mask or as a weight for each."""
-        weights = np.ones(len(mask)) if self.weights is None else self.weights
+        """The scores of the mean over some units, given as a mask or as a weight for each."""
+        weights = np.ones(len(mask)) if self.units.weights is None else self.units.weights
         totals = (self.values - self.mean) * weights.mean() + np.multiply.outer(weights, self.mean)
-        return Scores.of_totals((totals.T * mask).T, self.groups, weights * mask, self.rows)
+        return Scores.of_totals((totals.T * mask).T, self.units.weighted(weights * mask))
 
     def plus_independent(self, other: Scores) -> Scores:
-        """The sum of two estimates from separate samples: these rows, and then the other's."""
-        parts, n = (self, other), len(self.values) + len(other.values)
-        centred = [(part.values - part.mean) * n / len(part.values) for part in parts]
-        first, second = (np.arange(len(p.values)) if p.groups is None else p.groups for p in parts)
-        groups = np.append(first, first.max() + 1 + second)
-        values = np.concatenate(centred) + self.mean + other.mean
-        return Scores(values, groups, None, other.rows, self.correction)
+        """The sum of two estimates from separate samples: these units, and then the other's."""
+        return self._plus(other, self.units.followed_by(other.units))
+
+    def _plus(self, other: Scores, pairing: Pairing) -> Scores:
+        first = self._placed(pairing.first, pairing.units)
+        return first + other._placed(pairing.second, pairing.units)
+
+    def _placed(self, places: np.ndarray, units: Units) -> Scores:
+        """The same estimate and error, on a longer list of units."""
+        values = np.zeros((len(units), *self.values.shape[1:]))
+        values[places] = (self.values - self.mean) * len(units) / len(places)
+        return Scores(values + self.mean, units, self.allowance.placed(places, len(units)))
 
     def __add__(self, other: Scores | float | np.ndarray) -> Scores:
         if not isinstance(other, Scores):
             return replace(self, values=self.values + other)
-        if self.rows is not other.rows or len(self.values) != len(other.values):
-            raise ValueError(
-                "Only estimates from one fit, on one population, can be paired. For another "
-                "population, use compare(policy, baseline, X=...) or evaluate_many."
-            )
-        first, second = self.correction, other.correction
-        correction = first + second if first and second else first or second
-        return replace(self, values=self.values + other.values, correction=correction)
+        if not self.units.matches(other.units):
+            return self._plus(other, self.units.paired(other.units))
+        own, others = self.values, other.values
+        if own.ndim != others.ndim:  # one estimate goes with each of several
+            own, others = (each.reshape(len(each), -1) for each in (own, others))
+        return Scores(own + others, self.units, self.allowance + other.allowance)
 
-    def __mul__(self, factor: float) -> Scores:
-        correction = self.correction * factor if self.correction else None
-        return replace(self, values=self.values * factor, correction=correction)
+    def __mul__(self, other: Scores | float | np.ndarray) -> Scores:
+        if isinstance(other, Scores):
+            return self * other.mean + other * self.mean - self.mean * other.mean
+        if np.ndim(other):
+            return Scores(self.values.reshape(len(self.values), -1) * other, self.units)
+        return Scores(self.values * other, self.units, self.allowance * float(other))
 
-    def __sub__(self, other: Scores) -> Scores:
+    def __sub__(self, other: Scores | float | np.ndarray) -> Scores:
         difference = self + other * -1
+        if not isinstance(other, Scores):
+            return difference
         if np.mean(difference.values**2) < ROUNDING**2 * np.mean((self.values - self.mean) ** 2):
-            return replace(difference, values=0 * self.values + 0, correction=None)
+            return Scores(0 * difference.values + 0, difference.units)
         return difference
 
-    def __truediv__(self, other: Scores) -> Scores:
-        """By the delta method."""
-        ratio = float(self.mean / other.mean)
-        return (self - other * ratio) * (1 / float(other.mean)) + ratio
+    def __truediv__(self, other: Scores | float | np.ndarray) -> Scores:
+        if not isinstance(other, Scores):
+            return self * (1 / other)
+        ratio = self.mean / other.mean
+        return (self - other * ratio) / other.mean + ratio
+
+    def __neg__(self) -> Scores:
+        return self * -1
+
+    def __rsub__(self, other: float | np.ndarray) -> Scores:
+        return -self + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def doubly_robust(
+    units: Units, direct: ColumnLike | Scores, weights: ColumnLike, residuals: ColumnLike
+) -> Scores:
+    """The scores of a mean outcome under some target:
+
+        score = the model's prediction under the target + weight × (outcome − its prediction)
+
+    Their mean is unbiased if either the model or the weights are right. Both should be fitted
+    without the unit that they are used on.
+
+    Args:
+        units: The n logged units.
+        direct: (n,) or (n, m) predictions under the target. To average them over some of the units
+            or over another population, give their `Scores` there.
+        weights: (n,), such as the target's probability of the logged action over its propensity.
+        residuals: Shaped like the predictions: each outcome less its prediction as logged.
+
+    Examples:
+        >>> y, treated, predicted = np.array([[3, 1, 5, 2], [1, 0, 1, 0], [2, 3, 4, 4]])
+        >>> scores = doubly_robust(Units(range(4)), predicted, treated / 0.5, y - predicted)
+        >>> float(scores.mean)
+        4.25
+    """
+    if not isinstance(units, Units):
+        raise InputError(Argument("units"), " must be a cme.Units, such as Units(table.index).")
+    if not isinstance(direct, Scores):
+        direct = Scores.of(_per_unit(direct, "direct", units), units)
+    weights, residuals = (
+        _per_unit(weights, "weights", units),
+        _per_unit(residuals, "residuals", units),
+    )
+    correction = Scores.of((residuals.T * weights).T, units)
+    if direct.units.table == units.table:
+        return direct + correction
+    return correction.plus_independent(direct)
+
+
+def _per_unit(values: ColumnLike, argument: str, units: Units | None) -> np.ndarray:
+    """A user's numbers, checked. Those of a log's own rows are the library's, and may be lazy."""
+    if units is not None and units.table is not None:
+        return values
+    array = columns.numbers(values, argument)
+    if array.ndim not in (1, 2) or (units is not None and len(array) != len(units)):
+        wanted = "one row for each unit" if units is None else f"{len(units):,} rows, one a unit"
+        raise InputError(Argument(argument), f" must have {wanted}, not shape {array.shape}.")
+    return array

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.data.columns import ColumnLike, Label, find_labels, labels
+from cme.data.units import Units
 from cme.estimation.analysis import difference
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
 from cme.inference.scores import Scores, effective_size
 from cme.learning.training import Learned, Lesson, Wanted, labels_of
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.policies import ActionDraws
 from cme.results.diagnostics import Diagnostics
@@ -48,8 +49,8 @@ class Verdict:
         cls, lesson: Lesson, learned: Learned, wanted: Wanted, costs: np.ndarray, items: ColumnLike
     ) -> Verdict:
         """`items` holds each row's logged item, if the actions are items that have costs."""
-        rows, space = np.flatnonzero(lesson.held), lesson.model.space
-        judge = OutcomeModel.fit(lesson.log.part(rows), space, lesson.model.settings)
+        rows, space = np.flatnonzero(lesson.held), lesson.nuisances.space
+        judge = Nuisances.fit(lesson.log.part(rows), space, lesson.nuisances.settings)
         actions, cases = labels_of(space), lesson.cases_at(rows)
 
         def places(chosen: ColumnLike) -> np.ndarray:
@@ -88,9 +89,11 @@ class Verdict:
         everyone, weights = learned.rule.predict(lesson.cases), log.weights[pool]
         if actions is not None:
             shares = np.bincount(places(everyone), weights, len(actions)) / weights.sum()
-        scores = Scores.of(
-            spent(everyone), None if log.groups is None else log.groups[pool], weights
+        groups = None if log.groups is None else log.groups[pool]
+        units = Units.of_rows(
+            len(pool), table=("pool", log.digest), weights=weights, clusters=groups
         )
+        scores = Scores.of(spent(everyone), units)
         notes = _unspent(float(scores.mean), wanted, costs, random_shares is not None)
         sound = Diagnostics(
             True, (), effective_size(weights), 0.0, notes=notes, assumption=LIKE_THE_LOG
@@ -142,13 +145,10 @@ def _net_gain(
     policy: Counterfactual, rival: Counterfactual, extra: np.ndarray, name: str
 ) -> Estimate:
     """The difference in the mean outcome, made worse by the `extra` that is spent on each row."""
-    gross, log = difference(policy, rival, name), policy.model.log
+    gross, log = difference(policy, rival, name), policy.nuisances.log
     if not extra.any():
         return gross
     assert gross.by_row is not None
-    aim, cost = (
-        gross.greater_is_better,
-        Scores.of(extra, log.groups, log.weights, gross.by_row.rows),
-    )
+    aim, cost = gross.greater_is_better, Scores.of(extra, log.units)
     scores = gross.by_row + cost * (-1 if aim else 1)
     return Estimate.of(scores, gross.diagnostics, name, aim, baseline=gross.baseline)

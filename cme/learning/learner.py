@@ -155,7 +155,12 @@ class PolicyLearner(BaseEstimator):
             table, given = given.beside(X)
             X = None if X is None else table.raw
         logs = check_log(
-            X, given, settings.seed, self.action_type, item_features, self.slate_kernel
+            X,
+            given,
+            seed=settings.seed,
+            action_type=self.action_type,
+            item_features=item_features,
+            slate_kernel=self.slate_kernel,
         )
         if logs[0].log.y.shape[1] > 1:
             raise InputError("A policy is learned for one outcome. Combine the columns of y.")

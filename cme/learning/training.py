@@ -25,7 +25,7 @@ from cme.learning.rules.basis import Basis
 from cme.learning.rules.contexts import Contexts
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import Decision, questions
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
 SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
@@ -132,18 +132,22 @@ class Lesson:
 
     log: Log
     held: np.ndarray
-    model: OutcomeModel
+    nuisances: Nuisances
     contexts: Contexts
     pool: np.ndarray
 
     @classmethod
-    def of(cls, log: Log, held: np.ndarray, model: OutcomeModel) -> Lesson:
-        width = len(model.space.ids) if isinstance(model.space, Slate) else model.space.n_cells
+    def of(cls, log: Log, held: np.ndarray, nuisances: Nuisances) -> Lesson:
+        width = (
+            len(nuisances.space.ids)
+            if isinstance(nuisances.space, Slate)
+            else nuisances.space.n_cells
+        )
         pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
-        return cls(log, held, model, Contexts.fit(log.encoder, as_frame(log.table.raw)), pool)
+        return cls(log, held, nuisances, Contexts.fit(log.encoder, as_frame(log.table.raw)), pool)
 
     def cases_at(self, rows: np.ndarray) -> Cases:
-        frame, items = self.log.table.take(rows), _own_items(self.model.space)
+        frame, items = self.log.table.take(rows), _own_items(self.nuisances.space)
         return Cases(frame, self.contexts.encode(frame), None if items is None else items[rows])
 
     @cached_property
@@ -151,21 +155,23 @@ class Lesson:
         return self.cases_at(self.pool)
 
     def learn(self, wanted: Wanted, costs: np.ndarray) -> Learned:
-        model, space, rng = (
-            self.model,
-            self.model.space,
-            np.random.default_rng(self.model.settings.seed),
+        nuisances, space, rng = (
+            self.nuisances,
+            self.nuisances.space,
+            np.random.default_rng(self.nuisances.settings.seed),
         )
         budget = np.inf if wanted.budget is None else float(wanted.budget)
         spending, basis = Spending(costs, budget, self.log.weights[self.pool]), Basis.linear()
         if wanted.policy == "kernel":
-            geometry, width = geometry_of(model), model.sample_x.shape[1]
+            geometry, width = geometry_of(nuisances), nuisances.data.sample_x.shape[1]
             curves = geometry.directions[:width, : None if isinstance(space, Discrete) else 0]
-            basis = Basis.fit(model.sample_x, rng, Geometry(geometry.relevance[:width], curves))
+            basis = Basis.fit(
+                nuisances.data.sample_x, rng, Geometry(geometry.relevance[:width], curves)
+            )
         if isinstance(space, Discrete):
             return self._discrete(wanted, space, spending, basis, rng)
 
-        objective, flat = Objective.fit(model, wanted.caution), Basis.linear(0.0)
+        objective, flat = Objective.fit(nuisances, wanted.caution), Basis.linear(0.0)
         if isinstance(space, Continuous):
             doses = learn_doses(objective, basis, STEPS, rng)
             return Learned(doses, learn_doses(objective, flat, SINGLE_STEPS, rng))
@@ -187,7 +193,7 @@ class Lesson:
         safe = safe_action(wanted.safe_action, space, spending.costs, wanted.budget is not None)
         scored = ~self.held[self.pool]
         rows = (np.cumsum(~self.held) - 1)[self.pool[scored]]
-        evidence = Evidence.fit(self.model, rows, self.cases.x[scored], spending.costs, rng)
+        evidence = Evidence.fit(self.nuisances, rows, self.cases.x[scored], spending.costs, rng)
         problem = DiscreteProblem(
             space.levels, evidence, self.cases, scored, spending, safe, wanted.caution
         )

@@ -19,12 +19,21 @@ SCRAMBLE = 997  # a prime, which makes of a row's uniform number one that is fre
 
 
 class UnderTarget(NamedTuple):
-    """The model under a policy. `direct` is E_π m(x, a) for each row of the population, in
-    standard units; the rest are means over it. `outside` is the mass beyond the log's range, and
-    `columns` holds the encoded context and the action's vector."""
+    """The model under a policy, in standard units. All but `direct` are means over the population.
+
+    Attributes:
+        direct: E_π m(x, a) for each row.
+        features: (cells, r): the target's mean embedding μ.
+        kernel_mean: Of the kernel's own predictions.
+        summaries: 1, E_π π, E_π π m, and E_π π times each of the summaries across actions.
+        columns: The encoded context, and the action's vector.
+        cell_mass: The target's on each discrete action.
+        outside: Its mass beyond the log's range.
+    """
 
     direct: PerRow
     features: np.ndarray
+    kernel_mean: float
     summaries: np.ndarray
     columns: np.ndarray
     cell_mass: np.ndarray
@@ -32,10 +41,11 @@ class UnderTarget(NamedTuple):
 
 
 def under_target(
+    block: Block,
+    *,
     predictor: Predictor,
     calls: int,
     n_rows: int,
-    block: Block,
     target: Target,
     folds: Split,
     uniforms: np.ndarray,
@@ -52,7 +62,7 @@ def under_target(
     kernel = predictor.linked(xp.concat(layers, axis=1), block, target.cells[None], folds)
     first = double(xp.vecdot(mass, kernel))
     squares = mass**2 if isinstance(target, Choices) else mass
-    shared = [xp.ones_like(first), first, xp.sum(squares, axis=1), xp.vecdot(squares, kernel)]
+    shared = [first, xp.ones_like(first), xp.sum(squares, axis=1), xp.vecdot(squares, kernel)]
     shared += [] if across is None else [shared[2] * put(each) for each in across.T]
     vectors = sum(xp.sum(weighted[:, own], axis=1) @ put(v) for v, own in target.layers())
     direct, summaries, columns, totals = all_to_host(
@@ -70,7 +80,15 @@ def under_target(
         second = direct + np.bincount(rows, drawn[rows, taken] * gaps, len(direct))
         direct = np.column_stack([direct, second]) @ predictor.blend
     cell_mass = np.bincount(np.broadcast_to(target.cells, totals.shape), totals, n_cells)
-    return UnderTarget(PerRow([direct]), features, summaries, columns, cell_mass, outside)
+    return UnderTarget(
+        direct=PerRow([direct]),
+        features=features,
+        kernel_mean=summaries[0],
+        summaries=summaries[1:],
+        columns=columns,
+        cell_mass=cell_mass,
+        outside=outside,
+    )
 
 
 def _predicted(predictor: Predictor, block: Block, cells: np.ndarray, folds: Split) -> Array:

@@ -10,46 +10,36 @@ import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Discrete
 from cme.compute.blocks import by_row
-from cme.compute.design import Design
 from cme.compute.products import FeatureMap, Featurizer, Split
 from cme.data.log import Log
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.choice import PILOT_OUTCOMES, choose_features, gaussian_rank, most_features
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures, finds_more
-from cme.features.levels import Categories
 from cme.features.search.found import FoundTerms
-from cme.features.search.rounds import find_terms
-from cme.nuisance.levels import LevelFit, fit_levels
+from cme.nuisance.levels import LevelFit
+from cme.nuisance.outcome import StandardOutcome
 from cme.nuisance.settings import Settings
+from cme.nuisance.terms import SHAPE_ROWS, TermProblem
 
-SEARCH_GROWTH = 80  # the search reads this many times √n rows, so what it misses falls as 1 / √n
 SEARCHED_ACTIONS = 12  # of more discrete actions, the commonest have a column in the search
-TERMS_SHARE, ROWS_A_FEATURE = 0.6, 8  # bound the terms' features: by the room, and by the rows
+TERMS_SHARE = 0.6  # of the room for features, that the terms may take
 SPARE_RANK = 48  # landmarks of the Gaussian kernel on all the columns, where it shows no use
 TRIAL_RANK = 160  # of the kernel on which that use is tested
 SHORT_ROWS = 1_500  # on so few, a test of that use sees little, and the full rank costs little
 MANY_ITEMS = 50  # with fewer groups than this, a sandwich variance is too rough
-SHAPE_ROWS = 10_000  # enough to fix the features' centres and scales
 SINGLE_ROWS = 5_000  # past this, float32 features save time worth having
-
-
-def searched_rows(log: Log) -> int:
-    """The most rows on which terms are sought."""
-    return min(len(log.sample), int(SEARCH_GROWTH * log.n_rows**0.5))
 
 
 @dataclass(frozen=True, eq=False)
 class KernelProblem:
-    """What a kernel is learned from. `y` is the standardised `column` of the outcome. Its rows are
-    read, all alike, where their `weights` are not 0. `sample_x` holds the log's sample, encoded."""
+    """What a kernel is learned from. The rows are read, all alike, where the outcome's weight is
+    not 0. `sample_x` holds the log's sample, encoded."""
 
     log: Log
     space: ActionSpace
     settings: Settings
-    column: int
-    y: np.ndarray
-    weights: np.ndarray
+    outcome: StandardOutcome
     sample_x: np.ndarray
     folds: Split
     cells: Split
@@ -64,32 +54,26 @@ class KernelProblem:
             return given, LevelFit()
 
         # The terms, from a sample.
-        usable = np.flatnonzero(self.weights[log.sample])[: searched_rows(log)]
-        rows, x = log.sample[usable], self.sample_x[: usable[-1] + 1]
-        x = x if len(x) == len(usable) else x[usable]  # a copy is worth sparing on a long log
-        action = log.action[rows]
-        found = find_terms(
-            x,
-            self._as_numbers(action),
-            self._searched_outcome[rows],
-            other_outcomes=np.delete(log.y[rows], self.column, axis=1)[:, :PILOT_OUTCOMES],
-            categories=Categories.of(log.encoder, x[:SHAPE_ROWS]),
+        problem = TermProblem(
+            log=log,
+            sample_x=self.sample_x,
+            y=self._searched_outcome,
+            is_counted=self.outcome.weights > 0,
+            exposure=log.action,
+            as_numbers=self._as_numbers,
+        )
+        rows, x = problem.searched()
+        found = problem.terms(
+            other_outcomes=np.delete(log.y[rows], self.outcome.column, axis=1)[:, :PILOT_OUTCOMES],
             groups=self._groups(rows),
-            most_features=min(int(TERMS_SHARE * room), len(rows) // ROWS_A_FEATURE),
+            most_features=int(TERMS_SHARE * room),
         )
 
         # The features that every log gets, and the level effects, from every row.
-        x, action = x[:SHAPE_ROWS], action[:SHAPE_ROWS]
+        x, action = x[:SHAPE_ROWS], log.action[rows[:SHAPE_ROWS]]
         base, geometry = self._base(found, x, action, room)
-        levels = fit_levels(
-            found,
-            Design(log.table.source, self.featurizer(base), None, settings.budget, x.shape[1]),
-            y=self._searched_outcome,
-            action=log.action,
-            as_numbers=self._as_numbers,
-            is_counted=self.weights > 0,
-            folds=self.folds,
-            cells=self.cells,
+        levels = problem.levels(
+            found, self.featurizer(base), folds=self.folds, cells=self.cells, budget=settings.budget
         )
         z = np.hstack([x, self.space.vectors(action)])
         return LearnedFeatures.fit(base, geometry, found.terms, levels.terms, z), levels
@@ -120,10 +104,13 @@ class KernelProblem:
     def _searched_outcome(self) -> np.ndarray:
         """Where the search lacks a column for some labels, each label's mean is taken out."""
         if self.space.n_cells <= SEARCHED_ACTIONS:
-            return self.y
+            return self.outcome.values
         codes, count = self.cells.codes, self.space.n_cells
-        sums, sizes = (np.bincount(codes, w, count) for w in (self.weights * self.y, self.weights))
-        return self.y - by_row(partial(np.take, sums / (sizes + 1)), codes)
+        sums, sizes = (
+            np.bincount(codes, w, count)
+            for w in (self.outcome.weights * self.outcome.values, self.outcome.weights)
+        )
+        return self.outcome.values - by_row(partial(np.take, sums / (sizes + 1)), codes)
 
     def _base(
         self, found: FoundTerms, x: np.ndarray, action: np.ndarray, room: int
@@ -151,7 +138,7 @@ class KernelProblem:
     def _chosen(self, room: int) -> Features | KernelFeatures:
         kernel, seed = self.settings.kernel, self.settings.seed
         return choose_features(
-            self.log, self.space, column=self.column, room=room, kernel=kernel, seed=seed
+            self.log, self.space, column=self.outcome.column, room=room, kernel=kernel, seed=seed
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ class Predictor:
     coefficients: np.ndarray
     level_effects: LevelEffects
     link: Link
-    regressor: Regressor | None
-    blend: np.ndarray
+    regressor: Regressor | None = None
+    blend: np.ndarray = field(default_factory=lambda: np.array([1.0, 0.0]))
 
     def __call__(
         self,

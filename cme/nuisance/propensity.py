@@ -6,7 +6,8 @@ mixed with even exploration. It only sets where the weights start: they are bala
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,7 +19,9 @@ from cme.compute.crossfit import CrossFit
 from cme.compute.design import PerRow
 from cme.compute.products import Block, Split
 from cme.features.adaptive import INTERCEPT
+from cme.nuisance.featured import FeaturedLog, SampleDesign
 
+CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the softmax's two numbers
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
 LONGEST_LEAD = 50.0  # in log odds: it leaves the exploration alone, and fits in float32
@@ -57,6 +60,38 @@ class PropensityModel:
             even = self.exploration / scores.shape[1]
             block.kept["propensities"] = to_host((1 - self.exploration) / double(odds) + even)
         return PerRow([block.kept["propensities"]])
+
+
+@dataclass(frozen=True, eq=False)
+class Propensities:
+    """A log's `model`, and the held-out propensities of its sample's actions."""
+
+    data: FeaturedLog
+    model: PropensityModel
+    on_sample: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, data: FeaturedLog, sums: CrossFit, weights: np.ndarray, *, sampled: SampleDesign
+    ) -> Propensities:
+        """`sums` are those of the outcome regression, whose rows count by `weights`."""
+        log, folds = data.log, data.folds
+        few = log.sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // data.space.n_cells)]
+        featurizer = replace(data.design.featurizer, encode=None)
+        block = Block(featurizer, data.sample_x[: len(few)], classes=folds[few])
+        model = PropensityModel.fit(
+            sums, block, action=log.action[few], folds=folds[few], weights=weights[few]
+        )
+        rows = sampled.rows
+        query = sampled.design.sum(model.held_out, action=log.action[rows], folds=folds[rows])
+        return cls(data, model, on_sample=query.value.joined()[sampled.order])
+
+    @cached_property
+    def by_row(self) -> np.ndarray:
+        """(n,): each logged action's, held out."""
+        data = self.data
+        query = data.design.sum(self.model.held_out, action=data.log.action, folds=data.folds)
+        return query.value.joined()
 
 
 def _calibrate(

@@ -15,7 +15,7 @@ from cme.data.log import Population
 from cme.data.stable import ADVICE, shuffles
 from cme.data.table import COPIED_BYTES
 from cme.errors import Argument, InputError
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
@@ -23,12 +23,12 @@ ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance,
 MOST_MATCHES, CHANCE = 1.1, 3.0  # the mean of π/p, and its standard errors, that marks a copy
 
 
-def _has_logged_rows(model: OutcomeModel, population: Population) -> bool:
+def _has_logged_rows(nuisances: Nuisances, population: Population) -> bool:
     """Whether the contexts are the log's in the log's order, to judge by a sample."""
-    log = model.log
-    if model.is_log(population) or population.n_rows != log.n_rows:
-        return model.is_log(population)
-    return np.allclose(log.encoder(population.table.take(log.sample)), model.sample_x)
+    log = nuisances.log
+    if nuisances.data.is_log(population) or population.n_rows != log.n_rows:
+        return nuisances.data.is_log(population)
+    return np.allclose(log.encoder(population.table.take(log.sample)), nuisances.data.sample_x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,48 +53,54 @@ class Question:
     penalty: float = PENALTY
 
     @classmethod
-    def of(cls, model: OutcomeModel, population: Population, policy: PolicyLike) -> Question:
-        log, space, seed = model.log, model.space, model.settings.seed
+    def of(cls, nuisances: Nuisances, population: Population, policy: PolicyLike) -> Question:
+        log, space, seed = nuisances.log, nuisances.space, nuisances.settings.seed
         # What is computed later, such as a distribution, must not follow the caller's array.
         if isinstance(policy, np.ndarray | pd.DataFrame) and 8 * policy.size <= COPIED_BYTES:
             policy = policy.copy()
         if shuffles(policy):
             raise InputError(Argument("policy"), ADVICE)
-        if isinstance(space, Slate) and space.is_by_row and not _has_logged_rows(model, population):
+        if (
+            isinstance(space, Slate)
+            and space.is_by_row
+            and not _has_logged_rows(nuisances, population)
+        ):
             raise InputError(
                 Argument("item_features"),
                 " describes the log's own rows, so it cannot serve another population. Fit again "
                 "without it, and give the log's and the policy's slates as (n, length, d) arrays "
                 "of item features.",
             )
-        question = cls.for_target(model, population, space.target(policy, population.table, seed))
-        if model.is_log(population) or is_dask(policy) or not space.is_portable(policy):
+        question = cls.for_target(
+            nuisances, population, space.target(policy, population.table, seed)
+        )
+        if nuisances.data.is_log(population) or is_dask(policy) or not space.is_portable(policy):
             return question
         return replace(question, on_log=space.target(policy, log.table, seed))
 
     @classmethod
     def for_target(
-        cls, model: OutcomeModel, population: Population, target: Target | Deferred[Target]
+        cls, nuisances: Nuisances, population: Population, target: Target | Deferred[Target]
     ) -> Question:
-        log, own = model.log, model.is_log(population)
+        log, own = nuisances.log, nuisances.data.is_log(population)
         plain = cls(
             population, target, target if own else None, (population if own else log).weights
         )
         if log.propensity is None:
             return plain
         return replace(
-            plain, inverse=model.space.reference(log.action) / log.propensity, given=True
+            plain, inverse=nuisances.space.reference(log.action) / log.propensity, given=True
         )
 
-    def with_estimated_propensities(self, model: OutcomeModel) -> Question:
+    def with_estimated_propensities(self, nuisances: Nuisances) -> Question:
         """The same question, with the model's propensities in place of any given ones."""
-        plain, estimated = replace(self, inverse=1.0, given=False), model.sample_propensities
+        plain, estimated = replace(self, inverse=1.0, given=False), nuisances.propensities
         if estimated is None or self.on_log is None or not self.may_estimate:
             return plain
         # A policy that copies logged actions matches the log more often than chance allows.
-        log, rows = model.log, model.log.sample[: model.support.size]
+        log, rows = nuisances.log, nuisances.log.sample[: nuisances.support.size]
         policy = bound(self.on_log[rows], log.sample_frame.iloc[: len(rows)])
-        ratios = policy.share(log.action[rows]) / estimated[: len(rows)]
+        ratios = policy.share(log.action[rows]) / estimated.on_sample[: len(rows)]
         if ratios.mean() > MOST_MATCHES + CHANCE * ratios.std() / len(rows) ** 0.5:
             return plain
         return replace(plain, estimated=True, penalty=ESTIMATED_PENALTY)

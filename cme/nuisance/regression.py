@@ -1,4 +1,4 @@
-"""The sums behind the kernel model's ridge fits, by fold and cell."""
+"""Ridge regression on a design, out of fold: the sums behind it, and a whole fit."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.crossfit import CrossFit
 from cme.compute.design import Design, together
 from cme.compute.products import Block, Split
 from cme.data.log import Log
@@ -41,8 +42,11 @@ class Regression:
     def of(cls, log: Log, design: Design, by: Split, weights: np.ndarray) -> Regression:
         n_cells, rows, floors = by.shape[1], log.sample, np.zeros(by.shape[1])
         if log.n_rows > sketch.FEWEST_ROWS:
-            sizes = n_cells, log.n_rows, design.featurizer.features.width
-            floors = sketch.OF_MODEL.floors(weights[rows], by.codes[rows] % n_cells, *sizes)
+            cells, width = (
+                Split(by.codes[rows] % n_cells, (n_cells,)),
+                design.featurizer.features.width,
+            )
+            floors = sketch.OF_MODEL.floors(weights[rows], cells, n_rows=log.n_rows, width=width)
         return cls(design, by, weights, log.uniforms, floors)
 
     def sums(self, f: Functions, y: np.ndarray, with_gram: bool = False) -> RegressionSums:
@@ -52,6 +56,22 @@ class Regression:
         together("Fitting the kernel model", query)
         gram, *rest = query.value
         return RegressionSums(self.design.featurizer.mixed_gram(gram) if with_gram else gram, *rest)
+
+
+def held_out_fit(
+    design: Design, y: np.ndarray, *, weights: np.ndarray, folds: Split, blocks: np.ndarray
+) -> np.ndarray:
+    """Each row's prediction of y, (n,) or (n, m), by the ridge fit to the other folds' rows. Each
+    of the features' `blocks` gets the penalty of least held-out error."""
+    columns = y.reshape(len(y), -1)
+    centre = weights @ columns / weights.sum()
+    columns, by = columns - centre, Split(folds.codes, (*folds.shape, 1))
+    gram, cross = design.gram(weights, by), design.cross(weights[:, None] * columns, by)
+    together("Fitting a regression", gram, cross)
+    sums, square = CrossFit(gram.value, blocks), float(np.sum(weights @ columns**2))
+    penalties = sums.tune(cross.value, square=square, n_rows=int(np.count_nonzero(weights)))
+    fitted = design.apply(sums.coefficients(cross.value, penalties), by).value.joined()
+    return (centre + fitted).reshape(y.shape)
 
 
 def _sums(

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.compute.products import Split
+
 FEWEST_ROWS = 200_000  # the whole matrix of a shorter log takes a fraction of a second
 LEAST_SHARE = 0.15  # of a cell's rows, so that the sketch's error falls as the sampling error does
 
@@ -23,14 +25,10 @@ class Sketch:
     rows_a_feature: int
     scramble: int
 
-    def floors(
-        self, weights: np.ndarray, cells: np.ndarray, n_cells: int, n_rows: int, width: int
-    ) -> np.ndarray:
+    def floors(self, weights: np.ndarray, cells: Split, *, n_rows: int, width: int) -> np.ndarray:
         """For each cell, from a sample of the log's `n_rows`. A floor of 0 keeps every row."""
-        totals, counts = (
-            np.bincount(cells, each, n_cells) * n_rows / len(cells)
-            for each in (weights, weights > 0)
-        )
+        totals = cells.sums(weights) * n_rows / len(weights)
+        counts = cells.sums(weights > 0) * n_rows / len(weights)
         kept = np.maximum(self.rows_a_feature * width, LEAST_SHARE * counts)
         return np.where(counts > kept, totals / kept, 0.0)
 

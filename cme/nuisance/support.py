@@ -22,8 +22,8 @@ from cme.compute.products import Split
 from cme.compute.ridge import Ridge
 from cme.data.columns import Label
 from cme.data.log import Log
+from cme.data.units import by_cluster
 from cme.features.screening import telling_columns
-from cme.inference.scores import by_group
 from cme.nuisance.holes import Holes
 
 FEW_ROWS = 3 - 1e-9  # logged rows that may be strays; just under, since counts are fractions
@@ -134,7 +134,7 @@ class Support:
         labels, clustering = space.indicators(action), 1.0
         rankers, centred = _Rankers.fit(x, labels, halves, seed), labels - labels.mean(axis=0)
         if groups is not None and centred.any():  # Kish's design effect
-            sums = by_group(centred, groups[: len(x)])
+            sums = by_cluster(centred, groups[: len(x)])
             clustering = max(float(np.sum(sums**2) / np.sum(centred**2)), 1.0)
         return cls(space, x, action, owners, seed, rankers, rankers(x, halves), clustering)
 
@@ -242,7 +242,7 @@ class LogSupports:
     def _fit(
         self, space: ActionSpace, x: np.ndarray, action: np.ndarray, owners: list[Label]
     ) -> Support:
-        sample, groups = self.log.sample, self.log.groups
+        sample, groups = self.log.sample, None if self.log.names_groups else self.log.groups
         fold, groups = self.folds.codes[sample], None if groups is None else groups[sample]
         return Support.fit(space, x, action, fold, owners, self.seed, groups)
 

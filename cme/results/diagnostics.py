@@ -1,30 +1,17 @@
-"""Whether the log overlaps a policy enough to speak for it."""
+"""Whether the log can speak for an answer."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import pandas as pd
 
-from cme.errors import Message
+from cme.findings import Finding
 from cme.results.display import Json, Result, plain
 
 NOT_CHECKED = "Hidden confounding is not checked."
-
-
-class _Headed(Message):
-    """A warning or a note whose first part says what it speaks of."""
-
-
-def _body(warning: str) -> str:
-    return Message(*warning.parts[1:]) if isinstance(warning, _Headed) else warning
-
-
-def _once(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    """Both sides' texts. What both say is said once, with no heading."""
-    shared = set(map(_body, first)) & set(map(_body, second))
-    return tuple(dict.fromkeys(_body(t) if _body(t) in shared else t for t in first + second))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +20,7 @@ class Diagnostics(Result):
 
     Attributes:
         reliable: Whether the log holds enough rows like those the policy would produce.
-        warnings: What is wrong, and what to do.
+        warnings: What is wrong, and what to do. Each is a `Finding`: a text with a `code`.
         notes: What the answer takes for granted. Nothing in them is wrong with the log.
         assumption: What no log can check. It is printed wherever the result is.
         effective_sample_size: The number of equally weighted rows that would be as precise.
@@ -44,36 +31,53 @@ class Diagnostics(Result):
     """
 
     reliable: bool
-    warnings: tuple[str, ...]
+    warnings: tuple[Finding, ...]
     effective_sample_size: float
-    unsupported_share: float
+    unsupported_share: float = 0.0
     imbalance: float = 0.0
     balance: pd.DataFrame | None = None
     sources: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
     assumption: str = NOT_CHECKED
 
-    def warned(self, *warnings: str, reliable: bool = True) -> Diagnostics:
-        """The same, with more warnings. With `reliable=False`, any of them spoils the result."""
-        sound = self.reliable and (reliable or not warnings)
-        return replace(self, reliable=sound, warnings=(*self.warnings, *warnings))
+    @classmethod
+    def of(
+        cls, findings: Iterable[Finding], *, effective_sample_size: float, **measures: Any
+    ) -> Diagnostics:
+        """Reliable, unless one of the findings says otherwise."""
+        return cls(True, (), effective_sample_size, **measures).with_findings(findings)
+
+    @property
+    def codes(self) -> frozenset[str]:
+        """The warnings' codes, such as "no_overlap". They stay when the wording changes."""
+        return frozenset(each.code for each in self.warnings if isinstance(each, Finding))
+
+    def with_findings(self, findings: Iterable[Finding]) -> Diagnostics:
+        new = tuple(findings)
+        reliable = self.reliable and not any(finding.unreliable for finding in new)
+        return replace(self, reliable=reliable, warnings=(*self.warnings, *new))
+
+    def with_notes(self, *notes: str) -> Diagnostics:
+        return replace(self, notes=(*self.notes, *notes))
 
     def about(self, subject: str) -> Diagnostics:
         """The same, with each warning and note headed by what it speaks of."""
-        head = partial(_Headed, f"{subject}: ")
-        warnings, notes = (tuple(map(head, texts)) for texts in (self.warnings, self.notes))
-        return replace(self, warnings=warnings, notes=notes)
+        return replace(
+            self,
+            warnings=tuple(each.about(subject) for each in self.warnings),
+            notes=tuple(_as_finding(note).about(subject) for note in self.notes),
+        )
 
-    def merged(self, baseline: Diagnostics) -> Diagnostics:
+    def merged(self, other: Diagnostics) -> Diagnostics:
         """The diagnostics of a comparison, which is as sound as its weaker side."""
         return replace(
-            self if self.imbalance >= baseline.imbalance else baseline,
-            reliable=self.reliable and baseline.reliable,
-            warnings=_once(self.warnings, baseline.warnings),
-            effective_sample_size=min(self.effective_sample_size, baseline.effective_sample_size),
-            unsupported_share=max(self.unsupported_share, baseline.unsupported_share),
+            self if self.imbalance >= other.imbalance else other,
+            reliable=self.reliable and other.reliable,
+            warnings=_each_once(self.warnings, other.warnings),
+            effective_sample_size=min(self.effective_sample_size, other.effective_sample_size),
+            unsupported_share=max(self.unsupported_share, other.unsupported_share),
             sources=self.sources,
-            notes=_once(self.notes, baseline.notes),
+            notes=_each_once(self.notes, other.notes),
         )
 
     def lines(self) -> list[str]:
@@ -82,5 +86,17 @@ class Diagnostics(Result):
         return [f"{verdict} ({size}). {self.assumption}", *self.warnings, *self.notes]
 
     def to_dict(self) -> Json:
-        fields = vars(self) | {"hidden_confounding_checked": False}
+        fields = vars(self) | {"codes": sorted(self.codes), "hidden_confounding_checked": False}
         return dict(plain({name: value for name, value in fields.items() if value is not None}))
+
+
+def _as_finding(text: str) -> Finding:
+    return text if isinstance(text, Finding) else Finding("note", text, unreliable=False)
+
+
+def _each_once(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[Finding, ...]:
+    """What both sides say is said once, with no heading."""
+    own, others = ([_as_finding(text) for text in side] for side in (first, second))
+    shared = {each.message for each in own} & {each.message for each in others}
+    both = (each.about("") if each.message in shared else each for each in own + others)
+    return tuple(dict.fromkeys(both))

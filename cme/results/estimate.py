@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import html
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
+from numbers import Real
 from typing import Protocol, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from cme.data.columns import Label
+from cme.findings import Finding
 from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.inference.scores import Scores
 from cme.results.diagnostics import Diagnostics
@@ -23,13 +25,14 @@ from cme.results.sensitivity import Sensitivity
 
 LEVEL = 0.05  # of the test behind a verdict
 ROUNDING = 1e-13  # a value this many times another is zero but for rounding
+FEWEST_UNITS = 10  # a variance from fewer runs low
 UNBOUNDED = (-np.inf, np.inf)
 _ALONE = (
     "Take one straight from a fitted estimator: a pickled estimate keeps nothing of the log's rows."
 )
 _DERIVED = (
     "Weights, distributions and sensitivity come with a policy's value or a treatment's effect, "
-    "and not with what is derived from them, such as a ratio or a gain net of cost."
+    "and not with what is derived from them, such as a sum, a ratio or a gain net of cost."
 )
 
 
@@ -52,7 +55,8 @@ class Details(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Result):
-    """A policy's value, or a difference of two. `a - b` and `a / b` are paired.
+    """A policy's value, or a difference of two. Estimates of the same units take `+`, `-`, `*` and
+    `/`, and are paired. They take numbers too: `0.3 * a + 0.7 * b`.
 
     A pickled estimate keeps its numbers and diagnostics, and nothing of the log's rows.
 
@@ -78,11 +82,13 @@ class Estimate(Result):
     by_row: Scores | None = None
     bounds: tuple[float, float] = UNBOUNDED
 
+    __array_ufunc__ = None  # so that NumPy's numbers leave arithmetic with estimates to this class
+
     @classmethod
     def of(
         cls,
         scores: Scores,
-        diagnostics: Diagnostics,
+        diagnostics: Diagnostics | None = None,
         name: str = "policy",
         greater_is_better: bool = True,
         *,
@@ -90,7 +96,8 @@ class Estimate(Result):
         details: Details | None = None,
         bounds: tuple[float, float] = UNBOUNDED,
     ) -> Self:
-        """The mean of some scores."""
+        """The mean of some scores. Without `diagnostics`, only their number is checked."""
+        diagnostics = diagnostics or _counted(scores)
         return cls(
             float(scores.mean),
             float(np.hypot(scores.sampling_error, allowance := scores.bias_allowance)),
@@ -112,11 +119,11 @@ class Estimate(Result):
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         """A Student's t confidence interval."""
-        reach = self._reach(level)
-        low, high = np.clip([self.value - reach, self.value + reach], *self.bounds)
+        half_width = self._half_width(level)
+        low, high = np.clip([self.value - half_width, self.value + half_width], *self.bounds)
         return float(low), float(high)
 
-    def _reach(self, level: float) -> float:
+    def _half_width(self, level: float) -> float:
         return self.stderr * stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
 
     @property
@@ -195,20 +202,78 @@ class Estimate(Result):
         """
         return self._details.sensitivity(self, null, benchmark)
 
-    def __sub__(self, other: Estimate) -> Estimate:
+    def __add__(self, other: Estimate | float) -> Estimate:
+        if isinstance(other, Real):
+            name = f"{self.name} {'−' if other < 0 else '+'} {abs(float(other)):g}"
+            return self._rescaled(1.0, shift=float(other), name=name) if other else self
         if not isinstance(other, Estimate):
             return NotImplemented
+        baselines = self.baseline, other.baseline
+        return Estimate.of(
+            self._scores + other._scores,
+            self.diagnostics.merged(other.diagnostics),
+            name=f"{self.name} + {_bracketed(other.name)}",
+            greater_is_better=self.greater_is_better,
+            baseline=None if None in baselines else sum(filter(None, baselines)),
+            bounds=(self.bounds[0] + other.bounds[0], self.bounds[1] + other.bounds[1]),
+        )
+
+    def __sub__(self, other: Estimate | float) -> Estimate:
+        if not isinstance(other, Estimate):
+            return self + -other
         return Estimate.of(
             self._scores - other._scores,
             self.diagnostics.merged(other.diagnostics),
-            f"{self.name} − {other.name}",
-            self.greater_is_better,
+            name=f"{self.name} − {other.name}",
+            greater_is_better=self.greater_is_better,
             baseline=other.value,
             details=self.details.minus(other.details) if self.details else None,
             bounds=(self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
         )
 
-    def __truediv__(self, other: Estimate) -> Ratio:
+    def __mul__(self, other: Estimate | float) -> Estimate:
+        if isinstance(other, Real):
+            name = f"{float(other):g} × {_bracketed(self.name)}"
+            return self._rescaled(float(other), shift=0.0, name=name)
+        if not isinstance(other, Estimate):
+            return NotImplemented
+        return Estimate.of(
+            self._scores * other._scores,
+            self.diagnostics.merged(other.diagnostics),
+            name=f"{_bracketed(self.name)} × {_bracketed(other.name)}",
+            greater_is_better=self.greater_is_better,
+        )
+
+    def __neg__(self) -> Estimate:
+        return self._rescaled(-1.0, shift=0.0, name=f"−{_bracketed(self.name)}")
+
+    def __rsub__(self, other: float) -> Estimate:
+        return replace(-self + other, name=f"{other:g} − {_bracketed(self.name)}")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _rescaled(self, factor: float, *, shift: float, name: str) -> Estimate:
+        """factor × this + shift. It needs no scores, so a stored estimate can be scaled too."""
+        if not np.isfinite([factor, shift]).all():
+            raise ValueError("An estimate can be combined with finite numbers alone.")
+        low, high = sorted(factor * end + shift if factor else shift for end in self.bounds)
+        return Estimate(
+            factor * self.value + shift,
+            abs(factor) * self.stderr if factor else 0.0,
+            self.diagnostics,
+            name=name,
+            degrees_of_freedom=self.degrees_of_freedom,
+            baseline=None if self.baseline is None else factor * self.baseline,
+            greater_is_better=self.greater_is_better,
+            bias_allowance=abs(factor) * self.bias_allowance,
+            by_row=None if self.by_row is None else self.by_row * factor + shift,
+            bounds=(low, high),
+        )
+
+    def __truediv__(self, other: Estimate | float) -> Estimate:
+        if isinstance(other, Real):
+            name = f"{_bracketed(self.name)} / {float(other):g}"
+            return self._rescaled(1 / float(other), shift=0.0, name=name)
         if not isinstance(other, Estimate):
             return NotImplemented
         least, most = sorted((self, other), key=lambda side: abs(side.value))
@@ -216,15 +281,18 @@ class Estimate(Result):
             problem = f"The estimate for {least.name!r} is 0, so there is no ratio."
             raise ValueError(f"{problem} Use the difference.")
         vague = [
-            f"The interval for {side.name!r} reaches 0, so the ratio could be of any size. Use the "
-            "difference."
+            Finding(
+                "ratio_unbounded",
+                f"The interval for {side.name!r} reaches 0, so the ratio could be of any size. Use "
+                "the difference.",
+            )
             for side in (self, other)
             if side.interval()[0] <= 0 <= side.interval()[1]
         ]
         alike = self.details is None or self.details.minus(other.details) is not None
         return Ratio.of(
             self._scores / other._scores,
-            self.diagnostics.merged(other.diagnostics).warned(*vague, reliable=False),
+            self.diagnostics.merged(other.diagnostics).with_findings(vague),
             f"{self.name} / {other.name}",
             self.greater_is_better,
             baseline=other.value if alike else None,
@@ -234,7 +302,7 @@ class Estimate(Result):
         """p / (1 − p), for the rate of a yes/no outcome."""
         if self.bounds != (0, 1) or self.value > 1 - ROUNDING:
             raise ValueError("Odds need an outcome of 0 or 1, at a rate below 1. Use the risk.")
-        scores = self._scores / (self._scores * -1 + 1)
+        scores = self._scores / (1 - self._scores)
         return Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)
 
     def __getstate__(self) -> dict[str, object]:
@@ -274,12 +342,30 @@ class Estimate(Result):
         return frame
 
 
+def _bracketed(name: str) -> str:
+    return f"({name})" if any(sign in name for sign in (" − ", " + ", " / ")) else name
+
+
+def _counted(scores: Scores) -> Diagnostics:
+    """For a user's own design."""
+    count, findings = scores.variance.n_clusters, []
+    if count < FEWEST_UNITS:
+        problem = f"The answer rests on {count} independent units, too few to measure its error."
+        findings.append(Finding("few_groups", problem))
+    assumption = "Neither overlap nor hidden confounding is checked."
+    return Diagnostics.of(findings, effective_sample_size=count, assumption=assumption)
+
+
 class Ratio(Estimate):
     """`a / b`. Its interval and test are found on the log scale, and it is tested against 1."""
 
+    def _rescaled(self, factor: float, *, shift: float, name: str) -> Estimate:
+        """Such as `100 * (ratio - 1)`. It has no baseline, since its null is no longer 1."""
+        return replace(super()._rescaled(factor, shift=shift, name=name), baseline=None)
+
     def interval(self, level: float = 0.95) -> tuple[float, float]:
         with np.errstate(over="ignore"):
-            ends = self.value * np.exp(np.array([-1, 1]) * self._reach(level) / self.value)
+            ends = self.value * np.exp(np.array([-1, 1]) * self._half_width(level) / self.value)
         return float(ends.min()), float(ends.max())
 
     @property
@@ -316,7 +402,7 @@ class Estimates(dict[Label, Estimate]):
         """
         each = float(check_level(level)) ** (1 / max(len(self), 1))
         scores = [estimate.by_row for estimate in self.values() if estimate.by_row]
-        if len(scores) == len(self) and len({(id(s.rows), len(s.values)) for s in scores}) == 1:
+        if len(scores) == len(self) > 0 and all(s.units.matches(scores[0].units) for s in scores):
             each = min(each, pointwise_level(draw_peaks(scores, seed=0), level))
         rows = [(e.value, *e.interval(each), e.diagnostics.reliable) for e in self.values()]
         return pd.DataFrame(rows, list(self), ["value", "lower", "upper", "reliable"])

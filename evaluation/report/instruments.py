@@ -15,6 +15,7 @@ from cme import (
     DoseResponse,
     Estimate,
     Estimates,
+    Finding,
     InstrumentalEffect,
     ProximalEffect,
     TreatmentEffect,
@@ -100,7 +101,9 @@ class HiddenCauseFindings:
             methods["linear_two_stage"] = linear(X=log.context, **roles).effects_
         if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
             for level, effect in (lines := methods["linear_two_stage"]).items():
-                checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
+                checks = effect.diagnostics.with_findings(
+                    [Finding("weak_instrument", "The first stage is weak.")]
+                )
                 lines[level] = replace(effect, diagnostics=checks)
         ours = Estimates({"slope": model.effect_}) if model.treatments_ is None else model.effects_
         methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = ours

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from scipy.stats import norm
 
-from cme import Estimate, SequentialEvaluator
+from cme import Estimate, Finding, SequentialEvaluator
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, rounded
 from drl import ActorCritic, DeconfoundingModel, Trajectories
@@ -55,7 +55,7 @@ class ModelReturn(Estimate):
         fields |= {"members": members, "bias_allowance": allowance, "degrees_of_freedom": degrees}
         return cls(float(members.mean()), stderr, diagnostics, **fields)
 
-    def __sub__(self, other: Estimate) -> ModelReturn:
+    def __sub__(self, other: Estimate | float) -> ModelReturn:
         if not isinstance(other, ModelReturn):
             return NotImplemented
         gaps = self.members - other.members
@@ -223,8 +223,13 @@ class ReturnScorer:
         diagnostics = Diagnostics(
             True, (), rows / max(1, imagined.weight), imagined.unsupported, assumption=STRATA_ONLY
         )
-        diagnostics = diagnostics.warned(*flaws, *found.flaws, reliable=False)
-        return diagnostics.warned(*doubts, *filter(None, [found.unclear]))
+        diagnostics = diagnostics.with_findings(
+            Finding("model_misfit", flaw) for flaw in (*flaws, *found.flaws)
+        )
+        return diagnostics.with_findings(
+            Finding("model_doubt", doubt, unreliable=False)
+            for doubt in (*doubts, *filter(None, [found.unclear]))
+        )
 
     def _checked(self, result: ModelReturn, policy: AgentLike) -> ModelReturn:
         diagnostics = result.diagnostics
@@ -240,7 +245,7 @@ class ReturnScorer:
         said = f"For {result.name!r}, the cross-check on logged episodes gives {value} ± {reach}"
         if abs(result.value - other.value) > _DISAGREEMENT * error:
             warning = f"{said}, which contradicts the model. One of the two is off."
-            diagnostics = diagnostics.warned(warning, reliable=False)
+            diagnostics = diagnostics.with_findings([Finding("outside_bounds", warning)])
         else:
             weak = "" if other.diagnostics.reliable else ", but is itself not reliable"
             diagnostics = replace(diagnostics, notes=(f"{said}, {AGREES}{weak}.",))

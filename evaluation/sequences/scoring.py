@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-from cme import Estimate, PolicyEvaluator
+from cme import Estimate, Finding, PolicyEvaluator
 from cme.estimation.analysis import Analysis
 from drl import ActorCritic, DeconfoundingModel, Trajectories
 from drl.models.ensemble import Ensemble
@@ -120,11 +120,12 @@ class RolloutScorer:
     def difference(self, first: Estimate, second: Estimate) -> Estimate:
         """One of this scorer's scores minus another, paired by logged sequence and by rollout."""
         scores = [
-            replace(score, by_row=replace(score.by_row, rows=self))
+            replace(score, by_row=replace(score.by_row, units=first.by_row.units))
             for score in (first, second)
             if isinstance(score.details, Analysis)
-            and score.details.policy.model is self.evaluator.outcomes_.first
+            and score.details.policy.nuisances is self.evaluator.outcomes_.first
             and score.by_row is not None
+            and first.by_row is not None
             and score.baseline is None
         ]
         if len(scores) < 2:
@@ -134,7 +135,9 @@ class RolloutScorer:
         return Estimate(  # the two have different steps, which cannot be paired
             first.value - second.value,
             float(np.hypot(first.stderr, second.stderr)),
-            first.diagnostics.merged(second.diagnostics).warned(_NO_RANKING, reliable=False),
+            first.diagnostics.merged(second.diagnostics).with_findings(
+                [Finding("unpaired_rollouts", _NO_RANKING)]
+            ),
             name=f"{first.name} − {second.name}",
             baseline=second.value,
             greater_is_better=first.greater_is_better,
@@ -149,8 +152,13 @@ class RolloutScorer:
 
     def _noted(self, estimate: Estimate) -> Estimate:
         found = self.model.diagnostics_
-        diagnostics = estimate.diagnostics.warned(*found.flaws, reliable=False)
-        diagnostics = diagnostics.warned(*filter(None, [found.unclear]))
+        diagnostics = estimate.diagnostics.with_findings(
+            Finding("model_misfit", flaw) for flaw in found.flaws
+        )
+        if found.unclear:
+            diagnostics = diagnostics.with_findings(
+                [Finding("strata_unclear", found.unclear, unreliable=False)]
+            )
         notes = (*diagnostics.notes, AS_GIVEN, *[_PLAYED] * self.model.network_.ends)
         return replace(
             estimate, diagnostics=replace(diagnostics, notes=notes, assumption=STRATA_ONLY)

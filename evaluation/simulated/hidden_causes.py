@@ -6,7 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
+
+from evaluation.simulated.random_worlds import RandomWorld
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -25,7 +28,7 @@ class InstrumentLog:
     """`truth` maps doses to the mean outcome if everyone got each. For an encouragement it speaks
     of the compliers, and gives their gain over no treatment."""
 
-    X: np.ndarray
+    X: np.ndarray | pd.DataFrame
     y: np.ndarray
     treatment: np.ndarray
     instrument: np.ndarray
@@ -36,7 +39,7 @@ class InstrumentLog:
 class ProxyLog:
     """`truth` maps treatments to the mean outcome if everyone got each."""
 
-    X: np.ndarray
+    X: np.ndarray | pd.DataFrame
     y: np.ndarray
     treatment: np.ndarray
     treatment_proxy: np.ndarray
@@ -142,3 +145,23 @@ def two_causes(n: int, seed: int, strength: float = 0.25) -> ProxyLog:
     treatment = (rng.random(n) < expit(0.7 * both + 0.4 * X[:, 0])).astype(int)
     y = treatment + X[:, 0] + both + 0.5 * rng.standard_normal(n)
     return ProxyLog(X, y, treatment, Z, W, np.asarray)
+
+
+def random_instrument(n: int, seed: int) -> InstrumentLog:
+    """Each seed draws a new table, whose columns move both the instrument and the outcome. The
+    dose's effect is one of `SHAPES`."""
+    world, rng = RandomWorld(seed).confounders(n), np.random.default_rng(seed)
+    hidden, shape = rng.standard_normal(n), list(SHAPES.values())[seed % len(SHAPES)]
+    shock = 0.5 * world.exposure + rng.standard_normal(n)
+    dose = rng.uniform(0.4, 1) * shock + 0.7 * hidden + 0.3 * rng.standard_normal(n)
+    y = shape(dose) + world.outcome + hidden + 0.5 * rng.standard_normal(n)
+    return InstrumentLog(world.X, y, dose, shock, lambda dose: shape(dose) + world.outcome.mean())
+
+
+def random_proxies(n: int, seed: int) -> ProxyLog:
+    """The same for a yes/no treatment that adds 1, with a hidden cause seen through two proxies."""
+    world, rng = RandomWorld(seed).confounders(n), np.random.default_rng(seed)
+    hidden, noise = rng.standard_normal(n), rng.uniform(0.4, 1.2, (2, 1)) * rng.normal(size=(2, n))
+    treatment = (rng.random(n) < expit(0.7 * (hidden + world.exposure))).astype(int)
+    y = treatment + world.outcome + hidden + 0.5 * rng.standard_normal(n)
+    return ProxyLog(world.X, y, treatment, hidden + noise[0], hidden + noise[1], np.asarray)

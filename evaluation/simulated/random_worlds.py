@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
 
 from evaluation.simulated.discrete import SimulatedLog, draw_actions
@@ -27,6 +28,16 @@ class Truth:
 
     effect: float
     limit: float
+
+
+@dataclass(frozen=True)
+class Confounders:
+    """A table, and two related functions of it, of mean 0: one that moves an `outcome`, with a
+    spread of 1 to 2, and one that moves an `exposure`, with a spread of 1."""
+
+    X: pd.DataFrame
+    outcome: np.ndarray
+    exposure: np.ndarray
 
 
 class RandomWorld:
@@ -122,6 +133,14 @@ class RandomWorld:
         gains = self._mean(after) - self._mean(before)
         scores = np.array([gains, weights * (y - self._mean(logged))])
         return SimulatedLog(self.table.frame(rows), action, y, propensity), scores
+
+    def confounders(self, n: int) -> Confounders:
+        """For worlds of other designs."""
+        rows = self.table.draw(n, np.random.default_rng([self.seed, 4, n]))
+        values = self._standardised(rows)
+        return Confounders(
+            self.table.frame(rows), values @ self.outcome_slopes, values @ self.dose_slopes
+        )
 
     def draw(self, n: int) -> SimulatedLog:
         return self._simulate(n, np.random.default_rng([self.seed, 2, n]))[0]

@@ -110,7 +110,7 @@ def test_evaluator(put, logged, policy):
     def results(move):
         evaluator = PolicyEvaluator("boosting", random_state=0).fit(move(X), move(y), logged)
         estimate = evaluator.evaluate(policy)
-        assert on_device(evaluator.outcomes_.first.design.cache[0]["phi"]) == (move is put)
+        assert on_device(evaluator.outcomes_.first.data.design.cache[0]["phi"]) == (move is put)
         return [
             estimate.value,
             estimate.stderr,

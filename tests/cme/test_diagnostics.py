@@ -149,7 +149,7 @@ def test_duplicated_rows_do_not_shrink_the_interval():
 def test_no_row_is_predicted_from_its_own_group():
     rows = np.repeat(np.arange(100), 10)
     fitted = PolicyEvaluator(random_state=0).fit(X.iloc[rows], noise[rows], coin[rows], groups=rows)
-    assert fitted.outcomes_.first.residuals.std() > 0.93 * noise[:100].std()
+    assert fitted.outcomes_.first.outcome.residuals.std() > 0.93 * noise[:100].std()
 
 
 def test_a_level_that_the_log_never_shows():

@@ -46,8 +46,8 @@ def test_the_weights_and_scores_are_those_of_a_dense_solve(weighted):
     evaluator = PolicyEvaluator("kernel", random_state=0)
     estimate = evaluator.fit(X, y, action, p, sample_weight=given_weights).evaluate(pi)
 
-    model, own = evaluator.outcomes_.first, given_weights / given_weights.mean()
-    x, share = model.log.encoder(pd.DataFrame(X)), pi[np.arange(n), action]
+    model, own = evaluator.outcomes_.first.outcome, given_weights / given_weights.mean()
+    x, share = model.data.log.encoder(pd.DataFrame(X)), pi[np.arange(n), action]
     phi, start = model.predictor.features(x, x[:, :0]), share * own / p
     start, weights = start / start.mean(), np.empty(n)
     for cell in range(3):  # the least Σ (w − s)² / s + ‖imbalance‖² / λ, in its n × n form
@@ -55,7 +55,9 @@ def test_the_weights_and_scores_are_those_of_a_dense_solve(weighted):
         s, K = start[rows], phi[rows] @ phi[rows].T
         right = phi[rows] @ (phi.T @ (own * pi[:, cell])) - K @ s
         weights[rows] = s + np.linalg.solve(K + np.diag(s @ s / s.sum() / s), right)
-    m = np.column_stack([model.predictor(x, np.full(n, a), model.folds.codes) for a in range(3)])
+    m = np.column_stack(
+        [model.predictor(x, np.full(n, a), model.data.folds.codes) for a in range(3)]
+    )
     fitted = m[np.arange(n), action]
     across, chance = np.column_stack([np.ptp(m, axis=1), m.mean(axis=1)]), np.sum(pi**2, 1)
     summaries = np.column_stack([np.ones(n), share, share * fitted, share[:, None] * across])
@@ -107,7 +109,7 @@ def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
     for rows in (0, np.inf):
         monkeypatch.setattr("cme.nuisance.kernel.SINGLE_ROWS", rows)
         evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
-        assert (evaluator.outcomes_.first.design.featurizer.factors[1] is None) == bool(rows)
+        assert (evaluator.outcomes_.first.data.design.featurizer.factors[1] is None) == bool(rows)
         estimate = evaluator.evaluate(1)
         answers.append([estimate.value, estimate.distribution.cdf(1), *estimate.weights])
     np.testing.assert_allclose(*answers, atol=2e-3)
@@ -120,7 +122,7 @@ def test_sketches_move_the_answer_by_little_of_its_error(monkeypatch):
         monkeypatch.setattr("cme.nuisance.sketch.FEWEST_ROWS", rows)
         evaluator = PolicyEvaluator("kernel", random_state=0, kernel=Linear())
         found.append(evaluator.fit(log.X, log.y, log.action).evaluate(world.target))
-        assert evaluator.outcomes_.first.regression.floors.all() == (not rows)
+        assert evaluator.outcomes_.first.outcome.regression.floors.all() == (not rows)
     sketched, whole = found
     assert 0 < abs(sketched.value - whole.value) < 0.2 * whole.stderr
     assert sketched.sampling_error == pytest.approx(whole.sampling_error, rel=0.02)

@@ -96,14 +96,16 @@ def test_boosting_is_kept_only_where_it_helps(monkeypatch):
     draw = rough.draw(2000, 3)
     fitted = PolicyEvaluator(random_state=0, kernel=Gaussian()).fit(draw.X, draw.y, draw.action)
     exact = fitted.evaluate(rough.target)
-    assert fitted.outcomes_.first.predictor.blend[1] > 0.5 and holds(exact, rough.value(n=100_000))
+    assert fitted.outcomes_.first.outcome.predictor.blend[1] > 0.5 and holds(
+        exact, rough.value(n=100_000)
+    )
     monkeypatch.setattr(weights_module, "REGRESSOR_CALLS", 1)
     assert fitted.evaluate(rough.target).value == pytest.approx(exact.value, abs=0.03)
     line = log.X[:, 0] + 0.1 * np.random.default_rng(0).normal(size=2000)
     assert (
         PolicyEvaluator(random_state=0)
         .fit(log.X, line, log.action)
-        .outcomes_.first.predictor.regressor
+        .outcomes_.first.outcome.predictor.regressor
         is None
     )
 

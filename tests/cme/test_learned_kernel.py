@@ -110,7 +110,7 @@ def test_waves_and_a_product_among_twenty_columns():
     y = 2 * x[:, 0] + np.sin(2 * x[:, 1]) + x[:, 2] * x[:, 3] + t * (1 + x[:, 4])
     fitted = TreatmentEffect(random_state=0).fit(x, y + rng.normal(size=n), t)
     assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.04
-    assert fitted.outcomes_.first.residuals.var() == pytest.approx(1, abs=0.03)
+    assert fitted.outcomes_.first.outcome.residuals.var() == pytest.approx(1, abs=0.03)
 
 
 def test_a_confounder_that_is_faint_in_the_outcome_is_found_through_the_action():
@@ -119,7 +119,9 @@ def test_a_confounder_that_is_faint_in_the_outcome_is_found_through_the_action()
     corner = (x[:, 3] > 0) & (x[:, 7] > 0)
     t = 3 * corner - 1 + rng.logistic(size=n) > 0
     fitted = TreatmentEffect(random_state=0).fit(x, t + 0.17 * corner + rng.normal(size=n), t)
-    assert {3, 7} in [term.columns for term in fitted.outcomes_.first.predictor.features.terms]
+    assert {3, 7} in [
+        term.columns for term in fitted.outcomes_.first.outcome.predictor.features.terms
+    ]
 
 
 @pytest.mark.parametrize("moved", ["spread", "second outcome"])
@@ -163,7 +165,7 @@ def test_slates_get_terms_of_the_context():
     slates = np.argsort(rng.gumbel(size=(n, 8)) + 1.5 * corner[:, None] * items.T)[:, -2:]
     y = items[slates, 0].mean(axis=1) + 3 * corner + 0.3 * rng.normal(size=n)
     fitted = PolicyEvaluator("kernel", random_state=0).fit(x, y, slates, item_features=items)
-    assert fitted.outcomes_.first.residuals.std() == pytest.approx(0.3, rel=0.1)
+    assert fitted.outcomes_.first.outcome.residuals.std() == pytest.approx(0.3, rel=0.1)
     assert fitted.evaluate([3, 4]).value == pytest.approx(3 * corner.mean(), abs=0.03)
 
 
@@ -176,14 +178,14 @@ def test_terms_and_levels_give_one_answer_everywhere(where, monkeypatch):
     t = (0.5 * hidden + rng.logistic(size=n) > 0).astype(int)
     y = t + hidden + SHAPES["direction"](contexts(n, 0)) + rng.normal(size=n)
     monkeypatch.setattr("cme.data.log.SAMPLE_ROWS", 1500)
-    monkeypatch.setattr("cme.data.log.SAMPLE_GROWTH", 0)
+    monkeypatch.setattr("cme.data.log.SAMPLE_LIMITS", (0, 0))
     here = TreatmentEffect(random_state=0).fit(X, y, t)
-    assert len(here.outcomes_.first.predictor.level_effects.parts) == 2
+    assert len(here.outcomes_.first.outcome.predictor.level_effects.parts) == 2
     if where == "dask":
         monkeypatch.setattr("cme.data.sharding.is_long", lambda table: True)
         log = dd.from_pandas(X.assign(y=y, t=t), npartitions=3)
         there = TreatmentEffect(random_state=0).fit(log[list(X)], log.y, log.t)
-        assert not isinstance(there.outcomes_.first.y, np.ndarray)
+        assert not isinstance(there.outcomes_.first.outcome.y, np.ndarray)
     else:
         empty = array_api_strict.empty(0, device=array_api_strict.Device("device1"))
         monkeypatch.setattr("cme.compute.backend._empty_on_gpu", lambda: empty)

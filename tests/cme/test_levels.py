@@ -37,7 +37,7 @@ def test_a_hundred_thousand_levels():
     store, x, y, t = stores(400_000, 110_000)
     fitted = TreatmentEffect(random_state=0)
     fitted.fit(pd.DataFrame({"store": pd.Categorical(store), "x": x}), y, t)
-    assert len(np.unique(store)) > 100_000 and fitted.outcomes_.first.sample_x.shape[1] < 20
+    assert len(np.unique(store)) > 100_000 and fitted.outcomes_.first.data.sample_x.shape[1] < 20
     assert is_right(fitted.effect_, 0.02) and y[t].mean() - y[~t].mean() > 1.9
 
 
@@ -71,7 +71,9 @@ def test_a_count_with_a_smooth_effect_gets_none():
     t = (age - 50) / 20 + rng.logistic(size=5000) > 0
     y = t + np.sin(age / 12) + rng.normal(size=5000)
     assert (
-        not TreatmentEffect(random_state=0).fit(age, y, t).outcomes_.first.predictor.level_effects
+        not TreatmentEffect(random_state=0)
+        .fit(age, y, t)
+        .outcomes_.first.outcome.predictor.level_effects
     )
 
 
@@ -184,9 +186,9 @@ def test_a_rows_level_effect_owes_nothing_to_its_own_outcome():
     row = [y.argmax()]  # the folds follow the outcomes' order, which this keeps
     moved[row] += 2
     for each in y, moved:
-        model = TreatmentEffect(random_state=0).fit(X, each, t).outcomes_.first
-        effects, fold = model.predictor.level_effects, model.folds.codes[row]
+        model = TreatmentEffect(random_state=0).fit(X, each, t).outcomes_.first.outcome
+        effects, fold = model.predictor.level_effects, model.data.folds.codes[row]
         assert effects.parts[0].table.shape[2] == 2
-        own = effects(model.log.encoder(X.iloc[row]), 1 * t[row, None], fold)
+        own = effects(model.data.log.encoder(X.iloc[row]), 1 * t[row, None], fold)
         found.append(model.scale * own.item())
     assert found[1] == pytest.approx(found[0], abs=0.02)

@@ -28,7 +28,7 @@ def test_the_estimate_follows_a_greedy_logger_whose_rule_moves_the_outcome():
     confounded = y + X.argmax(axis=1)
     evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, confounded, action)
     truth = logger[np.arange(3000), action]
-    assert np.mean(np.abs(evaluator.outcomes_.first.propensities - truth)) < 0.05
+    assert np.mean(np.abs(evaluator.outcomes_.first.propensities.by_row - truth)) < 0.05
     weights = evaluator.evaluate(1).weights
     assert np.corrcoef(weights[action == 1], 1 / truth[action == 1])[0, 1] > 0.85
 

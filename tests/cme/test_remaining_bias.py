@@ -49,16 +49,16 @@ def test_a_missed_pattern_does_no_harm_in_an_experiment():
     X, y, treated = confounded(lambda X: np.sign(np.sin(3 * X[:, 0]) * np.sin(3 * X[:, 1])), 8000)
     coin = np.random.default_rng(1).random(len(y)) < 0.5
     fitted = TreatmentEffect(random_state=0).fit(X, y - treated + coin, coin)
-    assert fitted.outcomes_.first.leftover.grids and fitted.effect_.diagnostics.reliable
+    assert fitted.outcomes_.first.outcome.leftover.grids and fitted.effect_.diagnostics.reliable
     assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.12
 
 
 def test_weights_balance_what_the_model_says_of_the_other_actions():
     log = Smooth(3, 3).draw(500, 0)
     evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
-    model, rows = evaluator.outcomes_.first, log.action == 0
-    x = model.log.encoder(model.log.table.take(np.arange(500)))
-    each = np.array([model.predictor(x, np.full(500, a), model.folds.codes) for a in range(3)])
+    model, rows = evaluator.outcomes_.first.outcome, log.action == 0
+    x = model.data.log.encoder(model.data.log.table.take(np.arange(500)))
+    each = np.array([model.predictor(x, np.full(500, a), model.data.folds.codes) for a in range(3)])
     weights = evaluator.evaluate(0).weights
     for column in np.ptp(each, axis=0), each.mean(axis=0):
         assert weights @ column / 500 == pytest.approx(column.mean(), abs=0.003 * column.std())
@@ -84,7 +84,7 @@ def searches():
 def test_one_good_item_among_poor_ones_is_not_taken_for_middling_ones(searches):
     evaluator, _, _, best, truth = searches
     assert evaluator.evaluate(best).value == pytest.approx(truth, abs=0.02)  # the mean alone: 0.03
-    assert evaluator.outcomes_.first.residuals.std() == pytest.approx(0.05, rel=0.1)
+    assert evaluator.outcomes_.first.outcome.residuals.std() == pytest.approx(0.05, rel=0.1)
 
 
 def test_a_long_move_between_slates_is_doubted_beyond_the_sampling_error(searches):

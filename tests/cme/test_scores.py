@@ -11,8 +11,14 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
-from cme import CounterfactualMeanEmbedding, InputError, PolicyEvaluator, TreatmentEffect
-from cme.inference.scores import Scores
+from cme import (
+    CounterfactualMeanEmbedding,
+    InputError,
+    PolicyEvaluator,
+    Scores,
+    TreatmentEffect,
+    Units,
+)
 from cme.policies import SoftmaxPolicy
 
 rng, n = np.random.default_rng(0), 1200
@@ -40,7 +46,8 @@ def test_scores_agree_with_the_jackknife(seed):
     def ratio(kept):
         return np.average(a, weights=w * kept * mask) / np.average(b, weights=w * kept)
 
-    scores = Scores.of(a, groups, w).within(mask) / Scores.of(b, groups, w)
+    units = Units(range(400), weights=w, clusters=groups)
+    scores = Scores.of(a, units).within(mask) / Scores.of(b, units)
     left_out = [ratio(groups != group) for group in range(200)]
     assert scores.mean == pytest.approx(ratio(1))
     assert scores.sampling_error == pytest.approx(np.std(left_out) * 199**0.5, rel=0.02)
@@ -131,7 +138,7 @@ def test_a_ratio_that_the_log_cannot_give(fitted):
     for arm in (coin, ~coin):
         with pytest.raises(ValueError, match="is 0, so there is no ratio"):
             effect(None, t & arm, coin).ratio()
-    with pytest.raises(ValueError, match="from one fit"):
+    with pytest.raises(ValueError, match="different units"):
         fitted.effect_ / centred
 
 
@@ -205,7 +212,7 @@ def test_a_user_s_model_gets_the_outcome_as_logged(model):
     rng, counts = np.random.default_rng(3), isinstance(model, PoissonRegressor)
     mean = (np.exp if counts else expit)(0.8 * X.risk + 0.5 * t)
     outcome = rng.poisson(mean) if counts else rng.random(n) < mean
-    fitted = PolicyEvaluator(model, random_state=0).fit(X, outcome, t).outcomes_.first
+    fitted = PolicyEvaluator(model, random_state=0).fit(X, outcome, t).outcomes_.first.outcome
     assert np.std(outcome - fitted.residuals - mean) < 0.2 * np.std(mean)
 
 

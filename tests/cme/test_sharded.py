@@ -70,7 +70,7 @@ def test_values_need_no_column_in_the_caller(gathers, outcome, model, more):
         evaluator = PolicyEvaluator(model, random_state=0)
         y = t[outcome] if t is frame else t[outcome].repartition(npartitions=2)
         evaluator.fit(t[["a", "b"]], y, t.action, **{k: t[c] for k, c in more.items()})
-        assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not frame)
+        assert isinstance(evaluator.outcomes_.first.outcome.residuals, Sharded) == (t is not frame)
         a, b = evaluator.evaluate_many({"rule": rule, "even": {"call": 0.5, "wait": 0.5}}).values()
         slope = evaluator.gradient(SoftmaxPolicy(np.eye(2))).ravel()
         return [*numbers(a, b, a / b, a - evaluator.logged()), slope]
@@ -113,7 +113,7 @@ def test_every_kind_of_log_and_of_policy_stays_on_the_workers(gathers, kind):
         given, policies = KINDS[kind](t)
         evaluator = PolicyEvaluator("kernel", random_state=0, missing_outcome="adjust")
         evaluator.fit(t[["a", "b"]], **{"y": t.y} | given)
-        assert isinstance(evaluator.outcomes_.first.residuals, Sharded) == (t is not more)
+        assert isinstance(evaluator.outcomes_.first.outcome.residuals, Sharded) == (t is not more)
         found = [*evaluator.evaluate_many(dict(enumerate(policies))).values(), evaluator.logged()]
         return numbers(*found), [each.diagnostics.warnings for each in found]
 

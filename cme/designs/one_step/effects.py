@@ -27,11 +27,12 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
+from cme.findings import Finding
 from cme.kernels import Kernel
 from cme.learning.personal.derived import label_doubts, ranking_doubts
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.display import check_level
@@ -124,14 +125,22 @@ class TreatmentEffect(BaseEstimator):
             )
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
-        settings, columns = (
-            Settings.of(self, X),
-            (y, treatment, propensity, groups, None, randomized),
+        settings = Settings.of(self, X)
+        given = Given(
+            y,
+            treatment,
+            role="treatment",
+            propensity=propensity,
+            groups=groups,
+            randomized=randomized,
+            sample_weight=sample_weight,
+            missing_outcome=self.missing_outcome,
         )
-        given = Given(*columns, "treatment", sample_weight, self.missing_outcome)
-        logs = check_log(X, given, settings.seed, "discrete", compact=settings.is_learned)
-        model = best_model(logs, settings)
-        space, name = model.space, title(treatment, "treatment")
+        logs = check_log(
+            X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
+        )
+        nuisances = best_model(logs, settings)
+        space, name = nuisances.space, title(treatment, "treatment")
         assert isinstance(space, Discrete)
         if space.n_cells < 2:
             raise InputError(name, " has one level only, so there is nothing to compare.")
@@ -141,7 +150,7 @@ class TreatmentEffect(BaseEstimator):
                 "row. Use ",
                 *(Argument("estimand", "ate"), ", or keep the rows of two levels."),
             )
-        self.treatments_, self.n_features_in_ = space.levels, len(model.log.encoder.columns)
+        self.treatments_, self.n_features_in_ = space.levels, len(nuisances.log.encoder.columns)
         self.space_, self._parts = space, _part_names(treatment)
         self.control_ = space.levels.tolist()[
             0 if self.control is None else self._code(self.control)
@@ -149,9 +158,9 @@ class TreatmentEffect(BaseEstimator):
         self._warnings = [] if self.control is not None else misnamed_control(space.levels.tolist())
         for message in self._warnings:
             warnings.warn(message, stacklevel=2)
-        self.outcomes_, self.estimand_ = Outcomes(model), self.estimand
-        usable = model.log.seen.all(axis=1) & (model.log.weights > 0)
-        self._sizes = np.bincount(model.log.action, usable, space.n_cells).astype(int)
+        self.outcomes_, self.estimand_ = Outcomes(nuisances), self.estimand
+        usable = nuisances.log.seen.all(axis=1) & (nuisances.log.weights > 0)
+        self._sizes = np.bincount(nuisances.log.action, usable, space.n_cells).astype(int)
         self._arms: dict[tuple[int, int, int], Counterfactual] = {}
         self._people: dict[tuple[int, int, int], PersonalEffects] = {}
         if space.n_cells == 2:
@@ -190,30 +199,35 @@ class TreatmentEffect(BaseEstimator):
         return first, second
 
     def _answer(
-        self, model: OutcomeModel, pair: tuple[int, int], rows: np.ndarray
+        self, nuisances: Nuisances, pair: tuple[int, int], rows: np.ndarray
     ) -> list[Counterfactual]:
         """Both arms of a pair, averaged over a mask of the log's rows."""
-        log, on_treated = model.log, self.estimand_ == "att"
+        log, on_treated = nuisances.log, self.estimand_ == "att"
         treated = log.action == pair[0]
         population = log.within(rows & treated if on_treated else rows)
-        questions = [Question.of(model, population, self.treatments_[code]) for code in pair]
+        questions = [Question.of(nuisances, population, self.treatments_[code]) for code in pair]
         if on_treated:
             # The controls stand in for the treated by the odds of treatment, where those are known.
             p, own = log.propensity, rows * log.weights
             odds = 1.0 if p is None else np.where(treated, 1, (1 - p) / p)
             questions = [replace(q, rows=own, inverse=odds, may_estimate=False) for q in questions]
-        named = zip(answer(model, questions), self.treatments_[list(pair)].tolist(), strict=True)
+        named = zip(
+            answer(nuisances, questions), self.treatments_[list(pair)].tolist(), strict=True
+        )
         return [part.about(f"Under {level!r}") for part, level in named]
 
-    def _pair(self, treatment: Label, control: Label, model: OutcomeModel) -> list[Counterfactual]:
+    def _pair(self, treatment: Label, control: Label, nuisances: Nuisances) -> list[Counterfactual]:
         pair = self._levels(treatment, control)
-        keys = [(model.column, code, pair[0] if self.estimand_ == "att" else -1) for code in pair]
+        keys = [
+            (nuisances.outcome.column, code, pair[0] if self.estimand_ == "att" else -1)
+            for code in pair
+        ]
         if any(key not in self._arms for key in keys):
-            everyone = np.ones_like(model.seen)
-            self._arms |= dict(zip(keys, self._answer(model, pair, everyone), strict=True))
+            everyone = np.ones_like(nuisances.outcome.seen)
+            self._arms |= dict(zip(keys, self._answer(nuisances, pair, everyone), strict=True))
         return [self._arms[key] for key in keys]
 
-    def _model(self, outcome: Label) -> OutcomeModel:
+    def _nuisances(self, outcome: Label) -> Nuisances:
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
@@ -224,14 +238,14 @@ class TreatmentEffect(BaseEstimator):
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimate:
         """The average effect of one level against another."""
-        first, second = self._pair(treatment, control, self._model(outcome))
+        first, second = self._pair(treatment, control, self._nuisances(outcome))
         found = difference(first, second, "{} − {}".format(*self._names(treatment, control)))
         return self._warned(found, control)
 
-    def _warned(self, found: Estimate, control: Label, faults: Sequence[str] = ()) -> Estimate:
+    def _warned(self, found: Estimate, control: Label, faults: Sequence[Finding] = ()) -> Estimate:
         """With the doubt about a control that no one named, and `faults` that spoil it."""
-        checks = found.diagnostics.warned(*(self._warnings if control is None else ()))
-        return replace(found, diagnostics=checks.warned(*faults, reliable=False))
+        checks = found.diagnostics.with_findings(self._warnings if control is None else ())
+        return replace(found, diagnostics=checks.with_findings(faults))
 
     def ratio(
         self,
@@ -277,7 +291,7 @@ class TreatmentEffect(BaseEstimator):
 
         Each has a `distribution`, and an `embedding` that herds samples of all columns of y.
         """
-        pair = self._pair(treatment, control, self._model(outcome))
+        pair = self._pair(treatment, control, self._nuisances(outcome))
         named = zip(self._names(treatment, control), pair, strict=True)
         return Estimates({name: estimate(part, str(name)) for name, part in named})
 
@@ -285,7 +299,7 @@ class TreatmentEffect(BaseEstimator):
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> dict[Label, OutcomeDistribution]:
         """Both counterfactual distributions, by level, the treatment's first."""
-        pair = self._pair(treatment, control, self._model(outcome))
+        pair = self._pair(treatment, control, self._nuisances(outcome))
         return dict(
             zip(self._names(treatment, control), distributions.distributions(pair), strict=True)
         )
@@ -345,8 +359,8 @@ class TreatmentEffect(BaseEstimator):
         The labels must be known before the treatment. Labels made from `predict` are marked
         unreliable: use `ranking` for those.
         """
-        model, pair = self._model(outcome), self._levels(treatment, control)
-        log, (column, named) = model.log, _column(model.log, by)
+        nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
+        log, (column, named) = nuisances.log, _column(nuisances.log, by)
         codes, names = labels(combined(column, "by"), "by")
         if len(names) > MAX_SUBGROUPS:
             raise InputError(
@@ -359,15 +373,15 @@ class TreatmentEffect(BaseEstimator):
         for code, name in enumerate(names.tolist()):
             rows = codes == code
             if np.any(log.weights[rows & ((log.action == pair[0]) | (self.estimand_ == "ate"))]):
-                first, second = self._answer(model, pair, rows)
+                first, second = self._answer(nuisances, pair, rows)
                 effects[name] = self._warned(difference(first, second, str(name)), control, doubts)
         return effects
 
     def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
-        model, pair = self._model(outcome), self._levels(treatment, control)
-        if (key := (model.column, *pair)) not in self._people:
+        nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
+        if (key := (nuisances.outcome.column, *pair)) not in self._people:
             average = self.effect(treatment, control, outcome)
-            self._people[key] = PersonalEffects(model, pair, average)
+            self._people[key] = PersonalEffects(nuisances, pair, average)
         return self._people[key]
 
     def predict(
@@ -416,7 +430,7 @@ class TreatmentEffect(BaseEstimator):
         """
         personal, priority, doubts = self._personal(treatment, control, outcome), None, []
         if by is not None:
-            column, named = _column(personal.model.log, by)
+            column, named = _column(personal.nuisances.log, by)
             priority = priorities(column)
             doubts = [] if named else ranking_doubts(column, priority, [*self._people.values()])
         level, name = float(check_level(level)), personal.average.name

@@ -24,7 +24,7 @@ from cme.estimation.fitting import Outcomes, best_model
 from cme.inference.bootstrap import draw_peaks
 from cme.kernels import Kernel
 from cme.learning.gradients import gradient
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.policies import ParametricPolicy, PolicyLike
@@ -125,55 +125,63 @@ class PolicyEvaluator(BaseEstimator):
             sample_weight: How much of the population each row stands for, on any scale.
         """
         settings = Settings.of(self, X)
-        columns = y, action, propensity, groups, source, randomized
-        given = Given(*columns, sample_weight=sample_weight, missing_outcome=self.missing_outcome)
+        given = Given(
+            y,
+            action,
+            propensity=propensity,
+            groups=groups,
+            source=source,
+            randomized=randomized,
+            sample_weight=sample_weight,
+            missing_outcome=self.missing_outcome,
+        )
         # Step 1: check and encode the log.
         logs = check_log(
             X,
             given,
-            settings.seed,
-            self.action_type,
-            item_features,
-            self.slate_kernel,
+            seed=settings.seed,
+            action_type=self.action_type,
+            item_features=item_features,
+            slate_kernel=self.slate_kernel,
             compact=settings.is_learned,
         )
         # Steps 2 to 4: the features, the outcome model and the propensities.
-        model = best_model(logs, settings)
-        space = model.space
-        self.outcomes_, self.action_type_ = Outcomes(model), space.kind
+        nuisances = best_model(logs, settings)
+        space = nuisances.space
+        self.outcomes_, self.action_type_ = Outcomes(nuisances), space.kind
         self.actions_ = space.levels if isinstance(space, Discrete) else None
         self.slate_kernel_ = space.kernel if isinstance(space, Slate) else None
-        self.n_features_in_ = len(model.log.encoder.columns)
+        self.n_features_in_ = len(nuisances.log.encoder.columns)
         return self
 
-    def _model(self, outcome: Label = None) -> OutcomeModel:
+    def _nuisances(self, outcome: Label = None) -> Nuisances:
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
     def _answer(
-        self, model: OutcomeModel, policies: list[PolicyLike], X: TableLike, groups: ColumnLike
+        self, nuisances: Nuisances, policies: list[PolicyLike], X: TableLike, groups: ColumnLike
     ) -> list[Counterfactual]:
         # Step 5: what each policy does on the population.
-        population = model.log.population(X, groups, model.settings.seed)
-        questions = [Question.of(model, population, policy) for policy in policies]
+        population = nuisances.log.population(X, groups, nuisances.settings.seed)
+        questions = [Question.of(nuisances, population, policy) for policy in policies]
         # Steps 6 to 8: the weights, the scores and the checks.
-        return answer(model, questions)
+        return answer(nuisances, questions)
 
     def _pair(
         self,
-        model: OutcomeModel,
+        nuisances: Nuisances,
         policy: PolicyLike,
         baseline: PolicyLike,
         X: TableLike,
         groups: ColumnLike,
     ) -> tuple[Counterfactual, Counterfactual]:
         if baseline is not None:
-            first, second = self._answer(model, [policy, baseline], X, groups)
+            first, second = self._answer(nuisances, [policy, baseline], X, groups)
             return first, second.about("Baseline")
         if X is not None:
             problem = "The logger's actions on X are unknown. Name a "
             raise InputError(problem, Argument("baseline"), " policy.")
-        return self._answer(model, [policy], X, groups)[0], logged(model)
+        return self._answer(nuisances, [policy], X, groups)[0], logged(nuisances)
 
     def evaluate(
         self,
@@ -191,7 +199,7 @@ class PolicyEvaluator(BaseEstimator):
             groups: Labels the dependent rows of that population.
             outcome: Which column of y, if it has several.
         """
-        [counterfactual] = self._answer(self._model(outcome), [policy], X, groups)
+        [counterfactual] = self._answer(self._nuisances(outcome), [policy], X, groups)
         # Step 9: the scores' mean, and its interval.
         return estimate(counterfactual, _name(policy))
 
@@ -206,13 +214,13 @@ class PolicyEvaluator(BaseEstimator):
         """Named policies, in passes over the log that they share."""
         if not isinstance(policies, Mapping):
             raise InputError(Argument("policies"), " must be a dict from name to policy.")
-        answers = self._answer(self._model(outcome), list(policies.values()), X, groups)
+        answers = self._answer(self._nuisances(outcome), list(policies.values()), X, groups)
         pairs = zip(policies, answers, strict=True)
         return Estimates({name: estimate(part, str(name)) for name, part in pairs})
 
     def logged(self, outcome: Label = None) -> Estimate:
         """The log's own mean outcome. `estimate - evaluator.logged()` is a paired comparison."""
-        return estimate(logged(self._model(outcome)), "logged")
+        return estimate(logged(self._nuisances(outcome)), "logged")
 
     def compare(
         self,
@@ -225,7 +233,7 @@ class PolicyEvaluator(BaseEstimator):
     ) -> Estimate:
         """Policy minus baseline, which is the log by default. `.relative` is the lift."""
         name = f"{_name(policy)} − {'logged' if baseline is None else _name(baseline, 'baseline')}"
-        return difference(*self._pair(self._model(outcome), policy, baseline, X, groups), name)
+        return difference(*self._pair(self._nuisances(outcome), policy, baseline, X, groups), name)
 
     def test(
         self,
@@ -243,18 +251,18 @@ class PolicyEvaluator(BaseEstimator):
         self, doses: ColumnLike, X: TableLike = None, *, outcome: Label = None
     ) -> DoseResponse:
         """The value of each dose for everyone. `doses` is (k,), or (k, p) for p dimensions."""
-        model = self._model(outcome)
-        if not isinstance(model.space, Continuous):
+        nuisances = self._nuisances(outcome)
+        if not isinstance(nuisances.space, Continuous):
             raise InputError(
                 f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set ",
                 *(Argument("action_type", "continuous"), "."),
             )
-        doses = np.array(numbers(model.space.in_order(doses), "doses"), ndmin=1)
+        doses = np.array(numbers(nuisances.space.in_order(doses), "doses"), ndmin=1)
         if not len(doses):
             raise InputError(Argument("doses"), " is empty. Give at least one.")
-        answers = self._answer(model, list(doses), X, None)
+        answers = self._answer(nuisances, list(doses), X, None)
         estimates = [estimate(a, f"dose {d}") for a, d in zip(answers, doses, strict=True)]
-        peaks = draw_peaks((part.scores for part in answers), model.settings.seed)
+        peaks = draw_peaks((part.scores for part in answers), nuisances.settings.seed)
         return DoseResponse(doses, estimates, peaks)
 
     def gradient(
@@ -265,11 +273,11 @@ class PolicyEvaluator(BaseEstimator):
         With `corrected=False` it is the gradient of `embedding_value`; by default the residual
         correction is added.
         """
-        return gradient.policy_gradient(self._model(outcome), policy, corrected)
+        return gradient.policy_gradient(self._nuisances(outcome).outcome, policy, corrected)
 
     def embedding_value(self, policy: ParametricPolicy, outcome: Label = None) -> float:
         """The plain embedding's J(θ), without the correction. It is biased: prefer `evaluate`."""
-        return gradient.embedding_value(self._model(outcome), policy)
+        return gradient.embedding_value(self._nuisances(outcome).outcome, policy)
 
 
 def _name(policy: PolicyLike, default: str = "policy") -> str:

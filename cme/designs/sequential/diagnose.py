@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from cme.checks.propensities import wrong_propensities
+from cme.data.units import by_cluster
 from cme.designs.sequential.log import EpisodeLog
 from cme.designs.sequential.scoring import Plan, Totals
-from cme.inference.scores import Scores, by_group, effective_size
+from cme.findings import Finding
+from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import Diagnostics
 
 ASSUMPTION = "Hidden confounding is not checked, and the context is taken to be the whole state."
@@ -49,7 +51,7 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
         found += model.findings.warnings
     return Diagnostics(
         not found,
-        (*found, *log.warnings),
+        (*(Finding("x", f) for f in found), *log.warnings),
         float(sizes.min()),
         unsupported,
         imbalance,
@@ -66,7 +68,7 @@ def counted(horizon: int, discount: float, reward: str = "the reward") -> str:
 
 def _few_episodes(log: EpisodeLog) -> list[str]:
     weights = np.bincount(log.drawn, log.weights[log.drawn], len(log.weights))
-    size = effective_size(by_group(weights, log.groups))
+    size = effective_size(by_cluster(weights, log.groups))
     noun = "episodes" if log.groups is None else "groups"
     problem = f"The answer rests on the equivalent of {size:.0f} {noun}, too few. Log more."
     return [problem] if size < MIN_EPISODES else []

@@ -17,7 +17,9 @@ from cme.data.log import SAMPLE_ROWS
 from cme.data.suspects import odd_outcomes
 from cme.data.table import MemoryTable, TableLike, is_dask
 from cme.data.timeline import MIN_EPISODES, Chronology
-from cme.errors import Argument, InputError, Message
+from cme.data.units import Units
+from cme.errors import Argument, InputError
+from cme.findings import Finding
 from cme.inference.scores import Scores
 
 NUMBERED = 64  # whole numbers in so short a range are ids, as a grid of treatments has
@@ -58,7 +60,7 @@ class EpisodeLog:
     groups: np.ndarray | None
     halves: np.ndarray
     drawn: np.ndarray
-    warnings: tuple[Message, ...]
+    warnings: tuple[Finding, ...]
 
     @classmethod
     def check(
@@ -100,8 +102,11 @@ class EpisodeLog:
         sample = time.order[np.sort(rng.permutation(len(y))[:SAMPLE_ROWS])]
         encoder, some = Encoder.fit(table.take(sample)), sample[:: len(sample) // LEAK_ROWS + 1]
         leaks = action_in_context(encoder(table.take(some)), action[some], encoder.owners)
-        found = (*time.warnings, *encoder.warnings, *odd_outcomes(y))
-        found += tuple(Message(leak.message) for leak in leaks)
+        found = tuple(
+            Finding("odd_column", w, False)
+            for w in (*time.warnings, *encoder.warnings, *odd_outcomes(y))
+        )
+        found += tuple(Finding(leak.code, leak, False) for leak in leaks)
         weights = weights / weights[drawn].mean()
         rows = action, y[:, 0], propensity
         return cls(table, encoder, space, time, *rows, weights, groups, halves, drawn, found)
@@ -123,7 +128,11 @@ class EpisodeLog:
         return Bounds(0 - ends[0], ends[1])
 
     def scores(self, by_episode: np.ndarray) -> Scores:
-        return Scores.of(by_episode, self.groups, self.weights, self.timeline)
+        digest = self.timeline.order.tobytes(), self.action.tobytes()
+        units = Units.of_rows(
+            len(by_episode), table=hash(digest), weights=self.weights, clusters=self.groups
+        )
+        return Scores.of(by_episode, units)
 
     def returns(self, horizon: int, discount: float) -> np.ndarray | None:
         """Each episode's own, if none is cut off before the horizon."""

@@ -12,7 +12,8 @@ from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, diagnose
 from cme.designs.sequential.distribution import return_distribution
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.scoring import Plan, Totals, score
-from cme.inference.scores import CORRECTION_SHARE, Correction, Doubts, Scores
+from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
+from cme.inference.scores import Scores
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, plain
 from cme.results.distribution import OutcomeDistribution
@@ -106,9 +107,11 @@ def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
 
 def corrected(scores: Scores, size: float) -> Scores:
     """Scores whose error allows for the bias left by a correction of this size."""
-    most = scores.spread.variance**0.5  # past it, the checks speak
-    doubts = Doubts(correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most)))
-    return replace(scores, correction=Correction(np.zeros(1), event=0.0, noise=0.0, doubts=doubts))
+    most = scores.variance.total**0.5  # past it, the checks speak
+    doubts = BiasSigns(
+        correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most))
+    )
+    return replace(scores, allowance=Allowance(doubts))
 
 
 def _by_step(plan: Plan, value: float) -> pd.DataFrame:

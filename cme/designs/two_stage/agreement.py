@@ -9,6 +9,7 @@ from scipy.stats import chi2
 from cme.designs.two_stage.model import TwoStageModel
 from cme.designs.two_stage.stages import others, widened
 from cme.features.two_stage import Part
+from cme.findings import Finding
 from cme.results.instruments import Agreement
 
 LEVEL = 0.01  # sound instruments are marked unreliable this often
@@ -39,10 +40,11 @@ def agreement(model: TwoStageModel) -> Agreement | None:
     return Agreement(statistic, int(degrees), float(chi2.sf(statistic, max(degrees, 1))))
 
 
-def disagreement(test: Agreement | None) -> list[str]:
+def disagreement(test: Agreement | None) -> list[Finding]:
     if test is None or test.pvalue >= LEVEL:
         return []
-    return [
+    problem = (
         f"The instruments disagree (p = {test.pvalue:.2g}). One of them moves the outcome by "
         "another path, or they move different people with different effects. Fit each alone."
-    ]
+    )
+    return [Finding("instruments_disagree", problem)]

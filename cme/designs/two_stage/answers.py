@@ -24,9 +24,10 @@ from cme.designs.two_stage.model import Intervention, TwoStageModel, Weighted
 from cme.errors import Argument, InputError
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
+from cme.findings import Finding
 from cme.inference.bootstrap import draw_peaks
 from cme.inference.scores import effective_size
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
@@ -60,7 +61,9 @@ class Checked(NamedTuple):
     roles: list[list[RoleColumn]]
 
 
-def check_roles(X: TableLike, given: Given, roles: Mapping[str, TableLike], seed: int) -> Checked:
+def check_roles(
+    X: TableLike, given: Given, roles: Mapping[str, TableLike], seed: int, *, compact: bool = False
+) -> Checked:
     own = {"y": given.y, "treatment": given.action}
     for role, columns in (own | dict(roles)).items():
         if columns is None:
@@ -74,7 +77,7 @@ def check_roles(X: TableLike, given: Given, roles: Mapping[str, TableLike], seed
     treatment, *more = check_variables(given.action, "treatment")
     variables = [check_variables(narrow[role], role) for role in roles]
     action = encoded([treatment]) if treatment.levels is None else treatment.values
-    log = Log.check(table, action, given, seed)
+    log = Log.check(table, action, given, seed, compact=compact)
     if more or log.y.shape[1] > 1:
         raise InputError(Argument("treatment" if more else "y"), " must be one column here.")
     every = [treatment, *(each for role in variables for each in role)]
@@ -82,10 +85,11 @@ def check_roles(X: TableLike, given: Given, roles: Mapping[str, TableLike], seed
     return Checked(log, treatment, variables)
 
 
-def log_checks(log: Log, problems: Sequence[str], assumption: str) -> Diagnostics:
+def log_checks(log: Log, problems: Sequence[Finding], assumption: str) -> Diagnostics:
     """What holds for every answer of a two-stage model. Each answer fills in its own size."""
-    checks = Diagnostics(not problems, tuple(problems), 0.0, 0.0, assumption=assumption)
-    return checks.warned(*log.warnings, reliable=log.sound)
+    return Diagnostics.of(
+        [*problems, *log.findings], effective_sample_size=0.0, assumption=assumption
+    )
 
 
 def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Counterfactual]:
@@ -93,7 +97,7 @@ def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Count
     assert cause.levels is not None
     space, codes = Discrete.fit(cause.values)
     log = replace(log, action=codes)
-    model = OutcomeModel.fit(log, space, settings)
+    model = Nuisances.fit(log, space, settings)
     arms = answer(model, [Question.of(model, log, code) for code in space.levels])
     named = zip(arms, cause.levels.tolist(), strict=True)
     return [arm.about(f"Where the {cause.name.name} is {level!r}") for arm, level in named]
@@ -122,10 +126,11 @@ class Answers:
             checks = replace(checks, unsupported_share=self.reach.share(asked))
             # A weak instrument reaches no dose, and its own warning says why.
             few += self.reach.findings(asked) if checks.reliable else []
+        said = {each.message for each in log.findings}
         for arm in [self.overlap[code] for code in asked] if self.overlap else []:
             checks = replace(checks, unsupported_share=arm.unsupported_share)
-            few += () if arm.reliable or not log.sound else arm.warnings
-        checks, aim = checks.warned(*few, reliable=False), self.settings.greater_is_better
+            few += [each for each in arm.warnings if each.unreliable and each.message not in said]
+        checks, aim = checks.with_findings(few), self.settings.greater_is_better
         return Estimate.of(found.scores, checks, name, aim, baseline=baseline, details=MeanOnly())
 
     def given_to_all(self, values: np.ndarray) -> list[Estimate]:

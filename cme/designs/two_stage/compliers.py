@@ -12,6 +12,7 @@ from pandas.api import types
 from cme.data.columns import label_text
 from cme.data.log import Log
 from cme.data.roles import RoleColumn
+from cme.data.units import Units
 from cme.designs.two_stage.answers import MeanOnly, adjusted_arms
 from cme.designs.two_stage.strength import f_statistic
 from cme.inference.scores import Scores
@@ -88,7 +89,10 @@ class Encouragement:
             shares = complies * seen, (weights - complies) * seen
             if min(share.sum() for share in shares) > 0:
                 one, other = (
-                    Scores.of_totals(np.nan_to_num(values) * s, groups, s) for s in shares
+                    Scores.of(
+                        np.nan_to_num(values), Units.of_rows(len(s), weights=s, clusters=groups)
+                    )
+                    for s in shares
                 )
                 gap = one - other
                 yield (

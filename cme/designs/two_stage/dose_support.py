@@ -10,6 +10,7 @@ from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.data.log import Log
 from cme.designs.two_stage.model import TwoStageModel
 from cme.designs.two_stage.strength import f_statistic
+from cme.findings import Finding
 
 NEAR = 0.25  # standard deviations of the dose, within which a row speaks for another dose
 SHIFTED_ROWS = 5  # near each of a shift's doses: fewer than one dose needs, as they are averaged
@@ -57,17 +58,19 @@ class DoseReach:
     def share(self, doses: np.ndarray) -> float:
         return float(np.mean(self.absent(doses) | self.unmoved(doses)))
 
-    def findings(self, doses: np.ndarray) -> list[str]:
+    def findings(self, doses: np.ndarray) -> list[Finding]:
         """About one dose for everyone, or each row's own."""
         if self.share(doses) <= MAX_UNREACHED:
             return []
         what = "this dose" if len(doses) == 1 else f"{self.share(doses):.0%} of these doses"
         if self.absent(doses).mean() >= self.share(doses) / 2:
-            return [
+            problem = (
                 f"The log has almost no rows near {what}, so the answer there is a guess. Its "
                 f"doses run from {self.doses[0]:.4g} to {self.doses[-1]:.4g}."
-            ]
-        return [
+            )
+            return [Finding("no_overlap", problem)]
+        problem = (
             f"The instrument does not reach {what}: it moves almost no one across, so the answer "
             "there is a guess. Ask about doses that it moves people between."
-        ]
+        )
+        return [Finding("dose_not_moved", problem)]

@@ -100,7 +100,9 @@ class InstrumentalEffect(DeconfoundedEffect):
         before it, and may be None. The rest are as in `PolicyEvaluator.fit`."""
         settings = Settings.of(self, X)
         given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
-        log, cause, (columns,) = check_roles(X, given, {"instrument": instrument}, settings.seed)
+        log, cause, (columns,) = check_roles(
+            X, given, {"instrument": instrument}, seed=settings.seed, compact=settings.is_learned
+        )
         if len(columns) == 1 and len(columns[0].scale) < len(cause.scale) and columns[0].is_binary:
             problem = " has two values, which can part only two levels of "
             advice = ". Add instruments, merge levels or, if they are amounts, pass numbers."
@@ -124,8 +126,8 @@ class InstrumentalEffect(DeconfoundedEffect):
         offer = Encouragement.fit(log, instrument, taken.astype(float), settings)
         self.strength_, aim = offer.strength, settings.greater_is_better
         overlap = replace(offer.overlap, assumption=COMPLIERS)
-        overlap = overlap.warned(*heavy_tail(log.y[:, 0], offer.outcome), reliable=False)
-        checks = overlap.warned(*strength.weak_instrument(self.strength_), reliable=False)
+        overlap = overlap.with_findings(heavy_tail(log.y[:, 0], offer.outcome))
+        checks = overlap.with_findings(strength.weak_instrument(self.strength_))
         name = "effect on compliers" if cause.is_binary else "effect of one unit, on those moved"
         self._effect = offer.effect(checks, name, aim)
         self.compliers_ = offer.compliers(checks) if cause.is_binary else None
@@ -143,7 +145,7 @@ class InstrumentalEffect(DeconfoundedEffect):
         checks: Diagnostics | None,
     ) -> None:
         t = encoded([cause])
-        model = TwoStageModel.fit(log, [t, encoded(instruments)], settings)
+        model = TwoStageModel.fit(log, settings, treatment=t, instrument=encoded(instruments))
         if checks is None:
             self.strength_ = strength.strength_for_all(model, model.partial_out(t))
             self.agreement_ = agreement(model)

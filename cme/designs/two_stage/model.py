@@ -7,7 +7,7 @@ proxies, Φ holds (context, treatment, outcome proxy) and Ψ (context, treatment
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,36 +15,22 @@ import numpy as np
 
 from cme.actions import Discrete
 from cme.compute.backend import to_host
+from cme.compute.blocks import one_blas_thread
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.log import Log
 from cme.designs.two_stage.stages import FirstStage, SecondStage, Sums, others, widened
-from cme.features.choice import choose_features, most_features
+from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
 from cme.features.two_stage import ContextFeatures, TwoStageFeatures
-from cme.inference.scores import Scores, effective_size
+from cme.inference.bias import Allowance, BiasSigns
+from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.settings import Settings
+from cme.nuisance.terms import TermProblem
 
 FOLDS = 5  # more cost a solve each, and gain little
+CURVE_GROWTH, MOST_CURVES = 1.6, 150  # × √rows curves of the context; unpenalised, so few
+TERM_GROWTH, MOST_TERMS = 2.0, 300  # the same for the features of the learned kernel's terms
 AXIS_ROWS = 5_000  # of the sample, on which the features are centred and scaled
-
-
-@dataclass(frozen=True, eq=False)
-class TwoStageScores(Scores):
-    """Scores whose allowance is for what the penalties hide. It is the norm of `bias`, which is
-    linear in the target, so that what two estimates share cancels in their difference."""
-
-    bias: np.ndarray = field(default_factory=lambda: np.zeros(1))
-
-    @property
-    def bias_allowance(self) -> float:
-        return float(np.linalg.norm(self.bias))
-
-    def __add__(self, other: Scores | float | np.ndarray) -> TwoStageScores:
-        total, extra = super().__add__(other), getattr(other, "bias", 0.0)
-        return replace(self, values=total.values, bias=self.bias + extra)
-
-    def __mul__(self, factor: float) -> TwoStageScores:
-        return replace(self, values=self.values * factor, bias=self.bias * factor)
 
 
 class Intervention(NamedTuple):
@@ -73,6 +59,35 @@ def _worth(log: Log) -> float:
     """The independent rows that the log is worth: between its groups and its rows, if grouped."""
     rows = effective_size(log.weights)
     return rows if log.groups is None else float(np.sqrt(rows * min(rows, log.groups.max() + 1)))
+
+
+def _context_features(
+    problem: TermProblem, treatment: np.ndarray, folds: Split, settings: Settings
+) -> ContextFeatures:
+    """The user's kernel, or else a Gaussian one with the terms and level effects that the log
+    shows. A column is relevant to the Gaussian if it moves the outcome or the treatment."""
+    log, terms, root = problem.log, [], _worth(problem.log) ** 0.5
+    space, codes = Discrete.fit(np.zeros(log.n_rows, np.int8))
+    base = choose_features(
+        replace(log, action=codes, y=np.column_stack([problem.y, treatment])),
+        space,
+        column=0,
+        room=most_features(FOLDS, 1),
+        kernel=settings.kernel,
+        seed=settings.seed,
+    )
+    if settings.kernel is None:
+        rows, _ = problem.searched()
+        found = problem.terms(
+            other_outcomes=treatment[rows, :PILOT_OUTCOMES],
+            groups=None if log.groups is None else log.groups[rows],
+            most_features=int(min(TERM_GROWTH * root, MOST_TERMS)),
+        )
+        encoding, cells = Featurizer(base, log.encoder, settings.backend), Split.of(codes)
+        levels = problem.levels(found, encoding, folds=folds, cells=cells, budget=settings.budget)
+        terms = [*found.terms, *levels.terms]
+    n_curves = int(min(CURVE_GROWTH * root, MOST_CURVES))
+    return ContextFeatures.fit(base, terms, problem.sample_x[:AXIS_ROWS], n_curves=n_curves)
 
 
 def _intervene(
@@ -110,32 +125,30 @@ class TwoStageModel:
     residuals: np.ndarray
 
     @classmethod
-    def fit(cls, log: Log, variables: Sequence[np.ndarray], settings: Settings) -> TwoStageModel:
-        """`variables` are the encoded treatment, instrument and, if any, outcome proxy."""
+    @one_blas_thread()
+    def fit(
+        cls,
+        log: Log,
+        settings: Settings,
+        *,
+        treatment: np.ndarray,
+        instrument: np.ndarray,
+        outcome_proxy: np.ndarray | None = None,
+    ) -> TwoStageModel:
+        """Each variable is (n, k), encoded. With proxies, the treatment proxy is the instrument."""
         y, rows = log.y[:, 0], log.sample[:AXIS_ROWS]
         centre, scale = float(y.mean()), float(y.std()) or 1.0
-        y, fold = (y - centre) / scale, log.folds(FOLDS)
-        folds = Split(fold, (int(fold.max()) + 1,))
+        y, folds = (y - centre) / scale, Split.of(log.folds(FOLDS))
+        variables = [treatment, instrument, *([] if outcome_proxy is None else [outcome_proxy])]
 
-        # Features. A context column is relevant if it moves the outcome or the treatment.
-        space, codes = Discrete.fit(np.zeros(log.n_rows, np.int8))
-        pilot = replace(log, action=codes, y=np.column_stack([y, variables[0]]))
-        base = choose_features(
-            pilot,
-            space,
-            column=0,
-            room=most_features(FOLDS, 1),
-            kernel=settings.kernel,
-            seed=settings.seed,
-        )
-        x, rng = (
-            log.encoder(log.sample_frame.iloc[:AXIS_ROWS]),
-            np.random.default_rng(settings.seed),
-        )
-        context = ContextFeatures.fit(base, x, _worth(log))
-        features = TwoStageFeatures.fit(context, x, [v[rows] for v in variables], rng)
+        # Features. The context must hold whatever ties the exogenous variable to the outcome.
+        x, rng = log.encoder(log.sample_frame), np.random.default_rng(settings.seed)
+        exogenous = instrument if outcome_proxy is None else treatment
+        problem = TermProblem(log, x, y, is_counted=log.weights > 0, exposure=exogenous)
+        context = _context_features(problem, treatment, folds, settings)
+        features = TwoStageFeatures.fit(context, x[:AXIS_ROWS], [v[rows] for v in variables], rng)
         featurizer = Featurizer(features, log.encoder, settings.backend)
-        vectors, scratch = np.hstack(variables), 2 * max(base.width, x.shape[1])
+        vectors, scratch = np.hstack(variables), 2 * max(context.features.width, x.shape[1])
         design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
 
         # Both stages, for each fold from the other folds' sums.
@@ -145,7 +158,9 @@ class TwoStageModel:
         sums = Sums(gram.value, cross.value, float(np.mean(log.weights * y**2)), features.blocks)
         solve = SecondStage.fit(FirstStage.fit(sums.steadied()))
         fitted = design.apply(widened(solve.h, sums.model), folds).value.joined()[:, 0]
-        return cls(log, features, design, folds, solve, centre, scale, y - fitted)
+        return cls(
+            log, features, design, folds, solve, centre=centre, scale=scale, residuals=y - fitted
+        )
 
     @property
     def sums(self) -> Sums:
@@ -155,7 +170,7 @@ class TwoStageModel:
         return self.design.apply(coefficients, self.folds).value.joined()
 
     def scores(self, psi: np.ndarray) -> Scores:
-        return Scores.of(psi, self.log.groups, self.log.weights, self.log.uniforms)
+        return Scores.of(psi, self.log.units)
 
     def under(self, interventions: Sequence[Intervention]) -> list[Weighted]:
         """score = the model's prediction under the intervention + weight × residual."""
@@ -166,8 +181,9 @@ class TwoStageModel:
         each = zip(predictions.joined().T, self.apply(coefficients).T, biases.T, strict=True)
         found = []
         for predicted, weights, bias in each:
-            scores = TwoStageScores(**vars(self.scores(predicted + weights * self.residuals)))
-            scores = replace(scores, bias=bias) * self.scale + self.centre
+            scores = doubly_robust(log.units, predicted, weights=weights, residuals=self.residuals)
+            scores = replace(scores, allowance=Allowance(BiasSigns(imbalance=bias)))
+            scores = self.centre + self.scale * scores
             found.append(Weighted(scores, weights * log.weights))
         return found
 

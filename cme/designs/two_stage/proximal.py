@@ -95,12 +95,16 @@ class ProximalEffect(DeconfoundedEffect):
             raise InputError(lacks, " is needed beside ", has, advice)
         settings = Settings.of(self, X)
         given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
-        log, cause, (z, w) = check_roles(X, given, proxies, settings.seed)
+        log, cause, (z, w) = check_roles(
+            X, given, proxies, seed=settings.seed, compact=settings.is_learned
+        )
         self._remember(log, cause)
 
         # The bridge h(context, treatment, outcome proxy), with the treatment proxy as instrument.
         t, measured = encoded([cause]), encoded(w)
-        model = TwoStageModel.fit(log, [t, encoded(z), measured], settings)
+        model = TwoStageModel.fit(
+            log, settings, treatment=t, instrument=encoded(z), outcome_proxy=measured
+        )
 
         # The proxies must say something about each other, and the treatments must overlap.
         parts = model.partial_out(measured)
@@ -108,9 +112,7 @@ class ProximalEffect(DeconfoundedEffect):
         problems = strength.weak_proxies(self.strength_)
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
         further = inf if problems else strength.further_strength(model, parts, measured, t)
-        checks = log_checks(log, problems, ASSUMPTION).warned(
-            *strength.faint_cause(further), reliable=further >= strength.MIN_FURTHER_STRENGTH
-        )
+        checks = log_checks(log, problems + strength.faint_cause(further), ASSUMPTION)
         answers = Answers(model, cause, settings, checks)
         if cause.levels is None:
             self._answers = replace(answers, reach=DoseReach.of(log, cause.values))

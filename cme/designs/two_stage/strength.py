@@ -7,6 +7,7 @@ from scipy.linalg import eigh
 
 from cme.designs.two_stage.model import Partialled, TwoStageModel
 from cme.features.two_stage import Part
+from cme.findings import Finding
 from cme.inference.scores import Scores
 
 MIN_STRENGTH = 20  # twice the customary F of 10, at which a 95% interval can still miss often
@@ -61,32 +62,33 @@ def further_strength(
     return least
 
 
-def faint_cause(strength: float) -> list[str]:
+def faint_cause(strength: float) -> list[Finding]:
     text = (
         "The outcome proxies show a further hidden cause, about which the treatment proxies say "
         f"little (F = {strength:.1f}). Add a treatment proxy for it, or log more rows."
     )
-    return [] if strength >= MIN_STRENGTH else [text]
+    found = Finding("faint_cause", text, unreliable=strength < MIN_FURTHER_STRENGTH)
+    return [] if strength >= MIN_STRENGTH else [found]
 
 
-def weak_instrument(strength: float) -> list[str]:
+def weak_instrument(strength: float) -> list[Finding]:
     text = (
         f"The instrument is weak: it barely moves the treatment (F = {strength:.1f}, and "
         f"{MIN_STRENGTH} is needed). Find a stronger one, or log more rows."
     )
-    return [] if strength >= MIN_STRENGTH else [text]
+    return [] if strength >= MIN_STRENGTH else [Finding("weak_instrument", text)]
 
 
-def weak_proxies(strength: float) -> list[str]:
+def weak_proxies(strength: float) -> list[Finding]:
     text = (
         "The proxies are weak: given the context and the treatment, the treatment proxy says "
         f"little about the outcome proxy (F = {strength:.1f}, and {MIN_STRENGTH} is needed). Find "
         "closer measures of the hidden cause, or log more rows."
     )
-    return [] if strength >= MIN_STRENGTH else [text]
+    return [] if strength >= MIN_STRENGTH else [Finding("weak_proxies", text)]
 
 
-def fixed_by_context(model: TwoStageModel, part: Part, noun: str) -> list[str]:
+def fixed_by_context(model: TwoStageModel, part: Part, noun: str) -> list[Finding]:
     """Overlap: rows of like context must differ in the variable."""
     sums = model.sums
     own = (sums.blocks.part == part) & sums.blocks.linear
@@ -98,4 +100,4 @@ def fixed_by_context(model: TwoStageModel, part: Part, noun: str) -> list[str]:
         f"is no overlap. Leave out the context columns that the {noun} was computed from, unless "
         "they move the outcome."
     )
-    return [] if left > LEAST_LEFT * whole else [text]
+    return [] if left > LEAST_LEFT * whole else [Finding("no_overlap", text)]

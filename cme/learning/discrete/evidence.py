@@ -14,11 +14,12 @@ from scipy.optimize import nnls
 
 from cme.actions.targets import Choices
 from cme.compute.blocks import row_slices
+from cme.data.units import Units
 from cme.inference.scores import ROUNDING, Scores
 from cme.learning.rules.barred import Region, barred_table, find_regions
 from cme.learning.rules.basis import BLOCK_ROWS
 from cme.learning.rules.forest import CautiousBoosting, RegressionTree
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
@@ -51,20 +52,24 @@ class Evidence:
     @classmethod
     def fit(
         cls,
-        model: OutcomeModel,
+        nuisances: Nuisances,
         rows: np.ndarray,
         x: np.ndarray,
         costs: np.ndarray,
         rng: np.random.Generator,
     ) -> Evidence:
         """On these rows of the model's log, whose encoded contexts are `x`."""
-        log, folds, regions = model.log, model.folds.codes[rows], find_regions(model.support)
+        log, folds, regions = (
+            nuisances.log,
+            nuisances.data.folds.codes[rows],
+            find_regions(nuisances.support),
+        )
         groups, weights = None if log.groups is None else log.groups[rows], log.weights[rows]
         barred = barred_table(regions, x, len(costs))
-        unit = model.scale * (1 if model.settings.greater_is_better else -1)
-        predicted = _predictions(model, x, folds)
+        unit = nuisances.outcome.scale * (1 if nuisances.settings.greater_is_better else -1)
+        predicted = _predictions(nuisances, x, folds)
         predicted -= predicted.mean(axis=1, keepdims=True)
-        noise = _corrections(model, rows)
+        noise = _corrections(nuisances, rows)
 
         # Least squares, in which an action whose scores are noisy counts for less.
         spread = noise.std(axis=0) + noise.std() + ROUNDING
@@ -85,7 +90,9 @@ class Evidence:
             np.column_stack([np.ravel(m * root) for m in members]), np.ravel(target * root)
         )[0]
         fitted = shares[0] * members[0] + shares[1] * members[1]
-        agreement = Scores.of(np.sum(fitted * target * root**2, axis=1), groups)
+        agreement = Scores.of(
+            np.sum(fitted * target * root**2, axis=1), Units.of_rows(len(x), clusters=groups)
+        )
 
         personal = max(shares[0], TIE_BREAK) * predicted, shares[1] * boosted * spread
         averages = mean(predicted + noise - personal[0] - personal[1])
@@ -112,12 +119,13 @@ class Evidence:
     ) -> Scores:
         """The mean by which one choice of actions beats another, in one of the tables."""
         rows = np.arange(len(table))
-        return Scores.of(table[rows, actions] - table[rows, over], self.groups, self.weights)
+        units = Units.of_rows(len(table), weights=self.weights, clusters=self.groups)
+        return Scores.of(table[rows, actions] - table[rows, over], units)
 
 
-def _predictions(model: OutcomeModel, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _predictions(nuisances: Nuisances, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """m(x, a) for every action, standardised, by the fit that never saw the row's fold."""
-    table, predictor = np.empty((len(x), model.space.n_cells)), model.predictor
+    table, predictor = np.empty((len(x), nuisances.space.n_cells)), nuisances.outcome.predictor
     for rows in row_slices(len(x), BLOCK_ROWS):
         phi = predictor.features(x[rows], x[rows, :0])
         for cell in range(table.shape[1]):
@@ -125,15 +133,20 @@ def _predictions(model: OutcomeModel, x: np.ndarray, folds: np.ndarray) -> np.nd
     return table
 
 
-def _corrections(model: OutcomeModel, rows: np.ndarray) -> np.ndarray:
+def _corrections(nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
     """weight × residual, standardised, in each row's logged action's column. The weights of a
     policy that takes all actions alike are, times their count, those of each action for all."""
-    log, count = model.log, model.space.n_cells
+    log, count = nuisances.log, nuisances.space.n_cells
     alike = Choices(np.arange(count), np.broadcast_to(1 / count, (log.n_rows, count)))
-    question = Question.for_target(model, log, alike)
+    question = Question.for_target(nuisances, log, alike)
     if log.propensity is None:
-        question = question.with_estimated_propensities(model)
-    totals = count * weigh(model, [question])[0].weights * model.residuals / model.scale
+        question = question.with_estimated_propensities(nuisances)
+    totals = (
+        count
+        * weigh(nuisances, [question])[0].weights
+        * nuisances.outcome.residuals
+        / nuisances.outcome.scale
+    )
     weights, table = log.weights[rows], np.zeros((len(rows), count))
     table[np.arange(len(rows)), log.action[rows]] = totals[rows] / np.where(weights, weights, 1)
     # The rows that are left out of the table still count in its means.

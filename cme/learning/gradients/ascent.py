@@ -58,7 +58,7 @@ def learn_doses(
     objective: Objective, basis: Basis, steps: int, rng: np.random.Generator
 ) -> DoseRule:
     """Starts at the logger's mean dose."""
-    space, x, doses = objective.model.space, objective.support.x, objective.support.action
+    space, x, doses = objective.nuisances.space, objective.support.x, objective.support.action
     assert isinstance(space, Continuous)
     design, start = basis(x), basis.regress(x, doses, penalty=1.0)
     scale = DOSE_SPREAD * np.maximum((doses - design @ start).std(axis=0), 1e-6)
@@ -100,7 +100,7 @@ class RankingProblem:
 
     @property
     def space(self) -> Slate:
-        space = self.objective.model.space
+        space = self.objective.nuisances.space
         assert isinstance(space, Slate)
         return space
 
@@ -108,7 +108,7 @@ class RankingProblem:
         vectors = self.space.encode(self.space.ids[positions], self.log_rows[rows])
         q = self.objective.of_draws(rows, vectors)
         spent = self.costs[positions].reshape(*q.shape, -1).sum(axis=2)
-        return q - (1 + price) * spent / self.objective.model.scale
+        return q - (1 + price) * spent / self.objective.nuisances.outcome.scale
 
     def _blank(self, basis: Basis, allowed: np.ndarray, rng: np.random.Generator) -> RankingRule:
         space, items, item_basis = self.space, self.space.items, None
@@ -171,7 +171,9 @@ class RankingProblem:
         some = np.append(
             rng.choice(shown, PRICED_ITEMS), [shown[self.costs[shown].argmin()], *more]
         )
-        return some, self._q(rows, np.tile(some, (len(rows), 1)), 0.0) * self.objective.model.scale
+        return some, self._q(
+            rows, np.tile(some, (len(rows), 1)), 0.0
+        ) * self.objective.nuisances.outcome.scale
 
     def random_shares(
         self, single: RankingRule, budget: float, case: Cases, rng: np.random.Generator

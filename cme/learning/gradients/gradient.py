@@ -18,28 +18,28 @@ from cme.compute.products import Block, Split
 from cme.data.table import TableLike
 from cme.features.link import Link
 from cme.nuisance.levels import LevelEffects
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import PENALTY
 from cme.nuisance.weights import cell_ridge
 from cme.policies import ActionDraws, ParametricPolicy, PolicyLike
 
 
 def residual_fit(
-    model: OutcomeModel, share: np.ndarray, residuals: np.ndarray, penalty: float = PENALTY
+    outcome: OutcomeRegression, share: np.ndarray, residuals: np.ndarray, penalty: float = PENALTY
 ) -> tuple[np.ndarray, np.ndarray]:
     """γ = (Φᵀ diag(s) Φ + λI)⁻¹ Φᵀ diag(s) r for residuals r, (C, r, 1); and sᵢ (rᵢ − φᵢᵀγ).
 
     The correction Σ wᵢ rᵢ equals μᵀγ plus the sum of the latter, so γ adds to the model.
     """
-    log, design, cells = model.log, model.design, model.cells
-    start = share * log.weights * model.seen
+    log, design, cells = outcome.data.log, outcome.data.design, outcome.data.cells
+    start = share * log.weights * outcome.seen
     if log.propensity is not None:
-        start = start * model.space.reference(log.action) / log.propensity
+        start = start * outcome.data.space.reference(log.action) / log.propensity
     start = start / (start.mean() or 1.0)
     gram, cross = design.gram(start, cells), design.cross((start * residuals)[:, None], cells)
     together("Fitting residuals", gram, cross)
-    total, square = (np.bincount(cells.codes, s, *cells.shape) for s in (start, start**2))
-    gamma = cell_ridge(gram.value, total, square, penalty).solve(cross.value)
+    total, square = cells.sums(start), cells.sums(start**2)
+    gamma = cell_ridge(gram.value, total=total, square=square, penalty=penalty).solve(cross.value)
     return gamma, start * (residuals - design.apply(gamma, cells).value.joined()[:, 0])
 
 
@@ -74,7 +74,9 @@ class _Drawn:
         folds: Split,
     ) -> _Drawn:
         draws = policy.draw(X, np.random.default_rng(seed))
-        return cls(space, policy, X, draws, space.from_draws(draws), features, folds)
+        return cls(
+            space, policy, X, draws, target=space.from_draws(draws), features=features, folds=folds
+        )
 
     def q(self, coefficients: np.ndarray, levels: LevelEffects) -> np.ndarray:
         """Q at the drawn actions, (n, S)."""
@@ -98,37 +100,42 @@ def _on_block(
     **columns: np.ndarray,
 ) -> Any:
     seed = int(uniforms[0] * 2**53)  # each pass sees the same draws, and blocks see different ones
-    return step(_Drawn.of(space, policy, block.data, seed, block, folds), **columns)
+    return step(
+        _Drawn.of(space, policy, block.data, seed=seed, features=block, folds=folds), **columns
+    )
 
 
 def _over_log(
-    model: OutcomeModel, policy: PolicyLike, step: Callable[..., Any], **columns: np.ndarray
+    outcome: OutcomeRegression, policy: PolicyLike, step: Callable[..., Any], **columns: np.ndarray
 ) -> Any:
     """`step(drawn, **columns)`, summed over the log. In float64, for finite differences."""
     if not all(hasattr(policy, name) for name in ("parameters", "draw", "score")):
         raise ValueError(
             "A gradient needs a policy with parameters, draw and score: see cme.policies."
         )
-    log, space, design, folds = model.log, model.space, model.design, model.folds
+    data = outcome.data
+    log, space, design, folds = data.log, data.space, data.design, data.folds
     policy = space.checked(policy)
     if design.featurizer.dtype != "float64":
         design = replace(design, featurizer=replace(design.featurizer, dtype="float64"))
     if log.table.in_memory:
-        drawn = _Drawn.of(space, policy, log.table.raw, model.settings.seed, design, folds)
+        drawn = _Drawn.of(
+            space, policy, log.table.raw, seed=data.settings.seed, features=design, folds=folds
+        )
         return step(drawn, **columns)
     on_block = partial(_on_block, step, space, policy)
     return design.sum(on_block, folds=folds, uniforms=log.uniforms, **columns).value
 
 
-def _mean(model: OutcomeModel, total: Any, outside: float) -> Any:
+def _mean(outcome: OutcomeRegression, total: Any, outside: float) -> Any:
     """A sum in standard units as a mean in the outcome's. `outside` counts unsupported rows."""
-    if (share := outside / model.log.n_rows) > MAX_UNSUPPORTED:
+    if (share := outside / outcome.data.log.n_rows) > MAX_UNSUPPORTED:
         warnings.warn(
             f"{share:.0%} of this policy's actions lie beyond anything in the log, "
             "so its gradient is a guess. Check evaluate(policy).diagnostics.",
             stacklevel=4,
         )
-    return total * model.scale / model.log.n_rows
+    return total * outcome.scale / outcome.data.log.n_rows
 
 
 def _value(
@@ -138,10 +145,10 @@ def _value(
     return float(weights @ values), float(drawn.target.outside.sum())
 
 
-def embedding_value(model: OutcomeModel, policy: PolicyLike) -> float:
-    step = partial(_value, model.predictor.coefficients, model.predictor.level_effects)
-    sums = _over_log(model, policy, step, weights=model.log.weights)
-    return float(model.centre + _mean(model, *sums))
+def embedding_value(outcome: OutcomeRegression, policy: PolicyLike) -> float:
+    step = partial(_value, outcome.predictor.coefficients, outcome.predictor.level_effects)
+    total, outside = _over_log(outcome, policy, step, weights=outcome.data.log.weights)
+    return float(outcome.centre + _mean(outcome, total, outside))
 
 
 def _share(drawn: _Drawn, action: np.ndarray) -> PerRow:
@@ -170,15 +177,16 @@ def _gradient(
     return np.array(total, dtype=float), float(drawn.target.outside.sum())
 
 
-def policy_gradient(model: OutcomeModel, policy: PolicyLike, corrected: bool) -> np.ndarray:
-    log, predictor, correction = model.log, model.predictor, None
+def policy_gradient(outcome: OutcomeRegression, policy: PolicyLike, corrected: bool) -> np.ndarray:
+    log, predictor, correction = outcome.data.log, outcome.predictor, None
     columns, share = {"weights": log.weights}, np.ones_like(log.weights)
     if corrected:
-        if isinstance(model.space, Discrete):
-            share = _over_log(model, policy, _share, action=log.action).joined()
-        residuals = (model.y - model.centre) / model.scale - model.predictions
-        gamma, leftover = residual_fit(model, share, residuals)
+        if isinstance(outcome.data.space, Discrete):
+            share = _over_log(outcome, policy, _share, action=log.action).joined()
+        residuals = (outcome.y - outcome.centre) / outcome.scale - outcome.kernel_predictions
+        gamma, leftover = residual_fit(outcome, share, residuals)
         correction = predictor.link, gamma
         columns |= {"action": log.action, "leftover": leftover}
     step = partial(_gradient, predictor.coefficients, predictor.level_effects, correction)
-    return np.asarray(_mean(model, *_over_log(model, policy, step, **columns)))
+    total, outside = _over_log(outcome, policy, step, **columns)
+    return np.asarray(_mean(outcome, total, outside))

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.compute.crossfit import SHARED
 from cme.features.adaptive import Geometry
 from cme.features.learned import LearnedFeatures
 from cme.learning.gradients.gradient import residual_fit
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.support import Support
 
 RESIDUAL_PENALTY = 30.0  # in rows: a learner chases noise that an average would cancel
@@ -25,7 +26,7 @@ class Objective:
     prediction, whose coefficients have the given `covariance`. `cumulated` sums the rows' weights.
     """
 
-    model: OutcomeModel
+    nuisances: Nuisances
     support: Support
     rows: np.ndarray
     cumulated: np.ndarray
@@ -36,22 +37,30 @@ class Objective:
     covariance: np.ndarray | None
 
     @classmethod
-    def fit(cls, model: OutcomeModel, caution: float) -> Objective:
-        support, residuals, covariance = model.support, model.residuals / model.scale, None
-        gamma = residual_fit(model, np.ones(len(residuals)), residuals, RESIDUAL_PENALTY)[0][
-            0, :, 0
-        ]
+    def fit(cls, nuisances: Nuisances, caution: float) -> Objective:
+        outcome, support, covariance = nuisances.outcome, nuisances.support, None
+        residuals = outcome.residuals / outcome.scale
+        gamma, _ = residual_fit(outcome, np.ones(len(residuals)), residuals, RESIDUAL_PENALTY)
         if caution:
-            ridge = model.penalties[0][model.sums.blocks]
-            precision = model.sums.gram.sum(axis=0)[0] + np.diag(ridge)
+            ridge = outcome.penalties[SHARED][outcome.cross_fit.blocks]
+            precision = outcome.cross_fit.gram.sum(axis=0)[0] + np.diag(ridge)
             covariance = np.linalg.inv(precision) * residuals.var()
-        rows, sign = model.log.sample[: support.size], 1 if model.settings.greater_is_better else -1
-        cumulated, floors = np.cumsum(model.log.weights[rows]), support.floors(MARGIN)
-        return cls(model, support, rows, cumulated, sign, floors, gamma, caution, covariance)
+        rows = nuisances.log.sample[: support.size]
+        return cls(
+            nuisances=nuisances,
+            support=support,
+            rows=rows,
+            cumulated=np.cumsum(nuisances.log.weights[rows]),
+            sign=1 if nuisances.settings.greater_is_better else -1,
+            floors=support.floors(MARGIN),
+            gamma=gamma[0, :, 0],
+            caution=caution,
+            covariance=covariance,
+        )
 
     @property
     def geometry(self) -> Geometry:
-        return geometry_of(self.model)
+        return geometry_of(self.nuisances)
 
     def batch(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Some of the rows, drawn by their sample weights."""
@@ -59,10 +68,11 @@ class Objective:
 
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Q at (n, S, d) action vectors, less a cost where they are unsupported."""
-        model, (n, count), each = self.model, vectors.shape[:2], np.repeat(rows, vectors.shape[1])
+        (n, count), predictor = vectors.shape[:2], self.nuisances.outcome.predictor
+        each = np.repeat(rows, count)
         x, action = self.support.x[each], vectors.reshape(n * count, -1)
-        phi = model.predictor.features(x, action)
-        predicted = model.predictor(x, action, model.folds.codes[self.rows[each]], phi)
+        phi, fold = predictor.features(x, action), self.nuisances.data.folds.codes[self.rows[each]]
+        predicted = predictor(x, action, fold=fold, phi=phi)
         q = self.sign * (predicted + phi @ self.gamma)
         if self.covariance is not None:
             q -= self.caution * np.sqrt(np.sum(phi @ self.covariance * phi, axis=1))
@@ -71,10 +81,10 @@ class Objective:
         return q.reshape(n, count) - UNSUPPORTED_COST * unsupported
 
 
-def geometry_of(model: OutcomeModel) -> Geometry:
+def geometry_of(nuisances: Nuisances) -> Geometry:
     """Which columns, of the context and then of the action, the model found to matter."""
-    features = model.predictor.features
+    features = nuisances.outcome.predictor.features
     if isinstance(features, LearnedFeatures):
         return features.geometry
-    width = model.sample_x.shape[1] + model.space.vectors(model.log.action[:1]).shape[1]
-    return Geometry.plain(np.ones(width))
+    vectors = nuisances.space.vectors(nuisances.log.action[:1])
+    return Geometry.plain(np.ones(nuisances.data.sample_x.shape[1] + vectors.shape[1]))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.compute.blocks import row_slices
-from cme.inference.scores import by_group
-from cme.nuisance.outcome import OutcomeModel
+from cme.data.units import by_cluster
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
 
 FOLDS = 5  # each fit sees most of the rows, and five fits stay cheap
@@ -44,29 +44,33 @@ class PairRows:
     outcome_effect: np.ndarray
 
     @classmethod
-    def of(cls, model: OutcomeModel, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
+    def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
         """`balancing` is each logged row's weight in the average effect.
 
         With two arms this is the R-learner (Nie and Wager 2021): u = t − e(x), and rows weigh u².
         With more arms, or missing outcomes, the balancing weights make the pair an even trial, in
         which u = ±½.
         """
-        log = model.log
+        log = nuisances.log
         sign = (log.action == pair[0]) * 1.0 - (log.action == pair[1])
-        received = model.propensities if log.propensity is None else log.propensity
-        if model.space.n_cells == 2 and received is not None and model.seen.all():
+        received = log.propensity
+        if received is None and nuisances.propensities:
+            received = nuisances.propensities.by_row
+        if nuisances.space.n_cells == 2 and received is not None and nuisances.outcome.seen.all():
             u = sign * (1 - received)
             weights = log.weights * u**2
         else:
             u, weights = sign / 2, sign * balancing
 
-        most = np.clip(NUMBERS // model.sample_x.shape[1], *ROWS)
+        most = np.clip(NUMBERS // nuisances.data.sample_x.shape[1], *ROWS)
         rows = np.flatnonzero(weights > 0)
         rows = rows[np.argsort(log.uniforms[rows])[:most]]
         x = log.encoder(log.table.take(rows))
-        effect = model.scale * outcome_effect(model.predictor, pair, x, model.folds.codes[rows])
+        effect = nuisances.outcome.scale * outcome_effect(
+            nuisances.outcome.predictor, pair, x, nuisances.data.folds.codes[rows]
+        )
         groups = None if log.groups is None else np.unique(log.groups[rows], return_inverse=True)[1]
-        pseudo_outcome = effect + model.residuals[rows] / u[rows]
+        pseudo_outcome = effect + nuisances.outcome.residuals[rows] / u[rows]
         return cls(rows, x, pseudo_outcome, weights[rows], log.folds(FOLDS)[rows], groups, effect)
 
     def __getitem__(self, mask: np.ndarray) -> PairRows:
@@ -80,7 +84,7 @@ class PairRows:
         rows that move together in a group count for less."""
         weights = self.weights * len(self.rows) / (self.weights.sum() or 1.0)
         deviation = self.centred(self.pseudo_outcome)
-        terms, independent = by_group(weights * deviation, self.groups), weights @ deviation**2
+        terms, independent = by_cluster(weights * deviation, self.groups), weights @ deviation**2
         return weights / max(terms @ terms / (independent or 1.0), 1.0)
 
     def leading_features(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike
+from cme.findings import Finding
 from cme.learning.personal.pair import PersonalEffects
 
 NEAR = 20  # of a label's rows, the nearest to its edge; enough to tell how dense it is there
@@ -38,14 +39,16 @@ WARNING = (
 )
 
 
-def label_doubts(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> list[str]:
+def label_doubts(
+    by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]
+) -> list[Finding]:
     """A warning, if `codes` of the logged rows seem to come from what the `fits` predicted."""
     return _warned("labels") if _follows(by, codes, fits) else []
 
 
 def ranking_doubts(
     by: ColumnLike, priority: np.ndarray, fits: Sequence[PersonalEffects]
-) -> list[str]:
+) -> list[Finding]:
     """The same for a ranking. A cut on each side of a quantile keeps a tied value apart."""
     if _is_linear(priority, fits := [fit for fit in fits if fit.has_predicted]):
         return []
@@ -56,10 +59,10 @@ def ranking_doubts(
     return _warned("priorities") if derived else []
 
 
-def _warned(what: str) -> list[str]:
+def _warned(what: str) -> list[Finding]:
     """Also as a Python warning, since a table of subgroups shows no reasons."""
     warnings.warn(WARNING.format(what), stacklevel=4)
-    return [WARNING.format(what)]
+    return [Finding("labels_from_outcome", WARNING.format(what))]
 
 
 def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
@@ -67,15 +70,15 @@ def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects])
     a column's name, or if the differences are real."""
     if not (fits := [fit for fit in fits if fit.has_predicted]):
         return False
-    model = fits[0].model
-    x, codes = model.sample_x[:COMPARED_ROWS], codes[model.log.sample[:COMPARED_ROWS]]
+    nuisances = fits[0].nuisances
+    x, codes = nuisances.data.sample_x[:COMPARED_ROWS], codes[nuisances.log.sample[:COMPARED_ROWS]]
     values = [fit.function.predict(x) for fit in fits]
     reaches = [fit.quantile(0.95) * fit.function.error(x) for fit in fits]
     ends = [v + sign * r for v, r in zip(values, reaches, strict=True) for sign in (1, -1)]
     values += [first - second for first, second in combinations(values, 2)]
     real = all(fit.column_pvalues.min() < ESTABLISHED for fit in fits)
     if _is_cut(codes, values + ends):
-        named = getattr(by, "name", None) in model.log.encoder.owners
+        named = getattr(by, "name", None) in nuisances.log.encoder.owners
         return not ((named or real) and _is_plain(codes, x))
     near = not real and (_is_close(codes, values) or any(_is_mixed(codes, v, x) for v in values))
     return near and not _is_plain(codes, x)
@@ -84,12 +87,12 @@ def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects])
 def _is_linear(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
     """Whether a ranking is a weighted sum of the columns, far more exactly than any prediction."""
     for fit in fits:
-        x = fit.model.sample_x[:COMPARED_ROWS]
+        x = fit.nuisances.data.sample_x[:COMPARED_ROWS]
         if x.shape[1] > min(MOST_COLUMNS, len(x) / 2):
             return False
         own, predicted = (
             _unexplained(values - values.mean(), x - x.mean(axis=0)) / (values.var() or np.inf)
-            for values in (priority[fit.model.log.sample[: len(x)]], fit.function.predict(x))
+            for values in (priority[fit.nuisances.log.sample[: len(x)]], fit.function.predict(x))
         )
         if not own < EXACT * min(predicted, len(x) * EXACT):
             return False
@@ -100,8 +103,8 @@ def _same_sign(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
     """Whether a ranking turns positive exactly at some value of a prediction, as it still does
     after it is multiplied by what each row is worth."""
     for fit in fits:
-        x = fit.model.sample_x[:COMPARED_ROWS]
-        positive, values = priority[fit.model.log.sample[: len(x)]] > 0, fit.function.predict(x)
+        x = fit.nuisances.data.sample_x[:COMPARED_ROWS]
+        positive, values = priority[fit.nuisances.log.sample[: len(x)]] > 0, fit.function.predict(x)
         sides = values[positive], values[~positive]
         if min(map(len, sides)) >= NEAR and max(map(np.min, sides)) > min(map(np.max, sides)):
             return not _is_plain(positive, x)

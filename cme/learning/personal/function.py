@@ -9,7 +9,7 @@ import numpy as np
 from cme.compute.blocks import row_slices
 from cme.learning.personal.contrast import BLOCK_ROWS, outcome_effect
 from cme.learning.personal.stack import Stack
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
 from cme.results.estimate import Estimate
 
@@ -39,12 +39,14 @@ class EffectFunction:
         x: np.ndarray,
         weights: np.ndarray,
         stack: Stack,
-        model: OutcomeModel,
+        nuisances: Nuisances,
         pair: tuple[int, int],
     ) -> EffectFunction:
         """The function whose weighted mean over the rows of `x` is the `average`."""
         level, zero = (average.value, average.stderr), np.zeros(1)
-        draft = cls(stack, model.predictor, model.scale, pair, *level, zero, zero)
+        draft = cls(
+            stack, nuisances.outcome.predictor, nuisances.outcome.scale, pair, *level, zero, zero
+        )
         weights, blocks = weights / weights.sum(), row_slices(len(x), BLOCK_ROWS)
         if ridge := stack.learners.ridge:
             centre = np.sum([weights[rows] @ ridge.terms(x[rows]) for rows in blocks], axis=0)

@@ -18,7 +18,9 @@ from cme.compute.design import PerRow
 from cme.data.encoder import Encoder
 from cme.data.kinds import CONSTANT
 from cme.data.table import TableLike, as_table
+from cme.data.units import Units
 from cme.errors import Argument, InputError
+from cme.findings import Finding
 from cme.inference.scores import Scores
 from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.function import EffectFunction
@@ -26,7 +28,7 @@ from cme.learning.personal.qini import Qini
 from cme.learning.personal.reach import PairSupport
 from cme.learning.personal.stack import Stack
 from cme.learning.personal.trends import by_column, least_of, trend
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 from cme.results.estimate import Estimate
 from cme.results.heterogeneity import Heterogeneity
 
@@ -79,7 +81,7 @@ def _held_out(
 class PersonalEffects:
     """`average` is the effect of the first arm of `pair` against the second, by `model`."""
 
-    model: OutcomeModel
+    nuisances: Nuisances
     pair: tuple[int, int]
     average: Estimate
     has_predicted: bool = False
@@ -94,52 +96,53 @@ class PersonalEffects:
 
     @cached_property
     def contrast(self) -> PairRows:
-        return PairRows.of(self.model, self.pair, self.average.weights)
+        return PairRows.of(self.nuisances, self.pair, self.average.weights)
 
     @cached_property
     @one_blas_thread()
     def function(self) -> EffectFunction:
         """Centred on the average effect. Where the arms overlap too little for that to be
         reliable, it is centred on the average over the rows where they do."""
-        model, contrast, average = self.model, self.contrast, self.average
-        stack = Stack.cross_fitted(contrast, model.settings.seed)
-        assert average.by_row is not None and average.by_row.weights is not None
-        x, weights = model.sample_x, average.by_row.weights[model.log.sample]
+        nuisances, contrast, average = self.nuisances, self.contrast, self.average
+        stack = Stack.cross_fitted(contrast, nuisances.settings.seed)
+        assert average.by_row is not None and average.by_row.units.weights is not None
+        x, weights = nuisances.data.sample_x, average.by_row.units.weights[nuisances.log.sample]
         if not (average.diagnostics.reliable and weights.any()) and len(contrast.rows) > 1:
             x, weights = contrast.x, contrast.weights
-            scores = Scores.of(contrast.pseudo_outcome, contrast.groups, weights)
+            units = Units.of_rows(len(x), weights=weights, clusters=contrast.groups)
+            scores = Scores.of(contrast.pseudo_outcome, units)
             average = Estimate.of(scores, average.diagnostics)
-        return EffectFunction.around(average, x, weights, stack, model, self.pair)
+        return EffectFunction.around(average, x, weights, stack, nuisances, self.pair)
 
     @cached_property
     def reach(self) -> PairSupport:
-        return PairSupport.of(self.model, self.pair)
+        return PairSupport.of(self.nuisances, self.pair)
 
     @cached_property
     def fold(self) -> np.ndarray:
-        return self.model.log.folds(FOLDS)
+        return self.nuisances.log.folds(FOLDS)
 
     @cached_property
     @one_blas_thread()
     def held_out(self) -> np.ndarray:
         """Each logged row's predicted effect by the folds before its own, so NaN in the first.
         Each fold has a level of its own."""
-        log = self.model.log
+        log = self.nuisances.log
         if not log.encoder.owners:
             raise InputError(
                 Argument("X"), " has no column that varies, so nothing tells people apart."
             )
         step = partial(
-            _held_out, log.encoder, Stack.forward(self.contrast, self.model.settings.seed)
+            _held_out, log.encoder, Stack.forward(self.contrast, self.nuisances.settings.seed)
         )
         return log.table.source.run(step, {"fold": self.fold}, BLOCK_ROWS, None).joined()
 
     @cached_property
     def column_pvalues(self) -> pd.Series:
-        return by_column(self.contrast, self.model.log.encoder.owners)
+        return by_column(self.contrast, self.nuisances.log.encoder.owners)
 
     def _run(self, X: TableLike, function: EffectFunction | None, with_errors: bool) -> Predicted:
-        log = self.model.log
+        log = self.nuisances.log
         table = log.table if X is None else as_table(X)
         step = partial(_predict, log.encoder, self.reach, function, with_errors)
         found = table.source.run(step, {}, BLOCK_ROWS, None)
@@ -176,29 +179,31 @@ class PersonalEffects:
         """Where the log is silent, the error is at least that of a single outcome."""
         values, errors, supported = (p.joined() for p in self._run(X, self.function, True))
         reach = self.quantile(level) * np.hypot(
-            errors, self.model.residuals[self.model.seen].std() * ~supported
+            errors, self.nuisances.outcome.residuals[self.nuisances.outcome.seen].std() * ~supported
         )
         return np.column_stack([values - reach, values + reach])
 
-    def qini(self, priority: np.ndarray | None = None, doubts: Sequence[str] = ()) -> Qini:
+    def qini(self, priority: np.ndarray | None = None, doubts: Sequence[Finding] = ()) -> Qini:
         """Of a user's `priority` on all rows, or else of the held-out predictions, best first."""
         average = self.average
         if priority is None:
             sign = 1 if average.greater_is_better else -1
-            return Qini.of(self.model, average, sign * self.held_out, self.fold)
-        assert average.by_row is not None and average.by_row.weights is not None
-        counted = priority[average.by_row.weights > 0]
+            return Qini.of(self.nuisances, average, sign * self.held_out, self.fold)
+        assert average.by_row is not None and average.by_row.units.weights is not None
+        counted = priority[average.by_row.units.weights > 0]
         if np.ptp(counted) <= CONSTANT * np.abs(counted).max():
             raise InputError(
                 Argument("by"),
                 " is the same for everyone, so it ranks no one. Give a score that varies, or "
                 "leave it out to rank by predicted effect.",
             )
-        checks = average.diagnostics.warned(*doubts, reliable=False)
-        return Qini.of(self.model, replace(average, diagnostics=checks), priority, 0 * self.fold)
+        checks = average.diagnostics.with_findings(doubts)
+        return Qini.of(
+            self.nuisances, replace(average, diagnostics=checks), priority, 0 * self.fold
+        )
 
     def heterogeneity(self) -> Heterogeneity:
-        rising = Qini.of(self.model, self.average, -self.held_out, self.fold)
+        rising = Qini.of(self.nuisances, self.average, -self.held_out, self.fold)
         judged = self.contrast[rising.judged[self.contrast.rows]]
         learned = trend(judged, (rising.start + rising.end)[judged.rows], rising=True)
         pvalue = least_of(min(learned, self.column_pvalues.min()), 2)
@@ -222,7 +227,7 @@ class PersonalEffects:
 
     def _importances(self) -> pd.Series:
         """Each column's share of the change in the predictions when it is shuffled."""
-        x, owners = self.model.sample_x[:SHUFFLED_ROWS], self.model.log.encoder.owners
+        x, owners = self.nuisances.data.sample_x[:SHUFFLED_ROWS], self.nuisances.log.encoder.owners
         change, before = self.column_pvalues * np.nan, self.function.predict(x)
         for position in np.argsort(self.column_pvalues.to_numpy(), kind="stable")[
             :SHUFFLED_COLUMNS

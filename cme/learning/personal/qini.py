@@ -10,9 +10,10 @@ from cme.checks import size
 from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike, numbers
 from cme.errors import Argument, InputError
+from cme.inference.bias import Allowance
 from cme.inference.bootstrap import draw_peaks, pointwise_level
-from cme.inference.scores import Correction, Scores
-from cme.nuisance.outcome import OutcomeModel
+from cme.inference.scores import Scores
+from cme.nuisance.nuisances import Nuisances
 from cme.results.estimate import Estimate
 
 WINDOW = 0.1  # of the rows on each side of a cut, which measure the effect at the cut
@@ -35,7 +36,7 @@ class Qini:
     are zero for rows that are not judged.
     """
 
-    model: OutcomeModel
+    nuisances: Nuisances
     effect: Estimate
     judged: np.ndarray
     totals: np.ndarray
@@ -45,14 +46,14 @@ class Qini:
 
     @classmethod
     def of(
-        cls, model: OutcomeModel, effect: Estimate, priority: np.ndarray, fold: np.ndarray
+        cls, nuisances: Nuisances, effect: Estimate, priority: np.ndarray, fold: np.ndarray
     ) -> Qini:
         """Rows are ranked within their `fold`, since different fits have different scales. Those
         whose `priority` is NaN are left out."""
         priority, fold = np.asarray(priority), np.asarray(fold)  # from the workers, if it is there
         scores, judged = effect.by_row, ~np.isnan(priority)
-        assert scores is not None and scores.weights is not None
-        mass = np.asarray(scores.weights / scores.weights.mean())
+        assert scores is not None and scores.units.weights is not None
+        mass = np.asarray(scores.units.weights / scores.units.weights.mean())
         start, end = np.zeros((2, len(fold)))
         for _, rows in groups_of(fold):
             rows = rows[judged[rows]]
@@ -63,7 +64,7 @@ class Qini:
                 start[rows], end[rows] = bounds[place] / bounds[-1], bounds[place + 1] / bounds[-1]
         totals, mass = judged * np.asarray(scores.values - scores.mean), judged * mass
         return cls(
-            model, effect, judged, totals - mass * totals.sum() / mass.sum(), mass, start, end
+            nuisances, effect, judged, totals - mass * totals.sum() / mass.sum(), mass, start, end
         )
 
     def top(self, share: float) -> np.ndarray:
@@ -73,10 +74,9 @@ class Qini:
 
     def _scores(self, totals: np.ndarray, factor: np.ndarray) -> Scores:
         """`factor` is what each row's balancing weight was multiplied by."""
-        like, weights = self.average, self.effect.weights * factor / self.mass.mean()
-        correction = Correction.of(weights, self.model.residuals, like.groups)
-        scores = Scores.of_totals(totals, like.groups, self.mass, like.rows)
-        return replace(scores, correction=correction)
+        units, weights = self.average.units, self.effect.weights * factor / self.mass.mean()
+        allowance = Allowance.of(weights, self.nuisances.outcome.residuals, units.clusters)
+        return replace(Scores.of_totals(totals, units.weighted(self.mass)), allowance=allowance)
 
     @property
     def average(self) -> Scores:
@@ -95,16 +95,20 @@ class Qini:
 
     def _estimate(self, scores: Scores, name: str, rows: np.ndarray, baseline: float) -> Estimate:
         """`rows` are those on which the answer rests, in each arm."""
-        model, weights, checks = self.model, self.effect.weights * rows, self.effect.diagnostics
+        nuisances, weights, checks = (
+            self.nuisances,
+            self.effect.weights * rows,
+            self.effect.diagnostics,
+        )
         problems = [
             problem
             for arm in (np.maximum(weights, 0), np.maximum(-weights, 0))
             for problem in (
                 *size.few_rows(arm),
-                *size.few_events(model.y, arm, model.seen),
+                *size.few_events(nuisances.outcome.y, arm, nuisances.outcome.seen),
             )
         ]
-        checks = checks.warned(*problems[: checks.reliable], reliable=False)
+        checks = checks.with_findings(problems[:1] if checks.reliable else [])
         return Estimate.of(scores, checks, name, self.effect.greater_is_better, baseline=baseline)
 
     def gain(self, share: float) -> Estimate:
@@ -138,7 +142,7 @@ class Qini:
         advantage."""
         gains = (self.average * share + self.advantage_scores(share) for share in shares)
         first, second = (
-            pointwise_level(draw_peaks(curve, self.model.settings.seed), level)
+            pointwise_level(draw_peaks(curve, self.nuisances.settings.seed), level)
             for curve in (gains, map(self.advantage_scores, shares))
         )
         return first, second

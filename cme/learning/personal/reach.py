@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.nuisance.holes import Holes
-from cme.nuisance.outcome import OutcomeModel
+from cme.nuisance.nuisances import Nuisances
 
 MARGIN = 0.25  # of a feature's logged range: fresh rows of a long tail often pass its end a little
 RARE, EXPECTED = 0.02, 25
@@ -29,9 +29,15 @@ class PairSupport:
     floors: np.ndarray
 
     @classmethod
-    def of(cls, model: OutcomeModel, pair: tuple[int, int]) -> PairSupport:
-        support, low, high = model.support, model.sample_x.min(axis=0), model.sample_x.max(axis=0)
-        usable = (model.seen * model.log.weights > 0)[model.log.sample[: support.size]]
+    def of(cls, nuisances: Nuisances, pair: tuple[int, int]) -> PairSupport:
+        support, low, high = (
+            nuisances.support,
+            nuisances.data.sample_x.min(axis=0),
+            nuisances.data.sample_x.max(axis=0),
+        )
+        usable = (nuisances.outcome.seen * nuisances.log.weights > 0)[
+            nuisances.log.sample[: support.size]
+        ]
         taken, worth = {arm: usable & (support.action == arm) for arm in pair}, support.clustering
         floors = [[_floor(s[:, arm], taken[arm], worth) for arm in pair] for s in support.expected]
         holes = [Holes.fit(support.x, taken[arm], support.seed, worth) for arm in pair]

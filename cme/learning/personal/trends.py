@@ -8,6 +8,7 @@ from scipy.special import stdtr
 from scipy.stats import rankdata
 
 from cme.data.columns import Label
+from cme.data.units import Units
 from cme.inference.scores import Scores
 from cme.learning.personal.contrast import PairRows
 
@@ -27,7 +28,9 @@ def trend(contrast: PairRows, direction: np.ndarray, rising: bool = False) -> fl
         return 1.0
     weights, across = contrast.weights, contrast.centred(direction)
     deviation = contrast.centred(contrast.pseudo_outcome)
-    scores = Scores(weights * deviation * across, contrast.groups)
+    scores = Scores(
+        weights * deviation * across, Units.of_rows(len(across), clusters=contrast.groups)
+    )
     pooled = np.sqrt(np.mean(weights * deviation**2) * (weights @ across**2)) / len(weights)
     error = max(scores.sampling_error, pooled)
     if not error:

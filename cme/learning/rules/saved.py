@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 
 from cme.data.columns import Label
 from cme.errors import Row
+from cme.findings import Finding
 from cme.results.diagnostics import Diagnostics
 from cme.results.estimate import UNBOUNDED, Estimate
 from cme.storage import storable
@@ -66,12 +67,19 @@ class SavedEstimate:
         )  # fmt: skip
 
     def restore(self) -> Estimate:
-        sizes = self.effective_sample_size, self.unsupported_share, self.imbalance
         return Estimate(
             self.value,
             self.stderr,
             Diagnostics(
-                self.reliable, self.warnings, *sizes, notes=self.notes, assumption=self.assumption
+                self.reliable,
+                tuple(
+                    Finding("stored", text, unreliable=not self.reliable) for text in self.warnings
+                ),
+                effective_sample_size=self.effective_sample_size,
+                unsupported_share=self.unsupported_share,
+                imbalance=self.imbalance,
+                notes=self.notes,
+                assumption=self.assumption,
             ),
             name=self.name,
             degrees_of_freedom=self.degrees_of_freedom,

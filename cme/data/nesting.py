@@ -1,0 +1,39 @@
+"""A context column that names the groups, or lies within them."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from cme.data.encoder import Encoder
+from cme.data.kinds import NumberColumn
+
+
+def adjusts_for_groups(frame: pd.DataFrame, groups: np.ndarray, encoder: Encoder) -> bool:
+    """Whether some column's levels each lie in one group, as schools or their classes do.
+
+    A fold of whole groups would then hold only levels that the other folds lack. No level's effect
+    could be fitted, and no check could see that a level fixes the action.
+
+    An amount that differs between groups, such as a school's size, names nothing. So a number
+    counts only if it is whole, and rises with the groups' own labels.
+    """
+    for column in encoder.columns:
+        if not isinstance(column, NumberColumn):
+            codes, levels = pd.factorize(frame[column.name], use_na_sentinel=False)
+            last_group = np.empty(len(levels), groups.dtype)
+            last_group[codes] = groups
+            if 1 < len(levels) < len(codes) and np.array_equal(last_group[codes], groups):
+                return True
+        elif column.kind == "number" and _numbers_them(frame[column.name], groups):
+            return True
+    return False
+
+
+def _numbers_them(column: pd.Series, groups: np.ndarray) -> bool:
+    if column.dtype.kind not in "iuf" or column.isna().any():
+        return False
+    numbers, label = column.to_numpy(float), np.full(groups.max() + 1, np.nan)
+    label[groups] = numbers
+    is_rising = np.all(np.diff(label[~np.isnan(label)]) > 0)
+    return bool(is_rising and np.array_equal(label[groups], numbers) and not np.any(numbers % 1))

@@ -1,0 +1,1 @@
+"""Units followed over time, some of which start a treatment: difference in differences."""

@@ -1,0 +1,140 @@
+"""What an error allows for beyond the scores' spread: bias, and events too rare to be seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from math import hypot
+
+import numpy as np
+
+from cme.data.units import by_cluster
+
+CORRECTION_SHARE = 0.15
+"""The weights are estimates too, so the correction that they make to the outcome model is taken to
+be uncertain by this share of itself."""
+ADJUSTMENT_SHARE = 0.3
+"""The most of the whole move from the plain average that faint confounders are taken to add."""
+
+
+@dataclass(frozen=True, eq=False)
+class BiasSigns:
+    """Signs of the bias that is left in an estimate. Each is in its units, and is signed, so that
+    what two estimates share cancels in their difference.
+
+    Attributes:
+        correction: The part of the mean of weight × residual that is in doubt.
+        leftover: The bias from the pattern that held-out residuals still show.
+        boosting: How far the estimate moved when boosting was added to the kernel. It is taken to
+            have found half of what the kernel missed.
+        adjustment: The estimate less the plain average of the matching rows.
+        extrapolation: The part of that move which rests on how a slate's items are pooled.
+        kink: The bias that a corner in a dose response would leave.
+        imbalance: For each feature that the weights leave unbalanced, the bias that a plausible
+            coefficient would give.
+    """
+
+    correction: float = 0.0
+    leftover: float = 0.0
+    boosting: float = 0.0
+    adjustment: float = 0.0
+    extrapolation: float = 0.0
+    kink: float = 0.0
+    imbalance: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def __mul__(self, factor: float) -> BiasSigns:
+        return BiasSigns(**{name: factor * sign for name, sign in vars(self).items()})
+
+    def __add__(self, other: BiasSigns) -> BiasSigns:
+        names = [each.name for each in fields(self) if each.name != "imbalance"]
+        sums = {name: getattr(self, name) + getattr(other, name) for name in names}
+        is_one_fit = self.imbalance.shape == other.imbalance.shape
+        join = np.add if is_one_fit else np.append
+        return BiasSigns(**sums, imbalance=join(self.imbalance, other.imbalance))
+
+    @property
+    def missed(self) -> float:
+        """The measured bias from patterns that the kernel has missed."""
+        return hypot(self.leftover, self.boosting)
+
+    def total(self, faint: float) -> float:
+        """Their root sum of squares. `faint` is the most that confounders too faint to be found can
+        add, and bounds the adjustment's part alone."""
+        unseen = min(ADJUSTMENT_SHARE * abs(self.adjustment), faint)
+        parts = self.correction, self.missed, self.extrapolation, self.kink
+        return hypot(unseen, float(np.linalg.norm(parts)), float(np.linalg.norm(self.imbalance)))
+
+
+@dataclass(frozen=True, eq=False)
+class Allowance:
+    """What an estimate's error needs to know of its term weight × residual.
+
+    Attributes:
+        signs: Of the bias that is left.
+        noise: The term's own standard error.
+        faintness: Confounders too faint for the search to find can add a bias of this many times
+            `noise`.
+        weights: (n,), or None where they are not known.
+        event: Times a unit's weight, what one more large residual there would add to the estimate.
+    """
+
+    signs: BiasSigns = field(default_factory=BiasSigns)
+    noise: float = 0.0
+    faintness: float = 0.0
+    weights: np.ndarray | None = None
+    event: float = 0.0
+
+    @classmethod
+    def of(
+        cls, weights: np.ndarray, residuals: np.ndarray, clusters: np.ndarray | None
+    ) -> Allowance:
+        """A large residual is √(Σr⁴ / Σr²), over the clusters' mean residuals r."""
+        n, means, products = len(weights), residuals, weights * residuals
+        if clusters is not None:
+            means = by_cluster(residuals, clusters) / np.maximum(np.bincount(clusters), 1)
+        large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))
+        return cls(
+            signs=BiasSigns(correction=CORRECTION_SHARE * float(products.sum() / n)),
+            noise=float(np.linalg.norm(by_cluster(products, clusters)) / n),
+            weights=weights,
+            event=float(large / n),
+        )
+
+    def __mul__(self, factor: float) -> Allowance:
+        return replace(
+            self,
+            signs=self.signs * factor,
+            noise=self.noise * abs(factor),
+            event=self.event * factor,
+        )
+
+    def __add__(self, other: Allowance) -> Allowance:
+        weights, event = self.weights, self.event
+        if weights is None:
+            weights, event = other.weights, other.event
+        elif other.weights is not None:
+            weights, event = event * weights + other.event * other.weights, 1.0
+        return Allowance(
+            signs=self.signs + other.signs,
+            noise=hypot(self.noise, other.noise),
+            faintness=max(self.faintness, other.faintness),
+            weights=weights,
+            event=event,
+        )
+
+    def placed(self, places: np.ndarray, n_units: int) -> Allowance:
+        """For a longer list of units, among which these have the given `places`."""
+        if self.weights is None:
+            return self
+        return replace(self, weights=np.bincount(places, np.asarray(self.weights), n_units))
+
+    def for_bias(self, sampling_error: float) -> float:
+        noise = min(self.noise, sampling_error)  # a difference's may cancel
+        return self.signs.total(faint=self.faintness * noise)
+
+    def for_one_more_event(self, clusters: np.ndarray | None) -> float:
+        """On a typically weighted cluster. With rare outcomes the heavy rows often hold no event,
+        and the spread seen is too small; with ordinary ones this adds next to nothing."""
+        if self.weights is None:
+            return 0.0
+        weights = by_cluster(self.weights, clusters)
+        return float(abs(self.event) * (weights @ weights) / (np.abs(weights).sum() or 1.0))

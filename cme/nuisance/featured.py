@@ -1,0 +1,73 @@
+"""A log as every nuisance reads it: its features Φ, its folds and its sample."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cme.actions import ActionSpace, Discrete
+from cme.compute.blocks import InMemory
+from cme.compute.design import Design
+from cme.compute.products import Split
+from cme.data.log import Log, Population
+from cme.nuisance.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class FeaturedLog:
+    """`design` stands for the logged rows' features. `cells` numbers each row's discrete action,
+    and `sample_x` holds the encoded contexts of the log's sample."""
+
+    log: Log
+    space: ActionSpace
+    settings: Settings
+    design: Design
+    folds: Split
+    cells: Split
+    sample_x: np.ndarray
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is nothing to adjust for, so that the fit is each action's mean."""
+        return not self.log.encoder.labels and isinstance(self.space, Discrete)
+
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        """The encoded columns' standard deviations."""
+        return self.sample_x.std(axis=0)
+
+    def is_log(self, population: Population) -> bool:
+        return population.table is self.log.table
+
+    def on(self, population: Population) -> tuple[Design, Split]:
+        """A population's design, and the fold whose fit predicts each of its rows."""
+        if self.is_log(population):
+            return self.design, self.folds
+        folds = Split(population.places(self.folds.shape[0]), self.folds.shape)
+        source = population.table.source
+        return replace(self.design, source=source, vectors=None, classes=folds), folds
+
+    def sampled(self) -> SampleDesign:
+        """A short log is its own sample, and has its features at hand."""
+        sample, design = self.log.sample, self.design
+        if len(sample) == self.log.n_rows:
+            return SampleDesign(design, rows=np.arange(len(sample)), order=sample)
+        assert design.vectors is not None and design.classes is not None
+        own = replace(
+            design,
+            source=InMemory(self.log.sample_frame),
+            vectors=design.vectors[sample],
+            classes=design.classes[sample],
+        )
+        return SampleDesign(own, rows=sample, order=np.arange(len(sample)))
+
+
+@dataclass(frozen=True, eq=False)
+class SampleDesign:
+    """The features of the logged `rows`. `order` takes a result to the order of the sample."""
+
+    design: Design
+    rows: np.ndarray
+    order: np.ndarray

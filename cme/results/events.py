@@ -1,0 +1,61 @@
+"""A panel's effects by the time since the start, and the test of the earlier ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from cme.inference.bootstrap import draw_peaks
+from cme.results.display import Json, Result, plain
+from cme.results.estimate import Estimate, Estimates
+
+
+class EventStudy(Estimates):
+    """Estimates by their lag: the number of periods since the start, which is lag 0."""
+
+    def to_frame(self) -> pd.DataFrame:
+        """`lower` and `upper` are a 95% band, which holds at all the lags at once."""
+        frame = super().to_frame().rename_axis("lag")
+        frame[["lower", "upper"]] = self.simultaneous()[["lower", "upper"]]
+        return frame
+
+
+@dataclass(frozen=True, repr=False)
+class Pretrend(Result):
+    """A test that no earlier lag shows an effect. A large `pvalue` does not prove the trends
+    parallel, and with no earlier lag it is NaN.
+
+    Attributes:
+        statistic: The largest of the lags' gaps, as a normal score.
+        pvalue: The chance of one so large among them all, with their correlations allowed for.
+        n_lags: How many were tested.
+    """
+
+    statistic: float
+    pvalue: float
+    n_lags: int
+
+    @classmethod
+    def of(cls, earlier: Sequence[Estimate], *, seed: int) -> Pretrend:
+        if not earlier:
+            return cls(np.nan, np.nan, 0)
+        least = min(each.pvalue for each in earlier)
+        statistic = float(-ndtri(least / 2))
+        peaks = draw_peaks((each.by_row for each in earlier if each.by_row), seed)
+        # Past the draws' range, Bonferroni's bound is the more exact.
+        by_draws = (1 + np.sum(peaks >= statistic)) / (1 + len(peaks))
+        pvalue = float(np.clip(by_draws, least, least * len(earlier)))
+        return cls(statistic, pvalue if least < 1 else 1.0, len(earlier))
+
+    def lines(self) -> list[str]:
+        if not self.n_lags:
+            return ["With one period before the start, earlier trends cannot be tested."]
+        lags = f"{self.n_lags} earlier lag{'s' * (self.n_lags > 1)}"
+        return [f"Test of parallel trends before the start: p = {self.pvalue:.2g} ({lags})."]
+
+    def to_dict(self) -> Json:
+        return dict(plain(vars(self)))

@@ -26,6 +26,11 @@ SEARCH_ROWS = 4_000  # held out; with more, a trial is judged by fewer folds too
 BACKFITS = 3  # rounds between the shared and the own parts; a fourth changes little
 
 
+def without_each_fold(sums: np.ndarray, axis: int = 0) -> np.ndarray:
+    """From sums by fold: for each fold, the total of the others."""
+    return sums.sum(axis=axis, keepdims=True) - sums
+
+
 @dataclass(frozen=True)
 class CrossFit:
     """`gram` is ΦᵀΦ by fold and cell, (F, C, r, r). `blocks` numbers each feature's block; block

@@ -8,7 +8,8 @@ import numpy as np
 
 from cme.actions import Continuous
 from cme.compute.design import bound
-from cme.data.log import searched_rows
+from cme.compute.products import FeatureMap
+from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
 from cme.inference.kink import kink_bias
@@ -17,7 +18,7 @@ from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
 
-CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 1.9, 24, 0.35  # see `_faintness`
+CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 1.9, 24, 0.35  # see `faintness`
 LEARNED_SHARE = 0.05  # of the correction; less than usual, since what is missed is also measured
 SLATE_SHARE = 0.05
 """Of the move from the plain average. The log seldom shows the target's own slates, and in
@@ -36,22 +37,24 @@ def allowance_for(
         residuals = (residuals - correction) * usable
     return replace(
         Allowance.of(weights, residuals, outcome.data.log.groups),
-        faintness=_faintness(outcome),
+        faintness=faintness(
+            outcome.data.log, outcome.predictor.features, outcome.regression.weights
+        ),
         signs=_signs(outcome, question, weighting, value=value, correction=correction),
     )
 
 
-def _faintness(outcome: OutcomeRegression) -> float:
-    """The bias, in standard errors, that terms too faint for the search can add.
+def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> float:
+    """The bias, in standard errors, that terms too faint for the search can add. The rows count
+    where their `weights` are not 0.
 
     Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
     c √n / 2m standard errors. Going by random worlds, c is 1.9 for each of the first 24 columns,
     and 0.35 for each feature that the search found.
     """
-    features, log = outcome.predictor.features, outcome.data.log
     found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
     chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * found
-    counted = int(np.count_nonzero(outcome.regression.weights[log.sample]))
+    counted = int(np.count_nonzero(weights[log.sample]))
     n, m = log.n_rows * counted / len(log.sample), min(counted, searched_rows(log.n_rows))
     return float(chi2 * n**0.5 / (2 * m))
 

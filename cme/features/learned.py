@@ -86,6 +86,14 @@ class LearnedFeatures:
     def width(self) -> int:
         return len(self.blocks)
 
+    @property
+    def modifiers(self) -> list[Term]:
+        """The terms whose size differs by discrete action."""
+        ends = self.base.width + np.cumsum([term.width for term in self.terms], dtype=int)
+        return [
+            t for t, end in zip(self.terms, ends, strict=True) if self.blocks[end - 1] == MODIFIERS
+        ]
+
     def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
         """Cheaper features, and the matrix that takes them to these; if rounding allows."""
         assert isinstance(self.base, Features)

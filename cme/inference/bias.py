@@ -26,7 +26,8 @@ class BiasSigns:
         leftover: The bias from the pattern that held-out residuals still show.
         boosting: How far the estimate moved when boosting was added to the kernel. It is taken to
             have found half of what the kernel missed.
-        adjustment: The estimate less the plain average of the matching rows.
+        adjustment: The estimate less the plain average of the matching rows; NaN in a design that
+            has no such average.
         extrapolation: The part of that move which rests on how a slate's items are pooled.
         kink: The bias that a corner in a dose response would leave.
         imbalance: For each feature that the weights leave unbalanced, the bias that a plausible
@@ -59,7 +60,7 @@ class BiasSigns:
     def total(self, faint: float) -> float:
         """Their root sum of squares. `faint` is the most that confounders too faint to be found can
         add, and bounds the adjustment's part alone."""
-        unseen = min(ADJUSTMENT_SHARE * abs(self.adjustment), faint)
+        unseen = float(np.fmin(ADJUSTMENT_SHARE * abs(self.adjustment), faint))
         parts = self.correction, self.missed, self.extrapolation, self.kink
         return hypot(unseen, float(np.linalg.norm(parts)), float(np.linalg.norm(self.imbalance)))
 

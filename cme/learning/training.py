@@ -193,7 +193,7 @@ class Lesson:
         safe = safe_action(wanted.safe_action, space, spending.costs, wanted.budget is not None)
         scored = ~self.held[self.pool]
         rows = (np.cumsum(~self.held) - 1)[self.pool[scored]]
-        evidence = Evidence.fit(self.nuisances, rows, self.cases.x[scored], spending.costs, rng)
+        evidence = Evidence.fit(self.nuisances, rows, self.cases.x[scored], spending.costs)
         problem = DiscreteProblem(
             space.levels, evidence, self.cases, scored, spending, safe, wanted.caution
         )

@@ -25,6 +25,7 @@ import numpy as np
 
 from cme.compute.backend import all_to_host
 from cme.compute.blocks import by_row
+from cme.compute.crossfit import without_each_fold
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Split
 from cme.compute.ridge import Ridge
@@ -218,7 +219,7 @@ def _all_folds(sums: LevelSums) -> LevelSums:
 
 def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray | float = 0.0) -> np.ndarray:
     """(levels, folds, cells): the effects that the other folds show, shrunk toward `prior`."""
-    total, size = (each.sum(axis=1, keepdims=True) - each for each in (sums.sums, sums.sizes))
+    total, size = (without_each_fold(each, axis=1) for each in (sums.sums, sums.sizes))
     return prior + (total - size * prior) / (size + penalty)
 
 

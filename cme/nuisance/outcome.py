@@ -21,7 +21,8 @@ from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels, LevelFit
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.regression import Regression
-from cme.nuisance.regressor import WORTHWHILE, Training, stack
+from cme.nuisance.regressor import WORTHWHILE, Training
+from cme.nuisance.stacking import stack
 
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import nnls
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.utils.validation import has_fit_parameter
@@ -17,6 +16,7 @@ from cme.compute.blocks import groups_of, map_blocks, one_openmp_thread
 from cme.compute.design import logger
 from cme.errors import Argument, InputError
 from cme.nuisance.recurring import RecurringContexts
+from cme.nuisance.stacking import stack
 
 FOLDS = 5  # at most; each costs a fit
 WORTHWHILE = 0.01  # of the held-out error, which a model must remove to be kept under "auto"
@@ -67,15 +67,6 @@ def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
         problem = " must predict one finite number a row, for any action. Use another model."
         raise InputError(Argument("outcome_model"), problem)
     return predicted
-
-
-def stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """Non-negative shares of held-out predictions by least squares, and the squared error."""
-    both = np.column_stack([predictions, y])
-    values, axes = np.linalg.eigh([(weights * both[:, j]) @ both for j in range(both.shape[1])])
-    root = np.sqrt(np.abs(values))[:, None] * axes.T  # as few rows with the same sums of products
-    shares, error = nnls(root[:, :-1], root[:, -1])
-    return shares, error**2
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,12 @@ def rollout(
 ) -> Rollout:
     """Each seed draws a new table. Its columns decide who starts and, by `confounding`, each unit's
     trend. The effect grows after the start. With `drift`, the treated have a trend of their own."""
-    world, rng = RandomWorld(seed).confounders(n_units), np.random.default_rng(seed)
+    tables = (RandomWorld(100 * seed + k).confounders(n_units) for k in range(100))
+    # A small panel would hold a large category's levels once each, as it does an id's.
+    world = next(
+        t for t in tables if t.X.select_dtypes(exclude="number").nunique().sum() < n_units / 5
+    )
+    rng = np.random.default_rng(seed)
     starts = rng.choice(np.arange(2, n_periods), 3, replace=False)
     is_treated = rng.random(n_units) < expit(world.exposure - 0.5)
     start = np.where(is_treated, rng.choice(starts, n_units), n_periods)

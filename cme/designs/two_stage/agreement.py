@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.stats import chi2
 
+from cme.compute.crossfit import without_each_fold
 from cme.designs.two_stage.model import TwoStageModel
-from cme.designs.two_stage.stages import others, widened
+from cme.designs.two_stage.stages import widened
 from cme.features.two_stage import Part
 from cme.findings import Finding
 from cme.results.instruments import Agreement
@@ -23,7 +24,7 @@ def agreement(model: TwoStageModel) -> Agreement | None:
     context, gram = sums.exogenous, sums.total
 
     # The instruments, less what the context says of them, as uncorrelated mixes of the features.
-    known = sums.factor(context, 0).solve(others(sums.between(context, z)))
+    known = sums.factor(context, 0).solve(without_each_fold(sums.between(context, z)))
     own = np.eye(len(z))[:, z] - widened(known, context).mean(axis=0)
     variances, axes = np.linalg.eigh(own.T @ gram @ own)
     kept = variances > COLLINEAR * np.abs(variances).max()

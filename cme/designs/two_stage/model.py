@@ -16,10 +16,12 @@ import numpy as np
 from cme.actions import Discrete
 from cme.compute.backend import to_host
 from cme.compute.blocks import one_blas_thread
+from cme.compute.crossfit import without_each_fold
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.log import Log
-from cme.designs.two_stage.stages import FirstStage, SecondStage, Sums, others, widened
+from cme.designs.two_stage.stages import FirstStage, SecondStage, Sums, widened
+from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
 from cme.features.two_stage import ContextFeatures, TwoStageFeatures
 from cme.inference.bias import Allowance, BiasSigns
@@ -182,21 +184,30 @@ class TwoStageModel:
         found = []
         for predicted, weights, bias in each:
             scores = doubly_robust(log.units, predicted, weights=weights, residuals=self.residuals)
-            scores = replace(scores, allowance=Allowance(BiasSigns(imbalance=bias)))
+            allowance = Allowance(
+                BiasSigns(adjustment=np.nan, imbalance=bias),
+                noise=self.scores(weights * self.residuals).sampling_error,
+                faintness=faintness(log, self.features.context.features, log.weights),
+            )
+            scores = replace(scores, allowance=allowance)
             scores = self.centre + self.scale * scores
             found.append(Weighted(scores, weights * log.weights))
         return found
 
     def left_by(self, on: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """What the masked features leave of some (n, m) columns, out of fold."""
-        cross = others(self.design.cross(columns * self.log.weights[:, None], self.folds).value)
+        cross = without_each_fold(
+            self.design.cross(columns * self.log.weights[:, None], self.folds).value
+        )
         fit = self.sums.factor(on, self.solve.first.penalty).solve(cross[:, on])
         return np.asarray(columns - self.apply(widened(fit, on)))
 
     def partial_out(self, columns: np.ndarray) -> Partialled:
         """The first stage of any (n, m) columns."""
         sums, penalty = self.sums, self.solve.first.penalty
-        cross = others(self.design.cross(columns * self.log.weights[:, None], self.folds).value)
+        cross = without_each_fold(
+            self.design.cross(columns * self.log.weights[:, None], self.folds).value
+        )
         without, with_it = (
             widened(sums.factor(on, penalty).solve(cross[:, on]), on)
             for on in (sums.exogenous, sums.instruments)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cme.compute.crossfit import without_each_fold
 from cme.compute.ridge import Ridge
 from cme.features.two_stage import Context, FeatureKinds, Part
 
@@ -84,18 +85,13 @@ class Sums:
     def factor(self, on: np.ndarray, penalty: float) -> Ridge:
         """For each fold, the other folds' regression on some features."""
         penalties = LEAST_PENALTY + penalty * self.penalised[on]
-        return Ridge.factor(others(self.between(on, on)), penalties)
+        return Ridge.factor(without_each_fold(self.between(on, on)), penalties)
 
     def held_out_gain(self, on: np.ndarray, predicted: np.ndarray, penalty: float) -> np.ndarray:
-        """The fall in each one's squared error when some features predict others, out of fold."""
+        """The fall in each one's squared error when some features predict out of fold."""
         cross = self.between(on, predicted)
-        fitted = self.factor(on, penalty).solve(others(cross))
+        fitted = self.factor(on, penalty).solve(without_each_fold(cross))
         return np.sum(fitted * (2 * cross - self.between(on, on) @ fitted), axis=(0, 1))
-
-
-def others(sums: np.ndarray) -> np.ndarray:
-    """For each fold, the total of the rest."""
-    return sums.sum(axis=0) - sums
 
 
 class Prior(NamedTuple):
@@ -132,7 +128,9 @@ class FirstStage:
     @cached_property
     def coefficients(self) -> np.ndarray:
         """[B, b] for each fold, from the others."""
-        return self.sums.factor(self.sums.instruments, self.penalty).solve(others(self.moments))
+        return self.sums.factor(self.sums.instruments, self.penalty).solve(
+            without_each_fold(self.moments)
+        )
 
     @cached_property
     def _whole(self) -> tuple[Ridge, float]:
@@ -219,7 +217,7 @@ class Recheck:
         units, identity = np.eye(len(plain))[:, plain], np.eye(plain.sum())
         directions = ridge.solve(np.tile(units, (len(sums.gram), 1, 1)))
         directions = directions @ np.linalg.inv(directions[:, plain])
-        moved = others(first.moments)[:, :, :-1] @ directions
+        moved = without_each_fold(first.moments)[:, :, :-1] @ directions
         z = sums.factor(sums.instruments, first.plain_penalty).solve(moved)
         pull = np.sum(z.mT @ first.moments[:, :, :-1] @ directions, axis=0)
         spread = np.sum(z.mT @ sums.between(sums.instruments, sums.instruments) @ z, axis=0)
@@ -246,7 +244,7 @@ class SecondStage:
     def fit(cls, first: FirstStage) -> SecondStage:
         prior, sums = choose_prior(first), first.sums
         penalties = prior.noise / prior.variances * np.where(sums.penalised[sums.model], TWICING, 1)
-        projected = others(first.moments)[:, :, :-1].mT @ first.coefficients
+        projected = without_each_fold(first.moments)[:, :, :-1].mT @ first.coefficients
         ridge = Ridge.factor(projected[:, :, :-1], penalties)
         spread = np.sqrt(prior.plausible)
         scaled = spread[:, None] * first.projected[:, :-1] * spread / prior.noise
@@ -262,7 +260,9 @@ class SecondStage:
         def shortfall(on_psi: np.ndarray) -> np.ndarray:
             return counts * targets - first.moments[:, :, :-1].mT @ on_psi
 
-        on_psi = first.coefficients[:, :, :-1] @ self.ridge.solve(others(counts) * targets)
+        on_psi = first.coefficients[:, :, :-1] @ self.ridge.solve(
+            without_each_fold(counts) * targets
+        )
         gap = np.sum(recheck.directions.mT @ shortfall(on_psi), axis=0)
         on_psi += recheck.instruments @ recheck.gain.T @ gap
         bias = self.doubt @ shortfall(on_psi).sum(axis=0), PLAIN_SPREAD * recheck.missed.T @ gap

@@ -1,8 +1,7 @@
-"""What each discrete action is worth to each row, believed only as far as other rows bear it out.
+"""What each discrete action is worth to each row.
 
-A row's doubly robust scores are unbiased and very noisy; the outcome model's predictions are
-steady, but their differences between rows are partly noise. So each action's value is its average
-score, plus the multiple of the predicted differences that best predicts the held-out scores.
+A row's doubly robust scores are unbiased and very noisy. So each action's value is its average
+score, plus the row's departure from that by the model of the effect, against the commonest action.
 """
 
 from __future__ import annotations
@@ -10,108 +9,90 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from cme.actions.targets import Choices
 from cme.compute.blocks import row_slices
 from cme.data.units import Units
 from cme.inference.scores import ROUNDING, Scores
+from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
+from cme.learning.personal.model import EffectModel
 from cme.learning.rules.barred import Region, barred_table, find_regions
-from cme.learning.rules.basis import BLOCK_ROWS
-from cme.learning.rules.forest import CautiousBoosting, RegressionTree
 from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.predictor import Predictor
 from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
-ON_SCORES = CautiousBoosting(rounds=20, depth=4, rate=0.5, level=0.01)
-"""Finds thresholds in the effect alone. The rate is high since nearly every cut is a real one."""
-BOOSTING_FOLDS = 3  # their trees are averaged for new rows, so the rule grows with them
-TIE_BREAK = 1e-3  # of the model's differences: if all gain alike, a budget must still pick some
+TIE_BREAK = 1e-3  # of the outcome regression: if all gain alike, a budget must still pick some
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """(n, K) tables in the outcome's units, greater when better, and net of cost.
+    """For n rows, whose encoded contexts are `x`. The (n, K) tables are in the outcome's units,
+    greater when better, and net of cost.
 
-    `values` is the sum of `modelled`, which holds the averages and the outcome model's part, and
-    of the held-out predictions of `trees`. `z` is how many standard errors the differences between
-    rows stand from none.
+    Attributes:
+        regions: Where each action is `barred`, since the log has no example of it.
+        scores: Doubly robust.
+        values: By the model of the effect.
+        z: How many standard errors the differences between rows stand from none.
     """
 
     x: np.ndarray
-    groups: np.ndarray | None
+    units: Units
     weights: np.ndarray
     regions: dict[int, Region]
     barred: np.ndarray
     scores: np.ndarray
-    modelled: np.ndarray
     values: np.ndarray
-    trees: tuple[RegressionTree, ...]
     z: float
 
     @classmethod
     def fit(
-        cls,
-        nuisances: Nuisances,
-        rows: np.ndarray,
-        x: np.ndarray,
-        costs: np.ndarray,
-        rng: np.random.Generator,
+        cls, nuisances: Nuisances, rows: np.ndarray, x: np.ndarray, costs: np.ndarray
     ) -> Evidence:
-        """On these rows of the model's log, whose encoded contexts are `x`."""
-        log, folds, regions = (
-            nuisances.log,
-            nuisances.data.folds.codes[rows],
-            find_regions(nuisances.support),
-        )
-        groups, weights = None if log.groups is None else log.groups[rows], log.weights[rows]
-        barred = barred_table(regions, x, len(costs))
-        unit = nuisances.outcome.scale * (1 if nuisances.settings.greater_is_better else -1)
-        predicted = _predictions(nuisances, x, folds)
+        """On these `rows` of the log."""
+        log, outcome, n_actions = nuisances.log, nuisances.outcome, len(costs)
+        regions, weights = find_regions(nuisances.support), log.weights[rows]
+        barred = barred_table(regions, x, n_actions)
+
+        # The scores.
+        balancing = _balancing_weights(nuisances)
+        fold = nuisances.data.folds.codes[rows]
+        predicted = outcome.scale * _predictions(outcome.predictor, x, fold)
         predicted -= predicted.mean(axis=1, keepdims=True)
-        noise = _corrections(nuisances, rows)
+        scores = predicted + _corrections(nuisances, balancing * outcome.residuals, rows)
 
-        # Least squares, in which an action whose scores are noisy counts for less.
-        spread = noise.std(axis=0) + noise.std() + ROUNDING
-        trust = weights[:, None] * ~barred
+        # Each row's effects against the commonest action, up to a constant for each.
+        usual = int(np.bincount(log.action).argmax())
+        others = [action for action in range(n_actions) if action != usual]
+        signed = np.where(log.action == usual, -balancing, balancing)
+        pairs = [PairRows.of(nuisances, (action, usual), signed) for action in others]
+        model, personal = EffectModel.fit(pairs, nuisances.settings.seed), TIE_BREAK * predicted
+        personal[:, others] += model.predict(x, predicted[:, others] - predicted[:, [usual]])
+        personal -= personal.mean(axis=1, keepdims=True)
 
-        def mean(table: np.ndarray) -> np.ndarray:
-            return np.sum(trust * table, axis=0) / np.maximum(trust.sum(axis=0), ROUNDING)
-
-        def contrasts(table: np.ndarray) -> np.ndarray:
-            table = table - mean(table)
-            return table - np.average(table, axis=1, weights=spread**-2.0, keepdims=True)
-
-        target = contrasts(predicted + noise)
-        boosted, trees = _boost(x, target * ~barred / spread, folds % BOOSTING_FOLDS, rng)
-        members = contrasts(predicted), contrasts(boosted * spread)
-        root = np.sqrt(trust) / spread
-        shares = nnls(
-            np.column_stack([np.ravel(m * root) for m in members]), np.ravel(target * root)
-        )[0]
-        fitted = shares[0] * members[0] + shares[1] * members[1]
-        agreement = Scores.of(
-            np.sum(fitted * target * root**2, axis=1), Units.of_rows(len(x), clusters=groups)
-        )
-
-        personal = max(shares[0], TIE_BREAK) * predicted, shares[1] * boosted * spread
-        averages = mean(predicted + noise - personal[0] - personal[1])
-        modelled = unit * (averages + personal[0]) - costs
-        factor = unit * shares[1] * spread / BOOSTING_FOLDS
+        # Those constants, from the rows to which each action is open.
+        counted = weights[:, None] * ~barred
+        totals = np.sum(counted * (scores - personal), axis=0)
+        averages = totals / np.maximum(counted.sum(axis=0), ROUNDING)
+        sign = 1 if nuisances.settings.greater_is_better else -1
+        groups = None if log.groups is None else log.groups[rows]
         return cls(
-            x, groups, weights, regions, barred,
-            scores=unit * (predicted + noise) - costs,
-            modelled=modelled,
-            values=modelled + unit * personal[1],
-            trees=tuple(tree.times(factor) for tree in trees if shares[1]),
-            z=float(agreement.mean / (agreement.sampling_error or 1.0)),
-        )  # fmt: skip
+            x=x,
+            units=Units.of_rows(len(rows), weights=weights, clusters=groups),
+            weights=weights,
+            regions=regions,
+            barred=barred,
+            scores=sign * scores - costs,
+            values=sign * (averages + personal) - costs,
+            z=model.z,
+        )
 
     @property
     def averages(self) -> np.ndarray:
         """Each action's mean value where it is not barred, and −∞ if that is nowhere."""
-        trust = self.weights[:, None] * ~self.barred
-        totals, seen = np.sum(trust * self.values, axis=0), trust.sum(axis=0)
+        counted = self.weights[:, None] * ~self.barred
+        totals, seen = np.sum(counted * self.values, axis=0), counted.sum(axis=0)
         return np.divide(totals, seen, out=np.full(len(seen), -np.inf), where=seen > 0)
 
     def advantage(
@@ -119,13 +100,12 @@ class Evidence:
     ) -> Scores:
         """The mean by which one choice of actions beats another, in one of the tables."""
         rows = np.arange(len(table))
-        units = Units.of_rows(len(table), weights=self.weights, clusters=self.groups)
-        return Scores.of(table[rows, actions] - table[rows, over], units)
+        return Scores.of(table[rows, actions] - table[rows, over], self.units)
 
 
-def _predictions(nuisances: Nuisances, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _predictions(predictor: Predictor, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """m(x, a) for every action, standardised, by the fit that never saw the row's fold."""
-    table, predictor = np.empty((len(x), nuisances.space.n_cells)), nuisances.outcome.predictor
+    table = np.empty((len(x), predictor.space.n_cells))
     for rows in row_slices(len(x), BLOCK_ROWS):
         phi = predictor.features(x[rows], x[rows, :0])
         for cell in range(table.shape[1]):
@@ -133,34 +113,22 @@ def _predictions(nuisances: Nuisances, x: np.ndarray, folds: np.ndarray) -> np.n
     return table
 
 
-def _corrections(nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
-    """weight × residual, standardised, in each row's logged action's column. The weights of a
-    policy that takes all actions alike are, times their count, those of each action for all."""
+def _balancing_weights(nuisances: Nuisances) -> np.ndarray:
+    """Each logged row's weight in the value of its own action for everyone. That is its weight
+    under a policy that takes all actions alike, times their count."""
     log, count = nuisances.log, nuisances.space.n_cells
     alike = Choices(np.arange(count), np.broadcast_to(1 / count, (log.n_rows, count)))
     question = Question.for_target(nuisances, log, alike)
     if log.propensity is None:
         question = question.with_estimated_propensities(nuisances)
-    totals = (
-        count
-        * weigh(nuisances, [question])[0].weights
-        * nuisances.outcome.residuals
-        / nuisances.outcome.scale
-    )
+    return count * weigh(nuisances, [question])[0].weights
+
+
+def _corrections(nuisances: Nuisances, products: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(rows, K): each logged row's weight × residual, in the column of its action."""
+    log, count = nuisances.log, nuisances.space.n_cells
     weights, table = log.weights[rows], np.zeros((len(rows), count))
-    table[np.arange(len(rows)), log.action[rows]] = totals[rows] / np.where(weights, weights, 1)
+    table[np.arange(len(rows)), log.action[rows]] = products[rows] / np.where(weights, weights, 1)
     # The rows that are left out of the table still count in its means.
-    means = np.bincount(log.action, totals, count) / log.n_rows
+    means = np.bincount(log.action, products, count) / log.n_rows
     return table + means - np.average(table, axis=0, weights=weights)
-
-
-def _boost(
-    x: np.ndarray, target: np.ndarray, folds: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, list[RegressionTree]]:
-    """Held-out predictions, and the trees of all the folds."""
-    predicted, trees = np.zeros_like(target), []
-    for held in (folds == fold for fold in range(BOOSTING_FOLDS)):
-        own = ON_SCORES.fit(x[~held], target[~held], rng)
-        predicted[held] = sum(tree(x[held]) for tree in own)
-        trees += own
-    return predicted, trees

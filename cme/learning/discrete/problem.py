@@ -109,8 +109,7 @@ class DiscreteProblem:
     def value_rule(self, basis: Basis, kernel: bool, rng: np.random.Generator) -> DiscreteRule:
         evidence, costs, x = self.evidence, self.spending.costs, self.evidence.x[:SAMPLE_ROWS]
         if kernel:
-            values = Surrogate.fit(x, evidence.modelled[:SAMPLE_ROWS], basis, rng)
-            values = replace(values, trees=values.trees + evidence.trees)
+            values = Surrogate.fit(x, evidence.values[:SAMPLE_ROWS], basis, rng)
         else:
             values = self._linear(x, evidence.values[:SAMPLE_ROWS])
         errors = [evidence.advantage(evidence.scores, a, self.safe) for a in range(len(costs))]

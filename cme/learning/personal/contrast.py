@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.data.units import by_cluster
+from cme.features.learned import LearnedFeatures
+from cme.features.terms import Term
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
 
-FOLDS = 5  # each fit sees most of the rows, and five fits stay cheap
+FOLDS = 5  # all but the first are judged, and four fits stay cheap
 ROWS, NUMBERS = (20_000, 200_000), 5_000_000  # rows learned from, and rows × features, for time
 SCREENED = 100  # features that the learners get; their cost grows as its cube
 BLOCK_ROWS = 8_192  # predicted at a time, so that their features stay small
@@ -30,18 +32,34 @@ def outcome_effect(
     return effect
 
 
+def centred_within(values: np.ndarray, folds: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A fold's fit has a level of its own, which is high just when the fold's outcomes are low."""
+    totals = np.bincount(folds, weights)
+    return values - (np.bincount(folds, weights * values) / np.where(totals, totals, 1))[folds]
+
+
 @dataclass(frozen=True, eq=False)
 class PairRows:
-    """Rows of two arms, in random order. `rows` are their numbers in the log, `x` their encoded
-    contexts, and `outcome_effect` the outcome model's held-out difference."""
+    """n rows of two arms, in random order.
+
+    Attributes:
+        rows: Their numbers in the log.
+        x: Their encoded contexts.
+        pseudo_outcome: Its mean at x, by `weights`, is the effect there.
+        fold: One of `FOLDS`, for judging a ranking; `third` is one of three, for cross-fitting.
+        outcome_effect: The outcome regression's held-out difference, centred in each of its folds.
+        modifiers: The learned kernel's terms whose size differs by action.
+    """
 
     rows: np.ndarray
     x: np.ndarray
     pseudo_outcome: np.ndarray
     weights: np.ndarray
     fold: np.ndarray
+    third: np.ndarray
     groups: np.ndarray | None
     outcome_effect: np.ndarray
+    modifiers: tuple[Term, ...] = ()
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
@@ -51,12 +69,12 @@ class PairRows:
         With more arms, or missing outcomes, the balancing weights make the pair an even trial, in
         which u = ±½.
         """
-        log = nuisances.log
+        log, outcome = nuisances.log, nuisances.outcome
         sign = (log.action == pair[0]) * 1.0 - (log.action == pair[1])
         received = log.propensity
-        if received is None and nuisances.propensities:
+        if received is None and nuisances.propensities and nuisances.space.n_cells == 2:
             received = nuisances.propensities.by_row
-        if nuisances.space.n_cells == 2 and received is not None and nuisances.outcome.seen.all():
+        if nuisances.space.n_cells == 2 and received is not None and outcome.seen.all():
             u = sign * (1 - received)
             weights = log.weights * u**2
         else:
@@ -65,16 +83,24 @@ class PairRows:
         most = np.clip(NUMBERS // nuisances.data.sample_x.shape[1], *ROWS)
         rows = np.flatnonzero(weights > 0)
         rows = rows[np.argsort(log.uniforms[rows])[:most]]
-        x = log.encoder(log.table.take(rows))
-        effect = nuisances.outcome.scale * outcome_effect(
-            nuisances.outcome.predictor, pair, x, nuisances.data.folds.codes[rows]
+        x, fold = log.encoder(log.table.take(rows)), nuisances.data.folds.codes[rows]
+        effect = outcome.scale * outcome_effect(outcome.predictor, pair, x, fold)
+        features = outcome.predictor.features
+        return cls(
+            rows=rows,
+            x=x,
+            pseudo_outcome=effect + outcome.residuals[rows] / u[rows],
+            weights=weights[rows],
+            fold=log.folds(FOLDS)[rows],
+            third=log.folds(3)[rows],
+            groups=None if log.groups is None else np.unique_inverse(log.groups[rows])[1],
+            outcome_effect=centred_within(effect, fold, weights[rows]),
+            modifiers=tuple(features.modifiers) if isinstance(features, LearnedFeatures) else (),
         )
-        groups = None if log.groups is None else np.unique(log.groups[rows], return_inverse=True)[1]
-        pseudo_outcome = effect + nuisances.outcome.residuals[rows] / u[rows]
-        return cls(rows, x, pseudo_outcome, weights[rows], log.folds(FOLDS)[rows], groups, effect)
 
     def __getitem__(self, mask: np.ndarray) -> PairRows:
-        return PairRows(*(None if v is None else v[mask] for v in vars(self).values()))  # type: ignore[arg-type]
+        columns = {k: v[mask] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **columns)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         return values - self.weights @ values / (self.weights.sum() or 1.0)
@@ -86,6 +112,13 @@ class PairRows:
         deviation = self.centred(self.pseudo_outcome)
         terms, independent = by_cluster(weights * deviation, self.groups), weights @ deviation**2
         return weights / max(terms @ terms / (independent or 1.0), 1.0)
+
+    @property
+    def clustering(self) -> float:
+        """Kish's design effect: how far the groups raise the variance of the mean."""
+        terms = self.weights * self.centred(self.pseudo_outcome)
+        sums = by_cluster(terms, self.groups)
+        return max(float(sums @ sums / (terms @ terms or 1.0)), 1.0)
 
     def leading_features(self) -> np.ndarray:
         """Up to `SCREENED` varying features, in falling order of their tie to the effect."""

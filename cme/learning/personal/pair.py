@@ -24,9 +24,10 @@ from cme.findings import Finding
 from cme.inference.scores import Scores
 from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.function import EffectFunction
+from cme.learning.personal.model import EffectModel, forward_ridges
 from cme.learning.personal.qini import Qini
 from cme.learning.personal.reach import PairSupport
-from cme.learning.personal.stack import Stack
+from cme.learning.personal.ridge import EffectRidge
 from cme.learning.personal.trends import by_column, least_of, trend
 from cme.nuisance.nuisances import Nuisances
 from cme.results.estimate import Estimate
@@ -65,15 +66,16 @@ def _predict(
 
 def _held_out(
     encoder: Encoder,
-    stacks: dict[int, Stack],
+    ridges: dict[int, EffectRidge | None],
     first_row: int,
     frame: pd.DataFrame,
     columns: Columns,
 ) -> PerRow:
     x, values = encoder(frame), np.full(len(frame), np.nan)
     for fold, rows in groups_of(columns["fold"]):
-        if fold in stacks:
-            values[rows] = stacks[fold].learners.predict(x[rows]) @ stacks[fold].shares
+        if fold in ridges:
+            ridge = ridges[fold]
+            values[rows] = ridge.predict(x[rows]) if ridge else 0.0
     return PerRow([values])
 
 
@@ -104,7 +106,7 @@ class PersonalEffects:
         """Centred on the average effect. Where the arms overlap too little for that to be
         reliable, it is centred on the average over the rows where they do."""
         nuisances, contrast, average = self.nuisances, self.contrast, self.average
-        stack = Stack.cross_fitted(contrast, nuisances.settings.seed)
+        model = EffectModel.fit([contrast], nuisances.settings.seed)
         assert average.by_row is not None and average.by_row.units.weights is not None
         x, weights = nuisances.data.sample_x, average.by_row.units.weights[nuisances.log.sample]
         if not (average.diagnostics.reliable and weights.any()) and len(contrast.rows) > 1:
@@ -112,7 +114,9 @@ class PersonalEffects:
             units = Units.of_rows(len(x), weights=weights, clusters=contrast.groups)
             scores = Scores.of(contrast.pseudo_outcome, units)
             average = Estimate.of(scores, average.diagnostics)
-        return EffectFunction.around(average, x, weights, stack, nuisances, self.pair)
+        return EffectFunction.around(
+            average, x=x, weights=weights, model=model, outcome=nuisances.outcome, pair=self.pair
+        )
 
     @cached_property
     def reach(self) -> PairSupport:
@@ -133,7 +137,7 @@ class PersonalEffects:
                 Argument("X"), " has no column that varies, so nothing tells people apart."
             )
         step = partial(
-            _held_out, log.encoder, Stack.forward(self.contrast, self.nuisances.settings.seed)
+            _held_out, log.encoder, forward_ridges(self.contrast, self.nuisances.settings.seed)
         )
         return log.table.source.run(step, {"fold": self.fold}, BLOCK_ROWS, None).joined()
 
@@ -181,7 +185,7 @@ class PersonalEffects:
         reach = self.quantile(level) * np.hypot(
             errors, self.nuisances.outcome.residuals[self.nuisances.outcome.seen].std() * ~supported
         )
-        return np.column_stack([values - reach, values + reach])
+        return np.clip(np.column_stack([values - reach, values + reach]), *self.function.bounds)
 
     def qini(self, priority: np.ndarray | None = None, doubts: Sequence[Finding] = ()) -> Qini:
         """Of a user's `priority` on all rows, or else of the held-out predictions, best first."""

@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import chdtri
 from sklearn.tree import DecisionTreeRegressor
 
 from cme.storage import storable
 
 BOOSTING_ROWS = 3_000
 """Each round reads at most this many rows, and at most half; more would cost time for little."""
-TESTED_NUMBERS = 200_000  # rows × columns that a round of tested cuts reads; past it, a sample
 SMALLEST_LEAF = 10  # rows. A smaller leaf would follow, and give away, single outcomes
 
 
@@ -71,30 +69,6 @@ class Boosting:
         for seed in rng.integers(2**31, size=self.rounds * (size >= 2 * leaf)).tolist():
             rows = rng.choice(len(x), size, replace=False)
             tree = RegressionTree.fit(x[rows], left[rows], self.depth, leaf, seed, max_features=0.5)
-            trees.append(tree.times(self.rate))
-            left -= trees[-1](x)
-        return trees
-
-
-@dataclass(frozen=True)
-class CautiousBoosting(Boosting):
-    """For a noisy table of contrasts, whose rows sum to about 0. A cut must be significant at
-    `level`, after the search among the columns, so that on noise alone no tree is grown."""
-
-    level: float
-
-    def fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[RegressionTree]:
-        trees: list[RegressionTree] = []
-        left, free = y - y.mean(axis=0), max(y.shape[1] - 1, 1)
-        size = min(len(x), max(BOOSTING_ROWS, TESTED_NUMBERS // x.shape[1]))
-        leaf, surprise = max(SMALLEST_LEAF, size // 50), chdtri(free, self.level / x.shape[1])
-        for seed in rng.integers(2**31, size=self.rounds * (size >= 2 * leaf)).tolist():
-            rows, least = rng.permutation(len(x))[:size], surprise / free * left.var() / size
-            tree = RegressionTree.fit(
-                x[rows], left[rows], self.depth, leaf, seed, min_impurity_decrease=least
-            )
-            if not tree.depth:
-                break
             trees.append(tree.times(self.rate))
             left -= trees[-1](x)
         return trees

@@ -7,7 +7,7 @@ from typing import Any
 from _repaired import SHOWN, RepairedRun, checks_passed, consecutive
 from _sequences import each, options, print_table
 
-from drl.models.paper_repairs import Repairs
+from drl.models.paper.repairs import Repairs
 
 
 def off(*names: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ with warnings.catch_warnings():  # some dependencies add filters as they are imp
     import sympy  # noqa: F401  # torch would import it during the first fit
 
     from drl import envs
-    from drl.actor_critic import ActorCritic
+    from drl.agent.actor_critic import ActorCritic
     from drl.models import AssumptionWarning, DeconfoundingModel, PaperModel, SequenceModel
     from drl.trajectories import Trajectories
 

@@ -1,10 +1,10 @@
 """Two models of a confounded log behind one interface."""
 
 from drl.models.base import Rollouts, SequenceModel
-from drl.models.contrast import Contrast
-from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
-from drl.models.paper import PaperModel
-from drl.models.staged import DeconfoundingModel
+from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.default.contrast import Contrast
+from drl.models.default.model import DeconfoundingModel
+from drl.models.paper.model import PaperModel
 
 __all__ = [
     "AssumptionWarning",

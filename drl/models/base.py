@@ -15,10 +15,10 @@ from torch import Tensor
 
 from drl import context
 from drl.models.dynamics import Dynamics
-from drl.models.foresight import expected_path
+from drl.models.forecast import expected_path
+from drl.models.inputs.steps import CodedLog, blocks
 from drl.models.latent_env import LatentEnv
-from drl.models.players import AgentLike, Player
-from drl.models.steps import CodedLog, blocks
+from drl.models.policy_runner import AgentLike, Player
 from drl.networks import Draws
 from drl.storage import Stored
 from drl.training import require_choice, require_counts

@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from drl.models.coding import ActionCoder, ObservationCoder
-from drl.models.layout import Layout
-from drl.models.steps import CodedLog, Ragged
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.observations import ActionCoder, ObservationCoder
+from drl.models.inputs.steps import CodedLog, Ragged
 from drl.networks import Draws
 from drl.trajectories import Trajectories
 

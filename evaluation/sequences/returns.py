@@ -17,10 +17,15 @@ from cme import Estimate, SequentialEvaluator
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, rounded
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.cautions import ENDINGS_IGNORED, TIMED_ENDINGS, ends_unseen, ignores_endings
-from drl.models.ensemble import Ensemble
-from drl.models.players import AgentLike, Player, remembers
-from drl.models.returns import ImaginedReturns, imagine_returns
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.returns import ImaginedReturns, imagine_returns
+from drl.models.inputs.log_warnings import (
+    ENDINGS_IGNORED,
+    TIMED_ENDINGS,
+    ends_unseen,
+    ignores_endings,
+)
+from drl.models.policy_runner import AgentLike, Player, remembers
 from drl.networks import Draws
 from drl.training import require_counts
 from evaluation.sequences.scoring import STRATA_ONLY, aim, imputed_strata

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.actor_critic import lambda_returns
+from drl.agent.actor_critic import lambda_returns
 
 QUICK = {"n_iterations": 40, "n_rollouts": 64, "horizon": 4, "random_state": 0}
 

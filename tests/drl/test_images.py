@@ -6,9 +6,9 @@ import torch
 
 from drl import DeconfoundingModel, PaperModel, Trajectories
 from drl.envs import Pendulum, Simulator
-from drl.models.painting import fit_painter
-from drl.models.state import code_size_for
-from drl.models.surprises import Surprises
+from drl.models.default.state_filter import code_size_for
+from drl.models.images.forecast_errors import Surprises
+from drl.models.images.pixel_training import fit_painter
 from drl.networks import Draws
 from drl.training import Trainer
 

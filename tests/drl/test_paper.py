@@ -5,10 +5,10 @@ from scipy.stats import multivariate_normal
 from torch import nn
 
 from drl import PaperModel, Trajectories
-from drl.models.coding import Layout
 from drl.models.dynamics import Batch
-from drl.models.paper_graph import PaperDynamics
-from drl.models.paper_networks import Combiner, DiagonalGaussian
+from drl.models.inputs.observations import Layout
+from drl.models.paper.dynamics import PaperDynamics
+from drl.models.paper.layers import Combiner, DiagonalGaussian
 from drl.networks import Draws
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from drl import PaperModel, Trajectories
 from drl.models.dynamics import Batch
-from drl.models.paper_repairs import Binned, Bins
+from drl.models.paper.repairs import Binned, Bins
 from drl.networks import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore:The episodes differ in length")

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories, context
-from drl.models.cautions import warn_of
-from drl.models.choice import Gain
-from drl.models.diagnostics import ModelDiagnostics
-from drl.models.steps import STEPS_AT_ONCE, Ragged, blocks
-from drl.models.variables import StateVariable, Variables
+from drl.models.default.checks.diagnostics import ModelDiagnostics
+from drl.models.default.mixture.next_state import StateVariable, Variables
+from drl.models.default.selection import Gain
+from drl.models.inputs.log_warnings import warn_of
+from drl.models.inputs.steps import STEPS_AT_ONCE, Ragged, blocks
 from drl.networks import Draws
 
 ROLES = {"episode": "id", "step": "t", "action": "a", "outcome": "r"}

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
-from drl.models.coding import ObservationCoder
-from drl.models.layout import Layout
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.observations import ObservationCoder
 from drl.networks import Draws
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import evaluation
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.diagnostics import Check
+from drl.models.default.checks.diagnostics import Check
 from evaluation.sequences import ReturnScorer, RolloutScorer, check_rollouts
 from evaluation.simulated.sepsis import Patients
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from drl.models.surprises import Surprises
+from drl.models.images.forecast_errors import Surprises
 from drl.networks import Bilinear, Draws, Scaler, Shortcut, masked_mean, mlp, normal
 
 _GAINS = 3

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from drl.models.base import SequenceModel
-from drl.models.cautions import warn_of
-from drl.models.coding import ObservationCoder
 from drl.models.dynamics import Batch
-from drl.models.layout import Layout
-from drl.models.painting import fit_painter
-from drl.models.paper_graph import PaperDynamics
-from drl.models.paper_repairs import Repairs
-from drl.models.paper_strata import CategoricalDynamics
-from drl.models.steps import CodedLog, blocks
-from drl.models.surprises import SURPRISE_SEQUENCES
+from drl.models.images.forecast_errors import SURPRISE_SEQUENCES
+from drl.models.images.pixel_training import fit_painter
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.log_warnings import warn_of
+from drl.models.inputs.observations import ObservationCoder
+from drl.models.inputs.steps import CodedLog, blocks
+from drl.models.paper.categorical import CategoricalDynamics
+from drl.models.paper.dynamics import PaperDynamics
+from drl.models.paper.repairs import Repairs
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from drl.models.dynamics import Batch, Dynamics, Transition
-from drl.models.layout import Layout
-from drl.models.paper_networks import Architecture, Combiner, DiagonalGaussian, Head, Reader
-from drl.models.paper_repairs import REWARD_BINS, SHARP, BinnedHead, Bins, Repairs, Residual
-from drl.models.steps import CodedLog
-from drl.models.surprises import Surprises
+from drl.models.images.forecast_errors import Surprises
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import CodedLog
+from drl.models.paper.layers import Architecture, Combiner, DiagonalGaussian, Head, Reader
+from drl.models.paper.repairs import REWARD_BINS, SHARP, BinnedHead, Bins, Repairs, Residual
 from drl.networks import Bilinear, Draws, Scaler
 from drl.trajectories import Trajectories
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from drl.models.layout import Layout
-from drl.models.steps import Ragged
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import Ragged
 from drl.networks import Draws, normal
 
 MOST_LEVELS = 12

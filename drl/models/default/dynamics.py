@@ -8,10 +8,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from drl.models.default.state_filter import StateFilter
 from drl.models.dynamics import Dynamics
-from drl.models.layout import Layout
-from drl.models.state import StateFilter
-from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import STEPS_AT_ONCE, CodedLog, blocks
 from drl.networks import Draws
 
 FEWEST_STEPS = 10

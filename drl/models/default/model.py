@@ -16,20 +16,20 @@ from sklearn.utils import check_scalar
 from torch import Tensor
 
 from drl.models.base import SequenceModel
-from drl.models.cautions import warn_of
-from drl.models.checks import diagnose_ensemble, diagnose_stages, sample
-from drl.models.contrast import Contrast
-from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
-from drl.models.effects import contrast_of, stratum_means
-from drl.models.ensemble import Ensemble
-from drl.models.layout import Layout
-from drl.models.mixture import Influence
-from drl.models.overlap import Overlap
-from drl.models.painting import fit_painter
-from drl.models.search import Search
-from drl.models.stages import StagedDynamics, Stages
-from drl.models.steps import CodedLog
-from drl.models.surprises import Surprises
+from drl.models.default.checks.assumptions import diagnose_ensemble, diagnose_stages, sample
+from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.default.checks.overlap import Overlap
+from drl.models.default.contrast import Contrast
+from drl.models.default.effects import contrast_of, stratum_means
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.network import Influence
+from drl.models.default.mixture.search import Search
+from drl.models.default.staged.dynamics import StagedDynamics, Stages
+from drl.models.images.forecast_errors import Surprises
+from drl.models.images.pixel_training import fit_painter
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.log_warnings import warn_of
+from drl.models.inputs.steps import CodedLog
 from drl.networks import Draws
 from drl.training import Trainer, require_choice, require_counts
 from drl.trajectories import Array, Trajectories

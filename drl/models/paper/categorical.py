@@ -5,12 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from drl.models.default.staged.strata import Strata
 from drl.models.dynamics import Batch
-from drl.models.paper_graph import PaperDynamics
-from drl.models.paper_networks import Architecture
-from drl.models.paper_repairs import BinnedHead
-from drl.models.steps import CodedLog
-from drl.models.strata import Strata
+from drl.models.inputs.steps import CodedLog
+from drl.models.paper.dynamics import PaperDynamics
+from drl.models.paper.layers import Architecture
+from drl.models.paper.repairs import BinnedHead
 from drl.networks import Draws
 
 

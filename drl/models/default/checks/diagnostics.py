@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from drl.models.choice import Gain
+from drl.models.default.selection import Gain
 
 _LEVEL = 1e-3  # several checks run on every fit, and a false alarm discredits them all
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from drl.models.ensemble import Ensemble
-from drl.models.players import AgentLike, Player
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.policy_runner import AgentLike, Player
 from drl.networks import Draws
 from drl.trajectories import Array
 

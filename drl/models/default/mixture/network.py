@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from drl.models.steps import Ragged
-from drl.models.variables import MOST_LEVELS, Variables
+from drl.models.default.mixture.next_state import MOST_LEVELS, Variables
+from drl.models.inputs.steps import Ragged
 from drl.networks import Draws, mlp
 
 _EXAMPLES = 64  # logged rewards kept for each bin, to draw from

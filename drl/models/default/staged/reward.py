@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drl.models.steps import Ragged, blocks
+from drl.models.inputs.steps import Ragged, blocks
 from drl.networks import Draws, Scaler, mlp, normal
 
 _COMPONENTS = 6

@@ -14,8 +14,8 @@ from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
-from drl.models.layout import Layout
-from drl.models.painter import Painter
+from drl.models.images.pixel_decoder import Painter
+from drl.models.inputs.layout import Layout
 from drl.networks import Draws, Scaler
 from drl.trajectories import Array, Trajectories
 

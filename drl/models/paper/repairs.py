@@ -10,7 +10,7 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
-from drl.models.paper_networks import Architecture, DiagonalGaussian, Head
+from drl.models.paper.layers import Architecture, DiagonalGaussian, Head
 from drl.networks import Draws, mlp
 
 REWARD_BINS = 24  # finer bins show more of the state's effect, and each holds fewer steps

@@ -8,12 +8,12 @@ import torch
 from scipy.stats import norm
 from torch import Tensor, nn
 
-from drl.models.choice import Choice
-from drl.models.dependence import dependence
-from drl.models.diagnostics import Check, ModelDiagnostics
-from drl.models.ensemble import Ensemble
-from drl.models.stages import StagedDynamics
-from drl.models.steps import CodedLog, Ragged, in_blocks
+from drl.models.default.checks.dependence import dependence
+from drl.models.default.checks.diagnostics import Check, ModelDiagnostics
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.selection import Choice
+from drl.models.default.staged.dynamics import StagedDynamics
+from drl.models.inputs.steps import CodedLog, Ragged, in_blocks
 
 Test = tuple[float, float]
 """The size of a departure, and its p-value."""

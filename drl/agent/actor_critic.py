@@ -14,13 +14,13 @@ from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from drl.agent.memory import Memory, Situation, situation
+from drl.agent.policies import CellPolicy, GaussianActor, Policy
+from drl.agent.training import Practice, ValueScale, anchors
+from drl.agent.training import lambda_returns as lambda_returns
 from drl.models import DeconfoundingModel, PaperModel, SequenceModel
 from drl.networks import Draws
-from drl.policies import CellPolicy, GaussianActor, Policy
-from drl.practice import Practice, ValueScale, anchors
-from drl.practice import lambda_returns as lambda_returns
 from drl.storage import Stored
-from drl.tracking import Memory, Situation, situation
 from drl.training import require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 

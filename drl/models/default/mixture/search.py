@@ -9,11 +9,11 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from drl.models.choice import Choice, Gain
-from drl.models.ensemble import Ensemble
-from drl.models.filtered import count_support
-from drl.models.mixture import ENDED, Influence, Mixture, Outputs, Reading
-from drl.models.steps import CodedLog, Ragged, blocks
+from drl.models.default.dynamics import count_support
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.network import ENDED, Influence, Mixture, Outputs, Reading
+from drl.models.default.selection import Choice, Gain
+from drl.models.inputs.steps import CodedLog, Ragged, blocks
 from drl.training import Trainer
 
 # Their spread is the model's uncertainty. Fewer widen its t interval, and more cost time.

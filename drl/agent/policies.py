@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Independent, kl_divergence
 
-from drl.models.coding import ActionCoder
+from drl.models.inputs.observations import ActionCoder
 from drl.networks import Draws, Scaler, mlp, normal, paper_layers
 
 BARRED = -1e9

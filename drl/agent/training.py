@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from drl.agent.policies import BARRED, Policy
 from drl.models.dynamics import Dynamics
 from drl.networks import Draws, masked_mean
-from drl.policies import BARRED, Policy
 from drl.training import counted, require_finite
 
 _REPLAY_BATCH = 128  # Table 1

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from drl.models.dynamics import Dynamics
-from drl.models.painter import Painter
-from drl.models.steps import CodedLog, blocks
+from drl.models.images.pixel_decoder import Painter
+from drl.models.inputs.steps import CodedLog, blocks
 from drl.training import Trainer
 from drl.trajectories import Trajectories
 

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from drl.models.dynamics import Guidance, Transition
-from drl.models.filtered import FilteredDynamics
-from drl.models.mixture import (
+from drl.models.default.dynamics import FilteredDynamics
+from drl.models.default.mixture.network import (
     CUT_OFF,
     ENDED,
     FOLLOWED,
@@ -24,8 +23,9 @@ from drl.models.mixture import (
     RewardScale,
     Sizes,
 )
-from drl.models.steps import CodedLog, blocks
-from drl.models.variables import StateVariable, Variables, find_variables
+from drl.models.default.mixture.next_state import StateVariable, Variables, find_variables
+from drl.models.dynamics import Guidance, Transition
+from drl.models.inputs.steps import CodedLog, blocks
 from drl.networks import Draws
 
 _LIKELY = 0.1  # a belief from which a stratum's lack of an action rules the action out

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from drl.models.steps import Ragged
+from drl.models.inputs.steps import Ragged
 from drl.networks import Draws, mlp
 from drl.trajectories import Array
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from drl.models.filtered import FEWEST_STEPS, FilteredDynamics
+from drl.models.default.dynamics import FEWEST_STEPS, FilteredDynamics
 from drl.trajectories import Array, Trajectories
 
 _MOST_THIN = 0.02  # the share of the asked actions that a stratum may lack

@@ -9,18 +9,23 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from drl.models.choice import Choice, Gain
-from drl.models.dependence import dependence
+from drl.models.default.checks.dependence import dependence
+from drl.models.default.dynamics import FilteredDynamics, count_support
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.next_state import (
+    MOST_LEVELS,
+    NOISE_FLOOR,
+    StateVariable,
+    find_variables,
+)
+from drl.models.default.selection import Choice, Gain
+from drl.models.default.staged.reward import Reward
+from drl.models.default.staged.strata import Strata
+from drl.models.default.state_filter import SHORT_CODE, STILL, code_size_for
 from drl.models.dynamics import Guidance, Transition
-from drl.models.ensemble import Ensemble
-from drl.models.filtered import FilteredDynamics, count_support
-from drl.models.layout import Layout
-from drl.models.reward import Reward
-from drl.models.state import SHORT_CODE, STILL, code_size_for
-from drl.models.steps import STEPS_AT_ONCE, CodedLog, blocks, in_blocks
-from drl.models.strata import Strata
-from drl.models.surprises import SURPRISE_SEQUENCES, Surprises
-from drl.models.variables import MOST_LEVELS, NOISE_FLOOR, StateVariable, find_variables
+from drl.models.images.forecast_errors import SURPRISE_SEQUENCES, Surprises
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import STEPS_AT_ONCE, CodedLog, blocks, in_blocks
 from drl.networks import Draws
 from drl.training import Loss, Trainer
 

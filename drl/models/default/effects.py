@@ -9,11 +9,11 @@ import torch
 from scipy.stats import norm, t
 from torch import Tensor
 
-from drl.models.contrast import Contrast
+from drl.models.default.contrast import Contrast
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.dynamics import Dynamics
-from drl.models.ensemble import Ensemble
-from drl.models.stages import StagedDynamics
-from drl.models.steps import CodedLog, blocks
+from drl.models.inputs.steps import CodedLog, blocks
 from drl.trajectories import Array, Trajectories
 
 

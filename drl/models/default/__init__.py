@@ -1,0 +1,1 @@
+"""`DeconfoundingModel`: a state filter, under either the `staged` or the `mixture` form."""

@@ -1,0 +1,1 @@
+"""The form in which the stratum moves only actions and rewards, fitted a stage at a time."""

@@ -1,0 +1,1 @@
+"""The parts that both models add when the observations are images."""

@@ -1,0 +1,1 @@
+"""`PaperModel`: the published variational auto-encoder, and its repairs."""

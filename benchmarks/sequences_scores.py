@@ -117,7 +117,7 @@ def ranking(seeds: list[dict[str, dict[str, Any]]]) -> list[dict[str, str]]:
 
 DAMAGE: dict[str, Callable[[Any], Any]] = {
     "none": lambda network: None,
-    "states move 20% too little": lambda network: network.filter.change.mul_(0.8),
+    "states move 20% too little": lambda network: network.filter.usual_change.mul_(0.8),
     "actions move the state backwards": lambda n: n.filter.drift[0].weight[:, -1].neg_(),
     "rewards 5 too high": lambda network: network.reward.scaler.mean.add_(5),
     "strata equally common": lambda network: network.strata.prior_logits.zero_(),

@@ -84,7 +84,7 @@ class ContextColumn:
         return values.astype(self.kind) if seen.all() else values
 
 
-def named(features: Sequence[str]) -> list[ContextColumn]:
+def columns_behind(features: Sequence[str]) -> list[ContextColumn]:
     """The columns behind these features, where neighbours named column=level make a category."""
     columns: list[ContextColumn] = []
     for feature in features:

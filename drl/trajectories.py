@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from drl.context import ContextColumn, encode, named
+from drl.context import ContextColumn, columns_behind, encode
 from drl.frames import check_columns, check_steps, endings
 
 Array = NDArray[Any]
@@ -85,7 +85,7 @@ class Trajectories:
         if columns is not None and (len(columns),) != x.shape[2:]:
             raise ValueError(f"{len(columns)} columns cannot name observations of {x.shape[2:]}.")
         self.lengths, self.width = _lengths(lengths, *r.shape), r.shape[1]
-        self.context = None if columns is None else named([str(name) for name in columns])
+        self.context = None if columns is None else columns_behind([str(name) for name in columns])
         self.terminal = None if terminal is None else _terminal(terminal, self.mask)
         whole = self.mask.all()  # then images need no copy
         self._store(*(p.reshape(-1, *p.shape[2:]) if whole else p[self.mask] for p in (x, a, r)))

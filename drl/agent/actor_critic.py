@@ -1,4 +1,4 @@
-"""The actor-critic of sec. 3.5, trained inside a fitted model."""
+"""The actor-critic of the paper's sec. 3.5, trained inside a fitted model."""
 
 from __future__ import annotations
 
@@ -8,27 +8,26 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from drl.agent.memory import Memory, Situation, situation
-from drl.agent.policies import CellPolicy, GaussianActor, Policy
-from drl.agent.training import Practice, ValueScale, anchors
-from drl.agent.training import lambda_returns as lambda_returns
+from drl.agent.memory import AgentState, Memory, observe
+from drl.agent.policies import CellPolicy, GaussianActor, Policy, reference_logits
+from drl.agent.training import AgentTraining, ValueScale
+from drl.arguments import require_choice, require_counts
+from drl.draws import Draws
 from drl.models import DeconfoundingModel, PaperModel, SequenceModel
-from drl.networks import Draws
 from drl.storage import Stored
-from drl.training import require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
 _MODELS = {kind.__name__: kind for kind in (DeconfoundingModel, PaperModel)}
+_MODEL_PREFIX = "model."  # of the model's tensors, in an agent's file
 
 
 class ActorCritic(Stored):
-    """Follows the gradient of eq. 21 on a model's rollouts, paid by its do-reward.
+    """Learns by the policy gradient (eq. 21) on a model's rollouts, paid by its do-reward.
 
     On a model with a confounder this is the deconfounding agent; on one without, the vanilla.
     It maximises the return, endings included, and acts on its belief in the stratum.
@@ -77,8 +76,8 @@ class ActorCritic(Stored):
     """
 
     network_: Policy
-    value_scale_: ValueScale | None
-    """None for an agent from a file of version 1, which also has no anchors."""
+    value_scale_: ValueScale
+    """Turns the critic's output into the log's units."""
 
     def __init__(
         self,
@@ -120,20 +119,30 @@ class ActorCritic(Stored):
     @classmethod
     def paper(cls, **changes: Any) -> Self:
         """The agent of sec. 4.4 and Tables 1–2. The paper gives no discount or learning rate."""
-        schedule = {"n_iterations": 1500, "n_rollouts": 1, "horizon": 200, "continuation": 0.0}
-        update = {"trace_decay": 0.0, "entropy": 0.0, "rewards": "sampled", "learning_rate": 1e-4}
-        preset: dict[str, Any] = schedule | update | {"architecture": "paper", "hidden": 300}
-        preset["replay"] = 100_000
-        preset["caution"] = 0.0
+        preset: dict[str, Any] = {
+            "n_iterations": 1500,
+            "n_rollouts": 1,
+            "horizon": 200,
+            "continuation": 0.0,
+            "trace_decay": 0.0,
+            "entropy": 0.0,
+            "caution": 0.0,
+            "rewards": "sampled",
+            "replay": 100_000,
+            "architecture": "paper",
+            "hidden": 300,
+            "learning_rate": 1e-4,
+        }
         return cls(**preset | changes)
 
     def fit(self, model: SequenceModel) -> Self:
         """Train inside `model`, which stays as it is."""
         self._check(model)
         self.model_ = copy.copy(model)
-        world, draws = model.network_, Draws(self.random_state, model.network_.starts.device)
-        self.network_ = self._blank(draws).to(draws.device)
-        self.history_, self.value_scale_ = Practice(self, world, self.network_, draws).run()
+        draws = Draws(self.random_state, model.network_.device)
+        self.network_ = self._untrained(draws).to(draws.device)
+        training = AgentTraining(self, world=model.network_, policy=self.network_, draws=draws)
+        self.history_, self.value_scale_ = training.run()
         return self
 
     @property
@@ -159,30 +168,31 @@ class ActorCritic(Stored):
         taken : the actions that were carried out at the last step, if not the agent's own; one
             for each observation. That of a new episode is ignored.
         """
-        now = self._situation(observations, state, episode, taken)
-        action = self._act(now.state, now.belief)
-        return self.model_.network_.actions.restore(action), now.remembered(action, episode)
+        now = self._observe(observations, state, episode=episode, taken=taken)
+        action = self._best_action(now.state, now.belief)
+        return self.model_.network_.actions.restore(action), now.as_memory(action, episode)
 
     def predict_proba(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
         """(n, actions): the policy's probabilities of `actions_`. The arguments are `predict`'s."""
-        now = self._situation(observations, state, **given)
-        if not isinstance(self.network_, CellPolicy):
-            raise ValueError('A Gaussian policy has no probabilities. Use architecture="lean".')
-        logits = self.network_.logits(*self._inputs(now.state, now.belief))
-        return logits.double().softmax(1).cpu().numpy()
+        now = self._observe(observations, state, **given)
+        world = self.model_.network_
+        probabilities = self.network_.probabilities(
+            world.agent_inputs(now.state, now.belief),
+            reference_logits(world, now.state, now.belief),
+        )
+        return probabilities.cpu().numpy()
 
     def predict_value(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
         """(n,): the critic's guess of the discounted rewards to come, in the log's units."""
-        now = self._situation(observations, state, **given)
-        if self.value_scale_ is None:
-            raise ValueError("This agent's file is of version 1, without values. Train it again.")
-        world, (slope, level) = self.model_.network_, self.value_scale_
-        values = self.network_.value(world.view(now.state, now.belief)).double().cpu().numpy()
-        return np.clip(level + slope * values, *world.value_bounds(self.discount))
+        now = self._observe(observations, state, **given)
+        world, scale = self.model_.network_, self.value_scale_
+        outputs = self.network_.value(world.agent_inputs(now.state, now.belief))
+        low, high = world.value_bounds(self.discount)
+        return np.clip(scale.level + scale.slope * outputs.double().cpu().numpy(), low, high)
 
     def predict_belief(self, observations: ArrayLike, state: Memory = None, **given: Any) -> Array:
         """(n, strata): the chance of each stratum, given the episode so far."""
-        now = self._situation(observations, state, **given)
+        now = self._observe(observations, state, **given)
         if now.belief.shape[1]:
             return now.belief.cpu().numpy()
         return self.model_.predict_confounder(observations)
@@ -190,55 +200,70 @@ class ActorCritic(Stored):
     def replay_log(self, data: Trajectories) -> Array:
         """The agent's action on each row of a log, had it watched that episode so far."""
         check_is_fitted(self, "history_")
-        seen = self.model_._fitted(data).layout.observations(data)
-        rows, memory, parts = data.first, None, []
+        observations = self.model_._fitted(data).layout.observations(data)
+        rows, memory = data.first, None
+        visited, actions = [], []
         while len(rows):
             taken: Array | None = None if memory is None else data.rows.actions[rows - 1]
-            actions, memory = self.predict(seen[rows], memory, taken=taken)
-            parts.append((rows, actions))
-            going = data.position[rows] + 1 < data.lengths[data.owner[rows]]
-            rows, memory = rows[going] + 1, memory[going]
-        places, actions = map(np.concatenate, zip(*parts, strict=True))
-        return actions[places.argsort()]
+            chosen, memory = self.predict(observations[rows], memory, taken=taken)
+            visited.append(rows)
+            actions.append(chosen)
+            goes_on = data.position[rows] + 1 < data.lengths[data.owner[rows]]
+            rows, memory = rows[goes_on] + 1, memory[goes_on]
+        return np.concatenate(actions)[np.concatenate(visited).argsort()]
 
     def latent_policy(self, model: SequenceModel) -> Callable[[Tensor], Tensor] | None:
-        """The policy on `model`'s states, if they are all that this agent was trained on."""
+        """A function from `model`'s states to the agent's encoded actions.
+
+        It is None unless those states mean what they did in the agent's own model, and the agent
+        needs no belief beside them.
+        """
         check_is_fitted(self, "history_")
         world = self.model_.network_
         if world.belief_size or not world.shares_states(model.network_):
             return None
-        return lambda states: self._act(states, world.first_belief(states))
+        return lambda states: self._best_action(states, world.first_belief(states))
 
-    def _situation(
+    def _observe(
         self,
         observations: ArrayLike,
-        state: Memory,
+        memory: Memory,
+        *,
         episode: ArrayLike | None = None,
         taken: ArrayLike | None = None,
-    ) -> Situation:
+    ) -> AgentState:
+        """The state and the belief of each episode, from `predict`'s arguments."""
         check_is_fitted(self, "history_")
         world = self.model_.network_
         if getattr(observations, "shape", ())[:1] == (0,):  # the last episode has ended
-            return situation(world, np.zeros((0, *world.observations.shape)), None, None, None)
-        return situation(world, self.model_._observations(observations), state, episode, taken)
+            return observe(world, np.zeros((0, *world.observations.shape)), memory=None)
+        checked = self.model_._checked_observations(observations)
+        return observe(world, checked, memory=memory, episode=episode, taken=taken)
 
-    def _inputs(self, state: Tensor, belief: Tensor) -> tuple[Tensor, Tensor]:
+    def _best_action(self, state: Tensor, belief: Tensor) -> Tensor:
+        """(n, action size): the policy's likeliest action, encoded."""
         world = self.model_.network_
-        anchor = anchors(world, state, belief) if self.value_scale_ else torch.zeros(())
-        return world.view(state, belief), anchor
+        inputs, reference = (
+            world.agent_inputs(state, belief),
+            reference_logits(world, state, belief),
+        )
+        return self.network_.action(self.network_.choose(inputs, reference, None), world.actions)
 
-    def _act(self, state: Tensor, belief: Tensor) -> Tensor:
-        choice = self.network_.choose(*self._inputs(state, belief), None)
-        return self.network_.action(choice, self.model_.network_.actions)
-
-    def _blank(self, draws: Draws) -> Policy:
+    def _untrained(self, draws: Draws) -> Policy:
+        """The networks that the parameters ask for, with random weights."""
         world, paper = self.model_.network_, self.architecture == "paper"
-        size = world.view(world.starts[:1], world.first_belief(world.starts[:1])).shape[1]
-        if paper and world.actions.levels is None:
-            return GaussianActor(size, 2 * world.actions.size, self.hidden, paper, draws)
-        return CellPolicy(size, world.actions.n_cells, self.hidden, paper, draws)
+        gaussian = paper and world.actions.levels is None
+        any_state = world.starts[:1]
+        return (GaussianActor if gaussian else CellPolicy)(
+            input_size=world.agent_inputs(any_state, world.first_belief(any_state)).shape[1],
+            actor_outputs=2 * world.actions.size if gaussian else world.actions.n_cells,
+            hidden=self.hidden,
+            paper_architecture=paper,
+            draws=draws,
+        )
 
     def _check(self, model: SequenceModel) -> None:
+        """Refuse anything but a fitted model, and bad settings."""
         if not isinstance(model, SequenceModel):
             raise TypeError(
                 "An agent trains in a fitted model: pass DeconfoundingModel().fit(data)."
@@ -246,7 +271,7 @@ class ActorCritic(Stored):
         check_is_fitted(model)
         counts = ("n_iterations", "n_rollouts", "horizon", "hidden")
         require_counts(**{name: getattr(self, name) for name in counts})
-        require_counts(0, replay=self.replay)
+        require_counts(least=0, replay=self.replay)
         check_scalar(
             self.discount, "discount", Real, min_val=0, max_val=1, include_boundaries="left"
         )
@@ -254,18 +279,22 @@ class ActorCritic(Stored):
             check_scalar(getattr(self, name), name, Real, min_val=0, max_val=1)
         for name in ("entropy", "caution"):
             check_scalar(getattr(self, name), name, Real, min_val=0)
-        require_choice("rewards", self.rewards, "expected", "sampled")
-        require_choice("architecture", self.architecture, "lean", "paper")
+        require_choice("rewards", self.rewards, ["expected", "sampled"])
+        require_choice("architecture", self.architecture, ["lean", "paper"])
 
     def _describe(self) -> dict[str, Any]:
         return {"model": self.model_._header(), "value_scale": self.value_scale_}
 
     def _tensors(self) -> dict[str, Tensor]:
-        return super()._tensors() | {f"model.{k}": t for k, t in self.model_._tensors().items()}
+        of_model = {_MODEL_PREFIX + name: t for name, t in self.model_._tensors().items()}
+        return super()._tensors() | of_model
 
     def _restore(self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str) -> Policy:
-        own = {k.removeprefix("model."): t for k, t in tensors.items() if k.startswith("model.")}
-        self.model_ = _MODELS[fitted["model"]["kind"]]._rebuild(fitted["model"], own, device)
-        scale = fitted.get("value_scale")
-        self.value_scale_ = scale and ValueScale(*scale)
-        return self._blank(Draws(0))
+        of_model = {
+            name.removeprefix(_MODEL_PREFIX): tensor
+            for name, tensor in tensors.items()
+            if name.startswith(_MODEL_PREFIX)
+        }
+        self.model_ = _MODELS[fitted["model"]["kind"]]._rebuild(fitted["model"], of_model, device)
+        self.value_scale_ = ValueScale._make(fitted["value_scale"])
+        return self._untrained(Draws(0))

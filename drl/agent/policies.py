@@ -1,4 +1,4 @@
-"""The actor and the critic of eq. 21."""
+"""The agent's networks: an actor π(a | z), and a critic V(z)."""
 
 from __future__ import annotations
 
@@ -9,96 +9,138 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Categorical, Independent, kl_divergence
 
-from drl.models.inputs.observations import ActionCoder
-from drl.networks import Draws, Scaler, mlp, normal, paper_layers
+from drl.draws import Draws
+from drl.models.dynamics import Dynamics
+from drl.models.inputs.actions import ActionCoder
+from drl.networks import Scaler, mlp, normal, paper_layers
 
-BARRED = -1e9
-"""The logit of an action that may not be taken."""
+_BARRED = -1e9  # the logit of an action that may not be taken
 _LEAST_LOGIT = -30  # keeps abandoned cells out of the slow range of denormal numbers
 
 
-class Policy(nn.Module, ABC):
-    """π(a | z) and V(z). A *choice* is what π draws; `action` turns it into a coded action.
+def reference_logits(world: Dynamics, state: Tensor, belief: Tensor) -> Tensor:
+    """(n, cells): the logits of the policy that an agent starts from, and is held close to.
 
-    `anchors` are the logits of the action cells that an untrained policy keeps to.
+    They are the logger's, or even ones if the model gives none. An action that the log does not
+    support is barred, unless all would be.
+    """
+    log_propensities, unsupported = world.action_support(state, belief)
+    return log_propensities.masked_fill(unsupported & ~unsupported.all(1, keepdim=True), _BARRED)
+
+
+class PolicyTerms(NamedTuple):
+    """What a gradient step needs of the policy π, for each step.
+
+    Attributes:
+        log_probability: log π of the choice that was made.
+        entropy: That of π.
+        divergence: KL(π ‖ the reference policy). If that is even, a constant less the entropy.
     """
 
-    def __init__(self, size: int, outputs: int, hidden: int, paper: bool, draws: Draws) -> None:
+    log_probability: Tensor
+    entropy: Tensor
+    divergence: Tensor
+
+
+class Policy(nn.Module, ABC):
+    """An actor and a critic on the same standardised `inputs`, from `Dynamics.agent_inputs`.
+
+    A *choice* is what the actor draws, and `action` turns it into an encoded action. `reference`
+    holds the `reference_logits` of the same states.
+    """
+
+    def __init__(
+        self,
+        *,
+        input_size: int,
+        actor_outputs: int,
+        hidden: int,
+        paper_architecture: bool,
+        draws: Draws,
+    ) -> None:
         super().__init__()
 
-        def network(last: int) -> nn.Module:
-            if paper:
-                trunk = paper_layers([size, hidden, hidden], draws)
-                return nn.Sequential(trunk, draws.layer(nn.Linear, hidden, last))
-            return mlp([size, hidden, hidden, last], draws, 0.1)
+        def network(outputs: int) -> nn.Module:
+            if paper_architecture:
+                trunk = paper_layers([input_size, hidden, hidden], draws)
+                return nn.Sequential(trunk, draws.layer(nn.Linear, hidden, outputs))
+            return mlp([input_size, hidden, hidden, outputs], draws, last_scale=0.1)
 
-        self.scaler, self.actor, self.critic = Scaler(size), network(outputs), network(1)
+        self.scaler = Scaler(input_size)
+        self.actor = network(actor_outputs)
+        self.critic = network(1)
 
-    def value(self, views: Tensor) -> Tensor:
-        """V(z)."""
-        return self.critic(self.scaler(views))[..., 0]
+    def value(self, inputs: Tensor) -> Tensor:
+        """(..., input_size) to (...): V(z), on the critic's own scale."""
+        return self.critic(self.scaler(inputs))[..., 0]
 
     @abstractmethod
-    def choose(self, views: Tensor, anchors: Tensor, draws: Draws | None) -> Tensor:
+    def choose(self, inputs: Tensor, reference: Tensor, draws: Draws | None) -> Tensor:
         """A draw from π, or its mode without `draws`."""
 
     @abstractmethod
     def action(self, choice: Tensor, coder: ActionCoder) -> Tensor:
-        """The coded action that a choice stands for."""
+        """(..., action size): the encoded action that a choice stands for."""
 
     @abstractmethod
-    def assess(self, views: Tensor, anchors: Tensor, choice: Tensor) -> Assessment:
-        """What an update needs of π."""
+    def probabilities(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        """(..., cells): π of each action cell."""
 
-
-class Assessment(NamedTuple):
-    log_chance: Tensor
-    entropy: Tensor
-    departure: Tensor
-    """The divergence from the anchors. Where those are even, it is a constant less the entropy."""
+    @abstractmethod
+    def terms(self, inputs: Tensor, reference: Tensor, choice: Tensor) -> PolicyTerms:
+        """The log-probability of `choice`, and the entropy and the divergence of π."""
 
 
 class CellPolicy(Policy):
-    """A softmax over the action cells. It can favour both extremes at once."""
+    """π = softmax(reference + actor(z)) over the action cells. It can favour both extremes of a
+    continuous action at once. A choice is a cell's index."""
 
-    def __init__(self, size: int, cells: int, hidden: int, paper: bool, draws: Draws) -> None:
-        super().__init__(size, cells, hidden, paper, draws)
-        # An agent from a file of version 1 has no anchors, and bars the same cells in every state.
-        self.barred = nn.Buffer(torch.zeros(cells, dtype=torch.bool))
-
-    def logits(self, views: Tensor, anchors: Tensor) -> Tensor:
-        """(..., cells): log π, but for a constant."""
-        return (self.actor(self.scaler(views)) + anchors).masked_fill(self.barred, BARRED)
-
-    def choose(self, views: Tensor, anchors: Tensor, draws: Draws | None) -> Tensor:
-        logits = self.logits(views, anchors)
+    def choose(self, inputs: Tensor, reference: Tensor, draws: Draws | None) -> Tensor:
+        logits = self._logits(inputs, reference)
         return logits.argmax(-1) if draws is None else draws.categorical(logits)
 
     def action(self, choice: Tensor, coder: ActionCoder) -> Tensor:
         return coder.centres[choice]
 
-    def assess(self, views: Tensor, anchors: Tensor, choice: Tensor) -> Assessment:
-        pi, anchor = (
-            Categorical(logits=logits.log_softmax(-1).clamp(min=_LEAST_LOGIT), validate_args=False)
-            for logits in (self.logits(views, anchors), anchors)
+    def probabilities(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        return self._logits(inputs, reference).double().softmax(-1)
+
+    def terms(self, inputs: Tensor, reference: Tensor, choice: Tensor) -> PolicyTerms:
+        policy = _categorical(self._logits(inputs, reference))
+        return PolicyTerms(
+            log_probability=policy.log_prob(choice),
+            entropy=policy.entropy().detach(),
+            divergence=kl_divergence(policy, _categorical(reference)),
         )
-        return Assessment(pi.log_prob(choice), pi.entropy().detach(), kl_divergence(pi, anchor))
+
+    def _logits(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        return self.actor(self.scaler(inputs)) + reference
 
 
 class GaussianActor(Policy):
-    """Table 2's policy: a tanh mean and a softplus variance, with ±1 the logged extremes."""
+    """Table 2's policy: a Gaussian with a tanh mean and a softplus variance. It has no reference
+    policy. A choice is an action on the scale where ±1 are the logged extremes."""
 
-    def choose(self, views: Tensor, anchors: Tensor, draws: Draws | None) -> Tensor:
-        mean, scale = self._moments(views)
-        return mean if draws is None else mean + scale * draws.normal(*mean.shape)
+    def choose(self, inputs: Tensor, reference: Tensor, draws: Draws | None) -> Tensor:
+        mean, scale = self._mean_and_scale(inputs)
+        return mean if draws is None else mean + scale * draws.normal(mean.shape)
 
     def action(self, choice: Tensor, coder: ActionCoder) -> Tensor:
         return coder.from_unit(choice.clamp(-1, 1))
 
-    def assess(self, views: Tensor, anchors: Tensor, choice: Tensor) -> Assessment:
-        pi = Independent(normal(*self._moments(views)), 1, validate_args=False)
-        return Assessment(pi.log_prob(choice), pi.entropy(), -pi.entropy())
+    def probabilities(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        raise ValueError('A Gaussian policy has no probabilities. Use architecture="lean".')
 
-    def _moments(self, views: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = self.actor(self.scaler(views)).chunk(2, -1)
+    def terms(self, inputs: Tensor, reference: Tensor, choice: Tensor) -> PolicyTerms:
+        mean, scale = self._mean_and_scale(inputs)
+        policy = Independent(normal(mean, scale), 1, validate_args=False)
+        return PolicyTerms(policy.log_prob(choice), policy.entropy(), divergence=-policy.entropy())
+
+    def _mean_and_scale(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = self.actor(self.scaler(inputs)).chunk(2, -1)
         return torch.tanh(mean), (nn.functional.softplus(variance) + 1e-3).sqrt()
+
+
+def _categorical(logits: Tensor) -> Categorical:
+    """The distribution softmax(logits), in which no log-probability is below `_LEAST_LOGIT`."""
+    return Categorical(logits=logits.log_softmax(-1).clamp(min=_LEAST_LOGIT), validate_args=False)

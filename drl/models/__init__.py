@@ -1,4 +1,8 @@
-"""Two models of a confounded log behind one interface."""
+"""Two models of a confounded log behind one interface.
+
+Start at `base.SequenceModel`, which users call, and `dynamics.Dynamics`, which each model supplies.
+`default/` and `paper/` hold the two models. Both use `inputs/` and `images/`.
+"""
 
 from drl.models.base import Rollouts, SequenceModel
 from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics

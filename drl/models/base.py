@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from drl import context
+from drl.arguments import require_choice, require_counts
+from drl.draws import Draws
 from drl.models.dynamics import Dynamics
-from drl.models.forecast import expected_path
-from drl.models.inputs.steps import CodedLog, blocks
+from drl.models.forecast import expected_observations
+from drl.models.inputs.steps import EncodedLog
 from drl.models.latent_env import LatentEnv
-from drl.models.policy_runner import AgentLike, Player
-from drl.networks import Draws
+from drl.models.policy_runner import AgentLike, PolicyRunner
 from drl.storage import Stored
-from drl.training import require_choice, require_counts
 from drl.trajectories import Array, Trajectories
 
 
@@ -32,11 +32,11 @@ class Rollouts:
     states: Array
     """(n, horizon, size): the state before each action."""
     confounder: Array
-    """(n, ·): each sequence's u, from the prior; one-hot for strata."""
+    """(n, ·): each sequence's u, drawn from the prior; one-hot for strata."""
     actions: Array
-    """(n, horizon[, d])."""
+    """(n, horizon[, d]): the actions, in the log's labels or units."""
     rewards: Array
-    """(n, horizon): drawn given the state, the action and u."""
+    """(n, horizon): rewards drawn given the state, the action and u."""
     expected_rewards: Array
     """(n, horizon): the do-reward of each state and action."""
     running: Array
@@ -48,11 +48,15 @@ class LatentAgent(Protocol):
     """An agent that may be able to act on a model's states without going through observations."""
 
     def latent_policy(self, model: SequenceModel) -> Callable[[Tensor], Tensor] | None:
-        """From `model`'s states to coded actions, or None if its states are foreign."""
+        """A function from `model`'s states to encoded actions; None if the agent has none."""
 
 
 class SequenceModel(Stored):
-    """A fitted model of a confounded log. In results shaped (n, T, ...), padding is NaN."""
+    """A fitted model of a confounded log of n sequences with up to T steps.
+
+    z is a step's state, and u the sequence's hidden confounder. In results of shape (n, T, ...),
+    the steps after a sequence's end are NaN.
+    """
 
     network_: Dynamics
 
@@ -61,16 +65,21 @@ class SequenceModel(Stored):
         return data.pad(self.row_states(data))
 
     def row_states(self, data: Trajectories) -> Array:
-        """(rows, size): the same without padding."""
-        return self._map(data, lambda steps, _: self.network_.infer(steps))
+        """(rows, size): the mean of each step's state z, in the order of `data.rows`."""
+        return self._by_block(data, lambda log, _: self.network_.infer_states(log))
 
     def confounder_posterior(self, data: Trajectories) -> Array:
-        """(n, n_strata) probabilities; for `PaperModel`, (n, confounder_dim) means of u."""
-        return self._summarise(self._map(data, lambda steps, _: self.network_.posterior(steps)))
+        """What each whole sequence says of u: (n, n_strata) probabilities, or for a `PaperModel`
+        with a Gaussian u its (n, confounder_dim) means."""
+        posterior = self._by_block(data, lambda log, _: self.network_.posterior(log))
+        return self._summarise(posterior)
 
     def predict_confounder(self, observations: ArrayLike) -> Array:
-        """As `confounder_posterior`, from one observation each (sec. 4.1)."""
-        return self._summarise(self._fitted().glance(self._features(observations)).cpu().numpy())
+        """What one observation of each sequence says of u (sec. 4.1), in the form that
+        `confounder_posterior` gives."""
+        network = self._fitted()
+        features = network.observations(self._checked_observations(observations))
+        return self._summarise(network.first_posterior(features).cpu().numpy())
 
     def expected_reward(
         self,
@@ -85,32 +94,36 @@ class SequenceModel(Stored):
         over each sequence's own posterior: the reward for that individual. Where the stratum moves
         the state or the endings, the prior is that given the sequence so far.
         """
-        require_choice("confounder", confounder, "prior", "posterior")
+        require_choice("confounder", confounder, ["prior", "posterior"])
         if confounder == "posterior" and not intervene:
             raise ValueError(
                 'confounder="posterior" is a kind of intervention: set intervene=True.'
             )
-        network, actions = self._fitted(data), self._broadcast(action, data)
+        network = self._fitted(data)
+        actions = self._action_by_row(action, data)
+        mean_reward = network.do_reward if intervene else network.observational_reward
 
-        def reward(steps: CodedLog, rows: slice) -> Tensor:
-            states, coded = network.infer(steps), network.actions(actions[rows])
-            belief = network.beliefs(steps) if network.belief_size else None
+        def rewards(log: EncodedLog, rows: slice) -> Tensor:
+            belief = None
             if confounder == "posterior":
-                belief = network.posterior(steps)[steps.index.owner]
-            return (network.do_reward if intervene else network.seen_reward)(states, coded, belief)
+                belief = network.posterior(log)[log.index.owner]
+            elif network.belief_size:
+                belief = network.beliefs(log)
+            return mean_reward(network.infer_states(log), network.actions(actions[rows]), belief)
 
-        return data.pad(self._map(data, reward))
+        return data.pad(self._by_block(data, rewards))
 
     def reconstruct(self, data: Trajectories, random_state: int | None = None) -> Array:
-        """The observations as the model sees them, without their noise."""
-        network, draws = self._fitted(data), self._draws(random_state)
+        """(n, T, ...): the observations decoded from their states, and so without their noise."""
+        network = self._fitted(data)
+        draws = Draws(random_state, network.device)
 
-        def decode(steps: CodedLog, _: slice) -> Tensor:
-            u = network.draw_confounder(len(steps.index), draws, network.posterior(steps))
-            features = network.decode(network.infer(steps), u[steps.index.owner])
+        def decode(log: EncodedLog, _: slice) -> Tensor:
+            confounder = network.draw_confounder(len(log.index), draws, network.posterior(log))
+            features = network.decode(network.infer_states(log), confounder[log.index.owner])
             return torch.as_tensor(network.observations.restore(features))
 
-        return data.pad(self._map(data, decode))
+        return data.pad(self._by_block(data, decode))
 
     def predict_sequence(
         self,
@@ -127,22 +140,26 @@ class SequenceModel(Stored):
         logging behaviour.
         """
         require_counts(horizon=horizon)
-        network, draws = self._fitted(), self._draws(random_state)
-        seen = network.observations.opening(self._observations(observations, steps=True))
-        if len(seen) > horizon or (len(seen) > 1 and actions is None):
+        network = self._fitted()
+        checked = self._checked_observations(observations, allow_steps=True)
+        observed = network.observations.by_step(checked)
+        if len(observed) > horizon or (len(observed) > 1 and actions is None):
             raise ValueError(
-                f"With {len(seen)} observations a sequence, give the actions from the first step "
-                "on, and a horizon that counts those observations too."
+                f"With {len(observed)} observations a sequence, give the actions from the first "
+                "step on, and a horizon that counts those observations too."
             )
-        n, given = len(seen[0]), None if actions is None else network.actions(actions)
-        if given is not None and given.ndim == 1:
-            given = given.expand(n, horizon, -1)
-        if given is not None and (
-            given.ndim != 3 or len(given) != n or given.shape[1] < horizon - 1
-        ):
-            raise ValueError(f"Give {horizon - 1} actions for each of {n} sequences.")
-        plan = [] if given is None else list(given.unbind(1))
-        return expected_path(network, seen, plan, horizon, draws)
+        planned = []
+        if actions is not None:
+            n, encoded = len(checked), network.actions(actions)
+            if encoded.ndim == 1:
+                encoded = encoded.expand(n, horizon, -1)
+            if encoded.ndim != 3 or len(encoded) != n or encoded.shape[1] < horizon - 1:
+                raise ValueError(f"Give {horizon - 1} actions for each of {n} sequences.")
+            planned = list(encoded.unbind(1))
+        draws = Draws(random_state, network.device)
+        return expected_observations(
+            network, observed=observed, actions=planned, horizon=horizon, draws=draws
+        )
 
     def rollout(
         self,
@@ -158,75 +175,84 @@ class SequenceModel(Stored):
         One `random_state` gives every agent the same confounders and the same noise.
         """
         require_counts(horizon=horizon)
-        network, draws = self._fitted(data), self._draws(random_state)
-        state = torch.as_tensor(self.row_states(data)[data.first], device=draws.device)
-        u = network.draw_given_first(state, draws)
-        policy = agent.latent_policy(self) if isinstance(agent, LatentAgent) else None
-        player, running = Player(agent, network, draws, tables=False), state.new_ones(len(data))
-        record = []
+        network = self._fitted(data)
+        draws = Draws(random_state, network.device)
+        state = torch.as_tensor(self.row_states(data)[data.first], device=network.device)
+        confounder = network.draw_first_confounder(state, draws)
+        known_stratum = confounder if network.belief_size else None
+        latent_policy = agent.latent_policy(self) if isinstance(agent, LatentAgent) else None
+        runner = PolicyRunner(agent, network, draws, as_table=False)
+        running = state.new_ones(len(data))
+        steps = []
         for _ in range(horizon):
-            action = network.behave(state, u, draws)
-            if agent is not None:
-                action = player.act(state, u)[0] if policy is None else policy(state)
-            mean = network.do_reward(state, action, u if network.belief_size else None)
-            reward, survival, following = network.advance(state, action, u, draws)
-            record.append((state, action, reward * running, mean * running, running > 0))
+            # Drawn for every agent, so that all get the same noise afterwards.
+            action = network.draw_logged_action(state, confounder, draws)
+            if latent_policy is not None:
+                action = latent_policy(state)
+            elif agent is not None:
+                action, _ = runner.act(state, confounder)
+            mean = network.do_reward(state, action, known_stratum)
+            reward, survival, next_state = network.draw_step(state, action, confounder, draws)
+            steps.append((state, action, reward * running, mean * running, running > 0))
             running = running * survival.float()
-            state = torch.where(running[:, None] > 0, following, state)
-        states, actions, *rest = (torch.stack(part, 1) for part in zip(*record, strict=True))
+            state = torch.where(running[:, None] > 0, next_state, state)
+        states, actions, rewards, means, was_running = (
+            torch.stack(column, 1) for column in zip(*steps, strict=True)
+        )
         return Rollouts(
-            states.cpu().numpy(),
-            u.cpu().numpy(),
-            network.actions.restore(actions),
-            *(part.cpu().numpy() for part in rest),
+            states=states.cpu().numpy(),
+            confounder=confounder.cpu().numpy(),
+            actions=network.actions.restore(actions),
+            rewards=rewards.cpu().numpy(),
+            expected_rewards=means.cpu().numpy(),
+            running=was_running.cpu().numpy(),
         )
 
     def as_env(self, horizon: int = 200, expected: bool = False) -> LatentEnv:
         """A Gymnasium environment over z that pays draws of the do-reward, or its mean. It
         terminates if the model has learned endings."""
         require_counts(horizon=horizon)
-        return LatentEnv(self._fitted(), horizon, expected)
+        return LatentEnv(self._fitted(), horizon=horizon, expected=expected)
 
     def _summarise(self, posterior: Array) -> Array:
+        """What users are shown of the (n, ·) parameters of u's posterior."""
         return posterior
 
     def _fitted(self, data: Trajectories | None = None) -> Dynamics:
+        """The fitted network, after a check that there is one and that it can read `data`."""
         check_is_fitted(self)
         if data is not None:
             self.network_.layout.check(data)
             self.network_.observations.warn_of_units(data.rows.observations)
         return self.network_
 
-    def _draws(self, random_state: int | None) -> Draws:
-        return Draws(random_state, self._fitted().starts.device)
-
-    def _observations(self, observations: ArrayLike, steps: bool = False) -> Array:
-        coder, table = self._fitted().observations, self.network_.layout.table
+    def _checked_observations(self, observations: ArrayLike, *, allow_steps: bool = False) -> Array:
+        """A user's array, table or row of a table as an (n, *shape) array of observations."""
+        network = self._fitted()
+        table = network.layout.table
         if isinstance(observations, pd.Series) and table and table[0].name in observations:
-            observations = pd.DataFrame([observations])  # one row of a table
+            observations = pd.DataFrame([observations])
         if isinstance(observations, pd.DataFrame) and table:
             observations = context.encode(table, observations)
-        return coder.check(observations, steps)
+        return network.observations.check(observations, allow_steps=allow_steps)
 
-    def _features(self, observations: ArrayLike) -> Tensor:
-        return self._fitted().observations(self._observations(observations))
-
-    def _broadcast(self, action: ArrayLike, data: Trajectories) -> Array:
-        """An action for each row."""
-        given, flat = np.asarray(action), data.rows.actions.shape
-        shape = (len(data), data.width, *flat[1:])
-        if given.shape == shape:
+    def _action_by_row(self, action: ArrayLike, data: Trajectories) -> Array:
+        """(rows, ...): an action for each logged step, from one action or from (n, T, ...)."""
+        given = np.asarray(action)
+        action_shape = data.rows.actions.shape[1:]
+        padded_shape = (len(data), data.width, *action_shape)
+        if given.shape == padded_shape:
             return given[data.owner, data.position]
-        if given.shape not in (shape[2:], ()):
+        if given.shape not in (action_shape, ()):
             raise ValueError(
-                f"Give one action, or one a step in the shape {shape}; got shape {given.shape}."
+                f"Give one action, or one a step in the shape {padded_shape}; got shape "
+                f"{given.shape}."
             )
-        return np.broadcast_to(given, flat).copy()
+        return np.broadcast_to(given, data.rows.actions.shape).copy()
 
-    def _map(self, data: Trajectories, function: Callable[[CodedLog, slice], Tensor]) -> Array:
-        """`function` of each block of sequences and of its rows, joined."""
-        network, parts = self._fitted(data), []
-        for block in blocks(data.lengths):
-            steps, first = network.code(data[block]), data.first[block.start]
-            parts.append(function(steps, slice(first, first + len(steps.rewards))).cpu())
-        return torch.cat(parts).numpy()
+    def _by_block(
+        self, data: Trajectories, function: Callable[[EncodedLog, slice], Tensor]
+    ) -> Array:
+        """The results of `function(log, rows)` on the blocks of `data`, joined."""
+        blocks = self._fitted(data).encode_blocks(data)
+        return torch.cat([function(log, rows).cpu() for log, rows in blocks]).numpy()

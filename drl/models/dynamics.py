@@ -1,8 +1,14 @@
-"""What agents and rollouts need of a model, on tensors."""
+"""What agents and rollouts need of a fitted model, on tensors.
+
+The letters are the paper's: x is an observation, z the state behind it, a an action, r a reward,
+and u the confounder, which is fixed over a sequence. Equation numbers refer to the paper,
+"Deconfounding Reinforcement Learning in Observational Settings".
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,195 +16,235 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from drl.draws import Draws
+from drl.models.inputs.actions import ActionCoder
 from drl.models.inputs.layout import Layout
-from drl.models.inputs.observations import ActionCoder, ObservationCoder
-from drl.models.inputs.steps import CodedLog, Ragged
-from drl.networks import Draws
+from drl.models.inputs.observations import ObservationCoder
+from drl.models.inputs.steps import EncodedLog, Ragged, blocks
 from drl.trajectories import Trajectories
 
-_STARTS = 20_000  # enough to cover the log's states, and small in a file
-
-
-class Batch(NamedTuple):
-    """Coded sequences, each padded to (n, T, ...)."""
-
-    features: Tensor
-    actions: Tensor
-    rewards: Tensor
-    mask: Tensor
-
-    @classmethod
-    def of(cls, steps: CodedLog) -> Batch:
-        """Pad these steps."""
-        features, actions, rewards = map(
-            steps.index.pad, (steps.features, steps.actions, steps.rewards)
-        )
-        return cls(features, actions, rewards, steps.index.mask)
+_MOST_STARTS = 20_000  # enough to cover the log's states, and small in a file
 
 
 class Transition(NamedTuple):
-    """What followed an action in each of a batch of episodes."""
+    """What follows an action in each of n episodes.
+
+    Attributes:
+        reward: (n,) in the log's units.
+        survival: (n,) the chance that the episode goes on; 0 or 1 where its ending was drawn.
+        state: (n, state size) the next state, if it does go on.
+    """
 
     reward: Tensor
     survival: Tensor
-    """The chance that the episode goes on: 0 or 1 where its ending was drawn."""
     state: Tensor
-    """The next state, if it does."""
 
 
-class Guidance(NamedTuple):
-    """Each (n, cells)."""
+class ActionSupport(NamedTuple):
+    """What the log says of each action cell in each of n states.
 
-    log_chances: Tensor
-    """Of the logging behaviour; zeros where a model does not tell."""
+    Attributes:
+        log_propensities: (n, cells) the logger's log-probabilities; zeros if a model gives none.
+        unsupported: (n, cells) whether the log all but never shows the action there, so that what
+            follows it is a guess.
+    """
+
+    log_propensities: Tensor
     unsupported: Tensor
-    """Where the log all but never shows the action, so that what follows it is a guess."""
 
 
 class Dynamics(nn.Module, ABC):
-    """The graph of figure 1(b). Leading axes are free unless a method names them.
+    """A model of p(u) Πₜ p(xₜ | zₜ, u) p(aₜ | zₜ, u) p(rₜ | zₜ, aₜ, u) p(zₜ₊₁ | zₜ, aₜ, u).
 
-    A *belief* is p(u | the episode so far). It has no columns where that is always the prior.
+    States are (n, state size), and actions (n, action size) as `actions` encodes them. A *belief*
+    is p(u | the episode so far), (n, belief_size). Where the stratum does not show in what an agent
+    sees, the belief is always the prior, and has no columns. The defaults here are for that case.
+
+    Attributes:
+        layout: The shapes and labels of the fitted log.
+        observations, actions: Turn the user's values into tensors, and back.
+        starts: (·, state size) a sample of the logged states, from which imagined episodes begin.
+        ends: Whether episodes can end.
     """
 
-    starts: Tensor
-    """Some logged states, from which imagined episodes begin."""
     ends = False
-    """Whether episodes can end."""
-    belief_size = 0
 
     def __init__(self, layout: Layout, components: int | None) -> None:
         super().__init__()
         self.layout = layout
-        self.observations, self.actions = ObservationCoder(layout, components), ActionCoder(layout)
-        self.register_buffer("starts", torch.zeros(0))
+        self.observations = ObservationCoder(layout, components)
+        self.actions = ActionCoder(layout)
+        self.starts: Tensor = nn.Buffer(torch.zeros(0))
 
     @property
-    def branches(self) -> bool:
-        """Whether the expected observation is a mean over drawn paths, and not the mean path's."""
-        return False
+    def device(self) -> torch.device:
+        """Where the model's tensors are."""
+        return self.starts.device
 
-    def code(self, data: Trajectories) -> CodedLog:
-        """A log as tensors."""
-        seen, earlier = self.layout.observations(data), None
-        if not self.layout.images and np.isnan(seen).any():
-            earlier = pd.DataFrame(seen).groupby(data.owner).ffill().to_numpy()
-        rewards, ended, lengths = (
-            torch.as_tensor(values, device=self.starts.device)
-            for values in (data.rows.rewards, data.ended, data.lengths)
+    # Reading a log
+
+    def encode(self, data: Trajectories) -> EncodedLog:
+        """A log as tensors. A gap in a vector takes the last value seen in its sequence."""
+        observations = self.layout.observations(data)
+        last_seen = None
+        if not self.layout.images and np.isnan(observations).any():
+            last_seen = pd.DataFrame(observations).groupby(data.owner).ffill().to_numpy()
+        return EncodedLog(
+            features=self.observations(observations, last_seen),
+            actions=self.actions(data.rows.actions),
+            rewards=torch.as_tensor(data.rows.rewards, device=self.device),
+            ended=torch.as_tensor(data.ended, device=self.device),
+            index=Ragged(torch.as_tensor(data.lengths, device=self.device)),
         )
-        features = self.observations(seen, earlier)
-        return CodedLog(features, self.actions(data.rows.actions), rewards, ended, Ragged(lengths))
+
+    def encode_blocks(self, data: Trajectories) -> Iterator[tuple[EncodedLog, slice]]:
+        """A log as tensors, a few whole sequences at a time, each with its rows in `data.rows`."""
+        for block in blocks(data.lengths):
+            log, first = self.encode(data[block]), data.first[block.start]
+            yield log, slice(first, first + len(log.rewards))
+
+    @abstractmethod
+    def infer_states(self, log: EncodedLog) -> Tensor:
+        """(rows, state size): the mean of the state at each logged step."""
+
+    @abstractmethod
+    def posterior(self, log: EncodedLog) -> Tensor:
+        """(sequences, ·): the parameters of p(u | the whole sequence)."""
+
+    def beliefs(self, log: EncodedLog) -> Tensor:
+        """(rows, belief_size): the belief just before each logged action."""
+        return log.features[:, :0]
+
+    # Following an episode as it happens
+
+    @property
+    def belief_size(self) -> int:
+        """The number of strata; or 0 if the belief is always the prior."""
+        return 0
+
+    @abstractmethod
+    def filter_step(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
+        """The state, from an observation's features and the `previous` state and action, which are
+        None at an episode's first step."""
+
+    @abstractmethod
+    def first_posterior(self, features: Tensor) -> Tensor:
+        """(n, ·): the parameters of p(u | x₁), from the features of a first observation."""
+
+    def first_belief(self, state: Tensor) -> Tensor:
+        """The belief in episodes that begin in `state`."""
+        return state[:, :0]
+
+    def update_belief(
+        self, belief: Tensor, state: Tensor, action: Tensor, next_state: Tensor
+    ) -> Tensor:
+        """The belief once `action` has led from `state` to `next_state`.
+
+        The action is an intervention, so it is itself no evidence of u.
+        """
+        return belief
+
+    # Imagining episodes
 
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
-        """Remember a sample of these logged states, (n, size), and say which."""
-        kept = draws.integers(len(states), min(len(states), _STARTS))
-        self.starts = states[kept]
-        return kept
+        """Keep a sample of the logged `states` as `starts`, and return the sampled rows."""
+        rows = draws.integers(len(states), min(len(states), _MOST_STARTS))
+        self.starts = states[rows]
+        return rows
 
     def draw_starts(self, n: int, draws: Draws) -> tuple[Tensor, Tensor]:
-        """`n` of the remembered states, and the belief in each."""
+        """`n` logged states from any step, and the belief in each."""
         states = self.starts[draws.integers(len(self.starts), n)]
         return states, self.first_belief(states)
 
-    def draw_first(self, n: int, draws: Draws) -> Tensor:
-        """`n` states that an episode may open with."""
-        return self.draw_starts(n, draws)[0]
+    def draw_first_states(self, n: int, draws: Draws) -> Tensor:
+        """`n` states in which an episode may begin."""
+        states, _ = self.draw_starts(n, draws)
+        return states
 
-    def draw_given_first(self, state: Tensor, draws: Draws) -> Tensor:
-        """(n, ·): u for episodes that open with these states."""
+    @abstractmethod
+    def draw_confounder(self, n: int, draws: Draws, posterior: Tensor | None = None) -> Tensor:
+        """(n, ·): draws of u from the prior, or one from each row of `posterior`."""
+
+    def draw_first_confounder(self, state: Tensor, draws: Draws) -> Tensor:
+        """(n, ·): draws of u for episodes that begin in `state`."""
         belief = self.first_belief(state) if self.belief_size else None
         return self.draw_confounder(len(state), draws, belief)
 
-    def first_belief(self, state: Tensor) -> Tensor:
-        """(n, belief_size): in episodes that open with these states."""
-        return state[:, :0]
+    @abstractmethod
+    def draw_logged_action(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
+        """A draw from the logging policy, p(a | z, u) (eq. 4)."""
 
-    def beliefs(self, steps: CodedLog) -> Tensor:
-        """(rows, belief_size): before each logged action."""
-        return steps.features[:, :0]
+    @abstractmethod
+    def next_state(
+        self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
+    ) -> Tensor:
+        """A draw from p(z′ | z, a, u) (eq. 6), or its mean without `draws`."""
 
-    def update(self, belief: Tensor, state: Tensor, action: Tensor, following: Tensor) -> Tensor:
-        """The belief after an intervention, which is itself no evidence, led to `following`."""
-        return belief
+    @abstractmethod
+    def draw_step(
+        self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
+    ) -> Transition:
+        """Draw the reward, the ending and the next state, given u (eq. 5 and 6)."""
 
-    def expect(self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws) -> Transition:
-        """Draw the next state, and give the reward and the survival at their means."""
+    def expected_step(
+        self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws
+    ) -> Transition:
+        """The mean reward and the chance of going on under `belief`, and a drawn next state."""
         reward = self.do_reward(state, action)
-        return Transition(reward, torch.ones_like(reward), self.imagine(state, action, draws))
+        return Transition(reward, torch.ones_like(reward), self.next_state(state, action, draws))
 
-    def view(self, state: Tensor, belief: Tensor) -> Tensor:
-        """What an agent's networks take."""
+    @abstractmethod
+    def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
+        """(..., features): the mean of p(x | z, u) (eq. 3), as `observations` encodes it."""
+
+    @property
+    def averages_paths(self) -> bool:
+        """Whether a predicted observation is the mean over drawn paths of states, and not the
+        decoded mean path."""
+        return False
+
+    # Rewards
+
+    @abstractmethod
+    def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
+        """(n,): E[r | z, do(a)] = Σᵤ p(u) E[r | z, a, u] (eq. 8).
+
+        p(u) is the prior, or else each row of `posterior`.
+        """
+
+    @abstractmethod
+    def observational_reward(
+        self, state: Tensor, action: Tensor, belief: Tensor | None = None
+    ) -> Tensor:
+        """(n,): E[r | z, a] = Σᵤ p(u | z, a) E[r | z, a, u], where the action is evidence of u."""
+
+    # What an agent asks
+
+    def agent_inputs(self, state: Tensor, belief: Tensor) -> Tensor:
+        """(n, ·): what an agent's networks are given."""
         return state
 
-    def uncertainty(self) -> float:
-        """How closely the log pins a mean return down; 0 where a model does not tell."""
+    def action_support(self, state: Tensor, belief: Tensor) -> ActionSupport:
+        """The logger's propensities in these states, and the actions that the log lacks there."""
+        shape = len(state), self.actions.n_cells
+        return ActionSupport(state.new_zeros(shape), state.new_zeros(shape, dtype=torch.bool))
+
+    def return_stderr(self) -> float:
+        """The standard error of the fitted log's mean return; 0 if a model does not keep it."""
         return 0.0
 
     def value_bounds(self, discount: float) -> tuple[float, float]:
         """The least and the greatest discounted return that the logged rewards allow."""
         return -np.inf, np.inf
 
-    def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
-        """What the log says of each action cell in these states."""
-        shape = len(state), self.actions.n_cells
-        return Guidance(state.new_zeros(shape), state.new_zeros(shape, dtype=torch.bool))
-
     def shares_states(self, other: Dynamics) -> bool:
-        """Whether a state, and a coded action, mean the same in `other`."""
+        """Whether a state, and an encoded action, mean the same in `other`."""
         if self.layout != other.layout:
             return False
         mine, theirs = self.state_weights(), other.state_weights()
         return len(mine) == len(theirs) and all(map(torch.equal, mine, theirs))
 
     def state_weights(self) -> list[Tensor]:
-        """The weights that decide what a state means."""
+        """The tensors that decide what a state means, on the host."""
         return [tensor.cpu() for tensor in self.state_dict().values()]
-
-    @abstractmethod
-    def infer(self, steps: CodedLog) -> Tensor:
-        """(rows, size): the states of logged sequences."""
-
-    @abstractmethod
-    def posterior(self, steps: CodedLog) -> Tensor:
-        """(n, ·): the parameters of each sequence's q(u)."""
-
-    @abstractmethod
-    def glance(self, features: Tensor) -> Tensor:
-        """(n, ·): the same from a single observation."""
-
-    @abstractmethod
-    def track(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
-        """(n, size): the state after an observation, given the previous state and action."""
-
-    @abstractmethod
-    def imagine(
-        self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
-    ) -> Tensor:
-        """A draw of the next state (eq. 6), or its mean without `draws`."""
-
-    @abstractmethod
-    def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
-        """The mean features of the observation (eq. 3)."""
-
-    @abstractmethod
-    def draw_confounder(self, n: int, draws: Draws, posterior: Tensor | None = None) -> Tensor:
-        """(n, ·): draws of u from the prior, or one from each posterior."""
-
-    @abstractmethod
-    def behave(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
-        """A draw of the logging behaviour's action (eq. 4)."""
-
-    @abstractmethod
-    def advance(
-        self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
-    ) -> Transition:
-        """Draw all that follows an action, given u (eq. 5 and 6)."""
-
-    @abstractmethod
-    def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
-        """The mean of eq. 8, with u from the prior or from a `posterior` for each state."""
-
-    @abstractmethod
-    def seen_reward(self, state: Tensor, action: Tensor, belief: Tensor | None = None) -> Tensor:
-        """E[r | z, a], where the action is evidence of u."""

@@ -5,35 +5,47 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from drl.draws import Draws
 from drl.models.dynamics import Dynamics
-from drl.networks import Draws
 from drl.trajectories import Array
 
 _PATHS = 64  # their mean's own noise adds a 64th to its squared error
 
 
-def expected_path(
-    network: Dynamics, seen: list[Tensor], actions: list[Tensor], horizon: int, draws: Draws
+def expected_observations(
+    network: Dynamics, *, observed: list[Tensor], actions: list[Tensor], horizon: int, draws: Draws
 ) -> Array:
-    """(n, horizon, *shape), from a tensor a step. The logger draws the actions that lack."""
-    path, actions = [network.track(seen[0], None)], list(actions)
-    belief = network.glance(seen[0])
-    for features, action in zip(seen[1:], actions, strict=False):
-        path.append(network.track(features, (path[-1], action)))
-        belief = network.update(belief, path[-2], action, path[-1])
-    u = network.draw_confounder(len(belief), draws, belief)
+    """(n, horizon, *shape): the observed steps as the model sees them, then its forecasts.
 
-    def carry_on(noise: Draws | None) -> Tensor:
-        states = list(path)
-        for step in range(len(seen) - 1, horizon - 1):
+    Args:
+        network: The fitted model.
+        observed: The (n, features) observations of each of the first steps.
+        actions: The (n, action size) actions of each step from the first. Where they run out, the
+            logging policy draws the rest, along the mean path.
+        horizon: The steps of the result, the observed ones included.
+        draws: For the confounder, and for those actions.
+    """
+    actions = list(actions)
+    filtered = [network.filter_step(observed[0], previous=None)]
+    belief = network.first_posterior(observed[0])
+    for features, action in zip(observed[1:], actions, strict=False):
+        state = filtered[-1]
+        filtered.append(network.filter_step(features, previous=(state, action)))
+        belief = network.update_belief(belief, state, action, next_state=filtered[-1])
+    confounder = network.draw_confounder(len(belief), draws, belief)
+
+    def decoded_path(noise: Draws | None) -> Tensor:
+        """(n, horizon, features): one path of drawn states, or without `noise` of their means."""
+        states = list(filtered)
+        for step in range(len(observed) - 1, horizon - 1):
             if step == len(actions):
-                actions.append(network.behave(states[-1], u, draws))
-            states.append(network.imagine(states[-1], actions[step], noise, u))
-        return network.decode(torch.stack(states, 1), u[:, None])
+                actions.append(network.draw_logged_action(states[-1], confounder, draws))
+            states.append(network.next_state(states[-1], actions[step], noise, confounder))
+        return network.decode(torch.stack(states, 1), confounder[:, None])
 
-    mean_path = carry_on(None)
-    if not network.branches:
+    mean_path = decoded_path(noise=None)
+    if not network.averages_paths:
         return network.observations.restore(mean_path)
-    # The picture of the mean state is a sharp guess, and worse than the blur of all that may be.
+    # The image of the mean state is one sharp guess, and errs more than the blur of all paths.
     noise = Draws(0, draws.device)
-    return network.observations.mean_image(carry_on(noise) for _ in range(_PATHS))
+    return network.observations.mean_image(decoded_path(noise) for _ in range(_PATHS))

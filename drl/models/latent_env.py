@@ -6,58 +6,73 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from torch import Tensor
 
-from drl.models.dynamics import Dynamics
-from drl.networks import Draws
+from drl.draws import Draws
+from drl.models.dynamics import Dynamics, Transition
 from drl.trajectories import Array
 
 
 class LatentEnv(gymnasium.Env):
-    """Observations are states z, started from logged ones; rewards follow eq. 8.
+    """Its observations are the model's states z, and it pays the do-reward (eq. 8).
 
     An agent takes raw observations: give it `info["observation"]`. A discrete action is a position
     among the sorted logged labels, or a label that is text. A continuous one is clipped to the
-    logged range. Episodes terminate where the model has learned endings, and are truncated
-    after `horizon` steps.
+    logged range. Episodes start from logged states, terminate where the model has learned endings,
+    and are truncated after `horizon` steps. With `expected`, a reward is its mean and not a draw.
     """
 
-    def __init__(self, network: Dynamics, horizon: int, expected: bool) -> None:
-        self.network, self.horizon, self.expected = network, horizon, expected
+    def __init__(self, network: Dynamics, *, horizon: int, expected: bool) -> None:
+        self.network = network
+        self.horizon = horizon
+        self.expected = expected
         self.action_space = network.actions.space()
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, network.starts.shape[1:])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
-        """Draw a first state, and a confounder from its prior."""
+        """Draw a first state, and a confounder for the episode."""
         super().reset(seed=seed)
-        self._draws = Draws(self.np_random, self.network.starts.device)
-        self._state, self._steps = self.network.draw_first(1, self._draws), 0
-        self._confounder = self.network.draw_given_first(self._state, self._draws)
-        return self._state[0].cpu().numpy().copy(), self._info()
+        self._draws = Draws(self.np_random, self.network.device)
+        self._steps = 0
+        self._state = self.network.draw_first_states(1, self._draws)
+        self._confounder = self.network.draw_first_confounder(self._state, self._draws)
+        return self._observation(), self._info()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        """Intervene with `action`."""
-        network, coder = self.network, self.network.actions
+        """Intervene with `action`. Gives the state, reward, terminated, truncated and info."""
+        transition = self._transition(self._encode(action))
+        terminated = not transition.survival.item()
+        if not terminated:
+            self._state = transition.state
+        self._steps += 1
+        truncated = self._steps >= self.horizon
+        return self._observation(), transition.reward.item(), terminated, truncated, self._info()
+
+    def _encode(self, action: Any) -> Tensor:
+        """(1, action size): the user's action as the model takes it."""
+        coder = self.network.actions
         if coder.levels is None:
-            coded = coder.clamp(coder(np.reshape(action, (1, *coder.shape))))
-        elif isinstance(action, str):
-            coded = coder([action])
-        elif self.action_space.contains(action):
-            coded = coder.centres[int(action)][None]
-        else:
-            raise ValueError(f"An action is a position in {coder.levels.tolist()}, not {action!r}.")
-        state, u = self._state, self._confounder
+            return coder.clamp(coder(np.reshape(action, (1, *coder.shape))))
+        if isinstance(action, str):
+            return coder([action])
+        if self.action_space.contains(action):
+            return coder.centres[int(action)][None]
+        raise ValueError(f"An action is a position in {coder.levels.tolist()}, not {action!r}.")
+
+    def _transition(self, action: Tensor) -> Transition:
+        """What follows an encoded action in the present state."""
+        network, state, confounder = self.network, self._state, self._confounder
         if self.expected and not (network.ends or network.belief_size):
-            move = network.expect(state, coded, network.first_belief(state), self._draws)
-        else:
-            move = network.advance(state, coded, u, self._draws)
-            if self.expected:
-                move = move._replace(reward=network.do_reward(state, coded, u))
-        ended, self._steps = not move.survival.item(), self._steps + 1
-        self._state = state if ended else move.state
-        seen = self._state[0].cpu().numpy().copy()
-        return seen, move.reward.item(), ended, self._steps >= self.horizon, self._info()
+            return network.expected_step(state, action, network.first_belief(state), self._draws)
+        drawn = network.draw_step(state, action, confounder, self._draws)
+        if self.expected:
+            return drawn._replace(reward=network.do_reward(state, action, confounder))
+        return drawn
+
+    def _observation(self) -> Array:
+        return self._state[0].cpu().numpy().copy()
 
     def _info(self) -> dict[str, Any]:
         features = self.network.decode(self._state, self._confounder)

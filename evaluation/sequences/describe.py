@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.next_state import MOST_LEVELS
+from drl.models.default.mixture.next_code import MOST_LEVELS
 
 _SHOWN_TRAITS = 5  # more would bury the few that matter
 _NOTABLE = 0.15  # standard deviations between strata, below which a trait is left out

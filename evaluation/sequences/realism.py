@@ -14,7 +14,7 @@ from cme import mmd_test
 from cme.kernels import Gaussian
 from cme.results.display import Result, check_level, plain
 from drl import SequenceModel, Trajectories
-from drl.training import require_counts
+from drl.arguments import require_counts
 
 _HORIZONS = (1, 2, 3, 4, 5, 10, 20)
 _FEWEST = 20
@@ -164,7 +164,7 @@ def _with_forecast(
     coded = model.network_.actions(actions)
     path = [coded.new_tensor(states[:, 0])]
     for action in coded.unbind(1)[:-1]:
-        path.append(model.network_.imagine(path[-1], action, None))
+        path.append(model.network_.next_state(path[-1], action, draws=None))
     return states, np.stack([z.cpu().numpy() for z in path], 1), coded.cpu().numpy(), rewards
 
 

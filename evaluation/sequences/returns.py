@@ -17,17 +17,17 @@ from cme import Estimate, SequentialEvaluator
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, rounded
 from drl import ActorCritic, DeconfoundingModel, Trajectories
+from drl.arguments import require_counts
+from drl.draws import Draws
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.mixture.returns import ImaginedReturns, imagine_returns
 from drl.models.inputs.log_warnings import (
-    ENDINGS_IGNORED,
-    TIMED_ENDINGS,
-    ends_unseen,
-    ignores_endings,
+    HIDDEN_TIME_LIMIT,
+    UNMARKED_ENDINGS,
+    has_hidden_time_limit,
+    has_unmarked_endings,
 )
-from drl.models.policy_runner import AgentLike, Player, remembers
-from drl.networks import Draws
-from drl.training import require_counts
+from drl.models.policy_runner import AgentLike, PolicyRunner, takes_memory
 from evaluation.sequences.scoring import STRATA_ONLY, aim, imputed_strata
 
 AGREES = "which agrees"
@@ -135,7 +135,7 @@ class ReturnScorer:
         imagined = self._imagine(policy)
         # The members all smooth alike where the log is thin, which their spread cannot show. So
         # allow for the noise that weighing the actions, with no smoothing, would add.
-        allowance = self.judge.network_.uncertainty() * max(0, imagined.weight - 1) ** 0.5
+        allowance = self.judge.network_.return_stderr() * max(0, imagined.mean_weight - 1) ** 0.5
         result = ModelReturn.across(
             imagined.values,
             float(allowance),
@@ -201,7 +201,14 @@ class ReturnScorer:
     def _imagine(self, policy: AgentLike) -> ImaginedReturns:
         network, n = self.judge.network_, max(100, round(min(1, self.model.effort) * _ROLLOUTS))
         assert isinstance(network, Ensemble)
-        return imagine_returns(network, policy, self._first, self.horizon, n, self._seed)
+        return imagine_returns(
+            network,
+            policy,
+            first_states=self._first,
+            horizon=self.horizon,
+            n_episodes=n,
+            seed=self._seed,
+        )
 
     def _diagnose(self, policy: AgentLike, imagined: ImaginedReturns) -> Diagnostics:
         found, flaws, doubts = self.model.diagnostics_, [], []
@@ -216,17 +223,21 @@ class ReturnScorer:
             flaws.append(
                 "The agent was trained on these episodes, which flatters it. Score it on others."
             )
-        if ends_unseen(self.data):
-            flaws.append(TIMED_ENDINGS)
+        if has_hidden_time_limit(self.data):
+            flaws.append(HIDDEN_TIME_LIMIT)
         if self.data.ends and not self.judge.network_.ends:
             flaws.append("These episodes end, and the model's never did. Fit it with terminal.")
-        if ignores_endings(self.data):
-            doubts.append(ENDINGS_IGNORED)
+        if has_unmarked_endings(self.data):
+            doubts.append(UNMARKED_ENDINGS)
         if self.horizon > (longest := self.data.lengths.max()):
             doubts.append(f"No logged episode passes step {longest}; later steps are taken alike.")
         rows = self.judge.network_.support.sum().item()
         diagnostics = Diagnostics(
-            True, (), rows / max(1, imagined.weight), imagined.unsupported, assumption=STRATA_ONLY
+            True,
+            (),
+            rows / max(1, imagined.mean_weight),
+            imagined.unsupported,
+            assumption=STRATA_ONLY,
         )
         diagnostics = diagnostics.warned(*flaws, *found.flaws, reliable=False)
         return diagnostics.warned(*doubts, *filter(None, [found.unclear]))
@@ -257,8 +268,8 @@ class ReturnScorer:
         if isinstance(policy, ActorCritic):
             return policy.replay_log(self.data)
         network, logged = self.model.network_, self.data.rows.actions
-        player = Player(policy, network, Draws(0), tables=True)
-        if remembers(policy):
+        player = PolicyRunner(policy, network, Draws(0), as_table=True)
+        if takes_memory(policy):
             player.ask(network.layout.observations(self.data.head(1)))
             if player.memory is not None:
                 return None

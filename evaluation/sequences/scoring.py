@@ -13,9 +13,9 @@ from scipy.special import logsumexp, softmax
 from cme import Estimate, PolicyEvaluator
 from cme.estimation.analysis import Analysis
 from drl import ActorCritic, DeconfoundingModel, Trajectories
+from drl.arguments import require_counts
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.policy_runner import AgentLike
-from drl.training import require_counts
 
 AS_GIVEN = "Intervals take the model's states, strata and transitions as given."
 STRATA_ONLY = (

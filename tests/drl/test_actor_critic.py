@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.agent.actor_critic import lambda_returns
+from drl.agent.training import lambda_returns
 
 QUICK = {"n_iterations": 40, "n_rollouts": 64, "horizon": 4, "random_state": 0}
 
@@ -16,7 +16,9 @@ def test_lambda_returns_average_the_n_step_returns(steps, discount, decay):
     n_step = np.cumsum(discount ** np.arange(steps) * rewards)
     n_step += discount ** np.arange(1, steps + 1) * values
     weights = decay ** np.arange(steps) * np.append(np.full(steps - 1, 1 - decay), 1)
-    found = lambda_returns(torch.tensor(rewards), torch.tensor(values), discount, decay)
+    found = lambda_returns(
+        torch.tensor(rewards), torch.tensor(values), discount=discount, decay=decay
+    )
     assert found[0].item() == pytest.approx(weights @ n_step)
 
 

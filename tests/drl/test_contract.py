@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from drl import ActorCritic, DeconfoundingModel, PaperModel, Trajectories
-from drl.networks import Draws
+from drl.draws import Draws
 from drl.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::drl.AssumptionWarning")
@@ -116,9 +116,9 @@ def test_bad_files(model, tmp_path):
     with pytest.raises(ValueError, match=r"use DeconfoundingModel\.load"):
         PaperModel.load(path)
     with safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["cme-drl"]) | {"format_version": 4}
+        header = json.loads(file.metadata()["cme-drl"]) | {"format_version": 5}
     save_file(load_file(path), tmp_path / "newer", {"cme-drl": json.dumps(header)})
-    with pytest.raises(ValueError, match="format version 4"):
+    with pytest.raises(ValueError, match="format version 5"):
         DeconfoundingModel.load(tmp_path / "newer")
     for content in (path.read_bytes()[:-9], pickle.dumps([1])):
         (tmp_path / "bad").write_bytes(content)
@@ -140,7 +140,10 @@ def test_a_failed_save_leaves_the_old_file(model, tmp_path, monkeypatch):
 @pytest.mark.parametrize("anneal", [True, False])
 def test_training_stops_early_and_keeps_the_best_weights(anneal):
     """Training pulls the weight towards 5, and validation prefers 1."""
-    network, trainer = torch.nn.ParameterList([torch.zeros(())]), Trainer(20, 0.5, Draws(0), True)
+    network, trainer = (
+        torch.nn.ParameterList([torch.zeros(())]),
+        Trainer(20, 0.5, Draws(0), progress=True),
+    )
 
     def loss(rows):
         return (network[0] - (5 if network.training else 1)) ** 2

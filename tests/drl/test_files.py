@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 import runpy
 import stat
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from drl import ActorCritic, DeconfoundingModel
 
@@ -21,11 +24,14 @@ OLD = Path(__file__).parent / "version1"
         (1, "strata", "labels"),
         (1, "memory", "doses"),
         (1, "paper", "doses"),
-        (2, "images", "frames"),
-        (2, "repaired", "frames"),
+        (3, "staged", "visits"),
+        (3, "mixture", "endings"),
+        (3, "images", "frames"),
+        (3, "repaired", "frames"),
+        (3, "resaved", "labels"),
     ],
 )
-def test_an_old_file_answers_as_it_did_and_still_does_once_saved_again(
+def test_a_released_file_answers_as_it_did_and_still_does_once_saved_again(
     version, name, log, tmp_path
 ):
     folder = OLD.with_name(f"version{version}")
@@ -39,6 +45,34 @@ def test_an_old_file_answers_as_it_did_and_still_does_once_saved_again(
                 assert found == recorded[key], key
             else:
                 np.testing.assert_allclose(found, recorded[key], 1e-4, 1e-5, err_msg=key)
+
+
+def rewrite(source, target, tensors=None, **header):
+    """Copy a file of version 1, which has no checksum, with some tensors or fields changed."""
+    with safe_open(source, "pt") as file:
+        header = json.loads(file.metadata()["cme-drl"]) | header
+    save_file(load_file(source) | (tensors or {}), target, {"cme-drl": json.dumps(header)})
+    return target
+
+
+@pytest.mark.parametrize("barred", [0, 1])
+def test_an_agent_of_version_1_keeps_off_the_actions_that_it_barred(barred, tmp_path):
+    tensors = {"barred": torch.arange(2) == barred}
+    old = ActorCritic.load(rewrite(OLD / "strata-agent.safetensors", tmp_path / "old", tensors))
+    old.save(tmp_path / "again")
+    first = runpy.run_path(str(OLD / "record.py"))["logs"]()["labels"].observations[:, 0]
+    for agent in (old, ActorCritic.load(tmp_path / "again"), pickle.loads(pickle.dumps(old))):
+        assert set(agent.predict(first)[0]) == {agent.actions_[1 - barred]}
+        assert not agent.predict_proba(first)[:, barred].any()
+        with pytest.raises(ValueError, match="version 1, without values"):
+            agent.predict_value(first)
+    assert np.isfinite(old.fit(old.model_).predict_value(first)).all()
+
+
+def test_version_2_was_never_released_and_is_refused(tmp_path):
+    path = rewrite(OLD / "strata-model.safetensors", tmp_path / "model", format_version=2)
+    with pytest.raises(ValueError, match=r"format version 2, .* \[1, 3, 4\]"):
+        DeconfoundingModel.load(path)
 
 
 @pytest.fixture(scope="module")

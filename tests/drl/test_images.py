@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from drl import DeconfoundingModel, PaperModel, Trajectories
+from drl.draws import Draws
 from drl.envs import Pendulum, Simulator
 from drl.models.default.state_filter import code_size_for
-from drl.models.images.forecast_errors import Surprises
-from drl.models.images.pixel_training import fit_painter
-from drl.networks import Draws
+from drl.models.images.forecast_errors import ForecastErrors, LoggedForecasts
+from drl.models.images.pixel_training import fit_pixel_decoder
 from drl.training import Trainer
 
 SIMULATOR = Simulator(Pendulum(), observation="image")
@@ -39,16 +39,16 @@ def test_frames_are_denoised_and_a_second_one_shows_the_speed(fitted):
     assert two[:, :2] == pytest.approx(fitted.reconstruct(data)[:, :2], abs=1e-4)
 
 
-def test_surprises_stay_on_a_ring_and_keep_their_age():
+def test_forecast_errors_stay_on_a_ring_and_keep_their_age():
     """Codes jump along a ring, far at age 0 and a little at age 1."""
     draws = Draws(0)
-    angle, age = 2 * torch.pi * draws.uniform(20_000), draws.integers(2, 20_000, 1).float()
+    angle, age = 2 * torch.pi * draws.uniform(20_000), draws.integers(2, (20_000, 1)).float()
     jump = (2 * draws.integers(2, 20_000) - 1) * torch.where(age[:, 0] > 0, 0.1, 0.5)
     start, end = (torch.stack([a.cos(), a.sin()], 1) for a in (angle, angle + jump))
     forecast = start * jump.cos()[:, None]
-    surprises = Surprises().fit([(forecast, age, end - forecast)], draws)
+    errors = ForecastErrors().fit([LoggedForecasts(forecast, age, end - forecast)], draws)
     for stray in (1.0, 1.3):
-        drawn = surprises.follow(stray * forecast, age, draws)
+        drawn = errors.draw(stray * forecast, age, draws)
         off = (drawn.norm(dim=1) - 1).abs()
         assert off.quantile(0.98) < 0.1
         assert off.max() < 0.2  # at a cell's edge, a fitted slope adds its own noise
@@ -57,21 +57,21 @@ def test_surprises_stay_on_a_ring_and_keep_their_age():
     assert turned.mean().abs() < 0.01
 
 
-def test_surprises_keep_what_the_forecast_misses_and_never_repeat_in_many_dimensions():
+def test_forecast_errors_keep_what_the_forecast_misses_and_never_repeat_in_many_dimensions():
     draws, age = Draws(0), torch.zeros(6000, 1)
-    forecast, new = draws.normal(2, 6000, 24)
+    forecast, new = draws.normal((2, 6000, 24))
 
     def error(forecast):
         size = forecast.square().mean(1, keepdim=True) ** -0.5
-        return 0.3 - 0.4 * forecast.roll(1, 1) + size * draws.normal(*forecast.shape)
+        return 0.3 - 0.4 * forecast.roll(1, 1) + size * draws.normal(forecast.shape)
 
-    surprises = Surprises().fit([(forecast, age, error(forecast))], draws)
-    left = surprises.follow(new, age + 1, draws) - new - 0.3 + 0.4 * new.roll(1, 1)
+    errors = ForecastErrors().fit([LoggedForecasts(forecast, age, error(forecast))], draws)
+    left = errors.draw(new, age + 1, draws) - new - 0.3 + 0.4 * new.roll(1, 1)
     assert left.mean().abs() < 0.02
     assert (left * new.roll(1, 1)).mean().abs() < 0.15
     long = new.square().mean(1) > 1
     assert left[~long].std() / left[long].std() == pytest.approx(1.26, abs=0.08)
-    again = surprises.follow(new[:1].expand(300, -1), age[:300], draws)
+    again = errors.draw(new[:1].expand(300, -1), age[:300], draws)
     assert len(again.unique(dim=0)) > 295
 
 
@@ -94,41 +94,45 @@ def test_a_long_code_learns_how_an_action_shifts_a_rich_picture(tmp_path):
         assert np.mean((guessed - clean)[:, 2:] ** 2) < 0.2 * clean.var()
 
 
-def test_the_painter_sharpens_frames_and_is_saved(fitted, tmp_path):
+def test_the_pixel_decoder_sharpens_frames_and_is_saved(fitted, tmp_path):
     log = SIMULATOR.log(100, random_state=1)
     fitted, more = copy.deepcopy(fitted), SIMULATOR.log(4000, random_state=2).data
-    network, trainer = fitted.network_, Trainer(len(more), 0.01, Draws(0), False)
-    fit_painter(network, more, network.code(more).__getitem__, trainer, 0.7)
+    network, trainer = fitted.network_, Trainer(len(more), 0.01, Draws(0))
+    fit_pixel_decoder(
+        network, more, encode=network.encode(more).__getitem__, trainer=trainer, effort=0.7
+    )
     fitted.save(tmp_path / "model")
     model, clean = DeconfoundingModel.load(tmp_path / "model"), SIMULATOR.clean_frames(log)
-    painted = model.reconstruct(log.data)
-    np.testing.assert_array_equal(painted, fitted.reconstruct(log.data))
-    model.network_.observations.painter = None
-    errors = [np.mean((f - 0.2 - 0.6 * clean) ** 2) for f in (painted, model.reconstruct(log.data))]
+    decoded = model.reconstruct(log.data)
+    np.testing.assert_array_equal(decoded, fitted.reconstruct(log.data))
+    model.network_.observations.pixel_decoder = None
+    errors = [np.mean((f - 0.2 - 0.6 * clean) ** 2) for f in (decoded, model.reconstruct(log.data))]
     assert errors[0] < 0.95 * errors[1]
 
 
-def test_a_painter_does_not_wipe_out_what_cannot_be_forecast():
+def test_a_pixel_decoder_does_not_wipe_out_what_cannot_be_forecast():
     rng = np.random.default_rng(0)
     frames = np.eye(4, dtype=bool)[rng.integers(0, 4, (2000, 3))].reshape(2000, 3, 2, 2)
     data = Trajectories(frames, *rng.normal(size=(2, 2000, 3)))
     model = DeconfoundingModel(1, hidden=8, effort=0.2, random_state=0).fit(data)
-    network, trainer = model.network_, Trainer(len(data), 0.2, Draws(0), False)
-    network.observations.painter = None
+    network, trainer = model.network_, Trainer(len(data), 0.2, Draws(0))
+    network.observations.pixel_decoder = None
     plain = np.mean((model.reconstruct(data) - frames) ** 2)
-    fit_painter(network, data, network.code(data).__getitem__, trainer, 1.0)
+    fit_pixel_decoder(
+        network, data, encode=network.encode(data).__getitem__, trainer=trainer, effort=1.0
+    )
     assert np.mean((model.reconstruct(data) - frames) ** 2) < 1.05 * plain < 0.6 * frames.var()
 
 
 def test_the_repaired_models_memory_is_the_last_move_and_the_age(images):
     model = PaperModel.repaired(state_dim=3, hidden=8, max_steps=2, random_state=0).fit(images)
-    network, steps, previous = model.network_, model.network_.code(images), None
+    network, steps, previous = model.network_, model.network_.encode(images), None
     for states in (model.states(images), model.rollout(images, random_state=0).states):
         assert (states[..., -1] == [0, 0.5, 1, 1, 1]).all()
         assert not states[:, 0, 3:].any()
         assert np.median(np.abs(states[:, 1:, 3:6] - np.diff(states[..., :3], axis=1))) < 1e-6
     for t in range(5):
-        previous = network.track(steps.features[t::5], previous), steps.actions[t::5]
+        previous = network.filter_step(steps.features[t::5], previous), steps.actions[t::5]
         assert previous[0].numpy() == pytest.approx(model.states(images)[:, t], abs=1e-5)
 
 

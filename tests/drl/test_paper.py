@@ -5,11 +5,11 @@ from scipy.stats import multivariate_normal
 from torch import nn
 
 from drl import PaperModel, Trajectories
-from drl.models.dynamics import Batch
-from drl.models.inputs.observations import Layout
+from drl.draws import Draws
+from drl.models.inputs.layout import Layout
 from drl.models.paper.dynamics import PaperDynamics
-from drl.models.paper.layers import Combiner, DiagonalGaussian
-from drl.networks import Draws
+from drl.models.paper.layers import Batch, Combiner, DiagonalGaussian
+from drl.models.paper.repairs import Repairs
 
 
 class Formula(nn.Module):
@@ -25,7 +25,14 @@ def normal(mean, scale=1.0):
 def blank(confounder_dim):
     """One-dimensional everything, with actions and rewards already on the networks' scales."""
     network = PaperDynamics(
-        Layout([1], None, [], None, 2), 1, confounder_dim, 4000, False, 4, Draws(0)
+        Layout.of(Trajectories([[0.0, 0.0]], [[-1.0, 1.0]], [[0.0, 1.0]])),
+        state_dim=1,
+        confounder_dim=confounder_dim,
+        n_samples=4000,
+        paper_architecture=False,
+        hidden=4,
+        repairs=Repairs(),
+        draws=Draws(0),
     )
     network.actions.scaler.fit(torch.tensor([[-1.0], [1.0]]))
     network.reward_range.fit(torch.tensor([[0.0], [1.0]]))
@@ -54,7 +61,9 @@ def test_the_bound_is_the_evidence_less_the_posteriors_error(confounder_dim, err
     network.q_r = Formula(lambda x, a: normal(x + a))
 
     xs, actions, rs = (torch.tensor(v).float().expand(20_000, 2) for v in (x, a, r))
-    batch = Batch(xs[..., None], actions[..., None], rs, torch.ones(20_000, 2, dtype=bool))
+    batch = Batch(
+        xs[..., None], actions[..., None], rs[..., None], torch.ones(20_000, 2, dtype=bool)
+    )
     bound, auxiliary = network.bound(batch, Draws(0))
     evidence = multivariate_normal([0, a[0]], [[2, 1], [1, 3]]).logpdf(x)
     evidence += multivariate_normal(cov=np.eye(4) + confounder_dim).logpdf([*a, *(r - a)])
@@ -72,11 +81,12 @@ def test_equation_20_under_the_prior_the_posterior_and_the_action():
     assert network.do_reward(z, a).item() == pytest.approx(2, abs=0.1)
     own = network.do_reward(z, a, torch.tensor([[2.0, 0.5]]))
     assert own.item() == pytest.approx(1 + 2 + 4.25, abs=0.1)
-    assert network.seen_reward(z, a).item() == pytest.approx(1 + 0.5 + 0.75, abs=0.1)  # u ~ N(½, ½)
+    seen = network.observational_reward(z, a)
+    assert seen.item() == pytest.approx(1 + 0.5 + 0.75, abs=0.1)  # u ~ N(½, ½)
 
 
 def test_the_combiner_is_appendix_ds():
-    combiner, draws = Combiner(2, 1, 3, Draws(0)), Draws(1)
+    combiner, draws = Combiner(state_dim=2, action_size=1, width=3, draws=Draws(0)), Draws(1)
     z, a, hidden = draws.normal(2), draws.normal(1), draws.normal(3)
     w = {name: value.numpy() for name, value in combiner.state_dict().items()}
 

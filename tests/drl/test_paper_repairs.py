@@ -8,9 +8,9 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 from drl import PaperModel, Trajectories
-from drl.models.dynamics import Batch
+from drl.draws import Draws
+from drl.models.paper.layers import Batch
 from drl.models.paper.repairs import Binned, Bins
-from drl.networks import Draws
 
 pytestmark = pytest.mark.filterwarnings("ignore:The episodes differ in length")
 SMALL = {"hidden": 16, "batch_size": 128, "random_state": 0}
@@ -47,9 +47,9 @@ def test_its_rollouts_are_confounded_as_the_log_is(repaired, log):
 def test_the_bound_and_the_posterior_are_a_naive_sum_over_the_strata(repaired, log):
     """With every draw at its mean, one sequence, step by step and stratum by stratum."""
     network, data = repaired.network_, log.data[:1]
-    steps, z = network.code(data), torch.as_tensor(repaired.row_states(data))
+    steps, z = network.encode(data), torch.as_tensor(repaired.row_states(data))
     x, a = steps.features, network.actions.to_unit(steps.actions)
-    r = network._to_unit(steps.rewards[:, None])
+    r = network._reward_to_unit(steps.rewards[:, None])
     joint, cost = np.log(softmax(network.prior_logits.numpy())), 0.0
     for t in range(5):
         for k, u in enumerate(torch.eye(2)):
@@ -58,7 +58,7 @@ def test_the_bound_and_the_posterior_are_a_naive_sum_over_the_strata(repaired, l
                 nearest = (head.bins.centres - value).abs().argmin()
                 joint[k] += np.log(softmax(head.logits.numpy())[nearest])
         mean, scale = network.p_z(z[t - 1], a[t - 1]) if t else (torch.zeros(4), torch.ones(4))
-        seen = network.corrector(x[t])
+        seen = network.z_encoder(x[t])
         variance = 1 / (scale**-2 + seen.scale**-2)
         centre = variance * (mean / scale**2 + seen.mean / seen.scale**2)
         assert z[t] == pytest.approx(centre, abs=1e-4)
@@ -72,9 +72,9 @@ def test_the_bound_and_the_posterior_are_a_naive_sum_over_the_strata(repaired, l
 
 def test_a_filtered_state_is_what_an_agent_can_know(repaired, log):
     network, data = repaired.network_, log.data[:4]
-    steps, previous = network.code(data), None
+    steps, previous = network.encode(data), None
     for t in range(5):
-        state = network.track(steps.features[t::5], previous)
+        state = network.filter_step(steps.features[t::5], previous)
         previous = state, steps.actions[t::5]
         assert state.numpy() == pytest.approx(repaired.states(data)[:, t], abs=1e-5)
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories, context
+from drl.draws import Draws
 from drl.models.default.checks.diagnostics import ModelDiagnostics
-from drl.models.default.mixture.next_state import StateVariable, Variables
+from drl.models.default.mixture.next_code import NextCodeModel, StateVariable
 from drl.models.default.selection import Gain
-from drl.models.inputs.log_warnings import warn_of
+from drl.models.inputs.log_warnings import warn_of_oddities
 from drl.models.inputs.steps import STEPS_AT_ONCE, Ragged, blocks
-from drl.networks import Draws
 
 ROLES = {"episode": "id", "step": "t", "action": "a", "outcome": "r"}
 
@@ -32,7 +32,7 @@ def test_sums_and_blocks_match_a_loop(lengths):
     index, values = Ragged(torch.tensor(lengths)), torch.arange(sum(lengths)) % 7.0
     parts = values.split(lengths)
     assert index.total(values).tolist() == [part.sum() for part in parts]
-    assert torch.equal(index.earlier(values), torch.cat([p.cumsum(0) - p for p in parts]))
+    assert torch.equal(index.total_before(values), torch.cat([p.cumsum(0) - p for p in parts]))
     runs = [lengths[block] for block in blocks(index.lengths)]
     assert [length for run in runs for length in run] == lengths
     assert all(len(run) == 1 or len(run) * max(run) <= STEPS_AT_ONCE for run in runs)
@@ -78,7 +78,10 @@ def test_endings_that_are_not_marked_are_noticed():
 @pytest.mark.parametrize(("columns", "warned"), [(["x"], True), (["x", "left"], False)])
 def test_endings_at_a_fixed_step_need_that_step_in_the_context(columns, warned, recwarn):
     frame = table([4] * 30, left=[3, 2, 1, 0] * 30).eval("done = left == 0")
-    warn_of(Trajectories.from_frame(frame, context=columns, terminal="done", **ROLES), True)
+    warn_of_oddities(
+        Trajectories.from_frame(frame, context=columns, terminal="done", **ROLES),
+        learns_endings=True,
+    )
     assert ["add the step" in str(w.message) for w in recwarn] == [True] * warned
 
 
@@ -101,7 +104,7 @@ def test_arrow_text_is_read_and_a_doubled_column_is_refused():
     ],
 )
 def test_odd_rewards_warn(rewards, message, recwarn):
-    warn_of(Trajectories(rewards[None], rewards[None], rewards[None]), learns_endings=True)
+    warn_of_oddities(Trajectories(rewards[None], rewards[None], rewards[None]), learns_endings=True)
     assert [message in str(w.message) for w in recwarn] == [True] * bool(message)
 
 
@@ -142,16 +145,16 @@ def test_draws_follow_the_likelihood():
         StateVariable([0], [[0.0], [1.0]], True),
         *(StateVariable([j], None, True) for j in (1, 2)),
     ]
-    variables, draws, n = Variables(specs, 3), Draws(0), 20_000
+    variables, draws, n = NextCodeModel(specs, 3), Draws(0), 20_000
     outputs = torch.tensor([0.0, 1.0, 0.5, -1.0, 0.0, 0.3]).expand(n, -1)
-    links, zeros, ones = draws.normal(4, 4).requires_grad_(), torch.zeros(n, 3), torch.ones(3)
-    codes = variables.draw(outputs, links.detach(), zeros, zeros, ones, draws)
-    assert codes[:, 0].mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.01)
-    outputs, targets = (
-        outputs[:, None].clone().requires_grad_(),
-        variables.targets(codes, zeros, ones),
+    links, zeros, ones = draws.normal((4, 4)).requires_grad_(), torch.zeros(n, 3), torch.ones(3)
+    codes = variables.draw(
+        outputs, links.detach(), codes=zeros, forecast=zeros, usual_change=ones, draws=draws
     )
-    variables.log_likelihood(outputs, links, *targets).mean().backward()
+    assert codes[:, 0].mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.01)
+    outputs = outputs[:, None].clone().requires_grad_()
+    targets = variables.targets(codes, forecast=zeros, usual_change=ones)
+    variables.log_likelihood(outputs, links, targets).mean().backward()
     assert max(outputs.grad.sum(0).abs().max(), links.grad.abs().max()) < 0.04
 
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
+from drl.draws import Draws
 from drl.models.inputs.layout import Layout
 from drl.models.inputs.observations import ObservationCoder
-from drl.networks import Draws
 
 
 def visits(n=1200):
@@ -129,8 +129,9 @@ def test_a_rule_sees_flags_exactly(clinic):
 @given(st.lists(st.integers(-50_000, 50_000), min_size=2), st.sampled_from([1, 10, 100]))
 def test_short_decimals_survive_coding(numbers, unit):
     x = np.array(numbers)[:, None, None] / unit
-    coder = ObservationCoder(Layout([1], None, [], [0, 1], 2))
-    coder.fit(Trajectories(x, x[..., 0] > 0, x[..., 0]), Draws(0))
+    data = Trajectories(x, np.arange(len(x))[:, None] % 2, x[..., 0])
+    coder = ObservationCoder(Layout.of(data))
+    coder.fit(data, Draws(0))
     assert np.array_equal(coder.restore(coder(x)), x)
 
 

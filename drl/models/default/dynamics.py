@@ -1,4 +1,4 @@
-"""What the default model's two forms share: a filtered state, and strata."""
+"""What the default model's two forms share: a filtered state, and a confounder of a few strata."""
 
 from __future__ import annotations
 
@@ -8,41 +8,50 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from drl.models.default.state_filter import StateFilter
+from drl.draws import Draws
+from drl.models.default.state_filter import FilterShape, StateFilter
 from drl.models.dynamics import Dynamics
 from drl.models.inputs.layout import Layout
-from drl.models.inputs.steps import STEPS_AT_ONCE, CodedLog, blocks
-from drl.networks import Draws
+from drl.models.inputs.steps import STEPS_AT_ONCE, EncodedLog
 
 FEWEST_STEPS = 10
-"""Of an action in a stratum, below which its reward counts as unknown."""
-_COMPONENTS = 64  # of an image: enough for the picture, and few of the noise's
-_FEW_STEPS = 3  # logged steps that a whole region of states may hold and still count as unseen
-_RARE = 0.1  # of an action's usual chance; without it, any small log would have unseen states
+"""The logged steps of an action in a stratum, below which its reward counts as unknown."""
+_IMAGE_COMPONENTS = 64  # enough for the picture, and few of the noise's
+_STEPS_BELOW_FLOOR = 3  # that a whole region of states may hold and still count as unseen
+_HIGHEST_FLOOR = 0.1  # of an action's mean propensity; or any small log would have unseen states
 
 
 class FilteredDynamics(Dynamics):
-    """z comes from a filter that sees no reward, and u is a one-hot vector."""
+    """A model whose state z comes from a filter that sees no reward, and whose u is one-hot.
+
+    Attributes:
+        hidden: The width of its networks.
+        filter: Gives the states, and predicts the next.
+    """
 
     filter: StateFilter
 
     def __init__(self, layout: Layout, hidden: int) -> None:
-        super().__init__(layout, _COMPONENTS)
+        super().__init__(layout, _IMAGE_COMPONENTS)
         self.hidden = hidden
 
-    def add_filter(
-        self, code_size: int, memory: bool, longest: int, draws: Draws, linear: bool = False
-    ) -> None:
-        """Attach an untrained first stage."""
-        sizes = self.observations.size, self.actions.size, code_size if self.layout.images else None
-        self.longest = longest
-        self.filter = StateFilter(*sizes, memory, self.hidden, longest, draws, linear)
-        self.filter.to(draws.device)
+    def add_filter(self, shape: FilterShape, draws: Draws) -> None:
+        """Attach an untrained state filter."""
+        self.filter = StateFilter(
+            shape,
+            n_features=self.observations.size,
+            action_size=self.actions.size,
+            images=self.layout.images,
+            hidden=self.hidden,
+            draws=draws,
+        ).to(draws.device)
 
-    def share_states(self, lender: FilteredDynamics) -> None:
-        """Take another network's coders and first stage."""
-        self.observations, self.actions = lender.observations, lender.actions
-        self.filter, self.longest, self.starts = lender.filter, lender.longest, lender.starts
+    def share_states(self, source: FilteredDynamics) -> None:
+        """Use the very coders, filter and starts of `source`, so that states mean the same."""
+        self.observations = source.observations
+        self.actions = source.actions
+        self.filter = source.filter
+        self.starts = source.starts
 
     @property
     @abstractmethod
@@ -52,79 +61,94 @@ class FilteredDynamics(Dynamics):
     @property
     @abstractmethod
     def support(self) -> Tensor:
-        """(cells, strata): the logged steps that took an action in the cell, surely in the stratum.
-
-        Steps count by their squared posterior. Then those that the stratum claims only through
-        noise in p(a | z, u) add up to a few, however long the log.
-        """
+        """(cells, strata): how many logged steps took each action in each stratum, as
+        `count_support` counts them."""
 
     @abstractmethod
     def behaviour(self, state: Tensor) -> Tensor:
-        """(n, strata, cells): log p(a | z, u)."""
-
-    @property
-    def branches(self) -> bool:
-        return self.filter.surprises is not None
+        """(n, strata, cells): the logging policy, log p(a | z, u)."""
 
     @property
     def start_beliefs(self) -> Tensor:
-        """(starts, strata): how likely each stratum is in each remembered state."""
+        """(starts, strata): the probability of each stratum in each of the states `starts`."""
         return self.prior.expand(len(self.starts), -1)
 
     @property
-    def thin(self) -> Tensor:
-        """(cells, strata): where the log holds too few steps to tell the reward."""
+    def too_few_steps(self) -> Tensor:
+        """(cells, strata): whether the log holds too few steps to tell the reward."""
         return self.support < FEWEST_STEPS
 
-    def chances(self, state: Tensor, belief: Tensor) -> Tensor:
-        """(n, cells): p(a | z), over the strata."""
-        belief = belief if belief.shape[1] else self.prior.expand(len(state), -1)
-        parts = zip(state.split(STEPS_AT_ONCE), belief.split(STEPS_AT_ONCE), strict=True)
-        return torch.cat([(b[..., None] * self.behaviour(z).exp()).sum(1) for z, b in parts])
+    def belief_or_prior(self, state: Tensor, belief: Tensor | None) -> Tensor:
+        """(n, strata): `belief`; or the prior for each state, if it is None or has no columns."""
+        if belief is None or not belief.shape[1]:
+            return self.prior.expand(len(state), -1)
+        return belief
+
+    def propensities(self, state: Tensor, belief: Tensor) -> Tensor:
+        """(n, cells): p(a | z) = Σᵤ belief(u) p(a | z, u)."""
+        states = state.split(STEPS_AT_ONCE)
+        beliefs = self.belief_or_prior(state, belief).split(STEPS_AT_ONCE)
+        parts = zip(states, beliefs, strict=True)
+        return torch.cat([(q[..., None] * self.behaviour(z).exp()).sum(1) for z, q in parts])
 
     @cached_property
-    def floors(self) -> Tensor:
-        """(cells,): the chance below which the log counts as never taking an action in a state.
+    def propensity_floors(self) -> Tensor:
+        """(cells,): the propensity below which the log counts as never taking an action in a state.
 
-        Such states are those least likely to take it, which together hold a few of its steps.
+        Sort the logged states by the action's propensity. The floor is where those below it are
+        expected to hold `_STEPS_BELOW_FLOOR` steps of that action in all.
         """
-        logged = self.chances(self.starts, self.start_beliefs).sort(0).values
-        steps = logged.cumsum(0) / logged.sum(0) * self.support.sum(1)
-        reached = (steps < _FEW_STEPS).sum(0, keepdim=True).clamp(max=len(logged) - 1)
-        return torch.minimum(logged.gather(0, reached)[0], _RARE * logged.mean(0))
+        ordered = self.propensities(self.starts, self.start_beliefs).sort(0).values
+        expected_steps = ordered.cumsum(0) / ordered.sum(0) * self.support.sum(1)
+        n_below = (expected_steps < _STEPS_BELOW_FLOOR).sum(0, keepdim=True)
+        floors = ordered.gather(0, n_below.clamp(max=len(ordered) - 1))[0]
+        return torch.minimum(floors, _HIGHEST_FLOOR * ordered.mean(0))
+
+    @property
+    def averages_paths(self) -> bool:
+        return self.filter.forecast_errors is not None
 
     def state_weights(self) -> list[Tensor]:
         parts = self.observations, self.actions, self.filter
         return [tensor.cpu() for part in parts for tensor in part.state_dict().values()]
 
-    def infer(self, steps: CodedLog) -> Tensor:
-        if not (self.filter.memory or self.filter.learned):
-            return steps.features
-        states, done = steps.features.new_empty(len(steps.features), self.filter.size), 0
-        for part in (steps[block] for block in blocks(steps.index.lengths)):
-            padded = map(part.index.pad, (self.filter.encoder(part.features), part.actions))
-            first, done = done, done + len(part.features)
-            states[first:done] = self.filter(*padded)[0][part.index.mask]
+    def infer_states(self, log: EncodedLog) -> Tensor:
+        if not (self.filter.memory or self.filter.images):
+            return log.features
+        states = log.features.new_empty(len(log.features), self.filter.size)
+        first = 0
+        for part in log.blocks():
+            codes = part.index.pad(self.filter.encoder(part.features))
+            padded_states, _ = self.filter(codes, part.index.pad(part.actions))
+            states[first : first + len(part.features)] = padded_states[part.index.mask]
+            first += len(part.features)
         return states
 
-    def track(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
+    def filter_step(self, features: Tensor, previous: tuple[Tensor, Tensor] | None) -> Tensor:
         code = self.filter.encoder(features)
         if previous is None:
             return self.filter.first(code)
-        return self.filter.correct(self.filter.predict(*previous), code)
+        state, action = previous
+        return self.filter.correct(self.filter.predict(state, action), code)
 
     def decode(self, state: Tensor, confounder: Tensor) -> Tensor:
-        return self.filter.decode(state)
+        return self.filter.decoder(self.filter.code_of(state))
 
     def draw_confounder(self, n: int, draws: Draws, posterior: Tensor | None = None) -> Tensor:
-        belief = self.prior.expand(n, -1) if posterior is None else posterior
-        return nn.functional.one_hot(draws.categorical(belief.log()), belief.shape[1]).float()
+        probabilities = self.prior.expand(n, -1) if posterior is None else posterior
+        strata = draws.categorical(probabilities.log())
+        return nn.functional.one_hot(strata, probabilities.shape[1]).float()
 
-    def behave(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
+    def draw_logged_action(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:
         logits = (self.behaviour(state) * confounder[..., None]).sum(-2)
         return self.actions.draw(draws.categorical(logits), draws)
 
 
 def count_support(cells: Tensor, n_cells: int, posterior: Tensor) -> Tensor:
-    """`FilteredDynamics.support`, from each row's cell and its sequence's posterior."""
+    """(cells, strata): Σ q(u)² over the logged steps whose action is in each cell.
+
+    `cells` is (rows,), and `posterior` holds the (rows, strata) posterior q of each row's sequence.
+    Squared, the steps that a stratum claims only through noise in p(a | z, u) add up to a few,
+    however long the log.
+    """
     return posterior.new_zeros(n_cells, posterior.shape[1]).index_add_(0, cells, posterior.square())

@@ -1,8 +1,6 @@
-"""An action's mean reward over a log's states, and the error of a difference of two."""
+"""An action's mean reward over a log's states, and the standard error of a difference of two."""
 
 from __future__ import annotations
-
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,95 +11,137 @@ from drl.models.default.contrast import Contrast
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.dynamics import Dynamics
-from drl.models.inputs.steps import CodedLog, blocks
 from drl.trajectories import Array, Trajectories
 
 
-def contrast_of(
-    network: StagedDynamics | Ensemble, data: Trajectories, actions: Array, others: Array
+def mean_contrast(
+    network: StagedDynamics | Ensemble, data: Trajectories, *, actions: Array, baseline: Array
 ) -> Contrast:
-    """The mean do-reward of `actions` minus that of `others`, each given for every row."""
+    """The mean over the log's steps of E[r | z, do(action)] − E[r | z, do(baseline)].
+
+    `actions` and `baseline` hold an action for each row of `data`.
+    """
+    first, second = _encoded(network, actions), _encoded(network, baseline)
     if isinstance(network, Ensemble):
-        return _ensemble_contrast(network, data, actions, others)
-    reward, zero = network.reward, 0 * network.prior
-    coefficients, scale = reward.coefficients.double(), reward.scaler.scale.item()
-    sums = _designs(network, data, actions, zero) - _designs(network, data, others, zero)
-    direction = sums.sum(0) / len(actions)
-    variance = (direction @ reward.covariance @ direction).item()
-    variance += _sampling_variance((sums @ coefficients).cpu().numpy(), data)
-    if network.layout.levels is None:
-        # Cells blur a jump in the reward. Blurring once more shows how much that moved it.
-        first, second = (_designs(network, data, a, zero, blur=True) for a in (actions, others))
-        moved = (first - second).sum(0) / len(actions) - direction
-        variance += max(0, ((moved @ coefficients) ** 2 - moved @ reward.covariance @ moved).item())
-    return Contrast((direction @ coefficients).item() * scale, float(variance**0.5) * scale)
+        return _ensemble_contrast(network, data, actions=first, baseline=second)
+    return _regression_contrast(network, data, actions=first, baseline=second)
 
 
 def stratum_means(network: StagedDynamics | Ensemble, data: Trajectories, actions: Array) -> Array:
-    """(strata,): the mean reward of `actions` in each."""
+    """(strata,): the mean of E[r | z, a, u] in each stratum, with an action for each row of `data`.
+
+    In an ensemble the stratum may move the state, so there each stratum has its own states: a row
+    counts by its sequence's posterior.
+    """
+    encoded = _encoded(network, actions)
     strata = torch.eye(len(network.prior)).to(network.prior)
     if isinstance(network, StagedDynamics):
-        reward = network.reward
-        designs = [_designs(network, data, actions, u - network.prior).sum(0) for u in strata]
-        means = torch.stack(designs) @ reward.coefficients.double() / len(actions)
-        return reward.scaler.restore(means).cpu().numpy()
+        totals = [_design_totals(network, data, encoded, posterior=u).sum(0) for u in strata]
+        means = torch.stack(totals) @ network.reward.coefficients.double() / len(actions)
+        return network.reward.scaler.restore(means).cpu().numpy()
     weights, rewards = [], []
-    for steps, states, (coded,) in _blocks(network, data, actions):
-        weights.append(network.posterior(steps)[steps.index.owner])
-        rewards.append(torch.stack([network.do_reward(states, coded, u[None]) for u in strata], 1))
+    for log, rows in network.encode_blocks(data):
+        states = network.infer_states(log)
+        by_stratum = [network.do_reward(states, encoded[rows], u[None]) for u in strata]
+        rewards.append(torch.stack(by_stratum, 1))
+        weights.append(network.posterior(log)[log.index.owner])
     weight = torch.cat(weights)
     return ((weight * torch.cat(rewards)).sum(0) / weight.sum(0)).cpu().numpy()
 
 
-def _ensemble_contrast(
-    network: Ensemble, data: Trajectories, actions: Array, others: Array
+def _regression_contrast(
+    network: StagedDynamics, data: Trajectories, *, actions: Tensor, baseline: Tensor
 ) -> Contrast:
-    members, parts = list(network.each()), []
-    for steps, states, (first, second) in _blocks(network, data, actions, others):
-        gaps = []
+    """dᵀβ, where d is the mean difference of the two actions' regressors.
+
+    Its variance is dᵀ cov(β) d, plus that of sampling the states. For continuous actions, the
+    square of a bias is added: cells blur a jump in the reward, and blurring the actions once more
+    shows how far that moved the contrast. For a jump in mid-cell, the worst case, it doubles the
+    loss.
+    """
+    coefficients, covariance = network.reward.coefficients.double(), network.reward.covariance
+
+    def differences(blur: bool) -> Tensor:
+        """(sequences, regressors): those of `actions` less those of `baseline`, summed."""
+        first = _design_totals(network, data, actions, posterior=network.prior, blur=blur)
+        second = _design_totals(network, data, baseline, posterior=network.prior, blur=blur)
+        return first - second
+
+    totals = differences(blur=False)
+    direction = totals.sum(0) / len(actions)
+    variance = (direction @ covariance @ direction).item()
+    variance += _sampling_variance((totals @ coefficients).cpu().numpy(), data.lengths)
+    if network.layout.levels is None:
+        shift = differences(blur=True).sum(0) / len(actions) - direction
+        squared_bias = (shift @ coefficients) ** 2 - shift @ covariance @ shift
+        variance += max(0, squared_bias.item())
+    scale = network.reward.scaler.scale.item()
+    return Contrast((direction @ coefficients).item() * scale, float(variance**0.5) * scale)
+
+
+def _ensemble_contrast(
+    network: Ensemble, data: Trajectories, *, actions: Tensor, baseline: Tensor
+) -> Contrast:
+    """The mean of the members' contrasts. They are bootstrap refits, so its variance is that
+    between them, plus that of sampling the states."""
+    members = list(network.single_members())
+    parts = []
+    for log, rows in network.encode_blocks(data):
+        states = network.infer_states(log)
+        differences = []
         for member in members:
-            belief = member.beliefs(steps)
-            gaps.append(
-                member.do_reward(states, first, belief) - member.do_reward(states, second, belief)
-            )
-        parts.append(steps.index.total(torch.stack(gaps, 1)))
-    totals = torch.cat(parts).cpu().numpy()
+            belief = member.beliefs(log)
+            first = member.do_reward(states, actions[rows], belief)
+            second = member.do_reward(states, baseline[rows], belief)
+            differences.append(first - second)
+        parts.append(log.index.total(torch.stack(differences, 1)))
+    totals = torch.cat(parts).cpu().numpy()  # (sequences, members)
     values = totals.sum(0) / len(actions)
-    # A contrast's interval is normal, so the error itself allows for the members being few.
-    few = t.ppf(0.975, len(values) - 1) / norm.ppf(0.975)
-    variance = values.var(ddof=1) * few**2 + _sampling_variance(totals.mean(1), data)
+    # A contrast's interval is normal, so the standard error itself allows for few members.
+    widening = t.ppf(0.975, len(values) - 1) / norm.ppf(0.975)
+    variance = values.var(ddof=1) * widening**2 + _sampling_variance(totals.mean(1), data.lengths)
     return Contrast(float(values.mean()), float(variance**0.5))
 
 
-def _sampling_variance(totals: Array, data: Trajectories) -> float:
-    """Of a mean a step, from each sequence's total."""
-    rows = data.lengths.sum()
-    return float(np.square(totals - totals.sum() / rows * data.lengths).sum() / rows**2)
+def _sampling_variance(totals: Array, lengths: Array) -> float:
+    """The variance of a mean over N rows, clustered by sequence, from the sequences' `totals`:
+    Σᵢ (totalᵢ − mean · lengthᵢ)² / N²."""
+    n_rows = lengths.sum()
+    return float(np.square(totals - totals.sum() / n_rows * lengths).sum() / n_rows**2)
 
 
-def _designs(
-    network: StagedDynamics, data: Trajectories, actions: Array, excess: Tensor, blur: bool = False
+def _design_totals(
+    network: StagedDynamics,
+    data: Trajectories,
+    actions: Tensor,
+    *,
+    posterior: Tensor,
+    blur: bool = False,
 ) -> Tensor:
-    """(n, columns): each sequence's summed regressors."""
-    sums = []
-    for steps, states, (coded,) in _blocks(network, data, actions):
-        tried = network.actions.blurred(coded) if blur else [coded]
-        designs = [network.reward.design(*network.inputs(states, a), excess) for a in tried]
-        sums.append(steps.index.total(torch.stack(designs).mean(0)))
-    return torch.cat(sums).double()
+    """(sequences, regressors): the reward regression's design, summed over each sequence.
+
+    Every row has the (strata,) `posterior`. With `blur`, a row's design is the mean of those of
+    its action moved down and up by a cell.
+    """
+    centred_posterior = posterior - network.prior
+    totals = []
+    for log, rows in network.encode_blocks(data):
+        states = network.infer_states(log)
+        tried = network.actions.shifted_by_a_cell(actions[rows]) if blur else [actions[rows]]
+        designs = [
+            network.reward.design(network.reward_inputs(states, action), centred_posterior)
+            for action in tried
+        ]
+        totals.append(log.index.total(torch.stack(designs).mean(0)))
+    return torch.cat(totals).double()
 
 
-def _blocks(
-    network: Dynamics, data: Trajectories, *actions: Array
-) -> Iterator[tuple[CodedLog, Tensor, list[Tensor]]]:
-    """Each block of sequences, with its states and its rows of each set of actions, coded."""
-    coded = [network.actions(chosen) for chosen in actions]
-    if any(network.actions.beyond(chosen).any() for chosen in coded):
+def _encoded(network: Dynamics, actions: Array) -> Tensor:
+    """A user's actions, encoded; or an error if any lies outside the logged range."""
+    encoded = network.actions(actions)
+    if network.actions.beyond(encoded).any():
         raise ValueError(
             "That action lies outside the logged range, where the log gives no interval. "
             f"Stay within {network.actions.space()}."
         )
-    for block in blocks(data.lengths):
-        steps, first = network.code(data[block]), data.first[block.start]
-        rows = slice(first, first + len(steps.rewards))
-        yield steps, network.infer(steps), [chosen[rows] for chosen in coded]
+    return encoded

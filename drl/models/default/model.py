@@ -15,23 +15,30 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from torch import Tensor
 
+from drl.arguments import require_choice, require_counts
+from drl.draws import Draws
 from drl.models.base import SequenceModel
-from drl.models.default.checks.assumptions import diagnose_ensemble, diagnose_stages, sample
+from drl.models.default.checks.assumptions import (
+    diagnose_ensemble,
+    diagnose_staged,
+    sample_to_check,
+)
 from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
 from drl.models.default.checks.overlap import Overlap
 from drl.models.default.contrast import Contrast
-from drl.models.default.effects import contrast_of, stratum_means
+from drl.models.default.effects import mean_contrast, stratum_means
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.mixture.network import Influence
-from drl.models.default.mixture.search import Search
-from drl.models.default.staged.dynamics import StagedDynamics, Stages
-from drl.models.images.forecast_errors import Surprises
-from drl.models.images.pixel_training import fit_painter
+from drl.models.default.mixture.search import MixtureSearch
+from drl.models.default.staged.dynamics import StagedDynamics
+from drl.models.default.staged.training import StagedTraining
+from drl.models.default.state_filter import FilterShape
+from drl.models.images.forecast_errors import ForecastErrors
+from drl.models.images.pixel_training import fit_pixel_decoder
 from drl.models.inputs.layout import Layout
-from drl.models.inputs.log_warnings import warn_of
-from drl.models.inputs.steps import CodedLog
-from drl.networks import Draws
-from drl.training import Trainer, require_choice, require_counts
+from drl.models.inputs.log_warnings import warn_of_oddities
+from drl.models.inputs.steps import EncodedLog
+from drl.training import Trainer
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50  # below that, no split leaves enough to train and to validate on
@@ -74,7 +81,7 @@ class DeconfoundingModel(SequenceModel):
     n_strata_ : int
     prior_ : (n_strata_,) the strata's shares.
     diagnostics_ : ModelDiagnostics
-    fingerprint_ : recognises the log, so that no score of an agent passes for held out.
+    fingerprint_ : checksums of the log, by which a scorer knows the episodes that a model saw.
     history_ : DataFrame of each stage's training and validation losses.
 
     Examples
@@ -115,45 +122,20 @@ class DeconfoundingModel(SequenceModel):
     def fit(self, data: Trajectories, state_from: DeconfoundingModel | None = None) -> Self:
         """Fit the model, and warn if the log contradicts its assumptions.
 
-        `state_from` lends a fitted model's first stage. That saves most of the time on images,
-        and gives a vanilla twin exactly the same states.
+        `state_from` is a fitted model whose states are reused. That saves most of the time on
+        images, and gives a vanilla twin exactly the same states.
         """
         layout = Layout.of(data)
         self._check(data)
-        warn_of(data, learns_endings=True)
-        stages = self._fit_states(data, layout, state_from)
-        trainer = stages.trainer
-        network, log, marked = stages.network, stages.log, data.terminal is not None
-        count, checked = (
-            None if self.n_strata == "auto" else self.n_strata,
-            sample(log, trainer.training),
-        )
-        vectors = not layout.images
-        categories = vectors and any(variable.levels for variable in stages.moving)
+        warn_of_oddities(data, learns_endings=True)
+        training = self._fit_states(data, layout, state_from)
+        fit_strata = self._fit_with_endings if data.ends else self._fit_without_endings
+        network, diagnostics = fit_strata(training, endings_marked=data.terminal is not None)
 
-        # Without endings, first suppose that the stratum touches only actions and rewards.
-        if not data.ends:
-            choice = stages.choose_strata(count)
-            stages.fit_reward()
-            diagnostics, gaps = diagnose_stages(network, checked, choice, marked)
-            if gaps is not None:
-                network.reward.move_levels(gaps)
-            fitted: StagedDynamics | Ensemble = network
-
-        # Then, given cause, let it touch everything in a mixture over whole episodes.
-        if data.ends or categories or (vectors and self._doubts(diagnostics, stages)):
-            search = self._search(network, log, trainer)
-            finder = search if vectors else search.without_transitions()
-            found = finder.run(count, Influence(vectors, vectors, data.ends))
-            if data.ends or found.supersedes(choice.gain):
-                fitted = search.fill(found.posterior, found.reach)
-                diagnostics = diagnose_ensemble(fitted, checked, found.choice, marked)
-            elif categories:
-                network.course = search.network
-                network.course.members.append(found.single)
-
-        self.network_, self.diagnostics_ = fitted.eval().requires_grad_(False), diagnostics
-        self.history_, self.fingerprint_ = pd.DataFrame(trainer.history), data.fingerprint
+        self.network_ = network.eval().requires_grad_(False)
+        self.diagnostics_ = diagnostics
+        self.history_ = pd.DataFrame(training.trainer.history)
+        self.fingerprint_ = data.fingerprint
         for message in diagnostics.warnings:
             warnings.warn(message, AssumptionWarning, stacklevel=2)
         return self
@@ -165,14 +147,19 @@ class DeconfoundingModel(SequenceModel):
         errors, if `data` is held out.
         """
         self._fitted(data)
+        _require_sequences(data, steps=2, goal="a transition")
         network = self.network_
-        self._require_sequences(data, 2, "a transition")
-        log, trainer = network.code(data), self._trainer(data, Draws(random_state, self.device))
-        reach = network.reach if isinstance(network, Ensemble) else Influence(endings=data.ends)
+        trainer = self._trainer(data, Draws(random_state, self.device))
+        influence = Influence(endings=data.ends)
+        if isinstance(network, Ensemble):
+            influence = network.influence
         posterior = torch.as_tensor(self.confounder_posterior(data), device=trainer.draws.device)
+        search = self._mixture_search(network, network.encode(data), trainer)
+
         other = copy.copy(self)
-        other.network_ = self._search(network, log, trainer).fill(posterior, reach)
-        other.history_, other.fingerprint_ = pd.DataFrame(trainer.history), data.fingerprint
+        other.network_ = search.fit_members(posterior, influence)
+        other.history_ = pd.DataFrame(trainer.history)
+        other.fingerprint_ = data.fingerprint
         return other
 
     @property
@@ -190,7 +177,7 @@ class DeconfoundingModel(SequenceModel):
         log lacks the action, and for all if they cannot be told apart.
         """
         known = ~self.lacks(data, action) & self.diagnostics_.distinct
-        means = stratum_means(self.network_, data, self._broadcast(action, data))
+        means = stratum_means(self.network_, data, self._action_by_row(action, data))
         return np.where(known, means, np.nan)
 
     def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
@@ -200,13 +187,22 @@ class DeconfoundingModel(SequenceModel):
         nothing that an action does to later steps.
         """
         self._fitted(data)
-        actions, others = (self._broadcast(chosen, data) for chosen in (action, baseline))
-        contrast, notes = contrast_of(self.network_, data, actions, others), []
+        contrast = mean_contrast(
+            self.network_,
+            data,
+            actions=self._action_by_row(action, data),
+            baseline=self._action_by_row(baseline, data),
+        )
+        lacking = []
         for role, chosen in (("baseline", baseline), ("action", action)):
-            if (overlap := self._overlap(data, chosen)).lacking.any():
-                contrast = replace(contrast, stderr=np.inf)
-                notes.append(overlap.warning(chosen if np.ndim(chosen) == 0 else role))
-        return replace(contrast, warnings=(*notes, *self.diagnostics_.warnings))
+            overlap = self._overlap(data, chosen)
+            if overlap.lacking.any():
+                lacking.append(overlap.warning(chosen if np.ndim(chosen) == 0 else role))
+        return replace(
+            contrast,
+            stderr=np.inf if lacking else contrast.stderr,
+            warnings=(*lacking, *self.diagnostics_.warnings),
+        )
 
     def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
@@ -215,78 +211,148 @@ class DeconfoundingModel(SequenceModel):
 
     def _overlap(self, data: Trajectories, action: ArrayLike) -> Overlap:
         self._fitted(data)
-        return Overlap.of(self.network_, data, self._broadcast(action, data))
-
-    def _trainer(self, data: Trajectories, draws: Draws) -> Trainer:
-        held = self.validation_fraction
-        if held is None:
-            held = min(0.3, max(0.1, _HELD_OUT / len(data)))
-        return Trainer(len(data), held, draws, self.progress)
+        return Overlap.of(self.network_, data, self._action_by_row(action, data))
 
     def _fit_states(
-        self,
-        data: Trajectories,
-        layout: Layout,
-        lender: DeconfoundingModel | None,
-    ) -> Stages:
+        self, data: Trajectories, layout: Layout, state_from: DeconfoundingModel | None
+    ) -> StagedTraining:
+        """Stage 1: fit the state filter, or copy that of `state_from`."""
         draws = Draws(self.random_state, self.device)
-        if lender is None:
+        if state_from is None:
             network = StagedDynamics(layout, self.hidden).to(self.device)
             network.observations.fit(data, draws)
             network.actions.fit(data, draws)
         else:
-            network = StagedDynamics(lender._fitted(data).layout, lender.network_.hidden)
-            network.share_states(copy.deepcopy(lender.network_))
-        log = network.to(self.device).code(data)
-        stages = Stages(network, log, self._trainer(data, draws), self.effort, self.learning_rate)
-        if lender is None:
-            memory = layout.images if self.memory == "auto" else self.memory
-            stages.fit_filter(self.code_size, memory)
-            if self.memory == "auto" and not memory and stages.needs_memory():
-                stages.fit_filter(self.code_size, memory=True)
-        stages.freeze_states(rescale=lender is None)
-        if lender is None and layout.images:
-            fit_painter(network, data, log.__getitem__, stages.trainer, self.effort)
-        return stages
+            network = StagedDynamics(state_from._fitted(data).layout, state_from.network_.hidden)
+            network.share_states(copy.deepcopy(state_from.network_))
+        log = network.to(self.device).encode(data)
+        trainer = self._trainer(data, draws)
+        training = StagedTraining(
+            network, log, trainer, effort=self.effort, learning_rate=self.learning_rate
+        )
+        if state_from is not None:
+            training.keep_states(network.infer_states(log))
+            return training
 
-    def _doubts(self, diagnostics: ModelDiagnostics, stages: Stages) -> bool:
-        """Whether a stratum may move the state."""
+        memory = layout.images if self.memory == "auto" else self.memory
+        training.fit_filter(self.code_size, memory=memory)
+        if self.memory == "auto" and not memory and training.needs_memory():
+            training.fit_filter(self.code_size, memory=True)
+        states = network.infer_states(log)
+        network.filter.scaler.fit(states)
+        if layout.images:
+            training.fit_forecast_errors(states)
+        training.keep_states(states)
+        if layout.images:
+            fit_pixel_decoder(
+                network, data, encode=log.__getitem__, trainer=trainer, effort=self.effort
+            )
+        return training
+
+    def _fit_without_endings(
+        self, training: StagedTraining, *, endings_marked: bool
+    ) -> tuple[StagedDynamics | Ensemble, ModelDiagnostics]:
+        """Suppose that the stratum moves only the actions and the rewards. Then, given cause, try
+        a mixture in which it moves the state too."""
+        network = training.network
+        checked = sample_to_check(training.log, training.trainer.training)
+        evidence = training.fit_strata(self._given_strata)
+        training.fit_reward()
+        diagnostics, corrections = diagnose_staged(
+            network, checked, evidence, endings_marked=endings_marked
+        )
+        if corrections is not None:
+            network.reward.correct_cells(corrections)
+        if network.layout.images:
+            return network, diagnostics
+
+        has_categories = any(variable.levels for variable in training.moving_variables)
+        if not has_categories and not self._stratum_may_move_state(diagnostics, training):
+            return network, diagnostics
+        search = self._mixture_search(network, training.log, training.trainer)
+        found = search.run(self._given_strata, Influence(first_state=True, transitions=True))
+        if found.beats_staged(evidence.gain):
+            ensemble = search.fit_members(found.posterior, found.influence)
+            return ensemble, diagnose_ensemble(
+                ensemble, checked, found.evidence, endings_marked=endings_marked
+            )
+        if has_categories:  # which the filter's Gaussian transition cannot draw
+            network.mixture_transition = search.ensemble
+            network.mixture_transition.members.append(found.one_stratum)
+        return network, diagnostics
+
+    def _fit_with_endings(
+        self, training: StagedTraining, *, endings_marked: bool
+    ) -> tuple[StagedDynamics | Ensemble, ModelDiagnostics]:
+        """Fit a mixture over whole episodes. With images, the stratum may not move the state."""
+        search = self._mixture_search(training.network, training.log, training.trainer)
+        if training.network.layout.images:
+            found = search.without_transitions().run(self._given_strata, Influence(endings=True))
+        else:
+            everything = Influence(first_state=True, transitions=True, endings=True)
+            found = search.run(self._given_strata, everything)
+        ensemble = search.fit_members(found.posterior, found.influence)
+        checked = sample_to_check(training.log, training.trainer.training)
+        return ensemble, diagnose_ensemble(
+            ensemble, checked, found.evidence, endings_marked=endings_marked
+        )
+
+    def _stratum_may_move_state(
+        self, diagnostics: ModelDiagnostics, training: StagedTraining
+    ) -> bool:
+        """Whether the staged form's checks, or its forecasts' errors, hint that it does."""
+        if self.n_strata == 1:
+            return False
         failed = {check.name for check in diagnostics.checks if not check.passed}
-        moved = bool(failed & {"first_state", "transitions"})
-        return self.n_strata != 1 and (moved or stages.surprises_last())
+        return bool(failed & {"first_state", "transitions"}) or training.forecast_errors_persist()
 
-    def _search(self, lender: StagedDynamics | Ensemble, log: CodedLog, trainer: Trainer) -> Search:
-        blank = Ensemble.blank(lender, log, trainer.draws)
-        return Search(blank, log, trainer, self.effort, self.learning_rate)
+    @property
+    def _given_strata(self) -> int | None:
+        """The number of strata that the user asked for; None to choose it."""
+        return None if self.n_strata == "auto" else self.n_strata
+
+    def _trainer(self, data: Trajectories, draws: Draws) -> Trainer:
+        fraction = self.validation_fraction
+        if fraction is None:
+            fraction = min(0.3, max(0.1, _HELD_OUT / len(data)))
+        return Trainer(len(data), fraction, draws, progress=self.progress)
+
+    def _mixture_search(
+        self, source: StagedDynamics | Ensemble, log: EncodedLog, trainer: Trainer
+    ) -> MixtureSearch:
+        """A search for mixtures on the states of `source`."""
+        ensemble = Ensemble.without_members(source, log, trainer.draws)
+        return MixtureSearch(
+            ensemble, log, trainer, effort=self.effort, learning_rate=self.learning_rate
+        )
 
     def _check(self, data: Trajectories) -> None:
+        """Refuse bad settings, and a log that is too small."""
         if self.n_strata != "auto":
             require_counts(n_strata=self.n_strata)
         if self.code_size is not None:
             require_counts(code_size=self.code_size)
-        require_counts(2, hidden=self.hidden)
+        require_counts(least=2, hidden=self.hidden)
         for name in ("effort", "learning_rate"):
             check_scalar(getattr(self, name), name, Real, min_val=0, include_boundaries="neither")
-        require_choice("memory", self.memory, "auto", True, False)
-        needs = (2, "a transition") if self.n_strata == 1 else (3, "a confounder")
-        self._require_sequences(data, *needs)
-
-    def _require_sequences(self, data: Trajectories, steps: int, goal: str) -> None:
-        if (usable := int((data.lengths >= steps).sum())) < _FEWEST_SEQUENCES:
-            raise ValueError(
-                f"Identifying {goal} takes at least {_FEWEST_SEQUENCES} sequences of {steps} or "
-                f"more steps, and usually thousands; this log has {usable}. For single decisions, "
-                "evaluate a policy with cme instead."
-            )
+        require_choice("memory", self.memory, ["auto", True, False])
+        if self.n_strata == 1:
+            _require_sequences(data, steps=2, goal="a transition")
+        else:
+            _require_sequences(data, steps=3, goal="a confounder")
 
     def _describe(self) -> dict[str, Any]:
         network = self.network_
-        ensemble = network if isinstance(network, Ensemble) else network.course
+        ensemble = network if isinstance(network, Ensemble) else None
+        transition = None if isinstance(network, Ensemble) else network.mixture_transition
         return {
             "layout": asdict(network.layout),
             "hidden": network.hidden,
-            "filter": [network.filter.width, network.filter.memory, network.longest],
-            "ensemble" if ensemble is network else "course": ensemble and ensemble.describe(),
+            "filter": asdict(network.filter.shape),
+            "forecast_errors": network.filter.forecast_errors is not None,
+            "pixel_decoder": network.observations.pixel_decoder is not None,
+            "ensemble": ensemble and ensemble.describe(),
+            "mixture_transition": transition and transition.describe(),
             "diagnostics": asdict(self.diagnostics_),
             "fingerprint": self.fingerprint_,
         }
@@ -294,17 +360,30 @@ class DeconfoundingModel(SequenceModel):
     def _restore(
         self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
     ) -> StagedDynamics | Ensemble:
+        self.device = device
         self.diagnostics_ = ModelDiagnostics.restore(fitted["diagnostics"])
-        self.device, self.fingerprint_ = device, fitted.get("fingerprint", [])
+        self.fingerprint_ = fitted["fingerprint"]
+        draws = Draws(0)  # for first weights, which the stored ones replace
         network = StagedDynamics(Layout.restore(fitted["layout"]), fitted["hidden"])
-        network.observations.expect_painter(tensors)
-        code_size, memory, longest = fitted["filter"]
-        network.add_filter(code_size, memory, longest, Draws(0), "filter.bilinear.maps" in tensors)
-        if any(name.startswith("filter.surprises.") for name in tensors):
-            network.filter.surprises = Surprises()
-        if fitted.get("ensemble"):
+        network.add_filter(FilterShape(**fitted["filter"]), draws)
+        if fitted["forecast_errors"]:
+            network.filter.forecast_errors = ForecastErrors()
+        if fitted["pixel_decoder"]:
+            network.observations.pixel_decoder = network.observations.new_pixel_decoder(draws)
+        if fitted["ensemble"]:
             return Ensemble.restore(network, fitted["ensemble"])
-        network.add_strata(self.diagnostics_.n_strata, Draws(0))
-        if fitted.get("course"):
-            network.course = Ensemble.restore(network, fitted["course"])
+        network.add_strata(self.diagnostics_.n_strata, draws)
+        if fitted["mixture_transition"]:
+            network.mixture_transition = Ensemble.restore(network, fitted["mixture_transition"])
         return network
+
+
+def _require_sequences(data: Trajectories, *, steps: int, goal: str) -> None:
+    """Refuse a log with too few sequences of `steps` or more steps to identify `goal`."""
+    usable = int((data.lengths >= steps).sum())
+    if usable < _FEWEST_SEQUENCES:
+        raise ValueError(
+            f"Identifying {goal} takes at least {_FEWEST_SEQUENCES} sequences of {steps} or more "
+            f"steps, and usually thousands; this log has {usable}. For single decisions, evaluate "
+            "a policy with cme instead."
+        )

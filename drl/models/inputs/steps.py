@@ -1,4 +1,4 @@
-"""Coded sequences with one row a step, so that cost follows the rows and not the longest one."""
+"""Sequences of unequal length as tensors with one row a step, so that no padding is stored."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from torch import Tensor
 from drl.trajectories import Array
 
 STEPS_AT_ONCE = 2048
-"""Few enough for the processor's cache."""
+"""The rows of a block: few enough for the processor's cache."""
 
 
 def blocks(lengths: Array | Tensor) -> Iterator[slice]:
-    """Runs of sequences that hold `STEPS_AT_ONCE` steps at most when padded, or a single one."""
+    """Cut sequences of these `lengths` into runs of neighbours.
+
+    Padded to its longest sequence, a run holds at most `STEPS_AT_ONCE` steps, or else one sequence.
+    """
     start, longest = 0, 0
     for end, length in enumerate(lengths.tolist()):
         longest = max(longest, length)
@@ -26,23 +29,42 @@ def blocks(lengths: Array | Tensor) -> Iterator[slice]:
     yield slice(start, len(lengths))
 
 
-def in_blocks(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
-    """`function` of each row, with little more memory than the result takes."""
-    probe = function(*(part[:1] for part in rows))
-    result = probe.new_empty(len(rows[0]), *probe.shape[1:])
-    for block, *parts in zip(*(t.split(STEPS_AT_ONCE) for t in (result, *rows)), strict=True):
-        block[:] = function(*parts)
+def in_blocks(function: Callable[..., Tensor], *arguments: Tensor) -> Tensor:
+    """`function(*arguments)` for a function of each row, computed a block of rows at a time.
+
+    It takes little more memory than the result does.
+    """
+    n_rows = len(arguments[0])
+    first_row = function(*(argument[:1] for argument in arguments))
+    result = first_row.new_empty((n_rows, *first_row.shape[1:]))
+    for start in range(0, n_rows, STEPS_AT_ONCE):
+        rows = slice(start, start + STEPS_AT_ONCE)
+        result[rows] = function(*(argument[rows] for argument in arguments))
     return result
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """Which rows belong to which sequence."""
+    """Says which rows belong to which of n sequences that are stored one after another.
+
+    Attributes:
+        lengths: (n,) the number of rows of each sequence.
+    """
 
     lengths: Tensor
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    @property
+    def longest(self) -> int:
+        """The length of the longest sequence."""
+        return int(self.lengths.max())
+
+    @property
+    def mean_length(self) -> float:
+        """The rows for each sequence."""
+        return len(self.owner) / len(self)
 
     @cached_property
     def first(self) -> Tensor:
@@ -51,12 +73,12 @@ class Ragged:
 
     @cached_property
     def owner(self) -> Tensor:
-        """(rows,): each row's sequence."""
+        """(rows,): the index of the sequence that each row belongs to."""
         return torch.repeat_interleave(self.lengths)
 
     @cached_property
     def position(self) -> Tensor:
-        """(rows,): each row's step, from 0."""
+        """(rows,): each row's step within its sequence, from 0."""
         return torch.arange(len(self.owner), device=self.owner.device) - self.first[self.owner]
 
     @cached_property
@@ -66,33 +88,40 @@ class Ragged:
 
     @property
     def mask(self) -> Tensor:
-        """(n, longest): the real steps of `pad`."""
-        longest = int(self.lengths.max())
-        return torch.arange(longest, device=self.lengths.device) < self.lengths[:, None]
+        """(n, longest): which entries of a result of `pad` are real steps."""
+        return torch.arange(self.longest, device=self.lengths.device) < self.lengths[:, None]
 
     def pick(self, sequences: Tensor | slice) -> tuple[Tensor, Ragged]:
-        """The rows of these sequences, and their own layout."""
+        """The indices of these sequences' rows, and the `Ragged` that describes those rows."""
         part = Ragged(self.lengths[sequences])
         return self.first[sequences][part.owner] + part.position, part
 
     def total(self, values: Tensor) -> Tensor:
         """(rows, ...) to (n, ...): each sequence's sum."""
-        return values.new_zeros(len(self), *values.shape[1:]).index_add(0, self.owner, values)
+        return values.new_zeros((len(self), *values.shape[1:])).index_add(0, self.owner, values)
 
-    def earlier(self, values: Tensor) -> Tensor:
-        """(rows, ...): the sum over the rows before each, in its sequence."""
+    def total_before(self, values: Tensor) -> Tensor:
+        """(rows, ...) to (rows, ...): the sum over the earlier rows of each row's sequence."""
         sums = values.double().cumsum(0) - values
         return (sums - sums[self.first][self.owner]).to(values.dtype)
 
     def pad(self, values: Tensor) -> Tensor:
-        """(rows, ...) to (n, longest, ...), with zeros."""
-        padded = values.new_zeros(len(self), int(self.lengths.max()), *values.shape[1:])
+        """(rows, ...) to (n, longest, ...), with zeros after each sequence's end."""
+        padded = values.new_zeros((len(self), self.longest, *values.shape[1:]))
         return padded.index_put((self.owner, self.position), values)
 
 
 @dataclass(frozen=True)
-class CodedLog:
-    """A log as the networks see it. Every tensor is (rows, ...)."""
+class EncodedLog:
+    """A log as the networks take it. `log[sequences]` is a log of some of its sequences.
+
+    Attributes:
+        features: (rows, features) the observations, from `ObservationCoder`.
+        actions: (rows, action size) the actions, from `ActionCoder`.
+        rewards: (rows,) in the log's units.
+        ended: (rows,) whether the episode ended with that row.
+        index: Which rows belong to which sequence.
+    """
 
     features: Tensor
     actions: Tensor
@@ -100,8 +129,16 @@ class CodedLog:
     ended: Tensor
     index: Ragged
 
-    def __getitem__(self, sequences: Tensor | slice) -> CodedLog:
+    def __getitem__(self, sequences: Tensor | slice) -> EncodedLog:
         rows, index = self.index.pick(sequences)
-        parts = self.features, self.actions, self.rewards, self.ended
-        features, actions, rewards, ended = (part[rows] for part in parts)
-        return CodedLog(features, actions, rewards, ended, index)
+        return EncodedLog(
+            features=self.features[rows],
+            actions=self.actions[rows],
+            rewards=self.rewards[rows],
+            ended=self.ended[rows],
+            index=index,
+        )
+
+    def blocks(self) -> Iterator[EncodedLog]:
+        """The log in parts of whole sequences, each small enough to pad."""
+        return (self[block] for block in blocks(self.index.lengths))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, fields
 from typing import Any, Literal, Self
 
@@ -10,27 +11,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from drl.arguments import require_choice, require_counts
+from drl.draws import Draws
 from drl.models.base import SequenceModel
-from drl.models.dynamics import Batch
-from drl.models.images.forecast_errors import SURPRISE_SEQUENCES
-from drl.models.images.pixel_training import fit_painter
+from drl.models.images.forecast_errors import FORECAST_SEQUENCES
+from drl.models.images.pixel_training import fit_pixel_decoder
 from drl.models.inputs.layout import Layout
-from drl.models.inputs.log_warnings import warn_of
+from drl.models.inputs.log_warnings import warn_of_oddities
 from drl.models.inputs.observations import ObservationCoder
-from drl.models.inputs.steps import CodedLog, blocks
+from drl.models.inputs.steps import EncodedLog, blocks
 from drl.models.paper.categorical import CategoricalDynamics
 from drl.models.paper.dynamics import PaperDynamics
+from drl.models.paper.layers import Batch
 from drl.models.paper.repairs import Repairs
-from drl.networks import Draws
-from drl.training import Trainer, require_choice, require_counts
+from drl.training import Trainer
 from drl.trajectories import Array, Trajectories
 
-_START_SEQUENCES = 4000
-_MIXTURE_SEQUENCES = 20_000  # enough for a warm start
-_IMAGE_STATE = 16  # enough for a few moving parts; handwriting takes twice that
-_PAINTER_STEPS = 1000  # of the bound; a shorter fit gets a shorter painter
+_START_SEQUENCES = 4000  # whose states are kept for rollouts to start from
+_WARM_START_SEQUENCES = 20_000  # enough for a mixture of the actions
+_IMAGE_STATE_DIM = 16  # enough for a few moving parts; handwriting takes twice that
+_FULL_EFFORT_STEPS = 1000  # of the bound; after a shorter fit, the pixel decoder trains less too
 _SWITCHES = [field.name for field in fields(Repairs) if field.default is False]
-_NEEDS = {"tables": ["binned"], "warm_start": ["categorical", "tables"]}
+_PREREQUISITES = {"tables": ["binned"], "warm_start": ["categorical", "tables"]}
 
 
 class PaperModel(SequenceModel):
@@ -43,9 +45,9 @@ class PaperModel(SequenceModel):
     Parameters
     ----------
     state_dim, confounder_dim : int
-        The sizes of z and u. `confounder_dim=0` is M_orin (App. C). `state_dim=None` gives a
-        vector's state one number more than the vector, since spare ones fill with noise that slows
-        an agent; an image's gets 16.
+        The sizes of z and u. `confounder_dim=0` is the twin without a confounder, M_orin of App. C.
+        `state_dim=None` gives a vector's state one number more than the vector, since spare ones
+        fill with noise that slows an agent; an image's gets 16.
     architecture : "lean" or "paper"
         "paper" is Table 2, at a constant learning rate. "lean" has plain layers of width
         `hidden` and a falling rate. `PaperModel.paper()` also sets Table 1.
@@ -145,41 +147,48 @@ class PaperModel(SequenceModel):
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
-        """The model of Tables 1 and 2."""
-        sizes = {"architecture": "paper", "state_dim": 50, "confounder_dim": 2, "n_samples": 200}
-        schedule = {"epochs": 400, "max_steps": None, "batch_size": 128, "learning_rate": 1e-4}
-        preset: dict[str, Any] = sizes | schedule
+        """The model of the paper's Tables 1 and 2, with these `changes` to its parameters."""
+        preset: dict[str, Any] = {
+            "architecture": "paper",
+            "state_dim": 50,
+            "confounder_dim": 2,
+            "n_samples": 200,
+            "epochs": 400,
+            "max_steps": None,
+            "batch_size": 128,
+            "learning_rate": 1e-4,
+        }
         return cls(**preset | changes)
 
     @classmethod
     def repaired(cls, **changes: Any) -> Self:
         """The model with every switch on. `confounder_dim=0` is its twin without u."""
-        preset: dict[str, Any] = dict.fromkeys(_SWITCHES, True)
-        preset |= {"state_dim": None, "components": 64}
-        preset |= {"max_steps": 1500, "batch_size": 256, "learning_rate": 0.01}
+        preset: dict[str, Any] = {
+            **dict.fromkeys(_SWITCHES, True),
+            "state_dim": None,
+            "components": 64,
+            "max_steps": 1500,
+            "batch_size": 256,
+            "learning_rate": 0.01,
+        }
         return cls(**preset | changes)
 
     def fit(self, data: Trajectories) -> Self:
-        """Maximise eq. 19."""
+        """Maximise the evidence lower bound with its auxiliary terms (eq. 19)."""
         layout, draws = Layout.of(data), Draws(self.random_state, self.device)
         self._check(data)
-        warn_of(data, learns_endings=False)
-        network = self._blank(layout, draws).to(self.device)
-        network.measure(data, draws)
-        trainer = Trainer(len(data), self.validation_fraction, draws, self.progress)
-        # Whole pictures as floats may not fit in memory, so those are coded a batch at a time.
-        coded = None if layout.images and not self.components else network.code(data)
-
-        def pick(rows: Tensor) -> CodedLog:
-            return network.code(data[rows.cpu().numpy()]) if coded is None else coded[rows]
-
+        warn_of_oddities(data, learns_endings=False)
+        network = self._untrained(layout, draws).to(self.device)
+        network.fit_scales(data, draws)
+        trainer = Trainer(len(data), self.validation_fraction, draws, progress=self.progress)
+        encode = _encoder_of_sequences(network, data)
         if self.warm_start and isinstance(network, CategoricalDynamics):
-            network.start_from_actions(pick(trainer.training[:_MIXTURE_SEQUENCES]), draws)
+            network.start_from_actions(encode(trainer.training[:_WARM_START_SEQUENCES]), draws)
 
-        def loss(rows: Tensor) -> Tensor:
+        def loss(sequences: Tensor) -> Tensor:
             # Validation reuses its noise, so that its losses differ by the weights alone.
             noise = draws if network.training else Draws(0, self.device)
-            bound, auxiliary = network.bound(Batch.of(pick(rows)), noise)
+            bound, auxiliary = network.bound(Batch.of(encode(sequences)), noise)
             return -(bound + auxiliary).mean()
 
         steps = self.epochs * math.ceil(len(trainer.training) / self.batch_size)
@@ -196,58 +205,90 @@ class PaperModel(SequenceModel):
             unclipped=[p for name, p in network.named_parameters() if name.endswith(".table")],
         )
         self.network_ = network
+
         sample = data[trainer.training[:_START_SEQUENCES].cpu().numpy()]
-        states = torch.as_tensor(self.row_states(sample), device=self.device)
-        network.keep_starts(states, draws)
-        if network.branches:
-            sequences = trainer.training[:SURPRISE_SEQUENCES]
+        network.keep_starts(torch.as_tensor(self.row_states(sample), device=self.device), draws)
+        if network.forecast_errors is not None:
+            sequences = trainer.training[:FORECAST_SEQUENCES]
             lengths = data.lengths[sequences.cpu().numpy()]
-            network.keep_surprises((pick(sequences[block]) for block in blocks(lengths)), draws)
+            network.fit_forecast_errors((encode(sequences[b]) for b in blocks(lengths)), draws)
         if network.observations.projects and self.blind_decoder:
-            fit_painter(network, data, pick, trainer, steps / _PAINTER_STEPS)
+            effort = steps / _FULL_EFFORT_STEPS
+            fit_pixel_decoder(network, data, encode=encode, trainer=trainer, effort=effort)
         self.history_ = pd.DataFrame(trainer.history)
         return self
 
     def lower_bound(self, data: Trajectories, random_state: int | None = None) -> Array:
-        """(n,): one draw of eq. 13 for each sequence, on the scales that the networks see."""
-        draws = self._draws(random_state)
-        return self._map(data, lambda steps, _: self.network_.bound(Batch.of(steps), draws)[0])
+        """(n,): one draw of each sequence's evidence lower bound (eq. 13), on the scales that the
+        networks see."""
+        draws = Draws(random_state, self._fitted().device)
+        return self._by_block(data, lambda log, _: self.network_.bound(Batch.of(log), draws)[0])
 
     def _summarise(self, posterior: Array) -> Array:
+        """A categorical u's probabilities; or a Gaussian's means, without its scales."""
         return posterior if self.categorical else posterior[:, : posterior.shape[1] // 2]
 
-    def _blank(self, layout: Layout, draws: Draws) -> PaperDynamics:
-        fitting = _IMAGE_STATE if layout.images else ObservationCoder(layout).size + 1
-        sizes = self.state_dim or fitting, self.confounder_dim, self.n_samples
-        repairs = Repairs(**{field.name: getattr(self, field.name) for field in fields(Repairs)})
+    def _untrained(self, layout: Layout, draws: Draws) -> PaperDynamics:
+        """The networks that the parameters ask for, with random weights."""
+        default_dim = _IMAGE_STATE_DIM if layout.images else ObservationCoder(layout).size + 1
+        switches = {field.name: getattr(self, field.name) for field in fields(Repairs)}
         kind = CategoricalDynamics if self.categorical and self.confounder_dim else PaperDynamics
-        return kind(layout, *sizes, self.architecture == "paper", self.hidden, draws, repairs)
+        return kind(
+            layout,
+            state_dim=self.state_dim or default_dim,
+            confounder_dim=self.confounder_dim,
+            n_samples=self.n_samples,
+            paper_architecture=self.architecture == "paper",
+            hidden=self.hidden,
+            repairs=Repairs(**switches),
+            draws=draws,
+        )
 
     def _check(self, data: Trajectories) -> None:
+        """Refuse bad settings, and a log that is too small."""
         require_counts(hidden=self.hidden, n_samples=self.n_samples, epochs=self.epochs)
         optional = {name: getattr(self, name) for name in ("state_dim", "components", "max_steps")}
         require_counts(**{name: size for name, size in optional.items() if size is not None})
-        require_counts(0, confounder_dim=self.confounder_dim)
-        require_counts(2, batch_size=self.batch_size)
-        require_choice("architecture", self.architecture, "lean", "paper")
+        require_counts(least=0, confounder_dim=self.confounder_dim)
+        require_counts(least=2, batch_size=self.batch_size)
+        require_choice("architecture", self.architecture, ["lean", "paper"])
         for name in _SWITCHES:
-            require_choice(name, getattr(self, name), True, False)
-        for name, needs in _NEEDS.items():
-            if getattr(self, name) and (off := [n for n in needs if not getattr(self, n)]):
-                raise ValueError(f"{name} needs {off[0]}: set {name}=False, or {off[0]}=True.")
-        if (usable := int((data.lengths >= 2).sum())) < 10:
+            require_choice(name, getattr(self, name), [True, False])
+        for name, prerequisites in _PREREQUISITES.items():
+            for needed in prerequisites:
+                if getattr(self, name) and not getattr(self, needed):
+                    raise ValueError(f"{name} needs {needed}: set {name}=False, or {needed}=True.")
+        usable = int((data.lengths >= 2).sum())
+        if usable < 10:
             raise ValueError(
                 f"Learning a transition takes at least 10 sequences of 2 or more steps, and "
                 f"usually thousands; this log has {usable}."
             )
 
     def _describe(self) -> dict[str, Any]:
-        return {"layout": asdict(self.network_.layout)}
+        return {
+            "layout": asdict(self.network_.layout),
+            "pixel_decoder": self.network_.observations.pixel_decoder is not None,
+        }
 
     def _restore(
         self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
     ) -> PaperDynamics:
         self.device = device
-        network = self._blank(Layout.restore(fitted["layout"]), Draws(0))
-        network.observations.expect_painter(tensors)
+        draws = Draws(0)  # for first weights, which the stored ones replace
+        network = self._untrained(Layout.restore(fitted["layout"]), draws)
+        if fitted["pixel_decoder"]:
+            network.observations.pixel_decoder = network.observations.new_pixel_decoder(draws)
         return network
+
+
+def _encoder_of_sequences(
+    network: PaperDynamics, data: Trajectories
+) -> Callable[[Tensor], EncodedLog]:
+    """A function from the indices of some sequences of `data` to those sequences, encoded.
+
+    Raw pixels as floats may not fit in memory, so those are encoded anew for each batch.
+    """
+    if network.layout.images and not network.observations.projects:
+        return lambda sequences: network.encode(data[sequences.cpu().numpy()])
+    return network.encode(data).__getitem__

@@ -128,7 +128,8 @@ def test_returns_match_the_exact_ones(scorer, policy):
 
 def test_a_model_that_the_log_contradicts_is_not_reliable(model, held):
     liar = copy.deepcopy(model)
-    liar.network_.scale.moments[:2, 1] = liar.network_.scale.moments.new_tensor([-1, 0])
+    moments = liar.network_.reward_bins.moments
+    moments[:2, 1] = moments.new_tensor([-1, 0])
     score = evaluation.score_returns(liar, WORLD.best, held, WORLD.horizon, 0)
     assert -1 <= score.value < -0.5
     assert not score.diagnostics.reliable

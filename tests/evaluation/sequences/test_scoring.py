@@ -100,7 +100,7 @@ def test_bad_use(held, model, scorer):
 @pytest.mark.parametrize(
     ("damage", "part"),
     [
-        (lambda network: network.filter.change.mul_(0.5), "states"),
+        (lambda network: network.filter.usual_change.mul_(0.5), "states"),
         (lambda network: network.reward.scaler.mean.add_(10), "actions and rewards"),
     ],
 )

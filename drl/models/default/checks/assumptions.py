@@ -1,207 +1,227 @@
-"""The tests of a fitted model's assumptions. If it is right, nothing foretells its errors."""
+"""The tests of a fitted model's assumptions. If it is right, nothing predicts its residuals."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
 
 import torch
-from scipy.stats import norm
-from torch import Tensor, nn
+from torch import Tensor
 
-from drl.models.default.checks.dependence import dependence
+from drl.models.default.checks.action_residuals import ActionResiduals
+from drl.models.default.checks.dependence import Departure, dependence
 from drl.models.default.checks.diagnostics import Check, ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.selection import Choice
+from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
-from drl.models.inputs.steps import CodedLog, Ragged, in_blocks
+from drl.models.inputs.steps import EncodedLog, Ragged, in_blocks
+from drl.networks import of_cell
 
-Test = tuple[float, float]
-"""The size of a departure, and its p-value."""
-
-_STEPS = 150_000  # enough to show any departure that matters
+_CHECKED_STEPS = 150_000  # enough to show any departure that matters
 
 
-def sample(log: CodedLog, sequences: Tensor) -> CodedLog:
-    """The first of these sequences, as many as the checks need."""
-    enough = int((log.index.lengths[sequences].cumsum(0) <= _STEPS).sum())
+def sample_to_check(log: EncodedLog, sequences: Tensor) -> EncodedLog:
+    """The first of these `sequences` of `log`, as many as the checks need and at least 50."""
+    enough = int((log.index.lengths[sequences].cumsum(0) <= _CHECKED_STEPS).sum())
     return log[sequences[: max(50, enough)]]
 
 
-def diagnose_stages(
-    network: StagedDynamics, log: CodedLog, choice: Choice, marked: bool
+def diagnose_staged(
+    network: StagedDynamics, log: EncodedLog, evidence: StrataEvidence, *, endings_marked: bool
 ) -> tuple[ModelDiagnostics, Tensor | None]:
-    """`marked` says whether the log tells endings from cuts.
+    """Test the staged form's assumptions on `log`.
 
-    If comparisons within sequences contradict the model, this also gives what they add to each
-    action cell's standardised reward.
+    Args:
+        evidence: What held-out sequences said for the strata.
+        endings_marked: Whether the log says which episodes ended, and which were cut off.
+
+    Returns:
+        The diagnostics. And, if comparisons within sequences contradict the model, what they add to
+        the standardised reward of each action cell, (cells,); otherwise None.
     """
-    prior, index, actions = network.prior, log.index, log.actions
+    prior, index = network.prior, log.index
+    of_endings = {} if endings_marked else _unmarked_endings(log)
     if len(prior) == 1:
-        return _summary(prior, None, choice, {} if marked else _endings(log)), None
-    states, cells = network.infer(log), network.actions.cell(actions)
-    scaled = in_blocks(network.filter.scaler, states)
-    behaviour = in_blocks(network.behaviour, states).exp_()
-    evidence = in_blocks(network.strata.evidence, scaled, cells)
-    before = prior.log() + index.earlier(evidence)
-    belief = (prior.log() + index.total(evidence)).softmax(1)
-    habits = _Habits(network.actions.centres, behaviour, before.softmax(1), prior, cells, index)
+        return _diagnostics(of_endings, evidence, n_strata=1, separation=0.0), None
 
-    expected = in_blocks(network.do_reward, states, actions, belief[index.owner])
-    reward_error = ((log.rewards - expected) / network.reward.scaler.scale).float()
-    state = network.filter
-    codes, forecasts = (
-        in_blocks(state.encoder, log.features),
-        in_blocks(state.predict, states, actions),
+    states, cells = network.infer_states(log), network.actions.cell(log.actions)
+    scaled_states = in_blocks(network.filter.scaler, states)
+    action_terms = in_blocks(network.strata.log_likelihood, scaled_states, cells)
+    logits_before = prior.log() + index.total_before(action_terms)
+    posterior = (prior.log() + index.total(action_terms)).softmax(1)
+    actions = ActionResiduals(
+        cells=cells,
+        behaviour=in_blocks(network.behaviour, states).exp_(),
+        beliefs=logits_before.softmax(1),
+        prior=prior,
+        centres=network.actions.centres,
+        index=index,
     )
-    code_error = (codes.roll(-1, 0) - forecasts[:, : state.width]) / state.change
-    after, going = (before + evidence).softmax(1), index.followed
-    everyone, lengths = index.owner[index.first], index.lengths[:, None].float()
-    opening = torch.cat([habits.error[index.first], belief], -1)
-    within, slopes = _within(
-        reward_error, habits.pointer[cells, 1:], (belief - prior)[:, 1:], index
+    expected = in_blocks(network.do_reward, states, log.actions, posterior[index.owner])
+    reward_residuals = ((log.rewards - expected) / network.reward.scaler.scale).float()
+    signal = actions.stratum_signal[:, 1:]  # the first stratum's follows from the others'
+    within, slopes = _within_sequences(
+        reward_residuals,
+        signal=signal[cells],
+        centred_posterior=(posterior - prior)[:, 1:],
+        index=index,
     )
-    tests = {
-        "action_carry_over": habits.carry_over(),
-        "reward_feedback": habits.feedback(reward_error),
+
+    sequences = index.owner[index.first]
+    scaled_posterior = posterior / (prior * (1 - prior)).sqrt()
+    lengths = index.lengths[:, None].float()
+    departures = {
+        "action_carry_over": actions.carry_over(),
+        "reward_feedback": actions.reward_feedback(reward_residuals),
         "within_sequences": within,
-        "first_state": dependence(
-            belief / (prior * (1 - prior)).sqrt(), scaled[index.first], everyone
+        "first_state": dependence(scaled_posterior, scaled_states[index.first], clusters=sequences),
+        "transitions": _transitions(
+            network, log, states=states, beliefs=(logits_before + action_terms).softmax(1)
         ),
-        "transitions": dependence(code_error[going], after[going], index.owner[going]),
-        "length": dependence(lengths / lengths.std().clamp(min=1e-6), opening, everyone),
+        "length": dependence(
+            lengths / lengths.std().clamp(min=1e-6),
+            torch.cat([actions.residuals[index.first], posterior], -1),
+            clusters=sequences,
+        ),
     }
-    gaps = None if Check("within_sequences", *within).passed else habits.pointer[:, 1:] @ slopes
-    return _summary(prior, belief, choice, tests | ({} if marked else _endings(log))), gaps
+    diagnostics = _diagnostics(
+        departures | of_endings,
+        evidence,
+        n_strata=len(prior),
+        separation=_separation(posterior, prior),
+    )
+    if Check("within_sequences", within.effect, within.pvalue).passed:
+        return diagnostics, None
+    return diagnostics, signal @ slopes
 
 
 def diagnose_ensemble(
-    network: Ensemble, log: CodedLog, choice: Choice, marked: bool
+    network: Ensemble, log: EncodedLog, evidence: StrataEvidence, *, endings_marked: bool
 ) -> ModelDiagnostics:
-    """The same for mixtures. Every error is of a forecast from the episode so far."""
-    lead, index, prior = next(network.each()), log.index, network.prior
-    states, cells = lead.infer(log), lead.actions.cell(log.actions)
-    before = lead.beliefs(log) if len(prior) > 1 else prior.expand(len(cells), -1)
-    behaviour = lead.behaviour(states).exp()
-    habits = _Habits(lead.actions.centres, behaviour, before, prior, cells, index)
-    acted = before * behaviour.take_along_dim(cells[:, None, None], -1)[..., 0] + 1e-30
-    acted = acted / acted.sum(1, keepdim=True)
-    reward, survival = network.means(states, log.actions, acted)
-    outcomes = torch.stack([(log.rewards - reward).float(), log.ended.float() + survival - 1], 1)
-    outcomes = outcomes / outcomes.std(0).clamp(min=1e-12)
-    tests = {"left_over": habits.left_over(outcomes)} | ({} if marked else _endings(log))
+    """Test the mixture form's assumptions on `log`.
+
+    Its posterior has seen the rewards, so every residual here is that of a prediction from the
+    episode so far.
+
+    Args:
+        evidence: What held-out episodes said for the strata.
+        endings_marked: Whether the log says which episodes ended, and which were cut off.
+    """
+    first_member, prior = network.first_member(), network.prior
+    states, cells = network.infer_states(log), network.actions.cell(log.actions)
+    beliefs = network.beliefs(log) if len(prior) > 1 else prior.expand(len(cells), -1)
+    behaviour = network.behaviour(states).exp()
+    actions = ActionResiduals(
+        cells=cells,
+        behaviour=behaviour,
+        beliefs=beliefs,
+        prior=prior,
+        centres=network.actions.centres,
+        index=log.index,
+    )
+
+    joint = beliefs * of_cell(behaviour, cells) + 1e-30
+    beliefs_after_action = joint / joint.sum(1, keepdim=True)
+    reward, survival = network.mean_outcomes(states, log.actions, beliefs_after_action)
+    reward_residuals = (log.rewards - reward).float()
+    ending_residuals = log.ended.float() + survival - 1
+    residuals = torch.stack([reward_residuals, ending_residuals], 1)
+    residuals = residuals / residuals.std(0).clamp(min=1e-12)
+
+    departures = {"left_over": actions.left_over(residuals)}
+    if not endings_marked:
+        departures |= _unmarked_endings(log)
     if len(prior) > 1:
-        tests["action_carry_over"] = habits.carry_over()
-        tests["reward_feedback"] = habits.feedback(outcomes[:, 0])
-    moves = tuple(part for part, reached in asdict(network.reach).items() if reached)
-    return _summary(prior, lead.posterior(log), choice, tests, moves)
-
-
-def _summary(
-    prior: Tensor,
-    belief: Tensor | None,
-    choice: Choice,
-    tests: dict[str, Test],
-    moves: tuple[str, ...] = (),
-) -> ModelDiagnostics:
-    separation = 0.0
-    if belief is not None and len(prior) > 1:
-        # The posterior's covariance, as a share of the strata's own. It is 0 along their sum.
-        revealed = torch.linalg.eigvalsh((belief / prior.sqrt()).T.double().cov())
-        separation = revealed[1].clamp(0, 1).item()
-    checks = tuple(Check(name, *test) for name, test in tests.items())
-    gain = choice.gain
-    return ModelDiagnostics(
-        len(prior), gain.value, gain.stderr, separation, checks, choice.trials, moves
+        departures["action_carry_over"] = actions.carry_over()
+        departures["reward_feedback"] = actions.reward_feedback(residuals[:, 0])
+    return _diagnostics(
+        departures,
+        evidence,
+        n_strata=len(prior),
+        separation=_separation(first_member.posterior(log), prior) if len(prior) > 1 else 0.0,
+        moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
 
 
-def _endings(log: CodedLog) -> dict[str, Test]:
-    """Whether a step's action and reward tell that it is the last, if lengths differ."""
+def _diagnostics(
+    departures: dict[str, Departure],
+    evidence: StrataEvidence,
+    *,
+    n_strata: int,
+    separation: float,
+    moves: tuple[str, ...] = (),
+) -> ModelDiagnostics:
+    """The diagnostics, with a check for each named departure."""
+    return ModelDiagnostics(
+        n_strata=n_strata,
+        gain=evidence.gain.value,
+        gain_stderr=evidence.gain.stderr,
+        separation=separation,
+        checks=tuple(Check(name, found.effect, found.pvalue) for name, found in departures.items()),
+        trials=evidence.trials,
+        moves=moves,
+    )
+
+
+def _separation(posterior: Tensor, prior: Tensor) -> float:
+    """The share of the strata's variance that the (n, strata) `posterior` reveals, along the
+    direction in which it reveals least.
+
+    The shares are the eigenvalues of cov(posterior / √prior). The smallest is always 0, since the
+    probabilities sum to 1, so this is the second.
+    """
+    shares = torch.linalg.eigvalsh((posterior / prior.sqrt()).T.double().cov())
+    return shares[1].clamp(0, 1).item()
+
+
+def _transitions(
+    network: StagedDynamics, log: EncodedLog, *, states: Tensor, beliefs: Tensor
+) -> Departure:
+    """Test whether the (rows, strata) `beliefs` after each action predict the error with which the
+    filter forecasts the next code from `states`."""
+    state_filter, rows = network.filter, log.index.followed
+    codes = in_blocks(state_filter.encoder, log.features)
+    forecasts = state_filter.code_of(in_blocks(state_filter.predict, states, log.actions))
+    errors = (codes.roll(-1, 0) - forecasts) / state_filter.usual_change
+    return dependence(errors[rows], beliefs[rows], clusters=log.index.owner[rows])
+
+
+def _unmarked_endings(log: EncodedLog) -> dict[str, Departure]:
+    """Test whether a step's action and reward predict that it is its sequence's last. There is no
+    test if all sequences have one length."""
     index = log.index
-    if index.lengths.min() == index.lengths.max():
+    if index.lengths.min() == index.longest:
         return {}
-    rows = index.position < index.lengths.max() - 1
-    last = (~index.followed[rows, None]).float()
+    rows = index.position < index.longest - 1
+    is_last = (~index.followed[rows, None]).float()
     rewards = (log.rewards - log.rewards.mean()) / log.rewards.std().clamp(min=1e-300)
     causes = torch.cat([log.actions, rewards[:, None], rewards[:, None].abs()], 1)
-    return {"unmarked_endings": dependence(last / last.std(), causes[rows], index.owner[rows])}
+    departure = dependence(is_last / is_last.std(), causes[rows], clusters=index.owner[rows])
+    return {"unmarked_endings": departure}
 
 
-class _Habits:
-    """The errors of the forecast actions, and the tests that look for a pattern in them."""
+def _within_sequences(
+    residuals: Tensor, *, signal: Tensor, centred_posterior: Tensor, index: Ragged
+) -> tuple[Departure, Tensor]:
+    """A fixed-effects regression of the rewards' residuals on the actions: its test and its slopes.
 
-    def __init__(
-        self,
-        centres: Tensor,
-        behaviour: Tensor,
-        before: Tensor,
-        prior: Tensor,
-        cells: Tensor,
-        index: Ragged,
-    ) -> None:
-        taken, self.index = nn.functional.one_hot(cells, len(centres)).float(), index
-        self.error = taken - (before[..., None] * behaviour).sum(-2)
-        # Two actions are alike if they share a cell, or if they point to the same stratum.
-        joint = behaviour.mean(0).T * prior
-        self.pointer = joint / joint.sum(1, keepdim=True) - prior
-        self.views = [(taken, self.error), (taken @ self.pointer, self.error @ self.pointer)]
-        self.leanings = self.error @ torch.cat([self.pointer, centres], 1)
+    Taking out each sequence's mean takes out any fixed confounder, however many values it has. The
+    slopes may vary with the posterior, and the do-reward needs those at the prior. So the products
+    of the signal and the centred posterior are partialled out.
 
-    def carry_over(self) -> Test:
-        """The extra chance of repeating the last action rather than the one before.
-
-        A fixed confounder ties all of a sequence's actions together equally; habit fades with lag.
-        """
-        tests = []
-        for taken, error in self.views:
-            recency = (taken.roll(1, 0) - taken.roll(2, 0)) * (self.index.position > 1)[:, None]
-            scores = self.index.total((error * recency).sum(1))
-            effect = scores.sum() / (recency.square().sum() / 2 + 1e-12)
-            statistic = scores.sum().abs() / (scores.norm() + 1e-12)
-            tests.append((effect.item(), float(2 * norm.sf(statistic.item()))))
-        return _stronger(*tests)
-
-    def feedback(self, reward_error: Tensor) -> Test:
-        """Whether a reward predicts the next action, or whether it is repeated."""
-        repeats = [(seen * error.roll(-1, 0)).sum(1, keepdim=True) for seen, error in self.views]
-        responses, rows = torch.cat([*repeats, self.leanings.roll(-1, 0)], 1), self.index.followed
-        return dependence(reward_error[rows, None], responses[rows], self.index.owner[rows])
-
-    def left_over(self, outcomes: Tensor) -> Test:
-        """Whether all earlier actions predict an outcome, or all earlier outcomes an action."""
-        index, rows = self.index, self.index.position > 0
-        leanings = self.leanings / self.leanings.std(0).clamp(min=1e-3)
-        tests = [
-            dependence(
-                later[rows],
-                index.earlier(earlier)[rows] / index.position[rows, None],
-                index.owner[rows],
-            )
-            for later, earlier in ((outcomes, leanings), (leanings, outcomes))
-        ]
-        return _stronger(*tests)
-
-
-def _stronger(*tests: Test) -> Test:
-    """The most significant, under Bonferroni's rule."""
-    effect, pvalue = min(tests, key=lambda test: test[1])
-    return effect, min(1.0, len(tests) * pvalue)
-
-
-def _within(error: Tensor, leaning: Tensor, excess: Tensor, index: Ragged) -> tuple[Test, Tensor]:
-    """A test that `error` is unrelated to the actions' `leaning` within sequences, and the slopes.
-
-    Taking out each sequence's mean takes out any fixed confounder, however many grades it has. The
-    slopes may vary with the posterior's `excess` over the prior; the do-reward needs those at zero.
+    Args:
+        residuals: (rows,) of the standardised rewards.
+        signal: (rows, strata − 1) p(u | a) − p(u), for each row's action.
+        centred_posterior: (sequences, strata − 1) each sequence's posterior less the prior.
     """
-    both = torch.cat([error[:, None], leaning], -1).double()
-    both = both - (index.total(both) / index.lengths[:, None])[index.owner]
-    varying = (both[:, 1:, None] * excess[index.owner, None]).flatten(-2)
-    both = both - varying @ _least_squares(varying, both)
-    y, x = both.tensor_split([1], -1)
-    test = dependence(y / y.std().clamp(min=0.05), x, index.owner)
-    return test, _least_squares(x, y)[:, 0].float()
+    columns = torch.cat([residuals[:, None], signal], -1).double()
+    columns = columns - (index.total(columns) / index.lengths[:, None])[index.owner]
+    interactions = (columns[:, 1:, None] * centred_posterior[index.owner, None]).flatten(-2)
+    columns = columns - interactions @ _least_squares(interactions, columns)
+    y, x = columns.tensor_split([1], -1)
+    departure = dependence(y / y.std().clamp(min=0.05), x, clusters=index.owner)
+    return departure, _least_squares(x, y)[:, 0].float()
 
 
 def _least_squares(x: Tensor, y: Tensor) -> Tensor:
+    """(xᵀx)⁺ xᵀy, for x of (rows, k) and y of (rows, m)."""
     return torch.linalg.pinv(x.T @ x, rtol=1e-6, hermitian=True) @ (x.T @ y)

@@ -2,32 +2,56 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from scipy.stats import chi2
 from torch import Tensor
 
 
-def dependence(residuals: Tensor, regressors: Tensor, owner: Tensor) -> tuple[float, float]:
-    """The largest variance of a residual column that the regressors explain, and a p-value.
+class Departure(NamedTuple):
+    """The size of a departure from a null hypothesis, and its p-value."""
 
-    The shapes are (rows, columns) and (rows, regressors); `owner` is each row's sequence. Each
-    column gets a score test that needs no equal variances, and Bonferroni's rule joins them.
+    effect: float
+    pvalue: float
+
+
+def dependence(residuals: Tensor, regressors: Tensor, *, clusters: Tensor) -> Departure:
+    """Test whether the (rows, k) `regressors` predict any column of the (rows, ·) `residuals`.
+
+    Each column y gets a cluster-robust score test. With x the whitened regressors and
+    s_c = Σ xᵢ yᵢ over the rows whose entry in `clusters` is c,
+
+        (Σ s_c)ᵀ (Σ s_c s_cᵀ)⁻¹ (Σ s_c) ~ χ² on k degrees of freedom.
+
+    Bonferroni's rule joins the columns. The effect is the largest variance explained in any.
     """
-    count = len(owner)
-    if count < 2 or not residuals.shape[1]:
-        return 0.0, 1.0
-    y, x = (values.double() - values.double().mean(0) for values in (residuals, regressors))
-    variances, directions = torch.linalg.eigh(x.T @ x / count)
-    kept = variances > 1e-8
-    if not kept.any():
-        return 0.0, 1.0
-    x = x @ (directions[:, kept] / variances[kept].sqrt())
-    shares, pvalues = [], []
+    n_rows = len(clusters)
+    if n_rows < 2 or not residuals.shape[1]:
+        return Departure(effect=0.0, pvalue=1.0)
+    y, x = _centred(residuals), _centred(regressors)
+    variances, directions = torch.linalg.eigh(x.T @ x / n_rows)
+    varies = variances > 1e-8
+    if not varies.any():
+        return Departure(effect=0.0, pvalue=1.0)
+    x = x @ (directions[:, varies] / variances[varies].sqrt())
+
+    explained, pvalues = [], []
     for column in y.unbind(-1):
-        scores = x.new_zeros(int(owner.max()) + 1, x.shape[1])
-        scores.index_add_(0, owner, x * column[:, None])
+        scores = x.new_zeros(int(clusters.max()) + 1, x.shape[1])
+        scores.index_add_(0, clusters, x * column[:, None])
         total = scores.sum(0)
         statistic = total @ torch.linalg.pinv(scores.T @ scores, hermitian=True) @ total
-        shares.append((total / count).square().sum().item())
-        pvalues.append(float(chi2.sf(statistic.item(), len(total))))
-    return max(shares), min(1.0, min(pvalues) * len(pvalues))
+        explained.append((total / n_rows).square().sum().item())
+        pvalues.append(float(chi2.sf(statistic.item(), df=len(total))))
+    return Departure(effect=max(explained), pvalue=min(1.0, min(pvalues) * len(pvalues)))
+
+
+def most_significant(departures: list[Departure]) -> Departure:
+    """The departure with the least p-value, which Bonferroni's rule multiplies by their number."""
+    effect, pvalue = min(departures, key=lambda departure: departure.pvalue)
+    return Departure(effect, min(1.0, len(departures) * pvalue))
+
+
+def _centred(values: Tensor) -> Tensor:
+    return values.double() - values.double().mean(0)

@@ -3,55 +3,64 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from drl.models.default.selection import Gain
 
 _LEVEL = 1e-3  # several checks run on every fit, and a false alarm discredits them all
+_IDENTIFIED = 3  # standard errors of held-out gain
+_LEAST_SEPARATION = 0.05
 
-# Each check's smallest effect worth a warning, and the warning.
-_CHECKS = {
-    "action_carry_over": (
+
+class _Assumption(NamedTuple):
+    """The smallest departure from an assumption that is worth a warning, and that warning."""
+
+    tolerance: float
+    warning: str
+
+
+_ASSUMPTIONS = {
+    "action_carry_over": _Assumption(
         0.03,
         "An action depends on the one just before it more than on earlier ones. Sequences that "
         "simply stay on an action look like strata, so the adjustment may be spurious. Add the "
         "previous action to the observations.",
     ),
-    "reward_feedback": (
+    "reward_feedback": _Assumption(
         0.002,
         "A reward predicts the next action, which biases the strata's rewards. If actions respond "
         "to rewards, add the previous reward to the observations. If not, the confounder has more "
         "grades than there are strata: fit more.",
     ),
-    "within_sequences": (
+    "within_sequences": _Assumption(
         0.0003,
         "A change of action within a sequence moves the reward otherwise than the strata imply, as "
         "when the confounder has more grades than there are strata. The do-reward is moved by that "
         "gap and a contrast's interval widened by it, but scores of rollouts keep the bias. Try "
         "more strata.",
     ),
-    "first_state": (
+    "first_state": _Assumption(
         0.01,
         "The strata differ in their first state. The do-reward averages over the same strata in "
         "every state, so it may be off; consider fitting such groups apart.",
     ),
-    "transitions": (
+    "transitions": _Assumption(
         0.01,
         "The strata differ in how their states move. Transitions are not adjusted for them, so "
         "rollouts and agents may be misled.",
     ),
-    "length": (
+    "length": _Assumption(
         0.02,
         "Short sequences take other actions than long ones, as when one stratum drops out early. "
         "The strata and their rewards may be far off. Cut all sequences to their first few steps.",
     ),
-    "unmarked_endings": (
+    "unmarked_endings": _Assumption(
         0.002,
         "Which step is an episode's last depends on the action or the reward, so the episodes seem "
         "to end rather than to be cut off. Returns and agents ignore that until the terminal "
         "column is named.",
     ),
-    "left_over": (
+    "left_over": _Assumption(
         0.001,
         "Within a stratum, an episode's earlier actions still predict its outcomes, or its earlier "
         "outcomes its actions. Either the confounder has more grades than there are strata, and "
@@ -66,7 +75,7 @@ class AssumptionWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Check:
-    """One assumption: the size of the departure from it, and whether that is beyond chance."""
+    """A test of the assumption `name`: the size of the departure from it, and its p-value."""
 
     name: str
     effect: float
@@ -75,7 +84,7 @@ class Check:
     @property
     def tolerance(self) -> float:
         """The smallest departure that matters."""
-        return _CHECKS[self.name][0]
+        return _ASSUMPTIONS[self.name].tolerance
 
     @property
     def passed(self) -> bool:
@@ -88,13 +97,16 @@ class ModelDiagnostics:
     """What the log says of a `DeconfoundingModel`. Passing does not prove the assumptions."""
 
     n_strata: int
+    """The number of values that the confounder takes."""
     gain: float
-    """The held-out log-likelihood of a sequence, over that of a single stratum."""
+    """How far the strata raise a held-out sequence's log-likelihood above a single stratum's."""
     gain_stderr: float
+    """The standard error of `gain`."""
     separation: float
     """The share of the stratum's variance that a sequence reveals, from 0 to 1. With more than
     two strata, it is that of the distinction which is revealed least."""
     checks: tuple[Check, ...]
+    """A test of each assumption that the log can show to be broken."""
     trials: tuple[Gain, ...] = ()
     """What the second stratum, the third and so on added, if their number was chosen."""
     moves: tuple[str, ...] = ()
@@ -102,11 +114,13 @@ class ModelDiagnostics:
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> ModelDiagnostics:
-        """From a file's header."""
-        checks = tuple(Check(**check) for check in fields["checks"])
-        trials = tuple(Gain(**trial) for trial in fields.get("trials", ()))
-        moves = tuple(fields.get("moves", ()))
-        return replace(cls(**fields), checks=checks, trials=trials, moves=moves)
+        """The diagnostics of which `fields` is `dataclasses.asdict`."""
+        return replace(
+            cls(**fields),
+            checks=tuple(Check(**check) for check in fields["checks"]),
+            trials=tuple(Gain(**trial) for trial in fields["trials"]),
+            moves=tuple(fields["moves"]),
+        )
 
     @property
     def unclear(self) -> str | None:
@@ -114,8 +128,8 @@ class ModelDiagnostics:
         count, opening = self.n_strata, "The number of strata is unclear:"
         if self.trials and self.trials[-1].accepted:
             return f"{opening} each of the {count} that were tried helped, so there may be more."
-        for stratum, trial in enumerate(self.trials, 2):
-            if trial.narrow and stratum >= count:
+        for stratum, trial in enumerate(self.trials, start=2):
+            if trial.close_call and stratum >= count:
                 return (
                     f"{opening} {stratum} predict held-out episodes better than {stratum - 1} by "
                     f"{trial.score:.1f} standard errors, and the model has {count}. Fit both, and "
@@ -126,25 +140,25 @@ class ModelDiagnostics:
     @property
     def distinct(self) -> bool:
         """Whether sequences tell every stratum from the others."""
-        return self.n_strata == 1 or self.separation > 0.05
+        return self.n_strata == 1 or self.separation > _LEAST_SEPARATION
 
     @property
     def identified(self) -> bool:
         """Whether distinct strata predict held-out actions clearly better than the state alone."""
-        return self.gain > 3 * self.gain_stderr and self.distinct
+        return self.gain > _IDENTIFIED * self.gain_stderr and self.distinct
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong or in doubt, in words."""
-        return [*self.flaws, *filter(None, [self.unclear])]
+        return self.flaws + ([self.unclear] if self.unclear else [])
 
     @property
     def flaws(self) -> list[str]:
         """The warnings that make an answer unreliable."""
-        failed = [_CHECKS[check.name][1] for check in self.checks if not check.passed]
+        failed = [_ASSUMPTIONS[check.name].warning for check in self.checks if not check.passed]
         if self.n_strata == 1 or self.identified:
             return failed
-        if self.gain > 3 * self.gain_stderr:
+        if self.gain > _IDENTIFIED * self.gain_stderr:
             return [
                 "Some strata take all but the same actions, so their rewards cannot be told apart. "
                 "Fit fewer strata.",

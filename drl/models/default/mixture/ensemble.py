@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from drl.draws import Draws
 from drl.models.default.dynamics import FilteredDynamics
 from drl.models.default.mixture.network import (
     CUT_OFF,
@@ -17,99 +18,129 @@ from drl.models.default.mixture.network import (
     FOLLOWED,
     Influence,
     Mixture,
-    Observed,
-    Outputs,
-    Reading,
-    RewardScale,
-    Sizes,
+    MixtureShape,
+    MixtureSteps,
+    OutcomeParameters,
 )
-from drl.models.default.mixture.next_state import StateVariable, Variables, find_variables
-from drl.models.dynamics import Guidance, Transition
-from drl.models.inputs.steps import CodedLog, blocks
-from drl.networks import Draws
+from drl.models.default.mixture.next_code import (
+    CodeTargets,
+    NextCodeModel,
+    StateVariable,
+    find_variables,
+)
+from drl.models.default.mixture.reward_bins import RewardBins
+from drl.models.dynamics import ActionSupport, Transition
+from drl.models.inputs.steps import EncodedLog
+from drl.networks import of_cell
 
-_LIKELY = 0.1  # a belief from which a stratum's lack of an action rules the action out
+_LIKELY = 0.1  # the belief in strata that lack an action, from which the action is unsupported
 
 
 class Ensemble(FilteredDynamics):
-    """The first member saw the whole log, and each other one a bootstrap sample of its episodes.
+    """Several `Mixture`s on the states of one filter, whose differences show the uncertainty.
 
-    Means are taken over the members, and each draw comes from one of them. Beliefs and the
-    logging behaviour are the first member's.
+    The first member saw the whole log, and each other one a bootstrap sample of its episodes.
+    Means are taken over the members, and each draw comes from a random one. Beliefs and the logging
+    policy are the first member's.
+
+    Attributes:
+        next_code: The distribution of the next observation's code, for all members.
+        reward_bins: The summary of the logged rewards, for all members.
+        first_states: (·, state size) a sample of the states in which logged episodes began.
+        beliefs_at_starts: (starts, strata) the belief in each of the states `starts`.
+        counts: (cells, strata) the logged steps of each action in each stratum.
+        return_error: The standard error of the log's mean return.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
-    first_states: Tensor
-    kept_beliefs: Tensor
-    counts: Tensor
-    return_error: Tensor
 
     def __init__(
         self,
-        lender: FilteredDynamics,
+        source: FilteredDynamics,
+        *,
         variables: list[StateVariable],
-        scale: RewardScale,
+        reward_bins: RewardBins,
         ends: bool,
     ) -> None:
-        super().__init__(lender.layout, lender.hidden)
-        self.share_states(lender)
-        self.variables, self.scale, self.ends = Variables(variables, self.filter.width), scale, ends
+        super().__init__(source.layout, source.hidden)
+        self.share_states(source)
+        self.ends = ends
+        self.next_code = NextCodeModel(variables, self.filter.width)
+        self.reward_bins = reward_bins
         self.members = nn.ModuleList()
         self.starts = self.starts[:0].clone()
-        self.first_states, self.kept_beliefs, self.counts = (
-            nn.Buffer(torch.zeros(0)) for _ in range(3)
-        )
-        self.return_error = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.to(self.starts.device)
+        self.first_states: Tensor = nn.Buffer(torch.zeros(0))
+        self.beliefs_at_starts: Tensor = nn.Buffer(torch.zeros(0))
+        self.counts: Tensor = nn.Buffer(torch.zeros(0))
+        self.return_error: Tensor = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.to(self.device)
 
     @classmethod
-    def blank(cls, lender: FilteredDynamics, log: CodedLog, draws: Draws) -> Ensemble:
-        """For this log, on `lender`'s states, and without members as yet."""
-        variables = find_variables(lender.layout, lender.filter.encoder(log.features), log.index)
-        scale = RewardScale.of(log.rewards, log.ended, draws)
-        return cls(lender, variables, scale, bool(log.ended.any()))
+    def without_members(cls, source: FilteredDynamics, log: EncodedLog, draws: Draws) -> Ensemble:
+        """An ensemble for `log` on the states of `source`, for a `MixtureSearch` to fill."""
+        return cls(
+            source,
+            variables=find_variables(source.layout, source.filter.encoder(log.features), log.index),
+            reward_bins=RewardBins.of(log.rewards, log.ended, draws),
+            ends=bool(log.ended.any()),
+        )
 
     def describe(self) -> dict[str, Any]:
-        """What `restore` needs."""
+        """The ensemble's shape as JSON's types, for a file's header."""
         return {
-            "variables": [asdict(variable) for variable in self.variables.variables],
-            "bins": self.scale.n_bins,
+            "variables": [asdict(variable) for variable in self.next_code.variables],
+            "bins": self.reward_bins.n_bins,
             "ends": self.ends,
             "strata": len(self.prior),
-            "reach": asdict(self.reach),
+            "influence": asdict(self.influence),
             "members": len(self.members),
         }
 
     @classmethod
-    def restore(cls, lender: FilteredDynamics, fitted: dict[str, Any]) -> Ensemble:
-        """A blank of the described shape."""
-        variables = [StateVariable(**variable) for variable in fitted["variables"]]
-        self = cls(lender, variables, RewardScale(fitted["bins"]), fitted["ends"])
-        for _ in range(fitted["members"]):
-            self.members.append(
-                self.mixture(fitted["strata"], Influence(**fitted["reach"]), Draws(0))
-            )
+    def restore(cls, source: FilteredDynamics, shape: dict[str, Any]) -> Ensemble:
+        """An untrained ensemble on the states of `source`, in the `shape` that `describe` gave."""
+        self = cls(
+            source,
+            variables=[StateVariable(**variable) for variable in shape["variables"]],
+            reward_bins=RewardBins(shape["bins"]),
+            ends=shape["ends"],
+        )
+        influence = Influence(**shape["influence"])
+        for _ in range(shape["members"]):
+            self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
         return self
 
-    def mixture(self, n_strata: int, reach: Influence, draws: Draws) -> Mixture:
-        """An untrained member."""
-        inputs = self.filter.size + self.variables.n_indicators
-        coded = self.actions.size + self.actions.n_cells * (self.layout.levels is None)
-        sizes = Sizes(
-            inputs, coded, self.actions.n_cells, self.scale.n_bins, self.hidden, self.ends
+    def new_mixture(self, n_strata: int, influence: Influence, draws: Draws) -> Mixture:
+        """An untrained mixture that could be a member."""
+        continuous = self.layout.levels is None
+        shape = MixtureShape(
+            state_inputs=self.filter.size + self.next_code.n_indicators,
+            action_inputs=self.actions.size + (self.actions.n_cells if continuous else 0),
+            n_cells=self.actions.n_cells,
+            n_bins=self.reward_bins.n_bins,
+            hidden=self.hidden,
+            ends=self.ends,
         )
-        return Mixture(n_strata, reach, sizes, self.variables, draws).to(draws.device)
+        mixture = Mixture(
+            shape, self.next_code, n_strata=n_strata, influence=influence, draws=draws
+        )
+        return mixture.to(draws.device)
 
-    def each(self) -> Iterator[Ensemble]:
-        """Every member as a model of its own."""
+    def single_members(self) -> Iterator[Ensemble]:
+        """Each member as an ensemble of one, which shares all its tensors with this one."""
         for member in self.members:
             alone = copy.copy(self)
             alone._modules = self._modules | {"members": nn.ModuleList([member])}
             yield alone
 
+    def first_member(self) -> Ensemble:
+        """The member that saw the whole log, as an ensemble of one."""
+        return next(self.single_members())
+
     @property
-    def reach(self) -> Influence:
-        return self.members[0].reach
+    def influence(self) -> Influence:
+        """What the stratum moves, besides the actions and the rewards."""
+        return self.members[0].influence
 
     @property
     def prior(self) -> Tensor:
@@ -121,188 +152,222 @@ class Ensemble(FilteredDynamics):
 
     @property
     def start_beliefs(self) -> Tensor:
-        return self.kept_beliefs
+        return self.beliefs_at_starts
 
     @property
-    def belief_size(self) -> int:  # type: ignore[override]
+    def belief_size(self) -> int:
         return len(self.prior) if len(self.prior) > 1 else 0
 
-    def inputs(self, state: Tensor) -> Tensor:
-        """The state as the members take it: scaled, and with an indicator for each level."""
-        return torch.cat([self.filter.scaler(state), self.variables.indicators(state)], 1)
+    # Reading a log
 
-    def observe(self, steps: CodedLog) -> Observed:
+    def mixture_steps(self, log: EncodedLog) -> MixtureSteps:
         """A log as the members take it."""
-        states, followed = self.infer(steps), steps.index.followed
-        codes = self.filter.encoder(steps.features).roll(-1, 0)
-        targets, seen = self._targets(states, steps.actions, codes)
-        inputs = self.inputs(states)
-        return Observed(
-            inputs,
-            self._actions(steps.actions),
-            self.actions.cell(steps.actions),
-            torch.where(followed, FOLLOWED, torch.where(steps.ended, ENDED, CUT_OFF)),
-            targets * followed[:, None],
-            seen * followed[:, None],
-            inputs.roll(-1, 0) * followed[:, None],
-            self.scale.bin(steps.rewards),
-            self.scale.standardise(steps.rewards, steps.ended),
+        states, followed = self.infer_states(log), log.index.followed
+        codes = self.filter.encoder(log.features)
+        next_codes = self._next_codes(states, log.actions, codes.roll(-1, 0))
+        inputs = self._state_inputs(states)
+        return MixtureSteps(
+            states=inputs,
+            actions=self._action_inputs(log.actions),
+            cells=self.actions.cell(log.actions),
+            status=torch.where(followed, FOLLOWED, torch.where(log.ended, ENDED, CUT_OFF)),
+            targets=next_codes.targets * followed[:, None],
+            seen=next_codes.seen * followed[:, None],
+            next_states=inputs.roll(-1, 0) * followed[:, None],
+            bins=self.reward_bins.bin(log.rewards),
+            rewards=self.reward_bins.standardise(log.rewards, log.ended),
         )
 
-    def read(self, steps: CodedLog) -> Iterator[list[Reading]]:
-        """Every member's reading of each block of a log."""
-        for part in (steps[block] for block in blocks(steps.index.lengths)):
-            observed = self.observe(part)
-            yield [member.read(observed, part.index) for member in self.members]
+    def posterior(self, log: EncodedLog) -> Tensor:
+        parts = []
+        for part in log.blocks():
+            steps = self.mixture_steps(part)
+            by_member = [member.likelihood(steps, part.index).posterior for member in self.members]
+            parts.append(torch.stack(by_member).mean(0))
+        return torch.cat(parts)
 
-    def posterior(self, steps: CodedLog) -> Tensor:
-        means = (torch.stack([r.joint.softmax(1) for r in rs]).mean(0) for rs in self.read(steps))
-        return torch.cat(list(means))
+    def beliefs(self, log: EncodedLog) -> Tensor:
+        parts = [
+            self.members[0].likelihood(self.mixture_steps(part), part.index).beliefs
+            for part in log.blocks()
+        ]
+        return torch.cat(parts)[:, : self.belief_size]
 
-    def beliefs(self, steps: CodedLog) -> Tensor:
-        beliefs = torch.cat([readings[0].beliefs for readings in next(self.each()).read(steps)])
-        return beliefs[:, : self.belief_size]
+    # Following an episode as it happens
 
-    def glance(self, features: Tensor) -> Tensor:
-        return self.members[0].log_prior(self.inputs(self.track(features, None))).exp()
+    def first_posterior(self, features: Tensor) -> Tensor:
+        state = self.filter_step(features, previous=None)
+        return self.members[0].log_prior(self._state_inputs(state)).exp()
 
     def first_belief(self, state: Tensor) -> Tensor:
-        return self.members[0].log_prior(self.inputs(state)).exp()[:, : self.belief_size]
+        return self.members[0].log_prior(self._state_inputs(state)).exp()[:, : self.belief_size]
 
-    def update(self, belief: Tensor, state: Tensor, action: Tensor, following: Tensor) -> Tensor:
+    def update_belief(
+        self, belief: Tensor, state: Tensor, action: Tensor, next_state: Tensor
+    ) -> Tensor:
         if not self.belief_size:
             return belief
-        lead, went_on = self.members[0], state.new_zeros(len(state), dtype=torch.bool)
-        outputs = lead(self.inputs(state), self._actions(action))
-        targets = self._targets(state, action, following[:, : self.filter.width])
-        return (belief.log() + lead.state_evidence(outputs, went_on, *targets)).softmax(1)
+        member = self.members[0]
+        log_likelihood = member.log_transition(
+            self._outcomes(member, state, action),
+            ended=state.new_zeros(len(state), dtype=torch.bool),
+            next_codes=self._next_codes(state, action, self.filter.code_of(next_state)),
+        )
+        return (belief.log() + log_likelihood).softmax(1)
+
+    # Imagining episodes
 
     def draw_starts(self, n: int, draws: Draws) -> tuple[Tensor, Tensor]:
         rows = draws.integers(len(self.starts), n)
-        return self.starts[rows], self.kept_beliefs[rows, : self.belief_size]
+        return self.starts[rows], self.beliefs_at_starts[rows, : self.belief_size]
 
-    def draw_first(self, n: int, draws: Draws) -> Tensor:
+    def draw_first_states(self, n: int, draws: Draws) -> Tensor:
         return self.first_states[draws.integers(len(self.first_states), n)]
 
     def behaviour(self, state: Tensor) -> Tensor:
-        return self.members[0].behaviour(self.inputs(state))
+        return self.members[0].behaviour(self._state_inputs(state))
 
-    def view(self, state: Tensor, belief: Tensor) -> Tensor:
-        return torch.cat([state, self.variables.indicators(state), belief], 1)
-
-    def uncertainty(self) -> float:
-        return self.return_error.item()
-
-    def value_bounds(self, discount: float) -> tuple[float, float]:
-        going_on, ending = self.scale.moments[2:].T
-        extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
-        return extremes.min().item(), extremes.max().item()
-
-    def guidance(self, state: Tensor, belief: Tensor) -> Guidance:
-        belief, chances = self._given(state, belief), self.behaviour(state).exp()
-        lacking = (chances < self.floors) | self.thin.T
-        return Guidance(
-            (belief[..., None] * chances).sum(1).clamp(min=1e-12).log(),
-            (belief[..., None] * lacking).sum(1) > _LIKELY,
-        )
-
-    def imagine(
+    def next_state(
         self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
     ) -> Tensor:
-        member, outputs = self._consult(state, action, draws)
-        return self._follow(member, outputs, state, action, self._given(state, confounder), draws)
+        member = self.members[0] if draws is None else self._draw_member(draws)
+        outcomes = self._outcomes(member, state, action)
+        weights = self.belief_or_prior(state, confounder)
+        return self._draw_state(member, outcomes, state, action, strata=weights, draws=draws)
 
-    def advance(
+    def draw_step(
         self, state: Tensor, action: Tensor, confounder: Tensor, draws: Draws
     ) -> Transition:
-        member, outputs = self._consult(state, action, draws)
-        survives = draws.uniform(len(state)) < (member.survival(outputs) * confounder).sum(1)
-        following = self._follow(member, outputs, state, action, confounder, draws)
-        fate = torch.where(survives, FOLLOWED, ENDED)
-        logits = member.bin_logits(outputs, fate, self.inputs(following) * survives[:, None])
+        member = self._draw_member(draws)
+        outcomes = self._outcomes(member, state, action)
+        survives = draws.uniform(len(state)) < (member.survival(outcomes) * confounder).sum(1)
+        next_state = self._draw_state(
+            member, outcomes, state, action, strata=confounder, draws=draws
+        )
+        logits = member.bin_logits(
+            outcomes,
+            status=torch.where(survives, FOLLOWED, ENDED),
+            next_states=self._state_inputs(next_state) * survives[:, None],
+        )
         bins = draws.categorical((logits * confounder[..., None]).sum(1))
-        reward = self.scale.examples[bins, draws.integers(self.scale.examples.shape[1], len(bins))]
-        reward = reward.clamp(*self.scale.moments[2:, fate])
-        return Transition(reward, survives.float(), following)
+        reward = self.reward_bins.draw(bins, ended=~survives, draws=draws)
+        return Transition(reward, survives.float(), next_state)
 
-    def expect(self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws) -> Transition:
-        member, outputs = self._consult(state, action, draws)
-        belief = self._given(state, belief)
-        surviving = belief * member.survival(outputs)
-        confounder = self.draw_confounder(len(state), draws, surviving + 1e-30)
+    def expected_step(
+        self, state: Tensor, action: Tensor, belief: Tensor, draws: Draws
+    ) -> Transition:
+        member = self._draw_member(draws)
+        outcomes = self._outcomes(member, state, action)
+        belief = self.belief_or_prior(state, belief)
+        surviving = belief * member.survival(outcomes)  # p(u, the episode goes on)
+        survivor = self.draw_confounder(len(state), draws, surviving + 1e-30)
         return Transition(
-            (belief * self.rewards(member, outputs)).sum(1),
-            surviving.sum(1),
-            self._follow(member, outputs, state, action, confounder, draws),
+            reward=(belief * self._mean_rewards(member, outcomes)).sum(1),
+            survival=surviving.sum(1),
+            state=self._draw_state(member, outcomes, state, action, strata=survivor, draws=draws),
         )
 
-    def rewards(self, member: Mixture, outputs: Outputs) -> Tensor:
-        """(n, strata): E[r | z, a, u], in the log's units."""
-        going_on, ending = self.scale.restore(outputs.means).unbind(-1)
-        return ending + member.survival(outputs) * (going_on - ending)
+    # Rewards
 
-    def means(self, state: Tensor, action: Tensor, belief: Tensor | None) -> tuple[Tensor, Tensor]:
-        """(n,) each: the mean reward and the chance of going on, over the members."""
-        given, belief = (self.inputs(state), self._actions(action)), self._given(state, belief)
+    def mean_outcomes(
+        self, state: Tensor, action: Tensor, belief: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The (n,) mean reward and the (n,) chance of going on, over `belief` and the members."""
+        states, actions = self._state_inputs(state), self._action_inputs(action)
+        belief = self.belief_or_prior(state, belief)
         rewards, survivals = [], []
         for member in self.members:
-            outputs = member(*given)
-            rewards.append((belief * self.rewards(member, outputs)).sum(1))
-            survivals.append((belief * member.survival(outputs)).sum(1))
+            outcomes = member(states, actions)
+            rewards.append((belief * self._mean_rewards(member, outcomes)).sum(1))
+            survivals.append((belief * member.survival(outcomes)).sum(1))
         return torch.stack(rewards).mean(0), torch.stack(survivals).mean(0)
 
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
-        return self.means(state, action, posterior)[0]
+        reward, _ = self.mean_outcomes(state, action, posterior)
+        return reward
 
-    def seen_reward(self, state: Tensor, action: Tensor, belief: Tensor | None = None) -> Tensor:
-        cells = self.actions.cell(action)[:, None, None]
-        evidence = self.behaviour(state).take_along_dim(cells, -1)[..., 0]
-        return self.do_reward(
-            state, action, (self._given(state, belief).log() + evidence).softmax(1)
+    def observational_reward(
+        self, state: Tensor, action: Tensor, belief: Tensor | None = None
+    ) -> Tensor:
+        log_likelihood = of_cell(self.behaviour(state), self.actions.cell(action))
+        posterior = (self.belief_or_prior(state, belief).log() + log_likelihood).softmax(1)
+        return self.do_reward(state, action, posterior)
+
+    # What an agent asks
+
+    def agent_inputs(self, state: Tensor, belief: Tensor) -> Tensor:
+        return torch.cat([state, self.next_code.indicators(state), belief], 1)
+
+    def action_support(self, state: Tensor, belief: Tensor) -> ActionSupport:
+        weights = self.belief_or_prior(state, belief)[..., None]
+        propensities = self.behaviour(state).exp()
+        lacking = (propensities < self.propensity_floors) | self.too_few_steps.T
+        return ActionSupport(
+            log_propensities=(weights * propensities).sum(1).clamp(min=1e-12).log(),
+            unsupported=(weights * lacking).sum(1) > _LIKELY,
         )
 
-    def _given(self, state: Tensor, belief: Tensor | None) -> Tensor:
-        if belief is None or not belief.shape[1]:
-            return self.prior.expand(len(state), -1)
-        return belief
+    def return_stderr(self) -> float:
+        return self.return_error.item()
 
-    def _actions(self, action: Tensor) -> Tensor:
-        """An amount comes with its cell, so that a jump between cells is easily learned."""
+    def value_bounds(self, discount: float) -> tuple[float, float]:
+        going_on, ending = self.reward_bins.ranges.T
+        extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
+        return extremes.min().item(), extremes.max().item()
+
+    def _state_inputs(self, state: Tensor) -> Tensor:
+        """States as the members take them: standardised, and with an indicator for each level."""
+        return torch.cat([self.filter.scaler(state), self.next_code.indicators(state)], 1)
+
+    def _action_inputs(self, action: Tensor) -> Tensor:
+        """Actions as the members take them. A continuous one comes with its cell's indicators, so
+        that a jump between cells is easily learned."""
         if self.layout.levels is not None:
             return action
         cells = nn.functional.one_hot(self.actions.cell(action), self.actions.n_cells)
         return torch.cat([action, cells], 1)
 
-    def _targets(self, state: Tensor, action: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        forecast = self.filter.predict(state, action) if self.variables.amounts else state
-        return self.variables.targets(codes, forecast[:, : self.filter.width], self.filter.change)
+    def _next_codes(self, state: Tensor, action: Tensor, codes: Tensor) -> CodeTargets:
+        """The `codes` that followed these steps, as the members' likelihood takes them."""
+        forecast = self.filter.predict(state, action) if self.next_code.amounts else state
+        return self.next_code.targets(
+            codes, forecast=self.filter.code_of(forecast), usual_change=self.filter.usual_change
+        )
 
-    def _consult(
-        self, state: Tensor, action: Tensor, draws: Draws | None
-    ) -> tuple[Mixture, Outputs]:
-        member = self.members[0 if draws is None else int(draws.numpy.integers(len(self.members)))]
-        return member, member(self.inputs(state), self._actions(action))
+    def _draw_member(self, draws: Draws) -> Mixture:
+        return self.members[int(draws.numpy.integers(len(self.members)))]
 
-    def _follow(
+    def _outcomes(self, member: Mixture, state: Tensor, action: Tensor) -> OutcomeParameters:
+        """One member's parameters of what follows each action."""
+        return member(self._state_inputs(state), self._action_inputs(action))
+
+    def _mean_rewards(self, member: Mixture, outcomes: OutcomeParameters) -> Tensor:
+        """(n, strata): one member's E[r | z, a, u], in the log's units."""
+        going_on, ending = self.reward_bins.restore(outcomes.means).unbind(-1)
+        return ending + member.survival(outcomes) * (going_on - ending)
+
+    def _draw_state(
         self,
         member: Mixture,
-        outputs: Outputs,
+        outcomes: OutcomeParameters,
         state: Tensor,
         action: Tensor,
-        confounder: Tensor,
+        *,
+        strata: Tensor,
         draws: Draws | None,
     ) -> Tensor:
-        needed = self.variables.amounts or self.filter.memory
-        predicted, width = (
-            self.filter.predict(state, action) if needed else state,
-            self.filter.width,
-        )
-        code = self.variables.draw(
-            (outputs.state * confounder[..., None]).sum(1),
-            member.links,
-            state[:, :width],
-            predicted[:, :width],
-            self.filter.change,
-            draws,
+        """Draw the next code by one member's `outcomes`, and filter it into the next state.
+
+        `strata` is (n, strata): one-hot, or else weights by which the parameters are averaged.
+        """
+        needs_forecast = self.next_code.amounts or self.filter.memory
+        predicted = self.filter.predict(state, action) if needs_forecast else state
+        code = self.next_code.draw(
+            (outcomes.state * strata[..., None]).sum(1),
+            member.state_links,
+            codes=self.filter.code_of(state),
+            forecast=self.filter.code_of(predicted),
+            usual_change=self.filter.usual_change,
+            draws=draws,
         )
         return self.filter.scaler.clamp(self.filter.correct(predicted, code))

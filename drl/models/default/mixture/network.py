@@ -1,4 +1,4 @@
-"""A mixture over whole episodes, in which the stratum may touch every part of a step."""
+"""A mixture over whole episodes, in which the stratum may move every part of a step."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from drl.models.default.mixture.next_state import MOST_LEVELS, Variables
+from drl.draws import Draws
+from drl.models.default.mixture.next_code import CodeTargets, NextCodeModel
 from drl.models.inputs.steps import Ragged
-from drl.networks import Draws, mlp
+from drl.networks import mlp, of_cell
 
-_EXAMPLES = 64  # logged rewards kept for each bin, to draw from
-_TAILS = (0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.98)  # finer where rare losses lie
+FOLLOWED, ENDED, CUT_OFF = STATUSES = range(3)
+"""What came after a step: another step; the episode's end; or the end of the log's record of it."""
 _LEAST_PROPENSITY = 0.05  # of an even share; the log shows too little of rarer actions to go on
-_OWN_RATE = 0.5  # the state mostly moves all strata alike, so their own slopes learn more slowly
-FOLLOWED, ENDED, CUT_OFF = range(3)
+_STRATUM_RATE = 0.5  # the state mostly moves all strata alike, so their own slopes learn slowly
 
 
 @dataclass(frozen=True)
@@ -28,257 +28,321 @@ class Influence:
     endings: bool = False
 
 
-class Observed(NamedTuple):
-    """Logged steps as a `Mixture` takes them, each (rows, ...)."""
+@dataclass(frozen=True)
+class MixtureShape:
+    """The sizes that every mixture of one log shares.
 
-    inputs: Tensor
+    Attributes:
+        state_inputs, action_inputs: The widths of `MixtureSteps.states` and `.actions`.
+        n_cells, n_bins: The action's cells, and the reward's bins.
+        hidden: The networks' width.
+        ends: Whether episodes can end.
+    """
+
+    state_inputs: int
+    action_inputs: int
+    n_cells: int
+    n_bins: int
+    hidden: int
+    ends: bool
+
+
+class MixtureSteps(NamedTuple):
+    """Logged steps as a `Mixture` takes them. Each tensor has a row for each step.
+
+    Attributes:
+        states: The standardised state, and an indicator for each level of its categories.
+        actions: The encoded action, whose last columns are its cell's indicators.
+        cells: The action's cell.
+        status: FOLLOWED, ENDED or CUT_OFF.
+        targets, seen: The next step's `CodeTargets`; zeros without one.
+        next_states: The next step's `states`; zeros without one.
+        bins: The reward's bin.
+        rewards: The reward, as `RewardBins` standardises it.
+    """
+
+    states: Tensor
     actions: Tensor
     cells: Tensor
-    fate: Tensor
-    """FOLLOWED, ENDED or CUT_OFF."""
+    status: Tensor
     targets: Tensor
     seen: Tensor
-    following: Tensor
-    """The next step's inputs; zeros without one."""
+    next_states: Tensor
     bins: Tensor
     rewards: Tensor
 
-    def pick(self, rows: Tensor) -> Observed:
-        """Some of the rows."""
-        return Observed(*(part.index_select(0, rows) for part in self))
+    def pick(self, rows: Tensor) -> MixtureSteps:
+        """Some of the steps."""
+        return MixtureSteps._make(part.index_select(0, rows) for part in self)
 
 
-class Outputs(NamedTuple):
-    """The parameters of what follows an action, each (n, strata, ·)."""
+class OutcomeParameters(NamedTuple):
+    """The parameters of what follows an action, in each stratum.
+
+    Attributes:
+        ending: (n, strata, 1) the logit of the episode's ending.
+        state: (n, strata, ·) the `outputs` that `NextCodeModel` takes.
+        bins: (n, strata, statuses · bins) the logits of the reward's bin, for each status.
+        means: (n, strata, 2) the standardised mean reward if the episode goes on, and if it ends.
+    """
 
     ending: Tensor
     state: Tensor
     bins: Tensor
-    """The logits of the reward's bin, for each fate."""
     means: Tensor
-    """The standardised mean reward if the episode goes on, and if it ends."""
-
-
-class RewardScale(nn.Module):
-    """Bins of the reward, and its moments and range on steps that go on and on those that end."""
-
-    edges: Tensor
-    examples: Tensor
-    moments: Tensor
-
-    def __init__(self, n_bins: int) -> None:
-        super().__init__()
-        self.n_bins = n_bins
-        self.edges = nn.Buffer(torch.zeros(n_bins - 1, dtype=torch.float64))
-        self.examples = nn.Buffer(torch.zeros(n_bins, _EXAMPLES, dtype=torch.float64))
-        self.moments = nn.Buffer(torch.zeros(4, 2, dtype=torch.float64))
-
-    @classmethod
-    def of(cls, rewards: Tensor, ended: Tensor, draws: Draws) -> RewardScale:
-        """A reward with few values gets a bin for each."""
-        ordered, values = rewards.sort().values, rewards.unique()
-        if len(values) > MOST_LEVELS:
-            edges = ordered[[int(level * len(ordered)) for level in _TAILS]].unique()
-            # Rewards that tie at an edge, such as the zeros of a spend, get a bin to themselves.
-            tied = edges[(rewards[:, None] == edges).double().mean(0) > _TAILS[0]]
-            above = values[torch.searchsorted(values, tied, right=True).clamp(max=len(values) - 1)]
-            values = torch.cat([values[:1], edges, above]).unique()
-        self = cls(len(values)).to(rewards.device)
-        self.edges = values[1:]
-        bins = self.bin(rewards)
-        pools = (rewards[bins == b] for b in range(self.n_bins))
-        self.examples = torch.stack([pool[draws.integers(len(pool), _EXAMPLES)] for pool in pools])
-        parts = (part if len(part) else rewards for part in (rewards[~ended], rewards[ended]))
-        self.moments = torch.stack(
-            [torch.stack([r.mean(), r.std(correction=0), r.min(), r.max()]) for r in parts], 1
-        )
-        return self
-
-    def bin(self, rewards: Tensor) -> Tensor:
-        """(rows,): each reward's bin."""
-        return torch.bucketize(rewards, self.edges, right=True)
-
-    def standardise(self, rewards: Tensor, ended: Tensor) -> Tensor:
-        """(rows,): among the steps of the same kind."""
-        mean, scale = self.moments[:2, ended.long()]
-        return ((rewards - mean) / torch.where(scale > 0, scale, 1.0)).float()
-
-    def restore(self, means: Tensor) -> Tensor:
-        """(..., 2) to the log's units and ranges, so that no return exceeds what they allow."""
-        mean, scale, low, high = self.moments
-        return (mean + scale * means).clamp(low, high)
-
-
-class ByStratum(nn.Module):
-    """A network whose strata differ by a bias in its first layer, and by a linear last term."""
-
-    def __init__(self, inputs: int, outputs: int, n_strata: int, hidden: int, draws: Draws) -> None:
-        super().__init__()
-        self.first = draws.layer(nn.Linear, inputs, hidden)
-        self.rest = mlp([hidden, hidden, outputs], draws, 0.0)
-        self.direct = nn.Parameter(torch.zeros(inputs, outputs))
-        self.inner = nn.Parameter(torch.zeros(n_strata, hidden))
-        self.outer = nn.Parameter(torch.zeros(n_strata, outputs))
-        self.deviations = nn.Parameter(torch.zeros(inputs, n_strata * outputs))
-        self.slopes = nn.Parameter(torch.zeros(hidden + outputs))
-
-    def forward(self, inputs: Tensor, own: Tensor | None = None) -> Tensor:
-        """(n, inputs) to (n, strata, outputs). `own` is one more input, (n, strata, 1)."""
-        inner, outer = self.inner[None], self.outer[None]
-        if own is not None:
-            first, last = self.slopes.tensor_split([inner.shape[-1]])
-            inner, outer = inner.addcmul(own, first), outer.addcmul(own, last)
-        hidden = nn.functional.silu(self.first(inputs)[:, None] + inner)
-        direct = self.direct.repeat(1, len(self.outer)) + _OWN_RATE * self.deviations
-        return self.rest(hidden) + (inputs @ direct).unflatten(1, self.outer.shape) + outer
 
 
 @dataclass(frozen=True)
-class Sizes:
-    """What every mixture of one log shares."""
+class EpisodeLikelihood:
+    """The terms of a mixture's likelihood of some episodes.
 
-    inputs: int
-    actions: int
-    cells: int
-    bins: int
-    hidden: int
-    ends: bool
+    Attributes:
+        log_prior: (episodes, strata) log p(u | z₁).
+        log_steps: (rows, strata) the log-likelihood of each whole step, given u.
+        behaviour: (rows, strata, cells) log p(a | z, u).
+        outcomes: The parameters of what follows each row's action.
+        index: Which rows belong to which episode.
+    """
+
+    log_prior: Tensor
+    log_steps: Tensor
+    behaviour: Tensor
+    outcomes: OutcomeParameters
+    index: Ragged
+
+    @property
+    def log_joint(self) -> Tensor:
+        """(episodes, strata): log p(u, episode | z₁)."""
+        return self.log_prior + self.index.total(self.log_steps)
+
+    @property
+    def log_marginal(self) -> Tensor:
+        """(episodes,): log p(episode | z₁), with u summed out."""
+        return self.log_joint.logsumexp(1)
+
+    @property
+    def posterior(self) -> Tensor:
+        """(episodes, strata): p(u | the whole episode)."""
+        return self.log_joint.softmax(1)
+
+    @property
+    def beliefs(self) -> Tensor:
+        """(rows, strata): p(u | all that came before the row's action)."""
+        logits = self.log_prior[self.index.owner] + self.index.total_before(self.log_steps)
+        return logits.softmax(1)
+
+
+class StratifiedNetwork(nn.Module):
+    """A network with outputs for each stratum u, which share most of their weights:
+
+        yᵤ = rest(SiLU(first(x) + hidden_biasesᵤ)) + x (shared_weights + rate · stratum_weightsᵤ)
+             + output_biasesᵤ.
+
+    One extra input may differ between the strata. It is added to both biases, by `extra_weights`.
+    """
+
+    def __init__(
+        self, *, inputs: int, outputs: int, n_strata: int, hidden: int, draws: Draws
+    ) -> None:
+        super().__init__()
+        self.first = draws.layer(nn.Linear, inputs, hidden)
+        self.rest = mlp([hidden, hidden, outputs], draws, last_scale=0.0)
+        self.shared_weights = nn.Parameter(torch.zeros(inputs, outputs))
+        self.hidden_biases = nn.Parameter(torch.zeros(n_strata, hidden))
+        self.output_biases = nn.Parameter(torch.zeros(n_strata, outputs))
+        self.stratum_weights = nn.Parameter(torch.zeros(inputs, n_strata * outputs))
+        self.extra_weights = nn.Parameter(torch.zeros(hidden + outputs))
+
+    def forward(self, inputs: Tensor, extra: Tensor | None = None) -> Tensor:
+        """From (n, inputs), and an (n, strata, 1) `extra` input, to (n, strata, outputs)."""
+        n_strata, n_outputs = self.output_biases.shape
+        hidden_biases, output_biases = self.hidden_biases[None], self.output_biases[None]
+        if extra is not None:
+            to_hidden, to_outputs = self.extra_weights.tensor_split([hidden_biases.shape[-1]])
+            hidden_biases = hidden_biases.addcmul(extra, to_hidden)
+            output_biases = output_biases.addcmul(extra, to_outputs)
+        hidden = nn.functional.silu(self.first(inputs)[:, None] + hidden_biases)
+        weights = self.shared_weights.repeat(1, n_strata) + _STRATUM_RATE * self.stratum_weights
+        nonlinear = self.rest(hidden)
+        return nonlinear + (inputs @ weights).unflatten(1, (n_strata, n_outputs)) + output_biases
 
 
 class Mixture(nn.Module):
     """p(u | z₁) Πₜ p(a | z, u) p(end | z, a, u) p(x′ | z, a, u) p(r | z, a, u, end, x′).
 
     The reward comes last, so that an agent which never sees it can still update its belief, and a
-    reward that reappears in the next observation is not counted twice.
+    reward that reappears in the next observation x′ is not counted twice. States and actions come
+    as in `MixtureSteps`.
+
+    Attributes:
+        influence: Which of the first state, the transitions and the endings depend on u.
+        log_shares, prior_network: The logits of p(u), and what z₁ adds to them.
+        behaviour_network: Gives the logits of p(a | z, u).
+        outcome_network: Gives the `OutcomeParameters`.
+        state_links: The effect of each variable of x′ on the later ones.
+        reward_links: The effect of the next state on the logits of the reward's bin.
     """
 
     def __init__(
-        self, n_strata: int, reach: Influence, sizes: Sizes, variables: Variables, draws: Draws
+        self,
+        shape: MixtureShape,
+        next_code: NextCodeModel,
+        *,
+        n_strata: int,
+        influence: Influence,
+        draws: Draws,
     ) -> None:
         super().__init__()
-        self.reach, self.sizes, self.variables = reach, sizes, variables
-        self.widths = [1, variables.n_outputs, 3 * sizes.bins, 2]
-        shared = n_strata, sizes.hidden, draws
-        self.opening = mlp([sizes.inputs, max(2, sizes.hidden // 4), n_strata], draws, 0.0)
-        self.actor = ByStratum(sizes.inputs, sizes.cells, *shared)
-        self.course = ByStratum(sizes.inputs + sizes.actions, sum(self.widths), *shared)
-        self.links = nn.Parameter(torch.zeros(variables.n_targets, variables.n_targets))
-        self.reward_links = nn.Parameter(torch.zeros(sizes.inputs, sizes.bins))
+        self.shape = shape
+        self.next_code = next_code
+        self.influence = influence
+        self.outcome_widths = [1, next_code.n_outputs, len(STATUSES) * shape.n_bins, 2]
+        prior_sizes = [shape.state_inputs, max(2, shape.hidden // 4), n_strata]
+        self.prior_network = mlp(prior_sizes, draws, last_scale=0.0)
+        self.behaviour_network = StratifiedNetwork(
+            inputs=shape.state_inputs,
+            outputs=shape.n_cells,
+            n_strata=n_strata,
+            hidden=shape.hidden,
+            draws=draws,
+        )
+        self.outcome_network = StratifiedNetwork(
+            inputs=shape.state_inputs + shape.action_inputs,
+            outputs=sum(self.outcome_widths),
+            n_strata=n_strata,
+            hidden=shape.hidden,
+            draws=draws,
+        )
+        self.state_links = nn.Parameter(torch.zeros(next_code.n_targets, next_code.n_targets))
+        self.reward_links = nn.Parameter(torch.zeros(shape.state_inputs, shape.n_bins))
         self.log_shares = nn.Parameter(torch.zeros(n_strata))
 
-    @torch.no_grad()
-    def start(self, log: Observed, posterior: Tensor) -> None:
-        """Begin at each stratum's frequencies, and at a linear fit of the rewards. Gradient steps
-        are slow to part the strata, and until they have, an action takes its stratum's credit."""
+    @property
+    def n_strata(self) -> int:
+        return len(self.log_shares)
 
-        def log_shares(indicators: Tensor) -> Tensor:
-            counts = posterior.T @ indicators.float() + 0.5
+    @torch.no_grad()
+    def start_from(self, steps: MixtureSteps, posterior: Tensor) -> None:
+        """Start at each stratum's frequencies, and at a linear fit of the rewards, where the
+        (rows, strata) `posterior` assigns the steps to the strata.
+
+        Gradient steps are slow to part the strata, and until they have, an action takes its
+        stratum's credit.
+        """
+
+        def log_frequencies(labels: Tensor, n_labels: int) -> Tensor:
+            """(strata, n_labels): the log of each label's count, over the stratum's mean count."""
+            counts = posterior.T @ nn.functional.one_hot(labels, n_labels).float() + 0.5
             return (counts / counts.mean(1, keepdim=True)).log()
 
-        one_hot, bins, ended = nn.functional.one_hot, self.sizes.bins, log.fate == ENDED
+        n_bins, ended = self.shape.n_bins, steps.status == ENDED
         self.log_shares.copy_((posterior.sum(0) + 1).log())
-        self.actor.outer.copy_(log_shares(one_hot(log.cells, self.sizes.cells)))
-        ending, _, by_bin, means = self.course.outer.split(self.widths, 1)
-        ending.copy_(log_shares(one_hot(ended.long(), 2)).diff())
-        by_bin.copy_(log_shares(one_hot(log.fate * bins + log.bins, 3 * bins)))
-        design = torch.cat([log.inputs, log.actions, posterior], 1).double()
-        for kind, rows in enumerate((~ended, ended)):
-            gram = design[rows].T @ design[rows] + torch.eye(design.shape[1]).to(design)
-            fit = torch.linalg.solve(gram, design[rows].T @ log.rewards[rows].double())
-            self.course.direct[:, kind - 2], means[:, kind] = fit.tensor_split([-len(means)])
+        self.behaviour_network.output_biases.copy_(log_frequencies(steps.cells, self.shape.n_cells))
+        biases = OutcomeParameters._make(
+            self.outcome_network.output_biases.split(self.outcome_widths, 1)
+        )
+        biases.ending.copy_(log_frequencies(ended.long(), 2).diff())
+        biases.bins.copy_(
+            log_frequencies(steps.status * n_bins + steps.bins, len(STATUSES) * n_bins)
+        )
 
-    def recentre(self, shares: Tensor) -> None:
-        """Make `log_shares` the strata's mean `shares`. Where the first state counts, its network
-        takes up the difference."""
-        if self.reach.first_state:
-            *_, bias = self.opening.parameters()
-            bias.add_(self.log_shares - shares.log())
+        design = torch.cat([steps.states, steps.actions, posterior], 1).double()
+        ridge = torch.eye(design.shape[1]).to(design)
+        weights_of_means = self.outcome_network.shared_weights[:, -2:]
+        for kind, rows in enumerate((~ended, ended)):
+            gram = design[rows].T @ design[rows] + ridge
+            coefficients = torch.linalg.solve(gram, design[rows].T @ steps.rewards[rows].double())
+            weights_of_means[:, kind] = coefficients[: -self.n_strata]
+            biases.means[:, kind] = coefficients[-self.n_strata :]
+
+    def set_shares(self, shares: Tensor) -> None:
+        """Make `log_shares` the log of the strata's overall `shares`, and leave p(u | z₁) as it is.
+
+        That matters only where the first state counts, and `prior_network` takes up the difference.
+        """
+        if self.influence.first_state:
+            *_, last_bias = self.prior_network.parameters()
+            last_bias.add_(self.log_shares - shares.log())
             self.log_shares.copy_(shares.log())
 
-    def log_prior(self, inputs: Tensor) -> Tensor:
-        """(n, strata): log p(u | z₁)."""
-        return (self.log_shares + self.opening(inputs) * self.reach.first_state).log_softmax(-1)
+    def log_prior(self, states: Tensor) -> Tensor:
+        """(n, strata): log p(u | z₁), for episodes that begin in `states`."""
+        logits = self.log_shares + self.prior_network(states) * self.influence.first_state
+        return logits.log_softmax(-1)
 
-    def behaviour(self, inputs: Tensor) -> Tensor:
+    def behaviour(self, states: Tensor) -> Tensor:
         """(n, strata, cells): log p(a | z, u)."""
-        return self.actor(inputs).log_softmax(-1)
+        return self.behaviour_network(states).log_softmax(-1)
 
-    def forward(self, inputs: Tensor, actions: Tensor, behaviour: Tensor | None = None) -> Outputs:
-        """`actions` end in their cell's indicators. A part that the stratum does not reach gets
-        the strata's mean.
+    def forward(
+        self, states: Tensor, actions: Tensor, behaviour: Tensor | None = None
+    ) -> OutcomeParameters:
+        """The parameters of what follows `actions`. Pass `behaviour(states)` if it is at hand.
 
         The action's propensity is an input. Without it, what follows the logger's rare actions is
         smoothed towards what follows its usual ones, which it often chose for being better.
         """
-        cells = self.sizes.cells
-        behaviour = self.behaviour(inputs) if behaviour is None else behaviour
-        chance = (behaviour.detach().exp() * actions[:, None, -cells:]).sum(-1, keepdim=True)
-        propensity = (cells * chance).clamp(min=_LEAST_PROPENSITY).log()
+        n_cells = self.shape.n_cells
+        if behaviour is None:
+            behaviour = self.behaviour(states)
+        propensity = (behaviour.detach().exp() * actions[:, None, -n_cells:]).sum(-1, keepdim=True)
+        log_ratio = (n_cells * propensity).clamp(min=_LEAST_PROPENSITY).log()
+        outputs = self.outcome_network(torch.cat([states, actions], 1), extra=log_ratio)
+        ending, state, bins, means = outputs.split(self.outcome_widths, -1)
+        if not self.influence.endings:
+            ending = _same_for_all_strata(ending)
+        if not self.influence.transitions:
+            state = _same_for_all_strata(state)
+        return OutcomeParameters(ending, state, bins, means)
 
-        def within_reach(part: Tensor, reached: bool) -> Tensor:
-            return part if reached else part.mean(1, keepdim=True).expand_as(part)
-
-        outputs = self.course(torch.cat([inputs, actions], 1), propensity)
-        ending, state, *reward = outputs.split(self.widths, -1)
-        return Outputs(
-            within_reach(ending, self.reach.endings),
-            within_reach(state, self.reach.transitions),
-            *reward,
-        )
-
-    def survival(self, outputs: Outputs) -> Tensor:
+    def survival(self, outcomes: OutcomeParameters) -> Tensor:
         """(n, strata): the chance that the episode goes on."""
-        logits = outputs.ending[..., 0]
-        return torch.sigmoid(-logits) if self.sizes.ends else torch.ones_like(logits)
+        logits = outcomes.ending[..., 0]
+        return torch.sigmoid(-logits) if self.shape.ends else torch.ones_like(logits)
 
-    def bin_logits(self, outputs: Outputs, fate: Tensor, following: Tensor) -> Tensor:
-        """(n, strata, bins), given how the step turned out."""
-        by_fate = outputs.bins.unflatten(-1, (3, -1))
-        own = by_fate.take_along_dim(fate[:, None, None, None], 2)[:, :, 0]
-        return own + (following @ self.reward_links)[:, None]
-
-    def state_evidence(
-        self, outputs: Outputs, ended: Tensor, targets: Tensor, seen: Tensor
+    def bin_logits(
+        self, outcomes: OutcomeParameters, status: Tensor, next_states: Tensor
     ) -> Tensor:
-        """(n, strata): log p(end, x′ | z, a, u)."""
-        terms = self.variables.log_likelihood(outputs.state, self.links, targets, seen)
-        if not self.sizes.ends:
-            return terms
-        return terms + nn.functional.logsigmoid(outputs.ending[..., 0] * (2 * ended[:, None] - 1))
+        """(n, strata, bins): the logits of the reward's bin, given what came after the step."""
+        by_status = outcomes.bins.unflatten(-1, (len(STATUSES), -1))
+        logits = by_status.take_along_dim(status[:, None, None, None], 2)[:, :, 0]
+        return logits + (next_states @ self.reward_links)[:, None]
 
-    def evidence(self, log: Observed, behaviour: Tensor, outputs: Outputs) -> Tensor:
-        """(rows, strata): the log-likelihood of each whole step."""
-        bins = self.bin_logits(outputs, log.fate, log.following).log_softmax(-1)
+    def log_transition(
+        self, outcomes: OutcomeParameters, ended: Tensor, next_codes: CodeTargets
+    ) -> Tensor:
+        """(n, strata): log p(end, x′ | z, a, u), of whether it `ended` and of what came next."""
+        of_state = self.next_code.log_likelihood(outcomes.state, self.state_links, next_codes)
+        if not self.shape.ends:
+            return of_state
+        signs = 2 * ended[:, None] - 1
+        return of_state + nn.functional.logsigmoid(outcomes.ending[..., 0] * signs)
+
+    def log_steps(
+        self, steps: MixtureSteps, behaviour: Tensor, outcomes: OutcomeParameters
+    ) -> Tensor:
+        """(rows, strata): log p(a, end, x′, the reward's bin | z, u) of each logged step."""
+        log_bins = self.bin_logits(outcomes, steps.status, steps.next_states).log_softmax(-1)
+        next_codes = CodeTargets(steps.targets, steps.seen)
         return (
-            behaviour.take_along_dim(log.cells[:, None, None], -1)[..., 0]
-            + self.state_evidence(outputs, log.fate == ENDED, log.targets, log.seen)
-            + bins.take_along_dim(log.bins[:, None, None], -1)[..., 0]
+            of_cell(behaviour, steps.cells)
+            + self.log_transition(outcomes, steps.status == ENDED, next_codes)
+            + of_cell(log_bins, steps.bins)
         )
 
-    def read(self, log: Observed, index: Ragged) -> Reading:
-        """All that the mixture makes of some logged episodes."""
-        behaviour = self.behaviour(log.inputs)
-        outputs = self(log.inputs, log.actions, behaviour)
-        opening = self.log_prior(log.inputs[index.first])
-        return Reading(opening, self.evidence(log, behaviour, outputs), behaviour, outputs, index)
+    def likelihood(self, steps: MixtureSteps, index: Ragged) -> EpisodeLikelihood:
+        """The likelihood of the whole episodes that `index` makes of `steps`."""
+        behaviour = self.behaviour(steps.states)
+        outcomes = self(steps.states, steps.actions, behaviour)
+        return EpisodeLikelihood(
+            log_prior=self.log_prior(steps.states[index.first]),
+            log_steps=self.log_steps(steps, behaviour, outcomes),
+            behaviour=behaviour,
+            outcomes=outcomes,
+            index=index,
+        )
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A mixture's terms for some episodes."""
-
-    opening: Tensor
-    evidence: Tensor
-    behaviour: Tensor
-    outputs: Outputs
-    index: Ragged
-
-    @property
-    def joint(self) -> Tensor:
-        """(n, strata): log p(u, episode | z₁)."""
-        return self.opening + self.index.total(self.evidence)
-
-    @property
-    def beliefs(self) -> Tensor:
-        """(rows, strata): p(u | all that came before the row's action)."""
-        return (self.opening[self.index.owner] + self.index.earlier(self.evidence)).softmax(1)
+def _same_for_all_strata(parameters: Tensor) -> Tensor:
+    """(n, strata, ·) parameters, each replaced by its mean over the strata."""
+    return parameters.mean(1, keepdim=True).expand_as(parameters)

@@ -8,54 +8,76 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from drl.draws import Draws
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.policy_runner import AgentLike, Player
-from drl.networks import Draws
+from drl.models.policy_runner import AgentLike, PolicyRunner
 from drl.trajectories import Array
 
-_LEAST_CHANCE = 0.01  # so that a few very rare actions do not swamp the mean weight
+_LEAST_PROPENSITY = 0.01  # so that a few very rare actions do not swamp the mean weight
 
 
 @dataclass(frozen=True)
 class ImaginedReturns:
-    """Means over rollouts."""
+    """A policy's imagined episodes, summarised.
+
+    Attributes:
+        values: (members,) the mean total reward of an episode, by each member.
+        unsupported: The share of the decisions of which the log has almost no example, in that
+            state and stratum.
+        mean_weight: The mean over the decisions of the importance weight, π(a | z) / p(a | z, u).
+            It takes this many logged steps to tell as much as one of the policy's own.
+    """
 
     values: Array
-    """(members,): the total reward."""
     unsupported: float
-    """The share of the decisions of which the log has almost no example, in that stratum."""
-    weight: float
-    """The mean over the decisions of the policy's chance over the logger's. It takes this many
-    logged steps to tell as much as one of the policy's own."""
+    mean_weight: float
 
 
 def imagine_returns(
-    network: Ensemble, policy: AgentLike, first: Tensor, horizon: int, n: int, seed: int
+    ensemble: Ensemble,
+    policy: AgentLike,
+    *,
+    first_states: Tensor,
+    horizon: int,
+    n_episodes: int,
+    seed: int,
 ) -> ImaginedReturns:
-    """Each member plays `n` episodes, from its own bootstrap sample of the `first` states.
+    """Let `policy`, or the logger if it is None, play `n_episodes` in each member.
 
-    No ending is drawn. Each step counts by the chance of reaching it, which spares that noise. One
-    `seed` gives every policy the same states, strata and noise.
+    Each member starts from its own bootstrap sample of `first_states`. No ending is drawn: a step
+    counts by the chance of reaching it, which spares that noise. One `seed` gives every policy the
+    same states, strata and noise.
     """
-    draws, totals = Draws(seed, first.device), []
-    for member in network.each():
-        sample = draws.integers(len(first), len(first))
-        state = first[sample[torch.arange(n, device=first.device) % len(first)]]
-        u, player = member.draw_given_first(state, draws), Player(policy, member, draws, True)
-        reached, total = state.new_ones(n), state.new_zeros(4)
+    draws = Draws(seed, first_states.device)
+    n_first = len(first_states)
+    cycle = torch.arange(n_episodes, device=first_states.device) % n_first
+    means = []
+    for member in ensemble.single_members():
+        state = first_states[draws.integers(n_first, n_first)[cycle]]
+        confounder = member.draw_first_confounder(state, draws)
+        runner = PolicyRunner(policy, member, draws, as_table=True)
+        still_running = state.new_ones(n_episodes)
+        totals = state.new_zeros(4)
         for _ in range(horizon):
             if policy is None:
-                action = member.behave(state, u, player.draws)
-                lacking, weight = torch.zeros_like(reached), torch.ones_like(reached)
+                action = member.draw_logged_action(state, confounder, runner.draws)
+                unsupported, weight = state.new_zeros(n_episodes), state.new_ones(n_episodes)
             else:
-                action, chance = player.act(state, u)
-                cells, guidance = member.actions.cell(action)[:, None], network.guidance(state, u)
-                logged, lacking = (part.gather(1, cells)[:, 0] for part in guidance)
-                lacking = lacking | member.actions.beyond(action)
-                weight = chance / logged.exp().clamp(min=_LEAST_CHANCE)
-            reward, survival, state = member.expect(state, action, u, draws)
-            counted = torch.stack([reward, torch.ones_like(reward), lacking, weight])
-            total, reached = total + counted @ reached.double(), reached * survival
-        totals.append(total.cpu().numpy() / n)
-    values, steps, lacked, weights = np.transpose(totals)
-    return ImaginedReturns(values, lacked.sum() / steps.sum(), weights.sum() / steps.sum())
+                action, probability = runner.act(state, confounder)
+                support = ensemble.action_support(state, confounder)
+                cells = ensemble.actions.cell(action)[:, None]
+                unsupported = support.unsupported.gather(1, cells)[:, 0]
+                unsupported = unsupported | ensemble.actions.beyond(action)
+                propensity = support.log_propensities.gather(1, cells)[:, 0].exp()
+                weight = probability / propensity.clamp(min=_LEAST_PROPENSITY)
+            reward, survival, state = member.expected_step(state, action, confounder, draws)
+            counted = torch.stack([reward, torch.ones_like(reward), unsupported, weight])
+            totals = totals + counted @ still_running.double()
+            still_running = still_running * survival
+        means.append(totals.cpu().numpy() / n_episodes)
+    returns, decisions, unsupported_decisions, weights = np.transpose(means)
+    return ImaginedReturns(
+        values=returns,
+        unsupported=unsupported_decisions.sum() / decisions.sum(),
+        mean_weight=weights.sum() / decisions.sum(),
+    )

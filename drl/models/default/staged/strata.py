@@ -1,30 +1,43 @@
-"""Stage 2: a categorical confounder, from the repeated actions alone."""
+"""Stage 2: a categorical confounder, learned from each sequence's repeated actions alone."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from drl.draws import Draws
 from drl.models.inputs.steps import Ragged
-from drl.networks import Draws, mlp
+from drl.networks import mlp, of_cell
 from drl.trajectories import Array
 
 _EM_STARTS = 4  # EM is cheap, and may stop at a poor optimum
 _EM_SEQUENCES = 30_000  # enough to start from
+_STRATUM_RATE = 0.2  # a state mostly moves all strata alike, so their own responses learn slowly
 
 
 class Strata(nn.Module):
-    """p(u) and p(a | z, u) over the action cells. u is summed out exactly."""
+    """p(u), and the logging policy over the action cells:
 
-    support: Tensor
+        p(a | z, u) = softmax(table[u] + f(z) + `_STRATUM_RATE` · fᵤ(z)),
 
-    def __init__(self, n_strata: int, size: int, n_cells: int, hidden: int, draws: Draws) -> None:
+    where one network, `state_effect`, gives f and each fᵤ. States come standardised.
+
+    Attributes:
+        support: (cells, strata) the logged steps of each action in each stratum.
+    """
+
+    def __init__(
+        self, *, n_strata: int, state_size: int, n_cells: int, hidden: int, draws: Draws
+    ) -> None:
         super().__init__()
         self.prior_logits = nn.Parameter(torch.zeros(n_strata))
         self.table = nn.Parameter(torch.zeros(n_strata, n_cells))
-        self.tilt = mlp([size, hidden // 2, hidden // 2, (n_strata + 1) * n_cells], draws, 0.0)
-        self.register_buffer("support", torch.zeros(n_cells, n_strata))
+        sizes = [state_size, hidden // 2, hidden // 2, (n_strata + 1) * n_cells]
+        self.state_effect = mlp(sizes, draws, last_scale=0.0)
+        self.support: Tensor = nn.Buffer(torch.zeros(n_cells, n_strata))
 
     @property
     def prior(self) -> Tensor:
@@ -32,47 +45,60 @@ class Strata(nn.Module):
         return self.prior_logits.softmax(0)
 
     def start_without_states(self, counts: Tensor, draws: Draws) -> None:
-        """Fit p(u) and p(a | u) by EM, to each sequence's counts of the cells. With z from the
-        start, z would take u's place."""
-        counts = counts[:_EM_SEQUENCES]
-        fits = [
-            _mixture(counts.cpu().numpy(), len(self.table), draws.numpy) for _ in range(_EM_STARTS)
-        ]
-        _, prior, table = max(fits, key=lambda fit: fit[0])
-        order = np.argsort(-prior)
-        self.prior_logits.data = self.table.new_tensor(prior[order])
-        self.table.data = self.table.new_tensor(table[order])
+        """Start p(u) and the table at a mixture of multinomials, the largest stratum first.
+
+        `counts` is (sequences, cells): how often each sequence took each action. The state is left
+        out, since if it were there from the start it would take the confounder's place.
+        """
+        sample = counts[:_EM_SEQUENCES].cpu().numpy()
+        fits = [_fit_multinomials(sample, len(self.table), draws.numpy) for _ in range(_EM_STARTS)]
+        best = max(fits, key=lambda fit: fit.log_likelihood)
+        order = np.argsort(-best.log_prior)
+        self.prior_logits.data = self.table.new_tensor(best.log_prior[order])
+        self.table.data = self.table.new_tensor(best.log_table[order])
 
     def forward(self, states: Tensor) -> Tensor:
         """(..., strata, cells): log p(a | z, u)."""
-        tilt = self.tilt(states).unflatten(-1, (-1, self.table.shape[1]))
-        # A state mostly moves all strata alike, so their own responses are learned more slowly.
-        return (self.table + tilt[..., :1, :] + 0.2 * tilt[..., 1:, :]).log_softmax(-1)
+        effects = self.state_effect(states).unflatten(-1, (-1, self.table.shape[1]))
+        logits = self.table + effects[..., :1, :] + _STRATUM_RATE * effects[..., 1:, :]
+        return logits.log_softmax(-1)
 
-    def evidence(self, states: Tensor, cells: Tensor) -> Tensor:
-        """(..., strata): log p(a | z, u) of the actions taken."""
-        return self(states).take_along_dim(cells[..., None, None], -1)[..., 0]
+    def log_likelihood(self, states: Tensor, cells: Tensor) -> Tensor:
+        """(..., strata): log p(a | z, u) of the actions that were taken, which are in `cells`."""
+        return of_cell(self(states), cells)
 
-    def joint(self, states: Tensor, cells: Tensor, index: Ragged) -> Tensor:
-        """(n, strata): log p(u, a₁…a_T | z₁…z_T)."""
-        return self.prior_logits.log_softmax(0) + index.total(self.evidence(states, cells))
+    def log_joint(self, states: Tensor, cells: Tensor, index: Ragged) -> Tensor:
+        """(sequences, strata): log p(u) + Σₜ log p(aₜ | zₜ, u)."""
+        return self.prior_logits.log_softmax(0) + index.total(self.log_likelihood(states, cells))
 
 
-def _mixture(counts: Array, n_strata: int, rng: np.random.Generator) -> tuple[float, Array, Array]:
-    """A mixture of multinomials: its mean log-likelihood, log-prior and log-table."""
+class _MultinomialMixture(NamedTuple):
+    """The mean log-likelihood of a sequence, log p(u), and the (strata, cells) log p(a | u)."""
+
+    log_likelihood: float
+    log_prior: Array
+    log_table: Array
+
+
+def _fit_multinomials(
+    counts: Array, n_strata: int, rng: np.random.Generator
+) -> _MultinomialMixture:
+    """Fit a mixture of multinomials to (sequences, cells) `counts`, by EM from a random start."""
     seeds = counts[rng.choice(len(counts), n_strata)]
-    table = counts.mean(0) * rng.uniform(0.5, 1.5, seeds.shape) + seeds / 4 + 1e-3
-    sizes, score = np.ones(n_strata), -np.inf
+    action_counts = counts.mean(0) * rng.uniform(0.5, 1.5, seeds.shape) + seeds / 4 + 1e-3
+    stratum_sizes = np.ones(n_strata)
+    log_likelihood = -np.inf
     for _ in range(200):
-        prior = np.log(sizes / sizes.sum())
-        table = np.log(table / table.sum(1, keepdims=True))
-        joint = table.astype(np.float32) @ counts.T + prior[:, None]
-        top = joint.max(0)
-        weights = np.exp(joint - top)
-        total = weights.sum(0)
-        previous, score, fitted = score, float((top + np.log(total)).mean()), table
-        if score - previous < 1e-6:
+        log_prior = np.log(stratum_sizes / stratum_sizes.sum())
+        log_table = np.log(action_counts / action_counts.sum(1, keepdims=True))
+        log_joint = log_table.astype(np.float32) @ counts.T + log_prior[:, None]
+        largest = log_joint.max(0)
+        joint = np.exp(log_joint - largest)
+        total = joint.sum(0)
+        previous, log_likelihood = log_likelihood, float((largest + np.log(total)).mean())
+        if log_likelihood - previous < 1e-6:
             break
-        posterior = (weights / total).astype(np.float32)
-        sizes, table = posterior.sum(1) + 1, posterior @ counts + 0.5
-    return score, prior, fitted
+        posterior = (joint / total).astype(np.float32)
+        stratum_sizes = posterior.sum(1) + 1
+        action_counts = posterior @ counts + 0.5
+    return _MultinomialMixture(log_likelihood, log_prior, log_table)

@@ -1,116 +1,137 @@
-"""A table's context columns as numbers, and back."""
+"""A table's context columns as the coordinates of an observation, and back.
+
+`cme` decides each column's kind, checks it, and matches its levels. But an observation stays in the
+user's units, with NaN for a gap and an indicator for every level, since users' policies read it and
+a model imagines whole rows. So `cme`'s `Encoder`, which standardises and fills in, is not used.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-_MOST_LEVELS = 100  # a column with more is likelier an id than a category
-_INDICATOR = re.compile(r"(.*?[^<>!=])=(?!=)(.*)", re.DOTALL)
+from cme.data.columns import find_labels, suggest
+from cme.data.kinds import CategoryColumn, as_floats, column_kind, level_counts
+from cme.errors import InputError
+
+_MOST_LEVELS = 100  # a model predicts each level, and more would each be too rare
+_INDICATOR = re.compile(r"(.*?[^<>!=])=(?!=)(.*)", re.DOTALL)  # "ward=east", but not "age>=65"
 
 
 @dataclass(frozen=True)
 class ContextColumn:
-    """One column of the user's table. A category becomes an indicator for each of its levels."""
+    """One column of the user's table. A number becomes one coordinate, and a category becomes an
+    indicator for each of its `levels`."""
 
     name: str
     kind: Literal["float", "int", "bool", "category"] = "float"
     levels: list[Any] | None = None
 
+    @classmethod
+    def of(cls, values: pd.Series) -> ContextColumn:
+        """Describe a logged column, or refuse it."""
+        name, kind = str(values.name), column_kind(values)
+        if values.isna().all():
+            raise InputError(f"The context column {name!r} is empty. Leave it out.")
+        if kind == "time":
+            raise InputError(f"Turn the context column {name!r} into a number, such as days.")
+        if values.dtype.kind == "b":
+            return cls(name, "bool")
+        if values.dtype.kind in "iu":
+            return cls(name, "int")
+        # Python objects of two values, such as booleans with gaps, are a category.
+        if values.dtype.kind == "f" or (kind == "number" and values.nunique() > 2):
+            return cls(name, "float")
+
+        CategoryColumn.fit(values, level_counts(values))  # refuses ids, and numbers as text
+        levels = pd.Categorical(values).categories.tolist()
+        if len(levels) > _MOST_LEVELS:
+            raise InputError(
+                f"The context column {name!r} has {len(levels)} levels, and the limit is "
+                f"{_MOST_LEVELS}. Merge the rare ones, or leave it out if it is an id."
+            )
+        as_json = [
+            level if isinstance(level, str | int | float) else str(level) for level in levels
+        ]
+        return cls(name, "category", as_json)
+
     @property
     def features(self) -> list[str]:
-        """The names of the numbers that it becomes."""
+        """The names of the coordinates that it becomes: its own, or "name=level" for each level."""
         if self.levels is None:
             return [self.name]
         return [f"{self.name}={level}" for level in self.levels]
 
-    @classmethod
-    def of(cls, values: pd.Series) -> ContextColumn:
-        """Describe a logged column, or refuse it."""
-        name, kind = str(values.name), values.dtype.kind
-        if kind in "mM":
-            raise ValueError(f"Turn the context column {name!r} into a number, such as days.")
-        if kind == "b":
-            return cls(name, "bool")
-        if kind in "iuf":
-            return cls(name, "float" if kind == "f" else "int")
-        levels = pd.Categorical(values).categories.to_series()
-        words = levels[pd.to_numeric(levels.astype(object), errors="coerce").isna()]
-        if values.dtype != "category" and len(levels) - len(words) > max(len(words), 2):
-            raise ValueError(
-                f"The context column {name!r} holds numbers as text"
-                + (f", beside {words.iloc[0]!r}" if len(words) else "")
-                + ". Store it as numbers, or mark it as categorical."
-            )
-        if len(levels) > _MOST_LEVELS:
-            raise ValueError(
-                f"The context column {name!r} has {len(levels)} different texts. Leave it out if "
-                "it is an id, or make it numeric."
-            )
-        plain = [v if isinstance(v, str | int | float) else str(v) for v in levels.tolist()]
-        return cls(name, "category", plain)
-
     def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """(n, features), with NaN for a gap."""
-        if set(self.features) <= set(table.columns):
-            try:
-                return table[self.features].astype("Float64").to_numpy(float, na_value=np.nan)
-            except (TypeError, ValueError) as error:
-                message = f"The column {self.name!r} must hold numbers, as it does in the log."
-                raise ValueError(message) from error
-        if self.name not in table.columns:
-            raise ValueError(f"The table lacks the context column {self.name!r}. Add it.")
-        known = [str(level) for level in self.levels or ()]
-        codes, given = pd.factorize(table[self.name])
-        texts = [str(level) for level in given]
-        if new := set(texts) - set(known):
-            raise ValueError(
-                f"The column {self.name!r} holds {min(new)!r}, but the log shows only {known}."
-            )
-        rows = np.eye(len(known))[[known.index(text) for text in texts]]
-        return np.vstack([rows, np.full(len(known), np.nan)])[codes]
+        """(n, features): this column of `table`, with NaN for a gap.
 
-    def decode(self, numbers: np.ndarray) -> pd.Series:
-        """The inverse of `encode`. Whole numbers with gaps stay floats, as in pandas."""
-        seen = ~np.isnan(numbers[:, 0])
+        A category may also come as its indicators, under the names in `features`.
+        """
+        if set(self.features) <= set(table.columns):
+            return np.column_stack([as_floats(table[name], "number") for name in self.features])
+        if self.name not in table.columns:
+            advice = suggest(self.name, table.columns)
+            raise InputError(f"The table lacks the context column {self.name!r}. {advice}")
+        levels = np.array(self.levels, dtype=object)
+        codes, given = pd.factorize(table[self.name])
+        positions = find_labels(map(str, given), levels)
+        if (positions < 0).any():
+            new = given[positions.argmin()]
+            raise InputError(
+                f"The column {self.name!r} holds {str(new)!r}, which the log never showed. "
+                + suggest(new, levels)
+            )
+        indicators = np.eye(len(levels))[positions]
+        gap = np.full(len(levels), np.nan)
+        return np.vstack([indicators, gap])[codes]  # a gap's code is −1
+
+    def decode(self, coordinates: np.ndarray) -> pd.Series:
+        """The column that (n, features) `coordinates` stand for. Whole numbers with gaps stay
+        floats, as in pandas."""
+        present = ~np.isnan(coordinates[:, 0])
         if self.levels is not None:
-            return pd.Series(self.levels).iloc[numbers.argmax(1)].reset_index(drop=True).where(seen)
-        values = pd.Series(numbers[:, 0] if self.kind == "float" else numbers[:, 0].round())
-        return values.astype(self.kind) if seen.all() else values
+            labels = pd.Series(self.levels).iloc[coordinates.argmax(1)]
+            return labels.reset_index(drop=True).where(present)
+        values = pd.Series(coordinates[:, 0] if self.kind == "float" else coordinates[:, 0].round())
+        return values.astype(self.kind) if present.all() else values
 
 
 def columns_behind(features: Sequence[str]) -> list[ContextColumn]:
-    """The columns behind these features, where neighbours named column=level make a category."""
+    """The columns that coordinates of these names come from. Neighbours that are named
+    "column=level" make one category, and any other is a number."""
     columns: list[ContextColumn] = []
     for feature in features:
         match = _INDICATOR.fullmatch(feature)
         if match is None:
             columns.append(ContextColumn(feature))
-        elif columns and columns[-1].name == match[1] and columns[-1].levels:
-            columns[-1].levels.append(match[2])
+            continue
+        name, level = match.groups()
+        if columns and columns[-1].name == name and columns[-1].levels:
+            columns[-1].levels.append(level)
         else:
-            columns.append(ContextColumn(match[1], "category", [match[2]]))
+            columns.append(ContextColumn(name, "category", [level]))
     return columns
 
 
 def encode(columns: Sequence[ContextColumn], table: pd.DataFrame) -> np.ndarray:
-    """A table's rows as these columns' features. Its other columns are ignored."""
+    """(n, coordinates): these columns of `table`, side by side. Its other columns are ignored."""
     table = table.rename(columns=str)
     return np.hstack([column.encode(table) for column in columns])
 
 
-def decode(columns: Sequence[ContextColumn], numbers: np.ndarray) -> pd.DataFrame:
-    """Features as a table like the log's."""
+def decode(columns: Sequence[ContextColumn], observations: np.ndarray) -> pd.DataFrame:
+    """(n, coordinates) observations as a table of these columns."""
     parts = zip(columns, spans(columns), strict=True)
-    return pd.DataFrame({column.name: column.decode(numbers[:, span]) for column, span in parts})
+    return pd.DataFrame({c.name: c.decode(observations[:, span]) for c, span in parts})
 
 
 def spans(columns: Sequence[ContextColumn]) -> list[list[int]]:
-    """Where each column's features lie."""
-    ends = np.cumsum([len(column.features) for column in columns]).tolist()
-    return [list(range(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
+    """For each column, its coordinates in an observation."""
+    bounds = np.cumsum([0, *(len(column.features) for column in columns)]).tolist()
+    return [list(range(start, end)) for start, end in pairwise(bounds)]

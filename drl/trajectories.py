@@ -11,15 +11,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from cme.data.columns import numbers
+from cme.data.table import as_frame
 from drl.context import ContextColumn, columns_behind, encode
-from drl.frames import check_columns, check_steps, endings
+from drl.tables import check_roles, logged_actions, time_order
 
 Array = NDArray[Any]
-_MARKED = 64  # checksums, and coordinates in each: enough to tell how far two logs overlap
+_FINGERPRINT_SIZE = 64  # checksums, and coordinates in each: enough to tell how far logs overlap
 
 
 class LoggedSteps(NamedTuple):
-    """One row a step, episode after episode."""
+    """A log's arrays with one row a step, episode after episode."""
 
     observations: Array
     actions: Array
@@ -50,6 +52,7 @@ class Trajectories:
     ----------
     rows : the steps as they are stored, without padding.
     observations, actions, rewards : the same, padded to (n, T, ...) on first use.
+    width : T, the steps that a padded array has.
     mask : (n, T), which of those steps are real.
     terminal : (n,), or None if it was not given.
 
@@ -71,24 +74,24 @@ class Trajectories:
         terminal: ArrayLike | None = None,
     ) -> None:
         x, a, r = _array(observations), _array(actions), _array(rewards)
-        if r.ndim != 2 or 0 in r.shape:
-            raise ValueError(f"rewards must have shape (sequences, steps), not {r.shape}.")
-        for name, values, most in (("observations", x, 5), ("actions", a, 3)):
-            if values.shape[:2] != r.shape or values.ndim > most or values.size == 0:
-                raise ValueError(
-                    f"{name} have shape {values.shape} and rewards {r.shape}. Give one "
-                    "observation, action and reward a step, as (sequences, steps, ...); drop a "
-                    "last observation that no action followed."
-                )
-        x = x[..., None] if x.ndim == 2 else x
-        a = a[..., 0] if a.ndim == 3 and a.shape[2] == 1 else a
+        _check_shapes(observations=x, actions=a, rewards=r)
+        if x.ndim == 2:
+            x = x[..., None]
+        if a.ndim == 3 and a.shape[2] == 1:
+            a = a[..., 0]
         if columns is not None and (len(columns),) != x.shape[2:]:
             raise ValueError(f"{len(columns)} columns cannot name observations of {x.shape[2:]}.")
-        self.lengths, self.width = _lengths(lengths, *r.shape), r.shape[1]
+        n_sequences, self.width = r.shape
+        self.lengths = _lengths(lengths, n_sequences=n_sequences, width=self.width)
         self.context = None if columns is None else columns_behind([str(name) for name in columns])
         self.terminal = None if terminal is None else _terminal(terminal, self.mask)
-        whole = self.mask.all()  # then images need no copy
-        self._store(*(p.reshape(-1, *p.shape[2:]) if whole else p[self.mask] for p in (x, a, r)))
+
+        def real_steps(padded: Array) -> Array:
+            if self.mask.all():  # then images need no copy
+                return padded.reshape((-1, *padded.shape[2:]))
+            return padded[self.mask]
+
+        self.rows = self._checked(real_steps(x), real_steps(a), real_steps(r))
 
     @classmethod
     def from_frame(
@@ -105,21 +108,30 @@ class Trajectories:
         """Read a table with one row a step, in any order.
 
         Sequences come in the sorted order of `episode`. A context column of text or categories
-        becomes one indicator a level, and any may have gaps. `step` holds numbers or dates, and
-        only gives the order. `terminal` is true on a row after which the episode ended.
+        becomes one indicator a level, and any may have gaps. `step` holds numbers or dates, and an
+        episode may skip none. `terminal` is true on a row after which the episode ended.
         """
         context = [context] if isinstance(context, str) else list(context)
-        check_columns(frame, context, episode, step, action, outcome, terminal)
-        frame = frame.reset_index(drop=True).sort_values([episode, step])
+        table = as_frame(frame).reset_index(drop=True)
+        roles = {"episode": episode, "step": step, "action": action, "outcome": outcome}
+        if terminal is not None:
+            roles["terminal"] = terminal
+        check_roles(table, context=context, roles=roles)
+        time = time_order(
+            table[episode], table[step], None if terminal is None else table[terminal]
+        )
+        columns = [ContextColumn.of(table[name]) for name in context]
+
         self = cls.__new__(cls)
-        self.lengths = np.bincount(pd.factorize(frame[episode])[0])
-        self.width = int(self.lengths.max())
-        check_steps(frame, episode, step, self.position)
-        self.terminal = None if terminal is None else endings(frame, episode, step, terminal)
-        columns = [ContextColumn.of(frame[name]) for name in context]
+        self.lengths = time.lengths
+        self.width = int(time.lengths.max())
+        self.terminal = None if terminal is None else time.ended
         self.context = sorted(columns, key=lambda column: column.kind == "category")
-        actions, rewards = np.array(frame[action].tolist()), frame[outcome].to_numpy(float)
-        self._store(encode(self.context, frame[context]), actions, rewards)
+        self.rows = self._checked(
+            observations=encode(self.context, table[context])[time.order],
+            actions=logged_actions(table[action])[time.order],
+            rewards=numbers(table[outcome], "outcome")[time.order],
+        )
         return self
 
     @property
@@ -144,17 +156,20 @@ class Trajectories:
 
     @cached_property
     def fingerprint(self) -> list[int]:
-        """The smallest checksums of the sequences, by which two logs are seen to overlap."""
-        rows = self.rows.observations.reshape(len(self.owner), -1)[:, :_MARKED]
-        long = np.flatnonzero(self.lengths >= np.median(self.lengths))  # short ones recur by chance
-        marks, sums = np.empty((self.lengths.max(), rows.shape[1] + 1)), set()
+        """The smallest CRC-32 checksums of the sequences: a sample by which two logs are seen to
+        share episodes. Short sequences are left out, since they recur by chance."""
+        observations = self.rows.observations.reshape(len(self.owner), -1)[:, :_FINGERPRINT_SIZE]
+        long = self.lengths >= np.median(self.lengths)
+        buffer = np.empty((self.lengths.max(), observations.shape[1] + 1))
+        checksums = set()
         for first, length in zip(
             self.first[long].tolist(), self.lengths[long].tolist(), strict=True
         ):
-            span = slice(first, first + length)
-            marks[:length, :-1], marks[:length, -1] = rows[span], self.rows.rewards[span]
-            sums.add(crc32(marks[:length].tobytes() + self.rows.actions[span].tobytes()))
-        return sorted(sums)[:_MARKED]
+            rows = slice(first, first + length)
+            buffer[:length, :-1] = observations[rows]
+            buffer[:length, -1] = self.rows.rewards[rows]
+            checksums.add(crc32(buffer[:length].tobytes() + self.rows.actions[rows].tobytes()))
+        return sorted(checksums)[:_FINGERPRINT_SIZE]
 
     @cached_property
     def first(self) -> Array:
@@ -163,12 +178,12 @@ class Trajectories:
 
     @cached_property
     def owner(self) -> Array:
-        """(rows,): each row's sequence."""
+        """(rows,): the index of the sequence that each row belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def position(self) -> Array:
-        """(rows,): each row's step, from 0."""
+        """(rows,): each row's step within its sequence, from 0."""
         return np.arange(len(self.owner)) - self.first[self.owner]
 
     @property
@@ -195,7 +210,7 @@ class Trajectories:
         return self.pad(self.rows.rewards, 0)
 
     def pad(self, values: Array, filler: Any = np.nan) -> Array:
-        """(rows, ...) to (n, T, ...)."""
+        """(rows, ...) to (n, T, ...), with `filler` after each sequence's end."""
         shape = (len(self), self.width, *values.shape[1:])
         if len(values) == len(self) * self.width:
             return values.reshape(shape)
@@ -207,7 +222,8 @@ class Trajectories:
         """Every sequence, cut off after `steps` steps."""
         lengths = np.minimum(self.lengths, steps)
         terminal = None if self.terminal is None else self.terminal & (self.lengths <= steps)
-        return self._part(self.position < steps, lengths, terminal, min(steps, self.width))
+        width = min(steps, self.width)
+        return self._part(self.position < steps, lengths=lengths, terminal=terminal, width=width)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -218,12 +234,13 @@ class Trajectories:
         lengths = self.lengths[index]
         if not len(lengths):
             raise ValueError(f"That picks none of the {len(self)} sequences.")
+        # How far each picked sequence's rows move up. If all move alike, a slice copies nothing.
         shifts = self.first[index] - (lengths.cumsum() - lengths)
         picked: Array | slice = slice(shifts[0], shifts[0] + lengths.sum())
         if np.ptp(shifts):
             picked = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
         terminal = None if self.terminal is None else self.terminal[index]
-        return self._part(picked, lengths, terminal, self.width)
+        return self._part(picked, lengths=lengths, terminal=terminal, width=self.width)
 
     def __repr__(self) -> str:
         kind = "discrete" if self.discrete else "continuous"
@@ -234,43 +251,47 @@ class Trajectories:
         )
 
     def _part(
-        self, rows: Array | slice, lengths: Array, terminal: Array | None, width: int
+        self, rows: Array | slice, *, lengths: Array, terminal: Array | None, width: int
     ) -> Trajectories:
+        """A log of some of `rows`, which need no new check."""
         part = Trajectories.__new__(Trajectories)
-        part.rows = LoggedSteps(*(values[rows] for values in self.rows))
-        part.lengths, part.terminal, part.width, part.context = (
-            lengths,
-            terminal,
-            width,
-            self.context,
-        )
+        part.rows = LoggedSteps._make(values[rows] for values in self.rows)
+        part.lengths = lengths
+        part.terminal = terminal
+        part.width = width
+        part.context = self.context
         return part
 
-    def _store(self, x: Array, a: Array, r: Array) -> None:
-        if not (x.ndim > 2 and x.dtype in (np.bool_, np.uint8)):
-            x = self._numbers("observations", x, gaps=x.ndim == 2)
-        a = _labels(a)
-        a = self._numbers("actions", a) if a.dtype.kind == "f" else a
-        self.rows = LoggedSteps(x, a, self._numbers("rewards", r))
+    def _checked(self, observations: Array, actions: Array, rewards: Array) -> LoggedSteps:
+        """Checked copies of the rows. Images of booleans or bytes are kept as they are."""
+        if not (observations.ndim > 2 and observations.dtype in (np.bool_, np.uint8)):
+            observations = self._floats("observations", observations, gaps=observations.ndim == 2)
+        actions = _plain_actions(actions)
+        if actions.dtype.kind == "f":
+            actions = self._floats("actions", actions)
+        return LoggedSteps(observations, actions, self._floats("rewards", rewards))
 
-    def _numbers(self, name: str, values: Array, gaps: bool = False) -> Array:
-        """A float64 copy (float32 for images)."""
+    def _floats(self, name: str, values: Array, *, gaps: bool = False) -> Array:
+        """A copy of the rows of the argument `name` as float64, or float32 for images. They must be
+        finite, or with `gaps` also NaN."""
         try:
-            out = values.astype(np.float32 if values.ndim > 2 else np.float64)
+            floats = values.astype(np.float32 if values.ndim > 2 else np.float64)
         except (TypeError, ValueError) as error:
             message = f"{name} must be numbers; Trajectories.from_frame takes text."
             raise ValueError(message) from error
-        if (bad := np.isinf(out) if gaps else ~np.isfinite(out)).any():
+        bad = np.isinf(floats) if gaps else ~np.isfinite(floats)
+        if bad.any():
             row = np.argwhere(bad)[0][0]
             raise ValueError(
                 f"{name} hold {'an' if gaps else 'a missing or'} infinite value at sequence "
                 f"{self.owner[row]}, step {self.position[row]}. Fill it in, or end the sequence "
                 "before it with lengths=."
             )
-        return out
+        return floats
 
 
 def _array(values: ArrayLike) -> Array:
+    """`values` as an array, or an error if they are lists of unequal lengths."""
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -280,14 +301,32 @@ def _array(values: ArrayLike) -> Array:
         ) from error
 
 
-def _lengths(lengths: ArrayLike | None, n: int, steps: int) -> Array:
-    out = np.full(n, steps) if lengths is None else np.asarray(lengths)
-    if out.shape != (n,) or out.dtype.kind not in "iu" or out.min() < 1 or out.max() > steps:
-        raise ValueError(f"lengths must be {n} whole numbers from 1 to {steps}, one a sequence.")
-    return out.astype(np.int64)
+def _check_shapes(*, observations: Array, actions: Array, rewards: Array) -> None:
+    """Refuse arrays that are not all (sequences, steps, ...) for the same sequences and steps."""
+    if rewards.ndim != 2 or not rewards.size:
+        raise ValueError(f"rewards must have shape (sequences, steps), not {rewards.shape}.")
+    for name, values, most_axes in (("observations", observations, 5), ("actions", actions, 3)):
+        if values.shape[:2] != rewards.shape or values.ndim > most_axes or not values.size:
+            raise ValueError(
+                f"{name} have shape {values.shape} and rewards {rewards.shape}. Give one "
+                "observation, action and reward a step, as (sequences, steps, ...); drop a "
+                "last observation that no action followed."
+            )
+
+
+def _lengths(lengths: ArrayLike | None, *, n_sequences: int, width: int) -> Array:
+    """(n,): the checked lengths, which by default are all `width`."""
+    given = np.full(n_sequences, width) if lengths is None else np.asarray(lengths)
+    whole = given.shape == (n_sequences,) and given.dtype.kind in "iu"
+    if not whole or given.min() < 1 or given.max() > width:
+        raise ValueError(
+            f"lengths must be {n_sequences} whole numbers from 1 to {width}, one a sequence."
+        )
+    return given.astype(np.int64)
 
 
 def _terminal(terminal: ArrayLike, mask: Array) -> Array:
+    """(n,): whether each sequence ended, from a flag for each sequence or for each step."""
     flags = np.asarray(terminal)
     given = flags[mask] if flags.shape == mask.shape else flags
     if flags.shape not in (mask.shape, mask.shape[:1]) or not np.isin(given, (0, 1)).all():
@@ -306,8 +345,8 @@ def _terminal(terminal: ArrayLike, mask: Array) -> Array:
     return flags.any(1)
 
 
-def _labels(actions: Array) -> Array:
-    """Labels as a plain array of their own; amounts as they are."""
+def _plain_actions(actions: Array) -> Array:
+    """A copy of the (rows, ...) actions as floats, integers, booleans or text, and not objects."""
     if actions.dtype.kind == "O":
         if pd.isna(actions).any():
             raise ValueError("actions hold a missing value. End that sequence with lengths=.")

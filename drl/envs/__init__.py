@@ -7,8 +7,6 @@ from drl.envs.environment import WORLDS, ConfoundedEnv
 from drl.envs.simulator import Agent, ConfoundedLog, Episodes, Simulator
 from drl.envs.worlds import CartPole, Digits, Pendulum, World
 
-Log = ConfoundedLog
-
 for _name in WORLDS:
     gymnasium.register(
         f"Confounded{_name}-v0",
@@ -25,7 +23,6 @@ __all__ = [
     "Confounding",
     "Digits",
     "Episodes",
-    "Log",
     "Pendulum",
     "Simulator",
     "World",

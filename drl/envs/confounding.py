@@ -51,9 +51,7 @@ class Confounding:
     @property
     def means(self) -> Array:
         """(2, strata): the mean extra reward of a weak (row 0) and a strong (row 1) action."""
-        return self.bad + (self.good - self.bad) * np.array(
-            [self.good_if_weak, self.good_if_strong]
-        )
+        return self.bad + (self.good - self.bad) * self._chances_of_good
 
     @property
     def do_means(self) -> Array:
@@ -62,7 +60,8 @@ class Confounding:
 
     @property
     def logged_means(self) -> Array:
-        """(2,): the same as a log shows it, for behaviour that looks at the stratum alone."""
+        """(2,): the mean extra reward of the logged weak, and strong, actions. It holds for
+        behaviour that looks at the stratum alone."""
         joint = np.array([1 - np.asarray(self.strong), self.strong]) * np.asarray(self.prior)
         return (joint * self.means).sum(1) / joint.sum(1)
 
@@ -76,15 +75,24 @@ class Confounding:
         return rng.choice(len(self.prior), n, p=np.asarray(self.prior))
 
     def chance_of_strong(self, lean: Array, previous: Array | None) -> Array:
-        """(n, strata): the behaviour, given each state's `lean` and the last step's strength."""
+        """(n, strata): the logger's chance of a strong action, given each state's `World.lean`
+        and whether the `previous` action was strong:
+
+            (1 − persistence) · expit(logit(strong) + state_dependence · lean)
+            + persistence · previous.
+        """
         chance = expit(logit(self.strong) + self.state_dependence * lean[:, None])
         if previous is None:
             return chance
         return (1 - self.persistence) * chance + self.persistence * previous[:, None]
 
     def draw_extra(self, strong: Array, strata: Array, rng: np.random.Generator) -> Array:
-        """(n,): the extra reward, eq. 23."""
-        chance = np.array([self.good_if_weak, self.good_if_strong])[strong.astype(int), strata]
-        return rng.normal(
-            np.where(rng.random(len(strata)) < chance, self.good, self.bad), self.noise
-        )
+        """(n,): the extra reward (eq. 23), given whether each action is `strong` and its stratum:
+        Gaussian about `good` or about `bad`."""
+        is_good = rng.random(len(strata)) < self._chances_of_good[strong.astype(int), strata]
+        return rng.normal(np.where(is_good, self.good, self.bad), self.noise)
+
+    @property
+    def _chances_of_good(self) -> Array:
+        """(2, strata): the chance of the good outcome after a weak, and after a strong, action."""
+        return np.array([self.good_if_weak, self.good_if_strong])

@@ -74,6 +74,8 @@ class ConfoundedEnv(gymnasium.Env):
         return np.dstack([self.simulator.world.draw(self.state)[0] * np.uint8(255)] * 3)
 
     def _observe(self) -> Array:
-        self._squares = self._squares or draw_squares(1, 5, self.np_random)[0].tolist()
+        """The present state as the agent sees it. Squares are drawn for five frames at a time."""
+        if not self._squares:
+            self._squares = draw_squares(1, steps=5, rng=self.np_random)[0].tolist()
         seen = self.simulator.observe(self.state, np.array([self._squares.pop(0)]), self.np_random)
         return seen[0] * np.uint8(255) if seen.dtype == bool else seen[0]

@@ -28,6 +28,7 @@ class ConfoundedLog:
     """A simulated log. Models get `data`; the rest is the truth, for scoring them."""
 
     data: Trajectories
+    """The logged observations, actions and rewards."""
     confounder: Array
     """(n,): each sequence's stratum."""
     oracle_posterior: Array
@@ -75,8 +76,10 @@ class Simulator:
         if n < 1 or steps < 1:
             raise ValueError("n and steps must be at least 1.")
         rng, world, tables = np.random.default_rng(random_state), self.world, self.confounding
-        strata, state = tables.draw_strata(n, rng), world.start(n, rng, spread=True)
-        posterior, strong, record = np.asarray(tables.prior), None, []
+        strata = tables.draw_strata(n, rng)
+        state = world.start(n, rng, spread=True)
+        posterior = np.asarray(tables.prior)
+        strong, record = None, []
         for _ in range(steps):
             chance = tables.chance_of_strong(world.lean(state), strong)
             strong = rng.random(n) < chance[np.arange(n), strata]
@@ -89,8 +92,10 @@ class Simulator:
         states, actions, rewards = (np.stack(part, 1) for part in zip(*record, strict=True))
         squares = draw_squares(n, steps, rng)
         seen = self.observe(states.reshape(n * steps, -1), squares.ravel(), rng)
-        data = Trajectories(seen.reshape(n, steps, *seen.shape[1:]), actions, rewards)
-        return ConfoundedLog(data, strata, posterior, states, squares)
+        data = Trajectories(seen.reshape((n, steps, *seen.shape[1:])), actions, rewards)
+        return ConfoundedLog(
+            data=data, confounder=strata, oracle_posterior=posterior, states=states, squares=squares
+        )
 
     def run(
         self,
@@ -103,7 +108,8 @@ class Simulator:
         """Let `agent` play `n` episodes from the task's first states, or one from each `start`."""
         rng, world = np.random.default_rng(random_state), self.world
         state = world.start(n, rng, spread=False) if start is None else start
-        squares, memory, record = draw_squares(len(state), steps, rng), None, []
+        squares = draw_squares(len(state), steps, rng)
+        memory, record = None, []
         for square in squares.T:
             chosen, memory = agent.predict(self.observe(state, square, rng), memory)
             action = self.admit(chosen, len(state))
@@ -112,7 +118,7 @@ class Simulator:
             record.append((reward, strong, state))
             state = world.advance(state, action)
         rewards, strengths, states = (np.stack(part, 1) for part in zip(*record, strict=True))
-        return Episodes(rewards.sum(1), strengths.mean(1), states)
+        return Episodes(returns=rewards.sum(1), strong_share=strengths.mean(1), states=states)
 
     def admit(self, actions: ArrayLike, n: int) -> Array:
         """(n,): checked actions, as the world carries them out."""
@@ -122,7 +128,8 @@ class Simulator:
         return self.world.admit(flat)
 
     def observe(self, states: Array, squares: Array, rng: np.random.Generator) -> Array:
-        """What an agent sees of a batch of states."""
+        """What an agent sees of n states: vectors, or noisy frames in which `squares` says whether
+        the corner is lit."""
         if self.observation == "vector":
             return self.world.vector(states).astype(np.float32)
         frames = np.empty((len(states), drawing.SIZE, drawing.SIZE), bool)
@@ -140,7 +147,8 @@ class Simulator:
 
 
 def draw_squares(n: int, steps: int, rng: np.random.Generator) -> Array:
-    """(n, steps): one run of three squares in every five steps (sec. 4.2)."""
-    step = np.arange(steps)
-    since = step % 5 - rng.integers(0, 3, (n, step[-1] // 5 + 1))[:, step // 5]
-    return (since >= 0) & (since < 3)
+    """(n, steps): which frames carry the corner square. In every five steps, three in a row do,
+    from a random start (sec. 4.2)."""
+    block, step_in_block = np.divmod(np.arange(steps), 5)
+    first_square = rng.integers(0, 3, (n, block[-1] + 1))[:, block]
+    return (step_in_block >= first_square) & (step_in_block < first_square + 3)

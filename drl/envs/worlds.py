@@ -13,7 +13,7 @@ from drl.trajectories import Array
 
 
 def wrap(angle: Array) -> Array:
-    """The same angle within ±π."""
+    """Angles in radians, moved by whole turns to within ±π."""
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
@@ -21,7 +21,8 @@ class World(ABC):
     """Deterministic dynamics. A state is a row whose first entry is the angle from upright.
 
     Unless a world says otherwise, an action is a number within ±`limit`, and is strong (T₁) in
-    the outer half of that range.
+    the outer half of that range. `vector_bounds` holds the largest size of each entry of `vector`;
+    it is None for a world that is seen only as images.
     """
 
     limit: float
@@ -29,15 +30,15 @@ class World(ABC):
 
     @abstractmethod
     def start(self, n: int, rng: np.random.Generator, spread: bool) -> Array:
-        """First states: the task's own, or `spread` over the whole state space."""
+        """(n, d): first states, which are the task's own, or `spread` over the state space."""
 
     @abstractmethod
     def advance(self, state: Array, action: Array) -> Array:
-        """The next states."""
+        """(n, d): the states that follow (n, d) states under (n,) actions."""
 
     @abstractmethod
     def reward(self, state: Array, action: Array) -> Array:
-        """The original reward, r_o of eq. 22."""
+        """(n,): the task's original reward, to which the confounded one is added (eq. 22)."""
 
     @abstractmethod
     def draw(self, state: Array) -> Array:
@@ -60,11 +61,11 @@ class World(ABC):
         return np.clip(action, -self.limit, self.limit)
 
     def is_strong(self, action: Array) -> Array:
-        """Whether each action belongs to T₁."""
+        """Whether each action is strong: in the paper's set T₁, and not in T₂."""
         return np.abs(action) >= self.limit / 2
 
     def random_action(self, strong: Array, rng: np.random.Generator) -> Array:
-        """Actions drawn evenly from T₁ where `strong`, and from T₂ elsewhere."""
+        """Actions drawn evenly from the strong ones where `strong`, and else from the weak."""
         size = (strong + rng.random(strong.shape)) * self.limit / 2
         return size * rng.choice([-1, 1], strong.shape)
 
@@ -79,6 +80,7 @@ class Pendulum(World):
         return rng.uniform(-1, 1, (n, 2)) * [np.pi, 8 if spread else 1]
 
     def advance(self, state: Array, action: Array) -> Array:
+        # Euler's method, with steps of 0.05 seconds.
         angle, speed = state.T
         speed = np.clip(speed + 0.05 * (15 * np.sin(angle) + 3 * action), -8, 8)
         return np.column_stack([wrap(angle + 0.05 * speed), speed])
@@ -103,11 +105,14 @@ class CartPole(World):
         return rng.uniform(-1, 1, (n, 4)) * ([np.pi, *self.vector_bounds[2:]] if spread else 0.05)
 
     def advance(self, state: Array, action: Array) -> Array:
+        # Gravity is 9.8, the masses are 1 (cart) and 0.1 (pole), and the pole's half-length is 0.5.
         angle, spin, _, speed = state.T
         sin, cos = np.sin(angle), np.cos(angle)
-        push = (np.where(action == 1, 10, -10) + 0.05 * spin**2 * sin) / 1.1
-        turn = (9.8 * sin - cos * push) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))
-        moved = state + 0.02 * np.column_stack([spin, turn, speed, push - 0.05 * turn * cos / 1.1])
+        force = np.where(action == 1, 10, -10)
+        push = (force + 0.05 * spin**2 * sin) / 1.1
+        angular_acceleration = (9.8 * sin - cos * push) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))
+        acceleration = push - 0.05 * angular_acceleration * cos / 1.1
+        moved = state + 0.02 * np.column_stack([spin, angular_acceleration, speed, acceleration])
         bounds = np.array(self.vector_bounds[2:])
         return np.column_stack([wrap(moved[:, 0]), np.clip(moved[:, 1:], -bounds, bounds)])
 

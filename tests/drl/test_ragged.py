@@ -49,7 +49,7 @@ def test_terminal_comes_as_a_column_by_step_or_by_sequence():
         assert Trajectories(*arrays, terminal=flags).terminal.tolist() == [True, False, True]
     with pytest.raises(ValueError, match="Sequence 2 goes on after step 0"):
         Trajectories(*arrays, terminal=[[0, 1], [0, 0], [1, 0]])
-    for done, message in (([1, 0, 0, 0, 1], "Episode 0 goes on after step 0"), ("no", "'no'")):
+    for done, message in (([1, 0, 0, 0, 1], "Episode '0' has rows after"), ("no", r"\(no\)")):
         with pytest.raises(ValueError, match=message):
             Trajectories.from_frame(frame.assign(done=done), context="x", terminal="done", **ROLES)
 
@@ -90,7 +90,7 @@ def test_arrow_text_is_read_and_a_doubled_column_is_refused():
     arrow = frame.convert_dtypes(dtype_backend="pyarrow")
     read = [Trajectories.from_frame(f, context=["x", "ward"], **ROLES) for f in (frame, arrow)]
     np.testing.assert_equal(*(tuple(data.rows) for data in read))
-    with pytest.raises(ValueError, match="several columns named 'x'"):
+    with pytest.raises(ValueError, match="two columns named 'x'"):
         Trajectories.from_frame(frame[[*frame, "x"]], context=["x"], **ROLES)
 
 

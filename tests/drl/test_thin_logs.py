@@ -82,7 +82,7 @@ def test_a_stratum_that_drops_out_is_flagged():
 
 
 def test_numbers_stored_as_text_are_refused():
-    with pytest.raises(ValueError, match="'pulse' holds numbers as text"):
+    with pytest.raises(ValueError, match=r"'pulse' .*holds numbers as text"):
         read(visits(60).astype({"pulse": str}))
 
 
@@ -148,8 +148,8 @@ def test_an_agent_can_play_its_models_environment(clinic, doctor):
 def test_mistaken_arguments_are_named(clinic, doctor, tmp_path):
     with pytest.raises(TypeError, match="one step of each sequence"):
         doctor.predict(read(visits(10)))
-    with pytest.raises(TypeError, match="pandas DataFrame"):
-        read(visits(10).to_dict())
+    with pytest.raises(ValueError, match=r"no column 'pulse'. Did you mean 'Pulse'"):
+        read(visits(10).rename(columns={"pulse": "Pulse"}))
     clinic.save(tmp_path / "model")
     with pytest.raises(ValueError, match="cannot use the device 'cuda:99'"):
         DeconfoundingModel.load(tmp_path / "model", device="cuda:99")

@@ -3,11 +3,15 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cme import InputError, SequentialEvaluator
 from drl import Trajectories
+from drl.context import ContextColumn
 
 ROLES = {"episode": "id", "step": "t", "context": ["x"], "action": "a", "outcome": "r"}
 X, A, R = np.zeros((2, 3, 4)), np.zeros((2, 3), int), np.zeros((2, 3))
@@ -59,14 +63,16 @@ def test_bad_arrays(arguments, message):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (table(t=[0, 0, 0]), "Episode p has step 0 twice"),
-        (table(x=[1, np.inf, 2]), "'x' is infinite in 1 rows"),
+        (table(t=[0, 0, 0]), "Episode 'p' repeats step 0"),
+        (table(x=[1, np.inf, 2]), "'x' .*is infinite in row 1"),
         (table(x=[np.nan] * 3), "'x' is empty"),
-        (table(r=[1, np.nan, 2]), "'r' is missing or infinite in 1 rows"),
-        (table(id=["p", None, "q"]), "'id' is missing"),
-        (table(t=["9", "10", "9"]), "no safe order"),
-        (table(t=pd.Categorical(["9", "10", "9"])), "no safe order"),
-        (table(r=["good", "bad", "bad"]), "must be numeric"),
+        (table(x=pd.date_range("2020", periods=3).date), "'x' into a number"),
+        (table(r=[1, np.nan, 2]), "'r'.* not a finite number in row 1"),
+        (table(r=["good", "bad", "bad"]), "'r'.* not a finite number in row 0"),
+        (table(id=["p", None, "q"]), "'id'.* missing in row 1"),
+        (table(a=["u", "v", None]), "'a'.* missing in row 2"),
+        (table(t=["early", "late", "early"]), "'t'.* not a finite number in row 0"),
+        (table()[:0], "no rows"),
         (table().drop(columns="a"), "no column 'a'"),
     ],
 )
@@ -75,13 +81,64 @@ def test_bad_tables(frame, message):
         Trajectories.from_frame(frame, **ROLES)
 
 
-WEEKS = pd.to_datetime(["2020-01-01", "2020-01-08", "2020-01-22"])
+WEEKS = pd.date_range("2020-01-01", periods=5, freq="7D")
+KINDS_OF_STEP = {
+    "integers": np.arange(8, 13),
+    "floats": np.arange(5) / 2,
+    "numerals": np.arange(8, 13).astype(str),
+    "times": WEEKS,
+    "dates": WEEKS.date,
+    "arrow dates": pd.array(WEEKS.date, dtype="date32[pyarrow]"),
+    "durations": WEEKS - WEEKS[0],
+    "months": pd.period_range("2020-01", periods=5, freq="M"),
+    "ordered labels": pd.Categorical(list("vwazb"), list("vwazb"), ordered=True),
+}
 
 
-@pytest.mark.parametrize("steps", [[0, 1, 3], [0.0, 1.0, 3.0], WEEKS, WEEKS.date, WEEKS - WEEKS[0]])
-def test_a_skipped_step_warns(steps):
-    with pytest.warns(UserWarning, match="unevenly spaced"):
-        Trajectories.from_frame(table(id=[1, 1, 1], t=steps), **ROLES)
+@pytest.mark.parametrize("kind", KINDS_OF_STEP)
+def test_any_kind_of_step_gives_the_order_and_none_may_be_skipped(kind):
+    frame = pd.DataFrame({"id": 1, "t": KINDS_OF_STEP[kind], "x": range(5), "a": 0, "r": range(5)})
+    assert Trajectories.from_frame(frame[::-1], **ROLES).rewards.tolist() == [[0, 1, 2, 3, 4]]
+    with pytest.raises(ValueError, match="Episode '1' skips from step"):
+        Trajectories.from_frame(frame.drop(index=3), **ROLES)
+
+
+@pytest.mark.parametrize(
+    ("steps", "ends"), [([0, 1, 3], [0, 0, 1]), ([0, 1, 1], [0, 0, 1]), ([0, 1, 2], [0, 1, 0])]
+)
+def test_a_table_out_of_order_is_refused_as_cme_refuses_it(steps, ends):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.repeat(range(6), 3), "t": steps * 6, "end": ends * 6})
+    frame = frame.assign(x=rng.normal(size=18), a=[0, 1] * 9, r=rng.normal(size=18))
+    with pytest.raises(InputError) as ours:
+        Trajectories.from_frame(frame, terminal="end", **ROLES)
+    with pytest.raises(InputError) as theirs:
+        SequentialEvaluator().fit(
+            frame[["x"]],
+            frame.r,
+            action=frame.a,
+            episode=frame.id,
+            step=frame.t,
+            terminal=frame.end,
+        )
+    assert str(ours.value) == str(theirs.value)
+
+
+def test_episodes_come_in_the_order_of_their_labels():
+    for labels in ([10, 10, 9], pd.Categorical(["a", "a", "b"], ["b", "a"])):
+        assert Trajectories.from_frame(table(id=labels), **ROLES).lengths.tolist() == [1, 2]
+
+
+def test_polars_and_arrow_tables_are_read():
+    expected = tuple(Trajectories.from_frame(table(), **ROLES).rows)
+    for other in (pl.from_pandas(table()), pa.table(table())):
+        np.testing.assert_equal(tuple(Trajectories.from_frame(other, **ROLES).rows), expected)
+
+
+def test_a_later_table_may_spell_a_level_otherwise():
+    column = ContextColumn.of(pd.Series([1, 2], name="grade", dtype="category"))
+    for later in ([2, 1], [2.0, 1.0], ["2", "1"]):
+        assert column.encode(pd.DataFrame({"grade": later})).tolist() == [[0, 1], [1, 0]]
 
 
 def test_padding_is_ignored_and_the_input_is_left_alone():

@@ -82,18 +82,24 @@ def test_with_no_confounder_there_is_one_stratum_and_endings_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--terminal=milligrams"], "must be 1 or true on a row"),
+        (["--terminal=milligrams"], "Give true or 1 on a row"),
         (["--strata=0"], "--strata takes"),
         (["--context=pain"], "both --context and --outcome"),
-        (["--step=age"], "twice"),
+        (["--step=age"], "repeats step"),
         (["--action=milligrams"], "--action-type continuous"),
         (["--action-type=continuous"], "needs numbers"),
-        (["--episode=milligrams"], "at least 200 episodes"),
+        (["--episode=milligrams"], "skips from step"),
     ],
 )
 def test_bad_input_gets_one_line(clinic, capsys, flags, message):
     assert main(["deconfound", str(clinic), *roles_with(*flags)]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_small_log_is_refused(clinic, tmp_path, capsys):
+    pd.read_csv(clinic).query("patient < 'p11'").to_csv(tmp_path / "few.csv", index=False)
+    assert main(["deconfound", str(tmp_path / "few.csv"), *ROLES]) == 1
+    assert "at least 200 episodes" in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_the_demo_tells_the_truth_beside_the_scores(tmp_path, capsys):

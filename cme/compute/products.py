@@ -46,8 +46,17 @@ class Split:
     codes: np.ndarray
     shape: tuple[int, ...]
 
+    @classmethod
+    def of(cls, codes: np.ndarray) -> Split:
+        """From (n,) codes that count from 0."""
+        return cls(codes, (int(codes.max()) + 1,))
+
     def __getitem__(self, rows: slice | np.ndarray) -> Split:
         return Split(self.codes[rows], self.shape)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Of (n,) values, within each class."""
+        return np.bincount(self.codes, values, prod(self.shape)).reshape(self.shape)
 
     def __mul__(self, other: Split) -> Split:
         shape = self.shape + other.shape
@@ -85,8 +94,12 @@ class Featurizer:
         """ΦᵀΦ from the cheaper map's, which it may overwrite."""
         sums, mixing = np.require(sums, float, ["C", "W"]), self.factors[1]
         if mixing is not None:
+            is_changed = mixing != np.eye(len(mixing))
+            changed = np.flatnonzero(is_changed.any(axis=0) | is_changed.any(axis=1))
+            own = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
             for gram in sums.reshape(-1, *mixing.shape):
-                gram[:] = mixing.T @ gram @ mixing
+                gram[own] = mixing[own, own].T @ gram[own]
+                gram[:, own] = gram[:, own] @ mixing[own, own]
         return sums
 
 

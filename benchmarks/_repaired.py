@@ -50,11 +50,8 @@ class RepairedRun(Run):
         return self.fitted(name, blank, lambda: (self.log.data,))
 
     def auc(self, model: PaperModel) -> float:
-        """The AUC of the best linear reading of u, fitted on half of the test sequences."""
-        posterior, truth = model.confounder_posterior(self.test.data), self.test.confounder
-        scaled = (posterior - posterior.mean(0)) / (posterior.std(0) + 1e-6)
-        reader = LogisticRegression().fit(scaled[::2], truth[::2])
-        return float(roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])))
+        """How well the model's u tells the test sequences' true strata apart."""
+        return linear_auc(model.confounder_posterior(self.test.data), self.test.confounder)
 
     def forecast_error(self, model: PaperModel, given: int = 1) -> float:
         """The squared error of the steps after the first `given`, predicted from those and the
@@ -70,6 +67,13 @@ class RepairedRun(Run):
     def clean(self) -> np.ndarray:
         """The clean frames of the first test sequences."""
         return self.test_simulator.clean_frames(self.test)[:SHOWN]
+
+
+def linear_auc(posterior: np.ndarray, truth: np.ndarray) -> float:
+    """The AUC of the best linear reading of u, fitted on half of the sequences."""
+    scaled = (posterior - posterior.mean(0)) / (posterior.std(0) + 1e-6)
+    reader = LogisticRegression().fit(scaled[::2], truth[::2])
+    return float(roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])))
 
 
 def unflipped(frames: np.ndarray, run: Run) -> np.ndarray:

@@ -23,12 +23,25 @@ from drl.envs import CartPole, ConfoundedLog, Confounding, Digits, Pendulum, Sim
 
 TABLES = {
     "state-dependent": Confounding(state_dependence=1.5),
-    "other-tables": Confounding((0.6, 0.4), (0.2, 0.75), (0.6, 0.9), (0.66, 0.95), 5, -100, 5),
+    "other-tables": Confounding(
+        prior=(0.6, 0.4),
+        strong=(0.2, 0.75),
+        good_if_strong=(0.6, 0.9),
+        good_if_weak=(0.66, 0.95),
+        good=5,
+        bad=-100,
+        noise=5,
+    ),
     "three-strata": Confounding(
-        (0.5, 0.3, 0.2), (0.1, 0.5, 0.9), (0.95, 0.83, 0.68), (0.89, 0.77, 0.63)
+        prior=(0.5, 0.3, 0.2),
+        strong=(0.1, 0.5, 0.9),
+        good_if_strong=(0.95, 0.83, 0.68),
+        good_if_weak=(0.89, 0.77, 0.63),
     ),
     "unconfounded": Confounding(strong=(0.35, 0.35)),
-    "repeating": Confounding((1,), (0.35,), (0.89,), (0.83,), persistence=0.6),
+    "repeating": Confounding(
+        prior=(1,), strong=(0.35,), good_if_strong=(0.89,), good_if_weak=(0.83,), persistence=0.6
+    ),
 }
 PAPER_WORLDS = ["pendulum", "cartpole", "pendulum-images", "cartpole-images", "mnist"]
 
@@ -95,12 +108,12 @@ class Run:
         effort = 0.03 if self.args.quick else 1.0
         blank = DeconfoundingModel(strata, effort=effort, random_state=self.seed)
         # The first stage sees no reward, so the two MNIST worlds can share it.
-        lender = Run("mnist", self.seed, self.args) if self.world == "mnist-scaled" else None
-        lender = self if vanilla else lender
+        source = Run("mnist", self.seed, self.args) if self.world == "mnist-scaled" else None
+        source = self if vanilla else source
         return self.fitted(
             "vanilla" if vanilla else "model",
             blank,
-            lambda: (self.log.data, lender and lender.model()),
+            lambda: (self.log.data, source and source.model()),
         )
 
     def agent(self, vanilla: bool = False) -> ActorCritic:
@@ -166,6 +179,11 @@ def strata_auc(truth: np.ndarray, posterior: np.ndarray) -> float:
         [[roc_auc_score(truth == k, column) for column in posterior.T] for k in np.unique(truth)]
     )
     return float(scores[linear_sum_assignment(scores, maximize=True)].mean())
+
+
+def by_figure(seeds: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Each seed's named figures, as each figure's values over the seeds."""
+    return {name: [figures[name] for figures in seeds] for name in seeds[0]}
 
 
 def each(values: Iterable[float], style: str) -> str:

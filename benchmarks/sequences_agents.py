@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from _sequences import PAPER_WORLDS, Run, each, options, print_table
+from _sequences import PAPER_WORLDS, Run, by_figure, each, options, print_table
 from scipy.sparse import csr_array
 
 from drl import ActorCritic
@@ -56,8 +56,9 @@ class Planner:
 @cache
 def planners(quick: bool) -> list[Planner]:
     """The best policy for the logged reward, and the best policy."""
-    tables, effort = Confounding(), (21, 10) if quick else (161, 200)
-    return [Planner(extra, *effort) for extra in (tables.logged_means, tables.do_means)]
+    tables = Confounding()
+    size, sweeps = (21, 10) if quick else (161, 200)
+    return [Planner(extra, size, sweeps) for extra in (tables.logged_means, tables.do_means)]
 
 
 def play(run: Run, agent: Any, simulator: Simulator | None = None) -> Episodes:
@@ -106,7 +107,7 @@ def main() -> None:
     returns, gaps = [], []
     for world in args.worlds:
         seeds = [measure(Run(world, seed, args)) for seed in args.seeds]
-        got = {key: [figures[key] for figures in seeds] for key in seeds[0]}
+        got = by_figure(seeds)
         returns.append(
             {
                 "World": world,

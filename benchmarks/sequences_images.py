@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from _repaired import CHECKED, checks_passed, consecutive, frame_error
-from _sequences import Run, each, options, print_table
+from _sequences import Run, by_figure, each, options, print_table
 
 from drl.envs import ConfoundedLog, Simulator
 from drl.envs.drawing import SQUARE
@@ -51,7 +51,7 @@ def main() -> None:
     args, rows = options(__doc__, ["pendulum-images", "cartpole-images", "mnist"]), []
     for world in args.worlds:
         seeds = [measure(Run(world, seed, args)) for seed in args.seeds]
-        got = {key: [figures[key] for figures in seeds] for key in seeds[0]}
+        got = by_figure(seeds)
         rows.append(
             {
                 "World": world,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from _sequences import PAPER_WORLDS, TABLES, Run, each, options, print_table, strata_auc
+from _sequences import PAPER_WORLDS, TABLES, Run, by_figure, each, options, print_table, strata_auc
 
 
 def measure(run: Run) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def main() -> None:
     accuracy, cost = [], []
     for world in args.worlds:
         seeds = [measure(Run(world, seed, args)) for seed in args.seeds]
-        got = {key: [figures[key] for figures in seeds] for key in seeds[0]}
+        got = by_figure(seeds)
         accuracy.append(
             {
                 "World": world,

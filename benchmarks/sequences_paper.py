@@ -5,10 +5,8 @@ from __future__ import annotations
 import time
 
 import numpy as np
-from _repaired import consecutive, unflipped
+from _repaired import consecutive, linear_auc, unflipped
 from _sequences import Run, options, print_table
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
 from drl import ActorCritic, PaperModel, SequenceModel
 
@@ -26,12 +24,8 @@ def models(run: Run) -> dict[str, SequenceModel]:
 
 
 def auc(posterior: np.ndarray, truth: np.ndarray) -> str:
-    """The AUC of the best linear reading of u, fitted on half of the sequences."""
-    if not posterior.shape[1]:
-        return ""
-    scaled = (posterior - posterior.mean(0)) / (posterior.std(0) + 1e-6)
-    reader = LogisticRegression().fit(scaled[::2], truth[::2])
-    return f"{roc_auc_score(truth[1::2], reader.decision_function(scaled[1::2])):.3f}"
+    """`linear_auc` as a table's cell, which is empty for a model without u."""
+    return f"{linear_auc(posterior, truth):.3f}" if posterior.shape[1] else ""
 
 
 def pictures(run: Run, found: dict[str, SequenceModel]) -> list[dict[str, str]]:

@@ -154,7 +154,7 @@ def main() -> None:
         ]
         print_table(f"Returns in {world}; * misses the truth, † is marked unreliable", rows)
         if world != "churn-graded":
-            seeds = [agents(*pair) for pair in zip(runs, scores, strict=True)]
+            seeds = [agents(run, scored) for run, scored in zip(runs, scores, strict=True)]
             cells = {key.capitalize(): each((s[key] for s in seeds), ".3g") for key in seeds[0]}
             played.append({"World": world} | cells)
     print_table("The models, seed by seed", models)

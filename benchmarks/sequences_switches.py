@@ -65,7 +65,7 @@ def main() -> None:
     for world in args.worlds:
         runs = [RepairedRun(world, seed, args) for seed in args.seeds]
         variants = list(WITHOUT[world].items())[: 2 if args.quick else None]
-        rows = [measure(runs, *variant) for variant in variants]
+        rows = [measure(runs, name, changes) for name, changes in variants]
         print_table(f"{world} (the true contrast is +11.14)", rows)
 
 

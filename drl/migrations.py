@@ -112,6 +112,7 @@ def _upgrade_model(header: dict[str, Any], tensors: dict[str, Tensor], prefix: s
     """Complete a model's header in place. The names of its tensors begin with `prefix`."""
 
     def holds(part: str) -> bool:
+        """Whether the model has any tensor under the attribute path `part`."""
         return any(name.startswith(f"{prefix}{part}.") for name in tensors)
 
     fitted = header["fitted"]

@@ -114,6 +114,7 @@ class CellPolicy(Policy):
         )
 
     def _logits(self, inputs: Tensor, reference: Tensor) -> Tensor:
+        """(..., cells): log π, but for a constant."""
         return self.actor(self.scaler(inputs)) + reference
 
 
@@ -137,6 +138,7 @@ class GaussianActor(Policy):
         return PolicyTerms(policy.log_prob(choice), policy.entropy(), divergence=-policy.entropy())
 
     def _mean_and_scale(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The Gaussian's mean and standard deviation, both (..., action size)."""
         mean, variance = self.actor(self.scaler(inputs)).chunk(2, -1)
         return torch.tanh(mean), (nn.functional.softplus(variance) + 1e-3).sqrt()
 

@@ -75,5 +75,6 @@ class LatentEnv(gymnasium.Env):
         return self._state[0].cpu().numpy().copy()
 
     def _info(self) -> dict[str, Any]:
+        """Holds the raw observation that the present state stands for."""
         features = self.network.decode(self._state, self._confounder)
         return {"observation": self.network.observations.restore(features)[0]}

@@ -52,27 +52,32 @@ def truth(simulator: Simulator, findings: SequenceFindings) -> Table:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Write the log, analyse it as the command would, and show the truth beside the scores."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out"), help="for the log and the report")
     parser.add_argument("--episodes", type=int, default=140_000, help="the size of the log")
     parser.add_argument("--effort", type=float, default=1.0, help="scales the length of training")
     settings = parser.parse_args(arguments)
     path, report = settings.out / "pendulum.parquet", settings.out / "pendulum.html"
-    simulator, roles = Simulator(Pendulum()), {"episode": "episode", "step": "step"}
-    roles |= {"action": "torque", "outcome": "reward"}
+    simulator = Simulator(Pendulum())
+    roles = {"episode": "episode", "step": "step", "action": "torque", "outcome": "reward"}
     try:
         with running() as notes:
             table = as_table(simulator.log(settings.episodes, random_state=0).data)
             settings.out.mkdir(parents=True, exist_ok=True)
             table.to_parquet(path)
             data = Trajectories.from_frame(table, context=CONTEXT, **roles)
-            findings = SequenceFindings.of(data, *estimators("auto", settings.effort, True, 0), 5)
+            model, agent = estimators(
+                "auto", effort=settings.effort, greater_is_better=True, seed=0
+            )
+            findings = SequenceFindings.of(data, model, agent, horizon=5)
     except typer.Exit as stop:
         raise SystemExit(stop.exit_code) from None
 
     flags = [f"--{role}={column}" for role, column in roles.items()]
     command = ["cme", "deconfound", str(path), *flags, f"--context={','.join(CONTEXT)}"]
-    command += [f"--effort={settings.effort:g}"] * (settings.effort != 1)
+    if settings.effort != 1:
+        command.append(f"--effort={settings.effort:g}")
     print(f"All but the truth is what this prints:\n$ {shlex.join(command)}\n")
     told = SequenceReport(findings, "torque", "reward")
     summary = told.summary()
@@ -80,7 +85,8 @@ def main(arguments: list[str] | None = None) -> None:
     summary = replace(summary, blocks=[scores, truth(simulator, findings), *rest])
     output.show(summary, {}, notes, as_json=False)
     title = "A pendulum whose log favours the wrong torques"
-    output.write_report(report, title, summary, told.sections, told.facts(path, 0), notes)
+    facts = told.facts(path, seed=0)
+    output.write_report(report, title, summary, sections=told.sections, facts=facts, notes=notes)
 
 
 if __name__ == "__main__":

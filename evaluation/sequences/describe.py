@@ -16,11 +16,11 @@ _SHOWN_TRAITS = 5  # more would bury the few that matter
 _NOTABLE = 0.15  # standard deviations between strata, below which a trait is left out
 _OTHER_AMOUNT = 0.25  # standard deviations of the action, from which two amounts differ
 _LEAST_REGION = 0.05  # the share of the steps that a described region must hold
-_REGIONS = 4
+_MOST_REGIONS = 4
 
 
-def typical(actions: np.ndarray, weights: np.ndarray | None = None) -> str:
-    """The commonest label, or the quartiles of the amounts."""
+def typical_action(actions: np.ndarray, weights: np.ndarray | None = None) -> str:
+    """In words, the commonest of these labels, or the quartiles of these amounts."""
     if actions.dtype.kind == "f":
         low, high = np.quantile(actions, [0.25, 0.75], weights=weights, method="inverted_cdf")
         return f"{low:.3g} to {high:.3g}"
@@ -30,18 +30,20 @@ def typical(actions: np.ndarray, weights: np.ndarray | None = None) -> str:
 
 
 def strata_table(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
-    """Each stratum's share, and its outcome, action, length and endings as logged."""
+    """A row for each stratum: its share, and its logged outcome, action, length and endings. An
+    episode counts in each stratum by its posterior."""
     posterior = model.confounder_posterior(data).astype(float)
-    beliefs = posterior[data.owner]
-    means = data.rows.rewards @ beliefs / beliefs.sum(0)
-    if not isinstance(model.network_, Ensemble):
+    by_row = posterior[data.owner]
+    if isinstance(model.network_, Ensemble):
+        means = data.rows.rewards @ by_row / by_row.sum(0)
+    else:
         # This posterior has not seen the rewards, and regressing on it undoes its blur.
-        means = np.linalg.lstsq(beliefs, data.rows.rewards)[0]
+        means = np.linalg.lstsq(by_row, data.rows.rewards)[0]
     shares = posterior / posterior.sum(0)
     table = {
         "share": model.prior_,
         "mean_outcome": means if model.diagnostics_.distinct else np.nan,
-        "typical_action": [typical(data.rows.actions, weights) for weights in beliefs.T],
+        "typical_action": [typical_action(data.rows.actions, weights) for weights in by_row.T],
         "mean_length": data.lengths @ shares,
         "ended": np.nan if data.terminal is None else data.terminal @ shares,
     }
@@ -49,61 +51,88 @@ def strata_table(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
 
 
 def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
-    """The few features of the context in which the strata differ most, and each one's mean."""
-    seen = _features(data)
-    moves, coded = seen.diff().abs()[data.position > 0], seen.nunique() <= MOST_LEVELS
+    """The few traits in which the strata differ most, with a column of means for each stratum.
+
+    A trait is a feature of the context, or how much it changes from step to step.
+    """
+    features = _features(data)
+    changes = features.diff().abs()[data.position > 0]
+    categorical = features.nunique() <= MOST_LEVELS
     traits = pd.concat(
         [
-            seen.add_prefix("Mean "),
-            np.sign(moves.loc[:, coded]).add_prefix("Chance that ").add_suffix(" changes"),
-            moves.loc[:, ~coded].add_prefix("Mean change of "),
+            features.add_prefix("Mean "),
+            np.sign(changes.loc[:, categorical]).add_prefix("Chance that ").add_suffix(" changes"),
+            changes.loc[:, ~categorical].add_prefix("Mean change of "),
         ],
         axis=1,
     )
-    beliefs = model.confounder_posterior(data)[data.owner].astype(float)
-    means = traits.fillna(0).T @ beliefs / (traits.notna().T.astype(float) @ beliefs)
-    gaps = ((means.max(axis=1) - means.min(axis=1)) / traits.std().where(traits.std() > 0)).dropna()
-    shown = gaps[gaps > _NOTABLE].nlargest(_SHOWN_TRAITS).index
+    weights = model.confounder_posterior(data)[data.owner].astype(float)
+    means = traits.fillna(0).T @ weights / (traits.notna().T.astype(float) @ weights)
+    scales = traits.std()
+    differences = (means.max(axis=1) - means.min(axis=1)) / scales.where(scales > 0)
+    shown = differences[differences > _NOTABLE].nlargest(_SHOWN_TRAITS).index
     return means.loc[shown].set_axis(range(1, model.n_strata_ + 1), axis=1).rename_axis("trait")
 
 
 def where_agents_differ(agents: Mapping[str, ActorCritic], data: Trajectories) -> pd.DataFrame:
-    """The log's steps in a few regions: how often two agents differ in each, and what they do."""
+    """A row for each of a few regions of the context: its share of the steps, how often the two
+    `agents` differ there, and the typical action of each and of the logger.
+
+    The regions are the leaves of a small regression tree of whether the agents differ.
+    """
     actions = {name: agent.replay_log(data) for name, agent in agents.items()}
     first, second = actions.values()
-    logged, seen = data.rows.actions, _features(data)
-    differs = (
-        first != second if data.discrete else abs(first - second) > _OTHER_AMOUNT * logged.std()
-    )
-    differs, seen = differs.reshape(len(logged), -1).any(1), seen.fillna(seen.median())
+    logged = data.rows.actions
+    if data.discrete:
+        differs = first != second
+    else:
+        differs = abs(first - second) > _OTHER_AMOUNT * logged.std()
+    differs = differs.reshape(len(logged), -1).any(1)
+    features = _features(data)
+    features = features.fillna(features.median())
     tree = DecisionTreeRegressor(
-        max_leaf_nodes=_REGIONS,
+        max_leaf_nodes=_MOST_REGIONS,
         min_samples_leaf=_LEAST_REGION,
         min_impurity_decrease=_LEAST_REGION**2,
         random_state=0,
-    ).fit(seen.to_numpy(), differs)
-    leaves, rows = tree.apply(seen.to_numpy()), []
+    ).fit(features.to_numpy(), differs)
+
+    leaves, regions = tree.apply(features.to_numpy()), []
     for leaf in np.unique(leaves):
         inside = leaves == leaf
-        path = tree.decision_path(seen[inside][:1].to_numpy()).indices[:-1]
-        cuts = zip(seen.columns[tree.tree_.feature[path]], tree.tree_.threshold[path], strict=True)
-        spans = (_side(seen[name], cut, seen[name][inside].iloc[0] > cut) for name, cut in cuts)
-        row = {"where": ", ".join(spans) or "everywhere", "share": inside.mean()}
-        row |= {"differ": differs[inside].mean(), "logger": typical(logged[inside].ravel())}
-        rows.append(row | {name: typical(own[inside].ravel()) for name, own in actions.items()})
-    return pd.DataFrame(rows).sort_values("differ", ascending=False).set_index("where")
+        region = {
+            "where": _leaf_in_words(tree, features, example=int(inside.argmax())),
+            "share": inside.mean(),
+            "differ": differs[inside].mean(),
+            "logger": typical_action(logged[inside].ravel()),
+        }
+        for name, chosen in actions.items():
+            region[name] = typical_action(chosen[inside].ravel())
+        regions.append(region)
+    return pd.DataFrame(regions).sort_values("differ", ascending=False).set_index("where")
 
 
 def _features(data: Trajectories) -> pd.DataFrame:
-    """An image has none to speak of."""
-    seen = data.rows.observations
-    if seen.ndim > 2:
+    """The context as a table with a row for each step. Of an image it holds only the step."""
+    observations = data.rows.observations
+    if observations.ndim > 2:
         return pd.DataFrame({"step": data.position})
-    return pd.DataFrame(seen, columns=data.columns or [f"x{j + 1}" for j in range(seen.shape[1])])
+    names = data.columns or [f"x{j + 1}" for j in range(observations.shape[1])]
+    return pd.DataFrame(observations, columns=names)
 
 
-def _side(column: pd.Series, cut: float, above: bool) -> str:
-    """One side of a cut, by a value that the column takes."""
+def _leaf_in_words(tree: DecisionTreeRegressor, features: pd.DataFrame, *, example: int) -> str:
+    """The conditions that lead to the leaf which holds the row `example` of `features`."""
+    nodes = tree.decision_path(features.iloc[[example]].to_numpy()).indices[:-1]
+    conditions = []
+    for node in nodes:
+        column, cut = features.iloc[:, tree.tree_.feature[node]], tree.tree_.threshold[node]
+        conditions.append(_condition(column, cut, above=column.iloc[example] > cut))
+    return ", ".join(conditions) or "everywhere"
+
+
+def _condition(column: pd.Series, cut: float, *, above: bool) -> str:
+    """One side of a cut in words, by a value that the column takes: "age ≥ 65", "ward is east"."""
     if "=" in str(column.name) and column.isin([0, 1]).all():
         return str(column.name).replace("=", " is " if above else " is not ", 1)
     if above:

@@ -13,7 +13,12 @@ from sklearn.base import clone
 from cme import Estimate
 from cme.results.display import plain
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from evaluation.sequences.describe import strata_table, strata_traits, typical, where_agents_differ
+from evaluation.sequences.describe import (
+    strata_table,
+    strata_traits,
+    typical_action,
+    where_agents_differ,
+)
 from evaluation.sequences.realism import RolloutCheck, check_rollouts
 from evaluation.sequences.returns import ModelReturn, ReturnScorer
 from evaluation.sequences.scoring import RolloutScorer
@@ -39,9 +44,12 @@ def estimators(
 
 @dataclass(frozen=True)
 class SequenceFindings:
-    """The dictionaries are keyed by "deconfounding" and "vanilla".
+    """All that `cme deconfound` finds. The dictionaries are keyed by "deconfounding", the model
+    with strata or its agent, and by "vanilla", those without.
 
     Attributes:
+        data: The whole log.
+        horizon: The steps that a mean reward a step covers.
         strata: Each stratum's share, mean logged reward, typical action, length and endings.
         traits: The features of the context that set the strata apart.
         returns: Those of both agents and of the "logger", over `return_horizon` steps, by a model
@@ -51,9 +59,11 @@ class SequenceFindings:
             latter's contrast with that of `reference`, with its standard error. All but the first
             are NaN unless the log shows the action in every stratum, and in most states.
         scores: Each agent's mean reward a step, on held-out episodes. `lead` is their difference.
-        unadjusted: The same without the strata.
-        imagined: The same by each agent's own model.
-        choices: The agent's typical action.
+        logged: The logger's mean reward a step on those episodes.
+        unadjusted: Each agent's score without adjustment for the strata.
+        imagined: Each agent's mean reward a step, by the model that it trained in.
+        choices: Each agent's typical action, in words.
+        check: Whether the model's rollouts can be told from held-out episodes.
     """
 
     data: Trajectories
@@ -79,62 +89,67 @@ class SequenceFindings:
     def of(
         cls, data: Trajectories, model: DeconfoundingModel, agent: ActorCritic, horizon: int | None
     ) -> SequenceFindings:
-        """Fit copies of `model` and `agent` on most episodes, and judge them on the rest."""
-        if (usable := int((data.lengths >= 3).sum())) < FEWEST_EPISODES:
+        """Fit copies of `model` and `agent` on most episodes, and judge them on the rest.
+
+        Without a `horizon`, a return covers nearly all of an episode, and a reward a step its first
+        few steps.
+        """
+        usable = int((data.lengths >= 3).sum())
+        if usable < FEWEST_EPISODES:
             raise ValueError(
                 f"Finding a confounder takes at least {FEWEST_EPISODES} episodes of 3 or more "
                 f"steps, and usually thousands; this log has {usable}. For single decisions, use "
                 "cme evaluate."
             )
-        seed, whole = model.random_state, horizon or int(np.quantile(data.lengths, _LONG_EPISODE))
+        seed = model.random_state
+        return_horizon = horizon or int(np.quantile(data.lengths, _LONG_EPISODE))
         horizon = horizon or _STEPWISE_HORIZON
-        fitting, held = _split(data, np.random.default_rng(seed))
-        progress("Fitting the deconfounding model")
-        model = clone(model).fit(fitting)
-        progress("Fitting the vanilla model")
-        vanilla = model
-        if model.n_strata_ > 1:
-            vanilla = clone(model).set_params(n_strata=1).fit(fitting, state_from=model)
-        models = {"deconfounding": model, "vanilla": vanilla}
-        progress("Training the deconfounding agent")
-        agents = dict.fromkeys(models, clone(agent).fit(model))
-        if vanilla is not model:
-            progress("Training the vanilla agent")
-            agents["vanilla"] = clone(agent).fit(vanilla)
+        training, held_out = _split(data, np.random.default_rng(seed))
+        models = _fit_models(model, training)
+        agents = _train_agents(agent, models)
+        model = models["deconfounding"]
 
         progress("Scoring the agents")
-        options: dict[str, Any] = {"greater_is_better": agent.greater_is_better}
-        judge = ReturnScorer(model, held, whole, refit=True, random_state=seed, **options)
-        returns = {name: judge.score(p, name) for name, p in (agents | {"logger": None}).items()}
-        scorer, naive = (
-            RolloutScorer(model, held, adjust=adjust, random_state=seed, **options)
-            for adjust in (True, False)
-        )
-        scores, unadjusted = (
-            {name: each.score(player, horizon, name) for name, player in agents.items()}
-            for each in (scorer, naive)
-        )
-        shown = held[: max(50, int(_SHOWN_STEPS / held.lengths.mean()))]
-        plays = {name: models[name].rollout(shown, agents[name], horizon, seed) for name in agents}
+        options: dict[str, Any] = {
+            "greater_is_better": agent.greater_is_better,
+            "random_state": seed,
+        }
+        return_scorer = ReturnScorer(model, held_out, return_horizon, refit=True, **options)
+        policies = agents | {"logger": None}
+        returns = {name: return_scorer.score(policy, name) for name, policy in policies.items()}
+        scorer = RolloutScorer(model, held_out, **options)
+        naive_scorer = RolloutScorer(model, held_out, adjust=False, **options)
+        scores = {name: scorer.score(agents[name], horizon, name) for name in agents}
+        unadjusted = {name: naive_scorer.score(agents[name], horizon, name) for name in agents}
+
+        sample = held_out[: max(50, int(_SHOWN_STEPS / held_out.lengths.mean()))]
+        imagined, choices = {}, {}
+        for name in agents:
+            rollouts = models[name].rollout(sample, agents[name], horizon, random_state=seed)
+            imagined[name] = float(rollouts.expected_rewards[rollouts.running].mean())
+            choices[name] = typical_action(rollouts.actions[rollouts.running].ravel())
+        rewards, reference = _action_rewards(models, sample=sample, data=data)
+
         progress("Checking the model's rollouts")
         return cls(
-            data,
-            horizon,
-            models,
-            agents,
-            strata_table(model, data),
-            *_rewards(models, shown, data),
-            scores,
-            scorer.difference(*scores.values()),
-            scorer.evaluator.logged(),
-            unadjusted,
-            {name: float(p.expected_rewards[p.running].mean()) for name, p in plays.items()},
-            {name: typical(p.actions[p.running].ravel()) for name, p in plays.items()},
-            check_rollouts(model, held, random_state=seed),
-            whole,
-            returns,
-            strata_traits(model, data),
-            where_agents_differ(agents, shown),
+            data=data,
+            horizon=horizon,
+            models=models,
+            agents=agents,
+            strata=strata_table(model, data),
+            rewards=rewards,
+            reference=reference,
+            scores=scores,
+            lead=scorer.difference(scores["deconfounding"], scores["vanilla"]),
+            logged=scorer.evaluator.logged(),
+            unadjusted=unadjusted,
+            imagined=imagined,
+            choices=choices,
+            check=check_rollouts(model, held_out, random_state=seed),
+            return_horizon=return_horizon,
+            returns=returns,
+            traits=strata_traits(model, data),
+            differences=where_agents_differ(agents, sample),
         )
 
     @property
@@ -144,22 +159,27 @@ class SequenceFindings:
 
     @property
     def return_lead(self) -> ModelReturn:
-        """The same, less the vanilla agent's."""
+        """The deconfounding agent's return, less the vanilla agent's."""
         return self.returns["deconfounding"] - self.returns["vanilla"]
 
     @property
     def model(self) -> DeconfoundingModel:
+        """The model with strata."""
         return self.models["deconfounding"]
 
     def to_dict(self) -> dict[str, Any]:
+        """What `cme deconfound --json` prints."""
         diagnostics = self.model.diagnostics_
         agents = [
             score.to_dict()
             | {"unadjusted": self.unadjusted[name].value, "imagined": self.imagined[name]}
             for name, score in self.scores.items()
         ]
-        verdicts = {"identified": diagnostics.identified, "warnings": diagnostics.warnings}
-        verdicts["unclear"] = diagnostics.unclear is not None
+        verdicts = {
+            "identified": diagnostics.identified,
+            "warnings": diagnostics.warnings,
+            "unclear": diagnostics.unclear is not None,
+        }
         found = {
             "episodes": len(self.data),
             "rows": self.data.lengths.sum(),
@@ -183,7 +203,8 @@ class SequenceFindings:
 
 
 def _split(data: Trajectories, rng: np.random.Generator) -> tuple[Trajectories, Trajectories]:
-    """Hold out a share of the episodes, but none that would take a label from the models."""
+    """The episodes to fit, and the held-out ones in a random order. No episode is held out if it
+    has a discrete action that the others lack."""
     held = rng.permutation(len(data)) < HELD_OUT * len(data)
     if data.discrete:
         known = np.isin(data.rows.actions, data.rows.actions[~held[data.owner]])
@@ -191,27 +212,57 @@ def _split(data: Trajectories, rng: np.random.Generator) -> tuple[Trajectories, 
     return data[np.flatnonzero(~held)], data[rng.permutation(np.flatnonzero(held))]
 
 
-def _rewards(
-    models: dict[str, DeconfoundingModel], shown: Trajectories, data: Trajectories
+def _fit_models(blank: DeconfoundingModel, data: Trajectories) -> dict[str, DeconfoundingModel]:
+    """A fitted copy of `blank`, and its twin with one stratum, which is itself if it has one."""
+    progress("Fitting the deconfounding model")
+    model = vanilla = clone(blank).fit(data)
+    progress("Fitting the vanilla model")
+    if model.n_strata_ > 1:
+        vanilla = clone(blank).set_params(n_strata=1).fit(data, state_from=model)
+    return {"deconfounding": model, "vanilla": vanilla}
+
+
+def _train_agents(
+    blank: ActorCritic, models: dict[str, DeconfoundingModel]
+) -> dict[str, ActorCritic]:
+    """A copy of `blank` trained in each of the two models; one for both, if they are the same."""
+    progress("Training the deconfounding agent")
+    agent = vanilla = clone(blank).fit(models["deconfounding"])
+    if models["vanilla"] is not models["deconfounding"]:
+        progress("Training the vanilla agent")
+        vanilla = clone(blank).fit(models["vanilla"])
+    return {"deconfounding": agent, "vanilla": vanilla}
+
+
+def _action_rewards(
+    models: dict[str, DeconfoundingModel], *, sample: Trajectories, data: Trajectories
 ) -> tuple[pd.DataFrame, Any]:
-    """The table of actions, and the one that the others are compared with."""
-    shown = shown.head(int(np.quantile(shown.lengths, _LONG_EPISODE)))  # results come padded
-    taken, model = data.rows.actions, models["deconfounding"]
-    if data.discrete:
-        usual_first = pd.Series(taken).value_counts().index[:_SHOWN_ACTIONS].tolist()
-    else:
-        levels = (np.arange(_SHOWN_ACTIONS) + 0.5) / _SHOWN_ACTIONS
-        outwards = levels[np.argsort(np.abs(levels - 0.51))]
-        usual_first = pd.unique(np.quantile(taken, outwards, method="nearest")).tolist()
-    known = [a for a in usual_first if not model.lacks(shown, a).any()]
-    reference, rows = (known or usual_first)[0], {}
-    for action in sorted(usual_first):
-        rows[action] = [float(np.nanmean(models["vanilla"].expected_reward(shown, action)))]
+    """The table `SequenceFindings.rewards` over the states of `sample`, and its reference action:
+    the most usual one in `data` whose do-reward is known."""
+    sample = sample.head(int(np.quantile(sample.lengths, _LONG_EPISODE)))  # results come padded
+    model, actions = models["deconfounding"], _actions_to_show(data)
+    known = [action for action in actions if not model.lacks(sample, action).any()]
+    reference = (known or actions)[0]
+    rows = {}
+    for action in sorted(actions):
+        observational = models["vanilla"].expected_reward(sample, action)
+        row = {"observational": float(np.nanmean(observational))}
         if action in known:
-            contrast = model.contrast(shown, action, reference)
-            done = float(np.nanmean(model.expected_reward(shown, action)))
-            rows[action] += [done, contrast.value, contrast.stderr]
-        else:
-            rows[action] += [np.nan] * 3
+            contrast = model.contrast(sample, action, baseline=reference)
+            row["interventional"] = float(np.nanmean(model.expected_reward(sample, action)))
+            row |= {"contrast": contrast.value, "stderr": contrast.stderr}
+        rows[action] = row
     columns = ["observational", "interventional", "contrast", "stderr"]
-    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("action"), reference
+    table = pd.DataFrame(list(rows.values()), index=list(rows), columns=columns, dtype=float)
+    return table.rename_axis("action"), reference
+
+
+def _actions_to_show(data: Trajectories) -> list[Any]:
+    """A few logged actions, the most usual first: the commonest labels, or evenly spaced quantiles
+    of the amounts from the median outwards."""
+    logged = data.rows.actions
+    if data.discrete:
+        return pd.Series(logged).value_counts().index[:_SHOWN_ACTIONS].tolist()
+    levels = (np.arange(_SHOWN_ACTIONS) + 0.5) / _SHOWN_ACTIONS
+    outwards = levels[np.argsort(np.abs(levels - 0.51))]  # just off the middle, to break ties
+    return pd.unique(np.quantile(logged, outwards, method="nearest")).tolist()

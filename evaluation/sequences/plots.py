@@ -15,7 +15,7 @@ from drl import ActorCritic, Trajectories
 from drl.envs import Episodes
 from evaluation.plots import COLOURS, _axes, _legend, _text
 
-_PAPER_STEPS = 200
+_PAPER_STEPS = 200  # of an episode
 
 
 def plot_frames(rows: Mapping[str, np.ndarray]) -> Figure:
@@ -77,7 +77,8 @@ def plot_agents(
     episodes: Mapping[str, Episodes],
     is_strong: Callable[[np.ndarray], np.ndarray],
 ) -> Figure:
-    """Figure 3, from the first states of `data`, beside the true `episodes`."""
+    """Figure 3: each agent's learning curve; its returns and its share of strong actions in its own
+    model, from the first states of `data`; and the returns of its true `episodes`."""
     figure = Figure((10, 6.4), layout="constrained")
     curves, *others = figure.subplots(2, 2).flat
     plot_learning_curves(agents, curves).set_title("(a) Training", loc="left")
@@ -106,8 +107,9 @@ def plot_action_rewards(
     if not amounts:
         ax.set_xticks(places, [_text(name, 14) for name in table.index], rotation=30, ha="right")
         ax.set_xlim(-0.5, len(table) - 0.5)
-    style, reach = "o-" if amounts else "o", 1.96 * table["stderr"] if "stderr" in table else None
-    done = ax.errorbar(places, table["interventional"], reach, fmt=style, color=COLOURS[0], ms=4)
+    style = "o-" if amounts else "o"
+    margin = 1.96 * table["stderr"] if "stderr" in table else None
+    done = ax.errorbar(places, table["interventional"], margin, fmt=style, color=COLOURS[0], ms=4)
     seen = ax.plot(places, table["observational"], style, color=COLOURS[1], ms=7, mfc="none")
     _legend(ax, [(done.lines[0], "if given to everyone"), (seen[0], "as the log shows it")])
     return ax

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from drl import SequenceModel, Trajectories
 from drl.arguments import require_counts
 
 _HORIZONS = (1, 2, 3, 4, 5, 10, 20)
-_FEWEST = 20
-_TOLERANCE = 0.5
-_BANDWIDTHS = (0.15, 0.4, 1.0)
+_FEWEST_SEQUENCES = 20  # on each side of a test
+_SMALLEST_SCALE = 0.5  # of the states' usual move: the least unit of their distance from a forecast
+_BANDWIDTHS = (0.15, 0.4, 1.0)  # of the Gaussian kernels, times the root of the dimension
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +37,7 @@ class RolloutCheck(Result):
 
     @property
     def pvalue(self) -> float:
-        """Over all horizons and parts."""
+        """The least adjusted p-value, which is that of all the tests together."""
         return float(self.table["adjusted"].min())
 
     @property
@@ -96,104 +96,152 @@ def check_rollouts(
         level: The level of all the tests together.
     """
     check_level(level)
-    require_counts(_FEWEST, n_sequences=n_sequences)
+    require_counts(least=_FEWEST_SEQUENCES, n_sequences=n_sequences)
     model._fitted(data)
     rng = np.random.default_rng(random_state)
     size = min(n_sequences, len(data) // 2 if simulated is None else len(data))
     order = rng.permutation(len(data))
     real = data[order[: max(size, 1)]]
     other = data[order[-size:]] if simulated is None else simulated[:n_sequences]
+    chosen = _testable_horizons(horizons, real=real, other=other, data=data)
 
-    def testable(horizon: int) -> bool:
-        return all((side.lengths > horizon).sum() >= _FEWEST for side in (real, other))
-
-    longest = sum(map(testable, range(1, real.lengths.max())))
-    chosen = list(filter(testable, _HORIZONS)) if horizons is None else np.unique(horizons).tolist()
-    if not longest:
-        raise ValueError(
-            f"A check needs {2 * _FEWEST} sequences that are longer than one step; these are "
-            f"{(data.lengths > 1).sum()}. Pass more held-out sequences."
-        )
-    if not chosen or chosen[0] < 1 or chosen[-1] > longest:
-        raise ValueError(
-            f"A horizon must be at least 1, and needs {2 * _FEWEST} sequences that are longer than "
-            f"it. Here the longest is {longest}, and {chosen} were asked for. Pass more "
-            "held-out sequences, or shorter horizons."
-        )
-    seed = int(rng.integers(2**31))
-    steps, lengths = chosen[-1] + 1, [real.lengths, other.lengths]
-    sides = [_opening(model, side, steps) for side in (real, simulated) if side]
+    seed, steps = int(rng.integers(2**31)), chosen[-1] + 1
+    real_paths = _Paths.of_log(model, real, steps)
     if simulated is None:
-        rollouts = model.rollout(other, None, steps, seed)
-        sides.append((rollouts.states, rollouts.actions, rollouts.rewards))
-        if model.network_.ends:
-            lengths[1] = rollouts.running.sum(1)
-    coded = [_with_forecast(model, *side) for side in sides]
+        other_paths = _Paths.of_rollouts(model, other, steps, seed)
+    else:
+        other_paths = _Paths.of_log(model, other, steps)
 
     rows, n_tests = [], 2 * len(chosen)
-    draws = round(3 * n_tests / level)  # so that an adjusted p-value can reach a third of the level
+    n_permutations = round(3 * n_tests / level)  # an adjusted p-value can then reach level / 3
     for horizon in chosen:
-        kept = [length > horizon for length in lengths]
-        pooled = [
-            np.concatenate([ours[kept[0], : horizon + 1], theirs[kept[1], : horizon + 1]])
-            for ours, theirs in zip(*coded, strict=True)
-        ]
-        path, forecast, actions, rewards = pooled
-        ranks = _ranked(rewards[:, -2], rng)
-        for part, points in _views(path, forecast, actions, ranks).items():
-            kernels = [Gaussian(b * points.shape[1] ** 0.5) for b in _BANDWIDTHS]
-            A, B = np.split(points, [kept[0].sum()])
-            test = mmd_test(A, B, seed, kernel=kernels, n_permutations=draws, rank=100)
+        first, second = real_paths.through(horizon), other_paths.through(horizon)
+        pooled = _Paths._make(map(np.concatenate, zip(first, second, strict=True)))
+        for part, points in _test_points(pooled, rng).items():
+            kernels = [Gaussian(factor * points.shape[1] ** 0.5) for factor in _BANDWIDTHS]
+            A, B = np.split(points, [len(first.states)])
+            test = mmd_test(A, B, seed, kernel=kernels, n_permutations=n_permutations, rank=100)
             rows.append((horizon, part, min(len(A), len(B)), test.statistic, test.pvalue))
     table = pd.DataFrame(rows, columns=["horizon", "part", "sequences", "mmd2", "pvalue"])
     return RolloutCheck(table.assign(adjusted=(table["pvalue"] * n_tests).clip(upper=1)), level)
 
 
-def _opening(
-    model: SequenceModel, data: Trajectories, steps: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The states, actions and rewards of the first steps."""
-    head = data.head(steps)
-    return head.pad(model.row_states(data)[data.position < steps]), head.actions, head.rewards
+def _testable_horizons(
+    asked: int | Sequence[int] | None,
+    *,
+    real: Trajectories,
+    other: Trajectories,
+    data: Trajectories,
+) -> list[int]:
+    """The sorted horizons to test, or an error. At each, both sides, `real` and `other`, must have
+    enough sequences that go on beyond it. `data` is the user's whole log."""
+
+    def testable(horizon: int) -> bool:
+        return all((side.lengths > horizon).sum() >= _FEWEST_SEQUENCES for side in (real, other))
+
+    needed = 2 * _FEWEST_SEQUENCES
+    longest = sum(map(testable, range(1, real.lengths.max())))
+    if not longest:
+        raise ValueError(
+            f"A check needs {needed} sequences that are longer than one step; these are "
+            f"{(data.lengths > 1).sum()}. Pass more held-out sequences."
+        )
+    chosen = list(filter(testable, _HORIZONS)) if asked is None else np.unique(asked).tolist()
+    if not chosen or chosen[0] < 1 or chosen[-1] > longest:
+        raise ValueError(
+            f"A horizon must be at least 1, and needs {needed} sequences that are longer than it. "
+            f"Here the longest is {longest}, and {chosen} were asked for. Pass more held-out "
+            "sequences, or shorter horizons."
+        )
+    return chosen
 
 
-def _with_forecast(
-    model: SequenceModel, states: np.ndarray, actions: np.ndarray, rewards: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The states, the model's forecast of them from the first, the coded actions, the rewards."""
-    coded = model.network_.actions(actions)
-    path = [coded.new_tensor(states[:, 0])]
-    for action in coded.unbind(1)[:-1]:
+class _Paths(NamedTuple):
+    """The first steps of n sequences, real or imagined.
+
+    Attributes:
+        states: (n, steps, state size).
+        forecasts: (n, steps, state size) the model's mean path from the first state, under the
+            sequence's own actions.
+        actions: (n, steps, action size) as the model encodes them.
+        rewards: (n, steps).
+        lengths: (n,) the steps that each sequence has.
+    """
+
+    states: np.ndarray
+    forecasts: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def of_log(cls, model: SequenceModel, data: Trajectories, steps: int) -> _Paths:
+        """The first `steps` of logged sequences."""
+        head = data.head(steps)
+        states = head.pad(model.row_states(data)[data.position < steps])
+        forecasts, actions = _forecasts(model, states[:, 0], head.actions)
+        return cls(states, forecasts, actions, rewards=head.rewards, lengths=data.lengths)
+
+    @classmethod
+    def of_rollouts(cls, model: SequenceModel, data: Trajectories, steps: int, seed: int) -> _Paths:
+        """Rollouts of the logging policy from the first states of `data`. Unless the model has
+        learned endings, each is cut off where its logged sequence is."""
+        rollouts = model.rollout(data, agent=None, horizon=steps, random_state=seed)
+        forecasts, actions = _forecasts(model, rollouts.states[:, 0], rollouts.actions)
+        lengths = rollouts.running.sum(1) if model.network_.ends else data.lengths
+        return cls(rollouts.states, forecasts, actions, rewards=rollouts.rewards, lengths=lengths)
+
+    def through(self, horizon: int) -> _Paths:
+        """Steps 0 to `horizon`, of the sequences that have them all."""
+        kept, steps = self.lengths > horizon, slice(horizon + 1)
+        return _Paths(
+            states=self.states[kept, steps],
+            forecasts=self.forecasts[kept, steps],
+            actions=self.actions[kept, steps],
+            rewards=self.rewards[kept, steps],
+            lengths=self.lengths[kept],
+        )
+
+
+def _forecasts(
+    model: SequenceModel, first_states: np.ndarray, actions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The model's (n, steps, state size) mean path from `first_states` under the (n, steps, ...)
+    `actions`; and those actions, encoded."""
+    encoded = model.network_.actions(actions)
+    path = [encoded.new_tensor(first_states)]
+    for action in encoded.unbind(1)[:-1]:
         path.append(model.network_.next_state(path[-1], action, draws=None))
-    return states, np.stack([z.cpu().numpy() for z in path], 1), coded.cpu().numpy(), rewards
+    return np.stack([state.cpu().numpy() for state in path], 1), encoded.cpu().numpy()
 
 
-def _ranked(rewards: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Ranks, so that rare extremes hide nothing; blurred, so that 1.001 passes for a logged 1."""
-    return rankdata(rewards + rng.normal(0, 0.1 * rewards.std(), len(rewards)))
+def _test_points(paths: _Paths, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """A point for each path, in each of the two tests of its last step's horizon.
+
+    "states" has the first state, the last state's distance from its forecast, and the mean action.
+    "actions and rewards" has the state, action and reward of the step before the last, and the
+    first action.
+    """
+    states, actions, rewards = paths.states.astype(float), paths.actions, paths.rewards[:, -2]
+    # Ranks, so that rare extremes hide nothing; blurred, so that 1.001 passes for a logged 1.
+    ranks = rankdata(rewards + rng.normal(0, 0.1 * rewards.std(), len(rewards)))
+    # Without a floor on its scale, the least error in a deterministic world would stand out.
+    floor = _SMALLEST_SCALE * (states[:, -1] - states[:, 0]).std(0) + 1e-4
+    shrinkage = min(1.0, (2 / states.shape[-1]) ** 0.5)  # a wide state must not drown the reward
+    of_states = [
+        _standardised(states[:, 0], floor=1e-3),
+        _standardised(states[:, -1] - paths.forecasts[:, -1], floor=floor),
+        _standardised(actions[:, :-1].mean(1)),
+    ]
+    of_rewards = [
+        shrinkage * _standardised(states[:, -2], floor=1e-3),
+        _standardised(actions[:, 0]),
+        _standardised(actions[:, -2]),
+        _standardised(ranks[:, None]),
+    ]
+    return {"states": np.hstack(of_states), "actions and rewards": np.hstack(of_rewards)}
 
 
-def _views(
-    states: np.ndarray, forecast: np.ndarray, actions: np.ndarray, ranks: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The points of a horizon's two tests. The last step shows only where the states got to."""
-
-    def scaled(values: np.ndarray, floor: Any = 0.0) -> np.ndarray:
-        return (values - values.mean(0)) / np.maximum(values.std(0), floor + 1e-12)
-
-    states = states.astype(float)
-    # Without a floor, the least error in a deterministic world would stand out.
-    floor = _TOLERANCE * (states[:, -1] - states[:, 0]).std(0) + 1e-4
-    missed = scaled(states[:, -1] - forecast[:, -1], floor)
-    shrink = min(1.0, (2 / states.shape[-1]) ** 0.5)  # a wide state must not drown the reward
-    return {
-        "states": np.hstack([scaled(states[:, 0], 1e-3), missed, scaled(actions[:, :-1].mean(1))]),
-        "actions and rewards": np.hstack(
-            [
-                shrink * scaled(states[:, -2], 1e-3),
-                scaled(actions[:, 0]),
-                scaled(actions[:, -2]),
-                scaled(ranks[:, None]),
-            ]
-        ),
-    }
+def _standardised(values: np.ndarray, floor: float | np.ndarray = 0.0) -> np.ndarray:
+    """Each column less its mean, over its standard deviation or over `floor` if that is larger."""
+    return (values - values.mean(0)) / np.maximum(values.std(0), floor + 1e-12)

@@ -14,10 +14,11 @@ from evaluation.plots import plot_distributions, plot_estimates
 from evaluation.report import wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
 from evaluation.report.page import draw
+from evaluation.sequences.adjustment import STRATA_ONLY
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
 from evaluation.sequences.returns import AGREES
-from evaluation.sequences.scoring import AS_GIVEN, STRATA_ONLY
+from evaluation.sequences.scoring import AS_GIVEN
 
 _MOVES = {
     "first_state": "how it starts",
@@ -38,7 +39,7 @@ _ASSUMPTIONS = {
 
 @dataclass(frozen=True)
 class SequenceReport:
-    """`action` and `outcome` are the names of the log's columns."""
+    """Puts `findings` into words. `action` and `outcome` are the names of the log's columns."""
 
     findings: SequenceFindings
     action: str
@@ -57,20 +58,20 @@ class SequenceReport:
             trust = "NOT RELIABLE: do not act on these numbers. The warnings say why."
             return replace(summary, trust=f"{trust} {STRATA_ONLY}")
         which = f"the returns, except for {wording.listed(doubtful)}" if doubtful else "all returns"
-        doubts = {
-            "The number of strata is in doubt.": found.model.diagnostics_.unclear,
-            "Some actions are too rare, in a stratum or in many contexts, to be judged.": (
-                found.rewards["interventional"].isna().any()
-            ),
-            "The model's episodes can be told from real ones.": found.check.pvalue
-            <= found.check.level,
-        }
-        raised = [text for text, holds in doubts.items() if holds]
-        trust = " ".join([f"Reliable as to overlap: {which}.", *raised, STRATA_ONLY])
-        return replace(summary, trust=trust, reliable="some" if raised else summary.reliable)
+        doubts = []
+        if found.model.diagnostics_.unclear:
+            doubts.append("The number of strata is in doubt.")
+        if found.rewards["interventional"].isna().any():
+            doubts.append(
+                "Some actions are too rare, in a stratum or in many contexts, to be judged."
+            )
+        if found.check.pvalue <= found.check.level:
+            doubts.append("The model's episodes can be told from real ones.")
+        trust = " ".join([f"Reliable as to overlap: {which}.", *doubts, STRATA_ONLY])
+        return replace(summary, trust=trust, reliable="some" if doubts else summary.reliable)
 
     def sections(self) -> list[Section]:
-        """The rest of the page."""
+        """The figures and tables that only the HTML page shows."""
         found, label = self.findings, self.outcome
         rewards = partial(plot_action_rewards, found.rewards, action=self.action, label=label)
         returns = partial(
@@ -116,21 +117,21 @@ class SequenceReport:
         }
 
     @property
-    def _typical(self) -> str:
-        return (
-            f"Commonest {self.action}"
-            if self.findings.data.discrete
-            else f"Quartiles of {self.action}"
-        )
+    def _typical_heading(self) -> str:
+        """The heading of a column of typical actions."""
+        summary = "Commonest" if self.findings.data.discrete else "Quartiles of"
+        return f"{summary} {self.action}"
 
     def _answer(self) -> str:
+        """The opening lines: the strata found, and whether the agent beats the logger."""
         found, diagnostics = self.findings, self.findings.model.diagnostics_
         opening = f"The episodes reveal {diagnostics.n_strata} hidden strata."
         if diagnostics.n_strata == 1:
             opening = (
                 "The model has one stratum, so nothing was adjusted and the agents are the same."
             )
-            opening += " A small log can hide strata." * (found.model.n_strata == "auto")
+            if found.model.n_strata == "auto":
+                opening += " A small log can hide strata."
         elif diagnostics.flaws:
             opening = f"The {diagnostics.n_strata} strata that were fitted may not be real."
         if not found.gain.diagnostics.reliable:
@@ -153,6 +154,7 @@ class SequenceReport:
         )
 
     def _returns(self) -> Table:
+        """Each policy's return, its gain over the logger, and its cross-check."""
         found, logger = self.findings, self.findings.returns["logger"]
         rows = [
             [
@@ -173,10 +175,11 @@ class SequenceReport:
         )
 
     def _differences(self) -> Table:
-        table, both = self.findings.differences, self.findings.model.n_strata_ > 1
-        if not both:
+        """Where the two agents differ; or what the one agent does, if there is one stratum."""
+        table = self.findings.differences
+        if self.findings.model.n_strata_ == 1:
             row = table.iloc[0]
-            header = ["Policy", self._typical]
+            header = ["Policy", self._typical_heading]
             return Table(header, [["agent", row["deconfounding"]], ["logger", row["logger"]]])
         rows = [
             [
@@ -192,10 +195,12 @@ class SequenceReport:
         return Table(
             ["Where", "Steps", "Differ", "Deconfounding", "Vanilla", "Logger"],
             rows,
-            f"{self._typical} on the held-out steps, and how often the two agents differ there.",
+            f"{self._typical_heading} on the held-out steps, and how often the two agents differ "
+            "there.",
         )
 
     def _agents(self) -> Table:
+        """Each agent's mean reward a step: adjusted, unadjusted, and by its own model."""
         found = self.findings
         rows = [
             [
@@ -208,7 +213,7 @@ class SequenceReport:
             for name, score in found.scores.items()
         ]
         return Table(
-            ["Agent", "Score", "Unadjusted", "Own model", self._typical],
+            ["Agent", "Score", "Unadjusted", "Own model", self._typical_heading],
             [*rows, ["the log", wording.plus_minus(found.logged), "", "", ""]],
             f"Mean {self.outcome} of a step that is played, in the first {found.horizon}. Scores "
             "weigh the held-out episodes' real outcomes; unadjusted ones ignore the strata. "
@@ -217,6 +222,7 @@ class SequenceReport:
         )
 
     def _rewards(self) -> Table:
+        """Each action's observational and interventional reward, and its contrast."""
         found, rows = self.findings, []
         errors = found.rewards["stderr"]
         precision = errors[errors > 0].median() if errors.max() > 0 else found.logged.stderr
@@ -225,13 +231,14 @@ class SequenceReport:
             if np.isnan(row.interventional):
                 rows.append([*seen, "unknown", ""])
                 continue
-            reach = Contrast(row.contrast, row.stderr).interval()[1] - row.contrast
+            _, high = Contrast(row.contrast, row.stderr).interval()
+            margin = high - row.contrast
             gain = wording.signed(rounded(row.contrast, precision))
             rows.append(
                 [
                     *seen,
                     rounded(row.interventional, precision),
-                    f"{gain} ± {rounded(reach, precision)}" if row.stderr else "",
+                    f"{gain} ± {rounded(margin, precision)}" if row.stderr else "",
                 ]
             )
         caption = (
@@ -247,7 +254,7 @@ class SequenceReport:
         )
 
     def _strata(self) -> list[Table]:
-        """What sets them apart, with a column for each."""
+        """What sets the strata apart, with a column for each; no table if there is one."""
         found, strata = self.findings, self.findings.strata
         if len(strata) == 1:
             return []
@@ -258,7 +265,7 @@ class SequenceReport:
         rows = [
             ["Share of episodes", *(f"{share:.0%}" for share in strata["share"])],
             [f"Mean {self.outcome} a step", *outcomes],
-            [self._typical, *strata["typical_action"]],
+            [self._typical_heading, *strata["typical_action"]],
         ]
         if np.ptp(found.data.lengths):
             rows.append(["Mean steps", *(f"{length:.1f}" for length in strata["mean_length"])])
@@ -270,11 +277,13 @@ class SequenceReport:
         caption = (
             f"In the model, an episode's stratum moves its {self.action} and its {self.outcome}"
         )
-        moved[-2:] = [" and ".join(moved[-2:])] if moved else []
-        caption += f", and also {', '.join(moved)}." if moved else ", and nothing else."
+        if len(moved) > 1:
+            moved = [", ".join(moved[:-1]), moved[-1]]
+        caption += f", and also {' and '.join(moved)}." if moved else ", and nothing else."
         return [Table(["Stratum", *map(str, strata.index)], rows, caption)]
 
     def _assumptions(self) -> list[str | Table | Bullets]:
+        """The evidence for the strata, and the test of each assumption."""
         diagnostics = self.findings.model.diagnostics_
         rows = [
             [
@@ -291,6 +300,7 @@ class SequenceReport:
         return [str(diagnostics).splitlines()[0] + ".", table] if rows else []
 
     def _rollouts(self) -> Table:
+        """The adjusted p-values of the MMD tests, by horizon."""
         check = self.findings.check
         pvalues = check.table.pivot(index="horizon", columns="part", values="adjusted")
         rows = [[str(h), *(f"p = {p:.2g}" for p in row)] for h, row in pvalues.iterrows()]
@@ -303,4 +313,5 @@ class SequenceReport:
 
 
 def _named(action: object) -> str:
+    """An action as text: a label as it is, and an amount to four digits."""
     return f"{action:.4g}" if isinstance(action, float) else str(action)

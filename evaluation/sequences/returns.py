@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -28,9 +29,16 @@ from drl.models.inputs.log_warnings import (
     has_unmarked_endings,
 )
 from drl.models.policy_runner import AgentLike, PolicyRunner, takes_memory
-from evaluation.sequences.scoring import STRATA_ONLY, aim, imputed_strata
+from evaluation.sequences.adjustment import (
+    STRATA_ONLY,
+    action_type,
+    imputed_strata,
+    prefers_greater,
+    require_default_model,
+)
 
 AGREES = "which agrees"
+"""How the note of a cross-check ends, if that gives no cause for doubt."""
 _ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
 _MOST_UNSUPPORTED = 0.02  # of the decisions, since one bad guess can decide an episode
 _DISAGREEMENT = float(norm.ppf(0.995))  # standard errors: one sound score in 100 is discarded
@@ -53,21 +61,39 @@ class ModelReturn(Estimate):
     def across(
         cls, members: np.ndarray, allowance: float, diagnostics: Diagnostics, **fields: Any
     ) -> ModelReturn:
-        """The members' mean. Each is a bootstrap refit, and their mean has a little noise too."""
-        error = members.std(ddof=1) * (1 + 1 / len(members)) ** 0.5
-        stderr = float(np.hypot(error, allowance))
-        degrees = (len(members) - 1) * (stderr / error) ** 4 if error else np.inf  # Satterthwaite
-        fields |= {"members": members, "bias_allowance": allowance, "degrees_of_freedom": degrees}
-        return cls(float(members.mean()), stderr, diagnostics, **fields)
+        """The mean of the m `members`' returns, with a further `allowance` for bias.
 
-    def __sub__(self, other: Estimate | float) -> ModelReturn:
+        Each member is a bootstrap refit, and their mean has a little noise of its own, so the
+        sampling error is their standard deviation times √(1 + 1/m). The degrees of freedom are
+        Satterthwaite's.
+        """
+        sampling_error = members.std(ddof=1) * (1 + 1 / len(members)) ** 0.5
+        stderr = float(np.hypot(sampling_error, allowance))
+        degrees = (len(members) - 1) * (stderr / sampling_error) ** 4 if sampling_error else np.inf
+        return cls(
+            value=float(members.mean()),
+            stderr=stderr,
+            diagnostics=diagnostics,
+            members=members,
+            bias_allowance=allowance,
+            degrees_of_freedom=degrees,
+            **fields,
+        )
+
+    @overload
+    def __sub__(self, other: ModelReturn) -> ModelReturn: ...
+
+    @overload
+    def __sub__(self, other: Estimate | float) -> Estimate: ...
+
+    def __sub__(self, other: Estimate | float) -> Estimate:
         if not isinstance(other, ModelReturn):
-            return NotImplemented
-        gaps = self.members - other.members
+            return super().__sub__(other)
+        differences = self.members - other.members
         return self.across(
-            gaps,
-            max(self.bias_allowance, other.bias_allowance) if gaps.any() else 0.0,
-            self.diagnostics.merged(other.diagnostics),
+            differences,
+            allowance=max(self.bias_allowance, other.bias_allowance) if differences.any() else 0.0,
+            diagnostics=self.diagnostics.merged(other.diagnostics),
             name=f"{self.name} − {other.name}",
             baseline=other.value,
             greater_is_better=self.greater_is_better,
@@ -113,10 +139,7 @@ class ReturnScorer:
         greater_is_better: bool = True,
         random_state: int | None = None,
     ) -> None:
-        if not isinstance(model, DeconfoundingModel):
-            raise TypeError(
-                "Scoring needs a DeconfoundingModel. The agent itself may come from any."
-            )
+        require_default_model(model)
         model._fitted(data)
         if model.network_.ends and data.terminal is None:
             raise ValueError(
@@ -124,49 +147,67 @@ class ReturnScorer:
                 "column as the log that the model was fitted on."
             )
         require_counts(horizon=horizon)
-        self.model, self.data, self.horizon = model, data, horizon
-        self.refit, self.cross_check, self.greater_is_better = refit, cross_check, greater_is_better
+        self.model = model
+        self.data = data
+        self.horizon = horizon
+        self.refit = refit
+        self.cross_check = cross_check
+        self.greater_is_better = greater_is_better
         self._seed = int(np.random.default_rng(random_state).integers(2**31))
 
     def score(self, policy: AgentLike, name: str = "policy") -> ModelReturn:
         """The mean return from the log's first states. None is the logger, who sees strata."""
-        if self._flatters(policy):
-            return self._impartial.score(policy, name)
-        imagined = self._imagine(policy)
+        if self._needs_refit(policy):
+            return self._with_refit.score(policy, name)
+        ensemble = self.judge.network_
+        assert isinstance(ensemble, Ensemble)
+        imagined = imagine_returns(
+            ensemble,
+            policy,
+            first_states=self._first_states,
+            horizon=self.horizon,
+            n_episodes=max(100, round(min(1, self.model.effort) * _ROLLOUTS)),
+            seed=self._seed,
+        )
         # The members all smooth alike where the log is thin, which their spread cannot show. So
-        # allow for the noise that weighing the actions, with no smoothing, would add.
-        allowance = self.judge.network_.return_stderr() * max(0, imagined.mean_weight - 1) ** 0.5
+        # allow for the noise that importance weighting, with no smoothing, would add.
+        allowance = ensemble.return_stderr() * max(0, imagined.mean_weight - 1) ** 0.5
         result = ModelReturn.across(
             imagined.values,
-            float(allowance),
-            self._diagnose(policy, imagined),
+            allowance=float(allowance),
+            diagnostics=self._diagnose(policy, imagined),
             name=name,
             greater_is_better=self.greater_is_better,
         )
-        return self._checked(result, policy) if self.cross_check else result
+        return self._cross_checked(result, policy) if self.cross_check else result
 
     def compare(self, policy: AgentLike, baseline: AgentLike = None) -> ModelReturn:
         """`policy` minus `baseline`, which is the logger by default."""
-        scorer = self._impartial if self._flatters(policy) or self._flatters(baseline) else self
+        refit = self._needs_refit(policy) or self._needs_refit(baseline)
+        scorer = self._with_refit if refit else self
         name = "logger" if baseline is None else "baseline"
         return scorer.score(policy) - scorer.score(baseline, name)
 
     @cached_property
     def judge(self) -> DeconfoundingModel:
-        """The ensemble that plays the policies."""
-        ready = isinstance(self.model.network_, Ensemble) and not self.refit
-        return self.model if ready else self.model.refitted(self.data, self._seed)
+        """The model whose ensemble plays the policies: the given one, or a refit to the log."""
+        if isinstance(self.model.network_, Ensemble) and not self.refit:
+            return self.model
+        return self.model.refitted(self.data, random_state=self._seed)
 
     @cached_property
     def evaluator(self) -> SequentialEvaluator:
-        """Fitted to the log, with a draw of each episode's stratum as one more column."""
-        network, data = self.model.network_, self.data
+        """The cross-check's estimator, fitted to the log's states and to a draw of each episode's
+        stratum."""
+        data = self.data
         states = self.model.row_states(data)
         strata = imputed_strata(self.judge, data, np.random.default_rng(self._seed))
-        kind = "discrete" if network.layout.levels else "continuous"
+        evaluator = SequentialEvaluator(
+            self.horizon, random_state=self._seed, action_type=action_type(self.model)
+        )
         # Its warnings speak of columns that the user never saw; its verdict goes into the notes.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return SequentialEvaluator(self.horizon, random_state=self._seed, action_type=kind).fit(
+            return evaluator.fit(
                 np.column_stack([states, strata[data.owner]]),
                 data.rows.rewards,
                 action=data.rows.actions,
@@ -176,16 +217,22 @@ class ReturnScorer:
             )
 
     @cached_property
-    def _impartial(self) -> ReturnScorer:
-        """The same, with `refit`."""
+    def _with_refit(self) -> ReturnScorer:
+        """A copy of this scorer with `refit=True`, and with the same seed."""
         other = copy.copy(self)
         other.refit = True
-        for fitted in ("judge", "evaluator"):
-            vars(other).pop(fitted, None)
+        for cached in ("judge", "evaluator"):
+            vars(other).pop(cached, None)
         return other
 
-    def _flatters(self, policy: AgentLike) -> bool:
-        """Whether the policy trained in the ensemble that would judge it, and `data` is new."""
+    @cached_property
+    def _first_states(self) -> torch.Tensor:
+        """(n, state size): the first state of each logged episode."""
+        states = self.model.row_states(self.data.head(1))
+        return torch.as_tensor(states, device=self.model.network_.device)
+
+    def _needs_refit(self, policy: AgentLike) -> bool:
+        """Whether `policy` trained in the ensemble that would judge it, and not on this log."""
         return (
             not self.refit
             and isinstance(self.model.network_, Ensemble)
@@ -193,96 +240,89 @@ class ReturnScorer:
             and not _trained_on(policy, self.data.fingerprint)
         )
 
-    @cached_property
-    def _first(self) -> torch.Tensor:
-        states = self.model.row_states(self.data.head(1))
-        return torch.as_tensor(states, device=self.model.network_.starts.device)
-
-    def _imagine(self, policy: AgentLike) -> ImaginedReturns:
-        network, n = self.judge.network_, max(100, round(min(1, self.model.effort) * _ROLLOUTS))
-        assert isinstance(network, Ensemble)
-        return imagine_returns(
-            network,
-            policy,
-            first_states=self._first,
-            horizon=self.horizon,
-            n_episodes=n,
-            seed=self._seed,
+    def _diagnose(self, policy: AgentLike, imagined: ImaginedReturns) -> Diagnostics:
+        """What makes the imagined returns of `policy` unreliable, or casts doubt on them."""
+        findings = [Finding("model_misfit", flaw) for flaw in self._flaws(policy, imagined)]
+        findings += [Finding("model_doubt", doubt, unreliable=False) for doubt in self._doubts()]
+        logged_steps = self.judge.network_.support.sum().item()
+        return Diagnostics.of(
+            findings,
+            effective_sample_size=logged_steps / max(1, imagined.mean_weight),
+            unsupported_share=imagined.unsupported,
+            assumption=STRATA_ONLY,
         )
 
-    def _diagnose(self, policy: AgentLike, imagined: ImaginedReturns) -> Diagnostics:
-        found, flaws, doubts = self.model.diagnostics_, [], []
+    def _flaws(self, policy: AgentLike, imagined: ImaginedReturns) -> Iterator[str]:
+        """The warnings that make the return of `policy` unreliable."""
         if imagined.unsupported > _MOST_UNSUPPORTED:
-            flaws.append(
+            yield (
                 f"For {imagined.unsupported:.0%} of the policy's decisions, the log has almost no "
                 "example in that state and stratum. Keep to actions that the logger tries."
             )
-        if self.model.network_.filter.scaler.beyond(self._first).any(1).float().mean() > 0.1:
-            flaws.append("Many first states lie outside the model's range. Check their units.")
+        outside = self.model.network_.filter.scaler.beyond(self._first_states).any(1)
+        if outside.float().mean() > 0.1:
+            yield "Many first states lie outside the model's range. Check their units."
         if _trained_on(policy, self.judge.fingerprint_):
-            flaws.append(
-                "The agent was trained on these episodes, which flatters it. Score it on others."
-            )
+            yield "The agent was trained on these episodes, which flatters it. Score it on others."
         if has_hidden_time_limit(self.data):
-            flaws.append(HIDDEN_TIME_LIMIT)
+            yield HIDDEN_TIME_LIMIT
         if self.data.ends and not self.judge.network_.ends:
-            flaws.append("These episodes end, and the model's never did. Fit it with terminal.")
-        if has_unmarked_endings(self.data):
-            doubts.append(UNMARKED_ENDINGS)
-        if self.horizon > (longest := self.data.lengths.max()):
-            doubts.append(f"No logged episode passes step {longest}; later steps are taken alike.")
-        rows = self.judge.network_.support.sum().item()
-        diagnostics = Diagnostics(
-            True,
-            (),
-            rows / max(1, imagined.mean_weight),
-            imagined.unsupported,
-            assumption=STRATA_ONLY,
-        )
-        diagnostics = diagnostics.with_findings(
-            Finding("model_misfit", flaw) for flaw in (*flaws, *found.flaws)
-        )
-        return diagnostics.with_findings(
-            Finding("model_doubt", doubt, unreliable=False)
-            for doubt in (*doubts, *filter(None, [found.unclear]))
-        )
+            yield "These episodes end, and the model's never did. Fit it with terminal."
+        yield from self.model.diagnostics_.flaws
 
-    def _checked(self, result: ModelReturn, policy: AgentLike) -> ModelReturn:
+    def _doubts(self) -> Iterator[str]:
+        """The warnings that leave a return reliable."""
+        if has_unmarked_endings(self.data):
+            yield UNMARKED_ENDINGS
+        longest = self.data.lengths.max()
+        if self.horizon > longest:
+            yield f"No logged episode passes step {longest}; later steps are taken alike."
+        if self.model.diagnostics_.unclear:
+            yield self.model.diagnostics_.unclear
+
+    def _cross_checked(self, result: ModelReturn, policy: AgentLike) -> ModelReturn:
+        """`result` with `evaluator`'s estimate beside it; unreliable if the two clearly differ."""
         diagnostics = result.diagnostics
         if policy is None:
-            other = self.evaluator.logged()
-        elif (actions := self._on_the_log(policy)) is not None:
-            other = self.evaluator.evaluate(actions)
+            check = self.evaluator.logged()
+        elif (actions := self._actions_on_log(policy)) is not None:
+            check = self.evaluator.evaluate(actions)
         else:
             note = "There is no cross-check, since this agent's memory cannot follow a log."
-            return replace(result, diagnostics=replace(diagnostics, notes=(note,)))
-        error = np.hypot(result.stderr, other.stderr)
-        value, reach = (rounded(x, other.stderr) for x in (other.value, 1.96 * other.stderr))
-        said = f"For {result.name!r}, the cross-check on logged episodes gives {value} ± {reach}"
-        if abs(result.value - other.value) > _DISAGREEMENT * error:
+            return replace(result, diagnostics=diagnostics.with_notes(note))
+
+        value, margin = (
+            rounded(check.value, check.stderr),
+            rounded(1.96 * check.stderr, check.stderr),
+        )
+        said = f"For {result.name!r}, the cross-check on logged episodes gives {value} ± {margin}"
+        if abs(result.value - check.value) > _DISAGREEMENT * np.hypot(result.stderr, check.stderr):
             warning = f"{said}, which contradicts the model. One of the two is off."
             diagnostics = diagnostics.with_findings([Finding("outside_bounds", warning)])
         else:
-            weak = "" if other.diagnostics.reliable else ", but is itself not reliable"
-            diagnostics = replace(diagnostics, notes=(f"{said}, {AGREES}{weak}.",))
-        brief = Estimate(other.value, other.stderr, other.diagnostics, name="cross-check")
-        return replace(result, diagnostics=diagnostics, cross_check=brief)
+            caveat = "" if check.diagnostics.reliable else ", but is itself not reliable"
+            diagnostics = diagnostics.with_notes(f"{said}, {AGREES}{caveat}.")
+        summary = Estimate(check.value, check.stderr, check.diagnostics, name="cross-check")
+        return replace(result, diagnostics=diagnostics, cross_check=summary)
 
-    def _on_the_log(self, policy: AgentLike) -> np.ndarray | pd.DataFrame | None:
-        """What the policy would do on each logged row."""
+    def _actions_on_log(self, policy: AgentLike) -> np.ndarray | pd.DataFrame | None:
+        """What `policy` would do on each logged row: its actions, or a table of its probabilities.
+
+        It is None for a user's agent with a memory, which cannot be told the logged actions.
+        """
         if isinstance(policy, ActorCritic):
             return policy.replay_log(self.data)
-        network, logged = self.model.network_, self.data.rows.actions
-        player = PolicyRunner(policy, network, Draws(0), as_table=True)
+        layout = self.model.network_.layout
+        runner = PolicyRunner(policy, self.model.network_, Draws(0), as_table=True)
         if takes_memory(policy):
-            player.ask(network.layout.observations(self.data.head(1)))
-            if player.memory is not None:
+            runner.ask(layout.observations(self.data.head(1)))
+            if runner.memory is not None:
                 return None
-        answer = player.ask(network.layout.observations(self.data))
-        if answer.shape == logged.shape:
+        answer = runner.ask(layout.observations(self.data))
+        if answer.shape == self.data.rows.actions.shape:
             return answer
-        chances = pd.DataFrame(answer, columns=network.layout.levels)
-        return chances.loc[:, chances.any()]
+        probabilities = pd.DataFrame(answer, columns=layout.levels)
+        return probabilities.loc[:, probabilities.any()]
 
 
 def score_returns(
@@ -306,16 +346,20 @@ def score_returns(
         data,
         horizon,
         cross_check=cross_check,
-        greater_is_better=aim(greater_is_better, policy),
+        greater_is_better=prefers_greater(greater_is_better, [policy]),
         random_state=random_state,
     )
-    return scorer.score(policy, "logger" if policy is None else "policy")
+    return scorer.score(policy, name="logger" if policy is None else "policy")
 
 
 def _trained_on(policy: AgentLike, fingerprint: list[int]) -> bool:
-    """Whether this is an agent whose model saw most of the episodes with that fingerprint."""
-    seen = getattr(getattr(policy, "model_", None), "fingerprint_", None)
-    if not seen or not fingerprint:
+    """Whether `policy` is an agent whose model saw most of the episodes with that `fingerprint`.
+
+    Each fingerprint holds only a log's smallest checksums, so the two are compared as far as the
+    model's goes.
+    """
+    trained_on = getattr(getattr(policy, "model_", None), "fingerprint_", None)
+    if not trained_on:
         return False
-    comparable = [mark in seen for mark in fingerprint if mark <= max(seen)]
-    return sum(comparable) > _SAME_LOG * len(comparable)
+    shared = [checksum in trained_on for checksum in fingerprint if checksum <= max(trained_on)]
+    return sum(shared) > _SAME_LOG * len(shared)

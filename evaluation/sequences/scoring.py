@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,20 @@ from scipy.special import logsumexp, softmax
 
 from cme import Estimate, Finding, PolicyEvaluator
 from cme.estimation.analysis import Analysis
-from drl import ActorCritic, DeconfoundingModel, Trajectories
+from drl import DeconfoundingModel, Trajectories
 from drl.arguments import require_counts
+from drl.models import Rollouts
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.policy_runner import AgentLike
+from evaluation.sequences.adjustment import (
+    STRATA_ONLY,
+    action_type,
+    imputed_strata,
+    prefers_greater,
+    require_default_model,
+)
 
 AS_GIVEN = "Intervals take the model's states, strata and transitions as given."
-STRATA_ONLY = (
-    "Strata stand only for what is fixed over an episode and shows in it. Other hidden confounding "
-    "is not checked."
-)
 _PLAYED = "Episodes end, so this is a mean over the steps that are played, and not a return."
 _NO_RANKING = "Episodes end, so a reward a step cannot say which is better. Compare the returns."
 
@@ -62,107 +66,117 @@ class RolloutScorer:
         greater_is_better: bool = True,
         random_state: int | None = None,
     ) -> None:
-        if not isinstance(model, DeconfoundingModel):
-            raise TypeError(
-                "Scoring needs a DeconfoundingModel, whose states have not seen the rewards. "
-                "The agent itself may come from any model."
-            )
-        require_counts(2, n_rollouts=n_rollouts)
-        rng, states = np.random.default_rng(random_state), model.row_states(data)
-        self._drawn = isinstance(model.network_, Ensemble)
-        beliefs = (
-            imputed_strata(model, data, rng)
-            if self._drawn
-            else model.confounder_posterior(data)[:, 1:]
-        )
-        beliefs = beliefs[:, : None if adjust else 0]
-        self.model, self._seed = model, int(rng.integers(2**31))
+        require_default_model(model)
+        require_counts(least=2, n_rollouts=n_rollouts)
+        self.model = model
+        rng = np.random.default_rng(random_state)
+        states = model.row_states(data)
+        self._imputes_strata = isinstance(model.network_, Ensemble)
+        if self._imputes_strata:
+            strata = imputed_strata(model, data, rng)
+        else:
+            strata = model.confounder_posterior(data)[:, 1:]
+        if not adjust:
+            strata = strata[:, :0]
+        self._n_strata_columns = strata.shape[1]
+        self._columns = _column_names(model, n_states=states.shape[1], n_strata=strata.shape[1])
+
+        self._seed = int(rng.integers(2**31))
         self._starts = data[rng.permutation(len(data))[:n_rollouts]]
-        self._levels = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
-        self._names = _column_names(
-            model.network_.layout.columns or [], states.shape[-1], beliefs.shape[1]
-        )
-        kind = "discrete" if model.network_.layout.levels else "continuous"
-        sequence, cells = data.owner, self._cells(data.rows.actions)
-        self._pools = [
-            _pool(beliefs[sequence[cells == cell]], beliefs)
+        # Each rollout keeps one quantile of q, under every action and for every agent.
+        self._quantiles = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
+        cells = self._cells(data.rows.actions)
+        self._posteriors_by_cell = [
+            _tilted_posteriors(strata[data.owner[cells == cell]], everyone=strata)
             for cell in range(model.network_.actions.n_cells)
         ]
-        self.evaluator = PolicyEvaluator("kernel", kind, greater_is_better, self._seed).fit(
-            self._context(states, beliefs[sequence]),
+
+        self.evaluator = PolicyEvaluator(
+            "kernel",
+            action_type=action_type(model),
+            greater_is_better=greater_is_better,
+            random_state=self._seed,
+        ).fit(
+            self._context(states, strata[data.owner]),
             data.rows.rewards,
             action=data.rows.actions,
-            groups=sequence,
+            groups=data.owner,
         )
 
     def score(self, agent: AgentLike, horizon: int = 5, name: str = "agent") -> Estimate:
         """The mean reward a step over `horizon` steps. None is the logger's mix of actions."""
-        rollouts = self.model.rollout(self._starts, agent, horizon, self._seed)
-        rollout, played = np.nonzero(rollouts.running)[0], rollouts.running
-        actions, size = rollouts.actions[played], self._pools[0][0].shape[1]
-        if self._drawn:
-            beliefs = rollouts.confounder[rollout, 1 : 1 + size]
-        else:
-            cells, beliefs = self._cells(actions), np.empty((len(rollout), size))
-            for cell, (pool, cumulative) in enumerate(self._pools):
-                rows = cells == cell
-                beliefs[rows] = pool[np.searchsorted(cumulative[:-1], self._levels[rollout[rows]])]
-        context = self._context(rollouts.states[played], beliefs)
-        estimates = self.evaluator.evaluate_many({name: actions}, context, groups=rollout)
-        return self._noted(estimates[name])
+        rollouts = self.model.rollout(self._starts, agent, horizon, random_state=self._seed)
+        played = rollouts.running
+        rollout_of_step, _ = np.nonzero(played)
+        context = self._context(rollouts.states[played], self._strata_of_steps(rollouts))
+        actions = {name: rollouts.actions[played]}
+        estimate = self.evaluator.evaluate_many(actions, context, groups=rollout_of_step)[name]
+        return self._with_model_warnings(estimate)
 
     def compare(self, agent: AgentLike, baseline: AgentLike, horizon: int = 5) -> Estimate:
         """`agent` minus `baseline`."""
-        return self.difference(
-            self.score(agent, horizon), self.score(baseline, horizon, "baseline")
-        )
+        first, second = self.score(agent, horizon), self.score(baseline, horizon, name="baseline")
+        return self.difference(first, second)
 
     def difference(self, first: Estimate, second: Estimate) -> Estimate:
         """One of this scorer's scores minus another, paired by logged sequence and by rollout."""
-        scores = [
-            replace(score, by_row=replace(score.by_row, units=first.by_row.units))
-            for score in (first, second)
-            if isinstance(score.details, Analysis)
-            and score.details.policy.nuisances is self.evaluator.outcomes_.first
-            and score.by_row is not None
-            and first.by_row is not None
-            and score.baseline is None
-        ]
-        if len(scores) < 2:
+        if not (self._is_own_score(first) and self._is_own_score(second)):
             raise ValueError("Only two results of this scorer's `score` can be subtracted.")
         if not self.model.network_.ends:
-            return scores[0] - scores[1]
-        return Estimate(  # the two have different steps, which cannot be paired
-            first.value - second.value,
-            float(np.hypot(first.stderr, second.stderr)),
-            first.diagnostics.merged(second.diagnostics).with_findings(
-                [Finding("unpaired_rollouts", _NO_RANKING)]
-            ),
+            assert first.by_row is not None and second.by_row is not None
+            # Both have the same logged rows, and then the same steps of the same rollouts.
+            return first - replace(second, by_row=replace(second.by_row, units=first.by_row.units))
+        # Where episodes end, the two have played different steps, which cannot be paired.
+        diagnostics = first.diagnostics.merged(second.diagnostics)
+        return Estimate(
+            value=first.value - second.value,
+            stderr=float(np.hypot(first.stderr, second.stderr)),
+            diagnostics=diagnostics.with_findings([Finding("unpaired_rollouts", _NO_RANKING)]),
             name=f"{first.name} − {second.name}",
             baseline=second.value,
             greater_is_better=first.greater_is_better,
         )
 
+    def _is_own_score(self, estimate: Estimate) -> bool:
+        """Whether `estimate` came straight from this scorer's `score`."""
+        return (
+            isinstance(estimate.details, Analysis)
+            and estimate.details.policy.nuisances is self.evaluator.outcomes_.first
+            and estimate.by_row is not None
+            and estimate.baseline is None
+        )
+
+    def _strata_of_steps(self, rollouts: Rollouts) -> np.ndarray:
+        """(played steps, strata columns): the q′ of each imagined step."""
+        rollout_of_step, _ = np.nonzero(rollouts.running)
+        if self._imputes_strata:
+            return rollouts.confounder[rollout_of_step, 1 : 1 + self._n_strata_columns]
+        cells = self._cells(rollouts.actions[rollouts.running])
+        strata = np.empty((len(cells), self._n_strata_columns))
+        for cell, (posteriors, cumulative) in enumerate(self._posteriors_by_cell):
+            quantiles = self._quantiles[rollout_of_step[cells == cell]]
+            strata[cells == cell] = posteriors[np.searchsorted(cumulative[:-1], quantiles)]
+        return strata
+
     def _cells(self, actions: np.ndarray) -> np.ndarray:
+        """The model's cell of each action."""
         coder = self.model.network_.actions
         return coder.cell(coder(actions)).cpu().numpy()
 
-    def _context(self, states: np.ndarray, beliefs: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(np.hstack([states, beliefs], dtype=float), columns=self._names)
+    def _context(self, states: np.ndarray, strata: np.ndarray) -> pd.DataFrame:
+        """The table that the evaluator adjusts for: each step's z, and then its q."""
+        return pd.DataFrame(np.hstack([states, strata], dtype=float), columns=self._columns)
 
-    def _noted(self, estimate: Estimate) -> Estimate:
+    def _with_model_warnings(self, estimate: Estimate) -> Estimate:
+        """`estimate`, with the model's own warnings and what a score takes for granted."""
         found = self.model.diagnostics_
-        diagnostics = estimate.diagnostics.with_findings(
-            Finding("model_misfit", flaw) for flaw in found.flaws
-        )
+        findings = [Finding("model_misfit", flaw) for flaw in found.flaws]
         if found.unclear:
-            diagnostics = diagnostics.with_findings(
-                [Finding("strata_unclear", found.unclear, unreliable=False)]
-            )
-        notes = (*diagnostics.notes, AS_GIVEN, *[_PLAYED] * self.model.network_.ends)
-        return replace(
-            estimate, diagnostics=replace(diagnostics, notes=notes, assumption=STRATA_ONLY)
-        )
+            findings.append(Finding("strata_unclear", found.unclear, unreliable=False))
+        diagnostics = estimate.diagnostics.with_findings(findings).with_notes(AS_GIVEN)
+        if self.model.network_.ends:
+            diagnostics = diagnostics.with_notes(_PLAYED)
+        return replace(estimate, diagnostics=replace(diagnostics, assumption=STRATA_ONLY))
 
 
 def score_rollouts(
@@ -176,9 +190,9 @@ def score_rollouts(
     **options: Any,
 ) -> Estimate:
     """The agent's mean reward a step, from the log's first states. See `RolloutScorer`."""
-    options["greater_is_better"] = aim(greater_is_better, agent)
+    options["greater_is_better"] = prefers_greater(greater_is_better, [agent])
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
-    return scorer.score(agent, horizon, "behaviour" if agent is None else "agent")
+    return scorer.score(agent, horizon, name="behaviour" if agent is None else "agent")
 
 
 def compare_rollouts(
@@ -193,50 +207,50 @@ def compare_rollouts(
     **options: Any,
 ) -> Estimate:
     """The paired difference of two agents' scores. For a cost, pass `greater_is_better=False`."""
-    options["greater_is_better"] = aim(greater_is_better, agent, baseline)
+    options["greater_is_better"] = prefers_greater(greater_is_better, [agent, baseline])
     scorer = RolloutScorer(model, data, random_state=random_state, **options)
     return scorer.compare(agent, baseline, horizon)
 
 
-def aim(given: bool | None, *agents: AgentLike) -> bool:
-    """Unless told otherwise, an agent that was trained on costs is judged on costs."""
-    trained = (agent.greater_is_better for agent in agents if isinstance(agent, ActorCritic))
-    return next(trained, True) if given is None else given
+class _PosteriorDistribution(NamedTuple):
+    """A distribution over logged posteriors.
 
-
-def imputed_strata(
-    model: DeconfoundingModel, data: Trajectories, rng: np.random.Generator
-) -> np.ndarray:
-    """(n, strata − 1): indicators of a draw from each episode's posterior. If the model is right,
-    the log with these is distributed as the log with the true strata."""
-    posterior = model.confounder_posterior(data)
-    drawn = (posterior.cumsum(1)[:, :-1] < rng.random((len(data), 1))).sum(1)
-    return np.eye(posterior.shape[1])[drawn, 1:]
-
-
-def _pool(alongside: np.ndarray, everyone: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values of q for one action's rollouts to draw, and their cumulative chances.
-
-    An action is itself evidence of u, so some values of q never occur `alongside` it. Those that
-    do are tilted exponentially to `everyone`'s mean. If no tilt gets there, the draws come from
-    everyone, and the diagnostics will find the lack of overlap.
+    Attributes:
+        posteriors: (k, strata − 1) in the order of their sums, so that one quantile gives a like
+            posterior under every action.
+        cumulative: (k,) their cumulative probabilities.
     """
-    pool, weights = everyone, np.full(len(everyone), 1 / len(everyone))
-    if alongside.size:
-        excess = alongside - everyone.mean(0, dtype=float)
 
-        def objective(tilt: np.ndarray) -> tuple[float, np.ndarray]:
-            return logsumexp(excess @ tilt), softmax(excess @ tilt) @ excess
+    posteriors: np.ndarray
+    cumulative: np.ndarray
 
-        size = excess.shape[1]
-        best = minimize(objective, np.zeros(size), jac=True, bounds=[(-50, 50)] * size)
+
+def _tilted_posteriors(with_action: np.ndarray, *, everyone: np.ndarray) -> _PosteriorDistribution:
+    """The distribution of q that one action's imagined steps draw from.
+
+    An action is itself evidence of u, so some values of q never occur with it. Those that do,
+    `with_action`, get the weights wᵢ ∝ exp(θᵀqᵢ), with the θ that gives them `everyone`'s mean.
+    If no θ gets there, the draws come from everyone, and the diagnostics find the lack of overlap.
+    """
+    posteriors, weights = everyone, np.full(len(everyone), 1 / len(everyone))
+    if with_action.size:
+        centred = with_action - everyone.mean(0, dtype=float)
+
+        def log_partition(theta: np.ndarray) -> tuple[float, np.ndarray]:
+            """log Σ exp(θᵀ centredᵢ), and its gradient, which is the weighted mean of `centred`."""
+            return logsumexp(centred @ theta), softmax(centred @ theta) @ centred
+
+        size = centred.shape[1]
+        best = minimize(log_partition, np.zeros(size), jac=True, bounds=[(-50, 50)] * size)
         if np.abs(best.jac).max() < 1e-3:
-            pool, weights = alongside, softmax(excess @ best.x)
-    order = np.argsort(pool.sum(1))  # so that a rollout gets a like q under every action
-    return pool[order], weights[order].cumsum()
+            posteriors, weights = with_action, softmax(centred @ best.x)
+    order = np.argsort(posteriors.sum(1))
+    return _PosteriorDistribution(posteriors[order], weights[order].cumsum())
 
 
-def _column_names(known: list[str], n_states: int, n_beliefs: int) -> list[str]:
-    """Names for the diagnostics to use. A vector's own columns lead its state."""
-    states = [*known, *(f"the model's state {j + 1}" for j in range(len(known), n_states))]
-    return states + [f"the inferred chance of stratum {k + 2}" for k in range(n_beliefs)]
+def _column_names(model: DeconfoundingModel, *, n_states: int, n_strata: int) -> list[str]:
+    """Names for so many columns of z and of q, which warnings quote. A vector's own columns lead
+    its state."""
+    own = model.network_.layout.columns or []
+    states = [f"the model's state {j + 1}" for j in range(len(own), n_states)]
+    return own + states + [f"the inferred chance of stratum {k + 2}" for k in range(n_strata)]

@@ -16,7 +16,15 @@ def simulator():
 
     A strong torque is worth +2.7, and the log shows −1.4.
     """
-    tables = Confounding((0.7, 0.3), (0.2, 0.8), (1, 0.3), (0.8, 0.2), 0, -16, 0.5)
+    tables = Confounding(
+        prior=(0.7, 0.3),
+        strong=(0.2, 0.8),
+        good_if_strong=(1, 0.3),
+        good_if_weak=(0.8, 0.2),
+        good=0,
+        bad=-16,
+        noise=0.5,
+    )
     return Simulator(Pendulum(), tables)
 
 

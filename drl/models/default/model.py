@@ -210,6 +210,7 @@ class DeconfoundingModel(SequenceModel):
         return self._overlap(data, action).lacking
 
     def _overlap(self, data: Trajectories, action: ArrayLike) -> Overlap:
+        """Where the fitted log lacks `action`, at the states of `data`."""
         self._fitted(data)
         return Overlap.of(self.network_, data, self._action_by_row(action, data))
 
@@ -312,6 +313,7 @@ class DeconfoundingModel(SequenceModel):
         return None if self.n_strata == "auto" else self.n_strata
 
     def _trainer(self, data: Trajectories, draws: Draws) -> Trainer:
+        """A trainer that holds out `validation_fraction` of the sequences, or the default."""
         fraction = self.validation_fraction
         if fraction is None:
             fraction = min(0.3, max(0.1, _HELD_OUT / len(data)))

@@ -97,7 +97,7 @@ def fit_pixel_decoder(
         history=trainer.history,
     )
     frame_trainer.train(
-        "painter",
+        "pixel decoder",
         decoder,
         lambda batch: error(DecoderExamples(components[batch], rows[batch]), decoder),
         steps=max(1, round(_STEPS * min(effort, 1) * min(1, len(rows) / 100_000) ** 0.5)),

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from drl.draws import Draws
 from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import SAMPLED_ROWS
 from drl.networks import Scaler, nearest_centre
 from drl.trajectories import Array, Trajectories
 
-_SAMPLED_ACTIONS = 40_000  # enough to place the cells
 _RANGE_MARGIN = 0.05  # standard deviations, so that a range's round ends count as inside it
 
 
@@ -50,8 +50,8 @@ class ActionCoder(nn.Module):
         logged = data.rows.actions
         self.scaler.fit(torch.as_tensor(logged, device=self.centres.device).view(-1, self.size))
         distinct, counts = np.unique(self(logged).cpu().numpy(), axis=0, return_counts=True)
-        sample = draws.numpy.permutation(len(distinct))[:_SAMPLED_ACTIONS]
-        if len(distinct) > _SAMPLED_ACTIONS:
+        sample = draws.numpy.permutation(len(distinct))[:SAMPLED_ROWS]
+        if len(distinct) > SAMPLED_ROWS:
             commonest = np.argsort(counts)[-self.n_cells :]
             sample = np.union1d(sample, commonest)
         distinct, counts = distinct[sample], counts[sample]

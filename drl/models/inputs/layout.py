@@ -140,6 +140,7 @@ def _typical(observations: Array, span: list[int]) -> list[float]:
 
 
 def _require_trajectories(data: object) -> None:
+    """Refuse a log that is not `Trajectories`."""
     if not isinstance(data, Trajectories):
         raise TypeError(
             f"Expected Trajectories, not {type(data).__name__}. Build them from arrays or with "

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from drl.draws import Draws
 from drl.models.images.pixel_decoder import PixelDecoder
 from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import SAMPLED_ROWS
 from drl.networks import Scaler
 from drl.trajectories import Array, Trajectories
 
-_SAMPLED_FRAMES = 40_000  # enough to find the principal components
 _FRAMES_AT_ONCE = 512  # few enough for the processor's cache
 _OTHER_UNITS = 4  # logged ranges; noise takes no pixel so far, and a factor of 255 does
 
@@ -65,7 +65,7 @@ class ObservationCoder(nn.Module):
         if not self.images:
             self.scaler.fit(self._fill_with_typical(self._flat(observations)))
             return
-        sample = draws.numpy.permutation(len(observations))[:_SAMPLED_FRAMES]
+        sample = draws.numpy.permutation(len(observations))[:SAMPLED_ROWS]
         pixels = self._flat(observations[sample])
         self.scaler.fit(torch.stack([pixels.min(), pixels.max()])[:, None])
         if self.projects:
@@ -193,6 +193,7 @@ class ObservationCoder(nn.Module):
         return pixels.view((*features.shape[:-1], -1))
 
     def _fill_with_typical(self, values: Tensor) -> Tensor:
+        """(..., coordinates) `values`, with each NaN replaced by its coordinate's typical value."""
         return torch.where(values.isnan(), values.new_tensor(self.typical), values)
 
     def _flat(self, observations: Array) -> Tensor:
@@ -203,6 +204,7 @@ class ObservationCoder(nn.Module):
         return torch.as_tensor(values, device=self.mean.device).flatten(-len(self.shape))
 
     def _to_unit_range(self, pixels: Tensor) -> Tensor:
+        """Pixels rescaled so that the log's range is 0 to 1."""
         low, high = self._pixel_range
         if (low, high) == (0, 1):
             return pixels

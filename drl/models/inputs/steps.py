@@ -13,6 +13,8 @@ from drl.trajectories import Array
 
 STEPS_AT_ONCE = 2048
 """The rows of a block: few enough for the processor's cache."""
+SAMPLED_ROWS = 40_000
+"""Logged rows enough to place principal components, or the clusters of actions or of rewards."""
 
 
 def blocks(lengths: Array | Tensor) -> Iterator[slice]:

@@ -209,6 +209,7 @@ class Architecture:
 
     @property
     def _convolves(self) -> bool:
+        """Whether the observations are the paper's frames, and so get Table 2's convolutions."""
         return self.paper and self.observation_shape == _FRAME
 
     def _branch(self, source: int | nn.Module) -> tuple[nn.Module, int]:

@@ -11,10 +11,10 @@ from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
 from drl.draws import Draws
+from drl.models.inputs.steps import SAMPLED_ROWS
 from drl.models.paper.layers import Architecture, DiagonalGaussian, GaussianHead
 from drl.networks import mlp, nearest_centre
 
-_SAMPLE = 40_000  # values enough to place the bins
 _EXAMPLES = 256  # logged values kept for each bin, to draw from
 _LOG_SHARE_IF_EMPTY = -30.0
 _TABLE_GAIN = 3.0  # an entry sees few steps a batch, so it must move faster than a weight
@@ -61,14 +61,14 @@ class Bins(nn.Module):
         usual rewards and a rare penalty.
         """
         if centres is None:
-            sample = values[draws.integers(len(values), _SAMPLE)].cpu().numpy()
+            sample = values[draws.integers(len(values), SAMPLED_ROWS)].cpu().numpy()
             distinct, counts = np.unique(sample, axis=0, return_counts=True)
             kmeans = KMeans(min(len(self.centres), len(distinct)), random_state=draws.seed())
             centres = values.new_tensor(kmeans.fit(distinct, sample_weight=counts).cluster_centers_)
         self.centres[:] = centres[0]  # spare bins repeat the first, which wins the tie
         self.centres[: len(centres)] = centres
         self.log_shares.fill_(_LOG_SHARE_IF_EMPTY)
-        labels = torch.cat([self(part) for part in values.split(_SAMPLE)])
+        labels = torch.cat([self(part) for part in values.split(SAMPLED_ROWS)])
         for label in labels.unique():
             inside = values[labels == label]
             self.means[label] = inside.mean(0)

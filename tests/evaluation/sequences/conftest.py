@@ -10,7 +10,15 @@ torch.set_num_threads(1)
 @pytest.fixture(scope="session")
 def simulator():
     """A strong torque is worth +8, and the log shows about −2."""
-    tables = Confounding((0.6, 0.4), (0.2, 0.8), (1, 0.4), (0.75, 0.1), 0, -30, 1)
+    tables = Confounding(
+        prior=(0.6, 0.4),
+        strong=(0.2, 0.8),
+        good_if_strong=(1, 0.4),
+        good_if_weak=(0.75, 0.1),
+        good=0,
+        bad=-30,
+        noise=1,
+    )
     return Simulator(Pendulum(), tables)
 
 

@@ -7,7 +7,7 @@ import pytest
 import evaluation
 from drl import ActorCritic, PaperModel
 from evaluation.sequences import RolloutScorer, check_rollouts
-from evaluation.sequences.scoring import _pool
+from evaluation.sequences.scoring import _tilted_posteriors
 
 
 @dataclass
@@ -82,7 +82,7 @@ def test_actions_that_the_log_lacks_are_not_reliable(scorer):
 @pytest.mark.parametrize(("logged", "size"), [([0.1, 0.6, 0.9, 0.9], 4), ([0.6, 0.9], 5), ([], 5)])
 def test_an_actions_draws_of_q_have_everyones_mean(logged, size):
     everyone = np.array([[0.0], [0.0], [0.1], [0.6], [0.9]])
-    pool, cumulative = _pool(np.reshape(logged, (-1, 1)), everyone)
+    pool, cumulative = _tilted_posteriors(np.reshape(logged, (-1, 1)), everyone=everyone)
     assert len(pool) == size
     assert np.diff(cumulative, prepend=0) @ pool == pytest.approx(0.32, abs=1e-3)
 

@@ -54,4 +54,5 @@ def most_significant(departures: list[Departure]) -> Departure:
 
 
 def _centred(values: Tensor) -> Tensor:
+    """Each column less its mean, in double precision."""
     return values.double() - values.double().mean(0)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from drl.models.default.selection import Gain
 
-_LEVEL = 1e-3  # several checks run on every fit, and a false alarm discredits them all
+TEST_LEVEL = 1e-3
+"""Of each test of a model. Several run on every fit, and a false alarm discredits them all."""
 _IDENTIFIED = 3  # standard errors of held-out gain
 _LEAST_SEPARATION = 0.05
 
@@ -89,7 +90,7 @@ class Check:
     @property
     def passed(self) -> bool:
         """False if the departure is both significant and large enough to matter."""
-        return self.pvalue >= _LEVEL or abs(self.effect) < self.tolerance
+        return self.pvalue >= TEST_LEVEL or abs(self.effect) < self.tolerance
 
 
 @dataclass(frozen=True)

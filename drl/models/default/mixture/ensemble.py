@@ -335,6 +335,7 @@ class Ensemble(FilteredDynamics):
         )
 
     def _draw_member(self, draws: Draws) -> Mixture:
+        """A random member, which serves a whole batch for one step."""
         return self.members[int(draws.numpy.integers(len(self.members)))]
 
     def _outcomes(self, member: Mixture, state: Tensor, action: Tensor) -> OutcomeParameters:

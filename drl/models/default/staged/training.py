@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from drl.models.default.checks.dependence import dependence
+from drl.models.default.checks.diagnostics import TEST_LEVEL
 from drl.models.default.dynamics import count_support
 from drl.models.default.mixture.next_code import NOISE_FLOOR, StateVariable, find_variables
 from drl.models.default.selection import Gain, StrataEvidence
@@ -22,7 +23,6 @@ from drl.training import Loss, Trainer
 _WINDOW = 12  # steps of a sequence that the filter trains on at once
 _MOST_STRATA = 6  # repeated actions seldom tell more apart
 _TESTED_SEQUENCES = 20_000  # enough to show any dependence that matters
-_LEVEL = 1e-3  # of the tests that decide on a memory, and on trying a mixture
 _MEMORY_SHARE = 0.02  # of a step's squared change, that an earlier step must explain
 _PERSISTENT_SHARE = 0.005  # the same for earlier forecast errors; a false alarm only costs time
 
@@ -90,7 +90,7 @@ class StagedTraining:
         t = (log.index.position > 1).nonzero()[:, 0]
         earlier = torch.cat([log.features[t - 2], log.features[t - 1], log.actions[t - 2]], -1)
         share, pvalue = dependence(errors[t - 1], earlier, clusters=log.index.owner[t])
-        return share > _MEMORY_SHARE and pvalue < _LEVEL
+        return share > _MEMORY_SHARE and pvalue < TEST_LEVEL
 
     def forecast_errors_persist(self) -> bool:
         """Whether the mean of an episode's earlier forecast errors predicts its next, in direction
@@ -104,7 +104,7 @@ class StagedTraining:
         rows = index.followed & (index.position > 0)
         earlier_means = index.total_before(residuals)[rows] / index.position[rows, None]
         share, pvalue = dependence(residuals[rows], earlier_means, clusters=index.owner[rows])
-        return share > _PERSISTENT_SHARE and pvalue < _LEVEL
+        return share > _PERSISTENT_SHARE and pvalue < TEST_LEVEL
 
     def fit_forecast_errors(self, states: Tensor) -> None:
         """Give an image's filter the errors of its forecasts from the log's (rows, size) states."""

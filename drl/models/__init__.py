@@ -1,10 +1,14 @@
-"""Two models of a confounded log behind one interface."""
+"""Two models of a confounded log behind one interface.
+
+Start at `base.SequenceModel`, which users call, and `dynamics.Dynamics`, which each model supplies.
+`default/` and `paper/` hold the two models. Both use `inputs/` and `images/`.
+"""
 
 from drl.models.base import Rollouts, SequenceModel
-from drl.models.contrast import Contrast
-from drl.models.diagnostics import AssumptionWarning, ModelDiagnostics
-from drl.models.paper import PaperModel
-from drl.models.staged import DeconfoundingModel
+from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.default.contrast import Contrast
+from drl.models.default.model import DeconfoundingModel
+from drl.models.paper.model import PaperModel
 
 __all__ = [
     "AssumptionWarning",

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
-from drl.models.coding import ObservationCoder
-from drl.models.layout import Layout
-from drl.networks import Draws
+from drl.draws import Draws
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.observations import ObservationCoder
 
 
 def visits(n=1200):
@@ -82,7 +82,7 @@ def test_a_stratum_that_drops_out_is_flagged():
 
 
 def test_numbers_stored_as_text_are_refused():
-    with pytest.raises(ValueError, match="'pulse' holds numbers as text"):
+    with pytest.raises(ValueError, match=r"'pulse' .*holds numbers as text"):
         read(visits(60).astype({"pulse": str}))
 
 
@@ -129,8 +129,9 @@ def test_a_rule_sees_flags_exactly(clinic):
 @given(st.lists(st.integers(-50_000, 50_000), min_size=2), st.sampled_from([1, 10, 100]))
 def test_short_decimals_survive_coding(numbers, unit):
     x = np.array(numbers)[:, None, None] / unit
-    coder = ObservationCoder(Layout([1], None, [], [0, 1], 2))
-    coder.fit(Trajectories(x, x[..., 0] > 0, x[..., 0]), Draws(0))
+    data = Trajectories(x, np.arange(len(x))[:, None] % 2, x[..., 0])
+    coder = ObservationCoder(Layout.of(data))
+    coder.fit(data, Draws(0))
     assert np.array_equal(coder.restore(coder(x)), x)
 
 
@@ -147,8 +148,8 @@ def test_an_agent_can_play_its_models_environment(clinic, doctor):
 def test_mistaken_arguments_are_named(clinic, doctor, tmp_path):
     with pytest.raises(TypeError, match="one step of each sequence"):
         doctor.predict(read(visits(10)))
-    with pytest.raises(TypeError, match="pandas DataFrame"):
-        read(visits(10).to_dict())
+    with pytest.raises(ValueError, match=r"no column 'pulse'. Did you mean 'Pulse'"):
+        read(visits(10).rename(columns={"pulse": "Pulse"}))
     clinic.save(tmp_path / "model")
     with pytest.raises(ValueError, match="cannot use the device 'cuda:99'"):
         DeconfoundingModel.load(tmp_path / "model", device="cuda:99")

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import evaluation
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.diagnostics import Check
+from drl.models.default.checks.diagnostics import Check
 from evaluation.sequences import ReturnScorer, RolloutScorer, check_rollouts
 from evaluation.simulated.sepsis import Patients
 
@@ -128,7 +128,8 @@ def test_returns_match_the_exact_ones(scorer, policy):
 
 def test_a_model_that_the_log_contradicts_is_not_reliable(model, held):
     liar = copy.deepcopy(model)
-    liar.network_.scale.moments[:2, 1] = liar.network_.scale.moments.new_tensor([-1, 0])
+    moments = liar.network_.reward_bins.moments
+    moments[:2, 1] = moments.new_tensor([-1, 0])
     score = evaluation.score_returns(liar, WORLD.best, held, WORLD.horizon, 0)
     assert -1 <= score.value < -0.5
     assert not score.diagnostics.reliable
@@ -145,6 +146,7 @@ def test_forms_of_one_policy_tie_and_bad_ones_are_refused(model, held):
     scorer = ReturnScorer(model, held, 2, cross_check=False, random_state=0)
     tie = scorer.compare(lambda X: pd.DataFrame({2: X.health * 0 + 1.0, 0: 0.0}), 2)
     assert (tie.value, tie.stderr) == (0, 0)
+    assert (tie - 2).value == -2
     for mix in ({2: 0.9, 0: 0.1}, pd.Series({2: 0.9, 1: 0.0, 0: 0.1})):
         assert scorer.compare(mix, [0.1, 0, 0.9]).value == 0
     with pytest.raises(ValueError, match="neither actions nor probabilities"):

@@ -1,30 +1,56 @@
 """The list of commands, and the rules of usage that hold for all of them."""
 
 import copy
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
+from evaluation.cli import pipeline
 from evaluation.cli.apply import apply
-from evaluation.cli.deconfound import deconfound
-from evaluation.cli.effect import effect
-from evaluation.cli.evaluate import evaluate
-from evaluation.cli.learn import learn
+from evaluation.cli.deconfound import DeconfoundCommand
+from evaluation.cli.effect import EffectCommand
+from evaluation.cli.evaluate import EvaluateCommand
+from evaluation.cli.learn import LearnCommand
 from evaluation.cli.messages import FLAGS
-from evaluation.cli.options import OPTIONAL_NAME, with_shared_flags
+from evaluation.cli.options import OPTIONAL_NAME, with_flag_groups
 from evaluation.cli.running import complain
 
-COMMANDS = (evaluate, effect, learn, apply, deconfound)
+
+def _through_pipeline(command: Callable[..., pipeline.Command]) -> Callable[..., None]:
+    """A function that has the command's flags and help, and runs it."""
+
+    @functools.wraps(command, updated=())
+    def run_command(**flags: Any) -> None:
+        pipeline.run(command(**flags))
+
+    return run_command
 
 
-class _Command(TyperCommand):
-    """Says so when a flag that takes one value gets two. The last wins, so scripts can override."""
+COMMANDS: dict[str, Callable[..., None]] = {
+    "evaluate": _through_pipeline(EvaluateCommand),
+    "effect": _through_pipeline(EffectCommand),
+    "learn": _through_pipeline(LearnCommand),
+    "apply": apply,
+    "deconfound": _through_pipeline(DeconfoundCommand),
+}
+
+
+class _FlagParser(TyperCommand):
+    """Typer's parser, with two more rules.
+
+    A flag whose metavar is `OPTIONAL_NAME` may stand without a value. A flag that takes one value
+    and gets two uses the last, so that scripts can override it, and says so.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        bare = {option.opts[0] for option in self.params if option.metavar == OPTIONAL_NAME}
+        may_stand_bare = {
+            option.opts[0] for option in self.params if option.metavar == OPTIONAL_NAME
+        }
         args = [
-            f"{word}=" if word in bare and following.startswith("--") else word
+            f"{word}=" if word in may_stand_bare and following.startswith("--") else word
             for word, following in zip(args, [*args[1:], "--"], strict=False)
         ]
         FLAGS.set(self._every_value(ctx, args))
@@ -32,11 +58,9 @@ class _Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         result = super().invoke(ctx)
-        for flag in (option.opts[0] for option in self.params if not option.multiple):
-            values = FLAGS.get()[flag]
-            if ignored := " and ".join(repr(v) for v in dict.fromkeys(values) if v != values[-1]):
-                text = f"{flag} takes one value, so {values[-1]!r} was used and {ignored} ignored."
-                complain(f"{text} Run the command once for each.", "Note")
+        for option in self.params:
+            if not option.multiple:
+                _note_ignored_values(option.opts[0])
         return result
 
     def _every_value(self, ctx: Any, args: list[str]) -> dict[str, list[Any]]:
@@ -50,6 +74,17 @@ class _Command(TyperCommand):
         return {flag: value if isinstance(value, list) else [] for flag, value in values.items()}
 
 
+def _note_ignored_values(flag: str) -> None:
+    values = FLAGS.get()[flag]
+    ignored = [repr(value) for value in dict.fromkeys(values) if value != values[-1]]
+    if ignored:
+        complain(
+            f"{flag} takes one value, so {values[-1]!r} was used and {' and '.join(ignored)} "
+            "ignored. Run the command once for each.",
+            label="Note",
+        )
+
+
 app = typer.Typer(
     help="What would have happened under another policy, from logged data alone.",
     add_completion=False,
@@ -57,11 +92,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in COMMANDS:
-    app.command(cls=_Command)(with_shared_flags(_command))
+for _name, _command in COMMANDS.items():
+    app.command(_name, cls=_FlagParser)(with_flag_groups(_command))
 
 
 def run(arguments: list[str]) -> int:
+    """Parse the arguments, run their command, and return its exit status."""
     try:
         return int(app(arguments or ["--help"], prog_name="cme", standalone_mode=False) or 0)
     except Exception as error:

@@ -1,98 +1,111 @@
-"""`cme deconfound`."""
+"""`cme deconfound`: a hidden trait behind episodes, and agents that allow for it or not."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from evaluation.cli import options
 from evaluation.cli.options import flag, split
-from evaluation.cli.running import running
+from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.roles import Role, Roles
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from evaluation.cli.logs import LoadedLog
+
 MANY_INTEGERS = 20
+"""More different whole numbers than this may be amounts as well as labels."""
 
 
-def deconfound(
-    path: options.LogPath,
-    *,
-    episode: Annotated[str, flag("COL", "Labels the rows of one patient, user or run.")],
-    step: Annotated[str, flag("COL", "Orders an episode's rows: a number or a date.")],
-    context: options.Context,
-    action: Annotated[str, flag("COL", "The column of actions.")],
-    outcome: options.Outcome,
+@dataclass(kw_only=True)
+class DeconfoundCommand(Command):
+    """Find a hidden confounder in episodes, and train and score agents."""
+
+    path: options.LogPath
+    episode: Annotated[str, flag("COL", "Labels the rows of one patient, user or run.")]
+    step: Annotated[str, flag("COL", "Orders an episode's rows: a number or a date.")]
+    context: options.Context
+    action: Annotated[str, flag("COL", "The column of actions.")]
+    outcome: options.Outcome
     terminal: Annotated[
         str | None, flag("COL", "True on a row after which the episode ended, as by leaving.")
-    ] = None,
+    ] = None
     action_type: Annotated[
         str, flag("TYPE", "discrete, continuous, or auto (the default): fractions are amounts.")
-    ] = "auto",
-    strata: Annotated[str, flag("N", "How many hidden strata, or auto (the default).")] = "auto",
+    ] = "auto"
+    strata: Annotated[str, flag("N", "How many hidden strata, or auto (the default).")] = "auto"
     horizon: Annotated[
         int | None,
         typer.Option(metavar="N", min=1, help="Steps that a return counts; by default, the log's."),
-    ] = None,
+    ] = None
     effort: Annotated[
         float, typer.Option(metavar="X", min=0.001, max=1000, help="Scales the length of training.")
-    ] = 1.0,
-    minimize: options.Minimize = False,
-    report: options.Report = None,
-    as_json: options.Json = False,
-    seed: options.Seed = 0,
-    reading: ReadOptions,
-) -> None:
-    """Find a hidden confounder in episodes, and train and score agents."""
-    from evaluation.cli import logs, output
+    ] = 1.0
+    minimize: options.Minimize = False
+    report: options.Report = None
+    as_json: options.Json = False
+    seed: options.Seed = 0
+    reading: ReadOptions
 
-    columns = split(*context)
-    with running() as notes:
-        if strata != "auto" and not (strata.isdecimal() and int(strata) > 0):
-            raise ValueError(f"--strata takes auto or a whole number from 1, not {strata!r}.")
-        if action_type not in ("auto", "discrete", "continuous"):
-            raise ValueError(
-                f"--action-type takes auto, discrete or continuous, not {action_type!r}."
-            )
-        roles = {"--episode": [episode], "--action": [action], "--outcome": [outcome]}
-        roles["--terminal"] = [terminal] if terminal else []
-        logs.refuse_shared_columns({"--context": columns, **roles})
-        logs.refuse_shared_columns({"--step": [step], **roles})
-        output.check_report_path(report, path)
-        if path.is_dir():
+    def check_flags(self) -> None:
+        if self.strata != "auto" and not (self.strata.isdecimal() and int(self.strata) > 0):
+            raise ValueError(f"--strata takes auto or a whole number from 1, not {self.strata!r}.")
+        options.check_choice("--action-type", self.action_type, ["auto", "discrete", "continuous"])
+        if self.path.is_dir():
             raise ValueError("cme deconfound holds its log in memory. Give a file, not a folder.")
         try:
-            from drl import Trajectories
-        except ModuleNotFoundError as error:
+            from drl import Trajectories  # noqa: F401
+        except ModuleNotFoundError as error:  # its message names the extra to install
             raise ValueError(str(error)) from None
+
+    def roles(self) -> Roles:
+        return Roles(
+            context=split(*self.context),
+            action=Role.single("--action", self.action, "label"),
+            outcome=self.outcome,
+            others=[
+                Role.single("--episode", self.episode, "label"),
+                Role.single("--step", self.step, "any"),
+                Role.single("--terminal", self.terminal, "number"),
+            ],
+        )
+
+    def analyse(self, log: "LoadedLog") -> CommandResult:
+        from drl import Trajectories
         from evaluation.sequences.findings import SequenceFindings, estimators
         from evaluation.sequences.report import SequenceReport
 
-        labels, loose = [episode, action], [step] if step not in columns else []
-        numeric = [outcome, terminal]
-        _, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels, extra=loose)
-        frame[action] = _typed(frame[action], action_type)
-        data = Trajectories.from_frame(
+        frame = log.frame.copy(deep=False)
+        frame[self.action] = _typed(frame[self.action], self.action_type)
+        episodes = Trajectories.from_frame(
             frame,
-            episode=episode,
-            step=step,
-            context=columns,
-            action=action,
-            outcome=outcome,
-            terminal=terminal,
+            episode=self.episode,
+            step=self.step,
+            context=list(log.roles.context),
+            action=self.action,
+            outcome=self.outcome,
+            terminal=self.terminal,
         )
-        n_strata: int | Literal["auto"] = "auto" if strata == "auto" else int(strata)
-        model, agent = estimators(n_strata, effort, not minimize, seed)
-        findings = SequenceFindings.of(data, model, agent, horizon)
-        told = SequenceReport(findings, action, outcome)
-    output.show(told.summary(), findings.to_dict(), notes, as_json)
-    if report:
-        title, facts = f"What {action} does to {outcome}, step by step", told.facts(path, seed)
-        output.write_report(report, title, told.summary(), told.sections, facts, notes)
+        n_strata: int | Literal["auto"] = "auto" if self.strata == "auto" else int(self.strata)
+        model, agent = estimators(
+            n_strata, effort=self.effort, greater_is_better=not self.minimize, seed=self.seed
+        )
+        findings = SequenceFindings.of(episodes, model, agent, horizon=self.horizon)
+        report = SequenceReport(findings, action=self.action, outcome=self.outcome)
+        return CommandResult(
+            summary=report.summary(),
+            data=findings.to_dict(),
+            title=f"What {self.action} does to {self.outcome}, step by step",
+            sections=report.sections,
+            facts=report.facts(self.path, seed=self.seed),
+        )
 
 
 def _typed(actions: "pd.Series", action_type: str) -> "pd.Series":
-    """Floats for amounts, and anything else for labels."""
+    """The actions as `Trajectories` tells them apart: floats if they are amounts, else not."""
     kind = actions.dtype.kind
     if action_type == "continuous":
         if kind not in "iuf":

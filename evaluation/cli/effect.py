@@ -1,34 +1,36 @@
-"""`cme effect`."""
+"""`cme effect`: what a treatment does, by adjustment or despite a hidden confounder."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import instruments, options
-from evaluation.cli.options import flag, split
-from evaluation.cli.running import running
+from evaluation.cli import options
+from evaluation.cli.instruments import HiddenConfounderFlags
+from evaluation.cli.options import FitFlags, flag, split
+from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.roles import Role, Roles
 from evaluation.tables import ReadOptions
-from evaluation.tables.names import SeveralColumns
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from evaluation.cli.logs import LoadedLog
+
 MAX_LEVELS = 50
-MAX_NUMBERED_SUBGROUPS = 12
 QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
 
 
-def effect(
-    path: options.LogPath,
-    *,
-    context: options.OptionalContext = None,
+@dataclass(kw_only=True)
+class EffectCommand(Command):
+    """Estimate a treatment's effect on the whole distribution."""
+
+    path: options.LogPath
+    context: options.OptionalContext = None
     treatment: Annotated[
         str, flag("COL", "The column of treatments; with several, each mix is an arm.")
-    ],
-    outcome: options.Outcome,
+    ]
+    outcome: options.Outcome
     control: Annotated[
         str | None,
         typer.Option(
@@ -37,125 +39,165 @@ def effect(
             metavar="LEVEL",
             help="The level to compare against. By default the first, sorted.",
         ),
-    ] = None,
+    ] = None
     estimand: Annotated[
         str, flag("NAME", "ate (the default) averages over everyone, and att over the treated.")
-    ] = "ate",
-    propensity: options.Propensity = None,
-    groups: options.Groups = None,
-    weight: options.Weight = None,
-    missing_outcome: options.MissingOutcome = "refuse",
+    ] = "ate"
+    propensity: options.Propensity = None
+    groups: options.Groups = None
+    weight: options.Weight = None
+    missing_outcome: options.MissingOutcome = "refuse"
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The treatment was assigned at random.")
-    ] = False,
+    ] = False
     by: Annotated[
         list[str] | None, flag("COL", "Also give the effect in each subgroup. Repeatable.")
-    ] = None,
+    ] = None
     quantiles: Annotated[
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
-    ] = None,
-    instrument: instruments.Instrument = None,
-    treatment_proxy: instruments.TreatmentProxy = None,
-    outcome_proxy: instruments.OutcomeProxy = None,
-    doses: instruments.Doses = None,
-    shift: instruments.Shift = None,
-    minimize: options.Minimize = False,
-    report: options.Report = None,
-    as_json: options.Json = False,
-    scheduler: options.Scheduler = None,
-    fitting: dict[str, Any],
-    reading: ReadOptions,
-) -> None:
-    """Estimate a treatment's effect on the whole distribution."""
-    remedy = instruments.Remedy(instrument, treatment_proxy, outcome_proxy, doses, shift)
-    if remedy.asked:
-        unused = {
-            "--by": by,
-            "--quantiles": quantiles,
-            "--propensity": propensity,
-            "--estimand": estimand != "ate",
-            "--randomized": randomized,
-            "--missing-outcome": missing_outcome != "refuse",
-        }
-        return instruments.run(
-            path, remedy, context=context, treatment=treatment, outcome=outcome, control=control,
-            groups=groups, weight=weight, minimize=minimize, unused=unused, report=report,
-            as_json=as_json, scheduler=scheduler, fitting=fitting, reading=reading,
-        )  # fmt: skip
+    ] = None
+    hidden: HiddenConfounderFlags
+    minimize: options.Minimize = False
+    report: options.Report = None
+    as_json: options.Json = False
+    scheduler: options.Scheduler = None
+    fitting: FitFlags
+    reading: ReadOptions
 
-    from cme import TreatmentEffect
-    from cme.data.columns import combined
-    from evaluation.cli import logs, output
-    from evaluation.report.effects import EffectFindings
-    from evaluation.report.logs import LogColumns
+    def check_flags(self) -> None:
+        if self.hidden.given:
+            unused = ["by", "quantiles", "propensity", "estimand", "randomized", "missing_outcome"]
+            self.hidden.check(unused=options.given_flags(self, unused))
+            return
+        options.check_choice("--estimand", self.estimand, ["ate", "att"])
+        options.require_context(split(*self.context or []), randomized=self.randomized)
+        _parse_quantiles(self.quantiles or "")
+        options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
 
-    columns, by = split(*context or []), by or []
-    with ExitStack() as stack:
-        with running(hold=True) as notes:
-            if estimand not in ("ate", "att"):
-                raise ValueError(f"--estimand takes ate or att, not {estimand!r}.")
-            logs.require_context(columns, randomized)
-            levels = None if quantiles is None else _levels(quantiles)
-            gaps = [outcome] if options.adjusts(missing_outcome) else []
-            output.check_report_path(report, path)
-            stack.enter_context(logs.cluster(path, scheduler))
+    def roles(self) -> Roles:
+        may_be_amount = self.hidden.given
+        return Roles(
+            context=split(*self.context or []),
+            action=Role.single("--treatment", self.treatment, "any" if may_be_amount else "label"),
+            outcome=self.outcome,
+            propensity=self.propensity,
+            groups=self.groups,
+            weight=self.weight,
+            others=[Role("--by", self.by or [], "any"), *self.hidden.roles()],
+            outcome_may_be_missing=self.missing_outcome == "adjust",
+            action_may_be_crossed=not may_be_amount,
+            randomized=self.randomized,
+        )
 
-            def load(names: Sequence[str]) -> tuple[Any, "pd.DataFrame"]:
-                roles = {"--treatment": names, "--outcome": [outcome]}
-                logs.refuse_shared_columns(
-                    {"--context": columns, **roles, "--propensity": [propensity]}
-                )
-                logs.refuse_shared_columns({"--by": by, **roles})
-                logs.refuse_shared_columns({**roles, "--weight": [weight]})
-                numeric, labels = [outcome, propensity, weight], [*names, groups]
-                return logs.load(
-                    path, reading, columns, numeric=numeric, labels=labels, extra=by, gaps=gaps
-                )
+    def analyse(self, log: "LoadedLog") -> CommandResult:
+        return self._two_stage(log) if self.hidden.given else self._adjusted(log)
 
-            try:  # one column, even if its name holds a comma
-                X, frame = load([treatment])
-                given = frame[treatment]
-            except SeveralColumns as several:
-                if several.text != treatment:
-                    raise
-                X, frame = load(several.names)
-                given = combined(frame[list(several.names)], "treatment").rename(treatment)
-            y = frame[outcome]
-            log = LogColumns(
-                X, y, given, frame.get(propensity), frame.get(groups), frame.get(weight), randomized
-            )
-            if given.nunique() > min(MAX_LEVELS, max(len(given) // 2, 5)):
-                raise ValueError(
-                    f"--treatment has {given.nunique():,} levels in {len(given):,} rows, too many "
-                    f"(the limit is {MAX_LEVELS}). Merge some or, for amounts, use cme evaluate."
-                )
-            subgroups = [_subgroups(frame[name]) for name in by]
-            if levels is None:  # where one value fills most rows, most quantiles are that value
-                varied = y.nunique() > 2 and y.value_counts(normalize=True).iloc[0] < 0.9
-                levels = QUANTILES if varied else []
+    @property
+    def _title(self) -> str:
+        return f"The effect of {self.treatment} on {self.outcome}"
 
-            model = TreatmentEffect(
-                estimand,
-                control,
-                greater_is_better=not minimize,
-                missing_outcome=missing_outcome,
-                **fitting,
-            )
-            model.fit(X, y, given, log.propensity, log.groups, log.weight, randomized)
-            findings = EffectFindings.of(model, log, levels, subgroups)
-            data = findings.to_dict()
-        output.show(findings.summary(), data, notes, as_json)
-        if report:
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        """The parameters that `TreatmentEffect` and `InstrumentalEffect` share."""
+        own = {"control": self.control, "greater_is_better": not self.minimize}
+        return own | self.fitting.parameters
+
+    def _adjusted(self, log: "LoadedLog") -> CommandResult:
+        """The effect of each level, where the context holds every confounder."""
+        from cme import TreatmentEffect
+        from evaluation.cli.subgroups import subgroups
+        from evaluation.report.effects import EffectFindings
+
+        columns = log.columns
+        _check_level_count(columns.action)
+        by = [subgroups(log.frame[name]) for name in self.by or []]
+        model = TreatmentEffect(
+            estimand=self.estimand, missing_outcome=self.missing_outcome, **self._parameters
+        )
+        model.fit(
+            columns.context,
+            columns.outcome,
+            treatment=columns.action,
+            propensity=columns.propensity,
+            groups=columns.groups,
+            sample_weight=columns.weight,
+            randomized=self.randomized,
+        )
+        quantiles = self._quantile_levels(columns.outcome)
+        findings = EffectFindings.of(model, log=columns, quantiles=quantiles, by=by)
+
+        def sections() -> list[Any]:
             from evaluation.report.contents import effect_sections
 
-            seed, title = fitting["random_state"], f"The effect of {treatment} on {outcome}"
-            sections, facts = partial(effect_sections, findings, seed), log.facts(path, seed)
-            output.write_report(
-                report, title, findings.summary(sensitivity=False), sections, facts, notes
-            )
+            return effect_sections(findings, seed=self.fitting.seed)
+
+        return CommandResult(
+            summary=findings.summary(),
+            report_summary=findings.summary(sensitivity=False),
+            data=findings.to_dict(),
+            title=self._title,
+            sections=sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed),
+        )
+
+    def _quantile_levels(self, outcome: "pd.Series") -> list[float]:
+        """By default there are none where most quantiles would be one and the same value."""
+        if self.quantiles is not None:
+            return _parse_quantiles(self.quantiles)
+        shares = outcome.value_counts(normalize=True)
+        return QUANTILES if len(shares) > 2 and shares.max() < 0.9 else []
+
+    def _two_stage(self, log: "LoadedLog") -> CommandResult:
+        """The effect by an instrument or by proxies, beside the estimates that use neither."""
+        from cme import InstrumentalEffect, ProximalEffect
+        from evaluation.report.instruments import HiddenCauseFindings
+
+        columns = log.columns
+        identifying = {role: log.frame[names] for role, names in self.hidden.columns.items()}
+        model: InstrumentalEffect | ProximalEffect
+        if self.hidden.instrument:
+            model = InstrumentalEffect(**self._parameters)
+        else:
+            parameters = self._parameters
+            del parameters["outcome_model"]
+            model = ProximalEffect(**parameters)
+        model.fit(
+            columns.context,
+            columns.outcome,
+            treatment=columns.action,
+            groups=columns.groups,
+            sample_weight=columns.weight,
+            **identifying,
+        )
+        findings = HiddenCauseFindings.of(
+            model,
+            log=columns,
+            identifying=identifying,
+            covariates=log.covariates,
+            parameters=self._parameters,
+            doses=self.hidden.curve_doses(columns.action, is_amount=model.treatments_ is None),
+            shift=self.hidden.shift,
+        )
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=self._title,
+            sections=findings.sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed) | self.hidden.facts(),
+        )
 
 
-def _levels(text: str) -> list[float]:
+def _check_level_count(treatment: "pd.Series") -> None:
+    """Refuse a treatment with so many levels that it is probably an amount or an id."""
+    n_levels = treatment.nunique()
+    if n_levels > min(MAX_LEVELS, max(len(treatment) // 2, 5)):
+        raise ValueError(
+            f"--treatment has {n_levels:,} levels in {len(treatment):,} rows, too many "
+            f"(the limit is {MAX_LEVELS}). Merge some or, for amounts, use cme evaluate."
+        )
+
+
+def _parse_quantiles(text: str) -> list[float]:
     problem = f"--quantiles takes numbers between 0 and 1, such as 0.1,0.5,0.9, not {text!r}."
     try:
         levels = sorted({float(item) for item in split(text)})
@@ -164,29 +206,3 @@ def _levels(text: str) -> list[float]:
     if not all(0 < level < 1 for level in levels):
         raise ValueError(problem)
     return levels
-
-
-def _subgroups(column: "pd.Series") -> "pd.Series":
-    """A label for each row: its value or, among many numbers or dates, its quarter of them."""
-    import pandas as pd
-
-    from cme.data.columns import label_text
-    from cme.effects import MAX_SUBGROUPS
-    from evaluation.report.wording import exact
-
-    if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
-        edges = column.quantile([0.25, 0.5, 0.75], interpolation="lower").unique()
-        quarter = pd.Series(edges.searchsorted(column), column.index).where(column.notna())
-        ranges = column.groupby(quarter).agg(["min", "max"])
-        text = "{:%Y-%m-%d}".format if column.dtype.kind == "M" else exact
-        names = {
-            key: f"{number}: {text(low)} to {text(high)}"
-            for number, (key, low, high) in enumerate(ranges.itertuples(), 1)
-        }
-        column = quarter.map(names).rename(column.name)
-    if column.nunique(dropna=False) > MAX_SUBGROUPS:
-        raise ValueError(f"--by has over {MAX_SUBGROUPS} levels. Merge some of them in the file.")
-    if column.hasnans:
-        texts = ["(missing)" if pd.isna(value) else label_text(value) for value in column]
-        return pd.Series(texts, column.index, name=column.name)
-    return column

@@ -1,184 +1,253 @@
-"""`cme learn`."""
+"""`cme learn`: who should get which action, for single decisions or for whole episodes."""
 
-import os
 import re
-from collections.abc import Mapping
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import episodes, options
-from evaluation.cli.options import flag, split
-from evaluation.cli.running import complain, running
+from evaluation.cli import options
+from evaluation.cli.destinations import check_target as check_target
+from evaluation.cli.episodes import EpisodeFlags
+from evaluation.cli.options import FitFlags, flag, split
+from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.roles import Role, Roles
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from cme import PolicyLearner
+    from evaluation.cli.logs import LoadedLog
 
 _TYPED = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}
+_ONE_STEP_ONLY = (
+    "tree",
+    "cost",
+    "budget",
+    "caution",
+    "safe_action",
+    "sql",
+    "items",
+    "item_features",
+    "holdout",
+    "randomized",
+    "scheduler",
+)
 
 
-def learn(
-    path: options.LogPath,
-    *,
-    context: options.Context,
-    action: Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")],
-    outcome: options.Outcome,
-    save: Annotated[Path, flag("FILE", "Where to store the policy, for cme apply.")],
+@dataclass(kw_only=True)
+class LearnCommand(Command):
+    """Learn who should get which action, and store the rule."""
+
+    path: options.LogPath
+    context: options.Context
+    action: options.Action
+    outcome: options.Outcome
+    save: Annotated[Path, flag("FILE", "Where to store the policy, for cme apply.")]
     tree: Annotated[
         int | None,
         typer.Option(metavar="DEPTH", min=0, max=6, help="Learn a tree of at most this depth."),
-    ] = None,
+    ] = None
     cost: Annotated[
         list[str] | None, flag("ACTION=C", "An action's cost, in the outcome's units. Repeatable.")
-    ] = None,
-    budget: Annotated[float | None, flag("B", "The greatest mean cost a row.")] = None,
+    ] = None
+    budget: Annotated[float | None, flag("B", "The greatest mean cost a row.")] = None
     caution: Annotated[
         float | None, flag("Z", "Standard errors by which an action must beat the safe one.")
-    ] = None,
+    ] = None
     safe_action: Annotated[
         str | None, flag("ACTION", "What caution falls back to. By default the cheapest.")
-    ] = None,
-    sql: Annotated[Path | None, flag("FILE", "Also write the tree as a SQL expression.")] = None,
-    dialect: Annotated[
-        str, flag("NAME", "Of the SQL: standard (the default) or mysql.")
-    ] = "standard",
+    ] = None
+    sql: Annotated[Path | None, flag("FILE", "Also write the tree as a SQL expression.")] = None
+    dialect: Annotated[str, flag("NAME", "Of the SQL: standard (the default) or mysql.")] = (
+        "standard"
+    )
     items: Annotated[
         Path | None, flag("FILE", "A catalogue, with a column of ids named as the action's is.")
-    ] = None,
+    ] = None
     item_features: Annotated[
         list[str] | None, flag("COLS", "The catalogue's columns that describe an item.")
-    ] = None,
+    ] = None
     holdout: Annotated[
         float | None, flag("SHARE", "The share of rows kept to measure the gain, if not 0.25.")
-    ] = None,
-    propensity: options.Propensity = None,
-    groups: options.Groups = None,
-    weight: options.Weight = None,
+    ] = None
+    propensity: options.Propensity = None
+    groups: options.Groups = None
+    weight: options.Weight = None
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
-    ] = False,
-    action_type: Annotated[
-        str, flag("TYPE", "auto (the default), discrete or continuous.")
-    ] = "auto",
-    episode: episodes.Episode = None,
-    step: episodes.Step = None,
-    terminal: episodes.Terminal = None,
-    horizon: episodes.Horizon = None,
-    discount: episodes.Discount = None,
-    minimize: options.Minimize = False,
-    report: options.Report = None,
-    as_json: options.Json = False,
-    scheduler: options.Scheduler = None,
-    fitting: dict[str, Any],
-    reading: ReadOptions,
-) -> None:
-    """Learn who should get which action, and store the rule."""
-    from cme import PolicyLearner
-    from cme.files import write_atomically
-    from cme.learning.tree import DIALECTS
-    from evaluation.cli import logs, output, policies
-    from evaluation.cli.evaluate import _checked_type
-    from evaluation.report.logs import LogColumns
-    from evaluation.report.rules import RuleFindings
+    ] = False
+    action_type: options.ActionType = "auto"
+    episodes: EpisodeFlags
+    minimize: options.Minimize = False
+    report: options.Report = None
+    as_json: options.Json = False
+    scheduler: options.Scheduler = None
+    fitting: FitFlags
+    reading: ReadOptions
 
-    with running():
-        others = {"the log": path, "the report": report, "the catalogue": items}
-        check_target("--save", save, others)
-        check_target("--sql", sql, others | {"the policy": save})
-    if (timeline := episodes.Timeline(episode, step, terminal, horizon, discount)).asked:
-        unused: dict[str, Any] = {"--tree": tree, "--cost": cost, "--budget": budget, "--sql": sql}
-        unused |= {"--caution": caution, "--safe-action": safe_action, "--holdout": holdout}
-        unused |= {"--items": items, "--item-features": item_features, "--randomized": randomized}
-        unused["--scheduler"] = scheduler
-        unused["--action-type continuous"] = action_type == "continuous"
-        return episodes.learn(
-            path, timeline, context=context, action=action, outcome=outcome, save=save,
-            propensity=propensity, groups=groups, weight=weight, minimize=minimize, unused=unused,
-            report=report, as_json=as_json, fitting=fitting, reading=reading,
-        )  # fmt: skip
+    @property
+    def _action_type(self) -> str:
+        return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
 
-    columns, actions = split(*context), split(action)
-    with running(hold=True) as notes, logs.cluster(path, scheduler):
-        logs.require_context(columns)
-        action_type = _checked_type(action_type, len(actions), False)
-        roles = {"--context": columns, "--action": actions, "--outcome": [outcome]}
-        logs.refuse_shared_columns({**roles, "--propensity": [propensity]})
-        output.check_report_path(report, path)
-        if sql and tree is None:
+    def check_flags(self) -> None:
+        from cme.learning.tree import DIALECTS
+
+        options.require_context(split(*self.context))
+        if self.episodes.given:
+            unused = options.given_flags(self, _ONE_STEP_ONLY)
+            if self.action_type == "continuous":
+                unused.append("--action-type continuous")
+            self.episodes.check(self.fitting, unused=unused)
+        if self.sql and self.tree is None:
             raise ValueError("Only a tree can be SQL, so pass --tree as well.")
-        if dialect not in DIALECTS:
-            raise ValueError(f"--dialect takes {' or '.join(DIALECTS)}, not {dialect!r}.")
-        wanted: dict[str, Any] = {"cost": _costs(cost), "budget": budget, "caution": caution}
-        wanted |= {"safe_action": safe_action, "max_depth": tree, "holdout": holdout}
-        learner = PolicyLearner(
-            not minimize,
-            policy="kernel" if tree is None else "tree",
-            action_type=action_type,
-            **{name: value for name, value in wanted.items() if value is not None},
-            **fitting,
+        options.check_choice("--dialect", self.dialect, list(DIALECTS))
+        _parse_costs(self.cost)
+        if (self.items is None) != (not split(*self.item_features or [])):
+            raise ValueError("--items and --item-features go together. Pass both, or neither.")
+
+    def roles(self) -> Roles:
+        are_doses = self._action_type == "continuous"
+        return Roles(
+            context=split(*self.context),
+            action=Role("--action", split(self.action), "number" if are_doses else "label"),
+            outcome=self.outcome,
+            propensity=self.propensity,
+            groups=self.groups,
+            weight=self.weight,
+            others=self.episodes.roles(),
+            randomized=self.randomized,
         )
 
-        doses, ids = (actions, []) if action_type == "continuous" else ([], actions)
-        numeric, labels = [outcome, propensity, weight, *doses], [groups, *ids]
-        X, frame = logs.load(path, reading, columns, numeric=numeric, labels=labels)
-        taken, get = policies.one_or_many(frame, actions), frame.get
-        log = LogColumns(
-            X, frame[outcome], taken, get(propensity), get(groups), get(weight), randomized
+    def inputs(self) -> dict[str, Path | None]:
+        return super().inputs() | {"the catalogue": self.items}
+
+    def outputs(self) -> dict[str, Path | None]:
+        return super().outputs() | {"--save": self.save, "--sql": self.sql}
+
+    def analyse(self, log: "LoadedLog") -> CommandResult:
+        result = self._sequential_policy(log) if self.episodes.given else self._rule(log)
+        data = {**result.data, "saved": str(self.save)}
+        return replace(result, data=data, saved={"Policy": self.save})
+
+    def _rule(self, log: "LoadedLog") -> CommandResult:
+        """Learn and store a rule for single decisions."""
+        from cme.files import write_atomically
+        from evaluation.report.rules import RuleFindings
+
+        columns = log.columns
+        learner = self._learner()
+        learner.fit(
+            columns.context,
+            columns.outcome,
+            action=columns.action,
+            propensity=columns.propensity,
+            groups=columns.groups,
+            item_features=self._catalogue(),
+            sample_weight=columns.weight,
+            randomized=self.randomized,
         )
-        catalogue = _catalogue(items, action, split(*item_features or []), reading)
-        narrow = log.propensity, log.groups, catalogue, log.weight
-        learner.fit(X, log.outcome, taken, *narrow, randomized=randomized)
+        spellings = _spellings(learner, columns.context, self.path, self.reading)
+        findings = RuleFindings(learner, log=columns, dialect=self.dialect, spellings=spellings)
+        summary = findings.summary()
+        data = findings.to_dict()
+        learner.save(self.save)
+        if self.sql:
+            write_atomically(self.sql, f"{data['sql']}\n".encode())
 
-        findings = RuleFindings(learner, log, dialect, _spellings(learner, X, path, reading))
-        summary, data = findings.summary(), findings.to_dict() | {"saved": str(save)}
-        learner.save(save)
-        if sql:
-            write_atomically(sql, f"{data['sql']}\n".encode())
-    output.show(summary, data, notes, as_json)
-    complain(str(save), "Policy")
-    if report:
-        from evaluation.report.rule_sections import rule_sections
+        def sections() -> list[Any]:
+            from evaluation.report.rule_sections import rule_sections
 
-        title, facts = f"A rule learned from {path.name}", log.facts(path, fitting["random_state"])
-        sections = partial(rule_sections, findings, fitting)
-        output.write_report(report, title, summary, sections, facts | {"Policy": save.name}, notes)
+            return rule_sections(findings, self.fitting.parameters)
+
+        return CommandResult(
+            summary=summary,
+            data=data,
+            title=f"A rule learned from {self.path.name}",
+            sections=sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
+        )
+
+    def _learner(self) -> "PolicyLearner":
+        """The learner that the flags describe. A flag that is absent leaves its default."""
+        from cme import PolicyLearner
+
+        optional: dict[str, Any] = {
+            "cost": _parse_costs(self.cost),
+            "budget": self.budget,
+            "caution": self.caution,
+            "safe_action": self.safe_action,
+            "max_depth": self.tree,
+            "holdout": self.holdout,
+        }
+        return PolicyLearner(
+            greater_is_better=not self.minimize,
+            policy="kernel" if self.tree is None else "tree",
+            action_type=self._action_type,
+            **{name: value for name, value in optional.items() if value is not None},
+            **self.fitting.parameters,
+        )
+
+    def _catalogue(self) -> "pd.DataFrame | None":
+        """The features of --items by item, read with the log's encoding and number format."""
+        from evaluation.tables import read_table
+
+        if self.items is None:
+            return None
+        reading = replace(
+            self.reading,
+            categorical=[name for name in self.reading.categorical if name == self.action],
+            skip_rows=None,
+            skip_footer=None,
+            sheet=None,
+        )
+        features = split(*self.item_features or [])
+        table = read_table(self.items, context=features, labels=[self.action], options=reading)
+        return table.set_index(self.action)
+
+    def _sequential_policy(self, log: "LoadedLog") -> CommandResult:
+        """Learn and store a policy that looks a whole episode ahead."""
+        from cme import SequentialLearner
+        from evaluation.report.episodes import LearnedReturns, Returns
+
+        columns = self.episodes.columns(log)
+        learner = SequentialLearner(
+            greater_is_better=not self.minimize,
+            random_state=self.fitting.seed,
+            **self.episodes.parameters,
+        )
+        returns = Returns.fit(learner, columns)
+        findings = LearnedReturns.of(learner, returns)
+        learner.save(self.save)
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=f"A policy learned from {self.path.name}",
+            sections=findings.sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed),
+        )
 
 
-def check_target(name: str, target: Path | None, others: Mapping[str, Path | None]) -> None:
-    """Refuse, before any work, a file that cannot be written or would replace one of `others`."""
-    if target is None:
-        return
-    name, place = f"{name} {str(target)!r}", target.resolve()
-    for what, other in others.items():
-        if other and (other.resolve() == place or other.resolve() in place.parents):
-            raise ValueError(f"{name} would overwrite or add to {what}. Give it another name.")
-    if place.exists() and not place.is_file():
-        raise ValueError(f"{name} is not a regular file. Give a file's name.")
-    if not place.parent.is_dir():
-        raise ValueError(f"{name} is in a folder that does not exist. Create it first.")
-    if not all(os.access(each, os.W_OK) for each in (place, place.parent) if each.exists()):
-        raise ValueError(f"{name} cannot be written. Choose a place where you may write.")
-
-
-def _costs(texts: list[str] | None) -> dict[str, float] | None:
+def _parse_costs(texts: list[str] | None) -> dict[str, float] | None:
+    """Each action's cost, from texts such as `call=0.6`."""
     costs: dict[str, float] = {}
     for text in texts or []:
         action, _, amount = text.rpartition("=")
+        action = action.strip()
+        expected = f"--cost takes ACTION=C, such as call=0.6, not {text!r}."
+        if not action:
+            raise ValueError(expected)
         if re.search(r"=[\d.]+\s*[,;]", action):
             raise ValueError(f"--cost takes one action, not {text!r}. Repeat --cost for each.")
+        if action in costs:
+            raise ValueError(f"--cost names {action!r} twice. Keep one.")
         try:
-            number = float(amount if action.strip() else "")
+            costs[action] = float(amount)
         except ValueError:
-            plain = " Write C as a plain number, with no unit and a point for decimals."
-            problem = f"--cost takes ACTION=C, such as call=0.6, not {text!r}."
-            raise ValueError(problem + plain * bool(action.strip())) from None
-        if costs.setdefault(action.strip(), number) is not number:
-            raise ValueError(f"--cost names {action.strip()!r} twice. Keep one.")
+            advice = "Write C as a plain number, with no unit and a point for decimals."
+            raise ValueError(f"{expected} {advice}") from None
     return costs or None
 
 
@@ -186,8 +255,6 @@ def _spellings(
     learner: "PolicyLearner", X: "pd.DataFrame", path: Path, reading: ReadOptions
 ) -> dict[str, dict[bool, list[str]]]:
     """For a tree's columns that were read as booleans but are text, how the file spells each."""
-    from dataclasses import replace
-
     import pyarrow.dataset as ds
 
     from evaluation.tables import read_table
@@ -206,19 +273,3 @@ def _spellings(
         name: {truth: sorted(set(words)) for truth, words in column.groupby(X[name])}
         for name, column in texts.items()
     }
-
-
-def _catalogue(
-    path: Path | None, ids: str, columns: list[str], reading: ReadOptions
-) -> "pd.DataFrame | None":
-    from dataclasses import replace
-
-    from evaluation.tables import read_table
-
-    if (path is None) != (not columns):
-        raise ValueError("--items and --item-features go together. Pass both, or neither.")
-    if path is None:
-        return None
-    as_text = [name for name in reading.categorical if name == ids]
-    spelling = replace(reading, categorical=as_text, skip_rows=None, skip_footer=None, sheet=None)
-    return read_table(path, context=columns, labels=[ids], options=spelling).set_index(ids)

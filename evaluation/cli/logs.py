@@ -1,87 +1,123 @@
-"""From a file or a Parquet folder, and the flags that name its columns, to frames."""
+"""From a file or a Parquet folder, and the roles of its columns, to a log in memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import typer
 
-from evaluation.cli.running import complain, progress
+from cme.data.columns import combined
+from evaluation.cli.roles import Role, Roles
+from evaluation.cli.running import progress
+from evaluation.report.logs import LogColumns
 from evaluation.tables import ReadOptions, read_table
 from evaluation.tables.folder import read_folder, require_dask
-from evaluation.tables.names import Request, fold, quote
+from evaluation.tables.names import Request, SeveralColumns
 
 CONNECT_SECONDS = 10
 
 
-def refuse_shared_columns(roles: Mapping[str, Sequence[str | None]]) -> None:
-    """No column may stand under two of these flags. The first is the context."""
-    first: dict[str, str] = {}
-    for flag, names in roles.items():
-        for name in filter(None, names):
-            earlier = first.setdefault(fold(name), flag)
-            if earlier != flag:
-                advice = (
-                    f"Take it out of {earlier}, which must be known before the action."
-                    if earlier in ("--context", "--by")
-                    else "They must be different columns."
-                )
-                raise ValueError(f"Column {quote(name)} is in both {earlier} and {flag}. {advice}")
+@dataclass(frozen=True, kw_only=True)
+class LoadedLog:
+    """A log that has been read.
+
+    Attributes:
+        covariates: The context, and after it any other covariates: a pandas frame, a Dask frame
+            for a folder, or None if there are none.
+        frame: Every other column that has a role, in memory, under the name that its flag gave.
+        columns: The columns that all estimators take, by role.
+    """
+
+    path: Path
+    options: ReadOptions
+    roles: Roles
+    covariates: Any
+    frame: pd.DataFrame
+    columns: LogColumns
+
+    def read_more(self, role: Role) -> pd.DataFrame:
+        """Read the file again with one more role, and return that role's columns."""
+        roles = replace(self.roles, others=[*self.roles.others, role])
+        return load(self.path, self.options, roles).frame[list(role.names)]
 
 
-def require_context(columns: Sequence[str], randomized: bool = False) -> None:
-    if not columns and not randomized:
-        complain(
-            "Missing option '--context'. Name the columns that were known before the action or, "
-            "for an A/B test, pass --randomized."
-        )
-        raise typer.Exit(2)
+def load(path: Path, options: ReadOptions, roles: Roles) -> LoadedLog:
+    """Read and check the columns that `roles` names."""
+    progress("Reading the log")
+    try:
+        covariates, frame = _read(path, options, roles)
+        action = one_or_many(frame[list(roles.action.names)])
+    except SeveralColumns as several:
+        if not (roles.action_may_be_crossed and several.text in roles.action.names):
+            raise
+        roles = replace(roles, action=replace(roles.action, names=several.names))
+        roles.check()
+        covariates, frame = _read(path, options, roles)
+        action = combined(frame[list(several.names)], "treatment").rename(several.text)
+
+    context = covariates
+    if len(roles.names("covariate")) > len(roles.context):
+        context = covariates.iloc[:, : len(roles.context)] if roles.context else None
+    columns = LogColumns(
+        context=context,
+        outcome=frame[roles.outcome],
+        action=action,
+        propensity=frame.get(roles.propensity),
+        groups=frame.get(roles.groups),
+        weight=frame.get(roles.weight),
+        randomized=roles.randomized,
+    )
+    return LoadedLog(
+        path=path, options=options, roles=roles, covariates=covariates, frame=frame, columns=columns
+    )
+
+
+def one_or_many(frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
+    """A frame of one column as that column, and any other as it is."""
+    return frame.squeeze(axis="columns")
+
+
+def _read(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.DataFrame]:
+    """The covariates, which for a folder stay on disk, and a frame with the other columns."""
+    covariates = roles.names("covariate")
+    request = Request(
+        context=[*covariates[len(roles.context) :], *roles.names("any")],
+        numeric=roles.names("number"),
+        labels=roles.names("label"),
+        prefixes=roles.prefixes,
+        gaps=[roles.outcome] if roles.outcome_may_be_missing else [],
+    )
+    if path.is_dir():
+        return read_folder(path, covariates, request, options)
+    frame = read_table(
+        path,
+        context=[*roles.context, *request.context],
+        numeric=request.numeric,
+        labels=request.labels,
+        prefixes=request.prefixes,
+        gaps=request.gaps,
+        options=options,
+    )
+    return frame[covariates] if covariates else None, frame
 
 
 @contextmanager
-def _connected(address: str) -> Iterator[None]:
+def cluster(path: Path, scheduler: str | None) -> Iterator[None]:
+    """While this is open, Dask works on the scheduler, if one is named."""
+    if scheduler is None:
+        yield
+        return
+    if not path.is_dir():
+        raise ValueError(f"--scheduler needs a folder of Parquet files; {str(path)!r} is not one.")
     require_dask("dask", "distributed")
     from distributed import Client
 
     try:
-        client = Client(address, timeout=CONNECT_SECONDS)
+        client = Client(scheduler, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
-        raise ValueError(f"No Dask scheduler answers at --scheduler {address!r}: {error}") from None
+        problem = f"No Dask scheduler answers at --scheduler {scheduler!r}: {error}"
+        raise ValueError(problem) from None
     with client:
         yield
-
-
-def cluster(path: Path, scheduler: str | None) -> AbstractContextManager[None]:
-    """While this is open, Dask works on the scheduler, if one is named."""
-    if scheduler is None:
-        return nullcontext()
-    if not path.is_dir():
-        raise ValueError(f"--scheduler needs a folder of Parquet files; {str(path)!r} is not one.")
-    return _connected(scheduler)
-
-
-def load(
-    path: Path,
-    options: ReadOptions,
-    context: Sequence[str],
-    *,
-    numeric: Sequence[str | None] = (),
-    labels: Sequence[str | None] = (),
-    prefixes: Sequence[str] = (),
-    extra: Sequence[str | None] = (),
-    gaps: Sequence[str] = (),
-) -> tuple[Any, pd.DataFrame]:
-    """The context, which for a folder stays on disk, and a frame that holds the other columns.
-
-    `extra` columns are read as context is, but are no part of it. A name of None is skipped.
-    With no `context` columns, the context is None. `gaps` are numeric columns that may have some.
-    """
-    measured, named, loose = ([n for n in ns if n is not None] for ns in (numeric, labels, extra))
-    progress("Reading the log")
-    if path.is_dir():
-        return read_folder(path, context, Request(loose, measured, named, prefixes, gaps), options)
-    roles = {"numeric": measured, "labels": named, "prefixes": prefixes, "gaps": gaps}
-    frame = read_table(path, context=[*context, *loose], options=options, **roles)
-    return frame[list(context)] if context else None, frame

@@ -1,18 +1,20 @@
 """The arguments and flags that commands share.
 
-A command that has a parameter `reading` or `fitting` gets that whole group of flags, and receives
-them as one value.
+A parameter whose type is a dataclass, such as `fitting: FitFlags`, stands for a group of flags: one
+for each field. The command receives the group as one value.
 """
 
 import csv
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from evaluation.cli.running import complain
 from evaluation.tables import ReadOptions
 
 OPTIONAL_NAME = "[NAME]"
@@ -20,6 +22,7 @@ OPTIONAL_NAME = "[NAME]"
 
 
 def flag(metavar: str, text: str) -> Any:
+    """A flag whose value is shown as `metavar` in the help, beside `text`."""
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
@@ -39,6 +42,8 @@ OptionalContext = Annotated[
         "COLS", "Columns known before the action, separated by commas. Needed unless --randomized."
     ),
 ]
+Action = Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")]
+ActionType = Annotated[str, flag("TYPE", "auto (the default), discrete or continuous.")]
 Outcome = Annotated[str, flag("COL", "The column of outcomes.")]
 Propensity = Annotated[
     str | None, flag("COL", "The logger's probability of the action that each row got.")
@@ -61,34 +66,73 @@ def split(*lists: str) -> list[str]:
     return list(dict.fromkeys(item.strip() for row in rows for item in row if item.strip()))
 
 
-def adjusts(missing_outcome: str) -> bool:
-    """Whether --missing-outcome lets the outcome have gaps."""
-    if missing_outcome not in ("refuse", "adjust"):
-        raise ValueError(f"--missing-outcome takes refuse or adjust, not {missing_outcome!r}.")
-    return missing_outcome == "adjust"
+def as_flag(argument: str) -> str:
+    """The flag for an argument or a field: `safe_action` gives `--safe-action`."""
+    return "--" + argument.replace("_", "-")
 
 
-def _fitting(
-    outcome_model: Annotated[
-        str, flag("MODEL", "auto (the default), kernel or boosting.")
-    ] = "auto",
-    device: Annotated[str | None, flag("NAME", "cpu (the default) or cuda.")] = None,
+def given_flags(flags: Any, names: Sequence[str] | None = None) -> list[str]:
+    """The flags of a dataclass that are not at their defaults, among `names` or among all."""
+    return [
+        as_flag(field.name)
+        for field in fields(flags)
+        if (names is None or field.name in names) and getattr(flags, field.name) != field.default
+    ]
+
+
+def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
+    """Refuse a value that is none of the flag's choices."""
+    if value not in choices:
+        raise ValueError(f"{flag} takes {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}.")
+
+
+def require_context(columns: Sequence[str], randomized: bool = False) -> None:
+    """End the command with a usage error if it has no context and the log is no experiment."""
+    if not columns and not randomized:
+        complain(
+            "Missing option '--context'. Name the columns that were known before the action or, "
+            "for an A/B test, pass --randomized."
+        )
+        raise typer.Exit(2)
+
+
+def checked_action_type(action_type: str, n_columns: int) -> str:
+    """--action-type for an --action of `n_columns` columns. Several are always doses."""
+    if action_type not in ("auto", "discrete", "continuous"):
+        raise ValueError(
+            f"--action-type takes auto, discrete or continuous, not {action_type!r}. "
+            "Slates are evaluated from Python."
+        )
+    if n_columns == 0 or (n_columns > 1 and action_type == "discrete"):
+        raise ValueError("--action takes one column, or several for continuous doses.")
+    return "continuous" if n_columns > 1 else action_type
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitFlags:
+    """How the models are fitted."""
+
+    outcome_model: Annotated[str, flag("MODEL", "auto (the default), kernel or boosting.")] = "auto"
+    device: Annotated[str | None, flag("NAME", "cpu (the default) or cuda.")] = None
     memory_limit: Annotated[
         str | None, flag("SIZE", "Memory for features kept between passes, such as 2GB.")
-    ] = None,
-    seed: Seed = 0,
-) -> dict[str, Any]:
-    """The parameters that `PolicyEvaluator` and `TreatmentEffect` share."""
-    if outcome_model not in ("auto", "kernel", "boosting"):
-        raise ValueError(f"--outcome-model takes auto, kernel or boosting, not {outcome_model!r}.")
-    if device not in (None, "cpu", "cuda"):
-        raise ValueError(f"--device takes cpu or cuda, not {device!r}.")
-    return {
-        "outcome_model": outcome_model,
-        "device": device,
-        "memory_limit": memory_limit,
-        "random_state": seed,
-    }
+    ] = None
+    seed: Seed = 0
+
+    def __post_init__(self) -> None:
+        check_choice("--outcome-model", self.outcome_model, ["auto", "kernel", "boosting"])
+        if self.device is not None:
+            check_choice("--device", self.device, ["cpu", "cuda"])
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """These flags as parameters of `PolicyEvaluator`, `TreatmentEffect` and their like."""
+        return {
+            "outcome_model": self.outcome_model,
+            "device": self.device,
+            "memory_limit": self.memory_limit,
+            "random_state": self.seed,
+        }
 
 
 def _reading(
@@ -105,6 +149,7 @@ def _reading(
     sheet: Annotated[str | None, flag("NAME", "The sheet of a workbook.")] = None,
     date_format: Annotated[str | None, flag("FORMAT", "Dates' format, such as %d/%m/%y.")] = None,
 ) -> ReadOptions:
+    """`ReadOptions` from its flags."""
     return ReadOptions(
         encoding=encoding,
         delimiter=delimiter,
@@ -119,29 +164,29 @@ def _reading(
     )
 
 
-_GROUPS: dict[str, Callable[..., Any]] = {"fitting": _fitting, "reading": _reading}
-
-
-def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as typer sees it, with each group's parameter replaced by the group's flags."""
-    own = dict(inspect.signature(command, eval_str=True).parameters)
-    groups = {
-        name: inspect.signature(build).parameters
-        for name, build in _GROUPS.items()
-        if own.pop(name, None)
-    }
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it, with each group of flags replaced by its members."""
+    parameters: list[inspect.Parameter] = []
+    builders: dict[str, Callable[..., Any]] = {}
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        group: Any = parameter.annotation
+        if is_dataclass(group) and callable(group):
+            builders[name] = _reading if group is ReadOptions else group
+            parameters += inspect.signature(builders[name]).parameters.values()
+        else:
+            parameters.append(parameter)
 
     @functools.wraps(command)
     def expanded(**flags: Any) -> None:
-        for name, members in groups.items():
+        for name, build in builders.items():
+            members = {member: flags.pop(member) for member in inspect.signature(build).parameters}
             try:
-                flags[name] = _GROUPS[name](**{member: flags.pop(member) for member in members})
+                flags[name] = build(**members)
             except ValueError as error:
                 raise typer.BadParameter(str(error)) from None
         command(**flags)
 
-    every = [*own.values(), *(flag for members in groups.values() for flag in members.values())]
-    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in every]
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return expanded

@@ -24,21 +24,6 @@ from evaluation.report.blocks import Section, Summary, Table
 _COLOURS = {"all": "green", "some": "yellow", "none": "bold red"}
 
 
-def check_report_path(report: Path | None, log: Path) -> None:
-    """Refuse, before any work, a report that cannot be written or would replace data."""
-    if report is None:
-        return
-    name, folder = f"--report {str(report)!r}", report.resolve().parent
-    if report.exists() and log.exists() and report.samefile(log):
-        raise ValueError(f"{name} is the log itself. Give the report another name.")
-    if report.is_dir() or report.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"{name} must be a file whose name ends in .html.")
-    if not folder.is_dir():
-        raise ValueError(f"{name} is in a folder that does not exist. Create it first.")
-    if not all(os.access(place, os.W_OK) for place in (report, folder) if place.exists()):
-        raise ValueError(f"{name} cannot be written. Choose a place where you may write.")
-
-
 def _text(text: str, style: str = "") -> Text:
     """Never read as markup, and with no escape codes."""
     return Text(printable(text), style)

@@ -1,101 +1,130 @@
 """From --always, --policy, --policy-probs and --baseline to the evaluator's policies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete
 from cme.data.columns import label_text, numbers
+from evaluation.cli.logs import LoadedLog, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
+from evaluation.cli.roles import Role
 from evaluation.report.policies import THE_LOG, NamedPolicy
 from evaluation.report.wording import listed
 
 MAX_DEFAULT_ACTIONS = 100
 DOSE_QUANTILES = np.linspace(0.05, 0.95, 10)
 
+LoggedAction: TypeAlias = pd.Series | pd.DataFrame
+"""The action that each row took. It is a frame for doses of several columns."""
 
-@dataclass(frozen=True)
-class Asked:
-    """What the four flags say."""
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyRequest:
+    """The policies that the flags name.
+
+    Attributes:
+        always: From --always: actions or doses, each to be given to everyone.
+        columns: From --policy: columns that hold an action for each row.
+        prefixes: From --policy-probs: the prefixes of columns of probabilities.
+        baseline: From --baseline: what the others are compared with, in place of the log.
+    """
 
     always: list[str]
-    rules: list[str]
+    columns: list[str]
     prefixes: list[str]
     baseline: str | None
 
     @property
-    def nothing(self) -> bool:
-        return not (self.always or self.rules or self.prefixes)
+    def is_empty(self) -> bool:
+        return not (self.always or self.columns or self.prefixes)
 
-    def policies(
-        self, frame: pd.DataFrame, actions: list[str], kind: str, others: Sequence[str | None]
-    ) -> dict[str, Any]:
-        """By name. No prefix matches the `others`, which are columns that have a role."""
-        taken = one_or_many(frame, actions)
-        fixed = {
-            text: one_or_many(frame, policy_columns(text, len(actions))) for text in self.rules
+    def check(self, action_type: str) -> None:
+        if self.prefixes and action_type == "continuous":
+            raise ValueError(
+                "--policy-probs needs discrete actions, and these are doses. Use --policy, or pass "
+                "--action-type discrete."
+            )
+
+    def role(self, action: Role) -> Role:
+        """The columns of --policy, which are read as those of the logged action are."""
+        names = [name for text in self.columns for name in _column_names(text, action)]
+        return replace(action, flag="--policy", names=names)
+
+    def resolve(
+        self, log: LoadedLog, action_type: str
+    ) -> tuple[dict[str, Any], NamedPolicy | None]:
+        """The policies by name, in the forms that an evaluator takes, and the baseline."""
+        self.check(action_type)
+        action = log.columns.action
+        constant = _for_everyone(action, action_type, None if self.is_empty else self.always)
+        by_row = {
+            text: one_or_many(log.frame[_column_names(text, log.roles.action)])
+            for text in self.columns
         }
-        forms = (
-            for_everyone(taken, kind, None if self.nothing else self.always),
-            checked("--policy", fixed, taken, kind),
-            checked("--policy-probs", probabilities(frame, self.prefixes, others), taken, kind),
-        )
-        names = [THE_LOG, *(name for form in forms for name in form)]
-        if twice := [name for name in self.rules if names.count(name) > 1]:
-            raise ValueError(f"--policy {twice[0]!r} has another policy's name. Rename the column.")
-        return {name: policy for form in forms for name, policy in form.items()}
+        _check_policies("--policy", by_row, action, action_type)
+        random = _probabilities(log.frame, self.prefixes, other_roles=log.roles.names())
+        _check_policies("--policy-probs", random, action, action_type)
 
-    def reference(
-        self,
-        policies: dict[str, Any],
-        actions: list[str],
-        kind: str,
-        frame: pd.DataFrame,
-        load: Callable[[list[str]], pd.DataFrame],
-    ) -> NamedPolicy | None:
-        """The baseline: one of the policies; or else an action; or else a column, by `load`."""
-        text, taken = self.baseline, one_or_many(frame, actions)
-        if text is None:
-            return None
-        found = {name: policies[name] for name in (text, f"{text}*") if name in policies}
-        with suppress(ValueError):
-            found = found or for_everyone(taken, kind, [text])
-        if not found:
-            try:
-                rule = one_or_many(load([text]), policy_columns(text, len(actions)))
-            except ValueError as error:
-                known = "a dose" if kind == "continuous" else f"an action ({_some(taken)})"
-                raise ValueError(
-                    f"--baseline {text!r} must be {known} or a column of them. {error}"
-                ) from None
-            found = checked("--baseline", {text: rule}, taken, kind)
-        baseline = NamedPolicy(*next(iter(found.items())))
+        for name in by_row:
+            if name in (THE_LOG, *constant, *random):
+                raise ValueError(f"--policy {name!r} has another policy's name. Rename the column.")
+        policies = constant | by_row | random
+        if self.baseline is None:
+            return policies, None
+        baseline = _baseline(self.baseline, policies, log, action_type)
         if list(policies) == [baseline.name]:
-            raise ValueError(f"--baseline {text!r} is the only policy. Name another to compare.")
-        return baseline
+            problem = f"--baseline {self.baseline!r} is the only policy."
+            raise ValueError(f"{problem} Name another to compare.")
+        return policies, baseline
 
 
-def _some(action: pd.Series) -> str:
-    return listed([repr(label_text(level)) for level in action.unique()], 6)
+def _baseline(text: str, policies: dict[str, Any], log: LoadedLog, action_type: str) -> NamedPolicy:
+    """What --baseline names: one of the policies, or else an action, or else a column."""
+    action = log.columns.action
+    for name in (text, f"{text}*"):
+        if name in policies:
+            return NamedPolicy(name, policies[name])
+    with suppress(ValueError):
+        name, policy = _for_everyone(action, action_type, [text]).popitem()
+        return NamedPolicy(name, policy)
+    try:
+        names = _column_names(text, log.roles.action)
+        policy = one_or_many(log.read_more(replace(log.roles.action, names=names)))
+    except ValueError as error:
+        expected = "a dose"
+        if action_type != "continuous":
+            levels = [repr(label_text(level)) for level in action.unique()]
+            expected = f"an action ({listed(levels, most=6)})"
+        problem = f"--baseline {text!r} must be {expected} or a column of them."
+        raise ValueError(f"{problem} {error}") from None
+    _check_policies("--baseline", {text: policy}, action, action_type)
+    return NamedPolicy(text, policy)
 
 
-def for_everyone(
-    action: pd.Series | pd.DataFrame, kind: str, always: Sequence[str] | None
+def _for_everyone(
+    action: LoggedAction, action_type: str, always: Sequence[str] | None
 ) -> dict[str, Any]:
-    """The named actions or, for None, each logged action or a range of the logged doses."""
-    if kind == "continuous":
-        width = pd.DataFrame(action).shape[1]
-        doses = _logged_doses(action) if always is None else [_dose(a, width) for a in always]
-        return {f"always {', '.join(f'{d:z.12g}' for d in np.ravel(dose))}": dose for dose in doses}
+    """Policies of one action for everyone, by name.
+
+    They are those of `always` or, for None, each logged action or a range of the logged doses.
+    """
+    if action_type == "continuous":
+        n_columns = pd.DataFrame(action).shape[1]
+        if always is None:
+            doses = _logged_doses(action)
+        else:
+            doses = [_parse_dose(text, n_columns) for text in always]
+        return {f"always {_dose_text(dose)}": dose for dose in doses}
     space = Discrete.fit(action)[0]
-    if always is None and space.n_cells > MAX_DEFAULT_ACTIONS:
+    if always is None and len(space.levels) > MAX_DEFAULT_ACTIONS:
         raise ValueError(
-            f"The log has {space.n_cells:,} actions, too many to evaluate each (the limit is "
+            f"The log has {len(space.levels):,} actions, too many to evaluate each (the limit is "
             f"{MAX_DEFAULT_ACTIONS}). Name some with --always or, if they are amounts, pass "
             "--action-type continuous."
         )
@@ -103,66 +132,73 @@ def for_everyone(
     return {f"always {label_text(level)}": level for level in levels.tolist()}
 
 
-def _dose(text: str, width: int) -> Any:
+def _dose_text(dose: Any) -> str:
+    return ", ".join(f"{part:z.12g}" for part in np.ravel(dose))
+
+
+def _parse_dose(text: str, n_columns: int) -> Any:
+    """A number or, for doses of several columns, an array of them."""
     values = pd.to_numeric(text.split(","), errors="coerce").astype(float)
-    if len(values) != width or not np.isfinite(values).all():
-        wanted = "a number such as 2.5" if width == 1 else f"{width} numbers separated by commas"
-        raise ValueError(f"The actions are doses, so --always takes {wanted}, not {text!r}.")
-    return values if width > 1 else float(values[0])
+    if len(values) != n_columns or not np.isfinite(values).all():
+        expected = "a number such as 2.5"
+        if n_columns > 1:
+            expected = f"{n_columns} numbers separated by commas"
+        raise ValueError(f"The actions are doses, so --always takes {expected}, not {text!r}.")
+    return values if n_columns > 1 else float(values[0])
 
 
-def _logged_doses(action: pd.Series | pd.DataFrame) -> list[float]:
+def _logged_doses(action: LoggedAction) -> list[float]:
+    """The `DOSE_QUANTILES` of the logged doses, rounded to three digits of their range."""
     if action.ndim > 1:
         raise ValueError("Doses of several columns have no one curve. Name --always or --policy.")
     doses = numbers(action, "action")
     quantiles = np.quantile(doses, DOSE_QUANTILES)
-    places = 2 - int(np.floor(np.log10(np.ptp(quantiles) or np.ptp(doses) or 1)))
-    return list(np.unique(np.clip(quantiles.round(places), doses.min(), doses.max())).tolist())
+    dose_range = np.ptp(quantiles) or np.ptp(doses) or 1
+    decimals = 2 - int(np.floor(np.log10(dose_range)))
+    within_log = np.clip(quantiles.round(decimals), doses.min(), doses.max())
+    return list(np.unique(within_log).tolist())
 
 
-def checked(
-    flag: str, policies: dict[str, Any], action: pd.Series | pd.DataFrame, kind: str
-) -> dict[str, Any]:
-    """The policies, if the evaluator will take them. So an error names its flag, before the fit."""
+def _check_policies(
+    flag: str, policies: dict[str, Any], action: LoggedAction, action_type: str
+) -> None:
+    """Refuse policies that the evaluator would refuse: before the fit, and naming their flag."""
     if not policies:
-        return {}
-    space = (Continuous.fit(action) if kind == "continuous" else Discrete.fit(action))[0]
+        return
+    space = (Continuous.fit(action) if action_type == "continuous" else Discrete.fit(action))[0]
     for name, values in policies.items():
         try:
             space.from_values(values, len(action))
         except ValueError as error:
             raise ValueError(f"{flag} {name.removesuffix('*')!r}: {in_flags(error)}") from None
-    return policies
 
 
-def policy_columns(text: str, width: int) -> list[str]:
+def _column_names(text: str, action: Role) -> list[str]:
     """The columns that one --policy names: as many as --action does."""
-    names = split(text) if width > 1 else [text]
-    if len(names) != width:
-        raise ValueError(f"--policy {text!r} must name {width} columns, as --action does.")
+    n_columns = len(action.names)
+    names = split(text) if n_columns > 1 else [text]
+    if len(names) != n_columns:
+        raise ValueError(f"--policy {text!r} must name {n_columns} columns, as --action does.")
     return names
 
 
-def one_or_many(frame: pd.DataFrame, names: Sequence[str]) -> pd.Series | pd.DataFrame:
-    return frame[list(names)] if len(names) > 1 else frame[names[0]]
-
-
-def probabilities(
-    frame: pd.DataFrame, prefixes: Sequence[str], taken: Sequence[str | None]
+def _probabilities(
+    frame: pd.DataFrame, prefixes: Sequence[str], other_roles: Sequence[str]
 ) -> dict[str, pd.DataFrame]:
     """For each prefix, its columns under the names of their actions.
 
-    A column belongs to the longest prefix that it starts with, unless another flag has `taken` it.
+    A column belongs to the longest prefix that it starts with, unless it is in `other_roles`.
     """
     columns: dict[str, list[str]] = {prefix: [] for prefix in prefixes}
     for name in frame.columns:
-        starts = [prefix for prefix in prefixes if name.startswith(prefix)]
-        if starts and name not in taken:
-            columns[max(starts, key=len)].append(name)
+        matching = [prefix for prefix in prefixes if name.startswith(prefix)]
+        if matching and name not in other_roles:
+            columns[max(matching, key=len)].append(name)
+
+    policies = {}
     for prefix, names in columns.items():
         if not names:
             raise ValueError(f"--policy-probs {prefix!r} matches only columns with other roles.")
-    return {
-        f"{prefix}*": frame[names].set_axis([n[len(prefix) :].strip() for n in names], axis=1)
-        for prefix, names in columns.items()
-    }
+        actions = [name.removeprefix(prefix).strip() for name in names]
+        policies[f"{prefix}*"] = frame[names].set_axis(actions, axis="columns")
+    return policies

@@ -14,9 +14,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
+from cme import ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.episodes.diagnose import MIN_EFFECTIVE_ROWS, counted
 from cme.results.display import rounded
-from cme.sequential import ReturnEstimate, SequentialLearner
 from evaluation import plots
 from evaluation.report import sections, shares, wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
@@ -81,6 +81,26 @@ class Returns:
     horizon: int
     discount: float
     memory: float
+
+    @classmethod
+    def fit(
+        cls, estimator: SequentialEvaluator | SequentialLearner, log: EpisodeColumns
+    ) -> Returns:
+        """Fit the estimator on the log, and note what its returns count."""
+        estimator.fit(
+            log.context,
+            log.outcome,
+            action=log.action,
+            episode=log.episode,
+            step=log.step,
+            terminal=log.terminal,
+            propensity=log.propensity,
+            groups=log.groups,
+            sample_weight=log.weight,
+        )
+        return cls(
+            log, horizon=estimator.horizon_, discount=estimator.discount, memory=estimator.memory_
+        )
 
     def explained(self, summary: Summary) -> Summary:
         """With the reward's column named in the note on what a return is."""

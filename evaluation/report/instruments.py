@@ -79,25 +79,25 @@ class HiddenCauseFindings:
         cls,
         model: InstrumentalEffect | ProximalEffect,
         log: LogColumns,
-        roles: Mapping[str, pd.DataFrame],
-        known: TableLike,
+        identifying: Mapping[str, pd.DataFrame],
+        covariates: TableLike,
         parameters: Mapping[str, Any],
         doses: Sequence[float],
         shift: float | None,
     ) -> HiddenCauseFindings:
-        """`known` is all that one could adjust for, and `parameters` are `TreatmentEffect`'s."""
+        """`covariates` is all that one could adjust for. `parameters` are `TreatmentEffect`'s."""
         y, t = log.outcome, log.action
         rest: dict[str, Any] = {"groups": log.groups, "sample_weight": log.weight}
         linear = partial(LinearTwoStage(model.control_).fit, y=y, treatment=t, **rest)
         with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
             methods = {"plain": linear(X=None).effects_}
-            if known is not None:
-                methods["least_squares"] = linear(X=known).effects_
-            if known is not None and model.treatments_ is not None:
+            if covariates is not None:
+                methods["least_squares"] = linear(X=covariates).effects_
+            if covariates is not None and model.treatments_ is not None:
                 methods["adjusted"] = (
-                    TreatmentEffect(**parameters).fit(known, y, t, **rest).effects_
+                    TreatmentEffect(**parameters).fit(covariates, y, t, **rest).effects_
                 )
-            methods["linear_two_stage"] = linear(X=log.context, **roles).effects_
+            methods["linear_two_stage"] = linear(X=log.context, **identifying).effects_
         if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
             for level, effect in (lines := methods["linear_two_stage"]).items():
                 checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)

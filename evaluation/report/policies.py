@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from cme import DoseResponse, Estimate, PolicyEvaluator
+from cme import DoseResponse, Estimate
 from cme.results.display import rounded
 from evaluation.report import shares, wording
 from evaluation.report.blocks import Summary, Table
@@ -49,14 +49,15 @@ class PolicyFindings:
     @classmethod
     def of(
         cls,
-        evaluator: PolicyEvaluator,
+        evaluator: Any,
+        *,
         log: LogColumns,
         policies: dict[str, Any],
-        curve: bool,
         baseline: NamedPolicy | None = None,
+        as_curve: bool = False,
     ) -> PolicyFindings:
-        """With `curve`, the policies are doses for everyone, and get a joint band."""
-        response = evaluator.dose_response(list(policies.values())) if curve else None
+        """With `as_curve`, the policies are doses for everyone, and get a joint band."""
+        response = evaluator.dose_response(list(policies.values())) if as_curve else None
         found = response.estimates if response else evaluator.evaluate_many(policies).values()
         estimates = {n: replace(e, name=n) for n, e in zip(policies, found, strict=True)}
         logged = reference = evaluator.logged()

@@ -160,7 +160,7 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (f"{EVALUATE} --memory-limit lots", "--memory-limit must be"),
         (f"{EVALUATE} --decimal x", "--decimal takes"),
         (f"{EVALUATE} --seed x", "--seed"),
-        (f"{EVALUATE} --report log.csv", "is the log itself"),
+        (f"{EVALUATE} --report log.csv", "would overwrite or add to the log"),
         (f"{EVALUATE} --report other.csv", "ends in .html"),
         (f"{EVALUATE} --context dosee --report nowhere/r.html", "folder that does not exist"),
         (f"{DOSES} --always much", "--always takes a number"),
@@ -194,7 +194,7 @@ def test_a_repeated_flag_is_named(capsys):
 def test_a_link_to_the_log_is_not_overwritten(tmp_path, capsys):
     (tmp_path / "report.html").symlink_to("log.csv")
     assert main(words(f"{EVALUATE} --report report.html")) == 1
-    assert "is the log itself" in capsys.readouterr().err
+    assert "would overwrite or add to the log" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs limits on the size of files")

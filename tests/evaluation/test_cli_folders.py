@@ -6,9 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from evaluation.cli import logs, main, result_of
-from evaluation.tables import ReadOptions
+from evaluation.cli import main, result_of
+from evaluation.tables import ReadOptions, read_table
 from evaluation.tables import folder as reader
+from evaluation.tables.names import Request
 
 FLAGS = ["--context", "X,shop", "--outcome", "y", "--outcome-model", "kernel"]
 EVALUATE = [*FLAGS, "--action", "offer", "--policy", "rule", "--policy-probs", "p_"]
@@ -103,9 +104,11 @@ def test_a_folder_as_spark_leaves_it(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         pd.DataFrame({"shop": pd.Categorical(shops), "y": [1, 2]}).to_parquet(tmp_path / name)
     pq.write_metadata(pa.schema({"gone": pa.int64()}), tmp_path / "_metadata")
-    X, frame = logs.load(tmp_path, ReadOptions(), ["shop", "year", "rate"], numeric=["y"])
+    X, frame = reader.read_folder(
+        tmp_path, ["shop", "year", "rate"], Request(numeric=["y"]), ReadOptions()
+    )
     assert frame.y.tolist() == [1, 2, 1, 2]
-    one = logs.load(tmp_path / "year=2024/rate=0.5/part.parquet", ReadOptions(), ["shop"])[0]
+    one = read_table(tmp_path / "year=2024/rate=0.5/part.parquet", context=["shop"])
     assert one.shop.cat.categories.tolist() == ["10", "20"]
     assert X.shop.compute().tolist() == ["10", "20", "30", "10"]
     assert sorted(X.partitions[1].compute().shop.cat.categories) == ["10", "20", "30"]

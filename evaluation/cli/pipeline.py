@@ -1,0 +1,102 @@
+"""The steps that every command on a log takes: check, read, fit, answer, print and report."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evaluation.cli.destinations import check_destinations
+from evaluation.cli.roles import Roles
+from evaluation.cli.running import complain, running
+from evaluation.report.blocks import Section, Summary
+from evaluation.tables import ReadOptions
+
+if TYPE_CHECKING:
+    from evaluation.cli.logs import LoadedLog
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandResult:
+    """What a command found, in the form that each output needs.
+
+    Attributes:
+        summary: What the terminal shows.
+        data: What --json prints.
+        title: The report's heading.
+        sections: Makes the body of the report. It may fit more models, so it runs only on demand.
+        facts: The report's last section, on the input.
+        report_summary: The top of the report, if it differs from `summary`.
+        saved: The files that the command wrote, by what they hold.
+    """
+
+    summary: Summary
+    data: Mapping[str, Any]
+    title: str
+    sections: Callable[[], Sequence[Section]]
+    facts: Mapping[str, str]
+    report_summary: Summary | None = None
+    saved: Mapping[str, Path] = field(default_factory=dict)
+
+
+class Command(ABC):
+    """A command that analyses a log.
+
+    A subclass is a dataclass whose fields are the command's flags, in the order of its help, and
+    whose docstring is that help. It has at least the fields below.
+    """
+
+    path: Path
+    reading: ReadOptions
+    report: Path | None
+    as_json: bool
+    scheduler: str | None = None
+
+    @abstractmethod
+    def check_flags(self) -> None:
+        """Raise `ValueError` for flags that are wrong whatever the log holds."""
+
+    @abstractmethod
+    def roles(self) -> Roles:
+        """The columns to read."""
+
+    @abstractmethod
+    def analyse(self, log: "LoadedLog") -> CommandResult:
+        """Fit the estimator, and put its answer in words and data."""
+
+    def inputs(self) -> dict[str, Path | None]:
+        """The files that the command reads, by what they hold."""
+        return {"the log": self.path}
+
+    def outputs(self) -> dict[str, Path | None]:
+        """The files that the command writes, by flag."""
+        return {"--report": self.report}
+
+
+def run(command: Command) -> None:
+    """Run a command. All that can be refused without the log is refused before it is read."""
+    from evaluation.cli import logs, output
+
+    with ExitStack() as until_reported:
+        with running(hold=True) as notes:
+            command.check_flags()
+            roles = command.roles()
+            roles.check()
+            check_destinations(command.outputs(), command.inputs())
+            until_reported.enter_context(logs.cluster(command.path, command.scheduler))
+            log = logs.load(command.path, command.reading, roles)
+            result = command.analyse(log)
+
+        output.show(result.summary, result.data, notes, as_json=command.as_json)
+        for content, path in result.saved.items():
+            complain(str(path), label=content)
+        if command.report:
+            output.write_report(
+                command.report,
+                title=result.title,
+                summary=result.report_summary or result.summary,
+                sections=result.sections,
+                facts=result.facts,
+                notes=notes,
+            )

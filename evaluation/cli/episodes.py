@@ -42,7 +42,7 @@ class EpisodeFlags:
 
     def check(self, fitting: FitFlags, unused: Sequence[str]) -> None:
         """`unused` lists the flags that were given, but apply to single decisions alone."""
-        from cme.episodes.timeline import check_horizon
+        from cme.data.timeline import check_horizon
 
         if self.episode is None or self.step is None:
             raise ValueError("Whole episodes need both --episode and --step.")

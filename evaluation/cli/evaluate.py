@@ -164,7 +164,7 @@ class EvaluateCommand(Command):
     def _returns(self, log: "LoadedLog") -> CommandResult:
         """Each policy's mean return over an episode."""
         from cme import SequentialEvaluator
-        from cme.episodes.log import kind_of
+        from cme.designs.sequential.log import kind_of
         from evaluation.report.episodes import Returns, evaluation_sections
         from evaluation.report.policies import PolicyFindings
 

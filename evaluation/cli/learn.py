@@ -93,7 +93,7 @@ class LearnCommand(Command):
         return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
 
     def check_flags(self) -> None:
-        from cme.learning.tree import DIALECTS
+        from cme.learning.rules.tree import DIALECTS
 
         options.require_context(split(*self.context))
         if self.episodes.given:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from cme.data.columns import label_text
-from cme.effects import MAX_SUBGROUPS
+from cme.designs.one_step.effects import MAX_SUBGROUPS
 from evaluation.report.wording import exact
 
 MAX_NUMBERED_SUBGROUPS = 12

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from cme import ReturnEstimate, SequentialEvaluator, SequentialLearner
-from cme.episodes.diagnose import MIN_EFFECTIVE_ROWS, counted
+from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
 from cme.results.display import rounded
 from evaluation import plots
 from evaluation.report import sections, shares, wording

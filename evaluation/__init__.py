@@ -24,6 +24,8 @@ __all__ = [
     "EpisodeBaselines",
     "LinearTwoStage",
     "ReadOptions",
+    "check_rollouts",
+    "compare_rollouts",
     "from_d3rlpy",
     "from_minari",
     "from_obp",
@@ -31,8 +33,9 @@ __all__ = [
     "policy_from_obp",
     "read_letor",
     "read_table",
+    "score_returns",
+    "score_rollouts",
 ]
-__all__ += ["check_rollouts", "compare_rollouts", "score_returns", "score_rollouts"]
 
 _HOMES = {
     "Baseline": "baselines",
@@ -45,10 +48,12 @@ _HOMES = {
     "read_letor": "letor",
     "from_obp": "obp",
     "policy_from_obp": "obp",
+    "check_rollouts": "sequences",
+    "compare_rollouts": "sequences",
+    "score_returns": "sequences",
+    "score_rollouts": "sequences",
 }
-_HOMES |= dict.fromkeys(
-    ["check_rollouts", "compare_rollouts", "score_returns", "score_rollouts"], "sequences"
-)
+"""The module that defines each name."""
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,8 @@ METHODS = {
     "sndr": "Self-normalised DR",
     "plain": "Plain embedding",
 }
+MODEL_BASED = ("direct", "plain")
+"""The methods that average a model's predictions, and use no weights."""
 _MODEL_ONLY = "This method trusts its outcome model: its interval leaves out that model's error."
 
 
@@ -37,11 +39,15 @@ class _Nuisances:
     """The fitted parts that the methods share, each made on first use."""
 
     def __init__(self, log: Log, n_actions: int, seed: int) -> None:
-        self.log, self.n_actions, self.seed = log, n_actions, seed
-        self.x, self.y = log.encoder(log.table.take(np.arange(log.n_rows))), log.y[:, 0]
+        self.log = log
+        self.n_actions = n_actions
+        self.seed = seed
+        self.x = log.encoder(log.table.take(np.arange(log.n_rows)))
+        self.y = log.y[:, 0]
 
     @cached_property
     def propensity(self) -> np.ndarray:
+        """(n,) chances of the logged actions: those given, or else a logistic regression's."""
         if self.log.propensity is not None:
             return self.log.propensity
         if self.n_actions == 1:
@@ -51,7 +57,7 @@ class _Nuisances:
 
     @cached_property
     def boosted(self) -> np.ndarray:
-        """(n, K) predictions by 3-fold gradient boosting."""
+        """(n, K) out-of-fold predictions for each action, by 3-fold gradient boosting."""
         design, folds = np.column_stack([self.x, self.log.action]), self.log.folds(3)
         predicted = np.empty((len(design), self.n_actions))
         for held in (folds == fold for fold in range(3)):
@@ -98,6 +104,7 @@ class Baseline(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, action: Any, propensity: Any = None, groups: Any = None) -> Self:
+        """The arguments are those of `PolicyEvaluator.fit`, with one outcome."""
         table = MemoryTable.empty(y) if X is None else MemoryTable.of(X)
         seed = seed_from(self.random_state)
         given = Given(y, action, propensity, groups).gathered(table)
@@ -105,10 +112,8 @@ class Baseline(BaseEstimator):
         log = Log.check(table, codes, given, seed)
         if log.y.shape[1] > 1:
             raise ValueError("A baseline takes one outcome. Pass one column of y.")
-        self.actions_, self.nuisances_ = (
-            self.space_.levels,
-            _Nuisances(log, self.space_.n_cells, seed),
-        )
+        self.actions_ = self.space_.levels
+        self.nuisances_ = _Nuisances(log, n_actions=len(self.actions_), seed=seed)
         return self
 
     def evaluate(self, policy: Any) -> Estimate:
@@ -116,6 +121,7 @@ class Baseline(BaseEstimator):
         return self.evaluate_methods(policy, [self.method])[self.method]
 
     def evaluate_many(self, policies: dict[Any, Any]) -> Estimates:
+        """Each policy's value by this estimator's `method`, under its key."""
         return Estimates({name: self.evaluate(policy) for name, policy in policies.items()})
 
     def evaluate_methods(self, policy: Any, methods: Any = tuple(METHODS)) -> Estimates:
@@ -129,29 +135,50 @@ class Baseline(BaseEstimator):
         return Estimates({method: self._estimate(method, target) for method in methods})
 
     def _estimate(self, method: str, target: Choices) -> Estimate:
-        parts, log = self.nuisances_, self.nuisances_.log
-        scores, residuals = np.zeros(log.n_rows), parts.y
+        """The mean of the scores  direct + weight × residual.
+
+        With the target π, the propensity p and the outcome model m, direct = Σₐ π(a|x) m(x, a),
+        weight = π(a|x) / p(a|x), and residual = y − m(x, a). IPS has m = 0, and the model-based
+        methods have weight = 0. Self-normalised methods scale the weights to a mean of 1.
+        """
+        nuisances, log = self.nuisances_, self.nuisances_.log
+        direct, residuals = np.zeros(log.n_rows), nuisances.y
         if method not in ("ips", "snips"):
-            predicted = parts.embedded if method == "plain" else parts.boosted
-            scores = np.sum(target.probabilities * predicted[:, target.cells], axis=1)
-            residuals = parts.y - predicted[np.arange(log.n_rows), log.action]
-        weights = target.share(log.action)
-        if method in ("direct", "plain"):
-            checks = Diagnostics(False, (_MODEL_ONLY,), effective_size(weights), np.nan)
+            predicted = nuisances.embedded if method == "plain" else nuisances.boosted
+            direct = np.sum(target.probabilities * predicted[:, target.cells], axis=1)
+            residuals = nuisances.y - predicted[np.arange(log.n_rows), log.action]
+
+        chosen = target.share(log.action)
+        if method in MODEL_BASED:
+            checks = _diagnostics([_MODEL_ONLY], weights=chosen)
+            scores = direct
         else:
-            weights = weights / parts.propensity
-            size = effective_size(weights)
-            few: tuple[str, ...] = (
-                () if size >= MIN_EFFECTIVE_ROWS else (f"It rests on about {size:.0f} rows.",)
-            )
-            if not 2 / 3 < weights.mean() < 3 / 2:
-                few += (f"The weights average {weights.mean():.2g}, not 1: the overlap is poor.",)
-            checks = Diagnostics(not few, few, size, np.nan)
-            if method.startswith("sn"):
+            weights = chosen / nuisances.propensity
+            checks = _diagnostics(_weight_problems(weights), weights=weights)
+            if method in ("snips", "sndr"):  # the scores of a ratio, by the delta method
                 weights = weights / (weights.mean() or np.nan)
-                shift = np.mean(weights * residuals)
-                scores, residuals = scores + shift, residuals - shift
-            scores = scores + weights * residuals
+                correction = np.mean(weights * residuals)
+                direct, residuals = direct + correction, residuals - correction
+            scores = direct + weights * residuals
         by_row = Scores.of(scores, log.groups, rows=log.uniforms)
         stderr = float(np.linalg.norm(by_row.terms))
         return Estimate(float(by_row.mean), stderr, checks, name=METHODS[method], by_row=by_row)
+
+
+def _weight_problems(weights: np.ndarray) -> list[str]:
+    """What the (n,) importance weights show to be wrong: too few rows, or a mean far from 1."""
+    problems = []
+    if not (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
+        problems.append(f"It rests on about {size:.0f} rows.")
+    if not 2 / 3 < weights.mean() < 3 / 2:
+        problems.append(f"The weights average {weights.mean():.2g}, not 1: the overlap is poor.")
+    return problems
+
+
+def _diagnostics(problems: list[str], weights: np.ndarray) -> Diagnostics:
+    return Diagnostics(
+        reliable=not problems,
+        warnings=tuple(problems),
+        effective_sample_size=effective_size(weights),
+        unsupported_share=np.nan,
+    )

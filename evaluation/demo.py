@@ -28,14 +28,16 @@ def campaign(n: int = 8_000, seed: int = 0) -> tuple[pd.DataFrame, dict[str, flo
     tenure = rng.integers(1, 60, n)
     region = rng.choice(["city", "suburb", "rural"], n, p=[0.45, 0.3, 0.25])
     mobile = rng.random(n) < 0.6
-    rural, zero = region == "rural", np.zeros(n)
+    rural = region == "rural"
+    zero = np.zeros(n)
 
     usual = 50 + 11 * value + 2 * value**2 + 0.1 * tenure - 3 * mobile
     gains = np.column_stack([zero, 7 - 2 * np.tanh(value), 1 + 12 * rural, 1.5 + zero])
     means = usual[:, None] + gains
     chances = 0.1 / 4 + 0.9 * softmax(np.column_stack([zero, -0.8 * value, rural, value]), axis=1)
     offer = (rng.random(n)[:, None] > chances.cumsum(axis=1)[:, :-1]).sum(axis=1)
-    targeted, rows = np.where(rural, 2, 1), np.arange(n)
+    targeted = np.where(rural, 2, 1)  # free shipping in the country, and else a coupon
+    rows = np.arange(n)
 
     log = pd.DataFrame(
         {

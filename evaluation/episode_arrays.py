@@ -28,10 +28,15 @@ def from_minari(episodes: Iterable[Any]) -> pd.DataFrame:
     """
     parts = []
     for number, episode in enumerate(episodes):
-        seen = _columns("observation", _field(episode, "observations"))
-        seen = {name: values[:-1] for name, values in seen.items()}
-        rest = (_field(episode, name) for name in ("actions", "rewards", "terminations"))
-        parts.append(_steps(f"Episode {number}", seen, *rest))
+        observations = _columns("observation", _field(episode, "observations"))
+        steps = _steps(
+            f"Episode {number}",
+            observations={name: values[:-1] for name, values in observations.items()},
+            actions=_field(episode, "actions"),
+            rewards=_field(episode, "rewards"),
+            terminal=_field(episode, "terminations"),
+        )
+        parts.append(steps)
     return _numbered(parts)
 
 
@@ -46,19 +51,33 @@ def from_d3rlpy(episodes: Any) -> pd.DataFrame:
     parts = []
     for number, episode in enumerate(getattr(episodes, "episodes", episodes)):
         rewards = _field(episode, "rewards")
-        terminal = (np.arange(len(rewards)) == len(rewards) - 1) & _field(episode, "terminated")
-        seen = _columns("observation", _field(episode, "observations"), parts_in_list=True)
-        parts.append(
-            _steps(f"Episode {number}", seen, _field(episode, "actions"), rewards, terminal)
+        is_last = np.arange(len(rewards)) == len(rewards) - 1
+        steps = _steps(
+            f"Episode {number}",
+            terminal=is_last & _field(episode, "terminated"),
+            observations=_d3rlpy_observations(episode),
+            actions=_field(episode, "actions"),
+            rewards=rewards,
         )
+        parts.append(steps)
     return _numbered(parts)
 
 
+def _d3rlpy_observations(episode: Any) -> dict[str, np.ndarray]:
+    return _columns("observation", _field(episode, "observations"), parts_in_list=True)
+
+
 def _from_flat(arrays: Mapping[str, Any]) -> pd.DataFrame:
-    seen = _columns("observation", _field(arrays, "observations"), parts_in_list=True)
-    rest = (_field(arrays, name) for name in ("actions", "rewards", "terminals"))
-    table, timeouts = _steps("The dataset", seen, *rest), arrays.get("timeouts")
+    """The table for flat arrays, in which an episode runs up to a terminal or a timeout."""
+    table = _steps(
+        "The dataset",
+        observations=_d3rlpy_observations(arrays),
+        actions=_field(arrays, "actions"),
+        rewards=_field(arrays, "rewards"),
+        terminal=_field(arrays, "terminals"),
+    )
     last = table["terminal"].to_numpy()
+    timeouts = arrays.get("timeouts")
     if timeouts is not None:
         if np.size(timeouts) != len(last):
             raise ValueError(f"timeouts has {np.size(timeouts)} rows, but rewards {len(last)}.")
@@ -68,6 +87,7 @@ def _from_flat(arrays: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def _field(episode: Any, name: str) -> Any:
+    """An episode's attribute or, for a dict, its entry."""
     value = episode.get(name) if isinstance(episode, Mapping) else getattr(episode, name, None)
     if value is None:
         raise ValueError(f"A {type(episode).__name__} without {name!r} does not hold episodes.")
@@ -85,9 +105,10 @@ def _columns(name: str, values: Any, parts_in_list: bool = False) -> dict[str, n
 
 
 def _steps(
-    title: str, seen: dict[str, np.ndarray], actions: Any, rewards: Any, terminal: Any
+    title: str, *, observations: dict[str, np.ndarray], actions: Any, rewards: Any, terminal: Any
 ) -> pd.DataFrame:
-    columns = seen | _columns("action", actions)
+    """A row for each step. `title` is what an error calls these steps."""
+    columns = observations | _columns("action", actions)
     columns |= {"reward": np.ravel(rewards), "terminal": np.ravel(terminal).astype(bool)}
     for name, values in columns.items():
         if len(values) != len(rewards):
@@ -99,6 +120,7 @@ def _steps(
 
 
 def _numbered(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """The episodes' tables as one, with the columns `episode` and `step` counted from 0."""
     if not parts:
         raise ValueError("There are no episodes to convert.")
     table = pd.concat(parts, keys=range(len(parts)), names=["episode", "step"]).reset_index()

@@ -38,16 +38,23 @@ class EpisodeBaselines:
         horizon: int | None = None,
         discount: float = 1.0,
     ) -> None:
-        self.time = time = Chronology.check(episode, step, terminal)
-        self.x = np.asarray(X, float).reshape(len(time.order), -1)[time.order]
-        self.y, self.action = np.asarray(y, float)[time.order], np.asarray(action)[time.order]
-        self.horizon, self.discount = time.horizon(horizon), discount
+        self.time = Chronology.check(episode, step, terminal)
+        order = self.time.order  # by episode, and then by step
+        self.x = np.asarray(X, float).reshape(len(order), -1)[order]
+        self.y = np.asarray(y, float)[order]
+        self.action = np.asarray(action)[order]
+        self.horizon = self.time.horizon(horizon)
+        self.discount = discount
 
     def importance_sampling(
         self, policy: np.ndarray, propensity: ArrayLike, weighted: bool = True
     ) -> float:
-        """Per-decision (Precup, Sutton and Singh 2000). An episode that is over keeps its weight,
-        so one that is cut off before the horizon counts as ended."""
+        """Per-decision importance sampling (Precup, Sutton and Singh 2000).
+
+        The value is Σₜ γᵗ Σᵢ wᵢₜ rᵢₜ / Nₜ, where wᵢₜ is the product of episode i's ratios π / p
+        up to step t. Nₜ is Σᵢ wᵢₜ if `weighted`, and else the number of episodes. An episode that
+        is over keeps its weight, so one that is cut off before the horizon counts as ended.
+        """
         time = self.time
         ratios = policy[time.order, self.action] / np.asarray(propensity)[time.order]
         weights, value = np.ones(len(time.names)), 0.0
@@ -62,19 +69,26 @@ class EpisodeBaselines:
     def fitted_q(self, policy: np.ndarray, seed: int = 0) -> float:
         """Fitted Q evaluation (Le, Voloshin and Yue 2019) by gradient boosting, on the rows that
         are not cut off. Each step draws the next action afresh; the first takes its expectation."""
-        time, policy, rng = self.time, policy[self.time.order], np.random.default_rng(seed)
-        linked = np.append(np.diff(time.episode) == 0, False)
-        used, values = linked | time.terminal | (self.horizon == 1), np.zeros(len(self.y))
+        time = self.time
+        policy = policy[time.order]
+        rng = np.random.default_rng(seed)
+        has_next = np.append(np.diff(time.episode) == 0, False)
+        usable = has_next | time.terminal | (self.horizon == 1)
         model = HistGradientBoostingRegressor(
             **BOOSTING, categorical_features=[self.x.shape[1]], random_state=seed
         )
+        values = np.zeros(len(self.y))  # of each row's state, under the policy
         for _ in range(self.horizon):
-            target = self.y + self.discount * linked * np.roll(values, -1)
-            model.fit(np.column_stack([self.x, self.action])[used], target[used])
+            target = self.y + self.discount * has_next * np.roll(values, -1)
+            model.fit(np.column_stack([self.x, self.action])[usable], target[usable])
             drawn = rng.multinomial(1, policy).argmax(axis=1)
             values = model.predict(np.column_stack([self.x, drawn]))
-        first = self.x[time.starts]
-        q = [model.predict(np.c_[first, np.full(len(first), a)]) for a in range(policy.shape[1])]
+
+        first_states = self.x[time.starts]
+        q = [
+            model.predict(np.column_stack([first_states, np.full(len(first_states), action)]))
+            for action in range(policy.shape[1])
+        ]
         return float(np.mean(np.sum(policy[time.starts].T * q, axis=0)))
 
     def cloning(self, seed: int = 0) -> HistGradientBoostingClassifier:

@@ -26,12 +26,44 @@ COLLINEAR = 1e-11  # of the largest eigenvalue: a smaller one is a column that r
 
 @dataclass(frozen=True)
 class _Columns:
-    """The vectors, a constant and the context, as they are."""
+    """The feature map of least squares: the (n, k) variables `v`, a constant, the context `x`."""
 
     width: int
 
     def __call__(self, x: np.ndarray, v: np.ndarray) -> np.ndarray:
         return np.column_stack([v, np.ones(len(x)), x])
+
+
+def _coefficient_scores(
+    design: Design,
+    y: np.ndarray,
+    *,
+    weights: np.ndarray,
+    regressors: np.ndarray,
+    instruments: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """(n, count) scores, whose weighted means are the first `count` coefficients of 2SLS.
+
+    The masks `regressors` and `instruments` pick X and Z from the design's columns. With W the
+    diagonal of `weights`, the first stage is Π = (ZᵀWZ)⁺ZᵀWX, and
+
+        A = Π (XᵀWZΠ)⁺,    β = AᵀZᵀWy,    scoreᵢ = β + n Aᵀzᵢ (yᵢ − xᵢᵀβ)
+    """
+    gram, cross = design.gram(weights), design.cross((weights * y)[:, None])
+    together("Fitting least squares", gram, cross)
+    zz = gram.value[instruments][:, instruments]
+    zx = gram.value[instruments][:, regressors]
+    first_stage = np.linalg.pinv(zz, rcond=COLLINEAR, hermitian=True) @ zx
+    influence = first_stage @ np.linalg.pinv(zx.T @ first_stage, rcond=COLLINEAR, hermitian=True)
+    beta = influence.T @ cross.value[instruments]
+
+    # One more pass over the rows gives xᵢᵀβ in the first column, and n Aᵀzᵢ in the others.
+    coefficients = np.zeros((len(regressors), 1 + count))
+    coefficients[regressors, :1] = beta
+    coefficients[instruments, 1:] = len(y) * influence[:, :count]
+    fitted, leverage = np.hsplit(design.apply(coefficients).value.joined(), [1])
+    return np.asarray(beta[:count, 0] + leverage * (y[:, None] - fitted))
 
 
 class LinearTwoStage(BaseEstimator):
@@ -63,6 +95,7 @@ class LinearTwoStage(BaseEstimator):
         groups: ColumnLike = None,
         sample_weight: ColumnLike = None,
     ) -> Self:
+        """The arguments are those of `InstrumentalEffect.fit` and `ProximalEffect.fit`."""
         roles = {} if instrument is None else {"instrument": instrument}
         if treatment_proxy is not None or outcome_proxy is not None:
             if roles:
@@ -71,32 +104,34 @@ class LinearTwoStage(BaseEstimator):
         given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
         log, cause, variables = check_roles(X, given, roles, seed=0)
 
-        # The columns come as: treatment, instrument, outcome proxy, constant, context.
-        parts = [encoded(each) for each in ([cause], *variables)]
-        widths = [*(part.shape[1] for part in parts), 1 + log.encoder(log.sample_frame).shape[1]]
-        role = np.repeat([*range(len(parts)), -1], widths)
-        phi = role != 1
-        psi = role != (2 if instrument is None else 0)
-        featurizer = Featurizer(_Columns(len(role)), log.encoder)
-        design, y = Design(log.table.source, featurizer, np.hstack(parts)), log.y[:, 0]
-        gram, cross = design.gram(log.weights), design.cross((log.weights * y)[:, None])
-        together("Fitting least squares", gram, cross)
+        # The design's columns: the treatment, each role's variables, a constant and the context.
+        blocks = {"treatment": encoded([cause])}
+        blocks |= {role: encoded(each) for role, each in zip(roles, variables, strict=True)}
+        column_roles = [role for role, block in blocks.items() for _ in range(block.shape[1])]
+        column_roles += ["context"] * (1 + log.encoder(log.sample_frame).shape[1])
+        featurizer = Featurizer(_Columns(len(column_roles)), log.encoder)
+        design = Design(log.table.source, featurizer, np.hstack(list(blocks.values())))
 
-        # h = (ΦᵀΨB)⁻¹BᵀΨᵀy. A row's score is h plus its own term of that sum, for the residual.
-        moments, pick = gram.value[psi][:, phi], np.eye(len(role))
-        B = np.linalg.pinv(gram.value[psi][:, psi], COLLINEAR, hermitian=True) @ moments
-        influence = B @ np.linalg.pinv(moments.T @ B, COLLINEAR, hermitian=True)
-        h, k = influence.T @ cross.value[psi], widths[0]
-        asked = np.hstack([pick[:, phi] @ h, pick[:, psi] @ influence[:, :k] * log.n_rows])
-        fitted, weights = np.hsplit(design.apply(asked).value.joined(), [1])
-        slopes = (h[:k, 0] + weights * (y[:, None] - fitted)) / cause.scale
+        # An instrument stands in for the treatment, and a treatment proxy for the outcome proxy.
+        endogenous = "outcome_proxy" if instrument is None else "treatment"
+        y = log.y[:, 0]
+        slopes = _coefficient_scores(
+            design,
+            y,
+            weights=log.weights,
+            regressors=~np.isin(column_roles, ["instrument", "treatment_proxy"]),
+            instruments=np.not_equal(column_roles, endogenous),
+            count=blocks["treatment"].shape[1],
+        )
+        slopes = slopes / cause.scale
 
         checks = Diagnostics(True, (), effective_size(log.weights), np.nan, assumption=ASSUMPTION)
         levels = [None, "slope"] if cause.levels is None else cause.levels.tolist()
         control = 0
         if cause.levels is not None and self.control is not None:
             control = cause.find([self.control], "control")[0]
-        scores, mean = np.column_stack([0 * y, slopes]), float(np.mean(log.weights * y))
+        scores = np.column_stack([np.zeros(len(y)), slopes])  # each level against the first
+        mean = float(np.mean(log.weights * y))
         self.effects_ = Estimates()
         for code, level in enumerate(levels):
             if code != control:

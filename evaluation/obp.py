@@ -48,8 +48,12 @@ def _slots(feedback: Mapping[str, Any]) -> np.ndarray:
 
 
 def _from_slates(feedback: Mapping[str, Any]) -> dict[str, Any]:
-    slots, action = _slots(feedback), np.asarray(feedback["action"])
-    X, items, pscore = _context(feedback), feedback.get("action_context"), feedback.get("pscore")
+    """`from_obp` for feedback that has an entry for each slot of each slate."""
+    slots = _slots(feedback)
+    action = np.asarray(feedback["action"])
+    X = _context(feedback)
+    items = feedback.get("action_context")
+    pscore = feedback.get("pscore")
     if X is not None and len(X) == slots.size:  # repeated for each slot
         X = X.iloc[slots[:, 0]].reset_index(drop=True)
     if items is None:
@@ -64,6 +68,7 @@ def _from_slates(feedback: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _slate_policy(logits: np.ndarray, feedback: Mapping[str, Any], factorizable: bool) -> Sampler:
+    """A policy that fills each slate from the softmax of its round's (n, items) `logits`."""
     n, length = _slots(feedback).shape
     if logits.ndim != 2 or len(logits) != n or logits.shape[1] < (1 if factorizable else length):
         raise ValueError(
@@ -93,11 +98,9 @@ def policy_from_obp(
     """
     if feedback.get("slate_id") is not None:
         return _slate_policy(np.asarray(action_dist), feedback, is_factorizable)
-    chances, n, position = (
-        np.asarray(action_dist),
-        len(feedback["action"]),
-        feedback.get("position"),
-    )
+    chances = np.asarray(action_dist)
+    n = len(feedback["action"])
+    position = feedback.get("position")
     slots = 1 if position is None else int(np.max(position)) + 1
     if chances.ndim != 3 or len(chances) != n or chances.shape[2] < slots:
         raise ValueError(

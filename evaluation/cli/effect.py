@@ -127,7 +127,7 @@ class EffectCommand(Command):
         findings = EffectFindings.of(model, log=columns, quantiles=quantiles, by=by)
 
         def sections() -> list[Any]:
-            from evaluation.report.contents import effect_sections
+            from evaluation.report.one_step_sections import effect_sections
 
             return effect_sections(findings, seed=self.fitting.seed)
 

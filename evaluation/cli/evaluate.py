@@ -143,7 +143,7 @@ class EvaluateCommand(Command):
         )
 
         def sections() -> list[Any]:
-            from evaluation.report.contents import policy_sections
+            from evaluation.report.one_step_sections import policy_sections
 
             return policy_sections(findings, seed=self.fitting.seed)
 

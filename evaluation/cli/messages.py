@@ -21,6 +21,7 @@ _RENAMED = {
     "amount": "shift",
     "max_depth": "tree",
 }
+"""The flags whose names differ from those of the library's arguments."""
 _ADVICE = {
     "PARSE_NUMBERS": "Store it as numbers, or pass --categorical",
     "PARSE_DATES": "pass --date-format",
@@ -29,28 +30,44 @@ _ADVICE = {
     "AS_LABELS": "pass --action-type discrete",
     "EVALUATE": "use cme evaluate",
 }
+"""Each member of `cme.errors.Advice`, as it applies to a file."""
 
 
 def in_flags(message: str | BaseException) -> str:
-    """Only the terms that the library marks are reworded, so the user's own text stays."""
+    """An error, a warning or a note, with the library's arguments replaced by their flags.
+
+    Only the terms that the library marks are reworded, so the user's own text stays as it is.
+    """
     if isinstance(message, SeveralColumns):
-        for flag in (flag for flag, given in FLAGS.get({}).items() if message.text in given):
-            each = [f"{flag} {shlex.quote(name)}" for name in message.names]
-            if flag == "--by":
-                return f"{flag} takes one column. Write {' '.join(each)}."
-            runs = ", then with ".join(each)
-            return f"{flag} takes one column. Run the command with {runs}."
-    if isinstance(message, MissingValue):
-        flags = FLAGS.get({})
-        adjustable = "--missing-outcome" in flags and message.column in flags["--outcome"]
-        adjustable &= not any(map(flags.get, ("--episode", "--instrument", "--outcome-proxy")))
-        fix = " If the context and the action explain the gaps, pass --missing-outcome adjust."
-        return f"{message}{fix * adjustable}"
+        return _one_column_a_flag(message)
+    if isinstance(message, MissingValue) and _can_adjust_for_gaps(message.column):
+        fix = "If the context and the action explain the gaps, pass --missing-outcome adjust."
+        return f"{message} {fix}"
     text = message.args[0] if isinstance(message, BaseException) and message.args else message
     return str(text.worded(_term) if hasattr(text, "worded") else message)
 
 
+def _one_column_a_flag(error: SeveralColumns) -> str:
+    """What to type in place of a list of columns that was given to a flag which takes one."""
+    for flag, values in FLAGS.get({}).items():
+        if error.text in values:
+            each = [f"{flag} {shlex.quote(name)}" for name in error.names]
+            if flag == "--by":
+                return f"{flag} takes one column. Write {' '.join(each)}."
+            return f"{flag} takes one column. Run the command with {', then with '.join(each)}."
+    return str(error)
+
+
+def _can_adjust_for_gaps(column: str) -> bool:
+    """Whether the column is the outcome, in a run that could take --missing-outcome adjust."""
+    flags = FLAGS.get({})
+    if "--missing-outcome" not in flags or column not in flags["--outcome"]:
+        return False
+    return not any(flags.get(flag) for flag in ("--episode", "--instrument", "--outcome-proxy"))
+
+
 def _term(term: "Term") -> str:
+    """One marked part of a message: a row, a piece of advice or an argument."""
     from cme.errors import Advice, Row
 
     if isinstance(term, Row):

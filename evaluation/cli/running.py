@@ -19,12 +19,10 @@ progress = logging.getLogger("cme").info
 
 
 def complain(message: str, label: str = "Error") -> None:
-    """One line, whatever the message holds."""
+    """Print `label: message` on stderr, as one line with its control characters spelled out."""
     line = " ".join(message.splitlines())
-    print(
-        f"{label}: {''.join(c if c.isprintable() else ascii(c)[1:-1] for c in line)}",
-        file=sys.stderr,
-    )
+    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    print(f"{label}: {line}", file=sys.stderr)
 
 
 class _Progress(logging.Handler):
@@ -55,6 +53,7 @@ class Notes(list[str]):
         self.held: list[str] = []
 
     def tell(self, but: Container[str] = ()) -> None:
+        """Show the held notes on stderr, except those in `but`."""
         while self.held:
             if (text := self.held.pop(0)) not in but:
                 complain(text, "Note")

@@ -15,18 +15,24 @@ from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
-from evaluation.report.verdicts import Comparison, compared
+from evaluation.report.verdicts import UNCLEAR, Comparison, compared
 from evaluation.report.witness import witness_curve
 
 DETAILED = 3
 """How many levels get quantiles and subgroups in a terminal or a page. JSON has them all."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LevelEffect:
-    """One level against the control. `subgroups` is by column, and then by that column's level.
+    """One level of the treatment against the control.
 
-    `sensitivity` is None where the effect is not reliable, or the log is an experiment.
+    Attributes:
+        comparison: The difference in mean outcome, as one of the family of all levels.
+        arms: The mean outcome under the level, and then under the control.
+        test: The MMD test of the two outcome distributions.
+        quantiles: The frame of `TreatmentEffect.quantile_effects`, if any were asked for.
+        subgroups: The effect by column of --by, and then by that column's level.
+        sensitivity: None where the effect is not reliable, or the log is an experiment.
     """
 
     level: Any
@@ -85,11 +91,12 @@ class LevelEffect:
     def quantile_table(self, control: Any) -> list[Table]:
         if self.quantiles is None:
             return []
-        rows, precision = [], self.quantiles["stderr"].median()
+        precision = self.quantiles["stderr"].median()
+        rows = []
         for row in self.quantiles.itertuples():
             numbers = (row.treated, row.control, row.effect, row.lower, row.upper)
             *cells, lower, upper = (rounded(value, precision) for value in numbers)
-            interval = f"{lower} to {upper}" if row.reliable else "NOT RELIABLE"
+            interval = f"{lower} to {upper}" if row.reliable else wording.NOT_RELIABLE
             rows.append([f"{100 * row.Index:g}%", *cells, interval])
         table = Table(
             ["Quantile", str(self.level), str(control), "Effect", "95% interval"],
@@ -103,7 +110,7 @@ class LevelEffect:
 
 @dataclass(frozen=True)
 class EffectFindings:
-    """`contrasts` is in the order of the levels, by name."""
+    """Every level against the control. `contrasts` is keyed by the levels' text, in their order."""
 
     log: LogColumns
     model: TreatmentEffect
@@ -117,47 +124,57 @@ class EffectFindings:
         quantiles: Sequence[float],
         by: Sequence[pd.Series],
     ) -> EffectFindings:
-        effects, contrasts = model.effects_, {}
+        """From a fitted model. Each column of `by` labels the rows of some subgroups."""
+        effects = model.effects_
         leader = wording.ranked(effects)[0]
+        contrasts = {}
         for level, comparison in compared(effects).items():
             effect = comparison.estimate
-            at_risk = effect.diagnostics.reliable and not log.randomized
+            sensitivity = None
+            if effect.diagnostics.reliable and not log.randomized:
+                sensitivity = effect.sensitivity(benchmark=bool(level == leader))  # one refit
             contrasts[str(level)] = LevelEffect(
-                level,
-                comparison,
-                model.arms(level),
-                model.test(level),
-                model.quantile_effects(quantiles, treatment=level) if quantiles else None,
-                {str(column.name): compared(model.subgroups(column, level)) for column in by},
-                # A benchmark costs a refit.
-                effect.sensitivity(benchmark=bool(level == leader)) if at_risk else None,
+                level=level,
+                comparison=comparison,
+                arms=model.arms(level),
+                test=model.test(level),
+                quantiles=model.quantile_effects(quantiles, treatment=level) if quantiles else None,
+                subgroups={
+                    str(column.name): compared(model.subgroups(column, treatment=level))
+                    for column in by
+                },
+                sensitivity=sensitivity,
             )
         return cls(log, model, contrasts)
 
     @property
     def effects(self) -> dict[str, Estimate]:
-        """From best to worst, the unreliable last."""
+        """The effects from best to worst, the unreliable last."""
         effects = {name: contrast.effect for name, contrast in self.contrasts.items()}
         return {name: effects[name] for name in wording.ranked(effects)}
 
     @property
     def detailed(self) -> list[LevelEffect]:
+        """The best few levels."""
         return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
 
     @cached_property
     def ratios(self) -> Ratios | None:
+        """Each level's rate over the control's, if the outcome is yes or no."""
         if not self.log.yes_or_no:
             return None
         arms = {name: list(self.contrasts[name].arms.values()) for name in self.effects}
         return Ratios.of({name: (treated, control) for name, (treated, control) in arms.items()})
 
     def named(self, level: Any) -> str:
-        """A level such as 1 or True says little without its column's name."""
+        """A level as a sentence names it. One such as 1 or True comes with its column's name."""
         telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
         return f"“{level}”" if telling else f"{self.log.action_name} = {level}"
 
     def answer(self) -> str:
-        best, control = self.detailed[0], self.named(self.model.control_)
+        """The opening sentences: what the best level does, and whether that is clear."""
+        best = self.detailed[0]
+        control = self.named(self.model.control_)
         if not best.effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
         whom = ", among those who got it," if self.model.estimand == "att" else ""
@@ -167,8 +184,8 @@ class EffectFindings:
             f"{wording.with_interval(best.effect, best.comparison.interval)}. "
             + best.comparison.sentence(control)
         )
-        unclear = best.comparison.verdict == "no clear difference"
-        if unclear and best.test.pvalue * len(self.contrasts) <= 0.05:
+        shapes_differ = best.test.pvalue <= 0.05 / len(self.contrasts)  # Bonferroni
+        if best.comparison.verdict == UNCLEAR and shapes_differ:
             text += f" But the two distributions differ ({wording.pvalue(best.test.pvalue)})."
         return text
 
@@ -192,22 +209,33 @@ class EffectFindings:
             wording.doubtful(self.effects.values()),
         )
 
+    def _shown_estimates(self) -> dict[str, Estimate]:
+        """The effects and the subgroups' effects that a summary shows, as warnings name them."""
+        shown = self.effects
+        for contrast in self.detailed:
+            prefix = f"{self.named(contrast.level)} in " if len(self.contrasts) > 1 else ""
+            for column, subgroups in contrast.subgroups.items():
+                for name, subgroup in subgroups.items():
+                    shown[f"{prefix}{column} “{name}”"] = subgroup.estimate
+        return shown
+
     def summary(self, sensitivity: bool = True) -> Summary:
-        """A page leaves out `sensitivity` here, since it has a section for it."""
+        """A report leaves out the `sensitivity` bound here, since it has a section for it."""
+        control = self.model.control_
         blocks: list[str | Table] = [self._effect_table()]
         if self.ratios:
-            blocks.append(self.ratios.table(self.log.action_name, self.named(self.model.control_)))
-        shown, overview = self.effects, len(blocks)
-        for contrast in self.detailed:
-            for by, groups in contrast.subgroups.items():
-                level = f"{self.named(contrast.level)} in " * (len(self.contrasts) > 1)
-                shown |= {f"{level}{by} “{k}”": g.estimate for k, g in groups.items()}
-            blocks += contrast.quantile_table(self.model.control_) + contrast.subgroup_tables()
-        if len(self.contrasts) > DETAILED and len(blocks) > overview:
+            blocks.append(self.ratios.table(self.log.action_name, against=self.named(control)))
+        details = [
+            table
+            for contrast in self.detailed
+            for table in contrast.quantile_table(control) + contrast.subgroup_tables()
+        ]
+        blocks += details
+        if details and len(self.contrasts) > DETAILED:
             blocks.append(f"Those are the {DETAILED} leading levels. --json has them all.")
         if sensitivity and (bound := self.detailed[0].sensitivity):
             blocks.append(" ".join(bound.lines()))
-        return wording.summarise(self.answer(), shown, blocks)
+        return wording.summarise(self.answer(), self._shown_estimates(), blocks)
 
     def to_dict(self) -> dict[str, Any]:
         return {

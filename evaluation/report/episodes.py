@@ -16,19 +16,17 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from cme import ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
-from cme.results.display import rounded
 from evaluation import plots
+from evaluation.axes import COLOURS, add_legend, styled_axes
 from evaluation.report import sections, shares, wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
-from evaluation.report.contents import LEADING
 from evaluation.report.logs import LogColumns
+from evaluation.report.one_step_sections import NOT_TRAINED_ON_LOG, policy_overview
 from evaluation.report.page import draw
 from evaluation.report.policies import THE_LOG, PolicyFindings
-from evaluation.report.verdicts import compared
 
 LEARNED = "learned"
 FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVES = {
     "reward": ("expected reward", "The expected reward at each step. An ended episode earns 0."),
     "going": ("still going", "The share of episodes that reach each step."),
@@ -41,6 +39,7 @@ _CURVES = {
         "The share of each step's decisions that the log almost never shows in such a state.",
     ),
 }
+"""For each column of `ReturnEstimate.steps`: the label of its axis, and its caption."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +74,13 @@ class EpisodeColumns(LogColumns):
 
 @dataclass(frozen=True)
 class Returns:
-    """What an answer about episodes says, whichever command gives it."""
+    """What a return counts, which every answer about episodes states.
+
+    Attributes:
+        horizon: The number of steps whose rewards are added up.
+        discount: The factor by which each step's reward counts less than the one before.
+        memory: The share of a row's residual variance that the previous row explains.
+    """
 
     log: EpisodeColumns
     horizon: int
@@ -103,16 +108,18 @@ class Returns:
         )
 
     def explained(self, summary: Summary) -> Summary:
-        """With the reward's column named in the note on what a return is."""
-        note = partial(counted, self.horizon, self.discount)
-        others = [text for text in summary.notes if text != note()]
-        return replace(summary, notes=[note(str(self.log.outcome.name)), *others])
+        """The summary, with the reward's column named in its note on what a return is."""
+        general = counted(self.horizon, self.discount)
+        named = counted(self.horizon, self.discount, reward=str(self.log.outcome.name))
+        others = [note for note in summary.notes if note != general]
+        return replace(summary, notes=[named, *others])
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"rows": len(self.log.outcome), "episodes": self.log.episode.nunique()}
         return counts | {"horizon": self.horizon, "discount": self.discount, "memory": self.memory}
 
     def assumptions(self, *more: str) -> Section:
+        """What an estimate of a return takes for granted, and then `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
         endings = (
@@ -136,11 +143,13 @@ def plot_steps(
     estimates: Mapping[Any, ReturnEstimate], ax: Axes | None = None, *, column: str = "reward"
 ) -> Axes:
     """One column of each estimate's `steps`. One that is not reliable is dashed."""
-    ax, entries = plots._axes(ax, "step", _CURVES[column][0]), []
-    for (name, estimate), colour in zip(estimates.items(), cycle(plots.COLOURS)):
-        sound = estimate.diagnostics.reliable
-        (line,) = ax.plot(estimate.steps[column], ".-" if sound else ".--", color=colour)
-        entries.append((line, name if sound else f"{name} (not reliable)"))
+    label, _ = _CURVES[column]
+    ax = styled_axes(ax, "step", label)
+    entries = []
+    for (name, estimate), colour in zip(estimates.items(), cycle(COLOURS)):
+        reliable = estimate.diagnostics.reliable
+        (line,) = ax.plot(estimate.steps[column], ".-" if reliable else ".--", color=colour)
+        entries.append((line, name if reliable else f"{name} (not reliable)"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if column == "effective_sample_size":
         ax.set_yscale("log")
@@ -151,59 +160,66 @@ def plot_steps(
     elif column != "reward":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set_ylim(bottom=0)
-    plots._legend(ax, entries)
+    add_legend(ax, entries)
     return ax
 
 
 def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
-    """A curve that is flat for every policy is put in words."""
+    """Plots of the course of an episode, and of overlap. A flat curve is put in words."""
 
-    def curve(column: str, flat: float = np.nan, words: str = "") -> Block:
-        if all(np.allclose(e.steps[column], flat, atol=FLAT) for e in estimates.values()):
-            return words
-        return draw(partial(plot_steps, estimates, column=column), _CURVES[column][1])
+    def figure(column: str) -> Block:
+        _, caption = _CURVES[column]
+        return draw(partial(plot_steps, estimates, column=column), caption)
 
-    course = [curve("reward"), curve("going", 1, "Every episode goes on to the horizon.")]
-    inside = (
+    def stays_at(level: float, column: str) -> bool:
+        return all(np.allclose(e.steps[column], level, atol=FLAT) for e in estimates.values())
+
+    no_endings = "Every episode goes on to the horizon."
+    supported = (
         "At every step, almost all decisions take an action that the log shows in such a state."
     )
-    overlap = [curve("effective_sample_size"), curve("unsupported_share", 0, inside)]
+    course = [figure("reward"), no_endings if stays_at(1, "going") else figure("going")]
+    overlap = [
+        figure("effective_sample_size"),
+        supported if stays_at(0, "unsupported_share") else figure("unsupported_share"),
+    ]
     return [Section("Step by step", course), Section("Overlap at each step", overlap)]
 
 
 def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
+    """The distribution of the return under each reliable policy."""
+    title = "The return's distribution"
     curves = {name: e.distribution for name, e in estimates.items() if e.diagnostics.reliable}
     if not curves:
-        return Section("", [])
+        return Section(title, [])
     caption = (
         "The share of episodes that return at most each value, with a rough 95% band: the lower "
         "the curve, the higher the returns."
-    ) + " Policies that are not reliable are left out." * (len(curves) < len(estimates))
-    scale = max(np.ptp(curve.quantile(QUANTILES)) for curve in curves.values()) / 30
-    rows = [[n, *(rounded(v, scale) for v in c.quantile(QUANTILES))] for n, c in curves.items()]
-    table = Table(["Policy", *(f"{q:.0%}" for q in QUANTILES)], rows, "Quantiles of the return.")
+    )
+    if len(curves) < len(estimates):
+        caption += " Policies that are not reliable are left out."
     figure = draw(partial(plots.plot_distributions, curves, label="return"), caption)
-    return Section("The return's distribution", [figure, table])
+    widest = max(np.ptp(curve.quantile(sections.QUANTILES)) for curve in curves.values())
+    table = sections.quantile_table(
+        curves, "Policy", precision=widest / 30, caption="Quantiles of the return."
+    )
+    return Section(title, [figure, table])
 
 
 def evaluation_sections(findings: PolicyFindings, returns: Returns) -> list[Section]:
-    caption = f"Each policy minus {findings.against}, which is the dashed line."
-    overview = sections.comparisons(findings.shown, "change in mean return", caption)
-    if len(findings.order) > LEADING:
-        overview.append(f"The sections below cover the {LEADING} leading policies.")
-    leading = {name: findings.estimates[name] for name in findings.order[:LEADING]}
-    shown = cast(dict[str, ReturnEstimate], leading | {THE_LOG: findings.logged})
+    """The body of the report of `cme evaluate --episode`."""
+    shown = cast(dict[str, ReturnEstimate], findings.leading | {THE_LOG: findings.logged})
     return [
-        Section(f"Each policy against {findings.against}", overview),
+        policy_overview(findings),
         *_by_step(shown),
         _distributions(shown),
-        returns.assumptions("No policy was trained on this log: one that was scores too well."),
+        returns.assumptions(NOT_TRAINED_ON_LOG),
     ]
 
 
 @dataclass(frozen=True)
 class LearnedReturns:
-    """The answer of `cme learn --episode`."""
+    """The answer of `cme learn --episode`. `shares` holds each action's, learned and logged."""
 
     learner: SequentialLearner
     returns: Returns
@@ -217,23 +233,25 @@ class LearnedReturns:
 
     def summary(self) -> Summary:
         learner, gain = self.learner, self.learner.gain_
-        answer = (
-            f"The learned policy gives a mean return of {wording.with_interval(learner.return_)}, "
-            f"against the log's {wording.number(learner.logged_)}. "
-            + compared({LEARNED: gain})[LEARNED].sentence("the log")
-            if gain.diagnostics.reliable
-            else "This log cannot say what the learned policy would return."
-        )
-        change = wording.plus_minus(gain), wording.verdict(gain)
+        answer = "This log cannot say what the learned policy would return."
+        if gain.diagnostics.reliable:
+            answer = (
+                "The learned policy gives a mean return of "
+                f"{wording.with_interval(learner.return_)}, against the log's "
+                f"{wording.number(learner.logged_)}. "
+                + wording.judgement(gain, tried=1, baseline="the log")
+            )
+        header = ["Policy", "Mean return", "Change", "Verdict"]
         rows = [
-            [LEARNED, wording.plus_minus(learner.return_), *change],
+            [
+                LEARNED,
+                wording.plus_minus(learner.return_),
+                wording.plus_minus(gain),
+                wording.verdict(gain),
+            ],
             [THE_LOG, wording.plus_minus(learner.logged_), "", ""],
         ]
-        aim = f"{'Higher' if gain.greater_is_better else 'Lower'} is better."
-        header, caption = (
-            ["Policy", "Mean return", "Change", "Verdict"],
-            f"{wording.INTERVALS} {aim}",
-        )
+        caption = f"{wording.INTERVALS} {wording.direction(gain.greater_is_better)}"
         blocks = [
             Table(header, rows, caption, wording.doubtful([gain])),
             shares.share_table(self.shares, self.returns.log.action_name),

@@ -39,31 +39,72 @@ METHODS = {
 PROFILED = 12  # rows of the compliers' table, clearest differences first. JSON has them all
 
 
-def _interval(estimate: Estimate) -> str:
-    ends = estimate.interval()
-    if not np.isfinite(ends).all():
-        return "unbounded"
-    return " to ".join(rounded(end, estimate.stderr) for end in ends)
+def _table(estimates: Mapping[str, Estimate], *, names: str, values: str, caption: str) -> Table:
+    """A row for each estimate. `names` and `values` head the first two columns."""
+    header = [names, values, "95% interval"]
+    doubtful = wording.doubtful(estimates.values())
+    rows = []
+    for name, estimate in estimates.items():
+        interval = wording.ends(estimate) if _is_bounded(estimate) else "unbounded"
+        rows.append([name, wording.number(estimate), interval])
+        if doubtful:
+            rows[-1].append("" if estimate.diagnostics.reliable else wording.NOT_RELIABLE)
+    return Table([*header, "Check"] if doubtful else header, rows, caption, doubtful)
 
 
-def _row(name: str, estimate: Estimate) -> list[str]:
-    remark = "" if estimate.diagnostics.reliable else "NOT RELIABLE"
-    return [name, wording.number(estimate), _interval(estimate), remark]
+def _is_bounded(estimate: Estimate) -> bool:
+    return bool(np.isfinite(estimate.interval()).all())
 
 
-def _table(first: str, second: str, estimates: Mapping[str, Estimate], caption: str) -> Table:
-    rows, doubtful = (
-        [_row(*item) for item in estimates.items()],
-        wording.doubtful(estimates.values()),
-    )
-    width = None if doubtful else -1
-    header = [first, second, "95% interval", "Check"][:width]
-    return Table(header, [row[:width] for row in rows], caption, doubtful)
+def _simpler_methods(
+    model: InstrumentalEffect | ProximalEffect,
+    *,
+    log: LogColumns,
+    identifying: Mapping[str, pd.DataFrame],
+    covariates: TableLike,
+    parameters: Mapping[str, Any],
+) -> dict[str, Estimates]:
+    """The effects by each of the first four `METHODS` that applies."""
+
+    def effects(
+        estimator: LinearTwoStage | TreatmentEffect, X: TableLike, **more: Any
+    ) -> Estimates:
+        estimator.fit(
+            X,
+            log.outcome,
+            treatment=log.action,
+            groups=log.groups,
+            sample_weight=log.weight,
+            **more,
+        )
+        return estimator.effects_
+
+    linear = LinearTwoStage(control=model.control_)
+    with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
+        methods = {"plain": effects(linear, None)}
+        if covariates is not None:
+            methods["least_squares"] = effects(linear, covariates)
+        if covariates is not None and model.treatments_ is not None:
+            methods["adjusted"] = effects(TreatmentEffect(**parameters), covariates)
+        two_stage = effects(linear, log.context, **identifying)
+    if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
+        for level, effect in two_stage.items():
+            checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
+            two_stage[level] = replace(effect, diagnostics=checks)
+    return methods | {"linear_two_stage": two_stage}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HiddenCauseFindings:
-    """`methods` holds each of `METHODS`' effects, by level or as a "slope". Ours come last."""
+    """The effect by an instrument or by proxies, beside the simpler estimates.
+
+    Attributes:
+        methods: By key of `METHODS`, the effect of each level or, for an amount, the "slope". The
+            model's own come last.
+        curve: For an amount, the mean outcome at some doses.
+        shift: The effect of adding --shift to everyone's dose.
+        compliers: Like the next two, an attribute of `InstrumentalEffect`, where it applies.
+    """
 
     log: LogColumns
     model: InstrumentalEffect | ProximalEffect
@@ -78,6 +119,7 @@ class HiddenCauseFindings:
     def of(
         cls,
         model: InstrumentalEffect | ProximalEffect,
+        *,
         log: LogColumns,
         identifying: Mapping[str, pd.DataFrame],
         covariates: TableLike,
@@ -85,39 +127,34 @@ class HiddenCauseFindings:
         doses: Sequence[float],
         shift: float | None,
     ) -> HiddenCauseFindings:
-        """`covariates` is all that one could adjust for. `parameters` are `TreatmentEffect`'s."""
-        y, t = log.outcome, log.action
-        rest: dict[str, Any] = {"groups": log.groups, "sample_weight": log.weight}
-        linear = partial(LinearTwoStage(model.control_).fit, y=y, treatment=t, **rest)
-        with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
-            methods = {"plain": linear(X=None).effects_}
-            if covariates is not None:
-                methods["least_squares"] = linear(X=covariates).effects_
-            if covariates is not None and model.treatments_ is not None:
-                methods["adjusted"] = (
-                    TreatmentEffect(**parameters).fit(covariates, y, t, **rest).effects_
-                )
-            methods["linear_two_stage"] = linear(X=log.context, **identifying).effects_
-        if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
-            for level, effect in (lines := methods["linear_two_stage"]).items():
-                checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
-                lines[level] = replace(effect, diagnostics=checks)
-        ours = Estimates({"slope": model.effect_}) if model.treatments_ is None else model.effects_
-        methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = ours
+        """Ask a fitted model, and fit the simpler methods.
+
+        Args:
+            identifying: The instrument or the proxies, by the argument of `fit` that took them.
+            covariates: All that one could adjust for: the context, and any proxies.
+            parameters: For the `TreatmentEffect` that adjusts for the covariates.
+            doses: Where to give the curve. With none, there is no curve.
+            shift: An amount to add to everyone's dose, or None.
+        """
+        methods = _simpler_methods(
+            model, log=log, identifying=identifying, covariates=covariates, parameters=parameters
+        )
+        own = Estimates({"slope": model.effect_}) if model.treatments_ is None else model.effects_
+        methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = own
         return cls(
-            log,
-            model,
-            methods,
-            model.dose_response(doses) if doses else None,
-            None if shift is None else model.shift(shift),
-            *(
-                getattr(model, f"{n}_", None)
-                for n in ("compliers", "agreement", "intention_to_treat")
-            ),
+            log=log,
+            model=model,
+            methods=methods,
+            curve=model.dose_response(doses) if doses else None,
+            shift=None if shift is None else model.shift(shift),
+            compliers=getattr(model, "compliers_", None),
+            agreement=getattr(model, "agreement_", None),
+            intention_to_treat=getattr(model, "intention_to_treat_", None),
         )
 
     @property
     def method(self) -> str:
+        """The model's own key in `methods`."""
         return list(self.methods)[-1]
 
     @property
@@ -125,6 +162,7 @@ class HiddenCauseFindings:
         return self.methods[self.method]
 
     def _subject(self, level: object) -> str:
+        """What an effect is the effect of, in words."""
         name = self.log.action_name
         if self.model.treatments_ is None:
             return f"one more unit of {name} (the average slope)"
@@ -137,10 +175,14 @@ class HiddenCauseFindings:
             if not effect.diagnostics.reliable:
                 sentences.append(f"This log cannot give the effect of {subject}.")
                 continue
-            whom = "Among those whom the instrument moves" * isinstance(effect, ComplierEffect)
+            opening = METHODS[self.method]
+            if isinstance(effect, ComplierEffect):
+                opening = "Among those whom the instrument moves"
+            if "," in subject:
+                subject += ","
             sentences.append(
-                f"{whom or METHODS[self.method]}, the effect on the mean {self.log.outcome_name} "
-                f"of {subject}{',' * (',' in subject)} is {wording.with_interval(effect)}."
+                f"{opening}, the effect on the mean {self.log.outcome_name} "
+                f"of {subject} is {wording.with_interval(effect)}."
             )
         return " ".join(sentences)
 
@@ -148,21 +190,23 @@ class HiddenCauseFindings:
         return {METHODS[method]: effects[level] for method, effects in self.methods.items()}
 
     def _comparison(self, level: object) -> Table:
-        known = "the context" + " and the proxies" * (self.method == "proxies")
+        known = "the context and the proxies" if self.method == "proxies" else "the context"
         caption = f"The effect of {self._subject(level)}. Plain adjusts for nothing. "
         if "least_squares" in self.methods:
             caption += f"Adjusted allows for {known}, as if nothing were hidden. "
         caption += "The last two rows remove a hidden cause."
         if isinstance(self.effects[level], ComplierEffect):
             caption += " They are for those whom the instrument moves; the rest are for everyone."
-        return _table("Estimate", "Effect", self._side_by_side(level), caption)
+        return _table(self._side_by_side(level), names="Estimate", values="Effect", caption=caption)
 
     def _doses(self) -> dict[str, Estimate]:
+        """The points of the curve, by dose."""
         if self.curve is None:
             return {}
         return dict(zip(map(wording.exact, self.curve.doses), self.curve.estimates, strict=True))
 
     def _evidence(self) -> str:
+        """How strong the instrument or the proxies are, and what else the log shows of them."""
         subject = "The proxies'" if self.method == "proxies" else "The instrument's"
         lines = [
             f"{subject} strength is F = {self.model.strength_:,.1f}; {MIN_STRENGTH} is needed."
@@ -177,28 +221,32 @@ class HiddenCauseFindings:
         return " ".join(lines)
 
     def summary(self) -> Summary:
-        log, shown = self.log, {self._subject(level): e for level, e in self.effects.items()}
+        treatment = self.log.action_name
+        shown = {self._subject(level): effect for level, effect in self.effects.items()}
         blocks: list[str | Table] = [self._comparison(level) for level in self.effects]
         if doses := self._doses():
             caption = "The mean outcome if everyone got each dose."
-            blocks.append(_table(log.action_name, f"Mean {log.outcome_name}", doses, caption))
+            values = f"Mean {self.log.outcome_name}"
+            blocks.append(_table(doses, names=treatment, values=values, caption=caption))
             shown |= {f"dose {dose}": estimate for dose, estimate in doses.items()}
         if self.shift:
-            shown[self.shift.name] = self.shift
+            shift = {self.shift.name: self.shift}
             caption = "The effect of adding that to everyone's own dose."
-            blocks.append(_table(log.action_name, "Effect", {self.shift.name: self.shift}, caption))
+            blocks.append(_table(shift, names=treatment, values="Effect", caption=caption))
+            shown |= shift
         blocks.append(self._evidence())
         summary = wording.summarise(self.answer(), shown, blocks)
         doubted = [name for name, e in shown.items() if not e.diagnostics.reliable]
         trust = {
             "all": "Reliable as to strength and overlap.",
             "some": f"Reliable as to strength and overlap, except {wording.listed(doubted)}.",
-            "none": "NOT RELIABLE: do not act on these numbers. The warnings say why.",
+            "none": wording.DO_NOT_ACT,
         }
         assumptions = dict.fromkeys(e.diagnostics.assumption for e in shown.values())
         return replace(summary, trust=" ".join([trust[summary.reliable], *assumptions]))
 
     def _profile(self) -> list[Block]:
+        """The context columns in which the compliers differ most clearly from the others."""
         if not (self.compliers and len(self.compliers.profile)):
             return []
         if not self.compliers.share.diagnostics.reliable:
@@ -214,31 +262,30 @@ class HiddenCauseFindings:
         return [Table(header, rows, caption)]
 
     def sections(self) -> list[Section]:
+        """The body of the report."""
         from evaluation import plots
+        from evaluation.report import sections
         from evaluation.report.page import draw
 
-        log, figures = self.log, []
+        figures = []
         for level in self.effects:
             shown = self._side_by_side(level)
-            bounded = {n: e for n, e in shown.items() if np.isfinite(e.interval()).all()}
-            label = f"effect on mean {log.outcome_name}"
+            bounded = {name: effect for name, effect in shown.items() if _is_bounded(effect)}
+            label = f"effect on mean {self.log.outcome_name}"
             plot = partial(plots.plot_estimates, bounded, reference=0, label=label)
             caption = f"The effect of {self._subject(level)}, with 95% intervals."
-            caption += " An unbounded interval is left out." * (len(bounded) < len(shown))
-            figures.append(draw(plot, caption, len(bounded)))
+            if len(bounded) < len(shown):
+                caption += " An unbounded interval is left out."
+            figures.append(draw(plot, caption, rows=len(bounded)))
         curve = []
         if self.curve:
-            label = f"mean {log.outcome_name}"
-            plot = partial(plots.plot_dose_response, self.curve, dose=log.action_name, label=label)
-            curve.append(draw(plot, "With a 95% band that holds at all the doses at once."))
+            caption = "With a 95% band that holds at all the doses at once."
+            curve.append(sections.dose_response(self.log, self.curve, caption))
+        estimates = [*self.effects.values(), *self._doses().values()]
         assumptions = [
-            *dict.fromkeys(
-                e.diagnostics.assumption for e in [*self.effects.values(), *self._doses().values()]
-            ),
+            *dict.fromkeys(estimate.diagnostics.assumption for estimate in estimates),
             "No context column was caused by the treatment or by an instrument.",
-            "Rows are independent. If one user has many rows, pass --groups."
-            if log.groups is None
-            else f"Rows with different values of {log.groups.name} are independent.",
+            sections.independence(self.log),
         ]
         return [
             Section("Side by side", figures),
@@ -248,17 +295,23 @@ class HiddenCauseFindings:
         ]
 
     def to_dict(self) -> Json:
-        def listed(effects: Estimates) -> list[Json]:
-            return [e.to_dict() | {"treatment": plain(level)} for level, e in effects.items()]
-
-        names = "shift", "compliers", "agreement", "intention_to_treat"
-        extras = {"dose_response": self.curve} | {name: getattr(self, name) for name in names}
+        optional = {
+            "dose_response": self.curve,
+            "shift": self.shift,
+            "compliers": self.compliers,
+            "agreement": self.agreement,
+            "intention_to_treat": self.intention_to_treat,
+        }
         return {
             "method": self.method,
-            "effects": listed(self.effects),
+            "effects": _by_level(self.effects),
             "control": plain(self.model.control_),
             "rows": len(self.log.outcome),
             "strength": plain(self.model.strength_),
-            "comparison": {name: listed(effects) for name, effects in self.methods.items()},
-            **{name: result.to_dict() if result else None for name, result in extras.items()},
+            "comparison": {name: _by_level(effects) for name, effects in self.methods.items()},
+            **{name: result.to_dict() if result else None for name, result in optional.items()},
         }
+
+
+def _by_level(effects: Estimates) -> list[Json]:
+    return [effect.to_dict() | {"treatment": plain(level)} for level, effect in effects.items()]

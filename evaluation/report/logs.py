@@ -11,10 +11,14 @@ import pandas as pd
 from evaluation.report.wording import exact
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LogColumns:
-    """`context` is a pandas or a Dask frame, or None. `action` is a frame for doses of several
-    columns. `randomized` says that the log, or a part that the answer rests on, was an experiment.
+    """The columns of a log, one entry a row.
+
+    Attributes:
+        context: A pandas or a Dask frame, or None.
+        action: The action or treatment. It is a frame for doses of several columns.
+        randomized: Whether the log, or a part that the answer rests on, was an experiment.
     """
 
     context: Any
@@ -27,6 +31,7 @@ class LogColumns:
 
     @property
     def yes_or_no(self) -> bool:
+        """Whether every recorded outcome is 0 or 1."""
         return bool(self.outcome.dropna().isin([0, 1]).all())
 
     @property
@@ -36,6 +41,7 @@ class LogColumns:
 
     @property
     def extent(self) -> str:
+        """`size` in words, such as "the log's 500 rows"."""
         if self.weight is None:
             return f"the log's {self.size:,} rows"
         return f"the log's total {self.weight.name} of {exact(self.size)}"
@@ -50,12 +56,11 @@ class LogColumns:
 
     def facts(self, path: Path, seed: int) -> dict[str, str]:
         """What a reader needs to know about the input."""
+        context = ["none"] if self.context is None else self.context.columns
         return {
             "Log": path.name,
             "Rows": f"{len(self.outcome):,}",
-            "Context": "none"
-            if self.context is None
-            else ", ".join(map(str, self.context.columns)),
+            "Context": ", ".join(map(str, context)),
             "Action": self.action_name,
             "Outcome": self.outcome_name,
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),

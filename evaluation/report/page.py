@@ -24,10 +24,11 @@ _WIDTH = 5.0  # inches: narrow enough that its text can still be read on a phone
 
 def draw(plot: Callable[[Axes], Any], caption: str, rows: int | None = None) -> Figure:
     """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name."""
-    size, svg = (_WIDTH, 3.2 if rows is None else 1.0 + 0.22 * rows), io.BytesIO()
+    height = 3.2 if rows is None else 1.0 + 0.22 * rows
+    svg = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = matplotlib.figure.Figure(size, layout="constrained")
+        figure = matplotlib.figure.Figure(figsize=(_WIDTH, height), layout="constrained")
         plot(figure.subplots())
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     return Figure(svg.getvalue(), caption)

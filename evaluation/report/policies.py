@@ -18,9 +18,18 @@ from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
 
 THE_LOG = "(the log)"
-_OF_A_DIFFERENCE = (
-    *("value", "stderr", "interval", "relative", "pvalue", "verdict"),
-    *("simultaneous_interval", "sampling_error", "bias_allowance"),
+LEADING = 3
+"""How many policies get a distribution, a balance plot and other estimators in a report."""
+_KEYS_OF_A_DIFFERENCE = (
+    "value",
+    "stderr",
+    "interval",
+    "relative",
+    "pvalue",
+    "verdict",
+    "simultaneous_interval",
+    "sampling_error",
+    "bias_allowance",
 )
 
 
@@ -29,11 +38,18 @@ class NamedPolicy(NamedTuple):
     policy: Any
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PolicyFindings:
-    """`estimates` has the keys of `policies`, and so has `gains`, less the baseline.
+    """The values of some policies, and their differences from a reference.
 
-    `reference` is the value that the gains are counted from: the `baseline`'s, or else the log's.
+    Attributes:
+        policies: By name, in the forms that the evaluator takes.
+        estimates: Each policy's value.
+        logged: The log's own mean outcome.
+        baseline: The policy that the others are compared with, or None for the log.
+        reference: The baseline's value, or else `logged`.
+        gains: Each policy's value minus `reference`. The baseline itself has none.
+        curve: If the policies are a range of doses, their dose-response curve.
     """
 
     log: LogColumns
@@ -56,20 +72,34 @@ class PolicyFindings:
         baseline: NamedPolicy | None = None,
         as_curve: bool = False,
     ) -> PolicyFindings:
-        """With `as_curve`, the policies are doses for everyone, and get a joint band."""
-        response = evaluator.dose_response(list(policies.values())) if as_curve else None
-        found = response.estimates if response else evaluator.evaluate_many(policies).values()
-        estimates = {n: replace(e, name=n) for n, e in zip(policies, found, strict=True)}
-        logged = reference = evaluator.logged()
+        """Evaluate the policies with a fitted `PolicyEvaluator` or `SequentialEvaluator`.
+
+        With `as_curve`, the policies are doses for everyone, and get a joint band.
+        """
+        curve = evaluator.dose_response(list(policies.values())) if as_curve else None
+        values = curve.estimates if curve else evaluator.evaluate_many(policies).values()
+        estimates = {
+            name: replace(value, name=name) for name, value in zip(policies, values, strict=True)
+        }
+        logged = evaluator.logged()
+
+        reference, others = logged, dict(estimates)
         if baseline:
-            name = baseline.name
-            reference = estimates.get(name) or evaluator.evaluate_many(dict([baseline]))[name]
-        others = {name: e for name, e in estimates.items() if e is not reference}
-        if baseline:
+            reference = others.pop(baseline.name, None)
+            if reference is None:
+                reference = evaluator.evaluate_many({baseline.name: baseline.policy})[baseline.name]
             reference = replace(reference, diagnostics=reference.diagnostics.about("Baseline"))
-        gains = compared({name: estimate - reference for name, estimate in others.items()})
-        kind = evaluator.action_type_
-        return cls(log, kind, policies, estimates, logged, baseline, reference, gains, response)
+        return cls(
+            log=log,
+            action_type=evaluator.action_type_,
+            policies=policies,
+            estimates=estimates,
+            logged=logged,
+            baseline=baseline,
+            reference=reference,
+            gains=compared({name: estimate - reference for name, estimate in others.items()}),
+            curve=curve,
+        )
 
     @property
     def differences(self) -> dict[str, Estimate]:
@@ -77,60 +107,73 @@ class PolicyFindings:
 
     @property
     def order(self) -> list[str]:
+        """The names of `gains` from best to worst, the unreliable last."""
         return wording.ranked(self.differences)
 
     @property
+    def leading(self) -> dict[str, Estimate]:
+        """The values of the best few policies."""
+        return {name: self.estimates[name] for name in self.order[:LEADING]}
+
+    @property
     def shown(self) -> dict[str, Comparison]:
-        """From best to worst or, along a curve, by dose."""
+        """The gains in the order shown: from best to worst or, along a curve, by dose."""
         return self.gains if self.curve else {name: self.gains[name] for name in self.order}
 
     @property
     def against(self) -> str:
+        """The reference, as a sentence names it."""
         return f"“{self.baseline.name}”" if self.baseline else "the log"
 
     @property
     def _every_policy(self) -> dict[str, Any]:
-        baseline = [self.baseline] if self.baseline else []
-        return self.policies | dict(baseline) | {THE_LOG: self.log.action}
+        """The policies, the baseline and the logger."""
+        baseline = {self.baseline.name: self.baseline.policy} if self.baseline else {}
+        return self.policies | baseline | {THE_LOG: self.log.action}
 
     @cached_property
     def shares(self) -> pd.DataFrame | None:
+        """Each policy's share of each action. Doses have none."""
         discrete = self.action_type == "discrete"
         return shares.action_shares(self.log, self._every_policy) if discrete else None
 
     @cached_property
     def ratios(self) -> Ratios | None:
+        """Each policy's rate over the reference's, if the outcome is yes or no."""
         rates = {name: (self.estimates[name], self.reference) for name in self.shown}
         return Ratios.of(rates) if self.logged.bounds == (0, 1) and self.log.yes_or_no else None
 
     def _total(self, gain: Estimate, value: float) -> str:
+        """`value`, which is a gain or an end of its interval, added up over the log."""
         return wording.signed(rounded(value * self.log.size, gain.stderr * self.log.size))
 
     def answer(self) -> str:
+        """The opening sentences: what the best policy earns, and whether that is a clear gain."""
         leader, *others = self.order
-        best, gain, outcome = self.estimates[leader], self.gains[leader], self.log.outcome_name
+        best, gain = self.estimates[leader], self.gains[leader]
         if not gain.estimate.diagnostics.reliable:
             subject = f"any of these {len(others) + 1} policies" if others else f"“{leader}”"
-            aim = f"gain over {self.against}" if self.baseline else "earn"
-            return f"This log cannot say what {subject} would {aim}."
-        rivals = [name for name in others if self.differences[name].diagnostics.reliable]
-        lead = f" {wording.standing(gain.estimate)}, with" if rivals else " gives"
-        positive = min(best.value, self.reference.value - 4 * self.reference.stderr) > 0
-        lift = f" ({gain.estimate.relative:+z.1%})" if positive else ""
+            verb = f"gain over {self.against}" if self.baseline else "earn"
+            return f"This log cannot say what {subject} would {verb}."
+
+        runners_up = [name for name in others if self.differences[name].diagnostics.reliable]
+        verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
         usual = wording.number(self.reference)
         usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
-        text = (
-            f"“{leader}”{lead} a mean {outcome} of {wording.with_interval(best)}, against "
-            f"{usual}{lift}. {gain.sentence(self.against)}"
-        )
+        if best.value > 0 and self.reference.value > 4 * self.reference.stderr:
+            usual += f" ({gain.estimate.relative:+z.1%})"  # a lift needs a clearly positive base
+        sentences = [
+            f"“{leader}” {verb} a mean {self.log.outcome_name} of {wording.with_interval(best)}, "
+            f"against {usual}.",
+            gain.sentence(self.against),
+        ]
         if gain.verdict == "better":
-            total, low, high = (
-                self._total(gain.estimate, v) for v in (gain.estimate.value, *gain.interval)
-            )
-            text += f" Over {self.log.extent} it comes to {total} ({low} to {high})."
-        if rivals and (best - self.estimates[rivals[0]]).verdict != "better":
-            text += f" It is not clearly ahead of “{rivals[0]}”."
-        return text
+            total = self._total(gain.estimate, gain.estimate.value)
+            low, high = (self._total(gain.estimate, end) for end in gain.interval)
+            sentences.append(f"Over {self.log.extent} it comes to {total} ({low} to {high}).")
+        if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
+            sentences.append(f"It is not clearly ahead of “{runners_up[0]}”.")
+        return " ".join(sentences)
 
     def _value_table(self) -> Table:
         rows = [
@@ -146,19 +189,20 @@ class PolicyFindings:
         ]
         references = {f"{self.baseline.name} (baseline)": self.reference} if self.baseline else {}
         for name, value in (references | {THE_LOG: self.logged}).items():
-            rows.append([name, wording.plus_minus(value), *[""] * 3, wording.effective_rows(value)])
+            rows.append(
+                [name, wording.plus_minus(value), "", "", "", wording.effective_rows(value)]
+            )
         return Table(
             ["Policy", f"Mean {self.log.outcome_name}", "Change", "Total", "Verdict", "Eff. rows"],
             rows,
             f"Change is against {self.against}, and Total adds it up over {self.log.extent}. "
             f"{wording.intervals(len(self.gains), 'changes')} "
-            f"{'Higher' if self.logged.greater_is_better else 'Lower'} is better. "
-            + wording.EFFECTIVE_ROWS,
+            f"{wording.direction(self.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
             wording.doubtful(gain.estimate for gain in self.shown.values()),
         )
 
     def _action_table(self) -> Table:
-        """A policy of one action for everyone says it all in its name, and is left out."""
+        """What each policy does. One that gives everyone the same says so in its name."""
         varied = {
             name: policy
             for name, policy in self._every_policy.items()
@@ -176,27 +220,39 @@ class PolicyFindings:
         shown = {name: gain.estimate for name, gain in self.shown.items()}
         return wording.summarise(self.answer(), shown, blocks)
 
-    def _entry(self, name: str, estimate: Estimate) -> dict[str, Any]:
+    def _value_data(self, name: str, estimate: Estimate) -> dict[str, Any]:
         if self.shares is None:
             return estimate.to_dict()
         return estimate.to_dict() | {"shares": self.shares.loc[name].to_dict()}
 
+    def _gain_data(self, name: str) -> dict[str, Any]:
+        gain = self.gains.get(name)
+        if gain is None:  # the baseline, against itself
+            zero = self.estimates[name] - self.estimates[name]
+            gain = Comparison(zero, interval=(0.0, 0.0), family_size=1)
+        data = gain.to_dict()
+        return {key: data[key] for key in _KEYS_OF_A_DIFFERENCE} | {
+            "total": gain.estimate.value * self.log.size,
+            "total_interval": np.multiply(gain.interval, self.log.size),
+        }
+
     def to_dict(self) -> dict[str, Any]:
-        policies = []
-        for name, estimate in self.estimates.items():
-            gain = self.gains.get(name) or Comparison(estimate - estimate, (0.0, 0.0), 1)
-            against = {key: gain.to_dict()[key] for key in _OF_A_DIFFERENCE}
-            against["total"] = gain.estimate.value * self.log.size
-            against["total_interval"] = np.multiply(gain.interval, self.log.size)
-            ratios = self.ratios.to_dict(name) if self.ratios else {}
-            policies.append(self._entry(name, estimate) | {"difference": against} | ratios)
+        policies = [
+            self._value_data(name, estimate)
+            | {"difference": self._gain_data(name)}
+            | (self.ratios.to_dict(name) if self.ratios else {})
+            for name, estimate in self.estimates.items()
+        ]
         leader = self.order[0]
-        return {
+        data = {
             "policies": policies,
-            "logged": self._entry(THE_LOG, self.logged),
-            "baseline": self.baseline and self._entry(self.baseline.name, self.reference),
+            "logged": self._value_data(THE_LOG, self.logged),
+            "baseline": self.baseline and self._value_data(self.baseline.name, self.reference),
             "leader": leader if self.differences[leader].diagnostics.reliable else None,
             "rows": len(self.log.outcome),
             "action_type": self.action_type,
             "randomized": self.log.randomized,
-        } | ({"dose_response": self.curve.to_dict()} if self.curve else {})
+        }
+        if self.curve:
+            data["dose_response"] = self.curve.to_dict()
+        return data

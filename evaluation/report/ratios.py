@@ -12,10 +12,18 @@ from evaluation.report import wording
 from evaluation.report.blocks import Table
 from evaluation.report.verdicts import Comparison, compared
 
+_JSON_KEYS = ("value", "stderr", "interval", "simultaneous_interval", "reliable", "warnings")
+
 
 @dataclass(frozen=True)
 class Ratios:
-    """By the name of the numerator. A rate of 0 has no ratio, and one of 1 has no odds."""
+    """For pairs of a rate p and its reference q, by the name of the rate.
+
+    Attributes:
+        rates: The pairs (p, q).
+        risk: p / q. It is absent where either rate is 0.
+        odds: (p / (1 − p)) / (q / (1 − q)). It is absent where either rate is 0 or 1.
+    """
 
     rates: Mapping[str, tuple[Estimate, Estimate]]
     risk: dict[str, Comparison]
@@ -25,36 +33,46 @@ class Ratios:
     def of(cls, rates: Mapping[str, tuple[Estimate, Estimate]]) -> Ratios:
         risk, odds = {}, {}
         for name, (rate, reference) in rates.items():
-            with suppress(ValueError):
+            with suppress(ValueError):  # a rate of 0 or 1
                 risk[name] = rate / reference
                 odds[name] = rate.odds() / reference.odds()
-        return cls(rates, compared(risk), compared(odds))
+        return cls(rates, risk=compared(risk), odds=compared(odds))
 
     def to_dict(self, name: str) -> dict[str, Any]:
-        """With no verdict, which is the difference's to give."""
-        ratios = {"risk_ratio": self.risk.get(name), "odds_ratio": self.odds.get(name)}
-        kept = "value", "stderr", "interval", "simultaneous_interval", "reliable", "warnings"
-        return {key: r and {k: r.to_dict()[k] for k in kept} for key, r in ratios.items()}
+        """Both ratios of one pair. They have no verdict, since the difference gives that."""
+        return {"risk_ratio": _data(self.risk.get(name)), "odds_ratio": _data(self.odds.get(name))}
 
     def table(self, heading: str, against: str) -> Table:
-        def cell(ratio: Comparison | None) -> str:
-            if ratio is None:
-                return "none"
-            if not ratio.estimate.diagnostics.reliable:
-                return "NOT RELIABLE"
-            return wording.plus_minus(ratio.estimate, ratio.interval)
-
+        """`heading` stands over the rates' names, and `against` names the reference."""
         rows = [
-            [name, *map(wording.number, pair), cell(self.risk.get(name)), cell(self.odds.get(name))]
-            for name, pair in self.rates.items()
+            [
+                name,
+                wording.number(rate),
+                wording.number(reference),
+                _cell(self.risk.get(name)),
+                _cell(self.odds.get(name)),
+            ]
+            for name, (rate, reference) in self.rates.items()
         ]
-        joint = f", which hold for all {len(rows)} at once" * (len(rows) > 1)
-        doubt = " A ratio is also not reliable if the interval of either rate reaches 0."
-        return Table(
-            [heading, "Rate", "Reference", "Risk ratio", "Odds ratio"],
-            rows,
-            f"Ratios to {against}, with 95% intervals{joint}. The odds are those of the whole "
-            "population, not those within a context."
-            + doubt
-            * any("NOT RELIABLE" in row for row in rows),
-        )
+        caption = f"Ratios to {against}, with 95% intervals"
+        if len(rows) > 1:
+            caption += f", which hold for all {len(rows)} at once"
+        caption += ". The odds are those of the whole population, not those within a context."
+        if any(wording.NOT_RELIABLE in row for row in rows):
+            caption += " A ratio is also not reliable if the interval of either rate reaches 0."
+        return Table([heading, "Rate", "Reference", "Risk ratio", "Odds ratio"], rows, caption)
+
+
+def _data(ratio: Comparison | None) -> dict[str, Any] | None:
+    if ratio is None:
+        return None
+    data = ratio.to_dict()
+    return {key: data[key] for key in _JSON_KEYS}
+
+
+def _cell(ratio: Comparison | None) -> str:
+    if ratio is None:
+        return "none"
+    if not ratio.estimate.diagnostics.reliable:
+        return wording.NOT_RELIABLE
+    return wording.plus_minus(ratio.estimate, ratio.interval)

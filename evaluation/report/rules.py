@@ -37,12 +37,14 @@ class RuleFindings:
 
     @property
     def single(self) -> str:
-        """The best policy that ignores the context."""
+        """The best policy that ignores the context, in words."""
         best = self.learner.best_single_
         if random_shares := self.learner.random_shares_:
             cheap, dear = random_shares
-            rest = f", else “{label_text(cheap)}”" * (cheap != self.learner.safe_action_)
-            return f"“{label_text(dear)}” for a random {random_shares[dear]:.1%}{rest}"
+            text = f"“{label_text(dear)}” for a random {random_shares[dear]:.1%}"
+            if cheap != self.learner.safe_action_:
+                text += f", else “{label_text(cheap)}”"
+            return text
         if self.learner.actions_ is not None:
             return f"“{label_text(best)}” for everyone"
         doses = ", ".join(map(_short, np.ravel(best)))
@@ -56,6 +58,7 @@ class RuleFindings:
 
     @property
     def is_single(self) -> bool:
+        """Whether the rule is no more than the best single action."""
         return list(self.given) == [self.learner.best_single_] and not self.learner.random_shares_
 
     def _rule_in_brief(self) -> str:
@@ -67,21 +70,22 @@ class RuleFindings:
         return f"Give {wording.listed([f'{parts[0]} of rows', *parts[1:]])}."
 
     def answer(self) -> str:
-        learner, gain = self.learner, self.learner.gain_
-        text, net = self._rule_in_brief(), ", net of cost," * bool(learner.cost)
-        if not gain.diagnostics.reliable:
-            return f"{text} This log cannot say what that would earn."
-        text += (
-            f" Against the log, that changes the mean {self.log.outcome_name}{net} by "
-            f"{wording.with_interval(gain)}."
+        """The opening sentences: the rule in brief, its gain and its cost."""
+        learner = self.learner
+        sentences = [self._rule_in_brief()]
+        if not learner.gain_.diagnostics.reliable:
+            return f"{sentences[0]} This log cannot say what that would earn."
+        net = ", net of cost," if learner.cost else ""
+        sentences.append(
+            f"Against the log, that changes the mean {self.log.outcome_name}{net} by "
+            f"{wording.with_interval(learner.gain_)}."
         )
         if learner.cost:
-            text += f" It costs {_short(learner.cost_.value)} a row."
+            sentences.append(f"It costs {_short(learner.cost_.value)} a row.")
         if not self.is_single and learner.gain_over_single_.diagnostics.reliable:
-            text += " " + wording.judgement(learner.gain_over_single_, 1, self.single).replace(
-                "That is", "It is", 1
-            )
-        return text
+            verdict = wording.judgement(learner.gain_over_single_, tried=1, baseline=self.single)
+            sentences.append("It" + verdict.removeprefix("That"))
+        return " ".join(sentences)
 
     def _rule(self) -> list[Table]:
         rule = self.rule
@@ -95,41 +99,49 @@ class RuleFindings:
             caption = " ".join(["The first line that fits decides.", *time_notes(rule.root)])
             return [Table(["Who", "Action", "Share"], rows, caption)]
         rows = [[label_text(a), f"{share:.1%}"] for a, share in self.given.items()]
-        caption = f"{rule} For a rule that can be read, pass --tree." * (
-            self.learner.action_type_ == "discrete"
-        )
+        caption = ""
+        if self.learner.action_type_ == "discrete":
+            caption = f"{rule} For a rule that can be read, pass --tree."
         return [Table(["Action", "Share"], rows[:LISTED_ACTIONS], caption)]
 
     def _gains(self) -> dict[str, Estimate]:
-        gains = {"the log": self.learner.gain_, self.single: self.learner.gain_over_single_}
-        return dict(list(gains.items())[: 1 if self.is_single else 2])
+        """The rule's gains, by what they are measured against."""
+        gains = {"the log": self.learner.gain_}
+        if not self.is_single:
+            gains[self.single] = self.learner.gain_over_single_
+        return gains
 
-    def summary(self) -> Summary:
+    def _gain_table(self) -> Table:
         learner, gains = self.learner, self._gains()
+        header = ["Against", f"Change in mean {self.log.outcome_name}", "Verdict", "Eff. rows"]
         rows = [
             [name, wording.plus_minus(gain), wording.verdict(gain), wording.effective_rows(gain)]
             for name, gain in gains.items()
         ]
+        net = ", net of cost" if learner.cost else ""
         caption = (
             f"Measured on {len(learner.holdout_):,} rows that took no part in choosing the rule"
-            f"{', net of cost' * bool(learner.cost)}. {wording.INTERVALS} "
-            f"{'Higher' if learner.greater_is_better else 'Lower'} is better. "
+            f"{net}. {wording.INTERVALS} {wording.direction(learner.greater_is_better)} "
             + wording.EFFECTIVE_ROWS
         )
-        header = ["Against", f"Change in mean {self.log.outcome_name}", "Verdict", "Eff. rows"]
-        blocks: list[str | Table] = [*self._rule()]
-        blocks.append(Table(header, rows, caption, wording.doubtful(gains.values())))
+        return Table(header, rows, caption, wording.doubtful(gains.values()))
+
+    def _cost_in_words(self) -> str:
+        cost = self.learner.cost_
+        low, high = map(_short, cost.interval())
+        text = f"The cost is {_short(cost.value)} a row"
+        if low != high:
+            text += f" ({low} to {high})"
+        text += f", or {_short(cost.value * self.log.size)} over {self.log.extent}."
+        if self.learner.budget is not None:
+            text += f" The budget is {_short(self.learner.budget)}."
+        return text
+
+    def summary(self) -> Summary:
+        learner, gains = self.learner, self._gains()
+        blocks: list[str | Table] = [*self._rule(), self._gain_table()]
         if learner.cost:
-            cost, (low, high) = learner.cost_.value, map(_short, learner.cost_.interval())
-            blocks.append(
-                f"The cost is {_short(cost)} a row{f' ({low} to {high})' * (low != high)}, or "
-                f"{_short(cost * self.log.size)} over {self.log.extent}."
-                + (
-                    f" The budget is {_short(learner.budget)}."
-                    if learner.budget is not None
-                    else ""
-                )
-            )
+            blocks.append(self._cost_in_words())
         if self.is_single and not learner.caution:
             blocks.append("No rule that treats people differently was shown to do better.")
         named = {f"the gain over {name}": gain for name, gain in gains.items()}
@@ -164,4 +176,5 @@ class RuleFindings:
 
 
 def _short(amount: float) -> str:
+    """An amount to three significant digits."""
     return wording.exact(float(f"{amount:.3g}"))

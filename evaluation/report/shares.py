@@ -18,7 +18,7 @@ SHOWN = 6
 
 
 def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
-    """A row for each policy, and a column for each logged action."""
+    """The weighted share of rows that get each action: (policies, logged actions)."""
     levels = labels(log.action, "action")[1]
     rows = []
     for policy in policies.values():
@@ -30,11 +30,14 @@ def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
         else:
             names, mass = [policy], np.ones(1)
         found = find_labels(names, levels)  # a column of zeros may name an action never logged
-        rows.append(np.bincount(found[found >= 0], mass[found >= 0], len(levels)) / mass.sum())
-    return pd.DataFrame(rows, list(policies), [label_text(level) for level in levels])
+        logged = found >= 0
+        by_action = np.bincount(found[logged], weights=mass[logged], minlength=len(levels))
+        rows.append(by_action / mass.sum())
+    return pd.DataFrame(rows, index=list(policies), columns=[label_text(a) for a in levels])
 
 
 def share_table(shares: pd.DataFrame, action: str) -> Table:
+    """`action_shares` as a table. `action` is the name of the log's column."""
     if shares.shape[1] > SHOWN + 1:
         main = shares[shares.max().nlargest(SHOWN).index]
         rest = (1 - main.sum(axis=1)).rename(f"{shares.shape[1] - SHOWN} others")
@@ -44,6 +47,7 @@ def share_table(shares: pd.DataFrame, action: str) -> Table:
 
 
 def dose_table(log: LogColumns, policies: Mapping[str, Any]) -> Table:
+    """Each policy's weighted mean dose, with a column for each of the dose's dimensions."""
     logged = pd.DataFrame(log.action)
     rows = []
     for name, policy in policies.items():

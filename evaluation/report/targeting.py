@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from cme.results.heterogeneity import Heterogeneity
-from cme.results.ranking import QiniCurve
-from evaluation.plots import BLUE, GREY, _axes, _legend, _points
+from cme import Heterogeneity, QiniCurve
+from evaluation.axes import BLUE, GREY, add_legend, add_points, styled_axes
 
 __all__ = ["plot_calibration", "plot_ranking"]
 
@@ -24,12 +23,13 @@ def plot_ranking(
 
     `over_random` draws their difference, whose band leaves out the error that the two share.
     """
-    rival = "a random choice" if over_random else "treating no one"
-    ax, curve = _axes(ax, "share treated", f"change in {label} over {rival}"), ranking.curve
-    shown = ["gain", "lower", "upper"]
-    shown = ["advantage", "advantage_lower", "advantage_upper"] if over_random else shown
-    shares = np.append(0, curve.index)
-    value, lower, upper = (np.append(0, curve[name]) for name in shown)
+    reference = "a random choice" if over_random else "treating no one"
+    ax = styled_axes(ax, "share treated", f"change in {label} over {reference}")
+    columns = ["gain", "lower", "upper"]
+    if over_random:
+        columns = ["advantage", "advantage_lower", "advantage_upper"]
+    shares = np.append(0, ranking.curve.index)
+    value, lower, upper = (np.append(0, ranking.curve[column]) for column in columns)
     reliable = ranking.diagnostics.reliable
     colour, name = (BLUE, "by the ranking") if reliable else (GREY, "by the ranking: not reliable")
     (line,) = ax.plot(shares, value, color=colour, lw=1.6)
@@ -37,7 +37,7 @@ def plot_ranking(
     (chance,) = ax.plot([0, 1], [0, value[-1]], color=GREY, lw=1, ls="--")
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    _legend(ax, [(line, name), (chance, "at random"), (band, f"{ranking.level:.0%} band")])
+    add_legend(ax, [(line, name), (chance, "at random"), (band, f"{ranking.level:.0%} band")])
     return ax
 
 
@@ -45,16 +45,17 @@ def plot_calibration(
     heterogeneity: Heterogeneity, ax: Axes | None = None, *, label: str = "effect"
 ) -> Axes:
     """The effect found in each fifth of the rows, with its interval, beside the one predicted."""
-    ax, table = (
-        _axes(ax, "fifths of the rows, by predicted effect", label),
-        heterogeneity.calibration,
-    )
+    ax = styled_axes(ax, "fifths of the rows, by predicted effect", label)
+    table = heterogeneity.calibration
     (predicted,) = ax.plot(table.index, table.predicted, color=GREY, lw=1, ls="--", marker="_")
-    reach = [table.found - table.lower, table.upper - table.found]
-    _points(ax, table.index, table.found, table.reliable, yerr=reach)
+    bars = [table.found - table.lower, table.upper - table.found]
+    add_points(ax, table.index, table.found, table.reliable, yerr=bars)
     ax.set_xticks(table.index, ["lowest", *map(str, table.index[1:-1]), "highest"])
-    names = ["found, with 95% interval"] * bool(table.reliable.any())
-    names += ["found: not reliable"] * (not table.reliable.all())
-    bars = ax.containers[-len(names) :]
-    _legend(ax, [(predicted, "predicted"), *zip(bars, names, strict=True)])
+    names = []
+    if table.reliable.any():
+        names.append("found, with 95% interval")
+    if not table.reliable.all():
+        names.append("found: not reliable")
+    points = ax.containers[-len(names) :]
+    add_legend(ax, [(predicted, "predicted"), *zip(points, names, strict=True)])
     return ax

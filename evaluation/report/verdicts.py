@@ -9,28 +9,38 @@ from typing import Any, TypeVar
 from cme import Estimate, Estimates
 
 Name = TypeVar("Name")
+UNCLEAR = "no clear difference"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A difference, with a 95% `interval` that holds at once for all `among` of its family."""
+    """A difference that is one of a family, such as the effects of all levels.
+
+    Attributes:
+        interval: Its simultaneous 95% interval, which holds for the whole family at once.
+        family_size: How many differences the family has.
+    """
 
     estimate: Estimate
     interval: tuple[float, float]
-    among: int
+    family_size: int
 
     @property
     def verdict(self) -> str:
+        """As `Estimate.verdict`, but by the simultaneous interval."""
         low, high = self.interval
-        unclear = self.estimate.diagnostics.reliable and low <= 0 <= high
-        return "no clear difference" if unclear else str(self.estimate.verdict)
+        if self.estimate.diagnostics.reliable and low <= 0 <= high:
+            return UNCLEAR
+        return str(self.estimate.verdict)
 
     def sentence(self, baseline: str) -> str:
-        if self.verdict != "no clear difference":
+        """The verdict in words. `baseline` names what was subtracted."""
+        if self.verdict != UNCLEAR:
             return f"That is {self.verdict} than {baseline}."
-        chance = f": one of {self.among} could stand out as far by chance"
-        alone = self.estimate.verdict != self.verdict
-        return f"That is not clearly different from {baseline}{chance * alone}."
+        text = f"That is not clearly different from {baseline}"
+        if self.estimate.verdict != UNCLEAR:  # by itself, it would be clear
+            text += f": one of {self.family_size} could stand out as far by chance"
+        return f"{text}."
 
     def to_dict(self) -> dict[str, Any]:
         joint = {"simultaneous_interval": self.interval, "verdict": self.verdict}
@@ -38,8 +48,9 @@ class Comparison:
 
 
 def compared(differences: Mapping[Name, Estimate]) -> dict[Name, Comparison]:
-    ends = Estimates(differences).simultaneous()[["lower", "upper"]].to_numpy().tolist()
+    """The differences as one family, each with its simultaneous interval."""
+    intervals = Estimates(differences).simultaneous()[["lower", "upper"]].to_numpy().tolist()
     return {
-        name: Comparison(estimate, (low, high), len(ends))
-        for (name, estimate), (low, high) in zip(differences.items(), ends, strict=True)
+        name: Comparison(estimate, interval=(low, high), family_size=len(differences))
+        for (name, estimate), (low, high) in zip(differences.items(), intervals, strict=True)
     }

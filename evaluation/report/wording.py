@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite
+from typing import Literal
 
 from cme import Estimate
 from cme.errors import Message
@@ -13,8 +14,10 @@ from cme.results.diagnostics import NOT_CHECKED
 from cme.results.display import rounded, shown
 from cme.results.estimate import Ratio
 from evaluation.report.blocks import Summary, Table
-from evaluation.report.verdicts import Comparison
+from evaluation.report.verdicts import UNCLEAR, Comparison
 
+NOT_RELIABLE = "NOT RELIABLE"
+DO_NOT_ACT = f"{NOT_RELIABLE}: do not act on these numbers. The warnings say why."
 INTERVALS = "Intervals are at 95%."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
 LOPSIDED = 0.02
@@ -23,8 +26,13 @@ LOPSIDED = 0.02
 
 def intervals(count: int, subject: str) -> str:
     """What ± means, where `count` comparisons are judged together."""
-    joint = f" For the {count} {subject} they hold all at once, and decide the verdicts."
-    return INTERVALS + joint * (count > 1)
+    if count <= 1:
+        return INTERVALS
+    return f"{INTERVALS} For the {count} {subject} they hold all at once, and decide the verdicts."
+
+
+def direction(greater_is_better: bool) -> str:
+    return "Higher is better." if greater_is_better else "Lower is better."
 
 
 def signed(text: str) -> str:
@@ -51,7 +59,8 @@ def number(estimate: Estimate) -> str:
     return text if estimate.baseline is None or isinstance(estimate, Ratio) else signed(text)
 
 
-def _ends(estimate: Estimate, interval: tuple[float, float] | None) -> str:
+def ends(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+    """An interval, by default the estimate's own, as "0.8 to 1.2"."""
     return " to ".join(rounded(end, estimate.stderr) for end in interval or estimate.interval())
 
 
@@ -62,16 +71,18 @@ def plus_minus(estimate: Estimate, interval: tuple[float, float] | None = None) 
     low, high = interval or estimate.interval()
     below, above = estimate.value - low, high - estimate.value
     if isinstance(estimate, Ratio) or abs(above - below) > LOPSIDED * (above + below):
-        return f"{number(estimate)} ({_ends(estimate, interval)})"
+        return f"{number(estimate)} ({ends(estimate, interval)})"
     return f"{number(estimate)} ± {rounded(max(below, above), estimate.stderr)}"
 
 
 def with_interval(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
-    return f"{number(estimate)} (95% interval {_ends(estimate, interval)})"
+    """The value and its interval as a sentence has them: "+1.0 (95% interval 0.8 to 1.2)"."""
+    return f"{number(estimate)} (95% interval {ends(estimate, interval)})"
 
 
 def verdict(difference: Estimate | Comparison) -> str:
-    short = {"unreliable": "NOT RELIABLE", "no clear difference": "unclear"}
+    """The verdict, short enough for a table."""
+    short = {"unreliable": NOT_RELIABLE, UNCLEAR: "unclear"}
     return short.get(str(difference.verdict), str(difference.verdict))
 
 
@@ -80,7 +91,9 @@ def effective_rows(estimate: Estimate) -> str:
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """The first few names, and a count of the rest: "a, b, c and 2 more"."""
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most} more" if len(names) > most else text
 
 
 def ranked(differences: Mapping[str, Estimate]) -> list[str]:
@@ -95,17 +108,19 @@ def ranked(differences: Mapping[str, Estimate]) -> list[str]:
 
 
 def standing(best: Estimate) -> str:
-    """What the first of several differences does, which may still be behind their baseline."""
+    """The verb for the best of several differences, which may still be behind their baseline."""
     return "leads" if (best.value > 0) == best.greater_is_better else "comes closest"
 
 
 def judgement(best: Estimate, tried: int, baseline: str) -> str:
     """Whether the best of several differences beats its baseline, allowing for the choice."""
-    return Comparison(best, best.interval(1 - 0.05 / tried), tried).sentence(baseline)  # Bonferroni
+    bonferroni = best.interval(1 - 0.05 / tried)
+    return Comparison(best, interval=bonferroni, family_size=tried).sentence(baseline)
 
 
-def doubtful(estimates: Iterable[Estimate], start: int = 0) -> list[int]:
-    return [row for row, e in enumerate(estimates, start) if not e.diagnostics.reliable]
+def doubtful(estimates: Iterable[Estimate]) -> list[int]:
+    """The positions of the estimates that are not reliable."""
+    return [row for row, estimate in enumerate(estimates) if not estimate.diagnostics.reliable]
 
 
 def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
@@ -138,29 +153,39 @@ def summarise(
 
     `randomized` is for estimators that were not told that the log was an experiment.
     """
-    bad, total = len(doubtful(estimates.values())), len(estimates)
-    checks = [estimate.diagnostics for estimate in estimates.values()]
-    notes = list(dict.fromkeys(note for check in checks for note in check.notes))
-    said = blocks, grouped_warnings(estimates), notes
-    caveat = assumption = " ".join(dict.fromkeys(check.assumption for check in checks))
+    diagnostics = [estimate.diagnostics for estimate in estimates.values()]
+    assumption = " ".join(dict.fromkeys(each.assumption for each in diagnostics))
+    explanation = ""
     if assumption == NOT_CHECKED and randomized:
-        caveat = assumption = "The actions are taken to have been assigned at random."
+        assumption = "The actions are taken to have been assigned at random."
     elif assumption == NOT_CHECKED:
-        caveat += " Something unrecorded may drive both the action and the outcome."
-    if not bad:
+        explanation = " Something unrecorded may drive both the action and the outcome."
+
+    unreliable = [name for name, each in estimates.items() if not each.diagnostics.reliable]
+    total = len(estimates)
+    reliable: Literal["all", "some", "none"]
+    if not unreliable:
+        reliable = "all"
         subject = "this estimate" if total == 1 else f"all {total} estimates"
-        trust = f"Reliable as to overlap: the log has enough rows for {subject}. {caveat}"
-        return Summary(answer, trust, "all", *said)
-    if bad < total:
-        names = listed([name for name, e in estimates.items() if not e.diagnostics.reliable])
-        trust = f"Reliable as to overlap: {total - bad} of {total} estimates, but not {names}."
-        return Summary(answer, f"{trust} {caveat}", "some", *said)
-    trust = f"NOT RELIABLE: do not act on these numbers. The warnings say why. {assumption}"
-    return Summary(answer, trust, "none", *said)
+        trust = f"Reliable as to overlap: the log has enough rows for {subject}."
+    elif len(unreliable) < total:
+        reliable = "some"
+        count = f"{total - len(unreliable)} of {total} estimates"
+        trust = f"Reliable as to overlap: {count}, but not {listed(unreliable)}."
+    else:
+        reliable, trust, explanation = "none", DO_NOT_ACT, ""
+    return Summary(
+        answer=answer,
+        trust=f"{trust} {assumption}{explanation}",
+        reliable=reliable,
+        blocks=blocks,
+        warnings=grouped_warnings(estimates),
+        notes=list(dict.fromkeys(note for each in diagnostics for note in each.notes)),
+    )
 
 
 def source_table(name: str, estimate: Estimate) -> list[Table]:
-    """What each of several logs says about one estimate; nothing, for a single log."""
+    """A table of what each source of --source says about an estimate. One source has none."""
     sources = estimate.diagnostics.sources
     if sources is None:
         return []

@@ -14,7 +14,7 @@ import pytest
 
 from cme import Diagnostics, Estimate
 from evaluation.cli import result_of
-from evaluation.report import sections, wording
+from evaluation.report import baselines, wording
 from evaluation.report.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
@@ -98,7 +98,7 @@ def test_in_a_browser_at_phone_and_desk_width(policy_report, tmp_path):
 
 
 def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
-    monkeypatch.setattr(sections, "BASELINE_ROWS", 100)
+    monkeypatch.setattr(baselines, "BASELINE_ROWS", 100)
     offer = lambda log: np.where(log[COLUMN] > 0, "high", "low")  # noqa: E731
     data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
     assert data["leader"] is None and data["answer"].startswith("This log cannot say")

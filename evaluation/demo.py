@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from cme.files import write_atomically
 from evaluation.cli import result_of
 
 OFFERS = np.array(["none", "coupon", "free shipping", "gift"])
@@ -63,7 +64,9 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         log, truth = campaign(settings.rows)
         settings.out.mkdir(parents=True, exist_ok=True)
-        log.to_csv(path, index=False)
+        if path.exists() and list(pd.read_csv(path, nrows=0)) != list(log):
+            raise ValueError(f"{path} is a table that this demo did not write. Give another --out.")
+        write_atomically(path, log.to_csv(index=False).encode())
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

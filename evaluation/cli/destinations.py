@@ -1,8 +1,15 @@
 """The files that a command is to write, checked before any work is done."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
+
+_REPORT_SUFFIXES = (".html", ".htm")
+_SQL_EXPRESSION = re.compile(rb"\s*(CASE\s+WHEN\s.*|'[^\n]*'|[-+.\w]+)\s*", re.DOTALL)
+"""A tree as SQL: a CASE expression or, for a tree of one leaf, a single value."""
+_HEAD_BYTES = 1_000
+"""Enough of a file's start to tell what it is."""
 
 
 def check_destinations(
@@ -16,22 +23,53 @@ def check_destinations(
 
 
 def check_target(flag: str, target: Path | None, others: Mapping[str, Path | None]) -> None:
-    """Refuse a file that cannot be written, or that would replace one of `others`.
+    """Refuse a file that cannot be written, or that would replace something of another kind.
 
-    `others` holds files and folders by what a message should call them, such as "the log".
+    `others` holds the command's other files and folders, by what a message should call them, such
+    as "the log". The target may not be one of them nor, unless it is a report, lie in one.
     """
     if target is None:
         return
     name = f"{flag} {str(target)!r}"
-    place = target.resolve()
+    place = Path(os.path.realpath(target))
+    enclosing = [place] if flag == "--report" else [place, *place.parents]
     for what, other in others.items():
-        if other and place.is_relative_to(other.resolve()):
+        if other and any(_is_same(each, other) for each in enclosing):
             raise ValueError(f"{name} would overwrite or add to {what}. Give it another name.")
-    if flag == "--report" and target.suffix.lower() not in (".html", ".htm"):
+    if flag == "--report" and target.suffix.lower() not in _REPORT_SUFFIXES:
         raise ValueError(f"{name} must be a file whose name ends in .html.")
-    if place.exists() and not place.is_file():
+    if os.path.lexists(place) and not place.is_file():
         raise ValueError(f"{name} is not a regular file. Give a file's name.")
     if not place.parent.is_dir():
         raise ValueError(f"{name} is in a folder that does not exist. Create it first.")
     if not all(os.access(each, os.W_OK) for each in (place, place.parent) if each.exists()):
         raise ValueError(f"{name} cannot be written. Choose a place where you may write.")
+    if place.exists() and not _is_earlier_output(flag, place):
+        raise ValueError(
+            f"{name} would overwrite a file that {flag} did not write. Give it another name, or "
+            "delete that file first."
+        )
+
+
+def _is_same(first: Path, second: Path) -> bool:
+    """Whether two paths are one file or folder, through links or another letter case."""
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _is_earlier_output(flag: str, file: Path) -> bool:
+    """Whether an existing file is empty or of the kind that the flag writes, and so may go."""
+    from cme.storage import FORMAT
+
+    with file.open("rb") as opened:
+        head = opened.read(_HEAD_BYTES)
+    if not head:
+        return True
+    if flag == "--save":
+        return FORMAT.encode() in head.partition(b"\n")[0]
+    if flag == "--sql":
+        return bool(_SQL_EXPRESSION.fullmatch(head))
+    if flag == "--report":
+        return file.suffix.lower() in _REPORT_SUFFIXES or head.startswith(b"<!doctype html>")
+    return True  # --out writes a table, which cannot be told from any other

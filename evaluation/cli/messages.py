@@ -43,6 +43,8 @@ def in_flags(message: str | BaseException) -> str:
     if isinstance(message, MissingValue) and _can_adjust_for_gaps(message.column):
         fix = "If the context and the action explain the gaps, pass --missing-outcome adjust."
         return f"{message} {fix}"
+    if isinstance(message, OSError) and hasattr(message, "__notes__"):  # a write that failed
+        return " ".join(message.__notes__)
     text = message.args[0] if isinstance(message, BaseException) and message.args else message
     return str(text.worded(_term) if hasattr(text, "worded") else message)
 

@@ -123,12 +123,6 @@ def write_report(
     with running(hold=True) as later:
         progress("Making the report")
         page = render(title, _with_notes(summary, notes), sections(), facts, in_flags)
-        try:
-            write_atomically(path, page.encode())
-        except OSError as error:
-            raise ValueError(
-                f"--report {str(path)!r} could not be written: {error.strerror}. Any earlier "
-                "file of that name is unchanged."
-            ) from None
+        write_atomically(path, page.encode())
     later.tell(but=notes)  # the other estimators read the same log, and remark on it again
     complain(str(path), "Report")

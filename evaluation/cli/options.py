@@ -30,7 +30,7 @@ LogPath = Annotated[
     Path,
     typer.Argument(
         metavar="LOG",
-        help="A CSV, TSV, Parquet, Feather, Stata, JSON or .xlsx file, or a Parquet folder.",
+        help="A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a Parquet folder.",
     ),
 ]
 Context = Annotated[

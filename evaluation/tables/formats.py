@@ -1,8 +1,11 @@
-"""Files whose cells carry a type: workbooks, Parquet, Feather, Stata and JSON."""
+"""Files whose cells carry a type: workbooks, Parquet, Feather, JSON, Stata, SPSS and SAS."""
 
+import gzip
 import json
 import struct
 import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, tee
@@ -14,11 +17,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
+import pyreadstat
 
 from evaluation.tables.delimited import read_lines
 from evaluation.tables.layout import BLOCK_ROWS, HEADER_SEARCH_ROWS, Body, Grid, find_header
 from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
+
+READSTAT: dict[str, Callable[..., Any]] = {
+    ".dta": pyreadstat.read_dta,
+    ".sav": pyreadstat.read_sav,
+    ".zsav": pyreadstat.read_sav,
+    ".por": pyreadstat.read_por,
+    ".sas7bdat": pyreadstat.read_sas7bdat,
+    ".xpt": pyreadstat.read_xport,
+}
+"""The reader for each suffix of Stata, SPSS and SAS."""
+_XPORT_RECORD = 80  # bytes
 
 
 def open_workbook(path: Path, request: Request, options: ReadOptions) -> Grid:
@@ -75,32 +90,89 @@ def read_feather(path: Path, request: Request, options: ReadOptions) -> Body:
     return table_body(pa.feather.read_table(path), request)
 
 
-def read_stata(path: Path, request: Request, options: ReadOptions) -> Body:
-    """Value labels stand for their codes, except where the codes are what was measured."""
+def read_labelled(path: Path, request: Request, options: ReadOptions) -> Body:
+    """A Stata, SPSS or SAS file.
+
+    Value labels stand for their codes, except where the codes are what was measured.
+    """
     try:
-        whole = pd.read_stata(path, convert_categoricals=False)
-        codes = whole[list(filter(request.wants, whole))]
-        labelled = pd.read_stata(path, columns=list(codes))
-    except (ValueError, struct.error, IndexError) as error:
+        whole, value_labels = _codes_and_labels(path, options.encoding)
+    except (ValueError, struct.error, IndexError, pyreadstat.ReadstatError) as error:
         raise OSError(" ".join(str(error).split())) from None
-    body = table_body(pa.Table.from_pandas(codes), request, list(whole))
+    codes = whole[list(filter(request.wants, whole))]
+    body = table_body(pa.Table.from_pandas(codes), request, header=list(whole))
+
     for name, at in request.resolve(list(codes)).items():
-        column = labelled.iloc[:, at]
-        levels = column.cat.categories if column.dtype == "category" else []
-        labels = [level for level in levels if isinstance(level, str)]
-        truths = {label.lower() for label in labels} <= {"yes", "no", "true", "false"}
-        if labels and len(labels) < len(levels) and request.role(name) != "label":
-            named = {
-                f"{codes.iloc[:, at][column == label].iloc[0]:.12g}": label for label in labels
-            }
-            for code in [code for code in named if code not in options.missing][-1:]:
-                problem = f"is read as numbers, though {code} is labelled {quote(named[code])}"
-                fix = f"If that is a gap, pass --missing {code}."
-                warnings.warn(f"Column {quote(name)} {problem}. {fix}", stacklevel=4)
-        elif labels and (truths or request.role(name) != "numeric"):
-            text = pa.chunked_array([pa.array(column.cat.rename_categories(str))])
-            body.columns[name] = text.cast(pa.string()) if truths else text
+        column, role = codes.iloc[:, at], request.role(name)
+        occurring = set(column.dropna().unique()) - {""}
+        labels = value_labels.get(column.name, {})
+        labels = {code: labels[code] for code in sorted(occurring.intersection(labels))}
+        if not labels:
+            continue
+        if len(labels) < len(occurring) and role != "label":
+            _warn_of_labelled_number(name, labels, options)
+        elif {label.lower() for label in labels.values()} <= {"yes", "no", "true", "false"}:
+            body.columns[name] = _as_labels(column, labels).cast(pa.string())
+        elif role != "numeric":
+            body.columns[name] = _as_labels(column, _told_apart(name, labels))
     return body
+
+
+read_stata = read_labelled  # the name by which evaluation.tables.stream calls it
+
+
+def _codes_and_labels(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, dict[Any, str]]]:
+    """The values as they are stored, and for each column that has labels, each code's label."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix == ".dta":  # only pandas reads Stata's weeks, months and quarters as dates
+        frame = pd.read_stata(path, convert_categoricals=False)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            _, metadata = READSTAT[suffix](file, metadataonly=True)
+        return frame, metadata.variable_value_labels
+    if suffix == ".xpt" and path.stat().st_size % _XPORT_RECORD:  # it would be read up to the cut
+        raise OSError("It ends in the middle of a record")
+    # Each file names its own encoding, which the flag overrides.
+    override = {} if encoding == "utf-8" or suffix == ".por" else {"encoding": encoding}
+    frame, metadata = READSTAT[suffix](path, **override)
+    return frame, metadata.variable_value_labels
+
+
+def _code_text(code: Any) -> str:
+    return code if isinstance(code, str) else f"{code:.15g}"
+
+
+def _as_labels(codes: pd.Series, labels: Mapping[Any, str]) -> pa.ChunkedArray:
+    """The column as categories: each code's label, or the code itself if it has none."""
+    texts = {code: labels.get(code, _code_text(code)) for code in codes.dropna().unique()}
+    return pa.chunked_array([pa.array(codes.map(texts), pa.string()).dictionary_encode()])
+
+
+def _told_apart(name: str, labels: Mapping[Any, str]) -> dict[Any, str]:
+    """The labels, where each that several codes share is followed by its code: `drug (2)`."""
+    counts = Counter(labels.values())
+    if max(counts.values()) > 1:
+        warnings.warn(
+            f"Column {quote(name)} has several codes under one label. They stay different levels, "
+            "each named by the label and its code.",
+            stacklevel=5,
+        )
+    return {
+        code: f"{label} ({_code_text(code)})" if counts[label] > 1 else label
+        for code, label in labels.items()
+    }
+
+
+def _warn_of_labelled_number(name: str, labels: Mapping[Any, str], options: ReadOptions) -> None:
+    """Among plain numbers, a labelled one such as `99 "refused"` is often a code for a gap."""
+    numbers = [code for code in labels if not isinstance(code, str)]
+    suspects = [code for code in numbers if _code_text(code) not in options.missing]
+    if suspects:
+        code, label = _code_text(suspects[-1]), labels[suspects[-1]]
+        warnings.warn(
+            f"Column {quote(name)} is read as numbers, though {code} is labelled {quote(label)}. "
+            f"If that is a gap, pass --missing {code}.",
+            stacklevel=5,
+        )
 
 
 def read_json(path: Path, request: Request, options: ReadOptions) -> Body:

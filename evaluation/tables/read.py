@@ -28,7 +28,7 @@ _READERS: dict[str, Callable[[Path, Request, ReadOptions], Body | Grid]] = {
     **dict.fromkeys((".feather", ".arrow"), formats.read_feather),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.open_workbook),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), formats.read_json),
-    ".dta": formats.read_stata,
+    **dict.fromkeys(formats.READSTAT, formats.read_labelled),
 }
 _DAMAGED = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, json.JSONDecodeError)
 
@@ -43,7 +43,7 @@ def read_table(
     options: ReadOptions | None = None,
     gaps: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Read the requested columns of a CSV, TSV, Parquet, Feather, Stata, JSON or .xlsx file.
+    """Read the requested columns of a text, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file.
 
     Args:
         path: The file. Its suffix gives the format, and text files may end in ``.gz``.

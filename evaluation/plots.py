@@ -82,29 +82,41 @@ def _span(distribution: OutcomeDistribution) -> np.ndarray:
     return np.asarray(distribution.quantile([0.005, min(1, 0.985 + 0.015 * share_at_lowest)]))
 
 
+def _snapped(values: np.ndarray, knots: np.ndarray | None) -> np.ndarray:
+    """Each value moved down to the nearest of the sorted `knots`, or else up to the first."""
+    if knots is None:
+        return values
+    return knots[np.maximum(np.searchsorted(knots, values, side="right") - 1, 0)]
+
+
 def plot_distributions(
     distributions: Mapping[Any, OutcomeDistribution],
     ax: Axes | None = None,
     *,
     level: float = 0.95,
     label: str = "outcome",
+    knots: Mapping[Any, np.ndarray] | None = None,
 ) -> Axes:
     """Cumulative distributions, each with a band that holds along the whole curve.
 
     The far tails are cut. With a mostly-zero outcome the vertical axis starts at the zeros' share.
+    `knots` gives, for any of the curves, the sorted outcomes at which alone it may step.
     """
     if not distributions:
         raise ValueError("distributions is empty. Give at least one.")
     ax = styled_axes(ax, label, "share at or below")
-    spans = np.array([_span(distribution) for distribution in distributions.values()])
-    low, high = spans.min(), spans.max()
-    y = np.linspace(low, high + 0.04 * (high - low or 1), 400)
+    knots = knots or {}
+    spans = [_snapped(_span(each), knots.get(name)) for name, each in distributions.items()]
+    low, high = np.min(spans), np.max(spans)
+    even = np.linspace(low, high + 0.04 * (high - low or 1), 400)
     entries = []
     for (name, distribution), colour in zip(distributions.items(), cycle(COLOURS)):
         band = distribution.band(level)
         on_grid = distribution.cdf(band.grid)
         half_width = np.max([on_grid - band.lower, band.upper - on_grid])
+        y = _snapped(even, knots.get(name))
         cdf = distribution.cdf(y)
+        y = np.append(y[:-1], max(y[-1], even[-1]))  # so that the last step has some width
         lower, upper = np.clip([cdf - half_width, cdf + half_width], 0, 1)
         ax.fill_between(y, lower, upper, step="post", color=colour, alpha=0.15, lw=0)
         (line,) = ax.step(y, cdf, where="post", color=colour, lw=1.4)
@@ -176,9 +188,13 @@ def plot_witness(
     *,
     names: tuple[Any, Any] = ("the first", "the second"),
     label: str = "outcome",
+    span: tuple[float, float] | None = None,
 ) -> Axes:
-    """Where two distributions differ: above zero, the first has more mass."""
-    y, values = witness_curve(test)
+    """Where two distributions differ: above zero, the first has more mass.
+
+    `span` is the range of outcomes to draw: by default, all but the far tails.
+    """
+    y, values = witness_curve(test, span)
     ax = styled_axes(ax, label, "witness function")
     ax.axhline(0, color=GREY, lw=1)
     ax.plot(y, values, color="black", lw=1)

@@ -1,6 +1,6 @@
 """`cme deconfound`: a hidden trait behind episodes, and agents that allow for it or not."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -75,6 +75,7 @@ class DeconfoundCommand(Command):
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
         from drl import Trajectories
+        from evaluation.report.disclosure import common_levels
         from evaluation.sequences.findings import SequenceFindings, estimators
         from evaluation.sequences.report import SequenceReport
 
@@ -94,6 +95,9 @@ class DeconfoundCommand(Command):
             n_strata, effort=self.effort, greater_is_better=not self.minimize, seed=self.seed
         )
         findings = SequenceFindings.of(episodes, model, agent, horizon=self.horizon)
+        if episodes.discrete:
+            is_common = findings.rewards.index.isin(common_levels(frame[self.action]))
+            findings = replace(findings, rewards=findings.rewards[is_common])
         report = SequenceReport(findings, action=self.action, outcome=self.outcome)
         return CommandResult(
             summary=report.summary(),

@@ -150,6 +150,7 @@ class EffectCommand(Command):
     def _two_stage(self, log: "LoadedLog") -> CommandResult:
         """The effect by an instrument or by proxies, beside the estimates that use neither."""
         from cme import InstrumentalEffect, ProximalEffect
+        from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.instruments import HiddenCauseFindings
 
         columns = log.columns
@@ -169,6 +170,11 @@ class EffectCommand(Command):
             sample_weight=columns.weight,
             **identifying,
         )
+        if model.treatments_ is not None:
+            refuse_rare_levels("--treatment", columns.action[columns.informative])
+        for _, instrument in identifying.get("instrument", {}).items():
+            if instrument.nunique() == 2:  # its own effect is given too
+                refuse_rare_levels("--instrument", instrument[columns.informative])
         findings = HiddenCauseFindings.of(
             model,
             log=columns,

@@ -72,6 +72,7 @@ class EpisodeFlags:
             propensity=log.columns.propensity,
             groups=log.columns.groups,
             weight=log.columns.weight,
+            redactor=log.columns.redactor,
             episode=log.frame[self.episode],
             step=log.frame[self.step],
             terminal=log.frame.get(self.terminal),

@@ -113,9 +113,12 @@ class EvaluateCommand(Command):
         """Each policy's mean outcome, where each row is a decision of its own."""
         from cme import PolicyEvaluator
         from cme.actions import action_kind
+        from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.policies import PolicyFindings
 
         columns = log.columns
+        if self.source is not None:
+            refuse_rare_levels("--source", log.frame[self.source][columns.informative])
         action_type = action_kind(columns.action, self._action_type, item_features=None)
         policies, baseline = self._policies.resolve(log, action_type)
         evaluator = PolicyEvaluator(
@@ -179,9 +182,10 @@ class EvaluateCommand(Command):
         )
         returns = Returns.fit(evaluator, columns)
         findings = PolicyFindings.of(evaluator, log=columns, policies=policies, baseline=baseline)
+        returns.withhold_bounds(findings.logged)
         return CommandResult(
             summary=returns.explained(findings.summary()),
-            data=findings.to_dict() | returns.to_dict(),
+            data=returns.completed(findings.to_dict()),
             title=f"Returns of policies on {self.path.name}",
             sections=partial(evaluation_sections, findings, returns),
             facts=columns.facts(self.path, seed=self.fitting.seed),

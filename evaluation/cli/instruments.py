@@ -86,15 +86,20 @@ class HiddenConfounderFlags:
 
     def curve_doses(self, treatment: "pd.Series", is_amount: bool) -> list[float]:
         """Where to give the dose-response curve. A treatment of levels has none."""
+        import numpy as np
+
+        from evaluation.report.disclosure import LoggedValues
+
         if not is_amount:
             if self.doses is not None or self.shift is not None:
                 raise ValueError("--doses and --shift need a --treatment of amounts, not levels.")
             return []
         if self.doses is None:
-            doses = treatment.quantile(CURVE_QUANTILES, interpolation="nearest")
+            quantiles = treatment.quantile(CURVE_QUANTILES, interpolation="nearest")
+            doses = LoggedValues(treatment).top_coded(quantiles)
             if treatment.nunique() > FEW_DOSES:  # to two digits of their standard deviation
                 doses = doses.round(1 - math.floor(math.log10(treatment.std())))
-            return doses.unique().tolist()
+            return list(np.unique(doses).tolist())
         try:
             return sorted({float(item) for item in split(self.doses) or [""]})
         except ValueError:

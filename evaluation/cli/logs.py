@@ -12,6 +12,7 @@ from cme.data.columns import combined
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
 from evaluation.report.logs import LogColumns
+from evaluation.report.redaction import Redactor
 from evaluation.tables import ReadOptions, read_table
 from evaluation.tables.folder import read_folder, require_dask
 from evaluation.tables.names import Request, SeveralColumns
@@ -68,10 +69,17 @@ def load(path: Path, options: ReadOptions, roles: Roles) -> LoadedLog:
         groups=frame.get(roles.groups),
         weight=frame.get(roles.weight),
         randomized=roles.randomized,
+        redactor=_redactor(covariates, frame, roles),
     )
     return LoadedLog(
         path=path, options=options, roles=roles, covariates=covariates, frame=frame, columns=columns
     )
+
+
+def _redactor(covariates: Any, frame: pd.DataFrame, roles: Roles) -> Redactor:
+    """From every column that has a role."""
+    others = frame[[name for name in dict.fromkeys(roles.names()) if name not in roles.context]]
+    return Redactor.of([others] if covariates is None else [covariates, others])
 
 
 def one_or_many(frame: pd.DataFrame) -> pd.Series | pd.DataFrame:

@@ -20,12 +20,13 @@ from cme.results.display import plain, printable
 from evaluation.cli.messages import in_flags
 from evaluation.cli.running import Notes, complain, progress, running
 from evaluation.report.blocks import Section, Summary, Table
+from evaluation.report.redaction import Redactor
 
 _COLOURS = {"all": "green", "some": "yellow", "none": "bold red"}
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Never read as markup, and with no escape codes."""
+    """Text that rich will not read as markup, and that holds no escape codes."""
     return Text(printable(text), style)
 
 
@@ -43,41 +44,61 @@ def _table(table: Table) -> rich.table.Table:
     return grid
 
 
-def _with_notes(summary: Summary, notes: Sequence[str]) -> Summary:
-    """In flags, with each remark once: as a warning if an estimate carries it, else as a note."""
-    texts = map(in_flags, summary.warnings)
-    warnings = dict.fromkeys(next((note for note in notes if note in text), text) for text in texts)
-    others = dict.fromkeys([*notes, *map(in_flags, summary.notes)])
+def _for_sharing(redactor: Redactor) -> Callable[[str], str]:
+    """Words a message of the library in flags, and with nothing that singles out a few rows."""
+    return lambda message: in_flags(redactor.message(message))
+
+
+def _with_notes(summary: Summary, notes: Sequence[str], word: Callable[[str], str]) -> Summary:
+    """The summary with the run's `notes` among its own, and all its messages put by `word`.
+
+    Each is said once: as a warning if an estimate carries it, and else as a note.
+    """
+    notes = [word(note) for note in notes]
+    warnings: dict[str, None] = {}
+    for warning in map(word, summary.warnings):
+        # An estimate may put its name before a remark that is about the whole log.
+        warnings[next((note for note in notes if note in warning), warning)] = None
+    others = dict.fromkeys([*notes, *map(word, summary.notes)])
     return replace(summary, warnings=list(warnings), notes=[n for n in others if n not in warnings])
 
 
-def _worded(data: Any) -> Any:
+def _in_flags_throughout(data: Any) -> Any:
     if isinstance(data, dict):
-        return {key: _worded(value) for key, value in data.items()}
+        return {key: _in_flags_throughout(value) for key, value in data.items()}
     if isinstance(data, list):
-        return list(map(_worded, data))
+        return [_in_flags_throughout(item) for item in data]
     return in_flags(data) if isinstance(data, str) else data
 
 
-def show(summary: Summary, data: Mapping[str, Any], notes: Sequence[str], as_json: bool) -> None:
-    """Print the summary or, with `as_json`, the data."""
-    summary = _with_notes(summary, notes)
-    own = [note for note in summary.notes if note not in notes]
+def show(
+    summary: Summary,
+    data: Mapping[str, Any],
+    notes: Sequence[str],
+    as_json: bool,
+    redactor: Redactor | None = None,
+) -> None:
+    """Print the summary on stdout or, with `as_json`, the data.
+
+    The run's `notes` go to stderr, unless the summary has them word for word. They are whole
+    there, for whoever must mend the file, and redacted on stdout, which is for sharing.
+    """
+    redactor = redactor or Redactor()
+    word = _for_sharing(redactor)
+    summary = _with_notes(summary, notes, word)
+    run_notes = list(dict.fromkeys(map(word, notes)))
+    own_notes = [note for note in summary.notes if note not in run_notes]
     if isinstance(notes, Notes):
         notes.tell(but=() if as_json else summary.warnings)
-    shared = {
-        "answer": summary.answer,
-        "hidden_confounding_checked": False,
-        "notes": [*notes, *own],
-    }
     try:
         if as_json:
-            print(
-                json.dumps(_worded(plain({**data, **shared})), indent=2, allow_nan=False),
-                flush=True,
-            )
+            answer = _in_flags_throughout(redactor.data(plain(dict(data))))
+            answer["answer"] = summary.answer
+            answer["hidden_confounding_checked"] = False
+            answer["notes"] = [*run_notes, *own_notes]
+            print(json.dumps(answer, indent=2, allow_nan=False), flush=True)
         else:
-            _print(replace(summary, notes=own))
+            _print(replace(summary, notes=own_notes))
     except OSError as error:
         complain(f"The answer could not be written to standard output: {error.strerror}.")
         # Python would try again at exit, and fail aloud.
@@ -115,6 +136,7 @@ def write_report(
     sections: Callable[[], Sequence[Section]],
     facts: Mapping[str, Any],
     notes: Sequence[str],
+    redactor: Redactor | None = None,
 ) -> None:
     """Make the sections and write the page, with the run's notes among its own."""
     from evaluation.report.page import render
@@ -122,7 +144,10 @@ def write_report(
     facts = {**facts, "Made by": f"cme-drl {version('cme-drl')}"}
     with running(hold=True) as later:
         progress("Making the report")
-        page = render(title, _with_notes(summary, notes), sections(), facts, in_flags)
+        word = _for_sharing(redactor or Redactor())
+        summary = _with_notes(summary, notes, word)
+        page = render(title, summary, sections=sections(), facts=facts, word=word)
         write_atomically(path, page.encode())
-    later.tell(but=notes)  # the other estimators read the same log, and remark on it again
+    # The other estimators read the same log, and remark on it again.
+    later.tell(but=[in_flags(note) for note in notes])
     complain(str(path), "Report")

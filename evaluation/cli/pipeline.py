@@ -88,7 +88,8 @@ def run(command: Command) -> None:
             log = logs.load(command.path, command.reading, roles)
             result = command.analyse(log)
 
-        output.show(result.summary, result.data, notes, as_json=command.as_json)
+        redactor = log.columns.redactor
+        output.show(result.summary, result.data, notes, as_json=command.as_json, redactor=redactor)
         for content, path in result.saved.items():
             complain(str(path), label=content)
         if command.report:
@@ -99,4 +100,5 @@ def run(command: Command) -> None:
                 sections=result.sections,
                 facts=result.facts,
                 notes=notes,
+                redactor=redactor,
             )

@@ -1,5 +1,6 @@
 """From --always, --policy, --policy-probs and --baseline to the evaluator's policies."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete
-from cme.data.columns import label_text, numbers
+from cme.data.columns import find_labels, label_text, labels, numbers
 from evaluation.cli.logs import LoadedLog, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
 from evaluation.cli.roles import Role
+from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
+from evaluation.report.logs import LogColumns
 from evaluation.report.policies import THE_LOG, NamedPolicy
 from evaluation.report.wording import listed
 
@@ -75,13 +78,47 @@ class PolicyRequest:
             if name in (THE_LOG, *constant, *random):
                 raise ValueError(f"--policy {name!r} has another policy's name. Rename the column.")
         policies = constant | by_row | random
-        if self.baseline is None:
-            return policies, None
-        baseline = _baseline(self.baseline, policies, log, action_type)
-        if list(policies) == [baseline.name]:
+        baseline = None
+        if self.baseline is not None:
+            baseline = _baseline(self.baseline, policies, log, action_type)
+        if action_type == "discrete":
+            policies = self._without_rare(policies, baseline, log.columns)
+        if baseline and list(policies) == [baseline.name]:
             problem = f"--baseline {self.baseline!r} is the only policy."
             raise ValueError(f"{problem} Name another to compare.")
         return policies, baseline
+
+    def _without_rare(
+        self, policies: dict[str, Any], baseline: NamedPolicy | None, log: LogColumns
+    ) -> dict[str, Any]:
+        """The policies that enough rows followed. A rare one that a flag names is refused."""
+        every = policies | ({baseline.name: baseline.policy} if baseline else {})
+        followers = _followers(every, log)
+        rare = [name for name in every if 0 < followers[name] < FEWEST_ROWS]
+        kept = {name: policy for name, policy in policies.items() if name not in rare}
+        for name in rare:
+            is_named = not self.is_empty or (baseline and name == baseline.name)
+            if is_named or not kept:
+                raise too_few_rows(f"The policy {name!r}", followers[name])
+        if rare:
+            warnings.warn(left_out(f"{len(rare):,} of the {len(policies):,} actions"), stacklevel=2)
+        return kept
+
+
+def _followers(policies: dict[str, Any], log: LogColumns) -> dict[str, int]:
+    """For each policy, the number of informative rows whose logged action it might give them."""
+    codes, levels = labels(log.action, "action")
+    informative = log.informative.to_numpy()
+    counts = {}
+    for name, policy in policies.items():
+        if isinstance(policy, pd.DataFrame):
+            is_logged = find_labels(policy.columns, levels) == codes[:, None]
+            follows = (is_logged & (policy.to_numpy() > 0)).any(axis=1)
+        else:
+            own, names = pd.factorize(pd.Series(policy))  # one entry, if it is for everyone
+            follows = find_labels(names, levels)[own] == codes
+        counts[name] = int(np.sum(follows & informative))
+    return counts
 
 
 def _baseline(text: str, policies: dict[str, Any], log: LoadedLog, action_type: str) -> NamedPolicy:
@@ -152,7 +189,7 @@ def _logged_doses(action: LoggedAction) -> list[float]:
     if action.ndim > 1:
         raise ValueError("Doses of several columns have no one curve. Name --always or --policy.")
     doses = numbers(action, "action")
-    quantiles = np.quantile(doses, DOSE_QUANTILES)
+    quantiles = LoggedValues(doses).top_coded(np.quantile(doses, DOSE_QUANTILES))
     dose_range = np.ptp(quantiles) or np.ptp(doses) or 1
     decimals = 2 - int(np.floor(np.log10(dose_range)))
     within_log = np.clip(quantiles.round(decimals), doses.min(), doses.max())

@@ -46,11 +46,23 @@ class _Progress(logging.Handler):
 
 
 class Notes(list[str]):
-    """A run's warnings, once each. Those that are `held` have not been shown yet."""
+    """A run's warnings, once each, as the library worded them.
+
+    Attributes:
+        held: The notes that have not been shown yet, in the command line's terms.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.held: list[str] = []
+
+    def add(self, message: Warning | str) -> None:
+        """Keep a warning's own text, which may have parts that can be reworded."""
+        text = message.args[0] if isinstance(message, Warning) and message.args else message
+        text = text if isinstance(text, str) else str(message)
+        if text not in self:
+            self.append(text)
+            self.held.append(in_flags(text))
 
     def tell(self, but: Container[str] = ()) -> None:
         """Show the held notes on stderr, except those in `but`."""
@@ -69,9 +81,7 @@ def running(hold: bool = False) -> Iterator[Notes]:
     notes = Notes()
 
     def note(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (text := in_flags(message)) not in notes:
-            notes.append(text)
-            notes.held.append(text)
+        notes.add(message)
         if not hold:
             notes.tell()
 

@@ -1,29 +1,62 @@
 """From a column of --by to a subgroup for each row."""
 
+from itertools import pairwise
+
+import numpy as np
 import pandas as pd
 
 from cme.data.columns import label_text
 from cme.designs.one_step.effects import MAX_SUBGROUPS
+from evaluation.report.disclosure import OTHERS, LoggedValues, common_levels
 from evaluation.report.wording import exact
 
 MAX_NUMBERED_SUBGROUPS = 12
+"""A column of more different numbers or dates is cut at its quartiles."""
 
 
 def subgroups(column: pd.Series) -> pd.Series:
-    """A label for each row: its value or, among many numbers or dates, its quarter of them."""
+    """A label for each row: its value or, among many numbers or dates, its quarter of them.
+
+    Gaps are a subgroup, and so are all rare levels together.
+    """
     if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
-        edges = column.quantile([0.25, 0.5, 0.75], interpolation="lower").unique()
-        quarter = pd.Series(edges.searchsorted(column), column.index).where(column.notna())
-        ranges = column.groupby(quarter).agg(["min", "max"])
-        text = "{:%Y-%m-%d}".format if column.dtype.kind == "M" else exact
-        names = {
-            key: f"{number}: {text(low)} to {text(high)}"
-            for number, (key, low, high) in enumerate(ranges.itertuples(), 1)
-        }
-        column = quarter.map(names).rename(column.name)
-    if column.nunique(dropna=False) > MAX_SUBGROUPS:
-        raise ValueError(f"--by has over {MAX_SUBGROUPS} levels. Merge some of them in the file.")
+        column = _quarters(column)
     if column.hasnans:
-        texts = ["(missing)" if pd.isna(value) else label_text(value) for value in column]
-        return pd.Series(texts, column.index, name=column.name)
+        column = _as_text(column).fillna("(missing)")
+    is_common = column.isin(common_levels(column))
+    if not is_common.all():
+        column = _as_text(column).where(is_common, OTHERS)
+    if column.nunique() > MAX_SUBGROUPS:
+        raise ValueError(f"--by has over {MAX_SUBGROUPS} levels. Merge some of them in the file.")
     return column
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    return column.astype(object).map(label_text, na_action="ignore")
+
+
+def _quarters(column: pd.Series) -> pd.Series:
+    """Labels such as "1: up to 31.5", "2: over 31.5 to 44" and "4: over 58". Gaps stay gaps.
+
+    The cuts lie near the quartiles, and are no single row's value.
+    """
+    are_dates = column.dtype.kind == "M"
+    epoch = pd.Timestamp(0)
+    numbers = (column - epoch) / pd.Timedelta(seconds=1) if are_dates else column.astype(float)
+    quartiles = numbers.quantile([0.25, 0.5, 0.75], interpolation="lower")
+    cuts = LoggedValues(numbers).top_coded(quartiles)
+    if not are_dates:  # a cut that was blurred needs only three digits of their range
+        decimals = 2 - int(np.floor(np.log10(np.ptp(cuts) or numbers.std())))
+        cuts = np.where(cuts == quartiles, cuts, cuts.round(decimals))
+    cuts = np.unique(cuts)
+
+    if are_dates:
+        style = "%Y-%m-%d" if np.all(np.diff(cuts) >= 86_400) else "%Y-%m-%d %H:%M:%S"
+        texts = [(epoch + pd.Timedelta(seconds=cut)).strftime(style) for cut in cuts]
+    else:
+        texts = [exact(cut) for cut in cuts]
+    between = [f"over {low} to {high}" for low, high in pairwise(texts)]
+    ranges = [f"up to {texts[0]}", *between, f"over {texts[-1]}"]
+    names = np.array([f"{number}: {text}" for number, text in enumerate(ranges, 1)], dtype=object)
+    quarter = np.searchsorted(cuts, numbers)
+    return pd.Series(names[quarter], column.index, name=column.name).where(column.notna())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +14,11 @@ from cme import Estimate, Estimates, Sensitivity, TestResult, TreatmentEffect
 from cme.results.display import plain, rounded
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
+from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import UNCLEAR, Comparison, compared
-from evaluation.report.witness import witness_curve
+from evaluation.report.witness import shareable_span, witness_curve
 
 DETAILED = 3
 """How many levels get quantiles and subgroups in a terminal or a page. JSON has them all."""
@@ -48,7 +50,7 @@ class LevelEffect:
         return self.comparison.estimate
 
     def to_dict(self) -> dict[str, Any]:
-        y, witness = witness_curve(self.test)
+        y, witness = witness_curve(self.test, span=shareable_span(self.test))
         treatment, control = self.arms
         details = {
             "treatment": treatment,
@@ -86,6 +88,7 @@ class LevelEffect:
                 wording.doubtful(group.estimate for group in groups.values()),
             )
             for by, groups in self.subgroups.items()
+            if groups
         ]
 
     def quantile_table(self, control: Any) -> list[Table]:
@@ -94,6 +97,9 @@ class LevelEffect:
         precision = self.quantiles["stderr"].median()
         rows = []
         for row in self.quantiles.itertuples():
+            if pd.isna(row.effect):
+                rows.append([f"{100 * row.Index:g}%", "", "", "", "too few rows beyond"])
+                continue
             numbers = (row.treated, row.control, row.effect, row.lower, row.upper)
             *cells, lower, upper = (rounded(value, precision) for value in numbers)
             interval = f"{lower} to {upper}" if row.reliable else wording.NOT_RELIABLE
@@ -106,6 +112,61 @@ class LevelEffect:
             [number for number, reliable in enumerate(self.quantiles["reliable"]) if not reliable],
         )
         return [table]
+
+
+def _common_levels(model: TreatmentEffect, log: LogColumns) -> list[Any]:
+    """The levels, other than the control, that have enough rows for their effect to be shared."""
+    received = log.action[log.informative]
+    rows = {level: int((received == level).sum()) for level in model.treatments_.tolist()}
+    control_rows = rows.pop(model.control_)
+    if control_rows < FEWEST_ROWS:
+        raise too_few_rows(f"The control {model.control_!r}", control_rows)
+    common = [level for level, count in rows.items() if count >= FEWEST_ROWS]
+    if not common:
+        level, count = rows.popitem()
+        raise too_few_rows(f"The treatment {level!r}", count)
+    if len(common) < len(rows):
+        what = f"{len(rows) - len(common)} of the treatment's {len(rows) + 1} levels"
+        warnings.warn(left_out(what), stacklevel=3)
+    return common
+
+
+def _subgroup_effects(
+    model: TreatmentEffect, level: Any, by: pd.Series, log: LogColumns
+) -> dict[Any, Estimate]:
+    """A level's effect in each subgroup that has enough rows of both it and the control."""
+    effects = model.subgroups(by, treatment=level)
+    treated = by[log.informative & (log.action == level)].value_counts()
+    controls = by[log.informative & (log.action == model.control_)].value_counts()
+    kept = {
+        name: effect
+        for name, effect in effects.items()
+        if min(treated.get(name, 0), controls.get(name, 0)) >= FEWEST_ROWS
+    }
+    if len(kept) < len(effects):
+        count = f"{len(effects) - len(kept)} of {len(effects)}"
+        what = f"{count} subgroups by {by.name!r}, for the effect of {level!r}"
+        warnings.warn(left_out(what), stacklevel=3)
+    return kept
+
+
+def _quantile_effects(
+    model: TreatmentEffect, level: Any, quantiles: Sequence[float], outcomes: LoggedValues
+) -> pd.DataFrame | None:
+    """`TreatmentEffect.quantile_effects`, with no quantile that is a single row's outcome.
+
+    Each quantile is blurred, and the effect and its interval move with them. A quantile with too
+    few rows beyond it is NaN, and so is its effect.
+    """
+    if not quantiles:
+        return None
+    table = model.quantile_effects(quantiles, treatment=level)
+    for arm in ("treated", "control"):
+        table[arm] = outcomes.blurred(table[arm])
+    effect = table["treated"] - table["control"]
+    for end in ("lower", "upper"):
+        table[end] += effect - table["effect"]
+    return table.assign(effect=effect, reliable=table["reliable"] & effect.notna())
 
 
 @dataclass(frozen=True)
@@ -125,7 +186,7 @@ class EffectFindings:
         by: Sequence[pd.Series],
     ) -> EffectFindings:
         """From a fitted model. Each column of `by` labels the rows of some subgroups."""
-        effects = model.effects_
+        effects = {level: model.effect(level) for level in _common_levels(model, log)}
         leader = wording.ranked(effects)[0]
         contrasts = {}
         for level, comparison in compared(effects).items():
@@ -138,9 +199,9 @@ class EffectFindings:
                 comparison=comparison,
                 arms=model.arms(level),
                 test=model.test(level),
-                quantiles=model.quantile_effects(quantiles, treatment=level) if quantiles else None,
+                quantiles=_quantile_effects(model, level, quantiles, outcomes=log.outcomes),
                 subgroups={
-                    str(column.name): compared(model.subgroups(column, treatment=level))
+                    str(column.name): compared(_subgroup_effects(model, level, column, log))
                     for column in by
                 },
                 sensitivity=sensitivity,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any, cast
@@ -14,12 +14,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
-from cme import ReturnEstimate, SequentialEvaluator, SequentialLearner
+from cme import Estimate, ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
 from evaluation import plots
 from evaluation.axes import COLOURS, add_legend, styled_axes
 from evaluation.report import sections, shares, wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
+from evaluation.report.disclosure import LoggedValues, common_levels
 from evaluation.report.logs import LogColumns
 from evaluation.report.one_step_sections import NOT_TRAINED_ON_LOG, policy_overview
 from evaluation.report.page import draw
@@ -114,9 +115,45 @@ class Returns:
         others = [note for note in summary.notes if note != general]
         return replace(summary, notes=[named, *others])
 
-    def to_dict(self) -> dict[str, Any]:
-        counts = {"rows": len(self.log.outcome), "episodes": self.log.episode.nunique()}
-        return counts | {"horizon": self.horizon, "discount": self.discount, "memory": self.memory}
+    def withhold_bounds(self, estimate: Estimate) -> None:
+        """Keep a return's `bounds` out of all warnings, if they come from rare rewards."""
+        if not all(self._extremes_are_common):
+            low, high = estimate.bounds
+            self.log.redactor.withhold_range(low, high)
+
+    def completed(self, data: dict[str, Any]) -> dict[str, Any]:
+        """A command's JSON data, with what a return counts."""
+        return self._without_rare_bounds(data) | {
+            "rows": len(self.log.outcome),
+            "episodes": self.log.episode.nunique(),
+            "horizon": self.horizon,
+            "discount": self.discount,
+            "memory": self.memory,
+        }
+
+    def _without_rare_bounds(self, data: Any) -> Any:
+        """The data, with None for each of a return's `bounds` that comes from a rare reward.
+
+        A bound adds up the most extreme reward that ends an episode, and the most extreme other.
+        """
+        if isinstance(data, list):
+            return [self._without_rare_bounds(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        data = {key: self._without_rare_bounds(value) for key, value in data.items()}
+        if "bounds" in data and "steps" in data:
+            sides = zip(data["bounds"], self._extremes_are_common, strict=True)
+            data["bounds"] = [bound if is_common else None for bound, is_common in sides]
+        return data
+
+    @cached_property
+    def _extremes_are_common(self) -> list[bool]:
+        """Whether enough rows have the least rewards, and whether enough have the greatest."""
+        reward = self.log.outcome
+        ends = np.zeros(len(reward)) if self.log.terminal is None else self.log.terminal
+        common = common_levels(reward)
+        extremes = reward.groupby(ends, observed=True).agg(["min", "max"])
+        return [bool(extremes[side].isin(common).all()) for side in ("min", "max")]
 
     def assumptions(self, *more: str) -> Section:
         """What an estimate of a return takes for granted, and then `more`."""
@@ -187,7 +224,7 @@ def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
 
 
 def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
-    """The distribution of the return under each reliable policy."""
+    """The distribution of the return under each reliable policy. `estimates` has the log's too."""
     title = "The return's distribution"
     curves = {name: e.distribution for name, e in estimates.items() if e.diagnostics.reliable}
     if not curves:
@@ -198,10 +235,15 @@ def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
     )
     if len(curves) < len(estimates):
         caption += " Policies that are not reliable are left out."
-    figure = draw(partial(plots.plot_distributions, curves, label="return"), caption)
+    logged = LoggedValues(estimates[THE_LOG].scores)  # each episode's own return, if it was seen
+    knots = logged.knots()
+    if not len(knots):
+        return Section(title, [])
+    plot = partial(plots.plot_distributions, curves, label="return", knots={THE_LOG: knots})
+    figure = draw(plot, caption)
     widest = max(np.ptp(curve.quantile(sections.QUANTILES)) for curve in curves.values())
     table = sections.quantile_table(
-        curves, "Policy", precision=widest / 30, caption="Quantiles of the return."
+        curves, "Policy", logged=logged, precision=widest / 30, caption="Quantiles of the return."
     )
     return Section(title, [figure, table])
 
@@ -228,6 +270,7 @@ class LearnedReturns:
     @classmethod
     def of(cls, learner: SequentialLearner, returns: Returns) -> LearnedReturns:
         log = returns.log
+        returns.withhold_bounds(learner.logged_)
         chosen = {LEARNED: pd.Series(learner.predict(log.context)), THE_LOG: log.action}
         return cls(learner, returns, shares.action_shares(log, chosen))
 
@@ -260,11 +303,12 @@ class LearnedReturns:
 
     def to_dict(self) -> dict[str, Any]:
         learner, taken = self.learner, self.shares.to_dict("index")
-        return {
+        data = {
             "gain": learner.gain_.to_dict(),
             "policy": learner.return_.to_dict() | {"shares": taken[LEARNED]},
             "logged": learner.logged_.to_dict() | {"shares": taken[THE_LOG]},
-        } | self.returns.to_dict()
+        }
+        return self.returns.completed(data)
 
     def sections(self) -> list[Section]:
         shown = {LEARNED: self.learner.return_, THE_LOG: self.learner.logged_}

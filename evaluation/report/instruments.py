@@ -251,7 +251,9 @@ class HiddenCauseFindings:
             return []
         if not self.compliers.share.diagnostics.reliable:
             return ["They are not described, because the estimate is not reliable."]
-        profile = self.compliers.profile
+        profile = self.log.redactor.table(self.compliers.profile)
+        if profile.empty:
+            return []
         clearest = (profile.difference / profile.stderr).abs().nlargest(PROFILED).index
         rows = [
             [str(row.Index), *(rounded(value, row.stderr) for value in row[1:])]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evaluation.report.disclosure import LoggedValues
+from evaluation.report.redaction import Redactor
 from evaluation.report.wording import exact
 
 
@@ -19,6 +22,7 @@ class LogColumns:
         context: A pandas or a Dask frame, or None.
         action: The action or treatment. It is a frame for doses of several columns.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
+        redactor: Knows the log's rare levels and extreme values, which no answer may quote.
     """
 
     context: Any
@@ -28,6 +32,17 @@ class LogColumns:
     groups: pd.Series | None = None
     weight: pd.Series | None = None
     randomized: bool = False
+    redactor: Redactor = field(default_factory=Redactor)
+
+    @cached_property
+    def outcomes(self) -> LoggedValues:
+        return LoggedValues(self.outcome)
+
+    @property
+    def informative(self) -> pd.Series:
+        """Marks the rows that an estimate can rest on: those with an outcome and a weight."""
+        has_outcome = self.outcome.notna()
+        return has_outcome if self.weight is None else has_outcome & (self.weight > 0)
 
     @property
     def yes_or_no(self) -> bool:

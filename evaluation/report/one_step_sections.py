@@ -11,6 +11,7 @@ from evaluation.report.blocks import Block, Section
 from evaluation.report.effects import EffectFindings, LevelEffect
 from evaluation.report.page import draw
 from evaluation.report.policies import LEADING, THE_LOG, PolicyFindings
+from evaluation.report.witness import shareable_span
 
 NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too well."
 
@@ -18,7 +19,11 @@ NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too
 def policy_sections(findings: PolicyFindings, seed: int) -> list[Section]:
     """The body of the report of `cme evaluate`. `seed` fixes the other estimators' draws."""
     log, leading = findings.log, findings.leading
-    result = [policy_overview(findings), _policy_distributions(findings), sections.balance(leading)]
+    result = [
+        policy_overview(findings),
+        _policy_distributions(findings),
+        sections.balance(log, leading),
+    ]
     if findings.action_type == "discrete":
         policies = {name: findings.policies[name] for name in leading}
         result.append(baseline_section(log, policies, estimates=leading, seed=seed))
@@ -68,7 +73,7 @@ def effect_sections(findings: EffectFindings, seed: int) -> list[Section]:
     result = [
         _effect_overview(findings),
         *(_arm_distributions(findings, contrast) for contrast in findings.detailed),
-        sections.balance(arms),
+        sections.balance(log, arms),
     ]
     if findings.model.estimand == "ate":  # the other estimators average over everyone
         policies = {findings.named(level): level for level in leader.arms}
@@ -87,8 +92,9 @@ def _effect_overview(findings: EffectFindings) -> Section:
     blocks = sections.comparisons(effects, label=label, caption=caption)
     for contrast in findings.detailed:
         for column, subgroups in contrast.subgroups.items():
-            caption = f"The effect of {findings.named(contrast.level)}, by {column}."
-            blocks += sections.comparisons(subgroups, label=label, caption=caption)
+            if subgroups:
+                caption = f"The effect of {findings.named(contrast.level)}, by {column}."
+                blocks += sections.comparisons(subgroups, label=label, caption=caption)
     return Section("Effects", blocks)
 
 
@@ -104,7 +110,7 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
     blocks = sections.distributions(log, findings.model.distributions(level))
     if contrast.quantiles is not None:
         label = f"effect on {log.outcome_name}"
-        plot = partial(plots.plot_quantile_effects, contrast.quantiles, label=label)
+        plot = partial(plots.plot_quantile_effects, contrast.quantiles.dropna(), label=label)
         blocks.append(draw(plot, "The difference at each quantile, with its 95% interval."))
 
     pvalue = wording.pvalue(contrast.test.pvalue)
@@ -112,6 +118,10 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
     if contrast.test.pvalue <= 0.05:
         caption = f"The distributions differ ({pvalue}), and this shows where."
     plot = partial(
-        plots.plot_witness, contrast.test, names=(level, control), label=log.outcome_name
+        plots.plot_witness,
+        contrast.test,
+        names=(level, control),
+        label=log.outcome_name,
+        span=shareable_span(contrast.test),
     )
     return Section(title, [*blocks, draw(plot, caption)])

@@ -13,7 +13,6 @@ import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
 
-from cme.errors import Message
 from cme.results.display import printable
 from evaluation.report.blocks import Figure, Section, Summary
 
@@ -45,11 +44,16 @@ def render(
 
     `word` puts the library's messages in the reader's terms.
     """
+
+    def finalize(value: Any) -> Any:
+        is_plain_text = isinstance(value, str) and not hasattr(value, "__html__")
+        return printable(word(value)) if is_plain_text else value
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evaluation.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(word(value)) if type(value) in (str, Message) else value,
+        finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,
     )

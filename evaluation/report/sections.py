@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from cme.results.display import rounded
 from evaluation import plots
 from evaluation.report import wording
 from evaluation.report.blocks import Block, Bullets, Section, Table
+from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.verdicts import Comparison
@@ -71,28 +73,38 @@ def distributions(
         "Each curve gives the share of outcomes at or below a value, with a 95% band: the lower "
         f"the curve, the higher the outcomes. {remark}"
     )
-    figure = draw(partial(plots.plot_distributions, curves, label=log.outcome_name), caption)
+    knots = log.outcomes.knots()
+    if not len(knots):
+        return []
+    plot = partial(
+        plots.plot_distributions, curves, label=log.outcome_name, knots=dict.fromkeys(curves, knots)
+    )
+    figure = draw(plot, caption)
 
     outcomes = log.outcome.dropna()
     mode = outcomes.mode().iloc[0]
     precision = float(outcomes.std()) / 10
     caption = f"Points of each distribution of {log.outcome_name}."
     if (outcomes == mode).mean() <= 0.5:
-        return [figure, quantile_table(curves, "Under", precision=precision, caption=caption)]
+        table = quantile_table(
+            curves, "Under", logged=log.outcomes, precision=precision, caption=caption
+        )
+        return [figure, table]
 
     # Most quantiles would be the mode.
+    tail = max(TAIL, FEWEST_ROWS / len(outcomes))
     header = [
         "Under",
         f"Share at {wording.exact(mode)}",
-        f"Mean of the lowest {TAIL:.0%}",
-        f"Mean of the highest {TAIL:.0%}",
+        f"Mean of the lowest {tail:.0%}",
+        f"Mean of the highest {tail:.0%}",
     ]
     rows = [
         [
             str(name),
             f"{curve.cdf(mode) - curve.cdf(np.nextafter(mode, -np.inf)):z.2%}",
-            rounded(curve.cvar(TAIL, tail="lower"), precision),
-            rounded(curve.cvar(TAIL, tail="upper"), precision),
+            rounded(curve.cvar(tail, tail="lower"), precision),
+            rounded(curve.cvar(tail, tail="upper"), precision),
         ]
         for name, curve in curves.items()
     ]
@@ -100,28 +112,38 @@ def distributions(
 
 
 def quantile_table(
-    curves: Mapping[Any, OutcomeDistribution], heading: str, *, precision: float, caption: str
+    curves: Mapping[Any, OutcomeDistribution],
+    heading: str,
+    *,
+    logged: LoggedValues,
+    precision: float,
+    caption: str,
 ) -> Table:
-    """The `QUANTILES` of each distribution, rounded as if `precision` were their error."""
-    rows = [
-        [str(name), *(rounded(value, precision) for value in curve.quantile(QUANTILES))]
-        for name, curve in curves.items()
-    ]
+    """The `QUANTILES` of each distribution, rounded as if `precision` were their error.
+
+    One that is a rare value among the `logged` outcomes is blurred or, far in a tail, left out.
+    """
+    rows = []
+    for name, curve in curves.items():
+        values = logged.blurred(curve.quantile(QUANTILES))
+        cells = ["too few rows" if np.isnan(each) else rounded(each, precision) for each in values]
+        rows.append([str(name), *cells])
     return Table([heading, *(f"{level:.0%}" for level in QUANTILES)], rows, caption)
 
 
-def balance(estimates: Mapping[str, Estimate]) -> Section:
+def balance(log: LogColumns, estimates: Mapping[str, Estimate]) -> Section:
     """For each estimate, a plot of the standardised mean differences before and after weighting."""
     figures = []
     for name, estimate in estimates.items():
         table = estimate.diagnostics.balance
-        if table is None or table.empty:
+        if table is None or (table := log.redactor.table(table)).empty:
             continue
         before, after = table.abs().max()[["before", "after"]]
         caption = f"{name}: the largest difference goes from {before:.2f} to {after:.2f}."
         if len(table) > BALANCED_COLUMNS:
             caption += f" These are the worst {BALANCED_COLUMNS} of {len(table)} columns."
-        plot = partial(plots.plot_balance, estimate.diagnostics, most=BALANCED_COLUMNS)
+        shown = replace(estimate.diagnostics, balance=table)
+        plot = partial(plots.plot_balance, shown, most=BALANCED_COLUMNS)
         figures.append(draw(plot, caption, rows=min(len(table), BALANCED_COLUMNS) + 1))
     opening = (
         "The rows that took an action differ from the population that the estimate is about. "

@@ -11,6 +11,7 @@ import pandas as pd
 from cme.data.columns import find_labels, label_text, labels
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
+from evaluation.report.disclosure import FEWEST_ROWS, OTHERS
 from evaluation.report.logs import LogColumns
 
 SHOWN = 6
@@ -18,8 +19,11 @@ SHOWN = 6
 
 
 def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
-    """The weighted share of rows that get each action: (policies, logged actions)."""
-    levels = labels(log.action, "action")[1]
+    """The weighted share of rows that get each action: (policies, logged actions).
+
+    The actions that few rows took share one column.
+    """
+    codes, levels = labels(log.action, "action")
     rows = []
     for policy in policies.values():
         if isinstance(policy, pd.DataFrame):
@@ -33,7 +37,11 @@ def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
         logged = found >= 0
         by_action = np.bincount(found[logged], weights=mass[logged], minlength=len(levels))
         rows.append(by_action / mass.sum())
-    return pd.DataFrame(rows, index=list(policies), columns=[label_text(a) for a in levels])
+    shares = pd.DataFrame(rows, index=list(policies), columns=[label_text(a) for a in levels])
+    is_rare = np.bincount(codes, minlength=len(levels)) < FEWEST_ROWS
+    if is_rare.any():
+        return shares.loc[:, ~is_rare].assign(**{OTHERS: shares.loc[:, is_rare].sum(axis=1)})
+    return shares
 
 
 def share_table(shares: pd.DataFrame, action: str) -> Table:

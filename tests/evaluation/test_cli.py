@@ -139,7 +139,8 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
     (effect,) = result(f"{EFFECT} {flags}")["effects"]
     assert (effect["value"], effect["verdict"]) == (pytest.approx(-1, abs=0.15), "better")
     names = [group["name"] for group in effect["subgroups"]]
-    assert (len(names), names[0], names[1][:7]) == (5, "(missing)", "1: 1 to")
+    assert [name.partition(":")[0] for name in names] == ["(missing)", "1", "2", "3", "4"]
+    assert float(names[1].removeprefix("1: up to ")) == pytest.approx(10, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -246,10 +247,11 @@ def test_notes_and_progress_stay_off_stdout(log, capsys, monkeypatch):
     assert f"Note: {found['notes'][0]}" in err and "Reading the log" in err
 
 
-def test_two_spellings_of_a_level_get_a_note(log):
+def test_two_spellings_of_a_level_get_a_note(log, capsys):
     log.assign(town=log.town.mask(log.index == 0, "North")).to_csv("log.csv")
     (note,) = result(f"{EVALUATE} --always a")["notes"]
-    assert "'North' and 'north'" in note
+    assert "(withheld) and 'north'" in note and "line" not in note
+    assert "line 3: " in (whole := capsys.readouterr().err) and "'North' and 'north'" in whole
     assert result(f"{EVALUATE} --always a --categorical town")["notes"] == []
 
 

@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
 
-from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates
+from cme import CounterfactualMeanEmbedding, Diagnostics, Estimate, Estimates, Finding
 from cme.actions import Discrete
 from cme.actions.targets import Choices
 from cme.checks.size import MIN_EFFECTIVE_ROWS
@@ -150,7 +150,7 @@ class Baseline(BaseEstimator):
 
         chosen = target.share(log.action)
         if method in MODEL_BASED:
-            checks = _diagnostics([_MODEL_ONLY], weights=chosen)
+            checks = _diagnostics([Finding("model_only", _MODEL_ONLY)], weights=chosen)
             scores = direct
         else:
             weights = chosen / nuisances.propensity
@@ -160,25 +160,22 @@ class Baseline(BaseEstimator):
                 correction = np.mean(weights * residuals)
                 direct, residuals = direct + correction, residuals - correction
             scores = direct + weights * residuals
-        by_row = Scores.of(scores, log.groups, rows=log.uniforms)
+        by_row = Scores(scores, log.units.weighted(None))
         stderr = float(np.linalg.norm(by_row.terms))
         return Estimate(float(by_row.mean), stderr, checks, name=METHODS[method], by_row=by_row)
 
 
-def _weight_problems(weights: np.ndarray) -> list[str]:
+def _weight_problems(weights: np.ndarray) -> list[Finding]:
     """What the (n,) importance weights show to be wrong: too few rows, or a mean far from 1."""
-    problems = []
-    if not (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
-        problems.append(f"It rests on about {size:.0f} rows.")
+    findings = []
+    if (size := effective_size(weights)) < MIN_EFFECTIVE_ROWS:
+        findings.append(Finding("few_rows", f"It rests on about {size:.0f} rows."))
     if not 2 / 3 < weights.mean() < 3 / 2:
-        problems.append(f"The weights average {weights.mean():.2g}, not 1: the overlap is poor.")
-    return problems
+        problem = f"The weights average {weights.mean():.2g}, not 1: the overlap is poor."
+        findings.append(Finding("no_overlap", problem))
+    return findings
 
 
-def _diagnostics(problems: list[str], weights: np.ndarray) -> Diagnostics:
-    return Diagnostics(
-        reliable=not problems,
-        warnings=tuple(problems),
-        effective_sample_size=effective_size(weights),
-        unsupported_share=np.nan,
-    )
+def _diagnostics(findings: list[Finding], weights: np.ndarray) -> Diagnostics:
+    size = effective_size(weights)
+    return Diagnostics.of(findings, effective_sample_size=size, unsupported_share=np.nan)

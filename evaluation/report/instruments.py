@@ -15,6 +15,7 @@ from cme import (
     DoseResponse,
     Estimate,
     Estimates,
+    Finding,
     InstrumentalEffect,
     ProximalEffect,
     TreatmentEffect,
@@ -88,8 +89,9 @@ def _simpler_methods(
             methods["adjusted"] = effects(TreatmentEffect(**parameters), covariates)
         two_stage = effects(linear, log.context, **identifying)
     if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
+        weak = Finding("weak_instrument", "The first stage is weak.")
         for level, effect in two_stage.items():
-            checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
+            checks = effect.diagnostics.with_findings([weak])
             two_stage[level] = replace(effect, diagnostics=checks)
     return methods | {"linear_two_stage": two_stage}
 

@@ -29,8 +29,8 @@ def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
         if isinstance(policy, pd.DataFrame):
             names, mass = policy.columns, np.average(policy, axis=0, weights=log.weight)
         elif isinstance(policy, pd.Series):
-            codes, names = pd.factorize(policy)
-            mass = np.bincount(codes, log.weight)
+            chosen, names = pd.factorize(policy)
+            mass = np.bincount(chosen, weights=log.weight)
         else:
             names, mass = [policy], np.ones(1)
         found = find_labels(names, levels)  # a column of zeros may name an action never logged

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import isfinite
 from typing import Literal
 
@@ -124,18 +123,28 @@ def doubtful(estimates: Iterable[Estimate]) -> list[int]:
 
 
 def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
-    """One warning of each kind, so that many estimates with the same trouble make one line."""
-    kinds: dict[tuple[str, int], dict[str, str]] = {}
+    """The estimates' warnings, with one line for all that have the same code.
+
+    A warning that every estimate has word for word is given as it is. Any other line starts with
+    the first estimate that has it, and ends with the names of the rest.
+    """
+    counts: Counter[str] = Counter(
+        text for each in estimates.values() for text in set(each.diagnostics.warnings)
+    )
+    groups: dict[Hashable, dict[str, str]] = {}
     for name, estimate in estimates.items():
-        seen: Counter[str] = Counter()  # one estimate's warnings are never merged with each other
-        for text in estimate.diagnostics.warnings:
-            kind = re.sub(r"-?\d[\d.,]*|(?<!\w)'[^']*'", "", text)
-            kinds.setdefault((kind, seen[kind]), {})[name] = text
-            seen[kind] += 1
+        earlier: Counter[str] = Counter()  # so that one estimate's own warnings stay apart
+        for warning in estimate.diagnostics.warnings:
+            key: Hashable = warning
+            if counts[warning] < len(estimates):
+                key = (warning.code, earlier[warning.code])
+                earlier[warning.code] += 1
+            groups.setdefault(key, {})[name] = warning
+
     lines = []
-    for texts in kinds.values():
+    for texts in groups.values():
         first, *others = texts
-        if len(texts) == len(estimates) and len(set(texts.values())) == 1:
+        if counts[texts[first]] == len(estimates):
             lines.append(texts[first])
         else:
             alike = f" Likewise {listed(others)}." if others else ""

@@ -49,10 +49,12 @@ def log(tmp_path, monkeypatch):
 
 
 def shared(command, capsys):
-    """The JSON's data, and the text of the JSON, the printed answer, the report and its plots."""
-    assert main([*command.split(), "--json"]) == 0
+    """The JSON's data, and the text of the JSON, the report and its plots.
+
+    The top of the report is what a terminal shows.
+    """
+    assert main([*command.split(), "--json", "--report", "r.html"]) == 0
     printed = capsys.readouterr().out
-    assert main([*command.split(), "--report", "r.html"]) == 0
     page = Path("r.html").read_text(encoding="utf-8")
     drawn = [
         " ".join(ElementTree.XML(base64.b64decode(svg)).itertext())
@@ -60,7 +62,7 @@ def shared(command, capsys):
     ]
     words = html.unescape(re.sub(r'base64,[^"]+', "", page))
     json_words = re.sub(r"\d*\.\d{9,}", "", printed)  # long decimals hold any digits by chance
-    return json.loads(printed), " ".join([json_words, capsys.readouterr().out, words, *drawn])
+    return json.loads(printed), " ".join([json_words, words, *drawn])
 
 
 def numbers_in(data):
@@ -75,7 +77,7 @@ def numbers_in(data):
     [
         (f"evaluate log.csv {FLAGS} --action offer", True),
         (f"effect log.csv {FLAGS} --treatment offer --by town --by x --quantiles 0.001,0.5", False),
-        (f"effect log {FLAGS} --treatment offer --by bonus", True),
+        (f"effect log {FLAGS} --treatment offer --by bonus --randomized --estimand att", True),
         (f"effect log.csv {FLAGS} --treatment takes --instrument urged", False),
         (f"effect log.csv {FLAGS} --treatment dose --instrument urged --doses 0,9", False),
         (

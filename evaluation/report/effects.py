@@ -144,8 +144,7 @@ def _subgroup_effects(
         if min(treated.get(name, 0), controls.get(name, 0)) >= FEWEST_ROWS
     }
     if len(kept) < len(effects):
-        count = f"{len(effects) - len(kept)} of {len(effects)}"
-        what = f"{count} subgroups by {by.name!r}, for the effect of {level!r}"
+        what = f"the subgroups by {by.name!r} that have so few in either arm"
         warnings.warn(left_out(what), stacklevel=3)
     return kept
 

@@ -12,6 +12,7 @@ from cme.data.columns import label_text
 from cme.learning.budget import action_costs
 from evaluation.report import sections, wording
 from evaluation.report.blocks import Block, Figure, Section
+from evaluation.report.disclosure import common_levels
 from evaluation.report.page import draw
 from evaluation.report.rules import RuleFindings
 from evaluation.report.targeting import plot_calibration, plot_ranking
@@ -29,6 +30,11 @@ def rule_sections(findings: RuleFindings, parameters: dict[str, Any]) -> list[Se
     assert learner.shares_ is not None and learner.actions_ is not None
 
     safe = learner.safe_action_
+    common = common_levels(log.action[log.informative])
+    shares = learner.shares_[learner.shares_.index.isin(common)]
+    if safe not in shares.index or len(shares) < 2:
+        return [assumptions]
+
     model = TreatmentEffect(control=safe, greater_is_better=learner.greater_is_better, **parameters)
     model.fit(
         log.context,
@@ -46,7 +52,7 @@ def rule_sections(findings: RuleFindings, parameters: dict[str, Any]) -> list[Se
     sign = 1 if learner.greater_is_better else -1
     curves: list[Block] = []
     calibrations: list[Block] = []
-    for action in learner.shares_.drop(safe).nlargest(COMPARED).index:
+    for action in shares.drop(safe).nlargest(COMPARED).index:
         pair = f"“{label_text(action)}” against “{label_text(safe)}”"
         ranking = model.ranking(treatment=action)
         break_even = sign * (cost[action] - cost[safe])

@@ -192,3 +192,9 @@ def test_rows_are_counted_across_partitions():
         names = ["town = a", "town = b", "town = c", "flag"]
         assert [redactor.hides(name) for name in names] == [False, False, True, True]
         assert redactor.message("It's 'a', not 'c'.") == "It's 'a', not (withheld)."
+
+
+def test_a_rule_s_report_ranks_no_action_that_few_rows_took(capsys):
+    flags = "--context x --action offer --outcome y --outcome-model kernel --save rule"
+    _, text = shared(f"learn log.csv {flags}", capsys)
+    assert re.search("“[ab]” against “[ab]”", text) and "Secret" not in text

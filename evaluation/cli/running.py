@@ -19,12 +19,10 @@ progress = logging.getLogger("cme").info
 
 
 def complain(message: str, label: str = "Error") -> None:
-    """One line, whatever the message holds."""
+    """Print `label: message` on stderr, as one line with its control characters spelled out."""
     line = " ".join(message.splitlines())
-    print(
-        f"{label}: {''.join(c if c.isprintable() else ascii(c)[1:-1] for c in line)}",
-        file=sys.stderr,
-    )
+    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    print(f"{label}: {line}", file=sys.stderr)
 
 
 class _Progress(logging.Handler):
@@ -48,13 +46,26 @@ class _Progress(logging.Handler):
 
 
 class Notes(list[str]):
-    """A run's warnings, once each. Those that are `held` have not been shown yet."""
+    """A run's warnings, once each, as the library worded them.
+
+    Attributes:
+        held: The notes that have not been shown yet, in the command line's terms.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.held: list[str] = []
 
+    def add(self, message: Warning | str) -> None:
+        """Keep a warning's own text, which may have parts that can be reworded."""
+        text = message.args[0] if isinstance(message, Warning) and message.args else message
+        text = text if isinstance(text, str) else str(message)
+        if text not in self:
+            self.append(text)
+            self.held.append(in_flags(text))
+
     def tell(self, but: Container[str] = ()) -> None:
+        """Show the held notes on stderr, except those in `but`."""
         while self.held:
             if (text := self.held.pop(0)) not in but:
                 complain(text, "Note")
@@ -70,9 +81,7 @@ def running(hold: bool = False) -> Iterator[Notes]:
     notes = Notes()
 
     def note(message: Warning | str, *_: Any, **__: Any) -> None:
-        if (text := in_flags(message)) not in notes:
-            notes.append(text)
-            notes.held.append(text)
+        notes.add(message)
         if not hold:
             notes.tell()
 

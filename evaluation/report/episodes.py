@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any, cast
@@ -14,21 +14,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
-from cme import ReturnEstimate, SequentialLearner
+from cme import Estimate, ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
-from cme.results.display import rounded
 from evaluation import plots
+from evaluation.axes import COLOURS, add_legend, styled_axes
 from evaluation.report import sections, shares, wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
-from evaluation.report.contents import LEADING
+from evaluation.report.disclosure import LoggedValues, common_levels
 from evaluation.report.logs import LogColumns
+from evaluation.report.one_step_sections import NOT_TRAINED_ON_LOG, policy_overview
 from evaluation.report.page import draw
 from evaluation.report.policies import THE_LOG, PolicyFindings
-from evaluation.report.verdicts import compared
 
 LEARNED = "learned"
 FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVES = {
     "reward": ("expected reward", "The expected reward at each step. An ended episode earns 0."),
     "going": ("still going", "The share of episodes that reach each step."),
@@ -41,6 +40,7 @@ _CURVES = {
         "The share of each step's decisions that the log almost never shows in such a state.",
     ),
 }
+"""For each column of `ReturnEstimate.steps`: the label of its axis, and its caption."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,24 +75,88 @@ class EpisodeColumns(LogColumns):
 
 @dataclass(frozen=True)
 class Returns:
-    """What an answer about episodes says, whichever command gives it."""
+    """What a return counts, which every answer about episodes states.
+
+    Attributes:
+        horizon: The number of steps whose rewards are added up.
+        discount: The factor by which each step's reward counts less than the one before.
+        memory: The share of a row's residual variance that the previous row explains.
+    """
 
     log: EpisodeColumns
     horizon: int
     discount: float
     memory: float
 
-    def explained(self, summary: Summary) -> Summary:
-        """With the reward's column named in the note on what a return is."""
-        note = partial(counted, self.horizon, self.discount)
-        others = [text for text in summary.notes if text != note()]
-        return replace(summary, notes=[note(str(self.log.outcome.name)), *others])
+    @classmethod
+    def fit(
+        cls, estimator: SequentialEvaluator | SequentialLearner, log: EpisodeColumns
+    ) -> Returns:
+        """Fit the estimator on the log, and note what its returns count."""
+        estimator.fit(
+            log.context,
+            log.outcome,
+            action=log.action,
+            episode=log.episode,
+            step=log.step,
+            terminal=log.terminal,
+            propensity=log.propensity,
+            groups=log.groups,
+            sample_weight=log.weight,
+        )
+        return cls(
+            log, horizon=estimator.horizon_, discount=estimator.discount, memory=estimator.memory_
+        )
 
-    def to_dict(self) -> dict[str, Any]:
-        counts = {"rows": len(self.log.outcome), "episodes": self.log.episode.nunique()}
-        return counts | {"horizon": self.horizon, "discount": self.discount, "memory": self.memory}
+    def explained(self, summary: Summary) -> Summary:
+        """The summary, with the reward's column named in its note on what a return is."""
+        general = counted(self.horizon, self.discount)
+        named = counted(self.horizon, self.discount, reward=str(self.log.outcome.name))
+        others = [note for note in summary.notes if note != general]
+        return replace(summary, notes=[named, *others])
+
+    def withhold_bounds(self, estimate: Estimate) -> None:
+        """Keep a return's `bounds` out of all warnings, if they come from rare rewards."""
+        if not all(self._extremes_are_common):
+            low, high = estimate.bounds
+            self.log.redactor.withhold_range(low, high)
+
+    def completed(self, data: dict[str, Any]) -> dict[str, Any]:
+        """A command's JSON data, with what a return counts."""
+        return self._without_rare_bounds(data) | {
+            "rows": len(self.log.outcome),
+            "episodes": self.log.episode.nunique(),
+            "horizon": self.horizon,
+            "discount": self.discount,
+            "memory": self.memory,
+        }
+
+    def _without_rare_bounds(self, data: Any) -> Any:
+        """The data, with None for each of a return's `bounds` that comes from a rare reward.
+
+        A bound adds up the most extreme reward that ends an episode, and the most extreme other.
+        """
+        if isinstance(data, list):
+            return [self._without_rare_bounds(item) for item in data]
+        if not isinstance(data, dict):
+            return data
+        data = {key: self._without_rare_bounds(value) for key, value in data.items()}
+        if "bounds" in data and "steps" in data:
+            sides = zip(data["bounds"], self._extremes_are_common, strict=True)
+            data["bounds"] = [bound if is_common else None for bound, is_common in sides]
+        return data
+
+    @cached_property
+    def _extremes_are_common(self) -> list[bool]:
+        """Whether enough rows have the least rewards, and whether enough have the greatest."""
+        reward = self.log.outcome
+        ends = np.zeros(len(reward)) if self.log.terminal is None else self.log.terminal
+        common = common_levels(reward)
+        extremes = reward.groupby(ends, observed=True).agg(["min", "max"])
+        return [bool(extremes[side].isin(common).all()) for side in ("min", "max")]
 
     def assumptions(self, *more: str) -> Section:
+        """What an estimate of a return takes for granted, and then `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
         endings = (
@@ -116,11 +180,13 @@ def plot_steps(
     estimates: Mapping[Any, ReturnEstimate], ax: Axes | None = None, *, column: str = "reward"
 ) -> Axes:
     """One column of each estimate's `steps`. One that is not reliable is dashed."""
-    ax, entries = plots._axes(ax, "step", _CURVES[column][0]), []
-    for (name, estimate), colour in zip(estimates.items(), cycle(plots.COLOURS)):
-        sound = estimate.diagnostics.reliable
-        (line,) = ax.plot(estimate.steps[column], ".-" if sound else ".--", color=colour)
-        entries.append((line, name if sound else f"{name} (not reliable)"))
+    label, _ = _CURVES[column]
+    ax = styled_axes(ax, "step", label)
+    entries = []
+    for (name, estimate), colour in zip(estimates.items(), cycle(COLOURS)):
+        reliable = estimate.diagnostics.reliable
+        (line,) = ax.plot(estimate.steps[column], ".-" if reliable else ".--", color=colour)
+        entries.append((line, name if reliable else f"{name} (not reliable)"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if column == "effective_sample_size":
         ax.set_yscale("log")
@@ -131,59 +197,71 @@ def plot_steps(
     elif column != "reward":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set_ylim(bottom=0)
-    plots._legend(ax, entries)
+    add_legend(ax, entries)
     return ax
 
 
 def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
-    """A curve that is flat for every policy is put in words."""
+    """Plots of the course of an episode, and of overlap. A flat curve is put in words."""
 
-    def curve(column: str, flat: float = np.nan, words: str = "") -> Block:
-        if all(np.allclose(e.steps[column], flat, atol=FLAT) for e in estimates.values()):
-            return words
-        return draw(partial(plot_steps, estimates, column=column), _CURVES[column][1])
+    def figure(column: str) -> Block:
+        _, caption = _CURVES[column]
+        return draw(partial(plot_steps, estimates, column=column), caption)
 
-    course = [curve("reward"), curve("going", 1, "Every episode goes on to the horizon.")]
-    inside = (
+    def stays_at(level: float, column: str) -> bool:
+        return all(np.allclose(e.steps[column], level, atol=FLAT) for e in estimates.values())
+
+    no_endings = "Every episode goes on to the horizon."
+    supported = (
         "At every step, almost all decisions take an action that the log shows in such a state."
     )
-    overlap = [curve("effective_sample_size"), curve("unsupported_share", 0, inside)]
+    course = [figure("reward"), no_endings if stays_at(1, "going") else figure("going")]
+    overlap = [
+        figure("effective_sample_size"),
+        supported if stays_at(0, "unsupported_share") else figure("unsupported_share"),
+    ]
     return [Section("Step by step", course), Section("Overlap at each step", overlap)]
 
 
 def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
+    """The distribution of the return under each reliable policy. `estimates` has the log's too."""
+    title = "The return's distribution"
     curves = {name: e.distribution for name, e in estimates.items() if e.diagnostics.reliable}
     if not curves:
-        return Section("", [])
+        return Section(title, [])
     caption = (
         "The share of episodes that return at most each value, with a rough 95% band: the lower "
         "the curve, the higher the returns."
-    ) + " Policies that are not reliable are left out." * (len(curves) < len(estimates))
-    scale = max(np.ptp(curve.quantile(QUANTILES)) for curve in curves.values()) / 30
-    rows = [[n, *(rounded(v, scale) for v in c.quantile(QUANTILES))] for n, c in curves.items()]
-    table = Table(["Policy", *(f"{q:.0%}" for q in QUANTILES)], rows, "Quantiles of the return.")
-    figure = draw(partial(plots.plot_distributions, curves, label="return"), caption)
-    return Section("The return's distribution", [figure, table])
+    )
+    if len(curves) < len(estimates):
+        caption += " Policies that are not reliable are left out."
+    logged = LoggedValues(estimates[THE_LOG].scores)  # each episode's own return, if it was seen
+    knots = logged.knots()
+    if not len(knots):
+        return Section(title, [])
+    plot = partial(plots.plot_distributions, curves, label="return", knots={THE_LOG: knots})
+    figure = draw(plot, caption)
+    widest = max(np.ptp(curve.quantile(sections.QUANTILES)) for curve in curves.values())
+    table = sections.quantile_table(
+        curves, "Policy", logged=logged, precision=widest / 30, caption="Quantiles of the return."
+    )
+    return Section(title, [figure, table])
 
 
 def evaluation_sections(findings: PolicyFindings, returns: Returns) -> list[Section]:
-    caption = f"Each policy minus {findings.against}, which is the dashed line."
-    overview = sections.comparisons(findings.shown, "change in mean return", caption)
-    if len(findings.order) > LEADING:
-        overview.append(f"The sections below cover the {LEADING} leading policies.")
-    leading = {name: findings.estimates[name] for name in findings.order[:LEADING]}
-    shown = cast(dict[str, ReturnEstimate], leading | {THE_LOG: findings.logged})
+    """The body of the report of `cme evaluate --episode`."""
+    shown = cast(dict[str, ReturnEstimate], findings.leading | {THE_LOG: findings.logged})
     return [
-        Section(f"Each policy against {findings.against}", overview),
+        policy_overview(findings),
         *_by_step(shown),
         _distributions(shown),
-        returns.assumptions("No policy was trained on this log: one that was scores too well."),
+        returns.assumptions(NOT_TRAINED_ON_LOG),
     ]
 
 
 @dataclass(frozen=True)
 class LearnedReturns:
-    """The answer of `cme learn --episode`."""
+    """The answer of `cme learn --episode`. `shares` holds each action's, learned and logged."""
 
     learner: SequentialLearner
     returns: Returns
@@ -192,28 +270,31 @@ class LearnedReturns:
     @classmethod
     def of(cls, learner: SequentialLearner, returns: Returns) -> LearnedReturns:
         log = returns.log
+        returns.withhold_bounds(learner.logged_)
         chosen = {LEARNED: pd.Series(learner.predict(log.context)), THE_LOG: log.action}
         return cls(learner, returns, shares.action_shares(log, chosen))
 
     def summary(self) -> Summary:
         learner, gain = self.learner, self.learner.gain_
-        answer = (
-            f"The learned policy gives a mean return of {wording.with_interval(learner.return_)}, "
-            f"against the log's {wording.number(learner.logged_)}. "
-            + compared({LEARNED: gain})[LEARNED].sentence("the log")
-            if gain.diagnostics.reliable
-            else "This log cannot say what the learned policy would return."
-        )
-        change = wording.plus_minus(gain), wording.verdict(gain)
+        answer = "This log cannot say what the learned policy would return."
+        if gain.diagnostics.reliable:
+            answer = (
+                "The learned policy gives a mean return of "
+                f"{wording.with_interval(learner.return_)}, against the log's "
+                f"{wording.number(learner.logged_)}. "
+                + wording.judgement(gain, tried=1, baseline="the log")
+            )
+        header = ["Policy", "Mean return", "Change", "Verdict"]
         rows = [
-            [LEARNED, wording.plus_minus(learner.return_), *change],
+            [
+                LEARNED,
+                wording.plus_minus(learner.return_),
+                wording.plus_minus(gain),
+                wording.verdict(gain),
+            ],
             [THE_LOG, wording.plus_minus(learner.logged_), "", ""],
         ]
-        aim = f"{'Higher' if gain.greater_is_better else 'Lower'} is better."
-        header, caption = (
-            ["Policy", "Mean return", "Change", "Verdict"],
-            f"{wording.INTERVALS} {aim}",
-        )
+        caption = f"{wording.INTERVALS} {wording.direction(gain.greater_is_better)}"
         blocks = [
             Table(header, rows, caption, wording.doubtful([gain])),
             shares.share_table(self.shares, self.returns.log.action_name),
@@ -222,11 +303,12 @@ class LearnedReturns:
 
     def to_dict(self) -> dict[str, Any]:
         learner, taken = self.learner, self.shares.to_dict("index")
-        return {
+        data = {
             "gain": learner.gain_.to_dict(),
             "policy": learner.return_.to_dict() | {"shares": taken[LEARNED]},
             "logged": learner.logged_.to_dict() | {"shares": taken[THE_LOG]},
-        } | self.returns.to_dict()
+        }
+        return self.returns.completed(data)
 
     def sections(self) -> list[Section]:
         shown = {LEARNED: self.learner.return_, THE_LOG: self.learner.logged_}

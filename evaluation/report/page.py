@@ -13,7 +13,6 @@ import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
 
-from cme.errors import Message
 from cme.results.display import printable
 from evaluation.report.blocks import Figure, Section, Summary
 
@@ -24,10 +23,11 @@ _WIDTH = 5.0  # inches: narrow enough that its text can still be read on a phone
 
 def draw(plot: Callable[[Axes], Any], caption: str, rows: int | None = None) -> Figure:
     """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name."""
-    size, svg = (_WIDTH, 3.2 if rows is None else 1.0 + 0.22 * rows), io.BytesIO()
+    height = 3.2 if rows is None else 1.0 + 0.22 * rows
+    svg = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = matplotlib.figure.Figure(size, layout="constrained")
+        figure = matplotlib.figure.Figure(figsize=(_WIDTH, height), layout="constrained")
         plot(figure.subplots())
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     return Figure(svg.getvalue(), caption)
@@ -44,11 +44,16 @@ def render(
 
     `word` puts the library's messages in the reader's terms.
     """
+
+    def finalize(value: Any) -> Any:
+        is_plain_text = isinstance(value, str) and not hasattr(value, "__html__")
+        return printable(word(value)) if is_plain_text else value
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("evaluation.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(word(value)) if type(value) in (str, Message) else value,
+        finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,
     )

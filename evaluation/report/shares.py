@@ -11,6 +11,7 @@ import pandas as pd
 from cme.data.columns import find_labels, label_text, labels
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
+from evaluation.report.disclosure import FEWEST_ROWS, OTHERS
 from evaluation.report.logs import LogColumns
 
 SHOWN = 6
@@ -18,23 +19,33 @@ SHOWN = 6
 
 
 def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
-    """A row for each policy, and a column for each logged action."""
-    levels = labels(log.action, "action")[1]
+    """The weighted share of rows that get each action: (policies, logged actions).
+
+    The actions that few rows took share one column.
+    """
+    codes, levels = labels(log.action, "action")
     rows = []
     for policy in policies.values():
         if isinstance(policy, pd.DataFrame):
             names, mass = policy.columns, np.average(policy, axis=0, weights=log.weight)
         elif isinstance(policy, pd.Series):
-            codes, names = pd.factorize(policy)
-            mass = np.bincount(codes, log.weight)
+            chosen, names = pd.factorize(policy)
+            mass = np.bincount(chosen, weights=log.weight)
         else:
             names, mass = [policy], np.ones(1)
         found = find_labels(names, levels)  # a column of zeros may name an action never logged
-        rows.append(np.bincount(found[found >= 0], mass[found >= 0], len(levels)) / mass.sum())
-    return pd.DataFrame(rows, list(policies), [label_text(level) for level in levels])
+        logged = found >= 0
+        by_action = np.bincount(found[logged], weights=mass[logged], minlength=len(levels))
+        rows.append(by_action / mass.sum())
+    shares = pd.DataFrame(rows, index=list(policies), columns=[label_text(a) for a in levels])
+    is_rare = np.bincount(codes, minlength=len(levels)) < FEWEST_ROWS
+    if is_rare.any():
+        return shares.loc[:, ~is_rare].assign(**{OTHERS: shares.loc[:, is_rare].sum(axis=1)})
+    return shares
 
 
 def share_table(shares: pd.DataFrame, action: str) -> Table:
+    """`action_shares` as a table. `action` is the name of the log's column."""
     if shares.shape[1] > SHOWN + 1:
         main = shares[shares.max().nlargest(SHOWN).index]
         rest = (1 - main.sum(axis=1)).rename(f"{shares.shape[1] - SHOWN} others")
@@ -44,6 +55,7 @@ def share_table(shares: pd.DataFrame, action: str) -> Table:
 
 
 def dose_table(log: LogColumns, policies: Mapping[str, Any]) -> Table:
+    """Each policy's weighted mean dose, with a column for each of the dose's dimensions."""
     logged = pd.DataFrame(log.action)
     rows = []
     for name, policy in policies.items():

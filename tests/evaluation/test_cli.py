@@ -139,7 +139,8 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
     (effect,) = result(f"{EFFECT} {flags}")["effects"]
     assert (effect["value"], effect["verdict"]) == (pytest.approx(-1, abs=0.15), "better")
     names = [group["name"] for group in effect["subgroups"]]
-    assert (len(names), names[0], names[1][:7]) == (5, "(missing)", "1: 1 to")
+    assert [name.partition(":")[0] for name in names] == ["(missing)", "1", "2", "3", "4"]
+    assert float(names[1].removeprefix("1: up to ")) == pytest.approx(10, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (f"{EVALUATE} --memory-limit lots", "--memory-limit must be"),
         (f"{EVALUATE} --decimal x", "--decimal takes"),
         (f"{EVALUATE} --seed x", "--seed"),
-        (f"{EVALUATE} --report log.csv", "is the log itself"),
+        (f"{EVALUATE} --report log.csv", "would overwrite or add to the log"),
         (f"{EVALUATE} --report other.csv", "ends in .html"),
         (f"{EVALUATE} --context dosee --report nowhere/r.html", "folder that does not exist"),
         (f"{DOSES} --always much", "--always takes a number"),
@@ -194,7 +195,7 @@ def test_a_repeated_flag_is_named(capsys):
 def test_a_link_to_the_log_is_not_overwritten(tmp_path, capsys):
     (tmp_path / "report.html").symlink_to("log.csv")
     assert main(words(f"{EVALUATE} --report report.html")) == 1
-    assert "is the log itself" in capsys.readouterr().err
+    assert "would overwrite or add to the log" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs limits on the size of files")
@@ -246,10 +247,11 @@ def test_notes_and_progress_stay_off_stdout(log, capsys, monkeypatch):
     assert f"Note: {found['notes'][0]}" in err and "Reading the log" in err
 
 
-def test_two_spellings_of_a_level_get_a_note(log):
+def test_two_spellings_of_a_level_get_a_note(log, capsys):
     log.assign(town=log.town.mask(log.index == 0, "North")).to_csv("log.csv")
     (note,) = result(f"{EVALUATE} --always a")["notes"]
-    assert "'North' and 'north'" in note
+    assert "(withheld) and 'north'" in note and "line" not in note
+    assert "line 3: " in (whole := capsys.readouterr().err) and "'North' and 'north'" in whole
     assert result(f"{EVALUATE} --always a --categorical town")["notes"] == []
 
 

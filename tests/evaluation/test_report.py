@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cme import Diagnostics, Estimate
+from cme import Diagnostics, Estimate, Finding
 from evaluation.cli import result_of
-from evaluation.report import sections, wording
+from evaluation.report import baselines, wording
 from evaluation.report.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
@@ -98,7 +98,7 @@ def test_in_a_browser_at_phone_and_desk_width(policy_report, tmp_path):
 
 
 def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
-    monkeypatch.setattr(sections, "BASELINE_ROWS", 100)
+    monkeypatch.setattr(baselines, "BASELINE_ROWS", 100)
     offer = lambda log: np.where(log[COLUMN] > 0, "high", "low")  # noqa: E731
     data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
     assert data["leader"] is None and data["answer"].startswith("This log cannot say")
@@ -146,8 +146,15 @@ def test_numbers_have_no_exponent_and_no_signed_zero():
 
 
 def test_unreliable_estimates_rank_last_and_share_one_warning():
-    estimates = {f"p{n}": difference(9 + n, f"It rests on {n} rows.") for n in range(6)}
+    texts = ["It rests on 0 rows.", "Few rows took it.", *["It rests on 1 row."] * 4]
+    estimates = {f"p{n}": difference(9 + n, Finding("few_rows", t)) for n, t in enumerate(texts)}
     estimates["sound"] = difference(-1)
     assert wording.ranked(estimates)[:2] == ["sound", "p5"]
     expected = ["p0: It rests on 0 rows. Likewise p1, p2, p3 and 2 more."]
     assert wording.grouped_warnings(estimates) == expected
+
+
+def test_the_baseline_s_warning_is_not_taken_for_a_policy_s_own():
+    own, shared = Finding("few_rows", "Few."), Finding("few_rows", "Few.", subject="Baseline")
+    estimates = {"a": difference(1, own, shared), "b": difference(2, shared)}
+    assert wording.grouped_warnings(estimates) == ["a: Few.", "Baseline: Few."]

@@ -48,6 +48,10 @@ class Advice(Enum):
         return self.value
 
 
+class LoggedValue(str):
+    """Part of a message that may come from one logged row. A stored policy leaves it out."""
+
+
 Term = Argument | Row | Advice
 
 

@@ -2,11 +2,13 @@
 
 The first line is JSON: the format, its version, and the SHA-256 of the rest. The rest is a NumPy
 archive of arrays. One of them is a JSON document that says how they fit together.
+A change to a stored class's fields needs a new `VERSION`, and a step in `cme.migrations`.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import hashlib
 import io
 import json
@@ -20,9 +22,10 @@ import pandas as pd
 
 from cme.errors import InputError
 from cme.files import write_atomically
+from cme.migrations import migrated
 
 FORMAT = "cme-drl policy"
-VERSION = 1
+VERSION = 2
 _LONGEST_HEADER = 200
 
 T = TypeVar("T")
@@ -82,12 +85,14 @@ def load(path: str | Path) -> Any:
         raise damaged
     try:
         with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
-            return _unpack(json.loads(arrays["document"].tobytes()), arrays).restore()
+            document = migrated(json.loads(arrays["document"].tobytes()), version)
+            return _unpack(document, arrays).restore()
     except (ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
         raise damaged from error
 
 
 def _header(version: int, body: bytes) -> bytes:
+    """The first line of a file whose other bytes are `body`."""
     fields = {"format": FORMAT, "version": version, "sha256": hashlib.sha256(body).hexdigest()}
     return json.dumps(fields).encode() + b"\n"
 
@@ -106,6 +111,8 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
         return {"array": key}
     if isinstance(value, pd.Timestamp | np.datetime64):
         return {"time": pd.Timestamp(value).isoformat()}
+    if isinstance(value, datetime.time):
+        return {"clock": value.isoformat()}
     if isinstance(value, pd.Interval):
         return {"interval": _pack([value.left, value.right, value.closed], arrays)}
     if isinstance(value, dict):
@@ -123,6 +130,7 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
 
 _BUILDERS: dict[str, Callable[[Any], Any]] = {
     "time": pd.Timestamp,
+    "clock": datetime.time.fromisoformat,
     "interval": lambda parts: pd.Interval(*parts),
     "dict": dict,
     "tuple": tuple,
@@ -132,6 +140,7 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
 
 
 def _unpack(node: Any, arrays: Any) -> Any:
+    """The value that `_pack` turned into this part of a document."""
     if isinstance(node, list):
         return [_unpack(item, arrays) for item in node]
     if not isinstance(node, dict):

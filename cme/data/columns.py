@@ -47,9 +47,10 @@ def title(values: ColumnLike, role: str) -> Argument:
 def suggest(name: Label, known: Iterable[Label]) -> str:
     """The end of a message about an unknown name."""
     known = [str(item) for item in known]
-    close = difflib.get_close_matches(str(name), known, n=1)
-    listed = ", ".join(map(repr, known[:MOST_LISTED])) + ", ..." * (len(known) > MOST_LISTED)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
+    if close := difflib.get_close_matches(str(name), known, n=1):
+        return f"Did you mean {close[0]!r}?"
+    more = ", ..." if len(known) > MOST_LISTED else ""
+    return f"Choose from {', '.join(map(repr, known[:MOST_LISTED]))}{more}."
 
 
 def check_aligned(n_rows: int, **inputs: ColumnLike) -> None:
@@ -117,9 +118,10 @@ def outcomes(y: ColumnLike, gaps: bool = False) -> tuple[np.ndarray, list[Label]
     advice = Message(
         "Fill them in from the source: dropping those rows can bias the answer. If the context and "
         "the action explain which are missing, pass ",
-        *(Argument("missing_outcome", "adjust"), "."),
+        Argument("missing_outcome", "adjust"),
+        ".",
     )
-    array = numbers(y, "y", "" if gaps else advice, gaps).copy()
+    array = numbers(y, "y", "" if gaps else advice, gaps=gaps).copy()
     if array.ndim not in (1, 2):
         raise InputError(Argument("y"), f" must have shape (n,) or (n, q), not {array.shape}.")
     array, frame = array.reshape(len(array), -1), to_pandas(y)
@@ -147,7 +149,7 @@ def propensities(values: ColumnLike, density: bool) -> np.ndarray:
 
 
 def sample_weights(values: ColumnLike, n_rows: int) -> np.ndarray:
-    """Weights with a mean of 1."""
+    """The checked weights, scaled to a mean of 1. Without any, every row has 1."""
     if values is None:
         return np.broadcast_to(1.0, n_rows)
     array, name = numbers(values, "sample_weight").ravel(), title(values, "sample_weight")
@@ -167,7 +169,7 @@ def label_text(value: Label) -> str:
 
 
 def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
-    """Codes, and the sorted levels that occur."""
+    """Each row's code, and the sorted levels that the codes index. A gap is refused."""
     name, values = title(values, role), to_pandas(values)
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.asarray(values)[:, 0]
@@ -180,11 +182,7 @@ def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
     if levels.dtype == object:
         levels = np.asarray(pd.Series(levels).infer_objects())
     if levels.dtype == object:
-        gap = np.array([str(level).strip().lower() in GAP_WORDS for level in levels])
-        if 0 < gap.sum() < len(gap) and not np.isnan(pd.to_numeric(levels[~gap], "coerce")).any():
-            row = int(gap[codes].argmax())
-            advice = f" ({levels[codes[row]]!r}, among numbers). Give every row one."
-            raise InputError(name, " is missing in ", Row(row), advice)
+        _refuse_gaps_among_numbers(name, codes, levels)
     if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
         levels = levels.astype(np.int64)
     keys = np.array([label_text(v) for v in levels]) if levels.dtype == object else levels
@@ -192,6 +190,15 @@ def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
         keys = found.codes
     _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
     return rank[codes], levels[first]
+
+
+def _refuse_gaps_among_numbers(name: Argument, codes: np.ndarray, levels: np.ndarray) -> None:
+    """Where all the other labels are numbers, a word such as NA is a gap and not a label."""
+    gap = np.array([str(level).strip().lower() in GAP_WORDS for level in levels])
+    if 0 < gap.sum() < len(gap) and not np.isnan(pd.to_numeric(levels[~gap], "coerce")).any():
+        row = int(gap[codes].argmax())
+        advice = f" ({levels[codes[row]]!r}, among numbers). Give every row one."
+        raise InputError(name, " is missing in ", Row(row), advice)
 
 
 def combined(values: ColumnLike, role: str) -> ColumnLike:
@@ -208,11 +215,12 @@ def combined(values: ColumnLike, role: str) -> ColumnLike:
 
 
 def combination(names: Iterable[Label], levels: Iterable[Label]) -> str:
+    """The label of one level from each of several columns, such as "email=1, sms=0"."""
     return ", ".join(f"{name}={label_text(v)}" for name, v in zip(names, levels, strict=False))
 
 
 def _find_times(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
-    """A time has many types and spellings."""
+    """`find_labels` for levels that are dates or durations, in whatever type or spelling."""
     parse = pd.to_datetime if levels.dtype.kind == "M" else pd.to_timedelta
     places = {level: i for i, level in enumerate(pd.Index(levels))}
 

@@ -13,6 +13,7 @@ import pandas as pd
 from cme.compute.backend import HOST, Array, Backend, like, namespace
 from cme.compute.blocks import Columns, Source
 from cme.data.columns import Label, suggest
+from cme.data.disclosure import FEWEST_ROWS
 from cme.data.kinds import (
     INDICATED_LEVELS,
     CategoryColumn,
@@ -33,14 +34,18 @@ COUNTED_ROWS = 1_000_000  # whose levels are counted at once
 
 @dataclass(frozen=True)
 class Decoder:
-    """From encoded rows, on any device, back to `Encoder.codes`. `whole` marks the categories."""
+    """Takes encoded rows x, on any device, back to `Encoder.codes`: x @ slopes + offsets.
+
+    `whole` marks the categories, whose codes are rounded.
+    """
 
     slopes: np.ndarray
     offsets: np.ndarray
     whole: np.ndarray
 
     def __call__(self, x: Array) -> Array:
-        xp, codes = namespace(x), x @ like(self.slopes, x) + like(self.offsets, x)
+        xp = namespace(x)
+        codes = x @ like(self.slopes, x) + like(self.offsets, x)
         return xp.where(like(self.whole, x) > 0, xp.round(codes), codes)
 
 
@@ -58,6 +63,7 @@ def _block_counts(name: Label, first_row: int, frame: pd.DataFrame, _: Columns) 
 
 
 def _category(column: pd.Series, whole: Source | None) -> CategoryColumn:
+    """The encoding of a sampled column. A large category's levels are counted in `whole`."""
     counts = level_counts(column)
     if whole is None or len(counts) <= INDICATED_LEVELS:
         return CategoryColumn.fit(column, counts)
@@ -90,14 +96,20 @@ class Encoder:
             if kind == "category":
                 columns.append(_category(column, whole))
                 continue
-            number = NumberColumn.fit(column, kind)
+            values = as_floats(column, kind)
+            number = NumberColumn.of(values, name=name, kind=kind)
             if kind == "number":
-                suspects += odd_numbers(name, values := as_floats(column, kind))
+                suspects += odd_numbers(name, values)
                 number = number if whole is None else LongCodeColumn.in_place_of(number, values)
             columns.append(number)
         encoder = cls(columns, tuple(suspects))
         _check_width(len(encoder.labels))
         return encoder
+
+    @cached_property
+    def kinds(self) -> dict[Label, str]:
+        """Each column's kind: "number", "time" or "category"."""
+        return {c.name: c.kind if isinstance(c, NumberColumn) else "category" for c in self.columns}
 
     @cached_property
     def labels(self) -> list[str]:
@@ -132,7 +144,7 @@ class Encoder:
     def __call__(
         self, frame: pd.DataFrame, dtype: str = "float64", backend: Backend = HOST
     ) -> Array:
-        """(n, max(1, len(labels))): with no varying column, one column of zeros."""
+        """The (n, len(labels)) features. If no column varies, one column of zeros."""
         frame, plain = self.align(frame), self._plain
         only_plain = len(plain.features) == len(self.labels)
         values = plain(frame, backend if only_plain else HOST) if plain.positions else None
@@ -141,8 +153,9 @@ class Encoder:
         out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
         if values is not None:
             out[:, plain.features] = values
-        for j in range(len(self.columns)) if values is None else plain.others:
-            column, own = self.columns[j], slice(*self._starts[j : j + 2])
+        remaining = range(len(self.columns)) if values is None else plain.others
+        for j in remaining:
+            column, own = self.columns[j], slice(self._starts[j], self._starts[j + 1])
             if own.stop > own.start and column.name not in self.withheld:
                 column.fill(frame.iloc[:, j], out[:, own])
         return backend.put(out, dtype)
@@ -173,22 +186,28 @@ class Encoder:
         frame = self.align(frame)
         return {column.name: column.novel(frame[column.name]) for column in self.columns}
 
-    def warn_of_new_levels(self, frame: pd.DataFrame) -> None:
-        """For predictions, which have no diagnostics to carry the news."""
+    def warn_of_new_levels(self, frame: pd.DataFrame, rare_too: bool = False) -> None:
+        """Warn of each category that holds a level which this encoder lacks.
+
+        It serves predictions, which have no diagnostics. `rare_too` says that the encoder also
+        lacks the rare levels of the fitted data.
+        """
         frame = self.align(frame)
+        seldom = f", or showed in under {FEWEST_ROWS} rows" if rare_too else ""
         for column in self.columns:
-            if (
-                isinstance(column, CategoryColumn)
-                and (new := column.novel(frame[column.name])).any()
-            ):
+            if not isinstance(column, CategoryColumn):
+                continue
+            if (new := column.novel(frame[column.name])).any():
                 level = frame[column.name].iloc[new.argmax()]
+                hint = suggest(level, column.levels) if len(column.levels) else ""
                 warnings.warn(
-                    f"Column {column.name!r} holds {level!r}, which the fitted data never showed, "
-                    f"so those rows are guesses. {suggest(level, column.levels)}",
+                    f"Column {column.name!r} holds {level!r}, which the fitted data never showed"
+                    f"{seldom}, so those rows are guesses. {hint}",
                     stacklevel=4,
                 )
 
     def decoder(self) -> Decoder:
+        """The inverse of this encoder, from features to `codes`."""
         slopes, offsets = np.zeros((max(1, len(self.labels)), len(self.columns))), []
         for j, column in enumerate(self.columns):
             own, offset = column.inverse()

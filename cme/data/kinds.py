@@ -11,27 +11,30 @@ from pandas.api import types
 
 from cme.compute.backend import Array, Backend
 from cme.data.columns import Label, label_text
+from cme.data.times import PROBE_ROWS, as_seconds, time_form
 from cme.errors import Advice, Argument, InputError, Row
 from cme.kernels import HEAVY_TAILS
 
 MAX_LEVELS = 1_000  # where each level is a column
-INDICATED_LEVELS, COMMONEST_LEVELS = 32, 12  # see `LargeCategoryColumn`
-CODE_PRIME, REPEATING = 4_194_301, 0.95  # what float32 tells apart; different values, of the rows
+INDICATED_LEVELS = 32  # a category with more is a `LargeCategoryColumn`
+COMMONEST_LEVELS = 12  # of a large category, which keep a column of their own
+CODE_PRIME = 4_194_301  # float32 tells all the remainders modulo this prime apart
+REPEATING = 0.95  # a column repeats if it has fewer distinct values than this share of its rows
 FEW_LEVELS = 20  # so few are never an id, however short the log
 NUMERALS, NUMERAL_SHARE = 10, 0.75  # text with more numerals than both of these is a number column
-PROBE_ROWS = 100  # enough to tell a column of lists from one of labels
-CONSTANT, SAME = 1e-14, 1e-9  # relative differences that are rounding: in a column, between tables
+CONSTANT = 1e-14  # a relative difference within a column that is only rounding
+SAME = 1e-9  # the same between two tables
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 def column_kind(column: pd.Series) -> str:
-    """ "number", "time" or "category"."""
+    """One of "number", "time" and "category". A time is a date, a duration or a clock time."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     inferred = types.infer_dtype(column, skipna=True)
     if inferred in _NUMERIC:
         return "number"
-    if inferred.startswith(("date", "timedelta")):
+    if time_form(column):
         return "time"
     if inferred == "complex" or not column.head(PROBE_ROWS).map(types.is_hashable).all():
         raise InputError(_named(column.name), " must hold real numbers, dates or labels.")
@@ -49,25 +52,39 @@ def infinite_error(name: Label, row: Label) -> InputError:
 
 
 def as_floats(column: pd.Series, kind: str) -> np.ndarray:
-    if kind == "time":
-        if not types.infer_dtype(column, skipna=True).startswith("timedelta"):
-            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-        column = pd.to_timedelta(column).dt.total_seconds()
+    """A column of the kind "number" or "time" as floats, with NaN for gaps. Times are in seconds.
+
+    Neither kind is taken for the other, since a bare number does not say what unit it counts.
+    """
+    name = column.name
+    is_numeric = types.is_numeric_dtype(column)
+    if kind == "time" and is_numeric and column.notna().any():
+        raise InputError(_named(name), " holds plain numbers, but in the log it held times.")
+    if kind == "number" and not is_numeric and (form := time_form(column)):
+        raise InputError(_named(name), f" holds {form}, but in the log it held plain numbers.")
     try:
+        column = as_seconds(column) if kind == "time" else column
         values = column.to_numpy(dtype=float, na_value=np.nan)
     except (TypeError, ValueError):
-        raise InputError(_named(column.name), " must hold numbers throughout.") from None
+        raise InputError(_named(name), f" must hold {kind}s throughout.") from None
     if np.isinf(values).any():
-        raise infinite_error(column.name, column.index[np.isinf(values)][0])
+        raise infinite_error(name, column.index[np.isinf(values)][0])
     return values
 
 
 @dataclass(frozen=True)
 class NumberColumn:
-    """A number or a time. A gap becomes the mean, and gets a column that marks it.
+    """A number or a time, as the feature (x − centre) / scale. A gap becomes the mean.
 
-    Divided by a spread that a few far values set, the other rows would all look alike. Such a
-    column gets a second feature, asinh((x − median) / bulk), with its own `centres` and `scales`.
+    Where a few far values set the standard deviation, the other rows would all look alike. Such a
+    column gets a second feature, asinh((x − median) / bulk), standardised in its turn.
+
+    Attributes:
+        kind: "number" or "time".
+        gaps: The share of rows with a gap. If it is not 0, a last feature marks them.
+        median: NaN if the column has no values.
+        bulk: The interquartile range if there is a second feature, and otherwise 0.
+        centres: One for each of those features, like `scales`. A constant column has none.
     """
 
     name: Label
@@ -79,40 +96,44 @@ class NumberColumn:
     scales: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, column: pd.Series, kind: str) -> NumberColumn:
-        values = as_floats(column, kind)
+    def of(cls, values: np.ndarray, *, name: Label, kind: str) -> NumberColumn:
+        """From the column's `as_floats`."""
         seen = values[~np.isnan(values)]
         if not len(seen):
-            return cls(column.name, kind, 0.0, np.nan)
+            return cls(name, kind, gaps=0.0, median=np.nan)
         low, first, median, third, high = np.quantile(seen, [0, 0.25, 0.5, 0.75, 1])
-        number = cls(column.name, kind, 1 - len(seen) / len(values), median)
+        number = cls(name, kind, gaps=1 - len(seen) / len(values), median=median)
         if high - low <= CONSTANT * abs(high):
             return number
         if np.all((seen == low) | (seen == high)):
             # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
             return replace(number, centres=(seen.mean(),), scales=((high - low) / 2,))
-        number = replace(
-            number, bulk=(third - first) * (seen.std() > HEAVY_TAILS * (third - first))
-        )
+        if seen.std() > HEAVY_TAILS * (third - first):
+            number = replace(number, bulk=third - first)
         forms = number._forms(seen)
-        return replace(
-            number, centres=tuple(f.mean() for f in forms), scales=tuple(f.std() for f in forms)
-        )
+        centres = tuple(form.mean() for form in forms)
+        return replace(number, centres=centres, scales=tuple(form.std() for form in forms))
+
+    def numbers(self, column: pd.Series) -> np.ndarray:
+        """The values that the features are computed from."""
+        return as_floats(column, self.kind)
 
     def _forms(self, values: np.ndarray) -> list[np.ndarray]:
         return [values, np.arcsinh((values - self.median) / self.bulk)] if self.bulk else [values]
 
     @property
     def labels(self) -> list[str]:
-        forms = [str(self.name), f"{self.name} (tails drawn in)"][: len(self.scales)]
-        return forms + [f"{self.name} is missing"] * bool(self.gaps)
+        """The features' names."""
+        names = [str(self.name), f"{self.name} (tails drawn in)"][: len(self.scales)]
+        return [*names, f"{self.name} is missing"] if self.gaps else names
 
     def inverse(self) -> tuple[np.ndarray, float]:
         """The slopes and the offset that take the features back to the number."""
-        return np.array(self.scales[:1]), (*self.centres, self.median)[0]
+        return np.array(self.scales[:1]), self.centres[0] if self.centres else self.median
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
-        values = as_floats(column, self.kind)
+        """Write the features into `out`, which is (n, len(labels))."""
+        values = self.numbers(column)
         missing = np.isnan(values)
         for j, form in enumerate(self._forms(values)[: len(self.scales)]):
             out[:, j] = (form - self.centres[j]) / self.scales[j]
@@ -121,9 +142,15 @@ class NumberColumn:
             out[:, -1] = 2 * (missing - self.gaps)
 
     def novel(self, column: pd.Series) -> np.ndarray:
-        values = as_floats(column, self.kind)
-        changed = ~np.isclose(values, self.median, rtol=SAME, atol=0) & (not self.scales)
-        return np.where(np.isnan(values), not self.gaps and not np.isnan(self.median), changed)
+        """The rows with a gap where the log had none, or another value where it was constant."""
+        values = self.numbers(column)
+        missing = np.isnan(values)
+        found = missing & (not self.gaps and not np.isnan(self.median))
+        if not self.scales:
+            same = np.isclose(values, self.median, rtol=SAME, atol=0)
+            same |= values == np.float32(self.median)
+            found |= ~missing & ~same
+        return found
 
 
 @dataclass(frozen=True)
@@ -134,7 +161,7 @@ class LongCodeColumn(NumberColumn):
 
     @classmethod
     def in_place_of(cls, number: NumberColumn, values: np.ndarray) -> NumberColumn:
-        """`number` itself, unless its `values` are such."""
+        """A long code if the column's `values` are such numbers, and otherwise `number` itself."""
         seen = values[~np.isnan(values)]
         if not number.scales or np.ptp(seen) < CODE_PRIME or np.any(seen % 1):
             return number
@@ -155,8 +182,14 @@ class LongCodeColumn(NumberColumn):
 
 @dataclass(frozen=True)
 class PlainNumbers:
-    """The columns that are only shifted and scaled, encoded together: one by one, pandas' overhead
-    outweighs the arithmetic. `features` are their places in the result."""
+    """The columns that are only shifted and scaled. They are encoded together, since one by one
+    pandas' overhead outweighs the arithmetic.
+
+    Attributes:
+        positions: Their places among the table's columns.
+        others: The places of all the other columns.
+        features: Their places among the features.
+    """
 
     positions: list[int]
     others: Sequence[int]
@@ -171,18 +204,23 @@ class PlainNumbers:
         starts: list[int],
         withheld: tuple[Label, ...],
     ) -> PlainNumbers:
-        numbers = {j: c for j, c in enumerate(columns) if isinstance(c, NumberColumn) and c.scales}
+        """`starts` holds the place of each column's first feature."""
+        numbers = {j: c for j, c in enumerate(columns) if type(c) is NumberColumn and c.scales}
         plain = {
             j: c
             for j, c in numbers.items()
             if c.kind == "number" and len(c.labels) == 1 and c.name not in withheld
         }
-        others = [j for j in range(len(columns)) if j not in plain]
-        forms = np.array([(*c.centres, *c.scales) for c in plain.values()]).reshape(-1, 2)
-        return cls(list(plain), others, [starts[j] for j in plain], *forms.T)
+        return cls(
+            positions=list(plain),
+            others=[j for j in range(len(columns)) if j not in plain],
+            features=[starts[j] for j in plain],
+            centres=np.array([column.centres[0] for column in plain.values()]),
+            scales=np.array([column.scales[0] for column in plain.values()]),
+        )
 
     def __call__(self, frame: pd.DataFrame, backend: Backend) -> Array | None:
-        """Their features; or None, since gaps, text and infinities are left to each column."""
+        """Their features; or None if any holds a gap, text or an infinity, which `fill` handles."""
         frame = frame.iloc[:, self.positions] if self.others else frame
         if not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes)):
             return None
@@ -194,6 +232,7 @@ class PlainNumbers:
 
 
 def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's code, which is −1 for a gap, and each code's text."""
     codes, levels = pd.factorize(column)
     return codes, np.array([*map(label_text, levels.tolist()), "(missing)"], dtype=object)
 
@@ -207,7 +246,10 @@ def level_counts(column: pd.Series) -> pd.Series:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One column a level, a gap included. Of two levels, the second alone says it all."""
+    """One centred indicator for each level, a gap included. Two levels need only the second's.
+
+    `levels` holds each level's `label_text`, and `shares` its share of the rows.
+    """
 
     name: Label
     levels: pd.Index
@@ -223,12 +265,14 @@ class CategoryColumn:
                 f" has over {MAX_LEVELS:,} levels, which only average effects and policy values "
                 "take, with the default models. Merge the rare ones or, if it is an id, leave it "
                 "out and pass it as ",
-                *(Argument("groups"), "."),
+                Argument("groups"),
+                ".",
             )
         return cls(column.name, counts.index, counts.to_numpy() / counts.sum())
 
     @property
     def _skipped(self) -> int:
+        """How many levels, from the first, have no indicator."""
         return int(len(self.levels) <= 2)
 
     @property
@@ -245,6 +289,7 @@ class CategoryColumn:
         return [f"{self.name} = {level}" for level in self.levels[self._skipped :]]
 
     def codes(self, column: pd.Series) -> np.ndarray:
+        """Each row's position among the `levels`, or −1."""
         codes, texts = _level_texts(column)
         return self.levels.get_indexer(texts)[codes]
 
@@ -282,13 +327,15 @@ class LargeCategoryColumn(CategoryColumn):
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
         """A level never seen is ranked after the last."""
-        codes, ((step,), middle) = self.codes(column) % (len(self.levels) + 1), self.inverse()
+        codes = self.codes(column) % (len(self.levels) + 1)
+        (step,), middle = self.inverse()
         out[:, 0] = (codes - middle) / step
         for j, share in enumerate(self.shares[:COMMONEST_LEVELS]):
             out[:, 1 + j] = self._scale * ((codes == j) - share)
 
 
 def _check_labels(column: pd.Series, counts: pd.Series) -> None:
+    """Refuse text that is really numbers, or ids."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         _refuse_numbers_as_text(column.name, counts.drop("(missing)", errors="ignore"))
     if len(counts) > max(FEW_LEVELS, counts.sum() / 2):
@@ -296,8 +343,10 @@ def _check_labels(column: pd.Series, counts: pd.Series) -> None:
             _named(column.name),
             f" has {len(counts):,} different values in {counts.sum():,} rows, like an id. Leave "
             "it out, and pass it as ",
-            *(Argument("groups"), " if it names a user; if it holds dates, "),
-            *(Advice.PARSE_DATES, "."),
+            Argument("groups"),
+            " if it names a user; if it holds dates, ",
+            Advice.PARSE_DATES,
+            ".",
         )
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
-from cme.errors import Argument, InputError, Message
+from cme.errors import Argument, InputError, LoggedValue, Message
 
 MIN_EPISODES = 4  # two for each half, or no spread can be measured
 LONGEST_SHARE = 0.01  # the default horizon overlooks so many of the longest episodes
@@ -207,7 +207,9 @@ def _late_starts(times: np.ndarray, names: np.ndarray) -> tuple[Message, ...]:
         return ()
     return (
         Message(
-            f"Episode {columns.label_text(names[late.argmax()])!r} starts at a later step than "
-            f"most ({late.sum():,} do). Its first row is taken as its start."
+            "Episode ",
+            LoggedValue(repr(columns.label_text(names[late.argmax()]))),
+            f" starts at a later step than most ({late.sum():,} do). Its first row is taken as its "
+            "start.",
         ),
     )

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
 from cme.actions.slate import Slate, item_table
-from cme.data.columns import ColumnLike, Label, check_aligned, suggest, to_pandas
+from cme.data.columns import ColumnLike, Label, check_aligned, to_pandas
 from cme.data.given import Given
 from cme.data.log import Seed, gather
-from cme.data.table import TableLike, as_table, is_dask
+from cme.data.table import TableLike, as_frame, as_table, is_dask
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded, check_log
 from cme.estimation.fitting import best_model
@@ -26,10 +26,12 @@ from cme.learning.budget import Costs
 from cme.learning.judge import Card, Verdict
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.coverage import Coverage, narrowed
+from cme.learning.rules.dialects import dialect_named
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.saved import SavedEstimate, plain_parameters
-from cme.learning.rules.tree import DIALECTS
-from cme.learning.training import Lesson, Wanted, gathered, held_out
+from cme.learning.rules.sql import as_sql
+from cme.learning.training import Lesson, Wanted, as_the_rule_reads, gathered, held_out
 from cme.nuisance.settings import Settings
 
 POLICIES = ("kernel", "linear", "tree")
@@ -79,7 +81,7 @@ class PolicyLearner(BaseEstimator):
         >>> learner = PolicyLearner(policy="tree", cost={"call": 0.5}, random_state=0)
         >>> print(learner.fit(X, y, action).to_sql())
         CASE
-          WHEN "age" >= 60 THEN 'call'
+          WHEN "age" BETWEEN 60 AND 1e308 THEN 'call'
           ELSE 'wait'
         END
     """
@@ -165,8 +167,11 @@ class PolicyLearner(BaseEstimator):
 
         # The rule, from the training rows' outcomes.
         train = np.flatnonzero(~held)
-        model = best_model([Encoded(log.part(train), space) for log, space in logs], settings)
-        lesson = Lesson.of(next(log for log, own in logs if own is model.space), held, model)
+        contexts = Contexts.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
+        parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
+        model = best_model(parts, settings)
+        whole = next(log for log, own in logs if own is model.space)
+        lesson = Lesson.of(whole, held, model, contexts)
         learned = lesson.learn(wanted, costs)
 
         # Its gains, from the others'.
@@ -179,10 +184,16 @@ class PolicyLearner(BaseEstimator):
                 f"{n_rows:,} rows."
             )
         self.holdout_ = rows[held]
-        return self._take(*lesson.shipped(learned.rule), model.space.kind, verdict)
+        rule, coverage = learned.rule, None
+        if isinstance(rule, TreeRule):
+            contexts, rule, coverage = narrowed(contexts, rule, lesson.cases)
+        return self._take(contexts, rule, coverage, model.space.kind, verdict)
 
-    def _take(self, contexts: Contexts, rule: Rule, kind: str, verdict: Verdict) -> Self:
-        self.contexts_, self.rule_, self.action_type_ = contexts, rule, kind
+    def _take(
+        self, contexts: Contexts, rule: Rule, coverage: Coverage | None, kind: str, verdict: Verdict
+    ) -> Self:
+        self.contexts_, self.rule_, self.coverage_ = contexts, rule, coverage
+        self.action_type_ = kind
         self.n_features_in_ = len(contexts.logged or contexts.kinds)
         self.columns_, self._card = list(contexts.kinds), (card := verdict.card)
         self.gain_, self.gain_over_single_ = verdict.gain, verdict.gain_over_single
@@ -220,24 +231,29 @@ class PolicyLearner(BaseEstimator):
 
     def supported(self, X: TableLike) -> np.ndarray:
         """False for rows whose action is a guess: they hold a level, a gap or a size of number
-        that the log never showed, or get a discrete action that it never took for their like."""
+        that the log never showed, or get a discrete action that it never took for their like.
+
+        For a tree, the latter may depend on columns that it does not ask about. If X lacks them,
+        every row that may be such a guess is False.
+        """
         cases = self._cases(X)
+        if self.coverage_ and (found := self.coverage_.supported(X)) is not None:
+            return found
         return ~(self.contexts_.outside(cases.frame) | self.rule_.unsupported(cases))
 
     def to_sql(self, dialect: str = "standard") -> str:
-        """A tree as one SQL expression. "mysql" quotes names with backticks."""
+        """A tree as one SQL expression. `dialect` is "standard", "sqlite", "mysql", "spark",
+        "bigquery" or "snowflake"."""
         check_is_fitted(self)
         if not isinstance(self.rule_, TreeRule):
             raise InputError("Only a tree can be SQL. Fit with ", Argument("policy", "tree"), ".")
-        if dialect not in DIALECTS:
-            hint = f" {dialect!r}. {suggest(dialect, DIALECTS)}"
-            raise InputError("Unknown ", Argument("dialect"), hint)
-        return self.rule_.sql(DIALECTS[dialect])
+        tree, notations = self.rule_, self.contexts_.notations
+        return as_sql(tree.root, tree.actions, dialect_named(dialect), notations)
 
     def save(self, path: str | Path) -> None:
         """Write the policy and its estimates, and no logged row, for `cme.load` to read."""
         check_is_fitted(self)
-        fitted = self.contexts_, self.rule_, self.action_type_, self._card
+        fitted = self.contexts_, self.rule_, self.coverage_, self.action_type_, self._card
         estimates = map(SavedEstimate.of, (self.gain_, self.gain_over_single_, self.cost_))
         storage.save(path, SavedLearner(plain_parameters(self), *fitted, *estimates))
 
@@ -255,6 +271,7 @@ class SavedLearner:
     parameters: dict[str, Label]
     contexts: Contexts
     rule: Rule
+    coverage: Coverage | None
     action_type: str
     card: Card
     gain: SavedEstimate
@@ -264,6 +281,5 @@ class SavedLearner:
     def restore(self) -> PolicyLearner:
         learner = PolicyLearner(**self.parameters)
         estimates = (saved.restore() for saved in (self.gain, self.gain_over_single, self.cost))
-        return learner._take(
-            self.contexts, self.rule, self.action_type, Verdict(self.card, *estimates)
-        )
+        verdict = Verdict(self.card, *estimates)
+        return learner._take(self.contexts, self.rule, self.coverage, self.action_type, verdict)

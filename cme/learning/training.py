@@ -10,7 +10,7 @@ import numpy as np
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate
 from cme.data.columns import Label, label_text
 from cme.data.log import MIN_GROUPS, Log
-from cme.data.table import as_frame
+from cme.data.table import MemoryTable
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
 from cme.features.adaptive import Geometry
@@ -19,12 +19,11 @@ from cme.learning.discrete.evidence import Evidence
 from cme.learning.discrete.problem import DiscreteProblem, safe_action
 from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
 from cme.learning.gradients.objective import Objective, geometry_of
-from cme.learning.rules.barred import Region
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.contexts import Contexts
 from cme.learning.rules.discrete import TreeRule
-from cme.learning.rules.tree import Decision, questions
+from cme.learning.rules.tree import Decision
 from cme.nuisance.outcome import OutcomeModel
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
@@ -61,6 +60,12 @@ def held_out(log: Log, share: float) -> np.ndarray:
             *(Argument("holdout"), "."),
         )
     return held
+
+
+def as_the_rule_reads(log: Log, contexts: Contexts) -> Log:
+    """An in-memory log with the encoder that is stored with the rule, which has no rare levels."""
+    table = MemoryTable.of(contexts.read(log.table.take(np.arange(log.n_rows))))
+    return replace(log, table=table, sample_frame=table.take(log.sample), encoder=contexts.encoder)
 
 
 def labels_of(space: ActionSpace) -> np.ndarray | None:
@@ -137,13 +142,14 @@ class Lesson:
     pool: np.ndarray
 
     @classmethod
-    def of(cls, log: Log, held: np.ndarray, model: OutcomeModel) -> Lesson:
+    def of(cls, log: Log, held: np.ndarray, model: OutcomeModel, contexts: Contexts) -> Lesson:
         width = len(model.space.ids) if isinstance(model.space, Slate) else model.space.n_cells
         pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
-        return cls(log, held, model, Contexts.fit(log.encoder, as_frame(log.table.raw)), pool)
+        return cls(log, held, model, contexts, pool)
 
     def cases_at(self, rows: np.ndarray) -> Cases:
-        frame, items = self.log.table.take(rows), _own_items(self.model.space)
+        frame = self.contexts.read(self.log.table.take(rows))
+        items = _own_items(self.model.space)
         return Cases(frame, self.contexts.encode(frame), None if items is None else items[rows])
 
     @cached_property
@@ -199,16 +205,3 @@ class Lesson:
         single = TreeRule(space.levels, {}, Decision(problem.best_single()))
         random_shares = None if wanted.budget is None else problem.random_shares()
         return Learned(rule, single, random_shares, space.levels[safe])
-
-    def shipped(self, rule: Rule) -> tuple[Contexts, Rule]:
-        """What is kept of a rule and its columns: for a tree, only those that it asks about."""
-        if not isinstance(rule, TreeRule):
-            return self.contexts, rule
-        contexts = self.contexts.only({question.column for question in questions(rule.root)})
-        chosen, guessed = rule.choose(self.cases), rule.unsupported(self.cases)
-        x = contexts.encode(self.cases.frame[list(contexts.kinds)])
-        barred = {
-            action: Region.fit(x[chosen == action], guessed[chosen == action])
-            for action in np.unique(chosen[guessed]).tolist()
-        }
-        return contexts, replace(rule, barred=barred)

@@ -17,10 +17,6 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cme import PolicyLearner
-
-_TYPED = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}
-
 
 def learn(
     path: options.LogPath,
@@ -80,7 +76,7 @@ def learn(
     """Learn who should get which action, and store the rule."""
     from cme import PolicyLearner
     from cme.files import write_atomically
-    from cme.learning.rules.tree import DIALECTS
+    from cme.learning.rules.dialects import DIALECTS
     from evaluation.cli import logs, output, policies
     from evaluation.cli.evaluate import _checked_type
     from evaluation.report.logs import LogColumns
@@ -134,7 +130,7 @@ def learn(
         narrow = log.propensity, log.groups, catalogue, log.weight
         learner.fit(X, log.outcome, taken, *narrow, randomized=randomized)
 
-        findings = RuleFindings(learner, log, dialect, _spellings(learner, X, path, reading))
+        findings = RuleFindings(learner, log, dialect)
         summary, data = findings.summary(), findings.to_dict() | {"saved": str(save)}
         learner.save(save)
         if sql:
@@ -180,32 +176,6 @@ def _costs(texts: list[str] | None) -> dict[str, float] | None:
         if costs.setdefault(action.strip(), number) is not number:
             raise ValueError(f"--cost names {action.strip()!r} twice. Keep one.")
     return costs or None
-
-
-def _spellings(
-    learner: "PolicyLearner", X: "pd.DataFrame", path: Path, reading: ReadOptions
-) -> dict[str, dict[bool, list[str]]]:
-    """For a tree's columns that were read as booleans but are text, how the file spells each."""
-    from dataclasses import replace
-
-    import pyarrow.dataset as ds
-
-    from evaluation.tables import read_table
-    from evaluation.tables.names import match_columns
-
-    names = [name for name in learner.columns_ if X.dtypes[name].kind == "b"]
-    if learner.policy != "tree" or not names or path.is_dir():
-        return {}
-    if kind := _TYPED.get(path.suffix.lower()):
-        schema = ds.dataset(path, format=kind).schema
-        own = match_columns(names, schema.names)
-        names = [name for name in names if str(schema.field(own[name]).type) != "bool"]
-    as_text = replace(reading, categorical=names)
-    texts = read_table(path, context=names, options=as_text) if names else {}
-    return {
-        name: {truth: sorted(set(words)) for truth, words in column.groupby(X[name])}
-        for name, column in texts.items()
-    }
 
 
 def _catalogue(

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from cme import Estimate, PolicyLearner
 from cme.data.columns import label_text
-from cme.learning.rules.base import Rule
 from cme.learning.rules.discrete import TreeRule
-from cme.learning.rules.tree import DIALECTS, cases_of, respelt, time_notes
+from cme.learning.rules.tree import cases_of, time_notes
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.logs import LogColumns
@@ -21,19 +20,11 @@ LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
 
 @dataclass(frozen=True)
 class RuleFindings:
-    """`spellings` holds the file's words for True and False, by column."""
+    """`dialect` is that of the SQL."""
 
     learner: PolicyLearner
     log: LogColumns
     dialect: str = "standard"
-    spellings: dict[str, dict[bool, list[str]]] = field(default_factory=dict)
-
-    @property
-    def rule(self) -> Rule:
-        rule = self.learner.rule_
-        if isinstance(rule, TreeRule):
-            return replace(rule, root=respelt(rule.root, self.spellings))
-        return rule
 
     @property
     def single(self) -> str:
@@ -84,7 +75,7 @@ class RuleFindings:
         return text
 
     def _rule(self) -> list[Table]:
-        rule = self.rule
+        rule = self.learner.rule_
         if len(self.given) < 2:
             return []
         if isinstance(rule, TreeRule):
@@ -134,21 +125,16 @@ class RuleFindings:
             blocks.append("No rule that treats people differently was shown to do better.")
         named = {f"the gain over {name}": gain for name, gain in gains.items()}
         summary = wording.summarise(self.answer(), named, blocks, self.log.randomized)
-        spelt = [
-            f"Column {name!r} is compared as the file spells it. If your database holds it as a "
-            "boolean, write TRUE or FALSE in the SQL."
-            for name in self.spellings
-        ]
-        return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes, *spelt])
+        return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])
 
     def to_dict(self) -> dict[str, Any]:
-        learner, rule = self.learner, self.rule
+        learner, rule = self.learner, self.learner.rule_
         random_shares = learner.random_shares_ and {
             label_text(a): p for a, p in learner.random_shares_.items()
         }
         return {
             "rule": str(rule),
-            "sql": rule.sql(DIALECTS[self.dialect]) if isinstance(rule, TreeRule) else None,
+            "sql": learner.to_sql(self.dialect) if isinstance(rule, TreeRule) else None,
             "columns": learner.columns_,
             "shares": {label_text(action): share for action, share in self.given.items()},
             "gain": learner.gain_.to_dict(),

@@ -1,6 +1,5 @@
-"""The tree search against brute force, and its SQL against SQLite."""
+"""The tree search against brute force."""
 
-import sqlite3
 from itertools import product
 
 import numpy as np
@@ -13,11 +12,6 @@ from cme.learning.budget import Spending, price_for
 from cme.learning.discrete import tree_search as search
 from cme.learning.discrete.orderings import orderings, roundest
 from cme.learning.rules.tree import (
-    DIALECTS,
-    Among,
-    Branch,
-    Decision,
-    as_sql,
     as_text,
     cases_of,
     decide,
@@ -69,63 +63,13 @@ def test_a_budget_is_never_passed_and_is_nearly_spent(seed, budget):
     assert (values - price * costs).argmax(axis=1).sum() == int(300 * budget + 1e-9)
 
 
-def messy(rng, n, levels):
-    def gaps(values):
-        return pd.Series(values).mask(rng.random(n) < 0.15)
-
-    return pd.DataFrame(
-        {
-            'the "size"': gaps(rng.normal(size=n) * 1e-5),
-            "it's; --": gaps(rng.choice(levels, n)),
-            "select": gaps(pd.array(rng.random(n) < 0.5, "boolean")),
-            "`code`": pd.Categorical(rng.integers(len(levels), size=n)),
-            "when": gaps(
-                pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(9**7, size=n), "s")
-            ),
-            "whole": rng.integers(-5, 5, n),
-        }
-    )
-
-
-@quick
-@given(seeds)
-def test_sqlite_decides_as_the_tree_does(seed):
-    rng, levels = np.random.default_rng(seed), ["O'Brien", 'a "b"', "c\\", "é\n%", "NULL"]
-    frame, actions = messy(rng, 200, levels), np.array(["it's", "b\\", "'); --"])
-    kinds = dict(
-        zip(frame, ["number", "category", "number", "category", "time", "number"], strict=True)
-    )
-    tree = grown(frame, kinds, rng.normal(size=(200, 3)), 4)
-    new = pd.concat([frame, messy(rng, 200, [*levels, "never seen"])], ignore_index=True)
-    new["whole"] = new.whole.mask(new.index % 7 == 0)
-    connection = sqlite3.connect(":memory:")
-    new.to_sql("people", connection)
-    query = f"SELECT {as_sql(tree, actions, DIALECTS['standard'])} FROM people ORDER BY rowid"
-    found = [action for (action,) in connection.execute(query)]
-    connection.close()
-    assert isinstance(tree, Branch) and found == actions[decide(tree, new)].tolist()
-
-
-def test_mysql_gets_backticks_and_doubled_backslashes():
-    tree = Branch(Among("a`b", ("c\\'",), True), Decision(0), Decision(1))
-    words = " ".join(as_sql(tree, np.array([1, 2]), DIALECTS["mysql"]).split())
-    assert words == r"CASE WHEN `a``b` IN ('c\\''') OR `a``b` IS NULL THEN 1 ELSE 2 END"
-
-
-def test_a_time_zone_is_stated():
-    times = pd.date_range("2024-03-01 19:00", periods=20, freq="D", tz="America/New_York")
-    frame, scores = pd.DataFrame({"when": times}), np.repeat(np.eye(2), [8, 12], axis=0)
-    sql = as_sql(grown(frame, {"when": "time"}, scores, 1), np.arange(2), DIALECTS["standard"])
-    assert sql.startswith("/* Times are compared in UTC") and "'2024-03-10 00:00:00+00:00'" in sql
-
-
 def test_a_tree_reads_in_the_columns_own_units():
     frame = pd.DataFrame(
         product([18_000, 31_234.5, 47_000, np.nan], "abc"), columns=["pay", "town"]
     )
-    frame = frame.loc[frame.index.repeat(5)]
+    frame = frame.loc[frame.index.repeat(10)]
     treat = ~(frame.pay < 40_000) & (frame.town != "b")
-    scores = np.column_stack([np.zeros(60), treat - 0.5])
+    scores = np.column_stack([np.zeros(120), treat - 0.5])
     tree = grown(frame, {"pay": "number", "town": "category"}, scores, 2)
     assert list(as_text(tree, np.array(["wait", "call"]))) == [
         "if pay < 40000:",

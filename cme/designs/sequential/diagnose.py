@@ -7,6 +7,7 @@ import numpy as np
 from cme.checks.propensities import wrong_propensities
 from cme.designs.sequential.log import EpisodeLog
 from cme.designs.sequential.scoring import Plan, Totals
+from cme.errors import LoggedValue, Message
 from cme.inference.scores import Scores, by_group, effective_size
 from cme.results.diagnostics import Diagnostics
 
@@ -39,10 +40,9 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
         swing = flow.swing[judged].sum() / flow.going[judged].sum()
         found += overlap or _extrapolates(swing, imbalance)
         if max(low - scores.mean, scores.mean - high) > BEYOND * error:
-            found.append(
-                f"The estimate fell outside what the rewards allow, {low:.4g} to {high:.4g}, and "
-                f"was moved to the nearer end. {NEARER}"
-            )
+            problem = "The estimate fell outside what the rewards allow, "
+            ends = LoggedValue(f"{low:.4g} to {high:.4g}")
+            found.append(Message(problem, ends, f", and was moved to the nearer end. {NEARER}"))
         if log.propensity is not None and model.behaviour and not plan.start.is_logger:
             found += wrong_propensities(plan.start.target.share(log.action) / log.propensity)
         found += log.timeline.overreach(model.horizon, model.discount, flow.going)

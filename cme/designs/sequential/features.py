@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.compute.nystrom import Nystrom, choose_landmarks, pivot_landmarks
+from cme.data.disclosure import neighbourhood_means
 from cme.features.adaptive import INTERCEPT
 from cme.kernels import Gaussian
 from cme.storage import storable
 
 CONSTANT, LINEAR, SMOOTH = range(3)
 DENSE_DIMENSIONS = 6  # in fewer the rows lie close together, and a narrower kernel pays
-JITTER = 0.1  # in bandwidths: moves landmarks off the logged rows, so a saved policy holds none
+JITTER = 0.1  # in bandwidths: keeps landmarks apart, and off the logged rows
 TOLERANCE = 1e-5  # features of smaller eigenvalue are lost in float32
 KERNEL = Gaussian(1.0)
 
@@ -40,9 +41,13 @@ class StateFeatures:
         rank: int,
         rng: np.random.Generator,
         pivot: bool = True,
+        episodes: np.ndarray | None = None,
     ) -> StateFeatures:
         """`bandwidth` is in units of the spread along `directions`. Pivoting costs more, and puts
-        landmarks in the thin parts of the log, where a new policy tends to go."""
+        landmarks in the thin parts of the log, where a new policy tends to go.
+
+        If each row's episode is given, a landmark is a mean over ten of them, and can be stored.
+        """
         points = z[:, columns] @ directions
         shares = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T)))
         dimensions = shares.sum() ** 2 / (np.sum(shares**2) or 1.0)
@@ -53,6 +58,8 @@ class StateFeatures:
             if pivot
             else choose_landmarks(points, rank, rng)
         )
+        if episodes is not None:
+            landmarks = neighbourhood_means(landmarks, points, owners=episodes)
         landmarks = landmarks + JITTER * rng.standard_normal(landmarks.shape) / np.sqrt(
             landmarks.shape[1]
         )

@@ -24,6 +24,7 @@ from cme.designs.sequential.greedy import GreedyPolicy, PolicyValues, in_blocks
 from cme.designs.sequential.log import Course, EpisodeLog
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.result import logged
+from cme.designs.sequential.shareable import shareable_encoding, without_rare_extremes
 from cme.errors import Argument, InputError
 from cme.kernels import Kernel
 from cme.learning.rules.contexts import Contexts
@@ -96,15 +97,19 @@ class SequentialLearner(BaseEstimator):
                 " holds doses, and a policy for episodes is learned over labels. Round the doses "
                 "to a few levels.",
             )
-        model = EpisodeModel.fit(log, self.horizon, self.discount, self.kernel, seed)
+        actions = log.space.levels
+        contexts, log = shareable_encoding(log)
+        model = EpisodeModel.fit(
+            log, self.horizon, self.discount, self.kernel, seed, shareable=True
+        )
 
         policy = GreedyPolicy.fit(model, self.caution, self.greater_is_better)
-        self.q_ = PolicyValues.fit(model, policy)
+        self.q_ = without_rare_extremes(PolicyValues.fit(model, policy), log)
         self.return_ = held_out_return(model, self.caution, self.greater_is_better)
         self.logged_ = logged(model, self.greater_is_better)
         self.gain_ = self.return_ - self.logged_
-        self.contexts_ = Contexts.fit(log.encoder, log.table.source.data)
-        self.actions_, self.horizon_ = log.space.levels, model.horizon
+        self.contexts_ = contexts
+        self.actions_, self.horizon_ = actions, model.horizon
         self.memory_ = model.findings.memory
         return self
 

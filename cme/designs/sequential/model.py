@@ -56,8 +56,15 @@ class EpisodeModel:
 
     @classmethod
     def fit(
-        cls, log: EpisodeLog, asked: int | None, discount: float, kernel: Kernel | None, seed: int
+        cls,
+        log: EpisodeLog,
+        asked: int | None,
+        discount: float,
+        kernel: Kernel | None,
+        seed: int,
+        shareable: bool = False,
     ) -> EpisodeModel:
+        """`asked` is the user's horizon. With `shareable`, no landmark is a logged row."""
         rng, time, space = np.random.default_rng(seed), log.timeline, log.space
         horizon, discount = time.horizon(asked), float(discount)
         width = max(len(log.encoder.labels), 1) + RANKS[1]
@@ -68,7 +75,8 @@ class EpisodeModel:
         actions = space.indicators(log.action[pilot.rows])
         metric = Metric.fit(pilot, actions, rng)
         most = min(len(places) // ROWS_A_FEATURE, (SUMS_NUMBERS / space.n_cells) ** 0.5)
-        candidates = _candidates(log, pilot, metric, kernel, int(np.clip(most, *RANKS)), rng)
+        rank = int(np.clip(most, *RANKS))
+        candidates = _candidates(log, pilot, metric, kernel, rank, rng, shareable)
         features, halves, penalties = _choose(pilot, candidates, horizon, discount)
         # Penalties chosen for a noisy reward would pass the state's own motion off as memory.
         loose = np.minimum(penalties, TRIAL_PENALTIES[:, : penalties.shape[1]])
@@ -147,15 +155,17 @@ def _candidates(
     kernel: Kernel | None,
     rank: int,
     rng: np.random.Generator,
+    shareable: bool,
 ) -> list[Features]:
     some = rng.permutation(len(pilot))[:LANDMARK_ROWS]
     if kernel is not None:
         frame, doses = log.table.take(pilot.rows[some]), pilot.vectors[some].astype(float)
         return [KernelFeatures.fit(kernel, log.encoder, frame, doses, rank, rng)]
     z = np.hstack([pilot.x, pilot.vectors])[some]
+    episodes = log.timeline.episode[pilot.places[some]] if shareable else None
     return [
-        StateFeatures.fit(z, metric.columns, metric.directions, bandwidth, rank, rng)
-        for bandwidth in BANDWIDTHS
+        StateFeatures.fit(z, metric.columns, metric.directions, each, rank, rng, episodes=episodes)
+        for each in BANDWIDTHS
     ]
 
 

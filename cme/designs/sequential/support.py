@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cme.actions.targets import Vectors
 from cme.compute.ridge import Ridge
+from cme.data.disclosure import rounded_splits
 from cme.designs.sequential.steps import Steps
 from cme.storage import storable
 
@@ -54,9 +55,8 @@ class Regions:
         ).fit(inputs, steps.cell[rows])
         nodes, counts = tree.tree_, np.zeros((tree.tree_.node_count, n_actions))
         children = np.column_stack([nodes.children_left, nodes.children_right])
-        regions = cls(
-            columns, slants, children, nodes.feature.copy(), nodes.threshold.copy(), counts
-        )
+        thresholds = rounded_splits(inputs, columns=nodes.feature, thresholds=nodes.threshold)
+        regions = cls(columns, slants, children, nodes.feature.copy(), thresholds, counts)
         np.add.at(counts, (regions.leaves(steps.x), steps.cell), 1)
         return replace(regions, counts=counts)
 

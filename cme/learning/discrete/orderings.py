@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from cme.data.columns import Label
+from cme.data.disclosure import FEWEST_ROWS, FEWEST_VALUES
 from cme.data.kinds import as_floats
-from cme.learning.rules.tree import Among, Threshold
+from cme.data.times import CLOCK_TIMES, DATES, time_form
+from cme.learning.rules.tree import Among, Threshold, in_either_precision
 
 BINS = 200  # more bins place a threshold, and meet a small budget, more exactly, and take more time
 LEADING_ACTIONS = 4
@@ -24,7 +27,8 @@ class Ordering:
     """Each row's bin. A cut at `c` parts the bins below `c` from the rest.
 
     For a category, `marks` holds each bin's level. For a number it holds each bin's lower bound.
-    `gap` is the bin of the missing values, if there are any.
+    `gap` is the bin of the missing values, if there are any. `unnamed` is the bin of the levels or
+    gaps that too few rows have for a question to name them.
     """
 
     column: Label
@@ -32,6 +36,7 @@ class Ordering:
     codes: np.ndarray
     marks: list[Label]
     gap: int | None
+    unnamed: int | None = None
 
     def condition(self, cut: int, below: bool) -> Threshold | Among:
         """What holds on one side of a cut."""
@@ -44,6 +49,8 @@ class Ordering:
     def names_lower_side(self, cut: int, rows: np.ndarray) -> bool:
         """A condition names the smaller side, so that what the log never showed joins the larger.
         A number's gaps, when they stand alone, are named whatever their count."""
+        if self.unnamed is not None:
+            return self.unnamed >= cut
         if self.kind != "category" and (self.gap, cut) in ((0, 1), (cut, cut)):
             return self.gap == 0
         return bool(np.mean(self.codes[rows] < cut) <= 0.5)
@@ -65,16 +72,38 @@ def orderings(
 def _of_levels(column: pd.Series, scores: np.ndarray) -> Iterator[Ordering]:
     """Between two actions, the best set of levels is a cut in the order of their mean advantage."""
     codes, levels = pd.factorize(column, use_na_sentinel=False)
+    codes, kept, unnamed = _pool_rare(codes)
+    levels = levels[kept]
     marks = [v if isinstance(v, str | int | float | bool) else str(v) for v in levels.tolist()]
+    is_gap = pd.isna(levels) & (np.arange(len(levels)) != unnamed)
     advantage = pd.DataFrame(scores - scores.mean(axis=1, keepdims=True)).groupby(codes).mean()
     leading = np.argsort(-scores.mean(axis=0))[:LEADING_ACTIONS]
     for action in leading[:1] if 2 in (len(levels), scores.shape[1]) else leading:
         order = np.argsort(advantage[action].to_numpy(), kind="stable")
-        gaps = np.flatnonzero(pd.isna(levels)[order]).tolist()
-        ranked = [marks[level] for level in order]
+        bins, gaps = np.argsort(order), np.flatnonzero(is_gap[order]).tolist()
         yield Ordering(
-            column.name, "category", np.argsort(order)[codes], ranked, gaps[0] if gaps else None
+            column.name,
+            "category",
+            codes=bins[codes],
+            marks=[marks[level] for level in order],
+            gap=gaps[0] if gaps else None,
+            unnamed=None if unnamed is None else int(bins[unnamed]),
         )
+
+
+def _pool_rare(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int | None]:
+    """Merge the levels that have under `FEWEST_ROWS` rows. If together they are still too few,
+    they join the commonest level.
+
+    Returns the new codes, an old code for each, and the new code of the rare levels.
+    """
+    counts = np.bincount(codes)
+    rare = counts < FEWEST_ROWS
+    if not rare.any():
+        return codes, np.arange(len(counts)), None
+    pool = rare.argmax() if counts[rare].sum() >= FEWEST_ROWS else counts.argmax()
+    kept, codes = np.unique(np.where(rare[codes], pool, codes), return_inverse=True)
+    return codes, kept, int(kept.searchsorted(pool))
 
 
 def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
@@ -83,15 +112,20 @@ def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
     missing = np.isnan(values)
     if missing.all():
         return
-    steps = np.unique(np.quantile(values[~missing], np.linspace(0, 1, BINS), method="lower"))
-    dates = kind == "time" and not types.infer_dtype(column).startswith("timedelta")
-    pairs = zip(steps[:-1].tolist(), steps[1:].tolist(), strict=True)
-    bounds = [_round_time(*pair) if dates else roundest(*pair) for pair in pairs]
+    form = time_form(column) if kind == "time" else None
+    bounds = _bounds(values[~missing], form)
     codes = np.searchsorted(bounds, values, side="right")
-    zone = "UTC" if getattr(column[~missing].iloc[0], "tzinfo", None) else None
-    marks = [None, *(pd.Timestamp(b, unit="s", tz=zone) if dates else b for b in bounds)]
-    if not missing.any():
-        yield Ordering(column.name, kind, codes, marks, None)
+    marks: list[Label] = [None, *bounds]
+    if form == DATES:
+        zone = "UTC" if getattr(column[~missing].iloc[0], "tzinfo", None) else None
+        marks[1:] = [pd.Timestamp(bound, unit="s", tz=zone) for bound in bounds]
+    elif form == CLOCK_TIMES:
+        marks[1:] = [datetime.datetime.fromtimestamp(b, datetime.UTC).time() for b in bounds]
+
+    if missing.sum() < FEWEST_ROWS:
+        middle = int(np.median(codes[~missing]))
+        unnamed = middle if missing.any() else None
+        yield Ordering(column.name, kind, np.where(missing, middle, codes), marks, None, unnamed)
         return
     yield Ordering(column.name, kind, np.where(missing, 0, codes + 1), [None, *marks], 0)
     yield Ordering(
@@ -99,13 +133,24 @@ def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
     )
 
 
+def _bounds(values: np.ndarray, form: str | None) -> list[float]:
+    """Round numbers between the values' quantiles, with `FEWEST_ROWS` values on either side."""
+    if len(values) < FEWEST_VALUES:
+        return []
+    inner = np.sort(values)[FEWEST_ROWS - 1 : 1 - FEWEST_ROWS]
+    steps = np.unique(np.quantile(inner, np.linspace(0, 1, BINS), method="lower")).tolist()
+    between = _round_time if form in (DATES, CLOCK_TIMES) else roundest
+    return [between(low, high) for low, high in pairwise(steps)]
+
+
 def roundest(low: float, high: float) -> float:
-    """The number with the fewest digits that is above `low` and at most `high`."""
+    """The threshold with the fewest digits that is above `low` and at most `high`."""
     if low < 0 <= high:
         return 0.0
     first = -int(np.ceil(np.log10(max(abs(low), abs(high)))))
     candidates = (round(v, p) for p in range(first, first + 17) for v in ((low + high) / 2, high))
-    return next((number for number in candidates if low < number <= high), high)
+    thresholds = map(in_either_precision, candidates)
+    return next((number for number in thresholds if low < number <= high), high)
 
 
 def _round_time(low: float, high: float) -> float:

@@ -11,13 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cme.data.disclosure import FEWEST_ROWS
 from cme.learning.budget import ROUNDING, Spending, bracket
 from cme.learning.discrete.orderings import Ordering
 from cme.learning.rules.tree import Branch, Decision, Node
 
 COARSE_BINS = 20  # the search of pairs takes time and memory as the square of this
 PAIRED = 24  # the orderings, those along which the scores vary most, that enter the search of pairs
-MIN_LEAF = 5  # a smaller leaf would describe single people
+MIN_LEAF = FEWEST_ROWS  # a smaller leaf would describe single people
 WORTH_A_LEAF = 0.03
 """A cut stays if it earns this share of the whole tree's gain over one action for everyone."""
 BUDGET_STEPS = 7  # halvings of the price of cost. Moving the cuts then spends what is left
@@ -45,6 +46,14 @@ def actions_of(tree: Draft, rows: np.ndarray) -> np.ndarray:
         return np.full(len(rows), tree)
     below = tree.ordering.codes[rows] < tree.at
     return np.where(below, actions_of(tree.lower, rows), actions_of(tree.upper, rows))
+
+
+def _has_small_leaf(tree: Draft, rows: np.ndarray) -> bool:
+    """Moving one cut may leave few rows in a leaf far below it."""
+    if not isinstance(tree, Cut):
+        return 0 < len(rows) < MIN_LEAF
+    lower, upper = tree.sides(rows)
+    return _has_small_leaf(tree.lower, lower) or _has_small_leaf(tree.upper, upper)
 
 
 def _histogram(codes: np.ndarray, size: int, table: np.ndarray) -> np.ndarray:
@@ -100,7 +109,7 @@ class TreeSearch:
         return float(self.weights @ self.costs[actions_of(tree, self.rows)])
 
     def _merit(self, tree: Draft) -> float:
-        if self._spent(tree) > self.allowance:
+        if self._spent(tree) > self.allowance or _has_small_leaf(tree, self.rows):
             return -np.inf
         return float(self.scores[self.rows, actions_of(tree, self.rows)].sum())
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from cme.actions import Catalogue, Continuous, Slate
+from cme.data.disclosure import common_range
 from cme.errors import Argument, InputError
 from cme.features.adaptive import Geometry
 from cme.learning.budget import Spending, best_random_shares, price_for
@@ -69,7 +70,14 @@ def learn_doses(
         return _gradient(policy, design[rows], lambda v: objective.of_draws(rows, v), rng)
 
     _ascend(start, gradient, DOSE_RATE * scale.mean(), steps)
-    return DoseRule(space, basis, start, scale)
+    return DoseRule(_within_common_doses(space, space.decode(doses)), basis, start, scale)
+
+
+def _within_common_doses(space: Continuous, doses: np.ndarray) -> Continuous:
+    """The space with a range that gives away no single row's dose. `doses` is (n, d)."""
+    ends = map(common_range, doses.T, space.low, space.high)
+    low, high = np.transpose(list(ends))
+    return replace(space, low=low, high=high)
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,18 @@ class Region:
 
     def contains(self, x: np.ndarray) -> np.ndarray:
         return self.tree(np.column_stack([x, x @ self.direction]))[:, 0] > 0.5
+
+    @property
+    def features(self) -> np.ndarray:
+        """The positions of the columns of x on which `contains` depends."""
+        splits = self.tree.children[:, 0] != np.arange(len(self.tree.children))
+        used = np.isin(np.arange(len(self.direction) + 1), self.tree.columns[splits])
+        return np.flatnonzero(used[:-1] | (used[-1] & (self.direction != 0)))
+
+    def on(self, kept: np.ndarray) -> Region:
+        """The same region for x[:, kept], where `kept` is sorted and holds all the `features`."""
+        columns = np.searchsorted(kept, self.tree.columns)
+        return Region(self.direction[kept], replace(self.tree, columns=columns))
 
 
 def find_regions(support: Support) -> dict[int, Region]:

@@ -1,9 +1,9 @@
-"""What a stored policy remembers of the log's columns: their types, scales and ranges."""
+"""What a stored policy remembers of the log's columns: their notation, scales and ranges."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,54 +11,75 @@ import pandas as pd
 from cme.data.columns import Label
 from cme.data.encoder import Encoder
 from cme.data.kinds import CategoryColumn, NumberColumn, as_floats
+from cme.data.notation import Notation
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.errors import InputError
+from cme.learning.rules.summaries import ClippedColumn, category_summary, number_summary
 from cme.storage import storable
-
-MARGIN = 0.05  # of a column's range: so little beyond it is no surprise
 
 storable("encoder")(Encoder)
 storable("number column")(NumberColumn)
+storable("clipped column")(ClippedColumn)
 storable("category column")(CategoryColumn)
-
-
-def _widened(low: float, high: float) -> tuple[float, float]:
-    """By the margin, and then to a coarse grid, so that the extreme rows cannot be worked out."""
-    margin = MARGIN * (high - low)
-    step = 2 ** np.ceil(np.log2(margin))
-    return float((low - margin) // step * step), float(((high + margin) // step + 1) * step)
+storable("notation")(Notation)
 
 
 @storable("context columns")
 @dataclass(frozen=True, eq=False)
 class Contexts:
-    """`ranges` holds the least and the greatest value that the log supports, for each number.
-    If only some of the log's columns are read, `logged` names them all, to place an array's."""
+    """The columns that a rule reads. Nothing here singles out fewer than 10 logged rows.
+
+    Attributes:
+        encoder: Turns the columns into features.
+        ranges: For each number that varies, the least and the greatest value that the log supports.
+        notations: How the log wrote each column.
+        logged: If only some of the log's columns are read, all their names, to place an array's.
+    """
 
     encoder: Encoder
     ranges: dict[Label, tuple[float, float]]
-    logged: tuple[Label, ...] = ()
+    notations: dict[Label, Notation]
+    logged: tuple[Label, ...]
 
     @classmethod
-    def fit(cls, encoder: Encoder, frame: pd.DataFrame) -> Contexts:
-        ranges = {}
-        for column in encoder.columns:
-            if isinstance(column, NumberColumn) and column.scales:
-                values = as_floats(frame[column.name], column.kind)
-                ranges[column.name] = _widened(np.nanmin(values), np.nanmax(values))
-        return cls(Encoder(encoder.columns), ranges)
+    def fit(
+        cls, encoder: Encoder, frame: pd.DataFrame, episodes: np.ndarray | None = None
+    ) -> Contexts:
+        """From the logged rows, and their own `encoder`, of which only the kinds are used.
+        `episodes` gives each row's episode, if the log has them."""
+        columns: list[NumberColumn | CategoryColumn] = []
+        notations = {}
+        for name, kind in encoder.kinds.items():
+            notations[name] = Notation.of(frame[name], kind)
+            cells = notations[name].read(frame[name])
+            if kind == "category":
+                columns.append(category_summary(cells, episodes))
+            else:
+                columns.append(number_summary(cells, kind, episodes))
+        ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
+        return cls(Encoder(columns), ranges, notations, logged=())
 
     def only(self, names: Container[Label]) -> Contexts:
         """With nothing of the other columns but their names."""
-        columns = [column for column in self.encoder.columns if column.name in names]
-        ranges = {name: ends for name, ends in self.ranges.items() if name in names}
-        return Contexts(Encoder(columns), ranges, tuple(self.kinds))
+        return Contexts(
+            encoder=Encoder([column for column in self.encoder.columns if column.name in names]),
+            ranges={name: ends for name, ends in self.ranges.items() if name in names},
+            notations={name: own for name, own in self.notations.items() if name in names},
+            logged=tuple(self.kinds),
+        )
+
+    def written_as(self, notations: Mapping[Label, Notation]) -> Contexts:
+        """With the notations of the file that the log was read from."""
+        merged = {
+            name: replace(notations.get(name, own), holds=own.holds)
+            for name, own in self.notations.items()
+        }
+        return replace(self, notations=merged)
 
     @property
     def kinds(self) -> dict[Label, str]:
         """Each column's kind: "number", "time" or "category"."""
-        columns = self.encoder.columns
-        return {c.name: c.kind if isinstance(c, NumberColumn) else "category" for c in columns}
+        return self.encoder.kinds
 
     def frame(self, X: TableLike) -> pd.DataFrame:
         """The columns that are read, from any table: by name, or an array's by position."""
@@ -67,19 +88,34 @@ class Contexts:
         if is_dask(X) and set(self.kinds) <= set(getattr(X, "columns", ())):
             frame = as_frame(X[list(self.kinds)])
         else:
-            frame = self.encoder.align(self._placed(as_frame(X)))
-        self.encoder.warn_of_new_levels(frame)
+            frame = self.encoder.align(self._placed(self._renamed(as_frame(X))))
+        frame = self.read(frame)
+        self.encoder.warn_of_new_levels(frame, rare_too=True)
         return frame
 
+    def read(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The columns that are read, each by its notation."""
+        columns = {name: own.read(frame[name]) for name, own in self.notations.items()}
+        return pd.DataFrame(columns, index=frame.index, copy=False)
+
     def _is_one_row(self, X: TableLike) -> bool:
-        """A dict of single values, or a row of a frame."""
+        """Whether X is a dict of single values, or a row of a frame."""
         if isinstance(X, pd.Series):
             names = list(self.kinds)
             return all(isinstance(n, str) and n in X.index for n in names) and bool(names)
         return isinstance(X, Mapping) and not any(map(pd.api.types.is_list_like, X.values()))
 
+    def _renamed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A column may also have the name that it had in the log's file."""
+        absent = {name: own for name, own in self.notations.items() if name not in frame.columns}
+        names = {own.header: name for name, own in absent.items() if own.header}
+        return frame.rename(columns=names) if names else frame
+
     def _placed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """The encoder knows the places of its own columns only."""
+        """The columns that are read, if they are only some of the log's.
+
+        They are found by position if the frame or the log has numbers for names.
+        """
         if not (self.logged and self.kinds):
             return frame
         names, width = list(self.kinds), len(self.logged)
@@ -99,7 +135,7 @@ class Contexts:
         return self.encoder(frame)
 
     def strays(self, frame: pd.DataFrame) -> dict[Label, np.ndarray]:
-        """By column, the rows with a level, a gap or a size of number that the log never showed."""
+        """By column, the rows with a level, a gap or a size of number that the log lacks."""
         found, kinds = self.encoder.novel(frame), self.kinds
         for name, (low, high) in self.ranges.items():
             values = as_floats(frame[name], kinds[name])

@@ -14,7 +14,7 @@ from cme.data.columns import ColumnLike
 from cme.learning.rules.barred import Region, barred_table
 from cme.learning.rules.base import HELD_SCORES, Cases, Rule
 from cme.learning.rules.surrogate import Surrogate
-from cme.learning.rules.tree import Dialect, Node, as_sql, as_text, decide
+from cme.learning.rules.tree import Node, as_text, decide
 from cme.storage import storable
 
 
@@ -58,9 +58,6 @@ class TreeRule(DiscreteRule):
 
     def choose(self, cases: Cases) -> np.ndarray:
         return decide(self.root, cases.frame)
-
-    def sql(self, dialect: Dialect) -> str:
-        return as_sql(self.root, self.actions, dialect)
 
     def __str__(self) -> str:
         return "\n".join(as_text(self.root, self.actions))

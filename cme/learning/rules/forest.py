@@ -8,12 +8,13 @@ import numpy as np
 from scipy.special import chdtri
 from sklearn.tree import DecisionTreeRegressor
 
+from cme.data.disclosure import FEWEST_ROWS, rounded_splits
 from cme.storage import storable
 
 BOOSTING_ROWS = 3_000
 """Each round reads at most this many rows, and at most half; more would cost time for little."""
 TESTED_NUMBERS = 200_000  # rows × columns that a round of tested cuts reads; past it, a sample
-SMALLEST_LEAF = 10  # rows. A smaller leaf would follow, and give away, single outcomes
+SMALLEST_LEAF = FEWEST_ROWS  # a smaller leaf would follow, and give away, single outcomes
 
 
 @storable("regression tree")
@@ -40,7 +41,7 @@ class RegressionTree:
         return cls(
             nodes.max_depth,
             np.maximum(nodes.feature, 0),
-            nodes.threshold.copy(),
+            rounded_splits(x, columns=nodes.feature, thresholds=nodes.threshold),
             np.where(children < 0, np.arange(len(children))[:, None], children),
             (nodes.value[:, :, 0] * (children[:, :1] < 0)).astype(np.float32),
         )

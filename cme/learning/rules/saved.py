@@ -10,21 +10,38 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 from cme.data.columns import Label
-from cme.errors import Row
+from cme.data.disclosure import grid_step
+from cme.errors import LoggedValue, Row
 from cme.results.diagnostics import Diagnostics
-from cme.results.estimate import UNBOUNDED, Estimate
+from cme.results.estimate import Estimate
 from cme.storage import storable
+
+FAR = 10  # standard errors: a bound this far from an estimate never cuts its interval
 
 
 def _without_rows(text: str) -> str:
-    """As plain text. A warning that points to a logged row also gives its value."""
-    if any(isinstance(part, Row) for part in getattr(text, "parts", ())):
+    """A warning or a note as plain text, without what it quotes from one logged row."""
+    parts = getattr(text, "parts", [text])
+    if any(isinstance(part, Row) for part in parts):
         return "One logged row held a suspect outcome, which the fit's own warning named."
-    return "".join(text)
+    return "".join("(withheld)" if isinstance(p, LoggedValue) else str(p) for p in parts)
+
+
+def _shareable_bounds(estimate: Estimate) -> tuple[float, float]:
+    """The bounds follow from the most extreme outcomes. So far ones go, and others are rounded."""
+
+    def outward(end: float, sign: int) -> float:
+        if abs(end - estimate.value) > FAR * estimate.stderr:
+            return sign * np.inf
+        step = grid_step(abs(end) or 1.0)
+        return float(sign * np.ceil(sign * end / step) * step)
+
+    low, high = estimate.bounds
+    return outward(low, sign=-1), outward(high, sign=1)
 
 
 def plain_parameters(estimator: BaseEstimator) -> dict[str, Label]:
-    """Those that are numbers, text or tables of numbers. A model or a generator is code."""
+    """The parameters that are data: numbers, text or tables of numbers, but no model."""
     kept: dict[str, Label] = {}
     for name, value in estimator.get_params(deep=False).items():
         if isinstance(value, Mapping | pd.Series):
@@ -53,26 +70,43 @@ class SavedEstimate:
     effective_sample_size: float
     unsupported_share: float
     imbalance: float
-    bounds: tuple[float, float] = UNBOUNDED
+    bounds: tuple[float, float]
 
     @classmethod
     def of(cls, estimate: Estimate) -> SavedEstimate:
-        e, d = estimate, estimate.diagnostics
-        warnings, notes = (tuple(map(_without_rows, texts)) for texts in (d.warnings, d.notes))
+        checks = estimate.diagnostics
         return cls(
-            e.name, e.value, e.stderr, e.bias_allowance, e.degrees_of_freedom, e.baseline,
-            e.greater_is_better, d.reliable, warnings, notes, d.assumption,
-            d.effective_sample_size, d.unsupported_share, d.imbalance, e.bounds,
-        )  # fmt: skip
+            name=estimate.name,
+            value=estimate.value,
+            stderr=estimate.stderr,
+            bias_allowance=estimate.bias_allowance,
+            degrees_of_freedom=estimate.degrees_of_freedom,
+            baseline=estimate.baseline,
+            greater_is_better=estimate.greater_is_better,
+            reliable=checks.reliable,
+            warnings=tuple(map(_without_rows, checks.warnings)),
+            notes=tuple(map(_without_rows, checks.notes)),
+            assumption=checks.assumption,
+            effective_sample_size=checks.effective_sample_size,
+            unsupported_share=checks.unsupported_share,
+            imbalance=checks.imbalance,
+            bounds=_shareable_bounds(estimate),
+        )
 
     def restore(self) -> Estimate:
-        sizes = self.effective_sample_size, self.unsupported_share, self.imbalance
+        diagnostics = Diagnostics(
+            reliable=self.reliable,
+            warnings=self.warnings,
+            effective_sample_size=self.effective_sample_size,
+            unsupported_share=self.unsupported_share,
+            imbalance=self.imbalance,
+            notes=self.notes,
+            assumption=self.assumption,
+        )
         return Estimate(
-            self.value,
-            self.stderr,
-            Diagnostics(
-                self.reliable, self.warnings, *sizes, notes=self.notes, assumption=self.assumption
-            ),
+            value=self.value,
+            stderr=self.stderr,
+            diagnostics=diagnostics,
             name=self.name,
             degrees_of_freedom=self.degrees_of_freedom,
             baseline=self.baseline,

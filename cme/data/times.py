@@ -1,0 +1,58 @@
+"""Dates, durations and clock times, each as a number of seconds."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+DATES, DURATIONS, CLOCK_TIMES = "dates", "durations", "clock times"
+PROBE_ROWS = 100  # enough to tell most text from clock times, without reading it all
+
+_CLOCK_TIME = re.compile(r"\s*([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*")
+
+
+def time_form(column: pd.Series) -> str | None:
+    """Which of `DATES`, `DURATIONS` and `CLOCK_TIMES` a column holds, if any.
+
+    Clock times may be text such as 08:24. Dates may not, since text leaves day and month unclear.
+    """
+    inferred = types.infer_dtype(column, skipna=True)
+    if inferred.startswith("date"):
+        return DATES
+    if inferred.startswith("timedelta"):
+        return DURATIONS
+    if inferred == "time":
+        return CLOCK_TIMES
+    if inferred == "string" and _spells_clock_times(column):
+        return CLOCK_TIMES
+    return None
+
+
+def _spells_clock_times(column: pd.Series) -> bool:
+    if not all(map(_CLOCK_TIME.fullmatch, column.head(PROBE_ROWS).dropna())):
+        return False
+    texts = column.dropna().unique()
+    return len(texts) > 0 and all(map(_CLOCK_TIME.fullmatch, texts))
+
+
+def as_seconds(column: pd.Series) -> pd.Series:
+    """Seconds since 1970 in UTC for dates, since midnight for clock times, or a duration's."""
+    form = time_form(column)
+    if form == CLOCK_TIMES:
+        codes, times = pd.factorize(column)
+        seconds = [seconds_since_midnight(time) for time in times]
+        return pd.Series(np.append(seconds, np.nan)[codes], column.index)
+    if form != DURATIONS:
+        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return pd.to_timedelta(column).dt.total_seconds()
+
+
+def seconds_since_midnight(time: object) -> float:
+    """For a `datetime.time`, or text such as 08:24. A time zone is ignored."""
+    match = _CLOCK_TIME.match(str(time))
+    assert match is not None
+    hours, minutes, seconds = match.groups("0")
+    return 3600 * int(hours) + 60 * int(minutes) + float(seconds)

@@ -1,0 +1,36 @@
+"""What keeps single rows and single episodes out of a stored sequential policy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from cme.data.disclosure import FEWEST_ROWS
+from cme.data.table import MemoryTable
+from cme.designs.sequential.greedy import PolicyValues
+from cme.designs.sequential.log import EpisodeLog
+from cme.learning.rules.contexts import Contexts
+
+MANY_EPISODES = 100  # with fewer, rows are counted: a common level may occur in under ten episodes
+
+
+def shareable_encoding(log: EpisodeLog) -> tuple[Contexts, EpisodeLog]:
+    """The columns as a stored policy knows them, and the log encoded in that way."""
+    time, frame, episodes = log.timeline, log.table.source.data, None
+    if len(time.lengths) >= MANY_EPISODES:
+        episodes = time.episode[np.argsort(time.order)]
+    contexts = Contexts.fit(log.encoder, frame, episodes)
+    table = MemoryTable.of(contexts.read(frame))
+    return contexts, replace(log, table=table, encoder=contexts.encoder)
+
+
+def without_rare_extremes(values: PolicyValues, log: EpisodeLog) -> PolicyValues:
+    """The values without a bound that is a multiple of a reward which few rows earned."""
+    reward, terminal = log.reward[log.timeline.order], log.timeline.terminal
+    parts = [part for part in (reward[terminal], reward[~terminal]) if len(part)]
+    if any(np.sum(part == part.min()) < FEWEST_ROWS for part in parts):
+        values = replace(values, policy=replace(values.policy, low=-np.inf), low=-np.inf)
+    if any(np.sum(part == part.max()) < FEWEST_ROWS for part in parts):
+        values = replace(values, policy=replace(values.policy, high=np.inf), high=np.inf)
+    return values

@@ -72,11 +72,13 @@ class Notation:
             return column
         if self.holds == TEXT:
             return _map_levels(column, self._level)
+        if self.holds == BOOLEANS:
+            return _map_levels(column, self._truth)
         if column.dtype.kind == "O":
-            column = _map_levels(column, self._truth if self.holds == BOOLEANS else self._cell)
+            column = _map_levels(column, self._cell)
         if self.holds == NUMBERS:
             return column.mask(column.isin(self.missing_numbers)) if self.missing else column
-        if self.holds == BOOLEANS or column.isna().all():
+        if column.isna().all():
             return column
         return self._read_times(column)
 
@@ -128,7 +130,7 @@ def _map_levels(column: pd.Series, function: Callable[[Label], Label]) -> pd.Ser
     codes, found = pd.factorize(column)
     levels = found.tolist()
     mapped = [function(level) for level in levels]
-    if mapped == levels:
+    if all(type(new) is type(old) and new == old for new, old in zip(mapped, levels, strict=True)):
         return column
     cells = np.fromiter([*mapped, None], dtype=object)[codes]
     return pd.Series(cells, column.index, dtype=object, name=column.name)

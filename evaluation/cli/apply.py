@@ -1,10 +1,8 @@
-"""`cme apply`."""
+"""`cme apply`: a table with each row's action, by a stored policy."""
 
-import csv
-import gzip
-import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from evaluation.cli import options
+from evaluation.cli.destinations import check_target
 from evaluation.cli.options import flag
 from evaluation.cli.running import progress, running
 from evaluation.tables import ReadOptions
@@ -19,12 +18,13 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
+    import pyarrow as pa
 
+    from cme.learning.rules.contexts import Contexts
     from evaluation.report.blocks import Summary
+    from evaluation.tables.stream import Block
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@＝＋－＠].", re.DOTALL)
-_NUMBER = re.compile(r"\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*")
 
 
 def apply(
@@ -33,7 +33,7 @@ def apply(
         Path, typer.Argument(metavar="TABLE", help="Rows with the log's context columns.")
     ],
     *,
-    out: Annotated[Path, flag("CSV", "Where to write the table with its recommended actions.")],
+    out: Annotated[Path, flag("FILE", "The .csv or .parquet file to write, with the actions.")],
     column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = "recommended",
     supported: Annotated[
         bool, typer.Option("--supported", help="Add a column: does the log support this row?")
@@ -44,112 +44,176 @@ def apply(
     """Give each row of a table its action, by a stored policy."""
     import cme
     from cme.files import replacing
-    from cme.learning.rules.tree import column_title
     from evaluation.cli import output
-    from evaluation.cli.learn import check_target
-    from evaluation.tables.stream import read_blocks
+    from evaluation.tables.write import TableWriter
 
     with running() as notes:
-        check_target("--out", out, {"the policy": policy, "the table": table})
-        if not out.name.lower().endswith((".csv", ".csv.gz")):
-            raise ValueError(f"--out {str(out)!r} must be a file whose name ends in .csv.")
-        if not column.strip():
-            raise ValueError("--column is empty. Give the new column a name.")
-        if not policy.is_file():
-            problem = "is not a file" if policy.exists() else "does not exist"
-            raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
+        _check_flags(policy, table, out, column)
         learner, tally = cme.load(policy), Tally()
-        names = learner.contexts_.kinds
-        kinds = {column_title(name): kind for name, kind in names.items()}
-        opener: Any = gzip.open if out.suffix.lower() == ".gz" else open
-        with replacing(out) as draft, opener(draft, "wt", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file)
-            for block in read_blocks(table, kinds, reading):
-                _check_numbers(block.context, kinds)
-                frame = block.context.set_axis(list(names), axis=1)
+        with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
+            for block, frame in _blocks(learner, table, reading):
                 with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
-                    actions, sound = learner.predict(frame), learner.supported(frame)
-                added = _columns(column, actions)
+                    actions, is_supported = learner.predict(frame), learner.supported(frame)
+                added = _action_columns(column, actions)
                 if supported:
-                    added["supported"] = [str(flag).lower() for flag in sound]
-                if not tally.rows:
-                    writer.writerow(map(as_text, _header(block.header, list(added))))
-                rows = zip(block.rows, *added.values(), strict=True)
-                writer.writerows(map(as_text, [*cells, *more]) for cells, *more in rows)
-                labelled = actions.ndim == 1 and getattr(learner, "actions_", None) is not None
-                tally.add(added[column] if labelled else [], sound, learner.contexts_.strays(frame))
+                    added["supported"] = is_supported
+                writer.write(_with_columns(block.table, added))
+                tally.add(learner, frame, actions, is_supported)
                 progress(f"{tally.rows:,} rows done")
             if not tally.rows:
                 raise ValueError(f"{table.name!r} has no rows of data.")
-    output.show(tally.summary(out), tally.to_dict(out), notes, as_json)
+            tally.escaped = writer.escaped
+    output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
 
 
-def as_text(cell: str) -> str:
-    """A cell that a spreadsheet would run as a formula gets the apostrophe that marks text."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
+    from evaluation.tables.write import CSV_SUFFIXES, PARQUET_SUFFIXES
+
+    check_target("--out", out, {"the policy": policy, "the table": table})
+    if not out.name.lower().endswith(CSV_SUFFIXES + PARQUET_SUFFIXES):
+        raise ValueError(f"--out {str(out)!r} must be a file whose name ends in .csv or .parquet.")
+    if not column.strip():
+        raise ValueError("--column is empty. Give the new column a name.")
+    if not policy.is_file():
+        problem = "is not a file" if policy.exists() else "does not exist"
+        raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
 
 
-def _check_numbers(frame: "pd.DataFrame", kinds: dict[str, str]) -> None:
-    for name, cells in frame.items():
-        if kinds[name] == "number" and cells.dtype.kind not in "biuf":
-            raise ValueError(
-                f"Column {name!r} held numbers in the log, but here it holds text such as "
-                f"{cells.dropna().iloc[0]!r}. Write it as the log did, or pass a gap to --missing."
-            )
+def _contexts(learner: Any, present: Iterable[str]) -> "Contexts":
+    """The columns to read: the rule's, and those of its coverage if all are `present`."""
+    from cme.learning.rules.tree import column_title
+    from evaluation.tables.names import fold
+
+    if coverage := getattr(learner, "coverage_", None):
+        needed = {fold(column_title(name)) for name in coverage.contexts.kinds}
+        if needed <= {fold(name) for name in present}:
+            return coverage.contexts
+    return learner.contexts_
 
 
-def _columns(name: str, actions: "np.ndarray") -> dict[str, list[str]]:
+def _blocks(
+    learner: Any, path: Path, reading: ReadOptions
+) -> Iterator[tuple["Block", "pd.DataFrame"]]:
+    """Each block of the table, and its columns as the learner takes them."""
+    from cme.learning.rules.tree import column_title
+    from evaluation.tables.like_the_log import ColumnReader, read_columns
+    from evaluation.tables.names import Request
+    from evaluation.tables.stream import read_blocks
+
+    request = Request([column_title(name) for name in learner.contexts_.kinds])
+    readers: dict[str, ColumnReader] = {}
+    for number, block in enumerate(read_blocks(path, request, reading, keep_empty=True)):
+        if number == 0:
+            contexts = _contexts(learner, present=block.table.column_names)
+            for name, kind in contexts.kinds.items():
+                readers[column_title(name)] = ColumnReader(kind, contexts.notations[name], reading)
+        frame = read_columns(block, readers, reading)
+        yield block, frame.set_axis(list(contexts.kinds), axis=1)
+
+
+def _action_columns(name: str, actions: "np.ndarray") -> dict[str, "np.ndarray"]:
     """One column, or one for each place of a slate or a vector of doses."""
+    if actions.ndim == 1:
+        return {name: actions}
+    return {f"{name}_{place}": values for place, values in enumerate(actions.T, 1)}
+
+
+def _with_columns(table: "pa.Table", added: dict[str, "np.ndarray"]) -> "pa.Table":
+    """The table with more columns. Numbers keep their type, and other labels become text."""
+    import pyarrow as pa
+
+    for name, values in added.items():
+        if name in table.column_names:
+            raise ValueError(
+                f"The table already has a column {name!r}. Rename it or, for the recommended "
+                "action, give another name with --column."
+            )
+        is_typed = values.dtype.kind in "iuf" or name == "supported"
+        table = table.append_column(name, pa.array(values) if is_typed else _label_texts(values))
+    return table
+
+
+def _label_texts(labels: "np.ndarray") -> "pa.Array":
+    import pandas as pd
+    import pyarrow as pa
+
     from cme.data.columns import label_text
 
-    if actions.ndim == 1:
-        return {name: list(map(label_text, actions))}
-    return {f"{name}_{j}": list(map(label_text, each)) for j, each in enumerate(actions.T, 1)}
-
-
-def _header(own: list[str], added: list[str]) -> list[str]:
-    if taken := [name for name in added if name in own]:
-        raise ValueError(
-            f"The table already has a column {taken[0]!r}. Rename it or, for the recommended "
-            "action, give another name with --column."
-        )
-    return own + added
+    codes, levels = pd.factorize(labels)
+    return pa.array([label_text(level) for level in levels], pa.string()).take(codes)
 
 
 @dataclass
 class Tally:
-    """`strays` counts, by column, the rows whose value the log never showed."""
+    """What has been written so far.
+
+    Attributes:
+        unsupported: The rows whose action is a guess.
+        escaped: The cells that got an apostrophe, so that no spreadsheet runs them.
+        actions: The rows that got each action, if the actions are labels.
+        strays: By column, the rows with a value that the log lacks.
+    """
 
     rows: int = 0
     unsupported: int = 0
+    escaped: int = 0
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
 
-    def add(self, actions: list[str], sound: "np.ndarray", strays: dict[Any, "np.ndarray"]) -> None:
-        self.rows += len(sound)
-        self.unsupported += int((~sound).sum())
-        self.actions.update(actions)
+    def add(
+        self, learner: Any, frame: "pd.DataFrame", actions: "np.ndarray", supported: "np.ndarray"
+    ) -> None:
+        from cme.learning.rules.tree import column_title
+
+        self.rows += len(frame)
+        self.unsupported += int((~supported).sum())
+        if actions.ndim == 1 and learner.actions_ is not None:
+            counts = _label_texts(actions).value_counts().to_pylist()
+            self.actions.update({each["values"]: each["counts"] for each in counts})
+        contexts = _contexts(learner, present=map(column_title, frame.columns))
+        strays = contexts.strays(contexts.read(frame[~supported]))
         self.strays += Counter({str(name): int(rows.sum()) for name, rows in strays.items()})
 
     def to_dict(self, out: Path) -> dict[str, Any]:
-        counts = {"recommended": dict(self.actions), "unsupported_by_column": dict(self.strays)}
-        return {"out": str(out), "rows": self.rows, "unsupported": self.unsupported} | counts
+        return {
+            "out": str(out),
+            "rows": self.rows,
+            "unsupported": self.unsupported,
+            "recommended": dict(self.actions),
+            "unsupported_by_column": dict(self.strays),
+            "escaped_cells": self.escaped,
+        }
 
     def summary(self, out: Path) -> "Summary":
         from evaluation.report.blocks import Summary, Table
 
-        answer = f"Wrote {self.rows:,} rows to {out}."
         common = self.actions.most_common(LISTED_ACTIONS)
         rows = [[name, f"{count:,}", f"{count / self.rows:.1%}"] for name, count in common]
         more = len(self.actions) - len(common)
-        tables = [Table(["Action", "Rows", "Share"], rows, f"And {more:,} more." * bool(more))]
-        trust = f"{self.unsupported:,} of {self.rows:,} rows lie outside what the log supported"
-        if not self.unsupported:
-            return Summary(answer, f"{trust}.", "all", tables * bool(rows))
-        reasons = [
-            f"In {count:,} row{'s' * (count > 1)}, {name!r} holds a level, a gap or a size of "
-            "number that the log never showed."
-            for name, count in self.strays.most_common()
-        ]
-        trust += ", so their actions are guesses. --supported marks them."
-        return Summary(answer, trust, "some", tables * bool(rows), reasons)
+        table = Table(["Action", "Rows", "Share"], rows, f"And {more:,} more." if more else "")
+        guesses = (
+            ", so their actions are guesses. --supported marks them" if self.unsupported else ""
+        )
+        escapes = (
+            f"A leading ' was put before {_counted(self.escaped, 'cell')} that a spreadsheet would "
+            "run as a formula. To keep every cell as it is, give --out a name that ends in .parquet."
+        )
+        return Summary(
+            answer=f"Wrote {_counted(self.rows, 'row')} to {out}.",
+            trust=(
+                f"{self.unsupported:,} of {self.rows:,} rows lie outside what the log "
+                f"supported{guesses}."
+            ),
+            reliable="some" if self.unsupported else "all",
+            blocks=[table] if rows else [],
+            warnings=[
+                f"In {_counted(count, 'row')}, {name!r} holds a level, a gap or a size of number "
+                "that the log never showed, or showed in under 10 rows."
+                for name, count in self.strays.most_common()
+            ],
+            notes=[escapes] if self.escaped else [],
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -60,9 +60,9 @@ class LearnCommand(Command):
         str | None, flag("ACTION", "What caution falls back to. By default the cheapest.")
     ] = None
     sql: Annotated[Path | None, flag("FILE", "Also write the tree as a SQL expression.")] = None
-    dialect: Annotated[str, flag("NAME", "Of the SQL: standard (the default) or mysql.")] = (
-        "standard"
-    )
+    dialect: Annotated[
+        str, flag("NAME", "standard (the default), sqlite, mysql, spark, bigquery or snowflake.")
+    ] = "standard"
     items: Annotated[
         Path | None, flag("FILE", "A catalogue, with a column of ids named as the action's is.")
     ] = None
@@ -148,6 +148,7 @@ class LearnCommand(Command):
             sample_weight=columns.weight,
             randomized=self.randomized,
         )
+        self._record_notation(learner, log)
         findings = RuleFindings(learner, log=columns, dialect=self.dialect)
         summary = findings.summary()
         data = findings.to_dict()
@@ -167,6 +168,18 @@ class LearnCommand(Command):
             sections=sections,
             facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
         )
+
+    def _record_notation(self, learner: Any, log: "LoadedLog") -> None:
+        """Tell a fitted learner how the file wrote its columns, for its SQL and for `cme apply`."""
+        from evaluation.tables.like_the_log import log_notations
+
+        coverage = getattr(learner, "coverage_", None)
+        known = (coverage.contexts if coverage else learner.contexts_).notations
+        measured = [*log.roles.context, *log.roles.names("number")]
+        notations = log_notations(self.path, known, others=measured, options=self.reading)
+        learner.contexts_ = learner.contexts_.written_as(notations)
+        if coverage:
+            learner.coverage_ = replace(coverage, contexts=coverage.contexts.written_as(notations))
 
     def _learner(self) -> "PolicyLearner":
         """The learner that the flags describe. A flag that is absent leaves its default."""
@@ -218,6 +231,7 @@ class LearnCommand(Command):
         )
         returns = Returns.fit(learner, columns)
         findings = LearnedReturns.of(learner, returns)
+        self._record_notation(learner, log)
         learner.save(self.save)
         return CommandResult(
             summary=findings.summary(),

@@ -34,6 +34,7 @@ class Column:
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
+        """The cells as codes into their distinct texts. A null or a NaN is the empty text."""
         try:
             text = self.cells.cast(pa.large_string())
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -52,6 +53,12 @@ class Column:
         if not pc.all(pc.string_is_ascii(text)).as_py():  # pyarrow 17's own NFC decomposes accents
             text = pa.array([normalize("NFC", level) for level in text.to_pylist()], text.type)
         return pc.utf8_trim_whitespace(text)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the file holds the cells as text, and not in a type of their own."""
+        kind = self.cells.type
+        return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
 
     @property
     def codes(self) -> np.ndarray:
@@ -77,10 +84,13 @@ class Column:
 
     @property
     def or_text(self) -> str:
+        """The end of a message whose other fix is to read the column as text."""
         return f", or pass --categorical {quote(self.name)} to keep the text."
 
     def _first(self, rows: np.ndarray) -> str:
-        text = self.levels[self.codes[row := rows.argmax()]].as_py()
+        """The place and the text of the first marked row, to start a message."""
+        row = rows.argmax()
+        text = self.levels[self.codes[row]].as_py()
         place = f"Column {quote(self.name)}, {self.unit} {self.positions[row]}"
         return f"{place}: {quote(text) if text else 'the cell'}"
 
@@ -94,6 +104,7 @@ class Column:
             self.refuse_rows(levels[self.codes], problem)
 
     def refuse_rows(self, rows: np.ndarray, problem: str, gap: bool = False) -> None:
+        """Raise for the first marked row. `gap` says that the problem is a missing value."""
         if rows.any():
             if (left := len(rows) - int(rows.argmax())) <= min(_FOOTER_ROWS, len(rows) - left):
                 footer = left + self.skipped_footer

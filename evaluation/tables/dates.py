@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,38 +10,64 @@ from pandas.tseries.api import guess_datetime_format
 
 from evaluation.tables.column import Column, matches
 
+ISO_8601 = "ISO8601"  # as pandas names that format
+
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ].*)?"
 _DATE_LIKE = (
     rf"(?i){_YEAR_FIRST}|\d\d?[-/.] ?\d\d?[-/.] ?(\d\d|\d{{4}})(,? .*)?"
     rf"|([a-z]+,? )?(\d\d?\.?[- ]?{_MONTH}|{_MONTH} \d\d?[a-z]*),?[- ]?\d\d.*"
-    r"|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?"
 )
 
 
-def read_dates(column: Column, filled: np.ndarray, date_format: str | None) -> np.ndarray | None:
-    """Each level as a time in UTC, or None if the column does not hold dates."""
-    text = column.levels.to_pandas().where(filled)
-    if date_format and not np.isnat(given := _parse(text, date_format))[filled].any():
-        return given
+class Dates(NamedTuple):
+    """Each level of a column as a time in UTC, and the format that they were read by."""
+
+    levels: np.ndarray
+    form: str
+
+
+def read_dates(
+    column: Column, filled: np.ndarray, date_format: str | None, usual: str | None = None
+) -> Dates | None:
+    """The `filled` levels as dates, or None if the column does not hold dates.
+
+    Without a `date_format`, the `usual` one is taken if it fits every level.
+    """
+    if not filled.any():
+        return None
+    text, first = column.levels.to_pandas().where(filled), date_format or usual
+    if first and not np.isnat(given := _parse(text, first))[filled].any():
+        return Dates(given, first)
     if not column.mostly(matches(column.levels, _DATE_LIKE), filled):
         return None
-    forms = ["ISO8601"]
+    forms = [ISO_8601]
     if not matches(column.levels, _YEAR_FIRST)[filled].any():
         forms = [date_format] if date_format else _guess_formats(text.dropna().iloc[0]) or forms
-    best, *others = sorted((_parse(text, form) for form in forms), key=lambda d: np.isnat(d).sum())
+    readings = [Dates(_parse(text, form), form) for form in forms]
+    best, *others = sorted(readings, key=lambda dates: np.isnat(dates.levels).sum())
     column.refuse(
-        filled & np.isnat(best),
+        filled & np.isnat(best.levels),
         "cannot be read as a date. Pass the column's --date-format (such as '%d/%m/%y'), "
         "--missing for a gap, or --categorical to keep the text.",
     )
     fix = f"Pass --date-format {' or '.join(map(repr, forms))}."
-    for other in (dates for dates in others if not np.isnat(dates[filled]).any()):
-        column.refuse(filled & (best != other), f"may have the day or the month first. {fix}")
+    for other in others:
+        if not np.isnat(other.levels[filled]).any():
+            differs = filled & (best.levels != other.levels)
+            column.refuse(differs, f"may have the day or the month first. {fix}")
     return best
 
 
+def has_time_zone(column: Column) -> bool:
+    """Whether a column of dates states its zone: in its type, or as Z or an offset in any cell."""
+    if not column.is_text:
+        return bool(getattr(column.cells.type, "tz", None))
+    return bool(matches(column.levels, r".*:\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)").any())
+
+
 def _guess_formats(example: str) -> list[str]:
+    """The formats that fit one date, with the day first and with the month first."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that one order fits
         forms = {guess_datetime_format(example, dayfirst=first) or "" for first in (True, False)}
     # "May" is both a month's name and its abbreviation.

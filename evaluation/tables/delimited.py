@@ -79,8 +79,12 @@ def _names(header: _Record, below: list[_Record], first_line: str) -> list[str]:
 
 
 def _records(lines: Iterator[str], delimiter: str, start: int) -> Iterator[NumberedRow]:
-    """Each with the line on which it starts. An open quote would swallow rows, and is refused."""
-    (lines, again), done = tee(lines), 0
+    """Each row's cells, with the number of the line on which it starts.
+
+    A quote that stays open would swallow rows, and is refused.
+    """
+    lines, again = tee(lines)
+    done, padded = 0, delimiter + " "
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     for cells in reader:
         if len(text := list(islice(again, reader.line_num - done))) > 1:
@@ -91,5 +95,21 @@ def _records(lines: Iterator[str], delimiter: str, start: int) -> Iterator[Numbe
                     f"Line {start + done} opens a quote that does not close with its cell "
                     f"({error}). Close or remove the quote."
                 ) from None
+        if delimiter != " " and (padded in text[0] or text[0][:1] == " " or len(text) > 1):
+            cells = _with_leading_spaces(cells, text, delimiter)
         yield start + done, cells
         done = reader.line_num
+
+
+def _with_leading_spaces(cells: list[str], lines: list[str], delimiter: str) -> list[str]:
+    """The cells of these lines with the spaces that the reader skipped in search of a quote."""
+    if '"' not in lines[0]:
+        return lines[0].rstrip("\r\n").split(delimiter)
+    spelt, restored = iter(next(csv.reader(lines, delimiter=delimiter))), []
+    for cell in cells:
+        text = next(spelt, "")
+        if text.lstrip(" ").startswith('"') and text.lstrip(" ") != cell.lstrip(" "):
+            for _ in range(cell.count(delimiter)):  # quoted after a space, and so cut in pieces
+                next(spelt, "")
+        restored.append(text if text.lstrip(" ") == cell else cell)
+    return restored

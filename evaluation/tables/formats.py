@@ -19,6 +19,7 @@ from evaluation.tables.delimited import read_lines
 from evaluation.tables.layout import BLOCK_ROWS, HEADER_SEARCH_ROWS, Body, Grid, find_header
 from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.zeros import with_leading_zeros
 
 
 def open_workbook(path: Path, request: Request, options: ReadOptions) -> Grid:
@@ -31,9 +32,11 @@ def open_workbook(path: Path, request: Request, options: ReadOptions) -> Grid:
             raise ValueError(f"There is no sheet {options.sheet!r}. --sheet takes: {known}.")
         for name in [options.sheet] if options.sheet else book.sheet_names:
             cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False).to_numpy()
-            if rows := [[_spell(cell, point).strip() for cell in row] for row in cells[top:]]:
+            cells = with_leading_zeros(cells, path, sheet=name)
+            if rows := [[_spell(cell, point) for cell in row] for row in cells[top:]]:
                 at = find_header(rows[:searched], request)
-                grids[name] = Grid(rows[at], enumerate(rows[at + 1 :], top + at + 2), "row")
+                header = [cell.strip() for cell in rows[at]]
+                grids[name] = Grid(header, enumerate(rows[at + 1 :], top + at + 2), "row")
     if not grids:
         raise ValueError(f"{quote(path.name)} has no header and no rows.")
     scores = {name: request.score(grid.header) for name, grid in grids.items()}

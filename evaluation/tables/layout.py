@@ -1,7 +1,8 @@
 """Where a table lies among a file's rows: its header, its body and its footer."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, tee
 from typing import TypeAlias
 
@@ -13,7 +14,8 @@ from evaluation.tables.options import ReadOptions
 
 HEADER_SEARCH_ROWS = 100
 BLOCK_ROWS = 2_000  # held as Python's strings, before they become Arrow's
-PADDING = " \t\xa0\ufeff\x1a"  # DOS ends a file with Ctrl-Z
+END_OF_FILE = "\x1a"  # DOS ends a file with Ctrl-Z
+PADDING = f" \t\xa0\ufeff{END_OF_FILE}"
 
 NumberedRow: TypeAlias = tuple[int, list[str]]
 
@@ -46,7 +48,7 @@ class Grid:
     delimiter: str = ""
 
     def _is_data(self, row: NumberedRow) -> bool:
-        """Neither empty nor the header again, as in files that were joined."""
+        """Whether a row is neither empty nor the header again, as in files that were joined."""
         if row[1] and row[1][0].strip(PADDING) not in ("", self.header[0]):
             return True
         cells = [cell.strip(PADDING) for cell in row[1]]
@@ -67,6 +69,28 @@ class Grid:
                     f"{quote(self.delimiter.join(cells))}. {fix}"
                 )
             yield row
+
+    def data_and_empty_rows(self, options: ReadOptions) -> Iterator[NumberedRow]:
+        """The `data_rows`, and in their places the rows that have all their cells, but empty.
+
+        A blank line is such a row only in a table of one column, and only above its last row.
+        """
+        width, empty = len(self.header), deque[NumberedRow]()
+
+        def filled_rows() -> Iterator[NumberedRow]:
+            for row in self.rows:
+                if any(row[1]) and "".join(row[1]).strip(PADDING):
+                    yield row
+                elif max(len(row[1]), 1) == width:
+                    empty.append(row)
+
+        for row in replace(self, rows=filled_rows()).data_rows(options):
+            while empty and empty[0][0] < row[0]:
+                line, cells = empty.popleft()
+                yield line, cells or [""]
+            yield row
+        if not options.skip_footer:
+            yield from (row for row in empty if row[1] and row[1] != [END_OF_FILE])
 
     def body(self, request: Request, rows: Iterator[NumberedRow]) -> Body:
         """The requested columns of these rows."""

@@ -1,7 +1,7 @@
 """Numbers as people write them, read only where the reading is certain."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -34,7 +34,7 @@ _SAMPLE_ROWS = 1_000
 class Marks:
     """What is known of the way a file writes numbers."""
 
-    decimal: str | None = None  # declared by the user
+    decimal: str | None = None  # declared by the user, or settled
     thousands: str | None = None
     proven: frozenset[str] = frozenset()  # the decimal marks that some cell proves
     semicolons: bool = False
@@ -62,16 +62,42 @@ def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -
         return None
 
 
+def settled_marks(column: Column, marks: Marks, usual: Marks) -> Marks | None:
+    """The marks that a column of text is read with, or None if no cell has a point or a comma.
+
+    The `usual` marks hold where neither the options nor any of the file's cells say otherwise.
+    """
+    if marks.decimal:
+        return marks
+    if not matches(column.levels, r".*[.,]\d.*").any():
+        return None
+    text, shown = _ungrouped(column, marks)
+    decimal = shown.decimal or _proven_decimal(text)
+    if not decimal and usual.decimal and marks.proven <= {usual.decimal}:
+        decimal = usual.decimal
+    decimal = decimal or _likely_decimal(column, text, marks)
+    thousands = shown.thousands or (usual.thousands if decimal == usual.decimal else None)
+    return Marks(decimal=decimal, thousands=thousands)
+
+
 def respell(column: Column, marks: Marks) -> pa.Array:
     """The column's levels with each number in the form of `NUMBER`."""
-    text, decimal = pc.replace_substring(column.levels, "−", "-"), marks.decimal
-    for mark in marks.thousands or _GROUPS:
-        grouped = matches(text, _GROUPED[mark]) & (mark != decimal)
+    text, shown = _ungrouped(column, marks)
+    decimal = shown.decimal or _proven_decimal(text) or _likely_decimal(column, text, marks)
+    return _with_point(text, decimal)
+
+
+def _ungrouped(column: Column, marks: Marks) -> tuple[pa.Array, Marks]:
+    """The levels without the marks between groups of digits, and `marks` with what those imply."""
+    text = pc.replace_substring(column.levels, "−", "-")
+    for mark, pattern in _GROUPS.items():
+        grouped = matches(text, _GROUPED[mark]) & (mark != marks.decimal)
         # 2,641.91 and 1,234,567 have one reading, and settle that of a 1,234 beside them.
-        if marks.thousands or (grouped & ~matches(text, _EITHER.get(mark, ""))).any():
-            text = pc.if_else(grouped, pc.replace_substring_regex(text, _GROUPS[mark], ""), text)
-            decimal = decimal or OTHER_MARK.get(mark)
-    return _with_point(text, decimal or _decimal(column, text, marks))
+        if mark == marks.thousands or (grouped & ~matches(text, _EITHER.get(mark, ""))).any():
+            text = pc.if_else(grouped, pc.replace_substring_regex(text, pattern, ""), text)
+            if mark in OTHER_MARK:
+                marks = replace(marks, decimal=OTHER_MARK[mark], thousands=mark)
+    return text, marks
 
 
 def level_numbers(column: Column, marks: Marks, filled: np.ndarray) -> np.ndarray:
@@ -104,15 +130,17 @@ def _with_point(text: pa.Array, decimal: str) -> pa.Array:
 
 
 def _proves(text: pa.Array, mark: str) -> bool:
+    """Whether in some cell, such as 0,5, this mark can only be the decimal one."""
     fraction = matches(text, rf"{_SIGNS}\d*[{mark}]\d+([eE][+-]?\d+)?{_SIGNS}")
     return bool(fraction.any() and (fraction & ~matches(text, _EITHER[mark])).any())
 
 
-def _decimal(column: Column, text: pa.Array, marks: Marks) -> str:
-    """The decimal mark that the column proves, or failing that, the file."""
-    for mark in ".,":
-        if _proves(text, mark):
-            return mark
+def _proven_decimal(text: pa.Array) -> str | None:
+    return next((mark for mark in ".," if _proves(text, mark)), None)
+
+
+def _likely_decimal(column: Column, text: pa.Array, marks: Marks) -> str:
+    """The decimal mark of a column that proves none, by the rest of the file. Doubt is refused."""
     commas, points = matches(text, _EITHER[","]), matches(text, _EITHER["."])
     small = matches(text, r"-?[1-9]\d{0,2}").any()
     # Another column's 1,2 may be a list, so it takes semicolons as well, and no 975 beside 1,334.

@@ -8,7 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cme.data.notation import Notation
+from cme.data.times import DATES
 from evaluation.tables import numbers
+from evaluation.tables.clocks import read_clocks
 from evaluation.tables.column import GAPS, Column, matches
 from evaluation.tables.dates import read_dates
 from evaluation.tables.names import fold, quote
@@ -23,22 +26,31 @@ _MANY_DOSES = 20
 _FEW_LABELS = 200  # more are ids, which may differ in letter case alone
 
 
+def read_numbers(
+    column: Column, marks: Marks, missing: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number, with yes as 1, no as 0 and a gap as NaN; and which levels are no number."""
+    values, unread = numbers.plain_floats(column.cells, marks, missing), np.zeros(0, bool)
+    if values is None:
+        filled = ~column.among([*GAPS, *missing])
+        levels = numbers.level_numbers(column, marks, filled)
+        levels[matches(column.levels, _TRUE)] = 1
+        levels[matches(column.levels, _FALSE)] = 0
+        values, unread = levels[column.codes], filled & np.isnan(levels)
+    return _blank(values, missing), unread
+
+
 def read_numeric(column: Column, marks: Marks, options: ReadOptions, gaps: bool) -> np.ndarray:
     """Finite numbers or, with `gaps`, also NaN."""
-    values = numbers.plain_floats(column.cells, marks, options.missing)
-    if values is None:
-        filled = ~column.among([*GAPS, *options.missing])
-        levels = numbers.level_numbers(column, marks, filled)
-        levels[matches(column.levels, _TRUE)], levels[matches(column.levels, _FALSE)] = 1, 0
+    values, unread = read_numbers(column, marks, options.missing)
+    if unread.any():
         problem = "is text, but outcomes, probabilities and doses are numbers."
         if matches(column.levels, f"{NUMBER_LIKE}|{_TRUE}|{_FALSE}").any():
             problem = (
                 "is not a plain number. Give the column one unit, with a minus sign for negative "
                 "values. Mend the cell: dropping its row can bias the answer."
             )
-        column.refuse(filled & np.isnan(levels), problem)
-        values = levels[column.codes]
-    values = _blank(values, options.missing)
+        column.refuse(unread, problem)
     column.refuse_rows(np.isnan(values) & (not gaps), f"is a missing value. {_BIAS}.", gap=True)
     column.refuse_rows(np.isinf(values), f"is infinite. {_BIAS}.")
     return values
@@ -93,11 +105,11 @@ def _check_text_labels(column: Column, valid: np.ndarray) -> None:
 
 
 def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bool) -> Values:
-    """Numbers, booleans, dates or categories, each with gaps."""
+    """Numbers, booleans, dates, clock times, durations or categories, each with gaps."""
     if as_text or pa.types.is_dictionary(column.cells.type):
         values: Values = column.categories(column.among(["", *options.missing]))
-    elif pa.types.is_timestamp(column.cells.type):
-        values = np.array(column.cells).astype("datetime64[us]")
+    elif (times := read_typed_times(column, options.missing)) is not None:
+        values = times
     else:
         plain = numbers.plain_floats(column.cells, marks, options.missing)
         values = _infer(column, marks, options) if plain is None else plain
@@ -112,13 +124,26 @@ def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bo
     return values
 
 
+def read_typed_times(column: Column, missing: Sequence[str]) -> np.ndarray | None:
+    """Timestamps in UTC or durations, whatever unit the file counts them in. Otherwise None."""
+    if pa.types.is_duration(column.cells.type):
+        return np.array(column.cells).astype("timedelta64[us]")
+    if not pa.types.is_timestamp(column.cells.type):
+        return None
+    times = pd.Series(np.array(column.cells).astype("datetime64[us]"))
+    return np.asarray(Notation(holds=DATES, missing=tuple(missing)).read(times))
+
+
 def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
+    """The column as the first of these that its text looks like: booleans, times, numbers."""
     filled, true = ~column.among([*GAPS, *options.missing]), matches(column.levels, _TRUE)
     if (true | matches(column.levels, _FALSE))[filled].all():
         truths = true[column.codes]
         return truths if filled.all() else pd.arrays.BooleanArray(truths, ~filled[column.codes])
-    if (dates := read_dates(column, filled, options.date_format)) is not None:
-        return dates[column.codes]
+    if dates := read_dates(column, filled, options.date_format):
+        return dates.levels[column.codes]
+    if (clocks := read_clocks(column, filled)) is not None:
+        return clocks[column.codes]
     if not column.mostly(matches(column.levels, NUMBER_LIKE), filled):
         column.warn(*_twins(column))  # in a context, they only cost some precision
         return column.categories(column.among(["", *options.missing]))
@@ -129,6 +154,7 @@ def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
 
 
 def _keys(column: Column) -> list[str]:
+    """Each level without case, spaces or a final stop. Empty if the levels are many."""
     texts = column.levels.to_pylist() if len(column.levels) <= _FEW_LABELS else []
     return [fold(text).rstrip(".:") or text for text in texts]
 

@@ -1,43 +1,64 @@
-"""A table of any length, a block of rows at a time, with all its columns as they are spelt."""
+"""A table of any length, a block of rows at a time, with all its columns as the file holds them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evaluation.tables import formats
-from evaluation.tables.column import GAPS, Column
+from evaluation.tables.column import Column
 from evaluation.tables.delimited import open_delimited
 from evaluation.tables.folder import _schemas, require_dask
-from evaluation.tables.layout import Body, Grid, NumberedRow
-from evaluation.tables.names import Request, quote
+from evaluation.tables.layout import Grid
+from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.read import _READERS, checked_frame, readable
+from evaluation.tables.read import _READERS, readable
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
-OVERLAP = 1_000  # rows that are read again with the next block, to settle how a short one is spelt
 
 
 @dataclass(frozen=True)
-class TextBlock:
-    """`rows` holds the text under every name of `header`, and `context` the columns asked for."""
+class Block:
+    """Some rows of a table.
 
-    header: list[str]
-    rows: list[list[str]]
-    context: pd.DataFrame
+    Attributes:
+        table: All their columns: text from a text file or a sheet, and otherwise of their own type.
+        positions: Each row's number in the file, from 1.
+        unit: What those numbers count, such as "line".
+        semicolons: Whether the file's delimiter is a semicolon.
+    """
+
+    table: pa.Table
+    positions: np.ndarray
+    unit: str
+    semicolons: bool = False
+
+    def columns(self, names: Sequence[str]) -> dict[str, Column]:
+        """The columns that match these names."""
+        places = Request(names).resolve(self.table.column_names)
+        return {
+            name: Column(name, self.table[at], self.positions, self.unit, skipped_footer=0)
+            for name, at in places.items()
+        }
+
+    def only(self, names: Sequence[str]) -> "Block":
+        """Without the columns that match none of these names."""
+        places = Request(names).resolve(self.table.column_names)
+        return replace(self, table=self.table.select(sorted(set(places.values()))))
 
 
-def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[TextBlock]:
-    """`kinds` says of each column asked for whether it is a "number", a "time" or a "category".
+def read_blocks(
+    path: Path, request: Request, options: ReadOptions, keep_empty: bool = False
+) -> Iterator[Block]:
+    """The table whose header has the requested names. With `keep_empty`, a row of empty cells in a
+    text file or a sheet is a row.
 
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
-    request = Request(list(kinds))
     reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
     if path.is_dir():
         require_dask("dask")
@@ -46,69 +67,45 @@ def read_blocks(path: Path, kinds: Mapping[str, str], options: ReadOptions) -> I
         keys = ds.dataset(files, partitioning="hive", **layout).schema
         schema = pa.unify_schemas([*schemas.values(), keys], promote_options="permissive")
         folder = ds.dataset(files, schema, partitioning="hive", **layout)
-        yield from _typed(folder.to_batches(use_threads=False), kinds, options)
+        yield from _typed(folder.to_batches(use_threads=False))
         return
     with readable(path):
         if reader in (formats.read_parquet, formats.read_feather):
             typed = ds.dataset(path, format="parquet" if reader is formats.read_parquet else "ipc")
-            yield from _typed(typed.to_batches(use_threads=False), kinds, options)
+            yield from _typed(typed.to_batches(use_threads=False))
         elif reader in (open_delimited, formats.open_workbook):
             grid = reader(path, request, options)
             assert isinstance(grid, Grid)
-            yield from _spelt(grid, kinds, options)
+            yield from _spelt(grid, request, options, keep_empty)
         else:
             whole = formats.read_json if reader is formats.read_json else formats.read_stata
             names = list(whole(path, Request(prefixes=[""]), options).columns)
             table = pa.table(whole(path, Request(names), options).columns).combine_chunks()
-            yield from _typed(iter(table.to_batches()), kinds, options)
+            yield from _typed(iter(table.to_batches()))
 
 
-def _spelt(grid: Grid, kinds: Mapping[str, str], options: ReadOptions) -> Iterator[TextBlock]:
-    request, rows, before = Request(list(kinds)), grid.data_rows(options), list[NumberedRow]()
+def _spelt(grid: Grid, request: Request, options: ReadOptions, keep_empty: bool) -> Iterator[Block]:
+    """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
+    rows = grid.data_and_empty_rows(options) if keep_empty else grid.data_rows(options)
     while block := list(islice(rows, BLOCK_CELLS // len(grid.header) + 1)):
-        context = _context(grid.body(request, iter(before + block)), kinds, options)
-        yield TextBlock(grid.header, [cells for _, cells in block], context.iloc[len(before) :])
-        before = block[-OVERLAP:]
+        columns = [
+            pa.array([cells[at] for _, cells in block], pa.string())
+            for at in range(len(grid.header))
+        ]
+        yield Block(
+            table=pa.Table.from_arrays(columns, names=grid.header),
+            positions=np.array([number for number, _ in block]),
+            unit=grid.unit,
+            semicolons=grid.delimiter == ";",
+        )
 
 
-def _typed(
-    batches: Iterator[pa.RecordBatch], kinds: Mapping[str, str], options: ReadOptions
-) -> Iterator[TextBlock]:
+def _typed(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+    """The blocks of a file whose columns have types."""
     done = 0
     for batch in batches:
         for start in range(0, len(batch), size := BLOCK_CELLS // batch.num_columns + 1):
             table = pa.table(batch.slice(start, size))
-            body = formats.table_body(table, Request(list(kinds)))
-            context = _context(replace(body, positions=body.positions + done), kinds, options)
-            rows = [list(row) for row in zip(*map(_texts, table.columns), strict=True)]
-            yield TextBlock(table.column_names, rows, context)
+            yield Block(table, positions=done + 1 + np.arange(len(table)), unit="row")
             done += len(table)
-
-
-def _texts(cells: pa.ChunkedArray) -> list[str]:
-    try:
-        values = cells.cast(pa.string()).to_pylist()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # lists, records and bytes
-        values = cells.to_pylist()
-    return ["" if value is None else str(value) for value in values]
-
-
-def _context(body: Body, kinds: Mapping[str, str], options: ReadOptions) -> pd.DataFrame:
-    """Each column as the kind that it had in the log, whatever this block makes it look like."""
-    index = pd.RangeIndex(len(body.positions))
-    for name, cells in list(body.columns.items()):
-        gaps = [*([""] if kinds[name] == "category" else GAPS), *options.missing]
-        if Column(name, cells, body.positions, body.unit, 0).among(gaps).all():
-            del body.columns[name]
-    texts = [name for name, kind in kinds.items() if kind == "category"]
-    options = replace(options, categorical=texts, skip_footer=0)
-    frame = checked_frame(body, Request(list(body.columns)), options).reindex(index)
-    for name, column in frame.items():
-        if (column.dtype.kind == "M") != (kinds[name] == "time"):
-            expected = "dates" if kinds[name] == "time" else "no dates"
-            raise ValueError(
-                f"Column {quote(name)} held {expected} in the log, but here it holds "
-                f"{quote(str(column.dropna().iloc[0]))}. Write it as the log did."
-            )
-    return frame.reindex(columns=list(kinds), fill_value=np.nan)

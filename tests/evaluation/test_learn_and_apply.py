@@ -57,7 +57,7 @@ def test_the_rule_its_sql_and_the_list_agree_with_the_truth(folder):
 
 
 @pytest.mark.parametrize("name", ["words.csv", "words.parquet", "flags.parquet", "folder"])
-def test_sql_spells_yes_and_no_as_the_table_does(name):
+def test_sql_reads_yes_and_no_in_any_spelling(name):
     log = pd.read_csv("log.csv")[:150]
     old = log.age >= 50
     log["y"] = (log.offer == "none") * (0.5 - old) + 0.1 * np.sin(log.index)
@@ -97,7 +97,6 @@ def test_the_report_leads_with_the_rule_the_gain_and_the_cost(folder):
 
 def test_apply_keeps_other_columns_as_text_and_counts_strays(folder, monkeypatch):
     monkeypatch.setattr(stream, "BLOCK_CELLS", 5)
-    monkeypatch.setattr(stream, "OVERLAP", 1)
     rows = [
         ["id", "<B>Town", "@note", "AGE"],
         ["007", "01", "=1+1", ""],
@@ -144,14 +143,14 @@ def test_apply_reads_every_format(name):
         (f"{LEARN} --save x --cost none=$1", "plain number"),
         (f"{LEARN} --save x --cost none=1,=call=2", "Repeat --cost"),
         ("apply absent.cme log.csv --out out.csv", "'absent.cme' does not exist"),
-        ("apply rule.cme text.csv --out out.csv", "held numbers in the log, but here"),
+        ("apply rule.cme text.csv --out out.csv", "'old' is not like the numbers"),
         ("apply rule.cme log.csv --out out.csv --column ''", "is empty"),
         (f"{LEARN} --save log.csv", "overwrite"),
         (f"{LEARN} --save x --sql x.sql", "pass --tree"),
         (f"{LEARN} --save x --episode age --step age --tree 1", "--tree does not apply"),
         ("apply rule.cme short.csv --out out.csv", "no column 'age'"),
         ("apply rule.cme late.csv --out out.csv", "line 42"),
-        ("apply rule.cme dates.csv --out out.csv", "held no dates"),
+        ("apply rule.cme dates.csv --out out.csv", "is not like the numbers"),
         ("apply cut.cme log.csv --out out.csv", "damaged"),
         ("apply log.csv log.csv --out out.csv", "not a stored policy"),
         ("apply rule.cme log.csv --out log.csv", "overwrite"),

@@ -70,11 +70,7 @@ class Contexts:
 
     def written_as(self, notations: Mapping[Label, Notation]) -> Contexts:
         """With the notations of the file that the log was read from."""
-        merged = {
-            name: replace(notations.get(name, own), holds=own.holds)
-            for name, own in self.notations.items()
-        }
-        return replace(self, notations=merged)
+        return replace(self, notations={name: notations[name] for name in self.notations})
 
     @property
     def kinds(self) -> dict[Label, str]:

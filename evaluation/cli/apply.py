@@ -42,6 +42,8 @@ def apply(
     reading: ReadOptions,
 ) -> None:
     """Give each row of a table its action, by a stored policy."""
+    import pyarrow as pa
+
     import cme
     from cme.files import replacing
     from evaluation.cli import output
@@ -56,7 +58,7 @@ def apply(
                     actions, is_supported = learner.predict(frame), learner.supported(frame)
                 added = _action_columns(column, actions)
                 if supported:
-                    added["supported"] = is_supported
+                    added.append(("supported", pa.array(is_supported)))
                 writer.write(_with_columns(block.table, added))
                 tally.add(learner, frame, actions, is_supported)
                 progress(f"{tally.rows:,} rows done")
@@ -102,7 +104,7 @@ def _blocks(
 
     request = Request([column_title(name) for name in learner.contexts_.kinds])
     readers: dict[str, ColumnReader] = {}
-    for number, block in enumerate(read_blocks(path, request, reading, keep_empty=True)):
+    for number, block in enumerate(read_blocks(path, request, reading)):
         if number == 0:
             contexts = _contexts(learner, present=block.table.column_names)
             for name, kind in contexts.kinds.items():
@@ -111,25 +113,27 @@ def _blocks(
         yield block, frame.set_axis(list(contexts.kinds), axis=1)
 
 
-def _action_columns(name: str, actions: "np.ndarray") -> dict[str, "np.ndarray"]:
-    """One column, or one for each place of a slate or a vector of doses."""
-    if actions.ndim == 1:
-        return {name: actions}
-    return {f"{name}_{place}": values for place, values in enumerate(actions.T, 1)}
+def _action_columns(name: str, actions: "np.ndarray") -> list[tuple[str, "pa.Array"]]:
+    """One column, or one for each place of a slate or a vector of doses.
 
-
-def _with_columns(table: "pa.Table", added: dict[str, "np.ndarray"]) -> "pa.Table":
-    """The table with more columns. Numbers keep their type, and other labels become text."""
+    Numbers keep their type, and other labels become text.
+    """
     import pyarrow as pa
 
-    for name, values in added.items():
+    convert = pa.array if actions.dtype.kind in "iuf" else _label_texts
+    if actions.ndim == 1:
+        return [(name, convert(actions))]
+    return [(f"{name}_{place}", convert(values)) for place, values in enumerate(actions.T, 1)]
+
+
+def _with_columns(table: "pa.Table", added: list[tuple[str, "pa.Array"]]) -> "pa.Table":
+    for name, values in added:
         if name in table.column_names:
             raise ValueError(
                 f"The table already has a column {name!r}. Rename it or, for the recommended "
                 "action, give another name with --column."
             )
-        is_typed = values.dtype.kind in "iuf" or name == "supported"
-        table = table.append_column(name, pa.array(values) if is_typed else _label_texts(values))
+        table = table.append_column(name, values)
     return table
 
 
@@ -196,7 +200,7 @@ class Tally:
         )
         escapes = (
             f"A leading ' was put before {_counted(self.escaped, 'cell')} that a spreadsheet would "
-            "run as a formula. To keep every cell as it is, give --out a name that ends in .parquet."
+            "run as a formula. An --out that ends in .parquet keeps every cell as it is."
         )
         return Summary(
             answer=f"Wrote {_counted(self.rows, 'row')} to {out}.",

@@ -52,8 +52,9 @@ def open_workbook(path: Path, request: Request, options: ReadOptions) -> Grid:
 def table_body(table: pa.Table, request: Request, header: list[str] | None = None) -> Body:
     """`header` has all the file's names, where the table has only those that may be needed."""
     header = header or table.column_names
-    columns = {name: table[header[at]] for name, at in request.resolve(header).items()}
-    return Body(columns, 1 + np.arange(len(table)), "row")
+    headers = {name: header[at] for name, at in request.resolve(header).items()}
+    columns = {name: table[own] for name, own in headers.items()}
+    return Body(columns, headers, positions=1 + np.arange(len(table)), unit="row")
 
 
 def categorical_names(schema: pa.Schema) -> set[str]:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from evaluation.tables.column import Column
 from evaluation.tables.names import Request, quote
 from evaluation.tables.options import ReadOptions
 
@@ -25,10 +26,14 @@ class Body:
     """The requested columns as the file holds them, and where each row came from."""
 
     columns: dict[str, pa.ChunkedArray]
+    headers: dict[str, str]  # the file's own spelling of each name
     positions: np.ndarray  # each row's number in the file, from 1
     unit: str  # what those numbers count, such as "line"
     last_label: str = ""  # the first filled cell of the last row, in any column
     semicolons: bool = False  # the delimiter of countries that write 1.234 for a thousand
+
+    def column(self, name: str) -> Column:
+        return Column(name, self.columns[name], self.positions, self.unit, skipped_footer=0)
 
 
 def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
@@ -103,4 +108,11 @@ class Grid:
             positions.append(np.array([number for number, _ in block]))
             label = next(filter(None, map(str.strip, block[-1][1])), "")
         columns = {name: pa.chunked_array(parts, pa.string()) for name, parts in chunks.items()}
-        return Body(columns, np.concatenate(positions), self.unit, label, self.delimiter == ";")
+        return Body(
+            columns=columns,
+            headers={name: self.header[at] for name, at in wanted.items()},
+            positions=np.concatenate(positions),
+            unit=self.unit,
+            last_label=label,
+            semicolons=self.delimiter == ";",
+        )

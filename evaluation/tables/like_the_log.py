@@ -1,8 +1,8 @@
 """The columns that a stored rule reads: how the log's file wrote them, and reading others alike."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,10 @@ from evaluation.tables import numbers
 from evaluation.tables.clocks import read_clocks
 from evaluation.tables.column import GAPS, Column
 from evaluation.tables.dates import ISO_8601, has_time_zone, read_dates
-from evaluation.tables.names import Request, match_columns, quote
+from evaluation.tables.names import Request, quote
 from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.read import read_body
 from evaluation.tables.roles import Values, read_numbers, read_typed_times
 from evaluation.tables.stream import Block, read_blocks
 
@@ -88,33 +89,31 @@ def read_columns(
     block: Block, readers: Mapping[str, ColumnReader], options: ReadOptions
 ) -> pd.DataFrame:
     """The block's columns of those names."""
-    columns = block.columns(list(readers))
-    marks = Marks.of((column.cells for column in columns.values()), options, block.semicolons)
-    values = {name: reader.read(columns[name], marks) for name, reader in readers.items()}
-    return pd.DataFrame(values, index=pd.RangeIndex(len(block.table)))
+    body = block.body(list(readers))
+    marks = Marks.of(body.columns.values(), options, body.semicolons)
+    values = {name: reader.read(body.column(name), marks) for name, reader in readers.items()}
+    return pd.DataFrame(values, index=pd.RangeIndex(len(body.positions)))
 
 
 def log_notations(
     path: Path, known: Mapping[str, Notation], others: Sequence[str], options: ReadOptions
 ) -> dict[str, Notation]:
-    """`known`, with what only the log's file shows. The decimal marks of the `others` among
-    its columns count as evidence."""
-    names = list(dict.fromkeys([*known, *others]))
-    blocks = read_blocks(path, Request(names), options)
-    # A folder may be larger than memory, and its text is never parsed.
-    parts = [block.only(names) for block in islice(blocks, 1 if path.is_dir() else None)]
-    whole = replace(
-        parts[0],
-        table=pa.concat_tables(part.table for part in parts),
-        positions=np.concatenate([part.positions for part in parts]),
-    )
-    columns, headers = whole.columns(names), match_columns(known, whole.table.column_names)
-    file_marks = Marks.of((c.cells for c in columns.values()), options, whole.semicolons)
+    """`known`, with what only the log's file shows.
+
+    `others` names the log's other columns of numbers, whose decimal marks count as evidence.
+    """
+    request = Request([*known, *others])
+    if path.is_dir():  # it may be larger than memory, and its text is never parsed
+        body = next(read_blocks(path, request, options)).body(request.names)
+    else:
+        with warnings.catch_warnings(action="ignore"):  # the first reading gave them
+            body = read_body(path, request, options)
+    file_marks = Marks.of(body.columns.values(), options, body.semicolons)
 
     found = {}
     for name, notation in known.items():
-        column = columns[name]
-        notation = replace(notation, header=headers[name], missing=tuple(options.missing))
+        column = body.column(name)
+        notation = replace(notation, header=body.headers[name], missing=tuple(options.missing))
         if notation.holds == NUMBERS and column.is_text:
             marks = numbers.settled_marks(column, file_marks, usual=Marks()) or Marks()
             notation = replace(notation, decimal=marks.decimal, thousands=marks.thousands)

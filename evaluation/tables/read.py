@@ -69,6 +69,11 @@ def read_table(
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
     if not all(map(fold, [*request.names, *prefixes] or [""])):
         raise ValueError("Name at least one column to read, and leave no name or prefix empty.")
+    return checked_frame(read_body(path, request, options), request, options)
+
+
+def read_body(path: Path, request: Request, options: ReadOptions) -> Body:
+    """The requested columns, as the file holds them."""
     reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
     with readable(path):
         body = reader(path, request, options)
@@ -79,7 +84,7 @@ def read_table(
             body.columns = {n: cells[: len(body.positions)] for n, cells in body.columns.items()}
     if not len(body.positions):
         raise ValueError(f"{quote(path.name)} has no rows of data.")
-    return checked_frame(body, request, options)
+    return body
 
 
 @contextmanager

@@ -29,7 +29,7 @@ _FEW_LABELS = 200  # more are ids, which may differ in letter case alone
 def read_numbers(
     column: Column, marks: Marks, missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's number, with yes as 1, no as 0 and a gap as NaN; and which levels are no number."""
+    """Each row's number, with yes as 1, no as 0 and a gap as NaN; and the unreadable levels."""
     values, unread = numbers.plain_floats(column.cells, marks, missing), np.zeros(0, bool)
     if values is None:
         filled = ~column.among([*GAPS, *missing])

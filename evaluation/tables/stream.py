@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evaluation.tables import formats
-from evaluation.tables.column import Column
 from evaluation.tables.delimited import open_delimited
 from evaluation.tables.folder import _schemas, require_dask
-from evaluation.tables.layout import Grid
+from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import _READERS, readable
@@ -37,25 +36,14 @@ class Block:
     unit: str
     semicolons: bool = False
 
-    def columns(self, names: Sequence[str]) -> dict[str, Column]:
+    def body(self, names: Sequence[str]) -> Body:
         """The columns that match these names."""
-        places = Request(names).resolve(self.table.column_names)
-        return {
-            name: Column(name, self.table[at], self.positions, self.unit, skipped_footer=0)
-            for name, at in places.items()
-        }
-
-    def only(self, names: Sequence[str]) -> "Block":
-        """Without the columns that match none of these names."""
-        places = Request(names).resolve(self.table.column_names)
-        return replace(self, table=self.table.select(sorted(set(places.values()))))
+        body = formats.table_body(self.table, Request(names))
+        return replace(body, positions=self.positions, unit=self.unit, semicolons=self.semicolons)
 
 
-def read_blocks(
-    path: Path, request: Request, options: ReadOptions, keep_empty: bool = False
-) -> Iterator[Block]:
-    """The table whose header has the requested names. With `keep_empty`, a row of empty cells in a
-    text file or a sheet is a row.
+def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[Block]:
+    """Every row of the table whose header has the requested names, rows of empty cells included.
 
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
@@ -76,7 +64,7 @@ def read_blocks(
         elif reader in (open_delimited, formats.open_workbook):
             grid = reader(path, request, options)
             assert isinstance(grid, Grid)
-            yield from _spelt(grid, request, options, keep_empty)
+            yield from _spelt(grid, request, options)
         else:
             whole = formats.read_json if reader is formats.read_json else formats.read_stata
             names = list(whole(path, Request(prefixes=[""]), options).columns)
@@ -84,10 +72,10 @@ def read_blocks(
             yield from _typed(iter(table.to_batches()))
 
 
-def _spelt(grid: Grid, request: Request, options: ReadOptions, keep_empty: bool) -> Iterator[Block]:
+def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block]:
     """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
-    rows = grid.data_and_empty_rows(options) if keep_empty else grid.data_rows(options)
+    rows = grid.data_and_empty_rows(options)
     while block := list(islice(rows, BLOCK_CELLS // len(grid.header) + 1)):
         columns = [
             pa.array([cells[at] for _, cells in block], pa.string())

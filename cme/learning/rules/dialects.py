@@ -84,7 +84,10 @@ DIALECTS = {
         quote="`",
         name_escapes={"`": "``"},
         text_escapes={"\\": r"\\", "'": "''"},
-        trimmed="REGEXP_REPLACE(CAST({} AS CHAR), '^[[:space:]]+|[[:space:]]+$', '')",
+        trimmed=(
+            "REGEXP_REPLACE(CONVERT({} USING utf8mb4) COLLATE utf8mb4_bin, "
+            "'^[[:space:]]+|[[:space:]]+$', '')"
+        ),
         instant="CAST({} AS DATETIME(6))",
     ),
     "spark": Dialect(

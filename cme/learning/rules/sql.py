@@ -15,6 +15,7 @@ import pandas as pd
 
 from cme.data.columns import Label, label_text
 from cme.data.notation import BOOLEANS, NUMBERS, TEXT, TRUTHS, Notation, level_spellings
+from cme.data.times import CLOCK_TIMES, DATES, DURATIONS
 from cme.learning.rules.dialects import Dialect
 from cme.learning.rules.tree import (
     Among,
@@ -51,10 +52,7 @@ def as_sql(
 
 @dataclass(frozen=True)
 class SqlColumn:
-    """Writes the tests of one column, whose `name` is already quoted.
-
-    Each private method for a kind of question returns its test, and then the test for a gap.
-    """
+    """Writes the tests of one column, whose `name` is already quoted."""
 
     name: str
     notation: Notation
@@ -63,25 +61,41 @@ class SqlColumn:
     def test(self, question: Threshold | Among) -> str:
         """True for the rows that answer yes, and false or NULL for the others."""
         if isinstance(question, Among):
-            test, gap = self._among(question.levels)
+            holds = self.notation.holds
             if not question.levels:
-                return gap
+                return self._is_gap(holds)
+            test = self._among(question.levels)
         elif isinstance(question.bound, pd.Timestamp):
-            test, gap = self._date(question.bound, below=question.below)
+            holds, test = DATES, self._date(question.bound, below=question.below)
         elif isinstance(question.bound, datetime.time):
-            test, gap = self._clock_time(question.bound, below=question.below)
+            holds, test = CLOCK_TIMES, self._clock_time(question.bound, below=question.below)
         else:
-            test, gap = self._number(question.bound, below=question.below)
-        return f"{test} OR {gap}" if question.or_missing else test
+            holds, test = NUMBERS, self._number(question.bound, below=question.below)
+        return f"{test} OR {self._is_gap(holds)}" if question.or_missing else test
 
-    def _without(self, value: str, gaps: Iterable[Label]) -> str:
-        """An expression that is NULL wherever `value` is one of `gaps`."""
-        for gap in gaps:
-            value = f"NULLIF({value}, {self.dialect.literal(gap)})"
-        return value
+    def _is_gap(self, holds: str | None) -> str:
+        """The test for a gap, in a column that `holds` such values."""
+        if holds in (NUMBERS, DURATIONS):
+            return f"{self._as_number} IS NULL OR NOT ({self.name} <= {GREATEST})"
+        if holds == BOOLEANS:
+            known = self._listed(TRUTHS[True] + TRUTHS[False])
+            return f"COALESCE(LOWER({self._as_text}), '') NOT IN {known}"
+        if holds == TEXT:
+            return f"COALESCE({self._as_text}, '') IN {self._listed(['', *self.notation.missing])}"
+        if holds == CLOCK_TIMES:
+            return f"COALESCE({self._as_clock_time}, '') NOT LIKE '%_:__%'"
+        if holds == DATES and self.dialect.instant is None:
+            return f"COALESCE(CAST({self._as_date} AS VARCHAR), '') NOT LIKE '____-%'"
+        return f"{self._as_date if holds == DATES else self.name} IS NULL"
 
     def _listed(self, values: Iterable[Label]) -> str:
         return f"({', '.join(map(self.dialect.literal, values))})"
+
+    def _without(self, gaps: Iterable[Label], value: str, template: str = "{}") -> str:
+        """An expression that is NULL where `value` is one of `gaps`, each put in `template`."""
+        for gap in gaps:
+            value = f"NULLIF({value}, {template.format(self.dialect.literal(gap))})"
+        return value
 
     @property
     def _as_text(self) -> str:
@@ -89,71 +103,62 @@ class SqlColumn:
 
     @property
     def _as_number(self) -> str:
-        return self._without(self.name, self.notation.missing_numbers)
+        return self._without(self.notation.missing_numbers, self.name)
 
     @property
-    def _is_no_number(self) -> str:
-        return f"{self._as_number} IS NULL OR NOT ({self.name} <= {GREATEST})"
+    def _as_clock_time(self) -> str:
+        return self._without([gap for gap in self.notation.missing if ":" in gap], self._as_text)
 
-    def _number(self, bound: float, below: bool) -> tuple[str, str]:
+    @property
+    def _as_date(self) -> str:
+        instant = self.dialect.instant or "{}"
+        return self._without(self.notation.missing_dates, instant.format(self.name), instant)
+
+    def _number(self, bound: float, below: bool) -> str:
         literal = self.dialect.literal(bound)
         side = f"< {literal}" if below else f"BETWEEN {literal} AND {GREATEST}"
-        return f"{self._as_number} {side}", self._is_no_number
+        return f"{self._as_number} {side}"
 
-    def _among(self, levels: tuple[Label, ...]) -> tuple[str, str]:
-        if self.notation.holds == NUMBERS:
-            return f"{self._as_number} IN {self._listed(levels)}", self._is_no_number
+    def _among(self, levels: tuple[Label, ...]) -> str:
         if self.notation.holds == BOOLEANS:
-            word = f"LOWER({self._as_text})"
-            named = self._listed(text for level in levels for text in TRUTHS[bool(level)])
-            known = self._listed(TRUTHS[True] + TRUTHS[False])
-            return f"{word} IN {named}", f"COALESCE({word}, '') NOT IN {known}"
+            words = [word for level in levels for word in TRUTHS[bool(level)]]
+            return f"LOWER({self._as_text}) IN {self._listed(words)}"
         if self.notation.holds == TEXT:
-            named = self._listed(text for v in levels for text in level_spellings(label_text(v)))
-            gaps = self._listed(["", *self.notation.missing])
-            return f"{self._as_text} IN {named}", f"COALESCE({self._as_text}, '') IN {gaps}"
-        return f"{self.name} IN {self._listed(levels)}", f"{self.name} IS NULL"
+            texts = [text for level in levels for text in level_spellings(label_text(level))]
+            return f"{self._as_text} IN {self._listed(texts)}"
+        return f"{self.name} IN {self._listed(levels)}"
 
-    def _clock_time(self, bound: datetime.time, below: bool) -> tuple[str, str]:
+    def _clock_time(self, bound: datetime.time, below: bool) -> str:
         """Compared as text, in which 08:24 and 8:24 each sort among their like."""
-        text, sign = self._without(self._as_text, self.notation.missing), "<" if below else ">="
+        text, sign = self._as_clock_time, "<" if below else ">="
         padded = clock_text(bound)
         unpadded = padded[1:] if bound.hour < 10 else "9:60"
-        test = (
+        return (
             f"{text} LIKE '__:%' AND {text} {sign} '{padded}' "
             f"OR {text} LIKE '_:%' AND {text} {sign} '{unpadded}'"
         )
-        return test, f"COALESCE({text}, '') NOT LIKE '%_:__%'"
 
-    def _date(self, bound: pd.Timestamp, below: bool) -> tuple[str, str]:
+    def _date(self, bound: pd.Timestamp, below: bool) -> str:
         zone = "+00:00" if bound.tzinfo or self.notation.zoned else ""
         bound = bound.tz_localize(None)
-        if self.dialect.instant is None:
-            return self._date_or_text(bound, zone, below=below)
-        instant = self.dialect.instant.format
-        value = instant(self.name)
-        for gap in self.notation.missing_dates:
-            value = f"NULLIF({value}, {instant(self.dialect.literal(gap))})"
-        literal = instant(self.dialect.literal(bound.isoformat(" ") + zone))
-        return f"{value} {'<' if below else '>='} {literal}", f"{value} IS NULL"
+        if self.dialect.instant is not None:
+            literal = self.dialect.instant.format(f"'{bound.isoformat(' ')}{zone}'")
+            return f"{self._as_date} {'<' if below else '>='} {literal}"
+        before = _is_before(self._as_date, bound, zone)
+        is_date = f"CAST({self.name} AS VARCHAR) LIKE '____-%'"
+        return f"{is_date} AND ({before})" if below else f"{is_date} AND NOT ({before})"
 
-    def _date_or_text(self, bound: pd.Timestamp, zone: str, below: bool) -> tuple[str, str]:
-        """By comparisons that are right both for dates and for ISO 8601 text.
 
-        As text, all of a day's times with a space sort before all those with a T. So a bound within
-        a day is met once in each spelling. Among dates, the second comparison adds nothing.
-        """
-        value = self._without(self.name, self.notation.missing_dates)
-        day = bound.date().isoformat()
-        clock = bound.time().isoformat() + zone if zone else clock_text(bound.time())
-        if bound != bound.normalize():
-            midnight = f"00:00:00{zone}" if zone else "00:00"
-            before = (
-                f"{value} < '{day} {clock}' "
-                f"OR {value} >= '{day}T{midnight}' AND {value} < '{day}T{clock}'"
-            )
-        else:
-            before = f"{value} < '{day} {clock}'" if zone else f"{value} < '{day}'"
-        text = f"CAST({value} AS VARCHAR)"
-        side = f"({before})" if below else f"NOT ({before})"
-        return f"{text} LIKE '____-%' AND {side}", f"COALESCE({text}, '') NOT LIKE '____-%'"
+def _is_before(value: str, bound: pd.Timestamp, zone: str) -> str:
+    """A test that is right both for dates and for ISO 8601 text, with no function of dates.
+
+    As text, all of a day's times with a space sort before all those with a T. So a bound within a
+    day is compared once in each spelling. Among dates, the second comparison adds nothing.
+    """
+    day = bound.date().isoformat()
+    clock = bound.time().isoformat() + zone if zone else clock_text(bound.time())
+    if bound == bound.normalize():
+        return f"{value} < '{day} {clock}'" if zone else f"{value} < '{day}'"
+    midnight = f"00:00:00{zone}" if zone else "00:00"
+    with_t = f"{value} >= '{day}T{midnight}' AND {value} < '{day}T{clock}'"
+    return f"{value} < '{day} {clock}' OR {with_t}"

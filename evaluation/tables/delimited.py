@@ -105,6 +105,8 @@ def _with_leading_spaces(cells: list[str], lines: list[str], delimiter: str) -> 
     """The cells of these lines with the spaces that the reader skipped in search of a quote."""
     if '"' not in lines[0]:
         return lines[0].rstrip("\r\n").split(delimiter)
+    if len(lines) == 1 and lines[0].count(" ") == "".join(cells).count(" "):
+        return cells
     spelt, restored = iter(next(csv.reader(lines, delimiter=delimiter))), []
     for cell in cells:
         text = next(spelt, "")

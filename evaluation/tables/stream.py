@@ -77,10 +77,8 @@ def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block
     request.resolve(grid.header)
     rows = grid.data_and_empty_rows(options)
     while block := list(islice(rows, BLOCK_CELLS // len(grid.header) + 1)):
-        columns = [
-            pa.array([cells[at] for _, cells in block], pa.string())
-            for at in range(len(grid.header))
-        ]
+        cells = np.array([row for _, row in block], dtype=object)
+        columns = [pa.array(column, pa.string()) for column in cells.T]
         yield Block(
             table=pa.Table.from_arrays(columns, names=grid.header),
             positions=np.array([number for number, _ in block]),

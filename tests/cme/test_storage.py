@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,8 @@ from cme.data.encoder import Encoder
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.contexts import Contexts
 from cme.learning.rules.surrogate import Surrogate
+
+STORED = Path(__file__).parent / "stored"
 
 
 @storage.storable("a test's box")
@@ -74,3 +77,13 @@ def test_a_surrogate_copies_a_curve_and_a_step_without_a_logged_row(path):
     np.testing.assert_array_equal(loaded(contexts.encode(frame)), surrogate(x))
     new = pd.DataFrame({"a": [0, 9, np.nan, 0], "b": ["u", "u", "u", "w"]})
     assert contexts.outside(new).tolist() == [False, True, True, True]
+
+
+@pytest.mark.parametrize("policy", ["tree", "linear"])
+def test_version_1_keeps_its_padded_empty_and_rare_levels_and_its_times(policy, path):
+    table = pd.read_csv(STORED / "version-1-times.csv", keep_default_na=False, parse_dates=["seen"])
+    table["wait"] = pd.to_timedelta(table.wait)
+    storage.load(STORED / f"version-1-times-{policy}.cme").save(path)
+    learner = storage.load(path)
+    assert learner.predict(table).tolist() == table[policy].tolist()
+    assert learner.supported(table).tolist() == table[f"{policy}_supported"].tolist()

@@ -16,6 +16,7 @@ from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import _READERS, readable
+from evaluation.tables.totals import refuse_totals_label
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
 
@@ -75,16 +76,24 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
 def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block]:
     """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
-    rows = grid.data_and_empty_rows(options)
-    while block := list(islice(rows, BLOCK_CELLS // len(grid.header) + 1)):
-        cells = np.array([row for _, row in block], dtype=object)
-        columns = [pa.array(column, pa.string()) for column in cells.T]
-        yield Block(
-            table=pa.Table.from_arrays(columns, names=grid.header),
-            positions=np.array([number for number, _ in block]),
-            unit=grid.unit,
-            semicolons=grid.delimiter == ";",
-        )
+    rows, width = grid.data_and_empty_rows(options), len(grid.header)
+    block = None
+    while True:
+        # One flat list, since a list for each row would keep the garbage collector busy.
+        positions, cells = list[int](), list[str]()
+        for position, row in islice(rows, BLOCK_CELLS // width + 1):
+            positions.append(position)
+            cells += row
+        if not positions:
+            break
+        columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
+        table = pa.Table.from_arrays(columns, names=grid.header)
+        block = Block(table, np.array(positions), grid.unit, semicolons=grid.delimiter == ";")
+        yield block
+    if block and options.skip_footer is None:
+        last_cells = (column[-1].as_py().strip() for column in block.table.columns)
+        last_label = next(filter(None, last_cells), "")
+        refuse_totals_label(replace(block.body(request.names), last_label=last_label))
 
 
 def _typed(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:

@@ -149,8 +149,9 @@ def test_every_row_and_every_space_is_written_back():
 
     Path("new.csv").write_text("x\n9\n\n1\n\n")
     assert len(mailed("new.csv")) == 3
-    Path("new.csv").write_text("x,a\n9,1\n,\n1,1\n,\nTotal,2\n")
+    Path("new.csv").write_text("a,x\nb,9\n,\nc,1\n,\nTotal,10\n")
     assert len(mailed("new.csv", "--skip-footer", "1")) == 3
+    assert main(["apply", "rule.cme", "new.csv", "--out", "out.csv"]) == 1
 
 
 def test_parquet_output_keeps_types_and_escapes_nothing():

@@ -43,7 +43,10 @@ class DiscreteRule(Rule):
         return chances[np.arange(len(codes)), codes]
 
     def unsupported(self, cases: Cases) -> np.ndarray:
-        chosen, found = self.choose(cases), super().unsupported(cases)
+        found = super().unsupported(cases)
+        if not self.barred:
+            return found
+        chosen = self.choose(cases)
         for action, region in self.barred.items():
             found[chosen == action] = region.contains(cases.x[chosen == action])
         return found

@@ -125,7 +125,12 @@ class LinearTwoStage(BaseEstimator):
         )
         slopes = slopes / cause.scale
 
-        checks = Diagnostics(True, (), effective_size(log.weights), np.nan, assumption=ASSUMPTION)
+        checks = Diagnostics.of(
+            [],
+            effective_sample_size=effective_size(log.weights),
+            unsupported_share=np.nan,
+            assumption=ASSUMPTION,
+        )
         levels = [None, "slope"] if cause.levels is None else cause.levels.tolist()
         control = 0
         if cause.levels is not None and self.control is not None:
@@ -135,7 +140,7 @@ class LinearTwoStage(BaseEstimator):
         self.effects_ = Estimates()
         for code, level in enumerate(levels):
             if code != control:
-                gap = Scores.of(scores[:, code] - scores[:, control], log.groups, log.weights)
+                gap = Scores.of(scores[:, code] - scores[:, control], log.units)
                 self.effects_[level] = Estimate.of(gap, checks, str(level), baseline=mean)
         return self
 

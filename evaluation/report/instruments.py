@@ -15,6 +15,7 @@ from cme import (
     DoseResponse,
     Estimate,
     Estimates,
+    Finding,
     InstrumentalEffect,
     ProximalEffect,
     TreatmentEffect,
@@ -88,8 +89,9 @@ def _simpler_methods(
             methods["adjusted"] = effects(TreatmentEffect(**parameters), covariates)
         two_stage = effects(linear, log.context, **identifying)
     if model.strength_ < MIN_STRENGTH:  # a line through a weak first stage fares no better
+        weak = Finding("weak_instrument", "The first stage is weak.")
         for level, effect in two_stage.items():
-            checks = effect.diagnostics.warned("The first stage is weak.", reliable=False)
+            checks = effect.diagnostics.with_findings([weak])
             two_stage[level] = replace(effect, diagnostics=checks)
     return methods | {"linear_two_stage": two_stage}
 
@@ -251,7 +253,9 @@ class HiddenCauseFindings:
             return []
         if not self.compliers.share.diagnostics.reliable:
             return ["They are not described, because the estimate is not reliable."]
-        profile = self.compliers.profile
+        profile = self.log.redactor.table(self.compliers.profile)
+        if profile.empty:
+            return []
         clearest = (profile.difference / profile.stderr).abs().nlargest(PROFILED).index
         rows = [
             [str(row.Index), *(rounded(value, row.stderr) for value in row[1:])]

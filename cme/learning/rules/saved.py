@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from cme.data.columns import Label
 from cme.data.disclosure import grid_step
 from cme.errors import LoggedValue, Row
+from cme.findings import Finding
 from cme.results.diagnostics import Diagnostics
 from cme.results.estimate import Estimate
 from cme.storage import storable
@@ -94,9 +95,10 @@ class SavedEstimate:
         )
 
     def restore(self) -> Estimate:
+        findings = tuple(Finding("stored", w, unreliable=not self.reliable) for w in self.warnings)
         diagnostics = Diagnostics(
             reliable=self.reliable,
-            warnings=self.warnings,
+            findings=findings,
             effective_sample_size=self.effective_sample_size,
             unsupported_share=self.unsupported_share,
             imbalance=self.imbalance,

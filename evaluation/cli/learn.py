@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from cme import PolicyLearner
     from evaluation.cli.logs import LoadedLog
 
-_TYPED = {".parquet": "parquet", ".pq": "parquet", ".feather": "ipc", ".arrow": "ipc"}
 _ONE_STEP_ONLY = (
     "tree",
     "cost",
@@ -61,9 +60,9 @@ class LearnCommand(Command):
         str | None, flag("ACTION", "What caution falls back to. By default the cheapest.")
     ] = None
     sql: Annotated[Path | None, flag("FILE", "Also write the tree as a SQL expression.")] = None
-    dialect: Annotated[str, flag("NAME", "Of the SQL: standard (the default) or mysql.")] = (
-        "standard"
-    )
+    dialect: Annotated[
+        str, flag("NAME", "standard (the default), sqlite, mysql, spark, bigquery or snowflake.")
+    ] = "standard"
     items: Annotated[
         Path | None, flag("FILE", "A catalogue, with a column of ids named as the action's is.")
     ] = None
@@ -93,7 +92,7 @@ class LearnCommand(Command):
         return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
 
     def check_flags(self) -> None:
-        from cme.learning.rules.tree import DIALECTS
+        from cme.learning.rules.dialects import DIALECTS
 
         options.require_context(split(*self.context))
         if self.episodes.given:
@@ -149,8 +148,8 @@ class LearnCommand(Command):
             sample_weight=columns.weight,
             randomized=self.randomized,
         )
-        spellings = _spellings(learner, columns.context, self.path, self.reading)
-        findings = RuleFindings(learner, log=columns, dialect=self.dialect, spellings=spellings)
+        self._record_notation(learner, log)
+        findings = RuleFindings(learner, log=columns, dialect=self.dialect)
         summary = findings.summary()
         data = findings.to_dict()
         learner.save(self.save)
@@ -169,6 +168,18 @@ class LearnCommand(Command):
             sections=sections,
             facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
         )
+
+    def _record_notation(self, learner: Any, log: "LoadedLog") -> None:
+        """Tell a fitted learner how the file wrote its columns, for its SQL and for `cme apply`."""
+        from evaluation.tables.like_the_log import log_notations
+
+        coverage = getattr(learner, "coverage_", None)
+        known = (coverage.contexts if coverage else learner.contexts_).notations
+        measured = [*log.roles.context, *log.roles.names("number")]
+        notations = log_notations(self.path, known, others=measured, options=self.reading)
+        learner.contexts_ = learner.contexts_.written_as(notations)
+        if coverage:
+            learner.coverage_ = replace(coverage, contexts=coverage.contexts.written_as(notations))
 
     def _learner(self) -> "PolicyLearner":
         """The learner that the flags describe. A flag that is absent leaves its default."""
@@ -220,6 +231,7 @@ class LearnCommand(Command):
         )
         returns = Returns.fit(learner, columns)
         findings = LearnedReturns.of(learner, returns)
+        self._record_notation(learner, log)
         learner.save(self.save)
         return CommandResult(
             summary=findings.summary(),
@@ -249,27 +261,3 @@ def _parse_costs(texts: list[str] | None) -> dict[str, float] | None:
             advice = "Write C as a plain number, with no unit and a point for decimals."
             raise ValueError(f"{expected} {advice}") from None
     return costs or None
-
-
-def _spellings(
-    learner: "PolicyLearner", X: "pd.DataFrame", path: Path, reading: ReadOptions
-) -> dict[str, dict[bool, list[str]]]:
-    """For a tree's columns that were read as booleans but are text, how the file spells each."""
-    import pyarrow.dataset as ds
-
-    from evaluation.tables import read_table
-    from evaluation.tables.names import match_columns
-
-    names = [name for name in learner.columns_ if X.dtypes[name].kind == "b"]
-    if learner.policy != "tree" or not names or path.is_dir():
-        return {}
-    if kind := _TYPED.get(path.suffix.lower()):
-        schema = ds.dataset(path, format=kind).schema
-        own = match_columns(names, schema.names)
-        names = [name for name in names if str(schema.field(own[name]).type) != "bool"]
-    as_text = replace(reading, categorical=names)
-    texts = read_table(path, context=names, options=as_text) if names else {}
-    return {
-        name: {truth: sorted(set(words)) for truth, words in column.groupby(X[name])}
-        for name, column in texts.items()
-    }

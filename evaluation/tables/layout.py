@@ -1,19 +1,22 @@
 """Where a table lies among a file's rows: its header, its body and its footer."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, tee
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from evaluation.tables.column import Column
 from evaluation.tables.names import Request, quote
 from evaluation.tables.options import ReadOptions
 
 HEADER_SEARCH_ROWS = 100
 BLOCK_ROWS = 2_000  # held as Python's strings, before they become Arrow's
-PADDING = " \t\xa0\ufeff\x1a"  # DOS ends a file with Ctrl-Z
+END_OF_FILE = "\x1a"  # DOS ends a file with Ctrl-Z
+PADDING = f" \t\xa0\ufeff{END_OF_FILE}"
 
 NumberedRow: TypeAlias = tuple[int, list[str]]
 
@@ -23,10 +26,14 @@ class Body:
     """The requested columns as the file holds them, and where each row came from."""
 
     columns: dict[str, pa.ChunkedArray]
+    headers: dict[str, str]  # the file's own spelling of each name
     positions: np.ndarray  # each row's number in the file, from 1
     unit: str  # what those numbers count, such as "line"
     last_label: str = ""  # the first filled cell of the last row, in any column
     semicolons: bool = False  # the delimiter of countries that write 1.234 for a thousand
+
+    def column(self, name: str) -> Column:
+        return Column(name, self.columns[name], self.positions, self.unit, skipped_footer=0)
 
 
 def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
@@ -46,7 +53,7 @@ class Grid:
     delimiter: str = ""
 
     def _is_data(self, row: NumberedRow) -> bool:
-        """Neither empty nor the header again, as in files that were joined."""
+        """Whether a row is neither empty nor the header again, as in files that were joined."""
         if row[1] and row[1][0].strip(PADDING) not in ("", self.header[0]):
             return True
         cells = [cell.strip(PADDING) for cell in row[1]]
@@ -68,6 +75,28 @@ class Grid:
                 )
             yield row
 
+    def data_and_empty_rows(self, options: ReadOptions) -> Iterator[NumberedRow]:
+        """The `data_rows`, and in their places the rows that have all their cells, but empty.
+
+        A blank line is such a row only in a table of one column, and only above its last row.
+        """
+        width, empty = len(self.header), deque[NumberedRow]()
+
+        def filled_rows() -> Iterator[NumberedRow]:
+            for row in self.rows:
+                if any(row[1]) and "".join(row[1]).strip(PADDING):
+                    yield row
+                elif max(len(row[1]), 1) == width:
+                    empty.append(row)
+
+        for row in replace(self, rows=filled_rows()).data_rows(options):
+            while empty and empty[0][0] < row[0]:
+                line, cells = empty.popleft()
+                yield line, cells or [""]
+            yield row
+        if not options.skip_footer:
+            yield from (row for row in empty if row[1] and row[1] != [END_OF_FILE])
+
     def body(self, request: Request, rows: Iterator[NumberedRow]) -> Body:
         """The requested columns of these rows."""
         wanted, rows, label = request.resolve(self.header), iter(rows), ""
@@ -79,4 +108,11 @@ class Grid:
             positions.append(np.array([number for number, _ in block]))
             label = next(filter(None, map(str.strip, block[-1][1])), "")
         columns = {name: pa.chunked_array(parts, pa.string()) for name, parts in chunks.items()}
-        return Body(columns, np.concatenate(positions), self.unit, label, self.delimiter == ";")
+        return Body(
+            columns=columns,
+            headers={name: self.header[at] for name, at in wanted.items()},
+            positions=np.concatenate(positions),
+            unit=self.unit,
+            last_label=label,
+            semicolons=self.delimiter == ";",
+        )

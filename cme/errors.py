@@ -42,6 +42,7 @@ class Advice(Enum):
     MARK_GAPS = "replace it with NaN"
     AS_DOSES = "set action_type to 'continuous'"
     AS_LABELS = "set action_type to 'discrete'"
+    SAY_HOW_STOPPED = "pass terminal=True if every episode ended, or terminal=False if none did"
     EVALUATE = "use PolicyEvaluator"
 
     def __str__(self) -> str:

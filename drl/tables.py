@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from cme.data import columns
-from cme.data.timeline import MIN_EPISODES, Chronology
+from cme.data.timeline import Chronology
 from cme.errors import Argument, InputError, Row
+from cme.findings import announce
 
 
 def check_roles(table: pd.DataFrame, *, context: Sequence[str], roles: dict[str, str]) -> None:
@@ -31,35 +32,16 @@ def check_roles(table: pd.DataFrame, *, context: Sequence[str], roles: dict[str,
 
 
 def time_order(episode: pd.Series, step: pd.Series, terminal: pd.Series | None) -> Chronology:
-    """The rows by episode and then by step. A step that is repeated or skipped is refused, and so
-    is a row after a terminal one.
+    """The rows by episode and then by step. An episode is cut off where it skips a step. A
+    repeated step is refused, and so is a row after a terminal one.
 
     A categorical `episode` sorts by its categories.
     """
     if isinstance(episode.dtype, pd.CategoricalDtype):
         episode = episode.cat.as_ordered()
-    step = _as_numbers_or_times(step)
-    codes, names = columns.labels(episode, "episode")
-    if len(names) >= MIN_EPISODES:
-        return Chronology.check(episode, step, terminal)
-
-    # `Chronology` asks for enough episodes to estimate from, but a model can be shown just one. So
-    # copies of the first row stand in as further episodes, which sort last and are then dropped.
-    n_rows, stand_ins = len(episode), np.arange(len(names), MIN_EPISODES)
-    labels = [*map(columns.label_text, names), *(f"stand-in {code}" for code in stand_ins)]
-    rows = np.append(np.arange(n_rows), np.zeros_like(stand_ins))
-    padded = Chronology.check(
-        pd.Categorical.from_codes(np.append(codes, stand_ins), labels, ordered=True),
-        step.iloc[rows],
-        None if terminal is None else terminal.iloc[rows],
-    )
-    return Chronology(
-        order=padded.order[:n_rows],
-        episode=padded.episode[:n_rows],
-        terminal=padded.terminal[:n_rows],
-        names=names,
-        warnings=(),
-    )
+    time = Chronology.check(episode, _as_numbers_or_times(step), terminal)
+    announce((each for each in time.findings if each.code == "missed_steps"), stacklevel=3)
+    return time
 
 
 def logged_actions(action: pd.Series) -> np.ndarray:

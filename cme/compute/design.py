@@ -21,7 +21,7 @@ from cme.compute.backend import Array
 from cme.compute.blocks import BLOCK_BYTES, Columns, InMemory, Source, Total, block_rows
 from cme.compute.products import Block, Featurizer, Layered, Split
 
-logger = logging.getLogger("cme")
+progress = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
 # Adding up the blocks' Gram matrices costs little if a block is so many times their size.
 BLOCK_TO_GRAMS, LONGEST_BLOCK_BYTES = 6, 4 * BLOCK_BYTES
@@ -157,7 +157,7 @@ def together(what: str, *queries: Query) -> None:
     unanswered = [query for query in queries if query.answer is None]
     for design in dict.fromkeys(query.design for query in unanswered):
         own = [query for query in unanswered if query.design is design]
-        logger.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
+        progress.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
         for query, answer in zip(own, design._run(own), strict=True):
             query.answer = query.finish(answer) if query.finish else answer
 

@@ -117,6 +117,7 @@ class Log(Population):
         density: bool = False,
         compact: bool = False,
         is_one_step: bool = True,
+        preferred: np.ndarray | None = None,
     ) -> Log:
         """`action` is already encoded, and `given` gathered.
 
@@ -125,6 +126,7 @@ class Log(Population):
             compact: A large category takes a few columns, and not one for each level.
             is_one_step: Each row is a decision of its own. Where rows are steps or periods, a
                 column may rightly give the outcome away, and a row may repeat another.
+            preferred: The rows in the order in which a long log's sample takes them.
         """
         n, rng = table.n_rows, np.random.default_rng(seed)
         y, names, weights, propensity, groups, source = given.numbers(n, density)
@@ -136,7 +138,10 @@ class Log(Population):
 
         # A sample, on which the encoder is fitted and mistakes are sought.
         size = _sample_rows(n, n_columns=table.n_columns)
-        sample = np.arange(n) if n <= size else rng.choice(n, size, replace=False)
+        if n <= size:
+            sample = np.arange(n)
+        else:
+            sample = rng.choice(n, size, replace=False) if preferred is None else preferred[:size]
         frame, landmarks = _take_with_landmarks(table, sample)
         encoder = Encoder.fit(frame, table.source if compact else None)
         x = encoder(frame)

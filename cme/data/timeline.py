@@ -12,8 +12,9 @@ import pandas as pd
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.errors import Argument, InputError, LoggedValue, Message
+from cme.findings import Finding
 
-MIN_EPISODES = 4  # two for each half, or no spread can be measured
+MOST_DROPPED = 0.5  # of the rows: if gaps would cost more, the steps are not evenly spaced at all
 LONGEST_SHARE = 0.01  # the default horizon overlooks so many of the longest episodes
 STILL_GOING = 0.05  # with less of the return left, the steps beyond the log hardly matter
 
@@ -23,32 +24,32 @@ class Chronology:
     """`order` lists the table's rows by episode and step. The other arrays follow it.
 
     An episode's last row is `terminal` if the episode ended there. If not it was cut off: it went
-    on, unseen.
+    on, unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows
+    are left out of `order`, since what was done in the gap is not known.
     """
 
     order: np.ndarray
     episode: np.ndarray
     terminal: np.ndarray
     names: np.ndarray
-    warnings: tuple[Message, ...]
+    is_broken: np.ndarray
+    findings: tuple[Finding, ...]
 
     @classmethod
     def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
+        """`terminal` is a column; or True or False, if every episode ended or none did."""
         for name, given in ("episode", episode), ("step", step):
             if given is None:
                 raise InputError(Argument(name), f" is missing: give each row's {name}.")
         codes, names = columns.labels(episode, "episode")
-        if len(names) < MIN_EPISODES:
-            raise InputError(
-                Argument("episode"),
-                f" names {len(names)} episodes; an estimate needs at least {MIN_EPISODES}.",
-            )
         times, shown = as_times(step, "step")
         order = np.lexsort((times, codes))
         codes, times = codes[order], times[order]
         inner = np.flatnonzero(codes[1:] == codes[:-1])
         ended = np.zeros(len(order), bool)
-        if terminal is not None:
+        if isinstance(terminal, bool | np.bool_):
+            ended[:], ended[inner] = terminal, False
+        elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
             ended = flags(terminal, "terminal", advice)[order]
 
@@ -76,24 +77,22 @@ class Chronology:
             "terminal",
             "has rows after its terminal one at step {}. Drop them, or name them as a new episode.",
         )
-        refuse(
-            inner[gaps > 1.5 * _stride(gaps, times)],
-            "step",
-            "skips from step {} to step {}. Restore the missing rows, or drop the rows after the "
-            "gap. If none is missing, number each episode's steps 0, 1, 2 and so on.",
-        )
+        skips = inner[gaps > 1.5 * _stride(gaps, times)]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        found = _late_starts(times[starts], names)
-        if terminal is None and np.ptp(np.bincount(codes)):
-            found += (
-                Message(
-                    "The episodes differ in length, and all are taken as cut off, not ended. If "
-                    "some ended, mark their last rows with ",
-                    Argument("terminal"),
-                    ".",
-                ),
-            )
-        return cls(order, codes, ended, names, found)
+        n_skipped = np.bincount(skips + 1, minlength=len(order)).cumsum()
+        kept = n_skipped == n_skipped[starts][codes]
+        if np.mean(~kept) > MOST_DROPPED:
+            advice = "If no row is missing, number each episode's steps 0, 1, 2 and so on."
+            refuse(skips, "step", "skips from step {} to step {}. " + advice)
+        is_broken = np.bincount(codes[skips], minlength=len(names)) > 0
+        return cls(
+            order=order[kept],
+            episode=codes[kept],
+            terminal=ended[kept],
+            names=names,
+            is_broken=is_broken,
+            findings=(*_late_starts(times[starts], names), *_missed_steps(is_broken, kept)),
+        )
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -109,9 +108,13 @@ class Chronology:
         return np.arange(len(self.order)) - self.starts[self.episode]
 
     @property
+    def last_places(self) -> np.ndarray:
+        return self.starts + self.lengths - 1
+
+    @property
     def ended(self) -> np.ndarray:
         """For each episode, whether its last row is terminal."""
-        return self.terminal[self.starts + self.lengths - 1]
+        return self.terminal[self.last_places]
 
     def per_episode(self, values: np.ndarray, argument: str) -> np.ndarray:
         """The one value that each episode has in a column of the table."""
@@ -143,7 +146,7 @@ class Chronology:
 
     def overreach(
         self, horizon: int, discount: float, shares: np.ndarray | None = None
-    ) -> tuple[Message, ...]:
+    ) -> list[Finding]:
         """A warning, if many episodes are still going where the log stops and the horizon not.
 
         `shares` are those still going at each step; by default the logger's (Kaplan–Meier).
@@ -154,16 +157,15 @@ class Chronology:
         longest = self.horizon(None)
         going = min(shares[longest], 1) if longest < min(horizon, len(shares)) else 0
         if going * discount**longest < STILL_GOING:
-            return ()
-        return (
-            Message(
-                f"The horizon of {horizon:,} steps is longer than the logged episodes support: "
-                f"{going:.0%} are still going after {longest:,} steps, and the log shows almost "
-                "nothing later. The rest is extrapolated. Set ",
-                Argument("horizon"),
-                f" to {longest} or less.",
-            ),
+            return []
+        problem = Message(
+            f"The horizon of {horizon:,} steps is longer than the logged episodes support: "
+            f"{going:.0%} are still going after {longest:,} steps, and the log shows almost "
+            "nothing later. The rest is extrapolated. Set ",
+            Argument("horizon"),
+            f" to {longest} or less.",
         )
+        return [Finding("horizon_beyond_log", problem)]
 
 
 def check_horizon(horizon: object, discount: object) -> None:
@@ -204,16 +206,26 @@ def flags(column: ColumnLike, argument: str, advice: str) -> np.ndarray:
     return values == 1
 
 
-def _late_starts(times: np.ndarray, names: np.ndarray) -> tuple[Message, ...]:
+def _late_starts(times: np.ndarray, names: np.ndarray) -> list[Finding]:
     """Where most episodes start at one step, those that start later have lost their first rows."""
     late = times > times.min()
     if not 0 < late.mean() < 0.5:
-        return ()
-    return (
-        Message(
-            "Episode ",
-            LoggedValue(repr(columns.label_text(names[late.argmax()]))),
-            f" starts at a later step than most ({late.sum():,} do). Its first row is taken as its "
-            "start.",
-        ),
+        return []
+    problem = Message(
+        "Episode ",
+        LoggedValue(repr(columns.label_text(names[late.argmax()]))),
+        f" starts at a later step than most ({late.sum():,} do). Its first row is taken as its "
+        "start.",
     )
+    return [Finding("late_start", problem, unreliable=False)]
+
+
+def _missed_steps(is_broken: np.ndarray, kept: np.ndarray) -> list[Finding]:
+    if not (count := int(is_broken.sum())):
+        return []
+    problem = (
+        f"{count:,} episode{'s skip' if count > 1 else ' skips'} a step. Each counts as cut off at "
+        f"its first gap, so {np.sum(~kept):,} later rows are left out. To use them, add a row for "
+        "each missed step, with the action that was in force and the last known context."
+    )
+    return [Finding("missed_steps", problem, unreliable=False)]

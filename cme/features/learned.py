@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from array_api_compat import device
@@ -15,10 +16,17 @@ from cme.compute.products import FeatureMap
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.terms import Term, Values
 
-SHARED_TERMS, MODIFIERS, LEVEL_MEANS = range(6, 9)  # blocks, numbered on from those of `Features`
+SHARED_TERMS, MODIFIERS, FURTHER_TERMS = range(6, 9)  # blocks, numbered on from those of `Features`
 TERM_VARIANCE = 0.25  # of each term's features together; the other blocks have 1 each
 USE_ERRORS = 2.5  # standard errors by which a kernel must explain more than chance would
 TEST_PENALTY = 1.0  # in rows: the kernel's fainter directions count for less in that test
+
+
+class BaseFeatures(FeatureMap, Protocol):
+    """`blocks` numbers each feature's block, from 0 to 5."""
+
+    @property
+    def blocks(self) -> np.ndarray: ...
 
 
 def finds_more(
@@ -58,19 +66,20 @@ class LearnedFeatures:
     @classmethod
     def fit(
         cls,
-        base: Features,
+        base: BaseFeatures,
         geometry: Geometry,
         found: list[Term],
-        level_terms: Sequence[Term],
+        further_terms: Sequence[Term],
         z: np.ndarray,
     ) -> LearnedFeatures:
         """`z` holds some rows of the encoded context and the action's vector. A discrete action
         has a ridge system of its own and no place in z, so `found` terms lose their factors of it.
+        The `further_terms`, such as levels' means, get a penalty of their own.
         """
         modifiers = [term.within(z.shape[1]) for term in found if max(term.columns) >= z.shape[1]]
         blocks = {term: SHARED_TERMS for term in found if max(term.columns) < z.shape[1]}
         blocks |= {term: MODIFIERS for term in modifiers if term.factors}
-        blocks |= dict.fromkeys(level_terms, LEVEL_MEANS)
+        blocks |= dict.fromkeys(further_terms, FURTHER_TERMS)
         values, terms = Values(z), []
         centres, scales, numbers = [np.empty(0)], [np.empty(0)], [base.blocks]
         for term, block in blocks.items():

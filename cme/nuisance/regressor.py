@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from cme.actions import ActionSpace, Slate
 from cme.compute.blocks import groups_of, map_blocks, one_openmp_thread
-from cme.compute.design import logger
+from cme.compute.design import progress
 from cme.errors import Argument, InputError
 from cme.nuisance.recurring import RecurringContexts
 from cme.nuisance.stacking import stack
@@ -105,7 +105,7 @@ class Training:
         "auto", boosting is tried only if that fit `is_missing_some` of the outcome's pattern."""
         if choice == "kernel":
             return None
-        logger.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
+        progress.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
         if choice == "auto" and isinstance(self.space, Slate):
             return self._of_slates((self.y - centre) / scale, kernel, is_missing_some)
         if choice == "auto":

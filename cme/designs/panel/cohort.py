@@ -33,7 +33,7 @@ FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class CohortPeriod:
     """One cohort in one period, `lag` periods after its start, or before it if that is negative.
     The scores are of all the panel's units, and the masks mark those that take part."""
 
@@ -93,7 +93,7 @@ class Cohort:
         [found] = counterfactuals(self.nuisances, [replace(question, rows=log.weights)])
         return [each for each in found.diagnostics.warnings if each.code == "no_overlap"]
 
-    def comparisons(self) -> Iterator[Comparison]:
+    def comparisons(self) -> Iterator[CohortPeriod]:
         panel = self.panel
         for period in range(len(panel.periods)):
             change = panel.y[:, period] - panel.y[:, self.base]
@@ -115,7 +115,7 @@ class Cohort:
             if self.nuisances:
                 allowance = Allowance.of(weights, residuals, panel.units.clusters)
                 effect = replace(effect, allowance=allowance)
-            yield Comparison(
+            yield CohortPeriod(
                 lag=period - self.start,
                 effect=effect,
                 untreated_mean=float(panel.y[is_treated, period].mean() - effect.mean),

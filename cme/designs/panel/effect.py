@@ -16,7 +16,7 @@ from cme.data.columns import ColumnLike, label_text
 from cme.data.log import Seed
 from cme.data.table import TableLike
 from cme.data.units import Units, by_cluster
-from cme.designs.panel.cohort import Cohort, Comparison
+from cme.designs.panel.cohort import Cohort, CohortPeriod
 from cme.designs.panel.table import Panel
 from cme.errors import Argument, InputError
 from cme.findings import Finding
@@ -133,7 +133,7 @@ class PanelEffect(BaseEstimator):
         self.units_, self.n_features_in_ = panel.units.ids.to_numpy(), panel.contexts.shape[1]
         return self
 
-    def _average(self, comparisons: Sequence[Comparison], units: Units, name: str) -> Estimate:
+    def _average(self, comparisons: Sequence[CohortPeriod], units: Units, name: str) -> Estimate:
         """Each comparison counts by its share of the units, which is itself an estimate."""
         shares = [Scores.of(each.is_treated, units) for each in comparisons]
         parts = [each.effect * share for each, share in zip(comparisons, shares, strict=True)]
@@ -164,7 +164,7 @@ class PanelEffect(BaseEstimator):
         return self._pretrend
 
 
-def _count(comparisons: Sequence[Comparison]) -> int:
+def _count(comparisons: Sequence[CohortPeriod]) -> int:
     return sum(int(each.is_treated.sum()) for each in comparisons)
 
 
@@ -194,7 +194,7 @@ def _diverging(test: Pretrend) -> list[Finding]:
     return [Finding("pretrend", problem)]
 
 
-def _left_out(panel: Panel, after: Sequence[Comparison], n_earlier: int) -> list[str]:
+def _left_out(panel: Panel, after: Sequence[CohortPeriod], n_earlier: int) -> list[str]:
     is_on = np.arange(len(panel.periods)) >= panel.start[:, None]
     notes, total = [], int(np.sum(is_on & ~np.isnan(panel.y)))
     if unused := total - _count(after):

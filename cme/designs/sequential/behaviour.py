@@ -14,7 +14,7 @@ from scipy.special import logsumexp, softmax
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.steps import Steps
-from cme.designs.sequential.support import Regions
+from cme.nuisance.regions import Regions
 
 EXPLORATION = 0.02  # of even exploration in the guess, which bounds the starting weights
 LEAST_SCORE = 0.25  # of an even share: a ridge fit says little about smaller probabilities
@@ -35,7 +35,7 @@ class Behaviour:
         halves = Halves.of(states, blocks, np.ones(len(states), bool))
         return cls(halves.coefficients(taken, halves.tune(taken))[:, 0], regions)
 
-    def _clues(self, steps: Steps, policy: np.ndarray, rows: slice) -> np.ndarray:
+    def _clues(self, steps: Steps, policy: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
         """(n, K, 4). A policy near the logger is itself a clue, and shares its edges."""
         first, second = steps.phi[rows] @ self.coefficients.astype(steps.phi.dtype)
         scores = np.where(steps.half[rows, None], second, first)
@@ -45,7 +45,7 @@ class Behaviour:
 
     def calibrate(self, steps: Steps, policy: np.ndarray) -> np.ndarray:
         """The clues' coefficients in a softmax, by penalised likelihood."""
-        rows = slice(None, None, len(steps) // CALIBRATION_ROWS + 1)
+        rows = steps.sample(CALIBRATION_ROWS, np.random.default_rng(0))
         clues = self._clues(steps, policy, rows).astype(float)
         seen, flat = clues[np.arange(len(clues)), steps.cell[rows]], clues.reshape(-1, 4)
 

@@ -7,6 +7,7 @@ import numpy as np
 from cme.checks.propensities import wrong_propensities
 from cme.data.units import by_cluster
 from cme.designs.sequential.log import EpisodeLog
+from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.scoring import Plan, Totals
 from cme.errors import LoggedValue, Message
 from cme.findings import Finding
@@ -14,11 +15,12 @@ from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import Diagnostics
 
 ASSUMPTION = "Hidden confounding is not checked, and the context is taken to be the whole state."
+WITH_HISTORY = "Hidden confounding is not checked."
 NEARER = "Ask about a policy nearer the log, or a shorter horizon."
 MATTERS = 0.05  # a step that less of the discounted mass reaches is not judged
 UNSUPPORTED, UNSUPPORTED_STEP = 0.02, 0.1  # of all decisions, and of one step's
 MIN_EFFECTIVE_ROWS = 50  # at the thinnest step; twice a one-step mean's, since errors compound
-MIN_EPISODES = 20  # a variance from fewer runs low
+FEWEST_EPISODES = 20  # a variance from fewer runs low
 MAX_SWING = 3.0  # weights whose sizes sum to more times their sum extrapolate
 MAX_IMBALANCE = 1.0  # standard errors that the unmatched features could move the estimate by
 BEYOND = 2.0  # standard errors by which chance may carry an estimate past its bounds
@@ -28,12 +30,11 @@ ROUNDING = 1e-3  # of the bounds' size: the ridge's own error, where nothing els
 def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diagnostics:
     """The plan may hold one of several equal `parts` of the log, whose rows add up."""
     model, flow, log = plan.start.model, plan.flow, plan.start.model.log
-    reach = model.discount ** np.arange(len(flow.going)) * np.clip(flow.going, 0, 1)
-    judged = reach >= MATTERS
+    mass = model.discount ** np.arange(len(flow.going)) * np.clip(flow.going, 0, 1)
+    judged = mass >= MATTERS
     sizes = np.where(judged, parts * flow.effective_size, np.inf)
-    unsupported = float(reach @ flow.unsupported / reach.sum())
-    low, high = model.bounds.low[-1], model.bounds.high[-1]
-    error = scores.sampling_error + ROUNDING * max(-low, high)
+    unsupported = float(mass @ flow.unsupported / mass.sum())
+    error = scores.sampling_error + ROUNDING * max(-model.bounds.low[-1], model.bounds.high[-1])
     imbalance = _imbalance_error(plan, totals) / (error or 1.0)
 
     found = _few_episodes(log)
@@ -41,22 +42,19 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
         overlap = _leaves_log(unsupported, flow.unsupported * judged) + _few_rows(sizes)
         swing = flow.swing[judged].sum() / flow.going[judged].sum()
         found += overlap or _extrapolates(swing, imbalance)
-        if max(low - scores.mean, scores.mean - high) > BEYOND * error:
-            problem = "The estimate fell outside what the rewards allow, "
-            ends = LoggedValue(f"{low:.4g} to {high:.4g}")
-            found.append(Message(problem, ends, f", and was moved to the nearer end. {NEARER}"))
-        if log.propensity is not None and model.behaviour and not plan.start.is_logger:
-            found += wrong_propensities(plan.start.target.share(log.action) / log.propensity)
+        found += _out_of_bounds(model, float(scores.mean), error)
+        if log.rows.propensity is not None and model.behaviour and not plan.start.is_logger:
+            ratios = plan.start.target.share(log.rows.action) / log.rows.propensity
+            found += wrong_propensities(ratios)
         found += log.timeline.overreach(model.horizon, model.discount, flow.going)
-        found += model.findings.warnings
-    return Diagnostics(
-        not found,
-        (*(Finding("x", f) for f in found), *log.warnings),
-        float(sizes.min()),
-        unsupported,
-        imbalance,
-        notes=(counted(model.horizon, model.discount), *model.findings.notes),
-        assumption=ASSUMPTION,
+        found += model.memory.findings
+    return Diagnostics.of(
+        [*found, *log.findings],
+        effective_sample_size=float(sizes.min()),
+        unsupported_share=unsupported,
+        imbalance=imbalance,
+        notes=(counted(model.horizon, model.discount), *_notes(model)),
+        assumption=WITH_HISTORY if model.history else ASSUMPTION,
     )
 
 
@@ -66,44 +64,66 @@ def counted(horizon: int, discount: float, reward: str = "the reward") -> str:
     return f"A return is the sum of {reward} over {steps}{fade}."
 
 
-def _few_episodes(log: EpisodeLog) -> list[str]:
+def _notes(model: EpisodeModel) -> list[str]:
+    if not model.history:
+        return model.memory.notes
+    added = f"The past matters, so the state also holds {', '.join(model.history)}."
+    return [added, *model.memory.notes]
+
+
+def _few_episodes(log: EpisodeLog) -> list[Finding]:
     weights = np.bincount(log.drawn, log.weights[log.drawn], len(log.weights))
-    size = effective_size(by_cluster(weights, log.groups))
-    noun = "episodes" if log.groups is None else "groups"
+    size = effective_size(by_cluster(weights, log.units.clusters))
+    noun = "episodes" if log.units.clusters is None else "groups"
     problem = f"The answer rests on the equivalent of {size:.0f} {noun}, too few. Log more."
-    return [problem] if size < MIN_EPISODES else []
+    return [Finding("few_groups", problem)] if size < FEWEST_EPISODES else []
 
 
-def _leaves_log(share: float, by_step: np.ndarray) -> list[str]:
+def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:
     if share <= UNSUPPORTED and by_step.max() <= UNSUPPORTED_STEP:
         return []
-    return [
+    problem = (
         f"The policy leaves the log at step {np.argmax(by_step > UNSUPPORTED)}: in all, "
         f"{share:.0%} of its decisions take an action that the log almost never shows in such a "
         f"state. {NEARER}"
-    ]
+    )
+    return [Finding("no_overlap", problem)]
 
 
-def _few_rows(sizes: np.ndarray) -> list[str]:
+def _few_rows(sizes: np.ndarray) -> list[Finding]:
     if sizes.min() >= MIN_EFFECTIVE_ROWS:
         return []
-    return [
+    problem = (
         f"At step {sizes.argmin()} the answer rests on the equivalent of {sizes.min():.0f} rows, "
         f"because the log seldom goes where the policy does. {NEARER}"
-    ]
+    )
+    return [Finding("few_rows", problem)]
 
 
-def _extrapolates(swing: float, imbalance: float) -> list[str]:
+def _extrapolates(swing: float, imbalance: float) -> list[Finding]:
     if swing <= MAX_SWING and imbalance <= MAX_IMBALANCE:
         return []
-    return [
+    problem = (
         "No weighting of the log matches the states that the policy reaches, so the answer is "
         f"extrapolated. {NEARER}"
-    ]
+    )
+    return [Finding("unbalanced", problem)]
+
+
+def _out_of_bounds(model: EpisodeModel, value: float, error: float) -> list[Finding]:
+    low, high = model.bounds.low[-1], model.bounds.high[-1]
+    if max(low - value, value - high) <= BEYOND * error:
+        return []
+    problem = Message(
+        "The estimate fell outside what the rewards allow, ",
+        LoggedValue(f"{low + model.offset:.4g} to {high + model.offset:.4g}"),
+        f", and was moved to the nearer end. {NEARER}",
+    )
+    return [Finding("outside_bounds", problem)]
 
 
 def _imbalance_error(plan: Plan, totals: Totals) -> float:
     """The ridge's posterior deviation of Q, along the features that the weights left unmatched."""
     model, gap = plan.start.model, plan.flow.imbalance
-    noise = np.sum(totals.spread**2) / (np.sum(totals.weights**2) or 1.0)
+    noise = np.sum(totals.held_out**2) / (np.sum(totals.weights**2) or 1.0)
     return float(np.sqrt(noise * max(np.sum(gap * model.systems.every.solve(gap)), 0)))

@@ -24,7 +24,7 @@ def return_distribution(plan: Plan, stderr: float, diagnostics: Diagnostics) -> 
     model, rng = plan.start.model, np.random.default_rng(plan.start.model.seed)
     returns, mass = _atoms(plan, rng) if plan.seen is None else (plan.seen, model.log.weights)
     points = _quantiles(returns, mass, (np.arange(POINTS) + 0.5) / POINTS)
-    points = np.clip(points, model.bounds.low[-1], model.bounds.high[-1])
+    points = np.clip(points, model.bounds.low[-1], model.bounds.high[-1]) + model.offset
     grid = np.unique(np.append(points[POINTS // LEVELS :: POINTS // LEVELS], points[-1]))
     cdf = np.searchsorted(points, grid, side="right") / POINTS
     size = np.clip(points.var() / (stderr**2 or 1.0), 1, len(model.log.drawn))
@@ -32,7 +32,9 @@ def return_distribution(plan: Plan, stderr: float, diagnostics: Diagnostics) -> 
         rng.standard_normal((DRAWS, len(cdf))) * np.diff(cdf, prepend=0) ** 0.5, axis=1
     )
     bridge = (walk - walk[:, -1:] * cdf)[:, :-1] / size**0.5
-    return OutcomeDistribution(points, grid, cdf[:-1], bridge, model.seed, diagnostics)
+    return OutcomeDistribution(
+        points, grid, cdf[:-1], bridge, seed=model.seed, diagnostics=diagnostics
+    )
 
 
 def _atoms(plan: Plan, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

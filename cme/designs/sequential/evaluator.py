@@ -17,10 +17,11 @@ from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike
 from cme.data.timeline import check_horizon
 from cme.designs.sequential.log import Course, EpisodeLog
-from cme.designs.sequential.model import EpisodeModel
+from cme.designs.sequential.model import EpisodeProblem
 from cme.designs.sequential.result import ReturnEstimate, estimate, logged
 from cme.designs.sequential.scoring import Plan, score
 from cme.errors import InputError
+from cme.findings import announce
 from cme.kernels import Kernel
 from cme.policies import PolicyLike
 from cme.results.estimate import Estimate, Estimates
@@ -30,8 +31,7 @@ class SequentialEvaluator(BaseEstimator):
     """The returns of policies over whole episodes, from a log of another one.
 
     A *policy* is what `PolicyEvaluator` takes: usually a function of the context that gives actions
-    or probabilities, or a fitted learner. It acts at every step. The context must be the whole
-    state: given it and the action, the past may say nothing of the future.
+    or probabilities, or a fitted learner. It acts at every step, and reads the context alone.
 
     Args:
         horizon: The steps that a return counts. By default, as many as the logged episodes have,
@@ -41,13 +41,16 @@ class SequentialEvaluator(BaseEstimator):
         action_type: "discrete", "continuous", or "auto" to tell from the actions.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         kernel: One of `cme.kernels` on the context's columns, in place of the learned one.
+        history: "auto" adds to the state those summaries of the past that help to predict rewards,
+            next states or actions. "full" adds them all, and "none" trusts the context.
 
     Attributes:
         horizon_: The horizon in use.
         actions_: The sorted discrete actions.
         episodes_: The sorted episodes, in the order of an estimate's `scores`.
+        history_: The names of the summaries that were added.
         memory_: Of what a row leaves unexplained of its reward, its ending or the next state, the
-            largest share that the previous row explains. It should be 0.
+            largest share that the previous row explains, with those added. It should be 0.
 
     Examples:
         >>> import numpy as np
@@ -69,6 +72,7 @@ class SequentialEvaluator(BaseEstimator):
         action_type: str = "auto",
         greater_is_better: bool = True,
         kernel: Kernel | None = None,
+        history: str = "auto",
     ) -> None:
         self.horizon = horizon
         self.discount = discount
@@ -76,6 +80,7 @@ class SequentialEvaluator(BaseEstimator):
         self.action_type = action_type
         self.greater_is_better = greater_is_better
         self.kernel = kernel
+        self.history = history
 
     def fit(
         self,
@@ -96,9 +101,10 @@ class SequentialEvaluator(BaseEstimator):
             y: (n,) rewards, each on the row of the action that earned it.
             action: (n,) labels, or (n,) or (n, p) doses.
             episode: Labels each row's episode.
-            step: Numbers or times, evenly spaced within an episode.
+            step: Numbers or times, evenly spaced. An episode is cut off where it skips one.
             terminal: True on a row after which its episode was over. An episode whose last row is
-                not terminal was cut off, and went on unseen.
+                not terminal was cut off, and went on unseen. One True or False says that every
+                episode ended, or that none did. It is needed if many episodes stop early.
             propensity: The logger's probability, or density, of each logged action. If given, it
                 is always used.
             groups: Labels episodes that are not independent, such as one patient's stays.
@@ -108,20 +114,26 @@ class SequentialEvaluator(BaseEstimator):
         course = Course(episode, step, terminal)
         check_horizon(self.horizon, self.discount)
         seed = seed_from(self.random_state)
-        log = EpisodeLog.check(X, given, course, self.action_type, seed)
-        model = EpisodeModel.fit(log, self.horizon, self.discount, self.kernel, seed)
-        self.model_, self.horizon_, self.memory_ = model, model.horizon, model.findings.memory
+        # Step 1: check the rows, put them in order, and see how the episodes end.
+        log = EpisodeLog.check(
+            X, given, course, action_type=self.action_type, horizon=self.horizon, seed=seed
+        )
+        # Step 2: the features, the history that matters, and the ridge systems.
+        problem = EpisodeProblem(float(self.discount), self.kernel, seed)
+        self.model_ = model = problem.model(problem.pilot(log), self.history)
+        announce(model.findings, stacklevel=2)
+        self.horizon_, self.history_ = log.horizon, list(model.history)
+        self.memory_ = model.memory.previous_row
         self.action_type_, self.episodes_ = log.space.kind, log.timeline.names
         self.actions_ = log.space.levels if isinstance(log.space, Discrete) else None
-        self.n_features_in_ = len(log.encoder.columns)
+        self.n_features_in_ = len(log.rows.encoder.columns)
         self._logged: ReturnEstimate | None = None
         return self
 
     def evaluate(self, policy: PolicyLike) -> ReturnEstimate:
         """The mean return of an episode under the policy, from the logged first states."""
-        return self._estimates({f"always {policy!s}" if np.isscalar(policy) else "policy": policy})[
-            0
-        ]
+        name = f"always {policy!s}" if np.isscalar(policy) else "policy"
+        return self._estimates({name: policy})[0]
 
     def evaluate_many(self, policies: Mapping[Label, PolicyLike]) -> Estimates:
         """Named policies, in a pass over the log that they share."""
@@ -144,7 +156,8 @@ class SequentialEvaluator(BaseEstimator):
     def _estimates(self, policies: Mapping[Label, PolicyLike]) -> list[ReturnEstimate]:
         check_is_fitted(self)
         model, log = self.model_, self.model_.log
-        targets = [log.space.target(each, log.table, model.seed) for each in policies.values()]
+        targets = [log.space.target(each, log.rows.table, model.seed) for each in policies.values()]
+        # Step 3: Q backward and the weights forward. Step 4: a score for each episode.
         plans = [Plan.fit(model, cast(Target, target)) for target in targets]
         parts = zip(policies, plans, score(model, plans), strict=True)
         return [estimate(plan, own, str(name), self.greater_is_better) for name, plan, own in parts]

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from math import ceil, floor
+from typing import Any
 
 import numpy as np
 
 from cme.compute.nystrom import Nystrom, choose_landmarks, pivot_landmarks
 from cme.data.disclosure import neighbourhood_means
-from cme.features.adaptive import INTERCEPT
+from cme.features.adaptive import INTERCEPT, Geometry
+from cme.features.learned import LearnedFeatures
+from cme.features.terms import Bumps, Covariate, Direction, Factor, Line, Step, Term, Variable
 from cme.kernels import Gaussian
 from cme.storage import storable
 
@@ -17,6 +21,12 @@ DENSE_DIMENSIONS = 6  # in fewer the rows lie close together, and a narrower ker
 JITTER = 0.1  # in bandwidths: keeps landmarks apart, and off the logged rows
 TOLERANCE = 1e-5  # features of smaller eigenvalue are lost in float32
 KERNEL = Gaussian(1.0)
+STORED_DIGITS = 2  # of a standardised cut or knot, so that it gives no row's value away
+
+storable("learned features")(LearnedFeatures)
+storable("geometry")(Geometry)
+for part in Term, Line, Step, Bumps, Covariate, Direction:
+    storable(f"term's {part.__name__.lower()}")(part)
 
 
 @storable("episode features")
@@ -37,6 +47,7 @@ class StateFeatures:
         z: np.ndarray,
         columns: np.ndarray,
         directions: np.ndarray,
+        *,
         bandwidth: float,
         rank: int,
         rng: np.random.Generator,
@@ -90,3 +101,25 @@ class StateFeatures:
         toward = pull @ self.landmarks - pull.sum(axis=2, keepdims=True) * (z @ self.projection)
         linear = coefficients[self.blocks == LINEAR].T[:, None] / z.shape[1] ** 0.5
         return toward @ self.projection.T + linear
+
+
+def shareable_terms(terms: list[Term]) -> list[Term]:
+    """With their cuts, knots and anchors rounded."""
+    return list(dict.fromkeys(Term(tuple(map(_rounded_factor, term.factors))) for term in terms))
+
+
+def _rounded_factor(factor: Factor) -> Factor:
+    changes: dict[str, Any] = {"variable": _rounded_variable(factor.variable)}
+    if isinstance(factor, Step):
+        changes["cut"] = round(factor.cut, STORED_DIGITS)
+    if isinstance(factor, Bumps):
+        changes |= {"low": floor(4 * factor.low) / 4, "high": ceil(4 * factor.high) / 4}
+    return replace(factor, **changes)
+
+
+def _rounded_variable(variable: Variable) -> Variable:
+    if isinstance(variable, Direction):
+        return replace(variable, parts=tuple(map(_rounded_variable, variable.parts)))  # type: ignore[arg-type]
+    if isinstance(variable, Covariate):
+        return replace(variable, anchor=round(variable.anchor, STORED_DIGITS))
+    return variable

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from cme.actions.targets import Choices
@@ -19,14 +17,18 @@ NOTE = (
 )
 
 
-def held_out_return(model: EpisodeModel, caution: float, greater_is_better: bool) -> ReturnEstimate:
-    """The two halves' scores make one estimate over all the episodes."""
-    log, halves = model.log, [model.half(0), model.half(1)]
+def held_out_return(
+    learning: EpisodeModel, judging: EpisodeModel, *, caution: float, greater_is_better: bool
+) -> ReturnEstimate:
+    """The two halves' scores make one estimate over all the episodes. The policies are learned in
+    one model, of the context alone, and judged in another, whose state may hold a history."""
+    log, halves = judging.log, [judging.half(0), judging.half(1)]
+    learners = halves if learning is judging else [learning.half(0), learning.half(1)]
     by_episode, correction = np.zeros((2, len(log.weights)))
     plans, findings = [], []
     for which, judge in enumerate(halves):
-        policy = GreedyPolicy.fit(halves[1 - which], caution, greater_is_better)
-        chosen = in_blocks(policy.choices_at, log.encoder, log.table.source.data)
+        policy = GreedyPolicy.fit(learners[1 - which], caution, greater_is_better)
+        chosen = in_blocks(policy.choices_at, log.rows.encoder, log.rows.table.source.data)
         plan = Plan.fit(judge, Choices(np.arange(log.space.n_cells), chosen))
         totals, own = score(judge, [plan])[0], log.halves == which
         psi = episode_scores(plan, totals)
@@ -35,5 +37,5 @@ def held_out_return(model: EpisodeModel, caution: float, greater_is_better: bool
         plans.append(plan)
     scores = corrected(log.scores(by_episode), np.average(correction, weights=log.weights))
     weaker = min(findings, key=lambda each: (each.reliable, each.effective_sample_size))
-    diagnostics = replace(weaker, notes=(*weaker.notes, NOTE))
+    diagnostics = weaker.with_notes(NOTE)
     return bounded(plans, scores, diagnostics, "learned", greater_is_better)

@@ -12,15 +12,17 @@ import pandas as pd
 from cme.compute.crossfit import OWN
 from cme.compute.ridge import Ridge
 from cme.data.encoder import Encoder
-from cme.designs.sequential.model import EpisodeModel, Features
+from cme.designs.sequential.model import EpisodeModel
+from cme.designs.sequential.pilot import EpisodeFeatures
 from cme.designs.sequential.recursion import backward
 from cme.designs.sequential.steps import BLOCK_ROWS, Decisions
-from cme.designs.sequential.support import Regions
+from cme.features.adaptive import INTERCEPT
+from cme.nuisance.regions import Regions
 from cme.storage import storable
 
 SETTLED = 1e-4  # of their size: when values move less in a step, more steps change nothing
 RARE = 0.1  # of an even share: the logger's smooth fit says little about rarer actions
-HASTE, HASTE_IN_ALL = 0.02, 0.5
+LEAST_FADE, LEAST_TOTAL_FADE = 0.02, 0.5
 """Planning discounts at least this much a step, or this much over a long horizon. With time to
 spare, waiting is as good as acting, and a policy that never sees the clock would wait for ever."""
 
@@ -44,7 +46,7 @@ class GreedyPolicy:
     lower is better.
     """
 
-    features: Features
+    features: EpisodeFeatures
     regions: Regions
     covariances: np.ndarray
     logger: np.ndarray
@@ -63,11 +65,18 @@ class GreedyPolicy:
         covariances = Ridge.factor(grams, model.penalties[OWN]).solve(identity)
         logger = Ridge.factor(gram, 1.0).solve(steps.cross(np.ones(len(steps))).T)
         sign = 1.0 if greater_is_better else -1.0
-        policy = cls(model.features, model.behaviour.regions, covariances, logger, sign, 0 * logger)
+        policy = cls(
+            model.features,
+            model.behaviour.regions,
+            covariances,
+            logger=logger,
+            sign=sign,
+            plan=0 * logger,
+        )
         backing = policy.backing(steps.x, steps.phi)
 
-        discount = min(model.discount, 1 - min(HASTE, HASTE_IN_ALL / model.horizon))
-        bounds, values = model.log.bounds(model.horizon, discount), np.zeros(len(steps))
+        discount = min(model.discount, 1 - min(LEAST_FADE, LEAST_TOTAL_FADE / model.horizon))
+        bounds, values = model.log.bounds(discount), np.zeros(len(steps))
         for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
             fit = model.systems.backup(steps.reward, discount * values)
             later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
@@ -104,7 +113,7 @@ class GreedyPolicy:
 @storable("episode values")
 @dataclass(frozen=True, eq=False)
 class PolicyValues:
-    """A policy's own Q by fitted Q evaluation: with no caution in it, and no haste."""
+    """A policy's own Q by fitted Q evaluation: with no caution in it, and no extra discount."""
 
     policy: GreedyPolicy
     coefficients: np.ndarray
@@ -119,7 +128,14 @@ class PolicyValues:
         decisions = Decisions(steps.phi, np.arange(n_cells), taken, n_cells)
         q = backward(model.systems, decisions, bounds, model.horizon, model.discount).every
         # Laid out as a stored copy is, so that the two round alike.
-        return cls(policy, q[..., 0].T.copy(), bounds.low[-1], bounds.high[-1])
+        coefficients = q[..., 0].T.copy()
+        coefficients[0] += model.offset / INTERCEPT  # the first feature is constant
+        return cls(
+            policy,
+            coefficients,
+            low=bounds.low[-1] + model.offset,
+            high=bounds.high[-1] + model.offset,
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         q = np.clip(self.policy.features(x, x[:, :0]) @ self.coefficients, self.low, self.high)

@@ -31,11 +31,16 @@ class Halves:
         """The penalties of least held-out error."""
         weights = self.used * self.steps.weight
         centred = values - weights @ values / weights.sum()
-        return self.sums.tune(self._cross(centred), float(np.sum(weights @ centred**2)))
+        return self.sums.tune(self._cross(centred), square=float(np.sum(weights @ centred**2)))
 
     def coefficients(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         """(2, C, r, m): for each half, the fit to the other."""
         return self.sums.coefficients(self._cross(values), penalties)
+
+    def error(self, values: np.ndarray, penalties: np.ndarray) -> float:
+        """The held-out sum of squares."""
+        weights = self.used * self.steps.weight
+        return float(np.sum(weights @ self.residuals(values, penalties) ** 2))
 
     def residuals(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         first, second = map(self.steps.apply, self.coefficients(values, penalties))

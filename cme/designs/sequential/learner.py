@@ -22,10 +22,11 @@ from cme.data.timeline import check_horizon
 from cme.designs.sequential.gain import held_out_return
 from cme.designs.sequential.greedy import GreedyPolicy, PolicyValues, in_blocks
 from cme.designs.sequential.log import Course, EpisodeLog
-from cme.designs.sequential.model import EpisodeModel
+from cme.designs.sequential.model import EpisodeProblem
 from cme.designs.sequential.result import logged
 from cme.designs.sequential.shareable import shareable_encoding, without_rare_extremes
 from cme.errors import Argument, InputError
+from cme.findings import announce
 from cme.kernels import Kernel
 from cme.learning.rules.contexts import Contexts
 from cme.learning.rules.saved import SavedEstimate, plain_parameters
@@ -63,6 +64,7 @@ class SequentialLearner(BaseEstimator):
         caution: float = 4.0,
         greater_is_better: bool = True,
         kernel: Kernel | None = None,
+        history: str = "auto",
     ) -> None:
         self.horizon = horizon
         self.discount = discount
@@ -70,6 +72,7 @@ class SequentialLearner(BaseEstimator):
         self.caution = caution
         self.greater_is_better = greater_is_better
         self.kernel = kernel
+        self.history = history
 
     def fit(
         self,
@@ -90,7 +93,9 @@ class SequentialLearner(BaseEstimator):
         if not 0 <= self.caution < np.inf:
             raise InputError(Argument("caution"), f" must be at least 0, not {self.caution!r}.")
         seed = seed_from(self.random_state)
-        log = EpisodeLog.check(X, given, course, "auto", seed)
+        log = EpisodeLog.check(
+            X, given, course, action_type="auto", horizon=self.horizon, seed=seed
+        )
         if not isinstance(log.space, Discrete):
             raise InputError(
                 Argument("action"),
@@ -99,18 +104,24 @@ class SequentialLearner(BaseEstimator):
             )
         actions = log.space.levels
         contexts, log = shareable_encoding(log)
-        model = EpisodeModel.fit(
-            log, self.horizon, self.discount, self.kernel, seed, shareable=True
-        )
+        problem = EpisodeProblem(float(self.discount), self.kernel, seed, shareable=True)
+        pilot = problem.pilot(log)
 
+        # The policy reads the context alone. Its judge also knows whatever history matters.
+        judging = problem.model(pilot, self.history)
+        model = problem.model(pilot, "none") if judging.history else judging
+        announce(judging.findings, stacklevel=2)
         policy = GreedyPolicy.fit(model, self.caution, self.greater_is_better)
         self.q_ = without_rare_extremes(PolicyValues.fit(model, policy), log)
-        self.return_ = held_out_return(model, self.caution, self.greater_is_better)
-        self.logged_ = logged(model, self.greater_is_better)
+        self.return_ = held_out_return(
+            model, judging, caution=self.caution, greater_is_better=self.greater_is_better
+        )
+        self.logged_ = logged(judging, self.greater_is_better)
         self.gain_ = self.return_ - self.logged_
         self.contexts_ = contexts
         self.actions_, self.horizon_ = actions, model.horizon
-        self.memory_ = model.findings.memory
+        self.history_ = list(judging.history)
+        self.memory_ = judging.memory.previous_row
         return self
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from cme.compute.pooled import Pooled
 from cme.designs.sequential.steps import Steps
-from cme.designs.sequential.support import EXPECTED
+from cme.nuisance.regions import EXPECTED
 
 
 @dataclass(frozen=True, eq=False)

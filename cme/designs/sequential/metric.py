@@ -45,13 +45,19 @@ class Metric:
         for product in _first_clues(z[:, columns], doses, outcomes, actions, steps.half):
             metric = metric + _agreed(product, 0.0, otherwise=0 * metric)
         for floor in FLOORS:
-            directions = _directions(metric, doses)
+            directions = _directions(metric, doses, z[steps.drawn.argmin(), columns])
             pilot = StateFeatures.fit(
-                z, columns, directions, PILOT_BANDWIDTH, PILOT_RANK, rng, False
+                z[np.argsort(steps.drawn)],
+                columns,
+                directions,
+                bandwidth=PILOT_BANDWIDTH,
+                rank=PILOT_RANK,
+                rng=rng,
+                pivot=False,
             )
             product = _slope_product(steps.with_features(pilot), pilot, z, outcomes)
             metric = _agreed(product, floor, otherwise=metric)
-        return cls(columns, _directions(metric, doses))
+        return cls(columns, _directions(metric, doses, z[steps.drawn.argmin(), columns]))
 
     def coordinates(self, steps: Steps) -> np.ndarray:
         """The rows' states along the directions, strongest first."""
@@ -137,8 +143,9 @@ def _agreed(product: np.ndarray, floor: float, otherwise: np.ndarray) -> np.ndar
     return (vectors * shares) @ vectors.T
 
 
-def _directions(metric: np.ndarray, doses: np.ndarray) -> np.ndarray:
+def _directions(metric: np.ndarray, doses: np.ndarray, row: np.ndarray) -> np.ndarray:
+    """A root of the metric. Each direction points toward one given `row`, to fix its sign."""
     lacking = max(DOSE_SHARE * np.trace(metric) - np.diagonal(metric)[doses].sum(), 0)
     values, vectors = np.linalg.eigh(metric + np.diag(doses * lacking / max(doses.sum(), 1)))
     kept = values > NEGLIGIBLE * values.sum()
-    return vectors[:, kept] * np.sqrt(values[kept])
+    return vectors[:, kept] * np.copysign(np.sqrt(values[kept]), row @ vectors[:, kept])

@@ -45,10 +45,10 @@ class Systems:
 
     @classmethod
     def factor(cls, steps: Steps, share: np.ndarray, penalties: np.ndarray) -> Systems:
-        linked, cut = steps.gram(share * steps.linked), steps.gram(share * steps.cut)
-        gram = linked + cut + steps.gram(share * steps.terminal)
-        factors = Pooled.factor(gram, penalties), Pooled.factor(linked, penalties)
-        return cls(steps, share, gram, cut, *factors)
+        donors, cut = steps.gram(share * steps.donors), steps.gram(share * steps.cut)
+        gram = donors + cut + steps.gram(share * (steps.terminal & ~steps.donors))
+        every, linked = Pooled.factor(gram, penalties), Pooled.factor(donors, penalties)
+        return cls(steps, share, gram, cut_gram=cut, every=every, linked=linked)
 
     def backup(self, reward: np.ndarray, values: np.ndarray) -> Pair:
         """Q, fitted to the reward plus the next state's value; and that value alone, given that
@@ -91,7 +91,8 @@ class Flow:
     """Where a policy goes. `coefficients` give the weights; the other arrays have an entry a step.
 
     `going` and `reward` are means over the episodes that start. `unsupported` is a share of the
-    decisions, `swing` the weights' summed sizes, and `imbalance` the features that the weights
+    decisions, `swing` the weights' summed sizes, and `difference` the largest standardised one
+    between the weighted rows' states and the policy's. `imbalance` is the features that the weights
     fail to match, discounted and summed over the steps.
     """
 
@@ -101,6 +102,7 @@ class Flow:
     effective_size: np.ndarray
     unsupported: np.ndarray
     swing: np.ndarray
+    difference: np.ndarray
     imbalance: np.ndarray
 
 
@@ -123,6 +125,16 @@ def forward(
         imbalance += discount**step * (embedding - _times(systems.gram, pairs[-1].every)) / episodes
         lacking = np.abs(here) @ unsupported / np.abs(here).sum()
         size, swing = effective_size(weights), np.abs(weights).sum()
-        table.append((here.sum(), weights @ steps.reward, size, lacking, swing))
-    going, reward, sizes, shares, swings = np.transpose(table)
-    return Flow(Pair.stack(pairs), going, reward, sizes, shares, swings, imbalance)
+        gaps = (weights - here).astype(steps.x.dtype) @ steps.x / max(here.sum(), SPENT)
+        table.append((here.sum(), weights @ steps.reward, size, lacking, swing, np.abs(gaps).max()))
+    going, reward, sizes, shares, swings, differences = np.transpose(table)
+    return Flow(
+        coefficients=Pair.stack(pairs),
+        going=going,
+        reward=reward,
+        effective_size=sizes,
+        unsupported=shares,
+        swing=swings,
+        difference=differences,
+        imbalance=imbalance,
+    )

@@ -30,7 +30,8 @@ class ReturnEstimate(Estimate):
 
     Attributes:
         steps: A row a step: the expected `reward` (an ended episode earns 0), the share of episodes
-            still `going`, the `effective_sample_size` in rows, and the `unsupported_share`.
+            still `going`, the `effective_sample_size` in rows, the `unsupported_share`, and the
+            `imbalance`: the largest standardised difference in the state after weighting.
     """
 
     steps: pd.DataFrame
@@ -66,8 +67,8 @@ def episode_scores(plan: Plan, totals: Totals) -> np.ndarray:
     if plan.seen is not None:
         return plan.seen
     drawn, weights = model.log.drawn, model.log.weights
-    shift = np.average((totals.correction - totals.spread)[drawn], weights=weights[drawn])
-    return totals.direct + totals.spread + shift
+    shift = np.average((totals.correction - totals.held_out)[drawn], weights=weights[drawn])
+    return totals.direct + totals.held_out + shift
 
 
 def estimate(plan: Plan, totals: Totals, name: str, greater_is_better: bool) -> ReturnEstimate:
@@ -78,9 +79,9 @@ def estimate(plan: Plan, totals: Totals, name: str, greater_is_better: bool) -> 
     diagnostics = diagnose(plan, totals, scores)
     # On few rows the correction is mostly noise. It fades from the value, and stays in the error.
     # With propensities it may be undoing a hidden cause, so a reliable estimate keeps it all.
-    full = MIN_EFFECTIVE_ROWS if log.propensity is not None else WHOLE_CORRECTION
+    full = MIN_EFFECTIVE_ROWS if log.rows.propensity is not None else WHOLE_CORRECTION
     faded = np.interp(diagnostics.effective_sample_size, (full / 2, full), (1, 0))
-    scores = scores + -size * float(faded)
+    scores = scores - size * float(faded)
     result = bounded([plan], scores, diagnostics, name, greater_is_better)
     weights = totals.weights / (totals.weights.mean() or 1.0)
     return replace(result, details=_Details(plan, weights, result.stderr, result.diagnostics))
@@ -91,27 +92,31 @@ def bounded(
 ) -> ReturnEstimate:
     """The scores' mean, moved within what the rewards allow. Each plan is of some episodes."""
     model = plans[0].start.model
-    bounds = float(model.bounds.low[-1]), float(model.bounds.high[-1])
-    value = float(np.clip(scores.mean, *bounds))
-    bare = Estimate.of(scores + (value - scores.mean), diagnostics, name, greater_is_better)
+    low, high = float(model.bounds.low[-1]), float(model.bounds.high[-1])
+    value = float(np.clip(scores.mean, low, high))
     steps = pd.concat([_by_step(plan, value) for plan in plans]).groupby("step").sum()
-    steps[["reward", "going", "unsupported_share"]] /= len(plans)
-    return replace(ReturnEstimate(**vars(bare), steps=steps), value=value, bounds=bounds)
+    steps[steps.columns.drop("effective_sample_size")] /= len(plans)
+    steps["reward"] += model.log.offset
+    bare = Estimate.of(scores + (value - scores.mean), diagnostics, name, greater_is_better)
+    return replace(
+        ReturnEstimate(**vars(bare), steps=steps),
+        value=value + model.offset,
+        by_row=scores + (value - scores.mean + model.offset),
+        bounds=(low + model.offset, high + model.offset),
+    )
 
 
 def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
     """The logger's own return."""
-    plan = Plan.fit(model, model.log.space.repeat(model.log.action), is_logger=True)
+    plan = Plan.fit(model, model.log.space.repeat(model.log.rows.action), is_logger=True)
     return estimate(plan, score(model, [plan])[0], "logged", greater_is_better)
 
 
 def corrected(scores: Scores, size: float) -> Scores:
     """Scores whose error allows for the bias left by a correction of this size."""
     most = scores.variance.total**0.5  # past it, the checks speak
-    doubts = BiasSigns(
-        correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most))
-    )
-    return replace(scores, allowance=Allowance(doubts))
+    signs = BiasSigns(correction=float(np.clip(CORRECTION_SHARE * COMPOUNDING * size, -most, most)))
+    return replace(scores, allowance=Allowance(signs))
 
 
 def _by_step(plan: Plan, value: float) -> pd.DataFrame:
@@ -121,4 +126,5 @@ def _by_step(plan: Plan, value: float) -> pd.DataFrame:
     fade = model.discount ** np.arange(len(going))
     reward = flow.reward + going * (value - fade @ flow.reward) / (fade @ going)
     columns = {"reward": reward, "going": going, "effective_sample_size": flow.effective_size}
-    return pd.DataFrame(columns | {"unsupported_share": flow.unsupported}).rename_axis("step")
+    columns |= {"unsupported_share": flow.unsupported, "imbalance": flow.difference}
+    return pd.DataFrame(columns).rename_axis("step")

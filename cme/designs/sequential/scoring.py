@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.compute.design import progress
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.recursion import Flow, Pair, Systems, backward, forward
 from cme.designs.sequential.steps import Decisions, Steps
-
-logger = logging.getLogger("cme")
 
 UNDERSMOOTHING = 0.1  # of Q's penalties: what is best for prediction leaves a mean biased
 LEAST_PENALTY = 0.01  # in rows; below it the weights amplify float32's rounding
@@ -35,19 +33,19 @@ class Start:
     @classmethod
     def fit(cls, model: EpisodeModel, target: Target, policy: Decisions, is_logger: bool) -> Start:
         start = cls(model, target, is_logger)
-        if model.behaviour and model.log.propensity is None and not is_logger:
-            start = replace(start, mix=model.behaviour.calibrate(model.steps, policy.spread()))
+        if model.behaviour and model.log.rows.propensity is None and not is_logger:
+            start = replace(start, mix=model.behaviour.calibrate(model.steps, policy.table()))
         return start
 
     def __call__(self, steps: Steps, policy: Decisions) -> np.ndarray:
         log, behaviour = self.model.log, self.model.behaviour
-        action = log.action[steps.rows]
+        action = log.rows.action[steps.rows]
         share = self.scale * self.target[steps.rows].share(action)
         if behaviour and self.mix is not None:
-            return share / behaviour.propensities(steps, policy.spread(), self.mix)
-        if log.propensity is None or self.is_logger:
+            return share / behaviour.propensities(steps, policy.table(), self.mix)
+        if log.rows.propensity is None or self.is_logger:
             return share
-        return share * log.space.reference(action) / log.propensity[steps.rows]
+        return share * log.space.reference(action) / log.rows.propensity[steps.rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ class Plan:
 
     @classmethod
     def fit(cls, model: EpisodeModel, target: Target, is_logger: bool = False) -> Plan:
-        logger.info("Following a policy through %s steps", model.horizon)
+        progress.info("Following a policy through %s steps", model.horizon)
         policy = model.decisions(model.steps, target)
         start = Start.fit(model, target, policy, is_logger)
         share = start(model.steps, policy)
@@ -77,7 +75,7 @@ class Plan:
     def seen(self) -> np.ndarray | None:
         """The episodes' own returns, if the target is the logger and the log shows them whole."""
         model = self.start.model
-        return model.log.returns(model.horizon, model.discount) if self.start.is_logger else None
+        return model.log.returns(model.discount) if self.start.is_logger else None
 
     def terms(self, steps: Steps) -> np.ndarray:
         """(n, 3): each row's first value, its correction, and its discounted weight."""
@@ -93,7 +91,7 @@ class Plan:
         excess = np.take_along_axis(model.limits.excess(steps.phi), steps.cell[:, None], axis=1)
         q = np.clip(steps.apply(self.q.every) - excess, low, high)
         difference = steps.reward[:, None] + later + steps.cut[:, None] * onward - q
-        surprise = steps.linked[:, None] * (later - onward)
+        surprise = steps.donors[:, None] * (later - onward)
 
         own, handed = steps.apply(weights.every), steps.apply(weights.linked)
         share, fade = self.start(steps, policy), model.discount ** np.arange(len(left))
@@ -108,12 +106,12 @@ def balancing(model: EpisodeModel, share: np.ndarray) -> Systems:
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """By episode: the model's value, and the correction to it. `spread` is the correction with each
+    """By episode: the model's value, and the correction to it. `held_out` is the correction with each
     residual as large as if its row had been held out. `weights` are by row of the table."""
 
     direct: np.ndarray
     correction: np.ndarray
-    spread: np.ndarray
+    held_out: np.ndarray
     weights: np.ndarray
 
 
@@ -123,9 +121,10 @@ def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
     places = time.shuffled(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)
     size = int(np.clip(BLOCK_NUMBERS // widest, 1, BLOCK_ROWS))
-    sizes = *[len(time.names)] * 3, len(time.order)
-    totals = [Totals(*map(np.zeros, sizes)) for _ in plans]
-    logger.info("Scoring the episodes (%s rows)", f"{len(places):,}")
+    totals = [
+        Totals(*np.zeros((3, len(log.units))), weights=np.zeros(log.rows.n_rows)) for _ in plans
+    ]
+    progress.info("Scoring the episodes (%s rows)", f"{len(places):,}")
     for first in range(0, len(places), size):
         # One row more, as the last one's next state.
         steps = Steps.of(log, places[first : first + size + 1]).with_features(model.features)
@@ -135,10 +134,14 @@ def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
             direct, correction, total.weights[steps.rows[own]] = plan.terms(steps)[own].T
             np.add.at(total.direct, episode, direct)
             np.add.at(total.correction, episode, correction)
-            np.add.at(total.spread, episode, correction / (1 - np.minimum(leverage, MAX_LEVERAGE)))
+            np.add.at(
+                total.held_out, episode, correction / (1 - np.minimum(leverage, MAX_LEVERAGE))
+            )
     # The weights were made for the held rows, whose episodes may be longer than the others.
     rows, held = log.weights[time.episode[places]], model.steps.weight
     scale = (rows @ (time.step[places] == 0) / rows.sum()) / (
         held @ (model.steps.step == 0) / held.sum()
     )
-    return [replace(t, correction=scale * t.correction, spread=scale * t.spread) for t in totals]
+    return [
+        replace(t, correction=scale * t.correction, held_out=scale * t.held_out) for t in totals
+    ]

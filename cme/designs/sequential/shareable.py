@@ -17,17 +17,18 @@ MANY_EPISODES = 100  # with fewer, rows are counted: a common level may occur in
 
 def shareable_encoding(log: EpisodeLog) -> tuple[Contexts, EpisodeLog]:
     """The columns as a stored policy knows them, and the log encoded in that way."""
-    time, frame, episodes = log.timeline, log.table.source.data, None
+    time, frame, episodes = log.timeline, log.rows.table.source.data, None
     if len(time.lengths) >= MANY_EPISODES:
-        episodes = time.episode[np.argsort(time.order)]
-    contexts = Contexts.fit(log.encoder, frame, episodes)
+        episodes = np.full(len(frame), time.episode.max() + 1)  # for the rows after a gap
+        episodes[time.order] = time.episode
+    contexts = Contexts.fit(log.rows.encoder, frame, episodes)
     table = MemoryTable.of(contexts.read(frame))
-    return contexts, replace(log, table=table, encoder=contexts.encoder)
+    return contexts, replace(log, rows=replace(log.rows, table=table, encoder=contexts.encoder))
 
 
 def without_rare_extremes(values: PolicyValues, log: EpisodeLog) -> PolicyValues:
     """The values without a bound that is a multiple of a reward which few rows earned."""
-    reward, terminal = log.reward[log.timeline.order], log.timeline.terminal
+    reward, terminal = log.reward[log.timeline.order], log.terminal
     parts = [part for part in (reward[terminal], reward[~terminal]) if len(part)]
     if any(np.sum(part == part.min()) < FEWEST_ROWS for part in parts):
         values = replace(values, policy=replace(values.policy, low=-np.inf), low=-np.inf)

@@ -21,13 +21,21 @@ BLOCK_ROWS = 4_096  # rows widened to float64 at once; float32 sums would swamp 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """`places` are the rows' places in the timeline, and `rows` those in the user's table.
+    """n rows, sorted by their discrete action, whose runs are the `cells`.
 
-    A `linked` row's next one is here too, at `following`. A `cut` row's episode went on, unseen.
+    Attributes:
+        places: Their places in the timeline; `rows` are those in the user's table.
+        drawn: Their places in the order in which they were given.
+        x: Their encoded states; `vectors` holds their doses, and `phi` their features.
+        linked: The rows whose next one is here too, at `following`.
+        cut: The rows whose episode went on, unseen.
+        donors: The rows that show what follows a cut one. These are the linked rows and, if a cut
+            one may have ended its episode, the terminal rows too.
     """
 
     places: np.ndarray
     rows: np.ndarray
+    drawn: np.ndarray
     x: np.ndarray
     vectors: np.ndarray
     cell: np.ndarray
@@ -38,6 +46,7 @@ class Steps:
     step: np.ndarray
     linked: np.ndarray
     cut: np.ndarray
+    donors: np.ndarray
     following: np.ndarray
     phi: np.ndarray
 
@@ -46,17 +55,18 @@ class Steps:
         """The rows at these places, as yet with no features."""
         space, time = log.space, log.timeline
         linked = np.append((np.diff(places) == 1) & (np.diff(time.episode[places]) == 0), False)
-        by_cell = np.argsort(space.cells(log.action[time.order[places]]), kind="stable")
+        by_cell = np.argsort(space.cells(log.rows.action[time.order[places]]), kind="stable")
         following = np.argsort(by_cell)[by_cell + linked[by_cell]]
         places, linked = places[by_cell], linked[by_cell]
         rows, episode = time.order[places], time.episode[places]
-        cell = space.cells(log.action[rows])
+        cell = space.cells(log.rows.action[rows])
         edges = np.searchsorted(cell, np.arange(space.n_cells + 1))
         return cls(
             places=places,
             rows=rows,
-            x=log.encoder(log.table.take(rows), log.dtype),
-            vectors=space.vectors(log.action[rows]).astype(log.dtype),
+            drawn=by_cell,
+            x=log.states(rows),
+            vectors=space.vectors(log.rows.action[rows]).astype(log.dtype),
             cell=cell,
             cells=[slice(*pair) for pair in pairwise(edges)],
             reward=log.reward[rows],
@@ -64,7 +74,8 @@ class Steps:
             half=log.halves[episode],
             step=time.step[places],
             linked=linked,
-            cut=~linked & ~time.terminal[places],
+            cut=~linked & ~log.terminal[places],
+            donors=linked | (log.terminal[places] & log.hides_last_endings),
             following=following,
             phi=np.empty((len(rows), 0)),
         )
@@ -75,6 +86,10 @@ class Steps:
     @property
     def terminal(self) -> np.ndarray:
         return ~self.linked & ~self.cut
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Up to `count` rows at random. The draw does not depend on how the actions are named."""
+        return np.argsort(self.drawn)[rng.permutation(len(self))[:count]]
 
     def with_features(self, features: FeatureMap) -> Steps:
         return replace(self, phi=_features(features, self.x, self.vectors))
@@ -160,7 +175,7 @@ class Decisions:
             sums[self.cells[drawn]] = self.phi[rows].T @ mass[rows].astype(self.phi.dtype)
         return sums
 
-    def spread(self) -> np.ndarray:
+    def table(self) -> np.ndarray:
         """The probabilities of all the cells, (n, C)."""
         every = np.zeros((len(self.phi), self.n_cells), self.probabilities.dtype)
         every[:, self.cells] = self.probabilities

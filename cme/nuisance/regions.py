@@ -1,4 +1,8 @@
-"""Which actions the log shows, and where."""
+"""Which discrete actions a log shows where, in a form that can be stored.
+
+`Support` holds logged rows, and fits a tree for each action. A recursion asks about every action at
+every state, and its policy is handed out, so this is one tree for them all.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +11,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from cme.actions.targets import Vectors
 from cme.compute.ridge import Ridge
 from cme.data.disclosure import rounded_splits
-from cme.designs.sequential.steps import Steps
 from cme.storage import storable
 
 TRAINING_ROWS, LEAVES, LEAF_ROWS = 6_000, 64, 20  # enough for a protocol's rules, and quick
-SEARCHED = 0.5  # of the columns, at each split: a rule missed at one is found at the next
 SLANTED_ACTIONS = 32  # with more actions, none gets a direction of its own to split along
 EXPECTED = 10  # an action is missed only in a region that should show it this often
 STRAYS = 0.01  # of those expected: rows that the tree did not see fall just inside its edges
-FEW_ROWS = 5  # an action, or an extreme dose, with fewer rows has no support anywhere
+FEW_ROWS = 5  # an action with fewer rows has no support anywhere
 
 
 @storable("episode regions")
@@ -37,10 +38,13 @@ class Regions:
     counts: np.ndarray
 
     @classmethod
-    def fit(cls, steps: Steps, columns: np.ndarray, rng: np.random.Generator) -> Regions:
-        rows, n_actions = rng.permutation(len(steps))[:TRAINING_ROWS], len(steps.cells)
-        x = steps.x[rows][:, columns].astype(float)
-        taken = steps.cell[rows, None] == np.arange(n_actions * (n_actions <= SLANTED_ACTIONS))
+    def fit(
+        cls, states: np.ndarray, action: np.ndarray, n_actions: int, *, columns: np.ndarray
+    ) -> Regions:
+        """From rows in random order. Only the `columns` of the encoded `states` are read."""
+        rows = np.arange(min(len(states), TRAINING_ROWS))
+        x = states[rows][:, columns].astype(float)
+        taken = action[rows, None] == np.arange(n_actions * (n_actions <= SLANTED_ACTIONS))
         slants = Ridge.factor(x.T @ x, 1.0).solve(x.T) @ (taken - taken.mean(axis=0))
         inputs = np.hstack([x, x @ slants])
         # In bits a row: what the best of many splits gains by chance.
@@ -48,16 +52,15 @@ class Regions:
         tree = DecisionTreeClassifier(
             criterion="entropy",
             max_leaf_nodes=LEAVES,
-            max_features=SEARCHED,
             min_samples_leaf=LEAF_ROWS,
             min_impurity_decrease=chance,
-            random_state=rng.integers(2**31),
-        ).fit(inputs, steps.cell[rows])
+            random_state=0,
+        ).fit(inputs, action[rows])
         nodes, counts = tree.tree_, np.zeros((tree.tree_.node_count, n_actions))
         children = np.column_stack([nodes.children_left, nodes.children_right])
         thresholds = rounded_splits(inputs, columns=nodes.feature, thresholds=nodes.threshold)
         regions = cls(columns, slants, children, nodes.feature.copy(), thresholds, counts)
-        np.add.at(counts, (regions.leaves(steps.x), steps.cell), 1)
+        np.add.at(counts, (regions.leaves(states), action), 1)
         return replace(regions, counts=counts)
 
     def leaves(self, x: np.ndarray) -> np.ndarray:
@@ -78,23 +81,3 @@ class Regions:
         expected = np.outer(counts.sum(axis=1), totals / totals.sum())
         missed = (expected >= EXPECTED) & (counts <= STRAYS * expected) | (totals < FEW_ROWS)
         return (~missed | (counts == counts.max(axis=1, keepdims=True)))[self.leaves(x)]
-
-
-@dataclass(frozen=True, eq=False)
-class DoseRange:
-    """The logger's `usual` dose at each row, and how far from it all but a few doses stay."""
-
-    usual: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def of(cls, doses: np.ndarray, residuals: np.ndarray) -> DoseRange:
-        ordered, few = np.sort(residuals, axis=0), min(FEW_ROWS, len(doses) // 100)
-        return cls(doses - residuals, ordered[few], ordered[-1 - few])
-
-    def unsupported(self, target: Vectors) -> np.ndarray:
-        """Each row's probability of a dose that the log does not show there."""
-        gaps = target.actions - self.usual[:, None]
-        far = np.any((gaps < self.low) | (gaps > self.high), axis=2)
-        return np.maximum(np.sum(target.probabilities * far, axis=1), target.outside)

@@ -1,0 +1,164 @@
+"""The features and penalties of a log of episodes, chosen on some of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cme.compute.ridge import Ridge
+from cme.data.log import searched_rows
+from cme.designs.sequential.features import StateFeatures, shareable_terms
+from cme.designs.sequential.heldout import Halves
+from cme.designs.sequential.history import Summaries, action_columns, terms_by_step
+from cme.designs.sequential.log import EpisodeLog
+from cme.designs.sequential.memory import MemoryTests
+from cme.designs.sequential.metric import Metric, standardised
+from cme.designs.sequential.steps import Steps
+from cme.features.adaptive import Geometry
+from cme.features.given import KernelFeatures
+from cme.features.learned import FURTHER_TERMS, LearnedFeatures
+from cme.features.levels import Categories
+from cme.features.search.rounds import find_terms
+from cme.features.terms import Term
+from cme.kernels import Kernel
+
+PILOT_ROWS = 20_000  # directions, bandwidth, penalties and checks settle by then
+RANKS, ROWS_A_FEATURE = (20, 250), 10  # more follow finer detail; the time grows as their square
+SUMS_NUMBERS = 2_500_000  # actions × rank², which lowers the rank when actions are many
+TERMS_SHARE = 0.5  # of that rank, for the features of the learned kernel's terms
+WORTHWHILE = 0.03  # of the held-out error: those terms were found on both halves, and so flatter it
+BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' spread; held-out error picks one
+LANDMARK_ROWS = 4_000  # the rows among which landmarks are sought
+TRIAL_STEPS = 8  # of the logger's values, which stand for any policy's in these choices
+TRIAL_PENALTIES = np.ones((2, FURTHER_TERMS + 1))  # shared and own, for each block of features
+TRIAL_PENALTIES[:, :3] = [[1e-3, 1.0, 0.3], [1.0, 30.0, 1.0]]
+
+EpisodeFeatures = StateFeatures | LearnedFeatures | KernelFeatures
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """The `features` and `penalties` that best predict the reward plus the next state's value, on
+    the rows at `places`, which `halves` holds."""
+
+    log: EpisodeLog
+    places: np.ndarray
+    metric: Metric
+    features: EpisodeFeatures
+    halves: Halves
+    penalties: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        log: EpisodeLog,
+        *,
+        n_rows: int,
+        discount: float,
+        kernel: Kernel | None,
+        shareable: bool,
+        rng: np.random.Generator,
+    ) -> Pilot:
+        """For recursions on `n_rows`. With `shareable`, the features hold no logged row."""
+        places = log.timeline.shuffled(log.drawn, min(n_rows, PILOT_ROWS))
+        steps = Steps.of(log, places)
+        metric = Metric.fit(steps, log.space.indicators(log.rows.action[steps.rows]), rng)
+        used = ~steps.cut if log.horizon > 1 else np.ones(len(steps), bool)
+        most = min(n_rows // ROWS_A_FEATURE, (SUMS_NUMBERS / log.space.n_cells) ** 0.5)
+        rank, some = int(np.clip(most, *RANKS)), steps.sample(LANDMARK_ROWS, rng)
+        z = np.hstack([steps.x, steps.vectors])[some]
+
+        def trial(features: EpisodeFeatures) -> Halves:
+            return Halves.of(steps.with_features(features), features.blocks, used)
+
+        # A Gaussian kernel along the metric's directions, or the user's.
+        candidates: list[EpisodeFeatures] = []
+        if kernel is not None:
+            frame, doses = log.rows.table.take(steps.rows[some]), steps.vectors[some].astype(float)
+            candidates.append(KernelFeatures.fit(kernel, log.rows.encoder, frame, doses, rank, rng))
+        else:
+            episodes = log.timeline.episode[steps.places[some]] if shareable else None
+            candidates += (
+                StateFeatures.fit(
+                    z,
+                    metric.columns,
+                    metric.directions,
+                    bandwidth=b,
+                    rank=rank,
+                    rng=rng,
+                    episodes=episodes,
+                )
+                for b in BANDWIDTHS
+            )
+        trials = list(map(trial, candidates))
+        target = _logger_target(trials[len(trials) // 2].steps, log.horizon, discount)
+        best = int(np.argmin([each.error(target, TRIAL_PENALTIES) for each in trials]))
+        features, halves = candidates[best], trials[best]
+
+        # The learned kernel's terms, where they add to it; and with a history, each step's slopes.
+        if isinstance(base := features, StateFeatures):
+            by_step, plain = list(terms_by_step(log, steps, metric)), Geometry.plain(np.empty(0))
+            if by_step:
+                features = LearnedFeatures.fit(base, plain, [], by_step, z)
+                halves = trial(features)
+            found = _search(log, steps, target, used, int(TERMS_SHARE * rank), rng)
+            if found := shareable_terms(found) if shareable else found:
+                richer = LearnedFeatures.fit(base, plain, found, by_step, z)
+                other = trial(richer)
+                errors = [each.error(target, TRIAL_PENALTIES) for each in (other, halves)]
+                if errors[0] < (1 - WORTHWHILE) * errors[1]:
+                    features, halves = richer, other
+        return cls(log, places, metric, features, halves=halves, penalties=halves.tune(target))
+
+    @cached_property
+    def tests(self) -> MemoryTests:
+        # Penalties chosen for a noisy reward would pass the state's own motion off as memory.
+        loose = np.minimum(self.penalties, TRIAL_PENALTIES[:, : self.penalties.shape[1]])
+        actions = action_columns(self.log, self.halves.steps.rows)
+        return MemoryTests(self.halves, self.features, loose, self.metric, actions)
+
+    def with_history(self, *, is_full: bool) -> tuple[EpisodeLog, list[str]]:
+        """The log with the summaries of the past that it needs, or with all; and their names."""
+        steps = self.halves.steps
+        summaries = Summaries.of(self.log, steps, self.metric)
+        if is_full:
+            return summaries.added(None)
+        found = {name: values[steps.drawn] for name, values in summaries.at(self.places).items()}
+        needed = self.tests.needed({name: v for name, v in found.items() if v.shape[1]})
+        return summaries.added(needed) if needed else (self.log, [])
+
+
+def _logger_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
+    """(n, 1): each reward plus the next state's value under the logger, over a few steps."""
+    values = np.zeros(len(steps))
+    pooled = Ridge.factor(steps.gram(np.ones(len(steps))).sum(axis=0), TRIAL_PENALTIES[0, 2])
+    for _ in range(min(horizon, TRIAL_STEPS)):
+        target = steps.reward + discount * np.where(steps.cut, values, steps.ahead(values))
+        values = steps.phi @ pooled.solve(steps.cross(target).sum(axis=0)).astype(steps.phi.dtype)
+    return target[:, None]
+
+
+def _search(
+    log: EpisodeLog,
+    steps: Steps,
+    target: np.ndarray,
+    used: np.ndarray,
+    most_features: int,
+    rng: np.random.Generator,
+) -> list[Term]:
+    rows = steps.sample(len(steps), rng)
+    rows = rows[used[rows]][: searched_rows(len(rows))]
+    if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(target[rows]):
+        return []
+    found = find_terms(
+        steps.x[rows],
+        action_columns(log, steps.rows[rows]),
+        standardised(target[rows])[:, 0],
+        other_outcomes=np.empty((len(rows), 0)),
+        categories=Categories.of(log.rows.encoder, steps.x[rows])._replace(possible=[]),
+        groups=None,
+        most_features=most_features,
+    )
+    return found.terms

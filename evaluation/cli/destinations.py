@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _REPORT_SUFFIXES = (".html", ".htm")
-_SQL_EXPRESSION = re.compile(rb"\s*(CASE\s+WHEN\s.*|'[^\n]*'|[-+.\w]+)\s*", re.DOTALL)
-"""A tree as SQL: a CASE expression or, for a tree of one leaf, a single value."""
+_SQL_EXPRESSION = re.compile(
+    rb"\s*(/\*.*?\*/\s*)*(CASE\s+WHEN\s.*|'[^\n]*'|[-+.\w]+)\s*", re.DOTALL
+)
+"""A tree as SQL: any comments, and a CASE expression or, for one leaf, a single value."""
 _HEAD_BYTES = 1_000
 """Enough of a file's start to tell what it is."""
 

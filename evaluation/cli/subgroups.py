@@ -6,20 +6,22 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import label_text
+from cme.data.times import CLOCK_TIMES, DURATIONS, as_seconds, time_form
 from cme.designs.one_step.effects import MAX_SUBGROUPS
 from evaluation.report.disclosure import OTHERS, LoggedValues, common_levels
 from evaluation.report.wording import exact
 
 MAX_NUMBERED_SUBGROUPS = 12
-"""A column of more different numbers or dates is cut at its quartiles."""
+"""A column of more different numbers or times is cut at its quartiles."""
 
 
 def subgroups(column: pd.Series) -> pd.Series:
-    """A label for each row: its value or, among many numbers or dates, its quarter of them.
+    """A label for each row: its value or, among many numbers or times, its quarter of them.
 
     Gaps are a subgroup, and so are all rare levels together.
     """
-    if column.dtype.kind in "iufM" and column.nunique() > MAX_NUMBERED_SUBGROUPS:
+    is_ordered = column.dtype.kind in "iuf" or time_form(column) is not None
+    if is_ordered and column.nunique() > MAX_NUMBERED_SUBGROUPS:
         column = _quarters(column)
     if column.hasnans:
         column = _as_text(column).fillna("(missing)")
@@ -40,18 +42,20 @@ def _quarters(column: pd.Series) -> pd.Series:
 
     The cuts lie near the quartiles, and are no single row's value.
     """
-    are_dates = column.dtype.kind == "M"
-    epoch = pd.Timestamp(0)
-    numbers = (column - epoch) / pd.Timedelta(seconds=1) if are_dates else column.astype(float)
+    form, epoch = time_form(column), pd.Timestamp(0)
+    numbers = as_seconds(column) if form else column.astype(float)
     quartiles = numbers.quantile([0.25, 0.5, 0.75], interpolation="lower")
     cuts = LoggedValues(numbers).top_coded(quartiles)
-    if not are_dates:  # a cut that was blurred needs only three digits of their range
+    if not form:  # a cut that was blurred needs only three digits of their range
         decimals = 2 - int(np.floor(np.log10(np.ptp(cuts) or numbers.std())))
         cuts = np.where(cuts == quartiles, cuts, cuts.round(decimals))
     cuts = np.unique(cuts)
 
-    if are_dates:
+    if form == DURATIONS:
+        texts = [str(pd.Timedelta(seconds=round(cut, 3))) for cut in cuts]
+    elif form:
         style = "%Y-%m-%d" if np.all(np.diff(cuts) >= 86_400) else "%Y-%m-%d %H:%M:%S"
+        style = "%H:%M:%S" if form == CLOCK_TIMES else style
         texts = [(epoch + pd.Timedelta(seconds=cut)).strftime(style) for cut in cuts]
     else:
         texts = [exact(cut) for cut in cuts]

@@ -36,8 +36,9 @@ def read_clocks(column: Column, filled: np.ndarray) -> np.ndarray | None:
     parts = text.to_pandas().str.extract(_PARTS).astype(float).fillna(0)
     afternoon = matches(text, r".*[pP]\.?[mM]\.?")
     parts["hours"] = np.where(on_12_hours, parts["hours"] % 12 + 12 * afternoon, parts["hours"])
-    seconds = sum(parts[unit] * length for unit, length in _SECONDS.items())
+    seconds = parts @ pd.Series(_SECONDS)
     durations = pd.to_timedelta((seconds * 1e6).round().where(filled), unit="us")
     if of_the_day[filled].all():
-        return np.where(filled, (pd.Timestamp(0) + durations).dt.time, None)
+        times = (pd.Timestamp(0) + durations).dt.time
+        return np.asarray(times.where(filled, None), dtype=object)
     return np.asarray(durations.to_numpy("timedelta64[us]"))

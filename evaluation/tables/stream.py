@@ -11,11 +11,11 @@ import pyarrow.dataset as ds
 
 from evaluation.tables import formats
 from evaluation.tables.delimited import open_delimited
-from evaluation.tables.folder import _schemas, require_dask
+from evaluation.tables.folder import _partition_keys, _schemas, require_dask
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.read import _READERS, readable
+from evaluation.tables.read import _READERS, read_body, readable
 from evaluation.tables.totals import refuse_totals_label
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
@@ -50,13 +50,7 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
     """
     reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
     if path.is_dir():
-        require_dask("dask")
-        schemas, root = _schemas(path), path.resolve()
-        files, layout = [str(root / name) for name in schemas], {"partition_base_dir": str(root)}
-        keys = ds.dataset(files, partitioning="hive", **layout).schema
-        schema = pa.unify_schemas([*schemas.values(), keys], promote_options="permissive")
-        folder = ds.dataset(files, schema, partitioning="hive", **layout)
-        yield from _typed(folder.to_batches(use_threads=False))
+        yield from _typed(_folder(path).to_batches(use_threads=False))
         return
     with readable(path):
         if reader in (formats.read_parquet, formats.read_feather):
@@ -67,10 +61,24 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
             assert isinstance(grid, Grid)
             yield from _spelt(grid, request, options)
         else:
-            whole = formats.read_json if reader is formats.read_json else formats.read_stata
-            names = list(whole(path, Request(prefixes=[""]), options).columns)
-            table = pa.table(whole(path, Request(names), options).columns).combine_chunks()
+            names = list(read_body(path, Request(prefixes=[""]), options).columns)
+            table = pa.table(read_body(path, Request(names), options).columns).combine_chunks()
             yield from _typed(iter(table.to_batches()))
+
+
+def _folder(path: Path) -> ds.Dataset:
+    """A folder's Parquet files as one table. A subfolder such as zip=02134 is a column of text."""
+    require_dask("dask")
+    schemas, root = _schemas(path), path.resolve()
+    stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
+    named = [key for name in schemas for key in _partition_keys(name) if key not in stored.names]
+    keys = pa.schema(dict.fromkeys(named, pa.string()))
+    return ds.dataset(
+        [str(root / name) for name in schemas],
+        schema=pa.unify_schemas([stored, keys]),
+        partitioning=ds.partitioning(keys, flavor="hive"),
+        partition_base_dir=str(root),
+    )
 
 
 def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block]:

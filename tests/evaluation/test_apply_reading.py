@@ -105,9 +105,24 @@ def test_durations_are_read_in_any_unit(capsys):
 
 
 def test_clock_times_are_a_context():
-    assert learn(["08:24", "9:05", "13:10", "23:59"])["rule"].startswith("if x < 13:00:")
+    for _ in range(2):  # the second run replaces SQL that starts with a comment
+        rule = learn(["08:24", "9:05", "13:10", "23:59"], "--sql", "rule.sql")["rule"]
+    assert rule.startswith("if x < 13:00:")
     cells = ["12:30 AM", "12:59 PM", "1:00 pm", "13:00:01"]
     assert mailed(cells) == [False, False, True, True]
+
+
+@pytest.mark.parametrize(("hours", "first"), [(24, "1: up to 05:"), (48, "1: up to 0 days 11:")])
+def test_an_effect_is_adjusted_for_times_and_split_by_them(hours, first):
+    rng, minutes = np.random.default_rng(0), np.arange(600) * hours // 10
+    treated = rng.random(600) < 0.2 + 0.6 * minutes / minutes.max()
+    y = treated + 5 * minutes / minutes.max() + 0.1 * rng.normal(size=600)
+    times = [f"{m // 60:02}:{m % 60:02}" for m in minutes]
+    pd.DataFrame({"at": times, "t": treated * 1, "y": y}).to_csv("log.csv", index=False)
+    flags = "--context at --by at --treatment t --outcome y --outcome-model kernel"
+    (effect,) = result_of(f"effect log.csv {flags}".split())["effects"]
+    assert effect["value"] == pytest.approx(1, abs=0.03)
+    assert len(effect["subgroups"]) == 4 and first in str(effect["subgroups"][0])
 
 
 @pytest.mark.parametrize(
@@ -182,6 +197,13 @@ def test_a_workbook_keeps_its_leading_zeros_and_spaces():
         ["09001", "02134-0001", " a", "mail"],
         ["02134", "7", "007", "none"],
     ]
+
+
+def test_a_folder_keeps_the_leading_zeros_of_its_partitions():
+    learn(["02134", "02135", "09001", "09002"], "--categorical", "x")
+    pd.DataFrame({"x": ["02134", "09001"], "id": 1}).to_parquet("parts", partition_cols=["x"])
+    result_of(["apply", "rule.cme", "parts", "--out", "out.csv"])
+    assert written()[1:] == [["1", "02134", "none"], ["1", "09001", "mail"]]
 
 
 def test_support_reads_a_column_that_the_tree_does_not_ask_about():

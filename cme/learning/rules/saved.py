@@ -98,7 +98,7 @@ class SavedEstimate:
         findings = tuple(Finding("stored", w, unreliable=not self.reliable) for w in self.warnings)
         diagnostics = Diagnostics(
             reliable=self.reliable,
-            findings=findings,
+            warnings=findings,
             effective_sample_size=self.effective_sample_size,
             unsupported_share=self.unsupported_share,
             imbalance=self.imbalance,

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from evaluation.episode_baselines import EpisodeBaselines
 from evaluation.simulated.control import Boat, IntensiveCare, TorquePendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis, ward
+from evaluation.simulated.visits import Visits
 
 DISTRIBUTION_SEEDS = 3
 TRUTH_EPISODES, JUDGING_EPISODES = 50_000, 1_000
@@ -180,6 +182,27 @@ def hidden(options: argparse.Namespace) -> None:
     show("With diabetes hidden", table)
 
 
+def histories(options: argparse.Namespace) -> None:
+    """Always against never treating, where the context is not the whole state."""
+    worlds = {
+        "the total dose harms": Visits(),
+        "the same, with dropout": Visits(dropout=0.06),
+        "a hidden trait, and no effect": Visits(harm=0, trait=1),
+        "the same, 4 visits and dropout": Visits(4, harm=0, trait=1, dropout=0.06),
+    }
+    rows = []
+    for name, world in list(worlds.items())[: 1 if options.quick else None]:
+        truth = world.effect()
+        for seed, history in product(seeds(options, 30), ("auto", "none")):
+            log = world.draw(200 if options.quick else 4_000, seed)
+            roles = {"episode": log.patient, "step": log.visit, "terminal": log["last"]}
+            with warnings.catch_warnings(action="ignore"):
+                evaluator = SequentialEvaluator(history=history, random_state=seed)
+                evaluator.fit(log[["marker", "age", "visit"]], log.outcome, log.treated, **roles)
+            rows.append(record(evaluator.compare(1, 0), truth, world=name, history=history))
+    show("Visits", pd.DataFrame(rows).groupby(["world", "history"], sort=False).apply(summarise))
+
+
 def _cost(work: Callable[[], object]) -> dict[str, float]:
     tracemalloc.start()
     started = time.process_time()
@@ -212,7 +235,9 @@ def cost(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (returns, learning, distributions, hidden, cost)}
+    parts = {
+        part.__name__: part for part in (returns, learning, distributions, hidden, histories, cost)
+    }
     arguments, families = parser(__doc__, parts), ["sepsis", "control"]
     arguments.add_argument("--worlds", nargs="+", choices=families, default=families)
     chosen = arguments.parse_args()

@@ -40,7 +40,7 @@ class EpisodeBaselines:
     ) -> None:
         self.time = Chronology.check(episode, step, terminal)
         order = self.time.order  # by episode, and then by step
-        self.x = np.asarray(X, float).reshape(len(order), -1)[order]
+        self.x = np.asarray(X, float).reshape(np.size(y), -1)[order]
         self.y = np.asarray(y, float)[order]
         self.action = np.asarray(action)[order]
         self.horizon = self.time.horizon(horizon)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import Diagnostics, Estimate, Estimates
+from cme.checks.control import default_control
 from cme.compute.design import Design, together
 from cme.compute.products import Featurizer
 from cme.data.columns import ColumnLike, Label
@@ -132,7 +133,7 @@ class LinearTwoStage(BaseEstimator):
             assumption=ASSUMPTION,
         )
         levels = [None, "slope"] if cause.levels is None else cause.levels.tolist()
-        control = 0
+        control = 0 if cause.levels is None else default_control(levels)[0]
         if cause.levels is not None and self.control is not None:
             control = cause.find([self.control], "control")[0]
         scores = np.column_stack([np.zeros(len(y)), slopes])  # each level against the first

@@ -20,7 +20,6 @@ from evaluation.axes import (
     add_legend,
     add_points,
     name_rows,
-    short_label,
     styled_axes,
 )
 from evaluation.report.witness import witness_curve
@@ -39,8 +38,6 @@ FEW_OUTCOMES = 20
 """A distribution on at most this many values is drawn whole, tails and all."""
 BALANCED = 0.1
 """The usual limit for a standardised mean difference."""
-
-_axes, _legend, _text = styled_axes, add_legend, short_label  # for evaluation.sequences.plots
 
 
 def plot_estimates(

@@ -1,4 +1,4 @@
-"""A default control that is probably not the one meant."""
+"""Which level is the control, where the user names none."""
 
 from __future__ import annotations
 
@@ -9,25 +9,34 @@ from cme.data.columns import Label
 from cme.errors import Argument, Message
 from cme.findings import Finding
 
-_CONTROL = re.compile(
-    r"(?<![a-z])(controls?|ctrl|ctl|placebo|sham|none|no|not|nothing|off|untreated|unexposed|"
-    r"baseline|hold.?out|usual|standard|soc|wait.?list|reference|comparator|vehicle|default)"
-    r"(?![a-z])"
+_SURE = re.compile(
+    r"(?<![a-z])(controls?|ctrl|ctl|placebo|sham|untreated|unexposed|hold.?out|comparator)(?![a-z])"
+)
+_LIKELY = re.compile(
+    r"^\W*(none|no|not|non|nothing|off|without|usual|standard|soc|default)(?![a-z])|"
+    r"(?<![a-z])(baseline|wait.?list|reference|vehicle|usual)(?![a-z])"
 )
 
 
-def _says_control(level: Label) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(level)).lower()
-    return isinstance(level, str) and "=" not in level and bool(_CONTROL.search(words))
+def control_rank(level: Label) -> int:
+    """2 for a name that says control, 1 for one that suggests it, and else 0."""
+    if not isinstance(level, str) or "=" in level:
+        return 0
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", level).lower()
+    return 2 if _SURE.search(words) else int(bool(_LIKELY.search(words)))
 
 
-def misnamed_control(levels: Sequence[Label]) -> list[Finding]:
-    """`levels` are sorted, so the first is the default."""
-    named = [level for level in levels if _says_control(level)]
-    if not named or named[0] == levels[0]:
-        return []
-    problem = (
-        f"{levels[0]!r} is taken as the control because it sorts first, but {named[0]!r} sounds "
-        "like the control. If it is, the effect's sign is turned: pass "
+def default_control(levels: Sequence[Label]) -> tuple[int, list[Finding]]:
+    """The place of the level that is named as a control, or else the first. If two names are as
+    likely, the first is taken, and a finding says so."""
+    ranks = list(map(control_rank, levels))
+    best, *others = [i for i, rank in enumerate(ranks) if rank == max(ranks)]
+    if not others or not ranks[best]:
+        return best, []
+    problem = Message(
+        f"{levels[best]!r} is taken as the control, but {levels[others[0]]!r} sounds like one too. "
+        "If it is, pass ",
+        Argument("control", levels[others[0]]),
+        ".",
     )
-    return [Finding("control", Message(problem, Argument("control", named[0]), "."), False)]
+    return best, [Finding("control", problem, unreliable=False)]

@@ -19,7 +19,7 @@ from cme.nuisance.weights import Weighting
 MAX_UNSUPPORTED = 0.02  # a guess on less than this can seldom move an answer past its error
 # A thin tail matters once it could move the answer as far as the noise does: at this many over
 # √(effective rows), and always past the second share.
-TAIL_ERRORS, MAX_TAIL = 2.7, 0.16
+TAIL_ERRORS, MAX_TAIL = 1.8, 0.16
 CHANCE_ROWS, MAX_CHANCE = 12, 0.5  # rows' worth that can rank below the lowest three by chance
 JUDGED_ROWS = 100  # matching rows that a sample needs, to speak for the whole log
 RARE_ROWS = 5  # an action with fewer has no spread to measure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -83,6 +84,7 @@ class DaskTable:
         if not isinstance(X, dask.dataframe.DataFrame):
             advice = " must be a Dask DataFrame. Use dask.dataframe.from_dask_array."
             raise InputError(Argument("X"), advice)
+        _refuse_workers_without_package()
         X = X.persist() if shuffles(X) else X.copy()
         rows = 1 + GLIMPSE_ROWS // X.npartitions
         surveys = dask.compute(*(dask.delayed(_survey)(part, rows) for part in X.to_delayed()))
@@ -126,3 +128,19 @@ class DaskTable:
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
         return self.source.take(rows)
+
+
+def _refuse_workers_without_package() -> None:
+    """A cluster's scheduler and workers unpack this package's functions, so each must have it."""
+    import dask.base
+
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if client is None or not hasattr(client, "run"):
+        return
+    found = [*client.run(importlib.util.find_spec, "cme").values()]
+    if not all([*found, client.run_on_scheduler(importlib.util.find_spec, "cme")]):
+        raise InputError(
+            "The Dask cluster lacks this package. Install cme-drl on its scheduler and on every "
+            "worker, in the version that runs here.",
+            argument="X",
+        )

@@ -192,9 +192,10 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         self, X: DaskTable | pd.DataFrame | Array, rows: np.ndarray
     ) -> tuple[Points, Array, np.ndarray]:
         """Fits the encoder to `rows`. Gives all the points, and a sample of them with its rows."""
-        if on_device(X) or (isinstance(X, np.ndarray) and self.kernel is not None):
+        if self.kernel is not None and (on_device(X) or isinstance(X, np.ndarray)):
             self.encoder_ = None
             return Points(InMemory(copy.deepcopy(X))), Backend.of(X).take(X, rows), rows
+        X = to_host(X) if on_device(X) else X  # the encoder puts the columns on one scale there
         table = X if isinstance(X, DaskTable) else MemoryTable(X, InMemory(as_frame(X)))
         rows, frame, self.encoder_ = widened(table, rows)
         reader = PointReader(self.encoder_, scaled=self.kernel is None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cme.actions import Continuous
+from cme.actions import Continuous, Discrete
 from cme.compute.design import bound
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
@@ -17,16 +17,25 @@ from cme.nuisance.featured import FeaturedLog
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
+from cme.results.diagnostics import Diagnostics
 
 CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 1.9, 24, 0.35  # see `faintness`
 LEARNED_SHARE = 0.05  # of the correction; less than usual, since what is missed is also measured
+GUESS_ERROR, STRAY_ROWS = 0.8, 4
+"""Where the log has almost no example of an action, the model is taken to err by this many of the
+residuals' standard deviations. So many rows' worth seem to lie there by chance."""
 SLATE_SHARE = 0.05
 """Of the move from the plain average. The log seldom shows the target's own slates, and in
 simulated worlds 2% to 6% of the move is missed, however many rows there are."""
 
 
 def allowance_for(
-    outcome: OutcomeRegression, question: Question, weighting: Weighting, *, value: float
+    outcome: OutcomeRegression,
+    question: Question,
+    weighting: Weighting,
+    checks: Diagnostics,
+    *,
+    value: float,
 ) -> Allowance:
     """For the answer `value` to a question."""
     weights, residuals = weighting.weights, outcome.residuals
@@ -35,12 +44,17 @@ def allowance_for(
     usable = (question.rows > 0) & outcome.seen
     if np.where(usable, outcome.y, -np.inf).max() > np.where(usable, outcome.y, np.inf).min():
         residuals = (residuals - correction) * usable
+    signs = _signs(outcome, question, weighting, value=value, correction=correction)
+    if isinstance(outcome.data.space, Discrete):
+        guessed = checks.unsupported_share - STRAY_ROWS / max(checks.effective_sample_size, 1)
+        error = GUESS_ERROR * float(np.sqrt(np.mean(outcome.residuals**2)))
+        signs = replace(signs, imbalance=max(guessed, 0) * error * weighting.under.cell_mass)
     return replace(
         Allowance.of(weights, residuals, outcome.data.log.groups),
         faintness=faintness(
             outcome.data.log, outcome.predictor.features, outcome.regression.weights
         ),
-        signs=_signs(outcome, question, weighting, value=value, correction=correction),
+        signs=signs,
     )
 
 

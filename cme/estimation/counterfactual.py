@@ -81,7 +81,7 @@ def logged(nuisances: Nuisances) -> Counterfactual:
         question,
         weights=weights,
         scores=Scores.of(outcome.y, log.units),
-        diagnostics=_with_log_remarks(diagnostics, outcome),
+        diagnostics=_with_log_remarks(diagnostics, nuisances),
         is_logged=True,
     )
 
@@ -95,13 +95,15 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
     for start in range(0, len(questions), at_once):
         batch = questions[start : start + at_once]
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
-            scores = _scores(outcome, question, weighting)
             checks = _diagnose(nuisances, question, weighting)
+            scores = _scores(outcome, question, weighting, checks)
             found.append(Counterfactual(nuisances, question, weighting.weights, scores, checks))
     return found
 
 
-def _scores(outcome: OutcomeRegression, question: Question, weighting: Weighting) -> Scores:
+def _scores(
+    outcome: OutcomeRegression, question: Question, weighting: Weighting, checks: Diagnostics
+) -> Scores:
     predicted = outcome.centre + outcome.scale * weighting.under.direct.joined()
     scores = self_normalised(
         outcome.data.log.units,
@@ -110,7 +112,7 @@ def _scores(outcome: OutcomeRegression, question: Question, weighting: Weighting
         residuals=outcome.residuals,
     )
     scores += np.clip(scores.mean, *outcome.bounds) - scores.mean
-    allowance = allowance_for(outcome, question, weighting, value=float(scores.mean))
+    allowance = allowance_for(outcome, question, weighting, checks, value=float(scores.mean))
     if len(scores.units) > (n := outcome.data.log.n_rows):  # another population's rows follow
         allowance = allowance.placed(np.arange(n), len(scores.units))
     return replace(scores, allowance=allowance)
@@ -141,12 +143,12 @@ def _diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) ->
         imbalance=balance.imbalance(table),
         balance=table,
     )
-    return _with_log_remarks(diagnostics, outcome)
+    return _with_log_remarks(diagnostics, nuisances)
 
 
-def _with_log_remarks(diagnostics: Diagnostics, outcome: OutcomeRegression) -> Diagnostics:
+def _with_log_remarks(diagnostics: Diagnostics, nuisances: Nuisances) -> Diagnostics:
     """Adds what is true of every answer from this log."""
-    log, notes, assumption = outcome.data.log, [], NOT_CHECKED
+    log, outcome, notes, assumption = nuisances.log, nuisances.outcome, [], NOT_CHECKED
     if not outcome.seen.all():
         notes.append(
             f"The outcome is missing in {1 - outcome.seen.mean():.1%} of the rows. They are taken "

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from cme.actions import ActionSpace
+from cme.checks import assignment
 from cme.data.columns import (
     Label,
     find_labels,
     suggest,
 )
+from cme.data.log import Log
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
+from cme.findings import announce
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.recurring import RecurringContexts
 from cme.nuisance.settings import Settings
@@ -23,6 +27,7 @@ TIE = 2.0  # standard errors, within which two encodings' held-out errors do not
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> Nuisances:
     """The quick fits pick the encoding. The second model is fitted for two only if they tie."""
+    candidates = [Encoded(_design_checked(log, space), space) for log, space in candidates]
     best, whole = Nuisances.of_kernel(*candidates[0], settings), None
     for log, space in candidates[1:]:
         if not space.is_worth_trying(best.space):
@@ -38,6 +43,16 @@ def best_model(candidates: Sequence[Encoded], settings: Settings) -> Nuisances:
         elif gaps.mean() > 0:
             best, whole = nuisances, None
     return whole or best.with_regressor()
+
+
+def _design_checked(log: Log, space: ActionSpace) -> Log:
+    """With what is wrong with the experiment that the log is said to be."""
+    if not assignment.is_experiment(log, space):
+        return log
+    found = assignment.sample_ratio(log, space)
+    found += assignment.depends_on_context(log, space, log.encoder(log.sample_frame))
+    announce(found, stacklevel=4)
+    return replace(log, findings=(*log.findings, *found))
 
 
 def _quick_errors(nuisances: Nuisances) -> np.ndarray:

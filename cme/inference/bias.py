@@ -30,8 +30,8 @@ class BiasSigns:
             has no such average.
         extrapolation: The part of that move which rests on how a slate's items are pooled.
         kink: The bias that a corner in a dose response would leave.
-        imbalance: For each feature that the weights leave unbalanced, the bias that a plausible
-            coefficient would give.
+        imbalance: For each feature or action that the weights leave unmatched, the bias that a
+            plausible error of the model there would give.
     """
 
     correction: float = 0.0

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import signature
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from cme.actions import ActionSpace, Slate
@@ -58,8 +61,32 @@ class Regressor:
         return (predicted - self.centre) / self.scale
 
 
+def _weight_argument(model: BaseEstimator) -> str | None:
+    """The name under which a model's `fit` takes sample weights, through any pipeline or search."""
+    if isinstance(model, Pipeline):
+        name, last = model.steps[-1]
+        return (inner := _weight_argument(last)) and f"{name}__{inner}"
+    if has_fit_parameter(model, "sample_weight"):
+        return "sample_weight"
+    inner = getattr(model, "estimator", None) or getattr(model, "regressor", None)
+    passes_on = any(p.kind == p.VAR_KEYWORD for p in signature(model.fit).parameters.values())
+    return _weight_argument(inner) if inner is not None and passes_on else None
+
+
+def _is_classifier(model: BaseEstimator) -> bool:
+    return hasattr(model, "__sklearn_tags__") and is_classifier(model)
+
+
+def _seeded(model: BaseEstimator, seed: int) -> BaseEstimator:
+    """A fresh copy. Any object with `fit` and `predict` will do."""
+    if not hasattr(model, "get_params"):
+        return deepcopy(model)
+    unset = [k for k, v in model.get_params().items() if "random_state" in k and v is None]
+    return clone(model).set_params(**dict.fromkeys(unset, seed))
+
+
 def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
-    if hasattr(model, "predict_proba") and is_classifier(model):
+    if hasattr(model, "predict_proba") and _is_classifier(model):
         predicted = model.predict_proba(design) @ model.classes_
     else:
         predicted = np.ravel(model.predict(design))
@@ -87,8 +114,8 @@ class Training:
     def _fitted(
         self, model: BaseEstimator, design: np.ndarray, y: np.ndarray, held: np.ndarray
     ) -> BaseEstimator:
-        weighs = np.ptp(self.weights) > 0 and has_fit_parameter(model, "sample_weight")
-        more = {"sample_weight": self.weights[~held]} if weighs else {}
+        name = _weight_argument(model) if np.ptp(self.weights) else None
+        more = {name: self.weights[~held]} if name else {}
         model.fit(design[~held], y[~held], **more)
         return model
 
@@ -112,14 +139,14 @@ class Training:
             return self._boosted((self.y - centre) / scale, kernel) if is_missing_some else None
         if isinstance(choice, str):
             return self._boosted((self.y - centre) / scale)
-        if is_classifier(choice) and np.any(self.y % 1):
+        if _is_classifier(choice) and np.any(self.y % 1):
             problem = " is a classifier, but the outcome is not a whole number. Use a regressor."
             raise InputError(Argument("outcome_model"), problem)
-        design, models = np.column_stack([self.x, self.space.indicators(self.action)]), []
-        unset = [k for k, v in choice.get_params().items() if "random_state" in k and v is None]
-        for held in self._held_out():
-            fresh = clone(choice).set_params(**dict.fromkeys(unset, self.seed))
-            models.append(self._fitted(fresh, design, self.y, held))
+        design = np.column_stack([self.x, self.space.indicators(self.action)])
+        models = [
+            self._fitted(_seeded(choice, self.seed), design, self.y, held)
+            for held in self._held_out()
+        ]
         return Regressor(models, self.space.indicators, centre, scale)
 
     def _of_slates(

@@ -37,7 +37,7 @@ class EffectCommand(Command):
             "--control",
             "--baseline",
             metavar="LEVEL",
-            help="The level to compare against. By default the first, sorted.",
+            help="The level to compare against. By default one named as a control, or the first.",
         ),
     ] = None
     estimand: Annotated[
@@ -65,14 +65,14 @@ class EffectCommand(Command):
     reading: ReadOptions
 
     def check_flags(self) -> None:
+        options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
         if self.hidden.given:
-            unused = ["by", "quantiles", "propensity", "estimand", "randomized", "missing_outcome"]
+            unused = ["quantiles", "propensity", "estimand", "randomized"]
             self.hidden.check(unused=options.given_flags(self, unused))
             return
         options.check_choice("--estimand", self.estimand, ["ate", "att"])
         options.require_context(split(*self.context or []), randomized=self.randomized)
         _parse_quantiles(self.quantiles or "")
-        options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
 
     def roles(self) -> Roles:
         may_be_amount = self.hidden.given
@@ -123,6 +123,8 @@ class EffectCommand(Command):
             sample_weight=columns.weight,
             randomized=self.randomized,
         )
+        for labels in by:
+            model.check_assignment(labels)
         quantiles = self._quantile_levels(columns.outcome)
         findings = EffectFindings.of(model, log=columns, quantiles=quantiles, by=by)
 
@@ -150,6 +152,7 @@ class EffectCommand(Command):
     def _two_stage(self, log: "LoadedLog") -> CommandResult:
         """The effect by an instrument or by proxies, beside the estimates that use neither."""
         from cme import InstrumentalEffect, ProximalEffect
+        from evaluation.cli.subgroups import subgroups
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.instruments import HiddenCauseFindings
 
@@ -157,11 +160,11 @@ class EffectCommand(Command):
         identifying = {role: log.frame[names] for role, names in self.hidden.columns.items()}
         model: InstrumentalEffect | ProximalEffect
         if self.hidden.instrument:
-            model = InstrumentalEffect(**self._parameters)
+            model = InstrumentalEffect(missing_outcome=self.missing_outcome, **self._parameters)
         else:
             parameters = self._parameters
             del parameters["outcome_model"]
-            model = ProximalEffect(**parameters)
+            model = ProximalEffect(missing_outcome=self.missing_outcome, **parameters)
         model.fit(
             columns.context,
             columns.outcome,
@@ -183,6 +186,7 @@ class EffectCommand(Command):
             parameters=self._parameters,
             doses=self.hidden.curve_doses(columns.action, is_amount=model.treatments_ is None),
             shift=self.hidden.shift,
+            by=[subgroups(log.frame[name]) for name in self.by or []],
         )
         return CommandResult(
             summary=findings.summary(),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli.options import FitFlags, flag, given_flags
+from evaluation.cli.options import FitFlags, check_choice, flag, given_flags
 from evaluation.cli.roles import Role
 
 if TYPE_CHECKING:
@@ -23,6 +23,12 @@ class EpisodeFlags:
     terminal: Annotated[str | None, flag("COL", "True or 1 on a row that ends its --episode.")] = (
         None
     )
+    stopped: Annotated[
+        str | None, flag("HOW", "In place of --terminal: every episode was 'ended', or 'cut' off.")
+    ] = None
+    history: Annotated[
+        str | None, flag("KIND", "Summaries of the past to adjust for: auto, none or full.")
+    ] = None
     horizon: Annotated[
         int | None, flag("H", "The steps that a return counts; by default, as logged.")
     ] = None
@@ -38,7 +44,7 @@ class EpisodeFlags:
     def parameters(self) -> dict[str, Any]:
         """These flags as parameters of `SequentialEvaluator` and `SequentialLearner`."""
         discount = 1.0 if self.discount is None else self.discount
-        return {"horizon": self.horizon, "discount": discount}
+        return {"horizon": self.horizon, "discount": discount, "history": self.history or "auto"}
 
     def check(self, fitting: FitFlags, unused: Sequence[str]) -> None:
         """`unused` lists the flags that were given, but apply to single decisions alone."""
@@ -49,7 +55,11 @@ class EpisodeFlags:
         unused = [*unused, *given_flags(fitting, ["outcome_model", "device", "memory_limit"])]
         if unused:
             raise ValueError(f"{unused[0]} does not apply to whole episodes. Leave it out.")
-        check_horizon(**self.parameters)
+        if self.stopped is not None and self.terminal is not None:
+            raise ValueError("--stopped and --terminal both say how episodes end. Give one.")
+        check_choice("--stopped", self.stopped or "cut", ["ended", "cut"])
+        check_choice("--history", self.history or "auto", ["auto", "none", "full"])
+        check_horizon(self.horizon, self.parameters["discount"])
 
     def roles(self) -> list[Role]:
         return [
@@ -76,4 +86,5 @@ class EpisodeFlags:
             episode=log.frame[self.episode],
             step=log.frame[self.step],
             terminal=log.frame.get(self.terminal),
+            all_ended=None if self.stopped is None else self.stopped == "ended",
         )

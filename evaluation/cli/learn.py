@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from evaluation.cli import options
-from evaluation.cli.destinations import check_target as check_target
 from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult

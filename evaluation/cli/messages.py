@@ -28,6 +28,7 @@ _ADVICE = {
     "MARK_GAPS": "pass it to --missing",
     "AS_DOSES": "pass --action-type continuous",
     "AS_LABELS": "pass --action-type discrete",
+    "SAY_HOW_STOPPED": "pass --stopped ended if every episode ended, or --stopped cut if none did",
     "EVALUATE": "use cme evaluate",
 }
 """Each member of `cme.errors.Advice`, as it applies to a file."""
@@ -65,7 +66,7 @@ def _can_adjust_for_gaps(column: str) -> bool:
     flags = FLAGS.get({})
     if "--missing-outcome" not in flags or column not in flags["--outcome"]:
         return False
-    return not any(flags.get(flag) for flag in ("--episode", "--instrument", "--outcome-proxy"))
+    return not flags.get("--episode")
 
 
 def _term(term: "Term") -> str:

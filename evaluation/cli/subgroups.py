@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import label_text
+from cme.data.subgroups import MAX_SUBGROUPS
 from cme.data.times import CLOCK_TIMES, DURATIONS, as_seconds, time_form
-from cme.designs.one_step.effects import MAX_SUBGROUPS
 from evaluation.report.disclosure import OTHERS, LoggedValues, common_levels
 from evaluation.report.wording import exact
 

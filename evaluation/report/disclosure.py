@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-FEWEST_ROWS = 10
+from cme.data.disclosure import FEWEST_ROWS
+
 OTHERS = "(others)"
 """The name under which rare levels are pooled."""
 

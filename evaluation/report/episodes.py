@@ -45,11 +45,13 @@ _CURVES = {
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeColumns(LogColumns):
-    """A log whose rows are steps. Means and totals are over its episodes."""
+    """A log whose rows are steps. Means and totals are over its episodes. Without a
+    `terminal` column, `all_ended` may say whether every episode ended or none did."""
 
     episode: pd.Series
     step: pd.Series
     terminal: pd.Series | None
+    all_ended: bool | None = None
 
     @property
     def size(self) -> float:
@@ -69,7 +71,7 @@ class EpisodeColumns(LogColumns):
         return super().facts(path, seed) | {
             "Outcome": str(self.outcome.name),
             "Episodes": f"{self.episode.nunique():,}, by {self.episode.name} and {self.step.name}",
-            "Endings": "none" if self.terminal is None else str(self.terminal.name),
+            "Endings": str(getattr(self.terminal, "name", "all" if self.all_ended else "none")),
         }
 
 
@@ -99,7 +101,7 @@ class Returns:
             action=log.action,
             episode=log.episode,
             step=log.step,
-            terminal=log.terminal,
+            terminal=log.all_ended if log.terminal is None else log.terminal,
             propensity=log.propensity,
             groups=log.groups,
             sample_weight=log.weight,
@@ -151,6 +153,8 @@ class Returns:
         """Whether enough rows have the least rewards, and whether enough have the greatest."""
         reward = self.log.outcome
         ends = np.zeros(len(reward)) if self.log.terminal is None else self.log.terminal
+        if self.log.all_ended:
+            ends = self.log.step == self.log.step.groupby(self.log.episode).transform("max")
         common = common_levels(reward)
         extremes = reward.groupby(ends, observed=True).agg(["min", "max"])
         return [bool(extremes[side].isin(common).all()) for side in ("min", "max")]
@@ -159,12 +163,14 @@ class Returns:
         """What an estimate of a return takes for granted, and then `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
-        endings = (
-            "No episode ends: each was cut off, and went on unseen."
-            if log.terminal is None
-            else f"An episode ends where {log.terminal.name} is true. Any other was cut off, and "
-            "went on unseen."
-        )
+        endings = "No episode ends: each was cut off, and went on unseen."
+        if log.all_ended:
+            endings = "Every episode ends at its last row."
+        elif log.terminal is not None:
+            endings = (
+                f"An episode ends where {log.terminal.name} is true. Any other was cut off, and "
+                "went on unseen."
+            )
         items = [
             "No hidden confounding: all that drove both the actions and what followed is in the "
             "context. This is not checked.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -65,17 +65,21 @@ def _simpler_methods(
     covariates: TableLike,
     parameters: Mapping[str, Any],
 ) -> dict[str, Estimates]:
-    """The effects by each of the first four `METHODS` that applies."""
+    """The effects by each of the first four `METHODS` that applies. They read the rows that
+    have an outcome."""
+    outcome, weight = log.outcome, log.weight
+    if outcome.isna().any():
+        outcome, weight = outcome.fillna(0), outcome.notna() * (1.0 if weight is None else weight)
 
     def effects(
         estimator: LinearTwoStage | TreatmentEffect, X: TableLike, **more: Any
     ) -> Estimates:
         estimator.fit(
             X,
-            log.outcome,
+            outcome,
             treatment=log.action,
             groups=log.groups,
-            sample_weight=log.weight,
+            sample_weight=weight,
             **more,
         )
         return estimator.effects_
@@ -96,6 +100,15 @@ def _simpler_methods(
     return methods | {"linear_two_stage": two_stage}
 
 
+def _subgroups(
+    model: InstrumentalEffect | ProximalEffect, by: Sequence[pd.Series]
+) -> Iterator[tuple[str, Estimates]]:
+    has_many = model.treatments_ is not None and len(model.treatments_) > 2
+    for labels in by:
+        for level in model.effects_ if has_many else [None]:
+            yield f"{labels.name}{f', for {level}' * has_many}", model.subgroups(labels, level)
+
+
 @dataclass(frozen=True, kw_only=True)
 class HiddenCauseFindings:
     """The effect by an instrument or by proxies, beside the simpler estimates.
@@ -105,6 +118,7 @@ class HiddenCauseFindings:
             model's own come last.
         curve: For an amount, the mean outcome at some doses.
         shift: The effect of adding --shift to everyone's dose.
+        subgroups: By the title of a column of --by, the effects within its labels.
         compliers: Like the next two, an attribute of `InstrumentalEffect`, where it applies.
     """
 
@@ -113,6 +127,7 @@ class HiddenCauseFindings:
     methods: dict[str, Estimates]
     curve: DoseResponse | None
     shift: Estimate | None
+    subgroups: dict[str, Estimates]
     compliers: Compliers | None
     agreement: Agreement | None
     intention_to_treat: Estimate | None
@@ -128,6 +143,7 @@ class HiddenCauseFindings:
         parameters: Mapping[str, Any],
         doses: Sequence[float],
         shift: float | None,
+        by: Sequence[pd.Series] = (),
     ) -> HiddenCauseFindings:
         """Ask a fitted model, and fit the simpler methods.
 
@@ -137,6 +153,7 @@ class HiddenCauseFindings:
             parameters: For the `TreatmentEffect` that adjusts for the covariates.
             doses: Where to give the curve. With none, there is no curve.
             shift: An amount to add to everyone's dose, or None.
+            by: Columns of labels, within which the effect is given too.
         """
         methods = _simpler_methods(
             model, log=log, identifying=identifying, covariates=covariates, parameters=parameters
@@ -149,6 +166,7 @@ class HiddenCauseFindings:
             methods=methods,
             curve=model.dose_response(doses) if doses else None,
             shift=None if shift is None else model.shift(shift),
+            subgroups=dict(_subgroups(model, by)),
             compliers=getattr(model, "compliers_", None),
             agreement=getattr(model, "agreement_", None),
             intention_to_treat=getattr(model, "intention_to_treat_", None),
@@ -236,6 +254,11 @@ class HiddenCauseFindings:
             caption = "The effect of adding that to everyone's own dose."
             blocks.append(_table(shift, names=treatment, values="Effect", caption=caption))
             shown |= shift
+        for title, effects in self.subgroups.items():
+            named = {str(label): effect for label, effect in effects.items()}
+            caption = "The effect within each subgroup, fitted by itself."
+            blocks.append(_table(named, names=title, values="Effect", caption=caption))
+            shown |= {f"{title} = {label}": effect for label, effect in named.items()}
         blocks.append(self._evidence())
         summary = wording.summarise(self.answer(), shown, blocks)
         doubted = [name for name, e in shown.items() if not e.diagnostics.reliable]
@@ -312,6 +335,7 @@ class HiddenCauseFindings:
             "control": plain(self.model.control_),
             "rows": len(self.log.outcome),
             "strength": plain(self.model.strength_),
+            "subgroups": {title: each.to_dict() for title, each in self.subgroups.items()},
             "comparison": {name: _by_level(effects) for name, effects in self.methods.items()},
             **{name: result.to_dict() if result else None for name, result in optional.items()},
         }

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from drl import ActorCritic, Trajectories
 from drl.envs import Episodes
-from evaluation.plots import COLOURS, _axes, _legend, _text
+from evaluation.axes import COLOURS, add_legend, short_label, styled_axes
 
 _PAPER_STEPS = 200  # of an episode
 
@@ -25,7 +25,7 @@ def plot_frames(rows: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(size, layout="constrained")
     grid = figure.subplots(len(rows), n, squeeze=False)
     for axes, (name, sequences) in zip(grid, rows.items(), strict=True):
-        axes[0].set_ylabel(_text(name), rotation=0, ha="right", va="center", fontsize=9)
+        axes[0].set_ylabel(short_label(name), rotation=0, ha="right", va="center", fontsize=9)
         for ax, frames in zip(axes, sequences, strict=True):
             strip = np.pad(frames.astype(float), ((0, 0), (1, 1), (1, 1)), constant_values=0.5)
             ax.imshow(np.hstack(list(strip)), "gray", vmin=0, vmax=1, interpolation="nearest")
@@ -42,7 +42,7 @@ def plot_confounder(posterior: np.ndarray, truth: np.ndarray, ax: Axes | None = 
     chances = bool(np.allclose(posterior.sum(1), 1, atol=1e-4) and posterior.min() >= 0)
     flat = chances or posterior.shape[1] == 1
     name = "chance of the last stratum" if chances else "u₁"
-    ax, entries = _axes(ax, name, "sequences" if flat else "u₂"), []
+    ax, entries = styled_axes(ax, name, "sequences" if flat else "u₂"), []
     bins = np.histogram_bin_edges(posterior[:, -1], 25).tolist()
     for stratum, colour in zip(np.unique(truth), cycle(COLOURS)):
         points = posterior[truth == stratum]
@@ -54,7 +54,7 @@ def plot_confounder(posterior: np.ndarray, truth: np.ndarray, ax: Axes | None = 
                 points[:, 0], points[:, 1], s=7, color=colour, alpha=0.6, linewidths=0
             )
         entries.append((handle, f"true u = {stratum}"))
-    _legend(ax, entries)
+    add_legend(ax, entries)
     return ax
 
 
@@ -62,12 +62,12 @@ def plot_learning_curves(
     agents: Mapping[str, ActorCritic], ax: Axes | None = None, *, label: str = "reward"
 ) -> Axes:
     """Figure 3(a): each agent's reward in its own model, smoothed over a fifteenth of the run."""
-    ax, entries = _axes(ax, "iteration", f"imagined {label} a step"), []
+    ax, entries = styled_axes(ax, "iteration", f"imagined {label} a step"), []
     for (name, agent), colour in zip(agents.items(), cycle(COLOURS)):
         history = agent.history_
         smooth = history["reward"].rolling(max(1, len(history) // 15), min_periods=1).mean()
         entries.append((ax.plot(history["iteration"], smooth, color=colour)[0], name))
-    _legend(ax, entries)
+    add_legend(ax, entries)
     return ax
 
 
@@ -85,7 +85,7 @@ def plot_agents(
     titles = "(b) In its own model", "(c) In its own model", "(d) In the true environment"
     labels = "return", "share of strong actions", "return"
     for ax, title, label in zip(others, titles, labels, strict=True):
-        _axes(ax, "episode", label).set_title(title, loc="left")
+        styled_axes(ax, "episode", label).set_title(title, loc="left")
     for (name, agent), colour in zip(agents.items(), cycle(COLOURS)):
         imagined = agent.model_.rollout(data, agent, _PAPER_STEPS, random_state=0)
         series = imagined.expected_rewards.sum(1), is_strong(imagined.actions).mean(1)
@@ -102,14 +102,16 @@ def plot_action_rewards(
     A column `stderr` gives the latter 95% bars.
     """
     amounts = table.index.dtype.kind == "f"
-    ax = _axes(ax, action, f"mean {label}")
+    ax = styled_axes(ax, action, f"mean {label}")
     places = table.index.to_numpy() if amounts else np.arange(len(table))
     if not amounts:
-        ax.set_xticks(places, [_text(name, 14) for name in table.index], rotation=30, ha="right")
+        ax.set_xticks(
+            places, [short_label(name, 14) for name in table.index], rotation=30, ha="right"
+        )
         ax.set_xlim(-0.5, len(table) - 0.5)
     style = "o-" if amounts else "o"
     margin = 1.96 * table["stderr"] if "stderr" in table else None
     done = ax.errorbar(places, table["interventional"], margin, fmt=style, color=COLOURS[0], ms=4)
     seen = ax.plot(places, table["observational"], style, color=COLOURS[1], ms=7, mfc="none")
-    _legend(ax, [(done.lines[0], "if given to everyone"), (seen[0], "as the log shows it")])
+    add_legend(ax, [(done.lines[0], "if given to everyone"), (seen[0], "as the log shows it")])
     return ax

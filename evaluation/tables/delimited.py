@@ -1,12 +1,12 @@
 """Text files, whose delimiter and header are found by the names that are requested."""
 
 import csv
-import gzip
 from collections.abc import Iterator
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import NamedTuple
 
+from evaluation.tables.compression import open_text
 from evaluation.tables.layout import HEADER_SEARCH_ROWS, PADDING, Grid, NumberedRow, find_header
 from evaluation.tables.names import Request, quote
 from evaluation.tables.options import ReadOptions
@@ -20,8 +20,7 @@ class _Record(NamedTuple):
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """Yield the lines with their endings, and refuse the first that is not in the encoding."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
+    with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
             try:  # undecoded bytes are lone surrogates, and UTF-16 read as UTF-8 starts with NULs
                 (line if number > 2 else line.replace("\0", "\udc00")).encode()
@@ -29,7 +28,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 near = line[max(error.start - 20, 0) : error.start + 20].strip()
                 raise ValueError(
                     f"Line {number} is not {encoding} text, near {quote(near)}. Pass the file's "
-                    "--encoding: spreadsheets on Windows save cp1252 or utf-16. Unpack a .zip."
+                    "--encoding: spreadsheets on Windows save cp1252 or utf-16."
                 ) from None
             yield line.lstrip("\ufeff")
 

@@ -1,6 +1,5 @@
 """Files whose cells carry a type: workbooks, Parquet, Feather, JSON, Stata, SPSS and SAS."""
 
-import gzip
 import json
 import struct
 import warnings
@@ -19,6 +18,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pyreadstat
 
+from evaluation.tables.compression import format_suffix, open_bytes
 from evaluation.tables.delimited import read_lines
 from evaluation.tables.layout import BLOCK_ROWS, HEADER_SEARCH_ROWS, Body, Grid, find_header
 from evaluation.tables.names import Request, match_columns, quote
@@ -122,15 +122,13 @@ def read_labelled(path: Path, request: Request, options: ReadOptions) -> Body:
     return body
 
 
-read_stata = read_labelled  # the name by which evaluation.tables.stream calls it
-
-
 def _codes_and_labels(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, dict[Any, str]]]:
     """The values as they are stored, and for each column that has labels, each code's label."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = format_suffix(path)
     if suffix == ".dta":  # only pandas reads Stata's weeks, months and quarters as dates
-        frame = pd.read_stata(path, convert_categoricals=False)
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with open_bytes(path) as file:
+            frame = pd.read_stata(file, convert_categoricals=False)
+        with open_bytes(path) as file:
             _, metadata = READSTAT[suffix](file, metadataonly=True)
         return frame, metadata.variable_value_labels
     if suffix == ".xpt" and path.stat().st_size % _XPORT_RECORD:  # it would be read up to the cut

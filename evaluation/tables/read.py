@@ -2,6 +2,8 @@
 
 import csv
 import json
+import lzma
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from python_calamine import CalamineError
 
 from evaluation.tables import formats
 from evaluation.tables.column import Column
+from evaluation.tables.compression import format_suffix, is_compressed
 from evaluation.tables.delimited import open_delimited
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request, fold, quote
@@ -23,14 +26,24 @@ from evaluation.tables.options import ReadOptions
 from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
 
-_READERS: dict[str, Callable[[Path, Request, ReadOptions], Body | Grid]] = {
+Reader = Callable[[Path, Request, ReadOptions], Body | Grid]
+_READERS: dict[str, Reader] = {
     **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
     **dict.fromkeys((".feather", ".arrow"), formats.read_feather),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.open_workbook),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), formats.read_json),
     **dict.fromkeys(formats.READSTAT, formats.read_labelled),
 }
-_DAMAGED = (OSError, EOFError, UnicodeError, zlib.error, csv.Error, json.JSONDecodeError)
+_DAMAGED = (
+    OSError,
+    EOFError,
+    UnicodeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    csv.Error,
+    json.JSONDecodeError,
+)
 
 
 def read_table(
@@ -46,7 +59,7 @@ def read_table(
     """Read the requested columns of a text, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file.
 
     Args:
-        path: The file. Its suffix gives the format, and text files may end in ``.gz``.
+        path: The file. Its suffix gives the format, and text files may be compressed.
         context: Columns of numbers, booleans, dates or categories, with gaps allowed.
         numeric: Columns of finite numbers, such as the outcome.
         labels: Columns of ids with no gaps, such as the action: numbers, or else categories.
@@ -74,9 +87,8 @@ def read_table(
 
 def read_body(path: Path, request: Request, options: ReadOptions) -> Body:
     """The requested columns, as the file holds them."""
-    reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
     with readable(path):
-        body = reader(path, request, options)
+        body = reader_of(path)(path, request, options)
         if isinstance(body, Grid):
             body = body.body(request, body.data_rows(options))
         elif options.skip_footer:
@@ -85,6 +97,16 @@ def read_body(path: Path, request: Request, options: ReadOptions) -> Body:
     if not len(body.positions):
         raise ValueError(f"{quote(path.name)} has no rows of data.")
     return body
+
+
+def reader_of(path: Path) -> Reader:
+    """The reader for a file, by its suffix. Only text, JSON and Stata may be compressed."""
+    suffix = format_suffix(path)
+    reader = _READERS.get(suffix, open_delimited)
+    is_streamed = reader in (open_delimited, formats.read_json) or suffix == ".dta"
+    if is_compressed(path) and (suffix == ".tar" or not is_streamed):
+        raise ValueError(f"Cannot read {path.name!r}: it holds a {suffix} file. Unpack it first.")
+    return reader
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from evaluation.tables.folder import _partition_keys, _schemas, require_dask
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
-from evaluation.tables.read import _READERS, read_body, readable
+from evaluation.tables.read import read_body, readable, reader_of
 from evaluation.tables.totals import refuse_totals_label
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
@@ -48,11 +48,11 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
 
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
-    reader = _READERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, open_delimited)
     if path.is_dir():
         yield from _typed(_folder(path).to_batches(use_threads=False))
         return
     with readable(path):
+        reader = reader_of(path)
         if reader in (formats.read_parquet, formats.read_feather):
             typed = ds.dataset(path, format="parquet" if reader is formats.read_parquet else "ipc")
             yield from _typed(typed.to_batches(use_threads=False))

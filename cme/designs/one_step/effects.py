@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,11 +13,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
-from cme.checks.control import misnamed_control
+from cme.checks.assignment import depends_on_label
+from cme.checks.control import default_control
 from cme.checks.size import MIN_EVENTS
-from cme.data.columns import ColumnLike, Label, combination, combined, labels, title
-from cme.data.given import Given, gather
-from cme.data.log import MIN_ROWS, Log, Seed
+from cme.data.columns import ColumnLike, Label, combination, title
+from cme.data.given import Given
+from cme.data.log import Seed
+from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.estimation import distributions
@@ -27,9 +28,9 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
-from cme.findings import Finding
+from cme.findings import Finding, announce
 from cme.kernels import Kernel
-from cme.learning.personal.derived import label_doubts, ranking_doubts
+from cme.learning.personal.derived import OutcomeTraces, label_doubts, ranking_doubts
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
 from cme.nuisance.nuisances import Nuisances
@@ -43,7 +44,6 @@ from cme.results.ranking import QiniCurve
 from cme.results.two_sample import TestResult
 
 MIN_ARM = 5  # an arm with fewer rows has no spread to measure
-MAX_SUBGROUPS = 50  # more levels are a column that was meant to be binned
 
 
 class _Unavailable(ValueError, AttributeError):
@@ -66,7 +66,8 @@ class TreatmentEffect(BaseEstimator):
 
     Args:
         estimand: "ate" averages over everyone, and "att" over those who got the treatment.
-        control: The level to compare against; None is the first, sorted.
+        control: The level to compare against; by default one that is named as a control, such as
+            "placebo" or "no mail", or else the first, sorted.
         random_state: Fixes every draw.
         outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
 
@@ -152,12 +153,12 @@ class TreatmentEffect(BaseEstimator):
             )
         self.treatments_, self.n_features_in_ = space.levels, len(nuisances.log.encoder.columns)
         self.space_, self._parts = space, _part_names(treatment)
-        self.control_ = space.levels.tolist()[
-            0 if self.control is None else self._code(self.control)
-        ]
-        self._warnings = [] if self.control is not None else misnamed_control(space.levels.tolist())
-        for message in self._warnings:
-            warnings.warn(message, stacklevel=2)
+        control, self._warnings = default_control(space.levels.tolist())
+        if self.control is not None:
+            control, self._warnings = self._code(self.control), []
+        announce(self._warnings, stacklevel=2)
+        self.control_ = space.levels.tolist()[control]
+        self._of_average: list[Finding] = []
         self.outcomes_, self.estimand_ = Outcomes(nuisances), self.estimand
         usable = nuisances.log.seen.all(axis=1) & (nuisances.log.weights > 0)
         self._sizes = np.bincount(nuisances.log.action, usable, space.n_cells).astype(int)
@@ -240,7 +241,7 @@ class TreatmentEffect(BaseEstimator):
         """The average effect of one level against another."""
         first, second = self._pair(treatment, control, self._nuisances(outcome))
         found = difference(first, second, "{} − {}".format(*self._names(treatment, control)))
-        return self._warned(found, control)
+        return self._warned(found, control, self._of_average)
 
     def _warned(self, found: Estimate, control: Label, faults: Sequence[Finding] = ()) -> Estimate:
         """With the doubt about a control that no one named, and `faults` that spoil it."""
@@ -264,7 +265,7 @@ class TreatmentEffect(BaseEstimator):
         if kind == "odds":
             first, second = first.odds(), second.odds()
         name = f"{kind} ratio, {first.name} / {second.name}"
-        return self._warned(replace(first / second, name=name), control)
+        return self._warned(replace(first / second, name=name), control, self._of_average)
 
     @property
     def effect_(self) -> Estimate:
@@ -347,8 +348,8 @@ class TreatmentEffect(BaseEstimator):
 
     def test(self, treatment: Label = None, control: Label = None) -> TestResult:
         """Do the two counterfactual distributions differ? With several outcomes, the joint ones."""
-        check_is_fitted(self)
-        return distributions.test(*self._pair(treatment, control, self.outcomes_.first))
+        first, second = self._pair(treatment, control, self._nuisances_of_first())
+        return distributions.test(first, second)
 
     def subgroups(
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -356,26 +357,43 @@ class TreatmentEffect(BaseEstimator):
         """The average effect within each level of `by`: a column's name, a list of names, or a
         label for each row. `.simultaneous()` gives intervals that hold for all at once.
 
-        The labels must be known before the treatment. Labels made from `predict` are marked
-        unreliable: use `ranking` for those.
+        The labels must be known before the treatment. Labels made from the outcome, from an
+        estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.
         """
         nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
-        log, (column, named) = nuisances.log, _column(nuisances.log, by)
-        codes, names = labels(combined(column, "by"), "by")
-        if len(names) > MAX_SUBGROUPS:
-            raise InputError(
-                Argument("by"),
-                f" has {len(names):,} levels, and the limit is {MAX_SUBGROUPS}. "
-                "Bin it, for instance with pandas.qcut.",
-            )
-        doubts = [] if named else label_doubts(column, codes, [*self._people.values()])
+        log, groups, doubts = nuisances.log, Subgroups.of(nuisances.log, by), []
+        if not groups.is_context:
+            doubts = self._traces(treatment, control, outcome).in_labels(groups.codes)
+            doubts = doubts or label_doubts(groups.column, groups.codes, [*self._people.values()])
+            if not doubts:
+                self.check_assignment(by)
         effects = Estimates()
-        for code, name in enumerate(names.tolist()):
-            rows = codes == code
+        for code, name in enumerate(groups.names):
+            rows = groups.codes == code
             if np.any(log.weights[rows & ((log.action == pair[0]) | (self.estimand_ == "ate"))]):
                 first, second = self._answer(nuisances, pair, rows)
                 effects[name] = self._warned(difference(first, second, str(name)), control, doubts)
         return effects
+
+    def check_assignment(self, by: ColumnLike) -> Self:
+        """Test that an experiment's arms keep their shares within each label of `by`, such as the
+        day. If they do not, the average effects are unreliable from now on. `subgroups` calls this.
+        """
+        log = self._nuisances_of_first().log
+        groups, name = Subgroups.of(log, by), getattr(by, "name", None)
+        if not groups.is_context and name not in log.encoder.owners:
+            title = "the label" if name is None else repr(name)
+            found = depends_on_label(log, self.space_, groups.codes, title)
+            announce((each for each in found if each not in self._of_average), stacklevel=2)
+            self._of_average = list(dict.fromkeys([*self._of_average, *found]))
+        return self
+
+    def _nuisances_of_first(self) -> Nuisances:
+        check_is_fitted(self)
+        return self.outcomes_.first
+
+    def _traces(self, treatment: Label, control: Label, outcome: Label) -> OutcomeTraces:
+        return OutcomeTraces.of(self._pair(treatment, control, self._nuisances(outcome)))
 
     def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
         nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
@@ -430,9 +448,11 @@ class TreatmentEffect(BaseEstimator):
         """
         personal, priority, doubts = self._personal(treatment, control, outcome), None, []
         if by is not None:
-            column, named = _column(personal.nuisances.log, by)
+            column, named = by_column(personal.nuisances.log, by)
             priority = priorities(column)
-            doubts = [] if named else ranking_doubts(column, priority, [*self._people.values()])
+            if not named:
+                doubts = self._traces(treatment, control, outcome).in_ranking(priority)
+                doubts = doubts or ranking_doubts(column, priority, [*self._people.values()])
         level, name = float(check_level(level)), personal.average.name
         return QiniCurve.of(personal.qini(priority, doubts), level, name)
 
@@ -441,12 +461,3 @@ def _part_names(treatment: ColumnLike) -> list[Label]:
     """The names of a treatment's columns, if it is a table."""
     names = getattr(treatment, "column_names", getattr(treatment, "columns", None))
     return list(range(np.prod(np.shape(treatment)[1:], dtype=int)) if names is None else names)
-
-
-def _column(log: Log, by: ColumnLike) -> tuple[ColumnLike, bool]:
-    """`by` in memory with a value for each logged row, and whether it named columns of X."""
-    if np.ndim(by) == 0:
-        return gather(log.table, by=log.column(by))["by"], True
-    if isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
-        return pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by})), True
-    return gather(log.table, by=by)["by"], False

@@ -18,6 +18,7 @@ import numpy as np
 from cme.data.given import Given
 from cme.data.log import MIN_ROWS
 from cme.designs.panel.table import Panel
+from cme.estimation.allowance import faintness
 from cme.estimation.counterfactual import counterfactuals
 from cme.estimation.encoding import check_log
 from cme.findings import Finding
@@ -113,7 +114,8 @@ class Cohort:
             )
             effect = Scores.of(change, treated) - untreated
             if self.nuisances:
-                allowance = Allowance.of(weights, residuals, panel.units.clusters)
+                plain = change[is_treated].mean() - change[is_control].mean()
+                allowance = self._allowance(weights, residuals, move=float(effect.mean - plain))
                 effect = replace(effect, allowance=allowance)
             yield CohortPeriod(
                 lag=period - self.start,
@@ -122,6 +124,14 @@ class Cohort:
                 is_treated=is_treated,
                 is_control=is_control,
             )
+
+    def _allowance(self, weights: np.ndarray, residuals: np.ndarray, *, move: float) -> Allowance:
+        """`move` is how far the context takes the effect from the plain difference."""
+        assert self.nuisances is not None
+        log, features = self.nuisances.log, self.nuisances.outcome.predictor.features
+        allowance = Allowance.of(weights, residuals, self.panel.units.clusters)
+        signs = replace(allowance.signs, adjustment=move)
+        return replace(allowance, signs=signs, faintness=faintness(log, features, log.weights))
 
     def _model_and_weights(
         self, change: np.ndarray, is_treated: np.ndarray, is_control: np.ndarray

@@ -27,9 +27,9 @@ def refuse_unmarked_stops(time: Chronology, action: np.ndarray, horizon: int) ->
     could_stop = time.step < counted - 1
     if lost > LOST_SHARE or _goes_with(action[time.order][could_stop], is_stop[could_stop]):
         raise InputError(
-            f"{stops_early.mean():.0%} of the episodes stop before step {counted:,}, and the answer "
-            "depends on why. One that ended, as by a death or a cancellation, earns nothing more; "
-            "one that was cut off went on unseen. Mark the rows that end an episode with ",
+            f"{stops_early.mean():.0%} of the episodes stop before step {counted:,}, and the "
+            "answer depends on why. One that ended, as by a death or a cancellation, earns nothing "
+            "more; one that was cut off went on unseen. Mark the rows that end an episode with ",
             Argument("terminal"),
             ", or ",
             Advice.SAY_HOW_STOPPED,

@@ -28,7 +28,7 @@ def held_out_return(
     plans, findings = [], []
     for which, judge in enumerate(halves):
         policy = GreedyPolicy.fit(learners[1 - which], caution, greater_is_better)
-        chosen = in_blocks(policy.choices_at, log.rows.encoder, log.rows.table.source.data)
+        chosen = in_blocks(policy.choices_at, log.rows.encoder, log.frame)
         plan = Plan.fit(judge, Choices(np.arange(log.space.n_cells), chosen))
         totals, own = score(judge, [plan])[0], log.halves == which
         psi = episode_scores(plan, totals)

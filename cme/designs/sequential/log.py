@@ -139,6 +139,11 @@ class EpisodeLog:
         """The first of the (n, h) `summaries` is the step."""
         return replace(self, history=summaries, is_clocked=True)
 
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The user's contexts."""
+        return as_frame(self.rows.table.raw)
+
     def states(self, rows: np.ndarray) -> np.ndarray:
         """Some rows' encoded contexts, and then their histories."""
         x = self.rows.encoder(self.rows.table.take(rows), self.dtype)
@@ -170,8 +175,8 @@ class EpisodeLog:
 
     @cached_property
     def offset(self) -> float:
-        """What is taken off each `reward`, and added to the return afterwards. Where no episode ends
-        early that changes no answer, and a large common level then costs no precision."""
+        """What is taken off each `reward`, and added to the return afterwards. Where no episode
+        ends early that changes no answer, and a large common level then costs no precision."""
         time = self.timeline
         if np.any(self.terminal & (time.step < self.horizon - 1)):
             return 0.0

@@ -56,7 +56,8 @@ class EpisodeProblem:
         if history == "full" and self.kernel is not None:
             problem = " reads the context alone. Add the history as columns, or leave out "
             raise InputError("Your own ", Argument("kernel"), problem, Argument("history"), ".")
-        pilot, memory, names = plain, plain.tests.measure(), []
+        pilot, memory = plain, plain.tests.measure()
+        names: list[str] = []
         if history != "none" and self.kernel is None and not memory.late_rewards:
             log, names = plain.with_history(is_full=history == "full")
             if names:

@@ -106,8 +106,8 @@ def balancing(model: EpisodeModel, share: np.ndarray) -> Systems:
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """By episode: the model's value, and the correction to it. `held_out` is the correction with each
-    residual as large as if its row had been held out. `weights` are by row of the table."""
+    """By episode: the model's value, the correction to it, and that correction with each residual
+    as large as if its row had been `held_out`. `weights` are by row of the table."""
 
     direct: np.ndarray
     correction: np.ndarray
@@ -121,9 +121,8 @@ def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
     places = time.shuffled(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)
     size = int(np.clip(BLOCK_NUMBERS // widest, 1, BLOCK_ROWS))
-    totals = [
-        Totals(*np.zeros((3, len(log.units))), weights=np.zeros(log.rows.n_rows)) for _ in plans
-    ]
+    sizes = len(log.units), len(log.units), len(log.units), log.rows.n_rows
+    totals = [Totals(*map(np.zeros, sizes)) for _ in plans]
     progress.info("Scoring the episodes (%s rows)", f"{len(places):,}")
     for first in range(0, len(places), size):
         # One row more, as the last one's next state.

@@ -17,7 +17,7 @@ MANY_EPISODES = 100  # with fewer, rows are counted: a common level may occur in
 
 def shareable_encoding(log: EpisodeLog) -> tuple[Contexts, EpisodeLog]:
     """The columns as a stored policy knows them, and the log encoded in that way."""
-    time, frame, episodes = log.timeline, log.rows.table.source.data, None
+    time, frame, episodes = log.timeline, log.frame, None
     if len(time.lengths) >= MANY_EPISODES:
         episodes = np.full(len(frame), time.episode.max() + 1)  # for the rows after a gap
         episodes[time.order] = time.episode

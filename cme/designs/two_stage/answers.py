@@ -5,21 +5,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
 from cme.checks import size
+from cme.checks.bounds import impossible
+from cme.checks.control import default_control
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label, numbers, title
 from cme.data.given import Given, gather, table_with
 from cme.data.log import Log
 from cme.data.roles import RoleColumn, check_variables, encoded, refuse_two_roles
+from cme.data.subgroups import Subgroups
 from cme.data.table import TableLike
-from cme.designs.two_stage.dose_support import DoseReach
+from cme.designs.two_stage.dose_support import DoseSupport
+from cme.designs.two_stage.missing import completed
 from cme.designs.two_stage.model import Intervention, TwoStageModel, Weighted
 from cme.errors import Argument, InputError
 from cme.estimation.answers import answer
@@ -28,12 +32,14 @@ from cme.findings import Finding
 from cme.inference.bootstrap import draw_peaks
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.outcome import mean_bounds
 from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
 from cme.results.dose_response import DoseResponse
 from cme.results.estimate import Estimate, Estimates
 
+FEWEST_SUBGROUP_ROWS = 50  # fewer cannot fill the folds of both stages
 STEP = 0.05  # standard deviations of the dose, to either side, over which a slope is taken
 
 
@@ -59,6 +65,13 @@ class Checked(NamedTuple):
     log: Log
     treatment: RoleColumn
     roles: list[list[RoleColumn]]
+
+    def part(self, rows: np.ndarray) -> Checked:
+        def cut(column: RoleColumn) -> RoleColumn:
+            return replace(column, values=column.values[rows])
+
+        roles = [list(map(cut, role)) for role in self.roles]
+        return Checked(self.log.part(rows), cut(self.treatment), roles)
 
 
 def check_roles(
@@ -106,26 +119,35 @@ def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Count
 @dataclass(frozen=True, eq=False)
 class Answers:
     """A two-stage model, with the `checks` that hold for all its answers and those that depend on
-    the treatment asked about: the `reach` of doses, or the `overlap` of each level."""
+    the treatment asked about: the `dose_support`, or the `overlap` of each level. Any mean of
+    the outcome lies within the `bounds`."""
 
     model: TwoStageModel
     treatment: RoleColumn
     settings: Settings
     checks: Diagnostics
-    reach: DoseReach | None = None
+    bounds: tuple[float, float]
+    dose_support: DoseSupport | None = None
     overlap: Sequence[Diagnostics] = ()
 
     def _estimate(
-        self, found: Weighted, asked: np.ndarray, name: str, baseline: float | None = None
+        self,
+        found: Weighted,
+        asked: np.ndarray,
+        name: str,
+        baseline: float | None = None,
+        per: float = 1.0,
     ) -> Estimate:
         log, weights = self.model.log, np.abs(found.weights)
         few = size.few_rows(weights) + size.few_groups(log.groups, weights)
         few += size.few_events(log.y[:, 0], weights) + heavy_tail(log.y[:, 0], found.scores)
+        change = float(found.scores.mean) * per
+        few += impossible(change, self.bounds, is_effect=baseline is not None)
         checks = replace(self.checks, effective_sample_size=effective_size(weights))
-        if self.reach:
-            checks = replace(checks, unsupported_share=self.reach.share(asked))
+        if self.dose_support:
+            checks = replace(checks, unsupported_share=self.dose_support.share(asked))
             # A weak instrument reaches no dose, and its own warning says why.
-            few += self.reach.findings(asked) if checks.reliable else []
+            few += self.dose_support.findings(asked) if checks.reliable else []
         said = {each.message for each in log.findings}
         for arm in [self.overlap[code] for code in asked] if self.overlap else []:
             checks = replace(checks, unsupported_share=arm.unsupported_share)
@@ -152,8 +174,10 @@ class Answers:
         steps = [Intervention(step / self.treatment.scale, shift=True) for step in (end, start)]
         one, other = self.model.under(steps)
         gap = Weighted((one.scores - other.scores) * (1 / per), one.weights - other.weights)
-        assert self.reach is not None
-        return self._estimate(gap, self.reach.doses + start + end, name, float(other.scores.mean))
+        assert self.dose_support is not None
+        return self._estimate(
+            gap, self.dose_support.doses + start + end, name, float(other.scores.mean), per
+        )
 
     def slope(self) -> Estimate:
         step = STEP * float(self.treatment.scale[0])
@@ -166,15 +190,51 @@ class DeconfoundedEffect(BaseEstimator):
     control: Label
     _answers: Answers | None
     _effect: Estimate | None
-    _treatment: RoleColumn
 
-    def _remember(self, log: Log, treatment: RoleColumn) -> None:
+    def _fit_checked(self, checked: Checked, settings: Settings) -> Self:
+        """What both estimators do first. Each does its own steps in `_identify`."""
+        log, treatment, roles = self._checked = checked
+        self._settings, self._treatment = settings, treatment
+        self._answers = self._effect = None
         self.treatments_, self.n_features_in_ = treatment.levels, len(log.encoder.columns)
-        self._treatment, self._answers, self._effect = treatment, None, None
-        self.control_ = None if treatment.levels is None else treatment.levels.tolist()[0]
+        self.control_, doubts = None, list[Finding]()
         if self.control is not None:
             found = treatment.find([self.control], "control")[0]
             self.control_ = found if treatment.levels is None else treatment.levels.tolist()[found]
+        elif treatment.levels is not None:
+            found, doubts = default_control(treatment.levels.tolist())
+            self.control_ = treatment.levels.tolist()[found]
+        self._bounds = mean_bounds(log.y[:, 0], log.seen[:, 0])
+        log = completed(log, [treatment, *(each for role in roles for each in role)], settings)
+        log = replace(log, findings=(*log.findings, *doubts))
+        self._identify(Checked(log, treatment, roles), settings)
+        return self
+
+    def _identify(self, checked: Checked, settings: Settings) -> None:
+        raise NotImplementedError
+
+    def subgroups(
+        self, by: ColumnLike, treatment: Label = None, control: Label = None
+    ) -> Estimates:
+        """`effect_` within each level of `by`: a column's name, a list of names, or a label for
+        each row. Each subgroup is fitted by itself. With `treatment`, it is that level's effect."""
+        check_is_fitted(self)
+        groups, effects = Subgroups.of(self._checked.log, by), Estimates()
+        for code, name in enumerate(groups.names):
+            if len(rows := np.flatnonzero(groups.codes == code)) < FEWEST_SUBGROUP_ROWS:
+                problem = (
+                    f" has {len(rows)} rows of {name!r}, too few to fit. Merge it with another."
+                )
+                raise InputError(Argument("by"), problem)
+            part = self._checked.part(rows)
+            for column in part.treatment, *(each for role in part.roles for each in role):
+                if len(np.unique(column.values)) < max(2, len(column.scale) + 1):
+                    problem = f" lacks one of its values where the label is {name!r}."
+                    raise InputError(column.name, problem, " Merge that subgroup with another.")
+            own = clone(self)._fit_checked(part, self._settings)
+            found = own.effect_ if treatment is None else own.effect(treatment, control)
+            effects[name] = replace(found, name=str(name))
+        return effects
 
     def _model(self, needs_doses: bool = False) -> Answers:
         check_is_fitted(self)

@@ -20,7 +20,7 @@ MAX_UNREACHED = 0.15  # of a shift's doses; any shift puts a thin tail past the 
 
 
 @dataclass(frozen=True)
-class DoseReach:
+class DoseSupport:
     """`doses` holds the sample's, sorted. With an instrument, `strengths` is its F for the chance
     of passing each of the `probes`."""
 
@@ -29,10 +29,10 @@ class DoseReach:
     strengths: np.ndarray | None = None
 
     @classmethod
-    def of(cls, log: Log, doses: np.ndarray) -> DoseReach:
+    def of(cls, log: Log, doses: np.ndarray) -> DoseSupport:
         return cls(np.sort(doses[log.sample][log.weights[log.sample] > 0]))
 
-    def by_instrument(self, model: TwoStageModel, doses: np.ndarray) -> DoseReach:
+    def by_instrument(self, model: TwoStageModel, doses: np.ndarray) -> DoseSupport:
         probes = np.unique(np.quantile(self.doses, QUANTILES, method="nearest"))
         # No one is above the highest dose, so there the question is who gets to it.
         passed = np.where(

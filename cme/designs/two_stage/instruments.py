@@ -7,6 +7,7 @@ from typing import Self
 
 from sklearn.base import BaseEstimator
 
+from cme.checks.bounds import impossible
 from cme.checks.tails import heavy_tail
 from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given
@@ -15,9 +16,15 @@ from cme.data.roles import RoleColumn, encoded
 from cme.data.table import TableLike
 from cme.designs.two_stage import strength
 from cme.designs.two_stage.agreement import agreement, disagreement
-from cme.designs.two_stage.answers import Answers, DeconfoundedEffect, check_roles, log_checks
+from cme.designs.two_stage.answers import (
+    Answers,
+    Checked,
+    DeconfoundedEffect,
+    check_roles,
+    log_checks,
+)
 from cme.designs.two_stage.compliers import Encouragement
-from cme.designs.two_stage.dose_support import DoseReach
+from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.model import TwoStageModel
 from cme.errors import Argument, InputError
 from cme.features.two_stage import Part
@@ -45,7 +52,7 @@ class InstrumentalEffect(DeconfoundedEffect):
 
     Args:
         random_state: Fixes every draw.
-        control: The level to compare against; None is the first, sorted.
+        control: The level to compare against; by default as in `TreatmentEffect`.
         outcome_model: For a yes/no instrument. As in `PolicyEvaluator`, like those that follow.
 
     Attributes:
@@ -78,6 +85,7 @@ class InstrumentalEffect(DeconfoundedEffect):
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
+        missing_outcome: str = "refuse",
     ) -> None:
         self.random_state = random_state
         self.control = control
@@ -86,6 +94,7 @@ class InstrumentalEffect(DeconfoundedEffect):
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
+        self.missing_outcome = missing_outcome
 
     def fit(
         self,
@@ -99,15 +108,25 @@ class InstrumentalEffect(DeconfoundedEffect):
         """`instrument` is one column or several, of numbers or labels. `X` holds what was known
         before it, and may be None. The rest are as in `PolicyEvaluator.fit`."""
         settings = Settings.of(self, X)
-        given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
-        log, cause, (columns,) = check_roles(
+        given = Given(
+            y,
+            treatment,
+            groups=groups,
+            sample_weight=sample_weight,
+            role="treatment",
+            missing_outcome=self.missing_outcome,
+        )
+        checked = check_roles(
             X, given, {"instrument": instrument}, seed=settings.seed, compact=settings.is_learned
         )
+        return self._fit_checked(checked, settings)
+
+    def _identify(self, checked: Checked, settings: Settings) -> None:
+        log, cause, (columns,) = checked
         if len(columns) == 1 and len(columns[0].scale) < len(cause.scale) and columns[0].is_binary:
             problem = " has two values, which can part only two levels of "
             advice = ". Add instruments, merge levels or, if they are amounts, pass numbers."
             raise InputError(Argument("instrument"), problem, cause.name, advice)
-        self._remember(log, cause)
         self.compliers_ = self.intention_to_treat_ = self.agreement_ = None
 
         checks = None
@@ -115,7 +134,6 @@ class InstrumentalEffect(DeconfoundedEffect):
             checks = self._fit_ratio(log, cause, columns[0], settings)
         if checks is None or not cause.is_binary:
             self._fit_two_stages(log, cause, columns, settings, checks)
-        return self
 
     def _fit_ratio(
         self, log: Log, cause: RoleColumn, instrument: RoleColumn, settings: Settings
@@ -128,6 +146,9 @@ class InstrumentalEffect(DeconfoundedEffect):
         overlap = replace(offer.overlap, assumption=COMPLIERS)
         overlap = overlap.with_findings(heavy_tail(log.y[:, 0], offer.outcome))
         checks = overlap.with_findings(strength.weak_instrument(self.strength_))
+        if cause.is_binary and checks.reliable:
+            ratio = float(offer.outcome.mean / offer.uptake.mean)
+            checks = checks.with_findings(impossible(ratio, self._bounds, is_effect=True))
         name = "effect on compliers" if cause.is_binary else "effect of one unit, on those moved"
         self._effect = offer.effect(checks, name, aim)
         self.compliers_ = offer.compliers(checks) if cause.is_binary else None
@@ -152,8 +173,10 @@ class InstrumentalEffect(DeconfoundedEffect):
             problems = strength.fixed_by_context(model, Part.INSTRUMENT, "instrument")
             problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
             checks = log_checks(log, problems, EVERYONE)
-        doses = cause.values
-        reach = (
-            DoseReach.of(log, doses).by_instrument(model, doses) if cause.levels is None else None
+        support = None
+        if cause.levels is None:
+            support = DoseSupport.of(log, cause.values).by_instrument(model, cause.values)
+        checks = replace(checks, assumption=EVERYONE)
+        self._answers = Answers(
+            model, cause, settings, checks, bounds=self._bounds, dose_support=support
         )
-        self._answers = Answers(model, cause, settings, replace(checks, assumption=EVERYONE), reach)

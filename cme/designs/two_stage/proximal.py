@@ -14,12 +14,13 @@ from cme.data.table import TableLike
 from cme.designs.two_stage import strength
 from cme.designs.two_stage.answers import (
     Answers,
+    Checked,
     DeconfoundedEffect,
     adjusted_arms,
     check_roles,
     log_checks,
 )
-from cme.designs.two_stage.dose_support import DoseReach
+from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.model import TwoStageModel
 from cme.errors import Argument, InputError
 from cme.features.two_stage import Part
@@ -42,7 +43,7 @@ class ProximalEffect(DeconfoundedEffect):
 
     Args:
         random_state: Fixes every draw.
-        control: The level to compare against; None is the first, sorted.
+        control: The level to compare against; by default as in `TreatmentEffect`.
         greater_is_better: As in `PolicyEvaluator`, like the arguments that follow.
 
     Attributes:
@@ -68,6 +69,7 @@ class ProximalEffect(DeconfoundedEffect):
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
+        missing_outcome: str = "refuse",
     ) -> None:
         self.random_state = random_state
         self.control = control
@@ -75,6 +77,7 @@ class ProximalEffect(DeconfoundedEffect):
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
+        self.missing_outcome = missing_outcome
 
     def fit(
         self,
@@ -94,11 +97,19 @@ class ProximalEffect(DeconfoundedEffect):
             advice = ": one noisy measure cannot remove a hidden cause. Give one of each kind."
             raise InputError(lacks, " is needed beside ", has, advice)
         settings = Settings.of(self, X)
-        given = Given(y, treatment, groups=groups, sample_weight=sample_weight, role="treatment")
-        log, cause, (z, w) = check_roles(
-            X, given, proxies, seed=settings.seed, compact=settings.is_learned
+        given = Given(
+            y,
+            treatment,
+            groups=groups,
+            sample_weight=sample_weight,
+            role="treatment",
+            missing_outcome=self.missing_outcome,
         )
-        self._remember(log, cause)
+        checked = check_roles(X, given, proxies, seed=settings.seed, compact=settings.is_learned)
+        return self._fit_checked(checked, settings)
+
+    def _identify(self, checked: Checked, settings: Settings) -> None:
+        log, cause, (z, w) = checked
 
         # The bridge h(context, treatment, outcome proxy), with the treatment proxy as instrument.
         t, measured = encoded([cause]), encoded(w)
@@ -113,10 +124,9 @@ class ProximalEffect(DeconfoundedEffect):
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
         further = inf if problems else strength.further_strength(model, parts, measured, t)
         checks = log_checks(log, problems + strength.faint_cause(further), ASSUMPTION)
-        answers = Answers(model, cause, settings, checks)
+        answers = Answers(model, cause, settings, checks, bounds=self._bounds)
         if cause.levels is None:
-            self._answers = replace(answers, reach=DoseReach.of(log, cause.values))
+            self._answers = replace(answers, dose_support=DoseSupport.of(log, cause.values))
         else:
             overlap = [arm.diagnostics for arm in adjusted_arms(log, cause, settings)]
             self._answers = replace(answers, overlap=overlap)
-        return self

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from cme.actions import Discrete
-from cme.checks.control import _says_control
+from cme.checks.control import control_rank
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.columns import Label, find_labels, label_text, suggest
 from cme.data.log import SAMPLE_ROWS
@@ -48,8 +48,8 @@ def safe_action(given: Label, space: Discrete, costs: np.ndarray, budgeted: bool
     if given is None:
         names = [label_text(action).lower() for action in actions]
         switch = names in (["0", "1"], ["false", "true"])
-        idle = [True, False] if switch else [_says_control(a) for a in actions.tolist()]
-        return int(np.lexsort([-space.counts, np.logical_not(idle), costs])[0])
+        idle = [1, 0] if switch else [control_rank(a) for a in actions.tolist()]
+        return int(np.lexsort([-space.counts, np.negative(idle), costs])[0])
     position = int(find_labels([given], actions)[0]) if isinstance(given, Hashable) else -1
     if position < 0:
         problem = f" is the unknown action {given!r}. {suggest(given, actions)}"

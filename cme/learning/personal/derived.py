@@ -1,13 +1,14 @@
-"""Labels that were made from our own predictions for the logged rows.
+"""Labels that were made from the logged outcomes, or from our own scores or predictions of them.
 
-Those predictions have seen the rows' outcomes, so groups cut by them differ even when the effect
-does not. An array carries no record of its origin, so the labels are recognised by their shape.
+Groups cut by those differ even when the effect does not. An array carries no record of its origin,
+so such labels are recognised by their shape.
 """
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -17,7 +18,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike
-from cme.findings import Finding
+from cme.estimation.counterfactual import Counterfactual
+from cme.findings import Finding, announce
 from cme.learning.personal.pair import PersonalEffects
 
 NEAR = 20  # of a label's rows, the nearest to its edge; enough to tell how dense it is there
@@ -28,15 +30,71 @@ COMPARED_ROWS = 10_000  # of the log, on which labels are compared with predicti
 ESTABLISHED = 0.01  # below this p-value, predictions that follow a column do so for a reason
 QUANTILES = 0.25, 0.5, 0.75  # at which a ranking is cut into labels
 TRACE = 0.002  # a p-value: labels that show less of the predictions take little bias from them
-KNOTS, RIVALS = 5, 30  # of a curve in a prediction's ranks; and columns that are tried against it
+KNOTS, OTHER_COLUMNS = (
+    5,
+    30,
+)  # of a curve in a prediction's ranks; and columns that are tried against it
 LEFT_OVER = 0.05  # of what such a curve explains: the columns may mend this much of its shape
 EXACT, MOST_COLUMNS = 1e-4, 500  # a share of variance that is rounding; and a quick regression
 
+FROM_OUTCOME = (
+    "These labels or priorities seem to be made from the rows' own outcomes, as an estimate's scores "
+    "are, so they will show differences that are not there. Use only what was known before the "
+    "treatment, or ranking() with no `by`."
+)
 WARNING = (
     "These {} seem to be made from this fit's own predictions, which have seen the rows' outcomes, "
     "so they will show differences that are not there. Use ranking() with no `by`, which judges "
     "predictions on held-out rows. If they come from the context alone, ask before you predict."
 )
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeTraces:
+    """On some logged `rows`: the outcome `y`, an effect's and its two arms' `scores`, and the part
+    of the effect's that is `noise`: weight × residual."""
+
+    rows: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    scores: list[np.ndarray]
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, arms: Sequence[Counterfactual]) -> OutcomeTraces:
+        outcome, data = arms[0].nuisances.outcome, arms[0].nuisances.data
+        rows = data.log.sample[:COMPARED_ROWS]
+        first, second = (arm.scores.values[rows] for arm in arms)
+        noise = (arms[0].weights[rows] - arms[1].weights[rows]) * outcome.residuals[rows]
+        x, scores = data.sample_x[:COMPARED_ROWS], [first - second, first, second]
+        return cls(rows, x, y=outcome.y[rows], scores=scores, noise=noise)
+
+    def in_labels(self, codes: np.ndarray) -> list[Finding]:
+        """A finding, if some label is a range of the outcome or of a score, or if the labels nearly
+        follow the noise. A short rule on the columns may do so only where there is no noise."""
+        codes = codes[self.rows]
+        is_range = any(_is_range(codes, values) for values in (self.y, *self.scores))
+        if not (is_range or _is_close(codes, [self.noise])) or _is_plain(codes, self.x):
+            return []
+        announce(found := [Finding("labels_from_outcome", FROM_OUTCOME)], stacklevel=3)
+        return found
+
+    def in_ranking(self, priority: np.ndarray) -> list[Finding]:
+        cuts = np.quantile(priority[self.rows], QUANTILES, method="lower")
+        return self.in_labels(np.searchsorted(cuts, priority))
+
+
+def _is_range(codes: np.ndarray, values: np.ndarray) -> bool:
+    """Whether some label holds every row between its own least and greatest value."""
+    ordered = np.sort(values)
+    for _, rows in groups_of(codes):
+        ends = (
+            ordered.searchsorted(values[rows].min()),
+            ordered.searchsorted(values[rows].max(), "right"),
+        )
+        if ends[1] - ends[0] == len(rows) and NEAR <= len(rows) <= len(values) - NEAR:
+            return True
+    return False
 
 
 def label_doubts(
@@ -153,7 +211,7 @@ def _is_mixed(codes: np.ndarray, values: np.ndarray, x: np.ndarray) -> bool:
     shown = n * score.var() / (ranks.var() or np.inf)
     if not chdtrc(np.count_nonzero(counts) - 1, shown) < TRACE:
         return False
-    columns = x[:, np.argsort(-np.abs(score @ x))[:RIVALS]]
+    columns = x[:, np.argsort(-np.abs(score @ x))[:OTHER_COLUMNS]]
     curves = [_curve(_ranks(column)) for column in columns.T]
     partner = min(curves, key=lambda curve: _unexplained(score, curve))
     for base in np.ones((n, 1)), partner:

@@ -21,7 +21,7 @@ from cme.learning.personal.contrast import FOLDS, PairRows, centred_within
 from cme.learning.personal.ridge import FEWEST_ROWS, EffectRidge
 from cme.nuisance.stacking import stack
 
-PRIOR_SHARES, SHARE_SPREADS = np.array([0.85, 0.05]), np.array([0.3, 0.25])
+PRIOR_SHARES, SHARE_SPREADS = np.array([0.8, 0.1]), np.array([0.35, 0.35])
 """Of the ridge and the outcome regression. Held-out error is a noisy judge, so the ridge, which
 shrinks by itself, keeps its share until the log says otherwise, and the other must earn one."""
 MOST_RIDGES = 5  # with more pairs each has few rows, and the outcome regression alone pools them

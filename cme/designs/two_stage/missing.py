@@ -1,0 +1,38 @@
+"""Outcomes that are missing at random, given the context, the treatment and the other roles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cme.actions import ActionSpace, Continuous, Discrete
+from cme.data.log import Log
+from cme.data.roles import RoleColumn, encoded
+from cme.estimation.counterfactual import logged
+from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.settings import Settings
+
+MOST_COMBINATIONS = 12  # of the roles' levels; more are taken as one vector
+
+
+def completed(log: Log, variables: Sequence[RoleColumn], settings: Settings) -> Log:
+    """The log with each outcome replaced by its doubly robust score, m + w (y − m), where w is 0 if
+    it is missing. That has the outcome's own mean, given the context and the `variables`."""
+    if log.seen.all():
+        return log
+    columns = encoded(variables)
+    combinations, codes = np.unique(columns, axis=0, return_inverse=True)
+    space: ActionSpace
+    if len(combinations) <= MOST_COMBINATIONS:
+        space, action = Discrete.fit(codes.ravel())
+    else:
+        space, action = Continuous.fit(columns)
+    found = logged(Nuisances.fit(replace(log, action=action), space, settings))
+    departures = (found.scores.values - found.value) / np.where(log.weights > 0, log.weights, 1)
+    unrecorded = [
+        each for each in found.diagnostics.warnings if each.code == "outcome_not_recorded"
+    ]
+    y = (found.value + departures)[:, None]
+    return replace(log, y=y, seen=np.ones_like(log.seen), findings=(*log.findings, *unrecorded))

@@ -93,9 +93,20 @@ def test_a_sequential_file_holds_nothing_of_one_episode(tmp_path):
     assert "Hamlet" not in text and "patient" not in text and "York" in text
     assert not holds_any(numbers, [*X.salary, *y, 2 * y.max(), 2 * y.min(), 73.512, 4_321.987])
     features = learner.q_.policy.features
+    features = getattr(features, "base", features)  # the Gaussian part
     x = learner.contexts_.encode(X[::steps])[:, features.columns]
     distances = np.sort(cdist(features.landmarks, x @ features.projection), axis=1)
     assert np.median(distances[:, 0] / distances[:, 1]) > 0.6  # no row is much the nearest
+
+
+def test_a_sequential_file_does_not_give_away_the_median_reward(tmp_path):
+    rng, (episode, step) = np.random.default_rng(0), np.indices((101, 3)).reshape(2, -1)
+    x, action = rng.normal(size=303), rng.integers(2, size=303)
+    y = np.clip(5 + action * x + rng.normal(size=303), 4, 6)
+    learner = cme.SequentialLearner(random_state=0).fit(x, y, action, episode, step)
+    numbers = contents(learner, tmp_path / "rule.cme")[1]
+    steps = 1 + 0.98 + 0.98**2  # planning discounts a little
+    assert not holds_any(numbers, [steps * (end - np.median(y)) for end in (4, 6)], rtol=1e-9)
 
 
 @quick

@@ -30,8 +30,10 @@ def without_rare_extremes(values: PolicyValues, log: EpisodeLog) -> PolicyValues
     """The values without a bound that is a multiple of a reward which few rows earned."""
     reward, terminal = log.reward[log.timeline.order], log.terminal
     parts = [part for part in (reward[terminal], reward[~terminal]) if len(part)]
-    if any(np.sum(part == part.min()) < FEWEST_ROWS for part in parts):
+    # The two sets of bounds differ by the offset, which may be one row's reward.
+    has_rare_offset = bool(log.offset) and np.sum(reward == 0) < FEWEST_ROWS
+    if has_rare_offset or any(np.sum(part == part.min()) < FEWEST_ROWS for part in parts):
         values = replace(values, policy=replace(values.policy, low=-np.inf), low=-np.inf)
-    if any(np.sum(part == part.max()) < FEWEST_ROWS for part in parts):
+    if has_rare_offset or any(np.sum(part == part.max()) < FEWEST_ROWS for part in parts):
         values = replace(values, policy=replace(values.policy, high=np.inf), high=np.inf)
     return values

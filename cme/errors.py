@@ -43,6 +43,7 @@ class Advice(Enum):
     AS_DOSES = "set action_type to 'continuous'"
     AS_LABELS = "set action_type to 'discrete'"
     SAY_HOW_STOPPED = "pass terminal=True if every episode ended, or terminal=False if none did"
+    PANEL = "compare their changes with PanelEffect"
     EVALUATE = "use PolicyEvaluator"
 
     def __str__(self) -> str:

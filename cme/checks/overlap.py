@@ -9,6 +9,7 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.design import bound
 from cme.data.columns import Label
+from cme.errors import Advice, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
@@ -37,10 +38,10 @@ class Gap(NamedTuple):
     code: str = "no_overlap"
 
     def findings(self) -> list[Finding]:
-        text = (
+        problem = (
             f"{self.share:.0%} of the decisions asked about {self.what}, so that part is a guess."
-            f"{self.cause} {self.advice}"
         )
+        text = Message(problem, f"{self.cause} ", self.advice)
         return [Finding(self.code, text)] if self.share > self.limit else []
 
 
@@ -90,6 +91,10 @@ def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list
         f"use an action that has under {RARE_ROWS} matching rows": weighting.under.cell_mass @ rare,
     }
     found = [Gap(tail, limit, "fall where the log has almost no example of that action", cause)]
+    if log.names_groups:
+        found[0] = found[0]._replace(
+            advice=Message("If groups started at different times, ", Advice.PANEL, ".")
+        )
     found += [Gap(share, MAX_UNSUPPORTED, what) for what, share in shares.items()]
     if not nuisances.data.is_log(population):
         novel = {name: rows.mean() for name, rows in log.encoder.novel(frame).items()}

@@ -29,6 +29,7 @@ _ADVICE = {
     "AS_DOSES": "pass --action-type continuous",
     "AS_LABELS": "pass --action-type discrete",
     "SAY_HOW_STOPPED": "pass --stopped ended if every episode ended, or --stopped cut if none did",
+    "PANEL": "compare their changes as a panel, with cme effect --unit COL --time COL",
     "EVALUATE": "use cme evaluate",
 }
 """Each member of `cme.errors.Advice`, as it applies to a file."""

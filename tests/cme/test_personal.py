@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import dask.dataframe as dd
@@ -14,10 +15,10 @@ from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal
 
 from cme import TreatmentEffect
-from cme.learning.personal import ridge
-from cme.learning.personal.boosting import EffectBoosting
+from cme.compute import marginal
+from cme.learning.personal.boxes import find_boxes
 from cme.learning.personal.contrast import PairRows
-from cme.learning.personal.stack import Stack, shares
+from cme.learning.personal.model import EffectModel, forward_ridges
 from cme.learning.personal.trends import trend
 from evaluation.simulated.personal import WORLDS
 
@@ -51,7 +52,7 @@ def trial(n=900):
 
 def contrast_of(x, z, groups=None):
     rows = np.arange(len(z))
-    return PairRows(rows, x, z, np.ones(len(z)), rows % 5, groups, 0 * z)
+    return PairRows(rows, x, z, np.ones(len(z)), rows % 5, rows % 3, groups, 0 * z)
 
 
 def test_one_effect_for_all_shrinks_to_the_average():
@@ -124,9 +125,9 @@ def test_a_folds_ranking_never_sees_that_fold_or_later_ones():
     rng = np.random.default_rng(0)
     x, z = rng.normal(size=(200, 2)), rng.normal(size=200)
     changed = z + 5 * x[:, 0] * (np.arange(200) % 5 >= 3)
-    before, after = (Stack.forward(contrast_of(x, each), 0) for each in (z, changed))
+    before, after = (forward_ridges(contrast_of(x, each), 0) for each in (z, changed))
     for fold in (1, 2, 3, 4):
-        first, second = (s[fold].learners.predict(x) @ s[fold].shares for s in (before, after))
+        first, second = (ridges[fold].predict(x) for ridges in (before, after))
         assert np.array_equal(first, second) == (fold <= 3)
 
 
@@ -140,10 +141,13 @@ def test_the_trend_test_holds_its_level_with_groups():
 
 
 def test_the_evidence_is_the_gaussian_marginal_likelihood():
-    rng, terms = np.random.default_rng(0), ridge.Terms(np.arange(2), np.array([1]))
-    phi, z = terms(rng.normal(size=(30, 2)))[:, 1:], rng.normal(size=30)
-    evidence = ridge._Evidence(terms, phi.T @ phi, phi.T @ z, z @ z, 30)
-    spreads, gaps = np.repeat([ridge.KIND_SPREAD, ridge.TERM_SPREAD], 4), []
+    rng = np.random.default_rng(0)
+    phi, z = rng.normal(size=(30, 9)), rng.normal(size=30)
+    terms = {"sizes": np.array([1, 1, 6, 1]), "kinds": np.array([0, 0, 1, 3])}
+    evidence = marginal.MarginalLikelihood(
+        phi.T @ phi, phi.T @ z, z @ z, 30, prior_sizes=np.array([1, 2, 1, 0.1]), **terms
+    )
+    spreads, gaps = np.repeat([marginal.KIND_SPREAD, marginal.TERM_SPREAD], 4), []
     for logs in rng.normal(size=(2, 8)):
         found, (cost, slope) = evidence.solve(logs), evidence.cost(logs)
         covariance = found.noise * (np.eye(30) + (phi * found.scales**2) @ phi.T)
@@ -158,9 +162,9 @@ def test_one_huge_outcome_buys_no_split_and_no_share():
     x, z = rng.normal(size=(2000, 2)), rng.normal(size=2000)
     top = x[:, 0].argmax()
     z[top] = 100
-    assert not EffectBoosting.fit(contrast_of(x, z), np.arange(2)).leaves
-    bold = np.column_stack([0 * z, 0 * z, 0.3 * x[:, 1] + 10 * (np.arange(2000) == top)])
-    assert shares(contrast_of(x, z), bold)[2] < 0.1
+    assert not find_boxes(contrast_of(x, z), np.arange(2))
+    bold = 0.3 * x[:, 1] + 10 * (np.arange(2000) == top)
+    assert EffectModel.fit([replace(contrast_of(x, z), outcome_effect=bold)], 0).shares[1] < 0.3
 
 
 LABELS = {

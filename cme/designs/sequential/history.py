@@ -48,6 +48,8 @@ class Summaries:
         }
         found = {STEP: step[:, None]}
         for name, values in sources.items():
+            if not np.any(values[:-1][step[1:] > 0] != values[0]):  # such as a final reward alone
+                continue
             values = values - values.mean(axis=0)
             before = np.cumsum(values, axis=0) - values
             found[f"the previous {name}"] = np.roll(values, 1, axis=0) * (step > 0)[:, None]

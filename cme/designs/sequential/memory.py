@@ -17,13 +17,19 @@ from cme.compute.products import FeatureMap
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.metric import Metric, standardised
+from cme.errors import Argument, Message
 from cme.findings import Finding
+from cme.inference.scores import effective_size
 
 COORDINATES, WEAK = 6, 0.1  # of the next state; weaker ones bear little on the return
 MISFIT = 0.05  # of the whole variance, added to what is unexplained: smooth features leave some
 NOTED, SPOILING = 0.01, 0.05  # shares of what is unexplained that earn a note, and a warning
 CHANCE = 4.0  # standard errors, by which a gain must stand out
 SUMMARY_LEVEL = 1e-4  # the p-value at which a summary of the past shows beyond chance
+LEAST_SHARES = 0.005, 0.02, 0.25
+"""That a first summary must explain: of a reward; of an ending or a next state; and of an action. A
+past that moves only the action biases nothing, and a logger's sharp rules are fitted worst."""
+FURTHER_SHARE = 0.1  # of those, for each further summary
 CLEARLY = 2.0  # times its own: a hidden trait makes the two actions about as telling
 FEW_ROWS = 50  # with fewer rows to judge on, nothing is said
 
@@ -53,9 +59,12 @@ class Memory:
     def findings(self) -> list[Finding]:
         if not self.late_rewards:
             return [Finding("memory", text) for text in self._said(SPOILING, np.inf)]
-        problem = (
+        problem = Message(
             "Each reward is explained better by the previous row's action than by its own, so it "
-            "looks logged one row late. Move the rewards up one row within each episode."
+            "looks logged one row late. Move the rewards up one row within each episode or, if "
+            "actions do take a step to work, pass ",
+            Argument("history", "full"),
+            ".",
         )
         return [Finding("late_rewards", problem)]
 
@@ -127,9 +136,9 @@ class MemoryTests:
         )
 
     def _are_late(self, unexplained: float) -> bool:
-        """Such rewards also start with a filler, since nothing was earned before the first row."""
+        """One outcome at the end of an episode is not judged: any step may matter most to it."""
         steps, judged = self.halves.steps, self._judged
-        if np.ptp(steps.reward[steps.step == 0]) or not np.ptp(steps.reward[steps.step == 1]):
+        if not np.ptp(steps.reward[steps.step == 1]):
             return False
         reward, left = self._outcomes[:, :1], self._left[:, :1]
         by_previous = Halves.of(steps, self.halves.sums.blocks, steps.linked)
@@ -143,8 +152,7 @@ class MemoryTests:
 
     def needed(self, summaries: dict[str, np.ndarray]) -> list[str]:
         """The summaries that help to predict a reward, an ending, a next state or an action, chosen
-        one at a time. The first must explain a share worth noting, since misfit alone gives a
-        little. For the action that share is larger: a logger's sharp rules are fitted worst."""
+        one at a time. The first must explain more than misfit alone gives."""
         if not self.has_rows:
             return []
         steps, used = self.halves.steps, self.halves.used[:, None]
@@ -152,10 +160,11 @@ class MemoryTests:
         reward = every.residuals(self._outcomes[:, :1], self.penalties)
         action = self._blind.residuals(standardised(self.actions), self.penalties)
         targets = np.hstack([reward, used * self._left[:, 1:], used * action])
-        least = np.repeat([2 * NOTED, SPOILING], [self._left.shape[1], action.shape[1]])
+        least = np.repeat(LEAST_SHARES, [1, self._left.shape[1] - 1, action.shape[1]])
         # A reward that comes at one step alone shows its memory there.
         sizes = np.bincount(steps.step)
         spread = np.sqrt(np.bincount(steps.step, reward[:, 0] ** 2) / sizes)[steps.step, None]
+        n_rows = np.append(effective_size(spread[:, 0] ** 2), np.full(len(least) - 1, len(steps)))
         clues = {}
         for name, values in summaries.items():
             new = every.residuals(values, self.penalties)
@@ -167,12 +176,10 @@ class MemoryTests:
             known, gains = [clues[name] for name in chosen], {}
             for name in (name for name in clues if name not in chosen):
                 fall = unexplained - _squares(targets, np.hstack([*known, clues[name]]))
-                is_real = (
-                    len(steps) * fall > chdtri(clues[name].shape[1], SUMMARY_LEVEL) * unexplained
-                )
+                is_real = n_rows * fall > chdtri(clues[name].shape[1], SUMMARY_LEVEL) * unexplained
                 gains[name] = np.max(is_real * fall / (unexplained + MISFIT) / least)
             best = max(gains, key=gains.__getitem__)
-            if gains[best] <= (0.1 if chosen else 1):
+            if gains[best] <= (FURTHER_SHARE if chosen else 1):
                 break
             chosen.append(best)
             unexplained = _squares(targets, np.hstack([*known, clues[best]]))

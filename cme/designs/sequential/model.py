@@ -58,7 +58,7 @@ class EpisodeProblem:
             raise InputError("Your own ", Argument("kernel"), problem, Argument("history"), ".")
         pilot, memory = plain, plain.tests.measure()
         names: list[str] = []
-        if history != "none" and self.kernel is None and not memory.late_rewards:
+        if history == "full" or (history == "auto" and not (self.kernel or memory.late_rewards)):
             log, names = plain.with_history(is_full=history == "full")
             if names:
                 pilot = self.pilot(log)

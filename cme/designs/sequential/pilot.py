@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from cme.compute.ridge import Ridge
-from cme.data.log import searched_rows
 from cme.designs.sequential.features import StateFeatures, shareable_terms
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.history import Summaries, action_columns, terms_by_step
@@ -28,7 +27,8 @@ PILOT_ROWS = 20_000  # directions, bandwidth, penalties and checks settle by the
 RANKS, ROWS_A_FEATURE = (20, 250), 10  # more follow finer detail; the time grows as their square
 SUMS_NUMBERS = 2_500_000  # actions × rank², which lowers the rank when actions are many
 TERMS_SHARE = 0.5  # of that rank, for the features of the learned kernel's terms
-WORTHWHILE = 0.03  # of the held-out error: those terms were found on both halves, and so flatter it
+WORTHWHILE = 0.05  # of the held-out error: those terms were found on both halves, and so flatter it
+SEARCHED_ROWS = 10_000  # on which those terms are sought
 BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' spread; held-out error picks one
 LANDMARK_ROWS = 4_000  # the rows among which landmarks are sought
 TRIAL_STEPS = 8  # of the logger's values, which stand for any policy's in these choices
@@ -103,11 +103,11 @@ class Pilot:
             if by_step:
                 features = LearnedFeatures.fit(base, plain, [], by_step, z)
                 halves = trial(features)
-            found = _search(log, steps, target, used, int(TERMS_SHARE * rank), rng)
+            found = _search(log, steps, int(TERMS_SHARE * rank), rng)
             if found := shareable_terms(found) if shareable else found:
-                richer = LearnedFeatures.fit(base, plain, found, by_step, z)
+                richer, reward = LearnedFeatures.fit(base, plain, found, by_step, z), steps.reward
                 other = trial(richer)
-                errors = [each.error(target, TRIAL_PENALTIES) for each in (other, halves)]
+                errors = [each.error(reward[:, None], TRIAL_PENALTIES) for each in (other, halves)]
                 if errors[0] < (1 - WORTHWHILE) * errors[1]:
                     features, halves = richer, other
         return cls(log, places, metric, features, halves=halves, penalties=halves.tune(target))
@@ -141,21 +141,17 @@ def _logger_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
 
 
 def _search(
-    log: EpisodeLog,
-    steps: Steps,
-    target: np.ndarray,
-    used: np.ndarray,
-    most_features: int,
-    rng: np.random.Generator,
+    log: EpisodeLog, steps: Steps, most_features: int, rng: np.random.Generator
 ) -> list[Term]:
-    rows = steps.sample(len(steps), rng)
-    rows = rows[used[rows]][: searched_rows(len(rows))]
-    if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(target[rows]):
+    """The terms of the reward, and of the action. What follows a step is averaged over its next
+    states, and so is smooth enough for the Gaussian kernel."""
+    rows = steps.sample(SEARCHED_ROWS, rng)
+    if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(steps.reward[rows]):
         return []
     found = find_terms(
         steps.x[rows],
         action_columns(log, steps.rows[rows]),
-        standardised(target[rows])[:, 0],
+        standardised(steps.reward[rows]),
         other_outcomes=np.empty((len(rows), 0)),
         categories=Categories.of(log.rows.encoder, steps.x[rows])._replace(possible=[]),
         groups=None,

@@ -38,9 +38,9 @@ LEFT_OVER = 0.05  # of what such a curve explains: the columns may mend this muc
 EXACT, MOST_COLUMNS = 1e-4, 500  # a share of variance that is rounding; and a quick regression
 
 FROM_OUTCOME = (
-    "These labels or priorities seem to be made from the rows' own outcomes, as an estimate's scores "
-    "are, so they will show differences that are not there. Use only what was known before the "
-    "treatment, or ranking() with no `by`."
+    "These labels or priorities seem to be made from the rows' own outcomes, as an estimate's "
+    "scores are, so they will show differences that are not there. Use only what was known "
+    "before the treatment, or ranking() with no `by`."
 )
 WARNING = (
     "These {} seem to be made from this fit's own predictions, which have seen the rows' outcomes, "

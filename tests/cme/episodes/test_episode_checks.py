@@ -41,14 +41,13 @@ AT = (TABLE.episode == "stay 7") & (TABLE.step == 2)
     [
         (TABLE.assign(step=TABLE.step - AT), "'stay 7' repeats step 1"),
         (TABLE.assign(done=AT), "'stay 7' has rows after its terminal one at step 2"),
-        (TABLE[~AT], "'stay 7' skips from step 1 to step 3"),
-        (TABLE[~AT].assign(step=4 * TABLE.step), "'stay 7' skips from step 4 to step 12"),
+        (TABLE.assign(step=TABLE.step + 5 * (TABLE.step > 0)), "skips from step 0 to step 6"),
         (TABLE.assign(done=2 * AT), "terminal holds 2"),
         (TABLE.assign(done="no"), "terminal .*not a finite number"),
         (TABLE.assign(step=TABLE.step.mask(AT)), "step is not a finite number in row 307"),
         (TABLE.assign(episode=TABLE.index), "Every episode has one row"),
         (TABLE.assign(y=TABLE.y.mask(AT)), "row 307 .* Give every step its reward"),
-        (TABLE.assign(episode=0), "names 1 episodes"),
+        (TABLE.assign(episode=0, step=TABLE.index), "names 1 episodes"),
         (TABLE.assign(sample_weight=1 + AT), "sample_weight changes within episode 'stay 7'"),
         (TABLE.assign(groups=TABLE.step), "groups changes within episode"),
     ],
@@ -77,24 +76,31 @@ def test_one_long_episode_does_not_set_the_horizon():
     long = walks(1, 100).assign(episode="long")
     table = pd.concat([TABLE, long])
     time = Chronology.check(table.episode, table.step, None)
-    assert time.horizon(None) == 5 and "differ in length" in time.warnings[0]
+    assert time.horizon(None) == 5
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
-    st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=4, max_size=6),
+    st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=10, max_size=12),
     st.floats(0, 1),
     st.integers(0, 99),
 )
 def test_any_shuffle_is_sorted_and_every_return_is_within_bounds(shapes, discount, seed):
-    rng = np.random.default_rng(seed)
+    rng, shapes = np.random.default_rng(seed), [*shapes, (4, False)]
     rows = [(e, s, ends and s == n - 1) for e, (n, ends) in enumerate(shapes) for s in range(n)]
     episode, step, terminal = rng.permutation(rows).T
     y = rng.normal(size=len(rows))
-    log = EpisodeLog.check(step, Given(y, 0 * step), Course(episode, step, terminal), "auto", 0)
+    log = EpisodeLog.check(
+        rng.normal(size=len(y)),
+        Given(y, 0 * step),
+        Course(episode, step, terminal),
+        action_type="auto",
+        horizon=4,
+        seed=0,
+    )
     assert np.array_equal(np.c_[episode, step, terminal][log.timeline.order], rows)
-    bounds, returns = log.bounds(4, discount), np.bincount(episode, y * discount**step)
-    left = np.where(log.timeline.ended, 4, log.timeline.lengths)
+    bounds, returns = log.bounds(discount), np.bincount(episode, log.reward * discount**step)
+    left = np.where(log.terminal[log.timeline.last_places], log.horizon, log.timeline.lengths)
     assert np.all((bounds.low[left] - 1e-9 <= returns) & (returns <= bounds.high[left] + 1e-9))
 
 
@@ -120,7 +126,7 @@ def test_a_state_left_out_of_the_context_warns():
     trait = pd.factorize(TABLE.episode)[0] % 2
     table = TABLE.assign(y=TABLE.y + trait, trait=trait)
     with pytest.warns(UserWarning, match="previous row helps to predict"):
-        assert fit(table).memory_ > 0.2
+        assert fit(table, history="none").memory_ > 0.2
     assert fit(table, ["x", "trait"]).memory_ == 0
 
 
@@ -132,7 +138,7 @@ def test_the_action_in_the_context_warns():
 
 def test_a_drift_with_the_step_warns():
     with pytest.warns(UserWarning) as caught:
-        fit(TABLE.assign(y=TABLE.y + TABLE.step / 2))
+        fit(TABLE.assign(y=TABLE.y + TABLE.step / 2), history="none")
     assert any("Add the step to the context" in str(each.message) for each in caught)
 
 

@@ -1,0 +1,110 @@
+"""Difference in differences, against the formulas and against simulated rollouts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from cme import InputError, PanelEffect
+from evaluation.simulated.rollouts import rollout
+
+PLAIN = rollout(120, 0, confounding=0)
+
+
+def fit(log, X=None, rows=slice(None), **changes):
+    columns = {"y": log.y, **log.roles()} | changes
+    return PanelEffect(random_state=0).fit(X, **{k: v[rows] for k, v in columns.items()})
+
+
+def test_two_periods_are_welch_s_test_of_the_changes():
+    rng = np.random.default_rng(0)
+    y, treated = rng.normal(size=(90, 2)), np.arange(90) < 30
+    unit, time = np.indices(y.shape).reshape(2, -1)
+    found = PanelEffect().fit(None, y.ravel(), treated[unit] & (time == 1), unit, time)
+    welch = stats.ttest_ind(np.diff(y)[treated, 0], np.diff(y)[~treated, 0], equal_var=False)
+    assert found.effect_.value / found.effect_.stderr == pytest.approx(welch.statistic, rel=0.02)
+    assert np.isnan(found.pretrend().pvalue) and found.effect_.diagnostics.reliable
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.integers(0, 999))
+def test_with_gaps_and_any_order_it_is_the_plain_average_of_cohorts(seed):
+    rows = np.random.default_rng(seed).permutation(len(PLAIN.y))[:850]
+    table = pd.DataFrame({"y": PLAIN.y, **PLAIN.roles()}).iloc[rows]
+    wide = table.pivot(index="unit", columns="time", values="y")
+    start = table[table.treatment].groupby("unit").time.min().reindex(wide.index).fillna(8)
+    effects = []
+    for first in (first for first in start.unique() if 0 < first < 8):
+        seen = wide.loc[start == first, : first - 1].count()
+        base = seen.index[2 * seen >= seen.max()][-1]
+        for time in range(int(first), 8):
+            change = wide[time] - wide[base]
+            effects += list(change[start == first].dropna() - change[start > time].mean())
+    assert fit(PLAIN, rows=rows).effect_.value == pytest.approx(np.mean(effects))
+
+
+def test_several_rows_are_averaged_and_times_may_be_dates():
+    twice = {name: np.tile(values, 2) for name, values in PLAIN.roles().items()}
+    twice["time"] = pd.Timestamp("2020") + pd.to_timedelta(7 * twice["time"], "D")
+    found = PanelEffect().fit(
+        None,
+        np.r_[PLAIN.y + PLAIN.unit % 3 * PLAIN.time, PLAIN.y - PLAIN.unit % 3 * PLAIN.time],
+        **twice,
+    )
+    assert found.effect_.interval() == pytest.approx(fit(PLAIN).effect_.interval())
+
+
+def test_trends_that_follow_the_context_are_balanced_and_otherwise_marked():
+    log = rollout(1500, 1)
+    adjusted, plain = fit(log, log.X), fit(log)
+    assert abs(adjusted.effect_.value - log.effect) < 2.5 * adjusted.effect_.stderr < 0.2
+    assert adjusted.effect_.diagnostics.reliable and adjusted.pretrend().pvalue > 0.05
+    assert plain.effect_.diagnostics.codes == {"pretrend"} and plain.effect_.verdict == "unreliable"
+    study = adjusted.event_study().to_frame()
+    truth = (study.index >= 0) * (0.5 + 0.25 * study.index)
+    assert -1 not in study.index and ((study.lower < truth) & (truth < study.upper)).all()
+    assert study.lower[0] < adjusted.event_study()[0].interval()[0]
+
+
+def test_the_interval_and_the_test_of_trends_hold_their_levels():
+    covers, rejects = [], []
+    unit, time = np.indices((60, 6)).reshape(2, -1)
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        is_on = time >= rng.choice([3, 4, 9], 60)[unit]
+        y = rng.normal(size=(60, 6)).cumsum(axis=1).ravel() + is_on
+        found = PanelEffect(random_state=0).fit(None, y, is_on, unit, time)
+        low, high = found.effect_.interval()
+        covers.append(low < 1 < high)
+        rejects.append(found.pretrend().pvalue < 0.05)
+    assert 0.9 < np.mean(covers) < 0.995 and np.mean(rejects) < 0.1
+
+
+def test_few_treated_units_or_groups_are_marked():
+    is_on = PLAIN.treatment & np.isin(PLAIN.unit, np.unique(PLAIN.unit[PLAIN.treatment])[:3])
+    assert "few_treated_units" in fit(PLAIN, treatment=is_on).effect_.diagnostics.codes
+    assert not fit(PLAIN, groups=PLAIN.unit % 6).effect_.diagnostics.reliable
+
+
+def test_treated_units_unlike_any_other_are_marked():
+    is_ever = np.isin(PLAIN.unit, PLAIN.unit[PLAIN.treatment])
+    size = pd.DataFrame({"size": 5 * is_ever + np.random.default_rng(0).random(120)[PLAIN.unit]})
+    found = fit(PLAIN, size, treatment=is_ever & (PLAIN.time >= 4)).effect_
+    assert "no_overlap" in found.diagnostics.codes
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"treatment": PLAIN.treatment & (PLAIN.time < 7)}, "untreated row at time 7"),
+        ({"treatment": PLAIN.unit < 50}, "No unit starts"),
+        ({"treatment": 2 * PLAIN.treatment}, "treatment holds 2"),
+        ({"groups": PLAIN.time}, "groups changes within unit"),
+        ({"time": np.where(PLAIN.time, "May", "June")}, "as a number or a date"),
+    ],
+)
+def test_a_bad_panel_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        fit(PLAIN, **changes)

@@ -52,7 +52,7 @@ def is_experiment(log: Log, space: ActionSpace) -> bool:
     if not isinstance(space, Discrete) or not 1 < space.n_cells <= MOST_ARMS:
         return False
     if log.propensity is None:
-        return log.randomized and log.sources is None
+        return log.randomized and not (log.sources or log.periods or log.allowed is not None)
     return planned_shares(log, space) is not None
 
 

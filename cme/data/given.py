@@ -73,11 +73,13 @@ class Given:
     role: str = "action"
     sample_weight: ColumnLike = None
     missing_outcome: str = "refuse"
+    time: ColumnLike = None
+    allowed: ColumnLike = None
     measured: Measured | None = None
 
     @property
     def _narrow(self) -> dict[str, ColumnLike]:
-        names = "y", "action", "propensity", "groups", "source", "sample_weight"
+        names = "y", "action", "propensity", "groups", "source", "sample_weight", "time", "allowed"
         return {self.role if name == "action" else name: getattr(self, name) for name in names}
 
     def _with(self, narrow: dict[str, ColumnLike]) -> Given:

@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn.utils import check_random_state
 
 from cme.data import columns
+from cme.data.circumstances import Periods
 from cme.data.columns import ColumnLike, Label
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
@@ -74,7 +75,7 @@ class Population:
         return ((self.uniforms * self.n_rows).astype(np.int64) % count).astype(np.int16)
 
     def within(self, rows: np.ndarray) -> Population:
-        """The part that a boolean mask selects."""
+        """The part that a boolean mask selects, or the rows weighted anew."""
         return replace(self, weights=rows * self.weights / np.mean(rows * self.weights))
 
     def folds(self, count: int) -> np.ndarray:
@@ -93,7 +94,7 @@ class Log(Population):
     """The logged rows. `y` is (n, q), with its mean where it is not `seen`.
 
     `findings` name what looks like a mistake, and go with every estimate. `randomized` is true if
-    all its rows are from an experiment.
+    all its rows are from an experiment. `allowed` is (n, K), and marks the actions that were open.
     """
 
     encoder: Encoder
@@ -105,6 +106,8 @@ class Log(Population):
     findings: tuple[Finding, ...]
     seen: np.ndarray
     randomized: bool
+    periods: Periods | None = None
+    allowed: np.ndarray | None = None
 
     @classmethod
     def check(
@@ -235,6 +238,8 @@ class Log(Population):
             seen=self.seen[rows],
             propensity=None if self.propensity is None else self.propensity[rows],
             sources=None,
+            periods=None if self.periods is None else self.periods[rows],
+            allowed=None if self.allowed is None else self.allowed[rows],
         )
 
 

@@ -178,8 +178,12 @@ def check_horizon(horizon: object, discount: object) -> None:
 
 
 def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
-    """Numbers, dates or durations as numbers, and as the user wrote them."""
+    """Numbers, dates or durations as numbers, and as the user wrote them. Text may be a date in the
+    one order that cannot be misread, 2024-03-31."""
     shown = _one_column(column, argument)
+    if shown.dtype.kind == "O" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
+        shown = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
+        shown = shown.dt.tz_localize(None)
     values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
     advice = f"Give every row its {argument}, as a number or a date."
     return columns.numbers(values, argument, advice), shown

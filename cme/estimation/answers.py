@@ -17,7 +17,9 @@ from cme.data.columns import label_text
 from cme.data.given import Sources
 from cme.data.units import by_cluster
 from cme.estimation.counterfactual import Counterfactual, counterfactuals
+from cme.estimation.over_time import with_circumstances
 from cme.inference.scores import effective_size
+from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.results.display import shown
@@ -34,7 +36,9 @@ SOURCE_ROWS = 25  # effective rows that a source needs for its own answer to be 
 def answer(nuisances: Nuisances, questions: Sequence[Question]) -> list[Counterfactual]:
     """Answers questions on one population."""
     sources = nuisances.log.sources
-    if sources is not None and 0 < sources.randomized.mean() < 1:
+    if has_circumstances(nuisances.log):
+        found = counterfactuals(nuisances, with_circumstances(nuisances, questions))
+    elif sources is not None and 0 < sources.randomized.mean() < 1:
         trial = by_row(partial(np.take, sources.randomized), sources.codes)
         both = counterfactuals(
             nuisances, [q.using(rows) for q in questions for rows in (trial, ~trial)]

@@ -14,8 +14,10 @@ from cme.checks import balance, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.data.units import Units
 from cme.estimation.allowance import allowance_for
+from cme.estimation.over_time import fixed_by_period, period_notes
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
+from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
@@ -105,12 +107,20 @@ def _scores(
     outcome: OutcomeRegression, question: Question, weighting: Weighting, checks: Diagnostics
 ) -> Scores:
     predicted = outcome.centre + outcome.scale * weighting.under.direct.joined()
+    if outcome.data.is_log(question.population) and has_circumstances(outcome.data.log):
+        predicted = predicted + outcome.offsets
     scores = self_normalised(
         outcome.data.log.units,
         direct=Scores.of(predicted, question.population.units),
         weights=weighting.weights,
         residuals=outcome.residuals,
     )
+    if question.period_weights is not None and outcome.data.is_log(question.population):
+        # The periods' levels are estimates too. Where periods count unevenly, that error stays.
+        uneven = (
+            question.population.weights - question.rows / question.rows.mean()
+        ) * outcome.residuals
+        scores += Scores(uneven - uneven.mean(), scores.units)
     scores += np.clip(scores.mean, *outcome.bounds) - scores.mean
     allowance = allowance_for(outcome, question, weighting, checks, value=float(scores.mean))
     if len(scores.units) > (n := outcome.data.log.n_rows):  # another population's rows follow
@@ -128,13 +138,16 @@ def _diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) ->
     ]
     findings = [
         *(finding for gap in gaps for finding in gap.findings()),
+        *fixed_by_period(nuisances, question),
         *size.few_rows(weights),
         *items.own_effects(outcome, question, weights),
         *balance.unbalanced(table, effective_rows=effective_size(weights) / clustering),
         *size.few_events(outcome.y, weights, outcome.seen),
         *size.few_groups(log.groups, weights),
     ]
-    if question.given and question.on_log is not None and nuisances.space.n_cells > 1:
+    # An adaptive logger's rarest actions may never be drawn, however true its propensities are.
+    is_checked = question.given and question.on_log is not None and log.periods is None
+    if is_checked and nuisances.space.n_cells > 1:
         findings += wrong_propensities(weighting.share * log.weights / log.propensity, clustering)
     diagnostics = Diagnostics.of(
         findings,
@@ -142,6 +155,7 @@ def _diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) ->
         unsupported_share=float(max(gap.share for gap in gaps)),
         imbalance=balance.imbalance(table),
         balance=table,
+        notes=tuple(period_notes(nuisances, question)),
     )
     return _with_log_remarks(diagnostics, nuisances)
 

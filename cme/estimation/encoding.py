@@ -15,6 +15,7 @@ import numpy as np
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
 from cme.actions.slate import SLATE_KERNELS, slate_array
 from cme.compute.blocks import one_blas_thread
+from cme.data.circumstances import Periods, allowed_table, refuse_closed
 from cme.data.columns import (
     ColumnLike,
     combined,
@@ -26,7 +27,7 @@ from cme.data.given import Given
 from cme.data.log import Log
 from cme.data.partitions import DaskTable
 from cme.data.table import Contexts, TableLike
-from cme.errors import InputError
+from cme.errors import Argument, InputError
 
 HEAD_ROWS = 500  # of a Dask column: enough to tell doses and slates from labels
 
@@ -69,7 +70,28 @@ def check_log(
         log = Log.check(
             table, codes, given, seed, density=is_dose, compact=compact, is_one_step=is_one_step
         )
+    log = _with_circumstances(log, space, given)
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
+
+
+def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
+    """With the log's periods and open actions, if they are given."""
+    for name in ("time", "allowed"):
+        if getattr(given, name) is not None and not (
+            isinstance(space, Discrete) and not log.sources
+        ):
+            problem = (
+                " needs a few discrete actions, from one source. Add it to the context instead."
+            )
+            raise InputError(Argument(name), problem)
+    if given.time is not None:
+        log = replace(log, periods=Periods.check(given.time, space.n_cells))
+    if given.allowed is not None and isinstance(space, Discrete):
+        allowed = allowed_table(given.allowed, space.levels, log.n_rows)
+        is_closed = ~allowed[np.arange(log.n_rows), log.action]
+        refuse_closed(is_closed, "The log", "Check that its columns are in the actions' order.")
+        log = replace(log, allowed=allowed)
+    return log
 
 
 def _in_memory(given: Given, options: _Options) -> tuple[Given, Ways]:
@@ -86,6 +108,8 @@ def _on_workers(table: Contexts, given: Given, options: _Options) -> tuple[Given
     """The same with every column left in its partitions, if the log is long and all is well."""
     action, (action_type, items, _) = given.action, options
     if not (isinstance(table, DaskTable) and is_dask(action) and hasattr(action, "head")):
+        return None
+    if given.time is not None or given.allowed is not None:
         return None
     from cme.data.sharding import is_long, shard
 

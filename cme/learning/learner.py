@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Self
@@ -13,8 +13,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
+from cme.actions import Discrete
 from cme.actions.slate import Slate, item_table
-from cme.data.columns import ColumnLike, Label, check_aligned, to_pandas
+from cme.data.circumstances import allowed_table
+from cme.data.columns import ColumnLike, Label, check_aligned, find_labels, to_pandas
 from cme.data.given import Given
 from cme.data.log import Seed, gather
 from cme.data.table import TableLike, as_frame, as_table, is_dask
@@ -23,15 +25,23 @@ from cme.estimation.encoding import Encoded, check_log
 from cme.estimation.fitting import best_model
 from cme.kernels import Kernel
 from cme.learning.budget import Costs
+from cme.learning.discrete.problem import safe_action
 from cme.learning.judge import Card, Verdict
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.contexts import Contexts
 from cme.learning.rules.coverage import Coverage, narrowed
 from cme.learning.rules.dialects import dialect_named
-from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.discrete import DiscreteRule, TreeRule
 from cme.learning.rules.saved import SavedEstimate, plain_parameters
 from cme.learning.rules.sql import as_sql
-from cme.learning.training import Lesson, Wanted, as_the_rule_reads, gathered, held_out
+from cme.learning.training import (
+    Lesson,
+    Wanted,
+    as_the_rule_reads,
+    fallback_order,
+    gathered,
+    held_out,
+)
 from cme.nuisance.settings import Settings
 
 POLICIES = ("kernel", "linear", "tree")
@@ -147,12 +157,23 @@ class PolicyLearner(BaseEstimator):
         item_features: TableLike = None,
         sample_weight: ColumnLike = None,
         randomized: bool = False,
+        time: ColumnLike = None,
+        allowed: TableLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`, with one outcome. Of a long Dask
-        table, a random 500,000 rows are read into memory."""
+        table, a random 500,000 rows are read. With `time`, the latest rows are held out."""
         wanted = self._wanted()
         settings = Settings.of(self, X)
-        given = Given(y, action, propensity, groups, None, randomized, sample_weight=sample_weight)
+        given = Given(
+            y,
+            action,
+            propensity=propensity,
+            groups=groups,
+            randomized=randomized,
+            sample_weight=sample_weight,
+            time=time,
+            allowed=allowed,
+        )
         if is_dask(action) and item_features is not None:  # the logged items' costs are looked up
             table, given = given.beside(X)
             X = None if X is None else table.raw
@@ -176,7 +197,11 @@ class PolicyLearner(BaseEstimator):
         parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
         model = best_model(parts, settings)
         whole = next(log for log, own in logs if own is model.space)
-        lesson = Lesson.of(whole, held, model, contexts)
+        fallbacks = None
+        if isinstance(model.space, Discrete):
+            safe = safe_action(self.safe_action, model.space, costs, self.budget is not None)
+            fallbacks = fallback_order(safe, len(costs))
+        lesson = Lesson.of(whole, held, model, contexts, fallbacks)
         learned = lesson.learn(wanted, costs)
 
         # Its gains, from the others'.
@@ -208,27 +233,48 @@ class PolicyLearner(BaseEstimator):
         self.shares_ = None if card.shares is None else pd.Series(card.shares, card.actions)
         return self
 
-    def _cases(self, X: TableLike, item_features: TableLike = None) -> Cases:
+    def _cases(
+        self, X: TableLike, item_features: TableLike = None, allowed: TableLike = None
+    ) -> Cases:
         check_is_fitted(self)
         frame, own = self.contexts_.frame(X), None
         if item_features is not None:
             own = item_table(item_features, len(frame))[0]
-        return Cases(frame, self.contexts_.encode(frame), own)
+        cases = Cases(frame, self.contexts_.encode(frame), own)
+        if allowed is None:
+            return cases
+        if not isinstance(self.rule_, DiscreteRule):
+            raise InputError(Argument("allowed"), " needs a few discrete actions.")
+        actions = self.rule_.actions
+        fallbacks = fallback_order(int(find_labels([self.safe_action_], actions)[0]), len(actions))
+        return replace(
+            cases, allowed=allowed_table(allowed, actions, len(frame)), fallbacks=fallbacks
+        )
 
-    def predict(self, X: TableLike, item_features: TableLike = None) -> np.ndarray:
-        """The best action for each row. `item_features` is for rows that have their own items."""
-        cases = self._cases(X, item_features)
+    def predict(
+        self, X: TableLike, item_features: TableLike = None, allowed: TableLike = None
+    ) -> np.ndarray:
+        """The best action for each row. `item_features` is for rows that have their own items.
+
+        With `allowed`, a column for each action, no row gets one that is closed to it. A tree then
+        gives the safe action, or else the first that is open.
+        """
+        cases = self._cases(X, item_features, allowed)
         return self.rule_.predict(cases)
 
     def predict_proba(
-        self, X: TableLike, action: ColumnLike = None, item_features: TableLike = None
+        self,
+        X: TableLike,
+        action: ColumnLike = None,
+        item_features: TableLike = None,
+        allowed: TableLike = None,
     ) -> np.ndarray:
         """A stochastic policy whose likeliest action is `predict`'s.
 
         With `action`, the probability of each row's action, or for doses its density. Without, the
         (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
         """
-        cases = self._cases(X, item_features)
+        cases = self._cases(X, item_features, allowed)
         if is_dask(action):
             action = gather(as_table(X), action=action)["action"]
         check_aligned(len(cases.x), action=action)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate
 from cme.data.columns import Label, label_text
@@ -49,9 +50,16 @@ def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
 
 
 def held_out(log: Log, share: float) -> np.ndarray:
-    """Which rows are kept to measure the gain: whole groups, where there are groups."""
+    """Which rows are kept to measure the gain: the latest, if the log has a clock; and whole
+    groups, where there are groups."""
     slots = log.folds(SLOTS).astype(float)
     held = np.floor((slots + 1) * share) > np.floor(slots * share)
+    if log.periods is not None:
+        times = log.periods.times
+        if log.groups is not None and not log.names_groups:
+            times = pd.Series(times).groupby(log.groups).transform("mean").to_numpy()
+        held = times > np.quantile(times, 1 - share, method="lower")
+        held = held if held.any() else times == times.max()
     sides = slots[~held], slots[held]
     if any(len(side) < MIN_ROWS or len(np.unique(side)) < MIN_GROUPS for side in sides):
         raise InputError(
@@ -66,6 +74,11 @@ def as_the_rule_reads(log: Log, contexts: Contexts) -> Log:
     """An in-memory log with the encoder that is stored with the rule, which has no rare levels."""
     table = MemoryTable.of(contexts.read(log.table.take(np.arange(log.n_rows))))
     return replace(log, table=table, sample_frame=table.take(log.sample), encoder=contexts.encoder)
+
+
+def fallback_order(safe: int, n_actions: int) -> np.ndarray:
+    """Where a tree's action is closed: the safe action, and else the first that is open."""
+    return np.append(safe, np.delete(np.arange(n_actions), safe))
 
 
 def labels_of(space: ActionSpace) -> np.ndarray | None:
@@ -140,18 +153,32 @@ class Lesson:
     nuisances: Nuisances
     contexts: Contexts
     pool: np.ndarray
+    fallbacks: np.ndarray | None = None
 
     @classmethod
-    def of(cls, log: Log, held: np.ndarray, nuisances: Nuisances, contexts: Contexts) -> Lesson:
+    def of(
+        cls,
+        log: Log,
+        held: np.ndarray,
+        nuisances: Nuisances,
+        contexts: Contexts,
+        fallbacks: np.ndarray | None,
+    ) -> Lesson:
         space = nuisances.space
         width = len(space.ids) if isinstance(space, Slate) else space.n_cells
         pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
-        return cls(log, held, nuisances, contexts, pool)
+        return cls(log, held, nuisances, contexts, pool, fallbacks=fallbacks)
 
     def cases_at(self, rows: np.ndarray) -> Cases:
         frame = self.contexts.read(self.log.table.take(rows))
         items = _own_items(self.nuisances.space)
-        return Cases(frame, self.contexts.encode(frame), None if items is None else items[rows])
+        return Cases(
+            frame,
+            self.contexts.encode(frame),
+            items=None if items is None else items[rows],
+            allowed=None if self.log.allowed is None else self.log.allowed[rows],
+            fallbacks=self.fallbacks,
+        )
 
     @cached_property
     def cases(self) -> Cases:

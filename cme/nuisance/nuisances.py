@@ -12,6 +12,7 @@ from cme.compute.blocks import beside, one_blas_thread
 from cme.compute.design import Design
 from cme.compute.products import Split
 from cme.data.log import Log
+from cme.nuisance.circumstances import has_circumstances, raked
 from cme.nuisance.featured import FeaturedLog
 from cme.nuisance.kernel import KernelProblem
 from cme.nuisance.outcome import OutcomeRegression, StandardOutcome
@@ -93,6 +94,18 @@ class Nuisances:
     def support(self) -> Support:
         """Where the log has each action."""
         return self.supports.of_actions
+
+    @cached_property
+    def logged_propensities(self) -> np.ndarray:
+        """(n,): of each row's discrete action: the user's, or else the best estimate."""
+        log = self.log
+        if log.propensity is not None:
+            return log.propensity
+        if self.propensities is None:
+            return raked(log, np.ones((log.n_rows, self.space.n_cells)))
+        if has_circumstances(log):
+            return raked(log, self.propensities.table.astype(float))
+        return self.propensities.by_row
 
     @cached_property
     def recording(self) -> Support:

@@ -16,6 +16,7 @@ from cme.data.log import Log
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
+from cme.nuisance.circumstances import has_circumstances, offsets
 from cme.nuisance.featured import FeaturedLog, SampleDesign
 from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels, LevelFit
@@ -32,7 +33,7 @@ PROBED_ROWS = 10_000  # on which most outcomes already show more values than tha
 @dataclass(frozen=True, eq=False)
 class StandardOutcome:
     """One `column` of the outcome as `values` = (y − centre) / scale. Its rows count by `weights`:
-    their sample weights, or 0 where it is missing."""
+    their sample weights, or 0 where it is missing. Any period's offset is taken out."""
 
     column: int
     centre: float
@@ -48,7 +49,10 @@ class StandardOutcome:
             weights = weights / np.mean(weights)
         centre = float(np.mean(weights * y))
         scale = float(np.sqrt(np.mean(weights * (y - centre) ** 2))) or 1.0
-        return cls(column, centre, scale, values=(y - centre) / scale, weights=weights)
+        values = (y - centre) / scale
+        if has_circumstances(log):
+            values = values - offsets(log, values, weights)
+        return cls(column, centre, scale, values=values, weights=weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +137,9 @@ class OutcomeRegression:
             folds=data.folds.codes[rows],
             seed=settings.seed,
         )
+        if has_circumstances(log) and isinstance(choice, str):
+            y = self.y - offsets(log, self.y, self.regression.weights)
+            training = replace(training, y=y[rows])
         kernel, standard = self.on_sample[usable], (training.y - self.centre) / self.scale
         leftover = self._leftover(training.x, rows, standard - kernel)
         regressor = training.fit(
@@ -181,8 +188,26 @@ class OutcomeRegression:
     @cached_property
     def residuals(self) -> np.ndarray:
         """(n,): held out, in the outcome's units, and 0 where it is missing."""
+        return (
+            (self._unexplained - self.offsets) * self.seen
+            if has_circumstances(self.data.log)
+            else self._unexplained
+        )
+
+    @cached_property
+    def _unexplained(self) -> np.ndarray:
         predicted = self.held_out.value.blended or self.held_out.value.kernel
         return (self.y - self.centre - self.scale * predicted.joined()) * self.seen
+
+    @cached_property
+    def offsets(self) -> np.ndarray | float:
+        """What each row's period and open actions add to the prediction, in the outcome's units."""
+        log = self.data.log
+        return (
+            offsets(log, self._unexplained, self.regression.weights)
+            if has_circumstances(log)
+            else 0.0
+        )
 
     @cached_property
     def y(self) -> np.ndarray:

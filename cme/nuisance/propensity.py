@@ -50,6 +50,11 @@ class PropensityModel:
         coefficients = pooled.coefficients(cross, penalties)[:, 0]
         return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action, weights))
 
+    def of_all(self, block: Block, folds: Split) -> PerRow:
+        """(n, K), by the fit that never saw each row's fold."""
+        greedy = softmax(block.apply(self.sharpness * self.coefficients, folds), axis=1)
+        return PerRow([(1 - self.exploration) * greedy + self.exploration / greedy.shape[1]])
+
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
         """The propensity of each row's action, by the fit that never saw its fold."""
         if "propensities" not in block.kept:  # policies share them
@@ -85,6 +90,11 @@ class Propensities:
         rows = sampled.rows
         query = sampled.design.sum(model.held_out, action=log.action[rows], folds=folds[rows])
         return cls(data, model, on_sample=query.value.joined()[sampled.order])
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """(n, K): every action's, held out."""
+        return self.data.design.sum(self.model.of_all, folds=self.data.folds).value.joined()
 
     @cached_property
     def by_row(self) -> np.ndarray:

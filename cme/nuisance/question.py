@@ -10,10 +10,11 @@ import pandas as pd
 from cme.actions import Slate
 from cme.actions.targets import Target
 from cme.compute.design import Deferred, bound
+from cme.data.circumstances import refuse_closed
 from cme.data.columns import is_dask
 from cme.data.log import Population
 from cme.data.stable import ADVICE, shuffles
-from cme.data.table import COPIED_BYTES
+from cme.data.table import COPIED_BYTES, as_frame
 from cme.errors import Argument, InputError
 from cme.nuisance.nuisances import Nuisances
 from cme.policies import PolicyLike
@@ -39,7 +40,8 @@ class Question:
     The weights start from π(logged action) × `rows` × `inverse`, and `penalty` holds them near
     that. `rows` weighs the logged rows that may answer. `inverse` holds inverse propensities,
     which are the user's if `given`; if `estimated`, the model's take their place. Without
-    `may_estimate`, the whole log's would be a wrong start.
+    `may_estimate`, the whole log's would be a wrong start. Any `period_weights` are already in
+    `rows`.
     """
 
     population: Population
@@ -51,6 +53,7 @@ class Question:
     estimated: bool = False
     may_estimate: bool = True
     penalty: float = PENALTY
+    period_weights: np.ndarray | None = None
 
     @classmethod
     def of(cls, nuisances: Nuisances, population: Population, policy: PolicyLike) -> Question:
@@ -83,6 +86,12 @@ class Question:
         cls, nuisances: Nuisances, population: Population, target: Target | Deferred[Target]
     ) -> Question:
         log, own = nuisances.log, nuisances.data.is_log(population)
+        if own and log.allowed is not None:
+            whole = (
+                bound(target, as_frame(log.table.raw)) if isinstance(target, Deferred) else target
+            )
+            is_closed = np.any((whole.probabilities > 0) & ~log.allowed[:, whole.cells], axis=1)
+            refuse_closed(is_closed, "The policy", "Give those rows an action that was open.")
         plain = cls(
             population, target, target if own else None, (population if own else log).weights
         )
@@ -94,6 +103,8 @@ class Question:
 
     def with_estimated_propensities(self, nuisances: Nuisances) -> Question:
         """The same question, with the model's propensities in place of any given ones."""
+        if not (self.given or self.may_estimate):
+            return self
         plain, estimated = replace(self, inverse=1.0, given=False), nuisances.propensities
         if estimated is None or self.on_log is None or not self.may_estimate:
             return plain

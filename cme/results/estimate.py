@@ -113,6 +113,11 @@ class Estimate(Result):
         )
 
     @property
+    def reliable(self) -> bool:
+        """Whether the log can support this estimate. `diagnostics.warnings` says why not."""
+        return self.diagnostics.reliable
+
+    @property
     def sampling_error(self) -> float:
         """The part of `stderr` that is chance."""
         return float(np.sqrt(max(self.stderr**2 - self.bias_allowance**2, 0)))

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from cme.learning.rules.contexts import Contexts
     from evaluation.report.blocks import Summary
-    from evaluation.tables.stream import Block
+    from evaluation.tables.stream import TablePart
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
 
@@ -95,7 +95,7 @@ def _contexts(learner: Any, present: Iterable[str]) -> "Contexts":
 
 def _blocks(
     learner: Any, path: Path, reading: ReadOptions
-) -> Iterator[tuple["Block", "pd.DataFrame"]]:
+) -> Iterator[tuple["TablePart", "pd.DataFrame"]]:
     """Each block of the table, and its columns as the learner takes them."""
     from cme.learning.rules.tree import column_title
     from evaluation.tables.like_the_log import ColumnReader, read_columns

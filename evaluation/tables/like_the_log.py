@@ -20,7 +20,7 @@ from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import read_body
 from evaluation.tables.roles import Values, read_numbers, read_typed_times
-from evaluation.tables.stream import Block, read_blocks
+from evaluation.tables.stream import TablePart, read_blocks
 
 
 @dataclass
@@ -86,7 +86,7 @@ class ColumnReader:
 
 
 def read_columns(
-    block: Block, readers: Mapping[str, ColumnReader], options: ReadOptions
+    block: TablePart, readers: Mapping[str, ColumnReader], options: ReadOptions
 ) -> pd.DataFrame:
     """The block's columns of those names."""
     body = block.body(list(readers))

@@ -22,7 +22,7 @@ BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
 
 
 @dataclass(frozen=True)
-class Block:
+class TablePart:
     """Some rows of a table.
 
     Attributes:
@@ -43,7 +43,7 @@ class Block:
         return replace(body, positions=self.positions, unit=self.unit, semicolons=self.semicolons)
 
 
-def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[Block]:
+def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[TablePart]:
     """Every row of the table whose header has the requested names, rows of empty cells included.
 
     Text, Parquet and Feather files are never held whole. The other formats are.
@@ -81,7 +81,7 @@ def _folder(path: Path) -> ds.Dataset:
     )
 
 
-def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block]:
+def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[TablePart]:
     """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
     rows, width = grid.data_and_empty_rows(options), len(grid.header)
@@ -96,7 +96,7 @@ def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block
             break
         columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
         table = pa.Table.from_arrays(columns, names=grid.header)
-        block = Block(table, np.array(positions), grid.unit, semicolons=grid.delimiter == ";")
+        block = TablePart(table, np.array(positions), grid.unit, semicolons=grid.delimiter == ";")
         yield block
     if block and options.skip_footer is None:
         last_cells = (column[-1].as_py().strip() for column in block.table.columns)
@@ -104,11 +104,11 @@ def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[Block
         refuse_totals_label(replace(block.body(request.names), last_label=last_label))
 
 
-def _typed(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+def _typed(batches: Iterator[pa.RecordBatch]) -> Iterator[TablePart]:
     """The blocks of a file whose columns have types."""
     done = 0
     for batch in batches:
         for start in range(0, len(batch), size := BLOCK_CELLS // batch.num_columns + 1):
             table = pa.table(batch.slice(start, size))
-            yield Block(table, positions=done + 1 + np.arange(len(table)), unit="row")
+            yield TablePart(table, positions=done + 1 + np.arange(len(table)), unit="row")
             done += len(table)

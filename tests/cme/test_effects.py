@@ -146,9 +146,9 @@ def test_a_tuple_names_a_combination_of_treatments():
 
 
 def test_the_doubt_about_the_control_follows_subgroups_and_ratios():
-    arm, y = np.tile(["drug", "placebo"], 100), np.random.default_rng(0).normal(5, 1, 200)
+    arm, y = np.tile(["sham", "placebo"], 100), np.random.default_rng(0).normal(5, 1, 200)
     with pytest.warns(UserWarning, match="control"):
         effect = TreatmentEffect(random_state=0).fit(None, y, arm)
     for found in (effect.ratio(), effect.subgroups(np.arange(200) < 100)[True]):
         assert found.diagnostics.warnings == effect.effect_.diagnostics.warnings != ()
-    assert not effect.ratio(control="drug").diagnostics.warnings
+    assert not effect.ratio(control="sham").diagnostics.warnings

@@ -110,10 +110,8 @@ def test_coarse_columns_repeat_without_alarm():
 @pytest.mark.parametrize("control", ["control", "Placebo", "no_email", "untreated", "usualCare"])
 def test_a_control_that_does_not_sort_first(control):
     arm = np.where(t, "Active", control)
-    with pytest.warns(UserWarning, match=f"pass control='{control}'"):
-        fitted = effect(t=arm)
-    assert fitted.control_ == "Active" and "sounds like the control" in repr(fitted.effect_)
-    assert not fitted.effect("Active", control).diagnostics.warnings
+    fitted = effect(t=arm)
+    assert fitted.control_ == control and not fitted.effect_.diagnostics.warnings
     assert effect(t=np.where(t, "notice", "letter")).control_ == "letter"
 
 

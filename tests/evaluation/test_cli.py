@@ -310,11 +310,11 @@ def test_two_switches_make_four_arms(log):
 
 
 def test_each_warning_is_said_once_and_in_flags(log, capsys, tmp_path):
-    log = log[log.offer != "c"].replace({"offer": {"a": "control", "b": "active"}})
+    log = log[log.offer != "c"].replace({"offer": {"a": "control", "b": "sham"}})
     log.assign(x=log.x.mask(log.user % 20 == 0, -999)).to_csv("log.csv")
     assert main(words(f"{EFFECT} --by site --quantiles '' --report r.html")) == 0
     for text in "".join(capsys.readouterr()), (tmp_path / "r.html").read_text(encoding="utf-8"):
-        assert text.count("pass --control control") == text.count("pass it to --missing") == 1
+        assert text.count("pass --control sham") == text.count("pass it to --missing") == 1
 
 
 def test_text_from_the_log_stays_text(log, capsys):

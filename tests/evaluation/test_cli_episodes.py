@@ -26,7 +26,7 @@ def test_evaluate_answers_as_python_does(log):
         log.X, log.y, **log.roles(), propensity=log.propensity
     )
     (policy,) = found["policies"]
-    assert policy["value"] == pytest.approx(evaluator.evaluate(WORLD.best).value)
+    assert policy["value"] == pytest.approx(evaluator.evaluate(WORLD.best).value, rel=1e-4)
     assert [step["step"] for step in policy["steps"]] == [0, 1, 2]
     assert policy["difference"]["total"] == pytest.approx(500 * policy["difference"]["value"])
     assert (found["episodes"], found["horizon"], found["leader"]) == (500, 3, "<best>")

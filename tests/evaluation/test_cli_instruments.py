@@ -72,7 +72,6 @@ def test_proxies(run):
         ("--instrument z --outcome-proxy w", "not both"),
         ("--instrument z --context a,z", "in both --context and --instrument"),
         ("--treatment-proxy z --outcome-proxy z", "in both --treatment-proxy and --outcome-proxy"),
-        ("--instrument z --by a", "--by does not go with"),
         ("--context a --shift 1", "go with --instrument"),
         ("--instrument z --doses high", "--doses takes numbers"),
     ],
@@ -80,3 +79,15 @@ def test_proxies(run):
 def test_bad_flags(run, flags, message):
     status, out, error = run(two_proxies(50, 0, continuous=True), flags)
     assert status == 1 and not out and message in error
+
+
+def test_subgroups_and_missing_outcomes_with_an_instrument(run):
+    log = encouragement(1500, 0)
+    log.X[:, 0], log.y[::10] = log.X[:, 0] > 0, float("nan")
+    flags = "--instrument z --context a,b --by a --missing-outcome adjust --json"
+    status, out, _ = run(log, flags)
+    model = InstrumentalEffect(0, missing_outcome="adjust")
+    model.fit(pd.DataFrame(log.X[:, :2], columns=["a", "b"]), log.y, log.treatment, log.instrument)
+    expected = [each.value for each in model.subgroups("a").values()]
+    assert status == 0
+    assert [each["value"] for each in json.loads(out)["subgroups"]] == pytest.approx(expected)

@@ -21,7 +21,8 @@ from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
-from cme.errors import Argument, InputError
+from cme.designs.one_step.arms import ESTIMANDS, balance_between, pair_propensities, questions_for
+from cme.errors import Argument, InputError, Message
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
 from cme.estimation.answers import answer
@@ -34,7 +35,6 @@ from cme.learning.personal.derived import OutcomeTraces, label_doubts, ranking_d
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
@@ -65,7 +65,9 @@ class TreatmentEffect(BaseEstimator):
     may be left out. They take `outcome` to pick a column of y, if it has several.
 
     Args:
-        estimand: "ate" averages over everyone, and "att" over those who got the treatment.
+        estimand: "ate" averages over everyone, "att" over those who got the treatment, and "atc"
+            over the controls. "overlap" weighs each row by e (1 − e), so that it speaks for those
+            who could have had either, and can be answered where overlap is poor.
         control: The level to compare against; by default one that is named as a control, such as
             "placebo" or "no mail", or else the first, sorted.
         random_state: Fixes every draw.
@@ -116,14 +118,14 @@ class TreatmentEffect(BaseEstimator):
         groups: ColumnLike = None,
         sample_weight: ColumnLike = None,
         randomized: bool = False,
+        time: ColumnLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
         several columns, each combination is a level, named like "email=1, sms=0" or (1, 0)."""
-        if self.estimand not in ("ate", "att"):
-            raise InputError(
-                Argument("estimand"), f" must be 'ate' or 'att', not {self.estimand!r}."
-            )
+        if self.estimand not in ESTIMANDS:
+            problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
+            raise InputError(Argument("estimand"), problem)
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
         settings = Settings.of(self, X)
@@ -136,6 +138,7 @@ class TreatmentEffect(BaseEstimator):
             randomized=randomized,
             sample_weight=sample_weight,
             missing_outcome=self.missing_outcome,
+            time=time,
         )
         logs = check_log(
             X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
@@ -145,11 +148,16 @@ class TreatmentEffect(BaseEstimator):
         assert isinstance(space, Discrete)
         if space.n_cells < 2:
             raise InputError(name, " has one level only, so there is nothing to compare.")
-        if self.estimand == "att" and propensity is not None and space.n_cells > 2:
+        if (
+            self.estimand != "ate"
+            and space.n_cells > 2
+            and not (propensity is None and time is None)
+        ):
             raise InputError(
-                "With several treatments, the effect on the treated cannot use one propensity a "
-                "row. Use ",
-                *(Argument("estimand", "ate"), ", or keep the rows of two levels."),
+                f"With several treatments, the estimand {self.estimand!r} cannot use a time, or "
+                "one propensity a row. Use ",
+                Argument("estimand", "ate"),
+                ", or keep the rows of two levels.",
             )
         self.treatments_, self.n_features_in_ = space.levels, len(nuisances.log.encoder.columns)
         self.space_, self._parts = space, _part_names(treatment)
@@ -162,7 +170,7 @@ class TreatmentEffect(BaseEstimator):
         self.outcomes_, self.estimand_ = Outcomes(nuisances), self.estimand
         usable = nuisances.log.seen.all(axis=1) & (nuisances.log.weights > 0)
         self._sizes = np.bincount(nuisances.log.action, usable, space.n_cells).astype(int)
-        self._arms: dict[tuple[int, int, int], Counterfactual] = {}
+        self._arms: dict[tuple[int, int, object], Counterfactual] = {}
         self._people: dict[tuple[int, int, int], PersonalEffects] = {}
         if space.n_cells == 2:
             self._levels(None, None)
@@ -203,15 +211,9 @@ class TreatmentEffect(BaseEstimator):
         self, nuisances: Nuisances, pair: tuple[int, int], rows: np.ndarray
     ) -> list[Counterfactual]:
         """Both arms of a pair, averaged over a mask of the log's rows."""
-        log, on_treated = nuisances.log, self.estimand_ == "att"
-        treated = log.action == pair[0]
-        population = log.within(rows & treated if on_treated else rows)
-        questions = [Question.of(nuisances, population, self.treatments_[code]) for code in pair]
-        if on_treated:
-            # The controls stand in for the treated by the odds of treatment, where those are known.
-            p, own = log.propensity, rows * log.weights
-            odds = 1.0 if p is None else np.where(treated, 1, (1 - p) / p)
-            questions = [replace(q, rows=own, inverse=odds, may_estimate=False) for q in questions]
+        questions = questions_for(
+            nuisances, estimand=self.estimand_, pair=pair, levels=self.treatments_, rows=rows
+        )
         named = zip(
             answer(nuisances, questions), self.treatments_[list(pair)].tolist(), strict=True
         )
@@ -220,7 +222,7 @@ class TreatmentEffect(BaseEstimator):
     def _pair(self, treatment: Label, control: Label, nuisances: Nuisances) -> list[Counterfactual]:
         pair = self._levels(treatment, control)
         keys = [
-            (nuisances.outcome.column, code, pair[0] if self.estimand_ == "att" else -1)
+            (nuisances.outcome.column, code, None if self.estimand_ == "ate" else pair)
             for code in pair
         ]
         if any(key not in self._arms for key in keys):
@@ -246,6 +248,13 @@ class TreatmentEffect(BaseEstimator):
     def _warned(self, found: Estimate, control: Label, faults: Sequence[Finding] = ()) -> Estimate:
         """With the doubt about a control that no one named, and `faults` that spoil it."""
         checks = found.diagnostics.with_findings(self._warnings if control is None else ())
+        if "no_overlap" in checks.codes and self.estimand_ != "overlap":
+            offer = Message(
+                "To ask only about those who could have had either level, pass ",
+                Argument("estimand", "overlap"),
+                ". For one arm's own rows, pass 'att' or 'atc'.",
+            )
+            faults = [Finding("other_estimand", offer, unreliable=False), *faults]
         return replace(found, diagnostics=checks.with_findings(faults))
 
     def ratio(
@@ -295,6 +304,23 @@ class TreatmentEffect(BaseEstimator):
         pair = self._pair(treatment, control, self._nuisances(outcome))
         named = zip(self._names(treatment, control), pair, strict=True)
         return Estimates({name: estimate(part, str(name)) for name, part in named})
+
+    def balance(
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> pd.DataFrame:
+        """The table that a journal asks for. For each context column or level: each arm's size
+        (`n_treated`), `mean_`, `sd_` and `weighted_` mean, and the standardised differences between
+        the arms, `smd_before` and `smd_after` weighting."""
+        arms = self._pair(treatment, control, self._nuisances(outcome))
+        return balance_between(arms, self._levels(treatment, control))
+
+    def propensities(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
+        """For the rows of the two levels, by their positions: their `arm`, and their `propensity`
+        score, the chance of the treatment against the control."""
+        nuisances, pair = self._nuisances_of_first(), self._levels(treatment, control)
+        action, chances = np.asarray(nuisances.log.action), pair_propensities(nuisances, pair)
+        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": np.asarray(chances)})
+        return table[np.isin(action, pair)]
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -367,10 +393,11 @@ class TreatmentEffect(BaseEstimator):
             doubts = doubts or label_doubts(groups.column, groups.codes, [*self._people.values()])
             if not doubts:
                 self.check_assignment(by)
-        effects = Estimates()
+        counted = {"att": pair[:1], "atc": pair[1:], "overlap": pair}.get(self.estimand_)
+        effects, is_counted = Estimates(), counted is None or np.isin(log.action, counted)
         for code, name in enumerate(groups.names):
             rows = groups.codes == code
-            if np.any(log.weights[rows & ((log.action == pair[0]) | (self.estimand_ == "ate"))]):
+            if np.any(log.weights[rows & is_counted]):
                 first, second = self._answer(nuisances, pair, rows)
                 effects[name] = self._warned(difference(first, second, str(name)), control, doubts)
         return effects

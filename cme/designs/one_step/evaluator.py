@@ -105,6 +105,8 @@ class PolicyEvaluator(BaseEstimator):
         randomized: Label = None,
         item_features: TableLike = None,
         sample_weight: ColumnLike = None,
+        time: ColumnLike = None,
+        allowed: TableLike = None,
     ) -> Self:
         """Learn from a log.
 
@@ -123,6 +125,10 @@ class PolicyEvaluator(BaseEstimator):
                 its own candidates. With one item id a row as the action, items share what the log
                 says of their features, so there may be thousands.
             sample_weight: How much of the population each row stands for, on any scale.
+            time: Each row's date or period. It is adjusted for, and the periods of a logger that
+                changed are weighed by how evenly they show the actions.
+            allowed: A column for each discrete action, true where it was open to the row. A policy
+                must keep to those.
         """
         settings = Settings.of(self, X)
         given = Given(
@@ -134,6 +140,8 @@ class PolicyEvaluator(BaseEstimator):
             randomized=randomized,
             sample_weight=sample_weight,
             missing_outcome=self.missing_outcome,
+            time=time,
+            allowed=allowed,
         )
         # Step 1: check and encode the log.
         logs = check_log(

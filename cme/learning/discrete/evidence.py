@@ -13,10 +13,12 @@ import numpy as np
 from cme.actions.targets import Choices
 from cme.compute.blocks import row_slices
 from cme.data.units import Units
+from cme.estimation.over_time import with_circumstances
 from cme.inference.scores import ROUNDING, Scores
 from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
 from cme.learning.personal.model import EffectModel
 from cme.learning.rules.barred import Region, barred_table, find_regions
+from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
 from cme.nuisance.question import Question
@@ -54,6 +56,8 @@ class Evidence:
         log, outcome, n_actions = nuisances.log, nuisances.outcome, len(costs)
         regions, weights = find_regions(nuisances.support), log.weights[rows]
         barred = barred_table(regions, x, n_actions)
+        if log.allowed is not None:
+            barred |= ~log.allowed[rows]
 
         # The scores.
         balancing = _balancing_weights(nuisances)
@@ -115,13 +119,16 @@ def _predictions(predictor: Predictor, x: np.ndarray, folds: np.ndarray) -> np.n
 
 def _balancing_weights(nuisances: Nuisances) -> np.ndarray:
     """Each logged row's weight in the value of its own action for everyone. That is its weight
-    under a policy that takes all actions alike, times their count."""
+    under a policy that takes all its open actions alike, times their count."""
     log, count = nuisances.log, nuisances.space.n_cells
-    alike = Choices(np.arange(count), np.broadcast_to(1 / count, (log.n_rows, count)))
-    question = Question.for_target(nuisances, log, alike)
-    if log.propensity is None:
+    is_open = np.broadcast_to(True, (log.n_rows, count)) if log.allowed is None else log.allowed
+    shares = is_open / is_open.sum(axis=1, keepdims=True)
+    question = Question.for_target(nuisances, log, Choices(np.arange(count), shares))
+    if has_circumstances(log):
+        [question] = with_circumstances(nuisances, [question])
+    elif log.propensity is None:
         question = question.with_estimated_propensities(nuisances)
-    return count * weigh(nuisances, [question])[0].weights
+    return is_open.sum(axis=1) * weigh(nuisances, [question])[0].weights
 
 
 def _corrections(nuisances: Nuisances, products: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -79,7 +79,9 @@ class DiscreteProblem:
     @property
     def _for_anyone(self) -> np.ndarray:
         """Which actions the log supports for nearly every row."""
-        return np.asarray(self.evidence.barred.mean(axis=0) <= MAX_UNSUPPORTED)
+        barred, allowed = self.evidence.barred, self.pool.allowed
+        barred = barred if allowed is None else barred & allowed[self.scored]
+        return np.asarray(barred.mean(axis=0) <= MAX_UNSUPPORTED)
 
     def best_single(self) -> int:
         """Of those within the budget; if it can be, one that the log supports for everyone."""
@@ -119,7 +121,7 @@ class DiscreteProblem:
         temperature = TEMPERATURE * float(np.median(stderrs)) * np.isinf(self.spending.budget)
         rule = ValueRule(self.actions, evidence.regions, values, costs, 0.0, caution, temperature)
         if np.isfinite(self.spending.budget):
-            rule = replace(rule, price=price_for(rule.merits(self.pool.x), self.spending))
+            rule = replace(rule, price=price_for(rule.merits(self.pool), self.spending))
 
         if not self._worth_personalising(evidence.values, rule.choose(self.pool[self.scored])):
             flat = np.vstack([averages, np.zeros((x.shape[1], len(costs)))])
@@ -128,7 +130,7 @@ class DiscreteProblem:
         chosen = rule.choose(self.pool)
         return (
             rule
-            if np.ptp(chosen)
+            if np.ptp(chosen) or self.pool.allowed is not None
             else TreeRule(self.actions, rule.barred, Decision(int(chosen[0])))
         )
 
@@ -170,6 +172,9 @@ class DiscreteProblem:
             scores = np.tile(averages, (len(rows), 1))
             scores[self.scored] += (table - averages) / self.scored.mean()
             worst = averages.min() - BARRED_COST * np.ptp(evidence.values, axis=1).max()
+            if self.pool.allowed is not None:  # a closed action is worth what stands in for it
+                taken = [self.pool.kept_open(np.full(len(rows), a)) for a in range(len(averages))]
+                scores = np.take_along_axis(scores, np.column_stack(taken), axis=1)
             scores = np.where(barred, worst, scores) * self.spending.weights[:, None]
             return TreeSearch(orderings(self.pool.frame, kinds, scores), scores, self.spending)
 

@@ -71,11 +71,9 @@ class PairRows:
         """
         log, outcome = nuisances.log, nuisances.outcome
         sign = (log.action == pair[0]) * 1.0 - (log.action == pair[1])
-        received = log.propensity
-        if received is None and nuisances.propensities and nuisances.space.n_cells == 2:
-            received = nuisances.propensities.by_row
-        if nuisances.space.n_cells == 2 and received is not None and outcome.seen.all():
-            u = sign * (1 - received)
+        has_model = nuisances.propensities or log.propensity is not None or log.periods
+        if nuisances.space.n_cells == 2 and has_model and outcome.seen.all():
+            u = sign * (1 - nuisances.logged_propensities)
             weights = log.weights * u**2
         else:
             u, weights = sign / 2, sign * balancing

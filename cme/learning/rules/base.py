@@ -31,15 +31,28 @@ storable("doses")(Continuous)
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Rows to decide for: as given, encoded, and with their own `items` where they have any."""
+    """Rows to decide for: as given, encoded, and with their own `items` where they have any.
+    `allowed` (n, K) marks the discrete actions that are open to each, and where a rule has no
+    second choice, `fallbacks` lists the actions in the order in which they stand in."""
 
     frame: pd.DataFrame
     x: np.ndarray
     items: TableLike = None
+    allowed: np.ndarray | None = None
+    fallbacks: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray | slice) -> Cases:
         items = None if self.items is None else self.items[rows]
-        return Cases(self.frame.iloc[rows], self.x[rows], items)
+        allowed = None if self.allowed is None else self.allowed[rows]
+        return Cases(self.frame.iloc[rows], self.x[rows], items, allowed, self.fallbacks)
+
+    def kept_open(self, chosen: np.ndarray) -> np.ndarray:
+        """The chosen actions, with the first open fallback in place of each that is closed."""
+        if self.allowed is None:
+            return chosen
+        order = np.arange(self.allowed.shape[1]) if self.fallbacks is None else self.fallbacks
+        first_open = order[self.allowed[:, order].argmax(axis=1)]
+        return np.where(self.allowed[np.arange(len(chosen)), chosen], chosen, first_open)
 
 
 class Rule(ABC):

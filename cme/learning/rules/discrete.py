@@ -60,7 +60,7 @@ class TreeRule(DiscreteRule):
     root: Node
 
     def choose(self, cases: Cases) -> np.ndarray:
-        return decide(self.root, cases.frame)
+        return cases.kept_open(decide(self.root, cases.frame))
 
     def __str__(self) -> str:
         return "\n".join(as_text(self.root, self.actions))
@@ -102,10 +102,11 @@ class ValueRule(DiscreteRule):
     caution: Caution
     temperature: float
 
-    def merits(self, x: np.ndarray) -> np.ndarray:
+    def merits(self, cases: Cases) -> np.ndarray:
         """(n, K), with −∞ for an action that may not be taken."""
-        values, barred = self.values(x), barred_table(self.barred, x, len(self.actions))
-        barred &= ~barred.all(axis=1, keepdims=True)
+        values, barred = self.values(cases.x), barred_table(self.barred, cases.x, len(self.actions))
+        closed = np.zeros_like(barred) if cases.allowed is None else ~cases.allowed
+        barred = closed | (barred & ~np.all(barred | closed, axis=1, keepdims=True))
         merits = np.where(barred, -np.inf, values - self.price * self.costs)
         if self.caution.level:
             # Caution never moves a row to a dearer action, so a budget that held still holds.
@@ -116,12 +117,12 @@ class ValueRule(DiscreteRule):
 
     def choose(self, cases: Cases) -> np.ndarray:
         blocks = row_slices(len(cases.x), max(HELD_SCORES // len(self.actions), 1))
-        return np.concatenate([self.merits(cases.x[rows]).argmax(axis=1) for rows in blocks])
+        return np.concatenate([self.merits(cases[rows]).argmax(axis=1) for rows in blocks])
 
     def chances(self, cases: Cases) -> np.ndarray:
         if not self.temperature:
             return super().chances(cases)
-        return softmax(self.merits(cases.x) / self.temperature, axis=1)
+        return softmax(self.merits(cases) / self.temperature, axis=1)
 
     def __str__(self) -> str:
         return "For each row, the action with the best predicted outcome, net of any cost."

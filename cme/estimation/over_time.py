@@ -1,0 +1,76 @@
+"""Questions to a log that has a clock, or in which not every action was open to every row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cme.checks.size import MIN_EFFECTIVE_ROWS
+from cme.compute.design import bound
+from cme.findings import Finding
+from cme.nuisance.circumstances import action_counts, normalised, period_codes, period_weights
+from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.question import ESTIMATED_PENALTY, Question
+
+NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
+ASKED_SHARE = 0.02  # an action with less of a policy's mass need not be told from its period
+
+
+def with_circumstances(nuisances: Nuisances, questions: Sequence[Question]) -> list[Question]:
+    """The questions, starting from propensities that know the period and the open actions. All
+    share one weight for each period, so that a drift cancels in their differences."""
+    log, inverse = nuisances.log, normalised(nuisances.log, 1 / nuisances.logged_propensities)
+    by_period = np.ones(log.n_rows)
+    if log.periods is not None:
+        squares = sum(_masses(nuisances, question, power=2) for question in questions)
+        by_period = period_weights(log, np.asarray(squares), inverse)
+        by_period = by_period if by_period.any() else np.ones(log.n_rows)
+    return [
+        replace(
+            question,
+            rows=question.rows * by_period,
+            inverse=inverse if question.may_estimate else question.inverse,
+            penalty=ESTIMATED_PENALTY,
+            period_weights=by_period,
+        )
+        for question in questions
+    ]
+
+
+def _masses(nuisances: Nuisances, question: Question, *, power: int) -> np.ndarray:
+    """(K,): the mean of each action's probability, to a power."""
+    population = question.population
+    target = bound(question.target[population.sample], population.sample_frame)
+    means = np.mean(target.probabilities**power, axis=0)
+    return np.bincount(target.cells, means, nuisances.space.n_cells)
+
+
+def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
+    """An action is told from its period only by the periods that hold other actions too."""
+    if nuisances.log.periods is None or nuisances.space.n_cells < 2:
+        return []
+    counts = action_counts(nuisances.log)
+    shared = np.sum(
+        counts * (1 - counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)), axis=0
+    )
+    if np.all(
+        shared[_masses(nuisances, question, power=1) > ASKED_SHARE] >= MIN_EFFECTIVE_ROWS / 2
+    ):
+        return []
+    problem = (
+        "The time all but fixes the action, so its effect cannot be told from a change over time. "
+        "Log the actions side by side."
+    )
+    return [Finding("no_overlap", problem)]
+
+
+def period_notes(nuisances: Nuisances, question: Question) -> list[str]:
+    weights = question.period_weights
+    if weights is None or np.mean(weights**2) < NOTED_UNEVENNESS:
+        return []
+    return [
+        f"Of the {period_codes(nuisances.log).max() + 1:,} periods, those that show the actions "
+        "more evenly count for more. An action is taken to add as much in the others."
+    ]

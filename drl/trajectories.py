@@ -108,8 +108,9 @@ class Trajectories:
         """Read a table with one row a step, in any order.
 
         Sequences come in the sorted order of `episode`. A context column of text or categories
-        becomes one indicator a level, and any may have gaps. `step` holds numbers or dates, and an
-        episode may skip none. `terminal` is true on a row after which the episode ended.
+        becomes one indicator a level, and any may have gaps. `step` holds numbers or dates. An
+        episode that skips one is cut off there, with a warning. `terminal` is true on a row after
+        which the episode ended.
         """
         context = [context] if isinstance(context, str) else list(context)
         table = as_frame(frame).reset_index(drop=True)

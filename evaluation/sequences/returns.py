@@ -242,8 +242,7 @@ class ReturnScorer:
 
     def _diagnose(self, policy: AgentLike, imagined: ImaginedReturns) -> Diagnostics:
         """What makes the imagined returns of `policy` unreliable, or casts doubt on them."""
-        findings = [Finding("model_misfit", flaw) for flaw in self._flaws(policy, imagined)]
-        findings += [Finding("model_doubt", doubt, unreliable=False) for doubt in self._doubts()]
+        findings = [*self._flaws(policy, imagined), *self._doubts()]
         logged_steps = self.judge.network_.support.sum().item()
         return Diagnostics.of(
             findings,
@@ -252,31 +251,36 @@ class ReturnScorer:
             assumption=STRATA_ONLY,
         )
 
-    def _flaws(self, policy: AgentLike, imagined: ImaginedReturns) -> Iterator[str]:
+    def _flaws(self, policy: AgentLike, imagined: ImaginedReturns) -> Iterator[Finding]:
         """The warnings that make the return of `policy` unreliable."""
         if imagined.unsupported > _MOST_UNSUPPORTED:
-            yield (
+            yield Finding(
+                "no_overlap",
                 f"For {imagined.unsupported:.0%} of the policy's decisions, the log has almost no "
-                "example in that state and stratum. Keep to actions that the logger tries."
+                "example in that state and stratum. Keep to actions that the logger tries.",
             )
         outside = self.model.network_.filter.scaler.beyond(self._first_states).any(1)
         if outside.float().mean() > 0.1:
-            yield "Many first states lie outside the model's range. Check their units."
+            problem = "Many first states lie outside the model's range. Check their units."
+            yield Finding("outside_range", problem)
         if _trained_on(policy, self.judge.fingerprint_):
-            yield "The agent was trained on these episodes, which flatters it. Score it on others."
+            problem = "The agent was trained on these episodes, which flatters it."
+            yield Finding("not_held_out", f"{problem} Score it on others.")
         if has_hidden_time_limit(self.data):
-            yield HIDDEN_TIME_LIMIT
+            yield Finding("hidden_time_limit", HIDDEN_TIME_LIMIT)
         if self.data.ends and not self.judge.network_.ends:
-            yield "These episodes end, and the model's never did. Fit it with terminal."
+            problem = "These episodes end, and the model's never did. Fit it with terminal."
+            yield Finding("endings_not_learned", problem)
         yield from self.model.diagnostics_.flaws
 
-    def _doubts(self) -> Iterator[str]:
+    def _doubts(self) -> Iterator[Finding]:
         """The warnings that leave a return reliable."""
         if has_unmarked_endings(self.data):
-            yield UNMARKED_ENDINGS
+            yield Finding("endings_ignored", UNMARKED_ENDINGS, unreliable=False)
         longest = self.data.lengths.max()
         if self.horizon > longest:
-            yield f"No logged episode passes step {longest}; later steps are taken alike."
+            doubt = f"No logged episode passes step {longest}; later steps are taken alike."
+            yield Finding("horizon_beyond_log", doubt, unreliable=False)
         if self.model.diagnostics_.unclear:
             yield self.model.diagnostics_.unclear
 
@@ -298,7 +302,7 @@ class ReturnScorer:
         said = f"For {result.name!r}, the cross-check on logged episodes gives {value} ± {margin}"
         if abs(result.value - check.value) > _DISAGREEMENT * np.hypot(result.stderr, check.stderr):
             warning = f"{said}, which contradicts the model. One of the two is off."
-            diagnostics = diagnostics.with_findings([Finding("outside_bounds", warning)])
+            diagnostics = diagnostics.with_findings([Finding("cross_check_differs", warning)])
         else:
             caveat = "" if check.diagnostics.reliable else ", but is itself not reliable"
             diagnostics = diagnostics.with_notes(f"{said}, {AGREES}{caveat}.")

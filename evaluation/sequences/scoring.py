@@ -169,10 +169,7 @@ class RolloutScorer:
 
     def _with_model_warnings(self, estimate: Estimate) -> Estimate:
         """`estimate`, with the model's own warnings and what a score takes for granted."""
-        found = self.model.diagnostics_
-        findings = [Finding("model_misfit", flaw) for flaw in found.flaws]
-        if found.unclear:
-            findings.append(Finding("strata_unclear", found.unclear, unreliable=False))
+        findings = self.model.diagnostics_.warnings
         diagnostics = estimate.diagnostics.with_findings(findings).with_notes(AS_GIVEN)
         if self.model.network_.ends:
             diagnostics = diagnostics.with_notes(_PLAYED)

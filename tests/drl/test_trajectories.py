@@ -96,16 +96,20 @@ KINDS_OF_STEP = {
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_STEP)
-def test_any_kind_of_step_gives_the_order_and_none_may_be_skipped(kind):
+def test_any_kind_of_step_gives_the_order_and_a_skipped_one_cuts_the_episode_off(kind):
     frame = pd.DataFrame({"id": 1, "t": KINDS_OF_STEP[kind], "x": range(5), "a": 0, "r": range(5)})
     assert Trajectories.from_frame(frame[::-1], **ROLES).rewards.tolist() == [[0, 1, 2, 3, 4]]
-    with pytest.raises(ValueError, match="Episode '1' skips from step"):
-        Trajectories.from_frame(frame.drop(index=3), **ROLES)
+    with pytest.warns(UserWarning, match="1 episode skips a step"):
+        cut = Trajectories.from_frame(
+            frame.drop(index=3).eval("end = x == 4"), terminal="end", **ROLES
+        )
+    assert cut.rewards.tolist() == [[0, 1, 2]]
+    assert not cut.ends
+    with pytest.raises(ValueError, match="Episode '1' skips from step"):  # most rows would be lost
+        Trajectories.from_frame(frame.drop(index=1), **ROLES)
 
 
-@pytest.mark.parametrize(
-    ("steps", "ends"), [([0, 1, 3], [0, 0, 1]), ([0, 1, 1], [0, 0, 1]), ([0, 1, 2], [0, 1, 0])]
-)
+@pytest.mark.parametrize(("steps", "ends"), [([0, 1, 1], [0, 0, 1]), ([0, 1, 2], [0, 1, 0])])
 def test_a_table_out_of_order_is_refused_as_cme_refuses_it(steps, ends):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"id": np.repeat(range(6), 3), "t": steps * 6, "end": ends * 6})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from cme.findings import Finding
 from drl.models.default.selection import Gain
 
 TEST_LEVEL = 1e-3
@@ -124,18 +125,20 @@ class ModelDiagnostics:
         )
 
     @property
-    def unclear(self) -> str | None:
+    def unclear(self) -> Finding | None:
         """Why the number of strata is in doubt, if it is."""
         count, opening = self.n_strata, "The number of strata is unclear:"
         if self.trials and self.trials[-1].accepted:
-            return f"{opening} each of the {count} that were tried helped, so there may be more."
+            doubt = f"{opening} each of the {count} that were tried helped, so there may be more."
+            return Finding("strata_unclear", doubt, unreliable=False)
         for stratum, trial in enumerate(self.trials, start=2):
             if trial.close_call and stratum >= count:
-                return (
+                doubt = (
                     f"{opening} {stratum} predict held-out episodes better than {stratum - 1} by "
                     f"{trial.score:.1f} standard errors, and the model has {count}. Fit both, and "
                     "compare the answers."
                 )
+                return Finding("strata_unclear", doubt, unreliable=False)
         return None
 
     @property
@@ -149,28 +152,32 @@ class ModelDiagnostics:
         return self.gain > _IDENTIFIED * self.gain_stderr and self.distinct
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Finding]:
         """What is wrong or in doubt, in words."""
         return self.flaws + ([self.unclear] if self.unclear else [])
 
     @property
-    def flaws(self) -> list[str]:
+    def flaws(self) -> list[Finding]:
         """The warnings that make an answer unreliable."""
-        failed = [_ASSUMPTIONS[check.name].warning for check in self.checks if not check.passed]
+        failed = [
+            Finding(check.name, _ASSUMPTIONS[check.name].warning)
+            for check in self.checks
+            if not check.passed
+        ]
         if self.n_strata == 1 or self.identified:
             return failed
         if self.gain > _IDENTIFIED * self.gain_stderr:
-            return [
+            problem = (
                 "Some strata take all but the same actions, so their rewards cannot be told apart. "
-                "Fit fewer strata.",
-                *failed,
-            ]
-        return [
+                "Fit fewer strata."
+            )
+            return [Finding("strata_alike", problem), *failed]
+        problem = (
             "No strata were identified: they do not predict held-out actions clearly better than "
             "the state alone. Either nothing hidden drives the actions, or the log is too small to "
-            "show it. The do-reward still adjusts for them; compare it with that of one stratum.",
-            *failed,
-        ]
+            "show it. The do-reward still adjusts for them; compare it with that of one stratum."
+        )
+        return [Finding("strata_not_identified", problem), *failed]
 
     def __str__(self) -> str:
         found = "identified" if self.identified else "not identified"

@@ -88,6 +88,20 @@ class Ragged:
         """(rows,): whether the next row is of the same sequence."""
         return self.position.roll(-1) > 0
 
+    @cached_property
+    def by_position(self) -> tuple[Tensor, list[int]]:
+        """All first rows, then all second rows and so on; and how many there are of each.
+
+        Longer sequences come first, so those that go on always lead the position before.
+        """
+        longest_first = self.lengths[self.owner].argsort(descending=True, stable=True)
+        order = longest_first[self.position[longest_first].argsort(stable=True)]
+        return order, self.position.bincount().tolist()
+
+    def cut(self, most_steps: int) -> Ragged:
+        """The same rows, with each longer sequence cut into pieces of up to `most_steps`."""
+        return Ragged(((self.position % most_steps == 0).cumsum(0) - 1).bincount())
+
     @property
     def mask(self) -> Tensor:
         """(n, longest): which entries of a result of `pad` are real steps."""

@@ -165,7 +165,7 @@ class Ensemble(FilteredDynamics):
         states, followed = self.infer_states(log), log.index.followed
         codes = self.filter.encoder(log.features)
         next_codes = self._next_codes(states, log.actions, codes.roll(-1, 0))
-        inputs = self._state_inputs(states)
+        inputs = self.state_inputs(states)
         return MixtureSteps(
             states=inputs,
             actions=self._action_inputs(log.actions),
@@ -197,10 +197,10 @@ class Ensemble(FilteredDynamics):
 
     def first_posterior(self, features: Tensor) -> Tensor:
         state = self.filter_step(features, previous=None)
-        return self.members[0].log_prior(self._state_inputs(state)).exp()
+        return self.members[0].log_prior(self.state_inputs(state)).exp()
 
     def first_belief(self, state: Tensor) -> Tensor:
-        return self.members[0].log_prior(self._state_inputs(state)).exp()[:, : self.belief_size]
+        return self.members[0].log_prior(self.state_inputs(state)).exp()[:, : self.belief_size]
 
     def update_belief(
         self, belief: Tensor, state: Tensor, action: Tensor, next_state: Tensor
@@ -225,7 +225,7 @@ class Ensemble(FilteredDynamics):
         return self.first_states[draws.integers(len(self.first_states), n)]
 
     def behaviour(self, state: Tensor) -> Tensor:
-        return self.members[0].behaviour(self._state_inputs(state))
+        return self.members[0].behaviour(self.state_inputs(state))
 
     def next_state(
         self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
@@ -247,7 +247,7 @@ class Ensemble(FilteredDynamics):
         logits = member.bin_logits(
             outcomes,
             status=torch.where(survives, FOLLOWED, ENDED),
-            next_states=self._state_inputs(next_state) * survives[:, None],
+            next_states=self.state_inputs(next_state) * survives[:, None],
         )
         bins = draws.categorical((logits * confounder[..., None]).sum(1))
         reward = self.reward_bins.draw(bins, ended=~survives, draws=draws)
@@ -273,7 +273,7 @@ class Ensemble(FilteredDynamics):
         self, state: Tensor, action: Tensor, belief: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The (n,) mean reward and the (n,) chance of going on, over `belief` and the members."""
-        states, actions = self._state_inputs(state), self._action_inputs(action)
+        states, actions = self.state_inputs(state), self._action_inputs(action)
         belief = self.belief_or_prior(state, belief)
         rewards, survivals = [], []
         for member in self.members:
@@ -315,7 +315,7 @@ class Ensemble(FilteredDynamics):
         extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
         return extremes.min().item(), extremes.max().item()
 
-    def _state_inputs(self, state: Tensor) -> Tensor:
+    def state_inputs(self, state: Tensor) -> Tensor:
         """States as the members take them: standardised, and with an indicator for each level."""
         return torch.cat([self.filter.scaler(state), self.next_code.indicators(state)], 1)
 
@@ -340,7 +340,7 @@ class Ensemble(FilteredDynamics):
 
     def _outcomes(self, member: Mixture, state: Tensor, action: Tensor) -> OutcomeParameters:
         """One member's parameters of what follows each action."""
-        return member(self._state_inputs(state), self._action_inputs(action))
+        return member(self.state_inputs(state), self._action_inputs(action))
 
     def _mean_rewards(self, member: Mixture, outcomes: OutcomeParameters) -> Tensor:
         """(n, strata): one member's E[r | z, a, u], in the log's units."""

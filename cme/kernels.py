@@ -32,7 +32,7 @@ def as_points(points: Array) -> Array:
     return backend.xp.reshape(points, (-1, 1)) if points.ndim < 2 else points
 
 
-def _spread_sample(X: Array) -> np.ndarray:
+def _evenly_spaced_rows(X: Array) -> np.ndarray:
     rows = np.linspace(0, X.shape[0] - 1, min(SAMPLE_ROWS, X.shape[0])).astype(int)
     return np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
 
@@ -42,10 +42,10 @@ def median_distance(X: Array) -> float:
 
     Ties are left out, so a mostly-zero column does not give a bandwidth of zero.
     """
-    sample = _spread_sample(as_points(X))
+    sample = _evenly_spaced_rows(as_points(X))
     distances = pdist(sample)
     if not distances.any():
-        distances = pdist(_spread_sample(np.unique(to_host(as_points(X)), axis=0)))
+        distances = pdist(_evenly_spaced_rows(np.unique(to_host(as_points(X)), axis=0)))
     return float(np.median(distances[distances > 0])) if distances.any() else 1.0
 
 
@@ -122,11 +122,16 @@ class _Radial(Kernel):
         return kernel
 
     def _factors(self, X: Array, Y: Array) -> tuple[Array, Array]:
-        """Their product is −d²/2b². Centring first keeps float32 and large offsets accurate."""
-        xp, scale = namespace(X), like(1 / np.asarray(self.bandwidth, dtype=float), X)
+        """Matrices (n, d + 2) and (d + 2, m) whose product is −‖x − y‖² / 2b².
+
+        Centring first keeps float32 and large offsets accurate.
+        """
+        xp = namespace(X)
+        scale = like(1 / np.asarray(self.bandwidth, dtype=float), X)
         X, Y = self._select(X), self._select(Y)
         centre = xp.mean(Y, axis=0)
-        X, Y = (X - centre) * scale, (Y - centre) * scale
+        X = (X - centre) * scale
+        Y = (Y - centre) * scale
         x, y = (-0.5 * xp.sum(Z * Z, axis=1, keepdims=True) for Z in (X, Y))
         left = xp.concat([X, x, xp.ones_like(x)], axis=1)
         return left, xp.concat([Y, xp.ones_like(y), y], axis=1).T
@@ -259,11 +264,19 @@ class Product(_Pair):
 
 
 def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Gaussian]:
-    """Gaussians at multiples of the median bandwidth, after each column is put on one scale."""
+    """Gaussians at multiples of the median bandwidth, after each column is put on one scale.
+
+    A column's scale is its standard deviation or, if its tails are heavy, that of a normal with its
+    quartiles.
+    """
     xp = namespace(X)
-    spread = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
-    bulk = np.subtract(*np.quantile(_spread_sample(X), [0.75, 0.25], axis=0))
-    spread = np.where((bulk > 0) & (spread > HEAVY_TAILS * bulk), bulk / NORMAL_QUARTILES, spread)
-    spread = np.where(spread > 0, spread, 1.0)
-    median = median_distance(X / like(spread, X))
-    return [Gaussian(multiple * median * spread) for multiple in multiples]
+    scale = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
+    quartile_range = np.subtract(*np.quantile(_evenly_spaced_rows(X), [0.75, 0.25], axis=0))
+    scale = np.where(
+        (quartile_range > 0) & (scale > HEAVY_TAILS * quartile_range),
+        quartile_range / NORMAL_QUARTILES,
+        scale,
+    )
+    scale = np.where(scale > 0, scale, 1.0)
+    median = median_distance(X / like(scale, X))
+    return [Gaussian(multiple * median * scale) for multiple in multiples]

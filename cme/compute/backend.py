@@ -20,6 +20,7 @@ JITTERS = (0.0, 1e-10, 1e-7, 1e-4)  # of the mean diagonal; the least that facto
 
 
 def namespace(array: Array) -> ModuleType:
+    """The array library that `array` belongs to."""
     return np if isinstance(array, np.ndarray) else compat.array_namespace(array)
 
 
@@ -37,7 +38,7 @@ def to_host(value: Array) -> Array:
 
 
 def all_to_host(*arrays: Array) -> list[np.ndarray]:
-    """NumPy copies of a device's arrays, for one wait."""
+    """NumPy copies of several arrays on one device, made in a single transfer."""
     if (xp := namespace(arrays[0])) is np:
         return list(arrays)
     flat = to_host(xp.concat([xp.reshape(array, (-1,)) for array in arrays]))
@@ -64,6 +65,7 @@ class Backend:
 
     @property
     def xp(self) -> ModuleType:
+        """The array library, under the array API's names."""
         return namespace(self.like)
 
     @property
@@ -82,7 +84,7 @@ class Backend:
         return self.xp.empty(shape, dtype=self.xp.float64, device=compat.device(self.like))
 
     def arange(self, rows: slice) -> Array:
-        """The rows' numbers, as uint32."""
+        """The row numbers of a slice, as uint32 on this device."""
         device = compat.device(self.like)
         return self.xp.arange(rows.start, rows.stop, dtype=self.xp.uint32, device=device)
 
@@ -95,6 +97,7 @@ class Backend:
         )
 
     def free_bytes(self) -> int:
+        """The memory that is free on this device."""
         if compat.is_cupy_array(self.like):
             import cupy
 
@@ -126,11 +129,13 @@ def like(array: Array, other: Array) -> Array:
 
 
 def double(array: Array) -> Array:
+    """`array` as float64, on its own device."""
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
 
 
 def exp_in_place(array: Array) -> Array:
+    """exp(array). It overwrites `array` where the library can."""
     xp = namespace(array)
     has_out = xp is np or compat.is_cupy_array(array)
     return xp.exp(array, out=array) if has_out else xp.exp(array)
@@ -176,7 +181,14 @@ class Cholesky:
             return
         raise ValueError("The kernel matrix is not positive definite. Check the kernel.")
 
+    def inverse(self) -> np.ndarray:
+        """(matrix + diag(ridge))⁻¹, for a host matrix."""
+        inverse = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
+        inverse += np.tril(inverse, -1).T
+        return inverse
+
     def solve(self, right: Array) -> Array:
+        """(matrix + diag(ridge))⁻¹ right, for `right` of shape (r,) or (r, m)."""
         lower = self.lower
         if isinstance(lower, np.ndarray) and right.size == len(lower):  # thrice as fast as dpotrs
             half = scipy.linalg.blas.dtrsv(lower, right.ravel(), lower=True)
@@ -200,6 +212,7 @@ def _restore(matrix: np.ndarray, diagonal: np.ndarray) -> None:
 
 
 def _factor(matrix: Array) -> Array:
+    """L with LLᵀ = `matrix`. On the host only its lower triangle is valid."""
     if isinstance(matrix, np.ndarray):
         # The transpose is the same matrix in Fortran order, which LAPACK factors in place.
         lower, failed = scipy.linalg.lapack.dpotrf(matrix.T, True, clean=False, overwrite_a=True)

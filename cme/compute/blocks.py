@@ -1,4 +1,4 @@
-"""Work on row blocks: their size from a memory budget, and their spread over the cores."""
+"""Work on blocks of rows: how long a block is, and how blocks share the cores."""
 
 from __future__ import annotations
 
@@ -57,15 +57,17 @@ def row_slices(n_rows: int, size: int) -> list[slice]:
 
 
 def cached_slices(array: Array) -> list[slice]:
-    """Rows few enough to stay in a core's own cache from one operation to the next."""
+    """Slices of the array's rows, each short enough to stay in a core's cache."""
     n_rows, width = array.shape
     size = 1 + CORE_NUMBERS // max(width, 1) if isinstance(array, np.ndarray) else n_rows
     return row_slices(n_rows, size)
 
 
 def finished_product(left: Array, right: Array, finish: Callable[[Array], Array]) -> Array:
-    """`finish(left @ right)`, for a `finish` that overwrites host rows, each on its own. It gets
-    them while they are still in the core's cache."""
+    """`finish(left @ right)`, for a `finish` that works in place on each row by itself.
+
+    On the host it is applied to a few rows at a time, while they are still in the core's cache.
+    """
     if not isinstance(left, np.ndarray):
         return finish(left @ right)
     product = np.empty((len(left), right.shape[1]), np.result_type(left, right))
@@ -118,8 +120,11 @@ def one_blas_thread() -> Iterator[int]:
 def map_blocks(
     function: Callable[[Item], Total], items: Sequence[Item], backend: Backend = HOST
 ) -> Iterator[Total]:
-    """Results in order. On the host, BLAS's threads are lent to the blocks, one each, so that
-    the single-threaded steps between the products (exp, gathers) use every core too."""
+    """`map(function, items)` in order, on as many threads as BLAS has.
+
+    BLAS is held to one thread meanwhile, so that the single-threaded steps between the products
+    (exp, gathers) use every core too. On a GPU the items run one at a time.
+    """
     is_nested = threading.current_thread().name.startswith(WORKER)  # the cores are already lent
     if len(items) < 2 or not backend.is_host or is_nested:
         yield from map(function, items)
@@ -144,7 +149,8 @@ def beside(main: Callable[[], Total], other: Callable[[], object]) -> Total:
         if threads < 2:
             return main()
         with ThreadPoolExecutor(1, WORKER) as pool:
-            running, result = pool.submit(other), main()
+            running = pool.submit(other)
+            result = main()
             running.result()
             return result
 
@@ -157,7 +163,8 @@ def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def by_row(function: Callable[[np.ndarray], np.ndarray], values: Any) -> np.ndarray:
-    """A function that treats each row on its own. A `Sharded` column stays on its workers."""
+    """`function(values)`, for a function that treats each row on its own. A `Sharded` column stays
+    on its workers."""
     return function(values) if isinstance(values, np.ndarray) else values.apply(function)
 
 
@@ -175,11 +182,12 @@ def merge(left: Any, right: Any, in_place: bool = True) -> Any:
 
 
 def add_up(parts: Iterable[Total]) -> Total:
-    """The merged results. The first one's arrays are overwritten."""
+    """The sum of the blocks' results, by `merge`. The first one's arrays are overwritten."""
     return reduce(merge, parts)
 
 
 def sliced(columns: Columns, rows: slice) -> Columns:
+    """These rows of each column. A number or None stands for every row."""
     return {
         name: column if isinstance(column, float | None) else column[rows]
         for name, column in columns.items()

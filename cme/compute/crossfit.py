@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from math import ceil
 
 import numpy as np
@@ -33,8 +34,11 @@ def without_each_fold(sums: np.ndarray, axis: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class CrossFit:
-    """`gram` is ΦᵀΦ by fold and cell, (F, C, r, r). `blocks` numbers each feature's block; block
-    0 is the constant. Penalties are a (2, blocks) array: the shared parts', and the cells' own."""
+    """Ridge regressions for F folds and C cells on r features, each fitted to the other folds.
+
+    `gram` is ΦᵀΦ by fold and cell, (F, C, r, r). `blocks` (r,) numbers each feature's block; block
+    0 is the constant. Penalties are a (2, blocks) array: the shared part's, and each cell's own.
+    """
 
     gram: np.ndarray
     blocks: np.ndarray
@@ -46,12 +50,16 @@ class CrossFit:
 
     def means(self, cross: np.ndarray) -> np.ndarray:
         """Coefficients that give each cell its mean over all folds: the fit for no context."""
-        beta, sizes = np.zeros_like(cross), self.gram[:, :, :1, :1].sum(axis=0)
+        beta = np.zeros_like(cross)
+        sizes = self.gram[:, :, :1, :1].sum(axis=0)
         beta[:, :, :1] = cross[:, :, :1].sum(axis=0) / np.where(sizes > 0, sizes, 1)
         return beta
 
     def tune(self, cross: np.ndarray, square: float, n_rows: int = 1) -> np.ndarray:
-        """The penalties of least held-out error, by a coordinate search. `square` is ΣY²."""
+        """The (2, blocks) penalties of least held-out squared error, by a coordinate search.
+
+        `cross` is ΦᵀY by fold and cell, (F, C, r, m), and `square` is ΣY².
+        """
         n_folds, n_cells = cross.shape[:2]
         enough = min(SEARCH_SYSTEMS // n_cells, ceil(n_folds * SEARCH_ROWS / n_rows))
         folds = list(self._folds(cross, min(n_folds, max(1, enough))))
@@ -65,14 +73,13 @@ class CrossFit:
         parts = (OWN, SHARED) if n_cells > 1 else (SHARED,)
         with one_blas_thread():
             least = error(best)
-            for axis in [
-                (part, block) for block in np.unique(self.blocks)[:0:-1] for part in parts
-            ]:
+            searched = np.unique(self.blocks)[:0:-1]  # last first, and never the constant
+            for block, part in product(searched, parts):
                 for factor in (SEARCH_FACTOR, 1 / SEARCH_FACTOR):
                     before = least
                     for _ in range(SEARCH_STEPS):
                         trial = best.copy()
-                        trial[axis] *= factor
+                        trial[part, block] *= factor
                         for fold in folds:
                             fold.keep_only(best)
                         if (found := error(trial)) > least - SEARCH_TOLERANCE * abs(least):
@@ -83,14 +90,25 @@ class CrossFit:
         return best
 
     def _folds(self, cross: np.ndarray, count: int) -> Iterator[_Fold]:
-        all_gram, all_cross = self.gram.sum(axis=0), cross.sum(axis=0)
-        for gram, own in zip(self.gram[:count], cross[:count], strict=True):
-            yield _Fold(self.blocks, all_gram - gram, all_cross - own, gram, own)
+        all_gram = self.gram.sum(axis=0)
+        all_cross = cross.sum(axis=0)
+        for gram, held_cross in zip(self.gram[:count], cross[:count], strict=True):
+            yield _Fold(
+                self.blocks,
+                gram=all_gram - gram,
+                cross=all_cross - held_cross,
+                held_gram=gram,
+                held_cross=held_cross,
+            )
 
 
 @dataclass(frozen=True)
 class _Fold:
-    """The fit to all folds but one. It keeps its factors: a trial changes one part's alone."""
+    """The fit to all folds but one, from their `gram` (C, r, r) and `cross` (C, r, m).
+
+    The `held_` sums are those of the fold that is left out. Factors are cached, since a trial of
+    the search changes the penalties of one part alone.
+    """
 
     blocks: np.ndarray
     gram: np.ndarray
@@ -110,22 +128,27 @@ class _Fold:
         return self.factors[key]
 
     def keep_only(self, penalties: np.ndarray) -> None:
+        """Drops the cached factors of any other penalties."""
         for key in self.factors.keys() - set(enumerate(row.tobytes() for row in penalties)):
             del self.factors[key]
 
     def fit(self, penalties: np.ndarray) -> np.ndarray:
-        gram, cross, pooled = self.gram, self.cross, self._ridge(SHARED, penalties)
+        """Each cell's coefficients, shared + own, (C, r, m), by backfitting the two parts."""
+        gram, cross = self.gram, self.cross
+        pooled = self._ridge(SHARED, penalties)
         if len(gram) == 1:
             return pooled.solve(cross)
-        # Backfitting, from each cell's mean, so that the shared part does not absorb the cells.
-        apart, means = self._ridge(OWN, penalties), cross[:, :1] / (gram[:, :1, :1] + 1)
-        left, penalty = np.sum(cross - gram[:, :, :1] * means, axis=0), penalties[:, self.blocks]
+        by_cell = self._ridge(OWN, penalties)
+        penalty = penalties[:, self.blocks]
+        # The own parts start at each cell's mean, so that the shared part does not absorb those.
+        means = cross[:, :1] / (gram[:, :1, :1] + 1)
+        residual_cross = np.sum(cross - gram[:, :, :1] * means, axis=0)  # Φᵀ(y − Φ own)
         # Each part's own equation gives its product with the Gram matrix, so none is formed.
         for _ in range(BACKFITS):
-            shared = pooled.solve(left)
-            fitted = apart.solve(cross + penalty[OWN, :, None] * shared)
-            left += penalty[OWN, :, None] * np.sum(fitted - shared, axis=0)
-            left -= penalty[SHARED, :, None] * shared
+            shared = pooled.solve(residual_cross)
+            fitted = by_cell.solve(cross + penalty[OWN, :, None] * shared)
+            residual_cross += penalty[OWN, :, None] * np.sum(fitted - shared, axis=0)
+            residual_cross -= penalty[SHARED, :, None] * shared
         return fitted
 
     def gain(self, penalties: np.ndarray) -> float:

@@ -42,8 +42,10 @@ class _Deflated:
 
     @classmethod
     def of(cls, basis: Nystrom, K: np.ndarray) -> _Deflated:
+        """From the landmarks' own kernel matrix K."""
         mean = K.mean(axis=0)
-        head, rest = K[:, :HEAD] - mean[:HEAD], K[:, HEAD:] - mean[HEAD:]
+        head = K[:, :HEAD] - mean[:HEAD]
+        rest = K[:, HEAD:] - mean[HEAD:]
         values, rotation = np.linalg.eigh(head.T @ head)
         count = np.sum(values[-LEADING:] > STANDS_OUT * values[:-LEADING].max(initial=0))
         slopes = (
@@ -60,10 +62,12 @@ class _Deflated:
 
     @property
     def constant(self) -> int:
+        """The number of the column that is 1."""
         return len(self.rotation)
 
     @property
     def leading(self) -> slice:
+        """The columns from which `slopes` predict the others."""
         return slice(self.constant + 1 - len(self.slopes), self.constant + 1)
 
     def __call__(self, x: Array, v: Array = None) -> Array:
@@ -75,11 +79,12 @@ class _Deflated:
             phi[rows, :] -= phi[rows, self.leading] @ slopes
         return phi
 
-    def back(self, whitener: np.ndarray) -> np.ndarray:
+    def to_nystrom(self, whitener: np.ndarray) -> np.ndarray:
+        """The matrix M for which these features @ M = k(x, landmarks) @ whitener."""
         head, rest = np.split(whitener, [self.constant])
-        back = np.vstack([self.rotation.T @ head, self.mean @ head, rest])
-        back[self.leading] += self.slopes[:, self.constant + 1 :] @ rest
-        return back
+        mixing = np.vstack([self.rotation.T @ head, self.mean @ head, rest])
+        mixing[self.leading] += self.slopes[:, self.constant + 1 :] @ rest
+        return mixing
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +101,17 @@ class _Whitened:
         return self.whitener.shape[1] + 1
 
     def __call__(self, x: Array, v: Array = None) -> Array:
-        xp, phi = namespace(x), (self.columns(x) - like(self.mean, x)) @ like(self.whitener, x)
+        xp = namespace(x)
+        phi = (self.columns(x) - like(self.mean, x)) @ like(self.whitener, x)
         return xp.concat([xp.ones_like(phi[:, :1]), phi], axis=1)
 
-    def back(self, whitener: np.ndarray) -> np.ndarray:
+    def to_nystrom(self, whitener: np.ndarray) -> np.ndarray:
         return np.vstack([self.mean @ whitener, np.eye(whitener.shape[1])])
 
 
 @dataclass(frozen=True, eq=False)
 class Summable:
-    """Φ = k(x, landmarks) @ `whitener` = features(x) @ features.back(whitener).
+    """Φ = k(x, landmarks) @ `whitener` = features(x) @ features.to_nystrom(whitener).
 
     Column `features.constant` is 1. `dtype` is the cheapest floating type that rounding allows.
     """
@@ -116,16 +122,26 @@ class Summable:
 
     @classmethod
     def of(cls, basis: Nystrom, n_rows: int, ridge: float) -> Summable:
+        """The cheapest form in which rounding, magnified by whitening, stays harmless."""
         K = basis.columns(basis.landmarks)
-        quick = _triangular(K)
-        whitener, least = quick or (basis.whitener, 1 / np.sum(basis.whitener[:, -1] ** 2))
+        triangular = _triangular(K)
+        whitener, least_eigenvalue = triangular or (
+            basis.whitener,
+            1 / np.sum(basis.whitener[:, -1] ** 2),
+        )
         deflated = _Deflated.of(basis, K)
         rows = deflated(basis.landmarks[:: 1 + len(K) // PROBE_ROWS])
-        size = np.sum(np.delete(rows, deflated.leading, axis=1) ** 2) / (len(rows) * len(K))
-        growth = size * len(K) ** 0.5 / (least * (least / len(K) + ridge))
-        if not growth < DOUBLE_GROWTH:
+        residual_square = np.sum(np.delete(rows, deflated.leading, axis=1) ** 2) / (
+            len(rows) * len(K)
+        )
+        error_growth = (
+            residual_square
+            * len(K) ** 0.5
+            / (least_eigenvalue * (least_eigenvalue / len(K) + ridge))
+        )
+        if not error_growth < DOUBLE_GROWTH:
             return cls(_Whitened(basis.columns, K.mean(axis=0), whitener), whitener, "float64")
-        single = quick is not None and n_rows > SINGLE_ROWS and growth < SINGLE_GROWTH
+        single = triangular is not None and n_rows > SINGLE_ROWS and error_growth < SINGLE_GROWTH
         if single:
             error = np.abs(K - basis.columns(basis.landmarks.astype(np.float32))).max()
             single = error < SINGLE_ERROR * np.abs(K).max()

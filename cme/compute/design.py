@@ -25,6 +25,7 @@ progress = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
 # Adding up the blocks' Gram matrices costs little if a block is so many times their size.
 BLOCK_TO_GRAMS, LONGEST_BLOCK_BYTES = 6, 4 * BLOCK_BYTES
+_BLOCK = -1  # in place of a query's number
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,7 @@ class Deferred(Generic[Total]):
 
 
 def bound(column: Any, frame: pd.DataFrame) -> Any:
+    """A column's values on one block: a `Deferred` is computed, and any other is passed on."""
     if not isinstance(column, Deferred):
         return column
     return column.bind(frame if column.values is None else column.values)
@@ -101,8 +103,15 @@ class Design:
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ diag(weights) Φ, (..., r, r)."""
-        columns, grams = {"weights": weights, "by": by}, prod(by.shape) if by else 1
-        return Query(self, Block.gram, columns, self.featurizer.mixed_gram, grams)
+        columns = {"weights": weights, "by": by}
+        grams = prod(by.shape) if by else 1
+        return Query(
+            design=self,
+            step=Block.gram,
+            columns=columns,
+            finish=self.featurizer.mixed_gram,
+            grams=grams,
+        )
 
     def cross(self, values: np.ndarray, by: Split | None = None) -> Query[np.ndarray]:
         """Φᵀ values, (..., r, m), for (n, m) values."""
@@ -125,6 +134,8 @@ class Design:
         return Query(self, step, columns)
 
     def _run(self, queries: Sequence[Query]) -> tuple[Any, ...]:
+        """The queries' answers, from one pass. Columns are keyed by (query number, name), and those
+        of the block itself by `_BLOCK`."""
         featurizer, source = self.featurizer, self.source
         row_bytes = np.dtype(featurizer.dtype).itemsize * featurizer.features.width
         keep = self.keep and isinstance(source, InMemory)
@@ -132,14 +143,14 @@ class Design:
         columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
         vectors = self.vectors if self.vectors is not None and self.vectors.size else None
-        columns |= {(-1, "vectors"): vectors, (-1, "classes"): self.classes}
-        sums = row_bytes * featurizer.features.width * sum(query.grams for query in queries)
-        size = self._block_rows(BLOCK_TO_GRAMS * sums) if cache is None else self._kept_rows
+        columns |= {(_BLOCK, "vectors"): vectors, (_BLOCK, "classes"): self.classes}
+        gram_bytes = row_bytes * featurizer.features.width * sum(query.grams for query in queries)
+        size = self._block_rows(BLOCK_TO_GRAMS * gram_bytes) if cache is None else self._kept_rows
         return source.run(function, columns, size, featurizer.backend)
 
     @cached_property
     def _kept_rows(self) -> int:
-        """Fixed at the first pass, since the cache is by block and free memory changes."""
+        """The rows in a cached block. It is fixed at the first pass, since free memory changes."""
         return self._block_rows(LONGEST_BLOCK_BYTES // 2)
 
     def _block_rows(self, wanted_bytes: int) -> int:
@@ -156,9 +167,9 @@ def together(what: str, *queries: Query) -> None:
     """Answers the open queries in one pass over each design. `what` is logged, for progress."""
     unanswered = [query for query in queries if query.answer is None]
     for design in dict.fromkeys(query.design for query in unanswered):
-        own = [query for query in unanswered if query.design is design]
+        of_design = [query for query in unanswered if query.design is design]
         progress.info("%s (%s rows)", what, f"{design.source.n_rows:,}")
-        for query, answer in zip(own, design._run(own), strict=True):
+        for query, answer in zip(of_design, design._run(of_design), strict=True):
             query.answer = query.finish(answer) if query.finish else answer
 
 
@@ -174,11 +185,12 @@ def _answer(
     data: pd.DataFrame | Array,
     columns: Columns,
 ) -> tuple[object, ...]:
+    """Each step's result on one block of rows."""
     kept = {} if cache is None else cache.setdefault(first_row, {})
     arguments: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     distinct = {id(column): column for column in columns.values()}  # a policy is called once
     values = {key: bound(column, data) for key, column in distinct.items()}
     for (query, name), column in columns.items():
         arguments[query][name] = values[id(column)]
-    block = Block(featurizer, data, kept=kept, **arguments[-1])
+    block = Block(featurizer, data, kept=kept, **arguments[_BLOCK])
     return tuple(step(block, **arguments[query]) for query, step in enumerate(steps))

@@ -42,42 +42,50 @@ def pivot_landmarks(
     """Up to `rank` rows of X, by randomly pivoted Cholesky, as a host array.
 
     Each is drawn in proportion to the part of k(x, x) that the earlier ones leave unexplained, so
-    they reach the thin parts of the data. They are drawn in batches, which makes the work matrix
+    they cover the thin parts of the data. They are drawn in batches, which makes the work matrix
     products.
     """
     points = choose_landmarks(X, PIVOT_POOL * max(rank, PIVOT_ROWS), rng)
     if len(points) <= rank:
         return points
     parts = np.array_split(points, len(points) // DIAGONAL_ROWS + 1)
-    left = np.concatenate([np.diagonal(kernel.matrix(part, part)) for part in parts])
-    factor, floor = np.empty((rank, len(points))), EXHAUSTED * left.max()
+    unexplained = np.concatenate([np.diagonal(kernel.matrix(part, part)) for part in parts])
+    factor = np.empty((rank, len(points)))
+    floor = EXHAUSTED * unexplained.max()
     picks: list[int] = []
-    hurried = False
-    while len(picks) < rank and left.max() > floor:
+    tried_all_at_once = False
+    while len(picks) < rank and unexplained.max() > floor:
         k = len(picks)
-        if k >= PIVOTED and not hurried and np.count_nonzero(left) >= rank - k:
-            drawn, hurried = rng.choice(len(points), rank - k, False, left / left.sum()), True
+        if k >= PIVOTED and not tried_all_at_once and np.count_nonzero(unexplained) >= rank - k:
+            drawn = rng.choice(
+                len(points), rank - k, replace=False, p=unexplained / unexplained.sum()
+            )
+            tried_all_at_once = True
             if _distinct(kernel, points[drawn], factor[:k, drawn]):
                 return points[picks + drawn.tolist()]
         size = min(rank - k, PIVOT_BATCH + k // PIVOT_BATCH)
-        drawn = np.unique(rng.choice(len(points), size, p=left / left.sum()))
+        drawn = np.unique(rng.choice(len(points), size, p=unexplained / unexplained.sum()))
         rows = kernel.matrix(points[drawn], points) - factor[:k, drawn].T @ factor[:k]
-        least = PIVOT_NOVELTY * left[drawn].min()
+        least = PIVOT_NOVELTY * unexplained[drawn].min()
         L, order, count, _ = lapack.dpstrf(rows[:, drawn], least, lower=True)
         kept = order[:count] - 1
         # Not SciPy's triangular solve: its BLAS threads would fight NumPy's.
         new = factor[k : k + count] = np.linalg.inv(np.tril(L[:count, :count])) @ rows[kept]
-        left = left - np.einsum("ij,ij->j", new, new)
-        left[left < floor] = left[drawn[kept] if count else drawn] = 0
+        unexplained = unexplained - np.einsum("ij,ij->j", new, new)
+        unexplained[unexplained < floor] = 0
+        unexplained[drawn[kept] if count else drawn] = 0
         picks += drawn[kept].tolist()
     return points[picks or [0]]
 
 
 def _distinct(kernel: KernelMatrix, points: np.ndarray, factor: np.ndarray) -> bool:
-    """Whether each point adds to the others, and to the landmarks that gave `factor`."""
-    left = kernel.matrix(points, points) - factor.T @ factor
+    """Whether the points' kernel matrix has full rank once the earlier landmarks are regressed out.
+    `factor` (k, points) holds those landmarks' rows of the Cholesky factor."""
+    unexplained = kernel.matrix(points, points) - factor.T @ factor
     with one_blas_thread():
-        count = lapack.dpstrf(left.T, PIVOT_NOVELTY * left.diagonal().min(), lower=True)[2]
+        count = lapack.dpstrf(
+            unexplained.T, PIVOT_NOVELTY * unexplained.diagonal().min(), lower=True
+        )[2]
     return bool(count == len(points))
 
 
@@ -104,6 +112,7 @@ class KernelColumns:
         return self.kernel.matrix(x, like(self.points, x))
 
     def design(self, X: Array | Points, backend: Backend, budget: int = DEFAULT_BUDGET) -> Design:
+        """The matrix k(X, points), to be read in blocks."""
         X = X if isinstance(X, Points) else Points(InMemory(X))
         return Design(X.source, Featurizer(self, X.encode, backend), budget=budget, keep=False)
 

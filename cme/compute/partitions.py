@@ -48,7 +48,7 @@ def _unchanged(frame: pd.DataFrame, expected: int) -> pd.DataFrame:
 def _run(
     frame: pd.DataFrame, function: Opaque, columns: Opaque, size: int, arrays: list[np.ndarray]
 ) -> object:
-    """`arrays` are this partition's parts of the sharded columns."""
+    """`function` over one partition. `arrays` are its parts of the sharded columns."""
     own = _swapped(columns.value, _Blank, lambda blank: arrays[blank.place])
     return InMemory(frame).run(function.value, own, size, None)
 
@@ -64,12 +64,12 @@ class _Blank:
 
 
 def _fields(column: Any) -> dict[str, Any]:
-    """What a column such as a `Split` is made of."""
+    """The fields of a column that is a dataclass, such as a `Split`; of any other, none."""
     return vars(column) if is_dataclass(column) and not isinstance(column, _Blank) else {}
 
 
 def _swapped(columns: Columns, kind: type, swap: Callable[[Any], Any]) -> Columns:
-    """The columns, with each one of a `kind` swapped, and each such field."""
+    """The columns, with `swap` applied to each column of type `kind` and to each such field."""
     found = dict(columns)
     for name, column in columns.items():
         if isinstance(column, kind):
@@ -87,12 +87,14 @@ def _with_rows(change: Callable[[PerRow], PerRow], result: Any) -> Any:
 
 
 def _per_row(result: object) -> list[np.ndarray]:
+    """The per-row parts of a pass's result, each as one array."""
     if isinstance(result, tuple):
         return [array for part in result for array in _per_row(part)]
     return [np.concatenate(result)] if isinstance(result, PerRow) and result else []
 
 
 def _without_rows(result: object) -> object:
+    """A pass's result with its per-row parts emptied, which leaves the sums."""
     return _with_rows(lambda rows: PerRow([rows[0][:0].copy()]), result)
 
 
@@ -102,8 +104,11 @@ def _take(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
-    """`edges` holds each partition's first row number, and then the number of rows. Each
-    reading is checked against `marks`."""
+    """A Dask table as a `Source`.
+
+    `edges` holds each partition's first row number, and then the number of rows. `marks` holds a
+    checksum of each partition, against which every reading is checked.
+    """
 
     frame: dask.dataframe.DataFrame
     edges: np.ndarray
@@ -120,17 +125,23 @@ class Partitions:
         return [(part, slice(int(start), int(stop))) for part, start, stop in spans if stop > start]
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
+        """The rows with these numbers, in this order, in memory."""
         order = np.sort(rows)
         pieces = [
-            dask.delayed(_take)(part, order[(order >= own.start) & (order < own.stop)] - own.start)
-            for part, own in self._parts
+            dask.delayed(_take)(
+                part, order[(order >= span.start) & (order < span.stop)] - span.start
+            )
+            for part, span in self._parts
         ]
         return pd.concat(dask.compute(*pieces)).iloc[np.searchsorted(order, rows)]
 
     def run(
         self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
     ) -> Total:
-        """If a column is sharded, the per-row parts of the result stay on the workers too."""
+        """`function` over blocks of `size` rows, merged.
+
+        If a column is sharded, the per-row parts of the result stay on the workers too.
+        """
         sharded: list[Sharded] = []
 
         def blank(column: Sharded) -> _Blank:
@@ -140,19 +151,19 @@ class Partitions:
         others = _swapped(columns, Sharded, blank)
         tasks = partial(self._tasks, function, others, size, sharded)
         arrays = (a for column in others.values() for a in (column, *_fields(column).values()))
-        held = any(isinstance(a, np.ndarray) and len(a) == self.n_rows for a in arrays)
+        sends_columns = any(isinstance(a, np.ndarray) and len(a) == self.n_rows for a in arrays)
         results, rows = tasks(), []
         totals: list[Total] = []
-        wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if held else len(results)
+        wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if sends_columns else len(results)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            for level in (results[start : start + wave] for start in range(0, len(results), wave)):
+            for batch in (results[start : start + wave] for start in range(0, len(results), wave)):
                 if sharded:
-                    sums = _tree(list(map(dask.delayed(_without_rows), level)))
-                    *kept, total = dask.persist(*_rows(level), sums, optimize_graph=False)
+                    sums = _tree(list(map(dask.delayed(_without_rows), batch)))
+                    *kept, total = dask.persist(*_rows(batch), sums, optimize_graph=False)
                     rows += kept
                 else:
-                    total = _tree(level)
+                    total = _tree(batch)
                 totals = [reduce(_merge, [*totals, total.compute(optimize_graph=False)])]
         if not sharded:
             return totals[0]
@@ -166,8 +177,8 @@ class Partitions:
         shared = dask.delayed(Opaque(function))
         arrays: list[Any] = Program.tasks(as_list, *sharded) if sharded else [[]] * len(self._parts)
         return [
-            dask.delayed(_run)(part, shared, Opaque(sliced(columns, own)), size, narrow)
-            for (part, own), narrow in zip(self._parts, arrays, strict=True)
+            dask.delayed(_run)(part, shared, Opaque(sliced(columns, span)), size, of_partition)
+            for (part, span), of_partition in zip(self._parts, arrays, strict=True)
         ]
 
 
@@ -176,7 +187,7 @@ def _rows(results: Sequence[Delayed]) -> list[Delayed]:
 
 
 def _tree(level: list[Delayed]) -> Delayed:
-    """Merges in pairs, in order."""
+    """One task that merges the tasks' results in pairs, in order."""
     while len(level) > 1:
         pairs = map(dask.delayed(_merge), level[::2], level[1::2])
         level = [*pairs, *level[len(level) // 2 * 2 :]]

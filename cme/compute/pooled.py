@@ -12,31 +12,39 @@ from cme.compute.ridge import Ridge
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """The own parts are eliminated, which leaves a Schur complement for the shared one.
+    """Ridge regressions for C cells, with coefficients βᶜ = shared + ownᶜ.
 
-    That is exact at any penalties, as backfitting is not, and a recursion through twenty steps
-    compounds what one solve leaves over.
+    It minimises Σᶜ ‖yᶜ − Φᶜβᶜ‖² + sharedᵀ Λ₀ shared + Σᶜ ownᶜᵀ Λ₁ ownᶜ. With Gᶜ = ΦᶜᵀΦᶜ,
+    eliminating the own parts leaves a Schur complement for the shared one:
+
+        Aᶜ = (Gᶜ + Λ₁)⁻¹Λ₁
+        shared = (Σᶜ Λ₁(I − Aᶜ) + Λ₀)⁻¹ Σᶜ AᶜᵀΦᶜᵀyᶜ
+        βᶜ = (Gᶜ + Λ₁)⁻¹Φᶜᵀyᶜ + Aᶜ shared
+
+    `shrinkage` holds A, (C, r, r). Unlike backfitting this is exact at any penalties, which matters
+    where a recursion compounds the error of each solve.
     """
 
     own: Ridge
     shared: Ridge
-    pull: np.ndarray  # (C, r, r): how far each cell's coefficients follow the shared part
+    shrinkage: np.ndarray
 
     @classmethod
     def factor(cls, gram: np.ndarray, penalties: np.ndarray) -> Pooled:
-        """`gram` is (C, r, r). `penalties` is (2, r): the shared part's, and each cell's own."""
+        """Factors the systems of a (C, r, r) `gram`. `penalties` is (2, r): Λ₀, then Λ₁."""
         own = Ridge.factor(gram, penalties[OWN])
-        pull = own.solve(np.broadcast_to(np.diag(penalties[OWN]), gram.shape))
-        schur = np.diag(len(gram) * penalties[OWN]) - penalties[OWN][:, None] * pull.sum(axis=0)
-        return cls(own, Ridge.factor(schur, penalties[SHARED]), pull)
+        shrinkage = own.solve(np.broadcast_to(np.diag(penalties[OWN]), gram.shape))
+        total = shrinkage.sum(axis=0)
+        schur = np.diag(len(gram) * penalties[OWN]) - penalties[OWN][:, None] * total
+        return cls(own, Ridge.factor(schur, penalties[SHARED]), shrinkage)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """Each cell's coefficients, shaped like `right`, which is (C, r) or (C, r, m)."""
         stacked = right.reshape(*right.shape[:2], -1)
-        shared = self.shared.solve(np.sum(self.pull.swapaxes(1, 2) @ stacked, axis=0))
-        return self.own.solve(right) + (self.pull @ shared).reshape(right.shape)
+        shared = self.shared.solve(np.sum(self.shrinkage.swapaxes(1, 2) @ stacked, axis=0))
+        return self.own.solve(right) + (self.shrinkage @ shared).reshape(right.shape)
 
     def covariance(self) -> np.ndarray:
-        """(C, r, r): that of each cell's coefficients, for noise of variance 1."""
-        own = self.own.solve(np.broadcast_to(np.eye(self.pull.shape[1]), self.pull.shape))
-        return own + np.stack([pull @ self.shared.solve(pull.T) for pull in self.pull])
+        """The posterior covariance of each βᶜ, (C, r, r), for a noise variance of 1."""
+        own = self.own.solve(np.broadcast_to(np.eye(self.shrinkage.shape[1]), self.shrinkage.shape))
+        return own + np.stack([A @ self.shared.solve(A.T) for A in self.shrinkage])

@@ -48,14 +48,14 @@ class Split:
 
     @classmethod
     def of(cls, codes: np.ndarray) -> Split:
-        """From (n,) codes that count from 0."""
+        """The split with these (n,) class numbers, which count from 0."""
         return cls(codes, (int(codes.max()) + 1,))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Split:
         return Split(self.codes[rows], self.shape)
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Of (n,) values, within each class."""
+        """The sum of (n,) values within each class, as an array of `shape`."""
         return np.bincount(self.codes, values, prod(self.shape)).reshape(self.shape)
 
     def __mul__(self, other: Split) -> Split:
@@ -74,32 +74,45 @@ class Featurizer:
     dtype: str = "float64"
 
     def put(self, array: Array) -> Array:
+        """`array` on the features' device, in their floating type."""
         return self.backend.put(array, self.dtype)
 
     @cached_property
     def factors(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """Φ = a cheaper map @ a matrix, if the features offer that. On a log long enough for
-        float32, the matrix is applied to the sums and the coefficients, not to every row."""
+        """A cheaper feature map Ψ and a mixing matrix M with Φ = ΨM; or Φ itself and None.
+
+        On a log long enough for float32, M is applied to the sums and the coefficients, and not to
+        every row.
+        """
         if self.dtype == "float32" and hasattr(self.features, "factored"):
             return self.features.factored()
         return self.features, None
 
+    @property
+    def mixing(self) -> np.ndarray | None:
+        """M of `factors`."""
+        return self.factors[1]
+
     def mixed(self, sums: np.ndarray) -> np.ndarray:
-        """Φᵀ… from the cheaper map's."""
-        if self.factors[1] is None:
+        """ΦᵀY = MᵀΨᵀY, from the (..., r, m) sums ΨᵀY of the cheaper map in `factors`."""
+        if self.mixing is None:
             return sums
-        return np.tensordot(sums, self.factors[1], (-2, 0)).mT
+        return np.tensordot(sums, self.mixing, (-2, 0)).mT
 
     def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀΦ from the cheaper map's, which it may overwrite."""
-        sums, mixing = np.require(sums, float, ["C", "W"]), self.factors[1]
+        """ΦᵀΦ = MᵀΨᵀΨM, from the (..., r, r) sums ΨᵀΨ of the cheaper map in `factors`.
+
+        It may overwrite `sums`. Only the span of columns where M is not the identity is multiplied.
+        """
+        sums = np.require(sums, float, ["C", "W"])
+        mixing = self.mixing
         if mixing is not None:
             is_changed = mixing != np.eye(len(mixing))
             changed = np.flatnonzero(is_changed.any(axis=0) | is_changed.any(axis=1))
-            own = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
+            span = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
             for gram in sums.reshape(-1, *mixing.shape):
-                gram[own] = mixing[own, own].T @ gram[own]
-                gram[:, own] = gram[:, own] @ mixing[own, own]
+                gram[span] = mixing[span, span].T @ gram[span]
+                gram[:, span] = gram[:, span] @ mixing[span, span]
         return sums
 
 
@@ -114,10 +127,11 @@ class _Runs(NamedTuple):
 
 @dataclass(eq=False)
 class Block:
-    """Some rows of a design, with its questions for those rows alone. `x` is their context.
+    """A block of b rows of a design, and their products with the features Φ.
 
-    The features are computed in the order of `classes`, so that a class is a slice of them. Each
-    question waits for the device once.
+    `data` holds the table's rows, `vectors` their action vectors (b, p), and `kept` caches Φ
+    between passes. Φ is computed in the order of `classes`, so that a class is a slice of it. Each
+    method waits for the device once.
     """
 
     featurizer: Featurizer
@@ -128,8 +142,10 @@ class Block:
 
     @cached_property
     def x(self) -> Array:
-        own = self.featurizer
-        return own.encode(self.data, own.dtype, own.backend) if own.encode else self.data
+        """The encoded contexts, (b, d), on the device."""
+        if self.featurizer.encode is None:
+            return self.data
+        return self.featurizer.encode(self.data, self.featurizer.dtype, self.featurizer.backend)
 
     @cached_property
     def host_x(self) -> np.ndarray:
@@ -147,12 +163,13 @@ class Block:
             x, v, put = self.x, self.vectors, self.featurizer.put
             v = np.empty((x.shape[0], 0)) if v is None else v
             if self.classes is not None:
-                x, v = self.featurizer.backend.take(x, self._order), v[self._order]
+                x = self.featurizer.backend.take(x, self._order)
+                v = v[self._order]
             self.kept["phi"] = self.featurizer.factors[0](put(x), put(v))
         return self.kept["phi"]
 
     def _runs(self, by: Split | None, only: np.ndarray | None = None) -> _Runs:
-        """The rows by class; `only` masks them."""
+        """The rows in runs of one class each. With the mask `only`, the others are left out."""
         rows, phi = self._order, self._phi
         codes = np.zeros(len(rows), np.int8) if by is None else by.codes[rows]
         changes = np.diff(codes)
@@ -160,7 +177,9 @@ class Block:
         if scattered or only is not None:
             taken = np.argsort(codes, kind="stable")
             taken = taken if only is None else taken[only[rows[taken]]]
-            rows, codes, phi = rows[taken], codes[taken], self.featurizer.backend.take(phi, taken)
+            rows = rows[taken]
+            codes = codes[taken]
+            phi = self.featurizer.backend.take(phi, taken)
         starts = np.flatnonzero(np.diff(codes, prepend=-1)).tolist()
         slices = list(map(slice, starts, [*starts[1:], len(rows)]))
         return _Runs(rows, phi, codes[starts].tolist(), slices)
@@ -169,7 +188,8 @@ class Block:
         self, runs: _Runs, parts: Iterator[Array], by: Split | None, columns: int, dtype: str
     ) -> np.ndarray:
         """The runs' products, added up by class."""
-        shape, backend = by.shape if by else (), self.featurizer.backend
+        shape = by.shape if by else ()
+        backend = self.featurizer.backend
         if not backend.is_host and runs.keys:
             parts = iter(to_host(backend.xp.stack(list(parts))))
         sums = np.zeros((prod(shape), runs.phi.shape[1], columns), dtype)
@@ -178,34 +198,46 @@ class Block:
         return sums.reshape(*shape, *sums.shape[1:])
 
     def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
-        """Of the cheaper map, and in its type: `Featurizer.mixed_gram` finishes the whole sum."""
+        """Ψᵀ diag(weights) Ψ within each class, (..., r, r), for the cheaper map Ψ of
+        `Featurizer.factors`. `Featurizer.mixed_gram` turns the sum over all blocks into ΦᵀΦ."""
         counted = np.ones(1, dtype=bool) if weights is None else weights != 0
         runs = self._runs(by, counted if counted.mean() < SPARSE else None)
-        parts = (runs.phi[own, :] for own in runs.slices)
+        parts = (runs.phi[run, :] for run in runs.slices)
         if weights is not None and np.any(weights != 1):
             root = self.featurizer.put(np.sqrt(weights[runs.rows])[:, None])
-            parts = (runs.phi[own, :] * root[own, :] for own in runs.slices)
+            parts = (runs.phi[run, :] * root[run, :] for run in runs.slices)
         return self._by_class(
-            runs, (part.T @ part for part in parts), by, runs.phi.shape[1], self.featurizer.dtype
+            runs,
+            parts=(part.T @ part for part in parts),
+            by=by,
+            columns=runs.phi.shape[1],
+            dtype=self.featurizer.dtype,
         )
 
     def cross(self, values: Array, by: Split | None = None) -> np.ndarray:
+        """Φᵀ values within each class, (..., r, m), for (b, m) values."""
         runs, put = self._runs(by), self.featurizer.put
         ordered = self.featurizer.backend.take(put(values), runs.rows)
-        parts = ((ordered[own, :].T @ runs.phi[own, :]).T for own in runs.slices)
-        return self.featurizer.mixed(self._by_class(runs, parts, by, values.shape[1], "float64"))
+        parts = ((ordered[run, :].T @ runs.phi[run, :]).T for run in runs.slices)
+        return self.featurizer.mixed(
+            self._by_class(runs, parts, by, columns=values.shape[1], dtype="float64")
+        )
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
+        """Φ coefficients, (b, m), on the host. Each row takes its class's (r, m) coefficients."""
         return to_host(self.predict(coefficients, by))
 
     def predict(self, coefficients: np.ndarray, by: Split | None = None) -> Array:
-        """`apply`, left on the device."""
-        runs, each = self._runs(by), coefficients.reshape(-1, *coefficients.shape[-2:])
-        if (mixing := self.featurizer.factors[1]) is not None:
-            each = np.tensordot(each, mixing, (1, 1)).swapaxes(1, 2)
-        each, pairs = self.featurizer.put(each), zip(runs.keys, runs.slices, strict=True)
-        parts = [runs.phi[own, :] @ each[key, ...] for key, own in pairs]
-        backend, places = self.featurizer.backend, np.empty_like(runs.rows)
+        """Φ coefficients, (b, m), on the device. Each row takes its class's (r, m) coefficients."""
+        runs = self._runs(by)
+        by_class = coefficients.reshape(-1, *coefficients.shape[-2:])
+        if (mixing := self.featurizer.mixing) is not None:
+            by_class = np.tensordot(by_class, mixing, (1, 1)).swapaxes(1, 2)
+        by_class = self.featurizer.put(by_class)
+        pairs = zip(runs.keys, runs.slices, strict=True)
+        parts = [runs.phi[run, :] @ by_class[key, ...] for key, run in pairs]
+        backend = self.featurizer.backend
+        places = np.empty_like(runs.rows)
         places[runs.rows] = np.arange(len(places))
         return backend.take(backend.xp.concat(parts), places)
 
@@ -228,7 +260,10 @@ class Block:
                 yield layer, columns
 
     def target_mean(self, target: Layered | None, weights: np.ndarray) -> np.ndarray:
+        """Σᵢ weightsᵢ Σₐ π(a | xᵢ) φ(xᵢ, a), (r, cells). With no target, Φᵀ weights."""
         if target is None:
             return self.cross(weights[:, None])
         mass = target.probabilities * weights[:, None]
-        return np.sum([layer.cross(mass[:, own]) for layer, own in self.under(target)], axis=0)
+        return np.sum(
+            [layer.cross(mass[:, columns]) for layer, columns in self.under(target)], axis=0
+        )

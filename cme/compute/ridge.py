@@ -31,5 +31,9 @@ class Ridge:
     def solve(self, right: np.ndarray) -> np.ndarray:
         """θ, shaped like `right`, which is (..., r) or (..., r, m)."""
         width = max((len(factor.lower) for factor in self.factors if factor), default=1)
-        parts = zip(self.factors, right.reshape(len(self.factors), width, -1), strict=True)
-        return np.reshape([f.solve(b) if f else 0 * b for f, b in parts], right.shape)
+        sides = right.reshape(len(self.factors), width, -1)
+        solutions = [
+            factor.solve(side) if factor else 0 * side
+            for factor, side in zip(self.factors, sides, strict=True)
+        ]
+        return np.reshape(solutions, right.shape)

@@ -61,7 +61,7 @@ class _Step(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """Over the rows."""
+    """A column's sum, sum of squares, least and greatest value over the rows."""
 
     sum: Value
     square: Value
@@ -71,7 +71,8 @@ class _Totals(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> _Totals:
         with np.errstate(all="ignore"):  # only one of them may be wanted
-            square = np.vecdot(*[values.T.astype(float, copy=False)] * 2)
+            columns = values.T.astype(float, copy=False)
+            square = np.vecdot(columns, columns)
             return cls(values.sum(axis=0), square, values.min(axis=0), values.max(axis=0))
 
 
@@ -88,12 +89,15 @@ class Program:
     slots: dict[int, _Slot] = field(default_factory=dict)
 
     def add(self, value: Value) -> Value:
+        """Records the steps that make a `Sharded`, and gives its slot. Other values pass
+        through."""
         if not isinstance(value, Sharded):
             return value
         if id(value) not in self.slots:
             origin = value.origin
             if isinstance(origin, _Stored):
-                self.stores += [origin.store] * (origin.store not in self.stores)
+                if origin.store not in self.stores:
+                    self.stores.append(origin.store)
                 step = _Step(_pick, (_Slot(0), self.stores.index(origin.store), origin.place))
             else:
                 step = _Step(origin.function, tuple(map(self.add, origin.arguments)))
@@ -106,7 +110,8 @@ class Program:
         """For each partition, `function` of the arguments' parts there."""
         program = cls()
         last = _Step(function, tuple(map(program.add, arguments)))
-        steps, run = Opaque([*program.steps, last]), dask.delayed(_run)
+        steps = Opaque([*program.steps, last])
+        run = dask.delayed(_run)
         parts = zip(*(store.pieces for store in program.stores), strict=True)
         return [run(steps, *stored) for stored in parts]
 
@@ -116,6 +121,7 @@ def _pick(stored: Sequence[Sequence[np.ndarray]], store: int, index: int) -> np.
 
 
 def _run(steps: Opaque, *stored: Sequence[np.ndarray]) -> Value:
+    """Runs a `Program`'s steps on one partition. Slot 0 holds the stores' results there."""
     results: list[Value] = [stored]
     for function, arguments in steps.value:
         results.append(function(*(results[a] if isinstance(a, _Slot) else a for a in arguments)))
@@ -127,6 +133,7 @@ def as_list(*arrays: np.ndarray) -> list[np.ndarray]:
 
 
 def _each(function: Callable[..., Value], *arguments: Value) -> tuple[Value, ...]:
+    """`function` of the arguments' parts on each partition, computed now."""
     return dask.compute(*Program.tasks(function, *arguments), optimize_graph=False)
 
 
@@ -137,12 +144,18 @@ def _gathered(value: Value) -> Value:
 
 
 class Sharded(NDArrayOperatorsMixin):
-    """`edges` holds each partition's first row number, and then the number of rows; none is
-    empty. `like` is an array of the column's type, with no rows. It cannot be changed in place."""
+    """An (n, ...) column that stands in for a NumPy array. It cannot be changed in place.
+
+    `origin` is where it is stored, or the step that makes it. `edges` holds each partition's first
+    row number, and then n; no partition is empty. `like` is an array of the column's type with no
+    rows.
+    """
 
     def __init__(self, origin: _Stored | _Step, edges: np.ndarray, like: np.ndarray) -> None:
         self.origin, self.edges, self.like = origin, edges, like
-        self.shape, self.ndim, self.dtype = (int(edges[-1]), *like.shape[1:]), like.ndim, like.dtype
+        self.shape = (int(edges[-1]), *like.shape[1:])
+        self.ndim = like.ndim
+        self.dtype = like.dtype
         self.size = prod(self.shape)
         self._totals: _Totals | None = None
         self._taken = np.empty(0, int), like
@@ -163,7 +176,8 @@ class Sharded(NDArrayOperatorsMixin):
         return Sharded(_Stored(store, 0), self.edges, function(*(p[0] for p in parts))[:0].copy())
 
     def map(self, function: Callable[..., np.ndarray], *arguments: Value) -> Sharded:
-        """A column of these rows. `function` must treat each row on its own."""
+        """The column `function(*arguments)`, recorded and not yet run. `function` must treat each
+        row on its own."""
         arguments = tuple(map(self._beside, arguments))
         columns = [argument for argument in arguments if isinstance(argument, Sharded)]
         if sum(column._steps for column in columns) > MOST_STEPS:
@@ -172,29 +186,34 @@ class Sharded(NDArrayOperatorsMixin):
         return Sharded(_Step(function, arguments), self.edges, like)
 
     def apply(self, function: Callable[[np.ndarray], np.ndarray]) -> Sharded:
-        """`map`, for a function that costs too much to repeat, or that needs a row."""
+        """The column `function(self)`, stored once it is run. It is for a function that costs too
+        much to repeat, or that fails on no rows."""
         column = Sharded(_Step(function, (self,)), self.edges, function(self[:1])[:0])
         column._keep()
         return column
 
     def _beside(self, value: Value) -> Value:
-        """An array with a value for each row is sent to the workers."""
+        """An array with a value for each row, as a column on the workers. Other values pass
+        through."""
         if not (isinstance(value, np.ndarray) and value.shape[:1] == self.shape[:1]):
             return value
         return self._sent(np.asarray, np.split(value.copy(), self.edges[1:-1]))
 
     @property
     def _steps(self) -> int:
+        """How many recorded steps lie between this column and stored ones."""
         if isinstance(self.origin, _Stored):
             return 0
         return 1 + sum(a._steps for a in self.origin.arguments if isinstance(a, Sharded))
 
     def _keep(self) -> None:
+        """Stores this column on the workers when it is next needed, in place of its record."""
         recorded = Sharded(self.origin, self.edges, self.like)
         self.origin = _Stored(Store(partial(Program.tasks, as_list, recorded)), 0)
 
     def _take(self, rows: np.ndarray) -> np.ndarray:
-        """The same sample is asked for again and again, so a stored column keeps the last."""
+        """These rows, in memory. A stored column caches the last, since one sample is asked for
+        again and again."""
         if isinstance(self.origin, _Step):
             function, arguments = self.origin
             return function(*(a._take(rows) if isinstance(a, Sharded) else a for a in arguments))
@@ -222,7 +241,8 @@ class Sharded(NDArrayOperatorsMixin):
         return np.asarray(self)[_gathered(key)]
 
     def _total(self, name: str, axis: int | None = None) -> Value:
-        """A trip to the workers costs more than a sum does, so one fetches all four."""
+        """The "sum", "square", "min" or "max" along an axis. One trip to the workers fetches all
+        four."""
         axis = 0 if self.ndim == 1 else axis
         if axis:
             return self.map(operator.methodcaller(name, axis=axis), self)
@@ -269,7 +289,9 @@ class Sharded(NDArrayOperatorsMixin):
         elif ufunc is np.matmul or method == "outer":
             if by_row == [True, False]:
                 return self.map(getattr(ufunc, method), *inputs)
-        elif all(rank == max(ranks) for rank, own in zip(ranks, by_row, strict=True) if own):
+        elif all(
+            rank == max(ranks) for rank, is_by_row in zip(ranks, by_row, strict=True) if is_by_row
+        ):
             return self.map(ufunc, *inputs)
         return getattr(ufunc, method)(*_gathered(inputs), **more)
 
@@ -308,26 +330,26 @@ def _side_by_side(*columns: np.ndarray) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _bincount(own: Sharded, codes: Value, weights: Value = None, minlength: int = 0) -> Value:
+def _bincount(column: Sharded, codes: Value, weights: Value = None, minlength: int = 0) -> Value:
     length = max(minlength, codes.max() + 1)
-    return sum(_each(np.bincount, own._beside(codes), own._beside(weights), length))
+    return sum(_each(np.bincount, column._beside(codes), column._beside(weights), length))
 
 
-def _where(own: Sharded, *arguments: Value) -> Value:
-    return own.map(np.where, *arguments) if arguments[1:] else np.nonzero(np.asarray(own))
+def _where(column: Sharded, *arguments: Value) -> Value:
+    return column.map(np.where, *arguments) if arguments[1:] else np.nonzero(np.asarray(column))
 
 
 _METHODS = {np.sum, np.mean, np.min, np.max, np.any, np.all}
 _FUNCTIONS: dict[Callable[..., Value], Callable[..., Value]] = {
-    np.shape: lambda own, _: own.shape,
-    np.ndim: lambda own, _: own.ndim,
-    np.ptp: lambda own, _: own.max() - own.min(),
-    np.count_nonzero: lambda own, _: sum(_each(np.count_nonzero, own)),
-    np.unique: lambda own, _: np.unique(np.concatenate(_each(np.unique, own))),
-    np.linalg.norm: lambda own, _: np.sqrt(np.sum(own._total("square", 0))),
-    np.ones_like: lambda own, _: own.map(np.ones_like, own),
-    np.zeros_like: lambda own, _: own.map(np.zeros_like, own),
+    np.shape: lambda column, _: column.shape,
+    np.ndim: lambda column, _: column.ndim,
+    np.ptp: lambda column, _: column.max() - column.min(),
+    np.count_nonzero: lambda column, _: sum(_each(np.count_nonzero, column)),
+    np.unique: lambda column, _: np.unique(np.concatenate(_each(np.unique, column))),
+    np.linalg.norm: lambda column, _: np.sqrt(np.sum(column._total("square", 0))),
+    np.ones_like: lambda column, _: column.map(np.ones_like, column),
+    np.zeros_like: lambda column, _: column.map(np.zeros_like, column),
     np.where: _where,
     np.bincount: _bincount,
-    np.column_stack: lambda own, columns: own.map(_side_by_side, *columns),
+    np.column_stack: lambda column, columns: column.map(_side_by_side, *columns),
 }

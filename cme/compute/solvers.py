@@ -29,10 +29,14 @@ SEARCH_ROWS = 5_000  # on which the low-rank leave-one-out error is measured; mo
 
 @dataclass(frozen=True)
 class Problem:
-    """`ridge=None` takes the ridge of least leave-one-out error on `criterion`, (n, m) like Y.
+    """The regression of Y (n, q) on the points X, by a kernel.
 
-    `sample` holds the random `rows` of X, among which landmarks are picked and ridges compared.
-    For an exact solve it holds them all, in order.
+    Attributes:
+        sample: Random rows of X, among which landmarks are picked and ridges compared. For an exact
+            solve it holds them all, in order.
+        rows: The numbers of those rows.
+        criterion: (n, m) columns, whose leave-one-out error picks the ridge if that is None.
+        budget: The bytes that a pass may hold.
     """
 
     kernel: KernelMatrix
@@ -60,18 +64,20 @@ class _Spectrum:
         return cls(abs(values), vectors)
 
     def undersmoothed(self, right: Array, penalty: float) -> Array:
-        """The solutions for one column, with each share in `UNDERSMOOTHING` of the penalty."""
+        """(matrix + s · penalty · I)⁻¹ right, with a column for each share s in
+        `UNDERSMOOTHING`."""
         shifted = self.values[:, None] + like(penalty * UNDERSMOOTHING, self.values)
         return self.vectors @ (self.vectors.T @ right / shifted)
 
 
 def bytes_needed(size: int, search: bool, in_place: bool) -> int:
-    """A system of this size and its factor; for a search, also eigenvectors and their workspace."""
+    """The memory for a size × size system and its factor; for a search, also its eigenvectors."""
     return 8 * size * size * (5 if search else 1 if in_place else 2)
 
 
 def _least_smoothed(weights: np.ndarray) -> np.ndarray:
-    """The last of the columns that keeps enough effective rows, or else the first."""
+    """Of (n, k) weights at falling ridges, the last column whose effective sample size 1 / Σw²
+    exceeds `KEPT_ROWS`; or else the first."""
     enough = np.flatnonzero(np.sum(weights**2, axis=0) < 1 / KEPT_ROWS)
     return np.ascontiguousarray(weights[:, enough.max(initial=0)])
 
@@ -103,18 +109,30 @@ class ExactSolver(_Solution):
 
     @classmethod
     def fit(cls, problem: Problem) -> ExactSolver:
-        put, Y, intercept = problem.backend.put, problem.Y, problem.intercept
+        """α = A⁻¹(Y − b), where A = K + n·ridge·I and the intercept is b = 1ᵀA⁻¹Y / 1ᵀA⁻¹1."""
+        put, Y = problem.backend.put, problem.Y
         columns = KernelColumns(problem.kernel, put(problem.sample))
-        K, spectrum = cls._matrix(columns, problem), None
-        if not (ridge := problem.ridge):
+        K = cls._matrix(columns, problem)
+        ridge, spectrum = problem.ridge, None
+        if not ridge:
             spectrum = _Spectrum.of(K)
-            ridge = cls._search(K, spectrum, put(problem.criterion), intercept)
-        factor, level = Cholesky(K, len(Y) * ridge, overwrite=True), np.zeros(len(Y))
-        if intercept:
-            level = to_host(factor.solve(put(np.ones(len(Y)))))
-            level = level / level.sum()
-        fitted = columns, to_host(factor.solve(put(Y - level @ Y))), level @ Y, ridge
-        return cls(*fitted, problem.backend, problem.budget, spectrum or factor, intercept)
+            ridge = cls._search(K, spectrum, put(problem.criterion), problem.intercept)
+        factor = Cholesky(K, len(Y) * ridge, overwrite=True)
+        mean_weights = np.zeros(len(Y))
+        if problem.intercept:
+            mean_weights = to_host(factor.solve(put(np.ones(len(Y)))))
+            mean_weights = mean_weights / mean_weights.sum()
+        offset = mean_weights @ Y
+        return cls(
+            columns=columns,
+            coefficients=to_host(factor.solve(put(Y - offset))),
+            offset=offset,
+            ridge=ridge,
+            backend=problem.backend,
+            budget=problem.budget,
+            system=spectrum or factor,
+            intercept=problem.intercept,
+        )
 
     @staticmethod
     def _matrix(columns: KernelColumns, problem: Problem) -> Array:
@@ -127,13 +145,21 @@ class ExactSolver(_Solution):
 
     @staticmethod
     def _search(K: Array, spectrum: _Spectrum, Y: Array, intercept: bool) -> float:
-        xp, n, values, V = namespace(K), K.shape[0], spectrum.values, spectrum.vectors
+        """The ridge of least leave-one-out error. Row i's is αᵢ / (A⁻¹)ᵢᵢ, for A = K +
+        n·ridge·I."""
+        xp = namespace(K)
+        n = K.shape[0]
+        values = spectrum.values
+        V = spectrum.vectors
         ridges = RIDGES * (abs(float(xp.mean(values) - xp.mean(K) * float(intercept))) or 1.0)
-        squares, VY, V1 = V * V, V.T @ Y, xp.sum(V, axis=0)
+        squares = V * V
+        VY = V.T @ Y
+        V1 = xp.sum(V, axis=0)
         errors = []
         for ridge in ridges:
             inverse = 1 / (values + n * float(ridge))
-            alpha, diagonal = V @ (inverse[:, None] * VY), squares @ inverse
+            alpha = V @ (inverse[:, None] * VY)
+            diagonal = squares @ inverse
             if intercept and n > 1:
                 u = V @ (inverse * V1)
                 alpha = alpha - u[:, None] * (u @ Y) / xp.sum(u)
@@ -148,6 +174,7 @@ class ExactSolver(_Solution):
         return to_host(self.system.undersmoothed(column, len(right) * self.ridge))
 
     def weights(self, X: Points) -> np.ndarray:
+        """(n,) weights β = A⁻¹ meanⱼ k(·, Xⱼ). With an intercept they are moved to sum to 1."""
         target = self._design(X).target_mean().value
         beta = self._solve(target)
         if self.intercept:
@@ -158,7 +185,7 @@ class ExactSolver(_Solution):
 
 @dataclass(frozen=True)
 class LowRankSolver(_Solution):
-    """The ridge engine on centred Nyström features."""
+    """Ridge regression on the centred Nyström features k(x, landmarks) @ whitener − centre."""
 
     X: Points
     whitener: np.ndarray
@@ -168,43 +195,73 @@ class LowRankSolver(_Solution):
 
     @classmethod
     def fit(cls, problem: Problem, rank: int, rng: np.random.Generator) -> LowRankSolver:
-        X, (n, q), backend = problem.X, problem.Y.shape, problem.backend
+        """θ = (ΦᵀΦ + n·ridge·I)⁻¹Φᵀ(Y − its mean), from one pass over the rows."""
+        X, backend = problem.X, problem.backend
+        n, q = problem.Y.shape
         basis = Nystrom(problem.kernel, pivot_landmarks(problem.kernel, problem.sample, rank, rng))
         Y = problem.Y if problem.ridge else np.hstack([problem.Y, problem.criterion])
         offset = Y.mean(axis=0) * problem.intercept
+
+        # The sums, of features that round well.
         form = Summable.of(basis, n, problem.ridge or 0.0)
         features, whitener = form.features, form.whitener
         featurizer = Featurizer(features, X.encode, backend, form.dtype)
-        design = Design(X.source, featurizer, None, problem.budget, keep=False)
-        sums = design.gram(), design.cross(Y - offset)
-        together("Fitting the embedding", *sums)
+        design = Design(X.source, featurizer, budget=problem.budget, keep=False)
+        raw_gram = design.gram()
+        raw_cross = design.cross(Y - offset)
+        together("Fitting the embedding", raw_gram, raw_cross)
 
-        back = features.back(whitener)
-        centre = sums[0].value[features.constant] @ back / n * problem.intercept
-        back[features.constant] -= centre
-        gram, cross = back.T @ sums[0].value @ back, back.T @ sums[1].value
-        spectrum = None
-        if not (ridge := problem.ridge):
-            own = rng.choice(len(problem.rows), min(len(problem.rows), SEARCH_ROWS), replace=False)
-            rows, points = problem.rows[own], backend.put(backend.take(problem.sample, own))
-            phi = to_host(basis.columns(points)) @ whitener - centre
+        # The same sums for the centred Nyström features.
+        mixing = features.to_nystrom(whitener)
+        centre = raw_gram.value[features.constant] @ mixing / n * problem.intercept
+        mixing[features.constant] -= centre
+        gram = mixing.T @ raw_gram.value @ mixing
+        cross = mixing.T @ raw_cross.value
+
+        ridge, spectrum = problem.ridge, None
+        if not ridge:
+            n_sampled = len(problem.rows)
+            drawn = rng.choice(n_sampled, min(n_sampled, SEARCH_ROWS), replace=False)
+            points = backend.put(backend.take(problem.sample, drawn))
             spectrum = _Spectrum.of(gram)
-            ridge = cls._search(spectrum, cross[:, q:], phi, (Y[rows] - offset)[:, q:], problem)
+            ridge = cls._search(
+                spectrum,
+                cross=cross[:, q:],
+                phi=to_host(basis.columns(points)) @ whitener - centre,
+                Y=(Y[problem.rows[drawn]] - offset)[:, q:],
+                problem=problem,
+            )
         with one_blas_thread():  # NumPy's threads are still spinning, and would fight SciPy's
             system = Ridge.factor(gram, n * ridge)
             theta = system.solve(cross[:, :q])
-        fitted = basis.columns, whitener @ theta, offset[:q] - centre @ theta, ridge
-        kept = whitener, centre, spectrum or system, problem.intercept
-        return cls(*fitted, backend, problem.budget, X, *kept)
+        return cls(
+            columns=basis.columns,
+            coefficients=whitener @ theta,
+            offset=offset[:q] - centre @ theta,
+            ridge=ridge,
+            backend=backend,
+            budget=problem.budget,
+            X=X,
+            whitener=whitener,
+            centre=centre,
+            system=spectrum or system,
+            intercept=problem.intercept,
+        )
 
     @staticmethod
     def _search(
         gram: _Spectrum, cross: np.ndarray, phi: np.ndarray, Y: np.ndarray, problem: Problem
     ) -> float:
-        """The exact leave-one-out error of the whole fit, on a sample of its rows."""
-        n, values, V = len(problem.Y), gram.values, gram.vectors
+        """The ridge of least leave-one-out error, residual / (1 − leverage), on a sample of rows.
+
+        `gram` and `cross` are the whole fit's sums; `phi` (s, r) and `Y` (s, m) are the sample's.
+        """
+        n = len(problem.Y)
+        values = gram.values
+        V = gram.vectors
         ridges = RIDGES * (values.sum() / n or 1.0)
-        U, B = phi @ V, V.T @ cross
+        U = phi @ V
+        B = V.T @ cross
         squares, errors = U * U, []
         for ridge in ridges:
             inverse = 1 / (values + n * ridge)
@@ -213,6 +270,8 @@ class LowRankSolver(_Solution):
         return float(ridges[np.nanargmin(errors)])
 
     def weights(self, X: Points) -> np.ndarray:
+        """(n,) weights β = Φ(ΦᵀΦ + n·ridge·I)⁻¹μ, for μ the mean features of X; plus 1 / n with an
+        intercept."""
         target = self.whitener.T @ self._design(X).target_mean().value - self.centre[:, None]
         if isinstance(self.system, Ridge):
             theta = self.system.solve(target)

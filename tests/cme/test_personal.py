@@ -147,7 +147,7 @@ def test_the_evidence_is_the_gaussian_marginal_likelihood():
     evidence = marginal.MarginalLikelihood(
         phi.T @ phi, phi.T @ z, z @ z, 30, prior_sizes=np.array([1, 2, 1, 0.1]), **terms
     )
-    spreads, gaps = np.repeat([marginal.KIND_SPREAD, marginal.TERM_SPREAD], 4), []
+    spreads, gaps = np.repeat([marginal.KIND_STD, marginal.TERM_STD], 4), []
     for logs in rng.normal(size=(2, 8)):
         found, (cost, slope) = evidence.solve(logs), evidence.cost(logs)
         covariance = found.noise * (np.eye(30) + (phi * found.scales**2) @ phi.T)

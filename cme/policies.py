@@ -31,16 +31,17 @@ __all__ = [
 PolicyLike = Any
 """A policy in any of the forms that `PolicyEvaluator` lists."""
 
-SLOPPY, EXACT = 1.001e-3, 1e-12  # how far from 1 a row may sum: in a rounded export, and as it is
+ROUNDED, EXACT = 1.001e-3, 1e-12  # how far from 1 a row may sum: in a rounded export, and as it is
 
 
 def check_probabilities(values: ColumnLike) -> np.ndarray:
     """(n, K) probabilities. Rows within 0.001 of 1, as rounded exports are, are rescaled."""
     array = numbers(values, "policy", "Give probabilities.")
     totals = array.sum(axis=1, keepdims=True)
-    bad = (np.abs(totals[:, 0] - 1) > SLOPPY) | (array.min(axis=1) < 0)
+    bad = (np.abs(totals[:, 0] - 1) > ROUNDED) | (array.min(axis=1) < 0)
     if bad.any():
-        row, names = bad.argmax(), list(getattr(values, "columns", ()))
+        row = bad.argmax()
+        names = list(getattr(values, "columns", ()))
         named = f" (these are for {', '.join(map(repr, names[:MOST_LISTED]))})" if names else ""
         raise InputError(
             "The policy's probabilities must be at least 0 and sum to 1, but those in ",
@@ -54,7 +55,10 @@ def check_probabilities(values: ColumnLike) -> np.ndarray:
 
 
 def returned(values: ColumnLike, X: TableLike) -> ColumnLike:
-    """What a function of X gave. A fresh index matches by position; any other must be X's."""
+    """The values that a function of X gave, checked to be aligned with X.
+
+    A default index matches by position; any other must be X's.
+    """
     values = to_pandas(values)
     indexed = all(isinstance(side, pd.Series | pd.DataFrame) for side in (values, X))
     if indexed and not values.index.equals(pd.RangeIndex(len(values))):
@@ -83,7 +87,8 @@ class ActionDraws:
     def __init__(
         self, actions: ColumnLike, probabilities: ColumnLike = None, names: ColumnLike = None
     ) -> None:
-        self.actions, self.names = np.asarray(to_host(actions)), names
+        self.actions = np.asarray(to_host(actions))
+        self.names = names
         shape = self.actions.shape[:2]
         if len(shape) < 2 or (probabilities is not None and np.shape(probabilities) != shape):
             raise ValueError("Draws need actions of shape (n, S, ...) and probabilities of (n, S).")
@@ -181,7 +186,8 @@ class SoftmaxPolicy(_Linear):
         return softmax(self._design(X) @ self._theta, axis=1)
 
     def _labels(self) -> np.ndarray:
-        count, actions = np.shape(self.parameters)[1], to_host(self.actions)
+        count = np.shape(self.parameters)[1]
+        actions = to_host(self.actions)
         if actions is not None and len(actions) != count:
             raise ValueError(f"The policy has {count} columns for {len(actions)} actions.")
         return np.arange(count) if actions is None else np.asarray(actions)
@@ -231,8 +237,8 @@ class GaussianPolicy(_Linear):
         return ActionDraws(doses, np.full(doses.shape[:2], 1 / doses.shape[1]))
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        pull = (actions - self.predict(X)[:, None]) / np.square(to_host(self.scale))
-        return self._design(X).T @ np.einsum("ns,ns...->n...", weights, pull)
+        slopes = (actions - self.predict(X)[:, None]) / np.square(to_host(self.scale))
+        return self._design(X).T @ np.einsum("ns,ns...->n...", weights, slopes)
 
 
 @dataclass(eq=False)
@@ -255,6 +261,7 @@ class PlackettLucePolicy(_Linear):
     action_type: ClassVar[str] = "slate"
 
     def _items(self) -> tuple[np.ndarray, np.ndarray]:
+        """The items' features as numbers, and their ids."""
         items = numbers(self.item_features, "item_features")
         if (
             np.shape(self.parameters)[1:] != items.shape[-1:]
@@ -268,14 +275,15 @@ class PlackettLucePolicy(_Linear):
         return items, self.item_features.index.to_numpy() if named else np.arange(items.shape[-2])
 
     def scores(self, X: TableLike) -> np.ndarray:
-        """(n, n_items)."""
+        """Each item's score on each row, (n, n_items)."""
         return (self._items()[0] @ (self._design(X) @ self._theta)[:, :, None])[:, :, 0]
 
     def predict(self, X: TableLike) -> np.ndarray:
         return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]
 
     def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
-        scores, ids = self.scores(X), self._items()[1]
+        scores = self.scores(X)
+        ids = self._items()[1]
         if perm(len(ids), self.length) > self.n_draws:
             noisy = (scores + rng.gumbel(size=scores.shape) for _ in range(self.n_draws))
             return ActionDraws(ids[np.stack([np.argsort(-s)[:, : self.length] for s in noisy], 1)])
@@ -285,23 +293,29 @@ class PlackettLucePolicy(_Linear):
         return ActionDraws(ids[slates], np.column_stack(chances))
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        (items, ids), scores = self._items(), self.scores(X)
+        (items, ids) = self._items()
+        scores = self.scores(X)
         order = np.argsort(ids)
         slates = order[np.searchsorted(ids[order], actions)]
-        pull = np.zeros_like(scores)
+        slopes = np.zeros_like(scores)
         for s in range(slates.shape[1]):
-            pull += weights[:, s, None] * slate_probability(scores, slates[:, s])[1]
-        return self._design(X).T @ (pull[:, None, :] @ items)[:, 0]
+            slopes += weights[:, s, None] * slate_probability(scores, slates[:, s])[1]
+        return self._design(X).T @ (slopes[:, None, :] @ items)[:, 0]
 
 
 def slate_probability(scores: np.ndarray, slates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each slate's Plackett–Luce probability, and the gradient of its log in the scores."""
-    rows, left = np.arange(len(scores)), scores.astype(float)
-    probability, gradient = np.ones(len(scores)), np.zeros_like(left)
+    """Each slate's Plackett–Luce probability (n,), and the gradient of its log in the scores.
+
+    `scores` is (n, n_items), and `slates` (n, length) holds positions among the items.
+    """
+    rows = np.arange(len(scores))
+    remaining = scores.astype(float)
+    probability = np.ones(len(scores))
+    gradient = np.zeros_like(remaining)
     for item in slates.T:
-        chances = softmax(left, axis=1)
-        probability *= chances[rows, item]
-        gradient -= chances
+        next_item = softmax(remaining, axis=1)
+        probability *= next_item[rows, item]
+        gradient -= next_item
         gradient[rows, item] += 1
-        left[rows, item] = -np.inf
+        remaining[rows, item] = -np.inf
     return probability, gradient

@@ -17,7 +17,7 @@ from cme.errors import Advice, Argument, InputError, Message
 
 __all__ = ["ActionSpace", "Catalogue", "Continuous", "Discrete", "Slate", "action_kind"]
 
-MANY = 20  # more different numbers than this are likelier to be amounts than labels
+MANY_VALUES = 20  # more different numbers than this are likelier to be amounts than labels
 
 
 def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) -> str:
@@ -47,11 +47,17 @@ def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) 
     if first.size > 1:
         return "continuous" if first.dtype.kind == "f" else "slate"
     levels = labels(action, "action")[1]
-    if len(levels) > MANY and levels.dtype.kind == "f":
+    if len(levels) > MANY_VALUES and levels.dtype.kind == "f":
         return "continuous"
-    if len(levels) > MANY and levels.dtype.kind in "iu":
-        problem = f" holds {len(levels):,} different whole numbers, which are taken as ids. "
-        advice = "If they are amounts, ", Advice.AS_DOSES, "; to confirm, ", Advice.AS_LABELS, "."
-        message = Message(title(action, "action"), problem, *advice)
+    if len(levels) > MANY_VALUES and levels.dtype.kind in "iu":
+        message = Message(
+            title(action, "action"),
+            f" holds {len(levels):,} different whole numbers, which are taken as ids. "
+            "If they are amounts, ",
+            Advice.AS_DOSES,
+            "; to confirm, ",
+            Advice.AS_LABELS,
+            ".",
+        )
         warnings.warn(message, stacklevel=5)
     return "discrete"

@@ -44,7 +44,10 @@ class ActionSpace(ABC):
 
     @abstractmethod
     def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """(n, S) scores of (n, S, ...) actions, given each row's expected `indicators`."""
+        """How likely the logging policy is to take each of (n, S, ...) actions, as (n, S) scores.
+
+        `expected` holds each row's predicted `indicators`. Only the order of the scores matters.
+        """
 
     @abstractmethod
     def from_values(self, values: ColumnLike, n_rows: int) -> Target:
@@ -63,7 +66,7 @@ class ActionSpace(ABC):
         """The target that takes the given encoded action on each row."""
 
     def reference(self, action: np.ndarray) -> np.ndarray | float:
-        """The numerator that steadies an inverse propensity."""
+        """g(a) in the stabilised inverse propensity weight g(a) / p(a | x), for each row."""
         return 1.0
 
     def is_worth_trying(self, best: ActionSpace) -> bool:
@@ -75,13 +78,14 @@ class ActionSpace(ABC):
         return _function_of(policy) is not None or np.ndim(policy) == 0
 
     def checked(self, policy: PolicyLike) -> PolicyLike:
-        """A policy that draws its actions, if they are of this kind."""
+        """The stochastic policy, once it is seen to choose actions of this kind."""
         kind = getattr(policy, "action_type", self.kind)
         if kind != self.kind:
             raise InputError(
                 f"{type(policy).__name__} chooses {kind} actions, but the log's are {self.kind}. "
                 "Use a policy of that kind, or set ",
-                *(Argument("action_type"), "."),
+                Argument("action_type"),
+                ".",
                 argument="policy",
             )
         return policy
@@ -117,29 +121,32 @@ class ActionSpace(ABC):
         return self.from_values(values, table.n_rows)
 
     def _on_workers(self, policy: PolicyLike, table: DaskTable) -> Deferred | None:
-        """A sound Dask column of a long table stays there."""
+        """A policy that is a valid Dask column of a long table, left on the workers; else None."""
         from cme.data.sharding import shard_column
 
         if (values := shard_column(table, policy, self._checked_part)) is None:
             return None
-        return Deferred(partial(self._of_part, policy.columns if policy.ndim > 1 else None), values)
+        return Deferred(
+            partial(self._target_of_part, policy.columns if policy.ndim > 1 else None), values
+        )
 
     def _checked_part(self, part: pd.Series | pd.DataFrame) -> np.ndarray:
         self.from_values(part, len(part))
         return part.to_numpy()
 
-    def _of_part(self, names: pd.Index | None, values: np.ndarray) -> Target:
+    def _target_of_part(self, names: pd.Index | None, values: np.ndarray) -> Target:
         part = pd.Series(values) if values.ndim == 1 else pd.DataFrame(values, columns=names)
         return self.from_values(part, len(part))
 
     def _on_frame(self, policy: PolicyLike, seed: int, frame: pd.DataFrame) -> Target | Deferred:
+        """The policy's target on one block of a Dask table."""
         # Seeded by content, so that each pass sees the same draws and blocks see different ones.
         salt = int(pd.util.hash_pandas_object(frame.head(SALT_ROWS)).sum()) % 2**31
         return self.target(policy, MemoryTable.of(frame), seed + salt)
 
 
 def _check_row_by_row(function: Callable, frame: pd.DataFrame) -> None:
-    """Warn if a policy that will run on blocks answers differently in different company."""
+    """Warn if a policy that will run on blocks lets other rows change a row's answer."""
     halves = frame.iloc[: (len(frame) + 1) // 2], frame.iloc[len(frame) // 2 :]
     whole, *parts = (to_pandas(returned(function(rows), rows)) for rows in (frame, *halves))
     if isinstance(whole, pd.DataFrame):  # a block may lack the columns of unchosen actions
@@ -165,6 +172,7 @@ def _is_constant(policy: PolicyLike) -> bool:
 
 
 def _function_of(policy: PolicyLike) -> Callable | None:
+    """The policy's `draw` or `predict` method, or itself if it is callable; else None."""
     if isinstance(policy, pd.DataFrame | pd.Series) or is_dask(policy):
         return None  # their columns read as attributes
     method = getattr(policy, "draw", None) or getattr(policy, "predict", None)
@@ -191,7 +199,8 @@ class VectorSpace(ActionSpace):
         return Vectors(action[:, None], np.ones_like(action[:, :1]), np.zeros_like(action[:, 0]))
 
     def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
-        vectors, mass = self.encode(draws.actions, rows), draws.probabilities
+        vectors = self.encode(draws.actions, rows)
+        mass = draws.probabilities
         return Vectors(vectors, mass, np.sum(mass * self.beyond(draws.actions), axis=1))
 
     @abstractmethod

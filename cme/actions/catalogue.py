@@ -19,8 +19,8 @@ from cme.errors import Argument, InputError
 from cme.policies import ActionDraws, PolicyLike
 
 DRAWS = 16  # items a row that stand for a stochastic policy; each costs a pass over the log
-THIN = 0.01  # if this share of the rows shows an item once only, an item not shown is no surprise
-HELD_CHANCES = 4_000_000  # rows × items that are summed at once
+SINGLETON_SHARE = 0.01  # of the rows: if more show an item once only, unseen items are allowed
+BLOCK_NUMBERS = 4_000_000  # rows × items that are summed at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Catalogue(Slate):
             raise InputError("Actions that are items need ", Argument("item_features"), problem)
         space = super().fit(slates, item_features)
         once = np.sum(space.counts(slates) == 1)
-        return replace(space, shown=space.shown | (once > THIN * len(slates)))
+        return replace(space, shown=space.shown | (once > SINGLETON_SHARE * len(slates)))
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return super().encode(actions[..., None], rows)
@@ -63,19 +63,22 @@ class Catalogue(Slate):
         if isinstance(values, Mapping | pd.DataFrame):
             self.positions(np.array(list(values), dtype=object)[None])
         choices = Discrete(self.ids, np.empty(0), "item").from_values(values, n_rows)
-        places, chances = _draws(choices.probabilities)
-        return self.from_draws(ActionDraws(self.ids[choices.cells[places]], chances))
+        places, probabilities = _draws(choices.probabilities)
+        return self.from_draws(ActionDraws(self.ids[choices.cells[places]], probabilities))
 
 
-def _draws(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Up to `DRAWS` columns a row: all the possible ones with their chances, or else a systematic
-    sample, whose noise then shows in the scores' spread."""
-    blocks = row_slices(len(chances), max(HELD_CHANCES // chances.shape[1], 1))
-    most = max(np.count_nonzero(chances[rows], axis=1).max() for rows in blocks)
+def _draws(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Up to `DRAWS` columns for each row of (n, items) probabilities, with their probabilities.
+
+    If no row has more possible items than that, all are listed. Otherwise they are a systematic
+    sample of equal weights (None), whose noise then shows in the standard error.
+    """
+    blocks = row_slices(len(probabilities), max(BLOCK_NUMBERS // probabilities.shape[1], 1))
+    most = max(np.count_nonzero(probabilities[rows], axis=1).max() for rows in blocks)
     if most <= DRAWS:
-        places = np.vstack([np.argsort(-chances[rows])[:, :most].copy() for rows in blocks])
-        kept = np.take_along_axis(chances, places, axis=1)
+        places = np.vstack([np.argsort(-probabilities[rows])[:, :most].copy() for rows in blocks])
+        kept = np.take_along_axis(probabilities, places, axis=1)
         return np.where(kept > 0, places, places[:, :1]), kept
-    points = (np.random.default_rng(0).random((len(chances), 1)) + np.arange(DRAWS)) / DRAWS
-    pairs = zip(chances, points, strict=True)
+    points = (np.random.default_rng(0).random((len(probabilities), 1)) + np.arange(DRAWS)) / DRAWS
+    pairs = zip(probabilities, points, strict=True)
     return np.array([row[:-1].cumsum().searchsorted(at) for row, at in pairs]), None

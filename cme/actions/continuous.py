@@ -21,7 +21,11 @@ BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the l
 
 @dataclass(frozen=True, eq=False)
 class Continuous(VectorSpace):
-    """Doses are standardised: on a log scale, if they are positive and that undoes their skew."""
+    """Doses of d dimensions. The encoded vector is (dose − centre) / scale.
+
+    A dimension is `on_log_scale` if it is positive and the logarithm undoes its skew. `low` and
+    `high` are the logged extremes, and `names` those of a data frame's columns.
+    """
 
     kind = "continuous"
 
@@ -44,8 +48,8 @@ class Continuous(VectorSpace):
         doses = np.where(self.on_log_scale, np.exp(scaled * self.on_log_scale), scaled)
         return np.clip(doses, self.low, self.high)
 
-    def stretch(self, vectors: np.ndarray) -> np.ndarray:
-        """What turns a density of vectors into a density of doses."""
+    def jacobian(self, vectors: np.ndarray) -> np.ndarray:
+        """|∂vector / ∂dose| at (n, d) vectors. It turns their density into one of doses."""
         return 1 / np.prod(
             self.scale * np.where(self.on_log_scale, self.decode(vectors), 1), axis=1
         )
@@ -62,17 +66,20 @@ class Continuous(VectorSpace):
 
     @classmethod
     def fit(cls, action: ColumnLike) -> tuple[Continuous, np.ndarray]:
+        """The space of the logged doses, and their (n, d) vectors."""
         frame = columns.to_pandas(action)
         return cls.of(cls.doses(action), list(frame) if isinstance(frame, pd.DataFrame) else None)
 
     @classmethod
     def of(cls, doses: np.ndarray, names: list[Label] | None) -> tuple[Continuous, np.ndarray]:
-        low, high = doses.min(0), doses.max(0)
+        """As `fit`, for doses that are already (n, d) numbers."""
+        low = doses.min(0)
+        high = doses.max(0)
         if np.any(low == high):
             problem = "The logged dose never varies, so the log cannot compare doses."
             raise InputError(problem, argument="action")
         skewed = np.array([_is_lognormal(doses[:, j]) for j in range(len(low))])
-        space = cls(names, low, high, skewed, low, high)
+        space = cls(names, low, high, on_log_scale=skewed, centre=low, scale=high)
         scaled = by_row(space._scaled, doses)
         space = replace(space, centre=scaled.mean(axis=0), scale=scaled.std(axis=0))
         return space, (scaled - space.centre) / space.scale
@@ -85,7 +92,8 @@ class Continuous(VectorSpace):
                 f"The policy gives {doses.shape[2]} numbers a row, but the log's actions are "
                 f"continuous doses of {len(self.centre)}. Give doses, or a Sampler for a "
                 "stochastic rule; if the actions are labels, ",
-                *(Advice.AS_LABELS, "."),
+                Advice.AS_LABELS,
+                ".",
                 argument="policy",
             )
         return doses
@@ -98,7 +106,8 @@ class Continuous(VectorSpace):
         return np.any((doses < self.low) | (doses > self.high), axis=-1)
 
     def reference(self, action: np.ndarray) -> np.ndarray:
-        return np.exp(-0.5 * np.sum(action**2, axis=1)) * by_row(self.stretch, action)
+        """A standard normal density of the vectors, as a density of doses and up to a constant."""
+        return np.exp(-0.5 * np.sum(action**2, axis=1)) * by_row(self.jacobian, action)
 
     def is_portable(self, policy: PolicyLike) -> bool:
         return super().is_portable(policy) or np.shape(policy) == self.centre.shape
@@ -112,6 +121,7 @@ class Continuous(VectorSpace):
         )
 
     def _order(self, names: Sequence[Label] | None) -> slice | list[int]:
+        """The positions among `names` of the log's dose columns."""
         if (
             names is None
             or self.names is None

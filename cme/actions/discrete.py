@@ -21,13 +21,22 @@ FEW_ACTIONS = 5  # so few are taken however short the log
 
 
 class Discrete(ActionSpace):
+    """K labels. An encoded action is its position among the sorted `levels`.
+
+    `counts` holds each one's rows, and `role` is the argument that messages name.
+    """
+
     kind = "discrete"
 
     def __init__(self, levels: np.ndarray, counts: np.ndarray, role: str) -> None:
-        self.levels, self.counts, self.role, self.n_cells = levels, counts, role, len(levels)
+        self.levels = levels
+        self.counts = counts
+        self.role = role
+        self.n_cells = len(levels)
 
     @classmethod
     def fit(cls, action: ColumnLike, role: str = "action") -> tuple[Discrete, np.ndarray]:
+        """The space of the logged labels, and their (n,) codes."""
         codes, levels = columns.labels(action, role)
         return cls.of(codes, levels, columns.title(action, role), role), codes.astype(np.int16)
 
@@ -39,7 +48,10 @@ class Discrete(ActionSpace):
                 f" has {len(levels):,} different values in "
                 f"{len(codes):,} rows. Labels need two rows each on average, and the limit is "
                 f"{MAX_ACTIONS:,}. Merge rare ones; for amounts, ",
-                *(Advice.EVALUATE, " and ", Advice.AS_DOSES, "."),
+                Advice.EVALUATE,
+                " and ",
+                Advice.AS_DOSES,
+                ".",
             )
         return cls(levels, np.bincount(codes), role)
 
@@ -126,6 +138,7 @@ class Discrete(ActionSpace):
         return len(names) > 1 and bool(re.fullmatch(pattern, str(self.levels[0])))
 
     def _named(self, frame: pd.DataFrame) -> Choices:
+        """The target of a frame of probabilities whose columns are named by action."""
         probabilities = check_probabilities(frame)
         used = np.flatnonzero(probabilities.any(axis=0))
         codes = self.codes(frame.columns[used])

@@ -22,7 +22,7 @@ SLATE_KERNELS = ("mean", "position", "top", "concatenation")
 TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
 TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since more features cost a second fit
-RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a spread is nothing
+RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a variance is 0
 
 
 def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
@@ -43,22 +43,36 @@ def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
 
 
 def _adds(design: np.ndarray, known: int, y: np.ndarray) -> bool:
-    """Whether the columns past the `known` ones help to predict `y`, by an F test."""
-    y, errors = np.ma.masked_invalid(y).anom().filled(0), []
-    for part in (design[:, :known], design):
-        beta, _, rank, _ = np.linalg.lstsq(part, y - y.mean(), rcond=RCOND)
-        errors.append((np.sum((y - y.mean() - part @ beta) ** 2), len(y) - 1 - rank))
-    (short, more), (long, free) = errors
-    if not more > free > 0 or short <= long:
+    """Whether the columns past the first `known` help to predict `y`, by an F test."""
+    y = np.ma.masked_invalid(y).anom().filled(0)
+    centred = y - y.mean()
+
+    def residual_square_and_degrees(columns: np.ndarray) -> tuple[float, int]:
+        beta, _, rank, _ = np.linalg.lstsq(columns, centred, rcond=RCOND)
+        return np.sum((centred - columns @ beta) ** 2), len(y) - 1 - int(rank)
+
+    small, small_degrees = residual_square_and_degrees(design[:, :known])
+    full, full_degrees = residual_square_and_degrees(design)
+    added = small_degrees - full_degrees
+    if added <= 0 or full_degrees <= 0 or small <= full:
         return False
-    ratio = (short - long) / (more - free) / max(long / free, ROUNDING * short)
-    return bool(fdtrc(more - free, free, ratio) < TEST_LEVEL)
+    ratio = (small - full) / added / max(full / full_degrees, ROUNDING * small)
+    return bool(fdtrc(added, full_degrees, ratio) < TEST_LEVEL)
 
 
 @dataclass(frozen=True, eq=False)
 class Slate(VectorSpace):
-    """`items` is (n_items, d); or (n, n_items, d), when each row has its own candidates; or None,
-    when a slate is given as its items' features. `ids` label the second to last axis."""
+    """Lists of `length` items. A slate's vector pools its items' `width` features.
+
+    Attributes:
+        items: The features, (n_items, d); or (n, n_items, d), when each row has its own candidates;
+            or None, when a slate is given as its items' features.
+        ids: The labels of the items.
+        shown: Which items the log shows.
+        kernel: How the features are pooled: one of `SLATE_KERNELS`.
+        centre: With `scale`, it standardises the pooled features.
+        has_variances: Whether the vector also holds each feature's variance among the items.
+    """
 
     kind = "slate"
     length: int
@@ -69,7 +83,7 @@ class Slate(VectorSpace):
     kernel: str = "mean"
     centre: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
-    spreads: bool = False
+    has_variances: bool = False
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
@@ -79,9 +93,17 @@ class Slate(VectorSpace):
                 f"array of item features; the action has shape {slates.shape}."
             )
         if item_features is None:
-            return cls(slates.shape[1], slates.shape[2], None, np.empty(0), np.empty(0))
+            return cls(
+                length=slates.shape[1],
+                width=slates.shape[2],
+                items=None,
+                ids=np.empty(0),
+                shown=np.empty(0),
+            )
         items, ids = item_table(item_features, len(slates))
-        space = cls(slates.shape[1], items.shape[-1], items, ids, np.empty(0))
+        space = cls(
+            length=slates.shape[1], width=items.shape[-1], items=items, ids=ids, shown=np.empty(0)
+        )
         return replace(space, shown=space.counts(slates) > 0)
 
     def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
@@ -89,17 +111,19 @@ class Slate(VectorSpace):
         their given features miss, and are few enough. `y` may have gaps."""
         if self.items is None or self.is_by_row or len(self.ids) > MAX_OWN_EFFECTS:
             return None
-        own = np.eye(len(self.ids))
-        space = replace(self, items=np.hstack([self.items, own]), width=self.width + len(own))
+        indicators = np.eye(len(self.ids))
+        space = replace(
+            self, items=np.hstack([self.items, indicators]), width=self.width + len(indicators)
+        )
         pooled = space.with_kernel("mean", slates[:TEST_ROWS])[1]
         return space if _adds(pooled, self.width, y[:TEST_ROWS]) else None
 
-    def with_spreads(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
+    def with_variances(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
         """This space with each feature's variance among a slate's items, if that tells of the
         outcome. One good item among poor ones is then not taken for several middling ones."""
         if self.length == 1:
             return None
-        space = first = replace(self, spreads=True)
+        space = first = replace(self, has_variances=True)
         if self.items is not None and self.is_by_row:
             first = replace(space, items=self.items[:TEST_ROWS])
         pooled = first.with_kernel("position", slates[:TEST_ROWS])[1]
@@ -111,8 +135,9 @@ class Slate(VectorSpace):
             hint = f" {kernel!r}. {columns.suggest(kernel, SLATE_KERNELS)}"
             raise InputError("Unknown ", Argument("slate_kernel"), hint)
         pooled = by_row(replace(self, kernel=kernel)._pool_logged, slates)
-        centre, spread = pooled.mean(axis=0), pooled.std(axis=0)
-        scale = np.where(spread > ROUNDING * np.abs(centre), spread, np.inf)
+        centre = pooled.mean(axis=0)
+        std = pooled.std(axis=0)
+        scale = np.where(std > ROUNDING * np.abs(centre), std, np.inf)
         return replace(self, kernel=kernel, centre=centre, scale=scale), (pooled - centre) / scale
 
     @property
@@ -122,14 +147,15 @@ class Slate(VectorSpace):
 
     def counts(self, slates: np.ndarray) -> np.ndarray:
         """How often each item is shown."""
-        places, size = by_row(self.positions, slates), len(self.ids)
+        places = by_row(self.positions, slates)
+        size = len(self.ids)
         return np.sum([np.bincount(places[:, j], None, size) for j in range(self.length)], axis=0)
 
     def is_worth_trying(self, best: ActionSpace) -> bool:
-        """The steep discount is tried only where the mild one beat none, and spreads only with
+        """The steep discount is tried only where the mild one beat none, and variances only with
         the best discount."""
         assert isinstance(best, Slate)
-        if self.spreads:
+        if self.has_variances:
             return self.kernel == best.kernel
         return self.kernel != "top" or best.kernel != "mean"
 
@@ -158,6 +184,11 @@ class Slate(VectorSpace):
         return self._pool(slates[:, None], slice(None))[:, 0]
 
     def _pool(self, slates: np.ndarray, rows: Rows) -> np.ndarray:
+        """The pooled features (n, S, ·) of slates (n, S, length), before they are standardised.
+
+        They are Σₖ discountₖ · features(itemₖ) over positions k = 1, 2, …, where the discount is 1
+        for "mean", 1 / log₂(1 + k) for "position", and k^−1.5 for "top".
+        """
         shape = (self.length, self.width) if self.items is None else (self.length,)
         if slates.shape[2:] != shape:
             raise InputError(
@@ -167,13 +198,15 @@ class Slate(VectorSpace):
         if self.items is None:
             slots = iter(np.moveaxis(columns.numbers(slates, "slates"), 2, 0))
         else:
-            own = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
-            slots = (self.items[(*own, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0))
+            by_row = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
+            slots = (
+                self.items[(*by_row, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0)
+            )
         if self.kernel == "concatenation":
             return np.concatenate(list(slots), axis=-1)
         ranks = 1.0 + np.arange(self.length) * (self.kernel != "mean")
         discount = ranks**-TOP_POWER if self.kernel == "top" else 1 / np.log2(1 + ranks)
-        if not self.spreads:
+        if not self.has_variances:
             return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
         pairs = list(zip(discount / discount.sum(), slots, strict=True))
         mean = sum(share * slot for share, slot in pairs)
@@ -189,9 +222,8 @@ class Slate(VectorSpace):
         return ~self.shown[self.positions(actions)].all(axis=-1)
 
     def _is_one_slate(self, values: ColumnLike) -> bool:
-        return np.shape(values)[:1] == (self.length,) and np.ndim(values) == 1 + (
-            self.items is None
-        )
+        n_dimensions = 2 if self.items is None else 1
+        return np.ndim(values) == n_dimensions and np.shape(values)[0] == self.length
 
     def is_portable(self, policy: PolicyLike) -> bool:
         return super().is_portable(policy) or self._is_one_slate(policy)

@@ -35,6 +35,7 @@ class Choices:
 
     @property
     def outside(self) -> np.ndarray:
+        """Each row's probability of an action beyond the log: 0, since those are refused."""
         return np.zeros(len(self.values))
 
     def layers(self) -> Layers:
@@ -73,6 +74,7 @@ class Vectors:
             yield self.actions[:, s], slice(s, s + 1)
 
     def share(self, action: np.ndarray) -> np.ndarray:
+        """1 for each row. A density of vectors is left to the balancing weights."""
         return np.ones(len(action))
 
 
@@ -80,8 +82,11 @@ Target = Choices | Vectors
 
 
 def thin(probabilities: np.ndarray, most: int, uniforms: np.ndarray) -> np.ndarray:
-    """Probabilities with the same expectation and at most `most` non-zero entries a row."""
+    """(n, K) probabilities with the same expectation, and at most `most` non-zero entries a row.
+
+    It is systematic sampling, from one of the (n,) `uniforms` for each row.
+    """
     if np.count_nonzero(probabilities) <= most * len(probabilities):
         return probabilities
-    reached = np.floor(most * np.minimum(probabilities.cumsum(axis=1), 1) + uniforms[:, None])
-    return np.diff(reached, axis=1, prepend=0) / most
+    n_drawn = np.floor(most * np.minimum(probabilities.cumsum(axis=1), 1) + uniforms[:, None])
+    return np.diff(n_drawn, axis=1, prepend=0) / most

@@ -107,40 +107,60 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             table, narrow = table_with(X, {"y": y})
             assert isinstance(table, DaskTable)
             self._checked(table.glimpse, reset=True)
-            X, n, y = table, _n_rows(table), gather(table, **narrow)["y"]
+            X = table
+            n = _n_rows(table)
+            y = gather(table, **narrow)["y"]
             Y = _outcomes(y)
         else:
             y = y.compute() if is_dask(y) else y
             indexed = X if isinstance(X, pd.DataFrame) else None
-            X, Y = self._checked(X, reset=True), _outcomes(y)
+            X = self._checked(X, reset=True)
+            Y = _outcomes(y)
             check_aligned(n := X.shape[0], X=indexed, y=y if hasattr(y, "shape") else Y)
-        self.outcomes_, Y = Backend.of(Y).put(copy.deepcopy(Y)), as_points(to_host(Y)).astype(float)
-        ridge, rank = self._choices(n, budget, backend)
-        whole = rank is None or n <= SAMPLE_ROWS
-        rows = np.arange(n) if whole else np.sort(rng.choice(n, SAMPLE_ROWS, replace=False))
-        points, sample, rows = self._learn(X, rows)
-        if self.kernel is None:
-            self.kernel_ = (
-                standard_gaussians(sample)[0] if on_device(X) else Gaussian().resolve(sample)
-            )
-        else:
+        self.outcomes_ = Backend.of(Y).put(copy.deepcopy(Y))
+        Y = as_points(to_host(Y)).astype(float)
+
+        # The kernels, with their bandwidths fixed on a sample of the rows.
+        ridge, rank = self._ridge_and_rank(n, budget, backend)
+        is_whole = rank is None or n <= SAMPLE_ROWS
+        rows = np.arange(n) if is_whole else np.sort(rng.choice(n, SAMPLE_ROWS, replace=False))
+        points, sample, rows = self._fit_encoder(X, rows)
+        if self.kernel is not None:
             self.kernel_ = self.kernel.resolve(sample, getattr(self, "feature_names_in_", ()))
+        elif on_device(X):
+            self.kernel_ = standard_gaussians(sample)[0]
+        else:
+            self.kernel_ = Gaussian().resolve(sample)
         self.outcome_kernel_ = (
             self.outcome_kernel.resolve(Y) if self.outcome_kernel else standard_gaussians(Y)[0]
         )
-        criterion = Y if ridge else self._criterion(Y, rng)
-        settings = ridge, self.fit_intercept, backend, budget
-        problem = Problem(self.kernel_, points, sample, rows, Y, criterion, *settings)
+
+        # The ridge solve.
+        problem = Problem(
+            kernel=self.kernel_,
+            X=points,
+            sample=sample,
+            rows=rows,
+            Y=Y,
+            criterion=Y if ridge else self._criterion(Y, rng),
+            ridge=ridge,
+            intercept=self.fit_intercept,
+            backend=backend,
+            budget=budget,
+        )
         self.solver_: ExactSolver | LowRankSolver
         if rank is None:
-            self.solver_, self.rank_ = ExactSolver.fit(problem), None
+            self.solver_ = ExactSolver.fit(problem)
+            self.rank_ = None
         else:
             self.solver_ = LowRankSolver.fit(problem, rank, rng)
             self.rank_ = len(self.solver_.centre)
         self.ridge_ = self.solver_.ridge
         return self
 
-    def _choices(self, n: int, budget: int, backend: Backend) -> tuple[float | None, int | None]:
+    def _ridge_and_rank(
+        self, n: int, budget: int, backend: Backend
+    ) -> tuple[float | None, int | None]:
         """The ridge (None: search) and the rank (None: exact)."""
         if self.ridge != "auto" and not (isinstance(self.ridge, Real) and 0 < self.ridge < np.inf):
             raise ValueError(f"ridge must be positive or 'auto', not {self.ridge!r}.")
@@ -149,7 +169,9 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         ):
             raise ValueError(f"rank must be a positive integer, None or 'auto', not {self.rank!r}.")
         ridge = None if self.ridge == "auto" else float(self.ridge)
-        exact, low_rank = (bytes_needed(1, ridge is None, own) for own in (backend.is_host, False))
+        # Bytes for each entry of the system's matrix.
+        exact = bytes_needed(1, search=ridge is None, in_place=backend.is_host)
+        low_rank = bytes_needed(1, search=ridge is None, in_place=False)
         if self.rank == "auto":
             if n <= EXACT_ROWS and exact * n * n <= budget:
                 return ridge, None
@@ -188,7 +210,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         gaps = "allow-nan" if self.kernel is None else True
         return validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=gaps)
 
-    def _learn(
+    def _fit_encoder(
         self, X: DaskTable | pd.DataFrame | Array, rows: np.ndarray
     ) -> tuple[Points, Array, np.ndarray]:
         """Fits the encoder to `rows`. Gives all the points, and a sample of them with its rows."""
@@ -207,7 +229,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
     def _points(self, X: TableLike) -> Points:
         """Another table, as the numbers that the kernel reads."""
         check_is_fitted(self)
-        encoder, reader = self.encoder_, PointReader(self.encoder_, scaled=self.kernel is None)
+        encoder = self.encoder_
+        reader = PointReader(self.encoder_, scaled=self.kernel is None)
         if _is_dask_frame(X):
             table = DaskTable.of(X)
             _n_rows(table)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import starmap
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,18 @@ from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
 AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
 TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
-TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in their spread or outright, are equal
+TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in standard deviations or outright, are equal
+
+
+class _KernelSums(NamedTuple):
+    """Sums of the pooled kernel matrix K. The first three have an entry for each split, whose
+    indicator vector a marks the rows that fall to A."""
+
+    aKa: Array
+    aK1: Array
+    a_diagonal: Array
+    total: Array
+    trace: Array
 
 
 def mmd_test(
@@ -63,7 +75,8 @@ def mmd_test(
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
     if rank not in (None, "auto") and not (isinstance(rank, Integral) and int(rank) >= 1):
         raise ValueError(f"rank must be a positive integer, None or 'auto', not {rank!r}.")
-    backend, rng = Backend.of(A, device), np.random.default_rng(seed_from(random_state))
+    backend = Backend.of(A, device)
+    rng = np.random.default_rng(seed_from(random_state))
     Z, n, names = _pool(A, B, backend)
     m = Z.shape[0] - n
     if kernel is None:
@@ -74,16 +87,16 @@ def mmd_test(
             raise ValueError(f"kernel must come from cme.kernels, not be {kernel!r}.")
         kernels = [each.resolve(Z, names) for each in given]
     if rank is None or (rank == "auto" and n + m <= EXACT_ROWS):
-        sums = _exact_sums(kernels, Z, n, n_permutations, rng)
+        sums = _exact_sums(kernels, Z, n, count=n_permutations, rng=rng)
     else:
-        sums = _low_rank_sums(
-            kernels, Z, n, n_permutations, AUTO_RANK if rank == "auto" else int(rank), rng
-        )
+        n_landmarks = AUTO_RANK if rank == "auto" else int(rank)
+        sums = _low_rank_sums(kernels, Z, n, count=n_permutations, rank=n_landmarks, rng=rng)
     statistics = np.column_stack([_unbiased(parts, n, m) for parts in sums])
     # Permutations that tie with the observed split must not lose to it by rounding.
     tied = np.abs(statistics - statistics[0]) <= TIE * statistics.std(axis=0) + ROUNDING
     pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
-    put, weights = Backend.of(A).put, np.append(np.full(n, 1 / n), np.full(m, -1 / m))
+    put = Backend.of(A).put
+    weights = np.append(np.full(n, 1 / n), np.full(m, -1 / m))
     witness = Embedding(put(Z), put(weights), kernels[best])
     return TestResult(float(statistics[0, best]), pvalue, witness)
 
@@ -94,17 +107,18 @@ def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, lis
     if not on_device(A):
         A, B = to_pandas(A), to_pandas(B)
         if isinstance(A, pd.Series) and isinstance(B, pd.Series):
-            A, B = A.to_frame("value"), B.to_frame("value")
+            A = A.to_frame("value")
+            B = B.to_frame("value")
         if isinstance(A, pd.DataFrame) and isinstance(B, pd.DataFrame):
             names = list(A.columns)
             if set(names) != set(B.columns):
                 raise ValueError(f"A has the columns {names}, and B {list(B.columns)}. Match them.")
             both = as_frame(pd.concat([A, B[names]], ignore_index=True))
-            if not all(map(pd.api.types.is_numeric_dtype, both.dtypes)) or both.isna().any(
-                axis=None
-            ):
+            is_numeric = all(map(pd.api.types.is_numeric_dtype, both.dtypes))
+            if not is_numeric or both.isna().any(axis=None):
                 encoder = Encoder.fit(both)
-                both, names = pd.DataFrame(encoder(both)), [*encoder.labels]
+                both = pd.DataFrame(encoder(both))
+                names = [*encoder.labels]
             A, B = both.iloc[: len(A)], both.iloc[len(A) :]
         A, B = numbers(A, "A"), numbers(B, "B")
     A, B = (backend.put(as_points(sample)) for sample in (A, B))
@@ -128,7 +142,14 @@ def _scrambled(keys: Array) -> Array:
 
 
 def _splits(
-    total: int, n: int, count: int, run: int, size: int, backend: Backend, rng: np.random.Generator
+    total: int,
+    n: int,
+    count: int,
+    *,
+    run: int,
+    size: int,
+    backend: Backend,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[slice, Array]]:
     """Blocks of rows, and which of them fall to A: (1 + count, rows), the true split first.
 
@@ -136,16 +157,21 @@ def _splits(
     The share goes to the rows whose hashes are least. Those are whole numbers, computed on the
     device, so the splits depend neither on it nor on `size`, which is about a block's rows.
     """
-    xp, left, whole = backend.xp, np.full(count, n), total - total % run
+    xp = backend.xp
+    left = np.full(count, n)  # of A's rows, those that each permutation has yet to deal
+    whole = total - total % run
     salts = backend.put(rng.integers(2**32, size=(1 + count, 1), dtype=np.uint32), None)
-    for rows in (
-        row_slices(whole, run * max(1, size // run)) + [slice(whole, total)][: total - whole]
-    ):
-        length, shares = min(run, rows.stop - rows.start), []
+    blocks = row_slices(whole, run * max(1, size // run))
+    if whole < total:
+        blocks.append(slice(whole, total))
+    for rows in blocks:
+        length = min(run, rows.stop - rows.start)
+        shares = []
         for start in range(rows.start, rows.stop, length):
             shares.append(rng.hypergeometric(left, total - start - left, length))
             left -= shares[-1]
-        dealt, numbered = np.column_stack(shares)[..., None], backend.arange(rows)[None, :]
+        dealt = np.column_stack(shares)[..., None]
+        numbered = backend.arange(rows)[None, :]
         keys = _scrambled(_scrambled(numbered ^ salts[:1, :]) ^ salts[1:, :])
         keys = xp.reshape(keys, (count, len(shares), length))
         last = backend.put(np.maximum(dealt - 1, 0), None)
@@ -154,24 +180,37 @@ def _splits(
         yield rows, xp.astype(xp.concat([numbered < n, chosen]), xp.float64)
 
 
-def _unbiased(sums: tuple[Array, ...], n: int, m: int) -> np.ndarray:
-    """The U-statistic of each split, from sums of K against its indicator vector a."""
+def _unbiased(sums: _KernelSums, n: int, m: int) -> np.ndarray:
+    """Each split's unbiased MMD², for samples of n and m rows.
+
+    It is the mean of k over distinct pairs within A, plus that within B, less twice that across.
+    """
     aKa, aK1, a_diagonal, total, trace = map(to_host, sums)
-    within_a, within_b = aKa - a_diagonal, total - 2 * aK1 + aKa - (trace - a_diagonal)
-    return within_a / (n * (n - 1)) + within_b / (m * (m - 1)) - 2 * (aK1 - aKa) / (n * m)
+    within_a = aKa - a_diagonal
+    within_b = total - 2 * aK1 + aKa - (trace - a_diagonal)
+    across = aK1 - aKa
+    return within_a / (n * (n - 1)) + within_b / (m * (m - 1)) - 2 * across / (n * m)
 
 
 def _exact_sums(
     kernels: Sequence[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
-) -> list[tuple[Array, ...]]:
+) -> list[_KernelSums]:
+    """Each kernel's sums for the true split and `count` permutations, from the whole matrix."""
     backend, total = Backend.of(Z), Z.shape[0]
-    xp, a = backend.xp, next(_splits(total, n, count, total, total, backend, rng))[1]
+    xp = backend.xp
+    _, a = next(_splits(total, n, count, run=total, size=total, backend=backend, rng=rng))
 
-    def block(kernel: Kernel, rows: slice) -> tuple[Array, ...]:
-        K, own = kernel.matrix(Z[rows, :], Z), a[:, rows]
-        diagonal, row_sums = xp.linalg.diagonal(K[:, rows]), xp.sum(K, axis=1)
-        aKa = xp.sum(own * (a @ K.T), axis=1)  # every permutation in one product
-        return aKa, own @ row_sums, own @ diagonal, xp.sum(row_sums), xp.sum(diagonal)
+    def block(kernel: Kernel, rows: slice) -> _KernelSums:
+        K = kernel.matrix(Z[rows, :], Z)
+        diagonal = xp.linalg.diagonal(K[:, rows])
+        row_sums = xp.sum(K, axis=1)
+        return _KernelSums(
+            aKa=xp.sum(a[:, rows] * (a @ K.T), axis=1),  # every permutation in one product
+            aK1=a[:, rows] @ row_sums,
+            a_diagonal=a[:, rows] @ diagonal,
+            total=xp.sum(row_sums),
+            trace=xp.sum(diagonal),
+        )
 
     blocks = row_slices(total, block_rows(8 * total, backend, DEFAULT_BUDGET))
     return [add_up(block(kernel, rows) for rows in blocks) for kernel in kernels]
@@ -179,13 +218,18 @@ def _exact_sums(
 
 def _low_rank_sums(
     kernels: Sequence[Kernel], Z: Array, n: int, count: int, rank: int, rng: np.random.Generator
-) -> list[tuple[Array, ...]]:
+) -> list[_KernelSums]:
+    """Each kernel's sums for the true split and `count` permutations, with K ≈ ΦΦᵀ.
+
+    One pass adds up aᵀ[Φ, ‖φ‖²] and 1ᵀ[Φ, ‖φ‖²], for Nyström features Φ.
+    """
     backend, total = Backend.of(Z), Z.shape[0]
-    xp, landmarks = backend.xp, choose_landmarks(Z, rank, rng)
+    xp = backend.xp
+    landmarks = choose_landmarks(Z, rank, rng)
     bases = [Nystrom(kernel, landmarks, TOLERANCE) for kernel in kernels]
-    run, size = (
-        block_rows(8 * max(count, rank), own, DEFAULT_BUDGET) for own in (Backend(), backend)
-    )
+    row_bytes = 8 * max(count, rank)
+    run = block_rows(row_bytes, Backend(), DEFAULT_BUDGET)  # the host's, so that devices agree
+    size = block_rows(row_bytes, backend, DEFAULT_BUDGET)
 
     def block(rows: slice, a: Array) -> tuple[Array, ...]:
         sums = []
@@ -195,14 +239,15 @@ def _low_rank_sums(
             sums += [a @ columns, xp.sum(columns, axis=0)]
         return tuple(sums)
 
-    sums = add_up(starmap(block, _splits(total, n, count, run, size, backend, rng)))
+    splits = _splits(total, n, count, run=run, size=size, backend=backend, rng=rng)
+    sums = add_up(starmap(block, splits))
     return [
-        (
-            xp.sum(a[:, :-1] ** 2, axis=1),
-            a[:, :-1] @ all_[:-1],
-            a[:, -1],
-            all_[:-1] @ all_[:-1],
-            all_[-1],
+        _KernelSums(
+            aKa=xp.sum(of_a[:, :-1] ** 2, axis=1),
+            aK1=of_a[:, :-1] @ of_all[:-1],
+            a_diagonal=of_a[:, -1],
+            total=of_all[:-1] @ of_all[:-1],
+            trace=of_all[-1],
         )
-        for a, all_ in zip(sums[::2], sums[1::2], strict=True)
+        for of_a, of_all in zip(sums[::2], sums[1::2], strict=True)
     ]

@@ -119,5 +119,5 @@ def _slate_ways(kind: str, slates: np.ndarray, y: np.ndarray, options: _Options)
     names = SLATE_KERNELS[: 1 if one else 3] if kernel == "auto" else (kernel,)
     space = (Catalogue if one else Slate).fit(slates, deepcopy(options.item_features))
     spaces = [space, space.with_ids(slates, y[:, 0])]
-    spaces += [space.with_spreads(slates, y[:, 0])] if kernel == "auto" else []
+    spaces += [space.with_variances(slates, y[:, 0])] if kernel == "auto" else []
     return [each.with_kernel(name, slates) for each in spaces if each for name in names]

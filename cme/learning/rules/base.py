@@ -74,7 +74,7 @@ class DoseRule(Rule):
             raise InputError(problem, argument="action")
         vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
         density = norm.pdf(vectors, self.basis.times(cases.x, self.parameters), self.scale)
-        return np.prod(density, axis=1) * self.space.stretch(vectors)
+        return np.prod(density, axis=1) * self.space.jacobian(vectors)
 
     def __str__(self) -> str:
         return "A dose for each row, as a function of its columns."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from operator import isub
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -25,32 +24,40 @@ WELL_CONDITIONED = 3e-3  # a least eigenvalue at which float32 sums can be white
 LINEAR_SHARE, CURVE_SHARE = 2 / 3, 1 / 2  # of the room for features, and of what is then left
 MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
 ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
-FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the logger a lot
+FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the action a lot
 ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
-SCALE_ROWS, AXIS_ROWS = 5_000, 2_000  # enough to fix a spread; and a centre or principal axes
+SCALE_ROWS, AXIS_ROWS = 5_000, 2_000  # enough to fix a scale; and a centre or principal axes
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """For the columns of the context and the action: each one's weight in distances, and (as
-    columns) the directions along which the outcome gets a curve of its own."""
+    """How the d + p columns of [context, action vector] enter the features.
+
+    `relevance` (d + p,) is each column's weight in the Gaussian kernel's distances. Each column of
+    `directions` (d + p, k) is one along which the outcome gets a curve of its own.
+    """
 
     relevance: np.ndarray
     directions: np.ndarray
 
     @classmethod
     def plain(cls, relevance: np.ndarray) -> Geometry:
+        """The geometry with this relevance and no curves."""
         return cls(relevance, np.empty((len(relevance), 0)))
 
     @classmethod
     def of(
         cls, sizes: np.ndarray, z: np.ndarray, n_context: int, directions: np.ndarray
     ) -> Geometry:
-        """From the `sizes` of the columns' effects on the outcome. `z` holds some rows."""
-        own, d = sizes[np.ptp(z, axis=0) > 0], n_context
-        relevance = FLOOR + (1 - FLOOR) * sizes / (own.mean() if own.any() else np.inf)
-        if len(sizes) > d:  # the action is what the question is about
-            relevance[d:] *= max(1.0, ACTION_SHARE * relevance[:d].sum() / relevance[d:].sum())
+        """Relevance in proportion to the `sizes` of the columns' effects, above a floor.
+
+        `z` holds some rows of [context, action vector]. Its constant columns are ignored.
+        """
+        varying = sizes[np.ptp(z, axis=0) > 0]
+        relevance = FLOOR + (1 - FLOOR) * sizes / (varying.mean() if varying.any() else np.inf)
+        context, action = relevance[:n_context], relevance[n_context:]
+        if len(action):  # the action is what the question is about
+            action *= max(1.0, ACTION_SHARE * context.sum() / action.sum())
         return cls(relevance, directions)
 
 
@@ -73,6 +80,11 @@ class GaussianFeatures:
     def fit(
         cls, z: np.ndarray, relevance: np.ndarray, rank: int, rng: np.random.Generator
     ) -> GaussianFeatures:
+        """Up to `rank` features for the (n, d) rows `z`.
+
+        A column's bandwidth is in proportion to 1 / √relevance. The effective dimension is (Σs)² /
+        Σs², for s = relevance × variance, and the kernel narrows where that is small.
+        """
         shares = relevance * z.var(axis=0)
         shares = shares if shares.any() else np.ones(1)
         dimensions = shares.sum() ** 2 / np.sum(shares**2)
@@ -89,7 +101,10 @@ class GaussianFeatures:
 
 @dataclass(frozen=True)
 class ActionFeatures:
-    """A Gaussian kernel on the action's vector alone, and its products with the context."""
+    """Features of the action vector v: a Gaussian kernel on it, and products with the context x.
+
+    The products are those of each column of x @ `left` with each of v @ `right`.
+    """
 
     smooth: GaussianFeatures
     left: np.ndarray
@@ -116,8 +131,16 @@ class ActionFeatures:
 
 @dataclass(frozen=True)
 class Features:
-    """Blocks: a constant; the columns; a Gaussian kernel on them; curves along single directions;
-    and with an action vector, `ActionFeatures`. `blocks` numbers each feature's block."""
+    """φ(x, v) for a context x and an action vector v, with z = [x, v]. It has these blocks:
+
+        CONSTANT: `INTERCEPT`
+        LINEAR: z @ `linear`
+        SMOOTH: a Gaussian kernel on z
+        CURVES: bumps along each of z @ `directions`, less `curve_centre`
+        ACTION and BILINEAR: `ActionFeatures`, if there is a vector
+
+    `blocks` numbers each feature's block.
+    """
 
     relevance: np.ndarray
     linear: np.ndarray
@@ -138,7 +161,11 @@ class Features:
         rng: np.random.Generator,
         products: bool = True,
     ) -> Features:
-        """`rank` bounds the Gaussian block, and `most` the first four together."""
+        """For some rows x (n, d) and v (n, p).
+
+        `rank` bounds the Gaussian block, and `most` the first four blocks together. Without
+        `products`, the last two blocks are left out.
+        """
         z, relevance = np.hstack([x, v]), geometry.relevance
         linear = _linear_map(z, relevance, max(int(LINEAR_SHARE * most), 1))
         room = most - linear.shape[1]
@@ -149,18 +176,27 @@ class Features:
         widths = [1, linear.shape[1], smooth.basis.rank, len(centre)]
         widths += action.widths if action else []
         blocks = np.repeat(np.arange(len(widths)), widths)
-        return cls(relevance, linear, smooth, directions, centre, action, blocks)
+        return cls(
+            relevance,
+            linear,
+            smooth=smooth,
+            directions=directions,
+            curve_centre=centre,
+            action=action,
+            blocks=blocks,
+        )
 
     @property
     def width(self) -> int:
         return len(self.blocks)
 
     def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """Cheaper features, and the matrix that takes them to these; if rounding allows."""
+        """A cheaper map Ψ and a matrix M with Φ = ΨM; or Φ and None, if rounding forbids that."""
         whitener = self.smooth.basis.whitener
         if len(whitener) > whitener.shape[1] or np.sum(whitener[:, -1] ** 2) > 1 / WELL_CONDITIONED:
             return self, None
-        before, after = int(np.sum(self.blocks < SMOOTH)), int(np.sum(self.blocks > CURVES))
+        before = int(np.sum(self.blocks < SMOOTH))
+        after = int(np.sum(self.blocks > CURVES))
         curves = CURVE_SCALE * np.eye(len(self.curve_centre))
         return _Fused.of(self), block_diag(np.eye(before), whitener, curves, np.eye(after))
 
@@ -179,8 +215,11 @@ class Features:
 
 @dataclass(frozen=True)
 class _Fused:
-    """`Features` before their whitening, by one product and one exponential: the logarithm of a
-    Gaussian or a bump is linear in z, 1 and a few squares."""
+    """`Features` before their whitening, by one product and one exponential.
+
+    The logarithm of a Gaussian or of a bump is linear in the lifted row [z, 1, (z @ directions)²,
+    z² @ scale]. So Ψ = exp(lifted @ matrix) − centre, with the linear block written in afterwards.
+    """
 
     features: Features
     scale: np.ndarray
@@ -190,15 +229,20 @@ class _Fused:
     @classmethod
     def of(cls, features: Features) -> _Fused:
         smooth, directions = features.smooth, features.directions
-        (d, k), scale = directions.shape, 1 / smooth.bandwidth**2
-        points, knots = smooth.basis.landmarks, np.tile(KNOTS, k)
-        own = np.repeat(np.eye(k), len(KNOTS), axis=1)
+        d, k = directions.shape
+        scale = 1 / smooth.bandwidth**2
+        points = smooth.basis.landmarks
+        knots = np.tile(KNOTS, k)
+        of_direction = np.repeat(np.eye(k), len(KNOTS), axis=1)
         # The rows go with z, 1, the squares along the directions, and the scaled length of z.
         lines = np.zeros((d + k + 2, 1 + features.linear.shape[1]))
         gaussians = np.zeros((d + k + 2, len(points)))
-        gaussians[:d], gaussians[d] = (points * scale).T, -0.5 * points**2 @ scale
+        gaussians[:d] = (points * scale).T
+        gaussians[d] = -0.5 * points**2 @ scale
         gaussians[-1] = -0.5
-        curves = np.vstack([2 * directions @ own * knots, -(knots**2), -own, 0 * knots])
+        curves = np.vstack(
+            [2 * directions @ of_direction * knots, -(knots**2), -of_direction, 0 * knots]
+        )
         middle = np.linalg.solve(smooth.basis.whitener.T, smooth.centre)
         centre = np.concatenate([1 + lines[0], middle, features.curve_centre])
         centre[0] -= INTERCEPT
@@ -209,16 +253,20 @@ class _Fused:
         return self.features.width
 
     def __call__(self, x: Array, v: Array) -> Array:
-        xp, own = namespace(x), self.features
+        xp, features = namespace(x), self.features
         z = xp.concat([x, v], axis=1) if v.shape[1] else x
-        squares = (z @ like(own.directions, z)) ** 2, (z * z) @ like(self.scale, z)
+        squares = (z @ like(features.directions, z)) ** 2, (z * z) @ like(self.scale, z)
         lifted = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1)
         centre = like(self.centre, z)
-        phi = finished_product(
-            lifted, like(self.matrix, z), lambda p: isub(exp_in_place(p), centre)
-        )
-        phi[:, 1 : 1 + own.linear.shape[1]] = z @ like(own.linear, z)
-        return xp.concat([phi, *own.action(x, v)], axis=1) if own.action else phi
+
+        def finish(logs: Array) -> Array:
+            values = exp_in_place(logs)
+            values -= centre
+            return values
+
+        phi = finished_product(lifted, like(self.matrix, z), finish)
+        phi[:, 1 : 1 + features.linear.shape[1]] = z @ like(features.linear, z)
+        return xp.concat([phi, *features.action(x, v)], axis=1) if features.action else phi
 
 
 def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = False) -> np.ndarray:

@@ -20,12 +20,12 @@ SUMS_BYTES, MAX_WIDTH = 64 * 2**20, 1_000  # bound the sums by fold and cell, an
 
 
 def most_features(n_folds: int, n_cells: int) -> int:
-    """As many as the sums by fold and cell have room for."""
+    """The most features r for which (folds, cells, r, r) Gram sums fit in `SUMS_BYTES`."""
     return int(min((SUMS_BYTES / 8 / n_folds / n_cells) ** 0.5, MAX_WIDTH))
 
 
 def gaussian_rank(log: Log) -> int:
-    """The landmarks of the Gaussian kernel on all the columns."""
+    """The number of landmarks for the Gaussian kernel on all the columns."""
     n = log.n_rows
     distinct = n if log.groups is None else min(n, ROWS_A_GROUP * (log.groups.max() + 1))
     return int(min(RANK_GROWTH * distinct**0.5, np.clip((PASS_PRODUCTS / n) ** 0.5, *RANKS)))
@@ -34,17 +34,24 @@ def gaussian_rank(log: Log) -> int:
 def choose_features(
     log: Log, space: ActionSpace, *, column: int, room: int, kernel: Kernel | None, seed: int
 ) -> Features | KernelFeatures:
-    """At most `room` features of the user's `kernel`, or else of a Gaussian that a pilot fit shapes
-    to one `column` of the outcome. The other columns get a say in what is relevant."""
-    rng, rank = np.random.default_rng(seed), gaussian_rank(log)
+    """At most `room` features of the user's `kernel`, or else the default ones.
+
+    A pilot fit shapes the default to one `column` of the outcome. The other columns also count
+    toward each context column's relevance.
+    """
+    rng = np.random.default_rng(seed)
+    rank = gaussian_rank(log)
     usable = np.flatnonzero(log.seen[log.sample, column] * log.weights[log.sample])
     usable = usable[: np.clip(PILOT_ROWS_A_CELL * space.n_cells, *PILOT_ROWS)]
     rows, frame = log.sample[usable], log.sample_frame.iloc[usable]
     v = space.vectors(log.action[rows])
     if kernel is not None and log.encoder.columns:
-        return KernelFeatures.fit(kernel, log.encoder, frame, v, min(rank, room), rng)
-    y = log.y[rows][:, np.roll(np.arange(log.y.shape[1]), -column)[:PILOT_OUTCOMES]]
+        return KernelFeatures.fit(
+            kernel, log.encoder, frame=frame, v=v, rank=min(rank, room), rng=rng
+        )
+    outcomes = np.roll(np.arange(log.y.shape[1]), -column)[:PILOT_OUTCOMES]  # `column` first
+    y = log.y[rows][:, outcomes]
     y = (y - y.mean(axis=0)) / np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1)
     x = log.encoder(frame)
-    geometry = find_geometry(x, v, space.cells(log.action[rows]), y, rng)
-    return Features.fit(x, v, geometry, rank, room, rng)
+    geometry = find_geometry(x, v, cells=space.cells(log.action[rows]), y=y, rng=rng)
+    return Features.fit(x, v, geometry=geometry, rank=rank, most=room, rng=rng)

@@ -20,7 +20,10 @@ FLAT = 1e-7  # features of a unit kernel that vary less than this vary by roundi
 
 @dataclass(frozen=True)
 class _Joint:
-    """(1 + k(x, x′)) · (1 + l(v, v′)) on points that hold the first `d` columns and then v."""
+    """The kernel (1 + k(x, x′) / size) · (1 + l(v, v′)), on points [x, v] whose x has `d` columns.
+
+    k is the `context` kernel and l the `action` kernel. With no action vector it is k / size.
+    """
 
     context: Kernel
     size: float
@@ -54,17 +57,20 @@ class KernelFeatures:
         rank: int,
         rng: np.random.Generator,
     ) -> KernelFeatures:
+        """Up to `rank` features, from some rows' contexts (`frame`) and action vectors `v`."""
         if not isinstance(kernel, Kernel):
             raise InputError(Argument("kernel"), f" must come from cme.kernels, not be {kernel!r}.")
         points = numbers(encoder.codes(frame), "X", "Fill the gaps, or use the default kernel.")
-        kernel, decoder = kernel.resolve(points, frame.columns), encoder.decoder()
+        kernel = kernel.resolve(points, frame.columns)
+        decoder = encoder.decoder()
         size = float(np.diagonal(kernel.matrix(points[:rank], points[:rank])).mean()) or 1.0
         action = (Gaussian() + Linear() * (1 / v.shape[1])).resolve(v) if v.shape[1] else None
-        joint, z = _Joint(kernel, size, action, frame.shape[1]), np.c_[decoder(encoder(frame)), v]
+        joint = _Joint(kernel, size, action, frame.shape[1])
+        z = np.c_[decoder(encoder(frame)), v]
         features = cls(decoder, Nystrom(joint, pivot_landmarks(joint, z, rank, rng)))
         phi = features.basis(z[:AXIS_ROWS])
-        spread = np.sqrt(phi.var(axis=0).sum())
-        return replace(features, centre=phi.mean(axis=0), scale=spread if spread > FLAT else np.inf)
+        std = np.sqrt(phi.var(axis=0).sum())
+        return replace(features, centre=phi.mean(axis=0), scale=std if std > FLAT else np.inf)
 
     @property
     def width(self) -> int:

@@ -32,22 +32,22 @@ class BaseFeatures(FeatureMap, Protocol):
 def finds_more(
     kernel: GaussianFeatures, z: np.ndarray, cells: np.ndarray, residuals: np.ndarray
 ) -> bool:
-    """Whether the kernel explains residuals within the cells, by a score test.
+    """Whether the kernel's features Φ of `z` explain the residuals r within cells, by a score test.
 
-    Along each principal direction of its features, a cell's Φᵀr gives a χ² on one degree. The
-    leading directions are all but lines, which the residuals were fitted on, so they are left out.
+    Along each principal direction of Φ, a cell's Φᵀr gives a χ² on one degree of freedom. The
+    leading directions are nearly linear, and lines were already fitted, so those are left out.
     """
     phi = kernel(z.astype(np.float32))
-    sizes, axes = np.linalg.eigh((phi.T @ phi).astype(float) / len(z))
-    own = slice(max(len(sizes) - z.shape[1], len(sizes) // 2))
+    variances, axes = np.linalg.eigh((phi.T @ phi).astype(float) / len(z))
+    tested = slice(max(len(variances) - z.shape[1], len(variances) // 2))
     excess = variance = 0.0
     for _, rows in groups_of(cells):
-        left = residuals[rows] - residuals[rows].mean()
-        totals = len(rows) * np.maximum(sizes[own], 0)
+        centred = residuals[rows] - residuals[rows].mean()
+        totals = len(rows) * np.maximum(variances[tested], 0)
         shares = totals / (totals + TEST_PENALTY)
-        sums = (left.astype(np.float32) @ phi[rows]) @ axes[:, own]
-        excess += np.sum(sums**2 / (totals + TEST_PENALTY) - shares * left.var())
-        variance += 2 * np.sum((shares * left.var()) ** 2)
+        sums = (centred.astype(np.float32) @ phi[rows]) @ axes[:, tested]
+        excess += np.sum(sums**2 / (totals + TEST_PENALTY) - shares * centred.var())
+        variance += 2 * np.sum((shares * centred.var()) ** 2)
     return bool(excess > USE_ERRORS * variance**0.5)
 
 
@@ -72,16 +72,20 @@ class LearnedFeatures:
         further_terms: Sequence[Term],
         z: np.ndarray,
     ) -> LearnedFeatures:
-        """`z` holds some rows of the encoded context and the action's vector. A discrete action
-        has a ridge system of its own and no place in z, so `found` terms lose their factors of it.
-        The `further_terms`, such as levels' means, get a penalty of their own.
+        """The base features, and each term centred and scaled on the rows `z` of [context, vector].
+
+        A discrete action has a ridge system of its own and no column in z. So a `found` term that
+        reads it loses that factor, and goes to the block of effect modifiers. The `further_terms`,
+        such as levels' means, form a block too.
         """
         modifiers = [term.within(z.shape[1]) for term in found if max(term.columns) >= z.shape[1]]
         blocks = {term: SHARED_TERMS for term in found if max(term.columns) < z.shape[1]}
         blocks |= {term: MODIFIERS for term in modifiers if term.factors}
         blocks |= dict.fromkeys(further_terms, FURTHER_TERMS)
         values, terms = Values(z), []
-        centres, scales, numbers = [np.empty(0)], [np.empty(0)], [base.blocks]
+        centres = [np.empty(0)]
+        scales = [np.empty(0)]
+        numbers = [base.blocks]
         for term, block in blocks.items():
             features = term(values)
             if variance := features.var(axis=1, dtype=float).sum():
@@ -89,7 +93,14 @@ class LearnedFeatures:
                 centres.append(features.mean(axis=1, dtype=float))
                 scales.append(np.full(term.width, (TERM_VARIANCE / variance) ** 0.5))
                 numbers.append(np.full(term.width, block))
-        return cls(base, geometry, terms, *map(np.concatenate, (centres, scales, numbers)))
+        return cls(
+            base=base,
+            geometry=geometry,
+            terms=terms,
+            centres=np.concatenate(centres),
+            scales=np.concatenate(scales),
+            blocks=np.concatenate(numbers),
+        )
 
     @property
     def width(self) -> int:
@@ -104,7 +115,7 @@ class LearnedFeatures:
         ]
 
     def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """Cheaper features, and the matrix that takes them to these; if rounding allows."""
+        """A cheaper map Ψ and a matrix M with Φ = ΨM; or Φ and None, if rounding forbids that."""
         assert isinstance(self.base, Features)
         cheaper, mixing = self.base.factored()
         if mixing is None:
@@ -116,13 +127,16 @@ class LearnedFeatures:
             return self.base(x, v)
         xp = namespace(x)
         values = Values(xp.concat([x, v], axis=1) if v.shape[1] else x)
-        found, start = xp.empty((len(self.scales), x.shape[0]), dtype=x.dtype, device=device(x)), 0
-        centres, scales = like(self.centres[:, None], x), like(self.scales[:, None], x)
+        of_terms = xp.empty((len(self.scales), x.shape[0]), dtype=x.dtype, device=device(x))
+        start = 0
+        centres = like(self.centres[:, None], x)
+        scales = like(self.scales[:, None], x)
         for term in self.terms:
-            own, start = slice(start, start + term.width), start + term.width
-            found[own, :] = (term(values) - centres[own, :]) * scales[own, :]
+            span = slice(start, start + term.width)
+            start = span.stop
+            of_terms[span, :] = (term(values) - centres[span, :]) * scales[span, :]
         phi = xp.empty((x.shape[0], self.width), dtype=x.dtype, device=device(x))
         phi[:, : self.base.width] = self.base(x, v)
         for rows in cached_slices(phi):  # a transposition is quick within the cache
-            phi[rows, self.base.width :] = found[:, rows].T
+            phi[rows, self.base.width :] = of_terms[:, rows].T
         return phi

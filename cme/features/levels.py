@@ -21,7 +21,7 @@ FIRST_PENALTY = 10.0  # in rows: it weighs the levels while the true penalty is 
 LEAST_PENALTY = 0.01  # in rows; it keeps a level with no row at 0
 TINY = 1e-12  # a sum over pairs of rows that is less is rounding
 CODE_VALUES = 8  # a number with no more values gets all its level effects from a curve
-WHOLE = 1e-6  # of a column's spread: a number that is nearer a whole one is whole
+WHOLE = 1e-6  # of a column's scale: a number that is nearer a whole one is whole
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class LevelTerm:
     carrier: Covariate | None = None
 
     def carried(self, values: Values) -> Array:
-        """g, (n,)."""
+        """The carrier g on each row, (n,): the column of a slope, or 1 for a shift."""
         return (
             values[self.carrier] if self.carrier else namespace(values.z).ones_like(values.z[:, 0])
         )
@@ -53,8 +53,9 @@ class LevelSums(NamedTuple):
 
     @staticmethod
     def parts(carrier: np.ndarray, residuals: np.ndarray) -> list[np.ndarray]:
-        """What is summed, for each row."""
-        products, sizes = carrier * residuals, carrier * carrier
+        """For each row, the five values that are summed: g r, g², (g r)², g⁴ and (g r)⁴."""
+        products = carrier * residuals
+        sizes = carrier * carrier
         squares = products * products
         return [products, sizes, squares, sizes * sizes, squares * squares]
 
@@ -62,33 +63,39 @@ class LevelSums(NamedTuple):
     def of(
         cls, codes: np.ndarray, carrier: np.ndarray, residuals: np.ndarray, n_levels: int = 0
     ) -> LevelSums:
+        """The sums for (n,) level numbers, carriers and residuals."""
         return cls(*(np.bincount(codes, part, n_levels) for part in cls.parts(carrier, residuals)))
 
     def _total(self, values: np.ndarray, power: int = 1) -> np.ndarray:
-        """Over the levels, with weights that keep the largest from deciding alone."""
+        """Σ values / (N + k₀)^(2·power) over the levels, so that no large level decides alone."""
         return np.sum(values / (self.sizes + FIRST_PENALTY) ** (2 * power), axis=0)
 
     @property
     def errors(self) -> np.ndarray:
-        """How many standard errors the effects' variance lies above 0. The noise may be uneven."""
+        """The z statistic for the effects' variance being above 0. It allows for uneven noise."""
         variance = 2 * self._total(self.squares**2 - self.fourths, power=2)
         return self._total(self.sums**2 - self.squares) / np.sqrt(np.maximum(variance, TINY))
 
     @property
     def penalty(self) -> float:
-        """k, which is infinite if the levels show no effects."""
+        """k = noise variance / effects' variance, by moments. It is infinite with no effects."""
         excess = self._total(self.sums**2 - self.squares)
         pairs = self._total(self.sizes**2 - self.carrier_fourths)
         if min(excess, pairs) <= TINY:
             return np.inf
-        whole = self.squares.sum() / self.sizes.sum()
-        return float(max(whole * pairs / excess - 1, LEAST_PENALTY))
+        total_variance = self.squares.sum() / self.sizes.sum()
+        return float(max(total_variance * pairs / excess - 1, LEAST_PENALTY))
 
 
 class Categories(NamedTuple):
-    """The context's categories of three levels or more, and its whole numbers, which may be codes.
-    Of the encoded columns, the `indicators` only restate those categories, and the `keys` only tell
-    their levels apart."""
+    """The columns of a context that may have level effects.
+
+    Attributes:
+        declared: Its categories of three levels or more.
+        possible: Its whole numbers, which may be codes.
+        indicators: The encoded columns that only restate a declared category.
+        keys: The encoded columns that only tell levels apart.
+    """
 
     declared: list[Level]
     possible: list[Level]
@@ -97,24 +104,24 @@ class Categories(NamedTuple):
 
     @classmethod
     def of(cls, encoder: Encoder, x: np.ndarray) -> Categories:
-        """`x` holds some encoded rows."""
+        """The categories among an encoder's columns. `x` holds some encoded rows."""
         found = cls([], [], [], list(encoder.keys.values()))
-        for column, own in zip(encoder.columns, encoder.places, strict=True):
-            if column.name in encoder.withheld or not own:
+        for column, places in zip(encoder.columns, encoder.places, strict=True):
+            if column.name in encoder.withheld or not places:
                 continue
             key = encoder.keys.get(column.name)
-            if not isinstance(column, NumberColumn) and len(own) > 1:
-                found.declared.append(Level(tuple(own) if key is None else (key,)))
-                found.indicators.extend(own)
+            if not isinstance(column, NumberColumn) and len(places) > 1:
+                found.declared.append(Level(tuple(places) if key is None else (key,)))
+                found.indicators.extend(places)
             elif key is not None:
                 found.possible.append(Level((key,)))
-            elif isinstance(column, NumberColumn) and _is_whole(x[:, own[0]], column):
-                found.possible.append(Level((own[0],)))
+            elif isinstance(column, NumberColumn) and _is_whole(x[:, places[0]], column):
+                found.possible.append(Level((places[0],)))
         return found
 
 
 def _is_whole(encoded: np.ndarray, column: NumberColumn) -> bool:
-    """A gap is encoded as 0, and is not judged."""
+    """Whether a column holds whole numbers, many and recurring. Gaps, encoded as 0, are ignored."""
     if not column.scales:
         return False
     scale, centre = column.scales[0], column.centres[0]

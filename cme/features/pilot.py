@@ -12,14 +12,14 @@ from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bum
 RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
 PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at
 OWN_ROWS, OWN_PENALTY = 30, 3  # a cell with so many rows gets a fit of its own, held harder
-SPREAD_WEIGHT = 0.5  # the outcome's spread counts for less than its mean
+DISPERSION_WEIGHT = 0.5  # the outcome's dispersion counts for less than its mean
 AXES, PROBE_ROWS = 4, 500  # so many columns get a curve, if these rows show enough values
 MAX_CELLS = 12  # with more discrete actions, none gets directions of its own
 ROWS_A_COLUMN, MAX_COLUMNS = 30, 24  # few columns for the rows, so that no direction learns noise
 CURVE_PENALTY, FREE_MEAN = 0.3, 10.0  # in rows; and a constant so large that it is not held
 STEPS, DAMPING, BACK_OFF = 10, 1e-3, 10  # Gauss–Newton steps, and Marquardt's usual damping
-NUDGE, FLAT = 1e-4, 1e-3  # a finite difference, and the least spread along a direction
-CHANCE = 3  # a curve must explain this many times what as many free numbers would
+NUDGE, FLAT = 1e-4, 1e-3  # a finite difference, and the least standard deviation along a direction
+CHANCE_MULTIPLE = 3  # a curve must explain this many times what as many free numbers would
 
 
 def _ridge(design: np.ndarray, y: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
@@ -29,10 +29,12 @@ def _ridge(design: np.ndarray, y: np.ndarray, penalty: float | np.ndarray) -> np
 def find_geometry(
     x: np.ndarray, v: np.ndarray, cells: np.ndarray, y: np.ndarray, rng: np.random.Generator
 ) -> Geometry:
-    """`y` is (n, q) and standardised; directions are sought for its first column.
+    """The columns' relevance and the directions for curves, from a quick ridge fit.
 
-    A column's relevance is the mean squared slope along it of a fit to the outcomes and their
-    spread.
+    `x` is (n, d), `v` (n, p) and `cells` (n,). `y` is (n, q) and standardised. A column's relevance
+    follows the mean squared slope along it, of the fits to y and to |y − median|. The directions
+    are the most relevant columns and, in each cell, those that projection pursuit finds for y's
+    first column.
     """
     z, d = np.hstack([x, v]), x.shape[1]
     with one_blas_thread():
@@ -48,8 +50,8 @@ def find_geometry(
         used = used[: min(len(rows) // ROWS_A_COLUMN, MAX_COLUMNS)]
         if len(used) < 2 or not ranked:
             return axes[:, :0]
-        with_slopes = z[np.ix_(rows, used)], y[rows, 0], slopes[np.ix_(rows, used)]
-        return np.eye(z.shape[1])[:, used] @ _pursue(*with_slopes)
+        own = np.ix_(rows, used)
+        return np.eye(z.shape[1])[:, used] @ _pursue(z[own], y[rows, 0], slopes[own])
 
     found = map_blocks(own_directions, groups if len(groups) <= MAX_CELLS else [], Backend())
     return Geometry(relevance, np.hstack([axes, *found]))
@@ -58,22 +60,35 @@ def find_geometry(
 def _slopes(
     x: np.ndarray, v: np.ndarray, cells: np.ndarray, y: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The summed squared slopes of all the fits, and each row's slopes of the first."""
-    z, spread = np.hstack([x, v]), np.abs(y - np.median(y, axis=0))
+    """The pilot fits' gradients in z = [x, v].
+
+    It gives their squares summed over rows and fits, (d + p,), and each row's gradient of the fit
+    to y's first column, (n, d + p).
+    """
+    z = np.hstack([x, v])
+    dispersion = np.abs(y - np.median(y, axis=0))
     pilot = Features.fit(
-        x, v, Geometry.plain(np.ones(z.shape[1])), RANK, WIDTH, rng, products=False
+        x,
+        v,
+        geometry=Geometry.plain(np.ones(z.shape[1])),
+        rank=RANK,
+        most=WIDTH,
+        rng=rng,
+        products=False,
     )
-    Y = np.hstack([y, SPREAD_WEIGHT * (spread - spread.mean(axis=0))])
+    Y = np.hstack([y, DISPERSION_WEIGHT * (dispersion - dispersion.mean(axis=0))])
     phi, penalty = pilot(x, v), PENALTIES[pilot.blocks]
-    shared, basis = _ridge(phi, Y, penalty), pilot.smooth.basis
-    squares, slopes = np.zeros(z.shape[1]), np.empty_like(z)
+    shared = _ridge(phi, Y, penalty)
+    basis = pilot.smooth.basis
+    squares = np.zeros(z.shape[1])
+    slopes = np.empty_like(z)
     for _, rows in groups_of(cells):
         fitted, columns = shared, basis.columns(z[rows])
         if OWN_ROWS <= len(rows) < len(z):
             fitted = shared + _ridge(phi[rows], Y[rows] - phi[rows] @ shared, OWN_PENALTY * penalty)
-        for beta in fitted.T[::-1]:
-            pull = columns * (basis.whitener @ beta[pilot.blocks == SMOOTH])
-            slope = pull @ basis.landmarks - pull.sum(axis=1, keepdims=True) * z[rows]
+        for beta in fitted.T[::-1]:  # the first column last, so that its slopes are the ones kept
+            weighted = columns * (basis.whitener @ beta[pilot.blocks == SMOOTH])
+            slope = weighted @ basis.landmarks - weighted.sum(axis=1, keepdims=True) * z[rows]
             slopes[rows] = (
                 slope / pilot.smooth.bandwidth**2 + pilot.linear @ beta[pilot.blocks == LINEAR]
             )
@@ -101,7 +116,8 @@ def _pursue(z: np.ndarray, y: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     error, design, beta = fit(best)
     damping = DAMPING * n
     for _ in range(STEPS):
-        index, beta = z @ best, beta.reshape(2, -1)
+        index = z @ best
+        beta = beta.reshape(2, -1)
         change = (bumps(index + NUDGE) - design[:, d + 1 :]).reshape(n, 2, -1) / NUDGE
         jacobian = (np.sum(change * beta, axis=2)[:, :, None] * z[:, None, :]).reshape(n, -1)
         penalty = np.append(np.full(design.shape[1], CURVE_PENALTY), np.full(2 * d, damping))
@@ -111,5 +127,5 @@ def _pursue(z: np.ndarray, y: np.ndarray, slopes: np.ndarray) -> np.ndarray:
             best, (error, design, beta) = trial, found
         else:
             damping *= BACK_OFF
-    chance = CHANCE * (d + len(KNOTS)) * error / n
+    chance = CHANCE_MULTIPLE * (d + len(KNOTS)) * error / n
     return best[:, [fit(best[:, [1 - j]])[0] - error > chance for j in (0, 1)]]

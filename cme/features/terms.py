@@ -55,7 +55,8 @@ class Covariate:
         return (self.index,)
 
     def compute(self, values: Values) -> Array:
-        xp, column = namespace(values.z), values.z[:, self.index]
+        xp = namespace(values.z)
+        column = values.z[:, self.index]
         if not self.width:
             return xp.asarray(column, copy=True)
         return (xp.asinh((column - self.anchor) / self.width) - self.centre) / self.scale
@@ -63,7 +64,7 @@ class Covariate:
 
 @dataclass(frozen=True)
 class Direction:
-    """Σ slope × part."""
+    """A weighted sum of columns: Σ slope × part."""
 
     parts: tuple[Covariate, ...]
     slopes: tuple[float, ...]
@@ -132,7 +133,8 @@ class Bumps:
 
     def __call__(self, values: Values) -> Array:
         value = values[self.variable]
-        xp, spacing = namespace(value), (self.high - self.low) / (self.width - 1)
+        xp = namespace(value)
+        spacing = (self.high - self.low) / (self.width - 1)
         place = xp.clip((value - self.low) / spacing, -0.5, self.width - 0.5)
         unit = 2**0.5 * BUMP_WIDTH
         gaps = (place / unit)[None, :] - like(np.arange(self.width)[:, None] / unit, value)
@@ -142,7 +144,8 @@ class Bumps:
 
 def level_numbers(levels: np.ndarray, keys: Array) -> Array:
     """Each key's place among the sorted float32 `levels`, or len(levels) if it is not there."""
-    xp, known = namespace(keys), like(np.append(levels, np.inf), keys)
+    xp = namespace(keys)
+    known = like(np.append(levels, np.inf), keys)
     places = xp.searchsorted(known, keys)
     return xp.where(xp.take(known, places) == keys, places, xp.full_like(places, len(levels)))
 
@@ -169,11 +172,13 @@ Factor = Line | Step | Bumps | LevelTable
 
 @dataclass(frozen=True)
 class Term:
+    """Every product of one feature from each of the `factors`."""
+
     factors: tuple[Factor, ...]
 
     @classmethod
     def of(cls, *factors: Factor) -> Term:
-        """In an order of its own, so that equal terms compare equal."""
+        """The term of these factors, sorted by column so that equal terms compare equal."""
         return cls(tuple(sorted(factors, key=lambda factor: factor.variable.columns)))
 
     def __hash__(self) -> int:
@@ -192,11 +197,11 @@ class Term:
         return frozenset(column for factor in self.factors for column in factor.variable.columns)
 
     def within(self, n_columns: int) -> Term:
-        """Without the factors that read beyond the first `n_columns` of z."""
+        """The term without its factors that read beyond the first `n_columns` of z."""
         return Term(tuple(f for f in self.factors if max(f.variable.columns) < n_columns))
 
     def __call__(self, values: Values) -> Array:
-        """(width, n)."""
+        """The term's features on some rows, (width, n)."""
         return tensor_product([factor(values) for factor in self.factors])
 
 

@@ -22,8 +22,11 @@ from cme.features.learned import LearnedFeatures
 from cme.features.terms import Term
 from cme.kernels import Matern
 
-CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, to reach about as far
-BANDWIDTH, SMOOTHNESS = 2.0, 2.5  # in spreads. Rougher adds noise, and smoother misses bends
+CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, for about the same range
+BANDWIDTH, SMOOTHNESS = (
+    2.0,
+    2.5,
+)  # in standard deviations; rougher adds noise, smoother misses bends
 LANDMARKS, CURVES_A_COLUMN, MAX_CURVES = 100, 20, 60  # the further curves are too faint to fit
 BULK = 2.0  # interquartile ranges, beyond which tails are drawn in so as not to set the scale
 PRODUCTS = 48  # in each block of products; the sums grow as the square of the width
@@ -38,16 +41,20 @@ class Part(IntEnum):
 
 
 def _curve_axes(features: np.ndarray, line: np.ndarray, most: int) -> np.ndarray:
-    """From [line, features] to the leading principal parts of what the line leaves, of total
-    variance 1."""
-    residual = np.vstack([-np.linalg.lstsq(line, features)[0], np.eye(features.shape[1])])
-    left = np.hstack([line, features]) @ residual
-    variances, axes = np.linalg.eigh(left.T @ left / len(left))
+    """The matrix that takes [line, features] to up to `most` curves of total variance 1.
+
+    The curves are the leading principal components of the residuals of `features` (n, r) on `line`
+    (n, k).
+    """
+    to_residuals = np.vstack([-np.linalg.lstsq(line, features)[0], np.eye(features.shape[1])])
+    residuals = np.hstack([line, features]) @ to_residuals
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     kept = np.flatnonzero(variances > FAINT)[::-1][:most]
-    return residual @ axes[:, kept] / np.sqrt(variances[kept].sum())
+    return to_residuals @ axes[:, kept] / np.sqrt(variances[kept].sum())
 
 
 def _products(left: Array, right: Array) -> Array:
+    """Each column of `left` times each column of `right`, row by row."""
     shape = left.shape[0], left.shape[1] * right.shape[1]
     return namespace(left).reshape(left[:, :, None] * right[:, None, :], shape)
 
@@ -57,8 +64,10 @@ def _leading(columns: Array, most: int) -> Array:
 
 
 def _rougher(base: Features) -> Features:
-    """The same with a Matérn kernel for the Gaussian. There is no boosting here to catch sharp
-    bends in the context, and on the demand world this takes a third off the error."""
+    """The features with a Matérn kernel in place of the Gaussian.
+
+    A two-stage fit has no boosting to catch sharp bends in the context.
+    """
     kernel = Matern(CONTEXT_BANDWIDTH * base.smooth.bandwidth, CONTEXT_SMOOTHNESS)
     basis = Nystrom(kernel, base.smooth.basis.landmarks, FAINT)
     blocks = np.sort(np.append(base.blocks[base.blocks != SMOOTH], np.full(basis.rank, SMOOTH)))
@@ -88,9 +97,13 @@ class ContextFeatures:
     def fit(
         cls, base: Features | KernelFeatures, terms: Sequence[Term], x: np.ndarray, *, n_curves: int
     ) -> ContextFeatures:
-        """`x` holds some encoded contexts."""
+        """Splits `base` into its lines and `n_curves` curves, and adds the learned `terms`.
+
+        `x` holds some encoded contexts. `linear` and `curves` are matrices on the base features.
+        """
         base = _rougher(base) if isinstance(base, Features) else base
-        phi, pick = base(x, x[:, :0]), np.eye(base.width)
+        phi = base(x, x[:, :0])
+        pick = np.eye(base.width)
         linear = pick[:, :0]
         if isinstance(base, Features):
             linear = pick[:, base.blocks == LINEAR]
@@ -102,7 +115,11 @@ class ContextFeatures:
         if isinstance(base, KernelFeatures):
             return cls(base, linear, curves)
         geometry = Geometry.plain(base.relevance)
-        return cls(LearnedFeatures.fit(base, geometry, list(terms), [], x), linear, curves)
+        return cls(
+            LearnedFeatures.fit(base, geometry, found=list(terms), further_terms=[], z=x),
+            linear,
+            curves,
+        )
 
     def __call__(self, x: Array) -> Context:
         phi = self.features(x, x[:, :0])
@@ -118,7 +135,11 @@ class ContextFeatures:
 
 @dataclass(frozen=True)
 class Curves:
-    """What a Matérn kernel adds to a line, along the columns of more than two values."""
+    """What a Matérn kernel adds to a line, along the columns of more than two values.
+
+    `pick` selects those columns. Their tails are drawn in by asinh((v − median) / bulk), and `axes`
+    takes [1, the columns, the kernel's features] to the curves.
+    """
 
     pick: np.ndarray
     median: np.ndarray
@@ -142,7 +163,8 @@ class Curves:
         return cls(pick, median, bulk, basis, axes)
 
     def __call__(self, v: Array) -> Array:
-        xp, amounts = namespace(v), v @ like(self.pick, v)
+        xp = namespace(v)
+        amounts = v @ like(self.pick, v)
         drawn_in = xp.asinh((amounts - like(self.median, v)) / like(self.bulk, v))
         parts = [xp.ones_like(v[:, :1]), amounts, self.basis(drawn_in)]
         return xp.concat(parts, axis=1) @ like(self.axes, v)
@@ -150,15 +172,19 @@ class Curves:
 
 @dataclass(frozen=True)
 class VariableTerms:
-    """The blocks for some `columns` of the vectors, simplest first: the columns; their curves;
-    their products with the context's lines, and with its curves; their curves' products."""
+    """The features of one variable, which is some `columns` of the vectors.
+
+    Its blocks are, simplest first: the columns; their curves; their products with the context's
+    lines; those with the context's curves; and their curves' products with the context.
+    """
 
     columns: slice
     curves: Curves | None
 
     def __call__(self, context: Context, vectors: Array) -> list[Array]:
         xp, v = namespace(vectors), vectors[:, self.columns]
-        most, size = PRODUCTS // v.shape[1], v.shape[1] ** -0.5
+        most = PRODUCTS // v.shape[1]
+        size = v.shape[1] ** -0.5
         curves = self.curves(v) if self.curves else v[:, :0]
         leading = [_leading(context.linear, BENT // 2), _leading(context.curves, BENT // 2)]
         return [
@@ -176,6 +202,10 @@ class FeatureKinds(NamedTuple):
     number: np.ndarray
     part: np.ndarray
     linear: np.ndarray
+
+    def plain(self, part: Part) -> np.ndarray:
+        """Which features are the plain columns of a part."""
+        return (self.part == part) & self.linear
 
 
 @dataclass(frozen=True)
@@ -199,18 +229,30 @@ class TwoStageFeatures:
         variables: list[np.ndarray],
         rng: np.random.Generator,
     ) -> TwoStageFeatures:
+        """For some encoded contexts `x`, and those rows' `variables` in the order of the
+        vectors."""
         edges = np.cumsum([0, *(v.shape[1] for v in variables)]).tolist()
         treatment, instrument, *proxy = (
             VariableTerms(slice(start, end), Curves.fit(v, rng))
             for v, start, end in zip(variables, edges, edges[1:], strict=False)
         )
-        parts = context, treatment, instrument, proxy[0] if proxy else None
-        unsized = cls(*parts, FeatureKinds(*np.empty((3, 0))))
-        found = unsized._parts(context(x[:1]), np.hstack(variables)[:1])
-        kinds = [(p, i == 0, b.shape[1]) for p, own in found.items() for i, b in enumerate(own)]
-        part, linear, widths = map(np.array, zip(*kinds, strict=True))
+        unsized = cls(
+            context=context,
+            treatment=treatment,
+            instrument=instrument,
+            outcome_proxy=proxy[0] if proxy else None,
+            blocks=FeatureKinds(*np.empty((3, 0))),
+        )
+        # The features of one row show each block's width. A part's first block is its plain one.
+        one_row = unsized._parts(context(x[:1]), np.hstack(variables)[:1])
+        kinds = [
+            (part, place == 0, block.shape[1])
+            for part, blocks in one_row.items()
+            for place, block in enumerate(blocks)
+        ]
+        parts, is_linear, widths = map(np.array, zip(*kinds, strict=True))
         numbers = np.repeat(np.arange(len(widths)), widths)
-        return cls(*parts, FeatureKinds(numbers, part[numbers], linear[numbers]))
+        return replace(unsized, blocks=FeatureKinds(numbers, parts[numbers], is_linear[numbers]))
 
     @property
     def width(self) -> int:
@@ -219,6 +261,7 @@ class TwoStageFeatures:
     def _parts(
         self, context: Context, v: Array, instrument: bool = True
     ) -> dict[Part, list[Array]]:
+        """Each part's blocks of features, for the vectors `v`."""
         parts = {Part.CONTEXT: list(context), Part.TREATMENT: self.treatment(context, v)}
         if self.outcome_proxy:  # what a proxy says may depend on the treatment
             linear = [v[:, self.treatment.columns], context.linear]

@@ -31,10 +31,16 @@ def new_cut(
     residuals: np.ndarray,
     carrier: np.ndarray | None = None,
 ) -> float | None:
-    """The cut at which the residuals' slope on the `carrier` changes most, or else their mean."""
+    """The cut of a variable at which the residuals' mean changes most, or None if it has none.
+
+    With a `carrier` (n,), it is their slope on that which changes. With cumulative sums S of
+    carrier × residual and the share p of Σ carrier² below the cut, it maximises (S − p Sₙ)² / (p (1
+    − p)).
+    """
     order = sample.order(variable)
     if carrier is None:
-        sums, sizes = np.cumsum(residuals[order], dtype=float), np.arange(1.0, len(order) + 1)
+        sums = np.cumsum(residuals[order], dtype=float)
+        sizes = np.arange(1.0, len(order) + 1)
     else:
         sums = np.cumsum((carrier * residuals)[order], dtype=float)
         sizes = np.cumsum(np.square(carrier)[order], dtype=float)
@@ -52,16 +58,18 @@ def with_moved_cuts(
 
     The `coefficients` of its features are held as they are.
     """
-    factors, left = list(term.factors), residuals
+    factors = list(term.factors)
+    new_residuals = residuals
     for i, step in enumerate(factors):
         if not isinstance(step, Step):
             continue
-        others, own = Term((*factors[:i], *factors[i + 1 :])), coefficients.astype(left.dtype)
-        height = own @ others(sample.values) if others.factors else own
-        partial = left + height * step(sample.values)[0]
+        others = Term((*factors[:i], *factors[i + 1 :]))
+        beta = coefficients.astype(new_residuals.dtype)
+        height = beta @ others(sample.values) if others.factors else beta
+        partial = new_residuals + height * step(sample.values)[0]
         # A row inside the cut has the error (partial − height)², in place of partial².
         falls = (height * (2 * partial - height))[sample.order(step.variable)].cumsum(dtype=float)
         cut = _best(sample, step.variable, -falls if step.is_above else falls, np.isfinite(falls))
         factors[i] = step if cut is None else replace(step, cut=cut)
-        left = partial - height * factors[i](sample.values)[0]
-    return Term(tuple(factors)), float((residuals - left) @ (residuals + left))
+        new_residuals = partial - height * factors[i](sample.values)[0]
+    return Term(tuple(factors)), float((residuals - new_residuals) @ (residuals + new_residuals))

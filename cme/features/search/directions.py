@@ -19,7 +19,7 @@ from cme.features.search.screens import (
 )
 from cme.features.terms import Covariate, Direction, Step, Term, Variable
 
-GRID, GRID_RANGE = 48, 3.0  # the bins in which a curve is fitted, and their reach either side of 0
+GRID, GRID_RANGE = 48, 3.0  # the bins in which a curve is fitted, and their range either side of 0
 SMOOTHING = 300.0  # in rows, on the second differences of a curve's heights
 STEPS, SETTLED = 8, 0.02  # Gauss–Newton steps, and a move in standard deviations that ends them
 ENTER, STAY = 3.0, 2.0  # standard errors at which a column enters a direction, and stays in it
@@ -47,8 +47,8 @@ class Pursuit:
 
     @classmethod
     def of(cls, sample: SearchSample) -> Pursuit:
-        """Among the columns as they are logged and as they are straightened, but for the
-        indicators of actions."""
+        """The search among the columns, as logged and as straightened, without action
+        indicators."""
         parts = [form for form in sample.forms if form not in sample.action_flags]
         z = np.reshape([sample.values[part] for part in parts], (len(parts), sample.n_rows))
         return cls(sample, parts, z - z.mean(axis=1, keepdims=True))
@@ -61,15 +61,20 @@ class Pursuit:
     def candidates(
         self, residuals: np.ndarray, slopes: dict[Variable, float], pairs: Interactions
     ) -> Candidates:
-        """From three kinds of start: the `slopes` of the fit's lines, the directions in which the
-        residuals bend most, and mixtures of each of the strongest `pairs`."""
+        """Terms along new directions.
+
+        The search has three kinds of start: the `slopes` of the fit's lines, the directions in
+        which the residuals bend most, and mixtures of each of the strongest `pairs`.
+        """
         if len(self.parts) < 2:
             return {}
         line = np.array([slopes.get(part, 0.0) for part in self.parts])
         starts = [np.array([line, _largest(line)]), *map(_largest, self._bends(residuals))]
         linked = [[self.sample.columns[i] for i in pair] for pair in pairs]
-        own = [list(map(self.parts.index, pair)) for pair in linked if set(pair) <= set(self.parts)]
-        starts += map(self._mixtures, own[:PAIR_STARTS])
+        places = [
+            list(map(self.parts.index, pair)) for pair in linked if set(pair) <= set(self.parts)
+        ]
+        starts += map(self._mixtures, places[:PAIR_STARTS])
         found: Candidates = {}
         for trials in starts:
             start = self._promising(trials, residuals)
@@ -88,12 +93,13 @@ class Pursuit:
             start = np.zeros(len(self.parts))
             start[[self.parts.index(each) for each in direction.parts]] = direction.slopes
             slopes = self._refined(start, residuals + part)
-            if slopes is not None and self._square(slopes - start) * self.sample.n_rows > MOVED:
+            if slopes is not None and self._variance(slopes - start) * self.sample.n_rows > MOVED:
                 found |= self._terms_along(slopes, residuals + part)
         return found
 
     def _terms_along(self, slopes: np.ndarray, residuals: np.ndarray) -> Candidates:
-        """Curves and a step. They cost the log of the number of ways to choose their columns."""
+        """Curves and a step along a direction. Their cost is the log of the ways to pick its
+        columns."""
         used = np.flatnonzero(slopes)
         direction = Direction(tuple(self.parts[i] for i in used), tuple(slopes[used].tolist()))
         cost = log(comb(len(self.parts), len(used))) + PART_COST * len(used)
@@ -114,6 +120,7 @@ class Pursuit:
         return list(np.linalg.eigh(bends)[1][:, [0, -1]].T)
 
     def _mixtures(self, pair: list[int]) -> np.ndarray:
+        """Directions at each of `ANGLES` between two parts, (angles, parts)."""
         trials = np.zeros((len(ANGLES), len(self.parts)))
         trials[:, pair] = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
         return trials
@@ -127,13 +134,14 @@ class Pursuit:
         return trials[tests.argmin()] if tests.min() < PROMISING else None
 
     def _index(self, slopes: np.ndarray) -> np.ndarray:
+        """The standardised value of each row along a direction, (n,)."""
         used = np.flatnonzero(slopes)
         return self._unit(slopes)[used].astype(self.z.dtype) @ self.z[used]
 
     def _unit(self, slopes: np.ndarray) -> np.ndarray:
-        return slopes / np.sqrt(self._square(slopes))
+        return slopes / np.sqrt(self._variance(slopes))
 
-    def _square(self, slopes: np.ndarray) -> float:
+    def _variance(self, slopes: np.ndarray) -> float:
         """The variance along a direction."""
         return float(slopes @ self.covariance @ slopes)
 
@@ -145,14 +153,15 @@ class Pursuit:
                 return None
             slopes = self._unit(slopes)
             fitted, derivative = _curve(self._index(slopes), target)
-            left, size = target - fitted, float(derivative @ derivative)
+            residuals = target - fitted
+            size = float(derivative @ derivative)
             if not size:
                 return None
             # As if g′² were free of z, so that the step's Gram matrix is the covariance.
-            goal = self.covariance @ slopes + self.z @ (derivative * left) / size
-            moved = self._sparse_fit(goal, np.flatnonzero(slopes), float(left.var()) / size)
+            goal = self.covariance @ slopes + self.z @ (derivative * residuals) / size
+            moved = self._sparse_fit(goal, np.flatnonzero(slopes), float(residuals.var()) / size)
             step, slopes = moved - slopes, moved
-            if self._square(step) < SETTLED**2:
+            if self._variance(step) < SETTLED**2:
                 break
         used = np.flatnonzero(slopes)
         if len({self.parts[i].index for i in used}) < 2:
@@ -160,8 +169,11 @@ class Pursuit:
         return self._unit(slopes)
 
     def _sparse_fit(self, goal: np.ndarray, used: np.ndarray, variance: float) -> np.ndarray:
-        """Solves covariance × slopes = goal on few columns. Those that the error `variance` leaves
-        in doubt go from `used`, and the surest of the others enter."""
+        """Slopes that solve covariance × slopes = goal on a few columns, by stepwise selection.
+
+        Starting from the `used` columns, one enters at a t statistic of `ENTER` and stays at one of
+        `STAY`. `variance` is that of the error in `goal`.
+        """
         covariance = self.covariance
         for _ in range(ENTERING):
             along = np.linalg.solve(covariance[np.ix_(used, used)], covariance[used])
@@ -183,6 +195,7 @@ class Pursuit:
 
 
 def _largest(slopes: np.ndarray) -> np.ndarray:
+    """The slopes with all but the `FIRST_PARTS` largest set to 0."""
     return slopes * (np.abs(slopes) >= np.sort(np.abs(slopes))[-FIRST_PARTS:][0])
 
 
@@ -191,11 +204,13 @@ _ROUGHNESS = _SECOND_DIFFERENCES.T @ _SECOND_DIFFERENCES
 
 
 def _curve(index: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A smooth g(index) ≈ target at each row, and g′ less its mean, which the line takes."""
+    """A penalised curve g(index) ≈ target on a grid. It gives g, and g′ less its mean, at each
+    row."""
     spacing = 2 * GRID_RANGE / GRID
     places = np.clip((index + GRID_RANGE) / spacing, 0, GRID - 0.01)
     bins = places.astype(np.intp)
-    sums, sizes = np.bincount(bins, target, GRID), np.bincount(bins, None, GRID)
+    sums = np.bincount(bins, target, GRID)
+    sizes = np.bincount(bins, None, GRID)
     heights = np.linalg.solve(np.diag(sizes + DAMPING) + SMOOTHING * _ROUGHNESS, sums)
     rises = np.gradient(heights)
     slopes = ((rises - rises @ sizes / len(index)) / spacing).astype(index.dtype)

@@ -58,16 +58,22 @@ class FitState:
     working: np.ndarray
 
     @cached_property
-    def spread(self) -> float:
+    def residual_std(self) -> float:
         """The residuals' standard deviation."""
         return float(self.residuals.std()) or np.finfo(np.float32).eps.item()
 
 
 @dataclass(eq=False)
 class TermFit:
-    """`features` (p, n) holds the `lines` and then the chosen terms, and `gram` is their Gram
-    matrix. Each term's are (raw − centre) × scale, of total variance 1, by its entry in `scalings`.
-    `costs` and `penalties` have an entry for each chosen term, in order.
+    """A ridge regression on lines and chosen terms, with p features on the sample's n rows.
+
+    Attributes:
+        features: (p, n), those of the `lines` and then of the chosen terms. `gram` is (p, p).
+        scalings: Each term's (centre, scale). Its features are (raw − centre) × scale, of total
+            variance 1.
+        costs: The chosen terms in order, each with the evidence that it must show to stay.
+        penalties: Each chosen term's ridge penalty.
+        level_terms: The level effects, which are backfitted and have no features.
     """
 
     sample: SearchSample
@@ -83,6 +89,7 @@ class TermFit:
 
     @classmethod
     def of_lines(cls, sample: SearchSample, columns: list[int]) -> TermFit:
+        """The fit with a line along each of these columns, and no term yet."""
         fit = cls(sample, [], np.empty((0, sample.n_rows), sample.values.z.dtype), np.empty((0, 0)))
         lines = [Term.of(Line(Covariate(j))) for j in columns]
         fit.lines = [line for line in lines if fit._standardised(line).size]
@@ -100,8 +107,10 @@ class TermFit:
         fit = TermFit(
             self.sample.of_context(), lines, self.features[used], self.gram[np.ix_(used, used)]
         )
-        fit.scalings, fit.level_terms = self.scalings, list(self.level_terms)
-        fit.costs, fit.penalties = dict.fromkeys(penalties, 0.0), penalties
+        fit.scalings = self.scalings
+        fit.level_terms = list(self.level_terms)
+        fit.costs = dict.fromkeys(penalties, 0.0)
+        fit.penalties = penalties
         return fit
 
     @property
@@ -110,7 +119,7 @@ class TermFit:
         return _slices([*self.lines, *self.costs])
 
     def _factor(self, factor: Factor) -> np.ndarray:
-        """A round's candidates share most of their factors."""
+        """A factor's features, cached since a round's candidates share most of their factors."""
         if factor not in self._factors:
             self._factors[factor] = factor(self.sample.values)
         return self._factors[factor]
@@ -136,12 +145,17 @@ class TermFit:
             new = np.concatenate([part[:, rows] for part in parts])
             return new @ self.features[:, rows].T, new @ new.T
 
-        across, own = add_up(map_blocks(products, row_slices(self.sample.n_rows, PRODUCT_ROWS)))
-        return np.block([[self.gram, across.T], [across, own]])
+        across, among_new = add_up(
+            map_blocks(products, row_slices(self.sample.n_rows, PRODUCT_ROWS))
+        )
+        return np.block([[self.gram, across.T], [across, among_new]])
 
     def promising(self, candidates: Candidates, state: FitState) -> Candidates:
-        """Those that pay half their cost on the residuals alone and, unless they have one feature,
-        beat every narrower one on the same columns. That spares the Gram matrix most of them."""
+        """The candidates that are worth an exact judgement, which spares the Gram matrix most.
+
+        On the residuals alone, one must show evidence of half its cost. Unless it has a single
+        feature, it must also beat every narrower candidate on the same columns.
+        """
         alike: dict[frozenset[int], list[Term]] = {}
         room = min(POOL_NUMBERS // self.sample.n_rows, POOL_FEATURES)
         for term in sorted((t for t in candidates if t not in self.costs), key=lambda t: t.width):
@@ -164,19 +178,22 @@ class TermFit:
         return {term: candidates[term] for kept in judged for term in kept}
 
     def _evidence_alone(self, term: Term, state: FitState) -> float:
-        """For a term on the residuals, with the rest of the fit held as it is."""
-        if not (own := self._standardised(term)).size:
+        """A term's evidence on the residuals, with the rest of the fit held as it is."""
+        if not (features := self._standardised(term)).size:
             return -np.inf
-        gram, cross = (own @ own.T).astype(float), (own @ state.residuals).astype(float)
-        return evidence(gram, cross, state.spread**2)[0]
+        gram = (features @ features.T).astype(float)
+        cross = (features @ state.residuals).astype(float)
+        return evidence(gram, cross, state.residual_std**2)[0]
 
     def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
-        """(terms, targets): each term's, if it alone were added to the fit of each target."""
-        ridge, found = self.ridge(), np.empty((len(terms), len(states)))
-        for row, own in zip(found, map(self._standardised, terms), strict=True):
-            across = (self.features @ own.T).astype(float)
-            gram = own @ own.T - across.T @ ridge.solve(across)
-            row[:] = [evidence(gram, own @ each.residuals, each.spread**2)[0] for each in states]
+        """Each term's evidence if it alone were added to each target's fit, (terms, targets)."""
+        ridge = self.ridge()
+        found = np.empty((len(terms), len(states)))
+        for row, features in zip(found, map(self._standardised, terms), strict=True):
+            across = (self.features @ features.T).astype(float)
+            gram = features @ features.T - across.T @ ridge.solve(across)
+            for j, state in enumerate(states):
+                row[j], _ = evidence(gram, features @ state.residuals, state.residual_std**2)
         return found
 
     def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:
@@ -186,7 +203,9 @@ class TermFit:
             term for term in candidates if term not in features and self._standardised(term).size
         ]
         features |= {term: self._standardised(term) for term in new}
-        terms, costs, rows = [*self.costs, *new], candidates | self.costs, _slices(list(features))
+        terms = [*self.costs, *new]
+        costs = candidates | self.costs
+        rows = _slices(list(features))
         inflations = self.sample.map(lambda t: self._inflation(features[t], state.residuals), terms)
         gram = self._gram_with(new)
         chosen = select(
@@ -208,72 +227,84 @@ class TermFit:
         self.features = np.concatenate([self.features[:0], *features.values()])
 
     def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
-        """The variance of Φᵀr, by the sandwich formula, over what even noise would give it."""
+        """The sandwich variance of Φᵀr, over its variance if the noise were even and
+        independent."""
         products = features * residuals
         if self.sample.groups is not None:
             products = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
         return max(float(np.vdot(products, products)), 1.0) / max(float(residuals @ residuals), 1.0)
 
     def ridge(self) -> Ridge:
-        """Of the fit, which must have a feature."""
+        """The fit's factored system, ΦᵀΦ + Λ. The fit must have a feature."""
         own = [np.full(term.width, penalty) for term, penalty in self.penalties.items()]
         return Ridge.factor(self.gram, np.concatenate([[LINE_PENALTY] * len(self.lines), *own]))
 
     def solve(self, target: np.ndarray, *, with_link: bool = True) -> FitState:
-        """The fit to one target, (n,)."""
-        ridge, mean = self.ridge() if len(self.gram) else None, float(target.mean())
+        """The fit to one target (n,), by backfitting the features, the link and the level
+        effects."""
+        ridge = self.ridge() if len(self.gram) else None
+        mean = float(target.mean())
         effects = np.zeros((len(self.level_terms), len(target)), target.dtype)
-        working, link, index = target - mean, Link(), np.zeros_like(target)
+        working = target - mean
+        link = Link()
+        index = np.zeros_like(target)
         for _ in range(SWEEPS):
             beta = (self.features @ working).astype(float)
             beta = ridge.solve(beta) if ridge else beta
             fitted = beta.astype(target.dtype) @ self.features
-            last, index = index, mean + fitted + effects.sum(axis=0)
+            last = index
+            index = mean + fitted + effects.sum(axis=0)
             link = Link.fit(index, target) if with_link else link
             residuals = target - link(index)
-            for own, term in zip(effects, self.level_terms, strict=True):
-                residuals += own
-                own[:] = self._level_effects(term, residuals)
-                residuals -= own
+            for effect, term in zip(effects, self.level_terms, strict=True):
+                residuals += effect
+                effect[:] = self._level_effects(term, residuals)
+                residuals -= effect
             largest = LARGEST_RESIDUAL * residuals.std()
             residuals = np.clip(residuals, -largest, largest)
             residuals -= residuals.mean()
             working = fitted + residuals
-            is_plain = not link.reach and not self.level_terms
+            is_plain = not link.half_range and not self.level_terms
             if is_plain or np.var(index - last) < SETTLED * target.var():
                 break
         return FitState(beta, mean, link, residuals, working)
 
     def _level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
-        codes, carrier = self.sample.codes(term.level), term.carried(self.sample.values)
+        """Each row's shrunken level effect on the residuals, times its carrier, (n,)."""
+        codes = self.sample.codes(term.level)
+        carrier = term.carried(self.sample.values)
         sums = LevelSums.of(codes, carrier, residuals)
         return (sums.sums / (sums.sizes + sums.penalty))[codes] * carrier
 
     def coefficients(self, state: FitState) -> dict[Term, np.ndarray]:
-        """Those of each line's and each term's raw features."""
-        return {term: state.beta[own] * self.scalings[term][1] for term, own in self.rows.items()}
+        """The coefficients of each line's and each term's raw features."""
+        return {term: state.beta[span] * self.scalings[term][1] for term, span in self.rows.items()}
 
     def slopes(self, state: FitState) -> dict[Variable, float]:
-        """Each line's."""
+        """The slope of each line, by its variable."""
         coefficients = self.coefficients(state)
         return {line.factors[0].variable: float(coefficients[line][0]) for line in self.lines}
 
     def parts(self, state: FitState) -> dict[Term, np.ndarray]:
         """Each chosen term's part of the fit, (n,)."""
-        beta, rows = state.beta.astype(self.features.dtype), self.rows
+        beta = state.beta.astype(self.features.dtype)
+        rows = self.rows
         return {term: beta[rows[term]] @ self.features[rows[term]] for term in self.costs}
 
     def importances(self, state: FitState) -> dict[Term, float]:
         """The variance of each line's and each term's part of the fit."""
-        beta, gram = state.beta, self.gram / self.sample.n_rows
-        return {t: float(beta[own] @ gram[own, own] @ beta[own]) for t, own in self.rows.items()}
+        beta = state.beta
+        gram = self.gram / self.sample.n_rows
+        return {
+            t: float(beta[span] @ gram[span, span] @ beta[span]) for t, span in self.rows.items()
+        }
 
     def sure_lines(self, state: FitState) -> list[Term]:
         """The lines whose slopes are beyond chance."""
         if not (count := len(self.lines)):
             return []
         variances = self.ridge().solve(np.eye(len(self.gram))[:, :count]).diagonal()
-        is_sure = np.abs(state.beta[:count]) > LINE_ERRORS * state.spread * np.sqrt(variances)
+        is_sure = np.abs(state.beta[:count]) > LINE_ERRORS * state.residual_std * np.sqrt(variances)
         return [line for line, sure in zip(self.lines, is_sure, strict=True) if sure]
 
     def term_sum(self, states: list[FitState]) -> TermSum:
@@ -285,9 +316,11 @@ class TermFit:
 
 
 def _slices(terms: list[Term]) -> dict[Term, slice]:
+    """Where each term's features lie, when the terms are side by side."""
     ends = np.cumsum([term.width for term in terms], dtype=int).tolist()
     return {term: slice(end - term.width, end) for term, end in zip(terms, ends, strict=True)}
 
 
 def _places(rows: dict[Term, slice], terms: list[Term]) -> np.ndarray:
+    """The numbers of these terms' features, given where each term lies."""
     return np.array([i for term in terms for i in range(rows[term].start, rows[term].stop)], int)

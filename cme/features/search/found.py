@@ -18,12 +18,16 @@ CURVED, MOST_DIRECTIONS = 4, 12  # a factor of so many bumps is a curve; the str
 
 @dataclass(frozen=True, eq=False)
 class FoundTerms:
-    """The `terms` and the `level_terms` that either the outcome or the action showed, and the
-    `clustered` columns, which differ between those levels.
+    """The result of the search.
 
-    `outcome` with its `link`, and `action`, are the search's own fits, without the level effects.
-    `importances` holds the variance that each term adds to the outcome's fit. On the search's
-    rows, `unshared` is what that fit leaves once its terms that differ by discrete action are out.
+    Attributes:
+        terms: The terms that either the outcome or the action showed; likewise the `level_terms`.
+        clustered: The columns whose means differ between those levels.
+        outcome: The search's own fit to the outcome, before its `link` and without level effects.
+        action: Its fits to the action's columns, if there are level terms.
+        importances: The variance that each term adds to the outcome's fit.
+        unshared: On the search's rows, the outcome's residuals plus the terms that differ by
+            discrete action.
     """
 
     terms: list[Term]
@@ -41,13 +45,13 @@ class FoundTerms:
         width, curves = z.shape[1], Counter[Variable]()
         shares = np.zeros(width)
         for term, size in self.importances.items():
-            own = term.within(width)
-            shares[list(own.columns)] += size / max(len(own.columns), 1)
-            is_curve = (f for f in own.factors if isinstance(f, Bumps) and f.width >= CURVED)
+            kept = term.within(width)
+            shares[list(kept.columns)] += size / max(len(kept.columns), 1)
+            is_curve = (f for f in kept.factors if isinstance(f, Bumps) and f.width >= CURVED)
             curves.update({factor.variable: size for factor in is_curve})
         directions = np.zeros((width, min(len(curves), MOST_DIRECTIONS)))
         for slopes, (variable, _) in zip(directions.T, curves.most_common(), strict=False):
             own_slopes = variable.slopes if isinstance(variable, Direction) else 1.0
             np.add.at(slopes, list(variable.columns), own_slopes)
-        spreads = (z @ directions).std(axis=0)
-        return Geometry.of(shares, z, n_context, directions[:, spreads > 0] / spreads[spreads > 0])
+        stds = (z @ directions).std(axis=0)
+        return Geometry.of(shares, z, n_context, directions[:, stds > 0] / stds[stds > 0])

@@ -20,6 +20,7 @@ SLOPE_ROWS = 20_000  # on which slopes are tested
 
 
 def add_any(fit: TermFit, state: FitState, categories: Categories) -> bool:
+    """Adds to the fit whichever shifts and slopes by level the residuals show."""
     shifts = add_shifts(fit, state, categories.declared, CATEGORY_ERRORS)
     codes = add_shifts(fit, state, categories.possible, CODE_ERRORS)
     many = [level for level in categories.possible if fit.sample.codes(level).max() >= SLOPED_CODES]
@@ -27,8 +28,9 @@ def add_any(fit: TermFit, state: FitState, categories: Categories) -> bool:
 
 
 def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors: float) -> bool:
-    """A shift for each level."""
-    before, ones = len(fit.level_terms), np.ones_like(state.residuals)
+    """Adds a shift by level for each category whose z statistic exceeds `least_errors`."""
+    before = len(fit.level_terms)
+    ones = np.ones_like(state.residuals)
     for level in levels:
         if LevelTerm(level) not in fit.level_terms:
             sums = LevelSums.of(fit.sample.codes(level), ones, state.residuals)
@@ -38,8 +40,10 @@ def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors:
 
 
 def add_slopes(fit: TermFit, state: FitState, levels: list[Level]) -> bool:
-    """A slope for each level, along the column for which that is surest."""
-    sample, before, rows = fit.sample, len(fit.level_terms), slice(SLOPE_ROWS)
+    """Adds a slope by level for each category that shows one, along the surest column."""
+    sample = fit.sample
+    before = len(fit.level_terms)
+    rows = slice(SLOPE_ROWS)
     logged = [term.factors[0].variable.columns[0] for term in fit.lines]
     carriers = [c for c in sample.forms if c.index in logged and c.index < sample.n_context]
     if not levels or not carriers:
@@ -62,7 +66,8 @@ def clustered_columns(fit: TermFit, lines: list[Term]) -> list[Variable]:
     effects. A line along such a column takes up part of those effects, and so is biased."""
     shares: dict[Variable, float] = {}
     for term, line in product(fit.level_terms, lines):
-        variable, codes = line.factors[0].variable, fit.sample.codes(term.level)
+        variable = line.factors[0].variable
+        codes = fit.sample.codes(term.level)
         if max(line.columns) < fit.sample.n_context and term.carrier is None:
             value = fit.sample.values[variable]
             sums = LevelSums.of(codes, np.ones_like(value), value - value.mean())

@@ -18,7 +18,8 @@ EVIDENCE_A_FEATURE = 10.0  # in χ²: what a weaker term misses is too faint to 
 
 
 def finer(fit: TermFit, parts: dict[Term, np.ndarray]) -> Candidates:
-    """Strong terms with more knots. `parts` holds each one's fit, over the residuals' spread."""
+    """Strong terms with more knots. `parts` holds each one's fit, in residual standard
+    deviations."""
     found = {}
     for term, part in parts.items():
         factors = (
@@ -38,12 +39,16 @@ def jumps(fit: TermFit, state: FitState) -> Candidates:
     for term, cost in fit.costs.items():
         if len(term.factors) > 1 or term.width < FINE_CURVE:
             continue
-        variable, rows = term.factors[0].variable, max(sample.n_rows // term.width // 2, 1)
+        variable = term.factors[0].variable
+        rows = max(sample.n_rows // term.width // 2, 1)
         assert not isinstance(variable, Level)
         order = sample.order(variable)
-        values, sums = sample.values[variable][order], state.residuals[order].cumsum(dtype=float)
-        before, middle, after = sums[: -2 * rows], sums[rows:-rows], sums[2 * rows :]
-        chi2 = (after - 2 * middle + before) ** 2 / (2 * rows * state.spread**2)
+        values = sample.values[variable][order]
+        sums = state.residuals[order].cumsum(dtype=float)
+        before = sums[: -2 * rows]
+        middle = sums[rows:-rows]
+        after = sums[2 * rows :]
+        chi2 = (after - 2 * middle + before) ** 2 / (2 * rows * state.residual_std**2)
         chi2 *= np.diff(values)[rows : len(values) - rows] > TIE
         for _ in range(term.width // 2):
             if chi2[place := chi2.argmax()] < JUMP:
@@ -60,6 +65,6 @@ def moved_cuts(fit: TermFit, state: FitState) -> Candidates:
     for term, coefficients in fit.coefficients(state).items():
         if term in fit.costs:
             moved, gain = with_moved_cuts(fit.sample, term, coefficients, state.residuals)
-            if gain > CUT_COST * state.spread**2:
+            if gain > CUT_COST * state.residual_std**2:
                 found[moved] = max(fit.costs[term], 2 * CUT_COST)
     return found

@@ -48,12 +48,22 @@ def find_terms(
     groups: np.ndarray | None,
     most_features: int,
 ) -> FoundTerms:
-    """For rows in random order: encoded contexts `x` (n, d), the action as numbers (n, m), and a
-    standardised outcome `y` (n,). The terms read z = [x, action]. The weights also serve the
-    distribution of y and of the (n, q) `other_outcomes`, so those get a say in what is kept."""
-    (n, d), dtype = x.shape, np.float64 if len(x) <= DOUBLE_ROWS else np.float32
+    """The terms of z = [x, action] that predict the outcome, or that confound it.
+
+    Args:
+        x: (n, d) encoded contexts, in random order.
+        action: (n, m), the action as numbers.
+        y: (n,), the standardised outcome.
+        other_outcomes: (n, q). The weights also serve these and the distribution of y, so a term
+            that predicts them is kept too.
+        groups: (n,) labels of rows that are not independent.
+        most_features: The most that the terms may have together.
+    """
+    n, d = x.shape
+    dtype = np.float64 if n <= DOUBLE_ROWS else np.float32
     z = np.empty((n, d + action.shape[1]), dtype, order="F")
-    z[:, :d], z[:, d:], y = x, action, y.astype(dtype)
+    z[:, :d], z[:, d:] = x, action
+    y = y.astype(dtype)
     searched = _searched_columns(z, d, y, categories)
     sample = SearchSample.of(z, searched, n_context=d, groups=groups)
     lines = [j for j in searched.tolist() if j not in categories.indicators]
@@ -64,30 +74,34 @@ def find_terms(
     terms = [*outcome.costs, *outcome.sure_lines(outcome_state)]
 
     # The action, given the context and the terms so far.
-    logger = outcome.of_context()
-    if (contrast := _contrast(logger, z[:, searched[searched >= d]])) is not None:
-        search = TermSearch.of(logger, categories, most_features)
-        spread = np.abs(outcome_state.residuals)
+    action_fit = outcome.of_context()
+    if (contrast := _contrast(action_fit, z[:, searched[searched >= d]])) is not None:
+        search = TermSearch.of(action_fit, categories, most_features)
+        dispersion = np.abs(outcome_state.residuals)
         others = [
-            outcome.solve((o - o.mean()).astype(dtype), with_link=False)
-            for o in (spread, *other_outcomes.T)
+            outcome.solve((other - other.mean()).astype(dtype), with_link=False)
+            for other in (dispersion, *other_outcomes.T)
         ]
         for sign in 1, -1:
-            known, state = set(logger.costs), logger.solve(contrast)
-            target = state.working / state.spread
-            target += sign * outcome_state.residuals / max(outcome_state.spread, EXACT)
+            known = set(action_fit.costs)
+            state = action_fit.solve(contrast)
+            target = state.working / state.residual_std
+            target += sign * outcome_state.residuals / max(outcome_state.residual_std, EXACT)
             state = search.run(target, is_outcome=False)
-            new = [term for term in logger.costs if term not in known] + logger.sure_lines(state)
+            new = [term for term in action_fit.costs if term not in known] + action_fit.sure_lines(
+                state
+            )
             terms += _moving_outcomes(new, outcome, outcome_state, others)
 
-    by_level = z.T[d : d + LEVEL_ACTIONS * bool(logger.level_terms)]
+    # Level effects need the action's residuals, and so a fit to each of its columns.
+    by_level = z.T[d : d + LEVEL_ACTIONS] if action_fit.level_terms else z.T[:0]
     return FoundTerms(
         terms=_first(list(dict.fromkeys(terms)), most_features + len(lines)),
-        level_terms=logger.level_terms,
-        clustered=levels.clustered_columns(logger, [t for t in logger.lines if t in terms]),
+        level_terms=action_fit.level_terms,
+        clustered=levels.clustered_columns(action_fit, [t for t in action_fit.lines if t in terms]),
         outcome=outcome.term_sum([outcome_state]),
         link=outcome_state.link,
-        action=logger.term_sum([logger.solve(each, with_link=False) for each in by_level]),
+        action=action_fit.term_sum([action_fit.solve(each, with_link=False) for each in by_level]),
         importances=outcome.importances(outcome_state),
         unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
     )
@@ -103,24 +117,27 @@ def _moving_outcomes(
 
 
 def _by_action(fit: TermFit, state: FitState) -> list[np.ndarray]:
+    """The parts of the fit, each (n,), of the terms that read a discrete action."""
     flags = {flag.index for flag in fit.sample.action_flags}
     return [part for term, part in fit.parts(state).items() if term.columns & flags]
 
 
 def _first(terms: list[Term], n_features: int) -> list[Term]:
+    """The leading terms that have at most `n_features` together."""
     ends = np.cumsum([term.width for term in terms])
     return terms[: np.searchsorted(ends, n_features, "right")]
 
 
 def _searched_columns(z: np.ndarray, d: int, y: np.ndarray, categories: Categories) -> np.ndarray:
-    """Those that vary, without the rarer levels; and of a wide table, those that say most."""
+    """The columns of z that vary, without rare levels; of a wide table, the most predictive."""
     is_used = np.ptp(z, axis=0) > 0
     for level in categories.declared:
-        own = np.array(level.columns)
-        rarer = np.argsort(-np.sum(z[:, own] > 0, axis=0), kind="stable")[LEVEL_COLUMNS:]
-        is_used[own[rarer]] = False
+        columns = np.array(level.columns)
+        rarer = np.argsort(-np.sum(z[:, columns] > 0, axis=0), kind="stable")[LEVEL_COLUMNS:]
+        is_used[columns[rarer]] = False
     is_used[categories.keys] = False
-    context, action = np.flatnonzero(is_used[:d]), d + np.flatnonzero(is_used[d:])
+    context = np.flatnonzero(is_used[:d])
+    action = d + np.flatnonzero(is_used[d:])
     if len(action) > SEARCHED_COLUMNS // 2:
         action = action[telling_columns(z[:, action], y[:, None], SEARCHED_COLUMNS // 2)]
     if len(context) > SEARCHED_COLUMNS:
@@ -153,16 +170,20 @@ class TermSearch:
 
     @classmethod
     def of(cls, fit: TermFit, categories: Categories, most_features: int) -> TermSearch:
-        return cls(fit, categories, most_features, Pursuit.of(fit.sample), set(fit.costs))
+        return cls(
+            fit, categories, most_features, pursuit=Pursuit.of(fit.sample), refined=set(fit.costs)
+        )
 
     def run(self, target: np.ndarray, *, is_outcome: bool) -> FitState:
         """The fit to `target`, (n,), once a round finds little more."""
-        fit, solve = self.fit, partial(self.fit.solve, target, with_link=is_outcome)
-        state, n_rounds = solve(), OUTCOME_ROUNDS if is_outcome else ACTION_ROUNDS
+        fit = self.fit
+        solve = partial(self.fit.solve, target, with_link=is_outcome)
+        state = solve()
+        n_rounds = OUTCOME_ROUNDS if is_outcome else ACTION_ROUNDS
         if levels.add_shifts(fit, state, self.categories.declared, levels.CATEGORY_ERRORS):
             state = solve()
         for number in range(n_rounds if fit.sample.columns else 0):
-            before, width = state.spread, len(fit.gram)
+            before, width = state.residual_std, len(fit.gram)
             if before < EXACT:
                 break
             if candidates := self._candidates(state, is_early=is_outcome and number < EARLY_ROUNDS):
@@ -173,14 +194,15 @@ class TermSearch:
                 state = solve()
             # A fit that sheds features may leave more error, and still be the better one.
             shed = max(width - len(fit.gram), 0)
-            if fit.sample.n_rows * (1 - (state.spread / before) ** 2) + shed < LEAST_GAIN:
+            if fit.sample.n_rows * (1 - (state.residual_std / before) ** 2) + shed < LEAST_GAIN:
                 break
         return state
 
     def _candidates(self, state: FitState, *, is_early: bool) -> Candidates:
+        """The terms that one round offers to the selection, each with its cost."""
         fit, sample = self.fit, self.fit.sample
-        residuals = state.residuals / state.spread
-        parts = {term: part / state.spread for term, part in fit.parts(state).items()}
+        residuals = state.residuals / state.residual_std
+        parts = {term: part / state.residual_std for term, part in fit.parts(state).items()}
         interactions = screens.pair_tests(sample, residuals)
         leads = screens.curves(sample, residuals)
         leads |= screens.pairs(sample, residuals, interactions)

@@ -42,7 +42,9 @@ def straightened(index: int, column: np.ndarray) -> Covariate:
 
 
 def _misfit(quantiles: np.ndarray) -> np.ndarray:
-    normal, centred = ndtri(NORMAL_SHARES), quantiles - quantiles.mean(axis=-1, keepdims=True)
+    """1 less the correlation of some quantiles with a normal's, along the last axis."""
+    normal = ndtri(NORMAL_SHARES)
+    centred = quantiles - quantiles.mean(axis=-1, keepdims=True)
     return 1 - centred @ normal / np.linalg.norm(centred, axis=-1) / np.linalg.norm(normal)
 
 
@@ -85,16 +87,23 @@ class SearchSample:
         for own, column in zip(waves, columns, strict=True):
             own[:] = _waves(values[column])
         by_group = None if groups is None else indicator_matrix(np.unique_inverse(groups)[1])
-        return cls(values, columns, np.array(n_values), waves, by_group, n_context)
+        return cls(
+            values,
+            columns,
+            n_values=np.array(n_values),
+            waves=waves,
+            groups=by_group,
+            n_context=n_context,
+        )
 
     def of_context(self) -> SearchSample:
-        """Without the action's columns to search."""
+        """The same sample, with the action's columns no longer searched."""
         own = slice(sum(column.index < self.n_context for column in self.columns))
         columns, n_values, waves = self.columns[own], self.n_values[own], self.waves[own]
         return replace(self, columns=columns, n_values=n_values, waves=waves)
 
     def map(self, function: Callable[[Item], Total], items: Sequence[Item]) -> list[Total]:
-        """On several threads, if the rows are so many that NumPy outweighs Python."""
+        """`map(function, items)`, on several threads if the sample is long."""
         return list((map_blocks if self.n_rows > THREAD_ROWS else map)(function, items))
 
     def codes(self, level: Level) -> np.ndarray:
@@ -109,7 +118,7 @@ class SearchSample:
 
     @cached_property
     def mean_weights(self) -> np.ndarray:
-        """A product with these is a mean, and is several times as fast as NumPy's own."""
+        """1 / n for each row. A product with it is several times as fast as NumPy's mean."""
         return np.full(self.n_rows, 1 / self.n_rows, self.values.z.dtype)
 
     @cached_property
@@ -123,6 +132,7 @@ class SearchSample:
 
     @cached_property
     def action_flags(self) -> list[Covariate]:
+        """The action's columns of two values: the indicators of discrete actions."""
         pairs = zip(self.columns, self.n_values, strict=True)
         return [column for column, count in pairs if column.index >= self.n_context and count == 2]
 
@@ -146,7 +156,8 @@ class SearchSample:
         ends = int(END_SHARE * len(some))
         low, high = some[ends], some[-1 - ends]
         if low == high:
-            low, high = value.min(), value.max()
+            low = value.min()
+            high = value.max()
         n_values = max(int(np.count_nonzero(np.diff(some))) + 1, 2)
         return Bumps(variable, float(low), float(high), min(width, n_values))
 

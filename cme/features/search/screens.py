@@ -34,14 +34,15 @@ PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
 def _log_pvalues(chi2: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """By Wilson and Hilferty's cube root, which is quick and keeps the order far into the tail."""
+    """log P(χ² > chi2), by Wilson and Hilferty's cube root. It keeps the order far into the
+    tail."""
     degrees = np.maximum(degrees, 1)
     variance = 2 / (9 * degrees)
     return log_ndtr((1 - variance - np.cbrt(chi2 / degrees)) / np.sqrt(variance))
 
 
 def _leads(log_pvalues: np.ndarray, *, most: int) -> np.ndarray:
-    """The places of the strongest few that are beyond chance."""
+    """The positions of up to `most` of the least p-values, if they are beyond chance."""
     order = np.argsort(log_pvalues, kind="stable")[:most]
     return order[log_pvalues[order] < np.log(FALSE_LEADS / max(len(log_pvalues), FEWEST_TESTS))]
 
@@ -52,6 +53,7 @@ def curve_knots(chi2: float) -> list[int]:
 
 
 def _forms(column: Covariate) -> list[Covariate]:
+    """A column as it is logged and, if that differs, as it is straightened."""
     return list(dict.fromkeys([Covariate(column.index), column]))
 
 
@@ -61,13 +63,17 @@ def _histogram_tests(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, n
     least = np.zeros(len(sums))
     for count in COARSER:
         total, size = (each.reshape(-1, count, BINS // count).sum(axis=2) for each in (sums, sizes))
-        chi2, degrees = np.sum(total**2 / np.maximum(size, 1), axis=1), np.sum(size > 0, axis=1) - 1
+        chi2 = np.sum(total**2 / np.maximum(size, 1), axis=1)
+        degrees = np.sum(size > 0, axis=1) - 1
         least = np.minimum(least, _log_pvalues(chi2, degrees))
     return least, chi2 - degrees
 
 
 def tests_along(values: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Do the residuals' means differ along each of (k, n) standardised variables?"""
+    """Tests whether the residuals' mean varies along each of (k, n) standardised variables.
+
+    It gives each one's log p-value, and its χ² less the degrees of freedom.
+    """
     bins = binned(values)
     sums, sizes = (np.array([np.bincount(b, w, BINS) for b in bins]) for w in (residuals, None))
     return _histogram_tests(sums, sizes)
@@ -98,7 +104,8 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
 
     With B the columns' waves, each block of Bᵀ diag(r) B is one pair's χ² on up to 9 degrees.
     """
-    d, is_used = len(sample.columns), np.arange(WAVES) < sample.n_waves[:, None]
+    d = len(sample.columns)
+    is_used = np.arange(WAVES) < sample.n_waves[:, None]
     waves = sample.waves.reshape(d * WAVES, -1)
     used = np.flatnonzero(is_used)
 
@@ -123,7 +130,8 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
 def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> Candidates:
     """For each pair that interacts: its product, its corners and a surface. For each triangle of
     such pairs: a function of all three."""
-    found, column_cost = {}, float(np.log(len(sample.columns)))
+    found = {}
+    column_cost = float(np.log(len(sample.columns)))
     cost = 2 * column_cost - np.log(2)
     for (i, j), chi2 in leads.items():
         left, right = sample.columns[i], sample.columns[j]
@@ -145,11 +153,15 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
 
 def triples(sample: SearchSample, residuals: np.ndarray) -> Candidates:
     """Three columns that interact though no two of them do, by Σ r uᵢuⱼuₖ on their first waves."""
-    d, rows = min(len(sample.columns), TRIPLE_COLUMNS), slice(TRIPLE_ROWS)
-    waves, own = sample.waves[:d, 0, rows].astype(np.float32), residuals[rows].astype(np.float32)
+    d = min(len(sample.columns), TRIPLE_COLUMNS)
+    rows = slice(TRIPLE_ROWS)
+    waves = sample.waves[:d, 0, rows].astype(np.float32)
+    some_residuals = residuals[rows].astype(np.float32)
     chi2 = np.zeros((d, d, d), np.float32)
     for j in range(1, d - 1):
-        chi2[:j, j, j + 1 :] = ((waves[:j] * (waves[j] * own)) @ waves[j + 1 :].T) ** 2 / len(own)
+        chi2[:j, j, j + 1 :] = (
+            (waves[:j] * (waves[j] * some_residuals)) @ waves[j + 1 :].T
+        ) ** 2 / len(some_residuals)
     found, cost = {}, float(np.log(max(comb(d, 3), 1)))
     for _ in range(MOST_TRIANGLES if d >= 3 else 0):
         places = np.unravel_index(chi2.argmax(), chi2.shape)
@@ -170,11 +182,13 @@ def _corner(
     sample: SearchSample, left: Covariate, right: Covariate, residuals: np.ndarray
 ) -> dict[Covariate, float]:
     """The cuts at which two columns interact most."""
-    carrier, cuts = sample.values[right] - sample.values[right].mean(), {}
+    carrier = sample.values[right] - sample.values[right].mean()
+    cuts = {}
     for column in left, right, left:
         if (cut := new_cut(sample, column, residuals, carrier)) is None:
             break
-        cuts[column], carrier = cut, _centred_step(sample, column, cut)
+        cuts[column] = cut
+        carrier = _centred_step(sample, column, cut)
     return cuts
 
 
@@ -203,10 +217,10 @@ def grown(
     if not terms:
         return {}
     carriers = np.array([parents[term] for term in terms])
-    spreads = np.linalg.norm(carriers, axis=1)
+    norms = np.linalg.norm(carriers, axis=1)
     d = len(sample.columns)
     sums = (carriers * residuals) @ sample.waves.reshape(d * WAVES, -1).T
-    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / spreads[:, None] ** 2
+    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / norms[:, None] ** 2
     tests = _log_pvalues(chi2.astype(float), sample.n_waves)
     found = {}
     for lead in _leads(tests.ravel(), most=MOST_GROWN):

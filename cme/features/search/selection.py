@@ -17,9 +17,8 @@ from dataclasses import dataclass
 from math import log1p
 
 import numpy as np
-from scipy.linalg import lapack
 
-from cme.compute.ridge import Ridge
+from cme.compute.backend import Cholesky
 
 # The prior's share of the noise variance runs from next to none to several times the whole.
 LEAST_PENALTY, MOST_PENALTY = 0.03, 3_000.0
@@ -39,9 +38,15 @@ class Entry:
 
 
 def evidence(gram: np.ndarray, cross: np.ndarray, noise: float) -> tuple[float, float]:
-    """The most that any penalty gives, for S = `gram`, b = `cross` and σ² = `noise`; and that λ."""
+    """A term's greatest evidence over the penalties, and the penalty λ that gives it.
+
+        evidence = ½ bᵀ(S + λI)⁻¹b / σ² − ½ log det(I + S / λ)
+
+    S is its `gram` (k, k), b its `cross` (k,) and σ² the `noise`.
+    """
     if len(gram) == 1:  # the best λ has a closed form
-        size, square = max(gram.item(), 0.0), cross.item() ** 2 / noise
+        size = max(gram.item(), 0.0)
+        square = cross.item() ** 2 / noise
         penalty = size**2 / (square - size) if square > size else np.inf
         penalty = min(max(penalty, LEAST_PENALTY), MOST_PENALTY)
         return 0.5 * (square / (size + penalty) - log1p(size / penalty)), penalty
@@ -79,8 +84,8 @@ def select(
         rows = entries[number].rows
         if fit.width - n_fixed + rows.stop - rows.start > most_features:
             continue
-        support, penalty = fit.evidence(entries[number])
-        gain = support - entries[number].cost
+        term_evidence, penalty = fit.evidence(entries[number])
+        gain = term_evidence - entries[number].cost
         if gain <= 0:
             refused.append((-gain, number))
         elif queue and gain < -queue[0][0]:
@@ -88,7 +93,7 @@ def select(
         else:
             fit.add(rows, penalty)
             chosen[number] = penalty
-    return _pruned(chosen, gram, cross, fit.noise, n_fixed, entries)
+    return _pruned(chosen, gram, cross=cross, noise=fit.noise, n_fixed=n_fixed, entries=entries)
 
 
 class _Forward:
@@ -96,18 +101,22 @@ class _Forward:
     far, one a row, so that gram − explainedᵀ explained is what the fit leaves of each feature."""
 
     def __init__(self, gram: np.ndarray, cross: np.ndarray, square: float, n_rows: int) -> None:
-        self.gram, self.cross, self.square, self.n_rows = gram, cross.copy(), square, n_rows
+        self.gram = gram
+        self.cross = cross.copy()
+        self.square = square
+        self.n_rows = n_rows
         self.explained, self.width = np.empty_like(gram), 0
         self.least_noise = ROUNDING * square / n_rows
 
     @property
     def noise(self) -> float:
-        """σ²."""
+        """σ², the mean square of the fit's residuals."""
         return max(self.square / self.n_rows, self.least_noise)
 
     def evidence(self, entry: Entry) -> tuple[float, float]:
         known = self.explained[: self.width, entry.rows]
-        left, cross = self.gram[entry.rows, entry.rows] - known.T @ known, self.cross[entry.rows]
+        left = self.gram[entry.rows, entry.rows] - known.T @ known
+        cross = self.cross[entry.rows]
         return evidence(left, cross, self.noise * entry.inflation)
 
     def add(self, rows: slice, penalty: float) -> None:
@@ -115,7 +124,8 @@ class _Forward:
         left = self.gram[rows] - known[:, rows].T @ known
         sizes, axes = np.linalg.eigh(left[:, rows])
         whitener = (axes / np.sqrt(np.maximum(sizes, 0) + penalty)).T
-        new, fitted = whitener @ left, whitener @ self.cross[rows]
+        new = whitener @ left
+        fitted = whitener @ self.cross[rows]
         self.explained[self.width : self.width + len(new)] = new
         self.width += len(new)
         self.cross -= fitted @ new
@@ -135,29 +145,31 @@ def _pruned(
     With C = (ΦᵀΦ + Λ)⁻¹ and coefficients β, a term's evidence given all the others is
     ½ βᵀC⁻¹β / σ² + ½ log det(λC), on its own part of each.
     """
-    owners, penalties = np.full(len(gram), -2), np.full(len(gram), LINE_PENALTY)
-    owners[:n_fixed] = -1
+    is_used = np.arange(len(gram)) < n_fixed
+    penalties = np.full(len(gram), LINE_PENALTY)
     for number, penalty in chosen.items():
-        owners[entries[number].rows], penalties[entries[number].rows] = number, penalty
-    used = np.flatnonzero(owners > -2)
-    factor = Ridge.factor(gram[np.ix_(used, used)], penalties[used]).factors[0]
-    assert factor is not None
-    lower = np.tril(lapack.dpotri(factor.lower, lower=True)[0])
-    covariance = lower + np.tril(lower, -1).T
-    beta, kept = covariance @ cross[used], dict(chosen)
-    places = {n: slice(*np.flatnonzero(owners[used] == n)[[0, -1]] + [0, 1]) for n in chosen}
+        is_used[entries[number].rows] = True
+        penalties[entries[number].rows] = penalty
+    used = np.flatnonzero(is_used)
+    covariance = Cholesky(gram[np.ix_(used, used)], penalties[used]).inverse()
+    beta = covariance @ cross[used]
+    kept = dict(chosen)
+    places = {}  # of each term, among the used features
+    for number in chosen:
+        rows = entries[number].rows
+        places[number] = slice(used.searchsorted(rows.start), used.searchsorted(rows.stop))
 
     def gain(number: int) -> float:
-        own, entry = places[number], entries[number]
-        fit = beta[own] @ np.linalg.solve(covariance[own, own], beta[own])
-        size = np.linalg.slogdet(chosen[number] * covariance[own, own])[1]
+        span, entry = places[number], entries[number]
+        fit = beta[span] @ np.linalg.solve(covariance[span, span], beta[span])
+        size = np.linalg.slogdet(chosen[number] * covariance[span, span])[1]
         return 0.5 * (fit / (noise * entry.inflation) + size) - entry.cost
 
     for first_gain, number in sorted((gain(number), number) for number in chosen):
         if first_gain < 0 and gain(number) < 0:
-            own = places[number]
-            slopes = np.linalg.solve(covariance[own, own], covariance[own])
-            beta = beta - beta[own] @ slopes
-            covariance = covariance - covariance[:, own] @ slopes
+            span = places[number]
+            slopes = np.linalg.solve(covariance[span, span], covariance[span])
+            beta = beta - beta[span] @ slopes
+            covariance = covariance - covariance[:, span] @ slopes
             del kept[number]
     return kept

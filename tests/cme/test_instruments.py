@@ -1,4 +1,4 @@
-"""Instruments and proxies, against simulators, closed forms and a dense solve."""
+"""Instruments and proxies, against simulators, closed forms and textbook estimators."""
 
 import pickle
 
@@ -13,7 +13,6 @@ from scipy.stats import t as student
 
 from cme import InputError, InstrumentalEffect, ProximalEffect
 from cme.compute.backend import Backend
-from cme.designs.two_stage.stages import LEAST_PENALTY, TWICING, choose_prior
 from cme.kernels import Gaussian, Linear
 from evaluation import LinearTwoStage
 from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_causes, two_proxies
@@ -72,36 +71,43 @@ def test_slopes_shifts_and_contrasts(wave):
     assert contrast.scores.mean() == pytest.approx(contrast.value)
 
 
-def test_the_scores_are_those_of_a_dense_solve(monkeypatch):
-    monkeypatch.setattr(
-        "cme.designs.two_stage.stages.PLAIN_SPREAD", 0.0
-    )  # switches the recheck off
-    model = fit(SMALL)
-    inner, treatment = model._answers.model, model._answers.treatment
-    x, v, sums = inner.log.encoder(pd.DataFrame(SMALL.X)), inner.design.vectors, inner.sums
-    features = inner.features(x, v)
-    phi, psi = features[:, sums.model], features[:, sums.instruments]
-    moved = np.column_stack([np.full(400, treatment.encode(np.ones(1)).item()), v[:, 1:]])
-    target, y = inner.features(x, moved)[:, sums.model], (SMALL.y - inner.centre) / inner.scale
-    prior = choose_prior(inner.solve.first)
-    first = np.diag(LEAST_PENALTY + inner.solve.first.penalty * sums.penalised[sums.instruments])
-    second = np.diag(prior.noise / prior.variances * TWICING ** sums.penalised[sums.model])
-    added = np.diag(sums.total - features.T @ features) * (sums.blocks.number == 2)
-    steadying, scores = np.diag(np.sqrt(added * 4 / 5)), np.empty(400)
-    for held in (inner.folds.codes == fold for fold in range(5)):
-        rows = np.vstack([features[~held], steadying])
-        Phi, Psi = rows[:, sums.model], rows[:, sums.instruments]
-        B = np.linalg.solve(Psi.T @ Psi + first, Psi.T @ Phi)
-        inverse = np.linalg.inv(Phi.T @ Psi @ B + second)
-        h = inverse @ B.T @ psi[~held].T @ y[~held]
-        weights = psi[held] @ B @ inverse @ target.mean(axis=0) * np.sum(~held)
-        scores[held] = target[held] @ h + weights * (y[held] - phi[held] @ h)
-    found = model.dose_response([1]).estimates[0].scores
-    assert found == pytest.approx(inner.centre + inner.scale * scores, abs=1e-5)
+def test_a_linear_world_gets_two_stage_least_squares_where_least_squares_is_biased():
+    rng, n = np.random.default_rng(0), 3000
+    x, instrument, hidden, noise = rng.normal(size=(4, n))
+    dose = instrument + x + hidden
+    y = 2 * dose - x + 2 * hidden + noise
+    phi, psi = np.c_[dose, np.ones(n), x], np.c_[instrument, np.ones(n), x]
+    inverse = np.linalg.inv(psi.T @ phi)
+    beta = inverse @ psi.T @ y
+    influence = n * (psi @ inverse[0]) * (y - phi @ beta)
+    stderr = influence.std() / n**0.5
+    assert np.linalg.lstsq(phi, y)[0][0] > 2 + 10 * stderr
+
+    effect = InstrumentalEffect(0).fit(x[:, None], y, dose, instrument).effect_
+    assert covers(effect, 2)
+    assert effect.value == pytest.approx(beta[0], abs=stderr / 2)
+    assert np.corrcoef(effect.scores, influence)[0, 1] > 0.95
+    assert effect.scores.std() == pytest.approx(influence.std(), rel=0.1)
+
+
+def test_many_instruments_do_not_draw_the_effect_toward_least_squares():
+    """With 30 weak instruments, two-stage least squares keeps much of the confounding."""
+    errors = []
+    for seed in range(8):
+        rng, n = np.random.default_rng(seed), 600
+        instruments, hidden = rng.random((n, 30)) < 0.5, rng.normal(size=n)
+        dose = 0.15 * (instruments - 0.5).sum(axis=1) + hidden
+        y = dose + 2 * hidden + rng.normal(size=n)
+        psi = np.c_[instruments, np.ones(n)]
+        predicted = psi @ np.linalg.lstsq(psi, dose)[0]
+        effect = InstrumentalEffect(0).fit(None, y, dose, 1 * instruments).effect_
+        errors.append([effect.value - 1, np.polyfit(predicted, y, 1)[0] - 1, effect.stderr])
+    bias, textbook_bias, stderr = np.mean(errors, axis=0)
+    assert abs(bias) < min(textbook_bias / 2, 3 * stderr / 8**0.5)
 
 
 def test_a_faint_second_cause_widens_the_interval():
-    """Without the recheck, this gives a narrow interval well above the truth."""
+    """A narrow interval here would lie well above the truth."""
     faint, clear = (fit(two_causes(1500, 0, strength)).effect_ for strength in (0.1, 1.0))
     assert covers(clear, 1) and not clear.diagnostics.warnings
     assert warned(faint, "further hidden cause")

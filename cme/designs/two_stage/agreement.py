@@ -8,7 +8,7 @@ from scipy.stats import chi2
 
 from cme.compute.crossfit import without_each_fold
 from cme.designs.two_stage.model import TwoStageModel
-from cme.designs.two_stage.stages import widened
+from cme.designs.two_stage.stages import zero_padded
 from cme.features.two_stage import Part
 from cme.findings import Finding
 from cme.results.instruments import Agreement
@@ -18,23 +18,27 @@ COLLINEAR = 1e-6  # of the largest: an instrument with less variance of its own 
 
 
 def agreement(model: TwoStageModel) -> Agreement | None:
-    """Hansen's test. A mix of instruments that moves no treatment must not move the residuals."""
-    sums, solve = model.sums, model.solve
-    z, t = ((sums.blocks.part == p) & sums.blocks.linear for p in (Part.INSTRUMENT, Part.TREATMENT))
+    """Hansen's J test of the overidentifying restrictions, or None if there are none.
+
+    A mix of instruments that moves no treatment must be uncorrelated with the residuals.
+    """
+    sums, second_stage = model.sums, model.second_stage
+    z = sums.blocks.plain(Part.INSTRUMENT)
+    t = sums.blocks.plain(Part.TREATMENT)
     context, gram = sums.exogenous, sums.total
 
     # The instruments, less what the context says of them, as uncorrelated mixes of the features.
     known = sums.factor(context, 0).solve(without_each_fold(sums.between(context, z)))
-    own = np.eye(len(z))[:, z] - widened(known, context).mean(axis=0)
-    variances, axes = np.linalg.eigh(own.T @ gram @ own)
+    mixes = np.eye(len(z))[:, z] - zero_padded(known, context).mean(axis=0)
+    variances, axes = np.linalg.eigh(mixes.T @ gram @ mixes)
     kept = variances > COLLINEAR * np.abs(variances).max()
-    own = own @ axes[:, kept] / np.sqrt(variances[kept])
-    if own.shape[1] <= t.sum():
+    mixes = mixes @ axes[:, kept] / np.sqrt(variances[kept])
+    if mixes.shape[1] <= t.sum():
         return None
-    spare = own @ null_space(gram[t] @ own)
+    spare = mixes @ null_space(gram[t] @ mixes)
 
     # Taking away their balancing weights allows for the error of the fitted model.
-    weights = solve.balance(gram[sums.model] @ spare / gram[0, 0]).coefficients
+    weights = second_stage.balance(gram[sums.model] @ spare / gram[0, 0]).coefficients
     scores = model.scores(model.apply(spare - weights) * model.residuals[:, None])
     solution, _, degrees, _ = np.linalg.lstsq(scores.terms.T, scores.mean)
     statistic = float(solution @ solution)

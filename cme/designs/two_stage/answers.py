@@ -24,7 +24,7 @@ from cme.data.subgroups import Subgroups
 from cme.data.table import TableLike
 from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.missing import completed
-from cme.designs.two_stage.model import Intervention, TwoStageModel, Weighted
+from cme.designs.two_stage.model import Intervention, TwoStageModel, WeightedScores
 from cme.errors import Argument, InputError
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
@@ -59,47 +59,58 @@ class MeanOnly:
         return self if isinstance(other, MeanOnly) else None
 
 
-class Checked(NamedTuple):
+class CheckedRoles(NamedTuple):
     """A log, its treatment, and the columns of each further role in the order given."""
 
     log: Log
     treatment: RoleColumn
     roles: list[list[RoleColumn]]
 
-    def part(self, rows: np.ndarray) -> Checked:
+    @property
+    def variables(self) -> list[RoleColumn]:
+        """The treatment, and then every role's columns."""
+        return [self.treatment, *(column for role in self.roles for column in role)]
+
+    def part(self, rows: np.ndarray) -> CheckedRoles:
         def cut(column: RoleColumn) -> RoleColumn:
             return replace(column, values=column.values[rows])
 
         roles = [list(map(cut, role)) for role in self.roles]
-        return Checked(self.log.part(rows), cut(self.treatment), roles)
+        return CheckedRoles(self.log.part(rows), cut(self.treatment), roles)
 
 
 def check_roles(
     X: TableLike, given: Given, roles: Mapping[str, TableLike], seed: int, *, compact: bool = False
-) -> Checked:
-    own = {"y": given.y, "treatment": given.action}
-    for role, columns in (own | dict(roles)).items():
+) -> CheckedRoles:
+    """Checks a fit's arguments. `roles` holds the instrument or the proxies, by argument name."""
+    required = {"y": given.y, "treatment": given.action, **roles}
+    for role, columns in required.items():
         if columns is None:
             raise InputError(Argument(role), " is missing: give its value for each row.")
-    own |= {"groups": given.groups, "sample_weight": given.sample_weight}
-    table, narrow = table_with(X, own | dict(roles))
-    narrow = gather(table, **narrow)
-    given = replace(
-        given, action=narrow.pop("treatment"), **{n: narrow[n] for n in own if n in narrow}
-    )
+    common = {
+        "y": given.y,
+        "treatment": given.action,
+        "groups": given.groups,
+        "sample_weight": given.sample_weight,
+    }
+    table, arguments = table_with(X, common | dict(roles))
+    arguments = gather(table, **arguments)
+    treatments = arguments.pop("treatment")
+    given = replace(given, action=treatments, **{n: arguments[n] for n in common if n in arguments})
+
     treatment, *more = check_variables(given.action, "treatment")
-    variables = [check_variables(narrow[role], role) for role in roles]
+    variables = [check_variables(arguments[role], role) for role in roles]
     action = encoded([treatment]) if treatment.levels is None else treatment.values
     log = Log.check(table, action, given, seed, compact=compact)
     if more or log.y.shape[1] > 1:
         raise InputError(Argument("treatment" if more else "y"), " must be one column here.")
-    every = [treatment, *(each for role in variables for each in role)]
-    refuse_two_roles(log, title(given.y, "y"), every)
-    return Checked(log, treatment, variables)
+    checked = CheckedRoles(log, treatment, variables)
+    refuse_two_roles(log, title(given.y, "y"), checked.variables)
+    return checked
 
 
 def log_checks(log: Log, problems: Sequence[Finding], assumption: str) -> Diagnostics:
-    """What holds for every answer of a two-stage model. Each answer fills in its own size."""
+    """The diagnostics that hold for every answer. Each answer fills in its own sample size."""
     return Diagnostics.of(
         [*problems, *log.findings], effective_sample_size=0.0, assumption=assumption
     )
@@ -117,10 +128,15 @@ def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Count
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
-    """A two-stage model, with the `checks` that hold for all its answers and those that depend on
-    the treatment asked about: the `dose_support`, or the `overlap` of each level. Any mean of
-    the outcome lies within the `bounds`."""
+class TwoStageAnswers:
+    """Turns a two-stage model's scores into checked estimates.
+
+    Attributes:
+        checks: The diagnostics that hold for every answer.
+        bounds: The range of any mean of the outcome.
+        dose_support: For doses, which of them the log can speak for.
+        overlap: For levels with proxies, each level's own diagnostics.
+    """
 
     model: TwoStageModel
     treatment: RoleColumn
@@ -132,28 +148,45 @@ class Answers:
 
     def _estimate(
         self,
-        found: Weighted,
+        found: WeightedScores,
         asked: np.ndarray,
         name: str,
+        *,
         baseline: float | None = None,
         per: float = 1.0,
     ) -> Estimate:
-        log, weights = self.model.log, np.abs(found.weights)
-        few = size.few_rows(weights) + size.few_groups(log.groups, weights)
-        few += size.few_events(log.y[:, 0], weights) + heavy_tail(log.y[:, 0], found.scores)
+        """The estimate, checked at the doses or level codes that were `asked` about.
+
+        An effect has a `baseline`. A slope is a change divided by `per` units of the dose.
+        """
+        log = self.model.log
+        y, weights = log.y[:, 0], np.abs(found.weights)
         change = float(found.scores.mean) * per
-        few += impossible(change, self.bounds, is_effect=baseline is not None)
+        findings = [
+            *size.few_rows(weights),
+            *size.few_groups(log.groups, weights),
+            *size.few_events(y, weights),
+            *heavy_tail(y, found.scores),
+            *impossible(change, self.bounds, is_effect=baseline is not None),
+        ]
         checks = replace(self.checks, effective_sample_size=effective_size(weights))
         if self.dose_support:
             checks = replace(checks, unsupported_share=self.dose_support.share(asked))
-            # A weak instrument reaches no dose, and its own warning says why.
-            few += self.dose_support.findings(asked) if checks.reliable else []
-        said = {each.message for each in log.findings}
-        for arm in [self.overlap[code] for code in asked] if self.overlap else []:
-            checks = replace(checks, unsupported_share=arm.unsupported_share)
-            few += [each for each in arm.warnings if each.unreliable and each.message not in said]
-        checks, aim = checks.with_findings(few), self.settings.greater_is_better
-        return Estimate.of(found.scores, checks, name, aim, baseline=baseline, details=MeanOnly())
+            if checks.reliable:  # a weak instrument supports no dose, and its own warning says why
+                findings += self.dose_support.findings(asked)
+        if self.overlap:
+            said = {each.message for each in log.findings}
+            for arm in (self.overlap[code] for code in asked):
+                checks = replace(checks, unsupported_share=arm.unsupported_share)
+                findings += [w for w in arm.warnings if w.unreliable and w.message not in said]
+        return Estimate.of(
+            found.scores,
+            checks.with_findings(findings),
+            name,
+            self.settings.greater_is_better,
+            baseline=baseline,
+            details=MeanOnly(),
+        )
 
     def given_to_all(self, values: np.ndarray) -> list[Estimate]:
         """The mean outcome under each dose, or each level's code."""
@@ -163,54 +196,57 @@ class Answers:
         return list(map(self._estimate, found, values[:, None], names))
 
     def contrast(self, first: float, second: float) -> Estimate:
-        values, levels = np.array([first, second]), self.treatment.levels
+        """The mean outcome under the `first` dose or level code, less that under the `second`."""
+        values = np.array([first, second])
+        levels = self.treatment.levels
         one, other = self.model.under([Intervention(v) for v in self.treatment.encode(values)])
         name = " − ".join(f"{v:g}" if levels is None else str(levels[v]) for v in values)
-        gap = Weighted(one.scores - other.scores, one.weights - other.weights)
-        return self._estimate(gap, values, name, float(other.scores.mean))
+        gap = WeightedScores(one.scores - other.scores, one.weights - other.weights)
+        return self._estimate(gap, values, name, baseline=float(other.scores.mean))
 
     def shifted(self, start: float, end: float, name: str, per: float = 1.0) -> Estimate:
         """The change from adding `start` to everyone's dose to adding `end`, `per` some units."""
         steps = [Intervention(step / self.treatment.scale, shift=True) for step in (end, start)]
         one, other = self.model.under(steps)
-        gap = Weighted((one.scores - other.scores) * (1 / per), one.weights - other.weights)
+        gap = WeightedScores((one.scores - other.scores) * (1 / per), one.weights - other.weights)
         assert self.dose_support is not None
-        return self._estimate(
-            gap, self.dose_support.doses + start + end, name, float(other.scores.mean), per
-        )
+        asked = self.dose_support.doses + start + end
+        return self._estimate(gap, asked, name, baseline=float(other.scores.mean), per=per)
 
     def slope(self) -> Estimate:
+        """The average derivative in the dose, by a central difference."""
         step = STEP * float(self.treatment.scale[0])
-        return self.shifted(-step, step, "average slope", 2 * step)
+        return self.shifted(-step, step, "average slope", per=2 * step)
 
 
 class DeconfoundedEffect(BaseEstimator):
     """The questions that a fitted `InstrumentalEffect` or `ProximalEffect` answers."""
 
     control: Label
-    _answers: Answers | None
+    _answers: TwoStageAnswers | None
     _effect: Estimate | None
 
-    def _fit_checked(self, checked: Checked, settings: Settings) -> Self:
-        """What both estimators do first. Each does its own steps in `_identify`."""
+    def _fit_checked(self, checked: CheckedRoles, settings: Settings) -> Self:
+        """Settles the control and fills in missing outcomes. `_identify` then fits the design."""
         log, treatment, roles = self._checked = checked
         self._settings, self._treatment = settings, treatment
         self._answers = self._effect = None
-        self.treatments_, self.n_features_in_ = treatment.levels, len(log.encoder.columns)
-        self.control_, doubts = None, list[Finding]()
+        self.treatments_ = treatment.levels
+        self.n_features_in_ = len(log.encoder.columns)
+        self.control_, warnings = None, list[Finding]()
         if self.control is not None:
-            found = treatment.find([self.control], "control")[0]
-            self.control_ = found if treatment.levels is None else treatment.levels.tolist()[found]
+            code = treatment.find([self.control], "control")[0]
+            self.control_ = code if treatment.levels is None else treatment.levels.tolist()[code]
         elif treatment.levels is not None:
-            found, doubts = default_control(treatment.levels.tolist())
-            self.control_ = treatment.levels.tolist()[found]
+            code, warnings = default_control(treatment.levels.tolist())
+            self.control_ = treatment.levels.tolist()[code]
         self._bounds = mean_bounds(log.y[:, 0], log.seen[:, 0])
-        log = completed(log, [treatment, *(each for role in roles for each in role)], settings)
-        log = replace(log, findings=(*log.findings, *doubts))
-        self._identify(Checked(log, treatment, roles), settings)
+        log = completed(log, checked.variables, settings)
+        log = replace(log, findings=(*log.findings, *warnings))
+        self._identify(CheckedRoles(log, treatment, roles), settings)
         return self
 
-    def _identify(self, checked: Checked, settings: Settings) -> None:
+    def _identify(self, checked: CheckedRoles, settings: Settings) -> None:
         raise NotImplementedError
 
     def subgroups(
@@ -219,7 +255,8 @@ class DeconfoundedEffect(BaseEstimator):
         """`effect_` within each level of `by`: a column's name, a list of names, or a label for
         each row. Each subgroup is fitted by itself. With `treatment`, it is that level's effect."""
         check_is_fitted(self)
-        groups, effects = Subgroups.of(self._checked.log, by), Estimates()
+        groups = Subgroups.of(self._checked.log, by)
+        effects = Estimates()
         for code, name in enumerate(groups.names):
             if len(rows := np.flatnonzero(groups.codes == code)) < FEWEST_SUBGROUP_ROWS:
                 problem = (
@@ -227,16 +264,16 @@ class DeconfoundedEffect(BaseEstimator):
                 )
                 raise InputError(Argument("by"), problem)
             part = self._checked.part(rows)
-            for column in part.treatment, *(each for role in part.roles for each in role):
+            for column in part.variables:
                 if len(np.unique(column.values)) < max(2, len(column.scale) + 1):
                     problem = f" lacks one of its values where the label is {name!r}."
                     raise InputError(column.name, problem, " Merge that subgroup with another.")
-            own = clone(self)._fit_checked(part, self._settings)
-            found = own.effect_ if treatment is None else own.effect(treatment, control)
+            refitted = clone(self)._fit_checked(part, self._settings)
+            found = refitted.effect_ if treatment is None else refitted.effect(treatment, control)
             effects[name] = replace(found, name=str(name))
         return effects
 
-    def _model(self, needs_doses: bool = False) -> Answers:
+    def _model(self, needs_doses: bool = False) -> TwoStageAnswers:
         check_is_fitted(self)
         if self._answers is None:
             raise InputError(
@@ -271,11 +308,12 @@ class DeconfoundedEffect(BaseEstimator):
     def effect(self, treatment: Label = None, control: Label = None) -> Estimate:
         """The average effect of one level, or dose, against another."""
         check_is_fitted(self)
-        own, control = self._treatment, self.control_ if control is None else control
-        if control is None or (treatment is None and not own.is_binary):
+        column = self._treatment
+        control = self.control_ if control is None else control
+        if control is None or (treatment is None and not column.is_binary):
             raise InputError("Name the two levels or doses to compare, as treatment= and control=.")
-        second = own.find([control], "control")[0]
-        first = 1 - second if treatment is None else own.find([treatment], "treatment")[0]
+        second = column.find([control], "control")[0]
+        first = 1 - second if treatment is None else column.find([treatment], "treatment")[0]
         if first == second:
             raise InputError(f"{treatment!r} is the control. Name another, or another control.")
         if self._answers is None and control == self.control_:
@@ -284,7 +322,8 @@ class DeconfoundedEffect(BaseEstimator):
 
     def dose_response(self, doses: ColumnLike) -> DoseResponse:
         """The mean outcome if everyone got each dose, or each level."""
-        answers, doses = self._model(), np.atleast_1d(doses)
+        answers = self._model()
+        doses = np.atleast_1d(doses)
         if doses.ndim > 1 or not len(doses):
             raise InputError(Argument("doses"), " must be a flat list of at least one dose.")
         values = self._treatment.find(doses, "doses")
@@ -294,7 +333,8 @@ class DeconfoundedEffect(BaseEstimator):
 
     def shift(self, amount: float) -> Estimate:
         """The effect of adding `amount` to everyone's own dose."""
-        answers, step = self._model(needs_doses=True), numbers(amount, "amount")
+        answers = self._model(needs_doses=True)
+        step = numbers(amount, "amount")
         if step.ndim or not step:
             raise InputError(Argument("amount"), f" must be one number, and not 0: {amount!r}.")
         return answers.shifted(0.0, float(step), f"shift of {float(step):+g}")

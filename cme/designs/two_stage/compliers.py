@@ -27,14 +27,17 @@ LEAST_MOVE = 1e-12  # stands in for an effect on the treatment of exactly 0
 
 @dataclass(frozen=True, eq=False)
 class Encouragement:
-    """The instrument's effects on the `outcome` and on the treatment's `uptake`, from the level at
-    which the treatment is lower to the other. The `usual_` values are those at that first level."""
+    """A yes/no instrument's doubly robust effects on the `outcome` and on the treatment's `uptake`.
+
+    They run from the level at which uptake is lower to the other. The `baseline_` values are the
+    means at that first level.
+    """
 
     log: Log
     outcome: Scores
     uptake: Scores
-    usual_outcome: float
-    usual_uptake: float
+    baseline_outcome: float
+    baseline_uptake: float
     overlap: Diagnostics
     name: str
 
@@ -47,13 +50,13 @@ class Encouragement:
         uptake = adjusted_arms(replace(log, y=taken[:, None]), instrument, settings)
         off, on = (0, 1) if uptake[1].value >= uptake[0].value else (1, 0)
         return cls(
-            log,
-            outcome[on].scores - outcome[off].scores,
-            uptake[on].scores - uptake[off].scores,
-            outcome[off].value,
-            uptake[off].value,
-            outcome[on].diagnostics.merged(outcome[off].diagnostics),
-            f"{instrument.levels[on]} − {instrument.levels[off]}",
+            log=log,
+            outcome=outcome[on].scores - outcome[off].scores,
+            uptake=uptake[on].scores - uptake[off].scores,
+            baseline_outcome=outcome[off].value,
+            baseline_uptake=uptake[off].value,
+            overlap=outcome[on].diagnostics.merged(outcome[off].diagnostics),
+            name=f"{instrument.levels[on]} − {instrument.levels[off]}",
         )
 
     @property
@@ -61,9 +64,10 @@ class Encouragement:
         return f_statistic(self.uptake)
 
     def effect(self, checks: Diagnostics, name: str, greater_is_better: bool) -> ComplierEffect:
+        """The Wald ratio outcome / uptake: the local average treatment effect."""
         uptake = self.uptake + LEAST_MOVE
         scores = self.outcome / uptake
-        ratio = Estimate.of(scores, checks, name, greater_is_better, baseline=self.usual_outcome)
+        ratio = Estimate.of(scores, checks, name, greater_is_better, baseline=self.baseline_outcome)
         # Widened as the ratio's own error is, by its allowances.
         terms = np.column_stack([self.outcome.terms, uptake.terms])
         terms *= ratio.stderr / (np.linalg.norm(scores.terms) or np.inf) or 1.0
@@ -74,26 +78,34 @@ class Encouragement:
 
     def compliers(self, checks: Diagnostics) -> Compliers:
         share = Estimate.of(self.uptake, checks, "share of compliers")
-        always, never = np.clip([self.usual_uptake, 1 - self.usual_uptake - share.value], 0, 1)
+        always, never = np.clip(
+            [self.baseline_uptake, 1 - self.baseline_uptake - share.value], 0, 1
+        )
         columns = ["compliers", "others", "difference", "stderr"]
         profile = pd.DataFrame.from_dict(dict(self._profile()), orient="index", columns=columns)
         return Compliers(share, float(always), float(never), profile.rename_axis("column"))
 
     def _profile(self) -> Iterator[tuple[str, list[float]]]:
-        """A row's uptake score is unbiased for its chance of being a complier, so it can weigh."""
+        """For each column: its mean among compliers and the others, their gap, and its error.
+
+        A row's uptake score is unbiased for its chance of being a complier, so it is the weight.
+        """
         log, rows, uptake = self.log, self.log.sample, self.uptake
-        weights, groups = log.weights[rows], None if log.groups is None else log.groups[rows]
+        weights = log.weights[rows]
+        groups = None if log.groups is None else log.groups[rows]
         complies = uptake.values[rows] - uptake.mean + weights * uptake.mean
+
+        def mean(values: np.ndarray, shares: np.ndarray) -> Scores:
+            units = Units.of_rows(len(shares), weights=shares, clusters=groups)
+            return Scores.of(np.nan_to_num(values), units)
+
         for name, values in _numeric_columns(log.sample_frame):
             seen = ~np.isnan(values)
-            shares = complies * seen, (weights - complies) * seen
-            if min(share.sum() for share in shares) > 0:
-                one, other = (
-                    Scores.of(
-                        np.nan_to_num(values), Units.of_rows(len(s), weights=s, clusters=groups)
-                    )
-                    for s in shares
-                )
+            as_complier = complies * seen
+            as_other = (weights - complies) * seen
+            if min(as_complier.sum(), as_other.sum()) > 0:
+                one = mean(values, as_complier)
+                other = mean(values, as_other)
                 gap = one - other
                 yield (
                     name,

@@ -15,14 +15,17 @@ from cme.findings import Finding
 NEAR = 0.25  # standard deviations of the dose, within which a row speaks for another dose
 SHIFTED_ROWS = 5  # near each of a shift's doses: fewer than one dose needs, as they are averaged
 QUANTILES = np.array([1, 3, 7, 15, 25, 37, 50, 63, 75, 85, 93, 97, 99]) / 100  # probed for movement
-MOVES = 4.0  # the F at which the instrument is taken to move people across a dose: 2 errors
-MAX_UNREACHED = 0.15  # of a shift's doses; any shift puts a thin tail past the logged range
+MOVING_F = 4.0  # at which the instrument is taken to move people across a dose: 2 errors
+MAX_UNSUPPORTED = 0.15  # of a shift's doses; any shift puts a thin tail past the log
 
 
 @dataclass(frozen=True)
 class DoseSupport:
-    """`doses` holds the sample's, sorted. With an instrument, `strengths` is its F for the chance
-    of passing each of the `probes`."""
+    """Which doses the log can speak for.
+
+    `doses` holds the sample's, sorted. With an instrument, `strengths` is its first-stage F for the
+    indicator that a dose passes each of the `probes`.
+    """
 
     doses: np.ndarray
     probes: np.ndarray | None = None
@@ -33,34 +36,38 @@ class DoseSupport:
         return cls(np.sort(doses[log.sample][log.weights[log.sample] > 0]))
 
     def by_instrument(self, model: TwoStageModel, doses: np.ndarray) -> DoseSupport:
+        """This support, with the instrument's strength at some quantiles of the (n,) `doses`."""
         probes = np.unique(np.quantile(self.doses, QUANTILES, method="nearest"))
         # No one is above the highest dose, so there the question is who gets to it.
         passed = np.where(
             probes < self.doses[-1], doses[:, None] > probes, doses[:, None] >= probes
         )
-        left, predicted = model.partial_out(passed.astype(float))
-        strengths = [f_statistic(model.scores(column)) for column in (left * predicted).T]
+        residuals, predicted = model.partial_out(passed.astype(float))
+        strengths = [f_statistic(model.scores(column)) for column in (residuals * predicted).T]
         return replace(self, probes=probes, strengths=np.array(strengths))
 
     def absent(self, doses: np.ndarray) -> np.ndarray:
-        """Few rows are near. Between a handful of logged doses, the next ones count as near."""
-        logged, steps = self.doses, np.diff(np.unique(self.doses))
+        """Which doses have few rows near. If few are logged, their neighbours count as near."""
+        logged = self.doses
+        steps = np.diff(np.unique(self.doses))
         width = max(NEAR * logged.std(), np.median(steps) if len(steps) else 0.0)
         near = logged.searchsorted(doses + width, "right") - logged.searchsorted(doses - width)
         least = SHIFTED_ROWS if len(doses) == len(logged) else MIN_EFFECTIVE_ROWS
         return (near < least) | (doses < logged[0]) | (doses > logged[-1])
 
     def unmoved(self, doses: np.ndarray) -> np.ndarray:
+        """Which doses the instrument moves almost no one across."""
         if self.probes is None or self.strengths is None:
             return np.zeros(len(doses), bool)
-        return np.interp(doses, self.probes, self.strengths) < MOVES
+        return np.interp(doses, self.probes, self.strengths) < MOVING_F
 
     def share(self, doses: np.ndarray) -> float:
+        """The share of the doses that are absent or unmoved."""
         return float(np.mean(self.absent(doses) | self.unmoved(doses)))
 
     def findings(self, doses: np.ndarray) -> list[Finding]:
-        """About one dose for everyone, or each row's own."""
-        if self.share(doses) <= MAX_UNREACHED:
+        """A finding, if too many are unsupported. `doses` is one for everyone, or one a row."""
+        if self.share(doses) <= MAX_UNSUPPORTED:
             return []
         what = "this dose" if len(doses) == 1 else f"{self.share(doses):.0%} of these doses"
         if self.absent(doses).mean() >= self.share(doses) / 2:

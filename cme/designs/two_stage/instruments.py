@@ -17,9 +17,9 @@ from cme.data.table import TableLike
 from cme.designs.two_stage import strength
 from cme.designs.two_stage.agreement import agreement, disagreement
 from cme.designs.two_stage.answers import (
-    Answers,
-    Checked,
+    CheckedRoles,
     DeconfoundedEffect,
+    TwoStageAnswers,
     check_roles,
     log_checks,
 )
@@ -56,7 +56,7 @@ class InstrumentalEffect(DeconfoundedEffect):
         outcome_model: For a yes/no instrument. As in `PolicyEvaluator`, like those that follow.
 
     Attributes:
-        strength_: The F statistic of the instrument's pull on the treatment, given the context.
+        strength_: The F statistic of the instrument's effect on the treatment, given the context.
         compliers_: With a yes/no instrument and treatment: their share, and how they differ.
         intention_to_treat_: With a yes/no instrument: its own effect on the outcome.
         agreement_: With spare instruments: the test that they agree.
@@ -121,51 +121,62 @@ class InstrumentalEffect(DeconfoundedEffect):
         )
         return self._fit_checked(checked, settings)
 
-    def _identify(self, checked: Checked, settings: Settings) -> None:
-        log, cause, (columns,) = checked
-        if len(columns) == 1 and len(columns[0].scale) < len(cause.scale) and columns[0].is_binary:
+    def _identify(self, checked: CheckedRoles, settings: Settings) -> None:
+        log, treatment, (columns,) = checked
+        if (
+            len(columns) == 1
+            and len(columns[0].scale) < len(treatment.scale)
+            and columns[0].is_binary
+        ):
             problem = " has two values, which can part only two levels of "
             advice = ". Add instruments, merge levels or, if they are amounts, pass numbers."
-            raise InputError(Argument("instrument"), problem, cause.name, advice)
+            raise InputError(Argument("instrument"), problem, treatment.name, advice)
         self.compliers_ = self.intention_to_treat_ = self.agreement_ = None
 
+        # A yes/no instrument gives the Wald ratio. All else needs the two stages, as does a curve.
         checks = None
         if len(columns) == 1 and columns[0].is_binary:
-            checks = self._fit_ratio(log, cause, columns[0], settings)
-        if checks is None or not cause.is_binary:
-            self._fit_two_stages(log, cause, columns, settings, checks)
+            checks = self._fit_ratio(log, treatment, columns[0], settings)
+        if checks is None or not treatment.is_binary:
+            self._fit_two_stages(
+                log, treatment, instruments=columns, settings=settings, checks=checks
+            )
 
     def _fit_ratio(
-        self, log: Log, cause: RoleColumn, instrument: RoleColumn, settings: Settings
+        self, log: Log, treatment: RoleColumn, instrument: RoleColumn, settings: Settings
     ) -> Diagnostics:
-        taken = cause.values
-        if cause.is_binary:
-            taken = taken != cause.find([self.control_], "control")[0]
+        """Sets the effect on compliers, from the instrument's effects. It gives the checks."""
+        taken = treatment.values
+        if treatment.is_binary:
+            taken = taken != treatment.find([self.control_], "control")[0]
         offer = Encouragement.fit(log, instrument, taken.astype(float), settings)
-        self.strength_, aim = offer.strength, settings.greater_is_better
+        self.strength_, greater_is_better = offer.strength, settings.greater_is_better
         overlap = replace(offer.overlap, assumption=COMPLIERS)
         overlap = overlap.with_findings(heavy_tail(log.y[:, 0], offer.outcome))
         checks = overlap.with_findings(strength.weak_instrument(self.strength_))
-        if cause.is_binary and checks.reliable:
+        if treatment.is_binary and checks.reliable:
             ratio = float(offer.outcome.mean / offer.uptake.mean)
             checks = checks.with_findings(impossible(ratio, self._bounds, is_effect=True))
-        name = "effect on compliers" if cause.is_binary else "effect of one unit, on those moved"
-        self._effect = offer.effect(checks, name, aim)
-        self.compliers_ = offer.compliers(checks) if cause.is_binary else None
+        name = (
+            "effect on compliers" if treatment.is_binary else "effect of one unit, on those moved"
+        )
+        self._effect = offer.effect(checks, name, greater_is_better)
+        self.compliers_ = offer.compliers(checks) if treatment.is_binary else None
         self.intention_to_treat_ = Estimate.of(
-            offer.outcome, overlap, offer.name, aim, baseline=offer.usual_outcome
+            offer.outcome, overlap, offer.name, greater_is_better, baseline=offer.baseline_outcome
         )
         return checks
 
     def _fit_two_stages(
         self,
         log: Log,
-        cause: RoleColumn,
+        treatment: RoleColumn,
         instruments: list[RoleColumn],
         settings: Settings,
         checks: Diagnostics | None,
     ) -> None:
-        t = encoded([cause])
+        """Fits the two-stage model. `checks` are those of a yes/no instrument, if there is one."""
+        t = encoded([treatment])
         model = TwoStageModel.fit(log, settings, treatment=t, instrument=encoded(instruments))
         if checks is None:
             self.strength_ = strength.strength_for_all(model, model.partial_out(t))
@@ -174,9 +185,9 @@ class InstrumentalEffect(DeconfoundedEffect):
             problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
             checks = log_checks(log, problems, EVERYONE)
         support = None
-        if cause.levels is None:
-            support = DoseSupport.of(log, cause.values).by_instrument(model, cause.values)
+        if treatment.levels is None:
+            support = DoseSupport.of(log, treatment.values).by_instrument(model, treatment.values)
         checks = replace(checks, assumption=EVERYONE)
-        self._answers = Answers(
-            model, cause, settings, checks, bounds=self._bounds, dose_support=support
+        self._answers = TwoStageAnswers(
+            model, treatment, settings, checks, bounds=self._bounds, dose_support=support
         )

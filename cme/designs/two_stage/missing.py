@@ -29,10 +29,8 @@ def completed(log: Log, variables: Sequence[RoleColumn], settings: Settings) -> 
         space, action = Discrete.fit(codes.ravel())
     else:
         space, action = Continuous.fit(columns)
-    found = logged(Nuisances.fit(replace(log, action=action), space, settings))
-    departures = (found.scores.values - found.value) / np.where(log.weights > 0, log.weights, 1)
-    unrecorded = [
-        each for each in found.diagnostics.warnings if each.code == "outcome_not_recorded"
-    ]
-    y = (found.value + departures)[:, None]
+    mean = logged(Nuisances.fit(replace(log, action=action), space, settings))
+    departures = (mean.scores.values - mean.value) / np.where(log.weights > 0, log.weights, 1)
+    unrecorded = [each for each in mean.diagnostics.warnings if each.code == "outcome_not_recorded"]
+    y = (mean.value + departures)[:, None]
     return replace(log, y=y, seen=np.ones_like(log.seen), findings=(*log.findings, *unrecorded))

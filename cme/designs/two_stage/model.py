@@ -20,7 +20,7 @@ from cme.compute.crossfit import without_each_fold
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.log import Log
-from cme.designs.two_stage.stages import FirstStage, SecondStage, Sums, widened
+from cme.designs.two_stage.stages import FirstStage, FoldSums, SecondStage, zero_padded
 from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
 from cme.features.two_stage import ContextFeatures, TwoStageFeatures
@@ -42,7 +42,7 @@ class Intervention(NamedTuple):
     shift: bool = False
 
 
-class Weighted(NamedTuple):
+class WeightedScores(NamedTuple):
     """The mean outcome under an intervention, and each row's weight in it."""
 
     scores: Scores
@@ -50,15 +50,18 @@ class Weighted(NamedTuple):
 
 
 class Partialled(NamedTuple):
-    """Out of fold, for some columns: what the exogenous features leave of them, and the part of
-    that which the instrument predicts."""
+    """The first stage of some (n, m) columns, out of fold.
 
-    left: np.ndarray
+    `residuals` is what the exogenous features leave of them, and `predicted` is the part of that
+    which the instrument predicts.
+    """
+
+    residuals: np.ndarray
     predicted: np.ndarray
 
 
-def _worth(log: Log) -> float:
-    """The independent rows that the log is worth: between its groups and its rows, if grouped."""
+def _effective_rows(log: Log) -> float:
+    """The rows' effective sample size; with groups, its geometric mean with their number."""
     rows = effective_size(log.weights)
     return rows if log.groups is None else float(np.sqrt(rows * min(rows, log.groups.max() + 1)))
 
@@ -68,7 +71,9 @@ def _context_features(
 ) -> ContextFeatures:
     """The user's kernel, or else a Gaussian one with the terms and level effects that the log
     shows. A column is relevant to the Gaussian if it moves the outcome or the treatment."""
-    log, terms, root = problem.log, [], _worth(problem.log) ** 0.5
+    log = problem.log
+    terms = []
+    root = _effective_rows(problem.log) ** 0.5
     space, codes = Discrete.fit(np.zeros(log.n_rows, np.int8))
     base = choose_features(
         replace(log, action=codes, y=np.column_stack([problem.y, treatment])),
@@ -85,7 +90,8 @@ def _context_features(
             groups=None if log.groups is None else log.groups[rows],
             most_features=int(min(TERM_GROWTH * root, MOST_TERMS)),
         )
-        encoding, cells = Featurizer(base, log.encoder, settings.backend), Split.of(codes)
+        encoding = Featurizer(base, log.encoder, settings.backend)
+        cells = Split.of(codes)
         levels = problem.levels(found, encoding, folds=folds, cells=cells, budget=settings.budget)
         terms = [*found.terms, *levels.terms]
     n_curves = int(min(CURVE_GROWTH * root, MOST_CURVES))
@@ -100,13 +106,18 @@ def _intervene(
     folds: Split,
     weights: np.ndarray,
 ) -> tuple[np.ndarray, PerRow]:
-    """Under each intervention: the sum of Φ, and each row's prediction by its fold's model."""
+    """On one block, for m interventions: Φᵀ weights (r, m), and the predictions (b, m).
+
+    Each row is predicted by its own fold's coefficients in `h`, (F, r).
+    """
     assert block.vectors is not None
-    put, own = block.featurizer.put, features.treatment.columns
-    context, sums, predictions = features.context(put(block.x)), [], []
+    put, columns = block.featurizer.put, features.treatment.columns
+    context = features.context(put(block.x))
+    sums = []
+    predictions = []
     for treatment, shift in interventions:
         v = block.vectors.copy()
-        v[:, own] = treatment + shift * v[:, own]
+        v[:, columns] = treatment + shift * v[:, columns]
         phi = features.joined(context, put(v), instrument=False)
         sums.append(to_host(put(weights) @ phi))
         predictions.append(to_host(phi @ put(h.T))[np.arange(len(v)), folds.codes])
@@ -115,13 +126,16 @@ def _intervene(
 
 @dataclass(frozen=True, eq=False)
 class TwoStageModel:
-    """The fit to the outcome, standardised by `centre` and `scale`, as its `residuals` are."""
+    """The solution h of E[y − Φh | Ψ] = 0, with what is needed to ask about interventions.
+
+    It is fitted to (y − centre) / scale, and the (n,) held-out `residuals` are in those units.
+    """
 
     log: Log
     features: TwoStageFeatures
     design: Design
     folds: Split
-    solve: SecondStage
+    second_stage: SecondStage
     centre: float
     scale: float
     residuals: np.ndarray
@@ -138,48 +152,74 @@ class TwoStageModel:
         outcome_proxy: np.ndarray | None = None,
     ) -> TwoStageModel:
         """Each variable is (n, k), encoded. With proxies, the treatment proxy is the instrument."""
-        y, rows = log.y[:, 0], log.sample[:AXIS_ROWS]
-        centre, scale = float(y.mean()), float(y.std()) or 1.0
-        y, folds = (y - centre) / scale, Split.of(log.folds(FOLDS))
-        variables = [treatment, instrument, *([] if outcome_proxy is None else [outcome_proxy])]
+        y = log.y[:, 0]
+        centre = float(y.mean())
+        scale = float(y.std()) or 1.0
+        y = (y - centre) / scale
+        folds = Split.of(log.folds(FOLDS))
+        variables = [treatment, instrument]
+        if outcome_proxy is not None:
+            variables.append(outcome_proxy)
 
-        # Features. The context must hold whatever ties the exogenous variable to the outcome.
-        x, rng = log.encoder(log.sample_frame), np.random.default_rng(settings.seed)
+        # Step 1: features. The context's must hold whatever ties the exogenous variable to y.
+        x = log.encoder(log.sample_frame)
         exogenous = instrument if outcome_proxy is None else treatment
         problem = TermProblem(log, x, y, is_counted=log.weights > 0, exposure=exogenous)
         context = _context_features(problem, treatment, folds, settings)
-        features = TwoStageFeatures.fit(context, x[:AXIS_ROWS], [v[rows] for v in variables], rng)
-        featurizer = Featurizer(features, log.encoder, settings.backend)
-        vectors, scratch = np.hstack(variables), 2 * max(context.features.width, x.shape[1])
-        design = Design(log.table.source, featurizer, vectors, settings.budget, scratch)
-
-        # Both stages, for each fold from the other folds' sums.
+        features = TwoStageFeatures.fit(
+            context,
+            x=x[:AXIS_ROWS],
+            variables=[variable[log.sample[:AXIS_ROWS]] for variable in variables],
+            rng=np.random.default_rng(settings.seed),
+        )
+        design = Design(
+            source=log.table.source,
+            featurizer=Featurizer(features, log.encoder, settings.backend),
+            vectors=np.hstack(variables),
+            budget=settings.budget,
+            scratch=2 * max(context.features.width, x.shape[1]),
+        )
         gram = design.gram(log.weights, folds)
         cross = design.cross((log.weights * y)[:, None], folds)
         together("Fitting the two stages", gram, cross)
-        sums = Sums(gram.value, cross.value, float(np.mean(log.weights * y**2)), features.blocks)
-        solve = SecondStage.fit(FirstStage.fit(sums.steadied()))
-        fitted = design.apply(widened(solve.h, sums.model), folds).value.joined()[:, 0]
+        square = float(np.mean(log.weights * y**2))
+        sums = FoldSums(gram.value, cross.value, square=square, blocks=features.blocks)
+
+        # Steps 2 and 3: the two stages, for each fold from the other folds' sums.
+        first_stage = FirstStage.fit(sums.steadied())
+        second_stage = SecondStage.fit(first_stage)
+        fitted = design.apply(zero_padded(second_stage.h, sums.model), folds).value.joined()[:, 0]
         return cls(
-            log, features, design, folds, solve, centre=centre, scale=scale, residuals=y - fitted
+            log=log,
+            features=features,
+            design=design,
+            folds=folds,
+            second_stage=second_stage,
+            centre=centre,
+            scale=scale,
+            residuals=y - fitted,
         )
 
     @property
-    def sums(self) -> Sums:
-        return self.solve.first.sums
+    def sums(self) -> FoldSums:
+        return self.second_stage.first.sums
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
+        """Each row's features times its own fold's (R, m) coefficients, (n, m)."""
         return self.design.apply(coefficients, self.folds).value.joined()
 
     def scores(self, psi: np.ndarray) -> Scores:
         return Scores.of(psi, self.log.units)
 
-    def under(self, interventions: Sequence[Intervention]) -> list[Weighted]:
-        """score = the model's prediction under the intervention + weight × residual."""
+    def under(self, interventions: Sequence[Intervention]) -> list[WeightedScores]:
+        """The mean outcome under each intervention.
+
+        score = the model's prediction under the intervention + weight × residual
+        """
         log = self.log
-        step = partial(_intervene, self.features, self.solve.h[:, :, 0], interventions)
+        step = partial(_intervene, self.features, self.second_stage.h[:, :, 0], interventions)
         sums, predictions = self.design.sum(step, folds=self.folds, weights=log.weights).value
-        coefficients, biases = self.solve.balance(sums / log.n_rows)
+        coefficients, biases = self.second_stage.balance(sums / log.n_rows)
         each = zip(predictions.joined().T, self.apply(coefficients).T, biases.T, strict=True)
         found = []
         for predicted, weights, bias in each:
@@ -191,26 +231,23 @@ class TwoStageModel:
             )
             scores = replace(scores, allowance=allowance)
             scores = self.centre + self.scale * scores
-            found.append(Weighted(scores, weights * log.weights))
+            found.append(WeightedScores(scores, weights * log.weights))
         return found
 
-    def left_by(self, on: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """What the masked features leave of some (n, m) columns, out of fold."""
-        cross = without_each_fold(
-            self.design.cross(columns * self.log.weights[:, None], self.folds).value
-        )
-        fit = self.sums.factor(on, self.solve.first.penalty).solve(cross[:, on])
-        return np.asarray(columns - self.apply(widened(fit, on)))
+    def _first_stages(self, columns: np.ndarray, *masks: np.ndarray) -> list[np.ndarray]:
+        """The (F, R, m) out-of-fold coefficients of (n, m) columns on each mask of features."""
+        by_fold = self.design.cross(columns * self.log.weights[:, None], self.folds).value
+        cross = without_each_fold(by_fold)
+        penalty = self.second_stage.first.penalty
+        return [zero_padded(self.sums.factor(on, penalty).solve(cross[:, on]), on) for on in masks]
+
+    def residualised(self, columns: np.ndarray, *, on: np.ndarray) -> np.ndarray:
+        """The out-of-fold residuals of (n, m) columns on the masked features."""
+        (coefficients,) = self._first_stages(columns, on)
+        return np.asarray(columns - self.apply(coefficients))
 
     def partial_out(self, columns: np.ndarray) -> Partialled:
-        """The first stage of any (n, m) columns."""
-        sums, penalty = self.sums, self.solve.first.penalty
-        cross = without_each_fold(
-            self.design.cross(columns * self.log.weights[:, None], self.folds).value
-        )
-        without, with_it = (
-            widened(sums.factor(on, penalty).solve(cross[:, on]), on)
-            for on in (sums.exogenous, sums.instruments)
-        )
+        """Regresses (n, m) columns on the exogenous features, without and with the instrument."""
+        without, with_it = self._first_stages(columns, self.sums.exogenous, self.sums.instruments)
         known, predicted = np.hsplit(self.apply(np.dstack([without, with_it - without])), 2)
-        return Partialled(columns - known, predicted)
+        return Partialled(residuals=columns - known, predicted=predicted)

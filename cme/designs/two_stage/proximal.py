@@ -13,9 +13,9 @@ from cme.data.roles import encoded
 from cme.data.table import TableLike
 from cme.designs.two_stage import strength
 from cme.designs.two_stage.answers import (
-    Answers,
-    Checked,
+    CheckedRoles,
     DeconfoundedEffect,
+    TwoStageAnswers,
     adjusted_arms,
     check_roles,
     log_checks,
@@ -108,13 +108,18 @@ class ProximalEffect(DeconfoundedEffect):
         checked = check_roles(X, given, proxies, seed=settings.seed, compact=settings.is_learned)
         return self._fit_checked(checked, settings)
 
-    def _identify(self, checked: Checked, settings: Settings) -> None:
-        log, cause, (z, w) = checked
+    def _identify(self, checked: CheckedRoles, settings: Settings) -> None:
+        log, treatment, (treatment_proxies, outcome_proxies) = checked
 
         # The bridge h(context, treatment, outcome proxy), with the treatment proxy as instrument.
-        t, measured = encoded([cause]), encoded(w)
+        t = encoded([treatment])
+        measured = encoded(outcome_proxies)
         model = TwoStageModel.fit(
-            log, settings, treatment=t, instrument=encoded(z), outcome_proxy=measured
+            log,
+            settings,
+            treatment=t,
+            instrument=encoded(treatment_proxies),
+            outcome_proxy=measured,
         )
 
         # The proxies must say something about each other, and the treatments must overlap.
@@ -124,9 +129,9 @@ class ProximalEffect(DeconfoundedEffect):
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
         further = inf if problems else strength.further_strength(model, parts, measured, t)
         checks = log_checks(log, problems + strength.faint_cause(further), ASSUMPTION)
-        answers = Answers(model, cause, settings, checks, bounds=self._bounds)
-        if cause.levels is None:
-            self._answers = replace(answers, dose_support=DoseSupport.of(log, cause.values))
+        answers = TwoStageAnswers(model, treatment, settings, checks, bounds=self._bounds)
+        if treatment.levels is None:
+            self._answers = replace(answers, dose_support=DoseSupport.of(log, treatment.values))
         else:
-            overlap = [arm.diagnostics for arm in adjusted_arms(log, cause, settings)]
+            overlap = [arm.diagnostics for arm in adjusted_arms(log, treatment, settings)]
             self._answers = replace(answers, overlap=overlap)

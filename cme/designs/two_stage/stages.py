@@ -21,36 +21,47 @@ FIRST_PENALTIES = 10 ** np.arange(-1, 4.1, 0.7)  # tried for λ₁; the error is
 LEAST_PENALTY = 1e-3  # on the context and the plain columns, only to part collinear ones
 STEADY = 3_000  # × noise / rows. In a short log, a free context curve can throw a rare row far off
 VARIANCES = 10 ** np.arange(-7, 2.1, 0.25)  # of a block's coefficients: from absent to unpenalised
-ENTRY = 3.0  # log evidence that a block needs to enter; chance gives it about 1% of the time
-PLAUSIBLE = 1.0  # log evidence below the best, within which a larger variance is allowed for
+ENTRY_EVIDENCE = 3.0  # in nats, for a block to enter; chance gives it about 1% of the time
+PLAUSIBLE_EVIDENCE = 1.0  # below the best, within which a larger variance is allowed for
 SWEEPS = 3  # over the blocks; the variances have settled by then
-TWICING = 2.5  # the scores fit the residuals again, which undoes a penalty this much larger
+SECOND_PENALTY_FACTOR = 2.5  # the scores fit the residuals again, and so undo a larger λ₂
 PLAIN_SPREAD = 1.0  # what a plain column's standardised coefficient may err by, with no evidence
 LEAST_NOISE = 1e-6  # of the outcome's variance, so that an exact fit keeps some penalty
 
 
 @dataclass(frozen=True)
-class Sums:
-    """By fold: `gram` of all the features, and their `cross` with y. `square` is the mean of y²."""
+class FoldSums:
+    """The sums that both stages need, for F folds and R features, of which Φ's r come first.
+
+    Attributes:
+        gram: (F, R, R), the features' Gram matrix in each fold. Feature 0 is the constant 1.
+        cross: (F, R, 1), their products with y.
+        square: The mean of y².
+        blocks: What kind each feature is.
+    """
 
     gram: np.ndarray
     cross: np.ndarray
     square: float
     blocks: FeatureKinds
 
-    def steadied(self) -> Sums:
-        """With a little evidence that each curve of the context is 0. Added to the
-        sums, it penalises both stages alike, and so makes no instrument of the context."""
-        curves, phi = self.blocks.number == Context._fields.index("curves"), self.model
-        plain = Ridge.factor(self.total[np.ix_(phi, phi)], 1.0).solve(
-            self.cross.sum(axis=0)[phi, 0]
-        )
-        rows = STEADY * max(self.mean_square(plain), LEAST_NOISE) / self.total[0, 0]
-        return replace(self, gram=self.gram + np.diag(curves) * rows / len(self.gram))
+    def steadied(self) -> FoldSums:
+        """The sums with a ridge of STEADY · σ² / n added on the context's curves.
+
+        Added to the sums, it penalises both stages alike, and so makes no instrument of the
+        context. σ² is the mean squared residual of y's ordinary regression on Φ.
+        """
+        is_curve = self.blocks.number == Context._fields.index("curves")
+        phi = self.model
+        ridge = Ridge.factor(self.total[np.ix_(phi, phi)], 1.0)
+        ordinary = ridge.solve(self.cross.sum(axis=0)[phi, 0])
+        penalty = STEADY * max(self.mean_square(ordinary), LEAST_NOISE) / self.total[0, 0]
+        return replace(self, gram=self.gram + np.diag(is_curve) * penalty / len(self.gram))
 
     def mean_square(self, h: np.ndarray) -> float:
-        """Of y − Φh."""
-        gram, cross = self.total[: len(h), : len(h)], self.cross[:, : len(h), 0].sum(axis=0)
+        """The mean of (y − Φh)², for (r,) coefficients h."""
+        gram = self.total[: len(h), : len(h)]
+        cross = self.cross[:, : len(h), 0].sum(axis=0)
         return float(self.square - h @ (2 * cross - gram @ h) / gram[0, 0])
 
     @cached_property
@@ -60,43 +71,51 @@ class Sums:
 
     @property
     def model(self) -> np.ndarray:
-        """The mask of Φ."""
+        """Which features are in Φ, the outcome model's."""
         return self.blocks.part != Part.INSTRUMENT
 
     @property
     def exogenous(self) -> np.ndarray:
-        """What Φ and Ψ share: the context and, with proxies, the treatment."""
+        """Which features are in both Φ and Ψ: the context's and, with proxies, the treatment's."""
         last = Part.TREATMENT if Part.OUTCOME_PROXY in self.blocks.part else Part.CONTEXT
         return self.blocks.part <= last
 
     @property
     def instruments(self) -> np.ndarray:
-        """The mask of Ψ."""
+        """Which features are in Ψ: the exogenous ones and the instrument's."""
         return self.exogenous | ~self.model
 
     @property
     def penalised(self) -> np.ndarray:
-        """Never the context: a function of it that Φ lacked would serve as an instrument."""
+        """Which features get a penalty: all but the plain columns and the context's.
+
+        A function of the context that Φ lacked would serve as an instrument.
+        """
         return (self.blocks.part != Part.CONTEXT) & ~self.blocks.linear
 
     def between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The block of each fold's Gram matrix between two masks of features."""
         return self.gram.compress(left, axis=1).compress(right, axis=2)
 
     def factor(self, on: np.ndarray, penalty: float) -> Ridge:
-        """For each fold, the other folds' regression on some features."""
+        """For each fold, the other folds' ridge system on the features masked by `on`."""
         penalties = LEAST_PENALTY + penalty * self.penalised[on]
         return Ridge.factor(without_each_fold(self.between(on, on)), penalties)
 
     def held_out_gain(self, on: np.ndarray, predicted: np.ndarray, penalty: float) -> np.ndarray:
-        """The fall in each one's squared error when some features predict out of fold."""
+        """For each `predicted` feature, the fall in its squared error when the features `on`
+        predict it out of fold."""
         cross = self.between(on, predicted)
         fitted = self.factor(on, penalty).solve(without_each_fold(cross))
         return np.sum(fitted * (2 * cross - self.between(on, on) @ fitted), axis=(0, 1))
 
 
 class Prior(NamedTuple):
-    """For each feature of Φ, the likeliest variance of its coefficient, and the largest plausible
-    one. `noise` is the variance of a row's residual."""
+    """A normal prior on Φ's r coefficients.
+
+    `variances` (r,) are the likeliest ones, and `plausible` (r,) the largest that the evidence
+    allows. `noise` is the variance of a row's residual.
+    """
 
     variances: np.ndarray
     plausible: np.ndarray
@@ -105,32 +124,36 @@ class Prior(NamedTuple):
 
 @dataclass(frozen=True)
 class FirstStage:
-    """The regression of [Φ, y] on Ψ. `moments` is Ψᵀ[Φ, y] by fold."""
+    """The ridge regression of [Φ, y] on Ψ.
 
-    sums: Sums
+    `penalty` is λ₁, and `plain_penalty` the best one for the plain endogenous columns alone.
+    `moments` is Ψᵀ[Φ, y] by fold, (F, Ψ's width, r + 1).
+    """
+
+    sums: FoldSums
     penalty: float
     plain_penalty: float
     moments: np.ndarray
 
     @classmethod
-    def fit(cls, sums: Sums) -> FirstStage:
-        """λ₁ is the penalty that best predicts the endogenous features out of fold. Their
-        plain columns alone may do best with another."""
-        psi, endogenous = sums.instruments, sums.model & ~sums.exogenous
+    def fit(cls, sums: FoldSums) -> FirstStage:
+        """Picks the penalty that best predicts the endogenous features out of fold."""
+        psi = sums.instruments
+        endogenous = sums.model & ~sums.exogenous
         gains = np.array([sums.held_out_gain(psi, endogenous, p) for p in FIRST_PENALTIES])
-        penalty, plain = (
-            FIRST_PENALTIES[own.sum(axis=1).argmax()]
-            for own in (gains, gains[:, sums.blocks.linear[endogenous]])
+        plain_gains = gains[:, sums.blocks.linear[endogenous]]
+        return cls(
+            sums=sums,
+            penalty=FIRST_PENALTIES[gains.sum(axis=1).argmax()],
+            plain_penalty=FIRST_PENALTIES[plain_gains.sum(axis=1).argmax()],
+            moments=np.concatenate([sums.between(psi, sums.model), sums.cross[:, psi]], axis=2),
         )
-        moments = np.concatenate([sums.between(psi, sums.model), sums.cross[:, psi]], axis=2)
-        return cls(sums, penalty, plain, moments)
 
     @cached_property
     def coefficients(self) -> np.ndarray:
-        """[B, b] for each fold, from the others."""
-        return self.sums.factor(self.sums.instruments, self.penalty).solve(
-            without_each_fold(self.moments)
-        )
+        """(ΨᵀΨ + λ₁)⁻¹Ψᵀ[Φ, y] for each fold, from the others. Its first r columns are B."""
+        ridge = self.sums.factor(self.sums.instruments, self.penalty)
+        return ridge.solve(without_each_fold(self.moments))
 
     @cached_property
     def _whole(self) -> tuple[Ridge, float]:
@@ -142,32 +165,44 @@ class FirstStage:
 
     @cached_property
     def projected(self) -> np.ndarray:
-        """[S, BᵀΨᵀy], on all the rows."""
+        """[S, BᵀΨᵀy] on all the rows, (r, r + 1), where S = ΦᵀΨB."""
         total = self.moments.sum(axis=0)
         return total[:, :-1].T @ self._whole[0].solve(total)
 
     def noise(self, h: np.ndarray) -> float:
-        """The residuals' variance or, if more, the one that the moments' spread between folds
-        implies: groups and sample weights make the rows worth less than their number."""
-        sums, (ridge, degrees) = self.sums, self._whole
+        """The variance of a row's residual y − Φh.
+
+        If the moments Ψᵀ(y − Φh) vary between folds by more than that explains, it is the variance
+        that they imply: groups and sample weights make the rows worth less than their number.
+        """
+        sums = self.sums
+        ridge, degrees = self._whole
         moments = self.moments @ np.append(-h, 1)
-        spread = (moments - np.outer(sums.gram[:, 0, 0] / sums.total[0, 0], moments.sum(axis=0))).T
-        between = np.sum(spread * ridge.solve(spread)) / degrees / (1 - 1 / len(moments))
+        fold_shares = sums.gram[:, 0, 0] / sums.total[0, 0]
+        deviations = (moments - np.outer(fold_shares, moments.sum(axis=0))).T
+        between = np.sum(deviations * ridge.solve(deviations)) / degrees / (1 - 1 / len(moments))
         return float(max(sums.mean_square(h), between, LEAST_NOISE))
 
 
-def _evidence(first: FirstStage, own: np.ndarray, prior: Prior) -> np.ndarray:
-    """The moments' log marginal likelihood at each of `VARIANCES` for one block, given the rest."""
-    S, b = first.projected[:, :-1] / prior.noise, first.projected[:, -1] / prior.noise
-    shared = Ridge.factor(S[~own][:, ~own], 1 / prior.variances[~own]).solve(S[~own][:, own])
-    information, axes = np.linalg.eigh(S[own][:, own] - S[own][:, ~own] @ shared)
-    signal = axes.T @ (b[own] - shared.T @ b[~own])
+def _evidence(first: FirstStage, block: np.ndarray, prior: Prior) -> np.ndarray:
+    """The moments' log marginal likelihood for each of `VARIANCES` as one block's, given the rest.
+
+    With the other blocks integrated out, let e be the eigenvalues of the block's information and s
+    the signal along them. At a variance v it is ½ Σ (v s² / (1 + v e) − log(1 + v e)).
+    """
+    S = first.projected[:, :-1] / prior.noise
+    b = first.projected[:, -1] / prior.noise
+    shared = Ridge.factor(S[~block][:, ~block], 1 / prior.variances[~block]).solve(
+        S[~block][:, block]
+    )
+    information, axes = np.linalg.eigh(S[block][:, block] - S[block][:, ~block] @ shared)
+    signal = axes.T @ (b[block] - shared.T @ b[~block])
     ratio = 1 + VARIANCES[:, None] * np.maximum(information, 0)
     return np.sum(VARIANCES[:, None] * signal**2 / ratio - np.log(ratio), axis=1) / 2
 
 
 def choose_prior(first: FirstStage) -> Prior:
-    """Starts from the linear model, and lets in each block that the evidence calls for."""
+    """The prior that starts from the linear model, and lets in each block with clear evidence."""
     sums, S, b = first.sums, first.projected[:, :-1], first.projected[:, -1]
     penalised, numbers = sums.penalised[sums.model], sums.blocks.number[sums.model]
     start = np.where(penalised, VARIANCES[0], VARIANCES[-1])
@@ -178,31 +213,40 @@ def choose_prior(first: FirstStage) -> Prior:
         return prior._replace(noise=first.noise(h))
 
     for _ in range(SWEEPS):
-        for own in (numbers == number for number in np.unique(numbers[penalised])):
-            evidence = _evidence(first, own, prior := refitted(prior))
-            best = evidence.argmax() if evidence.max() > evidence[0] + ENTRY else 0
-            prior.variances[own] = VARIANCES[best]
-            prior.plausible[own] = VARIANCES[evidence >= evidence.max() - PLAUSIBLE][-1]
+        for block in (numbers == number for number in np.unique(numbers[penalised])):
+            evidence = _evidence(first, block, prior := refitted(prior))
+            best = evidence.argmax() if evidence.max() > evidence[0] + ENTRY_EVIDENCE else 0
+            prior.variances[block] = VARIANCES[best]
+            prior.plausible[block] = VARIANCES[evidence >= evidence.max() - PLAUSIBLE_EVIDENCE][-1]
     return refitted(prior)
 
 
 class Balanced(NamedTuple):
-    """For m targets: by fold, the `coefficients` of their weights on all the features; and
-    (r, m) `bias`, whose norm is the error that the imbalance left could plausibly cause."""
+    """The weights for m targets.
+
+    `coefficients` (F, R, m) give them from all the features, by fold. Each column of `bias` has as
+    its norm the error that the imbalance left could plausibly cause.
+    """
 
     coefficients: np.ndarray
     bias: np.ndarray
 
 
 @dataclass(frozen=True)
-class Recheck:
+class PlainRefit:
     """The coefficients of the p plain endogenous columns, fitted again to held-out moments.
 
     S counts the first stage's overfitting as strength. So where a column is barely predicted, h
-    leans toward least squares, and the weights leave the column unbalanced.
+    leans toward least squares, and the weights leave the column unbalanced. With a prior standard
+    deviation τ = `PLAIN_SPREAD` on h's error, the correction is the posterior mean
 
-    By fold, `directions` (F, r, p) move one coefficient each, and `instruments` (F, Ψ, p) predict
-    what that moves. `gain` turns their moments into a step, which leaves `missed` of the error.
+        step = D · gain · Zᵀ(y − Φh),    gain = τ² Aᵀ(σ² ZᵀZ + τ² AAᵀ)⁻¹,    A = ZᵀΦD
+
+    Attributes:
+        directions: D, (F, r, p). Each moves one plain coefficient by 1, and the rest as S says.
+        instruments: (F, Ψ's width, p), the coefficients of Z, which predicts ΦD from Ψ.
+        gain: (p, p).
+        missed: I − gain · A, the share of h's error that the step leaves.
     """
 
     directions: np.ndarray
@@ -211,65 +255,87 @@ class Recheck:
     missed: np.ndarray
 
     @classmethod
-    def fit(cls, first: FirstStage, ridge: Ridge, noise: float) -> Recheck:
+    def fit(cls, first: FirstStage, ridge: Ridge, noise: float) -> PlainRefit:
         sums = first.sums
         plain = (sums.blocks.linear & ~sums.exogenous)[sums.model]
-        units, identity = np.eye(len(plain))[:, plain], np.eye(plain.sum())
+        units = np.eye(len(plain))[:, plain]
+        identity = np.eye(plain.sum())
         directions = ridge.solve(np.tile(units, (len(sums.gram), 1, 1)))
         directions = directions @ np.linalg.inv(directions[:, plain])
         moved = without_each_fold(first.moments)[:, :, :-1] @ directions
         z = sums.factor(sums.instruments, first.plain_penalty).solve(moved)
-        pull = np.sum(z.mT @ first.moments[:, :, :-1] @ directions, axis=0)
-        spread = np.sum(z.mT @ sums.between(sums.instruments, sums.instruments) @ z, axis=0)
-        covariance = noise * (spread + LEAST_PENALTY * identity) + PLAIN_SPREAD**2 * pull @ pull.T
-        gain = PLAIN_SPREAD**2 * np.linalg.solve(covariance, pull).T
-        return cls(directions, z, gain, identity - gain @ pull)
+        relevance = np.sum(z.mT @ first.moments[:, :, :-1] @ directions, axis=0)
+        z_gram = np.sum(z.mT @ sums.between(sums.instruments, sums.instruments) @ z, axis=0)
+        covariance = (
+            noise * (z_gram + LEAST_PENALTY * identity) + PLAIN_SPREAD**2 * relevance @ relevance.T
+        )
+        gain = PLAIN_SPREAD**2 * np.linalg.solve(covariance, relevance).T
+        return cls(directions, z, gain, identity - gain @ relevance)
 
     def step(self, first: FirstStage, h: np.ndarray) -> np.ndarray:
+        """The correction to each fold's coefficients h, (F, r, 1)."""
         moments = first.moments[:, :, -1:] - first.moments[:, :, :-1] @ h
         return self.directions @ self.gain @ np.sum(self.instruments.mT @ moments, axis=0)
 
 
 @dataclass(frozen=True)
 class SecondStage:
-    """`h` is (F, r, 1). `doubt` is a root of h's posterior covariance under the plausible prior."""
+    """h = (S + λ₂)⁻¹BᵀΨᵀy for each fold, from the others, after the `refit`: (F, r, 1).
+
+    `ridge` is the factored S + λ₂. `error_root` (r, r) is a root of h's posterior covariance under
+    the largest plausible prior.
+    """
 
     first: FirstStage
     ridge: Ridge
     h: np.ndarray
-    doubt: np.ndarray
-    recheck: Recheck
+    error_root: np.ndarray
+    refit: PlainRefit
 
     @classmethod
     def fit(cls, first: FirstStage) -> SecondStage:
+        """Picks each block's λ₂ by marginal likelihood, and solves for h."""
         prior, sums = choose_prior(first), first.sums
-        penalties = prior.noise / prior.variances * np.where(sums.penalised[sums.model], TWICING, 1)
+        factors = np.where(sums.penalised[sums.model], SECOND_PENALTY_FACTOR, 1)
+        penalties = prior.noise / prior.variances * factors
         projected = without_each_fold(first.moments)[:, :, :-1].mT @ first.coefficients
         ridge = Ridge.factor(projected[:, :, :-1], penalties)
-        spread = np.sqrt(prior.plausible)
-        scaled = spread[:, None] * first.projected[:, :-1] * spread / prior.noise
+        h = ridge.solve(projected[:, :, -1:])
+
+        refit = PlainRefit.fit(first, ridge, prior.noise)
+        h = h + refit.step(first, h)
+
+        prior_std = np.sqrt(prior.plausible)
+        scaled = prior_std[:, None] * first.projected[:, :-1] * prior_std / prior.noise
         information, axes = np.linalg.eigh(scaled)
-        doubt = (spread[:, None] * axes / np.sqrt(1 + np.maximum(information, 0))).T
-        h, recheck = ridge.solve(projected[:, :, -1:]), Recheck.fit(first, ridge, prior.noise)
-        return cls(first, ridge, h + recheck.step(first, h), doubt, recheck)
+        error_root = (prior_std[:, None] * axes / np.sqrt(1 + np.maximum(information, 0))).T
+        return cls(first=first, ridge=ridge, h=h, error_root=error_root, refit=refit)
 
     def balance(self, targets: np.ndarray) -> Balanced:
-        """The weights whose mean of Φ is near each of the (r, m) `targets`."""
-        first, recheck, counts = self.first, self.recheck, self.first.sums.gram[:, :1, :1]
+        """The weights w = ΨB(S + λ₂)⁻¹ n T, whose mean of Φ is near each target T of (r, m)."""
+        first, refit = self.first, self.refit
+        counts = first.sums.gram[:, :1, :1]
 
-        def shortfall(on_psi: np.ndarray) -> np.ndarray:
+        def imbalance(on_psi: np.ndarray) -> np.ndarray:
+            """nT − Φᵀw in each fold, for weights w = Ψ on_psi."""
             return counts * targets - first.moments[:, :, :-1].mT @ on_psi
 
-        on_psi = first.coefficients[:, :, :-1] @ self.ridge.solve(
-            without_each_fold(counts) * targets
+        B = first.coefficients[:, :, :-1]
+        on_psi = B @ self.ridge.solve(without_each_fold(counts) * targets)
+
+        # The weights follow the refit of the plain columns.
+        gap = np.sum(refit.directions.mT @ imbalance(on_psi), axis=0)
+        on_psi += refit.instruments @ refit.gain.T @ gap
+
+        from_imbalance = self.error_root @ imbalance(on_psi).sum(axis=0)
+        from_refit = PLAIN_SPREAD * refit.missed.T @ gap
+        return Balanced(
+            coefficients=zero_padded(on_psi, first.sums.instruments),
+            bias=np.vstack([from_imbalance, from_refit]) / counts.sum(),
         )
-        gap = np.sum(recheck.directions.mT @ shortfall(on_psi), axis=0)
-        on_psi += recheck.instruments @ recheck.gain.T @ gap
-        bias = self.doubt @ shortfall(on_psi).sum(axis=0), PLAIN_SPREAD * recheck.missed.T @ gap
-        return Balanced(widened(on_psi, first.sums.instruments), np.vstack(bias) / counts.sum())
 
 
-def widened(coefficients: np.ndarray, mask: np.ndarray) -> np.ndarray:
+def zero_padded(coefficients: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """(F, r, m) coefficients of the masked features, with zeros for the others."""
     whole = np.zeros((len(coefficients), len(mask), coefficients.shape[2]))
     whole[:, mask] = coefficients

@@ -12,8 +12,8 @@ from cme.inference.scores import Scores
 
 MIN_STRENGTH = 20  # twice the customary F of 10, at which a 95% interval can still miss often
 MIN_FURTHER_STRENGTH = 10  # for a further cause, which bears only a part of the estimate's error
-CLEAR_TIE = 4.0  # standard errors; the mixes are themselves estimated, so chance reaches past 3
-LEAST_LEFT = 0.02  # of a variable's variance; the error of the context's fit can be as large
+CLEAR_ERRORS = 4.0  # standard errors; the mixes are estimated too, so chance passes 3
+LEAST_UNEXPLAINED = 0.02  # of a variable's variance; the error of the context's fit can be as large
 JITTER = 1e-9  # added to a covariance of standardised columns, in case one is empty
 
 
@@ -24,40 +24,48 @@ def f_statistic(first_stage: Scores) -> float:
 
 
 def strength_for_any(model: TwoStageModel, parts: Partialled) -> float:
-    """For outcome proxies: one hidden cause needs only some of them to be predicted."""
-    return f_statistic(model.scores(np.vecdot(parts.left, parts.predicted)))
+    """The first-stage F of all the columns together. One hidden cause needs no more of proxies."""
+    return f_statistic(model.scores(np.vecdot(parts.residuals, parts.predicted)))
 
 
 def strength_for_all(model: TwoStageModel, parts: Partialled) -> float:
-    """For a treatment's levels: along the contrast of them that the instrument moves least."""
+    """The first-stage F of the mix of columns that is predicted worst, as levels need."""
     return _strength_along(model, parts, _axes(model, parts)[0])
 
 
 def _axes(model: TwoStageModel, parts: Partialled) -> np.ndarray:
     """Uncorrelated mixes of the columns, a row each, from the worst predicted to the best."""
-    weighted = parts.left.T * model.log.weights / model.log.n_rows
-    moved, spread = weighted @ parts.predicted, weighted @ parts.left
-    return np.asarray(eigh(moved + moved.T, spread + JITTER * np.eye(len(spread)))[1].T)
+    weighted = parts.residuals.T * model.log.weights / model.log.n_rows
+    explained = weighted @ parts.predicted
+    covariance = weighted @ parts.residuals
+    return np.asarray(
+        eigh(explained + explained.T, covariance + JITTER * np.eye(len(covariance)))[1].T
+    )
 
 
 def _strength_along(model: TwoStageModel, parts: Partialled, axis: np.ndarray) -> float:
-    return f_statistic(model.scores((parts.left @ axis) * (parts.predicted @ axis)))
+    """The first-stage F of one mix of the columns."""
+    return f_statistic(model.scores((parts.residuals @ axis) * (parts.predicted @ axis)))
 
 
 def further_strength(
     model: TwoStageModel, parts: Partialled, proxies: np.ndarray, treatment: np.ndarray
 ) -> float:
-    """The least strength among the further mixes of outcome proxies that go with the treatment.
-    Each of those shows another hidden cause, while a mix of their noise alone does no harm."""
-    axes, blocks = _axes(model, parts)[:-1], model.sums.blocks
+    """The least F among the mixes of outcome proxies, past the best, that go with the treatment.
+
+    Each of those shows another hidden cause, while a mix of their noise alone does no harm.
+    `proxies` and `treatment` are encoded, (n, ·).
+    """
+    axes = _axes(model, parts)[:-1]
+    blocks = model.sums.blocks
     if not len(axes):
         return np.inf
-    known = (blocks.part == Part.CONTEXT) | (blocks.part == Part.INSTRUMENT) & blocks.linear
-    left = model.left_by(known, np.hstack([proxies @ axes.T, treatment]))
+    known = (blocks.part == Part.CONTEXT) | blocks.plain(Part.INSTRUMENT)
+    residuals = model.residualised(np.hstack([proxies @ axes.T, treatment]), on=known)
     least = np.inf
-    for axis, mix in zip(axes, left.T, strict=False):
-        ties = (model.scores(mix * column) for column in left.T[len(axes) :])
-        if any(abs(tie.mean) > CLEAR_TIE * tie.sampling_error for tie in ties):
+    for axis, mix in zip(axes, residuals.T, strict=False):
+        covariances = (model.scores(mix * column) for column in residuals.T[len(axes) :])
+        if any(abs(each.mean) > CLEAR_ERRORS * each.sampling_error for each in covariances):
             least = min(least, _strength_along(model, parts, axis))
     return least
 
@@ -89,15 +97,18 @@ def weak_proxies(strength: float) -> list[Finding]:
 
 
 def fixed_by_context(model: TwoStageModel, part: Part, noun: str) -> list[Finding]:
-    """Overlap: rows of like context must differ in the variable."""
+    """A finding of no overlap, if the context leaves almost none of the variable's variance."""
     sums = model.sums
-    own = (sums.blocks.part == part) & sums.blocks.linear
-    context, constant = sums.blocks.part == Part.CONTEXT, sums.blocks.number == 0
-    square = np.trace(sums.between(own, own).sum(axis=0))
-    left, whole = (square - sums.held_out_gain(on, own, 0).sum() for on in (context, constant))
+    variable = sums.blocks.plain(part)
+    context = sums.blocks.part == Part.CONTEXT
+    constant = sums.blocks.number == 0
+    square = np.trace(sums.between(variable, variable).sum(axis=0))
+    unexplained, whole = (
+        square - sums.held_out_gain(on, variable, 0).sum() for on in (context, constant)
+    )
     text = (
         f"The context all but fixes the {noun}: rows that are alike hardly differ in it, so there "
         f"is no overlap. Leave out the context columns that the {noun} was computed from, unless "
         "they move the outcome."
     )
-    return [] if left > LEAST_LEFT * whole else [Finding("no_overlap", text)]
+    return [] if unexplained > LEAST_UNEXPLAINED * whole else [Finding("no_overlap", text)]

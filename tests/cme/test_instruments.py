@@ -106,6 +106,13 @@ def test_many_instruments_do_not_draw_the_effect_toward_least_squares():
     assert abs(bias) < min(textbook_bias / 2, 3 * stderr / 8**0.5)
 
 
+def test_a_contrast_is_as_unsupported_as_its_weaker_level():
+    is_barred = PROXIES.X[:, 0] > 0.5
+    model = fit(PROXIES, treatment=np.where(is_barred, 0, PROXIES.treatment))
+    for effect in model.effect(1, 0), model.effect(0, 1):
+        assert effect.diagnostics.unsupported_share == pytest.approx(is_barred.mean(), abs=0.05)
+
+
 def test_a_faint_second_cause_widens_the_interval():
     """A narrow interval here would lie well above the truth."""
     faint, clear = (fit(two_causes(1500, 0, strength)).effect_ for strength in (0.1, 1.0))

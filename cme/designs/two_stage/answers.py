@@ -176,8 +176,9 @@ class TwoStageAnswers:
                 findings += self.dose_support.findings(asked)
         if self.overlap:
             said = {each.message for each in log.findings}
-            for arm in (self.overlap[code] for code in asked):
-                checks = replace(checks, unsupported_share=arm.unsupported_share)
+            arms = [self.overlap[code] for code in asked]
+            checks = replace(checks, unsupported_share=max(arm.unsupported_share for arm in arms))
+            for arm in arms:
                 findings += [w for w in arm.warnings if w.unreliable and w.message not in said]
         return Estimate.of(
             found.scores,

@@ -1,7 +1,7 @@
-"""Where the weights start: the policy's probability of each logged action, over the logger's.
+"""Where the weights start: π(a | x) / p(a | x), for each logged action and the logging policy p.
 
-Smooth features cannot follow the sharp edge of a policy, and this ratio carries it. The weights
-are balanced afterwards, so the logger's probability need only be a guess.
+Smooth features cannot follow the sharp edge of a policy, and this ratio carries it. The weights are
+balanced afterwards, so p need only be a guess.
 """
 
 from __future__ import annotations
@@ -23,8 +23,11 @@ CALIBRATION_ROWS, NEWTON_STEPS = 3_000, 8  # ample for four coefficients
 
 @dataclass(frozen=True, eq=False)
 class Behaviour:
-    """Clues to the logger's discrete actions. `coefficients` is (2, r, K): for each half, ridge
-    regressions of the actions' indicators on the other."""
+    """A model of the logging policy's K discrete actions: a softmax of four predictors.
+
+    `coefficients` is (2, r, K): for each half of the episodes, ridge regressions of the actions'
+    indicators, fitted to the other half. `regions` is a tree of the actions.
+    """
 
     coefficients: np.ndarray
     regions: Regions
@@ -35,8 +38,10 @@ class Behaviour:
         halves = Halves.of(states, blocks, np.ones(len(states), bool))
         return cls(halves.coefficients(taken, halves.tune(taken))[:, 0], regions)
 
-    def _clues(self, steps: Steps, policy: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
-        """(n, K, 4). A policy near the logger is itself a clue, and shares its edges."""
+    def _predictors(self, steps: Steps, policy: np.ndarray, rows: slice | np.ndarray) -> np.ndarray:
+        """For each action, (n, K, 4): its ridge score, that score's log, its log share in the row's
+        region, and its probability under the `policy`, which may share the logging policy's
+        edges."""
         first, second = steps.phi[rows] @ self.coefficients.astype(steps.phi.dtype)
         scores = np.where(steps.half[rows, None], second, first)
         logs = np.log(np.maximum(scores, LEAST_SCORE / scores.shape[1]))
@@ -44,25 +49,32 @@ class Behaviour:
         return np.stack([scores, logs, shares, policy[rows]], axis=2, dtype=np.float32)
 
     def calibrate(self, steps: Steps, policy: np.ndarray) -> np.ndarray:
-        """The clues' coefficients in a softmax, by penalised likelihood."""
+        """The predictors' (4,) coefficients in the softmax, by Newton's method with a ridge of
+        1."""
         rows = steps.sample(CALIBRATION_ROWS, np.random.default_rng(0))
-        clues = self._clues(steps, policy, rows).astype(float)
-        seen, flat = clues[np.arange(len(clues)), steps.cell[rows]], clues.reshape(-1, 4)
+        predictors = self._predictors(steps, policy, rows).astype(float)
+        seen = predictors[np.arange(len(predictors)), steps.cell[rows]]
+        flat = predictors.reshape(-1, 4)
 
-        def cost(mix: np.ndarray) -> float:
-            return float(np.sum(logsumexp(clues @ mix, axis=1) - seen @ mix) + mix @ mix / 2)
+        def cost(beta: np.ndarray) -> float:
+            return float(
+                np.sum(logsumexp(predictors @ beta, axis=1) - seen @ beta) + beta @ beta / 2
+            )
 
-        mix = np.zeros(4)
+        beta = np.zeros(4)
         for _ in range(NEWTON_STEPS):
-            chances = softmax(clues @ mix, axis=1)
-            means = np.einsum("nk,nkj->nj", chances, clues)
-            curvature = (flat.T * chances.ravel()) @ flat - means.T @ means
-            move = Ridge.factor(curvature, 1.0).solve(np.sum(seen - means, axis=0) - mix)
-            mix = min((mix + length * move for length in (1, 0.25, 0)), key=cost)
-        return mix
+            probabilities = softmax(predictors @ beta, axis=1)
+            means = np.einsum("nk,nkj->nj", probabilities, predictors)
+            curvature = (flat.T * probabilities.ravel()) @ flat - means.T @ means
+            move = Ridge.factor(curvature, 1.0).solve(np.sum(seen - means, axis=0) - beta)
+            beta = min((beta + length * move for length in (1, 0.25, 0)), key=cost)
+        return beta
 
-    def propensities(self, steps: Steps, policy: np.ndarray, mix: np.ndarray) -> np.ndarray:
-        """Of the rows' logged actions."""
-        chances = softmax(self._clues(steps, policy, slice(None)) @ mix.astype(np.float32), axis=1)
-        taken = chances[np.arange(len(steps)), steps.cell].astype(float)
-        return (1 - EXPLORATION) * taken + EXPLORATION / chances.shape[1]
+    def propensities(self, steps: Steps, policy: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """The probability of each row's logged action, (n,), for the coefficients from
+        `calibrate`."""
+        probabilities = softmax(
+            self._predictors(steps, policy, slice(None)) @ beta.astype(np.float32), axis=1
+        )
+        taken = probabilities[np.arange(len(steps)), steps.cell].astype(float)
+        return (1 - EXPLORATION) * taken + EXPLORATION / probabilities.shape[1]

@@ -16,34 +16,37 @@ from cme.results.diagnostics import Diagnostics
 
 ASSUMPTION = "Hidden confounding is not checked, and the context is taken to be the whole state."
 WITH_HISTORY = "Hidden confounding is not checked."
-NEARER = "Ask about a policy nearer the log, or a shorter horizon."
-MATTERS = 0.05  # a step that less of the discounted mass reaches is not judged
+ADVICE = "Ask about a policy nearer the log, or a shorter horizon."
+LEAST_MASS = 0.05  # a step with less of the discounted mass is not judged
 UNSUPPORTED, UNSUPPORTED_STEP = 0.02, 0.1  # of all decisions, and of one step's
 MIN_EFFECTIVE_ROWS = 50  # at the thinnest step; twice a one-step mean's, since errors compound
 FEWEST_EPISODES = 20  # a variance from fewer runs low
-MAX_SWING = 3.0  # weights whose sizes sum to more times their sum extrapolate
+MAX_ABSOLUTE_SUM = 3.0  # Σ|w| / Σw, past which the weights extrapolate
 MAX_IMBALANCE = 1.0  # standard errors that the unmatched features could move the estimate by
-BEYOND = 2.0  # standard errors by which chance may carry an estimate past its bounds
+BEYOND_ERRORS = 2.0  # standard errors by which chance may carry an estimate past its bounds
 ROUNDING = 1e-3  # of the bounds' size: the ridge's own error, where nothing else errs
 
 
 def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diagnostics:
-    """The plan may hold one of several equal `parts` of the log, whose rows add up."""
-    model, flow, log = plan.start.model, plan.flow, plan.start.model.log
+    """The checks of one policy's estimate.
+
+    The plan may hold one of several equal `parts` of the log, whose effective rows add up.
+    """
+    model, flow, log = plan.model, plan.flow, plan.model.log
     mass = model.discount ** np.arange(len(flow.going)) * np.clip(flow.going, 0, 1)
-    judged = mass >= MATTERS
+    judged = mass >= LEAST_MASS
     sizes = np.where(judged, parts * flow.effective_size, np.inf)
     unsupported = float(mass @ flow.unsupported / mass.sum())
     error = scores.sampling_error + ROUNDING * max(-model.bounds.low[-1], model.bounds.high[-1])
     imbalance = _imbalance_error(plan, totals) / (error or 1.0)
 
     found = _few_episodes(log)
-    if plan.seen is None:
+    if plan.observed_returns is None:
         overlap = _leaves_log(unsupported, flow.unsupported * judged) + _few_rows(sizes)
-        swing = flow.swing[judged].sum() / flow.going[judged].sum()
-        found += overlap or _extrapolates(swing, imbalance)
+        absolute_sum = flow.absolute_sum[judged].sum() / flow.going[judged].sum()
+        found += overlap or _extrapolates(absolute_sum, imbalance)
         found += _out_of_bounds(model, float(scores.mean), error)
-        if log.rows.propensity is not None and model.behaviour and not plan.start.is_logger:
+        if log.rows.propensity is not None and model.behaviour and not plan.start.is_logged:
             ratios = plan.start.target.share(log.rows.action) / log.rows.propensity
             found += wrong_propensities(ratios)
         found += log.timeline.overreach(model.horizon, model.discount, flow.going)
@@ -59,9 +62,10 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
 
 
 def counted(horizon: int, discount: float, reward: str = "the reward") -> str:
+    """A sentence that says what a return adds up."""
     steps = f"{horizon:,} step{'s' * (horizon > 1)}"
-    fade = f", at a discount of {discount:g}" * (discount < 1)
-    return f"A return is the sum of {reward} over {steps}{fade}."
+    discounting = f", at a discount of {discount:g}" * (discount < 1)
+    return f"A return is the sum of {reward} over {steps}{discounting}."
 
 
 def _notes(model: EpisodeModel) -> list[str]:
@@ -85,7 +89,7 @@ def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:
     problem = (
         f"The policy leaves the log at step {np.argmax(by_step > UNSUPPORTED)}: in all, "
         f"{share:.0%} of its decisions take an action that the log almost never shows in such a "
-        f"state. {NEARER}"
+        f"state. {ADVICE}"
     )
     return [Finding("no_overlap", problem)]
 
@@ -95,35 +99,35 @@ def _few_rows(sizes: np.ndarray) -> list[Finding]:
         return []
     problem = (
         f"At step {sizes.argmin()} the answer rests on the equivalent of {sizes.min():.0f} rows, "
-        f"because the log seldom goes where the policy does. {NEARER}"
+        f"because the log seldom goes where the policy does. {ADVICE}"
     )
     return [Finding("few_rows", problem)]
 
 
-def _extrapolates(swing: float, imbalance: float) -> list[Finding]:
-    if swing <= MAX_SWING and imbalance <= MAX_IMBALANCE:
+def _extrapolates(absolute_sum: float, imbalance: float) -> list[Finding]:
+    if absolute_sum <= MAX_ABSOLUTE_SUM and imbalance <= MAX_IMBALANCE:
         return []
     problem = (
         "No weighting of the log matches the states that the policy reaches, so the answer is "
-        f"extrapolated. {NEARER}"
+        f"extrapolated. {ADVICE}"
     )
     return [Finding("unbalanced", problem)]
 
 
 def _out_of_bounds(model: EpisodeModel, value: float, error: float) -> list[Finding]:
     low, high = model.bounds.low[-1], model.bounds.high[-1]
-    if max(low - value, value - high) <= BEYOND * error:
+    if max(low - value, value - high) <= BEYOND_ERRORS * error:
         return []
     problem = Message(
         "The estimate fell outside what the rewards allow, ",
         LoggedValue(f"{low + model.offset:.4g} to {high + model.offset:.4g}"),
-        f", and was moved to the nearer end. {NEARER}",
+        f", and was moved to the nearer end. {ADVICE}",
     )
     return [Finding("outside_bounds", problem)]
 
 
 def _imbalance_error(plan: Plan, totals: Totals) -> float:
-    """The ridge's posterior deviation of Q, along the features that the weights left unmatched."""
-    model, gap = plan.start.model, plan.flow.imbalance
+    """σ √(gᵀ(ΦᵀΦ + Λ)⁻¹g): Q's posterior standard deviation along the features' imbalance g."""
+    model, gap = plan.model, plan.flow.imbalance
     noise = np.sum(totals.held_out**2) / (np.sum(totals.weights**2) or 1.0)
     return float(np.sqrt(noise * max(np.sum(gap * model.systems.every.solve(gap)), 0)))

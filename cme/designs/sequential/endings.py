@@ -15,8 +15,11 @@ DUMMY_SHARE = 0.95  # of the last rows
 
 
 def refuse_unmarked_stops(time: Chronology, action: np.ndarray, horizon: int) -> None:
-    """For a log without `terminal`. An episode that ended earns nothing more, and one that was cut
-    off earns what its like do, so the two readings give different returns."""
+    """Refuses a log without `terminal` in which episodes stop early, often or by action.
+
+    An episode that ended earns nothing more, and one that was censored earns what its like do, so
+    the two readings give different returns.
+    """
     counted = min(horizon, int(time.lengths.max()))
     stops_early = (time.lengths < counted) & ~time.is_broken
     lost = np.sum(counted - time.lengths[stops_early]) / (counted * len(time.lengths))
@@ -38,7 +41,8 @@ def refuse_unmarked_stops(time: Chronology, action: np.ndarray, horizon: int) ->
 
 
 def _goes_with(action: np.ndarray, is_stop: np.ndarray) -> bool:
-    """Pearson's test, with doses split at their median."""
+    """Whether stopping depends on the action, by Pearson's test. Doses are split at their
+    median."""
     codes = action if action.ndim == 1 else 1 * (action[:, 0] > np.median(action[:, 0]))
     expected = np.bincount(codes) * is_stop.mean()
     chi2 = np.sum((np.bincount(codes, is_stop) - expected) ** 2 / np.maximum(expected, 1))
@@ -55,15 +59,20 @@ def has_time_limit(time: Chronology) -> bool:
 
 
 def refuse_dummy_last_rows(time: Chronology, action: np.ndarray, reward: np.ndarray) -> None:
-    """A last row that only shows the final state often holds a filler, such as action 0 and reward
-    0. It would teach that this action earns that reward, and that it ends the episode."""
-    action, reward = action[time.order].reshape(len(time.order), -1), reward[time.order]
+    """Refuses a log whose last rows hold a filler, such as action 0 and reward 0.
+
+    Such a row only shows the final state. It would teach that this action earns that reward, and
+    that it ends the episode.
+    """
+    action = action[time.order].reshape(len(time.order), -1)
+    reward = reward[time.order]
     is_inner = np.ones(len(reward), bool)
     is_inner[time.last_places] = False
-    for own in time.ended, ~time.ended:
-        if not len(last := time.last_places[own & (time.lengths > 1)]):
+    for episodes in time.ended, ~time.ended:
+        if not len(last := time.last_places[episodes & (time.lengths > 1)]):
             continue
-        usual, filler = np.median(action[last], axis=0), np.median(reward[last])
+        usual = np.median(action[last], axis=0)
+        filler = np.median(reward[last])
         has_action = np.all(action == usual, axis=1)
         is_filler = has_action & (reward == filler)
         # An action that is taken nowhere else, such as a discharge, may well end every episode.

@@ -105,12 +105,12 @@ class SequentialEvaluator(BaseEstimator):
             terminal: True on a row after which its episode was over. An episode whose last row is
                 not terminal was cut off, and went on unseen. One True or False says that every
                 episode ended, or that none did. It is needed if many episodes stop early.
-            propensity: The logger's probability, or density, of each logged action. If given, it
-                is always used.
+            propensity: The logging policy's probability, or density, of each logged action. If
+                given, it is always used.
             groups: Labels episodes that are not independent, such as one patient's stays.
             sample_weight: How much each episode counts, repeated on all its rows.
         """
-        given = Given(y, action, propensity, groups, sample_weight=sample_weight)
+        given = Given(y, action, propensity=propensity, groups=groups, sample_weight=sample_weight)
         course = Course(episode, step, terminal)
         check_horizon(self.horizon, self.discount)
         seed = seed_from(self.random_state)
@@ -120,9 +120,11 @@ class SequentialEvaluator(BaseEstimator):
         )
         # Step 2: the features, the history that matters, and the ridge systems.
         problem = EpisodeProblem(float(self.discount), self.kernel, seed)
-        self.model_ = model = problem.model(problem.pilot(log), self.history)
+        pilot = problem.pilot(log)
+        self.model_ = model = problem.model(pilot, self.history)
         announce(model.findings, stacklevel=2)
-        self.horizon_, self.history_ = log.horizon, list(model.history)
+        self.horizon_ = log.horizon
+        self.history_ = list(model.history)
         self.memory_ = model.memory.previous_row
         self.action_type_, self.episodes_ = log.space.kind, log.timeline.names
         self.actions_ = log.space.levels if isinstance(log.space, Discrete) else None
@@ -142,14 +144,14 @@ class SequentialEvaluator(BaseEstimator):
         return Estimates(dict(zip(policies, self._estimates(policies), strict=True)))
 
     def logged(self) -> ReturnEstimate:
-        """The logger's own return. Episodes cut off before the horizon are carried on to it."""
+        """The logging policy's return. Episodes cut off before the horizon are carried on to it."""
         check_is_fitted(self)
         if self._logged is None:
             self._logged = logged(self.model_, self.greater_is_better)
         return self._logged
 
     def compare(self, policy: PolicyLike, baseline: PolicyLike = None) -> Estimate:
-        """Policy minus baseline, paired by episode. The baseline is the logger by default."""
+        """Policy minus baseline, paired by episode. By default that is the logging policy."""
         other = self.logged() if baseline is None else self.evaluate(baseline)
         return self.evaluate(policy) - other
 
@@ -160,4 +162,7 @@ class SequentialEvaluator(BaseEstimator):
         # Step 3: Q backward and the weights forward. Step 4: a score for each episode.
         plans = [Plan.fit(model, cast(Target, target)) for target in targets]
         parts = zip(policies, plans, score(model, plans), strict=True)
-        return [estimate(plan, own, str(name), self.greater_is_better) for name, plan, own in parts]
+        return [
+            estimate(plan, totals, str(name), self.greater_is_better)
+            for name, plan, totals in parts
+        ]

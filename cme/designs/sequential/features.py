@@ -32,8 +32,15 @@ for part in Term, Line, Step, Bumps, Covariate, Direction:
 @storable("episode features")
 @dataclass(frozen=True, eq=False)
 class StateFeatures:
-    """Of the encoded context and dose side by side, it reads `columns`. The kernel measures
-    distances after `projection`."""
+    """φ = [a constant | z | a Gaussian kernel's Nyström features], for some columns z of [state,
+    dose].
+
+    Attributes:
+        columns: (c,), the numbers of those columns.
+        projection: (c, k). The kernel has a bandwidth of 1 on z @ projection.
+        landmarks: (m, k), in that projection.
+        whitener: (m, r). The kernel's features are k(z, landmarks) @ whitener − `centre`.
+    """
 
     columns: np.ndarray
     projection: np.ndarray
@@ -54,10 +61,11 @@ class StateFeatures:
         pivot: bool = True,
         episodes: np.ndarray | None = None,
     ) -> StateFeatures:
-        """`bandwidth` is in units of the spread along `directions`. Pivoting costs more, and puts
-        landmarks in the thin parts of the log, where a new policy tends to go.
+        """Up to `rank` kernel features, from some rows `z` of [state, dose].
 
-        If each row's episode is given, a landmark is a mean over ten of them, and can be stored.
+        `bandwidth` is in units of the rows' root total variance along `directions`. Pivoting costs
+        more, and puts landmarks in the thin parts of the log, where a new policy tends to go. If
+        each row's episode is given, a landmark is a mean over ten episodes, and can be stored.
         """
         points = z[:, columns] @ directions
         shares = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.T)))
@@ -71,11 +79,16 @@ class StateFeatures:
         )
         if episodes is not None:
             landmarks = neighbourhood_means(landmarks, points, owners=episodes)
-        landmarks = landmarks + JITTER * rng.standard_normal(landmarks.shape) / np.sqrt(
-            landmarks.shape[1]
-        )
+        jitter = JITTER * rng.standard_normal(landmarks.shape) / np.sqrt(landmarks.shape[1])
+        landmarks = landmarks + jitter
         whitener = Nystrom(KERNEL, landmarks, TOLERANCE).whitener
-        raw = cls(columns, directions / scale, landmarks, whitener, np.zeros(whitener.shape[1]))
+        raw = cls(
+            columns,
+            projection=directions / scale,
+            landmarks=landmarks,
+            whitener=whitener,
+            centre=np.zeros(whitener.shape[1]),
+        )
         return replace(raw, centre=raw.kernel(z[:, columns]).mean(axis=0) @ whitener)
 
     @property
@@ -97,14 +110,16 @@ class StateFeatures:
     def slopes(self, z: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """(m, n, columns) gradients of the functions that (r, m) coefficients describe."""
         z = z[:, self.columns]
-        pull = self.kernel(z) * (self.whitener @ coefficients[self.blocks == SMOOTH]).T[:, None]
-        toward = pull @ self.landmarks - pull.sum(axis=2, keepdims=True) * (z @ self.projection)
+        weighted = self.kernel(z) * (self.whitener @ coefficients[self.blocks == SMOOTH]).T[:, None]
+        toward = weighted @ self.landmarks - weighted.sum(axis=2, keepdims=True) * (
+            z @ self.projection
+        )
         linear = coefficients[self.blocks == LINEAR].T[:, None] / z.shape[1] ** 0.5
         return toward @ self.projection.T + linear
 
 
 def shareable_terms(terms: list[Term]) -> list[Term]:
-    """With their cuts, knots and anchors rounded."""
+    """The terms with their cuts, knots and anchors rounded, so that none is a logged value."""
     return list(dict.fromkeys(Term(tuple(map(_rounded_factor, term.factors))) for term in terms))
 
 

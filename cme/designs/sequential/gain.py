@@ -18,24 +18,32 @@ NOTE = (
 
 
 def held_out_return(
-    learning: EpisodeModel, judging: EpisodeModel, *, caution: float, greater_is_better: bool
+    of_context: EpisodeModel, with_history: EpisodeModel, *, caution: float, greater_is_better: bool
 ) -> ReturnEstimate:
-    """The two halves' scores make one estimate over all the episodes. The policies are learned in
-    one model, of the context alone, and judged in another, whose state may hold a history."""
-    log, halves = judging.log, [judging.half(0), judging.half(1)]
-    learners = halves if learning is judging else [learning.half(0), learning.half(1)]
+    """The return of the learned policy, with each half of the episodes judging the other's.
+
+    The policies are learned in the model `of_context`. They are evaluated in the model
+    `with_history`, whose state may also hold summaries of the past. The two halves' scores make one
+    estimate.
+    """
+    log = with_history.log
+    halves = [with_history.half(0), with_history.half(1)]
+    learners = halves if of_context is with_history else [of_context.half(0), of_context.half(1)]
     by_episode, correction = np.zeros((2, len(log.weights)))
     plans, findings = [], []
     for which, judge in enumerate(halves):
         policy = GreedyPolicy.fit(learners[1 - which], caution, greater_is_better)
         chosen = in_blocks(policy.choices_at, log.rows.encoder, log.frame)
         plan = Plan.fit(judge, Choices(np.arange(log.space.n_cells), chosen))
-        totals, own = score(judge, [plan])[0], log.halves == which
-        psi = episode_scores(plan, totals)
-        by_episode[own], correction[own] = psi[own], totals.correction[own]
-        findings.append(diagnose(plan, totals, log.scores(psi).within(own), len(halves)))
+        totals = score(judge, [plan])[0]
+        in_half = log.halves == which
+        of_episodes = episode_scores(plan, totals)
+        by_episode[in_half], correction[in_half] = of_episodes[in_half], totals.correction[in_half]
+        findings.append(
+            diagnose(plan, totals, log.scores(of_episodes).within(in_half), len(halves))
+        )
         plans.append(plan)
     scores = corrected(log.scores(by_episode), np.average(correction, weights=log.weights))
     weaker = min(findings, key=lambda each: (each.reliable, each.effective_sample_size))
     diagnostics = weaker.with_notes(NOTE)
-    return bounded(plans, scores, diagnostics, "learned", greater_is_better)
+    return bounded(plans, scores, diagnostics, name="learned", greater_is_better=greater_is_better)

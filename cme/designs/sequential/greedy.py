@@ -21,15 +21,18 @@ from cme.nuisance.regions import Regions
 from cme.storage import storable
 
 SETTLED = 1e-4  # of their size: when values move less in a step, more steps change nothing
-RARE = 0.1  # of an even share: the logger's smooth fit says little about rarer actions
-LEAST_FADE, LEAST_TOTAL_FADE = 0.02, 0.5
+RARE = 0.1  # of an even share: a smooth fit of the propensity says little about rarer actions
+LEAST_DISCOUNTING, LEAST_TOTAL_DISCOUNTING = 0.02, 0.5
 """Planning discounts at least this much a step, or this much over a long horizon. With time to
 spare, waiting is as good as acting, and a policy that never sees the clock would wait for ever."""
 
 
-class Backing(NamedTuple):
-    """(n, K): which actions the log shows at each state, and how much more Q errs there than at
-    the best known action, for noise of 1."""
+class ActionSupport(NamedTuple):
+    """What the log says of each action at each state, as (n, K) arrays.
+
+    `supported` marks the actions that it shows there. `error` is Q's standard error less that of
+    the best known action, for a noise variance of 1.
+    """
 
     supported: np.ndarray
     error: np.ndarray
@@ -38,12 +41,16 @@ class Backing(NamedTuple):
 @storable("episode policy")
 @dataclass(frozen=True, eq=False)
 class GreedyPolicy:
-    """The supported action of greatest `plan`, less `margin` times its error.
+    """The supported action of greatest lower bound, sign · Q − margin · error.
 
-    A maximum over noisy values picks the noise, and iterating compounds that. The error is the
-    ridge's, had the logger taken the action everywhere as often as it does here: `logger` gives
-    that share, and `covariances` are those at a share of 1 and at a rare one. `sign` is −1 where
-    lower is better.
+    A maximum over noisy values picks the noise, and iterating compounds that, hence the bound. An
+    action's error is the ridge's, had it been taken everywhere as often as it is at this state.
+
+    Attributes:
+        covariances: (2, r, r), the ridge's for an action that is always taken, and for a rare one.
+        logger: (r, K), the coefficients of a linear model of the propensities.
+        sign: −1 where lower is better, and else 1.
+        plan: (r, K), the coefficients of Q, which is clipped from `low` to `high`.
     """
 
     features: EpisodeFeatures
@@ -58,62 +65,75 @@ class GreedyPolicy:
 
     @classmethod
     def fit(cls, model: EpisodeModel, caution: float, greater_is_better: bool) -> GreedyPolicy:
+        """Fitted Q iteration. The margin is `caution` times the residuals' standard deviation."""
         assert model.behaviour is not None
-        steps, gram = model.steps, model.systems.gram.sum(axis=0)
+        steps = model.steps
+        gram = model.systems.gram.sum(axis=0)
         grams = np.stack([gram, gram * RARE / len(steps.cells)])
         identity = np.broadcast_to(np.eye(len(gram)), grams.shape)
         covariances = Ridge.factor(grams, model.penalties[OWN]).solve(identity)
-        logger = Ridge.factor(gram, 1.0).solve(steps.cross(np.ones(len(steps))).T)
+        propensities = Ridge.factor(gram, 1.0).solve(steps.cross(np.ones(len(steps))).T)
         sign = 1.0 if greater_is_better else -1.0
         policy = cls(
-            model.features,
-            model.behaviour.regions,
-            covariances,
-            logger=logger,
+            features=model.features,
+            regions=model.behaviour.regions,
+            covariances=covariances,
+            logger=propensities,
             sign=sign,
-            plan=0 * logger,
+            plan=0 * propensities,
         )
-        backing = policy.backing(steps.x, steps.phi)
+        support = policy.support(steps.x, steps.phi)
 
-        discount = min(model.discount, 1 - min(LEAST_FADE, LEAST_TOTAL_FADE / model.horizon))
-        bounds, values = model.log.bounds(discount), np.zeros(len(steps))
+        least_discounting = min(LEAST_DISCOUNTING, LEAST_TOTAL_DISCOUNTING / model.horizon)
+        discount = min(model.discount, 1 - least_discounting)
+        bounds = model.log.bounds(discount)
+        values = np.zeros(len(steps))
         for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
             fit = model.systems.backup(steps.reward, discount * values)
             later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
             residuals = steps.reward + later - steps.apply(fit.every)
             margin = caution * float(np.average(residuals**2, weights=steps.weight)) ** 0.5
             policy = replace(policy, plan=fit.every.T, margin=margin, low=low, high=high)
-            values, before = sign * policy.merits(steps.phi, backing).max(axis=1), values
+            before = values
+            values = sign * policy.lower_bounds(steps.phi, support).max(axis=1)
             if np.abs(values - before).max() <= SETTLED * np.abs(values).max():
                 break
         return policy
 
-    def backing(self, x: np.ndarray, phi: np.ndarray) -> Backing:
+    def support(self, x: np.ndarray, phi: np.ndarray) -> ActionSupport:
+        """The support at states x, with features phi.
+
+        The variance is interpolated, on a log scale, between that of a sure action and that of a
+        rare one.
+        """
         usual, rare = np.abs(np.einsum("knr,nr->kn", phi @ self.covariances.astype(phi.dtype), phi))
         least = RARE / self.logger.shape[1]
         rarity = np.log(np.clip(phi @ self.logger.astype(phi.dtype), least, 1)) / np.log(least)
         error = np.sqrt(usual[:, None] ** (1 - rarity) * rare[:, None] ** rarity)
-        return Backing(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
+        return ActionSupport(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
 
-    def merits(self, phi: np.ndarray, backing: Backing) -> np.ndarray:
-        """(n, K): what the policy maximises."""
+    def lower_bounds(self, phi: np.ndarray, support: ActionSupport) -> np.ndarray:
+        """sign · Q − margin · error, (n, K), and −∞ for an unsupported action."""
         values = np.clip(phi @ self.plan.astype(phi.dtype), self.low, self.high)
         return np.where(
-            backing.supported, self.sign * values - self.margin * backing.error, -np.inf
+            support.supported, self.sign * values - self.margin * support.error, -np.inf
         )
 
-    def merits_at(self, x: np.ndarray) -> np.ndarray:
+    def lower_bounds_at(self, x: np.ndarray) -> np.ndarray:
         phi = self.features(x, x[:, :0])
-        return self.merits(phi, self.backing(x, phi))
+        return self.lower_bounds(phi, self.support(x, phi))
 
     def choices_at(self, x: np.ndarray) -> np.ndarray:
-        return self.merits_at(x).argmax(axis=1)
+        return self.lower_bounds_at(x).argmax(axis=1)
 
 
 @storable("episode values")
 @dataclass(frozen=True, eq=False)
 class PolicyValues:
-    """A policy's own Q by fitted Q evaluation: with no caution in it, and no extra discount."""
+    """A policy's own Q, by fitted Q evaluation: with no caution in it, and no extra discount.
+
+    Q is the features times the (r, K) `coefficients`, clipped from `low` to `high`.
+    """
 
     policy: GreedyPolicy
     coefficients: np.ndarray
@@ -122,11 +142,19 @@ class PolicyValues:
 
     @classmethod
     def fit(cls, model: EpisodeModel, policy: GreedyPolicy) -> PolicyValues:
-        steps, bounds, n_cells = model.steps, model.bounds, len(model.steps.cells)
-        chosen = policy.merits(steps.phi, policy.backing(steps.x, steps.phi)).argmax(axis=1)
+        steps = model.steps
+        bounds = model.bounds
+        n_cells = len(model.steps.cells)
+        chosen = policy.lower_bounds(steps.phi, policy.support(steps.x, steps.phi)).argmax(axis=1)
         taken = np.eye(n_cells, dtype=steps.phi.dtype)[chosen]
         decisions = Decisions(steps.phi, np.arange(n_cells), taken, n_cells)
-        q = backward(model.systems, decisions, bounds, model.horizon, model.discount).every
+        q = backward(
+            model.systems,
+            policy=decisions,
+            bounds=bounds,
+            horizon=model.horizon,
+            discount=model.discount,
+        ).every
         # Laid out as a stored copy is, so that the two round alike.
         coefficients = q[..., 0].T.copy()
         coefficients[0] += model.offset / INTERCEPT  # the first feature is constant

@@ -12,7 +12,7 @@ from cme.designs.sequential.steps import Steps
 
 @dataclass(frozen=True, eq=False)
 class Halves:
-    """Only the `used` rows are fitted to. Values are (n, m)."""
+    """Two-fold ridge regressions on the `used` rows of `steps`, for any (n, m) values."""
 
     steps: Steps
     used: np.ndarray
@@ -34,7 +34,7 @@ class Halves:
         return self.sums.tune(self._cross(centred), square=float(np.sum(weights @ centred**2)))
 
     def coefficients(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        """(2, C, r, m): for each half, the fit to the other."""
+        """For each half, the coefficients that are fitted to the other, (2, C, r, m)."""
         return self.sums.coefficients(self._cross(values), penalties)
 
     def error(self, values: np.ndarray, penalties: np.ndarray) -> float:
@@ -43,5 +43,6 @@ class Halves:
         return float(np.sum(weights @ self.residuals(values, penalties) ** 2))
 
     def residuals(self, values: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """Each row's values less their prediction from the other half, (n, m)."""
         first, second = map(self.steps.apply, self.coefficients(values, penalties))
         return values - np.where(self.steps.half[:, None], second, first)

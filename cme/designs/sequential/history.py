@@ -21,14 +21,18 @@ OWN_STEPS, OWN_COLUMNS = 12, 20  # so many steps get slopes of their own, along 
 
 @dataclass(frozen=True, eq=False)
 class Summaries:
-    """`projection` takes an encoded context to the few numbers of it that are summarised."""
+    """The step, and the previous value and running total of the action, the reward and the state.
+
+    `projection` (d, k) takes an encoded context to the few numbers of it that are summarised.
+    """
 
     log: EpisodeLog
     projection: np.ndarray
 
     @classmethod
     def of(cls, log: EpisodeLog, steps: Steps, metric: Metric) -> Summaries:
-        """A column that never changes within an episode has no past to tell."""
+        """The summaries of the columns that change within episodes, or of their leading
+        directions."""
         changes = np.any(steps.x[steps.following] != steps.x, axis=0)
         if changes.sum() <= STATE_COLUMNS:
             return cls(log, np.eye(len(changes))[:, changes])
@@ -37,14 +41,18 @@ class Summaries:
         return cls(log, projection[: len(changes), :STATE_COLUMNS] * changes[:, None])
 
     def at(self, places: np.ndarray) -> dict[str, np.ndarray]:
-        """By name, standardised. `places` lists episodes from their start, one after another."""
+        """Each summary's standardised columns, by name, at these places in the timeline.
+
+        `places` lists episodes from their start, one after another.
+        """
         log, step = self.log, self.log.timeline.step[places]
-        rows, first = log.timeline.order[places], np.arange(len(places)) - step
+        rows = log.timeline.order[places]
+        first = np.arange(len(places)) - step
         blocks = row_slices(len(rows), 16 * BLOCK_ROWS)
         sources = {
             "action": action_columns(log, rows),
             "reward": log.reward[rows, None],
-            "state": np.vstack([log.states(rows[own]) @ self.projection for own in blocks]),
+            "state": np.vstack([log.states(rows[block]) @ self.projection for block in blocks]),
         }
         found = {STEP: step[:, None]}
         for name, values in sources.items():
@@ -81,7 +89,8 @@ def terms_by_step(log: EpisodeLog, steps: Steps, metric: Metric) -> Iterator[Ter
     episodes, only the first step and the last have one."""
     if not log.history.size:
         return
-    clock, count = steps.x.shape[1] - log.history.shape[1], int(steps.step.max()) + 1
+    clock = steps.x.shape[1] - log.history.shape[1]
+    count = int(steps.step.max()) + 1
     times = np.unique(steps.x[:, clock]).astype(float)
     cuts = np.concatenate([times[:1] - 1, (times[1:] + times[:-1]) / 2, times[-1:] + 1]).tolist()
     weight = np.linalg.norm(metric.directions, axis=1)

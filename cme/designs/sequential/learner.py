@@ -37,14 +37,14 @@ class SequentialLearner(BaseEstimator):
 
     Args:
         caution: An action must beat the best known one by this many times the excess of its
-            standard error. At 0 the policy chases noise; higher, it keeps nearer to the logger.
+            standard error. At 0 the policy chases noise; higher, it keeps nearer to the log.
         horizon: As in `SequentialEvaluator`, like the other arguments.
 
     Attributes:
-        gain_: An `Estimate` of the learned policy's return minus the logger's. Each half of the
-            episodes judges a policy learned on the other.
+        gain_: An `Estimate` of the learned policy's return minus the logging policy's. Each half
+            of the episodes judges a policy learned on the other.
         return_: That held-out return itself, with its `steps`.
-        logged_: The logger's return.
+        logged_: The logging policy's return.
         actions_: The sorted actions.
 
     Examples:
@@ -87,12 +87,14 @@ class SequentialLearner(BaseEstimator):
         sample_weight: ColumnLike = None,
     ) -> Self:
         """The arguments are those of `SequentialEvaluator.fit`."""
-        given = Given(y, action, propensity, groups, sample_weight=sample_weight)
+        given = Given(y, action, propensity=propensity, groups=groups, sample_weight=sample_weight)
         course = Course(episode, step, terminal)
         check_horizon(self.horizon, self.discount)
         if not 0 <= self.caution < np.inf:
             raise InputError(Argument("caution"), f" must be at least 0, not {self.caution!r}.")
         seed = seed_from(self.random_state)
+
+        # Step 1: check the rows, and encode them as a stored policy will.
         log = EpisodeLog.check(
             X, given, course, action_type="auto", horizon=self.horizon, seed=seed
         )
@@ -104,24 +106,28 @@ class SequentialLearner(BaseEstimator):
             )
         actions = log.space.levels
         contexts, log = shareable_encoding(log)
+
+        # Step 2: the models. The policy reads the context alone, its evaluation the history too.
         problem = EpisodeProblem(float(self.discount), self.kernel, seed, shareable=True)
         pilot = problem.pilot(log)
+        with_history = problem.model(pilot, self.history)
+        model = problem.model(pilot, "none") if with_history.history else with_history
+        announce(with_history.findings, stacklevel=2)
 
-        # The policy reads the context alone. Its judge also knows whatever history matters.
-        judging = problem.model(pilot, self.history)
-        model = problem.model(pilot, "none") if judging.history else judging
-        announce(judging.findings, stacklevel=2)
+        # Step 3: fitted Q iteration, and the policy's own Q.
         policy = GreedyPolicy.fit(model, self.caution, self.greater_is_better)
         self.q_ = without_rare_extremes(PolicyValues.fit(model, policy), log)
+
+        # Step 4: the gain, on episodes that the policy did not learn from.
         self.return_ = held_out_return(
-            model, judging, caution=self.caution, greater_is_better=self.greater_is_better
+            model, with_history, caution=self.caution, greater_is_better=self.greater_is_better
         )
-        self.logged_ = logged(judging, self.greater_is_better)
+        self.logged_ = logged(with_history, self.greater_is_better)
         self.gain_ = self.return_ - self.logged_
         self.contexts_ = contexts
         self.actions_, self.horizon_ = actions, model.horizon
-        self.history_ = list(judging.history)
-        self.memory_ = judging.memory.previous_row
+        self.history_ = list(with_history.history)
+        self.memory_ = with_history.memory.previous_row
         return self
 
     @property
@@ -148,10 +154,10 @@ class SequentialLearner(BaseEstimator):
         if not 0 <= temperature < np.inf:
             raise InputError(Argument("temperature"), f" must be at least 0, not {temperature!r}.")
         frame = self._frame(X)
-        merits = in_blocks(self.q_.policy.merits_at, self.contexts_.encoder, frame)
+        lower_bounds = in_blocks(self.q_.policy.lower_bounds_at, self.contexts_.encoder, frame)
         if temperature:
-            return softmax(merits / temperature, axis=1)
-        return np.eye(len(self.actions_))[merits.argmax(axis=1)]
+            return softmax(lower_bounds / temperature, axis=1)
+        return np.eye(len(self.actions_))[lower_bounds.argmax(axis=1)]
 
     def q_values(self, X: TableLike) -> pd.DataFrame:
         """A column an action: the return of taking it and then following the policy, with the
@@ -174,8 +180,15 @@ class SequentialLearner(BaseEstimator):
                 Argument("kernel"),
                 " out.",
             )
-        parts = self.q_, self.contexts_, self.actions_, self.horizon_
-        storage.save(path, _Saved(plain_parameters(self), *parts, SavedEstimate.of(self.gain_)))
+        saved = _Saved(
+            parameters=plain_parameters(self),
+            q=self.q_,
+            contexts=self.contexts_,
+            actions=self.actions_,
+            horizon=self.horizon_,
+            gain=SavedEstimate.of(self.gain_),
+        )
+        storage.save(path, saved)
 
 
 @storage.storable("sequential learner")

@@ -21,7 +21,7 @@ from cme.errors import Argument, InputError
 from cme.findings import Finding, announce
 from cme.inference.scores import Scores
 
-MIN_EPISODES = 4  # two for each half, or no spread can be measured
+MIN_EPISODES = 4  # two for each half, or no variance can be measured
 NUMBERED = 64  # whole numbers in so short a range are ids, as a grid of treatments has
 FAINT = 1e-2  # of their size: rewards that vary less need float64 to be told apart
 CLOCK, CLOCK_ROWS = 0.999, 2_000  # a column so correlated with the step, on so many rows, is it
@@ -82,7 +82,8 @@ class EpisodeLog:
         if is_dask(X):
             problem = " is a Dask table, and episodes need one in memory. Call .compute() on it."
             raise InputError(Argument("X"), problem)
-        (table, given), rng = given.beside(X), np.random.default_rng(seed)
+        table, given = given.beside(X)
+        rng = np.random.default_rng(seed)
         flags = None if np.isscalar(course.terminal) else course.terminal
         table.check_aligned(y=given.y, episode=course.episode, step=course.step, terminal=flags)
         time = Chronology.check(course.episode, course.step, course.terminal)
@@ -95,7 +96,8 @@ class EpisodeLog:
         _refuse_few(len(time.names), "episodes")
 
         # How the episodes end.
-        horizon, has_time_limit = time.horizon(horizon), endings.has_time_limit(time)
+        horizon = time.horizon(horizon)
+        has_time_limit = endings.has_time_limit(time)
         horizon = min(horizon, int(time.lengths.max())) if has_time_limit else horizon
         if course.terminal is None:
             endings.refuse_unmarked_stops(time, action, horizon)
@@ -113,9 +115,10 @@ class EpisodeLog:
         # The episodes, in two halves that keep each group whole.
         weights = time.per_episode(rows.weights, "sample_weight")
         groups = None if rows.groups is None else time.per_episode(rows.groups, "groups")
-        drawn, clusters = drawn[weights[drawn] > 0], np.arange(len(weights))
-        clusters = clusters if groups is None else groups
-        _refuse_few(len(counted := pd.unique(clusters[drawn])), "independent episodes")
+        drawn = drawn[weights[drawn] > 0]
+        clusters = np.arange(len(weights)) if groups is None else groups
+        counted = pd.unique(clusters[drawn])
+        _refuse_few(len(counted), "independent episodes")
         return cls(
             rows=rows,
             space=space,
@@ -136,7 +139,7 @@ class EpisodeLog:
         )
 
     def with_history(self, summaries: np.ndarray) -> EpisodeLog:
-        """The first of the (n, h) `summaries` is the step."""
+        """The log with (n, h) `summaries` in its states. The first of them is the step."""
         return replace(self, history=summaries, is_clocked=True)
 
     @property
@@ -151,7 +154,7 @@ class EpisodeLog:
 
     @property
     def weights(self) -> np.ndarray:
-        """Each episode's."""
+        """Each episode's sample weight."""
         assert self.units.weights is not None
         return self.units.weights
 
@@ -184,7 +187,7 @@ class EpisodeLog:
 
     @cached_property
     def reward(self) -> np.ndarray:
-        """By row of the table, less the `offset`."""
+        """Each row's reward less the `offset`, in the table's order."""
         return self.rows.y[:, 0] - self.offset
 
     @cached_property
@@ -192,22 +195,25 @@ class EpisodeLog:
         return "float32" if self.reward.std() > FAINT * abs(self.reward.mean()) else "float64"
 
     def bounds(self, discount: float) -> Bounds:
-        """A reward that ends an episode is earned once, and any other at every step."""
+        """The range of a return, by the steps left: best = max(a final reward, any other + γ ·
+        best)."""
         time = self.timeline
-        reward, counts = self.reward[time.order], self.weights[time.episode] > 0
-        last, passing = reward[self.terminal & counts], reward[~self.terminal & counts]
+        reward = self.reward[time.order]
+        counts = self.weights[time.episode] > 0
+        last = reward[self.terminal & counts]
+        passing = reward[~self.terminal & counts]
         ends = np.zeros((2, self.horizon + 1))
         for best, sign in zip(ends, (-1, 1), strict=True):
             once, each = (np.max(sign * part, initial=-np.inf) for part in (last, passing))
-            for left in range(self.horizon):
-                best[left + 1] = max(once, each + discount * best[left])
+            for n_left in range(self.horizon):
+                best[n_left + 1] = max(once, each + discount * best[n_left])
         return Bounds(0 - ends[0], ends[1])
 
     def scores(self, by_episode: np.ndarray) -> Scores:
         return Scores.of(by_episode, self.units)
 
     def returns(self, discount: float) -> np.ndarray | None:
-        """Each episode's own, if none is cut off before the horizon."""
+        """Each episode's observed return, or None if any is cut off before the horizon."""
         time = self.timeline
         if np.any(~time.ended & (time.lengths < self.horizon)):
             return None
@@ -242,7 +248,7 @@ def _by_content(
     of rows that have it, so that its name plays no part."""
     keys = np.zeros(len(reward), np.uint64)
     actions = [pd.Categorical(action)] if action.ndim == 1 else []
-    for column in *(own for _, own in frame.items()), *actions:
+    for column in *(values for _, values in frame.items()), *actions:
         if column.dtype.kind == "f":
             keys += pd.util.hash_array(np.asarray(column, np.float32))
         else:
@@ -256,7 +262,9 @@ def _by_content(
 
 
 def _tells_the_step(rows: Log, time: Chronology, drawn: np.ndarray) -> bool:
+    """Whether some column of the context is the step, up to its scale."""
     places = time.shuffled(drawn, CLOCK_ROWS)
     x = rows.encoder(rows.table.take(time.order[places]))
-    x, step = x - x.mean(axis=0), time.step[places] - time.step[places].mean()
+    x = x - x.mean(axis=0)
+    step = time.step[places] - time.step[places].mean()
     return bool(np.any(np.abs(step @ x) > CLOCK * np.linalg.norm(x, axis=0) * np.linalg.norm(step)))

@@ -23,7 +23,7 @@ SLOPE_ROWS = 2_000  # a mean of gradients settles by then
 FLOORS = (0.1, 0.03, 0.0)  # a round each: the share left to all directions, to find missed ones
 FLATTENING = 0.7  # a power below 1 keeps a strong direction from crowding out the others
 DOSE_SHARE = 0.3  # the dose is what the question is about, so it keeps this much of the distance
-FADE, LOOKAHEAD = 0.8, 10  # the near future tells of the state, and the far future is noise
+LOOKAHEAD_DISCOUNT, LOOKAHEAD = 0.8, 10  # the far future is noise
 NEGLIGIBLE = 1e-4  # a direction with less of the distance is dropped
 
 
@@ -36,13 +36,17 @@ class Metric:
 
     @classmethod
     def fit(cls, steps: Steps, actions: np.ndarray, rng: np.random.Generator) -> Metric:
-        """`actions` holds the rows' actions as plain numeric columns."""
-        z, outcomes = np.hstack([steps.x, steps.vectors]), _outcomes(steps)
+        """Learns the directions from pilot fits. `actions` holds the rows' actions as numeric
+        columns."""
+        z = np.hstack([steps.x, steps.vectors])
+        outcomes = _outcomes(steps)
         actions = standardised(actions)
         columns = _screened(z, np.hstack([outcomes, actions]), steps.vectors.shape[1])
         doses = columns >= steps.x.shape[1]
         metric = np.eye(len(columns)) / len(columns)
-        for product in _first_clues(z[:, columns], doses, outcomes, actions, steps.half):
+        for product in _first_products(
+            z=z[:, columns], doses=doses, outcomes=outcomes, actions=actions, half=steps.half
+        ):
             metric = metric + _agreed(product, 0.0, otherwise=0 * metric)
         for floor in FLOORS:
             directions = _directions(metric, doses, z[steps.drawn.argmin(), columns])
@@ -65,44 +69,47 @@ class Metric:
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
-    """A column that never varies becomes 0."""
-    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
-    return (values - values.mean(axis=0)) / spread
+    """Each column with mean 0 and variance 1. One that never varies becomes 0."""
+    std = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), np.inf)
+    return (values - values.mean(axis=0)) / std
 
 
 def _outcomes(steps: Steps) -> np.ndarray:
     """The reward, the ending, and the rewards of the next few steps."""
     soon = steps.reward
     for _ in range(LOOKAHEAD):
-        soon = steps.reward + FADE * np.where(steps.cut, soon, steps.ahead(soon))
+        soon = steps.reward + LOOKAHEAD_DISCOUNT * np.where(steps.cut, soon, steps.ahead(soon))
     return standardised(np.column_stack([steps.reward, steps.terminal, soon]))
 
 
 def _screened(z: np.ndarray, targets: np.ndarray, doses: int) -> np.ndarray:
-    """The columns that go most with the targets, themselves or by their squares."""
+    """Up to `MAX_COLUMNS` columns of z: its last `doses`, and those that, or whose squares,
+    correlate most with a target."""
     if z.shape[1] <= MAX_COLUMNS:
         return np.arange(z.shape[1])
-    ties = sum(np.square(targets.T @ standardised(z**power)).max(axis=0) for power in (1, 2))
-    ties[z.shape[1] - doses :] = np.inf  # type: ignore[index]
-    return np.sort(np.argsort(ties)[-MAX_COLUMNS:])
+    strengths = sum(np.square(targets.T @ standardised(z**power)).max(axis=0) for power in (1, 2))
+    strengths[z.shape[1] - doses :] = np.inf  # type: ignore[index]
+    return np.sort(np.argsort(strengths)[-MAX_COLUMNS:])
 
 
-def _first_clues(
+def _first_products(
     z: np.ndarray, doses: np.ndarray, outcomes: np.ndarray, actions: np.ndarray, half: np.ndarray
 ) -> list[np.ndarray]:
-    """Among many columns a kernel is nearly linear, and blind to a bowl. So the search starts from
-    the directions that the logger follows, and those along which the outcomes curve."""
-    follows, curves = [], []
+    """Two (c, c) products of the halves' fits, from which the search for directions starts.
+
+    Among many columns a kernel is nearly linear, and blind to a bowl. So one product is of the
+    actions' slopes on the state, and the other of the outcomes' curvatures, Zᵀ diag(residual) Z.
+    """
+    slopes, curvatures = [], []
     for rows in half == 0, half == 1:
-        own = z[rows].astype(float)
-        line = Ridge.factor(own.T @ own, 0.01 * len(own) + 1)
-        state = own * ~doses
-        follows.append(
-            Ridge.factor(state.T @ state, 0.01 * len(own) + 1).solve(state.T @ actions[rows])
-        )
-        left = outcomes[rows] - own @ line.solve(own.T @ outcomes[rows])
-        curves.append(np.hstack([(own.T * column) @ own for column in left.T]))
-    return [follows[0] @ follows[1].T, curves[0] @ curves[1].T]
+        points = z[rows].astype(float)
+        penalty = 0.01 * len(points) + 1
+        line = Ridge.factor(points.T @ points, penalty)
+        state = points * ~doses
+        slopes.append(Ridge.factor(state.T @ state, penalty).solve(state.T @ actions[rows]))
+        residuals = outcomes[rows] - points @ line.solve(points.T @ outcomes[rows])
+        curvatures.append(np.hstack([(points.T * column) @ points for column in residuals.T]))
+    return [slopes[0] @ slopes[1].T, curvatures[0] @ curvatures[1].T]
 
 
 def _slope_product(
@@ -110,11 +117,11 @@ def _slope_product(
 ) -> np.ndarray:
     """Σ g₀ g₁ᵀ over rows and outcomes, for the gradients g of the two halves' fits."""
     grams = [steps.gram(steps.half == half) for half in (0, 1)]
-    # The next state's fitted worth is a far less noisy outcome than what really followed.
+    # The next state's fitted value is a far less noisy outcome than what really followed.
     soon = outcomes[:, -1]
     fit = Ridge.factor(np.sum(grams, axis=(0, 1)), 1.0).solve(steps.cross(soon).sum(axis=0))
-    worth = np.where(steps.linked, steps.ahead(steps.phi @ fit.astype(z.dtype)), soon)
-    targets = np.column_stack([outcomes, standardised(worth)])
+    next_value = np.where(steps.linked, steps.ahead(steps.phi @ fit.astype(z.dtype)), soon)
+    targets = np.column_stack([outcomes, standardised(next_value)])
     fits = [
         Pooled.factor(gram, PILOT_PENALTIES[:, pilot.blocks]).solve(
             steps.cross(targets * (steps.half == half)[:, None])

@@ -30,7 +30,8 @@ DOSE_MARGIN = 0.002  # the share of the logged doses, the least plausible, that 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeProblem:
-    """What the features are chosen for. With `shareable`, they hold no logged row."""
+    """The settings under which a log's model is fitted. With `shareable`, it holds no logged
+    row."""
 
     discount: float
     kernel: Kernel | None
@@ -38,6 +39,7 @@ class EpisodeProblem:
     shareable: bool = False
 
     def pilot(self, log: EpisodeLog) -> Pilot:
+        """The features and penalties for this log, chosen on some of its episodes."""
         progress.info("Finding what matters in the state")
         return Pilot.fit(
             log,
@@ -49,7 +51,10 @@ class EpisodeProblem:
         )
 
     def model(self, plain: Pilot, history: str) -> EpisodeModel:
-        """From the pilot of the context alone. A user's kernel has no place for a history."""
+        """The model, with the summaries of the past that `history` calls for.
+
+        `plain` is the pilot of the context alone. A user's kernel has no place for a history.
+        """
         if history not in HISTORIES:
             problem = f" must be 'auto', 'none' or 'full', not {history!r}."
             raise InputError(Argument("history"), problem)
@@ -69,14 +74,22 @@ class EpisodeProblem:
 
 
 def _held_places(log: EpisodeLog) -> np.ndarray:
+    """The places in the timeline of as many whole episodes as the recursions may hold."""
     width = max(len(log.rows.encoder.labels), 1) + log.history.shape[1] + RANKS[1]
     return log.timeline.shuffled(log.drawn, HELD_NUMBERS // width)
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeModel:
-    """`systems` hold whole episodes: all of them, or as many as `HELD_NUMBERS` allows. `history`
-    names the summaries of the past in the state, and `memory` is what that state still lacks."""
+    """The parts of an evaluation that are the same for every policy.
+
+    Attributes:
+        penalties: (2, r), for the shared part and for each action's own.
+        systems: The factored ridge systems, of all episodes or as many as `HELD_NUMBERS` allows.
+        behaviour: The model of the logging policy, for discrete actions.
+        history: The names of the summaries of the past that the state holds.
+        memory: What that state still lacks.
+    """
 
     log: EpisodeLog
     discount: float
@@ -146,12 +159,13 @@ class EpisodeModel:
 
     @cached_property
     def leverage(self) -> np.ndarray:
-        """By place in the timeline: how far each row draws the fit toward itself."""
-        steps, leverage = self.steps, np.zeros(len(self.log.timeline.order), np.float32)
+        """Each row's leverage w φᵀ(ΦᵀΦ + Λ)⁻¹φ, by place in the timeline; 0 if it is not held."""
+        steps = self.steps
+        leverage = np.zeros(len(self.log.timeline.order), np.float32)
         for cell, covariance in zip(steps.cells, self.systems.every.covariance(), strict=True):
             phi = steps.phi[cell]
-            own = np.einsum("nr,nr->n", phi @ covariance.astype(phi.dtype), phi)
-            leverage[steps.places[cell]] = steps.weight[cell] * own
+            unweighted = np.einsum("nr,nr->n", phi @ covariance.astype(phi.dtype), phi)
+            leverage[steps.places[cell]] = steps.weight[cell] * unweighted
         return leverage
 
     @cached_property
@@ -164,13 +178,13 @@ class EpisodeModel:
 
     def unsupported(self, target: Target) -> np.ndarray:
         """For each held row, the target's probability of an action that the log lacks there."""
-        own = target[self.steps.rows]
-        if not isinstance(own, Vectors):
-            return np.sum(own.probabilities * ~self._supported[:, own.cells], axis=1)
+        on_held = target[self.steps.rows]
+        if not isinstance(on_held, Vectors):
+            return np.sum(on_held.probabilities * ~self._supported[:, on_held.cells], axis=1)
         support = self._dose_support
-        scores = support.scores(support.expected, own.actions)
+        scores = support.scores(support.expected, on_held.actions)
         is_far = np.any(scores < support.floors(DOSE_MARGIN)[:, :, None], axis=0)
-        return np.maximum(np.sum(own.probabilities * is_far, axis=1), own.outside)
+        return np.maximum(np.sum(on_held.probabilities * is_far, axis=1), on_held.outside)
 
     @cached_property
     def _supported(self) -> np.ndarray:

@@ -29,9 +29,9 @@ SUMS_NUMBERS = 2_500_000  # actions × rank², which lowers the rank when action
 TERMS_SHARE = 0.5  # of that rank, for the features of the learned kernel's terms
 WORTHWHILE = 0.05  # of the held-out error: those terms were found on both halves, and so flatter it
 SEARCHED_ROWS = 10_000  # on which those terms are sought
-BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' spread; held-out error picks one
+BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' scale; held-out error picks one
 LANDMARK_ROWS = 4_000  # the rows among which landmarks are sought
-TRIAL_STEPS = 8  # of the logger's values, which stand for any policy's in these choices
+TRIAL_STEPS = 8  # of the logged policy's values, which stand for any policy's here
 TRIAL_PENALTIES = np.ones((2, FURTHER_TERMS + 1))  # shared and own, for each block of features
 TRIAL_PENALTIES[:, :3] = [[1e-3, 1.0, 0.3], [1.0, 30.0, 1.0]]
 
@@ -61,13 +61,15 @@ class Pilot:
         shareable: bool,
         rng: np.random.Generator,
     ) -> Pilot:
-        """For recursions on `n_rows`. With `shareable`, the features hold no logged row."""
+        """Chooses the features for recursions on `n_rows`. With `shareable`, they hold no logged
+        row."""
         places = log.timeline.shuffled(log.drawn, min(n_rows, PILOT_ROWS))
         steps = Steps.of(log, places)
         metric = Metric.fit(steps, log.space.indicators(log.rows.action[steps.rows]), rng)
         used = ~steps.cut if log.horizon > 1 else np.ones(len(steps), bool)
         most = min(n_rows // ROWS_A_FEATURE, (SUMS_NUMBERS / log.space.n_cells) ** 0.5)
-        rank, some = int(np.clip(most, *RANKS)), steps.sample(LANDMARK_ROWS, rng)
+        rank = int(np.clip(most, *RANKS))
+        some = steps.sample(LANDMARK_ROWS, rng)
         z = np.hstack([steps.x, steps.vectors])[some]
 
         def trial(features: EpisodeFeatures) -> Halves:
@@ -76,8 +78,13 @@ class Pilot:
         # A Gaussian kernel along the metric's directions, or the user's.
         candidates: list[EpisodeFeatures] = []
         if kernel is not None:
-            frame, doses = log.rows.table.take(steps.rows[some]), steps.vectors[some].astype(float)
-            candidates.append(KernelFeatures.fit(kernel, log.rows.encoder, frame, doses, rank, rng))
+            frame = log.rows.table.take(steps.rows[some])
+            doses = steps.vectors[some].astype(float)
+            candidates.append(
+                KernelFeatures.fit(
+                    kernel, log.rows.encoder, frame=frame, v=doses, rank=rank, rng=rng
+                )
+            )
         else:
             episodes = log.timeline.episode[steps.places[some]] if shareable else None
             candidates += (
@@ -93,23 +100,26 @@ class Pilot:
                 for b in BANDWIDTHS
             )
         trials = list(map(trial, candidates))
-        target = _logger_target(trials[len(trials) // 2].steps, log.horizon, discount)
+        target = _logged_target(trials[len(trials) // 2].steps, log.horizon, discount)
         best = int(np.argmin([each.error(target, TRIAL_PENALTIES) for each in trials]))
         features, halves = candidates[best], trials[best]
 
         # The learned kernel's terms, where they add to it; and with a history, each step's slopes.
         if isinstance(base := features, StateFeatures):
-            by_step, plain = list(terms_by_step(log, steps, metric)), Geometry.plain(np.empty(0))
+            geometry = Geometry.plain(np.empty(0))
+            by_step = list(terms_by_step(log, steps, metric))
             if by_step:
-                features = LearnedFeatures.fit(base, plain, [], by_step, z)
+                features = LearnedFeatures.fit(base, geometry, found=[], further_terms=by_step, z=z)
                 halves = trial(features)
             found = _search(log, steps, int(TERMS_SHARE * rank), rng)
-            if found := shareable_terms(found) if shareable else found:
-                richer, reward = LearnedFeatures.fit(base, plain, found, by_step, z), steps.reward
-                other = trial(richer)
-                errors = [each.error(reward[:, None], TRIAL_PENALTIES) for each in (other, halves)]
-                if errors[0] < (1 - WORTHWHILE) * errors[1]:
-                    features, halves = richer, other
+            found = shareable_terms(found) if shareable else found
+            if found:
+                richer = LearnedFeatures.fit(base, geometry, found, further_terms=by_step, z=z)
+                richer_halves = trial(richer)
+                error = halves.error(steps.reward[:, None], TRIAL_PENALTIES)
+                richer_error = richer_halves.error(steps.reward[:, None], TRIAL_PENALTIES)
+                if richer_error < (1 - WORTHWHILE) * error:
+                    features, halves = richer, richer_halves
         return cls(log, places, metric, features, halves=halves, penalties=halves.tune(target))
 
     @cached_property
@@ -117,7 +127,9 @@ class Pilot:
         # Penalties chosen for a noisy reward would pass the state's own motion off as memory.
         loose = np.minimum(self.penalties, TRIAL_PENALTIES[:, : self.penalties.shape[1]])
         actions = action_columns(self.log, self.halves.steps.rows)
-        return MemoryTests(self.halves, self.features, loose, self.metric, actions)
+        return MemoryTests(
+            self.halves, self.features, penalties=loose, metric=self.metric, actions=actions
+        )
 
     def with_history(self, *, is_full: bool) -> tuple[EpisodeLog, list[str]]:
         """The log with the summaries of the past that it needs, or with all; and their names."""
@@ -130,8 +142,9 @@ class Pilot:
         return summaries.added(needed) if needed else (self.log, [])
 
 
-def _logger_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
-    """(n, 1): each reward plus the next state's value under the logger, over a few steps."""
+def _logged_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
+    """Each reward plus the next state's value under the logging policy, over a few steps, (n,
+    1)."""
     values = np.zeros(len(steps))
     pooled = Ridge.factor(steps.gram(np.ones(len(steps))).sum(axis=0), TRIAL_PENALTIES[0, 2])
     for _ in range(min(horizon, TRIAL_STEPS)):
@@ -143,8 +156,11 @@ def _logger_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
 def _search(
     log: EpisodeLog, steps: Steps, most_features: int, rng: np.random.Generator
 ) -> list[Term]:
-    """The terms of the reward, and of the action. What follows a step is averaged over its next
-    states, and so is smooth enough for the Gaussian kernel."""
+    """The learned kernel's terms for the reward and the action.
+
+    What follows a step is averaged over its next states, and so is smooth enough for the Gaussian
+    kernel.
+    """
     rows = steps.sample(SEARCHED_ROWS, rng)
     if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(steps.reward[rows]):
         return []

@@ -7,6 +7,7 @@ linked rows alone, whose fit then stands in for the cut rows' next states.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +17,8 @@ from cme.designs.sequential.log import Bounds
 from cme.designs.sequential.steps import Decisions, Steps
 from cme.inference.scores import effective_size
 
-SPENT = 1e-5  # steps that keep less of the first step's mass, discounted, are not worth a pass
-RUNAWAY = 10.0  # weights whose sizes sum to this many times the episodes are held there
+LEAST_MASS = 1e-5  # of the first step's, discounted: a step with less is not worth a pass
+MOST_MASS = 10.0  # Σ|w| is held to this many times the episodes
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ class Pair:
 
 @dataclass(frozen=True, eq=False)
 class Systems:
-    """The ridge systems of some rows, each row counting by its `share`. They serve every step."""
+    """The factored ridge systems of some rows, each weighted by its `share`. They serve every step.
+
+    `gram` and `cut_gram` are (C, r, r), of every row and of the cut ones. `every` is the system of
+    all the rows, and `linked` that of the rows which show a next state.
+    """
 
     steps: Steps
     share: np.ndarray
@@ -45,33 +50,44 @@ class Systems:
 
     @classmethod
     def factor(cls, steps: Steps, share: np.ndarray, penalties: np.ndarray) -> Systems:
-        donors, cut = steps.gram(share * steps.donors), steps.gram(share * steps.cut)
+        donors = steps.gram(share * steps.donors)
+        cut = steps.gram(share * steps.cut)
         gram = donors + cut + steps.gram(share * (steps.terminal & ~steps.donors))
-        every, linked = Pooled.factor(gram, penalties), Pooled.factor(donors, penalties)
+        every = Pooled.factor(gram, penalties)
+        linked = Pooled.factor(donors, penalties)
         return cls(steps, share, gram, cut_gram=cut, every=every, linked=linked)
 
     def backup(self, reward: np.ndarray, values: np.ndarray) -> Pair:
-        """Q, fitted to the reward plus the next state's value; and that value alone, given that
-        the episode goes on."""
-        steps, both = self.steps, np.column_stack([reward, self.steps.ahead(values)])
+        """One Bellman backup, for each state's discounted `values` V, (n,).
+
+        `linked` is the regression of V(next state) on the linked rows. `every` is Q: the regression
+        of reward + V(next state) on every row, where a cut row takes the `linked` prediction.
+        """
+        steps = self.steps
+        both = np.column_stack([reward, self.steps.ahead(values)])
         now, later = np.moveaxis(steps.cross(self.share[:, None] * both), 2, 0)
         onward = self.linked.solve(later)
         return Pair(self.every.solve(now + later + _times(self.cut_gram, onward)), onward)
 
     def balance(self, embedding: np.ndarray) -> Pair:
-        """The weights that give the rows these summed features; and those that hand the cut rows'
-        weight on to linked rows like them."""
+        """The coefficients θ of weights w = share · Φθ for which Φᵀw ≈ `embedding`, (C, r, ...).
+
+        The `linked` coefficients give further weights, which hand the cut rows' weight on to linked
+        rows like them.
+        """
         every = self.every.solve(embedding)
         return Pair(every, self.linked.solve(_times(self.cut_gram, every)))
 
     def weights(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's weight, and the mass that it carries to its next state."""
+        """Each row's weight, and the mass that each row's state gets from its previous row; both
+        (n, m)."""
         both = self.steps.apply(np.concatenate(np.atleast_3d(pair.every, pair.linked), axis=2))
-        own, handed = np.split(self.share[:, None] * both, 2, axis=1)
-        return own, self.steps.carried(own + handed)
+        weights, handed = np.split(self.share[:, None] * both, 2, axis=1)
+        return weights, self.steps.carried(weights + handed)
 
 
 def _times(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Each cell's (r, r) matrix times its part of `right`, which is (C, r) or (C, r, m)."""
     return (matrices @ np.atleast_3d(right)).reshape(right.shape)
 
 
@@ -80,20 +96,27 @@ def backward(
 ) -> Pair:
     """Fitted Q evaluation. The last axis of the result runs from the first step to the last."""
     fits, values = [], np.zeros(len(systems.steps))
-    for left in range(1, horizon + 1):
+    for n_left in range(1, horizon + 1):
         fits.append(systems.backup(systems.steps.reward, discount * values))
-        values = policy.values(fits[-1].every[..., None], bounds.low[left], bounds.high[left])[:, 0]
+        values = policy.values(fits[-1].every[..., None], bounds.low[n_left], bounds.high[n_left])[
+            :, 0
+        ]
     return Pair.stack(fits[::-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """Where a policy goes. `coefficients` give the weights; the other arrays have an entry a step.
+    """The result of the forward recursion: where a policy goes, over T steps.
 
-    `going` and `reward` are means over the episodes that start. `unsupported` is a share of the
-    decisions, `swing` the weights' summed sizes, and `difference` the largest standardised one
-    between the weighted rows' states and the policy's. `imbalance` is the features that the weights
-    fail to match, discounted and summed over the steps.
+    Attributes:
+        coefficients: Those of the weights, (C, r, T).
+        going: (T,), the share of episodes that have not ended.
+        reward: (T,), the mean reward over the episodes that start.
+        effective_size: (T,), the weights' effective rows.
+        unsupported: (T,), the share of decisions that the log does not support.
+        absolute_sum: (T,), Σ|w|. It exceeds `going` where weights are negative.
+        difference: (T,), the largest standardised difference in the state after weighting.
+        imbalance: (C, r), the features that the weights fail to match, discounted and summed.
     """
 
     coefficients: Pair
@@ -101,7 +124,7 @@ class Flow:
     reward: np.ndarray
     effective_size: np.ndarray
     unsupported: np.ndarray
-    swing: np.ndarray
+    absolute_sum: np.ndarray
     difference: np.ndarray
     imbalance: np.ndarray
 
@@ -109,32 +132,36 @@ class Flow:
 def forward(
     systems: Systems, policy: Decisions, unsupported: np.ndarray, horizon: int, discount: float
 ) -> Flow:
-    """Balance the log against the first states under the policy, carry each row's weight to its
-    next state, and repeat. It stops early when nothing is left."""
-    steps, pairs, table = systems.steps, [], []
-    mass, imbalance = (steps.step == 0) * 1.0, np.zeros(systems.gram.shape[:2])
+    """The weights at each step, from the first to the last or until no mass is left.
+
+    The log is balanced against the first states under the policy. Each row carries its weight to
+    its next state, and those states are balanced in turn. `unsupported` (n,) is the policy's
+    probability, at each row's state, of an action that the log lacks there.
+    """
+    steps = systems.steps
+    mass = (steps.step == 0) * 1.0
     episodes = steps.weight @ mass
+    imbalance = np.zeros(systems.gram.shape[:2])
+    pairs = []
+    by_step: defaultdict[str, list[float]] = defaultdict(list)
     for step in range(horizon):
         here = steps.weight * mass / episodes
-        if discount**step * np.abs(here).sum() < SPENT:
+        total = np.abs(here).sum()
+        if discount**step * total < LEAST_MASS:
             break
-        embedding = policy.embed(steps.weight * mass) / max(np.abs(here).sum() / RUNAWAY, 1)
-        pairs.append(systems.balance(embedding))
-        own, mass = (column[:, 0] for column in systems.weights(pairs[-1]))
-        weights = steps.weight * own / episodes
-        imbalance += discount**step * (embedding - _times(systems.gram, pairs[-1].every)) / episodes
-        lacking = np.abs(here) @ unsupported / np.abs(here).sum()
-        size, swing = effective_size(weights), np.abs(weights).sum()
-        gaps = (weights - here).astype(steps.x.dtype) @ steps.x / max(here.sum(), SPENT)
-        table.append((here.sum(), weights @ steps.reward, size, lacking, swing, np.abs(gaps).max()))
-    going, reward, sizes, shares, swings, differences = np.transpose(table)
-    return Flow(
-        coefficients=Pair.stack(pairs),
-        going=going,
-        reward=reward,
-        effective_size=sizes,
-        unsupported=shares,
-        swing=swings,
-        difference=differences,
-        imbalance=imbalance,
-    )
+        embedding = policy.embed(steps.weight * mass) / max(total / MOST_MASS, 1)
+        pair = systems.balance(embedding)
+        pairs.append(pair)
+        weights, mass = (column[:, 0] for column in systems.weights(pair))
+        weights = steps.weight * weights / episodes
+
+        imbalance += discount**step * (embedding - _times(systems.gram, pair.every)) / episodes
+        gaps = (weights - here).astype(steps.x.dtype) @ steps.x / max(here.sum(), LEAST_MASS)
+        by_step["going"].append(here.sum())
+        by_step["reward"].append(weights @ steps.reward)
+        by_step["effective_size"].append(effective_size(weights))
+        by_step["unsupported"].append(np.abs(here) @ unsupported / total)
+        by_step["absolute_sum"].append(np.abs(weights).sum())
+        by_step["difference"].append(np.abs(gaps).max())
+    columns = {name: np.array(values, dtype=float) for name, values in by_step.items()}
+    return Flow(coefficients=Pair.stack(pairs), imbalance=imbalance, **columns)

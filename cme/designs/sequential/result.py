@@ -61,28 +61,40 @@ class _Details:
 
 
 def episode_scores(plan: Plan, totals: Totals) -> np.ndarray:
-    """Each episode's. Their mean is the doubly robust estimate, and their spread is that of
-    held-out residuals. The logger's are its own returns, where those are all seen."""
-    model = plan.start.model
-    if plan.seen is not None:
-        return plan.seen
+    """Each episode's score: the model's value plus its held-out correction, moved by a constant.
+
+    So their mean is the doubly robust estimate, and their variance is that of held-out residuals.
+    The logging policy's scores are the observed returns, where those are whole.
+    """
+    model = plan.model
+    if plan.observed_returns is not None:
+        return plan.observed_returns
     drawn, weights = model.log.drawn, model.log.weights
     shift = np.average((totals.correction - totals.held_out)[drawn], weights=weights[drawn])
     return totals.direct + totals.held_out + shift
 
 
 def estimate(plan: Plan, totals: Totals, name: str, greater_is_better: bool) -> ReturnEstimate:
-    log = plan.start.model.log
+    """A policy's return, with its allowance for bias and its checks."""
+    log = plan.model.log
     scores = log.scores(episode_scores(plan, totals))
-    size = float(np.average(totals.correction, weights=log.weights)) * (plan.seen is None)
-    scores = corrected(scores, size)
+    correction = float(np.average(totals.correction, weights=log.weights)) * (
+        plan.observed_returns is None
+    )
+    scores = corrected(scores, correction)
     diagnostics = diagnose(plan, totals, scores)
     # On few rows the correction is mostly noise. It fades from the value, and stays in the error.
     # With propensities it may be undoing a hidden cause, so a reliable estimate keeps it all.
     full = MIN_EFFECTIVE_ROWS if log.rows.propensity is not None else WHOLE_CORRECTION
-    faded = np.interp(diagnostics.effective_sample_size, (full / 2, full), (1, 0))
-    scores = scores - size * float(faded)
-    result = bounded([plan], scores, diagnostics, name, greater_is_better)
+    dropped_share = np.interp(diagnostics.effective_sample_size, (full / 2, full), (1, 0))
+    scores = scores - correction * float(dropped_share)
+    result = bounded(
+        plans=[plan],
+        scores=scores,
+        diagnostics=diagnostics,
+        name=name,
+        greater_is_better=greater_is_better,
+    )
     weights = totals.weights / (totals.weights.mean() or 1.0)
     return replace(result, details=_Details(plan, weights, result.stderr, result.diagnostics))
 
@@ -91,8 +103,9 @@ def bounded(
     plans: list[Plan], scores: Scores, diagnostics: Diagnostics, name: str, greater_is_better: bool
 ) -> ReturnEstimate:
     """The scores' mean, moved within what the rewards allow. Each plan is of some episodes."""
-    model = plans[0].start.model
-    low, high = float(model.bounds.low[-1]), float(model.bounds.high[-1])
+    model = plans[0].model
+    low = float(model.bounds.low[-1])
+    high = float(model.bounds.high[-1])
     value = float(np.clip(scores.mean, low, high))
     steps = pd.concat([_by_step(plan, value) for plan in plans]).groupby("step").sum()
     steps[steps.columns.drop("effective_sample_size")] /= len(plans)
@@ -107,8 +120,8 @@ def bounded(
 
 
 def logged(model: EpisodeModel, greater_is_better: bool) -> ReturnEstimate:
-    """The logger's own return."""
-    plan = Plan.fit(model, model.log.space.repeat(model.log.rows.action), is_logger=True)
+    """The logging policy's own return."""
+    plan = Plan.fit(model, model.log.space.repeat(model.log.rows.action), is_logged=True)
     return estimate(plan, score(model, [plan])[0], "logged", greater_is_better)
 
 
@@ -120,11 +133,12 @@ def corrected(scores: Scores, size: float) -> Scores:
 
 
 def _by_step(plan: Plan, value: float) -> pd.DataFrame:
-    """The rewards are weighted means, moved alike so that they add up to the estimate."""
-    model, flow = plan.start.model, plan.flow
+    """The table of steps. Its rewards are weighted means, moved alike so as to add up to
+    `value`."""
+    model, flow = plan.model, plan.flow
     going = np.minimum.accumulate(np.clip(flow.going, 0, 1))
-    fade = model.discount ** np.arange(len(going))
-    reward = flow.reward + going * (value - fade @ flow.reward) / (fade @ going)
+    discounts = model.discount ** np.arange(len(going))
+    reward = flow.reward + going * (value - discounts @ flow.reward) / (discounts @ going)
     columns = {"reward": reward, "going": going, "effective_sample_size": flow.effective_size}
     columns |= {"unsupported_share": flow.unsupported, "imbalance": flow.difference}
     return pd.DataFrame(columns).rename_axis("step")

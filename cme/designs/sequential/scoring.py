@@ -20,68 +20,91 @@ BLOCK_NUMBERS, BLOCK_ROWS = 4_000_000, 16_384  # bound rows × actions × steps 
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
-    """Where a target's weights start. `mix` calibrates the guess at the logger, if one is needed.
-    The logger's own weights start even."""
+class StartingWeights:
+    """scale · π(a | x) / p(a | x) for each logged action, from which the balancing weights start.
+
+    p is the logged propensity or, with a `calibration`, the fitted model of the logging policy.
+    With neither, or where the target `is_logged` itself, p is left out.
+    """
 
     model: EpisodeModel
     target: Target
-    is_logger: bool
-    mix: np.ndarray | None = None
+    is_logged: bool
+    calibration: np.ndarray | None = None
     scale: float = 1.0
 
     @classmethod
-    def fit(cls, model: EpisodeModel, target: Target, policy: Decisions, is_logger: bool) -> Start:
-        start = cls(model, target, is_logger)
-        if model.behaviour and model.log.rows.propensity is None and not is_logger:
-            start = replace(start, mix=model.behaviour.calibrate(model.steps, policy.table()))
+    def fit(
+        cls, model: EpisodeModel, target: Target, policy: Decisions, is_logged: bool
+    ) -> StartingWeights:
+        start = cls(model, target, is_logged)
+        if model.behaviour and model.log.rows.propensity is None and not is_logged:
+            start = replace(
+                start, calibration=model.behaviour.calibrate(model.steps, policy.table())
+            )
         return start
 
     def __call__(self, steps: Steps, policy: Decisions) -> np.ndarray:
         log, behaviour = self.model.log, self.model.behaviour
         action = log.rows.action[steps.rows]
         share = self.scale * self.target[steps.rows].share(action)
-        if behaviour and self.mix is not None:
-            return share / behaviour.propensities(steps, policy.table(), self.mix)
-        if log.rows.propensity is None or self.is_logger:
+        if behaviour and self.calibration is not None:
+            return share / behaviour.propensities(steps, policy.table(), self.calibration)
+        if log.rows.propensity is None or self.is_logged:
             return share
         return share * log.space.reference(action) / log.rows.propensity[steps.rows]
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A target's Q and weights at every step, as coefficients."""
+    """A target's Q and weights at every step, as coefficients.
 
-    start: Start
+    `share` (n,) holds the held rows' starting weights, and `q` is (C, r, T).
+    """
+
+    start: StartingWeights
     share: np.ndarray
     flow: Flow
     q: Pair
 
     @classmethod
-    def fit(cls, model: EpisodeModel, target: Target, is_logger: bool = False) -> Plan:
+    def fit(cls, model: EpisodeModel, target: Target, is_logged: bool = False) -> Plan:
         progress.info("Following a policy through %s steps", model.horizon)
         policy = model.decisions(model.steps, target)
-        start = Start.fit(model, target, policy, is_logger)
+        start = StartingWeights.fit(model, target, policy, is_logged)
         share = start(model.steps, policy)
         # Scaled to sum to its effective size, so that the penalties still count in rows.
         scale = share.sum() / (share @ share or 1.0)
-        start, share = replace(start, scale=scale), scale * share
-        systems, lacking = balancing(model, share), model.unsupported(target) * (not is_logger)
-        flow = forward(systems, policy, lacking, model.horizon, model.discount)
-        q = backward(model.systems, policy, model.bounds, len(flow.going), model.discount)
+        start = replace(start, scale=scale)
+        share = scale * share
+        systems = balancing_systems(model, share)
+        unsupported = model.unsupported(target) * (not is_logged)
+        flow = forward(systems, policy, unsupported, model.horizon, model.discount)
+        q = backward(
+            model.systems, policy, model.bounds, horizon=len(flow.going), discount=model.discount
+        )
         return cls(start, share, flow, q)
 
+    @property
+    def model(self) -> EpisodeModel:
+        return self.start.model
+
     @cached_property
-    def seen(self) -> np.ndarray | None:
-        """The episodes' own returns, if the target is the logger and the log shows them whole."""
-        model = self.start.model
-        return model.log.returns(model.discount) if self.start.is_logger else None
+    def observed_returns(self) -> np.ndarray | None:
+        """The episodes' own returns, if the target is the logging policy and none is cut off."""
+        return self.model.log.returns(self.model.discount) if self.start.is_logged else None
 
     def terms(self, steps: Steps) -> np.ndarray:
-        """(n, 3): each row's first value, its correction, and its discounted weight."""
-        model, weights = self.start.model, self.flow.coefficients
-        left = np.arange(len(self.flow.going), 0, -1)
-        low, high = model.bounds.low[left], model.bounds.high[left]
+        """For each row, (n, 3): V₀(x) if it is a first row; its correction; and Σₜ γᵗ wₜ.
+
+            correction = Σₜ γᵗ wₜ (r + γ Vₜ₊₁(x′) − Qₜ(x, a))
+
+        A cut row takes the fitted value of its next state. The rows that its weight is handed to
+        add that fit's residual.
+        """
+        model, weights = self.model, self.flow.coefficients
+        n_left = np.arange(len(self.flow.going), 0, -1)
+        low, high = model.bounds.low[n_left], model.bounds.high[n_left]
         policy = model.decisions(steps, self.start.target)
 
         values = policy.values(self.q.every, low, high)
@@ -90,24 +113,34 @@ class Plan:
         onward = steps.apply(self.q.linked)
         excess = np.take_along_axis(model.limits.excess(steps.phi), steps.cell[:, None], axis=1)
         q = np.clip(steps.apply(self.q.every) - excess, low, high)
-        difference = steps.reward[:, None] + later + steps.cut[:, None] * onward - q
-        surprise = steps.donors[:, None] * (later - onward)
+        temporal_difference = steps.reward[:, None] + later + steps.cut[:, None] * onward - q
+        onward_residual = steps.donors[:, None] * (later - onward)
 
-        own, handed = steps.apply(weights.every), steps.apply(weights.linked)
-        share, fade = self.start(steps, policy), model.discount ** np.arange(len(left))
-        correction = share * ((own * difference + handed * surprise) @ fade)
-        return np.column_stack([values[:, 0] * (steps.step == 0), correction, share * (own @ fade)])
+        weight = steps.apply(weights.every)
+        handed = steps.apply(weights.linked)
+        share = self.start(steps, policy)
+        discounts = model.discount ** np.arange(len(n_left))
+        correction = share * ((weight * temporal_difference + handed * onward_residual) @ discounts)
+        return np.column_stack(
+            [values[:, 0] * (steps.step == 0), correction, share * (weight @ discounts)]
+        )
 
 
-def balancing(model: EpisodeModel, share: np.ndarray) -> Systems:
+def balancing_systems(model: EpisodeModel, share: np.ndarray) -> Systems:
+    """The ridge systems of the weights, which start at `share` and take smaller penalties than
+    Q."""
     penalties = np.maximum(UNDERSMOOTHING * model.penalties, LEAST_PENALTY)
     return Systems.factor(model.steps, share, np.minimum(penalties, model.penalties))
 
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """By episode: the model's value, the correction to it, and that correction with each residual
-    as large as if its row had been `held_out`. `weights` are by row of the table."""
+    """The sums of a policy's terms.
+
+    By episode, `direct` is the model's value and `correction` the weighted residuals. `held_out` is
+    that correction with each residual divided by 1 − its leverage. `weights` are by row of the
+    table.
+    """
 
     direct: np.ndarray
     correction: np.ndarray
@@ -116,31 +149,42 @@ class Totals:
 
 
 def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
-    """One pass over all the rows, whether or not the recursions held them."""
+    """Each plan's totals, from one pass over all the rows, whether or not the recursions held
+    them."""
     log, time = model.log, model.log.timeline
     places = time.shuffled(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)
     size = int(np.clip(BLOCK_NUMBERS // widest, 1, BLOCK_ROWS))
-    sizes = len(log.units), len(log.units), len(log.units), log.rows.n_rows
-    totals = [Totals(*map(np.zeros, sizes)) for _ in plans]
+    totals = [
+        Totals(
+            direct=np.zeros(len(log.units)),
+            correction=np.zeros(len(log.units)),
+            held_out=np.zeros(len(log.units)),
+            weights=np.zeros(log.rows.n_rows),
+        )
+        for _ in plans
+    ]
     progress.info("Scoring the episodes (%s rows)", f"{len(places):,}")
     for first in range(0, len(places), size):
         # One row more, as the last one's next state.
         steps = Steps.of(log, places[first : first + size + 1]).with_features(model.features)
-        own = np.isin(steps.places, places[first : first + size])
-        episode, leverage = time.episode[steps.places[own]], model.leverage[steps.places[own]]
+        in_block = np.isin(steps.places, places[first : first + size])
+        episode, leverage = (
+            time.episode[steps.places[in_block]],
+            model.leverage[steps.places[in_block]],
+        )
         for plan, total in zip(plans, totals, strict=True):
-            direct, correction, total.weights[steps.rows[own]] = plan.terms(steps)[own].T
+            direct, correction, weights = plan.terms(steps)[in_block].T
+            held_out = correction / (1 - np.minimum(leverage, MAX_LEVERAGE))
+            total.weights[steps.rows[in_block]] = weights
             np.add.at(total.direct, episode, direct)
             np.add.at(total.correction, episode, correction)
-            np.add.at(
-                total.held_out, episode, correction / (1 - np.minimum(leverage, MAX_LEVERAGE))
-            )
+            np.add.at(total.held_out, episode, held_out)
     # The weights were made for the held rows, whose episodes may be longer than the others.
     rows, held = log.weights[time.episode[places]], model.steps.weight
-    scale = (rows @ (time.step[places] == 0) / rows.sum()) / (
-        held @ (model.steps.step == 0) / held.sum()
-    )
+    first_share = rows @ (time.step[places] == 0) / rows.sum()
+    held_first_share = held @ (model.steps.step == 0) / held.sum()
+    scale = first_share / held_first_share
     return [
         replace(t, correction=scale * t.correction, held_out=scale * t.held_out) for t in totals
     ]

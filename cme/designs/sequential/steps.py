@@ -100,8 +100,9 @@ class Steps:
         return blind.with_features(features) if self.vectors.size else blind
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        """(C, r, r) sums over each cell. Like `cross`, it adds the sample weights."""
-        weights, width = weights * self.weight, self.phi.shape[1]
+        """Φᵀ diag(weights × sample weights) Φ within each cell, (C, r, r)."""
+        weights = weights * self.weight
+        width = self.phi.shape[1]
         sums = np.zeros((len(self.cells), width, width))
         for total, cell in zip(sums, self.cells, strict=True):
             rows = cell.start + np.flatnonzero(weights[cell])
@@ -111,14 +112,15 @@ class Steps:
         return sums
 
     def cross(self, values: np.ndarray) -> np.ndarray:
-        """(C, r) sums of (n,) values, or (C, r, m) of (n, m)."""
+        """Φᵀ(values × sample weights) within each cell: (C, r) for (n,) values, (C, r, m) for (n,
+        m)."""
         weighted = (values.T * self.weight).T.astype(self.phi.dtype)
         return np.array([self.phi[cell].T @ weighted[cell] for cell in self.cells], float)
 
     def apply(self, coefficients: np.ndarray) -> np.ndarray:
         """Each row's features times its own cell's coefficients."""
         parts = zip(self.cells, coefficients.astype(self.phi.dtype), strict=True)
-        return np.concatenate([self.phi[cell] @ own for cell, own in parts])
+        return np.concatenate([self.phi[cell] @ beta for cell, beta in parts])
 
     def ahead(self, values: np.ndarray) -> np.ndarray:
         """The values at each row's next one; 0 where it has none."""
@@ -132,19 +134,26 @@ class Steps:
 
     def under(self, target: Target, features: FeatureMap) -> Decisions:
         """What a target, which covers the whole table, does at these rows' states."""
-        own, dtype = target[self.rows], self.phi.dtype
-        if isinstance(own, Choices):
-            return Decisions(self.phi, own.cells, own.probabilities.astype(dtype), len(self.cells))
+        on_rows, dtype = target[self.rows], self.phi.dtype
+        if isinstance(on_rows, Choices):
+            return Decisions(
+                self.phi, on_rows.cells, on_rows.probabilities.astype(dtype), len(self.cells)
+            )
         phi = np.zeros_like(self.phi)
-        for vectors, column in own.layers():
-            phi += own.probabilities[:, column] * _features(features, self.x, vectors.astype(dtype))
-        return Decisions(phi, own.cells, np.ones((len(phi), 1), dtype), 1)
+        for vectors, column in on_rows.layers():
+            phi += on_rows.probabilities[:, column] * _features(
+                features, self.x, vectors.astype(dtype)
+            )
+        return Decisions(phi, on_rows.cells, np.ones((len(phi), 1), dtype), 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """A policy at some states: its `probabilities` of some `cells`, and its mean features.
-    `excess` is (n, C), and comes off Q."""
+    """A policy at n states.
+
+    `probabilities` (n, k) are of the k `cells` that it may take, among `n_cells`. `phi` (n, r)
+    holds the features, averaged over its doses. `excess` (n, C) is subtracted from Q.
+    """
 
     phi: np.ndarray
     cells: np.ndarray
@@ -153,7 +162,7 @@ class Decisions:
     excess: np.ndarray | None = None
 
     def values(self, coefficients: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """(n, m) means over the policy of clipped Q, for (C, r, m) coefficients."""
+        """V(x) = Σₐ π(a | x) clip(Q(x, a)), (n, m), for Q's (C, r, m) coefficients."""
         used = coefficients[self.cells].swapaxes(0, 1).astype(self.phi.dtype)
         q = (self.phi @ used.reshape(len(used), -1)).reshape(len(self.phi), len(self.cells), -1)
         if self.excess is not None:
@@ -162,13 +171,14 @@ class Decisions:
         return np.einsum("nc,ncm->nm", self.probabilities, q)
 
     def embed(self, mass: np.ndarray) -> np.ndarray:
-        """(C, r) summed features of the states and the policy's actions, each by its mass."""
+        """Σᵢ massᵢ π(a | xᵢ) φ(xᵢ) for each cell a, (C, r): the target that weights must match."""
         sums = np.zeros((self.n_cells, self.phi.shape[1]))
         sums[self.cells] = (self.probabilities * mass.astype(self.phi.dtype)[:, None]).T @ self.phi
         return sums
 
     def embed_drawn(self, mass: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The same for (n, m) masses, with one action drawn for each state to save time."""
+        """`embed` for (n, m) masses, (C, r, m), with one action drawn for each state to save
+        time."""
         sums = np.zeros((self.n_cells, self.phi.shape[1], mass.shape[1]))
         passed = self.probabilities[:, :-1].cumsum(axis=1) < rng.random((len(mass), 1))
         for drawn, rows in groups_of(passed.sum(axis=1)):

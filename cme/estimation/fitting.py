@@ -70,7 +70,9 @@ def _quick_errors(nuisances: Nuisances) -> np.ndarray:
     if nuisances.settings.outcome_model == "auto" and (
         recurring := RecurringContexts.fit(*columns)
     ):
-        predicted = recurring.against(predicted, *columns).mend(predicted, *columns[:2], columns[4])
+        predicted = recurring.with_trust(predicted, *columns).blend(
+            predicted, *columns[:2], columns[4]
+        )
     return weights * (y - predicted) ** 2
 
 

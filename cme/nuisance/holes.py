@@ -1,4 +1,4 @@
-"""Boxes and half-spaces of contexts in which a rule of the logger's bars one action."""
+"""Boxes and half-spaces of contexts in which a logging rule bars one action."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules
 STRAY_SHARE, MAX_STRAYS = 0.01, 20  # rows that the tree did not see may fall just inside its edge
 CUTS = 20  # different thresholds a column, for the cost of searching a face
 COMMONEST = 0.999  # keeps the surprise finite
-SURPRISE = 7
+LEAST_SURPRISE = 7
 """A hole's lack of the action is this unlikely, in nats, after paying to search its faces."""
 NEAR, SHARP = 15, 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
-SLANT_COLUMNS, SLANT_STEPS = 12, 12  # a rule reads few columns; a sharp edge soon shows as one
+EDGE_COLUMNS, EDGE_STEPS = 12, 12  # a rule reads few columns; a sharp edge soon shows as one
 CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
 DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
@@ -38,6 +38,7 @@ Box = dict[tuple[int, int], float]
 
 
 def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple[int, Box]]:
+    """Each leaf under `node`, with its box, for the `box` of that node."""
     nodes = tree.tree_
     if nodes.children_left[node] < 0:
         yield node, box
@@ -58,15 +59,16 @@ def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering:
     return bool(taken[nearest].sum() >= clustering * SHARP)
 
 
-def _slants(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
+def _edge_normals(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
     """Directions in which the action looks to be cut off.
 
     One search starts where a linear trend's residuals bend down most, which finds a hole that
     lies against the trend. The other climbs toward the cap that most lacks the action.
     """
-    spread, rate = x.std(axis=0), taken.mean()
-    shift = np.abs((taken - rate) @ x) / np.where(spread > 0, spread, np.inf)
-    used = np.argsort(-shift, kind="stable")[:SLANT_COLUMNS]
+    std = x.std(axis=0)
+    rate = taken.mean()
+    shift = np.abs((taken - rate) @ x) / np.where(std > 0, std, np.inf)
+    used = np.argsort(-shift, kind="stable")[:EDGE_COLUMNS]
     z = x[:, used] - x[:, used].mean(axis=0)
     values, axes = np.linalg.eigh(z.T @ z / len(z))
     kept = values > RCOND * max(values[-1], 1)
@@ -86,11 +88,15 @@ def _slants(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _edge(z: np.ndarray, taken: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The outward normal of a logistic edge, fitted with a logistic trend by Fisher scoring."""
+    """The outward normal of the edge in P(taken) = expit(trend · [1, z]) × expit(edge · [1, z]).
+
+    Both factors are fitted by Fisher scoring, on whitened rows z (n, d). The steeper one is the
+    edge.
+    """
     z = np.array([np.ones(len(z)), *z.T], np.float32)  # a column a row, so that loops are long
     trend = np.append(logit(taken.mean()), 0 * start)
     both = np.array([trend, FIRST_SLOPE * np.append(FIRST_EDGE, -start)])
-    for _ in range(SLANT_STEPS):
+    for _ in range(EDGE_STEPS):
         parts = expit(np.clip(both.astype(np.float32) @ z, -CERTAIN, CERTAIN))
         chance = np.minimum(parts[0] * parts[1], COMMONEST)
         slopes = ((1 - parts)[:, None] * z).reshape(both.size, -1)  # of the log of the chance
@@ -112,7 +118,9 @@ def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
     if not past.any():
         return 0.0
     line = np.array([np.ones(len(along)), (along - along.mean()) / along.std()])
-    short, seen, beta = line[:, ~past], taken[~past], np.zeros(2)
+    short = line[:, ~past]
+    seen = taken[~past]
+    beta = np.zeros(2)
     for _ in range(TREND_STEPS):
         chance = expit(beta @ short)
         information = (short * chance * (1 - chance)) @ short.T + DAMPING * np.eye(2)
@@ -139,9 +147,12 @@ def _skewed(x: np.ndarray) -> dict[int, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Slant:
-    """All that lies past `bound` along `normal`, once the columns with `quantiles` are
-    straightened. `column` is the one that says most of it."""
+class HalfSpace:
+    """The contexts with x · `normal` > `bound`.
+
+    The columns that have `quantiles` are first replaced by their normal scores. `column` is the one
+    that counts most.
+    """
 
     quantiles: dict[int, np.ndarray]
     normal: np.ndarray
@@ -149,17 +160,21 @@ class Slant:
     column: int
 
     @classmethod
-    def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> Slant | None:
-        """The most surprising one, if any is beyond chance."""
+    def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> HalfSpace | None:
+        """The half-space whose lack of the action is least likely, if any is beyond chance."""
         best, most = None, -np.inf
-        for quantiles in [{}, *filter(None, [_skewed(x)])]:
+        skewed = _skewed(x)
+        for quantiles in [{}, skewed] if skewed else [{}]:
             z = _straightened(x, quantiles)
-            for normal in _slants(z, taken):
-                surprise = _surprise(along := z @ normal, taken) / clustering
-                if surprise > max(most, SURPRISE + COLUMN_COST * np.count_nonzero(normal)):
-                    last, column = along[taken].max(), np.argmax(np.abs(normal) * z.std(axis=0))
+            for normal in _edge_normals(z, taken):
+                along = z @ normal
+                surprise = _surprise(along, taken) / clustering
+                if surprise > max(most, LEAST_SURPRISE + COLUMN_COST * np.count_nonzero(normal)):
+                    last = along[taken].max()
+                    column = np.argmax(np.abs(normal) * z.std(axis=0))
                     bound = float(last + along[along > last].min()) / 2
-                    best, most = cls(quantiles, normal, bound, int(column)), surprise
+                    best = cls(quantiles, normal, bound, int(column))
+                    most = surprise
         return best
 
     def contains(self, x: np.ndarray) -> np.ndarray:
@@ -168,18 +183,19 @@ class Slant:
 
 @dataclass(frozen=True)
 class Holes:
-    """The leaves of a tree that never show the action and end at a sharp edge. Where the action
-    only grows rare, the rows next to an empty leaf seldom show it either, and that is no hole.
+    """The contexts in which one action is barred: a violation of positivity.
 
-    A rule on a sum or a ratio of columns leaves no box empty, so the `slant` is a hole too. Both
-    read the `searched` columns.
+    A hole is a leaf of the `tree` that never shows the action and ends at a sharp edge; `leaves`
+    marks those. Where the action only grows rare, the rows next to an empty leaf seldom show it
+    either, and that is no hole. A rule on a sum or a ratio of columns leaves no box empty, so the
+    `half_space` is a hole too. Both read the `searched` columns, and `column` is the one to name.
     """
 
     tree: DecisionTreeClassifier
     searched: np.ndarray
     leaves: np.ndarray
     column: int
-    slant: Slant | None
+    half_space: HalfSpace | None
 
     @classmethod
     def fit(
@@ -190,32 +206,47 @@ class Holes:
         clustering: float = 1.0,
         opposite: Holes | None = None,
     ) -> Holes:
-        """`clustering` is how many rows one choice of action is worth. Of two actions, the
-        `opposite` one's tree serves both."""
+        """The holes of the action that the (n,) mask `taken` marks, in contexts x (n, d).
+
+        `clustering` is how many rows one choice of action is worth. Of two actions, the `opposite`
+        one's tree serves both.
+        """
         if opposite:
             tree, searched = opposite.tree, opposite.searched
         else:
             searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
             tree = DecisionTreeClassifier(**TREE, random_state=seed)
             tree.fit(x[:TRAINING_ROWS, searched], taken[:TRAINING_ROWS])
-        width, x, count = x.shape[1], _narrowed(x, searched), tree.tree_.node_count
-        leaves, rate, empty, column = tree.apply(x), taken.mean(), np.zeros(count, dtype=bool), 0
+        width = x.shape[1]
+        x = _narrowed(x, searched)
+        count = tree.tree_.node_count
+        leaves = tree.apply(x)
+        rate = taken.mean()
+        empty, column = np.zeros(count, dtype=bool), 0
         sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
         strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-        each, face_cost = -np.log1p(-min(rate, COMMONEST)) / clustering, np.log(CUTS * width)
+        row_surprise = -np.log1p(-min(rate, COMMONEST)) / clustering
+        face_cost = np.log(CUTS * width)
         for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
-            if hits[leaf] > strays[leaf] or each * sizes[leaf] < SURPRISE + len(box) * face_cost:
+            if (
+                hits[leaf] > strays[leaf]
+                or row_surprise * sizes[leaf] < LEAST_SURPRISE + len(box) * face_cost
+            ):
                 continue
             beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
             rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))
             if _is_sharp(beyond[-1, rows], taken[rows], rate, clustering):
                 empty[leaf], column = True, int(list(box)[-1][0])
 
-        slant = Slant.fit(x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool), clustering)
-        column = slant.column if slant and not empty.any() else column
-        return cls(tree, searched, empty, int(searched[column]), slant)
+        half_space = HalfSpace.fit(
+            x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool), clustering
+        )
+        column = half_space.column if half_space and not empty.any() else column
+        return cls(
+            tree, searched, leaves=empty, column=int(searched[column]), half_space=half_space
+        )
 
     def contain(self, x: np.ndarray) -> np.ndarray:
         x = _narrowed(x, self.searched)
-        past = self.slant.contains(x) if self.slant else np.zeros(len(x), dtype=bool)
+        past = self.half_space.contains(x) if self.half_space else np.zeros(len(x), dtype=bool)
         return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past

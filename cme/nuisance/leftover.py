@@ -50,8 +50,11 @@ class CellGrid:
 
 @dataclass(frozen=True, eq=False)
 class Leftover:
-    """f(x), the sum over some grids of their cells' `means`. `variance` is that of the pattern that
-    they show, over the residuals' own. With no grid, nothing was found."""
+    """f(x) = Σ over the `grids` of the mean residual in x's cell, which `means` holds.
+
+    `variance` is that of the pattern that they show, as a share of the residuals'. With no grid,
+    nothing was found.
+    """
 
     grids: tuple[CellGrid, ...] = ()
     means: tuple[np.ndarray, ...] = ()
@@ -61,27 +64,40 @@ class Leftover:
     def fit(
         cls, terms: Sequence[Term], relevance: np.ndarray, x: np.ndarray, residuals: np.ndarray
     ) -> Leftover:
-        """For independent rows: encoded contexts `x` (n, d), and their held-out residuals."""
-        values, ones = Values(x), np.ones(len(x))
+        """Adds grids greedily, while their cells' mean residuals differ beyond chance.
+
+        The rows are independent: encoded contexts `x` (n, d), and their held-out `residuals`.
+        """
+        values = Values(x)
+        ones = np.ones(len(x))
         cells = dict(_grids(_spans(terms, relevance[: x.shape[1]]), values))
-        left, whole, found = residuals - residuals.mean(), residuals.var(), cls()
+        remaining = residuals - residuals.mean()
+        total_variance = residuals.var()
+        found = cls()
         while cells and len(found.grids) < MOST_GRIDS:
-            sums = {g: LevelSums.of(own, ones, left, g.n_cells) for g, own in cells.items()}
-            cells = {grid: own for grid, own in cells.items() if sums[grid].errors > PATTERN_ERRORS}
+            sums = {
+                g: LevelSums.of(codes, ones, remaining, g.n_cells) for g, codes in cells.items()
+            }
+            cells = {
+                grid: codes for grid, codes in cells.items() if sums[grid].errors > PATTERN_ERRORS
+            }
             if not cells:
                 break
             grid = min(cells, key=lambda grid: sums[grid].penalty)
-            own, penalty, sizes = cells.pop(grid), sums[grid].penalty, sums[grid].sizes
-            effects, variance = sums[grid].sums / (sizes + penalty), left.var() / (1 + penalty)
+            codes = cells.pop(grid)
+            penalty = sums[grid].penalty
+            sizes = sums[grid].sizes
+            effects = sums[grid].sums / (sizes + penalty)
+            variance = remaining.var() / (1 + penalty)
             # Shrunken means hold only this share of the pattern, so they are scaled back up.
             share = sizes @ (sizes / (sizes + penalty)) / len(x)
             # A grid on k variables is coarse in each, and shows about 1 / k of a fine pattern.
             found = cls(
                 grids=(*found.grids, grid),
                 means=(*found.means, len(grid.variables) * effects / share),
-                variance=found.variance + variance / whole,
+                variance=found.variance + variance / total_variance,
             )
-            left = left - effects[own] / share
+            remaining = remaining - effects[codes] / share
         return found
 
     def __call__(self, block: Block) -> PerRow:
@@ -98,20 +114,23 @@ def _spans(terms: Sequence[Term], relevance: np.ndarray) -> list[Variables]:
     links = np.zeros((len(relevance), len(relevance)), bool)
     for term in (term.within(len(relevance)) for term in terms):
         variables = dict.fromkeys(factor.variable for factor in term.factors)
-        own = tuple(each for each in variables if not isinstance(each, Level))
-        if own and len(own) == len(variables):
-            spans.append(own)
-            links[np.ix_(*[list(term.columns)] * 2)] = True
-    order, clusters = np.argsort(-relevance, kind="stable"), connected_components(links)[1]
+        numeric = tuple(each for each in variables if not isinstance(each, Level))
+        if numeric and len(numeric) == len(variables):
+            spans.append(numeric)
+            columns = list(term.columns)
+            links[np.ix_(columns, columns)] = True
+    order = np.argsort(-relevance, kind="stable")
+    clusters = connected_components(links)[1]
     for cluster in np.flatnonzero(np.bincount(clusters) >= CLUSTER_COLUMNS[0]):
-        columns = [Covariate(j) for j in order[clusters[order] == cluster].tolist()]
-        spans += [tuple(columns[:count]) for count in CLUSTER_COLUMNS]
+        members = [Covariate(j) for j in order[clusters[order] == cluster].tolist()]
+        spans += [tuple(members[:count]) for count in CLUSTER_COLUMNS]
     return list(dict.fromkeys(spans))
 
 
 def _grids(spans: list[Variables], values: Values) -> Iterator[tuple[CellGrid, np.ndarray]]:
     """A fine and a coarse grid on each span, with each row's cell."""
-    n, orders = len(values.z), {v: np.argsort(values[v]) for span in spans for v in span}
+    n = len(values.z)
+    orders = {v: np.argsort(values[v]) for span in spans for v in span}
     for span in spans:
         for count in sorted({round((n / rows) ** (1 / len(span))) for rows in CELL_ROWS} - {0, 1}):
             cuts, cells = [], np.zeros(n, np.int32)

@@ -61,15 +61,19 @@ class LevelEffects:
         return bool(self.parts)
 
     def __call__(self, x: np.ndarray, cells: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
-        """(n, k) for (n, k) or (1, k) `cells`: without each row's `fold`, or the mean of all."""
-        values, total = Values(x), np.zeros((len(x), cells.shape[1]))
+        """The summed effects (n, k) at contexts x, under (n, k) or (1, k) `cells`.
+
+        They are those without each row's `fold`, or else the mean of all folds'.
+        """
+        values = Values(x)
+        total = np.zeros((len(x), cells.shape[1]))
         for part in self.parts:
             codes = level_numbers(part.levels, values[part.term.level])[:, None]
-            own = cells if part.table.shape[2] > 1 else 0
+            part_cells = cells if part.table.shape[2] > 1 else 0
             if fold is None:
-                effects = part.table[codes, :, own].mean(axis=-1)
+                effects = part.table[codes, :, part_cells].mean(axis=-1)
             else:
-                effects = part.table[codes, fold[:, None], own]
+                effects = part.table[codes, fold[:, None], part_cells]
             total += effects * part.term.carried(values)[:, None]
         return total
 
@@ -104,15 +108,19 @@ def _residuals(
     numbers = put(as_numbers(action))
     values = Values(xp.concat([put(block.x), numbers], axis=1))
     outcome = put(y) - found.link(found.outcome(values)[0, :])
-    left = numbers[:, : len(found.action.intercept)] - found.action(values).T
-    left = xp.concat([left, *(values[each][:, None] for each in found.clustered)], axis=1)
+    regressors = numbers[:, : len(found.action.intercept)] - found.action(values).T
+    regressors = xp.concat(
+        [regressors, *(values[each][:, None] for each in found.clustered)], axis=1
+    )
     keys = xp.stack([put(values[term.level]) for term in found.level_terms], axis=1)
     carriers = xp.stack([term.carried(values) for term in found.level_terms], axis=1)
-    return _Residuals(*(PerRow([each]) for each in all_to_host(outcome, left, keys, carriers)))
+    return _Residuals(
+        *(PerRow([each]) for each in all_to_host(outcome, regressors, keys, carriers))
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _TermRows:
     """One level term on the logged rows. `codes` number each row's place among the `levels`."""
 
     term: LevelTerm
@@ -121,7 +129,7 @@ class _Rows:
     carrier: np.ndarray
 
     @classmethod
-    def of(cls, term: LevelTerm, keys: np.ndarray, carrier: np.ndarray) -> _Rows:
+    def of(cls, term: LevelTerm, keys: np.ndarray, carrier: np.ndarray) -> _TermRows:
         levels = np.unique(keys).astype(np.float32)
         codes = by_row(levels.searchsorted, keys.astype(np.float32)).astype(np.int32)
         return cls(term, levels, codes, carrier)
@@ -163,21 +171,27 @@ def fit_levels(
     folds: Split,
     cells: Split,
 ) -> LevelFit:
-    """For the standardised outcome `y`, which counts where `is_counted`. It takes one pass."""
+    """The level effects of the `found` level terms, and the features of the levels' means.
+
+    `y` (n,) is the standardised outcome, which counts where `is_counted`. `as_numbers` turns the
+    encoded `action` into columns. It takes one pass over the `design`.
+    """
     if not found.level_terms:
         return LevelFit()
     query = design.sum(partial(_residuals, found, as_numbers), y=y, action=action)
     together("Fitting level effects", query)
     residuals, regressors, keys, carriers = (each.joined() for each in query.value)
     rows = [
-        _Rows.of(term, keys[:, i], carriers[:, i] * is_counted)
+        _TermRows.of(term, keys[:, i], carriers[:, i] * is_counted)
         for i, term in enumerate(found.level_terms)
     ]
 
     # The regressors' level means, and what is left of them within the levels.
     means = [_level_means(rows, regressors[:, j]) for j in range(regressors.shape[1])]
     terms = [
-        term for i, own in enumerate(rows) for term in own.terms([each[i] for each, _ in means])
+        term
+        for i, term_rows in enumerate(rows)
+        for term in term_rows.terms([each[i] for each, _ in means])
     ]
 
     # The search saw too few of each level's rows to keep their effects out of its slopes. What is
@@ -193,23 +207,31 @@ def fit_levels(
     return LevelFit(effects, held_out, terms)
 
 
-def _level_means(rows: list[_Rows], values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+def _level_means(rows: list[_TermRows], values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
     """Each term's least-squares effects on the values, (levels,), and what they leave, (n,)."""
-    tables = [np.zeros(len(own.levels)) for own in rows]
+    tables = [np.zeros(len(term_rows.levels)) for term_rows in rows]
     for _ in range(SWEEPS if len(rows) > 1 else 1):
-        for own, table in zip(rows, tables, strict=True):
-            sums = np.bincount(own.codes, own.carrier * values) - own.least_size * table
-            step = sums / (own.sizes + own.least_size)
+        for term_rows, table in zip(rows, tables, strict=True):
+            sums = (
+                np.bincount(term_rows.codes, term_rows.carrier * values)
+                - term_rows.least_size * table
+            )
+            step = sums / (term_rows.sizes + term_rows.least_size)
             table += step
-            values = values - _looked_up(step, own.codes) * own.carrier
+            values = values - _looked_up(step, term_rows.codes) * term_rows.carrier
     return tables, values
 
 
-def _sums(own: _Rows, residuals: np.ndarray, classes: Split) -> tuple[LevelSums, np.ndarray]:
-    """By level, fold and cell, for `classes` of the last two; and each row's place among those."""
-    shape = len(own.levels), *classes.shape
-    places = own.codes * prod(classes.shape) + classes.codes
-    sums = LevelSums.of(places, own.carrier, residuals, n_levels=prod(shape))
+def _sums(
+    term_rows: _TermRows, residuals: np.ndarray, classes: Split
+) -> tuple[LevelSums, np.ndarray]:
+    """The residuals' sums by level, fold and cell, and each row's flat index among those.
+
+    `classes` splits the rows by fold and cell.
+    """
+    shape = len(term_rows.levels), *classes.shape
+    places = term_rows.codes * prod(classes.shape) + classes.codes
+    sums = LevelSums.of(places, term_rows.carrier, residuals, n_levels=prod(shape))
     return LevelSums(*(each.reshape(shape) for each in sums)), places
 
 
@@ -224,29 +246,33 @@ def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray | float = 0.0) 
 
 
 def _outcome_effects(
-    rows: list[_Rows], residuals: np.ndarray, folds: Split, cells: Split
+    rows: list[_TermRows], residuals: np.ndarray, folds: Split, cells: Split
 ) -> tuple[LevelEffects, np.ndarray]:
-    """The effects, and their held-out sum on each row."""
-    tables, fitted = [np.zeros(1)] * len(rows), [np.zeros(1)] * len(rows)
-    left, by_fold = residuals, Split(folds.codes, (*folds.shape, 1))
+    """The outcome's level effects by backfitting, and their held-out sum on each row, (n,)."""
+    tables = [np.zeros(1)] * len(rows)
+    fitted = [np.zeros(1)] * len(rows)
+    remaining = residuals
+    by_fold = Split(folds.codes, (*folds.shape, 1))
     for _ in range(SWEEPS if len(rows) > 1 else 1):
-        for i, own in enumerate(rows):
-            left = left + fitted[i]
-            sums, places = _sums(own, left, by_fold)
+        for i, term_rows in enumerate(rows):
+            remaining = remaining + fitted[i]
+            sums, places = _sums(term_rows, remaining, by_fold)
             tables[i] = _held_out(sums, _all_folds(sums).penalty)
-            fitted[i] = _looked_up(tables[i], places) * own.carrier
-            left = left - fitted[i]
+            fitted[i] = _looked_up(tables[i], places) * term_rows.carrier
+            remaining = remaining - fitted[i]
 
     # Where a level's effect differs by action, each action's is shrunk toward the shared one.
-    for i, own in enumerate(rows if 1 < cells.shape[0] <= MOST_ACTIONS else []):
-        apart = _all_folds(_sums(own, left, folds * cells)[0])
-        if own.term.carrier is None and apart.errors > ACTION_ERRORS:
-            left = left + fitted[i]
-            sums, places = _sums(own, left, folds * cells)
+    for i, term_rows in enumerate(rows if 1 < cells.shape[0] <= MOST_ACTIONS else []):
+        apart = _all_folds(_sums(term_rows, remaining, folds * cells)[0])
+        if term_rows.term.carrier is None and apart.errors > ACTION_ERRORS:
+            remaining = remaining + fitted[i]
+            sums, places = _sums(term_rows, remaining, folds * cells)
             tables[i] = _held_out(sums, apart.penalty, prior=tables[i])
-            left = left - _looked_up(tables[i], places) * own.carrier
+            remaining = remaining - _looked_up(tables[i], places) * term_rows.carrier
     parts = (
-        HeldOutLevels(own.term, own.levels, np.pad(table, [(0, 1), (0, 0), (0, 0)]).astype("f"))
-        for own, table in zip(rows, tables, strict=True)
+        HeldOutLevels(
+            term_rows.term, term_rows.levels, np.pad(table, [(0, 1), (0, 0), (0, 0)]).astype("f")
+        )
+        for term_rows, table in zip(rows, tables, strict=True)
     )
-    return LevelEffects(tuple(parts)), residuals - left
+    return LevelEffects(tuple(parts)), residuals - remaining

@@ -14,7 +14,7 @@ from cme.compute.blocks import groups_of
 FEWEST_ROWS = 4  # with fewer, a context's own fit says nothing of its slates
 PENALTIES = np.array([0.001, 0.01, 0.1, 1.0, 3.0])  # in rows: from an exact outcome to a click
 SHARED_PENALTY = 100.0  # in rows: the slope that all contexts start from must carry little noise
-FLAT = 1e-4  # in standard units: along a direction of less spread, a context's slates are alike
+FLAT = 1e-4  # in standard units: along a direction that varies less, a context's slates are alike
 MAX_NUMBERS = 4_000_000  # coefficients in all; past it, the rarer contexts go without
 SAME = 1e-4  # encoded contexts that differ by less are one, as float32 sees them
 TIER = 4  # contexts whose numbers of rows are within this factor share one level of trust
@@ -40,12 +40,12 @@ def _shared(v: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _ridges(v: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """One context's intercept and slopes, for each of `PENALTIES` and row of `weights` and `y`.
 
-    Its few candidates look alike, yet each has a worth of its own. So the penalty along a
-    direction grows with the slates' spread there: half way to giving all directions one say.
+    Its few candidates look alike, yet each has a value of its own. So the penalty along a direction
+    grows with the slates' standard deviation there, which is half way to whitening.
     """
     _, values, axes = np.linalg.svd(v, full_matrices=False)
-    spreads = values / len(v) ** 0.5
-    basis = axes[spreads > FLAT].T / np.sqrt(spreads[spreads > FLAT] * v.shape[1])
+    stds = values / len(v) ** 0.5
+    basis = axes[stds > FLAT].T / np.sqrt(stds[stds > FLAT] * v.shape[1])
     design = np.vstack([np.ones(len(v)), (v @ basis).T])
     weighted = design * weights[:, None]
     systems = weighted @ design.T + PENALTIES[:, None, None, None] * np.eye(len(design))
@@ -73,32 +73,47 @@ class RecurringContexts:
     def fit(
         cls, x: np.ndarray, v: np.ndarray, y: np.ndarray, weights: np.ndarray, fold: np.ndarray
     ) -> RecurringContexts | None:
-        """None if no context recurs across folds. It is trusted nowhere until `against`."""
+        """The fits for contexts x (n, d), vectors v (n, p) and outcomes y; None if no context
+        recurs.
+
+        Its trust is 0 until `with_trust` sets it.
+        """
         _, codes, counts = np.unique(_keys(x), return_inverse=True, return_counts=True)
-        folds, width = np.arange(fold.max() + 1)[:, None], v.shape[1]
+        folds = np.arange(fold.max() + 1)[:, None]
+        width = v.shape[1]
         common = np.argsort(-counts, kind="stable")[: MAX_NUMBERS // len(folds) // (1 + width)]
         kept = np.flatnonzero(np.isin(codes, common[counts[common] >= FEWEST_ROWS]))
-        members = [kept[own] for _, own in groups_of(codes[kept])] if len(kept) else []
+        members = [kept[vectors] for _, vectors in groups_of(codes[kept])] if len(kept) else []
         if not (members := [rows for rows in members if np.ptp(fold[rows])]):
             return None
-        centres, centred = np.array([v[rows].mean(axis=0) for rows in members]), np.zeros(v.shape)
+        centres = np.array([v[rows].mean(axis=0) for rows in members])
+        centred = np.zeros(v.shape)
         for rows, centre in zip(members, centres, strict=True):
             centred[rows] = v[rows] - centre
-        training, bounds = (fold != folds) * weights, _bounds(y)
-        shared, fits, errors = _shared(centred, y, training), [], np.zeros(len(PENALTIES))
+        training = (fold != folds) * weights
+        bounds = _bounds(y)
+        shared = _shared(centred, y, training)
+        fits, errors = [], np.zeros(len(PENALTIES))
         for rows in members:
-            own = centred[rows]
-            fits.append(beta := _ridges(own, y[rows] - shared @ own.T, training[:, rows]))
+            vectors = centred[rows]
+            beta = _ridges(vectors, y[rows] - shared @ vectors.T, training[:, rows])
             beta[..., 1:] += shared
-            predicted = beta[:, fold[rows], 0] + np.vecdot(beta[:, fold[rows], 1:], own)
+            fits.append(beta)
+            predicted = beta[:, fold[rows], 0] + np.vecdot(beta[:, fold[rows], 1:], vectors)
             errors += (y[rows] - np.clip(predicted, *bounds)) ** 2 @ weights[rows]
         best = np.array([beta[errors.argmin()] for beta in fits])
         best[..., 0] -= np.vecdot(best[..., 1:], centres[:, None])
         sizes = [np.sum(fold[rows] != folds, axis=1) for rows in members]
         tiers = (np.log2(sizes) // np.log2(TIER)).astype(int)
-        return cls(x[[rows[0] for rows in members]], best, np.zeros(tiers.shape), tiers, bounds)
+        return cls(
+            contexts=x[[rows[0] for rows in members]],
+            coefficients=best,
+            trust=np.zeros(tiers.shape),
+            tiers=tiers,
+            bounds=bounds,
+        )
 
-    def against(
+    def with_trust(
         self,
         other: np.ndarray,
         x: np.ndarray,
@@ -107,27 +122,36 @@ class RecurringContexts:
         weights: np.ndarray,
         fold: np.ndarray,
     ) -> RecurringContexts:
-        """With the trust that best mends the `other` model's held-out predictions."""
+        """These fits, with the trust that best improves the `other` model's held-out predictions.
+
+        In each tier, it is the slope of y − other on this model's prediction − other, within 0 and
+        1.
+        """
         rows, found = self._find(x)
         step = self._predict(found, v[rows], fold[rows]) - other[rows]
-        tiers, count = self.tiers[found, fold[rows]], self.tiers.max() + 1
+        tiers = self.tiers[found, fold[rows]]
+        count = self.tiers.max() + 1
         gain, size = (
             np.bincount(tiers, weights[rows] * step * part, count)
             for part in ((y - other)[rows], step)
         )
         return replace(self, trust=np.clip(gain / np.where(size > 0, size, 1), 0, 1)[self.tiers])
 
-    def mend(
+    def blend(
         self, other: np.ndarray, x: np.ndarray, v: np.ndarray, fold: np.ndarray | None
     ) -> np.ndarray:
-        """`other`, moved where the context is known: by the fit without `fold`, or else by all."""
+        """other + trust × (this model's prediction − other), where the context is known.
+
+        The fit without each row's `fold` is used, or else the mean of all.
+        """
         if fold is None:
             each = (np.full(len(x), number) for number in range(self.trust.shape[1]))
-            return np.mean([self.mend(other, x, v, own) for own in each], axis=0)
-        (rows, found), mended = self._find(x), other.copy()
+            return np.mean([self.blend(other, x, v, one) for one in each], axis=0)
+        rows, found = self._find(x)
+        blended = other.copy()
         step = self._predict(found, v[rows], fold[rows]) - other[rows]
-        mended[rows] += self.trust[found, fold[rows]] * step
-        return mended
+        blended[rows] += self.trust[found, fold[rows]] * step
+        return blended
 
     def _find(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows whose context is known, and which it is."""

@@ -25,9 +25,11 @@ FEW_ROWS = 5  # an action with fewer rows has no support anywhere
 @storable("episode regions")
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """A decision tree of the logger's discrete actions, with each node's `counts` of them.
+    """A decision tree of the K logged actions.
 
-    It splits on the encoded `columns`, and on their `slants`: the actions' linear predictors.
+    It splits on [x, x @ slants], for x the encoded `columns`; `slants` holds the actions' linear
+    predictors. `children`, `feature` and `threshold` are as in scikit-learn's trees, and `counts`
+    (nodes, K) holds each leaf's rows of each action.
     """
 
     columns: np.ndarray
@@ -41,10 +43,12 @@ class Regions:
     def fit(
         cls, states: np.ndarray, action: np.ndarray, n_actions: int, *, columns: np.ndarray
     ) -> Regions:
-        """From rows in random order. Only the `columns` of the encoded `states` are read."""
+        """The tree for rows in random order. Only the `columns` of the encoded `states` are
+        read."""
         rows = np.arange(min(len(states), TRAINING_ROWS))
         x = states[rows][:, columns].astype(float)
-        taken = action[rows, None] == np.arange(n_actions * (n_actions <= SLANTED_ACTIONS))
+        n_slants = n_actions if n_actions <= SLANTED_ACTIONS else 0
+        taken = action[rows, None] == np.arange(n_slants)
         slants = Ridge.factor(x.T @ x, 1.0).solve(x.T) @ (taken - taken.mean(axis=0))
         inputs = np.hstack([x, x @ slants])
         # In bits a row: what the best of many splits gains by chance.
@@ -56,16 +60,26 @@ class Regions:
             min_impurity_decrease=chance,
             random_state=0,
         ).fit(inputs, action[rows])
-        nodes, counts = tree.tree_, np.zeros((tree.tree_.node_count, n_actions))
+        nodes = tree.tree_
+        counts = np.zeros((tree.tree_.node_count, n_actions))
         children = np.column_stack([nodes.children_left, nodes.children_right])
         thresholds = rounded_splits(inputs, columns=nodes.feature, thresholds=nodes.threshold)
-        regions = cls(columns, slants, children, nodes.feature.copy(), thresholds, counts)
+        regions = cls(
+            columns,
+            slants,
+            children=children,
+            feature=nodes.feature.copy(),
+            threshold=thresholds,
+            counts=counts,
+        )
         np.add.at(counts, (regions.leaves(states), action), 1)
         return replace(regions, counts=counts)
 
     def leaves(self, x: np.ndarray) -> np.ndarray:
+        """The number of each row's leaf, (n,)."""
         x = x[:, self.columns]
-        inputs, node = np.hstack([x, x @ self.slants.astype(x.dtype)]), np.zeros(len(x), int)
+        inputs = np.hstack([x, x @ self.slants.astype(x.dtype)])
+        node = np.zeros(len(x), int)
         while len(rows := np.flatnonzero(self.children[node, 0] >= 0)):
             right = inputs[rows, self.feature[node[rows]]] > self.threshold[node[rows]]
             node[rows] = self.children[node[rows], right.astype(int)]
@@ -76,8 +90,9 @@ class Regions:
         return ((self.counts + 1) / np.sum(self.counts + 1, axis=1, keepdims=True))[self.leaves(x)]
 
     def supported(self, x: np.ndarray) -> np.ndarray:
-        """(n, K). A region's commonest action always is."""
-        counts, totals = self.counts, self.counts.sum(axis=0)
+        """Which actions the log shows in each row's region, (n, K). The commonest always is."""
+        counts = self.counts
+        totals = self.counts.sum(axis=0)
         expected = np.outer(counts.sum(axis=1), totals / totals.sum())
         missed = (expected >= EXPECTED) & (counts <= STRAYS * expected) | (totals < FEW_ROWS)
         return (~missed | (counts == counts.max(axis=1, keepdims=True)))[self.leaves(x)]

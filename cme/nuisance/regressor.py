@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import signature
 
 import numpy as np
@@ -35,9 +35,11 @@ MAX_CATEGORIES = 255  # scikit-learn's limit
 
 @dataclass(frozen=True)
 class Regressor:
-    """One fitted model for each fold, trained without that fold. They predict the outcome in units
-    of their own, which `centre` and `scale` take to the standard ones. On the host, several blocks
-    of rows run at once and `share_cores`; on a GPU, one runs at a time."""
+    """One fitted model for each fold, trained without that fold.
+
+    They read [x, columns(action)], and (prediction − centre) / scale is in the outcome's standard
+    units. With `share_cores`, several blocks of rows run at once, so each gets one thread.
+    """
 
     models: Sequence[BaseEstimator]
     columns: Callable[[np.ndarray], np.ndarray]
@@ -47,17 +49,18 @@ class Regressor:
     share_cores: bool = True
 
     def predict(self, x: np.ndarray, action: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
-        """By the model without each row's `fold`, or else the mean of all."""
-        design, predicted = np.column_stack([x, self.columns(action)]), np.empty(len(x))
+        """(n,) predictions: by the model without each row's `fold`, or else the mean of all."""
+        design = np.column_stack([x, self.columns(action)])
+        predicted = np.empty(len(x))
         with one_openmp_thread(unless=not self.share_cores and len(x) > LARGE_ROWS):
             if fold is None:
                 predicted = np.mean([_expected(model, design) for model in self.models], axis=0)
             else:
-                for own, rows in groups_of(fold % len(self.models)):
-                    predicted[rows] = _expected(self.models[own], design[rows])
+                for number, rows in groups_of(fold % len(self.models)):
+                    predicted[rows] = _expected(self.models[number], design[rows])
         if self.recurring:
             fold = None if fold is None else fold % len(self.models)
-            predicted = self.recurring.mend(predicted, x, action, fold)
+            predicted = self.recurring.blend(predicted, x, action, fold)
         return (predicted - self.centre) / self.scale
 
 
@@ -128,8 +131,12 @@ class Training:
         *,
         is_missing_some: bool,
     ) -> Regressor | None:
-        """`kernel` holds the kernel fit's predictions, in the units of `centre` and `scale`. Under
-        "auto", boosting is tried only if that fit `is_missing_some` of the outcome's pattern."""
+        """The regressor that `outcome_model=choice` asks for, or None if the kernel fit is to stand
+        alone.
+
+        `kernel` (n,) holds that fit's held-out predictions of (y − centre) / scale. Under "auto",
+        boosting is tried only if it `is_missing_some` of the outcome's pattern.
+        """
         if choice == "kernel":
             return None
         progress.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
@@ -152,20 +159,22 @@ class Training:
     def _of_slates(
         self, y: np.ndarray, kernel: np.ndarray, is_missing_some: bool
     ) -> Regressor | None:
-        """Boosting, mended by the recurring contexts' own fits if those add to the `kernel`."""
-        x, v, fold = self.x, self.action, self.folds % FOLDS
-        columns = x, v, y, self.weights, fold
-        if recurring := RecurringContexts.fit(*columns):
-            mended = recurring.against(kernel, *columns).mend(kernel, x, v, fold)
-            alone, both = ((y - each) ** 2 @ self.weights for each in (kernel, mended))
+        """Boosting, blended with the recurring contexts' own fits if those add to the `kernel`."""
+        x, v, weights = self.x, self.action, self.weights
+        fold = self.folds % FOLDS
+        recurring = RecurringContexts.fit(x, v, y, weights, fold)
+        if recurring:
+            with_trust = partial(recurring.with_trust, x=x, v=v, y=y, weights=weights, fold=fold)
+            blended = with_trust(kernel).blend(kernel, x, v, fold)
+            alone, both = ((y - each) ** 2 @ weights for each in (kernel, blended))
             if both < (1 - WORTHWHILE) * alone and (boosted := self._boosted(y)):
-                predicted = boosted.predict(x, v, fold)
-                return replace(boosted, recurring=recurring.against(predicted, *columns))
+                return replace(boosted, recurring=with_trust(boosted.predict(x, v, fold)))
         return self._boosted(y, kernel) if is_missing_some else None
 
     def _boosted(self, y: np.ndarray, kernel: np.ndarray | None = None) -> Regressor | None:
         """Boosting, or None if on the first fold it adds too little to the `kernel` predictions."""
-        model, first = self._first_fold(y), self._held_out()[0]
+        model = self._first_fold(y)
+        first = self._held_out()[0]
         if kernel is not None:
             both = np.column_stack([kernel[first], model.predict(self._design[first])])
             alone, stacked = (stack(both[:, :k], y[first], self.weights[first])[1] for k in (1, 2))
@@ -179,16 +188,20 @@ class Training:
 
     def _first_fold(self, y: np.ndarray) -> BaseEstimator:
         """Boosting without the first fold, whose error stops it."""
-        design, first, trees = self._design, self._held_out()[0], TREES[len(y) > LARGE_ROWS]
+        design = self._design
+        first = self._held_out()[0]
+        trees = TREES[len(y) > LARGE_ROWS]
         labels = [self.x.shape[1]] if 2 < self.space.n_cells <= MAX_CATEGORIES else None
         model = HistGradientBoostingRegressor(
             **BOOSTING, **trees, categorical_features=labels, random_state=self.seed
         )
         weights = self.weights if np.ptp(self.weights) else None
-        own, held = (None if weights is None else weights[rows] for rows in (~first, first))
-        check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held}
+        training_weights, held_weights = (
+            None if weights is None else weights[rows] for rows in (~first, first)
+        )
+        check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held_weights}
         with one_openmp_thread():
-            return model.fit(design[~first], y[~first], own, **check)
+            return model.fit(design[~first], y[~first], training_weights, **check)
 
     def _all_folds(self, first: BaseEstimator, y: np.ndarray) -> Regressor:
         """The `first` fold's model, and one with as many trees for each of the others."""

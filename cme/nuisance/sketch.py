@@ -19,14 +19,20 @@ LEAST_SHARE = 0.15  # of a cell's rows, so that the sketch's error falls as the 
 
 @dataclass(frozen=True)
 class Sketch:
-    """It keeps `rows_a_feature` in each cell. `scramble` is a prime, which makes of a row's uniform
-    number one that is free of its fold and of other draws."""
+    """A sample that keeps about `rows_a_feature` rows for each feature in each cell.
+
+    `scramble` is a prime. A row's uniform number times it, modulo 1, is free of the row's fold and
+    of other sketches.
+    """
 
     rows_a_feature: int
     scramble: int
 
     def floors(self, weights: np.ndarray, cells: Split, *, n_rows: int, width: int) -> np.ndarray:
-        """For each cell, from a sample of the log's `n_rows`. A floor of 0 keeps every row."""
+        """Each cell's floor, for `width` features. A floor of 0 keeps every row.
+
+        `weights` and `cells` are those of a sample of the log's `n_rows`.
+        """
         totals = cells.sums(weights) * n_rows / len(weights)
         counts = cells.sums(weights > 0) * n_rows / len(weights)
         kept = np.maximum(self.rows_a_feature * width, LEAST_SHARE * counts)

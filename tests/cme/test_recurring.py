@@ -18,7 +18,7 @@ def queries(n=900, count=60, seed=0):
 
 def fitted(x, v, y, fold):
     columns = x, v, y, np.ones(len(y)), fold
-    return RecurringContexts.fit(*columns).against(np.zeros(len(y)), *columns)
+    return RecurringContexts.fit(*columns).with_trust(np.zeros(len(y)), *columns)
 
 
 def test_a_policy_that_knows_each_query_is_valued_by_that_querys_rows():
@@ -41,8 +41,8 @@ def test_contexts_are_known_in_float32_and_strange_ones_are_left_alone():
     _, x, _, slates, y = queries()
     v, zero = slates.mean(axis=1), np.zeros(len(y))
     model = fitted(x, v, y, np.arange(len(y)) % 5)
-    assert np.std(model.mend(zero, x.astype(np.float32), v, None) - y) < 0.15
-    assert not model.mend(zero, x + 0.01 * np.eye(4)[3], v, None).any()
+    assert np.std(model.blend(zero, x.astype(np.float32), v, None) - y) < 0.15
+    assert not model.blend(zero, x + 0.01 * np.eye(4)[3], v, None).any()
 
 
 def test_nothing_is_fitted_where_contexts_do_not_recur_across_folds():
@@ -57,15 +57,17 @@ def test_a_context_of_few_rows_starts_from_the_slope_that_all_share():
     x, v = np.repeat(rng.normal(size=(400, 2)), 5, axis=0), rng.normal(size=(2000, 12))
     y, zero = v.sum(axis=1) / 12**0.5, np.zeros(2000)
     model = fitted(x, v, y, np.arange(2000) % 5)
-    assert model.mend(zero, x, np.full(v.shape, 12**-0.5), None).mean() == pytest.approx(1, abs=0.1)
+    assert model.blend(zero, x, np.full(v.shape, 12**-0.5), None).mean() == pytest.approx(
+        1, abs=0.1
+    )
 
 
 def test_a_fit_stops_at_a_bound_but_not_at_the_best_outcome_so_far():
     _, x, tastes, slates, y = queries()
     y, zero = np.maximum(y, -1), np.zeros(len(y))
     model = fitted(x, slates.mean(axis=1), y, np.arange(len(y)) % 5)
-    assert model.mend(zero, x, -9 * tastes, None).min() >= -1
-    assert model.mend(zero, x, 9 * tastes, None).max() > 2 * y.max()
+    assert model.blend(zero, x, -9 * tastes, None).min() >= -1
+    assert model.blend(zero, x, 9 * tastes, None).max() > 2 * y.max()
 
 
 @pytest.mark.parametrize(("discount", "pooling"), [(1.0, "mean"), (0.63, "position"), (0.3, "top")])

@@ -8,7 +8,7 @@ import numpy as np
 
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
-from cme.nuisance.holes import SURPRISE
+from cme.nuisance.holes import LEAST_SURPRISE
 from cme.nuisance.support import Support
 from cme.storage import storable
 
@@ -55,7 +55,7 @@ def find_regions(support: Support) -> dict[int, Region]:
     x, count = support.x, support.space.n_cells
     tails = np.any(support.expected < support.floors(0.0)[:, None, :], axis=0)
     share, examples = tails.mean(axis=0), np.bincount(support.action, minlength=count)
-    tails &= (share == 1) | ((share > WIDE_TAIL) & (share * examples > SURPRISE))
+    tails &= (share == 1) | ((share > WIDE_TAIL) & (share * examples > LEAST_SURPRISE))
     usual = support.expected[1].argmax(axis=1)  # what the logger would do is never barred
     directions = Basis.linear().regress(x, support.space.indicators(support.action))[1:].T.copy()
     regions = {}

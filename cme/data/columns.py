@@ -85,7 +85,8 @@ def numbers(
     values: ColumnLike, role: str, advice: str | Message = "", gaps: bool = False
 ) -> np.ndarray:
     """Finite floats of any shape, or with `gaps` also NaN. The error names the first other row."""
-    name, values = title(values, role), to_pandas(values)
+    name = title(values, role)
+    values = to_pandas(values)
     if isinstance(values, pd.Series | pd.DataFrame):
         values = values.to_numpy()
     try:
@@ -124,20 +125,23 @@ def outcomes(y: ColumnLike, gaps: bool = False) -> tuple[np.ndarray, list[Label]
     array = numbers(y, "y", "" if gaps else advice, gaps=gaps).copy()
     if array.ndim not in (1, 2):
         raise InputError(Argument("y"), f" must have shape (n,) or (n, q), not {array.shape}.")
-    array, frame = array.reshape(len(array), -1), to_pandas(y)
+    array = array.reshape(len(array), -1)
+    frame = to_pandas(y)
     return array, list(frame.columns if isinstance(frame, pd.DataFrame) else range(array.shape[1]))
 
 
 def propensities(values: ColumnLike, density: bool) -> np.ndarray:
-    """The logger's probability (or, for doses, density) of each logged action."""
-    array, name = numbers(values, "propensity"), title(values, "propensity")
+    """The checked probability (or, for doses, density) of each logged action, (n,)."""
+    array = numbers(values, "propensity")
+    name = title(values, "propensity")
     if array.size != len(array):
         raise InputError(name, " must be one number a row: that of the action that was logged.")
     array = array.flatten()
     bad = (array <= 0) | (array > (np.inf if density else 1 + ROUNDING))
     if bad.any():
-        row, percent = int(bad.argmax()), array.min() > 0 and array.max() <= 100
-        advice = "Give the logger's probability of the action that it took."
+        row = int(bad.argmax())
+        percent = array.min() > 0 and array.max() <= 100
+        advice = "Give the logging policy's probability of the action that it took."
         raise InputError(
             name,
             f" must be {'positive' if density else 'in (0, 1]'}, but ",
@@ -152,7 +156,8 @@ def sample_weights(values: ColumnLike, n_rows: int) -> np.ndarray:
     """The checked weights, scaled to a mean of 1. Without any, every row has 1."""
     if values is None:
         return np.broadcast_to(1.0, n_rows)
-    array, name = numbers(values, "sample_weight").ravel(), title(values, "sample_weight")
+    array = numbers(values, "sample_weight").ravel()
+    name = title(values, "sample_weight")
     if array.size != n_rows:
         raise InputError(name, " must be one number a row.")
     if array.min() < 0:
@@ -170,7 +175,8 @@ def label_text(value: Label) -> str:
 
 def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
     """Each row's code, and the sorted levels that the codes index. A gap is refused."""
-    name, values = title(values, role), to_pandas(values)
+    name = title(values, role)
+    values = to_pandas(values)
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.asarray(values)[:, 0]
     if np.ndim(values) != 1:

@@ -12,20 +12,20 @@ from scipy.spatial.distance import cdist
 
 FEWEST_ROWS = 10
 FEWEST_VALUES = 3 * FEWEST_ROWS  # for a summary: enough for both tails and a middle
-GRID_STEPS = 16  # a rounded value is known to one step, and a spread has at least this many
+GRID_STEPS = 16  # a rounded value is known to one step, and a scale has at least this many
 TAIL_LENGTHS = 5  # an exponential tail leaves 10 e⁻⁵ = 0.07 rows this far beyond its tenth value
 ROUNDING = 1e-6  # of a step: a smaller difference is an error of arithmetic
 MARGIN = 0.05  # of the inner range: the least by which a plausible range exceeds it
 
 
-def grid_step(spread: float) -> float:
-    """The greatest power of two that cuts a positive `spread` into `GRID_STEPS` steps or more."""
-    return float(2 ** np.floor(np.log2(spread / GRID_STEPS)))
+def grid_step(scale: float) -> float:
+    """The greatest power of two that cuts a positive `scale` into `GRID_STEPS` steps or more."""
+    return float(2 ** np.floor(np.log2(scale / GRID_STEPS)))
 
 
-def rounded(value: float, spread: float) -> float:
-    """`value` at the nearest point of the grid for that `spread`."""
-    step = grid_step(spread)
+def rounded(value: float, scale: float) -> float:
+    """`value` at the nearest point of the grid for that `scale`."""
+    step = grid_step(scale)
     return float(np.round(value / step) * step)
 
 
@@ -36,7 +36,7 @@ def inner_range(values: np.ndarray) -> tuple[float, float]:
 
 
 def common_range(values: np.ndarray, least: float, greatest: float) -> tuple[float, float]:
-    """Ends that `FEWEST_ROWS` of 20 values or more reach or pass.
+    """Ends that `FEWEST_ROWS` of 20 values or more attain or pass.
 
     The `least` or `greatest` possible value is kept if that many have it. Any other end is the
     inner range's, rounded toward the middle.
@@ -61,14 +61,17 @@ def plausible_range(values: np.ndarray) -> tuple[float, float]:
         return low, high
     lower_tail = ordered[FEWEST_ROWS - 1 : 2 * FEWEST_ROWS]
     upper_tail = ordered[-2 * FEWEST_ROWS : 1 - FEWEST_ROWS]
-    low -= max(_tail_reach(lower_tail), MARGIN * (high - low))
-    high += max(_tail_reach(upper_tail), MARGIN * (high - low))
+    low -= max(_tail_length(lower_tail), MARGIN * (high - low))
+    high += max(_tail_length(upper_tail), MARGIN * (high - low))
     step = grid_step(high - low)
     return float(np.floor(low / step) * step), float(np.ceil(high / step) * step)
 
 
-def _tail_reach(tail: np.ndarray) -> float:
-    """In an exponential tail of length σ, the 10th and 20th values lie about σ ln 2 apart."""
+def _tail_length(tail: np.ndarray) -> float:
+    """How far a tail goes on past its 10th value, from its 10th to 20th values.
+
+    In an exponential tail of scale σ, those two lie about σ ln 2 apart.
+    """
     return float(TAIL_LENGTHS * np.ptp(tail) / np.log(2))
 
 

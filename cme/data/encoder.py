@@ -86,8 +86,11 @@ class Encoder:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, whole: Source | None = None) -> Encoder:
-        """From a sample of a table's rows. If the `whole` table is given, a category of many levels
-        is counted there and becomes a `LargeCategoryColumn`. Otherwise each level is a column."""
+        """The encoder for a sample of a table's rows.
+
+        If the `whole` table is given, a category of many levels is counted there and becomes a
+        `LargeCategoryColumn`. Otherwise each level is a column.
+        """
         _check_width(frame.shape[1])
         columns: list[NumberColumn | CategoryColumn] = []
         suspects: list[Message] = []
@@ -155,9 +158,10 @@ class Encoder:
             out[:, plain.features] = values
         remaining = range(len(self.columns)) if values is None else plain.others
         for j in remaining:
-            column, own = self.columns[j], slice(self._starts[j], self._starts[j + 1])
-            if own.stop > own.start and column.name not in self.withheld:
-                column.fill(frame.iloc[:, j], out[:, own])
+            column = self.columns[j]
+            span = slice(self._starts[j], self._starts[j + 1])
+            if span.stop > span.start and column.name not in self.withheld:
+                column.fill(frame.iloc[:, j], out[:, span])
         return backend.put(out, dtype)
 
     @cached_property
@@ -175,7 +179,7 @@ class Encoder:
         """For each large category and long code, the feature that only tells its levels apart."""
         ends = {LargeCategoryColumn: 0, LongCodeColumn: -1}
         pairs = zip(self.columns, self.places, strict=True)
-        return {c.name: own[ends[type(c)]] for c, own in pairs if type(c) in ends}
+        return {c.name: span[ends[type(c)]] for c, span in pairs if type(c) in ends}
 
     @cached_property
     def _plain(self) -> PlainNumbers:
@@ -208,10 +212,11 @@ class Encoder:
 
     def decoder(self) -> Decoder:
         """The inverse of this encoder, from features to `codes`."""
-        slopes, offsets = np.zeros((max(1, len(self.labels)), len(self.columns))), []
+        slopes = np.zeros((max(1, len(self.labels)), len(self.columns)))
+        offsets = []
         for j, column in enumerate(self.columns):
-            own, offset = column.inverse()
-            slopes[self._starts[j] : self._starts[j] + len(own), j] = own
+            column_slopes, offset = column.inverse()
+            slopes[self._starts[j] : self._starts[j] + len(column_slopes), j] = column_slopes
             offsets.append(offset)
         whole = [isinstance(column, CategoryColumn) for column in self.columns]
         return Decoder(slopes, np.array(offsets), np.array(whole))

@@ -97,7 +97,7 @@ class NumberColumn:
 
     @classmethod
     def of(cls, values: np.ndarray, *, name: Label, kind: str) -> NumberColumn:
-        """From the column's `as_floats`."""
+        """The encoding of a column's values, as `as_floats` gives them."""
         seen = values[~np.isnan(values)]
         if not len(seen):
             return cls(name, kind, gaps=0.0, median=np.nan)
@@ -106,7 +106,7 @@ class NumberColumn:
         if high - low <= CONSTANT * abs(high):
             return number
         if np.all((seen == low) | (seen == high)):
-            # A rare flag keeps its scale: divided by its spread, it would dominate every distance.
+            # A rare flag keeps its scale: standardised, it would dominate every distance.
             return replace(number, centres=(seen.mean(),), scales=((high - low) / 2,))
         if seen.std() > HEAVY_TAILS * (third - first):
             number = replace(number, bulk=third - first)
@@ -220,7 +220,7 @@ class PlainNumbers:
         )
 
     def __call__(self, frame: pd.DataFrame, backend: Backend) -> Array | None:
-        """Their features; or None if any holds a gap, text or an infinity, which `fill` handles."""
+        """These columns' features; or None if any holds a gap, text or an infinity."""
         frame = frame.iloc[:, self.positions] if self.others else frame
         if not all(isinstance(t, np.dtype) and t.kind in "biuf" for t in set(frame.dtypes)):
             return None
@@ -294,7 +294,8 @@ class CategoryColumn:
         return self.levels.get_indexer(texts)[codes]
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
-        scale, codes = self._scale, self.codes(column) - self._skipped
+        scale = self._scale
+        codes = self.codes(column) - self._skipped
         out[:] = -scale * self.shares[self._skipped :]
         out[codes >= 0, codes[codes >= 0]] += scale
         out[codes < -self._skipped] = 0  # a level never seen stands at the mean

@@ -14,24 +14,28 @@ RANKED_ROWS = 1_000  # enough to see that two columns rise together without exce
 ATOM = 0.2  # an outcome with this share of rows at one value is an event: at it, or not
 EXPECTED, STRAYS = 25, 0.05  # exceptions that a rule must lack, and the share of them it may have
 TELLING = 0.1  # of the events, or of the rest: less is one loyal customer, and hides little
-TWIN = 0.9  # a correlation with the event that a baseline of the same thing may just reach
+TWIN_CORRELATION = 0.9  # with the event: a baseline of the same thing may just attain it
 EXACT, SUM_COLUMNS = 1e-6, 200  # of the outcome's variance: rounding; among so many columns
 ADVICE = "The context must hold only what was known before the action"
 
 
-def _likeness(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The size of each column's correlation with y."""
-    x, y = x - x.mean(axis=0), y - y.mean()
+    x = x - x.mean(axis=0)
+    y = y - y.mean()
     norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y)
     return np.abs(y @ x) / np.where(norms > 0, norms, np.inf)
 
 
 def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Finding]:
-    """Refuses a copy of the outcome, and finds a near copy or a sibling."""
-    likeness = _likeness(x, y)
-    if likeness.max() >= NEAR_COPY:
-        column = f"Column {(name := owners[likeness.argmax()])!r} of the context"
-        if likeness.max() > COPY:
+    """Refuses a column of x that is the outcome, and finds one that gives it away.
+
+    `owners` names the user's column behind each column of x.
+    """
+    correlations = _correlations(x, y)
+    if correlations.max() >= NEAR_COPY:
+        column = f"Column {(name := owners[correlations.argmax()])!r} of the context"
+        if correlations.max() > COPY:
             problem = f"{column} is the outcome itself. {ADVICE}: leave it out."
             raise InputError(problem, argument="X", column=name)
         problem = f"{column} is almost the outcome itself, which would hide any effect. {ADVICE}."
@@ -39,7 +43,7 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
     values, counts = np.unique(y, return_counts=True)
     if counts.max() >= ATOM * len(y):
         atom = values[0] if counts[0] >= ATOM * len(y) else values[counts.argmax()]
-        certain, possible = _siblings(x, y != atom, owners)
+        certain, possible = _event_leaks(x, y != atom, owners)
     elif parts := _summands(x, y, owners):
         problem = f"The outcome can be computed from {', '.join(map(repr, parts))} of the context"
         return [Finding("outcome_in_context", f"{problem}, which hides any effect. {ADVICE}.")]
@@ -62,7 +66,8 @@ def _summands(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Label]:
     x, y = (a[:: 1 + len(y) // RANKED_ROWS] for a in (x, y))
     if x.shape[1] > min(SUM_COLUMNS, len(y) / 2):
         return []
-    x, y = x - x.mean(axis=0), y - y.mean()
+    x = x - x.mean(axis=0)
+    y = y - y.mean()
     beta = np.linalg.lstsq(x, y)[0]
     if np.var(y - x @ beta) >= EXACT * y.var():
         return []
@@ -77,25 +82,32 @@ def _rescaled(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (np.abs(steps.sum(axis=0)) == len(steps)) & (len(steps) >= EXPECTED)
 
 
-def _siblings(
+def _event_leaks(
     x: np.ndarray, event: np.ndarray, owners: list[Label]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that surely give an event away, and those that may.
+    """Masks of the columns that surely give an event away, and of those that may.
 
     An honest column can rule an event out, and an honest flag can rule it in: those who were
-    members stay members. An amount or a category that occurs only with the event is its sibling.
+    members stay members. An amount or a category that occurs only with the event was recorded with
+    it.
     """
-    hits, rate = event.sum(), event.mean()
+    hits = event.sum()
+    rate = event.mean()
     if min(hits, len(x) - hits) < EXPECTED or not owners:
         return (np.zeros(x.shape[1], dtype=bool),) * 2
-    inside, outside, low = x[event], x[~event], x.min(axis=0)
+    inside = x[event]
+    outside = x[~event]
+    low = x.min(axis=0)
     apart = (inside.min(axis=0) > outside.max(axis=0)) | (inside.max(axis=0) < outside.min(axis=0))
     ruled_in, ruled_out = np.zeros((2, x.shape[1]), dtype=bool)
     for usual in (low, np.median(x[:: 1 + len(x) // RANKED_ROWS], axis=0)):
-        events, others = np.sum(inside == usual, axis=0), np.sum(outside == usual, axis=0)
+        events = np.sum(inside == usual, axis=0)
+        others = np.sum(outside == usual, axis=0)
         share = (events + others) / len(x)
-        spread = np.sqrt(rate * (1 - rate) * share * (1 - share))
-        ruled_in |= np.abs(events / len(x) - rate * share) > TWIN * spread + np.finfo(float).eps
+        std = np.sqrt(rate * (1 - rate) * share * (1 - share))
+        ruled_in |= (
+            np.abs(events / len(x) - rate * share) > TWIN_CORRELATION * std + np.finfo(float).eps
+        )
         for yes, no in ((events, others), (hits - events, len(outside) - others)):
             ruled_in |= _lacks(no, (yes + no) * (1 - rate)) & (yes >= TELLING * hits)
             ruled_out |= _lacks(yes, (yes + no) * rate) & (no >= TELLING * len(outside))
@@ -105,13 +117,14 @@ def _siblings(
 
 
 def _lacks(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Whether a count is far below one that was large enough to expect some."""
     return (expected >= EXPECTED) & (found <= STRAYS * expected)
 
 
 def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) -> list[Finding]:
     """Finds columns that spell out the encoded action: under other names, or as indicators."""
     if action.ndim > 1:
-        copies = np.any([_likeness(x, part) > COPY for part in action.T], axis=0)
+        copies = np.any([_correlations(x, part) > COPY for part in action.T], axis=0)
     else:
         _, first, codes = np.unique(action, return_index=True, return_inverse=True)
         copies = np.all(x == x[first][codes], axis=0) & (np.ptp(x, axis=0) > 0)

@@ -31,9 +31,11 @@ def adjusts_for_groups(frame: pd.DataFrame, groups: np.ndarray, encoder: Encoder
 
 
 def _numbers_them(column: pd.Series, groups: np.ndarray) -> bool:
+    """Whether a column is one whole number for each group, rising with the groups' codes."""
     if column.dtype.kind not in "iuf" or column.isna().any():
         return False
-    numbers, label = column.to_numpy(float), np.full(groups.max() + 1, np.nan)
+    numbers = column.to_numpy(float)
+    label = np.full(groups.max() + 1, np.nan)
     label[groups] = numbers
     is_rising = np.all(np.diff(label[~np.isnan(label)]) > 0)
     return bool(is_rising and np.array_equal(label[groups], numbers) and not np.any(numbers % 1))

@@ -22,7 +22,7 @@ TRUTHS = {True: ("true", "yes", "1", "1.0"), False: ("false", "no", "0", "0.0")}
 
 @dataclass(frozen=True, kw_only=True)
 class Notation:
-    """One column's.
+    """How the log wrote one column.
 
     Attributes:
         holds: `NUMBERS`, `BOOLEANS`, `TEXT`, or a `time_form`. If None, cells count as they are.

@@ -37,7 +37,7 @@ def is_counter(index: pd.Index) -> bool:
 
 
 def joint_fingerprint(parts: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
-    """That of an index, from those of its partitions."""
+    """The `fingerprint` of a whole index, from those of its partitions and their first rows."""
     sums = np.array(parts)
     sums[:, 1] += sums[:, 0] * edges[:-1].astype(np.uint64)
     return sums.sum(axis=0)
@@ -61,13 +61,20 @@ def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
     }
     infinite = {name: int(flag.argmax()) for name, flag in flags.items() if flag.any()}
     return _Survey(
-        len(frame), fingerprint(frame.index), frame.head(rows).copy(), mark(frame), infinite
+        length=len(frame),
+        fingerprint=fingerprint(frame.index),
+        head=frame.head(rows).copy(),
+        mark=mark(frame),
+        infinite=infinite,
     )
 
 
 @dataclass(frozen=True, eq=False)
 class DaskTable:
-    """Like `MemoryTable`. `glimpse` holds a few rows, and `fingerprint` is that of the index."""
+    """A Dask table with the interface of `MemoryTable`.
+
+    `glimpse` holds a few of its rows, and `fingerprint` is a checksum of its index.
+    """
 
     raw: dask.dataframe.DataFrame
     source: Partitions
@@ -106,8 +113,11 @@ class DaskTable:
         return int(self.glimpse.shape[1])
 
     def check_aligned(self, **inputs: ColumnLike) -> None:
-        """Also refuse this table's index in another order. Other labels prove nothing, since the
-        partitions of a folder each count from zero; but unless they count too, they are suspect."""
+        """Refuse in-memory columns of another length, or with this table's index in another order.
+
+        Other labels prove nothing, since the partitions of a folder each count from zero. But
+        unless they only count the rows too, they earn a warning.
+        """
         check_aligned(self.n_rows, **inputs)
         indexed = [item for item in inputs.items() if isinstance(item[1], pd.Series | pd.DataFrame)]
         for role, values in indexed[:1]:  # the rest share its index

@@ -69,7 +69,9 @@ def novel_rows(table: Contexts, encoder: Encoder) -> pd.DataFrame:
     return _firsts(encoder, pd.concat(found))
 
 
-def widened(table: Contexts, rows: np.ndarray) -> tuple[np.ndarray, pd.DataFrame, Encoder]:
+def sample_with_all_levels(
+    table: Contexts, rows: np.ndarray
+) -> tuple[np.ndarray, pd.DataFrame, Encoder]:
     """`rows` and a row for each level or gap that they miss, with their frame and its encoder."""
     frame = table.take(rows)
     encoder = Encoder.fit(frame)

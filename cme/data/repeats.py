@@ -16,11 +16,13 @@ MULTIPLES = 12  # distinct rows, whose counts share a factor by chance once in 4
 
 
 def _hashed(*columns: np.ndarray) -> np.ndarray:
+    """A code for each row, from 0, that is the same for equal rows."""
     frame = pd.DataFrame(np.column_stack(columns), copy=False)
     return pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
 
 
 def _repeats(*columns: np.ndarray) -> int:
+    """How many rows equal an earlier one in all these columns."""
     return len(columns[0]) - int(_hashed(*columns).max()) - 1
 
 
@@ -35,20 +37,29 @@ def _fine_ties(y: np.ndarray, counts: np.ndarray, alike: int) -> bool:
 
 
 def repeated_rows(x: np.ndarray, action: np.ndarray, y: np.ndarray, n_rows: int) -> list[Finding]:
-    """For a sample of a log of `n_rows`. Coarse columns repeat by chance, so the repeats must
-    pass those of the log dealt out again, come in whole multiples, or be of fine outcomes."""
-    context, action, values, y = _hashed(x), _hashed(action), y[:, 0], _hashed(y)
-    rows, least = _hashed(context, action, y), max(FEWEST, SHARE * len(x) ** 2 / n_rows)
-    counts, rng = np.bincount(rows), np.random.default_rng(0)
+    """A finding, if a sample of a log of `n_rows` holds more exact copies than chance gives.
+
+    Coarse columns repeat by chance. So the copies must outnumber those of a shuffled log, come in
+    whole multiples, or be of finely measured outcomes.
+    """
+    values = y[:, 0]
+    context = _hashed(x)
+    action = _hashed(action)
+    y = _hashed(y)
+    rows = _hashed(context, action, y)
+    least = max(FEWEST, SHARE * len(x) ** 2 / n_rows)
+    counts = np.bincount(rows)
+    rng = np.random.default_rng(0)
     if (found := len(rows) - len(counts)) < least:
         return []
     dealt = rng.permutation(len(rows))
-    by_chance, first = _repeats(context, action[dealt], y[dealt]), np.unique(rows, True)[1]
+    by_chance = _repeats(context, action[dealt], y[dealt])
+    first = np.unique(rows, return_index=True)[1]
     arms = pd.Series(counts).groupby(action[first])
     if not (
         (found >= AGREEMENT * _repeats(context) and found - by_chance >= least)
-        or any(np.gcd.reduce(own) > 1 for _, own in arms if len(own) >= MULTIPLES)
-        or _fine_ties(values[first], counts, _repeats(context[first], action[first]))
+        or any(np.gcd.reduce(copies) > 1 for _, copies in arms if len(copies) >= MULTIPLES)
+        or _fine_ties(values[first], counts, alike=_repeats(context[first], action[first]))
     ):
         return []
     among = f"{found:,} of {len(rows):,} {'sampled ' * (len(rows) < n_rows)}rows"

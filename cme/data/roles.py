@@ -35,10 +35,13 @@ class RoleColumn:
 
     @classmethod
     def check(cls, column: pd.Series, role: str) -> RoleColumn:
-        name, column = title(column, role), column.infer_objects()
+        name = title(column, role)
+        column = column.infer_objects()
         if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:
             values = numbers(column, role, "Give every row one.")
-            return cls(name, values, None, values.mean()[None], values.std()[None])
+            return cls(
+                name, values, levels=None, centre=values.mean()[None], scale=values.std()[None]
+            )
         codes, levels = labels(column, role)
         if len(levels) < 2:
             raise InputError(name, " is constant, so it can show nothing. Pass one that varies.")
@@ -46,7 +49,9 @@ class RoleColumn:
             problem = f" has {len(levels):,} levels, and the limit is {MAX_COLUMNS}."
             raise InputError(name, problem, " Merge some or, if they are amounts, pass numbers.")
         shares = np.bincount(codes)[1:] / len(codes)
-        return cls(name, codes, levels, shares, np.sqrt(shares * (1 - shares)))
+        return cls(
+            name, values=codes, levels=levels, centre=shares, scale=np.sqrt(shares * (1 - shares))
+        )
 
     @property
     def is_binary(self) -> bool:
@@ -70,7 +75,7 @@ class RoleColumn:
 
 
 def check_variables(given: ColumnLike, role: str) -> list[RoleColumn]:
-    """One column, or a table of them."""
+    """The checked columns of one role, from one column or a table of them."""
     if np.ndim(given) > 2:
         raise InputError(Argument(role), f" must be (n,) or (n, k), not {np.shape(given)}.")
     frame = as_frame(given)
@@ -84,10 +89,13 @@ def check_variables(given: ColumnLike, role: str) -> list[RoleColumn]:
 
 
 def encoded(variables: Sequence[RoleColumn]) -> np.ndarray:
+    """The variables' standardised columns side by side, (n, k)."""
     return np.hstack([each.encode(each.values) for each in variables])
 
 
 class _Named(NamedTuple):
+    """An argument's name, and its columns centred and scaled to length 1."""
+
     name: Argument
     unit: np.ndarray
 
@@ -99,20 +107,22 @@ class _Named(NamedTuple):
 
 def refuse_two_roles(log: Log, outcome: Argument, variables: Sequence[RoleColumn]) -> None:
     """No column may stand in two roles, whatever its name, units or labels there."""
-    rows, x, owners = log.sample, log.encoder(log.sample_frame), log.encoder.owners
+    rows = log.sample
+    x = log.encoder(log.sample_frame)
+    owners = log.encoder.owners
     narrow = [_Named.of(v.name, v.encode(v.values[rows])) for v in variables[::-1]]
 
     def context(name: Label) -> _Named:
-        own = [j for j, owner in enumerate(owners) if owner == name]
-        return _Named.of(Argument("X", column=name), x[:, own])
+        places = [j for j, owner in enumerate(owners) if owner == name]
+        return _Named.of(Argument("X", column=name), x[:, places])
 
     others = [_Named.of(outcome, log.y[rows]), *map(context, dict.fromkeys(owners))]
-    pairs = [*combinations(narrow, 2), *((own, other) for own in narrow for other in others)]
-    for own, other in pairs:
-        matched = np.abs(own.unit.T @ other.unit).max(axis=1) > SAME
-        if own.name.name == other.name.name or not matched.all():
+    pairs = [*combinations(narrow, 2), *((one, other) for one in narrow for other in others)]
+    for one, other in pairs:
+        matched = np.abs(one.unit.T @ other.unit).max(axis=1) > SAME
+        if one.name.name == other.name.name or not matched.all():
             continue
         advice = "Give each role a column of its own."
-        if (own.name.name, other.name.name) == ("instrument", "treatment"):
+        if (one.name.name, other.name.name) == ("instrument", "treatment"):
             advice = "If the treatment was itself given at random, no instrument is needed."
-        raise InputError(other.name, " and ", own.name, f" hold the same values. {advice}")
+        raise InputError(other.name, " and ", one.name, f" hold the same values. {advice}")

@@ -41,9 +41,12 @@ def settled(
         wide = wide.assign(**names[role])
         if shuffles(wide) > shuffles(X):  # the column is from another table
             raise InputError(Argument(role), ADVICE)
-    wide, found = wide.persist(), dict(narrow)
-    for role, own in names.items():
-        frame = wide[list(own)].rename(columns={key: part.name for key, part in own.items()})
-        single = wide[next(iter(own))].rename(next(iter(own.values())).name)
+    wide = wide.persist()
+    found = dict(narrow)
+    for role, parts_by_key in names.items():
+        frame = wide[list(parts_by_key)].rename(
+            columns={key: part.name for key, part in parts_by_key.items()}
+        )
+        single = wide[next(iter(parts_by_key))].rename(next(iter(parts_by_key.values())).name)
         found[role] = frame if narrow[role].ndim > 1 else single
     return wide[list(X.columns)], found

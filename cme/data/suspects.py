@@ -15,7 +15,7 @@ _GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (
 
 
 def gap_code(values: np.ndarray) -> float | None:
-    """A number such as −999 that lies further from all the others than they spread."""
+    """A number such as −999 that lies further from all the others than their range."""
     values = values[~np.isnan(values)]
     for end in (values.min(), values.max()) if len(values) >= GAP_ROWS else ():
         rest = values[values != end]
@@ -25,11 +25,12 @@ def gap_code(values: np.ndarray) -> float | None:
 
 
 def _has_odd_end(values: np.ndarray) -> bool:
-    """Sums alone clear most columns."""
+    """Whether an extreme is a code for a gap, or makes half the variance. It needs only sums."""
     seen = ~np.isnan(values)
     centre = np.where(seen, values, 0).sum() / seen.sum()
     filled = np.where(seen, values, centre)
-    ends, gaps = np.array([filled.min(), filled.max()]), filled - centre
+    ends = np.array([filled.min(), filled.max()])
+    gaps = filled - centre
     return bool(np.isin(ends, _GAP_CODES).any() or 2 * np.max((ends - centre) ** 2) > gaps @ gaps)
 
 

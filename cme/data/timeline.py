@@ -48,7 +48,8 @@ class Chronology:
         inner = np.flatnonzero(codes[1:] == codes[:-1])
         ended = np.zeros(len(order), bool)
         if isinstance(terminal, bool | np.bool_):
-            ended[:], ended[inner] = terminal, False
+            ended[:] = terminal
+            ended[inner] = False
         elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
             ended = flags(terminal, "terminal", advice)[order]
@@ -126,7 +127,7 @@ class Chronology:
             raise InputError(Argument(argument), problem)
         return values[self.starts]
 
-    def shuffled(self, episodes: np.ndarray, most: int) -> np.ndarray:
+    def places_of(self, episodes: np.ndarray, most: int) -> np.ndarray:
         """The places of the rows of these episodes, in turn, up to `most` of them."""
         lengths = self.lengths[episodes]
         shifts = np.repeat(self.starts[episodes] - np.cumsum(lengths) + lengths, lengths)[:most]
@@ -144,12 +145,12 @@ class Chronology:
             )
         return asked
 
-    def overreach(
+    def horizon_findings(
         self, horizon: int, discount: float, shares: np.ndarray | None = None
     ) -> list[Finding]:
-        """A warning, if many episodes are still going where the log stops and the horizon not.
+        """A finding, if many episodes are still going where the log stops and the horizon does not.
 
-        `shares` are those still going at each step; by default the logger's (Kaplan–Meier).
+        `shares` are those still going at each step; by default the log's own, by Kaplan–Meier.
         """
         if shares is None:
             hazards = np.bincount(self.step, self.terminal) / np.bincount(self.step)

@@ -49,7 +49,8 @@ class Units:
     def __init__(
         self, ids: ColumnLike, weights: ColumnLike = None, clusters: ColumnLike = None
     ) -> None:
-        self.ids, self.table = pd.Index(columns.to_pandas(ids)), None
+        self.ids = pd.Index(columns.to_pandas(ids))
+        self.table = None
         if self.ids.has_duplicates:
             repeated = self.ids[self.ids.duplicated()].tolist()[0]
             problem = f" holds {repeated!r} twice. Give each unit one score, or pass "
@@ -101,7 +102,8 @@ class Units:
         if self.table is not None or other.table is not None:
             raise ValueError(UNRELATED)
         ids = self.ids.append(other.ids.difference(self.ids, sort=False))
-        first, second = np.arange(len(self)), ids.get_indexer(other.ids)
+        first = np.arange(len(self))
+        second = ids.get_indexer(other.ids)
         if self.clusters is None and other.clusters is None:
             return Pairing(Units(ids), first, second)
         if self.clusters is None or other.clusters is None:
@@ -118,7 +120,8 @@ class Units:
         own, others = (
             np.arange(len(u)) if u.clusters is None else u.clusters for u in (self, other)
         )
-        size, clusters = len(self) + len(other), np.append(own, own.max() + 1 + others)
+        size = len(self) + len(other)
+        clusters = np.append(own, own.max() + 1 + others)
         both = Units.of_rows(size, table=(self.table, other.table), clusters=clusters)
         return Pairing(both, first=np.arange(len(self)), second=np.arange(len(self), size))
 

@@ -20,7 +20,7 @@ from cme.data.columns import ColumnLike, check_aligned, is_dask, numbers, outcom
 from cme.data.given import gather, table_with
 from cme.data.log import SAMPLE_ROWS, Seed, seed_from
 from cme.data.partitions import DaskTable
-from cme.data.points import PointReader, novel_rows, widened
+from cme.data.points import PointReader, novel_rows, sample_with_all_levels
 from cme.data.table import MemoryTable, TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.kernels import Gaussian, Kernel, as_points, standard_gaussians
@@ -219,7 +219,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             return Points(InMemory(copy.deepcopy(X))), Backend.of(X).take(X, rows), rows
         X = to_host(X) if on_device(X) else X  # the encoder puts the columns on one scale there
         table = X if isinstance(X, DaskTable) else MemoryTable(X, InMemory(as_frame(X)))
-        rows, frame, self.encoder_ = widened(table, rows)
+        rows, frame, self.encoder_ = sample_with_all_levels(table, rows)
         reader = PointReader(self.encoder_, scaled=self.kernel is None)
         if isinstance(table, DaskTable):
             return Points(table.source, reader), reader(frame), rows

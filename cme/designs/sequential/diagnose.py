@@ -49,7 +49,7 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
         if log.rows.propensity is not None and model.behaviour and not plan.start.is_logged:
             ratios = plan.start.target.share(log.rows.action) / log.rows.propensity
             found += wrong_propensities(ratios)
-        found += log.timeline.overreach(model.horizon, model.discount, flow.going)
+        found += log.timeline.horizon_findings(model.horizon, model.discount, flow.going)
         found += model.memory.findings
     return Diagnostics.of(
         [*found, *log.findings],

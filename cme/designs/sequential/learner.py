@@ -28,7 +28,7 @@ from cme.designs.sequential.shareable import shareable_encoding, without_rare_ex
 from cme.errors import Argument, InputError
 from cme.findings import announce
 from cme.kernels import Kernel
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.saved import SavedEstimate, plain_parameters
 
 
@@ -196,7 +196,7 @@ class SequentialLearner(BaseEstimator):
 class _Saved:
     parameters: dict[str, object]
     q: PolicyValues
-    contexts: Contexts
+    contexts: ContextColumns
     actions: np.ndarray
     horizon: int
     gain: SavedEstimate

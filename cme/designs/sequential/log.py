@@ -106,7 +106,7 @@ class EpisodeLog:
         # The rows. Their order in the table and the names of their labels decide nothing.
         drawn = _by_content(time, as_frame(table.raw), action, y[:, 0])
         drawn = drawn[rng.permutation(len(drawn))]
-        order = time.order[time.shuffled(drawn, len(time.order))]
+        order = time.order[time.places_of(drawn, len(time.order))]
         rows = Log.check(
             table, action, given, seed, density=are_doses, is_one_step=False, preferred=order
         )
@@ -263,7 +263,7 @@ def _by_content(
 
 def _tells_the_step(rows: Log, time: Chronology, drawn: np.ndarray) -> bool:
     """Whether some column of the context is the step, up to its scale."""
-    places = time.shuffled(drawn, CLOCK_ROWS)
+    places = time.places_of(drawn, CLOCK_ROWS)
     x = rows.encoder(rows.table.take(time.order[places]))
     x = x - x.mean(axis=0)
     step = time.step[places] - time.step[places].mean()

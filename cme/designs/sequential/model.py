@@ -76,7 +76,7 @@ class EpisodeProblem:
 def _held_places(log: EpisodeLog) -> np.ndarray:
     """The places in the timeline of as many whole episodes as the recursions may hold."""
     width = max(len(log.rows.encoder.labels), 1) + log.history.shape[1] + RANKS[1]
-    return log.timeline.shuffled(log.drawn, HELD_NUMBERS // width)
+    return log.timeline.places_of(log.drawn, HELD_NUMBERS // width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,13 +146,16 @@ class EpisodeModel:
     @property
     def findings(self) -> list[Finding]:
         """What is wrong with the model, whatever the policy."""
-        return [*self.log.timeline.overreach(self.horizon, self.discount), *self.memory.findings]
+        return [
+            *self.log.timeline.horizon_findings(self.horizon, self.discount),
+            *self.memory.findings,
+        ]
 
     def half(self, which: int) -> EpisodeModel:
         """The same features and penalties, with the systems of one half of the episodes."""
         drawn = self.log.drawn
         log = replace(self.log, drawn=drawn[self.log.halves[drawn] == which])
-        steps = Steps.of(log, log.timeline.shuffled(log.drawn, len(self.steps)))
+        steps = Steps.of(log, log.timeline.places_of(log.drawn, len(self.steps)))
         steps = steps.with_features(self.features)
         systems = Systems.factor(steps, np.ones(len(steps)), self.penalties)
         return replace(self, log=log, systems=systems)

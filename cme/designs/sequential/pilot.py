@@ -63,7 +63,7 @@ class Pilot:
     ) -> Pilot:
         """Chooses the features for recursions on `n_rows`. With `shareable`, they hold no logged
         row."""
-        places = log.timeline.shuffled(log.drawn, min(n_rows, PILOT_ROWS))
+        places = log.timeline.places_of(log.drawn, min(n_rows, PILOT_ROWS))
         steps = Steps.of(log, places)
         metric = Metric.fit(steps, log.space.indicators(log.rows.action[steps.rows]), rng)
         used = ~steps.cut if log.horizon > 1 else np.ones(len(steps), bool)

@@ -152,7 +152,7 @@ def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
     """Each plan's totals, from one pass over all the rows, whether or not the recursions held
     them."""
     log, time = model.log, model.log.timeline
-    places = time.shuffled(log.drawn, len(time.order))
+    places = time.places_of(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)
     size = int(np.clip(BLOCK_NUMBERS // widest, 1, BLOCK_ROWS))
     totals = [

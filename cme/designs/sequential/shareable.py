@@ -10,18 +10,18 @@ from cme.data.disclosure import FEWEST_ROWS
 from cme.data.table import MemoryTable
 from cme.designs.sequential.greedy import PolicyValues
 from cme.designs.sequential.log import EpisodeLog
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 
 MANY_EPISODES = 100  # with fewer, rows are counted: a common level may occur in under ten episodes
 
 
-def shareable_encoding(log: EpisodeLog) -> tuple[Contexts, EpisodeLog]:
+def shareable_encoding(log: EpisodeLog) -> tuple[ContextColumns, EpisodeLog]:
     """The columns as a stored policy knows them, and the log encoded in that way."""
     time, frame, episodes = log.timeline, log.frame, None
     if len(time.lengths) >= MANY_EPISODES:
         episodes = np.full(len(frame), time.episode.max() + 1)  # for the rows after a gap
         episodes[time.order] = time.episode
-    contexts = Contexts.fit(log.rows.encoder, frame, episodes)
+    contexts = ContextColumns.fit(log.rows.encoder, frame, episodes)
     table = MemoryTable.of(contexts.read(frame))
     return contexts, replace(log, rows=replace(log.rows, table=table, encoder=contexts.encoder))
 

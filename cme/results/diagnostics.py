@@ -96,7 +96,7 @@ def _as_finding(text: str) -> Finding:
 
 def _each_once(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[Finding, ...]:
     """What both sides say is said once, with no heading."""
-    own, others = ([_as_finding(text) for text in side] for side in (first, second))
-    shared = {each.message for each in own} & {each.message for each in others}
-    both = (each.about("") if each.message in shared else each for each in own + others)
+    of_first, of_second = ([_as_finding(text) for text in side] for side in (first, second))
+    shared = {each.message for each in of_first} & {each.message for each in of_second}
+    both = (each.about("") if each.message in shared else each for each in of_first + of_second)
     return tuple(dict.fromkeys(both))

@@ -13,10 +13,7 @@ from cme.errors import Argument, InputError
 
 Json = dict[str, Any]
 """A result as plain data."""
-MOST_PLACES, LARGEST = (
-    8,
-    1e15,
-)  # past this many decimals, or this size, an exponent is easier to read
+MOST_PLACES, LARGEST = 8, 1e15  # past this many decimals, or this size, an exponent is clearer
 
 
 def printable(text: object) -> str:

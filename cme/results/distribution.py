@@ -44,6 +44,10 @@ class OutcomeDistribution(Result):
         seed: int,
         diagnostics: Diagnostics,
     ) -> None:
+        """From the sorted outcomes `ordered`, and the CDF's estimates `steps` at `grid[:-1]`.
+
+        `noise` (draws, len(steps)) holds bootstrap draws of those estimates' errors.
+        """
         self.grid, self._ordered, self._noise, self._seed = grid, ordered, noise, seed
         self.diagnostics = diagnostics
         self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
@@ -55,6 +59,7 @@ class OutcomeDistribution(Result):
         return np.interp(ranks, self._ranks, self._levels)
 
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """The quantiles q of the CDF whose `levels` are 0 and then its values on the grid."""
         upper = np.searchsorted(levels, np.maximum(q, ROUNDING))
         part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])
         rank = self._ranks[upper - 1] + np.maximum(
@@ -71,10 +76,12 @@ class OutcomeDistribution(Result):
 
     def quantile_draws(self, q: ArrayLike) -> np.ndarray:
         """Bootstrap draws of the quantiles, (draws, len(q))."""
-        q, curves = np.atleast_1d(check_level(q, "q")), self._levels[1:-1] + self._noise
+        q = np.atleast_1d(check_level(q, "q"))
+        curves = self._levels[1:-1] + self._noise
         return np.array([self._invert(np.append(0.0, _proper(curve)), q) for curve in curves])
 
     def _tail_mean(self, start: float, stop: float) -> float:
+        """The mean of the outcomes between two levels of the CDF."""
         levels = np.interp(np.arange(len(self._ordered) + 1), self._ranks, self._levels)
         return float(np.diff(np.clip(levels, start, stop)) @ self._ordered / (stop - start))
 
@@ -95,9 +102,9 @@ class OutcomeDistribution(Result):
 
     def band(self, level: float = 0.95) -> Band:
         """A confidence band for the whole CDF, of even width, by the multiplier bootstrap."""
-        reach = np.quantile(np.abs(self._noise).max(axis=1, initial=0), check_level(level))
+        half_width = np.quantile(np.abs(self._noise).max(axis=1, initial=0), check_level(level))
         curve = self._levels[1:]
-        return Band(self.grid, np.clip(curve - reach, 0, 1), np.clip(curve + reach, 0, 1))
+        return Band(self.grid, np.clip(curve - half_width, 0, 1), np.clip(curve + half_width, 0, 1))
 
     def lines(self) -> list[str]:
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)

@@ -25,7 +25,8 @@ class Embedding:
     def __call__(self, y: Array) -> Array:
         """μ at each of the outcomes `y`."""
         backend = Backend.of(self.weights)
-        points, y = backend.put(as_points(self.outcomes)), backend.put(as_points(y))
+        points = backend.put(as_points(self.outcomes))
+        y = backend.put(as_points(y))
         if y.shape[1] != points.shape[1]:
             raise ValueError(f"Give outcomes as an array of shape (m, {points.shape[1]}).")
         design = KernelColumns(self.kernel, points).design(y, backend)
@@ -65,7 +66,8 @@ class Embedding:
             candidates = backend.take(self.outcomes, np.unique(rows))
         candidates = backend.put(candidates)
         points = as_points(candidates)
-        K, attraction = self.kernel.matrix(points, points), self(points)
+        K = self.kernel.matrix(points, points)
+        attraction = self(points)
         repulsion, picks = xp.linalg.diagonal(K) / 2, []
         for count in range(1, n + 1):
             picks.append(xp.reshape(xp.argmax(attraction - repulsion / count), (1,)))

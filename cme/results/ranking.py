@@ -58,22 +58,22 @@ class QiniCurve(Result):
 
     @classmethod
     def of(cls, gains: Gains, level: float, name: str) -> Self:
-        first, second = gains.band_levels(SHARES, level)
+        gain_level, advantage_level = gains.band_levels(SHARES, level)
         rows = [
             (
                 gain.value,
-                *gain.interval(first),
-                gain.value - over.value,
-                over.value,
-                *over.interval(second),
+                *gain.interval(gain_level),
+                gain.value - advantage.value,
+                advantage.value,
+                *advantage.interval(advantage_level),
                 gain.diagnostics.reliable,
             )
-            for gain, over in zip(
+            for gain, advantage in zip(
                 map(gains.gain, SHARES), map(gains.advantage, SHARES), strict=True
             )
         ]
         curve = pd.DataFrame(rows, pd.Index(SHARES, name="share"), COLUMNS)
-        return cls(gains.area(), curve, level, name, gains)
+        return cls(area=gains.area(), curve=curve, level=level, name=name, gains=gains)
 
     @property
     def diagnostics(self) -> Diagnostics:

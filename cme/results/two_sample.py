@@ -24,8 +24,8 @@ def combined_pvalue(statistics: np.ndarray) -> tuple[float, int]:
     """
     ranks = rankdata(-statistics, method="max", axis=0)
     scores = ranks.min(axis=1) + ranks.sum(axis=1) / (ranks.size + 1)
-    spread = statistics[1:].std(axis=0)
-    standardised = (statistics[0] - statistics[1:].mean(axis=0)) / np.where(spread > 0, spread, 1)
+    std = statistics[1:].std(axis=0)
+    standardised = (statistics[0] - statistics[1:].mean(axis=0)) / np.where(std > 0, std, 1)
     return float(np.mean(scores <= scores[0])), int(np.argmax(standardised))
 
 

@@ -11,6 +11,7 @@ from cme.compute.backend import Array, exp_in_place, like, namespace
 from cme.compute.blocks import finished_product
 from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.compute.products import FeatureMap
+from cme.features.terms import column_products
 from cme.kernels import Gaussian
 
 CONSTANT, LINEAR, SMOOTH, CURVES, ACTION, BILINEAR = range(6)
@@ -125,8 +126,8 @@ class ActionFeatures:
         return [self.smooth.basis.rank, self.left.shape[1] * self.right.shape[1]]
 
     def __call__(self, x: Array, v: Array) -> list[Array]:
-        pairs = (x @ like(self.left, x))[:, :, None] * (v @ like(self.right, v))[:, None, :]
-        return [self.smooth(v), namespace(x).reshape(pairs, (x.shape[0], -1))]
+        pairs = column_products(x @ like(self.left, x), v @ like(self.right, v))
+        return [self.smooth(v), pairs]
 
 
 @dataclass(frozen=True)

@@ -205,6 +205,12 @@ class Term:
         return tensor_product([factor(values) for factor in self.factors])
 
 
+def column_products(left: Array, right: Array) -> Array:
+    """Each column of (n, j) `left` times each column of (n, k) `right`, (n, j · k)."""
+    shape = left.shape[0], left.shape[1] * right.shape[1]
+    return namespace(left).reshape(left[:, :, None] * right[:, None, :], shape)
+
+
 def tensor_product(parts: Sequence[Array]) -> Array:
     """Every product of one row from each (width, n) part."""
     features, *others = parts

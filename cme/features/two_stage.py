@@ -19,7 +19,7 @@ from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.features.adaptive import LINEAR, SMOOTH, Features, Geometry
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
-from cme.features.terms import Term
+from cme.features.terms import Term, column_products
 from cme.kernels import Matern
 
 CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, for about the same range
@@ -51,12 +51,6 @@ def _curve_axes(features: np.ndarray, line: np.ndarray, most: int) -> np.ndarray
     variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
     kept = np.flatnonzero(variances > FAINT)[::-1][:most]
     return to_residuals @ axes[:, kept] / np.sqrt(variances[kept].sum())
-
-
-def _products(left: Array, right: Array) -> Array:
-    """Each column of `left` times each column of `right`, row by row."""
-    shape = left.shape[0], left.shape[1] * right.shape[1]
-    return namespace(left).reshape(left[:, :, None] * right[:, None, :], shape)
 
 
 def _leading(columns: Array, most: int) -> Array:
@@ -190,9 +184,9 @@ class VariableTerms:
         return [
             v,
             curves,
-            _products(size * v, _leading(context.linear, most)),
-            _products(size * v, _leading(context.curves, most)),
-            _products(_leading(curves, BENDING), xp.concat(leading, axis=1)),
+            column_products(size * v, _leading(context.linear, most)),
+            column_products(size * v, _leading(context.curves, most)),
+            column_products(_leading(curves, BENDING), xp.concat(leading, axis=1)),
         ]
 
 

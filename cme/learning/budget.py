@@ -56,12 +56,11 @@ def action_costs(cost: Costs, budget: float | None, actions: np.ndarray) -> np.n
                 f" names the unknown action {action!r}. {suggest(action, actions)}",
             )
         if not (isinstance(amount, Real | Decimal) and 0 <= float(amount) < np.inf):
-            saving = isinstance(amount, Real) and float(amount) < 0
+            is_saving = isinstance(amount, Real) and float(amount) < 0
+            advice = " For a saving, add it to the other actions' costs." if is_saving else ""
             raise InputError(
                 f"The cost of {action!r} must be a finite number of at least 0, in the outcome's "
-                f"units, not {amount!r}."
-                + " For a saving, add it to the other actions' costs."
-                * saving,
+                f"units, not {amount!r}.{advice}",
                 argument="cost",
             )
         costs[position] = float(amount)
@@ -92,7 +91,8 @@ def best_random_shares(averages: np.ndarray, costs: np.ndarray, budget: float) -
 
     One constraint binds at most, so two actions are enough. An average of −∞ bars an action.
     """
-    shares, usable = np.zeros(len(costs)), np.isfinite(averages)
+    shares = np.zeros(len(costs))
+    usable = np.isfinite(averages)
     within = np.flatnonzero(costs <= budget)
     best = within[averages[within].argmax()]
     cheap = np.flatnonzero(usable & (costs < budget))[:, None]
@@ -103,11 +103,12 @@ def best_random_shares(averages: np.ndarray, costs: np.ndarray, budget: float) -
         shares[best] = 1
         return shares
     i, j = np.unravel_index(earned.argmax(), earned.shape)
-    shares[cheap[i]], shares[dear[j]] = 1 - chance[i, j], chance[i, j]
+    shares[cheap[i]] = 1 - chance[i, j]
+    shares[dear[j]] = chance[i, j]
     return shares
 
 
-def bracket(
+def least_price(
     within_budget: Callable[[float], bool], gain: float, costs: np.ndarray, steps: int = EXACT_STEPS
 ) -> float:
     """The least price of a unit of cost, the Lagrange multiplier, that keeps within the budget.
@@ -116,7 +117,8 @@ def bracket(
     """
     if within_budget(0.0):
         return 0.0
-    low, high = 0.0, (gain or 1.0) / (np.ptp(costs) or 1.0)
+    low = 0.0
+    high = (gain or 1.0) / (np.ptp(costs) or 1.0)
     for _ in range(EXACT_STEPS):
         if within_budget(high):
             break
@@ -140,4 +142,4 @@ def price_for(values: np.ndarray, spending: Spending) -> float:
     def within_budget(price: float) -> bool:
         return spending.allows((values - price * spending.costs).argmax(axis=1))
 
-    return bracket(within_budget, float(values[np.isfinite(values)].std()), spending.costs)
+    return least_price(within_budget, float(values[np.isfinite(values)].std()), spending.costs)

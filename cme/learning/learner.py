@@ -25,7 +25,7 @@ from cme.kernels import Kernel
 from cme.learning.budget import Costs
 from cme.learning.judge import Card, Verdict
 from cme.learning.rules.base import Cases, Rule
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.coverage import Coverage, narrowed
 from cme.learning.rules.dialects import dialect_named
 from cme.learning.rules.discrete import TreeRule
@@ -172,7 +172,7 @@ class PolicyLearner(BaseEstimator):
 
         # The rule, from the training rows' outcomes.
         train = np.flatnonzero(~held)
-        contexts = Contexts.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
+        contexts = ContextColumns.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
         parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
         model = best_model(parts, settings)
         whole = next(log for log, own in logs if own is model.space)
@@ -195,7 +195,12 @@ class PolicyLearner(BaseEstimator):
         return self._take(contexts, rule, coverage, model.space.kind, verdict)
 
     def _take(
-        self, contexts: Contexts, rule: Rule, coverage: Coverage | None, kind: str, verdict: Verdict
+        self,
+        contexts: ContextColumns,
+        rule: Rule,
+        coverage: Coverage | None,
+        kind: str,
+        verdict: Verdict,
     ) -> Self:
         self.contexts_, self.rule_, self.coverage_ = contexts, rule, coverage
         self.action_type_ = kind
@@ -274,7 +279,7 @@ class PolicyLearner(BaseEstimator):
 @dataclass(frozen=True, eq=False)
 class SavedLearner:
     parameters: dict[str, Label]
-    contexts: Contexts
+    contexts: ContextColumns
     rule: Rule
     coverage: Coverage | None
     action_type: str

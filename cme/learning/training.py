@@ -21,7 +21,7 @@ from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, l
 from cme.learning.gradients.objective import Objective, geometry_of
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import Decision
 from cme.nuisance.nuisances import Nuisances
@@ -62,7 +62,7 @@ def held_out(log: Log, share: float) -> np.ndarray:
     return held
 
 
-def as_the_rule_reads(log: Log, contexts: Contexts) -> Log:
+def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:
     """An in-memory log with the encoder that is stored with the rule, which has no rare levels."""
     table = MemoryTable.of(contexts.read(log.table.take(np.arange(log.n_rows))))
     return replace(log, table=table, sample_frame=table.take(log.sample), encoder=contexts.encoder)
@@ -138,11 +138,13 @@ class Lesson:
     log: Log
     held: np.ndarray
     nuisances: Nuisances
-    contexts: Contexts
+    contexts: ContextColumns
     pool: np.ndarray
 
     @classmethod
-    def of(cls, log: Log, held: np.ndarray, nuisances: Nuisances, contexts: Contexts) -> Lesson:
+    def of(
+        cls, log: Log, held: np.ndarray, nuisances: Nuisances, contexts: ContextColumns
+    ) -> Lesson:
         space = nuisances.space
         width = len(space.ids) if isinstance(space, Slate) else space.n_cells
         pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]

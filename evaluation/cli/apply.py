@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from cme.learning.rules.contexts import Contexts
+    from cme.learning.rules.contexts import ContextColumns
     from evaluation.report.blocks import Summary
     from evaluation.tables.stream import Block
 
@@ -81,7 +81,7 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
 
 
-def _contexts(learner: Any, present: Iterable[str]) -> "Contexts":
+def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
     """The columns to read: the rule's, and those of its coverage if all are `present`."""
     from cme.learning.rules.tree import column_title
     from evaluation.tables.names import fold

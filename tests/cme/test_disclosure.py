@@ -17,7 +17,7 @@ from cme.learning import training
 from cme.learning.budget import Spending
 from cme.learning.discrete import tree_search
 from cme.learning.discrete.orderings import orderings
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.forest import RegressionTree
 from cme.learning.rules.tree import Among, cases_of, decide, questions
 
@@ -119,7 +119,7 @@ def test_a_columns_summary_does_not_depend_on_a_few_far_values(seed, count):
     for size in 1e3, 1e7:
         far = pd.DataFrame(size * (1 + rng.random((count, 3))), columns=usual.columns[:3])
         frame = pd.concat([usual, far.assign(town=str(size))], ignore_index=True)
-        contexts = Contexts.fit(Encoder.fit(frame), frame)
+        contexts = ContextColumns.fit(Encoder.fit(frame), frame)
         stored.append(repr(contexts.encoder.columns))
         assert contexts.outside(frame)[200:].all()
     assert stored[0] == stored[1]

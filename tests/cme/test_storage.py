@@ -8,7 +8,7 @@ import pytest
 from cme import storage
 from cme.data.encoder import Encoder
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.surrogate import Surrogate
 
 STORED = Path(__file__).parent / "stored"
@@ -68,7 +68,7 @@ def test_a_failed_save_leaves_the_old_file(path):
 def test_a_surrogate_copies_a_curve_and_a_step_without_a_logged_row(path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.normal(size=900), "b": rng.choice(["u", "v", None], 900)})
-    contexts = Contexts.fit(Encoder.fit(frame), frame)
+    contexts = ContextColumns.fit(Encoder.fit(frame), frame)
     x, table = contexts.encode(frame), np.column_stack([np.sin(2 * frame.a), frame.a > 0.5])
     surrogate = Surrogate.fit(x[:700], table[:700], Basis.fit(x, rng), rng)
     assert np.abs(surrogate(x[700:]) - table[700:]).mean() < 0.04

@@ -30,7 +30,11 @@ from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
 from cme.findings import Finding, announce
 from cme.kernels import Kernel
-from cme.learning.personal.derived import OutcomeTraces, label_doubts, ranking_doubts
+from cme.learning.personal.derived import (
+    OutcomeTraces,
+    labels_from_predictions,
+    ranking_from_predictions,
+)
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
 from cme.nuisance.nuisances import Nuisances
@@ -364,7 +368,9 @@ class TreatmentEffect(BaseEstimator):
         log, groups, doubts = nuisances.log, Subgroups.of(nuisances.log, by), []
         if not groups.is_context:
             doubts = self._traces(treatment, control, outcome).in_labels(groups.codes)
-            doubts = doubts or label_doubts(groups.column, groups.codes, [*self._people.values()])
+            doubts = doubts or labels_from_predictions(
+                groups.column, groups.codes, [*self._people.values()]
+            )
             if not doubts:
                 self.check_assignment(by)
         effects = Estimates()
@@ -452,7 +458,9 @@ class TreatmentEffect(BaseEstimator):
             priority = priorities(column)
             if not named:
                 doubts = self._traces(treatment, control, outcome).in_ranking(priority)
-                doubts = doubts or ranking_doubts(column, priority, [*self._people.values()])
+                doubts = doubts or ranking_from_predictions(
+                    column, priority, [*self._people.values()]
+                )
         level, name = float(check_level(level)), personal.average.name
         return QiniCurve.of(personal.qini(priority, doubts), level, name)
 

@@ -44,7 +44,9 @@ class Ordering:
         if self.kind == "category" or list(side) == [self.gap]:
             levels = sorted((self.marks[code] for code in side if code != self.gap), key=str)
             return Among(self.column, tuple(levels), self.gap in side)
-        return Threshold(self.column, self.kind, self.marks[cut], below, self.gap in side)
+        return Threshold(
+            self.column, self.kind, bound=self.marks[cut], below=below, or_missing=self.gap in side
+        )
 
     def names_lower_side(self, cut: int, rows: np.ndarray) -> bool:
         """A condition names the smaller side, so that what the log never showed joins the larger.
@@ -59,7 +61,7 @@ class Ordering:
 def orderings(
     frame: pd.DataFrame, kinds: Mapping[Label, str], scores: np.ndarray
 ) -> list[Ordering]:
-    """Those of every column that varies. `scores` is (n, K)."""
+    """The orderings of every column that varies. `scores` (n, K) orders a category's levels."""
     found: list[Ordering] = []
     for name, kind in kinds.items():
         if kind == "category" or (kind == "number" and frame[name].dropna().isin([0, 1]).all()):
@@ -70,7 +72,10 @@ def orderings(
 
 
 def _of_levels(column: pd.Series, scores: np.ndarray) -> Iterator[Ordering]:
-    """Between two actions, the best set of levels is a cut in the order of their mean advantage."""
+    """Orderings of a category's levels, by their mean advantage for each leading action.
+
+    Between two actions, the best set of levels is a cut in that order.
+    """
     codes, levels = pd.factorize(column, use_na_sentinel=False)
     codes, kept, unnamed = _pool_rare(codes)
     levels = levels[kept]
@@ -80,7 +85,8 @@ def _of_levels(column: pd.Series, scores: np.ndarray) -> Iterator[Ordering]:
     leading = np.argsort(-scores.mean(axis=0))[:LEADING_ACTIONS]
     for action in leading[:1] if 2 in (len(levels), scores.shape[1]) else leading:
         order = np.argsort(advantage[action].to_numpy(), kind="stable")
-        bins, gaps = np.argsort(order), np.flatnonzero(is_gap[order]).tolist()
+        bins = np.argsort(order)
+        gaps = np.flatnonzero(is_gap[order]).tolist()
         yield Ordering(
             column.name,
             "category",
@@ -125,12 +131,20 @@ def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
     if missing.sum() < FEWEST_ROWS:
         middle = int(np.median(codes[~missing]))
         unnamed = middle if missing.any() else None
-        yield Ordering(column.name, kind, np.where(missing, middle, codes), marks, None, unnamed)
+        yield Ordering(
+            column=column.name,
+            kind=kind,
+            codes=np.where(missing, middle, codes),
+            marks=marks,
+            gap=None,
+            unnamed=unnamed,
+        )
         return
-    yield Ordering(column.name, kind, np.where(missing, 0, codes + 1), [None, *marks], 0)
+    first, last = 0, len(marks)
     yield Ordering(
-        column.name, kind, np.where(missing, len(marks), codes), [*marks, None], len(marks)
+        column.name, kind, np.where(missing, first, codes + 1), [None, *marks], gap=first
     )
+    yield Ordering(column.name, kind, np.where(missing, last, codes), [*marks, None], gap=last)
 
 
 def _bounds(values: np.ndarray, form: str | None) -> list[float]:

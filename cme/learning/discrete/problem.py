@@ -119,7 +119,7 @@ class DiscreteProblem:
         temperature = TEMPERATURE * float(np.median(stderrs)) * np.isinf(self.spending.budget)
         rule = ValueRule(self.actions, evidence.regions, values, costs, 0.0, caution, temperature)
         if np.isfinite(self.spending.budget):
-            rule = replace(rule, price=price_for(rule.merits(self.pool.x), self.spending))
+            rule = replace(rule, price=price_for(rule.net_values(self.pool.x), self.spending))
 
         if not self._worth_personalising(evidence.values, rule.choose(self.pool[self.scored])):
             flat = np.vstack([averages, np.zeros((x.shape[1], len(costs)))])

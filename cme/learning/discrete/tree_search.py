@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.data.disclosure import FEWEST_ROWS
-from cme.learning.budget import ROUNDING, Spending, bracket
+from cme.learning.budget import ROUNDING, Spending, least_price
 from cme.learning.discrete.orderings import Ordering
 from cme.learning.rules.tree import Branch, Decision, Node
 
@@ -42,6 +42,7 @@ Draft = Cut | int
 
 
 def actions_of(tree: Draft, rows: np.ndarray) -> np.ndarray:
+    """The position of the tree's action for each of these rows."""
     if not isinstance(tree, Cut):
         return np.full(len(rows), tree)
     below = tree.ordering.codes[rows] < tree.at
@@ -49,7 +50,7 @@ def actions_of(tree: Draft, rows: np.ndarray) -> np.ndarray:
 
 
 def _has_small_leaf(tree: Draft, rows: np.ndarray) -> bool:
-    """Moving one cut may leave few rows in a leaf far below it."""
+    """Whether some leaf holds under `MIN_LEAF` of these rows, and not none."""
     if not isinstance(tree, Cut):
         return 0 < len(rows) < MIN_LEAF
     lower, upper = tree.sides(rows)
@@ -62,6 +63,7 @@ def _histogram(codes: np.ndarray, size: int, table: np.ndarray) -> np.ndarray:
 
 
 def _best_leaf(sums: np.ndarray) -> np.ndarray:
+    """From (1 + K, ...) counts and sums: what the best action collects, or −∞ on too few rows."""
     return np.where(sums[0] >= MIN_LEAF, sums[1:].max(axis=0), -np.inf)
 
 
@@ -73,7 +75,7 @@ def _best_stump(below: np.ndarray) -> np.ndarray:
 
 
 class TreeSearch:
-    """`scores` are net of cost, and already multiplied by the rows' weights."""
+    """The search for one tree. The (n, K) `scores` are net of cost, and times the rows' weights."""
 
     def __init__(self, orderings: list[Ordering], scores: np.ndarray, spending: Spending) -> None:
         self.orderings, self.costs, self.weights = orderings, spending.costs, spending.weights
@@ -82,9 +84,12 @@ class TreeSearch:
         self.allowance = spending.budget * self.weights.sum() * (1 + ROUNDING)
 
     def best(self, depth: int) -> Draft:
-        """Under a budget, cost gets a price, and the trees on both sides of the price that meets
-        the budget are moved to meet it exactly."""
-        single: Draft = max(range(len(self.costs)), key=self._merit)
+        """The best tree of at most this depth, pruned of cuts that earn little.
+
+        Under a budget, cost gets a price. The trees on both sides of the price that meets the
+        budget then have their cuts moved to meet it exactly.
+        """
+        single: Draft = max(range(len(self.costs)), key=self._total_score)
         trees: list[Draft] = []
         priced = np.outer(self.weights, self.costs)
 
@@ -92,15 +97,15 @@ class TreeSearch:
             trees.append(self._grow(self.rows, self.scores - price * priced, depth))
             return self._spent(trees[-1]) <= self.allowance
 
-        bracket(within_budget, np.abs(self.scores).mean(), self.costs, BUDGET_STEPS)
+        least_price(within_budget, np.abs(self.scores).mean(), self.costs, BUDGET_STEPS)
         if len(trees) > 1 and depth and self.orderings:  # where all gain alike, no price cuts
-            dear = int(self.scores.sum(axis=0).argmax())
-            trees.append(Cut(self.orderings[0], 0, dear, int(self.costs.argmin())))
-        best = max([single, *map(self._settled, trees[-BUDGET_STEPS:])], key=self._merit)
-        least = WORTH_A_LEAF * (self._merit(best) - self._merit(single))
+            best_action = int(self.scores.sum(axis=0).argmax())
+            trees.append(Cut(self.orderings[0], 0, best_action, int(self.costs.argmin())))
+        best = max([single, *map(self._locally_best, trees[-BUDGET_STEPS:])], key=self._total_score)
+        least = WORTH_A_LEAF * (self._total_score(best) - self._total_score(single))
         while isinstance(best, Cut):
-            simpler = self._settled(max(_pruned(best), key=self._merit))
-            if self._merit(simpler) < self._merit(best) - least:
+            simpler = self._locally_best(max(_pruned(best), key=self._total_score))
+            if self._total_score(simpler) < self._total_score(best) - least:
                 break
             best = simpler
         return best
@@ -108,12 +113,15 @@ class TreeSearch:
     def _spent(self, tree: Draft) -> float:
         return float(self.weights @ self.costs[actions_of(tree, self.rows)])
 
-    def _merit(self, tree: Draft) -> float:
+    def _total_score(self, tree: Draft) -> float:
+        """The sum of the scores that the tree collects; −∞ if it overspends, or has a small
+        leaf."""
         if self._spent(tree) > self.allowance or _has_small_leaf(tree, self.rows):
             return -np.inf
         return float(self.scores[self.rows, actions_of(tree, self.rows)].sum())
 
     def _grow(self, rows: np.ndarray, scores: np.ndarray, depth: int) -> Draft:
+        """The tree on these rows, grown from the top with two levels of lookahead."""
         table = np.asfortranarray(scores[rows])
         leaf = int(table.sum(axis=0).argmax())
         if not depth or not self.orderings or len(rows) < 2 * MIN_LEAF:
@@ -125,12 +133,15 @@ class TreeSearch:
         return lower if lower == upper else replace(cut, lower=lower, upper=upper)
 
     def _only_cut(self, rows: np.ndarray, table: np.ndarray) -> Cut | None:
+        """The single cut that collects most from the rows' (n, K) `table`. Its sides are left at
+        0."""
         best, most = None, -np.inf
         for ordering in self.orderings:
             below = _histogram(ordering.codes[rows], 0, table).cumsum(axis=1)
             sums = _best_leaf(below) + _best_leaf(below[:, -1:] - below)
             if sums.max() > most:
-                best, most = Cut(ordering, int(sums.argmax()) + 1, 0, 0), sums.max()
+                best = Cut(ordering, int(sums.argmax()) + 1, 0, 0)
+                most = sums.max()
         return best
 
     def _first_of_two(self, rows: np.ndarray, table: np.ndarray) -> Cut | None:
@@ -160,12 +171,12 @@ class TreeSearch:
         at = leading[first].codes[rows][codes[first] <= last_bin].max() + 1
         return Cut(leading[first], int(at), 0, 0)
 
-    def _settled(self, tree: Draft) -> Draft:
+    def _locally_best(self, tree: Draft) -> Draft:
         """Moves one cut at a time, to any column, for as long as that pays."""
         while True:
             spare = self.allowance - self._spent(tree)
-            moved = max(self._moves(tree, self.rows, spare), key=self._merit, default=tree)
-            if self._merit(moved) <= self._merit(tree):
+            moved = max(self._moves(tree, self.rows, spare), key=self._total_score, default=tree)
+            if self._total_score(moved) <= self._total_score(tree):
                 return tree
             tree = moved
 
@@ -173,7 +184,8 @@ class TreeSearch:
         """For each cut, the tree with that cut in its best place within the budget."""
         if not isinstance(tree, Cut):
             return
-        lower, upper = actions_of(tree.lower, rows), actions_of(tree.upper, rows)
+        lower = actions_of(tree.lower, rows)
+        upper = actions_of(tree.upper, rows)
         gain = self.scores[rows, lower] - self.scores[rows, upper]
         weights, costs = self.weights[rows], self.costs
         change = np.array([gain, weights * (costs[lower] - costs[upper])]).T
@@ -182,11 +194,13 @@ class TreeSearch:
         for ordering in self.orderings if len(rows) else ():
             below = _histogram(ordering.codes[rows], 0, change).cumsum(axis=1)
             above = below[:, -1:] - below
-            for sums, sides in (below, (tree.lower, tree.upper)), (above, (tree.upper, tree.lower)):
+            either_way = (below, tree.lower, tree.upper), (above, tree.upper, tree.lower)
+            for sums, first, second in either_way:
                 allowed = (np.minimum(below[0], above[0]) >= MIN_LEAF) & (sums[2] <= room)
                 gains = np.where(allowed, sums[1], -np.inf)
                 if gains.max() > most:
-                    best, most = Cut(ordering, int(gains.argmax()) + 1, *sides), gains.max()
+                    best = Cut(ordering, int(gains.argmax()) + 1, lower=first, upper=second)
+                    most = gains.max()
         yield best
         below_rows, above_rows = tree.sides(rows)
         yield from (replace(tree, lower=t) for t in self._moves(tree.lower, below_rows, spare))
@@ -208,11 +222,14 @@ def finished(
     if not isinstance(tree, Cut):
         return Decision(final(tree, rows), len(rows) / n_rows)
     pairs = zip((tree.lower, tree.upper), tree.sides(rows), strict=True)
-    nodes = [finished(side, own, n_rows, final) for side, own in pairs if len(own)]
+    nodes = [
+        finished(side, side_rows, n_rows, final) for side, side_rows in pairs if len(side_rows)
+    ]
     if len(nodes) == 1:
         return nodes[0]
     lower, upper = nodes
     if isinstance(lower, Decision) and isinstance(upper, Decision) and lower.action == upper.action:
         return Decision(lower.action, len(rows) / n_rows)
     below = tree.ordering.names_lower_side(tree.at, rows)
-    return Branch(tree.ordering.condition(tree.at, below), *(nodes if below else nodes[::-1]))
+    then, otherwise = (lower, upper) if below else (upper, lower)
+    return Branch(tree.ordering.condition(tree.at, below), then=then, otherwise=otherwise)

@@ -22,8 +22,8 @@ STEPS, SINGLE_STEPS = 300, 100  # one action for everyone has few parameters, an
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.99  # Adam's; the second is short, for so few steps
 FLOOR = 0.1  # of the typical squared gradient, so that Adam does not magnify faint features
 DOSE_BATCH, DOSE_DRAWS = 128, 4  # rows a step, and quadrature nodes a row
-DOSE_SPREAD = 0.25  # of the logger's: narrow enough to find a peak, and wide enough to feel a slope
-DOSE_RATE = 0.12  # of that spread, a step
+DOSE_SCALE = 0.25  # of the logged doses' residual deviation: it finds a peak, and feels a slope
+DOSE_RATE = 0.12  # of that scale, a step
 ITEM_BATCH, ITEM_DRAWS, ITEM_RATE = 64, 8, 0.03  # a row's draws are compared, so more of them pay
 ITEM_LANDMARKS = 48  # without Gaussian features, only items at the catalogue's edge could be best
 PRICED_ROWS, PRICED_ITEMS = 256, 64  # the table of Q from which cost gets its price in training
@@ -49,7 +49,7 @@ def _gradient(
     q: Callable[[np.ndarray], np.ndarray],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Σ π(a|x) Q(x, a) ∇log π(a|x) over a batch."""
+    """Σ π(a|x) Q(x, a) ∇log π(a|x) over a batch, with each row's mean Q as the baseline."""
     draws = policy.draw(design, rng)
     weights = draws.probabilities * draws.advantages(q(draws.actions))
     return policy.score(design, draws.actions, weights)
@@ -58,11 +58,12 @@ def _gradient(
 def learn_doses(
     objective: Objective, basis: Basis, steps: int, rng: np.random.Generator
 ) -> DoseRule:
-    """Starts at the logger's mean dose."""
+    """A Gaussian policy on the basis, by ascent from the regression of the logged dose on it."""
     space, x, doses = objective.nuisances.space, objective.support.x, objective.support.action
     assert isinstance(space, Continuous)
-    design, start = basis(x), basis.regress(x, doses, penalty=1.0)
-    scale = DOSE_SPREAD * np.maximum((doses - design @ start).std(axis=0), 1e-6)
+    design = basis(x)
+    start = basis.regress(x, doses, penalty=1.0)
+    scale = DOSE_SCALE * np.maximum((doses - design @ start).std(axis=0), 1e-6)
     policy = GaussianPolicy(start, scale, n_draws=DOSE_DRAWS)
 
     def gradient() -> np.ndarray:
@@ -93,14 +94,20 @@ class _OneItem:
         return ActionDraws(np.array(drawn))
 
     def score(self, X: np.ndarray, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For weights that sum to 0 in each row, as advantages do."""
-        own = (np.arange(len(X))[:, None],) * (self.items.ndim == 3)
-        return X.T @ np.einsum("ns,nsm->nm", weights, self.items[(*own, actions)])
+        """Σ weights · ∇log π, for weights that sum to 0 in each row, as advantages do."""
+        if self.items.ndim == 3:
+            drawn = self.items[np.arange(len(X))[:, None], actions]
+        else:
+            drawn = self.items[actions]
+        return X.T @ np.einsum("ns,nsm->nm", weights, drawn)
 
 
 @dataclass(frozen=True, eq=False)
 class RankingProblem:
-    """`log_rows` places the objective's rows in the user's log. `costs` are the items'."""
+    """The search for a rule that picks items or slates.
+
+    `log_rows` places the objective's rows in the user's log, and `costs` holds each item's cost.
+    """
 
     objective: Objective
     log_rows: np.ndarray
@@ -112,13 +119,20 @@ class RankingProblem:
         assert isinstance(space, Slate)
         return space
 
+    @property
+    def _outcome_scale(self) -> float:
+        return self.objective.nuisances.outcome.scale
+
     def _q(self, rows: np.ndarray, positions: np.ndarray, price: float) -> np.ndarray:
+        """Q − (1 + price) · cost in standard units, (n, S), for items at (n, S, ...)
+        `positions`."""
         vectors = self.space.encode(self.space.ids[positions], self.log_rows[rows])
         q = self.objective.of_draws(rows, vectors)
         spent = self.costs[positions].reshape(*q.shape, -1).sum(axis=2)
-        return q - (1 + price) * spent / self.objective.nuisances.outcome.scale
+        return q - (1 + price) * spent / self._outcome_scale
 
     def _blank(self, basis: Basis, allowed: np.ndarray, rng: np.random.Generator) -> RankingRule:
+        """A rule with its items' features set, and no parameters yet."""
         space, items, item_basis = self.space, self.space.items, None
         if items is None:
             problem = "Learning slates needs items to choose from: pass ids and "
@@ -126,7 +140,7 @@ class RankingProblem:
         single = isinstance(space, Catalogue)
         if np.ptp(self.costs):
             items = np.column_stack([items, (self.costs - self.costs.mean()) / self.costs.std()])
-        spread = items.reshape(-1, items.shape[-1]).std(axis=0)
+        stds = items.reshape(-1, items.shape[-1]).std(axis=0)
         if single and items.ndim == 2 and (len(basis.landmarks) or not basis.slope):
             relevance = np.ones(items.shape[1])
             relevance[: space.width] = self.objective.geometry.relevance[-space.width :]
@@ -134,13 +148,13 @@ class RankingProblem:
             item_basis = Basis.fit(shuffled, rng, Geometry.plain(relevance), ITEM_LANDMARKS)
         return RankingRule(
             basis,
-            np.empty(0),
-            space.ids,
-            items.astype(np.float32) if items.ndim == 2 else None,
-            np.where(spread > 0, spread, np.inf),
-            item_basis,
-            np.where(allowed, 0.0, -np.inf),
-            None if single else space.length,
+            parameters=np.empty(0),
+            ids=space.ids,
+            items=items.astype(np.float32) if items.ndim == 2 else None,
+            spread=np.where(stds > 0, stds, np.inf),
+            item_basis=item_basis,
+            offsets=np.where(allowed, 0.0, -np.inf),
+            length=None if single else space.length,
         )
 
     def learn(
@@ -149,24 +163,28 @@ class RankingProblem:
         steps: int,
         rng: np.random.Generator,
         price: float = 0.0,
-        dearest: float = np.inf,
+        most_cost: float = np.inf,
     ) -> RankingRule:
-        """Starts from showing all items alike. Those that cost over `dearest` are left out."""
-        allowed = self.space.shown & (self.costs <= dearest)
+        """A rule by ascent from showing all items alike, with cost at 1 + `price`.
+
+        Items that cost over `most_cost` are left out.
+        """
+        allowed = self.space.shown & (self.costs <= most_cost)
         if not allowed.any():
             raise InputError("No item that the log shows is within the ", Argument("budget"), ".")
-        rule, places = self._blank(basis, allowed, rng), np.flatnonzero(allowed)
+        rule = self._blank(basis, allowed, rng)
+        places = np.flatnonzero(allowed)
         items = rule.described(self.space.items if rule.items is None else None)[..., places, :]
         design = basis(self.objective.support.x)
         parameters = np.zeros((design.shape[1], items.shape[-1]))
 
         def gradient() -> np.ndarray:
             rows = self.objective.batch(ITEM_BATCH, rng)
-            own = items[self.log_rows[rows]] if items.ndim == 3 else items
+            of_rows = items[self.log_rows[rows]] if items.ndim == 3 else items
             policy: ParametricPolicy = (
-                _OneItem(parameters, own)
+                _OneItem(parameters, of_rows)
                 if rule.length is None
-                else PlackettLucePolicy(parameters, own, rule.length, n_draws=ITEM_DRAWS)
+                else PlackettLucePolicy(parameters, of_rows, rule.length, n_draws=ITEM_DRAWS)
             )
             return _gradient(policy, design[rows], lambda a: self._q(rows, places[a], price), rng)
 
@@ -175,19 +193,21 @@ class RankingProblem:
 
     def _table(self, rng: np.random.Generator, *more: int) -> tuple[np.ndarray, np.ndarray]:
         """Some items, the cheapest and `more` among them, and their net Q on some rows."""
-        shown, rows = np.flatnonzero(self.space.shown), self.objective.batch(PRICED_ROWS, rng)
+        shown = np.flatnonzero(self.space.shown)
+        rows = self.objective.batch(PRICED_ROWS, rng)
         some = np.append(
             rng.choice(shown, PRICED_ITEMS), [shown[self.costs[shown].argmin()], *more]
         )
-        return some, self._q(
-            rows, np.tile(some, (len(rows), 1)), 0.0
-        ) * self.objective.nuisances.outcome.scale
+        q = self._q(rows, np.tile(some, (len(rows), 1)), price=0.0)
+        return some, q * self._outcome_scale
 
     def random_shares(
         self, single: RankingRule, budget: float, case: Cases, rng: np.random.Generator
     ) -> np.ndarray:
         """Each item's share in the best way to spend the budget without reading the context.
-        `single` is the best item within the budget, and `case` any one row."""
+
+        `single` is the best item within the budget, and `case` any one row.
+        """
         at_any_cost = self.learn(single.basis, SINGLE_STEPS, rng)
         some, q = self._table(rng, *(rule.positions(case).item() for rule in (single, at_any_cost)))
         shares = best_random_shares(q.mean(axis=0), self.costs[some], budget)
@@ -197,7 +217,8 @@ class RankingProblem:
         self, spending: Spending, pool: Cases, basis: Basis, rng: np.random.Generator
     ) -> RankingRule:
         """Trains with cost at about its right price, and then shifts the scores to the budget."""
-        shown, (some, q) = np.flatnonzero(self.space.shown), self._table(rng)
+        shown = np.flatnonzero(self.space.shown)
+        some, q = self._table(rng)
         price = price_for(q, Spending(self.costs[some], spending.budget, np.ones(len(q))))
         rule = self.learn(basis, STEPS, rng, price)
         scores = rule.scores(pool)

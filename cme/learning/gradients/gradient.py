@@ -27,16 +27,19 @@ from cme.policies import ActionDraws, ParametricPolicy, PolicyLike
 def residual_fit(
     outcome: OutcomeRegression, share: np.ndarray, residuals: np.ndarray, penalty: float = PENALTY
 ) -> tuple[np.ndarray, np.ndarray]:
-    """γ = (Φᵀ diag(s) Φ + λI)⁻¹ Φᵀ diag(s) r for residuals r, (C, r, 1); and sᵢ (rᵢ − φᵢᵀγ).
+    """The ridge fit to residuals r with starting weights s, and what it leaves of them.
 
-    The correction Σ wᵢ rᵢ equals μᵀγ plus the sum of the latter, so γ adds to the model.
+    It gives γ = (Φᵀ diag(s) Φ + λI)⁻¹Φᵀ diag(s) r, (C, r, 1), and sᵢ(rᵢ − φᵢᵀγ), (n,). `share` is
+    the policy's probability of each logged action. The doubly robust correction Σ wᵢrᵢ equals μᵀγ
+    plus the sum of the latter, so γ can be added to the model.
     """
     log, design, cells = outcome.data.log, outcome.data.design, outcome.data.cells
     start = share * log.weights * outcome.seen
     if log.propensity is not None:
         start = start * outcome.data.space.reference(log.action) / log.propensity
     start = start / (start.mean() or 1.0)
-    gram, cross = design.gram(start, cells), design.cross((start * residuals)[:, None], cells)
+    gram = design.gram(start, cells)
+    cross = design.cross((start * residuals)[:, None], cells)
     together("Fitting residuals", gram, cross)
     total, square = cells.sums(start), cells.sums(start**2)
     gamma = cell_ridge(gram.value, total=total, square=square, penalty=penalty).solve(cross.value)
@@ -46,8 +49,9 @@ def residual_fit(
 def _predict(
     coefficients: np.ndarray, levels: LevelEffects, block: Block, target: Target, folds: Split
 ) -> PerRow:
-    own = coefficients[..., 0][:, target.cells].swapaxes(1, 2)
-    q = np.hstack([layer.apply(own, folds) for layer, _ in block.under(target)])
+    """On one block: Q at each of the target's actions, by each row's held-out coefficients."""
+    of_target = coefficients[..., 0][:, target.cells].swapaxes(1, 2)
+    q = np.hstack([layer.apply(of_target, folds) for layer, _ in block.under(target)])
     return PerRow([q + levels(block.host_x, target.cells[None], folds.codes) if levels else q])
 
 
@@ -80,11 +84,11 @@ class _Drawn:
 
     def q(self, coefficients: np.ndarray, levels: LevelEffects) -> np.ndarray:
         """Q at the drawn actions, (n, S)."""
-        step, columns = partial(_predict, coefficients, levels), (self.target, self.folds)
+        step = partial(_predict, coefficients, levels)
         if isinstance(self.features, Block):
-            q = step(self.features, *columns).joined()
+            q = step(self.features, target=self.target, folds=self.folds).joined()
         else:
-            q = self.features.sum(step, target=columns[0], folds=columns[1]).value.joined()
+            q = self.features.sum(step, target=self.target, folds=self.folds).value.joined()
         if isinstance(self.space, Discrete):  # one column a cell, not one a draw
             return np.take_along_axis(q, self.space.encode(self.draws.actions), axis=1)
         return q
@@ -141,11 +145,14 @@ def _mean(outcome: OutcomeRegression, total: Any, outside: float) -> Any:
 def _value(
     coefficients: np.ndarray, levels: LevelEffects, drawn: _Drawn, weights: np.ndarray
 ) -> tuple[float, float]:
+    """Σᵢ weightᵢ Σₐ π(a | xᵢ) Q(xᵢ, a), and the summed probability of actions beyond the log."""
     values = np.sum(drawn.draws.probabilities * drawn.q(coefficients, levels), axis=1)
     return float(weights @ values), float(drawn.target.outside.sum())
 
 
 def embedding_value(outcome: OutcomeRegression, policy: PolicyLike) -> float:
+    """J(θ) = E[Σₐ π(a | x) Q(x, a)], the value whose uncorrected gradient `policy_gradient`
+    gives."""
     step = partial(_value, outcome.predictor.coefficients, outcome.predictor.level_effects)
     total, outside = _over_log(outcome, policy, step, weights=outcome.data.log.weights)
     return float(outcome.centre + _mean(outcome, total, outside))
@@ -164,7 +171,13 @@ def _gradient(
     action: np.ndarray | None = None,
     leftover: np.ndarray | None = None,
 ) -> tuple[np.ndarray, float]:
-    policy, draws, q = drawn.policy, drawn.draws, drawn.q(coefficients, levels)
+    """Σᵢ weightᵢ Σₐ π Q ∇log π on some rows, and the summed probability of actions beyond the log.
+
+    With a `correction` (link, γ), Q is link(the model) + φᵀγ. `leftover` is from `residual_fit`.
+    """
+    policy = drawn.policy
+    draws = drawn.draws
+    q = drawn.q(coefficients, levels)
     if correction:
         link, gamma = correction
         q = link(q) + drawn.q(np.broadcast_to(gamma, coefficients.shape), LevelEffects())
@@ -178,8 +191,10 @@ def _gradient(
 
 
 def policy_gradient(outcome: OutcomeRegression, policy: PolicyLike, corrected: bool) -> np.ndarray:
+    """∇J(θ), shaped like the policy's parameters. If `corrected`, it is doubly robust."""
     log, predictor, correction = outcome.data.log, outcome.predictor, None
-    columns, share = {"weights": log.weights}, np.ones_like(log.weights)
+    columns = {"weights": log.weights}
+    share = np.ones_like(log.weights)
     if corrected:
         if isinstance(outcome.data.space, Discrete):
             share = _over_log(outcome, policy, _share, action=log.action).joined()

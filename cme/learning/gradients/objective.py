@@ -20,10 +20,12 @@ UNSUPPORTED_COST = 3.0  # in standard deviations of the outcome: more than any l
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Q(x, a) on the `rows` of the model's support sample, standardised, and greater when better.
+    """Q(x, a) on the `rows` of the support's sample, in standard units, and greater when better.
 
-    `gamma` corrects the model. `caution` subtracts that many standard errors of the kernel's
-    prediction, whose coefficients have the given `covariance`. `cumulated` sums the rows' weights.
+        Q = sign · (the model + φᵀgamma) − caution · √(φᵀ covariance φ)
+
+    `floors` are the least plausibilities of a supported action, and `cumulated` the running sum of
+    the rows' weights.
     """
 
     nuisances: Nuisances
@@ -68,10 +70,13 @@ class Objective:
 
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Q at (n, S, d) action vectors, less a cost where they are unsupported."""
-        (n, count), predictor = vectors.shape[:2], self.nuisances.outcome.predictor
+        n, count = vectors.shape[:2]
+        predictor = self.nuisances.outcome.predictor
         each = np.repeat(rows, count)
-        x, action = self.support.x[each], vectors.reshape(n * count, -1)
-        phi, fold = predictor.features(x, action), self.nuisances.data.folds.codes[self.rows[each]]
+        x = self.support.x[each]
+        action = vectors.reshape(n * count, -1)
+        phi = predictor.features(x, action)
+        fold = self.nuisances.data.folds.codes[self.rows[each]]
         predicted = predictor(x, action, fold=fold, phi=phi)
         q = self.sign * (predicted + phi @ self.gamma)
         if self.covariance is not None:

@@ -11,27 +11,30 @@ from cme.features.terms import Covariate, Step, Term
 from cme.learning.personal.contrast import PairRows
 
 TREE = {"max_depth": 3, "min_samples_leaf": 20, "random_state": 0}
-SURPRISE = 7.0  # a cut's z² must pass this, plus 2 log(columns) for the search among them
+LEAST_CHI2 = 7.0  # a cut's z² must pass this, plus 2 log(columns) for the search among them
 TRIMMED = 0.002  # of the rows at each end, so that one huge outcome buys no cut
 TREE_ROWS = 20_000
 
 
 def find_boxes(pair: PairRows, used: np.ndarray) -> list[Term]:
-    """On the columns `used`. The tree is fitted to weight × (pseudo-outcome − its mean), whose mean
-    is 0 everywhere if the effect is the same for all."""
+    """The boxes of a shallow tree on the columns `used`, as terms.
+
+    The tree is fitted to weight × (pseudo-outcome − its mean). That has mean 0 everywhere if the
+    effect is the same for all.
+    """
     target = (pair.weights * pair.centred(pair.pseudo_outcome))[:TREE_ROWS]
     target = np.clip(target, *np.quantile(target, [TRIMMED, 1 - TRIMMED]))
     if not np.ptp(target):
         return []
-    clustering = pair.clustering
-    least_gain = (SURPRISE + 2 * np.log(len(used))) * clustering / len(target)
+    least_gain = (LEAST_CHI2 + 2 * np.log(len(used))) * pair.design_effect / len(target)
     tree = DecisionTreeRegressor(**TREE, min_impurity_decrease=least_gain)
     nodes = tree.fit(pair.x[:TREE_ROWS, used], target / target.std()).tree_
 
     def below(node: int, sides: tuple[Step, ...]) -> Iterator[Term]:
         if nodes.children_left[node] < 0:
             return
-        column, cut = Covariate(int(used[nodes.feature[node]])), float(nodes.threshold[node])
+        column = Covariate(int(used[nodes.feature[node]]))
+        cut = float(nodes.threshold[node])
         for child, above in (nodes.children_left[node], False), (nodes.children_right[node], True):
             box = (*sides, Step(column, cut, is_above=above))
             if sides or above:  # the first cut's two sides say the same

@@ -22,18 +22,28 @@ BLOCK_ROWS = 8_192  # predicted at a time, so that their features stay small
 def outcome_effect(
     predictor: Predictor, pair: tuple[int, int], x: np.ndarray, fold: np.ndarray | None = None
 ) -> np.ndarray:
-    """The outcome model's difference between two arms, in its standard units."""
+    """m(x, first arm) − m(x, second arm), (n,), in the outcome's standard units.
+
+    With `fold`, each row is predicted by the fit that left its fold out.
+    """
     effect = np.empty(len(x))
     for rows in row_slices(len(x), BLOCK_ROWS):
-        block, own = x[rows], None if fold is None else fold[rows]
+        block = x[rows]
+        block_fold = None if fold is None else fold[rows]
         phi = predictor.features(block, np.empty((len(block), 0)))
-        first, second = (predictor(block, np.full(len(block), arm), own, phi) for arm in pair)
+        first, second = (
+            predictor(block, np.full(len(block), arm), block_fold, phi) for arm in pair
+        )
         effect[rows] = first - second
     return effect
 
 
 def centred_within(values: np.ndarray, folds: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A fold's fit has a level of its own, which is high just when the fold's outcomes are low."""
+    """The values less their fold's weighted mean.
+
+    A fold's held-out fit has a level of its own, which is high just when the fold's outcomes are
+    low.
+    """
     totals = np.bincount(folds, weights)
     return values - (np.bincount(folds, weights * values) / np.where(totals, totals, 1))[folds]
 
@@ -63,27 +73,29 @@ class PairRows:
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
-        """`balancing` is each logged row's weight in the average effect.
+        """The pair's pseudo-outcomes, τ̂(x) + residual / u, for the outcome model's effect τ̂.
 
         With two arms this is the R-learner (Nie and Wager 2021): u = t − e(x), and rows weigh u².
-        With more arms, or missing outcomes, the balancing weights make the pair an even trial, in
-        which u = ±½.
+        With more arms, or missing outcomes, the `balancing` weights of the average effect make the
+        pair an even trial, in which u = ±½.
         """
         log, outcome = nuisances.log, nuisances.outcome
         sign = (log.action == pair[0]) * 1.0 - (log.action == pair[1])
-        received = log.propensity
-        if received is None and nuisances.propensities and nuisances.space.n_cells == 2:
-            received = nuisances.propensities.by_row
-        if nuisances.space.n_cells == 2 and received is not None and outcome.seen.all():
-            u = sign * (1 - received)
+        propensity = log.propensity
+        if propensity is None and nuisances.propensities and nuisances.space.n_cells == 2:
+            propensity = nuisances.propensities.by_row
+        if nuisances.space.n_cells == 2 and propensity is not None and outcome.seen.all():
+            u = sign * (1 - propensity)
             weights = log.weights * u**2
         else:
-            u, weights = sign / 2, sign * balancing
+            u = sign / 2
+            weights = sign * balancing
 
         most = np.clip(NUMBERS // nuisances.data.sample_x.shape[1], *ROWS)
         rows = np.flatnonzero(weights > 0)
         rows = rows[np.argsort(log.uniforms[rows])[:most]]
-        x, fold = log.encoder(log.table.take(rows)), nuisances.data.folds.codes[rows]
+        x = log.encoder(log.table.take(rows))
+        fold = nuisances.data.folds.codes[rows]
         effect = outcome.scale * outcome_effect(outcome.predictor, pair, x, fold)
         features = outcome.predictor.features
         return cls(
@@ -103,29 +115,36 @@ class PairRows:
         return replace(self, **columns)
 
     def centred(self, values: np.ndarray) -> np.ndarray:
+        """The (n,) values less their weighted mean."""
         return values - self.weights @ values / (self.weights.sum() or 1.0)
 
     def precisions(self) -> np.ndarray:
-        """The weights, scaled so that they sum to what the rows are worth: uneven weights and
-        rows that move together in a group count for less."""
+        """The weights, scaled to sum to the number of independent rows that they are worth.
+
+        Uneven weights, and rows that move together in a group, count for less.
+        """
         weights = self.weights * len(self.rows) / (self.weights.sum() or 1.0)
         deviation = self.centred(self.pseudo_outcome)
-        terms, independent = by_cluster(weights * deviation, self.groups), weights @ deviation**2
+        terms = by_cluster(weights * deviation, self.groups)
+        independent = weights @ deviation**2
         return weights / max(terms @ terms / (independent or 1.0), 1.0)
 
     @property
-    def clustering(self) -> float:
+    def design_effect(self) -> float:
         """Kish's design effect: how far the groups raise the variance of the mean."""
         terms = self.weights * self.centred(self.pseudo_outcome)
         sums = by_cluster(terms, self.groups)
         return max(float(sums @ sums / (terms @ terms or 1.0)), 1.0)
 
     def leading_features(self) -> np.ndarray:
-        """Up to `SCREENED` varying features, in falling order of their tie to the effect."""
-        pull = self.weights * self.centred(self.pseudo_outcome)
+        """Up to `SCREENED` columns of x, by falling correlation of x or |x| with the
+        pseudo-outcome."""
+        weighted_deviation = self.weights * self.centred(self.pseudo_outcome)
         strength = np.zeros(self.x.shape[1])
         for j, column in enumerate(self.x.T):
             for shape in map(self.centred, (column, np.abs(column)) if np.ptp(column) else ()):
-                spread = self.weights @ shape**2
-                strength[j] = max(strength[j], (pull @ shape) ** 2 / (spread + np.finfo(float).eps))
+                square = self.weights @ shape**2
+                strength[j] = max(
+                    strength[j], (weighted_deviation @ shape) ** 2 / (square + np.finfo(float).eps)
+                )
         return np.argsort(-strength, kind="stable")[: min(SCREENED, np.count_nonzero(strength))]

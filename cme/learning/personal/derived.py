@@ -19,6 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike
 from cme.estimation.counterfactual import Counterfactual
+from cme.features.terms import column_products
 from cme.findings import Finding, announce
 from cme.learning.personal.pair import PersonalEffects
 
@@ -30,11 +31,9 @@ COMPARED_ROWS = 10_000  # of the log, on which labels are compared with predicti
 ESTABLISHED = 0.01  # below this p-value, predictions that follow a column do so for a reason
 QUANTILES = 0.25, 0.5, 0.75  # at which a ranking is cut into labels
 TRACE = 0.002  # a p-value: labels that show less of the predictions take little bias from them
-KNOTS, OTHER_COLUMNS = (
-    5,
-    30,
-)  # of a curve in a prediction's ranks; and columns that are tried against it
-LEFT_OVER = 0.05  # of what such a curve explains: the columns may mend this much of its shape
+KNOTS = 5  # of a curve in a prediction's ranks
+OTHER_COLUMNS = 30  # that are tried against such a curve
+MISFIT = 0.05  # of what such a curve explains: the columns may add this much to its shape
 EXACT, MOST_COLUMNS = 1e-4, 500  # a share of variance that is rounding; and a quick regression
 
 FROM_OUTCOME = (
@@ -66,7 +65,8 @@ class OutcomeTraces:
         rows = data.log.sample[:COMPARED_ROWS]
         first, second = (arm.scores.values[rows] for arm in arms)
         noise = (arms[0].weights[rows] - arms[1].weights[rows]) * outcome.residuals[rows]
-        x, scores = data.sample_x[:COMPARED_ROWS], [first - second, first, second]
+        x = data.sample_x[:COMPARED_ROWS]
+        scores = [first - second, first, second]
         return cls(rows, x, y=outcome.y[rows], scores=scores, noise=noise)
 
     def in_labels(self, codes: np.ndarray) -> list[Finding]:
@@ -76,10 +76,12 @@ class OutcomeTraces:
         is_range = any(_is_range(codes, values) for values in (self.y, *self.scores))
         if not (is_range or _is_close(codes, [self.noise])) or _is_plain(codes, self.x):
             return []
-        announce(found := [Finding("labels_from_outcome", FROM_OUTCOME)], stacklevel=3)
+        found = [Finding("labels_from_outcome", FROM_OUTCOME)]
+        announce(found, stacklevel=3)
         return found
 
     def in_ranking(self, priority: np.ndarray) -> list[Finding]:
+        """A finding, if the quartiles of a ranking seem to be made from the outcome."""
         cuts = np.quantile(priority[self.rows], QUANTILES, method="lower")
         return self.in_labels(np.searchsorted(cuts, priority))
 
@@ -97,18 +99,22 @@ def _is_range(codes: np.ndarray, values: np.ndarray) -> bool:
     return False
 
 
-def label_doubts(
+def labels_from_predictions(
     by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]
 ) -> list[Finding]:
     """A warning, if `codes` of the logged rows seem to come from what the `fits` predicted."""
     return _warned("labels") if _follows(by, codes, fits) else []
 
 
-def ranking_doubts(
+def ranking_from_predictions(
     by: ColumnLike, priority: np.ndarray, fits: Sequence[PersonalEffects]
 ) -> list[Finding]:
-    """The same for a ranking. A cut on each side of a quantile keeps a tied value apart."""
-    if _is_linear(priority, fits := [fit for fit in fits if fit.has_predicted]):
+    """A warning, if the logged rows' `priority` seems to come from what the `fits` predicted.
+
+    The ranking is cut into labels on each side of its quartiles, which keeps a tied value apart.
+    """
+    fits = [fit for fit in fits if fit.has_predicted]
+    if _is_linear(priority, fits):
         return []
     cuts = np.quantile(priority, QUANTILES, method="lower")
     codes = np.searchsorted(cuts, priority) + np.searchsorted(cuts, priority, side="right")
@@ -118,21 +124,24 @@ def ranking_doubts(
 
 
 def _warned(what: str) -> list[Finding]:
-    """Also as a Python warning, since a table of subgroups shows no reasons."""
+    """The finding. It is also raised as a warning, since a table of subgroups shows no reasons."""
     warnings.warn(WARNING.format(what), stacklevel=4)
     return [Finding("labels_from_outcome", WARNING.format(what))]
 
 
 def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
-    """A plain rule on the columns may agree with the predictions by chance. It passes if it bears
-    a column's name, or if the differences are real."""
+    """Whether the labels follow a prediction, an end of its interval, or a difference of two.
+
+    A plain rule on the columns may agree with the predictions by chance. It passes if it bears a
+    column's name, or if the differences are real.
+    """
     if not (fits := [fit for fit in fits if fit.has_predicted]):
         return False
     nuisances = fits[0].nuisances
     x, codes = nuisances.data.sample_x[:COMPARED_ROWS], codes[nuisances.log.sample[:COMPARED_ROWS]]
     values = [fit.function.predict(x) for fit in fits]
-    reaches = [fit.quantile(0.95) * fit.function.error(x) for fit in fits]
-    ends = [v + sign * r for v, r in zip(values, reaches, strict=True) for sign in (1, -1)]
+    half_widths = [fit.quantile(0.95) * fit.function.error(x) for fit in fits]
+    ends = [v + sign * r for v, r in zip(values, half_widths, strict=True) for sign in (1, -1)]
     values += [first - second for first, second in combinations(values, 2)]
     real = all(fit.column_pvalues.min() < ESTABLISHED for fit in fits)
     if _is_cut(codes, values + ends):
@@ -148,11 +157,11 @@ def _is_linear(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
         x = fit.nuisances.data.sample_x[:COMPARED_ROWS]
         if x.shape[1] > min(MOST_COLUMNS, len(x) / 2):
             return False
-        own, predicted = (
+        of_priority, predicted = (
             _unexplained(values - values.mean(), x - x.mean(axis=0)) / (values.var() or np.inf)
             for values in (priority[fit.nuisances.log.sample[: len(x)]], fit.function.predict(x))
         )
-        if not own < EXACT * min(predicted, len(x) * EXACT):
+        if not of_priority < EXACT * min(predicted, len(x) * EXACT):
             return False
     return True
 
@@ -162,7 +171,8 @@ def _same_sign(priority: np.ndarray, fits: Sequence[PersonalEffects]) -> bool:
     after it is multiplied by what each row is worth."""
     for fit in fits:
         x = fit.nuisances.data.sample_x[:COMPARED_ROWS]
-        positive, values = priority[fit.nuisances.log.sample[: len(x)]] > 0, fit.function.predict(x)
+        positive = priority[fit.nuisances.log.sample[: len(x)]] > 0
+        values = fit.function.predict(x)
         sides = values[positive], values[~positive]
         if min(map(len, sides)) >= NEAR and max(map(np.min, sides)) > min(map(np.max, sides)):
             return not _is_plain(positive, x)
@@ -175,14 +185,14 @@ def _is_cut(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
     for values in (sign * each for each in predictions for sign in (1, -1)):
         ordered = np.sort(values)
         for _, rows in groups_of(codes):
-            own = np.sort(values[rows])
-            below = np.searchsorted(ordered, own[0])
-            edge = own[:NEAR][-1]
-            near, whole = np.searchsorted(ordered, [edge, own[-1]], side="right") - below
-            count = np.searchsorted(own, edge, side="right")
-            if count / near >= DENSE * len(own) / whole and (
+            of_label = np.sort(values[rows])
+            below = np.searchsorted(ordered, of_label[0])
+            edge = of_label[:NEAR][-1]
+            near, whole = np.searchsorted(ordered, [edge, of_label[-1]], side="right") - below
+            count = np.searchsorted(of_label, edge, side="right")
+            if count / near >= DENSE * len(of_label) / whole and (
                 min(count, NEAR) * np.log1p(below / near) > SURPRISE
-                or _splits_cleanly(below, whole, len(own))
+                or _splits_cleanly(below, whole, len(of_label))
             ):
                 return True
     return False
@@ -206,7 +216,9 @@ def _is_close(codes: np.ndarray, predictions: Iterable[np.ndarray]) -> bool:
 def _is_mixed(codes: np.ndarray, values: np.ndarray, x: np.ndarray) -> bool:
     """Whether the labels follow a prediction mixed with something else: a value from outside the
     context, or one column. The prediction then says all that the other columns say of them."""
-    n, counts, ranks = len(codes), np.bincount(codes), _ranks(values)
+    n = len(codes)
+    counts = np.bincount(codes)
+    ranks = _ranks(values)
     score = (np.bincount(codes, ranks) / np.maximum(counts, 1))[codes]
     shown = n * score.var() / (ranks.var() or np.inf)
     if not chdtrc(np.count_nonzero(counts) - 1, shown) < TRACE:
@@ -215,31 +227,30 @@ def _is_mixed(codes: np.ndarray, values: np.ndarray, x: np.ndarray) -> bool:
     curves = [_curve(_ranks(column)) for column in columns.T]
     partner = min(curves, key=lambda curve: _unexplained(score, curve))
     for base in np.ones((n, 1)), partner:
-        joint = _products(base, _curve(ranks))
-        left, more = _unexplained(score, joint), np.column_stack([columns, columns**2])
-        found = _unexplained(score, base) - left
-        mended = left - _unexplained(score, np.hstack([joint, more])) - LEFT_OVER * found
+        joint = column_products(base, _curve(ranks))
+        unexplained = _unexplained(score, joint)
+        more = np.column_stack([columns, columns**2])
+        explained = _unexplained(score, base) - unexplained
+        added = unexplained - _unexplained(score, np.hstack([joint, more])) - MISFIT * explained
         if (
-            chdtrc(joint.shape[1] - base.shape[1], n * found / (left or np.inf)) < TRACE
-            and chdtrc(more.shape[1], n * max(mended, 0) / left) > TRACE
-            and all(left < _unexplained(score, _products(base, curve)) for curve in curves)
+            chdtrc(joint.shape[1] - base.shape[1], n * explained / (unexplained or np.inf)) < TRACE
+            and chdtrc(more.shape[1], n * max(added, 0) / unexplained) > TRACE
+            and all(
+                unexplained < _unexplained(score, column_products(base, curve)) for curve in curves
+            )
         ):
             return True
     return False
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """From −½ to ½."""
+    """The values' ranks, spread evenly from −½ to ½."""
     return np.asarray((rankdata(values) - 0.5) / len(values) - 0.5)
 
 
 def _curve(ranks: np.ndarray) -> np.ndarray:
     """Features whose sums are the broken lines through `KNOTS` points."""
     return np.maximum(1 - np.abs((ranks[:, None] + 0.5) * (KNOTS - 1) - np.arange(KNOTS)), 0)
-
-
-def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first[:, :, None] * second[:, None]).reshape(len(first), -1)
 
 
 def _unexplained(target: np.ndarray, features: np.ndarray) -> float:

@@ -16,10 +16,11 @@ from cme.results.estimate import Estimate
 
 @dataclass(frozen=True)
 class EffectFunction:
-    """τ(x) = average + Σ share · (member(x) − its mean), for a `pair`. It travels to Dask workers.
+    """τ(x) = average + Σ share · (member(x) − its mean), for a `pair` of arms.
 
-    `means` and `centres` are the two members' and each ridge's features' means over the rows whose
-    mean effect is `average`. `outcomes` predicts in units of `scale`.
+    The two members are the ridge and the outcome regression, whose `outcomes` are in units of
+    `scale`. `means` holds their means, and `centres` each ridge's mean features, over the rows
+    whose mean effect is `average`. It is small, and travels to Dask workers.
     """
 
     model: EffectModel
@@ -65,13 +66,19 @@ class EffectFunction:
         return np.column_stack([self.model.by_ridges(x), self.scale * second]) - self.means
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """Within what the outcome allows."""
+        """τ(x), (n,), clipped to the effects that the outcome's range allows."""
         return np.clip(self.average + self._members(x) @ self.model.shares, *self.bounds)
 
     def error(self, x: np.ndarray) -> np.ndarray:
-        """From the average's error, the ridge's posterior, and the members' disagreement. The
-        posterior alone is too sure where the effect has a shape that the ridge lacks."""
-        members, shares, ridges = self._members(x), self.model.shares, self.model.ridges[0]
+        """The standard error of τ(x), (n,).
+
+        Its square adds the average's variance, the ridge's posterior variance, and the variance
+        between the two members. The posterior alone is too sure where the effect has a shape that
+        the ridge lacks.
+        """
+        members = self._members(x)
+        shares = self.model.shares
+        ridges = self.model.ridges[0]
         variance = self.stderr**2 + (members - (members @ shares)[:, None]) ** 2 @ shares
         for ridge, centre in zip(ridges, self.centres, strict=True):
             for rows in row_slices(len(x), BLOCK_ROWS):

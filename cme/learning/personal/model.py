@@ -21,16 +21,19 @@ from cme.learning.personal.contrast import FOLDS, PairRows, centred_within
 from cme.learning.personal.ridge import FEWEST_ROWS, EffectRidge
 from cme.nuisance.stacking import stack
 
-PRIOR_SHARES, SHARE_SPREADS = np.array([0.8, 0.1]), np.array([0.35, 0.35])
-"""Of the ridge and the outcome regression. Held-out error is a noisy judge, so the ridge, which
-shrinks by itself, keeps its share until the log says otherwise, and the other must earn one."""
+PRIOR_SHARES, SHARE_STDS = np.array([0.8, 0.1]), np.array([0.35, 0.35])
+"""The prior on the shares of the ridge and the outcome regression. Held-out error is noisy, so the
+ridge, which shrinks by itself, keeps its share until the log says otherwise."""
 MOST_RIDGES = 5  # with more pairs each has few rows, and the outcome regression alone pools them
 
 
 @dataclass(frozen=True)
 class EffectModel:
-    """For each of some pairs of actions, its `ridges`; and the two `shares` that all pairs have.
-    The held-out differences between rows stand `z` standard errors from none."""
+    """The effect's model for some pairs of actions.
+
+    Each pair has up to three `ridges`. The two `shares` are the same for all pairs. `z` is the z
+    statistic of the held-out predictions' covariance with the pseudo-outcomes.
+    """
 
     ridges: list[list[EffectRidge]]
     shares: np.ndarray
@@ -38,37 +41,41 @@ class EffectModel:
 
     @classmethod
     def fit(cls, pairs: Sequence[PairRows], seed: int) -> EffectModel:
-        has_ridges, ridges, tables = len(pairs) <= MOST_RIDGES, [], []
+        has_ridges = len(pairs) <= MOST_RIDGES
+        ridges, tables = [], []
         for pair in pairs:
             training = [pair.third != third for third in range(3 if has_ridges else 0)]
-            own, held_out = _fitted(pair, training, seed), np.zeros(len(pair.rows))
-            for ridge, is_trained_on in zip(own, training, strict=True):
+            fitted = _fitted(pair, training, seed)
+            held_out = np.zeros(len(pair.rows))
+            for ridge, is_trained_on in zip(fitted, training, strict=True):
                 if ridge and not is_trained_on.all():
                     held_out[~is_trained_on] = ridge.predict(pair.x[~is_trained_on])
             by_ridge = centred_within(held_out, pair.third, pair.weights)
             target = pair.centred(pair.pseudo_outcome)
             tables.append(np.column_stack([by_ridge, pair.outcome_effect, target]))
-            ridges.append([ridge for ridge in own if ridge])
+            ridges.append([ridge for ridge in fitted if ridge])
 
-        table, precisions = np.vstack(tables), np.concatenate([p.precisions() for p in pairs])
+        table = np.vstack(tables)
+        precisions = np.concatenate([p.precisions() for p in pairs])
         members, target = table[:, :-1], table[:, -1]
         shares = PRIOR_SHARES
         if len(table) >= FEWEST_ROWS:
-            spreads = SHARE_SPREADS if has_ridges else np.ones(2)
-            shares = _shares(members, target, precisions, spreads=spreads)
+            prior_stds = SHARE_STDS if has_ridges else np.ones(2)
+            shares = _shares(members, target, precisions, prior_stds=prior_stds)
         agreement = Scores(precisions * (members @ shares) * target, Units.of_rows(len(table)))
         z = float(agreement.mean / (agreement.sampling_error or 1.0)) if len(table) else 0.0
         return cls(ridges, shares, z)
 
     def by_ridges(self, x: np.ndarray) -> np.ndarray:
-        """(n, pairs), each up to a constant."""
+        """The mean of each pair's ridges at x, (n, pairs), each up to a constant."""
         table = np.zeros((len(x), len(self.ridges)))
-        for column, own in zip(table.T, self.ridges, strict=True):
-            column += sum(ridge.predict(x) / len(own) for ridge in own)
+        for column, of_pair in zip(table.T, self.ridges, strict=True):
+            column += sum(ridge.predict(x) / len(of_pair) for ridge in of_pair)
         return table
 
     def predict(self, x: np.ndarray, outcome_effects: np.ndarray) -> np.ndarray:
-        """The same for the whole model, given the outcome regression's (n, pairs) differences."""
+        """τ(x) up to a constant, (n, pairs), given the outcome regression's (n, pairs)
+        differences."""
         return self.shares[0] * self.by_ridges(x) + self.shares[1] * outcome_effects
 
 
@@ -80,7 +87,8 @@ def forward_ridges(pair: PairRows, seed: int) -> dict[int, EffectRidge | None]:
     verdict is fresh noise given the earlier ones. The outcome regression has seen the later folds,
     so it and its terms stay out.
     """
-    folds, pair = range(1, FOLDS), replace(pair, modifiers=())
+    folds = range(1, FOLDS)
+    pair = replace(pair, modifiers=())
     return dict(zip(folds, _fitted(pair, [pair.fold < f for f in folds], seed), strict=True))
 
 
@@ -89,15 +97,25 @@ def _fitted(pair: PairRows, masks: list[np.ndarray], seed: int) -> list[EffectRi
 
 
 def _shares(
-    members: np.ndarray, target: np.ndarray, precisions: np.ndarray, *, spreads: np.ndarray
+    members: np.ndarray, target: np.ndarray, precisions: np.ndarray, *, prior_stds: np.ndarray
 ) -> np.ndarray:
-    """Least squares near the prior. A member is held closer to it if the rows on which the member
-    is boldest are the noisiest, since then a few large outcomes could buy it a share."""
+    """The two members' shares, by weighted least squares with a normal prior.
+
+    `members` is (n, 2). A member is held closer to its prior if the rows on which it is largest are
+    the noisiest, since then a few large outcomes could buy it a share.
+    """
     free, _ = stack(members, target, precisions)
-    misses = precisions * (target - members @ free) ** 2
-    boldness = precisions[:, None] * members**2
-    own_noise = misses @ boldness / np.maximum(boldness.sum(axis=0), np.finfo(float).tiny)
-    pull = np.maximum(misses.mean(), own_noise) / precisions.mean() / spreads**2
+    squared_errors = precisions * (target - members @ free) ** 2
+    squared_members = precisions[:, None] * members**2
+    member_noise = (
+        squared_errors
+        @ squared_members
+        / np.maximum(squared_members.sum(axis=0), np.finfo(float).tiny)
+    )
+    prior_weights = (
+        np.maximum(squared_errors.mean(), member_noise) / precisions.mean() / prior_stds**2
+    )
     # The prior enters as two more rows.
-    members, target = np.vstack([members, np.eye(2)]), np.append(target, PRIOR_SHARES)
-    return stack(members, target, np.append(precisions, pull))[0]
+    members = np.vstack([members, np.eye(2)])
+    target = np.append(target, PRIOR_SHARES)
+    return stack(members, target, np.append(precisions, prior_weights))[0]

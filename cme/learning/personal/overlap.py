@@ -18,8 +18,11 @@ rate, and are so many that the usual rate would show it `EXPECTED` times."""
 
 @dataclass(frozen=True)
 class PairSupport:
-    """Rows within the logged ranges, in no hole of either arm, and above its `floors` (rankers ×
-    arms) of plausibility. It holds no logged row, and travels to Dask workers."""
+    """Where the log shows both `arms`. It holds no logged row, and travels to Dask workers.
+
+    A supported row lies from `lowest` to `highest` in every feature, and in none of the `holes`.
+    The `rankers` also score each arm there above its entry in `floors`, (rankers, arms).
+    """
 
     lowest: np.ndarray
     highest: np.ndarray
@@ -30,21 +33,29 @@ class PairSupport:
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int]) -> PairSupport:
-        support, low, high = (
-            nuisances.support,
-            nuisances.data.sample_x.min(axis=0),
-            nuisances.data.sample_x.max(axis=0),
-        )
-        usable = (nuisances.outcome.seen * nuisances.log.weights > 0)[
-            nuisances.log.sample[: support.size]
-        ]
-        taken, worth = {arm: usable & (support.action == arm) for arm in pair}, support.clustering
-        floors = [[_floor(s[:, arm], taken[arm], worth) for arm in pair] for s in support.expected]
-        holes = [Holes.fit(support.x, taken[arm], support.seed, worth) for arm in pair]
+        support, log, x = nuisances.support, nuisances.log, nuisances.data.sample_x
+        low = x.min(axis=0)
+        high = x.max(axis=0)
         margin = MARGIN * (high - low)
-        return cls(low - margin, high + margin, holes, support.rankers, [*pair], np.array(floors))
+        is_counted = nuisances.outcome.seen * log.weights > 0
+        usable = is_counted[log.sample[: support.size]]
+        taken = {arm: usable & (support.action == arm) for arm in pair}
+        floors = [
+            [_floor(scores[:, arm], taken[arm], support.clustering) for arm in pair]
+            for scores in support.expected
+        ]
+        holes = [Holes.fit(support.x, taken[arm], support.seed, support.clustering) for arm in pair]
+        return cls(
+            lowest=low - margin,
+            highest=high + margin,
+            holes=holes,
+            rankers=support.rankers,
+            arms=list(pair),
+            floors=np.array(floors),
+        )
 
     def covers(self, x: np.ndarray) -> np.ndarray:
+        """Which of the encoded contexts x are supported, (n,)."""
         covered = np.all((x >= self.lowest) & (x <= self.highest), axis=1)
         x = np.clip(x, self.lowest, self.highest)  # trees refuse what float32 cannot hold
         if np.isfinite(self.floors).any():
@@ -56,6 +67,7 @@ class PairSupport:
 def _floor(scores: np.ndarray, taken: np.ndarray, clustering: float) -> float:
     """The highest score at and below which the arm is absent."""
     values, codes = np.unique(scores, return_inverse=True)
-    found, usual = np.bincount(codes, taken).cumsum(), np.bincount(codes).cumsum() * taken.mean()
+    found = np.bincount(codes, taken).cumsum()
+    usual = np.bincount(codes).cumsum() * taken.mean()
     absent = values[(found <= RARE * usual) & (usual >= EXPECTED * clustering)]
     return float(absent[-1]) if len(absent) else -np.inf

@@ -25,8 +25,8 @@ from cme.inference.scores import Scores
 from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
 from cme.learning.personal.function import EffectFunction
 from cme.learning.personal.model import EffectModel, forward_ridges
+from cme.learning.personal.overlap import PairSupport
 from cme.learning.personal.qini import Qini
-from cme.learning.personal.reach import PairSupport
 from cme.learning.personal.ridge import EffectRidge
 from cme.learning.personal.trends import by_column, least_of, trend
 from cme.nuisance.nuisances import Nuisances
@@ -47,20 +47,22 @@ class Predicted(NamedTuple):
 
 def _predict(
     encoder: Encoder,
-    reach: PairSupport,
+    support: PairSupport,
     function: EffectFunction | None,
     with_errors: bool,
     first_row: int,
     frame: pd.DataFrame,
     columns: Columns,
 ) -> Predicted:
+    """On one block: the effects, their errors, and which rows the log supports."""
     frame = frame if encoder.columns else frame.iloc[:, :0]  # an A/B test: any rows will do
-    x, nothing = encoder(frame), np.empty(0)
+    x = encoder(frame)
+    nothing = np.empty(0)
     novel = np.any([np.zeros(len(x), bool), *encoder.novel(frame).values()], axis=0)
     return Predicted(
         PerRow([function.predict(x) if function else nothing]),
         PerRow([function.error(x) if function and with_errors else nothing]),
-        PerRow([reach.covers(x) & ~novel]),
+        PerRow([support.covers(x) & ~novel]),
     )
 
 
@@ -71,7 +73,9 @@ def _held_out(
     frame: pd.DataFrame,
     columns: Columns,
 ) -> PerRow:
-    x, values = encoder(frame), np.full(len(frame), np.nan)
+    """On one block: each row's effect by its own fold's ridge, and NaN where there is none."""
+    x = encoder(frame)
+    values = np.full(len(frame), np.nan)
     for fold, rows in groups_of(columns["fold"]):
         if fold in ridges:
             ridge = ridges[fold]
@@ -81,7 +85,7 @@ def _held_out(
 
 @dataclass(eq=False)
 class PersonalEffects:
-    """`average` is the effect of the first arm of `pair` against the second, by `model`."""
+    """Personal effects of the first arm of `pair` against the second, whose mean is `average`."""
 
     nuisances: Nuisances
     pair: tuple[int, int]
@@ -103,8 +107,11 @@ class PersonalEffects:
     @cached_property
     @one_blas_thread()
     def function(self) -> EffectFunction:
-        """Centred on the average effect. Where the arms overlap too little for that to be
-        reliable, it is centred on the average over the rows where they do."""
+        """τ(x), centred on the average effect.
+
+        Where the arms overlap too little for that to be reliable, it is centred on the average over
+        the rows where they do.
+        """
         nuisances, contrast, average = self.nuisances, self.contrast, self.average
         model = EffectModel.fit([contrast], nuisances.settings.seed)
         assert average.by_row is not None and average.by_row.units.weights is not None
@@ -119,7 +126,7 @@ class PersonalEffects:
         )
 
     @cached_property
-    def reach(self) -> PairSupport:
+    def support(self) -> PairSupport:
         return PairSupport.of(self.nuisances, self.pair)
 
     @cached_property
@@ -148,7 +155,7 @@ class PersonalEffects:
     def _run(self, X: TableLike, function: EffectFunction | None, with_errors: bool) -> Predicted:
         log = self.nuisances.log
         table = log.table if X is None else as_table(X)
-        step = partial(_predict, log.encoder, self.reach, function, with_errors)
+        step = partial(_predict, log.encoder, self.support, function, with_errors)
         found = table.source.run(step, {}, BLOCK_ROWS, None)
         if function:
             self.has_predicted = True
@@ -166,29 +173,32 @@ class PersonalEffects:
                 stacklevel=5,
             )
         elif not (checks := self.average.diagnostics).reliable:
-            reason = checks.warnings[0]
+            reason = next(each for each in checks.warnings if each.unreliable)
             warnings.warn(f"These effects are not reliable. {reason}", stacklevel=5)
 
     def supported(self, X: TableLike) -> np.ndarray:
-        return self._run(X, None, False).supported.joined()
+        return self._run(X, function=None, with_errors=False).supported.joined()
 
     def predict(self, X: TableLike) -> np.ndarray:
-        return self._run(X, self.function, False).values.joined()
+        return self._run(X, self.function, with_errors=False).values.joined()
 
     def quantile(self, level: float) -> float:
-        """How many errors an interval reaches to each side."""
+        """An interval's half-width in standard errors: Student's t quantile."""
         return float(stdtrit(self.average.degrees_of_freedom, (1 + level) / 2))
 
     def interval(self, X: TableLike, level: float) -> np.ndarray:
-        """Where the log is silent, the error is at least that of a single outcome."""
-        values, errors, supported = (p.joined() for p in self._run(X, self.function, True))
-        reach = self.quantile(level) * np.hypot(
-            errors, self.nuisances.outcome.residuals[self.nuisances.outcome.seen].std() * ~supported
-        )
-        return np.clip(np.column_stack([values - reach, values + reach]), *self.function.bounds)
+        """Each row's interval, (n, 2). An unsupported row's error also holds a single outcome's."""
+        predicted = self._run(X, self.function, with_errors=True)
+        values, errors, supported = (part.joined() for part in predicted)
+        outcome = self.nuisances.outcome
+        noise = outcome.residuals[outcome.seen].std()
+        half_width = self.quantile(level) * np.hypot(errors, noise * ~supported)
+        ends = np.column_stack([values - half_width, values + half_width])
+        return np.clip(ends, *self.function.bounds)
 
-    def qini(self, priority: np.ndarray | None = None, doubts: Sequence[Finding] = ()) -> Qini:
-        """Of a user's `priority` on all rows, or else of the held-out predictions, best first."""
+    def qini(self, priority: np.ndarray | None = None, findings: Sequence[Finding] = ()) -> Qini:
+        """The Qini curve of a user's `priority` on all rows, or else of the held-out
+        predictions."""
         average = self.average
         if priority is None:
             sign = 1 if average.greater_is_better else -1
@@ -201,12 +211,14 @@ class PersonalEffects:
                 " is the same for everyone, so it ranks no one. Give a score that varies, or "
                 "leave it out to rank by predicted effect.",
             )
-        checks = average.diagnostics.with_findings(doubts)
+        checks = average.diagnostics.with_findings(findings)
         return Qini.of(
             self.nuisances, replace(average, diagnostics=checks), priority, 0 * self.fold
         )
 
     def heterogeneity(self) -> Heterogeneity:
+        """Tests one effect for all against a trend in the held-out predictions, or in any
+        column."""
         rising = Qini.of(self.nuisances, self.average, -self.held_out, self.fold)
         judged = self.contrast[rising.judged[self.contrast.rows]]
         learned = trend(judged, (rising.start + rising.end)[judged.rows], rising=True)
@@ -214,16 +226,24 @@ class PersonalEffects:
         columns = pd.DataFrame({"importance": self._importances(), "pvalue": self.column_pvalues})
         columns = columns.sort_values(["importance", "pvalue"], ascending=[False, True])
         checks = rising.area().diagnostics
-        return Heterogeneity(pvalue, self._calibration(rising), columns, self.average.name, checks)
+        return Heterogeneity(
+            pvalue,
+            calibration=self._calibration(rising),
+            columns=columns,
+            name=self.average.name,
+            diagnostics=checks,
+        )
 
     def _calibration(self, rising: Qini) -> pd.DataFrame:
+        """The predicted and the found effect in each fifth of the rows, by held-out prediction."""
         predicted, table = np.zeros(len(self.fold)), []
         for _, rows in groups_of(self.fold):
             if rising.mass[rows].any():
-                own = self.held_out[rows]
-                predicted[rows] = own - np.average(own, weights=rising.mass[rows])
+                of_fold = self.held_out[rows]
+                predicted[rows] = of_fold - np.average(of_fold, weights=rising.mass[rows])
         for low, high in pairwise(np.linspace(0, 1, CALIBRATION_GROUPS + 1)):
-            found, mass = rising.between(low, high), rising.top(high) - rising.top(low)
+            found = rising.between(low, high)
+            mass = rising.top(high) - rising.top(low)
             expected = self.average.value + np.average(predicted, weights=mass * rising.mass)
             table.append((expected, found.value, *found.interval(), found.diagnostics.reliable))
         groups = pd.RangeIndex(1, CALIBRATION_GROUPS + 1, name="group")
@@ -231,12 +251,13 @@ class PersonalEffects:
 
     def _importances(self) -> pd.Series:
         """Each column's share of the change in the predictions when it is shuffled."""
-        x, owners = self.nuisances.data.sample_x[:SHUFFLED_ROWS], self.nuisances.log.encoder.owners
-        change, before = self.column_pvalues * np.nan, self.function.predict(x)
-        for position in np.argsort(self.column_pvalues.to_numpy(), kind="stable")[
-            :SHUFFLED_COLUMNS
-        ]:
-            own = [owner == change.index[position] for owner in owners]
-            after = self.function.predict(np.where(own, np.roll(x, 1, axis=0), x))
+        x = self.nuisances.data.sample_x[:SHUFFLED_ROWS]
+        owners = self.nuisances.log.encoder.owners
+        before = self.function.predict(x)
+        change = self.column_pvalues * np.nan
+        by_pvalue = np.argsort(self.column_pvalues.to_numpy(), kind="stable")
+        for position in by_pvalue[:SHUFFLED_COLUMNS]:
+            is_shuffled = [owner == change.index[position] for owner in owners]
+            after = self.function.predict(np.where(is_shuffled, np.roll(x, 1, axis=0), x))
             change.iloc[position] = np.mean((after - before) ** 2)
         return change / (change.sum() or 1.0)

@@ -29,11 +29,14 @@ def priorities(by: ColumnLike) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Qini:
-    """Each row fills the stretch from `start` to `end` of its fold's ranking, counted from the top
-    as a share of the population. Tied rows fill one stretch together, which breaks ties at random.
+    """A ranking of the logged rows, with the average effect's scores. Each array is (n,).
 
-    `totals` are the effect's centred scores and `mass` the rows' weights in the population. Both
-    are zero for rows that are not judged.
+    Attributes:
+        judged: The rows that are ranked.
+        totals: The effect's centred scores; 0 for a row that is not judged.
+        mass: The rows' weights in the population; likewise.
+        start: With `end`, the stretch that a row fills of its fold's ranking, from the top, as a
+            share of the population. Tied rows fill one stretch together.
     """
 
     nuisances: Nuisances
@@ -48,8 +51,10 @@ class Qini:
     def of(
         cls, nuisances: Nuisances, effect: Estimate, priority: np.ndarray, fold: np.ndarray
     ) -> Qini:
-        """Rows are ranked within their `fold`, since different fits have different scales. Those
-        whose `priority` is NaN are left out."""
+        """The ranking by `priority`, highest first. Rows whose priority is NaN are left out.
+
+        Rows are ranked within their `fold`, since different fits have different scales.
+        """
         priority, fold = np.asarray(priority), np.asarray(fold)  # from the workers, if it is there
         scores, judged = effect.by_row, ~np.isnan(priority)
         assert scores is not None and scores.units.weights is not None
@@ -61,20 +66,22 @@ class Qini:
             if mass[rows].any():
                 place = np.unique(-priority[rows], return_inverse=True)[1]
                 bounds = np.append(0, np.bincount(place, mass[rows]).cumsum())
-                start[rows], end[rows] = bounds[place] / bounds[-1], bounds[place + 1] / bounds[-1]
-        totals, mass = judged * np.asarray(scores.values - scores.mean), judged * mass
-        return cls(
-            nuisances, effect, judged, totals - mass * totals.sum() / mass.sum(), mass, start, end
-        )
+                start[rows] = bounds[place] / bounds[-1]
+                end[rows] = bounds[place + 1] / bounds[-1]
+        totals = judged * np.asarray(scores.values - scores.mean)
+        mass = judged * mass
+        totals = totals - mass * totals.sum() / mass.sum()
+        return cls(nuisances, effect, judged=judged, totals=totals, mass=mass, start=start, end=end)
 
     def top(self, share: float) -> np.ndarray:
         """How far each row belongs to the top `share`."""
-        reached = (share - self.start) / np.maximum(self.end - self.start, np.finfo(float).eps)
-        return self.judged * (np.clip(reached, 0, 1) if share < 1 else 1.0)
+        inside = (share - self.start) / np.maximum(self.end - self.start, np.finfo(float).eps)
+        return self.judged * (np.clip(inside, 0, 1) if share < 1 else 1.0)
 
     def _scores(self, totals: np.ndarray, factor: np.ndarray) -> Scores:
-        """`factor` is what each row's balancing weight was multiplied by."""
-        units, weights = self.average.units, self.effect.weights * factor / self.mass.mean()
+        """The scores with these totals. `factor` (n,) multiplied each row's balancing weight."""
+        units = self.average.units
+        weights = self.effect.weights * factor / self.mass.mean()
         allowance = Allowance.of(weights, self.nuisances.outcome.residuals, units.clusters)
         return replace(Scores.of_totals(totals, units.weighted(self.mass)), allowance=allowance)
 
@@ -84,22 +91,22 @@ class Qini:
         return self.effect.by_row
 
     def advantage_scores(self, share: float) -> Scores:
-        """E[τ · (top − share)]. The cut is itself estimated, and taking the effect at the cut from
-        every score allows for that; it leaves their mean alone."""
+        """The scores of E[τ · (top − share)]: treating the top `share`, less as many at random.
+
+        The cut is itself estimated. Taking the effect at the cut from every score allows for that,
+        and leaves their mean alone.
+        """
         near = self.top(share + WINDOW) - self.top(share - WINDOW)
-        at_cut, factor = (
-            near @ self.totals / (near @ self.mass),
-            self.top(share) - share * self.judged,
-        )
+        at_cut = near @ self.totals / (near @ self.mass)
+        factor = self.top(share) - share * self.judged
         return self._scores((self.totals - at_cut * self.mass) * factor, factor)
 
     def _estimate(self, scores: Scores, name: str, rows: np.ndarray, baseline: float) -> Estimate:
-        """`rows` are those on which the answer rests, in each arm."""
-        nuisances, weights, checks = (
-            self.nuisances,
-            self.effect.weights * rows,
-            self.effect.diagnostics,
-        )
+        """The estimate, checked for few rows and events in each arm among the `rows` that it rests
+        on."""
+        nuisances = self.nuisances
+        weights = self.effect.weights * rows
+        checks = self.effect.diagnostics
         problems = [
             problem
             for arm in (np.maximum(weights, 0), np.maximum(-weights, 0))
@@ -112,11 +119,13 @@ class Qini:
         return Estimate.of(scores, checks, name, self.effect.greater_is_better, baseline=baseline)
 
     def gain(self, share: float) -> Estimate:
+        """Treating the top `share`, less treating no one."""
         scores = self.average * share + self.advantage_scores(share)
         name = f"treating the top {100 * share:g}% − treating no one"
         return self._estimate(scores, name, self.top(share), self._untreated)
 
     def advantage(self, share: float) -> Estimate:
+        """Treating the top `share`, less treating as many at random."""
         name = f"treating the top {100 * share:g}% − as many at random"
         baseline = self._untreated + share * self.effect.value
         return self._estimate(self.advantage_scores(share), name, self.top(share), baseline)
@@ -132,9 +141,11 @@ class Qini:
         middle = (self.start + self.end) / 2
         place = np.unique(middle, return_inverse=True)[1]
         steps = np.bincount(place, self.totals) / self.mass.sum()
-        curve, factor = (steps.cumsum() - steps / 2)[place], (0.5 - middle) * self.judged
+        curve = (steps.cumsum() - steps / 2)[place]
+        factor = (0.5 - middle) * self.judged
         totals = self.totals * factor + self.mass * (curve - np.average(curve, weights=self.mass))
-        name, baseline = "targeting − treating at random", self._untreated + self.effect.value / 2
+        name = "targeting − treating at random"
+        baseline = self._untreated + self.effect.value / 2
         return self._estimate(self._scores(totals, factor), name, self.judged, baseline)
 
     def band_levels(self, shares: np.ndarray, level: float) -> tuple[float, float]:

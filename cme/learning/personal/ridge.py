@@ -64,7 +64,7 @@ class EffectFeatures:
 
     @property
     def kinds(self) -> np.ndarray:
-        """Each term's."""
+        """Each term's kind, one of `KINDS`."""
         return np.repeat(KINDS, list(map(len, self._sizes_by_kind)))
 
     @property
@@ -74,7 +74,8 @@ class EffectFeatures:
     @property
     def columns(self) -> list[set[int]]:
         """The columns of x that each term but the kernel reads."""
-        used, pairs = self.used.tolist(), zip(*self.pairs, strict=True)
+        used = self.used.tolist()
+        pairs = zip(*self.pairs, strict=True)
         return [
             *({j} for j in used),
             *({used[j]} for j in self.curved),
@@ -102,7 +103,8 @@ class EffectRidge:
     @classmethod
     @one_blas_thread()
     def fit(cls, pair: PairRows, seed: int) -> EffectRidge | None:
-        """None, where the rows show nothing to fit."""
+        """Fits without the Gaussian kernel, and then with it. None, if the rows show nothing to
+        fit."""
         if len(pair.rows) < FEWEST_ROWS or not len(used := pair.leading_features()):
             return None
         head = pair.x[:SHAPE_ROWS]
@@ -122,9 +124,12 @@ class EffectRidge:
 
     @classmethod
     def _posterior(cls, pair: PairRows, features: EffectFeatures) -> EffectRidge:
-        weights, z = pair.precisions(), pair.centred(pair.pseudo_outcome)
+        """The Bayesian ridge of the centred pseudo-outcomes on the centred features."""
+        weights = pair.precisions()
+        z = pair.centred(pair.pseudo_outcome)
         design = Design(InMemory(pair.x), Featurizer(features), keep=False)
-        gram, cross = design.gram(weights), design.cross((weights * z)[:, None])
+        gram = design.gram(weights)
+        cross = design.cross((weights * z)[:, None])
         together("Fitting personal effects", gram, cross)
         whole = gram.value
         posterior = MarginalLikelihood(
@@ -139,6 +144,7 @@ class EffectRidge:
         return cls(features, posterior.coefficients, posterior.covariance)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """The posterior mean of the effect at x, (n,), up to a constant."""
         blocks = row_slices(len(x), BLOCK_ROWS)
         return np.concatenate(
             [self.features(x[rows])[:, 1:] @ self.coefficients for rows in blocks]
@@ -150,6 +156,7 @@ class EffectRidge:
         return sums / weights.sum()
 
     def variance(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Of the effect at x, less that of a population whose mean features are `centre`."""
+        """The posterior variance of τ(x) less the mean effect at the mean features `centre`,
+        (n,)."""
         gaps = (self.features(x) - centre)[:, 1:]
         return np.maximum(np.vecdot(gaps @ self.covariance, gaps), 0)

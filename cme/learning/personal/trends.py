@@ -19,14 +19,16 @@ def least_of(pvalue: float, count: int) -> float:
 
 
 def trend(contrast: PairRows, direction: np.ndarray, rising: bool = False) -> float:
-    """The p-value of a score test for an effect that follows `direction`, or is `rising` with it.
+    """The p-value of a score test for an effect that is linear in `direction`, (n,).
 
-    Its error is the larger of the scores' own and the pooled one. Where events are rare, the first
-    is too small just when a few rows happen to hold none.
+    With `rising` it is one-sided. Its standard error is the larger of the sandwich one and the
+    pooled one: where events are rare, the first is too small just when a few rows happen to hold
+    none.
     """
     if len(direction) < 2 or not np.ptp(direction):
         return 1.0
-    weights, across = contrast.weights, contrast.centred(direction)
+    weights = contrast.weights
+    across = contrast.centred(direction)
     deviation = contrast.centred(contrast.pseudo_outcome)
     scores = Scores(
         weights * deviation * across, Units.of_rows(len(across), clusters=contrast.groups)
@@ -35,7 +37,8 @@ def trend(contrast: PairRows, direction: np.ndarray, rising: bool = False) -> fl
     error = max(scores.sampling_error, pooled)
     if not error:
         return 1.0
-    degrees, z = max(len(scores.terms) - 1, 1), scores.mean / error
+    degrees = max(len(scores.terms) - 1, 1)
+    z = scores.mean / error
     return float(stdtr(degrees, -z) if rising else 2 * stdtr(degrees, -abs(z)))
 
 
@@ -47,6 +50,7 @@ def by_column(contrast: PairRows, owners: list[Label]) -> pd.Series:
     for owner, column in zip(owners, contrast.x.T, strict=False):
         ranks = rankdata(column) - (len(column) + 1) / 2
         for shape in [ranks, np.abs(ranks)][: len(np.unique(column)) - 1]:
-            least[owner], count = min(least[owner], trend(contrast, shape)), count + 1
+            least[owner] = min(least[owner], trend(contrast, shape))
+            count += 1
     names = pd.Index(list(least), name="column", tupleize_cols=False)
     return pd.Series([least_of(p, count) if count else 1.0 for p in least.values()], names)

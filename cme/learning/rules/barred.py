@@ -21,7 +21,10 @@ DEPTH = 6  # that of the trees in which holes are found
 @storable("region")
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A tree on the columns, and on the `direction` along which the logger favours the action."""
+    """A set of contexts, as a tree on [x, x @ direction].
+
+    `direction` is that along which the logging policy favours the action.
+    """
 
     direction: np.ndarray
     tree: RegressionTree
@@ -32,7 +35,10 @@ class Region:
     ) -> Region:
         direction = np.zeros(x.shape[1]) if direction is None else direction
         columns = np.column_stack([x, x @ direction])
-        return cls(direction, RegressionTree.fit(columns, inside, DEPTH, SMALLEST_LEAF, seed))
+        return cls(
+            direction,
+            RegressionTree.fit(x=columns, y=inside, depth=DEPTH, leaf=SMALLEST_LEAF, seed=seed),
+        )
 
     def contains(self, x: np.ndarray) -> np.ndarray:
         return self.tree(np.column_stack([x, x @ self.direction]))[:, 0] > 0.5
@@ -51,12 +57,13 @@ class Region:
 
 
 def find_regions(support: Support) -> dict[int, Region]:
-    """For each action that is barred anywhere, where."""
+    """The region of each action that is barred anywhere: its holes, and any wide empty tail."""
     x, count = support.x, support.space.n_cells
     tails = np.any(support.expected < support.floors(0.0)[:, None, :], axis=0)
-    share, examples = tails.mean(axis=0), np.bincount(support.action, minlength=count)
+    share = tails.mean(axis=0)
+    examples = np.bincount(support.action, minlength=count)
     tails &= (share == 1) | ((share > WIDE_TAIL) & (share * examples > LEAST_SURPRISE))
-    usual = support.expected[1].argmax(axis=1)  # what the logger would do is never barred
+    usual = support.expected[1].argmax(axis=1)  # the likeliest logged action is never barred
     directions = Basis.linear().regress(x, support.space.indicators(support.action))[1:].T.copy()
     regions = {}
     for action, direction in enumerate(directions):

@@ -57,7 +57,7 @@ class Rule(ABC):
 @storable("dose rule")
 @dataclass(frozen=True, eq=False)
 class DoseRule(Rule):
-    """A Gaussian on standardised doses."""
+    """Standardised dose ~ N(basis(x) @ parameters, scale²). `predict` gives the mean, as a dose."""
 
     space: Continuous
     basis: Basis
@@ -106,14 +106,15 @@ class RankingRule(Rule):
             return items
         return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
 
-    def described(self, own: TableLike) -> np.ndarray:
+    def described(self, item_features: TableLike) -> np.ndarray:
         """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
-        if (self.items is None) != (own is not None):
+        if (self.items is None) != (item_features is not None):
             problem = " here if, and only if, each row has its own items."
             raise InputError("Pass ", Argument("item_features"), problem)
-        if own is None:
+        if item_features is None:
             return self._catalogue
-        items, shape = item_table(own, len(own))[0], (len(self.ids), len(self.spread))
+        items = item_table(item_features, len(item_features))[0]
+        shape = (len(self.ids), len(self.spread))
         if items.shape[1:] != shape:
             raise InputError(
                 Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
@@ -121,7 +122,7 @@ class RankingRule(Rule):
         return items / self.spread
 
     def scores(self, cases: Cases) -> np.ndarray:
-        """(n, n_items)."""
+        """Each item's score on each row, (n, n_items)."""
         tastes = self.basis.times(cases.x, self.parameters)
         return item_scores(tastes, self.described(cases.items)) + self.offsets
 
@@ -146,7 +147,8 @@ class RankingRule(Rule):
         slates = (
             np.reshape(action, (-1, 1)) if self.length is None else slate_array(action, "action")
         )
-        positions = Slate(slates.shape[1], 0, None, self.ids, np.empty(0)).positions(slates)
+        space = Slate(length=slates.shape[1], width=0, items=None, ids=self.ids, shown=np.empty(0))
+        positions = space.positions(slates)
         return slate_probability(self.scores(cases), positions)[0]
 
     def __str__(self) -> str:
@@ -155,5 +157,6 @@ class RankingRule(Rule):
 
 
 def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """(n, n_items), from (n, m) tastes, and items that are shared or each row's own."""
+    """tastes · item, (n, n_items), for (n, m) tastes and items that are shared or each row's
+    own."""
     return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

@@ -40,7 +40,10 @@ class Basis:
     @classmethod
     def linear(cls, slope: float = 1.0) -> Basis:
         """The constant and the columns alone. With a slope of 0, all rows look alike."""
-        return cls(slope, *[np.empty(0)] * 5)
+        none = np.empty(0)
+        return cls(
+            slope, landmarks=none, bandwidth=none, whitener=none, directions=none, centre=none
+        )
 
     @classmethod
     def fit(
@@ -57,12 +60,14 @@ class Basis:
         points = rng.multivariate_normal(x.mean(axis=0), covariance, landmarks, method="eigh")
         smooth = GaussianFeatures.fit(points, geometry.relevance, landmarks, rng)
         return cls(
-            float(x.var(axis=0).sum() ** -0.5),
-            smooth.basis.landmarks.astype(np.float32),
-            smooth.bandwidth,
-            smooth.basis.whitener.astype(np.float32),
-            geometry.directions.copy(),
-            np.append(smooth.centre, CURVE_SCALE * bumps(x @ geometry.directions).mean(axis=0)),
+            slope=float(x.var(axis=0).sum() ** -0.5),
+            landmarks=smooth.basis.landmarks.astype(np.float32),
+            bandwidth=smooth.bandwidth,
+            whitener=smooth.basis.whitener.astype(np.float32),
+            directions=geometry.directions.copy(),
+            centre=np.append(
+                smooth.centre, CURVE_SCALE * bumps(x @ geometry.directions).mean(axis=0)
+            ),
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -73,12 +78,15 @@ class Basis:
         return np.hstack([np.full((len(x), 1), INTERCEPT), self.slope * x, curved])
 
     def times(self, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """basis(x) @ coefficients, (n, K), computed in blocks."""
         return np.vstack([self(x[rows]) @ coefficients for rows in row_slices(len(x), BLOCK_ROWS)])
 
     def regress(self, x: np.ndarray, table: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
         """The coefficients of a ridge fit to each column of an (n, K) table."""
-        width, mean = self(x[:1]).shape[1], table.mean(axis=0)
-        gram, cross = np.zeros((width, width)), np.zeros((width, table.shape[1]))
+        width = self(x[:1]).shape[1]
+        mean = table.mean(axis=0)
+        gram = np.zeros((width, width))
+        cross = np.zeros((width, table.shape[1]))
         for rows in row_slices(len(x), BLOCK_ROWS):
             phi = self(x[rows])
             gram += phi.T @ phi

@@ -26,7 +26,7 @@ storable("notation")(Notation)
 
 @storable("context columns")
 @dataclass(frozen=True, eq=False)
-class Contexts:
+class ContextColumns:
     """The columns that a rule reads. Nothing here singles out fewer than 10 logged rows.
 
     Attributes:
@@ -44,7 +44,7 @@ class Contexts:
     @classmethod
     def fit(
         cls, encoder: Encoder, frame: pd.DataFrame, episodes: np.ndarray | None = None
-    ) -> Contexts:
+    ) -> ContextColumns:
         """From the logged rows, and their own `encoder`, of which only the kinds are used.
         `episodes` gives each row's episode, if the log has them."""
         columns: list[NumberColumn | CategoryColumn] = []
@@ -59,17 +59,19 @@ class Contexts:
         ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
         return cls(Encoder(columns), ranges, notations, logged=())
 
-    def only(self, names: Container[Label]) -> Contexts:
-        """With nothing of the other columns but their names."""
-        return Contexts(
+    def only(self, names: Container[Label]) -> ContextColumns:
+        """These columns alone. Of the others, only the names are kept."""
+        return ContextColumns(
             encoder=Encoder([column for column in self.encoder.columns if column.name in names]),
             ranges={name: ends for name, ends in self.ranges.items() if name in names},
-            notations={name: own for name, own in self.notations.items() if name in names},
+            notations={
+                name: notation for name, notation in self.notations.items() if name in names
+            },
             logged=tuple(self.kinds),
         )
 
-    def written_as(self, notations: Mapping[Label, Notation]) -> Contexts:
-        """With the notations of the file that the log was read from."""
+    def written_as(self, notations: Mapping[Label, Notation]) -> ContextColumns:
+        """The same columns, with the notations of the file that the log was read from."""
         return replace(self, notations={name: notations[name] for name in self.notations})
 
     @property
@@ -91,7 +93,7 @@ class Contexts:
 
     def read(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The columns that are read, each by its notation."""
-        columns = {name: own.read(frame[name]) for name, own in self.notations.items()}
+        columns = {name: notation.read(frame[name]) for name, notation in self.notations.items()}
         return pd.DataFrame(columns, index=frame.index, copy=False)
 
     def _is_one_row(self, X: TableLike) -> bool:
@@ -103,8 +105,10 @@ class Contexts:
 
     def _renamed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A column may also have the name that it had in the log's file."""
-        absent = {name: own for name, own in self.notations.items() if name not in frame.columns}
-        names = {own.header: name for name, own in absent.items() if own.header}
+        absent = {
+            name: notation for name, notation in self.notations.items() if name not in frame.columns
+        }
+        names = {notation.header: name for name, notation in absent.items() if notation.header}
         return frame.rename(columns=names) if names else frame
 
     def _placed(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -114,8 +118,10 @@ class Contexts:
         """
         if not (self.logged and self.kinds):
             return frame
-        names, width = list(self.kinds), len(self.logged)
-        present, numbered = set(names) <= set(frame.columns), tuple(range(width))
+        names = list(self.kinds)
+        width = len(self.logged)
+        present = set(names) <= set(frame.columns)
+        numbered = tuple(range(width))
         if (
             isinstance(frame.columns, pd.RangeIndex)
             or tuple(frame.columns) == numbered

@@ -14,7 +14,7 @@ from cme.data.table import TableLike
 from cme.errors import InputError
 from cme.learning.rules.barred import Region
 from cme.learning.rules.base import Cases
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import questions
 from cme.storage import storable
@@ -27,11 +27,12 @@ DOUBTFUL_SHARE = 0.01  # of rows that look alike: if more lack support, none of 
 class Coverage:
     """The same tree, with its barred regions drawn on all the columns that decide them."""
 
-    contexts: Contexts
+    contexts: ContextColumns
     rule: TreeRule
 
     def supported(self, X: TableLike) -> np.ndarray | None:
-        """For each row; or None, if these columns cannot be read from the table."""
+        """Whether each row is supported; or None, if these columns cannot be read from the
+        table."""
         try:
             frame = self.contexts.frame(X)
         except InputError:
@@ -41,35 +42,36 @@ class Coverage:
 
 
 def narrowed(
-    contexts: Contexts, rule: TreeRule, cases: Cases
-) -> tuple[Contexts, TreeRule, Coverage | None]:
+    contexts: ContextColumns, rule: TreeRule, cases: Cases
+) -> tuple[ContextColumns, TreeRule, Coverage | None]:
     """A tree that reads only the columns that it asks about, and its coverage if that needs more.
 
     `contexts` and `rule` are on all the log's columns, and `cases` are logged rows.
     """
     asked = {question.column for question in questions(rule.root)}
-    chosen, guessed = rule.choose(cases), rule.unsupported(cases)
+    chosen = rule.choose(cases)
+    unsupported = rule.unsupported(cases)
     regions = {
         action: _along_columns(rule.barred[action], cases.x[chosen == action])
-        for action in np.unique(chosen[guessed]).tolist()
+        for action in np.unique(chosen[unsupported]).tolist()
     }
 
-    own = contexts.only(asked)
-    x = own.encode(cases.frame[list(own.kinds)])
-    doubted = {}
+    asked_columns = contexts.only(asked)
+    x = asked_columns.encode(cases.frame[list(asked_columns.kinds)])
+    coarse_regions = {}
     for action in regions:
-        region = Region.fit(x[chosen == action], guessed[chosen == action])
+        region = Region.fit(x[chosen == action], unsupported[chosen == action])
         verdicts = (region.tree.values > DOUBTFUL_SHARE).astype(np.float32)
-        doubted[action] = replace(region, tree=replace(region.tree, values=verdicts))
-    narrow = replace(rule, barred=doubted)
-    if np.array_equal(narrow.unsupported(Cases(cases.frame, x)), guessed):
-        return own, narrow, None
+        coarse_regions[action] = replace(region, tree=replace(region.tree, values=verdicts))
+    narrow = replace(rule, barred=coarse_regions)
+    if np.array_equal(narrow.unsupported(Cases(cases.frame, x)), unsupported):
+        return asked_columns, narrow, None
 
     owners = contexts.encoder.owners
     needed = asked | {owners[j] for region in regions.values() for j in region.features}
     kept = np.flatnonzero([owner in needed for owner in owners])
     barred = {action: region.on(kept) for action, region in regions.items()}
-    return own, narrow, Coverage(contexts.only(needed), replace(rule, barred=barred))
+    return asked_columns, narrow, Coverage(contexts.only(needed), replace(rule, barred=barred))
 
 
 def _along_columns(region: Region, x: np.ndarray) -> Region:

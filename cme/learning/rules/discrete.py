@@ -20,7 +20,7 @@ from cme.storage import storable
 
 @dataclass(frozen=True, eq=False)
 class DiscreteRule(Rule):
-    """`barred` holds, by an action's position, where the log has no example of it."""
+    """A rule among the K `actions`. `barred` holds, by position, where the log lacks an action."""
 
     actions: np.ndarray
     barred: dict[int, Region]
@@ -29,18 +29,19 @@ class DiscreteRule(Rule):
     def choose(self, cases: Cases) -> np.ndarray:
         """The position of each row's action."""
 
-    def chances(self, cases: Cases) -> np.ndarray:
+    def probabilities(self, cases: Cases) -> np.ndarray:
+        """Each action's probability, (n, K)."""
         return (self.choose(cases)[:, None] == np.arange(len(self.actions))).astype(float)
 
     def predict(self, cases: Cases) -> np.ndarray:
         return self.actions[self.choose(cases)]
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
-        chances = self.chances(cases)
+        probabilities = self.probabilities(cases)
         if action is None:
-            return chances
+            return probabilities
         codes = Discrete(self.actions, np.empty(0), "action").encode(np.ravel(action))
-        return chances[np.arange(len(codes)), codes]
+        return probabilities[np.arange(len(codes)), codes]
 
     def unsupported(self, cases: Cases) -> np.ndarray:
         found = super().unsupported(cases)
@@ -81,8 +82,8 @@ class Caution:
     errors: np.ndarray
     personal_error: float
 
-    def doubts(self, values: np.ndarray) -> np.ndarray:
-        """(n, K): which actions fall short."""
+    def falls_short(self, values: np.ndarray) -> np.ndarray:
+        """Which of the (n, K) values do not beat the safe action's by enough."""
         advantages = values - values[:, [self.safe]]
         errors = np.hypot(self.errors, self.personal_error * (advantages - self.averages))
         return advantages < self.level * errors
@@ -102,26 +103,29 @@ class ValueRule(DiscreteRule):
     caution: Caution
     temperature: float
 
-    def merits(self, x: np.ndarray) -> np.ndarray:
-        """(n, K), with −∞ for an action that may not be taken."""
-        values, barred = self.values(x), barred_table(self.barred, x, len(self.actions))
+    def net_values(self, x: np.ndarray) -> np.ndarray:
+        """Value − price × cost, (n, K), with −∞ for an action that may not be taken."""
+        values = self.values(x)
+        barred = barred_table(self.barred, x, len(self.actions))
         barred &= ~barred.all(axis=1, keepdims=True)
-        merits = np.where(barred, -np.inf, values - self.price * self.costs)
+        net_values = np.where(barred, -np.inf, values - self.price * self.costs)
         if self.caution.level:
             # Caution never moves a row to a dearer action, so a budget that held still holds.
-            dearest = np.maximum(self.costs[merits.argmax(axis=1)], self.costs[self.caution.safe])
-            dropped = self.caution.doubts(values) | (self.costs > dearest[:, None])
-            merits[dropped & ~barred[:, [self.caution.safe]]] = -np.inf
-        return merits
+            most_cost = np.maximum(
+                self.costs[net_values.argmax(axis=1)], self.costs[self.caution.safe]
+            )
+            dropped = self.caution.falls_short(values) | (self.costs > most_cost[:, None])
+            net_values[dropped & ~barred[:, [self.caution.safe]]] = -np.inf
+        return net_values
 
     def choose(self, cases: Cases) -> np.ndarray:
         blocks = row_slices(len(cases.x), max(HELD_SCORES // len(self.actions), 1))
-        return np.concatenate([self.merits(cases.x[rows]).argmax(axis=1) for rows in blocks])
+        return np.concatenate([self.net_values(cases.x[rows]).argmax(axis=1) for rows in blocks])
 
-    def chances(self, cases: Cases) -> np.ndarray:
+    def probabilities(self, cases: Cases) -> np.ndarray:
         if not self.temperature:
-            return super().chances(cases)
-        return softmax(self.merits(cases.x) / self.temperature, axis=1)
+            return super().probabilities(cases)
+        return softmax(self.net_values(cases.x) / self.temperature, axis=1)
 
     def __str__(self) -> str:
         return "For each row, the action with the best predicted outcome, net of any cost."

@@ -30,22 +30,24 @@ class RegressionTree:
     def fit(
         cls, x: np.ndarray, y: np.ndarray, depth: int, leaf: int, seed: int, **more: float
     ) -> RegressionTree:
-        """`leaf` is the fewest rows in a leaf. `more` goes to scikit-learn's tree."""
+        """A tree for y, (n,) or (n, K), with `leaf` rows or more in a leaf. `more` goes to
+        scikit-learn."""
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=leaf, random_state=seed, **more
         )
         nodes = model.fit(x, y).tree_
         children = np.column_stack([nodes.children_left, nodes.children_right])
         return cls(
-            nodes.max_depth,
-            np.maximum(nodes.feature, 0),
-            rounded_splits(x, columns=nodes.feature, thresholds=nodes.threshold),
-            np.where(children < 0, np.arange(len(children))[:, None], children),
-            (nodes.value[:, :, 0] * (children[:, :1] < 0)).astype(np.float32),
+            depth=nodes.max_depth,
+            columns=np.maximum(nodes.feature, 0),
+            thresholds=rounded_splits(x, columns=nodes.feature, thresholds=nodes.threshold),
+            children=np.where(children < 0, np.arange(len(children))[:, None], children),
+            values=(nodes.value[:, :, 0] * (children[:, :1] < 0)).astype(np.float32),
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        rows, nodes = np.arange(len(x)), np.zeros(len(x), dtype=int)
+        rows = np.arange(len(x))
+        nodes = np.zeros(len(x), dtype=int)
         for _ in range(self.depth):
             above = x[rows, self.columns[nodes]] > self.thresholds[nodes]
             nodes = self.children[nodes, above.astype(int)]
@@ -65,11 +67,20 @@ class Boosting:
 
     def fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[RegressionTree]:
         trees: list[RegressionTree] = []
-        left, size = y.copy(), min(len(x) // 2, BOOSTING_ROWS)
+        residuals = y.copy()
+        size = min(len(x) // 2, BOOSTING_ROWS)
         leaf = max(SMALLEST_LEAF, size // 50)
-        for seed in rng.integers(2**31, size=self.rounds * (size >= 2 * leaf)).tolist():
+        rounds = self.rounds if size >= 2 * leaf else 0
+        for seed in rng.integers(2**31, size=rounds).tolist():
             rows = rng.choice(len(x), size, replace=False)
-            tree = RegressionTree.fit(x[rows], left[rows], self.depth, leaf, seed, max_features=0.5)
+            tree = RegressionTree.fit(
+                x=x[rows],
+                y=residuals[rows],
+                depth=self.depth,
+                leaf=leaf,
+                seed=seed,
+                max_features=0.5,
+            )
             trees.append(tree.times(self.rate))
-            left -= trees[-1](x)
+            residuals -= trees[-1](x)
         return trees

@@ -29,7 +29,7 @@ def _without_rows(text: str) -> str:
 
 
 def _shareable_bounds(estimate: Estimate) -> tuple[float, float]:
-    """The bounds follow from the most extreme outcomes. So far ones go, and others are rounded."""
+    """The estimate's bounds, which follow from extreme outcomes: dropped if far, else rounded."""
 
     def outward(end: float, sign: int) -> float:
         if abs(end - estimate.value) > FAR * estimate.stderr:

@@ -43,7 +43,8 @@ def as_sql(
         question, notation = node.condition, notations[node.condition.column]
         name = dialect.name(notation.header or column_title(question.column))
         test = SqlColumn(name, notation, dialect).test(question)
-        then, otherwise = case(node.then, indent + "  "), case(node.otherwise, indent + "  ")
+        then = case(node.then, indent + "  ")
+        otherwise = case(node.otherwise, indent + "  ")
         return f"CASE\n{indent}  WHEN {test} THEN {then}\n{indent}  ELSE {otherwise}\n{indent}END"
 
     comments = "".join(f"/* {note} */\n" for note in time_notes(node))
@@ -66,11 +67,14 @@ class SqlColumn:
                 return self._is_gap(holds)
             test = self._among(question.levels)
         elif isinstance(question.bound, pd.Timestamp):
-            holds, test = DATES, self._date(question.bound, below=question.below)
+            holds = DATES
+            test = self._date(question.bound, below=question.below)
         elif isinstance(question.bound, datetime.time):
-            holds, test = CLOCK_TIMES, self._clock_time(question.bound, below=question.below)
+            holds = CLOCK_TIMES
+            test = self._clock_time(question.bound, below=question.below)
         else:
-            holds, test = NUMBERS, self._number(question.bound, below=question.below)
+            holds = NUMBERS
+            test = self._number(question.bound, below=question.below)
         return f"{test} OR {self._is_gap(holds)}" if question.or_missing else test
 
     def _is_gap(self, holds: str | None) -> str:
@@ -130,7 +134,8 @@ class SqlColumn:
 
     def _clock_time(self, bound: datetime.time, below: bool) -> str:
         """Compared as text, in which 08:24 and 8:24 each sort among their like."""
-        text, sign = self._as_clock_time, "<" if below else ">="
+        text = self._as_clock_time
+        sign = "<" if below else ">="
         padded = clock_text(bound)
         unpadded = padded[1:] if bound.hour < 10 else "9:60"
         return (

@@ -52,7 +52,8 @@ def number_summary(
     held, holders = values[filled], filled.sum()
     if episodes is not None:
         visits = pd.DataFrame({"value": held, "episode": episodes[filled]}).drop_duplicates()
-        held, holders = visits["value"].to_numpy(), visits["episode"].nunique()
+        held = visits["value"].to_numpy()
+        holders = visits["episode"].nunique()
     if holders < FEWEST_VALUES:
         return NumberColumn(name=column.name, kind=kind, gaps=gaps, median=np.nan)
 
@@ -64,9 +65,9 @@ def number_summary(
         name=column.name,
         kind=kind,
         gaps=gaps,
-        median=rounded(exact.median, spread=exact.bulk or exact.scales[0]),
-        bulk=exact.bulk and rounded(exact.bulk, spread=exact.bulk),
+        median=rounded(exact.median, scale=exact.bulk or exact.scales[0]),
+        bulk=exact.bulk and rounded(exact.bulk, scale=exact.bulk),
         centres=tuple(map(rounded, exact.centres, exact.scales)),
-        scales=tuple(rounded(scale, spread=scale) for scale in exact.scales),
+        scales=tuple(rounded(scale, scale=scale) for scale in exact.scales),
         limits=limits,
     )

@@ -29,7 +29,7 @@ def column_title(name: Label) -> str:
 
 
 def in_either_precision(bound: float) -> float:
-    """A threshold that a value written as `bound` reaches, as a float64 and as a float32.
+    """A threshold that a value written as `bound` meets, as a float64 and as a float32.
 
     The float32 nearest to 0.7 is 0.699999988…, so that is the threshold for 0.7.
     """

@@ -20,8 +20,9 @@ SCRIPTS = [p for p in sorted(ROOT.glob("benchmarks/*.py")) if '"__main__"' in p.
 # What the pages say is true of their examples, by the names that each page ends with.
 CLAIMS = {
     "README.md": {"estimate": 10.4},
-    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
+    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12, "bandit.evaluate(2)": 0.8},
     "effects.md": {"effect.effect_": 0.5},
+    "code.md": {"change": 0.4},
     "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},

@@ -90,4 +90,6 @@ def test_subgroups_and_missing_outcomes_with_an_instrument(run):
     model.fit(pd.DataFrame(log.X[:, :2], columns=["a", "b"]), log.y, log.treatment, log.instrument)
     expected = [each.value for each in model.subgroups("a").values()]
     assert status == 0
-    assert [each["value"] for each in json.loads(out)["subgroups"]] == pytest.approx(expected)
+    assert [each["value"] for each in json.loads(out)["subgroups"]["a"].values()] == pytest.approx(
+        expected
+    )

@@ -1,0 +1,110 @@
+"""Parts that serve one kind of log, each taken out on worlds that it was not built for."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from _common import record, run_parts, seeds, show, summarise
+from scipy.special import expit
+
+from cme import Estimate, PolicyEvaluator
+from evaluation.simulated.discrete import Rough, Smooth
+from evaluation.simulated.slates import draw_slates
+
+Trial = Callable[[int, bool], Iterator[tuple[str, Estimate, float]]]
+
+
+def compare(
+    options: argparse.Namespace,
+    trial: Trial,
+    runs: int,
+    removals: dict[str, Callable[[], AbstractContextManager[Any]]],
+) -> None:
+    warnings.simplefilter("ignore")
+    rows = []
+    for name, removal in ({"nothing": nullcontext} | removals).items():
+        with removal():
+            for seed in seeds(options, runs):
+                for world, estimate, truth in trial(seed, options.quick):
+                    rows.append(record(estimate, truth, world=world, without=name))
+    table = pd.DataFrame(rows).groupby(["world", "without"]).apply(summarise)
+    show(trial.__doc__ or "", table)
+
+
+def menus(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """Menus of 3 dishes in 12, for guests who return and have tastes that no column shows"""
+    rng, n = np.random.default_rng(seed), 200 if quick else 2000
+    dishes = rng.normal(size=(12, 4))
+    for n_guests in (20,) if quick else (40, 2000):
+        guests = rng.normal(size=(n_guests, 3))
+        tastes = np.tanh(guests @ rng.normal(size=(3, 4))) + 0.7 * rng.normal(size=(n_guests, 4))
+        liking = 0.5 * tastes @ dishes.T
+        who = rng.integers(n_guests, size=n)
+        known = np.tanh(guests @ rng.normal(size=(3, 12)))
+        served, _ = draw_slates(known[who], 3, rng)
+        wanted = np.argsort(-(liking if n_guests < n else -known)[who], axis=1)[:, :3]
+        logged, target = (
+            expit(liking[who[:, None], menu]) @ [1.0, 0.7, 0.5] for menu in (served, wanted)
+        )
+        evaluator = PolicyEvaluator(random_state=seed).fit(
+            guests[who], logged + 0.3 * rng.normal(size=n), served, item_features=dishes
+        )
+        yield f"{n_guests} guests", evaluator.evaluate(wanted), target.mean()
+
+
+RESPONSES = {
+    "a ceiling": lambda d: np.minimum(2 * d, 0),
+    "a soft threshold": lambda d: np.logaddexp(0, 6 * d) / 3,
+    "a sigmoid": lambda d: np.tanh(2 * d),
+}
+
+
+def responses(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """One dose for everyone, where its response turns"""
+    rng, n = np.random.default_rng(seed), 200 if quick else 2000
+    for name, response in list(RESPONSES.items())[: 1 if quick else None]:
+        X, turn = rng.normal(size=(n, 3)), rng.uniform(-0.5, 0.5)
+        dose = np.tanh(X[:, 0]) + rng.logistic(0, 0.6, n)
+        y = response(dose - turn) * (1 + 0.3 * X[:, 1]) + X[:, 0] + 0.7 * rng.normal(size=n)
+        evaluator = PolicyEvaluator(random_state=seed).fit(X, y, dose)
+        yield name, evaluator.evaluate(turn), response(0.0)
+
+
+def many_actions(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """Many actions in a short log"""
+    worlds = {"smooth, 12": Smooth(n_actions=12, seed=seed), "rough": Rough(seed=seed)}
+    for name, world in list(worlds.items())[: 1 if quick else None]:
+        log = world.draw(300 if quick else 1500, seed)
+        evaluator = PolicyEvaluator(random_state=seed).fit(log.X, log.y, log.action)
+        yield name, evaluator.evaluate(world.target), world.value(n=50_000)
+
+
+def slates(options: argparse.Namespace) -> None:
+    removals = {
+        "recurring contexts": lambda: patch("cme.nuisance.recurring.FEWEST_ROWS", np.inf),
+        "the slate allowance": lambda: patch("cme.estimation.allowance.SLATE_SHARE", 0.0),
+    }
+    compare(options, menus, 16, removals)
+
+
+def doses(options: argparse.Namespace) -> None:
+    removals = {"the corner allowance": lambda: patch("cme.inference.kink.SIDE_ROWS", np.inf)}
+    compare(options, responses, 25, removals)
+
+
+def labels(options: argparse.Namespace) -> None:
+    removals = {
+        "across": lambda: patch("cme.nuisance.outcome.OutcomeRegression.across_actions", None)
+    }
+    compare(options, many_actions, 40, removals)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"slates": slates, "doses": doses, "labels": labels})

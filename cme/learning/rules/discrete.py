@@ -61,7 +61,7 @@ class TreeRule(DiscreteRule):
     root: Node
 
     def choose(self, cases: Cases) -> np.ndarray:
-        return decide(self.root, cases.frame)
+        return cases.kept_open(decide(self.root, cases.frame))
 
     def __str__(self) -> str:
         return "\n".join(as_text(self.root, self.actions))
@@ -103,29 +103,29 @@ class ValueRule(DiscreteRule):
     caution: Caution
     temperature: float
 
-    def net_values(self, x: np.ndarray) -> np.ndarray:
+    def net_values(self, cases: Cases) -> np.ndarray:
         """Value − price × cost, (n, K), with −∞ for an action that may not be taken."""
-        values = self.values(x)
-        barred = barred_table(self.barred, x, len(self.actions))
-        barred &= ~barred.all(axis=1, keepdims=True)
+        values = self.values(cases.x)
+        barred = barred_table(self.barred, cases.x, len(self.actions))
+        closed = np.zeros_like(barred) if cases.allowed is None else ~cases.allowed
+        barred = closed | (barred & ~np.all(barred | closed, axis=1, keepdims=True))
         net_values = np.where(barred, -np.inf, values - self.price * self.costs)
         if self.caution.level:
             # Caution never moves a row to a dearer action, so a budget that held still holds.
-            most_cost = np.maximum(
-                self.costs[net_values.argmax(axis=1)], self.costs[self.caution.safe]
-            )
+            chosen_cost = self.costs[net_values.argmax(axis=1)]
+            most_cost = np.maximum(chosen_cost, self.costs[self.caution.safe])
             dropped = self.caution.falls_short(values) | (self.costs > most_cost[:, None])
             net_values[dropped & ~barred[:, [self.caution.safe]]] = -np.inf
         return net_values
 
     def choose(self, cases: Cases) -> np.ndarray:
         blocks = row_slices(len(cases.x), max(HELD_SCORES // len(self.actions), 1))
-        return np.concatenate([self.net_values(cases.x[rows]).argmax(axis=1) for rows in blocks])
+        return np.concatenate([self.net_values(cases[rows]).argmax(axis=1) for rows in blocks])
 
     def probabilities(self, cases: Cases) -> np.ndarray:
         if not self.temperature:
             return super().probabilities(cases)
-        return softmax(self.net_values(cases.x) / self.temperature, axis=1)
+        return softmax(self.net_values(cases) / self.temperature, axis=1)
 
     def __str__(self) -> str:
         return "For each row, the action with the best predicted outcome, net of any cost."

@@ -206,7 +206,7 @@ class Lesson:
             doses = learn_doses(objective, basis, STEPS, rng)
             return Learned(doses, learn_doses(objective, flat, SINGLE_STEPS, rng))
         problem = RankingProblem(objective, np.flatnonzero(~self.held)[objective.rows], costs)
-        single = problem.learn(flat, SINGLE_STEPS, rng, dearest=budget)
+        single = problem.learn(flat, SINGLE_STEPS, rng, most_cost=budget)
         if wanted.budget is None:
             return Learned(problem.learn(basis, STEPS, rng), single)
         rule = problem.learn_within(spending, self.cases, basis, rng)

@@ -255,7 +255,7 @@ def test_items_own_effects_spoil_a_policy_that_leans_on_one():
     evaluator = PolicyEvaluator("kernel", random_state=0)
     evaluator.fit(log.X, log.y, log.action, item_features=world.items)
     one, spread = evaluator.evaluate_many({1: log.action[0], 2: log.action[::-1]}).values()
-    assert "features do not show" in str(one) and "features do not show" not in str(spread)
+    assert "item_effects" in one.diagnostics.codes - spread.diagnostics.codes
 
 
 @pytest.mark.parametrize("kind", ["kernel", "linear", "tree", "dose", "slate", "item"])

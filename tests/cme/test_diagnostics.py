@@ -19,9 +19,11 @@ def evaluate(action, policy=True, y=None, **more):
     return PolicyEvaluator("kernel", random_state=0).fit(X, y, action, **more).evaluate(policy)
 
 
-def complaint(estimate):
-    assert not estimate.diagnostics.reliable and "NOT RELIABLE" in repr(estimate)
-    return " ".join(estimate.diagnostics.warnings)
+def complaint(estimate, code):
+    """The text of the findings with this code, for which the estimate must be unreliable."""
+    checks = estimate.diagnostics
+    assert code in checks.codes and not checks.reliable and "NOT RELIABLE" in repr(estimate)
+    return " ".join(each for each in checks.warnings if each.code == code)
 
 
 def test_a_randomised_log_is_reliable():
@@ -37,7 +39,7 @@ def test_weighting_balances_the_columns():
 
 
 def test_a_deterministic_logger_is_named():
-    message = complaint(evaluate(X.age > 0))
+    message = complaint(evaluate(X.age > 0), "no_overlap")
     assert "deterministic" in message and "'age'" in message
 
 
@@ -46,7 +48,7 @@ def test_a_deterministic_logger_is_named():
 )
 def test_a_region_without_the_action(barred):
     estimate = evaluate(coin & ~barred)
-    assert "almost no example" in complaint(estimate)
+    assert complaint(estimate, "no_overlap")
     assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.04)
     assert evaluate(coin & ~barred, policy=~barred).diagnostics.reliable
 
@@ -54,13 +56,13 @@ def test_a_region_without_the_action(barred):
 @pytest.mark.parametrize("seed", [0, 2, 6])
 def test_the_thin_end_of_a_smooth_logger_on_coarse_columns_is_no_hole(seed):
     trial = confounded_trial(600, "none", seed)
-    assert Holes.fit(trial.X.round(), trial.action == 1, seed).slant is None
+    assert Holes.fit(trial.X.round(), trial.action == 1, seed).half_space is None
 
 
 def test_a_small_region_that_a_sum_of_columns_bounds():
     barred = X.age - X.income + X.visits > 2.7
     estimate = evaluate(coin & ~barred)
-    assert "almost no example" in complaint(estimate) and barred.mean() < 0.07
+    assert complaint(estimate, "no_overlap") and barred.mean() < 0.07
     assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.01)
 
 
@@ -86,34 +88,31 @@ def test_a_hole_of_any_size_past_a_ratio_of_amounts(seed, spread, share):
 
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
-    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).slant is None
+    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).half_space is None
 
 
 @pytest.mark.parametrize("seed", [5, 24, 83])
 def test_a_logger_that_bends_away_from_an_action_leaves_no_slanted_hole(seed):
     log = Smooth().draw(2000, seed)
-    assert all(Holes.fit(log.X, log.action == a, seed).slant is None for a in range(4))
+    assert all(Holes.fit(log.X, log.action == a, seed).half_space is None for a in range(4))
 
 
 def test_poor_overlap():
     world = Smooth(20, sharpness=4, seed=1)
     log = world.draw(2000, 1)
-    assert "almost no example" in complaint(
-        PolicyEvaluator("kernel", random_state=0)
-        .fit(log.X, log.y, log.action)
-        .evaluate(world.target)
-    )
+    evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
+    assert complaint(evaluator.evaluate(world.target), "no_overlap")
 
 
 def test_an_action_seen_once():
     action = np.where(np.arange(1500) == 7, 2, coin)
-    assert "under 5 matching rows" in complaint(evaluate(action, 2))
+    assert complaint(evaluate(action, 2), "no_overlap")
     assert evaluate(action, 1).diagnostics.reliable
 
 
 @pytest.mark.parametrize("events", [0, 3])
 def test_too_few_events(events):
-    assert "nearly always 0" in complaint(evaluate(coin, y=1.0 * (np.arange(1500) < events)))
+    assert complaint(evaluate(coin, y=1.0 * (np.arange(1500) < events)), "few_events")
 
 
 def test_a_mostly_zero_outcome_keeps_its_atom():
@@ -130,7 +129,7 @@ def test_a_binary_outcome_s_distribution_agrees_with_its_value():
 
 
 def test_few_groups():
-    assert "groups" in complaint(evaluate(coin, groups=np.arange(1500) % 5))
+    assert complaint(evaluate(coin, groups=np.arange(1500) % 5), "few_groups")
 
 
 @pytest.mark.filterwarnings("ignore:.*repeat another row")
@@ -155,7 +154,7 @@ def test_no_row_is_predicted_from_its_own_group():
 def test_a_level_that_the_log_never_shows():
     log = X.assign(city=np.where(noise > 0, "north", "south"))
     fitted = PolicyEvaluator("kernel", random_state=0).fit(log, noise, coin)
-    assert "'city'" in complaint(fitted.evaluate(True, X=log.assign(city="west")))
+    assert "'city'" in complaint(fitted.evaluate(True, X=log.assign(city="west")), "no_overlap")
 
 
 def test_a_small_level_that_never_gets_the_action():
@@ -164,7 +163,7 @@ def test_a_small_level_that_never_gets_the_action():
         context, noise, coin & (context.age == "adult")
     )
     estimate = fitted.evaluate(True)
-    assert "column 'age'" in complaint(estimate)
+    assert "'age'" in complaint(estimate, "no_overlap")
     assert "NOT RELIABLE" in repr(estimate.distribution) and "NOT RELIABLE" in repr(
         estimate.sensitivity(benchmark=False)
     )
@@ -173,8 +172,8 @@ def test_a_small_level_that_never_gets_the_action():
 def test_the_treated_s_propensity_given_for_the_controls():
     chance = 1 / (1 + np.exp(-1.2 * X.age))
     action = rng.random(1500) < chance
-    assert "1 − e(x)" in complaint(evaluate(action, False, propensity=chance))
-    assert "average 0.5" in complaint(evaluate(coin, propensity=1.0))
+    assert complaint(evaluate(action, False, propensity=chance), "wrong_propensities")
+    assert "0.5" in complaint(evaluate(coin, propensity=1.0), "wrong_propensities")
     assert evaluate(coin, propensity=0.5).diagnostics.reliable
 
 
@@ -183,5 +182,5 @@ def test_a_hole_is_found_among_hundreds_of_columns():
     X = rng.normal(size=(1500, 200))
     action = (rng.random(1500) < 0.5) & (X[:, 170] < 1)
     evaluator = PolicyEvaluator("kernel", random_state=0).fit(X, rng.normal(size=1500), action)
-    assert "column 170" in evaluator.evaluate(True).diagnostics.warnings[0]
+    assert "column 170" in complaint(evaluator.evaluate(True), "no_overlap")
     assert evaluator.evaluate(False).diagnostics.reliable

@@ -43,7 +43,7 @@ def test_dose_response_band_holds_the_curve(doses):
         (lower < dose_curve_truth(grid)) & (dose_curve_truth(grid) < upper) & (upper - lower < 0.7)
     )
     assert curve.reliable.tolist() == [True, True, True, False]
-    assert "outside the logged range" in repr(curve.estimates[-1])
+    assert "no_overlap" in curve.estimates[-1].diagnostics.codes
 
 
 def test_deterministic_and_stochastic_dose_rules(doses):
@@ -102,7 +102,7 @@ def test_an_item_never_shown():
     fitted = PolicyEvaluator("kernel", slate_kernel="mean").fit(
         users, reward(positions), slates, item_features=more
     )
-    assert "item never shown" in repr(fitted.evaluate(["new", "b"]))
+    assert "no_overlap" in fitted.evaluate(["new", "b"]).diagnostics.codes
 
 
 def test_errors(doses, ranker):
@@ -157,5 +157,6 @@ def test_items_whose_features_miss_their_quality():
 def test_a_printed_curve_says_why_a_dose_is_unreliable():
     x, dose, noise = np.random.default_rng(0).normal(size=(3, 200))
     curve = PolicyEvaluator("kernel", random_state=0).fit(x, dose + noise, dose).dose_response
-    assert "At 9.0: " in str(found := curve([0, 9])) and "outside the logged range" in str(found)
+    found = curve([0, 9])
+    assert f"At 9.0: {found.estimates[1].diagnostics.warnings[0]}" in str(found)
     assert "At " not in str(curve([0]))

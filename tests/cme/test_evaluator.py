@@ -88,7 +88,7 @@ def test_another_population(evaluator):
         assert holds(estimate, truth) and estimate.diagnostics.reliable
         assert estimate.distribution.mean() == pytest.approx(truth, abs=0.2)
     far = evaluator.evaluate(world.target, X=X + 3).diagnostics
-    assert not far.reliable and "unlike any in the log" in " ".join(far.warnings)
+    assert not far.reliable and "no_overlap" in far.codes
 
 
 def test_boosting_is_kept_only_where_it_helps(monkeypatch):
@@ -132,7 +132,7 @@ def test_propensities_undo_a_hidden_logger():
         for p in (None, draw.propensity)
     )
     assert holds(told, truth) and not holds(blind, truth)
-    assert "Without the propensities" in " ".join(told.diagnostics.warnings)
+    assert "propensities_disagree" in told.diagnostics.codes
 
 
 def test_streaming_in_small_blocks_changes_nothing():
@@ -171,7 +171,7 @@ def test_an_experiment_borrows_from_a_sound_log_and_not_from_a_biased_one():
         estimate = fitted.evaluate(1)
         checks = estimate.diagnostics
         assert holds(estimate, own.value(lambda X: np.eye(2)[[1] * len(X)], 100_000))
-        assert ("probably confounded" in " ".join(checks.warnings)) == bool(hidden)
+        assert ("experiment_disagrees" in checks.codes) == bool(hidden)
         assert (checks.sources.weight["log"] < 0.05) == bool(hidden)
         assert checks.sources.rows.to_dict() == {"log": 4000, "trial": 600}
 
@@ -181,6 +181,4 @@ def test_observational_sources_that_disagree_are_named():
     fitted = PolicyEvaluator("kernel", random_state=0).fit(
         log.X, log.y + source, log.action, source=source
     )
-    assert "sources '0' and '1' disagree" in " ".join(
-        fitted.evaluate(world.target).diagnostics.warnings
-    )
+    assert "sources_disagree" in fitted.evaluate(world.target).diagnostics.codes

@@ -118,7 +118,10 @@ def test_bad_input_is_named(message):
 def test_a_numeric_id_is_flagged_by_name():
     with pytest.warns(UserWarning, match="'customer' looks like an id"):
         fitted = PolicyEvaluator("kernel").fit(X.assign(customer=shuffled + 1000), y, action)
-    assert "'customer'" in fitted.evaluate(1).diagnostics.warnings[-1]
+    [finding] = (
+        each for each in fitted.evaluate(1).diagnostics.warnings if each.code == "odd_column"
+    )
+    assert "'customer'" in finding
 
 
 def test_many_whole_numbers_may_be_amounts():
@@ -155,7 +158,7 @@ def test_a_sentinel_value_does_not_erase_a_confounder():
 def test_a_wild_outcome_is_named(value, message):
     with pytest.warns(UserWarning, match=message):
         fitted = PolicyEvaluator("kernel").fit(X, np.where(np.arange(n) == 7, value, y), action)
-    assert any("row 7" in warning for warning in fitted.evaluate(1).diagnostics.warnings)
+    assert "odd_outcome" in fitted.evaluate(1).diagnostics.codes
 
 
 def test_probabilities_follow_their_labels():

@@ -36,8 +36,8 @@ def covers(estimate, truth):
     return estimate.diagnostics.reliable and low < truth < high
 
 
-def warned(estimate, text):
-    return not estimate.diagnostics.reliable and text in " ".join(estimate.diagnostics.warnings)
+def warned(estimate, code):
+    return not estimate.diagnostics.reliable and code in estimate.diagnostics.codes
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_a_faint_second_cause_widens_the_interval():
     """A narrow interval here would lie well above the truth."""
     faint, clear = (fit(two_causes(1500, 0, strength)).effect_ for strength in (0.1, 1.0))
     assert covers(clear, 1) and not clear.diagnostics.warnings
-    assert warned(faint, "further hidden cause")
+    assert warned(faint, "faint_cause")
     assert abs(faint.value - 1) < 2.5 * faint.stderr and faint.stderr > 1.5 * clear.stderr
 
 
@@ -172,10 +172,10 @@ def test_the_interval_ends_where_the_anderson_rubin_test_rejects(offer, level):
 
 def test_what_moves_no_one_is_unreliable():
     effect = fit(encouragement(500, 0, strength=0)).effect_
-    assert warned(effect, "weak") and effect.interval() == (-np.inf, np.inf)
+    assert warned(effect, "weak_instrument") and effect.interval() == (-np.inf, np.inf)
     assert effect.to_dict()["interval"] == [None, None]
-    assert warned(fit(cost_shock(500, 0, strength=0)).effect_, "weak")
-    assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak")
+    assert warned(fit(cost_shock(500, 0, strength=0)).effect_, "weak_instrument")
+    assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak_proxies")
 
 
 def test_doses_out_of_reach():
@@ -184,29 +184,29 @@ def test_doses_out_of_reach():
     dose = np.where(rng.random(n) < 0.5, 2 * np.tanh(shock + 0.3 * hidden), 6 + hidden)
     model = InstrumentalEffect(0).fit(None, dose + hidden, dose, shock)
     moved, unmoved, absent = model.dose_response([0, 6, 20]).estimates
-    assert covers(moved, 0) and warned(unmoved, "does not reach") and warned(absent, "no rows")
+    assert covers(moved, 0) and warned(unmoved, "dose_not_moved") and warned(absent, "no_overlap")
     assert not model.shift(0.1).diagnostics.reliable
     short = InstrumentalEffect(0).fit(
         None, SMALL.y[:200], SMALL.treatment[:200], SMALL.instrument[:200]
     )
-    assert short.effect_.diagnostics.reliable and warned(short.shift(3), "no rows")
+    assert short.effect_.diagnostics.reliable and warned(short.shift(3), "no_overlap")
 
 
 def test_no_overlap():
     rule = SMALL.X[:, 0] + SMALL.X[:, 1]
-    assert warned(fit(SMALL, instrument=rule).effect_, "all but fixes the instrument")
+    assert warned(fit(SMALL, instrument=rule).effect_, "no_overlap")
     offered = rule > 0
     taken = offered & (SMALL.X[:, 2] > -1)
-    assert warned(fit(SMALL, instrument=offered, treatment=taken).effect_, "Where the instrument")
+    assert warned(fit(SMALL, instrument=offered, treatment=taken).effect_, "no_overlap")
     log = two_proxies(400, 0)
-    assert warned(fit(log, treatment=log.X[:, 0] + log.X[:, 1] > 0).effect_, "Where the treatment")
+    assert warned(fit(log, treatment=log.X[:, 0] + log.X[:, 1] > 0).effect_, "no_overlap")
 
 
 @pytest.mark.parametrize("leak", [0, 0.6])
 def test_spare_instruments_are_tested(leak):
     model = fit(cost_shock(600, 0, n_instruments=3, leak=leak))
     assert model.agreement_.degrees_of_freedom == 2
-    assert warned(model.effect_, "disagree") if leak else covers(model.effect_, -0.8)
+    assert warned(model.effect_, "instruments_disagree") if leak else covers(model.effect_, -0.8)
 
 
 def test_levels_need_an_instrument_for_each():
@@ -218,7 +218,7 @@ def test_levels_need_an_instrument_for_each():
     assert covers(model.effects_["b"], 1) and covers(model.effects_["c"], -1)
     assert model.agreement_ is None and not hasattr(model, "effect_")
     lone = np.c_[offered == 1, rng.random(n) < 0.5]
-    assert warned(model.fit(None, y, names[code], lone).effects_["c"], "weak")
+    assert warned(model.fit(None, y, names[code], lone).effects_["c"], "weak_instrument")
 
 
 def test_an_offer_that_moves_an_amount():

@@ -125,7 +125,7 @@ def test_levels_that_fix_the_treatment_are_unreliable(n_levels, share, dtype):
     fixed = np.random.default_rng(1).random(n_levels)[store]
     t = np.where(fixed < share, fixed < share / 2, t)
     checks = effect({"store": pd.Series(store).astype(dtype), "x": x}, y, t).diagnostics
-    assert not checks.reliable and "levels of 'store'" in " ".join(checks.warnings)
+    assert not checks.reliable and "no_overlap" in checks.codes and "'store'" in repr(checks)
 
 
 def test_another_population_takes_the_effects_of_its_own_levels():
@@ -165,7 +165,11 @@ def test_codes_are_named_and_unseen_ones_are_unreliable():
     fitted = PolicyEvaluator(random_state=0).fit(X[logged], y[logged], t[logged])
     known, unseen = (fitted.evaluate(True, X=X[rows]).diagnostics for rows in (logged, ~logged))
     assert known.reliable and "'zip' act as codes, so each of its 150" in known.notes[0]
-    assert not unseen.reliable and "value of 'zip' that the log never" in " ".join(unseen.warnings)
+    assert (
+        not unseen.reliable
+        and "no_overlap" in unseen.codes
+        and "'zip'" in " ".join(unseen.warnings)
+    )
 
 
 def test_the_gradient_sees_effects_that_differ_by_level():

@@ -183,7 +183,7 @@ def test_subgroups_cut_by_our_predictions_are_unreliable(kind):
     with pytest.warns(UserWarning, match="own predictions"):
         groups = effect.subgroups(LABELS[kind](effect.predict(X), X))
     for found in groups.values():
-        assert found.verdict == "unreliable" and "ranking()" in found.diagnostics.warnings[-1]
+        assert found.verdict == "unreliable" and "labels_from_outcome" in found.diagnostics.codes
 
 
 @pytest.mark.parametrize("name", ["one effect for all", "Nie-Wager B"])
@@ -302,6 +302,19 @@ def test_dask_gives_what_pandas_does():
     assert not second._people  # nothing is fitted until it is asked for
     assert second.predict(lazy) == pytest.approx(first.predict(X), abs=1e-4)
     assert second.ranking().area.value == pytest.approx(first.ranking().area.value, abs=1e-4)
+
+
+def test_unreliable_effects_give_the_reason_and_not_a_lesser_warning():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"customer_id": np.arange(400), "x": rng.normal(size=400)})
+    treated = rng.random(400) < 0.5
+    with pytest.warns(UserWarning, match="looks like an id"):
+        effect = fit(X, 1.0 * (treated & (rng.random(400) < 0.5)), treated)
+    lesser, reason = effect.effect_.diagnostics.warnings
+    assert (lesser.code, reason.code) == ("odd_column", "few_events")
+    with pytest.warns(UserWarning, match="not reliable") as caught:
+        effect.predict(X)
+    assert reason in str(caught[0].message)
 
 
 @pytest.mark.parametrize("y", [np.arange(12.0) % 5, np.ones(12)], ids=["varied", "constant"])

@@ -134,7 +134,7 @@ def test_a_ratio_that_the_log_cannot_give(fitted):
     with pytest.raises(ValueError, match="outcome of 0 or 1"):
         fitted.ratio("odds")
     centred = effect(None, y - y[~coin].mean() + 0.01, coin).ratio()
-    assert centred.verdict == "unreliable" and "reaches 0" in repr(centred)
+    assert centred.verdict == "unreliable" and "ratio_unbounded" in centred.diagnostics.codes
     for arm in (coin, ~coin):
         with pytest.raises(ValueError, match="is 0, so there is no ratio"):
             effect(None, t & arm, coin).ratio()
@@ -169,7 +169,8 @@ def test_gradients_follow_the_weights_and_the_missing_outcomes():
 
 def test_outcomes_that_are_never_recorded_somewhere():
     found = effect(X, y.mask(t & (X.risk > 0.8)), t, missing="adjust").arms()
-    assert "almost never recorded" in repr(found[True]) and not found[True].diagnostics.reliable
+    assert "outcome_not_recorded" in found[True].diagnostics.codes
+    assert not found[True].diagnostics.reliable
     assert found[False].diagnostics.reliable
 
 

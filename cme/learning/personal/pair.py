@@ -173,7 +173,7 @@ class PersonalEffects:
                 stacklevel=5,
             )
         elif not (checks := self.average.diagnostics).reliable:
-            reason = next(each for each in checks.warnings if each.unreliable)
+            reason = max(checks.warnings, key=lambda each: each.unreliable)
             warnings.warn(f"These effects are not reliable. {reason}", stacklevel=5)
 
     def supported(self, X: TableLike) -> np.ndarray:

@@ -146,6 +146,6 @@ def test_the_step_where_a_policy_leaves_the_log_is_named():
     table = walks(300, logger=lambda x, rng: rng.integers(2, size=len(x)) * (x < 0.5))
     evaluator = fit(table)
     leaving = evaluator.evaluate(1)
-    assert "leaves the log at step 0" in leaving.diagnostics.warnings[0]
+    assert "no_overlap" in leaving.diagnostics.codes
     assert leaving.steps.unsupported_share[0] == pytest.approx(0.31, abs=0.06)
     assert evaluator.evaluate(lambda X: (X.x < 0.3) * 1).diagnostics.reliable

@@ -170,7 +170,7 @@ def test_doses_in_a_linear_system():
     truth = norm.ppf(levels, 1.5, 1.75**0.5)
     assert estimate.distribution.quantile(levels) == pytest.approx(truth, abs=0.25)
     far = evaluator.evaluate(6.0)
-    assert "leaves the log at step 0" in far.diagnostics.warnings[0]
+    assert "no_overlap" in far.diagnostics.codes and far.steps.unsupported_share[0] > 0.9
     assert far.bounds[0] <= far.interval()[0] <= far.value <= far.interval()[1] <= far.bounds[1]
 
 

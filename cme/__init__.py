@@ -23,13 +23,15 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.dose_response import DoseResponse
     from cme.results.embedding import Embedding
     from cme.results.estimate import Estimate, Estimates
-    from cme.results.heterogeneity import Heterogeneity
+    from cme.results.heterogeneity import AnyoneTest, Heterogeneity
     from cme.results.ranking import QiniCurve
+    from cme.results.scorecard import Scorecard
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
     from cme.storage import load
 
 __all__ = [
+    "AnyoneTest",
     "CounterfactualMeanEmbedding",
     "Diagnostics",
     "DoseResponse",
@@ -47,6 +49,7 @@ __all__ = [
     "ProximalEffect",
     "QiniCurve",
     "ReturnEstimate",
+    "Scorecard",
     "Scores",
     "Sensitivity",
     "SequentialEvaluator",

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
+from cme.data.counts import People
 from cme.data.stable import ADVICE, settled, shuffles
 from cme.data.table import Contexts, MemoryTable, TableLike, as_table, is_dask
 from cme.errors import Argument, InputError
@@ -75,11 +76,22 @@ class Given:
     missing_outcome: str = "refuse"
     time: ColumnLike = None
     allowed: ColumnLike = None
+    counts: ColumnLike = None
     measured: Measured | None = None
 
     @property
     def _narrow(self) -> dict[str, ColumnLike]:
-        names = "y", "action", "propensity", "groups", "source", "sample_weight", "time", "allowed"
+        names: tuple[str, ...] = (
+            "y",
+            "action",
+            "propensity",
+            "groups",
+            "source",
+            "sample_weight",
+            "time",
+            "allowed",
+        )
+        names += ("counts",)
         return {self.role if name == "action" else name: getattr(self, name) for name in names}
 
     def _with(self, narrow: dict[str, ColumnLike]) -> Given:
@@ -107,6 +119,15 @@ class Given:
         propensity = None if given is None else columns.propensities(given, density)
         sources = None if self.source is None else columns.labels(self.source, "source")
         return Measured(y, names, weights, propensity, group_codes(self.groups), sources)
+
+    def by_person(self, table: Contexts) -> tuple[Contexts, Given, People]:
+        """For a table of cell `counts`: the same with a row for each person."""
+        if not table.in_memory:
+            raise InputError(Argument("counts"), " needs a table in memory. Call its compute().")
+        given = self.gathered(table)
+        people = People.of(given.counts)
+        narrow = {name: people.repeated(values) for name, values in given._narrow.items()}
+        return as_table(people.repeated(table.raw)), given._with(narrow), people
 
     def gathered(self, table: Contexts) -> Given:
         """The same in memory, checked against the table's rows."""

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from cme.data import columns
 from cme.data.circumstances import Periods
 from cme.data.columns import ColumnLike, Label
+from cme.data.counts import People, weights_like_counts
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
 from cme.data.leaks import action_in_context, outcome_in_context
@@ -95,6 +96,7 @@ class Log(Population):
 
     `findings` name what looks like a mistake, and go with every estimate. `randomized` is true if
     all its rows are from an experiment. `allowed` is (n, K), and marks the actions that were open.
+    Where the user gave cell counts, `people` ties these rows to those of the user's table.
     """
 
     encoder: Encoder
@@ -108,6 +110,7 @@ class Log(Population):
     randomized: bool
     periods: Periods | None = None
     allowed: np.ndarray | None = None
+    people: People | None = None
 
     @classmethod
     def check(
@@ -153,7 +156,9 @@ class Log(Population):
         if is_one_step:
             names_groups = groups is not None and adjusts_for_groups(frame, groups[sample], encoder)
             found += _outcomes_in_context(x, y[sample], encoder)
-            found += repeated_rows(x, action[sample], y[sample], n) if groups is None else []
+            if groups is None and given.counts is None:
+                found += repeated_rows(x, action[sample], y[sample], n)
+            found += weights_like_counts(given.sample_weight, y)
         findings = tuple(dict.fromkeys([*found, *odd_outcomes(y)]))
         announce(findings, stacklevel=4)
 
@@ -212,6 +217,10 @@ class Log(Population):
             digest=_digest(n, landmarks),
         )
 
+    def aligned(self, values: ColumnLike) -> ColumnLike:
+        """An argument that may go with the rows of the user's table, made to go with these."""
+        return self.people.repeated(values) if self.people else values
+
     def column(self, name: Label) -> ColumnLike:
         """One whole context column."""
         if name not in self.sample_frame.columns:
@@ -238,6 +247,7 @@ class Log(Population):
             seen=self.seen[rows],
             propensity=None if self.propensity is None else self.propensity[rows],
             sources=None,
+            people=None,
             periods=None if self.periods is None else self.periods[rows],
             allowed=None if self.allowed is None else self.allowed[rows],
         )

@@ -24,6 +24,7 @@ from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 
 EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
 AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
+WITNESS_ROWS = 100  # of each sample; they fix the interval's width to a tenth
 TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
 TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in standard deviations or outright, are equal
 
@@ -98,7 +99,25 @@ def mmd_test(
     put = Backend.of(A).put
     weights = np.append(np.full(n, 1 / n), np.full(m, -1 / m))
     witness = Embedding(put(Z), put(weights), kernels[best])
-    return TestResult(float(statistics[0, best]), pvalue, witness)
+    size = max(statistics[0, best], statistics[1:, best].std(), ROUNDING) ** 0.5
+    return TestResult(
+        statistic=float(statistics[0, best]),
+        pvalue=pvalue,
+        witness=witness,
+        mmd_error=_witness_error(witness, n) / size,
+        null_error=float(statistics[1:, best].std()),
+        names=tuple(names),
+    )
+
+
+def _witness_error(witness: Embedding, n: int) -> float:
+    """The standard error of the gap between the witness's means on its first `n` points and on the
+    others. Of long samples, evenly spaced rows stand for all."""
+    backend, total = Backend.of(witness.weights), witness.weights.shape[0]
+    sides = np.arange(n), np.arange(n, total)
+    shown = [rows[:: 1 + len(rows) // WITNESS_ROWS] for rows in sides]
+    values = [to_host(witness(backend.take(witness.outcomes, rows))) for rows in shown]
+    return float(sum(v.var() / len(rows) for v, rows in zip(values, sides, strict=True)) ** 0.5)
 
 
 def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, list[Hashable]]:

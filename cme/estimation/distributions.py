@@ -18,7 +18,9 @@ from cme.errors import Argument, InputError
 from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.inference.bootstrap import BUCKETS, draw_errors
 from cme.inference.scores import Scores
-from cme.kernels import standard_gaussians
+from cme.kernels import Kernel, standard_gaussians
+from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.regression import Functions
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
@@ -31,16 +33,22 @@ TEST_RANKS, TEST_TOLERANCE = (32, 64), 1e-4  # for one outcome and for several: 
 ROUNDING = 1e-14  # a policy against itself differs by no more
 
 
+def predicted_under(beta: np.ndarray, block: Block, target: Target, folds: Split) -> np.ndarray:
+    """(b, m): each row's held-out predictions, averaged over the target's actions."""
+    return np.asarray(
+        sum(
+            target.probabilities[:, own][:, [i]] * layer.apply(beta[:, cell], folds)
+            for layer, own in block.under(target)
+            for i, cell in enumerate(target.cells)
+        )
+    )
+
+
 def _direct(
     beta: np.ndarray, block: Block, target: Target, folds: Split, weights: np.ndarray, into: Split
 ) -> np.ndarray:
-    mass = target.probabilities * weights[:, None]
-    total = sum(
-        mass[:, own][:, [i]] * layer.apply(beta[:, cell], folds)
-        for layer, own in block.under(target)
-        for i, cell in enumerate(target.cells)
-    )
-    return by_cluster(np.asarray(total), into.codes, *into.shape)
+    totals = weights[:, None] * predicted_under(beta, block, target, folds)
+    return by_cluster(totals, into.codes, *into.shape)
 
 
 def _correction(
@@ -72,6 +80,16 @@ def _bucket_units(rows: Population, into: Split) -> Units:
     return Units.of_rows(len(weights), table=("buckets", rows.digest), weights=weights)
 
 
+def function_coefficients(outcome: OutcomeRegression, f: Functions, y: np.ndarray) -> np.ndarray:
+    """(F, C, r, m): the kernel model refitted to the m centred functions f(y), in one solve."""
+    _, cross, squares = outcome.regression.sums(f, y)
+    if outcome.data.is_plain:
+        return outcome.cross_fit.means(cross)
+    few = np.unique(np.linspace(0, len(squares) - 1, TUNED + 2).astype(int)[1:-1])
+    penalties = outcome.cross_fit.tune(cross[..., few], square=squares[few].sum(), n_rows=len(y))
+    return outcome.cross_fit.coefficients(cross, penalties)
+
+
 def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray) -> list[Scores]:
     """The scores of E[f(Y)], by bucket, under counterfactuals that share a model and a population.
 
@@ -81,10 +99,7 @@ def function_scores(parts: Sequence[Counterfactual], f: Functions, y: np.ndarray
     log, design, by = outcome.data.log, outcome.data.design, outcome.regression.by
     centre = f(y[log.sample]).mean(axis=0)
     f = partial(_centred, f, centre)
-    _, cross, squares = outcome.regression.sums(f, y)
-    few = np.unique(np.linspace(0, len(centre) - 1, TUNED + 2).astype(int)[1:-1])
-    penalties = outcome.cross_fit.tune(cross[..., few], square=squares[few].sum(), n_rows=len(y))
-    beta = outcome.cross_fit.coefficients(cross, penalties)
+    beta = function_coefficients(outcome, f, y)
 
     (theirs, folds), into, own = outcome.data.on(population), _buckets(population), _buckets(log)
     direct = partial(theirs.sum, partial(_direct, beta), folds=folds, into=into)
@@ -143,6 +158,14 @@ def distributions(parts: Sequence[Counterfactual]) -> list[OutcomeDistribution]:
     return found
 
 
+def _outcome_kernels(nuisances: Nuisances, bandwidths: Sequence[float]) -> Sequence[Kernel]:
+    """The user's, or else Gaussians of these multiples of the median bandwidth."""
+    log, given = nuisances.log, nuisances.settings.outcome_kernel
+    if given is None:
+        return standard_gaussians(log.y[log.sample], bandwidths)
+    return [given.resolve(log.y[log.sample], log.outcome_names)]
+
+
 def embedding(part: Counterfactual) -> Embedding:
     """The balancing weights on the logged outcomes, all columns together."""
     log = part.nuisances.log
@@ -151,7 +174,7 @@ def embedding(part: Counterfactual) -> Embedding:
         raise InputError(Argument("y"), problem, "Fit each column by itself.")
     outcomes = np.asarray(log.y if log.y.shape[1] > 1 else log.y[:, 0])  # gathered, if on workers
     weights = np.asarray(part.weights) / log.n_rows
-    return Embedding(outcomes, weights, standard_gaussians(log.y[log.sample])[0])
+    return Embedding(outcomes, weights, _outcome_kernels(part.nuisances, (1.0,))[0])
 
 
 def _kernel_features(bases: list[Nystrom], y: np.ndarray) -> np.ndarray:
@@ -165,7 +188,7 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     witness = embedding(first) - embedding(second)
     sample, rank = log.y[log.sample], TEST_RANKS[log.y.shape[1] > 1]
     landmarks = choose_landmarks(sample, rank, np.random.default_rng(seed))
-    kernels = standard_gaussians(sample, BANDWIDTHS)
+    kernels = _outcome_kernels(first.nuisances, BANDWIDTHS)
     bases = [Nystrom(kernel, landmarks, TEST_TOLERANCE) for kernel in kernels]
     starts = np.cumsum([0] + [basis.rank for basis in bases[:-1]])
     a, b = function_scores([first, second], partial(_kernel_features, bases), log.y)
@@ -174,9 +197,14 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     statistics = np.add.reduceat(draws**2, starts, axis=1)
     statistics[statistics < ROUNDING] = 0
     pvalue, best = combined_pvalue(statistics)
+    own = slice(starts[best], starts[best] + bases[best].rank)
+    terms, size = gap.terms[:, own], np.linalg.norm(gap.mean[own])
     return TestResult(
-        float(statistics[0, best] - np.add.reduceat(np.sum(gap.terms**2, axis=0), starts)[best]),
-        pvalue,
-        Embedding(witness.outcomes, witness.weights, kernels[best]),
-        first.diagnostics.merged(second.diagnostics),
+        statistic=float(statistics[0, best] - np.sum(terms**2)),
+        pvalue=pvalue,
+        witness=Embedding(witness.outcomes, witness.weights, kernels[best]),
+        diagnostics=first.diagnostics.merged(second.diagnostics),
+        mmd_error=float(np.linalg.norm(terms @ gap.mean[own]) / (size or 1.0)),
+        null_error=float(statistics[1:, best].std()),
+        names=tuple(log.outcome_names),
     )

@@ -62,6 +62,9 @@ def check_log(
     """The checked log, once for each way of encoding its actions that is worth a try. `compact`
     and `is_one_step` are as in `Log.check`."""
     table, given = given.with_table(X)
+    people = None
+    if given.counts is not None:
+        table, given, people = given.by_person(table)
     options = _Options(action_type, item_features, slate_kernel)
     given, ways = _on_workers(table, given, options) or _in_memory(given.gathered(table), options)
     space, codes = ways[0]
@@ -70,7 +73,7 @@ def check_log(
         log = Log.check(
             table, codes, given, seed, density=is_dose, compact=compact, is_one_step=is_one_step
         )
-    log = _with_circumstances(log, space, given)
+    log = _with_circumstances(replace(log, people=people), space, given)
     return [Encoded(replace(log, action=codes), space) for space, codes in ways]
 
 

@@ -25,6 +25,7 @@ class Settings:
     backend: Backend
     budget: int
     seed: int
+    outcome_kernel: Kernel | None = None
 
     @property
     def is_learned(self) -> bool:
@@ -47,4 +48,8 @@ class Settings:
         default = DEFAULT_BUDGET if backend.is_host else int(GPU_SHARE * backend.free_bytes())
         budget, seed = memory_budget(estimator.memory_limit, default), estimator.random_state
         aim = estimator.greater_is_better
-        return cls(choice, estimator.kernel, aim, backend, budget, seed_from(seed))
+        outcome_kernel = getattr(estimator, "outcome_kernel", None)
+        if not isinstance(outcome_kernel, Kernel | None):
+            problem = f" must come from cme.kernels, not be {outcome_kernel!r}."
+            raise InputError(Argument("outcome_kernel"), problem)
+        return cls(choice, estimator.kernel, aim, backend, budget, seed_from(seed), outcome_kernel)

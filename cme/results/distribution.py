@@ -13,6 +13,7 @@ from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, shown
 
 ROUNDING = 1e-9  # keeps a level that lies on a step from falling to either side of it
+DENSITY_POINTS = 2_000
 
 
 class Band(NamedTuple):
@@ -57,6 +58,19 @@ class OutcomeDistribution(Result):
         """P(Y ≤ y)."""
         ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
         return np.interp(ranks, self._ranks, self._levels)
+
+    def density(self, y: ArrayLike, bandwidth: float | None = None) -> np.ndarray:
+        """A smooth density for plots: the distribution's quantiles, blurred by a Gaussian kernel.
+        The default `bandwidth` is Silverman's, for the effective sample size."""
+        points = self.quantile((np.arange(DENSITY_POINTS) + 0.5) / DENSITY_POINTS)
+        if bandwidth is None:
+            spread = np.ptp(np.quantile(points, [0.25, 0.75])) / 1.34 or np.inf
+            size = max(self.diagnostics.effective_sample_size, 1)
+            bandwidth = 0.9 * min(points.std(), spread) * size**-0.2 or 1.0
+        if not bandwidth > 0:
+            raise ValueError(f"bandwidth must be positive, not {bandwidth!r}.")
+        gaps = np.subtract.outer(np.asarray(y, float), points) / bandwidth
+        return np.exp(-0.5 * gaps**2).mean(axis=-1) / (bandwidth * np.sqrt(2 * np.pi))
 
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
         """The quantiles q of the CDF whose `levels` are 0 and then its values on the grid."""

@@ -73,3 +73,31 @@ class Heterogeneity(Result):
         fields = {"name": self.name, "pvalue": self.pvalue, "differs": self.differs}
         tables = {"calibration": self.calibration, "columns": self.columns}
         return plain(fields | {"carriers": self.carriers} | tables) | self.diagnostics.to_dict()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnyoneTest(Result):
+    """The evidence that a treatment changes the outcome's distribution for some kind of person.
+
+    Attributes:
+        pvalue: Of the test that it changes no one's.
+        columns: For each context column, the p-value for a change that varies along it, adjusted
+            for the number of columns. The least comes first.
+    """
+
+    pvalue: float
+    columns: pd.Series
+    diagnostics: Diagnostics
+
+    def lines(self) -> list[str]:
+        verdict = "changes" if self.pvalue <= LEVEL else "is not shown to change"
+        if not self.diagnostics.reliable:
+            verdict = "cannot reliably be said to change"
+        lines = [f"The treatment {verdict} the distribution for someone (p = {self.pvalue:.2g})"]
+        if named := list(self.columns.index[self.columns <= LEVEL][:NAMED]):
+            lines.append(f"The change varies along {', '.join(map(repr, named))}.")
+        return lines + self.diagnostics.lines()
+
+    def to_dict(self) -> Json:
+        found = {"pvalue": self.pvalue, "columns": self.columns.to_dict()}
+        return plain(found) | self.diagnostics.to_dict()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -29,8 +31,10 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
+from cme.estimation.scorecard import metrics
 from cme.findings import Finding, announce
 from cme.kernels import Kernel
+from cme.learning.personal.anyone import changes_anyone
 from cme.learning.personal.derived import (
     OutcomeTraces,
     labels_from_predictions,
@@ -38,13 +42,15 @@ from cme.learning.personal.derived import (
 )
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
+from cme.learning.personal.quantiles import ArmDistribution, ConditionalOutcomes
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.settings import Settings
 from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
 from cme.results.estimate import Estimate, Estimates
-from cme.results.heterogeneity import Heterogeneity
+from cme.results.heterogeneity import AnyoneTest, Heterogeneity
 from cme.results.ranking import QiniCurve
+from cme.results.scorecard import Ratios, Scorecard
 from cme.results.two_sample import TestResult
 
 MIN_ARM = 5  # an arm with fewer rows has no spread to measure
@@ -102,6 +108,7 @@ class TreatmentEffect(BaseEstimator):
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
         missing_outcome: str = "refuse",
+        outcome_kernel: Kernel | None = None,
     ) -> None:
         self.estimand = estimand
         self.control = control
@@ -112,6 +119,7 @@ class TreatmentEffect(BaseEstimator):
         self.memory_limit = memory_limit
         self.kernel = kernel
         self.missing_outcome = missing_outcome
+        self.outcome_kernel = outcome_kernel
 
     def fit(
         self,
@@ -123,6 +131,7 @@ class TreatmentEffect(BaseEstimator):
         sample_weight: ColumnLike = None,
         randomized: bool = False,
         time: ColumnLike = None,
+        counts: ColumnLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
@@ -143,6 +152,7 @@ class TreatmentEffect(BaseEstimator):
             sample_weight=sample_weight,
             missing_outcome=self.missing_outcome,
             time=time,
+            counts=counts,
         )
         logs = check_log(
             X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
@@ -176,6 +186,7 @@ class TreatmentEffect(BaseEstimator):
         self._sizes = np.bincount(nuisances.log.action, usable, space.n_cells).astype(int)
         self._arms: dict[tuple[int, int, object], Counterfactual] = {}
         self._people: dict[tuple[int, int, int], PersonalEffects] = {}
+        self._conditional: dict[int, ConditionalOutcomes] = {}
         if space.n_cells == 2:
             self._levels(None, None)
         return self
@@ -308,6 +319,28 @@ class TreatmentEffect(BaseEstimator):
         pair = self._pair(treatment, control, self._nuisances(outcome))
         named = zip(self._names(treatment, control), pair, strict=True)
         return Estimates({name: estimate(part, str(name)) for name, part in named})
+
+    def scorecard(
+        self,
+        treatment: Label = None,
+        control: Label = None,
+        *,
+        ratios: Ratios | None = None,
+        minimize: Iterable[Label] | None = None,
+    ) -> Scorecard:
+        """The effect on every column of y, with each arm's mean and intervals that hold together.
+
+        Args:
+            treatment: As elsewhere, like `control`.
+            ratios: Ratio metrics, such as `{"per order": ("revenue", "orders")}`.
+            minimize: The metrics for which lower is better; it is then higher for the others.
+        """
+        pair, everyone = self._levels(treatment, control), self.outcomes_.first.log.weights >= 0
+        found = metrics(self.outcomes_, partial(self._answer, pair=pair, rows=everyone))
+        for name, metric in found.items():
+            change = self._warned(metric.change, control, self._of_average)
+            found[name] = metric._replace(change=change)
+        return Scorecard.of(found, ratios, minimize)
 
     def balance(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -452,6 +485,44 @@ class TreatmentEffect(BaseEstimator):
     ) -> np.ndarray:
         """(n, 2): intervals around `predict`, which hold for about the share `level` of people."""
         return self._personal(treatment, control, outcome).interval(X, float(check_level(level)))
+
+    def _under(
+        self, X: TableLike, treatment: Label, outcome: Label, ask: Callable[..., np.ndarray]
+    ) -> np.ndarray:
+        """Asks the distribution under one level about each row of X."""
+        nuisances = self._nuisances(outcome)
+        is_control = treatment is not None and self._code(treatment) == self._code(self.control_)
+        other = self.treatments_[int(self._code(self.control_) == 0)] if is_control else treatment
+        arm = self._levels(other, None)[int(is_control)]
+        if (column := nuisances.outcome.column) not in self._conditional:
+            self._conditional[column] = ConditionalOutcomes.fit(nuisances)
+        question = partial(ask, self._conditional[column][arm])
+        return self._personal(other, None, outcome).ask(X, question)[0]
+
+    def predict_quantiles(
+        self, X: TableLike, q: ColumnLike, treatment: Label = None, outcome: Label = None
+    ) -> np.ndarray:
+        """(n, len(q)): the quantiles of the outcome for people like each row of X, if they got the
+        level `treatment`, which may be the control."""
+        q = np.atleast_1d(check_level(q, "q"))
+        return self._under(X, treatment, outcome, partial(ArmDistribution.quantiles, q=q))
+
+    def predict_exceedance(
+        self, X: TableLike, threshold: float, treatment: Label = None, outcome: Label = None
+    ) -> np.ndarray:
+        """(n,): likewise, the chance that the outcome is above a `threshold`."""
+        if not isinstance(threshold, Real) or np.isnan(threshold):
+            raise InputError(Argument("threshold"), f" must be one number, not {threshold!r}.")
+        ask = partial(ArmDistribution.exceedance, threshold=threshold)
+        return self._under(X, treatment, outcome, ask)[:, 0]
+
+    def test_anyone(
+        self, treatment: Label = None, control: Label = None, outcome: Label = None
+    ) -> AnyoneTest:
+        """Does the treatment change the outcome's distribution for any kind of person? This also
+        finds effects that cancel on average, which `test` cannot."""
+        personal = self._personal(treatment, control, outcome)
+        return changes_anyone(personal.nuisances, personal.contrast, personal.average.diagnostics)
 
     def supported(
         self, X: TableLike, treatment: Label = None, control: Label = None, outcome: Label = None

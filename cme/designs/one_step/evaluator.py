@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
+from cme.estimation.scorecard import metrics
 from cme.inference.bootstrap import draw_peaks
 from cme.kernels import Kernel
 from cme.learning.gradients import gradient
@@ -30,6 +32,7 @@ from cme.nuisance.settings import Settings
 from cme.policies import ParametricPolicy, PolicyLike
 from cme.results.dose_response import DoseResponse
 from cme.results.estimate import Estimate, Estimates
+from cme.results.scorecard import Ratios, Scorecard
 from cme.results.two_sample import TestResult
 
 
@@ -57,6 +60,7 @@ class PolicyEvaluator(BaseEstimator):
             level's number. By default the kernel is learned from the log.
         missing_outcome: "adjust" takes NaN in y as missing at random, given the context and the
             action. By default it is refused.
+        outcome_kernel: One of `cme.kernels` on the columns of y, for tests and embeddings.
 
     Attributes:
         action_type_: The kind of action, which decides what a policy's array means.
@@ -83,6 +87,7 @@ class PolicyEvaluator(BaseEstimator):
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
         missing_outcome: str = "refuse",
+        outcome_kernel: Kernel | None = None,
     ) -> None:
         self.outcome_model = outcome_model
         self.action_type = action_type
@@ -93,6 +98,7 @@ class PolicyEvaluator(BaseEstimator):
         self.memory_limit = memory_limit
         self.kernel = kernel
         self.missing_outcome = missing_outcome
+        self.outcome_kernel = outcome_kernel
 
     def fit(
         self,
@@ -107,6 +113,7 @@ class PolicyEvaluator(BaseEstimator):
         sample_weight: ColumnLike = None,
         time: ColumnLike = None,
         allowed: TableLike = None,
+        counts: ColumnLike = None,
     ) -> Self:
         """Learn from a log.
 
@@ -124,11 +131,14 @@ class PolicyEvaluator(BaseEstimator):
             item_features: (n_items, m), indexed by item id; or (n, n_items, m), where each row has
                 its own candidates. With one item id a row as the action, items share what the log
                 says of their features, so there may be thousands.
-            sample_weight: How much of the population each row stands for, on any scale.
+            sample_weight: How much of the population each row stands for, on any scale. It adds
+                no evidence: for that, see `counts`.
             time: Each row's date or period. It is adjusted for, and the periods of a logger that
                 changed are weighed by how evenly they show the actions.
             allowed: A column for each discrete action, true where it was open to the row. A policy
                 must keep to those.
+            counts: For a table of cell counts, the number of people in each row. An estimate's
+                `scores` and `weights` then have a value for each person.
         """
         settings = Settings.of(self, X)
         given = Given(
@@ -141,6 +151,7 @@ class PolicyEvaluator(BaseEstimator):
             sample_weight=sample_weight,
             missing_outcome=self.missing_outcome,
             time=time,
+            counts=counts,
             allowed=allowed,
         )
         # Step 1: check and encode the log.
@@ -171,6 +182,7 @@ class PolicyEvaluator(BaseEstimator):
     ) -> list[Counterfactual]:
         # Step 5: what each policy does on the population.
         population = nuisances.log.population(X, groups, nuisances.settings.seed)
+        policies = list(map(nuisances.log.aligned, policies)) if X is None else policies
         questions = [Question.of(nuisances, population, policy) for policy in policies]
         # Steps 6 to 8: the weights, the scores and the checks.
         return answer(nuisances, questions)
@@ -242,6 +254,20 @@ class PolicyEvaluator(BaseEstimator):
         """Policy minus baseline, which is the log by default. `.relative` is the lift."""
         name = f"{_name(policy)} − {'logged' if baseline is None else _name(baseline, 'baseline')}"
         return difference(*self._pair(self._nuisances(outcome), policy, baseline, X, groups), name)
+
+    def scorecard(
+        self,
+        policy: PolicyLike,
+        baseline: PolicyLike = None,
+        *,
+        ratios: Ratios | None = None,
+        minimize: Iterable[Label] | None = None,
+    ) -> Scorecard:
+        """Policy minus baseline, which is the log by default, for every column of y. The other
+        arguments are those of `TreatmentEffect.scorecard`."""
+        check_is_fitted(self)
+        sides = partial(self._pair, policy=policy, baseline=baseline, X=None, groups=None)
+        return Scorecard.of(metrics(self.outcomes_, sides), ratios, minimize)
 
     def test(
         self,

@@ -55,6 +55,8 @@ class PairRows:
     Attributes:
         rows: Their numbers in the log.
         x: Their encoded contexts.
+        y: Their outcomes, and `residuals` the outcome regression's held-out errors.
+        u: Each row's arm less its chance: positive in the first arm, and negative in the second.
         pseudo_outcome: Its mean at x, by `weights`, is the effect there.
         fold: One of `FOLDS`, for judging a ranking; `third` is one of three, for cross-fitting.
         outcome_effect: The outcome regression's held-out difference, centred in each of its folds.
@@ -63,6 +65,9 @@ class PairRows:
 
     rows: np.ndarray
     x: np.ndarray
+    y: np.ndarray
+    residuals: np.ndarray
+    u: np.ndarray
     pseudo_outcome: np.ndarray
     weights: np.ndarray
     fold: np.ndarray
@@ -99,6 +104,9 @@ class PairRows:
         return cls(
             rows=rows,
             x=x,
+            y=(outcome.y - outcome.offsets)[rows],
+            residuals=outcome.residuals[rows],
+            u=u[rows],
             pseudo_outcome=effect + outcome.residuals[rows] / u[rows],
             weights=weights[rows],
             fold=log.folds(FOLDS)[rows],

@@ -16,11 +16,11 @@ from cme.results.estimate import Estimate
 
 @dataclass(frozen=True)
 class EffectFunction:
-    """τ(x) = average + Σ share · (member(x) − its mean), for a `pair` of arms.
+    """τ(x) = average + risk(x) + Σ share · member(x) for a `pair` of arms, all centred.
 
     The two members are the ridge and the outcome regression, whose `outcomes` are in units of
-    `scale`. `means` holds their means, and `centres` each ridge's mean features, over the rows
-    whose mean effect is `average`. It is small, and travels to Dask workers.
+    `scale`. `means` holds the three parts' means, and `centres` each ridge's mean features, over
+    the rows whose mean effect is `average`. It is small, and travels to Dask workers.
     """
 
     model: EffectModel
@@ -56,30 +56,33 @@ class EffectFunction:
             bounds=(low - high, high - low),
         )
         centres = tuple(ridge.mean_features(x, weights) for ridge in model.ridges[0])
-        means = np.average(function._members(x), axis=0, weights=weights)
+        means = np.average(function._parts(x), axis=0, weights=weights)
         return replace(function, means=means, centres=centres)
 
-    def _members(self, x: np.ndarray) -> np.ndarray:
-        """(n, 2): each member's departure from the average."""
+    def _parts(self, x: np.ndarray) -> np.ndarray:
+        """(n, 3): the departures from the average of the two members and of the risk score."""
+        [risk] = self.model.risks
         is_used = self.model.shares[1] > 0
         second = outcome_effect(self.outcomes, self.pair, x) if is_used else np.zeros(len(x))
-        return np.column_stack([self.model.by_ridges(x), self.scale * second]) - self.means
+        second = (1 - risk.share) * self.scale * second
+        return np.column_stack([self.model.by_ridges(x), second, risk.predict(x)]) - self.means
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """τ(x), (n,), clipped to the effects that the outcome's range allows."""
-        return np.clip(self.average + self._members(x) @ self.model.shares, *self.bounds)
+        return np.clip(self.average + self._parts(x) @ [*self.model.shares, 1], *self.bounds)
 
     def error(self, x: np.ndarray) -> np.ndarray:
         """The standard error of τ(x), (n,).
 
-        Its square adds the average's variance, the ridge's posterior variance, and the variance
-        between the two members. The posterior alone is too sure where the effect has a shape that
-        the ridge lacks.
+        Its square adds the average's variance, the risk score's, the ridge's posterior variance,
+        and the variance between the two members. The posterior alone is too sure where the effect
+        has a shape that the ridge lacks.
         """
-        members = self._members(x)
+        members = self._parts(x)[:, :2]
         shares = self.model.shares
         ridges = self.model.ridges[0]
         variance = self.stderr**2 + (members - (members @ shares)[:, None]) ** 2 @ shares
+        variance += self.model.risks[0].variance(x)
         for ridge, centre in zip(ridges, self.centres, strict=True):
             for rows in row_slices(len(x), BLOCK_ROWS):
                 variance[rows] += ridge.variance(x[rows], centre) / len(ridges)

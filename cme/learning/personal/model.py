@@ -1,10 +1,11 @@
 """The one model of the effect given the context. Personal effects and learned rules both read it.
 
-    τ(x) = average + a · ridge(x) + b · (m(x, treatment) − m(x, control)),    each part centred
+    τ(x) = average + risk(x) + a · ridge(x) + b · (m(x, treatment) − m(x, control))
 
-The ridge is the mean of three fits to the doubly robust pseudo-outcomes, each without a third of
-the rows, and m is the outcome regression. Their shares a and b are those that best predict the
-pseudo-outcomes out of fold.
+Each part is centred. A risk score comes first, where it predicts outcomes better than the outcome
+regression m alone. The ridge is the mean of three fits to what it leaves of the doubly robust
+pseudo-outcomes, each without a third of the rows. The shares a and b are those that best predict
+that out of fold.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from cme.data.units import Units
 from cme.inference.scores import Scores
 from cme.learning.personal.contrast import FOLDS, PairRows, centred_within
 from cme.learning.personal.ridge import FEWEST_ROWS, EffectRidge
+from cme.learning.personal.risk import RiskEffect
 from cme.nuisance.stacking import stack
 
 PRIOR_SHARES, SHARE_STDS = np.array([0.8, 0.1]), np.array([0.35, 0.35])
@@ -31,10 +33,12 @@ MOST_RIDGES = 5  # with more pairs each has few rows, and the outcome regression
 class EffectModel:
     """The effect's model for some pairs of actions.
 
-    Each pair has up to three `ridges`. The two `shares` are the same for all pairs. `z` is the z
-    statistic of the held-out predictions' covariance with the pseudo-outcomes.
+    Each pair has one of the `risks`, and up to three `ridges`. The two `shares` are the same for
+    all pairs. `z` is the z statistic of the held-out predictions' covariance with the
+    pseudo-outcomes.
     """
 
+    risks: list[RiskEffect]
     ridges: list[list[EffectRidge]]
     shares: np.ndarray
     z: float
@@ -42,8 +46,9 @@ class EffectModel:
     @classmethod
     def fit(cls, pairs: Sequence[PairRows], seed: int) -> EffectModel:
         has_ridges = len(pairs) <= MOST_RIDGES
-        ridges, tables = [], []
-        for pair in pairs:
+        risks, ridges, tables, rests = [], [], [], []
+        for whole in pairs:
+            risk, pair, by_risk = RiskEffect.fit(whole) if has_ridges else RiskEffect.none(whole)
             training = [pair.third != third for third in range(3 if has_ridges else 0)]
             fitted = _fitted(pair, training, seed)
             held_out = np.zeros(len(pair.rows))
@@ -52,19 +57,22 @@ class EffectModel:
                     held_out[~is_trained_on] = ridge.predict(pair.x[~is_trained_on])
             by_ridge = centred_within(held_out, pair.third, pair.weights)
             target = pair.centred(pair.pseudo_outcome)
-            tables.append(np.column_stack([by_ridge, pair.outcome_effect, target]))
+            tables.append(np.column_stack([by_ridge, pair.outcome_effect, target, by_risk]))
+            risks.append(risk)
+            rests.append(pair)
             ridges.append([ridge for ridge in fitted if ridge])
 
         table = np.vstack(tables)
-        precisions = np.concatenate([p.precisions() for p in pairs])
-        members, target = table[:, :-1], table[:, -1]
+        precisions = np.concatenate([p.precisions() for p in rests])
+        members, target, by_risk = table[:, :2], table[:, 2], table[:, 3]
         shares = PRIOR_SHARES
         if len(table) >= FEWEST_ROWS:
             prior_stds = SHARE_STDS if has_ridges else np.ones(2)
             shares = _shares(members, target, precisions, prior_stds=prior_stds)
-        agreement = Scores(precisions * (members @ shares) * target, Units.of_rows(len(table)))
+        products = (by_risk + members @ shares) * (by_risk + target)
+        agreement = Scores(precisions * products, Units.of_rows(len(table)))
         z = float(agreement.mean / (agreement.sampling_error or 1.0)) if len(table) else 0.0
-        return cls(ridges, shares, z)
+        return cls(risks, ridges, shares, z)
 
     def by_ridges(self, x: np.ndarray) -> np.ndarray:
         """The mean of each pair's ridges at x, (n, pairs), each up to a constant."""
@@ -76,7 +84,11 @@ class EffectModel:
     def predict(self, x: np.ndarray, outcome_effects: np.ndarray) -> np.ndarray:
         """τ(x) up to a constant, (n, pairs), given the outcome regression's (n, pairs)
         differences."""
-        return self.shares[0] * self.by_ridges(x) + self.shares[1] * outcome_effects
+        by_risk = np.column_stack([risk.predict(x) for risk in self.risks])
+        left = 1 - np.array([risk.share for risk in self.risks])
+        return (
+            by_risk + self.shares[0] * self.by_ridges(x) + self.shares[1] * left * outcome_effects
+        )
 
 
 def forward_ridges(pair: PairRows, seed: int) -> dict[int, EffectRidge | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -36,34 +36,30 @@ from cme.results.heterogeneity import Heterogeneity
 CALIBRATION_GROUPS = 5  # few enough that each one's effect can be measured
 SHUFFLED_ROWS, SHUFFLED_COLUMNS = 1_000, 60  # for importances, which need only two digits
 
+RowQuestion = Callable[[np.ndarray], np.ndarray]
+"""From encoded contexts to one or more columns."""
+
 
 class Predicted(NamedTuple):
-    """A block's results. A part that was not asked for is empty."""
+    """A block's answers to some questions, and which of its rows the log supports."""
 
-    values: PerRow
-    errors: PerRow
+    answers: PerRow
     supported: PerRow
 
 
 def _predict(
     encoder: Encoder,
     support: PairSupport,
-    function: EffectFunction | None,
-    with_errors: bool,
+    questions: Sequence[RowQuestion],
     first_row: int,
     frame: pd.DataFrame,
     columns: Columns,
 ) -> Predicted:
-    """On one block: the effects, their errors, and which rows the log supports."""
     frame = frame if encoder.columns else frame.iloc[:, :0]  # an A/B test: any rows will do
     x = encoder(frame)
-    nothing = np.empty(0)
     novel = np.any([np.zeros(len(x), bool), *encoder.novel(frame).values()], axis=0)
-    return Predicted(
-        PerRow([function.predict(x) if function else nothing]),
-        PerRow([function.error(x) if function and with_errors else nothing]),
-        PerRow([support.covers(x) & ~novel]),
-    )
+    answers = np.column_stack([x[:, :0], *(question(x) for question in questions)])
+    return Predicted(PerRow([answers]), PerRow([support.covers(x) & ~novel]))
 
 
 def _held_out(
@@ -152,18 +148,18 @@ class PersonalEffects:
     def column_pvalues(self) -> pd.Series:
         return by_column(self.contrast, self.nuisances.log.encoder.owners)
 
-    def _run(self, X: TableLike, function: EffectFunction | None, with_errors: bool) -> Predicted:
+    def ask(self, X: TableLike, *questions: RowQuestion) -> tuple[np.ndarray, np.ndarray]:
+        """The answers for the rows of X, side by side, and which rows are supported."""
         log = self.nuisances.log
         table = log.table if X is None else as_table(X)
-        step = partial(_predict, log.encoder, self.support, function, with_errors)
+        step = partial(_predict, log.encoder, self.support, questions)
         found = table.source.run(step, {}, BLOCK_ROWS, None)
-        if function:
-            self.has_predicted = True
-            supported = found.supported.joined()
+        supported = found.supported.joined()
+        if questions:
             if not supported.all():
                 log.encoder.warn_of_new_levels(table.take(np.flatnonzero(~supported)[:BLOCK_ROWS]))
             self._warn(supported)
-        return found
+        return found.answers.joined(), supported
 
     def _warn(self, supported: np.ndarray) -> None:
         if not supported.all():
@@ -177,10 +173,11 @@ class PersonalEffects:
             warnings.warn(f"These effects are not reliable. {reason}", stacklevel=5)
 
     def supported(self, X: TableLike) -> np.ndarray:
-        return self._run(X, function=None, with_errors=False).supported.joined()
+        return self.ask(X)[1]
 
     def predict(self, X: TableLike) -> np.ndarray:
-        return self._run(X, self.function, with_errors=False).values.joined()
+        self.has_predicted = True
+        return self.ask(X, self.function.predict)[0][:, 0]
 
     def quantile(self, level: float) -> float:
         """An interval's half-width in standard errors: Student's t quantile."""
@@ -188,8 +185,9 @@ class PersonalEffects:
 
     def interval(self, X: TableLike, level: float) -> np.ndarray:
         """Each row's interval, (n, 2). An unsupported row's error also holds a single outcome's."""
-        predicted = self._run(X, self.function, with_errors=True)
-        values, errors, supported = (part.joined() for part in predicted)
+        self.has_predicted = True
+        answers, supported = self.ask(X, self.function.predict, self.function.error)
+        values, errors = answers.T
         outcome = self.nuisances.outcome
         noise = outcome.residuals[outcome.seen].std()
         half_width = self.quantile(level) * np.hypot(errors, noise * ~supported)

@@ -1,0 +1,71 @@
+"""A table of cell counts, in which a row stands for so many people, alike in every column."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cme.data import columns
+from cme.data.columns import ColumnLike
+from cme.errors import Argument, InputError, Message, Row
+from cme.findings import Finding
+
+MOST_PEOPLE = 30_000_000  # each becomes a row, and takes about 200 bytes
+USUAL_COUNT = 10  # whole weights of a lesser mean may well be a survey's
+
+
+@dataclass(frozen=True, eq=False)
+class People:
+    """`rows` holds each person's row, in a table of `n_cells` rows."""
+
+    rows: np.ndarray
+    n_cells: int
+
+    @classmethod
+    def of(cls, counts: ColumnLike) -> People:
+        advice = "Give the number of people in each row: 0, 1, 2 and so on."
+        counts = columns.numbers(counts, "counts", advice).ravel()
+        if (is_odd := (counts < 0) | (counts != np.round(counts))).any():
+            row = int(is_odd.argmax())
+            raise InputError(
+                Argument("counts"),
+                f" is {counts[row]:g} in ",
+                Row(row),
+                f". {advice} For shares of a population, use ",
+                Argument("sample_weight"),
+                ".",
+            )
+        if not 0 < counts.sum() <= MOST_PEOPLE:
+            problem = f" adds up to {counts.sum():,.0f}. It may count 1 to {MOST_PEOPLE:,} people."
+            raise InputError(Argument("counts"), problem)
+        return cls(np.repeat(np.arange(len(counts)), counts.astype(np.int64)), len(counts))
+
+    def repeated(self, values: ColumnLike) -> ColumnLike:
+        """What has a value for each row of the table, with one for each person. Anything else, such
+        as a function or a single action, stays as it is."""
+        values = columns.to_pandas(values)
+        if isinstance(values, list | tuple):
+            values = np.asarray(values) if len(values) == self.n_cells else values
+        if not getattr(values, "shape", ()) or values.shape[0] != self.n_cells:
+            return values
+        if isinstance(values, pd.DataFrame | pd.Series):
+            return values.iloc[self.rows].reset_index(drop=True)
+        return values[self.rows]
+
+
+def weights_like_counts(sample_weight: ColumnLike, y: np.ndarray) -> list[Finding]:
+    """Large whole weights on rows whose outcomes recur, as a grouped table has."""
+    if not isinstance(y, np.ndarray) or sample_weight is None:
+        return []
+    weights = np.asarray(columns.to_pandas(sample_weight), float)
+    if weights.mean() < USUAL_COUNT or np.any(weights % 1) or len(np.unique(y[:, 0])) > len(y) / 2:
+        return []
+    problem = Message(
+        f"The weights are whole numbers that add up to {weights.sum():,.0f}, but the evidence is "
+        f"taken to be {len(weights):,} rows. If they count people, pass them as ",
+        Argument("counts"),
+        ", which narrows the intervals.",
+    )
+    return [Finding("weights_like_counts", problem, unreliable=False)]

@@ -1,0 +1,145 @@
+"""A risk score: one sparse sum of the columns, with a curve along it for each arm.
+
+    y = g(z) + (t − ½) h(z),    z = xᵀβ
+
+A treatment often does more where the risk is higher. The outcomes of both arms then tell the
+direction β, far better than their difference could, and the effect is h(z).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from cme.compute.marginal import MarginalLikelihood
+from cme.learning.personal.contrast import PairRows, centred_within
+from cme.nuisance.stacking import stack
+
+DEGREE = 4  # of both curves
+ROUNDS = 6  # of Gauss–Newton
+FITTED_ROWS, FEWEST_ROWS = 3_000, 50
+MOST_COLUMNS = 100
+MARGIN = 1.0  # standard deviations of z beyond the fitted rows, past which the curves are flat
+WORTHWHILE = 0.05  # of the outcome regression's held-out error, which the risk score must remove
+
+
+@dataclass(frozen=True)
+class RiskScore:
+    """z = xᵀ`direction`, kept within `ends`. `curves` (2, DEGREE + 1) holds the coefficients of the
+    polynomials g and h."""
+
+    direction: np.ndarray
+    curves: np.ndarray
+    ends: tuple[float, float]
+
+    @classmethod
+    def fit(cls, x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> RiskScore:
+        """Fits the curves and the direction in turn. `arm` is t − ½."""
+        free = np.column_stack([np.ones(len(y)), arm])
+        direction = _sparse_fit(x, y, free=free)[0]
+        for is_last in np.arange(ROUNDS) == ROUNDS - 1:
+            direction = direction / ((x @ direction).std() or 1.0)
+            z = x @ direction
+            powers = polynomial.polyvander(z, DEGREE)[:, 1:]
+            bends, levels = _sparse_fit(np.hstack([powers, arm[:, None] * powers]), y, free=free)
+            curves = np.column_stack([levels, bends.reshape(2, DEGREE)])
+            score = cls(direction, curves, ends=(z.min() - MARGIN, z.max() + MARGIN))
+            if not is_last:
+                shared, added = polynomial.polyval(z, polynomial.polyder(curves.T))
+                slope = shared + arm * added
+                linearised = y - score.outcome(x, arm) + slope * z
+                direction = _sparse_fit(slope[:, None] * x, linearised, free=free)[0]
+        return score
+
+    def _curve(self, x: np.ndarray, which: int) -> np.ndarray:
+        return polynomial.polyval(np.clip(x @ self.direction, *self.ends), self.curves[which])
+
+    def outcome(self, x: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        return self._curve(x, 0) + arm * self._curve(x, 1)
+
+    def effect(self, x: np.ndarray) -> np.ndarray:
+        return self._curve(x, 1)
+
+
+def _sparse_fit(
+    columns: np.ndarray, y: np.ndarray, *, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the `columns`, each with a prior variance of its own, and those of the
+    `free` columns, which are not penalised."""
+    both = np.column_stack([columns, y])
+    on_free = np.linalg.lstsq(free, both)[0]
+    both = both - free @ on_free
+    sums, count = both.T @ both, columns.shape[1]
+    sizes = np.sqrt(np.diag(sums) / len(y))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    sums = sums / np.outer(sizes, sizes)
+    posterior = MarginalLikelihood(
+        gram=sums[:-1, :-1],
+        cross=sums[:-1, -1],
+        square=len(y),
+        n_rows=len(y),
+        sizes=np.ones(count, int),
+        kinds=np.zeros(count, int),
+        prior_sizes=np.array([float(len(y))]),
+    ).maximise(first_logs=np.zeros(1))
+    coefficients = posterior.coefficients * sizes[-1] / sizes[:-1]
+    return coefficients, on_free[:, -1] - on_free[:, :-1] @ coefficients
+
+
+@dataclass(frozen=True)
+class RiskEffect:
+    """`share` times the mean effect of some risk `scores`, which read the `columns` of x. With no
+    scores it is 0."""
+
+    scores: tuple[RiskScore, ...] = ()
+    columns: np.ndarray | None = None
+    share: float = 0.0
+
+    @classmethod
+    def none(cls, pair: PairRows) -> tuple[RiskEffect, PairRows, np.ndarray]:
+        """What `fit` gives where a risk score is of no use."""
+        return cls(), pair, np.zeros(len(pair.rows))
+
+    @classmethod
+    def fit(cls, pair: PairRows) -> tuple[RiskEffect, PairRows, np.ndarray]:
+        """The risk score's part of the effect, the rows with what is left of it, and each row's
+        held-out part.
+
+        There is one score for each third of the rows left out. Their share is the one with which
+        they best predict outcomes beside the outcome regression.
+        """
+        pull = np.abs((pair.y - pair.y.mean()) @ pair.x) if len(pair.rows) else np.zeros(0)
+        columns, arm = np.argsort(-pull, kind="stable")[:MOST_COLUMNS], np.sign(pair.u) / 2
+        training = [np.flatnonzero(pair.third != third)[:FITTED_ROWS] for third in range(3)]
+        if not len(columns) or min(map(len, training)) < FEWEST_ROWS:
+            return cls.none(pair)
+        x, scores = pair.x[:, columns].astype(float), []
+        residuals, effects = np.zeros((2, len(x)))
+        for third, rows in enumerate(training):
+            scores.append(score := RiskScore.fit(x[rows], arm[rows], pair.y[rows]))
+            held = pair.third == third
+            residuals[held] = pair.y[held] - score.outcome(x[held], arm[held])
+            effects[held] = score.effect(x[held])
+        step = (pair.residuals - residuals)[:, None]
+        share = min(float(stack(step, pair.residuals, pair.weights)[0][0]), 1.0)
+        mixed = (1 - share) * pair.residuals + share * residuals
+        if pair.weights @ mixed**2 >= (1 - WORTHWHILE) * (pair.weights @ pair.residuals**2):
+            return cls.none(pair)
+        left = (1 - share) * pair.pseudo_outcome + share * residuals / pair.u
+        rest = replace(pair, pseudo_outcome=left, outcome_effect=(1 - share) * pair.outcome_effect)
+        held_out = share * centred_within(effects, pair.third, pair.weights)
+        return cls(tuple(scores), columns, share), rest, held_out
+
+    def _each(self, x: np.ndarray) -> np.ndarray:
+        """(scores, n), or one row of zeros."""
+        each = [self.share * score.effect(x[:, self.columns]) for score in self.scores]
+        return np.array(each or [np.zeros(len(x))])
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self._each(x).mean(axis=0)
+
+    def variance(self, x: np.ndarray) -> np.ndarray:
+        """By the jackknife over the thirds."""
+        return (len(self.scores) - 1) * self._each(x).var(axis=0)

@@ -1,13 +1,14 @@
 """Every column of the outcome under two targets, from one set of weights and one solve.
 
 The kernel is learned once, for the columns' first principal component, and its ridge regression is
-solved for all of them together. A column whose residuals still show a pattern is fitted alone.
+solved for all of them together. Plain curves and surfaces that a column's residuals still show are
+added to its predictions. If a pattern is left even then, the column is fitted alone.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,8 +17,9 @@ from cme.actions.targets import Target
 from cme.checks.size import few_events
 from cme.checks.tails import heavy_tail
 from cme.compute.blocks import one_blas_thread
-from cme.compute.design import PerRow, together
+from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Split
+from cme.compute.ridge import Ridge
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.estimation.allowance import LEARNED_SHARE
@@ -26,7 +28,10 @@ from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.estimation.distributions import function_coefficients, predicted_under
 from cme.estimation.fitting import Outcomes
 from cme.features.choice import PILOT_OUTCOMES
-from cme.features.search.screens import patterned_shares
+from cme.features.search.rounds import SEARCHED_COLUMNS
+from cme.features.search.sample import SearchSample
+from cme.features.search.screens import plain_patterns
+from cme.features.terms import TermFeatures
 from cme.inference.bias import Allowance
 from cme.inference.scores import Scores
 from cme.nuisance.circumstances import has_circumstances
@@ -99,16 +104,18 @@ def _together(first: Nuisances, columns: np.ndarray, sides: Sides) -> dict[int, 
     together("Predicting the outcomes", fitted, *under)
     residuals = np.asfortranarray((y - fitted.value.joined()) * outcome.seen[:, None])
 
-    found = {}
-    for place in np.flatnonzero(~_is_patterned(nuisances, residuals)):
-        column, centre, scale = int(columns[place]), centres[place], scales[place]
+    found, patterns = {}, Patterns.of(nuisances)
+    for place, column in enumerate(columns.tolist()):
+        centre, scale = centres[place], scales[place]
+        if (added := patterns.fit(residuals[:, place]) if patterns else 0.0) is None:
+            continue
         target, baseline = (
             _mean(
                 part,
                 name=str(log.outcome_names[column]),
                 y=np.ascontiguousarray(log.y[:, column]),
-                predicted=centre + scale * query.value.joined()[:, place].astype(float),
-                residuals=scale * residuals[:, place],
+                predicted=centre + scale * (added + query.value.joined()[:, place].astype(float)),
+                residuals=scale * (residuals[:, place] - added) * outcome.seen,
             )
             for part, query in zip(parts, under, strict=True)
         )
@@ -120,17 +127,42 @@ def _together(first: Nuisances, columns: np.ndarray, sides: Sides) -> dict[int, 
     return found
 
 
-def _is_patterned(nuisances: Nuisances, residuals: np.ndarray) -> np.ndarray:
-    """For each column. In an experiment, what the model misses costs no bias."""
-    log = nuisances.log
-    if log.randomized or log.propensity is not None or not log.encoder.labels:
-        return np.zeros(residuals.shape[1], bool)
-    usable = np.flatnonzero(nuisances.outcome.seen[log.sample])
-    if log.groups is not None and not log.names_groups:  # a group's rows share their noise
-        usable = usable[np.sort(np.unique(log.groups[log.sample[usable]], return_index=True)[1])]
-    usable = usable[:SCREENED_ROWS]
-    x = np.delete(nuisances.data.sample_x[usable], list(log.encoder.keys.values()), axis=1)
-    return patterned_shares(x, residuals[log.sample[usable]]) > PATTERN_SHARE
+@dataclass(frozen=True, eq=False)
+class Patterns:
+    """Screens residuals on a `sample` of the log's `rows`, and fits what shows on all of them."""
+
+    nuisances: Nuisances
+    sample: SearchSample
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, nuisances: Nuisances) -> Patterns | None:
+        """None in an experiment, where what the model misses costs no bias."""
+        log = nuisances.log
+        usable = np.flatnonzero(nuisances.outcome.seen[log.sample])
+        if log.groups is not None and not log.names_groups:  # a group's rows share their noise
+            firsts = np.unique(log.groups[log.sample[usable]], return_index=True)[1]
+            usable = usable[np.sort(firsts)]
+        x = nuisances.data.sample_x[usable[:SCREENED_ROWS]].astype(np.float32)
+        searched = np.setdiff1d(np.flatnonzero(np.ptp(x, axis=0)), [*log.encoder.keys.values()])
+        if log.randomized or log.propensity is not None or not len(searched):
+            return None
+        sample = SearchSample.of(x, searched[:SEARCHED_COLUMNS], n_context=x.shape[1], groups=None)
+        return cls(nuisances, sample, rows=log.sample[usable[:SCREENED_ROWS]])
+
+    def fit(self, residuals: np.ndarray) -> np.ndarray | float | None:
+        """(n,): the plain patterns in the residuals. None if they leave too much of a pattern."""
+        terms, _ = plain_patterns(self.sample, residuals[self.rows])
+        if not terms:
+            return 0.0
+        data, seen = self.nuisances.data, self.nuisances.outcome.seen
+        featurizer = replace(data.design.featurizer, features=TermFeatures(terms))
+        design = Design(data.design.source, featurizer, budget=data.settings.budget)
+        gram, cross = design.gram(1.0 * seen), design.cross(residuals[:, None])
+        together("Fitting a pattern", gram, cross)
+        fitted = design.apply(Ridge.factor(gram.value, 1.0).solve(cross.value)).value.joined()[:, 0]
+        _, share_left = plain_patterns(self.sample, (residuals - fitted)[self.rows])
+        return fitted if share_left < PATTERN_SHARE else None
 
 
 def _mean(

@@ -218,3 +218,18 @@ def tensor_product(parts: Sequence[Array]) -> Array:
         products = features[:, None, :] * other[None, :, :]
         features = namespace(products).reshape(products, (-1, products.shape[2]))
     return features
+
+
+@dataclass(frozen=True)
+class TermFeatures:
+    """A constant and some terms of the context, as a feature map."""
+
+    terms: list[Term]
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(term.width for term in self.terms)
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        xp, values = namespace(x), Values(x)
+        return xp.concat([xp.ones_like(x[:, :1]), *(term(values).T for term in self.terms)], axis=1)

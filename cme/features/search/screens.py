@@ -30,7 +30,8 @@ MOST_CURVES, MOST_PAIRS, MOST_TRIANGLES, MOST_GROWN = 16, 12, 2, 8  # in one rou
 MOST_FACTORS, WIDEST_GROWN = 4, 100  # of a term that is grown from another
 TRIPLE_COLUMNS, TRIPLE_ROWS = 80, 12_000  # the triples grow as the cube of the columns
 CUT_COST = 2.0  # about seven cuts of a column are as different as independent trials
-PLAIN_EXCESS, CLIPPED = 45.0, 3.0  # χ² beyond chance, of residuals kept within so many deviations
+PLAIN_EXCESS, CLIPPED = 35.0, 3.0  # χ² beyond chance, of residuals kept within so many deviations
+PLAIN_KNOTS = 16, 4  # of a curve, and along each side of a surface
 PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
@@ -128,22 +129,26 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
     return {(int(first[i]), int(second[i])): float(chi2[i]) for i in leads}
 
 
-def patterned_shares(x: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """For each of (n, q) columns of residuals: the share of its variance that curves and pairs of
-    the columns of x explain, counting those that chance could hardly give."""
-    varying = np.flatnonzero(np.ptp(x, axis=0) > 0)[:TRIPLE_COLUMNS]
-    if not len(varying):
-        return np.zeros(residuals.shape[1])
-    sample = SearchSample.of(x.astype(np.float32), varying, n_context=x.shape[1], groups=None)
-    bins = binned(np.array([sample.values[column] for column in sample.columns]))
-    sizes, shares = np.array([np.bincount(own, minlength=BINS) for own in bins]), []
-    for column in residuals.T:
-        column = np.clip((column - column.mean()) / (column.std() or 1.0), -CLIPPED, CLIPPED)
-        sums = np.array([np.bincount(own, column, BINS) for own in bins])
-        of_pairs = pair_tests(sample, column.astype(np.float32)).values()
-        excess = np.array([*_histogram_tests(sums, sizes)[1], *(c - WAVES**2 for c in of_pairs)])
-        shares.append(excess[excess > PLAIN_EXCESS].sum() / len(x))
-    return np.array(shares)
+def plain_patterns(sample: SearchSample, residuals: np.ndarray) -> tuple[list[Term], float]:
+    """The curves and surfaces that chance could hardly give, and the share of the residuals'
+    variance that they explain. It is a quick stand-in for the whole search."""
+    residuals = np.clip(
+        (residuals - residuals.mean()) / (residuals.std() or 1.0), -CLIPPED, CLIPPED
+    )
+    found = {}
+    if sample.histograms:
+        bins, sizes = zip(*sample.histograms.values(), strict=True)
+        sums = np.array([np.bincount(own, residuals, BINS) for own in bins])
+        excesses = _histogram_tests(sums, np.array(sizes))[1]
+        for column, excess in zip(sample.histograms, excesses, strict=True):
+            if excess > PLAIN_EXCESS:
+                found[Term.of(sample.bumps(column, PLAIN_KNOTS[0]))] = excess
+    for pair, chi2 in pair_tests(sample, residuals.astype(sample.waves.dtype)).items():
+        if chi2 - WAVES**2 > PLAIN_EXCESS:
+            factors = (sample.bumps(sample.columns[j], PLAIN_KNOTS[1]) for j in pair)
+            found[Term.of(*factors)] = chi2 - WAVES**2
+            found[Term.of(*(Line(sample.columns[j]) for j in pair))] = 0.0
+    return list(found), sum(found.values()) / sample.n_rows
 
 
 def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> Candidates:

@@ -4,6 +4,7 @@ Two numbers sum a row up: the outcome regression's mean m(x, a), and a spread s(
 learned kernel fits to its held-out residuals. The conditional embedding weighs the arm's logged
 rows by how near their two numbers lie. Those rows' outcomes are then moved to the row's own mean
 and spread, unless they predict better as they stand, as counts and outcomes that are often 0 do.
+An outcome with a long upper tail, such as revenue, is first put on a log scale.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ POINTS = 400  # of each CDF
 KNOTS = ((1, 1), (1, 3), (3, 1), (3, 3), (6, 2), (12, 3), (24, 2))  # along the mean and the spread
 LEAST_SPREAD = 0.05  # of the mean spread
 PRIOR_ROWS = 1.0  # of the whole arm, at each knot, so that an empty one has a distribution
+SKEWED = 1.5  # the residuals' skewness past which an outcome that is never negative is logged
 JUDGED_LEVELS = np.linspace(0.05, 0.95, 7)
 JUDGED_ROWS, TRIAL_ROWS, ARM_ROWS = 2_000, 20_000, 100_000
 
@@ -119,6 +121,29 @@ class Fitted:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The outcome as it is or, with a `unit`, as log(1 + y / unit). Quantiles carry over."""
+
+    unit: float | None = None
+
+    @classmethod
+    def of(cls, outcome: OutcomeRegression) -> Scale:
+        rows = outcome.data.log.sample[outcome.seen[outcome.data.log.sample]]
+        y, residuals = outcome.y[rows], outcome.residuals[rows]
+        is_skewed = np.mean(residuals**3) > SKEWED * np.mean(residuals**2) ** 1.5
+        if outcome.bounds != (0, np.inf) or not is_skewed:
+            return cls()
+        return cls(float(np.quantile(y[y > 0], 0.1)))
+
+    def __call__(self, y: np.ndarray) -> np.ndarray:
+        return y if self.unit is None else np.log1p(y / self.unit)
+
+    def inverse(self, values: np.ndarray) -> np.ndarray:
+        # Rounding gives back the very outcomes that were logged.
+        return values if self.unit is None else np.round(self.unit * np.expm1(values), 9)
+
+
+@dataclass(frozen=True)
 class ArmDistribution:
     """y given x under one `arm`. `root_spread` predicts √|residual|, which a few large outcomes
     cannot sway. Quantiles keep within `bounds`."""
@@ -127,6 +152,7 @@ class ArmDistribution:
     mean: Fitted
     root_spread: Fitted
     cdfs: LocalCDFs
+    scale: Scale
     bounds: tuple[float, float]
 
     def _summary(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -136,13 +162,13 @@ class ArmDistribution:
 
     def quantiles(self, x: np.ndarray, q: np.ndarray) -> np.ndarray:
         mean, spread = self._summary(x)
-        return np.clip(self.cdfs.quantiles(mean, spread, q), *self.bounds)
+        return np.clip(self.scale.inverse(self.cdfs.quantiles(mean, spread, q)), *self.bounds)
 
     def exceedance(self, x: np.ndarray, threshold: float) -> np.ndarray:
         if not self.bounds[0] <= threshold < self.bounds[1]:
             return np.full(len(x), float(threshold < self.bounds[0]))
         mean, spread = self._summary(x)
-        return self.cdfs.exceedance(mean, spread, threshold)
+        return self.cdfs.exceedance(mean, spread, float(self.scale(np.asarray(threshold))))
 
 
 def _spread(root: np.ndarray, usual_root: float) -> np.ndarray:
@@ -151,21 +177,26 @@ def _spread(root: np.ndarray, usual_root: float) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ConditionalOutcomes:
-    """The regressions of the outcome, and of the root of its residuals' size."""
+    """The regressions of the outcome on its `scale`, and of the root of its residuals' size."""
 
     outcome: OutcomeRegression
     root_spread: OutcomeRegression
+    scale: Scale
+    bounds: tuple[float, float]
     arms: dict[int, ArmDistribution] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, nuisances: Nuisances) -> ConditionalOutcomes:
-        outcome = nuisances.outcome
-        roots = np.sqrt(np.abs(np.asarray(outcome.residuals)))
-        log = replace(
-            nuisances.log, y=roots[:, None], outcome_names=["spread"], seen=outcome.seen[:, None]
-        )
-        settings = replace(nuisances.settings, outcome_model="kernel")
-        return cls(outcome, Nuisances.of_kernel(log, nuisances.space, settings).outcome)
+        logged, settings = nuisances.outcome, replace(nuisances.settings, outcome_model="kernel")
+
+        def regression(y: np.ndarray) -> OutcomeRegression:
+            seen = logged.seen[:, None]
+            log = replace(nuisances.log, y=np.asarray(y)[:, None], outcome_names=["y"], seen=seen)
+            return Nuisances.of_kernel(log, nuisances.space, settings).outcome
+
+        scale = Scale.of(logged)
+        outcome = logged if scale.unit is None else regression(scale(logged.y))
+        return cls(outcome, regression(np.sqrt(np.abs(outcome.residuals))), scale, logged.bounds)
 
     @one_blas_thread()
     def __getitem__(self, arm: int) -> ArmDistribution:
@@ -181,6 +212,7 @@ class ConditionalOutcomes:
                 mean=Fitted(outcome.predictor, outcome.centre, outcome.scale),
                 root_spread=Fitted(root.predictor, root.centre, root.scale),
                 cdfs=LocalCDFs.best(ArmRows(outcome.y[rows], mean, spread, log.weights[rows])),
-                bounds=outcome.bounds,
+                scale=self.scale,
+                bounds=self.bounds,
             )
         return self.arms[arm]

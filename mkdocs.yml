@@ -25,6 +25,7 @@ nav:
   - Did it work?:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
+      - Many outcomes: outcomes.md
       - Doses and slates: doses-and-slates.md
   - For whom?:
       - Personal effects: personal-effects.md

@@ -101,6 +101,7 @@ class Kernel(BaseEstimator):
 
 
 def _position(column: Hashable, names: list[Hashable], width: int) -> int:
+    """The position of a kernel's column, given by name or by number."""
     if isinstance(column, str) and column in names:
         return names.index(column)
     if isinstance(column, int | np.integer) and -width <= column < width:
@@ -109,6 +110,8 @@ def _position(column: Hashable, names: list[Hashable], width: int) -> int:
 
 
 class _Radial(Kernel):
+    """A kernel of the distance ‖x − y‖ / bandwidth."""
+
     bandwidth: Bandwidth
 
     def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
@@ -151,7 +154,8 @@ class Gaussian(_Radial):
         self.bandwidth, self.columns = bandwidth, columns
 
     def matrix(self, X: Array, Y: Array) -> Array:
-        return finished_product(*self._factors(X, Y), exp_in_place)
+        left, right = self._factors(X, Y)
+        return finished_product(left, right, finish=exp_in_place)
 
 
 class Matern(_Radial):

@@ -11,6 +11,11 @@ from typing import Any
 
 Fields = dict[str, Any]
 
+_RENAMED_IN_VERSION_2 = {
+    "episode policy": {"logger": "propensity_coefficients", "plan": "q_coefficients"},
+    "ranking rule": {"spread": "item_scales"},
+}
+
 
 def migrated(document: Any, version: int) -> Any:
     """The document of a file of that format version, as the current version would write it."""
@@ -32,7 +37,10 @@ def _with_new_fields(node: Any, step: Callable[[str, Fields], Fields]) -> Any:
 
 
 def _from_version_1(name: str, fields: Fields) -> Fields:
-    """Version 1 did not say how the log was written, so its cells count as they are."""
+    """Version 1 had other names for some fields. It did not say how the log was written, so its
+    cells count as they are."""
+    renamed = _RENAMED_IN_VERSION_2.get(name, {})
+    fields = {renamed.get(field, field): value for field, value in fields.items()}
     if name == "policy learner":
         return fields | {"coverage": None}
     if name == "context columns":

@@ -146,6 +146,8 @@ class Sampler:
 
 @dataclass(eq=False)
 class _Linear:
+    """A policy whose scores are features(x) @ parameters."""
+
     parameters: np.ndarray
 
     @property
@@ -282,6 +284,7 @@ class PlackettLucePolicy(_Linear):
         return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]
 
     def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
+        """Every slate with its probability, if they are few; else samples, by Gumbel noise."""
         scores = self.scores(X)
         ids = self._items()[1]
         if perm(len(ids), self.length) > self.n_draws:

@@ -97,6 +97,7 @@ class Discrete(ActionSpace):
         return self.codes(levels)[codes].reshape(np.shape(actions))
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Choices:
+        """The target of one label, a label a row, or probabilities: a dict, a frame or (n, K)."""
         if isinstance(values, Mapping) and any(map(np.ndim, values.values())):
             values = pd.DataFrame(values)
         elif isinstance(values, Mapping):

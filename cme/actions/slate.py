@@ -87,6 +87,7 @@ class Slate(VectorSpace):
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
+        """The space of the logged slates: (n, length) ids, or (n, length, d) features."""
         if slates.ndim != (3 if item_features is None else 2):
             raise InputError(
                 "Give slates as (n, length) item ids with item_features, or as an (n, length, d) "

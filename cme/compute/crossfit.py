@@ -44,7 +44,7 @@ class CrossFit:
     blocks: np.ndarray
 
     def coefficients(self, cross: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        """(F, C, r, m): for each fold, the fit to the other folds. `cross` is ΦᵀY likewise."""
+        """For each fold, the fit to the other folds, (F, C, r, m). `cross` is ΦᵀY in that shape."""
         with one_blas_thread():
             return np.stack([fold.fit(penalties) for fold in self._folds(cross, len(cross))])
 
@@ -90,6 +90,7 @@ class CrossFit:
         return best
 
     def _folds(self, cross: np.ndarray, count: int) -> Iterator[_Fold]:
+        """The first `count` folds, each with the sums of the others."""
         all_gram = self.gram.sum(axis=0)
         all_cross = cross.sum(axis=0)
         for gram, held_cross in zip(self.gram[:count], cross[:count], strict=True):

@@ -47,10 +47,11 @@ class Posterior:
 
 @dataclass(frozen=True)
 class MarginalLikelihood:
-    """From centred sums: `gram` is ΦᵀΦ, `cross` is Φᵀy, and `square` is yᵀy.
+    """The marginal likelihood of a Bayesian ridge, as a function of its prior variances.
 
-    The features lie in terms of the given `sizes`, and the terms are of some `kinds`. A term's
-    variance, over the noise's, is
+    It needs only centred sums: `gram` is ΦᵀΦ, `cross` is Φᵀy, and `square` is yᵀy. The features lie
+    in terms of the given `sizes`, and the terms are of some `kinds`. A term's variance, over the
+    noise's, is
 
         prior_sizes[kind] · exp(log[kind] + log[term]) / (the trace of its kind's Gram matrix)
     """

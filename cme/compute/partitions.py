@@ -174,6 +174,7 @@ class Partitions:
     def _tasks(
         self, function: BlockFunction[Total], columns: Columns, size: int, sharded: list[Sharded]
     ) -> list[Delayed]:
+        """One task for each partition, which runs `function` over its blocks."""
         shared = dask.delayed(Opaque(function))
         arrays: list[Any] = Program.tasks(as_list, *sharded) if sharded else [[]] * len(self._parts)
         return [

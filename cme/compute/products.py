@@ -159,6 +159,7 @@ class Block:
 
     @property
     def _phi(self) -> Array:
+        """The block's features, with the rows in the order of their classes."""
         if "phi" not in self.kept:
             x, v, put = self.x, self.vectors, self.featurizer.put
             v = np.empty((x.shape[0], 0)) if v is None else v

@@ -21,8 +21,10 @@ class Ridge:
 
     @classmethod
     def factor(cls, gram: np.ndarray, penalty: float | np.ndarray) -> Ridge:
-        """`gram` is (..., r, r), and `penalty` broadcasts to (..., r). A system with no rows and
-        no penalty gets the solution 0."""
+        """Factors `gram` (..., r, r) plus the diagonal `penalty`, which broadcasts to (..., r).
+
+        A system with no rows and no penalty gets the solution 0.
+        """
         width = gram.shape[-1]
         penalties = np.broadcast_to(penalty, gram.shape[:-1]).reshape(-1, width)
         systems = zip(gram.reshape(-1, width, width), penalties, strict=True)

@@ -1,4 +1,4 @@
-"""What a logger knew beside the context: the time, and which actions were open."""
+"""What the logging policy knew beside the context: the time, and which actions were open."""
 
 from __future__ import annotations
 

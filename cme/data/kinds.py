@@ -204,7 +204,7 @@ class PlainNumbers:
         starts: list[int],
         withheld: tuple[Label, ...],
     ) -> PlainNumbers:
-        """`starts` holds the place of each column's first feature."""
+        """The plain numbers among the `columns`, whose first features lie at `starts`."""
         numbers = {j: c for j, c in enumerate(columns) if type(c) is NumberColumn and c.scales}
         plain = {
             j: c
@@ -257,7 +257,7 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, column: pd.Series, counts: pd.Series) -> CategoryColumn:
-        """`counts` are the column's `level_counts`."""
+        """The encoding of a column whose `level_counts` are `counts`."""
         _check_labels(column, counts)
         if len(counts) > MAX_LEVELS:
             raise InputError(

@@ -113,7 +113,7 @@ class Notation:
 
 
 def level_spelling(text: str) -> str:
-    """Without padding, with composed accents, and with a whole number as 1 and not 1.0."""
+    """The text without padding, with composed accents, and with 1.0 written as 1."""
     text = unicodedata.normalize("NFC", text).strip()
     return text.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", text) else text
 

@@ -44,6 +44,8 @@ def joint_fingerprint(parts: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
 
 
 class _Survey(NamedTuple):
+    """What one reading of a partition shows."""
+
     length: int
     fingerprint: np.ndarray
     head: pd.DataFrame
@@ -84,6 +86,7 @@ class DaskTable:
 
     @classmethod
     def of(cls, X: dask.dataframe.DataFrame) -> DaskTable:
+        """Reads each partition once, for its length, its checksums and any infinite value."""
         import dask.dataframe
 
         from cme.compute.partitions import Partitions

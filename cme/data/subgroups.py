@@ -26,8 +26,10 @@ def by_column(log: Log, by: ColumnLike) -> tuple[ColumnLike, bool]:
 
 @dataclass(frozen=True, eq=False)
 class Subgroups:
-    """`codes` gives each row's place among the sorted `names`. `column` is as the user gave it, or
-    as X has it if it `is_context`."""
+    """The logged rows in subgroups. `codes` gives each row's place among the sorted `names`.
+
+    `column` is as the user gave it, or as X has it if it `is_context`.
+    """
 
     column: ColumnLike
     is_context: bool

@@ -72,6 +72,7 @@ def odd_numbers(name: Label, values: np.ndarray) -> list[Message]:
 
 
 def _looks_like_id(name: Label, values: np.ndarray) -> bool:
+    """Whether whole numbers are many and named like an id, or are all distinct and dense."""
     if len(values) < ID_ROWS or np.any(values != np.round(values)):
         return False
     named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(name))

@@ -50,6 +50,7 @@ def as_frame(X: TableLike) -> pd.DataFrame:
 
 
 def _copied(X: TableLike) -> TableLike:
+    """A copy of the table, so that the user's later changes do not alter a fit."""
     if isinstance(X, np.ndarray):
         return X.copy("F")  # by columns, as it will be read
     if isinstance(X, pd.DataFrame) and COPIES_ON_WRITE and 8 * X.size > COPIED_BYTES:
@@ -59,7 +60,7 @@ def _copied(X: TableLike) -> TableLike:
 
 @dataclass(frozen=True, eq=False)
 class MemoryTable:
-    """`raw` is a copy of the user's table, for a policy to read. `source` is for a `Design`."""
+    """Contexts in memory. `raw` is a copy of the user's table; `source` reads it in blocks."""
 
     raw: TableLike
     source: InMemory

@@ -21,11 +21,12 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 
 @dataclass(frozen=True, eq=False)
 class Chronology:
-    """`order` lists the table's rows by episode and step. The other arrays follow it.
+    """The rows of a log of episodes, in time order.
 
-    An episode's last row is `terminal` if the episode ended there. If not it was cut off: it went
-    on, unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows
-    are left out of `order`, since what was done in the gap is not known.
+    `order` lists the table's rows by episode and step; `episode` and `terminal` follow it. An
+    episode's last row is `terminal` if the episode ended there. If not it was cut off: it went on,
+    unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows are
+    left out of `order`, since what was done in the gap is not known.
     """
 
     order: np.ndarray
@@ -37,7 +38,8 @@ class Chronology:
 
     @classmethod
     def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
-        """`terminal` is a column; or True or False, if every episode ended or none did."""
+        """Checks and sorts the rows. `terminal` is a column, or one True or False for all
+        episodes."""
         for name, given in ("episode", episode), ("step", step):
             if given is None:
                 raise InputError(Argument(name), f" is missing: give each row's {name}.")

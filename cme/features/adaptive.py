@@ -162,7 +162,7 @@ class Features:
         rng: np.random.Generator,
         products: bool = True,
     ) -> Features:
-        """For some rows x (n, d) and v (n, p).
+        """Chooses the features on some rows of contexts x (n, d) and action vectors v (n, p).
 
         `rank` bounds the Gaussian block, and `most` the first four blocks together. Without
         `products`, the last two blocks are left out.

@@ -23,7 +23,7 @@ TEST_PENALTY = 1.0  # in rows: the kernel's fainter directions count for less in
 
 
 class BaseFeatures(FeatureMap, Protocol):
-    """`blocks` numbers each feature's block, from 0 to 5."""
+    """Features that terms can be added to. `blocks` numbers each one's block, from 0 to 5."""
 
     @property
     def blocks(self) -> np.ndarray: ...

@@ -143,6 +143,7 @@ class Curves:
 
     @classmethod
     def fit(cls, v: np.ndarray, rng: np.random.Generator) -> Curves | None:
+        """The curves for (n, k) values, or None if every column has two values at most."""
         pick = np.eye(v.shape[1])[:, [len(np.unique(column)) > 2 for column in v.T]]
         if not (k := pick.shape[1]):
             return None
@@ -223,8 +224,7 @@ class TwoStageFeatures:
         variables: list[np.ndarray],
         rng: np.random.Generator,
     ) -> TwoStageFeatures:
-        """For some encoded contexts `x`, and those rows' `variables` in the order of the
-        vectors."""
+        """Chooses the features on some contexts `x`, and those rows' `variables` in order."""
         edges = np.cumsum([0, *(v.shape[1] for v in variables)]).tolist()
         treatment, instrument, *proxy = (
             VariableTerms(slice(start, end), Curves.fit(v, rng))

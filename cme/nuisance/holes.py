@@ -130,7 +130,7 @@ def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
 
 
 def _straightened(x: np.ndarray, quantiles: dict[int, np.ndarray]) -> np.ndarray:
-    """With normal scores in place of some columns. Like logarithms, they make a ratio a sum."""
+    """x with normal scores in place of some columns. Like logarithms, they make a ratio a sum."""
     x = x.copy() if quantiles else x
     for column, knots in quantiles.items():
         x[:, column] = np.interp(x[:, column], knots, NORMAL_SCORES)

@@ -43,8 +43,11 @@ ACTION_ERRORS = 3.0  # standard errors that effects of their own for each action
 
 @dataclass(frozen=True, eq=False)
 class HeldOutLevels:
-    """`table` is (levels + 1, folds, cells), each fold's effects from the other folds' rows. It has
-    one cell if they are the same under all actions. Its last row serves a level not known."""
+    """One level term's effects, each fold's from the other folds' rows.
+
+    `table` is (levels + 1, folds, cells). It has one cell if the effects are the same under all
+    actions. Its last row serves a level not among `levels`.
+    """
 
     term: LevelTerm
     levels: np.ndarray
@@ -104,6 +107,7 @@ def _residuals(
     y: np.ndarray,
     action: np.ndarray,
 ) -> _Residuals:
+    """On one block: what the search's fits leave of the outcome and of the action."""
     xp, put = block.featurizer.backend.xp, block.featurizer.put
     numbers = put(as_numbers(action))
     values = Values(xp.concat([put(block.x), numbers], axis=1))

@@ -89,6 +89,7 @@ def _seeded(model: BaseEstimator, seed: int) -> BaseEstimator:
 
 
 def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
+    """A model's mean outcome for each row: a classifier's comes from its probabilities."""
     if hasattr(model, "predict_proba") and _is_classifier(model):
         predicted = model.predict_proba(design) @ model.classes_
     else:
@@ -117,6 +118,8 @@ class Training:
     def _fitted(
         self, model: BaseEstimator, design: np.ndarray, y: np.ndarray, held: np.ndarray
     ) -> BaseEstimator:
+        """The model, fitted to the rows that are not `held`, with sample weights if it takes
+        them."""
         name = _weight_argument(model) if np.ptp(self.weights) else None
         more = {name: self.weights[~held]} if name else {}
         model.fit(design[~held], y[~held], **more)

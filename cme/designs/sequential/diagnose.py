@@ -84,6 +84,7 @@ def _few_episodes(log: EpisodeLog) -> list[Finding]:
 
 
 def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:
+    """A finding, if the unsupported `share` of all decisions, or of one step's, is too large."""
     if share <= UNSUPPORTED and by_step.max() <= UNSUPPORTED_STEP:
         return []
     problem = (
@@ -95,6 +96,7 @@ def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:
 
 
 def _few_rows(sizes: np.ndarray) -> list[Finding]:
+    """A finding, if some step's effective sample size is too small."""
     if sizes.min() >= MIN_EFFECTIVE_ROWS:
         return []
     problem = (
@@ -105,6 +107,7 @@ def _few_rows(sizes: np.ndarray) -> list[Finding]:
 
 
 def _extrapolates(absolute_sum: float, imbalance: float) -> list[Finding]:
+    """A finding, if much of the weight is negative, or the weights leave an imbalance."""
     if absolute_sum <= MAX_ABSOLUTE_SUM and imbalance <= MAX_IMBALANCE:
         return []
     problem = (
@@ -115,6 +118,7 @@ def _extrapolates(absolute_sum: float, imbalance: float) -> list[Finding]:
 
 
 def _out_of_bounds(model: EpisodeModel, value: float, error: float) -> list[Finding]:
+    """A finding, if the estimate passes the range of a return by more than its error explains."""
     low, high = model.bounds.low[-1], model.bounds.high[-1]
     if max(low - value, value - high) <= BEYOND_ERRORS * error:
         return []

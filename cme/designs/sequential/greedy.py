@@ -48,17 +48,17 @@ class GreedyPolicy:
 
     Attributes:
         covariances: (2, r, r), the ridge's for an action that is always taken, and for a rare one.
-        logger: (r, K), the coefficients of a linear model of the propensities.
+        propensity_coefficients: (r, K), of a linear model of the logging policy.
         sign: −1 where lower is better, and else 1.
-        plan: (r, K), the coefficients of Q, which is clipped from `low` to `high`.
+        q_coefficients: (r, K). Q is clipped from `low` to `high`.
     """
 
     features: EpisodeFeatures
     regions: Regions
     covariances: np.ndarray
-    logger: np.ndarray
+    propensity_coefficients: np.ndarray
     sign: float
-    plan: np.ndarray
+    q_coefficients: np.ndarray
     margin: float = 0.0
     low: float = 0.0
     high: float = 0.0
@@ -78,9 +78,9 @@ class GreedyPolicy:
             features=model.features,
             regions=model.behaviour.regions,
             covariances=covariances,
-            logger=propensities,
+            propensity_coefficients=propensities,
             sign=sign,
-            plan=0 * propensities,
+            q_coefficients=0 * propensities,
         )
         support = policy.support(steps.x, steps.phi)
 
@@ -93,7 +93,7 @@ class GreedyPolicy:
             later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
             residuals = steps.reward + later - steps.apply(fit.every)
             margin = caution * float(np.average(residuals**2, weights=steps.weight)) ** 0.5
-            policy = replace(policy, plan=fit.every.T, margin=margin, low=low, high=high)
+            policy = replace(policy, q_coefficients=fit.every.T, margin=margin, low=low, high=high)
             before = values
             values = sign * policy.lower_bounds(steps.phi, support).max(axis=1)
             if np.abs(values - before).max() <= SETTLED * np.abs(values).max():
@@ -107,14 +107,15 @@ class GreedyPolicy:
         rare one.
         """
         usual, rare = np.abs(np.einsum("knr,nr->kn", phi @ self.covariances.astype(phi.dtype), phi))
-        least = RARE / self.logger.shape[1]
-        rarity = np.log(np.clip(phi @ self.logger.astype(phi.dtype), least, 1)) / np.log(least)
+        least = RARE / self.propensity_coefficients.shape[1]
+        propensities = phi @ self.propensity_coefficients.astype(phi.dtype)
+        rarity = np.log(np.clip(propensities, least, 1)) / np.log(least)
         error = np.sqrt(usual[:, None] ** (1 - rarity) * rare[:, None] ** rarity)
         return ActionSupport(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
 
     def lower_bounds(self, phi: np.ndarray, support: ActionSupport) -> np.ndarray:
         """sign · Q − margin · error, (n, K), and −∞ for an unsupported action."""
-        values = np.clip(phi @ self.plan.astype(phi.dtype), self.low, self.high)
+        values = np.clip(phi @ self.q_coefficients.astype(phi.dtype), self.low, self.high)
         return np.where(
             support.supported, self.sign * values - self.margin * support.error, -np.inf
         )
@@ -142,6 +143,7 @@ class PolicyValues:
 
     @classmethod
     def fit(cls, model: EpisodeModel, policy: GreedyPolicy) -> PolicyValues:
+        """Q with the whole horizon ahead, by the backward recursion under the policy."""
         steps = model.steps
         bounds = model.bounds
         n_cells = len(model.steps.cells)

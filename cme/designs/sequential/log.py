@@ -79,6 +79,8 @@ class EpisodeLog:
         horizon: int | None,
         seed: int,
     ) -> EpisodeLog:
+        """Checks a fit's arguments, puts the rows in time order, and deals the episodes in
+        halves."""
         if is_dask(X):
             problem = " is a Dask table, and episodes need one in memory. Call .compute() on it."
             raise InputError(Argument("X"), problem)

@@ -48,6 +48,7 @@ class Memory:
     late_rewards: bool = False
 
     def _messages(self, low: float, high: float) -> list[str]:
+        """A message for each share that lies from `low` up to `high`."""
         tail = "of what the present row leaves unexplained, so the context is not the whole state."
         texts = [
             (self.previous_row, "The previous row", "Add the history that matters as columns."),
@@ -141,6 +142,7 @@ class MemoryTests:
         return _beyond_chance(np.concatenate(falls))
 
     def measure(self) -> Memory:
+        """How much the previous row and the step's number add to the present row's predictions."""
         if not self.has_rows:
             return Memory()
         steps, residuals = self.halves.steps, self._residuals

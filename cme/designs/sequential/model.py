@@ -106,6 +106,7 @@ class EpisodeModel:
     def fit(
         cls, pilot: Pilot, *, memory: Memory, history: list[str], discount: float, seed: int
     ) -> EpisodeModel:
+        """Factors the ridge systems on the pilot's features, and models the logging policy."""
         progress.info("Factoring the ridge systems")
         log, features, steps = pilot.log, pilot.features, pilot.halves.steps
         if len(places := _held_places(log)) > len(steps):

@@ -50,6 +50,7 @@ class Systems:
 
     @classmethod
     def factor(cls, steps: Steps, share: np.ndarray, penalties: np.ndarray) -> Systems:
+        """Sums and factors the systems, for (n,) shares and (2, r) penalties."""
         donors = steps.gram(share * steps.donors)
         cut = steps.gram(share * steps.cut)
         gram = donors + cut + steps.gram(share * (steps.terminal & ~steps.donors))

@@ -69,6 +69,7 @@ class Plan:
 
     @classmethod
     def fit(cls, model: EpisodeModel, target: Target, is_logged: bool = False) -> Plan:
+        """The starting weights, then the weights forward, and then Q backward."""
         progress.info("Following a policy through %s steps", model.horizon)
         policy = model.decisions(model.steps, target)
         start = StartingWeights.fit(model, target, policy, is_logged)

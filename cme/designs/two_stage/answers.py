@@ -275,6 +275,7 @@ class DeconfoundedEffect(BaseEstimator):
         return effects
 
     def _model(self, needs_doses: bool = False) -> TwoStageAnswers:
+        """The two-stage model's answers. It refuses a fit that has only the effect on compliers."""
         check_is_fitted(self)
         if self._answers is None:
             raise InputError(

@@ -45,6 +45,8 @@ class Encouragement:
     def fit(
         cls, log: Log, instrument: RoleColumn, taken: np.ndarray, settings: Settings
     ) -> Encouragement:
+        """Both effects, each adjusted for the context. `taken` (n,) is the treatment as a
+        number."""
         assert instrument.levels is not None
         outcome = adjusted_arms(log, instrument, settings)
         uptake = adjusted_arms(replace(log, y=taken[:, None]), instrument, settings)
@@ -77,6 +79,7 @@ class Encouragement:
         return ComplierEffect(**shared, quotient=quotient)
 
     def compliers(self, checks: Diagnostics) -> Compliers:
+        """The shares of compliers, always-takers and never-takers, and how compliers differ."""
         share = Estimate.of(self.uptake, checks, "share of compliers")
         always, never = np.clip(
             [self.baseline_uptake, 1 - self.baseline_uptake - share.value], 0, 1

@@ -256,6 +256,7 @@ class PlainRefit:
 
     @classmethod
     def fit(cls, first: FirstStage, ridge: Ridge, noise: float) -> PlainRefit:
+        """The refit for the second stage's factored `ridge`, with σ² = `noise`."""
         sums = first.sums
         plain = (sums.blocks.linear & ~sums.exogenous)[sums.model]
         units = np.eye(len(plain))[:, plain]

@@ -54,7 +54,7 @@ def binned(value: np.ndarray) -> np.ndarray:
 
 
 def indicator_matrix(codes: np.ndarray) -> csr_array:
-    """(classes, n), so that its product with any columns sums them by class."""
+    """The sparse (classes, n) indicators of codes. Its product with columns sums them by class."""
     return csr_array((np.ones(len(codes), np.float32), (codes, np.arange(len(codes)))))
 
 

@@ -120,6 +120,7 @@ class _Forward:
         return evidence(left, cross, self.noise * entry.inflation)
 
     def add(self, rows: slice, penalty: float) -> None:
+        """Adds the features at these `rows` of the Gram matrix, by one block step of Cholesky."""
         known = self.explained[: self.width]
         left = self.gram[rows] - known[:, rows].T @ known
         sizes, axes = np.linalg.eigh(left[:, rows])
@@ -140,7 +141,7 @@ def _pruned(
     n_fixed: int,
     entries: Sequence[Entry],
 ) -> dict[int, float]:
-    """Without the terms that later ones made needless, the weakest going first.
+    """The chosen terms, less those that later ones made needless. The weakest go first.
 
     With C = (ΦᵀΦ + Λ)⁻¹ and coefficients β, a term's evidence given all the others is
     ½ βᵀC⁻¹β / σ² + ½ log det(λC), on its own part of each.

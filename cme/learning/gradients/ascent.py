@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -119,17 +119,13 @@ class RankingProblem:
         assert isinstance(space, Slate)
         return space
 
-    @property
-    def _outcome_scale(self) -> float:
-        return self.objective.nuisances.outcome.scale
-
     def _q(self, rows: np.ndarray, positions: np.ndarray, price: float) -> np.ndarray:
         """Q − (1 + price) · cost in standard units, (n, S), for items at (n, S, ...)
         `positions`."""
         vectors = self.space.encode(self.space.ids[positions], self.log_rows[rows])
         q = self.objective.of_draws(rows, vectors)
         spent = self.costs[positions].reshape(*q.shape, -1).sum(axis=2)
-        return q - (1 + price) * spent / self._outcome_scale
+        return q - (1 + price) * spent / self.objective.scale
 
     def _blank(self, basis: Basis, allowed: np.ndarray, rng: np.random.Generator) -> RankingRule:
         """A rule with its items' features set, and no parameters yet."""
@@ -151,7 +147,7 @@ class RankingProblem:
             parameters=np.empty(0),
             ids=space.ids,
             items=items.astype(np.float32) if items.ndim == 2 else None,
-            spread=np.where(stds > 0, stds, np.inf),
+            item_scales=np.where(stds > 0, stds, np.inf),
             item_basis=item_basis,
             offsets=np.where(allowed, 0.0, -np.inf),
             length=None if single else space.length,
@@ -191,7 +187,9 @@ class RankingProblem:
         _ascend(parameters, gradient, ITEM_RATE, steps)
         return replace(rule, parameters=parameters)
 
-    def _table(self, rng: np.random.Generator, *more: int) -> tuple[np.ndarray, np.ndarray]:
+    def _table(
+        self, rng: np.random.Generator, more: Sequence[int] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Some items, the cheapest and `more` among them, and their net Q on some rows."""
         shown = np.flatnonzero(self.space.shown)
         rows = self.objective.batch(PRICED_ROWS, rng)
@@ -199,7 +197,7 @@ class RankingProblem:
             rng.choice(shown, PRICED_ITEMS), [shown[self.costs[shown].argmin()], *more]
         )
         q = self._q(rows, np.tile(some, (len(rows), 1)), price=0.0)
-        return some, q * self._outcome_scale
+        return some, q * self.objective.scale
 
     def random_shares(
         self, single: RankingRule, budget: float, case: Cases, rng: np.random.Generator
@@ -209,7 +207,8 @@ class RankingProblem:
         `single` is the best item within the budget, and `case` any one row.
         """
         at_any_cost = self.learn(single.basis, SINGLE_STEPS, rng)
-        some, q = self._table(rng, *(rule.positions(case).item() for rule in (single, at_any_cost)))
+        best = [rule.positions(case).item() for rule in (single, at_any_cost)]
+        some, q = self._table(rng, more=best)
         shares = best_random_shares(q.mean(axis=0), self.costs[some], budget)
         return np.bincount(some, shares, len(self.costs))
 

@@ -103,6 +103,7 @@ def _on_block(
     uniforms: np.ndarray,
     **columns: np.ndarray,
 ) -> Any:
+    """`step` on one block of a Dask table, with the policy's draws there."""
     seed = int(uniforms[0] * 2**53)  # each pass sees the same draws, and blocks see different ones
     return step(
         _Drawn.of(space, policy, block.data, seed=seed, features=block, folds=folds), **columns

@@ -24,13 +24,14 @@ class Objective:
 
         Q = sign · (the model + φᵀgamma) − caution · √(φᵀ covariance φ)
 
-    `floors` are the least plausibilities of a supported action, and `cumulated` the running sum of
-    the rows' weights.
+    `folds` holds those rows' folds, and `cumulated` the running sum of their weights. `floors` are
+    the least plausibilities of a supported action.
     """
 
     nuisances: Nuisances
     support: Support
     rows: np.ndarray
+    folds: np.ndarray
     cumulated: np.ndarray
     sign: float
     floors: np.ndarray
@@ -40,6 +41,7 @@ class Objective:
 
     @classmethod
     def fit(cls, nuisances: Nuisances, caution: float) -> Objective:
+        """Fits the residuals' correction and, with `caution`, the coefficients' covariance."""
         outcome, support, covariance = nuisances.outcome, nuisances.support, None
         residuals = outcome.residuals / outcome.scale
         gamma, _ = residual_fit(outcome, np.ones(len(residuals)), residuals, RESIDUAL_PENALTY)
@@ -52,6 +54,7 @@ class Objective:
             nuisances=nuisances,
             support=support,
             rows=rows,
+            folds=nuisances.data.folds.codes[rows],
             cumulated=np.cumsum(nuisances.log.weights[rows]),
             sign=1 if nuisances.settings.greater_is_better else -1,
             floors=support.floors(MARGIN),
@@ -59,6 +62,11 @@ class Objective:
             caution=caution,
             covariance=covariance,
         )
+
+    @property
+    def scale(self) -> float:
+        """The outcome's standard unit."""
+        return self.nuisances.outcome.scale
 
     @property
     def geometry(self) -> Geometry:
@@ -76,7 +84,7 @@ class Objective:
         x = self.support.x[each]
         action = vectors.reshape(n * count, -1)
         phi = predictor.features(x, action)
-        fold = self.nuisances.data.folds.codes[self.rows[each]]
+        fold = self.folds[each]
         predicted = predictor(x, action, fold=fold, phi=phi)
         q = self.sign * (predicted + phi @ self.gamma)
         if self.covariance is not None:

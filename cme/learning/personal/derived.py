@@ -50,8 +50,11 @@ WARNING = (
 
 @dataclass(frozen=True, eq=False)
 class OutcomeTraces:
-    """On some logged `rows`: the outcome `y`, an effect's and its two arms' `scores`, and the part
-    of the effect's that is `noise`: weight × residual."""
+    """What labels made from the outcome would follow, on some logged `rows`.
+
+    `x` and `y` are their contexts and outcomes. `scores` holds an effect's and its two arms', and
+    `noise` is the part of the effect's that is weight × residual.
+    """
 
     rows: np.ndarray
     x: np.ndarray

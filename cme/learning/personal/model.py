@@ -41,6 +41,7 @@ class EffectModel:
 
     @classmethod
     def fit(cls, pairs: Sequence[PairRows], seed: int) -> EffectModel:
+        """Cross-fits each pair's ridges on thirds of its rows, and then fits the two shares."""
         has_ridges = len(pairs) <= MOST_RIDGES
         ridges, tables = [], []
         for pair in pairs:

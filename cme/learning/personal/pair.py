@@ -17,6 +17,7 @@ from cme.compute.blocks import Columns, groups_of, one_blas_thread
 from cme.compute.design import PerRow
 from cme.data.encoder import Encoder
 from cme.data.kinds import CONSTANT
+from cme.data.log import Log
 from cme.data.table import TableLike, as_table
 from cme.data.units import Units
 from cme.errors import Argument, InputError
@@ -100,6 +101,10 @@ class PersonalEffects:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, average=Estimate(**state["average"]))
 
+    @property
+    def log(self) -> Log:
+        return self.nuisances.log
+
     @cached_property
     def contrast(self) -> PairRows:
         return PairRows.of(self.nuisances, self.pair, self.average.weights)
@@ -131,14 +136,14 @@ class PersonalEffects:
 
     @cached_property
     def fold(self) -> np.ndarray:
-        return self.nuisances.log.folds(FOLDS)
+        return self.log.folds(FOLDS)
 
     @cached_property
     @one_blas_thread()
     def held_out(self) -> np.ndarray:
         """Each logged row's predicted effect by the folds before its own, so NaN in the first.
         Each fold has a level of its own."""
-        log = self.nuisances.log
+        log = self.log
         if not log.encoder.owners:
             raise InputError(
                 Argument("X"), " has no column that varies, so nothing tells people apart."
@@ -150,10 +155,11 @@ class PersonalEffects:
 
     @cached_property
     def column_pvalues(self) -> pd.Series:
-        return by_column(self.contrast, self.nuisances.log.encoder.owners)
+        return by_column(self.contrast, self.log.encoder.owners)
 
     def _run(self, X: TableLike, function: EffectFunction | None, with_errors: bool) -> Predicted:
-        log = self.nuisances.log
+        """One pass over X, or over the log. With a `function`, it warns of unsupported rows."""
+        log = self.log
         table = log.table if X is None else as_table(X)
         step = partial(_predict, log.encoder, self.support, function, with_errors)
         found = table.source.run(step, {}, BLOCK_ROWS, None)
@@ -252,7 +258,7 @@ class PersonalEffects:
     def _importances(self) -> pd.Series:
         """Each column's share of the change in the predictions when it is shuffled."""
         x = self.nuisances.data.sample_x[:SHUFFLED_ROWS]
-        owners = self.nuisances.log.encoder.owners
+        owners = self.log.encoder.owners
         before = self.function.predict(x)
         change = self.column_pvalues * np.nan
         by_pvalue = np.argsort(self.column_pvalues.to_numpy(), kind="stable")

@@ -21,7 +21,7 @@ from cme.features.terms import Term, Values
 from cme.learning.personal.boxes import find_boxes
 from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
 
-LINES, CURVES, PRODUCTS, FOUND, KERNEL = KINDS = range(5)
+KINDS = range(5)  # of terms: lines, curves, products, found terms, and the Gaussian kernel
 KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter
 MOST_CURVES, MULTIPLIED, RANK = 20, 10, 80  # with the lines, under 350 features
 LEAST_RELEVANCE = 0.03  # of the mean, so that a column that acts only with another is still seen

@@ -33,6 +33,7 @@ class Region:
     def fit(
         cls, x: np.ndarray, inside: np.ndarray, direction: np.ndarray | None = None, seed: int = 0
     ) -> Region:
+        """The region that copies the (n,) mask `inside` on contexts x."""
         direction = np.zeros(x.shape[1]) if direction is None else direction
         columns = np.column_stack([x, x @ direction])
         return cls(

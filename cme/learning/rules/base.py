@@ -62,6 +62,8 @@ class Cases:
 
 
 class Rule(ABC):
+    """A learned policy: an action for each row, and the probabilities of its stochastic form."""
+
     @abstractmethod
     def predict(self, cases: Cases) -> np.ndarray: ...
 
@@ -88,6 +90,7 @@ class DoseRule(Rule):
         return doses[:, 0] if doses.shape[1] == 1 else doses
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
+        """The density of each row's given dose, (n,)."""
         if action is None:
             problem = "A dose has a density, not a probability: pass action=, a dose a row."
             raise InputError(problem, argument="action")
@@ -104,7 +107,7 @@ class DoseRule(Rule):
 class RankingRule(Rule):
     """Plackett–Luce on basis(x) · parameters · item + offset; one item, if `length` is None.
 
-    An item is its features over their `spread`, and their Gaussian features under `item_basis`.
+    An item is its features over `item_scales`, and their Gaussian features under `item_basis`.
     `items` is None where each row brings its own. An item that may not be shown has offset −∞.
     """
 
@@ -112,15 +115,16 @@ class RankingRule(Rule):
     parameters: np.ndarray
     ids: np.ndarray
     items: np.ndarray | None
-    spread: np.ndarray
+    item_scales: np.ndarray
     item_basis: Basis | None
     offsets: np.ndarray
     length: int | None
 
     @cached_property
     def _catalogue(self) -> np.ndarray:
+        """The shared items as the parameters read them, (n_items, m)."""
         assert self.items is not None
-        items = self.items / self.spread
+        items = self.items / self.item_scales
         if self.item_basis is None:
             return items
         return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
@@ -133,12 +137,12 @@ class RankingRule(Rule):
         if item_features is None:
             return self._catalogue
         items = item_table(item_features, len(item_features))[0]
-        shape = (len(self.ids), len(self.spread))
+        shape = (len(self.ids), len(self.item_scales))
         if items.shape[1:] != shape:
             raise InputError(
                 Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
             )
-        return items / self.spread
+        return items / self.item_scales
 
     def scores(self, cases: Cases) -> np.ndarray:
         """Each item's score on each row, (n, n_items)."""
@@ -161,6 +165,8 @@ class RankingRule(Rule):
         return ids[:, 0] if self.length is None else ids
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
+        """The probability of each row's given item or slate, (n,); with none, of each first
+        item."""
         if action is None:
             return softmax(self.scores(cases), axis=1)
         slates = (

@@ -53,6 +53,7 @@ class Basis:
         geometry: Geometry | None = None,
         landmarks: int = LANDMARKS,
     ) -> Basis:
+        """The basis for contexts x (n, d), with this many landmarks; linear if no column varies."""
         x, geometry = x[:SCALE_ROWS], geometry or Geometry.plain(np.ones(x.shape[1]))
         if not np.ptp(x, axis=0).any():
             return cls.linear()

@@ -45,8 +45,10 @@ class ContextColumns:
     def fit(
         cls, encoder: Encoder, frame: pd.DataFrame, episodes: np.ndarray | None = None
     ) -> ContextColumns:
-        """From the logged rows, and their own `encoder`, of which only the kinds are used.
-        `episodes` gives each row's episode, if the log has them."""
+        """The shareable summaries of the logged rows. Of their `encoder`, only the kinds are used.
+
+        `episodes` gives each row's episode, if the log has them.
+        """
         columns: list[NumberColumn | CategoryColumn] = []
         notations = {}
         for name, kind in encoder.kinds.items():

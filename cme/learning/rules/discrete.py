@@ -37,6 +37,7 @@ class DiscreteRule(Rule):
         return self.actions[self.choose(cases)]
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
+        """The probability of each row's given action, (n,); with none, of all of them, (n, K)."""
         probabilities = self.probabilities(cases)
         if action is None:
             return probabilities

@@ -66,6 +66,7 @@ class Boosting:
     rate: float
 
     def fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> list[RegressionTree]:
+        """Trees whose sum predicts the (n, K) table y. Each is fitted to a sample's residuals."""
         trees: list[RegressionTree] = []
         residuals = y.copy()
         size = min(len(x) // 2, BOOSTING_ROWS)

@@ -21,7 +21,8 @@ from cme.policies import ActionDraws, PolicyLike
 SLATE_KERNELS = ("mean", "position", "top", "concatenation")
 TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
-TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since more features cost a second fit
+TEST_ROWS = 20_000  # on which further features are tested
+TEST_LEVEL = 0.001  # its level is strict, since more features cost a second fit
 RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a variance is 0
 
 

@@ -12,10 +12,12 @@ from cme.findings import Finding
 NEAR_COPY, COPY = 0.999, 1 - 1e-9  # correlations that no honest predictor reaches
 RANKED_ROWS = 1_000  # enough to see that two columns rise together without exception
 ATOM = 0.2  # an outcome with this share of rows at one value is an event: at it, or not
-EXPECTED, STRAYS = 25, 0.05  # exceptions that a rule must lack, and the share of them it may have
+EXPECTED = 25  # exceptions that chance must predict, for their absence to show a rule
+STRAYS = 0.05  # of those expected exceptions, which a rule may still have
 TELLING = 0.1  # of the events, or of the rest: less is one loyal customer, and hides little
 TWIN_CORRELATION = 0.9  # with the event: a baseline of the same thing may just attain it
-EXACT, SUM_COLUMNS = 1e-6, 200  # of the outcome's variance: rounding; among so many columns
+EXACT = 1e-6  # of the outcome's variance: a smaller residual is rounding
+SUM_COLUMNS = 200  # in a wider context, the outcome is not tested for being their sum
 ADVICE = "The context must hold only what was known before the action"
 
 

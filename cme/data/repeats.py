@@ -8,7 +8,8 @@ import pandas as pd
 from cme.errors import Argument, Message
 from cme.findings import Finding
 
-SHARE, FEWEST = 0.05, 10  # of the rows, and rows: fewer copies narrow no interval to speak of
+SHARE = 0.05  # of the rows: fewer copies narrow no interval to speak of
+FEWEST = 10  # copies, below which nothing is said
 AGREEMENT = 0.9  # of the rows that share a context; independent ones seldom agree on the rest
 SURPRISE = 5  # times as many outcomes repeat within a context as are shared between contexts
 FINE = 0.02  # the least gap between outcomes over the usual one, below which they lie on no grid

@@ -22,12 +22,14 @@ BANDWIDTH = 0.9  # of the points' root mean square distance from their centre
 DENSE_DIMENSIONS = 6  # with fewer in play the data are dense, and a narrower kernel pays
 TOLERANCE = 1e-6  # of the largest eigenvalue; fainter features are lost in float32
 WELL_CONDITIONED = 3e-3  # a least eigenvalue at which float32 sums can be whitened afterwards
-LINEAR_SHARE, CURVE_SHARE = 2 / 3, 1 / 2  # of the room for features, and of what is then left
+LINEAR_SHARE = 2 / 3  # of the room for features, at most
+CURVE_SHARE = 1 / 2  # of the room that the linear block leaves, at most
 MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
 ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
 FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the action a lot
 ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
-SCALE_ROWS, AXIS_ROWS = 5_000, 2_000  # enough to fix a scale; and a centre or principal axes
+SCALE_ROWS = 5_000  # enough to fix a scale
+AXIS_ROWS = 2_000  # enough to fix a centre, or principal axes
 
 
 @dataclass(frozen=True)

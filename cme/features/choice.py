@@ -14,9 +14,11 @@ from cme.kernels import Kernel
 PILOT_ROWS_A_CELL, PILOT_ROWS = 2_000, (6_000, 20_000)  # slopes settle by then
 PILOT_OUTCOMES = 8  # columns of y that the pilot looks at; each costs a fit
 RANK_GROWTH = 3.5  # the rank is this times √rows, the rate at which Nyström keeps the full fit's
-RANKS, PASS_PRODUCTS = (150, 300), 3e10  # within these, a pass's rows × rank² is held to this
+RANKS = (150, 300)  # the range to which the next bound is clipped
+PASS_PRODUCTS = 3e10  # bounds rows × rank², the work of a pass
 ROWS_A_GROUP = 50  # a group's further rows say little that is new
-SUMS_BYTES, MAX_WIDTH = 64 * 2**20, 1_000  # bound the sums by fold and cell, and their solves
+SUMS_BYTES = 64 * 2**20  # for the Gram sums by fold and cell
+MAX_WIDTH = 1_000  # features: a solve takes time as their cube
 
 
 def most_features(n_folds: int, n_cells: int) -> int:

@@ -11,14 +11,20 @@ from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bum
 
 RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
 PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at
-OWN_ROWS, OWN_PENALTY = 30, 3  # a cell with so many rows gets a fit of its own, held harder
+OWN_ROWS = 30  # a cell with so many rows gets a fit of its own
+OWN_PENALTY = 3  # times the shared fit's penalty, for such a fit
 DISPERSION_WEIGHT = 0.5  # the outcome's dispersion counts for less than its mean
-AXES, PROBE_ROWS = 4, 500  # so many columns get a curve, if these rows show enough values
+AXES = 4  # the most relevant columns, which each get a curve
+PROBE_ROWS = 500  # on which a column must show more values than a curve has knots
 MAX_CELLS = 12  # with more discrete actions, none gets directions of its own
 ROWS_A_COLUMN, MAX_COLUMNS = 30, 24  # few columns for the rows, so that no direction learns noise
-CURVE_PENALTY, FREE_MEAN = 0.3, 10.0  # in rows; and a constant so large that it is not held
-STEPS, DAMPING, BACK_OFF = 10, 1e-3, 10  # Gauss–Newton steps, and Marquardt's usual damping
-NUDGE, FLAT = 1e-4, 1e-3  # a finite difference, and the least standard deviation along a direction
+CURVE_PENALTY = 0.3  # in rows
+FREE_MEAN = 10.0  # the constant feature, so large that the penalty does not hold it
+STEPS = 10  # of Gauss–Newton
+DAMPING = 1e-3  # Marquardt's, for each row
+BACK_OFF = 10  # multiplies the damping after a step that fails
+NUDGE = 1e-4  # the step of a finite difference
+FLAT = 1e-3  # the least standard deviation along a direction
 CHANCE_MULTIPLE = 3  # a curve must explain this many times what as many free numbers would
 
 

@@ -22,15 +22,15 @@ from cme.features.learned import LearnedFeatures
 from cme.features.terms import Term, column_products
 from cme.kernels import Matern
 
-CONTEXT_BANDWIDTH, CONTEXT_SMOOTHNESS = 2.5, 1.5  # × the Gaussian's, for about the same range
-BANDWIDTH, SMOOTHNESS = (
-    2.0,
-    2.5,
-)  # in standard deviations; rougher adds noise, smoother misses bends
+CONTEXT_BANDWIDTH = 2.5  # × the Gaussian's, for about the same range
+CONTEXT_SMOOTHNESS = 1.5  # ν of the context's Matérn kernel
+BANDWIDTH = 2.0  # of a variable's Matérn kernel, in standard deviations
+SMOOTHNESS = 2.5  # its ν: a rougher one adds noise, and a smoother one misses bends
 LANDMARKS, CURVES_A_COLUMN, MAX_CURVES = 100, 20, 60  # the further curves are too faint to fit
 BULK = 2.0  # interquartile ranges, beyond which tails are drawn in so as not to set the scale
 PRODUCTS = 48  # in each block of products; the sums grow as the square of the width
-BENDING, BENT = 4, 16  # the leading curves, and the context features that may change their size
+BENDING = 4  # a variable's leading curves, whose size may change with the context
+BENT = 16  # the context's features that may change it
 FAINT = 1e-8  # a curve with less variance, from a kernel of size 1, is rounding
 
 

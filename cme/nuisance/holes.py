@@ -21,10 +21,12 @@ LEAST_SURPRISE = 7
 NEAR, SHARP = 15, 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
-EDGE_COLUMNS, EDGE_STEPS = 12, 12  # a rule reads few columns; a sharp edge soon shows as one
+EDGE_COLUMNS = 12  # in a half-space, since a rule reads few
+EDGE_STEPS = 12  # of Fisher scoring; a sharp edge soon shows as one
 CLIMBS, TREND_STEPS = 7, 5  # both settle by then
 FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
-DAMPING, RCOND = 0.01, 1e-8  # in rows, since a sharp edge's slope has no limit; for collinearity
+DAMPING = 0.01  # in rows, since a sharp edge's slope has no limit
+RCOND = 1e-8  # of the largest eigenvalue: a fainter direction is collinear
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
 STRIDE = 0.3  # of the coefficients' length: a longer step overshoots the edge of a large hole
 SKEWED = 1.0  # past this skewness, a column is more likely in a ratio than in a sum

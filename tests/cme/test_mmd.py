@@ -33,7 +33,9 @@ def test_pvalues_are_uniform_under_the_null(rank):
 
 
 def splits(total, n, count, run, size, seed=0):
-    blocks = _splits(total, n, count, run, size, Backend(), np.random.default_rng(seed))
+    blocks = _splits(
+        total, n, count, run=run, size=size, backend=Backend(), rng=np.random.default_rng(seed)
+    )
     return np.hstack([split for _, split in blocks])
 
 

@@ -307,11 +307,11 @@ def test_dask_gives_what_pandas_does():
 def test_unreliable_effects_give_the_reason_and_not_a_lesser_warning():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"customer_id": np.arange(400), "x": rng.normal(size=400)})
-    treated = rng.random(400) < 0.5
+    treated = np.arange(400) % 40 > 0
     with pytest.warns(UserWarning, match="looks like an id"):
-        effect = fit(X, 1.0 * (treated & (rng.random(400) < 0.5)), treated)
+        effect = fit(X, rng.normal(size=400), treated)
     lesser, reason = effect.effect_.diagnostics.warnings
-    assert (lesser.code, reason.code) == ("odd_column", "few_events")
+    assert (lesser.code, reason.code) == ("odd_column", "few_rows")
     with pytest.warns(UserWarning, match="not reliable") as caught:
         effect.predict(X)
     assert reason in str(caught[0].message)

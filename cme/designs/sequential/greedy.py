@@ -27,7 +27,7 @@ LEAST_DISCOUNTING, LEAST_TOTAL_DISCOUNTING = 0.02, 0.5
 spare, waiting is as good as acting, and a policy that never sees the clock would wait for ever."""
 
 
-class ActionSupport(NamedTuple):
+class ActionEvidence(NamedTuple):
     """What the log says of each action at each state, as (n, K) arrays.
 
     `supported` marks the actions that it shows there. `error` is Q's standard error less that of
@@ -100,7 +100,7 @@ class GreedyPolicy:
                 break
         return policy
 
-    def support(self, x: np.ndarray, phi: np.ndarray) -> ActionSupport:
+    def support(self, x: np.ndarray, phi: np.ndarray) -> ActionEvidence:
         """The support at states x, with features phi.
 
         The variance is interpolated, on a log scale, between that of a sure action and that of a
@@ -111,9 +111,9 @@ class GreedyPolicy:
         propensities = phi @ self.propensity_coefficients.astype(phi.dtype)
         rarity = np.log(np.clip(propensities, least, 1)) / np.log(least)
         error = np.sqrt(usual[:, None] ** (1 - rarity) * rare[:, None] ** rarity)
-        return ActionSupport(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
+        return ActionEvidence(self.regions.supported(x), error - error.min(axis=1, keepdims=True))
 
-    def lower_bounds(self, phi: np.ndarray, support: ActionSupport) -> np.ndarray:
+    def lower_bounds(self, phi: np.ndarray, support: ActionEvidence) -> np.ndarray:
         """sign · Q − margin · error, (n, K), and −∞ for an unsupported action."""
         values = np.clip(phi @ self.q_coefficients.astype(phi.dtype), self.low, self.high)
         return np.where(

@@ -30,8 +30,10 @@ from cme.nuisance.settings import Settings
 from cme.nuisance.terms import TermProblem
 
 FOLDS = 5  # more cost a solve each, and gain little
-CURVE_GROWTH, MOST_CURVES = 1.6, 150  # × √rows curves of the context; unpenalised, so few
-TERM_GROWTH, MOST_TERMS = 2.0, 300  # the same for the features of the learned kernel's terms
+CURVE_GROWTH = 1.6  # × √rows curves of the context; they are unpenalised, so few
+MOST_CURVES = 150
+TERM_GROWTH = 2.0  # × √rows features of the learned kernel's terms
+MOST_TERMS = 300
 AXIS_ROWS = 5_000  # of the sample, on which the features are centred and scaled
 
 

@@ -19,11 +19,14 @@ from cme.features.search.screens import (
 )
 from cme.features.terms import Covariate, Direction, Step, Term, Variable
 
-GRID, GRID_RANGE = 48, 3.0  # the bins in which a curve is fitted, and their range either side of 0
+GRID = 48  # bins in which a curve is fitted
+GRID_RANGE = 3.0  # their range on either side of 0, in standard deviations
 SMOOTHING = 300.0  # in rows, on the second differences of a curve's heights
-STEPS, SETTLED = 8, 0.02  # Gauss–Newton steps, and a move in standard deviations that ends them
+STEPS = 8  # of Gauss–Newton, at most
+SETTLED = 0.02  # a move, in standard deviations, that ends those steps
 ENTER, STAY = 3.0, 2.0  # standard errors at which a column enters a direction, and stays in it
-ENTERING, MOST_PARTS = 3, 24  # columns in one step, and in all
+ENTERING = 3  # columns that may enter a direction in one step
+MOST_PARTS = 24  # columns in a direction
 FIRST_PARTS = 6  # the largest entries of a dense start that are kept
 ANGLES = np.pi * np.array([1, 2, 3, 5, 6, 7]) / 8  # tried between two columns that interact
 PAIR_STARTS = 3  # such pairs, at most

@@ -23,7 +23,8 @@ from cme.features.search.screens import PRODUCT_ROWS, Candidates
 from cme.features.search.selection import LINE_PENALTY, Entry, evidence, select
 from cme.features.terms import Covariate, Factor, Line, Term, Values, Variable, tensor_product
 
-SWEEPS, SETTLED = 12, 1e-4  # of backfitting; and a change, in the target's variance, that ends it
+SWEEPS = 12  # of backfitting, at most
+SETTLED = 1e-4  # a change, as a share of the target's variance, that ends backfitting
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
 LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
 # What one round may judge, in rows × features and in features. The widest candidates go without.

@@ -13,7 +13,8 @@ from cme.features.link import Link
 from cme.features.search.fit import TermSum
 from cme.features.terms import Bumps, Direction, Term, Variable
 
-CURVED, MOST_DIRECTIONS = 4, 12  # a factor of so many bumps is a curve; the strongest are named
+CURVED = 4  # a factor of so many bumps is a curve
+MOST_DIRECTIONS = 12  # the strongest curves, whose directions are handed on
 
 
 @dataclass(frozen=True, eq=False)

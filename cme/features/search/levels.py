@@ -15,7 +15,8 @@ from cme.features.terms import Level, Term, Variable
 # cost little where it has none. Most whole numbers are counts, and slopes have many columns to try.
 CATEGORY_ERRORS, CODE_ERRORS, SLOPE_ERRORS = 2.0, 4.0, 5.0
 SLOPED_CODES = 25  # a whole number with fewer values gets its slopes from a surface
-CLUSTERED, MOST_CLUSTERED = (0.02, 0.98), 8  # shares of a column's variance; and such columns
+CLUSTERED = (0.02, 0.98)  # the share of a clustered column's variance between levels
+MOST_CLUSTERED = 8  # such columns, at most
 SLOPE_ROWS = 20_000  # on which slopes are tested
 
 

@@ -12,7 +12,8 @@ from cme.features.search.screens import CUT_COST, Candidates
 from cme.features.terms import Bumps, Level, Step, Term
 
 MORE_KNOTS = 1.7  # times as many, along each variable
-FINE_CURVE, JUMP = 10, 16.0  # the knots of a curve that may hide a jump, and the χ² that shows one
+FINE_CURVE = 10  # the knots of a curve that may hide a jump
+JUMP = 16.0  # the χ² that shows a jump
 WIDEST = 150  # features in one term
 EVIDENCE_A_FEATURE = 10.0  # in χ²: what a weaker term misses is too faint to be fitted
 

@@ -22,7 +22,8 @@ Interactions = dict[tuple[int, int], float]
 """Pairs of the searched columns, by their places, each with its χ²."""
 
 COARSER = (4, 8, BINS)  # the numbers of bins in which a histogram is tested
-FALSE_LEADS, FEWEST_TESTS = 2.0, 8  # that a screen may give on pure noise, if of so many tests
+FALSE_LEADS = 2.0  # that a screen may give on pure noise
+FEWEST_TESTS = 8  # a screen of fewer tests is judged as if it had this many
 # Knots along each variable, each with the χ² that a lead needs to be tried with so many.
 CURVE_KNOTS, SURFACE_KNOTS = {6: -np.inf, 12: 0, 24: 45}, {4: 0, 7: 60}
 SOLID_KNOTS = 4  # for three variables

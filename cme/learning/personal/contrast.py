@@ -14,7 +14,8 @@ from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
 
 FOLDS = 5  # all but the first are judged, and four fits stay cheap
-ROWS, NUMBERS = (20_000, 200_000), 5_000_000  # rows learned from, and rows × features, for time
+ROWS = (20_000, 200_000)  # the range of the number of rows that are learned from
+NUMBERS = 5_000_000  # within that range, rows × columns is held to this, for time
 SCREENED = 100  # features that the learners get; their cost grows as its cube
 BLOCK_ROWS = 8_192  # predicted at a time, so that their features stay small
 

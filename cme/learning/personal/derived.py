@@ -34,7 +34,8 @@ TRACE = 0.002  # a p-value: labels that show less of the predictions take little
 KNOTS = 5  # of a curve in a prediction's ranks
 OTHER_COLUMNS = 30  # that are tried against such a curve
 MISFIT = 0.05  # of what such a curve explains: the columns may add this much to its shape
-EXACT, MOST_COLUMNS = 1e-4, 500  # a share of variance that is rounding; and a quick regression
+EXACT = 1e-4  # a share of variance that is rounding
+MOST_COLUMNS = 500  # a wider context is not tested for a linear ranking, for time
 
 FROM_OUTCOME = (
     "These labels or priorities seem to be made from the rows' own outcomes, as an estimate's "

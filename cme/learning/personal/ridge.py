@@ -23,7 +23,9 @@ from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
 
 KINDS = range(5)  # of terms: lines, curves, products, found terms, and the Gaussian kernel
 KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter
-MOST_CURVES, MULTIPLIED, RANK = 20, 10, 80  # with the lines, under 350 features
+MOST_CURVES = 20  # columns that get a curve
+MULTIPLIED = 10  # columns whose products in pairs are features
+RANK = 80  # of the Gaussian kernel
 LEAST_RELEVANCE = 0.03  # of the mean, so that a column that acts only with another is still seen
 PRIOR_SIZES = np.array([1.0, 1.0, 0.1, 100.0, 1.0])
 """Of each kind, in units of the average effect's sampling variance, which is the least that a log

@@ -21,7 +21,8 @@ from cme.policies import ActionDraws, PolicyLike
 SLATE_KERNELS = ("mean", "position", "top", "concatenation")
 TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
-TEST_ROWS, TEST_LEVEL = 20_000, 0.001  # strict, since more features cost a second fit
+TEST_ROWS = 20_000  # on which further features are tested
+TEST_LEVEL = 0.001  # its level is strict, since more features cost a second fit
 RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a variance is 0
 
 
@@ -87,6 +88,7 @@ class Slate(VectorSpace):
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
+        """The space of the logged slates: (n, length) ids, or (n, length, d) features."""
         if slates.ndim != (3 if item_features is None else 2):
             raise InputError(
                 "Give slates as (n, length) item ids with item_features, or as an (n, length, d) "

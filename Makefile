@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Two test processes with one thread each run faster than one with two.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# The release of torch that the figures were measured with. Where it has no wheel, pip picks another.
+TORCH ?= torch==2.13.0
 
 .PHONY: demo demo-drl test lint docs
 
@@ -31,9 +33,11 @@ $(BIN)/python:
 	touch $@
 
 .venv/.drl: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q torch==2.13.0 -e '.[drl]'
+	-$(BIN)/pip install -q --only-binary torch '$(TORCH)'
+	$(BIN)/pip install -q -e '.[drl]'
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
+	-$(BIN)/pip install -q --only-binary torch '$(TORCH)'
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@

@@ -34,6 +34,9 @@ def to_host(value: Array) -> Array:
     """A NumPy copy of a device array. Anything else is returned as it is."""
     if compat.is_cupy_array(value):
         return value.get()
+    if compat.is_torch_array(value):
+        is_half = value.is_floating_point() and value.element_size() < 4  # NumPy lacks bfloat16
+        return (value.float() if is_half else value).numpy(force=True)
     return np.from_dlpack(value) if on_device(value) else value
 
 
@@ -54,12 +57,13 @@ class Backend:
 
     @classmethod
     def of(cls, data: object, device: str | None = None) -> Backend:
-        """The back end that `device` names or, without one, where `data` lives."""
+        """The back end that `device` names, or else where `data` lives. A torch tensor is
+        read as NumPy."""
         if device == "cuda":
             return cls(_empty_on_gpu())
         if device not in (None, "cpu"):
             raise InputError(Argument("device"), f" must be None, 'cpu' or 'cuda', not {device!r}.")
-        if device is None and on_device(data):
+        if device is None and on_device(data) and not compat.is_torch_array(data):
             return cls(namespace(data).empty(0, device=compat.device(data)))
         return cls()
 
@@ -77,6 +81,7 @@ class Backend:
         kind = getattr(self.xp, dtype) if dtype else None
         if self.is_host:
             return np.asarray(to_host(array), dtype=kind)
+        array = to_host(array) if compat.is_torch_array(array) else array
         moved = self.xp.asarray(array, device=compat.device(self.like))
         return self.xp.astype(moved, kind, copy=False) if dtype else moved
 
@@ -90,8 +95,8 @@ class Backend:
 
     def take(self, array: Array, rows: np.ndarray) -> Array:
         """Rows of a host or device array, on this device."""
-        if isinstance(array, np.ndarray):
-            return self.put(array[rows], None)
+        if isinstance(array, np.ndarray) or compat.is_torch_array(array):
+            return self.put(to_host(array)[rows], None)
         return self.put(
             namespace(array).take(array, Backend.of(array).put(rows, None), axis=0), None
         )
@@ -109,7 +114,7 @@ HOST = Backend()
 
 
 def _empty_on_gpu() -> Array:
-    advice = "Install the `gpu` extra on a machine with an NVIDIA GPU, or use the CPU."
+    advice = "Install the `gpu` or the `gpu-cuda13` extra on a machine with an NVIDIA GPU, or use the CPU."
     try:
         import cupy
 

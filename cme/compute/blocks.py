@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+import psutil
 from threadpoolctl import ThreadpoolController
 
 from cme.compute.backend import HOST, Array, Backend
@@ -105,7 +106,9 @@ def one_blas_thread() -> Iterator[int]:
     with _BlasHold.lock:
         if not _BlasHold.holders:
             pools = _pools("blas")
-            _BlasHold.threads = max((each.num_threads for each in pools.lib_controllers), default=1)
+            counts = [each.num_threads for each in pools.lib_controllers]
+            # threadpoolctl cannot see Accelerate, the BLAS of macOS.
+            _BlasHold.threads = max(counts or [psutil.cpu_count(logical=False) or 1])
             _BlasHold.release = pools.limit(limits=1).restore_original_limits
         _BlasHold.holders += 1
     try:

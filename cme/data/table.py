@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from array_api_compat import is_torch_array
 
 from cme.compute.blocks import InMemory
 from cme.data.columns import ColumnLike, check_aligned, is_dask, to_pandas
@@ -51,6 +52,8 @@ def as_frame(X: TableLike) -> pd.DataFrame:
 
 def _copied(X: TableLike) -> TableLike:
     """A copy of the table, so that the user's later changes do not alter a fit."""
+    if is_torch_array(X):  # a policy may be a network, so it gets tensors
+        return X.detach().clone()
     if isinstance(X, np.ndarray):
         return X.copy("F")  # by columns, as it will be read
     if isinstance(X, pd.DataFrame) and COPIES_ON_WRITE and 8 * X.size > COPIED_BYTES:

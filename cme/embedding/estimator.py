@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -193,9 +194,14 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         landmarks = choose_landmarks(Y, OUTCOME_RANK, rng)
         return Nystrom(self.outcome_kernel_, landmarks, OUTCOME_TOLERANCE)(Y)
 
+    def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None) -> float:
+        """The R² of `predict`."""
+        predicted, weights = to_host(self.predict(X)), to_pandas(sample_weight)
+        return float(r2_score(to_pandas(y), predicted, sample_weight=weights))
+
     def _checked(self, X: TableLike, reset: bool = False) -> pd.DataFrame | Array:
         """A table in memory, as a frame or an array of numbers. `reset` records its columns."""
-        if on_device(X):
+        if not Backend.of(X).is_host:
             xp = Backend.of(X).xp
             if X.ndim != 2 or not X.shape[0] or not xp.all(xp.isfinite(X)):
                 raise ValueError("On a device, X must be a 2-D array of finite numbers, with rows.")
@@ -282,7 +288,7 @@ def _is_plain(values: TableLike) -> bool:
 
 
 def _outcomes(y: ColumnLike) -> Array:
-    if on_device(y):
+    if not Backend.of(y).is_host:
         if not Backend.of(y).xp.all(Backend.of(y).xp.isfinite(y)):
             outcomes(y)  # raises, and names the row
         return y

@@ -283,7 +283,7 @@ class PolicyLearner(BaseEstimator):
         if is_dask(action):
             action = gather(as_table(X), action=action)["action"]
         check_aligned(len(cases.x), action=action)
-        return self.rule_.predict_proba(cases, action)
+        return self.rule_.predict_proba(cases, to_pandas(action))
 
     def supported(self, X: TableLike) -> np.ndarray:
         """False for rows whose action is a guess: they hold a level, a gap or a size of number

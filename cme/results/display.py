@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from cme.compute.backend import to_host
 from cme.errors import Argument, InputError
 
 Json = dict[str, Any]
@@ -76,7 +77,7 @@ class Result:
 
 
 def check_level(level: ArrayLike, name: str = "level") -> np.ndarray:
-    array = np.asarray(level, dtype=float)
+    array = np.asarray(to_host(level), dtype=float)
     if not np.all((array > 0) & (array < 1)):
         raise InputError(Argument(name), f" must lie between 0 and 1, such as 0.95, not {level!r}.")
     return array

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
+from cme.compute.backend import to_host
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, shown
 
@@ -56,6 +57,7 @@ class OutcomeDistribution(Result):
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
         """P(Y ≤ y)."""
+        y = to_host(y)
         ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
         return np.interp(ranks, self._ranks, self._levels)
 
@@ -69,7 +71,7 @@ class OutcomeDistribution(Result):
             bandwidth = 0.9 * min(points.std(), spread) * size**-0.2 or 1.0
         if not bandwidth > 0:
             raise ValueError(f"bandwidth must be positive, not {bandwidth!r}.")
-        gaps = np.subtract.outer(np.asarray(y, float), points) / bandwidth
+        gaps = np.subtract.outer(np.asarray(to_host(y), float), points) / bandwidth
         return np.exp(-0.5 * gaps**2).mean(axis=-1) / (bandwidth * np.sqrt(2 * np.pi))
 
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -83,7 +85,7 @@ class OutcomeDistribution(Result):
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least outcome at which the CDF reaches q."""
-        q = np.asarray(q, dtype=float)
+        q = np.asarray(to_host(q), dtype=float)
         if not np.all((q >= 0) & (q <= 1)):
             raise ValueError(f"q must lie between 0 and 1, not {q}.")
         return self._invert(self._levels, q)

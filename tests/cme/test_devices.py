@@ -1,6 +1,6 @@
 """The same answers off the host: on array-api-strict's second device, and on a GPU if present."""
 
-from functools import partial
+from functools import cache, partial
 
 import array_api_strict
 import numpy as np
@@ -9,7 +9,17 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import ThreadpoolController
 
-from cme import CounterfactualMeanEmbedding, PolicyEvaluator, mmd_test
+from cme import (
+    CounterfactualMeanEmbedding,
+    InstrumentalEffect,
+    PanelEffect,
+    PolicyEvaluator,
+    PolicyLearner,
+    SequentialEvaluator,
+    SequentialLearner,
+    TreatmentEffect,
+    mmd_test,
+)
 from cme.compute.backend import Backend, on_device, to_host
 from cme.compute.blocks import InMemory
 from cme.compute.design import Design
@@ -216,3 +226,87 @@ def test_kept_features_outlast_a_change_of_free_memory(put, monkeypatch):
 def test_a_missing_gpu_is_a_clear_error():
     with pytest.raises(ValueError, match="needs CuPy and a GPU"):
         PolicyEvaluator(device="cuda").fit(X, y, action)
+
+
+EPISODE, STEP = np.divmod(np.arange(300), 4)
+LEVELS, POINTS = np.array([0.3, 0.5]), np.array([0.0, 0.5])
+
+
+def of_effect(move):
+    effect = TreatmentEffect(random_state=0).fit(move(X), move(y), move(action))
+    treated = effect.distributions()[1]
+    return [
+        treated.cdf(move(POINTS)),
+        treated.quantile(move(LEVELS)),
+        effect.quantile_effects(move(LEVELS)).effect,
+        effect.predict(move(X[:3])),
+        effect.predict_quantiles(move(X[:3]), move(LEVELS)),
+    ]
+
+
+def of_learner(move):
+    learner = PolicyLearner(random_state=0).fit(move(X), move(y), move(DOSES[:, 0]))
+    return [learner.predict_proba(move(X[:3]), move(DOSES[:3, 0]))]
+
+
+def of_embedding(move):
+    return [
+        CounterfactualMeanEmbedding(random_state=0).fit(move(X), move(y)).score(move(X), move(y))
+    ]
+
+
+def of_two_samples(move):
+    return [
+        mmd_test(move(X[:99]), move(X[99:] + 0.5), random_state=0, n_permutations=99).interval()
+    ]
+
+
+def of_instrument(move):
+    model = InstrumentalEffect(random_state=0)
+    model.fit(move(X), move(y), move(DOSES.sum(axis=1)), move(DOSES[:, 0]))
+    return [model.dose_response(move(POINTS)).to_frame().value]
+
+
+def of_panel(move):
+    roles = {
+        "treatment": move((STEP > 1) * (EPISODE % 2)),
+        "unit": move(EPISODE),
+        "time": move(STEP),
+    }
+    return [PanelEffect(random_state=0).fit(move(X[EPISODE]), move(y), **roles).effect_.value]
+
+
+def of_episodes(move):
+    log = move(X), move(y), move(action), move(EPISODE), move(STEP)
+    value = SequentialEvaluator(random_state=0).fit(*log).evaluate(1).value
+    return [value, SequentialLearner(random_state=0).fit(*log).predict_proba(move(X[:3]))]
+
+
+DESIGNS = [
+    of_effect,
+    of_learner,
+    of_embedding,
+    of_two_samples,
+    of_instrument,
+    of_panel,
+    of_episodes,
+]
+
+
+@cache
+def on_the_host(design):
+    return np.concatenate([np.ravel(each) for each in design(np.asarray)])
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_every_design_runs_on_the_device(put, design):
+    found = np.concatenate([np.ravel(each) for each in design(put)])
+    np.testing.assert_allclose(found, on_the_host(design), atol=1e-4)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_torch_tensors_are_read_as_arrays(design):
+    torch = pytest.importorskip("torch")
+    results = design(lambda array: torch.tensor(array, requires_grad=array.dtype.kind == "f") * 1)
+    found = np.concatenate([np.ravel(each) for each in results])
+    np.testing.assert_allclose(found, on_the_host(design), atol=1e-4)

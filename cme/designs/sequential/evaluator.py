@@ -43,6 +43,7 @@ class SequentialEvaluator(BaseEstimator):
         kernel: One of `cme.kernels` on the context's columns, in place of the learned one.
         history: "auto" adds to the state those summaries of the past that help to predict rewards,
             next states or actions. "full" adds them all, and "none" trusts the context.
+        device: "cuda" sums the Gram matrices on a GPU.
 
     Attributes:
         horizon_: The horizon in use.
@@ -73,6 +74,7 @@ class SequentialEvaluator(BaseEstimator):
         greater_is_better: bool = True,
         kernel: Kernel | None = None,
         history: str = "auto",
+        device: str | None = None,
     ) -> None:
         self.horizon = horizon
         self.discount = discount
@@ -81,6 +83,7 @@ class SequentialEvaluator(BaseEstimator):
         self.greater_is_better = greater_is_better
         self.kernel = kernel
         self.history = history
+        self.device = device
 
     def fit(
         self,
@@ -116,7 +119,13 @@ class SequentialEvaluator(BaseEstimator):
         seed = seed_from(self.random_state)
         # Step 1: check the rows, put them in order, and see how the episodes end.
         log = EpisodeLog.check(
-            X, given, course, action_type=self.action_type, horizon=self.horizon, seed=seed
+            X,
+            given,
+            course,
+            action_type=self.action_type,
+            horizon=self.horizon,
+            seed=seed,
+            device=self.device,
         )
         # Step 2: the features, the history that matters, and the ridge systems.
         problem = EpisodeProblem(float(self.discount), self.kernel, seed)

@@ -39,6 +39,7 @@ class SequentialLearner(BaseEstimator):
         caution: An action must beat the best known one by this many times the excess of its
             standard error. At 0 the policy chases noise; higher, it keeps nearer to the log.
         horizon: As in `SequentialEvaluator`, like the other arguments.
+        device: "cuda" sums the Gram matrices on a GPU.
 
     Attributes:
         gain_: An `Estimate` of the learned policy's return minus the logging policy's. Each half
@@ -65,6 +66,7 @@ class SequentialLearner(BaseEstimator):
         greater_is_better: bool = True,
         kernel: Kernel | None = None,
         history: str = "auto",
+        device: str | None = None,
     ) -> None:
         self.horizon = horizon
         self.discount = discount
@@ -73,6 +75,7 @@ class SequentialLearner(BaseEstimator):
         self.greater_is_better = greater_is_better
         self.kernel = kernel
         self.history = history
+        self.device = device
 
     def fit(
         self,
@@ -96,7 +99,13 @@ class SequentialLearner(BaseEstimator):
 
         # Step 1: check the rows, and encode them as a stored policy will.
         log = EpisodeLog.check(
-            X, given, course, action_type="auto", horizon=self.horizon, seed=seed
+            X,
+            given,
+            course,
+            action_type="auto",
+            horizon=self.horizon,
+            seed=seed,
+            device=self.device,
         )
         if not isinstance(log.space, Discrete):
             raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete, action_kind
+from cme.compute.backend import Backend
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.given import Given
@@ -54,6 +55,7 @@ class EpisodeLog:
         history: (n, h) summaries of each row's past, which its state holds after the context.
         is_clocked: Whether the state tells the step.
         has_time_limit: Whether all the longest episodes are marked as ending at their last step.
+        backend: Where the Gram matrices are summed.
     """
 
     rows: Log
@@ -67,6 +69,7 @@ class EpisodeLog:
     is_clocked: bool
     has_time_limit: bool
     findings: tuple[Finding, ...]
+    backend: Backend
 
     @classmethod
     def check(
@@ -78,6 +81,7 @@ class EpisodeLog:
         action_type: str,
         horizon: int | None,
         seed: int,
+        device: str | None,
     ) -> EpisodeLog:
         """Checks a fit's arguments, puts the rows in time order, and deals the episodes in
         halves."""
@@ -123,6 +127,7 @@ class EpisodeLog:
         _refuse_few(len(counted), "independent episodes")
         return cls(
             rows=rows,
+            backend=Backend.of(X, device),
             space=space,
             timeline=time,
             horizon=horizon,

@@ -7,11 +7,13 @@ action, and each sum is one product a cell, with nothing copied.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from cme.actions.targets import Choices, Target
+from cme.compute.backend import Array, Backend, to_host
 from cme.compute.blocks import groups_of
 from cme.compute.products import FeatureMap
 from cme.designs.sequential.log import EpisodeLog
@@ -49,6 +51,7 @@ class Steps:
     donors: np.ndarray
     following: np.ndarray
     phi: np.ndarray
+    backend: Backend
 
     @classmethod
     def of(cls, log: EpisodeLog, places: np.ndarray) -> Steps:
@@ -78,6 +81,7 @@ class Steps:
             donors=linked | (log.terminal[places] & log.hides_last_endings),
             following=following,
             phi=np.empty((len(rows), 0)),
+            backend=log.backend,
         )
 
     def __len__(self) -> int:
@@ -99,6 +103,10 @@ class Steps:
         blind = replace(self, cells=[slice(0, len(self))], vectors=0 * self.vectors)
         return blind.with_features(features) if self.vectors.size else blind
 
+    @cached_property
+    def _phi_on_device(self) -> Array:
+        return self.backend.put(self.phi, None)
+
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """Φᵀ diag(weights × sample weights) Φ within each cell, (C, r, r)."""
         weights = weights * self.weight
@@ -107,8 +115,9 @@ class Steps:
         for total, cell in zip(sums, self.cells, strict=True):
             rows = cell.start + np.flatnonzero(weights[cell])
             for part in np.array_split(rows, len(rows) // BLOCK_ROWS + 1):
-                scaled = self.phi[part] * np.sqrt(weights[part])[:, None]
-                total += scaled.T @ scaled
+                roots = self.backend.put(np.sqrt(weights[part])[:, None])
+                scaled = self.backend.take(self._phi_on_device, part) * roots
+                total += to_host(scaled.T @ scaled)
         return sums
 
     def cross(self, values: np.ndarray) -> np.ndarray:

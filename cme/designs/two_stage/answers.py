@@ -16,7 +16,7 @@ from cme.checks import size
 from cme.checks.bounds import impossible
 from cme.checks.control import default_control
 from cme.checks.tails import heavy_tail
-from cme.data.columns import ColumnLike, Label, numbers, title
+from cme.data.columns import ColumnLike, Label, numbers, title, to_pandas
 from cme.data.given import Given, gather, table_with
 from cme.data.log import Log
 from cme.data.roles import RoleColumn, check_variables, encoded, refuse_two_roles
@@ -325,7 +325,7 @@ class DeconfoundedEffect(BaseEstimator):
     def dose_response(self, doses: ColumnLike) -> DoseResponse:
         """The mean outcome if everyone got each dose, or each level."""
         answers = self._model()
-        doses = np.atleast_1d(doses)
+        doses = np.atleast_1d(to_pandas(doses))
         if doses.ndim > 1 or not len(doses):
             raise InputError(Argument("doses"), " must be a flat list of at least one dose.")
         values = self._treatment.find(doses, "doses")

@@ -114,7 +114,7 @@ HOST = Backend()
 
 
 def _empty_on_gpu() -> Array:
-    advice = "Install the `gpu` or the `gpu-cuda13` extra on a machine with an NVIDIA GPU, or use the CPU."
+    advice = "With an NVIDIA GPU, install the `gpu` or the `gpu-cuda13` extra. Or use the CPU."
     try:
         import cupy
 

@@ -10,6 +10,7 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.designs.sequential.evaluator import SequentialEvaluator
     from cme.designs.sequential.learner import SequentialLearner
     from cme.designs.sequential.result import ReturnEstimate
+    from cme.designs.survival.effect import SurvivalEffect
     from cme.designs.two_stage.instruments import InstrumentalEffect
     from cme.designs.two_stage.proximal import ProximalEffect
     from cme.embedding.estimator import CounterfactualMeanEmbedding
@@ -51,6 +52,7 @@ __all__ = [
     "Sensitivity",
     "SequentialEvaluator",
     "SequentialLearner",
+    "SurvivalEffect",
     "TestResult",
     "TreatmentEffect",
     "Units",

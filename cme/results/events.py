@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from cme.inference.bootstrap import draw_peaks
 from cme.results.display import Json, Result, plain
 from cme.results.estimate import Estimate, Estimates
+from cme.results.joint import largest_gap
 
 
 class EventStudy(Estimates):
@@ -43,13 +42,8 @@ class Pretrend(Result):
     def of(cls, earlier: Sequence[Estimate], *, seed: int) -> Pretrend:
         if not earlier:
             return cls(np.nan, np.nan, 0)
-        least = min(each.pvalue for each in earlier)
-        statistic = float(-ndtri(least / 2))
-        peaks = draw_peaks((each.by_row for each in earlier if each.by_row), seed)
-        # Past the draws' range, Bonferroni's bound is the more exact.
-        by_draws = (1 + np.sum(peaks >= statistic)) / (1 + len(peaks))
-        pvalue = float(np.clip(by_draws, least, least * len(earlier)))
-        return cls(statistic, pvalue if least < 1 else 1.0, len(earlier))
+        found = largest_gap(earlier, seed=seed)
+        return cls(found.statistic, found.pvalue, len(earlier))
 
     def lines(self) -> list[str]:
         if not self.n_lags:

@@ -1,0 +1,109 @@
+"""Whether the follow-up can speak for an answer."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from cme.checks.size import MIN_EVENTS
+from cme.data.columns import Label
+from cme.designs.survival.arm import Arm, Loss
+from cme.designs.survival.follow_up import CENSORED, CODING, FollowUp
+from cme.errors import Argument, InputError, Message
+from cme.findings import Finding
+from cme.inference.scores import effective_size
+
+FEWEST_AT_RISK = 10  # with fewer, each event moves the curve by a tenth of its height
+MOSTLY_FOLLOWED = 0.5  # above this share, few are at risk only because the rest had their events
+SELDOM = 0.1  # of the arm's own chance of being uncensored
+MOST_UNFOLLOWED = 0.05  # of the population: a guess on less seldom moves an answer past its error
+TIED_AT_END = 10  # so many exits at the very last time are the end of the study
+
+
+def refuse_unanswerable(follow_up: FollowUp, rows: np.ndarray, level: Label) -> None:
+    """An arm, given as a mask, needs an event, and follow-up as far as the horizon."""
+    time, is_event = follow_up.time[rows], follow_up.exit[rows] != CENSORED
+    if not np.any(is_event & (time <= follow_up.horizon)):
+        raise InputError(
+            f"The arm {level!r} has no event up to time {follow_up.horizon:g}, in {len(time):,} "
+            "rows, so its curve has no error to measure. Check the coding of ",
+            Argument("event"),
+            ", take a later horizon, or merge the arm with another.",
+        )
+    if time.max() < follow_up.horizon and not is_event[time == time.max()].all():
+        raise InputError(
+            Argument("horizon"),
+            f" is {follow_up.horizon:g}, past all follow-up in the arm {level!r}, which ends at "
+            f"{time.max():g}. Take an earlier one.",
+        )
+
+
+def miscoded(follow_up: FollowUp) -> list[Finding]:
+    """Files also code censoring as 1 and the event as 0, or as 1 and 2."""
+    is_event, is_last = follow_up.exit != CENSORED, follow_up.time == follow_up.time.max()
+    if is_event.all() and len(follow_up.causes) > 1:
+        sign = f" has no 0, so no row is read as censored, and {follow_up.causes[0]} as an event."
+    elif is_last.sum() >= TIED_AT_END and is_event[is_last].all():
+        sign = (
+            f" marks an event in all {is_last.sum():,} rows at the very last time. That looks like "
+            "the end of the study, which is censoring."
+        )
+    else:
+        return []
+    return [Finding("event_coding", Message(Argument("event"), f"{sign} {CODING}"))]
+
+
+def few_events(follow_up: FollowUp, loss: Loss, weights: np.ndarray) -> list[Finding]:
+    """An arm with many rows and few events is an answer, if the other arms show that the event
+    happens. The (n,) `weights` are the arm's."""
+    counts = loss.counts(follow_up)
+    events = effective_size(np.abs(weights) * counts)
+    if max(events, effective_size(weights) * counts.mean()) >= MIN_EVENTS:
+        return []
+    problem = (
+        f"The answer rests on the equivalent of under {MIN_EVENTS} events by time {loss.at:g}, too "
+        "few for its interval to be trusted. Ask about a later time, or more rows."
+    )
+    return [Finding("few_events", problem)]
+
+
+def thin_follow_up(
+    arm: Arm, at: float, *, weights: np.ndarray, population: np.ndarray
+) -> list[Finding]:
+    """Whether too few are still followed at time `at`: in all, or of some kind. The arm's balancing
+    `weights` and the `population`'s are (n,)."""
+    own, censoring = weights[arm.rows], arm.censoring_weights(at)[-1]
+    at_risk = arm.follow_up.time[arm.rows] >= at
+    chances = arm.chances(at)
+    followed, event_free = chances[CENSORED], population * chances[1:].prod(axis=0)
+    usual = float(np.average(followed, weights=population))
+    if usual < MOSTLY_FOLLOWED and effective_size(own * censoring * at_risk) < FEWEST_AT_RISK:
+        problem = (
+            f"The equivalent of under {FEWEST_AT_RISK} rows are still followed at time {at:g}, so "
+            "the end of the curve is a guess. Ask about an earlier time."
+        )
+        return [Finding("few_at_risk", problem)]
+    share = event_free @ (followed < SELDOM * usual) / population.sum()
+    if share > MOST_UNFOLLOWED:
+        problem = (
+            f"{share:.0%} of the rows would be event-free at time {at:g}, and are of a kind that is "
+            "almost never followed so long, such as the last to enter. Their later events are a "
+            "guess. Ask about an earlier time."
+        )
+        return [Finding("not_followed", problem)]
+    return []
+
+
+def made_from_events(follow_up: FollowUp, codes: np.ndarray) -> list[Finding]:
+    """For subgroups, numbered by (n,) `codes`, that split the rows by how or when they ended."""
+    by_label = pd.DataFrame({"time": follow_up.time, "exit": follow_up.exit}).groupby(codes)
+    spans = by_label.time.agg(["min", "max"]).sort_values("min").to_numpy()
+    follow_times = np.all(spans[1:, 0] > spans[:-1, 1])
+    follow_exits = by_label.exit.unique().explode().is_unique
+    if len(spans) < 2 or not (follow_times or follow_exits):
+        return []
+    problem = (
+        "These labels are made from the rows' own times or events, so they will show differences "
+        "that are not there. Use only what was known before the treatment."
+    )
+    return [Finding("made_from_outcome", problem)]

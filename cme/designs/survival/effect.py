@@ -1,0 +1,359 @@
+"""What does a treatment do to the time until an event?"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Real
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from cme.actions import Discrete
+from cme.checks.control import default_control
+from cme.checks.size import MIN_EVENTS
+from cme.compute.blocks import one_blas_thread
+from cme.data import columns
+from cme.data.columns import ColumnLike, Label
+from cme.data.given import Given, gather, table_with
+from cme.data.log import Log, Seed
+from cme.data.subgroups import Subgroups
+from cme.data.table import TableLike, as_frame, is_dask
+from cme.designs.survival import checks
+from cme.designs.survival.arm import Loss
+from cme.designs.survival.follow_up import CENSORED, FollowUp
+from cme.designs.survival.model import BalancedArm, SurvivalModel
+from cme.errors import Argument, InputError
+from cme.estimation.encoding import check_log
+from cme.findings import announce
+from cme.kernels import Kernel
+from cme.learning.personal.derived import OutcomeTraces
+from cme.nuisance.settings import Settings
+from cme.results.estimate import Estimate, Estimates
+from cme.results.survival import Curve, CurveTest, SurvivalCurves
+
+CURVE_POINTS = 20
+
+
+class SurvivalEffect(BaseEstimator):
+    """Effects of a discrete treatment on a censored time to an event, adjusted for the context.
+
+    Censoring may depend on the arm and the context, and hazards need not be proportional. The
+    methods take `treatment` and `control` to pick a pair of levels; with two, both may be left out.
+    They take a `cause`, one of the codes in `event`, and by default count any event.
+
+    Args:
+        horizon: The time up to which the arms are compared. Choose it before seeing the curves.
+        control: The level to compare against, with the default of `TreatmentEffect`.
+        random_state: Fixes every draw.
+        estimand: "ate" averages over everyone, and "att" over those who got the treatment.
+        greater_is_better: Whether a longer time is better. It is not, for a time to recovery.
+        outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
+
+    Attributes:
+        treatments_: The sorted levels.
+        control_: The control level.
+        causes_: The sorted codes of the events.
+        counts_: For each arm: its rows, and how many had each event or were censored before the
+            horizon.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> frail = rng.normal(size=2000)
+        >>> treated = frail + rng.logistic(size=2000) > 0  # the drug does nothing
+        >>> death, dropout = rng.exponential(5 * np.exp(-frail)), rng.exponential(10, 2000)
+        >>> time, event = np.minimum(death, dropout), death < dropout
+        >>> plain = SurvivalEffect(5).fit(None, time, event, treated)
+        >>> adjusted = SurvivalEffect(5, random_state=0).fit(frail, time, event, treated)
+        >>> plain.effect_.verdict, adjusted.effect_.verdict
+        ('worse', 'no clear difference')
+    """
+
+    def __init__(
+        self,
+        horizon: float | None = None,
+        control: Label = None,
+        random_state: Seed = None,
+        estimand: str = "ate",
+        greater_is_better: bool = True,
+        outcome_model: str | BaseEstimator = "auto",
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        kernel: Kernel | None = None,
+    ) -> None:
+        self.horizon = horizon
+        self.control = control
+        self.random_state = random_state
+        self.estimand = estimand
+        self.greater_is_better = greater_is_better
+        self.outcome_model = outcome_model
+        self.device = device
+        self.memory_limit = memory_limit
+        self.kernel = kernel
+
+    @one_blas_thread()
+    def fit(
+        self,
+        X: TableLike,
+        time: ColumnLike,
+        event: ColumnLike = None,
+        treatment: ColumnLike = None,
+        groups: ColumnLike = None,
+        sample_weight: ColumnLike = None,
+        randomized: bool = False,
+    ) -> Self:
+        """Learn from one row a person.
+
+        Args:
+            X: (n, d) contexts, known before the treatment, or None.
+            time: (n,): from the start of the treatment to the event, or to the end of follow-up.
+            event: (n,): 0 or false if the row was censored then, and else its cause: 1, 2 and so on.
+            treatment: (n,): the level that each row got.
+            groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
+        """
+        if self.estimand not in ("ate", "att"):
+            problem = f" must be 'ate' or 'att', not {self.estimand!r}."
+            raise InputError(Argument("estimand"), problem)
+        for role, values in {"time": time, "event": event, "treatment": treatment}.items():
+            if values is None or np.isscalar(values):
+                raise InputError(Argument(role), " is missing: give its value for each row.")
+
+        # Step 1: the follow-up and the log, checked.
+        X = as_frame(X) if is_dask(X) else X
+        table = table_with(X, {"y": time})[0]
+        follow_up = FollowUp.check(**gather(table, time=time, event=event), horizon=self.horizon)
+        settings = Settings.of(self, X)
+        given = Given(
+            np.column_stack([follow_up.time, follow_up.exit]),  # neither may be in the context
+            treatment,
+            role="treatment",
+            groups=groups,
+            sample_weight=sample_weight,
+            randomized=randomized,
+        )
+        [(log, space)] = check_log(
+            X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
+        )
+        assert isinstance(space, Discrete)
+        if space.n_cells < 2:
+            name = columns.title(treatment, "treatment")
+            raise InputError(name, " has one level only, so there is nothing to compare.")
+        levels = space.levels.tolist()
+        masks = [(log.action == code) & (log.weights > 0) for code in range(len(levels))]
+        for level, rows in zip(levels, masks, strict=True):
+            checks.refuse_unanswerable(follow_up, rows, level)
+        control, doubts = default_control(levels)
+        if self.control is not None:
+            control, doubts = int(space.codes([self.control])[0]), []
+        announce(doubts := [*checks.miscoded(follow_up), *doubts], stacklevel=3)
+
+        # Step 2: the kernel, the balancing weights and the hazards.
+        log = replace(log, findings=(*log.findings, *doubts))
+        self._model = SurvivalModel.fit(log, space, follow_up, settings)
+        self._follow_up, self._space, self._seed = follow_up, space, settings.seed
+        self._pairs: dict[tuple[int, int], list[BalancedArm]] = {}
+        self.treatments_, self.control_ = space.levels, levels[control]
+        self.causes_, self.estimand_ = follow_up.causes, self.estimand
+        self.counts_ = pd.DataFrame([follow_up.counts(rows) for rows in masks], index=levels)
+        self.n_features_in_ = len(log.encoder.columns)
+        return self
+
+    @property
+    def effect_(self) -> Estimate:
+        """For two levels: the difference in the restricted mean time free of any event."""
+        check_is_fitted(self)
+        if len(self.treatments_) > 2:
+            raise AttributeError(self._name_a_level)
+        return self.effect()
+
+    @property
+    def effects_(self) -> Estimates:
+        """The same for each level against the control."""
+        check_is_fitted(self)
+        levels = [level for level in self.treatments_.tolist() if level != self.control_]
+        return Estimates({level: self.effect(level) for level in levels})
+
+    def effect(self, treatment: Label = None, control: Label = None) -> Estimate:
+        """The difference in the restricted mean survival time, up to the horizon."""
+        first, second = self.arms(treatment, control).values()
+        return first - second
+
+    def arms(self, treatment: Label = None, control: Label = None) -> Estimates:
+        """The restricted mean time free of any event under each level, the treatment's first."""
+        return self._restricted_means(self._pair(treatment, control))
+
+    def time_lost(
+        self, cause: Label = None, treatment: Label = None, control: Label = None
+    ) -> Estimates:
+        """Under each level, the mean time before the horizon that is lost to a cause."""
+        return self._means(self._pair(treatment, control), self._loss(None, cause, is_time=True))
+
+    def risks(
+        self,
+        at: float | None = None,
+        cause: Label = None,
+        treatment: Label = None,
+        control: Label = None,
+    ) -> Estimates:
+        """Under each level, the cumulative incidence: the chance that the first event comes by time
+        `at`, and is of this cause. By default `at` is the horizon."""
+        return self._means(self._pair(treatment, control), self._loss(at, cause))
+
+    def risk_difference(
+        self,
+        at: float | None = None,
+        cause: Label = None,
+        treatment: Label = None,
+        control: Label = None,
+    ) -> Estimate:
+        """The difference of the two `risks`."""
+        first, second = self.risks(at, cause, treatment, control).values()
+        return first - second
+
+    def risk_ratio(
+        self,
+        at: float | None = None,
+        cause: Label = None,
+        treatment: Label = None,
+        control: Label = None,
+    ) -> Estimate:
+        """The ratio of the two `risks`. It is not a hazard ratio."""
+        first, second = self.risks(at, cause, treatment, control).values()
+        return first / second
+
+    def curves(
+        self,
+        times: ColumnLike = None,
+        cause: Label = None,
+        treatment: Label = None,
+        control: Label = None,
+    ) -> SurvivalCurves:
+        """Under each level, the chance of being free of any event or, with a `cause`, that cause's
+        cumulative incidence. By default the `times` are 20 even steps to the horizon."""
+        by_time = {at: self.risks(at, cause, treatment, control) for at in self._times(times)}
+        curves = {}
+        for level in self._pair(treatment, control):
+            risks = {at: both[level] for at, both in by_time.items()}
+            if cause is None:
+                risks = {at: _complement(risk, 1.0) for at, risk in risks.items()}
+            curves[level] = Curve(risks)
+        return SurvivalCurves(curves, self.at_risk(list(by_time)).loc[list(curves)], cause)
+
+    def at_risk(self, times: ColumnLike) -> pd.DataFrame:
+        """By arm and time, how many rows were still followed and free of events just before it."""
+        check_is_fitted(self)
+        times = np.atleast_1d(columns.numbers(times, "times"))
+        own = [np.sort(self._follow_up.time[arm.rows]) for arm in self._model.arms]
+        counts = [len(each) - np.searchsorted(each, times) for each in own]
+        return pd.DataFrame(counts, index=self.treatments_.tolist(), columns=times)
+
+    def test(
+        self, cause: Label = None, treatment: Label = None, control: Label = None
+    ) -> CurveTest:
+        """Do the two curves differ anywhere up to the horizon? It also sees curves that cross."""
+        pair, follow_up = self._pair(treatment, control), self._follow_up
+        # The times are quantiles of both arms' events, so that each has enough behind it.
+        rows = np.concatenate([each.arm.rows for each in pair.values()])
+        events = follow_up.time[rows][self._loss(None, cause).counts(follow_up)[rows]]
+        count = min(CURVE_POINTS, len(events) // (2 * MIN_EVENTS))
+        shares = np.arange(1, count) / max(count, 1)
+        cuts = np.quantile(events, shares, method="inverted_cdf") if len(shares) else []
+        times = np.unique([*cuts, follow_up.horizon]).tolist()
+        gaps = [self.risk_difference(at, cause, treatment, control) for at in times]
+        return CurveTest.of(gaps, seed=self._seed)
+
+    def subgroups(
+        self, by: ColumnLike, treatment: Label = None, control: Label = None
+    ) -> Estimates:
+        """`effect` within each level of `by`: a column's name, a list of names, or a label for each
+        row. The labels must be known before the treatment."""
+        codes, log = self._codes(treatment, control), self._log
+        groups, doubts, effects = Subgroups.of(log, by), [], Estimates()
+        if not groups.is_context:
+            whole = [each.one_step for each in self._pair(treatment, control).values()]
+            doubts = OutcomeTraces.of(whole).in_labels(groups.codes)
+            doubts = doubts or checks.made_from_events(self._follow_up, groups.codes)
+        is_asked = (log.weights > 0) & ((log.action == codes[0]) | (self.estimand_ == "ate"))
+        for code, name in enumerate(groups.names):
+            if np.any(is_asked & (rows := groups.codes == code)):
+                arms = self._model.balanced(codes, rows=rows, is_of_treated=self.estimand_ == "att")
+                first, second = self._restricted_means(self._named(codes, arms)).values()
+                found = first - second
+                diagnostics = found.diagnostics.with_findings(doubts)
+                effects[name] = replace(found, name=str(name), diagnostics=diagnostics)
+        return effects
+
+    @property
+    def _log(self) -> Log:
+        return self._model.nuisances.log
+
+    @property
+    def _name_a_level(self) -> str:
+        return (
+            f"There are {len(self.treatments_)} levels. Name one as treatment=, or read effects_ "
+            "for each against the control."
+        )
+
+    def _codes(self, treatment: Label, control: Label) -> tuple[int, int]:
+        check_is_fitted(self)
+        second = int(self._space.codes([self.control_ if control is None else control])[0])
+        if treatment is None and self._space.n_cells > 2:
+            raise ValueError(self._name_a_level)
+        first = 1 - second if treatment is None else int(self._space.codes([treatment])[0])
+        if first == second:
+            raise ValueError(f"{treatment!r} is the control. Name another level.")
+        return first, second
+
+    def _pair(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
+        """Both arms, balanced against the estimand's population, the treatment's first."""
+        if (codes := self._codes(treatment, control)) not in self._pairs:
+            everyone, is_of_treated = np.ones(self._log.n_rows, bool), self.estimand_ == "att"
+            arms = self._model.balanced(codes, rows=everyone, is_of_treated=is_of_treated)
+            self._pairs[codes] = arms
+        return self._named(codes, self._pairs[codes])
+
+    def _named(self, codes: tuple[int, int], arms: list[BalancedArm]) -> dict[Label, BalancedArm]:
+        return dict(zip(self.treatments_[list(codes)].tolist(), arms, strict=True))
+
+    def _times(self, times: ColumnLike) -> list[float]:
+        check_is_fitted(self)
+        if times is None:
+            return np.linspace(0, self._follow_up.horizon, CURVE_POINTS + 1)[1:].tolist()
+        return np.unique(columns.numbers(times, "times")).astype(float).tolist()
+
+    def _loss(self, at: float | None, cause: Label, is_time: bool = False) -> Loss:
+        follow_up = self._follow_up
+        at = follow_up.horizon if at is None else at
+        if not isinstance(at, Real) or not 0 <= at <= follow_up.horizon:
+            problem = f" must lie between 0 and the horizon, {follow_up.horizon:g}, not at {at!r}."
+            raise InputError("A time", problem, argument="at")
+        if cause is None:
+            return Loss(float(at), tuple(follow_up.exits[1:]), is_time)
+        if cause not in follow_up.causes:
+            problem = f" must be one of the events' codes, {follow_up.causes}, not {cause!r}."
+            raise InputError(Argument("cause"), problem)
+        return Loss(float(at), (1 + follow_up.causes.index(cause),), is_time)
+
+    def _means(self, pair: dict[Label, BalancedArm], loss: Loss) -> Estimates:
+        """Each carries a note of what was read, since files code events both ways."""
+        events = int(np.count_nonzero(self._follow_up.exit != CENSORED))
+        note = f"Read {events:,} events, and {self._log.n_rows - events:,} censored rows."
+        means = {level: arm.mean(loss, level) for level, arm in pair.items()}
+        return Estimates(
+            {
+                level: replace(mean, diagnostics=mean.diagnostics.with_notes(note))
+                for level, mean in means.items()
+            }
+        )
+
+    def _restricted_means(self, pair: dict[Label, BalancedArm]) -> Estimates:
+        loss = self._loss(None, None, is_time=True)
+        lost = self._means(pair, loss)
+        return Estimates({level: _complement(each, loss.at) for level, each in lost.items()})
+
+
+def _complement(loss: Estimate, whole: float) -> Estimate:
+    """What is left of the `whole`."""
+    return replace(whole - loss, name=loss.name, greater_is_better=not loss.greater_is_better)

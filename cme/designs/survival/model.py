@@ -1,0 +1,152 @@
+"""The fitted nuisances of a survival study, and the doubly robust mean of a loss in one arm:
+
+score = V₀(x, arm) + w (Y* − V₀(x, arm))
+
+V₀ and Y* are as in `arm.py`, and w is the arm's balancing weight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cme.actions import Discrete
+from cme.checks.misfit import missed_pattern
+from cme.data.columns import Label
+from cme.data.log import Log
+from cme.designs.survival import checks
+from cme.designs.survival.arm import Arm, Completed, Loss
+from cme.designs.survival.follow_up import FollowUp
+from cme.designs.survival.risks import relative_risks
+from cme.estimation.allowance import LEARNED_SHARE
+from cme.estimation.answers import answer
+from cme.estimation.counterfactual import Counterfactual, self_normalised
+from cme.estimation.encoding import Encoded
+from cme.estimation.fitting import best_model
+from cme.inference.bias import Allowance
+from cme.inference.scores import Scores
+from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.question import Question
+from cme.nuisance.settings import Settings
+from cme.results.diagnostics import Diagnostics
+from cme.results.estimate import Estimate
+
+CENSORING = "Censoring is taken to be unrelated to the event, within an arm and a context."
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalModel:
+    """The `nuisances` are those of a one-step study whose outcome is the time lost to any cause,
+    completed without the context. They give the kernel, the balancing weights and the checks of
+    overlap. `everyone` holds each arm's answer there, for the whole log."""
+
+    nuisances: Nuisances
+    arms: list[Arm]
+    everyone: list[Counterfactual]
+
+    @classmethod
+    def fit(
+        cls, log: Log, space: Discrete, follow_up: FollowUp, settings: Settings
+    ) -> SurvivalModel:
+        # Step 1: each arm's hazards with no context. They give the search complete outcomes: the
+        # time lost, and each exit's martingale residual.
+        weights = [log.weights * (log.action == code) for code in range(space.n_cells)]
+        arms = [Arm.fit(follow_up, own) for own in weights]
+        time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
+        y = np.zeros((log.n_rows, 1 + len(follow_up.exits)))
+        for arm in arms:
+            y[arm.rows, 0] = np.add(*arm.complete(time_lost))[arm.rows]
+            y[arm.rows, 1:] = np.transpose([hazard.residuals(arm.rows) for hazard in arm.hazards])
+        seen = np.ones(y.shape, bool)
+        log = replace(log, y=y, seen=seen, outcome_names=list(range(y.shape[1])))
+
+        # Step 2: the kernel, and the weights that balance each arm against everyone.
+        nuisances = best_model([Encoded(log, space)], settings)
+        log = nuisances.log
+        everyone = answer(nuisances, [Question.of(nuisances, log, level) for level in space.levels])
+
+        # Step 3: the hazards given the context.
+        if not nuisances.data.is_plain:
+            residuals = nuisances.outcome.residuals
+            predicted = [each.scores.values - each.weights * residuals for each in everyone]
+            risks = relative_risks(nuisances.outcome, arms, time_lost=predicted)
+            arms = [Arm.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)]
+        return cls(nuisances, arms, everyone)
+
+    def balanced(
+        self, codes: Sequence[int], *, rows: np.ndarray, is_of_treated: bool
+    ) -> list[BalancedArm]:
+        """Some arms, weighted to resemble the `rows` of a mask. If it `is_of_treated`, they resemble
+        those of the rows that are in the first of the arms."""
+        nuisances, log = self.nuisances, self.nuisances.log
+        assert isinstance(nuisances.space, Discrete)
+        if rows.all() and not is_of_treated:
+            return [BalancedArm(self.arms[code], self.everyone[code]) for code in codes]
+        population = log.within(rows & (log.action == codes[0]) if is_of_treated else rows)
+        questions = [Question.of(nuisances, population, nuisances.space.levels[c]) for c in codes]
+        if is_of_treated:
+            questions = [replace(q, rows=rows * log.weights, may_estimate=False) for q in questions]
+        found = zip(codes, answer(nuisances, questions), strict=True)
+        return [BalancedArm(self.arms[code], one_step) for code, one_step in found]
+
+
+@dataclass(frozen=True, eq=False)
+class BalancedArm:
+    """An arm, with the weights and the population of its `one_step` answer."""
+
+    arm: Arm
+    one_step: Counterfactual
+
+    def mean(self, loss: Loss, level: Label) -> Estimate:
+        """The mean loss, had the whole population been in this arm."""
+        nuisances, weights = self.one_step.nuisances, self.one_step.weights
+        completed = self.arm.complete(loss)
+        scores = self_normalised(
+            nuisances.log.units,
+            direct=Scores.of(completed.predicted, self.one_step.question.population.units),
+            weights=weights,
+            residuals=completed.residuals,
+        )
+        most = loss.at if loss.is_time else 1.0
+        scores += np.clip(scores.mean, 0, most) - scores.mean
+        allowance = self._allowance(completed, value=float(scores.mean), most=most)
+        scores = replace(scores, allowance=allowance)
+        return Estimate.of(
+            scores,
+            self._diagnostics(loss).with_findings(missed_pattern(scores)).about(f"Under {level!r}"),
+            str(level),
+            greater_is_better=not nuisances.settings.greater_is_better,
+            bounds=(0, most),
+        )
+
+    def _allowance(self, completed: Completed, *, value: float, most: float) -> Allowance:
+        """What the one-step model was seen to miss carries over, by the slope of this loss on its
+        outcome. One more event would cost half of the `most`, or so."""
+        one_step, rows = self.one_step, self.arm.rows
+        log, known = one_step.nuisances.log, one_step.scores.allowance
+        y, time_lost = np.add(*completed)[rows], log.y[rows, 0] - log.y[rows, 0].mean()
+        signs = known.signs * float(y @ time_lost / (time_lost @ time_lost or 1.0))
+        matching = one_step.question.rows[rows]
+        signs = replace(
+            signs,
+            correction=LEARNED_SHARE * float(np.mean(one_step.weights * completed.residuals)),
+            adjustment=value - float(matching @ y / (matching.sum() or 1.0)),
+        )
+        allowance = Allowance.of(one_step.weights, completed.residuals, log.groups)
+        event = most / 2 / log.n_rows
+        return replace(allowance, signs=signs, faintness=known.faintness, event=event)
+
+    def _diagnostics(self, loss: Loss) -> Diagnostics:
+        """The one-step checks, but for its count of events, and those of the follow-up."""
+        known, weights = self.one_step.diagnostics, self.one_step.weights
+        population = self.one_step.question.population.weights
+        findings = [
+            *(finding for finding in known.warnings if finding.code != "few_events"),
+            *checks.few_events(self.arm.follow_up, loss, weights),
+            *checks.thin_follow_up(self.arm, loss.at, weights=weights, population=population),
+        ]
+        assumption = f"{known.assumption} {CENSORING}"
+        cleared = replace(known, reliable=True, warnings=(), assumption=assumption)
+        return cleared.with_findings(findings)

@@ -1,0 +1,97 @@
+"""How the context moves each hazard.
+
+The kernel's features reduce the context to two held-out indices for each exit and arm: a ridge fit
+to the exit's martingale residuals, and the outcome model's prediction of the time lost. A small Cox
+model on those indices, with slopes that change over time, gives the relative risks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from cme.designs.survival.arm import Arm
+from cme.designs.survival.follow_up import FollowUp
+from cme.designs.survival.hazard import RelativeRisk, step_positions
+from cme.nuisance.outcome import OutcomeRegression
+
+COX_ROWS = 10_000  # ample for a handful of slopes
+COX_PENALTY = 4.0  # the precision of each slope's prior
+
+
+def relative_risks(
+    outcome: OutcomeRegression, arms: Sequence[Arm], time_lost: Sequence[np.ndarray]
+) -> list[list[RelativeRisk]]:
+    """By arm and exit, for all n rows. The `arms` were fitted with no context, and `time_lost` holds
+    the outcome model's (n,) predictions under each."""
+    log, follow_up = outcome.data.log, arms[0].follow_up
+    prognosis = ndtri((rankdata(time_lost, axis=1) - 0.5) / log.n_rows)
+    rows = log.sample[:COX_ROWS]
+    risks: list[list[RelativeRisk]] = [[] for _ in arms]
+    for exit, index in enumerate(_indices(outcome, arms)):
+        columns = np.stack([index, np.abs(index), prognosis], axis=-1)  # (arms, n, 3)
+        columns -= np.stack(
+            [own[arm.rows].mean(axis=0) for own, arm in zip(columns, arms, strict=True)]
+        )[:, None]
+        arm = log.action[rows]
+        level, trend = _cox(
+            follow_up, exit, rows=rows, arm=arm, x=columns[arm, rows], weights=log.weights[rows]
+        )
+        for own, of_arm in zip(columns, risks, strict=True):
+            of_arm.append(RelativeRisk(own @ level, own @ trend))
+    return risks
+
+
+def _indices(outcome: OutcomeRegression, arms: Sequence[Arm]) -> np.ndarray:
+    """(exits, arms, n): one scoring step from equal hazards toward each log relative risk."""
+    data, follow_up = outcome.data, arms[0].follow_up
+    working = np.zeros((data.log.n_rows, len(follow_up.exits)))
+    for arm in arms:
+        for exit, hazard in enumerate(arm.hazards):
+            count = follow_up.exits_by(exit, follow_up.horizon)[arm.rows].sum()
+            working[arm.rows, exit] = hazard.residuals(arm.rows) * len(arm.rows) / (count + 1)
+
+    sums, cross_fit = outcome.regression.sums(np.asarray, working), outcome.cross_fit
+    coefficients = np.zeros_like(sums.cross)  # (folds, arms, features, exits)
+    for exit in np.flatnonzero(sums.squares):
+        cross = sums.cross[..., [exit]]
+        penalties = cross_fit.tune(cross, square=sums.squares[exit], n_rows=len(working))
+        coefficients[..., [exit]] = cross_fit.coefficients(cross, penalties)
+    by_arm = [data.design.apply(coefficients[:, code], data.folds) for code in range(len(arms))]
+    return np.stack([query.value.joined().T for query in by_arm], axis=1).astype(float)
+
+
+def _cox(
+    follow_up: FollowUp,
+    exit: int,
+    *,
+    rows: np.ndarray,
+    arm: np.ndarray,
+    x: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """(2, p): the slopes of the level and of the trend on the `rows`' columns x, by a penalised
+    partial likelihood with a baseline for each arm and step. A row is at risk for half of the step
+    in which it exits."""
+    n_steps = len(follow_up.step_ends)
+    steps, last = np.arange(n_steps)[:, None], follow_up.step[rows]
+    exposure = weights * ((last > steps) + 0.5 * (last == steps))  # (K, rows)
+    exits = weights * (last == steps) * follow_up.exits_by(exit, follow_up.horizon)[rows]
+    is_in_arm = 1.0 * (arm[:, None] == np.unique(arm))
+    counts = exits @ is_in_arm  # (K, arms)
+    times = np.column_stack([np.ones(n_steps), step_positions(n_steps)])
+    observed = (times.T @ exits @ x).ravel()
+
+    def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+        risks = exposure * RelativeRisk(*slopes.reshape(2, -1) @ x.T).by_step(n_steps)
+        totals = np.maximum(risks @ is_in_arm, np.finfo(float).tiny)
+        expected = (times.T @ (risks * ((counts / totals) @ is_in_arm.T)) @ x).ravel()
+        value = np.sum(counts * np.log(totals)) - observed @ slopes
+        return value + COX_PENALTY * slopes @ slopes / 2, expected - observed + COX_PENALTY * slopes
+
+    found = minimize(loss, np.zeros(len(observed)), jac=True, method="L-BFGS-B", tol=1e-7)
+    return found.x.reshape(2, -1)

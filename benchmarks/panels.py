@@ -1,4 +1,7 @@
-"""Staggered rollouts: error and coverage on random panels, and two real ones (with --data)."""
+"""Staggered rollouts: error and coverage on random panels, speed, and two real ones (with --data).
+
+The part `peer` runs R's did package, and only when --only names it.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,10 @@ import argparse
 import time
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from _common import record, run_parts, seeds, show, summarise
+from _rscript import as_numbers, run_r
 
 from cme import PanelEffect
 from evaluation.simulated.rollouts import rollout
@@ -18,12 +23,19 @@ WORLDS: dict[str, dict[str, Any]] = {
     "60 units, no context": {"n_units": 60, "confounding": 0.0},
     "300 units, a trend of their own": {"n_units": 300, "drift": 0.15},
 }
+RUNS = {"3,000 units": 40}  # and 200 of each other world
+DID = """
+cells <- att_gt("y", "time", "unit", "start", xformla = reformulate(names(data)[-(1:4)]),
+    data = data, control_group = "notyettreated", bstrap = FALSE, cband = FALSE);
+average <- aggte(cells, type = "simple", na.rm = TRUE);
+c(average$overall.att, average$overall.se)
+"""
 
 
 def errors(options: argparse.Namespace) -> None:
     rows = []
     for name, world in list(WORLDS.items())[: 1 if options.quick else None]:
-        for seed in seeds(options, 40):
+        for seed in seeds(options, RUNS.get(name, 200)):
             log, start = rollout(seed=seed, **world), time.process_time()
             X = None if world.get("confounding") == 0 else log.X
             found = PanelEffect(random_state=seed).fit(X, log.y, **log.roles()).effect_
@@ -37,13 +49,58 @@ def errors(options: argparse.Namespace) -> None:
     show("The effect on the treated", table)
 
 
+def peer(options: argparse.Namespace) -> None:
+    """did's default: doubly robust, with linear models. It takes no gaps, so they get the mean."""
+    if "peer" not in (options.only or ()):
+        return
+    rows = []
+    for n_units in 300, 3_000:
+        for seed in seeds(options, 30):
+            log = rollout(n_units, seed)
+            table = pd.DataFrame({"y": log.y, "time": log.time + 1, "unit": log.unit})
+            starts = table.time.where(log.treatment).groupby(log.unit).transform("min")
+            X = as_numbers(log.X, most_levels=3)
+            X = X.fillna(X.mean()).loc[:, X.std() > 0]
+            theirs = run_r("did", DID, table.assign(start=starts.fillna(0)).join(X))
+            rows.append({"units": n_units, "method": "did", **theirs.record(log.effect)})
+            if np.isfinite(theirs.value):  # both are judged on the panels where it answers
+                ours = PanelEffect(random_state=seed).fit(log.X, log.y, **log.roles()).effect_
+                rows.append(record(ours, log.effect, units=n_units, method="this"))
+    answered = pd.DataFrame(rows).dropna(subset="error")
+    show("Against the did package", answered.groupby(["units", "method"]).apply(summarise))
+
+
+def speed(options: argparse.Namespace) -> None:
+    rows = []
+    for n_units, n_periods in [(100, 8)] if options.quick else [(125_000, 8), (20_000, 50)]:
+        for seed in seeds(options, 3):
+            log, seconds = rollout(n_units, seed, n_periods=n_periods, n_starts=n_periods // 2), []
+            for X in None, log.X:
+                start = time.process_time()
+                PanelEffect(random_state=seed).fit(X, log.y, **log.roles())
+                seconds.append(time.process_time() - start)
+            rows.append((n_units, n_periods, log.X.shape[1], *seconds))
+    names = ["units", "periods", "columns", "without them", "with them"]
+    show("CPU seconds", pd.DataFrame(rows, columns=names))
+
+
 def real(options: argparse.Namespace) -> None:
     if options.data is None:
         return
     counties = pd.read_csv(next(options.data.rglob("mpdta*.csv*")))
     is_on = (counties["first.treat"] > 0) & (counties.year >= counties["first.treat"])
     roles = {"treatment": is_on, "unit": counties.countyreal, "time": counties.year}
+    never = PanelEffect(controls="never").fit(None, counties.lemp, **roles)
+    cells = pd.Series({key: each.value for key, each in never.cohort_effects().items()})
+    show(
+        "Minimum wage, by cohort and year",
+        cells.unstack().round(4).rename_axis("start").map("{:.4f}".format, na_action="ignore"),
+    )
     fits = {
+        "minimum wage, against the never treated": never,
+        "the same with the context": PanelEffect(0, controls="never").fit(
+            counties[["lpop"]], counties.lemp, **roles
+        ),
         "minimum wage, no context": PanelEffect().fit(None, counties.lemp, **roles),
         "minimum wage": PanelEffect(random_state=0).fit(counties[["lpop"]], counties.lemp, **roles),
     }
@@ -58,8 +115,8 @@ def real(options: argparse.Namespace) -> None:
         name: (fit.effect_.value, fit.effect_.stderr, fit.effect_.diagnostics.reliable)
         for name, fit in fits.items()
     }
-    show("Real panels", pd.DataFrame(rows, ["effect", "stderr", "reliable"]).T)
+    show("Real panels", pd.DataFrame(rows, ["effect", "stderr", "reliable"]).T.rename_axis("panel"))
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (errors, real)})
+    run_parts(__doc__, {part.__name__: part for part in (errors, peer, speed, real)})

@@ -29,9 +29,9 @@ class Pretrend(Result):
     parallel, and with no earlier lag it is NaN.
 
     Attributes:
-        statistic: The largest of the lags' gaps, as a normal score.
+        statistic: The largest gap of a lag or of the lags' average, as a normal score.
         pvalue: The chance of one so large among them all, with their correlations allowed for.
-        n_lags: How many were tested.
+        n_lags: How many had enough units to be tested by themselves.
     """
 
     statistic: float
@@ -39,16 +39,18 @@ class Pretrend(Result):
     n_lags: int
 
     @classmethod
-    def of(cls, earlier: Sequence[Estimate], *, seed: int) -> Pretrend:
-        if not earlier:
+    def of(cls, lags: Sequence[Estimate], *, average: Estimate | None, seed: int) -> Pretrend:
+        """The `average` is over all the earlier lags, and None if there are none. The `lags` are
+        those with enough units to be tested by themselves."""
+        if average is None:
             return cls(np.nan, np.nan, 0)
-        found = largest_gap(earlier, seed=seed)
-        return cls(found.statistic, found.pvalue, len(earlier))
+        found = largest_gap([*lags, average], seed=seed)
+        return cls(found.statistic, found.pvalue, len(lags))
 
     def lines(self) -> list[str]:
-        if not self.n_lags:
+        if np.isnan(self.pvalue):
             return ["With one period before the start, earlier trends cannot be tested."]
-        lags = f"{self.n_lags} earlier lag{'s' * (self.n_lags > 1)}"
+        lags = f"{self.n_lags} earlier lag{'s' * (self.n_lags != 1)}, and the average of all"
         return [f"Test of parallel trends before the start: p = {self.pvalue:.2g} ({lags})."]
 
     def to_dict(self) -> Json:

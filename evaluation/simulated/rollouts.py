@@ -27,7 +27,13 @@ class Rollout:
 
 
 def rollout(
-    n_units: int, seed: int, *, n_periods: int = 8, confounding: float = 1.0, drift: float = 0.0
+    n_units: int,
+    seed: int,
+    *,
+    n_periods: int = 8,
+    n_starts: int = 3,
+    confounding: float = 1.0,
+    drift: float = 0.0,
 ) -> Rollout:
     """Each seed draws a new table. Its columns decide who starts and, by `confounding`, each unit's
     trend. The effect grows after the start. With `drift`, the treated have a trend of their own."""
@@ -37,7 +43,7 @@ def rollout(
         t for t in tables if t.X.select_dtypes(exclude="number").nunique().sum() < n_units / 5
     )
     rng = np.random.default_rng(seed)
-    starts = rng.choice(np.arange(2, n_periods), 3, replace=False)
+    starts = rng.choice(np.arange(2, n_periods), n_starts, replace=False)
     is_treated = rng.random(n_units) < expit(world.exposure - 0.5)
     start = np.where(is_treated, rng.choice(starts, n_units), n_periods)
     unit, time = np.indices((n_units, n_periods)).reshape(2, -1)

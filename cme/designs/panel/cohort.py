@@ -1,149 +1,110 @@
-"""The units that start in one period, against those not yet treated (Callaway and Sant'Anna, 2021).
+"""The units that start in one period, against the untreated (Callaway and Sant'Anna, 2021).
 
 For each other period, with Δ the change in the outcome since just before the start:
 
-    effect = mean of Δ over the cohort − (mean of m(x) over the cohort + Σ w (Δ − m(x)))
+    effect = the cohort's mean of Δ − m(x), less the controls' mean of Δ − m(x) under weights w
 
 where m is the controls' regression of Δ on the context, and w balances them against the cohort.
 """
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from cme.data.given import Given
-from cme.data.log import MIN_ROWS
+from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
-from cme.estimation.allowance import faintness
-from cme.estimation.counterfactual import counterfactuals
-from cme.estimation.encoding import check_log
-from cme.findings import Finding
-from cme.inference.bias import Allowance
-from cme.inference.scores import Scores, doubly_robust
-from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.question import Question
-from cme.nuisance.regression import held_out_fit
-from cme.nuisance.settings import Settings
-from cme.nuisance.weights import balance
 
 FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
 
 
 @dataclass(frozen=True, eq=False)
-class CohortPeriod:
-    """One cohort in one period, `lag` periods after its start, or before it if that is negative.
-    The scores are of all the panel's units, and the masks mark those that take part."""
+class Comparisons:
+    """Sums over the treated unit-periods, in m columns, such as one cohort's periods. A column's
+    effect is Σ (`gains` − `noise`) / Σ `treated`, and columns add up to their weighted average.
 
-    lag: int
-    effect: Scores
-    untreated_mean: float
-    is_treated: np.ndarray
-    is_control: np.ndarray
+    Attributes:
+        treated: (N, m): each unit's weight as a treated one.
+        controls: (N, m): how many comparisons it is a control in.
+        gains: (N, m): its weight as a treated one, times its own effect.
+        noise: (N, m): its weight as a control, times its residual. Each column sums to 0.
+        correction: (m,): the part of the gains that the weights, and not the model, account for.
+        plain: (m,): the total gain, were the context ignored.
+        outcomes: (m,): the treated units' total outcome.
+    """
 
-
-@dataclass(frozen=True, eq=False)
-class Cohort:
-    """`members` lists the units seen in the `base` period that start at `start` or later. With a
-    context, `nuisances` hold their features as of that period."""
-
-    panel: Panel
-    start: int
-    base: int
-    members: np.ndarray
-    nuisances: Nuisances | None
+    treated: np.ndarray
+    controls: np.ndarray
+    gains: np.ndarray
+    noise: np.ndarray
+    correction: np.ndarray
+    plain: np.ndarray
+    outcomes: np.ndarray
 
     @classmethod
-    def fit(cls, panel: Panel, start: int, settings: Settings) -> Cohort:
-        base = panel.base_period(start)
-        members = np.flatnonzero((panel.start >= start) & ~np.isnan(panel.y[:, base]))
-        cohort = cls(panel, start, base, members, nuisances=None)
-        is_treated = panel.start[members] == start
-        if not panel.contexts.shape[1] or len(members) < MIN_ROWS or is_treated.all():
-            return cohort
+    def empty(cls, n_units: int, n_columns: int) -> Comparisons:
+        by_unit = [np.zeros((n_units, n_columns), order="F") for _ in range(4)]
+        return cls(*by_unit, *np.zeros((3, n_columns)))
 
-        # The kernel is learned from each unit's mean slope away from the base period.
-        distance = np.arange(len(panel.periods)) - base
-        is_used = (np.arange(len(distance)) < panel.start[members, None]) | is_treated[:, None]
-        change = np.where(is_used, panel.y[members] - panel.y[members, base, None], np.nan)
-        spans = ~np.isnan(change) @ distance**2
-        slope = np.nan_to_num(change) @ distance / np.maximum(spans, 1)
-        clusters = panel.units.clusters
-        given = Given(slope, is_treated, groups=None if clusters is None else clusters[members])
-        contexts = panel.contexts.iloc[panel.row[members, base]].reset_index(drop=True)
-        with warnings.catch_warnings(action="ignore"):  # each cohort would say the same
-            [(log, space)] = check_log(
-                contexts,
-                given,
-                seed=settings.seed,
-                action_type="discrete",
-                compact=settings.is_learned,
-                is_one_step=False,
-            )
-        return replace(cohort, nuisances=Nuisances.of_kernel(log, space, settings))
+    def add(self, other: Comparisons, *, first_column: int) -> None:
+        """Adds the other's columns to as many of these, in place."""
+        for name, values in vars(other).items():
+            getattr(self, name)[..., first_column : first_column + values.shape[-1]] += values
 
-    def overlap(self) -> list[Finding]:
-        """Whether the later starters include units like the cohort's."""
-        if self.nuisances is None:
-            return []
-        log = self.nuisances.log
-        question = Question.of(self.nuisances, log.within(log.action == 1), False)
-        [found] = counterfactuals(self.nuisances, [replace(question, rows=log.weights)])
-        return [each for each in found.diagnostics.warnings if each.code == "no_overlap"]
+    def total(self, columns: slice) -> Comparisons:
+        """Some columns' sums, with no axis for the column."""
+        return Comparisons(**{k: v[..., columns].sum(axis=-1) for k, v in vars(self).items()})
 
-    def comparisons(self) -> Iterator[CohortPeriod]:
-        panel = self.panel
-        for period in range(len(panel.periods)):
-            change = panel.y[:, period] - panel.y[:, self.base]
-            is_treated = ~np.isnan(change) & (panel.start == self.start)
-            is_control = ~np.isnan(change) & (panel.start > max(period, self.start))
-            if period == self.base or not is_treated.any() or is_control.sum() < FEWEST_CONTROLS:
-                continue
-            change = np.nan_to_num(change)
-            predicted, weights = self._model_and_weights(change, is_treated, is_control)
-            residuals = is_control * (change - predicted)
-            residuals = is_control * (residuals - weights @ residuals / weights.sum())
-            predicted = predicted + np.mean(weights * (change - predicted))
 
-            treated = panel.units.weighted(is_treated / is_treated.mean())
-            untreated = doubly_robust(
-                panel.units, Scores.of(predicted, treated), weights=weights, residuals=residuals
-            )
-            effect = Scores.of(change, treated) - untreated
-            if self.nuisances:
-                plain = change[is_treated].mean() - change[is_control].mean()
-                allowance = self._allowance(weights, residuals, move=float(effect.mean - plain))
-                effect = replace(effect, allowance=allowance)
-            yield CohortPeriod(
-                lag=period - self.start,
-                effect=effect,
-                untreated_mean=float(panel.y[is_treated, period].mean() - effect.mean),
-                is_treated=is_treated,
-                is_control=is_control,
-            )
+def compare(panel: Panel, start: int, context: ContextModel | None) -> Comparisons:
+    """A column for each period. It is empty in the base period, and where either side is."""
+    base, periods = panel.base_period(start), np.arange(len(panel.periods))
+    change = panel.y - panel.y[:, [base]]
+    is_seen, rounds = ~np.isnan(change), panel.round_of(np.maximum(periods, start))
+    is_treated = is_seen & (panel.start == start)[:, None]
+    is_control = is_seen & (panel.start[:, None] > rounds)
+    is_usable = is_treated.any(axis=0) & (is_control.sum(axis=0) >= FEWEST_CONTROLS)
+    is_usable[base] = False
+    treated, controls = (panel.weights[:, None] * (s & is_usable) for s in (is_treated, is_control))
+    change, sizes, even = np.where(is_seen, change, 0), treated.sum(axis=0), _shares(controls)
 
-    def _allowance(self, weights: np.ndarray, residuals: np.ndarray, *, move: float) -> Allowance:
-        """`move` is how far the context takes the effect from the plain difference."""
-        assert self.nuisances is not None
-        log, features = self.nuisances.log, self.nuisances.outcome.predictor.features
-        allowance = Allowance.of(weights, residuals, self.panel.units.clusters)
-        signs = replace(allowance.signs, adjustment=move)
-        return replace(allowance, signs=signs, faintness=faintness(log, features, log.weights))
+    residuals, weights = change, even
+    if context:
+        residuals = change - (context.paths - context.paths[:, [base]])
+        balanced = [context.weights.get((start, last), panel.weights) for last in rounds.tolist()]
+        weights = np.transpose(balanced) * (controls > 0)
+        weights = _calibrated(weights, even=even, target=_shares(treated), index=context.index)
+    level = _column_sums(weights, residuals)
+    return Comparisons(
+        treated=treated,
+        controls=controls > 0,
+        gains=treated * (residuals - level),
+        noise=sizes * weights * (residuals - level),
+        correction=sizes * (_column_sums(even, residuals) - level),
+        plain=_column_sums(treated, change) - sizes * _column_sums(even, change),
+        outcomes=_column_sums(treated, np.where(is_seen, panel.y, 0)),
+    )
 
-    def _model_and_weights(
-        self, change: np.ndarray, is_treated: np.ndarray, is_control: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each of the panel's units: m(x), held out, and w, which has a mean of 1."""
-        predicted, weights = np.zeros(len(change)), 1.0 * is_control
-        if self.nuisances:
-            data, own = self.nuisances.data, self.members
-            blocks = self.nuisances.outcome.cross_fit.blocks
-            predicted[own] = held_out_fit(
-                data.design, change[own], weights=weights[own], folds=data.folds, blocks=blocks
-            )
-            target = data.design.target_mean(weights=is_treated[own] / is_treated[own].mean())
-            weights[own] = balance(data.design, weights[own], target_mean=target.value[:, 0])
-        return predicted, weights / weights.mean()
+
+def _calibrated(
+    weights: np.ndarray, *, even: np.ndarray, target: np.ndarray, index: np.ndarray
+) -> np.ndarray:
+    """(N, T) weights that sum to 1 over each period's controls, and give the `index` its mean under
+    the `target`. That makes up for gaps, and for the weights' penalty."""
+    weights = weights / len(weights)
+    weights = weights + even * (1 - weights.sum(axis=0))
+    centred = index[:, None] - index @ even
+    variance = _column_sums(even, centred**2) + _column_sums(
+        even, even
+    )  # with one unit's worth more
+    return weights + even * centred * (index @ (target - weights)) / np.maximum(variance, 1e-12)
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    totals = weights.sum(axis=0)
+    return weights / np.where(totals > 0, totals, 1)
+
+
+def _column_sums(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.einsum("nt,nt->t", weights, values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from cme.data.timeline import as_times, flags
 from cme.data.units import Units
 from cme.errors import Argument, InputError
 
+MOST_CELLS_A_ROW, MOST_EMPTY_CELLS = 20, 100_000  # a sparser table of units × periods is a mistake
+
 
 @dataclass(frozen=True, eq=False)
 class Panel:
@@ -24,21 +27,23 @@ class Panel:
         units: Known by the user's labels.
         periods: The sorted times.
         y: (N, T): the mean outcome of each unit's rows in each period, and NaN where it has none.
-        row: (N, T): the place in `contexts` of the first of those rows.
         start: (N,): each unit's first treated period, and T if it is never seen treated.
-        contexts: The user's X.
+        weights: (N,), positive and of mean 1.
+        contexts: X as it is in each unit's earliest row.
+        against_never: Whether only the units that are never treated serve as controls.
     """
 
     units: Units
-    periods: np.ndarray
+    periods: pd.Index
     y: np.ndarray
-    row: np.ndarray
     start: np.ndarray
+    weights: np.ndarray
     contexts: pd.DataFrame
+    against_never: bool
 
     @classmethod
-    def check(cls, X: TableLike, **roles: ColumnLike) -> Panel:
-        """`roles` are y, treatment, unit, time and groups."""
+    def check(cls, X: TableLike, against_never: bool, **roles: ColumnLike) -> Panel:
+        """`roles` are y, treatment, unit, time, groups and sample_weight."""
         for role in "y", "treatment", "unit", "time":
             if roles[role] is None:
                 raise InputError(Argument(role), " is missing: give its value for each row.")
@@ -53,7 +58,13 @@ class Panel:
         unit, names = columns.labels(roles["unit"], "unit")
         times, shown = as_times(roles["time"], "time")
         _, first, period = np.unique(times, return_index=True, return_inverse=True)
-        periods, shape = shown.to_numpy()[first], (len(names), len(first))
+        periods, shape = pd.Index(shown.iloc[first]), (len(names), len(first))
+        if np.prod(shape) > max(MOST_CELLS_A_ROW * len(unit), MOST_EMPTY_CELLS):
+            problem = (
+                f" has {len(periods):,} different values, and few units share each. Round it to "
+                "periods, such as weeks."
+            )
+            raise InputError(columns.title(roles["time"], "time"), problem)
 
         # Each unit's start, after which it must stay treated.
         start = np.full(len(names), len(periods))
@@ -69,22 +80,42 @@ class Panel:
 
         # The outcomes, by unit and period.
         seen = np.flatnonzero(~np.isnan(y[:, 0]))
-        cell, row = np.ravel_multi_index((unit[seen], period[seen]), shape), np.zeros(shape, int)
-        sums, sizes = (np.bincount(cell, each, row.size) for each in (y[seen, 0], None))
-        row.flat[cell[::-1]] = seen[::-1]
+        cell = np.ravel_multi_index((unit[seen], period[seen]), shape)
+        sums, sizes = (np.bincount(cell, each, np.prod(shape)) for each in (y[seen, 0], None))
+
+        # What is the same in all of a unit's rows.
+        clusters, weights = None, np.ones(len(names))
+        if roles["groups"] is not None:
+            codes = columns.labels(roles["groups"], "groups")[0]
+            clusters = _one_for_each(unit, names, codes, "groups")
+        if roles["sample_weight"] is not None:
+            by_row = columns.sample_weights(roles["sample_weight"], len(unit))
+            weights = _one_for_each(unit, names, by_row, "sample_weight")
+            if not weights.all():
+                raise InputError(Argument("sample_weight"), " is 0 for some units. Drop them.")
+        earliest = pd.Series(period).groupby(unit).idxmin()
         return cls(
-            units=Units(names, clusters=_cluster_of_each(unit, names, roles["groups"])),
+            units=Units(names, clusters=clusters),
             periods=periods,
-            y=(sums / np.where(sizes > 0, sizes, np.nan)).reshape(shape),
-            row=row,
+            y=np.asfortranarray((sums / np.where(sizes > 0, sizes, np.nan)).reshape(shape)),
             start=start,
-            contexts=table.source.data,
+            weights=weights / weights.mean(),
+            contexts=table.take(earliest.to_numpy()).reset_index(drop=True),
+            against_never=against_never,
         )
 
-    @property
+    @cached_property
     def starts(self) -> list[int]:
         """The periods in which some unit starts, after the first."""
         return [start for start in np.unique(self.start).tolist() if 0 < start < len(self.periods)]
+
+    def round_of(self, periods: np.ndarray) -> np.ndarray:
+        """For each period, the latest start so far. The units that start after it are the controls,
+        so periods of one round have the same."""
+        if self.against_never:
+            return np.full(len(periods), self.starts[-1])
+        starts = np.array([0, *self.starts])
+        return starts[np.searchsorted(starts, periods, side="right") - 1]
 
     def base_period(self, start: int) -> int:
         """The last period before a start in which most of those who start then were seen."""
@@ -92,13 +123,14 @@ class Panel:
         return int(np.flatnonzero(2 * counts >= counts.max())[-1])
 
 
-def _cluster_of_each(unit: np.ndarray, names: np.ndarray, groups: ColumnLike) -> np.ndarray | None:
-    if groups is None:
-        return None
-    codes, clusters = columns.labels(groups, "groups")[0], np.empty(len(names), int)
-    clusters[unit] = codes
-    if (differs := clusters[unit] != codes).any():
+def _one_for_each(
+    unit: np.ndarray, names: np.ndarray, values: np.ndarray, argument: str
+) -> np.ndarray:
+    """From a value for each row to one for each unit."""
+    by_unit = np.empty(len(names), values.dtype)
+    by_unit[unit] = values
+    if (differs := by_unit[unit] != values).any():
         name = columns.label_text(names[unit[differs.argmax()]])
         problem = f" changes within unit {name!r}. Give all of a unit's rows the same."
-        raise InputError(Argument("groups"), problem)
-    return clusters
+        raise InputError(Argument(argument), problem)
+    return by_unit

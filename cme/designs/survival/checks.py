@@ -106,4 +106,4 @@ def made_from_events(follow_up: FollowUp, codes: np.ndarray) -> list[Finding]:
         "These labels are made from the rows' own times or events, so they will show differences "
         "that are not there. Use only what was known before the treatment."
     )
-    return [Finding("made_from_outcome", problem)]
+    return [Finding("labels_from_outcome", problem)]

@@ -125,8 +125,9 @@ class SurvivalEffect(BaseEstimator):
         table = table_with(X, {"y": time})[0]
         follow_up = FollowUp.check(**gather(table, time=time, event=event), horizon=self.horizon)
         settings = Settings.of(self, X)
+        ends = np.column_stack([follow_up.time, follow_up.exit])  # neither may be in the context
         given = Given(
-            np.column_stack([follow_up.time, follow_up.exit]),  # neither may be in the context
+            pd.DataFrame(ends, time.index) if isinstance(time, pd.Series) else ends,
             treatment,
             role="treatment",
             groups=groups,

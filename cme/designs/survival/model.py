@@ -69,9 +69,7 @@ class SurvivalModel:
 
         # Step 3: the hazards given the context.
         if not nuisances.data.is_plain:
-            residuals = nuisances.outcome.residuals
-            predicted = [each.scores.values - each.weights * residuals for each in everyone]
-            risks = relative_risks(nuisances.outcome, arms, time_lost=predicted)
+            risks = relative_risks(nuisances.outcome, arms)
             arms = [Arm.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)]
         return cls(nuisances, arms, everyone)
 

@@ -11,39 +11,45 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import ndtri
-from scipy.stats import rankdata
+from scipy.special import logit
 
 from cme.designs.survival.arm import Arm
 from cme.designs.survival.follow_up import FollowUp
 from cme.designs.survival.hazard import RelativeRisk, step_positions
 from cme.nuisance.outcome import OutcomeRegression
 
+EXTREME = 0.1  # a predicted share stays this part of the way from 0 or 1 to the usual one
 COX_ROWS = 10_000  # ample for a handful of slopes
 COX_PENALTY = 4.0  # the precision of each slope's prior
 
 
-def relative_risks(
-    outcome: OutcomeRegression, arms: Sequence[Arm], time_lost: Sequence[np.ndarray]
-) -> list[list[RelativeRisk]]:
-    """By arm and exit, for all n rows. The `arms` were fitted with no context, and `time_lost` holds
-    the outcome model's (n,) predictions under each."""
+def relative_risks(outcome: OutcomeRegression, arms: Sequence[Arm]) -> list[list[RelativeRisk]]:
+    """By arm and exit, for all n rows. The `outcome` is the time lost, and the `arms` were fitted
+    with no context."""
     log, follow_up = outcome.data.log, arms[0].follow_up
-    prognosis = ndtri((rankdata(time_lost, axis=1) - 0.5) / log.n_rows)
+    prognosis = np.array([_prognosis(outcome, code, follow_up.horizon) for code in range(len(arms))])
     rows = log.sample[:COX_ROWS]
     risks: list[list[RelativeRisk]] = [[] for _ in arms]
     for exit, index in enumerate(_indices(outcome, arms)):
         columns = np.stack([index, np.abs(index), prognosis], axis=-1)  # (arms, n, 3)
-        columns -= np.stack(
-            [own[arm.rows].mean(axis=0) for own, arm in zip(columns, arms, strict=True)]
-        )[:, None]
-        arm = log.action[rows]
+        for own, arm in zip(columns, arms, strict=True):
+            own -= own[arm.rows].mean(axis=0)
+        codes = log.action[rows]
         level, trend = _cox(
-            follow_up, exit, rows=rows, arm=arm, x=columns[arm, rows], weights=log.weights[rows]
+            follow_up, exit, rows=rows, arm=codes, x=columns[codes, rows], weights=log.weights[rows]
         )
         for own, of_arm in zip(columns, risks, strict=True):
             of_arm.append(RelativeRisk(own @ level, own @ trend))
     return risks
+
+
+def _prognosis(outcome: OutcomeRegression, code: int, horizon: float) -> np.ndarray:
+    """(n,): the log odds of the share of the horizon that each row would lose in one arm."""
+    data, action = outcome.data, np.full(outcome.data.log.n_rows, code)
+    found = data.design.sum(outcome.predictor.held_out, action=action, folds=data.folds).value
+    share = (outcome.centre + outcome.scale * (found.blended or found.kernel).joined()) / horizon
+    usual = np.clip(outcome.centre / horizon, 1e-6, 1 - 1e-6)
+    return logit(np.clip(share, usual * EXTREME, 1 - (1 - usual) * EXTREME))
 
 
 def _indices(outcome: OutcomeRegression, arms: Sequence[Arm]) -> np.ndarray:

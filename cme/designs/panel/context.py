@@ -1,0 +1,172 @@
+"""How units like the treated would have moved: a model of the trends, and balancing weights."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from cme.compute.design import together
+from cme.data.given import Given
+from cme.data.log import MIN_ROWS
+from cme.designs.panel.table import Panel
+from cme.errors import Argument, InputError
+from cme.estimation.allowance import faintness
+from cme.estimation.counterfactual import counterfactuals
+from cme.estimation.encoding import check_log
+from cme.findings import Finding, announce
+from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.question import Question
+from cme.nuisance.regression import held_out_fit
+from cme.nuisance.settings import Settings
+from cme.nuisance.weights import cell_ridge
+
+LATE_SHARE = 0.2  # of the units: the last to start, against which the others are searched
+SWEEPS = 4  # of taking out the means by unit, period and lag; gaps need more than one
+PENALTY = 1.0  # of the balancing weights, in units
+
+
+@dataclass(frozen=True, eq=False)
+class ContextModel:
+    """One kernel for all the cohorts. Its outcome is each unit's own trend, and its action is
+    whether the unit starts before the last ones do.
+
+    Attributes:
+        index: (N,): the trend that each unit's context predicts, held out, with a spread of 1.
+        paths: (N, T): each unit's predicted path without the treatment, but for a level of its own
+            and a level for each period.
+        weights: By (s, r): (N,) weights under which the units that start after period r resemble
+            those that start in period s.
+    """
+
+    nuisances: Nuisances
+    index: np.ndarray
+    paths: np.ndarray
+    weights: dict[tuple[int, int], np.ndarray]
+
+    @classmethod
+    def fit(cls, panel: Panel, settings: Settings) -> ContextModel:
+        nuisances = _learn_kernel(panel, settings)
+        data, n_units = nuisances.data, len(panel.units)
+        late = np.zeros(n_units, int)
+        found = data.design.sum(nuisances.outcome.predictor.held_out, action=late, folds=data.folds)
+        index = (found.value.blended or found.value.kernel).joined()
+        index = (index - index.mean()) / (index.std() or 1.0)
+
+        changes, steps, weights = np.diff(panel.y), np.zeros(panel.y.shape), {}
+        rounds = panel.round_of(np.arange(len(panel.periods)))
+        targets = {start: _mean_features(nuisances, panel.start == start) for start in panel.starts}
+        for last in np.unique(rounds).tolist():
+            if (is_control := panel.start > last).sum() < 2:
+                continue
+            periods = np.flatnonzero(rounds[1:] == last)
+            steps[:, periods + 1] = _predicted(nuisances, changes[:, periods], index, is_control)
+            if starts := [start for start in panel.starts if start <= last]:
+                means = np.column_stack([targets[start] for start in starts])
+                balanced = _balanced(nuisances, is_control, target_means=means)
+                weights |= {(s, last): own for s, own in zip(starts, balanced.T, strict=True)}
+        return cls(nuisances, index, steps.cumsum(axis=1), weights)
+
+    @property
+    def faintness(self) -> float:
+        log = self.nuisances.log
+        return faintness(log, self.nuisances.outcome.predictor.features, log.weights)
+
+    def findings(self, treated: np.ndarray) -> list[Finding]:
+        """What is odd in the context, and whether the last to start include units like the others.
+        Those count by the (N,) weights `treated`."""
+        log = self.nuisances.log
+        if not (treated := treated * (log.action == 1)).any():
+            return list(log.findings)
+        population = replace(log, weights=treated / treated.mean())
+        question = replace(Question.of(self.nuisances, population, False), rows=log.weights)
+        [found] = counterfactuals(self.nuisances, [question])
+        if "no_overlap" not in found.diagnostics.codes:
+            return list(log.findings)
+        column = self.nuisances.support.leading_column()
+        problem = (
+            f"{found.diagnostics.unsupported_share:.0%} of the treated are unlike any unit that "
+            "stays untreated for long, so their trend without the treatment is a guess. "
+            + ("" if column is None else f"Who starts depends most on column {column!r}. ")
+            + "Keep the units that have a match."
+        )
+        return [*log.findings, Finding("no_overlap", problem)]
+
+
+def _learn_kernel(panel: Panel, settings: Settings) -> Nuisances:
+    if (n_units := len(panel.units)) < MIN_ROWS:
+        problem = f" needs at least {MIN_ROWS} units to adjust for, and the panel has {n_units}."
+        raise InputError(Argument("X"), problem)
+    late_start = max(np.quantile(panel.start, 1 - LATE_SHARE, method="higher"), panel.starts[0] + 1)
+    given = Given(
+        _own_trends(panel, seed=settings.seed),
+        panel.start < (len(panel.periods) if panel.against_never else late_start),
+        groups=panel.units.clusters,
+        sample_weight=panel.weights,
+    )
+    with warnings.catch_warnings(action="ignore"):  # some would be of the trends, as an outcome
+        [(log, space)] = check_log(
+            panel.contexts,
+            given,
+            seed=settings.seed,
+            action_type="discrete",
+            compact=settings.is_learned,
+            is_one_step=False,
+        )
+    findings = tuple(each for each in log.findings if each.code != "odd_outcome")
+    announce(findings, stacklevel=5)
+    return Nuisances.fit(replace(log, findings=findings), space, settings)
+
+
+def _own_trends(panel: Panel, *, seed: int) -> np.ndarray:
+    """(N,): the first principal component of what the means by unit, by period and by time since
+    the start leave. It is a slope where units drift apart, and a season where they swing."""
+    unit, period = np.nonzero(~np.isnan(panel.y))
+    left, lag = panel.y[unit, period], np.maximum(period - panel.start[unit] + 1, 0)
+    for _ in range(SWEEPS):
+        for codes in period, lag, unit:
+            left = left - (np.bincount(codes, left) / np.maximum(np.bincount(codes), 1))[codes]
+    table = np.zeros(panel.y.shape)
+    table[unit, period] = left
+    return randomized_svd(table, 1, random_state=seed)[0][:, 0]
+
+
+def _predicted(
+    nuisances: Nuisances, changes: np.ndarray, index: np.ndarray, is_control: np.ndarray
+) -> np.ndarray:
+    """(N, m): the controls' regression of m changes on the context. It is a line in the index, and
+    a held-out ridge fit to what that leaves."""
+    data, own = nuisances.data, nuisances.log.weights * is_control
+    weights, changes = own[:, None] * ~np.isnan(changes), np.nan_to_num(changes)
+    totals = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
+    centred = index[:, None] - index @ weights / totals
+    changes = changes - np.sum(weights * changes, axis=0) / totals
+    slopes = np.sum(weights * centred * changes, axis=0) / (
+        np.sum(weights * centred**2, axis=0) + 1
+    )
+    left = (weights > 0) * (changes - centred * slopes)
+    if not left.any():
+        return centred * slopes
+    blocks = nuisances.outcome.cross_fit.blocks
+    rest = held_out_fit(data.design, left, weights=own, folds=data.folds, blocks=blocks)
+    return centred * slopes + rest
+
+
+def _mean_features(nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
+    weights = nuisances.log.within(rows).weights
+    return nuisances.data.design.target_mean(weights=weights).value[:, 0]
+
+
+def _balanced(
+    nuisances: Nuisances, is_control: np.ndarray, *, target_means: np.ndarray
+) -> np.ndarray:
+    """(N, m): the weights of `cme.nuisance.weights.balance` for m targets, from one Gram matrix."""
+    design, start = nuisances.data.design, nuisances.log.within(is_control).weights
+    gram, sums = design.gram(start), design.cross(start[:, None])
+    together("Balancing", gram, sums)
+    total, square = np.array([[start.sum()], [start @ start]])
+    ridge = cell_ridge(gram.value[None], total=total, square=square, penalty=PENALTY)
+    theta = ridge.solve(len(start) * target_means - sums.value)
+    return start[:, None] * (1 + design.apply(theta).value.joined())

@@ -1,4 +1,4 @@
-"""`cme effect`: what a treatment does, by adjustment or despite a hidden confounder."""
+"""`cme effect`: what a treatment does, by adjustment, despite a hidden confounder, or over time."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,9 +7,11 @@ import typer
 
 from evaluation.cli import options
 from evaluation.cli.instruments import HiddenConfounderFlags
+from evaluation.cli.messages import FLAGS
 from evaluation.cli.options import FitFlags, flag, split
+from evaluation.cli.over_time import PanelFlags, SurvivalFlags
 from evaluation.cli.pipeline import Command, CommandResult
-from evaluation.cli.roles import Role, Roles
+from evaluation.cli.roles import ReadAs, Role, Roles
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
@@ -23,7 +25,7 @@ QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
 
 @dataclass(kw_only=True)
 class EffectCommand(Command):
-    """Estimate a treatment's effect on the whole distribution."""
+    """Estimate a treatment's effect: on an outcome, on the time to an event, or in a rollout."""
 
     path: options.LogPath
     context: options.OptionalContext = None
@@ -56,6 +58,9 @@ class EffectCommand(Command):
     quantiles: Annotated[
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
     ] = None
+    survival: SurvivalFlags
+    time: Annotated[str | None, flag("COL", "Each row's period: a number or a date.")] = None
+    panel: PanelFlags
     hidden: HiddenConfounderFlags
     minimize: options.Minimize = False
     report: options.Report = None
@@ -66,30 +71,62 @@ class EffectCommand(Command):
 
     def check_flags(self) -> None:
         options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
+        designs = [flags for flags in (self.survival, self.panel, self.hidden) if flags.given]
+        if len(designs) > 1:
+            first, second = (options.given_flags(flags)[0] for flags in designs[:2])
+            raise ValueError(f"{first} does not go with {second}. Drop one of them.")
         if self.hidden.given:
-            unused = ["quantiles", "propensity", "estimand", "randomized"]
+            unused = ["quantiles", "propensity", "estimand", "randomized", "time"]
             self.hidden.check(unused=options.given_flags(self, unused))
             return
+        if self.panel.given:
+            self.panel.check(self.time)
+            unused = ["quantiles", "propensity", "randomized", "control", "by"]
+            self._refuse(unused, beside="--unit")
+            if self.estimand not in ("ate", "att") or "ate" in FLAGS.get({}).get("--estimand", []):
+                raise ValueError("A panel gives the effect on the treated alone. Drop --estimand.")
+            return
+        if self.survival.given:
+            self.survival.check()
+            self._refuse(["quantiles", "propensity", "missing_outcome", "time"], beside="--event")
+        elif self.time:
+            raise ValueError("--time needs --unit.")
         options.check_choice("--estimand", self.estimand, ["ate", "att"])
         options.require_context(split(*self.context or []), randomized=self.randomized)
         _parse_quantiles(self.quantiles or "")
 
+    def _refuse(self, names: list[str], *, beside: str) -> None:
+        """Refuse the flags of these names, which mean nothing `beside` another."""
+        if unused := options.given_flags(self, names):
+            raise ValueError(f"{unused[0]} does not go with {beside}. Drop it.")
+
     def roles(self) -> Roles:
         may_be_amount = self.hidden.given
+        read_as: ReadAs = "any" if may_be_amount else "number" if self.panel.given else "label"
         return Roles(
             context=split(*self.context or []),
-            action=Role.single("--treatment", self.treatment, "any" if may_be_amount else "label"),
+            action=Role.single("--treatment", self.treatment, read_as),
             outcome=self.outcome,
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
-            others=[Role("--by", self.by or [], "any"), *self.hidden.roles()],
-            outcome_may_be_missing=self.missing_outcome == "adjust",
-            action_may_be_crossed=not may_be_amount,
+            others=[
+                Role("--by", self.by or [], "any"),
+                Role.single("--time", self.time, "any"),
+                *self.hidden.roles(),
+                *self.survival.roles(),
+                *self.panel.roles(),
+            ],
+            outcome_may_be_missing=self.missing_outcome == "adjust" or self.panel.given,
+            action_may_be_crossed=read_as == "label",
             randomized=self.randomized,
         )
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
+        if self.survival.given:
+            return self._survival(log)
+        if self.panel.given:
+            return self._panel(log)
         return self._two_stage(log) if self.hidden.given else self._adjusted(log)
 
     @property
@@ -98,7 +135,7 @@ class EffectCommand(Command):
 
     @property
     def _parameters(self) -> dict[str, Any]:
-        """The parameters that `TreatmentEffect` and `InstrumentalEffect` share."""
+        """The parameters that `TreatmentEffect` and its like share."""
         own = {"control": self.control, "greater_is_better": not self.minimize}
         return own | self.fitting.parameters
 
@@ -148,6 +185,64 @@ class EffectCommand(Command):
             return _parse_quantiles(self.quantiles)
         shares = outcome.value_counts(normalize=True)
         return QUANTILES if len(shares) > 2 and shares.max() < 0.9 else []
+
+    def _survival(self, log: "LoadedLog") -> CommandResult:
+        """The effect of each level on the time to an event."""
+        from cme import SurvivalEffect
+        from evaluation.cli.subgroups import subgroups
+        from evaluation.report.disclosure import refuse_rare_levels
+        from evaluation.report.survival import SurvivalFindings
+
+        columns = log.columns
+        _check_level_count(columns.action)
+        refuse_rare_levels("--treatment", columns.action[columns.informative])
+        model = SurvivalEffect(self.survival.horizon, estimand=self.estimand, **self._parameters)
+        model.fit(
+            columns.context,
+            columns.outcome,
+            event=log.frame[self.survival.event],
+            treatment=columns.action,
+            groups=columns.groups,
+            sample_weight=columns.weight,
+            randomized=self.randomized,
+        )
+        by = [subgroups(log.frame[name]) for name in self.by or []]
+        findings = SurvivalFindings.of(model, log=columns, by=by)
+        own = {"Event": str(self.survival.event), "Horizon": f"{self.survival.horizon:g}"}
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=self._title,
+            sections=findings.sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed) | own,
+        )
+
+    def _panel(self, log: "LoadedLog") -> CommandResult:
+        """The effect on the treated, by difference in differences."""
+        from cme import PanelEffect
+        from evaluation.report.panels import PanelFindings
+
+        columns, parameters = log.columns, self._parameters
+        del parameters["control"]
+        model = PanelEffect(controls=self.panel.controls or "not_yet", **parameters)
+        model.fit(
+            columns.context,
+            columns.outcome,
+            treatment=columns.action,
+            unit=log.frame[self.panel.unit],
+            time=log.frame[self.time],
+            groups=columns.groups,
+            sample_weight=columns.weight,
+        )
+        findings = PanelFindings.of(model, log=columns)
+        own = {"Unit": str(self.panel.unit), "Time": str(self.time)}
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=self._title,
+            sections=findings.sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed) | own,
+        )
 
     def _two_stage(self, log: "LoadedLog") -> CommandResult:
         """The effect by an instrument or by proxies, beside the estimates that use neither."""

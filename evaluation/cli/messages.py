@@ -67,7 +67,7 @@ def _can_adjust_for_gaps(column: str) -> bool:
     flags = FLAGS.get({})
     if "--missing-outcome" not in flags or column not in flags["--outcome"]:
         return False
-    return not flags.get("--episode")
+    return not flags.get("--episode") and not flags.get("--event")
 
 
 def _term(term: "Term") -> str:
@@ -81,6 +81,8 @@ def _term(term: "Term") -> str:
     if (term.name, term.value) == ("policy", "tree"):
         return "--tree"
     flag = f"--{_RENAMED.get(term.name, term.name)}".replace("_", "-")
+    if flag == "--time" and FLAGS.get({}).get("--event"):  # the time to an event is the outcome
+        flag = "--outcome"
     if term.name == "policy" or flag not in FLAGS.get({}):  # a policy has three flags
         return str(term)
     if term.column is not None:

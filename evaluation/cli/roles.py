@@ -13,7 +13,9 @@ or text, with gaps. So may a "covariate", which also joins the context in `Loade
 _CAUSES = ("--action", "--treatment", "--instrument", "--treatment-proxy", "--outcome-proxy")
 _MUTUALLY_EXCLUSIVE = (
     ("--context", *_CAUSES, "--outcome", "--episode", "--terminal", "--propensity"),
-    ("--by", *_CAUSES, "--outcome"),
+    ("--by", *_CAUSES, "--outcome", "--event"),
+    ("--context", *_CAUSES, "--outcome", "--event", "--unit"),
+    (*_CAUSES, "--outcome", "--unit", "--time"),
     (*_CAUSES, "--outcome", "--weight"),
     (*_CAUSES, "--outcome", "--episode", "--terminal", "--propensity", "--step"),
 )

@@ -53,6 +53,7 @@ class PanelEffect(BaseEstimator):
         effect_: The average effect over the treated unit-periods. Its `scores` are by unit.
         units_: The sorted units.
         starts_: How many units start in each period.
+        sizes_: For each lag of the event study, how many units are `treated` and `control` in it.
 
     Examples:
         >>> unit, time = np.indices((40, 6)).reshape(2, -1)
@@ -68,6 +69,7 @@ class PanelEffect(BaseEstimator):
         random_state: Seed = None,
         controls: str = "not_yet",
         greater_is_better: bool = True,
+        outcome_model: str | BaseEstimator = "auto",
         device: str | None = None,
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
@@ -75,6 +77,7 @@ class PanelEffect(BaseEstimator):
         self.random_state = random_state
         self.controls = controls
         self.greater_is_better = greater_is_better
+        self.outcome_model = outcome_model
         self.device = device
         self.memory_limit = memory_limit
         self.kernel = kernel
@@ -149,6 +152,9 @@ class PanelEffect(BaseEstimator):
         self.effect_ = replace(effect, diagnostics=effect.diagnostics.with_notes(*notes))
         self._by_lag = {lag: self._checked(each) for lag, each in lags.items()}
         self.units_, self.n_features_in_ = panel.units.ids.to_numpy(), panel.contexts.shape[1]
+        sides = {"treated": by_lag.treated, "control": by_lag.controls}
+        counts = pd.DataFrame({side: np.count_nonzero(v, axis=0) for side, v in sides.items()})
+        self.sizes_ = counts.set_axis(pd.Index(counts.index - zero, name="lag")).loc[list(lags)]
         sizes = np.bincount(panel.start, minlength=len(panel.periods))[: len(panel.periods)]
         self.starts_ = pd.Series(sizes, panel.periods, name="units")[sizes > 0]
         return self

@@ -27,7 +27,9 @@ def relative_risks(outcome: OutcomeRegression, arms: Sequence[Arm]) -> list[list
     """By arm and exit, for all n rows. The `outcome` is the time lost, and the `arms` were fitted
     with no context."""
     log, follow_up = outcome.data.log, arms[0].follow_up
-    prognosis = np.array([_prognosis(outcome, code, follow_up.horizon) for code in range(len(arms))])
+    prognosis = np.array(
+        [_prognosis(outcome, code, follow_up.horizon) for code in range(len(arms))]
+    )
     rows = log.sample[:COX_ROWS]
     risks: list[list[RelativeRisk]] = [[] for _ in arms]
     for exit, index in enumerate(_indices(outcome, arms)):

@@ -1,0 +1,153 @@
+"""What a rollout did, by difference in differences: the answer of `cme effect --unit --time`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cme import PanelEffect
+from cme.data.columns import label_text
+from cme.results.display import plain
+from cme.results.events import EventStudy
+from evaluation.report import wording
+from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
+from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
+from evaluation.report.logs import LogColumns
+from evaluation.report.page import draw
+from evaluation.report.time_plots import plot_event_study
+from evaluation.report.verdicts import Comparison, compared
+
+SHOWN_LAGS = 8
+"""How many periods on each side of the start a terminal shows. The plot and JSON have them all."""
+
+
+@dataclass(frozen=True)
+class PanelFindings:
+    """`lags` holds the event study, as one family, without the lags that few units have."""
+
+    log: LogColumns
+    model: PanelEffect
+    lags: dict[int, Comparison]
+
+    @classmethod
+    def of(cls, model: PanelEffect, log: LogColumns) -> PanelFindings:
+        study, sizes = model.event_study(), model.sizes_
+        if (rows := sizes.treated[sizes.index >= 0].sum()) < FEWEST_ROWS:
+            raise too_few_rows("The effect on the treated", rows)
+        kept = {lag: each for lag, each in study.items() if sizes.loc[lag].min() >= FEWEST_ROWS}
+        if len(kept) < len(study):
+            what = f"{len(study) - len(kept)} of the event study's {len(study)} periods"
+            warnings.warn(left_out(what), stacklevel=2)
+        return cls(log, model, compared(kept))
+
+    def answer(self) -> str:
+        effect, name = self.model.effect_, self.log.action_name
+        if not effect.diagnostics.reliable:
+            return f"This panel cannot say what {name} does."
+        verdict = Comparison(effect, effect.interval(), family_size=1).sentence("going without")
+        return (
+            f"Where and when it was on, {name} changed the mean {self.log.outcome_name} by "
+            f"{wording.with_interval(effect)}. {verdict}"
+        )
+
+    def _effect_table(self) -> Table:
+        effect = self.model.effect_
+        row = [wording.plus_minus(effect), wording.verdict(effect), wording.effective_rows(effect)]
+        return Table(
+            ["Difference in differences", "Effect", "Verdict", "Eff. units"],
+            [["On the treated", *row]],
+            f"The average over the treated units' periods since their start. {wording.INTERVALS} "
+            + wording.direction(effect.greater_is_better),
+            wording.doubtful([effect]),
+        )
+
+    def _lag_tables(self) -> list[Table]:
+        shown = {lag: each for lag, each in self.lags.items() if abs(lag) <= SHOWN_LAGS}
+        rows = [
+            [
+                str(lag),
+                wording.plus_minus(each.estimate, each.interval),
+                f"{self.model.sizes_.treated[lag]:,}",
+            ]
+            for lag, each in shown.items()
+        ]
+        caption = (
+            "Each is measured from period −1, so the earlier ones should be near 0. The 95% "
+            "intervals hold all at once."
+        )
+        if len(shown) < len(self.lags):
+            caption += f" --json has all {len(self.lags)} periods."
+        doubtful = wording.doubtful(each.estimate for each in shown.values())
+        header = ["Periods since the start", "Effect", "Treated units"]
+        return [Table(header, rows, caption, doubtful)] if rows else []
+
+    def summary(self) -> Summary:
+        test = self.model.pretrend()
+        blocks: list[str | Table] = [self._effect_table(), *self._lag_tables()]
+        blocks += [] if np.isnan(test.pvalue) else test.lines()
+        effect = self.model.effect_
+        summary = wording.summarise(self.answer(), {"the effect": effect}, blocks)
+        if not effect.diagnostics.reliable:
+            return summary
+        checked = "overlap" if np.isnan(test.pvalue) else "overlap and earlier trends"
+        return replace(summary, trust=f"Reliable as to {checked}. {effect.diagnostics.assumption}")
+
+    def sections(self) -> list[Section]:
+        figures: list[Block] = []
+        if self.lags:
+            study = EventStudy({lag: each.estimate for lag, each in self.lags.items()})
+            plot = partial(plot_event_study, study, label=f"effect on {self.log.outcome_name}")
+            caption = (
+                "Left of the dashed line the treatment had not started, and the points should lie "
+                "near 0. The square is the period from which changes are measured. The 95% bars "
+                "hold all at once. Each point averages over the units that were seen so long."
+            )
+            figures.append(draw(plot, caption))
+        return [
+            Section("Event study", figures),
+            Section("When the units started", [self._start_table()]),
+            Section("Assumptions", [Bullets(self._assumptions())]),
+        ]
+
+    def _start_table(self) -> Table:
+        starts = self.model.starts_
+        common = starts[starts >= FEWEST_ROWS]
+        counts = {label_text(period): count for period, count in common.items()}
+        counts["in other periods"] = starts.sum() - common.sum()
+        counts["never"] = len(self.model.units_) - starts.sum()
+        rows = [
+            [name, f"{count:,}" if count >= FEWEST_ROWS else f"under {FEWEST_ROWS}"]
+            for name, count in counts.items()
+            if count
+        ]
+        never = self.model.controls == "never"
+        caption = f"The controls are the units that were {'never' if never else 'not yet'} treated."
+        return Table(["Start", "Units"], rows, caption)
+
+    def _assumptions(self) -> list[str]:
+        alike = "the" if self.log.context is None else "like"
+        groups = self.log.groups
+        return [
+            f"Parallel trends: without the treatment, the treated units would have moved as {alike} "
+            "untreated ones did. The periods before the start can refute this, but not prove it.",
+            "No unit responded before its start, or to another unit's treatment. This is not checked.",
+            "Units are independent. If the treatment went to whole regions, pass --groups."
+            if groups is None
+            else f"Units with different values of {groups.name} are independent.",
+            "Whether a unit is seen in a period has nothing to do with how its outcome moves.",
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "effects": [self.model.effect_.to_dict()],
+            "event_study": [{"lag": lag} | each.to_dict() for lag, each in self.lags.items()],
+            "pretrend": self.model.pretrend().to_dict(),
+            "controls": self.model.controls,
+            "estimand": "att",
+            "units": plain(len(self.model.units_)),
+            "rows": len(self.log.outcome),
+        }

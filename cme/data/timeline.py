@@ -48,7 +48,8 @@ class Chronology:
         inner = np.flatnonzero(codes[1:] == codes[:-1])
         ended = np.zeros(len(order), bool)
         if isinstance(terminal, bool | np.bool_):
-            ended[:], ended[inner] = terminal, False
+            ended[:] = terminal
+            ended[inner] = False
         elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
             ended = flags(terminal, "terminal", advice)[order]
@@ -126,7 +127,7 @@ class Chronology:
             raise InputError(Argument(argument), problem)
         return values[self.starts]
 
-    def shuffled(self, episodes: np.ndarray, most: int) -> np.ndarray:
+    def places_of(self, episodes: np.ndarray, most: int) -> np.ndarray:
         """The places of the rows of these episodes, in turn, up to `most` of them."""
         lengths = self.lengths[episodes]
         shifts = np.repeat(self.starts[episodes] - np.cumsum(lengths) + lengths, lengths)[:most]
@@ -144,12 +145,12 @@ class Chronology:
             )
         return asked
 
-    def overreach(
+    def horizon_findings(
         self, horizon: int, discount: float, shares: np.ndarray | None = None
     ) -> list[Finding]:
-        """A warning, if many episodes are still going where the log stops and the horizon not.
+        """A finding, if many episodes are still going where the log stops and the horizon does not.
 
-        `shares` are those still going at each step; by default the logger's (Kaplan–Meier).
+        `shares` are those still going at each step; by default the log's own, by Kaplan–Meier.
         """
         if shares is None:
             hazards = np.bincount(self.step, self.terminal) / np.bincount(self.step)
@@ -178,8 +179,12 @@ def check_horizon(horizon: object, discount: object) -> None:
 
 
 def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
-    """Numbers, dates or durations as numbers, and as the user wrote them."""
+    """Numbers, dates or durations as numbers, and as the user wrote them. Text may be a date in the
+    one order that cannot be misread, 2024-03-31."""
     shown = _one_column(column, argument)
+    if shown.dtype.kind == "O" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
+        shown = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
+        shown = shown.dt.tz_localize(None)
     values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
     advice = f"Give every row its {argument}, as a number or a date."
     return columns.numbers(values, argument, advice), shown

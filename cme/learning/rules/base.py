@@ -31,15 +31,34 @@ storable("doses")(Continuous)
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Rows to decide for: as given, encoded, and with their own `items` where they have any."""
+    """Rows to decide for: as given, encoded, and with their own `items` where they have any.
+    `allowed` (n, K) marks the discrete actions that are open to each, and where a rule has no
+    second choice, `fallbacks` lists the actions in the order in which they stand in."""
 
     frame: pd.DataFrame
     x: np.ndarray
     items: TableLike = None
+    allowed: np.ndarray | None = None
+    fallbacks: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray | slice) -> Cases:
         items = None if self.items is None else self.items[rows]
-        return Cases(self.frame.iloc[rows], self.x[rows], items)
+        allowed = None if self.allowed is None else self.allowed[rows]
+        return Cases(
+            frame=self.frame.iloc[rows],
+            x=self.x[rows],
+            items=items,
+            allowed=allowed,
+            fallbacks=self.fallbacks,
+        )
+
+    def kept_open(self, chosen: np.ndarray) -> np.ndarray:
+        """The chosen actions, with the first open fallback in place of each that is closed."""
+        if self.allowed is None:
+            return chosen
+        order = np.arange(self.allowed.shape[1]) if self.fallbacks is None else self.fallbacks
+        first_open = order[self.allowed[:, order].argmax(axis=1)]
+        return np.where(self.allowed[np.arange(len(chosen)), chosen], chosen, first_open)
 
 
 class Rule(ABC):
@@ -57,7 +76,7 @@ class Rule(ABC):
 @storable("dose rule")
 @dataclass(frozen=True, eq=False)
 class DoseRule(Rule):
-    """A Gaussian on standardised doses."""
+    """Standardised dose ~ N(basis(x) @ parameters, scale²). `predict` gives the mean, as a dose."""
 
     space: Continuous
     basis: Basis
@@ -74,7 +93,7 @@ class DoseRule(Rule):
             raise InputError(problem, argument="action")
         vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
         density = norm.pdf(vectors, self.basis.times(cases.x, self.parameters), self.scale)
-        return np.prod(density, axis=1) * self.space.stretch(vectors)
+        return np.prod(density, axis=1) * self.space.jacobian(vectors)
 
     def __str__(self) -> str:
         return "A dose for each row, as a function of its columns."
@@ -106,14 +125,15 @@ class RankingRule(Rule):
             return items
         return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
 
-    def described(self, own: TableLike) -> np.ndarray:
+    def described(self, item_features: TableLike) -> np.ndarray:
         """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
-        if (self.items is None) != (own is not None):
+        if (self.items is None) != (item_features is not None):
             problem = " here if, and only if, each row has its own items."
             raise InputError("Pass ", Argument("item_features"), problem)
-        if own is None:
+        if item_features is None:
             return self._catalogue
-        items, shape = item_table(own, len(own))[0], (len(self.ids), len(self.spread))
+        items = item_table(item_features, len(item_features))[0]
+        shape = (len(self.ids), len(self.spread))
         if items.shape[1:] != shape:
             raise InputError(
                 Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
@@ -121,7 +141,7 @@ class RankingRule(Rule):
         return items / self.spread
 
     def scores(self, cases: Cases) -> np.ndarray:
-        """(n, n_items)."""
+        """Each item's score on each row, (n, n_items)."""
         tastes = self.basis.times(cases.x, self.parameters)
         return item_scores(tastes, self.described(cases.items)) + self.offsets
 
@@ -146,7 +166,8 @@ class RankingRule(Rule):
         slates = (
             np.reshape(action, (-1, 1)) if self.length is None else slate_array(action, "action")
         )
-        positions = Slate(slates.shape[1], 0, None, self.ids, np.empty(0)).positions(slates)
+        space = Slate(length=slates.shape[1], width=0, items=None, ids=self.ids, shown=np.empty(0))
+        positions = space.positions(slates)
         return slate_probability(self.scores(cases), positions)[0]
 
     def __str__(self) -> str:
@@ -155,5 +176,6 @@ class RankingRule(Rule):
 
 
 def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """(n, n_items), from (n, m) tastes, and items that are shared or each row's own."""
+    """tastes · item, (n, n_items), for (n, m) tastes and items that are shared or each row's
+    own."""
     return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

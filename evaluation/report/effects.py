@@ -17,6 +17,7 @@ from evaluation.report.blocks import Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
+from evaluation.report.subgroups import subgroup_effects, subgroup_tables
 from evaluation.report.verdicts import UNCLEAR, Comparison, compared
 from evaluation.report.witness import shareable_span, witness_curve
 
@@ -71,26 +72,6 @@ class LevelEffect:
         }
         return self.comparison.to_dict() | dict(plain(details))
 
-    def subgroup_tables(self) -> list[Table]:
-        return [
-            Table(
-                [by, f"Effect of {self.level}", "Verdict", "Eff. rows"],
-                [
-                    [
-                        str(name),
-                        wording.plus_minus(group.estimate, group.interval),
-                        wording.verdict(group),
-                        wording.effective_rows(group.estimate),
-                    ]
-                    for name, group in groups.items()
-                ],
-                wording.intervals(len(groups), "subgroups"),
-                wording.doubtful(group.estimate for group in groups.values()),
-            )
-            for by, groups in self.subgroups.items()
-            if groups
-        ]
-
     def quantile_table(self, control: Any) -> list[Table]:
         if self.quantiles is None:
             return []
@@ -129,24 +110,6 @@ def _common_levels(model: TreatmentEffect, log: LogColumns) -> list[Any]:
         what = f"{len(rows) - len(common)} of the treatment's {len(rows) + 1} levels"
         warnings.warn(left_out(what), stacklevel=3)
     return common
-
-
-def _subgroup_effects(
-    model: TreatmentEffect, level: Any, by: pd.Series, log: LogColumns
-) -> dict[Any, Estimate]:
-    """A level's effect in each subgroup that has enough rows of both it and the control."""
-    effects = model.subgroups(by, treatment=level)
-    treated = by[log.informative & (log.action == level)].value_counts()
-    controls = by[log.informative & (log.action == model.control_)].value_counts()
-    kept = {
-        name: effect
-        for name, effect in effects.items()
-        if min(treated.get(name, 0), controls.get(name, 0)) >= FEWEST_ROWS
-    }
-    if len(kept) < len(effects):
-        what = f"the subgroups by {by.name!r} that have so few in either arm"
-        warnings.warn(left_out(what), stacklevel=3)
-    return kept
 
 
 def _quantile_effects(
@@ -200,7 +163,7 @@ class EffectFindings:
                 test=model.test(level),
                 quantiles=_quantile_effects(model, level, quantiles, outcomes=log.outcomes),
                 subgroups={
-                    str(column.name): compared(_subgroup_effects(model, level, column, log))
+                    str(column.name): compared(subgroup_effects(model, level, column, log))
                     for column in by
                 },
                 sensitivity=sensitivity,
@@ -226,21 +189,16 @@ class EffectFindings:
         arms = {name: list(self.contrasts[name].arms.values()) for name in self.effects}
         return Ratios.of({name: (treated, control) for name, (treated, control) in arms.items()})
 
-    def named(self, level: Any) -> str:
-        """A level as a sentence names it. One such as 1 or True comes with its column's name."""
-        telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
-        return f"“{level}”" if telling else f"{self.log.action_name} = {level}"
-
     def answer(self) -> str:
         """The opening sentences: what the best level does, and whether that is clear."""
         best = self.detailed[0]
-        control = self.named(self.model.control_)
+        control = self.log.named(self.model.control_)
         if not best.effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
         whom = ", among those who got it," if self.model.estimand == "att" else ""
         lead = f"{wording.standing(best.effect)}: it " if len(self.contrasts) > 1 else ""
         text = (
-            f"{self.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "
+            f"{self.log.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "
             f"{wording.with_interval(best.effect, best.comparison.interval)}. "
             + best.comparison.sentence(control)
         )
@@ -264,7 +222,7 @@ class EffectFindings:
             [self.log.action_name, "Effect", "Verdict", "MMD test", "Eff. rows"],
             rows,
             f"Effects on the mean {self.log.outcome_name}, against "
-            f"{self.named(self.model.control_)}. {wording.intervals(len(rows), 'effects')} "
+            f"{self.log.named(self.model.control_)}. {wording.intervals(len(rows), 'effects')} "
             f"A small p says that the two outcome distributions differ. {wording.EFFECTIVE_ROWS}",
             wording.doubtful(self.effects.values()),
         )
@@ -273,7 +231,7 @@ class EffectFindings:
         """The effects and the subgroups' effects that a summary shows, as warnings name them."""
         shown = self.effects
         for contrast in self.detailed:
-            prefix = f"{self.named(contrast.level)} in " if len(self.contrasts) > 1 else ""
+            prefix = f"{self.log.named(contrast.level)} in " if len(self.contrasts) > 1 else ""
             for column, subgroups in contrast.subgroups.items():
                 for name, subgroup in subgroups.items():
                     shown[f"{prefix}{column} “{name}”"] = subgroup.estimate
@@ -284,11 +242,12 @@ class EffectFindings:
         control = self.model.control_
         blocks: list[str | Table] = [self._effect_table()]
         if self.ratios:
-            blocks.append(self.ratios.table(self.log.action_name, against=self.named(control)))
+            blocks.append(self.ratios.table(self.log.action_name, against=self.log.named(control)))
         details = [
             table
             for contrast in self.detailed
-            for table in contrast.quantile_table(control) + contrast.subgroup_tables()
+            for table in contrast.quantile_table(control)
+            + subgroup_tables(contrast.level, contrast.subgroups)
         ]
         blocks += details
         if details and len(self.contrasts) > DETAILED:

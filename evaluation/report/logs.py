@@ -69,6 +69,11 @@ class LogColumns:
     def action_name(self) -> str:
         return ", ".join(map(str, pd.DataFrame(self.action).columns))
 
+    def named(self, level: Any) -> str:
+        """A level as a sentence names it. One such as 1 or True comes with its column's name."""
+        telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
+        return f"“{level}”" if telling else f"{self.action_name} = {level}"
+
     def facts(self, path: Path, seed: int) -> dict[str, str]:
         """What a reader needs to know about the input."""
         context = ["none"] if self.context is None else self.context.columns

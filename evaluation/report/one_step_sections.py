@@ -69,17 +69,17 @@ def _policy_distributions(findings: PolicyFindings) -> Section:
 def effect_sections(findings: EffectFindings, seed: int) -> list[Section]:
     """The body of the report of `cme effect`. `seed` fixes the other estimators' draws."""
     log, leader = findings.log, findings.detailed[0]
-    arms = {findings.named(level): arm for level, arm in leader.arms.items()}
+    arms = {findings.log.named(level): arm for level, arm in leader.arms.items()}
     result = [
         _effect_overview(findings),
         *(_arm_distributions(findings, contrast) for contrast in findings.detailed),
         sections.balance(log, arms),
     ]
     if findings.model.estimand == "ate":  # the other estimators average over everyone
-        policies = {findings.named(level): level for level in leader.arms}
+        policies = {findings.log.named(level): level for level in leader.arms}
         result.append(baseline_section(log, policies, estimates=arms, seed=seed))
     if not log.randomized:
-        subject = f"the effect of {findings.named(leader.level)}"
+        subject = f"the effect of {findings.log.named(leader.level)}"
         result.append(sections.sensitivity(subject, leader.sensitivity))
     return [*result, sections.assumptions(log)]
 
@@ -88,12 +88,12 @@ def _effect_overview(findings: EffectFindings) -> Section:
     """Every level against the control, and the leading ones by subgroup."""
     label = f"effect on mean {findings.log.outcome_name}"
     effects = {name: findings.contrasts[name].comparison for name in findings.effects}
-    caption = f"Each level against {findings.named(findings.model.control_)}."
+    caption = f"Each level against {findings.log.named(findings.model.control_)}."
     blocks = sections.comparisons(effects, label=label, caption=caption)
     for contrast in findings.detailed:
         for column, subgroups in contrast.subgroups.items():
             if subgroups:
-                caption = f"The effect of {findings.named(contrast.level)}, by {column}."
+                caption = f"The effect of {findings.log.named(contrast.level)}, by {column}."
                 blocks += sections.comparisons(subgroups, label=label, caption=caption)
     return Section("Effects", blocks)
 
@@ -101,7 +101,7 @@ def _effect_overview(findings: EffectFindings) -> Section:
 def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
     """One level's outcome distribution against the control's: curves, quantiles and witness."""
     log, level, control = findings.log, contrast.level, findings.model.control_
-    title = f"Distributions: {findings.named(level)} against {findings.named(control)}"
+    title = f"Distributions: {findings.log.named(level)} against {findings.log.named(control)}"
     if not contrast.effect.diagnostics.reliable:
         return Section(title, ["They are left out, because this comparison is not reliable."])
     if log.outcome.nunique() <= 2:

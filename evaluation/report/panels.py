@@ -47,10 +47,10 @@ class PanelFindings:
     def answer(self) -> str:
         effect, name = self.model.effect_, self.log.action_name
         if not effect.diagnostics.reliable:
-            return f"This panel cannot say what {name} does."
+            return f"This panel cannot say what “{name}” does."
         verdict = Comparison(effect, effect.interval(), family_size=1).sentence("going without")
         return (
-            f"Where and when it was on, {name} changed the mean {self.log.outcome_name} by "
+            f"The treatment “{name}” changes the treated units' mean {self.log.outcome_name} by "
             f"{wording.with_interval(effect)}. {verdict}"
         )
 

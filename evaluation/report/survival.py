@@ -19,6 +19,7 @@ from evaluation.report.blocks import Block, Section, Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS, left_out
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
+from evaluation.report.subgroups import subgroup_effects, subgroup_tables
 from evaluation.report.time_plots import plot_survival
 from evaluation.report.verdicts import UNCLEAR, Comparison, compared
 
@@ -78,7 +79,7 @@ class LevelSurvival:
 
     def to_dict(self) -> dict[str, Any]:
         treatment, control = self.arms
-        curves = [replace(each, at_risk=_censored(each.at_risk)) for each in self.curves]
+        curves = [replace(each, at_risk=_shareable(each.at_risk)) for each in self.curves]
         details = {
             "treatment": treatment,
             "control": control,
@@ -113,26 +114,6 @@ class LevelSurvival:
             wording.doubtful(risk.difference for risk in self.risks),
         )
 
-    def subgroup_tables(self) -> list[Table]:
-        return [
-            Table(
-                [by, f"Effect of {self.level}", "Verdict", "Eff. rows"],
-                [
-                    [
-                        str(name),
-                        wording.plus_minus(group.estimate, group.interval),
-                        wording.verdict(group),
-                        wording.effective_rows(group.estimate),
-                    ]
-                    for name, group in groups.items()
-                ],
-                wording.intervals(len(groups), "subgroups"),
-                wording.doubtful(group.estimate for group in groups.values()),
-            )
-            for by, groups in self.subgroups.items()
-            if groups
-        ]
-
 
 @dataclass(frozen=True)
 class SurvivalFindings:
@@ -162,7 +143,7 @@ class SurvivalFindings:
                 curves=[model.curves(cause=cause, treatment=level) for cause in causes],
                 test=model.test(treatment=level),
                 subgroups={
-                    str(column.name): compared(_subgroup_effects(model, level, column, log))
+                    str(column.name): compared(subgroup_effects(model, level, column, log))
                     for column in by
                 },
             )
@@ -184,20 +165,15 @@ class SurvivalFindings:
     def horizon(self) -> str:
         return f"{self.log.outcome_name} = {wording.exact(self.model.horizon or 0)}"
 
-    def named(self, level: Any) -> str:
-        """A level as a sentence names it. One such as 1 or True comes with its column's name."""
-        telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
-        return f"“{level}”" if telling else f"{self.log.action_name} = {level}"
-
     def answer(self) -> str:
-        best, control = self.detailed[0], self.named(self.model.control_)
+        best, control = self.detailed[0], self.log.named(self.model.control_)
         effect = best.comparison.estimate
         if not effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
         whom = ", among those who got it," if self.model.estimand == "att" else ""
         lead = f"{wording.standing(effect)}: it " if len(self.contrasts) > 1 else ""
         text = (
-            f"Up to {self.horizon}, {self.named(best.level)} {lead}changes the mean time free of "
+            f"Up to {self.horizon}, {self.log.named(best.level)} {lead}changes the mean time free of "
             f"the event{whom} by {wording.with_interval(effect, best.comparison.interval)}. "
             + best.comparison.sentence(control)
         )
@@ -221,7 +197,7 @@ class SurvivalFindings:
         return Table(
             [self.log.action_name, "Mean", "Control's", "Effect", "Verdict", "Curves"],
             rows,
-            f"Restricted mean survival times, against {self.named(self.model.control_)}. {longer} "
+            f"Restricted mean survival times, against {self.log.named(self.model.control_)}. {longer} "
             f"is better. {wording.intervals(len(rows), 'effects')} A small p says that the two "
             "curves differ at some time.",
             wording.doubtful(self.effects.values()),
@@ -237,8 +213,8 @@ class SurvivalFindings:
         blocks: list[str | Table] = [self._effect_table()]
         shown = dict(self.effects)
         for each in self.detailed:
-            blocks += [each.risk_table(self.horizon), *each.subgroup_tables()]
-            prefix = f"{self.named(each.level)}: " if len(self.contrasts) > 1 else ""
+            blocks += [each.risk_table(self.horizon), *subgroup_tables(each.level, each.subgroups)]
+            prefix = f"{self.log.named(each.level)}: " if len(self.contrasts) > 1 else ""
             for risk in each.risks:
                 if (
                     risk.difference.diagnostics.codes
@@ -253,7 +229,7 @@ class SurvivalFindings:
 
     def sections(self) -> list[Section]:
         leader = self.detailed[0]
-        weighted = {f"Under {self.named(level)}": arm for level, arm in leader.arms.items()}
+        weighted = {f"Under {self.log.named(level)}": arm for level, arm in leader.arms.items()}
         censoring = (
             "Within an arm and a context, those who were censored had the same prospects as those "
             "who stayed. This is not checked."
@@ -270,7 +246,7 @@ class SurvivalFindings:
         adjusted = "" if self.log.context is None else ", adjusted for the context"
         plots = []
         for curves in contrast.curves:
-            named = {self.named(level): curve for level, curve in curves.arms.items()}
+            named = {self.log.named(level): curve for level, curve in curves.arms.items()}
             shown = SurvivalCurves(named, curves.at_risk.set_axis(list(named)), curves.cause)
             caption = f"{curves.title}{adjusted}. Each 95% band holds along its whole curve."
             plots.append(draw(partial(plot_survival, shown, time=self.log.outcome_name), caption))
@@ -278,7 +254,7 @@ class SurvivalFindings:
         at_risk = self.model.at_risk(times).loc[list(contrast.arms)]
         table = Table(
             [f"At risk at {self.log.outcome_name}", *map(wording.exact, times)],
-            _count_rows(at_risk.rename(index=self.named)),
+            _count_rows(at_risk.rename(index=self.log.named)),
             "Rows that were still followed and free of events, unweighted.",
         )
         return [plots[0], table, *plots[1:]]
@@ -289,13 +265,13 @@ class SurvivalFindings:
             "control": plain(self.model.control_),
             "estimand": self.model.estimand,
             "horizon": self.model.horizon,
-            "counts": plain(_censored(self.model.counts_).rename_axis("arm")),
+            "counts": plain(_shareable(self.model.counts_).rename_axis("arm")),
             "rows": len(self.log.outcome),
             "randomized": self.log.randomized,
         }
 
 
-def _censored(counts: pd.DataFrame) -> pd.DataFrame:
+def _shareable(counts: pd.DataFrame) -> pd.DataFrame:
     """The counts, with None for any that would single out a few rows."""
     return counts.astype(object).where((counts == 0) | (counts >= FEWEST_ROWS), None)
 
@@ -303,20 +279,5 @@ def _censored(counts: pd.DataFrame) -> pd.DataFrame:
 def _count_rows(counts: pd.DataFrame) -> list[list[str]]:
     return [
         [str(name), *(FEW if count is None else f"{count:,}" for count in row)]
-        for name, row in _censored(counts).iterrows()
+        for name, row in _shareable(counts).iterrows()
     ]
-
-
-def _subgroup_effects(
-    model: SurvivalEffect, level: Any, by: pd.Series, log: LogColumns
-) -> dict[Any, Estimate]:
-    """A level's effect in each subgroup that has enough rows of both it and the control."""
-    effects = model.subgroups(by, treatment=level)
-    sizes = [
-        by[log.informative & (log.action == a)].value_counts() for a in (level, model.control_)
-    ]
-    kept = {k: v for k, v in effects.items() if min(s.get(k, 0) for s in sizes) >= FEWEST_ROWS}
-    if len(kept) < len(effects):
-        what = f"the subgroups by {by.name!r} that have so few in either arm"
-        warnings.warn(left_out(what), stacklevel=3)
-    return kept

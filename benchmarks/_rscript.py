@@ -17,7 +17,7 @@ cat(sprintf("%.10g", c(found, sum((proc.time() - start)[1:2]))))
 
 
 class PeerAnswer(NamedTuple):
-    """The `value` is NaN where the peer gave none. `seconds` are of the CPU, after R has started."""
+    """The `value` is NaN where the peer gave none. `seconds` are of the CPU, once R runs."""
 
     value: float
     stderr: float

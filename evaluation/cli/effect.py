@@ -43,7 +43,12 @@ class EffectCommand(Command):
         ),
     ] = None
     estimand: Annotated[
-        str, flag("NAME", "ate (the default) averages over everyone, and att over the treated.")
+        str,
+        flag(
+            "NAME",
+            "Whom to average over: ate (everyone, the default), att (the treated), atc (the "
+            "controls) or overlap (those who could have had either).",
+        ),
     ] = "ate"
     propensity: options.Propensity = None
     groups: options.Groups = None
@@ -59,7 +64,9 @@ class EffectCommand(Command):
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
     ] = None
     survival: SurvivalFlags
-    time: Annotated[str | None, flag("COL", "Each row's period: a number or a date.")] = None
+    time: Annotated[
+        str | None, flag("COL", "Each row's period, as a number or a date. It is adjusted for.")
+    ] = None
     panel: PanelFlags
     hidden: HiddenConfounderFlags
     minimize: options.Minimize = False
@@ -89,9 +96,8 @@ class EffectCommand(Command):
         if self.survival.given:
             self.survival.check()
             self._refuse(["quantiles", "propensity", "missing_outcome", "time"], beside="--event")
-        elif self.time:
-            raise ValueError("--time needs --unit.")
-        options.check_choice("--estimand", self.estimand, ["ate", "att"])
+        estimands = ["ate", "att"] if self.survival.given else ["ate", "att", "atc", "overlap"]
+        options.check_choice("--estimand", self.estimand, estimands)
         options.require_context(split(*self.context or []), randomized=self.randomized)
         _parse_quantiles(self.quantiles or "")
 
@@ -159,6 +165,7 @@ class EffectCommand(Command):
             groups=columns.groups,
             sample_weight=columns.weight,
             randomized=self.randomized,
+            time=log.frame.get(self.time),
         )
         for labels in by:
             model.check_assignment(labels)
@@ -176,7 +183,8 @@ class EffectCommand(Command):
             data=findings.to_dict(),
             title=self._title,
             sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed),
+            facts=columns.facts(self.path, seed=self.fitting.seed)
+            | ({"Time": self.time} if self.time else {}),
         )
 
     def _quantile_levels(self, outcome: "pd.Series") -> list[float]:

@@ -195,7 +195,7 @@ class EffectFindings:
         control = self.log.named(self.model.control_)
         if not best.effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
-        whom = ", among those who got it," if self.model.estimand == "att" else ""
+        whom = wording.AMONG[self.model.estimand]
         lead = f"{wording.standing(best.effect)}: it " if len(self.contrasts) > 1 else ""
         text = (
             f"{self.log.named(best.level)} {lead}changes the mean {self.log.outcome_name}{whom} by "

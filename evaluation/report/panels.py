@@ -132,9 +132,9 @@ class PanelFindings:
         alike = "the" if self.log.context is None else "like"
         groups = self.log.groups
         return [
-            f"Parallel trends: without the treatment, the treated units would have moved as {alike} "
-            "untreated ones did. The periods before the start can refute this, but not prove it.",
-            "No unit responded before its start, or to another unit's treatment. This is not checked.",
+            f"Parallel trends: without the treatment, the treated units would have moved as "
+            f"{alike} untreated ones did. Earlier periods can refute this, but not prove it.",
+            "No unit responded before its start, or to another's treatment. This is not checked.",
             "Units are independent. If the treatment went to whole regions, pass --groups."
             if groups is None
             else f"Units with different values of {groups.name} are independent.",

@@ -108,9 +108,10 @@ class LevelSurvival:
             for risk in self.risks
         ]
         return Table(
-            ["Risk of", *map(str, self.arms), "Difference", "Ratio"],
+            ["Risk of", *(f"Under {level}" for level in self.arms), "Difference", "Ratio"],
             rows,
-            f"The chance of a first event by {horizon}. Differences are in points. {wording.INTERVALS}",
+            f"The chance of a first event by {horizon}. Differences are in percentage points. "
+            + wording.INTERVALS,
             wording.doubtful(risk.difference for risk in self.risks),
         )
 
@@ -170,11 +171,12 @@ class SurvivalFindings:
         effect = best.comparison.estimate
         if not effect.diagnostics.reliable:
             return f"This log cannot say what {self.log.action_name} does, against {control}."
-        whom = ", among those who got it," if self.model.estimand == "att" else ""
+        whom = wording.AMONG[self.model.estimand]
         lead = f"{wording.standing(effect)}: it " if len(self.contrasts) > 1 else ""
         text = (
-            f"Up to {self.horizon}, {self.log.named(best.level)} {lead}changes the mean time free of "
-            f"the event{whom} by {wording.with_interval(effect, best.comparison.interval)}. "
+            f"Up to {self.horizon}, {self.log.named(best.level)} {lead}changes the mean time "
+            f"free of the event{whom} by "
+            f"{wording.with_interval(effect, best.comparison.interval)}. "
             + best.comparison.sentence(control)
         )
         if best.comparison.verdict == UNCLEAR and best.test.pvalue <= 0.05 / len(self.contrasts):
@@ -197,16 +199,19 @@ class SurvivalFindings:
         return Table(
             [self.log.action_name, "Mean", "Control's", "Effect", "Verdict", "Curves"],
             rows,
-            f"Restricted mean survival times, against {self.log.named(self.model.control_)}. {longer} "
-            f"is better. {wording.intervals(len(rows), 'effects')} A small p says that the two "
-            "curves differ at some time.",
+            f"Restricted mean survival times, against {self.log.named(self.model.control_)}. "
+            f"{longer} is better. {wording.intervals(len(rows), 'effects')} A small p says that "
+            "the two curves differ at some time.",
             wording.doubtful(self.effects.values()),
         )
 
     def _count_table(self) -> Table:
         counts = self.model.counts_
         header = [self.log.action_name, *(name.capitalize() for name in counts.columns)]
-        caption = f"The rows as they were read, up to {self.horizon}. Check that events and censorings are not swapped."
+        caption = (
+            f"The rows as they were read, up to {self.horizon}. Check that events and censorings "
+            "are not swapped."
+        )
         return Table(header, _count_rows(counts), caption)
 
     def summary(self) -> Summary:
@@ -235,6 +240,8 @@ class SurvivalFindings:
             "who stayed. This is not checked."
         )
         start = "Time starts when the treatment is given, and every row is followed from then."
+        if self.model.estimand == "att":  # the treated are the population, and need no weights
+            del weighted[next(iter(weighted))]
         return [
             Section("Curves", [block for each in self.detailed for block in self._curves(each)]),
             sections.balance(self.log, weighted),

@@ -18,7 +18,7 @@ from evaluation.axes import COLOURS, GREY, add_legend, add_points, styled_axes
 def plot_survival(
     curves: SurvivalCurves, ax: Axes | None = None, *, level: float = 0.95, time: str = "time"
 ) -> Axes:
-    """Each arm's curve, with a band that holds at all its times. It is dotted where not reliable."""
+    """Each arm's curve, with a band that holds at all its times. Unreliable parts are dotted."""
     ax, entries = styled_axes(ax, time, curves.title.lower()), []
     start = float(curves.cause is None)
     table = curves.to_frame(level)

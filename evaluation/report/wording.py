@@ -19,6 +19,13 @@ NOT_RELIABLE = "NOT RELIABLE"
 DO_NOT_ACT = f"{NOT_RELIABLE}: do not act on these numbers. The warnings say why."
 INTERVALS = "Intervals are at 95%."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
+AMONG = {
+    "ate": "",
+    "att": ", among those who got it,",
+    "atc": ", among the controls,",
+    "overlap": ", among those who could have had either,",
+}
+"""By estimand: whom an effect is averaged over, as a clause of a sentence."""
 LOPSIDED = 0.02
 """An interval's two sides may differ by this share of its width, and still be shown as one ±."""
 

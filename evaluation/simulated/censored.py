@@ -43,9 +43,9 @@ class FirstEvents:
 
 @dataclass(frozen=True)
 class CensoredWorld:
-    """The frail are treated more often. The treatment harms early and helps late, and frailty counts
-    most early, so no hazards are proportional. The frail drop out of the treated arm, and the fit
-    out of the other.
+    """The frail are treated more often. The treatment harms early and helps late, and frailty
+    counts most early, so no hazards are proportional. The frail drop out of the treated arm, and
+    the fit out of the other.
 
     Attributes:
         seed: Fixes the draws.

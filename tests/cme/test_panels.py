@@ -101,6 +101,9 @@ def test_treated_units_unlike_any_other_are_marked():
         ({"treatment": PLAIN.treatment & (PLAIN.time < 7)}, "untreated row at time 7"),
         ({"treatment": PLAIN.unit < 50}, "No unit starts"),
         ({"treatment": 2 * PLAIN.treatment}, "treatment holds 2"),
+        ({"treatment": PLAIN.time >= 4}, "cannot be told from the passing of time"),
+        ({"time": PLAIN.time + PLAIN.unit / 1_000}, "960 different values"),
+        ({"sample_weight": 1 + PLAIN.time}, "sample_weight changes within unit"),
         ({"groups": PLAIN.time}, "groups changes within unit"),
         ({"time": np.where(PLAIN.time, "May", "June")}, "as a number or a date"),
     ],
@@ -108,3 +111,46 @@ def test_treated_units_unlike_any_other_are_marked():
 def test_a_bad_panel_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         fit(PLAIN, **changes)
+
+
+def test_a_cohort_s_effect_against_the_never_treated_is_a_difference_of_four_means():
+    model = PanelEffect(controls="never").fit(None, PLAIN.y, **PLAIN.roles())
+    y, starts = PLAIN.y.reshape(-1, 8), 8 - PLAIN.treatment.reshape(-1, 8).sum(axis=1)
+    effects = model.cohort_effects()
+    assert len(effects) == 3 * 7
+    assert model.starts_.to_dict() == pd.Series(starts[starts < 8]).value_counts().to_dict()
+    for (start, period), found in effects.items():
+        change = y[:, period] - y[:, start - 1]
+        gap = change[starts == start].mean() - change[starts == 8].mean()
+        assert found.value == pytest.approx(gap)
+
+
+def test_a_unit_of_weight_two_counts_as_two_units():
+    is_double = PLAIN.unit % 3 == 0
+    columns = {"y": PLAIN.y, **PLAIN.roles()}
+    copied = {name: np.append(values, values[is_double]) for name, values in columns.items()}
+    copied["unit"][len(PLAIN.y) :] += 1_000
+    weighted = fit(PLAIN, sample_weight=1 + is_double).effect_
+    assert weighted.value == pytest.approx(fit(PLAIN, **copied).effect_.value)
+
+
+@pytest.mark.parametrize("last_start", [8, 20])
+def test_seasons_that_follow_the_context_are_balanced_with_gaps_and_many_starts(last_start):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1_200, 3))
+    coastal = x[:, 0] * x[:, 1]
+    start = np.clip(np.round(6 - np.tanh(coastal) + 2 * rng.normal(size=1_200)), 2, last_start)
+    unit, time = np.indices((1_200, 10)).reshape(2, -1)
+    is_on = time >= start[unit]
+    y = 2 * coastal[unit] * np.sin(time / 2) + is_on + 0.5 * rng.normal(size=len(unit))
+    y[rng.random(len(y)) < 0.1 + 0.2 * (coastal[unit] > 0) * (time > 5)] = np.nan
+    found = PanelEffect(random_state=0).fit(x[unit], y, is_on, unit, time).effect_
+    assert abs(found.value - 1) < 2.5 * found.stderr < 0.25
+    assert abs(PanelEffect().fit(None, y, is_on, unit, time).effect_.value - 1) > 0.25
+
+
+def test_a_context_that_the_treatment_moves_is_read_before_it():
+    size = np.random.default_rng(0).normal(size=120)[PLAIN.unit]
+    rows = np.random.default_rng(0).permutation(len(size))
+    moved = fit(PLAIN, (size + PLAIN.treatment * PLAIN.y)[rows], rows=rows).effect_
+    assert moved.value == pytest.approx(fit(PLAIN, size).effect_.value)

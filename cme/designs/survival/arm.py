@@ -28,7 +28,7 @@ LEAST_FOLLOWED = 0.01  # a smaller chance of being uncensored counts as this
 @dataclass(frozen=True)
 class Loss:
     """What is lost up to time `at` to the causes whose places are `exits`: 1 for such an event or,
-    if it `is_time`, the time from the event to `at`. Their means are a risk and a mean time lost."""
+    if it `is_time`, the time from the event to `at`. Their means are a risk and a time lost."""
 
     at: float
     exits: tuple[int, ...]

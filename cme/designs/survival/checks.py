@@ -86,8 +86,8 @@ def thin_follow_up(
     share = event_free @ (followed < SELDOM * usual) / population.sum()
     if share > MOST_UNFOLLOWED:
         problem = (
-            f"{share:.0%} of the rows would be event-free at time {at:g}, and are of a kind that is "
-            "almost never followed so long, such as the last to enter. Their later events are a "
+            f"{share:.0%} of the rows would be event-free at time {at:g}, and are of a kind that "
+            "is almost never followed so long, such as the last to enter. Their later events are a "
             "guess. Ask about an earlier time."
         )
         return [Finding("not_followed", problem)]

@@ -109,7 +109,7 @@ class SurvivalEffect(BaseEstimator):
         Args:
             X: (n, d) contexts, known before the treatment, or None.
             time: (n,): from the start of the treatment to the event, or to the end of follow-up.
-            event: (n,): 0 or false if the row was censored then, and else its cause: 1, 2 and so on.
+            event: (n,): 0 or false if the row was censored then, and else its cause, such as 1.
             treatment: (n,): the level that each row got.
             groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
         """

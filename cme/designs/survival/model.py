@@ -76,8 +76,8 @@ class SurvivalModel:
     def balanced(
         self, codes: Sequence[int], *, rows: np.ndarray, is_of_treated: bool
     ) -> list[BalancedArm]:
-        """Some arms, weighted to resemble the `rows` of a mask. If it `is_of_treated`, they resemble
-        those of the rows that are in the first of the arms."""
+        """Some arms, weighted to resemble the `rows` of a mask or, if `is_of_treated`, those of the
+        rows that are in the first of the arms."""
         nuisances, log = self.nuisances, self.nuisances.log
         assert isinstance(nuisances.space, Discrete)
         if rows.all() and not is_of_treated:

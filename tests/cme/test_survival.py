@@ -1,0 +1,209 @@
+"""Times to an event, against Kaplan–Meier, Aalen–Johansen and a simulator."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from cme import InputError, SurvivalEffect
+from evaluation.simulated.censored import HORIZON, CensoredWorld
+
+SMALL = CensoredWorld(0).draw(400)
+
+
+def fit(log, X=None, horizon=HORIZON, options=None, **changes):
+    columns = {"time": log.time, "event": log.event, "treatment": log.treatment} | changes
+    return SurvivalEffect(horizon, random_state=0, **options or {}).fit(X, **columns)
+
+
+def is_near(estimate, truth, errors=3):
+    return abs(estimate.value - truth) < errors * estimate.stderr
+
+
+def aalen_johansen(time, event, weights, at, cause):
+    """The cumulative incidence at `at`, and the area under it."""
+    free, risk, area = 1.0, 0.0, 0.0
+    for now in np.unique(time[time <= at]):
+        at_risk = weights[time >= now].sum()
+        jump = free * weights[(time == now) & (event == cause)].sum() / at_risk
+        risk, area = risk + jump, area + jump * (at - now)
+        free *= 1 - weights[(time == now) & (event > 0)].sum() / at_risk
+    return risk, area
+
+
+@pytest.fixture(scope="module")
+def large():
+    world = CensoredWorld(1)
+    log = world.draw(8_000)
+    return log, fit(log, log.X), world.truth(200_000)
+
+
+@pytest.mark.parametrize("rounding", [8, 0])
+def test_with_no_context_it_is_kaplan_meier_with_greenwood_s_error(rounding):
+    time = SMALL.time.round(rounding)
+    model = fit(SMALL, time=time)
+    for arm, curve in model.curves([1, 2.37, 5]).arms.items():
+        own, is_event = time[SMALL.treatment == arm], SMALL.event[SMALL.treatment == arm] > 0
+        km = stats.ecdf(stats.CensoredData(own[is_event], right=own[~is_event])).sf
+        for at, found in curve.items():
+            greenwood = (km.confidence_interval().high.evaluate(at) - km.evaluate(at)) / 1.96
+            assert found.value == pytest.approx(km.evaluate(at))
+            assert found.stderr == pytest.approx(greenwood, rel=0.03)
+        assert model.at_risk([3]).loc[arm, 3] == np.sum(own >= 3)
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.integers(0, 999), st.sampled_from([0, 1, 8]), st.floats(0.5, 5))
+def test_with_ties_weights_and_causes_it_is_aalen_johansen(seed, rounding, at):
+    log, weights = CensoredWorld(seed).draw(200), np.random.default_rng(seed).integers(0, 4, 200)
+    time, event = log.time.round(rounding), 3 * log.event
+    model = fit(log, time=time, event=event, sample_weight=weights)
+    for arm in 0, 1:
+        own = (log.treatment == arm) & (weights > 0)
+        columns = time[own], event[own], weights[own]
+        areas = [aalen_johansen(*columns, at=HORIZON, cause=cause)[1] for cause in (3, 6)]
+        assert model.risks(at, 6)[arm].value == pytest.approx(aalen_johansen(*columns, at, 6)[0])
+        assert model.time_lost(3)[arm].value == pytest.approx(areas[0])
+        assert model.arms()[arm].value == pytest.approx(HORIZON - sum(areas))
+
+
+def test_confounding_and_informative_dropout_are_adjusted_for(large):
+    log, model, truth = large
+    gain = np.diff(truth.restricted_means())[0]
+    assert is_near(model.effect_, gain) and model.effect_.stderr < 0.06
+    assert model.effect_.diagnostics.reliable and not is_near(fit(log).effect_, gain, errors=6)
+    for at, cause in (0.7, None), (3, 1), (5, 2):
+        risks = truth.risks(at, cause)
+        assert is_near(model.risk_difference(at, cause), risks[1] - risks[0])
+        assert is_near(model.risk_ratio(at, cause), risks[1] / risks[0])
+    band = model.curves(cause=1)[1].band()
+    curve = [truth.risks(at, 1)[1] for at in band.index]
+    assert ((band.lower < curve) & (curve < band.upper)).all()
+    assert model.effect_.verdict == model.risk_difference().verdict == "better"
+
+
+def test_dropout_alone_does_not_make_an_effect():
+    rng = np.random.default_rng(0)
+    frail, treated = rng.normal(size=6_000), rng.random(6_000) < 0.5
+    death = rng.exponential(4 * np.exp(-frail))
+    dropout = rng.exponential(np.where(treated, 4 * np.exp(-0.8 * frail), 50))
+    columns = np.minimum(death, dropout), death < dropout, treated
+    assert SurvivalEffect(4).fit(None, *columns).risk_difference().pvalue < 0.001
+    found = SurvivalEffect(4, random_state=0).fit(frail, *columns).risk_difference()
+    assert is_near(found, 0, errors=2.5) and found.stderr < 0.025
+
+
+def test_subgroups_and_the_treated_get_their_own_effects():
+    rng = np.random.default_rng(1)
+    is_old = rng.random(3_000) < 0.5
+    treatment = np.where(rng.random(3_000) < 0.25 + 0.5 * is_old, "drug", "placebo")
+    death = rng.exponential(np.where(is_old & (treatment == "placebo"), 2, 6))
+    dropout = rng.exponential(12, 3_000)
+    columns = pd.DataFrame({"old": is_old}), np.minimum(death, dropout), death < dropout, treatment
+    gain = 6 * (1 - np.exp(-5 / 6)) - 2 * (1 - np.exp(-5 / 2))
+    model = SurvivalEffect(5, random_state=0).fit(*columns)
+    by_age = model.subgroups("old")
+    assert model.control_ == "placebo" and is_near(model.effect_, gain / 2)
+    assert is_near(by_age[True], gain) and is_near(by_age[False], 0)
+    treated = SurvivalEffect(5, random_state=0, estimand="att").fit(*columns).effect_
+    assert is_near(treated, 0.75 * gain) and not is_near(treated, gain / 2)
+    for labels in columns[2], columns[1] > 3:
+        assert not any(each.diagnostics.reliable for each in model.subgroups(labels).values())
+
+
+def test_the_test_holds_its_level_and_sees_curves_that_cross():
+    rejects, treated = [], np.arange(300) < 150
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        death, dropout = rng.exponential(1, 300), rng.exponential(3, 300)
+        model = SurvivalEffect(1.5).fit(None, np.minimum(death, dropout), death < dropout, treated)
+        rejects.append(model.test().pvalue < 0.05)
+    assert np.mean(rejects) < 0.15
+    death = np.where(treated, rng.uniform(0.7, 1.3, 300), rng.uniform(0, 2, 300))
+    crossing = SurvivalEffect(1.9).fit(None, death, np.ones(300), treated)
+    assert crossing.effect_.pvalue > 0.05 and crossing.test().pvalue < 1e-4
+
+
+def test_copies_in_a_group_add_no_evidence():
+    twice = {name: np.tile(getattr(SMALL, name), 2) for name in ("time", "event", "treatment")}
+    found = fit(SMALL, groups=np.tile(np.arange(400), 2), **twice).effect_
+    assert found.interval() == pytest.approx(fit(SMALL).effect_.interval(), abs=0.005)
+
+
+def test_several_levels_are_each_set_against_the_control():
+    levels = np.where(SMALL.treatment, np.resize(["a", "b"], 400), "control")
+    model = fit(SMALL, treatment=levels)
+    assert list(model.effects_) == ["a", "b"] and not hasattr(model, "effect_")
+    gap = model.effects_["a"].value - model.effects_["b"].value
+    assert model.effect("a", control="b").value == pytest.approx(gap)
+
+
+def test_a_horizon_that_few_or_only_some_kinds_reach_is_marked():
+    rng = np.random.default_rng(0)
+    entry, death, treated = rng.uniform(0, 8, 1_000), rng.exponential(12, 1_000), rng.random(1_000)
+    columns = np.minimum(death, 10 - entry), death < 10 - entry, treated < 0.5
+    late = SurvivalEffect(9.8).fit(None, *columns)
+    assert late.effect_.diagnostics.codes == {"few_at_risk"}
+    assert late.risk_difference(5).diagnostics.reliable
+    assert late.risk_difference(0.01).diagnostics.codes == {"few_events"}
+    by_entry = SurvivalEffect(7, random_state=0).fit(entry, *columns)
+    assert "not_followed" in by_entry.effect_.diagnostics.codes
+    assert by_entry.risk_difference(1.9).diagnostics.reliable
+
+
+@pytest.mark.parametrize("event", [1 + (SMALL.event > 0), SMALL.event == 0])
+def test_other_codings_of_censoring_are_marked(event):
+    with pytest.warns(UserWarning, match="Give 0 where follow-up ended"):
+        assert "event_coding" in fit(SMALL, event=event).effect_.diagnostics.codes
+
+
+def test_the_events_in_the_context_are_marked():
+    with pytest.warns(UserWarning, match="'died'"):
+        found = fit(SMALL, SMALL.X.assign(died=SMALL.event > 0)).effect_
+    assert not found.diagnostics.reliable
+
+
+def test_it_says_what_it_read_and_its_results_travel():
+    table = pd.DataFrame(vars(SMALL) | {"X": 0}).set_axis(range(800, 0, -2))
+    model, events = fit(table), np.count_nonzero(SMALL.event)
+    assert f"{events} events, and {400 - events} censored" in repr(model.effect_)
+    assert model.counts_["cause 2"].sum() == np.sum((SMALL.event == 2) & (SMALL.time <= 5))
+    assert (model.counts_.iloc[:, 1:].sum(axis=1) == model.counts_.rows).all()
+    for result in model.curves(), model.test():
+        assert json.dumps(result.to_dict(), allow_nan=False) and len(result.to_frame())
+    assert pickle.loads(pickle.dumps(model)).test().pvalue == model.test().pvalue
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"time": SMALL.time - (np.arange(400) == 7) * 9}, "time is negative in row 7"),
+        ({"time": np.where(np.arange(400) == 3, np.nan, SMALL.time)}, "row 3"),
+        ({"event": SMALL.event * SMALL.treatment}, "arm 0 has no event"),
+        ({"event": SMALL.event / 2}, "event holds 0.5"),
+        ({"event": 0 * SMALL.event}, "0 kinds of event"),
+        ({"event": np.where(SMALL.event, "dead", "alive")}, "Give 0 where"),
+        ({"event": SMALL.event[1:]}, "399"),
+        ({"event": None}, "event is missing"),
+        ({"horizon": None}, "horizon must be a positive number"),
+        ({"horizon": 365}, "past all follow-up. The longest follow-up is 6"),
+        ({"time": SMALL.time / (1 + SMALL.treatment)}, "follow-up in the arm 1, which ends at 3"),
+        ({"treatment": 0 * SMALL.treatment}, "one level only"),
+    ],
+)
+def test_bad_input_is_refused(changes, message):
+    with pytest.raises(InputError, match=message):
+        fit(SMALL, **changes)
+
+
+def test_a_bad_question_is_refused():
+    model = fit(SMALL)
+    with pytest.raises(InputError, match="between 0 and the horizon, 5"):
+        model.risk_difference(at=5.5)
+    with pytest.raises(InputError, match=r"codes, \[1, 2\]"):
+        model.curves(cause=0)

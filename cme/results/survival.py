@@ -48,11 +48,10 @@ class SurvivalCurves(Result):
 
     def to_frame(self, level: float = 0.95) -> pd.DataFrame:
         """By arm and time: each arm's `Curve.band`, and its number `at_risk`."""
-        bands = {
-            arm: curve.band(level).assign(at_risk=self.at_risk.loc[arm].to_numpy())
-            for arm, curve in self.arms.items()
-        }
-        return pd.concat(bands, names=["arm"])
+        bands = pd.concat(
+            {arm: curve.band(level) for arm, curve in self.arms.items()}, names=["arm"]
+        )
+        return bands.assign(at_risk=self.at_risk.to_numpy().ravel())
 
     def to_dict(self) -> Json:
         points = self.to_frame().reset_index().to_dict("records")

@@ -258,7 +258,7 @@ class SurvivalFindings:
             caption = f"{curves.title}{adjusted}. Each 95% band holds along its whole curve."
             plots.append(draw(partial(plot_survival, shown, time=self.log.outcome_name), caption))
         times = np.linspace(0, self.model.horizon or 0, AT_RISK_COLUMNS)
-        at_risk = self.model.at_risk(times).loc[list(contrast.arms)]
+        at_risk = self.model.at_risk(times).reindex(list(contrast.arms))
         table = Table(
             [f"At risk at {self.log.outcome_name}", *map(wording.exact, times)],
             _count_rows(at_risk.rename(index=self.log.named)),

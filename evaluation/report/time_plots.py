@@ -21,16 +21,15 @@ def plot_survival(
     """Each arm's curve, with a band that holds at all its times. Unreliable parts are dotted."""
     ax, entries = styled_axes(ax, time, curves.title.lower()), []
     start = float(curves.cause is None)
-    table = curves.to_frame(level)
-    for arm, colour in zip(curves.arms, cycle(COLOURS)):
-        band = table.xs(arm, level="arm")
+    bands = {arm: curve.band(level) for arm, curve in curves.arms.items()}
+    for (arm, band), colour in zip(bands.items(), cycle(COLOURS)):
         origin = pd.DataFrame(dict.fromkeys(["value", "lower", "upper"], start), index=[0.0])
         band = pd.concat([origin.assign(reliable=band.reliable.iloc[0]), band])
         ax.fill_between(band.index, band.lower, band.upper, color=colour, alpha=0.15, lw=0)
         ax.plot(band.value, color=colour, lw=1.2, ls=":")
         (line,) = ax.plot(band.value.where(band.reliable), color=colour, lw=1.6)
         entries.append((line, arm))
-    if not table.reliable.all():
+    if not all(band.reliable.all() for band in bands.values()):
         entries.append((Line2D([], [], color=GREY, lw=1.2, ls=":"), "not reliable"))
     ax.margins(x=0)
     ax.yaxis.set_major_formatter(PercentFormatter(1))

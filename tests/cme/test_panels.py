@@ -154,3 +154,10 @@ def test_a_context_that_the_treatment_moves_is_read_before_it():
     rows = np.random.default_rng(0).permutation(len(size))
     moved = fit(PLAIN, (size + PLAIN.treatment * PLAIN.y)[rows], rows=rows).effect_
     assert moved.value == pytest.approx(fit(PLAIN, size).effect_.value)
+
+
+def test_a_start_in_every_period_is_balanced_too():
+    log = rollout(400, 1, n_periods=40, n_starts=38, confounding=0.3)
+    found = fit(log, log.X).effect_
+    assert abs(found.value - log.effect) < 2.5 * found.stderr < 0.3 * log.effect
+    assert not found.diagnostics.notes  # no treated period is left out

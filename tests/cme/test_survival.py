@@ -169,11 +169,12 @@ def test_the_events_in_the_context_are_marked():
 
 
 def test_it_says_what_it_read_and_its_results_travel():
-    table = pd.DataFrame(vars(SMALL) | {"X": 0}).set_axis(range(800, 0, -2))
+    table = pd.DataFrame(vars(SMALL) | {"X": 0, "treatment": SMALL.treatment == 1}).set_axis(range(800, 0, -2))
     model, events = fit(table), np.count_nonzero(SMALL.event)
     assert f"{events} events, and {400 - events} censored" in repr(model.effect_)
     assert model.counts_["cause 2"].sum() == np.sum((SMALL.event == 2) & (SMALL.time <= 5))
     assert (model.counts_.iloc[:, 1:].sum(axis=1) == model.counts_.rows).all()
+    assert model.curves([0]).to_frame().at_risk.tolist() == model.counts_.rows.tolist()[::-1]
     for result in model.curves(), model.test():
         assert json.dumps(result.to_dict(), allow_nan=False) and len(result.to_frame())
     assert pickle.loads(pickle.dumps(model)).test().pvalue == model.test().pvalue

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from cme.data.timeline import as_times, flags
 from cme.data.units import Units
 from cme.errors import Argument, InputError
 
+MOST_ROUNDS = 25
 MOST_CELLS_A_ROW, MOST_EMPTY_CELLS = 20, 100_000  # a sparser table of units × periods is a mistake
 
 
@@ -110,12 +112,17 @@ class Panel:
         return [start for start in np.unique(self.start).tolist() if 0 < start < len(self.periods)]
 
     def round_of(self, periods: np.ndarray) -> np.ndarray:
-        """For each period, the latest start so far. The units that start after it are the controls,
-        so periods of one round have the same."""
+        """For each period, the latest start so far: the units that start after it are its controls.
+
+        Each round costs a fit to the context. Where that would be too many, neighbouring starts
+        share the controls of the last of them.
+        """
         if self.against_never:
             return np.full(len(periods), self.starts[-1])
         starts = np.array([0, *self.starts])
-        return starts[np.searchsorted(starts, periods, side="right") - 1]
+        place = np.searchsorted(starts, periods, side="right") - 1
+        merged = ceil(len(self.starts) / MOST_ROUNDS) if self.contexts.shape[1] else 1
+        return starts[np.minimum(np.ceil(place / merged).astype(int) * merged, len(self.starts))]
 
     def base_period(self, start: int) -> int:
         """The last period before a start in which most of those who start then were seen."""

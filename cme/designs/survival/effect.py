@@ -240,7 +240,7 @@ class SurvivalEffect(BaseEstimator):
             if cause is None:
                 risks = {at: _complement(risk, 1.0) for at, risk in risks.items()}
             curves[level] = Curve(risks)
-        return SurvivalCurves(curves, self.at_risk(list(by_time)).loc[list(curves)], cause)
+        return SurvivalCurves(curves, self.at_risk(list(by_time)).reindex(list(curves)), cause)
 
     def at_risk(self, times: ColumnLike) -> pd.DataFrame:
         """By arm and time, how many rows were still followed and free of events just before it."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from cme.actions import Discrete
 from cme.checks.misfit import missed_pattern
 from cme.checks.tails import heavy_tail
 from cme.data.columns import Label, suggest
@@ -14,13 +16,16 @@ from cme.errors import InputError
 from cme.estimation import distributions
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
+from cme.inference.confounders import Columns, RecordedConfounders
 from cme.nuisance.nuisances import Nuisances
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate import Details, Estimate
-from cme.results.sensitivity import STRONGEST, Sensitivity
+from cme.results.sensitivity import STRONGEST, RiskRatio, Sensitivity
 
-LEAST_IMBALANCE = 0.01  # so that in a balanced log, the column that moves the outcome most leads
+TOGETHER = 3  # confounders in the default joint benchmark
+MOST_NAMED = 5  # columns in a benchmark's name
+LEAST_RATE = 1e-12  # a smaller one is 0 but for rounding, and has no ratio
 
 
 def estimate(policy: Counterfactual, name: str) -> Estimate:
@@ -96,46 +101,100 @@ class Analysis:
         return float(sigma), float(np.mean(self.weights**2 / np.where(own > 0, own, 1)))
 
     def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
-        nuisances, (sigma, nu), strengths = self._nuisances, self._moments(), {}
-        for column in self._benchmark_columns(benchmark):
-            log = replace(nuisances.log, encoder=replace(nuisances.log.encoder, withheld=(column,)))
-            short = Nuisances.fit(
-                log, nuisances.space, nuisances.settings, nuisances.outcome.column
-            )
-            again = [
-                logged(short) if s.is_logged else answer(short, [s.question])[0]
-                for s in self._sides
-            ]
-            sigma_short, nu_short = Analysis(*again)._moments()
-            gains = sigma_short / (sigma or np.inf) - 1, nu / (nu_short or np.inf) - 1
-            strengths[column] = np.clip(gains, 0, STRONGEST)
+        if null is None:
+            null = 0.0 if self.baseline else self._nuisances.outcome.centre
+        sigma, nu = self._moments()
+        strengths = {
+            _benchmark_name(columns): self._strengths(columns)
+            for columns in self._benchmarks(benchmark)
+        }
         return Sensitivity(
-            estimate.value,
-            estimate.interval(),
-            (0.0 if self.baseline else nuisances.outcome.centre) if null is None else null,
-            (sigma * nu) ** 0.5,
-            pd.DataFrame.from_dict(strengths, orient="index", columns=["outcome", "action"]),
-            estimate.diagnostics.reliable,
+            value=estimate.value,
+            interval=estimate.interval(),
+            null=null,
+            scale=(sigma * nu) ** 0.5,
+            observed=pd.DataFrame.from_dict(
+                strengths, orient="index", columns=["outcome", "action"]
+            ),
+            reliable=estimate.diagnostics.reliable,
+            risk_ratio=self._risk_ratio(estimate, null),
         )
 
-    def _benchmark_columns(self, benchmark: Label) -> list[Label]:
+    def _risk_ratio(self, estimate: Estimate, null: float) -> RiskRatio | None:
+        """The estimate as a risk ratio, over the one that it would be at `null`."""
+        outcome = self._nuisances.outcome
+        if not isinstance(self._nuisances.space, Discrete):
+            return None
+        if outcome.bounds != (0, 1):
+            ends = (np.array([estimate.value, *estimate.interval()]) - null) / outcome.scale
+            return RiskRatio.of_standardised(value=ends[0], low=ends[1], high=ends[2])
+        if self.baseline:
+            treated, control = estimate.operands
+            if min(treated.value, control.value) <= LEAST_RATE:
+                return None
+            estimate, null = treated / control, 1 + null / control.value
+        if null <= 0:
+            return None
+        low, high = estimate.interval()
+        return RiskRatio(estimate.value / null, low / null, high / null)
+
+    def _strengths(self, columns: Columns) -> np.ndarray:
+        """What some columns add to the fit of the outcome, and to the weights' mean square.
+
+        A refit without them sees any shape. But it tunes its penalties anew, which can hide a
+        gain of several percent, so no strength is put below that of the linear fits.
+        """
         nuisances = self._nuisances
-        owners, x = nuisances.log.encoder.owners, nuisances.data.sample_x
+        log = replace(nuisances.log, encoder=replace(nuisances.log.encoder, withheld=columns))
+        short = Nuisances.fit(log, nuisances.space, nuisances.settings, nuisances.outcome.column)
+        again = [
+            logged(short) if side.is_logged else answer(short, [side.question])[0]
+            for side in self._sides
+        ]
+        sigma, nu = self._moments()
+        sigma_short, nu_short = Analysis(*again)._moments()
+        gains = sigma_short / (sigma or np.inf) - 1, nu / (nu_short or np.inf) - 1
+        return np.minimum(np.maximum(gains, self._confounders.strengths(columns)), STRONGEST)
+
+    @cached_property
+    def _confounders(self) -> RecordedConfounders:
+        log, outcome = self._nuisances.log, self._nuisances.outcome
+        rows = log.sample
+        return RecordedConfounders(
+            self._nuisances.data.sample_x,
+            log.encoder.owners,
+            actions=self._nuisances.space.indicators(log.action[rows]),
+            y=outcome.y[rows],
+            weights=log.weights[rows] * outcome.seen[rows],
+        )
+
+    def _benchmarks(self, benchmark: Label) -> list[Columns]:
+        """The sets of columns to withhold."""
+        owners = self._nuisances.log.encoder.owners
         if benchmark is False or benchmark is None or (benchmark is True and not owners):
             return []
-        if benchmark is True:  # the column that is most tied to both the action and the outcome
-            listed = np.delete(np.arange(len(owners)), list(nuisances.log.encoder.keys.values()))
-            owners, x = [owners[j] for j in listed], x[:, listed]
-            tables = [s.diagnostics.balance for s in self._sides]
-            gaps = sum(np.abs(t.before.to_numpy()[: x.shape[1]]) for t in tables if t is not None)
-            pull = np.abs(
-                x.T @ (nuisances.outcome.y[nuisances.log.sample] - nuisances.outcome.centre)
-            ) / x.std(axis=0)
-            return [owners[np.argmax(pull * (gaps + LEAST_IMBALANCE))]]
-        columns = list(benchmark) if pd.api.types.is_list_like(benchmark) else [benchmark]
-        for column in columns:
+        if benchmark is True:
+            strongest = self._confounders.strongest(TOGETHER)
+            return list(dict.fromkeys([strongest[0], sum(strongest, ())]))
+
+        def listed(item: Label) -> Columns:
+            is_one = not pd.api.types.is_list_like(item) or (
+                isinstance(item, tuple) and item in owners
+            )
+            return (item,) if is_one else tuple(item)
+
+        sets = [columns for item in listed(benchmark) if (columns := listed(item))]
+        for column in sum(sets, ()):
             if column not in owners:
                 hint = suggest(column, dict.fromkeys(owners))
                 problem = f"{column!r} is not a varying context column. {hint}"
                 raise InputError(problem, argument="benchmark", column=column)
-        return columns
+        return sets
+
+
+def _benchmark_name(columns: Columns) -> Label:
+    """A column's own name, or one such as "age + stage" for several."""
+    if len(columns) == 1:
+        return columns[0]
+    rest = [f"{len(columns) - MOST_NAMED} more"] if len(columns) > MOST_NAMED else []
+    return " + ".join([*map(str, columns[:MOST_NAMED]), *rest])

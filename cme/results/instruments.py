@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from cme.results.display import Json, Result, check_level, plain
+from cme.results.display import Json, Result, plain
 from cme.results.estimate import Estimate
 
 
@@ -30,13 +30,13 @@ class ComplierEffect(Estimate):
 
     quotient: Quotient
 
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
+    def _interval(self, level: float) -> tuple[float, float]:
         """Every effect β for which the instrument does not clearly move y − β · treatment. If it
         does not clearly move the treatment, no finite interval holds them all."""
         means, covariance = self.quotient
-        critical = stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
+        critical = stdtrit(self.degrees_of_freedom, (1 + level) / 2)
         (c, b), (_, a) = np.outer(means, means) - critical**2 * covariance  # aβ² − 2bβ + c ≤ 0
-        if a <= 0:
+        if not a > 0:
             return -np.inf, np.inf
         reach = np.sqrt(max(b * b - a * c, 0))
         return float((b - reach) / a), float((b + reach) / a)
@@ -46,7 +46,7 @@ class ComplierEffect(Estimate):
         """None: `baseline` is everyone's mean outcome without the instrument, and not theirs."""
 
     @property
-    def pvalue(self) -> float:
+    def _single_look_pvalue(self) -> float:
         """Two-sided, against no effect: that of the instrument's own effect on the outcome."""
         mean, variance = self.quotient.means[0], self.quotient.covariance[0, 0]
         if not variance:
@@ -73,8 +73,9 @@ class Compliers(Result):
 
     def lines(self) -> list[str]:
         low, high = np.clip(self.share.interval(), 0, 1)
+        kind = "anytime interval" if self.share.is_anytime else "interval"
         headline = (
-            f"Compliers are {self.share.value:.1%} of everyone (95% interval {low:.1%} to "
+            f"Compliers are {self.share.value:.1%} of everyone (95% {kind} {low:.1%} to "
             f"{high:.1%}); {self.always_takers:.1%} always take the treatment, and "
             f"{self.never_takers:.1%} never do."
         )

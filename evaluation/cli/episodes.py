@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli.options import FitFlags, check_choice, flag, given_flags
+from evaluation.cli.options import ModelFlags, check_choice, flag, given_flags
 from evaluation.cli.roles import Role
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class EpisodeFlags:
         discount = 1.0 if self.discount is None else self.discount
         return {"horizon": self.horizon, "discount": discount, "history": self.history or "auto"}
 
-    def check(self, fitting: FitFlags, unused: Sequence[str]) -> None:
+    def check(self, fitting: ModelFlags, unused: Sequence[str]) -> None:
         """`unused` lists the flags that were given, but apply to single decisions alone."""
         from cme.data.timeline import check_horizon
 
@@ -82,6 +82,7 @@ class EpisodeFlags:
             propensity=log.columns.propensity,
             groups=log.columns.groups,
             weight=log.columns.weight,
+            anytime=log.columns.anytime,
             redactor=log.columns.redactor,
             episode=log.frame[self.episode],
             step=log.frame[self.step],

@@ -9,7 +9,7 @@ import typer
 
 from evaluation.cli import options
 from evaluation.cli.episodes import EpisodeFlags
-from evaluation.cli.options import FitFlags, flag, split
+from evaluation.cli.options import ModelFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult
 from evaluation.cli.roles import Role, Roles
 from evaluation.tables import ReadOptions
@@ -83,7 +83,7 @@ class LearnCommand(Command):
     report: options.Report = None
     as_json: options.Json = False
     scheduler: options.Scheduler = None
-    fitting: FitFlags
+    fitting: ModelFlags
     reading: ReadOptions
 
     @property

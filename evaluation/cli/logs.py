@@ -44,7 +44,7 @@ class LoadedLog:
         return load(self.path, self.options, roles).frame[list(role.names)]
 
 
-def load(path: Path, options: ReadOptions, roles: Roles) -> LoadedLog:
+def load(path: Path, options: ReadOptions, roles: Roles, anytime: bool = False) -> LoadedLog:
     """Read and check the columns that `roles` names."""
     progress("Reading the log")
     try:
@@ -69,6 +69,7 @@ def load(path: Path, options: ReadOptions, roles: Roles) -> LoadedLog:
         groups=frame.get(roles.groups),
         weight=frame.get(roles.weight),
         randomized=roles.randomized,
+        anytime=anytime,
         redactor=_redactor(covariates, frame, roles),
     )
     return LoadedLog(

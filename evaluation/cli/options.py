@@ -109,7 +109,7 @@ def checked_action_type(action_type: str, n_columns: int) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitFlags:
+class ModelFlags:
     """How the models are fitted."""
 
     outcome_model: Annotated[str, flag("MODEL", "auto (the default), kernel or boosting.")] = "auto"
@@ -133,6 +133,16 @@ class FitFlags:
             "memory_limit": self.memory_limit,
             "random_state": self.seed,
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitFlags(ModelFlags):
+    """How the models are fitted, and whether the same question is put again as the log grows."""
+
+    anytime: Annotated[
+        bool,
+        typer.Option("--anytime", help="Intervals and verdicts that hold however often you look."),
+    ] = False
 
 
 def _reading(

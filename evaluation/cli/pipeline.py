@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evaluation.cli.destinations import check_destinations
+from evaluation.cli.options import FitFlags, ModelFlags
 from evaluation.cli.roles import Roles
 from evaluation.cli.running import complain, running
 from evaluation.report.blocks import Section, Summary
@@ -52,6 +53,12 @@ class Command(ABC):
     report: Path | None
     as_json: bool
     scheduler: str | None = None
+    fitting: ModelFlags | None = None
+
+    @property
+    def is_anytime(self) -> bool:
+        """Whether the answer must hold however often the command is run on a growing log."""
+        return isinstance(self.fitting, FitFlags) and self.fitting.anytime
 
     @abstractmethod
     def check_flags(self) -> None:
@@ -85,8 +92,10 @@ def run(command: Command) -> None:
             roles.check()
             check_destinations(command.outputs(), command.inputs())
             until_reported.enter_context(logs.cluster(command.path, command.scheduler))
-            log = logs.load(command.path, command.reading, roles)
+            log = logs.load(command.path, command.reading, roles, anytime=command.is_anytime)
             result = command.analyse(log)
+            if command.is_anytime and not result.summary.is_anytime:
+                raise ValueError("This analysis has no --anytime intervals. Run it once, without.")
 
         redactor = log.columns.redactor
         output.show(result.summary, result.data, notes, as_json=command.as_json, redactor=redactor)

@@ -44,7 +44,7 @@ def baseline_section(
         if method in MODEL_BASED:  # their intervals would leave out their models' error
             cells = [rounded(others[n][method].value, estimates[n].stderr) for n in policies]
         else:
-            cells = [_starred(others[name][method]) for name in policies]
+            cells = [_starred(log.judged(others[name][method])) for name in policies]
         rows.append([title, *cells])
     if all(np.isscalar(policy) for policy in policies.values()):
         cells = [

@@ -46,7 +46,8 @@ class Section:
 class Summary:
     """The answer and whether to trust it: all that a terminal shows, and the top of a page.
 
-    `warnings` say what is wrong, and `notes` what was taken for granted.
+    `warnings` say what is wrong, and `notes` what was taken for granted. If it `is_anytime`, its
+    intervals and verdicts hold however often one looks.
     """
 
     answer: str
@@ -55,3 +56,4 @@ class Summary:
     blocks: Sequence[str | Table] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    is_anytime: bool = False

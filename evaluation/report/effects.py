@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+from scipy.special import ndtri
 
 from cme import Estimate, Estimates, Sensitivity, TestResult, TreatmentEffect
+from cme.inference.anytime import critical_value
 from cme.results.display import plain, rounded
 from evaluation.report import wording
 from evaluation.report.blocks import Summary, Table
-from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
+from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import UNCLEAR, Comparison, compared
@@ -31,7 +33,8 @@ class LevelEffect:
     Attributes:
         comparison: The difference in mean outcome, as one of the family of all levels.
         arms: The mean outcome under the level, and then under the control.
-        test: The MMD test of the two outcome distributions.
+        test: The MMD test of the two outcome distributions. It holds for one look, so an anytime
+            answer has none.
         quantiles: The frame of `TreatmentEffect.quantile_effects`, if any were asked for.
         subgroups: The effect by column of --by, and then by that column's level.
         sensitivity: None where the effect is not reliable, or the log is an experiment.
@@ -40,7 +43,7 @@ class LevelEffect:
     level: Any
     comparison: Comparison
     arms: Estimates
-    test: TestResult
+    test: TestResult | None
     quantiles: pd.DataFrame | None
     subgroups: dict[str, dict[Any, Comparison]]
     sensitivity: Sensitivity | None
@@ -49,19 +52,24 @@ class LevelEffect:
     def effect(self) -> Estimate:
         return self.comparison.estimate
 
-    def to_dict(self) -> dict[str, Any]:
+    def _test_data(self) -> dict[str, Any] | None:
+        if self.test is None:
+            return None
         y, witness = witness_curve(self.test, span=shareable_span(self.test))
+        return {
+            "statistic": self.test.statistic,
+            "pvalue": self.test.pvalue,
+            "witness": {"outcome": y, "value": witness},
+        }
+
+    def to_dict(self) -> dict[str, Any]:
         treatment, control = self.arms
         details = {
             "treatment": treatment,
             "control": control,
             "arms": [arm.to_dict() for arm in self.arms.values()],
             "quantiles": [] if self.quantiles is None else self.quantiles,
-            "test": {
-                "statistic": self.test.statistic,
-                "pvalue": self.test.pvalue,
-                "witness": {"outcome": y, "value": witness},
-            },
+            "test": self._test_data(),
             "subgroups": [
                 group.to_dict() | {"by": by}
                 for by, groups in self.subgroups.items()
@@ -135,7 +143,7 @@ def _subgroup_effects(
     model: TreatmentEffect, level: Any, by: pd.Series, log: LogColumns
 ) -> dict[Any, Estimate]:
     """A level's effect in each subgroup that has enough rows of both it and the control."""
-    effects = model.subgroups(by, treatment=level)
+    effects = log.each_judged(model.subgroups(by, treatment=level))
     treated = by[log.informative & (log.action == level)].value_counts()
     controls = by[log.informative & (log.action == model.control_)].value_counts()
     kept = {
@@ -150,21 +158,26 @@ def _subgroup_effects(
 
 
 def _quantile_effects(
-    model: TreatmentEffect, level: Any, quantiles: Sequence[float], outcomes: LoggedValues
+    model: TreatmentEffect, level: Any, quantiles: Sequence[float], log: LogColumns
 ) -> pd.DataFrame | None:
     """`TreatmentEffect.quantile_effects`, with no quantile that is a single row's outcome.
 
     Each quantile is blurred, and the effect and its interval move with them. A quantile with too
-    few rows beyond it is NaN, and so is its effect.
+    few rows beyond it is NaN, and so is its effect. For repeated looks, the intervals widen as a
+    mean's does.
     """
     if not quantiles:
         return None
     table = model.quantile_effects(quantiles, treatment=level)
     for arm in ("treated", "control"):
-        table[arm] = outcomes.blurred(table[arm])
+        table[arm] = log.outcomes.blurred(table[arm])
     effect = table["treated"] - table["control"]
+    widening = 1.0
+    if log.anytime:
+        n_rows = model.effect(level).diagnostics.effective_sample_size
+        widening = critical_value(0.95, n_rows) / ndtri(0.975)
     for end in ("lower", "upper"):
-        table[end] += effect - table["effect"]
+        table[end] = effect + widening * (table[end] - table["effect"])
     return table.assign(effect=effect, reliable=table["reliable"] & effect.notna())
 
 
@@ -185,20 +198,20 @@ class EffectFindings:
         by: Sequence[pd.Series],
     ) -> EffectFindings:
         """From a fitted model. Each column of `by` labels the rows of some subgroups."""
-        effects = {level: model.effect(level) for level in _common_levels(model, log)}
+        effects = {level: log.judged(model.effect(level)) for level in _common_levels(model, log)}
         leader = wording.ranked(effects)[0]
         contrasts = {}
         for level, comparison in compared(effects).items():
             effect = comparison.estimate
             sensitivity = None
             if effect.diagnostics.reliable and not log.randomized:
-                sensitivity = effect.sensitivity(benchmark=bool(level == leader))  # one refit
+                sensitivity = effect.sensitivity(benchmark=bool(level == leader))  # two refits
             contrasts[str(level)] = LevelEffect(
                 level=level,
                 comparison=comparison,
-                arms=model.arms(level),
-                test=model.test(level),
-                quantiles=_quantile_effects(model, level, quantiles, outcomes=log.outcomes),
+                arms=log.each_judged(model.arms(level)),
+                test=None if log.anytime else model.test(level),
+                quantiles=_quantile_effects(model, level, quantiles, log=log),
                 subgroups={
                     str(column.name): compared(_subgroup_effects(model, level, column, log))
                     for column in by
@@ -244,28 +257,36 @@ class EffectFindings:
             f"{wording.with_interval(best.effect, best.comparison.interval)}. "
             + best.comparison.sentence(control)
         )
-        shapes_differ = best.test.pvalue <= 0.05 / len(self.contrasts)  # Bonferroni
-        if best.comparison.verdict == UNCLEAR and shapes_differ:
+        threshold = 0.05 / len(self.contrasts)  # Bonferroni
+        if best.comparison.verdict == UNCLEAR and best.test and best.test.pvalue <= threshold:
             text += f" But the two distributions differ ({wording.pvalue(best.test.pvalue)})."
         return text
 
     def _effect_table(self) -> Table:
-        rows = [
-            [
-                name,
-                wording.plus_minus(effect, self.contrasts[name].comparison.interval),
-                wording.verdict(self.contrasts[name].comparison),
-                wording.pvalue(self.contrasts[name].test.pvalue),
-                wording.effective_rows(effect),
-            ]
-            for name, effect in self.effects.items()
-        ]
+        rows = []
+        for name, effect in self.effects.items():
+            comparison, test = self.contrasts[name].comparison, self.contrasts[name].test
+            rows.append(
+                [
+                    name,
+                    wording.plus_minus(effect, comparison.interval),
+                    wording.verdict(comparison),
+                    *([wording.pvalue(test.pvalue)] if test else []),
+                    wording.effective_rows(effect),
+                ]
+            )
+        test_header, of_test = (
+            ["MMD test"],
+            "A small p says that the two outcome distributions differ. ",
+        )
+        if self.log.anytime:
+            test_header, of_test = [], ""
         return Table(
-            [self.log.action_name, "Effect", "Verdict", "MMD test", "Eff. rows"],
+            [self.log.action_name, "Effect", "Verdict", *test_header, "Eff. rows"],
             rows,
             f"Effects on the mean {self.log.outcome_name}, against "
             f"{self.named(self.model.control_)}. {wording.intervals(len(rows), 'effects')} "
-            f"A small p says that the two outcome distributions differ. {wording.EFFECTIVE_ROWS}",
+            f"{of_test}{wording.EFFECTIVE_ROWS}",
             wording.doubtful(self.effects.values()),
         )
 
@@ -307,4 +328,5 @@ class EffectFindings:
             "estimand": self.model.estimand,
             "rows": len(self.log.outcome),
             "randomized": self.log.randomized,
+            "anytime": self.log.anytime,
         }

@@ -241,6 +241,8 @@ def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
     )
     if len(curves) < len(estimates):
         caption += " Policies that are not reliable are left out."
+    if estimates[THE_LOG].is_anytime:
+        caption += f" {sections.ONE_LOOK}"
     logged = LoggedValues(estimates[THE_LOG].scores)  # each episode's own return, if it was seen
     knots = logged.knots()
     if not len(knots):

@@ -109,6 +109,11 @@ def _subgroups(
             yield f"{labels.name}{f', for {level}' * has_many}", model.subgroups(labels, level)
 
 
+def _agreement(model: InstrumentalEffect | ProximalEffect, log: LogColumns) -> Agreement | None:
+    """Its p-value holds for one look. If the test fails, the estimates' warnings still say so."""
+    return None if log.anytime else getattr(model, "agreement_", None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class HiddenCauseFindings:
     """The effect by an instrument or by proxies, beside the simpler estimates.
@@ -160,16 +165,18 @@ class HiddenCauseFindings:
         )
         own = Estimates({"slope": model.effect_}) if model.treatments_ is None else model.effects_
         methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = own
+        compliers = getattr(model, "compliers_", None)
+        intention_to_treat = getattr(model, "intention_to_treat_", None)
         return cls(
             log=log,
             model=model,
-            methods=methods,
-            curve=model.dose_response(doses) if doses else None,
-            shift=None if shift is None else model.shift(shift),
-            subgroups=dict(_subgroups(model, by)),
-            compliers=getattr(model, "compliers_", None),
-            agreement=getattr(model, "agreement_", None),
-            intention_to_treat=getattr(model, "intention_to_treat_", None),
+            methods={name: log.each_judged(effects) for name, effects in methods.items()},
+            curve=log.curve_judged(model.dose_response(doses)) if doses else None,
+            shift=None if shift is None else log.judged(model.shift(shift)),
+            subgroups={title: log.each_judged(each) for title, each in _subgroups(model, by)},
+            compliers=compliers and replace(compliers, share=log.judged(compliers.share)),
+            agreement=_agreement(model, log),
+            intention_to_treat=intention_to_treat and log.judged(intention_to_treat),
         )
 
     @property
@@ -268,7 +275,8 @@ class HiddenCauseFindings:
             "none": wording.DO_NOT_ACT,
         }
         assumptions = dict.fromkeys(e.diagnostics.assumption for e in shown.values())
-        return replace(summary, trust=" ".join([trust[summary.reliable], *assumptions]))
+        looks = [wording.ANYTIME] if summary.is_anytime and summary.reliable != "none" else []
+        return replace(summary, trust=" ".join([trust[summary.reliable], *assumptions, *looks]))
 
     def _profile(self) -> list[Block]:
         """The context columns in which the compliers differ most clearly from the others."""
@@ -334,6 +342,7 @@ class HiddenCauseFindings:
             "effects": _by_level(self.effects),
             "control": plain(self.model.control_),
             "rows": len(self.log.outcome),
+            "anytime": self.log.anytime,
             "strength": plain(self.model.strength_),
             "subgroups": {title: each.to_dict() for title, each in self.subgroups.items()},
             "comparison": {name: _by_level(effects) for name, effects in self.methods.items()},

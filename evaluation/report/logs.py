@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
+from cme import DoseResponse, Estimate, Estimates
 from evaluation.report.disclosure import LoggedValues
 from evaluation.report.redaction import Redactor
 from evaluation.report.wording import exact
@@ -22,6 +25,7 @@ class LogColumns:
         context: A pandas or a Dask frame, or None.
         action: The action or treatment. It is a frame for doses of several columns.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
+        anytime: Whether the log still grows, and is looked at again and again.
         redactor: Knows the log's rare levels and extreme values, which no answer may quote.
     """
 
@@ -32,7 +36,23 @@ class LogColumns:
     groups: pd.Series | None = None
     weight: pd.Series | None = None
     randomized: bool = False
+    anytime: bool = False
     redactor: Redactor = field(default_factory=Redactor)
+
+    def judged(self, estimate: Estimate) -> Estimate:
+        """The estimate as an answer shows it: allowing for repeated looks, if there are any."""
+        return estimate.anytime() if self.anytime else estimate
+
+    def each_judged(self, estimates: Estimates) -> Estimates:
+        return estimates.anytime() if self.anytime else estimates
+
+    def curve_judged(self, curve: DoseResponse) -> DoseResponse:
+        """Drawn peaks are those of one look, so an anytime band takes Bonferroni's critical z."""
+        if not self.anytime:
+            return curve
+        peak = ndtri(1 - 0.025 / len(curve.estimates))
+        estimates = [estimate.anytime() for estimate in curve.estimates]
+        return replace(curve, estimates=estimates, peaks=np.array([peak]))
 
     @cached_property
     def outcomes(self) -> LoggedValues:
@@ -81,5 +101,6 @@ class LogColumns:
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
             "Groups": "none" if self.groups is None else str(self.groups.name),
             "Weights": "none" if self.weight is None else str(self.weight.name),
+            **({"Intervals": "anytime"} if self.anytime else {}),
             "Seed": str(seed),
         }

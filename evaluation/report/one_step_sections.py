@@ -113,6 +113,8 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
         plot = partial(plots.plot_quantile_effects, contrast.quantiles.dropna(), label=label)
         blocks.append(draw(plot, "The difference at each quantile, with its 95% interval."))
 
+    if contrast.test is None:
+        return Section(title, blocks)
     pvalue = wording.pvalue(contrast.test.pvalue)
     caption = f"The test finds no clear difference ({pvalue}), so this curve may be noise."
     if contrast.test.pvalue <= 0.05:

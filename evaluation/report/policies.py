@@ -77,18 +77,22 @@ class PolicyFindings:
         With `as_curve`, the policies are doses for everyone, and get a joint band.
         """
         curve = evaluator.dose_response(list(policies.values())) if as_curve else None
+        curve = curve and log.curve_judged(curve)
         values = curve.estimates if curve else evaluator.evaluate_many(policies).values()
         estimates = {
-            name: replace(value, name=name) for name, value in zip(policies, values, strict=True)
+            name: log.judged(replace(value, name=name))
+            for name, value in zip(policies, values, strict=True)
         }
-        logged = evaluator.logged()
+        logged = log.judged(evaluator.logged())
 
         reference, others = logged, dict(estimates)
         if baseline:
-            reference = others.pop(baseline.name, None)
-            if reference is None:
+            if baseline.name in others:
+                reference = others.pop(baseline.name)
+            else:
                 reference = evaluator.evaluate_many({baseline.name: baseline.policy})[baseline.name]
             reference = replace(reference, diagnostics=reference.diagnostics.about("Baseline"))
+            reference = log.judged(reference)
         return cls(
             log=log,
             action_type=evaluator.action_type_,
@@ -252,6 +256,7 @@ class PolicyFindings:
             "rows": len(self.log.outcome),
             "action_type": self.action_type,
             "randomized": self.log.randomized,
+            "anytime": self.log.anytime,
         }
         if self.curve:
             data["dose_response"] = self.curve.to_dict()

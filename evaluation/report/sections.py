@@ -21,6 +21,7 @@ from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.verdicts import Comparison
 
+ONE_LOOK = "Unlike the intervals, these bands hold for a single look only."
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 TAIL = 0.05
 """The share at each end of a distribution whose mean is given, where quantiles would say little."""
@@ -73,6 +74,8 @@ def distributions(
         "Each curve gives the share of outcomes at or below a value, with a 95% band: the lower "
         f"the curve, the higher the outcomes. {remark}"
     )
+    if log.anytime:
+        caption += f" {ONE_LOOK}"
     knots = log.outcomes.knots()
     if not len(knots):
         return []

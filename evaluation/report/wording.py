@@ -18,6 +18,7 @@ from evaluation.report.verdicts import UNCLEAR, Comparison
 NOT_RELIABLE = "NOT RELIABLE"
 DO_NOT_ACT = f"{NOT_RELIABLE}: do not act on these numbers. The warnings say why."
 INTERVALS = "Intervals are at 95%."
+ANYTIME = "The intervals and verdicts hold however often you look, and whenever you stop."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
 LOPSIDED = 0.02
 """An interval's two sides may differ by this share of its width, and still be shown as one ±."""
@@ -76,7 +77,8 @@ def plus_minus(estimate: Estimate, interval: tuple[float, float] | None = None) 
 
 def with_interval(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
     """The value and its interval as a sentence has them: "+1.0 (95% interval 0.8 to 1.2)"."""
-    return f"{number(estimate)} (95% interval {ends(estimate, interval)})"
+    kind = "anytime interval" if estimate.is_anytime else "interval"
+    return f"{number(estimate)} (95% {kind} {ends(estimate, interval)})"
 
 
 def verdict(difference: Estimate | Comparison) -> str:
@@ -183,6 +185,9 @@ def summarise(
         trust = f"Reliable as to overlap: {count}, but not {listed(unreliable)}."
     else:
         reliable, trust, explanation = "none", DO_NOT_ACT, ""
+    is_anytime = all(estimate.is_anytime for estimate in estimates.values())
+    if is_anytime and reliable != "none":
+        explanation += f" {ANYTIME}"
     return Summary(
         answer=answer,
         trust=f"{trust} {assumption}{explanation}",
@@ -190,6 +195,7 @@ def summarise(
         blocks=blocks,
         warnings=grouped_warnings(estimates),
         notes=list(dict.fromkeys(note for each in diagnostics for note in each.notes)),
+        is_anytime=is_anytime,
     )
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
@@ -14,14 +12,16 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 from cme.data.columns import Label
+from cme.errors import Argument, InputError
 from cme.findings import Finding
-from cme.inference.bootstrap import draw_peaks, pointwise_level
+from cme.inference.anytime import anytime_pvalue, single_look_level
+from cme.inference.power import growth_for_power, rate_variance_factor
 from cme.inference.scores import Scores
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, check_level, plain, printable, rounded
+from cme.results.display import Json, Result, check_level, plain, rounded
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
-from cme.results.sensitivity import Sensitivity
+from cme.results.sensitivity import RatioSensitivity, Sensitivity
 
 LEVEL = 0.05  # of the test behind a verdict
 ROUNDING = 1e-13  # a value this many times another is zero but for rounding
@@ -32,7 +32,7 @@ _ALONE = (
 )
 _DERIVED = (
     "Weights, distributions and sensitivity come with a policy's value or a treatment's effect, "
-    "and not with what is derived from them, such as a sum, a ratio or a gain net of cost."
+    "and not with what is derived from them, such as a sum, a product or a gain net of cost."
 )
 
 
@@ -67,6 +67,8 @@ class Estimate(Result):
         diagnostics: Whether the log can support it.
         baseline: For a difference, the value that was subtracted.
         bounds: What the outcome allows the value to be. The interval stays within them.
+        is_anytime: Whether the interval, the p-value and the verdict allow for repeated looks.
+        operands: The two sides of a difference or a ratio, or the rate behind some odds.
     """
 
     value: float
@@ -81,6 +83,8 @@ class Estimate(Result):
     bias_allowance: float = 0.0
     by_row: Scores | None = None
     bounds: tuple[float, float] = UNBOUNDED
+    is_anytime: bool = False
+    operands: tuple[Estimate, ...] = ()
 
     __array_ufunc__ = None  # so that NumPy's numbers leave arithmetic with estimates to this class
 
@@ -117,24 +121,99 @@ class Estimate(Result):
         """The part of `stderr` that is chance."""
         return float(np.sqrt(max(self.stderr**2 - self.bias_allowance**2, 0)))
 
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """A Student's t confidence interval."""
+    def interval(self, level: float = 0.95, anytime: bool = False) -> tuple[float, float]:
+        """A Student's t confidence interval.
+
+        With `anytime` it is a confidence sequence, about 1.7 times as wide: however often it is
+        taken from a growing log, the chance that it ever misses is at most 1 − level.
+        """
+        level = float(check_level(level))
+        if anytime or self.is_anytime:
+            level = single_look_level(level, self.diagnostics.effective_sample_size)
+        return self._interval(level)
+
+    def _interval(self, level: float) -> tuple[float, float]:
+        """For a single look."""
         half_width = self._half_width(level)
         low, high = np.clip([self.value - half_width, self.value + half_width], *self.bounds)
         return float(low), float(high)
 
     def _half_width(self, level: float) -> float:
-        return self.stderr * stdtrit(self.degrees_of_freedom, (1 + check_level(level)) / 2)
+        return (
+            self.stderr * stdtrit(self.degrees_of_freedom, (1 + level) / 2) if self.stderr else 0.0
+        )
 
     @property
     def pvalue(self) -> float:
-        """Two-sided, against a value of zero."""
+        """Two-sided, against a value of 0 or, for a ratio, of 1."""
+        if self.is_anytime:
+            return anytime_pvalue(self._single_look_pvalue, self.diagnostics.effective_sample_size)
+        return self._single_look_pvalue
+
+    @property
+    def _single_look_pvalue(self) -> float:
         return self._pvalue(self.value)
 
     def _pvalue(self, gap: float) -> float:
         if not self.stderr:
             return float(gap == 0)
         return float(2 * stdtr(self.degrees_of_freedom, -abs(gap) / self.stderr))
+
+    def anytime(self) -> Self:
+        """The same estimate, with an interval, a p-value and a verdict that hold however often
+        one looks, and whenever one stops. What is computed from it inherits that."""
+        operands = tuple(operand.anytime() for operand in self.operands)
+        return replace(self, is_anytime=True, operands=operands)
+
+    def sample_size(
+        self, detect: float, power: float = 0.8, level: float = 0.95, anytime: bool = False
+    ) -> int:
+        """The rows in all that a test needs, with this log as its pilot.
+
+        The test is taken to have the same arms in the same shares, and the same context, so what
+        the context explains is credited. Where the units are episodes or a panel's, it counts them.
+
+        Args:
+            detect: The true effect to find, in the outcome's units. For a ratio, the lift: 0.05 is
+                a ratio of 1.05. The sign matters for a rate, whose variance moves with it.
+            power: The chance of finding it.
+            level: Of the two-sided interval that must exclude no effect.
+            anytime: Plan for anytime intervals. Looks before the last only add to the power.
+        """
+        if not (isinstance(detect, Real) and np.isfinite(detect) and detect):
+            raise InputError(Argument("detect"), f" must be a number other than 0, not {detect!r}.")
+        n_units, is_anytime = len(self._scores.units), anytime or self.is_anytime
+        if not 0 < self.stderr < np.inf:
+            raise ValueError("This estimate's error is 0 or unknown, so it cannot plan a test.")
+        if not self.diagnostics.reliable:
+            problem = "This estimate is not reliable, so it cannot plan a test."
+            raise ValueError(" ".join([problem, *self.diagnostics.warnings]))
+        error_factor = self._variance_factor(detect) ** 0.5
+        growth = growth_for_power(
+            detect,
+            stderr=error_factor * self.stderr,
+            sampling_error=error_factor * self.sampling_error,
+            power=float(check_level(power, "power")),
+            level=float(check_level(level)),
+            anytime_rows=self.diagnostics.effective_sample_size if is_anytime else None,
+        )
+        return max(int(np.ceil(growth * n_units)), FEWEST_UNITS)
+
+    def _variance_factor(self, effect: float) -> float:
+        """How the variance would change if the true difference were `effect`. A rate's does."""
+        if self.baseline is None or [side.bounds for side in self.operands] != [(0, 1), (0, 1)]:
+            return 1.0
+        treated, control = self.operands
+        if not 0 <= control.value + effect <= 1:
+            problem = f" would take a rate of {control.value:.3g} outside 0 to 1."
+            raise InputError(Argument("detect"), problem, " One point is 0.01.")
+        return rate_variance_factor(
+            treated.value,
+            planned_rate=control.value + effect,
+            rows=treated.diagnostics.effective_sample_size,
+            control_rate=control.value,
+            control_rows=control.diagnostics.effective_sample_size,
+        )
 
     @property
     def _gain(self) -> float:
@@ -196,9 +275,10 @@ class Estimate(Result):
         """How strong a hidden confounder must be to move this estimate to `null`.
 
         Args:
-            null: By default 0 for a difference, and the logged mean for a policy's value.
-            benchmark: Context columns whose strength to measure, at one refit each. True picks
-                the one that looks strongest, and False none.
+            null: By default 0 for a difference, 1 for a ratio, and the logged mean for a value.
+            benchmark: Context columns whose strength to measure, at one refit each. A list within
+                the list is withheld together. True takes the strongest confounder, and then the
+                three strongest together. False takes none.
         """
         return self._details.sensitivity(self, null, benchmark)
 
@@ -209,7 +289,7 @@ class Estimate(Result):
         if not isinstance(other, Estimate):
             return NotImplemented
         baselines = self.baseline, other.baseline
-        return Estimate.of(
+        total = Estimate.of(
             self._scores + other._scores,
             self.diagnostics.merged(other.diagnostics),
             name=f"{self.name} + {_bracketed(other.name)}",
@@ -217,11 +297,12 @@ class Estimate(Result):
             baseline=None if None in baselines else sum(filter(None, baselines)),
             bounds=(self.bounds[0] + other.bounds[0], self.bounds[1] + other.bounds[1]),
         )
+        return _inheriting(total, self, other)
 
     def __sub__(self, other: Estimate | float) -> Estimate:
         if not isinstance(other, Estimate):
             return self + -other
-        return Estimate.of(
+        difference = Estimate.of(
             self._scores - other._scores,
             self.diagnostics.merged(other.diagnostics),
             name=f"{self.name} − {other.name}",
@@ -230,6 +311,7 @@ class Estimate(Result):
             details=self.details.minus(other.details) if self.details else None,
             bounds=(self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
         )
+        return _inheriting(replace(difference, operands=(self, other)), self, other)
 
     def __mul__(self, other: Estimate | float) -> Estimate:
         if isinstance(other, Real):
@@ -237,12 +319,13 @@ class Estimate(Result):
             return self._rescaled(float(other), shift=0.0, name=name)
         if not isinstance(other, Estimate):
             return NotImplemented
-        return Estimate.of(
+        product = Estimate.of(
             self._scores * other._scores,
             self.diagnostics.merged(other.diagnostics),
             name=f"{_bracketed(self.name)} × {_bracketed(other.name)}",
             greater_is_better=self.greater_is_better,
         )
+        return _inheriting(product, self, other)
 
     def __neg__(self) -> Estimate:
         return self._rescaled(-1.0, shift=0.0, name=f"−{_bracketed(self.name)}")
@@ -268,6 +351,7 @@ class Estimate(Result):
             bias_allowance=abs(factor) * self.bias_allowance,
             by_row=None if self.by_row is None else self.by_row * factor + shift,
             bounds=(low, high),
+            is_anytime=self.is_anytime,
         )
 
     def __truediv__(self, other: Estimate | float) -> Estimate:
@@ -290,24 +374,26 @@ class Estimate(Result):
             if side.interval()[0] <= 0 <= side.interval()[1]
         ]
         alike = self.details is None or self.details.minus(other.details) is not None
-        return Ratio.of(
+        ratio = Ratio.of(
             self._scores / other._scores,
             self.diagnostics.merged(other.diagnostics).with_findings(vague),
             f"{self.name} / {other.name}",
             self.greater_is_better,
             baseline=other.value if alike else None,
         )
+        return _inheriting(replace(ratio, operands=(self, other)), self, other)
 
     def odds(self) -> Estimate:
         """p / (1 − p), for the rate of a yes/no outcome."""
         if self.bounds != (0, 1) or self.value > 1 - ROUNDING:
             raise ValueError("Odds need an outcome of 0 or 1, at a rate below 1. Use the risk.")
         scores = self._scores / (1 - self._scores)
-        return Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)
+        odds = Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)
+        return _inheriting(replace(odds, operands=(self,)), self)
 
     def __getstate__(self) -> dict[str, object]:
         kept = {field.name: getattr(self, field.name) for field in fields(self)}
-        return kept | {"details": None, "by_row": None}
+        return kept | {"details": None, "by_row": None, "operands": ()}
 
     def __copy__(self) -> Self:
         return self
@@ -317,7 +403,8 @@ class Estimate(Result):
 
     def lines(self) -> list[str]:
         value, low, high = (rounded(v, self.stderr) for v in (self.value, *self.interval()))
-        headline = f"{self.name}: {value} (95% interval {low} to {high})"
+        kind = "anytime interval" if self.is_anytime else "interval"
+        headline = f"{self.name}: {value} (95% {kind} {low} to {high})"
         if self.verdict:
             headline += f", {self.verdict}"
         if self.verdict in ("better", "worse"):
@@ -327,6 +414,8 @@ class Estimate(Result):
     def to_dict(self) -> Json:
         result = {"name": self.name, "value": self.value, "stderr": self.stderr}
         result["interval"] = self.interval()
+        if self.is_anytime:
+            result["anytime"] = True
         if self.baseline is not None:
             result |= {"relative": self.relative, "pvalue": self.pvalue, "verdict": self.verdict}
         parts = {"sampling_error": self.sampling_error, "bias_allowance": self.bias_allowance}
@@ -340,6 +429,11 @@ class Estimate(Result):
         ):
             frame.insert(2 + position, name, end)
         return frame
+
+
+def _inheriting(result: Estimate, *sources: Estimate) -> Estimate:
+    """The result, as an anytime estimate if one of its sources is."""
+    return result.anytime() if any(source.is_anytime for source in sources) else result
 
 
 def _bracketed(name: str) -> str:
@@ -363,13 +457,13 @@ class Ratio(Estimate):
         """Such as `100 * (ratio - 1)`. It has no baseline, since its null is no longer 1."""
         return replace(super()._rescaled(factor, shift=shift, name=name), baseline=None)
 
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
+    def _interval(self, level: float) -> tuple[float, float]:
         with np.errstate(over="ignore"):
             ends = self.value * np.exp(np.array([-1, 1]) * self._half_width(level) / self.value)
         return float(ends.min()), float(ends.max())
 
     @property
-    def pvalue(self) -> float:
+    def _single_look_pvalue(self) -> float:
         gap = self.value * np.log(self.value) if self.value > 0 else np.inf
         return self._pvalue(gap)
 
@@ -381,42 +475,49 @@ class Ratio(Estimate):
     def _gain(self) -> float:
         return self.relative or 0.0
 
+    def sample_size(
+        self, detect: float, power: float = 0.8, level: float = 0.95, anytime: bool = False
+    ) -> int:
+        if self.baseline is None or not self.operands:
+            return super().sample_size(detect, power, level, anytime)
+        means, is_odds = self._means()
+        difference = self._difference_at(1 + detect, means[1].value, is_odds)
+        return (means[0] - means[1]).sample_size(difference, power, level, anytime)
 
-class Estimates(dict[Label, Estimate]):
-    """Estimates by name: a dict that prints as a table."""
+    def sensitivity(self, null: float | None = None, benchmark: Label = True) -> Sensitivity:
+        if not self.operands:
+            return super().sensitivity(null, benchmark)
+        (first, second), is_odds = self._means()
+        null = 1.0 if null is None else null
+        if min(first.value, second.value, null) <= 0:
+            raise ValueError("A ratio's sensitivity needs means and a null above 0.")
+        of_difference = (first - second).sensitivity(
+            null=self._difference_at(null, second.value, is_odds), benchmark=benchmark
+        )
+        return RatioSensitivity(
+            value=self.value,
+            interval=self.interval(),
+            null=null,
+            scale=of_difference.scale,
+            observed=of_difference.observed,
+            reliable=self.diagnostics.reliable,
+            risk_ratio=of_difference.risk_ratio,
+            means=(first.value, second.value),
+            scales=(
+                first.sensitivity(benchmark=False).scale,
+                second.sensitivity(benchmark=False).scale,
+            ),
+            is_odds=is_odds,
+        )
 
-    def __init__(self, estimates: Mapping[Label, Estimate] = {}) -> None:
-        super().__init__(estimates)
+    def _means(self) -> tuple[tuple[Estimate, ...], bool]:
+        """The two means that are compared, and whether it is by their odds."""
+        if all(len(side.operands) == 1 for side in self.operands):
+            return tuple(side.operands[0] for side in self.operands), True
+        return self.operands, False
 
-    def to_dict(self) -> Json:
-        return {str(name): estimate.to_dict() for name, estimate in self.items()}
-
-    def to_frame(self) -> pd.DataFrame:
-        frames = [estimate.to_frame() for estimate in self.values()]
-        return pd.concat(frames).set_axis(list(self)) if frames else pd.DataFrame()
-
-    def simultaneous(self, level: float = 0.95) -> pd.DataFrame:
-        """Intervals that all hold at once, so that the best of them may be picked.
-
-        They allow for the correlation of estimates from one fit, and are otherwise Šidák's.
-        """
-        each = float(check_level(level)) ** (1 / max(len(self), 1))
-        scores = [estimate.by_row for estimate in self.values() if estimate.by_row]
-        if len(scores) == len(self) > 0 and all(s.units.matches(scores[0].units) for s in scores):
-            each = min(each, pointwise_level(draw_peaks(scores, seed=0), level))
-        rows = [(e.value, *e.interval(each), e.diagnostics.reliable) for e in self.values()]
-        return pd.DataFrame(rows, list(self), ["value", "lower", "upper", "reliable"])
-
-    def _shown(self) -> pd.DataFrame:
-        shown = ["value", "lower", "upper", "reliable", "effective_sample_size"]
-        return self.to_frame().filter(shown).rename(index=printable)
-
-    def _assumptions(self) -> str:
-        return " ".join(dict.fromkeys(e.diagnostics.assumption for e in self.values()))
-
-    def __repr__(self) -> str:
-        return f"{self._shown().to_string()}\n{printable(self._assumptions())}"
-
-    def _repr_html_(self) -> str:
-        table = self._shown().to_html(classes="tex2jax_ignore mathjax_ignore")
-        return f"{table}<p>{html.escape(self._assumptions())}</p>"
+    @staticmethod
+    def _difference_at(ratio: float, control: float, is_odds: bool) -> float:
+        """The difference of two means that have this ratio, where the second is `control`."""
+        treated = ratio * control / (1 - control + ratio * control) if is_odds else ratio * control
+        return treated - control

@@ -25,6 +25,7 @@ nav:
   - Did it work?:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
+      - A/B tests: ab-tests.md
       - Doses and slates: doses-and-slates.md
   - For whom?:
       - Personal effects: personal-effects.md

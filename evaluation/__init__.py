@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from evaluation.obp import from_obp, policy_from_obp
     from evaluation.sequences import check_rollouts, compare_rollouts, score_returns, score_rollouts
     from evaluation.tables import ReadOptions, read_table
+    from evaluation.vw.read import read_vw
 
 __all__ = [
     "Baseline",
@@ -33,6 +34,7 @@ __all__ = [
     "policy_from_obp",
     "read_letor",
     "read_table",
+    "read_vw",
     "score_returns",
     "score_rollouts",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "ReadOptions": "tables",
     "read_table": "tables",
     "read_letor": "letor",
+    "read_vw": "vw.read",
     "from_obp": "obp",
     "policy_from_obp": "obp",
     "check_rollouts": "sequences",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import isfinite
+
 from scipy.special import ndtri
 
 from cme.inference.anytime import critical_value
@@ -37,13 +39,11 @@ def growth_for_power(
     return factor
 
 
-def rate_variance_factor(
-    rate: float, *, planned_rate: float, rows: float, control_rate: float, control_rows: float
-) -> float:
-    """How a difference of two rates changes its variance, if the first moves to `planned_rate`.
+def relative_variance(mean: float, bounds: tuple[float, float]) -> float:
+    """How an outcome's variance is taken to depend on its mean μ, up to a constant.
 
-    A rate p from n rows has the variance p (1 − p) / n.
+    It is μ (1 − μ) for a rate, and likewise between a scale's ends. It is μ for counts and amounts,
+    as when more people buy. With no bounds it is constant.
     """
-    control = control_rate * (1 - control_rate) / control_rows
-    now, planned = (p * (1 - p) / rows + control for p in (rate, planned_rate))
-    return planned / now if now else 1.0
+    low, high = bounds
+    return (mean - low if isfinite(low) else 1.0) * (high - mean if isfinite(high) else 1.0)

@@ -1,10 +1,10 @@
 """`cme evaluate`: the value of other policies, for single decisions or for whole episodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli import options
+from evaluation.cli import options, vw
 from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult
@@ -14,6 +14,7 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.cli.policies import PolicyRequest
+    from evaluation.report.policies import NamedPolicy
 
 
 @dataclass(kw_only=True)
@@ -23,10 +24,10 @@ class EvaluateCommand(Command):
     With no policy named, it evaluates each action for everyone, or a range of doses.
     """
 
-    path: options.LogPath
+    path: options.DecisionLogPath
     context: options.OptionalContext = None
-    action: options.Action
-    outcome: options.Outcome
+    action: options.Action = ""
+    outcome: options.Outcome = ""
     always: Annotated[
         list[str] | None, flag("ACTION", "One action or dose for everyone. Repeatable.")
     ] = None
@@ -43,6 +44,7 @@ class EvaluateCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    time: options.Time = None
     missing_outcome: options.MissingOutcome = "refuse"
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None
     randomized: Annotated[
@@ -77,9 +79,13 @@ class EvaluateCommand(Command):
         )
 
     def check_flags(self) -> None:
-        options.require_context(split(*self.context or []), randomized=bool(self.randomized))
+        self.is_vw = vw.is_vw_log(self)
+        if self.is_vw:
+            self.action, self.outcome, self.action_type = vw.ACTION, vw.REWARD, "discrete"
+        else:
+            options.require_context(split(*self.context or []), randomized=bool(self.randomized))
         if self.episodes.given:
-            one_step_only = ["source", "randomized", "scheduler", "missing_outcome"]
+            one_step_only = ["source", "randomized", "scheduler", "missing_outcome", "time"]
             self.episodes.check(self.fitting, unused=options.given_flags(self, one_step_only))
         self._policies.check(self._action_type)
         if any(self.randomized or []) and self.source is None:
@@ -98,6 +104,7 @@ class EvaluateCommand(Command):
             weight=self.weight,
             others=[
                 Role.single("--source", self.source, "label"),
+                Role.single("--time", self.time, "any"),
                 self._policies.role(action),
                 *self.episodes.roles(),
             ],
@@ -120,7 +127,7 @@ class EvaluateCommand(Command):
         if self.source is not None:
             refuse_rare_levels("--source", log.frame[self.source][columns.informative])
         action_type = action_kind(columns.action, self._action_type, item_features=None)
-        policies, baseline = self._policies.resolve(log, action_type)
+        policies, baseline = self._resolved(log, action_type)
         evaluator = PolicyEvaluator(
             action_type=action_type,
             greater_is_better=not self.minimize,
@@ -136,6 +143,8 @@ class EvaluateCommand(Command):
             source=log.frame.get(self.source),
             randomized=self._randomized_sources(log),
             sample_weight=columns.weight,
+            time=columns.time,
+            allowed=columns.allowed,
         )
         findings = PolicyFindings.of(
             evaluator,
@@ -157,6 +166,18 @@ class EvaluateCommand(Command):
             sections=sections,
             facts=columns.facts(self.path, seed=self.fitting.seed),
         )
+
+    def _resolved(
+        self, log: "LoadedLog", action_type: str
+    ) -> "tuple[dict[str, Any], NamedPolicy | None]":
+        """The policies and the baseline. With none named, a file for `vw --eval` brings its own."""
+        request = self._policies
+        if request.is_empty and log.is_vw and vw.POLICY in log.frame:
+            request = replace(request, columns=[vw.POLICY])
+        policies, baseline = request.resolve(log, action_type)
+        if request.is_empty and log.columns.allowed is not None:
+            policies = vw.where_open(policies, log.columns)
+        return policies, baseline
 
     def _randomized_sources(self, log: "LoadedLog") -> list[Any] | bool | None:
         """The `randomized` of `PolicyEvaluator.fit`. A bare --randomized means the whole log."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import options
+from evaluation.cli import options, vw
 from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import ModelFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult
@@ -32,6 +32,7 @@ _ONE_STEP_ONLY = (
     "holdout",
     "randomized",
     "scheduler",
+    "time",
 )
 
 
@@ -39,10 +40,12 @@ _ONE_STEP_ONLY = (
 class LearnCommand(Command):
     """Learn who should get which action, and store the rule."""
 
-    path: options.LogPath
-    context: options.Context
-    action: options.Action
-    outcome: options.Outcome
+    path: options.DecisionLogPath
+    context: Annotated[
+        list[str] | None, flag("COLS", "Columns known before the action, separated by commas.")
+    ] = None
+    action: options.Action = ""
+    outcome: options.Outcome = ""
     save: Annotated[Path, flag("FILE", "Where to store the policy, for cme apply.")]
     tree: Annotated[
         int | None,
@@ -74,6 +77,7 @@ class LearnCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    time: options.Time = None
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
     ] = False
@@ -93,7 +97,13 @@ class LearnCommand(Command):
     def check_flags(self) -> None:
         from cme.learning.rules.dialects import DIALECTS
 
-        options.require_context(split(*self.context))
+        self.is_vw = vw.is_vw_log(self)
+        if self.is_vw:
+            self.action, self.outcome, self.action_type = vw.ACTION, vw.REWARD, "discrete"
+        else:
+            if self.context is None:
+                options.require("--context")
+            options.require_context(split(*self.context))
         if self.episodes.given:
             unused = options.given_flags(self, _ONE_STEP_ONLY)
             if self.action_type == "continuous":
@@ -109,13 +119,13 @@ class LearnCommand(Command):
     def roles(self) -> Roles:
         are_doses = self._action_type == "continuous"
         return Roles(
-            context=split(*self.context),
+            context=split(*self.context or []),
             action=Role("--action", split(self.action), "number" if are_doses else "label"),
             outcome=self.outcome,
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
-            others=self.episodes.roles(),
+            others=[Role.single("--time", self.time, "any"), *self.episodes.roles()],
             randomized=self.randomized,
         )
 
@@ -145,9 +155,12 @@ class LearnCommand(Command):
             groups=columns.groups,
             item_features=self._catalogue(),
             sample_weight=columns.weight,
+            time=columns.time,
+            allowed=columns.allowed,
             randomized=self.randomized,
         )
-        self._record_notation(learner, log)
+        if not log.is_vw:
+            self._record_notation(learner, log)
         findings = RuleFindings(learner, log=columns, dialect=self.dialect)
         summary = findings.summary()
         data = findings.to_dict()

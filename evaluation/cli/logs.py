@@ -9,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from cme.data.columns import combined
+from evaluation.cli import vw
+from evaluation.cli.options import time_column
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
 from evaluation.report.logs import LogColumns
@@ -29,6 +31,7 @@ class LoadedLog:
             for a folder, or None if there are none.
         frame: Every other column that has a role, in memory, under the name that its flag gave.
         columns: The columns that all estimators take, by role.
+        is_vw: Whether the file is a Vowpal Wabbit log.
     """
 
     path: Path
@@ -37,18 +40,26 @@ class LoadedLog:
     covariates: Any
     frame: pd.DataFrame
     columns: LogColumns
+    is_vw: bool = False
 
     def read_more(self, role: Role) -> pd.DataFrame:
         """Read the file again with one more role, and return that role's columns."""
         roles = replace(self.roles, others=[*self.roles.others, role])
-        return load(self.path, self.options, roles).frame[list(role.names)]
+        return load(self.path, self.options, roles, is_vw=self.is_vw).frame[list(role.names)]
 
 
-def load(path: Path, options: ReadOptions, roles: Roles, anytime: bool = False) -> LoadedLog:
+def load(
+    path: Path, options: ReadOptions, roles: Roles, *, anytime: bool = False, is_vw: bool = False
+) -> LoadedLog:
     """Read and check the columns that `roles` names."""
     progress("Reading the log")
+    allowed = None
     try:
-        covariates, frame = _read(path, options, roles)
+        if is_vw:
+            frame, roles, allowed = vw.read(path, options, roles)
+            covariates = frame[list(roles.context)] if roles.context else None
+        else:
+            covariates, frame = _read(path, options, roles)
         action = one_or_many(frame[list(roles.action.names)])
     except SeveralColumns as several:
         if not (roles.action_may_be_crossed and several.text in roles.action.names):
@@ -68,12 +79,20 @@ def load(path: Path, options: ReadOptions, roles: Roles, anytime: bool = False) 
         propensity=frame.get(roles.propensity),
         groups=frame.get(roles.groups),
         weight=frame.get(roles.weight),
+        time=frame.get(time_column(roles)),
+        allowed=allowed,
         randomized=roles.randomized,
         anytime=anytime,
         redactor=_redactor(covariates, frame, roles),
     )
     return LoadedLog(
-        path=path, options=options, roles=roles, covariates=covariates, frame=frame, columns=columns
+        path=path,
+        options=options,
+        roles=roles,
+        covariates=covariates,
+        frame=frame,
+        columns=columns,
+        is_vw=is_vw,
     )
 
 

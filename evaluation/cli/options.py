@@ -10,10 +10,11 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from evaluation.cli.roles import Roles
 from evaluation.cli.running import complain
 from evaluation.tables import ReadOptions
 
@@ -36,6 +37,14 @@ LogPath = Annotated[
 Context = Annotated[
     list[str], flag("COLS", "Columns known before the action, separated by commas.")
 ]
+DecisionLogPath = Annotated[
+    Path,
+    typer.Argument(
+        metavar="LOG",
+        help="A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a Parquet folder. "
+        "Or a Vowpal Wabbit log, which needs no --context, --action or --outcome.",
+    ),
+]
 OptionalContext = Annotated[
     list[str] | None,
     flag(
@@ -47,6 +56,9 @@ ActionType = Annotated[str, flag("TYPE", "auto (the default), discrete or contin
 Outcome = Annotated[str, flag("COL", "The column of outcomes.")]
 Propensity = Annotated[
     str | None, flag("COL", "The logger's probability of the action that each row got.")
+]
+Time = Annotated[
+    str | None, flag("COL", "Each row's date or period, if the logger or the outcomes drift.")
 ]
 Groups = Annotated[str | None, flag("COL", "Labels rows that are dependent, such as one user's.")]
 Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
@@ -86,14 +98,27 @@ def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
         raise ValueError(f"{flag} takes {', '.join(choices[:-1])} or {choices[-1]}, not {value!r}.")
 
 
+def require(flag: str, advice: str = "") -> NoReturn:
+    """End the command with the usage error for a flag that is missing."""
+    complain(f"Missing option '{flag}'. {advice}".strip())
+    raise typer.Exit(2)
+
+
 def require_context(columns: Sequence[str], randomized: bool = False) -> None:
     """End the command with a usage error if it has no context and the log is no experiment."""
     if not columns and not randomized:
-        complain(
-            "Missing option '--context'. Name the columns that were known before the action or, "
-            "for an A/B test, pass --randomized."
+        require(
+            "--context",
+            "Name the columns that were known before the action or, for an A/B test, pass "
+            "--randomized.",
         )
-        raise typer.Exit(2)
+
+
+def time_column(roles: Roles) -> str | None:
+    """The column of --time."""
+    return next(
+        (name for role in roles.others if role.flag == "--time" for name in role.names), None
+    )
 
 
 def checked_action_type(action_type: str, n_columns: int) -> str:

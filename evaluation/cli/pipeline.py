@@ -54,6 +54,7 @@ class Command(ABC):
     as_json: bool
     scheduler: str | None = None
     fitting: ModelFlags | None = None
+    is_vw: bool = False  # whether `check_flags` found a Vowpal Wabbit log
 
     @property
     def is_anytime(self) -> bool:
@@ -92,7 +93,13 @@ def run(command: Command) -> None:
             roles.check()
             check_destinations(command.outputs(), command.inputs())
             until_reported.enter_context(logs.cluster(command.path, command.scheduler))
-            log = logs.load(command.path, command.reading, roles, anytime=command.is_anytime)
+            log = logs.load(
+                command.path,
+                command.reading,
+                roles,
+                anytime=command.is_anytime,
+                is_vw=command.is_vw,
+            )
             result = command.analyse(log)
             if command.is_anytime and not result.summary.is_anytime:
                 raise ValueError("This analysis has no --anytime intervals. Run it once, without.")

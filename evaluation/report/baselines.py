@@ -32,6 +32,8 @@ def baseline_section(
     """
     if log.context is None or log.weight is not None or log.outcome.hasnans:
         return Section(TITLE, [])  # they have nothing to adjust for, or answer another question
+    if log.time is not None or log.allowed is not None:
+        return Section(TITLE, [])  # they know of neither, and would disagree for that reason
     n_rows = len(log.outcome)
     sample = np.sort(np.random.default_rng(seed).permutation(n_rows)[:BASELINE_ROWS])
     try:

@@ -24,6 +24,7 @@ class LogColumns:
     Attributes:
         context: A pandas or a Dask frame, or None.
         action: The action or treatment. It is a frame for doses of several columns.
+        allowed: A column for each action, true where it was open to the row.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
         anytime: Whether the log still grows, and is looked at again and again.
         redactor: Knows the log's rare levels and extreme values, which no answer may quote.
@@ -35,6 +36,8 @@ class LogColumns:
     propensity: pd.Series | None = None
     groups: pd.Series | None = None
     weight: pd.Series | None = None
+    time: pd.Series | None = None
+    allowed: pd.DataFrame | None = None
     randomized: bool = False
     anytime: bool = False
     redactor: Redactor = field(default_factory=Redactor)
@@ -101,6 +104,7 @@ class LogColumns:
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
             "Groups": "none" if self.groups is None else str(self.groups.name),
             "Weights": "none" if self.weight is None else str(self.weight.name),
+            **({} if self.time is None else {"Time": str(self.time.name)}),
             **({"Intervals": "anytime"} if self.anytime else {}),
             "Seed": str(seed),
         }

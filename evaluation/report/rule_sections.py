@@ -25,7 +25,7 @@ def rule_sections(findings: RuleFindings, parameters: dict[str, Any]) -> list[Se
     learner, log = findings.learner, findings.log
     remark = "The rule's gain was measured on rows that took no part in choosing it."
     assumptions = sections.assumptions(log, remark)
-    if learner.action_type_ != "discrete" or log.context is None:
+    if learner.action_type_ != "discrete" or log.context is None or log.allowed is not None:
         return [assumptions]
     assert learner.shares_ is not None and learner.actions_ is not None
 
@@ -43,6 +43,7 @@ def rule_sections(findings: RuleFindings, parameters: dict[str, Any]) -> list[Se
         propensity=log.propensity,
         groups=log.groups,
         sample_weight=log.weight,
+        time=log.time,
     )
     if not model.outcomes_.first.log.encoder.owners:  # no column varies
         return [assumptions]

@@ -156,7 +156,7 @@ def test_the_sensitivity_bound_takes_a_large_category(dtype):
     store, x, y, t = stores(3000, 200)
     found = effect({"store": pd.Series(CODES["tracts"](store)).astype(dtype), "x": x}, y, t)
     assert found.sensitivity(benchmark="store").observed.outcome["store"] > 0.2
-    assert len(found.sensitivity().observed) == 1
+    assert found.sensitivity().observed.outcome.max() > 0.2
 
 
 def test_codes_are_named_and_unseen_ones_are_unreliable():

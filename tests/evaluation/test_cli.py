@@ -129,7 +129,7 @@ def test_effects_by_subgroup_and_quantile():
     witness = b["test"]["witness"]
     assert b["test"]["pvalue"] < 0.05
     assert np.argmax(witness["value"]) > np.argmin(witness["value"])
-    assert sorted(len(e["sensitivity"]["benchmarks"]) for e in (b, c)) == [0, 1]
+    assert sorted(len(e["sensitivity"]["benchmarks"]) for e in (b, c)) == [0, 2]
 
 
 def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):

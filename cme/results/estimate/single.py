@@ -15,7 +15,7 @@ from cme.data.columns import Label
 from cme.errors import Argument, InputError
 from cme.findings import Finding
 from cme.inference.anytime import anytime_pvalue, single_look_level
-from cme.inference.power import growth_for_power, rate_variance_factor
+from cme.inference.power import growth_for_power, relative_variance
 from cme.inference.scores import Scores
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, rounded
@@ -175,7 +175,8 @@ class Estimate(Result):
 
         Args:
             detect: The true effect to find, in the outcome's units. For a ratio, the lift: 0.05 is
-                a ratio of 1.05. The sign matters for a rate, whose variance moves with it.
+                a ratio of 1.05. The sign matters for a rate or an amount, whose variance moves
+                with its mean.
             power: The chance of finding it.
             level: Of the two-sided interval that must exclude no effect.
             anytime: Plan for anytime intervals. Looks before the last only add to the power.
@@ -200,20 +201,20 @@ class Estimate(Result):
         return max(int(np.ceil(growth * n_units)), FEWEST_UNITS)
 
     def _variance_factor(self, effect: float) -> float:
-        """How the variance would change if the true difference were `effect`. A rate's does."""
-        if self.baseline is None or [side.bounds for side in self.operands] != [(0, 1), (0, 1)]:
+        """How the variance would change, if the first side's mean were the second's + `effect`."""
+        if self.baseline is None or not self.operands:
             return 1.0
         treated, control = self.operands
-        if not 0 <= control.value + effect <= 1:
-            problem = f" would take a rate of {control.value:.3g} outside 0 to 1."
-            raise InputError(Argument("detect"), problem, " One point is 0.01.")
-        return rate_variance_factor(
-            treated.value,
-            planned_rate=control.value + effect,
-            rows=treated.diagnostics.effective_sample_size,
-            control_rate=control.value,
-            control_rows=control.diagnostics.effective_sample_size,
-        )
+
+        def variance(side: Estimate, mean: float) -> float:
+            return relative_variance(mean, side.bounds) / side.diagnostics.effective_sample_size
+
+        if (planned := variance(treated, control.value + effect)) < 0:
+            problem = f" would take a mean of {control.value:.3g} past what the outcome can be."
+            raise InputError(Argument("detect"), problem, " For a rate, one point is 0.01.")
+        fixed = variance(control, control.value)
+        now = variance(treated, treated.value) + fixed
+        return (planned + fixed) / now if now > 0 else 1.0
 
     @property
     def _gain(self) -> float:

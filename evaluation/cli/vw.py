@@ -21,6 +21,7 @@ POLICY, TIMESTAMP, ORDER = "policy", "Timestamp", "event"
 _OWN_COLUMNS = (ACTION, REWARD, PROBABILITY, WEIGHT, POLICY, TIMESTAMP, ORDER)
 _NOT_FOR_VW = ("propensity", "weight", "minimize", "action_type", "source", "scheduler", "items")
 FEWEST_LEVELS_OF_AN_ID = 20
+EVENTS_AN_ACTION = 50  # a shorter log cannot be cut into periods
 
 
 def is_vw_log(command: Any) -> bool:
@@ -75,7 +76,7 @@ def read(
     matches = match_columns(roles.names(), table.columns)
     table = table.assign(**{asked: table[name] for asked, name in matches.items() if asked != name})
     others = list(roles.others)
-    if time_column(roles) is None:
+    if time_column(roles) is None and len(order) >= EVENTS_AN_ACTION * log.action.nunique():
         others.append(Role.single("--time", ORDER if log.time is None else TIMESTAMP, "any"))
     roles = replace(
         roles,

@@ -80,7 +80,7 @@ def _outcome(words: Sequence[str]) -> _Outcome | None:
     found, has_cost = [], False
     for place, word in enumerate(words):
         action, *numbers = word.split(":")
-        if not action or len(numbers) > 2:
+        if not action or '"' in action or len(numbers) > 2:
             raise BadLine(f"{quote(word)} is not action:cost:probability.")
         if numbers:
             has_cost, cost = True, finite(numbers[0], "the cost")

@@ -1,4 +1,6 @@
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,3 +137,20 @@ def test_a_plan_that_cannot_be_made_is_refused(estimates):
             effect.sample_size(**arguments)
     with pytest.raises(ValueError, match="not reliable"):
         Estimate.of(Scores.of([1.0, 2, 4])).sample_size(1)
+
+
+@pytest.mark.filterwarnings("ignore:Sample ratio mismatch")
+def test_the_guide_shows_what_its_examples_print(capsys):
+    page = (Path(__file__).parents[2] / "docs/ab-tests.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
+    number, names = re.compile(r"-?\d[\d,]*\.?\d*(?:e-\d+)?"), {}
+    assert len(examples) == page.count("```python")
+    for code, shown in examples:
+        exec(code, names)
+        printed = capsys.readouterr().out
+        assert number.sub("", printed).split() == number.sub("", shown).split()
+        found, expected = (
+            [float(each.replace(",", "")) for each in number.findall(text)]
+            for text in (printed, shown)
+        )
+        assert found == pytest.approx(expected, rel=0.05, abs=0.03)

@@ -114,6 +114,7 @@ def test_the_commonest_features_are_kept(read):
         ("1:0:0.5 | a\n" * 2, "1:0:0.5 2:0:0.5 | a", "several actions"),
         ("1:0:0.5 | a\n" * 2, "1:0:0.5| a", "makes it a tag"),
         ("1:0:0.5 | a\n" * 2, "1:0:0.", "has no |"),
+        ("1:0:0.5 | a\n" * 2, '"1:0:0.5 "|" a"', "is not action:cost:probability"),
         ("1:0:0.5 | a\n" * 2, "1:0:0.5 | a:inf", "finite"),
         ("1:0:0.5 | a\n" * 2, "1:0:0.5 |a:b c", "scale"),
         ("1 1:0:0.5 | a\n" * 2, "1:0:0.5 | a", "policy's action"),

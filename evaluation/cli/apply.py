@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from cme.learning.rules.contexts import Contexts
+    from cme.learning.rules.contexts import ContextColumns
     from evaluation.report.blocks import Summary
-    from evaluation.tables.stream import Block
+    from evaluation.tables.stream import TablePart
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
 
@@ -81,7 +81,7 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
 
 
-def _contexts(learner: Any, present: Iterable[str]) -> "Contexts":
+def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
     """The columns to read: the rule's, and those of its coverage if all are `present`."""
     from cme.learning.rules.tree import column_title
     from evaluation.tables.names import fold
@@ -95,7 +95,7 @@ def _contexts(learner: Any, present: Iterable[str]) -> "Contexts":
 
 def _blocks(
     learner: Any, path: Path, reading: ReadOptions
-) -> Iterator[tuple["Block", "pd.DataFrame"]]:
+) -> Iterator[tuple["TablePart", "pd.DataFrame"]]:
     """Each block of the table, and its columns as the learner takes them."""
     from cme.learning.rules.tree import column_title
     from evaluation.tables.like_the_log import ColumnReader, read_columns

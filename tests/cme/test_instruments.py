@@ -1,4 +1,4 @@
-"""Instruments and proxies, against simulators, closed forms and a dense solve."""
+"""Instruments and proxies, against simulators, closed forms and textbook estimators."""
 
 import pickle
 
@@ -13,7 +13,6 @@ from scipy.stats import t as student
 
 from cme import InputError, InstrumentalEffect, ProximalEffect
 from cme.compute.backend import Backend
-from cme.designs.two_stage.stages import LEAST_PENALTY, TWICING, choose_prior
 from cme.kernels import Gaussian, Linear
 from evaluation import LinearTwoStage
 from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_causes, two_proxies
@@ -37,8 +36,8 @@ def covers(estimate, truth):
     return estimate.diagnostics.reliable and low < truth < high
 
 
-def warned(estimate, text):
-    return not estimate.diagnostics.reliable and text in " ".join(estimate.diagnostics.warnings)
+def warned(estimate, code):
+    return not estimate.diagnostics.reliable and code in estimate.diagnostics.codes
 
 
 @pytest.fixture(scope="module")
@@ -72,39 +71,53 @@ def test_slopes_shifts_and_contrasts(wave):
     assert contrast.scores.mean() == pytest.approx(contrast.value)
 
 
-def test_the_scores_are_those_of_a_dense_solve(monkeypatch):
-    monkeypatch.setattr(
-        "cme.designs.two_stage.stages.PLAIN_SPREAD", 0.0
-    )  # switches the recheck off
-    model = fit(SMALL)
-    inner, treatment = model._answers.model, model._answers.treatment
-    x, v, sums = inner.log.encoder(pd.DataFrame(SMALL.X)), inner.design.vectors, inner.sums
-    features = inner.features(x, v)
-    phi, psi = features[:, sums.model], features[:, sums.instruments]
-    moved = np.column_stack([np.full(400, treatment.encode(np.ones(1)).item()), v[:, 1:]])
-    target, y = inner.features(x, moved)[:, sums.model], (SMALL.y - inner.centre) / inner.scale
-    prior = choose_prior(inner.solve.first)
-    first = np.diag(LEAST_PENALTY + inner.solve.first.penalty * sums.penalised[sums.instruments])
-    second = np.diag(prior.noise / prior.variances * TWICING ** sums.penalised[sums.model])
-    added = np.diag(sums.total - features.T @ features) * (sums.blocks.number == 2)
-    steadying, scores = np.diag(np.sqrt(added * 4 / 5)), np.empty(400)
-    for held in (inner.folds.codes == fold for fold in range(5)):
-        rows = np.vstack([features[~held], steadying])
-        Phi, Psi = rows[:, sums.model], rows[:, sums.instruments]
-        B = np.linalg.solve(Psi.T @ Psi + first, Psi.T @ Phi)
-        inverse = np.linalg.inv(Phi.T @ Psi @ B + second)
-        h = inverse @ B.T @ psi[~held].T @ y[~held]
-        weights = psi[held] @ B @ inverse @ target.mean(axis=0) * np.sum(~held)
-        scores[held] = target[held] @ h + weights * (y[held] - phi[held] @ h)
-    found = model.dose_response([1]).estimates[0].scores
-    assert found == pytest.approx(inner.centre + inner.scale * scores, abs=1e-5)
+def test_a_linear_world_gets_two_stage_least_squares_where_least_squares_is_biased():
+    rng, n = np.random.default_rng(0), 3000
+    x, instrument, hidden, noise = rng.normal(size=(4, n))
+    dose = instrument + x + hidden
+    y = 2 * dose - x + 2 * hidden + noise
+    phi, psi = np.c_[dose, np.ones(n), x], np.c_[instrument, np.ones(n), x]
+    inverse = np.linalg.inv(psi.T @ phi)
+    beta = inverse @ psi.T @ y
+    influence = n * (psi @ inverse[0]) * (y - phi @ beta)
+    stderr = influence.std() / n**0.5
+    assert np.linalg.lstsq(phi, y)[0][0] > 2 + 10 * stderr
+
+    effect = InstrumentalEffect(0).fit(x[:, None], y, dose, instrument).effect_
+    assert covers(effect, 2)
+    assert effect.value == pytest.approx(beta[0], abs=stderr / 2)
+    assert np.corrcoef(effect.scores, influence)[0, 1] > 0.95
+    assert effect.scores.std() == pytest.approx(influence.std(), rel=0.1)
+
+
+def test_many_instruments_do_not_draw_the_effect_toward_least_squares():
+    """With 30 weak instruments, two-stage least squares keeps much of the confounding."""
+    errors = []
+    for seed in range(8):
+        rng, n = np.random.default_rng(seed), 600
+        instruments, hidden = rng.random((n, 30)) < 0.5, rng.normal(size=n)
+        dose = 0.15 * (instruments - 0.5).sum(axis=1) + hidden
+        y = dose + 2 * hidden + rng.normal(size=n)
+        psi = np.c_[instruments, np.ones(n)]
+        predicted = psi @ np.linalg.lstsq(psi, dose)[0]
+        effect = InstrumentalEffect(0).fit(None, y, dose, 1 * instruments).effect_
+        errors.append([effect.value - 1, np.polyfit(predicted, y, 1)[0] - 1, effect.stderr])
+    bias, textbook_bias, stderr = np.mean(errors, axis=0)
+    assert abs(bias) < min(textbook_bias / 2, 3 * stderr / 8**0.5)
+
+
+def test_a_contrast_is_as_unsupported_as_its_weaker_level():
+    is_barred = PROXIES.X[:, 0] > 0.5
+    model = fit(PROXIES, treatment=np.where(is_barred, 0, PROXIES.treatment))
+    for effect in model.effect(1, 0), model.effect(0, 1):
+        assert effect.diagnostics.unsupported_share == pytest.approx(is_barred.mean(), abs=0.05)
 
 
 def test_a_faint_second_cause_widens_the_interval():
-    """Without the recheck, this gives a narrow interval well above the truth."""
+    """A narrow interval here would lie well above the truth."""
     faint, clear = (fit(two_causes(1500, 0, strength)).effect_ for strength in (0.1, 1.0))
     assert covers(clear, 1) and not clear.diagnostics.warnings
-    assert warned(faint, "further hidden cause")
+    assert warned(faint, "faint_cause")
     assert abs(faint.value - 1) < 2.5 * faint.stderr and faint.stderr > 1.5 * clear.stderr
 
 
@@ -159,10 +172,10 @@ def test_the_interval_ends_where_the_anderson_rubin_test_rejects(offer, level):
 
 def test_what_moves_no_one_is_unreliable():
     effect = fit(encouragement(500, 0, strength=0)).effect_
-    assert warned(effect, "weak") and effect.interval() == (-np.inf, np.inf)
+    assert warned(effect, "weak_instrument") and effect.interval() == (-np.inf, np.inf)
     assert effect.to_dict()["interval"] == [None, None]
-    assert warned(fit(cost_shock(500, 0, strength=0)).effect_, "weak")
-    assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak")
+    assert warned(fit(cost_shock(500, 0, strength=0)).effect_, "weak_instrument")
+    assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak_proxies")
 
 
 def test_doses_out_of_reach():
@@ -171,29 +184,29 @@ def test_doses_out_of_reach():
     dose = np.where(rng.random(n) < 0.5, 2 * np.tanh(shock + 0.3 * hidden), 6 + hidden)
     model = InstrumentalEffect(0).fit(None, dose + hidden, dose, shock)
     moved, unmoved, absent = model.dose_response([0, 6, 20]).estimates
-    assert covers(moved, 0) and warned(unmoved, "does not reach") and warned(absent, "no rows")
+    assert covers(moved, 0) and warned(unmoved, "dose_not_moved") and warned(absent, "no_overlap")
     assert not model.shift(0.1).diagnostics.reliable
     short = InstrumentalEffect(0).fit(
         None, SMALL.y[:200], SMALL.treatment[:200], SMALL.instrument[:200]
     )
-    assert short.effect_.diagnostics.reliable and warned(short.shift(3), "no rows")
+    assert short.effect_.diagnostics.reliable and warned(short.shift(3), "no_overlap")
 
 
 def test_no_overlap():
     rule = SMALL.X[:, 0] + SMALL.X[:, 1]
-    assert warned(fit(SMALL, instrument=rule).effect_, "all but fixes the instrument")
+    assert warned(fit(SMALL, instrument=rule).effect_, "no_overlap")
     offered = rule > 0
     taken = offered & (SMALL.X[:, 2] > -1)
-    assert warned(fit(SMALL, instrument=offered, treatment=taken).effect_, "Where the instrument")
+    assert warned(fit(SMALL, instrument=offered, treatment=taken).effect_, "no_overlap")
     log = two_proxies(400, 0)
-    assert warned(fit(log, treatment=log.X[:, 0] + log.X[:, 1] > 0).effect_, "Where the treatment")
+    assert warned(fit(log, treatment=log.X[:, 0] + log.X[:, 1] > 0).effect_, "no_overlap")
 
 
 @pytest.mark.parametrize("leak", [0, 0.6])
 def test_spare_instruments_are_tested(leak):
     model = fit(cost_shock(600, 0, n_instruments=3, leak=leak))
     assert model.agreement_.degrees_of_freedom == 2
-    assert warned(model.effect_, "disagree") if leak else covers(model.effect_, -0.8)
+    assert warned(model.effect_, "instruments_disagree") if leak else covers(model.effect_, -0.8)
 
 
 def test_levels_need_an_instrument_for_each():
@@ -205,7 +218,7 @@ def test_levels_need_an_instrument_for_each():
     assert covers(model.effects_["b"], 1) and covers(model.effects_["c"], -1)
     assert model.agreement_ is None and not hasattr(model, "effect_")
     lone = np.c_[offered == 1, rng.random(n) < 0.5]
-    assert warned(model.fit(None, y, names[code], lone).effects_["c"], "weak")
+    assert warned(model.fit(None, y, names[code], lone).effects_["c"], "weak_instrument")
 
 
 def test_an_offer_that_moves_an_amount():

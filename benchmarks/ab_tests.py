@@ -57,8 +57,7 @@ def peeking(options: argparse.Namespace) -> None:
     planned, looks = (400, 2) if options.quick else (10_000, LOOKS)
     methods = {
         "difference of means": (difference_of_means, 1_000),
-        "TreatmentEffect": (partial(analyse, adjusted=False), 40),
-        "TreatmentEffect, adjusted": (partial(analyse, adjusted=True), 20),
+        "TreatmentEffect, adjusted": (partial(analyse, adjusted=True), 8),
     }
     rows: list[dict[str, Any]] = []
     for (name, (method, tests)), outcome in product(methods.items(), EFFECTS):

@@ -63,13 +63,13 @@ def _event(record: Any, *, line: int) -> Event | None:
 
 def _taken(record: dict[str, Any], *, n_actions: int) -> int:
     """`_labelIndex` counts from 0. `_label_Action` is not used: files count it from 0 or from 1."""
-    place = record.get("_labelindex")
-    if type(place) is not int or not 0 <= place < n_actions:
+    place = finite(record.get("_labelindex"), '"_labelIndex"')
+    if not (place.is_integer() and 0 <= place < n_actions):
         raise BadLine(
             f'"_labelIndex" must be the place of the action taken, from 0 to {n_actions - 1}, '
-            f"not {quote(str(place))}."
+            f"not {place:g}."
         )
-    return place
+    return int(place)
 
 
 def _features(record: dict[str, Any]) -> Features:

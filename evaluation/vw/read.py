@@ -15,7 +15,7 @@ import pandas as pd
 
 from evaluation.tables.compression import format_suffix
 from evaluation.tables.delimited import read_lines
-from evaluation.tables.names import quote
+from evaluation.tables.names import fold, quote
 from evaluation.tables.read import readable
 from evaluation.vw.actions import action_names, changing_features
 from evaluation.vw.context import context_table
@@ -129,6 +129,11 @@ def _labels(names: set[str]) -> dict[str, int | str]:
     """Each action's label, in sorted order: a whole number if all the names are."""
     if all(_WHOLE_NUMBER.fullmatch(name) for name in names):
         return {name: int(name) for name in sorted(names, key=int)}
+    first: dict[str, str] = {}
+    for name in sorted(names):
+        if (twin := first.setdefault(fold(name), name)) != name:
+            problem = f"The actions {quote(twin)} and {quote(name)} are spelled almost alike."
+            warnings.warn(f"{problem} They are taken to be two.", stacklevel=3)
     return {name: name for name in sorted(names)}
 
 

@@ -95,6 +95,12 @@ def test_dsjson(read):
     }
 
 
+def test_near_twins_among_the_actions_are_noted(read):
+    with pytest.warns(UserWarning, match="'Tea' and 'tea' are spelled almost alike"):
+        log = read(event(_labelIndex=0.0) + event().replace("tea", "Tea"))
+    assert log.action.tolist() == ["tea", "cola"]
+
+
 def test_the_commonest_features_are_kept(read):
     with pytest.warns(UserWarning, match="Of 3 features, the 1 commonest"):
         assert list(read("1:0:1 | a b\n2:0:1 | b c\n", max_columns=1).context) == ["b"]

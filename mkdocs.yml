@@ -26,6 +26,7 @@ nav:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
       - Many outcomes: outcomes.md
+      - A/B tests: ab-tests.md
       - Doses and slates: doses-and-slates.md
   - For whom?:
       - Personal effects: personal-effects.md

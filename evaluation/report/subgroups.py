@@ -19,7 +19,7 @@ def subgroup_effects(
     model: TreatmentEffect | SurvivalEffect, level: Any, by: pd.Series, log: LogColumns
 ) -> dict[Any, Estimate]:
     """A level's effect in each subgroup that has enough rows of both it and the control."""
-    effects = model.subgroups(by, treatment=level)
+    effects = log.each_judged(model.subgroups(by, treatment=level))
     treated = by[log.informative & (log.action == level)].value_counts()
     controls = by[log.informative & (log.action == model.control_)].value_counts()
     kept = {

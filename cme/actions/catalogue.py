@@ -38,8 +38,10 @@ class Catalogue(Slate):
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
-        """The space of the logged items, (n, 1). If many are shown once only, all count as
-        shown."""
+        """The space of the logged items, (n, 1).
+
+        If many are shown once only, all count as shown.
+        """
         if item_features is None:
             problem = ", with a row of features for each item, indexed by its id."
             raise InputError("Actions that are items need ", Argument("item_features"), problem)

@@ -163,8 +163,10 @@ def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def by_row(function: Callable[[np.ndarray], np.ndarray], values: Any) -> np.ndarray:
-    """`function(values)`, for a function that treats each row on its own. A `Sharded` column stays
-    on its workers."""
+    """`function(values)`, for a function that treats each row on its own.
+
+    A `Sharded` column stays on its workers.
+    """
     return function(values) if isinstance(values, np.ndarray) else values.apply(function)
 
 

@@ -134,8 +134,10 @@ class Design:
         return Query(self, step, columns)
 
     def _run(self, queries: Sequence[Query]) -> tuple[Any, ...]:
-        """The queries' answers, from one pass. Columns are keyed by (query number, name), and those
-        of the block itself by `_BLOCK`."""
+        """The queries' answers, from one pass.
+
+        Columns are keyed by (query number, name), and those of the block itself by `_BLOCK`.
+        """
         featurizer, source = self.featurizer, self.source
         row_bytes = np.dtype(featurizer.dtype).itemsize * featurizer.features.width
         keep = self.keep and isinstance(source, InMemory)

@@ -89,8 +89,10 @@ class Program:
     slots: dict[int, _Slot] = field(default_factory=dict)
 
     def add(self, value: Value) -> Value:
-        """Records the steps that make a `Sharded`, and gives its slot. Other values pass
-        through."""
+        """Records the steps that make a `Sharded`, and gives its slot.
+
+        Other values pass through.
+        """
         if not isinstance(value, Sharded):
             return value
         if id(value) not in self.slots:
@@ -176,8 +178,10 @@ class Sharded(NDArrayOperatorsMixin):
         return Sharded(_Stored(store, 0), self.edges, function(*(p[0] for p in parts))[:0].copy())
 
     def map(self, function: Callable[..., np.ndarray], *arguments: Value) -> Sharded:
-        """The column `function(*arguments)`, recorded and not yet run. `function` must treat each
-        row on its own."""
+        """The column `function(*arguments)`, recorded and not yet run.
+
+        `function` must treat each row on its own.
+        """
         arguments = tuple(map(self._beside, arguments))
         columns = [argument for argument in arguments if isinstance(argument, Sharded)]
         if sum(column._steps for column in columns) > MOST_STEPS:
@@ -186,15 +190,19 @@ class Sharded(NDArrayOperatorsMixin):
         return Sharded(_Step(function, arguments), self.edges, like)
 
     def apply(self, function: Callable[[np.ndarray], np.ndarray]) -> Sharded:
-        """The column `function(self)`, stored once it is run. It is for a function that costs too
-        much to repeat, or that fails on no rows."""
+        """The column `function(self)`, stored once it is run.
+
+        It is for a function that costs too much to repeat, or that fails on no rows.
+        """
         column = Sharded(_Step(function, (self,)), self.edges, function(self[:1])[:0])
         column._keep()
         return column
 
     def _beside(self, value: Value) -> Value:
-        """An array with a value for each row, as a column on the workers. Other values pass
-        through."""
+        """An array with a value for each row, as a column on the workers.
+
+        Other values pass through.
+        """
         if not (isinstance(value, np.ndarray) and value.shape[:1] == self.shape[:1]):
             return value
         return self._sent(np.asarray, np.split(value.copy(), self.edges[1:-1]))
@@ -212,8 +220,10 @@ class Sharded(NDArrayOperatorsMixin):
         self.origin = _Stored(Store(partial(Program.tasks, as_list, recorded)), 0)
 
     def _take(self, rows: np.ndarray) -> np.ndarray:
-        """These rows, in memory. A stored column caches the last, since one sample is asked for
-        again and again."""
+        """These rows, in memory.
+
+        A stored column caches the last, since one sample is asked for again and again.
+        """
         if isinstance(self.origin, _Step):
             function, arguments = self.origin
             return function(*(a._take(rows) if isinstance(a, Sharded) else a for a in arguments))
@@ -241,8 +251,10 @@ class Sharded(NDArrayOperatorsMixin):
         return np.asarray(self)[_gathered(key)]
 
     def _total(self, name: str, axis: int | None = None) -> Value:
-        """The "sum", "square", "min" or "max" along an axis. One trip to the workers fetches all
-        four."""
+        """The "sum", "square", "min" or "max" along an axis.
+
+        One trip to the workers fetches all four.
+        """
         axis = 0 if self.ndim == 1 else axis
         if axis:
             return self.map(operator.methodcaller(name, axis=axis), self)

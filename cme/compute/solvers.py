@@ -145,8 +145,10 @@ class ExactSolver(_Solution):
 
     @staticmethod
     def _search(K: Array, spectrum: _Spectrum, Y: Array, intercept: bool) -> float:
-        """The ridge of least leave-one-out error. Row i's is αᵢ / (A⁻¹)ᵢᵢ, for A = K +
-        n·ridge·I."""
+        """The ridge of least leave-one-out error.
+
+        Row i's is αᵢ / (A⁻¹)ᵢᵢ, for A = K + n·ridge·I.
+        """
         xp = namespace(K)
         n = K.shape[0]
         values = spectrum.values

@@ -49,8 +49,7 @@ class Behaviour:
         return np.stack([scores, logs, shares, policy[rows]], axis=2, dtype=np.float32)
 
     def calibrate(self, steps: Steps, policy: np.ndarray) -> np.ndarray:
-        """The predictors' (4,) coefficients in the softmax, by Newton's method with a ridge of
-        1."""
+        """The predictors' (4,) coefficients in the softmax, by penalised likelihood."""
         rows = steps.sample(CALIBRATION_ROWS, np.random.default_rng(0))
         predictors = self._predictors(steps, policy, rows).astype(float)
         seen = predictors[np.arange(len(predictors)), steps.cell[rows]]
@@ -71,8 +70,7 @@ class Behaviour:
         return beta
 
     def propensities(self, steps: Steps, policy: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        """The probability of each row's logged action, (n,), for the coefficients from
-        `calibrate`."""
+        """The probability of each row's logged action, (n,), for `beta` from `calibrate`."""
         probabilities = softmax(
             self._predictors(steps, policy, slice(None)) @ beta.astype(np.float32), axis=1
         )

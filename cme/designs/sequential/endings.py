@@ -41,8 +41,10 @@ def refuse_unmarked_stops(time: Chronology, action: np.ndarray, horizon: int) ->
 
 
 def _goes_with(action: np.ndarray, is_stop: np.ndarray) -> bool:
-    """Whether stopping depends on the action, by Pearson's test. Doses are split at their
-    median."""
+    """Whether stopping depends on the action, by Pearson's test.
+
+    Doses are split at their median.
+    """
     codes = action if action.ndim == 1 else 1 * (action[:, 0] > np.median(action[:, 0]))
     expected = np.bincount(codes) * is_stop.mean()
     chi2 = np.sum((np.bincount(codes, is_stop) - expected) ** 2 / np.maximum(expected, 1))

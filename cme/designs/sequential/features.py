@@ -32,8 +32,7 @@ for part in Term, Line, Step, Bumps, Covariate, Direction:
 @storable("episode features")
 @dataclass(frozen=True, eq=False)
 class StateFeatures:
-    """φ = [a constant | z | a Gaussian kernel's Nyström features], for some columns z of [state,
-    dose].
+    """φ = [a constant | z | a Gaussian kernel on z], for some columns z of [state, dose].
 
     Attributes:
         columns: (c,), the numbers of those columns.

@@ -36,8 +36,10 @@ class Metric:
 
     @classmethod
     def fit(cls, steps: Steps, actions: np.ndarray, rng: np.random.Generator) -> Metric:
-        """Learns the directions from pilot fits. `actions` holds the rows' actions as numeric
-        columns."""
+        """Learns the directions from pilot fits.
+
+        `actions` holds the rows' actions as numeric columns.
+        """
         z = np.hstack([steps.x, steps.vectors])
         outcomes = _outcomes(steps)
         actions = standardised(actions)

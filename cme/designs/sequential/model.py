@@ -30,8 +30,10 @@ DOSE_MARGIN = 0.002  # the share of the logged doses, the least plausible, that 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeProblem:
-    """The settings under which a log's model is fitted. With `shareable`, it holds no logged
-    row."""
+    """The settings under which a log's model is fitted.
+
+    With `shareable`, it holds no logged row.
+    """
 
     discount: float
     kernel: Kernel | None

@@ -61,8 +61,10 @@ class Pilot:
         shareable: bool,
         rng: np.random.Generator,
     ) -> Pilot:
-        """Chooses the features for recursions on `n_rows`. With `shareable`, they hold no logged
-        row."""
+        """Chooses the features for recursions on `n_rows`.
+
+        With `shareable`, they hold no logged row.
+        """
         places = log.timeline.places_of(log.drawn, min(n_rows, PILOT_ROWS))
         steps = Steps.of(log, places)
         metric = Metric.fit(steps, log.space.indicators(log.rows.action[steps.rows]), rng)
@@ -143,8 +145,7 @@ class Pilot:
 
 
 def _logged_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
-    """Each reward plus the next state's value under the logging policy, over a few steps, (n,
-    1)."""
+    """Each reward plus the logging policy's value of the next state, a few steps deep, (n, 1)."""
     values = np.zeros(len(steps))
     pooled = Ridge.factor(steps.gram(np.ones(len(steps))).sum(axis=0), TRIAL_PENALTIES[0, 2])
     for _ in range(min(horizon, TRIAL_STEPS)):

@@ -80,8 +80,7 @@ class Systems:
         return Pair(every, self.linked.solve(_times(self.cut_gram, every)))
 
     def weights(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's weight, and the mass that each row's state gets from its previous row; both
-        (n, m)."""
+        """Each row's weight, and the mass that its state gets from the row before; both (n, m)."""
         both = self.steps.apply(np.concatenate(np.atleast_3d(pair.every, pair.linked), axis=2))
         weights, handed = np.split(self.share[:, None] * both, 2, axis=1)
         return weights, self.steps.carried(weights + handed)

@@ -133,8 +133,10 @@ def corrected(scores: Scores, size: float) -> Scores:
 
 
 def _by_step(plan: Plan, value: float) -> pd.DataFrame:
-    """The table of steps. Its rewards are weighted means, moved alike so as to add up to
-    `value`."""
+    """The table of steps.
+
+    Its rewards are weighted means, moved alike so as to add up to `value`.
+    """
     model, flow = plan.model, plan.flow
     going = np.minimum.accumulate(np.clip(flow.going, 0, 1))
     discounts = model.discount ** np.arange(len(going))

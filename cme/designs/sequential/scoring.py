@@ -128,8 +128,7 @@ class Plan:
 
 
 def balancing_systems(model: EpisodeModel, share: np.ndarray) -> Systems:
-    """The ridge systems of the weights, which start at `share` and take smaller penalties than
-    Q."""
+    """The weights' ridge systems, which start at `share` and take smaller penalties than Q."""
     penalties = np.maximum(UNDERSMOOTHING * model.penalties, LEAST_PENALTY)
     return Systems.factor(model.steps, share, np.minimum(penalties, model.penalties))
 
@@ -150,8 +149,7 @@ class Totals:
 
 
 def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
-    """Each plan's totals, from one pass over all the rows, whether or not the recursions held
-    them."""
+    """Each plan's totals, from one pass over all the rows, held by the recursions or not."""
     log, time = model.log, model.log.timeline
     places = time.places_of(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)

@@ -112,8 +112,7 @@ class Steps:
         return sums
 
     def cross(self, values: np.ndarray) -> np.ndarray:
-        """Φᵀ(values × sample weights) within each cell: (C, r) for (n,) values, (C, r, m) for (n,
-        m)."""
+        """Φᵀ(values × sample weights) within each cell, (C, r, ...), for (n, ...) values."""
         weighted = (values.T * self.weight).T.astype(self.phi.dtype)
         return np.array([self.phi[cell].T @ weighted[cell] for cell in self.cells], float)
 

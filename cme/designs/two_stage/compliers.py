@@ -45,8 +45,10 @@ class Encouragement:
     def fit(
         cls, log: Log, instrument: RoleColumn, taken: np.ndarray, settings: Settings
     ) -> Encouragement:
-        """Both effects, each adjusted for the context. `taken` (n,) is the treatment as a
-        number."""
+        """Both effects, each adjusted for the context.
+
+        `taken` (n,) is the treatment as a number.
+        """
         assert instrument.levels is not None
         outcome = adjusted_arms(log, instrument, settings)
         uptake = adjusted_arms(replace(log, y=taken[:, None]), instrument, settings)

@@ -101,8 +101,10 @@ class Pursuit:
         return found
 
     def _terms_along(self, slopes: np.ndarray, residuals: np.ndarray) -> Candidates:
-        """Curves and a step along a direction. Their cost is the log of the ways to pick its
-        columns."""
+        """Curves and a step along a direction.
+
+        Their cost is the log of the ways to pick its columns.
+        """
         used = np.flatnonzero(slopes)
         direction = Direction(tuple(self.parts[i] for i in used), tuple(slopes[used].tolist()))
         cost = log(comb(len(self.parts), len(used))) + PART_COST * len(used)
@@ -207,8 +209,10 @@ _ROUGHNESS = _SECOND_DIFFERENCES.T @ _SECOND_DIFFERENCES
 
 
 def _curve(index: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A penalised curve g(index) ≈ target on a grid. It gives g, and g′ less its mean, at each
-    row."""
+    """A penalised curve g(index) ≈ target on a grid.
+
+    It gives g, and g′ less its mean, at each row.
+    """
     spacing = 2 * GRID_RANGE / GRID
     places = np.clip((index + GRID_RANGE) / spacing, 0, GRID - 0.01)
     bins = places.astype(np.intp)

@@ -228,8 +228,7 @@ class TermFit:
         self.features = np.concatenate([self.features[:0], *features.values()])
 
     def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
-        """The sandwich variance of Φᵀr, over its variance if the noise were even and
-        independent."""
+        """The sandwich variance of Φᵀr, over its variance for even, independent noise."""
         products = features * residuals
         if self.sample.groups is not None:
             products = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
@@ -241,8 +240,7 @@ class TermFit:
         return Ridge.factor(self.gram, np.concatenate([[LINE_PENALTY] * len(self.lines), *own]))
 
     def solve(self, target: np.ndarray, *, with_link: bool = True) -> FitState:
-        """The fit to one target (n,), by backfitting the features, the link and the level
-        effects."""
+        """The fit to one target (n,), by backfitting the features, link and level effects."""
         ridge = self.ridge() if len(self.gram) else None
         mean = float(target.mean())
         effects = np.zeros((len(self.level_terms), len(target)), target.dtype)

@@ -19,8 +19,10 @@ EVIDENCE_A_FEATURE = 10.0  # in χ²: what a weaker term misses is too faint to 
 
 
 def finer(fit: TermFit, parts: dict[Term, np.ndarray]) -> Candidates:
-    """Strong terms with more knots. `parts` holds each one's fit, in residual standard
-    deviations."""
+    """Strong terms with more knots.
+
+    `parts` holds each one's fit, in residual standard deviations.
+    """
     found = {}
     for term, part in parts.items():
         factors = (

@@ -36,8 +36,10 @@ PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
 def _log_pvalues(chi2: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """log P(χ² > chi2), by Wilson and Hilferty's cube root. It keeps the order far into the
-    tail."""
+    """log P(χ² > chi2), by Wilson and Hilferty's cube root.
+
+    It keeps the order far into the tail.
+    """
     degrees = np.maximum(degrees, 1)
     variance = 2 / (9 * degrees)
     return log_ndtr((1 - variance - np.cbrt(chi2 / degrees)) / np.sqrt(variance))

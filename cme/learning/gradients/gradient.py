@@ -152,8 +152,7 @@ def _value(
 
 
 def embedding_value(outcome: OutcomeRegression, policy: PolicyLike) -> float:
-    """J(θ) = E[Σₐ π(a | x) Q(x, a)], the value whose uncorrected gradient `policy_gradient`
-    gives."""
+    """J(θ) = E[Σₐ π(a | x) Q(x, a)], whose gradient is the uncorrected `policy_gradient`."""
     step = partial(_value, outcome.predictor.coefficients, outcome.predictor.level_effects)
     total, outside = _over_log(outcome, policy, step, weights=outcome.data.log.weights)
     return float(outcome.centre + _mean(outcome, total, outside))

@@ -105,8 +105,10 @@ class EffectRidge:
     @classmethod
     @one_blas_thread()
     def fit(cls, pair: PairRows, seed: int) -> EffectRidge | None:
-        """Fits without the Gaussian kernel, and then with it. None, if the rows show nothing to
-        fit."""
+        """Fits without the Gaussian kernel, and then with it.
+
+        None, if the rows show nothing to fit.
+        """
         if len(pair.rows) < FEWEST_ROWS or not len(used := pair.leading_features()):
             return None
         head = pair.x[:SHAPE_ROWS]

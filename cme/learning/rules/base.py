@@ -182,6 +182,5 @@ class RankingRule(Rule):
 
 
 def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """tastes · item, (n, n_items), for (n, m) tastes and items that are shared or each row's
-    own."""
+    """tastes · item, (n, n_items), for (n, m) tastes. Items are shared, or each row's own."""
     return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

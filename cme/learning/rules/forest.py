@@ -30,8 +30,10 @@ class RegressionTree:
     def fit(
         cls, x: np.ndarray, y: np.ndarray, depth: int, leaf: int, seed: int, **more: float
     ) -> RegressionTree:
-        """A tree for y, (n,) or (n, K), with `leaf` rows or more in a leaf. `more` goes to
-        scikit-learn."""
+        """A tree for y, (n,) or (n, K), with `leaf` rows or more in a leaf.
+
+        `more` goes to scikit-learn.
+        """
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=leaf, random_state=seed, **more
         )

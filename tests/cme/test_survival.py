@@ -169,7 +169,9 @@ def test_the_events_in_the_context_are_marked():
 
 
 def test_it_says_what_it_read_and_its_results_travel():
-    table = pd.DataFrame(vars(SMALL) | {"X": 0, "treatment": SMALL.treatment == 1}).set_axis(range(800, 0, -2))
+    table = pd.DataFrame(vars(SMALL) | {"X": 0, "treatment": SMALL.treatment == 1}).set_axis(
+        range(800, 0, -2)
+    )
     model, events = fit(table), np.count_nonzero(SMALL.event)
     assert f"{events} events, and {400 - events} censored" in repr(model.effect_)
     assert model.counts_["cause 2"].sum() == np.sum((SMALL.event == 2) & (SMALL.time <= 5))

@@ -38,7 +38,7 @@ from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import mean_bounds
 from cme.results.estimate import Estimate
-from cme.results.scorecard import Metric
+from cme.results.scorecard import OutcomeEffect
 
 PATTERN_SHARE = 0.03  # of a column's residual variance: less cannot bias it by a standard error
 SCREENED_ROWS = 4_000  # on which a pattern of that size is plain
@@ -47,16 +47,18 @@ Sides = Callable[[Nuisances], Sequence[Counterfactual]]
 """From a fit to its answers under the target and under the baseline."""
 
 
-def metrics(outcomes: Outcomes, sides: Sides) -> dict[Label, Metric]:
+def metrics(outcomes: Outcomes, sides: Sides) -> dict[Label, OutcomeEffect]:
     """For each column of y, in order."""
-    log, found = outcomes.first.log, dict[int, Metric]()
+    log, found = outcomes.first.log, dict[int, OutcomeEffect]()
     for columns in _sharing_weights(outcomes.first):
         found |= _together(outcomes.first, columns, sides)
     for column, name in enumerate(log.outcome_names):
         if column not in found:
             first, second = sides(outcomes[name])
             change = difference(first, second, str(name))
-            found[column] = Metric(change, estimate(first, str(name)), estimate(second, str(name)))
+            found[column] = OutcomeEffect(
+                change, estimate(first, str(name)), estimate(second, str(name))
+            )
     return {name: found[column] for column, name in enumerate(log.outcome_names)}
 
 
@@ -87,7 +89,7 @@ def _by_row(beta: np.ndarray, block: Block, target: Target, folds: Split) -> Per
 
 
 @one_blas_thread()
-def _together(first: Nuisances, columns: np.ndarray, sides: Sides) -> dict[int, Metric]:
+def _together(first: Nuisances, columns: np.ndarray, sides: Sides) -> dict[int, OutcomeEffect]:
     """Of those of the `columns` that the shared features serve."""
     log, y = first.log, first.log.y[:, columns]
     centres, scales = y.mean(axis=0), np.where(np.ptp(y, axis=0) > 0, y.std(axis=0), 1.0)
@@ -123,7 +125,7 @@ def _together(first: Nuisances, columns: np.ndarray, sides: Sides) -> dict[int, 
         rows = (parts[0].weights != 0) | (parts[1].weights != 0)
         assert change.by_row is not None
         checks = change.diagnostics.with_findings(heavy_tail(log.y[:, column], change.by_row, rows))
-        found[column] = Metric(replace(change, diagnostics=checks), target, baseline)
+        found[column] = OutcomeEffect(replace(change, diagnostics=checks), target, baseline)
     return found
 
 

@@ -19,7 +19,7 @@ Ratios = Mapping[Label, tuple[Label, Label]]
 """From a ratio metric's name to its numerator and its denominator, two columns of the outcome."""
 
 
-class Metric(NamedTuple):
+class OutcomeEffect(NamedTuple):
     """The `change` in one outcome: its mean under the `target`, less that under the `baseline`."""
 
     change: Estimate
@@ -41,7 +41,7 @@ class Scorecard(Estimates):
     @classmethod
     def of(
         cls,
-        metrics: Mapping[Label, Metric],
+        metrics: Mapping[Label, OutcomeEffect],
         ratios: Ratios | None,
         minimize: Iterable[Label] | None,
     ) -> Scorecard:
@@ -90,14 +90,16 @@ class Scorecard(Estimates):
         return f"The 95% intervals hold all at once. {super()._assumptions()}"
 
 
-def _check_names(names: Iterable[Label], known: Mapping[Label, Metric], argument: str) -> None:
+def _check_names(
+    names: Iterable[Label], known: Mapping[Label, OutcomeEffect], argument: str
+) -> None:
     for name in names:
         if name not in known:
             problem = f" names {name!r}, which is not an outcome. {suggest(name, known)}"
             raise InputError(Argument(argument), problem)
 
 
-def _ratio(name: str, top: Metric, bottom: Metric) -> Metric:
+def _ratio(name: str, top: OutcomeEffect, bottom: OutcomeEffect) -> OutcomeEffect:
     """A ratio of two means, such as revenue per order. Its error is by the delta method."""
     sides = []
     for numerator, denominator in (top.target, bottom.target), (top.baseline, bottom.baseline):
@@ -114,4 +116,4 @@ def _ratio(name: str, top: Metric, bottom: Metric) -> Metric:
         scores = numerator.by_row / denominator.by_row
         sides.append(Estimate.of(scores, checks, name, numerator.greater_is_better))
     target, baseline = sides
-    return Metric(replace(target - baseline, name=name), target, baseline)
+    return OutcomeEffect(replace(target - baseline, name=name), target, baseline)

@@ -70,7 +70,7 @@ def load(
         action = combined(frame[list(several.names)], "treatment").rename(several.text)
 
     context = covariates
-    if len(roles.names("covariate")) > len(roles.context):
+    if covariates is not None and len(roles.names("covariate")) > len(roles.context):
         context = covariates.iloc[:, : len(roles.context)] if roles.context else None
     columns = LogColumns(
         context=context,

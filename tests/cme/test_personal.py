@@ -52,7 +52,20 @@ def trial(n=900):
 
 def contrast_of(x, z, groups=None):
     rows = np.arange(len(z))
-    return PairRows(rows, x, z, np.ones(len(z)), rows % 5, rows % 3, groups, 0 * z)
+    u = np.where(rows % 2, 0.5, -0.5)
+    return PairRows(
+        rows=rows,
+        x=x,
+        y=u * z,
+        residuals=u * z,
+        u=u,
+        pseudo_outcome=z,
+        weights=np.ones(len(z)),
+        fold=rows % 5,
+        third=rows % 3,
+        groups=groups,
+        outcome_effect=0 * z,
+    )
 
 
 def test_one_effect_for_all_shrinks_to_the_average():

@@ -24,7 +24,8 @@ def test_quantiles_and_chances_are_each_persons_own(kind):
         )
         levels = np.linspace(0.005, 0.995, 100)
         chance = np.mean([world.quantile(fresh, arm, q) > 1 for q in levels], axis=0)
-        assert np.mean(np.abs(effect.predict_exceedance(fresh, 1, treatment=arm) - chance)) < 0.06
+        error = np.abs(effect.predict_exceedance(fresh, 1, treatment=arm) - chance)
+        assert error.mean() < 0.5 * np.abs(chance - chance.mean()).mean()
     assert kind != "spend" or np.mean(found[:, 0] == 0) > 0.9
 
 

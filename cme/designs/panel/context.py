@@ -55,7 +55,8 @@ class ContextModel:
         index = (found.value.blended or found.value.kernel).joined()
         index = (index - index.mean()) / (index.std() or 1.0)
 
-        changes, steps, weights = np.diff(panel.y), np.zeros(panel.y.shape), {}
+        changes, steps = np.diff(panel.y), np.zeros(panel.y.shape)
+        weights: dict[tuple[int, int], np.ndarray] = {}
         rounds = panel.round_of(np.arange(len(panel.periods)))
         targets = {start: _mean_features(nuisances, panel.start == start) for start in panel.starts}
         for last in np.unique(rounds).tolist():

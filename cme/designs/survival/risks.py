@@ -65,7 +65,7 @@ def _indices(outcome: OutcomeRegression, arms: Sequence[Arm]) -> np.ndarray:
 
     sums, cross_fit = outcome.regression.sums(np.asarray, working), outcome.cross_fit
     coefficients = np.zeros_like(sums.cross)  # (folds, arms, features, exits)
-    for exit in np.flatnonzero(sums.squares):
+    for exit in np.flatnonzero(sums.squares).tolist():
         cross = sums.cross[..., [exit]]
         penalties = cross_fit.tune(cross, square=sums.squares[exit], n_rows=len(working))
         coefficients[..., [exit]] = cross_fit.coefficients(cross, penalties)

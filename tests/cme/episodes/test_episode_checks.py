@@ -97,6 +97,7 @@ def test_any_shuffle_is_sorted_and_every_return_is_within_bounds(shapes, discoun
         action_type="auto",
         horizon=4,
         seed=0,
+        device=None,
     )
     assert np.array_equal(np.c_[episode, step, terminal][log.timeline.order], rows)
     bounds, returns = log.bounds(discount), np.bincount(episode, log.reward * discount**step)

@@ -10,6 +10,7 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.designs.sequential.evaluator import SequentialEvaluator
     from cme.designs.sequential.learner import SequentialLearner
     from cme.designs.sequential.result import ReturnEstimate
+    from cme.designs.survival.effect import SurvivalEffect
     from cme.designs.two_stage.instruments import InstrumentalEffect
     from cme.designs.two_stage.proximal import ProximalEffect
     from cme.embedding.estimator import CounterfactualMeanEmbedding
@@ -23,13 +24,15 @@ with warnings.catch_warnings():  # SciPy adds filters when it is imported
     from cme.results.dose_response import DoseResponse
     from cme.results.embedding import Embedding
     from cme.results.estimate import Estimate, Estimates
-    from cme.results.heterogeneity import Heterogeneity
+    from cme.results.heterogeneity import AnyoneTest, Heterogeneity
     from cme.results.ranking import QiniCurve
+    from cme.results.scorecard import Scorecard
     from cme.results.sensitivity import Sensitivity
     from cme.results.two_sample import TestResult
     from cme.storage import load
 
 __all__ = [
+    "AnyoneTest",
     "CounterfactualMeanEmbedding",
     "Diagnostics",
     "DoseResponse",
@@ -47,10 +50,12 @@ __all__ = [
     "ProximalEffect",
     "QiniCurve",
     "ReturnEstimate",
+    "Scorecard",
     "Scores",
     "Sensitivity",
     "SequentialEvaluator",
     "SequentialLearner",
+    "SurvivalEffect",
     "TestResult",
     "TreatmentEffect",
     "Units",

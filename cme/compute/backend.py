@@ -20,6 +20,7 @@ JITTERS = (0.0, 1e-10, 1e-7, 1e-4)  # of the mean diagonal; the least that facto
 
 
 def namespace(array: Array) -> ModuleType:
+    """The array library that `array` belongs to."""
     return np if isinstance(array, np.ndarray) else compat.array_namespace(array)
 
 
@@ -33,11 +34,14 @@ def to_host(value: Array) -> Array:
     """A NumPy copy of a device array. Anything else is returned as it is."""
     if compat.is_cupy_array(value):
         return value.get()
+    if compat.is_torch_array(value):
+        is_half = value.is_floating_point() and value.element_size() < 4  # NumPy lacks bfloat16
+        return (value.float() if is_half else value).numpy(force=True)
     return np.from_dlpack(value) if on_device(value) else value
 
 
 def all_to_host(*arrays: Array) -> list[np.ndarray]:
-    """NumPy copies of a device's arrays, for one wait."""
+    """NumPy copies of several arrays on one device, made in a single transfer."""
     if (xp := namespace(arrays[0])) is np:
         return list(arrays)
     flat = to_host(xp.concat([xp.reshape(array, (-1,)) for array in arrays]))
@@ -53,17 +57,19 @@ class Backend:
 
     @classmethod
     def of(cls, data: object, device: str | None = None) -> Backend:
-        """The back end that `device` names or, without one, where `data` lives."""
+        """The back end that `device` names, or else where `data` lives. A torch tensor is
+        read as NumPy."""
         if device == "cuda":
             return cls(_empty_on_gpu())
         if device not in (None, "cpu"):
             raise InputError(Argument("device"), f" must be None, 'cpu' or 'cuda', not {device!r}.")
-        if device is None and on_device(data):
+        if device is None and on_device(data) and not compat.is_torch_array(data):
             return cls(namespace(data).empty(0, device=compat.device(data)))
         return cls()
 
     @property
     def xp(self) -> ModuleType:
+        """The array library, under the array API's names."""
         return namespace(self.like)
 
     @property
@@ -75,6 +81,7 @@ class Backend:
         kind = getattr(self.xp, dtype) if dtype else None
         if self.is_host:
             return np.asarray(to_host(array), dtype=kind)
+        array = to_host(array) if compat.is_torch_array(array) else array
         moved = self.xp.asarray(array, device=compat.device(self.like))
         return self.xp.astype(moved, kind, copy=False) if dtype else moved
 
@@ -82,19 +89,20 @@ class Backend:
         return self.xp.empty(shape, dtype=self.xp.float64, device=compat.device(self.like))
 
     def arange(self, rows: slice) -> Array:
-        """The rows' numbers, as uint32."""
+        """The row numbers of a slice, as uint32 on this device."""
         device = compat.device(self.like)
         return self.xp.arange(rows.start, rows.stop, dtype=self.xp.uint32, device=device)
 
     def take(self, array: Array, rows: np.ndarray) -> Array:
         """Rows of a host or device array, on this device."""
-        if isinstance(array, np.ndarray):
-            return self.put(array[rows], None)
+        if isinstance(array, np.ndarray) or compat.is_torch_array(array):
+            return self.put(to_host(array)[rows], None)
         return self.put(
             namespace(array).take(array, Backend.of(array).put(rows, None), axis=0), None
         )
 
     def free_bytes(self) -> int:
+        """The memory that is free on this device."""
         if compat.is_cupy_array(self.like):
             import cupy
 
@@ -106,7 +114,7 @@ HOST = Backend()
 
 
 def _empty_on_gpu() -> Array:
-    advice = "Install the `gpu` extra on a machine with an NVIDIA GPU, or use the CPU."
+    advice = "With an NVIDIA GPU, install the `gpu` or the `gpu-cuda13` extra. Or use the CPU."
     try:
         import cupy
 
@@ -126,11 +134,13 @@ def like(array: Array, other: Array) -> Array:
 
 
 def double(array: Array) -> Array:
+    """`array` as float64, on its own device."""
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
 
 
 def exp_in_place(array: Array) -> Array:
+    """exp(array). It overwrites `array` where the library can."""
     xp = namespace(array)
     has_out = xp is np or compat.is_cupy_array(array)
     return xp.exp(array, out=array) if has_out else xp.exp(array)
@@ -176,7 +186,14 @@ class Cholesky:
             return
         raise ValueError("The kernel matrix is not positive definite. Check the kernel.")
 
+    def inverse(self) -> np.ndarray:
+        """(matrix + diag(ridge))⁻¹, for a host matrix."""
+        inverse = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
+        inverse += np.tril(inverse, -1).T
+        return inverse
+
     def solve(self, right: Array) -> Array:
+        """(matrix + diag(ridge))⁻¹ right, for `right` of shape (r,) or (r, m)."""
         lower = self.lower
         if isinstance(lower, np.ndarray) and right.size == len(lower):  # thrice as fast as dpotrs
             half = scipy.linalg.blas.dtrsv(lower, right.ravel(), lower=True)
@@ -200,6 +217,7 @@ def _restore(matrix: np.ndarray, diagonal: np.ndarray) -> None:
 
 
 def _factor(matrix: Array) -> Array:
+    """L with LLᵀ = `matrix`. On the host only its lower triangle is valid."""
     if isinstance(matrix, np.ndarray):
         # The transpose is the same matrix in Fortran order, which LAPACK factors in place.
         lower, failed = scipy.linalg.lapack.dpotrf(matrix.T, True, clean=False, overwrite_a=True)

@@ -21,8 +21,10 @@ class Ridge:
 
     @classmethod
     def factor(cls, gram: np.ndarray, penalty: float | np.ndarray) -> Ridge:
-        """`gram` is (..., r, r), and `penalty` broadcasts to (..., r). A system with no rows and
-        no penalty gets the solution 0."""
+        """Factors `gram` (..., r, r) plus the diagonal `penalty`, which broadcasts to (..., r).
+
+        A system with no rows and no penalty gets the solution 0.
+        """
         width = gram.shape[-1]
         penalties = np.broadcast_to(penalty, gram.shape[:-1]).reshape(-1, width)
         systems = zip(gram.reshape(-1, width, width), penalties, strict=True)
@@ -31,5 +33,9 @@ class Ridge:
     def solve(self, right: np.ndarray) -> np.ndarray:
         """θ, shaped like `right`, which is (..., r) or (..., r, m)."""
         width = max((len(factor.lower) for factor in self.factors if factor), default=1)
-        parts = zip(self.factors, right.reshape(len(self.factors), width, -1), strict=True)
-        return np.reshape([f.solve(b) if f else 0 * b for f, b in parts], right.shape)
+        sides = right.reshape(len(self.factors), width, -1)
+        solutions = [
+            factor.solve(side) if factor else 0 * side
+            for factor, side in zip(self.factors, sides, strict=True)
+        ]
+        return np.reshape(solutions, right.shape)

@@ -21,13 +21,15 @@ def by_column(log: Log, by: ColumnLike) -> tuple[ColumnLike, bool]:
         return gather(log.table, by=log.column(by))["by"], True
     if isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
         return pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by})), True
-    return gather(log.table, by=by)["by"], False
+    return gather(log.table, by=log.aligned(by))["by"], False
 
 
 @dataclass(frozen=True, eq=False)
 class Subgroups:
-    """`codes` gives each row's place among the sorted `names`. `column` is as the user gave it, or
-    as X has it if it `is_context`."""
+    """The logged rows in subgroups. `codes` gives each row's place among the sorted `names`.
+
+    `column` is as the user gave it, or as X has it if it `is_context`.
+    """
 
     column: ColumnLike
     is_context: bool

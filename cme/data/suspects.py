@@ -15,7 +15,7 @@ _GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (
 
 
 def gap_code(values: np.ndarray) -> float | None:
-    """A number such as −999 that lies further from all the others than they spread."""
+    """A number such as −999 that lies further from all the others than their range."""
     values = values[~np.isnan(values)]
     for end in (values.min(), values.max()) if len(values) >= GAP_ROWS else ():
         rest = values[values != end]
@@ -25,11 +25,12 @@ def gap_code(values: np.ndarray) -> float | None:
 
 
 def _has_odd_end(values: np.ndarray) -> bool:
-    """Sums alone clear most columns."""
+    """Whether an extreme is a code for a gap, or makes half the variance. It needs only sums."""
     seen = ~np.isnan(values)
     centre = np.where(seen, values, 0).sum() / seen.sum()
     filled = np.where(seen, values, centre)
-    ends, gaps = np.array([filled.min(), filled.max()]), filled - centre
+    ends = np.array([filled.min(), filled.max()])
+    gaps = filled - centre
     return bool(np.isin(ends, _GAP_CODES).any() or 2 * np.max((ends - centre) ** 2) > gaps @ gaps)
 
 
@@ -71,6 +72,7 @@ def odd_numbers(name: Label, values: np.ndarray) -> list[Message]:
 
 
 def _looks_like_id(name: Label, values: np.ndarray) -> bool:
+    """Whether whole numbers are many and named like an id, or are all distinct and dense."""
     if len(values) < ID_ROWS or np.any(values != np.round(values)):
         return False
     named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(name))

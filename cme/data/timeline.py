@@ -21,11 +21,12 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 
 @dataclass(frozen=True, eq=False)
 class Chronology:
-    """`order` lists the table's rows by episode and step. The other arrays follow it.
+    """The rows of a log of episodes, in time order.
 
-    An episode's last row is `terminal` if the episode ended there. If not it was cut off: it went
-    on, unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows
-    are left out of `order`, since what was done in the gap is not known.
+    `order` lists the table's rows by episode and step; `episode` and `terminal` follow it. An
+    episode's last row is `terminal` if the episode ended there. If not it was cut off: it went on,
+    unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows are
+    left out of `order`, since what was done in the gap is not known.
     """
 
     order: np.ndarray
@@ -37,7 +38,8 @@ class Chronology:
 
     @classmethod
     def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
-        """`terminal` is a column; or True or False, if every episode ended or none did."""
+        """Checks and sorts the rows. `terminal` is a column, or one True or False for all
+        episodes."""
         for name, given in ("episode", episode), ("step", step):
             if given is None:
                 raise InputError(Argument(name), f" is missing: give each row's {name}.")
@@ -48,7 +50,8 @@ class Chronology:
         inner = np.flatnonzero(codes[1:] == codes[:-1])
         ended = np.zeros(len(order), bool)
         if isinstance(terminal, bool | np.bool_):
-            ended[:], ended[inner] = terminal, False
+            ended[:] = terminal
+            ended[inner] = False
         elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
             ended = flags(terminal, "terminal", advice)[order]
@@ -126,7 +129,7 @@ class Chronology:
             raise InputError(Argument(argument), problem)
         return values[self.starts]
 
-    def shuffled(self, episodes: np.ndarray, most: int) -> np.ndarray:
+    def places_of(self, episodes: np.ndarray, most: int) -> np.ndarray:
         """The places of the rows of these episodes, in turn, up to `most` of them."""
         lengths = self.lengths[episodes]
         shifts = np.repeat(self.starts[episodes] - np.cumsum(lengths) + lengths, lengths)[:most]
@@ -144,12 +147,12 @@ class Chronology:
             )
         return asked
 
-    def overreach(
+    def horizon_findings(
         self, horizon: int, discount: float, shares: np.ndarray | None = None
     ) -> list[Finding]:
-        """A warning, if many episodes are still going where the log stops and the horizon not.
+        """A finding, if many episodes are still going where the log stops and the horizon does not.
 
-        `shares` are those still going at each step; by default the logger's (Kaplan–Meier).
+        `shares` are those still going at each step; by default the log's own, by Kaplan–Meier.
         """
         if shares is None:
             hazards = np.bincount(self.step, self.terminal) / np.bincount(self.step)

@@ -28,7 +28,7 @@ from cme.learning.budget import Costs
 from cme.learning.discrete.problem import safe_action
 from cme.learning.judge import Card, Verdict
 from cme.learning.rules.base import Cases, Rule
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.coverage import Coverage, narrowed
 from cme.learning.rules.dialects import dialect_named
 from cme.learning.rules.discrete import DiscreteRule, TreeRule
@@ -193,7 +193,7 @@ class PolicyLearner(BaseEstimator):
 
         # The rule, from the training rows' outcomes.
         train = np.flatnonzero(~held)
-        contexts = Contexts.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
+        contexts = ContextColumns.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
         parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
         model = best_model(parts, settings)
         whole = next(log for log, own in logs if own is model.space)
@@ -220,7 +220,12 @@ class PolicyLearner(BaseEstimator):
         return self._take(contexts, rule, coverage, model.space.kind, verdict)
 
     def _take(
-        self, contexts: Contexts, rule: Rule, coverage: Coverage | None, kind: str, verdict: Verdict
+        self,
+        contexts: ContextColumns,
+        rule: Rule,
+        coverage: Coverage | None,
+        kind: str,
+        verdict: Verdict,
     ) -> Self:
         self.contexts_, self.rule_, self.coverage_ = contexts, rule, coverage
         self.action_type_ = kind
@@ -278,7 +283,7 @@ class PolicyLearner(BaseEstimator):
         if is_dask(action):
             action = gather(as_table(X), action=action)["action"]
         check_aligned(len(cases.x), action=action)
-        return self.rule_.predict_proba(cases, action)
+        return self.rule_.predict_proba(cases, to_pandas(action))
 
     def supported(self, X: TableLike) -> np.ndarray:
         """False for rows whose action is a guess: they hold a level, a gap or a size of number
@@ -320,7 +325,7 @@ class PolicyLearner(BaseEstimator):
 @dataclass(frozen=True, eq=False)
 class SavedLearner:
     parameters: dict[str, Label]
-    contexts: Contexts
+    contexts: ContextColumns
     rule: Rule
     coverage: Coverage | None
     action_type: str

@@ -22,7 +22,7 @@ from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, l
 from cme.learning.gradients.objective import Objective, geometry_of
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.contexts import Contexts
+from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import Decision
 from cme.nuisance.nuisances import Nuisances
@@ -70,7 +70,7 @@ def held_out(log: Log, share: float) -> np.ndarray:
     return held
 
 
-def as_the_rule_reads(log: Log, contexts: Contexts) -> Log:
+def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:
     """An in-memory log with the encoder that is stored with the rule, which has no rare levels."""
     table = MemoryTable.of(contexts.read(log.table.take(np.arange(log.n_rows))))
     return replace(log, table=table, sample_frame=table.take(log.sample), encoder=contexts.encoder)
@@ -151,7 +151,7 @@ class Lesson:
     log: Log
     held: np.ndarray
     nuisances: Nuisances
-    contexts: Contexts
+    contexts: ContextColumns
     pool: np.ndarray
     fallbacks: np.ndarray | None = None
 
@@ -161,7 +161,7 @@ class Lesson:
         log: Log,
         held: np.ndarray,
         nuisances: Nuisances,
-        contexts: Contexts,
+        contexts: ContextColumns,
         fallbacks: np.ndarray | None,
     ) -> Lesson:
         space = nuisances.space
@@ -206,7 +206,7 @@ class Lesson:
             doses = learn_doses(objective, basis, STEPS, rng)
             return Learned(doses, learn_doses(objective, flat, SINGLE_STEPS, rng))
         problem = RankingProblem(objective, np.flatnonzero(~self.held)[objective.rows], costs)
-        single = problem.learn(flat, SINGLE_STEPS, rng, dearest=budget)
+        single = problem.learn(flat, SINGLE_STEPS, rng, most_cost=budget)
         if wanted.budget is None:
             return Learned(problem.learn(basis, STEPS, rng), single)
         rule = problem.learn_within(spending, self.cases, basis, rng)

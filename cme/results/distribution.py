@@ -9,10 +9,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
+from cme.compute.backend import to_host
 from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, shown
 
 ROUNDING = 1e-9  # keeps a level that lies on a step from falling to either side of it
+DENSITY_POINTS = 2_000
 
 
 class Band(NamedTuple):
@@ -44,6 +46,10 @@ class OutcomeDistribution(Result):
         seed: int,
         diagnostics: Diagnostics,
     ) -> None:
+        """From the sorted outcomes `ordered`, and the CDF's estimates `steps` at `grid[:-1]`.
+
+        `noise` (draws, len(steps)) holds bootstrap draws of those estimates' errors.
+        """
         self.grid, self._ordered, self._noise, self._seed = grid, ordered, noise, seed
         self.diagnostics = diagnostics
         self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
@@ -51,10 +57,25 @@ class OutcomeDistribution(Result):
 
     def cdf(self, y: ArrayLike) -> np.ndarray:
         """P(Y ≤ y)."""
+        y = to_host(y)
         ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
         return np.interp(ranks, self._ranks, self._levels)
 
+    def density(self, y: ArrayLike, bandwidth: float | None = None) -> np.ndarray:
+        """A smooth density for plots: the distribution's quantiles, blurred by a Gaussian kernel.
+        The default `bandwidth` is Silverman's, for the effective sample size."""
+        points = self.quantile((np.arange(DENSITY_POINTS) + 0.5) / DENSITY_POINTS)
+        if bandwidth is None:
+            spread = np.ptp(np.quantile(points, [0.25, 0.75])) / 1.34 or np.inf
+            size = max(self.diagnostics.effective_sample_size, 1)
+            bandwidth = 0.9 * min(points.std(), spread) * size**-0.2 or 1.0
+        if not bandwidth > 0:
+            raise ValueError(f"bandwidth must be positive, not {bandwidth!r}.")
+        gaps = np.subtract.outer(np.asarray(to_host(y), float), points) / bandwidth
+        return np.exp(-0.5 * gaps**2).mean(axis=-1) / (bandwidth * np.sqrt(2 * np.pi))
+
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """The quantiles q of the CDF whose `levels` are 0 and then its values on the grid."""
         upper = np.searchsorted(levels, np.maximum(q, ROUNDING))
         part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])
         rank = self._ranks[upper - 1] + np.maximum(
@@ -64,17 +85,19 @@ class OutcomeDistribution(Result):
 
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """The least outcome at which the CDF reaches q."""
-        q = np.asarray(q, dtype=float)
+        q = np.asarray(to_host(q), dtype=float)
         if not np.all((q >= 0) & (q <= 1)):
             raise ValueError(f"q must lie between 0 and 1, not {q}.")
         return self._invert(self._levels, q)
 
     def quantile_draws(self, q: ArrayLike) -> np.ndarray:
         """Bootstrap draws of the quantiles, (draws, len(q))."""
-        q, curves = np.atleast_1d(check_level(q, "q")), self._levels[1:-1] + self._noise
+        q = np.atleast_1d(check_level(q, "q"))
+        curves = self._levels[1:-1] + self._noise
         return np.array([self._invert(np.append(0.0, _proper(curve)), q) for curve in curves])
 
     def _tail_mean(self, start: float, stop: float) -> float:
+        """The mean of the outcomes between two levels of the CDF."""
         levels = np.interp(np.arange(len(self._ordered) + 1), self._ranks, self._levels)
         return float(np.diff(np.clip(levels, start, stop)) @ self._ordered / (stop - start))
 
@@ -95,9 +118,9 @@ class OutcomeDistribution(Result):
 
     def band(self, level: float = 0.95) -> Band:
         """A confidence band for the whole CDF, of even width, by the multiplier bootstrap."""
-        reach = np.quantile(np.abs(self._noise).max(axis=1, initial=0), check_level(level))
+        half_width = np.quantile(np.abs(self._noise).max(axis=1, initial=0), check_level(level))
         curve = self._levels[1:]
-        return Band(self.grid, np.clip(curve - reach, 0, 1), np.clip(curve + reach, 0, 1))
+        return Band(self.grid, np.clip(curve - half_width, 0, 1), np.clip(curve + half_width, 0, 1))
 
     def lines(self) -> list[str]:
         levels = (0.05, 0.25, 0.5, 0.75, 0.95)

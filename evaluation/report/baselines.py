@@ -32,6 +32,8 @@ def baseline_section(
     """
     if log.context is None or log.weight is not None or log.outcome.hasnans:
         return Section(TITLE, [])  # they have nothing to adjust for, or answer another question
+    if log.time is not None or log.allowed is not None:
+        return Section(TITLE, [])  # they know of neither, and would disagree for that reason
     n_rows = len(log.outcome)
     sample = np.sort(np.random.default_rng(seed).permutation(n_rows)[:BASELINE_ROWS])
     try:
@@ -44,7 +46,7 @@ def baseline_section(
         if method in MODEL_BASED:  # their intervals would leave out their models' error
             cells = [rounded(others[n][method].value, estimates[n].stderr) for n in policies]
         else:
-            cells = [_starred(others[name][method]) for name in policies]
+            cells = [_starred(log.judged(others[name][method])) for name in policies]
         rows.append([title, *cells])
     if all(np.isscalar(policy) for policy in policies.values()):
         cells = [

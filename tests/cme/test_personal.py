@@ -52,7 +52,20 @@ def trial(n=900):
 
 def contrast_of(x, z, groups=None):
     rows = np.arange(len(z))
-    return PairRows(rows, x, z, np.ones(len(z)), rows % 5, rows % 3, groups, 0 * z)
+    u = np.where(rows % 2, 0.5, -0.5)
+    return PairRows(
+        rows=rows,
+        x=x,
+        y=u * z,
+        residuals=u * z,
+        u=u,
+        pseudo_outcome=z,
+        weights=np.ones(len(z)),
+        fold=rows % 5,
+        third=rows % 3,
+        groups=groups,
+        outcome_effect=0 * z,
+    )
 
 
 def test_one_effect_for_all_shrinks_to_the_average():
@@ -147,7 +160,7 @@ def test_the_evidence_is_the_gaussian_marginal_likelihood():
     evidence = marginal.MarginalLikelihood(
         phi.T @ phi, phi.T @ z, z @ z, 30, prior_sizes=np.array([1, 2, 1, 0.1]), **terms
     )
-    spreads, gaps = np.repeat([marginal.KIND_SPREAD, marginal.TERM_SPREAD], 4), []
+    spreads, gaps = np.repeat([marginal.KIND_STD, marginal.TERM_STD], 4), []
     for logs in rng.normal(size=(2, 8)):
         found, (cost, slope) = evidence.solve(logs), evidence.cost(logs)
         covariance = found.noise * (np.eye(30) + (phi * found.scales**2) @ phi.T)
@@ -183,7 +196,7 @@ def test_subgroups_cut_by_our_predictions_are_unreliable(kind):
     with pytest.warns(UserWarning, match="own predictions"):
         groups = effect.subgroups(LABELS[kind](effect.predict(X), X))
     for found in groups.values():
-        assert found.verdict == "unreliable" and "ranking()" in found.diagnostics.warnings[-1]
+        assert found.verdict == "unreliable" and "labels_from_outcome" in found.diagnostics.codes
 
 
 @pytest.mark.parametrize("name", ["one effect for all", "Nie-Wager B"])
@@ -302,6 +315,19 @@ def test_dask_gives_what_pandas_does():
     assert not second._people  # nothing is fitted until it is asked for
     assert second.predict(lazy) == pytest.approx(first.predict(X), abs=1e-4)
     assert second.ranking().area.value == pytest.approx(first.ranking().area.value, abs=1e-4)
+
+
+def test_unreliable_effects_give_the_reason_and_not_a_lesser_warning():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"customer_id": np.arange(400), "x": rng.normal(size=400)})
+    treated = np.arange(400) % 40 > 0
+    with pytest.warns(UserWarning, match="looks like an id"):
+        effect = fit(X, rng.normal(size=400), treated)
+    lesser, reason = effect.effect_.diagnostics.warnings
+    assert (lesser.code, reason.code) == ("odd_column", "few_rows")
+    with pytest.warns(UserWarning, match="not reliable") as caught:
+        effect.predict(X)
+    assert reason in str(caught[0].message)
 
 
 @pytest.mark.parametrize("y", [np.arange(12.0) % 5, np.ones(12)], ids=["varied", "constant"])

@@ -22,7 +22,8 @@ Interactions = dict[tuple[int, int], float]
 """Pairs of the searched columns, by their places, each with its χ²."""
 
 COARSER = (4, 8, BINS)  # the numbers of bins in which a histogram is tested
-FALSE_LEADS, FEWEST_TESTS = 2.0, 8  # that a screen may give on pure noise, if of so many tests
+FALSE_LEADS = 2.0  # that a screen may give on pure noise
+FEWEST_TESTS = 8  # a screen of fewer tests is judged as if it had this many
 # Knots along each variable, each with the χ² that a lead needs to be tried with so many.
 CURVE_KNOTS, SURFACE_KNOTS = {6: -np.inf, 12: 0, 24: 45}, {4: 0, 7: 60}
 SOLID_KNOTS = 4  # for three variables
@@ -30,18 +31,23 @@ MOST_CURVES, MOST_PAIRS, MOST_TRIANGLES, MOST_GROWN = 16, 12, 2, 8  # in one rou
 MOST_FACTORS, WIDEST_GROWN = 4, 100  # of a term that is grown from another
 TRIPLE_COLUMNS, TRIPLE_ROWS = 80, 12_000  # the triples grow as the cube of the columns
 CUT_COST = 2.0  # about seven cuts of a column are as different as independent trials
+PLAIN_EXCESS, CLIPPED = 35.0, 3.0  # χ² beyond chance, of residuals kept within so many deviations
+PLAIN_KNOTS = 16, 4  # of a curve, and along each side of a surface
 PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
 def _log_pvalues(chi2: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-    """By Wilson and Hilferty's cube root, which is quick and keeps the order far into the tail."""
+    """log P(χ² > chi2), by Wilson and Hilferty's cube root.
+
+    It keeps the order far into the tail.
+    """
     degrees = np.maximum(degrees, 1)
     variance = 2 / (9 * degrees)
     return log_ndtr((1 - variance - np.cbrt(chi2 / degrees)) / np.sqrt(variance))
 
 
 def _leads(log_pvalues: np.ndarray, *, most: int) -> np.ndarray:
-    """The places of the strongest few that are beyond chance."""
+    """The positions of up to `most` of the least p-values, if they are beyond chance."""
     order = np.argsort(log_pvalues, kind="stable")[:most]
     return order[log_pvalues[order] < np.log(FALSE_LEADS / max(len(log_pvalues), FEWEST_TESTS))]
 
@@ -52,6 +58,7 @@ def curve_knots(chi2: float) -> list[int]:
 
 
 def _forms(column: Covariate) -> list[Covariate]:
+    """A column as it is logged and, if that differs, as it is straightened."""
     return list(dict.fromkeys([Covariate(column.index), column]))
 
 
@@ -61,13 +68,17 @@ def _histogram_tests(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, n
     least = np.zeros(len(sums))
     for count in COARSER:
         total, size = (each.reshape(-1, count, BINS // count).sum(axis=2) for each in (sums, sizes))
-        chi2, degrees = np.sum(total**2 / np.maximum(size, 1), axis=1), np.sum(size > 0, axis=1) - 1
+        chi2 = np.sum(total**2 / np.maximum(size, 1), axis=1)
+        degrees = np.sum(size > 0, axis=1) - 1
         least = np.minimum(least, _log_pvalues(chi2, degrees))
     return least, chi2 - degrees
 
 
 def tests_along(values: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Do the residuals' means differ along each of (k, n) standardised variables?"""
+    """Tests whether the residuals' mean varies along each of (k, n) standardised variables.
+
+    It gives each one's log p-value, and its χ² less the degrees of freedom.
+    """
     bins = binned(values)
     sums, sizes = (np.array([np.bincount(b, w, BINS) for b in bins]) for w in (residuals, None))
     return _histogram_tests(sums, sizes)
@@ -98,7 +109,8 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
 
     With B the columns' waves, each block of Bᵀ diag(r) B is one pair's χ² on up to 9 degrees.
     """
-    d, is_used = len(sample.columns), np.arange(WAVES) < sample.n_waves[:, None]
+    d = len(sample.columns)
+    is_used = np.arange(WAVES) < sample.n_waves[:, None]
     waves = sample.waves.reshape(d * WAVES, -1)
     used = np.flatnonzero(is_used)
 
@@ -120,10 +132,33 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
     return {(int(first[i]), int(second[i])): float(chi2[i]) for i in leads}
 
 
+def plain_patterns(sample: SearchSample, residuals: np.ndarray) -> tuple[list[Term], float]:
+    """The curves and surfaces that chance could hardly give, and the share of the residuals'
+    variance that they explain. It is a quick stand-in for the whole search."""
+    residuals = np.clip(
+        (residuals - residuals.mean()) / (residuals.std() or 1.0), -CLIPPED, CLIPPED
+    )
+    found = {}
+    if sample.histograms:
+        bins, sizes = zip(*sample.histograms.values(), strict=True)
+        sums = np.array([np.bincount(own, residuals, BINS) for own in bins])
+        excesses = _histogram_tests(sums, np.array(sizes))[1]
+        for column, excess in zip(sample.histograms, excesses, strict=True):
+            if excess > PLAIN_EXCESS:
+                found[Term.of(sample.bumps(column, PLAIN_KNOTS[0]))] = excess
+    for pair, chi2 in pair_tests(sample, residuals.astype(sample.waves.dtype)).items():
+        if chi2 - WAVES**2 > PLAIN_EXCESS:
+            factors = (sample.bumps(sample.columns[j], PLAIN_KNOTS[1]) for j in pair)
+            found[Term.of(*factors)] = chi2 - WAVES**2
+            found[Term.of(*(Line(sample.columns[j]) for j in pair))] = 0.0
+    return list(found), sum(found.values()) / sample.n_rows
+
+
 def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> Candidates:
     """For each pair that interacts: its product, its corners and a surface. For each triangle of
     such pairs: a function of all three."""
-    found, column_cost = {}, float(np.log(len(sample.columns)))
+    found = {}
+    column_cost = float(np.log(len(sample.columns)))
     cost = 2 * column_cost - np.log(2)
     for (i, j), chi2 in leads.items():
         left, right = sample.columns[i], sample.columns[j]
@@ -145,11 +180,15 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
 
 def triples(sample: SearchSample, residuals: np.ndarray) -> Candidates:
     """Three columns that interact though no two of them do, by Σ r uᵢuⱼuₖ on their first waves."""
-    d, rows = min(len(sample.columns), TRIPLE_COLUMNS), slice(TRIPLE_ROWS)
-    waves, own = sample.waves[:d, 0, rows].astype(np.float32), residuals[rows].astype(np.float32)
+    d = min(len(sample.columns), TRIPLE_COLUMNS)
+    rows = slice(TRIPLE_ROWS)
+    waves = sample.waves[:d, 0, rows].astype(np.float32)
+    some_residuals = residuals[rows].astype(np.float32)
     chi2 = np.zeros((d, d, d), np.float32)
     for j in range(1, d - 1):
-        chi2[:j, j, j + 1 :] = ((waves[:j] * (waves[j] * own)) @ waves[j + 1 :].T) ** 2 / len(own)
+        chi2[:j, j, j + 1 :] = (
+            (waves[:j] * (waves[j] * some_residuals)) @ waves[j + 1 :].T
+        ) ** 2 / len(some_residuals)
     found, cost = {}, float(np.log(max(comb(d, 3), 1)))
     for _ in range(MOST_TRIANGLES if d >= 3 else 0):
         places = np.unravel_index(chi2.argmax(), chi2.shape)
@@ -170,11 +209,13 @@ def _corner(
     sample: SearchSample, left: Covariate, right: Covariate, residuals: np.ndarray
 ) -> dict[Covariate, float]:
     """The cuts at which two columns interact most."""
-    carrier, cuts = sample.values[right] - sample.values[right].mean(), {}
+    carrier = sample.values[right] - sample.values[right].mean()
+    cuts = {}
     for column in left, right, left:
         if (cut := new_cut(sample, column, residuals, carrier)) is None:
             break
-        cuts[column], carrier = cut, _centred_step(sample, column, cut)
+        cuts[column] = cut
+        carrier = _centred_step(sample, column, cut)
     return cuts
 
 
@@ -203,10 +244,10 @@ def grown(
     if not terms:
         return {}
     carriers = np.array([parents[term] for term in terms])
-    spreads = np.linalg.norm(carriers, axis=1)
+    norms = np.linalg.norm(carriers, axis=1)
     d = len(sample.columns)
     sums = (carriers * residuals) @ sample.waves.reshape(d * WAVES, -1).T
-    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / spreads[:, None] ** 2
+    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / norms[:, None] ** 2
     tests = _log_pvalues(chi2.astype(float), sample.n_waves)
     found = {}
     for lead in _leads(tests.ravel(), most=MOST_GROWN):

@@ -20,15 +20,18 @@ UNSUPPORTED_COST = 3.0  # in standard deviations of the outcome: more than any l
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Q(x, a) on the `rows` of the model's support sample, standardised, and greater when better.
+    """Q(x, a) on the `rows` of the support's sample, in standard units, and greater when better.
 
-    `gamma` corrects the model. `caution` subtracts that many standard errors of the kernel's
-    prediction, whose coefficients have the given `covariance`. `cumulated` sums the rows' weights.
+        Q = sign · (the model + φᵀgamma) − caution · √(φᵀ covariance φ)
+
+    `folds` holds those rows' folds, and `cumulated` the running sum of their weights. `floors` are
+    the least plausibilities of a supported action.
     """
 
     nuisances: Nuisances
     support: Support
     rows: np.ndarray
+    folds: np.ndarray
     cumulated: np.ndarray
     sign: float
     floors: np.ndarray
@@ -38,6 +41,7 @@ class Objective:
 
     @classmethod
     def fit(cls, nuisances: Nuisances, caution: float) -> Objective:
+        """Fits the residuals' correction and, with `caution`, the coefficients' covariance."""
         outcome, support, covariance = nuisances.outcome, nuisances.support, None
         residuals = outcome.residuals / outcome.scale
         gamma, _ = residual_fit(outcome, np.ones(len(residuals)), residuals, RESIDUAL_PENALTY)
@@ -50,6 +54,7 @@ class Objective:
             nuisances=nuisances,
             support=support,
             rows=rows,
+            folds=nuisances.data.folds.codes[rows],
             cumulated=np.cumsum(nuisances.log.weights[rows]),
             sign=1 if nuisances.settings.greater_is_better else -1,
             floors=support.floors(MARGIN),
@@ -57,6 +62,11 @@ class Objective:
             caution=caution,
             covariance=covariance,
         )
+
+    @property
+    def scale(self) -> float:
+        """The outcome's standard unit."""
+        return self.nuisances.outcome.scale
 
     @property
     def geometry(self) -> Geometry:
@@ -68,10 +78,13 @@ class Objective:
 
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Q at (n, S, d) action vectors, less a cost where they are unsupported."""
-        (n, count), predictor = vectors.shape[:2], self.nuisances.outcome.predictor
+        n, count = vectors.shape[:2]
+        predictor = self.nuisances.outcome.predictor
         each = np.repeat(rows, count)
-        x, action = self.support.x[each], vectors.reshape(n * count, -1)
-        phi, fold = predictor.features(x, action), self.nuisances.data.folds.codes[self.rows[each]]
+        x = self.support.x[each]
+        action = vectors.reshape(n * count, -1)
+        phi = predictor.features(x, action)
+        fold = self.folds[each]
         predicted = predictor(x, action, fold=fold, phi=phi)
         q = self.sign * (predicted + phi @ self.gamma)
         if self.covariance is not None:

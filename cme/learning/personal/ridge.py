@@ -21,9 +21,11 @@ from cme.features.terms import Term, Values
 from cme.learning.personal.boxes import find_boxes
 from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
 
-LINES, CURVES, PRODUCTS, FOUND, KERNEL = KINDS = range(5)
+KINDS = range(5)  # of terms: lines, curves, products, found terms, and the Gaussian kernel
 KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter
-MOST_CURVES, MULTIPLIED, RANK = 20, 10, 80  # with the lines, under 350 features
+MOST_CURVES = 20  # columns that get a curve
+MULTIPLIED = 10  # columns whose products in pairs are features
+RANK = 80  # of the Gaussian kernel
 LEAST_RELEVANCE = 0.03  # of the mean, so that a column that acts only with another is still seen
 PRIOR_SIZES = np.array([1.0, 1.0, 0.1, 100.0, 1.0])
 """Of each kind, in units of the average effect's sampling variance, which is the least that a log
@@ -64,7 +66,7 @@ class EffectFeatures:
 
     @property
     def kinds(self) -> np.ndarray:
-        """Each term's."""
+        """Each term's kind, one of `KINDS`."""
         return np.repeat(KINDS, list(map(len, self._sizes_by_kind)))
 
     @property
@@ -74,7 +76,8 @@ class EffectFeatures:
     @property
     def columns(self) -> list[set[int]]:
         """The columns of x that each term but the kernel reads."""
-        used, pairs = self.used.tolist(), zip(*self.pairs, strict=True)
+        used = self.used.tolist()
+        pairs = zip(*self.pairs, strict=True)
         return [
             *({j} for j in used),
             *({used[j]} for j in self.curved),
@@ -102,7 +105,10 @@ class EffectRidge:
     @classmethod
     @one_blas_thread()
     def fit(cls, pair: PairRows, seed: int) -> EffectRidge | None:
-        """None, where the rows show nothing to fit."""
+        """Fits without the Gaussian kernel, and then with it.
+
+        None, if the rows show nothing to fit.
+        """
         if len(pair.rows) < FEWEST_ROWS or not len(used := pair.leading_features()):
             return None
         head = pair.x[:SHAPE_ROWS]
@@ -122,9 +128,12 @@ class EffectRidge:
 
     @classmethod
     def _posterior(cls, pair: PairRows, features: EffectFeatures) -> EffectRidge:
-        weights, z = pair.precisions(), pair.centred(pair.pseudo_outcome)
+        """The Bayesian ridge of the centred pseudo-outcomes on the centred features."""
+        weights = pair.precisions()
+        z = pair.centred(pair.pseudo_outcome)
         design = Design(InMemory(pair.x), Featurizer(features), keep=False)
-        gram, cross = design.gram(weights), design.cross((weights * z)[:, None])
+        gram = design.gram(weights)
+        cross = design.cross((weights * z)[:, None])
         together("Fitting personal effects", gram, cross)
         whole = gram.value
         posterior = MarginalLikelihood(
@@ -139,6 +148,7 @@ class EffectRidge:
         return cls(features, posterior.coefficients, posterior.covariance)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
+        """The posterior mean of the effect at x, (n,), up to a constant."""
         blocks = row_slices(len(x), BLOCK_ROWS)
         return np.concatenate(
             [self.features(x[rows])[:, 1:] @ self.coefficients for rows in blocks]
@@ -150,6 +160,7 @@ class EffectRidge:
         return sums / weights.sum()
 
     def variance(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """Of the effect at x, less that of a population whose mean features are `centre`."""
+        """The posterior variance of τ(x) less the mean effect at the mean features `centre`,
+        (n,)."""
         gaps = (self.features(x) - centre)[:, 1:]
         return np.maximum(np.vecdot(gaps @ self.covariance, gaps), 0)

@@ -44,7 +44,13 @@ class Cases:
     def __getitem__(self, rows: np.ndarray | slice) -> Cases:
         items = None if self.items is None else self.items[rows]
         allowed = None if self.allowed is None else self.allowed[rows]
-        return Cases(self.frame.iloc[rows], self.x[rows], items, allowed, self.fallbacks)
+        return Cases(
+            frame=self.frame.iloc[rows],
+            x=self.x[rows],
+            items=items,
+            allowed=allowed,
+            fallbacks=self.fallbacks,
+        )
 
     def kept_open(self, chosen: np.ndarray) -> np.ndarray:
         """The chosen actions, with the first open fallback in place of each that is closed."""
@@ -56,6 +62,8 @@ class Cases:
 
 
 class Rule(ABC):
+    """A learned policy: an action for each row, and the probabilities of its stochastic form."""
+
     @abstractmethod
     def predict(self, cases: Cases) -> np.ndarray: ...
 
@@ -70,7 +78,7 @@ class Rule(ABC):
 @storable("dose rule")
 @dataclass(frozen=True, eq=False)
 class DoseRule(Rule):
-    """A Gaussian on standardised doses."""
+    """Standardised dose ~ N(basis(x) @ parameters, scale²). `predict` gives the mean, as a dose."""
 
     space: Continuous
     basis: Basis
@@ -82,12 +90,13 @@ class DoseRule(Rule):
         return doses[:, 0] if doses.shape[1] == 1 else doses
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
+        """The density of each row's given dose, (n,)."""
         if action is None:
             problem = "A dose has a density, not a probability: pass action=, a dose a row."
             raise InputError(problem, argument="action")
         vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
         density = norm.pdf(vectors, self.basis.times(cases.x, self.parameters), self.scale)
-        return np.prod(density, axis=1) * self.space.stretch(vectors)
+        return np.prod(density, axis=1) * self.space.jacobian(vectors)
 
     def __str__(self) -> str:
         return "A dose for each row, as a function of its columns."
@@ -98,7 +107,7 @@ class DoseRule(Rule):
 class RankingRule(Rule):
     """Plackett–Luce on basis(x) · parameters · item + offset; one item, if `length` is None.
 
-    An item is its features over their `spread`, and their Gaussian features under `item_basis`.
+    An item is its features over `item_scales`, and their Gaussian features under `item_basis`.
     `items` is None where each row brings its own. An item that may not be shown has offset −∞.
     """
 
@@ -106,35 +115,37 @@ class RankingRule(Rule):
     parameters: np.ndarray
     ids: np.ndarray
     items: np.ndarray | None
-    spread: np.ndarray
+    item_scales: np.ndarray
     item_basis: Basis | None
     offsets: np.ndarray
     length: int | None
 
     @cached_property
     def _catalogue(self) -> np.ndarray:
+        """The shared items as the parameters read them, (n_items, m)."""
         assert self.items is not None
-        items = self.items / self.spread
+        items = self.items / self.item_scales
         if self.item_basis is None:
             return items
         return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
 
-    def described(self, own: TableLike) -> np.ndarray:
+    def described(self, item_features: TableLike) -> np.ndarray:
         """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
-        if (self.items is None) != (own is not None):
+        if (self.items is None) != (item_features is not None):
             problem = " here if, and only if, each row has its own items."
             raise InputError("Pass ", Argument("item_features"), problem)
-        if own is None:
+        if item_features is None:
             return self._catalogue
-        items, shape = item_table(own, len(own))[0], (len(self.ids), len(self.spread))
+        items = item_table(item_features, len(item_features))[0]
+        shape = (len(self.ids), len(self.item_scales))
         if items.shape[1:] != shape:
             raise InputError(
                 Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
             )
-        return items / self.spread
+        return items / self.item_scales
 
     def scores(self, cases: Cases) -> np.ndarray:
-        """(n, n_items)."""
+        """Each item's score on each row, (n, n_items)."""
         tastes = self.basis.times(cases.x, self.parameters)
         return item_scores(tastes, self.described(cases.items)) + self.offsets
 
@@ -154,12 +165,15 @@ class RankingRule(Rule):
         return ids[:, 0] if self.length is None else ids
 
     def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
+        """The probability of each row's given item or slate, (n,); with none, of each first
+        item."""
         if action is None:
             return softmax(self.scores(cases), axis=1)
         slates = (
             np.reshape(action, (-1, 1)) if self.length is None else slate_array(action, "action")
         )
-        positions = Slate(slates.shape[1], 0, None, self.ids, np.empty(0)).positions(slates)
+        space = Slate(length=slates.shape[1], width=0, items=None, ids=self.ids, shown=np.empty(0))
+        positions = space.positions(slates)
         return slate_probability(self.scores(cases), positions)[0]
 
     def __str__(self) -> str:
@@ -168,5 +182,5 @@ class RankingRule(Rule):
 
 
 def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """(n, n_items), from (n, m) tastes, and items that are shared or each row's own."""
+    """tastes · item, (n, n_items), for (n, m) tastes. Items are shared, or each row's own."""
     return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

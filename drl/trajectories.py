@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from cme.data.columns import numbers
-from cme.data.table import as_frame
+from cme.data.columns import ColumnLike, check_aligned, numbers, to_pandas
+from cme.data.table import TableLike, as_frame
 from drl.context import ContextColumn, columns_behind, encode
 from drl.tables import check_roles, logged_actions, time_order
 
@@ -134,6 +134,49 @@ class Trajectories:
             rewards=numbers(table[outcome], "outcome")[time.order],
         )
         return self
+
+    @classmethod
+    def from_columns(
+        cls,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        episode: ColumnLike = None,
+        step: ColumnLike = None,
+        terminal: ColumnLike = None,
+    ) -> Trajectories:
+        """Read a long table that comes as for `cme.SequentialEvaluator.fit`: the context `X`, and
+        the values of each other column. It is checked and ordered as by `from_frame`.
+
+        One True or False for `terminal` says that every episode ended, or that none did.
+        """
+        if isinstance(X, Trajectories):
+            raise TypeError("Trajectories hold their own rewards and actions. Pass them alone.")
+        given = {"outcome": y, "action": action, "episode": episode, "step": step}
+        if missing := [role for role, values in given.items() if values is None]:
+            names = ", ".join(missing).replace("outcome", "y")
+            raise TypeError(f"A long table needs a value on each row for: {names}.")
+        is_one_flag = isinstance(terminal, bool | np.bool_)
+        if terminal is not None and not is_one_flag:
+            given["terminal"] = terminal
+        table = as_frame(X).rename(columns=str)
+        check_aligned(len(table), X=X, **given)
+        context, roles = list(table.columns), {}
+        table = table.reset_index(drop=True)
+        for role, values in given.items():
+            if np.ndim(values) != 1:
+                raise ValueError(f"The {role} must be one column of values, one a row.")
+            roles[role] = f"({role})" if role in context else role
+            table[roles[role]] = pd.Series(to_pandas(values)).reset_index(drop=True)
+        self = cls.from_frame(table, context=context, **roles)
+        if is_one_flag:
+            self.terminal = np.full(len(self), terminal)
+        return self
+
+    @property
+    def horizon(self) -> int:
+        """The steps that the sequences have, the longest 1% aside."""
+        return int(np.quantile(self.lengths, 0.99))
 
     @property
     def columns(self) -> list[str] | None:

@@ -5,15 +5,20 @@ Start at `base.SequenceModel`, which users call, and `dynamics.Dynamics`, which 
 """
 
 from drl.models.base import Rollouts, SequenceModel
-from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.default.checks.diagnostics import STRATA_ONLY, AssumptionWarning, ModelDiagnostics
 from drl.models.default.contrast import Contrast
+from drl.models.default.mixture.returns import ImaginedReturns
 from drl.models.default.model import DeconfoundingModel
 from drl.models.paper.model import PaperModel
+from drl.models.policy_runner import AgentLike
 
 __all__ = [
+    "STRATA_ONLY",
+    "AgentLike",
     "AssumptionWarning",
     "Contrast",
     "DeconfoundingModel",
+    "ImaginedReturns",
     "ModelDiagnostics",
     "PaperModel",
     "Rollouts",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from cme.data.columns import ColumnLike
+from cme.data.table import TableLike
 from drl import context
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
@@ -20,7 +22,7 @@ from drl.models.dynamics import Dynamics
 from drl.models.forecast import expected_observations
 from drl.models.inputs.steps import EncodedLog
 from drl.models.latent_env import LatentEnv
-from drl.models.policy_runner import AgentLike, PolicyRunner
+from drl.models.policy_runner import AgentLike, PolicyRunner, takes_memory
 from drl.storage import Stored
 from drl.trajectories import Array, Trajectories
 
@@ -32,7 +34,9 @@ class Rollouts:
     states: Array
     """(n, horizon, size): the state before each action."""
     confounder: Array
-    """(n, ·): each sequence's u, drawn from the prior; one-hot for strata."""
+    """(n, ·): each sequence's u, drawn from the prior; one-hot for strata. If it switches, the first."""
+    step_confounders: Array
+    """(n, horizon, ·): u at each step."""
     actions: Array
     """(n, horizon[, d]): the actions, in the log's labels or units."""
     rewards: Array
@@ -60,6 +64,60 @@ class SequenceModel(Stored):
 
     network_: Dynamics
 
+    @property
+    def ends_(self) -> bool:
+        """Whether the model has learned that episodes end."""
+        return self._fitted().ends
+
+    @property
+    def columns_(self) -> list[str] | None:
+        """The name of each coordinate of an observation, if the log named them."""
+        return self._fitted().layout.columns
+
+    @property
+    def action_labels_(self) -> list[Any] | None:
+        """The discrete actions, sorted; None if the actions are continuous."""
+        return self._fitted().layout.levels
+
+    def check_log(self, data: Trajectories) -> None:
+        """Raise `ValueError` unless the model is fitted, and to a log of the same columns."""
+        self._fitted(data)
+
+    def action_cells(self, actions: ArrayLike) -> Array:
+        """The index of each action's cell: its label's position, or its cluster of amounts."""
+        coder = self._fitted().actions
+        return coder.cell(coder(actions)).cpu().numpy()
+
+    def encode_actions(self, actions: ArrayLike) -> Array:
+        """(..., size): actions as the networks take them, one-hot or standardised."""
+        return self._fitted().actions(actions).cpu().numpy()
+
+    def predict_states(self, first_states: Array, actions: ArrayLike) -> Array:
+        """(n, T, size): the mean path from (n, size) `first_states` under (n, T, ...) `actions`."""
+        network = self._fitted()
+        encoded = network.actions(actions)
+        path = [encoded.new_tensor(first_states)]
+        for action in encoded.unbind(1)[:-1]:
+            path.append(network.next_state(path[-1], action, draws=None))
+        return torch.stack(path, 1).cpu().numpy()
+
+    def policy_on_log(self, policy: AgentLike, data: Trajectories) -> Array | pd.DataFrame | None:
+        """What `policy` would do on each logged row: its actions, or a table of its probabilities.
+
+        It is None for an agent with a memory, which cannot be told the logged actions.
+        """
+        network = self._fitted(data)
+        runner = PolicyRunner(policy, network, Draws(0), as_table=True)
+        if takes_memory(policy):
+            runner.ask(network.layout.observations(data.head(1)))
+            if runner.memory is not None:
+                return None
+        answer = runner.ask(network.layout.observations(data))
+        if answer.shape == data.rows.actions.shape:
+            return answer
+        probabilities = pd.DataFrame(answer, columns=network.layout.levels)
+        return probabilities.loc[:, probabilities.any()]
+
     def states(self, data: Trajectories) -> Array:
         """(n, T, size): the mean of each step's state z."""
         return data.pad(self.row_states(data))
@@ -70,7 +128,8 @@ class SequenceModel(Stored):
 
     def confounder_posterior(self, data: Trajectories) -> Array:
         """What each whole sequence says of u: (n, n_strata) probabilities, or for a `PaperModel`
-        with a Gaussian u its (n, confounder_dim) means."""
+        with a Gaussian u its (n, confounder_dim) means. Of strata that switch, it gives the
+        expected share of the sequence's steps in each."""
         posterior = self._by_block(data, lambda log, _: self.network_.posterior(log))
         return self._summarise(posterior)
 
@@ -106,7 +165,7 @@ class SequenceModel(Stored):
         def rewards(log: EncodedLog, rows: slice) -> Tensor:
             belief = None
             if confounder == "posterior":
-                belief = network.posterior(log)[log.index.owner]
+                belief = network.step_posterior(log)
             elif network.belief_size:
                 belief = network.beliefs(log)
             return mean_reward(network.infer_states(log), network.actions(actions[rows]), belief)
@@ -165,21 +224,21 @@ class SequenceModel(Stored):
         self,
         data: Trajectories,
         agent: AgentLike = None,
-        horizon: int = 5,
+        horizon: int | None = None,
         random_state: int | None = None,
     ) -> Rollouts:
-        """Imagine `horizon` steps from the first state of each sequence.
+        """Imagine `horizon` steps, by default the log's, from the first state of each sequence.
 
         `agent` is anything with `predict(observations, state)`, a function of a batch of
         observations that gives actions or probabilities, or one action; None is the logger.
         One `random_state` gives every agent the same confounders and the same noise.
         """
-        require_counts(horizon=horizon)
         network = self._fitted(data)
+        horizon = data.horizon if horizon is None else horizon
+        require_counts(horizon=horizon)
         draws = Draws(random_state, network.device)
         state = torch.as_tensor(self.row_states(data)[data.first], device=network.device)
         confounder = network.draw_first_confounder(state, draws)
-        known_stratum = confounder if network.belief_size else None
         latent_policy = agent.latent_policy(self) if isinstance(agent, LatentAgent) else None
         runner = PolicyRunner(agent, network, draws, as_table=False)
         running = state.new_ones(len(data))
@@ -191,17 +250,19 @@ class SequenceModel(Stored):
                 action = latent_policy(state)
             elif agent is not None:
                 action, _ = runner.act(state, confounder)
-            mean = network.do_reward(state, action, known_stratum)
+            mean = network.do_reward(state, action, confounder if network.belief_size else None)
             reward, survival, next_state = network.draw_step(state, action, confounder, draws)
-            steps.append((state, action, reward * running, mean * running, running > 0))
+            steps.append((state, confounder, action, reward * running, mean * running, running > 0))
             running = running * survival.float()
             state = torch.where(running[:, None] > 0, next_state, state)
-        states, actions, rewards, means, was_running = (
+            confounder = network.next_confounder(confounder, draws)
+        states, confounders, actions, rewards, means, was_running = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )
         return Rollouts(
             states=states.cpu().numpy(),
-            confounder=confounder.cpu().numpy(),
+            confounder=confounders[:, 0].cpu().numpy(),
+            step_confounders=confounders.cpu().numpy(),
             actions=network.actions.restore(actions),
             rewards=rewards.cpu().numpy(),
             expected_rewards=means.cpu().numpy(),
@@ -213,6 +274,16 @@ class SequenceModel(Stored):
         terminates if the model has learned endings."""
         require_counts(horizon=horizon)
         return LatentEnv(self._fitted(), horizon=horizon, expected=expected)
+
+    def _read(
+        self, data: Trajectories | TableLike, y: ColumnLike, **roles: ColumnLike
+    ) -> Trajectories:
+        """The log that `fit` was given. One that came as a table is kept in `data_`."""
+        vars(self).pop("data_", None)
+        if y is None and all(column is None for column in roles.values()):
+            return data
+        self.data_ = Trajectories.from_columns(data, y, **roles)
+        return self.data_
 
     def _summarise(self, posterior: Array) -> Array:
         """What users are shown of the (n, ·) parameters of u's posterior."""

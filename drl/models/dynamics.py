@@ -1,7 +1,7 @@
 """What agents and rollouts need of a fitted model, on tensors.
 
 The letters are the paper's: x is an observation, z the state behind it, a an action, r a reward,
-and u the confounder, which is fixed over a sequence. Equation numbers refer to the paper,
+and u the confounder, which may change between steps. Equation numbers refer to the paper,
 "Deconfounding Reinforcement Learning in Observational Settings".
 """
 
@@ -111,6 +111,10 @@ class Dynamics(nn.Module, ABC):
     def posterior(self, log: EncodedLog) -> Tensor:
         """(sequences, ·): the parameters of p(u | the whole sequence)."""
 
+    def step_posterior(self, log: EncodedLog) -> Tensor:
+        """(rows, ·): the parameters of p(uₜ | the whole sequence), at each logged step."""
+        return self.posterior(log)[log.index.owner]
+
     def beliefs(self, log: EncodedLog) -> Tensor:
         """(rows, belief_size): the belief just before each logged action."""
         return log.features[:, :0]
@@ -170,6 +174,10 @@ class Dynamics(nn.Module, ABC):
         """(n, ·): draws of u for episodes that begin in `state`."""
         belief = self.first_belief(state) if self.belief_size else None
         return self.draw_confounder(len(state), draws, belief)
+
+    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
+        """(n, ·): draws of u at the step after one with this `confounder`."""
+        return confounder
 
     @abstractmethod
     def draw_logged_action(self, state: Tensor, confounder: Tensor, draws: Draws) -> Tensor:

@@ -36,11 +36,12 @@ def expected_observations(
 
     def decoded_path(noise: Draws | None) -> Tensor:
         """(n, horizon, features): one path of drawn states, or without `noise` of their means."""
-        states = list(filtered)
+        states, strata = list(filtered), confounder
         for step in range(len(observed) - 1, horizon - 1):
             if step == len(actions):
-                actions.append(network.draw_logged_action(states[-1], confounder, draws))
-            states.append(network.next_state(states[-1], actions[step], noise, confounder))
+                actions.append(network.draw_logged_action(states[-1], strata, draws))
+            states.append(network.next_state(states[-1], actions[step], noise, strata))
+            strata = network.next_confounder(strata, draws)
         return network.decode(torch.stack(states, 1), confounder[:, None])
 
     mean_path = decoded_path(noise=None)

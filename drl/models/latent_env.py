@@ -46,6 +46,7 @@ class LatentEnv(gymnasium.Env):
         terminated = not transition.survival.item()
         if not terminated:
             self._state = transition.state
+            self._confounder = self.network.next_confounder(self._confounder, self._draws)
         self._steps += 1
         truncated = self._steps >= self.horizon
         return self._observation(), transition.reward.item(), terminated, truncated, self._info()

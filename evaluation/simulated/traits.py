@@ -74,8 +74,9 @@ class TraitWorld(EpisodicWorld):
         return Move(np.column_stack(following), reward, np.zeros(n, bool))
 
     def observe(self, state: Array) -> pd.DataFrame:
-        _, x0, x1, marker, _, _, last_reward = state.T
-        columns = {"x0": x0, "x1": x1, "marker": marker, "last_reward": last_reward}
+        _, x0, x1, marker, _, last_action, last_reward = state.T
+        columns = {"x0": x0, "x1": x1, "marker": marker}
+        columns |= {"last_action": last_action, "last_reward": last_reward}
         return pd.DataFrame({name: columns[name] for name in self.shown})
 
     def logging(self, state: Array) -> Array:

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from numbers import Real
+from typing import NoReturn
 
 import numpy as np
-from scipy.stats import norm
-from sklearn.utils import check_scalar
+
+from cme.findings import Finding
+from cme.results.display import shown
+from cme.results.estimate.single import Estimate
 
 
-@dataclass(frozen=True)
-class Contrast:
-    """The mean do-reward of one action minus another's. It takes states and strata as given."""
+class Contrast(Estimate):
+    """The mean over a log's steps of E[r | z, do(action)] − E[r | z, do(baseline)].
 
-    value: float
-    """The mean over the log's steps of E[r | z, do(action)] − E[r | z, do(baseline)]."""
-    stderr: float
-    """The standard error. It is infinite where the log lacks one of the actions in some stratum,
-    or in many states."""
-    warnings: tuple[str, ...] = ()
-    """Of a lacking action, or of the model's assumptions. If any, the interval may be wrong."""
+    It is a `cme.Estimate`, with `reliable`, `interval`, `verdict` and `to_frame`, and it takes
+    arithmetic with numbers. `stderr` is infinite where the log lacks one of the actions in some
+    stratum, or in many states. `bias_allowance` is its part for what more strata, or finer cells of
+    a continuous action, would change.
+    """
 
-    def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """The normal confidence interval at `level`."""
-        check_scalar(level, "level", Real, min_val=0, max_val=1, include_boundaries="neither")
-        half = float(norm.ppf((1 + level) / 2)) * self.stderr
-        return self.value - half, self.value + half
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        """Of a lacking action, or of the model's assumptions."""
+        return self.diagnostics.warnings
 
-    def __str__(self) -> str:
-        low, high = self.interval()
-        head = f"{self.value:+.3g} (95% interval {low:+.3g} to {high:+.3g})"
-        if np.isinf(self.stderr):
-            head = f"{self.value:+.3g} is a guess, with no interval"
-        return "\n".join([head, *self.warnings])
+    def lines(self) -> list[str]:
+        if np.isfinite(self.stderr):
+            return super().lines()
+        headline = f"{self.name}: {shown(self.value, 3)} is a guess, with no interval"
+        return [headline, *self.diagnostics.lines()]
+
+    @property
+    def _scores(self) -> NoReturn:
+        raise ValueError(
+            "A contrast comes from a model, and has no score or weight for each row. To compare "
+            "two actions, contrast them directly; for a distribution, use score_rollouts."
+        )
+
+    _details = _scores

@@ -64,6 +64,11 @@ class FilteredDynamics(Dynamics):
         """(cells, strata): how many logged steps took each action in each stratum, as
         `count_support` counts them."""
 
+    @property
+    def switches(self) -> Tensor | None:
+        """(strata, strata): P(u′ | u) from one step to the next; None if the stratum is fixed."""
+        return None
+
     @abstractmethod
     def behaviour(self, state: Tensor) -> Tensor:
         """(n, strata, cells): the logging policy, log p(a | z, u)."""

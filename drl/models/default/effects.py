@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.stats import norm, t
 from torch import Tensor
 
-from drl.models.default.contrast import Contrast
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.dynamics import Dynamics
 from drl.trajectories import Array, Trajectories
 
 
+class Difference(NamedTuple):
+    """A difference of two mean rewards, the variance of its sampling, and the square of an
+    allowance for its bias."""
+
+    value: float
+    variance: float
+    squared_bias: float
+
+
 def mean_contrast(
     network: StagedDynamics | Ensemble, data: Trajectories, *, actions: Array, baseline: Array
-) -> Contrast:
+) -> Difference:
     """The mean over the log's steps of E[r | z, do(action)] − E[r | z, do(baseline)].
 
     `actions` and `baseline` hold an action for each row of `data`.
@@ -31,7 +41,7 @@ def stratum_means(network: StagedDynamics | Ensemble, data: Trajectories, action
     """(strata,): the mean of E[r | z, a, u] in each stratum, with an action for each row of `data`.
 
     In an ensemble the stratum may move the state, so there each stratum has its own states: a row
-    counts by its sequence's posterior.
+    counts by its posterior.
     """
     encoded = _encoded(network, actions)
     strata = torch.eye(len(network.prior)).to(network.prior)
@@ -44,14 +54,14 @@ def stratum_means(network: StagedDynamics | Ensemble, data: Trajectories, action
         states = network.infer_states(log)
         by_stratum = [network.do_reward(states, encoded[rows], u[None]) for u in strata]
         rewards.append(torch.stack(by_stratum, 1))
-        weights.append(network.posterior(log)[log.index.owner])
+        weights.append(network.step_posterior(log))
     weight = torch.cat(weights)
     return ((weight * torch.cat(rewards)).sum(0) / weight.sum(0)).cpu().numpy()
 
 
 def _regression_contrast(
     network: StagedDynamics, data: Trajectories, *, actions: Tensor, baseline: Tensor
-) -> Contrast:
+) -> Difference:
     """dᵀβ, where d is the mean difference of the two actions' regressors.
 
     Its variance is dᵀ cov(β) d, plus that of sampling the states. For continuous actions, the
@@ -71,19 +81,20 @@ def _regression_contrast(
     direction = totals.sum(0) / len(actions)
     variance = (direction @ covariance @ direction).item()
     variance += _sampling_variance((totals @ coefficients).cpu().numpy(), data.lengths)
+    squared_bias = 0.0
     if network.layout.levels is None:
         shift = differences(blur=True).sum(0) / len(actions) - direction
-        squared_bias = (shift @ coefficients) ** 2 - shift @ covariance @ shift
-        variance += max(0, squared_bias.item())
+        squared_bias = max(0, ((shift @ coefficients) ** 2 - shift @ covariance @ shift).item())
     scale = network.reward.scaler.scale.item()
-    return Contrast((direction @ coefficients).item() * scale, float(variance**0.5) * scale)
+    value = (direction @ coefficients).item() * scale
+    return Difference(value, variance * scale**2, squared_bias * scale**2)
 
 
 def _ensemble_contrast(
     network: Ensemble, data: Trajectories, *, actions: Tensor, baseline: Tensor
-) -> Contrast:
+) -> Difference:
     """The mean of the members' contrasts. They are bootstrap refits, so its variance is that
-    between them, plus that of sampling the states."""
+    between them, plus that of sampling the states. Its bias is how far more strata move it."""
     members = list(network.single_members())
     parts = []
     for log, rows in network.encode_blocks(data):
@@ -100,7 +111,8 @@ def _ensemble_contrast(
     # A contrast's interval is normal, so the standard error itself allows for few members.
     widening = t.ppf(0.975, len(values) - 1) / norm.ppf(0.975)
     variance = values.var(ddof=1) * widening**2 + _sampling_variance(totals.mean(1), data.lengths)
-    return Contrast(float(values.mean()), float(variance**0.5))
+    move = (network.reward_move(actions) - network.reward_move(baseline)).mean().item()
+    return Difference(float(values.mean()), float(variance), squared_bias=move**2)
 
 
 def _sampling_variance(totals: Array, lengths: Array) -> float:

@@ -1,4 +1,4 @@
-"""The default model: the paper's graph, fitted in stages so that the confounder is identified."""
+"""The default model: hidden strata that are fixed over an episode, or that switch within it."""
 
 from __future__ import annotations
 
@@ -10,46 +10,40 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from torch import Tensor
 
+from cme.data.columns import ColumnLike
+from cme.data.table import TableLike
+from cme.results.diagnostics import Diagnostics
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
 from drl.models.base import SequenceModel
-from drl.models.default.checks.assumptions import (
-    diagnose_ensemble,
-    diagnose_staged,
-    sample_to_check,
-)
-from drl.models.default.checks.diagnostics import AssumptionWarning, ModelDiagnostics
+from drl.models.default.checks.diagnostics import STRATA_ONLY, AssumptionWarning, ModelDiagnostics
 from drl.models.default.checks.overlap import Overlap
 from drl.models.default.contrast import Contrast
 from drl.models.default.effects import mean_contrast, stratum_means
+from drl.models.default.fitting import Fitting
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.network import Influence
-from drl.models.default.mixture.search import MixtureSearch
+from drl.models.default.mixture.returns import ImaginedReturns, imagine_returns
 from drl.models.default.staged.dynamics import StagedDynamics
-from drl.models.default.staged.training import StagedTraining
 from drl.models.default.state_filter import FilterShape
 from drl.models.images.forecast_errors import ForecastErrors
-from drl.models.images.pixel_training import fit_pixel_decoder
 from drl.models.inputs.layout import Layout
 from drl.models.inputs.log_warnings import warn_of_oddities
-from drl.models.inputs.steps import EncodedLog
-from drl.training import Trainer
+from drl.models.policy_runner import AgentLike
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50  # below that, no split leaves enough to train and to validate on
-_HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
+_ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
 
 
 class DeconfoundingModel(SequenceModel):
     """Learns the state, then hidden strata of episodes, and what each action does in each.
 
     A stratum always has its own actions and rewards. It also moves the first state, the
-    transitions and the endings, where the held-out likelihood says so.
+    transitions and the endings, and switches between steps, where the log shows that it does.
 
     Parameters
     ----------
@@ -80,6 +74,8 @@ class DeconfoundingModel(SequenceModel):
     ----------
     n_strata_ : int
     prior_ : (n_strata_,) the strata's shares.
+    switches_ : (n_strata_, n_strata_) the chances of the next step's stratum, a row for each.
+    data_ : the log as `Trajectories`, if `fit` was given a table. It is not saved.
     diagnostics_ : ModelDiagnostics
     fingerprint_ : checksums of the log, by which a scorer knows the episodes that a model saw.
     history_ : DataFrame of each stage's training and validation losses.
@@ -119,22 +115,37 @@ class DeconfoundingModel(SequenceModel):
         self.progress = progress
         self.random_state = random_state
 
-    def fit(self, data: Trajectories, state_from: DeconfoundingModel | None = None) -> Self:
+    def fit(
+        self,
+        data: Trajectories | TableLike,
+        y: ColumnLike = None,
+        action: ColumnLike = None,
+        episode: ColumnLike = None,
+        step: ColumnLike = None,
+        terminal: ColumnLike = None,
+        *,
+        state_from: DeconfoundingModel | None = None,
+    ) -> Self:
         """Fit the model, and warn if the log contradicts its assumptions.
+
+        `data` is `Trajectories`, or the context of a long table. A table comes with its other
+        columns, as for `cme.SequentialEvaluator.fit`: see `Trajectories.from_columns`.
 
         `state_from` is a fitted model whose states are reused. That saves most of the time on
         images, and gives a vanilla twin exactly the same states.
         """
+        data = self._read(data, y, action=action, episode=episode, step=step, terminal=terminal)
         layout = Layout.of(data)
         self._check(data)
         warn_of_oddities(data, learns_endings=True)
-        training = self._fit_states(data, layout, state_from)
-        fit_strata = self._fit_with_endings if data.ends else self._fit_without_endings
-        network, diagnostics = fit_strata(training, endings_marked=data.terminal is not None)
+        if state_from is not None:
+            state_from.check_log(data)
+        fitting = Fitting(self, data, Draws(self.random_state, self.device))
+        network, diagnostics = fitting.run(layout, state_from.network_ if state_from else None)
 
         self.network_ = network.eval().requires_grad_(False)
         self.diagnostics_ = diagnostics
-        self.history_ = pd.DataFrame(training.trainer.history)
+        self.history_ = pd.DataFrame(fitting.trainer.history)
         self.fingerprint_ = data.fingerprint
         for message in diagnostics.warnings:
             warnings.warn(message, AssumptionWarning, stacklevel=2)
@@ -148,17 +159,10 @@ class DeconfoundingModel(SequenceModel):
         """
         self._fitted(data)
         _require_sequences(data, steps=2, goal="a transition")
-        network = self.network_
-        trainer = self._trainer(data, Draws(random_state, self.device))
-        influence = Influence(endings=data.ends)
-        if isinstance(network, Ensemble):
-            influence = network.influence
-        posterior = torch.as_tensor(self.confounder_posterior(data), device=trainer.draws.device)
-        search = self._mixture_search(network, network.encode(data), trainer)
-
+        fitting = Fitting(self, data, Draws(random_state, self.device))
         other = copy.copy(self)
-        other.network_ = search.fit_members(posterior, influence)
-        other.history_ = pd.DataFrame(trainer.history)
+        other.network_ = fitting.refit(self.network_)
+        other.history_ = pd.DataFrame(fitting.trainer.history)
         other.fingerprint_ = data.fingerprint
         return other
 
@@ -170,6 +174,24 @@ class DeconfoundingModel(SequenceModel):
     def prior_(self) -> Array:
         return self.network_.prior.cpu().numpy()
 
+    @property
+    def switches_(self) -> Array:
+        switches = self.network_.switches
+        return np.eye(self.n_strata_) if switches is None else switches.cpu().numpy()
+
+    @property
+    def is_ensemble_(self) -> bool:
+        """Whether it is an ensemble of mixtures. Its posterior has then seen the rewards."""
+        return isinstance(self.network_, Ensemble)
+
+    def step_posterior(self, data: Trajectories) -> Array:
+        """(n, T, n_strata): the chance of each stratum at each step, given the whole sequence."""
+        return data.pad(self.row_posterior(data))
+
+    def row_posterior(self, data: Trajectories) -> Array:
+        """(rows, n_strata): `step_posterior`, in the order of `data.rows`."""
+        return self._by_block(data, lambda log, _: self.network_.step_posterior(log))
+
     def stratum_rewards(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): the mean reward of `action` in each stratum, over the log's states.
 
@@ -180,29 +202,64 @@ class DeconfoundingModel(SequenceModel):
         means = stratum_means(self.network_, data, self._action_by_row(action, data))
         return np.where(known, means, np.nan)
 
-    def contrast(self, data: Trajectories, action: ArrayLike, baseline: ArrayLike) -> Contrast:
+    def contrast(
+        self,
+        data: Trajectories,
+        action: ArrayLike,
+        baseline: ArrayLike,
+        *,
+        greater_is_better: bool = True,
+    ) -> Contrast:
         """What `action` is worth over `baseline` a step, averaged over the log's states.
 
         Each is one action for every step, or one for each. It counts that step's reward alone, and
         nothing that an action does to later steps.
         """
         self._fitted(data)
-        contrast = mean_contrast(
+        difference = mean_contrast(
             self.network_,
             data,
             actions=self._action_by_row(action, data),
             baseline=self._action_by_row(baseline, data),
         )
-        lacking = []
+        names, lacking = {}, []
         for role, chosen in (("baseline", baseline), ("action", action)):
+            names[role] = str(chosen) if np.ndim(chosen) == 0 else role
             overlap = self._overlap(data, chosen)
             if overlap.lacking.any():
-                lacking.append(overlap.warning(chosen if np.ndim(chosen) == 0 else role))
-        return replace(
-            contrast,
-            stderr=np.inf if lacking else contrast.stderr,
-            warnings=(*lacking, *self.diagnostics_.warnings),
+                lacking.append(overlap.warning(names[role]))
+        diagnostics = Diagnostics.of(
+            [*lacking, *self.diagnostics_.warnings],
+            effective_sample_size=self._steps_like(data, action, baseline),
+            assumption=STRATA_ONLY,
         )
+        return Contrast(
+            difference.value,
+            np.inf if lacking else (difference.variance + difference.squared_bias) ** 0.5,
+            diagnostics,
+            name=f"{names['action']} − {names['baseline']}",
+            baseline=float(np.nanmean(self.expected_reward(data, baseline))),
+            greater_is_better=greater_is_better,
+            bias_allowance=difference.squared_bias**0.5,
+        )
+
+    def imagine_returns(
+        self, policy: AgentLike, data: Trajectories, horizon: int, random_state: int
+    ) -> ImaginedReturns:
+        """A policy's return from the first states of `data`, by each member of an ensemble.
+
+        `evaluation.score_returns` builds on it, and adds the interval and the cross-check.
+        """
+        self.check_log(data)
+        if not isinstance(self.network_, Ensemble):
+            raise ValueError("This model is no ensemble. Call refitted(data) for one.")
+        require_counts(horizon=horizon)
+        n_episodes = max(100, round(min(1, self.effort) * _ROLLOUTS))
+        imagined = imagine_returns(
+            self.network_, policy, data, horizon=horizon, n_episodes=n_episodes, seed=random_state
+        )
+        diagnostics = imagined.diagnostics.with_findings(self.diagnostics_.warnings)
+        return replace(imagined, diagnostics=diagnostics)
 
     def lacks(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
@@ -214,119 +271,11 @@ class DeconfoundingModel(SequenceModel):
         self._fitted(data)
         return Overlap.of(self.network_, data, self._action_by_row(action, data))
 
-    def _fit_states(
-        self, data: Trajectories, layout: Layout, state_from: DeconfoundingModel | None
-    ) -> StagedTraining:
-        """Stage 1: fit the state filter, or copy that of `state_from`."""
-        draws = Draws(self.random_state, self.device)
-        if state_from is None:
-            network = StagedDynamics(layout, self.hidden).to(self.device)
-            network.observations.fit(data, draws)
-            network.actions.fit(data, draws)
-        else:
-            network = StagedDynamics(state_from._fitted(data).layout, state_from.network_.hidden)
-            network.share_states(copy.deepcopy(state_from.network_))
-        log = network.to(self.device).encode(data)
-        trainer = self._trainer(data, draws)
-        training = StagedTraining(
-            network, log, trainer, effort=self.effort, learning_rate=self.learning_rate
-        )
-        if state_from is not None:
-            training.keep_states(network.infer_states(log))
-            return training
-
-        memory = layout.images if self.memory == "auto" else self.memory
-        training.fit_filter(self.code_size, memory=memory)
-        if self.memory == "auto" and not memory and training.needs_memory():
-            training.fit_filter(self.code_size, memory=True)
-        states = network.infer_states(log)
-        network.filter.scaler.fit(states)
-        if layout.images:
-            training.fit_forecast_errors(states)
-        training.keep_states(states)
-        if layout.images:
-            fit_pixel_decoder(
-                network, data, encode=log.__getitem__, trainer=trainer, effort=self.effort
-            )
-        return training
-
-    def _fit_without_endings(
-        self, training: StagedTraining, *, endings_marked: bool
-    ) -> tuple[StagedDynamics | Ensemble, ModelDiagnostics]:
-        """Suppose that the stratum moves only the actions and the rewards. Then, given cause, try
-        a mixture in which it moves the state too."""
-        network = training.network
-        checked = sample_to_check(training.log, training.trainer.training)
-        evidence = training.fit_strata(self._given_strata)
-        training.fit_reward()
-        diagnostics, corrections = diagnose_staged(
-            network, checked, evidence, endings_marked=endings_marked
-        )
-        if corrections is not None:
-            network.reward.correct_cells(corrections)
-        if network.layout.images:
-            return network, diagnostics
-
-        has_categories = any(variable.levels for variable in training.moving_variables)
-        if not has_categories and not self._stratum_may_move_state(diagnostics, training):
-            return network, diagnostics
-        search = self._mixture_search(network, training.log, training.trainer)
-        found = search.run(self._given_strata, Influence(first_state=True, transitions=True))
-        if found.beats_staged(evidence.gain):
-            ensemble = search.fit_members(found.posterior, found.influence)
-            return ensemble, diagnose_ensemble(
-                ensemble, checked, found.evidence, endings_marked=endings_marked
-            )
-        if has_categories:  # which the filter's Gaussian transition cannot draw
-            network.mixture_transition = search.ensemble
-            network.mixture_transition.members.append(found.one_stratum)
-        return network, diagnostics
-
-    def _fit_with_endings(
-        self, training: StagedTraining, *, endings_marked: bool
-    ) -> tuple[StagedDynamics | Ensemble, ModelDiagnostics]:
-        """Fit a mixture over whole episodes. With images, the stratum may not move the state."""
-        search = self._mixture_search(training.network, training.log, training.trainer)
-        if training.network.layout.images:
-            found = search.without_transitions().run(self._given_strata, Influence(endings=True))
-        else:
-            everything = Influence(first_state=True, transitions=True, endings=True)
-            found = search.run(self._given_strata, everything)
-        ensemble = search.fit_members(found.posterior, found.influence)
-        checked = sample_to_check(training.log, training.trainer.training)
-        return ensemble, diagnose_ensemble(
-            ensemble, checked, found.evidence, endings_marked=endings_marked
-        )
-
-    def _stratum_may_move_state(
-        self, diagnostics: ModelDiagnostics, training: StagedTraining
-    ) -> bool:
-        """Whether the staged form's checks, or its forecasts' errors, hint that it does."""
-        if self.n_strata == 1:
-            return False
-        failed = {check.name for check in diagnostics.checks if not check.passed}
-        return bool(failed & {"first_state", "transitions"}) or training.forecast_errors_persist()
-
-    @property
-    def _given_strata(self) -> int | None:
-        """The number of strata that the user asked for; None to choose it."""
-        return None if self.n_strata == "auto" else self.n_strata
-
-    def _trainer(self, data: Trajectories, draws: Draws) -> Trainer:
-        """A trainer that holds out `validation_fraction` of the sequences, or the default."""
-        fraction = self.validation_fraction
-        if fraction is None:
-            fraction = min(0.3, max(0.1, _HELD_OUT / len(data)))
-        return Trainer(len(data), fraction, draws, progress=self.progress)
-
-    def _mixture_search(
-        self, source: StagedDynamics | Ensemble, log: EncodedLog, trainer: Trainer
-    ) -> MixtureSearch:
-        """A search for mixtures on the states of `source`."""
-        ensemble = Ensemble.without_members(source, log, trainer.draws)
-        return MixtureSearch(
-            ensemble, log, trainer, effort=self.effort, learning_rate=self.learning_rate
-        )
+    def _steps_like(self, data: Trajectories, *actions: ArrayLike) -> float:
+        """The logged steps of the rarest of `actions`, each weighed by how sure its stratum is."""
+        counts = self.network_.support.sum(1).cpu().numpy()
+        cells = (self.action_cells(self._action_by_row(action, data)) for action in actions)
+        return float(min(counts[np.unique(each)].sum() for each in cells))
 
     def _check(self, data: Trajectories) -> None:
         """Refuse bad settings, and a log that is too small."""

@@ -144,5 +144,6 @@ def _require_trajectories(data: object) -> None:
     if not isinstance(data, Trajectories):
         raise TypeError(
             f"Expected Trajectories, not {type(data).__name__}. Build them from arrays or with "
-            "Trajectories.from_frame; a simulated log keeps its own in .data."
+            "Trajectories.from_frame; a simulated log keeps its own in .data. To fit a long table, "
+            "pass y, action, episode and step too; the model then keeps the log in .data_."
         )

@@ -98,10 +98,6 @@ class Ragged:
         order = longest_first[self.position[longest_first].argsort(stable=True)]
         return order, self.position.bincount().tolist()
 
-    def cut(self, most_steps: int) -> Ragged:
-        """The same rows, with each longer sequence cut into pieces of up to `most_steps`."""
-        return Ragged(((self.position % most_steps == 0).cumsum(0) - 1).bincount())
-
     @property
     def mask(self) -> Tensor:
         """(n, longest): which entries of a result of `pad` are real steps."""
@@ -154,6 +150,11 @@ class EncodedLog:
             ended=self.ended[rows],
             index=index,
         )
+
+    def sample(self, sequences: Tensor, *, most_rows: int) -> EncodedLog:
+        """The first of these `sequences`: as many as hold `most_rows`, and at least 50."""
+        enough = int((self.index.lengths[sequences].cumsum(0) <= most_rows).sum())
+        return self[sequences[: max(50, enough)]]
 
     def blocks(self) -> Iterator[EncodedLog]:
         """The log in parts of whole sequences, each small enough to pad."""

@@ -11,6 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cme.data.columns import ColumnLike
+from cme.data.table import TableLike
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
 from drl.models.base import SequenceModel
@@ -173,8 +175,18 @@ class PaperModel(SequenceModel):
         }
         return cls(**preset | changes)
 
-    def fit(self, data: Trajectories) -> Self:
-        """Maximise the evidence lower bound with its auxiliary terms (eq. 19)."""
+    def fit(
+        self,
+        data: Trajectories | TableLike,
+        y: ColumnLike = None,
+        action: ColumnLike = None,
+        episode: ColumnLike = None,
+        step: ColumnLike = None,
+        terminal: ColumnLike = None,
+    ) -> Self:
+        """Maximise the evidence lower bound with its auxiliary terms (eq. 19). The log comes as for
+        `DeconfoundingModel.fit`."""
+        data = self._read(data, y, action=action, episode=episode, step=step, terminal=terminal)
         layout, draws = Layout.of(data), Draws(self.random_state, self.device)
         self._check(data)
         warn_of_oddities(data, learns_endings=False)

@@ -81,6 +81,13 @@ class ActionResiduals:
             reward_residuals[rows, None], responses[rows], clusters=self.index.owner[rows]
         )
 
+    def delayed_effect(self, outcome_residuals: Tensor) -> Departure:
+        """Test whether an action's residual predicts the next step's (rows, ·)
+        `outcome_residuals`, as it does if the action changes the stratum."""
+        rows = self.index.followed
+        later = outcome_residuals.roll(-1, 0)
+        return dependence(later[rows], self.projected[rows], clusters=self.index.owner[rows])
+
     def left_over(self, outcome_residuals: Tensor) -> Departure:
         """Test for confounding that the strata have left: whether the mean of a sequence's earlier
         action residuals predicts the (rows, ·) `outcome_residuals`, or the reverse."""

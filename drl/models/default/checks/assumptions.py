@@ -16,13 +16,8 @@ from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.inputs.steps import EncodedLog, Ragged, in_blocks
 from drl.networks import of_cell
 
-_CHECKED_STEPS = 150_000  # enough to show any departure that matters
-
-
-def sample_to_check(log: EncodedLog, sequences: Tensor) -> EncodedLog:
-    """The first of these `sequences` of `log`, as many as the checks need and at least 50."""
-    enough = int((log.index.lengths[sequences].cumsum(0) <= _CHECKED_STEPS).sum())
-    return log[sequences[: max(50, enough)]]
+CHECKED_STEPS = 150_000
+"""Enough to show any departure that matters."""
 
 
 def diagnose_staged(
@@ -133,11 +128,19 @@ def diagnose_ensemble(
     if len(prior) > 1:
         departures["action_carry_over"] = actions.carry_over()
         departures["reward_feedback"] = actions.reward_feedback(residuals[:, 0])
+    switching = network.switches is not None
+    if switching:
+        departures["delayed_effect"] = actions.delayed_effect(residuals)
+    separation = 0.0
+    if len(prior) > 1:
+        posterior = first_member.step_posterior(log) if switching else first_member.posterior(log)
+        separation = _separation(posterior, prior, least=not switching)
     return _diagnostics(
         departures,
         evidence,
         n_strata=len(prior),
-        separation=_separation(first_member.posterior(log), prior) if len(prior) > 1 else 0.0,
+        separation=separation,
+        switching=switching,
         moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
 
@@ -149,6 +152,7 @@ def _diagnostics(
     n_strata: int,
     separation: float,
     moves: tuple[str, ...] = (),
+    switching: bool = False,
 ) -> ModelDiagnostics:
     """The diagnostics, with a check for each named departure."""
     return ModelDiagnostics(
@@ -159,18 +163,19 @@ def _diagnostics(
         checks=tuple(Check(name, found.effect, found.pvalue) for name, found in departures.items()),
         trials=evidence.trials,
         moves=moves,
+        switching=switching,
     )
 
 
-def _separation(posterior: Tensor, prior: Tensor) -> float:
+def _separation(posterior: Tensor, prior: Tensor, *, least: bool = True) -> float:
     """The share of the strata's variance that the (n, strata) `posterior` reveals, along the
-    direction in which it reveals least.
+    direction in which it reveals `least`, or else most.
 
     The shares are the eigenvalues of cov(posterior / √prior). The smallest is always 0, since the
-    probabilities sum to 1, so this is the second.
+    probabilities sum to 1, so the least is the second.
     """
     shares = torch.linalg.eigvalsh((posterior / prior.sqrt()).T.double().cov())
-    return shares[1].clamp(0, 1).item()
+    return shares[1 if least else -1].clamp(0, 1).item()
 
 
 def _transitions(

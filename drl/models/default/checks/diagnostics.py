@@ -10,6 +10,11 @@ from drl.models.default.selection import Gain
 
 TEST_LEVEL = 1e-3
 """Of each test of a model. Several run on every fit, and a false alarm discredits them all."""
+STRATA_ONLY = (
+    "Strata stand only for what lasts for several steps and shows in an episode. Other hidden "
+    "confounding is not checked."
+)
+"""What no log can check of an answer that is adjusted for strata."""
 _IDENTIFIED = 3  # standard errors of held-out gain
 _LEAST_SEPARATION = 0.05
 
@@ -25,14 +30,15 @@ _ASSUMPTIONS = {
     "action_carry_over": _Assumption(
         0.03,
         "An action depends on the one just before it more than on earlier ones. Sequences that "
-        "simply stay on an action look like strata, so the adjustment may be spurious. Add the "
-        "previous action to the observations.",
+        "simply stay on an action look like strata, so the adjustment may be spurious. The likely "
+        "cause is a logger with a habit: add the previous action to the context, and fit again.",
     ),
     "reward_feedback": _Assumption(
         0.002,
-        "A reward predicts the next action, which biases the strata's rewards. If actions respond "
-        "to rewards, add the previous reward to the observations. If not, the confounder has more "
-        "grades than there are strata: fit more.",
+        "A reward predicts the next action more than the strata explain. The likely cause is a "
+        "logger that responds to outcomes. If it does, add both the previous reward and the "
+        "previous action to the context. If it cannot have, add neither: the hidden trait is then "
+        "finer than the strata, and a log with more or longer episodes would show it.",
     ),
     "within_sequences": _Assumption(
         0.0003,
@@ -65,8 +71,15 @@ _ASSUMPTIONS = {
     "left_over": _Assumption(
         0.001,
         "Within a stratum, an episode's earlier actions still predict its outcomes, or its earlier "
-        "outcomes its actions. Either the confounder has more grades than there are strata, and "
-        "some bias is left, or the context lacks the previous action or reward.",
+        "outcomes its actions. The likely cause is a hidden trait that is finer than the strata, "
+        "so that some bias is left: fit more strata. If actions have lasting effects, add what "
+        "they build up, such as the doses so far, to the context.",
+    ),
+    "delayed_effect": _Assumption(
+        0.001,
+        "An action predicts the outcome of the step after its own. The likely cause is that it "
+        "changes the hidden trait, or has an effect that the context does not show. The model lets "
+        "strata switch only by chance, so add a measure of what the action changes to the context.",
     ),
 }
 
@@ -106,13 +119,15 @@ class ModelDiagnostics:
     """The standard error of `gain`."""
     separation: float
     """The share of the stratum's variance that a sequence reveals, from 0 to 1. With more than
-    two strata, it is that of the distinction which is revealed least."""
+    two strata, it is that of the distinction which is revealed least; or most, if they switch."""
     checks: tuple[Check, ...]
     """A test of each assumption that the log can show to be broken."""
     trials: tuple[Gain, ...] = ()
     """What the second stratum, the third and so on added, if their number was chosen."""
     moves: tuple[str, ...] = ()
     """Which of "first_state", "transitions" and "endings" the model lets the stratum move."""
+    switching: bool = False
+    """Whether the stratum changes within a sequence."""
 
     @classmethod
     def restore(cls, fields: dict[str, Any]) -> ModelDiagnostics:
@@ -181,8 +196,9 @@ class ModelDiagnostics:
 
     def __str__(self) -> str:
         found = "identified" if self.identified else "not identified"
+        strata = "strata that switch" if self.switching else "strata"
         head = (
-            f"{self.n_strata} strata, {found}: held-out gain {self.gain:.3f} ± "
+            f"{self.n_strata} {strata}, {found}: held-out gain {self.gain:.3f} ± "
             f"{self.gain_stderr:.3f} nats a sequence, separation {self.separation:.2f}"
         )
         return "\n".join([head if self.n_strata > 1 else "1 stratum: unadjusted", *self.warnings])

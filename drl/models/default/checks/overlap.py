@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from cme.findings import Finding
 from drl.models.default.dynamics import FEWEST_STEPS, FilteredDynamics
 from drl.trajectories import Array, Trajectories
 
@@ -49,17 +50,19 @@ class Overlap:
         """(strata,): whether the do-reward is unknown in each."""
         return self.too_few_steps | (self.unseen_share > _MOST_UNSEEN)
 
-    def warning(self, action: object) -> str:
+    def warning(self, action: object) -> Finding:
         """Why the do-reward of `action` is unknown, and what to do."""
         if not self.too_few_steps.any():
-            return (
+            return Finding(
+                "no_overlap",
                 f"In {self.unseen_share:.0%} of these states the log all but never takes "
                 f"'{action}', or has no such state, so its do-reward is unknown. Check the "
-                "context's units, and keep to states in which the log tries both actions."
+                "context's units, and keep to states in which the log tries both actions.",
             )
         several = len(self.too_few_steps) > 1
         where = f" in stratum {self.too_few_steps.argmax() + 1}" if several else ""
-        return (
+        return Finding(
+            "no_overlap",
             f"The log holds under {FEWEST_STEPS} steps like '{action}'{where}, so its do-reward is "
-            "unknown. Compare actions that every stratum takes, or log with more exploration."
+            "unknown. Compare actions that every stratum takes, or log with more exploration.",
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +16,7 @@ from drl.models.default.mixture.network import (
     CUT_OFF,
     ENDED,
     FOLLOWED,
+    EpisodeLikelihood,
     Influence,
     Mixture,
     MixtureShape,
@@ -50,9 +51,12 @@ class Ensemble(FilteredDynamics):
         beliefs_at_starts: (starts, strata) the belief in each of the states `starts`.
         counts: (cells, strata) the logged steps of each action in each stratum.
         return_error: The standard error of the log's mean return.
+        reward_moves: (cells,) how far each action's do-reward moves with more strata. It is
+            measured only for strata that switch.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
+    reward_moves: Tensor | None
 
     def __init__(
         self,
@@ -73,6 +77,7 @@ class Ensemble(FilteredDynamics):
         self.beliefs_at_starts: Tensor = nn.Buffer(torch.zeros(0))
         self.counts: Tensor = nn.Buffer(torch.zeros(0))
         self.return_error: Tensor = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.register_buffer("reward_moves", None)
         self.to(self.device)
 
     @classmethod
@@ -94,6 +99,7 @@ class Ensemble(FilteredDynamics):
             "strata": len(self.prior),
             "influence": asdict(self.influence),
             "members": len(self.members),
+            "switching": self.switches is not None,
         }
 
     @classmethod
@@ -108,6 +114,10 @@ class Ensemble(FilteredDynamics):
         influence = Influence(**shape["influence"])
         for _ in range(shape["members"]):
             self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
+        if shape["switching"]:
+            self.reward_moves = torch.zeros(self.actions.n_cells)
+            for member in self.members:
+                member.switches = torch.eye(shape["strata"])
         return self
 
     def new_mixture(self, n_strata: int, influence: Influence, draws: Draws) -> Mixture:
@@ -147,6 +157,10 @@ class Ensemble(FilteredDynamics):
         return self.members[0].log_shares.softmax(0)
 
     @property
+    def switches(self) -> Tensor | None:
+        return self.members[0].switches
+
+    @property
     def support(self) -> Tensor:
         return self.counts
 
@@ -160,12 +174,13 @@ class Ensemble(FilteredDynamics):
 
     # Reading a log
 
-    def mixture_steps(self, log: EncodedLog) -> MixtureSteps:
-        """A log as the members take it."""
-        states, followed = self.infer_states(log), log.index.followed
+    def mixture_steps(self, log: EncodedLog, states: Tensor | None = None) -> MixtureSteps:
+        """A log as the members take it, with the filter's states or with these (rows, size)."""
+        states = self.infer_states(log) if states is None else states
+        followed = log.index.followed
         codes = self.filter.encoder(log.features)
         next_codes = self._next_codes(states, log.actions, codes.roll(-1, 0))
-        inputs = self.state_inputs(states)
+        inputs = self._state_inputs(states)
         return MixtureSteps(
             states=inputs,
             actions=self._action_inputs(log.actions),
@@ -179,12 +194,10 @@ class Ensemble(FilteredDynamics):
         )
 
     def posterior(self, log: EncodedLog) -> Tensor:
-        parts = []
-        for part in log.blocks():
-            steps = self.mixture_steps(part)
-            by_member = [member.likelihood(steps, part.index).posterior for member in self.members]
-            parts.append(torch.stack(by_member).mean(0))
-        return torch.cat(parts)
+        return self._mean_over_members(log, lambda likelihood: likelihood.posterior)
+
+    def step_posterior(self, log: EncodedLog) -> Tensor:
+        return self._mean_over_members(log, lambda likelihood: likelihood.step_posterior)
 
     def beliefs(self, log: EncodedLog) -> Tensor:
         parts = [
@@ -197,10 +210,10 @@ class Ensemble(FilteredDynamics):
 
     def first_posterior(self, features: Tensor) -> Tensor:
         state = self.filter_step(features, previous=None)
-        return self.members[0].log_prior(self.state_inputs(state)).exp()
+        return self.members[0].log_prior(self._state_inputs(state)).exp()
 
     def first_belief(self, state: Tensor) -> Tensor:
-        return self.members[0].log_prior(self.state_inputs(state)).exp()[:, : self.belief_size]
+        return self.members[0].log_prior(self._state_inputs(state)).exp()[:, : self.belief_size]
 
     def update_belief(
         self, belief: Tensor, state: Tensor, action: Tensor, next_state: Tensor
@@ -213,7 +226,8 @@ class Ensemble(FilteredDynamics):
             ended=state.new_zeros(len(state), dtype=torch.bool),
             next_codes=self._next_codes(state, action, self.filter.code_of(next_state)),
         )
-        return (belief.log() + log_likelihood).softmax(1)
+        belief = (belief.log() + log_likelihood).softmax(1)
+        return belief if member.switches is None else belief @ member.switches
 
     # Imagining episodes
 
@@ -224,8 +238,13 @@ class Ensemble(FilteredDynamics):
     def draw_first_states(self, n: int, draws: Draws) -> Tensor:
         return self.first_states[draws.integers(len(self.first_states), n)]
 
+    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
+        if self.switches is None:
+            return confounder
+        return self.draw_confounder(len(confounder), draws, confounder @ self.switches)
+
     def behaviour(self, state: Tensor) -> Tensor:
-        return self.members[0].behaviour(self.state_inputs(state))
+        return self.members[0].behaviour(self._state_inputs(state))
 
     def next_state(
         self, state: Tensor, action: Tensor, draws: Draws | None, confounder: Tensor | None = None
@@ -247,7 +266,7 @@ class Ensemble(FilteredDynamics):
         logits = member.bin_logits(
             outcomes,
             status=torch.where(survives, FOLLOWED, ENDED),
-            next_states=self.state_inputs(next_state) * survives[:, None],
+            next_states=self._state_inputs(next_state) * survives[:, None],
         )
         bins = draws.categorical((logits * confounder[..., None]).sum(1))
         reward = self.reward_bins.draw(bins, ended=~survives, draws=draws)
@@ -273,7 +292,7 @@ class Ensemble(FilteredDynamics):
         self, state: Tensor, action: Tensor, belief: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The (n,) mean reward and the (n,) chance of going on, over `belief` and the members."""
-        states, actions = self.state_inputs(state), self._action_inputs(action)
+        states, actions = self._state_inputs(state), self._action_inputs(action)
         belief = self.belief_or_prior(state, belief)
         rewards, survivals = [], []
         for member in self.members:
@@ -281,6 +300,12 @@ class Ensemble(FilteredDynamics):
             rewards.append((belief * self._mean_rewards(member, outcomes)).sum(1))
             survivals.append((belief * member.survival(outcomes)).sum(1))
         return torch.stack(rewards).mean(0), torch.stack(survivals).mean(0)
+
+    def reward_move(self, action: Tensor) -> Tensor:
+        """(n,): how far more strata move each action's do-reward; 0 where that was not measured."""
+        if self.reward_moves is None:
+            return action.new_zeros(len(action))
+        return self.reward_moves[self.actions.cell(action)]
 
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         reward, _ = self.mean_outcomes(state, action, posterior)
@@ -315,9 +340,20 @@ class Ensemble(FilteredDynamics):
         extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
         return extremes.min().item(), extremes.max().item()
 
-    def state_inputs(self, state: Tensor) -> Tensor:
+    def _state_inputs(self, state: Tensor) -> Tensor:
         """States as the members take them: standardised, and with an indicator for each level."""
         return torch.cat([self.filter.scaler(state), self.next_code.indicators(state)], 1)
+
+    def _mean_over_members(
+        self, log: EncodedLog, of: Callable[[EpisodeLikelihood], Tensor]
+    ) -> Tensor:
+        """The mean of something that is computed from each member's likelihood of `log`."""
+        parts = []
+        for part in log.blocks():
+            steps = self.mixture_steps(part)
+            by_member = [of(member.likelihood(steps, part.index)) for member in self.members]
+            parts.append(torch.stack(by_member).mean(0))
+        return torch.cat(parts)
 
     def _action_inputs(self, action: Tensor) -> Tensor:
         """Actions as the members take them. A continuous one comes with its cell's indicators, so
@@ -340,7 +376,7 @@ class Ensemble(FilteredDynamics):
 
     def _outcomes(self, member: Mixture, state: Tensor, action: Tensor) -> OutcomeParameters:
         """One member's parameters of what follows each action."""
-        return member(self.state_inputs(state), self._action_inputs(action))
+        return member(self._state_inputs(state), self._action_inputs(action))
 
     def _mean_rewards(self, member: Mixture, outcomes: OutcomeParameters) -> Tensor:
         """(n, strata): one member's E[r | z, a, u], in the log's units."""

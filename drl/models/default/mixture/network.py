@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from drl.draws import Draws
 from drl.models.default.mixture.next_code import CodeTargets, NextCodeModel
+from drl.models.default.paths import StratumPaths, sum_over_paths
 from drl.models.inputs.steps import Ragged
 from drl.networks import mlp, of_cell
 
@@ -102,6 +104,7 @@ class EpisodeLikelihood:
         behaviour: (rows, strata, cells) log p(a | z, u).
         outcomes: The parameters of what follows each row's action.
         index: Which rows belong to which episode.
+        switches: (strata, strata) P(u′ | u); None if the stratum is fixed.
     """
 
     log_prior: Tensor
@@ -109,27 +112,45 @@ class EpisodeLikelihood:
     behaviour: Tensor
     outcomes: OutcomeParameters
     index: Ragged
+    switches: Tensor | None
 
     @property
     def log_joint(self) -> Tensor:
-        """(episodes, strata): log p(u, episode | z₁)."""
+        """(episodes, strata): log p(u, episode | z₁), for a stratum that is fixed."""
         return self.log_prior + self.index.total(self.log_steps)
 
     @property
     def log_marginal(self) -> Tensor:
         """(episodes,): log p(episode | z₁), with u summed out."""
-        return self.log_joint.logsumexp(1)
+        if self._paths is None:
+            return self.log_joint.logsumexp(1)
+        return self.index.total(self._paths.log_evidence)
 
     @property
     def posterior(self) -> Tensor:
-        """(episodes, strata): p(u | the whole episode)."""
-        return self.log_joint.softmax(1)
+        """(episodes, strata): p(u | the whole episode), or its mean over the episode's steps."""
+        if self._paths is None:
+            return self.log_joint.softmax(1)
+        return self.index.total(self._paths.posterior) / self.index.lengths[:, None]
+
+    @property
+    def step_posterior(self) -> Tensor:
+        """(rows, strata): p(uₜ | the whole episode)."""
+        return self.posterior[self.index.owner] if self._paths is None else self._paths.posterior
 
     @property
     def beliefs(self) -> Tensor:
-        """(rows, strata): p(u | all that came before the row's action)."""
+        """(rows, strata): p(uₜ | all that came before the row's action)."""
+        if self._paths is not None:
+            return self._paths.beliefs
         logits = self.log_prior[self.index.owner] + self.index.total_before(self.log_steps)
         return logits.softmax(1)
+
+    @cached_property
+    def _paths(self) -> StratumPaths | None:
+        if self.switches is None:
+            return None
+        return sum_over_paths(self.log_prior.exp(), self.switches, self.log_steps, self.index)
 
 
 class StratifiedNetwork(nn.Module):
@@ -166,9 +187,19 @@ class StratifiedNetwork(nn.Module):
         nonlinear = self.rest(hidden)
         return nonlinear + (inputs @ weights).unflatten(1, (n_strata, n_outputs)) + output_biases
 
+    def add_linear(
+        self, output: int, *, leading_slopes: Tensor, last_slopes_by_stratum: Tensor
+    ) -> None:
+        """Add to one `output` a linear function: of the leading inputs, with (k,) slopes for all
+        strata, and of the last inputs, with (m, strata) slopes."""
+        self.shared_weights[: len(leading_slopes), output] += leading_slopes
+        by_stratum = self.stratum_weights.unflatten(1, self.output_biases.shape)
+        last = slice(-len(last_slopes_by_stratum), None)
+        by_stratum[last, :, output] += last_slopes_by_stratum / _STRATUM_RATE
+
 
 class Mixture(nn.Module):
-    """p(u | z₁) Πₜ p(a | z, u) p(end | z, a, u) p(x′ | z, a, u) p(r | z, a, u, end, x′).
+    """p(u | z₁) Πₜ p(a | z, u) p(end | z, a, u) p(x′ | z, a, u) p(r | z, a, u, end, x′) P(u′ | u).
 
     The reward comes last, so that an agent which never sees it can still update its belief, and a
     reward that reappears in the next observation x′ is not counted twice. States and actions come
@@ -181,7 +212,10 @@ class Mixture(nn.Module):
         outcome_network: Gives the `OutcomeParameters`.
         state_links: The effect of each variable of x′ on the later ones.
         reward_links: The effect of the next state on the logits of the reward's bin.
+        switches: (strata, strata) P; None if the stratum is fixed, so that P is the identity.
     """
+
+    switches: Tensor | None
 
     def __init__(
         self,
@@ -216,6 +250,7 @@ class Mixture(nn.Module):
         self.state_links = nn.Parameter(torch.zeros(next_code.n_targets, next_code.n_targets))
         self.reward_links = nn.Parameter(torch.zeros(shape.state_inputs, shape.n_bins))
         self.log_shares = nn.Parameter(torch.zeros(n_strata))
+        self.register_buffer("switches", None)
 
     @property
     def n_strata(self) -> int:
@@ -340,6 +375,7 @@ class Mixture(nn.Module):
             behaviour=behaviour,
             outcomes=outcomes,
             index=index,
+            switches=self.switches,
         )
 
 

@@ -89,15 +89,27 @@ class MixtureSearch:
         other.steps = self.steps._replace(seen=0 * self.steps.seen)
         return other
 
+    def on_states(self, states: Tensor) -> MixtureSearch:
+        """This search, with these (rows, size) states in place of the filter's."""
+        other = copy.copy(self)
+        other.steps = self.ensemble.mixture_steps(self.log, states)
+        return other
+
+    @property
+    def n_members(self) -> int:
+        return max(_FEWEST_MEMBERS, round(min(1, self.effort) * _MEMBERS))
+
     def run(self, n_strata: int | None, allowed: Influence) -> SearchResult:
         """Add strata that may move what is `allowed`: up to `n_strata`, or if that is None while
         the held-out likelihood clearly rises."""
         index = self.log.index
-        one_stratum = chosen = self._fit(self.log.features.new_ones(len(index), 1), allowed)
+        one_stratum = chosen = self.fit_mixture(
+            self.log.features.new_ones(len(index.owner), 1), allowed
+        )
         trials = []
         for _ in range(1, n_strata or _MOST_STRATA):
             split = split_a_stratum(chosen, self.steps, index, posterior=self._posterior(chosen))
-            larger = self._fit(split, allowed)
+            larger = self.fit_mixture(split[index.owner], allowed)
             if n_strata is None:
                 trials.append(self._gain(larger, over=chosen))
                 if not trials[-1].accepted:
@@ -105,10 +117,7 @@ class MixtureSearch:
             chosen = larger
 
         held_out = self._held_out_likelihood(chosen)
-        gains = {
-            part.name: Gain.of(held_out - self._held_out_likelihood(_without(chosen, part.name)))
-            for part in fields(Influence)
-        }
+        gains = self.influence_gains(chosen)
         moved = {part: chosen.n_strata > 1 and gain.value > 0 for part, gain in gains.items()}
         material = _MATERIAL_GAIN * index.lengths.float().mean().item()
         of_state = gains["first_state"], gains["transitions"]
@@ -129,34 +138,56 @@ class MixtureSearch:
         The first starts from the (episodes, strata) `posterior`. The others start from the first's
         own, so that all name the strata alike.
         """
-        ensemble, trainer, index = self.ensemble, self.trainer, self.log.index
-        first = self._fit(posterior, influence)
-        posterior = self._posterior(first)
+        ensemble, owner = self.ensemble, self.log.index.owner
+        first = self.fit_mixture(posterior[owner], influence)
+        posterior = self._posterior(first)[owner]
         ensemble.members.append(first)
-        for _ in range(1, max(_FEWEST_MEMBERS, round(min(1, self.effort) * _MEMBERS))):
-            ensemble.members.append(self._fit(posterior, influence, trainer.resampled()))
+        for _ in range(1, self.n_members):
+            trainer = self.trainer.resampled()
+            ensemble.members.append(self.fit_mixture(posterior, influence, trainer=trainer))
+        self.summarise_log(posterior)
+        return ensemble
 
+    def summarise_log(self, posterior: Tensor) -> None:
+        """Give the trained ensemble what it keeps of the log, whose rows have this `posterior`."""
+        ensemble, trainer, index = self.ensemble, self.trainer, self.log.index
         states = ensemble.infer_states(self.log)
-        beliefs = torch.cat([part.beliefs for part in self._likelihoods(first, self.all_episodes)])
+        parts = self._likelihoods(ensemble.members[0], self.all_episodes)
+        beliefs = torch.cat([part.beliefs for part in parts])
         ensemble.beliefs_at_starts = beliefs[ensemble.keep_starts(states, trainer.draws)]
         ensemble.first_states = states[index.first[trainer.training[: len(ensemble.starts)]]]
         ensemble.return_error = index.total(self.log.rewards).std() / len(index) ** 0.5
-        ensemble.counts = count_support(
-            self.steps.cells, ensemble.actions.n_cells, posterior[index.owner]
-        )
-        return ensemble
+        ensemble.counts = count_support(self.steps.cells, ensemble.actions.n_cells, posterior)
 
-    def _fit(self, start: Tensor, influence: Influence, trainer: Trainer | None = None) -> Mixture:
-        """Train a mixture, from the (episodes, strata) assignment `start`.
+    def influence_gains(self, mixture: Mixture) -> dict[str, Gain]:
+        """For each part of an `Influence`, what the stratum's moving it adds to the held-out
+        likelihood."""
+        held_out = self._held_out_likelihood(mixture)
+        return {
+            part.name: Gain.of(held_out - self._held_out_likelihood(_without(mixture, part.name)))
+            for part in fields(Influence)
+        }
+
+    def fit_mixture(
+        self,
+        start: Tensor,
+        influence: Influence,
+        *,
+        trainer: Trainer | None = None,
+        switches: Tensor | None = None,
+    ) -> Mixture:
+        """Train a mixture, from the (rows, strata) assignment `start`.
 
         The loss is the negative log-likelihood, plus half the squared error of the mean reward in
         each stratum, weighted by the posterior. For the first steps the posterior stays at `start`.
+        For strata that change, by the matrix `switches`, it stays there throughout.
         """
         trainer, index = trainer or self.trainer, self.log.index
         n_strata = start.shape[1]
         mixture = self.ensemble.new_mixture(n_strata, influence, trainer.draws)
-        rows, part = index.pick(trainer.training[:_START_EPISODES])
-        mixture.start_from(self.steps.pick(rows), start[trainer.training[part.owner]])
+        mixture.switches = switches
+        rows, _ = index.pick(trainer.training[:_START_EPISODES])
+        mixture.start_from(self.steps.pick(rows), start[rows])
         size_factor = min(2, max(0.5, (len(index.owner) / _ROWS) ** 0.5))
         n_steps = max(1, round(self.effort * size_factor * _STEPS))
         steps_taken = 0
@@ -167,16 +198,18 @@ class MixtureSearch:
             rows, part = index.pick(episodes)
             steps = self.steps.pick(rows)
             likelihood = mixture.likelihood(steps, part)
-            log_joint = likelihood.log_joint
-            if mixture.training and steps_taken <= _GUIDED_SHARE * n_steps:
-                posterior = start[episodes]
-                log_likelihood = (posterior * log_joint).sum()
+            is_early = mixture.training and steps_taken <= _GUIDED_SHARE * n_steps
+            if is_early or switches is not None:
+                posterior = start[rows]
+                log_likelihood = (posterior[part.first] * likelihood.log_prior).sum()
+                log_likelihood = log_likelihood + (posterior * likelihood.log_steps).sum()
             else:
-                posterior = log_joint.detach().softmax(1)
+                log_joint = likelihood.log_joint
+                posterior = log_joint.detach().softmax(1)[part.owner]
                 log_likelihood = log_joint.logsumexp(1).sum()
             means = likelihood.outcomes.means
             mean = torch.where((steps.status == ENDED)[:, None], means[..., 1], means[..., 0])
-            squared_errors = posterior[part.owner] * (mean - steps.rewards[:, None]).square()
+            squared_errors = posterior * (mean - steps.rewards[:, None]).square()
             return (squared_errors.sum() / 2 - log_likelihood) / (index.mean_length * len(episodes))
 
         trainer.train(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,116 +10,185 @@ from torch import Tensor, nn
 from drl.draws import Draws
 from drl.models.default.mixture.next_code import CodeTargets, NextCodeModel
 from drl.models.default.paths import StratumPaths, sum_over_paths
-from drl.models.default.switching.steps import ChainSteps, HeadInputs
+from drl.models.default.switching.heads import LinearHead, RewardShape
+from drl.models.default.switching.steps import ChainSteps
 from drl.models.inputs.steps import Ragged
-from drl.networks import of_cell
 
-_LEAST_STAY = 0.25  # a stratum that is drawn anew at each step cannot be told from noise
-_OWN_RIDGE, _TOKEN_RIDGE = 10.0, 0.05  # prior precisions: of a stratum's own slopes, and of all else
-
-
-class LinearHead(nn.Module):
-    """yᵤ = (1 + gainᵤ) · unadjusted + shared · weights + own · own_weightsᵤ + biasesᵤ."""
-
-    def __init__(self, inputs: HeadInputs, basis) -> None:
-        super().__init__()
-        self.basis=basis; n_strata=basis.shape[1]
-        zeros, n_outputs = inputs.shared.new_zeros, inputs.unadjusted.shape[1]
-        self.weights = nn.Parameter(zeros(inputs.shared.shape[1], n_outputs))
-        self.gains = nn.Parameter(zeros(n_strata, 1))
-        self.biases = nn.Parameter(zeros(n_strata, n_outputs))
-        self.own_weights = nn.Parameter(zeros(n_strata, n_outputs, inputs.own.shape[1]))
-
-    def forward(self, inputs: HeadInputs) -> Tensor:
-        """(strata, outputs, rows)"""
-        shared = self.weights.T @ inputs.shared.T
-        B=self.basis
-        outputs = (1 + (B@self.gains)[..., None]) * inputs.unadjusted.T.contiguous() + shared + (B@self.biases)[..., None]
-        return outputs + torch.tensordot(B,self.own_weights,1) @ inputs.own.T
-
-    def penalty(self) -> Tensor:
-        own = sum(torch.tensordot(self.basis-self.basis.mean(0),p,1).square().sum() for p in (self.gains, self.own_weights))
-        return _OWN_RIDGE * own / 2
-
-    def take(self, other, strata):
-        self.weights.data = other.weights.data.clone()
-        for n in ("gains", "biases", "own_weights"):
-            getattr(self, n).data = torch.tensordot(torch.linalg.pinv(self.basis)@other.basis[strata], getattr(other, n).data,1)
+GRADES = 7
+"""From this many strata on, they are the ordered grades of one trait that drifts."""
+_WIDEST_GRADE = 2.3  # standard deviations of the trait
+_TOKEN_RIDGE = 0.05  # keeps every parameter finite
+_TOLERANCE = 3e-6  # nats a step: a smaller gain ends a fit
+_LEAST_LOGIT = -25  # so that no switch is ruled out
+_FIRST_SPLIT = 0.3  # the noise that first tells two strata apart
 
 
 class Chain(nn.Module):
-    def __init__(self, steps, bin_values, next_code, n_strata, switching=True, free=False):
+    """p(u₁ | z₁) Πₜ p(a | z, u, last a and r) p(end, r | z, a, u) p(x′ | z, a, r, u) P(u′ | u).
+
+    With fewer than `GRADES` strata, each has its own parameters and P is free. Otherwise stratum u
+    is the value vᵤ of a standard normal trait. Its parameters are then quadratic in vᵤ, and P is an
+    autoregression: P(u′ | u) ∝ exp(−(vᵤ′ − ρ vᵤ)² / 2σ²).
+
+    Attributes:
+        is_fixed: Whether P is the identity.
+        reads_states: Whether p(x′ | ·) counts, so that the next state is evidence of the stratum.
+    """
+
+    def __init__(self, steps: ChainSteps, next_code: NextCodeModel, n_strata: int) -> None:
         super().__init__()
-        self.graded=n_strata>=7
-        v=self.v=torch.linspace(-2.5,2.5,n_strata)
-        basis=torch.stack([v*0+1,v,(v*v-1)/3],1) if self.graded else torch.eye(n_strata)
-        self.ar=nn.Parameter(torch.tensor([.85,-.6]))
-        self.K, self.switching, self.next_code, self.bin_values, self.free = n_strata, switching, next_code, bin_values, free
-        self.heads = nn.ModuleDict({n: LinearHead(getattr(steps, n), basis) for n in ("first", "action", "reward", "ending", "next_code")})
-        res=steps.rewards-steps.reward.unadjusted[:,0]
-        self.bin_logits=nn.Parameter(torch.tensor([-1.,0,-1]))
-        self.bend=nn.Parameter(res.quantile(torch.tensor([.05,.5,.95]))*.6)
-        self.ls=nn.Parameter(torch.full((3,),-.2))
-        self.links = nn.Parameter(torch.zeros(next_code.n_targets, next_code.n_targets))
-        self.switch_logits = nn.Parameter(torch.eye(n_strata) * (1.5+torch.tensor(n_strata).log()) / 3)
+        device = steps.cells.device
+        self.n_strata = n_strata
+        self.is_graded = n_strata >= GRADES
+        self.is_fixed = self.reads_states = False
         self.ends = bool(steps.ended.any())
+        self.next_code = next_code
+        self.grades = v = torch.linspace(-_WIDEST_GRADE, _WIDEST_GRADE, n_strata, device=device)
+
+        if self.is_graded:
+            basis = torch.stack([torch.ones_like(v), v, (v**2 - 1) / 3], 1)
+            self.switching = nn.Parameter(v.new_tensor([0.85, -0.6]))  # ρ and log σ
+        else:
+            basis = torch.eye(n_strata, device=device)
+            self.switching = nn.Parameter(basis.clone())  # a third of P's logits
+        self.reward_shape = RewardShape(steps)
+        self.first = LinearHead(steps.first, basis=basis)
+        self.action = LinearHead(steps.action, basis=basis)
+        self.ending = LinearHead(steps.ending, basis=basis)
+        self.reward = LinearHead(steps.reward, basis=basis, n_outputs=self.reward_shape.n_outputs)
+        self.state = LinearHead(steps.next_code, basis=basis)
+        self.links = nn.Parameter(v.new_zeros(next_code.n_targets, next_code.n_targets))
 
     @property
-    def switches(self):
-        eye = torch.eye(self.K)
-        if not self.switching: return eye
-        if self.graded: return (-((self.v-self.ar[0]*self.v[:,None])/self.ar[1].exp())**2/2).clamp(min=-25).softmax(1)
-        return _LEAST_STAY * eye + (1 - _LEAST_STAY) * (3*self.switch_logits).softmax(1)
+    def heads(self) -> list[LinearHead]:
+        return [self.first, self.action, self.ending, self.reward, self.state]
 
-    def terms(self, steps):
-        h = self.heads
-        beh = h["action"](steps.action).log_softmax(1)
-        act = beh.gather(1, steps.cells.expand(self.K,1,-1))[:,0]
-        out=h["reward"](steps.reward); shift,tilt=out[:,:1],out[:,1:]
-        sc=(self.ls.exp()+0.15)[:,None]
-        lw=torch.addcmul(self.bin_logits[:,None],tilt,torch.tensor([[-1.],[0],[1]])).log_softmax(1)
-        z=(steps.rewards-shift-self.bend[:,None])/sc
-        rew=(lw-sc.log()-z.square()/2).clamp(min=-60).logsumexp(1)
-        if self.ends:
-            rew = rew + nn.functional.logsigmoid(h["ending"](steps.ending)[:,0] * (2*steps.ended-1))
-        nxt = self.next_code.log_likelihood(h["next_code"](steps.next_code).permute(2,0,1), self.links, CodeTargets(steps.targets, steps.seen))
-        return act.T, rew.T, nxt
+    @property
+    def switches(self) -> Tensor:
+        """(strata, strata): P, whose row u is the distribution of the stratum after u."""
+        if self.is_fixed:
+            return torch.eye(self.n_strata).to(self.grades)
+        if self.is_graded:
+            correlation, log_scale = self.switching
+            distances = (self.grades - correlation * self.grades[:, None]) / log_scale.exp()
+            return (-distances.square() / 2).clamp(min=_LEAST_LOGIT).softmax(1)
+        return (3 * self.switching).softmax(1)
 
-    def log_first(self, steps, index):
-        return self.heads["first"](HeadInputs._make(x[index.first] for x in steps.first))[:,0].T.sub(self.v**2/2*self.graded).log_softmax(1)
+    @property
+    def n_parameters(self) -> int:
+        """The free parameters of the actions, the endings, the rewards and P, as far as two chains
+        differ in them. Ridged slopes count as a half."""
+        heads = [self.first, self.action, self.reward, *[self.ending] * self.ends]
+        of_heads = sum(head.biases.numel() + head.own_weights.numel() // 2 for head in heads)
+        of_switches = 2 if self.is_graded else self.n_strata * (self.n_strata - 1)
+        return of_heads + (0 if self.is_fixed else of_switches)
+
+    def variant(self, *, is_fixed: bool = False, reads_states: bool = False) -> Chain:
+        """A copy with these settings, to be fitted further."""
+        other = copy.deepcopy(self)
+        other.is_fixed, other.reads_states = is_fixed, reads_states
+        return other
 
     @torch.no_grad()
-    def paths(self, steps, index):
-        return sum_over_paths(self.log_first(steps,index).exp(), self.switches, sum(self.terms(steps)), index)
+    def grown(self, steps: ChainSteps, n_strata: int, draws: Draws) -> Chain:
+        """A start for a chain of more strata, which lie along the line through this one's."""
+        other = Chain(steps, self.next_code, n_strata)
+        other.reward_shape = copy.deepcopy(self.reward_shape)
+        if self.n_strata == 1:
+            blend = self.grades.new_ones(n_strata, 1)
+        else:
+            reach = 2.0 if other.is_graded and not self.is_graded else 1.2
+            blend = _interpolation(n_strata, self.n_strata, reach=reach).to(self.grades)
+            blend = blend[:, self._places().argsort().argsort()]
+        for head, source in zip(other.heads, self.heads, strict=True):
+            head.start_from(source, blend)
+        if self.n_strata == 1:
+            for head in (other.action, other.ending, other.reward):
+                head.biases += _FIRST_SPLIT * draws.normal(head.biases.shape)
+        return other
 
-    @torch.no_grad()
-    def scores(self, steps, index):
-        a, r, x = self.terms(steps)
-        p = sum_over_paths(self.log_first(steps,index).exp(), self.switches, a+r+x, index)
-        b = p.beliefs.log()
-        A, AR = (b+a).logsumexp(1), (b+a+r).logsumexp(1)
-        return index.total(torch.stack([A, AR-A, p.log_evidence-AR],1))
+    def fit(self, steps: ChainSteps, index: Ragged, *, iterations: int) -> Chain:
+        """Maximise the penalised likelihood by L-BFGS, and return this chain.
 
-    def fit(self, steps, index, iters):
-        opt = torch.optim.LBFGS(self.parameters(), max_iter=iters, history_size=20, line_search_fn="strong_wolfe", tolerance_change=3e-6)
-        n = len(index.owner); self.evals=0
-        def closure():
-            opt.zero_grad(); self.evals+=1
-            ls, lf, sw = sum(self.terms(steps)), self.log_first(steps,index), self.switches
-            p = sum_over_paths(lf.exp(), sw, ls, index)
-            pen = sum(h.penalty() for h in self.heads.values()) + _TOKEN_RIDGE/2*sum(q.square().sum() for q in self.parameters())
-            q = (p.posterior*ls).sum() + (p.posterior[index.first]*lf).sum()
-            if self.switching: q = q + (p.switch_counts*sw.log()).sum()
-            ((pen-q)/n).backward()
-            return (pen.detach()-p.log_evidence.double().sum())/n
-        opt.step(closure)
+        Its gradient is that of EM's expected log-likelihood, so no gradient has to pass through the
+        forward algorithm.
+        """
+        optimiser = torch.optim.LBFGS(
+            self.parameters(),
+            max_iter=iterations,
+            history_size=20,
+            tolerance_change=_TOLERANCE,
+            line_search_fn="strong_wolfe",
+        )
+        n_rows = len(index.owner)
+
+        def loss() -> Tensor:
+            optimiser.zero_grad()
+            log_first, switches = self._log_first(steps, index), self.switches
+            log_steps = self._log_outcomes(steps) + self._log_states(steps)
+            paths = sum_over_paths(log_first.exp(), switches, log_steps, index)
+            expected = (paths.posterior * log_steps).sum()
+            expected = expected + (paths.posterior[index.first] * log_first).sum()
+            expected = expected + (paths.switch_counts * (switches + 1e-30).log()).sum()
+            penalty = _TOKEN_RIDGE * sum(each.square().sum() for each in self.parameters()) / 2
+            penalty = penalty + torch.stack([head.penalty() for head in self.heads]).sum()
+            ((penalty - expected) / n_rows).backward()
+            return (penalty.detach() - paths.log_evidence.double().sum()) / n_rows
+
+        optimiser.step(loss)
         return self
 
-    def grown(self, steps, K, draws, switching=True, noise=0.3):
-        o = Chain(steps, self.bin_values, self.next_code, K, switching, self.free)
-        strata = torch.arange(K) % self.K if K<7 else torch.arange(K)*self.K//K
-        for n,h in o.heads.items():
-            h.take(self.heads[n], strata)
-            if K>self.K and K<7 and n!="first": h.biases.data += noise*draws.normal(h.biases.shape)*(0.3 if n=="next_code" else 1)
-        for n in ("bin_logits","bend","links","ls"): getattr(o,n).data = getattr(self,n).data.clone()
-        return o
+    @torch.no_grad()
+    def paths(self, steps: ChainSteps, index: Ragged) -> StratumPaths:
+        """What the episodes say of each step's stratum."""
+        log_steps = self._log_outcomes(steps) + self._log_states(steps)
+        return sum_over_paths(self._log_first(steps, index).exp(), self.switches, log_steps, index)
+
+    @torch.no_grad()
+    def scores(self, steps: ChainSteps, index: Ragged) -> Tensor:
+        """(episodes,): Σₜ log p(aₜ, endₜ, rₜ | all before), less the episode's share of
+        `n_parameters`. By Akaike's argument, that estimates the score of a held-out episode.
+
+        The next state is left out: a stratum that explains only that confounds nothing.
+        """
+        log_joint = self.paths(steps, index).beliefs.log() + self._log_outcomes(steps)
+        return index.total(log_joint.logsumexp(1)).double() - self.n_parameters / len(index)
+
+    def _log_first(self, steps: ChainSteps, index: Ragged) -> Tensor:
+        """(episodes, strata): log p(u₁ | z₁)."""
+        logits = self.first(steps.first.pick(index.first))[:, 0].T
+        return (logits - self.is_graded * self.grades**2 / 2).log_softmax(1)
+
+    def _log_outcomes(self, steps: ChainSteps) -> Tensor:
+        """(rows, strata): the log-likelihood of each step's action, ending and reward."""
+        cells = steps.cells.expand(self.n_strata, 1, -1)
+        total = self.action(steps.action).log_softmax(1).gather(1, cells)[:, 0]
+        total = total + self.reward_shape.log_likelihood(self.reward(steps.reward), steps)
+        if self.ends:
+            signs = 2 * steps.ended - 1
+            total = total + nn.functional.logsigmoid(signs * self.ending(steps.ending)[:, 0])
+        return total.T
+
+    def _log_states(self, steps: ChainSteps) -> Tensor | float:
+        """(rows, strata): the log-likelihood of each next state, if the chain reads them."""
+        if not self.reads_states:
+            return 0.0
+        outputs = self.state(steps.next_code).permute(2, 0, 1)
+        observed = CodeTargets(steps.targets, steps.seen)
+        return self.next_code.log_likelihood(outputs, self.links, observed)
+
+    def _places(self) -> Tensor:
+        """(strata,): where each lies along the first principal component of their biases."""
+        if self.is_graded:
+            return self.grades
+        biases = torch.cat([head.biases[..., 0] for head in (self.action, self.reward)], 1)
+        return torch.linalg.svd(biases - biases.mean(0))[0][:, 0]
+
+
+def _interpolation(n_new: int, n_old: int, *, reach: float) -> Tensor:
+    """(n_new, n_old): the weights of a linear interpolation between evenly spaced old points, at
+    evenly spaced new ones that span `reach` times as much."""
+    places = (reach * torch.linspace(-1, 1, n_new) + 1) / 2 * (n_old - 1)
+    below = places.floor().clamp(0, n_old - 2).long()
+    points = torch.eye(n_old)
+    return points[below].lerp(points[below + 1], (places - below)[:, None])

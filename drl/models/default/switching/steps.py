@@ -7,19 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.network import ENDED, Mixture
+from drl.models.default.mixture.network import Mixture, MixtureSteps
 from drl.models.inputs.steps import EncodedLog, in_blocks
 
 _LEAST_VARIANCE = 0.01  # whitening does not blow up directions that vary less
-_ECHO = 0.3  # the share of a column's surprise that the reward explains, from which it is an echo
+_ATOM_SHARE = 0.02  # of the rows, from which one value of the reward has a probability of its own
+_LARGEST_REWARD = 3  # standard deviations, beyond which a last reward counts no more
 
 
 class HeadInputs(NamedTuple):
-    """What one part of a step is predicted from. Each tensor has a row for each step.
+    """What one part of a step is predicted from. Each tensor has a column for each step.
 
     Attributes:
-        unadjusted: (rows, outputs) the outputs of a network without strata.
+        unadjusted: The outputs of a network without strata, which lend the curves that a linear
+            head lacks.
         shared: Whitened regressors, whose slopes all strata share.
         own: Centred regressors, with slopes for each stratum.
     """
@@ -28,32 +29,85 @@ class HeadInputs(NamedTuple):
     shared: Tensor
     own: Tensor
 
+    @classmethod
+    def of(cls, unadjusted: Tensor, *, shared: list[Tensor], own: Tensor) -> HeadInputs:
+        """From tensors with a row for each step."""
+        parts = unadjusted, _whitened(torch.cat(shared, 1)), own - own.mean(0)
+        return cls._make(part.T.contiguous() for part in parts)
+
     def pick(self, rows: Tensor) -> HeadInputs:
         """Some of the steps."""
-        return HeadInputs._make(part[rows] for part in self)
+        return HeadInputs._make(part[:, rows] for part in self)
 
 
 class ChainSteps(NamedTuple):
     """Logged steps as a `Chain` takes them.
 
     Attributes:
-        first, action, reward, ending, next_code: The inputs of each part of a step.
+        first, action, ending, reward, next_code: The inputs of each part of a step.
         cells: (rows,) the action's cell.
-        rewards: (rows,) centred, in units of the error with which the state predicts them.
         ended: (rows,) whether the episode ended with the step.
+        rewards: (rows,) centred, in units of the error with which the state predicts them.
+        atoms: (rows,) which of the reward's common values it is, from 1; or 0 if it is none.
         targets, seen: The next step's `CodeTargets`.
     """
 
     first: HeadInputs
     action: HeadInputs
-    reward: HeadInputs
     ending: HeadInputs
+    reward: HeadInputs
     next_code: HeadInputs
     cells: Tensor
-    rewards: Tensor
     ended: Tensor
+    rewards: Tensor
+    atoms: Tensor
     targets: Tensor
     seen: Tensor
+
+    @classmethod
+    def of(
+        cls, log: EncodedLog, steps: MixtureSteps, *, unadjusted: Mixture, forecasts: Tensor
+    ) -> ChainSteps:
+        """From a `log`, its `steps`, and a mixture of one stratum that was fitted to them.
+
+        `forecasts` holds the codes from which the steps' `targets` are measured.
+        """
+
+        def outputs(states: Tensor, actions: Tensor) -> Tensor:
+            outcomes = unadjusted(states, actions)
+            return torch.cat([outcomes.ending, outcomes.state, outcomes.means], -1)[:, 0]
+
+        behaviour = in_blocks(unadjusted.behaviour, steps.states)[:, 0]
+        predicted = in_blocks(outputs, steps.states, steps.actions)
+        ending, next_code, means = predicted.tensor_split([1, -2], 1)
+        ended, reward = log.ended[:, None], steps.rewards[:, None]
+        mean = torch.where(ended, means[:, 1:], means[:, :1])
+        error = (reward - mean).std().clamp(min=0.01)
+
+        # A logger's habit, and its response to the last reward, must not pass for a stratum.
+        has_past = (log.index.position > 0)[:, None].float()
+        last_action = has_past * (log.actions - log.actions.mean(0)).roll(1, 0)
+        last_reward = has_past * reward.roll(1, 0).clamp(-_LARGEST_REWARD, _LARGEST_REWARD)
+        past = [has_past, last_action, last_reward, last_action * last_reward]
+
+        step = [steps.states, steps.actions, has_past]
+        return cls(
+            first=HeadInputs.of(0 * reward, shared=[0 * reward], own=_whitened(steps.states)),
+            action=HeadInputs.of(behaviour, shared=[steps.states, *past], own=reward[:, :0]),
+            ending=HeadInputs.of(ending, shared=step, own=log.actions),
+            reward=HeadInputs.of(
+                mean / error,
+                shared=[*step, mean, mean.square(), ended, ended * mean],
+                own=log.actions,
+            ),
+            next_code=HeadInputs.of(next_code, shared=[*step, forecasts, reward], own=log.actions),
+            cells=steps.cells,
+            ended=log.ended,
+            rewards=steps.rewards / error,
+            atoms=_atoms(log.rewards),
+            targets=steps.targets,
+            seen=steps.seen,
+        )
 
     def pick(self, rows: Tensor) -> ChainSteps:
         """Some of the steps."""
@@ -62,94 +116,16 @@ class ChainSteps(NamedTuple):
         )
 
 
-class ChainInputs:
-    """Makes the `ChainSteps` of a log.
-
-    Args:
-        ensemble: Gives the states.
-        unadjusted: A mixture of one stratum on those states. It lends the curves that linear heads
-            lack.
-    """
-
-    def __init__(self, ensemble: Ensemble, unadjusted: Mixture, log: EncodedLog) -> None:
-        self.ensemble = ensemble
-        self.unadjusted = unadjusted
-        self.log = log
-        self._steps = ensemble.mixture_steps(log)
-        self._states = ensemble.infer_states(log)
-
-    def echoes(self) -> list[int]:
-        """The coordinates of the code that echo the last reward, such as that reward itself."""
-        steps, rows = self._steps, self.log.index.followed
-        if self.ensemble.layout.images:
-            return []
-        known = _whitened([steps.states[rows], steps.actions[rows]]).double()
-        next_codes = self.ensemble.filter.code_of(steps.next_states)
-        outcomes = _centred(torch.cat([steps.rewards[:, None], next_codes], 1)[rows]).double()
-        surprises = outcomes - known @ torch.linalg.solve(known.T @ known, known.T @ outcomes)
-        products = surprises.T @ surprises + 1e-4 * len(known) * torch.eye(len(surprises.T)).to(known)
-        shares = products[0].square() / (products[0, 0] * products.diagonal())
-        return (shares[1:] > _ECHO).nonzero()[:, 0].tolist()
-
-    def steps(self, *, without: list[int]) -> ChainSteps:
-        """The steps, in which the reward is not told the code's coordinates `without`, nor then
-        the state's memory, which has seen them."""
-        steps, log, state_filter = self._steps, self.log, self.ensemble.filter
-        ended = steps.status == ENDED
-        behaviour = in_blocks(self.unadjusted.behaviour, steps.states)[:, 0]
-        outputs = in_blocks(self._outputs, steps.states, steps.actions)
-        ending, next_code, _ = outputs.tensor_split([1, -2], 1)
-
-        reward_states = steps.states
-        if without:
-            states, left_out = self._states.clone(), [*without, *range(state_filter.width, state_filter.size)]
-            states[:, left_out] = state_filter.scaler.mean[left_out].float()
-            reward_states = self.ensemble.state_inputs(states)
-            outputs = in_blocks(self._outputs, reward_states, steps.actions)
-        means = torch.where(ended, outputs[:, -1], outputs[:, -2])[:, None]
-        error = (steps.rewards - means[:, 0]).std().clamp(min=0.01)
-        rewards = steps.rewards[:, None]
-
-        # A logger's habits, and its response to the last reward, must not pass for a stratum.
-        actions = _centred(log.actions)
-        has_past = (log.index.position > 0)[:, None].float()
-        last_action = has_past * actions.roll(1, 0)
-        last_reward = has_past * rewards.roll(1, 0).clamp(-3, 3)
-        past = [has_past, last_action, last_reward, last_action * last_reward]
-
-        nothing = forecasts = rewards[:, :0]
-        if not state_filter.images:
-            forecasts = state_filter.code_of(in_blocks(state_filter.predict, self._states, log.actions))
-        step = [steps.states, steps.actions]
-        of_reward = [reward_states, steps.actions, means, ended[:, None], ended[:, None] * means]
-        return ChainSteps(
-            first=HeadInputs(0 * rewards, _whitened([steps.states]), own=nothing),
-            action=HeadInputs(behaviour, _whitened([steps.states, *past]), own=nothing),
-            reward=HeadInputs(
-                torch.cat([means / error, 0 * means], 1), _whitened(of_reward), own=actions
-            ),
-            ending=HeadInputs(ending, _whitened(step), own=actions),
-            next_code=HeadInputs(next_code, _whitened([*step, forecasts, rewards]), own=actions),
-            cells=steps.cells,
-            rewards=steps.rewards / error,
-            ended=ended,
-            targets=steps.targets,
-            seen=steps.seen * (not state_filter.images),
-        )
-
-    def _outputs(self, states: Tensor, actions: Tensor) -> Tensor:
-        """(n, ·): the unadjusted logit of ending, outputs for the next code, and two means."""
-        outcomes = self.unadjusted(states, actions)
-        return torch.cat([outcomes.ending, outcomes.state, outcomes.means], -1)[:, 0]
+def _atoms(rewards: Tensor) -> Tensor:
+    """(rows,): the rank of each reward among the common values, from 1; or 0 if it is not one."""
+    _, value, counts = rewards.unique(return_inverse=True, return_counts=True)
+    common = counts > max(1, _ATOM_SHARE * len(rewards))
+    return (common.cumsum(0) * common)[value]
 
 
-def _centred(columns: Tensor) -> Tensor:
-    return columns - columns.mean(0)
-
-
-def _whitened(blocks: list[Tensor]) -> Tensor:
-    """The principal components of these (rows, ·) blocks, each with a variance of about 1."""
-    columns = _centred(torch.cat(blocks, 1).double())
-    variances, directions = torch.linalg.eigh(columns.T @ columns / len(columns))
+def _whitened(columns: Tensor) -> Tensor:
+    """The principal components of (rows, ·) `columns`, each with a variance of about 1."""
+    centred = columns.double() - columns.double().mean(0)
+    variances, directions = torch.linalg.eigh(centred.T @ centred / len(centred))
     kept = variances > 1e-3 * _LEAST_VARIANCE
-    return (columns @ (directions[:, kept] / (variances[kept] + _LEAST_VARIANCE).sqrt())).float()
+    return (centred @ (directions[:, kept] / (variances[kept] + _LEAST_VARIANCE).sqrt())).float()

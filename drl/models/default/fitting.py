@@ -1,0 +1,211 @@
+"""The steps of the default model's fit: the states, and then the form that the strata take."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+
+from drl.draws import Draws
+from drl.models.default.checks.assumptions import CHECKED_STEPS, diagnose_ensemble, diagnose_staged
+from drl.models.default.checks.diagnostics import ModelDiagnostics
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.network import Influence
+from drl.models.default.mixture.search import MixtureSearch
+from drl.models.default.selection import StrataEvidence
+from drl.models.default.staged.dynamics import StagedDynamics
+from drl.models.default.staged.training import StagedTraining
+from drl.models.default.switching.members import fit_switching_members
+from drl.models.default.switching.search import ChainSearch
+from drl.models.images.pixel_training import fit_pixel_decoder
+from drl.models.inputs.layout import Layout
+from drl.models.inputs.steps import EncodedLog
+from drl.training import Trainer
+from drl.trajectories import Trajectories
+
+if TYPE_CHECKING:
+    from drl.models.default.model import DeconfoundingModel
+
+_HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
+_SCREENED_STEPS, _SCREENED_CELLS = 40_000, 400_000  # steps, and steps times action cells
+_SWITCHING_STEPS = 150_000  # that strata which switch are fitted to; a chain reads all at each step
+
+Network = StagedDynamics | Ensemble
+
+
+class Fitted(NamedTuple):
+    """A trained network, and what the log says of its assumptions."""
+
+    network: Network
+    diagnostics: ModelDiagnostics
+
+
+class Fitting:
+    """One fit to `data`, by a model's `settings`.
+
+    Attributes:
+        trainer: Holds the split of the sequences, and the history of the losses.
+    """
+
+    def __init__(self, settings: DeconfoundingModel, data: Trajectories, draws: Draws) -> None:
+        self.settings = settings
+        self.data = data
+        self.draws = draws
+        self.given_strata = None if settings.n_strata == "auto" else settings.n_strata
+        self.endings_marked = data.terminal is not None
+
+    def run(self, layout: Layout, states_from: Network | None) -> Fitted:
+        """Fit the states, or take those of another network. Then fit strata that switch if the log
+        shows any, and otherwise strata that are fixed."""
+        training = self._fit_states(layout, states_from)
+        if self.given_strata != 1 and (switching := self._fit_switching(training)):
+            return switching
+        if self.data.ends:
+            return self._fit_with_endings(training)
+        return self._fit_without_endings(training)
+
+    def refit(self, network: Network) -> Ensemble:
+        """An ensemble with the states of `network` and its kind of strata."""
+        self.trainer = self._trainer(len(self.data), self.draws)
+        log = network.encode(self.data)
+        if network.switches is not None:
+            search = self._chain_search(network, log, most_rows=_SWITCHING_STEPS)
+            self.trainer = search.mixtures.trainer
+            return fit_switching_members(search, search.chain(len(network.prior)))
+        influence = Influence(endings=self.data.ends)
+        if isinstance(network, Ensemble):
+            influence = network.influence
+        posterior = torch.cat([network.posterior(part) for part in log.blocks()])
+        return self._mixture_search(network, log, self.trainer).fit_members(posterior, influence)
+
+    def _fit_states(self, layout: Layout, states_from: Network | None) -> StagedTraining:
+        """Stage 1: fit the state filter, or copy that of `states_from`."""
+        settings, data = self.settings, self.data
+        if states_from is None:
+            network = StagedDynamics(layout, settings.hidden).to(settings.device)
+            network.observations.fit(data, self.draws)
+            network.actions.fit(data, self.draws)
+        else:
+            network = StagedDynamics(states_from.layout, states_from.hidden)
+            network.share_states(copy.deepcopy(states_from))
+        log = network.to(settings.device).encode(data)
+        self.trainer = trainer = self._trainer(len(data), self.draws)
+        training = StagedTraining(
+            network, log, trainer, effort=settings.effort, learning_rate=settings.learning_rate
+        )
+        if states_from is not None:
+            training.keep_states(network.infer_states(log))
+            return training
+
+        memory = layout.images if settings.memory == "auto" else settings.memory
+        training.fit_filter(settings.code_size, memory=memory)
+        if settings.memory == "auto" and not memory and training.needs_memory():
+            training.fit_filter(settings.code_size, memory=True)
+        states = network.infer_states(log)
+        network.filter.scaler.fit(states)
+        if layout.images:
+            training.fit_forecast_errors(states)
+        training.keep_states(states)
+        if layout.images:
+            fit_pixel_decoder(
+                network, data, encode=log.__getitem__, trainer=trainer, effort=settings.effort
+            )
+        return training
+
+    def _fit_switching(self, training: StagedTraining) -> Fitted | None:
+        """An ensemble whose strata switch; or None, if strata that stay predict about as well."""
+        network, log = training.network, training.log
+        screened = min(_SCREENED_STEPS, _SCREENED_CELLS // network.actions.n_cells)
+        search = self._chain_search(network, log, most_rows=screened)
+        if not search.finds_switches():
+            return None
+        if len(search.index) < len(log.index):
+            search = self._chain_search(network, log, most_rows=_SWITCHING_STEPS)
+        chain = search.chain(self.given_strata) if self.given_strata else search.best()
+        ensemble = fit_switching_members(search, chain)
+        self.trainer.history += search.mixtures.trainer.history
+        evidence = StrataEvidence(search.gain(chain, over=search.chain(1)))
+        return self._diagnosed(ensemble, search.mixtures, evidence)
+
+    def _fit_without_endings(self, training: StagedTraining) -> Fitted:
+        """Suppose that the stratum moves only the actions and the rewards. Then, given cause, try
+        a mixture in which it moves the state too."""
+        network = training.network
+        checked = training.log.sample(self.trainer.training, most_rows=CHECKED_STEPS)
+        evidence = training.fit_strata(self.given_strata)
+        training.fit_reward()
+        diagnostics, corrections = diagnose_staged(
+            network, checked, evidence, endings_marked=self.endings_marked
+        )
+        if corrections is not None:
+            network.reward.correct_cells(corrections)
+        if network.layout.images:
+            return Fitted(network, diagnostics)
+
+        has_categories = any(variable.levels for variable in training.moving_variables)
+        if not has_categories and not self._stratum_may_move_state(diagnostics, training):
+            return Fitted(network, diagnostics)
+        search = self._mixture_search(network, training.log, self.trainer)
+        found = search.run(self.given_strata, Influence(first_state=True, transitions=True))
+        if found.beats_staged(evidence.gain):
+            ensemble = search.fit_members(found.posterior, found.influence)
+            return self._diagnosed(ensemble, search, found.evidence)
+        if has_categories:  # which the filter's Gaussian transition cannot draw
+            network.mixture_transition = search.ensemble
+            network.mixture_transition.members.append(found.one_stratum)
+        return Fitted(network, diagnostics)
+
+    def _fit_with_endings(self, training: StagedTraining) -> Fitted:
+        """Fit a mixture over whole episodes. With images, the stratum may not move the state."""
+        search = self._mixture_search(training.network, training.log, self.trainer)
+        if training.network.layout.images:
+            found = search.without_transitions().run(self.given_strata, Influence(endings=True))
+        else:
+            everything = Influence(first_state=True, transitions=True, endings=True)
+            found = search.run(self.given_strata, everything)
+        ensemble = search.fit_members(found.posterior, found.influence)
+        return self._diagnosed(ensemble, search, found.evidence)
+
+    def _diagnosed(
+        self, ensemble: Ensemble, search: MixtureSearch, evidence: StrataEvidence
+    ) -> Fitted:
+        """The ensemble, with its assumptions tested on the training episodes of `search`."""
+        checked = search.log.sample(search.trainer.training, most_rows=CHECKED_STEPS)
+        marked = self.endings_marked
+        return Fitted(
+            ensemble, diagnose_ensemble(ensemble, checked, evidence, endings_marked=marked)
+        )
+
+    def _stratum_may_move_state(
+        self, diagnostics: ModelDiagnostics, training: StagedTraining
+    ) -> bool:
+        """Whether the staged form's checks, or its forecasts' errors, hint that it does."""
+        if self.given_strata == 1:
+            return False
+        failed = {check.name for check in diagnostics.checks if not check.passed}
+        return bool(failed & {"first_state", "transitions"}) or training.forecast_errors_persist()
+
+    def _chain_search(self, source: Network, log: EncodedLog, *, most_rows: int) -> ChainSearch:
+        """A search for chains on a random sample of the episodes.
+
+        It has random draws of its own, so a fit of fixed strata does not depend on it.
+        """
+        draws = Draws(self.draws.generator.initial_seed(), self.draws.device)
+        episodes = torch.cat([self.trainer.validation, self.trainer.training])
+        sample = log.sample(episodes, most_rows=most_rows)
+        trainer = self._trainer(len(sample.index), draws)
+        return ChainSearch(self._mixture_search(source, sample, trainer))
+
+    def _mixture_search(self, source: Network, log: EncodedLog, trainer: Trainer) -> MixtureSearch:
+        """A search for mixtures on the states of `source`."""
+        ensemble = Ensemble.without_members(source, log, trainer.draws)
+        effort, learning_rate = self.settings.effort, self.settings.learning_rate
+        return MixtureSearch(ensemble, log, trainer, effort=effort, learning_rate=learning_rate)
+
+    def _trainer(self, n_sequences: int, draws: Draws) -> Trainer:
+        """A trainer that holds out `validation_fraction` of the sequences, or the default."""
+        fraction = self.settings.validation_fraction
+        if fraction is None:
+            fraction = min(0.3, max(0.1, _HELD_OUT / n_sequences))
+        return Trainer(n_sequences, fraction, draws, progress=self.settings.progress)

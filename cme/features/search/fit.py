@@ -69,7 +69,10 @@ class TermFit:
     """A ridge regression on lines and chosen terms, with p features on the sample's n rows.
 
     Attributes:
-        features: (p, n), those of the `lines` and then of the chosen terms. `gram` is (p, p).
+        line_features: (lines, n).
+        term_features: (width, n) for each chosen term. They are kept apart, so that choosing
+            afresh copies none of them.
+        gram: (p, p), of the lines' features and then the terms'.
         scalings: Each term's (centre, scale). Its features are (raw − centre) × scale, of total
             variance 1.
         costs: The chosen terms in order, each with the evidence that it must show to stay.
@@ -79,8 +82,9 @@ class TermFit:
 
     sample: SearchSample
     lines: list[Term]
-    features: np.ndarray
+    line_features: np.ndarray
     gram: np.ndarray
+    term_features: dict[Term, np.ndarray] = field(default_factory=dict)
     scalings: dict[Term, tuple[np.ndarray, float]] = field(default_factory=dict)
     costs: Candidates = field(default_factory=dict)
     penalties: dict[Term, float] = field(default_factory=dict)
@@ -95,29 +99,53 @@ class TermFit:
         lines = [Term.of(Line(Covariate(j))) for j in columns]
         fit.lines = [line for line in lines if fit._standardised(line).size]
         fit.gram = fit._gram_with(fit.lines)
-        fit.features = np.concatenate([fit.features, *map(fit._standardised, fit.lines)])
-        fit._offered.clear()
+        fit.line_features = np.concatenate([fit.line_features, *map(fit._standardised, fit.lines)])
+        fit._forget_offers()
         return fit
 
     def of_context(self) -> TermFit:
         """This fit without the action. The terms that remain cost nothing, so that they stay."""
-        d, rows = self.sample.n_context, self.rows
-        lines = [line for line in self.lines if max(line.columns) < d]
-        penalties = {t: penalty for t, penalty in self.penalties.items() if max(t.columns) < d}
-        used = _places(rows, [*lines, *penalties])
-        fit = TermFit(
-            self.sample.of_context(), lines, self.features[used], self.gram[np.ix_(used, used)]
+        d = self.sample.n_context
+        lines = [line for line in self.lines if max(line.columns) < d]  # these come first
+        terms = [term for term in self.costs if max(term.columns) < d]
+        used = _places(self.rows, [*lines, *terms])
+        return TermFit(
+            self.sample.of_context(),
+            lines,
+            line_features=self.line_features[: len(lines)],
+            gram=self.gram[np.ix_(used, used)],
+            term_features={term: self.term_features[term] for term in terms},
+            scalings=self.scalings,
+            costs=dict.fromkeys(terms, 0.0),
+            penalties={term: self.penalties[term] for term in terms},
+            level_terms=list(self.level_terms),
         )
-        fit.scalings = self.scalings
-        fit.level_terms = list(self.level_terms)
-        fit.costs = dict.fromkeys(penalties, 0.0)
-        fit.penalties = penalties
-        return fit
 
     @property
     def rows(self) -> dict[Term, slice]:
         """Where each line's and each term's features lie."""
         return _slices([*self.lines, *self.costs])
+
+    @property
+    def _blocks(self) -> list[np.ndarray]:
+        return [self.line_features, *self.term_features.values()]
+
+    def cross(self, values: np.ndarray) -> np.ndarray:
+        """Φᵀ `values`: (p,) from (n,), or (p, m) from (n, m)."""
+        return np.concatenate([block @ values for block in self._blocks]).astype(float)
+
+    def _fitted(self, beta: np.ndarray) -> np.ndarray:
+        """Φβ, (n,)."""
+        beta = beta.astype(self.line_features.dtype)
+        fitted, start = np.zeros(self.sample.n_rows, beta.dtype), 0
+        for block in self._blocks:
+            fitted += np.dot(beta[start : start + len(block)], block)
+            start += len(block)
+        return fitted
+
+    def _forget_offers(self) -> None:
+        self._offered.clear()
+        self._factors.clear()
 
     def _factor(self, factor: Factor) -> np.ndarray:
         """A factor's features, cached since a round's candidates share most of their factors."""
@@ -140,11 +168,12 @@ class TermFit:
 
     def _gram_with(self, terms: list[Term]) -> np.ndarray:
         """The Gram matrix of the fit's features, and then those of these terms."""
-        parts = [self.features[:0], *map(self._standardised, terms)]
+        parts = [self.line_features[:0], *map(self._standardised, terms)]
 
         def products(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             new = np.concatenate([part[:, rows] for part in parts])
-            return new @ self.features[:, rows].T, new @ new.T
+            old = np.concatenate([block[:, rows] for block in self._blocks])
+            return new @ old.T, new @ new.T
 
         across, among_new = add_up(
             map_blocks(products, row_slices(self.sample.n_rows, PRODUCT_ROWS))
@@ -191,15 +220,17 @@ class TermFit:
         ridge = self.ridge()
         found = np.empty((len(terms), len(states)))
         for row, features in zip(found, map(self._standardised, terms), strict=True):
-            across = (self.features @ features.T).astype(float)
+            across = self.cross(features.T)
             gram = features @ features.T - across.T @ ridge.solve(across)
             for j, state in enumerate(states):
                 row[j], _ = evidence(gram, features @ state.residuals, state.residual_std**2)
+        self._forget_offers()
         return found
 
     def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:
         """Chooses afresh among the terms of the fit and the candidates."""
-        features = {term: self.features[own] for term, own in self.rows.items()}
+        features = dict(zip(self.lines, self.line_features[:, None], strict=True))
+        features |= self.term_features
         new = [
             term for term in candidates if term not in features and self._standardised(term).size
         ]
@@ -222,17 +253,18 @@ class TermFit:
         self.costs = {term: costs[term] for term in self.penalties}
         used = _places(rows, list(self.rows))
         self.gram = gram[np.ix_(used, used)]
-        self._offered.clear()
-        self._factors.clear()
-        features = {term: features[term] for term in self.rows}  # lets the others go first
-        self.features = np.concatenate([self.features[:0], *features.values()])
+        self.term_features = {term: features[term] for term in self.costs}
+        self._forget_offers()
 
     def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
         """The sandwich variance of Φᵀr, over its variance for even, independent noise."""
-        products = features * residuals
-        if self.sample.groups is not None:
-            products = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
-        return max(float(np.vdot(products, products)), 1.0) / max(float(residuals @ residuals), 1.0)
+        if self.sample.groups is None:
+            sandwich = np.einsum("ji,ji->i", features, features) @ residuals**2
+        else:
+            products = features * residuals
+            sums = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
+            sandwich = np.vdot(sums, sums)
+        return max(float(sandwich), 1.0) / max(float(residuals @ residuals), 1.0)
 
     def ridge(self) -> Ridge:
         """The fit's factored system, ΦᵀΦ + Λ. The fit must have a feature."""
@@ -248,9 +280,9 @@ class TermFit:
         link = Link()
         index = np.zeros_like(target)
         for _ in range(SWEEPS):
-            beta = (self.features @ working).astype(float)
+            beta = self.cross(working)
             beta = ridge.solve(beta) if ridge else beta
-            fitted = beta.astype(target.dtype) @ self.features
+            fitted = self._fitted(beta)
             last = index
             index = mean + fitted + effects.sum(axis=0)
             link = Link.fit(index, target) if with_link else link
@@ -286,9 +318,9 @@ class TermFit:
 
     def parts(self, state: FitState) -> dict[Term, np.ndarray]:
         """Each chosen term's part of the fit, (n,)."""
-        beta = state.beta.astype(self.features.dtype)
+        beta = state.beta.astype(self.line_features.dtype)
         rows = self.rows
-        return {term: beta[rows[term]] @ self.features[rows[term]] for term in self.costs}
+        return {term: np.dot(beta[rows[term]], own) for term, own in self.term_features.items()}
 
     def importances(self, state: FitState) -> dict[Term, float]:
         """The variance of each line's and each term's part of the fit."""

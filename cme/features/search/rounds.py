@@ -153,7 +153,7 @@ def _contrast(fit: TermFit, action: np.ndarray) -> np.ndarray | None:
     centred = (action - action.mean(axis=0)) / action.std(axis=0)
     if action.shape[1] == 1 or not len(fit.gram):
         return centred[:, 0]
-    cross = (fit.features @ centred).astype(float)
+    cross = fit.cross(centred)
     axis = np.linalg.eigh(cross.T @ fit.ridge().solve(cross))[1][:, -1]
     return centred @ (axis * np.sign(axis[np.abs(axis).argmax()])).astype(centred.dtype)
 

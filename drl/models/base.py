@@ -34,7 +34,7 @@ class Rollouts:
     states: Array
     """(n, horizon, size): the state before each action."""
     confounder: Array
-    """(n, ·): each sequence's u, drawn from the prior; one-hot for strata. If it switches, the first."""
+    """(n, ·): each sequence's first u, drawn from the prior; one-hot for strata."""
     step_confounders: Array
     """(n, horizon, ·): u at each step."""
     actions: Array
@@ -78,6 +78,11 @@ class SequenceModel(Stored):
     def action_labels_(self) -> list[Any] | None:
         """The discrete actions, sorted; None if the actions are continuous."""
         return self._fitted().layout.levels
+
+    @property
+    def n_action_cells_(self) -> int:
+        """The number of discrete actions, or of the cells that continuous ones are cut into."""
+        return self._fitted().layout.n_cells
 
     def check_log(self, data: Trajectories) -> None:
         """Raise `ValueError` unless the model is fitted, and to a log of the same columns."""
@@ -187,7 +192,7 @@ class SequenceModel(Stored):
     def predict_sequence(
         self,
         observations: ArrayLike,
-        horizon: int = 5,
+        horizon: int | None = None,
         actions: ArrayLike | None = None,
         random_state: int | None = None,
     ) -> Array:
@@ -196,10 +201,12 @@ class SequenceModel(Stored):
         `observations` is one for each sequence, or its first few, (n, steps, ...): one frame does
         not show how fast things move. `actions` is one for every step, or (n, horizon − 1) or
         longer, from the first step on. After a lone observation they default to draws of the
-        logging behaviour.
+        logging behaviour. `horizon` is by default the fitted log's.
         """
-        require_counts(horizon=horizon)
         network = self._fitted()
+        if horizon is None:
+            horizon = network.layout.horizon or 5
+        require_counts(horizon=horizon)
         checked = self._checked_observations(observations, allow_steps=True)
         observed = network.observations.by_step(checked)
         if len(observed) > horizon or (len(observed) > 1 and actions is None):
@@ -269,17 +276,21 @@ class SequenceModel(Stored):
             running=was_running.cpu().numpy(),
         )
 
-    def as_env(self, horizon: int = 200, expected: bool = False) -> LatentEnv:
+    def as_env(self, horizon: int | None = None, expected: bool = False) -> LatentEnv:
         """A Gymnasium environment over z that pays draws of the do-reward, or its mean. It
-        terminates if the model has learned endings."""
+        terminates if the model has learned endings, and is truncated after `horizon` steps: by
+        default, the fitted log's."""
+        network = self._fitted()
+        if horizon is None:
+            horizon = network.layout.horizon or 200
         require_counts(horizon=horizon)
-        return LatentEnv(self._fitted(), horizon=horizon, expected=expected)
+        return LatentEnv(network, horizon=horizon, expected=expected)
 
     def _read(
         self, data: Trajectories | TableLike, y: ColumnLike, **roles: ColumnLike
     ) -> Trajectories:
         """The log that `fit` was given. One that came as a table is kept in `data_`."""
-        vars(self).pop("data_", None)
+        self.__dict__.pop("data_", None)
         if y is None and all(column is None for column in roles.values()):
             return data
         self.data_ = Trajectories.from_columns(data, y, **roles)

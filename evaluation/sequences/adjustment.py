@@ -5,12 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.policy_runner import AgentLike
-
-STRATA_ONLY = (
-    "Strata stand only for what is fixed over an episode and shows in it. Other hidden confounding "
-    "is not checked."
-)
+from drl.models import AgentLike
 
 
 def require_default_model(model: object) -> None:
@@ -24,19 +19,14 @@ def require_default_model(model: object) -> None:
 
 def action_type(model: DeconfoundingModel) -> str:
     """The `action_type` that `cme`'s estimators take for this model's actions."""
-    return "discrete" if model.network_.layout.levels else "continuous"
+    return "discrete" if model.action_labels_ else "continuous"
 
 
 def imputed_strata(
     model: DeconfoundingModel, data: Trajectories, rng: np.random.Generator
 ) -> np.ndarray:
-    """(n, strata − 1): indicators of a draw from each episode's posterior, but for stratum 1.
-
-    If the model is right, the log with these is distributed as the log with the true strata.
-    """
-    posterior = model.confounder_posterior(data)
-    drawn = (posterior.cumsum(1)[:, :-1] < rng.random((len(data), 1))).sum(1)
-    return np.eye(posterior.shape[1])[drawn, 1:]
+    """(rows, strata − 1): indicators of `model.draw_strata`, but for stratum 1."""
+    return np.eye(model.n_strata_)[model.draw_strata(data, rng), 1:]
 
 
 def prefers_greater(given: bool | None, agents: list[AgentLike]) -> bool:

@@ -9,9 +9,8 @@ import pandas as pd
 from sklearn.tree import DecisionTreeRegressor
 
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.next_code import MOST_LEVELS
 
+_MOST_LEVELS = 12  # a column with more values is an amount, whose changes have a size
 _SHOWN_TRAITS = 5  # more would bury the few that matter
 _NOTABLE = 0.15  # standard deviations between strata, below which a trait is left out
 _OTHER_AMOUNT = 0.25  # standard deviations of the action, from which two amounts differ
@@ -30,11 +29,11 @@ def typical_action(actions: np.ndarray, weights: np.ndarray | None = None) -> st
 
 
 def strata_table(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
-    """A row for each stratum: its share, and its logged outcome, action, length and endings. An
-    episode counts in each stratum by its posterior."""
+    """A row for each stratum: its share, and its logged outcome, action, length and endings. A step
+    counts in each stratum by its posterior, and an episode by the mean of its steps'."""
     posterior = model.confounder_posterior(data).astype(float)
-    by_row = posterior[data.owner]
-    if isinstance(model.network_, Ensemble):
+    by_row = model.row_posterior(data).astype(float)
+    if model.is_ensemble_:
         means = data.rows.rewards @ by_row / by_row.sum(0)
     else:
         # This posterior has not seen the rewards, and regressing on it undoes its blur.
@@ -57,7 +56,7 @@ def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame
     """
     features = _features(data)
     changes = features.diff().abs()[data.position > 0]
-    categorical = features.nunique() <= MOST_LEVELS
+    categorical = features.nunique() <= _MOST_LEVELS
     traits = pd.concat(
         [
             features.add_prefix("Mean "),
@@ -66,7 +65,7 @@ def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame
         ],
         axis=1,
     )
-    weights = model.confounder_posterior(data)[data.owner].astype(float)
+    weights = model.row_posterior(data).astype(float)
     means = traits.fillna(0).T @ weights / (traits.notna().T.astype(float) @ weights)
     scales = traits.std()
     differences = (means.max(axis=1) - means.min(axis=1)) / scales.where(scales > 0)

@@ -97,7 +97,7 @@ def check_rollouts(
     """
     check_level(level)
     require_counts(least=_FEWEST_SEQUENCES, n_sequences=n_sequences)
-    model._fitted(data)
+    model.check_log(data)
     rng = np.random.default_rng(random_state)
     size = min(n_sequences, len(data) // 2 if simulated is None else len(data))
     order = rng.permutation(len(data))
@@ -179,7 +179,8 @@ class _Paths(NamedTuple):
         """The first `steps` of logged sequences."""
         head = data.head(steps)
         states = head.pad(model.row_states(data)[data.position < steps])
-        forecasts, actions = _forecasts(model, states[:, 0], head.actions)
+        forecasts = model.predict_states(states[:, 0], head.actions)
+        actions = model.encode_actions(head.actions)
         return cls(states, forecasts, actions, rewards=head.rewards, lengths=data.lengths)
 
     @classmethod
@@ -187,8 +188,9 @@ class _Paths(NamedTuple):
         """Rollouts of the logging policy from the first states of `data`. Unless the model has
         learned endings, each is cut off where its logged sequence is."""
         rollouts = model.rollout(data, agent=None, horizon=steps, random_state=seed)
-        forecasts, actions = _forecasts(model, rollouts.states[:, 0], rollouts.actions)
-        lengths = rollouts.running.sum(1) if model.network_.ends else data.lengths
+        forecasts = model.predict_states(rollouts.states[:, 0], rollouts.actions)
+        actions = model.encode_actions(rollouts.actions)
+        lengths = rollouts.running.sum(1) if model.ends_ else data.lengths
         return cls(rollouts.states, forecasts, actions, rewards=rollouts.rewards, lengths=lengths)
 
     def through(self, horizon: int) -> _Paths:
@@ -201,18 +203,6 @@ class _Paths(NamedTuple):
             rewards=self.rewards[kept, steps],
             lengths=self.lengths[kept],
         )
-
-
-def _forecasts(
-    model: SequenceModel, first_states: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The model's (n, steps, state size) mean path from `first_states` under the (n, steps, ...)
-    `actions`; and those actions, encoded."""
-    encoded = model.network_.actions(actions)
-    path = [encoded.new_tensor(first_states)]
-    for action in encoded.unbind(1)[:-1]:
-        path.append(model.network_.next_state(path[-1], action, draws=None))
-    return np.stack([state.cpu().numpy() for state in path], 1), encoded.cpu().numpy()
 
 
 def _test_points(paths: _Paths, rng: np.random.Generator) -> dict[str, np.ndarray]:

@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from cme.results.display import rounded
-from drl.models import Contrast
+from drl.models import STRATA_ONLY
 from evaluation.plots import plot_distributions, plot_estimates
 from evaluation.report import wording
 from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
 from evaluation.report.page import draw
-from evaluation.sequences.adjustment import STRATA_ONLY
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
 from evaluation.sequences.returns import AGREES
@@ -231,8 +230,7 @@ class SequenceReport:
             if np.isnan(row.interventional):
                 rows.append([*seen, "unknown", ""])
                 continue
-            _, high = Contrast(row.contrast, row.stderr).interval()
-            margin = high - row.contrast
+            margin = 1.96 * row.stderr
             gain = wording.signed(rounded(row.contrast, precision))
             rows.append(
                 [

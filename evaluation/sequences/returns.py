@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import norm
 
 from cme import Estimate, Finding, SequentialEvaluator
@@ -19,18 +17,8 @@ from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, rounded
 from drl import ActorCritic, DeconfoundingModel, Trajectories
 from drl.arguments import require_counts
-from drl.draws import Draws
-from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.returns import ImaginedReturns, imagine_returns
-from drl.models.inputs.log_warnings import (
-    HIDDEN_TIME_LIMIT,
-    UNMARKED_ENDINGS,
-    has_hidden_time_limit,
-    has_unmarked_endings,
-)
-from drl.models.policy_runner import AgentLike, PolicyRunner, takes_memory
+from drl.models import AgentLike
 from evaluation.sequences.adjustment import (
-    STRATA_ONLY,
     action_type,
     imputed_strata,
     prefers_greater,
@@ -39,8 +27,6 @@ from evaluation.sequences.adjustment import (
 
 AGREES = "which agrees"
 """How the note of a cross-check ends, if that gives no cause for doubt."""
-_ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
-_MOST_UNSUPPORTED = 0.02  # of the decisions, since one bad guess can decide an episode
 _DISAGREEMENT = float(norm.ppf(0.995))  # standard errors: one sound score in 100 is discarded
 _SAME_LOG = 0.6  # the share of episodes in common; in a small world some recur by chance
 
@@ -111,7 +97,7 @@ class ReturnScorer:
     Args:
         model: Gives the states and the strata, and the ensemble if it is one.
         data: Gives the first states and the cross-check; best held out from the model.
-        horizon: The steps that a return counts.
+        horizon: The steps that a return counts; by default, those of `data`.
         refit: Learn the ensemble anew from `data`, for every policy. Without it, that is done only
             for an agent that trained in `model`, as it has learned the model's errors too, and for
             a model that is no ensemble.
@@ -132,7 +118,7 @@ class ReturnScorer:
         self,
         model: DeconfoundingModel,
         data: Trajectories,
-        horizon: int = 20,
+        horizon: int | None = None,
         *,
         refit: bool = False,
         cross_check: bool = True,
@@ -140,12 +126,13 @@ class ReturnScorer:
         random_state: int | None = None,
     ) -> None:
         require_default_model(model)
-        model._fitted(data)
-        if model.network_.ends and data.terminal is None:
+        model.check_log(data)
+        if model.ends_ and data.terminal is None:
             raise ValueError(
                 "The model has learned endings, but this log marks none. Give it the same terminal "
                 "column as the log that the model was fitted on."
             )
+        horizon = data.horizon if horizon is None else horizon
         require_counts(horizon=horizon)
         self.model = model
         self.data = data
@@ -159,23 +146,16 @@ class ReturnScorer:
         """The mean return from the log's first states. None is the logger, who sees strata."""
         if self._needs_refit(policy):
             return self._with_refit.score(policy, name)
-        ensemble = self.judge.network_
-        assert isinstance(ensemble, Ensemble)
-        imagined = imagine_returns(
-            ensemble,
-            policy,
-            first_states=self._first_states,
-            horizon=self.horizon,
-            n_episodes=max(100, round(min(1, self.model.effort) * _ROLLOUTS)),
-            seed=self._seed,
-        )
-        # The members all smooth alike where the log is thin, which their spread cannot show. So
-        # allow for the noise that importance weighting, with no smoothing, would add.
-        allowance = ensemble.return_stderr() * max(0, imagined.mean_weight - 1) ** 0.5
+        imagined = self.judge.imagine_returns(policy, self.data, self.horizon, self._seed)
+        diagnostics = imagined.diagnostics
+        if _trained_on(policy, self.judge.fingerprint_):
+            problem = "The agent was trained on these episodes, which flatters it."
+            finding = Finding("not_held_out", f"{problem} Score it on others.")
+            diagnostics = diagnostics.with_findings([finding])
         result = ModelReturn.across(
             imagined.values,
-            allowance=float(allowance),
-            diagnostics=self._diagnose(policy, imagined),
+            allowance=imagined.allowance,
+            diagnostics=diagnostics,
             name=name,
             greater_is_better=self.greater_is_better,
         )
@@ -191,14 +171,13 @@ class ReturnScorer:
     @cached_property
     def judge(self) -> DeconfoundingModel:
         """The model whose ensemble plays the policies: the given one, or a refit to the log."""
-        if isinstance(self.model.network_, Ensemble) and not self.refit:
+        if self.model.is_ensemble_ and not self.refit:
             return self.model
         return self.model.refitted(self.data, random_state=self._seed)
 
     @cached_property
     def evaluator(self) -> SequentialEvaluator:
-        """The cross-check's estimator, fitted to the log's states and to a draw of each episode's
-        stratum."""
+        """The cross-check's estimator, fitted to the log's states and to a draw of its strata."""
         data = self.data
         states = self.model.row_states(data)
         strata = imputed_strata(self.judge, data, np.random.default_rng(self._seed))
@@ -208,7 +187,7 @@ class ReturnScorer:
         # Its warnings speak of columns that the user never saw; its verdict goes into the notes.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             return evaluator.fit(
-                np.column_stack([states, strata[data.owner]]),
+                np.column_stack([states, strata]),
                 data.rows.rewards,
                 action=data.rows.actions,
                 episode=data.owner,
@@ -225,64 +204,14 @@ class ReturnScorer:
             vars(other).pop(cached, None)
         return other
 
-    @cached_property
-    def _first_states(self) -> torch.Tensor:
-        """(n, state size): the first state of each logged episode."""
-        states = self.model.row_states(self.data.head(1))
-        return torch.as_tensor(states, device=self.model.network_.device)
-
     def _needs_refit(self, policy: AgentLike) -> bool:
         """Whether `policy` trained in the ensemble that would judge it, and not on this log."""
         return (
             not self.refit
-            and isinstance(self.model.network_, Ensemble)
+            and self.model.is_ensemble_
             and _trained_on(policy, self.model.fingerprint_)
             and not _trained_on(policy, self.data.fingerprint)
         )
-
-    def _diagnose(self, policy: AgentLike, imagined: ImaginedReturns) -> Diagnostics:
-        """What makes the imagined returns of `policy` unreliable, or casts doubt on them."""
-        findings = [*self._flaws(policy, imagined), *self._doubts()]
-        logged_steps = self.judge.network_.support.sum().item()
-        return Diagnostics.of(
-            findings,
-            effective_sample_size=logged_steps / max(1, imagined.mean_weight),
-            unsupported_share=imagined.unsupported,
-            assumption=STRATA_ONLY,
-        )
-
-    def _flaws(self, policy: AgentLike, imagined: ImaginedReturns) -> Iterator[Finding]:
-        """The warnings that make the return of `policy` unreliable."""
-        if imagined.unsupported > _MOST_UNSUPPORTED:
-            yield Finding(
-                "no_overlap",
-                f"For {imagined.unsupported:.0%} of the policy's decisions, the log has almost no "
-                "example in that state and stratum. Keep to actions that the logger tries.",
-            )
-        outside = self.model.network_.filter.scaler.beyond(self._first_states).any(1)
-        if outside.float().mean() > 0.1:
-            problem = "Many first states lie outside the model's range. Check their units."
-            yield Finding("outside_range", problem)
-        if _trained_on(policy, self.judge.fingerprint_):
-            problem = "The agent was trained on these episodes, which flatters it."
-            yield Finding("not_held_out", f"{problem} Score it on others.")
-        if has_hidden_time_limit(self.data):
-            yield Finding("hidden_time_limit", HIDDEN_TIME_LIMIT)
-        if self.data.ends and not self.judge.network_.ends:
-            problem = "These episodes end, and the model's never did. Fit it with terminal."
-            yield Finding("endings_not_learned", problem)
-        yield from self.model.diagnostics_.flaws
-
-    def _doubts(self) -> Iterator[Finding]:
-        """The warnings that leave a return reliable."""
-        if has_unmarked_endings(self.data):
-            yield Finding("endings_ignored", UNMARKED_ENDINGS, unreliable=False)
-        longest = self.data.lengths.max()
-        if self.horizon > longest:
-            doubt = f"No logged episode passes step {longest}; later steps are taken alike."
-            yield Finding("horizon_beyond_log", doubt, unreliable=False)
-        if self.model.diagnostics_.unclear:
-            yield self.model.diagnostics_.unclear
 
     def _cross_checked(self, result: ModelReturn, policy: AgentLike) -> ModelReturn:
         """`result` with `evaluator`'s estimate beside it; unreliable if the two clearly differ."""
@@ -316,24 +245,14 @@ class ReturnScorer:
         """
         if isinstance(policy, ActorCritic):
             return policy.replay_log(self.data)
-        layout = self.model.network_.layout
-        runner = PolicyRunner(policy, self.model.network_, Draws(0), as_table=True)
-        if takes_memory(policy):
-            runner.ask(layout.observations(self.data.head(1)))
-            if runner.memory is not None:
-                return None
-        answer = runner.ask(layout.observations(self.data))
-        if answer.shape == self.data.rows.actions.shape:
-            return answer
-        probabilities = pd.DataFrame(answer, columns=layout.levels)
-        return probabilities.loc[:, probabilities.any()]
+        return self.model.policy_on_log(policy, self.data)
 
 
 def score_returns(
     model: DeconfoundingModel,
     policy: AgentLike,
     data: Trajectories,
-    horizon: int = 20,
+    horizon: int | None = None,
     random_state: int | None = None,
     *,
     greater_is_better: bool | None = None,

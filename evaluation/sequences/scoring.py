@@ -14,11 +14,8 @@ from cme import Estimate, Finding, PolicyEvaluator
 from cme.estimation.analysis import Analysis
 from drl import DeconfoundingModel, Trajectories
 from drl.arguments import require_counts
-from drl.models import Rollouts
-from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.policy_runner import AgentLike
+from drl.models import STRATA_ONLY, AgentLike, Rollouts
 from evaluation.sequences.adjustment import (
-    STRATA_ONLY,
     action_type,
     imputed_strata,
     prefers_greater,
@@ -37,7 +34,7 @@ class RolloutScorer:
     target is the rollouts' (z′, q′, a′), where q′ is a logged q whose mean is the prior. Rewards
     depend linearly on q, so this is u′ drawn from the prior, without leaving the values of q that
     the log holds. The model's own rewards play no part. Where the model is an ensemble, q has seen
-    the rewards, so a draw from it takes its place, and each rollout keeps its own stratum.
+    the rewards, so a draw from it takes its place, and each imagined step keeps its own stratum.
 
     Args:
         model: Gives the states, the strata and the transitions.
@@ -71,11 +68,11 @@ class RolloutScorer:
         self.model = model
         rng = np.random.default_rng(random_state)
         states = model.row_states(data)
-        self._imputes_strata = isinstance(model.network_, Ensemble)
-        if self._imputes_strata:
+        self._horizon = data.horizon
+        if model.is_ensemble_:
             strata = imputed_strata(model, data, rng)
         else:
-            strata = model.confounder_posterior(data)[:, 1:]
+            strata = model.row_posterior(data)[:, 1:]
         if not adjust:
             strata = strata[:, :0]
         self._n_strata_columns = strata.shape[1]
@@ -85,10 +82,10 @@ class RolloutScorer:
         self._starts = data[rng.permutation(len(data))[:n_rollouts]]
         # Each rollout keeps one quantile of q, under every action and for every agent.
         self._quantiles = (rng.permutation(len(self._starts)) + 0.5) / len(self._starts)
-        cells = self._cells(data.rows.actions)
+        cells = model.action_cells(data.rows.actions)
         self._posteriors_by_cell = [
-            _tilted_posteriors(strata[data.owner[cells == cell]], everyone=strata)
-            for cell in range(model.network_.actions.n_cells)
+            _tilted_posteriors(strata[cells == cell], everyone=strata[data.first])
+            for cell in range(model.n_action_cells_)
         ]
 
         self.evaluator = PolicyEvaluator(
@@ -97,14 +94,16 @@ class RolloutScorer:
             greater_is_better=greater_is_better,
             random_state=self._seed,
         ).fit(
-            self._context(states, strata[data.owner]),
+            self._context(states, strata),
             data.rows.rewards,
             action=data.rows.actions,
             groups=data.owner,
         )
 
-    def score(self, agent: AgentLike, horizon: int = 5, name: str = "agent") -> Estimate:
-        """The mean reward a step over `horizon` steps. None is the logger's mix of actions."""
+    def score(self, agent: AgentLike, horizon: int | None = None, name: str = "agent") -> Estimate:
+        """The mean reward a step over `horizon` steps, by default the log's. An `agent` of None is
+        the logger's mix of actions."""
+        horizon = self._horizon if horizon is None else horizon
         rollouts = self.model.rollout(self._starts, agent, horizon, random_state=self._seed)
         played = rollouts.running
         rollout_of_step, _ = np.nonzero(played)
@@ -113,7 +112,9 @@ class RolloutScorer:
         estimate = self.evaluator.evaluate_many(actions, context, groups=rollout_of_step)[name]
         return self._with_model_warnings(estimate)
 
-    def compare(self, agent: AgentLike, baseline: AgentLike, horizon: int = 5) -> Estimate:
+    def compare(
+        self, agent: AgentLike, baseline: AgentLike, horizon: int | None = None
+    ) -> Estimate:
         """`agent` minus `baseline`."""
         first, second = self.score(agent, horizon), self.score(baseline, horizon, name="baseline")
         return self.difference(first, second)
@@ -122,7 +123,7 @@ class RolloutScorer:
         """One of this scorer's scores minus another, paired by logged sequence and by rollout."""
         if not (self._is_own_score(first) and self._is_own_score(second)):
             raise ValueError("Only two results of this scorer's `score` can be subtracted.")
-        if not self.model.network_.ends:
+        if not self.model.ends_:
             assert first.by_row is not None and second.by_row is not None
             # Both have the same logged rows, and then the same steps of the same rollouts.
             return first - replace(second, by_row=replace(second.by_row, units=first.by_row.units))
@@ -148,20 +149,15 @@ class RolloutScorer:
 
     def _strata_of_steps(self, rollouts: Rollouts) -> np.ndarray:
         """(played steps, strata columns): the q′ of each imagined step."""
+        if self.model.is_ensemble_:
+            return rollouts.step_confounders[rollouts.running][:, 1 : 1 + self._n_strata_columns]
         rollout_of_step, _ = np.nonzero(rollouts.running)
-        if self._imputes_strata:
-            return rollouts.confounder[rollout_of_step, 1 : 1 + self._n_strata_columns]
-        cells = self._cells(rollouts.actions[rollouts.running])
+        cells = self.model.action_cells(rollouts.actions[rollouts.running])
         strata = np.empty((len(cells), self._n_strata_columns))
         for cell, (posteriors, cumulative) in enumerate(self._posteriors_by_cell):
             quantiles = self._quantiles[rollout_of_step[cells == cell]]
             strata[cells == cell] = posteriors[np.searchsorted(cumulative[:-1], quantiles)]
         return strata
-
-    def _cells(self, actions: np.ndarray) -> np.ndarray:
-        """The model's cell of each action."""
-        coder = self.model.network_.actions
-        return coder.cell(coder(actions)).cpu().numpy()
 
     def _context(self, states: np.ndarray, strata: np.ndarray) -> pd.DataFrame:
         """The table that the evaluator adjusts for: each step's z, and then its q."""
@@ -171,7 +167,7 @@ class RolloutScorer:
         """`estimate`, with the model's own warnings and what a score takes for granted."""
         findings = self.model.diagnostics_.warnings
         diagnostics = estimate.diagnostics.with_findings(findings).with_notes(AS_GIVEN)
-        if self.model.network_.ends:
+        if self.model.ends_:
             diagnostics = diagnostics.with_notes(_PLAYED)
         return replace(estimate, diagnostics=replace(diagnostics, assumption=STRATA_ONLY))
 
@@ -180,7 +176,7 @@ def score_rollouts(
     model: DeconfoundingModel,
     agent: AgentLike,
     data: Trajectories,
-    horizon: int = 5,
+    horizon: int | None = None,
     random_state: int | None = None,
     *,
     greater_is_better: bool | None = None,
@@ -197,7 +193,7 @@ def compare_rollouts(
     agent: AgentLike,
     baseline: AgentLike,
     data: Trajectories,
-    horizon: int = 5,
+    horizon: int | None = None,
     random_state: int | None = None,
     *,
     greater_is_better: bool | None = None,
@@ -248,6 +244,6 @@ def _tilted_posteriors(with_action: np.ndarray, *, everyone: np.ndarray) -> _Pos
 def _column_names(model: DeconfoundingModel, *, n_states: int, n_strata: int) -> list[str]:
     """Names for so many columns of z and of q, which warnings quote. A vector's own columns lead
     its state."""
-    own = model.network_.layout.columns or []
+    own = model.columns_ or []
     states = [f"the model's state {j + 1}" for j in range(len(own), n_states)]
     return own + states + [f"the inferred chance of stratum {k + 2}" for k in range(n_strata)]

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from torch import Tensor
@@ -191,6 +192,20 @@ class DeconfoundingModel(SequenceModel):
     def row_posterior(self, data: Trajectories) -> Array:
         """(rows, n_strata): `step_posterior`, in the order of `data.rows`."""
         return self._by_block(data, lambda log, _: self.network_.step_posterior(log))
+
+    def draw_strata(
+        self, data: Trajectories, random_state: int | np.random.Generator | None = None
+    ) -> Array:
+        """(rows,): each logged step's stratum, from 0, in one draw from each sequence's posterior.
+
+        If the model is right, the log with these is distributed as the log with the true strata.
+        """
+        network, rng = self._fitted(data), np.random.default_rng(random_state)
+        if isinstance(network, Ensemble) and network.switches is not None:
+            uniform = torch.as_tensor(rng.random(len(data.owner)))
+            return self._by_block(data, lambda log, rows: network.draw_paths(log, uniform[rows]))
+        cumulative = self.confounder_posterior(data).cumsum(1)
+        return (cumulative[:, :-1] < rng.random((len(data), 1))).sum(1)[data.owner]
 
     def stratum_rewards(self, data: Trajectories, action: ArrayLike) -> Array:
         """(n_strata,): the mean reward of `action` in each stratum, over the log's states.

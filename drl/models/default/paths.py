@@ -73,3 +73,21 @@ def sum_over_paths(
         log_evidence=by_row((torch.cat(evidence).log() + largest)[:, 0]),
         switch_counts=switch_counts * switches,
     )
+
+
+def draw_paths(paths: StratumPaths, switches: Tensor, index: Ragged, *, uniform: Tensor) -> Tensor:
+    """(rows,): one draw of each episode's whole path of strata, from (rows,) `uniform` numbers.
+
+    With b the beliefs and q the posterior, the path is a Markov chain that starts from q₁:
+
+        p(uₜ | uₜ₋₁, the episode) ∝ P(uₜ | uₜ₋₁) qₜ(uₜ) / bₜ(uₜ).
+    """
+    strata = torch.zeros_like(index.owner)
+    order, counts = index.by_position
+    for step, rows in enumerate(order.split(counts)):
+        weights = paths.posterior[rows]
+        if step:
+            weights = weights * switches[strata[rows - 1]] / paths.beliefs[rows].clamp(min=1e-30)
+        cumulative = weights.cumsum(1)
+        strata[rows] = (cumulative[:, :-1] < uniform[rows, None] * cumulative[:, -1:]).sum(1)
+    return strata

@@ -29,6 +29,7 @@ class Layout:
         table: The user's own columns, if the log names them. A category spans several coordinates.
         gaps: The coordinates of each column that has gaps in the log.
         typical: For each coordinate of a vector, what fills a gap that no value came before.
+        horizon: The log's `Trajectories.horizon`. Files of the versions 1 and 3 have None.
     """
 
     observation_shape: list[int]
@@ -39,6 +40,7 @@ class Layout:
     table: list[context.ContextColumn] | None = field(compare=False)
     gaps: list[list[int]]
     typical: list[float] = field(compare=False)
+    horizon: int | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, data: Trajectories) -> Layout:
@@ -67,6 +69,7 @@ class Layout:
             table=data.context,
             gaps=[span for span in spans if np.isnan(observations[:, span]).any()],
             typical=[value for span in spans for value in _typical(observations, span)],
+            horizon=data.horizon,
         )
 
     @classmethod

@@ -30,6 +30,7 @@ from drl.models.default.mixture.next_code import (
     find_variables,
 )
 from drl.models.default.mixture.reward_bins import RewardBins
+from drl.models.default.paths import draw_paths
 from drl.models.dynamics import ActionSupport, Transition
 from drl.models.inputs.steps import EncodedLog
 from drl.networks import of_cell
@@ -205,6 +206,12 @@ class Ensemble(FilteredDynamics):
             for part in log.blocks()
         ]
         return torch.cat(parts)[:, : self.belief_size]
+
+    def draw_paths(self, log: EncodedLog, uniform: Tensor) -> Tensor:
+        """(rows,): a draw of each episode's path through strata that switch, by the first member."""
+        paths = self.members[0].likelihood(self.mixture_steps(log), log.index).paths
+        assert paths is not None and self.switches is not None
+        return draw_paths(paths, self.switches, log.index, uniform=uniform.to(self.device))
 
     # Following an episode as it happens
 

@@ -122,32 +122,33 @@ class EpisodeLikelihood:
     @property
     def log_marginal(self) -> Tensor:
         """(episodes,): log p(episode | z₁), with u summed out."""
-        if self._paths is None:
+        if self.paths is None:
             return self.log_joint.logsumexp(1)
-        return self.index.total(self._paths.log_evidence)
+        return self.index.total(self.paths.log_evidence)
 
     @property
     def posterior(self) -> Tensor:
         """(episodes, strata): p(u | the whole episode), or its mean over the episode's steps."""
-        if self._paths is None:
+        if self.paths is None:
             return self.log_joint.softmax(1)
-        return self.index.total(self._paths.posterior) / self.index.lengths[:, None]
+        return self.index.total(self.paths.posterior) / self.index.lengths[:, None]
 
     @property
     def step_posterior(self) -> Tensor:
         """(rows, strata): p(uₜ | the whole episode)."""
-        return self.posterior[self.index.owner] if self._paths is None else self._paths.posterior
+        return self.posterior[self.index.owner] if self.paths is None else self.paths.posterior
 
     @property
     def beliefs(self) -> Tensor:
         """(rows, strata): p(uₜ | all that came before the row's action)."""
-        if self._paths is not None:
-            return self._paths.beliefs
+        if self.paths is not None:
+            return self.paths.beliefs
         logits = self.log_prior[self.index.owner] + self.index.total_before(self.log_steps)
         return logits.softmax(1)
 
     @cached_property
-    def _paths(self) -> StratumPaths | None:
+    def paths(self) -> StratumPaths | None:
+        """The sums over the paths of a stratum that switches; None for one that is fixed."""
         if self.switches is None:
             return None
         return sum_over_paths(self.log_prior.exp(), self.switches, self.log_steps, self.index)

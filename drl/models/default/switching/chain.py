@@ -104,7 +104,7 @@ class Chain(nn.Module):
             head.start_from(source, blend)
         if self.n_strata == 1:
             for head in (other.action, other.ending, other.reward):
-                head.biases += _FIRST_SPLIT * draws.normal(head.biases.shape)
+                head.biases.add_(_FIRST_SPLIT * draws.normal(head.biases.shape))
         return other
 
     def fit(self, steps: ChainSteps, index: Ragged, *, iterations: int) -> Chain:

@@ -9,6 +9,7 @@ from cme.inference.scores import effective_size
 
 MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
 MIN_EVENTS = 5  # the usual least count for a normal interval
+MIN_ACTION_ROWS = 5  # an action with fewer rows has no spread to measure
 MIN_GROUPS = 10  # a variance from fewer groups runs low
 MEDIAN_ROWS = 10_000  # ample to find a value that most rows have
 USUAL = 0.8  # with this share of rows at one value, the others are events

@@ -1,110 +1,126 @@
-"""Two arms of a study: whom their means are for, and how alike they are."""
+"""The mean outcome under each of two levels of a treatment, over an estimand's population."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from cme.data.columns import label_text
-from cme.data.kinds import NumberColumn, as_floats
-from cme.data.log import Log
-from cme.data.table import as_frame
+from cme.designs.one_step.levels import Pair, TreatmentLevels
+from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 
-ESTIMANDS = "ate", "att", "atc", "overlap"
-LISTED_LEVELS = 50  # the commonest of a category
+ESTIMANDS = ("ate", "att", "atc", "overlap")
 
 
-def pair_propensities(nuisances: Nuisances, pair: tuple[int, int]) -> np.ndarray:
-    """(n,): each row's chance of the first arm, given that it gets one of the two."""
-    log, is_first = nuisances.log, nuisances.log.action == pair[0]
-    if nuisances.space.n_cells == 2:
-        received = nuisances.logged_propensities
-        return np.where(is_first, received, 1 - received)
-    if nuisances.propensities is None:
-        return np.full(log.n_rows, is_first.sum() / np.isin(log.action, pair).sum())
-    table = nuisances.propensities.table
-    return table[:, pair[0]] / (table[:, pair[0]] + table[:, pair[1]])
+class Arms(NamedTuple):
+    """The mean outcome if a whole population were treated, and if it were given the control."""
+
+    treated: Counterfactual
+    control: Counterfactual
 
 
-def questions_for(
-    nuisances: Nuisances,
-    *,
-    estimand: str,
-    pair: tuple[int, int],
-    levels: np.ndarray,
-    rows: np.ndarray,
-) -> list[Question]:
-    """The mean outcome under each arm of a `pair`, over the estimand's part of some `rows`.
+@dataclass(frozen=True, eq=False)
+class Estimand:
+    """Says whom an effect is averaged over, and estimates both arms' means for them.
 
-    "att" averages over the first arm, and "atc" over the second. "overlap" weighs each row by
-    (t − e)², whose mean is e (1 − e) even if e errs a little (Li, Morgan and Zaslavsky, 2018).
+    With e(x) the propensity score and t = 1 for the treated:
+
+        name       a row's weight in the population    the balancing weights start from
+        ate        1                                   1 / e if treated, else 1 / (1 − e)
+        att        t                                   1 if treated, else e / (1 − e)
+        atc        1 − t                               (1 − e) / e if treated, else 1
+        overlap    (t − e)²                            1 − e if treated, else e
+
+    The mean of (t − e)² given x is e (1 − e), the overlap weight of Li, Morgan and Zaslavsky
+    (2018), even if e errs a little. For "att" and "atc" the odds are used only where they are given
+    or follow from the periods. Otherwise those weights start from 1.
     """
-    log = nuisances.log
-    if estimand == "ate":
-        return [Question.of(nuisances, log.within(rows), levels[code]) for code in pair]
-    if estimand == "overlap":
-        is_first, first = log.action == pair[0], pair_propensities(nuisances, pair)
-        start = (is_first | (log.action == pair[1])) * np.where(is_first, 1 - first, first)
-        population = log.within(rows * start**2)
-    else:
-        # The other arm stands in for this one by the odds, where those are known.
-        is_own, p = log.action == pair[estimand == "atc"], log.propensity
-        if log.periods is not None and nuisances.space.n_cells == 2:
-            p = nuisances.logged_propensities
-        start = 1.0 if p is None else np.where(is_own, 1, (1 - p) / p)
-        population = log.within(rows & is_own)
-    questions = (Question.of(nuisances, population, levels[code]) for code in pair)
-    return [
-        replace(q, rows=rows * log.weights, inverse=start, may_estimate=False) for q in questions
-    ]
 
+    name: str
+    levels: TreatmentLevels
+    _answered: dict[tuple[int, int, Pair | None], Counterfactual] = field(default_factory=dict)
 
-def balance_between(arms: Sequence[Counterfactual], pair: tuple[int, int]) -> pd.DataFrame:
-    """A standardised difference is the gap in the arms' means over √((s₁² + s₀²) / 2), with the
-    standard deviations before weighting. A Dask table is read on its sample."""
-    log = arms[0].nuisances.log
-    rows = np.arange(log.n_rows) if log.table.in_memory else log.sample
-    frame = log.encoder.align(as_frame(log.table.raw)) if log.table.in_memory else log.sample_frame
-    before = [log.weights[rows] * (log.action[rows] == code) for code in pair]
-    after, table = [arm.weights[rows] for arm in arms], {}
-    for name, values in _as_numbers(log, frame):
-        is_seen, values, row = ~np.isnan(values), np.nan_to_num(values), dict[str, float]()
-        for arm, plain, weighted in zip(("treated", "control"), before, after, strict=True):
-            mean = _mean(values, plain * is_seen)
-            row[f"n_{arm}"], row[f"mean_{arm}"] = int(np.count_nonzero(plain * is_seen)), mean
-            row[f"sd_{arm}"] = _mean((values - mean) ** 2, plain * is_seen) ** 0.5
-            row[f"weighted_{arm}"] = _mean(values, weighted * is_seen)
-        table[name] = row
-    names = [
-        f"{k}_{arm}" for k in ("n", "mean", "sd", "weighted") for arm in ("treated", "control")
-    ]
-    found = pd.DataFrame.from_dict(table, orient="index", columns=names).rename_axis("column")
-    pooled = np.sqrt((found.sd_treated**2 + found.sd_control**2) / 2)
-    return found.assign(
-        smd_before=(found.mean_treated - found.mean_control) / pooled,
-        smd_after=(found.weighted_treated - found.weighted_control) / pooled,
-    )
+    def arms(self, nuisances: Nuisances, pair: Pair) -> Arms:
+        """Both arms' means over the estimand's whole population. They are kept for later calls."""
+        population = None if self.name == "ate" else pair  # every pair shares that of "ate"
+        keys = [(nuisances.outcome.column, code, population) for code in pair]
+        if any(key not in self._answered for key in keys):
+            everyone = np.ones_like(nuisances.outcome.seen)
+            arms = self.arms_within(nuisances, pair=pair, rows=everyone)
+            self._answered.update(zip(keys, arms, strict=True))
+        return Arms._make(self._answered[key] for key in keys)
 
+    def arms_within(self, nuisances: Nuisances, *, pair: Pair, rows: np.ndarray) -> Arms:
+        """Both arms' means over the part of the population that the (n,) mask `rows` selects."""
+        treated, control = answer(nuisances, self._questions(nuisances, pair, rows))
+        return Arms(
+            treated=treated.about(f"Under {self.levels.name(pair.treated)!r}"),
+            control=control.about(f"Under {self.levels.name(pair.control)!r}"),
+        )
 
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    return float(weights @ values / (weights.sum() or np.nan))
+    def covers(self, action: np.ndarray, pair: Pair) -> np.ndarray | bool:
+        """Whether each row that got this `action` belongs to the population."""
+        if self.name == "ate":
+            return True
+        codes = {"att": [pair.treated], "atc": [pair.control], "overlap": list(pair)}
+        return np.isin(action, codes[self.name])
 
-
-def _as_numbers(log: Log, frame: pd.DataFrame) -> Iterator[tuple[object, np.ndarray]]:
-    """Each number in its own units, and a flag for each level and for each column's gaps."""
-    for kind in (kind for kind in log.encoder.columns if kind.labels):
-        column = frame[kind.name]
-        if isinstance(kind, NumberColumn):
-            yield kind.name, as_floats(column, kind.kind)
+    def _questions(self, nuisances: Nuisances, pair: Pair, rows: np.ndarray) -> list[Question]:
+        """A question for each arm: what if the population, within `rows`, all got that level?"""
+        log = nuisances.log
+        levels = self.levels.space.levels[list(pair)]
+        if self.name == "ate":
+            return [Question.of(nuisances, log.within(rows), level) for level in levels]
+        start: np.ndarray | float
+        if self.name == "overlap":
+            start = _overlap_weights(nuisances, pair)
+            population = log.within(rows * start**2)
         else:
-            counts = column.value_counts()
-            for level in sorted(counts[counts > 0].index[:LISTED_LEVELS], key=label_text):
-                yield f"{kind.name}={label_text(level)}", column.isin([level]).to_numpy(float)
-        if column.isna().any():
-            yield f"{kind.name} is missing", column.isna().to_numpy(float)
+            is_member = log.action == (pair.treated if self.name == "att" else pair.control)
+            start = _odds_weights(nuisances, is_member)
+            population = log.within(rows & is_member)
+        return [
+            replace(
+                Question.of(nuisances, population, level),
+                rows=rows * log.weights,
+                inverse=start,
+                may_estimate=False,
+            )
+            for level in levels
+        ]
+
+
+def propensity_scores(nuisances: Nuisances, pair: Pair) -> np.ndarray:
+    """e(x), (n,): each row's chance of the treatment, given that it gets one of the pair."""
+    log = nuisances.log
+    is_treated = log.action == pair.treated
+    if nuisances.space.n_cells == 2:
+        of_received = nuisances.logged_propensities
+        return np.where(is_treated, of_received, 1 - of_received)
+    if nuisances.propensities is None:  # there is no context
+        return np.full(log.n_rows, is_treated.sum() / np.isin(log.action, pair).sum())
+    table = nuisances.propensities.table
+    return table[:, pair.treated] / (table[:, pair.treated] + table[:, pair.control])
+
+
+def _overlap_weights(nuisances: Nuisances, pair: Pair) -> np.ndarray:
+    """|t − e|, (n,): each row's chance of the level that it did not get. Other levels get 0."""
+    is_treated = nuisances.log.action == pair.treated
+    is_control = nuisances.log.action == pair.control
+    e = propensity_scores(nuisances, pair)
+    return (is_treated | is_control) * np.where(is_treated, 1 - e, e)
+
+
+def _odds_weights(nuisances: Nuisances, is_member: np.ndarray) -> np.ndarray | float:
+    """Weights, (n,), by which the other arm stands in for the arm that `is_member` marks: the odds
+    of being a member. They are all 1 if those odds are not known."""
+    of_received = nuisances.log.propensity
+    if nuisances.log.periods is not None and nuisances.space.n_cells == 2:
+        of_received = nuisances.logged_propensities
+    if of_received is None:
+        return 1.0
+    return np.where(is_member, 1, (1 - of_received) / of_received)

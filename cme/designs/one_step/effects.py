@@ -16,19 +16,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
 from cme.checks.assignment import depends_on_label
-from cme.checks.control import default_control
-from cme.checks.size import MIN_EVENTS
-from cme.data.columns import ColumnLike, Label, combination, title
+from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
-from cme.designs.one_step.arms import ESTIMANDS, balance_between, pair_propensities, questions_for
+from cme.designs.one_step.arms import ESTIMANDS, Arms, Estimand, propensity_scores
+from cme.designs.one_step.balance import balance_between
+from cme.designs.one_step.levels import Pair, TreatmentLevels
+from cme.designs.one_step.quantiles import quantile_table
 from cme.errors import Argument, InputError, Message
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
-from cme.estimation.answers import answer
-from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
 from cme.estimation.scorecard import metrics
@@ -53,15 +52,15 @@ from cme.results.ranking import QiniCurve
 from cme.results.scorecard import Ratios, Scorecard
 from cme.results.two_sample import TestResult
 
-MIN_ARM = 5  # an arm with fewer rows has no spread to measure
-
 
 class _Unavailable(ValueError, AttributeError):
-    """Also an AttributeError, so that hasattr and notebooks pass over the property."""
+    """A property that this fit cannot give. It is an AttributeError too, so that `hasattr` and
+    notebooks pass over the property."""
 
 
 @contextmanager
 def _as_attribute() -> Iterator[None]:
+    """Raises any ValueError of a property as `_Unavailable`."""
     try:
         yield
     except ValueError as error:
@@ -133,9 +132,14 @@ class TreatmentEffect(BaseEstimator):
         time: ColumnLike = None,
         counts: ColumnLike = None,
     ) -> Self:
-        """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
-        the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
-        several columns, each combination is a level, named like "email=1, sms=0" or (1, 0)."""
+        """Learn from a study. The arguments that are not listed are as in `PolicyEvaluator.fit`.
+
+        Args:
+            treatment: (n,) levels. Of several columns, each combination is a level, named like
+                "email=1, sms=0" or (1, 0).
+            propensity: The probability of the level that each row *received*, so 1 − e(x) for a
+                control.
+        """
         if self.estimand not in ESTIMANDS:
             problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
             raise InputError(Argument("estimand"), problem)
@@ -154,123 +158,81 @@ class TreatmentEffect(BaseEstimator):
             time=time,
             counts=counts,
         )
+        # Step 1: check and encode the log.
         logs = check_log(
             X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
         )
+        # Steps 2 to 4: the features, the outcome model and the propensities.
         nuisances = best_model(logs, settings)
-        space, name = nuisances.space, title(treatment, "treatment")
-        assert isinstance(space, Discrete)
-        if space.n_cells < 2:
-            raise InputError(name, " has one level only, so there is nothing to compare.")
-        if (
-            self.estimand != "ate"
-            and space.n_cells > 2
-            and not (propensity is None and time is None)
-        ):
+
+        assert isinstance(nuisances.space, Discrete)
+        levels = TreatmentLevels.of(
+            nuisances.log, nuisances.space, treatment=treatment, control=self.control
+        )
+        if nuisances.space.n_cells == 2:
+            levels.pair()  # refuses an arm that is too small, now and not at the first question
+        elif self.estimand != "ate" and (propensity is not None or time is not None):
             raise InputError(
                 f"With several treatments, the estimand {self.estimand!r} cannot use a time, or "
                 "one propensity a row. Use ",
                 Argument("estimand", "ate"),
                 ", or keep the rows of two levels.",
             )
-        self.treatments_, self.n_features_in_ = space.levels, len(nuisances.log.encoder.columns)
-        self.space_, self._parts = space, _part_names(treatment)
-        control, self._warnings = default_control(space.levels.tolist())
-        if self.control is not None:
-            control, self._warnings = self._code(self.control), []
-        announce(self._warnings, stacklevel=2)
-        self.control_ = space.levels.tolist()[control]
-        self._of_average: list[Finding] = []
-        self.outcomes_, self.estimand_ = Outcomes(nuisances), self.estimand
-        usable = nuisances.log.seen.all(axis=1) & (nuisances.log.weights > 0)
-        self._sizes = np.bincount(nuisances.log.action, usable, space.n_cells).astype(int)
-        self._arms: dict[tuple[int, int, object], Counterfactual] = {}
-        self._people: dict[tuple[int, int, int], PersonalEffects] = {}
+        announce(levels.control_findings, stacklevel=2)
+
+        self.outcomes_ = Outcomes(nuisances)
+        self.treatments_ = nuisances.space.levels
+        self.control_ = levels.name(levels.control)
+        self.estimand_ = self.estimand
+        self.n_features_in_ = len(nuisances.log.encoder.columns)
+        self._levels = levels
+        self._estimand = Estimand(self.estimand, levels)
+        # These fill as questions are asked. The keys number the columns of y.
+        self._assignment_findings: list[Finding] = []
+        self._people: dict[tuple[int, Pair], PersonalEffects] = {}
         self._conditional: dict[int, ConditionalOutcomes] = {}
-        if space.n_cells == 2:
-            self._levels(None, None)
         return self
 
-    def _code(self, level: Label) -> int:
-        if isinstance(level, tuple) and len(level) == len(self._parts) > 1:
-            level = combination(self._parts, level)
-        return int(self.space_.codes([level])[0])
-
-    def _levels(self, treatment: Label, control: Label) -> tuple[int, int]:
-        """The codes of a pair of levels."""
+    def _pair(self, treatment: Label, control: Label) -> Pair:
+        """The codes of the two levels that a question names."""
         check_is_fitted(self)
-        space = self.space_
-        second = self._code(self.control_ if control is None else control)
-        if treatment is None and space.n_cells > 2:
-            raise ValueError(
-                f"There are {space.n_cells} levels. Name one as treatment=, or read effects_ for "
-                "each against the control."
-            )
-        first = 1 - second if treatment is None else self._code(treatment)
-        if first == second:
-            raise ValueError(
-                f"{treatment!r} is the control. Name another level, or another control."
-            )
-        for code in (first, second):
-            if self._sizes[code] < MIN_ARM:
-                whole = self._sizes[code] == space.counts[code]
-                rows = "rows" if whole else "rows with an outcome and a weight"
-                raise InputError(
-                    f"The arm {space.levels.tolist()[code]!r} has {self._sizes[code]} {rows}, too "
-                    f"few to estimate (the least is {MIN_ARM}). Merge it, or leave it out.",
-                    argument="treatment",
-                )
-        return first, second
+        return self._levels.pair(treatment, control)
 
-    def _answer(
-        self, nuisances: Nuisances, pair: tuple[int, int], rows: np.ndarray
-    ) -> list[Counterfactual]:
-        """Both arms of a pair, averaged over a mask of the log's rows."""
-        questions = questions_for(
-            nuisances, estimand=self.estimand_, pair=pair, levels=self.treatments_, rows=rows
-        )
-        named = zip(
-            answer(nuisances, questions), self.treatments_[list(pair)].tolist(), strict=True
-        )
-        return [part.about(f"Under {level!r}") for part, level in named]
-
-    def _pair(self, treatment: Label, control: Label, nuisances: Nuisances) -> list[Counterfactual]:
-        pair = self._levels(treatment, control)
-        keys = [
-            (nuisances.outcome.column, code, None if self.estimand_ == "ate" else pair)
-            for code in pair
-        ]
-        if any(key not in self._arms for key in keys):
-            everyone = np.ones_like(nuisances.outcome.seen)
-            self._arms |= dict(zip(keys, self._answer(nuisances, pair, everyone), strict=True))
-        return [self._arms[key] for key in keys]
+    def _arms(self, treatment: Label, control: Label, outcome: Label) -> Arms:
+        """Steps 5 to 8: the mean outcome under each of two levels, with its scores and checks."""
+        return self._estimand.arms(self._nuisances(outcome), self._pair(treatment, control))
 
     def _nuisances(self, outcome: Label) -> Nuisances:
+        """The fit to one column of y."""
         check_is_fitted(self)
         return self.outcomes_[outcome]
-
-    def _names(self, treatment: Label, control: Label) -> list[Label]:
-        return [self.treatments_.tolist()[code] for code in self._levels(treatment, control)]
 
     def effect(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimate:
         """The average effect of one level against another."""
-        first, second = self._pair(treatment, control, self._nuisances(outcome))
-        found = difference(first, second, "{} − {}".format(*self._names(treatment, control)))
-        return self._warned(found, control, self._of_average)
+        arms = self._arms(treatment, control, outcome)
+        name = " − ".join(str(self._levels.name(code)) for code in self._pair(treatment, control))
+        # Step 9: the mean of the difference in scores, and its interval.
+        effect = difference(arms.treated, arms.control, name)
+        return self._with_findings(effect, self._assignment_findings, control=control)
 
-    def _warned(self, found: Estimate, control: Label, faults: Sequence[Finding] = ()) -> Estimate:
-        """With the doubt about a control that no one named, and `faults` that spoil it."""
-        checks = found.diagnostics.with_findings(self._warnings if control is None else ())
-        if "no_overlap" in checks.codes and self.estimand_ != "overlap":
-            offer = Message(
+    def _with_findings(
+        self, effect: Estimate, findings: Sequence[Finding], *, control: Label
+    ) -> Estimate:
+        """The effect with more `findings`. It also gets any doubt about a `control` that the
+        question left out and, where overlap fails, the advice to try another estimand."""
+        diagnostics = effect.diagnostics
+        if control is None:
+            diagnostics = diagnostics.with_findings(self._levels.control_findings)
+        if "no_overlap" in diagnostics.codes and self.estimand_ != "overlap":
+            advice = Message(
                 "To ask only about those who could have had either level, pass ",
                 Argument("estimand", "overlap"),
                 ". For one arm's own rows, pass 'att' or 'atc'.",
             )
-            faults = [Finding("other_estimand", offer, unreliable=False), *faults]
-        return replace(found, diagnostics=checks.with_findings(faults))
+            findings = [Finding("other_estimand", advice, unreliable=False), *findings]
+        return replace(effect, diagnostics=diagnostics.with_findings(findings))
 
     def ratio(
         self,
@@ -285,11 +247,13 @@ class TreatmentEffect(BaseEstimator):
         """
         if kind not in ("risk", "odds"):
             raise InputError(Argument("kind"), f" must be 'risk' or 'odds', not {kind!r}.")
-        first, second = self.arms(treatment, control, outcome).values()
+        numerator, denominator = self.arms(treatment, control, outcome).values()
         if kind == "odds":
-            first, second = first.odds(), second.odds()
-        name = f"{kind} ratio, {first.name} / {second.name}"
-        return self._warned(replace(first / second, name=name), control, self._of_average)
+            numerator = numerator.odds()
+            denominator = denominator.odds()
+        name = f"{kind} ratio, {numerator.name} / {denominator.name}"
+        ratio = replace(numerator / denominator, name=name)
+        return self._with_findings(ratio, self._assignment_findings, control=control)
 
     @property
     def effect_(self) -> Estimate:
@@ -316,9 +280,10 @@ class TreatmentEffect(BaseEstimator):
 
         Each has a `distribution`, and an `embedding` that herds samples of all columns of y.
         """
-        pair = self._pair(treatment, control, self._nuisances(outcome))
-        named = zip(self._names(treatment, control), pair, strict=True)
-        return Estimates({name: estimate(part, str(name)) for name, part in named})
+        arms = self._arms(treatment, control, outcome)
+        names = map(self._levels.name, self._pair(treatment, control))
+        named = zip(names, arms, strict=True)
+        return Estimates({name: estimate(arm, str(name)) for name, arm in named})
 
     def scorecard(
         self,
@@ -331,53 +296,56 @@ class TreatmentEffect(BaseEstimator):
         """The effect on every column of y, with each arm's mean and intervals that hold together.
 
         Args:
-            treatment: As elsewhere, like `control`.
+            treatment: The level whose effect is wanted. With two levels it may be left out.
+            control: The level to compare against, by default `control_`.
             ratios: Ratio metrics, such as `{"per order": ("revenue", "orders")}`.
             minimize: The metrics for which lower is better; it is then higher for the others.
         """
-        pair, everyone = self._levels(treatment, control), self.outcomes_.first.log.weights >= 0
-        found = metrics(self.outcomes_, partial(self._answer, pair=pair, rows=everyone))
-        for name, metric in found.items():
-            change = self._warned(metric.change, control, self._of_average)
-            found[name] = metric._replace(change=change)
-        return Scorecard.of(found, ratios, minimize)
+        pair = self._pair(treatment, control)
+        everyone = np.ones_like(self.outcomes_.first.outcome.seen)
+        arms_of = partial(self._estimand.arms_within, pair=pair, rows=everyone)
+        effects = metrics(self.outcomes_, arms_of)
+        for name, effect in effects.items():
+            change = self._with_findings(effect.change, self._assignment_findings, control=control)
+            effects[name] = effect._replace(change=change)
+        return Scorecard.of(effects, ratios, minimize)
 
     def balance(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> pd.DataFrame:
-        """The table that a journal asks for. For each context column or level: each arm's size
-        (`n_treated`), `mean_`, `sd_` and `weighted_` mean, and the standardised differences between
-        the arms, `smd_before` and `smd_after` weighting."""
-        arms = self._pair(treatment, control, self._nuisances(outcome))
-        return balance_between(arms, self._levels(treatment, control))
+        """The covariate balance table, with a row for each context column or level.
+
+        It holds each arm's size (`n_treated`), `mean_`, `sd_` and `weighted_` mean, and the
+        standardised mean differences between the arms, `smd_before` and `smd_after` weighting.
+        """
+        arms = self._arms(treatment, control, outcome)
+        return balance_between(arms, self._pair(treatment, control))
 
     def propensities(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
-        """For the rows of the two levels, by their positions: their `arm`, and their `propensity`
-        score, the chance of the treatment against the control."""
-        nuisances, pair = self._nuisances_of_first(), self._levels(treatment, control)
-        action, chances = np.asarray(nuisances.log.action), pair_propensities(nuisances, pair)
-        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": np.asarray(chances)})
+        """A table of the rows that got either level, indexed by position. It holds each row's `arm`
+        and its `propensity` score: the chance of the treatment against the control."""
+        pair = self._pair(treatment, control)
+        nuisances = self.outcomes_.first
+        action = np.asarray(nuisances.log.action)
+        scores = np.asarray(propensity_scores(nuisances, pair))
+        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": scores})
         return table[np.isin(action, pair)]
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> dict[Label, OutcomeDistribution]:
         """Both counterfactual distributions, by level, the treatment's first."""
-        pair = self._pair(treatment, control, self._nuisances(outcome))
-        return dict(
-            zip(self._names(treatment, control), distributions.distributions(pair), strict=True)
-        )
+        arms = self._arms(treatment, control, outcome)
+        names = map(self._levels.name, self._pair(treatment, control))
+        return dict(zip(names, distributions.distributions(arms), strict=True))
 
     def herd(self, level: Label, n: int, control: Label = None) -> np.ndarray:
         """`n` representative outcomes under a level: (n,), or (n, q) for several columns of y."""
         check_is_fitted(self)
-        code, reference = (
-            self._code(level),
-            self._code(self.control_ if control is None else control),
-        )
-        other = self.treatments_[int(reference == 0)] if code == reference else level
-        pair = self._pair(other, control, self.outcomes_.first)
-        return np.asarray(distributions.embedding(pair[int(code == reference)]).herd(n))
+        pair, code = self._levels.pair_with(level, control)
+        arms = self._estimand.arms(self.outcomes_.first, pair)
+        arm = arms.treated if code == pair.treated else arms.control
+        return np.asarray(distributions.embedding(arm).herd(n))
 
     def quantile_effects(
         self,
@@ -391,28 +359,19 @@ class TreatmentEffect(BaseEstimator):
 
         These are not the quantiles of the individual effects, which no log identifies.
         """
-        q, tail = np.atleast_1d(check_level(q, "q")), (1 - check_level(level)) / 2
-        first, second = self.distributions(treatment, control, outcome).values()
-        draws = first.quantile_draws(q) - second.quantile_draws(q)
-        effect = first.quantile(q) - second.quantile(q)
-        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=0, method="inverted_cdf")
-        checks = self.effect(treatment, control, outcome).diagnostics
-        columns = {
-            "effect": effect,
-            "stderr": draws.std(axis=0),
-            "lower": np.minimum(lower, effect),
-            "upper": np.maximum(upper, effect),
-            "treated": first.quantile(q),
-            "control": second.quantile(q),
-            "reliable": checks.reliable
-            & (np.minimum(q, 1 - q) * checks.effective_sample_size >= MIN_EVENTS),
-        }
-        return pd.DataFrame(columns, index=pd.Index(q, name="quantile"))
+        q = np.atleast_1d(check_level(q, "q"))
+        level = float(check_level(level))
+        under_treatment, under_control = self.distributions(treatment, control, outcome).values()
+        diagnostics = self.effect(treatment, control, outcome).diagnostics
+        return quantile_table(
+            under_treatment, under_control, q=q, level=level, diagnostics=diagnostics
+        )
 
     def test(self, treatment: Label = None, control: Label = None) -> TestResult:
         """Do the two counterfactual distributions differ? With several outcomes, the joint ones."""
-        first, second = self._pair(treatment, control, self._nuisances_of_first())
-        return distributions.test(first, second)
+        pair = self._pair(treatment, control)
+        arms = self._estimand.arms(self.outcomes_.first, pair)
+        return distributions.test(arms.treated, arms.control)
 
     def subgroups(
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -423,47 +382,55 @@ class TreatmentEffect(BaseEstimator):
         The labels must be known before the treatment. Labels made from the outcome, from an
         estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.
         """
-        nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
-        log, groups, doubts = nuisances.log, Subgroups.of(nuisances.log, by), []
-        if not groups.is_context:
-            doubts = self._traces(treatment, control, outcome).in_labels(groups.codes)
-            doubts = doubts or labels_from_predictions(
-                groups.column, groups.codes, [*self._people.values()]
-            )
-            if not doubts:
+        nuisances = self._nuisances(outcome)
+        pair = self._pair(treatment, control)
+        log = nuisances.log
+        subgroups = Subgroups.of(log, by)
+
+        # Labels from outside the context may have been made from the outcome, or from `predict`.
+        findings: list[Finding] = []
+        if not subgroups.is_context:
+            traces = OutcomeTraces.of(self._estimand.arms(nuisances, pair))
+            findings = traces.in_labels(subgroups.codes)
+            if not findings:
+                fits = list(self._people.values())
+                findings = labels_from_predictions(subgroups.column, subgroups.codes, fits)
+            if not findings:
                 self.check_assignment(by)
-        counted = {"att": pair[:1], "atc": pair[1:], "overlap": pair}.get(self.estimand_)
-        effects, is_counted = Estimates(), counted is None or np.isin(log.action, counted)
-        for code, name in enumerate(groups.names):
-            rows = groups.codes == code
-            if np.any(log.weights[rows & is_counted]):
-                first, second = self._answer(nuisances, pair, rows)
-                effects[name] = self._warned(difference(first, second, str(name)), control, doubts)
+
+        effects = Estimates()
+        in_population = self._estimand.covers(log.action, pair)
+        for code, name in enumerate(subgroups.names):
+            rows = subgroups.codes == code
+            if np.any(log.weights[rows & in_population]):
+                arms = self._estimand.arms_within(nuisances, pair=pair, rows=rows)
+                effect = difference(arms.treated, arms.control, str(name))
+                effects[name] = self._with_findings(effect, findings, control=control)
         return effects
 
     def check_assignment(self, by: ColumnLike) -> Self:
         """Test that an experiment's arms keep their shares within each label of `by`, such as the
         day. If they do not, the average effects are unreliable from now on. `subgroups` calls this.
         """
-        log = self._nuisances_of_first().log
-        groups, name = Subgroups.of(log, by), getattr(by, "name", None)
-        if not groups.is_context and name not in log.encoder.owners:
-            title = "the label" if name is None else repr(name)
-            found = depends_on_label(log, self.space_, groups.codes, title)
-            announce((each for each in found if each not in self._of_average), stacklevel=2)
-            self._of_average = list(dict.fromkeys([*self._of_average, *found]))
+        check_is_fitted(self)
+        log = self.outcomes_.first.log
+        subgroups = Subgroups.of(log, by)
+        name = getattr(by, "name", None)
+        if subgroups.is_context or name in log.encoder.owners:  # it is adjusted for
+            return self
+        title = "the label" if name is None else repr(name)
+        findings = depends_on_label(log, self._levels.space, subgroups.codes, title)
+        new = [each for each in findings if each not in self._assignment_findings]
+        announce(new, stacklevel=2)
+        self._assignment_findings = [*self._assignment_findings, *new]
         return self
 
-    def _nuisances_of_first(self) -> Nuisances:
-        check_is_fitted(self)
-        return self.outcomes_.first
-
-    def _traces(self, treatment: Label, control: Label, outcome: Label) -> OutcomeTraces:
-        return OutcomeTraces.of(self._pair(treatment, control, self._nuisances(outcome)))
-
     def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
-        nuisances, pair = self._nuisances(outcome), self._levels(treatment, control)
-        if (key := (nuisances.outcome.column, *pair)) not in self._people:
+        """The model of the effect given the context, which is fitted on first use."""
+        nuisances = self._nuisances(outcome)
+        pair = self._pair(treatment, control)
+        key = (nuisances.outcome.column, pair)
+        if key not in self._people:
             average = self.effect(treatment, control, outcome)
             self._people[key] = PersonalEffects(nuisances, pair, average)
         return self._people[key]
@@ -486,18 +453,19 @@ class TreatmentEffect(BaseEstimator):
         """(n, 2): intervals around `predict`, which hold for about the share `level` of people."""
         return self._personal(treatment, control, outcome).interval(X, float(check_level(level)))
 
-    def _under(
+    def _ask_distribution(
         self, X: TableLike, treatment: Label, outcome: Label, ask: Callable[..., np.ndarray]
     ) -> np.ndarray:
-        """Asks the distribution under one level about each row of X."""
+        """`ask(distribution, x)` for the rows of X, where `distribution` is that of the outcome
+        given the encoded context x, under the level `treatment`."""
         nuisances = self._nuisances(outcome)
-        is_control = treatment is not None and self._code(treatment) == self._code(self.control_)
-        other = self.treatments_[int(self._code(self.control_) == 0)] if is_control else treatment
-        arm = self._levels(other, None)[int(is_control)]
-        if (column := nuisances.outcome.column) not in self._conditional:
+        pair, code = self._levels.pair_with(treatment)
+        column = nuisances.outcome.column
+        if column not in self._conditional:
             self._conditional[column] = ConditionalOutcomes.fit(nuisances)
-        question = partial(ask, self._conditional[column][arm])
-        return self._personal(other, None, outcome).ask(X, question)[0]
+        personal = self._personal(self._levels.name(pair.treated), None, outcome)
+        answers, _ = personal.ask(X, partial(ask, self._conditional[column][code]))
+        return answers
 
     def predict_quantiles(
         self, X: TableLike, q: ColumnLike, treatment: Label = None, outcome: Label = None
@@ -505,16 +473,19 @@ class TreatmentEffect(BaseEstimator):
         """(n, len(q)): the quantiles of the outcome for people like each row of X, if they got the
         level `treatment`, which may be the control."""
         q = np.atleast_1d(check_level(q, "q"))
-        return self._under(X, treatment, outcome, partial(ArmDistribution.quantiles, q=q))
+        return self._ask_distribution(
+            X, treatment, outcome, partial(ArmDistribution.quantiles, q=q)
+        )
 
     def predict_exceedance(
         self, X: TableLike, threshold: float, treatment: Label = None, outcome: Label = None
     ) -> np.ndarray:
-        """(n,): likewise, the chance that the outcome is above a `threshold`."""
+        """(n,): the chance that the outcome is above a `threshold` for people like each row of X,
+        if they got the level `treatment`, which may be the control."""
         if not isinstance(threshold, Real) or np.isnan(threshold):
             raise InputError(Argument("threshold"), f" must be one number, not {threshold!r}.")
         ask = partial(ArmDistribution.exceedance, threshold=threshold)
-        return self._under(X, treatment, outcome, ask)[:, 0]
+        return self._ask_distribution(X, treatment, outcome, ask)[:, 0]
 
     def test_anyone(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -550,20 +521,18 @@ class TreatmentEffect(BaseEstimator):
         never saw. `by` is your own ranking, the highest first: a column's name, or a number for
         each logged row that owes nothing to this log's outcomes.
         """
-        personal, priority, doubts = self._personal(treatment, control, outcome), None, []
+        personal = self._personal(treatment, control, outcome)
+        priority = None
+        findings: list[Finding] = []
         if by is not None:
-            column, named = by_column(personal.nuisances.log, by)
+            column, is_context = by_column(personal.nuisances.log, by)
             priority = priorities(column)
-            if not named:
-                doubts = self._traces(treatment, control, outcome).in_ranking(priority)
-                doubts = doubts or ranking_from_predictions(
-                    column, priority, [*self._people.values()]
-                )
-        level, name = float(check_level(level)), personal.average.name
-        return QiniCurve.of(personal.qini(priority, doubts), level, name)
-
-
-def _part_names(treatment: ColumnLike) -> list[Label]:
-    """The names of a treatment's columns, if it is a table."""
-    names = getattr(treatment, "column_names", getattr(treatment, "columns", None))
-    return list(range(np.prod(np.shape(treatment)[1:], dtype=int)) if names is None else names)
+            # A ranking from outside the context may have been made from the outcome or `predict`.
+            if not is_context:
+                traces = OutcomeTraces.of(self._arms(treatment, control, outcome))
+                findings = traces.in_ranking(priority)
+                if not findings:
+                    fits = list(self._people.values())
+                    findings = ranking_from_predictions(column, priority, fits)
+        level = float(check_level(level))
+        return QiniCurve.of(personal.qini(priority, findings), level, personal.average.name)

@@ -167,41 +167,52 @@ class PolicyEvaluator(BaseEstimator):
         # Steps 2 to 4: the features, the outcome model and the propensities.
         nuisances = best_model(logs, settings)
         space = nuisances.space
-        self.outcomes_, self.action_type_ = Outcomes(nuisances), space.kind
+        self.outcomes_ = Outcomes(nuisances)
+        self.action_type_ = space.kind
         self.actions_ = space.levels if isinstance(space, Discrete) else None
         self.slate_kernel_ = space.kernel if isinstance(space, Slate) else None
         self.n_features_in_ = len(nuisances.log.encoder.columns)
         return self
 
     def _nuisances(self, outcome: Label = None) -> Nuisances:
+        """The fit to one column of y."""
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
     def _answer(
-        self, nuisances: Nuisances, policies: list[PolicyLike], X: TableLike, groups: ColumnLike
+        self,
+        nuisances: Nuisances,
+        policies: list[PolicyLike],
+        X: TableLike = None,
+        groups: ColumnLike = None,
     ) -> list[Counterfactual]:
+        """Each policy's mean outcome on the rows of X, or else on the log's own."""
         # Step 5: what each policy does on the population.
         population = nuisances.log.population(X, groups, nuisances.settings.seed)
-        policies = list(map(nuisances.log.aligned, policies)) if X is None else policies
+        if X is None:
+            policies = [nuisances.log.aligned(policy) for policy in policies]
         questions = [Question.of(nuisances, population, policy) for policy in policies]
         # Steps 6 to 8: the weights, the scores and the checks.
         return answer(nuisances, questions)
 
-    def _pair(
+    def _answer_both(
         self,
         nuisances: Nuisances,
+        *,
         policy: PolicyLike,
         baseline: PolicyLike,
-        X: TableLike,
-        groups: ColumnLike,
+        X: TableLike = None,
+        groups: ColumnLike = None,
     ) -> tuple[Counterfactual, Counterfactual]:
+        """The mean outcomes under a policy and under a baseline, which is the log if it is None."""
         if baseline is not None:
-            first, second = self._answer(nuisances, [policy, baseline], X, groups)
-            return first, second.about("Baseline")
+            under_policy, under_baseline = self._answer(nuisances, [policy, baseline], X, groups)
+            return under_policy, under_baseline.about("Baseline")
         if X is not None:
             problem = "The logger's actions on X are unknown. Name a "
             raise InputError(problem, Argument("baseline"), " policy.")
-        return self._answer(nuisances, [policy], X, groups)[0], logged(nuisances)
+        [under_policy] = self._answer(nuisances, [policy], X, groups)
+        return under_policy, logged(nuisances)
 
     def evaluate(
         self,
@@ -231,7 +242,7 @@ class PolicyEvaluator(BaseEstimator):
         groups: ColumnLike = None,
         outcome: Label = None,
     ) -> Estimates:
-        """Named policies, in passes over the log that they share."""
+        """The mean outcome of each policy in a dict. They share their passes over the log."""
         if not isinstance(policies, Mapping):
             raise InputError(Argument("policies"), " must be a dict from name to policy.")
         answers = self._answer(self._nuisances(outcome), list(policies.values()), X, groups)
@@ -252,8 +263,11 @@ class PolicyEvaluator(BaseEstimator):
         outcome: Label = None,
     ) -> Estimate:
         """Policy minus baseline, which is the log by default. `.relative` is the lift."""
-        name = f"{_name(policy)} − {'logged' if baseline is None else _name(baseline, 'baseline')}"
-        return difference(*self._pair(self._nuisances(outcome), policy, baseline, X, groups), name)
+        under_policy, under_baseline = self._answer_both(
+            self._nuisances(outcome), policy=policy, baseline=baseline, X=X, groups=groups
+        )
+        baseline_name = "logged" if baseline is None else _name(baseline, default="baseline")
+        return difference(under_policy, under_baseline, f"{_name(policy)} − {baseline_name}")
 
     def scorecard(
         self,
@@ -266,7 +280,7 @@ class PolicyEvaluator(BaseEstimator):
         """Policy minus baseline, which is the log by default, for every column of y. The other
         arguments are those of `TreatmentEffect.scorecard`."""
         check_is_fitted(self)
-        sides = partial(self._pair, policy=policy, baseline=baseline, X=None, groups=None)
+        sides = partial(self._answer_both, policy=policy, baseline=baseline)
         return Scorecard.of(metrics(self.outcomes_, sides), ratios, minimize)
 
     def test(
@@ -279,7 +293,10 @@ class PolicyEvaluator(BaseEstimator):
     ) -> TestResult:
         """Do the outcome distributions differ? With several columns of y, their joint ones."""
         check_is_fitted(self)
-        return distributions.test(*self._pair(self.outcomes_.first, policy, baseline, X, groups))
+        under_policy, under_baseline = self._answer_both(
+            self.outcomes_.first, policy=policy, baseline=baseline, X=X, groups=groups
+        )
+        return distributions.test(under_policy, under_baseline)
 
     def dose_response(
         self, doses: ColumnLike, X: TableLike = None, *, outcome: Label = None
@@ -289,12 +306,13 @@ class PolicyEvaluator(BaseEstimator):
         if not isinstance(nuisances.space, Continuous):
             raise InputError(
                 f"The log's actions are {self.action_type_}, not doses. Use evaluate_many, or set ",
-                *(Argument("action_type", "continuous"), "."),
+                Argument("action_type", "continuous"),
+                ".",
             )
         doses = np.array(numbers(nuisances.space.in_order(doses), "doses"), ndmin=1)
         if not len(doses):
             raise InputError(Argument("doses"), " is empty. Give at least one.")
-        answers = self._answer(nuisances, list(doses), X, None)
+        answers = self._answer(nuisances, list(doses), X)
         estimates = [estimate(a, f"dose {d}") for a, d in zip(answers, doses, strict=True)]
         peaks = draw_peaks((part.scores for part in answers), nuisances.settings.seed)
         return DoseResponse(doses, estimates, peaks)
@@ -315,4 +333,5 @@ class PolicyEvaluator(BaseEstimator):
 
 
 def _name(policy: PolicyLike, default: str = "policy") -> str:
+    """A policy's name in a result: "always a" for one action, and else the `default`."""
     return f"always {policy!s}" if np.isscalar(policy) else default

@@ -19,87 +19,119 @@ from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
 from cme.results.diagnostics import Diagnostics
 
-CHI2_A_COLUMN, MOST_COLUMNS, CHI2_A_FEATURE = 1.9, 24, 0.35  # see `faintness`
-LEARNED_SHARE = 0.05  # of the correction; less than usual, since what is missed is also measured
-GUESS_ERROR, STRAY_ROWS = 0.8, 4
-"""Where the log has almost no example of an action, the model is taken to err by this many of the
-residuals' standard deviations. So many rows' worth seem to lie there by chance."""
+# The χ² of the terms that the kernel's search is taken to miss, as seen in random worlds.
+CHI2_A_COLUMN = 1.9  # for each context column
+MOST_COLUMNS = 24  # further columns add none
+CHI2_A_FEATURE = 0.35  # for each feature that the search found
+
+LEARNED_SHARE = 0.05
+"""The share of the correction that is in doubt under the learned kernel. It is less than
+`CORRECTION_SHARE`, since what that kernel misses is also measured."""
+GUESS_ERROR = 0.8  # in residual standard deviations: the model's error where the log has no example
+STRAY_ROWS = 4  # so many rows' worth of the target seem to lie there by chance
 SLATE_SHARE = 0.05
-"""Of the move from the plain average. The log seldom shows the target's own slates, and in
-simulated worlds 2% to 6% of the move is missed, however many rows there are."""
+"""The share of the move from the plain average that is in doubt for slates. The log seldom shows
+the target's own, and in simulated worlds 2% to 6% of the move is missed, at any size."""
 
 
 def allowance_for(
     outcome: OutcomeRegression,
     question: Question,
     weighting: Weighting,
-    checks: Diagnostics,
+    diagnostics: Diagnostics,
     *,
     value: float,
 ) -> Allowance:
-    """For the answer `value` to a question."""
-    weights, residuals = weighting.weights, outcome.residuals
+    """What the error of an estimate, `value`, must allow for beyond the spread of its scores."""
+    log = outcome.data.log
+    weights = weighting.weights
+    residuals = outcome.residuals
     correction = float(np.mean(weights * residuals))
     # Rows that all have one outcome say nothing of how large another would be.
-    usable = (question.rows > 0) & outcome.seen
-    if np.where(usable, outcome.y, -np.inf).max() > np.where(usable, outcome.y, np.inf).min():
-        residuals = (residuals - correction) * usable
-    signs = _signs(outcome, question, weighting, value=value, correction=correction)
-    if isinstance(outcome.data.space, Discrete):
-        guessed = checks.unsupported_share - STRAY_ROWS / max(checks.effective_sample_size, 1)
-        error = GUESS_ERROR * float(np.sqrt(np.mean(outcome.residuals**2)))
-        signs = replace(signs, imbalance=max(guessed, 0) * error * weighting.under.cell_mass)
+    is_usable = (question.rows > 0) & outcome.seen
+    highest = np.where(is_usable, outcome.y, -np.inf).max()
+    lowest = np.where(is_usable, outcome.y, np.inf).min()
+    if highest > lowest:
+        residuals = (residuals - correction) * is_usable
+
+    share = LEARNED_SHARE if outcome.data.settings.is_learned else CORRECTION_SHARE
+    move = _move_from_plain_average(outcome, question, weighting, value=value)
+    is_slate = outcome.data.space.kind == "slate"
+    signs = BiasSigns(
+        correction=share * correction,
+        leftover=outcome.scale * weighting.leftover,
+        boosting=_move_from_boosting(outcome, weighting, value=value),
+        # The logger's own propensities miss nothing of the move.
+        adjustment=0.0 if is_slate or question.given else move,
+        extrapolation=SLATE_SHARE * move if is_slate else 0.0,
+        kink=_kink(outcome, question, weighting),
+        imbalance=_guessed(outcome, weighting, diagnostics),
+    )
     return replace(
-        Allowance.of(weights, residuals, outcome.data.log.groups),
-        faintness=faintness(
-            outcome.data.log, outcome.predictor.features, outcome.regression.weights
-        ),
+        Allowance.of(weights, residuals, log.groups),
+        faintness=faintness(log, outcome.predictor.features, outcome.regression.weights),
         signs=signs,
     )
 
 
 def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> float:
-    """The bias, in standard errors, that terms too faint for the search can add. The rows count
-    where their `weights` are not 0.
+    """The bias, in standard errors, that terms too faint for the kernel's search can add.
 
     Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
-    c √n / 2m standard errors. Going by random worlds, c is 1.9 for each of the first 24 columns,
-    and 0.35 for each feature that the search found.
+    c √n / 2m standard errors. A row counts toward n and m if its entry in `weights` is not 0.
     """
-    found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
-    chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * found
-    counted = int(np.count_nonzero(weights[log.sample]))
-    n, m = log.n_rows * counted / len(log.sample), min(counted, searched_rows(log.n_rows))
+    n_found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
+    chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * n_found
+    counted_in_sample = int(np.count_nonzero(weights[log.sample]))
+    n = log.n_rows * counted_in_sample / len(log.sample)
+    m = min(counted_in_sample, searched_rows(log.n_rows))
     return float(chi2 * n**0.5 / (2 * m))
 
 
-def _signs(
-    outcome: OutcomeRegression,
-    question: Question,
-    weighting: Weighting,
-    *,
-    value: float,
-    correction: float,
-) -> BiasSigns:
-    data, weights, under = outcome.data, weighting.weights, weighting.under
-    centre, scale, counts = outcome.centre, outcome.scale, question.rows * outcome.seen
-    share = LEARNED_SHARE if data.settings.is_learned else CORRECTION_SHARE
-    signs = BiasSigns(correction=share * correction, leftover=scale * weighting.leftover)
-    if outcome.predictor.regressor and data.settings.outcome_model == "auto":
-        left = outcome.y - centre - scale * outcome.kernel_predictions
-        by_kernel = centre + scale * under.kernel_mean + np.mean(weights * left)
-        signs = replace(signs, boosting=value - float(np.clip(by_kernel, *outcome.bounds)))
-    if total := float((matching := weighting.share * counts).sum()):
-        move = value - float(matching @ outcome.y) / total
-        if data.space.kind == "slate":
-            signs = replace(signs, extrapolation=SLATE_SHARE * move)
-        elif not question.given:  # the logger's own propensities miss nothing of the move
-            signs = replace(signs, adjustment=move)
-    if (dose := _fixed_dose(data, question)) is not None:
-        change = outcome.y - centre - scale * under.direct.joined()
-        kink = kink_bias(data.log.action[:, 0] - dose, change, weights, counts)
-        signs = replace(signs, kink=kink)
-    return signs
+def _move_from_plain_average(
+    outcome: OutcomeRegression, question: Question, weighting: Weighting, *, value: float
+) -> float:
+    """The estimate less the mean outcome of the rows whose action matches the target's."""
+    matching = weighting.share * (question.rows * outcome.seen)
+    total = float(matching.sum())
+    return value - float(matching @ outcome.y) / total if total else 0.0
+
+
+def _move_from_boosting(outcome: OutcomeRegression, weighting: Weighting, *, value: float) -> float:
+    """The estimate less the kernel's own, where boosting was added because it missed a pattern."""
+    if not outcome.predictor.regressor or outcome.data.settings.outcome_model != "auto":
+        return 0.0
+    residuals = outcome.y - outcome.centre - outcome.scale * outcome.kernel_predictions
+    prediction = outcome.centre + outcome.scale * weighting.under.kernel_mean
+    by_kernel = prediction + np.mean(weighting.weights * residuals)
+    low, high = outcome.bounds
+    return value - float(np.clip(by_kernel, low, high))
+
+
+def _guessed(
+    outcome: OutcomeRegression, weighting: Weighting, diagnostics: Diagnostics
+) -> np.ndarray:
+    """(K,): for each discrete action, the bias from the model's error where the log has almost no
+    example of it. Doses and slates get none."""
+    if not isinstance(outcome.data.space, Discrete):
+        return np.zeros(0)
+    by_chance = STRAY_ROWS / max(diagnostics.effective_sample_size, 1)
+    guessed_share = max(diagnostics.unsupported_share - by_chance, 0)
+    error = GUESS_ERROR * float(np.sqrt(np.mean(outcome.residuals**2)))
+    return guessed_share * error * weighting.under.cell_mass
+
+
+def _kink(outcome: OutcomeRegression, question: Question, weighting: Weighting) -> float:
+    """The bias from a corner in the dose response, if the question gives everyone one dose."""
+    dose = _fixed_dose(outcome.data, question)
+    if dose is None:
+        return 0.0
+    return kink_bias(
+        offset=outcome.data.log.action[:, 0] - dose,
+        change=outcome.y - outcome.centre - outcome.scale * weighting.under.direct.joined(),
+        weights=weighting.weights,
+        counts=question.rows * outcome.seen,
+    )
 
 
 def _fixed_dose(data: FeaturedLog, question: Question) -> float | None:

@@ -1,6 +1,6 @@
-"""The mean outcome under a target, with its checks:
+"""Steps 6 and 7 of the method: the mean outcome under a target, as the mean of the scores
 
-score = E_π m(x, a) + w (y − m(x, logged action))
+ψᵢ = Σₐ π(a | xᵢ) m(xᵢ, a) + wᵢ (yᵢ − m(xᵢ, aᵢ))
 """
 
 from __future__ import annotations
@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.checks import balance, items, levels, missing, overlap, size
-from cme.checks.propensities import wrong_propensities
+from cme.checks import size
 from cme.data.units import Units
 from cme.estimation.allowance import allowance_for
-from cme.estimation.over_time import fixed_by_period, period_notes
+from cme.estimation.diagnose import diagnose, with_log_remarks
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.circumstances import has_circumstances
@@ -22,15 +21,25 @@ from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
-from cme.results.diagnostics import NOT_CHECKED, Diagnostics
+from cme.results.diagnostics import Diagnostics
 
-ROW_BYTES, SUM_BYTES = 80, 24  # that a question holds at its peak: a logged row, an entry of ΦᵀΦ
+DISAGREEMENT = 2.5  # standard errors, beyond which two estimates of one value disagree
+ROW_BYTES = 80  # the most memory that one question takes for each logged row
+GRAM_BYTES = 24  # and for each entry of the Gram matrices
 
 
 @dataclass(frozen=True, eq=False)
 class Counterfactual:
-    """The answer to a question, with each logged row's weight in it. `is_logged` marks the log's
-    own outcomes."""
+    """The answer to one question: the mean outcome that a target would have had on a population.
+
+    Attributes:
+        nuisances: The fit that answered it.
+        question: What was asked.
+        weights: (n,), of mean 1: the balancing weight of each logged row.
+        scores: One for each logged row, and then one for each row of any other population.
+        diagnostics: What the checks found.
+        is_logged: Whether the target is the logger itself, so that this is what did happen.
+    """
 
     nuisances: Nuisances
     question: Question
@@ -43,23 +52,35 @@ class Counterfactual:
     def value(self) -> float:
         return float(self.scores.mean)
 
+    def gap_from(self, other: Counterfactual) -> tuple[float, float]:
+        """This value less the `other`, and the standard error of that paired difference."""
+        error = np.linalg.norm((self.scores - other.scores).terms)
+        return self.value - other.value, float(error)
+
     def about(self, subject: str) -> Counterfactual:
+        """The same answer, with each warning and note headed by a `subject`, such as its arm."""
         return replace(self, diagnostics=self.diagnostics.about(subject))
 
     def warned(self, code: str, message: str) -> Counterfactual:
-        """With a finding that leaves it reliable."""
+        """The same answer, with a warning that leaves it reliable."""
         finding = Finding(code, message, unreliable=False)
         return replace(self, diagnostics=self.diagnostics.with_findings([finding]))
 
     def noted(self, note: str) -> Counterfactual:
+        """The same answer, with a note."""
         return replace(self, diagnostics=self.diagnostics.with_notes(note))
 
 
 def self_normalised(
     units: Units, direct: Scores, weights: np.ndarray, residuals: np.ndarray
 ) -> Scores:
-    """Doubly robust scores for `weights` of a fixed sum, with the sample weights already in them.
-    The residuals' common level then moves the estimate, and adds no noise."""
+    """Doubly robust scores for (n,) `weights` whose sum is fixed, as that of balancing weights is:
+
+        ψᵢ = directᵢ + wᵢ (rᵢ − r̄) + Σ w r / n,    where r̄ = Σ w r / Σ w
+
+    Their mean is the usual one, but the residuals' common level adds nothing to their spread. Any
+    sample weights must already be in `weights`.
+    """
     total = weights @ residuals
     centred = residuals - total / (weights.sum() or 1.0)
     scores = doubly_robust(units.weighted(None), direct, weights=weights, residuals=centred)
@@ -67,13 +88,14 @@ def self_normalised(
 
 
 def logged(nuisances: Nuisances) -> Counterfactual:
-    """What did happen."""
-    log, outcome = nuisances.log, nuisances.outcome
+    """The log's own mean outcome. It is a plain mean, unless some outcomes are missing."""
+    log = nuisances.log
+    outcome = nuisances.outcome
     question = Question.for_target(nuisances, log, nuisances.space.repeat(log.action))
     if not outcome.seen.all():
-        [found] = counterfactuals(nuisances, [replace(question, inverse=1.0, given=False)])
-        return replace(found, is_logged=True)
-    weights = 1 * log.weights
+        [adjusted] = counterfactuals(nuisances, [replace(question, inverse=1.0, given=False)])
+        return replace(adjusted, is_logged=True)
+    weights = 1 * log.weights  # a copy, whether it is in memory or on Dask workers
     diagnostics = Diagnostics.of(
         size.few_events(outcome.y, weights) + size.few_groups(log.groups, weights),
         effective_sample_size=effective_size(weights),
@@ -83,101 +105,63 @@ def logged(nuisances: Nuisances) -> Counterfactual:
         question,
         weights=weights,
         scores=Scores.of(outcome.y, log.units),
-        diagnostics=_with_log_remarks(diagnostics, nuisances),
+        diagnostics=with_log_remarks(diagnostics, nuisances),
         is_logged=True,
     )
 
 
 def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list[Counterfactual]:
-    """Answers questions on one population, in passes that they share as far as memory allows."""
-    outcome = nuisances.outcome
-    rows = len(outcome.y) if isinstance(outcome.y, np.ndarray) else 0  # else the workers hold them
-    held_bytes = ROW_BYTES * rows + SUM_BYTES * outcome.cross_fit.gram[0].size
-    at_once, found = max(1, nuisances.settings.budget // held_bytes), []
-    for start in range(0, len(questions), at_once):
-        batch = questions[start : start + at_once]
+    """Answers questions on one population, each from its own starting weights. As many as fit in
+    the memory budget share their passes over the log."""
+    batch_size = _questions_at_once(nuisances)
+    answers = []
+    for start in range(0, len(questions), batch_size):
+        batch = questions[start : start + batch_size]
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
-            checks = _diagnose(nuisances, question, weighting)
-            scores = _scores(outcome, question, weighting, checks)
-            found.append(Counterfactual(nuisances, question, weighting.weights, scores, checks))
-    return found
+            diagnostics = diagnose(nuisances, question, weighting)
+            scores = _scores(nuisances.outcome, question, weighting, diagnostics)
+            answers.append(
+                Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
+            )
+    return answers
+
+
+def _questions_at_once(nuisances: Nuisances) -> int:
+    outcome = nuisances.outcome
+    held_rows = len(outcome.y) if isinstance(outcome.y, np.ndarray) else 0  # else Dask holds them
+    question_bytes = ROW_BYTES * held_rows + GRAM_BYTES * outcome.cross_fit.gram[0].size
+    return max(1, nuisances.settings.budget // question_bytes)
 
 
 def _scores(
-    outcome: OutcomeRegression, question: Question, weighting: Weighting, checks: Diagnostics
+    outcome: OutcomeRegression, question: Question, weighting: Weighting, diagnostics: Diagnostics
 ) -> Scores:
-    predicted = outcome.centre + outcome.scale * weighting.under.direct.joined()
-    if outcome.data.is_log(question.population) and has_circumstances(outcome.data.log):
+    """The scores ψ, with their mean kept within the outcome's bounds, and their bias allowance."""
+    log = outcome.data.log
+    population = question.population
+    is_on_log = outcome.data.is_log(population)
+    predicted = outcome.in_own_units(weighting.under.direct.joined())
+    if is_on_log and has_circumstances(log):
         predicted = predicted + outcome.offsets
     scores = self_normalised(
-        outcome.data.log.units,
-        direct=Scores.of(predicted, question.population.units),
+        log.units,
+        direct=Scores.of(predicted, population.units),
         weights=weighting.weights,
         residuals=outcome.residuals,
     )
-    if question.period_weights is not None and outcome.data.is_log(question.population):
+    if question.period_weights is not None and is_on_log:
         # The periods' levels are estimates too. Where periods count unevenly, that error stays.
-        uneven = (
-            question.population.weights - question.rows / question.rows.mean()
-        ) * outcome.residuals
+        uneven = (population.weights - question.rows / question.rows.mean()) * outcome.residuals
         scores += Scores(uneven - uneven.mean(), scores.units)
-    scores += np.clip(scores.mean, *outcome.bounds) - scores.mean
-    allowance = allowance_for(outcome, question, weighting, checks, value=float(scores.mean))
-    if len(scores.units) > (n := outcome.data.log.n_rows):  # another population's rows follow
-        allowance = allowance.placed(np.arange(n), len(scores.units))
+    scores = within_bounds(scores, outcome.bounds)
+
+    allowance = allowance_for(outcome, question, weighting, diagnostics, value=float(scores.mean))
+    if len(scores.units) > log.n_rows:  # another population's rows follow the log's
+        allowance = allowance.placed(np.arange(log.n_rows), len(scores.units))
     return replace(scores, allowance=allowance)
 
 
-def _diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> Diagnostics:
-    log, outcome, weights = nuisances.log, nuisances.outcome, weighting.weights
-    table, clustering = balance.balance_table(outcome.data, weighting), nuisances.support.clustering
-    gaps = [
-        *overlap.gaps(nuisances, question, weighting),
-        *missing.unrecorded(nuisances, question, weighting),
-        *levels.gaps(nuisances, question),
-    ]
-    findings = [
-        *(finding for gap in gaps for finding in gap.findings()),
-        *fixed_by_period(nuisances, question),
-        *size.few_rows(weights),
-        *items.own_effects(outcome, question, weights),
-        *balance.unbalanced(table, effective_rows=effective_size(weights) / clustering),
-        *size.few_events(outcome.y, weights, outcome.seen),
-        *size.few_groups(log.groups, weights),
-    ]
-    # An adaptive logger's rarest actions may never be drawn, however true its propensities are.
-    is_checked = question.given and question.on_log is not None and log.periods is None
-    if is_checked and nuisances.space.n_cells > 1:
-        findings += wrong_propensities(weighting.share * log.weights / log.propensity, clustering)
-    diagnostics = Diagnostics.of(
-        findings,
-        effective_sample_size=effective_size(weights),
-        unsupported_share=float(max(gap.share for gap in gaps)),
-        imbalance=balance.imbalance(table),
-        balance=table,
-        notes=tuple(period_notes(nuisances, question)),
-    )
-    return _with_log_remarks(diagnostics, nuisances)
-
-
-def _with_log_remarks(diagnostics: Diagnostics, nuisances: Nuisances) -> Diagnostics:
-    """Adds what is true of every answer from this log."""
-    log, outcome, notes, assumption = nuisances.log, nuisances.outcome, [], NOT_CHECKED
-    if not outcome.seen.all():
-        notes.append(
-            f"The outcome is missing in {1 - outcome.seen.mean():.1%} of the rows. They are taken "
-            "to be like the others with the same context and action, which is not checked."
-        )
-    notes += [
-        f"The values of {name!r} act as codes, so each of its {len(part.levels):,} is adjusted for "
-        "as a level of its own."
-        for name, part in outcome.codes.items()
-    ]
-    if log.randomized:
-        assumption = "The actions are taken to have been assigned at random."
-    elif log.sources and log.sources.randomized.any():
-        assumption = "The experiment's actions are taken to have been assigned at random."
-    elif not log.encoder.columns and log.propensity is None:
-        assumption = "With no context, this holds only if the actions were assigned at random."
-    diagnostics = diagnostics.with_findings(log.findings).with_notes(*notes)
-    return replace(diagnostics, assumption=assumption)
+def within_bounds(scores: Scores, bounds: tuple[float, float]) -> Scores:
+    """The scores, all shifted so that their mean lies within the `bounds`."""
+    low, high = bounds
+    return scores + (np.clip(scores.mean, low, high) - scores.mean)

@@ -1,4 +1,4 @@
-"""From a user's arguments to a checked log, in memory or on Dask workers."""
+"""Step 1 of the method: from a user's arguments to a checked log, in memory or on Dask workers."""
 
 from __future__ import annotations
 
@@ -13,16 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
-from cme.actions.slate import SLATE_KERNELS, slate_array
+from cme.actions.slate import slate_array
 from cme.compute.blocks import one_blas_thread
 from cme.data.circumstances import Periods, allowed_table, refuse_closed
-from cme.data.columns import (
-    ColumnLike,
-    combined,
-    is_dask,
-    outcomes,
-    title,
-)
+from cme.data.columns import ColumnLike, combined, is_dask, outcomes, title
 from cme.data.given import Given
 from cme.data.log import Log
 from cme.data.partitions import DaskTable
@@ -30,12 +24,15 @@ from cme.data.table import Contexts, TableLike
 from cme.errors import Argument, InputError
 
 HEAD_ROWS = 500  # of a Dask column: enough to tell doses and slates from labels
+TRIED_SLATE_KERNELS = ("mean", "position", "top")  # under slate_kernel="auto"
 
-Ways = Sequence[tuple[ActionSpace, np.ndarray]]
-"""Spaces, each with the logged actions encoded in it."""
+Encodings = Sequence[tuple[ActionSpace, np.ndarray]]
+"""Action spaces that are worth a try, each with the logged actions encoded in it."""
 
 
-class _Options(NamedTuple):
+class _ActionOptions(NamedTuple):
+    """The user's arguments that say how to read the actions."""
+
     action_type: str
     item_features: TableLike
     slate_kernel: str
@@ -59,30 +56,43 @@ def check_log(
     compact: bool = False,
     is_one_step: bool = True,
 ) -> list[Encoded]:
-    """The checked log, once for each way of encoding its actions that is worth a try. `compact`
-    and `is_one_step` are as in `Log.check`."""
+    """The checked log, once for each way of encoding its actions that is worth a try.
+
+    Only slates and items have several ways. `compact` and `is_one_step` are as in `Log.check`, and
+    the other options as in `PolicyEvaluator`.
+    """
     table, given = given.with_table(X)
     people = None
     if given.counts is not None:
         table, given, people = given.by_person(table)
-    options = _Options(action_type, item_features, slate_kernel)
-    given, ways = _on_workers(table, given, options) or _in_memory(given.gathered(table), options)
-    space, codes = ways[0]
-    is_dose = isinstance(space, Continuous)
+
+    options = _ActionOptions(action_type, item_features, slate_kernel)
+    if on_workers := _encode_on_workers(table, given, options):
+        given, encodings = on_workers
+    else:
+        given = given.gathered(table)
+        encodings = _encode_in_memory(given, options)
+
+    space, action = encodings[0]
     with one_blas_thread():
         log = Log.check(
-            table, codes, given, seed, density=is_dose, compact=compact, is_one_step=is_one_step
+            table,
+            action,
+            given,
+            seed,
+            density=isinstance(space, Continuous),
+            compact=compact,
+            is_one_step=is_one_step,
         )
     log = _with_circumstances(replace(log, people=people), space, given)
-    return [Encoded(replace(log, action=codes), space) for space, codes in ways]
+    return [Encoded(replace(log, action=action), space) for space, action in encodings]
 
 
 def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
-    """With the log's periods and open actions, if they are given."""
+    """The log with its periods and its table of open actions, if those are given."""
+    is_possible = isinstance(space, Discrete) and not log.sources
     for name in ("time", "allowed"):
-        if getattr(given, name) is not None and not (
-            isinstance(space, Discrete) and not log.sources
-        ):
+        if getattr(given, name) is not None and not is_possible:
             problem = (
                 " needs a few discrete actions, from one source. Add it to the context instead."
             )
@@ -97,54 +107,73 @@ def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
     return log
 
 
-def _in_memory(given: Given, options: _Options) -> tuple[Given, Ways]:
+def _encode_in_memory(given: Given, options: _ActionOptions) -> Encodings:
+    """The encodings of actions that have been gathered."""
     kind = action_kind(given.action, options.action_type, options.item_features)
     if kind == "discrete":
-        return given, [Discrete.fit(combined(given.action, given.role), given.role)]
+        return [Discrete.fit(combined(given.action, given.role), given.role)]
     if kind == "continuous":
-        return given, [Continuous.fit(given.action)]
-    slates = _slates(kind, given.role, given.action)
-    return given, _slate_ways(kind, slates, outcomes(given.y, gaps=True)[0], options)
+        return [Continuous.fit(given.action)]
+    slates = _as_slates(given.action, kind=kind, role=given.role)
+    y, _ = outcomes(given.y, gaps=True)
+    return _slate_encodings(slates, y[:, 0], kind=kind, options=options)
 
 
-def _on_workers(table: Contexts, given: Given, options: _Options) -> tuple[Given, Ways] | None:
-    """The same with every column left in its partitions, if the log is long and all is well."""
-    action, (action_type, items, _) = given.action, options
+def _encode_on_workers(
+    table: Contexts, given: Given, options: _ActionOptions
+) -> tuple[Given, Encodings] | None:
+    """The checked columns and the encoded actions, all left in their Dask partitions.
+
+    It is None if the columns should be gathered instead: because the log is short or not Dask's,
+    or because of a fault, since a partition cannot say where in the table that lies.
+    """
+    action = given.action
     if not (isinstance(table, DaskTable) and is_dask(action) and hasattr(action, "head")):
         return None
     if given.time is not None or given.allowed is not None:
         return None
     from cme.data.sharding import is_long, shard
 
-    if not is_long(table) or np.ndim(items) == 3:  # the caller holds each row's items already
+    # With candidates for each row, the caller holds a row's worth of numbers already.
+    if not is_long(table) or np.ndim(options.item_features) == 3:
         return None
-    # A partition cannot say where in the table a fault lies; the gathered columns will.
     with suppress(InputError):
         with warnings.catch_warnings(action="ignore"):  # labels are judged again, all of them
-            kind = action_kind(action.head(HEAD_ROWS, npartitions=-1), action_type, items)
-        reads = {"discrete": None, "continuous": Continuous.doses}
-        read = reads.get(kind, partial(_slates, kind, given.role))
-        if not (found := shard(table, given, read, density=kind == "continuous")):
+            head = action.head(HEAD_ROWS, npartitions=-1)
+            kind = action_kind(head, options.action_type, options.item_features)
+        readers = {"discrete": None, "continuous": Continuous.doses}
+        read = readers.get(kind, partial(_as_slates, kind=kind, role=given.role))
+        if not (sharded := shard(table, given, read, density=kind == "continuous")):
             return None
-        given, values = found
+        given, values = sharded
         if kind in ("slate", "item"):
-            return given, _slate_ways(kind, values, given.numbers(table.n_rows, False).y, options)
+            y = given.numbers(table.n_rows, density=False).y
+            return given, _slate_encodings(values, y[:, 0], kind=kind, options=options)
         if kind == "continuous":
-            return given, [Continuous.of(values, list(action.columns) if action.ndim > 1 else None)]
-        if action_kind(values.found, action_type, None) == "discrete":
+            names = list(action.columns) if action.ndim > 1 else None
+            return given, [Continuous.of(values, names)]
+        if action_kind(values.found, options.action_type, None) == "discrete":
             space = Discrete.of(values.codes, values.levels, title(action, given.role), given.role)
             return given, [(space, values.codes)]
     return None
 
 
-def _slates(kind: str, role: str, action: ColumnLike) -> np.ndarray:
+def _as_slates(action: ColumnLike, *, kind: str, role: str) -> np.ndarray:
+    """The actions as an array of slates. A single item is a slate of length 1."""
     return Catalogue.slates(action) if kind == "item" else slate_array(action, role)
 
 
-def _slate_ways(kind: str, slates: np.ndarray, y: np.ndarray, options: _Options) -> Ways:
-    one, kernel = kind == "item", options.slate_kernel
-    names = SLATE_KERNELS[: 1 if one else 3] if kernel == "auto" else (kernel,)
-    space = (Catalogue if one else Slate).fit(slates, deepcopy(options.item_features))
-    spaces = [space, space.with_ids(slates, y[:, 0])]
-    spaces += [space.with_variances(slates, y[:, 0])] if kernel == "auto" else []
-    return [each.with_kernel(name, slates) for each in spaces if each for name in names]
+def _slate_encodings(
+    slates: np.ndarray, y: np.ndarray, *, kind: str, options: _ActionOptions
+) -> Encodings:
+    """Each slate kernel on the items' given features. Where the (n,) outcomes `y` ask for them,
+    also on those features with the items' ids, and with their variances within a slate."""
+    is_auto = options.slate_kernel == "auto"
+    kernels: Sequence[str] = [options.slate_kernel]
+    if is_auto:
+        kernels = ["mean"] if kind == "item" else TRIED_SLATE_KERNELS
+    plain = (Catalogue if kind == "item" else Slate).fit(slates, deepcopy(options.item_features))
+    spaces = [plain, plain.with_ids(slates, y)]
+    if is_auto:
+        spaces.append(plain.with_variances(slates, y))
+    return [space.with_kernel(kernel, slates) for space in spaces if space for kernel in kernels]

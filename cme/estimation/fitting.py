@@ -1,4 +1,4 @@
-"""From a checked log to its outcome models."""
+"""Steps 2 to 4 of the method: from a checked log to the fit for each column of its outcome."""
 
 from __future__ import annotations
 
@@ -9,11 +9,7 @@ import numpy as np
 
 from cme.actions import ActionSpace
 from cme.checks import assignment
-from cme.data.columns import (
-    Label,
-    find_labels,
-    suggest,
-)
+from cme.data.columns import Label, find_labels, suggest
 from cme.data.log import Log
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
@@ -26,27 +22,35 @@ TIE = 2.0  # standard errors, within which two encodings' held-out errors do not
 
 
 def best_model(candidates: Sequence[Encoded], settings: Settings) -> Nuisances:
-    """The quick fits pick the encoding. The second model is fitted for two only if they tie."""
-    candidates = [Encoded(_design_checked(log, space), space) for log, space in candidates]
-    best, whole = Nuisances.of_kernel(*candidates[0], settings), None
+    """The fit to the first column of y, under the encoding of the actions that predicts it best.
+
+    Only slates have several `candidates`. The kernel's held-out errors rank them. The second
+    outcome model costs more, so it is fitted to the best alone, and to both sides of a tie.
+    """
+    candidates = [Encoded(_with_assignment_checks(log, space), space) for log, space in candidates]
+    best = Nuisances.of_kernel(candidates[0].log, candidates[0].space, settings)
+    best_with_regressor = None
     for log, space in candidates[1:]:
         if not space.is_worth_trying(best.space):
             continue
-        nuisances = Nuisances.of_kernel(log, space, settings)
-        gaps = _quick_errors(best) - _quick_errors(nuisances)
-        if abs(gaps.mean()) < TIE * gaps.std() / len(gaps) ** 0.5:
-            whole, other = whole or best.with_regressor(), nuisances.with_regressor()
-            if (
-                whole.outcome.residuals**2 - other.outcome.residuals**2
-            ) @ nuisances.log.weights > 0:
-                best, whole = nuisances, other
-        elif gaps.mean() > 0:
-            best, whole = nuisances, None
-    return whole or best.with_regressor()
+        trial = Nuisances.of_kernel(log, space, settings)
+        gains = _squared_errors(best) - _squared_errors(trial)
+        if abs(gains.mean()) < TIE * gains.std() / len(gains) ** 0.5:
+            best_with_regressor = best_with_regressor or best.with_regressor()
+            trial_with_regressor = trial.with_regressor()
+            best_errors = best_with_regressor.outcome.residuals**2
+            trial_errors = trial_with_regressor.outcome.residuals**2
+            if (best_errors - trial_errors) @ log.weights > 0:
+                best = trial
+                best_with_regressor = trial_with_regressor
+        elif gains.mean() > 0:
+            best = trial
+            best_with_regressor = None
+    return best_with_regressor or best.with_regressor()
 
 
-def _design_checked(log: Log, space: ActionSpace) -> Log:
-    """With what is wrong with the experiment that the log is said to be."""
+def _with_assignment_checks(log: Log, space: ActionSpace) -> Log:
+    """The log, with findings if it is said to be an experiment and does not look like one."""
     if not assignment.is_experiment(log, space):
         return log
     found = assignment.sample_ratio(log, space)
@@ -55,36 +59,38 @@ def _design_checked(log: Log, space: ActionSpace) -> Log:
     return replace(log, findings=(*log.findings, *found))
 
 
-def _quick_errors(nuisances: Nuisances) -> np.ndarray:
-    """Each sampled row's weighted squared error, by the kernel and the recurring contexts."""
-    log, weights = (
-        nuisances.log,
-        (nuisances.log.weights * nuisances.outcome.seen)[nuisances.log.sample],
-    )
-    rows, x, predicted, weights = (
-        each[weights > 0]
-        for each in (log.sample, nuisances.data.sample_x, nuisances.outcome.on_sample, weights)
-    )
-    y = (nuisances.outcome.y[rows] - nuisances.outcome.centre) / nuisances.outcome.scale
-    columns = x, log.action[rows], y, weights, nuisances.data.folds.codes[rows]
-    if nuisances.settings.outcome_model == "auto" and (
-        recurring := RecurringContexts.fit(*columns)
-    ):
-        predicted = recurring.with_trust(predicted, *columns).blend(
-            predicted, *columns[:2], columns[4]
-        )
+def _squared_errors(nuisances: Nuisances) -> np.ndarray:
+    """The weighted squared held-out error of each usable row of the log's sample, in standard
+    units. The prediction is the kernel's, blended with the recurring contexts' own fits."""
+    log = nuisances.log
+    outcome = nuisances.outcome
+    weights = (log.weights * outcome.seen)[log.sample]
+    is_usable = weights > 0
+    weights = weights[is_usable]
+    rows = log.sample[is_usable]
+    y = (outcome.y[rows] - outcome.centre) / outcome.scale
+    predicted = outcome.on_sample[is_usable]
+    if nuisances.settings.outcome_model == "auto":
+        x = nuisances.data.sample_x[is_usable]
+        v = log.action[rows]
+        fold = nuisances.data.folds.codes[rows]
+        if recurring := RecurringContexts.fit(x, v, y, weights=weights, fold=fold):
+            recurring = recurring.with_trust(predicted, x=x, v=v, y=y, weights=weights, fold=fold)
+            predicted = recurring.blend(predicted, x=x, v=v, fold=fold)
     return weights * (y - predicted) ** 2
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """The models of an outcome's columns. The first is fitted at once, the others on first use."""
+    """The fit to each column of y, looked up by name as `outcomes[name]`. The `first` column is
+    fitted at once, and the `others` on first use. With one column, the name may be None."""
 
     first: Nuisances
     others: dict[int, Nuisances] = field(default_factory=dict)
 
     def __getitem__(self, outcome: Label) -> Nuisances:
-        first, names = self.first, self.first.log.outcome_names
+        first = self.first
+        names = first.log.outcome_names
         if outcome is None and len(names) > 1:
             problem = f"y has {len(names)} columns. Pass outcome=, one of {names}."
             raise InputError(problem, argument="outcome")

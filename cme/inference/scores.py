@@ -14,6 +14,7 @@ from cme.data.units import Pairing, Units, by_cluster
 from cme.errors import Argument, InputError
 from cme.inference.bias import Allowance
 
+BEYOND_CHANCE = 3.0  # standard errors: a check takes a larger difference to be real
 FEWEST_DEGREES = 8  # Satterthwaite's count is itself noisy, and below this widens far too much
 ROUNDING = 1e-6  # of their spread: scores that differ by less are the same, as float32 sees them
 

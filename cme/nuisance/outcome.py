@@ -239,9 +239,13 @@ class OutcomeRegression:
         named = {encoder.owners[part.term.level.columns[0]]: part for part in parts}
         return {name: part for name, part in named.items() if name in numbers}
 
+    def in_own_units(self, standard: np.ndarray) -> np.ndarray:
+        """Predictions in standard units, turned back into the outcome's."""
+        return self.centre + self.scale * standard
+
     def predict(self, frame: pd.DataFrame, action: np.ndarray) -> np.ndarray:
         """m(x, a) for new rows, each with one encoded action, in the outcome's units."""
-        return self.centre + self.scale * self.predictor(self.data.log.encoder(frame), action)
+        return self.in_own_units(self.predictor(self.data.log.encoder(frame), action))
 
 
 def mean_bounds(y: np.ndarray, seen: np.ndarray) -> tuple[float, float]:

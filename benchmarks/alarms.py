@@ -15,19 +15,15 @@ from scipy.special import expit, ndtri
 from cme import PolicyEvaluator, TreatmentEffect
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.nuisance.holes import Holes
+from cme.results.diagnostics import Diagnostics
 from evaluation.simulated.classes import Classes
 from evaluation.simulated.discrete import Rough, Smooth, kang_schafer
 from evaluation.simulated.doses import dose_curve
 from evaluation.simulated.effects import confounded_trial
+from evaluation.simulated.random_worlds import RandomWorld
 from evaluation.simulated.slates import Recommender
 
 TABLES = ("vehicle", "yeast", "page-blocks", "optdigits")
-ALARMS = {
-    "leak": "of the context",
-    "repeats": "repeat another row",
-    "tail": "heavy tail",
-    "unrecorded": "never recorded",
-}
 
 
 def clean_logs(options: argparse.Namespace, seed: int) -> Iterator[tuple[str, dict[str, Any], Any]]:
@@ -78,15 +74,31 @@ def false_alarms(options: argparse.Namespace) -> None:
                 random_state=seed, slate_kernel="mean", missing_outcome="adjust"
             )
             checks = evaluator.fit(**columns).evaluate(policy).diagnostics
-            fired = {
-                name: any(words in w for w in checks.warnings) for name, words in ALARMS.items()
-            }
-            rows.append({"world": world, **fired, "unreliable for any reason": not checks.reliable})
-    runs = pd.DataFrame(rows)
-    show(
-        "Alarms on clean logs",
-        pd.concat([runs, runs.assign(world="all")]).groupby("world", sort=False).mean(),
-    )
+            rows.append(alarms(checks, world=world))
+    show_alarms("Alarms on clean logs", rows)
+
+
+def random_worlds(options: argparse.Namespace) -> None:
+    rows = []
+    for n, runs in [(300, 1)] if options.quick else [(2_000, 100), (20_000, 30)]:
+        for seed in seeds(options, runs):
+            log = RandomWorld(seed).draw(n)
+            effect = TreatmentEffect(random_state=seed).fit(log.X, log.y, log.action)
+            rows.append(alarms(effect.effect_.diagnostics, world=f"{n:,} rows"))
+    show_alarms("Alarms on random worlds", rows)
+
+
+def alarms(checks: Diagnostics, *, world: str) -> dict[str, Any]:
+    found = {"any warning": bool(checks.warnings), "unreliable": not checks.reliable}
+    return {"world": world} | found | dict.fromkeys(checks.codes, True)
+
+
+def show_alarms(title: str, rows: list[dict[str, Any]]) -> None:
+    """The share of runs with each alarm. Warnings are listed by their codes."""
+    runs = pd.DataFrame(rows).set_index("world").eq(True)
+    table = runs.groupby("world", sort=False).mean()
+    table.loc["all"] = runs.mean()
+    show(title, table)
 
 
 def slanted_holes(options: argparse.Namespace) -> None:
@@ -146,5 +158,5 @@ def hard_outcomes(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        parts = {"false-alarms": false_alarms, "slanted-holes": slanted_holes}
-        run_parts(__doc__, parts | {"hard-outcomes": hard_outcomes})
+        parts = false_alarms, random_worlds, slanted_holes, hard_outcomes
+        run_parts(__doc__, {part.__name__.replace("_", "-"): part for part in parts})

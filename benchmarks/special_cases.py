@@ -14,8 +14,8 @@ import pandas as pd
 from _common import record, run_parts, seeds, show, summarise
 from scipy.special import expit
 
-from cme import Estimate, PolicyEvaluator
-from evaluation.simulated.discrete import Rough, Smooth
+from cme import Estimate, InstrumentalEffect, PolicyEvaluator
+from evaluation.simulated.discrete import Smooth
 from evaluation.simulated.slates import draw_slates
 
 Trial = Callable[[int, bool], Iterator[tuple[str, Estimate, float]]]
@@ -40,9 +40,9 @@ def compare(
 
 def menus(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
     """Menus of 3 dishes in 12, for guests who return and have tastes that no column shows"""
-    rng, n = np.random.default_rng(seed), 200 if quick else 2000
+    rng = np.random.default_rng(seed)
     dishes = rng.normal(size=(12, 4))
-    for n_guests in (20,) if quick else (40, 2000):
+    for n_guests, n in [(20, 200)] if quick else [(40, 2000), (2000, 2000), (40_000, 40_000)]:
         guests = rng.normal(size=(n_guests, 3))
         tastes = np.tanh(guests @ rng.normal(size=(3, 4))) + 0.7 * rng.normal(size=(n_guests, 4))
         liking = 0.5 * tastes @ dishes.T
@@ -79,11 +79,25 @@ def responses(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
 
 def many_actions(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
     """Many actions in a short log"""
-    worlds = {"smooth, 12": Smooth(n_actions=12, seed=seed), "rough": Rough(seed=seed)}
+    worlds = {
+        "12 smooth actions": Smooth(n_actions=12, seed=seed),
+        "6, with a sharp logger": Smooth(n_actions=6, sharpness=2.0, seed=seed),
+    }
     for name, world in list(worlds.items())[: 1 if quick else None]:
         log = world.draw(300 if quick else 1500, seed)
         evaluator = PolicyEvaluator(random_state=seed).fit(log.X, log.y, log.action)
-        yield name, evaluator.evaluate(world.target), world.value(n=50_000)
+        yield name, evaluator.evaluate(world.target), world.value(n=200_000)
+
+
+def judges(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """80 judges as the instrument, who differ a little in how often they detain"""
+    rng, n = np.random.default_rng(seed), 400 if quick else 3000
+    judge, X, hidden = rng.integers(80, size=n), rng.normal(size=(n, 3)), rng.normal(size=n)
+    detained = rng.normal(0, 0.4, 80)[judge] + 0.5 * X[:, 0] + hidden + rng.normal(size=n) > 0
+    y = detained + np.sin(X[:, 0]) + X[:, 1] + hidden + rng.normal(size=n)
+    model = InstrumentalEffect(random_state=seed)
+    model.fit(X, y, detained, instrument=pd.Categorical(judge))
+    yield "judges", model.effect_, 1.0
 
 
 def slates(options: argparse.Namespace) -> None:
@@ -100,11 +114,14 @@ def doses(options: argparse.Namespace) -> None:
 
 
 def labels(options: argparse.Namespace) -> None:
-    removals = {
-        "across": lambda: patch("cme.nuisance.outcome.OutcomeRegression.across_actions", None)
-    }
-    compare(options, many_actions, 40, removals)
+    summaries = "cme.nuisance.outcome.OutcomeRegression.across_actions"
+    compare(options, many_actions, 40, {"the summaries": lambda: patch(summaries, None)})
+
+
+def instruments(options: argparse.Namespace) -> None:
+    spread = "cme.designs.two_stage.stages.PLAIN_SPREAD"
+    compare(options, judges, 30, {"the refit": lambda: patch(spread, 0.0)})
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"slates": slates, "doses": doses, "labels": labels})
+    run_parts(__doc__, {part.__name__: part for part in (slates, doses, labels, instruments)})

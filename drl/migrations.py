@@ -134,6 +134,7 @@ def _upgrade_model(header: dict[str, Any], tensors: dict[str, Tensor], prefix: s
         if ensemble := fitted.setdefault(key, None):
             ensemble["influence"] = ensemble.pop("reach")
             ensemble["switching"] = False
+    fitted["holds_log"] = True
     fitted.setdefault("fingerprint", [])
     fitted["diagnostics"].setdefault("trials", [])
     fitted["diagnostics"].setdefault("moves", [])

@@ -8,6 +8,8 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
@@ -19,6 +21,7 @@ from drl.agent.training import AgentTraining, ValueScale
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
 from drl.models import DeconfoundingModel, PaperModel, SequenceModel
+from drl.models.default.without_log import without_log
 from drl.storage import Stored
 from drl.trajectories import Array, Trajectories
 
@@ -65,6 +68,7 @@ class ActorCritic(Stored):
     history_ : DataFrame, the learning curve: each iteration's mean imagined reward a step, the
         critic's loss and the policy's entropy.
     actions_ : the action that each column of `predict_proba` stands for.
+    annotations_ : a dictionary of JSON's types, for your own use. It is saved with the agent.
 
     Examples
     --------
@@ -139,6 +143,8 @@ class ActorCritic(Stored):
         """Train inside `model`, which stays as it is."""
         self._check(model)
         self.model_ = copy.copy(model)
+        self.model_.__dict__.pop("data_", None)
+        self.annotations_: dict[str, Any] = {}
         draws = Draws(self.random_state, model.network_.device)
         self.network_ = self._untrained(draws).to(draws.device)
         training = AgentTraining(self, world=model.network_, policy=self.network_, draws=draws)
@@ -201,16 +207,60 @@ class ActorCritic(Stored):
         """The agent's action on each row of a log, had it watched that episode so far."""
         check_is_fitted(self, "history_")
         observations = self.model_._fitted(data).layout.observations(data)
-        rows, memory = data.first, None
+        return self.replay_rows(observations, data.lengths, taken=data.rows.actions)
+
+    def replay_rows(self, observations: ArrayLike, lengths: ArrayLike, taken: ArrayLike) -> Array:
+        """The agent's action on each row of some episodes, given their earlier rows.
+
+        Parameters
+        ----------
+        observations : an array or a table, with one episode after another, each in time order.
+        lengths : the rows of each episode.
+        taken : the action that was carried out on each row, or None for the agent's own.
+        """
+        check_is_fitted(self, "history_")
+        observations = self.model_._checked_observations(observations)
+        lengths, carried_out = np.asarray(lengths), np.array(taken, object)
+        if not lengths.sum() == len(observations) == len(carried_out) or lengths.min() < 1:
+            raise ValueError("lengths must add up to the rows of observations and of taken.")
+        is_own = pd.isna(carried_out).reshape(len(carried_out), -1).any(1)
+        ends = lengths.cumsum()
+        rows, memory = ends - lengths, None
         visited, actions = [], []
         while len(rows):
-            taken: Array | None = None if memory is None else data.rows.actions[rows - 1]
-            chosen, memory = self.predict(observations[rows], memory, taken=taken)
+            last: Array | None = None if memory is None else carried_out[rows - 1]
+            chosen, memory = self.predict(observations[rows], memory, taken=last)
+            carried_out[rows[is_own[rows]]] = chosen[is_own[rows]]
             visited.append(rows)
             actions.append(chosen)
-            goes_on = data.position[rows] + 1 < data.lengths[data.owner[rows]]
-            rows, memory = rows[goes_on] + 1, memory[goes_on]
+            goes_on = rows + 1 < ends
+            rows, ends, memory = rows[goes_on] + 1, ends[goes_on], memory[goes_on]
         return np.concatenate(actions)[np.concatenate(visited).argsort()]
+
+    def supported(self, observations: ArrayLike) -> Array:
+        """(n,): whether each observation lies within the logged range, and has gaps only in
+        columns where the log had some. Elsewhere the agent is guessing."""
+        check_is_fitted(self, "history_")
+        checked, world = self.model_._checked_observations(observations), self.model_.network_
+        if world.layout.images:
+            return np.ones(len(checked), bool)
+        values = torch.tensor(checked, dtype=torch.float64, device=world.device)
+        new_gaps = values.isnan()
+        new_gaps[:, [j for span in world.layout.gaps for j in span]] = False
+        return ~(world.observations.scaler.beyond(values) | new_gaps).any(1).cpu().numpy()
+
+    def without_log(self) -> Self:
+        """A copy that acts the same, and holds no logged row: for a file that others will get.
+
+        Its model can no longer imagine episodes, give contrasts or train an agent.
+        """
+        check_is_fitted(self, "history_")
+        if not isinstance(self.model_, DeconfoundingModel):
+            raise TypeError("Only the agent of a DeconfoundingModel can do without its log.")
+        other = copy.copy(self)
+        other.model_ = copy.copy(self.model_)
+        other.model_.network_ = without_log(self.model_.network_)
+        return other
 
     def latent_policy(self, model: SequenceModel) -> Callable[[Tensor], Tensor] | None:
         """A function from `model`'s states to the agent's encoded actions.
@@ -268,7 +318,7 @@ class ActorCritic(Stored):
             raise TypeError(
                 "An agent trains in a fitted model: pass DeconfoundingModel().fit(data)."
             )
-        check_is_fitted(model)
+        model._simulator()
         counts = ("n_iterations", "n_rollouts", "horizon", "hidden")
         require_counts(**{name: getattr(self, name) for name in counts})
         require_counts(least=0, replay=self.replay)
@@ -283,7 +333,11 @@ class ActorCritic(Stored):
         require_choice("architecture", self.architecture, ["lean", "paper"])
 
     def _describe(self) -> dict[str, Any]:
-        return {"model": self.model_._header(), "value_scale": self.value_scale_}
+        return {
+            "model": self.model_._header(),
+            "value_scale": self.value_scale_,
+            "annotations": self.annotations_,
+        }
 
     def _tensors(self) -> dict[str, Tensor]:
         of_model = {_MODEL_PREFIX + name: t for name, t in self.model_._tensors().items()}
@@ -297,4 +351,5 @@ class ActorCritic(Stored):
         }
         self.model_ = _MODELS[fitted["model"]["kind"]]._rebuild(fitted["model"], of_model, device)
         self.value_scale_ = ValueScale._make(fitted["value_scale"])
+        self.annotations_ = fitted.get("annotations", {})
         return self._untrained(Draws(0))

@@ -203,7 +203,7 @@ class SequenceModel(Stored):
         longer, from the first step on. After a lone observation they default to draws of the
         logging behaviour. `horizon` is by default the fitted log's.
         """
-        network = self._fitted()
+        network = self._simulator()
         if horizon is None:
             horizon = network.layout.horizon or 5
         require_counts(horizon=horizon)
@@ -240,7 +240,7 @@ class SequenceModel(Stored):
         observations that gives actions or probabilities, or one action; None is the logger.
         One `random_state` gives every agent the same confounders and the same noise.
         """
-        network = self._fitted(data)
+        network = self._simulator(data)
         horizon = data.horizon if horizon is None else horizon
         require_counts(horizon=horizon)
         draws = Draws(random_state, network.device)
@@ -280,7 +280,7 @@ class SequenceModel(Stored):
         """A Gymnasium environment over z that pays draws of the do-reward, or its mean. It
         terminates if the model has learned endings, and is truncated after `horizon` steps: by
         default, the fitted log's."""
-        network = self._fitted()
+        network = self._simulator()
         if horizon is None:
             horizon = network.layout.horizon or 200
         require_counts(horizon=horizon)
@@ -307,6 +307,16 @@ class SequenceModel(Stored):
             self.network_.layout.check(data)
             self.network_.observations.warn_of_units(data.rows.observations)
         return self.network_
+
+    def _simulator(self, data: Trajectories | None = None) -> Dynamics:
+        """The `_fitted` network, after a check that it can imagine episodes."""
+        network = self._fitted(data)
+        if not network.holds_log:
+            raise ValueError(
+                "This model was stored without its logged rows, so it serves only its agent. "
+                "Fit it again."
+            )
+        return network
 
     def _checked_observations(self, observations: ArrayLike, *, allow_steps: bool = False) -> Array:
         """A user's array, table or row of a table as an (n, *shape) array of observations."""

@@ -150,6 +150,11 @@ class Dynamics(nn.Module, ABC):
 
     # Imagining episodes
 
+    @property
+    def holds_log(self) -> bool:
+        """Whether it has the samples of the log from which episodes are imagined."""
+        return True
+
     def keep_starts(self, states: Tensor, draws: Draws) -> Tensor:
         """Keep a sample of the logged `states` as `starts`, and return the sampled rows."""
         rows = draws.integers(len(states), min(len(states), _MOST_STARTS))

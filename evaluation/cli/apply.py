@@ -3,14 +3,14 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evaluation.cli import options
-from evaluation.cli.destinations import check_target
+from evaluation.cli.destinations import check_target, is_agent_file
 from evaluation.cli.options import flag
 from evaluation.cli.running import progress, running
 from evaluation.tables import ReadOptions
@@ -28,7 +28,9 @@ LISTED_ACTIONS = 12  # in the terminal; --json has them all
 
 
 def apply(
-    policy: Annotated[Path, typer.Argument(metavar="FILE", help="What cme learn --save wrote.")],
+    policy: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What cme learn or deconfound saved.")
+    ],
     table: Annotated[
         Path, typer.Argument(metavar="TABLE", help="Rows with the log's context columns.")
     ],
@@ -41,31 +43,60 @@ def apply(
     as_json: options.Json = False,
     reading: ReadOptions,
 ) -> None:
-    """Give each row of a table its action, by a stored policy."""
+    """Give each row of a table its action, by a stored policy or agent."""
     import pyarrow as pa
 
-    import cme
     from cme.files import replacing
     from evaluation.cli import output
     from evaluation.tables.write import TableWriter
 
     with running() as notes:
         _check_flags(policy, table, out, column)
-        learner, tally = cme.load(policy), Tally()
+        tally = Tally()
+        decide = _by_agent if is_agent_file(policy) else _by_rule
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
-            for block, frame in _blocks(learner, table, reading):
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
-                    actions, is_supported = learner.predict(frame), learner.supported(frame)
+            for block, actions, is_supported in decide(policy, table, reading, tally):
                 added = _action_columns(column, actions)
                 if supported:
                     added.append(("supported", pa.array(is_supported)))
                 writer.write(_with_columns(block.table, added))
-                tally.add(learner, frame, actions, is_supported)
                 progress(f"{tally.rows:,} rows done")
             if not tally.rows:
                 raise ValueError(f"{table.name!r} has no rows of data.")
             tally.escaped = writer.escaped
     output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
+
+
+Decisions = Iterator[tuple["TablePart", "np.ndarray", "np.ndarray"]]
+"""Each block of a table, with its rows' actions and whether the log supports them."""
+
+
+def _by_rule(policy: Path, table: Path, reading: ReadOptions, tally: "Tally") -> Decisions:
+    """The decisions of what `cme learn` saved. They are counted in `tally`."""
+    import cme
+
+    learner = cme.load(policy)
+    for block, frame in _blocks(learner, table, reading):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
+            actions, is_supported = learner.predict(frame), learner.supported(frame)
+        tally.add(actions, is_supported, are_labels=learner.actions_ is not None)
+        tally.add_strays(learner, frame[~is_supported])
+        yield block, actions, is_supported
+
+
+def _by_agent(policy: Path, table: Path, reading: ReadOptions, tally: "Tally") -> Decisions:
+    """The decisions of what `cme deconfound` saved. They are counted in `tally`."""
+    from evaluation.cli.stored_agents import StoredAgent
+
+    stored = StoredAgent.load(policy)
+    blocks = stored.blocks(table, reading)
+    advice = stored.advise(stored.log_format.read(blocks, reading))
+    tally.strays, tally.verdict = advice.strays, stored.verdict
+    for block in blocks:
+        rows = slice(tally.rows, tally.rows + len(block.table))
+        actions, is_supported = advice.actions[rows], advice.supported[rows]
+        tally.add(actions, is_supported, are_labels=bool(stored.agent.model_.action_labels_))
+        yield block, actions, is_supported
 
 
 def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
@@ -78,7 +109,7 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError("--column is empty. Give the new column a name.")
     if not policy.is_file():
         problem = "is not a file" if policy.exists() else "does not exist"
-        raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
+        raise ValueError(f"{str(policy)!r} {problem}. Give what --save wrote.")
 
 
 def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
@@ -156,6 +187,7 @@ class Tally:
         escaped: The cells that got an apostrophe, so that no spreadsheet runs them.
         actions: The rows that got each action, if the actions are labels.
         strays: By column, the rows with a value that the log lacks.
+        verdict: For an agent, the verdict on its gain over the logger.
     """
 
     rows: int = 0
@@ -163,19 +195,20 @@ class Tally:
     escaped: int = 0
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
+    verdict: str | None = None
 
-    def add(
-        self, learner: Any, frame: "pd.DataFrame", actions: "np.ndarray", supported: "np.ndarray"
-    ) -> None:
-        from cme.learning.rules.tree import column_title
-
-        self.rows += len(frame)
+    def add(self, actions: "np.ndarray", supported: "np.ndarray", *, are_labels: bool) -> None:
+        self.rows += len(actions)
         self.unsupported += int((~supported).sum())
-        if actions.ndim == 1 and learner.actions_ is not None:
+        if actions.ndim == 1 and are_labels:
             counts = _label_texts(actions).value_counts().to_pylist()
             self.actions.update({each["values"]: each["counts"] for each in counts})
-        contexts = _contexts(learner, present=map(column_title, frame.columns))
-        strays = contexts.strays(contexts.read(frame[~supported]))
+
+    def add_strays(self, learner: Any, unsupported: "pd.DataFrame") -> None:
+        from cme.learning.rules.tree import column_title
+
+        contexts = _contexts(learner, present=map(column_title, unsupported.columns))
+        strays = contexts.strays(contexts.read(unsupported))
         self.strays += Counter({str(name): int(rows.sum()) for name, rows in strays.items()})
 
     def to_dict(self, out: Path) -> dict[str, Any]:
@@ -186,7 +219,7 @@ class Tally:
             "recommended": dict(self.actions),
             "unsupported_by_column": dict(self.strays),
             "escaped_cells": self.escaped,
-        }
+        } | ({"verdict": self.verdict} if self.verdict else {})
 
     def summary(self, out: Path) -> "Summary":
         from evaluation.report.blocks import Summary, Table
@@ -202,7 +235,7 @@ class Tally:
             f"A leading ' was put before {_counted(self.escaped, 'cell')} that a spreadsheet would "
             "run as a formula. An --out that ends in .parquet keeps every cell as it is."
         )
-        return Summary(
+        summary = Summary(
             answer=f"Wrote {_counted(self.rows, 'row')} to {out}.",
             trust=(
                 f"{self.unsupported:,} of {self.rows:,} rows lie outside what the log "
@@ -217,6 +250,10 @@ class Tally:
             ],
             notes=[escapes] if self.escaped else [],
         )
+        if self.verdict in (None, "better"):
+            return summary
+        doubt = f"NOT SHOWN TO HELP: against the logger, this agent's verdict was {self.verdict!r}."
+        return replace(summary, trust=f"{doubt} {summary.trust}", reliable="none")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -1,6 +1,8 @@
 """`cme deconfound`: a hidden trait behind episodes, and agents that allow for it or not."""
 
+import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -45,6 +47,7 @@ class DeconfoundCommand(Command):
         float, typer.Option(metavar="X", min=0.001, max=1000, help="Scales the length of training.")
     ] = 1.0
     minimize: options.Minimize = False
+    save: Annotated[Path | None, flag("FILE", "Where to store the agent, for cme apply.")] = None
     report: options.Report = None
     as_json: options.Json = False
     seed: options.Seed = 0
@@ -73,23 +76,30 @@ class DeconfoundCommand(Command):
             ],
         )
 
+    def outputs(self) -> dict[str, Path | None]:
+        return super().outputs() | {"--save": self.save}
+
     def analyse(self, log: "LoadedLog") -> CommandResult:
         from drl import Trajectories
-        from evaluation.report.disclosure import common_levels
+        from evaluation.cli.stored_agents import LogFormat, StoredAgent
+        from evaluation.report.disclosure import common_levels, refuse_rare_levels
         from evaluation.sequences.findings import SequenceFindings, estimators
         from evaluation.sequences.report import SequenceReport
 
         frame = log.frame.copy(deep=False)
+        context = list(log.roles.context)
+        for name in context:
+            frame[name] = _with_rare_levels_pooled(frame[name])
+        roles = {"episode": self.episode, "step": self.step, "action": self.action}
+        log_format = self.save and LogFormat.of(
+            frame, self.path, self.reading, context=context, **roles
+        )
         frame[self.action] = _typed(frame[self.action], self.action_type)
         episodes = Trajectories.from_frame(
-            frame,
-            episode=self.episode,
-            step=self.step,
-            context=list(log.roles.context),
-            action=self.action,
-            outcome=self.outcome,
-            terminal=self.terminal,
+            frame, context=context, outcome=self.outcome, terminal=self.terminal, **roles
         )
+        if self.save and episodes.discrete:  # the file would name every action
+            refuse_rare_levels("--action", frame[self.action])
         n_strata: int | Literal["auto"] = "auto" if self.strata == "auto" else int(self.strata)
         model, agent = estimators(
             n_strata, effort=self.effort, greater_is_better=not self.minimize, seed=self.seed
@@ -99,13 +109,37 @@ class DeconfoundCommand(Command):
             is_common = findings.rewards.index.isin(common_levels(frame[self.action]))
             findings = replace(findings, rewards=findings.rewards[is_common])
         report = SequenceReport(findings, action=self.action, outcome=self.outcome)
+        data, saved = findings.to_dict(), {}
+        if self.save and log_format:
+            verdict = str(findings.gain.verdict)
+            StoredAgent(findings.agents["deconfounding"], log_format, verdict).save(self.save)
+            data["saved"], saved["Agent"] = str(self.save), self.save
         return CommandResult(
             summary=report.summary(),
-            data=findings.to_dict(),
+            data=data,
             title=f"What {self.action} does to {self.outcome}, step by step",
             sections=report.sections,
             facts=report.facts(self.path, seed=self.seed),
+            report_summary=report.opening(),
+            saved=saved,
         )
+
+
+def _with_rare_levels_pooled(column: "pd.Series") -> "pd.Series":
+    """A category with one name for all its levels of under 10 rows, so that no answer and no file
+    names them. One that is mostly such levels may be an id, and is left to be refused."""
+    import pandas as pd
+
+    from evaluation.report.disclosure import FEWEST_ROWS, OTHERS, common_levels
+
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    is_rare = column.notna() & ~column.isin(common_levels(column))
+    if not 0 < is_rare.mean() < 0.5:
+        return column
+    note = f"The levels of {column.name!r} with under {FEWEST_ROWS} rows are pooled as {OTHERS}."
+    warnings.warn(note, stacklevel=2)
+    return column.astype(str).where(column.notna()).mask(is_rare, OTHERS).astype("category")
 
 
 def _typed(actions: "pd.Series", action_type: str) -> "pd.Series":

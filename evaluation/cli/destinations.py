@@ -10,6 +10,8 @@ _SQL_EXPRESSION = re.compile(
     rb"\s*(/\*.*?\*/\s*)*(CASE\s+WHEN\s.*|'[^\n]*'|[-+.\w]+)\s*", re.DOTALL
 )
 """A tree as SQL: any comments, and a CASE expression or, for one leaf, a single value."""
+_AGENT_HEADER = re.compile(rb'\{"__metadata__":.*"cme-drl":.*"ActorCritic\W')
+"""The JSON with which a safetensors file goes on after its first 8 bytes."""
 _HEAD_BYTES = 1_000
 """Enough of a file's start to tell what it is."""
 
@@ -53,6 +55,12 @@ def check_target(flag: str, target: Path | None, others: Mapping[str, Path | Non
         )
 
 
+def is_agent_file(file: Path) -> bool:
+    """Whether a file starts as those of `drl.ActorCritic.save` do. That takes no torch to tell."""
+    with file.open("rb") as opened:
+        return bool(_AGENT_HEADER.match(opened.read(_HEAD_BYTES)[8:]))
+
+
 def _is_same(first: Path, second: Path) -> bool:
     """Whether two paths are one file or folder, through links or another letter case."""
     if first.exists() and second.exists():
@@ -69,7 +77,7 @@ def _is_earlier_output(flag: str, file: Path) -> bool:
     if not head:
         return True
     if flag == "--save":
-        return FORMAT.encode() in head.partition(b"\n")[0]
+        return FORMAT.encode() in head.partition(b"\n")[0] or is_agent_file(file)
     if flag == "--sql":
         return bool(_SQL_EXPRESSION.fullmatch(head))
     if flag == "--report":

@@ -27,13 +27,16 @@ class FilteredDynamics(Dynamics):
     Attributes:
         hidden: The width of its networks.
         filter: Gives the states, and predicts the next.
+        stored_floors: The `propensity_floors` of a network that holds no logged states.
     """
 
     filter: StateFilter
+    stored_floors: Tensor | None
 
     def __init__(self, layout: Layout, hidden: int) -> None:
         super().__init__(layout, _IMAGE_COMPONENTS)
         self.hidden = hidden
+        self.register_buffer("stored_floors", None)
 
     def add_filter(self, shape: FilterShape, draws: Draws) -> None:
         """Attach an untrained state filter."""
@@ -96,13 +99,19 @@ class FilteredDynamics(Dynamics):
         parts = zip(states, beliefs, strict=True)
         return torch.cat([(q[..., None] * self.behaviour(z).exp()).sum(1) for z, q in parts])
 
-    @cached_property
-    def propensity_floors(self) -> Tensor:
-        """(cells,): the propensity below which the log counts as never taking an action in a state.
+    @property
+    def holds_log(self) -> bool:
+        return self.stored_floors is None
 
-        Sort the logged states by the action's propensity. The floor is where those below it are
-        expected to hold `_STEPS_BELOW_FLOOR` steps of that action in all.
-        """
+    @property
+    def propensity_floors(self) -> Tensor:
+        """(cells,): the propensity below which the log counts as never taking an action."""
+        return self._measured_floors if self.stored_floors is None else self.stored_floors
+
+    @cached_property
+    def _measured_floors(self) -> Tensor:
+        """Sort the logged states by an action's propensity. Its floor is where those below it are
+        expected to hold `_STEPS_BELOW_FLOOR` steps of that action in all."""
         ordered = self.propensities(self.starts, self.start_beliefs).sort(0).values
         expected_steps = ordered.cumsum(0) / ordered.sum(0) * self.support.sum(1)
         n_below = (expected_steps < _STEPS_BELOW_FLOOR).sum(0, keepdim=True)

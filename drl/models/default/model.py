@@ -230,7 +230,7 @@ class DeconfoundingModel(SequenceModel):
         Each is one action for every step, or one for each. It counts that step's reward alone, and
         nothing that an action does to later steps.
         """
-        self._fitted(data)
+        self._simulator(data)
         difference = mean_contrast(
             self.network_,
             data,
@@ -265,7 +265,7 @@ class DeconfoundingModel(SequenceModel):
 
         `evaluation.score_returns` builds on it, and adds the interval and the cross-check.
         """
-        self.check_log(data)
+        self._simulator(data)
         if not isinstance(self.network_, Ensemble):
             raise ValueError("This model is no ensemble. Call refitted(data) for one.")
         require_counts(horizon=horizon)
@@ -321,6 +321,7 @@ class DeconfoundingModel(SequenceModel):
             "mixture_transition": transition and transition.describe(),
             "diagnostics": asdict(self.diagnostics_),
             "fingerprint": self.fingerprint_,
+            "holds_log": network.holds_log,
         }
 
     def _restore(
@@ -336,12 +337,16 @@ class DeconfoundingModel(SequenceModel):
             network.filter.forecast_errors = ForecastErrors()
         if fitted["pixel_decoder"]:
             network.observations.pixel_decoder = network.observations.new_pixel_decoder(draws)
+        restored: StagedDynamics | Ensemble = network
         if fitted["ensemble"]:
-            return Ensemble.restore(network, fitted["ensemble"])
-        network.add_strata(self.diagnostics_.n_strata, draws)
+            restored = Ensemble.restore(network, fitted["ensemble"])
+        else:
+            network.add_strata(self.diagnostics_.n_strata, draws)
         if fitted["mixture_transition"]:
             network.mixture_transition = Ensemble.restore(network, fitted["mixture_transition"])
-        return network
+        if not fitted["holds_log"]:
+            restored.stored_floors = torch.zeros(network.actions.n_cells)
+        return restored
 
 
 def _require_sequences(data: Trajectories, *, steps: int, goal: str) -> None:

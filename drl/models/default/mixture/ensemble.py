@@ -208,7 +208,7 @@ class Ensemble(FilteredDynamics):
         return torch.cat(parts)[:, : self.belief_size]
 
     def draw_paths(self, log: EncodedLog, uniform: Tensor) -> Tensor:
-        """(rows,): a draw of each episode's path through strata that switch, by the first member."""
+        """(rows,): the first member's draw of each episode's path through strata that switch."""
         paths = self.members[0].likelihood(self.mixture_steps(log), log.index).paths
         assert paths is not None and self.switches is not None
         return draw_paths(paths, self.switches, log.index, uniform=uniform.to(self.device))

@@ -14,7 +14,7 @@ from evaluation.cli.deconfound import DeconfoundCommand
 from evaluation.cli.effect import EffectCommand
 from evaluation.cli.evaluate import EvaluateCommand
 from evaluation.cli.learn import LearnCommand
-from evaluation.cli.messages import FLAGS
+from evaluation.cli.messages import FILE_ROWS, FLAGS
 from evaluation.cli.options import OPTIONAL_NAME, with_flag_groups
 from evaluation.cli.running import complain
 
@@ -54,6 +54,7 @@ class _FlagParser(TyperCommand):
             for word, following in zip(args, [*args[1:], "--"], strict=False)
         ]
         FLAGS.set(self._every_value(ctx, args))
+        FILE_ROWS.set(None)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:

@@ -53,6 +53,7 @@ class EffectCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    counts: options.Counts = None
     missing_outcome: options.MissingOutcome = "refuse"
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The treatment was assigned at random.")
@@ -83,19 +84,20 @@ class EffectCommand(Command):
             first, second = (options.given_flags(flags)[0] for flags in designs[:2])
             raise ValueError(f"{first} does not go with {second}. Drop one of them.")
         if self.hidden.given:
-            unused = ["quantiles", "propensity", "estimand", "randomized", "time"]
+            unused = ["quantiles", "propensity", "estimand", "randomized", "time", "counts"]
             self.hidden.check(unused=options.given_flags(self, unused))
             return
         if self.panel.given:
             self.panel.check(self.time)
-            unused = ["quantiles", "propensity", "randomized", "control", "by"]
+            unused = ["quantiles", "propensity", "randomized", "control", "by", "counts"]
             self._refuse(unused, beside="--unit")
             if self.estimand not in ("ate", "att") or "ate" in FLAGS.get({}).get("--estimand", []):
                 raise ValueError("A panel gives the effect on the treated alone. Drop --estimand.")
             return
         if self.survival.given:
             self.survival.check()
-            self._refuse(["quantiles", "propensity", "missing_outcome", "time"], beside="--event")
+            unused = ["quantiles", "propensity", "missing_outcome", "time", "counts"]
+            self._refuse(unused, beside="--event")
         estimands = ["ate", "att"] if self.survival.given else ["ate", "att", "atc", "overlap"]
         options.check_choice("--estimand", self.estimand, estimands)
         options.require_context(split(*self.context or []), randomized=self.randomized)
@@ -116,6 +118,7 @@ class EffectCommand(Command):
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
+            counts=self.counts,
             others=[
                 Role("--by", self.by or [], "any"),
                 Role.single("--time", self.time, "any"),
@@ -165,7 +168,8 @@ class EffectCommand(Command):
             groups=columns.groups,
             sample_weight=columns.weight,
             randomized=self.randomized,
-            time=log.frame.get(self.time),
+            time=columns.time,
+            counts=columns.counts,
         )
         for labels in by:
             model.check_assignment(labels)
@@ -183,8 +187,7 @@ class EffectCommand(Command):
             data=findings.to_dict(),
             title=self._title,
             sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed)
-            | ({"Time": self.time} if self.time else {}),
+            facts=columns.facts(self.path, seed=self.fitting.seed),
         )
 
     def _quantile_levels(self, outcome: "pd.Series") -> list[float]:

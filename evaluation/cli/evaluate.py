@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from evaluation.cli.policies import PolicyRequest
     from evaluation.report.policies import NamedPolicy
 
+_ONE_STEP_ONLY = (
+    "source",
+    "randomized",
+    "scheduler",
+    "missing_outcome",
+    "time",
+    "counts",
+    "allowed",
+)
+
 
 @dataclass(kw_only=True)
 class EvaluateCommand(Command):
@@ -44,7 +54,9 @@ class EvaluateCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    counts: options.Counts = None
     time: options.Time = None
+    allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None
     randomized: Annotated[
@@ -85,8 +97,7 @@ class EvaluateCommand(Command):
         else:
             options.require_context(split(*self.context or []), randomized=bool(self.randomized))
         if self.episodes.given:
-            one_step_only = ["source", "randomized", "scheduler", "missing_outcome", "time"]
-            self.episodes.check(self.fitting, unused=options.given_flags(self, one_step_only))
+            self.episodes.check(self.fitting, unused=options.given_flags(self, _ONE_STEP_ONLY))
         self._policies.check(self._action_type)
         if any(self.randomized or []) and self.source is None:
             raise ValueError("--randomized names a source, so pass --source as well.")
@@ -102,6 +113,8 @@ class EvaluateCommand(Command):
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
+            counts=self.counts,
+            allowed=self.allowed,
             others=[
                 Role.single("--source", self.source, "label"),
                 Role.single("--time", self.time, "any"),
@@ -143,6 +156,7 @@ class EvaluateCommand(Command):
             source=log.frame.get(self.source),
             randomized=self._randomized_sources(log),
             sample_weight=columns.weight,
+            counts=columns.counts,
             time=columns.time,
             allowed=columns.allowed,
         )
@@ -171,12 +185,14 @@ class EvaluateCommand(Command):
         self, log: "LoadedLog", action_type: str
     ) -> "tuple[dict[str, Any], NamedPolicy | None]":
         """The policies and the baseline. With none named, a file for `vw --eval` brings its own."""
+        from evaluation.cli.policies import where_open
+
         request = self._policies
         if request.is_empty and log.is_vw and vw.POLICY in log.frame:
             request = replace(request, columns=[vw.POLICY])
         policies, baseline = request.resolve(log, action_type)
         if request.is_empty and log.columns.allowed is not None:
-            policies = vw.where_open(policies, log.columns)
+            policies = where_open(policies, log.columns)
         return policies, baseline
 
     def _randomized_sources(self, log: "LoadedLog") -> list[Any] | bool | None:

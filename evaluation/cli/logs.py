@@ -1,6 +1,6 @@
 """From a file or a Parquet folder, and the roles of its columns, to a log in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from cme.data.columns import combined
+from cme.data.counts import People
 from evaluation.cli import vw
+from evaluation.cli.messages import FILE_ROWS
 from evaluation.cli.options import time_column
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
@@ -69,6 +71,8 @@ def load(
         covariates, frame = _read(path, options, roles)
         action = combined(frame[list(several.names)], "treatment").rename(several.text)
 
+    if roles.allowed is not None:
+        allowed = by_action(frame, [roles.allowed], roles.names(), "--allowed")[roles.allowed]
     context = covariates
     if covariates is not None and len(roles.names("covariate")) > len(roles.context):
         context = covariates.iloc[:, : len(roles.context)] if roles.context else None
@@ -79,6 +83,7 @@ def load(
         propensity=frame.get(roles.propensity),
         groups=frame.get(roles.groups),
         weight=frame.get(roles.weight),
+        counts=frame.get(roles.counts),
         time=frame.get(time_column(roles)),
         allowed=allowed,
         randomized=roles.randomized,
@@ -107,14 +112,49 @@ def one_or_many(frame: pd.DataFrame) -> pd.Series | pd.DataFrame:
     return frame.squeeze(axis="columns")
 
 
+def by_action(
+    frame: pd.DataFrame, prefixes: Sequence[str], other_roles: Sequence[str], flag: str
+) -> dict[str, pd.DataFrame]:
+    """For each prefix of a `flag`, its columns under the names of their actions.
+
+    A column belongs to the longest prefix that it starts with, unless it is in `other_roles`.
+    """
+    columns: dict[str, list[str]] = {prefix: [] for prefix in prefixes}
+    for name in frame.columns:
+        matching = [prefix for prefix in prefixes if name.startswith(prefix)]
+        if matching and name not in other_roles:
+            columns[max(matching, key=len)].append(name)
+
+    tables = {}
+    for prefix, names in columns.items():
+        if not names:
+            raise ValueError(f"{flag} {prefix!r} matches only columns with other roles.")
+        actions = [name.removeprefix(prefix).strip() for name in names]
+        tables[prefix] = frame[names].set_axis(actions, axis="columns")
+    return tables
+
+
 def _read(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.DataFrame]:
+    """The covariates and a frame with the other columns. Cell counts become a row a person."""
+    covariates, frame = _read_rows(path, options, roles)
+    if roles.counts is None:
+        return covariates, frame
+    people = People.of(frame[roles.counts])
+    FILE_ROWS.set(people.rows)
+    if covariates is not None:
+        covariates = people.repeated(covariates.compute() if path.is_dir() else covariates)
+    frame[roles.counts] = 1
+    return covariates, people.repeated(frame)
+
+
+def _read_rows(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.DataFrame]:
     """The covariates, which for a folder stay on disk, and a frame with the other columns."""
     covariates = roles.names("covariate")
     request = Request(
         context=[*covariates[len(roles.context) :], *roles.names("any")],
         numeric=roles.names("number"),
         labels=roles.names("label"),
-        prefixes=roles.prefixes,
+        prefixes=[*roles.prefixes, *([] if roles.allowed is None else [roles.allowed])],
         gaps=[roles.outcome] if roles.outcome_may_be_missing else [],
     )
     if path.is_dir():

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 FLAGS: ContextVar[Mapping[str, list[Any]]] = ContextVar("flags")
 """Each flag of the command that is running, with the values that it was given."""
+FILE_ROWS: ContextVar[Any] = ContextVar("file_rows", default=None)
+"""With --counts, the position in the file of each person's row."""
 
 _RENAMED = {
     "X": "context",
@@ -75,7 +77,8 @@ def _term(term: "Term") -> str:
     from cme.errors import Advice, Row
 
     if isinstance(term, Row):
-        return f"data row {term.position + 1}"
+        rows = FILE_ROWS.get()
+        return f"data row {1 + (term.position if rows is None else rows[term.position])}"
     if isinstance(term, Advice):
         return _ADVICE[term.name]
     if (term.name, term.value) == ("policy", "tree"):

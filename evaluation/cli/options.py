@@ -61,7 +61,16 @@ Time = Annotated[
     str | None, flag("COL", "Each row's date or period, if the logger or the outcomes drift.")
 ]
 Groups = Annotated[str | None, flag("COL", "Labels rows that are dependent, such as one user's.")]
-Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
+Weight = Annotated[
+    str | None, flag("COL", "A survey's weights. They add no evidence: for that, see --counts.")
+]
+Counts = Annotated[
+    str | None, flag("COL", "For a table of cell counts: the number of people in each row.")
+]
+Allowed = Annotated[
+    str | None,
+    flag("PREFIX", "Columns named PREFIX and an action, true or 1 where it was open to the row."),
+]
 MissingOutcome = Annotated[
     str, flag("RULE", "refuse (the default), or adjust for outcomes that are missing at random.")
 ]

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete
+from cme.data.circumstances import allowed_table
 from cme.data.columns import find_labels, label_text, labels, numbers
-from evaluation.cli.logs import LoadedLog, one_or_many
+from evaluation.cli.logs import LoadedLog, by_action, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
 from evaluation.cli.roles import Role
@@ -71,7 +72,8 @@ class PolicyRequest:
             for text in self.columns
         }
         _check_policies("--policy", by_row, action, action_type)
-        random = _probabilities(log.frame, self.prefixes, other_roles=log.roles.names())
+        tables = by_action(log.frame, self.prefixes, log.roles.names(), "--policy-probs")
+        random = {f"{prefix}*": table for prefix, table in tables.items()}
         _check_policies("--policy-probs", random, action, action_type)
 
         for name in by_row:
@@ -103,6 +105,27 @@ class PolicyRequest:
         if rare:
             warnings.warn(left_out(f"{len(rare):,} of the {len(policies):,} actions"), stacklevel=2)
         return kept
+
+
+def where_open(policies: dict[str, Any], log: LogColumns) -> dict[str, Any]:
+    """From policies of one action for everyone, those that can be followed: where the action is
+    closed, the row gets one of its open actions at random."""
+    assert log.allowed is not None
+    levels = labels(log.action, "action")[1]
+    allowed = pd.DataFrame(allowed_table(log.allowed, levels, len(log.action)), columns=levels)
+    at_random = allowed.div(allowed.sum(axis=1), axis=0)
+    kept = {}
+    for name, action in policies.items():
+        if allowed[action].all():
+            kept[name] = action
+            continue
+        probabilities = at_random.copy()
+        probabilities.loc[allowed[action]] = 1.0 * (allowed.columns == action)
+        kept[f"{name.removeprefix('always ')} if open"] = probabilities
+    if list(kept) != list(policies):
+        remark = "Where a policy's action was not open, it takes one of the open ones at random."
+        warnings.warn(remark, stacklevel=2)
+    return kept
 
 
 def _followers(policies: dict[str, Any], log: LogColumns) -> dict[str, int]:
@@ -217,25 +240,3 @@ def _column_names(text: str, action: Role) -> list[str]:
     if len(names) != n_columns:
         raise ValueError(f"--policy {text!r} must name {n_columns} columns, as --action does.")
     return names
-
-
-def _probabilities(
-    frame: pd.DataFrame, prefixes: Sequence[str], other_roles: Sequence[str]
-) -> dict[str, pd.DataFrame]:
-    """For each prefix, its columns under the names of their actions.
-
-    A column belongs to the longest prefix that it starts with, unless it is in `other_roles`.
-    """
-    columns: dict[str, list[str]] = {prefix: [] for prefix in prefixes}
-    for name in frame.columns:
-        matching = [prefix for prefix in prefixes if name.startswith(prefix)]
-        if matching and name not in other_roles:
-            columns[max(matching, key=len)].append(name)
-
-    policies = {}
-    for prefix, names in columns.items():
-        if not names:
-            raise ValueError(f"--policy-probs {prefix!r} matches only columns with other roles.")
-        actions = [name.removeprefix(prefix).strip() for name in names]
-        policies[f"{prefix}*"] = frame[names].set_axis(actions, axis="columns")
-    return policies

@@ -16,7 +16,8 @@ _MUTUALLY_EXCLUSIVE = (
     ("--by", *_CAUSES, "--outcome", "--event"),
     ("--context", *_CAUSES, "--outcome", "--event", "--unit"),
     (*_CAUSES, "--outcome", "--unit", "--time"),
-    (*_CAUSES, "--outcome", "--weight"),
+    (*_CAUSES, "--outcome", "--weight", "--counts"),
+    ("--context", "--counts"),
     (*_CAUSES, "--outcome", "--episode", "--terminal", "--propensity", "--step"),
 )
 """No column may stand under two flags of one line. Others may share, as --context and --by do."""
@@ -41,6 +42,8 @@ class Roles:
     """All the columns that a command reads.
 
     Attributes:
+        counts: The number of people in each row. The log is then loaded with a row for each person.
+        allowed: The prefix of the columns that say which actions were open to each row.
         others: The roles that only some commands have, such as --by.
         prefixes: Every column that starts with one of these is read as numbers.
         outcome_may_be_missing: Whether a gap in the outcome is NaN, and no error.
@@ -55,6 +58,8 @@ class Roles:
     propensity: str | None = None
     groups: str | None = None
     weight: str | None = None
+    counts: str | None = None
+    allowed: str | None = None
     others: Sequence[Role] = ()
     prefixes: Sequence[str] = ()
     outcome_may_be_missing: bool = False
@@ -69,6 +74,7 @@ class Roles:
             Role.single("--outcome", self.outcome, "number"),
             Role.single("--propensity", self.propensity, "number"),
             Role.single("--weight", self.weight, "number"),
+            Role.single("--counts", self.counts, "number"),
             Role.single("--groups", self.groups, "label"),
             *self.others,
         ]

@@ -14,12 +14,20 @@ from evaluation.tables import ReadOptions, match_columns
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evaluation.report.logs import LogColumns
-
 ACTION, REWARD, PROBABILITY, WEIGHT = "action", "reward", "probability", "weight"
 POLICY, TIMESTAMP, ORDER = "policy", "Timestamp", "event"
 _OWN_COLUMNS = (ACTION, REWARD, PROBABILITY, WEIGHT, POLICY, TIMESTAMP, ORDER)
-_NOT_FOR_VW = ("propensity", "weight", "minimize", "action_type", "source", "scheduler", "items")
+_NOT_FOR_VW = (
+    "propensity",
+    "weight",
+    "minimize",
+    "action_type",
+    "source",
+    "scheduler",
+    "items",
+    "counts",
+    "allowed",
+)
 FEWEST_LEVELS_OF_AN_ID = 20
 EVENTS_AN_ACTION = 50  # a shorter log cannot be cut into periods
 
@@ -86,26 +94,6 @@ def read(
         others=others,
     )
     return table, roles, None if log.allowed.all(axis=None) else log.allowed
-
-
-def where_open(policies: dict[str, Any], log: "LogColumns") -> dict[str, Any]:
-    """From policies of one action for everyone, those that can be followed: where the action is
-    closed, the row gets one of its open actions at random."""
-    assert log.allowed is not None
-    allowed = log.allowed.loc[:, log.allowed.columns.isin(log.action)]
-    at_random = allowed.div(allowed.sum(axis=1), axis=0)
-    kept = {}
-    for name, action in policies.items():
-        if allowed[action].all():
-            kept[name] = action
-            continue
-        probabilities = at_random.copy()
-        probabilities.loc[allowed[action]] = 1.0 * (allowed.columns == action)
-        kept[f"{name.removeprefix('always ')} if open"] = probabilities
-    if list(kept) != list(policies):
-        remark = "Where a policy's action was not open, it takes one of the open ones at random."
-        warnings.warn(remark, stacklevel=2)
-    return kept
 
 
 def _without_ids(features: "pd.DataFrame") -> list[str]:

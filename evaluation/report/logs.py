@@ -24,6 +24,8 @@ class LogColumns:
     Attributes:
         context: A pandas or a Dask frame, or None.
         action: The action or treatment. It is a frame for doses of several columns.
+        counts: All ones, where a table of cell counts has become a row for each person. An
+            estimator that is given them does not take equal rows for copies.
         allowed: A column for each action, true where it was open to the row.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
         anytime: Whether the log still grows, and is looked at again and again.
@@ -36,6 +38,7 @@ class LogColumns:
     propensity: pd.Series | None = None
     groups: pd.Series | None = None
     weight: pd.Series | None = None
+    counts: pd.Series | None = None
     time: pd.Series | None = None
     allowed: pd.DataFrame | None = None
     randomized: bool = False
@@ -81,7 +84,7 @@ class LogColumns:
     def extent(self) -> str:
         """`size` in words, such as "the log's 500 rows"."""
         if self.weight is None:
-            return f"the log's {self.size:,} rows"
+            return f"the log's {self.size:,} {'rows' if self.counts is None else 'people'}"
         return f"the log's total {self.weight.name} of {exact(self.size)}"
 
     @property
@@ -102,7 +105,7 @@ class LogColumns:
         context = ["none"] if self.context is None else self.context.columns
         return {
             "Log": path.name,
-            "Rows": f"{len(self.outcome):,}",
+            "Rows" if self.counts is None else "People": f"{len(self.outcome):,}",
             "Context": ", ".join(map(str, context)),
             "Action": self.action_name,
             "Outcome": self.outcome_name,

@@ -282,6 +282,38 @@ def test_a_plain_ab_test_of_a_rate_gives_the_textbook_numbers(capsys):
     assert effect["sensitivity"] is None
 
 
+def test_a_table_of_cell_counts_is_read_as_its_people(capsys):
+    cells = pd.DataFrame({"arm": list("aabb"), "won": [0, 1, 0, 1], "n": [900, 100, 850, 150]})
+    cells.to_csv("cells.csv")
+    effect = "effect cells.csv --treatment arm --outcome won --randomized"
+    (found,) = result(f"{effect} --counts n")["effects"]
+    stderr = ((0.1 * 0.9 + 0.15 * 0.85) / 1000) ** 0.5
+    assert [found["value"], found["stderr"]] == pytest.approx([0.05, stderr], rel=0.03)
+    assert found["reliable"] and not found["warnings"]
+    flags = "--action arm --outcome won --randomized --counts n --always b --baseline a"
+    (policy,) = result(f"evaluate cells.csv {flags}")["policies"]
+    assert policy["difference"]["total"] == pytest.approx(100, rel=0.03)
+
+    pd.concat([cells] * 10).to_csv("cells.csv")
+    assert "pass them as --counts" in result(f"{effect} --weight n")["notes"][0]
+    for counts, chance, message in (2.5, 0.5, "--counts is 2.5"), (50, 7, "holds 7"):
+        cells.assign(n=[90, 10, counts, 15], p=[0.5, 0.5, chance, 0.5]).to_csv("cells.csv")
+        capsys.readouterr()
+        assert main(words(f"{effect} --counts n --propensity p")) == 1
+        assert message in (err := capsys.readouterr().err) and "data row 3" in err
+
+
+def test_policies_keep_to_the_open_actions(log, capsys):
+    """Offer c is open in the north alone."""
+    log = log[(log.offer != "c") | (log.town == "north")]
+    log.assign(open_a=1, open_b="yes", open_c=log.town == "north").to_csv("log.csv")
+    found = by_name(result(f"{EVALUATE} --allowed open_")["policies"])
+    truth = 2 * log.x.mean() + np.where(log.town == "north", 2, 0.5).mean()
+    assert found["c if open"]["value"] == pytest.approx(truth, abs=0.1)
+    assert main(words(f"{EVALUATE} --allowed open_ --always c")) == 1
+    assert "--allowed rules out" in capsys.readouterr().err
+
+
 def test_weights_and_missing_outcomes(log, capsys):
     """The north counts thrice, and high outcomes are seldom recorded."""
     north, lost = log.town == "north", (log.x > 0) & (log.user % 2 == 0)

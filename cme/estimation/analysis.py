@@ -40,9 +40,13 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
 
 def _estimate(part: Counterfactual, name: str) -> Estimate:
     aim, bounds = part.nuisances.settings.greater_is_better, part.nuisances.outcome.bounds
-    return Estimate.of(
+    found = Estimate.of(
         part.scores, part.diagnostics, name, aim, details=Analysis(part), bounds=bounds
     )
+    if len(outcomes := part.nuisances.log.outcome_names) == 1:
+        return found
+    column = outcomes[part.nuisances.outcome.column]
+    return replace(found, outcome=column if isinstance(column, str) else f"column {column}")
 
 
 def _scores_checked(found: Estimate, *parts: Counterfactual) -> Estimate:

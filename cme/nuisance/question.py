@@ -91,6 +91,7 @@ class Question:
                 bound(target, as_frame(log.table.raw)) if isinstance(target, Deferred) else target
             )
             is_closed = np.any((whole.probabilities > 0) & ~log.allowed[:, whole.cells], axis=1)
+            is_closed &= population.weights > 0
             refuse_closed(is_closed, "The policy", "Give those rows an action that was open.")
         plain = cls(
             population, target, target if own else None, (population if own else log).weights

@@ -38,6 +38,10 @@ def rounded(value: float, stderr: float) -> str:
     return shown(value) if places > MOST_PLACES else f"{value:z,.{max(places, 0)}f}"
 
 
+def pvalue_text(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
 def plain(value: Any) -> Any:
     """Data as JSON can hold it: Python scalars, lists and dicts, with None for a non-number."""
     if isinstance(value, pd.DataFrame):

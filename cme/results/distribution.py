@@ -61,14 +61,21 @@ class OutcomeDistribution(Result):
         ranks = np.where(np.isnan(y), np.nan, np.searchsorted(self._ordered, y, side="right"))
         return np.interp(ranks, self._ranks, self._levels)
 
+    @property
+    def _points(self) -> np.ndarray:
+        return self.quantile((np.arange(DENSITY_POINTS) + 0.5) / DENSITY_POINTS)
+
+    @property
+    def bandwidth(self) -> float:
+        """Silverman's bandwidth for the `density`, at the effective sample size."""
+        points = self._points
+        spread = np.ptp(np.quantile(points, [0.25, 0.75])) / 1.34 or np.inf
+        size = max(self.diagnostics.effective_sample_size, 1)
+        return float(0.9 * min(points.std(), spread) * size**-0.2 or 1.0)
+
     def density(self, y: ArrayLike, bandwidth: float | None = None) -> np.ndarray:
-        """A smooth density for plots: the distribution's quantiles, blurred by a Gaussian kernel.
-        The default `bandwidth` is Silverman's, for the effective sample size."""
-        points = self.quantile((np.arange(DENSITY_POINTS) + 0.5) / DENSITY_POINTS)
-        if bandwidth is None:
-            spread = np.ptp(np.quantile(points, [0.25, 0.75])) / 1.34 or np.inf
-            size = max(self.diagnostics.effective_sample_size, 1)
-            bandwidth = 0.9 * min(points.std(), spread) * size**-0.2 or 1.0
+        """A smooth density for plots: the quantiles, blurred by a Gaussian kernel."""
+        points, bandwidth = self._points, self.bandwidth if bandwidth is None else bandwidth
         if not bandwidth > 0:
             raise ValueError(f"bandwidth must be positive, not {bandwidth!r}.")
         gaps = np.subtract.outer(np.asarray(to_host(y), float), points) / bandwidth

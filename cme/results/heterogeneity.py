@@ -8,7 +8,7 @@ import pandas as pd
 
 from cme.data.columns import Label
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, plain, shown
+from cme.results.display import Json, Result, plain, pvalue_text, shown
 from cme.results.estimate import LEVEL
 
 IMPORTANT = 0.25  # a column that acts only with another shows in its importance alone
@@ -57,8 +57,7 @@ class Heterogeneity(Result):
         verdict = "differs" if self.differs else "shows no clear difference"
         if not self.diagnostics.reliable:
             verdict = "cannot be reliably compared"
-        pvalue = "p < 0.001" if self.pvalue < 0.001 else f"p = {self.pvalue:.2g}"
-        lines = [f"{self.name}: the effect {verdict} between people ({pvalue})"]
+        lines = [f"{self.name}: the effect {verdict} between people ({pvalue_text(self.pvalue)})"]
         if self.carriers:
             named = ", ".join(map(repr, self.carriers[:NAMED]))
             lines.append(f"It varies along {named}{' and more' * (len(self.carriers) > NAMED)}.")

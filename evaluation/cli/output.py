@@ -19,10 +19,10 @@ from cme.files import write_atomically
 from cme.results.display import plain, printable
 from evaluation.cli.messages import in_flags
 from evaluation.cli.running import Notes, complain, progress, running
-from evaluation.report.blocks import Section, Summary, Table
+from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.redaction import Redactor
 
-_COLOURS = {"all": "green", "some": "yellow", "none": "bold red"}
+_COLOURS = {"all": "", "some": "yellow", "none": "bold red"}
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -30,13 +30,28 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def _least_width(cell: str) -> int:
+    """Words may fold onto a second line; numbers may not."""
+    parts = [cell] if any(map(str.isdigit, cell)) else cell.split()
+    return max(map(len, parts), default=0)
+
+
+def _key_figures(figures: Sequence[KeyFigure]) -> rich.table.Table:
+    grid = rich.table.Table.grid(padding=(0, 2))
+    grid.add_column(overflow="fold")
+    grid.add_column(justify="right", min_width=max(len(figure.value) for figure in figures))
+    grid.add_column(overflow="fold")
+    for figure in figures:
+        grid.add_row(_text(figure.label), _text(figure.value, "bold"), _text(figure.detail))
+    return grid
+
+
 def _table(table: Table) -> rich.table.Table:
     grid = rich.table.Table(
         box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for position, name in enumerate(table.header):
-        # Names may fold onto a second line; numbers may not.
-        width = max(len(row[position]) for row in table.rows) if position else None
+        width = max(_least_width(row[position]) for row in table.rows) if position else None
         justify: Any = "right" if position else "left"
         grid.add_column(_text(name), justify=justify, overflow="fold", min_width=width)
     for number, row in enumerate(table.rows):
@@ -95,6 +110,9 @@ def show(
             answer = _in_flags_throughout(redactor.data(plain(dict(data))))
             answer["answer"] = summary.answer
             answer["hidden_confounding_checked"] = False
+            if summary.grounds:
+                answer["checked"] = {each.name: each.status for each in summary.grounds.checked}
+                answer["assumed"] = list(summary.grounds.assumed)
             answer["notes"] = [*run_notes, *own_notes]
             print(json.dumps(answer, indent=2, allow_nan=False), flush=True)
         else:
@@ -114,6 +132,9 @@ def _print(summary: Summary) -> None:
         console.print(_text(text, style), soft_wrap=not console.is_terminal)
 
     say(summary.answer, "bold", gap=False)
+    if summary.key_figures:
+        console.line()
+        console.print(_key_figures(summary.key_figures), crop=False)
     for block in summary.blocks:
         if isinstance(block, str):
             say(block)
@@ -123,6 +144,12 @@ def _print(summary: Summary) -> None:
         if block.caption:
             say(block.caption, "dim", gap=False)
     say(summary.trust, _COLOURS[summary.reliable])
+    if summary.grounds:
+        checks = [
+            check.name.lower() + ("" if check.status == "passed" else f" ({check.status})")
+            for check in summary.grounds.checked
+        ]
+        say(f"Checked in the log: {', '.join(checks)}.", gap=False)
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow", gap=False)
     for note in summary.notes:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cme.actions import Continuous, Discrete
 from cme.data.circumstances import allowed_table
-from cme.data.columns import find_labels, label_text, labels, numbers
+from cme.data.columns import label_text, labels, numbers
 from evaluation.cli.logs import LoadedLog, by_action, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
@@ -19,6 +19,7 @@ from evaluation.cli.roles import Role
 from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.policies import THE_LOG, NamedPolicy
+from evaluation.report.shares import followers
 from evaluation.report.wording import listed
 
 MAX_DEFAULT_ACTIONS = 100
@@ -95,13 +96,13 @@ class PolicyRequest:
     ) -> dict[str, Any]:
         """The policies that enough rows followed. A rare one that a flag names is refused."""
         every = policies | ({baseline.name: baseline.policy} if baseline else {})
-        followers = _followers(every, log)
-        rare = [name for name in every if 0 < followers[name] < FEWEST_ROWS]
+        sizes = {name: log.informative[followers(log, each)].sum() for name, each in every.items()}
+        rare = [name for name in every if 0 < sizes[name] < FEWEST_ROWS]
         kept = {name: policy for name, policy in policies.items() if name not in rare}
         for name in rare:
             is_named = not self.is_empty or (baseline and name == baseline.name)
             if is_named or not kept:
-                raise too_few_rows(f"The policy {name!r}", followers[name])
+                raise too_few_rows(f"The policy {name!r}", sizes[name])
         if rare:
             warnings.warn(left_out(f"{len(rare):,} of the {len(policies):,} actions"), stacklevel=2)
         return kept
@@ -126,22 +127,6 @@ def where_open(policies: dict[str, Any], log: LogColumns) -> dict[str, Any]:
         remark = "Where a policy's action was not open, it takes one of the open ones at random."
         warnings.warn(remark, stacklevel=2)
     return kept
-
-
-def _followers(policies: dict[str, Any], log: LogColumns) -> dict[str, int]:
-    """For each policy, the number of informative rows whose logged action it might give them."""
-    codes, levels = labels(log.action, "action")
-    informative = log.informative.to_numpy()
-    counts = {}
-    for name, policy in policies.items():
-        if isinstance(policy, pd.DataFrame):
-            is_logged = find_labels(policy.columns, levels) == codes[:, None]
-            follows = (is_logged & (policy.to_numpy() > 0)).any(axis=1)
-        else:
-            own, names = pd.factorize(pd.Series(policy))  # one entry, if it is for everyone
-            follows = find_labels(names, levels)[own] == codes
-        counts[name] = int(np.sum(follows & informative))
-    return counts
 
 
 def _baseline(text: str, policies: dict[str, Any], log: LoadedLog, action_type: str) -> NamedPolicy:

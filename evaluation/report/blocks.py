@@ -9,12 +9,16 @@ from typing import Literal, TypeAlias
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text, the first cell of each a name. `doubtful` lists the rows to play down."""
+    """Rows of text, the first cell of each a name. `doubtful` lists the rows to play down.
+
+    With a `folded` title, a page shows it only on request.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
     doubtful: Sequence[int] = ()
+    folded: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,38 @@ Block: TypeAlias = str | Table | Figure | Bullets
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a page. One that `is_folded` shows its title alone, until it is opened."""
+
     title: str
     blocks: Sequence[Block]
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class KeyFigure:
+    """One of the numbers that an answer opens with, such as the lift."""
+
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """One thing that was checked in the log. `text` says what held, or where it did not."""
+
+    name: str
+    status: Literal["passed", "warned", "failed"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """What an answer rests on: the `verdict` of the checks, each check, and what none can show."""
+
+    verdict: str
+    checked: Sequence[CheckResult]
+    assumed: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -47,7 +81,8 @@ class Summary:
     """The answer and whether to trust it: all that a terminal shows, and the top of a page.
 
     `warnings` say what is wrong, and `notes` what was taken for granted. If it `is_anytime`, its
-    intervals and verdicts hold however often one looks.
+    intervals and verdicts hold however often one looks. A page shows any `grounds` in place of the
+    line of `trust`.
     """
 
     answer: str
@@ -57,3 +92,5 @@ class Summary:
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     is_anytime: bool = False
+    key_figures: Sequence[KeyFigure] = ()
+    grounds: Grounds | None = None

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from cme.data.disclosure import FEWEST_ROWS
 
+FEW = f"under {FEWEST_ROWS}"
+"""In place of a count that is withheld."""
 OTHERS = "(others)"
 """The name under which rare levels are pooled."""
 
@@ -58,6 +60,20 @@ class LoggedValues:
         if not len(knots):
             return np.full(np.shape(values), self.ordered.mean())
         return self.blurred(np.clip(values, knots[0], knots[-1]))
+
+
+def pooled_histogram(values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The density in each bin, and the bins' edges. Bins are merged until each has enough rows."""
+    counts = np.histogram(values, edges)[0]
+    filled = np.flatnonzero(counts)
+    kept, held = [edges[filled[0]]], 0
+    for place in range(filled[0], filled[-1]):
+        held += counts[place]
+        is_empty_stretch = held == 0 and counts[place + 1] > 0
+        if (held >= FEWEST_ROWS or is_empty_stretch) and counts[place + 1 :].sum() >= FEWEST_ROWS:
+            kept.append(edges[place + 1])
+            held = 0
+    return np.histogram(values, [*kept, edges[filled[-1] + 1]], density=True)
 
 
 def common_levels(column: pd.Series) -> pd.Index:

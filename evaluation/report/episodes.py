@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -18,29 +18,44 @@ from cme import Estimate, ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
 from evaluation import plots
 from evaluation.axes import COLOURS, add_legend, styled_axes
-from evaluation.report import sections, shares, wording
-from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
+from evaluation.report import basis, headline, sections, shares, wording
+from evaluation.report.basis import Basis
+from evaluation.report.blocks import Block, Section, Summary, Table
 from evaluation.report.disclosure import LoggedValues, common_levels
+from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
-from evaluation.report.one_step_sections import NOT_TRAINED_ON_LOG, policy_overview
+from evaluation.report.one_step_sections import policy_overview
 from evaluation.report.page import draw
 from evaluation.report.policies import THE_LOG, PolicyFindings
+from evaluation.report.verdicts import Comparison
 
 LEARNED = "learned"
 FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
+
+
+class _Curve(NamedTuple):
+    title: str
+    label: str
+    caption: str
+
+
 _CURVES = {
-    "reward": ("expected reward", "The expected reward at each step. An ended episode earns 0."),
-    "going": ("still going", "The share of episodes that reach each step."),
-    "effective_sample_size": (
+    "reward": _Curve("The reward at each step", "expected reward", "An ended episode earns 0."),
+    "going": _Curve(
+        "How long episodes last", "still going", "The share of episodes that reach each step."
+    ),
+    "effective_sample_size": _Curve(
+        "The rows behind each step",
         "effective rows",
         f"{wording.EFFECTIVE_ROWS} Below the dotted line, they are too few.",
     ),
-    "unsupported_share": (
+    "unsupported_share": _Curve(
+        "Decisions that the log does not show",
         "unsupported",
         "The share of each step's decisions that the log almost never shows in such a state.",
     ),
 }
-"""For each column of `ReturnEstimate.steps`: the label of its axis, and its caption."""
+"""For each column of `ReturnEstimate.steps`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,8 +174,8 @@ class Returns:
         extremes = reward.groupby(ends, observed=True).agg(["min", "max"])
         return [bool(extremes[side].isin(common).all()) for side in ("min", "max")]
 
-    def assumptions(self, *more: str) -> Section:
-        """What an estimate of a return takes for granted, and then `more`."""
+    def basis(self, *more: str) -> Basis:
+        """What is checked of a return, and what it takes for granted, ending with `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
         endings = "No episode ends: each was cut off, and went on unseen."
@@ -173,21 +188,21 @@ class Returns:
             )
         items = [
             "No hidden confounding: all that drove both the actions and what followed is in the "
-            "context. This is not checked.",
-            "The context is the whole state, and the same rules hold at every step. Of what a row "
-            f"leaves unexplained, the previous row explains {self.memory:.1%}; it should be 0.",
+            "context, or in the episode's own past.",
+            "The same rules hold at every step.",
             f"{endings} Being cut off says nothing that the context does not.",
             f"{units} are independent, and future ones start as the logged ones did.",
         ]
-        return Section("Assumptions", [Bullets([*items, *more])])
+        passed = f"The previous row explains only {self.memory:.1%} of what the state leaves over."
+        memory = basis.MEMORY._replace(passed=passed)
+        return Basis([basis.OVERLAP, basis.SIZE, basis.BALANCE, memory], [*items, *more])
 
 
 def plot_steps(
     estimates: Mapping[Any, ReturnEstimate], ax: Axes | None = None, *, column: str = "reward"
 ) -> Axes:
     """One column of each estimate's `steps`. One that is not reliable is dashed."""
-    label, _ = _CURVES[column]
-    ax = styled_axes(ax, "step", label)
+    ax = styled_axes(ax, "step", _CURVES[column].label)
     entries = []
     for (name, estimate), colour in zip(estimates.items(), cycle(COLOURS)):
         reliable = estimate.diagnostics.reliable
@@ -211,8 +226,8 @@ def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
     """Plots of the course of an episode, and of overlap. A flat curve is put in words."""
 
     def figure(column: str) -> Block:
-        _, caption = _CURVES[column]
-        return draw(partial(plot_steps, estimates, column=column), caption)
+        curve = _CURVES[column]
+        return draw(partial(plot_steps, estimates, column=column), curve.caption, title=curve.title)
 
     def stays_at(level: float, column: str) -> bool:
         return all(np.allclose(e.steps[column], level, atol=FLAT) for e in estimates.values())
@@ -248,7 +263,7 @@ def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
     if not len(knots):
         return Section(title, [])
     plot = partial(plots.plot_distributions, curves, label="return", knots={THE_LOG: knots})
-    figure = draw(plot, caption)
+    figure = draw(plot, caption, title="The distribution of the return")
     widest = max(np.ptp(curve.quantile(sections.QUANTILES)) for curve in curves.values())
     table = sections.quantile_table(
         curves, "Policy", logged=logged, precision=widest / 30, caption="Quantiles of the return."
@@ -256,15 +271,11 @@ def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
     return Section(title, [figure, table])
 
 
-def evaluation_sections(findings: PolicyFindings, returns: Returns) -> list[Section]:
+def evaluation_sections(findings: PolicyFindings) -> list[Section]:
     """The body of the report of `cme evaluate --episode`."""
-    shown = cast(dict[str, ReturnEstimate], findings.leading | {THE_LOG: findings.logged})
-    return [
-        policy_overview(findings),
-        *_by_step(shown),
-        _distributions(shown),
-        returns.assumptions(NOT_TRAINED_ON_LOG),
-    ]
+    baseline = {f"{findings.baseline.name} (baseline)": findings.reference} if findings.baseline else {}
+    shown = cast(dict[str, ReturnEstimate], findings.leading | baseline | {THE_LOG: findings.logged})
+    return [policy_overview(findings), *_by_step(shown), _distributions(shown)]
 
 
 @dataclass(frozen=True)
@@ -307,7 +318,18 @@ class LearnedReturns:
             Table(header, rows, caption, wording.doubtful([gain])),
             shares.share_table(self.shares, self.returns.log.action_name),
         ]
-        return self.returns.explained(wording.summarise(answer, {LEARNED: gain}, blocks))
+        log = self.returns.log
+        figures = headline.key_figures(
+            Comparison(gain, gain.interval(), family_size=1),
+            measure="mean return",
+            baseline=Arm("as logged", log.extent.removeprefix("the log's ")),
+            target=Arm("under the policy", f"{wording.effective_rows(gain)} effective rows"),
+            population=log.population(),
+        )
+        summary = wording.summarise(
+            answer, {LEARNED: gain}, blocks, key_figures=figures, basis=self.returns.basis()
+        )
+        return self.returns.explained(summary)
 
     def to_dict(self) -> dict[str, Any]:
         learner, taken = self.learner, self.shares.to_dict("index")
@@ -320,4 +342,4 @@ class LearnedReturns:
 
     def sections(self) -> list[Section]:
         shown = {LEARNED: self.learner.return_, THE_LOG: self.learner.logged_}
-        return [*_by_step(shown), self.returns.assumptions()]
+        return _by_step(shown)

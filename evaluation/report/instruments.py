@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from cme import (
     DoseResponse,
@@ -25,9 +26,13 @@ from cme.designs.two_stage.strength import MIN_STRENGTH
 from cme.results.display import Json, plain, rounded
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
 from evaluation.linear import LinearTwoStage
-from evaluation.report import wording
-from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
+from evaluation.report import basis, headline, wording
+from evaluation.report.basis import Basis
+from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
+from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
+from evaluation.report.subgroups import SubgroupEffects
+from evaluation.report.verdicts import Comparison
 
 METHODS = {
     "plain": "Plain",
@@ -49,7 +54,7 @@ def _table(estimates: Mapping[str, Estimate], *, names: str, values: str, captio
         interval = wording.ends(estimate) if _is_bounded(estimate) else "unbounded"
         rows.append([name, wording.number(estimate), interval])
         if doubtful:
-            rows[-1].append("" if estimate.diagnostics.reliable else wording.NOT_RELIABLE)
+            rows[-1].append("" if estimate.diagnostics.reliable else wording.UNRELIABLE)
     return Table([*header, "Check"] if doubtful else header, rows, caption, doubtful)
 
 
@@ -101,12 +106,41 @@ def _simpler_methods(
 
 
 def _subgroups(
-    model: InstrumentalEffect | ProximalEffect, by: Sequence[pd.Series]
-) -> Iterator[tuple[str, Estimates]]:
+    model: InstrumentalEffect | ProximalEffect, by: Sequence[pd.Series], log: LogColumns
+) -> dict[str, SubgroupEffects]:
+    """By the column's name and, if there are several levels, the level."""
     has_many = model.treatments_ is not None and len(model.treatments_) > 2
+    levels = list(model.effects_) if has_many else [None]
+    found = {}
     for labels in by:
-        for level in model.effects_ if has_many else [None]:
-            yield f"{labels.name}{f', for {level}' * has_many}", model.subgroups(labels, level)
+        for level in levels:
+            effects = log.each_judged(model.subgroups(labels, level))
+            found[f"{labels.name}{f', for {level}' * has_many}"] = SubgroupEffects.of(
+                effects,
+                column=str(labels.name),
+                subject=log.named(level) if has_many else log.action_name,
+                n_tests=len(by) * len(levels),
+            )
+    return found
+
+
+def _compliers_baseline(
+    model: InstrumentalEffect, log: LogColumns, identifying: Mapping[str, pd.DataFrame]
+) -> float:
+    """The compliers' mean outcome without the treatment (Imbens and Rubin, 1997).
+
+    It is the treatment's effect, on them, on −y · 1[untreated].
+    """
+    with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
+        refitted = clone(model).fit(
+            log.context,
+            -log.outcome * (log.action == model.control_),
+            treatment=log.action,
+            groups=log.groups,
+            sample_weight=log.weight,
+            **identifying,
+        )
+    return float(refitted.effect_.value)
 
 
 def _agreement(model: InstrumentalEffect | ProximalEffect, log: LogColumns) -> Agreement | None:
@@ -124,6 +158,7 @@ class HiddenCauseFindings:
         curve: For an amount, the mean outcome at some doses.
         shift: The effect of adding --shift to everyone's dose.
         subgroups: By the title of a column of --by, the effects within its labels.
+        baseline: For an effect on compliers, their mean outcome without the treatment.
         compliers: Like the next two, an attribute of `InstrumentalEffect`, where it applies.
     """
 
@@ -132,7 +167,8 @@ class HiddenCauseFindings:
     methods: dict[str, Estimates]
     curve: DoseResponse | None
     shift: Estimate | None
-    subgroups: dict[str, Estimates]
+    subgroups: dict[str, SubgroupEffects]
+    baseline: float | None
     compliers: Compliers | None
     agreement: Agreement | None
     intention_to_treat: Estimate | None
@@ -167,13 +203,17 @@ class HiddenCauseFindings:
         methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = own
         compliers = getattr(model, "compliers_", None)
         intention_to_treat = getattr(model, "intention_to_treat_", None)
+        baseline = None
+        if compliers and isinstance(model, InstrumentalEffect) and model.effect_.reliable:
+            baseline = _compliers_baseline(model, log, identifying)
         return cls(
             log=log,
             model=model,
             methods={name: log.each_judged(effects) for name, effects in methods.items()},
             curve=log.curve_judged(model.dose_response(doses)) if doses else None,
             shift=None if shift is None else log.judged(model.shift(shift)),
-            subgroups={title: log.each_judged(each) for title, each in _subgroups(model, by)},
+            subgroups=_subgroups(model, by, log),
+            baseline=baseline,
             compliers=compliers and replace(compliers, share=log.judged(compliers.share)),
             agreement=_agreement(model, log),
             intention_to_treat=intention_to_treat and log.judged(intention_to_treat),
@@ -211,7 +251,56 @@ class HiddenCauseFindings:
                 f"{opening}, the effect on the mean {self.log.outcome_name} "
                 f"of {subject} is {wording.with_interval(effect)}."
             )
+        if len(self.effects) == 1 and effect.reliable and self.model.treatments_ is not None:
+            control = self.log.named(self.model.control_)
+            sentences.append(wording.judgement(effect, tried=1, baseline=control))
         return " ".join(sentences)
+
+    def key_figures(self) -> list[KeyFigure]:
+        """Of the best level or, for an amount, of --shift. A slope has no baseline and no total."""
+        log, level = self.log, wording.ranked(self.effects)[0]
+        effect, population, total = self.effects[level], log.population(), None
+        everyone = log.counted(log.informative)
+        if self.model.treatments_ is not None:
+            target, baseline = (
+                Arm(f"under {log.named(arm)}", f"{log.counted(log.action == arm)} got it")
+                for arm in (level, self.model.control_)
+            )
+        elif self.shift:
+            effect = self.shift
+            target, baseline = Arm(f"after a {effect.name}", everyone), Arm("as logged", everyone)
+        else:
+            slope = KeyFigure("Change", wording.number(effect), f"for one more {log.action_name}")
+            rows = KeyFigure(log.row_noun.capitalize(), f"{log.informative.sum():,}")
+            return [slope, rows] if effect.reliable else []
+
+        change = Comparison(effect, effect.interval(), family_size=1)
+        measure = f"mean {log.outcome_name}"
+        if isinstance(effect, ComplierEffect) and self.intention_to_treat and self.compliers:
+            # A plain estimate, since an effect on compliers knows no baseline of theirs.
+            own = Estimate(effect.value, effect.stderr, effect.diagnostics, baseline=self.baseline)
+            change = replace(change, estimate=log.judged(own))
+            measure = f"compliers' {measure}"
+            urged = self.intention_to_treat
+            urged = urged if urged.value * effect.value >= 0 else -urged
+            total = Comparison(urged, urged.interval(), family_size=1)
+            population = population._replace(name=f"the compliers among {population.name}")
+        return headline.key_figures(
+            change,
+            measure=measure,
+            baseline=baseline,
+            target=target,
+            population=population,
+            total=total,
+        )
+
+    def _basis(self, shown: Mapping[str, Estimate]) -> Basis:
+        checks = [basis.STRENGTH, basis.OVERLAP, basis.SIZE, basis.OUTLIERS]
+        checks += [basis.AGREEMENT] if getattr(self.model, "agreement_", None) else []
+        assumed = [*dict.fromkeys(each.diagnostics.assumption for each in shown.values())]
+        if self.log.context is not None:
+            assumed.append("No context column was caused by the treatment or by an instrument.")
+        return Basis(checks, [*assumed, basis.independence(self.log), basis.NO_INTERFERENCE])
 
     def _side_by_side(self, level: object) -> dict[str, Estimate]:
         return {METHODS[method]: effects[level] for method, effects in self.methods.items()}
@@ -261,22 +350,13 @@ class HiddenCauseFindings:
             caption = "The effect of adding that to everyone's own dose."
             blocks.append(_table(shift, names=treatment, values="Effect", caption=caption))
             shown |= shift
-        for title, effects in self.subgroups.items():
-            named = {str(label): effect for label, effect in effects.items()}
-            caption = "The effect within each subgroup, fitted by itself."
-            blocks.append(_table(named, names=title, values="Effect", caption=caption))
-            shown |= {f"{title} = {label}": effect for label, effect in named.items()}
         blocks.append(self._evidence())
-        summary = wording.summarise(self.answer(), shown, blocks)
-        doubted = [name for name, e in shown.items() if not e.diagnostics.reliable]
-        trust = {
-            "all": "Reliable as to strength and overlap.",
-            "some": f"Reliable as to strength and overlap, except {wording.listed(doubted)}.",
-            "none": wording.DO_NOT_ACT,
-        }
-        assumptions = dict.fromkeys(e.diagnostics.assumption for e in shown.values())
-        looks = [wording.ANYTIME] if summary.is_anytime and summary.reliable != "none" else []
-        return replace(summary, trust=" ".join([trust[summary.reliable], *assumptions, *looks]))
+        for column in self.subgroups.values():
+            blocks += column.blocks()
+            shown |= column.named_estimates(f"{column.subject} in " * (len(self.effects) > 1))
+        return wording.summarise(
+            self.answer(), shown, blocks, key_figures=self.key_figures(), basis=self._basis(shown)
+        )
 
     def _profile(self) -> list[Block]:
         """The context columns in which the compliers differ most clearly from the others."""
@@ -308,25 +388,19 @@ class HiddenCauseFindings:
             bounded = {name: effect for name, effect in shown.items() if _is_bounded(effect)}
             label = f"effect on mean {self.log.outcome_name}"
             plot = partial(plots.plot_estimates, bounded, reference=0, label=label)
-            caption = f"The effect of {self._subject(level)}, with 95% intervals."
+            caption = "The bars are 95% intervals."
             if len(bounded) < len(shown):
                 caption += " An unbounded interval is left out."
-            figures.append(draw(plot, caption, rows=len(bounded)))
+            title = f"The effect of {self._subject(level)}, by method"
+            figures.append(draw(plot, caption, rows=len(bounded), title=title))
         curve = []
         if self.curve:
             caption = "With a 95% band that holds at all the doses at once."
             curve.append(sections.dose_response(self.log, self.curve, caption))
-        estimates = [*self.effects.values(), *self._doses().values()]
-        assumptions = [
-            *dict.fromkeys(estimate.diagnostics.assumption for estimate in estimates),
-            "No context column was caused by the treatment or by an instrument.",
-            sections.independence(self.log),
-        ]
         return [
             Section("Side by side", figures),
             Section("Dose response", curve),
             Section("Who the compliers are", self._profile()),
-            Section("Assumptions", [Bullets(assumptions)]),
         ]
 
     def to_dict(self) -> Json:
@@ -344,7 +418,14 @@ class HiddenCauseFindings:
             "rows": len(self.log.outcome),
             "anytime": self.log.anytime,
             "strength": plain(self.model.strength_),
-            "subgroups": {title: each.to_dict() for title, each in self.subgroups.items()},
+            "subgroups": {
+                title: {str(name): group.to_dict() for name, group in column.groups.items()}
+                for title, column in self.subgroups.items()
+            },
+            "subgroup_tests": [
+                column.test_data() | {"by": title} for title, column in self.subgroups.items()
+            ],
+            "compliers_baseline": self.baseline,
             "comparison": {name: _by_level(effects) for name, effects in self.methods.items()},
             **{name: result.to_dict() if result else None for name, result in optional.items()},
         }

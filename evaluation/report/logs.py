@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cme import DoseResponse, Estimate, Estimates
+from cme import DoseResponse, Estimate, Estimates, Finding
+from cme.data.columns import find_labels
 from evaluation.report.disclosure import LoggedValues
+from evaluation.report.headline import Population
 from evaluation.report.redaction import Redactor
 from evaluation.report.wording import exact
 
@@ -23,18 +26,23 @@ class LogColumns:
 
     Attributes:
         context: A pandas or a Dask frame, or None.
+        outcome: The outcome or, of several, the first.
+        metrics: All the outcomes, if there are several.
         action: The action or treatment. It is a frame for doses of several columns.
         counts: All ones, where a table of cell counts has become a row for each person. An
             estimator that is given them does not take equal rows for copies.
         allowed: A column for each action, true where it was open to the row.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
         anytime: Whether the log still grows, and is looked at again and again.
+        unused_dates: The file's date columns that nothing adjusts for, once they are checked.
+        doubts: What that check found. Every estimate that is shown carries them.
         redactor: Knows the log's rare levels and extreme values, which no answer may quote.
     """
 
     context: Any
     outcome: pd.Series
     action: pd.Series | pd.DataFrame
+    metrics: pd.DataFrame | None = None
     propensity: pd.Series | None = None
     groups: pd.Series | None = None
     weight: pd.Series | None = None
@@ -43,22 +51,25 @@ class LogColumns:
     allowed: pd.DataFrame | None = None
     randomized: bool = False
     anytime: bool = False
+    unused_dates: Sequence[str] = ()
+    doubts: Sequence[Finding] = ()
     redactor: Redactor = field(default_factory=Redactor)
 
     def judged(self, estimate: Estimate) -> Estimate:
-        """The estimate as an answer shows it: allowing for repeated looks, if there are any."""
+        """The estimate as an answer shows it: with the `doubts`, and for any repeated looks."""
+        if doubts := [each for each in self.doubts if each not in estimate.diagnostics.warnings]:
+            estimate = replace(estimate, diagnostics=estimate.diagnostics.with_findings(doubts))
         return estimate.anytime() if self.anytime else estimate
 
     def each_judged(self, estimates: Estimates) -> Estimates:
-        return estimates.anytime() if self.anytime else estimates
+        return Estimates({name: self.judged(each) for name, each in estimates.items()})
 
     def curve_judged(self, curve: DoseResponse) -> DoseResponse:
         """Drawn peaks are those of one look, so an anytime band takes Bonferroni's critical z."""
+        curve = replace(curve, estimates=list(map(self.judged, curve.estimates)))
         if not self.anytime:
             return curve
-        peak = ndtri(1 - 0.025 / len(curve.estimates))
-        estimates = [estimate.anytime() for estimate in curve.estimates]
-        return replace(curve, estimates=estimates, peaks=np.array([peak]))
+        return replace(curve, peaks=np.array([ndtri(1 - 0.025 / len(curve.estimates))]))
 
     @cached_property
     def outcomes(self) -> LoggedValues:
@@ -67,7 +78,8 @@ class LogColumns:
     @property
     def informative(self) -> pd.Series:
         """Marks the rows that an estimate can rest on: those with an outcome and a weight."""
-        has_outcome = self.outcome.notna()
+        outcomes = self.outcome.to_frame() if self.metrics is None else self.metrics
+        has_outcome = outcomes.notna().any(axis=1)
         return has_outcome if self.weight is None else has_outcome & (self.weight > 0)
 
     @property
@@ -84,8 +96,32 @@ class LogColumns:
     def extent(self) -> str:
         """`size` in words, such as "the log's 500 rows"."""
         if self.weight is None:
-            return f"the log's {self.size:,} {'rows' if self.counts is None else 'people'}"
+            return f"the log's {self.size:,} {self.row_noun}"
         return f"the log's total {self.weight.name} of {exact(self.size)}"
+
+    @property
+    def row_noun(self) -> str:
+        return "rows" if self.counts is None else "people"
+
+    def counted(self, rows: pd.Series | np.ndarray) -> str:
+        """How many of some rows are informative, as in "1,200 rows"."""
+        return f"{np.sum(rows & self.informative):,} {self.row_noun}"
+
+    def population(self, rows: pd.Series | np.ndarray | None = None, whose: str = "") -> Population:
+        """The whole log, or some of its `rows`, which `whose` describes: "that got it"."""
+        if rows is None or rows.all():
+            return Population(self.size, self.extent)
+        if self.weight is None:
+            return Population(rows.sum(), f"the {rows.sum():,} {self.row_noun} {whose}")
+        size = float(self.weight[rows].sum())
+        return Population(size, f"the rows {whose}, of total {self.weight.name} {exact(size)}")
+
+    def open_to(self, *actions: Any) -> np.ndarray:
+        """Marks the rows to which all these actions were open."""
+        if self.allowed is None:
+            return np.ones(len(self.outcome), bool)
+        places = find_labels(actions, self.allowed.columns.to_numpy(object))
+        return np.asarray(self.allowed.iloc[:, places].all(axis=1))
 
     @property
     def outcome_name(self) -> str:
@@ -105,10 +141,10 @@ class LogColumns:
         context = ["none"] if self.context is None else self.context.columns
         return {
             "Log": path.name,
-            "Rows" if self.counts is None else "People": f"{len(self.outcome):,}",
+            self.row_noun.capitalize(): f"{len(self.outcome):,}",
             "Context": ", ".join(map(str, context)),
             "Action": self.action_name,
-            "Outcome": self.outcome_name,
+            "Outcome": self.outcome_name if self.metrics is None else ", ".join(self.metrics),
             "Propensities": "not given" if self.propensity is None else str(self.propensity.name),
             "Groups": "none" if self.groups is None else str(self.groups.name),
             "Weights": "none" if self.weight is None else str(self.weight.name),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import jinja2
@@ -14,23 +16,39 @@ import matplotlib.style
 from matplotlib.axes import Axes
 
 from cme.results.display import printable
-from evaluation.report.blocks import Figure, Section, Summary
+from evaluation.axes import short_label
+from evaluation.report.blocks import Block, Figure, Section, Summary
 
 # Text is left to the browser, which has fonts for every script. The salt makes the ids repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cme", "font.size": 9.5}
 _WIDTH = 5.0  # inches: narrow enough that its text can still be read on a phone
+_TITLE_WIDTH = 50  # characters
 
 
-def draw(plot: Callable[[Axes], Any], caption: str, rows: int | None = None) -> Figure:
-    """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name."""
+def draw(
+    plot: Callable[[Axes], Any], caption: str, rows: int | None = None, *, title: str = ""
+) -> Figure:
+    """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name.
+
+    The `title` is a part of the drawing, so that it stays with a chart that is copied.
+    """
     height = 3.2 if rows is None else 1.0 + 0.22 * rows
+    lines = textwrap.wrap(short_label(title, width=3 * _TITLE_WIDTH), _TITLE_WIDTH)
     svg = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = matplotlib.figure.Figure(figsize=(_WIDTH, height), layout="constrained")
+        size = _WIDTH, height + 0.2 * len(lines)
+        figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
         plot(figure.subplots())
+        if lines:
+            figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10.5, weight="bold")
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     return Figure(svg.getvalue(), caption)
+
+
+def _runs(blocks: Sequence[Block]) -> list[list[Block]]:
+    """The blocks in runs, of figures or of others, so that figures can stand side by side."""
+    return [list(run) for _, run in groupby(blocks, lambda block: isinstance(block, Figure))]
 
 
 def render(
@@ -59,6 +77,7 @@ def render(
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["runs"] = _runs
     sections = [section for section in sections if section.blocks]
     template = environment.get_template("page.html")
     return template.render(title=title, summary=summary, sections=sections, facts=facts)

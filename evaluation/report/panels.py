@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,11 @@ from cme import PanelEffect
 from cme.data.columns import label_text
 from cme.results.display import plain
 from cme.results.events import EventStudy
-from evaluation.report import wording
-from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
-from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
+from evaluation.report import basis, headline, wording
+from evaluation.report.basis import Basis
+from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
+from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out, too_few_rows
+from evaluation.report.headline import Arm, Population
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.time_plots import plot_event_study
@@ -44,11 +46,35 @@ class PanelFindings:
             warnings.warn(left_out(what), stacklevel=2)
         return cls(log, model, compared(kept))
 
+    @property
+    def comparison(self) -> Comparison:
+        effect = self.model.effect_
+        return Comparison(effect, effect.interval(), family_size=1)
+
+    @property
+    def population(self) -> Population | None:
+        """The treated unit-periods. Weighted ones have no size, since a weight is a unit's."""
+        sizes = self.model.sizes_
+        size = int(sizes.treated[sizes.index >= 0].sum())
+        is_plain = self.log.weight is None
+        return Population(size, f"the {size:,} treated unit-periods") if is_plain else None
+
+    def key_figures(self) -> list[KeyFigure]:
+        at_start = self.model.sizes_.loc[self.model.sizes_.index >= 0].max()
+        treated, controls = (f"{n:,}" if n >= FEWEST_ROWS else FEW for n in at_start)
+        return headline.key_figures(
+            self.comparison,
+            measure=f"mean {self.log.outcome_name}",
+            baseline=Arm("of the treated, had they gone without", f"from {controls} control units"),
+            target=Arm("since their start", f"{treated} treated units"),
+            population=self.population,
+        )
+
     def answer(self) -> str:
         effect, name = self.model.effect_, self.log.action_name
         if not effect.diagnostics.reliable:
             return f"This panel cannot say what “{name}” does."
-        verdict = Comparison(effect, effect.interval(), family_size=1).sentence("going without")
+        verdict = self.comparison.sentence("going without")
         return (
             f"The treatment “{name}” changes the treated units' mean {self.log.outcome_name} by "
             f"{wording.with_interval(effect)}. {verdict}"
@@ -85,16 +111,23 @@ class PanelFindings:
         header = ["Periods since the start", "Effect", "Treated units"]
         return [Table(header, rows, caption, doubtful)] if rows else []
 
-    def summary(self) -> Summary:
+    def summary(self, with_details: bool = True) -> Summary:
+        """A report has a section for the details, which are the event study."""
         test = self.model.pretrend()
-        blocks: list[str | Table] = [self._effect_table(), *self._lag_tables()]
-        blocks += [] if np.isnan(test.pvalue) else test.lines()
         effect = self.model.effect_
-        summary = wording.summarise(self.answer(), {"the effect": effect}, blocks)
-        if not effect.diagnostics.reliable:
-            return summary
-        checked = "overlap" if np.isnan(test.pvalue) else "overlap and earlier trends"
-        return replace(summary, trust=f"Reliable as to {checked}. {effect.diagnostics.assumption}")
+        direction = wording.direction(effect.greater_is_better)
+        blocks: list[str | Table] = [direction if effect.reliable else self._effect_table()]
+        checks = [basis.SIZE] if self.log.context is None else [basis.OVERLAP, basis.SIZE]
+        if not np.isnan(test.pvalue):
+            blocks += test.lines()
+            checks.append(basis.EARLIER_TRENDS)
+        return wording.summarise(
+            self.answer(),
+            {"the effect": effect},
+            [*blocks, *(self._lag_tables() if with_details else [])],
+            key_figures=self.key_figures(),
+            basis=Basis(checks, self._assumptions()),
+        )
 
     def sections(self) -> list[Section]:
         figures: list[Block] = []
@@ -106,11 +139,10 @@ class PanelFindings:
                 "near 0. The square is the period from which changes are measured. The 95% bars "
                 "hold all at once. Each point averages over the units that were seen so long."
             )
-            figures.append(draw(plot, caption))
+            figures.append(draw(plot, caption, title="The effect by the time since the start"))
         return [
-            Section("Event study", figures),
+            Section("Event study", [*figures, *self._lag_tables()]),
             Section("When the units started", [self._start_table()]),
-            Section("Assumptions", [Bullets(self._assumptions())]),
         ]
 
     def _start_table(self) -> Table:
@@ -120,7 +152,7 @@ class PanelFindings:
         counts["in other periods"] = starts.sum() - common.sum()
         counts["never"] = len(self.model.units_) - starts.sum()
         rows = [
-            [name, f"{count:,}" if count >= FEWEST_ROWS else f"under {FEWEST_ROWS}"]
+            [name, f"{count:,}" if count >= FEWEST_ROWS else FEW]
             for name, count in counts.items()
             if count
         ]
@@ -134,7 +166,7 @@ class PanelFindings:
         return [
             f"Parallel trends: without the treatment, the treated units would have moved as "
             f"{alike} untreated ones did. Earlier periods can refute this, but not prove it.",
-            "No unit responded before its start, or to another's treatment. This is not checked.",
+            "No unit responded before its start, or to another's treatment.",
             "Units are independent. If the treatment went to whole regions, pass --groups."
             if groups is None
             else f"Units with different values of {groups.name} are independent.",
@@ -143,7 +175,9 @@ class PanelFindings:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "effects": [self.model.effect_.to_dict()],
+            "effects": [
+                self.comparison.to_dict() | headline.change_data(self.comparison, self.population)
+            ],
             "event_study": [{"lag": lag} | each.to_dict() for lag, each in self.lags.items()],
             "pretrend": self.model.pretrend().to_dict(),
             "controls": self.model.controls,

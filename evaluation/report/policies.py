@@ -6,20 +6,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from cme import DoseResponse, Estimate
-from cme.results.display import rounded
-from evaluation.report import shares, wording
-from evaluation.report.blocks import Summary, Table
+from cme import DoseResponse, Estimate, ReturnEstimate
+from evaluation.report import basis, headline, shares, wording
+from evaluation.report.basis import Basis
+from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
 
 THE_LOG = "(the log)"
 LEADING = 3
-"""How many policies get a distribution, a balance plot and other estimators in a report."""
+"""How many policies get a distribution and a balance plot in a report."""
+NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too well."
 _KEYS_OF_A_DIFFERENCE = (
     "value",
     "stderr",
@@ -147,9 +148,26 @@ class PolicyFindings:
         rates = {name: (self.estimates[name], self.reference) for name in self.shown}
         return Ratios.of(rates) if self.logged.bounds == (0, 1) and self.log.yes_or_no else None
 
-    def _total(self, gain: Estimate, value: float) -> str:
-        """`value`, which is a gain or an end of its interval, added up over the log."""
-        return wording.signed(rounded(value * self.log.size, gain.stderr * self.log.size))
+    def _arm(self, name: str, policy: Any, value: Estimate) -> Arm:
+        """A policy as the key figures name it, with the rows that stand behind it."""
+        if self.action_type == "discrete" and not isinstance(value, ReturnEstimate):
+            size = f"{self.log.counted(shares.followers(self.log, policy))} followed it"
+        else:
+            size = f"{wording.effective_rows(value)} effective rows"
+        return Arm(f"under “{name}”", size)
+
+    def key_figures(self) -> list[KeyFigure]:
+        leader = self.order[0]
+        baseline = Arm("as logged", self.log.extent.removeprefix("the log's "))
+        if self.baseline:
+            baseline = self._arm(self.baseline.name, self.baseline.policy, self.reference)
+        return headline.key_figures(
+            self.gains[leader],
+            measure=f"mean {self.log.outcome_name}",
+            baseline=baseline,
+            target=self._arm(leader, self.policies[leader], self.estimates[leader]),
+            population=self.log.population(),
+        )
 
     def answer(self) -> str:
         """The opening sentences: what the best policy earns, and whether that is a clear gain."""
@@ -164,17 +182,11 @@ class PolicyFindings:
         verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
         usual = wording.number(self.reference)
         usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
-        if best.value > 0 and self.reference.value > 4 * self.reference.stderr:
-            usual += f" ({gain.estimate.relative:+z.1%})"  # a lift needs a clearly positive base
         sentences = [
             f"“{leader}” {verb} a mean {self.log.outcome_name} of {wording.with_interval(best)}, "
             f"against {usual}.",
             gain.sentence(self.against),
         ]
-        if gain.verdict == "better":
-            total = self._total(gain.estimate, gain.estimate.value)
-            low, high = (self._total(gain.estimate, end) for end in gain.interval)
-            sentences.append(f"Over {self.log.extent} it comes to {total} ({low} to {high}).")
         if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
             sentences.append(f"It is not clearly ahead of “{runners_up[0]}”.")
         return " ".join(sentences)
@@ -183,9 +195,10 @@ class PolicyFindings:
         rows = [
             [
                 name,
-                wording.plus_minus(self.estimates[name]),
+                wording.number(self.estimates[name]),
                 wording.plus_minus(gain.estimate, gain.interval),
-                self._total(gain.estimate, gain.estimate.value),
+                headline.lift_cell(gain),
+                headline.total_cell(gain, self.log.population()),
                 wording.verdict(gain),
                 wording.effective_rows(self.estimates[name]),
             ]
@@ -193,13 +206,12 @@ class PolicyFindings:
         ]
         references = {f"{self.baseline.name} (baseline)": self.reference} if self.baseline else {}
         for name, value in (references | {THE_LOG: self.logged}).items():
-            rows.append(
-                [name, wording.plus_minus(value), "", "", "", wording.effective_rows(value)]
-            )
-        return Table(
-            ["Policy", f"Mean {self.log.outcome_name}", "Change", "Total", "Verdict", "Eff. rows"],
+            rows.append([name, wording.number(value), *[""] * 4, wording.effective_rows(value)])
+        return wording.table(
+            ["Policy", "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
             rows,
-            f"Change is against {self.against}, and Total adds it up over {self.log.extent}. "
+            f"The mean {self.log.outcome_name}, and its change against {self.against}. Total adds "
+            f"that up over {self.log.extent}. "
             f"{wording.intervals(len(self.gains), 'changes')} "
             f"{wording.direction(self.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
             wording.doubtful(gain.estimate for gain in self.shown.values()),
@@ -216,13 +228,20 @@ class PolicyFindings:
             return shares.dose_table(self.log, varied)
         return shares.share_table(self.shares.loc[list(varied)], self.log.action_name)
 
-    def summary(self) -> Summary:
+    def summary(self, design: Basis | None = None) -> Summary:
+        """`design` is what was checked and assumed, if the decisions are not single ones."""
         leader = self.order[0]
         sources = wording.source_table(f"“{leader}”", self.estimates[leader])
         ratios = [self.ratios.table("Policy", self.against)] if self.ratios else []
         blocks = [self._value_table(), *ratios, self._action_table(), *sources]
         shown = {name: gain.estimate for name, gain in self.shown.items()}
-        return wording.summarise(self.answer(), shown, blocks)
+        return wording.summarise(
+            self.answer(),
+            shown,
+            blocks,
+            key_figures=self.key_figures(),
+            basis=design or basis.adjusted(self.log, NOT_TRAINED_ON_LOG),
+        )
 
     def _value_data(self, name: str, estimate: Estimate) -> dict[str, Any]:
         if self.shares is None:
@@ -235,10 +254,8 @@ class PolicyFindings:
             zero = self.estimates[name] - self.estimates[name]
             gain = Comparison(zero, interval=(0.0, 0.0), family_size=1)
         data = gain.to_dict()
-        return {key: data[key] for key in _KEYS_OF_A_DIFFERENCE} | {
-            "total": gain.estimate.value * self.log.size,
-            "total_interval": np.multiply(gain.interval, self.log.size),
-        }
+        totals = headline.change_data(gain, self.log.population())
+        return {key: data[key] for key in _KEYS_OF_A_DIFFERENCE} | totals
 
     def to_dict(self) -> dict[str, Any]:
         policies = [

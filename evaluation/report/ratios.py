@@ -58,8 +58,8 @@ class Ratios:
         if len(rows) > 1:
             caption += f", which hold for all {len(rows)} at once"
         caption += ". The odds are those of the whole population, not those within a context."
-        if any(wording.NOT_RELIABLE in row for row in rows):
-            caption += " A ratio is also not reliable if the interval of either rate reaches 0."
+        if any(wording.UNRELIABLE in row for row in rows):
+            caption += " A ratio is also unreliable if the interval of either rate reaches 0."
         return Table([heading, "Rate", "Reference", "Risk ratio", "Odds ratio"], rows, caption)
 
 
@@ -74,5 +74,5 @@ def _cell(ratio: Comparison | None) -> str:
     if ratio is None:
         return "none"
     if not ratio.estimate.diagnostics.reliable:
-        return wording.NOT_RELIABLE
+        return wording.UNRELIABLE
     return wording.plus_minus(ratio.estimate, ratio.interval)

@@ -118,7 +118,7 @@ class Redactor:
     def _add_levels(self, name: str, levels: Sequence[str]) -> None:
         for level in levels:
             feature = f"{name} = {level}"
-            self.features.add(feature)
+            self.features |= {feature, f"{name}={level}"}
             self.quotations |= {repr(feature), repr(level), quote(level)}
 
     def _add_numbers(self, name: str, tails: np.ndarray) -> None:

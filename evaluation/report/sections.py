@@ -4,32 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cme import DoseResponse, Estimate, OutcomeDistribution, Sensitivity
 from cme.errors import Message
 from cme.results.display import rounded
 from evaluation import plots
-from evaluation.report import wording
-from evaluation.report.blocks import Block, Bullets, Section, Table
+from evaluation.plots.distributions import FEW_OUTCOMES
+from evaluation.report import basis, wording
+from evaluation.report.blocks import Block, Bullets, Figure, Section, Table
 from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.verdicts import Comparison
 
+ADJUSTMENT = "What was adjusted for"
 ONE_LOOK = "Unlike the intervals, these bands hold for a single look only."
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 TAIL = 0.05
 """The share at each end of a distribution whose mean is given, where quantiles would say little."""
+LARGEST_ATOM = 0.1
+"""An outcome of which one value has a larger share than this has no density to draw."""
 BALANCED_COLUMNS = 10
 """How many columns a plot of balance shows."""
 
 
-def comparisons(family: Mapping[Any, Comparison], label: str, caption: str) -> list[Block]:
+def comparisons(
+    family: Mapping[Any, Comparison], label: str, caption: str, *, title: str = ""
+) -> list[Block]:
     """A plot of differences with their simultaneous intervals. `label` names its axis.
 
     If the summary merged their warnings, each one's own follow the plot.
@@ -41,7 +47,7 @@ def comparisons(family: Mapping[Any, Comparison], label: str, caption: str) -> l
         caption += " The 95% intervals hold all at once."
     else:
         caption += " The bar is a 95% interval."
-    return [draw(plot, caption, rows=len(family)), *_own_warnings(estimates)]
+    return [draw(plot, caption.strip(), rows=len(family), title=title), *_own_warnings(estimates)]
 
 
 def _own_warnings(estimates: Mapping[Any, Estimate]) -> list[Bullets]:
@@ -61,15 +67,14 @@ def _own_warnings(estimates: Mapping[Any, Estimate]) -> list[Bullets]:
 def dose_response(log: LogColumns, curve: DoseResponse, caption: str) -> Block:
     """A plot of the mean outcome at each dose."""
     label = f"mean {log.outcome_name}"
-    return draw(
-        partial(plots.plot_dose_response, curve, dose=log.action_name, label=label), caption
-    )
+    plot = partial(plots.plot_dose_response, curve, dose=log.action_name, label=label)
+    return draw(plot, caption, title=f"The {label}, if everyone got each {log.action_name}")
 
 
 def distributions(
     log: LogColumns, curves: Mapping[Any, OutcomeDistribution], remark: str = ""
 ) -> list[Block]:
-    """A plot of the outcome's distributions, and a table of them. `remark` ends the caption."""
+    """Plots of the outcome's distributions, and a table of them. `remark` ends a caption."""
     caption = (
         "Each curve gives the share of outcomes at or below a value, with a 95% band: the lower "
         f"the curve, the higher the outcomes. {remark}"
@@ -82,17 +87,21 @@ def distributions(
     plot = partial(
         plots.plot_distributions, curves, label=log.outcome_name, knots=dict.fromkeys(curves, knots)
     )
-    figure = draw(plot, caption)
+    figures: list[Block] = [draw(plot, caption, title=f"The distribution of {log.outcome_name}")]
 
     outcomes = log.outcome.dropna()
     mode = outcomes.mode().iloc[0]
+    if outcomes.nunique() > FEW_OUTCOMES and (outcomes == mode).mean() < LARGEST_ATOM:
+        plot = partial(plots.plot_densities, curves, label=log.outcome_name, knots=knots)
+        caption = "The same distributions, smoothed. Judge a gap by the bands of the other chart."
+        figures.append(draw(plot, caption, title=f"The density of {log.outcome_name}"))
     precision = float(outcomes.std()) / 10
     caption = f"Points of each distribution of {log.outcome_name}."
     if (outcomes == mode).mean() <= 0.5:
         table = quantile_table(
             curves, "Under", logged=log.outcomes, precision=precision, caption=caption
         )
-        return [figure, table]
+        return [*figures, table]
 
     # Most quantiles would be the mode.
     tail = max(TAIL, FEWEST_ROWS / len(outcomes))
@@ -111,7 +120,7 @@ def distributions(
         ]
         for name, curve in curves.items()
     ]
-    return [figure, Table(header, rows, caption)]
+    return [*figures, Table(header, rows, caption)]
 
 
 def quantile_table(
@@ -134,25 +143,28 @@ def quantile_table(
     return Table([heading, *(f"{level:.0%}" for level in QUANTILES)], rows, caption)
 
 
-def balance(log: LogColumns, estimates: Mapping[str, Estimate]) -> Section:
-    """For each estimate, a plot of the standardised mean differences before and after weighting."""
+def balance_figure(table: pd.DataFrame, title: str) -> Figure:
+    """A plot of a frame with the columns `smd_before` and `smd_after`."""
+    before, after = table[["smd_before", "smd_after"]].abs().max()
+    caption = (
+        f"Weighting takes the largest difference from {before:.2f} to {after:.2f}. It should bring "
+        "each into the shaded strip."
+    )
+    if len(table) > BALANCED_COLUMNS:
+        caption += f" These are the worst {BALANCED_COLUMNS} of {len(table)} columns."
+    plot = partial(plots.plot_balance, table, most=BALANCED_COLUMNS)
+    return draw(plot, caption, rows=min(len(table), BALANCED_COLUMNS) + 1, title=title)
+
+
+def balance(log: LogColumns, estimates: Mapping[str, Estimate], *first: Block) -> Section:
+    """For each estimate, how far the rows behind it are from its population. `first` leads."""
     figures = []
     for name, estimate in estimates.items():
         table = estimate.diagnostics.balance
-        if table is None or (table := log.redactor.table(table)).empty:
-            continue
-        before, after = table.abs().max()[["before", "after"]]
-        caption = f"{name}: the largest difference goes from {before:.2f} to {after:.2f}."
-        if len(table) > BALANCED_COLUMNS:
-            caption += f" These are the worst {BALANCED_COLUMNS} of {len(table)} columns."
-        shown = replace(estimate.diagnostics, balance=table)
-        plot = partial(plots.plot_balance, shown, most=BALANCED_COLUMNS)
-        figures.append(draw(plot, caption, rows=min(len(table), BALANCED_COLUMNS) + 1))
-    opening = (
-        "The rows that took an action differ from the population that the estimate is about. "
-        "Weighting should bring each difference into the shaded strip."
-    )
-    return Section("Balance before and after weighting", [opening, *figures] if figures else [])
+        if table is not None and not (table := log.redactor.table(table)).empty:
+            title = f"The rows behind {name}, against the population"
+            figures.append(balance_figure(table.add_prefix("smd_"), title))
+    return Section(ADJUSTMENT, [*first, *figures])
 
 
 def sensitivity(subject: str, bound: Sensitivity | None) -> Section:
@@ -169,39 +181,11 @@ def sensitivity(subject: str, bound: Sensitivity | None) -> Section:
             "A hidden confounder with strengths in the shaded region could account for the result. "
             "The bound is a worst case (Chernozhukov et al. 2022)."
         )
-        blocks.append(draw(partial(plots.plot_sensitivity, bound), caption))
+        plot = partial(plots.plot_sensitivity, bound)
+        blocks.append(draw(plot, caption, title="Confounders that would overturn the result"))
     return Section(title, blocks)
 
 
 def assumptions(log: LogColumns, *more: str) -> Section:
-    """What an adjusted estimate of single decisions takes for granted, and then `more`."""
-    if log.propensity is not None:
-        unchecked = [f"{log.propensity.name} holds the true chance of each logged action."]
-    elif log.randomized:
-        causes = "chance" if log.context is None else "chance and the context"
-        unchecked = [f"In the experiment, {causes} alone decided each row's action."]
-    else:
-        unchecked = [
-            "No hidden confounding: all that drove both the action and the outcome is in the "
-            "context."
-        ]
-    if log.context is not None:
-        unchecked.append("Each context column was known before the action.")
-    if log.outcome.hasnans:
-        unchecked.append("Given the context and the action, which outcomes are missing is chance.")
-    items = [
-        *(f"{text} This is not checked." for text in unchecked),
-        "Overlap: the log took the action in question on rows of every kind that would get it. "
-        "This is what “reliable” checks, with the size of the sample.",
-        independence(log),
-        "One row's action changes no other row's outcome, and the future resembles the log.",
-        *more,
-    ]
-    return Section("Assumptions", [Bullets(items)])
-
-
-def independence(log: LogColumns) -> str:
-    """Which rows the standard errors take to be independent."""
-    if log.groups is None:
-        return "Rows are independent. If one user has many rows, pass --groups."
-    return f"Rows with different values of {log.groups.name} are independent."
+    """For a page whose summary has no `grounds`: what single decisions assume, and then `more`."""
+    return Section("Assumed, and not checked", [Bullets(basis.adjusted(log, *more).assumed)])

@@ -18,6 +18,16 @@ SHOWN = 6
 """As many actions as fit across a terminal. The rest share one column."""
 
 
+def followers(log: LogColumns, policy: Any) -> np.ndarray:
+    """Marks the rows whose logged action the policy might give them."""
+    codes, levels = labels(log.action, "action")
+    if isinstance(policy, pd.DataFrame):
+        is_logged = find_labels(policy.columns, levels) == codes[:, None]
+        return np.asarray((is_logged & (policy.to_numpy() > 0)).any(axis=1))
+    own, names = pd.factorize(pd.Series(policy))  # one entry, if it is for everyone
+    return np.asarray(find_labels(names, levels)[own] == codes)
+
+
 def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
     """The weighted share of rows that get each action: (policies, logged actions).
 

@@ -37,7 +37,7 @@ class Comparison:
         """The verdict in words. `baseline` names what was subtracted."""
         if self.verdict != UNCLEAR:
             return f"That is {self.verdict} than {baseline}."
-        text = f"That is not clearly different from {baseline}"
+        text = f"That shows {UNCLEAR} from {baseline}"
         if self.estimate.verdict != UNCLEAR:  # by itself, it would be clear
             text += f": one of {self.family_size} could stand out as far by chance"
         return f"{text}."

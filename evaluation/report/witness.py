@@ -1,11 +1,14 @@
-"""A test's witness function as a curve, for plots and for JSON."""
+"""What a test's witness function shows, as far as it may be shared."""
 
 import numpy as np
+import pandas as pd
 
 from cme import TestResult
-from evaluation.report.disclosure import LoggedValues
+from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues
 
 POINTS = 101
+TYPICAL_SHARE = 0.1
+"""The share of the rows, at each end of the witness, that count as typical."""
 
 
 def witness_curve(
@@ -24,6 +27,17 @@ def shareable_span(test: TestResult) -> tuple[float, float]:
     """The default span, narrowed so that it neither ends at nor shows a single row's outcome."""
     low, high = LoggedValues(np.ravel(test.witness.outcomes)).top_coded(_span(test))
     return float(low), float(high)
+
+
+def typical_outcomes(test: TestResult) -> pd.DataFrame:
+    """Each column's mean over the logged rows most typical of the `first` distribution, and over
+    those most typical of the `second`."""
+    examples = test.examples(len(test.witness.weights)).iloc[:, 1:]  # from first to second
+    if len(examples) < 2 * FEWEST_ROWS:
+        raise ValueError(f"Examples are means of {FEWEST_ROWS} rows a side, and there are fewer.")
+    n_rows = max(FEWEST_ROWS, round(TYPICAL_SHARE * len(examples)))
+    means = {"first": examples.head(n_rows).mean(), "second": examples.tail(n_rows).mean()}
+    return pd.DataFrame(means)
 
 
 def _span(test: TestResult) -> tuple[float, float]:

@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import isfinite
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cme import Estimate
 from cme.errors import Message
 from cme.results.diagnostics import NOT_CHECKED
-from cme.results.display import rounded, shown
+from cme.results.display import pvalue_text, rounded, shown
 from cme.results.estimate import Ratio
-from evaluation.report.blocks import Summary, Table
-from evaluation.report.verdicts import UNCLEAR, Comparison
+from evaluation.report.blocks import Grounds, KeyFigure, Summary, Table
+from evaluation.report.verdicts import Comparison
+
+if TYPE_CHECKING:
+    from evaluation.report.basis import Basis
 
 NOT_RELIABLE = "NOT RELIABLE"
+UNRELIABLE = "unreliable"
+"""In a table's cell. It is the word that `Estimate.verdict` has."""
 DO_NOT_ACT = f"{NOT_RELIABLE}: do not act on these numbers. The warnings say why."
 INTERVALS = "Intervals are at 95%."
 ANYTIME = "The intervals and verdicts hold however often you look, and whenever you stop."
@@ -55,8 +60,7 @@ def exact(value: float) -> str:
     return shown(value, 6)
 
 
-def pvalue(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+pvalue = pvalue_text
 
 
 def number(estimate: Estimate) -> str:
@@ -89,9 +93,8 @@ def with_interval(estimate: Estimate, interval: tuple[float, float] | None = Non
 
 
 def verdict(difference: Estimate | Comparison) -> str:
-    """The verdict, short enough for a table."""
-    short = {"unreliable": NOT_RELIABLE, UNCLEAR: "unclear"}
-    return short.get(str(difference.verdict), str(difference.verdict))
+    """The verdict, in the words that Python and JSON have for it."""
+    return str(difference.verdict)
 
 
 def effective_rows(estimate: Estimate) -> str:
@@ -131,6 +134,15 @@ def doubtful(estimates: Iterable[Estimate]) -> list[int]:
     return [row for row, estimate in enumerate(estimates) if not estimate.diagnostics.reliable]
 
 
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], caption: str, doubtful: Sequence[int] = ()
+) -> Table:
+    """A table without the columns that no row fills."""
+    kept = [place for place in range(len(header)) if any(row[place] for row in rows)]
+    cells = [[row[place] for place in kept] for row in rows]
+    return Table([header[place] for place in kept], cells, caption, doubtful)
+
+
 def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
     """The estimates' warnings, with one line for all that have the same code.
 
@@ -161,48 +173,56 @@ def grouped_warnings(estimates: Mapping[str, Estimate]) -> list[str]:
     return lines
 
 
+def reliability(estimates: Mapping[str, Estimate]) -> tuple[Literal["all", "some", "none"], str]:
+    """How many of the estimates are reliable, and a sentence that says so."""
+    unreliable = [name for name, each in estimates.items() if not each.diagnostics.reliable]
+    total = len(estimates)
+    if not unreliable:
+        subject = "this estimate" if total == 1 else f"all {total} estimates"
+        return "all", f"Reliable as to overlap: the log has enough rows for {subject}."
+    if len(unreliable) < total:
+        count = f"{total - len(unreliable)} of {total} estimates"
+        return "some", f"Reliable as to overlap: {count}, but not {listed(unreliable)}."
+    return "none", DO_NOT_ACT
+
+
 def summarise(
     answer: str,
     estimates: Mapping[str, Estimate],
     blocks: Sequence[str | Table],
     randomized: bool = False,
+    *,
+    key_figures: Sequence[KeyFigure] = (),
+    basis: Basis | None = None,
 ) -> Summary:
     """An answer, with how far the estimates behind it can be trusted.
 
-    `randomized` is for estimators that were not told that the log was an experiment.
+    `randomized` is for estimators that were not told that the log was an experiment. `basis` is
+    what the study design checks and assumes.
     """
     diagnostics = [estimate.diagnostics for estimate in estimates.values()]
+    reliable, verdict = reliability(estimates)
     assumption = " ".join(dict.fromkeys(each.assumption for each in diagnostics))
-    explanation = ""
     if assumption == NOT_CHECKED and randomized:
         assumption = "The actions are taken to have been assigned at random."
-    elif assumption == NOT_CHECKED:
-        explanation = " Something unrecorded may drive both the action and the outcome."
-
-    unreliable = [name for name, each in estimates.items() if not each.diagnostics.reliable]
-    total = len(estimates)
-    reliable: Literal["all", "some", "none"]
-    if not unreliable:
-        reliable = "all"
-        subject = "this estimate" if total == 1 else f"all {total} estimates"
-        trust = f"Reliable as to overlap: the log has enough rows for {subject}."
-    elif len(unreliable) < total:
-        reliable = "some"
-        count = f"{total - len(unreliable)} of {total} estimates"
-        trust = f"Reliable as to overlap: {count}, but not {listed(unreliable)}."
-    else:
-        reliable, trust, explanation = "none", DO_NOT_ACT, ""
+    elif assumption == NOT_CHECKED and reliable != "none":
+        assumption += " Something unrecorded may drive both the action and the outcome."
     is_anytime = all(estimate.is_anytime for estimate in estimates.values())
-    if is_anytime and reliable != "none":
-        explanation += f" {ANYTIME}"
+    looks = f" {ANYTIME}" if is_anytime and reliable != "none" else ""
+    grounds = None
+    if basis:
+        caveat = "" if reliable == "none" else " The answer is still only as good as what it assumes."
+        grounds = Grounds(verdict + caveat + looks, basis.checked(estimates), basis.assumed)
     return Summary(
         answer=answer,
-        trust=f"{trust} {assumption}{explanation}",
+        trust=f"{verdict} {assumption}{looks}",
         reliable=reliable,
         blocks=blocks,
         warnings=grouped_warnings(estimates),
         notes=list(dict.fromkeys(note for each in diagnostics for note in each.notes)),
         is_anytime=is_anytime,
+        key_figures=key_figures,
+        grounds=grounds,
     )
 
 

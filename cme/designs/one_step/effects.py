@@ -132,10 +132,12 @@ class TreatmentEffect(BaseEstimator):
         randomized: bool = False,
         time: ColumnLike = None,
         counts: ColumnLike = None,
+        allowed: TableLike = None,
     ) -> Self:
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
-        several columns, each combination is a level, named like "email=1, sms=0" or (1, 0)."""
+        several columns, each combination is a level, named like "email=1, sms=0" or (1, 0).
+        With `allowed`, an effect is averaged over the rows to which both its levels were open."""
         if self.estimand not in ESTIMANDS:
             problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
             raise InputError(Argument("estimand"), problem)
@@ -153,6 +155,7 @@ class TreatmentEffect(BaseEstimator):
             missing_outcome=self.missing_outcome,
             time=time,
             counts=counts,
+            allowed=allowed,
         )
         logs = check_log(
             X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
@@ -165,11 +168,11 @@ class TreatmentEffect(BaseEstimator):
         if (
             self.estimand != "ate"
             and space.n_cells > 2
-            and not (propensity is None and time is None)
+            and not (propensity is None and time is None and allowed is None)
         ):
             raise InputError(
-                f"With several treatments, the estimand {self.estimand!r} cannot use a time, or "
-                "one propensity a row. Use ",
+                f"With several treatments, the estimand {self.estimand!r} cannot use a time, open "
+                "actions, or one propensity a row. Use ",
                 Argument("estimand", "ate"),
                 ", or keep the rows of two levels.",
             )
@@ -226,6 +229,12 @@ class TreatmentEffect(BaseEstimator):
         self, nuisances: Nuisances, pair: tuple[int, int], rows: np.ndarray
     ) -> list[Counterfactual]:
         """Both arms of a pair, averaged over a mask of the log's rows."""
+        if nuisances.log.allowed is not None:
+            rows = rows & nuisances.log.allowed[:, list(pair)].all(axis=1)
+            if not np.any(nuisances.log.weights[rows]):
+                names = " and ".join(map(repr, self.treatments_[list(pair)].tolist()))
+                problem = f" leaves {names} open together in none of the rows asked about."
+                raise InputError(Argument("allowed"), problem, " They cannot be compared.")
         questions = questions_for(
             nuisances, estimand=self.estimand_, pair=pair, levels=self.treatments_, rows=rows
         )
@@ -236,10 +245,8 @@ class TreatmentEffect(BaseEstimator):
 
     def _pair(self, treatment: Label, control: Label, nuisances: Nuisances) -> list[Counterfactual]:
         pair = self._levels(treatment, control)
-        keys = [
-            (nuisances.outcome.column, code, None if self.estimand_ == "ate" else pair)
-            for code in pair
-        ]
+        is_everyone = self.estimand_ == "ate" and nuisances.log.allowed is None
+        keys = [(nuisances.outcome.column, code, None if is_everyone else pair) for code in pair]
         if any(key not in self._arms for key in keys):
             everyone = np.ones_like(nuisances.outcome.seen)
             self._arms |= dict(zip(keys, self._answer(nuisances, pair, everyone), strict=True))
@@ -288,7 +295,8 @@ class TreatmentEffect(BaseEstimator):
         first, second = self.arms(treatment, control, outcome).values()
         if kind == "odds":
             first, second = first.odds(), second.odds()
-        name = f"{kind} ratio, {first.name} / {second.name}"
+        is_rate = kind == "odds" or first.bounds == (0, 1)
+        name = f"{kind} ratio, " * is_rate + f"{first.name} / {second.name}"
         return self._warned(replace(first / second, name=name), control, self._of_average)
 
     @property
@@ -418,7 +426,8 @@ class TreatmentEffect(BaseEstimator):
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
         """The average effect within each level of `by`: a column's name, a list of names, or a
-        label for each row. `.simultaneous()` gives intervals that hold for all at once.
+        label for each row. `.simultaneous()` gives intervals that hold for all at once, and
+        `.equality()` tests whether they differ.
 
         The labels must be known before the treatment. Labels made from the outcome, from an
         estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.
@@ -434,8 +443,9 @@ class TreatmentEffect(BaseEstimator):
                 self.check_assignment(by)
         counted = {"att": pair[:1], "atc": pair[1:], "overlap": pair}.get(self.estimand_)
         effects, is_counted = Estimates(), counted is None or np.isin(log.action, counted)
+        is_open = log.allowed is None or log.allowed[:, list(pair)].all(axis=1)
         for code, name in enumerate(groups.names):
-            rows = groups.codes == code
+            rows = (groups.codes == code) & is_open
             if np.any(log.weights[rows & is_counted]):
                 first, second = self._answer(nuisances, pair, rows)
                 effects[name] = self._warned(difference(first, second, str(name)), control, doubts)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import html
 from collections.abc import Mapping
+from math import inf
 
 import pandas as pd
 
 from cme.data.columns import Label
 from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.results.display import Json, check_level, printable
+from cme.results.estimate.equality import EqualityTest
 from cme.results.estimate.single import Estimate
 
 
@@ -44,6 +46,16 @@ class Estimates(dict[Label, Estimate]):
             each = min(each, pointwise_level(draw_peaks(scores, seed=0), level))
         rows = [(e.value, *e.interval(each), e.diagnostics.reliable) for e in self.values()]
         return pd.DataFrame(rows, list(self), ["value", "lower", "upper", "reliable"])
+
+    def equality(self) -> EqualityTest:
+        """A test that the reliable ones are all equal. That one subgroup's effect is clear and
+        another's is not does not show that they differ: this does."""
+        if any(estimate.is_anytime for estimate in self.values()):
+            raise ValueError("This test holds for one look. Subtract two anytime estimates.")
+        usable = [each for each in self.values() if each.reliable and 0 < each.stderr < inf]
+        if len(usable) < 2:
+            raise ValueError("The test needs two or more reliable estimates, each with an error.")
+        return EqualityTest.of(usable)
 
     def _shown(self) -> pd.DataFrame:
         shown = ["value", "lower", "upper", "reliable", "effective_sample_size"]

@@ -69,6 +69,7 @@ class Estimate(Result):
         bounds: What the outcome allows the value to be. The interval stays within them.
         is_anytime: Whether the interval, the p-value and the verdict allow for repeated looks.
         operands: The two sides of a difference or a ratio, or the rate behind some odds.
+        outcome: The column of y that it is about, if y has several.
     """
 
     value: float
@@ -85,6 +86,7 @@ class Estimate(Result):
     bounds: tuple[float, float] = UNBOUNDED
     is_anytime: bool = False
     operands: tuple[Estimate, ...] = ()
+    outcome: str = ""
 
     __array_ufunc__ = None  # so that NumPy's numbers leave arithmetic with estimates to this class
 
@@ -298,7 +300,7 @@ class Estimate(Result):
         total = Estimate.of(
             self._scores + other._scores,
             self.diagnostics.merged(other.diagnostics),
-            name=f"{self.name} + {_bracketed(other.name)}",
+            name=_joined(self, "+", other),
             greater_is_better=self.greater_is_better,
             baseline=None if None in baselines else sum(filter(None, baselines)),
             bounds=(self.bounds[0] + other.bounds[0], self.bounds[1] + other.bounds[1]),
@@ -311,7 +313,7 @@ class Estimate(Result):
         difference = Estimate.of(
             self._scores - other._scores,
             self.diagnostics.merged(other.diagnostics),
-            name=f"{self.name} − {other.name}",
+            name=_joined(self, "−", other),
             greater_is_better=self.greater_is_better,
             baseline=other.value,
             details=self.details.minus(other.details) if self.details else None,
@@ -328,7 +330,7 @@ class Estimate(Result):
         product = Estimate.of(
             self._scores * other._scores,
             self.diagnostics.merged(other.diagnostics),
-            name=f"{_bracketed(self.name)} × {_bracketed(other.name)}",
+            name=_joined(self, "×", other),
             greater_is_better=self.greater_is_better,
         )
         return _inheriting(product, self, other)
@@ -358,6 +360,7 @@ class Estimate(Result):
             by_row=None if self.by_row is None else self.by_row * factor + shift,
             bounds=(low, high),
             is_anytime=self.is_anytime,
+            outcome=self.outcome,
         )
 
     def __truediv__(self, other: Estimate | float) -> Estimate:
@@ -383,7 +386,7 @@ class Estimate(Result):
         ratio = Ratio.of(
             self._scores / other._scores,
             self.diagnostics.merged(other.diagnostics).with_findings(vague),
-            f"{self.name} / {other.name}",
+            _joined(self, "/", other),
             self.greater_is_better,
             baseline=other.value if alike else None,
         )
@@ -438,8 +441,24 @@ class Estimate(Result):
 
 
 def _inheriting(result: Estimate, *sources: Estimate) -> Estimate:
-    """The result, as an anytime estimate if one of its sources is."""
+    """The result, about its sources' outcome if they share one, and anytime if one of them is."""
+    if len({source.outcome for source in sources}) == 1:
+        result = replace(result, outcome=sources[0].outcome)
     return result.anytime() if any(source.is_anytime for source in sources) else result
+
+
+def _joined(first: Estimate, sign: str, second: Estimate) -> str:
+    """The name of a sum, a difference, a product or a ratio. It says which outcomes are meant
+    where those differ, as in "clicks / views under always 1"."""
+    names = [first.name, second.name]
+    if first.outcome != second.outcome:
+        if first.name == second.name and first.outcome and second.outcome:
+            return f"{first.outcome} {sign} {second.outcome} under {_bracketed(first.name)}"
+        names = [
+            side.name if side.outcome in ("", side.name) else f"{side.outcome} under {side.name}"
+            for side in (first, second)
+        ]
+    return f"{_bracketed(names[0])} {sign} {_bracketed(names[1])}"
 
 
 def _bracketed(name: str) -> str:

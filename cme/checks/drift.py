@@ -1,0 +1,79 @@
+"""Does a date that nothing adjusts for move both the action and the outcome?"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import chdtrc, ndtr
+
+from cme.data.circumstances import Periods
+from cme.data.units import by_cluster
+from cme.nuisance.nuisances import Nuisances
+
+ACTION_LEVEL, OUTCOME_LEVEL = 1e-3, 1e-2  # both tests must reject
+LONG_PERIODS = 8  # a slow drift is plainest in a few long periods, and a weekly cycle in short ones
+MOST_ACTIONS = 10  # the commonest are tested
+MOST_CELLS = 20_000_000  # rows × columns that are read
+
+
+def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -> bool:
+    """Whether the actions change with the (n,) `times` beyond what the context explains, and the
+    outcomes' (n, q) `residuals` change with them. NaN is a gap in either.
+
+    The second is Mundlak's test: given a row's own action, its period's share of each action should
+    say nothing of its outcome. It finds just the drift that would bias an answer.
+    """
+    rows = _independent_rows(nuisances, ~np.isnan(times), n_outcomes=residuals.shape[1])
+    if len(np.unique(times[rows])) < 2:
+        return False
+    actions = nuisances.space.indicators(np.asarray(nuisances.log.action)[rows]).astype(float)
+    surprises = actions
+    if nuisances.propensities is not None:
+        surprises = actions - np.asarray(nuisances.propensities.table)[rows]
+    commonest = np.argsort(-actions.var(axis=0), kind="stable")[:MOST_ACTIONS]
+    actions, surprises = actions[:, commonest], surprises[:, commonest]
+    surprises = surprises - surprises.mean(axis=0)
+
+    short = Periods.check(times[rows], n_actions=nuisances.space.n_cells).codes
+    sizes = np.bincount(short)
+    long = ((np.cumsum(sizes) - sizes) * LONG_PERIODS // len(rows))[short]
+    scales = [short, np.unique(long, return_inverse=True)[1]]
+    for periods in scales:
+        means = by_cluster(surprises, periods) / np.bincount(periods)[:, None]
+        if _action_pvalue(surprises, means, periods) * len(scales) > ACTION_LEVEL:
+            continue
+        if _outcome_pvalue(residuals[rows], actions, means[periods]) * len(scales) < OUTCOME_LEVEL:
+            return True
+    return False
+
+
+def _independent_rows(nuisances: Nuisances, is_dated: np.ndarray, *, n_outcomes: int) -> np.ndarray:
+    """The positions of the dated rows that count: one of each group, and not too many."""
+    log = nuisances.log
+    rows = np.flatnonzero(is_dated & (np.asarray(log.weights) > 0))
+    rows = np.random.default_rng(nuisances.settings.seed).permutation(rows)
+    if log.groups is not None:
+        rows = rows[np.sort(np.unique(np.asarray(log.groups)[rows], return_index=True)[1])]
+    return rows[: MOST_CELLS // (nuisances.space.n_cells + n_outcomes + MOST_ACTIONS)]
+
+
+def _action_pvalue(surprises: np.ndarray, means: np.ndarray, periods: np.ndarray) -> float:
+    """A χ² test of each of K columns' (periods, K) `means`, with Bonferroni's correction."""
+    if len(means) < 2:
+        return 1.0
+    variances = surprises.var(axis=0)
+    statistics = np.bincount(periods) @ means**2 / np.where(variances > 0, variances, np.inf)
+    return float(chdtrc(len(means) - 1, statistics.max()) * len(statistics))
+
+
+def _outcome_pvalue(residuals: np.ndarray, actions: np.ndarray, shares: np.ndarray) -> float:
+    """A robust score test of each of the (n, K) `shares` in each outcome, given the `actions`."""
+    known = np.column_stack([np.ones(len(actions)), actions])
+    scores = []
+    for outcome in residuals.T:
+        seen = ~np.isnan(outcome)
+        both = np.column_stack([outcome, shares])[seen]
+        left = both - known[seen] @ np.linalg.lstsq(known[seen], both, rcond=None)[0]
+        products = left[:, :1] * left[:, 1:]
+        errors = np.linalg.norm(products, axis=0)
+        scores += list(np.abs(products.sum(axis=0)) / np.where(errors > 0, errors, np.inf))
+    return float(2 * ndtr(-max(scores)) * len(scores))

@@ -179,11 +179,11 @@ class EffectCommand(Command):
         def sections() -> list[Any]:
             from evaluation.report.one_step_sections import effect_sections
 
-            return effect_sections(findings, seed=self.fitting.seed)
+            return effect_sections(findings)
 
         return CommandResult(
             summary=findings.summary(),
-            report_summary=findings.summary(sensitivity=False),
+            report_summary=findings.summary(with_details=False),
             data=findings.to_dict(),
             title=self._title,
             sections=sections,
@@ -222,6 +222,7 @@ class EffectCommand(Command):
         own = {"Event": str(self.survival.event), "Horizon": f"{self.survival.horizon:g}"}
         return CommandResult(
             summary=findings.summary(),
+            report_summary=findings.summary(with_details=False),
             data=findings.to_dict(),
             title=self._title,
             sections=findings.sections,
@@ -249,6 +250,7 @@ class EffectCommand(Command):
         own = {"Unit": str(self.panel.unit), "Time": str(self.time)}
         return CommandResult(
             summary=findings.summary(),
+            report_summary=findings.summary(with_details=False),
             data=findings.to_dict(),
             title=self._title,
             sections=findings.sections,

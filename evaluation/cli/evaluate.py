@@ -171,7 +171,7 @@ class EvaluateCommand(Command):
         def sections() -> list[Any]:
             from evaluation.report.one_step_sections import policy_sections
 
-            return policy_sections(findings, seed=self.fitting.seed)
+            return policy_sections(findings, evaluator)
 
         return CommandResult(
             summary=findings.summary(),
@@ -206,7 +206,7 @@ class EvaluateCommand(Command):
         from cme import SequentialEvaluator
         from cme.designs.sequential.log import kind_of
         from evaluation.report.episodes import Returns, evaluation_sections
-        from evaluation.report.policies import PolicyFindings
+        from evaluation.report.policies import NOT_TRAINED_ON_LOG, PolicyFindings
 
         columns = self.episodes.columns(log)
         action_type = kind_of(columns.action, self._action_type)
@@ -221,9 +221,9 @@ class EvaluateCommand(Command):
         findings = PolicyFindings.of(evaluator, log=columns, policies=policies, baseline=baseline)
         returns.withhold_bounds(findings.logged)
         return CommandResult(
-            summary=returns.explained(findings.summary()),
+            summary=returns.explained(findings.summary(returns.basis(NOT_TRAINED_ON_LOG))),
             data=returns.completed(findings.to_dict()),
             title=f"Returns of policies on {self.path.name}",
-            sections=partial(evaluation_sections, findings, returns),
+            sections=partial(evaluation_sections, findings),
             facts=columns.facts(self.path, seed=self.fitting.seed),
         )

@@ -132,5 +132,3 @@ def plot_witness(
     below = ax.fill_between(y, np.minimum(values, 0), color=ORANGE, alpha=0.35, lw=0)
     add_legend(ax, [(above, f"more under {names[0]}"), (below, f"more under {names[1]}")])
     return ax
-
-

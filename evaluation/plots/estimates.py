@@ -62,5 +62,3 @@ def plot_dose_response(
     ax.plot(doses, values, color=BLUE, lw=1)
     add_points(ax, doses, values, curve.reliable[order])
     return ax
-
-

@@ -66,8 +66,8 @@ def _balance_table(table: pd.DataFrame, headings: list[str]) -> Table:
         for name, row in table.iterrows()
     ]
     caption = (
-        "Each arm's mean (and standard deviation) or share, as logged. The last two columns are the "
-        "standardised differences between the arms, before and after weighting."
+        "Each arm's mean (and standard deviation) or share, as logged. The last two columns are "
+        "the standardised differences between the arms, before and after weighting."
     )
     folded = f"The table of all {len(rows)} columns" if len(rows) > OPEN_ROWS else ""
     return Table(["Column", *headings, "Before", "After"], rows, caption, folded=folded)

@@ -273,8 +273,12 @@ def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
 
 def evaluation_sections(findings: PolicyFindings) -> list[Section]:
     """The body of the report of `cme evaluate --episode`."""
-    baseline = {f"{findings.baseline.name} (baseline)": findings.reference} if findings.baseline else {}
-    shown = cast(dict[str, ReturnEstimate], findings.leading | baseline | {THE_LOG: findings.logged})
+    baseline = (
+        {f"{findings.baseline.name} (baseline)": findings.reference} if findings.baseline else {}
+    )
+    shown = cast(
+        dict[str, ReturnEstimate], findings.leading | baseline | {THE_LOG: findings.logged}
+    )
     return [policy_overview(findings), *_by_step(shown), _distributions(shown)]
 
 

@@ -163,7 +163,9 @@ class LevelFindings(ABC, Generic[C]):
         means = {wording.number(each.arms[self.control]) for each in contrasts}
         size = f"{np.sum(self.log.informative & (self.log.action == self.control)):,}"
         is_shared = self.estimand in ("ate", "atc") and self.log.allowed is None
-        mean = wording.number(contrasts[0].arms[self.control]) if is_shared or len(means) == 1 else ""
+        mean = (
+            wording.number(contrasts[0].arms[self.control]) if is_shared or len(means) == 1 else ""
+        )
         rows.append([f"{self.control} (control)", size, mean, "", "", "", ""])
         caption = (
             f"Effects on the {self.measure}, against {self.log.named(self.control)}. "
@@ -178,7 +180,10 @@ class LevelFindings(ABC, Generic[C]):
 
     def subgroup_blocks(self) -> list[str | Table]:
         return [
-            block for each in self.detailed for column in each.subgroups for block in column.blocks()
+            block
+            for each in self.detailed
+            for column in each.subgroups
+            for block in column.blocks()
         ]
 
     def omitted(self) -> list[str]:

@@ -151,7 +151,9 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
         figures.append(draw(plot, caption, title="The difference at each quantile"))
     if contrast.test is not None and contrast.test.pvalue <= LEVEL:
         span = shareable_span(contrast.test)
-        plot = partial(plots.plot_witness, contrast.test, names=names, label=log.outcome_name, span=span)
+        plot = partial(
+            plots.plot_witness, contrast.test, names=names, label=log.outcome_name, span=span
+        )
         caption = f"The MMD test finds that they do ({wording.pvalue(contrast.test.pvalue)})."
         figures.append(draw(plot, caption, title="Where the distributions differ"))
     return Section(title, [*figures, *tables], is_folded=contrast is not findings.detailed[0])

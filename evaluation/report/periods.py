@@ -77,8 +77,8 @@ class Stretches:
             finding = f"{subject} shows no clear change over time ({pvalue})."
             if test.pvalue <= LEVEL:
                 finding = (
-                    f"{subject} changes over time ({pvalue}). The overall figure is an average, and "
-                    "the latest stretches may be the better guide to what comes next."
+                    f"{subject} changes over time ({pvalue}). The overall figure is an average, "
+                    "and the latest stretches may be the better guide to what comes next."
                 )
             blocks.insert(0, finding)
         return Section("Over time", blocks)

@@ -211,7 +211,9 @@ def summarise(
     looks = f" {ANYTIME}" if is_anytime and reliable != "none" else ""
     grounds = None
     if basis:
-        caveat = "" if reliable == "none" else " The answer is still only as good as what it assumes."
+        caveat = (
+            "" if reliable == "none" else " The answer is still only as good as what it assumes."
+        )
         grounds = Grounds(verdict + caveat + looks, basis.checked(estimates), basis.assumed)
     return Summary(
         answer=answer,

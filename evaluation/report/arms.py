@@ -33,7 +33,8 @@ def shareable_balance(model: TreatmentEffect, level: Any, log: LogColumns) -> pd
     """
     if log.context is None:
         return pd.DataFrame()
-    table = log.redactor.table(model.balance(level, outcome=log.outcome.name)).astype(float)
+    outcome = None if log.metrics is None else log.outcome.name
+    table = log.redactor.table(model.balance(level, outcome=outcome)).astype(float)
     table = table[table[["n_treated", "n_control"]].min(axis=1) >= FEWEST_ROWS]
     table = table.dropna(subset="smd_before").astype({"n_treated": int, "n_control": int})
     is_share = _is_share(table)

@@ -47,10 +47,11 @@ def comparisons(
         caption += " The 95% intervals hold all at once."
     else:
         caption += " The bar is a 95% interval."
-    return [draw(plot, caption.strip(), rows=len(family), title=title), *_own_warnings(estimates)]
+    named = {str(name): estimate for name, estimate in estimates.items()}
+    return [draw(plot, caption.strip(), rows=len(family), title=title), *_own_warnings(named)]
 
 
-def _own_warnings(estimates: Mapping[Any, Estimate]) -> list[Bullets]:
+def _own_warnings(estimates: Mapping[str, Estimate]) -> list[Bullets]:
     """The warnings that not all of the estimates share, unless the summary has them all."""
     warnings = [
         (name, text)

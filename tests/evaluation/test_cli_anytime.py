@@ -33,7 +33,7 @@ def intervals(data, path=""):
         if "lower" in data:
             yield path, np.subtract(data["upper"], data["lower"])
         for key, value in data.items():
-            if key.endswith("interval"):
+            if key.endswith("interval") and value is not None:
                 yield f"{path}/{key}", value[1] - value[0]
             elif key != "sensitivity":
                 yield from intervals(value, f"{path}/{key}")

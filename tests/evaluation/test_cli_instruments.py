@@ -54,7 +54,7 @@ def test_the_report_sets_the_estimates_side_by_side(run, tmp_path):
 def test_a_weak_offer_gives_no_answer(run):
     out = run(encouragement(300, 0, strength=0), "--instrument z --outcome-model kernel")[1]
     assert out.startswith("This log cannot give") and "unbounded" in out and "weak" in out
-    assert "NOT RELIABLE" in next(line for line in out.splitlines() if "Two-stage" in line)
+    assert "unreliable" in next(line for line in out.splitlines() if "Two-stage" in line)
 
 
 def test_proxies(run):

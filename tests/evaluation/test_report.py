@@ -14,7 +14,7 @@ import pytest
 
 from cme import Diagnostics, Estimate, Finding
 from evaluation.cli import result_of
-from evaluation.report import baselines, wording
+from evaluation.report import wording
 from evaluation.report.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
@@ -62,21 +62,21 @@ def policy_report(tmp_path_factory):
 def test_the_page_leads_with_the_answer_and_holds_each_part(policy_report):
     data, page = policy_report
     top = html.unescape(page[: page.index("<table>")])
-    assert data["answer"] in top and "Hidden confounding is not checked" in top
+    assert data["answer"] in top
+    checked, assumed = top.split("<h3>Checked in the log</h3>")[1].split("Assumed, and not checked")
+    assert "Overlap" in checked and "No hidden confounding" in assumed
     assert re.findall("<h2>(.*)</h2>", page) == [
-        "Each policy against the log",
+        "The policies",
         "Outcome distributions",
-        "Balance before and after weighting",
-        "Other estimators",
+        "What was adjusted for",
         "What a hidden confounder could do",
-        "Assumptions",
         "This run",
     ]
 
 
 def test_text_stays_text_and_nothing_is_fetched(policy_report):
     page = policy_report[1]
-    assert MARKUP not in page and "<b>" not in page and "<script" not in page and "url(" not in page
+    assert MARKUP not in page and "<b>age" not in page and "<script" not in page and "url(" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert MARKUP in drawn_text(page) and DOLLARS in drawn_text(page)
 
@@ -97,17 +97,13 @@ def test_in_a_browser_at_phone_and_desk_width(policy_report, tmp_path):
         assert MARKUP in seen["first"] and DOLLARS in seen["first"]
 
 
-def test_nothing_reliable_gets_no_winner(tmp_path, monkeypatch):
-    monkeypatch.setattr(baselines, "BASELINE_ROWS", 100)
+def test_nothing_reliable_gets_no_winner(tmp_path):
     offer = lambda log: np.where(log[COLUMN] > 0, "high", "low")  # noqa: E731
     data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
     assert data["leader"] is None and data["answer"].startswith("This log cannot say")
     assert 'class="trust none"' in page and "no result to overturn" in page
-    assert (
-        "Odds ratio" in page
-        and "at most two values" in page
-        and "a random 100 of the 400 rows" in page
-    )
+    assert "Odds ratio" in page and 'class="failed"><b>Overlap' in page
+    assert 'class="key"' not in page
 
 
 def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
@@ -130,7 +126,7 @@ def test_the_best_of_many_is_not_called_better_on_a_near_thing():
 def test_a_row_and_its_sentence_give_one_verdict():
     near = Comparison(difference(2.2), (-0.3, 4.7), 5)
     assert near.estimate.verdict == "better"
-    assert (wording.verdict(near), near.to_dict()["verdict"]) == ("unclear", "no clear difference")
+    assert wording.verdict(near) == near.to_dict()["verdict"] == "no clear difference"
     assert "better" not in near.sentence("the log")
 
 

@@ -76,7 +76,9 @@ def test_the_page_leads_with_the_answer_and_holds_each_part(policy_report):
 
 def test_text_stays_text_and_nothing_is_fetched(policy_report):
     page = policy_report[1]
-    assert MARKUP not in page and "<b>age" not in page and "<script" not in page and "url(" not in page
+    assert (
+        MARKUP not in page and "<b>age" not in page and "<script" not in page and "url(" not in page
+    )
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert MARKUP in drawn_text(page) and DOLLARS in drawn_text(page)
 

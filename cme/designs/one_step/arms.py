@@ -104,7 +104,7 @@ class Estimand:
 
 def _both_open(log: Log, pair: Pair) -> np.ndarray | bool:
     """Whether each row could have had either level."""
-    return log.allowed is None or log.allowed[:, list(pair)].all(axis=1)
+    return log.allowed is None or log.allowed[:, pair.treated] & log.allowed[:, pair.control]
 
 
 def propensity_scores(nuisances: Nuisances, pair: Pair) -> np.ndarray:

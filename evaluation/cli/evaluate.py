@@ -16,6 +16,16 @@ if TYPE_CHECKING:
     from evaluation.cli.policies import PolicyRequest
     from evaluation.report.policies import NamedPolicy
 
+_ONE_STEP_ONLY = (
+    "source",
+    "randomized",
+    "scheduler",
+    "missing_outcome",
+    "time",
+    "counts",
+    "allowed",
+)
+
 
 @dataclass(kw_only=True)
 class EvaluateCommand(Command):
@@ -44,7 +54,9 @@ class EvaluateCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    counts: options.Counts = None
     time: options.Time = None
+    allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None
     randomized: Annotated[
@@ -85,8 +97,7 @@ class EvaluateCommand(Command):
         else:
             options.require_context(split(*self.context or []), randomized=bool(self.randomized))
         if self.episodes.given:
-            one_step_only = ["source", "randomized", "scheduler", "missing_outcome", "time"]
-            self.episodes.check(self.fitting, unused=options.given_flags(self, one_step_only))
+            self.episodes.check(self.fitting, unused=options.given_flags(self, _ONE_STEP_ONLY))
         self._policies.check(self._action_type)
         if any(self.randomized or []) and self.source is None:
             raise ValueError("--randomized names a source, so pass --source as well.")
@@ -102,6 +113,8 @@ class EvaluateCommand(Command):
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
+            counts=self.counts,
+            allowed=self.allowed,
             others=[
                 Role.single("--source", self.source, "label"),
                 Role.single("--time", self.time, "any"),
@@ -143,6 +156,7 @@ class EvaluateCommand(Command):
             source=log.frame.get(self.source),
             randomized=self._randomized_sources(log),
             sample_weight=columns.weight,
+            counts=columns.counts,
             time=columns.time,
             allowed=columns.allowed,
         )
@@ -157,7 +171,7 @@ class EvaluateCommand(Command):
         def sections() -> list[Any]:
             from evaluation.report.one_step_sections import policy_sections
 
-            return policy_sections(findings, seed=self.fitting.seed)
+            return policy_sections(findings, evaluator)
 
         return CommandResult(
             summary=findings.summary(),
@@ -171,12 +185,14 @@ class EvaluateCommand(Command):
         self, log: "LoadedLog", action_type: str
     ) -> "tuple[dict[str, Any], NamedPolicy | None]":
         """The policies and the baseline. With none named, a file for `vw --eval` brings its own."""
+        from evaluation.cli.policies import where_open
+
         request = self._policies
         if request.is_empty and log.is_vw and vw.POLICY in log.frame:
             request = replace(request, columns=[vw.POLICY])
         policies, baseline = request.resolve(log, action_type)
         if request.is_empty and log.columns.allowed is not None:
-            policies = vw.where_open(policies, log.columns)
+            policies = where_open(policies, log.columns)
         return policies, baseline
 
     def _randomized_sources(self, log: "LoadedLog") -> list[Any] | bool | None:
@@ -190,7 +206,7 @@ class EvaluateCommand(Command):
         from cme import SequentialEvaluator
         from cme.designs.sequential.log import kind_of
         from evaluation.report.episodes import Returns, evaluation_sections
-        from evaluation.report.policies import PolicyFindings
+        from evaluation.report.policies import NOT_TRAINED_ON_LOG, PolicyFindings
 
         columns = self.episodes.columns(log)
         action_type = kind_of(columns.action, self._action_type)
@@ -205,9 +221,9 @@ class EvaluateCommand(Command):
         findings = PolicyFindings.of(evaluator, log=columns, policies=policies, baseline=baseline)
         returns.withhold_bounds(findings.logged)
         return CommandResult(
-            summary=returns.explained(findings.summary()),
+            summary=returns.explained(findings.summary(returns.basis(NOT_TRAINED_ON_LOG))),
             data=returns.completed(findings.to_dict()),
             title=f"Returns of policies on {self.path.name}",
-            sections=partial(evaluation_sections, findings, returns),
+            sections=partial(evaluation_sections, findings),
             facts=columns.facts(self.path, seed=self.fitting.seed),
         )

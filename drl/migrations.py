@@ -133,8 +133,6 @@ def _upgrade_model(header: dict[str, Any], tensors: dict[str, Tensor], prefix: s
     for key in ("ensemble", "mixture_transition"):
         if ensemble := fitted.setdefault(key, None):
             ensemble["influence"] = ensemble.pop("reach")
-            ensemble["switching"] = False
-    fitted["holds_log"] = True
     fitted.setdefault("fingerprint", [])
     fitted["diagnostics"].setdefault("trials", [])
     fitted["diagnostics"].setdefault("moves", [])

@@ -6,6 +6,7 @@ from evaluation.sequences.plots import (
     plot_confounder,
     plot_frames,
     plot_learning_curves,
+    plot_strata,
 )
 from evaluation.sequences.realism import RolloutCheck, check_rollouts
 from evaluation.sequences.returns import ModelReturn, ReturnScorer, score_returns
@@ -23,6 +24,7 @@ __all__ = [
     "plot_confounder",
     "plot_frames",
     "plot_learning_curves",
+    "plot_strata",
     "score_returns",
     "score_rollouts",
 ]

@@ -18,7 +18,7 @@ from drl import Trajectories
 from drl.envs import Pendulum, Simulator
 from evaluation.cli import output
 from evaluation.cli.running import running
-from evaluation.report.blocks import Table
+from evaluation.report.blocks import Section, Table
 from evaluation.sequences.findings import SequenceFindings, estimators
 from evaluation.sequences.report import SequenceReport
 
@@ -36,7 +36,7 @@ def truth(simulator: Simulator, findings: SequenceFindings) -> Table:
     """What the agents really earn, which only a simulation can tell."""
     starts, rows = simulator.world.start(5000, np.random.default_rng(1), spread=True), []
     for name, agent in findings.agents.items():
-        short = simulator.run(agent, steps=findings.return_horizon, start=starts)
+        short = simulator.run(agent, steps=findings.horizon, start=starts)
         full = simulator.run(agent, n=200, random_state=1)
         upright = (np.abs(full.states[:, -20:, 0]) < 0.5).all(1).mean()
         figures = short.returns.mean(), full.returns.mean()
@@ -81,12 +81,19 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"All but the truth is what this prints:\n$ {shlex.join(command)}\n")
     told = SequenceReport(findings, "torque", "reward")
     summary = told.summary()
-    scores, *rest = summary.blocks
-    summary = replace(summary, blocks=[scores, truth(simulator, findings), *rest])
-    output.show(summary, {}, notes, as_json=False)
+    heading, true_returns = "What the agents truly return", truth(simulator, findings)
+    blocks = [*summary.blocks, f"{heading}:", true_returns]
+    output.show(replace(summary, blocks=blocks), {}, notes, as_json=False)
     title = "A pendulum whose log favours the wrong torques"
     facts = told.facts(path, seed=0)
-    output.write_report(report, title, summary, sections=told.sections, facts=facts, notes=notes)
+    output.write_report(
+        report,
+        title,
+        told.opening(),
+        sections=lambda: [Section(heading, [true_returns]), *told.sections()],
+        facts=facts,
+        notes=notes,
+    )
 
 
 if __name__ == "__main__":

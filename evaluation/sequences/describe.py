@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
 from sklearn.tree import DecisionTreeRegressor
 
+from cme.data.disclosure import FEWEST_ROWS
 from drl import ActorCritic, DeconfoundingModel, Trajectories
 
 _MOST_LEVELS = 12  # a column with more values is an amount, whose changes have a size
@@ -16,6 +19,15 @@ _NOTABLE = 0.15  # standard deviations between strata, below which a trait is le
 _OTHER_AMOUNT = 0.25  # standard deviations of the action, from which two amounts differ
 _LEAST_REGION = 0.05  # the share of the steps that a described region must hold
 _MOST_REGIONS = 4
+_SHOWN_EPISODES, _SHOWN_STEPS = 4, 30
+_CLUSTERED_EPISODES = 2000
+
+
+class TypicalEpisode(NamedTuple):
+    """The (steps, strata) `posterior` over time, and the `share` of episodes most like it."""
+
+    posterior: np.ndarray
+    share: float
 
 
 def typical_action(actions: np.ndarray, weights: np.ndarray | None = None) -> str:
@@ -71,6 +83,32 @@ def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame
     differences = (means.max(axis=1) - means.min(axis=1)) / scales.where(scales > 0)
     shown = differences[differences > _NOTABLE].nlargest(_SHOWN_TRAITS).index
     return means.loc[shown].set_axis(range(1, model.n_strata_ + 1), axis=1).rename_axis("trait")
+
+
+def typical_episodes(model: DeconfoundingModel, data: Trajectories) -> list[TypicalEpisode]:
+    """A few courses of the posterior, the commonest first, among the longer half of the episodes.
+
+    Each is the mean of the `FEWEST_ROWS` episodes nearest to a k-means centre. A fixed stratum has
+    one posterior for all steps, so it is shown as it stood after each.
+    """
+    steps = min(_SHOWN_STEPS, int(np.median(data.lengths)))
+    sample = data[np.flatnonzero(data.lengths >= steps)[:_CLUSTERED_EPISODES]]
+    if model.diagnostics_.switching:
+        rows = model.row_posterior(sample)[sample.position < steps]
+        courses = rows.reshape(len(sample), steps, -1)
+    else:
+        so_far = [model.confounder_posterior(sample.head(t + 1)) for t in range(steps)]
+        courses = np.stack(so_far, 1)
+    points = courses.cumsum(2).reshape(len(sample), -1)  # so that neighbouring grades are near
+    n_clusters = min(_SHOWN_EPISODES, len(np.unique(points, axis=0)))
+    clusters = KMeans(n_clusters, n_init=3, random_state=0).fit(points)
+    episodes = []
+    for label, distances in enumerate(clusters.transform(points).T):
+        members = np.flatnonzero(clusters.labels_ == label)
+        if len(members) >= FEWEST_ROWS:
+            nearest = members[distances[members].argsort()[:FEWEST_ROWS]]
+            episodes.append(TypicalEpisode(courses[nearest].mean(0), len(members) / len(sample)))
+    return sorted(episodes, key=lambda episode: -episode.share)
 
 
 def where_agents_differ(agents: Mapping[str, ActorCritic], data: Trajectories) -> pd.DataFrame:

@@ -25,8 +25,6 @@ from evaluation.sequences.scoring import RolloutScorer
 
 FEWEST_EPISODES = 200  # so that the held-out ones can be fitted too
 HELD_OUT = 1 / 3  # they must teach a model of their own, to judge the agents
-_STEPWISE_HORIZON = 5  # a reward a step needs few steps, and rollouts are best when short
-_LONG_EPISODE = 0.99  # the quantile of the lengths that a return covers by default
 _SHOWN_STEPS = 10_000  # enough for the tables' means
 _SHOWN_ACTIONS = 12  # rows of a table that a terminal shows at once
 
@@ -49,11 +47,10 @@ class SequenceFindings:
 
     Attributes:
         data: The whole log.
-        horizon: The steps that a mean reward a step covers.
+        horizon: The steps that a return, and a mean reward a step, cover.
         strata: Each stratum's share, mean logged reward, typical action, length and endings.
         traits: The features of the context that set the strata apart.
-        returns: Those of both agents and of the "logger", over `return_horizon` steps, by a model
-            of the held-out episodes.
+        returns: Those of both agents and of the "logger", by a model of the held-out episodes.
         differences: Where the agents' actions differ.
         rewards: For each action, the observational and interventional mean rewards, and the
             latter's contrast with that of `reference`, with its standard error. All but the first
@@ -80,7 +77,6 @@ class SequenceFindings:
     imagined: dict[str, float]
     choices: dict[str, str]
     check: RolloutCheck
-    return_horizon: int
     returns: dict[str, ModelReturn]
     traits: pd.DataFrame
     differences: pd.DataFrame
@@ -91,8 +87,7 @@ class SequenceFindings:
     ) -> SequenceFindings:
         """Fit copies of `model` and `agent` on most episodes, and judge them on the rest.
 
-        Without a `horizon`, a return covers nearly all of an episode, and a reward a step its first
-        few steps.
+        `horizon` is by default the log's.
         """
         usable = int((data.lengths >= 3).sum())
         if usable < FEWEST_EPISODES:
@@ -102,8 +97,7 @@ class SequenceFindings:
                 "cme evaluate."
             )
         seed = model.random_state
-        return_horizon = horizon or int(np.quantile(data.lengths, _LONG_EPISODE))
-        horizon = horizon or _STEPWISE_HORIZON
+        horizon = horizon or data.horizon
         training, held_out = _split(data, np.random.default_rng(seed))
         models = _fit_models(model, training)
         agents = _train_agents(agent, models)
@@ -114,7 +108,7 @@ class SequenceFindings:
             "greater_is_better": agent.greater_is_better,
             "random_state": seed,
         }
-        return_scorer = ReturnScorer(model, held_out, return_horizon, refit=True, **options)
+        return_scorer = ReturnScorer(model, held_out, horizon, refit=True, **options)
         policies = agents | {"logger": None}
         returns = {name: return_scorer.score(policy, name) for name, policy in policies.items()}
         scorer = RolloutScorer(model, held_out, **options)
@@ -146,7 +140,6 @@ class SequenceFindings:
             imagined=imagined,
             choices=choices,
             check=check_rollouts(model, held_out, random_state=seed),
-            return_horizon=return_horizon,
             returns=returns,
             traits=strata_traits(model, data),
             differences=where_agents_differ(agents, sample),
@@ -185,6 +178,7 @@ class SequenceFindings:
             "rows": self.data.lengths.sum(),
             "horizon": self.horizon,
             "strata": self.strata,
+            "switches": self.model.switches_,
             "diagnostics": asdict(diagnostics) | verdicts,
             "actions": self.rewards,
             "reference": self.reference,
@@ -192,7 +186,7 @@ class SequenceFindings:
             "lead": self.lead.to_dict() | {"verdict": self.return_lead.verdict},
             "logged": self.logged.to_dict(),
             "rollout_check": self.check.to_dict(),
-            "return_horizon": self.return_horizon,
+            "return_horizon": self.horizon,
             "returns": [estimate.to_dict() for estimate in self.returns.values()],
             "gain": self.gain.to_dict(),
             "return_lead": self.return_lead.to_dict(),
@@ -239,7 +233,7 @@ def _action_rewards(
 ) -> tuple[pd.DataFrame, Any]:
     """The table `SequenceFindings.rewards` over the states of `sample`, and its reference action:
     the most usual one in `data` whose do-reward is known."""
-    sample = sample.head(int(np.quantile(sample.lengths, _LONG_EPISODE)))  # results come padded
+    sample = sample.head(sample.horizon)  # results come padded
     model, actions = models["deconfounding"], _actions_to_show(data)
     known = [action for action in actions if not model.lacks(sample, action).any()]
     reference = (known or actions)[0]

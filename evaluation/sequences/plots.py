@@ -7,9 +7,11 @@ from itertools import cycle
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from drl import ActorCritic, Trajectories
 from drl.envs import Episodes
@@ -55,6 +57,30 @@ def plot_confounder(posterior: np.ndarray, truth: np.ndarray, ax: Axes | None = 
             )
         entries.append((handle, f"true u = {stratum}"))
     add_legend(ax, entries)
+    return ax
+
+
+def plot_strata(posterior: np.ndarray, ax: Axes | None = None) -> Axes:
+    """One episode's (steps, strata) `posterior`, from `step_posterior`, as a stack at each step."""
+    ax = styled_axes(ax, "step", "chance")
+    steps, n_strata = np.arange(1, len(posterior) + 1), posterior.shape[1]
+    colours = colormaps["viridis"](np.linspace(0.1, 0.9, n_strata))
+    below = posterior.cumsum(1) - posterior
+    bars = [
+        ax.bar(steps, posterior[:, k], 0.9, below[:, k], color=colours[k]) for k in range(n_strata)
+    ]
+    ax.set_ylim(0, 1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    names = [str(k + 1) for k in range(n_strata)]
+    ax.legend(
+        bars[::-1],
+        names[::-1],
+        title="stratum",
+        frameon=False,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+    )
     return ax
 
 

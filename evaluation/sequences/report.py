@@ -5,20 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from scipy.stats import norm
 
 from cme.results.display import rounded
 from drl.models import STRATA_ONLY
 from evaluation.plots import plot_distributions, plot_estimates
-from evaluation.report import wording
-from evaluation.report.blocks import Block, Bullets, Section, Summary, Table
+from evaluation.report import basis, headline, wording
+from evaluation.report.basis import Basis, Check
+from evaluation.report.blocks import Block, Bullets, Figure, Section, Summary, Table
+from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.page import draw
+from evaluation.report.verdicts import Comparison
+from evaluation.sequences.describe import typical_episodes
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
-from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves
+from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves, plot_strata
 from evaluation.sequences.returns import AGREES
 from evaluation.sequences.scoring import AS_GIVEN
 
+_RETURNS = "What each policy returns"
+_STRATA = "What sets the strata apart"
+_REWARDS = "What each action is worth"
 _MOVES = {
     "first_state": "how it starts",
     "transitions": "how its context moves",
@@ -33,7 +42,31 @@ _ASSUMPTIONS = {
     "length": "Strata's episodes last alike",
     "unmarked_endings": "Episodes stop for no reason that the log shows",
     "left_over": "No confounding is left within a stratum",
+    "delayed_effect": "An action does not change the stratum",
 }
+_VERDICTS = {"holds": "not contradicted", "slight": "slightly off", "broken": "BROKEN"}
+_OVERLAP = basis.OVERLAP._replace(codes={"no_overlap", "outside_range"})
+_CROSS_CHECK = Check(
+    "Cross-check", "The real outcomes, weighted, give like returns.", {"cross_check_differs"}
+)
+_OF_THE_MODEL = [
+    Check(
+        "Strata",
+        "They account for what links an episode's actions to its outcomes.",
+        {"strata_not_identified", "strata_alike", "strata_unclear", "within_sequences"}
+        | {"left_over", "first_state", "transitions", "length", "delayed_effect"},
+    ),
+    Check(
+        "Logger",
+        "It follows neither its own last action nor the last outcome, to any extent that matters.",
+        {"action_carry_over", "reward_feedback"},
+    ),
+]
+_ASSUMED = [
+    STRATA_ONLY,
+    "Each context column was known before the action.",
+    "Episodes are independent, and future ones start as the logged ones did.",
+]
 
 
 @dataclass(frozen=True)
@@ -44,30 +77,38 @@ class SequenceReport:
     action: str
     outcome: str
 
+    def opening(self) -> Summary:
+        """The answer and how far to trust it: the top of the page."""
+        found, gain = self.findings, self.findings.gain
+        figures = headline.key_figures(
+            Comparison(gain, gain.interval(), family_size=1),
+            measure=f"total {self.outcome}",
+            baseline=headline.Arm("as logged", f"up to {found.horizon} steps"),
+            target=headline.Arm("under the agent", "judged on held-out episodes"),
+            population=None,
+        )
+        tested = {check.name for check in found.model.diagnostics_.checks}
+        checks = [_OVERLAP, *(each for each in _OF_THE_MODEL if each.codes & tested), _CROSS_CHECK]
+        summary = wording.summarise(
+            self._answer(), found.returns, [], key_figures=figures, basis=Basis(checks, _ASSUMED)
+        )
+        assert summary.grounds
+        reliable, verdict = self._trust()
+        return replace(
+            summary,
+            reliable=reliable,
+            trust=f"{verdict} {STRATA_ONLY}",
+            grounds=replace(summary.grounds, verdict=verdict),
+            # The table shows each cross-check, so one that simply agrees needs no note.
+            notes=[note for note in summary.notes if not note.endswith(AGREES + ".")],
+        )
+
     def summary(self) -> Summary:
-        """The answer, and the tables that a terminal shows."""
-        found = self.findings
-        blocks: list[str | Table] = [self._returns(), *self._strata(), self._differences()]
-        blocks += [self._rewards(), *found.check.lines()]
-        summary = wording.summarise(self._answer(), found.returns, blocks)
-        # The table shows each cross-check, so one that simply agrees needs no note.
-        summary = replace(summary, notes=[n for n in summary.notes if not n.endswith(AGREES + ".")])
-        doubtful = [name for name, each in found.returns.items() if not each.diagnostics.reliable]
-        if summary.reliable == "none":
-            trust = "NOT RELIABLE: do not act on these numbers. The warnings say why."
-            return replace(summary, trust=f"{trust} {STRATA_ONLY}")
-        which = f"the returns, except for {wording.listed(doubtful)}" if doubtful else "all returns"
-        doubts = []
-        if found.model.diagnostics_.unclear:
-            doubts.append("The number of strata is in doubt.")
-        if found.rewards["interventional"].isna().any():
-            doubts.append(
-                "Some actions are too rare, in a stratum or in many contexts, to be judged."
-            )
-        if found.check.pvalue <= found.check.level:
-            doubts.append("The model's episodes can be told from real ones.")
-        trust = " ".join([f"Reliable as to overlap: {which}.", *doubts, STRATA_ONLY])
-        return replace(summary, trust=trust, reliable="some" if doubts else summary.reliable)
+        """The opening, and the tables that a terminal shows, each under its heading."""
+        blocks: list[str | Table] = []
+        for heading, table in self._main_tables().items():
+            blocks += [f"{heading}:", table]
+        return replace(self.opening(), blocks=[*blocks, *self.findings.check.lines()])
 
     def sections(self) -> list[Section]:
         """The figures and tables that only the HTML page shows."""
@@ -79,27 +120,28 @@ class SequenceReport:
             reference=found.returns["logger"].value,
             label=f"total {label} of an episode",
         )
-        agents: list[Block] = [
-            draw(returns, "Returns with 95% intervals. The dashed line is the logger's.", 3),
-            self._agents(),
-            draw(
-                partial(plot_learning_curves, found.agents, label=label),
-                "Training. Each agent is paid by its own model, so the heights do not compare.",
-            ),
-        ]
-        reliable = {n: s.distribution for n, s in found.scores.items() if s.diagnostics.reliable}
-        if reliable:
-            plot = partial(plot_distributions, reliable, label=label)
-            agents.append(draw(plot, f"The distribution of a step's {label} under each agent."))
         bars = f"Bars are 95% intervals of the difference from {_named(found.reference)}."
+        figures: dict[str, list[Figure]] = {
+            _RETURNS: [
+                draw(returns, "Returns with 95% intervals. The dashed line is the logger's.", 3)
+            ],
+            _REWARDS: [draw(rewards, f"Where the two part, the log's averages mislead. {bars}")],
+        }
+        sections = []
+        for heading, table in self._main_tables().items():
+            sections.append(Section(heading, [table, *figures.get(heading, [])]))
+            if heading == _STRATA:
+                sections.append(Section("How the strata switch", self._switches()))
+                sections.append(Section("A few episodes over time", self._episodes()))
         return [
-            Section(
-                "Seeing and doing",
-                [draw(rewards, f"Where the two part, the log's averages mislead. {bars}")],
-            ),
-            Section("The agents", agents),
+            *sections,
             Section("The model's assumptions", self._assumptions()),
-            Section("How far rollouts can be trusted", [self._rollouts()]),
+            Section("The agents, a step at a time", self._stepwise(), is_folded=True),
+            Section(
+                "How far rollouts can be trusted",
+                [*found.check.lines(), self._rollouts()],
+                is_folded=True,
+            ),
         ]
 
     def facts(self, path: Path, seed: int) -> dict[str, str]:
@@ -121,36 +163,110 @@ class SequenceReport:
         summary = "Commonest" if self.findings.data.discrete else "Quartiles of"
         return f"{summary} {self.action}"
 
+    def _main_tables(self) -> dict[str, Table]:
+        """The tables of both the terminal and the page, by heading."""
+        tables = {_RETURNS: self._returns(), _REWARDS: self._rewards()}
+        if self.findings.model.n_strata_ == 1:
+            return tables | {"What the agent does": self._differences()}
+        return tables | {_STRATA: self._strata(), "Where the agents differ": self._differences()}
+
     def _answer(self) -> str:
-        """The opening lines: the strata found, and whether the agent beats the logger."""
-        found, diagnostics = self.findings, self.findings.model.diagnostics_
-        opening = f"The episodes reveal {diagnostics.n_strata} hidden strata."
-        if diagnostics.n_strata == 1:
-            opening = (
-                "The model has one stratum, so nothing was adjusted and the agents are the same."
-            )
-            if found.model.n_strata == "auto":
-                opening += " A small log can hide strata."
-        elif diagnostics.flaws:
-            opening = f"The {diagnostics.n_strata} strata that were fitted may not be real."
-        if not found.gain.diagnostics.reliable:
-            return f"{opening} This log cannot say whether the agent would beat the logger."
+        """Whether the agent beats the logger, and then what was adjusted for."""
+        found, lead = self.findings, self.findings.return_lead
+        if not found.gain.reliable:
+            return f"This log cannot say whether the agent would beat the logger. {self._found()}"
         answer = (
-            f"{opening} On held-out episodes, the deconfounding agent changes an episode's total "
-            f"{self.outcome} by {wording.with_interval(found.gain)}. "
-            + wording.judgement(found.gain, 1, "the logger")
+            f"The deconfounding agent changes an episode's total {self.outcome} by "
+            f"{wording.with_interval(found.gain)}. "
+            f"{wording.judgement(found.gain, 1, 'the logger')} {self._found()}"
         )
-        lead = found.return_lead
-        if diagnostics.n_strata == 1:
+        if found.model.n_strata_ == 1:
             return answer
-        if not lead.diagnostics.reliable:
+        if not lead.reliable:
             return f"{answer} This log cannot say which agent is better."
         if not lead.stderr:
             return f"{answer} Both agents choose the same actions."
         return (
-            f"{answer} Against the vanilla agent, which ignores the strata, it is "
+            f"{answer} Against the vanilla agent, which ignores the trait, it is "
             f"{wording.with_interval(lead)}: {lead.verdict}."
         )
+
+    def _found(self) -> str:
+        """The hidden trait, in a sentence."""
+        model = self.findings.model
+        if model.n_strata_ == 1:
+            caveat = " A small log can hide strata." if model.n_strata == "auto" else ""
+            return (
+                "The model has one stratum, so nothing was adjusted and the agents are the same."
+                + caveat
+            )
+        if model.diagnostics_.flaws:
+            return f"The {model.n_strata_} strata that were fitted may not be real."
+        course = "changes over" if model.diagnostics_.switching else "stays the same throughout"
+        return (
+            f"The log reveals a hidden trait with {model.n_strata_} levels, or strata, which "
+            f"{course} an episode."
+        )
+
+    def _trust(self) -> tuple[Literal["all", "some", "none"], str]:
+        """How much of the answer is reliable, and that in words."""
+        found = self.findings
+        if not found.gain.reliable:
+            return "none", wording.DO_NOT_ACT
+        doubts = []
+        if not found.returns["vanilla"].reliable:
+            doubts.append("The vanilla agent's return is not.")
+        if found.model.diagnostics_.unclear:
+            doubts.append("The number of strata is in doubt.")
+        if found.rewards["interventional"].isna().any():
+            doubts.append(
+                "Some actions are too rare, in a stratum or in many contexts, to be judged."
+            )
+        if found.check.pvalue <= found.check.level:
+            doubts.append("The model's episodes can be told from real ones.")
+        verdict = "The agent's gain is reliable, as far as the log can show."
+        return "some" if doubts else "all", " ".join([verdict, *doubts])
+
+    def _switches(self) -> list[Block]:
+        """The chance of each stratum at the next step; nothing if the strata stay."""
+        model, names = self.findings.model, [str(each) for each in self.findings.strata.index]
+        if not model.diagnostics_.switching:
+            return []
+        rows = [
+            [f"From {name}", *(f"{chance:.1%}" for chance in chances)]
+            for name, chances in zip(names, model.switches_, strict=True)
+        ]
+        header = ["Stratum", *(f"To {name}" for name in names)]
+        return [Table(header, rows, "The chance of each stratum at the next step.")]
+
+    def _episodes(self) -> list[Block]:
+        """The posterior over time in a few typical episodes."""
+        model = self.findings.model
+        given = "the whole episode" if model.diagnostics_.switching else "the episode so far"
+        blocks: list[Block] = [
+            f"The chance of each stratum at each step, given {given}. So that none is singled "
+            f"out, each chart is the mean of {FEWEST_ROWS} episodes that are much alike."
+        ]
+        for episode in typical_episodes(model, self.findings.data):
+            caption = f"{episode.share:.0%} of the episodes are most like this one."
+            blocks.append(draw(partial(plot_strata, episode.posterior), caption, rows=5))
+        return blocks if len(blocks) > 1 else []
+
+    def _stepwise(self) -> list[Block]:
+        """The agents' rewards a step, their training, and the distribution of a step's reward."""
+        found, label = self.findings, self.outcome
+        blocks: list[Block] = [
+            self._agents(),
+            draw(
+                partial(plot_learning_curves, found.agents, label=label),
+                "Training. Each agent is paid by its own model, so the heights do not compare.",
+            ),
+        ]
+        reliable = {name: each.distribution for name, each in found.scores.items() if each.reliable}
+        if reliable:
+            plot = partial(plot_distributions, reliable, label=label)
+            blocks.append(draw(plot, f"The distribution of a step's {label} under each agent."))
+        return blocks
 
     def _returns(self) -> Table:
         """Each policy's return, its gain over the logger, and its cross-check."""
@@ -167,7 +283,7 @@ class SequenceReport:
         return Table(
             ["Policy", "Return", "Against the logger", "Cross-check"],
             rows,
-            f"An episode's total {self.outcome} over up to {found.return_horizon} steps, by a "
+            f"An episode's total {self.outcome} over up to {found.horizon} steps, by a "
             "model of the held-out episodes. The cross-check weighs their real outcomes instead. "
             + wording.INTERVALS,
             wording.doubtful(found.returns.values()),
@@ -230,7 +346,7 @@ class SequenceReport:
             if np.isnan(row.interventional):
                 rows.append([*seen, "unknown", ""])
                 continue
-            margin = 1.96 * row.stderr
+            margin = norm.ppf(0.975) * row.stderr
             gain = wording.signed(rounded(row.contrast, precision))
             rows.append(
                 [
@@ -243,25 +359,27 @@ class SequenceReport:
             f"Mean {self.outcome} of one step, over the logged contexts: as the log shows it, and "
             "if everyone got that action. What it does to later steps is not counted."
         )
+        if found.model.diagnostics_.flaws:
+            caption += f" {wording.NOT_RELIABLE}, since the model fails a check."
         if errors.isna().any():
             caption += " That is unknown where a stratum, or many contexts, almost never get it."
         return Table(
             [self.action, "Observational", "Interventional", f"Against {_named(found.reference)}"],
             rows,
             caption,
+            doubtful=range(len(rows)) if found.model.diagnostics_.flaws else (),
         )
 
-    def _strata(self) -> list[Table]:
-        """What sets the strata apart, with a column for each; no table if there is one."""
+    def _strata(self) -> Table:
+        """What sets the strata apart, with a column for each."""
         found, strata = self.findings, self.findings.strata
-        if len(strata) == 1:
-            return []
+        unit = "steps" if found.model.diagnostics_.switching else "episodes"
         outcomes = (
             "unknown" if np.isnan(mean) else rounded(mean, found.logged.stderr)
             for mean in strata["mean_outcome"]
         )
         rows = [
-            ["Share of episodes", *(f"{share:.0%}" for share in strata["share"])],
+            [f"Share of {unit}", *(f"{share:.0%}" for share in strata["share"])],
             [f"Mean {self.outcome} a step", *outcomes],
             [self._typical_heading, *strata["typical_action"]],
         ]
@@ -273,12 +391,12 @@ class SequenceReport:
             rows.append([str(trait), *(rounded(mean, np.ptp(means)) for mean in means)])
         moved = [_MOVES[part] for part in found.model.diagnostics_.moves]
         caption = (
-            f"In the model, an episode's stratum moves its {self.action} and its {self.outcome}"
+            f"In the model, the stratum moves an episode's {self.action} and its {self.outcome}"
         )
         if len(moved) > 1:
             moved = [", ".join(moved[:-1]), moved[-1]]
         caption += f", and also {' and '.join(moved)}." if moved else ", and nothing else."
-        return [Table(["Stratum", *map(str, strata.index)], rows, caption)]
+        return Table(["Stratum", *map(str, strata.index)], rows, caption)
 
     def _assumptions(self) -> list[str | Table | Bullets]:
         """The evidence for the strata, and the test of each assumption."""
@@ -286,14 +404,17 @@ class SequenceReport:
         rows = [
             [
                 _ASSUMPTIONS[check.name],
-                "not contradicted" if check.passed else "BROKEN",
+                _VERDICTS[check.verdict],
                 f"{check.effect:.4f}",
                 f"{check.tolerance:.4f}",
                 f"{check.pvalue:.2g}",
             ]
             for check in diagnostics.checks
         ]
-        caption = "An assumption counts as broken if the departure is both significant and large."
+        caption = (
+            "An assumption is slightly off if the departure is significant (p < 0.001), and broken "
+            "if it is large too."
+        )
         table = Table(["Assumption", "Verdict", "Departure", "Large from", "p"], rows, caption)
         return [str(diagnostics).splitlines()[0] + ".", table] if rows else []
 

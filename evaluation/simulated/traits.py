@@ -20,7 +20,7 @@ class TraitWorld(EpisodicWorld):
 
     The frail are treated more and fare worse, so a treatment that helps looks harmful:
 
-        P(treat) = sigmoid(1.2 frailty + 0.5 x0 + habit · (last action − ½))
+        P(treat) = sigmoid(response · frailty + 0.5 x0 + habit · (last action − ½))
         reward = (0.5 + interaction · frailty) · treat − frailty + 0.7 x0 + 0.3 x1 + luck
 
     Attributes:
@@ -28,6 +28,7 @@ class TraitWorld(EpisodicWorld):
         persistence: The correlation of the frailty from one step to the next. A binary one flips
             with the chance (1 − persistence) / 2.
         luck_persistence: The same for the reward's noise, which the logger does not see.
+        response: How much the logger goes by the frailty, in log odds.
         habit: How much the logger likes to repeat an action, in log odds.
         interaction: How much more the treatment helps the frail.
         shown: The context. It may also have "last_reward", and "marker", which is the last step's
@@ -37,6 +38,7 @@ class TraitWorld(EpisodicWorld):
     trait: str = "binary"
     persistence: float = 1.0
     luck_persistence: float = 0.0
+    response: float = 1.2
     habit: float = 0.0
     interaction: float = 0.0
     shown: tuple[str, ...] = ("x0", "x1")
@@ -81,7 +83,7 @@ class TraitWorld(EpisodicWorld):
 
     def logging(self, state: Array) -> Array:
         frailty, x0, _, _, _, last_action, _ = state.T
-        treat = expit(1.2 * frailty + 0.5 * x0 + self.habit * (last_action - 0.5))
+        treat = expit(self.response * frailty + 0.5 * x0 + self.habit * (last_action - 0.5))
         return np.column_stack([1 - treat, treat])
 
     def best(self, X: pd.DataFrame) -> Array:

@@ -59,11 +59,19 @@ class Fitting:
         """Fit the states, or take those of another network. Then fit strata that switch if the log
         shows any, and otherwise strata that are fixed."""
         training = self._fit_states(layout, states_from)
-        if self.given_strata != 1 and (switching := self._fit_switching(training)):
-            return switching
-        if self.data.ends:
-            return self._fit_with_endings(training)
-        return self._fit_without_endings(training)
+        fit_fixed = self._fit_with_endings if self.data.ends else self._fit_without_endings
+        if self.given_strata == 1:
+            return fit_fixed(training)
+        screened = min(_SCREENED_STEPS, _SCREENED_CELLS // training.network.actions.n_cells)
+        search = self._chain_search(training.network, training.log, most_rows=screened)
+        if search.finds_switches():
+            return self._fit_from_chain(training, search, is_fixed=False)
+        fitted = fit_fixed(training)
+        # A trait that barely moves the actions is missed in them, and yet may confound the rewards.
+        failed = {flaw.code for flaw in fitted.diagnostics.flaws}
+        if fitted.diagnostics.n_strata == 1 and "left_over" in failed and search.finds_strata():
+            return self._fit_from_chain(training, search, is_fixed=True)
+        return fitted
 
     def refit(self, network: Network) -> Ensemble:
         """An ensemble with the states of `network` and its kind of strata."""
@@ -113,16 +121,15 @@ class Fitting:
             )
         return training
 
-    def _fit_switching(self, training: StagedTraining) -> Fitted | None:
-        """An ensemble whose strata switch; or None, if strata that stay predict about as well."""
-        network, log = training.network, training.log
-        screened = min(_SCREENED_STEPS, _SCREENED_CELLS // network.actions.n_cells)
-        search = self._chain_search(network, log, most_rows=screened)
-        if not search.finds_switches():
-            return None
-        if len(search.index) < len(log.index):
-            search = self._chain_search(network, log, most_rows=_SWITCHING_STEPS)
+    def _fit_from_chain(
+        self, training: StagedTraining, search: ChainSearch, *, is_fixed: bool
+    ) -> Fitted:
+        """An ensemble with the strata of the best chain. `search` is that of a sample."""
+        if len(search.index) < len(training.log.index):
+            search = self._chain_search(training.network, training.log, most_rows=_SWITCHING_STEPS)
         chain = search.chain(self.given_strata) if self.given_strata else search.best()
+        if is_fixed:
+            chain = search.fixed(chain)
         ensemble = fit_switching_members(search, chain)
         self.trainer.history += search.mixtures.trainer.history
         evidence = StrataEvidence(search.gain(chain, over=search.chain(1)))

@@ -344,7 +344,7 @@ class DeconfoundingModel(SequenceModel):
             network.add_strata(self.diagnostics_.n_strata, draws)
         if fitted["mixture_transition"]:
             network.mixture_transition = Ensemble.restore(network, fitted["mixture_transition"])
-        if not fitted["holds_log"]:
+        if not fitted.get("holds_log", True):
             restored.stored_floors = torch.zeros(network.actions.n_cells)
         return restored
 

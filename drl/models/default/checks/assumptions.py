@@ -35,7 +35,7 @@ def diagnose_staged(
     """
     prior, index = network.prior, log.index
     of_endings = {} if endings_marked else _unmarked_endings(log)
-    if len(prior) == 1:
+    if len(prior) == 1 and not evidence.trials:  # the vanilla model, which claims nothing
         return _diagnostics(of_endings, evidence, n_strata=1, separation=0.0), None
 
     states, cells = network.infer_states(log), network.actions.cell(log.actions)
@@ -53,6 +53,11 @@ def diagnose_staged(
     )
     expected = in_blocks(network.do_reward, states, log.actions, posterior[index.owner])
     reward_residuals = ((log.rewards - expected) / network.reward.scaler.scale).float()
+    if len(prior) == 1:
+        scaled = reward_residuals / reward_residuals.std().clamp(min=0.05)
+        departures = {"left_over": actions.left_over(scaled[:, None])} | of_endings
+        return _diagnostics(departures, evidence, n_strata=1, separation=0.0), None
+
     signal = actions.stratum_signal[:, 1:]  # the first stratum's follows from the others'
     within, slopes = _within_sequences(
         reward_residuals,
@@ -128,19 +133,19 @@ def diagnose_ensemble(
     if len(prior) > 1:
         departures["action_carry_over"] = actions.carry_over()
         departures["reward_feedback"] = actions.reward_feedback(residuals[:, 0])
-    switching = network.switches is not None
-    if switching:
+    from_chain = network.switches is not None
+    if from_chain:
         departures["delayed_effect"] = actions.delayed_effect(residuals)
     separation = 0.0
     if len(prior) > 1:
-        posterior = first_member.step_posterior(log) if switching else first_member.posterior(log)
-        separation = _separation(posterior, prior, least=not switching)
+        posterior = first_member.step_posterior(log) if from_chain else first_member.posterior(log)
+        separation = _separation(posterior, prior, least=not from_chain)
     return _diagnostics(
         departures,
         evidence,
         n_strata=len(prior),
         separation=separation,
-        switching=switching,
+        switching=network.switches is not None and bool(network.switches.diag().min() < 1),
         moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
 

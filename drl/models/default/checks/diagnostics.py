@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cme.findings import Finding
 from drl.models.default.selection import Gain
@@ -102,9 +102,16 @@ class Check:
         return _ASSUMPTIONS[self.name].tolerance
 
     @property
+    def verdict(self) -> Literal["holds", "slight", "broken"]:
+        """Whether the departure is within chance, significant but small, or large too."""
+        if self.pvalue >= TEST_LEVEL:
+            return "holds"
+        return "slight" if abs(self.effect) < self.tolerance else "broken"
+
+    @property
     def passed(self) -> bool:
         """False if the departure is both significant and large enough to matter."""
-        return self.pvalue >= TEST_LEVEL or abs(self.effect) < self.tolerance
+        return self.verdict != "broken"
 
 
 @dataclass(frozen=True)

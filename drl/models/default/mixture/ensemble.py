@@ -115,7 +115,7 @@ class Ensemble(FilteredDynamics):
         influence = Influence(**shape["influence"])
         for _ in range(shape["members"]):
             self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
-        if shape["switching"]:
+        if shape.get("switching"):
             self.reward_moves = torch.zeros(self.actions.n_cells)
             for member in self.members:
                 member.switches = torch.eye(shape["strata"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 
 from torch import Tensor
@@ -48,10 +49,15 @@ class ChainSearch:
     def finds_switches(self) -> bool:
         """Whether the best chain clearly beats its twin whose strata stay."""
         best = max(map(self._chain, self._candidates), key=lambda chain: self._scores(chain).sum())
-        if best.n_strata == 1:
-            return False
-        gain = self.gain(best, over=self._fit(best.variant(is_fixed=True)))
-        return gain.accepted
+        return best.n_strata > 1 and self.gain(best, over=self.fixed(best)).accepted
+
+    def finds_strata(self) -> bool:
+        """Whether two strata clearly beat one."""
+        return len(self._candidates) > 1
+
+    def fixed(self, chain: Chain) -> Chain:
+        """The twin of `chain` whose strata stay."""
+        return self._fit(chain.variant(is_fixed=True, reads_states=chain.reads_states))
 
     def best(self) -> Chain:
         """The chain with the fewest parameters that no other one clearly beats."""
@@ -82,7 +88,7 @@ class ChainSearch:
     def refitted(self, chain: Chain, episodes: Tensor) -> Chain:
         """A copy of `chain`, fitted to these episodes of the log, which may repeat."""
         rows, index = self.index.pick(episodes)
-        other = chain.variant(reads_states=chain.reads_states)
+        other = copy.deepcopy(chain)
         return other.fit(self.steps.pick(rows), index, iterations=self.iterations)
 
     def gain(self, chain: Chain, *, over: Chain) -> Gain:

@@ -36,14 +36,21 @@ def clinic(tmp_path_factory):
             "milligrams": rng.integers(0, 50, len(patient)),
         }
     )
+    frame.loc[:1, "ward"] = "isolation"  # too rare to be named
     path = tmp_path_factory.mktemp("clinic") / "visits.csv"
     frame.sample(frac=1, random_state=0).to_csv(path, index=False)
     return path
 
 
-def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
+@pytest.fixture(scope="module")
+def found(clinic):
+    """The command's answer. Its page and its agent lie beside the log."""
+    files = [f"--report={clinic.with_suffix('.html')}", f"--save={clinic.with_suffix('.agent')}"]
+    return result_of(["deconfound", str(clinic), *ROLES, "--minimize", *files])
+
+
+def test_a_table_to_the_right_drug_and_a_safe_page(clinic, found):
     page = clinic.with_suffix(".html")
-    found = result_of(["deconfound", str(clinic), *ROLES, "--minimize", f"--report={page}"])
     assert [s["share"] for s in found["strata"]] == pytest.approx([0.6, 0.4], abs=0.06)
     new, old = found["actions"]
     assert new["action"] == DRUG
@@ -65,6 +72,37 @@ def test_a_table_to_the_right_drug_and_a_safe_page(clinic):
     assert "which agrees." not in html
     assert DRUG not in html
     assert "&lt;b&gt;$new$&lt;/b&gt;" in html
+    assert "<h2>A few episodes over time</h2>" in html
+    assert "isolation" not in html
+
+
+@pytest.mark.usefixtures("found")
+def test_apply_runs_the_saved_agent_on_episodes_in_any_order(clinic, tmp_path, capsys):
+    agent, table, out = clinic.with_suffix(".agent"), tmp_path / "new.csv", tmp_path / "out.csv"
+    assert b"isolation" not in agent.read_bytes()
+    rows = pd.read_csv(clinic).query("patient < 'p11' and ward != 'isolation'")
+    rows = rows.drop(columns="pain").reset_index(drop=True)
+    rows.loc[0, "ward"], rows.loc[1, "age"], rows.loc[2, "drug"] = "north", 900, None
+    command = ["apply", str(agent), str(table), f"--out={out}", "--supported"]
+
+    def apply(frame):
+        frame.to_csv(table, index=False)
+        return result_of(command), pd.read_csv(out)
+
+    tally, written = apply(rows)
+    assert (tally["verdict"], tally["unsupported_by_column"]) == ("better", {"ward": 1})
+    assert written["visit"].equals(rows["visit"])
+    assert np.flatnonzero(~written["supported"]).tolist() == [0, 1]
+    assert set(written["recommended"][2:]) == {DRUG}
+    assert "first step" in " ".join(apply(rows[["age", "ward"]])[0]["notes"])
+    for frame, message in [
+        (rows.drop(columns="patient"), "lacks 'patient'"),
+        (rows.drop(columns="visit"), "lacks 'visit'"),
+        (rows.assign(drug="third"), "never showed"),
+    ]:
+        frame.to_csv(table, index=False)
+        assert main(command) == 1
+        assert message in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_with_no_confounder_there_is_one_stratum_and_endings_are_read(tmp_path):

@@ -35,6 +35,7 @@ from drl.models.dynamics import ActionSupport, Transition
 from drl.models.inputs.steps import EncodedLog
 from drl.networks import of_cell
 
+_NEGLIGIBLE = 0.03  # the share of the steps in strata that may lack an action, if strata switch
 _LIKELY = 0.1  # the belief in strata that lack an action, from which the action is unsupported
 
 
@@ -164,6 +165,14 @@ class Ensemble(FilteredDynamics):
     @property
     def support(self) -> Tensor:
         return self.counts
+
+    @property
+    def too_few_steps(self) -> Tensor:
+        too_few = super().too_few_steps
+        if self.switches is None:
+            return too_few
+        # The outermost grades of a trait are always thin, and weigh too little to move an answer.
+        return too_few & (too_few.float() @ self.prior > _NEGLIGIBLE)[:, None]
 
     @property
     def start_beliefs(self) -> Tensor:

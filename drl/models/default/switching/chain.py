@@ -75,16 +75,6 @@ class Chain(nn.Module):
         return (3 * self.switching).softmax(1)
 
     @property
-    def sharing(self) -> Tensor:
-        """(strata, strata): the share of each stratum's steps that count as evidence on each.
-
-        Grades have their parameters in common, so each lends a third to either neighbour.
-        """
-        neighbours = torch.diag(self.grades.new_full([self.n_strata - 1], self.is_graded / 3), 1)
-        neighbours = neighbours + neighbours.T
-        return neighbours + torch.diag(1 - neighbours.sum(1))
-
-    @property
     def n_parameters(self) -> int:
         """The free parameters of the actions, the endings, the rewards and P, as far as two chains
         differ in them. Ridged slopes count as a half."""

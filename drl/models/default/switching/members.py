@@ -57,8 +57,7 @@ def fit_switching_members(search: ChainSearch, chain: Chain) -> Ensemble:
     mixtures.summarise_log(posterior)
     # Where strata switch, no step is sure of its own. So each stratum's counts sum to its size.
     counts = count_support(mixtures.steps.cells, ensemble.actions.n_cells, posterior)
-    counts = counts * posterior.sum(0) / counts.sum(0).clamp(min=1e-6)
-    ensemble.counts = counts @ chain.sharing[order][:, order]
+    ensemble.counts = counts * posterior.sum(0) / counts.sum(0).clamp(min=1e-6)
     richer = search.richer(chain).paths(search.steps, index).posterior
     moves = _do_rewards(search, richer) - _do_rewards(search, posterior)
     ensemble.reward_moves = moves - moves[mixtures.steps.cells].mean()  # the logger's is known

@@ -1,0 +1,126 @@
+"""Strata that switch between steps, against sums over every path and against simulated truth."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
+from drl.models.default.paths import draw_paths, sum_over_paths
+from drl.models.inputs.steps import Ragged
+from evaluation import score_returns
+from evaluation.simulated.traits import EFFECT, TraitWorld
+
+WORLD = TraitWorld(persistence=0.8, interaction=0.5, shown=("x0", "x1", "marker"))
+FLIP = 0.1
+
+
+def fit(log):
+    model = DeconfoundingModel(hidden=8, effort=0.08, random_state=0)
+    return model.fit(log.X, log.y, **log.roles())
+
+
+@pytest.fixture(scope="module")
+def log():
+    return WORLD.draw(700, 0)
+
+
+@pytest.fixture(scope="module")
+def model(log):
+    return fit(log)
+
+
+def test_sums_and_draws_match_a_list_of_every_path():
+    rng, lengths = np.random.default_rng(0), [2, 3, 1]
+    first, switches = rng.dirichlet(np.ones(3), 3), rng.dirichlet(np.ones(3), 3)
+    likelihoods, copies = rng.uniform(0.1, 1, (6, 3)), 4000
+    index = Ragged(torch.tensor(lengths * copies))
+    found = sum_over_paths(
+        torch.tensor(first).repeat(copies, 1),
+        torch.tensor(switches),
+        torch.tensor(likelihoods).log().repeat(copies, 1),
+        index,
+    )
+    uniform = torch.tensor(rng.random(6 * copies))
+    drawn = draw_paths(found, torch.tensor(switches), index, uniform=uniform).view(copies, 6)
+    for start, rows in zip(first, np.split(np.arange(6), [2, 5]), strict=True):
+        paths = np.array(list(product(range(3), repeat=len(rows))))
+        joint = start[paths[:, 0]] * likelihoods[rows, paths].prod(1)
+        joint *= switches[paths[:, :-1], paths[:, 1:]].prod(1)
+        assert found.log_evidence[rows].sum().item() == pytest.approx(np.log(joint.sum()))
+        chances = joint / joint.sum()
+        marginals = np.tensordot(chances, np.eye(3)[paths], 1)
+        np.testing.assert_allclose(found.posterior[rows], marginals)
+        shares = (drawn[:, rows].numpy() == paths[:, None]).all(2).mean(1)
+        np.testing.assert_allclose(shares, chances, atol=0.025)
+
+
+def test_it_finds_the_switches_and_the_trait_at_each_step(log, model):
+    assert model.diagnostics_.switching
+    np.testing.assert_allclose(model.switches_, [[1 - FLIP, FLIP], [FLIP, 1 - FLIP]], atol=0.03)
+    frail = model.step_posterior(model.data_)[..., 1].ravel()
+    assert roc_auc_score(log.state[:, 0], frail) > 0.97
+
+
+def test_a_contrast_is_right_and_is_an_estimate(log, model, tmp_path):
+    assert log.y[log.action == 1].mean() < log.y[log.action == 0].mean()
+    contrast = model.contrast(model.data_, 1, 0)
+    assert contrast.value == pytest.approx(EFFECT, abs=0.1)
+    assert contrast.reliable and contrast.verdict == "better"
+    assert tuple(contrast.to_frame().loc["1 − 0", ["lower", "upper"]]) == contrast.interval()
+    assert (2 * contrast).stderr == 2 * contrast.stderr
+    model.save(tmp_path / "model")
+    again = DeconfoundingModel.load(tmp_path / "model").contrast(model.data_, 1, 0)
+    assert (again.value, again.stderr) == (contrast.value, contrast.stderr)
+
+
+def test_rollouts_and_returns_follow_the_switches_over_the_logs_horizon(model):
+    strata = model.rollout(model.data_, random_state=0).step_confounders.argmax(2)
+    assert strata.shape == (700, WORLD.horizon)
+    assert np.mean(np.diff(strata) != 0) == pytest.approx(FLIP, abs=0.03)
+    always, never = (
+        score_returns(model, action, model.data_, random_state=0, cross_check=False)
+        for action in (1, 0)
+    )
+    assert (always - never).value == pytest.approx(EFFECT * WORLD.horizon, abs=0.8)
+
+
+def test_an_agents_belief_follows_a_switch_and_needs_no_logged_row(model, tmp_path):
+    agent = ActorCritic(n_iterations=2, hidden=8, random_state=0).fit(model)
+    agent.without_log().save(tmp_path / "agent")
+    shared = ActorCritic.load(tmp_path / "agent")
+    memory, frail = None, []
+    for marker in [-1.5] * 8 + [1.5] * 3:
+        frail.append(shared.predict_belief([[0, 0, marker]], memory)[0, 1])
+        _, memory = shared.predict([[0, 0, marker]], memory)
+    assert frail[7] < 0.25 and frail[-1] > 0.6
+
+    first = model.data_.observations[:, 0]
+    assert np.array_equal(shared.predict_proba(first), agent.predict_proba(first))
+    rows = model.data_.rows
+    logged = [rows.observations, rows.rewards, model.row_states(model.data_)]
+    stored = np.concatenate([t.double().flatten() for t in shared._tensors().values()])
+    # Nine quantiles of the reward stay.
+    assert sum(np.isin(values, stored).sum() for values in logged) < 20
+    with pytest.raises(ValueError, match="without its logged rows"):
+        shared.model_.rollout(model.data_)
+
+
+def test_a_fixed_trait_that_barely_moves_the_actions_is_found_in_the_rewards():
+    rng = np.random.default_rng(0)
+    trait = rng.choice([-1, 1], (900, 1))
+    treated = rng.random((900, 6)) < 0.5 + 0.06 * trait
+    rewards = EFFECT * treated - 3 * trait + rng.normal(size=treated.shape)
+    data = Trajectories(rng.normal(size=treated.shape), treated, rewards)
+    model = DeconfoundingModel(hidden=8, effort=0.05, random_state=0).fit(data)
+    assert rewards[treated].mean() < rewards[~treated].mean()
+    assert model.contrast(data, True, False).value == pytest.approx(EFFECT, abs=0.1)
+    assert np.array_equal(model.switches_, np.eye(2))
+
+
+def test_a_loggers_habit_is_not_trusted_as_a_trait():
+    with pytest.warns(AssumptionWarning, match="logger with a habit"):
+        model = fit(TraitWorld("none", habit=3).draw(400, 0))
+    assert model.contrast(model.data_, 1, 0).verdict == "unreliable"

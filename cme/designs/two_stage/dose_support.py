@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.data.log import Log
-from cme.designs.two_stage.model import TwoStageModel
+from cme.designs.two_stage.model import Partialled, TwoStageModel
 from cme.designs.two_stage.strength import f_statistic
 from cme.findings import Finding
 
@@ -28,23 +29,27 @@ class DoseSupport:
     """
 
     doses: np.ndarray
-    probes: np.ndarray | None = None
     strengths: np.ndarray | None = None
 
     @classmethod
     def of(cls, log: Log, doses: np.ndarray) -> DoseSupport:
         return cls(np.sort(doses[log.sample][log.weights[log.sample] > 0]))
 
-    def by_instrument(self, model: TwoStageModel, doses: np.ndarray) -> DoseSupport:
-        """This support, with the instrument's strength at some quantiles of the (n,) `doses`."""
-        probes = np.unique(np.quantile(self.doses, QUANTILES, method="nearest"))
+    @cached_property
+    def probes(self) -> np.ndarray:
+        return np.unique(np.quantile(self.doses, QUANTILES, method="nearest"))
+
+    def passed(self, doses: np.ndarray) -> np.ndarray:
+        """(n, probes): whether each of the (n,) `doses` passes each probe."""
+        doses, probes = doses[:, None], self.probes
         # No one is above the highest dose, so there the question is who gets to it.
-        passed = np.where(
-            probes < self.doses[-1], doses[:, None] > probes, doses[:, None] >= probes
-        )
-        residuals, predicted = model.partial_out(passed.astype(float))
-        strengths = [f_statistic(model.scores(column)) for column in (residuals * predicted).T]
-        return replace(self, probes=probes, strengths=np.array(strengths))
+        return np.where(probes < self.doses[-1], doses > probes, doses >= probes)
+
+    def by_instrument(self, model: TwoStageModel, first_stage: Partialled) -> DoseSupport:
+        """This support, with the instrument's strengths from the first stage of `passed`."""
+        products = first_stage.residuals * first_stage.predicted
+        strengths = [f_statistic(model.scores(column)) for column in products.T]
+        return replace(self, strengths=np.array(strengths))
 
     def absent(self, doses: np.ndarray) -> np.ndarray:
         """Which doses have few rows near. If few are logged, their neighbours count as near."""
@@ -57,7 +62,7 @@ class DoseSupport:
 
     def unmoved(self, doses: np.ndarray) -> np.ndarray:
         """Which doses the instrument moves almost no one across."""
-        if self.probes is None or self.strengths is None:
+        if self.strengths is None:
             return np.zeros(len(doses), bool)
         return np.interp(doses, self.probes, self.strengths) < MOVING_F
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from cme.checks.bounds import impossible
@@ -177,16 +178,20 @@ class InstrumentalEffect(DeconfoundedEffect):
     ) -> None:
         """Fits the two-stage model. `checks` are those of a yes/no instrument, if there is one."""
         t = encoded([treatment])
-        model = TwoStageModel.fit(log, settings, treatment=t, instrument=encoded(instruments))
+        support = DoseSupport.of(log, treatment.values) if treatment.levels is None else None
+        probed = np.hstack([t, support.passed(treatment.values)]) if support else t
+        model = TwoStageModel.fit(
+            log, settings, treatment=t, instrument=encoded(instruments), probed=probed
+        )
+        of_treatment = model.partialled.of(slice(t.shape[1]))
+        of_probes = model.partialled.of(slice(t.shape[1], None))
         if checks is None:
-            self.strength_ = strength.strength_for_all(model, model.partial_out(t))
+            self.strength_ = strength.strength_for_all(model, of_treatment)
             self.agreement_ = agreement(model)
             problems = strength.fixed_by_context(model, Part.INSTRUMENT, "instrument")
             problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
             checks = log_checks(log, problems, EVERYONE)
-        support = None
-        if treatment.levels is None:
-            support = DoseSupport.of(log, treatment.values).by_instrument(model, treatment.values)
+        support = support.by_instrument(model, of_probes) if support else None
         checks = replace(checks, assumption=EVERYONE)
         self._answers = TwoStageAnswers(
             model, treatment, settings, checks, bounds=self._bounds, dose_support=support

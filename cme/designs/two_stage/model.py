@@ -16,7 +16,6 @@ import numpy as np
 from cme.actions import Discrete
 from cme.compute.backend import to_host
 from cme.compute.blocks import one_blas_thread
-from cme.compute.crossfit import without_each_fold
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.log import Log
@@ -60,6 +59,9 @@ class Partialled(NamedTuple):
 
     residuals: np.ndarray
     predicted: np.ndarray
+
+    def of(self, columns: slice) -> Partialled:
+        return Partialled(self.residuals[:, columns], self.predicted[:, columns])
 
 
 def _effective_rows(log: Log) -> float:
@@ -131,6 +133,7 @@ class TwoStageModel:
     """The solution h of E[y − Φh | Ψ] = 0, with what is needed to ask about interventions.
 
     It is fitted to (y − centre) / scale, and the (n,) held-out `residuals` are in those units.
+    `partialled` is the first stage of the columns that the fit was asked to probe.
     """
 
     log: Log
@@ -141,6 +144,7 @@ class TwoStageModel:
     centre: float
     scale: float
     residuals: np.ndarray
+    partialled: Partialled
 
     @classmethod
     @one_blas_thread()
@@ -151,9 +155,14 @@ class TwoStageModel:
         *,
         treatment: np.ndarray,
         instrument: np.ndarray,
+        probed: np.ndarray,
         outcome_proxy: np.ndarray | None = None,
     ) -> TwoStageModel:
-        """Each variable is (n, k), encoded. With proxies, the treatment proxy is the instrument."""
+        """Each variable is (n, k), encoded. With proxies, the treatment proxy is the instrument.
+
+        The (n, m) `probed` columns are regressed on the exogenous features, without and with the
+        instrument. That shares the fit's two passes, each of which computes a long log's features.
+        """
         y = log.y[:, 0]
         centre = float(y.mean())
         scale = float(y.std()) or 1.0
@@ -183,14 +192,22 @@ class TwoStageModel:
         )
         gram = design.gram(log.weights, folds)
         cross = design.cross((log.weights * y)[:, None], folds)
-        together("Fitting the two stages", gram, cross)
+        probed_cross = design.cross(log.weights[:, None] * probed, folds)
+        together("Fitting the two stages", gram, cross, probed_cross)
         square = float(np.mean(log.weights * y**2))
         sums = FoldSums(gram.value, cross.value, square=square, blocks=features.blocks)
 
         # Steps 2 and 3: the two stages, for each fold from the other folds' sums.
         first_stage = FirstStage.fit(sums.steadied())
         second_stage = SecondStage.fit(first_stage)
-        fitted = design.apply(zero_padded(second_stage.h, sums.model), folds).value.joined()[:, 0]
+
+        # Step 4: the held-out predictions of y, and of the probed columns.
+        without = first_stage.regress(probed_cross.value, on=sums.exogenous)
+        with_instrument = first_stage.regress(probed_cross.value, on=sums.instruments)
+        fitted = design.apply(zero_padded(second_stage.h, sums.model), folds)
+        known = design.apply(without, folds)
+        added = design.apply(with_instrument - without, folds)
+        together("Predicting out of fold", fitted, known, added)
         return cls(
             log=log,
             features=features,
@@ -199,7 +216,8 @@ class TwoStageModel:
             second_stage=second_stage,
             centre=centre,
             scale=scale,
-            residuals=y - fitted,
+            residuals=y - fitted.value.joined()[:, 0],
+            partialled=Partialled(probed - known.value.joined(), added.value.joined()),
         )
 
     @property
@@ -236,20 +254,7 @@ class TwoStageModel:
             found.append(WeightedScores(scores, weights * log.weights))
         return found
 
-    def _first_stages(self, columns: np.ndarray, *masks: np.ndarray) -> list[np.ndarray]:
-        """The (F, R, m) out-of-fold coefficients of (n, m) columns on each mask of features."""
-        by_fold = self.design.cross(columns * self.log.weights[:, None], self.folds).value
-        cross = without_each_fold(by_fold)
-        penalty = self.second_stage.first.penalty
-        return [zero_padded(self.sums.factor(on, penalty).solve(cross[:, on]), on) for on in masks]
-
     def residualised(self, columns: np.ndarray, *, on: np.ndarray) -> np.ndarray:
         """The out-of-fold residuals of (n, m) columns on the masked features."""
-        (coefficients,) = self._first_stages(columns, on)
-        return np.asarray(columns - self.apply(coefficients))
-
-    def partial_out(self, columns: np.ndarray) -> Partialled:
-        """Regresses (n, m) columns on the exogenous features, without and with the instrument."""
-        without, with_it = self._first_stages(columns, self.sums.exogenous, self.sums.instruments)
-        known, predicted = np.hsplit(self.apply(np.dstack([without, with_it - without])), 2)
-        return Partialled(residuals=columns - known, predicted=predicted)
+        cross = self.design.cross(columns * self.log.weights[:, None], self.folds).value
+        return np.asarray(columns - self.apply(self.second_stage.first.regress(cross, on=on)))

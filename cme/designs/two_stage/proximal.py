@@ -120,10 +120,11 @@ class ProximalEffect(DeconfoundedEffect):
             treatment=t,
             instrument=encoded(treatment_proxies),
             outcome_proxy=measured,
+            probed=measured,
         )
 
         # The proxies must say something about each other, and the treatments must overlap.
-        parts = model.partial_out(measured)
+        parts = model.partialled
         self.strength_ = strength.strength_for_any(model, parts)
         problems = strength.weak_proxies(self.strength_)
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")

@@ -155,6 +155,14 @@ class FirstStage:
         ridge = self.sums.factor(self.sums.instruments, self.penalty)
         return ridge.solve(without_each_fold(self.moments))
 
+    def regress(self, cross: np.ndarray, *, on: np.ndarray) -> np.ndarray:
+        """The (F, R, m) out-of-fold coefficients of m other columns on the masked features.
+
+        `cross` (F, R, m) holds those columns' products with the features, by fold.
+        """
+        ridge = self.sums.factor(on, self.penalty)
+        return zero_padded(ridge.solve(without_each_fold(cross)[:, on]), on)
+
     @cached_property
     def _whole(self) -> tuple[Ridge, float]:
         """The fit to all the rows, and its degrees of freedom."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import warnings
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -55,27 +54,21 @@ def difference_of_means(log: pd.DataFrame) -> Estimate:
 def peeking(options: argparse.Namespace) -> None:
     """A/A tests, analysed anew at evenly spaced looks."""
     planned, looks = (400, 2) if options.quick else (10_000, LOOKS)
-    methods = {
-        "difference of means": (difference_of_means, 1_000),
-        "TreatmentEffect, adjusted": (partial(analyse, adjusted=True), 8),
-    }
     rows: list[dict[str, Any]] = []
-    for (name, (method, tests)), outcome in product(methods.items(), EFFECTS):
-        for seed in seeds(options, tests):
-            log = experiment(outcome, planned, effect=0, rng=np.random.default_rng(seed))
-            found = [method(log[: look * planned // looks]) for look in range(1, looks + 1)]
-            last = found[-1]
-            rows.append(
-                {
-                    "method": name,
-                    "outcome": outcome,
-                    "one look": finds_effect(last),
-                    "every look": any(map(finds_effect, found)),
-                    "every look, anytime": any(finds_effect(each.anytime()) for each in found),
-                    "width": np.ptp(last.interval(anytime=True)) / np.ptp(last.interval()),
-                }
-            )
-    runs = pd.DataFrame(rows).groupby(["method", "outcome"], sort=False)
+    for outcome, seed in product(EFFECTS, seeds(options, 1_000)):
+        log = experiment(outcome, planned, effect=0, rng=np.random.default_rng(seed))
+        found = [difference_of_means(log[: k * planned // looks]) for k in range(1, looks + 1)]
+        last = found[-1]
+        rows.append(
+            {
+                "outcome": outcome,
+                "one look": finds_effect(last),
+                "every look": any(map(finds_effect, found)),
+                "every look, anytime": any(finds_effect(each.anytime()) for each in found),
+                "width": np.ptp(last.interval(anytime=True)) / np.ptp(last.interval()),
+            }
+        )
+    runs = pd.DataFrame(rows).groupby("outcome", sort=False)
     table = runs.mean().assign(widest=runs.width.max(), tests=runs.size())
     show(f"Share of A/A tests that find an effect in {looks} looks; ratio of widths", table)
 
@@ -87,7 +80,7 @@ def power(options: argparse.Namespace) -> None:
     for outcome, effect in EFFECTS.items():
         effect *= 3 if options.quick else 1
         for adjusted in (False, True):
-            for seed in seeds(options, 60):
+            for seed in seeds(options, 30):
                 rng = np.random.default_rng(seed)
                 pilot = analyse(experiment(outcome, pilot_rows, 0, rng), adjusted)
                 if not pilot.diagnostics.reliable:

@@ -1,4 +1,4 @@
-"""Adaptive logs: the best action against the worst, with and without `time=`."""
+"""Adaptive logs: the best action against the worst, adjusted for the time."""
 
 from __future__ import annotations
 
@@ -33,15 +33,15 @@ def errors(options: argparse.Namespace) -> None:
         truth = world.effects[2] - world.effects[0]
         for seed in seeds(options, 100):
             log = world.draw(900 if options.quick else 9_000, seed)
+            plain = unweighted(log) - truth
             ways = {
                 "time": {"time": log.day},
                 "time and propensities": {"time": log.day, "propensity": log.propensity},
-                "neither": {},
             }
             for way, columns in ways.items():
                 evaluator = PolicyEvaluator(random_state=seed)
                 evaluator.fit(log[["x0", "x1"]], log.y, log.action, **columns)
-                labels = {"world": name, "given": way, "plain": unweighted(log) - truth}
+                labels = {"world": name, "given": way, "plain": plain}
                 rows.append(record(evaluator.compare(2, 0), truth, **labels))
     runs = pd.DataFrame(rows).groupby(["world", "given"], sort=False)
     table = runs.apply(summarise).fillna(0)

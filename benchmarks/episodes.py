@@ -1,4 +1,4 @@
-"""Returns over whole episodes: error, coverage, learning, and cost. Sepsis needs --data."""
+"""Returns over whole episodes: error, coverage, learning, and cost. Sepsis and lmtp need --data."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
 
 from cme import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
+from evaluation.simulated.churn import ChurnWorld
 from evaluation.simulated.control import Boat, IntensiveCare, TorquePendulum
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis, ward
@@ -182,25 +182,101 @@ def hidden(options: argparse.Namespace) -> None:
     show("With diabetes hidden", table)
 
 
+def lasting(options: argparse.Namespace) -> None:
+    """Always giving the coupon, where a hidden trait moves the offers and the spend."""
+    rows = []
+    for trait in ["binary"] if options.quick else ["binary", "graded", "none"]:
+        world = ChurnWorld(trait)
+        value = world.returns(lambda X: np.ones(len(X), int), 200 if options.quick else 20_000)
+        for seed in seeds(options, 10):
+            with warnings.catch_warnings(action="ignore"):
+                evaluator = fitted(world, world.draw(30 if options.quick else 1_500, seed), seed)
+            rows.append(record(evaluator.evaluate(1), value.mean(), trait=trait))
+    table = pd.DataFrame(rows).groupby("trait", sort=False).apply(summarise)
+    show("A hidden trait that lasts", table[["runs", "bias", "reliable"]])
+
+
+def _fitted_to_visits(log: pd.DataFrame, seed: int) -> SequentialEvaluator:
+    roles = {"episode": log.patient, "step": log.visit, "terminal": log["last"]}
+    with warnings.catch_warnings(action="ignore"):  # the estimates carry them
+        evaluator = SequentialEvaluator(random_state=seed)
+        return evaluator.fit(log[["marker", "age"]], log.outcome, log.treated, **roles)
+
+
+def _weighted_contrast(log: pd.DataFrame) -> float:
+    """The always treated less the never treated, each over their true chance of being so."""
+    share = log.groupby("patient").treated.transform("mean")
+    always, never = (log[log["last"] & (share == level)] for level in (1, 0))
+    means = [np.average(arm.outcome, weights=1 / arm.chance) for arm in (always, never)]
+    return float(means[0] - means[1])
+
+
 def histories(options: argparse.Namespace) -> None:
     """Always against never treating, where the context is not the whole state."""
     worlds = {
-        "the total dose harms": Visits(),
-        "the same, with dropout": Visits(dropout=0.06),
-        "a hidden trait, and no effect": Visits(harm=0, trait=1),
-        "the same, 4 visits and dropout": Visits(4, harm=0, trait=1, dropout=0.06),
+        "the total dose harms, 4 visits": Visits(4, dropout=0.06),
+        "the total dose harms, 6 visits": Visits(6, dropout=0.06),
+        "a hidden trait, 4 visits": Visits(4, harm=0, trait=1, dropout=0.06),
+        "a hidden trait, 6 visits": Visits(6, harm=0, trait=1, dropout=0.06),
+        "a hidden trait, 8 visits": Visits(8, harm=0, trait=1, dropout=0.06),
     }
     rows = []
     for name, world in list(worlds.items())[: 1 if options.quick else None]:
         truth = world.effect()
-        for seed, history in product(seeds(options, 30), ("auto", "none")):
-            log = world.draw(200 if options.quick else 4_000, seed)
-            roles = {"episode": log.patient, "step": log.visit, "terminal": log["last"]}
-            with warnings.catch_warnings(action="ignore"):
-                evaluator = SequentialEvaluator(history=history, random_state=seed)
-                evaluator.fit(log[["marker", "age", "visit"]], log.outcome, log.treated, **roles)
-            rows.append(record(evaluator.compare(1, 0), truth, world=name, history=history))
-    show("Visits", pd.DataFrame(rows).groupby(["world", "history"], sort=False).apply(summarise))
+        for seed in seeds(options, 30):
+            log = world.draw(300 if options.quick else 4_000, seed)
+            found = _fitted_to_visits(log, seed).compare(1, 0)
+            rows.append(record(found, truth, world=name, weighted=_weighted_contrast(log) - truth))
+    runs = pd.concat([pd.DataFrame(rows), pd.DataFrame(rows).assign(world="all")])
+    by_world = runs.groupby("world", sort=False)
+    table = by_world.apply(summarise)
+    show("Visits", table.assign(**{"over weighting": table.RMSE / by_world.weighted.agg(rmse)}))
+
+
+def _long(wide: pd.DataFrame, state: str, dose: str, n_visits: int) -> pd.DataFrame:
+    """A row a visit, from lmtp's row a patient. Those who left have no rows after their last."""
+    visits = [
+        pd.DataFrame({"visit": k, "state": wide[f"{state}{k}"], "dose": wide[f"{dose}{k}"]})
+        for k in range(1, n_visits + 1)
+    ]
+    outcomes = [0.0] * (n_visits - 1) + [wide.Y]
+    table = pd.concat(visit.assign(y=y) for visit, y in zip(visits, outcomes, strict=True))
+    return table.dropna().reset_index(names="patient")
+
+
+def lmtp(options: argparse.Namespace) -> None:
+    """The two simulated studies that come with R's lmtp."""
+    if options.data is None:
+        return
+    censored = _long(pd.read_csv(next(options.data.rglob("sim_cens.csv*"))), "L", "A", 2)
+    whole = _long(pd.read_csv(next(options.data.rglob("sim_t4.csv*"))), "L_", "A_", 4)
+    questions = {
+        "sim_cens, as logged": (censored, None),
+        "sim_cens, each dose raised by 0.5": (censored, censored.dose + 0.5),
+        "sim_t4, each dose over 1 lowered by 1": (whole, whole.dose - (whole.dose > 1)),
+    }
+    rows = []
+    for name, (log, doses) in questions.items():
+        evaluator = SequentialEvaluator(random_state=0, action_type="continuous")
+        is_last = log.visit == log.visit.max()
+        evaluator.fit(log[["state"]], log.y, log.dose, log.patient, log.visit, terminal=is_last)
+        found = evaluator.logged() if doses is None else evaluator.evaluate(doses.to_numpy())
+        rows.append((name, found.value, *found.interval(), found.reliable))
+    show("lmtp", pd.DataFrame(rows, columns=["study", "mean", "lower", "upper", "reliable"]))
+
+
+def growth(options: argparse.Namespace) -> None:
+    """How the time grows with the patients, and with the length of the episodes."""
+    seconds = {}
+    for n in [100] if options.quick else [10_000, 100_000]:
+        visits, started = Visits(dropout=0.06).draw(n, 0), time.process_time()
+        _fitted_to_visits(visits, 0).compare(1, 0)
+        seconds[f"two policies, {n:,} patients at 6 visits"] = time.process_time() - started
+    for length in [] if options.quick else [100, 1_000]:
+        log, started = Boat(horizon=length).draw(20, 0), time.process_time()
+        SequentialLearner(random_state=0).fit(log.X, log.y, **log.roles())
+        seconds[f"the learner, 20 boats of {length:,} steps"] = time.process_time() - started
+    show("CPU seconds", pd.Series(seconds, name="CPU seconds").rename_axis("job").to_frame())
 
 
 def _cost(work: Callable[[], object]) -> dict[str, float]:
@@ -235,9 +311,8 @@ def cost(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (returns, learning, distributions, hidden, histories, cost)
-    }
+    every = returns, learning, distributions, hidden, lasting, histories, lmtp, cost, growth
+    parts = {part.__name__: part for part in every}
     arguments, families = parser(__doc__, parts), ["sepsis", "control"]
     arguments.add_argument("--worlds", nargs="+", choices=families, default=families)
     chosen = arguments.parse_args()

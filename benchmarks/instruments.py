@@ -148,7 +148,7 @@ def speed(options: argparse.Namespace) -> None:
         index=pd.Index(list(members)[: 1 if options.quick else None], name="world")
     )
     for name in table.index:
-        for n in (300,) if options.quick else (4_000, 40_000):
+        for n in (300,) if options.quick else (20_000, 200_000):
             log, start = members[name](n, 0), time.process_time()
             model = fit(log, 0)
             if model.effect_ and model.treatments_ is None:

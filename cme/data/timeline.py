@@ -14,7 +14,8 @@ from cme.data.columns import ColumnLike
 from cme.errors import Argument, InputError, LoggedValue, Message
 from cme.findings import Finding
 
-MOST_DROPPED = 0.5  # of the rows: if gaps would cost more, the steps are not evenly spaced at all
+MOST_DROPPED = 0.5  # of the rows: if gaps would cost more, the steps must lie on a grid
+ON_GRID, JITTER = 0.8, 0.2  # so many gaps lie within so much of a whole number of strides
 LONGEST_SHARE = 0.01  # the default horizon overlooks so many of the longest episodes
 STILL_GOING = 0.05  # with less of the return left, the steps beyond the log hardly matter
 
@@ -80,11 +81,13 @@ class Chronology:
             "terminal",
             "has rows after its terminal one at step {}. Drop them, or name them as a new episode.",
         )
-        skips = inner[gaps > 1.5 * _stride(gaps, times)]
+        strides = gaps / _stride(gaps, times)
+        skips = inner[strides > 1.5]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
         n_skipped = np.bincount(skips + 1, minlength=len(order)).cumsum()
         kept = n_skipped == n_skipped[starts][codes]
-        if np.mean(~kept) > MOST_DROPPED:
+        are_missed_visits = _is_grid(strides) and kept.sum() > len(names)
+        if np.mean(~kept) > MOST_DROPPED and not are_missed_visits:
             advice = "If no row is missing, number each episode's steps 0, 1, 2 and so on."
             refuse(skips, "step", "skips from step {} to step {}. " + advice)
         is_broken = np.bincount(codes[skips], minlength=len(names)) > 0
@@ -182,13 +185,18 @@ def check_horizon(horizon: object, discount: object) -> None:
 
 def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
     """Numbers, dates or durations as numbers, and as the user wrote them. Text may be a date in the
-    one order that cannot be misread, 2024-03-31."""
+    one order that cannot be misread, 2024-03-31. Periods and ordered categories are counted."""
     shown = _one_column(column, argument)
+    advice = f"Give every row its {argument}, as a number or a date."
+    if isinstance(shown.dtype, pd.PeriodDtype):
+        counts = pd.Series(pd.PeriodIndex(shown).asi8, shown.index)
+        return columns.numbers(counts.where(shown.notna()), argument, advice), shown
+    if isinstance(shown.dtype, pd.CategoricalDtype) and shown.cat.ordered:
+        return columns.numbers(shown.cat.codes.where(shown.notna()), argument, advice), shown
     if shown.dtype.kind == "O" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
         shown = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
         shown = shown.dt.tz_localize(None)
     values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
-    advice = f"Give every row its {argument}, as a number or a date."
     return columns.numbers(values, argument, advice), shown
 
 
@@ -203,6 +211,13 @@ def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
     """The usual distance between two steps. A median, so that months may differ in length."""
     counted = not len(gaps) or (gaps.min() == 1 and np.all(times == np.round(times)))
     return 1.0 if counted else float(np.median(gaps))
+
+
+def _is_grid(strides: np.ndarray) -> bool:
+    """Whether the gaps between steps, in strides, are those of a schedule with missed visits: most
+    are one stride, and nearly all are whole."""
+    is_whole = np.abs(strides - np.round(strides)) < JITTER
+    return bool(np.mean(strides < 1.5) > 0.5 and is_whole.mean() >= ON_GRID)
 
 
 def flags(column: ColumnLike, argument: str, advice: str) -> np.ndarray:

@@ -125,18 +125,8 @@ class Analysis:
         outcome = self._nuisances.outcome
         if not isinstance(self._nuisances.space, Discrete):
             return None
-        if outcome.bounds != (0, 1):
-            ends = (np.array([estimate.value, *estimate.interval()]) - null) / outcome.scale
-            return RiskRatio.of_standardised(value=ends[0], low=ends[1], high=ends[2])
-        if self.baseline:
-            treated, control = estimate.operands
-            if min(treated.value, control.value) <= LEAST_RATE:
-                return None
-            estimate, null = treated / control, 1 + null / control.value
-        if null <= 0:
-            return None
-        low, high = estimate.interval()
-        return RiskRatio(estimate.value / null, low / null, high / null)
+        spread = None if outcome.bounds == (0, 1) else outcome.scale
+        return as_risk_ratio(estimate, null, spread=spread)
 
     def _strengths(self, columns: Columns) -> np.ndarray:
         """What some columns add to the fit of the outcome, and to the weights' mean square.
@@ -190,6 +180,23 @@ class Analysis:
                 problem = f"{column!r} is not a varying context column. {hint}"
                 raise InputError(problem, argument="benchmark", column=column)
         return sets
+
+
+def as_risk_ratio(estimate: Estimate, null: float, *, spread: float | None) -> RiskRatio | None:
+    """A mean or a difference as a risk ratio, over the one that it would be at `null`. `spread` is
+    the outcome's standard deviation, and None if the outcome is a risk already."""
+    if spread is not None:
+        ends = (np.array([estimate.value, *estimate.interval()]) - null) / spread
+        return RiskRatio.of_standardised(value=ends[0], low=ends[1], high=ends[2])
+    if estimate.operands:
+        treated, control = estimate.operands
+        if min(treated.value, control.value) <= LEAST_RATE:
+            return None
+        estimate, null = treated / control, 1 + null / control.value
+    if null <= 0:
+        return None
+    low, high = estimate.interval()
+    return RiskRatio(estimate.value / null, low / null, high / null)
 
 
 def _benchmark_name(columns: Columns) -> Label:

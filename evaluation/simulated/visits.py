@@ -28,13 +28,17 @@ class Visits:
     dropout: float = 0.0
 
     def draw(self, n: int, seed: int, always: int | None = None) -> pd.DataFrame:
-        """A long table: patient, visit, marker, age, treated, outcome, and `last` visit or not."""
+        """A long table: patient, visit, marker, age, treated, outcome, and `last` visit or not.
+        `chance` is the true probability of the patient's treatments and stay so far."""
         rng = np.random.default_rng(seed)
         hidden, age = self.trait * rng.standard_normal(n), rng.standard_normal(n)
         marker, doses = hidden + rng.standard_normal(n), np.zeros(n)
         treated, is_present, rows = np.zeros(n, int), np.ones(n, bool), []
+        chance = np.ones(n)
         for visit in range(self.n_visits):
-            treated = 1 * (rng.random(n) < expit(0.8 * marker + 0.3 * age + 0.5 * treated))
+            propensity = expit(0.8 * marker + 0.3 * age + 0.5 * treated)
+            treated = 1 * (rng.random(n) < propensity)
+            chance = chance * np.where(treated, propensity, 1 - propensity)
             treated = treated if always is None else np.full(n, always)
             doses = doses + treated
             following = 0.5 * marker - 0.5 * treated + 0.5 * hidden + 0.7 * rng.standard_normal(n)
@@ -43,8 +47,9 @@ class Visits:
             outcome = health - self.harm * doses + 0.3 * np.abs(age) + rng.standard_normal(n)
             table = {"patient": np.arange(n), "visit": visit, "marker": marker, "age": age}
             table |= {"treated": treated, "outcome": is_last * outcome, "last": is_last}
-            rows.append(pd.DataFrame(table)[is_present])
-            leaves = rng.random(n) < 2 * self.dropout * expit(marker + 0.3 * doses - 0.5)
+            rows.append(pd.DataFrame(table).assign(chance=chance)[is_present])
+            hazard = 2 * self.dropout * expit(marker + 0.3 * doses - 0.5)
+            leaves, chance = rng.random(n) < hazard, chance * (1 - hazard)
             marker, is_present = following, is_present & ~(leaves & (always is None))
         return pd.concat(rows, ignore_index=True)
 

@@ -17,6 +17,7 @@ from cme import (
     PolicyLearner,
     SequentialEvaluator,
     SequentialLearner,
+    SurvivalEffect,
     TreatmentEffect,
     mmd_test,
 )
@@ -276,6 +277,12 @@ def of_panel(move):
     return [PanelEffect(random_state=0).fit(move(X[EPISODE]), move(y), **roles).effect_.value]
 
 
+def of_survival(move):
+    model = SurvivalEffect(1.5, random_state=0)
+    model.fit(move(X), move(np.exp(y)), move(1 * (STEP > 0)), move(action))
+    return [model.effect_.value, model.curves(move(LEVELS)).to_frame().value]
+
+
 def of_episodes(move):
     log = move(X), move(y), move(action), move(EPISODE), move(STEP)
     value = SequentialEvaluator(random_state=0).fit(*log).evaluate(1).value
@@ -289,6 +296,7 @@ DESIGNS = [
     of_two_samples,
     of_instrument,
     of_panel,
+    of_survival,
     of_episodes,
 ]
 

@@ -18,6 +18,15 @@ def fit(log, X=None, rows=slice(None), **changes):
     return PanelEffect(random_state=0).fit(X, **{k: v[rows] for k, v in columns.items()})
 
 
+def test_quarters_and_ordered_names_are_times():
+    quarters = pd.Series(pd.period_range("2023Q1", periods=8, freq="Q")[PLAIN.time])
+    names = pd.Series(pd.Categorical.from_codes(PLAIN.time, list("hgfedcba"), ordered=True))
+    for time in quarters, names:
+        found = fit(PLAIN, time=time)
+        assert found.effect_.value == pytest.approx(fit(PLAIN).effect_.value)
+        assert set(found.starts_.index) <= set(time)
+
+
 def test_two_periods_are_welch_s_test_of_the_changes():
     rng = np.random.default_rng(0)
     y, treated = rng.normal(size=(90, 2)), np.arange(90) < 30

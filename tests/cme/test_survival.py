@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import expit
 
-from cme import InputError, SurvivalEffect
+from cme import InputError, SurvivalEffect, TreatmentEffect
 from evaluation.simulated.censored import HORIZON, CensoredWorld
 
 SMALL = CensoredWorld(0).draw(400)
@@ -114,6 +115,36 @@ def test_subgroups_and_the_treated_get_their_own_effects():
     assert is_near(treated, 0.75 * gain) and not is_near(treated, gain / 2)
     for labels in columns[2], columns[1] > 3:
         assert not any(each.diagnostics.reliable for each in model.subgroups(labels).values())
+
+
+def test_poor_overlap_offers_the_estimands_that_can_be_answered():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    treated = 6 * x + rng.logistic(size=2000) > 3
+    death, dropout = rng.exponential(np.exp(1 - x / 2)), rng.exponential(10, 2000)
+    columns = pd.DataFrame({"x": x}), np.minimum(death, dropout), death < dropout, treated
+    everyone = SurvivalEffect(2, random_state=0).fit(*columns).effect_
+    assert {"no_overlap", "other_estimand"} <= everyone.diagnostics.codes
+    model = SurvivalEffect(2, random_state=0, estimand="overlap").fit(*columns)
+    assert is_near(model.effect_, 0) and model.effect_.reliable
+    row = model.balance().loc["x"]
+    assert row.mean_treated == pytest.approx(x[treated].mean())
+    assert row.smd_before > 2 and abs(row.smd_after) < 0.05
+    assert np.corrcoef(model.propensities().propensity, expit(6 * x - 3))[0, 1] > 0.95
+
+
+def test_with_no_censoring_the_sensitivity_is_that_of_a_plain_outcome():
+    rng = np.random.default_rng(0)
+    treated = rng.random(1000) < 0.5
+    time = rng.exponential(1 + treated)
+    model = SurvivalEffect(2).fit(None, time, np.ones(1000), treated)
+    risk = TreatmentEffect().fit(None, time <= 1, treated)
+    mean = TreatmentEffect().fit(None, np.minimum(time, 2), treated)
+    pairs = [(model.risk_ratio(1), risk.ratio()), (model.risk_difference(1), risk.effect_)]
+    for found, plain in *pairs, (model.effect_, mean.effect_):
+        found, plain = found.sensitivity(), plain.sensitivity()
+        assert found.scale == pytest.approx(plain.scale, rel=0.02)
+        assert found.e_value == pytest.approx(plain.e_value, rel=0.05)
 
 
 def test_the_test_holds_its_level_and_sees_curves_that_cross():

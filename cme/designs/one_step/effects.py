@@ -23,11 +23,17 @@ from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
-from cme.designs.one_step.arms import ESTIMANDS, balance_between, pair_propensities, questions_for
-from cme.errors import Argument, InputError, Message
+from cme.errors import Argument, InputError
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
 from cme.estimation.answers import answer
+from cme.estimation.arms import (
+    balance_between,
+    check_estimand,
+    other_estimands,
+    propensity_table,
+    questions_for,
+)
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
@@ -136,9 +142,7 @@ class TreatmentEffect(BaseEstimator):
         """The arguments are those of `PolicyEvaluator.fit`. `propensity` is the probability of
         the level that each row *received*, so 1 − e(x) for a control. Of a `treatment` with
         several columns, each combination is a level, named like "email=1, sms=0" or (1, 0)."""
-        if self.estimand not in ESTIMANDS:
-            problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
-            raise InputError(Argument("estimand"), problem)
+        check_estimand(self.estimand)
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
         settings = Settings.of(self, X)
@@ -263,13 +267,7 @@ class TreatmentEffect(BaseEstimator):
     def _warned(self, found: Estimate, control: Label, faults: Sequence[Finding] = ()) -> Estimate:
         """With the doubt about a control that no one named, and `faults` that spoil it."""
         checks = found.diagnostics.with_findings(self._warnings if control is None else ())
-        if "no_overlap" in checks.codes and self.estimand_ != "overlap":
-            offer = Message(
-                "To ask only about those who could have had either level, pass ",
-                Argument("estimand", "overlap"),
-                ". For one arm's own rows, pass 'att' or 'atc'.",
-            )
-            faults = [Finding("other_estimand", offer, unreliable=False), *faults]
+        faults = [*other_estimands(checks, self.estimand_), *faults]
         return replace(found, diagnostics=checks.with_findings(faults))
 
     def ratio(
@@ -355,9 +353,7 @@ class TreatmentEffect(BaseEstimator):
         """For the rows of the two levels, by their positions: their `arm`, and their `propensity`
         score, the chance of the treatment against the control."""
         nuisances, pair = self._nuisances_of_first(), self._levels(treatment, control)
-        action, chances = np.asarray(nuisances.log.action), pair_propensities(nuisances, pair)
-        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": np.asarray(chances)})
-        return table[np.isin(action, pair)]
+        return propensity_table(nuisances, pair, self.treatments_)
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,12 +15,12 @@ from cme.data.encoder import Encoder
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.pilot import EpisodeFeatures
 from cme.designs.sequential.recursion import backward
+from cme.designs.sequential.steady import Iterate, up_to
 from cme.designs.sequential.steps import BLOCK_ROWS, Decisions
 from cme.features.adaptive import INTERCEPT
 from cme.nuisance.regions import Regions
 from cme.storage import storable
 
-SETTLED = 1e-4  # of their size: when values move less in a step, more steps change nothing
 RARE = 0.1  # of an even share: a smooth fit of the propensity says little about rarer actions
 LEAST_DISCOUNTING, LEAST_TOTAL_DISCOUNTING = 0.02, 0.5
 """Planning discounts at least this much a step, or this much over a long horizon. With time to
@@ -87,18 +87,26 @@ class GreedyPolicy:
         least_discounting = min(LEAST_DISCOUNTING, LEAST_TOTAL_DISCOUNTING / model.horizon)
         discount = min(model.discount, 1 - least_discounting)
         bounds = model.log.bounds(discount)
-        values = np.zeros(len(steps))
-        for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
-            fit = model.systems.backup(steps.reward, discount * values)
-            later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
-            residuals = steps.reward + later - steps.apply(fit.every)
-            margin = caution * float(np.average(residuals**2, weights=steps.weight)) ** 0.5
-            policy = replace(policy, q_coefficients=fit.every.T, margin=margin, low=low, high=high)
-            before = values
-            values = sign * policy.lower_bounds(steps.phi, support).max(axis=1)
-            if np.abs(values - before).max() <= SETTLED * np.abs(values).max():
-                break
-        return policy
+
+        def backups() -> Iterator[Iterate]:
+            values = np.zeros(len(steps))
+            for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
+                fit = model.systems.backup(steps.reward, discount * values)
+                later = np.where(steps.cut, steps.apply(fit.linked), discount * steps.ahead(values))
+                residuals = steps.reward + later - steps.apply(fit.every)
+                margin = caution * float(np.average(residuals**2, weights=steps.weight)) ** 0.5
+                now = replace(policy, q_coefficients=fit.every.T, margin=margin, low=low, high=high)
+                values = sign * now.lower_bounds(steps.phi, support).max(axis=1)
+                yield Iterate(values, {"q": now.q_coefficients, "margin": margin})
+
+        by_steps_left = up_to(model.horizon, backups())
+        return replace(
+            policy,
+            q_coefficients=by_steps_left["q"][..., -1].copy(),
+            margin=max(float(by_steps_left["margin"][-1]), 0.0),
+            low=bounds.low[-1],
+            high=bounds.high[-1],
+        )
 
     def support(self, x: np.ndarray, phi: np.ndarray) -> ActionEvidence:
         """The support at states x, with features phi.

@@ -14,6 +14,7 @@ from cme.designs.sequential.steps import BLOCK_ROWS, Steps
 from cme.features.terms import Covariate, Line, Step, Term
 
 STEP = "the step"
+PREVIOUS, TOTAL = "the previous {}", "the total of earlier {}s"  # of an action, a reward or a state
 STATE_COLUMNS = 8  # of a wider state, so many leading directions are summarised
 MOST_ACTIONS = 12  # the commonest
 OWN_STEPS, OWN_COLUMNS = 12, 20  # so many steps get slopes of their own, along so many columns
@@ -60,8 +61,8 @@ class Summaries:
                 continue
             values = values - values.mean(axis=0)
             before = np.cumsum(values, axis=0) - values
-            found[f"the previous {name}"] = np.roll(values, 1, axis=0) * (step > 0)[:, None]
-            found[f"the total of earlier {name}s"] = before - before[first]
+            found[PREVIOUS.format(name)] = np.roll(values, 1, axis=0) * (step > 0)[:, None]
+            found[TOTAL.format(name)] = before - before[first]
         found = {name: standardised(values) for name, values in found.items()}
         return {name: v[:, v.any(axis=0)] for name, v in found.items() if v.any() or name == STEP}
 

@@ -11,25 +11,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtri
 
 from cme.compute.products import FeatureMap
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.metric import Metric, standardised
+from cme.designs.sequential.selection import MISFIT, Regression, SummaryRegressions
 from cme.errors import Argument, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
 
 COORDINATES, WEAK = 6, 0.1  # of the next state; weaker ones bear little on the return
-MISFIT = 0.05  # of the whole variance, added to what is unexplained: smooth features leave some
 NOTE_SHARE, WARNING_SHARE = 0.01, 0.05  # of what is unexplained
 CHANCE_ERRORS = 4.0  # standard errors, by which a gain must stand out
-SUMMARY_LEVEL = 1e-4  # the p-value at which a summary of the past shows beyond chance
-LEAST_SHARES = 0.005, 0.02, 0.25
-"""That a first summary must explain: of a reward; of an ending or a next state; and of an action. A
-past that moves only the action biases nothing, and sharp logging rules are fitted worst."""
-FURTHER_SHARE = 0.1  # of those, for each further summary
 LATE_MULTIPLE = 2.0  # of its own action's gain: a hidden trait makes the two about as telling
 FEW_ROWS = 50  # with fewer rows to judge on, nothing is said
 
@@ -40,18 +34,24 @@ class Memory:
 
     Of the variance that the present row leaves unexplained, `previous_row` is the largest share
     that the previous row explains, and `clock` that which the step's number does. `late_rewards` is
-    true if each reward seems to belong to the previous row.
+    true if each reward seems to belong to the previous row. `lasting_trait` is true if something
+    unrecorded seems to move both the actions and the outcomes of a whole episode.
     """
 
     previous_row: float = 0.0
     clock: float = 0.0
     late_rewards: bool = False
+    lasting_trait: bool = False
 
     def _messages(self, low: float, high: float) -> list[str]:
         """A message for each share that lies from `low` up to `high`."""
         tail = "of what the present row leaves unexplained, so the context is not the whole state."
         texts = [
-            (self.previous_row, "The previous row", "Add the history that matters as columns."),
+            (
+                self.previous_row,
+                "The previous row",
+                "Add more of the past as columns.",
+            ),
             (self.clock, "The step's number", "Add the step to the context."),
         ]
         return [
@@ -62,6 +62,16 @@ class Memory:
 
     @property
     def findings(self) -> list[Finding]:
+        if self.lasting_trait:
+            problem = Message(
+                "The rewards of many steps ago predict both the action and what follows it. A "
+                "hidden trait that lasts does that, and adding the history does not remove its "
+                "bias. Record the trait, or see `cme deconfound`. If whoever chose the actions saw "
+                "nothing but the logged rows, pass ",
+                Argument("history", "full"),
+                ".",
+            )
+            return [Finding("lasting_trait", problem)]
         if not self.late_rewards:
             return [Finding("memory", text) for text in self._messages(WARNING_SHARE, np.inf)]
         problem = Message(
@@ -98,9 +108,12 @@ class MemoryTests:
         return self.halves.used & self.halves.steps.carried(self.halves.steps.linked)
 
     @property
-    def has_rows(self) -> bool:
-        half = self.halves.steps.half
-        return min(np.sum(self._judged & (half == each)) for each in (0, 1)) >= FEW_ROWS
+    def has_past(self) -> bool:
+        """Whether enough rows have a previous one. A reward is judged even on a last row."""
+        return self._are_enough(self.halves.steps.carried(self.halves.steps.linked))
+
+    def _are_enough(self, rows: np.ndarray) -> bool:
+        return bool(np.bincount(self.halves.steps.half[rows], minlength=2).min() >= FEW_ROWS)
 
     @cached_property
     def _state(self) -> np.ndarray:
@@ -143,7 +156,7 @@ class MemoryTests:
 
     def measure(self) -> Memory:
         """How much the previous row and the step's number add to the present row's predictions."""
-        if not self.has_rows:
+        if not self._are_enough(self._judged):
             return Memory()
         steps, residuals = self.halves.steps, self._residuals
         unexplained = np.mean(residuals[self._judged] ** 2, axis=0) + MISFIT
@@ -174,54 +187,29 @@ class MemoryTests:
             or _beyond_chance((residuals**2 - early**2)[judged])[0] > WARNING_SHARE * unexplained
         )
 
-    def needed(self, summaries: dict[str, np.ndarray]) -> list[str]:
-        """The summaries that help to predict a reward, an ending, a next state or an action.
-
-        They are chosen by forward selection. The first must explain more than misfit alone gives.
-        """
-        if not self.has_rows:
-            return []
+    def regressions(self, summaries: dict[str, np.ndarray]) -> SummaryRegressions:
+        """What the present row leaves unexplained, of the outcomes and of some named summaries."""
         steps, used = self.halves.steps, self.halves.used[:, None]
         every = Halves.of(steps, self.halves.sums.blocks, np.ones(len(steps), bool))
         reward = every.residuals(self._outcomes[:, :1], self.penalties)
         action = self._without_action.residuals(standardised(self.actions), self.penalties)
-        targets = np.hstack([reward, used * self._residuals[:, 1:], used * action])
-        least = np.repeat(LEAST_SHARES, [1, self._residuals.shape[1] - 1, action.shape[1]])
+
         # A reward that comes at one step alone shows its memory there.
         sizes = np.bincount(steps.step)
         step_std = np.sqrt(np.bincount(steps.step, reward[:, 0] ** 2) / sizes)[steps.step, None]
-        n_rows = np.append(effective_size(step_std[:, 0] ** 2), np.full(len(least) - 1, len(steps)))
-        predictors = {}
+        n_rows = np.full(self._residuals.shape[1], float(len(steps)))
+        n_rows[0] = effective_size(step_std[:, 0] ** 2)
+
+        given_action, given_state = {}, {}
         for name, values in summaries.items():
             new = every.residuals(values, self.penalties)
-            predictors[name] = np.hstack([new, new * step_std])
-
-        chosen: list[str] = []
-        unexplained = _squares(targets, np.empty((len(steps), 0)))
-        while len(chosen) < len(predictors):
-            known = [predictors[name] for name in chosen]
-            gains = {}
-            for name in (name for name in predictors if name not in chosen):
-                fall = unexplained - _squares(targets, np.hstack([*known, predictors[name]]))
-                is_real = (
-                    n_rows * fall > chdtri(predictors[name].shape[1], SUMMARY_LEVEL) * unexplained
-                )
-                gains[name] = np.max(is_real * fall / (unexplained + MISFIT) / least)
-            best = max(gains, key=gains.__getitem__)
-            if gains[best] <= (FURTHER_SHARE if chosen else 1):
-                break
-            chosen.append(best)
-            unexplained = _squares(targets, np.hstack([*known, predictors[best]]))
-        return chosen
-
-
-def _squares(targets: np.ndarray, predictors: np.ndarray) -> np.ndarray:
-    """Each target's mean squared residual, after a ridge regression on the predictors."""
-    squares = np.sum(targets**2, axis=0)
-    cross = predictors.T @ targets
-    if predictors.shape[1]:
-        squares -= np.sum(cross * Ridge.factor(predictors.T @ predictors, 1.0).solve(cross), axis=0)
-    return squares / len(targets)
+            given_action[name] = np.hstack([new, new * step_std])
+            given_state[name] = used * self._without_action.residuals(values, self.penalties)
+        outcomes = np.hstack([reward, used * self._residuals[:, 1:]])
+        return SummaryRegressions(
+            outcomes=Regression(outcomes, given_action, n_rows),
+            actions=Regression(used * action, given_state, np.full(action.shape[1], used.sum())),
+        )
 
 
 def _beyond_chance(falls: np.ndarray) -> np.ndarray:

@@ -64,12 +64,17 @@ class EpisodeProblem:
             problem = " reads the context alone. Add the history as columns, or leave out "
             raise InputError("Your own ", Argument("kernel"), problem, Argument("history"), ".")
         pilot, memory = plain, plain.tests.measure()
-        names: list[str] = []
-        if history == "full" or (history == "auto" and not (self.kernel or memory.late_rewards)):
-            log, names = plain.with_history(is_full=history == "full")
-            if names:
-                pilot = self.pilot(log)
-                memory = pilot.tests.measure()
+        needed: list[str] | None = None if history == "full" else []
+        has_trait, names = False, []
+        may_add = plain.tests.has_past and not (self.kernel or memory.late_rewards)
+        if history == "auto" and may_add:
+            regressions = plain.regressions()
+            needed = regressions.needed()
+            has_trait = regressions.show_lasting_trait()
+        if needed is None or needed:
+            log, names = plain.summaries.added(needed)
+            pilot = self.pilot(log)
+            memory = replace(pilot.tests.measure(), lasting_trait=has_trait)
         return EpisodeModel.fit(
             pilot, memory=memory, history=names, discount=self.discount, seed=self.seed
         )

@@ -14,6 +14,7 @@ from cme.designs.sequential.history import Summaries, action_columns, terms_by_s
 from cme.designs.sequential.log import EpisodeLog
 from cme.designs.sequential.memory import MemoryTests
 from cme.designs.sequential.metric import Metric, standardised
+from cme.designs.sequential.selection import SummaryRegressions
 from cme.designs.sequential.steps import Steps
 from cme.features.adaptive import Geometry
 from cme.features.given import KernelFeatures
@@ -133,15 +134,14 @@ class Pilot:
             self.halves, self.features, penalties=loose, metric=self.metric, actions=actions
         )
 
-    def with_history(self, *, is_full: bool) -> tuple[EpisodeLog, list[str]]:
-        """The log with the summaries of the past that it needs, or with all; and their names."""
-        steps = self.halves.steps
-        summaries = Summaries.of(self.log, steps, self.metric)
-        if is_full:
-            return summaries.added(None)
-        found = {name: values[steps.drawn] for name, values in summaries.at(self.places).items()}
-        needed = self.tests.needed({name: v for name, v in found.items() if v.shape[1]})
-        return summaries.added(needed) if needed else (self.log, [])
+    @cached_property
+    def summaries(self) -> Summaries:
+        return Summaries.of(self.log, self.halves.steps, self.metric)
+
+    def regressions(self) -> SummaryRegressions:
+        """The outcomes and the actions, to be regressed on the summaries of the past."""
+        found, drawn = self.summaries.at(self.places), self.halves.steps.drawn
+        return self.tests.regressions({name: v[drawn] for name, v in found.items() if v.shape[1]})
 
 
 def _logged_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:

@@ -7,13 +7,15 @@ linked rows alone, whose fit then stands in for the cut rows' next states.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
 from cme.compute.pooled import Pooled
 from cme.designs.sequential.log import Bounds
+from cme.designs.sequential.steady import Iterate, up_to
 from cme.designs.sequential.steps import Decisions, Steps
 from cme.inference.scores import effective_size
 
@@ -27,10 +29,6 @@ class Pair:
 
     every: np.ndarray
     linked: np.ndarray
-
-    @classmethod
-    def stack(cls, pairs: list[Pair]) -> Pair:
-        return cls(np.stack([p.every for p in pairs], -1), np.stack([p.linked for p in pairs], -1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +93,16 @@ def backward(
     systems: Systems, policy: Decisions, bounds: Bounds, horizon: int, discount: float
 ) -> Pair:
     """Fitted Q evaluation. The last axis of the result runs from the first step to the last."""
-    fits, values = [], np.zeros(len(systems.steps))
-    for n_left in range(1, horizon + 1):
-        fits.append(systems.backup(systems.steps.reward, discount * values))
-        values = policy.values(fits[-1].every[..., None], bounds.low[n_left], bounds.high[n_left])[
-            :, 0
-        ]
-    return Pair.stack(fits[::-1])
+
+    def backups() -> Iterator[Iterate]:
+        values = np.zeros(len(systems.steps))
+        for low, high in zip(bounds.low[1:], bounds.high[1:], strict=True):
+            fit = systems.backup(systems.steps.reward, discount * values)
+            values = policy.values(fit.every[..., None], low, high)[:, 0]
+            yield Iterate(values, {"every": fit.every, "linked": fit.linked})
+
+    by_steps_left = up_to(horizon, backups())
+    return Pair(by_steps_left["every"][..., ::-1], by_steps_left["linked"][..., ::-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,29 +140,34 @@ def forward(
     probability, at each row's state, of an action that the log lacks there.
     """
     steps = systems.steps
-    mass = (steps.step == 0) * 1.0
-    episodes = steps.weight @ mass
-    imbalance = np.zeros(systems.gram.shape[:2])
-    pairs = []
-    by_step: defaultdict[str, list[float]] = defaultdict(list)
-    for step in range(horizon):
-        here = steps.weight * mass / episodes
-        total = np.abs(here).sum()
-        if discount**step * total < LEAST_MASS:
-            break
-        embedding = policy.embed(steps.weight * mass) / max(total / MOST_MASS, 1)
-        pair = systems.balance(embedding)
-        pairs.append(pair)
-        weights, mass = (column[:, 0] for column in systems.weights(pair))
-        weights = steps.weight * weights / episodes
+    n_episodes = steps.weight @ (steps.step == 0)
 
-        imbalance += discount**step * (embedding - _times(systems.gram, pair.every)) / episodes
-        gaps = (weights - here).astype(steps.x.dtype) @ steps.x / max(here.sum(), LEAST_MASS)
-        by_step["going"].append(here.sum())
-        by_step["reward"].append(weights @ steps.reward)
-        by_step["effective_size"].append(effective_size(weights))
-        by_step["unsupported"].append(np.abs(here) @ unsupported / total)
-        by_step["absolute_sum"].append(np.abs(weights).sum())
-        by_step["difference"].append(np.abs(gaps).max())
-    columns = {name: np.array(values, dtype=float) for name, values in by_step.items()}
-    return Flow(coefficients=Pair.stack(pairs), imbalance=imbalance, **columns)
+    def balancings() -> Iterator[Iterate]:
+        mass = (steps.step == 0) * 1.0
+        for step in count():
+            here = steps.weight * mass / n_episodes
+            total = np.abs(here).sum()
+            if discount**step * total < LEAST_MASS:
+                return
+            embedding = policy.embed(steps.weight * mass) / max(total / MOST_MASS, 1)
+            pair = systems.balance(embedding)
+            weights, mass = (column[:, 0] for column in systems.weights(pair))
+            weights = steps.weight * weights / n_episodes
+            gaps = (weights - here).astype(steps.x.dtype) @ steps.x / max(here.sum(), LEAST_MASS)
+            kept = {
+                "every": pair.every,
+                "linked": pair.linked,
+                "imbalance": (embedding - _times(systems.gram, pair.every)) / n_episodes,
+                "going": here.sum(),
+                "reward": weights @ steps.reward,
+                "effective_size": effective_size(weights),
+                "unsupported": np.abs(here) @ unsupported / total,
+                "absolute_sum": np.abs(weights).sum(),
+                "difference": float(np.abs(gaps).max()),
+            }
+            yield Iterate(mass, kept)
+
+    by_step = up_to(horizon, balancings())
+    coefficients = Pair(by_step.pop("every"), by_step.pop("linked"))
+    imbalance = by_step.pop("imbalance") @ discount ** np.arange(len(by_step["going"]))
+    return Flow(coefficients=coefficients, imbalance=imbalance, **by_step)

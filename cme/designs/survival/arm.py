@@ -49,6 +49,11 @@ class Completed(NamedTuple):
     predicted: np.ndarray
     residuals: np.ndarray
 
+    @property
+    def values(self) -> np.ndarray:
+        """(n,): Y* in the arm's own rows."""
+        return self.predicted + self.residuals
+
 
 @dataclass(frozen=True, eq=False)
 class Arm:

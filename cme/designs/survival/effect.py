@@ -26,6 +26,7 @@ from cme.designs.survival.arm import Loss
 from cme.designs.survival.follow_up import CENSORED, FollowUp
 from cme.designs.survival.model import BalancedArm, SurvivalModel
 from cme.errors import Argument, InputError
+from cme.estimation.arms import balance_between, check_estimand, propensity_table
 from cme.estimation.encoding import check_log
 from cme.findings import announce
 from cme.kernels import Kernel
@@ -48,7 +49,7 @@ class SurvivalEffect(BaseEstimator):
         horizon: The time up to which the arms are compared. Choose it before seeing the curves.
         control: The level to compare against, with the default of `TreatmentEffect`.
         random_state: Fixes every draw.
-        estimand: "ate" averages over everyone, and "att" over those who got the treatment.
+        estimand: Whom to average over: "ate", "att", "atc" or "overlap", as in `TreatmentEffect`.
         greater_is_better: Whether a longer time is better. It is not, for a time to recovery.
         outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
 
@@ -113,9 +114,7 @@ class SurvivalEffect(BaseEstimator):
             treatment: (n,): the level that each row got.
             groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
         """
-        if self.estimand not in ("ate", "att"):
-            problem = f" must be 'ate' or 'att', not {self.estimand!r}."
-            raise InputError(Argument("estimand"), problem)
+        check_estimand(self.estimand)
         for role, values in {"time": time, "event": event, "treatment": treatment}.items():
             if values is None or np.isscalar(values):
                 raise InputError(Argument(role), " is missing: give its value for each row.")
@@ -276,15 +275,26 @@ class SurvivalEffect(BaseEstimator):
             whole = [each.one_step for each in self._pair(treatment, control).values()]
             doubts = OutcomeTraces.of(whole).in_labels(groups.codes)
             doubts = doubts or checks.made_from_events(self._follow_up, groups.codes)
-        is_asked = (log.weights > 0) & ((log.action == codes[0]) | (self.estimand_ == "ate"))
+        counted = {"ate": log.action, "att": codes[0], "atc": codes[1], "overlap": codes}
+        is_asked = (log.weights > 0) & np.isin(log.action, counted[self.estimand_])
         for code, name in enumerate(groups.names):
             if np.any(is_asked & (rows := groups.codes == code)):
-                arms = self._model.balanced(codes, rows=rows, is_of_treated=self.estimand_ == "att")
+                arms = self._model.balanced(codes, estimand=self.estimand_, rows=rows)
                 first, second = self._restricted_means(self._named(codes, arms)).values()
                 found = first - second
                 diagnostics = found.diagnostics.with_findings(doubts)
                 effects[name] = replace(found, name=str(name), diagnostics=diagnostics)
         return effects
+
+    def balance(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
+        """Each context column in both arms, as `TreatmentEffect.balance` gives it."""
+        arms = [each.one_step for each in self._pair(treatment, control).values()]
+        return balance_between(arms, self._codes(treatment, control))
+
+    def propensities(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
+        """Each row's `arm` and `propensity` score, as `TreatmentEffect.propensities` gives them."""
+        pair = self._codes(treatment, control)
+        return propensity_table(self._model.nuisances, pair, self.treatments_)
 
     @property
     def _log(self) -> Log:
@@ -310,9 +320,8 @@ class SurvivalEffect(BaseEstimator):
     def _pair(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
         """Both arms, balanced against the estimand's population, the treatment's first."""
         if (codes := self._codes(treatment, control)) not in self._pairs:
-            everyone, is_of_treated = np.ones(self._log.n_rows, bool), self.estimand_ == "att"
-            arms = self._model.balanced(codes, rows=everyone, is_of_treated=is_of_treated)
-            self._pairs[codes] = arms
+            everyone = np.ones(self._log.n_rows, bool)
+            self._pairs[codes] = self._model.balanced(codes, estimand=self.estimand_, rows=everyone)
         return self._named(codes, self._pairs[codes])
 
     def _named(self, codes: tuple[int, int], arms: list[BalancedArm]) -> dict[Label, BalancedArm]:
@@ -357,4 +366,5 @@ class SurvivalEffect(BaseEstimator):
 
 def _complement(loss: Estimate, whole: float) -> Estimate:
     """What is left of the `whole`."""
-    return replace(whole - loss, name=loss.name, greater_is_better=not loss.greater_is_better)
+    aim = not loss.greater_is_better
+    return replace(whole - loss, name=loss.name, greater_is_better=aim, details=loss.details)

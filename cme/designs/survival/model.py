@@ -7,7 +7,6 @@ V₀ and Y* are as in `arm.py`, and w is the arm's balancing weight.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,8 +19,11 @@ from cme.designs.survival import checks
 from cme.designs.survival.arm import Arm, Completed, Loss
 from cme.designs.survival.follow_up import FollowUp
 from cme.designs.survival.risks import relative_risks
+from cme.designs.survival.sensitivity import LossDetails
 from cme.estimation.allowance import LEARNED_SHARE
+from cme.estimation.analysis import Analysis
 from cme.estimation.answers import answer
+from cme.estimation.arms import other_estimands, questions_for
 from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.estimation.encoding import Encoded
 from cme.estimation.fitting import best_model
@@ -57,7 +59,7 @@ class SurvivalModel:
         time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
         y = np.zeros((log.n_rows, 1 + len(follow_up.exits)))
         for arm in arms:
-            y[arm.rows, 0] = np.add(*arm.complete(time_lost))[arm.rows]
+            y[arm.rows, 0] = arm.complete(time_lost).values[arm.rows]
             y[arm.rows, 1:] = np.transpose([hazard.residuals(arm.rows) for hazard in arm.hazards])
         seen = np.ones(y.shape, bool)
         log = replace(log, y=y, seen=seen, outcome_names=list(range(y.shape[1])))
@@ -74,20 +76,21 @@ class SurvivalModel:
         return cls(nuisances, arms, everyone)
 
     def balanced(
-        self, codes: Sequence[int], *, rows: np.ndarray, is_of_treated: bool
+        self, pair: tuple[int, int], *, estimand: str, rows: np.ndarray
     ) -> list[BalancedArm]:
-        """Some arms, weighted to resemble the `rows` of a mask or, if `is_of_treated`, those of the
-        rows that are in the first of the arms."""
-        nuisances, log = self.nuisances, self.nuisances.log
+        """Two arms, weighted to resemble the estimand's part of the `rows` of a mask."""
+        nuisances = self.nuisances
         assert isinstance(nuisances.space, Discrete)
-        if rows.all() and not is_of_treated:
-            return [BalancedArm(self.arms[code], self.everyone[code]) for code in codes]
-        population = log.within(rows & (log.action == codes[0]) if is_of_treated else rows)
-        questions = [Question.of(nuisances, population, nuisances.space.levels[c]) for c in codes]
-        if is_of_treated:
-            questions = [replace(q, rows=rows * log.weights, may_estimate=False) for q in questions]
-        found = zip(codes, answer(nuisances, questions), strict=True)
-        return [BalancedArm(self.arms[code], one_step) for code, one_step in found]
+        if rows.all() and estimand == "ate":
+            answers = [self.everyone[code] for code in pair]
+        else:
+            levels = nuisances.space.levels
+            asked = questions_for(nuisances, estimand=estimand, pair=pair, levels=levels, rows=rows)
+            answers = answer(nuisances, asked)
+        return [
+            BalancedArm(self.arms[code], one_step, estimand)
+            for code, one_step in zip(pair, answers, strict=True)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +99,7 @@ class BalancedArm:
 
     arm: Arm
     one_step: Counterfactual
+    estimand: str
 
     def mean(self, loss: Loss, level: Label) -> Estimate:
         """The mean loss, had the whole population been in this arm."""
@@ -111,11 +115,15 @@ class BalancedArm:
         scores += np.clip(scores.mean, 0, most) - scores.mean
         allowance = self._allowance(completed, value=float(scores.mean), most=most)
         scores = replace(scores, allowance=allowance)
+        checks = self._diagnostics(loss).with_findings(missed_pattern(scores))
+        checks = checks.about(f"Under {level!r}")
+        spread = float(completed.values[self.arm.rows].std()) if loss.is_time else None
         return Estimate.of(
             scores,
-            self._diagnostics(loss).with_findings(missed_pattern(scores)).about(f"Under {level!r}"),
+            checks.with_findings(other_estimands(checks, self.estimand)),
             str(level),
             greater_is_better=not nuisances.settings.greater_is_better,
+            details=LossDetails(Analysis(self.one_step), completed.residuals, spread),
             bounds=(0, most),
         )
 
@@ -124,7 +132,8 @@ class BalancedArm:
         outcome. One more event would cost half of the `most`, or so."""
         one_step, rows = self.one_step, self.arm.rows
         log, known = one_step.nuisances.log, one_step.scores.allowance
-        y, time_lost = np.add(*completed)[rows], log.y[rows, 0] - log.y[rows, 0].mean()
+        y = completed.values[rows]
+        time_lost = log.y[rows, 0] - log.y[rows, 0].mean()
         signs = known.signs * float(y @ time_lost / (time_lost @ time_lost or 1.0))
         matching = one_step.question.rows[rows]
         signs = replace(

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 from cme import InputError, SequentialEvaluator, SequentialLearner
+from cme.designs.sequential.recursion import Systems
 from evaluation.simulated.churn import ChurnWorld
 from evaluation.simulated.random_worlds import RandomWorld
 from evaluation.simulated.visits import Visits
@@ -70,6 +71,32 @@ def test_a_missed_step_cuts_its_episode_off():
     assert holds(found, 7.5, 0.15) and found.diagnostics.codes == {"missed_steps"}
 
 
+def test_many_missed_visits_are_gaps_and_uneven_times_are_refused():
+    table, rng = walks(300, 12), np.random.default_rng(0)
+    gappy = table[(rng.random(len(table)) < 0.75) | (table.k == 0)]
+    assert holds(fit(gappy, False, horizon=3).evaluate(1), 4.5, 0.15)
+    with pytest.raises(InputError, match="skips from step"):
+        fit(table.assign(k=rng.random(len(table))), False)
+
+
+def test_long_episodes_are_extrapolated_to_the_exact_answer(monkeypatch):
+    """The state is an AR(1) series, which action 1 raises by 0.1, and the reward is the state."""
+    rng, x, rows = np.random.default_rng(0), np.zeros(20), []
+    for k in range(200):
+        a = rng.integers(2, size=20)
+        rows.append(pd.DataFrame({"x": x, "a": a, "y": x + a, "id": np.arange(20), "k": k}))
+        x = 0.8 * x + 0.1 * a + 0.3 * rng.normal(size=20)
+    evaluator, backups = fit(pd.concat(rows, ignore_index=True), discount=0.995), []
+    backup = Systems.backup
+    monkeypatch.setattr(Systems, "backup", lambda *given: backups.append(1) or backup(*given))
+    found = evaluator.evaluate(1)
+    assert len(backups) < 100 and len(found.steps) == 200
+    steps = np.arange(200)
+    assert holds(found, 0.995**steps @ (1.5 - 0.5 * 0.8**steps), 12)
+    monkeypatch.setattr("cme.designs.sequential.steady.TOLERANCE", 0)
+    assert found.value == pytest.approx(evaluator.evaluate(1).value, rel=1e-3)
+
+
 def test_a_common_level_of_the_rewards_moves_the_value_alone():
     table = walks(300, 6)
     plain, high = (fit(table.assign(y=table.y + c), discount=0.9).evaluate(1) for c in (0, 1e9))
@@ -110,6 +137,27 @@ def test_the_history_that_matters_is_added_and_named(world, needed):
     assert f"the total of earlier {needed}" in evaluator.history_
     assert holds(found, truth, 0.5) and found.diagnostics.reliable
     assert f"earlier {needed}" in repr(found) and evaluator.evaluate(1).steps.imbalance.max() < 0.1
+
+
+def test_two_visits_get_their_history_too():
+    world = Visits(2, harm=0.5)
+    evaluator = visits(world.draw(1000, 0))
+    assert evaluator.history_ and holds(evaluator.compare(1, 0), -0.25, 0.3)
+
+
+def test_a_past_that_moves_only_the_action_is_added():
+    table = walks(200, 5)
+    repeats = np.random.default_rng(1).random(len(table)) < 0.9
+    sticky = table.a.mask(repeats, table.groupby("id").a.transform("first"))
+    assert any("action" in name for name in fit(table.assign(a=sticky, y=table.x)).history_)
+
+
+def test_the_history_does_not_hide_a_trait_that_moves_the_actions():
+    log = ChurnWorld(horizon=6).draw(1200, 0)
+    with pytest.warns(UserWarning, match="hidden trait that lasts"):
+        evaluator = SequentialEvaluator(random_state=0).fit(log.X, log.y, **log.roles())
+    found = evaluator.evaluate(1)
+    assert not found.reliable and "lasting_trait" in found.diagnostics.codes
 
 
 def test_a_markov_log_gets_no_history_unless_asked():

@@ -12,12 +12,33 @@ from cme.data.columns import label_text
 from cme.data.kinds import NumberColumn, as_floats
 from cme.data.log import Log
 from cme.data.table import as_frame
+from cme.errors import Argument, InputError, Message
 from cme.estimation.counterfactual import Counterfactual
+from cme.findings import Finding
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
+from cme.results.diagnostics import Diagnostics
 
 ESTIMANDS = "ate", "att", "atc", "overlap"
 LISTED_LEVELS = 50  # the commonest of a category
+
+
+def check_estimand(estimand: str) -> None:
+    if estimand not in ESTIMANDS:
+        problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {estimand!r}."
+        raise InputError(Argument("estimand"), problem)
+
+
+def other_estimands(checks: Diagnostics, estimand: str) -> list[Finding]:
+    """Where overlap is poor, the offer of the estimands that need less of it."""
+    if "no_overlap" not in checks.codes or estimand == "overlap":
+        return []
+    offer = Message(
+        "To ask only about those who could have had either level, pass ",
+        Argument("estimand", "overlap"),
+        ". For one arm's own rows, pass 'att' or 'atc'.",
+    )
+    return [Finding("other_estimand", offer, unreliable=False)]
 
 
 def pair_propensities(nuisances: Nuisances, pair: tuple[int, int]) -> np.ndarray:
@@ -30,6 +51,15 @@ def pair_propensities(nuisances: Nuisances, pair: tuple[int, int]) -> np.ndarray
         return np.full(log.n_rows, is_first.sum() / np.isin(log.action, pair).sum())
     table = nuisances.propensities.table
     return table[:, pair[0]] / (table[:, pair[0]] + table[:, pair[1]])
+
+
+def propensity_table(
+    nuisances: Nuisances, pair: tuple[int, int], levels: np.ndarray
+) -> pd.DataFrame:
+    """For the rows of the two arms, by their positions: the `arm`, and the `propensity`."""
+    action, chances = np.asarray(nuisances.log.action), pair_propensities(nuisances, pair)
+    table = pd.DataFrame({"arm": levels[action], "propensity": np.asarray(chances)})
+    return table[np.isin(action, pair)]
 
 
 def questions_for(

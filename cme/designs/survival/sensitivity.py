@@ -1,0 +1,65 @@
+"""What a hidden confounder could do to a risk, or to a restricted mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+
+from cme.data.columns import Label
+from cme.estimation.analysis import Analysis, as_risk_ratio
+from cme.results.estimate import Details, Estimate
+from cme.results.sensitivity import Sensitivity
+
+
+@dataclass(frozen=True, eq=False)
+class LossDetails:
+    """The `Details` of one arm's mean loss, or of the difference of two arms'.
+
+    Attributes:
+        one_step: The same arms in the study of the time lost. It has their weights, and measures
+            the recorded confounders.
+        residuals: (n,): the completed loss less the model's, and 0 outside the arms. Censoring adds
+            to their spread, so the bound on the bias errs on the wide side.
+        spread: The standard deviation of a time, and None for a risk.
+    """
+
+    one_step: Analysis
+    residuals: np.ndarray
+    spread: float | None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.one_step.weights
+
+    def minus(self, other: Details | None) -> LossDetails | None:
+        if not isinstance(other, LossDetails) or not (both := self.one_step.minus(other.one_step)):
+            return None
+        if self.one_step.policy is other.one_step.policy:  # one arm, at two times
+            return None
+        if self.spread is None or other.spread is None:
+            return LossDetails(both, self.residuals + other.residuals, spread=None)
+        pooled = float(np.sqrt((self.spread**2 + other.spread**2) / 2))
+        return LossDetails(both, self.residuals + other.residuals, spread=pooled)
+
+    def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
+        """The bias's scale is √(σ² ν²), with σ² taken within each arm."""
+        null = 0.0 if null is None else null
+        sample_weights = self.one_step.policy.nuisances.log.weights
+        square = 0.0
+        for arm in filter(None, (self.one_step.policy, self.one_step.baseline)):
+            rows = arm.weights != 0
+            sigma = np.average(self.residuals[rows] ** 2, weights=sample_weights[rows])
+            square += sigma * np.sum(arm.weights[rows] ** 2 / sample_weights[rows]) / len(rows)
+        return replace(
+            self.one_step.sensitivity(estimate, null, benchmark),
+            scale=float(np.sqrt(square)),
+            risk_ratio=as_risk_ratio(estimate, null, spread=self.spread),
+        )
+
+    def distribution(self) -> NoReturn:
+        raise ValueError("A censored time's distribution is its curve. Use .curves().")
+
+    def embedding(self) -> NoReturn:
+        self.distribution()

@@ -86,7 +86,7 @@ class Chronology:
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
         n_skipped = np.bincount(skips + 1, minlength=len(order)).cumsum()
         kept = n_skipped == n_skipped[starts][codes]
-        are_missed_visits = _is_grid(strides) and kept.sum() > len(names)
+        are_missed_visits = kept.sum() > len(names) and _is_grid(strides)
         if np.mean(~kept) > MOST_DROPPED and not are_missed_visits:
             advice = "If no row is missing, number each episode's steps 0, 1, 2 and so on."
             refuse(skips, "step", "skips from step {} to step {}. " + advice)

@@ -143,14 +143,14 @@ class SequentialEvaluator(BaseEstimator):
 
     def evaluate(self, policy: PolicyLike) -> ReturnEstimate:
         """The mean return of an episode under the policy, from the logged first states."""
-        name = f"always {policy!s}" if np.isscalar(policy) else "policy"
-        return self._estimates({name: policy})[0]
+        return self._estimates([(_name(policy), policy)])[0]
 
     def evaluate_many(self, policies: Mapping[Label, PolicyLike]) -> Estimates:
         """Named policies, in a pass over the log that they share."""
         if not isinstance(policies, Mapping):
             raise InputError("evaluate_many takes a dict from name to policy.")
-        return Estimates(dict(zip(policies, self._estimates(policies), strict=True)))
+        found = self._estimates([(str(name), policy) for name, policy in policies.items()])
+        return Estimates(dict(zip(policies, found, strict=True)))
 
     def logged(self) -> ReturnEstimate:
         """The logging policy's return. Episodes cut off before the horizon are carried on to it."""
@@ -161,17 +161,24 @@ class SequentialEvaluator(BaseEstimator):
 
     def compare(self, policy: PolicyLike, baseline: PolicyLike = None) -> Estimate:
         """Policy minus baseline, paired by episode. By default that is the logging policy."""
-        other = self.logged() if baseline is None else self.evaluate(baseline)
-        return self.evaluate(policy) - other
+        if baseline is None:
+            return self.evaluate(policy) - self.logged()
+        first, second = self._estimates([(_name(policy), policy), (_name(baseline), baseline)])
+        return first - second
 
-    def _estimates(self, policies: Mapping[Label, PolicyLike]) -> list[ReturnEstimate]:
+    def _estimates(self, named: list[tuple[str, PolicyLike]]) -> list[ReturnEstimate]:
+        """The returns of some named policies, from one pass over the log."""
         check_is_fitted(self)
         model, log = self.model_, self.model_.log
-        targets = [log.space.target(each, log.rows.table, model.seed) for each in policies.values()]
+        targets = [log.space.target(policy, log.rows.table, model.seed) for _, policy in named]
         # Step 3: Q backward and the weights forward. Step 4: a score for each episode.
         plans = [Plan.fit(model, cast(Target, target)) for target in targets]
-        parts = zip(policies, plans, score(model, plans), strict=True)
+        parts = zip(named, plans, score(model, plans), strict=True)
         return [
-            estimate(plan, totals, str(name), self.greater_is_better)
-            for name, plan, totals in parts
+            estimate(plan, totals, name, self.greater_is_better)
+            for (name, _), plan, totals in parts
         ]
+
+
+def _name(policy: PolicyLike) -> str:
+    return f"always {policy!s}" if np.isscalar(policy) else "policy"

@@ -47,11 +47,7 @@ class Memory:
         """A message for each share that lies from `low` up to `high`."""
         tail = "of what the present row leaves unexplained, so the context is not the whole state."
         texts = [
-            (
-                self.previous_row,
-                "The previous row",
-                "Add more of the past as columns.",
-            ),
+            (self.previous_row, "The previous row", "Add more of the past as columns."),
             (self.clock, "The step's number", "Add the step to the context."),
         ]
         return [

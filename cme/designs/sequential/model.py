@@ -65,7 +65,8 @@ class EpisodeProblem:
             raise InputError("Your own ", Argument("kernel"), problem, Argument("history"), ".")
         pilot, memory = plain, plain.tests.measure()
         needed: list[str] | None = None if history == "full" else []
-        has_trait, names = False, []
+        has_trait = False
+        names: list[str] = []
         may_add = plain.tests.has_past and not (self.kernel or memory.late_rewards)
         if history == "auto" and may_add:
             regressions = plain.regressions()

@@ -31,7 +31,8 @@ class Iterate(NamedTuple):
 def up_to(horizon: int, recursion: Iterable[Iterate]) -> dict[str, np.ndarray]:
     """Each kept array, with a last axis for the step: `horizon` of them, or fewer if the recursion
     ends before it settles."""
-    kept, states = [], []
+    kept = []
+    states: list[np.ndarray] = []
     for count, (state, arrays) in enumerate(recursion, start=1):
         kept.append(arrays)
         if count == horizon:

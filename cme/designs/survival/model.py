@@ -22,15 +22,14 @@ from cme.designs.survival.risks import relative_risks
 from cme.designs.survival.sensitivity import LossDetails
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.estimation.analysis import Analysis
-from cme.estimation.answers import answer
-from cme.estimation.arms import other_estimands, questions_for
+from cme.estimation.arms import Arms, Estimand
 from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.estimation.encoding import Encoded
 from cme.estimation.fitting import best_model
+from cme.estimation.levels import Pair
 from cme.inference.bias import Allowance
 from cme.inference.scores import Scores
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
 from cme.results.estimate import Estimate
@@ -42,11 +41,10 @@ CENSORING = "Censoring is taken to be unrelated to the event, within an arm and 
 class SurvivalModel:
     """The `nuisances` are those of a one-step study whose outcome is the time lost to any cause,
     completed without the context. They give the kernel, the balancing weights and the checks of
-    overlap. `everyone` holds each arm's answer there, for the whole log."""
+    overlap."""
 
     nuisances: Nuisances
     arms: list[Arm]
-    everyone: list[Counterfactual]
 
     @classmethod
     def fit(
@@ -64,33 +62,21 @@ class SurvivalModel:
         seen = np.ones(y.shape, bool)
         log = replace(log, y=y, seen=seen, outcome_names=list(range(y.shape[1])))
 
-        # Step 2: the kernel, and the weights that balance each arm against everyone.
+        # Step 2: the kernel, and the models from which the balancing weights start.
         nuisances = best_model([Encoded(log, space)], settings)
-        log = nuisances.log
-        everyone = answer(nuisances, [Question.of(nuisances, log, level) for level in space.levels])
 
         # Step 3: the hazards given the context.
         if not nuisances.data.is_plain:
             risks = relative_risks(nuisances.outcome, arms)
             arms = [Arm.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)]
-        return cls(nuisances, arms, everyone)
+        return cls(nuisances, arms)
 
-    def balanced(
-        self, pair: tuple[int, int], *, estimand: str, rows: np.ndarray
-    ) -> list[BalancedArm]:
-        """Two arms, weighted to resemble the estimand's part of the `rows` of a mask."""
-        nuisances = self.nuisances
-        assert isinstance(nuisances.space, Discrete)
-        if rows.all() and estimand == "ate":
-            answers = [self.everyone[code] for code in pair]
-        else:
-            levels = nuisances.space.levels
-            asked = questions_for(nuisances, estimand=estimand, pair=pair, levels=levels, rows=rows)
-            answers = answer(nuisances, asked)
-        return [
-            BalancedArm(self.arms[code], one_step, estimand)
-            for code, one_step in zip(pair, answers, strict=True)
-        ]
+    def balanced(self, estimand: Estimand, pair: Pair, one_step: Arms) -> dict[Label, BalancedArm]:
+        """Two arms by name, the treatment's first, with the weights of their `one_step` answers."""
+        return {
+            estimand.levels.name(code): BalancedArm(self.arms[code], answer, estimand)
+            for code, answer in zip(pair, one_step, strict=True)
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +85,7 @@ class BalancedArm:
 
     arm: Arm
     one_step: Counterfactual
-    estimand: str
+    estimand: Estimand
 
     def mean(self, loss: Loss, level: Label) -> Estimate:
         """The mean loss, had the whole population been in this arm."""
@@ -117,13 +103,13 @@ class BalancedArm:
         scores = replace(scores, allowance=allowance)
         checks = self._diagnostics(loss).with_findings(missed_pattern(scores))
         checks = checks.about(f"Under {level!r}")
-        spread = float(completed.values[self.arm.rows].std()) if loss.is_time else None
+        sd = float(completed.values[self.arm.rows].std()) if loss.is_time else None
         return Estimate.of(
             scores,
-            checks.with_findings(other_estimands(checks, self.estimand)),
+            checks.with_findings(self.estimand.alternatives(checks)),
             str(level),
             greater_is_better=not nuisances.settings.greater_is_better,
-            details=LossDetails(Analysis(self.one_step), completed.residuals, spread),
+            details=LossDetails(Analysis(self.one_step), completed.residuals, sd),
             bounds=(0, most),
         )
 

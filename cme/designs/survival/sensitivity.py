@@ -8,7 +8,8 @@ from typing import NoReturn
 import numpy as np
 
 from cme.data.columns import Label
-from cme.estimation.analysis import Analysis, as_risk_ratio
+from cme.estimation.analysis import Analysis
+from cme.estimation.sensitivity import as_risk_ratio
 from cme.results.estimate import Details, Estimate
 from cme.results.sensitivity import Sensitivity
 
@@ -21,13 +22,13 @@ class LossDetails:
         one_step: The same arms in the study of the time lost. It has their weights, and measures
             the recorded confounders.
         residuals: (n,): the completed loss less the model's, and 0 outside the arms. Censoring adds
-            to their spread, so the bound on the bias errs on the wide side.
-        spread: The standard deviation of a time, and None for a risk.
+            to their variance, so the bound on the bias errs on the wide side.
+        sd: The standard deviation of a time, and None for a risk.
     """
 
     one_step: Analysis
     residuals: np.ndarray
-    spread: float | None
+    sd: float | None
 
     @property
     def weights(self) -> np.ndarray:
@@ -38,10 +39,10 @@ class LossDetails:
             return None
         if self.one_step.policy is other.one_step.policy:  # one arm, at two times
             return None
-        if self.spread is None or other.spread is None:
-            return LossDetails(both, self.residuals + other.residuals, spread=None)
-        pooled = float(np.sqrt((self.spread**2 + other.spread**2) / 2))
-        return LossDetails(both, self.residuals + other.residuals, spread=pooled)
+        if self.sd is None or other.sd is None:
+            return LossDetails(both, self.residuals + other.residuals, sd=None)
+        pooled = float(np.sqrt((self.sd**2 + other.sd**2) / 2))
+        return LossDetails(both, self.residuals + other.residuals, sd=pooled)
 
     def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
         """The bias's scale is √(σ² ν²), with σ² taken within each arm."""
@@ -55,7 +56,7 @@ class LossDetails:
         return replace(
             self.one_step.sensitivity(estimate, null, benchmark),
             scale=float(np.sqrt(square)),
-            risk_ratio=as_risk_ratio(estimate, null, spread=self.spread),
+            risk_ratio=as_risk_ratio(estimate, null, sd=self.sd),
         )
 
     def distribution(self) -> NoReturn:

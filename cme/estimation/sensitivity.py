@@ -83,28 +83,12 @@ class HiddenConfounding:
         )
 
     def _risk_ratio(self, estimate: Estimate, null: float) -> RiskRatio | None:
-        """For the E-value: the estimate as a risk ratio, over the one that `null` stands for. An
-        outcome that is not a risk is converted from its standard deviations."""
+        """For the E-value. Doses and slates have none."""
         outcome = self.nuisances.outcome
         if not isinstance(self.nuisances.space, Discrete):
             return None
-        if outcome.bounds != (0, 1):
-            low, high = estimate.interval()
-            return RiskRatio.of_standardised(
-                value=(estimate.value - null) / outcome.scale,
-                low=(low - null) / outcome.scale,
-                high=(high - null) / outcome.scale,
-            )
-        if self.is_difference:
-            treated, control = estimate.operands
-            if min(treated.value, control.value) <= LEAST_RATE:
-                return None
-            estimate = treated / control
-            null = 1 + null / control.value
-        if null <= 0:
-            return None
-        low, high = estimate.interval()
-        return RiskRatio(estimate.value / null, low / null, high / null)
+        sd = None if outcome.bounds == (0, 1) else outcome.scale
+        return as_risk_ratio(estimate, null, sd=sd)
 
     def _strengths(self, columns: Columns) -> np.ndarray:
         """(2,): the relative rise in σ² without some columns, and that in ν² with them.
@@ -162,6 +146,26 @@ class HiddenConfounding:
                 problem = f"{column!r} is not a varying context column. {hint}"
                 raise InputError(problem, argument="benchmark", column=column)
         return sets
+
+
+def as_risk_ratio(estimate: Estimate, null: float, *, sd: float | None) -> RiskRatio | None:
+    """A mean or a difference as a risk ratio, over the one that `null` stands for. An outcome that
+    is not a risk is converted from its standard deviation `sd`, which is None for a risk."""
+    if sd is not None:
+        low, high = estimate.interval()
+        return RiskRatio.of_standardised(
+            value=(estimate.value - null) / sd, low=(low - null) / sd, high=(high - null) / sd
+        )
+    if estimate.operands:
+        treated, control = estimate.operands
+        if min(treated.value, control.value) <= LEAST_RATE:
+            return None
+        estimate = treated / control
+        null = 1 + null / control.value
+    if null <= 0:
+        return None
+    low, high = estimate.interval()
+    return RiskRatio(estimate.value / null, low / null, high / null)
 
 
 def _benchmark_name(columns: Columns) -> Label:

@@ -7,7 +7,6 @@ V₀ and Y* are as in `arm.py`, and w is the arm's balancing weight.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,15 +19,17 @@ from cme.designs.survival import checks
 from cme.designs.survival.arm import Arm, Completed, Loss
 from cme.designs.survival.follow_up import FollowUp
 from cme.designs.survival.risks import relative_risks
+from cme.designs.survival.sensitivity import LossDetails
 from cme.estimation.allowance import LEARNED_SHARE
-from cme.estimation.answers import answer
+from cme.estimation.analysis import Analysis
+from cme.estimation.arms import Arms, Estimand
 from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.estimation.encoding import Encoded
 from cme.estimation.fitting import best_model
+from cme.estimation.levels import Pair
 from cme.inference.bias import Allowance
 from cme.inference.scores import Scores
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
 from cme.results.estimate import Estimate
@@ -40,11 +41,10 @@ CENSORING = "Censoring is taken to be unrelated to the event, within an arm and 
 class SurvivalModel:
     """The `nuisances` are those of a one-step study whose outcome is the time lost to any cause,
     completed without the context. They give the kernel, the balancing weights and the checks of
-    overlap. `everyone` holds each arm's answer there, for the whole log."""
+    overlap."""
 
     nuisances: Nuisances
     arms: list[Arm]
-    everyone: list[Counterfactual]
 
     @classmethod
     def fit(
@@ -57,37 +57,26 @@ class SurvivalModel:
         time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
         y = np.zeros((log.n_rows, 1 + len(follow_up.exits)))
         for arm in arms:
-            y[arm.rows, 0] = np.add(*arm.complete(time_lost))[arm.rows]
+            y[arm.rows, 0] = arm.complete(time_lost).values[arm.rows]
             y[arm.rows, 1:] = np.transpose([hazard.residuals(arm.rows) for hazard in arm.hazards])
         seen = np.ones(y.shape, bool)
         log = replace(log, y=y, seen=seen, outcome_names=list(range(y.shape[1])))
 
-        # Step 2: the kernel, and the weights that balance each arm against everyone.
+        # Step 2: the kernel, and the models from which the balancing weights start.
         nuisances = best_model([Encoded(log, space)], settings)
-        log = nuisances.log
-        everyone = answer(nuisances, [Question.of(nuisances, log, level) for level in space.levels])
 
         # Step 3: the hazards given the context.
         if not nuisances.data.is_plain:
             risks = relative_risks(nuisances.outcome, arms)
             arms = [Arm.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)]
-        return cls(nuisances, arms, everyone)
+        return cls(nuisances, arms)
 
-    def balanced(
-        self, codes: Sequence[int], *, rows: np.ndarray, is_of_treated: bool
-    ) -> list[BalancedArm]:
-        """Some arms, weighted to resemble the `rows` of a mask or, if `is_of_treated`, those of the
-        rows that are in the first of the arms."""
-        nuisances, log = self.nuisances, self.nuisances.log
-        assert isinstance(nuisances.space, Discrete)
-        if rows.all() and not is_of_treated:
-            return [BalancedArm(self.arms[code], self.everyone[code]) for code in codes]
-        population = log.within(rows & (log.action == codes[0]) if is_of_treated else rows)
-        questions = [Question.of(nuisances, population, nuisances.space.levels[c]) for c in codes]
-        if is_of_treated:
-            questions = [replace(q, rows=rows * log.weights, may_estimate=False) for q in questions]
-        found = zip(codes, answer(nuisances, questions), strict=True)
-        return [BalancedArm(self.arms[code], one_step) for code, one_step in found]
+    def balanced(self, estimand: Estimand, pair: Pair, one_step: Arms) -> dict[Label, BalancedArm]:
+        """Two arms by name, the treatment's first, with the weights of their `one_step` answers."""
+        return {
+            estimand.levels.name(code): BalancedArm(self.arms[code], answer, estimand)
+            for code, answer in zip(pair, one_step, strict=True)
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +85,7 @@ class BalancedArm:
 
     arm: Arm
     one_step: Counterfactual
+    estimand: Estimand
 
     def mean(self, loss: Loss, level: Label) -> Estimate:
         """The mean loss, had the whole population been in this arm."""
@@ -111,11 +101,15 @@ class BalancedArm:
         scores += np.clip(scores.mean, 0, most) - scores.mean
         allowance = self._allowance(completed, value=float(scores.mean), most=most)
         scores = replace(scores, allowance=allowance)
+        checks = self._diagnostics(loss).with_findings(missed_pattern(scores))
+        checks = checks.about(f"Under {level!r}")
+        sd = float(completed.values[self.arm.rows].std()) if loss.is_time else None
         return Estimate.of(
             scores,
-            self._diagnostics(loss).with_findings(missed_pattern(scores)).about(f"Under {level!r}"),
+            checks.with_findings(self.estimand.alternatives(checks)),
             str(level),
             greater_is_better=not nuisances.settings.greater_is_better,
+            details=LossDetails(Analysis(self.one_step), completed.residuals, sd),
             bounds=(0, most),
         )
 
@@ -124,7 +118,8 @@ class BalancedArm:
         outcome. One more event would cost half of the `most`, or so."""
         one_step, rows = self.one_step, self.arm.rows
         log, known = one_step.nuisances.log, one_step.scores.allowance
-        y, time_lost = np.add(*completed)[rows], log.y[rows, 0] - log.y[rows, 0].mean()
+        y = completed.values[rows]
+        time_lost = log.y[rows, 0] - log.y[rows, 0].mean()
         signs = known.signs * float(y @ time_lost / (time_lost @ time_lost or 1.0))
         matching = one_step.question.rows[rows]
         signs = replace(

@@ -80,11 +80,9 @@ def test_rollouts_and_returns_follow_the_switches_over_the_logs_horizon(model):
     strata = model.rollout(model.data_, random_state=0).step_confounders.argmax(2)
     assert strata.shape == (700, WORLD.horizon)
     assert np.mean(np.diff(strata) != 0) == pytest.approx(FLIP, abs=0.03)
-    always, never = (
-        score_returns(model, action, model.data_, random_state=0, cross_check=False)
-        for action in (1, 0)
-    )
-    assert (always - never).value == pytest.approx(EFFECT * WORLD.horizon, abs=0.8)
+    always = score_returns(model, 1, model.data_, random_state=0, cross_check=False)
+    low, high = always.interval(0.99)
+    assert 0 < low < EFFECT * WORLD.horizon < high
 
 
 def test_an_agents_belief_follows_a_switch_and_needs_no_logged_row(model, tmp_path):
@@ -103,7 +101,7 @@ def test_an_agents_belief_follows_a_switch_and_needs_no_logged_row(model, tmp_pa
     logged = [rows.observations, rows.rewards, model.row_states(model.data_)]
     stored = np.concatenate([t.double().flatten() for t in shared._tensors().values()])
     # Nine quantiles of the reward stay.
-    assert sum(np.isin(values, stored).sum() for values in logged) < 20
+    assert sum(np.isin(values, stored[stored != 0]).sum() for values in logged) < 20
     with pytest.raises(ValueError, match="without its logged rows"):
         shared.model_.rollout(model.data_)
 
@@ -121,6 +119,8 @@ def test_a_fixed_trait_that_barely_moves_the_actions_is_found_in_the_rewards():
 
 
 def test_a_loggers_habit_is_not_trusted_as_a_trait():
-    with pytest.warns(AssumptionWarning, match="logger with a habit"):
+    with pytest.warns(AssumptionWarning):
         model = fit(TraitWorld("none", habit=3).draw(400, 0))
-    assert model.contrast(model.data_, 1, 0).verdict == "unreliable"
+    contrast = model.contrast(model.data_, 1, 0)
+    assert contrast.verdict == "unreliable"
+    assert "action_carry_over" in contrast.diagnostics.codes

@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from drl.models.default.model import DeconfoundingModel
 
 _HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
-_SCREENED_STEPS, _SCREENED_CELLS = 40_000, 400_000  # steps, and steps times action cells
-_SWITCHING_STEPS = 150_000  # that strata which switch are fitted to; a chain reads all at each step
+# A chain reads all its steps at each iteration, so it gets a sample of a long log. The costs grow
+# with the action's cells, and the sample shrinks from so many cells on.
+_SCREENED_STEPS, _SWITCHING_STEPS, _FEW_CELLS = 40_000, 100_000, 5
 
 Network = StagedDynamics | Ensemble
 
@@ -62,8 +63,7 @@ class Fitting:
         fit_fixed = self._fit_with_endings if self.data.ends else self._fit_without_endings
         if self.given_strata == 1:
             return fit_fixed(training)
-        screened = min(_SCREENED_STEPS, _SCREENED_CELLS // training.network.actions.n_cells)
-        search = self._chain_search(training.network, training.log, most_rows=screened)
+        search = self._chain_search(training.network, training.log, most_rows=_SCREENED_STEPS)
         if search.finds_switches():
             return self._fit_from_chain(training, search, is_fixed=False)
         fitted = fit_fixed(training)
@@ -200,6 +200,7 @@ class Fitting:
         """
         draws = Draws(self.draws.generator.initial_seed(), self.draws.device)
         episodes = torch.cat([self.trainer.validation, self.trainer.training])
+        most_rows = most_rows * _FEW_CELLS // max(_FEW_CELLS, source.actions.n_cells)
         sample = log.sample(episodes, most_rows=most_rows)
         trainer = self._trainer(len(sample.index), draws)
         return ChainSearch(self._mixture_search(source, sample, trainer))

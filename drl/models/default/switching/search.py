@@ -47,13 +47,13 @@ class ChainSearch:
         self.steps = ChainSteps.of(log, blind.steps, unadjusted=unadjusted, forecasts=forecasts)
 
     def finds_switches(self) -> bool:
-        """Whether the best chain clearly beats its twin whose strata stay."""
-        best = max(map(self._chain, self._candidates), key=lambda chain: self._scores(chain).sum())
-        return best.n_strata > 1 and self.gain(best, over=self.fixed(best)).accepted
+        """Whether the best chain of free strata clearly beats its twin whose strata stay."""
+        best = self._chain(self._most_strata)
+        return self.finds_strata() and self.gain(best, over=self.fixed(best)).accepted
 
     def finds_strata(self) -> bool:
         """Whether two strata clearly beat one."""
-        return len(self._candidates) > 1
+        return self._most_strata > 1
 
     def fixed(self, chain: Chain) -> Chain:
         """The twin of `chain` whose strata stay."""
@@ -61,8 +61,8 @@ class ChainSearch:
 
     def best(self) -> Chain:
         """The chain with the fewest parameters that no other one clearly beats."""
-        chains = [self.chain(n_strata) for n_strata in self._candidates if n_strata > 1]
-        best, *others = sorted(chains or [self.chain(2)], key=lambda chain: chain.n_parameters)
+        chains = map(self.chain, [*range(2, self._most_strata + 1), GRADES])
+        best, *others = sorted(chains, key=lambda chain: chain.n_parameters)
         for other in others:
             if self.gain(other, over=best).accepted:
                 best = other
@@ -96,14 +96,12 @@ class ChainSearch:
         return Gain.of(self._scores(chain) - self._scores(over))
 
     @cached_property
-    def _candidates(self) -> list[int]:
-        """The numbers of strata to choose from: one more while that clearly helps, and grades."""
-        counts = [1]
-        for count in range(2, GRADES):
-            if not self.gain(self._chain(count), over=self._chain(count - 1)).accepted:
-                break
-            counts.append(count)
-        return counts if len(counts) == 1 else [*counts, GRADES]
+    def _most_strata(self) -> int:
+        """The free strata that there are, if one more is added while that clearly helps."""
+        for count in range(1, GRADES - 1):
+            if not self.gain(self._chain(count + 1), over=self._chain(count)).accepted:
+                return count
+        return GRADES - 1
 
     def _chain(self, n_strata: int) -> Chain:
         """The chain of so many strata, fitted to the actions and the outcomes alone."""

@@ -11,8 +11,9 @@ import numpy as np
 from _sequences import Run, each, options, print_table, strata_auc
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from cme import Estimate
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from evaluation.sequences import ModelReturn, ReturnScorer, score_returns
+from evaluation.sequences import ReturnScorer, score_returns
 from evaluation.simulated.churn import ChurnWorld
 from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis
@@ -72,7 +73,7 @@ class EpisodicRun(Run):
 @dataclass
 class Scored:
     truth: float
-    estimate: ModelReturn
+    estimate: Estimate
 
     @property
     def error(self) -> float:

@@ -1,5 +1,6 @@
 """Strata that switch between steps, against sums over every path and against simulated truth."""
 
+import copy
 from itertools import product
 
 import numpy as np
@@ -80,9 +81,12 @@ def test_rollouts_and_returns_follow_the_switches_over_the_logs_horizon(model):
     strata = model.rollout(model.data_, random_state=0).step_confounders.argmax(2)
     assert strata.shape == (700, WORLD.horizon)
     assert np.mean(np.diff(strata) != 0) == pytest.approx(FLIP, abs=0.03)
-    always = score_returns(model, 1, model.data_, random_state=0, cross_check=False)
-    low, high = always.interval(0.99)
-    assert 0 < low < EFFECT * WORLD.horizon < high
+    # If the frail recovered at once and for good, every step but the first would pay 1.
+    cured = copy.deepcopy(model)
+    for member in cured.network_.members:
+        member.switches = torch.tensor([[1.0, 0.0], [1.0, 0.0]])
+    untreated = score_returns(cured, 0, model.data_, random_state=0, cross_check=False)
+    assert untreated.value == pytest.approx(WORLD.horizon - 1, abs=1.5)
 
 
 def test_an_agents_belief_follows_a_switch_and_needs_no_logged_row(model, tmp_path):
@@ -98,7 +102,7 @@ def test_an_agents_belief_follows_a_switch_and_needs_no_logged_row(model, tmp_pa
     first = model.data_.observations[:, 0]
     assert np.array_equal(shared.predict_proba(first), agent.predict_proba(first))
     rows = model.data_.rows
-    logged = [rows.observations, rows.rewards, model.row_states(model.data_)]
+    logged = [rows.observations, rows.rewards, model.row_states(model.data_)[:, :3]]
     stored = np.concatenate([t.double().flatten() for t in shared._tensors().values()])
     # Nine quantiles of the reward stay.
     assert sum(np.isin(values, stored[stored != 0]).sum() for values in logged) < 20

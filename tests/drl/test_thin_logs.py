@@ -112,7 +112,8 @@ def test_states_in_other_units_have_no_interval(clinic):
 def test_a_subgroup_may_lack_a_level_but_not_bring_one(clinic):
     west = visits(200).assign(ward="west")
     whole = read(west.astype({"ward": pd.CategoricalDtype(["east", "west"])}))
-    assert clinic.contrast(read(west), "new", "old") == clinic.contrast(whole, "new", "old")
+    alone, among_all = (clinic.contrast(data, "new", "old") for data in (read(west), whole))
+    assert alone.to_dict() == among_all.to_dict()
     with pytest.raises(ValueError, match="only one has 'ward=north'"):
         clinic.states(read(west.assign(ward="north")))
 

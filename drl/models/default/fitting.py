@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 _HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
 # A chain reads all its steps at each iteration, so it gets a sample of a long log. The costs grow
 # with the action's cells, and the sample shrinks from so many cells on.
-_SCREENED_STEPS, _SWITCHING_STEPS, _FEW_CELLS = 40_000, 100_000, 5
+_SCREENED_STEPS, _SWITCHING_STEPS, _FEW_CELLS = 40_000, 100_000, 8
+_SIGNS_OF_SWITCHES = {"action_carry_over", "reward_feedback", "left_over", "within_sequences"}
 
 Network = StagedDynamics | Ensemble
 
@@ -63,14 +64,18 @@ class Fitting:
         fit_fixed = self._fit_with_endings if self.data.ends else self._fit_without_endings
         if self.given_strata == 1:
             return fit_fixed(training)
-        search = self._chain_search(training.network, training.log, most_rows=_SCREENED_STEPS)
-        if search.finds_switches():
-            return self._fit_from_chain(training, search, is_fixed=False)
+        screen = self._chain_search(training.network, training.log, is_screen=True)
+        if screen.finds_switches(with_actions=False):
+            return self._fit_from_chain(training, screen, is_fixed=False)
+
         fitted = fit_fixed(training)
-        # A trait that barely moves the actions is missed in them, and yet may confound the rewards.
         failed = {flaw.code for flaw in fitted.diagnostics.flaws}
-        if fitted.diagnostics.n_strata == 1 and "left_over" in failed and search.finds_strata():
-            return self._fit_from_chain(training, search, is_fixed=True)
+        # In the actions alone, a chain's own errors can pass for switches: it takes a second sign.
+        if failed & _SIGNS_OF_SWITCHES and screen.finds_switches(with_actions=True):
+            return self._fit_from_chain(training, screen, is_fixed=False)
+        # A trait that barely moves the actions is missed in them, and yet may confound the rewards.
+        if fitted.diagnostics.n_strata == 1 and "left_over" in failed and screen.finds_strata():
+            return self._fit_from_chain(training, screen, is_fixed=True)
         return fitted
 
     def refit(self, network: Network) -> Ensemble:
@@ -78,7 +83,7 @@ class Fitting:
         self.trainer = self._trainer(len(self.data), self.draws)
         log = network.encode(self.data)
         if network.switches is not None:
-            search = self._chain_search(network, log, most_rows=_SWITCHING_STEPS)
+            search = self._chain_search(network, log, is_screen=False)
             self.trainer = search.mixtures.trainer
             return fit_switching_members(search, search.chain(len(network.prior)))
         influence = Influence(endings=self.data.ends)
@@ -122,11 +127,13 @@ class Fitting:
         return training
 
     def _fit_from_chain(
-        self, training: StagedTraining, search: ChainSearch, *, is_fixed: bool
+        self, training: StagedTraining, screen: ChainSearch, *, is_fixed: bool
     ) -> Fitted:
-        """An ensemble with the strata of the best chain. `search` is that of a sample."""
-        if len(search.index) < len(training.log.index):
-            search = self._chain_search(training.network, training.log, most_rows=_SWITCHING_STEPS)
+        """An ensemble with the strata of the best chain."""
+        network, search = training.network, screen
+        is_merged = screen.n_cells < network.actions.n_cells
+        if is_merged or len(screen.index) < len(training.log.index):
+            search = self._chain_search(network, training.log, is_screen=False)
         chain = search.chain(self.given_strata) if self.given_strata else search.best()
         if is_fixed:
             chain = search.fixed(chain)
@@ -193,17 +200,23 @@ class Fitting:
         failed = {check.name for check in diagnostics.checks if not check.passed}
         return bool(failed & {"first_state", "transitions"}) or training.forecast_errors_persist()
 
-    def _chain_search(self, source: Network, log: EncodedLog, *, most_rows: int) -> ChainSearch:
+    def _chain_search(self, source: Network, log: EncodedLog, *, is_screen: bool) -> ChainSearch:
         """A search for chains on a random sample of the episodes.
 
-        It has random draws of its own, so a fit of fixed strata does not depend on it.
+        One that `is_screen` only has to tell whether strata switch, so it takes a smaller sample,
+        and few cells of a continuous action. It has random draws of its own, so a fit of fixed
+        strata does not depend on it.
         """
+        n_cells = source.actions.n_cells
+        if is_screen and source.layout.levels is None:
+            n_cells = min(n_cells, _FEW_CELLS)
+        most_rows = _SCREENED_STEPS if is_screen else _SWITCHING_STEPS
         draws = Draws(self.draws.generator.initial_seed(), self.draws.device)
         episodes = torch.cat([self.trainer.validation, self.trainer.training])
-        most_rows = most_rows * _FEW_CELLS // max(_FEW_CELLS, source.actions.n_cells)
+        most_rows = most_rows * _FEW_CELLS // max(_FEW_CELLS, n_cells)
         sample = log.sample(episodes, most_rows=most_rows)
         trainer = self._trainer(len(sample.index), draws)
-        return ChainSearch(self._mixture_search(source, sample, trainer))
+        return ChainSearch(self._mixture_search(source, sample, trainer), n_cells=n_cells)
 
     def _mixture_search(self, source: Network, log: EncodedLog, trainer: Trainer) -> MixtureSearch:
         """A search for mixtures on the states of `source`."""

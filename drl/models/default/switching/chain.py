@@ -145,24 +145,32 @@ class Chain(nn.Module):
         return sum_over_paths(self._log_first(steps, index).exp(), self.switches, log_steps, index)
 
     @torch.no_grad()
-    def scores(self, steps: ChainSteps, index: Ragged) -> Tensor:
+    def scores(self, steps: ChainSteps, index: Ragged, *, with_actions: bool = True) -> Tensor:
         """(episodes,): Σₜ log p(aₜ, endₜ, rₜ | all before), less the episode's share of
         `n_parameters`. By Akaike's argument, that estimates the score of a held-out episode.
 
-        The next state is left out: a stratum that explains only that confounds nothing.
+        The next state is left out: a stratum that explains only that confounds nothing. Unless
+        `with_actions`, aₜ is given and not predicted.
         """
-        log_joint = self.paths(steps, index).beliefs.log() + self._log_outcomes(steps)
-        return index.total(log_joint.logsumexp(1)).double() - self.n_parameters / len(index)
+        log_beliefs = self.paths(steps, index).beliefs.log()
+        by_step = (log_beliefs + self._log_outcomes(steps)).logsumexp(1)
+        if not with_actions:
+            by_step = by_step - (log_beliefs + self._log_actions(steps).T).logsumexp(1)
+        return index.total(by_step).double() - self.n_parameters / len(index)
 
     def _log_first(self, steps: ChainSteps, index: Ragged) -> Tensor:
         """(episodes, strata): log p(u₁ | z₁)."""
         logits = self.first(steps.first.pick(index.first))[:, 0].T
         return (logits - self.is_graded * self.grades**2 / 2).log_softmax(1)
 
+    def _log_actions(self, steps: ChainSteps) -> Tensor:
+        """(strata, rows): the log-likelihood of each step's action."""
+        cells = steps.cells.expand(self.n_strata, 1, -1)
+        return self.action(steps.action).log_softmax(1).gather(1, cells)[:, 0]
+
     def _log_outcomes(self, steps: ChainSteps) -> Tensor:
         """(rows, strata): the log-likelihood of each step's action, ending and reward."""
-        cells = steps.cells.expand(self.n_strata, 1, -1)
-        total = self.action(steps.action).log_softmax(1).gather(1, cells)[:, 0]
+        total = self._log_actions(steps)
         total = total + self.reward_shape.log_likelihood(self.reward(steps.reward), steps)
         if self.ends:
             signs = 2 * steps.ended - 1

@@ -23,11 +23,13 @@ class ChainSearch:
     """The chains of the log of `mixtures`, each fitted when it is first asked for.
 
     A chain is not shown a vector's memory. That is a summary of the past, which predicts as well as
-    the trait does and so would take its place, but which does not remove the confounding.
+    the trait does and so would take its place, but which does not remove the confounding. It
+    predicts the action as one of `n_cells`, into which neighbouring cells of an amount are merged.
     """
 
-    def __init__(self, mixtures: MixtureSearch) -> None:
+    def __init__(self, mixtures: MixtureSearch, *, n_cells: int) -> None:
         self.mixtures = mixtures
+        self.n_cells = n_cells
         self.index = mixtures.log.index
         self.iterations = max(2, round(_ITERATIONS * min(1, mixtures.effort / _FULL_EFFORT)))
         self._chains: dict[int, Chain] = {}
@@ -44,12 +46,17 @@ class ChainSearch:
         if state_filter.images:
             blind = blind.without_transitions()
         unadjusted = blind.fit_mixture(states.new_ones(len(states), 1), Influence())
-        self.steps = ChainSteps.of(log, blind.steps, unadjusted=unadjusted, forecasts=forecasts)
+        self.steps = ChainSteps.of(
+            log, blind.steps, unadjusted=unadjusted, forecasts=forecasts, n_cells=n_cells
+        )
 
-    def finds_switches(self) -> bool:
-        """Whether the best chain of free strata clearly beats its twin whose strata stay."""
+    def finds_switches(self, *, with_actions: bool) -> bool:
+        """Whether the best chain of free strata clearly beats its twin whose strata stay, in
+        predicting the outcomes and, `with_actions`, the actions."""
+        if not self.finds_strata():
+            return False
         best = self._chain(self._most_strata)
-        return self.finds_strata() and self.gain(best, over=self.fixed(best)).accepted
+        return self.gain(best, over=self._fixed_twin, with_actions=with_actions).accepted
 
     def finds_strata(self) -> bool:
         """Whether two strata clearly beat one."""
@@ -91,9 +98,17 @@ class ChainSearch:
         other = copy.deepcopy(chain)
         return other.fit(self.steps.pick(rows), index, iterations=self.iterations)
 
-    def gain(self, chain: Chain, *, over: Chain) -> Gain:
-        """How much better `chain` should predict a held-out episode's actions and outcomes."""
-        return Gain.of(self._scores(chain) - self._scores(over))
+    def gain(self, chain: Chain, *, over: Chain, with_actions: bool = True) -> Gain:
+        """How much better `chain` should predict a held-out episode. See `Chain.scores`."""
+        first, second = (
+            each.scores(self.steps, self.index, with_actions=with_actions) for each in (chain, over)
+        )
+        return Gain.of(first - second)
+
+    @cached_property
+    def _fixed_twin(self) -> Chain:
+        """That of the best chain of free strata."""
+        return self.fixed(self._chain(self._most_strata))
 
     @cached_property
     def _most_strata(self) -> int:
@@ -116,6 +131,3 @@ class ChainSearch:
 
     def _fit(self, chain: Chain) -> Chain:
         return chain.fit(self.steps, self.index, iterations=self.iterations)
-
-    def _scores(self, chain: Chain) -> Tensor:
-        return chain.scores(self.steps, self.index)

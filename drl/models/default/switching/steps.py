@@ -66,11 +66,18 @@ class ChainSteps(NamedTuple):
 
     @classmethod
     def of(
-        cls, log: EncodedLog, steps: MixtureSteps, *, unadjusted: Mixture, forecasts: Tensor
+        cls,
+        log: EncodedLog,
+        steps: MixtureSteps,
+        *,
+        unadjusted: Mixture,
+        forecasts: Tensor,
+        n_cells: int,
     ) -> ChainSteps:
         """From a `log`, its `steps`, and a mixture of one stratum that was fitted to them.
 
-        `forecasts` holds the codes from which the steps' `targets` are measured.
+        `forecasts` holds the codes from which the steps' `targets` are measured. Neighbouring
+        cells of the action are merged until `n_cells` are left.
         """
 
         def outputs(states: Tensor, actions: Tensor) -> Tensor:
@@ -78,6 +85,8 @@ class ChainSteps(NamedTuple):
             return torch.cat([outcomes.ending, outcomes.state, outcomes.means], -1)[:, 0]
 
         behaviour = in_blocks(unadjusted.behaviour, steps.states)[:, 0]
+        merged = torch.arange(behaviour.shape[1]).to(steps.cells) * n_cells // behaviour.shape[1]
+        behaviour = torch.stack([behaviour[:, merged == c].logsumexp(1) for c in range(n_cells)], 1)
         predicted = in_blocks(outputs, steps.states, steps.actions)
         ending, next_code, means = predicted.tensor_split([1, -2], 1)
         ended, reward = log.ended[:, None], steps.rewards[:, None]
@@ -101,7 +110,7 @@ class ChainSteps(NamedTuple):
                 own=log.actions,
             ),
             next_code=HeadInputs.of(next_code, shared=[*step, forecasts, reward], own=log.actions),
-            cells=steps.cells,
+            cells=merged[steps.cells],
             ended=log.ended,
             rewards=steps.rewards / error,
             atoms=_atoms(log.rewards),

@@ -6,9 +6,11 @@ from cme.findings import Finding
 
 
 def impossible(value: float, bounds: tuple[float, float], *, is_effect: bool) -> list[Finding]:
-    """`bounds` hold any mean of the outcome, so an effect lies within their distance either way."""
+    """A finding if an estimate is out of range. A mean must lie within the outcome's `bounds`, and
+    an effect within their distance of 0."""
     low, high = bounds
-    if abs(value) <= high - low if is_effect else low <= value <= high:
+    is_possible = abs(value) <= high - low if is_effect else low <= value <= high
+    if is_possible:
         return []
     problem = (
         f"No {'effect on' if is_effect else 'mean of'} an outcome between {low:g} and {high:g} can "

@@ -22,13 +22,13 @@ def control_rank(level: Label) -> int:
     """2 for a name that says control, 1 for one that suggests it, and else 0."""
     if not isinstance(level, str) or "=" in level:
         return 0
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", level).lower()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", level).lower()  # parts the words of camelCase
     return 2 if _SURE.search(words) else int(bool(_LIKELY.search(words)))
 
 
 def default_control(levels: Sequence[Label]) -> tuple[int, list[Finding]]:
-    """The place of the level that is named as a control, or else the first. If two names are as
-    likely, the first is taken, and a finding says so."""
+    """The position of the level whose name says control, or else 0. If two names are as likely,
+    the first is taken, and a finding says so."""
     ranks = list(map(control_rank, levels))
     best, *others = [i for i, rank in enumerate(ranks) if rank == max(ranks)]
     if not others or not ranks[best]:

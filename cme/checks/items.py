@@ -6,12 +6,11 @@ import numpy as np
 
 from cme.actions import Catalogue
 from cme.compute.blocks import by_row
-from cme.compute.design import bound
 from cme.findings import Finding
+from cme.inference.scores import BEYOND_CHANCE
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 
-CHANCE = 3.0  # standard errors by which one item's residuals must be alike
 MOST_ERROR = 0.6  # of the sampling error: with more unaccounted for, under 90% of intervals cover
 TARGET_ROWS = 10_000  # enough to tell how a policy's decisions are spread over the items
 
@@ -19,26 +18,35 @@ TARGET_ROWS = 10_000  # enough to tell how a policy's decisions are spread over 
 def own_effects(
     outcome: OutcomeRegression, question: Question, weights: np.ndarray
 ) -> list[Finding]:
-    """Such effects cancel over many items, or where the weights fall on the policy's own items."""
-    if not isinstance(outcome.data.space, Catalogue):
-        return []
-    population, residuals = question.population, outcome.residuals
-    rows, frame = population.sample[:TARGET_ROWS], population.sample_frame.iloc[:TARGET_ROWS]
-    target = bound(question.target[rows], frame)
-    key = np.sin(1 + np.arange(outcome.data.space.width))
-    vectors = outcome.data.log.action, target.actions.reshape(-1, outcome.data.space.width)
-    marks = [np.sum(each * key, axis=1) for each in vectors]
-    items = np.union1d(*map(np.unique, marks))
-    logged, chosen = (by_row(items.searchsorted, each) for each in marks)
+    """A finding if the items' own effects add much error that the interval does not allow for.
 
-    counts = np.bincount(logged)
-    pairs = max(int(counts @ (counts - 1)), 1)
-    variance = (np.sum(np.bincount(logged, residuals) ** 2) - residuals @ residuals) / pairs
-    if variance <= CHANCE * residuals.std() ** 2 * np.sqrt(2 / pairs):
+    With τ² their variance, that error is τ ‖each item's share of the target − of the `weights`‖.
+    It is small over many items, or where the weights fall on the policy's own items.
+    """
+    space = outcome.data.space
+    if not isinstance(space, Catalogue):
         return []
-    mass = np.ravel(target.probabilities * population.weights[rows, None])
-    gaps = np.bincount(chosen, mass / mass.sum(), len(items))
-    gaps -= np.bincount(logged, weights / len(weights), len(items))
+    residuals = outcome.residuals
+    target, population_weights = question.sampled(TARGET_ROWS)
+
+    # An item is known by its features alone, so one number made from those tells items apart.
+    mixing = np.sin(1 + np.arange(space.width))
+    logged_keys = np.sum(outcome.data.log.action * mixing, axis=1)
+    chosen_keys = np.sum(target.actions.reshape(-1, space.width) * mixing, axis=1)
+    keys = np.union1d(np.unique(logged_keys), np.unique(chosen_keys))
+    logged = by_row(keys.searchsorted, logged_keys)
+    chosen = by_row(keys.searchsorted, chosen_keys)
+
+    # τ² is the mean product of the residuals of two rows that show the same item.
+    counts = np.bincount(logged)
+    n_pairs = max(int(counts @ (counts - 1)), 1)
+    variance = (np.sum(np.bincount(logged, residuals) ** 2) - residuals @ residuals) / n_pairs
+    if variance <= BEYOND_CHANCE * residuals.std() ** 2 * np.sqrt(2 / n_pairs):
+        return []
+
+    mass = np.ravel(target.probabilities * population_weights[:, None])
+    gaps = np.bincount(chosen, mass / mass.sum(), len(keys))
+    gaps -= np.bincount(logged, weights / len(weights), len(keys))
     error = np.sqrt(variance * (gaps @ gaps))
     if error <= MOST_ERROR * np.linalg.norm(weights * residuals) / len(weights):
         return []

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Discrete
-from cme.checks.overlap import MAX_UNSUPPORTED, Gap
-from cme.compute.design import bound
+from cme.checks.overlap import MAX_UNSUPPORTED, Gap, target_mass
 from cme.data.columns import Label
 from cme.features.levels import LevelSums
 from cme.features.terms import Level, Values, level_numbers
@@ -23,46 +22,49 @@ CHECKED_ACTIONS = 20
 
 def gaps(nuisances: Nuisances, question: Question) -> Iterator[Gap]:
     """The target's mass on codes that the log lacks, and in levels that lack its action."""
-    log, population = nuisances.log, question.population
-    if not (categories := _large_categories(nuisances)):
+    categories = _large_categories(nuisances)
+    if not categories:
         return
-    target = bound(question.target[population.sample], population.sample_frame)
-    weights = population.weights[population.sample]
-    mass = target.probabilities * (weights / (weights.sum() or 1.0))[:, None]
-    logged = Values(nuisances.data.sample_x)
-    asked = (
-        logged
-        if nuisances.data.is_log(population)
-        else Values(log.encoder(population.sample_frame))
-    )
+    log = nuisances.log
+    target, weights = question.sampled()
+    mass = target_mass(target, weights)
+    logged = asked = Values(nuisances.data.sample_x)
+    if not nuisances.data.is_log(question.population):
+        asked = Values(log.encoder(question.population.sample_frame))
+
     for name, part in nuisances.outcome.codes.items():
         is_new = level_numbers(part.levels, asked[part.term.level]) == len(part.levels)
-        what = f"are for rows with a value of {name!r} that the log never shows"
-        yield Gap(float(mass[is_new].sum()), MAX_UNSUPPORTED, what)
+        yield Gap.of_new_values(float(mass[is_new].sum()), name)
     if not isinstance(nuisances.space, Discrete):
         return
-    action, main = log.action[log.sample], np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]
+
+    action = log.action[log.sample]
+    main_actions = np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]
     for name, level in categories.items():
         codes, keys = pd.factorize(logged[level])
-        places = pd.Index(keys).get_indexer(asked[level])
+        asked_codes = pd.Index(keys).get_indexer(asked[level])  # −1 for a new level
         share = 0.0
-        for i in main:
-            is_hole = _holes(codes, action == target.cells[i])
-            share += float(mass[:, i] @ np.append(is_hole, False)[places])
+        for i in main_actions:
+            is_hole = _holes(codes, taken=action == target.cells[i])
+            share += float(mass[:, i] @ np.append(is_hole, False)[asked_codes])
         what = f"are for levels of {name!r} in which the log never takes that action"
         yield Gap(share, MAX_UNSUPPORTED, what)
 
 
 def _large_categories(nuisances: Nuisances) -> dict[Label, Level]:
-    """Those that were passed as such, and the whole numbers that were found to be codes."""
+    """By name, the categories with no column for each level, and the whole numbers that were found
+    to be codes."""
     declared = {name: Level((key,)) for name, key in nuisances.log.encoder.keys.items()}
     return declared | {name: part.term.level for name, part in nuisances.outcome.codes.items()}
 
 
-def _holes(codes: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """For each level, whether it lacks the action beyond chance."""
-    is_lacking, rate = np.bincount(codes, taken) == 0, taken.mean()
-    sums = LevelSums.of(codes, np.ones(len(codes)), taken - rate)
-    if 1 / (1 + sums.penalty) > FIXED:
+def _holes(codes: np.ndarray, *, taken: np.ndarray) -> np.ndarray:
+    """For each level, whether it lacks an action beyond chance. `codes` (n,) numbers each row's
+    level, and the mask `taken` marks the rows with the action."""
+    is_lacking = np.bincount(codes, taken) == 0
+    rate = taken.mean()
+    sums = LevelSums.of(codes, carrier=np.ones(len(codes)), residuals=taken - rate)
+    share_between_levels = 1 / (1 + sums.penalty)
+    if share_between_levels > FIXED:
         return is_lacking
     return is_lacking & (sums.sizes * rate >= EXPECTED_ROWS)

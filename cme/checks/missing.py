@@ -6,7 +6,6 @@ import numpy as np
 
 from cme.actions.targets import Choices, thin
 from cme.checks.overlap import Gap, thin_region
-from cme.compute.design import bound
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
@@ -17,21 +16,33 @@ def unrecorded(nuisances: Nuisances, question: Question, weighting: Weighting) -
     """The overlap check, with being recorded as the action, and the action as a context column."""
     if nuisances.outcome.seen.all():
         return []
-    support, population, log = nuisances.recording, question.population, nuisances.log
-    rows, frame = population.sample[: support.size], population.sample_frame.iloc[: support.size]
-    target, draws = bound(question.target[rows], frame), np.random.default_rng(support.seed)
-    drawn = thin(target.probabilities, 1, draws.random(len(rows))).argmax(axis=1)
-    x = np.column_stack([log.encoder(frame), target.actions[np.arange(len(rows)), drawn]])
-    halves = nuisances.data.folds.codes[rows] % 2 if nuisances.data.is_log(population) else 0 * rows
+    support = nuisances.recording
+    log = nuisances.log
+    population = question.population
+    sample = log.sample[: support.size]
+
+    # The rows asked about, each with one action drawn from the target.
+    target, weights = question.sampled(support.size)
+    n_rows = len(weights)
+    uniforms = np.random.default_rng(support.seed).random(n_rows)
+    drawn = thin(target.probabilities, most=1, uniforms=uniforms).argmax(axis=1)
+    contexts = log.encoder(population.sample_frame.iloc[: support.size])
+    x = np.column_stack([contexts, target.actions[np.arange(n_rows), drawn]])
+    if nuisances.data.is_log(population):
+        expected = support.rankers(x, nuisances.data.folds.codes[sample] % 2)
+    else:
+        expected = support.expect(x)
+
+    always_recorded = Choices(cells=np.ones(1, dtype=int), values=np.zeros(n_rows, dtype=int))
     share, limit, column = thin_region(
         support,
-        x,
-        support.rankers(x, halves),
-        Choices(np.ones(1, dtype=int), np.zeros(len(x), dtype=int)),
-        population.weights[rows],
-        weighting.share * (question.rows > 0) * nuisances.outcome.seen,
-        log.sample[: support.size],
-        effective_size(weighting.weights),
+        always_recorded,
+        x=x,
+        expected=expected,
+        weights=weights,
+        matching=weighting.share * (question.rows > 0) * nuisances.outcome.seen,
+        sample=sample,
+        effective_rows=effective_size(weighting.weights),
     )
     cause = "" if column is None else f" Whether it is recorded depends most on {column!r}."
     advice = "Record the outcome there, or leave those rows out of the question."

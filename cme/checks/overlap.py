@@ -7,28 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions.targets import Target
-from cme.compute.design import bound
+from cme.checks.size import MIN_ACTION_ROWS
 from cme.data.columns import Label
 from cme.errors import Advice, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
-from cme.nuisance.support import Support
+from cme.nuisance.support import STRAY_ROWS, Support
 from cme.nuisance.weights import Weighting
 
 MAX_UNSUPPORTED = 0.02  # a guess on less than this can seldom move an answer past its error
-# A thin tail matters once it could move the answer as far as the noise does: at this many over
-# √(effective rows), and always past the second share.
-TAIL_ERRORS, MAX_TAIL = 1.8, 0.16
-CHANCE_ROWS, MAX_CHANCE = 12, 0.5  # rows' worth that can rank below the lowest three by chance
+TAIL_ERRORS = 1.8  # over √(effective rows): a tail that could move the answer as far as noise does
+MAX_TAIL = 0.16  # a larger tail matters however noisy the answer is
+CHANCE_ROWS = 12  # so many rows' worth of a target can rank below the logged rows by chance
+MAX_CHANCE = 0.5  # but no larger a share of it
 JUDGED_ROWS = 100  # matching rows that a sample needs, to speak for the whole log
-RARE_ROWS = 5  # an action with fewer has no spread to measure
-MAX_UNSEEN, UNSEEN_ROWS = 0.05, 3  # of another population, as a share and in rows: chance
+MAX_UNSEEN = 0.05  # of another population's rows, that may be unlike the log's
 
 
 class Gap(NamedTuple):
-    """A `share` of the decisions that is a guess, if it passes `limit`."""
+    """A `share` of a policy's decisions whose outcome is a guess. Past the `limit` it is a finding.
+
+    `what` says which decisions, as the rest of "12% of the decisions asked about …".
+    """
 
     share: float
     limit: float
@@ -37,7 +39,14 @@ class Gap(NamedTuple):
     advice: str = "Keep to what the log has tried, or log with more exploration."
     code: str = "no_overlap"
 
+    @classmethod
+    def of_new_values(cls, share: float, column: Label) -> Gap:
+        """The gap on rows whose value of a `column` is not in the log."""
+        what = f"are for rows with a value of {column!r} that the log never shows"
+        return cls(share, MAX_UNSUPPORTED, what)
+
     def findings(self) -> list[Finding]:
+        """One finding if the share is past the limit, and else none."""
         problem = (
             f"{self.share:.0%} of the decisions asked about {self.what}, so that part is a guess."
         )
@@ -45,62 +54,123 @@ class Gap(NamedTuple):
         return [Finding(self.code, text)] if self.share > self.limit else []
 
 
-def thin_region(
-    support: Support,
+class ThinRegion(NamedTuple):
+    """The `share` of a target's mass where a log has almost no rows, the `limit` up to which that
+    is harmless or chance, and the context `column` that most decides where."""
+
+    share: float
+    limit: float
+    column: Label
+
+
+def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list[Gap]:
+    """Each way in which the target may leave the log's support, whether or not it is a finding."""
+    is_rare = weighting.matches < MIN_ACTION_ROWS
+    beyond_the_log = [
+        Gap(
+            share=weighting.under.outside,
+            limit=MAX_UNSUPPORTED,
+            what="use a dose outside the logged range, or an item never shown",
+        ),
+        Gap(
+            share=weighting.under.cell_mass @ is_rare,
+            limit=MAX_UNSUPPORTED,
+            what=f"use an action that has under {MIN_ACTION_ROWS} matching rows",
+        ),
+    ]
+    support = nuisances.support
+    if nuisances.data.is_log(question.population):
+        thin = _lacking_action(
+            nuisances, question, weighting, x=support.x, expected=support.expected
+        )
+        return [thin, *beyond_the_log]
+
+    # Another population may also have contexts that the log lacks.
+    encoder = nuisances.log.encoder
+    frame = question.population.sample_frame.iloc[: support.size]
+    x = encoder(frame)
+    thin = _lacking_action(nuisances, question, weighting, x=x, expected=support.expect(x))
+    found = [thin, *beyond_the_log]
+    new_shares = {name: is_new.mean() for name, is_new in encoder.novel(frame).items()}
+    if new_shares:
+        worst = max(new_shares, key=new_shares.__getitem__)
+        found.append(Gap.of_new_values(new_shares[worst], worst))
+    limit = max(MAX_UNSEEN, CHANCE_ROWS / support.size, STRAY_ROWS / len(x))
+    return [*found, Gap(support.unseen(x), limit, "are for rows unlike any in the log")]
+
+
+def _lacking_action(
+    nuisances: Nuisances,
+    question: Question,
+    weighting: Weighting,
+    *,
     x: np.ndarray,
     expected: np.ndarray,
+) -> Gap:
+    """The gap where the log almost never takes the target's action. `x` holds the encoded contexts
+    of the population's sample, and `expected` the rankers' predictions there."""
+    support = nuisances.support
+    target, weights = question.sampled(support.size)
+    region = thin_region(
+        support,
+        target,
+        x=x,
+        expected=expected,
+        weights=weights,
+        matching=weighting.share * (question.rows > 0),
+        sample=nuisances.log.sample[: support.size],
+        effective_rows=effective_size(weighting.weights),
+    )
+    cause = ""
+    if region.column is not None:
+        cause = f" The logged action depends most on column {region.column!r}."
+        if region.share > region.limit and support.is_determined:
+            cause += " The logger is close to deterministic: the context all but fixes the action."
+    what = "fall where the log has almost no example of that action"
+    gap = Gap(region.share, region.limit, what, cause=cause)
+    if not nuisances.log.names_groups:
+        return gap
+    return gap._replace(advice=Message("If groups started at different times, ", Advice.PANEL, "."))
+
+
+def thin_region(
+    support: Support,
     target: Target,
+    *,
+    x: np.ndarray,
+    expected: np.ndarray,
     weights: np.ndarray,
     matching: np.ndarray,
     sample: np.ndarray,
     effective_rows: float,
-) -> tuple[float, float, Label]:
-    """The target's mass where `support` has almost no rows, its limit, and the column to blame.
+) -> ThinRegion:
+    """How much of a `target` lies in the `support`'s tails or holes.
 
-    `x` holds the target's rows, `expected` the rankers' answers there, and `weights` weighs them.
-    `matching` is how far each logged row stands for the target, and `sample` picks the support's.
+    Args:
+        x: (m, d): the encoded contexts of the m rows on which the target acts.
+        expected: The support's rankers' predictions on those rows.
+        weights: (m,): their weights in the population.
+        matching: (n,): how far each logged row stands for the target.
+        sample: The numbers of the logged rows that the support holds.
+        effective_rows: The effective size of the estimate's weights.
     """
+    # Scaled to sum to their effective size, the matching rows can be counted.
     counts = (matching * matching.sum() / (matching @ matching or 1.0))[sample]
-    mass = target.probabilities * (weights / (weights.sum() or 1.0))[:, None]
     matched = max(counts.sum() / support.clustering, 1)
-    judged = len(sample) == len(matching) or matched > JUDGED_ROWS
-    tail = support.below_log(expected, target, mass, counts) if judged else 0.0
-    hole, column = support.in_holes(x, target, mass)
+    mass = target_mass(target, weights)
+    tail = 0.0
+    if len(sample) == len(matching) or matched > JUDGED_ROWS:
+        tail = support.in_tail(target, expected=expected, mass=mass, counts=counts)
+
+    hole, column = support.in_holes(target, x=x, mass=mass)
     if hole > MAX_UNSUPPORTED:
-        return max(tail, hole), 0.0, column
-    noise = min(MAX_TAIL, TAIL_ERRORS / max(effective_rows / support.clustering, 1) ** 0.5)
-    limit = max(MAX_UNSUPPORTED, noise, min(CHANCE_ROWS / matched, MAX_CHANCE))
-    return tail, limit, support.leading_column()
+        return ThinRegion(max(tail, hole), limit=0.0, column=column)
+    within_noise = min(MAX_TAIL, TAIL_ERRORS / max(effective_rows / support.clustering, 1) ** 0.5)
+    by_chance = min(CHANCE_ROWS / matched, MAX_CHANCE)
+    limit = max(MAX_UNSUPPORTED, within_noise, by_chance)
+    return ThinRegion(tail, limit=limit, column=support.leading_column())
 
 
-def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list[Gap]:
-    support, population, log = nuisances.support, question.population, nuisances.log
-    rows, frame = population.sample[: support.size], population.sample_frame.iloc[: support.size]
-    x = support.x if nuisances.data.is_log(population) else log.encoder(frame)
-    expected = support.expected if nuisances.data.is_log(population) else support.expect(x)
-    target, weights = bound(question.target[rows], frame), population.weights[rows]
-    matching, size = weighting.share * (question.rows > 0), effective_size(weighting.weights)
-    sample = log.sample[: support.size]
-    tail, limit, column = thin_region(support, x, expected, target, weights, matching, sample, size)
-    cause = "" if column is None else f" The logged action depends most on column {column!r}."
-    if column is not None and tail > limit and support.determined:
-        cause += " The logger is close to deterministic: the context all but fixes the action."
-    rare = weighting.matches < RARE_ROWS
-    shares = {
-        "use a dose outside the logged range, or an item never shown": weighting.under.outside,
-        f"use an action that has under {RARE_ROWS} matching rows": weighting.under.cell_mass @ rare,
-    }
-    found = [Gap(tail, limit, "fall where the log has almost no example of that action", cause)]
-    if log.names_groups:
-        found[0] = found[0]._replace(
-            advice=Message("If groups started at different times, ", Advice.PANEL, ".")
-        )
-    found += [Gap(share, MAX_UNSUPPORTED, what) for what, share in shares.items()]
-    if not nuisances.data.is_log(population):
-        novel = {name: rows.mean() for name, rows in log.encoder.novel(frame).items()}
-        for name in sorted(novel, key=novel.__getitem__, reverse=True)[:1]:
-            what = f"are for rows with a value of {name!r} that the log never shows"
-            found.append(Gap(novel[name], MAX_UNSUPPORTED, what))
-        chance = max(MAX_UNSEEN, CHANCE_ROWS / support.size, UNSEEN_ROWS / len(x))
-        found.append(Gap(support.unseen(x), chance, "are for rows unlike any in the log"))
-    return found
+def target_mass(target: Target, weights: np.ndarray) -> np.ndarray:
+    """(n, S), summing to 1: the chance of each row and action, for rows with these (n,) weights."""
+    return target.probabilities * (weights / (weights.sum() or 1.0))[:, None]

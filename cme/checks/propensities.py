@@ -5,15 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from cme.findings import Finding
+from cme.inference.scores import BEYOND_CHANCE
 
 PLAUSIBLE = (0.6, 1.3)  # rare large ratios pull a true mean down more often than up
-CHANCE = 3.0  # standard errors
 
 
 def wrong_propensities(ratios: np.ndarray, clustering: float = 1.0) -> list[Finding]:
+    """A finding if the (n,) `ratios` π(a | x) / p average far from 1, and beyond chance.
+    `clustering` is how many rows one choice of action is worth."""
     mean = float(ratios.mean())
-    by_chance = abs(mean - 1) < CHANCE * ratios.std() / (len(ratios) / clustering) ** 0.5
-    if PLAUSIBLE[0] < mean < PLAUSIBLE[1] or by_chance:
+    stderr = ratios.std() / (len(ratios) / clustering) ** 0.5
+    low, high = PLAUSIBLE
+    if low < mean < high or abs(mean - 1) < BEYOND_CHANCE * stderr:
         return []
     problem = (
         f"The inverse propensities average {mean:.2g} where they should average 1. Either the "

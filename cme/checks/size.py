@@ -11,16 +11,18 @@ MIN_EFFECTIVE_ROWS = 25  # below this, a mean is far from normal
 MIN_EVENTS = 5  # the usual least count for a normal interval
 MIN_ACTION_ROWS = 5  # an action with fewer rows has no spread to measure
 MIN_GROUPS = 10  # a variance from fewer groups runs low
-MEDIAN_ROWS = 10_000  # ample to find a value that most rows have
 USUAL = 0.8  # with this share of rows at one value, the others are events
 
 
 def _count(number: float, noun: str) -> str:
+    """Such as "1 row" or "7 rows"."""
     return f"{number:.0f} {noun}{'s' * (round(number) != 1)}"
 
 
 def few_rows(weights: np.ndarray) -> list[Finding]:
-    if (size := effective_size(weights)) >= MIN_EFFECTIVE_ROWS:
+    """A finding if the (n,) weights have too small an effective size, (Σw)² / Σw²."""
+    size = effective_size(weights)
+    if size >= MIN_EFFECTIVE_ROWS:
         return []
     problem = (
         f"The answer rests on the equivalent of {_count(size, 'row')}, because the log holds few "
@@ -30,12 +32,17 @@ def few_rows(weights: np.ndarray) -> list[Finding]:
 
 
 def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = None) -> list[Finding]:
-    seen = ~np.isnan(y) if seen is None else seen
-    some = slice(None, None, 1 + seen.sum() // MEDIAN_ROWS)
-    others = (y != (usual := np.median(y[some][seen[some]]))) & seen
-    if (share := others.sum() / seen.sum()) >= 1 - USUAL:
+    """A finding if the (n,) outcome y nearly always has one value, and the `weights` rest on too
+    few *events*: rows with another value. Only the rows that are `seen` count."""
+    if seen is None:
+        seen = ~np.isnan(y)
+    some = slice(None, None, 1 + seen.sum() // 10_000)  # ample to find a value that most rows have
+    usual = np.median(y[some][seen[some]])
+    is_event = (y != usual) & seen
+    share = is_event.sum() / seen.sum()
+    if share >= 1 - USUAL:
         return []
-    events = effective_size(np.abs(weights) * others)
+    events = effective_size(np.abs(weights) * is_event)
     # With many rows behind the estimate, no events at all is an answer too; but only if the rest
     # of the log shows that the outcome can vary.
     if max(events, effective_size(weights * seen) * share) >= MIN_EVENTS:
@@ -49,7 +56,10 @@ def few_events(y: np.ndarray, weights: np.ndarray, seen: np.ndarray | None = Non
 
 
 def few_groups(groups: np.ndarray | None, weights: np.ndarray) -> list[Finding]:
-    size = np.inf if groups is None else effective_size(np.bincount(groups, np.abs(weights)))
+    """A finding if the (n,) weights, summed within `groups`, have too small an effective size."""
+    if groups is None:
+        return []
+    size = effective_size(np.bincount(groups, np.abs(weights)))
     if size >= MIN_GROUPS:
         return []
     problem = (

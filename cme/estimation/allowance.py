@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from cme.actions import Continuous, Discrete
-from cme.compute.design import bound
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
@@ -139,5 +138,6 @@ def _fixed_dose(data: FeaturedLog, question: Question) -> float | None:
     seldom all fall on a corner."""
     if not isinstance(data.space, Continuous) or not data.is_log(question.population):
         return None
-    doses = bound(question.target[data.log.sample], data.log.sample_frame).actions
+    target, _ = question.sampled()
+    doses = target.actions
     return float(doses.flat[0]) if doses.shape[2] == 1 and not np.ptp(doses) else None

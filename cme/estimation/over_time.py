@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from cme.checks.size import MIN_EFFECTIVE_ROWS
-from cme.compute.design import bound
 from cme.findings import Finding
 from cme.nuisance.circumstances import action_counts, normalised, period_codes, period_weights
 from cme.nuisance.nuisances import Nuisances
@@ -21,12 +20,14 @@ ASKED_SHARE = 0.02  # an action with less of a policy's mass need not be told fr
 def with_circumstances(nuisances: Nuisances, questions: Sequence[Question]) -> list[Question]:
     """The questions, starting from propensities that know the period and the open actions. All
     share one weight for each period, so that a drift cancels in their differences."""
-    log, inverse = nuisances.log, normalised(nuisances.log, 1 / nuisances.logged_propensities)
+    log = nuisances.log
+    inverse = normalised(log, 1 / nuisances.logged_propensities)
     by_period = np.ones(log.n_rows)
     if log.periods is not None:
         squares = sum(_masses(nuisances, question, power=2) for question in questions)
         by_period = period_weights(log, np.asarray(squares), inverse)
-        by_period = by_period if by_period.any() else np.ones(log.n_rows)
+        if not by_period.any():  # no period shows all the actions that are asked about
+            by_period = np.ones(log.n_rows)
     return [
         replace(
             question,
@@ -41,23 +42,24 @@ def with_circumstances(nuisances: Nuisances, questions: Sequence[Question]) -> l
 
 def _masses(nuisances: Nuisances, question: Question, *, power: int) -> np.ndarray:
     """(K,): the mean of each action's probability, to a power."""
-    population = question.population
-    target = bound(question.target[population.sample], population.sample_frame)
+    target, _ = question.sampled()
     means = np.mean(target.probabilities**power, axis=0)
     return np.bincount(target.cells, means, nuisances.space.n_cells)
 
 
 def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
-    """An action is told from its period only by the periods that hold other actions too."""
+    """A finding if the time all but fixes an action that is asked about.
+
+    An action is told from its period only by periods that hold other actions too. Its rows in
+    those are counted as Σ n (1 − n / N), where n of a period's N rows have the action.
+    """
     if nuisances.log.periods is None or nuisances.space.n_cells < 2:
         return []
     counts = action_counts(nuisances.log)
-    shared = np.sum(
-        counts * (1 - counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)), axis=0
-    )
-    if np.all(
-        shared[_masses(nuisances, question, power=1) > ASKED_SHARE] >= MIN_EFFECTIVE_ROWS / 2
-    ):
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    comparable_rows = np.sum(counts * (1 - shares), axis=0)
+    is_asked = _masses(nuisances, question, power=1) > ASKED_SHARE
+    if np.all(comparable_rows[is_asked] >= MIN_EFFECTIVE_ROWS / 2):
         return []
     problem = (
         "The time all but fixes the action, so its effect cannot be told from a change over time. "
@@ -67,6 +69,7 @@ def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
 
 
 def period_notes(nuisances: Nuisances, question: Question) -> list[str]:
+    """A note, if the periods count so unevenly that the user should know."""
     weights = question.period_weights
     if weights is None or np.mean(weights**2) < NOTED_UNEVENNESS:
         return []

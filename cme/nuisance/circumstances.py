@@ -1,7 +1,10 @@
-"""Adjusts for the period and for the open actions, which a policy's context does not hold.
+"""Adjusts for a row's *circumstances*: its period, and the actions that were open to it.
 
-They enter the outcome as an offset, y = m(x, a) + α(period) + γᵀ(open actions), and the
-propensities as a factor for each period and action. Either one is enough if it is right.
+A policy's context holds neither. They enter the outcome as an offset,
+
+    y = m(x, a) + α(period) + γᵀ(open actions),
+
+and the propensities as a factor for each period and action. Either one is enough if it is right.
 """
 
 from __future__ import annotations
@@ -15,84 +18,106 @@ PENALTY = 1e-3  # in rows: it only parts an action from the periods that hold it
 VARIANCE_POWER = 0.75
 """At ½ an adaptive log's estimate is normal (Hadad and others, 2021), at 1 most precise."""
 RAKING_ROUNDS = 20
-RARE = 1e-9  # of a period's rows, for an action that it lacks
+TINY = 1e-9  # in rows: it stands for the count of an action that a period lacks
 
 
 def has_circumstances(log: Log) -> bool:
+    """Whether the user gave each row's time, or its open actions."""
     return log.periods is not None or log.allowed is not None
 
 
 def period_codes(log: Log) -> np.ndarray:
+    """(n,): the number of each row's period. A log with no time has one period."""
     return np.zeros(log.n_rows, int) if log.periods is None else log.periods.codes
 
 
-def _within(codes: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each value less its period's mean."""
-    totals = np.maximum(np.bincount(codes, weights), RARE)
-    return values - (np.bincount(codes, weights * values) / totals)[codes]
+def action_counts(log: Log) -> np.ndarray:
+    """(periods, K): each period's rows of each action, counted by their sample weights."""
+    return _by_period_and_action(log, log.weights)
 
 
 def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(n,), of mean 0: α + γᵀ(open actions), from the least-squares fit of the values on those and
-    on the action. The action is among the regressors, so that its effect stays out."""
-    codes, n_actions = period_codes(log), int(log.action.max()) + 1
+    """α(period) + γᵀ(open actions) for each row, (n,) and of mean 0.
+
+    They come from the weighted least-squares fit of the (n,) `values` on the period, the open
+    actions and the action. The action is among the regressors so that its effect stays out.
+    """
+    periods = period_codes(log)
+    n_actions = int(log.action.max()) + 1
     open_actions = [] if log.allowed is None else list(log.allowed.T)
     regressors = [log.action == action for action in range(n_actions)] + open_actions
-    within = np.column_stack([_within(codes, each, weights) for each in regressors])
+
+    # The slopes, from the differences within periods.
+    within = np.column_stack([_within(periods, each, weights) for each in regressors])
     weighted = within.T * weights
     slopes = Ridge.factor(weighted @ within, PENALTY).solve(weighted @ values)
-    by_open = sum(
-        slope * each for slope, each in zip(slopes[n_actions:], open_actions, strict=True)
-    )
-    left = values - slopes[log.action] - by_open
-    found = left - _within(codes, left, weights) + by_open
-    return found - np.average(found, weights=log.weights)
+    gamma = slopes[n_actions:]
+    by_open = sum(slope * is_open for slope, is_open in zip(gamma, open_actions, strict=True))
+
+    # α is each period's mean of what the slopes leave.
+    remaining = values - slopes[log.action] - by_open
+    offset = remaining - _within(periods, remaining, weights) + by_open
+    return offset - np.average(offset, weights=log.weights)
 
 
 def raked(log: Log, table: np.ndarray) -> np.ndarray:
-    """(n,): the propensities of the logged actions. They come from an (n, K) `table` that ignores
-    the circumstances, kept to the open actions and scaled to each period's counts of each."""
-    codes, table = period_codes(log), table * (1.0 if log.allowed is None else log.allowed)
+    """(n,): the propensities of the logged actions, given the circumstances.
+
+    The (n, K) `table` of propensities ignores those. It is kept to the open actions, and then
+    raked: scaled in turn so that each row sums to 1, and each period expects its own counts.
+    """
+    periods = period_codes(log)
     counts = action_counts(log)
+    table = table * (1.0 if log.allowed is None else log.allowed)
     for _ in range(RAKING_ROUNDS):
         table /= table.sum(axis=1, keepdims=True)
-        expected = np.column_stack([np.bincount(codes, log.weights * each) for each in table.T])
-        table *= ((counts + RARE) / (expected + RARE))[codes]
+        expected = np.column_stack([np.bincount(periods, log.weights * each) for each in table.T])
+        table *= ((counts + TINY) / (expected + TINY))[periods]
     return table[np.arange(log.n_rows), log.action] / table.sum(axis=1)
 
 
 def normalised(log: Log, inverse: np.ndarray) -> np.ndarray:
-    """Inverse propensities, scaled so that each action's rows stand for exactly those of their
-    period to which it was open."""
-    codes, counts = period_codes(log), action_counts(log)
-    places = codes * counts.shape[1] + log.action
-    is_open = np.ones((1, log.n_rows)) if log.allowed is None else log.allowed.T
-    wanted = np.column_stack([np.bincount(codes, log.weights * own) for own in is_open])
-    totals = np.bincount(places, log.weights * inverse, counts.size).reshape(counts.shape)
-    return inverse * (wanted / np.maximum(totals, RARE)).ravel()[places]
-
-
-def action_counts(log: Log) -> np.ndarray:
-    """(periods, K), by the sample weights."""
-    codes, n_actions = period_codes(log), int(log.action.max()) + 1
-    counts = np.bincount(codes * n_actions + log.action, log.weights, (codes.max() + 1) * n_actions)
-    return counts.reshape(-1, n_actions)
+    """The (n,) `inverse` propensities, scaled so that in each period, each action's rows stand for
+    exactly those to which it was open."""
+    periods = period_codes(log)
+    open_actions = np.ones((1, log.n_rows)) if log.allowed is None else log.allowed.T
+    open_rows = np.column_stack([np.bincount(periods, log.weights * each) for each in open_actions])
+    totals = _by_period_and_action(log, log.weights * inverse)
+    return inverse * (open_rows / np.maximum(totals, TINY))[periods, log.action]
 
 
 def period_weights(log: Log, squares: np.ndarray, inverse: np.ndarray) -> np.ndarray:
-    """(n,): each row's period's weight, a falling power of v = Σₖ squaresₖ · E[1 / pₖ].
+    """(n,), of mean 1: the weight of each row's period, which is v to the power −¾ for
 
-    `squares` holds the mean of π(k)² for each action, and `inverse` each row's 1 / p. So v is the
-    period's variance, as known before its outcomes, and an adaptive logger's late periods, in which
-    one action is rare, count for less.
+        v = Σₐ π(a)² · E[1 / p(a)]
+
+    That is the period's variance, as known before its outcomes. So an adaptive logger's late
+    periods, in which one action is rare, count for less. `squares` (K,) holds the mean of π(a)² for
+    each action, and `inverse` (n,) each row's 1 / p.
     """
-    codes, counts = period_codes(log), action_counts(log)
-    places = codes * counts.shape[1] + log.action
-    first, second = (np.bincount(places, log.weights * inverse**k, counts.size) for k in (1, 2))
-    typical = np.divide(second, first, out=np.full(counts.size, np.inf), where=first > 0)
+    periods = period_codes(log)
+    # Weighted by 1 / p, an action's rows stand for the whole period, so this is E[1 / p(a)].
+    totals = _by_period_and_action(log, log.weights * inverse)
+    sums = _by_period_and_action(log, log.weights * inverse**2)
+    mean_inverse = np.divide(sums, totals, out=np.full(totals.shape, np.inf), where=totals > 0)
     is_asked = squares > 0
     if log.allowed is not None:  # a period need not show an action that was never open in it
-        is_asked = is_asked & (np.array([np.bincount(codes, own) for own in log.allowed.T]).T > 0)
-    variances = np.sum(squares * np.where(is_asked, typical.reshape(counts.shape), 0), axis=1)
-    weights = np.maximum(variances, RARE)[codes] ** -VARIANCE_POWER
+        open_rows = np.column_stack([np.bincount(periods, each) for each in log.allowed.T])
+        is_asked = is_asked & (open_rows > 0)
+    variances = np.sum(squares * np.where(is_asked, mean_inverse, 0), axis=1)
+    weights = np.maximum(variances, TINY)[periods] ** -VARIANCE_POWER
     return weights / (np.average(weights, weights=log.weights) or 1.0)
+
+
+def _by_period_and_action(log: Log, values: np.ndarray) -> np.ndarray:
+    """(periods, K): the sums of (n,) values."""
+    periods = period_codes(log)
+    n_actions = int(log.action.max()) + 1
+    sums = np.bincount(periods * n_actions + log.action, values, (periods.max() + 1) * n_actions)
+    return sums.reshape(-1, n_actions)
+
+
+def _within(periods: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each of (n,) values less its period's weighted mean."""
+    totals = np.maximum(np.bincount(periods, weights), TINY)
+    return values - (np.bincount(periods, weights * values) / totals)[periods]

@@ -15,20 +15,22 @@ from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
 SHARED_CELLS = 20  # a table of predictions for so many actions is small beside the features
-SCRAMBLE = 997  # a prime, which makes of a row's uniform number one that is free of its fold
+SCRAMBLE = 997  # a prime: a row's uniform number times it, modulo 1, is free of the row's fold
 
 
 class UnderTarget(NamedTuple):
-    """The model under a policy, in standard units. All but `direct` are means over the population.
+    """The outcome model m under a policy π, in standard units. E_π averages over the policy's
+    actions on one row. All but `direct` are then averaged over the population.
 
     Attributes:
         direct: E_π m(x, a) for each row.
-        features: (cells, r): the target's mean embedding μ.
-        kernel_mean: Of the kernel's own predictions.
-        summaries: 1, E_π π, E_π π m, and E_π π times each of the summaries across actions.
-        columns: The encoded context, and the action's vector.
-        cell_mass: The target's on each discrete action.
-        outside: Its mass beyond the log's range.
+        features: (C, r): the target's mean embedding μ, with a part for each discrete action.
+        kernel_mean: E_π k(x, a), where k is the kernel's prediction without the second model.
+        summaries: 1, E_π π, E_π π k, and E_π π times each of the summaries across actions. For
+            doses and slates, π counts as 1 inside E_π.
+        columns: (d,): the encoded context, and the action's vector.
+        cell_mass: (C,): the probability of each discrete action.
+        outside: The probability of a dose or an item beyond anything in the log.
     """
 
     direct: PerRow
@@ -52,48 +54,78 @@ def under_target(
     weights: np.ndarray,
     across: np.ndarray | None,
 ) -> UnderTarget:
-    backend, (_, n_cells, width, _) = block.featurizer.backend, predictor.coefficients.shape
-    xp, put, outside = backend.xp, backend.put, weights @ target.outside / n_rows
-    mass, weights = put(target.probabilities, None), put(weights) / n_rows
-    weighted, features, layers = mass * weights[:, None], np.zeros((n_cells, width)), []
-    for layer, own in block.under(target):
-        features[target.cells] += layer.cross(weighted[:, own]).T
-        layers.append(_predicted(predictor, layer, target.cells, folds))
-    kernel = predictor.linked(xp.concat(layers, axis=1), block, target.cells[None], folds)
-    first = double(xp.vecdot(mass, kernel))
-    squares = mass**2 if isinstance(target, Choices) else mass
-    shared = [first, xp.ones_like(first), xp.sum(squares, axis=1), xp.vecdot(squares, kernel)]
-    shared += [] if across is None else [shared[2] * put(each) for each in across.T]
-    vectors = sum(xp.sum(weighted[:, own], axis=1) @ put(v) for v, own in target.layers())
-    direct, summaries, columns, totals = all_to_host(
-        first,
-        xp.stack(list(map(double, shared))) @ weights,
-        xp.concat([weights @ double(block.x), vectors]),
-        weights @ double(mass),
+    """One block's part of `UnderTarget`, for b rows on each of which the target has S actions.
+
+    Args:
+        calls: The most actions a row that the second outcome model is asked about.
+        n_rows: Of the whole population.
+        folds: For each row, the fold whose held-out fit predicts it.
+        uniforms: (b,): a random number for each row.
+        weights: (b,): the rows' weights in the population, of mean 1.
+        across: (b, 2): `OutcomeRegression.across_actions`, if it is known.
+    """
+    xp = block.featurizer.backend.xp
+    put = block.featurizer.backend.put
+    _, n_cells, width, _ = predictor.coefficients.shape
+    outside = weights @ target.outside / n_rows
+    probabilities = put(target.probabilities, None)  # (b, S)
+    row_mass = put(weights) / n_rows
+    mass = probabilities * row_mass[:, None]
+
+    # μ, and the kernel's prediction for each row and action. Actions in one layer share features.
+    features = np.zeros((n_cells, width))
+    linear = []
+    for layer, actions in block.under(target):
+        features[target.cells] += layer.cross(mass[:, actions]).T
+        linear.append(_linear_predictions(predictor, layer, cells=target.cells, folds=folds))
+    kernel = predictor.linked(xp.concat(linear, axis=1), block, target.cells[None], folds)
+    by_kernel = double(xp.vecdot(probabilities, kernel))
+
+    # The summaries and the columns, whose means the weights are to match.
+    squares = probabilities**2 if isinstance(target, Choices) else probabilities
+    mean_share = xp.sum(squares, axis=1)
+    summaries = [xp.ones_like(by_kernel), mean_share, xp.vecdot(squares, kernel)]
+    if across is not None:
+        summaries += [mean_share * put(each) for each in across.T]
+    mean_vector = sum(
+        xp.sum(mass[:, actions], axis=1) @ put(vectors) for vectors, actions in target.layers()
     )
+    direct, means, columns, action_mass = all_to_host(
+        by_kernel,
+        xp.stack([double(each) for each in (by_kernel, *summaries)]) @ row_mass,
+        xp.concat([row_mass @ double(block.x), mean_vector]),
+        row_mass @ double(probabilities),
+    )
+
     if predictor.regressor:
         # Where actions are sampled, the kernel's predictions serve as a control variate.
         drawn = thin(target.probabilities, calls, uniforms * SCRAMBLE % 1)
         rows, taken = np.nonzero(drawn)
-        other = _regressed(predictor, block, rows, target.actions[rows, taken], folds.codes)
-        gaps = other - to_host(kernel)[rows, taken]
-        second = direct + np.bincount(rows, drawn[rows, taken] * gaps, len(direct))
-        direct = np.column_stack([direct, second]) @ predictor.blend
-    cell_mass = np.bincount(np.broadcast_to(target.cells, totals.shape), totals, n_cells)
+        predicted = _regressor_predictions(
+            predictor, block, rows=rows, action=target.actions[rows, taken], fold=folds.codes
+        )
+        gaps = predicted - to_host(kernel)[rows, taken]
+        by_regressor = direct + np.bincount(rows, drawn[rows, taken] * gaps, len(direct))
+        direct = np.column_stack([direct, by_regressor]) @ predictor.blend
+
+    cells = np.broadcast_to(target.cells, action_mass.shape)
     return UnderTarget(
         direct=PerRow([direct]),
         features=features,
-        kernel_mean=summaries[0],
-        summaries=summaries[1:],
+        kernel_mean=means[0],
+        summaries=means[1:],
         columns=columns,
-        cell_mass=cell_mass,
+        cell_mass=np.bincount(cells, action_mass, n_cells),
         outside=outside,
     )
 
 
-def _predicted(predictor: Predictor, block: Block, cells: np.ndarray, folds: Split) -> Array:
-    """The kernel's predictions for some cells. For a few discrete actions, policies share them."""
-    coefficients, backend = predictor.coefficients[..., 0].swapaxes(1, 2), block.featurizer.backend
+def _linear_predictions(
+    predictor: Predictor, block: Block, *, cells: np.ndarray, folds: Split
+) -> Array:
+    """Φβ, held out, under each of k discrete actions: (b, k). With few actions in all, the block
+    keeps a table of them, which policies share."""
+    coefficients = predictor.coefficients[..., 0].swapaxes(1, 2)  # (folds, r, C)
     if not 1 < predictor.space.n_cells <= SHARED_CELLS:
         return block.predict(coefficients[:, :, cells], folds)
     if "predicted" not in block.kept:
@@ -101,19 +133,24 @@ def _predicted(predictor: Predictor, block: Block, cells: np.ndarray, folds: Spl
     table = block.kept["predicted"]
     if len(cells) == table.shape[1]:
         return table
+    backend = block.featurizer.backend
     return backend.xp.take(table, backend.put(cells, "int64"), axis=1)
 
 
-def _regressed(
-    predictor: Predictor, block: Block, rows: np.ndarray, action: np.ndarray, fold: np.ndarray
+def _regressor_predictions(
+    predictor: Predictor, block: Block, *, rows: np.ndarray, action: np.ndarray, fold: np.ndarray
 ) -> np.ndarray:
-    """The regressor's predictions. For a few discrete actions, policies share them."""
+    """The second model's held-out prediction for each of some `rows` of the block, under its
+    `action`. With few actions in all, the block keeps a table of them, which policies share."""
     assert predictor.regressor
-    if not 1 < (n_cells := predictor.space.n_cells) <= SHARED_CELLS:
+    n_cells = predictor.space.n_cells
+    if not 1 < n_cells <= SHARED_CELLS:
         return predictor.regressor.predict(block.host_x[rows], action, fold[rows])
     table = block.kept.setdefault("regressed", np.full((len(fold), n_cells), np.nan))
-    for cell, own in groups_of(action):
-        if len(new := rows[own][np.isnan(table[rows[own], cell])]):
+    for cell, places in groups_of(action):
+        asked = rows[places]
+        new = asked[np.isnan(table[asked, cell])]
+        if len(new):
             taken = np.full(len(new), cell, action.dtype)
             table[new, cell] = predictor.regressor.predict(block.host_x[new], taken, fold[new])
     return table[rows, action]

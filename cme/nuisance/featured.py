@@ -17,8 +17,15 @@ from cme.nuisance.settings import Settings
 
 @dataclass(frozen=True, eq=False)
 class FeaturedLog:
-    """`design` stands for the logged rows' features. `cells` numbers each row's discrete action,
-    and `sample_x` holds the encoded contexts of the log's sample."""
+    """A log with its features.
+
+    Attributes:
+        space: Encodes its actions.
+        design: Stands for the logged rows' features Φ.
+        folds: Each row's fold.
+        cells: Each row's discrete action. Doses and slates all count as one.
+        sample_x: The encoded contexts of the log's sample, in the sample's order.
+    """
 
     log: Log
     space: ActionSpace
@@ -39,6 +46,7 @@ class FeaturedLog:
         return self.sample_x.std(axis=0)
 
     def is_log(self, population: Population) -> bool:
+        """Whether a population is the logged rows, however they are weighted."""
         return population.table is self.log.table
 
     def on(self, population: Population) -> tuple[Design, Split]:
@@ -50,23 +58,25 @@ class FeaturedLog:
         return replace(self.design, source=source, vectors=None, classes=folds), folds
 
     def sampled(self) -> SampleDesign:
-        """A short log is its own sample, and has its features at hand."""
-        sample, design = self.log.sample, self.design
+        """The design of the log's sample. A short log is its own sample, and has that at hand."""
+        sample = self.log.sample
+        design = self.design
         if len(sample) == self.log.n_rows:
             return SampleDesign(design, rows=np.arange(len(sample)), order=sample)
         assert design.vectors is not None and design.classes is not None
-        own = replace(
+        of_sample = replace(
             design,
             source=InMemory(self.log.sample_frame),
             vectors=design.vectors[sample],
             classes=design.classes[sample],
         )
-        return SampleDesign(own, rows=sample, order=np.arange(len(sample)))
+        return SampleDesign(of_sample, rows=sample, order=np.arange(len(sample)))
 
 
 @dataclass(frozen=True, eq=False)
 class SampleDesign:
-    """The features of the logged `rows`. `order` takes a result to the order of the sample."""
+    """The `design` of some logged `rows`. A result on them, indexed by `order`, is in the order of
+    the log's sample."""
 
     design: Design
     rows: np.ndarray

@@ -1,4 +1,4 @@
-"""The kernel of one log: the user's, or else one that is learned from it."""
+"""Step 2 of the method: one log's features, from the user's kernel or from the learned one."""
 
 from __future__ import annotations
 
@@ -33,8 +33,11 @@ SINGLE_ROWS = 5_000  # past this, float32 features save time worth having
 
 @dataclass(frozen=True, eq=False)
 class KernelProblem:
-    """What a kernel is learned from. The rows are read, all alike, where the outcome's weight is
-    not 0. `sample_x` holds the log's sample, encoded."""
+    """What a kernel is learned from. Every row with an outcome and a weight counts alike.
+
+    `sample_x` holds the encoded contexts of the log's sample. `folds` and `cells` give each row's
+    fold and its discrete action.
+    """
 
     log: Log
     space: ActionSpace
@@ -45,11 +48,11 @@ class KernelProblem:
     cells: Split
 
     def solve(self) -> tuple[LearnedFeatures | KernelFeatures, LevelFit]:
-        """The features, and the level effects that go with them."""
-        log, settings = self.log, self.settings
-        room = most_features(self.folds.shape[0], self.space.n_cells)
-        if settings.kernel is not None and log.encoder.columns:
-            given = self._chosen(room)
+        """The features, and the outcome's level effects that go with them."""
+        log = self.log
+        max_width = most_features(self.folds.shape[0], self.space.n_cells)
+        if self.settings.kernel is not None and log.encoder.columns:
+            given = self._full_features(max_width)
             assert isinstance(given, KernelFeatures)
             return given, LevelFit()
 
@@ -66,21 +69,31 @@ class KernelProblem:
         found = problem.terms(
             other_outcomes=np.delete(log.y[rows], self.outcome.column, axis=1)[:, :PILOT_OUTCOMES],
             groups=self._groups(rows),
-            most_features=int(TERMS_SHARE * room),
+            most_features=int(TERMS_SHARE * max_width),
         )
 
-        # The features that every log gets, and the level effects, from every row.
-        x, action = x[:SHAPE_ROWS], log.action[rows[:SHAPE_ROWS]]
-        base, geometry = self._base(found, x, action, room)
+        # The features that every log gets, from a part of that sample.
+        x = x[:SHAPE_ROWS]
+        action = log.action[rows[:SHAPE_ROWS]]
+        base, geometry = self._base(found, x=x, action=action, max_width=max_width)
+
+        # The level effects, from every row.
         levels = problem.levels(
-            found, self.featurizer(base), folds=self.folds, cells=self.cells, budget=settings.budget
+            found,
+            self.featurizer(base),
+            folds=self.folds,
+            cells=self.cells,
+            budget=self.settings.budget,
         )
         z = np.hstack([x, self.space.vectors(action)])
-        return LearnedFeatures.fit(base, geometry, found.terms, levels.terms, z), levels
+        features = LearnedFeatures.fit(
+            base, geometry, found=found.terms, further_terms=levels.terms, z=z
+        )
+        return features, levels
 
     def _groups(self, rows: np.ndarray) -> np.ndarray | None:
-        """Which rows share their noise. In a large catalogue, each item's rows share what its
-        features do not show, and that is no pattern in those features."""
+        """A label for each of some `rows`, equal where they share their noise. In a large catalogue
+        an item's rows share whatever its features do not show, which is no pattern to be found."""
         if self.log.groups is not None:
             return self.log.groups[rows]
         if isinstance(self.space, Catalogue) and len(self.space.ids) > MANY_ITEMS:
@@ -88,13 +101,15 @@ class KernelProblem:
         return None
 
     def featurizer(self, features: FeatureMap) -> Featurizer:
+        """From the log's rows to these features: in float32, for a long log's learned kernel."""
         is_single = self.log.n_rows > SINGLE_ROWS and self.settings.kernel is None
         dtype = "float32" if is_single else "float64"
         return Featurizer(features, self.log.encoder, self.settings.backend, dtype)
 
     @cached_property
     def _as_numbers(self) -> Callable[[np.ndarray], np.ndarray]:
-        """From encoded actions to the search's columns: a vector, or labels' indicators."""
+        """From encoded actions to (n, m) columns for the search: a dose's or a slate's vector, or
+        an indicator for each of the commonest discrete actions. Of two, one is enough."""
         if not isinstance(self.space, Discrete):
             return np.asarray
         commonest = np.sort(np.argsort(-self.space.counts, kind="stable")[:SEARCHED_ACTIONS])
@@ -102,45 +117,54 @@ class KernelProblem:
 
     @cached_property
     def _searched_outcome(self) -> np.ndarray:
-        """Where the search lacks a column for some labels, each label's mean is taken out."""
+        """(n,): the outcome in standard units. Where some actions have no column in the search,
+        each action's mean is taken out, shrunk by one row."""
+        outcome = self.outcome
         if self.space.n_cells <= SEARCHED_ACTIONS:
-            return self.outcome.values
-        codes, count = self.cells.codes, self.space.n_cells
-        sums, sizes = (
-            np.bincount(codes, w, count)
-            for w in (self.outcome.weights * self.outcome.values, self.outcome.weights)
-        )
-        return self.outcome.values - by_row(partial(np.take, sums / (sizes + 1)), codes)
+            return outcome.values
+        totals = self.cells.sums(outcome.weights * outcome.values)
+        means = totals / (self.cells.sums(outcome.weights) + 1)
+        return outcome.values - by_row(partial(np.take, means), self.cells.codes)
 
     def _base(
-        self, found: FoundTerms, x: np.ndarray, action: np.ndarray, room: int
+        self, found: FoundTerms, *, x: np.ndarray, action: np.ndarray, max_width: int
     ) -> tuple[Features, Geometry]:
         """The features that every log gets, and which columns and directions matter.
 
         A Gaussian kernel on all the columns gets its full rank, and a pilot fit to shape it, if it
-        explains some of what the shared terms left or the log is too short to tell. Otherwise a
-        small one is kept in reserve.
+        explains some of what the `found` terms left or the log is too short to tell. Otherwise a
+        small one is kept in reserve. `x` and `action` are the first rows that were searched.
         """
-        v, cells = self.space.vectors(action), self.space.cells(action)
-        z, left = np.hstack([x, v]), found.unshared[: len(x)].astype(float)
-        rng, rank = np.random.default_rng(self.settings.seed), gaussian_rank(self.log)
-        room = max(room - sum(term.width for term in found.terms), int((1 - TERMS_SHARE) * room))
+        v = self.space.vectors(action)
+        z = np.hstack([x, v])
+        rng = np.random.default_rng(self.settings.seed)
+        rank = gaussian_rank(self.log)
+        used = sum(term.width for term in found.terms)
+        room = max(max_width - used, int((1 - TERMS_SHARE) * max_width))
         of_terms = found.geometry(z, n_context=x.shape[1])
         if len(z) > SHORT_ROWS:
             trial = GaussianFeatures.fit(z, of_terms.relevance, min(rank, room, TRIAL_RANK), rng)
-            if not finds_more(trial, z, cells, left):
+            residuals = found.unshared[: len(x)].astype(float)
+            if not finds_more(trial, z, cells=self.space.cells(action), residuals=residuals):
                 plain = Geometry.plain(of_terms.relevance)
-                return Features.fit(x, v, plain, min(rank, SPARE_RANK), room, rng), of_terms
-        full = self._chosen(room)
+                spare = Features.fit(x, v, plain, rank=min(rank, SPARE_RANK), most=room, rng=rng)
+                return spare, of_terms
+        full = self._full_features(room)
         assert isinstance(full, Features)
         return full, Geometry(full.relevance, np.hstack([full.directions, of_terms.directions]))
 
-    def _chosen(self, room: int) -> Features | KernelFeatures:
-        kernel, seed = self.settings.kernel, self.settings.seed
+    def _full_features(self, room: int) -> Features | KernelFeatures:
+        """At most `room` features: of the user's kernel, or else of a Gaussian one at full rank."""
         return choose_features(
-            self.log, self.space, column=self.outcome.column, room=room, kernel=kernel, seed=seed
+            self.log,
+            self.space,
+            column=self.outcome.column,
+            room=room,
+            kernel=self.settings.kernel,
+            seed=self.settings.seed,
         )
 
 
 def _indicators(codes: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """(n, len(codes)): whether each row's action has each of the `codes`."""
     return (action[:, None] == codes).astype(np.float32)

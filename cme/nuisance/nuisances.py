@@ -1,4 +1,4 @@
-"""What is learned from a log before any question is asked."""
+"""Steps 2 to 4 of the method: what is learned from a log before any question is asked."""
 
 from __future__ import annotations
 
@@ -20,13 +20,21 @@ from cme.nuisance.propensity import Propensities
 from cme.nuisance.settings import Settings
 from cme.nuisance.support import LogSupports, Support
 
-FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}  # by rows × cells: small logs can spare fewer rows
+FOLDS = {3_000: 10, 400_000: 5, np.inf: 3}
+"""The number of folds, for up to so many rows × discrete actions. Small logs spare few rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Nuisances:
-    """On one set of features and folds: the `outcome` regression, the `propensities` from which the
-    weights start, and the `supports`. Doses, slates and plain experiments have no propensities."""
+    """The functions that a doubly robust estimate needs, all on one set of features and folds.
+
+    Attributes:
+        data: The log, with those features and folds.
+        outcome: The regression of one column of y on the context and the action.
+        propensities: The estimated chances of the actions, from which the weights start. Doses,
+            slates and logs with no context have none.
+        supports: Where the log has each action, and where it has an outcome.
+    """
 
     data: FeaturedLog
     outcome: OutcomeRegression
@@ -35,7 +43,7 @@ class Nuisances:
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> Nuisances:
-        """For one column of the outcome."""
+        """The whole fit to one `column` of the outcome."""
         return cls.of_kernel(log, space, settings, column).with_regressor()
 
     @classmethod
@@ -43,39 +51,46 @@ class Nuisances:
     def of_kernel(
         cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0
     ) -> Nuisances:
-        """Without the second outcome model."""
-        y, x = StandardOutcome.of(log, column), log.encoder(log.sample_frame)
-        n_folds = next(k for size, k in FOLDS.items() if log.n_rows * space.n_cells <= size)
+        """The fit to one `column` of the outcome by the kernel alone, with no second model."""
+        y = StandardOutcome.of(log, column)
+        sample_x = log.encoder(log.sample_frame)
+        n_folds = next(count for most, count in FOLDS.items() if log.n_rows * space.n_cells <= most)
         folds = Split.of(log.folds(n_folds))
         cells = Split(space.cells(log.action), (space.n_cells,))
 
-        # The kernel. Its search keeps one core busy, so the overlap checks take another.
+        # Step 2: the features. Their search keeps one core busy, so the supports take another.
         problem = KernelProblem(
-            log=log, space=space, settings=settings, outcome=y, sample_x=x, folds=folds, cells=cells
+            log, space, settings, outcome=y, sample_x=sample_x, folds=folds, cells=cells
         )
-        supports = LogSupports(log, space, x=x, folds=folds, seed=settings.seed)
+        supports = LogSupports(log, space, x=sample_x, folds=folds, seed=settings.seed)
         features, levels = beside(problem.solve, supports.prepare)
         design = Design(
             log.table.source,
             problem.featurizer(features),
             vectors=space.vectors(log.action),
             budget=settings.budget,
-            scratch=max(space.n_cells, x.shape[1]),
+            scratch=max(space.n_cells, sample_x.shape[1]),
             classes=cells * folds,
         )
-        data = FeaturedLog(log, space, settings, design, folds=folds, cells=cells, sample_x=x)
+        data = FeaturedLog(
+            log, space, settings, design=design, folds=folds, cells=cells, sample_x=sample_x
+        )
 
-        # The outcome regression, and the propensities from the same sums.
-        sampled, propensities = data.sampled(), None
+        # Step 3: the outcome model.
+        sampled = data.sampled()
         outcome = OutcomeRegression.of_kernel(
             data, y, features=features, levels=levels, sampled=sampled
         )
+
+        # Step 4: the propensities, from the same Gram matrices.
+        propensities = None
         if space.n_cells > 1 and not data.is_plain:
             propensities = Propensities.fit(data, outcome.cross_fit, y.weights, sampled=sampled)
         return cls(data, outcome, propensities, supports)
 
     @one_blas_thread()
     def with_regressor(self) -> Nuisances:
+        """The rest of step 3: with boosting or the user's model, where the settings ask for it."""
         return replace(self, outcome=self.outcome.with_regressor())
 
     @property
@@ -96,18 +111,18 @@ class Nuisances:
         return self.supports.of_actions
 
     @cached_property
+    def recording(self) -> Support:
+        """Where the log has an outcome."""
+        return self.supports.of_recording(self.outcome.column)
+
+    @cached_property
     def logged_propensities(self) -> np.ndarray:
-        """(n,): of each row's discrete action: the user's, or else the best estimate."""
+        """(n,): the chance of each row's discrete action: the user's, or else the best estimate."""
         log = self.log
         if log.propensity is not None:
             return log.propensity
-        if self.propensities is None:
+        if self.propensities is None:  # with no context, they are each period's shares
             return raked(log, np.ones((log.n_rows, self.space.n_cells)))
         if has_circumstances(log):
             return raked(log, self.propensities.table.astype(float))
         return self.propensities.by_row
-
-    @cached_property
-    def recording(self) -> Support:
-        """Where the log has an outcome."""
-        return self.supports.of_recording(self.outcome.column)

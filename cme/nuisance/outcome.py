@@ -1,4 +1,4 @@
-"""The outcome regression m(x, a), with a prediction for each row that never saw the row's fold."""
+"""Step 3 of the method: the outcome regression m(x, a), cross-fitted."""
 
 from __future__ import annotations
 
@@ -27,13 +27,16 @@ from cme.nuisance.stacking import stack
 
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
 SCALE_POINTS = 11  # an outcome with no more values is a scale, such as yes/no or 0 to 10
-PROBED_ROWS = 10_000  # on which most outcomes already show more values than that
 
 
 @dataclass(frozen=True, eq=False)
 class StandardOutcome:
-    """One `column` of the outcome as `values` = (y − centre) / scale. Its rows count by `weights`:
-    their sample weights, or 0 where it is missing. Any period's offset is taken out."""
+    """One `column` of the outcome in standard units, less any offset for the row's period:
+
+        values = (y − centre) / scale − offset
+
+    `weights` is (n,), of mean 1: each row's sample weight, or 0 where the outcome is missing.
+    """
 
     column: int
     centre: float
@@ -43,7 +46,9 @@ class StandardOutcome:
 
     @classmethod
     def of(cls, log: Log, column: int) -> StandardOutcome:
-        y, weights = log.y[:, column], log.weights
+        """The centre and the scale are the weighted mean and standard deviation."""
+        y = log.y[:, column]
+        weights = log.weights
         if not log.seen.all():
             weights = weights * log.seen[:, column]
             weights = weights / np.mean(weights)
@@ -62,11 +67,11 @@ class OutcomeRegression:
     Fitting predicts the log's sample alone. The other rows wait for the first question's pass.
 
     Attributes:
-        regression: Gives the sums for any other function of the outcome.
+        regression: Gives the sums for regressing any other function of the outcome.
         cross_fit: The Gram matrices, by fold and action.
         penalties: The ridge's, as `CrossFit` takes them.
         predictor: The fitted function.
-        on_sample: The kernel's held-out predictions of the sample.
+        on_sample: The kernel's held-out predictions of the log's sample.
         leftover: The pattern that the sample's residuals still show.
     """
 
@@ -91,26 +96,30 @@ class OutcomeRegression:
         levels: LevelFit,
         sampled: SampleDesign,
     ) -> OutcomeRegression:
-        """link(Φβ + level effects), with β by ridge regression."""
-        # For each fold, β from the other folds' sums.
+        """The kernel's fit, link(Φβ + level effects), with β by ridge regression out of fold."""
+        # For each fold, β from the other folds' sums, fitted to what the level effects leave.
         by = data.folds * data.cells
-        regression = Regression.of(data.log, data.design, by, y.weights)
-        left = y.values if levels.held_out is None else y.values - levels.held_out
-        sums = regression.sums(np.asarray, left[:, None], with_gram=True)
+        regression = Regression.of(data.log, data.design, by=by, weights=y.weights)
+        remaining = y.values if levels.held_out is None else y.values - levels.held_out
+        sums = regression.sums(np.asarray, remaining[:, None], with_gram=True)
         cross_fit = CrossFit(sums.gram, features.blocks)
-        penalties = cross_fit.tune(sums.cross, square=sums.squares.sum(), n_rows=len(left))
+        penalties = cross_fit.tune(sums.cross, square=sums.squares.sum(), n_rows=len(remaining))
         if data.is_plain:
             coefficients = cross_fit.means(sums.cross)
         else:
             coefficients = cross_fit.coefficients(sums.cross, penalties)
 
-        # The sigmoid, from the sample's held-out predictions.
+        # The link, from the sample's held-out predictions.
         sample = data.log.sample
-        index = sampled.design.apply(coefficients, by[sampled.rows]).value.joined()
-        index = index[sampled.order, 0].astype(float)
-        index += 0 if levels.held_out is None else levels.held_out[sample]
-        rows = sample[usable := y.weights[sample] > 0]
-        link = Link() if data.is_plain else Link.fit(index[usable], y.values[rows], y.weights[rows])
+        linear = sampled.design.apply(coefficients, by[sampled.rows]).value.joined()
+        linear = linear[sampled.order, 0].astype(float)
+        if levels.held_out is not None:
+            linear += levels.held_out[sample]
+        link = Link()
+        if not data.is_plain:
+            is_usable = y.weights[sample] > 0
+            rows = sample[is_usable]
+            link = Link.fit(linear[is_usable], y.values[rows], y.weights[rows])
         return cls(
             data=data,
             column=y.column,
@@ -119,32 +128,41 @@ class OutcomeRegression:
             regression=regression,
             cross_fit=cross_fit,
             penalties=penalties,
-            predictor=Predictor(features, data.space, coefficients, levels.effects, link),
-            on_sample=link(index),
+            predictor=Predictor(
+                features, data.space, coefficients, level_effects=levels.effects, link=link
+            ),
+            on_sample=link(linear),
         )
 
     def with_regressor(self) -> OutcomeRegression:
-        """The kernel fit, blended with the second model if the settings and the log call for it."""
-        data, log, settings = self.data, self.data.log, self.data.settings
+        """The kernel's fit, blended with a second model if the settings and the log call for one.
+        Either way, it measures the pattern that is left."""
+        data = self.data
+        log = data.log
+        settings = data.settings
         choice = "kernel" if data.is_plain else settings.outcome_model
-        rows = log.sample[usable := self.regression.weights[log.sample] > 0]
+
+        # The second model is trained on the sample's rows that have an outcome and a weight.
+        is_usable = self.regression.weights[log.sample] > 0
+        rows = log.sample[is_usable]
+        y = self.y
+        if has_circumstances(log) and isinstance(choice, str):  # the user's gets y as logged
+            y = y - offsets(log, y, self.regression.weights)
         training = Training(
             space=data.space,
-            x=data.sample_x[usable],
+            x=data.sample_x[is_usable],
             action=log.action[rows],
-            y=self.y[rows],
+            y=y[rows],
             weights=self.regression.weights[rows],
             folds=data.folds.codes[rows],
             seed=settings.seed,
         )
-        if has_circumstances(log) and isinstance(choice, str):
-            y = self.y - offsets(log, self.y, self.regression.weights)
-            training = replace(training, y=y[rows])
-        kernel, standard = self.on_sample[usable], (training.y - self.centre) / self.scale
-        leftover = self._leftover(training.x, rows, standard - kernel)
+        standard_y = (training.y - self.centre) / self.scale
+        by_kernel = self.on_sample[is_usable]
+        leftover = self._leftover(training.x, rows=rows, residuals=standard_y - by_kernel)
         regressor = training.fit(
             choice,
-            kernel,
+            by_kernel,
             centre=self.centre,
             scale=self.scale,
             is_missing_some=settings.kernel is not None or leftover.variance > WORTHWHILE,
@@ -152,32 +170,40 @@ class OutcomeRegression:
         if not regressor:
             return replace(self, leftover=leftover)
 
+        # Under "auto" the two models are stacked. Otherwise the second one stands alone.
         regressor = replace(regressor, share_cores=settings.backend.is_host)
-        other = regressor.predict(training.x, training.action, training.folds)
-        both, blend = np.column_stack([kernel, other]), np.array([0.0, 1.0])
+        by_regressor = regressor.predict(training.x, training.action, training.folds)
+        both = np.column_stack([by_kernel, by_regressor])
+        blend = np.array([0.0, 1.0])
         if choice == "auto":
-            blend, _ = stack(both, standard, training.weights)
+            blend, _ = stack(both, standard_y, training.weights)
         return replace(
             self,
             predictor=replace(self.predictor, regressor=regressor, blend=blend),
-            leftover=self._leftover(training.x, rows, standard - both @ blend),
+            leftover=self._leftover(training.x, rows=rows, residuals=standard_y - both @ blend),
         )
 
-    def _leftover(self, x: np.ndarray, rows: np.ndarray, residuals: np.ndarray) -> Leftover:
-        """A group's rows share their noise, so one row stands for each."""
-        features, groups = self.predictor.features, self.data.log.groups
+    def _leftover(self, x: np.ndarray, *, rows: np.ndarray, residuals: np.ndarray) -> Leftover:
+        """The pattern in the held-out `residuals` of some logged `rows`, whose contexts are x."""
+        features = self.predictor.features
         if not isinstance(features, LearnedFeatures):
             return Leftover()
-        own = slice(None) if groups is None else np.unique(groups[rows], return_index=True)[1]
-        return Leftover.fit(features.terms, features.geometry.relevance, x[own], residuals[own])
+        groups = self.data.log.groups
+        if groups is not None:  # a group's rows share their noise, so one row stands for each
+            _, first_of_each = np.unique(groups[rows], return_index=True)
+            x = x[first_of_each]
+            residuals = residuals[first_of_each]
+        return Leftover.fit(features.terms, features.geometry.relevance, x, residuals)
 
     @cached_property
     def held_out(self) -> Query[HeldOut]:
+        """Each logged row's prediction under its own action. The query waits for a pass."""
         data = self.data
         return data.design.sum(self.predictor.held_out, action=data.log.action, folds=data.folds)
 
     @cached_property
     def leftover_by_row(self) -> Query[PerRow]:
+        """The `leftover` pattern's value on each logged row. The query waits for a pass."""
         return self.data.design.sum(self.leftover)
 
     @property
@@ -187,39 +213,37 @@ class OutcomeRegression:
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        """(n,): held out, in the outcome's units, and 0 where it is missing."""
-        return (
-            (self._unexplained - self.offsets) * self.seen
-            if has_circumstances(self.data.log)
-            else self._unexplained
-        )
+        """(n,): y − m(x, a) − offset, held out and in the outcome's units; 0 where y is missing."""
+        if not has_circumstances(self.data.log):
+            return self._unexplained
+        return (self._unexplained - self.offsets) * self.seen
 
     @cached_property
     def _unexplained(self) -> np.ndarray:
+        """(n,): y − m(x, a), before any offset."""
         predicted = self.held_out.value.blended or self.held_out.value.kernel
         return (self.y - self.centre - self.scale * predicted.joined()) * self.seen
 
     @cached_property
     def offsets(self) -> np.ndarray | float:
         """What each row's period and open actions add to the prediction, in the outcome's units."""
-        log = self.data.log
-        return (
-            offsets(log, self._unexplained, self.regression.weights)
-            if has_circumstances(log)
-            else 0.0
-        )
+        if not has_circumstances(self.data.log):
+            return 0.0
+        return offsets(self.data.log, self._unexplained, self.regression.weights)
 
     @cached_property
     def y(self) -> np.ndarray:
+        """(n,): the outcome in its own units, with its mean where it is missing."""
         return self.data.log.y[:, self.column]
 
     @cached_property
     def seen(self) -> np.ndarray:
+        """(n,): whether each row has an outcome."""
         return self.data.log.seen[:, self.column]
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        """What a mean of the outcome can be, to judge by its values."""
+        """The least and the most that a mean of the outcome can be, to judge by its values."""
         return mean_bounds(self.y, self.seen)
 
     @cached_property
@@ -234,7 +258,8 @@ class OutcomeRegression:
     @cached_property
     def codes(self) -> dict[Label, HeldOutLevels]:
         """The numeric columns that were found to be codes, with their level effects."""
-        encoder, parts = self.data.log.encoder, self.predictor.level_effects.parts
+        encoder = self.data.log.encoder
+        parts = self.predictor.level_effects.parts
         numbers = {column.name for column in encoder.columns if isinstance(column, NumberColumn)}
         named = {encoder.owners[part.term.level.columns[0]]: part for part in parts}
         return {name: part for name, part in named.items() if name in numbers}
@@ -249,10 +274,15 @@ class OutcomeRegression:
 
 
 def mean_bounds(y: np.ndarray, seen: np.ndarray) -> tuple[float, float]:
-    """A scale's ends; 0 and 1 for shares; or else 0, if the `seen` values keep to one side."""
+    """The least and the most that a mean of the (n,) outcomes y can be, from those `seen`.
+
+    They are the ends of a scale of a few values, such as yes/no; 0 and 1 for shares; or 0 and
+    infinity, if the values keep to one side of 0.
+    """
     low = float(np.where(seen, y, np.inf).min())
-    high = float((y := np.where(seen, y, low)).max())
-    some = y[:: 1 + len(y) // PROBED_ROWS]
+    y = np.where(seen, y, low)
+    high = float(y.max())
+    some = y[:: 1 + len(y) // 10_000]  # these show most outcomes to be no scale, and quickly
     if low < high and all(len(np.unique(part)) <= SCALE_POINTS for part in (some, y)):
         return low, high
     if low >= 0:

@@ -1,7 +1,6 @@
-"""The logger's propensities for discrete actions, estimated from the sums already at hand.
+"""Step 4 of the method: the propensities of discrete actions, from the sums already at hand.
 
-Ridge regressions of the actions' indicators give scores, and the estimate is a softmax of them
-mixed with even exploration. It only sets where the weights start: they are balanced afterwards.
+They only set where the weights start, since those are balanced afterwards.
 """
 
 from __future__ import annotations
@@ -21,17 +20,21 @@ from cme.compute.products import Block, Split
 from cme.features.adaptive import INTERCEPT
 from cme.nuisance.featured import FeaturedLog, SampleDesign
 
-CALIBRATION_ROWS, CALIBRATION_SCORES = 10_000, 1_000_000  # ample for the softmax's two numbers
+CALIBRATION_ROWS = 10_000  # ample for the softmax's two numbers
+CALIBRATION_SCORES = 1_000_000  # at most: rows × actions
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
-LONGEST_LEAD = 50.0  # in log odds: it leaves the exploration alone, and fits in float32
-FIRST_TRY = (4.0, -2.0)  # near a logistic logger's: a unit of probability is 4 of log odds
-CONVERGED = 1e-12  # tight, so that blocks of any size give one answer
 
 
 @dataclass(frozen=True)
 class PropensityModel:
-    """`coefficients` is (folds, r, actions): for each fold, the fit to the others."""
+    """The chance of each of K discrete actions:
+
+        p(a | x) = (1 − exploration) · softmax(sharpness · φ(x)ᵀB)ₐ + exploration / K
+
+    Each column of B is the ridge regression of one action's indicator. `coefficients` holds B,
+    (F, r, K): for each of F folds, the fit to the others.
+    """
 
     coefficients: np.ndarray
     sharpness: float
@@ -39,31 +42,35 @@ class PropensityModel:
 
     @classmethod
     def fit(
-        cls, sums: CrossFit, sample: Block, action: np.ndarray, folds: Split, weights: np.ndarray
+        cls, sums: CrossFit, sample: Block, *, action: np.ndarray, folds: Split, weights: np.ndarray
     ) -> PropensityModel:
-        """`sums` are the whole log's. The other arguments are a sample of its rows."""
+        """B from the whole log's Gram `sums`, and the two numbers by likelihood on a `sample` of
+        its rows. The other arguments are those rows'."""
         pooled = CrossFit(sums.gram.sum(axis=1, keepdims=True), sums.blocks)
-        # The first feature is constant, so a cell's first row holds Φᵀ(its indicator).
-        cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT
-        n_rows = cross[:, :, 0].sum() / INTERCEPT  # and the indicators' summed squares
+        # The first feature is constant, so an action's Gram matrix starts with Φᵀ(its indicator).
+        cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT  # (F, 1, r, K)
+        n_rows = cross[:, :, 0].sum() / INTERCEPT  # it is also the indicators' sum of squares
         penalties = pooled.tune(cross, square=n_rows, n_rows=round(n_rows))
         coefficients = pooled.coefficients(cross, penalties)[:, 0]
-        return cls(coefficients, *_calibrate(sample.apply(coefficients, folds), action, weights))
+        sharpness, exploration = _calibrate(sample.apply(coefficients, folds), action, weights)
+        return cls(coefficients, sharpness=sharpness, exploration=exploration)
 
     def of_all(self, block: Block, folds: Split) -> PerRow:
-        """(n, K), by the fit that never saw each row's fold."""
+        """(b, K): every action's propensity on a block, by the fit without each row's fold."""
         greedy = softmax(block.apply(self.sharpness * self.coefficients, folds), axis=1)
         return PerRow([(1 - self.exploration) * greedy + self.exploration / greedy.shape[1]])
 
     def held_out(self, block: Block, action: np.ndarray, folds: Split) -> PerRow:
-        """The propensity of each row's action, by the fit that never saw its fold."""
+        """(b,): the propensity of each row's logged action, by the fit without its fold."""
         if "propensities" not in block.kept:  # policies share them
-            xp, put = block.featurizer.backend.xp, block.featurizer.backend.put
+            xp = block.featurizer.backend.xp
+            put = block.featurizer.backend.put
             scores = block.predict(self.sharpness * self.coefficients, folds)
-            lead = scores - xp.take_along_axis(scores, put(action[:, None], "int64"), axis=1)
-            odds = exp_in_place(xp.clip(lead, max=LONGEST_LEAD)) @ xp.ones_like(lead[0, :])
+            leads = scores - xp.take_along_axis(scores, put(action[:, None], "int64"), axis=1)
+            # 1 / softmax is Σ exp(lead). The cap keeps that within float32.
+            inverse = exp_in_place(xp.clip(leads, max=50.0)) @ xp.ones_like(leads[0, :])
             even = self.exploration / scores.shape[1]
-            block.kept["propensities"] = to_host((1 - self.exploration) / double(odds) + even)
+            block.kept["propensities"] = to_host((1 - self.exploration) / double(inverse) + even)
         return PerRow([block.kept["propensities"]])
 
 
@@ -79,10 +86,11 @@ class Propensities:
     def fit(
         cls, data: FeaturedLog, sums: CrossFit, weights: np.ndarray, *, sampled: SampleDesign
     ) -> Propensities:
-        """`sums` are those of the outcome regression, whose rows count by `weights`."""
-        log, folds = data.log, data.folds
+        """From the outcome regression's Gram `sums`, whose rows count by the (n,) `weights`."""
+        log = data.log
+        folds = data.folds
         few = log.sample[: min(CALIBRATION_ROWS, CALIBRATION_SCORES // data.space.n_cells)]
-        featurizer = replace(data.design.featurizer, encode=None)
+        featurizer = replace(data.design.featurizer, encode=None)  # `sample_x` is encoded already
         block = Block(featurizer, data.sample_x[: len(few)], classes=folds[few])
         model = PropensityModel.fit(
             sums, block, action=log.action[few], folds=folds[few], weights=weights[few]
@@ -93,12 +101,12 @@ class Propensities:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """(n, K): every action's, held out."""
+        """(n, K): every action's propensity on each logged row, held out."""
         return self.data.design.sum(self.model.of_all, folds=self.data.folds).value.joined()
 
     @cached_property
     def by_row(self) -> np.ndarray:
-        """(n,): each logged action's, held out."""
+        """(n,): the propensity of each row's logged action, held out."""
         data = self.data
         query = data.design.sum(self.model.held_out, action=data.log.action, folds=data.folds)
         return query.value.joined()
@@ -107,17 +115,28 @@ class Propensities:
 def _calibrate(
     scores: np.ndarray, action: np.ndarray, weights: np.ndarray | float = 1.0
 ) -> tuple[float, float]:
-    """The likeliest sharpness and share of exploration."""
-    rows, even, scores = np.arange(len(action)), 1 / scores.shape[1], scores.astype(float)
+    """The sharpness and the exploration under which the (n,) actions are likeliest, given their
+    (n, K) `scores`. See `PropensityModel`."""
+    rows = np.arange(len(action))
+    even = 1 / scores.shape[1]
+    scores = scores.astype(float)
 
-    def cost(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        greedy, share = softmax(parameters[0] * scores, axis=1), expit(parameters[1])
-        taken, lead = greedy[rows, action], scores[rows, action] - np.sum(greedy * scores, axis=1)
-        chance = (1 - share) * taken + share * even
-        slopes = (1 - share) * np.array([taken * lead, share * (even - taken)]) / chance
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        sharpness, log_odds = parameters
+        exploration = expit(log_odds)
+        greedy = softmax(sharpness * scores, axis=1)
+        taken = greedy[rows, action]
+        lead = scores[rows, action] - np.sum(greedy * scores, axis=1)
+        chance = (1 - exploration) * taken + exploration * even
+        slopes = (1 - exploration) * np.array([taken * lead, exploration * (even - taken)]) / chance
         return -np.sum(weights * np.log(chance)), -np.sum(weights * slopes, axis=1)
 
-    bounds = [SHARPNESS, LOG_ODDS_OF_EXPLORING]
     with one_blas_thread():
-        sharpness, odds = minimize(cost, FIRST_TRY, jac=True, bounds=bounds, tol=CONVERGED).x
-    return float(sharpness), float(expit(odds))
+        sharpness, log_odds = minimize(
+            loss_and_gradient,
+            x0=(4.0, -2.0),  # near a logistic logger's: a unit of probability is 4 of log odds
+            jac=True,
+            bounds=[SHARPNESS, LOG_ODDS_OF_EXPLORING],
+            tol=1e-12,  # tight, so that blocks of any size give one answer
+        ).x
+    return float(sharpness), float(expit(log_odds))

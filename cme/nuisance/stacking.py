@@ -10,7 +10,8 @@ def stack(predictions: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[
     """The shares s ≥ 0 that minimise Σ weight · (y − predictions · s)², and that least error.
     `predictions` is (n, k), and held out."""
     both = np.column_stack([predictions, y])
-    values, axes = np.linalg.eigh([(weights * both[:, j]) @ both for j in range(both.shape[1])])
-    root = np.sqrt(np.abs(values))[:, None] * axes.T  # as few rows with the same sums of products
+    gram = [(weights * both[:, j]) @ both for j in range(both.shape[1])]
+    values, axes = np.linalg.eigh(gram)
+    root = np.sqrt(np.abs(values))[:, None] * axes.T  # k + 1 rows with the same sums of products
     shares, error = nnls(root[:, :-1], root[:, -1])
     return shares, error**2

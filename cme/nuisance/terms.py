@@ -21,7 +21,7 @@ SHAPE_ROWS = 10_000  # enough to fix the features' centres and scales
 
 @dataclass(frozen=True, eq=False)
 class TermProblem:
-    """What confounds an exposure with an outcome?
+    """The search of a log's contexts for whatever confounds an exposure with an outcome.
 
     Attributes:
         log: Its contexts are searched. `sample_x` holds those of its sample, encoded.
@@ -47,7 +47,8 @@ class TermProblem:
     def terms(
         self, *, other_outcomes: np.ndarray, groups: np.ndarray | None, most_features: int
     ) -> FoundTerms:
-        """From the `searched` rows. The (n, q) `other_outcomes` and the `groups` are theirs."""
+        """The terms that the `searched` rows show, with up to `most_features` features in all. The
+        (n, q) `other_outcomes` and the (n,) `groups` are those rows'."""
         rows, x = self.searched()
         return find_terms(
             x,
@@ -62,7 +63,8 @@ class TermProblem:
     def levels(
         self, found: FoundTerms, featurizer: Featurizer, *, folds: Split, cells: Split, budget: int
     ) -> LevelFit:
-        """From every row. The `featurizer` only encodes them."""
+        """The `found` level terms' effects, from one pass over every row. The `featurizer` only
+        encodes the rows, and `budget` is in bytes."""
         width = self.sample_x.shape[1]
         return fit_levels(
             found,

@@ -1,13 +1,14 @@
-"""The counterfactual mean embedding's weights, for several questions in shared passes.
+"""Step 6 of the method: the counterfactual mean embedding's weights on the logged rows.
 
-1. They start from sᵢ = π(aᵢ|xᵢ) / pᵢ, scaled to the target's mass.
+1. They start from sᵢ = π(aᵢ | xᵢ) / pᵢ, where pᵢ is the propensity, scaled to a mean of 1.
 2. They are balanced: wᵢ = sᵢ (1 + φᵢᵀθ), where for each discrete action
 
        θ = (Φᵀ diag(s) Φ + λI)⁻¹ (nμ − Φᵀs),    and μ is the target's mean of the features.
 
-3. They are calibrated: a last, small solve makes them balance a few summaries exactly.
+3. They are calibrated: wᵢ gains sᵢ gᵢᵀδ, where δ gives a few summaries g their target means.
 
-Steps 1 and 2 take a pass over the log each.
+The summaries are 1, π and π times the kernel's prediction, all at the logged action. A good
+policy's own probabilities say much about the outcome. Steps 1 and 2 take a pass over the log each.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.backend import all_to_host, double
 from cme.compute.blocks import one_blas_thread
-from cme.compute.design import Design, PerRow, Query, bound, together
+from cme.compute.design import Design, PerRow, Query, together
 from cme.compute.products import Block, Split
 from cme.compute.ridge import Ridge
 from cme.features.adaptive import INTERCEPT
@@ -30,22 +31,24 @@ from cme.nuisance import sketch
 from cme.nuisance.direct import REGRESSOR_CALLS, UnderTarget, under_target
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.propensity import PropensityModel
-from cme.nuisance.question import PENALTY, Question
+from cme.nuisance.question import PENALTY, Question, on_sample
 
 FEW_ROWS = 50  # fewer effective rows can carry no summary but the constant
-SUMMARY_PENALTY, RCOND = 1e-3, 1e-10  # the summaries are often collinear
+SUMMARY_PENALTY = 1e-3  # of each summary's sum of squares, since they are often collinear
 
 
 @dataclass(frozen=True, eq=False)
 class Weighting:
-    """The answer of `weigh` to one question.
+    """The balancing weights for one question, and what the passes that made them also summed.
 
     Attributes:
         weights: (n,), of mean 1, on the logged rows.
-        share: (n,): π(logged action).
+        share: (n,): π(aᵢ | xᵢ), the target's probability of each logged action. A row *matches*
+            the target as far as this is above 0.
         under: The outcome model under the target.
-        columns: (2, d): the means of `under.columns` over the matching rows, and after weighting.
-        matches: For each cell, the number of matching rows that have an outcome.
+        columns: (2, d): the means of the encoded context and action, over the matching rows and
+            after weighting. The target's are `under.columns`.
+        matches: For each discrete action, the number of matching rows that have an outcome.
         leftover: The bias that the model's `Leftover` leaves under the weights, in standard units.
     """
 
@@ -54,56 +57,82 @@ class Weighting:
     under: UnderTarget
     columns: np.ndarray
     matches: np.ndarray
-    leftover: float
+    leftover: float = 0.0
 
 
 def weigh(nuisances: Nuisances, questions: Sequence[Question]) -> list[Weighting]:
-    """Answers questions that share a population, in two passes."""
-    outcome, population = nuisances.outcome, questions[0].population
+    """The weights for each of some questions on one population. They share two passes."""
+    outcome = nuisances.outcome
+    population = questions[0].population
     design, folds = nuisances.data.on(population)
-    leftovers = []
-    if outcome.leftover.grids:
-        leftovers = [outcome.leftover_by_row] * 2
-        if not nuisances.data.is_log(population):
-            leftovers[1] = design.sum(outcome.leftover)
-
     problems = [_Balancing(nuisances, question, design, folds) for question in questions]
-    first_pass = [each.under for each in problems] + [each.start for each in problems]
-    together("Balancing", outcome.held_out, *first_pass, *dict.fromkeys(leftovers))
+
+    first_pass: list[Query] = [outcome.held_out]
+    first_pass += [each.under for each in problems]
+    first_pass += [each.start for each in problems]
+    if outcome.leftover.grids:
+        pattern_on_log = pattern_on_population = outcome.leftover_by_row
+        first_pass.append(pattern_on_log)
+        if not nuisances.data.is_log(population):
+            pattern_on_population = design.sum(outcome.leftover)
+            first_pass.append(pattern_on_population)
+    together("Balancing", *first_pass)
     together("Weighting", *(each.balanced for each in problems))
     weightings = [each.calibrated() for each in problems]
-    if not leftovers:
+    if not outcome.leftover.grids:
         return weightings
 
-    on_log, on_target = (query.value.joined() for query in leftovers)
-    wanted = np.mean(population.weights * on_target)
-    return [replace(w, leftover=float(np.mean(w.weights * on_log) - wanted)) for w in weightings]
+    # Weights that balanced the pattern which the model missed would give it the population's mean.
+    pattern = pattern_on_log.value.joined()
+    target_mean = np.mean(population.weights * pattern_on_population.value.joined())
+    return [
+        replace(each, leftover=float(np.mean(each.weights * pattern) - target_mean))
+        for each in weightings
+    ]
 
 
-def balance(
-    design: Design, start: np.ndarray, *, target_mean: np.ndarray, penalty: float = PENALTY
-) -> np.ndarray:
-    """Step 2 alone, for a design of your own: (n,) weights of mean 1 near `start`, under which the
-    features average to `target_mean`, (r,)."""
-    start = start / start.mean()
-    gram, sums = design.gram(start), design.cross(start[:, None])
+def balance(design: Design, start: np.ndarray, *, target_means: np.ndarray) -> np.ndarray:
+    """Step 2 alone, for m targets that share their starting weights s and so one Gram matrix:
+
+        θ = (Φᵀ diag(s) Φ + λI)⁻¹ (nμ − Φᵀs),    wᵢ = sᵢ (1 + φᵢᵀθ)
+
+    `start` is s, (n,) and of mean 1. `target_means` is μ, (r, m). The weights are (n, m).
+    """
+    gram = design.gram(start)
+    sums = design.cross(start[:, None])
     together("Balancing", gram, sums)
-    total, square = np.array([[start.sum()], [start @ start]])
-    ridge = cell_ridge(gram.value[None], total=total, square=square, penalty=penalty)
-    theta = ridge.solve(len(start) * target_mean[:, None] - sums.value)
-    return start * (1 + design.apply(theta).value.joined()[:, 0])
+    ridge = cell_ridge(
+        gram.value[None],
+        total=np.array([start.sum()]),
+        square=np.array([start @ start]),
+        penalty=PENALTY,
+    )
+    theta = ridge.solve(len(start) * target_means - sums.value)
+    return start[:, None] * (1 + design.apply(theta).value.joined())
 
 
 def cell_ridge(gram: np.ndarray, *, total: np.ndarray, square: np.ndarray, penalty: float) -> Ridge:
-    """Φᵀ diag(s) Φ + λI for each cell, where λ is `penalty` rows of the typical starting weight.
-    `total` and `square` are each cell's Σs and Σs²."""
+    """Factors Φᵀ diag(s) Φ + λI for each of C discrete actions, with λ = `penalty` × Σs² / Σs.
+
+    So the penalty is counted in rows of the typical starting weight s. `gram` is (C, r, r), and
+    `total` and `square` are (C,): each action's Σs and Σs².
+    """
     with one_blas_thread():
         return Ridge.factor(gram, (penalty * square / np.where(total > 0, total, 1))[:, None])
 
 
 class _Start(NamedTuple):
-    """Each row's π(logged action) and unscaled starting weight s. For each cell: Φᵀ diag(s) Φ, Φᵀs,
-    Σs, Σs², and the number of rows that match and have an outcome."""
+    """The first pass's result, for C discrete actions and r features.
+
+    Attributes:
+        share: Each row's π(aᵢ | xᵢ).
+        weights: Each row's starting weight s, not yet scaled.
+        gram: (C, r, r): Φᵀ diag(s) Φ, as `Block.gram` gives it.
+        features: (C, r): Φᵀs.
+        total: (C,): Σs.
+        square: (C,): Σs².
+        matches: (C,): the number of rows with s > 0.
+    """
 
     share: PerRow
     weights: PerRow
@@ -115,20 +144,31 @@ class _Start(NamedTuple):
 
 
 class _Balanced(NamedTuple):
-    """Each row's scaled s, and its weight s (1 + φᵀθ). The sums have a row for s times each
-    summary, one for the weights and one for the matching rows: against the summaries in `moments`,
-    and against the context and the action's vector in `columns`."""
+    """The second pass's result. g holds a row's k summaries, and z is [1, context, action vector].
+
+    Attributes:
+        start: Each row's starting weight s, scaled.
+        weights: Each row's w = s (1 + φᵀθ).
+        summary_gram: (k, k): Σ s g gᵀ.
+        summary_sums: (k,): Σ w g.
+        columns_by_summary: (k, 1 + d): Σ s g zᵀ.
+        columns_by_weights: (1 + d,): Σ w z.
+        columns_by_share: (1 + d,): Σ π z, over the rows that may answer.
+    """
 
     start: PerRow
     weights: PerRow
-    moments: np.ndarray
-    columns: np.ndarray
+    summary_gram: np.ndarray
+    summary_sums: np.ndarray
+    columns_by_summary: np.ndarray
+    columns_by_weights: np.ndarray
+    columns_by_share: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class _Balancing:
-    """One question's weights, step by step. The queries wait for a pass. `design` and `folds` are
-    those of the question's population."""
+    """One question's weights, step by step. Each `Query` waits for a pass, which `weigh` shares
+    between questions. `design` and `folds` are those of the question's population."""
 
     nuisances: Nuisances
     question: Question
@@ -137,12 +177,13 @@ class _Balancing:
 
     @property
     def across_actions(self) -> np.ndarray | None:
+        """(n, 2): two more summaries, which are known on the log's own population alone."""
         is_log = self.nuisances.data.is_log(self.question.population)
         return self.nuisances.outcome.across_actions if is_log else None
 
     @cached_property
     def under(self) -> Query[UnderTarget]:
-        """μ, with the model's predictions under the target."""
+        """The target's mean features μ, with the model's predictions under the target."""
         population = self.question.population
         step = partial(
             under_target,
@@ -161,24 +202,28 @@ class _Balancing:
 
     @cached_property
     def floors(self) -> np.ndarray:
-        """For each cell, the starting weight below which a long log's rows are sampled for the
-        Gram matrix. At 0 every row is kept."""
-        data, question, log = self.nuisances.data, self.question, self.nuisances.log
+        """For each discrete action, the starting weight below which a long log's rows are sampled
+        for the Gram matrix. At 0 every row is kept."""
+        data = self.nuisances.data
+        log = data.log
+        question = self.question
         if log.n_rows <= sketch.FEWEST_ROWS:
             return np.zeros(data.space.n_cells)
-        rows, inverse = log.sample, question.inverse
+        rows = log.sample
         start = question.rows[rows] * self.nuisances.outcome.seen[rows]
-        start *= inverse if isinstance(inverse, float) else inverse[rows]
+        start *= question.inverse if isinstance(question.inverse, float) else question.inverse[rows]
         if question.estimated and self.nuisances.propensities:
             start /= self.nuisances.propensities.on_sample
         if question.on_log is not None:
-            start *= bound(question.on_log[rows], log.sample_frame).share(log.action[rows])
+            start *= on_sample(question.on_log, log).share(log.action[rows])
         width = data.design.featurizer.features.width
         return sketch.OF_WEIGHTS.floors(start, data.cells[rows], n_rows=log.n_rows, width=width)
 
     @cached_property
     def start(self) -> Query[_Start]:
-        data, question = self.nuisances.data, self.question
+        """Step 1: the starting weights, and their sums."""
+        data = self.nuisances.data
+        question = self.question
         estimated = self.nuisances.propensities if question.estimated else None
         query = data.design.sum(
             partial(_start, floors=self.floors, model=estimated.model if estimated else None),
@@ -195,58 +240,84 @@ class _Balancing:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        """For each cell, what takes the starting weights to the target's mass."""
-        n, totals = self.nuisances.log.n_rows, self.start.value.total
-        if self.question.on_log is None:  # only the cells' totals are known
-            return n * self.under.value.cell_mass / np.where(totals > 0, totals, 1)
-        return np.full(len(totals), n / (totals.sum() or 1.0))
+        """For each discrete action, the factor that brings the starting weights to a mean of 1."""
+        n_rows = self.nuisances.log.n_rows
+        totals = self.start.value.total
+        if self.question.on_log is None:  # π is not in the weights, so each action gets its mass
+            return n_rows * self.under.value.cell_mass / np.where(totals > 0, totals, 1)
+        return np.full(len(totals), n_rows / (totals.sum() or 1.0))
+
+    def _theta(self) -> np.ndarray:
+        """θ = (Φᵀ diag(s) Φ + λI)⁻¹ (nμ − Φᵀs), (C, r). It is 0 for an action with no weight."""
+        data = self.nuisances.data
+        start = self.start.value
+        penalty = self.question.penalty
+        target_sums = data.log.n_rows * self.under.value.features
+        theta = np.zeros_like(target_sums)
+        used = np.flatnonzero(start.total)
+        if not len(used):
+            return theta
+        scale = self.scale[used]
+        gram = data.design.featurizer.mixed_gram(start.gram[used]) * scale[:, None, None]
+        total = start.total[used] * scale
+        square = start.square[used] * scale**2
+        # With λ at least the floor, the step stays short along whatever the sketch has missed.
+        square = np.maximum(square, total * self.floors[used] * scale / penalty)
+        imbalance = target_sums[used] - scale[:, None] * start.features[used]
+        theta[used] = cell_ridge(gram, total=total, square=square, penalty=penalty).solve(imbalance)
+        return theta
 
     @cached_property
     def balanced(self) -> Query[_Balanced]:
-        data, start, penalty = self.nuisances.data, self.start.value, self.question.penalty
-        target_sums = data.log.n_rows * self.under.value.features
-        theta = np.zeros_like(target_sums)
-        if len(used := np.flatnonzero(start.total)):
-            scale = self.scale[used]
-            gram = data.design.featurizer.mixed_gram(start.gram[used]) * scale[:, None, None]
-            total, square = start.total[used] * scale, start.square[used] * scale**2
-            # A penalty of at least the floor keeps the step short along what the sketch has missed.
-            square = np.maximum(square, total * self.floors[used] * scale / penalty)
-            imbalance = target_sums[used] - scale[:, None] * start.features[used]
-            ridge = cell_ridge(gram, total=total, square=square, penalty=penalty)
-            theta[used] = ridge.solve(imbalance)
+        """Step 2: the balanced weights, and the sums that step 3 needs."""
+        data = self.nuisances.data
         return data.design.sum(
-            partial(_balanced, theta=theta[:, :, None], scale=self.scale),
+            partial(_balanced, theta=self._theta()[:, :, None], scale=self.scale),
             cells=data.cells,
-            share=start.share.joined(),
-            start=start.weights.joined(),
+            share=self.start.value.share.joined(),
+            start=self.start.value.weights.joined(),
             kernel=self.nuisances.outcome.kernel_predictions,
             across=self.across_actions,
             rows=self.question.rows,
         )
 
-    def calibrated(self) -> Weighting:
-        """wᵢ + sᵢ · summariesᵢᵀ shift, where the shift gives the summaries the target's means."""
-        under, start, balanced = self.under.value, self.start.value, self.balanced.value
-        wanted = under.summaries
+    def _shift(self) -> np.ndarray:
+        """δ = (Σ s g gᵀ)⁻¹ (n × the target's mean of g − Σ w g), (k,), for the summaries g."""
+        under = self.under.value
+        start = self.start.value
+        balanced = self.balanced.value
+        target_means = under.summaries
         if self.question.on_log is None:  # π is not known on the logged rows, and counts as 1
-            wanted = np.array([wanted[0], wanted[0], under.kernel_mean])
-        square = balanced.moments[: len(wanted)].copy()
-        square[1:, 1:] += SUMMARY_PENALTY * np.diag(np.diag(square)[1:])
-        imbalance = self.nuisances.log.n_rows * wanted - balanced.moments[-2]
+            target_means = np.array([target_means[0], target_means[0], under.kernel_mean])
+        imbalance = self.nuisances.log.n_rows * target_means - balanced.summary_sums
+        gram = balanced.summary_gram.copy()
+        gram[1:, 1:] += SUMMARY_PENALTY * np.diag(np.diag(gram)[1:])
+
         effective_rows = (start.total @ self.scale) ** 2 / (start.square @ self.scale**2 or 1.0)
-        used, shift = slice(1 if effective_rows < FEW_ROWS else len(wanted)), np.zeros(len(wanted))
-        shift[used] = np.linalg.lstsq(square[used, used], imbalance[used], rcond=RCOND)[0]
+        used = slice(1) if effective_rows < FEW_ROWS else slice(None)
+        shift = np.zeros(len(target_means))
+        shift[used] = np.linalg.lstsq(gram[used, used], imbalance[used], rcond=1e-10)[0]
+        return shift
 
-        share, kernel = start.share.joined(), self.nuisances.outcome.kernel_predictions
+    def calibrated(self) -> Weighting:
+        """Step 3: the weights wᵢ + sᵢ gᵢᵀδ. It takes no pass."""
+        balanced = self.balanced.value
+        shift = self._shift()
+        share = self.start.value.share.joined()
+        kernel = self.nuisances.outcome.kernel_predictions
         across = 0.0 if self.across_actions is None else self.across_actions @ shift[3:]
-        factor = shift[0] + share * (shift[1] + shift[2] * kernel + across)
-        weights = balanced.weights.joined() + balanced.start.joined() * factor
+        change = shift[0] + share * (shift[1] + shift[2] * kernel + across)  # gᵀδ
 
-        sums = np.column_stack([balanced.moments[:, 0], balanced.columns])  # the totals first
-        sums = np.array([sums[-1], sums[-2] + shift @ sums[:-2]])  # matching rows, and weights
-        columns = sums[:, 1:] / np.where(sums[:, :1], sums[:, :1], 1)
-        return Weighting(weights, share, under, columns, matches=start.matches, leftover=0.0)
+        by_final_weights = balanced.columns_by_weights + shift @ balanced.columns_by_summary
+        sums = np.array([balanced.columns_by_share, by_final_weights])
+        totals = sums[:, :1]
+        return Weighting(
+            weights=balanced.weights.joined() + balanced.start.joined() * change,
+            share=share,
+            under=self.under.value,
+            columns=sums[:, 1:] / np.where(totals, totals, 1),
+            matches=self.start.value.matches,
+        )
 
 
 def _start(
@@ -263,6 +334,8 @@ def _start(
     seen: np.ndarray,
     uniforms: np.ndarray,
 ) -> _Start:
+    """The first pass, on one block: s = π × `rows` × `inverse`, over any `model`'s propensity, or 0
+    where the outcome is not `seen`. Without a `policy` on these rows, π counts as 1."""
     share = np.ones(len(action)) if policy is None else policy.share(action)
     start = share * rows * inverse * seen
     if model:
@@ -295,16 +368,33 @@ def _balanced(
     across: np.ndarray | None,
     rows: np.ndarray,
 ) -> _Balanced:
-    xp, put = block.featurizer.backend.xp, block.featurizer.backend.put
+    """The second pass, on one block and on its device: w = s (1 + φᵀθ), and its sums."""
+    xp = block.featurizer.backend.xp
+    put = block.featurizer.backend.put
     scaled = start * scale[cells.codes]
-    start, share = put(scaled), put(share)
+    start = put(scaled)
+    share = put(share)
     weights = start * (1 + block.predict(theta, cells)[:, 0])
-    # The constant, π, and π times the kernel's predictions: a good policy's own probabilities say
-    # much about the outcome. For doses and slates, π counts as 1 here.
-    more = [] if across is None else [share * put(each) for each in across.T]
-    summaries = [xp.ones_like(share), share, share * put(kernel), *more]
-    parts = xp.stack([*(each * start for each in summaries), weights, share * put(rows)])
-    vectors = [] if block.vectors is None else [put(block.vectors)]
-    columns = xp.concat([parts @ double(each) for each in (block.x, *vectors)], axis=1)
-    weights, moments, columns = all_to_host(weights, parts @ xp.stack(summaries).T, columns)
-    return _Balanced(PerRow([scaled]), PerRow([weights]), moments, columns)
+
+    summaries = [xp.ones_like(share), share, share * put(kernel)]
+    if across is not None:
+        summaries += [share * put(each) for each in across.T]
+    columns = [block.x] if block.vectors is None else [block.x, put(block.vectors)]
+
+    # One product gives every sum. Its rows weigh by s times each summary, then by w, then by π.
+    row_weights = xp.stack([*(each * start for each in summaries), weights, share * put(rows)])
+    weights, summary_sums, column_sums = all_to_host(
+        weights,
+        row_weights @ xp.stack(summaries).T,
+        xp.concat([row_weights @ double(each) for each in columns], axis=1),
+    )
+    column_sums = np.column_stack([summary_sums[:, 0], column_sums])  # the first summary is 1
+    return _Balanced(
+        start=PerRow([scaled]),
+        weights=PerRow([weights]),
+        summary_gram=summary_sums[:-2],
+        summary_sums=summary_sums[-2],
+        columns_by_summary=column_sums[:-2],
+        columns_by_weights=column_sums[-2],
+        columns_by_share=column_sums[-1],
+    )

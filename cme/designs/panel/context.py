@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from cme.compute.design import together
 from cme.data.given import Given
 from cme.data.log import MIN_ROWS
 from cme.designs.panel.table import Panel
@@ -21,11 +20,10 @@ from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.regression import held_out_fit
 from cme.nuisance.settings import Settings
-from cme.nuisance.weights import cell_ridge
+from cme.nuisance.weights import balance
 
 LATE_SHARE = 0.2  # of the units: the last to start, against which the others are searched
 SWEEPS = 4  # of taking out the means by unit, period and lag; gaps need more than one
-PENALTY = 1.0  # of the balancing weights, in units
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +64,8 @@ class ContextModel:
             steps[:, periods + 1] = _predicted(nuisances, changes[:, periods], index, is_control)
             if starts := [start for start in panel.starts if start <= last]:
                 means = np.column_stack([targets[start] for start in starts])
-                balanced = _balanced(nuisances, is_control, target_means=means)
+                controls = nuisances.log.within(is_control).weights
+                balanced = balance(data.design, controls, target_means=means)
                 weights |= {(s, last): own for s, own in zip(starts, balanced.T, strict=True)}
         return cls(nuisances, index, steps.cumsum(axis=1), weights)
 
@@ -158,16 +157,3 @@ def _predicted(
 def _mean_features(nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
     weights = nuisances.log.within(rows).weights
     return nuisances.data.design.target_mean(weights=weights).value[:, 0]
-
-
-def _balanced(
-    nuisances: Nuisances, is_control: np.ndarray, *, target_means: np.ndarray
-) -> np.ndarray:
-    """(N, m): the weights of `cme.nuisance.weights.balance` for m targets, from one Gram matrix."""
-    design, start = nuisances.data.design, nuisances.log.within(is_control).weights
-    gram, sums = design.gram(start), design.cross(start[:, None])
-    together("Balancing", gram, sums)
-    total, square = np.array([[start.sum()], [start @ start]])
-    ridge = cell_ridge(gram.value[None], total=total, square=square, penalty=PENALTY)
-    theta = ridge.solve(len(start) * target_means - sums.value)
-    return start[:, None] * (1 + design.apply(theta).value.joined())

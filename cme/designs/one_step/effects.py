@@ -21,15 +21,15 @@ from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
-from cme.designs.one_step.arms import ESTIMANDS, Arms, Estimand, propensity_scores
-from cme.designs.one_step.balance import balance_between
-from cme.designs.one_step.levels import Pair, TreatmentLevels
 from cme.designs.one_step.quantiles import quantile_table
-from cme.errors import Argument, InputError, Message
+from cme.errors import Argument, InputError
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
+from cme.estimation.arms import Arms, Estimand, check_estimand
+from cme.estimation.balance import balance_between
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
+from cme.estimation.levels import Pair, TreatmentLevels
 from cme.estimation.scorecard import metrics
 from cme.findings import Finding, announce
 from cme.kernels import Kernel
@@ -131,6 +131,7 @@ class TreatmentEffect(BaseEstimator):
         randomized: bool = False,
         time: ColumnLike = None,
         counts: ColumnLike = None,
+        allowed: TableLike = None,
     ) -> Self:
         """Learn from a study. The arguments that are not listed are as in `PolicyEvaluator.fit`.
 
@@ -139,10 +140,10 @@ class TreatmentEffect(BaseEstimator):
                 "email=1, sms=0" or (1, 0).
             propensity: The probability of the level that each row *received*, so 1 − e(x) for a
                 control.
+            allowed: A column for each level, true where it was open to the row. An effect is then
+                averaged over the rows to which both its levels were open.
         """
-        if self.estimand not in ESTIMANDS:
-            problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
-            raise InputError(Argument("estimand"), problem)
+        check_estimand(self.estimand)
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
         settings = Settings.of(self, X)
@@ -157,6 +158,7 @@ class TreatmentEffect(BaseEstimator):
             missing_outcome=self.missing_outcome,
             time=time,
             counts=counts,
+            allowed=allowed,
         )
         # Step 1: check and encode the log.
         logs = check_log(
@@ -171,10 +173,10 @@ class TreatmentEffect(BaseEstimator):
         )
         if nuisances.space.n_cells == 2:
             levels.pair()  # refuses an arm that is too small, now and not at the first question
-        elif self.estimand != "ate" and (propensity is not None or time is not None):
+        elif self.estimand != "ate" and any(c is not None for c in (propensity, time, allowed)):
             raise InputError(
-                f"With several treatments, the estimand {self.estimand!r} cannot use a time, or "
-                "one propensity a row. Use ",
+                f"With several treatments, the estimand {self.estimand!r} cannot use a time, open "
+                "actions, or one propensity a row. Use ",
                 Argument("estimand", "ate"),
                 ", or keep the rows of two levels.",
             )
@@ -225,13 +227,7 @@ class TreatmentEffect(BaseEstimator):
         diagnostics = effect.diagnostics
         if control is None:
             diagnostics = diagnostics.with_findings(self._levels.control_findings)
-        if "no_overlap" in diagnostics.codes and self.estimand_ != "overlap":
-            advice = Message(
-                "To ask only about those who could have had either level, pass ",
-                Argument("estimand", "overlap"),
-                ". For one arm's own rows, pass 'att' or 'atc'.",
-            )
-            findings = [Finding("other_estimand", advice, unreliable=False), *findings]
+        findings = [*self._estimand.alternatives(diagnostics), *findings]
         return replace(effect, diagnostics=diagnostics.with_findings(findings))
 
     def ratio(
@@ -251,7 +247,9 @@ class TreatmentEffect(BaseEstimator):
         if kind == "odds":
             numerator = numerator.odds()
             denominator = denominator.odds()
-        name = f"{kind} ratio, {numerator.name} / {denominator.name}"
+        name = f"{numerator.name} / {denominator.name}"
+        if kind == "odds" or numerator.bounds == (0, 1):
+            name = f"{kind} ratio, {name}"
         ratio = replace(numerator / denominator, name=name)
         return self._with_findings(ratio, self._assignment_findings, control=control)
 
@@ -325,11 +323,7 @@ class TreatmentEffect(BaseEstimator):
         """A table of the rows that got either level, indexed by position. It holds each row's `arm`
         and its `propensity` score: the chance of the treatment against the control."""
         pair = self._pair(treatment, control)
-        nuisances = self.outcomes_.first
-        action = np.asarray(nuisances.log.action)
-        scores = np.asarray(propensity_scores(nuisances, pair))
-        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": scores})
-        return table[np.isin(action, pair)]
+        return self._estimand.propensity_table(self.outcomes_.first, pair)
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -377,7 +371,8 @@ class TreatmentEffect(BaseEstimator):
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
         """The average effect within each level of `by`: a column's name, a list of names, or a
-        label for each row. `.simultaneous()` gives intervals that hold for all at once.
+        label for each row. `.simultaneous()` gives intervals that hold for all at once, and
+        `.equality()` tests whether they differ.
 
         The labels must be known before the treatment. Labels made from the outcome, from an
         estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.
@@ -399,7 +394,7 @@ class TreatmentEffect(BaseEstimator):
                 self.check_assignment(by)
 
         effects = Estimates()
-        in_population = self._estimand.covers(log.action, pair)
+        in_population = self._estimand.covers(log, pair)
         for code, name in enumerate(subgroups.names):
             rows = subgroups.codes == code
             if np.any(log.weights[rows & in_population]):

@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme.actions import Discrete
-from cme.checks.control import default_control
 from cme.checks.size import MIN_EVENTS
 from cme.compute.blocks import one_blas_thread
 from cme.data import columns
@@ -26,7 +25,10 @@ from cme.designs.survival.arm import Loss
 from cme.designs.survival.follow_up import CENSORED, FollowUp
 from cme.designs.survival.model import BalancedArm, SurvivalModel
 from cme.errors import Argument, InputError
+from cme.estimation.arms import Arms, Estimand, check_estimand
+from cme.estimation.balance import balance_between
 from cme.estimation.encoding import check_log
+from cme.estimation.levels import Pair, TreatmentLevels
 from cme.findings import announce
 from cme.kernels import Kernel
 from cme.learning.personal.derived import OutcomeTraces
@@ -48,7 +50,7 @@ class SurvivalEffect(BaseEstimator):
         horizon: The time up to which the arms are compared. Choose it before seeing the curves.
         control: The level to compare against, with the default of `TreatmentEffect`.
         random_state: Fixes every draw.
-        estimand: "ate" averages over everyone, and "att" over those who got the treatment.
+        estimand: Whom to average over: "ate", "att", "atc" or "overlap", as in `TreatmentEffect`.
         greater_is_better: Whether a longer time is better. It is not, for a time to recovery.
         outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
 
@@ -113,9 +115,7 @@ class SurvivalEffect(BaseEstimator):
             treatment: (n,): the level that each row got.
             groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
         """
-        if self.estimand not in ("ate", "att"):
-            problem = f" must be 'ate' or 'att', not {self.estimand!r}."
-            raise InputError(Argument("estimand"), problem)
+        check_estimand(self.estimand)
         for role, values in {"time": time, "event": event, "treatment": treatment}.items():
             if values is None or np.isscalar(values):
                 raise InputError(Argument(role), " is missing: give its value for each row.")
@@ -138,26 +138,25 @@ class SurvivalEffect(BaseEstimator):
             X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
         )
         assert isinstance(space, Discrete)
-        if space.n_cells < 2:
-            name = columns.title(treatment, "treatment")
-            raise InputError(name, " has one level only, so there is nothing to compare.")
-        levels = space.levels.tolist()
-        masks = [(log.action == code) & (log.weights > 0) for code in range(len(levels))]
-        for level, rows in zip(levels, masks, strict=True):
-            checks.refuse_unanswerable(follow_up, rows, level)
-        control, doubts = default_control(levels)
-        if self.control is not None:
-            control, doubts = int(space.codes([self.control])[0]), []
-        announce(doubts := [*checks.miscoded(follow_up), *doubts], stacklevel=3)
+        levels = TreatmentLevels.of(log, space, treatment=treatment, control=self.control)
+        masks = [(log.action == code) & (log.weights > 0) for code in range(space.n_cells)]
+        for code, rows in enumerate(masks):
+            checks.refuse_unanswerable(follow_up, rows, levels.name(code))
+        doubts = [*checks.miscoded(follow_up), *levels.control_findings]
+        announce(doubts, stacklevel=3)
 
         # Step 2: the kernel, the balancing weights and the hazards.
         log = replace(log, findings=(*log.findings, *doubts))
         self._model = SurvivalModel.fit(log, space, follow_up, settings)
-        self._follow_up, self._space, self._seed = follow_up, space, settings.seed
-        self._pairs: dict[tuple[int, int], list[BalancedArm]] = {}
-        self.treatments_, self.control_ = space.levels, levels[control]
-        self.causes_, self.estimand_ = follow_up.causes, self.estimand
-        self.counts_ = pd.DataFrame([follow_up.counts(rows) for rows in masks], index=levels)
+        self._follow_up = follow_up
+        self._estimand = Estimand(self.estimand, levels)
+        self._seed = settings.seed
+        self.treatments_ = space.levels
+        self.control_ = levels.name(levels.control)
+        self.causes_ = follow_up.causes
+        self.estimand_ = self.estimand
+        counts = [follow_up.counts(rows) for rows in masks]
+        self.counts_ = pd.DataFrame(counts, index=space.levels.tolist())
         self.n_features_in_ = len(log.encoder.columns)
         return self
 
@@ -165,8 +164,10 @@ class SurvivalEffect(BaseEstimator):
     def effect_(self) -> Estimate:
         """For two levels: the difference in the restricted mean time free of any event."""
         check_is_fitted(self)
-        if len(self.treatments_) > 2:
-            raise AttributeError(self._name_a_level)
+        try:
+            self._codes(None, None)
+        except ValueError as error:  # so that `hasattr` works
+            raise AttributeError(str(error)) from None
         return self.effect()
 
     @property
@@ -270,53 +271,52 @@ class SurvivalEffect(BaseEstimator):
     ) -> Estimates:
         """`effect` within each level of `by`: a column's name, a list of names, or a label for each
         row. The labels must be known before the treatment."""
-        codes, log = self._codes(treatment, control), self._log
-        groups, doubts, effects = Subgroups.of(log, by), [], Estimates()
-        if not groups.is_context:
-            whole = [each.one_step for each in self._pair(treatment, control).values()]
-            doubts = OutcomeTraces.of(whole).in_labels(groups.codes)
-            doubts = doubts or checks.made_from_events(self._follow_up, groups.codes)
-        is_asked = (log.weights > 0) & ((log.action == codes[0]) | (self.estimand_ == "ate"))
-        for code, name in enumerate(groups.names):
-            if np.any(is_asked & (rows := groups.codes == code)):
-                arms = self._model.balanced(codes, rows=rows, is_of_treated=self.estimand_ == "att")
-                first, second = self._restricted_means(self._named(codes, arms)).values()
-                found = first - second
-                diagnostics = found.diagnostics.with_findings(doubts)
-                effects[name] = replace(found, name=str(name), diagnostics=diagnostics)
+        pair = self._codes(treatment, control)
+        subgroups = Subgroups.of(self._log, by)
+        doubts = []
+        if not subgroups.is_context:
+            doubts = OutcomeTraces.of(self._one_step(pair)).in_labels(subgroups.codes)
+            doubts = doubts or checks.made_from_events(self._follow_up, subgroups.codes)
+        is_asked = (self._log.weights > 0) & self._estimand.covers(self._log, pair)
+        effects = Estimates()
+        for code, name in enumerate(subgroups.names):
+            rows = subgroups.codes == code
+            if not np.any(is_asked & rows):
+                continue
+            one_step = self._estimand.arms_within(self._model.nuisances, pair=pair, rows=rows)
+            arms = self._model.balanced(self._estimand, pair, one_step)
+            treated, untreated = self._restricted_means(arms).values()
+            effect = treated - untreated
+            diagnostics = effect.diagnostics.with_findings(doubts)
+            effects[name] = replace(effect, name=str(name), diagnostics=diagnostics)
         return effects
+
+    def balance(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
+        """Each context column in both arms, as `TreatmentEffect.balance` gives it."""
+        pair = self._codes(treatment, control)
+        return balance_between(self._one_step(pair), pair)
+
+    def propensities(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
+        """Each row's `arm` and `propensity` score, as `TreatmentEffect.propensities` gives them."""
+        pair = self._codes(treatment, control)
+        return self._estimand.propensity_table(self._model.nuisances, pair)
 
     @property
     def _log(self) -> Log:
         return self._model.nuisances.log
 
-    @property
-    def _name_a_level(self) -> str:
-        return (
-            f"There are {len(self.treatments_)} levels. Name one as treatment=, or read effects_ "
-            "for each against the control."
-        )
-
-    def _codes(self, treatment: Label, control: Label) -> tuple[int, int]:
+    def _codes(self, treatment: Label, control: Label) -> Pair:
         check_is_fitted(self)
-        second = int(self._space.codes([self.control_ if control is None else control])[0])
-        if treatment is None and self._space.n_cells > 2:
-            raise ValueError(self._name_a_level)
-        first = 1 - second if treatment is None else int(self._space.codes([treatment])[0])
-        if first == second:
-            raise ValueError(f"{treatment!r} is the control. Name another level.")
-        return first, second
+        return self._estimand.levels.pair(treatment, control)
+
+    def _one_step(self, pair: Pair) -> Arms:
+        """The weights of both arms, with their checks."""
+        return self._estimand.arms(self._model.nuisances, pair)
 
     def _pair(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
         """Both arms, balanced against the estimand's population, the treatment's first."""
-        if (codes := self._codes(treatment, control)) not in self._pairs:
-            everyone, is_of_treated = np.ones(self._log.n_rows, bool), self.estimand_ == "att"
-            arms = self._model.balanced(codes, rows=everyone, is_of_treated=is_of_treated)
-            self._pairs[codes] = arms
-        return self._named(codes, self._pairs[codes])
-
-    def _named(self, codes: tuple[int, int], arms: list[BalancedArm]) -> dict[Label, BalancedArm]:
-        return dict(zip(self.treatments_[list(codes)].tolist(), arms, strict=True))
+        pair = self._codes(treatment, control)
+        return self._model.balanced(self._estimand, pair, self._one_step(pair))
 
     def _times(self, times: ColumnLike) -> list[float]:
         check_is_fitted(self)
@@ -357,4 +357,5 @@ class SurvivalEffect(BaseEstimator):
 
 def _complement(loss: Estimate, whole: float) -> Estimate:
     """What is left of the `whole`."""
-    return replace(whole - loss, name=loss.name, greater_is_better=not loss.greater_is_better)
+    aim = not loss.greater_is_better
+    return replace(whole - loss, name=loss.name, greater_is_better=aim, details=loss.details)

@@ -6,14 +6,25 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from cme.designs.one_step.levels import Pair, TreatmentLevels
+from cme.data.log import Log
+from cme.errors import Argument, InputError, Message
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
+from cme.estimation.levels import Pair, TreatmentLevels
+from cme.findings import Finding
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
+from cme.results.diagnostics import Diagnostics
 
 ESTIMANDS = ("ate", "att", "atc", "overlap")
+
+
+def check_estimand(name: str) -> None:
+    if name not in ESTIMANDS:
+        problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {name!r}."
+        raise InputError(Argument("estimand"), problem)
 
 
 class Arms(NamedTuple):
@@ -46,7 +57,8 @@ class Estimand:
 
     def arms(self, nuisances: Nuisances, pair: Pair) -> Arms:
         """Both arms' means over the estimand's whole population. They are kept for later calls."""
-        population = None if self.name == "ate" else pair  # every pair shares that of "ate"
+        is_shared = self.name == "ate" and nuisances.log.allowed is None  # by every pair
+        population = None if is_shared else pair
         keys = [(nuisances.outcome.column, code, population) for code in pair]
         if any(key not in self._answered for key in keys):
             everyone = np.ones_like(nuisances.outcome.seen)
@@ -56,18 +68,41 @@ class Estimand:
 
     def arms_within(self, nuisances: Nuisances, *, pair: Pair, rows: np.ndarray) -> Arms:
         """Both arms' means over the part of the population that the (n,) mask `rows` selects."""
+        rows = rows & _both_open(nuisances.log, pair)
+        if nuisances.log.allowed is not None and not np.any(nuisances.log.weights[rows]):
+            names = " and ".join(repr(self.levels.name(code)) for code in pair)
+            problem = f" leaves {names} open together in no row, so they cannot be compared."
+            raise InputError(Argument("allowed"), problem)
         treated, control = answer(nuisances, self._questions(nuisances, pair, rows))
         return Arms(
             treated=treated.about(f"Under {self.levels.name(pair.treated)!r}"),
             control=control.about(f"Under {self.levels.name(pair.control)!r}"),
         )
 
-    def covers(self, action: np.ndarray, pair: Pair) -> np.ndarray | bool:
-        """Whether each row that got this `action` belongs to the population."""
+    def covers(self, log: Log, pair: Pair) -> np.ndarray | bool:
+        """Whether each of the log's rows belongs to the population."""
         if self.name == "ate":
-            return True
+            return _both_open(log, pair)
         codes = {"att": [pair.treated], "atc": [pair.control], "overlap": list(pair)}
-        return np.isin(action, codes[self.name])
+        return np.isin(log.action, codes[self.name]) & _both_open(log, pair)
+
+    def alternatives(self, diagnostics: Diagnostics) -> list[Finding]:
+        """Where overlap fails, the advice to try an estimand that needs less of it."""
+        if "no_overlap" not in diagnostics.codes or self.name == "overlap":
+            return []
+        advice = Message(
+            "To ask only about those who could have had either level, pass ",
+            Argument("estimand", "overlap"),
+            ". For one arm's own rows, pass 'att' or 'atc'.",
+        )
+        return [Finding("other_estimand", advice, unreliable=False)]
+
+    def propensity_table(self, nuisances: Nuisances, pair: Pair) -> pd.DataFrame:
+        """For the rows that got either level, by position: the `arm`, and the `propensity`."""
+        action = np.asarray(nuisances.log.action)
+        scores = np.asarray(propensity_scores(nuisances, pair))
+        table = pd.DataFrame({"arm": self.levels.space.levels[action], "propensity": scores})
+        return table[np.isin(action, pair)]
 
     def _questions(self, nuisances: Nuisances, pair: Pair, rows: np.ndarray) -> list[Question]:
         """A question for each arm: what if the population, within `rows`, all got that level?"""
@@ -92,6 +127,11 @@ class Estimand:
             )
             for level in levels
         ]
+
+
+def _both_open(log: Log, pair: Pair) -> np.ndarray | bool:
+    """Whether each row could have had either level."""
+    return log.allowed is None or log.allowed[:, pair.treated] & log.allowed[:, pair.control]
 
 
 def propensity_scores(nuisances: Nuisances, pair: Pair) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Cross-fitted ridge regression from sums alone.
 
-Each cell's coefficients are a part shared by all cells plus a part of its own, which is the
-kernel (constant + delta) on a discrete action. Every block of features has its own penalties.
+A cell is a discrete action. Its coefficients are a part shared by all cells plus a part of its
+own, which is the kernel (constant + delta) on the action. Every block of features has its own
+penalties.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ from cme.compute.ridge import Ridge
 SHARED, OWN = 0, 1
 FIRST_PENALTIES = (1.0, 3.0)  # shared and own, in rows; cells start out more alike than not
 CONSTANT_PENALTIES = (1e-3, 1.0)  # the grand mean is free, and a cell's is drawn in by a row
-SEARCH_FACTOR, SEARCH_STEPS = 5.0, 4  # held-out error is flat in a penalty, so strides are long
+SEARCH_FACTOR = 5.0  # held-out error is flat in a penalty, so strides are long
+SEARCH_STEPS = 4  # strides in one direction, at most
 SEARCH_TOLERANCE = 3e-4  # a smaller share of the error is noise
 SEARCH_SYSTEMS = 40  # folds × cells that a trial may solve; past it, fewer folds judge it
 SEARCH_ROWS = 4_000  # held out; with more, a trial is judged by fewer folds too
@@ -82,10 +84,12 @@ class CrossFit:
                         trial[part, block] *= factor
                         for fold in folds:
                             fold.keep_only(best)
-                        if (found := error(trial)) > least - SEARCH_TOLERANCE * abs(least):
+                        trial_error = error(trial)
+                        if trial_error > least - SEARCH_TOLERANCE * abs(least):
                             break
-                        best, least = trial, found
-                    if least < before:
+                        best = trial
+                        least = trial_error
+                    if least < before:  # a larger penalty helped, so a smaller one will not
                         break
         return best
 
@@ -123,7 +127,9 @@ class _Fold:
         return self.gram.sum(axis=0)
 
     def _ridge(self, part: int, penalties: np.ndarray) -> Ridge:
-        if (key := (part, penalties[part].tobytes())) not in self.factors:
+        """The factored system of the `SHARED` part, or those of each cell's `OWN`."""
+        key = (part, penalties[part].tobytes())
+        if key not in self.factors:
             gram = self.gram if part == OWN else self._pooled
             self.factors[key] = Ridge.factor(gram, penalties[part][self.blocks])
         return self.factors[key]
@@ -135,7 +141,8 @@ class _Fold:
 
     def fit(self, penalties: np.ndarray) -> np.ndarray:
         """Each cell's coefficients, shared + own, (C, r, m), by backfitting the two parts."""
-        gram, cross = self.gram, self.cross
+        gram = self.gram
+        cross = self.cross
         pooled = self._ridge(SHARED, penalties)
         if len(gram) == 1:
             return pooled.solve(cross)

@@ -29,7 +29,7 @@ from cme.results.embedding import Embedding
 
 EXACT_ROWS = 2_000  # past this, the exact solve's search takes seconds
 AUTO_RANK = 1_000  # its sums cost what an exact solve of EXACT_ROWS does, for each 10,000 rows
-OUTCOME_RANK, OUTCOME_TOLERANCE = 64, 1e-6  # enough of the outcome's features to rank the ridges
+OUTCOME_RANK = 64  # enough of the outcome's features to rank the ridges
 
 
 class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
@@ -117,7 +117,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             indexed = X if isinstance(X, pd.DataFrame) else None
             X = self._checked(X, reset=True)
             Y = _outcomes(y)
-            check_aligned(n := X.shape[0], X=indexed, y=y if hasattr(y, "shape") else Y)
+            n = X.shape[0]
+            check_aligned(n, X=indexed, y=y if hasattr(y, "shape") else Y)
         self.outcomes_ = Backend.of(Y).put(copy.deepcopy(Y))
         Y = as_points(to_host(Y)).astype(float)
 
@@ -177,8 +178,9 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             if n <= EXACT_ROWS and exact * n * n <= budget:
                 return ridge, None
             return ridge, max(1, min(AUTO_RANK, int((budget / low_rank) ** 0.5) // 2))
-        size, each = (n, exact) if self.rank is None else (min(n, int(self.rank)), low_rank)
-        if (needed := each * size * size) > budget:
+        size = n if self.rank is None else min(n, int(self.rank))
+        needed = (exact if self.rank is None else low_rank) * size * size
+        if needed > budget:
             largest = int((budget / low_rank) ** 0.5)
             raise ValueError(
                 f"A solve of {size:,} × {size:,} needs {needed / 2**20:,.0f} MiB, but the memory "
@@ -192,7 +194,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         if self.outcome_kernel is None:
             return Y / np.where(Y.std(axis=0) > 0, Y.std(axis=0), 1)
         landmarks = choose_landmarks(Y, OUTCOME_RANK, rng)
-        return Nystrom(self.outcome_kernel_, landmarks, OUTCOME_TOLERANCE)(Y)
+        return Nystrom(self.outcome_kernel_, landmarks, tolerance=1e-6)(Y)
 
     def score(self, X: TableLike, y: ColumnLike, sample_weight: ColumnLike = None) -> float:
         """The R² of `predict`."""
@@ -247,7 +249,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
             return Points(table.source, reader)
         X = self._checked(X)
         if encoder is not None:
-            encoder.warn_of_new_levels(frame := as_frame(X))
+            frame = as_frame(X)
+            encoder.warn_of_new_levels(frame)
             X = reader.whole(frame)
         elif isinstance(X, pd.DataFrame):
             X = validate_data(self, numbers(X, "X"), reset=False)
@@ -275,6 +278,7 @@ def _is_dask_frame(X: TableLike) -> bool:
 
 
 def _n_rows(table: DaskTable) -> int:
+    """The table's number of rows. One with none is refused."""
     if not table.n_rows:
         raise InputError(Argument("X"), " has no rows.")
     return table.n_rows
@@ -288,6 +292,7 @@ def _is_plain(values: TableLike) -> bool:
 
 
 def _outcomes(y: ColumnLike) -> Array:
+    """y as finite numbers, in its own shape and on its own device."""
     if not Backend.of(y).is_host:
         if not Backend.of(y).xp.all(Backend.of(y).xp.isfinite(y)):
             outcomes(y)  # raises, and names the row

@@ -26,7 +26,8 @@ EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
 AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
 WITNESS_ROWS = 100  # of each sample; they fix the interval's width to a tenth
 TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
-TIE, ROUNDING = 1e-7, 1e-14  # statistics this close, in standard deviations or outright, are equal
+TIE = 1e-7  # in standard deviations: statistics this close are equal
+ROUNDING = 1e-14  # and so are those this close outright
 
 
 class _KernelSums(NamedTuple):
@@ -76,6 +77,8 @@ def mmd_test(
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
     if rank not in (None, "auto") and not (isinstance(rank, Integral) and int(rank) >= 1):
         raise ValueError(f"rank must be a positive integer, None or 'auto', not {rank!r}.")
+
+    # The pooled sample Z, and the kernels on it.
     backend = Backend.of(A, device)
     rng = np.random.default_rng(seed_from(random_state))
     Z, n, names = _pool(A, B, backend)
@@ -87,6 +90,8 @@ def mmd_test(
         if not all(isinstance(each, Kernel) for each in given):
             raise ValueError(f"kernel must come from cme.kernels, not be {kernel!r}.")
         kernels = [each.resolve(Z, names) for each in given]
+
+    # MMD² for each kernel, on the true split of Z and then on each permutation.
     if rank is None or (rank == "auto" and n + m <= EXACT_ROWS):
         sums = _exact_sums(kernels, Z, n, count=n_permutations, rng=rng)
     else:
@@ -96,15 +101,17 @@ def mmd_test(
     # Permutations that tie with the observed split must not lose to it by rounding.
     tied = np.abs(statistics - statistics[0]) <= TIE * statistics.std(axis=0) + ROUNDING
     pvalue, best = combined_pvalue(np.where(tied, statistics[0], statistics))
+
+    # The witness: the difference of the two mean embeddings, under the kernel that shows most.
     put = Backend.of(A).put
     weights = np.append(np.full(n, 1 / n), np.full(m, -1 / m))
     witness = Embedding(put(Z), put(weights), kernels[best])
-    size = max(statistics[0, best], statistics[1:, best].std(), ROUNDING) ** 0.5
+    mmd = max(statistics[0, best], statistics[1:, best].std(), ROUNDING) ** 0.5
     return TestResult(
         statistic=float(statistics[0, best]),
         pvalue=pvalue,
         witness=witness,
-        mmd_error=_witness_error(witness, n) / size,
+        mmd_error=_witness_error(witness, n) / mmd,
         null_error=float(statistics[1:, best].std()),
         names=tuple(names),
     )
@@ -113,7 +120,8 @@ def mmd_test(
 def _witness_error(witness: Embedding, n: int) -> float:
     """The standard error of the gap between the witness's means on its first `n` points and on the
     others. Of long samples, evenly spaced rows stand for all."""
-    backend, total = Backend.of(witness.weights), witness.weights.shape[0]
+    backend = Backend.of(witness.weights)
+    total = witness.weights.shape[0]
     sides = np.arange(n), np.arange(n, total)
     shown = [rows[:: 1 + len(rows) // WITNESS_ROWS] for rows in sides]
     values = [to_host(witness(backend.take(witness.outcomes, rows))) for rows in shown]
@@ -215,7 +223,8 @@ def _exact_sums(
     kernels: Sequence[Kernel], Z: Array, n: int, count: int, rng: np.random.Generator
 ) -> list[_KernelSums]:
     """Each kernel's sums for the true split and `count` permutations, from the whole matrix."""
-    backend, total = Backend.of(Z), Z.shape[0]
+    backend = Backend.of(Z)
+    total = Z.shape[0]
     xp = backend.xp
     _, a = next(_splits(total, n, count, run=total, size=total, backend=backend, rng=rng))
 
@@ -242,7 +251,8 @@ def _low_rank_sums(
 
     One pass adds up aᵀ[Φ, ‖φ‖²] and 1ᵀ[Φ, ‖φ‖²], for Nyström features Φ.
     """
-    backend, total = Backend.of(Z), Z.shape[0]
+    backend = Backend.of(Z)
+    total = Z.shape[0]
     xp = backend.xp
     landmarks = choose_landmarks(Z, rank, rng)
     bases = [Nystrom(kernel, landmarks, TOLERANCE) for kernel in kernels]

@@ -25,7 +25,8 @@ WELL_CONDITIONED = 3e-3  # a least eigenvalue at which float32 sums can be white
 LINEAR_SHARE = 2 / 3  # of the room for features, at most
 CURVE_SHARE = 1 / 2  # of the room that the linear block leaves, at most
 MAX_BILINEAR = 400  # products of context and action; the sums grow as the square of the width
-ACTION_RANK, MAX_ACTION_RANK = 16, 96  # landmarks for each dimension of the action, and in all
+ACTION_RANK = 16  # landmarks for each dimension of the action
+MAX_ACTION_RANK = 96  # and in all
 FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the action a lot
 ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
 SCALE_ROWS = 5_000  # enough to fix a scale
@@ -58,7 +59,8 @@ class Geometry:
         """
         varying = sizes[np.ptp(z, axis=0) > 0]
         relevance = FLOOR + (1 - FLOOR) * sizes / (varying.mean() if varying.any() else np.inf)
-        context, action = relevance[:n_context], relevance[n_context:]
+        context = relevance[:n_context]
+        action = relevance[n_context:]
         if len(action):  # the action is what the question is about
             action *= max(1.0, ACTION_SHARE * context.sum() / action.sum())
         return cls(relevance, directions)
@@ -117,7 +119,10 @@ class ActionFeatures:
     def fit(
         cls, x: np.ndarray, v: np.ndarray, relevance: np.ndarray, rng: np.random.Generator
     ) -> ActionFeatures:
-        d, p = x.shape[1], v.shape[1]
+        """From some rows of x (n, d) and v (n, p), and the (d + p,) `relevance` of their columns.
+        Where all the products would be too many, each side keeps its principal directions."""
+        d = x.shape[1]
+        p = v.shape[1]
         smooth = GaussianFeatures.fit(v, relevance[d:], min(ACTION_RANK * p, MAX_ACTION_RANK), rng)
         kept = min(p, max(int(MAX_BILINEAR**0.5), MAX_BILINEAR // d))
         left = _linear_map(x, relevance[:d], MAX_BILINEAR // kept, weigh=True)
@@ -125,6 +130,7 @@ class ActionFeatures:
 
     @property
     def widths(self) -> list[int]:
+        """The numbers of Gaussian features, and of products."""
         return [self.smooth.basis.rank, self.left.shape[1] * self.right.shape[1]]
 
     def __call__(self, x: Array, v: Array) -> list[Array]:
@@ -169,7 +175,8 @@ class Features:
         `rank` bounds the Gaussian block, and `most` the first four blocks together. Without
         `products`, the last two blocks are left out.
         """
-        z, relevance = np.hstack([x, v]), geometry.relevance
+        z = np.hstack([x, v])
+        relevance = geometry.relevance
         linear = _linear_map(z, relevance, max(int(LINEAR_SHARE * most), 1))
         room = most - linear.shape[1]
         directions = geometry.directions[:, : int(CURVE_SHARE * room) // len(KNOTS)]
@@ -231,7 +238,9 @@ class _Fused:
 
     @classmethod
     def of(cls, features: Features) -> _Fused:
-        smooth, directions = features.smooth, features.directions
+        """Writes the logarithm of each of the `features` as a column of `matrix`."""
+        smooth = features.smooth
+        directions = features.directions
         d, k = directions.shape
         scale = 1 / smooth.bandwidth**2
         points = smooth.basis.landmarks
@@ -256,7 +265,8 @@ class _Fused:
         return self.features.width
 
     def __call__(self, x: Array, v: Array) -> Array:
-        xp, features = namespace(x), self.features
+        xp = namespace(x)
+        features = self.features
         z = xp.concat([x, v], axis=1) if v.shape[1] else x
         squares = (z @ like(features.directions, z)) ** 2, (z * z) @ like(self.scale, z)
         lifted = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1)

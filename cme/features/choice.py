@@ -11,7 +11,8 @@ from cme.features.given import KernelFeatures
 from cme.features.pilot import find_geometry
 from cme.kernels import Kernel
 
-PILOT_ROWS_A_CELL, PILOT_ROWS = 2_000, (6_000, 20_000)  # slopes settle by then
+PILOT_ROWS_A_CELL = 2_000  # for each discrete action: slopes settle by then
+PILOT_ROWS = (6_000, 20_000)  # the least and the most in all
 PILOT_OUTCOMES = 8  # columns of y that the pilot looks at; each costs a fit
 RANK_GROWTH = 3.5  # the rank is this times √rows, the rate at which Nyström keeps the full fit's
 RANKS = (150, 300)  # the range to which the next bound is clipped
@@ -27,7 +28,8 @@ def most_features(n_folds: int, n_cells: int) -> int:
 
 
 def gaussian_rank(log: Log) -> int:
-    """The number of landmarks for the Gaussian kernel on all the columns."""
+    """The number of landmarks for the Gaussian kernel on all the columns. It grows as √rows, up to
+    a bound that falls for a very long log."""
     n = log.n_rows
     distinct = n if log.groups is None else min(n, ROWS_A_GROUP * (log.groups.max() + 1))
     return int(min(RANK_GROWTH * distinct**0.5, np.clip((PASS_PRODUCTS / n) ** 0.5, *RANKS)))
@@ -45,7 +47,8 @@ def choose_features(
     rank = gaussian_rank(log)
     usable = np.flatnonzero(log.seen[log.sample, column] * log.weights[log.sample])
     usable = usable[: np.clip(PILOT_ROWS_A_CELL * space.n_cells, *PILOT_ROWS)]
-    rows, frame = log.sample[usable], log.sample_frame.iloc[usable]
+    rows = log.sample[usable]
+    frame = log.sample_frame.iloc[usable]
     v = space.vectors(log.action[rows])
     if kernel is not None and log.encoder.columns:
         return KernelFeatures.fit(

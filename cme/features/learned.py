@@ -82,13 +82,15 @@ class LearnedFeatures:
         blocks = {term: SHARED_TERMS for term in found if max(term.columns) < z.shape[1]}
         blocks |= {term: MODIFIERS for term in modifiers if term.factors}
         blocks |= dict.fromkeys(further_terms, FURTHER_TERMS)
-        values, terms = Values(z), []
+        values = Values(z)
+        terms = []
         centres = [np.empty(0)]
         scales = [np.empty(0)]
         numbers = [base.blocks]
         for term, block in blocks.items():
             features = term(values)
-            if variance := features.var(axis=1, dtype=float).sum():
+            variance = features.var(axis=1, dtype=float).sum()
+            if variance:
                 terms.append(term)
                 centres.append(features.mean(axis=1, dtype=float))
                 scales.append(np.full(term.width, (TERM_VARIANCE / variance) ** 0.5))

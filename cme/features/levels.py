@@ -124,8 +124,8 @@ def _is_whole(encoded: np.ndarray, column: NumberColumn) -> bool:
     """Whether a column holds whole numbers, many and recurring. Gaps, encoded as 0, are ignored."""
     if not column.scales:
         return False
-    scale, centre = column.scales[0], column.centres[0]
-    numbers = encoded[encoded != 0] * scale + centre
+    scale = column.scales[0]
+    numbers = encoded[encoded != 0] * scale + column.centres[0]
     if np.abs(numbers - np.round(numbers)).max(initial=0) > min(WHOLE * scale, 0.01):
         return False
     return CODE_VALUES < len(np.unique(numbers)) < len(numbers)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cme.compute.backend import Backend
@@ -9,7 +11,8 @@ from cme.compute.blocks import groups_of, map_blocks, one_blas_thread
 from cme.compute.ridge import Ridge
 from cme.features.adaptive import KNOTS, LINEAR, SMOOTH, Features, Geometry, bumps
 
-RANK, WIDTH = 128, 512  # the pilot's size: it must rank the columns, not predict
+RANK = 128  # the pilot's landmarks: it must rank the columns, not predict
+WIDTH = 512  # and its features in all
 PENALTIES = np.array([1e-3, 1.0, 0.3])  # constant, linear, Gaussian: what searches mostly end at
 OWN_ROWS = 30  # a cell with so many rows gets a fit of its own
 OWN_PENALTY = 3  # times the shared fit's penalty, for such a fit
@@ -17,18 +20,16 @@ DISPERSION_WEIGHT = 0.5  # the outcome's dispersion counts for less than its mea
 AXES = 4  # the most relevant columns, which each get a curve
 PROBE_ROWS = 500  # on which a column must show more values than a curve has knots
 MAX_CELLS = 12  # with more discrete actions, none gets directions of its own
-ROWS_A_COLUMN, MAX_COLUMNS = 30, 24  # few columns for the rows, so that no direction learns noise
+ROWS_A_COLUMN = 30  # a direction gets few columns for its rows, so that it learns no noise
+MAX_COLUMNS = 24  # in a direction
 CURVE_PENALTY = 0.3  # in rows
-FREE_MEAN = 10.0  # the constant feature, so large that the penalty does not hold it
 STEPS = 10  # of Gauss–Newton
 DAMPING = 1e-3  # Marquardt's, for each row
-BACK_OFF = 10  # multiplies the damping after a step that fails
-NUDGE = 1e-4  # the step of a finite difference
-FLAT = 1e-3  # the least standard deviation along a direction
 CHANCE_MULTIPLE = 3  # a curve must explain this many times what as many free numbers would
 
 
 def _ridge(design: np.ndarray, y: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
+    """The coefficients (XᵀX + λI)⁻¹ Xᵀy, for the (n, p) `design` X."""
     return Ridge.factor(design.T @ design, penalty).solve(design.T @ y)
 
 
@@ -42,10 +43,10 @@ def find_geometry(
     are the most relevant columns and, in each cell, those that projection pursuit finds for y's
     first column.
     """
-    z, d = np.hstack([x, v]), x.shape[1]
+    z = np.hstack([x, v])
     with one_blas_thread():
-        squares, slopes = _slopes(x, v, cells, y, rng)
-    relevance = Geometry.of(squares, z, d, np.empty(0)).relevance
+        squares, slopes = _slopes(x, v, cells=cells, y=y, rng=rng)
+    relevance = Geometry.of(squares, z, n_context=x.shape[1], directions=np.empty(0)).relevance
 
     ranked = [j for j in np.argsort(-relevance) if len(np.unique(z[:PROBE_ROWS, j])) > len(KNOTS)]
     axes = np.eye(z.shape[1])[:, ranked[:AXES]] / z[:, ranked[:AXES]].std(axis=0)
@@ -56,8 +57,8 @@ def find_geometry(
         used = used[: min(len(rows) // ROWS_A_COLUMN, MAX_COLUMNS)]
         if len(used) < 2 or not ranked:
             return axes[:, :0]
-        own = np.ix_(rows, used)
-        return np.eye(z.shape[1])[:, used] @ _pursue(z[own], y[rows, 0], slopes[own])
+        part = np.ix_(rows, used)
+        return np.eye(z.shape[1])[:, used] @ _pursue(z[part], y[rows, 0], slopes=slopes[part])
 
     found = map_blocks(own_directions, groups if len(groups) <= MAX_CELLS else [], Backend())
     return Geometry(relevance, np.hstack([axes, *found]))
@@ -83,16 +84,19 @@ def _slopes(
         products=False,
     )
     Y = np.hstack([y, DISPERSION_WEIGHT * (dispersion - dispersion.mean(axis=0))])
-    phi, penalty = pilot(x, v), PENALTIES[pilot.blocks]
+    phi = pilot(x, v)
+    penalty = PENALTIES[pilot.blocks]
     shared = _ridge(phi, Y, penalty)
     basis = pilot.smooth.basis
     squares = np.zeros(z.shape[1])
     slopes = np.empty_like(z)
     for _, rows in groups_of(cells):
-        fitted, columns = shared, basis.columns(z[rows])
+        columns = basis.columns(z[rows])
+        fitted = shared
         if OWN_ROWS <= len(rows) < len(z):
             fitted = shared + _ridge(phi[rows], Y[rows] - phi[rows] @ shared, OWN_PENALTY * penalty)
         for beta in fitted.T[::-1]:  # the first column last, so that its slopes are the ones kept
+            # The gradient of Σ αⱼ k(z, lⱼ), over landmarks l, is Σ αⱼ k(z, lⱼ) (lⱼ − z) / h².
             weighted = columns * (basis.whitener @ beta[pilot.blocks == SMOOTH])
             slope = weighted @ basis.landmarks - weighted.sum(axis=1, keepdims=True) * z[rows]
             slopes[rows] = (
@@ -102,36 +106,53 @@ def _slopes(
     return squares, slopes
 
 
-def _pursue(z: np.ndarray, y: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+class _CurveFit(NamedTuple):
+    """The fit of y to a line and to bumps along k directions: its squared `error`, its (n, p)
+    `design`, and the bumps' `coefficients`, (k, knots)."""
+
+    error: float
+    design: np.ndarray
+    coefficients: np.ndarray
+
+
+def _pursue(z: np.ndarray, y: np.ndarray, *, slopes: np.ndarray) -> np.ndarray:
     """Projection pursuit: up to two directions u for which y ≈ linear + Σ g(uᵀz), as columns.
 
-    They start where the pilot's slopes vary most, and move by Gauss–Newton steps.
+    They start where the pilot's (n, d) `slopes` vary most, and move by Gauss–Newton steps.
     """
-    z, (n, d) = z - z.mean(axis=0), z.shape
-    line = np.column_stack([np.full(n, FREE_MEAN), z])
+    n, d = z.shape
+    z = z - z.mean(axis=0)
+    line = np.column_stack([np.full(n, 10.0), z])  # a large constant, which the penalty spares
 
-    def fit(directions: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def fit(directions: np.ndarray) -> _CurveFit:
         design = np.hstack([line, bumps(z @ directions)])
         beta = _ridge(design, y, CURVE_PENALTY)
-        return float(np.sum((y - design @ beta) ** 2)), design, beta[d + 1 :]
+        error = float(np.sum((y - design @ beta) ** 2))
+        return _CurveFit(error, design, coefficients=beta[d + 1 :].reshape(-1, len(KNOTS)))
 
     def scaled(directions: np.ndarray) -> np.ndarray:
-        return directions / np.maximum((z @ directions).std(axis=0), FLAT)
+        return directions / np.maximum((z @ directions).std(axis=0), 1e-3)
 
-    best = scaled(np.linalg.eigh(np.cov(slopes.T))[1][:, -2:])
-    error, design, beta = fit(best)
+    directions = scaled(np.linalg.eigh(np.cov(slopes.T))[1][:, -2:])
+    best = fit(directions)
     damping = DAMPING * n
     for _ in range(STEPS):
-        index = z @ best
-        beta = beta.reshape(2, -1)
-        change = (bumps(index + NUDGE) - design[:, d + 1 :]).reshape(n, 2, -1) / NUDGE
-        jacobian = (np.sum(change * beta, axis=2)[:, :, None] * z[:, None, :]).reshape(n, -1)
-        penalty = np.append(np.full(design.shape[1], CURVE_PENALTY), np.full(2 * d, damping))
-        step = _ridge(np.hstack([design, jacobian]), y, penalty)[-2 * d :]
-        trial = scaled(best + step.reshape(2, d).T)
-        if (found := fit(trial))[0] < error:
-            best, (error, design, beta) = trial, found
+        # The derivative of g(uᵀz) in u is g′ z, with g′ from a finite difference.
+        nudge = 1e-4
+        change = bumps(z @ directions + nudge) - best.design[:, d + 1 :]
+        derivatives = np.sum(change.reshape(n, 2, -1) / nudge * best.coefficients, axis=2)
+        jacobian = (derivatives[:, :, None] * z[:, None, :]).reshape(n, -1)
+        penalty = np.append(np.full(best.design.shape[1], CURVE_PENALTY), np.full(2 * d, damping))
+        step = _ridge(np.hstack([best.design, jacobian]), y, penalty)[-2 * d :]
+        moved = scaled(directions + step.reshape(2, d).T)
+        trial = fit(moved)
+        if trial.error < best.error:
+            directions = moved
+            best = trial
         else:
-            damping *= BACK_OFF
-    chance = CHANCE_MULTIPLE * (d + len(KNOTS)) * error / n
-    return best[:, [fit(best[:, [1 - j]])[0] - error > chance for j in (0, 1)]]
+            damping *= 10
+
+    # A direction stays if the fit along the other alone is worse beyond chance.
+    chance = CHANCE_MULTIPLE * (d + len(KNOTS)) * best.error / n
+    is_kept = [fit(directions[:, [other]]).error - best.error > chance for other in (1, 0)]
+    return directions[:, is_kept]

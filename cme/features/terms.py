@@ -86,7 +86,8 @@ class Level:
     columns: tuple[int, ...]
 
     def compute(self, values: Values) -> Array:
-        xp, first = namespace(values.z), self.columns[0]
+        xp = namespace(values.z)
+        first = self.columns[0]
         if len(self.columns) == 1:
             return xp.astype(values.z[:, first], xp.float32)
         is_on = xp.astype(values.z[:, first : first + len(self.columns)] > 0, xp.float32)
@@ -231,5 +232,6 @@ class TermFeatures:
         return 1 + sum(term.width for term in self.terms)
 
     def __call__(self, x: Array, v: Array) -> Array:
-        xp, values = namespace(x), Values(x)
+        xp = namespace(x)
+        values = Values(x)
         return xp.concat([xp.ones_like(x[:, :1]), *(term(values).T for term in self.terms)], axis=1)

@@ -22,6 +22,7 @@ interval within 1.8 times its usual width from 200 effective rows to 5 million."
 
 
 def _log_likelihood_ratio(z: float, n_rows: float) -> float:
+    """log Λ, for an estimate from `n_rows` that lies z standard errors from the truth."""
     r = max(n_rows, 1) / MIXTURE_ROWS
     each = z**2 * r / (2 * (1 + r)) - np.log1p(r) / 2
     return float(np.logaddexp.reduce(each) - np.log(len(r)))

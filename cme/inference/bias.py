@@ -48,6 +48,7 @@ class BiasSigns:
     def __add__(self, other: BiasSigns) -> BiasSigns:
         names = [each.name for each in fields(self) if each.name != "imbalance"]
         sums = {name: getattr(self, name) + getattr(other, name) for name in names}
+        # Under one fit the same features are unmatched, and may cancel. Two fits' stay apart.
         is_one_fit = self.imbalance.shape == other.imbalance.shape
         join = np.add if is_one_fit else np.append
         return BiasSigns(**sums, imbalance=join(self.imbalance, other.imbalance))
@@ -88,11 +89,17 @@ class Allowance:
     def of(
         cls, weights: np.ndarray, residuals: np.ndarray, clusters: np.ndarray | None
     ) -> Allowance:
-        """A large residual is √(Σr⁴ / Σr²), over the clusters' mean residuals r."""
-        n, means, products = len(weights), residuals, weights * residuals
+        """The allowance for the term mean(w r), from its (n,) `weights` w and `residuals` r.
+
+        A large residual is taken to be √(Σr⁴ / Σr²), over the clusters' mean residuals. For a rare
+        event, that is the size of one.
+        """
+        n = len(weights)
+        products = weights * residuals
+        means = residuals
         if clusters is not None:
             means = by_cluster(residuals, clusters) / np.maximum(np.bincount(clusters), 1)
-        large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))
+        large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))  # r⁴ may overflow
         return cls(
             signs=BiasSigns(correction=CORRECTION_SHARE * float(products.sum() / n)),
             noise=float(np.linalg.norm(by_cluster(products, clusters)) / n),
@@ -109,11 +116,12 @@ class Allowance:
         )
 
     def __add__(self, other: Allowance) -> Allowance:
-        weights, event = self.weights, self.event
-        if weights is None:
+        if self.weights is None:
             weights, event = other.weights, other.event
-        elif other.weights is not None:
-            weights, event = event * weights + other.event * other.weights, 1.0
+        elif other.weights is None:
+            weights, event = self.weights, self.event
+        else:  # only the product of the two counts, so the weights take it all
+            weights, event = self.event * self.weights + other.event * other.weights, 1.0
         return Allowance(
             signs=self.signs + other.signs,
             noise=hypot(self.noise, other.noise),
@@ -129,12 +137,16 @@ class Allowance:
         return replace(self, weights=np.bincount(places, np.asarray(self.weights), n_units))
 
     def for_bias(self, sampling_error: float) -> float:
-        noise = min(self.noise, sampling_error)  # a difference's may cancel
+        """The bias to allow for, in an estimate with this `sampling_error`."""
+        noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
         return self.signs.total(faint=self.faintness * noise)
 
     def for_one_more_event(self, clusters: np.ndarray | None) -> float:
-        """On a typically weighted cluster. With rare outcomes the heavy rows often hold no event,
-        and the spread seen is too small; with ordinary ones this adds next to nothing."""
+        """What one more large residual adds to the estimate, on a cluster of weight Σw² / Σ|w|.
+
+        With rare outcomes the heavy rows often hold no event, and the spread seen is too small.
+        With ordinary ones this adds next to nothing.
+        """
         if self.weights is None:
             return 0.0
         weights = by_cluster(self.weights, clusters)

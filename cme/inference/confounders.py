@@ -44,8 +44,9 @@ class _RidgeFit:
     def loss_without(self, features: np.ndarray) -> float:
         """The relative rise in the loss if some features g go: β_gᵀ V_gg⁻¹ β_g / loss, less the
         1 / n for each degree of freedom that chance gives."""
-        block, own = self.inverse[np.ix_(features, features)], self.coefficients[features]
-        rise = np.sum(own * np.linalg.solve(block, own)) / (self.loss or np.inf)
+        block = self.inverse[np.ix_(features, features)]
+        beta = self.coefficients[features]
+        rise = np.sum(beta * np.linalg.solve(block, beta)) / (self.loss or np.inf)
         degrees = len(features) - len(self.inverse) * np.trace(block)
         return max(float(rise - degrees / self.n_rows), 0.0)
 

@@ -6,7 +6,6 @@ import numpy as np
 
 DEGREE = 3  # of the smooth bend that a corner is told from; more would take the corner's place
 SIDE_ROWS = 30  # on each side of the dose; with fewer, a corner cannot be measured
-RCOND = 1e-10  # with few different doses, a polynomial passes through them all
 
 
 def kink_bias(
@@ -21,8 +20,10 @@ def kink_bias(
     """
     if min(np.count_nonzero(counts * side) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
         return 0.0
-    terms = [np.abs(offset), *(offset**power for power in range(DEGREE + 1))]
-    both, local = np.column_stack([*terms, change]), counts * np.exp(-0.5 * offset**2)
-    sums = np.array([(local * term) @ both for term in terms])
-    size = np.linalg.lstsq(sums[:, :-1], sums[:, -1], rcond=RCOND)[0][0]
-    return float(size * np.mean(weights * terms[0]))
+    regressors = [np.abs(offset), *(offset**power for power in range(DEGREE + 1))]
+    local_weights = counts * np.exp(-0.5 * offset**2)
+    both = np.column_stack([*regressors, change])
+    sums = np.array([(local_weights * regressor) @ both for regressor in regressors])
+    # The system is singular where the doses are so few that a polynomial passes through them all.
+    coefficients = np.linalg.lstsq(sums[:, :-1], sums[:, -1], rcond=1e-10)[0]
+    return float(coefficients[0] * np.mean(weights * regressors[0]))

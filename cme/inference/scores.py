@@ -25,8 +25,14 @@ def effective_size(weights: np.ndarray) -> float:
 
 
 class Variance(NamedTuple):
-    """Of an estimate's independent terms: the `total` of their squares, the sum of the squared
-    shares that they have in that, their number, and how many are of clusters with any weight."""
+    """The variance of an estimate whose error is a sum of independent terms t, one a cluster.
+
+    Attributes:
+        total: Σt².
+        concentration: Σt⁴ / (Σt²)². It is 1 / k if k terms make the variance in equal parts.
+        n_terms: Their number.
+        n_clusters: The number of clusters with any weight.
+    """
 
     total: float
     concentration: float
@@ -73,8 +79,10 @@ class Scores:
 
     @classmethod
     def of_totals(cls, totals: np.ndarray, units: Units) -> Scores:
-        """The scores of Σ totals / Σ weights, by the delta method."""
-        if (weights := units.weights) is None:
+        """The scores of μ = Σ totals / Σ w, for the units' weights w. By the delta method, each is
+        μ + (total − w μ) / mean(w)."""
+        weights = units.weights
+        if weights is None:
             return cls(totals, units)
         mean = totals.sum(axis=0) / weights.sum()
         return cls(mean + (totals - np.multiply.outer(weights, mean)) / weights.mean(), units)
@@ -95,21 +103,25 @@ class Scores:
 
     @cached_property
     def variance(self) -> Variance:
+        """Of one estimate, from its `terms`."""
         if self.values.ndim > 1:
             raise ValueError("These are the scores of several estimates. Take one, as scores[0].")
-        squares, weights, clusters = self.terms**2, self.units.weights, self.units.clusters
-        total, count = float(squares.sum()), len(squares)
+        squares = self.terms**2
+        total = float(squares.sum())
         shares = squares / (total or 1.0)
-        if weights is not None:
-            count = int(np.count_nonzero(by_cluster(weights, clusters)))
-        elif clusters is not None:
-            count = int(np.count_nonzero(np.bincount(clusters)))
+        units = self.units
+        count = len(squares)
+        if units.weights is not None:
+            count = int(np.count_nonzero(by_cluster(units.weights, units.clusters)))
+        elif units.clusters is not None:
+            count = int(np.count_nonzero(np.bincount(units.clusters)))
         return Variance(total, float(shares @ shares), n_terms=len(squares), n_clusters=count)
 
     @cached_property
     def sampling_error(self) -> float:
         """The standard error of one estimate, robust to its clusters."""
-        if (count := self.variance.n_clusters) < 2:
+        count = self.variance.n_clusters
+        if count < 2:
             return np.inf
         event = self.allowance.for_one_more_event(self.units.clusters)
         return float(np.sqrt(self.variance.total * count / (count - 1) + event**2))
@@ -137,11 +149,12 @@ class Scores:
         return self._plus(other, self.units.followed_by(other.units))
 
     def _plus(self, other: Scores, pairing: Pairing) -> Scores:
+        """The sum of two estimates, on the joint list of units that a `pairing` gives."""
         first = self._placed(pairing.first, pairing.units)
         return first + other._placed(pairing.second, pairing.units)
 
     def _placed(self, places: np.ndarray, units: Units) -> Scores:
-        """The same estimate and error, on a longer list of units."""
+        """The same estimate and error on a longer list of `units`, with these at `places`."""
         values = np.zeros((len(units), *self.values.shape[1:]))
         values[places] = (self.values - self.mean) * len(units) / len(places)
         return Scores(values + self.mean, units, self.allowance.placed(places, len(units)))
@@ -151,10 +164,12 @@ class Scores:
             return replace(self, values=self.values + other)
         if not self.units.matches(other.units):
             return self._plus(other, self.units.paired(other.units))
-        own, others = self.values, other.values
-        if own.ndim != others.ndim:  # one estimate goes with each of several
-            own, others = (each.reshape(len(each), -1) for each in (own, others))
-        return Scores(own + others, self.units, self.allowance + other.allowance)
+        left = self.values
+        right = other.values
+        if left.ndim != right.ndim:  # one estimate goes with each of several
+            left = left.reshape(len(left), -1)
+            right = right.reshape(len(right), -1)
+        return Scores(left + right, self.units, self.allowance + other.allowance)
 
     def __mul__(self, other: Scores | float | np.ndarray) -> Scores:
         if isinstance(other, Scores):
@@ -168,6 +183,7 @@ class Scores:
         if not isinstance(other, Scores):
             return difference
         if np.mean(difference.values**2) < ROUNDING**2 * np.mean((self.values - self.mean) ** 2):
+            # They differ by rounding alone. Adding 0 turns −0 into 0.
             return Scores(0 * difference.values + 0, difference.units)
         return difference
 
@@ -213,10 +229,8 @@ def doubly_robust(
         raise InputError(Argument("units"), " must be a cme.Units, such as Units(table.index).")
     if not isinstance(direct, Scores):
         direct = Scores.of(_per_unit(direct, "direct", units), units)
-    weights, residuals = (
-        _per_unit(weights, "weights", units),
-        _per_unit(residuals, "residuals", units),
-    )
+    weights = _per_unit(weights, "weights", units)
+    residuals = _per_unit(residuals, "residuals", units)
     correction = Scores.of((residuals.T * weights).T, units)
     if direct.units.table == units.table:
         return direct + correction

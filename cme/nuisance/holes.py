@@ -13,7 +13,8 @@ from cme.features.screening import telling_columns
 
 TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
-STRAY_SHARE, MAX_STRAYS = 0.01, 20  # rows that the tree did not see may fall just inside its edge
+STRAY_SHARE = 0.01  # of the actions expected in a hole: rows new to the tree may fall just inside
+MAX_STRAYS = 20  # such rows, at most
 CUTS = 20  # different thresholds a column, for the cost of searching a face
 COMMONEST = 0.999  # keeps the surprise finite
 LEAST_SURPRISE = 7
@@ -23,10 +24,9 @@ NEAR, SHARP = 15, 10
 `SHARP` do."""
 EDGE_COLUMNS = 12  # in a half-space, since a rule reads few
 EDGE_STEPS = 12  # of Fisher scoring; a sharp edge soon shows as one
-CLIMBS, TREND_STEPS = 7, 5  # both settle by then
-FIRST_EDGE, FIRST_SLOPE = 1.5, 3.0  # in standard deviations: a soft edge around the outer 7%
+FIRST_EDGE = 1.5  # in standard deviations: the search starts from an edge around the outer 7%
+FIRST_SLOPE = 3.0  # in log odds a standard deviation, which makes that edge a soft one
 DAMPING = 0.01  # in rows, since a sharp edge's slope has no limit
-RCOND = 1e-8  # of the largest eigenvalue: a fainter direction is collinear
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
 STRIDE = 0.3  # of the coefficients' length: a longer step overshoots the edge of a large hole
 SKEWED = 1.0  # past this skewness, a column is more likely in a ratio than in a sum
@@ -52,13 +52,48 @@ def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple
 
 
 def _narrowed(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Some sorted columns of x, with no copy if they are all of them."""
     return x if len(columns) == x.shape[1] else x[:, columns]
 
 
 def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering: float) -> bool:
-    """Whether the rows just outside a hole, at these distances, show the action as others do."""
+    """Whether the rows just outside a hole, at these `distances`, show the action about as often as
+    its overall `rate` says. The mask `taken` marks those that do."""
     nearest = np.argsort(distances, kind="stable")[1 : 1 + int(clustering * NEAR / rate)]
     return bool(taken[nearest].sum() >= clustering * SHARP)
+
+
+def _empty_boxes(
+    tree: DecisionTreeClassifier,
+    x: np.ndarray,
+    taken: np.ndarray,
+    *,
+    face_cost: float,
+    clustering: float,
+) -> dict[int, int]:
+    """The tree's leaves that are holes, smallest first, each with the column of its last face.
+
+    Such a leaf lacks the action that `taken` marks, by more than chance after paying `face_cost`
+    nats for each face, and the action comes back sharply beyond its last face.
+    """
+    leaves = tree.apply(x)
+    sizes = np.bincount(leaves, minlength=tree.tree_.node_count)
+    n_taken = np.bincount(leaves, taken, tree.tree_.node_count)
+    rate = taken.mean()
+    strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
+    row_surprise = -np.log1p(-min(rate, COMMONEST)) / clustering
+    found = {}
+    for leaf, box in sorted(_leaves(tree, node=0, box={}), key=lambda pair: sizes[pair[0]]):
+        if n_taken[leaf] > strays[leaf]:
+            continue
+        if row_surprise * sizes[leaf] < LEAST_SURPRISE + len(box) * face_cost:
+            continue
+        outside = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
+        neighbours = np.flatnonzero(np.all(outside[:-1] <= 0, axis=0) & (outside[-1] > 0))
+        if _is_sharp(outside[-1, neighbours], taken[neighbours], rate, clustering):
+            column, _ = list(box)[-1]
+            found[leaf] = int(column)
+    return found
 
 
 def _edge_normals(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
@@ -73,16 +108,17 @@ def _edge_normals(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
     used = np.argsort(-shift, kind="stable")[:EDGE_COLUMNS]
     z = x[:, used] - x[:, used].mean(axis=0)
     values, axes = np.linalg.eigh(z.T @ z / len(z))
-    kept = values > RCOND * max(values[-1], 1)
+    kept = values > 1e-8 * max(values[-1], 1)  # a fainter direction is collinear
     if kept.sum() < 2 or not 0 < rate < 1:  # a box will do
         return
     whitener = axes[:, kept] / np.sqrt(values[kept])
     z = z @ whitener
+
     residuals = taken - rate - z @ (taken @ z / len(z))
     bend = np.linalg.eigh((z.T * residuals) @ z)[1][:, 0]
     bend *= -np.sign(residuals @ (z @ bend) ** 3)
     cap = np.zeros(len(bend))
-    for _ in range(CLIMBS):
+    for _ in range(7):
         cap = ((rate - taken) * expit(FIRST_SLOPE * (z @ cap - FIRST_EDGE))) @ z
         cap /= np.linalg.norm(cap) or 1.0
     for start in bend, cap:
@@ -123,7 +159,7 @@ def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
     short = line[:, ~past]
     seen = taken[~past]
     beta = np.zeros(2)
-    for _ in range(TREND_STEPS):
+    for _ in range(5):  # Newton's steps for the logistic trend
         chance = expit(beta @ short)
         information = (short * chance * (1 - chance)) @ short.T + DAMPING * np.eye(2)
         beta += np.linalg.solve(information, short @ (seen - chance))
@@ -164,7 +200,8 @@ class HalfSpace:
     @classmethod
     def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> HalfSpace | None:
         """The half-space whose lack of the action is least likely, if any is beyond chance."""
-        best, most = None, -np.inf
+        best = None
+        most = -np.inf
         skewed = _skewed(x)
         for quantiles in [{}, skewed] if skewed else [{}]:
             z = _straightened(x, quantiles)
@@ -180,6 +217,7 @@ class HalfSpace:
         return best
 
     def contains(self, x: np.ndarray) -> np.ndarray:
+        """(n,): which of the contexts x (n, d) lie in it."""
         return _straightened(x, self.quantiles) @ self.normal > self.bound
 
 
@@ -214,41 +252,31 @@ class Holes:
         one's tree serves both.
         """
         if opposite:
-            tree, searched = opposite.tree, opposite.searched
+            searched = opposite.searched
+            tree = opposite.tree
         else:
             searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
             tree = DecisionTreeClassifier(**TREE, random_state=seed)
             tree.fit(x[:TRAINING_ROWS, searched], taken[:TRAINING_ROWS])
-        width = x.shape[1]
+        face_cost = np.log(CUTS * x.shape[1])
         x = _narrowed(x, searched)
-        count = tree.tree_.node_count
-        leaves = tree.apply(x)
-        rate = taken.mean()
-        empty, column = np.zeros(count, dtype=bool), 0
-        sizes, hits = (np.bincount(leaves, w, count) for w in (None, taken))
-        strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-        row_surprise = -np.log1p(-min(rate, COMMONEST)) / clustering
-        face_cost = np.log(CUTS * width)
-        for leaf, box in sorted(_leaves(tree, 0, {}), key=lambda pair: sizes[pair[0]]):
-            if (
-                hits[leaf] > strays[leaf]
-                or row_surprise * sizes[leaf] < LEAST_SURPRISE + len(box) * face_cost
-            ):
-                continue
-            beyond = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
-            rows = np.flatnonzero(np.all(beyond[:-1] <= 0, axis=0) & (beyond[-1] > 0))
-            if _is_sharp(beyond[-1, rows], taken[rows], rate, clustering):
-                empty[leaf], column = True, int(list(box)[-1][0])
-
+        boxes = _empty_boxes(tree, x, taken, face_cost=face_cost, clustering=clustering)
         half_space = HalfSpace.fit(
             x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool), clustering
         )
-        column = half_space.column if half_space and not empty.any() else column
+
+        column = 0
+        if boxes:
+            column = list(boxes.values())[-1]  # that of the largest
+        elif half_space:
+            column = half_space.column
+        is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
         return cls(
-            tree, searched, leaves=empty, column=int(searched[column]), half_space=half_space
+            tree, searched, leaves=is_hole, column=int(searched[column]), half_space=half_space
         )
 
     def contain(self, x: np.ndarray) -> np.ndarray:
+        """(n,): which of the encoded contexts x (n, d) lie in a hole."""
         x = _narrowed(x, self.searched)
         past = self.half_space.contains(x) if self.half_space else np.zeros(len(x), dtype=bool)
         return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past

@@ -42,6 +42,7 @@ class CellGrid:
         return int(np.prod([len(own) + 1 for own in self.cuts]))
 
     def cells(self, values: Values) -> np.ndarray:
+        """(n,): the number of each row's cell."""
         cells = np.zeros(len(values.z), np.intp)
         for variable, cuts in zip(self.variables, self.cuts, strict=True):
             cells = cells * (len(cuts) + 1) + cuts.searchsorted(values[variable])
@@ -101,6 +102,7 @@ class Leftover:
         return found
 
     def __call__(self, block: Block) -> PerRow:
+        """f(x) on each row of a block, in the outcome's standard units."""
         values = Values(block.host_x)
         parts = (
             means[grid.cells(values)] for grid, means in zip(self.grids, self.means, strict=True)

@@ -35,7 +35,8 @@ from cme.features.terms import LevelTable, Line, Term, Values, level_numbers
 
 WITHIN_PENALTY = 10.0  # in rows; the indicators of several actions are collinear
 LEVEL_SIZES = (1.0, 8.0)  # in rows: means also enter times size / (size + the level's rows)
-SMALL_LEVEL, SMALL_SHARE = 30, 0.05  # if levels of fewer rows hold this share of the log
+SMALL_LEVEL = 30  # in rows
+SMALL_SHARE = 0.05  # `LEVEL_SIZES` are used if small levels hold more of the log than this
 SWEEPS = 4  # of backfitting, where there are several level terms
 MOST_ACTIONS = 12  # with more, the levels' effects are the same under all actions
 ACTION_ERRORS = 3.0  # standard errors that effects of their own for each action must show
@@ -108,7 +109,8 @@ def _residuals(
     action: np.ndarray,
 ) -> _Residuals:
     """On one block: what the search's fits leave of the outcome and of the action."""
-    xp, put = block.featurizer.backend.xp, block.featurizer.put
+    xp = block.featurizer.backend.xp
+    put = block.featurizer.put
     numbers = put(as_numbers(action))
     values = Values(xp.concat([put(block.x), numbers], axis=1))
     outcome = put(y) - found.link(found.outcome(values)[0, :])
@@ -134,12 +136,14 @@ class _TermRows:
 
     @classmethod
     def of(cls, term: LevelTerm, keys: np.ndarray, carrier: np.ndarray) -> _TermRows:
+        """From each row's (n,) level `keys` and `carrier`."""
         levels = np.unique(keys).astype(np.float32)
         codes = by_row(levels.searchsorted, keys.astype(np.float32)).astype(np.int32)
         return cls(term, levels, codes, carrier)
 
     @cached_property
     def sizes(self) -> np.ndarray:
+        """(levels,): Σ carrier² in each level, which for a shift is its number of rows."""
         return np.bincount(self.codes, self.carrier**2)
 
     def terms(self, means: list[np.ndarray]) -> list[Term]:
@@ -161,6 +165,7 @@ class _TermRows:
 
 
 def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """(n,): the entry of the flattened `table` at each row's code."""
     return by_row(partial(np.take, table.astype(np.float32)), codes)
 
 
@@ -240,6 +245,7 @@ def _sums(
 
 
 def _all_folds(sums: LevelSums) -> LevelSums:
+    """Sums by level, fold and cell, added over the folds. Each level and cell is then a level."""
     return LevelSums(*(each.sum(axis=1).ravel() for each in sums))
 
 

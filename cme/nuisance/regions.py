@@ -1,7 +1,7 @@
 """Which discrete actions a log shows where, in a form that can be stored.
 
-`Support` holds logged rows, and fits a tree for each action. A recursion asks about every action at
-every state, and its policy is handed out, so this is one tree for them all.
+`Support` holds logged rows, and fits a tree for each action. Episodes ask about every action at
+every state, and their policy is handed out. So this is one tree for all actions, and holds no row.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from cme.compute.ridge import Ridge
 from cme.data.disclosure import rounded_splits
 from cme.storage import storable
 
-TRAINING_ROWS, LEAVES, LEAF_ROWS = 6_000, 64, 20  # enough for a protocol's rules, and quick
+TRAINING_ROWS = 6_000
+LEAVES = 64  # enough for a protocol's rules, and quick
+LEAF_ROWS = 20  # at least
 SLANTED_ACTIONS = 32  # with more actions, none gets a direction of its own to split along
 EXPECTED = 10  # an action is missed only in a region that should show it this often
 STRAYS = 0.01  # of those expected: rows that the tree did not see fall just inside its edges

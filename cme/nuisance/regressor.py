@@ -26,10 +26,8 @@ WORTHWHILE = 0.01  # of the held-out error, which a model must remove to be kept
 LARGE_ROWS = 10_000  # past this, trees can be deeper
 # Long strides and an early stop: the stack repairs the scale, and time matters.
 BOOSTING = {"learning_rate": 0.15, "max_iter": 150, "early_stopping": True, "tol": 3e-4}
-TREES = {
-    False: {"max_leaf_nodes": 8, "min_samples_leaf": 8},
-    True: {"max_leaf_nodes": 24, "min_samples_leaf": 20},
-}
+SMALL_TREES = {"max_leaf_nodes": 8, "min_samples_leaf": 8}
+LARGE_TREES = {"max_leaf_nodes": 24, "min_samples_leaf": 20}
 MAX_CATEGORIES = 255  # scikit-learn's limit
 
 
@@ -68,7 +66,8 @@ def _weight_argument(model: BaseEstimator) -> str | None:
     """The name under which a model's `fit` takes sample weights, through any pipeline or search."""
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
-        return (inner := _weight_argument(last)) and f"{name}__{inner}"
+        argument = _weight_argument(last)
+        return f"{name}__{argument}" if argument else None
     if has_fit_parameter(model, "sample_weight"):
         return "sample_weight"
     inner = getattr(model, "estimator", None) or getattr(model, "regressor", None)
@@ -81,7 +80,8 @@ def _is_classifier(model: BaseEstimator) -> bool:
 
 
 def _seeded(model: BaseEstimator, seed: int) -> BaseEstimator:
-    """A fresh copy. Any object with `fit` and `predict` will do."""
+    """A fresh copy of a model, with the `seed` for any random state that it leaves unset. Any
+    object with `fit` and `predict` will do."""
     if not hasattr(model, "get_params"):
         return deepcopy(model)
     unset = [k for k, v in model.get_params().items() if "random_state" in k and v is None]
@@ -102,7 +102,8 @@ def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Training:
-    """The sample on which a regressor is trained; `y` is the outcome as logged."""
+    """The n rows on which a second model is trained: their encoded contexts `x` and actions, their
+    outcomes `y` in the outcome's own units, and their `weights` and `folds`."""
 
     space: ActionSpace
     x: np.ndarray
@@ -113,6 +114,7 @@ class Training:
     seed: int
 
     def _held_out(self) -> list[np.ndarray]:
+        """A mask of each fold's rows, with the folds merged into at most `FOLDS`."""
         return [self.folds % FOLDS == fold for fold in range(min(FOLDS, self.folds.max() + 1))]
 
     def _fitted(
@@ -143,12 +145,15 @@ class Training:
         if choice == "kernel":
             return None
         progress.info("Fitting the second outcome model (%s rows)", f"{len(self.y):,}")
+        standard_y = (self.y - centre) / scale
+        if choice == "boosting":
+            return self._boosted(standard_y)
         if choice == "auto" and isinstance(self.space, Slate):
-            return self._of_slates((self.y - centre) / scale, kernel, is_missing_some)
+            return self._of_slates(standard_y, kernel, is_missing_some)
         if choice == "auto":
-            return self._boosted((self.y - centre) / scale, kernel) if is_missing_some else None
-        if isinstance(choice, str):
-            return self._boosted((self.y - centre) / scale)
+            return self._boosted(standard_y, kernel) if is_missing_some else None
+
+        # The user's own model is given the outcome as it was logged.
         if _is_classifier(choice) and np.any(self.y % 1):
             problem = " is a classifier, but the outcome is not a whole number. Use a regressor."
             raise InputError(Argument("outcome_model"), problem)
@@ -157,20 +162,24 @@ class Training:
             self._fitted(_seeded(choice, self.seed), design, self.y, held)
             for held in self._held_out()
         ]
-        return Regressor(models, self.space.indicators, centre, scale)
+        return Regressor(models, self.space.indicators, centre=centre, scale=scale)
 
     def _of_slates(
         self, y: np.ndarray, kernel: np.ndarray, is_missing_some: bool
     ) -> Regressor | None:
         """Boosting, blended with the recurring contexts' own fits if those add to the `kernel`."""
-        x, v, weights = self.x, self.action, self.weights
+        x = self.x
+        v = self.action
+        weights = self.weights
         fold = self.folds % FOLDS
-        recurring = RecurringContexts.fit(x, v, y, weights, fold)
+        recurring = RecurringContexts.fit(x, v, y, weights=weights, fold=fold)
         if recurring:
             with_trust = partial(recurring.with_trust, x=x, v=v, y=y, weights=weights, fold=fold)
-            blended = with_trust(kernel).blend(kernel, x, v, fold)
-            alone, both = ((y - each) ** 2 @ weights for each in (kernel, blended))
-            if both < (1 - WORTHWHILE) * alone and (boosted := self._boosted(y)):
+            blended = with_trust(kernel).blend(kernel, x=x, v=v, fold=fold)
+            kernel_error = (y - kernel) ** 2 @ weights
+            blended_error = (y - blended) ** 2 @ weights
+            if blended_error < (1 - WORTHWHILE) * kernel_error:
+                boosted = self._all_folds(self._first_fold(y), y)
                 return replace(boosted, recurring=with_trust(boosted.predict(x, v, fold)))
         return self._boosted(y, kernel) if is_missing_some else None
 
@@ -180,8 +189,9 @@ class Training:
         first = self._held_out()[0]
         if kernel is not None:
             both = np.column_stack([kernel[first], model.predict(self._design[first])])
-            alone, stacked = (stack(both[:, :k], y[first], self.weights[first])[1] for k in (1, 2))
-            if stacked >= (1 - WORTHWHILE) * alone:
+            _, kernel_error = stack(both[:, :1], y[first], self.weights[first])
+            _, stacked_error = stack(both, y[first], self.weights[first])
+            if stacked_error >= (1 - WORTHWHILE) * kernel_error:
                 return None
         return self._all_folds(model, y)
 
@@ -193,18 +203,21 @@ class Training:
         """Boosting without the first fold, whose error stops it."""
         design = self._design
         first = self._held_out()[0]
-        trees = TREES[len(y) > LARGE_ROWS]
+        trees = LARGE_TREES if len(y) > LARGE_ROWS else SMALL_TREES
         labels = [self.x.shape[1]] if 2 < self.space.n_cells <= MAX_CATEGORIES else None
         model = HistGradientBoostingRegressor(
             **BOOSTING, **trees, categorical_features=labels, random_state=self.seed
         )
-        weights = self.weights if np.ptp(self.weights) else None
-        training_weights, held_weights = (
-            None if weights is None else weights[rows] for rows in (~first, first)
-        )
-        check = {"X_val": design[first], "y_val": y[first], "sample_weight_val": held_weights}
+        is_weighted = np.ptp(self.weights) > 0
         with one_openmp_thread():
-            return model.fit(design[~first], y[~first], training_weights, **check)
+            return model.fit(
+                design[~first],
+                y[~first],
+                sample_weight=self.weights[~first] if is_weighted else None,
+                X_val=design[first],
+                y_val=y[first],
+                sample_weight_val=self.weights[first] if is_weighted else None,
+            )
 
     def _all_folds(self, first: BaseEstimator, y: np.ndarray) -> Regressor:
         """The `first` fold's model, and one with as many trees for each of the others."""

@@ -16,7 +16,8 @@ TIE = 1e-5  # values that are closer are one, so that float32 and float64 agree 
 def _best(
     sample: SearchSample, variable: Covariate | Direction, gains: np.ndarray, allowed: np.ndarray
 ) -> float | None:
-    """The cut of most gain. `gains[i]` is that of a cut after the i-th least value."""
+    """The `allowed` cut of most gain, or None if there is none. `gains[i]` is the gain of a cut
+    after the variable's i-th least value."""
     values = sample.values[variable][sample.order(variable)]
     allowed = allowed[:-1] & (np.diff(values) > TIE)
     if not allowed.any():
@@ -33,9 +34,12 @@ def new_cut(
 ) -> float | None:
     """The cut of a variable at which the residuals' mean changes most, or None if it has none.
 
-    With a `carrier` (n,), it is their slope on that which changes. With cumulative sums S of
-    carrier × residual and the share p of Σ carrier² below the cut, it maximises (S − p Sₙ)² / (p (1
-    − p)).
+    With a `carrier` (n,), it is their slope on that which changes. The cut maximises
+
+        (S − p Sₙ)² / (p (1 − p))
+
+    where S sums carrier × residual below the cut, Sₙ sums it over all the rows, and p is the share
+    of Σ carrier² below the cut.
     """
     order = sample.order(variable)
     if carrier is None:

@@ -24,7 +24,8 @@ GRID_RANGE = 3.0  # their range on either side of 0, in standard deviations
 SMOOTHING = 300.0  # in rows, on the second differences of a curve's heights
 STEPS = 8  # of Gauss–Newton, at most
 SETTLED = 0.02  # a move, in standard deviations, that ends those steps
-ENTER, STAY = 3.0, 2.0  # standard errors at which a column enters a direction, and stays in it
+ENTER = 3.0  # the t statistic at which a column enters a direction
+STAY = 2.0  # and at which it stays
 ENTERING = 3  # columns that may enter a direction in one step
 MOST_PARTS = 24  # columns in a direction
 FIRST_PARTS = 6  # the largest entries of a dense start that are kept
@@ -58,6 +59,7 @@ class Pursuit:
 
     @cached_property
     def covariance(self) -> np.ndarray:
+        """Of the parts, with `DAMPING` added to each variance."""
         covariance = (self.z @ self.z.T).astype(float) / self.z.shape[1]
         return covariance + DAMPING * np.eye(len(covariance))
 
@@ -81,7 +83,8 @@ class Pursuit:
         found: Candidates = {}
         for trials in starts:
             start = self._promising(trials, residuals)
-            if start is not None and (refined := self._refined(start, residuals)) is not None:
+            refined = None if start is None else self._refined(start, residuals)
+            if refined is not None:
                 found |= self._terms_along(refined, residuals)
         return found
 
@@ -112,12 +115,14 @@ class Pursuit:
         if chi2 < cost:
             return {}
         found = {Term.of(self.sample.bumps(direction, count)): cost for count in curve_knots(chi2)}
-        if (cut := new_cut(self.sample, direction, residuals)) is not None:
+        cut = new_cut(self.sample, direction, residuals)
+        if cut is not None:
             found[Term.of(Step(direction, cut))] = cost + CUT_COST
         return found
 
     def _bends(self, residuals: np.ndarray) -> list[np.ndarray]:
-        """The outer eigenvectors of Zᵀ diag(r) Z, without what single columns explain."""
+        """The two directions in which the residuals r curve most, down and up: the first and last
+        eigenvectors of Zᵀ diag(r) Z, with each column's own square left out."""
         clipped = np.clip(self.z, -LARGEST, LARGEST)
         bends = ((clipped * residuals) @ clipped.T).astype(float)
         indices = np.array([part.index for part in self.parts])
@@ -144,6 +149,7 @@ class Pursuit:
         return self._unit(slopes)[used].astype(self.z.dtype) @ self.z[used]
 
     def _unit(self, slopes: np.ndarray) -> np.ndarray:
+        """The same direction, scaled so that the variance along it is 1."""
         return slopes / np.sqrt(self._variance(slopes))
 
     def _variance(self, slopes: np.ndarray) -> float:
@@ -164,8 +170,11 @@ class Pursuit:
                 return None
             # As if g′² were free of z, so that the step's Gram matrix is the covariance.
             goal = self.covariance @ slopes + self.z @ (derivative * residuals) / size
-            moved = self._sparse_fit(goal, np.flatnonzero(slopes), float(residuals.var()) / size)
-            step, slopes = moved - slopes, moved
+            moved = self._sparse_fit(
+                goal, used=np.flatnonzero(slopes), variance=float(residuals.var()) / size
+            )
+            step = moved - slopes
+            slopes = moved
             if self._variance(step) < SETTLED**2:
                 break
         used = np.flatnonzero(slopes)
@@ -173,7 +182,7 @@ class Pursuit:
             return None
         return self._unit(slopes)
 
-    def _sparse_fit(self, goal: np.ndarray, used: np.ndarray, variance: float) -> np.ndarray:
+    def _sparse_fit(self, goal: np.ndarray, *, used: np.ndarray, variance: float) -> np.ndarray:
         """Slopes that solve covariance × slopes = goal on a few columns, by stepwise selection.
 
         Starting from the `used` columns, one enters at a t statistic of `ENTER` and stays at one of

@@ -28,7 +28,8 @@ SETTLED = 1e-4  # a change, as a share of the target's variance, that ends backf
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
 LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
 # What one round may judge, in rows × features and in features. The widest candidates go without.
-POOL_NUMBERS, POOL_FEATURES = 60_000_000, 2_000
+POOL_NUMBERS = 60_000_000
+POOL_FEATURES = 2_000
 LINE_ERRORS = 3.0  # standard errors, past which a column's slope is sure
 
 
@@ -95,7 +96,8 @@ class TermFit:
     @classmethod
     def of_lines(cls, sample: SearchSample, columns: list[int]) -> TermFit:
         """The fit with a line along each of these columns, and no term yet."""
-        fit = cls(sample, [], np.empty((0, sample.n_rows), sample.values.z.dtype), np.empty((0, 0)))
+        no_features = np.empty((0, sample.n_rows), sample.values.z.dtype)
+        fit = cls(sample, lines=[], line_features=no_features, gram=np.empty((0, 0)))
         lines = [Term.of(Line(Covariate(j))) for j in columns]
         fit.lines = [line for line in lines if fit._standardised(line).size]
         fit.gram = fit._gram_with(fit.lines)
@@ -137,13 +139,15 @@ class TermFit:
     def _fitted(self, beta: np.ndarray) -> np.ndarray:
         """Φβ, (n,)."""
         beta = beta.astype(self.line_features.dtype)
-        fitted, start = np.zeros(self.sample.n_rows, beta.dtype), 0
+        fitted = np.zeros(self.sample.n_rows, beta.dtype)
+        start = 0
         for block in self._blocks:
             fitted += np.dot(beta[start : start + len(block)], block)
             start += len(block)
         return fitted
 
     def _forget_offers(self) -> None:
+        """Frees the cached features of the candidates."""
         self._offered.clear()
         self._factors.clear()
 
@@ -154,7 +158,8 @@ class TermFit:
         return self._factors[factor]
 
     def _standardised(self, term: Term) -> np.ndarray:
-        """The term's features; none, if they vary on too few rows."""
+        """A term's features, (width, n), centred and of total variance 1. There are none if they
+        vary on too few rows."""
         if term not in self._offered:
             raw = tensor_product([self._factor(factor) for factor in term.factors])
             centre = raw @ self.sample.mean_weights
@@ -189,7 +194,8 @@ class TermFit:
         alike: dict[frozenset[int], list[Term]] = {}
         room = min(POOL_NUMBERS // self.sample.n_rows, POOL_FEATURES)
         for term in sorted((t for t in candidates if t not in self.costs), key=lambda t: t.width):
-            if (room := room - term.width) >= 0:
+            room -= term.width
+            if room >= 0:
                 alike.setdefault(term.columns, []).append(term)
 
         def judge(terms: list[Term]) -> list[Term]:
@@ -198,7 +204,8 @@ class TermFit:
             for term in terms:
                 gain = self._evidence_alone(term, state) - candidates[term]
                 if gain > -candidates[term] / 2 and (term.width == 1 or gain > best):
-                    kept, best = [*kept, term], max(gain, best)
+                    kept.append(term)
+                    best = max(gain, best)
                 else:
                     del self._offered[term]
             return kept
@@ -209,7 +216,8 @@ class TermFit:
 
     def _evidence_alone(self, term: Term, state: FitState) -> float:
         """A term's evidence on the residuals, with the rest of the fit held as it is."""
-        if not (features := self._standardised(term)).size:
+        features = self._standardised(term)
+        if not features.size:
             return -np.inf
         gram = (features @ features.T).astype(float)
         cross = (features @ state.residuals).astype(float)
@@ -242,8 +250,8 @@ class TermFit:
         gram = self._gram_with(new)
         chosen = select(
             gram,
-            np.concatenate([[], *(own @ state.working for own in features.values())]),
-            float(state.working @ state.working),
+            cross=np.concatenate([[], *(each @ state.working for each in features.values())]),
+            square=float(state.working @ state.working),
             n_rows=self.sample.n_rows,
             n_fixed=len(self.lines),
             entries=[Entry(rows[t], costs[t], i) for t, i in zip(terms, inflations, strict=True)],
@@ -298,7 +306,7 @@ class TermFit:
             is_plain = not link.half_range and not self.level_terms
             if is_plain or np.var(index - last) < SETTLED * target.var():
                 break
-        return FitState(beta, mean, link, residuals, working)
+        return FitState(beta, mean, link, residuals=residuals, working=working)
 
     def _level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
         """Each row's shrunken level effect on the residuals, times its carrier, (n,)."""
@@ -332,7 +340,8 @@ class TermFit:
 
     def sure_lines(self, state: FitState) -> list[Term]:
         """The lines whose slopes are beyond chance."""
-        if not (count := len(self.lines)):
+        count = len(self.lines)
+        if not count:
             return []
         variances = self.ridge().solve(np.eye(len(self.gram))[:, :count]).diagonal()
         is_sure = np.abs(state.beta[:count]) > LINE_ERRORS * state.residual_std * np.sqrt(variances)

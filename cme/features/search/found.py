@@ -43,13 +43,14 @@ class FoundTerms:
     def geometry(self, z: np.ndarray, n_context: int) -> Geometry:
         """Each column's share in the outcome's fit, and the directions of its strongest curves.
         `z` holds some rows of the encoded context and the action's vector."""
-        width, curves = z.shape[1], Counter[Variable]()
+        width = z.shape[1]
+        curves = Counter[Variable]()
         shares = np.zeros(width)
         for term, size in self.importances.items():
             kept = term.within(width)
             shares[list(kept.columns)] += size / max(len(kept.columns), 1)
-            is_curve = (f for f in kept.factors if isinstance(f, Bumps) and f.width >= CURVED)
-            curves.update({factor.variable: size for factor in is_curve})
+            curved = (f for f in kept.factors if isinstance(f, Bumps) and f.width >= CURVED)
+            curves.update({factor.variable: size for factor in curved})
         directions = np.zeros((width, min(len(curves), MOST_DIRECTIONS)))
         for slopes, (variable, _) in zip(directions.T, curves.most_common(), strict=False):
             own_slopes = variable.slopes if isinstance(variable, Direction) else 1.0

@@ -13,7 +13,9 @@ from cme.features.terms import Level, Term, Variable
 
 # The standard errors that level effects must show. A category is expected to have some, and they
 # cost little where it has none. Most whole numbers are counts, and slopes have many columns to try.
-CATEGORY_ERRORS, CODE_ERRORS, SLOPE_ERRORS = 2.0, 4.0, 5.0
+CATEGORY_ERRORS = 2.0
+CODE_ERRORS = 4.0
+SLOPE_ERRORS = 5.0
 SLOPED_CODES = 25  # a whole number with fewer values gets its slopes from a surface
 CLUSTERED = (0.02, 0.98)  # the share of a clustered column's variance between levels
 MOST_CLUSTERED = 8  # such columns, at most
@@ -29,7 +31,8 @@ def add_any(fit: TermFit, state: FitState, categories: Categories) -> bool:
 
 
 def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors: float) -> bool:
-    """Adds a shift by level for each category whose z statistic exceeds `least_errors`."""
+    """Adds a shift by level for each category whose effects show by over `least_errors` standard
+    errors."""
     before = len(fit.level_terms)
     ones = np.ones_like(state.residuals)
     for level in levels:

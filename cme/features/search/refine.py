@@ -38,7 +38,8 @@ def finer(fit: TermFit, parts: dict[Term, np.ndarray]) -> Candidates:
 def jumps(fit: TermFit, state: FitState) -> Candidates:
     """Steps where a fine curve rounds off a jump. It overshoots on one side and falls short on
     the other, so residuals are compared over half a knot's rows either way (a Haar wavelet)."""
-    found, sample = {}, fit.sample
+    sample = fit.sample
+    found = {}
     for term, cost in fit.costs.items():
         if len(term.factors) > 1 or term.width < FINE_CURVE:
             continue
@@ -54,7 +55,8 @@ def jumps(fit: TermFit, state: FitState) -> Candidates:
         chi2 = (after - 2 * middle + before) ** 2 / (2 * rows * state.residual_std**2)
         chi2 *= np.diff(values)[rows : len(values) - rows] > TIE
         for _ in range(term.width // 2):
-            if chi2[place := chi2.argmax()] < JUMP:
+            place = chi2.argmax()
+            if chi2[place] < JUMP:
                 break
             cut = float(values[rows + place : rows + place + 2].mean(dtype=float))
             found[Term.of(Step(variable, cut))] = max(cost, 2 * CUT_COST)

@@ -19,14 +19,16 @@ ASINH_WIDTHS = (0.02, 0.06, 0.2, 0.6)  # in standard deviations: from a logarith
 NEARLY_NORMAL = 0.015  # one less the correlation of a column's quantiles with a normal's
 FEW_VALUES = 8  # a column with no more has no skew to undo
 END_SHARE = 0.002  # of the rows, beyond each end of a curve's knots
-BINS, BIN_RANGE = 32, 2.8  # of a histogram, over so many standard deviations either side of 0
+BINS = 32  # of a histogram
+BIN_RANGE = 2.8  # in standard deviations, on either side of 0
 WAVES = 3  # smooth functions of each column, on which interactions are screened
-THREAD_ROWS = 20_000
+THREAD_ROWS = 20_000  # with fewer, threads cost more than they save
 FAINT = 1e-4  # a wave with less variance of its own repeats the others
 
 
 def straightened(index: int, column: np.ndarray) -> Covariate:
-    """The column, with its skew undone if that brings it much nearer a normal."""
+    """Column number `index`, whose (n,) values are given, with its skew undone by an asinh if that
+    halves its distance from a normal."""
     some = column[:SHAPE_ROWS].astype(float)
     quantiles = np.sort(some)[(NORMAL_SHARES * len(some)).astype(int)]
     if len(np.unique(quantiles)) <= FEW_VALUES or _misfit(quantiles) < NEARLY_NORMAL:
@@ -62,9 +64,13 @@ def indicator_matrix(codes: np.ndarray) -> csr_array:
 class SearchSample:
     """n rows in random order, and the d `columns` that are searched, straightened.
 
-    `waves` (d, WAVES, n) holds orthonormal smooth functions of each column, of mean 0; a column
-    with few values has fewer, and zeros for the rest. `groups` sums rows by group, if they have
-    any. The columns of z past the first `n_context` are the action's.
+    Attributes:
+        values: Of any variable, on these rows of z = [context, action].
+        n_values: (d,): the number of different values in each column.
+        waves: (d, WAVES, n): orthonormal smooth functions of each column, of mean 0. A column with
+            few values has fewer, and zeros for the rest.
+        groups: (groups, n): the matrix that sums rows by group, if they have any.
+        n_context: The columns of z past so many are the action's.
     """
 
     values: Values
@@ -80,12 +86,13 @@ class SearchSample:
     def of(
         cls, z: np.ndarray, searched: np.ndarray, *, n_context: int, groups: np.ndarray | None
     ) -> SearchSample:
+        """The sample of the rows z, in which the columns numbered `searched` are searched."""
         values = Values(z)
         columns = [straightened(j, values.z[:, j]) for j in searched.tolist()]
         n_values = [max(len(np.unique(values[c][:SHAPE_ROWS])), 2) for c in columns]
         waves = np.empty((len(columns), WAVES, len(z)), z.dtype)
-        for own, column in zip(waves, columns, strict=True):
-            own[:] = _waves(values[column])
+        for j, column in enumerate(columns):
+            waves[j] = _waves(values[column])
         by_group = None if groups is None else indicator_matrix(np.unique_inverse(groups)[1])
         return cls(
             values,
@@ -98,9 +105,10 @@ class SearchSample:
 
     def of_context(self) -> SearchSample:
         """The same sample, with the action's columns no longer searched."""
-        own = slice(sum(column.index < self.n_context for column in self.columns))
-        columns, n_values, waves = self.columns[own], self.n_values[own], self.waves[own]
-        return replace(self, columns=columns, n_values=n_values, waves=waves)
+        d = sum(column.index < self.n_context for column in self.columns)  # these come first
+        return replace(
+            self, columns=self.columns[:d], n_values=self.n_values[:d], waves=self.waves[:d]
+        )
 
     def map(self, function: Callable[[Item], Total], items: Sequence[Item]) -> list[Total]:
         """`map(function, items)`, on several threads if the sample is long."""
@@ -123,6 +131,7 @@ class SearchSample:
 
     @cached_property
     def n_waves(self) -> np.ndarray:
+        """(d,): how many of each column's waves are not 0."""
         return np.count_nonzero(self.waves[:, :, :SHAPE_ROWS].any(axis=2), axis=1)
 
     @cached_property
@@ -141,7 +150,7 @@ class SearchSample:
         """For each column of more than two values: each row's bin, and each bin's size."""
         pairs = zip(self.columns, self.n_values, strict=True)
         bins = {column: binned(self.values[column]) for column, count in pairs if count > 2}
-        return {column: (own, np.bincount(own, None, BINS)) for column, own in bins.items()}
+        return {column: (each, np.bincount(each, None, BINS)) for column, each in bins.items()}
 
     def order(self, variable: Covariate | Direction) -> np.ndarray:
         """The rows, from the least value to the greatest."""
@@ -154,7 +163,8 @@ class SearchSample:
         value = self.values[variable]
         some = np.sort(value[:SHAPE_ROWS])
         ends = int(END_SHARE * len(some))
-        low, high = some[ends], some[-1 - ends]
+        low = some[ends]
+        high = some[-1 - ends]
         if low == high:
             low = value.min()
             high = value.max()
@@ -163,8 +173,8 @@ class SearchSample:
 
 
 def _waves(value: np.ndarray) -> np.ndarray:
-    """Polynomials of tanh(value / 2), made orthonormal. Past the first they bend as cosines of the
-    rank do, and need no sort."""
+    """(WAVES, n): polynomials of tanh(value / 2), made orthonormal. They bend as cosines of the
+    value's rank do, and need no sort."""
     squashed = np.tanh(value / 2)
     powers = np.cumprod(np.broadcast_to(squashed, (WAVES, len(value))), axis=0)
     powers -= powers.mean(axis=1, keepdims=True)

@@ -1,7 +1,8 @@
 """Cheap tests that point to the columns and the pairs of columns in which residuals have a pattern.
 
-Each gives *candidates*: terms, each with the log of the number of like terms that were searched.
-`selection` then judges them exactly.
+A test that is beyond chance is a *lead*. Each screen turns its leads into *candidates*: terms, each
+with a *cost*, the log of the number of like terms that were searched. `selection` then judges them
+exactly. The screens take (n,) residuals of mean 0 and variance 1.
 """
 
 from __future__ import annotations
@@ -25,14 +26,16 @@ COARSER = (4, 8, BINS)  # the numbers of bins in which a histogram is tested
 FALSE_LEADS = 2.0  # that a screen may give on pure noise
 FEWEST_TESTS = 8  # a screen of fewer tests is judged as if it had this many
 # Knots along each variable, each with the χ² that a lead needs to be tried with so many.
-CURVE_KNOTS, SURFACE_KNOTS = {6: -np.inf, 12: 0, 24: 45}, {4: 0, 7: 60}
+CURVE_KNOTS = {6: -np.inf, 12: 0, 24: 45}
+SURFACE_KNOTS = {4: 0, 7: 60}
 SOLID_KNOTS = 4  # for three variables
-MOST_CURVES, MOST_PAIRS, MOST_TRIANGLES, MOST_GROWN = 16, 12, 2, 8  # in one round
-MOST_FACTORS, WIDEST_GROWN = 4, 100  # of a term that is grown from another
-TRIPLE_COLUMNS, TRIPLE_ROWS = 80, 12_000  # the triples grow as the cube of the columns
+MOST_LEADS = {"curves": 16, "pairs": 12, "triples": 2, "grown": 8}  # of each screen, in one round
+MOST_FACTORS = 4  # of a term that is grown from another
+WIDEST_GROWN = 100  # features of such a term
+TRIPLE_COLUMNS = 80  # the triples grow as the cube of the columns
+TRIPLE_ROWS = 12_000  # on which they are screened
 CUT_COST = 2.0  # about seven cuts of a column are as different as independent trials
-PLAIN_EXCESS, CLIPPED = 35.0, 3.0  # χ² beyond chance, of residuals kept within so many deviations
-PLAIN_KNOTS = 16, 4  # of a curve, and along each side of a surface
+PLAIN_EXCESS = 35.0  # the χ², less its degrees of freedom, that chance could hardly give
 PRODUCT_ROWS = 4_096  # multiplied at once, so that they stay in the cache
 
 
@@ -63,11 +66,17 @@ def _forms(column: Covariate) -> list[Covariate]:
 
 
 def _histogram_tests(sums: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For (k, BINS) histograms of standardised residuals: each one's least log p-value among its
-    `COARSER` forms, and its own χ² beyond the degrees of freedom."""
+    """Tests k histograms of residuals, given as their (k, BINS) `sums` and `sizes`, by
+
+        χ² = Σ over the bins of sum² / size
+
+    It gives each one's least log p-value among its `COARSER` forms, and the finest form's χ² less
+    its degrees of freedom.
+    """
     least = np.zeros(len(sums))
     for count in COARSER:
-        total, size = (each.reshape(-1, count, BINS // count).sum(axis=2) for each in (sums, sizes))
+        total = sums.reshape(-1, count, BINS // count).sum(axis=2)
+        size = sizes.reshape(-1, count, BINS // count).sum(axis=2)
         chi2 = np.sum(total**2 / np.maximum(size, 1), axis=1)
         degrees = np.sum(size > 0, axis=1) - 1
         least = np.minimum(least, _log_pvalues(chi2, degrees))
@@ -80,26 +89,35 @@ def tests_along(values: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, 
     It gives each one's log p-value, and its χ² less the degrees of freedom.
     """
     bins = binned(values)
-    sums, sizes = (np.array([np.bincount(b, w, BINS) for b in bins]) for w in (residuals, None))
+    sums = np.array([np.bincount(each, residuals, BINS) for each in bins])
+    sizes = np.array([np.bincount(each, minlength=BINS) for each in bins])
     return _histogram_tests(sums, sizes)
+
+
+def _column_tests(sample: SearchSample, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`tests_along` each column in `sample.histograms`, whose bins are known already."""
+    bins, sizes = zip(*sample.histograms.values(), strict=True)
+    weights = residuals.astype(float)
+    sums = np.array([np.bincount(each, weights, BINS) for each in bins])
+    return _histogram_tests(sums, np.array(sizes))
 
 
 def curves(sample: SearchSample, residuals: np.ndarray) -> Candidates:
     """A curve, a step and a straightened line, for each column that the residuals vary along."""
-    if not (amounts := list(sample.histograms)):
+    columns = list(sample.histograms)
+    if not columns:
         return {}
-    bins, sizes = zip(*sample.histograms.values(), strict=True)
-    weights = residuals.astype(float)
-    sums = np.array([np.bincount(own, weights, BINS) for own in bins])
-    tests, chi2 = _histogram_tests(sums, np.array(sizes))
-    found, cost = {}, float(np.log(len(amounts)))
-    for lead in _leads(tests, most=MOST_CURVES):
-        column = amounts[lead]
+    log_pvalues, chi2 = _column_tests(sample, residuals)
+    cost = float(np.log(len(columns)))
+    found = {}
+    for lead in _leads(log_pvalues, most=MOST_LEADS["curves"]):
+        column = columns[lead]
         for count in curve_knots(chi2[lead]):
             found[Term.of(sample.bumps(column, count))] = cost
-        if (cut := new_cut(sample, column, residuals)) is not None:
+        cut = new_cut(sample, column, residuals)
+        if cut is not None:
             found[Term.of(Step(column, cut))] = cost + CUT_COST
-        if column.width:
+        if column.width:  # it was straightened, so its line is new
             found[Term.of(Line(column))] = cost
     return found
 
@@ -107,7 +125,8 @@ def curves(sample: SearchSample, residuals: np.ndarray) -> Candidates:
 def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
     """The pairs of columns that interact, strongest first, each with its χ².
 
-    With B the columns' waves, each block of Bᵀ diag(r) B is one pair's χ² on up to 9 degrees.
+    With B the columns' waves, each block of Bᵀ diag(r) B / √n holds up to 9 normal scores, whose
+    squares sum to one pair's χ². The product of the two first waves is also tested alone.
     """
     d = len(sample.columns)
     is_used = np.arange(WAVES) < sample.n_waves[:, None]
@@ -128,27 +147,24 @@ def pair_tests(sample: SearchSample, residuals: np.ndarray) -> Interactions:
         _log_pvalues(chi2, sample.n_waves[first] * sample.n_waves[second]),
         _log_pvalues(leading, np.ones(len(leading))),
     )
-    leads = _leads(tests, most=MOST_PAIRS)
+    leads = _leads(tests, most=MOST_LEADS["pairs"])
     return {(int(first[i]), int(second[i])): float(chi2[i]) for i in leads}
 
 
 def plain_patterns(sample: SearchSample, residuals: np.ndarray) -> tuple[list[Term], float]:
     """The curves and surfaces that chance could hardly give, and the share of the residuals'
     variance that they explain. It is a quick stand-in for the whole search."""
-    residuals = np.clip(
-        (residuals - residuals.mean()) / (residuals.std() or 1.0), -CLIPPED, CLIPPED
-    )
+    standardised = (residuals - residuals.mean()) / (residuals.std() or 1.0)
+    residuals = np.clip(standardised, -3.0, 3.0)  # so that no outlier makes a pattern
     found = {}
     if sample.histograms:
-        bins, sizes = zip(*sample.histograms.values(), strict=True)
-        sums = np.array([np.bincount(own, residuals, BINS) for own in bins])
-        excesses = _histogram_tests(sums, np.array(sizes))[1]
+        _, excesses = _column_tests(sample, residuals)
         for column, excess in zip(sample.histograms, excesses, strict=True):
             if excess > PLAIN_EXCESS:
-                found[Term.of(sample.bumps(column, PLAIN_KNOTS[0]))] = excess
+                found[Term.of(sample.bumps(column, width=16))] = excess
     for pair, chi2 in pair_tests(sample, residuals.astype(sample.waves.dtype)).items():
         if chi2 - WAVES**2 > PLAIN_EXCESS:
-            factors = (sample.bumps(sample.columns[j], PLAIN_KNOTS[1]) for j in pair)
+            factors = (sample.bumps(sample.columns[j], width=4) for j in pair)
             found[Term.of(*factors)] = chi2 - WAVES**2
             found[Term.of(*(Line(sample.columns[j]) for j in pair))] = 0.0
     return list(found), sum(found.values()) / sample.n_rows
@@ -159,20 +175,23 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
     such pairs: a function of all three."""
     found = {}
     column_cost = float(np.log(len(sample.columns)))
-    cost = 2 * column_cost - np.log(2)
+    cost = 2 * column_cost - np.log(2)  # there are about d² / 2 pairs
     for (i, j), chi2 in leads.items():
-        left, right = sample.columns[i], sample.columns[j]
-        for count in (count for count, least in SURFACE_KNOTS.items() if chi2 >= least):
-            found[Term.of(sample.bumps(left, count), sample.bumps(right, count))] = cost
+        left = sample.columns[i]
+        right = sample.columns[j]
+        for count, least_chi2 in SURFACE_KNOTS.items():
+            if chi2 >= least_chi2:
+                found[Term.of(sample.bumps(left, count), sample.bumps(right, count))] = cost
         cuts = _corner(sample, left, right, residuals)
-        lefts, rights = (_factors(sample, column, cuts.get(column)) for column in (left, right))
+        lefts = _factors(sample, left, cuts.get(left))
+        rights = _factors(sample, right, cuts.get(right))
         for factors in product(lefts, rights):
             n_cuts = sum(isinstance(factor, Step) for factor in factors)
             if n_cuts or not any(isinstance(factor, Bumps) for factor in factors):
                 found[Term.of(*factors)] = cost + CUT_COST * n_cuts
     linked = sorted({column for pair in leads for column in pair})
     triangles = [t for t in combinations(linked, 3) if set(combinations(t, 2)) <= leads.keys()]
-    for triangle in triangles[:MOST_TRIANGLES]:
+    for triangle in triangles[: MOST_LEADS["triples"]]:
         sides = [sample.bumps(sample.columns[i], SOLID_KNOTS) for i in triangle]
         found[Term.of(*sides)] = cost + column_cost
     return found
@@ -181,16 +200,18 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
 def triples(sample: SearchSample, residuals: np.ndarray) -> Candidates:
     """Three columns that interact though no two of them do, by Σ r uᵢuⱼuₖ on their first waves."""
     d = min(len(sample.columns), TRIPLE_COLUMNS)
+    if d < 3:
+        return {}
     rows = slice(TRIPLE_ROWS)
     waves = sample.waves[:d, 0, rows].astype(np.float32)
     some_residuals = residuals[rows].astype(np.float32)
     chi2 = np.zeros((d, d, d), np.float32)
     for j in range(1, d - 1):
-        chi2[:j, j, j + 1 :] = (
-            (waves[:j] * (waves[j] * some_residuals)) @ waves[j + 1 :].T
-        ) ** 2 / len(some_residuals)
-    found, cost = {}, float(np.log(max(comb(d, 3), 1)))
-    for _ in range(MOST_TRIANGLES if d >= 3 else 0):
+        sums = (waves[:j] * (waves[j] * some_residuals)) @ waves[j + 1 :].T
+        chi2[:j, j, j + 1 :] = sums**2 / len(some_residuals)
+    cost = float(np.log(comb(d, 3)))
+    found = {}
+    for _ in range(MOST_LEADS["triples"]):
         places = np.unravel_index(chi2.argmax(), chi2.shape)
         if chi2[places] > 2 * cost:
             columns = [sample.columns[i] for i in places]
@@ -200,34 +221,31 @@ def triples(sample: SearchSample, residuals: np.ndarray) -> Candidates:
     return found
 
 
-def _centred_step(sample: SearchSample, column: Covariate, cut: float) -> np.ndarray:
-    step = Step(column, cut)(sample.values)[0]
-    return step - step.mean()
-
-
 def _corner(
     sample: SearchSample, left: Covariate, right: Covariate, residuals: np.ndarray
 ) -> dict[Covariate, float]:
-    """The cuts at which two columns interact most."""
+    """The cuts at which two columns interact most. Each is found in turn, given the other."""
     carrier = sample.values[right] - sample.values[right].mean()
     cuts = {}
     for column in left, right, left:
-        if (cut := new_cut(sample, column, residuals, carrier)) is None:
+        cut = new_cut(sample, column, residuals, carrier)
+        if cut is None:
             break
         cuts[column] = cut
-        carrier = _centred_step(sample, column, cut)
+        step = Step(column, cut)(sample.values)[0]
+        carrier = step - step.mean()
     return cuts
 
 
 def _factors(sample: SearchSample, column: Covariate, cut: float | None) -> list[Factor]:
-    """The ways in which a column may enter a product: a side of its cut, a line or a curve."""
-    steps: list[Factor] = [] if cut is None else [Step(column, cut, side) for side in (True, False)]
-    is_flag = sample.n_values[sample.columns.index(column)] == 2
-    return (
-        steps
-        if is_flag and steps
-        else [*steps, *map(Line, _forms(column)), sample.bumps(column, min(CURVE_KNOTS))]
-    )
+    """The ways in which a column may enter a product: a side of its cut, a line or a curve. For a
+    column of two values, the sides are enough."""
+    steps: list[Factor] = []
+    if cut is not None:
+        steps = [Step(column, cut, is_above=True), Step(column, cut, is_above=False)]
+    if steps and sample.n_values[sample.columns.index(column)] == 2:
+        return steps
+    return [*steps, *map(Line, _forms(column)), sample.bumps(column, min(CURVE_KNOTS))]
 
 
 def grown(
@@ -238,7 +256,8 @@ def grown(
 ) -> Candidates:
     """Terms of the fit with one more factor, where their size changes along another column.
 
-    `parents` holds each term's part of the fit, (n,).
+    `parents` holds each term's part of the fit, (n,), and `costs` what each term cost. The test is
+    of that part times the other column's waves.
     """
     terms = [term for term in parents if len(term.factors) < MOST_FACTORS]
     if not terms:
@@ -250,11 +269,13 @@ def grown(
     chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / norms[:, None] ** 2
     tests = _log_pvalues(chi2.astype(float), sample.n_waves)
     found = {}
-    for lead in _leads(tests.ravel(), most=MOST_GROWN):
+    for lead in _leads(tests.ravel(), most=MOST_LEADS["grown"]):
         parent, place = divmod(int(lead), d)
-        term, column = terms[parent], sample.columns[place]
+        term = terms[parent]
+        column = sample.columns[place]
         cut = new_cut(sample, column, residuals, carriers[parent])
         for factor in _factors(sample, column, cut):
-            if (longer := Term.of(*term.factors, factor)).width <= WIDEST_GROWN:
+            longer = Term.of(*term.factors, factor)
+            if longer.width <= WIDEST_GROWN:
                 found[longer] = costs[term] + np.log(d) + CUT_COST * isinstance(factor, Step)
     return found

@@ -21,7 +21,8 @@ import numpy as np
 from cme.compute.backend import Cholesky
 
 # The prior's share of the noise variance runs from next to none to several times the whole.
-LEAST_PENALTY, MOST_PENALTY = 0.03, 3_000.0
+LEAST_PENALTY = 0.03
+MOST_PENALTY = 3_000.0
 PENALTIES = np.geomspace(LEAST_PENALTY, MOST_PENALTY, 11)
 LINE_PENALTY = 3.0  # in rows, on the columns that every fit holds
 ROUNDING = 1e-5  # of the target's variance: float32 sums cannot tell less from none
@@ -67,8 +68,12 @@ def select(
     entries: Sequence[Entry],
     most_features: int,
 ) -> dict[int, float]:
-    """The chosen entries' numbers, each with its penalty. `gram`, `cross` and `square` are ΦᵀΦ, Φᵀy
-    and yᵀy. The first `n_fixed` features are always in the fit."""
+    """The numbers of the `entries` that earn their place, each with its penalty.
+
+    `gram`, `cross` and `square` are ΦᵀΦ, Φᵀy and yᵀy. The first `n_fixed` features are always in
+    the fit, and the chosen terms add at most `most_features`. The term whose evidence most exceeds
+    its cost enters first, and those that are refused get a second look at the end.
+    """
     fit = _Forward(gram, cross, square, n_rows)
     fit.add(slice(0, n_fixed), LINE_PENALTY)
     chosen: dict[int, float] = {}
@@ -78,7 +83,8 @@ def select(
     is_second_look = False
     while queue or not is_second_look:
         if not queue:
-            queue, is_second_look = sorted(refused), True
+            queue = sorted(refused)
+            is_second_look = True
             continue
         _, number = heapq.heappop(queue)
         rows = entries[number].rows
@@ -105,7 +111,8 @@ class _Forward:
         self.cross = cross.copy()
         self.square = square
         self.n_rows = n_rows
-        self.explained, self.width = np.empty_like(gram), 0
+        self.explained = np.empty_like(gram)
+        self.width = 0
         self.least_noise = ROUNDING * square / n_rows
 
     @property
@@ -114,6 +121,7 @@ class _Forward:
         return max(self.square / self.n_rows, self.least_noise)
 
     def evidence(self, entry: Entry) -> tuple[float, float]:
+        """A term's evidence and its best penalty, given the terms that are in the fit."""
         known = self.explained[: self.width, entry.rows]
         left = self.gram[entry.rows, entry.rows] - known.T @ known
         cross = self.cross[entry.rows]
@@ -161,13 +169,16 @@ def _pruned(
         places[number] = slice(used.searchsorted(rows.start), used.searchsorted(rows.stop))
 
     def gain(number: int) -> float:
-        span, entry = places[number], entries[number]
+        """A term's evidence given all the others, less its cost."""
+        span = places[number]
+        entry = entries[number]
         fit = beta[span] @ np.linalg.solve(covariance[span, span], beta[span])
         size = np.linalg.slogdet(chosen[number] * covariance[span, span])[1]
         return 0.5 * (fit / (noise * entry.inflation) + size) - entry.cost
 
     for first_gain, number in sorted((gain(number), number) for number in chosen):
         if first_gain < 0 and gain(number) < 0:
+            # Dropping a term is conditioning on its coefficients being 0.
             span = places[number]
             slopes = np.linalg.solve(covariance[span, span], covariance[span])
             beta = beta - beta[span] @ slopes

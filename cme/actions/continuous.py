@@ -85,6 +85,7 @@ class Continuous(VectorSpace):
         return space, (scaled - space.centre) / space.scale
 
     def _doses(self, actions: np.ndarray) -> np.ndarray:
+        """A policy's actions as (n, S, p) numbers, for a log whose doses have p dimensions."""
         doses = columns.numbers(actions, "policy", "The log's actions are continuous doses.")
         doses = doses.reshape(*doses.shape[:2], -1)
         if doses.shape[2] != len(self.centre):

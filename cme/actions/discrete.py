@@ -42,6 +42,7 @@ class Discrete(ActionSpace):
 
     @classmethod
     def of(cls, codes: np.ndarray, levels: np.ndarray, name: Argument, role: str) -> Discrete:
+        """The space of the sorted `levels`, from each row's code. Too many levels are refused."""
         if len(levels) > min(MAX_ACTIONS, max(len(codes) // 2, FEW_ACTIONS)):
             raise InputError(
                 name,

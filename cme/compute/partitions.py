@@ -36,6 +36,7 @@ def mark(frame: pd.DataFrame) -> int:
 
 
 def _unchanged(frame: pd.DataFrame, expected: int) -> pd.DataFrame:
+    """The partition, once it is seen to hold the rows that it held when first read."""
     if mark(frame) != expected:
         raise InputError(
             Argument("X"),

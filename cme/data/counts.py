@@ -25,6 +25,7 @@ class People:
 
     @classmethod
     def of(cls, counts: ColumnLike) -> People:
+        """From the number of people in each row of a table, which must be whole."""
         advice = "Give the number of people in each row: 0, 1, 2 and so on."
         counts = columns.numbers(counts, "counts", advice).ravel()
         if (is_odd := (counts < 0) | (counts != np.round(counts))).any():

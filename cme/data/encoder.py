@@ -50,6 +50,7 @@ class Decoder:
 
 
 def _check_width(width: int) -> None:
+    """Refuses a context that would be encoded as too many columns."""
     if width > MAX_FEATURES:
         raise InputError(
             Argument("X"),

@@ -62,7 +62,7 @@ class Measured(NamedTuple):
 
 @dataclass(frozen=True)
 class Given:
-    """The narrow arguments of a `fit`, as the user gave them. `role` is the action's name there.
+    """A `fit`'s arguments other than X, as the user gave them. `role` is the action's name there.
     `measured` holds their numbers, if those have been checked on Dask workers."""
 
     y: ColumnLike
@@ -81,17 +81,9 @@ class Given:
 
     @property
     def _narrow(self) -> dict[str, ColumnLike]:
-        names: tuple[str, ...] = (
-            "y",
-            "action",
-            "propensity",
-            "groups",
-            "source",
-            "sample_weight",
-            "time",
-            "allowed",
-        )
-        names += ("counts",)
+        """Each argument that has a value a row, under the name by which the user knows it."""
+        names = ["y", "action", "propensity", "groups", "source", "sample_weight"]
+        names += ["time", "allowed", "counts"]
         return {self.role if name == "action" else name: getattr(self, name) for name in names}
 
     def _with(self, narrow: dict[str, ColumnLike]) -> Given:
@@ -115,10 +107,19 @@ class Given:
         if self.measured:
             return self.measured
         y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
-        weights, given = columns.sample_weights(self.sample_weight, n_rows), self.propensity
-        propensity = None if given is None else columns.propensities(given, density)
+        weights = columns.sample_weights(self.sample_weight, n_rows)
+        propensity = None
+        if self.propensity is not None:
+            propensity = columns.propensities(self.propensity, density)
         sources = None if self.source is None else columns.labels(self.source, "source")
-        return Measured(y, names, weights, propensity, group_codes(self.groups), sources)
+        return Measured(
+            y,
+            names,
+            weights=weights,
+            propensity=propensity,
+            groups=group_codes(self.groups),
+            sources=sources,
+        )
 
     def by_person(self, table: Contexts) -> tuple[Contexts, Given, People]:
         """For a table of cell `counts`: the same with a row for each person."""

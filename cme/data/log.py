@@ -27,9 +27,9 @@ from cme.findings import Finding, announce
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
-MIN_ROWS, MIN_GROUPS = 10, 3  # with fewer, the folds cannot be filled and no spread measured
+MIN_ROWS = 10  # with fewer, the folds cannot be filled and no spread measured
+MIN_GROUPS = 3  # likewise
 SAMPLE_ROWS = 50_000  # scales and the overlap checks gain little from more
-SEARCH_GROWTH, SEARCH_SHARE = 80, 1 / 8  # see `searched_rows`
 SAMPLE_LIMITS = 250_000, 10_000_000  # of a longer log's sample: rows, and rows × columns
 DIGEST_ROWS = 200  # evenly spaced, by which two tables are told apart
 SIGNATURE_DIGITS = 7  # rows that agree to these digits are alike, whatever the columns' units
@@ -125,7 +125,9 @@ class Log(Population):
         is_one_step: bool = True,
         preferred: np.ndarray | None = None,
     ) -> Log:
-        """`action` is already encoded, and `given` gathered.
+        """Checks a log, and deals its rows their random numbers.
+
+        `action` is already encoded, and `given` holds the other columns, gathered from Dask.
 
         Args:
             density: The propensities are densities, as those of doses are.
@@ -134,7 +136,8 @@ class Log(Population):
                 column may rightly give the outcome away, and a row may repeat another.
             preferred: The rows in the order in which a long log's sample takes them.
         """
-        n, rng = table.n_rows, np.random.default_rng(seed)
+        n = table.n_rows
+        rng = np.random.default_rng(seed)
         y, names, weights, propensity, groups, source = given.numbers(n, density)
         seen = ~np.isnan(y)
         y, filled = _usable_outcomes(y, counted=seen & (weights > 0)[:, None])
@@ -148,7 +151,7 @@ class Log(Population):
             sample = np.arange(n)
         else:
             sample = rng.choice(n, size, replace=False) if preferred is None else preferred[:size]
-        frame, landmarks = _take_with_landmarks(table, sample)
+        frame, digest_frame = _take_with_digest_rows(table, sample)
         encoder = Encoder.fit(frame, table.source if compact else None)
         x = encoder(frame)
         found = _odd_columns(encoder) + action_in_context(x, action[sample], encoder.owners)
@@ -169,8 +172,9 @@ class Log(Population):
             uniforms = _scrambled(
                 given.measured.y.row_numbers if given.measured else np.arange(n), seed
             )
-        order, sources = np.argsort(uniforms[sample]), Sources.check(source, given.randomized)
-        telling = action if encoder.columns else filled
+        order = np.argsort(uniforms[sample])
+        sources = Sources.check(source, given.randomized)
+        digested = action if encoder.columns else filled  # with no context, y tells logs apart
         return cls(
             table=table,
             groups=groups,
@@ -178,7 +182,7 @@ class Log(Population):
             uniforms=uniforms,
             sample=sample[order],
             sample_frame=frame.iloc[order],
-            digest=_digest(n, landmarks, telling[_landmark_rows(n)]),
+            digest=_digest(n, digest_frame, digested[_digest_rows(n)]),
             names_groups=names_groups,
             encoder=encoder,
             action=action,
@@ -203,10 +207,11 @@ class Log(Population):
         if own != names and set(own) == set(names):  # a policy may read the columns by position
             X = X[names] if isinstance(X, pd.DataFrame) or is_dask(X) else X.select(names)
         table, narrow = table_with(X, {"groups": groups})
-        n, codes = table.n_rows, group_codes(gather(table, **narrow)["groups"])
+        n = table.n_rows
+        codes = group_codes(gather(table, **narrow)["groups"])
         uniforms = (np.random.default_rng(seed).permutation(n) + 0.5) / n
         sample = np.argsort(uniforms)[:SAMPLE_ROWS]
-        frame, landmarks = _take_with_landmarks(table, sample)
+        frame, digest_frame = _take_with_digest_rows(table, sample)
         return Population(
             table=table,
             groups=codes,
@@ -214,7 +219,7 @@ class Log(Population):
             uniforms=uniforms,
             sample=sample,
             sample_frame=self.encoder.align(frame),
-            digest=_digest(n, landmarks),
+            digest=_digest(n, digest_frame),
         )
 
     def aligned(self, values: ColumnLike) -> ColumnLike:
@@ -256,10 +261,11 @@ class Log(Population):
 def searched_rows(n_rows: int) -> int:
     """The most rows on which the kernel's terms are sought: 80 √n, or an eighth of a long log.
     What the search misses must fall as fast as the sampling error does."""
-    return int(max(SEARCH_GROWTH * n_rows**0.5, SEARCH_SHARE * n_rows))
+    return int(max(80 * n_rows**0.5, n_rows / 8))
 
 
 def _sample_rows(n_rows: int, *, n_columns: int) -> int:
+    """The size of a log's sample: `SAMPLE_ROWS`, or more where the search needs them."""
     most_rows, most_numbers = SAMPLE_LIMITS
     grown = min(searched_rows(n_rows), most_rows, most_numbers // max(n_columns, 1))
     return max(SAMPLE_ROWS, grown)
@@ -277,18 +283,19 @@ def _usable_outcomes(y: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np
     return np.where(counted, y, np.nan), np.where(counted, y, centre)
 
 
-def _landmark_rows(n_rows: int) -> np.ndarray:
+def _digest_rows(n_rows: int) -> np.ndarray:
+    """The evenly spaced rows that go into a table's digest."""
     return np.arange(0, n_rows, 1 + n_rows // DIGEST_ROWS)
 
 
-def _take_with_landmarks(table: Contexts, rows: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _take_with_digest_rows(table: Contexts, rows: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Some rows, and those that go into the table's digest, in one reading."""
-    both = table.take(np.append(rows, _landmark_rows(table.n_rows)))
+    both = table.take(np.append(rows, _digest_rows(table.n_rows)))
     return both.iloc[: len(rows)], both.iloc[len(rows) :]
 
 
 def _digest(*parts: int | str | np.ndarray | pd.DataFrame) -> str:
-    """Of numbers, texts, arrays and frames."""
+    """A hash of some numbers, texts, arrays and frames."""
     digest = hashlib.sha256()
     for part in parts:
         frame = pd.DataFrame(part if np.ndim(part) else [part])
@@ -307,6 +314,7 @@ def _outcomes_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list
 
 
 def _odd_columns(encoder: Encoder) -> list[Finding]:
+    """The encoder's warnings, and one if no column of the context varies."""
     found = [Finding("odd_column", text, unreliable=False) for text in encoder.warnings]
     if encoder.columns and not encoder.labels:
         problem = (

@@ -99,6 +99,7 @@ class Notation:
         return found[0] if found else self._cell(value)
 
     def _read_times(self, column: pd.Series) -> pd.Series:
+        """A column of dates or times, read in the log's format and with its codes for a gap."""
         form = time_form(column)
         if form is not None and (form == DATES) != (self.holds == DATES):
             problem = f" holds {form}, but in the log it held {self.holds}."

@@ -55,6 +55,7 @@ class _Survey(NamedTuple):
 
 
 def _survey(frame: pd.DataFrame, rows: int) -> _Survey:
+    """What one partition tells of the table, with a copy of its first `rows` rows."""
     from cme.compute.partitions import mark
 
     flags = {

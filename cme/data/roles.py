@@ -35,6 +35,7 @@ class RoleColumn:
 
     @classmethod
     def check(cls, column: pd.Series, role: str) -> RoleColumn:
+        """Numbers of over two values are taken as amounts, and anything else as labels."""
         name = title(column, role)
         column = column.infer_objects()
         if pd.api.types.is_numeric_dtype(column) and column.nunique() > 2:

@@ -122,10 +122,9 @@ class _Column:
         like = np.concatenate(likes) if codes is None else codes[:0]
 
         def part(pieces: Sequence[Delayed], start: int, stop: int) -> Delayed:
-            lows, highs = (
-                np.maximum(own[:-1], start) - own[:-1],
-                np.minimum(own[1:], stop) - own[:-1],
-            )
+            """The rows from `start` to `stop`, cut from whichever `pieces` hold them."""
+            lows = np.maximum(own[:-1], start) - own[:-1]
+            highs = np.minimum(own[1:], stop) - own[:-1]
             cuts = [
                 dask.delayed(_cut)(pieces[i], slice(lows[i], highs[i]), Opaque(tables[i]))
                 for i in np.flatnonzero(highs > lows).tolist()
@@ -200,6 +199,14 @@ def shard(
             return None
         weights = own / own.max() / (own / own.max()).mean()
     names = list(given.y.columns) if given.y.ndim > 1 else [0]
-    sources = (source.codes, source.levels) if (source := found.get("source")) else None
-    measured = Measured(found["y"], names, weights, found.get("propensity"), groups, sources)
+    source = found.get("source")
+    sources = (source.codes, source.levels) if source else None
+    measured = Measured(
+        found["y"],
+        names,
+        weights=weights,
+        propensity=found.get("propensity"),
+        groups=groups,
+        sources=sources,
+    )
     return replace(given, measured=measured), found["action"]

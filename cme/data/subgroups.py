@@ -38,6 +38,7 @@ class Subgroups:
 
     @classmethod
     def of(cls, log: Log, by: ColumnLike) -> Subgroups:
+        """From a column's name, a list of names, or a label for each row."""
         column, is_context = by_column(log, by)
         codes, names = labels(combined(column, "by"), "by")
         if len(names) > MAX_SUBGROUPS:

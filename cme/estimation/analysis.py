@@ -32,6 +32,7 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
 
 
 def _unchecked(answer: Counterfactual, name: str) -> Estimate:
+    """An answer as an estimate, before the checks of its scores."""
     result = Estimate.of(
         answer.scores,
         answer.diagnostics,

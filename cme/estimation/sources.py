@@ -81,6 +81,7 @@ class _ResidualsByAction(NamedTuple):
 
     @classmethod
     def of(cls, answer: Counterfactual) -> _ResidualsByAction:
+        """From an answer's weights, and its outcome model's residuals."""
         cells = answer.nuisances.data.cells
         weights = answer.weights
         residuals = answer.nuisances.outcome.residuals

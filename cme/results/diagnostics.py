@@ -12,6 +12,7 @@ from cme.findings import Finding
 from cme.results.display import Json, Result, plain
 
 NOT_CHECKED = "Hidden confounding is not checked."
+NOTHING_CHECKED = "Neither overlap nor hidden confounding is checked."  # in a user's own design
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +82,11 @@ class Diagnostics(Result):
         )
 
     def lines(self) -> list[str]:
-        verdict = "Reliable as to overlap" if self.reliable else "NOT RELIABLE"
+        verdict = "Reliable as to overlap"
+        if not self.reliable:
+            verdict = "NOT RELIABLE"
+        elif self.assumption == NOTHING_CHECKED:
+            verdict = "Enough units"
         size = f"effective sample size {self.effective_sample_size:,.0f}"
         return [f"{verdict} ({size}). {self.assumption}", *self.warnings, *self.notes]
 

@@ -84,6 +84,12 @@ def test_a_design_s_mistakes_are_named():
     assert Estimate.of(Scores.of([1, 2, 4], units)).diagnostics.codes == {"few_groups"}
 
 
+def test_a_user_s_design_makes_no_claim_about_overlap():
+    estimate = Estimate.of(Scores.of(np.arange(100.0)))
+    assert estimate.diagnostics.reliable
+    assert "Reliable as to overlap" not in str(estimate)
+
+
 def test_estimates_add_and_scale(fitted):
     young, old = fitted.subgroups("old").values()
     mixed = 0.3 * young + np.float64(0.7) * old

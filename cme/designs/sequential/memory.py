@@ -16,7 +16,7 @@ from cme.compute.products import FeatureMap
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.metric import Metric, standardised
-from cme.designs.sequential.selection import MISFIT, Regression, SummaryRegressions
+from cme.designs.sequential.selection import MISFIT, PartialRegression, SummaryRegressions
 from cme.errors import Argument, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
@@ -203,8 +203,10 @@ class MemoryTests:
             given_state[name] = used * self._without_action.residuals(values, self.penalties)
         outcomes = np.hstack([reward, used * self._residuals[:, 1:]])
         return SummaryRegressions(
-            outcomes=Regression(outcomes, given_action, n_rows),
-            actions=Regression(used * action, given_state, np.full(action.shape[1], used.sum())),
+            outcomes=PartialRegression(outcomes, given_action, n_rows),
+            actions=PartialRegression(
+                used * action, given_state, np.full(action.shape[1], used.sum())
+            ),
         )
 
 

@@ -24,7 +24,7 @@ MOST_MASS = 10.0  # Σ|w| is held to this many times the episodes
 
 
 @dataclass(frozen=True)
-class Pair:
+class Coefficients:
     """Coefficients (C, r, ...) of a fit to `every` row, and of one to the `linked` rows."""
 
     every: np.ndarray
@@ -56,7 +56,7 @@ class Systems:
         linked = Pooled.factor(donors, penalties)
         return cls(steps, share, gram, cut_gram=cut, every=every, linked=linked)
 
-    def backup(self, reward: np.ndarray, values: np.ndarray) -> Pair:
+    def backup(self, reward: np.ndarray, values: np.ndarray) -> Coefficients:
         """One Bellman backup, for each state's discounted `values` V, (n,).
 
         `linked` is the regression of V(next state) on the linked rows. `every` is Q: the regression
@@ -66,18 +66,18 @@ class Systems:
         both = np.column_stack([reward, self.steps.ahead(values)])
         now, later = np.moveaxis(steps.cross(self.share[:, None] * both), 2, 0)
         onward = self.linked.solve(later)
-        return Pair(self.every.solve(now + later + _times(self.cut_gram, onward)), onward)
+        return Coefficients(self.every.solve(now + later + _times(self.cut_gram, onward)), onward)
 
-    def balance(self, embedding: np.ndarray) -> Pair:
+    def balance(self, embedding: np.ndarray) -> Coefficients:
         """The coefficients θ of weights w = share · Φθ for which Φᵀw ≈ `embedding`, (C, r, ...).
 
         The `linked` coefficients give further weights, which hand the cut rows' weight on to linked
         rows like them.
         """
         every = self.every.solve(embedding)
-        return Pair(every, self.linked.solve(_times(self.cut_gram, every)))
+        return Coefficients(every, self.linked.solve(_times(self.cut_gram, every)))
 
-    def weights(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+    def weights(self, pair: Coefficients) -> tuple[np.ndarray, np.ndarray]:
         """Each row's weight, and the mass that its state gets from the row before; both (n, m)."""
         both = self.steps.apply(np.concatenate(np.atleast_3d(pair.every, pair.linked), axis=2))
         weights, handed = np.split(self.share[:, None] * both, 2, axis=1)
@@ -91,7 +91,7 @@ def _times(matrices: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def backward(
     systems: Systems, policy: Decisions, bounds: Bounds, horizon: int, discount: float
-) -> Pair:
+) -> Coefficients:
     """Fitted Q evaluation. The last axis of the result runs from the first step to the last."""
 
     def backups() -> Iterator[Iterate]:
@@ -102,7 +102,7 @@ def backward(
             yield Iterate(values, {"every": fit.every, "linked": fit.linked})
 
     by_steps_left = up_to(horizon, backups())
-    return Pair(by_steps_left["every"][..., ::-1], by_steps_left["linked"][..., ::-1])
+    return Coefficients(by_steps_left["every"][..., ::-1], by_steps_left["linked"][..., ::-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Flow:
         imbalance: (C, r), the features that the weights fail to match, discounted and summed.
     """
 
-    coefficients: Pair
+    coefficients: Coefficients
     going: np.ndarray
     reward: np.ndarray
     effective_size: np.ndarray
@@ -168,6 +168,6 @@ def forward(
             yield Iterate(mass, kept)
 
     by_step = up_to(horizon, balancings())
-    coefficients = Pair(by_step.pop("every"), by_step.pop("linked"))
+    coefficients = Coefficients(by_step.pop("every"), by_step.pop("linked"))
     imbalance = by_step.pop("imbalance") @ discount ** np.arange(len(by_step["going"]))
     return Flow(coefficients=coefficients, imbalance=imbalance, **by_step)

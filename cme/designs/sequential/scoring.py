@@ -10,7 +10,7 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.design import progress
 from cme.designs.sequential.model import EpisodeModel
-from cme.designs.sequential.recursion import Flow, Pair, Systems, backward, forward
+from cme.designs.sequential.recursion import Coefficients, Flow, Systems, backward, forward
 from cme.designs.sequential.steps import Decisions, Steps
 
 UNDERSMOOTHING = 0.1  # of Q's penalties: what is best for prediction leaves a mean biased
@@ -65,7 +65,7 @@ class Plan:
     start: StartingWeights
     share: np.ndarray
     flow: Flow
-    q: Pair
+    q: Coefficients
 
     @classmethod
     def fit(cls, model: EpisodeModel, target: Target, is_logged: bool = False) -> Plan:

@@ -20,7 +20,7 @@ FURTHER_SHARE = 0.1  # of those, for each further summary
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class PartialRegression:
     """Some `targets` (n, m) and the named `summaries` (n, k), each less what the present row
     predicts of it. `n_rows` (m,) is how many rows speak for each target."""
 
@@ -51,8 +51,8 @@ class SummaryRegressions:
     """`outcomes` are the reward, the ending and the next state, given the state and the action.
     `actions` are given the state alone."""
 
-    outcomes: Regression
-    actions: Regression
+    outcomes: PartialRegression
+    actions: PartialRegression
 
     def needed(self) -> list[str]:
         """The summaries that help to predict an outcome or an action, by forward selection."""

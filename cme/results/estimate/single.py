@@ -17,7 +17,7 @@ from cme.findings import Finding
 from cme.inference.anytime import anytime_pvalue, single_look_level
 from cme.inference.power import growth_for_power, relative_variance
 from cme.inference.scores import Scores
-from cme.results.diagnostics import Diagnostics
+from cme.results.diagnostics import NOTHING_CHECKED, Diagnostics
 from cme.results.display import Json, Result, check_level, plain, rounded
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
@@ -471,8 +471,7 @@ def _counted(scores: Scores) -> Diagnostics:
     if count < FEWEST_UNITS:
         problem = f"The answer rests on {count} independent units, too few to measure its error."
         findings.append(Finding("few_groups", problem))
-    assumption = "Neither overlap nor hidden confounding is checked."
-    return Diagnostics.of(findings, effective_sample_size=count, assumption=assumption)
+    return Diagnostics.of(findings, effective_sample_size=count, assumption=NOTHING_CHECKED)
 
 
 class Ratio(Estimate):

@@ -12,15 +12,19 @@ from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.over_time import PanelFlags, SurvivalFlags
 from evaluation.cli.pipeline import Command, CommandResult
 from evaluation.cli.roles import ReadAs, Role, Roles
+from evaluation.cli.scorecards import ScorecardFlags
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cme import TreatmentEffect
     from evaluation.cli.logs import LoadedLog
+    from evaluation.report.logs import LogColumns
 
 MAX_LEVELS = 50
 QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
+_ADJUSTED_ONLY = ("quantiles", "propensity", "counts", "allowed", "ignore_date")
 
 
 @dataclass(kw_only=True)
@@ -32,7 +36,8 @@ class EffectCommand(Command):
     treatment: Annotated[
         str, flag("COL", "The column of treatments; with several, each mix is an arm.")
     ]
-    outcome: options.Outcome
+    outcome: options.Outcomes
+    scorecard: ScorecardFlags
     control: Annotated[
         str | None,
         typer.Option(
@@ -52,8 +57,10 @@ class EffectCommand(Command):
     ] = "ate"
     propensity: options.Propensity = None
     groups: options.Groups = None
+    groups_before: options.GroupsBefore = None
     weight: options.Weight = None
     counts: options.Counts = None
+    allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The treatment was assigned at random.")
@@ -68,6 +75,7 @@ class EffectCommand(Command):
     time: Annotated[
         str | None, flag("COL", "Each row's period, as a number or a date. It is adjusted for.")
     ] = None
+    ignore_date: options.IgnoreDate = None
     panel: PanelFlags
     hidden: HiddenConfounderFlags
     minimize: options.Minimize = False
@@ -83,20 +91,21 @@ class EffectCommand(Command):
         if len(designs) > 1:
             first, second = (options.given_flags(flags)[0] for flags in designs[:2])
             raise ValueError(f"{first} does not go with {second}. Drop one of them.")
+        self.scorecard.check(minimize=self.minimize)
         if self.hidden.given:
-            unused = ["quantiles", "propensity", "estimand", "randomized", "time", "counts"]
+            unused = [*_ADJUSTED_ONLY, "estimand", "randomized", "time"]
             self.hidden.check(unused=options.given_flags(self, unused))
             return
         if self.panel.given:
             self.panel.check(self.time)
-            unused = ["quantiles", "propensity", "randomized", "control", "by", "counts"]
+            unused = [*_ADJUSTED_ONLY, "randomized", "control", "by"]
             self._refuse(unused, beside="--unit")
             if self.estimand not in ("ate", "att") or "ate" in FLAGS.get({}).get("--estimand", []):
                 raise ValueError("A panel gives the effect on the treated alone. Drop --estimand.")
             return
         if self.survival.given:
             self.survival.check()
-            unused = ["quantiles", "propensity", "missing_outcome", "time", "counts"]
+            unused = [*_ADJUSTED_ONLY, "missing_outcome", "time"]
             self._refuse(unused, beside="--event")
         estimands = ["ate", "att"] if self.survival.given else ["ate", "att", "atc", "overlap"]
         options.check_choice("--estimand", self.estimand, estimands)
@@ -109,6 +118,7 @@ class EffectCommand(Command):
             raise ValueError(f"{unused[0]} does not go with {beside}. Drop it.")
 
     def roles(self) -> Roles:
+        is_adjusted = not (self.survival.given or self.panel.given or self.hidden.given)
         may_be_amount = self.hidden.given
         read_as: ReadAs = "any" if may_be_amount else "number" if self.panel.given else "label"
         return Roles(
@@ -117,8 +127,10 @@ class EffectCommand(Command):
             outcome=self.outcome,
             propensity=self.propensity,
             groups=self.groups,
+            groups_before=self.groups_before,
             weight=self.weight,
             counts=self.counts,
+            allowed=self.allowed,
             others=[
                 Role("--by", self.by or [], "any"),
                 Role.single("--time", self.time, "any"),
@@ -127,11 +139,17 @@ class EffectCommand(Command):
                 *self.panel.roles(),
             ],
             outcome_may_be_missing=self.missing_outcome == "adjust" or self.panel.given,
+            outcome_may_be_many=is_adjusted,
+            checks_dates=is_adjusted,
+            ignored_dates=split(*self.ignore_date or []),
             action_may_be_crossed=read_as == "label",
             randomized=self.randomized,
         )
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
+        if log.roles.metrics:
+            return self._scorecard(log)
+        self.scorecard.refuse_for_one_outcome()
         if self.survival.given:
             return self._survival(log)
         if self.panel.given:
@@ -148,21 +166,19 @@ class EffectCommand(Command):
         own = {"control": self.control, "greater_is_better": not self.minimize}
         return own | self.fitting.parameters
 
-    def _adjusted(self, log: "LoadedLog") -> CommandResult:
-        """The effect of each level, where the context holds every confounder."""
+    def _fitted(self, log: "LoadedLog") -> "tuple[TreatmentEffect, LogColumns]":
+        """The model that adjusts for the context, and the log with what its dates show."""
         from cme import TreatmentEffect
-        from evaluation.cli.subgroups import subgroups
-        from evaluation.report.effects import EffectFindings
+        from evaluation.cli.dates import with_date_checks
 
         columns = log.columns
         _check_level_count(columns.action)
-        by = [subgroups(log.frame[name]) for name in self.by or []]
         model = TreatmentEffect(
             estimand=self.estimand, missing_outcome=self.missing_outcome, **self._parameters
         )
         model.fit(
             columns.context,
-            columns.outcome,
+            columns.all_outcomes,
             treatment=columns.action,
             propensity=columns.propensity,
             groups=columns.groups,
@@ -170,7 +186,39 @@ class EffectCommand(Command):
             randomized=self.randomized,
             time=columns.time,
             counts=columns.counts,
+            allowed=columns.allowed,
         )
+        return model, with_date_checks(log, model.outcomes_)
+
+    def _scorecard(self, log: "LoadedLog") -> CommandResult:
+        """The effect of each level on each of several outcomes."""
+        from evaluation.report.scorecards import ScorecardFindings
+
+        self._refuse(["by", "quantiles"], beside="several outcomes")
+        arguments = self.scorecard.arguments(log.roles.metrics)
+        model, columns = self._fitted(log)
+        findings = ScorecardFindings.of_levels(model, columns, arguments)
+
+        def sections() -> list[Any]:
+            from evaluation.report.scorecard_sections import level_sections
+
+            return level_sections(findings, model)
+
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict() | {"control": model.control_, "estimand": self.estimand},
+            title=f"The effect of {self.treatment} on {len(log.roles.metrics)} outcomes",
+            sections=sections,
+            facts=columns.facts(self.path, seed=self.fitting.seed),
+        )
+
+    def _adjusted(self, log: "LoadedLog") -> CommandResult:
+        """The effect of each level, where the context holds every confounder."""
+        from evaluation.cli.subgroups import subgroups
+        from evaluation.report.effects import EffectFindings
+
+        by = [subgroups(log.frame[name]) for name in self.by or []]
+        model, columns = self._fitted(log)
         for labels in by:
             model.check_assignment(labels)
         quantiles = self._quantile_levels(columns.outcome)

@@ -9,12 +9,14 @@ from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult
 from evaluation.cli.roles import Role, Roles
+from evaluation.cli.scorecards import ScorecardFlags
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.cli.policies import PolicyRequest
     from evaluation.report.policies import NamedPolicy
+    from evaluation.report.scorecards import ScorecardFindings
 
 _ONE_STEP_ONLY = (
     "source",
@@ -24,6 +26,7 @@ _ONE_STEP_ONLY = (
     "time",
     "counts",
     "allowed",
+    "ignore_date",
 )
 
 
@@ -37,7 +40,8 @@ class EvaluateCommand(Command):
     path: options.DecisionLogPath
     context: options.OptionalContext = None
     action: options.Action = ""
-    outcome: options.Outcome = ""
+    outcome: options.Outcomes = ""
+    scorecard: ScorecardFlags
     always: Annotated[
         list[str] | None, flag("ACTION", "One action or dose for everyone. Repeatable.")
     ] = None
@@ -53,9 +57,11 @@ class EvaluateCommand(Command):
     ] = None
     propensity: options.Propensity = None
     groups: options.Groups = None
+    groups_before: options.GroupsBefore = None
     weight: options.Weight = None
     counts: options.Counts = None
     time: options.Time = None
+    ignore_date: options.IgnoreDate = None
     allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None
@@ -98,6 +104,7 @@ class EvaluateCommand(Command):
             options.require_context(split(*self.context or []), randomized=bool(self.randomized))
         if self.episodes.given:
             self.episodes.check(self.fitting, unused=options.given_flags(self, _ONE_STEP_ONLY))
+        self.scorecard.check(minimize=self.minimize)
         self._policies.check(self._action_type)
         if any(self.randomized or []) and self.source is None:
             raise ValueError("--randomized names a source, so pass --source as well.")
@@ -112,6 +119,7 @@ class EvaluateCommand(Command):
             outcome=self.outcome,
             propensity=self.propensity,
             groups=self.groups,
+            groups_before=self.groups_before,
             weight=self.weight,
             counts=self.counts,
             allowed=self.allowed,
@@ -123,20 +131,28 @@ class EvaluateCommand(Command):
             ],
             prefixes=self._policies.prefixes,
             outcome_may_be_missing=self.missing_outcome == "adjust",
+            outcome_may_be_many=not self.episodes.given,
+            checks_dates=not self.episodes.given,
+            ignored_dates=split(*self.ignore_date or []),
             randomized=bool(self.randomized),
         )
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
+        if not log.roles.metrics:
+            self.scorecard.refuse_for_one_outcome()
         return self._returns(log) if self.episodes.given else self._values(log)
 
     def _values(self, log: "LoadedLog") -> CommandResult:
         """Each policy's mean outcome, where each row is a decision of its own."""
         from cme import PolicyEvaluator
         from cme.actions import action_kind
+        from evaluation.cli.dates import with_date_checks
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.policies import PolicyFindings
+        from evaluation.report.scorecards import ScorecardFindings
 
         columns = log.columns
+        arguments = self.scorecard.arguments(log.roles.metrics)
         if self.source is not None:
             refuse_rare_levels("--source", log.frame[self.source][columns.informative])
         action_type = action_kind(columns.action, self._action_type, item_features=None)
@@ -149,7 +165,7 @@ class EvaluateCommand(Command):
         )
         evaluator.fit(
             columns.context,
-            columns.outcome,
+            columns.all_outcomes,
             action=columns.action,
             propensity=columns.propensity,
             groups=columns.groups,
@@ -160,6 +176,12 @@ class EvaluateCommand(Command):
             time=columns.time,
             allowed=columns.allowed,
         )
+        columns = with_date_checks(log, evaluator.outcomes_)
+        if log.roles.metrics:
+            cards = ScorecardFindings.of_policies(
+                evaluator, columns, arguments, policies=policies, baseline=baseline
+            )
+            return self._scorecard(cards)
         findings = PolicyFindings.of(
             evaluator,
             log=columns,
@@ -179,6 +201,22 @@ class EvaluateCommand(Command):
             title=f"Policies evaluated on {self.path.name}",
             sections=sections,
             facts=columns.facts(self.path, seed=self.fitting.seed),
+        )
+
+    def _scorecard(self, findings: "ScorecardFindings") -> CommandResult:
+        """The answer for several outcomes."""
+
+        def sections() -> list[Any]:
+            from evaluation.report.scorecard_sections import scorecard_sections
+
+            return scorecard_sections(findings)
+
+        return CommandResult(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=f"Policies evaluated on {self.path.name}",
+            sections=sections,
+            facts=findings.log.facts(self.path, seed=self.fitting.seed),
         )
 
     def _resolved(

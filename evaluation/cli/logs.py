@@ -15,11 +15,14 @@ from evaluation.cli.messages import FILE_ROWS
 from evaluation.cli.options import time_column
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
+from evaluation.cli.scorecards import outcome_columns
 from evaluation.report.logs import LogColumns
 from evaluation.report.redaction import Redactor
-from evaluation.tables import ReadOptions, read_table
+from evaluation.tables import ReadOptions
 from evaluation.tables.folder import read_folder, require_dask
-from evaluation.tables.names import Request, SeveralColumns
+from evaluation.tables.names import Request, SeveralColumns, fold, match_columns
+from evaluation.tables.preview import date_columns, first_rows
+from evaluation.tables.read import read_requested
 
 CONNECT_SECONDS = 10
 
@@ -47,6 +50,7 @@ class LoadedLog:
     def read_more(self, role: Role) -> pd.DataFrame:
         """Read the file again with one more role, and return that role's columns."""
         roles = replace(self.roles, others=[*self.roles.others, role])
+        roles = replace(roles, outcome_may_be_many=False, checks_dates=False, unused_dates=())
         return load(self.path, self.options, roles, is_vw=self.is_vw).frame[list(role.names)]
 
 
@@ -55,19 +59,21 @@ def load(
 ) -> LoadedLog:
     """Read and check the columns that `roles` names."""
     progress("Reading the log")
-    allowed = None
+    allowed, asked = None, roles
     try:
         if is_vw:
             frame, roles, allowed = vw.read(path, options, roles)
             covariates = frame[list(roles.context)] if roles.context else None
         else:
+            roles = _with_found_columns(path, options, asked)
             covariates, frame = _read(path, options, roles)
         action = one_or_many(frame[list(roles.action.names)])
     except SeveralColumns as several:
         if not (roles.action_may_be_crossed and several.text in roles.action.names):
             raise
-        roles = replace(roles, action=replace(roles.action, names=several.names))
-        roles.check()
+        asked = replace(asked, action=replace(asked.action, names=several.names))
+        asked.check()
+        roles = _with_found_columns(path, options, asked)
         covariates, frame = _read(path, options, roles)
         action = combined(frame[list(several.names)], "treatment").rename(several.text)
 
@@ -78,10 +84,11 @@ def load(
         context = covariates.iloc[:, : len(roles.context)] if roles.context else None
     columns = LogColumns(
         context=context,
-        outcome=frame[roles.outcome],
+        outcome=frame[roles.outcomes[0]],
+        metrics=frame[list(roles.metrics)] if roles.metrics else None,
         action=action,
         propensity=frame.get(roles.propensity),
-        groups=frame.get(roles.groups),
+        groups=_groups(frame, roles),
         weight=frame.get(roles.weight),
         counts=frame.get(roles.counts),
         time=frame.get(time_column(roles)),
@@ -99,6 +106,39 @@ def load(
         columns=columns,
         is_vw=is_vw,
     )
+
+
+def _with_found_columns(path: Path, options: ReadOptions, roles: Roles) -> Roles:
+    """The roles with what only the file can say: the outcome's columns, and the unused dates."""
+    is_list = roles.outcome_may_be_many and any(mark in roles.outcome for mark in ',*"')
+    if not (is_list or roles.checks_dates):
+        return roles
+    known = [name for role in roles.each if role.flag != "--outcome" for name in role.names]
+    top = first_rows(path, Request(known if is_list else [*known, roles.outcome]), options)
+    if is_list:
+        names = outcome_columns(roles.outcome, top.column_names, taken=known)
+        roles = replace(roles, outcome=names[0], metrics=names if len(names) > 1 else ())
+        roles.check()
+    if roles.checks_dates and top.column_names:
+        match_columns(roles.ignored_dates, top.column_names)
+        prefixes = tuple(map(fold, _prefixes(roles)))
+        dates = date_columns(top, but=[*known, *roles.outcomes, *roles.ignored_dates])
+        roles = replace(roles, unused_dates=[n for n in dates if not fold(n).startswith(prefixes)])
+    return roles
+
+
+def _prefixes(roles: Roles) -> list[str]:
+    return [*roles.prefixes, *([] if roles.allowed is None else [roles.allowed])]
+
+
+def _groups(frame: pd.DataFrame, roles: Roles) -> pd.Series | None:
+    groups = frame.get(roles.groups)
+    if groups is None or roles.groups_before is None:
+        return groups
+    parts = groups.astype(str).str.partition(roles.groups_before)
+    if not (parts[1] != "").any():
+        raise ValueError(f"No cell of --groups holds the text {roles.groups_before!r}.")
+    return parts[0].rename(groups.name)
 
 
 def _redactor(covariates: Any, frame: pd.DataFrame, roles: Roles) -> Redactor:
@@ -154,19 +194,14 @@ def _read_rows(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.
         context=[*covariates[len(roles.context) :], *roles.names("any")],
         numeric=roles.names("number"),
         labels=roles.names("label"),
-        prefixes=[*roles.prefixes, *([] if roles.allowed is None else [roles.allowed])],
-        gaps=[roles.outcome] if roles.outcome_may_be_missing else [],
+        prefixes=_prefixes(roles),
+        gaps=roles.outcomes if roles.outcome_may_be_missing else [],
+        ordered=roles.unused_dates,
     )
     if path.is_dir():
         return read_folder(path, covariates, request, options)
-    frame = read_table(
-        path,
-        context=[*roles.context, *request.context],
-        numeric=request.numeric,
-        labels=request.labels,
-        prefixes=request.prefixes,
-        gaps=request.gaps,
-        options=options,
+    frame = read_requested(
+        path, replace(request, context=[*roles.context, *request.context]), options
     )
     return frame[covariates] if covariates else None, frame
 

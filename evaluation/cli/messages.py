@@ -66,8 +66,14 @@ def _one_column_a_flag(error: SeveralColumns) -> str:
 
 def _can_adjust_for_gaps(column: str) -> bool:
     """Whether the column is the outcome, in a run that could take --missing-outcome adjust."""
+    from evaluation.cli.options import split
+    from evaluation.cli.scorecards import is_match
+
     flags = FLAGS.get({})
-    if "--missing-outcome" not in flags or column not in flags["--outcome"]:
+    if "--missing-outcome" not in flags:
+        return False
+    patterns = [*flags["--outcome"], *split(*flags["--outcome"])]
+    if not any(is_match(column, pattern) for pattern in patterns):
         return False
     return not flags.get("--episode") and not flags.get("--event")
 

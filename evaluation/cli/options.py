@@ -54,6 +54,9 @@ OptionalContext = Annotated[
 Action = Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")]
 ActionType = Annotated[str, flag("TYPE", "auto (the default), discrete or continuous.")]
 Outcome = Annotated[str, flag("COL", "The column of outcomes.")]
+Outcomes = Annotated[
+    str, flag("COLS", "The column of outcomes. Several, or a pattern with *, give a scorecard.")
+]
 Propensity = Annotated[
     str | None, flag("COL", "The logger's probability of the action that each row got.")
 ]
@@ -61,6 +64,13 @@ Time = Annotated[
     str | None, flag("COL", "Each row's date or period, if the logger or the outcomes drift.")
 ]
 Groups = Annotated[str | None, flag("COL", "Labels rows that are dependent, such as one user's.")]
+GroupsBefore = Annotated[
+    str | None, flag("TEXT", "A group is the part of --groups before this text: 309 in 309_12.")
+]
+IgnoreDate = Annotated[
+    list[str] | None,
+    flag("COLS", "Date columns recorded after the action, which need no check. Repeatable."),
+]
 Weight = Annotated[
     str | None, flag("COL", "A survey's weights. They add no evidence: for that, see --counts.")
 ]

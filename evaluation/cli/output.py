@@ -23,6 +23,7 @@ from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.redaction import Redactor
 
 _COLOURS = {"all": "", "some": "yellow", "none": "bold red"}
+_LONGEST_WORD = 30  # characters: a longer one may be broken
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -30,10 +31,11 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _least_width(cell: str) -> int:
-    """Words may fold onto a second line; numbers may not."""
-    parts = [cell] if any(map(str.isdigit, cell)) else cell.split()
-    return max(map(len, parts), default=0)
+def _least_width(cell: str, *, is_name: bool) -> int:
+    """Text may fold between its words. A number with its interval may not fold."""
+    if not is_name and any(map(str.isdigit, cell)):
+        return len(cell)
+    return min(max(map(len, cell.split()), default=0), _LONGEST_WORD)
 
 
 def _key_figures(figures: Sequence[KeyFigure]) -> rich.table.Table:
@@ -51,7 +53,7 @@ def _table(table: Table) -> rich.table.Table:
         box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
     )
     for position, name in enumerate(table.header):
-        width = max(_least_width(row[position]) for row in table.rows) if position else None
+        width = max(_least_width(row[position], is_name=not position) for row in table.rows)
         justify: Any = "right" if position else "left"
         grid.add_column(_text(name), justify=justify, overflow="fold", min_width=width)
     for number, row in enumerate(table.rows):

@@ -42,11 +42,16 @@ class Roles:
     """All the columns that a command reads.
 
     Attributes:
+        metrics: The columns that the `outcome` stands for, if they are several. Loading finds them.
+        groups_before: A group is what stands before this text, in a cell of `groups`.
         counts: The number of people in each row. The log is then loaded with a row for each person.
         allowed: The prefix of the columns that say which actions were open to each row.
         others: The roles that only some commands have, such as --by.
         prefixes: Every column that starts with one of these is read as numbers.
         outcome_may_be_missing: Whether a gap in the outcome is NaN, and no error.
+        outcome_may_be_many: Whether the outcome may be a list of columns, or a pattern.
+        checks_dates: Whether to read the `unused_dates` too: the date columns that have no role and
+            are not among the `ignored_dates`. Loading finds them.
         action_may_be_crossed: Whether an action `a,b` that is no column's name stands for the
             combinations of the columns `a` and `b`.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.
@@ -55,23 +60,33 @@ class Roles:
     context: Sequence[str]
     action: Role
     outcome: str
+    metrics: Sequence[str] = ()
     propensity: str | None = None
     groups: str | None = None
+    groups_before: str | None = None
     weight: str | None = None
     counts: str | None = None
     allowed: str | None = None
     others: Sequence[Role] = ()
     prefixes: Sequence[str] = ()
     outcome_may_be_missing: bool = False
+    outcome_may_be_many: bool = False
+    checks_dates: bool = False
+    ignored_dates: Sequence[str] = ()
+    unused_dates: Sequence[str] = ()
     action_may_be_crossed: bool = False
     randomized: bool = False
+
+    @property
+    def outcomes(self) -> Sequence[str]:
+        return self.metrics or [self.outcome]
 
     @property
     def each(self) -> list[Role]:
         return [
             Role("--context", self.context, "covariate"),
             self.action,
-            Role.single("--outcome", self.outcome, "number"),
+            Role("--outcome", self.outcomes, "number"),
             Role.single("--propensity", self.propensity, "number"),
             Role.single("--weight", self.weight, "number"),
             Role.single("--counts", self.counts, "number"),
@@ -86,6 +101,8 @@ class Roles:
 
     def check(self) -> None:
         """Refuse a column that stands under two flags which exclude each other."""
+        if self.groups_before is not None and not (self.groups and self.groups_before):
+            raise ValueError("--groups-before takes some text, and goes with --groups.")
         columns = {role.flag: role.names for role in self.each}
         for flags in _MUTUALLY_EXCLUSIVE:
             first_flag: dict[str, str] = {}

@@ -120,7 +120,7 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
         ]
     if log.context is not None:
         assumed.append("Each context column was known before the action.")
-    if (log.outcome if log.metrics is None else log.metrics).isna().any(axis=None):
+    if log.all_outcomes.isna().any(axis=None):
         assumed.append("Given the context and the action, which outcomes are missing is chance.")
     return Basis(made, [*assumed, independence(log), NO_INTERFERENCE, *more])
 

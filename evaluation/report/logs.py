@@ -76,10 +76,13 @@ class LogColumns:
         return LoggedValues(self.outcome)
 
     @property
+    def all_outcomes(self) -> pd.Series | pd.DataFrame:
+        return self.outcome if self.metrics is None else self.metrics
+
+    @property
     def informative(self) -> pd.Series:
         """Marks the rows that an estimate can rest on: those with an outcome and a weight."""
-        outcomes = self.outcome.to_frame() if self.metrics is None else self.metrics
-        has_outcome = outcomes.notna().any(axis=1)
+        has_outcome = pd.DataFrame(self.all_outcomes).notna().any(axis=1)
         return has_outcome if self.weight is None else has_outcome & (self.weight > 0)
 
     @property

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from evaluation.tables.column import Column, matches
+from evaluation.tables.column import GAPS, Column, matches
 
 ISO_8601 = "ISO8601"  # as pandas names that format
 
@@ -39,7 +40,7 @@ def read_dates(
     text, first = column.levels.to_pandas().where(filled), date_format or usual
     if first and not np.isnat(given := _parse(text, first))[filled].any():
         return Dates(given, first)
-    if not column.mostly(matches(column.levels, _DATE_LIKE), filled):
+    if not looks_like_dates(column, filled):
         return None
     forms = [ISO_8601]
     if not matches(column.levels, _YEAR_FIRST)[filled].any():
@@ -57,6 +58,30 @@ def read_dates(
             differs = filled & (best.levels != other.levels)
             column.refuse(differs, f"may have the day or the month first. {fix}")
     return best
+
+
+def looks_like_dates(column: Column, filled: np.ndarray) -> bool:
+    return column.mostly(matches(column.levels, _DATE_LIKE), filled)
+
+
+def time_order(column: Column, date_format: str | None) -> np.ndarray:
+    """Each row's rank in time, with NaN for a gap or an unreadable cell. Nothing is refused.
+
+    The cells are dates by the format that reads most of them, or else numbers, or else text.
+    """
+    if pa.types.is_timestamp(column.cells.type):
+        return np.asarray(pd.Series(np.array(column.cells)).rank(method="dense"))
+    filled = ~column.among(GAPS)
+    text = column.levels.to_pandas().where(filled)
+    if looks_like_dates(column, filled):
+        example = text[matches(column.levels, _DATE_LIKE)].iloc[0]
+        forms = [*filter(None, [date_format]), ISO_8601, *_guess_formats(example)]
+        levels = max((pd.Series(_parse(text, form)) for form in forms), key=pd.Series.count)
+    else:
+        levels = pd.to_numeric(text, errors="coerce")
+    if 2 * levels.count() < text.count():
+        levels = text
+    return np.asarray(levels.rank(method="dense").to_numpy(float)[column.codes])
 
 
 def has_time_zone(column: Column) -> bool:

@@ -65,12 +65,15 @@ class Request:
     labels: Sequence[str] = ()
     prefixes: Sequence[str] = ()
     gaps: Sequence[str] = ()  # the numeric columns that may have some
+    ordered: Sequence[str] = ()  # dates of which only the order is wanted
 
     @property
     def names(self) -> list[str]:
-        return [*self.context, *self.labels, *self.numeric]
+        return [*self.context, *self.labels, *self.numeric, *self.ordered]
 
-    def role(self, name: str) -> Literal["numeric", "label", "context"]:
+    def role(self, name: str) -> Literal["numeric", "label", "context", "ordered"]:
+        if name in self.ordered:
+            return "ordered"
         if name in self.numeric or name not in self.names:
             return "numeric"
         return "label" if name in self.labels else "context"

@@ -18,6 +18,7 @@ from python_calamine import CalamineError
 from evaluation.tables import formats
 from evaluation.tables.column import Column
 from evaluation.tables.compression import format_suffix, is_compressed
+from evaluation.tables.dates import time_order
 from evaluation.tables.delimited import open_delimited
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request, fold, quote
@@ -75,12 +76,16 @@ def read_table(
     Raises:
         ValueError: One line that names the cause, the cell, and the flag that settles it.
     """
-    path, options = Path(path), options or ReadOptions()
     request = Request(context, numeric, labels, prefixes, gaps)
+    return read_requested(Path(path), request, options or ReadOptions())
+
+
+def read_requested(path: Path, request: Request, options: ReadOptions) -> pd.DataFrame:
+    """`read_table`, with the columns' roles as one value."""
     for name in options.categorical:
-        if fold(name) not in map(fold, [*context, *labels]):
+        if fold(name) not in map(fold, [*request.context, *request.labels]):
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
-    if not all(map(fold, [*request.names, *prefixes] or [""])):
+    if not all(map(fold, [*request.names, *request.prefixes] or [""])):
         raise ValueError("Name at least one column to read, and leave no name or prefix empty.")
     return checked_frame(read_body(path, request, options), request, options)
 
@@ -133,7 +138,8 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
     as_text = {fold(name) for name in options.categorical}
     if options.skip_footer is None:
         refuse_totals_label(body)
-    measured = (n for n in body.columns if n not in request.labels and fold(n) not in as_text)
+    unmeasured = {*request.labels, *request.ordered}
+    measured = (n for n in body.columns if n not in unmeasured and fold(n) not in as_text)
     file_marks = Marks.of((body.columns[name] for name in measured), options, body.semicolons)
 
     values: dict[str, Values] = {}
@@ -143,6 +149,9 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
         column = Column(name, cells, body.positions, body.unit, options.skip_footer or 0)
         typed = pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type)
         marks = Marks(decimal=".") if typed else file_marks
+        if request.role(name) == "ordered":
+            values[name] = time_order(column, options.date_format)
+            continue
         if request.role(name) == "label":
             values[name] = read_labels(column, marks, fold(name) in as_text)
             label_columns.append(column)

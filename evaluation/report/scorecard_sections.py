@@ -1,0 +1,135 @@
+"""What follows the summary in a report on several outcomes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from cme import Estimates, TreatmentEffect
+from cme.results.estimate import LEVEL
+from evaluation import plots
+from evaluation.report import sections, wording
+from evaluation.report.arms import arm_blocks
+from evaluation.report.blocks import Block, Figure, Section
+from evaluation.report.headline import Lift
+from evaluation.report.page import draw
+from evaluation.report.scorecards import SHOWN, Card, ScorecardFindings
+
+CURVE_POINTS = 4  # fewer numbered outcomes are no curve
+_NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
+_JOINT = "The 95% intervals hold all at once."
+
+
+def scorecard_sections(findings: ScorecardFindings) -> list[Section]:
+    """For each leading card: a plot of its changes and, if the summary was cut, its whole table."""
+    outcomes = findings.log.metrics
+    assert outcomes is not None
+    figures: list[Block] = []
+    tables: list[Block] = []
+    for card in findings.leading:
+        title = f"{card.asked.target.name} against {card.asked.baseline.name}"
+        names = [name for name in card.metrics if name in outcomes]
+        if (places := _places_on_a_curve(names)) is not None:
+            figures.append(_curve(card, places, title=title))
+        else:
+            figures += _changes(card, outcomes, title=title)
+        if len(card.metrics) > SHOWN:
+            whole = card.table(list(card.metrics), caption=findings.caption)
+            tables.append(replace(whole, folded=f"All {len(card.metrics)} outcomes: {title}"))
+    return [Section("The changes", [*figures, *tables])]
+
+
+def level_sections(findings: ScorecardFindings, model: TreatmentEffect) -> list[Section]:
+    """The same, and then for the leading level: the joint distribution, and the balance."""
+    leader = findings.leading[0]
+    return [
+        *scorecard_sections(findings),
+        Section("All the outcomes together", _joint(findings, model)),
+        Section(sections.ADJUSTMENT, arm_blocks(model, leader.asked.key, findings.log)),
+    ]
+
+
+def _places_on_a_curve(names: Sequence[str]) -> pd.Series | None:
+    """The numbers in names that differ in nothing else, such as `hour_0` to `hour_23`."""
+    parts = [match.groups() for name in names if (match := _NUMBERED.fullmatch(name))]
+    stems = {(before, after) for before, _, after in parts}
+    if len(parts) < max(len(names), CURVE_POINTS) or len(stems) > 1:
+        return None
+    stem = " ".join(side.strip("_-. ") for side in stems.pop()).strip()
+    return pd.Series([float(number) for _, number, _ in parts], index=names, name=stem)
+
+
+def _curve(card: Card, places: pd.Series, *, title: str) -> Figure:
+    changes = {name: card.metrics[name].change for name in places.index}
+    plot = partial(
+        plots.plot_effect_curve,
+        Estimates({name: change.estimate for name, change in changes.items()}),
+        at=places,
+        along=str(places.name),
+        label="change in the mean",
+        intervals=[change.interval for change in changes.values()],
+    )
+    return draw(
+        plot, "The 95% band holds along the whole curve.", title=f"The effect curve: {title}"
+    )
+
+
+def _changes(card: Card, outcomes: pd.DataFrame, *, title: str) -> list[Figure]:
+    """The changes on one scale: as lifts if each has one, and else in standard deviations."""
+    changes = {name: card.metrics[name].change for name in card.shown()}
+    lifts = {name: Lift.of(change) for name, change in changes.items()}
+    estimates, intervals = {}, {}
+    if all(lift and lift.interval for lift in lifts.values()):
+        label = "lift, in percent of the baseline"
+        for name, lift in lifts.items():
+            assert lift and lift.interval
+            estimates[name] = 100 / card.metrics[name].baseline.value * changes[name].estimate
+            intervals[name] = 100 * lift.interval[0], 100 * lift.interval[1]
+    else:
+        label = "change, in standard deviations of the outcome"
+        for name, sd in outcomes.filter(list(changes)).std().items():
+            if sd > 0:
+                estimates[name] = changes[name].estimate / sd
+                intervals[name] = changes[name].interval[0] / sd, changes[name].interval[1] / sd
+    if not estimates:
+        return []
+    caption = _JOINT
+    if len(estimates) < len(card.metrics):
+        caption += f" These are {len(estimates)} of the {len(card.metrics)} outcomes."
+    plot = partial(plots.plot_estimates, estimates, reference=0, label=label, intervals=intervals)
+    return [draw(plot, caption, rows=len(estimates), title=f"Each outcome: {title}")]
+
+
+def _joint(findings: ScorecardFindings, model: TreatmentEffect) -> list[Block]:
+    """The MMD test of the joint distributions and, if they differ, where. It holds for one look,
+    and needs each row's outcomes whole or not at all."""
+    log, card = findings.log, findings.leading[0]
+    assert log.metrics is not None
+    if log.anytime or log.doubts or log.metrics[log.informative].isna().any(axis=None):
+        return []
+    test = model.test(card.asked.key)
+    if test.diagnostics and not test.diagnostics.reliable:
+        return []
+    names, pvalue = (card.asked.target.name, card.asked.baseline.name), wording.pvalue(test.pvalue)
+    subject = f"The joint distributions under {names[0]} and under {names[1]}"
+    if test.pvalue > LEVEL / len(findings.cards):
+        return [f"{subject} show no clear difference (MMD test, {pvalue})."]
+    caption = "These gaps say where to look. They are not tests."
+    plot = partial(plots.plot_columns, test, names=names, most=SHOWN)
+    rows = min(len(test.names), SHOWN) + 1
+    blocks: list[Block] = [
+        f"{subject} differ (MMD test, {pvalue}).",
+        draw(plot, caption, rows=rows, title="The outcomes whose distributions differ most"),
+    ]
+    if (places := _places_on_a_curve(list(log.metrics))) is not None:
+        plot = partial(
+            plots.plot_examples, test, names=names, at=np.asarray(places), along=str(places.name)
+        )
+        caption = "Each line is the mean of the logged rows that are most typical of its side."
+        blocks.append(draw(plot, caption, title="Typical curves"))
+    return blocks

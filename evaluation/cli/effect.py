@@ -107,8 +107,7 @@ class EffectCommand(Command):
             self.survival.check()
             unused = [*_ADJUSTED_ONLY, "missing_outcome", "time"]
             self._refuse(unused, beside="--event")
-        estimands = ["ate", "att"] if self.survival.given else ["ate", "att", "atc", "overlap"]
-        options.check_choice("--estimand", self.estimand, estimands)
+        options.check_choice("--estimand", self.estimand, ["ate", "att", "atc", "overlap"])
         options.require_context(split(*self.context or []), randomized=self.randomized)
         _parse_quantiles(self.quantiles or "")
 

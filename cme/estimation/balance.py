@@ -11,8 +11,8 @@ from cme.data.columns import Label, label_text
 from cme.data.kinds import NumberColumn, as_floats
 from cme.data.log import Log
 from cme.data.table import as_frame
-from cme.designs.one_step.arms import Arms
-from cme.designs.one_step.levels import Pair
+from cme.estimation.arms import Arms
+from cme.estimation.levels import Pair
 
 LISTED_LEVELS = 50  # of a category, the commonest so many get a row in the table
 SUMMARIES = ("n", "mean", "sd", "weighted")  # the table has each of these for each arm

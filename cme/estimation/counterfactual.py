@@ -151,7 +151,8 @@ def _scores(
     )
     if question.period_weights is not None and is_on_log:
         # The periods' levels are estimates too. Where periods count unevenly, that error stays.
-        uneven = (population.weights - question.rows / question.rows.mean()) * outcome.residuals
+        counted = question.rows / (question.rows.mean() or 1.0)
+        uneven = (population.weights - counted) * outcome.residuals
         scores += Scores(uneven - uneven.mean(), scores.units)
     scores = within_bounds(scores, outcome.bounds)
 

@@ -12,6 +12,7 @@ from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.errors import Argument, InputError
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.functions import function_scores
+from cme.estimation.over_time import of_other_periods
 from cme.inference.bootstrap import draw_errors
 from cme.kernels import Kernel, standard_gaussians
 from cme.nuisance.nuisances import Nuisances
@@ -50,8 +51,19 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
     for cdf, each in zip(cdfs, answers, strict=True):
         heights = np.atleast_1d(cdf.mean)[:n_steps]
         noise = draw_errors(np.c_[cdf.terms], seed)[:, :n_steps]
-        found.append(OutcomeDistribution(ordered, grid, heights, noise, seed, each.diagnostics))
+        doubts = of_other_periods(_period_shift(each), each.scores.sampling_error)
+        checks = each.diagnostics.with_findings(doubts)
+        found.append(OutcomeDistribution(ordered, grid, heights, noise, seed, checks))
     return found
+
+
+def _period_shift(answer: Counterfactual) -> float:
+    """The periods' mean level under an answer's weights, less that in its population."""
+    nuisances, population = answer.nuisances, answer.question.population
+    if nuisances.log.periods is None:
+        return 0.0
+    own = population.weights if nuisances.data.is_log(population) else nuisances.log.weights
+    return float(np.mean((answer.weights - own / own.mean()) * nuisances.outcome.offsets))
 
 
 def _grid(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -116,11 +128,13 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     of_best = slice(starts[best], starts[best] + bases[best].rank)
     terms = gap.terms[:, of_best]
     mean = gap.mean[of_best]
+    shift = _period_shift(first) - _period_shift(second)
+    doubts = of_other_periods(shift, (first.scores - second.scores).sampling_error)
     return TestResult(
         statistic=float(statistics[0, best] - np.sum(terms**2)),
         pvalue=pvalue,
         witness=Embedding(witness.outcomes, witness.weights, kernels[best]),
-        diagnostics=first.diagnostics.merged(second.diagnostics),
+        diagnostics=first.diagnostics.merged(second.diagnostics).with_findings(doubts),
         mmd_error=float(np.linalg.norm(terms @ mean) / (np.linalg.norm(mean) or 1.0)),
         null_error=float(statistics[1:, best].std()),
         names=tuple(log.outcome_names),

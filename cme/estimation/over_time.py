@@ -66,6 +66,18 @@ def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
     return [Finding("no_overlap", problem)]
 
 
+def of_other_periods(shift: float, error: float) -> list[Finding]:
+    """For a whole distribution, which is that of the periods as they are weighted. `shift` is how
+    far that moves its mean, and `error` is the mean's standard error."""
+    if abs(shift) <= error:
+        return []
+    problem = (
+        "The outcome drifts, and the periods that show the actions evenly count for more. A mean "
+        "allows for that, but a whole distribution is that of those periods alone."
+    )
+    return [Finding("uneven_periods", problem)]
+
+
 def period_notes(nuisances: Nuisances, question: Question) -> list[str]:
     weights = question.period_weights
     if weights is None or np.mean(weights**2) < NOTED_UNEVENNESS:

@@ -99,16 +99,19 @@ class HiddenConfounding:
         nuisances = self.nuisances
         log = replace(nuisances.log, encoder=replace(nuisances.log.encoder, withheld=columns))
         refit = Nuisances.fit(log, nuisances.space, nuisances.settings, nuisances.outcome.column)
-        sides_without = [
-            logged(refit) if side.is_logged else answer(refit, [side.question])[0]
-            for side in self.sides
-        ]
-        full = _Moments.of(self.sides)
-        without = _Moments.of(sides_without)
+        # Periods are weighted by which questions come together, so both fits are asked alike.
+        full = _Moments.of(self.sides if log.periods is None else self._answered_by(nuisances))
+        without = _Moments.of(self._answered_by(refit))
         on_outcome = without.sigma2 / (full.sigma2 or np.inf) - 1
         on_action = full.nu2 / (without.nu2 or np.inf) - 1
         linear = self._linear_fits.strengths(columns)
         return np.minimum(np.maximum([on_outcome, on_action], linear), STRONGEST)
+
+    def _answered_by(self, fit: Nuisances) -> list[Counterfactual]:
+        return [
+            logged(fit) if side.is_logged else answer(fit, [side.question])[0]
+            for side in self.sides
+        ]
 
     @cached_property
     def _linear_fits(self) -> RecordedConfounders:

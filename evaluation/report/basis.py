@@ -109,14 +109,14 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
         made.append(Check("Dates", passed, {UNUSED_DATE}))
 
     if log.propensity is not None:
-        assumed = [f"{log.propensity.name} holds the true chance of each logged action."]
+        assumed = [f"The column {log.propensity.name} holds the true chance of each logged action."]
     elif log.randomized:
         causes = "chance" if log.context is None else "chance and the context"
         assumed = [f"The actions were assigned at random: {causes} alone decided them."]
     else:
+        known = "the context" if log.time is None else f"the context or {log.time.name}"
         assumed = [
-            "No hidden confounding: all that drove both the action and the outcome is in the "
-            "context."
+            f"No hidden confounding: all that drove both the action and the outcome is in {known}."
         ]
     if log.context is not None:
         assumed.append("Each context column was known before the action.")
@@ -128,5 +128,5 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
 def independence(log: LogColumns) -> str:
     """Which rows the standard errors take to be independent."""
     if log.groups is None:
-        return f"The {log.row_noun} are independent. If one user has many rows, pass --groups."
+        return f"The {log.row_noun} are independent. Several of one user need --groups."
     return f"Rows with different values of {log.groups.name} are independent."

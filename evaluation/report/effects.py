@@ -60,7 +60,7 @@ class LevelEffect(Contrast):
         return dict(plain(details))
 
     def quantile_table(self, control: Any) -> list[Table]:
-        if self.quantiles is None:
+        if self.quantiles is None or not self.quantiles["reliable"].any():
             return []
         precision = self.quantiles["stderr"].median()
         rows = []
@@ -193,8 +193,7 @@ class EffectFindings(LevelFindings[LevelEffect]):
             blocks.append(self.ratios.table(self.log.action_name, self.log.named(self.control)))
         if with_details:
             blocks += self.subgroup_blocks()
-            for contrast in self.detailed:
-                blocks += contrast.quantile_table(self.control)
+            blocks += self.detailed[0].quantile_table(self.control)
             if bound := self.detailed[0].sensitivity:
                 blocks.append(" ".join(bound.lines()))
         return wording.summarise(

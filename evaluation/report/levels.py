@@ -193,7 +193,7 @@ class LevelFindings(ABC, Generic[C]):
 
     def shown_estimates(self) -> dict[str, Estimate]:
         """The effects and the subgroups' effects that a summary shows, as warnings name them."""
-        shown = dict(self.effects)
+        shown = {self.log.named(self.contrasts[name].level): e for name, e in self.effects.items()}
         for contrast in self.detailed:
             prefix = f"{self.log.named(contrast.level)} in " if len(self.contrasts) > 1 else ""
             for column in contrast.subgroups:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cme import Estimate, PolicyEvaluator
+from cme import Estimate, OutcomeDistribution, PolicyEvaluator
 from cme.results.display import rounded
 from cme.results.estimate import LEVEL
 from evaluation import plots
@@ -22,7 +22,6 @@ from evaluation.report.page import draw
 from evaluation.report.periods import Stretches
 from evaluation.report.policies import LEADING, THE_LOG, PolicyFindings
 from evaluation.report.shares import followers
-from evaluation.report.subgroups import shareable_subgroups
 from evaluation.report.witness import shareable_span
 
 
@@ -103,7 +102,15 @@ def _policy_distributions(findings: PolicyFindings) -> Section:
     remark = "Policies that are not reliable are left out." if len(curves) < len(leading) else ""
     reference = findings.baseline.name if findings.baseline else THE_LOG
     curves[reference] = findings.reference.distribution
+    if findings.reference.reliable and (doubts := _doubts(curves)):
+        return Section(title, ["They are left out.", *doubts])
     return Section(title, sections.distributions(log, curves, remark))
+
+
+def _doubts(curves: Mapping[Any, OutcomeDistribution]) -> list[str]:
+    """Why distributions are not reliable, though their means are."""
+    findings = [each for curve in curves.values() for each in curve.diagnostics.warnings]
+    return list(dict.fromkeys(each.message for each in findings if each.unreliable))
 
 
 def effect_sections(findings: EffectFindings) -> list[Section]:
@@ -113,7 +120,7 @@ def effect_sections(findings: EffectFindings) -> list[Section]:
     result = findings.effect_sections()
     if log.time is not None:
         stretches = Stretches.of(log)
-        effects = shareable_subgroups(model, leader.level, stretches.codes, log)
+        effects = stretches.effects(model, leader.level)
         result.append(stretches.section(effects, subject=f"The {subject}"))
     result += [_arm_distributions(findings, contrast) for contrast in findings.detailed]
 
@@ -139,6 +146,8 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
         return Section(title, ["They are left out, because this comparison is not reliable."])
 
     curves = dict(zip(names, findings.model.distributions(level).values(), strict=True))
+    if doubts := _doubts(curves):
+        return Section(title, ["They are left out.", *doubts])
     blocks = sections.distributions(log, curves)
     figures, tables = blocks[:-1], blocks[-1:]
     if (log.outcome == log.outcome.mode().iloc[0]).mean() <= 0.5 and contrast.quantiles is not None:

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from cme import Estimate, PolicyEvaluator
+from cme import Estimate, PolicyEvaluator, TreatmentEffect
 from cme.data.timeline import as_times
 from cme.estimation.analysis import estimate
 from cme.estimation.answers import answer
@@ -27,7 +27,7 @@ from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.shares import SHOWN, followers
-from evaluation.report.subgroups import equality
+from evaluation.report.subgroups import equality, shareable_subgroups
 from evaluation.report.verdicts import compared
 
 MOST_STRETCHES, LEAST_ROWS = 10, 200
@@ -62,7 +62,7 @@ class Stretches:
             return Section("Over time", [])
         name = getattr(self.log.time, "name", "time")
         caption = (
-            f"Each point is a stretch of {name}, which every estimate is adjusted for. A share of "
+            f"Each point is a stretch of time. Every estimate is adjusted for {name}. A share of "
             f"under {FEWEST_ROWS} rows is drawn as 0."
         )
         title = f"The share of rows that got each {self.log.action_name}"
@@ -72,6 +72,8 @@ class Stretches:
             caption = "Each stretch by itself. The 95% bars hold all at once."
             plot = partial(self._plot_changes, changes)
             blocks.append(draw(plot, caption, title=f"{subject}, over time"))
+        else:
+            blocks.append(f"{subject} is not drawn: too few stretches show both sides.")
         if test := equality(changes):
             pvalue = wording.pvalue(test.pvalue)
             finding = f"{subject} shows no clear change over time ({pvalue})."
@@ -111,6 +113,10 @@ class Stretches:
         bars = np.nan_to_num([values - lower, upper - values], posinf=0).clip(0)
         reliable = [each.reliable for each in changes.values()]
         add_points(ax, self.middles[list(changes)], values, reliable, yerr=bars)
+
+    def effects(self, model: TreatmentEffect, level: Any) -> dict[int, Estimate]:
+        """A level's effect, in each stretch with enough rows of both it and the control."""
+        return shareable_subgroups(model, level, self.codes, self.log)
 
     def gains(self, evaluator: PolicyEvaluator, policy: Any, baseline: Any) -> dict[int, Estimate]:
         """In each stretch with enough rows for both: a policy less a `baseline` or the log."""

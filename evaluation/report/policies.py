@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from cme import DoseResponse, Estimate, ReturnEstimate
+from cme.checks.control import control_rank
 from evaluation.report import basis, headline, shares, wording
 from evaluation.report.basis import Basis
 from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
@@ -39,6 +41,15 @@ class NamedPolicy(NamedTuple):
     policy: Any
 
 
+def _doing_nothing(log: LogColumns) -> NamedPolicy | None:
+    """The one action with a name such as "none" or "control", if enough rows got it and it was open
+    to all."""
+    named = [level for level in common_levels(log.action[log.informative]) if control_rank(level)]
+    if len(named) != 1 or not log.open_to(named[0]).all():
+        return None
+    return NamedPolicy(f"always {named[0]}", named[0])
+
+
 @dataclass(frozen=True, kw_only=True)
 class PolicyFindings:
     """The values of some policies, and their differences from a reference.
@@ -50,6 +61,8 @@ class PolicyFindings:
         baseline: The policy that the others are compared with, or None for the log.
         reference: The baseline's value, or else `logged`.
         gains: Each policy's value minus `reference`. The baseline itself has none.
+        idle: Without a baseline, the action whose name says that it does nothing, if there is one.
+        over_idle: Each policy's value minus that of `idle` for everyone.
         curve: If the policies are a range of doses, their dose-response curve.
     """
 
@@ -61,6 +74,8 @@ class PolicyFindings:
     baseline: NamedPolicy | None
     reference: Estimate
     gains: dict[str, Comparison]
+    idle: NamedPolicy | None
+    over_idle: dict[str, Comparison]
     curve: DoseResponse | None
 
     @classmethod
@@ -94,6 +109,12 @@ class PolicyFindings:
                 reference = evaluator.evaluate_many({baseline.name: baseline.policy})[baseline.name]
             reference = replace(reference, diagnostics=reference.diagnostics.about("Baseline"))
             reference = log.judged(reference)
+        idle = None if baseline or evaluator.action_type_ != "discrete" else _doing_nothing(log)
+        over_idle = {}
+        if idle:
+            own = estimates.get(idle.name) or evaluator.evaluate_many(dict([idle]))[idle.name]
+            nothing = log.judged(own)
+            over_idle = compared({n: e - nothing for n, e in estimates.items() if n != idle.name})
         return cls(
             log=log,
             action_type=evaluator.action_type_,
@@ -103,6 +124,8 @@ class PolicyFindings:
             baseline=baseline,
             reference=reference,
             gains=compared({name: estimate - reference for name, estimate in others.items()}),
+            idle=idle,
+            over_idle=over_idle,
             curve=curve,
         )
 
@@ -187,8 +210,13 @@ class PolicyFindings:
             f"against {usual}.",
             gain.sentence(self.against),
         ]
+        if self.idle and (change := self.over_idle.get(leader)) and change.estimate.reliable:
+            sentences.append(
+                f"Against “{self.idle.name}”, the change is "
+                f"{wording.with_interval(change.estimate, change.interval)}."
+            )
         if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
-            sentences.append(f"It is not clearly ahead of “{runners_up[0]}”.")
+            sentences.append(f"“{leader}” is not clearly ahead of “{runners_up[0]}”.")
         return " ".join(sentences)
 
     def _value_table(self) -> Table:
@@ -217,6 +245,29 @@ class PolicyFindings:
             wording.doubtful(gain.estimate for gain in self.shown.values()),
         )
 
+    def _idle_table(self) -> list[Table]:
+        """Each policy against doing nothing."""
+        changes = {name: self.over_idle[name] for name in self.shown if name in self.over_idle}
+        if not (self.idle and changes):
+            return []
+        rows = [
+            [
+                name,
+                wording.plus_minus(change.estimate, change.interval),
+                headline.lift_cell(change),
+                headline.total_cell(change, self.log.population()),
+                wording.verdict(change),
+            ]
+            for name, change in changes.items()
+        ]
+        header = ["Against doing nothing", "Change", "Lift", "Total", "Verdict"]
+        caption = (
+            f"Doing nothing is taken to be “{self.idle.name}”. "
+            f"{wording.intervals(len(rows), 'changes')}"
+        )
+        doubtful = wording.doubtful(change.estimate for change in changes.values())
+        return [wording.table(header, rows, caption, doubtful)]
+
     def _action_table(self) -> Table:
         """What each policy does. One that gives everyone the same says so in its name."""
         varied = {
@@ -233,7 +284,7 @@ class PolicyFindings:
         leader = self.order[0]
         sources = wording.source_table(f"“{leader}”", self.estimates[leader])
         ratios = [self.ratios.table("Policy", self.against)] if self.ratios else []
-        blocks = [self._value_table(), *ratios, self._action_table(), *sources]
+        blocks = [*self._idle_table(), self._value_table(), *ratios, self._action_table(), *sources]
         shown = {name: gain.estimate for name, gain in self.shown.items()}
         return wording.summarise(
             self.answer(),
@@ -253,14 +304,22 @@ class PolicyFindings:
         if gain is None:  # the baseline, against itself
             zero = self.estimates[name] - self.estimates[name]
             gain = Comparison(zero, interval=(0.0, 0.0), family_size=1)
+        return self._change_data(gain)
+
+    def _change_data(self, gain: Comparison) -> dict[str, Any]:
         data = gain.to_dict()
         totals = headline.change_data(gain, self.log.population())
         return {key: data[key] for key in _KEYS_OF_A_DIFFERENCE} | totals
 
     def to_dict(self) -> dict[str, Any]:
+        over_idle = {
+            name: self._change_data(change) | {"reliable": change.estimate.reliable}
+            for name, change in self.over_idle.items()
+        }
         policies = [
             self._value_data(name, estimate)
             | {"difference": self._gain_data(name)}
+            | {"over_nothing": over_idle.get(name)}
             | (self.ratios.to_dict(name) if self.ratios else {})
             for name, estimate in self.estimates.items()
         ]

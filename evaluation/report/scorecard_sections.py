@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from cme import Estimates, TreatmentEffect
@@ -122,14 +121,7 @@ def _joint(findings: ScorecardFindings, model: TreatmentEffect) -> list[Block]:
     caption = "These gaps say where to look. They are not tests."
     plot = partial(plots.plot_columns, test, names=names, most=SHOWN)
     rows = min(len(test.names), SHOWN) + 1
-    blocks: list[Block] = [
+    return [
         f"{subject} differ (MMD test, {pvalue}).",
         draw(plot, caption, rows=rows, title="The outcomes whose distributions differ most"),
     ]
-    if (places := _places_on_a_curve(list(log.metrics))) is not None:
-        plot = partial(
-            plots.plot_examples, test, names=names, at=np.asarray(places), along=str(places.name)
-        )
-        caption = "Each line is the mean of the logged rows that are most typical of its side."
-        blocks.append(draw(plot, caption, title="Typical curves"))
-    return blocks

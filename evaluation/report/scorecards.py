@@ -27,6 +27,7 @@ from evaluation.report.verdicts import UNCLEAR, Comparison, compared
 
 SHOWN = 15
 """Of more outcomes than this, a summary shows the clearest. The report and JSON have them all."""
+NAMED = 3  # outcomes in a sentence
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
@@ -85,18 +86,18 @@ class Card:
         if len(unreliable) == len(self.metrics):
             return f"This log cannot compare {target} with {baseline}."
         parts = [
-            f"{verdict} on {wording.listed(names)}"
+            f"{verdict} on {_some_of(names)}"
             for verdict in ("better", "worse")
             if (names := self.with_verdict(verdict))
         ]
         if parts:
             text = f"Against {baseline}, {target} is {', but '.join(parts)}."
             if unclear:
-                text += f" There is {UNCLEAR} on {wording.listed(unclear)}."
+                text += f" There is {UNCLEAR} on {_some_of(unclear)}."
         else:
-            text = f"Against {baseline}, {target} shows {UNCLEAR} on {wording.listed(unclear)}."
+            text = f"Against {baseline}, {target} shows {UNCLEAR} on {_some_of(unclear)}."
         if unreliable:
-            text += f" The log cannot speak for {wording.listed(unreliable)}."
+            text += f" The log cannot speak for {_some_of(unreliable)}."
         return text
 
     def table(self, names: Sequence[str], *, caption: str) -> Table:
@@ -256,6 +257,13 @@ class ScorecardFindings:
             "randomized": self.log.randomized,
             "anytime": self.log.anytime,
         }
+
+
+def _some_of(names: Sequence[str]) -> str:
+    """A few outcomes by name, and more by their number."""
+    if len(names) > NAMED:
+        return f"{len(names)} outcomes"
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _grouped_notes(changes: Mapping[str, Estimate]) -> list[str]:

@@ -91,7 +91,7 @@ class LevelSurvival(Contrast):
             ]
             for risk in self.risks
         ]
-        return Table(
+        return wording.table(
             ["Risk of", *(f"Under {level}" for level in self.arms), "Difference", "Ratio"],
             rows,
             f"The chance of a first event by {horizon}. Differences are in percentage points. "

@@ -178,11 +178,11 @@ def reliability(estimates: Mapping[str, Estimate]) -> tuple[Literal["all", "some
     unreliable = [name for name, each in estimates.items() if not each.diagnostics.reliable]
     total = len(estimates)
     if not unreliable:
-        subject = "this estimate" if total == 1 else f"all {total} estimates"
+        subject = {1: "this estimate", 2: "both estimates"}.get(total, f"all {total} estimates")
         return "all", f"Reliable as to overlap: the log has enough rows for {subject}."
     if len(unreliable) < total:
         count = f"{total - len(unreliable)} of {total} estimates"
-        return "some", f"Reliable as to overlap: {count}, but not {listed(unreliable)}."
+        return "some", f"{NOT_RELIABLE} for {listed(unreliable)}. Reliable as to overlap: {count}."
     return "none", DO_NOT_ACT
 
 
@@ -211,9 +211,7 @@ def summarise(
     looks = f" {ANYTIME}" if is_anytime and reliable != "none" else ""
     grounds = None
     if basis:
-        caveat = (
-            "" if reliable == "none" else " The answer is still only as good as what it assumes."
-        )
+        caveat = " That is no proof: see what is assumed." if reliable == "all" else ""
         grounds = Grounds(verdict + caveat + looks, basis.checked(estimates), basis.assumed)
     return Summary(
         answer=answer,

@@ -357,6 +357,7 @@ class TreatmentEffect(BaseEstimator):
         level = float(check_level(level))
         under_treatment, under_control = self.distributions(treatment, control, outcome).values()
         diagnostics = self.effect(treatment, control, outcome).diagnostics
+        diagnostics = diagnostics.merged(under_treatment.diagnostics)
         return quantile_table(
             under_treatment, under_control, q=q, level=level, diagnostics=diagnostics
         )

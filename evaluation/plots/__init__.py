@@ -9,7 +9,7 @@ from evaluation.plots.distributions import (
 )
 from evaluation.plots.estimates import plot_dose_response, plot_estimates
 from evaluation.plots.outcomes import plot_columns, plot_effect_curve, plot_examples
-from evaluation.report.time_plots import plot_event_study, plot_survival
+from evaluation.plots.over_time import plot_event_study, plot_survival
 
 __all__ = [
     "plot_balance",

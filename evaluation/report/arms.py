@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme import TreatmentEffect
+from cme import SurvivalEffect, TreatmentEffect
 from cme.results.display import rounded
 from evaluation.report.blocks import Block, Table
 from evaluation.report.disclosure import FEW, FEWEST_ROWS
@@ -25,7 +25,9 @@ def _is_share(table: pd.DataFrame) -> pd.Series:
     return pd.Series(np.isclose(sds**2, means * (1 - means)).all(axis=1), table.index)
 
 
-def shareable_balance(model: TreatmentEffect, level: Any, log: LogColumns) -> pd.DataFrame:
+def shareable_balance(
+    model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColumns
+) -> pd.DataFrame:
     """`TreatmentEffect.balance`, without what few rows have.
 
     A rare level has no row. Where it is rare in one arm, that arm's figures are NaN. The column
@@ -33,8 +35,8 @@ def shareable_balance(model: TreatmentEffect, level: Any, log: LogColumns) -> pd
     """
     if log.context is None:
         return pd.DataFrame()
-    outcome = None if log.metrics is None else log.outcome.name
-    table = log.redactor.table(model.balance(level, outcome=outcome)).astype(float)
+    of_first = {} if log.metrics is None else {"outcome": log.outcome.name}
+    table = log.redactor.table(model.balance(level, **of_first)).astype(float)
     table = table[table[["n_treated", "n_control"]].min(axis=1) >= FEWEST_ROWS]
     table = table.dropna(subset="smd_before").astype({"n_treated": int, "n_control": int})
     is_share = _is_share(table)
@@ -74,7 +76,7 @@ def _balance_table(table: pd.DataFrame, headings: list[str]) -> Table:
     return Table(["Column", *headings, "Before", "After"], rows, caption, folded=folded)
 
 
-def arm_blocks(model: TreatmentEffect, level: Any, log: LogColumns) -> list[Block]:
+def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColumns) -> list[Block]:
     """The balance of a level and the control, as a plot and a table, and their propensities."""
     from evaluation import plots
     from evaluation.report import sections

@@ -22,6 +22,7 @@ from evaluation.report.page import draw
 from evaluation.report.periods import Stretches
 from evaluation.report.policies import LEADING, THE_LOG, PolicyFindings
 from evaluation.report.shares import followers
+from evaluation.report.subgroups import shareable_subgroups
 from evaluation.report.witness import shareable_span
 
 
@@ -120,7 +121,7 @@ def effect_sections(findings: EffectFindings) -> list[Section]:
     result = findings.effect_sections()
     if log.time is not None:
         stretches = Stretches.of(log)
-        effects = stretches.effects(model, leader.level)
+        effects = shareable_subgroups(model, leader.level, stretches.codes, log)
         result.append(stretches.section(effects, subject=f"The {subject}"))
     result += [_arm_distributions(findings, contrast) for contrast in findings.detailed]
 

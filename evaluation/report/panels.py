@@ -13,6 +13,7 @@ from cme import PanelEffect
 from cme.data.columns import label_text
 from cme.results.display import plain
 from cme.results.events import EventStudy
+from evaluation.plots.over_time import plot_event_study
 from evaluation.report import basis, headline, wording
 from evaluation.report.basis import Basis
 from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
@@ -20,7 +21,6 @@ from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out, too_few_row
 from evaluation.report.headline import Arm, Population
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
-from evaluation.report.time_plots import plot_event_study
 from evaluation.report.verdicts import Comparison, compared
 
 SHOWN_LAGS = 8

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from cme import Estimate, PolicyEvaluator, TreatmentEffect
+from cme import Estimate, PolicyEvaluator
 from cme.data.timeline import as_times
 from cme.estimation.analysis import estimate
 from cme.estimation.answers import answer
@@ -27,7 +27,7 @@ from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.shares import SHOWN, followers
-from evaluation.report.subgroups import equality, shareable_subgroups
+from evaluation.report.subgroups import equality
 from evaluation.report.verdicts import compared
 
 MOST_STRETCHES, LEAST_ROWS = 10, 200
@@ -113,10 +113,6 @@ class Stretches:
         bars = np.nan_to_num([values - lower, upper - values], posinf=0).clip(0)
         reliable = [each.reliable for each in changes.values()]
         add_points(ax, self.middles[list(changes)], values, reliable, yerr=bars)
-
-    def effects(self, model: TreatmentEffect, level: Any) -> dict[int, Estimate]:
-        """A level's effect, in each stretch with enough rows of both it and the control."""
-        return shareable_subgroups(model, level, self.codes, self.log)
 
     def gains(self, evaluator: PolicyEvaluator, policy: Any, baseline: Any) -> dict[int, Estimate]:
         """In each stretch with enough rows for both: a policy less a `baseline` or the log."""

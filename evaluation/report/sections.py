@@ -169,10 +169,10 @@ def balance(log: LogColumns, estimates: Mapping[str, Estimate], *first: Block) -
 
 
 def sensitivity(subject: str, bound: Sensitivity | None) -> Section:
-    """How strong a hidden confounder must be to explain `subject`. None: nothing is reliable."""
+    """How strong a hidden confounder must be to explain `subject`. None: it is unreliable."""
     title = "What a hidden confounder could do"
     if bound is None:
-        return Section(title, ["No estimate is reliable, so there is no result to overturn."])
+        return Section(title, ["The estimate is not reliable, so there is no result to overturn."])
     blocks: list[Block] = [
         f"The log cannot show whether one exists, only how strong it must be to explain {subject}.",
         Bullets(bound.lines()),

@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme import Estimate, Estimates, SurvivalEffect
+from cme import Estimate, Estimates, Sensitivity, SurvivalEffect
 from cme.results.display import plain
 from cme.results.survival import CurveTest, SurvivalCurves
+from evaluation.plots.over_time import plot_survival
 from evaluation.report import basis, sections, wording
+from evaluation.report.arms import arm_blocks, shareable_balance
 from evaluation.report.blocks import Block, Section, Summary, Table
 from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out
 from evaluation.report.levels import Contrast, LevelFindings
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.subgroups import SubgroupEffects
-from evaluation.report.time_plots import plot_survival
 from evaluation.report.verdicts import compared
 
 AT_RISK_COLUMNS = 6
@@ -64,11 +65,14 @@ class LevelSurvival(Contrast):
 
     Attributes:
         risks: Like the `curves`: for any event, and then for each cause if there are several.
+        sensitivity: Of the difference in the risk of any event. None where that is not reliable, or
+            the log is an experiment.
     """
 
     risks: list[RiskAtHorizon]
     curves: list[SurvivalCurves]
     test: CurveTest
+    sensitivity: Sensitivity | None
 
     def details(self) -> dict[str, Any]:
         curves = [replace(each, at_risk=_shareable(each.at_risk)) for each in self.curves]
@@ -76,6 +80,7 @@ class LevelSurvival(Contrast):
             "risks": [risk.to_dict() for risk in self.risks],
             "curves": [each.to_dict() for each in curves],
             "test": {"statistic": self.test.statistic, "pvalue": self.test.pvalue},
+            "sensitivity": self.sensitivity.to_dict() if self.sensitivity else None,
         }
         return dict(plain(details))
 
@@ -116,17 +121,22 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
             if len(causes) <= len(model.causes_):
                 warnings.warn(left_out("the risks of causes that have so few"), stacklevel=2)
         effects, contrasts = compared(model.effects_), {}
-        n_tests = len(effects) * len(by)
+        leader, n_tests = wording.ranked(model.effects_)[0], len(effects) * len(by)
         for level, comparison in effects.items():
             test = model.test(treatment=level)
+            risks = [RiskAtHorizon.of(model, level, cause) for cause in causes]
+            sensitivity = None
+            if risks[0].difference.reliable and not log.randomized:
+                sensitivity = risks[0].difference.sensitivity(benchmark=bool(level == leader))
             contrasts[str(level)] = LevelSurvival(
                 level=level,
                 comparison=comparison,
                 arms=model.arms(level),
                 pvalue=test.pvalue,
-                risks=[RiskAtHorizon.of(model, level, cause) for cause in causes],
+                risks=risks,
                 curves=[model.curves(cause=cause, treatment=level) for cause in causes],
                 test=test,
+                sensitivity=sensitivity,
                 subgroups=[
                     SubgroupEffects.of_level(model, level, by=column, log=log, n_tests=n_tests)
                     for column in by
@@ -166,7 +176,7 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
         return Table(header, _count_rows(counts), caption)
 
     def summary(self, with_details: bool = True) -> Summary:
-        """A report has a section for the details, which are the subgroups."""
+        """A report has sections for the details: subgroups and sensitivity."""
         blocks, shown = self.overview(), self.shown_estimates()
         for each in self.detailed:
             blocks.append(each.risk_table(self.horizon))
@@ -174,7 +184,10 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
             for risk in each.risks:
                 if risk.difference.diagnostics.codes - each.effect.diagnostics.codes:
                     shown[f"{prefix}risk of {risk.name}"] = risk.difference
-        blocks += self.subgroup_blocks() if with_details else []
+        if with_details:
+            blocks += self.subgroup_blocks()
+            if bound := self.detailed[0].sensitivity:
+                blocks.append(" ".join(["For the risk of any event:", *bound.lines()]))
         return wording.summarise(
             self.answer(),
             shown,
@@ -185,14 +198,15 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
 
     def sections(self) -> list[Section]:
         leader = self.detailed[0]
-        weighted = {self.log.named(level): arm for level, arm in leader.arms.items()}
-        if self.estimand == "att":  # the treated are the population, and need no weights
-            del weighted[next(iter(weighted))]
-        return [
+        result = [
             Section("Curves", [block for each in self.detailed for block in self._curves(each)]),
             *self.effect_sections(),
-            sections.balance(self.log, weighted),
+            Section(sections.ADJUSTMENT, arm_blocks(self.model, leader.level, self.log)),
         ]
+        if not self.log.randomized:
+            subject = f"the difference in the risk of any event by {self.horizon}"
+            result.append(sections.sensitivity(subject, leader.sensitivity))
+        return result
 
     def _curves(self, contrast: LevelSurvival) -> list[Block]:
         """The plot for any event, the numbers at risk under it, and then a plot for each cause."""
@@ -214,7 +228,12 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
         return [plots[0], table, *plots[1:]]
 
     def to_dict(self) -> dict[str, Any]:
-        effects = [self.contrast_data(each) | each.details() for each in self.contrasts.values()]
+        effects = [
+            self.contrast_data(each)
+            | each.details()
+            | {"arm_balance": plain(shareable_balance(self.model, each.level, self.log))}
+            for each in self.contrasts.values()
+        ]
         counts = plain(_shareable(self.model.counts_).rename_axis("arm"))
         own = {"horizon": self.model.horizon, "counts": counts}
         return {"effects": effects} | self.run_data() | own

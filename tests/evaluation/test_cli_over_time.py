@@ -65,6 +65,12 @@ def test_times_to_an_event_are_the_librarys_and_get_a_report(run):
     at_risk = np.sum((PATIENTS.y >= 3) & (PATIENTS.t == "placebo"))
     assert re.search(rf"At risk.*placebo.*>{at_risk}<", page, re.DOTALL) and "<i>" not in page
     assert "free of any event" in drawings()[0] and "risk of cause 2" in drawings()[2]
+    ratio = model.risk_ratio().value
+    ratio = max(ratio, 1 / ratio)
+    assert effect["sensitivity"]["e_value"] == pytest.approx(ratio + (ratio * (ratio - 1)) ** 0.5)
+    means = PATIENTS.groupby("t").x0.mean()
+    assert effect["arm_balance"][0]["mean_control"] == pytest.approx(means["placebo"])
+    assert "Propensity scores, by arm" in "".join(drawings())
 
 
 def test_a_small_count_is_withheld(run):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from scipy.stats import norm
 
-from cme import Diagnostics, DoseResponse, Estimate, Sensitivity, TreatmentEffect
+from cme import Diagnostics, DoseResponse, Estimate, Estimates, Sensitivity, TreatmentEffect
 from evaluation import plots
 
 
@@ -72,6 +72,41 @@ def test_distributions_follow_the_true_curves(effect, ax):
     for line, mean in zip(ax.lines, (2, 0), strict=True):
         assert line.get_ydata() == pytest.approx(norm.cdf(line.get_xdata(), mean), abs=0.08)
     assert [text.get_text().strip() for text in ax.get_legend().texts] == ["_treated", "control"]
+
+
+def test_densities_follow_the_true_ones(effect, ax):
+    plots.plot_densities(effect.distributions(), ax)
+    for line, mean in zip(ax.lines, (2, 0), strict=True):
+        assert line.get_ydata() == pytest.approx(norm.pdf(line.get_xdata(), mean), abs=0.08)
+
+
+def test_propensities_are_higher_among_the_treated_and_no_bar_holds_few_rows(effect, ax):
+    table = effect.propensities().sort_values("arm")
+    control, treated = (
+        bars.get_data() for bars in plots.plot_propensities(table, ax).patches[1::2]
+    )
+    means = []
+    for bars, size in zip((control, treated), table.groupby("arm").size(), strict=True):
+        shares = bars.values * np.diff(bars.edges)
+        assert all(count == 0 or count >= 10 for count in np.round(shares * size))
+        means.append(shares @ (bars.edges[1:] + bars.edges[:-1]) / 2)
+    assert means == pytest.approx([0.436, 0.564], abs=0.04)  # E[e(x) | arm] for e = Φ(x / 2)
+
+
+def test_an_effect_curve_has_a_joint_band_in_the_order_of_its_places(ax):
+    plots.plot_effect_curve(Estimates({"late": estimate(3), "early": estimate(1)}), ax, at=[9, 2])
+    assert ax.lines[1].get_xydata().tolist() == [[2, 1], [9, 3]]
+    band = ax.collections[0].get_paths()[0].vertices
+    assert band[:, 1].max() == pytest.approx(3 + norm.ppf((1 + 0.95**0.5) / 2))
+
+
+def test_columns_and_examples_show_where_curves_differ():
+    rng, treated = np.random.default_rng(0), np.arange(300) % 2
+    y = pd.DataFrame(rng.normal(size=(300, 3)) + np.outer(treated, [0, 2, 0]), columns=list("abc"))
+    test = TreatmentEffect(random_state=0).fit(None, y, treated).test()
+    assert plots.plot_columns(test, Figure().subplots()).get_yticklabels()[0].get_text() == "b"
+    first, second = plots.plot_examples(test, Figure().subplots()).lines
+    assert np.argmax(first.get_ydata() - second.get_ydata()) == 1
 
 
 def test_the_witness_changes_sign_between_the_two_means(effect, ax):

@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import chi2
 
-from cme import Diagnostics, Estimate, Finding
+from cme import Diagnostics, Estimate, Estimates, Finding
 from evaluation.cli import result_of
 from evaluation.report import wording
 from evaluation.report.verdicts import Comparison
@@ -113,6 +114,46 @@ def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
     assert "confound" not in page and "assigned at random" in page
     assert data["answer"] in html.unescape(page) and "Share at 0" in page
     assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
+
+
+def test_the_opening_figures_of_an_ab_test_are_the_textbook_s(tmp_path):
+    path = tmp_path / "cells.csv"
+    path.write_text("arm,paid,n\nnone,0,4500\nnone,1,500\nmail,0,4400\nmail,1,600\n")
+    flags = [
+        "--outcome",
+        "paid",
+        "--counts",
+        "n",
+        "--randomized",
+        "--report",
+        str(tmp_path / "r.html"),
+    ]
+    (effect,) = result_of(["effect", str(path), "--treatment", "arm", *flags])["effects"]
+    page = (tmp_path / "r.html").read_text()
+    figures = dict(re.findall(r'<dt>([^<]*)</dt><dd class="value">([^<]*)', page))
+    assert list(figures.values()) == ["0.1000", "0.1200", "+0.0200", "+20.0%", "+200"]
+    assert page.count("5,000 people got it") == 2
+    katz = 1.2 * np.exp(np.array([-1.96, 1.96]) * (0.9 / 500 + 0.88 / 600) ** 0.5) - 1
+    assert effect["relative_interval"] == pytest.approx(katz, abs=0.005)
+
+    data = result_of(["evaluate", str(path), "--action", "arm", *flags])
+    mail, none = data["policies"]
+    assert mail["difference"]["value"] == pytest.approx(0.01, abs=1e-4)
+    assert mail["over_nothing"]["value"] == pytest.approx(0.02, abs=1e-4)
+    assert none["over_nothing"] is None and "Against “always none”" in data["answer"]
+
+
+def test_the_test_of_equal_estimates_is_cochran_s_where_errors_are_known():
+    samples = [np.random.default_rng(n).normal(n / 150, n / 30, size=n) for n in (30, 50, 80)]
+    sizes, means = np.array([len(s) for s in samples]), np.array([s.mean() for s in samples])
+    errors = np.array([s.std(ddof=1) for s in samples]) / sizes**0.5
+    sound = Diagnostics(True, (), 100, 0)
+    family = Estimates(
+        {n: Estimate(m, e, sound) for n, m, e in zip("abc", means, errors, strict=True)}
+    )
+    pooled = np.average(means, weights=errors**-2)
+    cochran = np.sum(((means - pooled) / errors) ** 2)
+    assert family.equality().pvalue == pytest.approx(chi2.sf(cochran, 2), rel=1e-3)
 
 
 def difference(value, *warnings):

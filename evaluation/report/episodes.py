@@ -18,6 +18,7 @@ from cme import Estimate, ReturnEstimate, SequentialEvaluator, SequentialLearner
 from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
 from evaluation import plots
 from evaluation.axes import COLOURS, add_legend, styled_axes
+from evaluation.plots.confounding import BALANCED
 from evaluation.report import basis, headline, sections, shares, wording
 from evaluation.report.basis import Basis
 from evaluation.report.blocks import Block, Section, Summary, Table
@@ -48,6 +49,11 @@ _CURVES = {
         "The rows behind each step",
         "effective rows",
         f"{wording.EFFECTIVE_ROWS} Below the dotted line, they are too few.",
+    ),
+    "imbalance": _Curve(
+        "Balance at each step",
+        "largest difference, in standard deviations",
+        "After weighting: how far the rows behind each step are from the states that it reaches.",
     ),
     "unsupported_share": _Curve(
         "Decisions that the log does not show",
@@ -215,6 +221,8 @@ def plot_steps(
         ax.axhline(MIN_EFFECTIVE_ROWS, color="grey", linestyle=":")
         ax.yaxis.set_major_formatter("{x:,g}")
         ax.yaxis.set_minor_formatter(NullFormatter())
+    elif column == "imbalance":
+        ax.axhspan(0, BALANCED, color="grey", alpha=0.1, lw=0)
     elif column != "reward":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         ax.set_ylim(bottom=0)
@@ -239,9 +247,10 @@ def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
     course = [figure("reward"), no_endings if stays_at(1, "going") else figure("going")]
     overlap = [
         figure("effective_sample_size"),
+        figure("imbalance"),
         supported if stays_at(0, "unsupported_share") else figure("unsupported_share"),
     ]
-    return [Section("Step by step", course), Section("Overlap at each step", overlap)]
+    return [Section("Step by step", course), Section("Overlap and balance", overlap)]
 
 
 def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:

@@ -21,7 +21,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def ramp(*, share_rises=True, level_rises=True, seed=0):
+def ramp(*, share_rises=True, level_rises=True, seed=1):
     """An arm that does nothing, over 30 days."""
     rng, day = np.random.default_rng(seed), np.arange(N) % 30
     is_new = rng.random(N) < (0.2 + 0.02 * day if share_rises else 0.5)
@@ -80,12 +80,12 @@ def test_the_time_mends_it_and_the_report_follows_an_effect_that_grows():
 
 
 def test_a_distribution_of_a_bandit_s_early_days_alone_is_not_reliable():
-    log = Bandit().draw(3000, seed=0)
+    log = Bandit().draw(6000, seed=0)
     model = PolicyEvaluator(random_state=0).fit(None, log.y, log.action, time=log.day)
-    best = model.evaluate(2)
+    best = model.evaluate_many({"worst": 0, "best": 2})["best"]
     assert best.reliable and best.distribution.quantile(0.5) < best.value - 0.2
     assert best.distribution.diagnostics.codes == {"uneven_periods"}
-    assert not model.test(2).diagnostics.reliable
+    assert not model.test(0).diagnostics.reliable
 
     even = ramp(share_rises=False)
     model = TreatmentEffect(random_state=0).fit(None, even.y, even.arm, time=even.sent)

@@ -22,6 +22,7 @@ validation:
   anchors: warn
 nav:
   - Which method to use: index.md
+  - From a file to a decision: tutorial.md
   - Did it work?:
       - Evaluate a policy: policies.md
       - Treatment effects: effects.md
@@ -41,6 +42,7 @@ nav:
       - Instruments and proxies: instruments.md
   - Reference:
       - Command line: command-line.md
+      - Reading an answer: reports.md
       - Log files: files.md
       - Inputs and limits: inputs.md
       - Plots: plots.md

@@ -138,7 +138,7 @@ def _groups(frame: pd.DataFrame, roles: Roles) -> pd.Series | None:
     parts = groups.astype(str).str.partition(roles.groups_before)
     if not (parts[1] != "").any():
         raise ValueError(f"No cell of --groups holds the text {roles.groups_before!r}.")
-    return parts[0].rename(groups.name)
+    return parts[0].rename(f"{groups.name} (before {roles.groups_before!r})")
 
 
 def _redactor(covariates: Any, frame: pd.DataFrame, roles: Roles) -> Redactor:

@@ -128,5 +128,5 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
 def independence(log: LogColumns) -> str:
     """Which rows the standard errors take to be independent."""
     if log.groups is None:
-        return f"The {log.row_noun} are independent. Several of one user need --groups."
+        return f"The {log.row_noun} are independent: no user has several. Or else, pass --groups."
     return f"Rows with different values of {log.groups.name} are independent."

@@ -168,7 +168,7 @@ def test_control_estimand_and_a_numeric_subgroup_with_gaps(log):
         (PAIRS, "Name --always or --policy"),
         (f"{DOSES} --policy-probs p_", "needs discrete actions"),
         (f"{DOSES} --action-type discrete", "pass --action-type continuous"),
-        (f"{EFFECT},response", "Run the command with --outcome y, then with --outcome response."),
+        (f"{EFFECT} --weight y,response", "with --weight y, then with --weight response."),
         (f"{EVALUATE} --baseline d", "--baseline 'd' must be an action ("),
         (f"{EVALUATE} --baseline town", "--baseline 'town': The log never shows the action"),
         (f"{EVALUATE} --always a --baseline a", "is the only policy"),

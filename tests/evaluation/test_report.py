@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from scipy.stats import chi2
 
-from cme import Diagnostics, Estimate, Estimates, Finding
+from cme import Diagnostics, Estimate, Estimates, Finding, PolicyEvaluator
 from evaluation.cli import result_of
 from evaluation.report import wording
 from evaluation.report.verdicts import Comparison
@@ -154,6 +154,18 @@ def test_the_test_of_equal_estimates_is_cochran_s_where_errors_are_known():
     pooled = np.average(means, weights=errors**-2)
     cochran = np.sum(((means - pooled) / errors) ** 2)
     assert family.equality().pvalue == pytest.approx(chi2.sf(cochran, 2), rel=1e-3)
+
+
+def test_a_ratio_of_two_outcomes_is_named_by_them():
+    y = pd.DataFrame(
+        np.random.default_rng(0).poisson([1, 5], (200, 2)), columns=["clicks", "views"]
+    )
+    evaluator = PolicyEvaluator(random_state=0).fit(None, y, np.arange(200) % 2)
+    new, old = (
+        evaluator.evaluate(arm, outcome="clicks") / evaluator.evaluate(arm, outcome="views")
+        for arm in (1, 0)
+    )
+    assert (new - old).name == "(clicks / views under always 1) − (clicks / views under always 0)"
 
 
 def difference(value, *warnings):

@@ -11,7 +11,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -24,7 +23,6 @@ from cme import Estimate, PolicyEvaluator
 from evaluation.simulated.discrete import Smooth
 
 COLUMNS = [f"x{j}" for j in range(20)]
-NO_TRIMMING = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 
 
 def evaluate(table: Any, world: Smooth) -> Estimate:
@@ -57,12 +55,11 @@ def load_modules() -> None:
 
 
 def on_cluster(
-    folder: str, world: Smooth, lose_after: float | None, trim: bool = False, persist: bool = False
+    folder: str, world: Smooth, lose_after: float | None, persist: bool = False
 ) -> dict[str, Any]:
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     limit = "4GiB" if persist else "2GiB"
     with (
-        dask.config.set({} if trim else NO_TRIMMING),
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=limit, **options) as cluster,
         Client(cluster) as client,
     ):
@@ -99,7 +96,6 @@ def main() -> None:
         if not options.quick:  # a cluster takes longer to start than all the rest
             runs["Dask"] = on_cluster(folder, world, None)
             runs["Dask, persisted"] = on_cluster(folder, world, None, persist=True)
-            runs["Dask, its default allocator"] = on_cluster(folder, world, None, trim=True)
             runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
         count = readings(sorted(Path(folder).iterdir())[:4])
         reading, table = measure(lambda: pd.read_parquet(folder))

@@ -23,7 +23,7 @@ CONSTANT_PENALTIES = (1e-3, 1.0)  # the grand mean is free, and a cell's is draw
 SEARCH_FACTOR, SEARCH_STEPS = 5.0, 4  # held-out error is flat in a penalty, so strides are long
 SEARCH_TOLERANCE = 3e-4  # a smaller share of the error is noise
 SEARCH_SYSTEMS = 40  # folds × cells that a trial may solve; past it, fewer folds judge it
-SEARCH_ROWS = 4_000  # held out; with more, a trial is judged by fewer folds too
+SEARCH_ROWS = 2_000  # held out; with more, a trial is judged by fewer folds too
 BACKFITS = 3  # rounds between the shared and the own parts; a fourth changes little
 
 

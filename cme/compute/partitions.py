@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
+from cme.compute.allocator import reusing_memory
 from cme.compute.backend import Backend
 from cme.compute.blocks import BlockFunction, Columns, InMemory, Total, merge, sliced
 from cme.compute.design import PerRow
@@ -50,7 +51,8 @@ def _run(
 ) -> object:
     """`function` over one partition. `arrays` are its parts of the sharded columns."""
     own = _swapped(columns.value, _Blank, lambda blank: arrays[blank.place])
-    return InMemory(frame).run(function.value, own, size, None)
+    with reusing_memory():
+        return InMemory(frame).run(function.value, own, size, None)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 from cme.compute.products import Split
 
-FEWEST_ROWS = 200_000  # the whole matrix of a shorter log takes a fraction of a second
+FEWEST_ROWS = 100_000  # the whole matrix of a shorter log takes a fraction of a second
 LEAST_SHARE = 0.15  # of a cell's rows, so that the sketch's error falls as the sampling error does
 
 

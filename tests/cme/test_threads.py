@@ -1,5 +1,9 @@
 """BLAS runs on one thread while the library works, and gets its threads back."""
 
+import os
+import platform
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -60,3 +64,28 @@ def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
     fitted.effect_.sensitivity(), fitted.quantile_effects([0.5]), fitted.test()
     fitted.predict_interval(X), fitted.heterogeneity(), fitted.ranking()
     assert seen == {1} and threads() == 2
+
+
+FAULTS = """
+import resource
+import numpy as np
+from cme.compute.allocator import reusing_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(100):
+        np.ones(2**18)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+with reusing_memory():
+    inside = faults()
+print(inside, faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_a_dask_worker_reuses_memory_within_a_task():
+    as_a_worker = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    printed = subprocess.check_output([sys.executable, "-c", FAULTS], env=as_a_worker)
+    inside, afterwards = map(int, printed.split())
+    assert 10 * inside < afterwards

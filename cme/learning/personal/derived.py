@@ -143,8 +143,9 @@ def _follows(by: ColumnLike, codes: np.ndarray, fits: Sequence[PersonalEffects])
         return False
     nuisances = fits[0].nuisances
     x, codes = nuisances.data.sample_x[:COMPARED_ROWS], codes[nuisances.log.sample[:COMPARED_ROWS]]
-    values = [fit.function.predict(x) for fit in fits]
-    half_widths = [fit.quantile(0.95) * fit.function.error(x) for fit in fits]
+    answers = [fit.function.predict_with_error(x) for fit in fits]
+    values = [answer[:, 0] for answer in answers]
+    half_widths = [fit.quantile(0.95) * each[:, 1] for fit, each in zip(fits, answers, strict=True)]
     ends = [v + sign * r for v, r in zip(values, half_widths, strict=True) for sign in (1, -1)]
     values += [first - second for first, second in combinations(values, 2)]
     real = all(fit.column_pvalues.min() < ESTABLISHED for fit in fits)

@@ -69,16 +69,20 @@ class EffectFunction:
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """τ(x), (n,), clipped to the effects that the outcome's range allows."""
-        return np.clip(self.average + self._parts(x) @ [*self.model.shares, 1], *self.bounds)
+        return self._sum(self._parts(x))
 
-    def error(self, x: np.ndarray) -> np.ndarray:
-        """The standard error of τ(x), (n,).
+    def _sum(self, parts: np.ndarray) -> np.ndarray:
+        return np.clip(self.average + parts @ [*self.model.shares, 1], *self.bounds)
 
-        Its square adds the average's variance, the risk score's, the ridge's posterior variance,
-        and the variance between the two members. The posterior alone is too sure where the effect
-        has a shape that the ridge lacks.
+    def predict_with_error(self, x: np.ndarray) -> np.ndarray:
+        """τ(x) and its standard error, (n, 2).
+
+        The error's square adds the average's variance, the risk score's, the ridge's posterior
+        variance, and the variance between the two members. The posterior alone is too sure where
+        the effect has a shape that the ridge lacks.
         """
-        members = self._parts(x)[:, :2]
+        parts = self._parts(x)
+        members = parts[:, :2]
         shares = self.model.shares
         ridges = self.model.ridges[0]
         variance = self.stderr**2 + (members - (members @ shares)[:, None]) ** 2 @ shares
@@ -86,4 +90,4 @@ class EffectFunction:
         for ridge, centre in zip(ridges, self.centres, strict=True):
             for rows in row_slices(len(x), BLOCK_ROWS):
                 variance[rows] += ridge.variance(x[rows], centre) / len(ridges)
-        return np.sqrt(variance)
+        return np.column_stack([self._sum(parts), np.sqrt(variance)])

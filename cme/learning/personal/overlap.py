@@ -44,7 +44,12 @@ class PairSupport:
             [_floor(scores[:, arm], taken[arm], support.clustering) for arm in pair]
             for scores in support.expected
         ]
-        holes = [Holes.fit(support.x, taken[arm], support.seed, support.clustering) for arm in pair]
+        holes = [
+            support.holes(arm)
+            if usable.all()
+            else Holes.fit(support.x, taken[arm], support.seed, support.clustering)
+            for arm in pair
+        ]
         return cls(
             lowest=low - margin,
             highest=high + margin,

@@ -191,7 +191,7 @@ class PersonalEffects:
     def interval(self, X: TableLike, level: float) -> np.ndarray:
         """Each row's interval, (n, 2). An unsupported row's error also holds a single outcome's."""
         self.has_predicted = True
-        answers, supported = self.ask(X, self.function.predict, self.function.error)
+        answers, supported = self.ask(X, self.function.predict_with_error)
         values, errors = answers.T
         outcome = self.nuisances.outcome
         noise = outcome.residuals[outcome.seen].std()

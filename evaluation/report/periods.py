@@ -62,7 +62,7 @@ class Stretches:
             return Section("Over time", [])
         name = getattr(self.log.time, "name", "time")
         caption = (
-            f"Each point is a stretch of {name}, which every estimate is adjusted for. A share of "
+            f"Each point is a stretch of time. Every estimate is adjusted for {name}. A share of "
             f"under {FEWEST_ROWS} rows is drawn as 0."
         )
         title = f"The share of rows that got each {self.log.action_name}"
@@ -72,6 +72,8 @@ class Stretches:
             caption = "Each stretch by itself. The 95% bars hold all at once."
             plot = partial(self._plot_changes, changes)
             blocks.append(draw(plot, caption, title=f"{subject}, over time"))
+        else:
+            blocks.append(f"{subject} is not drawn: too few stretches show both sides.")
         if test := equality(changes):
             pvalue = wording.pvalue(test.pvalue)
             finding = f"{subject} shows no clear change over time ({pvalue})."

@@ -71,6 +71,8 @@ def show(title: str, table: pd.DataFrame) -> None:
     """Prints a Markdown table."""
 
     def cell(value: Any) -> str:
+        if isinstance(value, int) and not isinstance(value, bool):
+            return f"{value:,}"
         if not isinstance(value, float):
             return str(value)
         return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"

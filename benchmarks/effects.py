@@ -17,7 +17,7 @@ from evaluation.simulated.effects import EFFECTS, confounded_trial, kidney_stone
 def tests(options: argparse.Namespace) -> None:
     rows = []
     for effect in EFFECTS:
-        for seed in seeds(options, 1000 if effect == "none" else 50):
+        for seed in seeds(options, 200 if effect == "none" else 40):
             log = confounded_trial(600, effect, seed)
             fitted = TreatmentEffect(random_state=seed).fit(log.X, log.y, log.action)
             row = {
@@ -110,7 +110,7 @@ def sensitivity(options: argparse.Namespace) -> None:
         rows.append(
             row | {"interval holds": record(short, 1)["covers"], "bounds hold": low <= 1 <= high}
         )
-    show("A confounder withheld; the true effect is 1", pd.DataFrame(rows).mean().to_frame().T)
+    show("A confounder withheld", pd.DataFrame(rows).mean().to_frame().T)
 
 
 if __name__ == "__main__":

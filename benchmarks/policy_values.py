@@ -95,25 +95,21 @@ def main() -> None:
     ours = results[results.method == "ours"]
     table = ours.groupby("world", sort=False).apply(summarise)
     table["reliable and wrong"] = (ours.reliable & ~ours.covers).groupby(ours.world).mean()
-    show("PolicyEvaluator; only hidden-logger is given propensities", table)
-    judged = [w for w in table.index if w.split(",")[0] in ("smooth", "rough", *TABLES)]
-    if judged:
-        show(
-            "Pooled over smooth, rough and classes",
-            summarise(ours[ours.world.isin(judged)]).to_frame().T,
-        )
+    show("Coverage and checks", table)
     if options.ours_only:
         return
     same = results.groupby(["world", "method"], sort=False).head(30)
     errors = same.pivot_table("error", "world", "method", rmse, sort=False)
     rivals = errors.drop(columns="ours").filter(regex="^[^,]*$")
-    errors["ours / best without true"] = errors.ours / rivals.min(axis=1)
+    beside = table[["RMSE", "bias", "coverage", "reliable"]].assign(
+        **{"best rival": rivals.idxmin(axis=1), "its RMSE": rivals.min(axis=1)},
+        **{"ours over it": errors.ours / rivals.min(axis=1), "true DR": errors["dr, true"]},
+    )
+    beside.loc["geometric mean", "ours over it"] = geometric_mean(beside["ours over it"])
+    show("Policy values, beside the best rival", beside)
     show("RMSE on the same draws; 'true' marks true propensities", errors)
     show("Bias", same.pivot_table("error", "world", "method", np.mean, sort=False))
     show("Coverage", same.pivot_table("covers", "world", "method", np.mean, sort=False))
-    if judged:
-        ratio = geometric_mean(errors.loc[judged].iloc[:, -1])
-        print(f"\nGeometric mean of that ratio over smooth, rough and classes: {ratio:.2f}")
 
 
 if __name__ == "__main__":

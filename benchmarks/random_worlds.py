@@ -27,7 +27,9 @@ from cme import Estimate, PolicyEvaluator, TreatmentEffect
 from evaluation.simulated.discrete import SimulatedLog
 from evaluation.simulated.random_worlds import DOSE_SHIFT, RandomWorld
 
-RUNS = {2_000: 200, 20_000: 100, 200_000: 30, 1_000_000: 10}  # for each kind of action
+RUNS = {2_000: 100, 20_000: 40, 200_000: 14, 1_000_000: 6}  # for each kind of action
+PEER_RUNS = {2_000: 8, 20_000: 8, 200_000: 3, 1_000_000: 3}  # the first so many of them
+TIMED_RUNS = {2_000: 6, 20_000: 6, 200_000: 3, 1_000_000: 2}
 KINDS = "two", "several", "dose"
 QUICK_ROWS = 300
 
@@ -59,7 +61,7 @@ def one_run(options: argparse.Namespace, job: tuple[int, str, int]) -> list[dict
         log, truth = world.draw(n), world.truth(n)
         labels = {"rows": n, "actions": kind, "seed": seed}
         rows = [record(ours(log, seed), truth.effect, **labels, method="ours")]
-        is_compared = kind != "dose" and seed < options.first_seed + options.peer_runs
+        is_compared = kind != "dose" and seed < options.first_seed + PEER_RUNS.get(n, 3)
         for n_folds in options.peer_folds if is_compared else ():
             value, stderr = peer(log, n_folds, threads=1)
             error = value - truth.effect
@@ -96,14 +98,21 @@ def errors(options: argparse.Namespace) -> None:
     runs = pd.DataFrame([row for rows in found for row in rows])
     if options.save:
         runs.to_csv(options.save, index=False)
-    show("Over the limit", runs.groupby(["rows", "actions", "method"], sort=False).apply(summary))
+    show_errors(runs)
+
+
+def show_errors(runs: pd.DataFrame) -> None:
+    show(
+        "Error by kind of action",
+        runs.groupby(["rows", "actions", "method"], sort=False).apply(summary),
+    )
     labels = runs[runs.actions != "dose"]
     if len(labels):
-        show("Discrete actions together", labels.groupby(["rows", "method"]).apply(summary))
+        show("Error over the limit", labels.groupby(["rows", "method"]).apply(summary))
 
 
 def turns(options: argparse.Namespace, n: int, kind: str) -> Iterator[dict[str, Any]]:
-    for seed in seeds(options, max(RUNS.get(n, 30) // 10, 3)):
+    for seed in seeds(options, TIMED_RUNS.get(n, 3)):
         log = world_of(kind, seed).draw(n)
         ours_took, peer_took = (measure(partial(who, log))[0]["seconds"] for who in (ours, peer))
         time.sleep(0.2)  # the peer's threads spin on for a moment
@@ -156,13 +165,12 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (errors, speed, memory, sharing)}
     arguments = parser(__doc__, parts)
     arguments.add_argument("--rows", type=int, nargs="+", default=list(RUNS))
-    arguments.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    arguments.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS[:2])
     arguments.add_argument("--unfamiliar", action="store_true", help="add the shapes held back")
-    arguments.add_argument("--peer-folds", type=int, nargs="*", default=[2, 5])
-    arguments.add_argument("--peer-runs", type=int, default=15, help="worlds that the peer runs")
+    arguments.add_argument("--peer-folds", type=int, nargs="*", default=[2])
     arguments.add_argument("--save", type=Path, help="a CSV file for every run's error")
     chosen = arguments.parse_args()
     if chosen.quick:
-        chosen.rows, chosen.peer_folds = [QUICK_ROWS], [2]
+        chosen.rows, chosen.kinds = [QUICK_ROWS], KINDS
     for name in chosen.only or parts:
         parts[name](chosen)

@@ -120,7 +120,7 @@ def main() -> None:
         if arguments.quick:
             stand_ins(scratch, rng)
             print("Generated stand-ins: these figures say nothing about the real logs.\n")
-        print(HEADER + "\n" + "|---" * (HEADER.count("|") - 1) + "|")
+        print("Two real logs\n\n" + HEADER + "\n" + "|---" * (HEADER.count("|") - 1) + "|")
         hillstrom(data, scratch, arguments.reports, rng)
         open_bandit(data, scratch, arguments.reports)
 

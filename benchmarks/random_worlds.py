@@ -102,10 +102,8 @@ def errors(options: argparse.Namespace) -> None:
 
 
 def show_errors(runs: pd.DataFrame) -> None:
-    show(
-        "Error by kind of action",
-        runs.groupby(["rows", "actions", "method"], sort=False).apply(summary),
-    )
+    by_kind = runs[runs.method == "ours"].groupby(["rows", "actions"], sort=False)
+    show("Our error by kind of action", by_kind.apply(summary))
     labels = runs[runs.actions != "dose"]
     if len(labels):
         show("Error over the limit", labels.groupby(["rows", "method"]).apply(summary))

@@ -16,7 +16,7 @@ PAGES = [
     for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if BLOCK.search(p.read_text())
 ]
-SCRIPTS = [p for p in sorted(ROOT.glob("benchmarks/*.py")) if '"__main__"' in p.read_text()]
+SCRIPTS = sorted(ROOT.glob("benchmarks/[!_]*.py"))
 # What the pages say is true of their examples, by the names that each page ends with.
 CLAIMS = {
     "README.md": {"estimate": 10.4},
@@ -71,3 +71,12 @@ def test_benchmark_runs(script, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert re.search(r"^\|.*\d", printed, re.MULTILINE)
     assert not re.search(r"\| -?(inf|nan) ", printed)
+
+
+def test_a_script_s_table_replaces_only_its_own():
+    with_tables = runpy.run_path(str(ROOT / "benchmarks" / "_tables.py"))["with_tables"]
+    page = "**Error (RMSE)** (`a.py`)\n\n| {} |\n\nText.\n\n**Error (RMSE)** (`b.py`)\n\n| 2 |\n"
+    printed = "\nTime\n\n| 9 |\n\nError (RMSE)\n\n| 3 |\n"
+    assert with_tables(page.format(1), "a.py", printed) == page.format(3)
+    with pytest.raises(ValueError, match="no table"):
+        with_tables(page, "b.py", "\nTime\n\n| 9 |\n")

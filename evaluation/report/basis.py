@@ -66,7 +66,7 @@ NO_INTERFERENCE = "One row's action changes no other's outcome, and the future i
 
 
 @dataclass(frozen=True)
-class Basis:
+class Premises:
     """The checks that a design makes, and the sentences that say what it assumes."""
 
     checks: Sequence[Check]
@@ -96,7 +96,7 @@ class Basis:
         return results
 
 
-def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,)) -> Basis:
+def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,)) -> Premises:
     """For single decisions, adjusted for the context. It assumes `more`, and has more `checks`."""
     made = [OVERLAP, SIZE, *checks]
     if log.context is not None:
@@ -122,7 +122,7 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
         assumed.append("Each context column was known before the action.")
     if log.all_outcomes.isna().any(axis=None):
         assumed.append("Given the context and the action, which outcomes are missing is chance.")
-    return Basis(made, [*assumed, independence(log), NO_INTERFERENCE, *more])
+    return Premises(made, [*assumed, independence(log), NO_INTERFERENCE, *more])
 
 
 def independence(log: LogColumns) -> str:

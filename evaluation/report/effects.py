@@ -18,7 +18,7 @@ from evaluation.report import basis, wording
 from evaluation.report.arms import shareable_balance
 from evaluation.report.blocks import Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
-from evaluation.report.levels import Contrast, LevelFindings, arm_rows
+from evaluation.report.levels import LevelContrast, LevelFindings, arm_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
 from evaluation.report.subgroups import SubgroupEffects
@@ -27,7 +27,7 @@ from evaluation.report.witness import shareable_span, witness_curve
 
 
 @dataclass(frozen=True, kw_only=True)
-class LevelEffect(Contrast):
+class LevelEffect(LevelContrast):
     """One level of the treatment against the control.
 
     Attributes:

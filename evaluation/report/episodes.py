@@ -20,7 +20,7 @@ from evaluation import plots
 from evaluation.axes import COLOURS, add_legend, styled_axes
 from evaluation.plots.confounding import BALANCED
 from evaluation.report import basis, headline, sections, shares, wording
-from evaluation.report.basis import Basis
+from evaluation.report.basis import Premises
 from evaluation.report.blocks import Block, Section, Summary, Table
 from evaluation.report.disclosure import LoggedValues, common_levels
 from evaluation.report.headline import Arm
@@ -180,7 +180,7 @@ class Returns:
         extremes = reward.groupby(ends, observed=True).agg(["min", "max"])
         return [bool(extremes[side].isin(common).all()) for side in ("min", "max")]
 
-    def basis(self, *more: str) -> Basis:
+    def basis(self, *more: str) -> Premises:
         """What is checked of a return, and what it takes for granted, ending with `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
@@ -201,7 +201,7 @@ class Returns:
         ]
         passed = f"The previous row explains only {self.memory:.1%} of what the state leaves over."
         memory = basis.MEMORY._replace(passed=passed)
-        return Basis([basis.OVERLAP, basis.SIZE, basis.BALANCE, memory], [*items, *more])
+        return Premises([basis.OVERLAP, basis.SIZE, basis.BALANCE, memory], [*items, *more])
 
 
 def plot_steps(

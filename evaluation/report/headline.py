@@ -16,7 +16,7 @@ CLEARLY_POSITIVE = 4.0
 """A baseline needs to be so many standard errors above 0, for a lift to mean anything."""
 
 
-class Population(NamedTuple):
+class AveragedOver(NamedTuple):
     """Those whom a change is averaged over. A total is the change times their `size`."""
 
     size: float
@@ -78,7 +78,7 @@ def lift_cell(change: Comparison) -> str:
     return percent(lift.value) if lift else ""
 
 
-def total_cell(change: Comparison, population: Population, value: float | None = None) -> str:
+def total_cell(change: Comparison, population: AveragedOver, value: float | None = None) -> str:
     """The change, or another `value` such as an end of its interval, over a whole population."""
     estimate = change.estimate
     total = (estimate.value if value is None else value) * population.size
@@ -92,7 +92,7 @@ def _to_its_error(total: float, stderr: float) -> str:
     return rounded(total, stderr)
 
 
-def change_data(change: Comparison, population: Population | None) -> dict[str, Any]:
+def change_data(change: Comparison, population: AveragedOver | None) -> dict[str, Any]:
     """The lift's interval and the total, for JSON."""
     lift, size = Lift.of(change), population.size if population else np.nan
     data = {
@@ -109,7 +109,7 @@ def key_figures(
     measure: str,
     baseline: Arm,
     target: Arm,
-    population: Population | None,
+    population: AveragedOver | None,
     total: Comparison | None = None,
 ) -> list[KeyFigure]:
     """The figures of a reliable change. An unreliable one has none.

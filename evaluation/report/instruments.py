@@ -27,7 +27,7 @@ from cme.results.display import Json, plain, rounded
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
 from evaluation.linear import LinearTwoStage
 from evaluation.report import basis, headline, wording
-from evaluation.report.basis import Basis
+from evaluation.report.basis import Premises
 from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
@@ -294,13 +294,13 @@ class HiddenCauseFindings:
             total=total,
         )
 
-    def _basis(self, shown: Mapping[str, Estimate]) -> Basis:
+    def _basis(self, shown: Mapping[str, Estimate]) -> Premises:
         checks = [basis.STRENGTH, basis.OVERLAP, basis.SIZE, basis.OUTLIERS]
         checks += [basis.AGREEMENT] if getattr(self.model, "agreement_", None) else []
         assumed = [*dict.fromkeys(each.diagnostics.assumption for each in shown.values())]
         if self.log.context is not None:
             assumed.append("No context column was caused by the treatment or by an instrument.")
-        return Basis(checks, [*assumed, basis.independence(self.log), basis.NO_INTERFERENCE])
+        return Premises(checks, [*assumed, basis.independence(self.log), basis.NO_INTERFERENCE])
 
     def _side_by_side(self, level: object) -> dict[str, Estimate]:
         return {METHODS[method]: effects[level] for method, effects in self.methods.items()}

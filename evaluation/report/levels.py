@@ -15,7 +15,7 @@ from cme.results.display import plain
 from cme.results.estimate import LEVEL
 from evaluation.report import headline, wording
 from evaluation.report.blocks import Block, KeyFigure, Section, Table
-from evaluation.report.headline import Arm, Population
+from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.logs import LogColumns
 from evaluation.report.subgroups import SubgroupEffects
 from evaluation.report.verdicts import UNCLEAR, Comparison
@@ -24,7 +24,7 @@ DETAILED = 3
 """How many levels get their details in a terminal or a page. JSON has them all."""
 
 
-def averaged_over(log: LogColumns, estimand: str, level: Any, control: Any) -> Population | None:
+def averaged_over(log: LogColumns, estimand: str, level: Any, control: Any) -> AveragedOver | None:
     """Whom an effect is for. The overlap's rows count by degrees, and so have no total."""
     if estimand == "overlap":
         return None
@@ -41,7 +41,7 @@ def arm_rows(log: LogColumns, level: Any, other: Any) -> np.ndarray:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast:
+class LevelContrast:
     """One level against the control.
 
     Attributes:
@@ -62,7 +62,7 @@ class Contrast:
         return self.comparison.estimate
 
 
-C = TypeVar("C", bound=Contrast)
+C = TypeVar("C", bound=LevelContrast)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ class LevelFindings(ABC, Generic[C]):
     @property
     @abstractmethod
     def wholes(self) -> str:
-        """What `Contrast.pvalue` compares, such as "distributions"."""
+        """What `LevelContrast.pvalue` compares, such as "distributions"."""
 
     @cached_property
     def effects(self) -> dict[str, Estimate]:
@@ -95,10 +95,10 @@ class LevelFindings(ABC, Generic[C]):
         """The best few levels."""
         return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
 
-    def population(self, contrast: Contrast) -> Population | None:
+    def population(self, contrast: LevelContrast) -> AveragedOver | None:
         return averaged_over(self.log, self.estimand, contrast.level, self.control)
 
-    def _sizes(self, contrast: Contrast) -> list[int]:
+    def _sizes(self, contrast: LevelContrast) -> list[int]:
         """The rows of the level, and of the control."""
         pairs = (contrast.level, self.control), (self.control, contrast.level)
         return [int(arm_rows(self.log, *pair).sum()) for pair in pairs]
@@ -147,7 +147,7 @@ class LevelFindings(ABC, Generic[C]):
         verdict = "differ" if best.pvalue <= LEVEL else f"show {UNCLEAR}"
         return [f"{direction} The whole {self.wholes} {verdict} ({wording.pvalue(best.pvalue)})."]
 
-    def _table(self, contrasts: Sequence[Contrast]) -> Table:
+    def _table(self, contrasts: Sequence[LevelContrast]) -> Table:
         rows = [
             [
                 str(each.level),
@@ -217,7 +217,7 @@ class LevelFindings(ABC, Generic[C]):
         ]
         return [Section("Effects", levels), Section("Subgroups", subgroups)]
 
-    def contrast_data(self, contrast: Contrast) -> dict[str, Any]:
+    def contrast_data(self, contrast: LevelContrast) -> dict[str, Any]:
         arms = zip(contrast.arms.values(), self._sizes(contrast), strict=True)
         details = {
             "treatment": contrast.level,

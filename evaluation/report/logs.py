@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from cme import DoseResponse, Estimate, Estimates, Finding
 from cme.data.columns import find_labels
 from evaluation.report.disclosure import LoggedValues
-from evaluation.report.headline import Population
+from evaluation.report.headline import AveragedOver
 from evaluation.report.redaction import Redactor
 from evaluation.report.wording import exact
 
@@ -110,14 +110,16 @@ class LogColumns:
         """How many of some rows are informative, as in "1,200 rows"."""
         return f"{np.sum(rows & self.informative):,} {self.row_noun}"
 
-    def population(self, rows: pd.Series | np.ndarray | None = None, whose: str = "") -> Population:
+    def population(
+        self, rows: pd.Series | np.ndarray | None = None, whose: str = ""
+    ) -> AveragedOver:
         """The whole log, or some of its `rows`, which `whose` describes: "that got it"."""
         if rows is None or rows.all():
-            return Population(self.size, self.extent)
+            return AveragedOver(self.size, self.extent)
         if self.weight is None:
-            return Population(rows.sum(), f"the {rows.sum():,} {self.row_noun} {whose}")
+            return AveragedOver(rows.sum(), f"the {rows.sum():,} {self.row_noun} {whose}")
         size = float(self.weight[rows].sum())
-        return Population(size, f"the rows {whose}, of total {self.weight.name} {exact(size)}")
+        return AveragedOver(size, f"the rows {whose}, of total {self.weight.name} {exact(size)}")
 
     def open_to(self, *actions: Any) -> np.ndarray:
         """Marks the rows to which all these actions were open."""

@@ -15,10 +15,10 @@ from cme.results.display import plain
 from cme.results.events import EventStudy
 from evaluation.plots.over_time import plot_event_study
 from evaluation.report import basis, headline, wording
-from evaluation.report.basis import Basis
+from evaluation.report.basis import Premises
 from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
 from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out, too_few_rows
-from evaluation.report.headline import Arm, Population
+from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.verdicts import Comparison, compared
@@ -52,12 +52,12 @@ class PanelFindings:
         return Comparison(effect, effect.interval(), family_size=1)
 
     @property
-    def population(self) -> Population | None:
+    def population(self) -> AveragedOver | None:
         """The treated unit-periods. Weighted ones have no size, since a weight is a unit's."""
         sizes = self.model.sizes_
         size = int(sizes.treated[sizes.index >= 0].sum())
         is_plain = self.log.weight is None
-        return Population(size, f"the {size:,} treated unit-periods") if is_plain else None
+        return AveragedOver(size, f"the {size:,} treated unit-periods") if is_plain else None
 
     def key_figures(self) -> list[KeyFigure]:
         at_start = self.model.sizes_.loc[self.model.sizes_.index >= 0].max()
@@ -126,7 +126,7 @@ class PanelFindings:
             {"the effect": effect},
             [*blocks, *(self._lag_tables() if with_details else [])],
             key_figures=self.key_figures(),
-            basis=Basis(checks, self._assumptions()),
+            basis=Premises(checks, self._assumptions()),
         )
 
     def sections(self) -> list[Section]:

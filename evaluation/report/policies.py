@@ -11,7 +11,7 @@ import pandas as pd
 from cme import DoseResponse, Estimate, ReturnEstimate
 from cme.checks.control import control_rank
 from evaluation.report import basis, headline, shares, wording
-from evaluation.report.basis import Basis
+from evaluation.report.basis import Premises
 from evaluation.report.blocks import KeyFigure, Summary, Table
 from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
@@ -279,7 +279,7 @@ class PolicyFindings:
             return shares.dose_table(self.log, varied)
         return shares.share_table(self.shares.loc[list(varied)], self.log.action_name)
 
-    def summary(self, design: Basis | None = None) -> Summary:
+    def summary(self, design: Premises | None = None) -> Summary:
         """`design` is what was checked and assumed, if the decisions are not single ones."""
         leader = self.order[0]
         sources = wording.source_table(f"“{leader}”", self.estimates[leader])

@@ -17,7 +17,7 @@ from evaluation.report.arms import arm_blocks
 from evaluation.report.blocks import Block, Figure, Section
 from evaluation.report.headline import Lift
 from evaluation.report.page import draw
-from evaluation.report.scorecards import SHOWN, Card, ScorecardFindings
+from evaluation.report.scorecards import SHOWN, ComparisonCard, ScorecardFindings
 
 CURVE_POINTS = 4  # fewer numbered outcomes are no curve
 _NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
@@ -63,7 +63,7 @@ def _places_on_a_curve(names: Sequence[str]) -> pd.Series | None:
     return pd.Series([float(number) for _, number, _ in parts], index=names, name=stem)
 
 
-def _curve(card: Card, places: pd.Series, *, title: str) -> Figure:
+def _curve(card: ComparisonCard, places: pd.Series, *, title: str) -> Figure:
     changes = {name: card.metrics[name].change for name in places.index}
     plot = partial(
         plots.plot_effect_curve,
@@ -78,7 +78,7 @@ def _curve(card: Card, places: pd.Series, *, title: str) -> Figure:
     )
 
 
-def _changes(card: Card, outcomes: pd.DataFrame, *, title: str) -> list[Figure]:
+def _changes(card: ComparisonCard, outcomes: pd.DataFrame, *, title: str) -> list[Figure]:
     """The changes on one scale: as lifts if each has one, and else in standard deviations."""
     changes = {name: card.metrics[name].change for name in card.shown()}
     lifts = {name: Lift.of(change) for name, change in changes.items()}

@@ -18,7 +18,7 @@ from evaluation.report import basis, headline, wording
 from evaluation.report.blocks import KeyFigure, Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
 from evaluation.report.effects import common_levels_of
-from evaluation.report.headline import Population
+from evaluation.report.headline import AveragedOver
 from evaluation.report.levels import arm_rows, averaged_over
 from evaluation.report.logs import LogColumns
 from evaluation.report.policies import LEADING, NOT_TRAINED_ON_LOG, NamedPolicy
@@ -44,25 +44,25 @@ class Asked(NamedTuple):
     key: Any
     target: Side
     baseline: Side
-    population: Population | None
+    population: AveragedOver | None
     scorecard: Scorecard
 
 
-class Metric(NamedTuple):
+class OutcomeChange(NamedTuple):
     """One outcome's change and its two means. A ratio has no `population` to be added up over."""
 
     change: Comparison
     target: Estimate
     baseline: Estimate
-    population: Population | None
+    population: AveragedOver | None
 
 
 @dataclass(frozen=True)
-class Card:
+class ComparisonCard:
     """Every outcome under one level or policy, against the baseline."""
 
     asked: Asked
-    metrics: dict[str, Metric]
+    metrics: dict[str, OutcomeChange]
 
     def with_verdict(self, verdict: str) -> list[str]:
         """The outcomes that have this verdict, the clearest first."""
@@ -144,7 +144,7 @@ class ScorecardFindings:
     """The intervals of all the `cards` hold together. `assumed` adds to the usual assumptions."""
 
     log: LogColumns
-    cards: list[Card]
+    cards: list[ComparisonCard]
     assumed: Sequence[str] = ()
 
     @classmethod
@@ -202,10 +202,10 @@ class ScorecardFindings:
         return wording.intervals(sum(len(card.metrics) for card in self.cards), "changes")
 
     @property
-    def leading(self) -> list[Card]:
+    def leading(self) -> list[ComparisonCard]:
         """The few cards with the most gains, less losses. The unreliable come last."""
 
-        def place(card: Card) -> tuple[bool, int]:
+        def place(card: ComparisonCard) -> tuple[bool, int]:
             counts = Counter(metric.change.verdict for metric in card.metrics.values())
             is_unreliable = counts[wording.UNRELIABLE] == len(card.metrics)
             return is_unreliable, counts["worse"] - counts["better"]
@@ -286,7 +286,7 @@ def _grouped_notes(changes: Mapping[str, Estimate]) -> list[str]:
 
 def _cards(
     asked: Sequence[Asked], log: LogColumns, *, ratios: Mapping[str, tuple[str, str]]
-) -> list[Card]:
+) -> list[ComparisonCard]:
     """The scorecards as one family, without any outcome that too few rows of a side have."""
     assert log.metrics is not None
     recorded = log.metrics.notna()
@@ -315,7 +315,7 @@ def _cards(
     family, cards = compared(changes), []
     for number, each in enumerate(asked):
         metrics = {
-            str(name): Metric(
+            str(name): OutcomeChange(
                 change=family[number, name],
                 target=log.judged(each.scorecard.target[name]),
                 baseline=log.judged(each.scorecard.baseline[name]),
@@ -324,5 +324,5 @@ def _cards(
             for name in each.scorecard
             if (number, name) in family
         }
-        cards += [Card(each, metrics)] if metrics else []
+        cards += [ComparisonCard(each, metrics)] if metrics else []
     return cards

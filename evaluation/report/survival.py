@@ -19,7 +19,7 @@ from evaluation.report import basis, sections, wording
 from evaluation.report.arms import arm_blocks, shareable_balance
 from evaluation.report.blocks import Block, Section, Summary, Table
 from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out
-from evaluation.report.levels import Contrast, LevelFindings
+from evaluation.report.levels import LevelContrast, LevelFindings
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.subgroups import SubgroupEffects
@@ -60,7 +60,7 @@ class RiskAtHorizon:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LevelSurvival(Contrast):
+class LevelSurvival(LevelContrast):
     """One level against the control. Its means are restricted mean survival times.
 
     Attributes:

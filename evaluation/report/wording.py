@@ -16,7 +16,7 @@ from evaluation.report.blocks import Grounds, KeyFigure, Summary, Table
 from evaluation.report.verdicts import Comparison
 
 if TYPE_CHECKING:
-    from evaluation.report.basis import Basis
+    from evaluation.report.basis import Premises
 
 NOT_RELIABLE = "NOT RELIABLE"
 UNRELIABLE = "unreliable"
@@ -193,7 +193,7 @@ def summarise(
     randomized: bool = False,
     *,
     key_figures: Sequence[KeyFigure] = (),
-    basis: Basis | None = None,
+    basis: Premises | None = None,
 ) -> Summary:
     """An answer, with how far the estimates behind it can be trusted.
 

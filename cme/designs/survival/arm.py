@@ -56,7 +56,7 @@ class Completed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Arm:
+class ArmHazards:
     """`rows` numbers the arm's own rows. `hazards` has one for each exit, censoring first."""
 
     follow_up: FollowUp
@@ -66,7 +66,7 @@ class Arm:
     @classmethod
     def fit(
         cls, follow_up: FollowUp, weights: np.ndarray, risks: Sequence[RelativeRisk] | None = None
-    ) -> Arm:
+    ) -> ArmHazards:
         """The (n,) `weights` are 0 outside the arm. Without `risks`, the context plays no part."""
         risks = risks or [RelativeRisk.equal(len(weights))] * len(follow_up.exits)
         hazards = [Hazard.fit(follow_up, exit, risk, weights) for exit, risk in enumerate(risks)]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cme.checks.size import MIN_EVENTS
 from cme.data.columns import Label
-from cme.designs.survival.arm import Arm, Loss
+from cme.designs.survival.arm import ArmHazards, Loss
 from cme.designs.survival.follow_up import CENSORED, CODING, FollowUp
 from cme.errors import Argument, InputError, Message
 from cme.findings import Finding
@@ -68,7 +68,7 @@ def few_events(follow_up: FollowUp, loss: Loss, weights: np.ndarray) -> list[Fin
 
 
 def thin_follow_up(
-    arm: Arm, at: float, *, weights: np.ndarray, population: np.ndarray
+    arm: ArmHazards, at: float, *, weights: np.ndarray, population: np.ndarray
 ) -> list[Finding]:
     """Whether too few are still followed at time `at`: in all, or of some kind. The arm's balancing
     `weights` and the `population`'s are (n,)."""

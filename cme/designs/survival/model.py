@@ -16,7 +16,7 @@ from cme.checks.misfit import missed_pattern
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.designs.survival import checks
-from cme.designs.survival.arm import Arm, Completed, Loss
+from cme.designs.survival.arm import ArmHazards, Completed, Loss
 from cme.designs.survival.follow_up import FollowUp
 from cme.designs.survival.risks import relative_risks
 from cme.designs.survival.sensitivity import LossDetails
@@ -44,7 +44,7 @@ class SurvivalModel:
     overlap."""
 
     nuisances: Nuisances
-    arms: list[Arm]
+    arms: list[ArmHazards]
 
     @classmethod
     def fit(
@@ -53,7 +53,7 @@ class SurvivalModel:
         # Step 1: each arm's hazards with no context. They give the search complete outcomes: the
         # time lost, and each exit's martingale residual.
         weights = [log.weights * (log.action == code) for code in range(space.n_cells)]
-        arms = [Arm.fit(follow_up, own) for own in weights]
+        arms = [ArmHazards.fit(follow_up, own) for own in weights]
         time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
         y = np.zeros((log.n_rows, 1 + len(follow_up.exits)))
         for arm in arms:
@@ -68,7 +68,9 @@ class SurvivalModel:
         # Step 3: the hazards given the context.
         if not nuisances.data.is_plain:
             risks = relative_risks(nuisances.outcome, arms)
-            arms = [Arm.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)]
+            arms = [
+                ArmHazards.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)
+            ]
         return cls(nuisances, arms)
 
     def balanced(self, estimand: Estimand, pair: Pair, one_step: Arms) -> dict[Label, BalancedArm]:
@@ -83,7 +85,7 @@ class SurvivalModel:
 class BalancedArm:
     """An arm, with the weights and the population of its `one_step` answer."""
 
-    arm: Arm
+    arm: ArmHazards
     one_step: Counterfactual
     estimand: Estimand
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from cme.designs.survival.arm import Arm
+from cme.designs.survival.arm import ArmHazards
 from cme.designs.survival.follow_up import FollowUp
 from cme.designs.survival.hazard import RelativeRisk, step_positions
 from cme.nuisance.outcome import OutcomeRegression
@@ -23,7 +23,9 @@ COX_ROWS = 10_000  # ample for a handful of slopes
 COX_PENALTY = 4.0  # the precision of each slope's prior
 
 
-def relative_risks(outcome: OutcomeRegression, arms: Sequence[Arm]) -> list[list[RelativeRisk]]:
+def relative_risks(
+    outcome: OutcomeRegression, arms: Sequence[ArmHazards]
+) -> list[list[RelativeRisk]]:
     """By arm and exit, for all n rows. The `outcome` is the time lost, and the `arms` were fitted
     with no context."""
     log, follow_up = outcome.data.log, arms[0].follow_up
@@ -54,7 +56,7 @@ def _prognosis(outcome: OutcomeRegression, code: int, horizon: float) -> np.ndar
     return logit(np.clip(share, usual * EXTREME, 1 - (1 - usual) * EXTREME))
 
 
-def _indices(outcome: OutcomeRegression, arms: Sequence[Arm]) -> np.ndarray:
+def _indices(outcome: OutcomeRegression, arms: Sequence[ArmHazards]) -> np.ndarray:
     """(exits, arms, n): one scoring step from equal hazards toward each log relative risk."""
     data, follow_up = outcome.data, arms[0].follow_up
     working = np.zeros((data.log.n_rows, len(follow_up.exits)))

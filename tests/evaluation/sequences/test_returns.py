@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import evaluation
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.default.checks.diagnostics import Check
+from drl.models.default.checks.diagnostics import AssumptionTest
 from evaluation.sequences import ReturnScorer, RolloutScorer, check_rollouts
 from evaluation.simulated.sepsis import Patients
 
@@ -138,7 +138,9 @@ def test_a_model_that_the_log_contradicts_is_not_reliable(model, held):
 
 def test_a_broken_assumption_spoils_a_return(model, held):
     doubted = copy.copy(model)
-    doubted.diagnostics_ = replace(model.diagnostics_, checks=(Check("left_over", 1.0, 0.0),))
+    doubted.diagnostics_ = replace(
+        model.diagnostics_, checks=(AssumptionTest("left_over", 1.0, 0.0),)
+    )
     assert not evaluation.score_returns(doubted, 0, held, 1, cross_check=False).diagnostics.reliable
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from drl.models.default.checks.action_residuals import ActionResiduals
 from drl.models.default.checks.dependence import Departure, dependence
-from drl.models.default.checks.diagnostics import Check, ModelDiagnostics
+from drl.models.default.checks.diagnostics import AssumptionTest, ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
@@ -89,7 +89,7 @@ def diagnose_staged(
         n_strata=len(prior),
         separation=_separation(posterior, prior),
     )
-    if Check("within_sequences", within.effect, within.pvalue).passed:
+    if AssumptionTest("within_sequences", within.effect, within.pvalue).passed:
         return diagnostics, None
     return diagnostics, signal @ slopes
 
@@ -156,7 +156,9 @@ def _diagnostics(
         gain=evidence.gain.value,
         gain_stderr=evidence.gain.stderr,
         separation=separation,
-        checks=tuple(Check(name, found.effect, found.pvalue) for name, found in departures.items()),
+        checks=tuple(
+            AssumptionTest(name, found.effect, found.pvalue) for name, found in departures.items()
+        ),
         trials=evidence.trials,
         moves=moves,
     )

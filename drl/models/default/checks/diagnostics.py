@@ -76,7 +76,7 @@ class AssumptionWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Check:
+class AssumptionTest:
     """A test of the assumption `name`: the size of the departure from it, and its p-value."""
 
     name: str
@@ -107,7 +107,7 @@ class ModelDiagnostics:
     separation: float
     """The share of the stratum's variance that a sequence reveals, from 0 to 1. With more than
     two strata, it is that of the distinction which is revealed least."""
-    checks: tuple[Check, ...]
+    checks: tuple[AssumptionTest, ...]
     """A test of each assumption that the log can show to be broken."""
     trials: tuple[Gain, ...] = ()
     """What the second stratum, the third and so on added, if their number was chosen."""
@@ -119,7 +119,7 @@ class ModelDiagnostics:
         """The diagnostics of which `fields` is `dataclasses.asdict`."""
         return replace(
             cls(**fields),
-            checks=tuple(Check(**check) for check in fields["checks"]),
+            checks=tuple(AssumptionTest(**check) for check in fields["checks"]),
             trials=tuple(Gain(**trial) for trial in fields["trials"]),
             moves=tuple(fields["moves"]),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from sklearn.base import clone
 
 from cme import Estimate
 from cme.results.display import plain
-from drl import ActorCritic, DeconfoundingModel, Trajectories
+from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
 from evaluation.sequences.describe import (
     strata_table,
     strata_traits,
@@ -212,7 +213,8 @@ def _fit_models(blank: DeconfoundingModel, data: Trajectories) -> dict[str, Deco
     model = vanilla = clone(blank).fit(data)
     progress("Fitting the vanilla model")
     if model.n_strata_ > 1:
-        vanilla = clone(blank).set_params(n_strata=1).fit(data, state_from=model)
+        with warnings.catch_warnings(action="ignore", category=AssumptionWarning):  # as expected
+            vanilla = clone(blank).set_params(n_strata=1).fit(data, state_from=model)
     return {"deconfounding": model, "vanilla": vanilla}
 
 

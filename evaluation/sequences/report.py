@@ -172,22 +172,24 @@ class SequenceReport:
 
     def _answer(self) -> str:
         """Whether the agent beats the logger, and then what was adjusted for."""
-        found, lead = self.findings, self.findings.return_lead
-        if not found.gain.reliable:
+        gain = self.findings.gain
+        if not gain.reliable:
             return f"This log cannot say whether the agent would beat the logger. {self._found()}"
-        answer = (
-            f"The deconfounding agent changes an episode's total {self.outcome} by "
-            f"{wording.with_interval(found.gain)}. "
-            f"{wording.judgement(found.gain, 1, 'the logger')} {self._found()}"
-        )
-        if found.model.n_strata_ == 1:
-            return answer
-        if not lead.reliable:
-            return f"{answer} This log cannot say which agent is better."
-        if not lead.stderr:
-            return f"{answer} Both agents choose the same actions."
         return (
-            f"{answer} Against the vanilla agent, which ignores the trait, it is "
+            f"The deconfounding agent changes an episode's total {self.outcome} by "
+            f"{wording.with_interval(gain)}. "
+            f"{wording.judgement(gain, 1, 'the logger')} {self._found()}"
+        )
+
+    def _lead(self) -> str:
+        """How the two agents compare."""
+        lead = self.findings.return_lead
+        if not lead.reliable:
+            return "This log cannot say which agent is better."
+        if not lead.stderr:
+            return "Both agents choose the same actions."
+        return (
+            "Against the vanilla agent, which ignores the trait, the deconfounding agent is "
             f"{wording.with_interval(lead)}: {lead.verdict}."
         )
 
@@ -285,7 +287,7 @@ class SequenceReport:
             rows,
             f"An episode's total {self.outcome} over up to {found.horizon} steps, by a "
             "model of the held-out episodes. The cross-check weighs their real outcomes instead. "
-            + wording.INTERVALS,
+            f"{self._lead()} {wording.INTERVALS}",
             wording.doubtful(found.returns.values()),
         )
 

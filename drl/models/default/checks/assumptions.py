@@ -9,7 +9,7 @@ from torch import Tensor
 
 from drl.models.default.checks.action_residuals import ActionResiduals
 from drl.models.default.checks.dependence import Departure, dependence
-from drl.models.default.checks.diagnostics import Check, ModelDiagnostics
+from drl.models.default.checks.diagnostics import AssumptionTest, ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
@@ -35,9 +35,6 @@ def diagnose_staged(
     """
     prior, index = network.prior, log.index
     of_endings = {} if endings_marked else _unmarked_endings(log)
-    if len(prior) == 1 and not evidence.trials:  # the vanilla model, which claims nothing
-        return _diagnostics(of_endings, evidence, n_strata=1, separation=0.0), None
-
     states, cells = network.infer_states(log), network.actions.cell(log.actions)
     scaled_states = in_blocks(network.filter.scaler, states)
     action_terms = in_blocks(network.strata.log_likelihood, scaled_states, cells)
@@ -89,7 +86,7 @@ def diagnose_staged(
         n_strata=len(prior),
         separation=_separation(posterior, prior),
     )
-    if Check("within_sequences", within.effect, within.pvalue).passed:
+    if AssumptionTest("within_sequences", within.effect, within.pvalue).passed:
         return diagnostics, None
     return diagnostics, signal @ slopes
 
@@ -165,7 +162,9 @@ def _diagnostics(
         gain=evidence.gain.value,
         gain_stderr=evidence.gain.stderr,
         separation=separation,
-        checks=tuple(Check(name, found.effect, found.pvalue) for name, found in departures.items()),
+        checks=tuple(
+            AssumptionTest(name, found.effect, found.pvalue) for name, found in departures.items()
+        ),
         trials=evidence.trials,
         moves=moves,
         switching=switching,

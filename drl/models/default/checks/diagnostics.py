@@ -89,7 +89,7 @@ class AssumptionWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Check:
+class AssumptionTest:
     """A test of the assumption `name`: the size of the departure from it, and its p-value."""
 
     name: str
@@ -127,7 +127,7 @@ class ModelDiagnostics:
     separation: float
     """The share of the stratum's variance that a sequence reveals, from 0 to 1. With more than
     two strata, it is that of the distinction which is revealed least; or most, if they switch."""
-    checks: tuple[Check, ...]
+    checks: tuple[AssumptionTest, ...]
     """A test of each assumption that the log can show to be broken."""
     trials: tuple[Gain, ...] = ()
     """What the second stratum, the third and so on added, if their number was chosen."""
@@ -141,7 +141,7 @@ class ModelDiagnostics:
         """The diagnostics of which `fields` is `dataclasses.asdict`."""
         return replace(
             cls(**fields),
-            checks=tuple(Check(**check) for check in fields["checks"]),
+            checks=tuple(AssumptionTest(**check) for check in fields["checks"]),
             trials=tuple(Gain(**trial) for trial in fields["trials"]),
             moves=tuple(fields["moves"]),
         )

@@ -14,7 +14,7 @@ from cme.results.display import rounded
 from drl.models import STRATA_ONLY
 from evaluation.plots import plot_distributions, plot_estimates
 from evaluation.report import basis, headline, wording
-from evaluation.report.basis import Basis, Check
+from evaluation.report.basis import Check, Premises
 from evaluation.report.blocks import Block, Bullets, Figure, Section, Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.page import draw
@@ -90,7 +90,7 @@ class SequenceReport:
         tested = {check.name for check in found.model.diagnostics_.checks}
         checks = [_OVERLAP, *(each for each in _OF_THE_MODEL if each.codes & tested), _CROSS_CHECK]
         summary = wording.summarise(
-            self._answer(), found.returns, [], key_figures=figures, basis=Basis(checks, _ASSUMED)
+            self._answer(), found.returns, [], key_figures=figures, basis=Premises(checks, _ASSUMED)
         )
         assert summary.grounds
         reliable, verdict = self._trust()

@@ -110,9 +110,38 @@ def _ensemble_contrast(
     values = totals.sum(0) / len(actions)
     # A contrast's interval is normal, so the standard error itself allows for few members.
     widening = t.ppf(0.975, len(values) - 1) / norm.ppf(0.975)
-    variance = values.var(ddof=1) * widening**2 + _sampling_variance(totals.mean(1), data.lengths)
+    variance = values.var(ddof=1) * widening**2
+    if network.switches is not None:
+        variance = max(variance, _least_variance(network, data, actions=actions, baseline=baseline))
+    variance += _sampling_variance(totals.mean(1), data.lengths)
     move = (network.reward_move(actions) - network.reward_move(baseline)).mean().item()
     return Difference(float(values.mean()), float(variance), squared_bias=move**2)
+
+
+def _least_variance(
+    network: Ensemble, data: Trajectories, *, actions: Tensor, baseline: Tensor
+) -> float:
+    """σ² Σ d²/n over the action cells: a contrast's variance if the strata were known, and the
+    actions random. A few members may by chance agree more closely than that.
+
+    σ² is the reward's residual variance, d is how much more often `actions` than `baseline` fall
+    in a cell, and n is the cell's logged steps. It holds where each cell has a level of its own.
+    """
+    member, n_cells, squares = network.first_member(), network.actions.n_cells, 0.0
+    for log, _ in network.encode_blocks(data):
+        expected = member.do_reward(
+            network.infer_states(log), log.actions, member.step_posterior(log)
+        )
+        squares += (log.rewards - expected).square().sum().item()
+    first, second = (
+        network.actions.cell(a).bincount(minlength=n_cells) for a in (actions, baseline)
+    )
+    shares = (first - second) / len(actions)
+    return (
+        squares
+        / len(actions)
+        * (shares.square() / network.support.sum(1).clamp(min=1)).sum().item()
+    )
 
 
 def _sampling_variance(totals: Array, lengths: Array) -> float:

@@ -20,6 +20,7 @@ WORLDS = {
     "fixed": TraitWorld(),
     "fixed-faint": TraitWorld(response=0.25),
     "fixed-graded": TraitWorld("graded"),
+    "fixed-noise": TraitWorld(luck_persistence=0.7),
     "flips-rarely": TraitWorld(persistence=0.996),
     "flips-marked": TraitWorld(persistence=0.9, interaction=1.0, shown=("x0", "x1", "marker")),
     "drifts": TraitWorld("graded", persistence=0.9),

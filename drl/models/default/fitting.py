@@ -16,6 +16,7 @@ from drl.models.default.mixture.search import MixtureSearch
 from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.default.staged.training import StagedTraining
+from drl.models.default.switching.chain import Scored
 from drl.models.default.switching.members import fit_switching_members
 from drl.models.default.switching.search import ChainSearch
 from drl.models.images.pixel_training import fit_pixel_decoder
@@ -65,13 +66,15 @@ class Fitting:
         if self.given_strata == 1:
             return fit_fixed(training)
         screen = self._chain_search(training.network, training.log, is_screen=True)
-        if screen.finds_switches(with_actions=False):
+        # An image's state is inexact, and its lasting errors look like a trait in the rewards.
+        parts: list[Scored] = ["outcomes", "actions"] if layout.images else ["outcomes"]
+        if all(screen.finds_switches(of=part) for part in parts):
             return self._fit_from_chain(training, screen, is_fixed=False)
 
         fitted = fit_fixed(training)
         failed = {flaw.code for flaw in fitted.diagnostics.flaws}
         # In the actions alone, a chain's own errors can pass for switches: it takes a second sign.
-        if failed & _SIGNS_OF_SWITCHES and screen.finds_switches(with_actions=True):
+        if failed & _SIGNS_OF_SWITCHES and screen.finds_switches(of="steps"):
             return self._fit_from_chain(training, screen, is_fixed=False)
         # A trait that barely moves the actions is missed in them, and yet may confound the rewards.
         if fitted.diagnostics.n_strata == 1 and "left_over" in failed and screen.finds_strata():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from drl.models.default.paths import StratumPaths, sum_over_paths
 from drl.models.default.switching.heads import LinearHead, RewardShape
 from drl.models.default.switching.steps import ChainSteps
 from drl.models.inputs.steps import Ragged
+
+Scored = Literal["steps", "actions", "outcomes"]
 
 GRADES = 7
 """From this many strata on, they are the ordered grades of one trait that drifts."""
@@ -145,17 +148,17 @@ class Chain(nn.Module):
         return sum_over_paths(self._log_first(steps, index).exp(), self.switches, log_steps, index)
 
     @torch.no_grad()
-    def scores(self, steps: ChainSteps, index: Ragged, *, with_actions: bool = True) -> Tensor:
+    def scores(self, steps: ChainSteps, index: Ragged, *, of: Scored = "steps") -> Tensor:
         """(episodes,): Σₜ log p(aₜ, endₜ, rₜ | all before), less the episode's share of
         `n_parameters`. By Akaike's argument, that estimates the score of a held-out episode.
 
-        The next state is left out: a stratum that explains only that confounds nothing. Unless
-        `with_actions`, aₜ is given and not predicted.
+        The next state is left out: a stratum that explains only that confounds nothing. A score
+        `of` the "actions" has log p(aₜ | all before) alone, and one of the "outcomes" the rest.
         """
         log_beliefs = self.paths(steps, index).beliefs.log()
-        by_step = (log_beliefs + self._log_outcomes(steps)).logsumexp(1)
-        if not with_actions:
-            by_step = by_step - (log_beliefs + self._log_actions(steps).T).logsumexp(1)
+        both = (log_beliefs + self._log_outcomes(steps)).logsumexp(1)
+        actions = (log_beliefs + self._log_actions(steps).T).logsumexp(1)
+        by_step = {"steps": both, "actions": actions, "outcomes": both - actions}[of]
         return index.total(by_step).double() - self.n_parameters / len(index)
 
     def _log_first(self, steps: ChainSteps, index: Ragged) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from drl.models.default.mixture.network import Influence
 from drl.models.default.mixture.search import MixtureSearch
 from drl.models.default.selection import Gain
-from drl.models.default.switching.chain import GRADES, Chain
+from drl.models.default.switching.chain import GRADES, Chain, Scored
 from drl.models.default.switching.steps import ChainSteps
 from drl.models.inputs.steps import in_blocks
 
@@ -50,13 +50,13 @@ class ChainSearch:
             log, blind.steps, unadjusted=unadjusted, forecasts=forecasts, n_cells=n_cells
         )
 
-    def finds_switches(self, *, with_actions: bool) -> bool:
-        """Whether the best chain of free strata clearly beats its twin whose strata stay, in
-        predicting the outcomes and, `with_actions`, the actions."""
+    def finds_switches(self, *, of: Scored) -> bool:
+        """Whether the best chain of free strata clearly beats its twin whose strata stay, in the
+        score `of` some part of a step."""
         if not self.finds_strata():
             return False
         best = self._chain(self._most_strata)
-        return self.gain(best, over=self._fixed_twin, with_actions=with_actions).accepted
+        return self.gain(best, over=self._fixed_twin, of=of).accepted
 
     def finds_strata(self) -> bool:
         """Whether two strata clearly beat one."""
@@ -98,11 +98,9 @@ class ChainSearch:
         other = copy.deepcopy(chain)
         return other.fit(self.steps.pick(rows), index, iterations=self.iterations)
 
-    def gain(self, chain: Chain, *, over: Chain, with_actions: bool = True) -> Gain:
+    def gain(self, chain: Chain, *, over: Chain, of: Scored = "steps") -> Gain:
         """How much better `chain` should predict a held-out episode. See `Chain.scores`."""
-        first, second = (
-            each.scores(self.steps, self.index, with_actions=with_actions) for each in (chain, over)
-        )
+        first, second = (each.scores(self.steps, self.index, of=of) for each in (chain, over))
         return Gain.of(first - second)
 
     @cached_property

@@ -13,7 +13,7 @@ from drl.models.default.checks.diagnostics import ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.mixture.network import Influence
 from drl.models.default.mixture.search import MixtureSearch
-from drl.models.default.selection import StrataEvidence
+from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.default.staged.training import StagedTraining
 from drl.models.default.switching.chain import Scored
@@ -62,16 +62,15 @@ class Fitting:
         """Fit the states, or take those of another network. Then fit strata that switch if the log
         shows any, and otherwise strata that are fixed."""
         training = self._fit_states(layout, states_from)
-        fit_fixed = self._fit_with_endings if self.data.ends else self._fit_without_endings
         if self.given_strata == 1:
-            return fit_fixed(training)
+            return self._fit_fixed(training)
         screen = self._chain_search(training.network, training.log, is_screen=True)
         # An image's state is inexact, and its lasting errors look like a trait in the rewards.
         parts: list[Scored] = ["outcomes", "actions"] if layout.images else ["outcomes"]
         if all(screen.finds_switches(of=part) for part in parts):
-            return self._fit_from_chain(training, screen, is_fixed=False)
+            return self._fit_switching(training, screen)
 
-        fitted = fit_fixed(training)
+        fitted = self._fit_fixed(training)
         failed = {flaw.code for flaw in fitted.diagnostics.flaws}
         # In the actions alone, a chain's own errors can pass for switches: it takes a second sign.
         if failed & _SIGNS_OF_SWITCHES and screen.finds_switches(of="steps"):
@@ -85,10 +84,12 @@ class Fitting:
         """An ensemble with the states of `network` and its kind of strata."""
         self.trainer = self._trainer(len(self.data), self.draws)
         log = network.encode(self.data)
-        if network.switches is not None:
+        if isinstance(network, Ensemble) and network.reward_moves is not None:
             search = self._chain_search(network, log, is_screen=False)
             self.trainer = search.mixtures.trainer
-            return fit_switching_members(search, search.chain(len(network.prior)))
+            ensemble = fit_switching_members(search, search.chain(len(network.prior)))
+            ensemble.reward_moves = network.reward_moves
+            return ensemble
         influence = Influence(endings=self.data.ends)
         if isinstance(network, Ensemble):
             influence = network.influence
@@ -129,6 +130,31 @@ class Fitting:
             )
         return training
 
+    def _fit_switching(self, training: StagedTraining, screen: ChainSearch) -> Fitted:
+        """Strata that switch, set against the staged form if the log gives no sign against that.
+
+        A fixed trait with autocorrelated noise also looks like switches in the rewards. It misleads
+        a chain, and not the staged form, whose strata come from the actions alone. So the staged
+        form answers if the chain fails a check, and otherwise their difference joins the interval.
+        """
+        switching = self._fit_from_chain(training, screen, is_fixed=False)
+        if self.data.ends:
+            return switching
+        staged = self._fit_staged(training)
+        if staged.diagnostics.flaws or any(c.verdict != "holds" for c in staged.diagnostics.checks):
+            return switching
+        if switching.diagnostics.flaws:
+            return self._with_moving_state(training, staged)
+        assert isinstance(switching.network, Ensemble)
+        switching.network.allow_for(staged.network)
+        return switching
+
+    def _fit_fixed(self, training: StagedTraining) -> Fitted:
+        """Strata that stay the same throughout an episode."""
+        if self.data.ends:
+            return self._fit_with_endings(training)
+        return self._with_moving_state(training, self._fit_staged(training))
+
     def _fit_from_chain(
         self, training: StagedTraining, screen: ChainSearch, *, is_fixed: bool
     ) -> Fitted:
@@ -145,9 +171,8 @@ class Fitting:
         evidence = StrataEvidence(search.gain(chain, over=search.chain(1)))
         return self._diagnosed(ensemble, search.mixtures, evidence)
 
-    def _fit_without_endings(self, training: StagedTraining) -> Fitted:
-        """Suppose that the stratum moves only the actions and the rewards. Then, given cause, try
-        a mixture in which it moves the state too."""
+    def _fit_staged(self, training: StagedTraining) -> Fitted:
+        """Suppose that the stratum moves only the actions and the rewards."""
         network = training.network
         checked = training.log.sample(self.trainer.training, most_rows=CHECKED_STEPS)
         evidence = training.fit_strata(self.given_strata)
@@ -157,21 +182,25 @@ class Fitting:
         )
         if corrections is not None:
             network.reward.correct_cells(corrections)
-        if network.layout.images:
-            return Fitted(network, diagnostics)
+        return Fitted(network, diagnostics)
 
+    def _with_moving_state(self, training: StagedTraining, staged: Fitted) -> Fitted:
+        """The `staged` fit; or, given cause, a mixture in which the stratum moves the state too."""
+        network, diagnostics = training.network, staged.diagnostics
+        if network.layout.images:
+            return staged
         has_categories = any(variable.levels for variable in training.moving_variables)
         if not has_categories and not self._stratum_may_move_state(diagnostics, training):
-            return Fitted(network, diagnostics)
+            return staged
         search = self._mixture_search(network, training.log, self.trainer)
         found = search.run(self.given_strata, Influence(first_state=True, transitions=True))
-        if found.beats_staged(evidence.gain):
+        if found.beats_staged(Gain(diagnostics.gain, diagnostics.gain_stderr)):
             ensemble = search.fit_members(found.posterior, found.influence)
             return self._diagnosed(ensemble, search, found.evidence)
         if has_categories:  # which the filter's Gaussian transition cannot draw
             network.mixture_transition = search.ensemble
             network.mixture_transition.members.append(found.one_stratum)
-        return Fitted(network, diagnostics)
+        return staged
 
     def _fit_with_endings(self, training: StagedTraining) -> Fitted:
         """Fit a mixture over whole episodes. With images, the stratum may not move the state."""

@@ -32,7 +32,7 @@ from drl.models.default.mixture.next_code import (
 from drl.models.default.mixture.reward_bins import RewardBins
 from drl.models.default.paths import draw_paths
 from drl.models.dynamics import ActionSupport, Transition
-from drl.models.inputs.steps import EncodedLog
+from drl.models.inputs.steps import STEPS_AT_ONCE, EncodedLog
 from drl.networks import of_cell
 
 _NEGLIGIBLE = 0.03  # the share of the steps in strata that may lack an action, if strata switch
@@ -53,8 +53,8 @@ class Ensemble(FilteredDynamics):
         beliefs_at_starts: (starts, strata) the belief in each of the states `starts`.
         counts: (cells, strata) the logged steps of each action in each stratum.
         return_error: The standard error of the log's mean return.
-        reward_moves: (cells,) how far each action's do-reward moves with more strata. It is
-            measured only for strata that switch.
+        reward_moves: (cells,) how far each action's do-reward moves with more strata, or with
+            fixed ones that the log allows too. It is measured only for the strata of a chain.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
@@ -322,6 +322,18 @@ class Ensemble(FilteredDynamics):
         if self.reward_moves is None:
             return action.new_zeros(len(action))
         return self.reward_moves[self.actions.cell(action)]
+
+    def allow_for(self, other: FilteredDynamics) -> None:
+        """Add to `reward_moves` how far the do-rewards of another model of the log differ."""
+        assert self.reward_moves is not None
+        states, beliefs = self.starts[:STEPS_AT_ONCE], self.start_beliefs[:STEPS_AT_ONCE]
+        gaps = []
+        for centre in self.actions.centres:
+            action = centre.expand(len(states), -1)
+            gap = other.do_reward(states, action) - self.do_reward(states, action, beliefs)
+            gaps.append(gap.mean())
+        moves, shares = torch.stack(gaps).float(), self.counts.sum(1) / self.counts.sum()
+        self.reward_moves = self.reward_moves + moves - shares @ moves
 
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         reward, _ = self.mean_outcomes(state, action, posterior)

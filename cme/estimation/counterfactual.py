@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from cme.estimation.allowance import allowance_for
 from cme.estimation.diagnose import diagnose, with_log_remarks
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
-from cme.nuisance.circumstances import has_circumstances
+from cme.nuisance.circumstances import has_circumstances, offset_weights
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
@@ -51,6 +52,18 @@ class Counterfactual:
     @property
     def value(self) -> float:
         return float(self.scores.mean)
+
+    @cached_property
+    def weights_with_offsets(self) -> np.ndarray:
+        """(n,): weights under which any function of the outcome gets an offset for each period and
+        for the open actions, as the mean does. Where a period hardly shows the target's action,
+        its other rows give its level."""
+        log, population = self.nuisances.log, self.question.population
+        if not has_circumstances(log):
+            return self.weights
+        wanted = population.weights if self.nuisances.data.is_log(population) else log.weights
+        gap = wanted * (self.weights.sum() / wanted.sum()) - self.weights
+        return self.weights + offset_weights(log, gap, self.nuisances.outcome.regression.weights)
 
     def gap_from(self, other: Counterfactual) -> tuple[float, float]:
         """This value less the `other`, and the standard error of that paired difference."""

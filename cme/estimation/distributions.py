@@ -51,19 +51,27 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
     for cdf, each in zip(cdfs, answers, strict=True):
         heights = np.atleast_1d(cdf.mean)[:n_steps]
         noise = draw_errors(np.c_[cdf.terms], seed)[:, :n_steps]
-        doubts = of_other_periods(_period_shift(each), each.scores.sampling_error)
+        doubts = []
+        if len(grid) > 2:
+            logged = np.searchsorted(ordered, grid[:-1], side="right") / len(ordered)
+            doubts = of_other_periods(
+                change=float(np.abs(heights - logged).max()),
+                shift=_period_shift(each),
+                error=float(noise.std(axis=0).max()),
+            )
         checks = each.diagnostics.with_findings(doubts)
         found.append(OutcomeDistribution(ordered, grid, heights, noise, seed, checks))
     return found
 
 
 def _period_shift(answer: Counterfactual) -> float:
-    """The periods' mean level under an answer's weights, less that in its population."""
-    nuisances, population = answer.nuisances, answer.question.population
-    if nuisances.log.periods is None:
+    """The periods' mean level under an answer's weights, less that in its population, in standard
+    deviations of the residual."""
+    outcome = answer.nuisances.outcome
+    if answer.nuisances.log.periods is None:
         return 0.0
-    own = population.weights if nuisances.data.is_log(population) else nuisances.log.weights
-    return float(np.mean((answer.weights - own / own.mean()) * nuisances.outcome.offsets))
+    shift = np.mean((answer.weights - answer.weights_with_offsets) * outcome.offsets)
+    return float(shift / (outcome.residuals[outcome.seen].std() or 1.0))
 
 
 def _grid(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -93,7 +101,7 @@ def embedding(answer: Counterfactual) -> Embedding:
         problem = "'s columns are missing in different rows, so they have no joint distribution. "
         raise InputError(Argument("y"), problem, "Fit each column by itself.")
     outcomes = np.asarray(log.y if log.y.shape[1] > 1 else log.y[:, 0])  # gathered, if on workers
-    weights = np.asarray(answer.weights) / log.n_rows
+    weights = np.asarray(answer.weights_with_offsets) / log.n_rows
     [kernel] = _outcome_kernels(answer.nuisances, bandwidths=[1.0])
     return Embedding(outcomes, weights, kernel)
 
@@ -128,13 +136,11 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
     of_best = slice(starts[best], starts[best] + bases[best].rank)
     terms = gap.terms[:, of_best]
     mean = gap.mean[of_best]
-    shift = _period_shift(first) - _period_shift(second)
-    doubts = of_other_periods(shift, (first.scores - second.scores).sampling_error)
     return TestResult(
         statistic=float(statistics[0, best] - np.sum(terms**2)),
         pvalue=pvalue,
         witness=Embedding(witness.outcomes, witness.weights, kernels[best]),
-        diagnostics=first.diagnostics.merged(second.diagnostics).with_findings(doubts),
+        diagnostics=first.diagnostics.merged(second.diagnostics),
         mmd_error=float(np.linalg.norm(terms @ mean) / (np.linalg.norm(mean) or 1.0)),
         null_error=float(statistics[1:, best].std()),
         names=tuple(log.outcome_names),

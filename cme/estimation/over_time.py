@@ -68,14 +68,19 @@ def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
     return [Finding("no_overlap", problem)]
 
 
-def of_other_periods(shift: float, error: float) -> list[Finding]:
-    """For a whole distribution, which is that of the periods as they are weighted. `shift` is how
-    far that moves its mean, and `error` is the mean's standard error."""
-    if abs(shift) <= error:
+def of_other_periods(*, change: float, shift: float, error: float) -> list[Finding]:
+    """A finding if what the target does to a CDF cannot be carried over from the periods that count
+    most to the others.
+
+    It does so `shift` standard deviations from where it would in the whole log. That moves the CDF
+    by about shift × `change`, where the change is the CDF's largest gap from the log's own. `error`
+    is the CDF's largest standard error.
+    """
+    if abs(shift) * change <= error:
         return []
     problem = (
-        "The outcome drifts, and the periods that show the actions evenly count for more. A mean "
-        "allows for that, but a whole distribution is that of those periods alone."
+        "The outcome drifts far from its level in the periods that show the actions evenly. A mean "
+        "allows for that, but the log cannot show the whole distribution in the other periods."
     )
     return [Finding("uneven_periods", problem)]
 

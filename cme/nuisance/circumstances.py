@@ -43,12 +43,11 @@ def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     actions and the action. The action is among the regressors so that its effect stays out.
     """
     periods = period_codes(log)
-    n_actions = int(log.action.max()) + 1
-    open_actions = [] if log.allowed is None else list(log.allowed.T)
-    regressors = [log.action == action for action in range(n_actions)] + open_actions
+    actions, open_actions = _indicators(log)
+    n_actions = len(actions)
 
     # The slopes, from the differences within periods.
-    within = np.column_stack([_within(periods, each, weights) for each in regressors])
+    within = np.column_stack([_within(periods, each, weights) for each in actions + open_actions])
     weighted = within.T * weights
     slopes = Ridge.factor(weighted @ within, PENALTY).solve(weighted @ values)
     gamma = slopes[n_actions:]
@@ -58,6 +57,31 @@ def offsets(log: Log, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     remaining = values - slopes[log.action] - by_open
     offset = remaining - _within(periods, remaining, weights) + by_open
     return offset - np.average(offset, weights=log.weights)
+
+
+def offset_weights(log: Log, gap: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The transpose of `offsets`: for an (n,) `gap` of sum 0, the (n,) u for which
+
+        Σ uᵢ vᵢ = Σ gapᵢ · offsets(v)ᵢ,    whatever the values v.
+
+    u has the gap's total in each period and where each action is open, and none in any action.
+    """
+    periods = period_codes(log)
+    actions, open_actions = _indicators(log)
+    totals = np.maximum(np.bincount(periods, weights), TINY)
+    by_period = weights * (np.bincount(periods, gap) / totals)[periods]
+
+    within = np.column_stack([_within(periods, each, weights) for each in actions + open_actions])
+    lacking = [-by_period @ each for each in actions]
+    lacking += [(gap - by_period) @ each for each in open_actions]
+    slopes = Ridge.factor((within.T * weights) @ within, PENALTY).solve(np.array(lacking))
+    return by_period + weights * (within @ slopes)
+
+
+def _indicators(log: Log) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """For each action, (n,): whether a row got it and, if that was given, whether it was open."""
+    actions = [log.action == action for action in range(int(log.action.max()) + 1)]
+    return actions, [] if log.allowed is None else list(log.allowed.T)
 
 
 def raked(log: Log, table: np.ndarray) -> np.ndarray:

@@ -20,9 +20,10 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
     outcomes' (n, q) `residuals` change with them. NaN is a gap in either.
 
     The second is Mundlak's test: given a row's own action, its period's share of each action should
-    say nothing of its outcome. It finds just the drift that would bias an answer.
+    say nothing of its outcome. It finds just the drift that would bias an answer. Its
+    errors are clustered by the log's groups.
     """
-    rows = _independent_rows(nuisances, ~np.isnan(times), n_outcomes=residuals.shape[1])
+    rows = _tested_rows(nuisances, ~np.isnan(times), n_outcomes=residuals.shape[1])
     if len(np.unique(times[rows])) < 2:
         return False
     actions = nuisances.space.indicators(np.asarray(nuisances.log.action)[rows]).astype(float)
@@ -37,22 +38,22 @@ def moves_both(nuisances: Nuisances, times: np.ndarray, residuals: np.ndarray) -
     sizes = np.bincount(short)
     long = ((np.cumsum(sizes) - sizes) * LONG_PERIODS // len(rows))[short]
     scales = [short, np.unique(long, return_inverse=True)[1]]
+    groups = None if nuisances.log.groups is None else np.asarray(nuisances.log.groups)[rows]
     for periods in scales:
         means = by_cluster(surprises, periods) / np.bincount(periods)[:, None]
         if _action_pvalue(surprises, means, periods) * len(scales) > ACTION_LEVEL:
             continue
-        if _outcome_pvalue(residuals[rows], actions, means[periods]) * len(scales) < OUTCOME_LEVEL:
+        pvalue = _outcome_pvalue(residuals[rows], actions, shares=means[periods], groups=groups)
+        if pvalue * len(scales) < OUTCOME_LEVEL:
             return True
     return False
 
 
-def _independent_rows(nuisances: Nuisances, is_dated: np.ndarray, *, n_outcomes: int) -> np.ndarray:
-    """The positions of the dated rows that count: one of each group, and not too many."""
+def _tested_rows(nuisances: Nuisances, is_dated: np.ndarray, *, n_outcomes: int) -> np.ndarray:
+    """The positions of the dated rows that count. Of too many, they are a random part."""
     log = nuisances.log
     rows = np.flatnonzero(is_dated & (np.asarray(log.weights) > 0))
     rows = np.random.default_rng(nuisances.settings.seed).permutation(rows)
-    if log.groups is not None:
-        rows = rows[np.sort(np.unique(np.asarray(log.groups)[rows], return_index=True)[1])]
     return rows[: MOST_CELLS // (nuisances.space.n_cells + n_outcomes + MOST_ACTIONS)]
 
 
@@ -65,7 +66,9 @@ def _action_pvalue(surprises: np.ndarray, means: np.ndarray, periods: np.ndarray
     return float(chdtrc(len(means) - 1, statistics.max()) * len(statistics))
 
 
-def _outcome_pvalue(residuals: np.ndarray, actions: np.ndarray, shares: np.ndarray) -> float:
+def _outcome_pvalue(
+    residuals: np.ndarray, actions: np.ndarray, *, shares: np.ndarray, groups: np.ndarray | None
+) -> float:
     """A robust score test of each of the (n, K) `shares` in each outcome, given the `actions`."""
     known = np.column_stack([np.ones(len(actions)), actions])
     scores = []
@@ -73,7 +76,7 @@ def _outcome_pvalue(residuals: np.ndarray, actions: np.ndarray, shares: np.ndarr
         seen = ~np.isnan(outcome)
         both = np.column_stack([outcome, shares])[seen]
         left = both - known[seen] @ np.linalg.lstsq(known[seen], both, rcond=None)[0]
-        products = left[:, :1] * left[:, 1:]
+        products = by_cluster(left[:, :1] * left[:, 1:], None if groups is None else groups[seen])
         errors = np.linalg.norm(products, axis=0)
         scores += list(np.abs(products.sum(axis=0)) / np.where(errors > 0, errors, np.inf))
     return float(2 * ndtr(-max(scores)) * len(scores))

@@ -99,7 +99,7 @@ class Agreement(Result):
     pvalue: float
 
     def lines(self) -> list[str]:
-        size = f"χ² = {self.statistic:.1f} on {self.degrees_of_freedom} degrees of freedom"
+        size = f"χ² = {self.statistic:.1f} on {self.degrees_of_freedom} d.f."
         return [f"Test that the instruments agree: p = {self.pvalue:.2g} ({size})."]
 
     def to_dict(self) -> Json:

@@ -1,33 +1,90 @@
 """The check of a file's date columns that nothing adjusts for."""
 
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from sklearn.linear_model import LinearRegression
 
-from cme import Finding
+from cme import Finding, InstrumentalEffect, PolicyEvaluator, ProximalEffect, SurvivalEffect
 from cme.actions import Discrete
 from cme.checks.drift import moves_both
 from cme.estimation.fitting import Outcomes
 from cme.nuisance.circumstances import has_circumstances
+from cme.nuisance.nuisances import Nuisances
 from evaluation.cli.logs import LoadedLog
 from evaluation.report.basis import UNUSED_DATE
 from evaluation.report.logs import LogColumns
 
+FOLLOW_UP_EXPLAINED = 0.7
+"""Two dates bound the follow-up if the time between them explains so much of its variance."""
+
 
 def with_date_checks(log: LoadedLog, fit: Outcomes) -> LogColumns:
     """The log's columns, with a doubt for each unused date that moves both action and outcome."""
-    names, checked = log.roles.unused_dates, fit.first.log
-    if not names:
+    if not (dates := _dates(log)):
         return log.columns
-    residuals = _residuals(fit)
+    checked = fit.first.log
     has_time = checked.periods is not None
     takes_time = isinstance(fit.first.space, Discrete) and not (checked.sources or has_time)
+    return _checked(log, dates, fit.first, _residuals(fit), takes_time=takes_time)
+
+
+def with_survival_date_checks(log: LoadedLog, model: SurvivalEffect) -> LogColumns:
+    """The same, for the time lost to any event. The date on which follow-up ended is no cause."""
+    dates, time = _dates(log), log.columns.outcome.to_numpy(float)
+    causes = {name: own for name, own in dates.items() if not _is_end(own, dates.values(), time)}
+    fit = model.outcomes_.first
+    return _checked(log, causes, fit, fit.outcome.residuals[:, None])
+
+
+def with_two_stage_date_checks(
+    log: LoadedLog, model: InstrumentalEffect | ProximalEffect, *, instrument: pd.DataFrame | None
+) -> LogColumns:
+    """The same, where a hidden cause is allowed for.
+
+    A date may move the treatment and the outcome, but not the `instrument` and the outcome. With
+    proxies it may move the treatment and the hidden cause, but not what they leave of the outcome.
+    """
+    if not (dates := _dates(log)):
+        return log.columns
+    if isinstance(model, ProximalEffect):
+        fit = _one_step_fit(log.columns, pd.DataFrame(log.columns.action), seed=model.random_state)
+        return _checked(log, dates, fit.first, model.residuals_[:, None])
+    assert instrument is not None
+    fit = _one_step_fit(log.columns, instrument, seed=model.random_state)
+    return _checked(log, dates, fit.first, _residuals(fit), cause="instrument")
+
+
+def _dates(log: LoadedLog) -> dict[str, np.ndarray]:
+    """Each row's rank in time, or NaN, for each unused date that has two values or more."""
+    dates = {}
+    for name in log.roles.unused_dates:
+        ranks, values = pd.factorize(log.frame[name], sort=True)
+        if len(values) > 1:
+            dates[name] = np.where(ranks < 0, np.nan, ranks)
+    return dates
+
+
+def _checked(
+    log: LoadedLog,
+    dates: Mapping[str, np.ndarray],
+    fit: Nuisances,
+    residuals: np.ndarray,
+    *,
+    cause: str = "action",
+    takes_time: bool = False,
+) -> LogColumns:
+    """`cause` names the action of the `fit`. `takes_time` is whether --time could mend a drift."""
     doubts = [
-        _doubt(name, takes_time=takes_time and not log.frame[name].hasnans)
-        for name in names
-        if moves_both(fit.first, log.frame[name].to_numpy(), residuals)
+        _doubt(name, cause=cause, takes_time=takes_time and not np.isnan(times).any())
+        for name, times in dates.items()
+        if moves_both(fit, times, residuals)
     ]
-    return replace(log.columns, unused_dates=names, doubts=doubts)
+    return replace(log.columns, unused_dates=list(dates), doubts=doubts)
 
 
 def _residuals(fit: Outcomes) -> np.ndarray:
@@ -40,11 +97,46 @@ def _residuals(fit: Outcomes) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _doubt(name: str, *, takes_time: bool) -> Finding:
+def _is_end(date: np.ndarray, dates: Iterable[np.ndarray], time: np.ndarray) -> bool:
+    """Whether the follow-up `time` is about this date less one of the others, or a fixed day."""
+    for start in [np.zeros(len(date)), *dates]:
+        rows = ~np.isnan(date + start)
+        if start is date or rows.sum() <= 3:
+            continue
+        ends = np.column_stack([date, -start])[rows]
+        fit = LinearRegression(positive=True).fit(ends, time[rows])
+        if fit.coef_[0] > 0 and fit.score(ends, time[rows]) > FOLLOW_UP_EXPLAINED:
+            return True
+    return False
+
+
+def _one_step_fit(log: LogColumns, cause: pd.DataFrame, *, seed: Any) -> Outcomes:
+    """The models of the outcome and of a `cause`, as if that were the action.
+
+    One column of labels or of two values is discrete. Anything else is a dose, with a dimension
+    for each column of numbers and for each further level.
+    """
+    first = cause.iloc[:, 0]
+    is_discrete = cause.shape[1] == 1 and (first.dtype.kind not in "iuf" or first.nunique() == 2)
+    evaluator = PolicyEvaluator(
+        action_type="discrete" if is_discrete else "continuous",
+        outcome_model="kernel",
+        missing_outcome="adjust",
+        random_state=seed,
+    )
+    action = first if is_discrete else pd.get_dummies(cause, drop_first=True).astype(float)
+    with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
+        evaluator.fit(
+            log.context, log.outcome, action=action, groups=log.groups, sample_weight=log.weight
+        )
+    return evaluator.outcomes_
+
+
+def _doubt(name: str, *, cause: str, takes_time: bool) -> Finding:
     remedy = f"Pass --time {name!r}" if takes_time else "Add it to --context"
     return Finding(
         UNUSED_DATE,
-        f"The action and the outcome both change with the column {name!r}, which nothing adjusts "
+        f"The {cause} and the outcome both change with the column {name!r}, which nothing adjusts "
         f"for. So a trend may pass for an effect. {remedy} or, if it was recorded after the "
-        f"action, pass --ignore-date {name!r}.",
+        f"{cause}, pass --ignore-date {name!r}.",
     )

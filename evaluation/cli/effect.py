@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_LEVELS = 50
 QUANTILES = [0.1, 0.25, 0.5, 0.75, 0.9]
-_ADJUSTED_ONLY = ("quantiles", "propensity", "counts", "allowed", "ignore_date")
+_ADJUSTED_ONLY = ("quantiles", "propensity", "counts", "allowed")
 
 
 @dataclass(kw_only=True)
@@ -92,13 +92,17 @@ class EffectCommand(Command):
             first, second = (options.given_flags(flags)[0] for flags in designs[:2])
             raise ValueError(f"{first} does not go with {second}. Drop one of them.")
         self.scorecard.check(minimize=self.minimize)
+        if self.is_anytime and (self.survival.given or self.panel.given):
+            raise ValueError(
+                "--event and --unit have no --anytime intervals. Run it once, without."
+            )
         if self.hidden.given:
             unused = [*_ADJUSTED_ONLY, "estimand", "randomized", "time"]
             self.hidden.check(unused=options.given_flags(self, unused))
             return
         if self.panel.given:
             self.panel.check(self.time)
-            unused = [*_ADJUSTED_ONLY, "randomized", "control", "by"]
+            unused = [*_ADJUSTED_ONLY, "randomized", "control", "by", "ignore_date"]
             self._refuse(unused, beside="--unit")
             if self.estimand not in ("ate", "att") or "ate" in FLAGS.get({}).get("--estimand", []):
                 raise ValueError("A panel gives the effect on the treated alone. Drop --estimand.")
@@ -139,7 +143,7 @@ class EffectCommand(Command):
             ],
             outcome_may_be_missing=self.missing_outcome == "adjust" or self.panel.given,
             outcome_may_be_many=is_adjusted,
-            checks_dates=is_adjusted,
+            checks_dates=not self.panel.given,
             ignored_dates=split(*self.ignore_date or []),
             action_may_be_crossed=read_as == "label",
             randomized=self.randomized,
@@ -247,6 +251,7 @@ class EffectCommand(Command):
     def _survival(self, log: "LoadedLog") -> CommandResult:
         """The effect of each level on the time to an event."""
         from cme import SurvivalEffect
+        from evaluation.cli.dates import with_survival_date_checks
         from evaluation.cli.subgroups import subgroups
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.survival import SurvivalFindings
@@ -265,7 +270,7 @@ class EffectCommand(Command):
             randomized=self.randomized,
         )
         by = [subgroups(log.frame[name]) for name in self.by or []]
-        findings = SurvivalFindings.of(model, log=columns, by=by)
+        findings = SurvivalFindings.of(model, log=with_survival_date_checks(log, model), by=by)
         own = {"Event": str(self.survival.event), "Horizon": f"{self.survival.horizon:g}"}
         return CommandResult(
             summary=findings.summary(),
@@ -307,6 +312,7 @@ class EffectCommand(Command):
     def _two_stage(self, log: "LoadedLog") -> CommandResult:
         """The effect by an instrument or by proxies, beside the estimates that use neither."""
         from cme import InstrumentalEffect, ProximalEffect
+        from evaluation.cli.dates import with_two_stage_date_checks
         from evaluation.cli.subgroups import subgroups
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.instruments import HiddenCauseFindings
@@ -335,7 +341,7 @@ class EffectCommand(Command):
                 refuse_rare_levels("--instrument", instrument[columns.informative])
         findings = HiddenCauseFindings.of(
             model,
-            log=columns,
+            log=with_two_stage_date_checks(log, model, instrument=identifying.get("instrument")),
             identifying=identifying,
             covariates=log.covariates,
             parameters=self._parameters,

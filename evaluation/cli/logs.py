@@ -25,6 +25,8 @@ from evaluation.tables.preview import date_columns, first_rows
 from evaluation.tables.read import read_requested
 
 CONNECT_SECONDS = 10
+_UNADJUSTED = ("--by", "--groups")
+"""A date under one of these flags alone is not adjusted for, so it is checked too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,8 +124,11 @@ def _with_found_columns(path: Path, options: ReadOptions, roles: Roles) -> Roles
     if roles.checks_dates and top.column_names:
         match_columns(roles.ignored_dates, top.column_names)
         prefixes = tuple(map(fold, _prefixes(roles)))
-        dates = date_columns(top, but=[*known, *roles.outcomes, *roles.ignored_dates])
-        roles = replace(roles, unused_dates=[n for n in dates if not fold(n).startswith(prefixes)])
+        adjusted = [n for role in roles.each if role.flag not in _UNADJUSTED for n in role.names]
+        dates = date_columns(top, but=[*adjusted, *roles.ignored_dates])
+        as_typed = {fold(name): name for name in known}
+        unused = [as_typed.get(fold(n), n) for n in dates if not fold(n).startswith(prefixes)]
+        roles = replace(roles, unused_dates=unused)
     return roles
 
 
@@ -196,7 +201,7 @@ def _read_rows(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.
         labels=roles.names("label"),
         prefixes=_prefixes(roles),
         gaps=roles.outcomes if roles.outcome_may_be_missing else [],
-        ordered=roles.unused_dates,
+        ordered=[name for name in roles.unused_dates if name not in roles.names()],
     )
     if path.is_dir():
         return read_folder(path, covariates, request, options)

@@ -50,8 +50,8 @@ class Roles:
         prefixes: Every column that starts with one of these is read as numbers.
         outcome_may_be_missing: Whether a gap in the outcome is NaN, and no error.
         outcome_may_be_many: Whether the outcome may be a list of columns, or a pattern.
-        checks_dates: Whether to read the `unused_dates` too: the date columns that have no role and
-            are not among the `ignored_dates`. Loading finds them.
+        checks_dates: Whether to read the `unused_dates` too: the date columns that nothing adjusts
+            for, other than the `ignored_dates`. Loading finds them.
         action_may_be_crossed: Whether an action `a,b` that is no column's name stands for the
             combinations of the columns `a` and `b`.
         randomized: Whether the log, or a part that the answer rests on, was an experiment.

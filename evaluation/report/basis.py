@@ -23,7 +23,7 @@ class Check(NamedTuple):
 OVERLAP = Check(
     "Overlap",
     "The log shows each action on rows of every kind that would get it.",
-    {"no_overlap", "dose_not_moved", "item_effects", "impossible", "outside_bounds"},
+    {"no_overlap", "dose_not_moved", "item_effects", "outside_bounds"},
 )
 SIZE = Check(
     "Size",
@@ -35,7 +35,9 @@ BALANCE = Check(
     "After weighting, the rows that are compared are alike in the context.",
     {"unbalanced", "missed_pattern"},
 )
-OUTLIERS = Check("Outliers", "No handful of outcomes decides the answer.", {"heavy_tail"})
+OUTLIERS = Check(
+    "Outliers", "No handful of outcomes decides the answer.", {"heavy_tail", "odd_outcome"}
+)
 LEAKS = Check(
     "Leaks",
     "No context column is a copy of the action or the outcome.",
@@ -103,10 +105,7 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
         made += [BALANCE, LEAKS]
     if log.propensity is not None:
         made.append(PROPENSITIES)
-    if log.unused_dates:
-        names = wording.listed(log.unused_dates)
-        passed = f"The action and the outcome do not drift together with {names}."
-        made.append(Check("Dates", passed, {UNUSED_DATE}))
+    made += dates(log)
 
     if log.propensity is not None:
         assumed = [f"The column {log.propensity.name} holds the true chance of each logged action."]
@@ -120,9 +119,22 @@ def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,))
         ]
     if log.context is not None:
         assumed.append("Each context column was known before the action.")
+    return Premises(made, [*assumed, *of_rows(log), *more])
+
+
+def dates(log: LogColumns, cause: str = "action") -> list[Check]:
+    """The check of the date columns that nothing adjusts for, if there are any."""
+    names = wording.listed(log.unused_dates)
+    passed = f"The {cause} and the outcome do not drift together with {names}."
+    return [Check("Dates", passed, {UNUSED_DATE})] if names else []
+
+
+def of_rows(log: LogColumns) -> list[str]:
+    """What every design of single decisions assumes of the rows."""
+    assumed = [independence(log), NO_INTERFERENCE]
     if log.all_outcomes.isna().any(axis=None):
-        assumed.append("Given the context and the action, which outcomes are missing is chance.")
-    return Premises(made, [*assumed, independence(log), NO_INTERFERENCE, *more])
+        return ["Given the context and the action, which outcomes are missing is chance.", *assumed]
+    return assumed
 
 
 def independence(log: LogColumns) -> str:

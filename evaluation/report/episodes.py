@@ -333,7 +333,7 @@ class LearnedReturns:
         ]
         log = self.returns.log
         figures = headline.key_figures(
-            Comparison(gain, gain.interval(), family_size=1),
+            Comparison.alone(gain),
             measure="mean return",
             baseline=Arm("as logged", log.extent.removeprefix("the log's ")),
             target=Arm("under the policy", f"{wording.effective_rows(gain)} effective rows"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from cme import (
     TreatmentEffect,
 )
 from cme.data.table import TableLike
+from cme.designs.two_stage.answers import FEWEST_SUBGROUP_ROWS
 from cme.designs.two_stage.strength import MIN_STRENGTH
 from cme.results.display import Json, plain, rounded
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
@@ -29,10 +30,11 @@ from evaluation.linear import LinearTwoStage
 from evaluation.report import basis, headline, wording
 from evaluation.report.basis import Premises
 from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
+from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
 from evaluation.report.subgroups import SubgroupEffects
-from evaluation.report.verdicts import Comparison
+from evaluation.report.verdicts import Comparison, compared
 
 METHODS = {
     "plain": "Plain",
@@ -105,16 +107,37 @@ def _simpler_methods(
     return methods | {"linear_two_stage": two_stage}
 
 
+def _fit_for_subgroups(by: pd.Series, arms: Sequence[pd.Series], log: LogColumns) -> list[Any]:
+    """The labels that have enough rows for a fit, and enough at each level of each of the `arms`
+    for it to be shared."""
+    labels = by[log.informative]
+    is_kept = labels.value_counts() >= FEWEST_SUBGROUP_ROWS
+    for column in arms:
+        fewest = pd.crosstab(labels, column[log.informative]).min(axis=1)
+        is_kept &= fewest.reindex(is_kept.index) >= FEWEST_ROWS
+    if is_kept.sum() < by.nunique():
+        rule = f"under {FEWEST_SUBGROUP_ROWS} rows, or under {FEWEST_ROWS} in an arm"
+        warnings.warn(f"Left out: the subgroups by {by.name!r} that have {rule}.", stacklevel=4)
+    return list(is_kept.index[is_kept])
+
+
 def _subgroups(
-    model: InstrumentalEffect | ProximalEffect, by: Sequence[pd.Series], log: LogColumns
+    model: InstrumentalEffect | ProximalEffect,
+    by: Sequence[pd.Series],
+    *,
+    log: LogColumns,
+    identifying: Mapping[str, pd.DataFrame],
 ) -> dict[str, SubgroupEffects]:
     """By the column's name and, if there are several levels, the level."""
     has_many = model.treatments_ is not None and len(model.treatments_) > 2
     levels = list(model.effects_) if has_many else [None]
+    arms = [] if model.treatments_ is None else [log.action]
+    arms += [each for _, each in identifying.get("instrument", {}).items() if each.nunique() == 2]
     found = {}
     for labels in by:
+        kept = _fit_for_subgroups(labels, arms, log)
         for level in levels:
-            effects = log.each_judged(model.subgroups(labels, level))
+            effects = log.each_judged(model.subgroups(labels, level, only=kept))
             found[f"{labels.name}{f', for {level}' * has_many}"] = SubgroupEffects.of(
                 effects,
                 column=str(labels.name),
@@ -212,7 +235,7 @@ class HiddenCauseFindings:
             methods={name: log.each_judged(effects) for name, effects in methods.items()},
             curve=log.curve_judged(model.dose_response(doses)) if doses else None,
             shift=None if shift is None else log.judged(model.shift(shift)),
-            subgroups=_subgroups(model, by, log),
+            subgroups=_subgroups(model, by, log=log, identifying=identifying),
             baseline=baseline,
             compliers=compliers and replace(compliers, share=log.judged(compliers.share)),
             agreement=_agreement(model, log),
@@ -228,38 +251,47 @@ class HiddenCauseFindings:
     def effects(self) -> Estimates:
         return self.methods[self.method]
 
+    @cached_property
+    def comparisons(self) -> dict[Any, Comparison]:
+        """The effects as one family. A single one keeps its own interval, which may be lopsided."""
+        if len(self.effects) > 1:
+            return compared(self.effects)
+        return {level: Comparison.alone(effect) for level, effect in self.effects.items()}
+
     def _subject(self, level: object) -> str:
         """What an effect is the effect of, in words."""
-        name = self.log.action_name
         if self.model.treatments_ is None:
-            return f"one more unit of {name} (the average slope)"
-        return f"{name} = {level}, against {self.model.control_}"
+            return f"one more unit of {self.log.action_name}"
+        return f"{self.log.named(level)} against {self.log.named(self.model.control_)}"
+
+    def _finding(self, level: object) -> str:
+        """One effect in a sentence or two."""
+        log, comparison = self.log, self.comparisons[level]
+        effect = comparison.estimate
+        if not effect.reliable:
+            return f"This log cannot give the effect of {self._subject(level)}."
+        opening = METHODS[self.method]
+        if isinstance(effect, ComplierEffect):
+            opening = "Among those whom the instrument moves"
+        size = wording.with_interval(effect, comparison.interval)
+        change = f"changes the mean {log.outcome_name} by {size}"
+        if self.model.treatments_ is None:
+            return f"{opening}, {self._subject(level)} {change}, on average."
+        verdict = comparison.sentence(log.named(self.model.control_))
+        return f"{opening}, {log.named(level)} {change}. {verdict}"
 
     def answer(self) -> str:
-        sentences = []
-        for level, effect in self.effects.items():
-            subject = self._subject(level)
-            if not effect.diagnostics.reliable:
-                sentences.append(f"This log cannot give the effect of {subject}.")
-                continue
-            opening = METHODS[self.method]
-            if isinstance(effect, ComplierEffect):
-                opening = "Among those whom the instrument moves"
-            if "," in subject:
-                subject += ","
-            sentences.append(
-                f"{opening}, the effect on the mean {self.log.outcome_name} "
-                f"of {subject} is {wording.with_interval(effect)}."
-            )
-        if len(self.effects) == 1 and effect.reliable and self.model.treatments_ is not None:
-            control = self.log.named(self.model.control_)
-            sentences.append(wording.judgement(effect, tried=1, baseline=control))
+        sentences = [self._finding(level) for level in wording.ranked(self.effects)]
+        if self.shift and self.shift.reliable:
+            size = wording.with_interval(self.shift)
+            sentences.append(f"A {self.shift.name} for everyone changes it by {size}.")
         return " ".join(sentences)
 
     def key_figures(self) -> list[KeyFigure]:
         """Of the best level or, for an amount, of --shift. A slope has no baseline and no total."""
         log, level = self.log, wording.ranked(self.effects)[0]
-        effect, population, total = self.effects[level], log.population(), None
+        change, population, total = self.comparisons[level], log.population(), None
+        effect = change.estimate
         everyone = log.counted(log.informative)
         if self.model.treatments_ is not None:
             target, baseline = (
@@ -267,14 +299,13 @@ class HiddenCauseFindings:
                 for arm in (level, self.model.control_)
             )
         elif self.shift:
-            effect = self.shift
+            effect, change = self.shift, Comparison.alone(self.shift)
             target, baseline = Arm(f"after a {effect.name}", everyone), Arm("as logged", everyone)
         else:
-            slope = KeyFigure("Change", wording.number(effect), f"for one more {log.action_name}")
+            slope = KeyFigure("Change", wording.number(effect), f"for {self._subject(level)}")
             rows = KeyFigure(log.row_noun.capitalize(), f"{log.informative.sum():,}")
             return [slope, rows] if effect.reliable else []
 
-        change = Comparison(effect, effect.interval(), family_size=1)
         measure = f"mean {log.outcome_name}"
         if isinstance(effect, ComplierEffect) and self.intention_to_treat and self.compliers:
             # A plain estimate, since an effect on compliers knows no baseline of theirs.
@@ -283,7 +314,7 @@ class HiddenCauseFindings:
             measure = f"compliers' {measure}"
             urged = self.intention_to_treat
             urged = urged if urged.value * effect.value >= 0 else -urged
-            total = Comparison(urged, urged.interval(), family_size=1)
+            total = Comparison.alone(urged)
             population = population._replace(name=f"the compliers among {population.name}")
         return headline.key_figures(
             change,
@@ -297,10 +328,12 @@ class HiddenCauseFindings:
     def _basis(self, shown: Mapping[str, Estimate]) -> Premises:
         checks = [basis.STRENGTH, basis.OVERLAP, basis.SIZE, basis.OUTLIERS]
         checks += [basis.AGREEMENT] if getattr(self.model, "agreement_", None) else []
+        checks += basis.dates(self.log, "action" if self.method == "proxies" else "instrument")
         assumed = [*dict.fromkeys(each.diagnostics.assumption for each in shown.values())]
         if self.log.context is not None:
-            assumed.append("No context column was caused by the treatment or by an instrument.")
-        return Premises(checks, [*assumed, basis.independence(self.log), basis.NO_INTERFERENCE])
+            causes = "treatment" if self.method == "proxies" else "treatment or by an instrument"
+            assumed.append(f"No context column was caused by the {causes}.")
+        return Premises(checks, [*assumed, *basis.of_rows(self.log)])
 
     def _side_by_side(self, level: object) -> dict[str, Estimate]:
         return {METHODS[method]: effects[level] for method, effects in self.methods.items()}
@@ -341,7 +374,7 @@ class HiddenCauseFindings:
         shown = {self._subject(level): effect for level, effect in self.effects.items()}
         blocks: list[str | Table] = [self._comparison(level) for level in self.effects]
         if doses := self._doses():
-            caption = "The mean outcome if everyone got each dose."
+            caption = "The mean outcome if everyone got each dose. Each interval is for its own."
             values = f"Mean {self.log.outcome_name}"
             blocks.append(_table(doses, names=treatment, values=values, caption=caption))
             shown |= {f"dose {dose}": estimate for dose, estimate in doses.items()}
@@ -382,11 +415,10 @@ class HiddenCauseFindings:
         from evaluation.report import sections
         from evaluation.report.page import draw
 
-        figures = []
+        figures, label = [], f"effect on mean {self.log.outcome_name}"
         for level in self.effects:
             shown = self._side_by_side(level)
             bounded = {name: effect for name, effect in shown.items() if _is_bounded(effect)}
-            label = f"effect on mean {self.log.outcome_name}"
             plot = partial(plots.plot_estimates, bounded, reference=0, label=label)
             caption = "The bars are 95% intervals."
             if len(bounded) < len(shown):
@@ -397,8 +429,10 @@ class HiddenCauseFindings:
         if self.curve:
             caption = "With a 95% band that holds at all the doses at once."
             curve.append(sections.dose_response(self.log, self.curve, caption))
+        subgroups = [block for column in self.subgroups.values() for block in column.figure(label)]
         return [
             Section("Side by side", figures),
+            Section("Subgroups", subgroups),
             Section("Dose response", curve),
             Section("Who the compliers are", self._profile()),
         ]
@@ -413,7 +447,10 @@ class HiddenCauseFindings:
         }
         return {
             "method": self.method,
-            "effects": _by_level(self.effects),
+            "effects": [
+                each.to_dict() | {"treatment": plain(level)}
+                for level, each in self.comparisons.items()
+            ],
             "control": plain(self.model.control_),
             "rows": len(self.log.outcome),
             "anytime": self.log.anytime,

@@ -48,8 +48,7 @@ class PanelFindings:
 
     @property
     def comparison(self) -> Comparison:
-        effect = self.model.effect_
-        return Comparison(effect, effect.interval(), family_size=1)
+        return Comparison.alone(self.model.effect_)
 
     @property
     def population(self) -> AveragedOver | None:

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cme import Estimate, Estimates, Sensitivity, SurvivalEffect
+from cme import Estimate, Estimates, Finding, Sensitivity, SurvivalEffect
+from cme.checks.assignment import depends_on_label
+from cme.data.subgroups import Subgroups
 from cme.results.display import plain
 from cme.results.survival import CurveTest, SurvivalCurves
 from evaluation.plots.over_time import plot_survival
@@ -40,8 +42,10 @@ class RiskAtHorizon:
     ratio: Estimate | None
 
     @classmethod
-    def of(cls, model: SurvivalEffect, level: Any, cause: int | None) -> RiskAtHorizon:
-        arms = model.risks(cause=cause, treatment=level)
+    def of(
+        cls, model: SurvivalEffect, level: Any, cause: int | None, *, log: LogColumns
+    ) -> RiskAtHorizon:
+        arms = log.each_judged(model.risks(cause=cause, treatment=level))
         treated, control = arms.values()
         ratio = treated / control if min(treated.value, control.value) > 1e-9 else None
         return cls(cause=cause, arms=arms, difference=treated - control, ratio=ratio)
@@ -120,18 +124,19 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
             causes += [c for c, n in zip(model.causes_, counts, strict=True) if n >= FEWEST_ROWS]
             if len(causes) <= len(model.causes_):
                 warnings.warn(left_out("the risks of causes that have so few"), stacklevel=2)
-        effects, contrasts = compared(model.effects_), {}
-        leader, n_tests = wording.ranked(model.effects_)[0], len(effects) * len(by)
-        for level, comparison in effects.items():
+        log = replace(log, doubts=[*log.doubts, *_assignment_doubts(model, by)])
+        effects, contrasts = log.each_judged(model.effects_), {}
+        leader, n_tests = wording.ranked(effects)[0], len(effects) * len(by)
+        for level, comparison in compared(effects).items():
             test = model.test(treatment=level)
-            risks = [RiskAtHorizon.of(model, level, cause) for cause in causes]
+            risks = [RiskAtHorizon.of(model, level, cause, log=log) for cause in causes]
             sensitivity = None
             if risks[0].difference.reliable and not log.randomized:
                 sensitivity = risks[0].difference.sensitivity(benchmark=bool(level == leader))
             contrasts[str(level)] = LevelSurvival(
                 level=level,
                 comparison=comparison,
-                arms=model.arms(level),
+                arms=log.each_judged(model.arms(level)),
                 pvalue=test.pvalue,
                 risks=risks,
                 curves=[model.curves(cause=cause, treatment=level) for cause in causes],
@@ -237,6 +242,19 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
         counts = plain(_shareable(self.model.counts_).rename_axis("arm"))
         own = {"horizon": self.model.horizon, "counts": counts}
         return {"effects": effects} | self.run_data() | own
+
+
+def _assignment_doubts(model: SurvivalEffect, by: Sequence[pd.Series]) -> list[Finding]:
+    """Where an experiment's arms change their shares with a label that nothing adjusts for."""
+    fit = model.outcomes_.first
+    return [
+        finding
+        for column in by
+        if column.name not in fit.log.encoder.owners
+        for finding in depends_on_label(
+            fit.log, fit.space, Subgroups.of(fit.log, column).codes, repr(column.name)
+        )
+    ]
 
 
 def _shareable(counts: pd.DataFrame) -> pd.DataFrame:

@@ -25,6 +25,11 @@ class Comparison:
     interval: tuple[float, float]
     family_size: int
 
+    @classmethod
+    def alone(cls, estimate: Estimate) -> Comparison:
+        """A difference that is the only one, with its own interval."""
+        return cls(estimate, estimate.interval(), family_size=1)
+
     @property
     def verdict(self) -> str:
         """As `Estimate.verdict`, but by the simultaneous interval."""

@@ -200,7 +200,12 @@ def read_json(path: Path, request: Request, options: ReadOptions) -> Body:
                     "Give one array of objects, or one whole object on each line."
                 )
         keys |= dict.fromkeys(chain.from_iterable(block.values()))
-        cells = {key: _json_cells(block, key, unit) for key in filter(request.wants, keys)}
+        cells = {
+            key: _json_cells(
+                block, key, unit, may_nest=request.is_preview or key in request.ordered
+            )
+            for key in filter(request.wants, keys)
+        }
         tables.append(pa.table(cells | {"": pa.nulls(len(block))}))  # its length, with no key
         positions += block
     if not positions:
@@ -209,8 +214,11 @@ def read_json(path: Path, request: Request, options: ReadOptions) -> Body:
     return replace(body, positions=np.array(positions), unit=unit)
 
 
-def _json_cells(block: dict[int, Any], key: str, unit: str) -> pa.Array:
+def _json_cells(block: dict[int, Any], key: str, unit: str, *, may_nest: bool) -> pa.Array:
+    """One key's values as text. A list or an object is refused or, if it `may_nest`, a gap."""
     cells = [record.get(key) for record in block.values()]
+    if may_nest:
+        cells = [None if isinstance(cell, list | dict) else cell for cell in cells]
     for number, cell in zip(block, cells, strict=True):
         if isinstance(cell, list | dict):
             raise ValueError(

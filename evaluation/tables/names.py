@@ -66,6 +66,7 @@ class Request:
     prefixes: Sequence[str] = ()
     gaps: Sequence[str] = ()  # the numeric columns that may have some
     ordered: Sequence[str] = ()  # dates of which only the order is wanted
+    is_preview: bool = False  # a look at all the columns, to which a nested value is a gap
 
     @property
     def names(self) -> list[str]:

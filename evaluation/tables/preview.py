@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from evaluation.tables.column import GAPS, Column
 from evaluation.tables.dates import looks_like_dates
+from evaluation.tables.formats import read_json
 from evaluation.tables.names import Request, fold
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.read import read_body, reader_of
 from evaluation.tables.stream import read_blocks
 
 PREVIEW_ROWS = 1_000
@@ -26,6 +28,9 @@ def first_rows(path: Path, request: Request, options: ReadOptions) -> pa.Table:
     It is empty if they cannot be read. Reading the requested ones then says what is wrong.
     """
     with suppress(ValueError, pa.ArrowException), warnings.catch_warnings(action="ignore"):
+        if not path.is_dir() and reader_of(path) is read_json:
+            body = read_body(path, Request(prefixes=[""], is_preview=True), options)
+            return pa.table(body.columns).slice(0, PREVIEW_ROWS)
         for block in read_blocks(path, request, options):
             return block.table.slice(0, PREVIEW_ROWS)
     return pa.table({})

@@ -44,7 +44,7 @@ def read_numeric(column: Column, marks: Marks, options: ReadOptions, gaps: bool)
     """Finite numbers or, with `gaps`, also NaN."""
     values, unread = read_numbers(column, marks, options.missing)
     if unread.any():
-        problem = "is text, but outcomes, probabilities and doses are numbers."
+        problem = "is text, but this column must hold numbers, or yes and no."
         if matches(column.levels, f"{NUMBER_LIKE}|{_TRUE}|{_FALSE}").any():
             problem = (
                 "is not a plain number. Give the column one unit, with a minus sign for negative "

@@ -1,6 +1,7 @@
 import json
 import shlex
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -93,3 +94,19 @@ def test_subgroups_and_missing_outcomes_with_an_instrument(run):
     assert [each["value"] for each in json.loads(out)["subgroups"]["a"].values()] == pytest.approx(
         expected
     )
+
+
+def test_a_subgroup_with_few_rows_in_an_arm_is_left_out(run):
+    log = encouragement(1000, 0)
+    log.X[:, 0] = 0
+    log.X[:3, 0] = 1
+    log.X[np.flatnonzero(log.treatment == 0)[-80:], 0] = 2
+    log.X[np.flatnonzero(log.treatment == 1)[-2:], 0] = 2
+    data = json.loads(run(log, "--instrument z --by a --json")[1])
+    assert list(data["subgroups"]["a"]) == ["0"] and "Left out" in data["notes"][0]
+
+
+def test_the_opening_gives_the_shift_that_the_key_figures_are_of(run):
+    opening, figures = run(cost_shock(1000, 0), "--instrument z --shift 0.2")[1].split("\n\n")[:2]
+    change = next(line for line in figures.splitlines() if line.startswith("Change")).split()[1]
+    assert f"shift of +0.2 for everyone changes it by {change}" in opening

@@ -16,6 +16,7 @@ from cme.checks.size import MIN_EVENTS
 from cme.compute.blocks import one_blas_thread
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
+from cme.data.disclosure import FEWEST_ROWS
 from cme.data.given import Given, gather, table_with
 from cme.data.log import Log, Seed
 from cme.data.subgroups import Subgroups
@@ -28,6 +29,7 @@ from cme.errors import Argument, InputError
 from cme.estimation.arms import Arms, Estimand, check_estimand
 from cme.estimation.balance import balance_between
 from cme.estimation.encoding import check_log
+from cme.estimation.fitting import Outcomes
 from cme.estimation.levels import Pair, TreatmentLevels
 from cme.findings import announce
 from cme.kernels import Kernel
@@ -148,6 +150,7 @@ class SurvivalEffect(BaseEstimator):
         # Step 2: the kernel, the balancing weights and the hazards.
         log = replace(log, findings=(*log.findings, *doubts))
         self._model = SurvivalModel.fit(log, space, follow_up, settings)
+        self.outcomes_ = Outcomes(self._model.nuisances)
         self._follow_up = follow_up
         self._estimand = Estimand(self.estimand, levels)
         self._seed = settings.seed
@@ -341,6 +344,9 @@ class SurvivalEffect(BaseEstimator):
         """Each carries a note of what was read, since files code events both ways."""
         events = int(np.count_nonzero(self._follow_up.exit != CENSORED))
         note = f"Read {events:,} events, and {self._log.n_rows - events:,} censored rows."
+        if 0 < min(events, self._log.n_rows - events) < FEWEST_ROWS:
+            rare = "events" if events < FEWEST_ROWS else "censored rows"
+            note = f"Read under {FEWEST_ROWS} {rare}."
         means = {level: arm.mean(loss, level) for level, arm in pair.items()}
         return Estimates(
             {

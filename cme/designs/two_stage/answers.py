@@ -3,7 +3,7 @@ two-stage model answers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn, Self
 
@@ -251,14 +251,22 @@ class DeconfoundedEffect(BaseEstimator):
         raise NotImplementedError
 
     def subgroups(
-        self, by: ColumnLike, treatment: Label = None, control: Label = None
+        self,
+        by: ColumnLike,
+        treatment: Label = None,
+        control: Label = None,
+        *,
+        only: Container[Label] | None = None,
     ) -> Estimates:
         """`effect_` within each level of `by`: a column's name, a list of names, or a label for
-        each row. Each subgroup is fitted by itself. With `treatment`, it is that level's effect."""
+        each row. Each subgroup is fitted by itself. With `treatment`, it is that level's effect.
+        `only` lists the subgroups that are wanted, if not all are."""
         check_is_fitted(self)
         groups = Subgroups.of(self._checked.log, by)
         effects = Estimates()
         for code, name in enumerate(groups.names):
+            if only is not None and name not in only:
+                continue
             if len(rows := np.flatnonzero(groups.codes == code)) < FEWEST_SUBGROUP_ROWS:
                 problem = (
                     f" has {len(rows)} rows of {name!r}, too few to fit. Merge it with another."

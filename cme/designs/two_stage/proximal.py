@@ -49,6 +49,7 @@ class ProximalEffect(DeconfoundedEffect):
     Attributes:
         strength_: The F statistic of what the treatment proxy says about the outcome proxy, given
             the context and the treatment.
+        residuals_: (n,): the outcome less the bridge function's held-out prediction.
         treatments_: The sorted levels, or None for doses.
 
     Examples:
@@ -122,6 +123,8 @@ class ProximalEffect(DeconfoundedEffect):
             outcome_proxy=measured,
             probed=measured,
         )
+
+        self.residuals_ = model.scale * model.residuals
 
         # The proxies must say something about each other, and the treatments must overlap.
         parts = model.partialled

@@ -1,6 +1,6 @@
 """`cme effect`: what a treatment does, by adjustment, despite a hidden confounder, or over time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -195,11 +195,12 @@ class EffectCommand(Command):
 
     def _scorecard(self, log: "LoadedLog") -> CommandResult:
         """The effect of each level on each of several outcomes."""
-        from evaluation.report.scorecards import ScorecardFindings
+        from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
 
         self._refuse(["by", "quantiles"], beside="several outcomes")
         arguments = self.scorecard.arguments(log.roles.metrics)
-        model, columns = self._fitted(log)
+        columns, arguments = without_sparse_outcomes(log.columns, arguments, by_arm=True)
+        model, columns = self._fitted(replace(log, columns=columns))
         findings = ScorecardFindings.of_levels(model, columns, arguments)
 
         def sections() -> list[Any]:

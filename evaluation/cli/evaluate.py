@@ -149,10 +149,13 @@ class EvaluateCommand(Command):
         from evaluation.cli.dates import with_date_checks
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.policies import PolicyFindings
-        from evaluation.report.scorecards import ScorecardFindings
+        from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
 
         columns = log.columns
         arguments = self.scorecard.arguments(log.roles.metrics)
+        if log.roles.metrics:
+            columns, arguments = without_sparse_outcomes(columns, arguments, by_arm=False)
+            log = replace(log, columns=columns)
         if self.source is not None:
             refuse_rare_levels("--source", log.frame[self.source][columns.informative])
         action_type = action_kind(columns.action, self._action_type, item_features=None)

@@ -90,11 +90,13 @@ def refuse_rare_levels(flag: str, column: pd.Series) -> None:
         raise too_few_rows(f"The level {str(rare.index[0])!r} of {flag}", rare.iloc[0])
 
 
-def too_few_rows(subject: str, rows: int) -> ValueError:
+def too_few_rows(
+    subject: str, rows: int, advice: str = "Merge levels, or leave it out."
+) -> ValueError:
     """The error for an answer that would be about `rows` rows."""
     return ValueError(
         f"{subject} rests on {rows} of the log's rows. An answer about fewer than {FEWEST_ROWS} "
-        "would give them away. Merge levels, or leave it out."
+        f"would give them away. {advice}"
     )
 
 

@@ -86,7 +86,8 @@ def common_levels_of(model: TreatmentEffect, log: LogColumns) -> list[Any]:
     """The levels, other than the control, that have enough rows for their effect to be shared."""
     control = model.control_
     if (control_rows := arm_rows(log, control, control).sum()) < FEWEST_ROWS:
-        raise too_few_rows(f"The control {control!r}", control_rows)
+        advice = "Name another with --control, or merge levels."
+        raise too_few_rows(f"The control {control!r}", control_rows, advice=advice)
     rows = {
         level: min(arm_rows(log, level, control).sum(), arm_rows(log, control, level).sum())
         for level in model.treatments_.tolist()

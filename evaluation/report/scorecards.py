@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cme import Estimate, PolicyEvaluator, Scorecard, TreatmentEffect
+from cme.checks.size import MIN_ACTION_ROWS
 from cme.errors import Message
 from evaluation.report import basis, headline, wording
 from evaluation.report.blocks import KeyFigure, Summary, Table
@@ -259,6 +260,38 @@ class ScorecardFindings:
         }
 
 
+def without_sparse_outcomes(
+    log: LogColumns, arguments: Mapping[str, Any], *, by_arm: bool
+) -> tuple[LogColumns, dict[str, Any]]:
+    """The log and the `arguments` of `scorecard`, less the outcomes that too few rows have for a
+    fit: in the whole log or, `by_arm`, in any arm that is not rare itself."""
+    assert log.metrics is not None
+    recorded = log.metrics.notna()[log.informative]
+    sizes = recorded.sum()
+    is_kept = sizes >= FEWEST_ROWS
+    if by_arm:
+        arms = recorded.groupby(log.action[log.informative], observed=True)
+        in_common_arms = arms.sum()[arms.size() >= FEWEST_ROWS]
+        is_kept &= (in_common_arms >= MIN_ACTION_ROWS).all()
+    if is_kept.all() or not is_kept.any():
+        return log, dict(arguments)
+
+    _warn_of_rare_outcomes(list(sizes.index[~is_kept]))
+    metrics = log.metrics.loc[:, is_kept]
+    ratios = {
+        name: parts for name, parts in arguments["ratios"].items() if is_kept[list(parts)].all()
+    }
+    lower = arguments["minimize"]
+    lower = lower and [name for name in lower if name in metrics or name in ratios]
+    log = replace(log, metrics=metrics, outcome=metrics.iloc[:, 0])
+    return log, {"ratios": ratios, "minimize": lower}
+
+
+def _warn_of_rare_outcomes(names: Sequence[str]) -> None:
+    what = f"{wording.listed(list(map(repr, names)))}, where so few rows of a side have it"
+    warnings.warn(left_out(what), stacklevel=4)
+
+
 def _some_of(names: Sequence[str]) -> str:
     """A few outcomes by name, and more by their number."""
     if len(names) > NAMED:
@@ -307,10 +340,7 @@ def _cards(
         name, size = rare.popitem()
         raise too_few_rows(f"The outcome {name!r}", size)
     if rare:
-        what = (
-            f"{wording.listed([repr(name) for name in rare])}, where so few rows of a side have it"
-        )
-        warnings.warn(left_out(what), stacklevel=3)
+        _warn_of_rare_outcomes(list(rare))
 
     family, cards = compared(changes), []
     for number, each in enumerate(asked):

@@ -96,3 +96,14 @@ def test_copies_of_a_row_that_share_a_prefix_add_no_evidence(log):
 def test_bad_flags_are_named(flags, words, capsys):
     assert main(shlex.split(f"{EFFECT} {flags}")) == 1
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "command", [EFFECT, "evaluate log.csv --action arm --randomized --baseline none"]
+)
+def test_an_outcome_that_hardly_a_row_has_is_left_out(command, log):
+    log.assign(rare=log.revenue[:3]).to_csv("log.csv", index=False)
+    flags = "--outcome rare,left --ratio rare/left --lower-is-better rare,left"
+    table = outcomes(f"{command} {flags} --missing-outcome adjust")
+    assert table.verdict.to_dict() == {"left": "worse"}
+    assert table.value["left"] == pytest.approx(log.groupby("arm").left.mean() @ [1, -1], abs=0.005)

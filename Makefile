@@ -5,7 +5,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The release of torch that the figures were measured with. Where it has no wheel, pip picks another.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo demo-drl test lint docs figures
+.PHONY: demo demo-drl test lint docs examples figures
 
 demo: .venv/.base
 	$(BIN)/python -m evaluation.demo
@@ -24,6 +24,10 @@ lint: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
+
+# Runs the examples on the PAGES, by default all, and writes their output and plots into the docs.
+examples: .venv/.dev
+	MPLBACKEND=Agg $(BIN)/python tests/pages.py $(PAGES)
 
 # Runs the benchmarks on the public data in DATA, and writes their tables into the docs.
 figures: .venv/.dev

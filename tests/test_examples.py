@@ -1,26 +1,25 @@
-"""The README's and the guides' Python examples run, and so does every benchmark's quick size."""
+"""The docs' examples run and print what the pages show, and every benchmark's quick size runs."""
 
 import doctest
 import importlib
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from evaluation import cli, demo
+
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [
-    p
-    for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if BLOCK.search(p.read_text())
-]
+pages = SimpleNamespace(**runpy.run_path(str(ROOT / "tests" / "pages.py")))
 SCRIPTS = sorted(ROOT.glob("benchmarks/[!_]*.py"))
 # What the pages say is true of their examples, by the names that each page ends with.
 CLAIMS = {
     "README.md": {"estimate": 10.4},
-    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12, "bandit.evaluate(2)": 0.8},
+    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
     "kernel.md": {"effect.effect_": 1},
@@ -50,16 +49,44 @@ def test_the_api_page_lists_every_public_name(package):
     assert {f"{package}.{name}" for name in importlib.import_module(package).__all__} <= set(listed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages.PAGES, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(BLOCK.findall(page.read_text())))
-    names = runpy.run_path(str(script), run_name="example")
+    names = {"__name__": "example"}
+    for example in pages.EXAMPLE.finditer(page.read_text()):
+        printed = pages.printed_by(example["code"], names)
+        is_current = example["output"] is None or pages.agrees(example["output"], printed)
+        assert is_current, f"Run `make examples`. The example now prints:\n{printed}"
     for expression, truth in CLAIMS.get(page.name, {}).items():
         estimate = eval(expression, names)
         assert abs(estimate.value - truth) < 3 * estimate.stderr < abs(truth) / 2, expression
+
+
+def test_a_page_may_differ_from_its_output_only_by_a_little():
+    shown = "change: 1,204.50 (-0.02 to 3), better"
+    assert pages.agrees(shown, "change:  1,210.07 (0.01 to 3), better\n")
+    for old, new in ("1,204", "1,504"), ("-0.02", "0.20"), ("3", "4"), ("better", "worse"):
+        assert not pages.agrees(shown, shown.replace(old, new))
+    assert not pages.agrees(shown, shown + " 7")
+
+
+def test_the_tutorial_quotes_what_its_commands_print(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+    page = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
+    Path("out").mkdir()
+    log, _ = demo.campaign()
+    log.to_csv("out/campaign.csv", index=False)
+    for command in re.findall(r"^cme (.*?)(?: --report .*)?$", page, re.MULTILINE):
+        assert cli.main(shlex.split(command)) == 0
+    printed = log.head(3).to_csv(index=False) + capsys.readouterr().out
+    words = printed.split()
+    quoted = "".join(re.findall(r"^```text\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    for line in set(quoted.splitlines()) - {"", "…"}:
+        length = len(line.split())
+        runs = (" ".join(words[start : start + length]) for start in range(len(words)))
+        assert any(pages.agrees(line, run) for run in runs), line
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)

@@ -40,7 +40,9 @@ def read_folder(
 ) -> tuple[Any, pd.DataFrame]:
     """A Dask frame of `context`, or None, and the requested columns in memory.
 
-    The columns in memory are checked as a file's are.
+    The columns in memory are checked as a file's are. Links are followed, and a file that two paths
+    lead to is read once. A `_metadata` file is ignored, since it may be stale: the rows that were
+    read must add up to the counts in the files' own footers.
     """
     if replace(options, categorical=()) != ReadOptions():
         raise ValueError("Of the flags for reading files, a folder takes --categorical alone.")

@@ -59,6 +59,29 @@ def read_table(
 ) -> pd.DataFrame:
     """Read the requested columns of a text, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file.
 
+    The header is the row with the most requested names, among the first 100 lines. Empty rows and
+    repeats of it are skipped. A row is refused as totals if it is the last and starts with a word
+    such as `Total`, or if it holds the sum of all the cells above or below it.
+
+    **Numbers.** A decimal comma or grouped digits are read where some cell has only one reading:
+    `0,5` and `2.641,91` do, and `1,234` does not. One currency sign is dropped, `12.5%` is 0.125,
+    and yes and no are 1 and 0.
+
+    **Labels.** Ids with a leading zero, or too long for 64 bits, stay text. Among text, `None` and
+    `NA` are labels. Unless the column is `categorical`, these are refused: `NA` among numbers,
+    near twins (`mail`, `Mail`), one number in two spellings (`1.1`, `1.10`), and ids that a
+    spreadsheet rounded (`1.23457E+15`).
+
+    **Context.** `NA`, `n/a`, `#N/A`, `NaN`, `null` and `None` are gaps, except among categories. If
+    half of a column looks like numbers or dates, a cell that cannot be read is an error, so one
+    stray word never turns it into categories. Dates are in UTC. `08:24` is a clock time, and a
+    column with a cell such as `26:30` holds durations; both are hours and minutes.
+
+    **Value labels** of Stata and SPSS are read in a label column, and in a context column whose
+    every value has one. Other columns keep their numbers, so `99 "refused"` needs `missing=["99"]`,
+    unless the file declares it missing. Labels of yes and no are 1 and 0, whatever their codes.
+    SAS catalogues of formats are not read.
+
     Args:
         path: The file. Its suffix gives the format, and text files may be compressed.
         context: Columns of numbers, booleans, dates or categories, with gaps allowed.

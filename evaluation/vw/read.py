@@ -55,7 +55,14 @@ class BanditLog:
 def read_vw(path: str | Path, *, max_columns: int = 100, encoding: str = "utf-8") -> BanditLog:
     """Read a Vowpal Wabbit log in the `cb`, `cb_adf` or DSJSON format, plain or compressed.
 
-    Events that have no outcome are left out, with a warning.
+    Features become columns named `namespace.feature`, with 0 where absent, and `town=Elm` is a
+    category. An action of `cb` is its number. In the other formats it is named by its tag, its
+    `id`, its words or all its features, or else by its place in the list. An action's features
+    that change, such as a price, join the context. Events that have no outcome, or have
+    `_skipLearn`, are left out with a warning.
+
+    Fit the result with `fit(log.context, log.outcome, log.action, propensity=log.propensity,
+    allowed=log.allowed, sample_weight=log.weight, time=log.time)`.
 
     Args:
         path: The file. Its content tells the format.

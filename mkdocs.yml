@@ -24,22 +24,22 @@ nav:
   - Which method to use: index.md
   - From a file to a decision: tutorial.md
   - Did it work?:
-      - Evaluate a policy: policies.md
       - Treatment effects: effects.md
-      - Many outcomes: outcomes.md
       - A/B tests: ab-tests.md
-      - Doses and slates: doses-and-slates.md
-  - For whom?:
-      - Personal effects: personal-effects.md
+      - Many outcomes: outcomes.md
+      - Time to an event: survival.md
+      - Rollouts: rollouts.md
   - What should I do?:
+      - Evaluate a policy: policies.md
+      - Doses and slates: doses-and-slates.md
+      - Bandits: bandits.md
+      - Personal effects: personal-effects.md
       - Learn a policy: learning.md
-  - Over many steps:
       - Whole episodes: episodes.md
-      - Confounded sequences: sequences.md
-      - Agents: agents.md
-      - The published model: published-model.md
   - With a hidden confounder:
       - Instruments and proxies: instruments.md
+      - Confounded sequences: sequences.md
+      - Agents: agents.md
   - Reference:
       - Command line: command-line.md
       - Reading an answer: reports.md
@@ -50,10 +50,17 @@ nav:
       - Coming from obp: obp.md
       - Coming from EconML: econml.md
       - Coming from d3rlpy: d3rlpy.md
-      - Method: method.md
-      - The learned kernel: kernel.md
-      - The code: code.md
       - API: api.md
+  - Methods:
+      - Policies and effects: method.md
+      - The learned kernel: kernel.md
+      - Personal effects: method-personal.md
+      - Bandits and A/B tests: method-experiments.md
+      - Time to an event: method-survival.md
+      - Rollouts: method-rollouts.md
+      - Instruments and proxies: method-instruments.md
+      - The published sequence model: published-model.md
+      - The code: code.md
   - Benchmarks:
       - Values, effects and speed: benchmarks.md
       - Personal effects: benchmarks-personal.md

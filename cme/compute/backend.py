@@ -10,7 +10,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 import psutil
-import scipy.linalg
+import scipy  # its parts load on first use, and a stored rule needs none of them
 
 from cme.errors import Argument, InputError
 

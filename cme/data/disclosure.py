@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
+import scipy
 
 FEWEST_ROWS = 10
 FEWEST_VALUES = 3 * FEWEST_ROWS  # for a summary: enough for both tails and a middle
@@ -96,7 +96,7 @@ def neighbourhood_means(centres: np.ndarray, points: np.ndarray, owners: np.ndar
     `owners` says whose each point is. No one gives a second point until everyone has given one.
     """
     means = []
-    for distances in cdist(centres, points, "sqeuclidean"):
+    for distances in scipy.spatial.distance.cdist(centres, points, "sqeuclidean"):
         order = np.argsort(distances)
         turn = pd.Series(order).groupby(owners[order]).cumcount().to_numpy()
         nearest = order[np.argsort(turn, kind="stable")[:FEWEST_ROWS]]

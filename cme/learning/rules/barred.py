@@ -6,15 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.learning.rules.basis import Basis
 from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
-from cme.nuisance.holes import LEAST_SURPRISE
-from cme.nuisance.support import Support
 from cme.storage import storable
 
-WIDE_TAIL = 0.05
-"""The rows that rank below every example of an action are barred from it if they are this large a
-share. Every confounded log has a thin tail of them, where the model is still a fair guide."""
 DEPTH = 6  # that of the trees in which holes are found
 
 
@@ -55,23 +49,6 @@ class Region:
         """The same region for x[:, kept], where `kept` is sorted and holds all the `features`."""
         columns = np.searchsorted(kept, self.tree.columns)
         return Region(self.direction[kept], replace(self.tree, columns=columns))
-
-
-def find_regions(support: Support) -> dict[int, Region]:
-    """The region of each action that is barred anywhere: its holes, and any wide empty tail."""
-    x, count = support.x, support.space.n_cells
-    tails = np.any(support.expected < support.floors(0.0)[:, None, :], axis=0)
-    share = tails.mean(axis=0)
-    examples = np.bincount(support.action, minlength=count)
-    tails &= (share == 1) | ((share > WIDE_TAIL) & (share * examples > LEAST_SURPRISE))
-    usual = support.expected[1].argmax(axis=1)  # the likeliest logged action is never barred
-    directions = Basis.linear().regress(x, support.space.indicators(support.action))[1:].T.copy()
-    regions = {}
-    for action, direction in enumerate(directions):
-        barred = tails[:, action] & (usual != action) | support.holes(action).contain(x)
-        if barred.any():
-            regions[action] = Region.fit(x, barred, direction, support.seed)
-    return regions
 
 
 def barred_table(regions: dict[int, Region], x: np.ndarray, n_actions: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Learned rules for doses, slates and items, and the interface that every rule has.
+"""The interface that every learned rule has.
 
 A rule is plain numbers. It holds no logged row, and so can be stored.
 """
@@ -6,59 +6,39 @@ A rule is plain numbers. It holds no logged row, and so can be stored.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
-from scipy.stats import norm
 
-from cme.actions import Continuous, Slate
-from cme.actions.slate import item_table, slate_array
-from cme.compute.blocks import row_slices
 from cme.data.columns import ColumnLike
-from cme.data.table import TableLike
-from cme.errors import Argument, InputError
-from cme.learning.rules.basis import Basis
-from cme.policies import slate_probability
-from cme.storage import storable
 
-HELD_SCORES = 2_000_000  # rows × items that are scored at once
-
-storable("doses")(Continuous)
+HELD_SCORES = 2_000_000  # rows × actions that are scored at once
 
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Rows to decide for: as given, encoded, and with their own `items` where they have any.
-    `allowed` (n, K) marks the discrete actions that are open to each, and where a rule has no
-    second choice, `fallbacks` lists the actions in the order in which they stand in."""
+    """n rows to decide for.
+
+    Attributes:
+        frame: Their contexts as given, and `x` the same encoded.
+        items: (n, n_items, m), where each row has its own candidates.
+        allowed: (n, K): the discrete actions that are open to each row, unless all are.
+        costs: (n, K): what each discrete action costs, if that differs by row.
+    """
 
     frame: pd.DataFrame
     x: np.ndarray
-    items: TableLike = None
+    items: np.ndarray | None = None
     allowed: np.ndarray | None = None
-    fallbacks: np.ndarray | None = None
+    costs: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Cases:
-        items = None if self.items is None else self.items[rows]
-        allowed = None if self.allowed is None else self.allowed[rows]
-        return Cases(
-            frame=self.frame.iloc[rows],
-            x=self.x[rows],
-            items=items,
-            allowed=allowed,
-            fallbacks=self.fallbacks,
-        )
-
-    def kept_open(self, chosen: np.ndarray) -> np.ndarray:
-        """The chosen actions, with the first open fallback in place of each that is closed."""
-        if self.allowed is None:
-            return chosen
-        order = np.arange(self.allowed.shape[1]) if self.fallbacks is None else self.fallbacks
-        first_open = order[self.allowed[:, order].argmax(axis=1)]
-        return np.where(self.allowed[np.arange(len(chosen)), chosen], chosen, first_open)
+        arrays = {k: v[rows] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, frame=self.frame.iloc[rows], **arrays)
 
 
 class Rule(ABC):
@@ -73,114 +53,3 @@ class Rule(ABC):
     def unsupported(self, cases: Cases) -> np.ndarray:
         """The rows whose action the log never took for rows like them, as far as the rule knows."""
         return np.zeros(len(cases.x), dtype=bool)
-
-
-@storable("dose rule")
-@dataclass(frozen=True, eq=False)
-class DoseRule(Rule):
-    """Standardised dose ~ N(basis(x) @ parameters, scale²). `predict` gives the mean, as a dose."""
-
-    space: Continuous
-    basis: Basis
-    parameters: np.ndarray
-    scale: np.ndarray
-
-    def predict(self, cases: Cases) -> np.ndarray:
-        doses = self.space.decode(self.basis.times(cases.x, self.parameters))
-        return doses[:, 0] if doses.shape[1] == 1 else doses
-
-    def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
-        """The density of each row's given dose, (n,)."""
-        if action is None:
-            problem = "A dose has a density, not a probability: pass action=, a dose a row."
-            raise InputError(problem, argument="action")
-        vectors = self.space.encode(np.asarray(self.space.in_order(action))[:, None])[:, 0]
-        density = norm.pdf(vectors, self.basis.times(cases.x, self.parameters), self.scale)
-        return np.prod(density, axis=1) * self.space.jacobian(vectors)
-
-    def __str__(self) -> str:
-        return "A dose for each row, as a function of its columns."
-
-
-@storable("ranking rule")
-@dataclass(frozen=True, eq=False)
-class RankingRule(Rule):
-    """Plackett–Luce on basis(x) · parameters · item + offset; one item, if `length` is None.
-
-    An item is its features over `item_scales`, and their Gaussian features under `item_basis`.
-    `items` is None where each row brings its own. An item that may not be shown has offset −∞.
-    """
-
-    basis: Basis
-    parameters: np.ndarray
-    ids: np.ndarray
-    items: np.ndarray | None
-    item_scales: np.ndarray
-    item_basis: Basis | None
-    offsets: np.ndarray
-    length: int | None
-
-    @cached_property
-    def _catalogue(self) -> np.ndarray:
-        """The shared items as the parameters read them, (n_items, m)."""
-        assert self.items is not None
-        items = self.items / self.item_scales
-        if self.item_basis is None:
-            return items
-        return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
-
-    def described(self, item_features: TableLike) -> np.ndarray:
-        """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
-        if (self.items is None) != (item_features is not None):
-            problem = " here if, and only if, each row has its own items."
-            raise InputError("Pass ", Argument("item_features"), problem)
-        if item_features is None:
-            return self._catalogue
-        items = item_table(item_features, len(item_features))[0]
-        shape = (len(self.ids), len(self.item_scales))
-        if items.shape[1:] != shape:
-            raise InputError(
-                Argument("item_features"), " must have shape (n, {}, {}).".format(*shape)
-            )
-        return items / self.item_scales
-
-    def scores(self, cases: Cases) -> np.ndarray:
-        """Each item's score on each row, (n, n_items)."""
-        tastes = self.basis.times(cases.x, self.parameters)
-        return item_scores(tastes, self.described(cases.items)) + self.offsets
-
-    def positions(self, cases: Cases) -> np.ndarray:
-        """(n, length): the best items' places in `ids`."""
-
-        def best(scores: np.ndarray) -> np.ndarray:
-            if self.length is None:
-                return scores.argmax(axis=1)[:, None]
-            return np.argsort(-scores, kind="stable")[:, : self.length].copy()
-
-        blocks = row_slices(len(cases.x), max(HELD_SCORES // len(self.ids), 1))
-        return np.vstack([best(self.scores(cases[rows])) for rows in blocks])
-
-    def predict(self, cases: Cases) -> np.ndarray:
-        ids = self.ids[self.positions(cases)]
-        return ids[:, 0] if self.length is None else ids
-
-    def predict_proba(self, cases: Cases, action: ColumnLike) -> np.ndarray:
-        """The probability of each row's given item or slate, (n,); with none, of each first
-        item."""
-        if action is None:
-            return softmax(self.scores(cases), axis=1)
-        slates = (
-            np.reshape(action, (-1, 1)) if self.length is None else slate_array(action, "action")
-        )
-        space = Slate(length=slates.shape[1], width=0, items=None, ids=self.ids, shown=np.empty(0))
-        positions = space.positions(slates)
-        return slate_probability(self.scores(cases), positions)[0]
-
-    def __str__(self) -> str:
-        count = "item" if self.length is None else f"{self.length} items"
-        return f"For each row, the best-scoring {count} of {len(self.ids):,}."
-
-
-def item_scores(tastes: np.ndarray, items: np.ndarray) -> np.ndarray:
-    """tastes · item, (n, n_items), for (n, m) tastes. Items are shared, or each row's own."""
-    return tastes @ items.T if items.ndim == 2 else np.vecdot(items, tastes[:, None])

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.compute.ridge import Ridge
-from cme.features.adaptive import (
-    CURVE_SCALE,
-    INTERCEPT,
-    SCALE_ROWS,
-    GaussianFeatures,
-    Geometry,
-    bumps,
-)
-from cme.kernels import Gaussian
 from cme.storage import storable
+
+if TYPE_CHECKING:
+    from cme.features.adaptive import Geometry
 
 LANDMARKS = 200  # enough for a boundary; the file grows as their square
 PENALTY = 0.1  # in rows: what is regressed here holds little noise
-BLOCK_ROWS = 8_192  # of features held at once
+BLOCK_ROWS = 1_024  # whose features stay in a core's cache
+# Stored rules depend on these three, so they are part of the file format.
+INTERCEPT = 3.0  # the constant feature
+KNOTS = np.linspace(-2.8, 2.8, 9)  # of the bumps that make a curve
+CURVE_SCALE = 0.5  # the height of a bump
 
 
 @storable("basis")
@@ -54,7 +53,10 @@ class Basis:
         landmarks: int = LANDMARKS,
     ) -> Basis:
         """The basis for contexts x (n, d), with this many landmarks; linear if no column varies."""
-        x, geometry = x[:SCALE_ROWS], geometry or Geometry.plain(np.ones(x.shape[1]))
+        from cme.features.adaptive import SCALE_ROWS, GaussianFeatures, Geometry
+
+        x = x[:SCALE_ROWS]
+        geometry = geometry or Geometry.plain(np.ones(x.shape[1]))
         if not np.ptp(x, axis=0).any():
             return cls.linear()
         covariance = np.atleast_2d(np.cov(x.T))
@@ -66,21 +68,39 @@ class Basis:
             bandwidth=smooth.bandwidth,
             whitener=smooth.basis.whitener.astype(np.float32),
             directions=geometry.directions.copy(),
-            centre=np.append(
-                smooth.centre, CURVE_SCALE * bumps(x @ geometry.directions).mean(axis=0)
-            ),
+            centre=np.append(smooth.centre, _curves(x @ geometry.directions).mean(axis=0)),
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if not len(self.landmarks):
             return np.hstack([np.ones((len(x), 1)), self.slope * x])
-        smooth = Gaussian(self.bandwidth).matrix(x, self.landmarks.astype(float)) @ self.whitener
-        curved = np.hstack([smooth, CURVE_SCALE * bumps(x @ self.directions)]) - self.centre
+        smooth = self._similarities(x) @ self.whitener
+        curved = np.hstack([smooth, _curves(x @ self.directions)]) - self.centre
         return np.hstack([np.full((len(x), 1), INTERCEPT), self.slope * x, curved])
+
+    def _similarities(self, x: np.ndarray) -> np.ndarray:
+        """exp(−‖x − landmark‖² / 2b²), (n, landmarks), for the bandwidths b."""
+        x = x / self.bandwidth
+        landmarks = self.landmarks.astype(float) / self.bandwidth
+        exponents = x @ landmarks.T
+        exponents -= 0.5 * np.vecdot(x, x)[:, None]
+        exponents -= 0.5 * np.vecdot(landmarks, landmarks)
+        return np.exp(exponents, out=exponents)
 
     def times(self, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """basis(x) @ coefficients, (n, K), computed in blocks."""
-        return np.vstack([self(x[rows]) @ coefficients for rows in row_slices(len(x), BLOCK_ROWS)])
+        if not len(self.landmarks):
+            return coefficients[0] + self.slope * x @ coefficients[1:]
+        # The whitener is applied to the few coefficients, and not to the many rows.
+        n_columns, rank = x.shape[1], self.whitener.shape[1]
+        constant, lines, smooth, curves = np.split(coefficients, np.cumsum([1, n_columns, rank]))
+        of_landmarks = self.whitener @ smooth
+        table = INTERCEPT * constant - self.centre @ coefficients[1 + n_columns :]
+        table = table + self.slope * x @ lines
+        for rows in row_slices(len(x), BLOCK_ROWS):
+            table[rows] += self._similarities(x[rows]) @ of_landmarks
+            table[rows] += _curves(x[rows] @ self.directions) @ curves
+        return table
 
     def regress(self, x: np.ndarray, table: np.ndarray, penalty: float = PENALTY) -> np.ndarray:
         """The coefficients of a ridge fit to each column of an (n, K) table."""
@@ -98,3 +118,9 @@ class Basis:
         """The coefficients of the same functions plus a constant each."""
         constant = INTERCEPT if len(self.landmarks) else 1.0
         return np.vstack([coefficients[0] + amounts / constant, coefficients[1:]])
+
+
+def _curves(indices: np.ndarray) -> np.ndarray:
+    """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
+    bumps = np.exp(-np.square(indices[:, :, None] - KNOTS))
+    return CURVE_SCALE * bumps.reshape(len(indices), indices.shape[1] * len(KNOTS))

@@ -30,14 +30,13 @@ class Coverage:
     contexts: ContextColumns
     rule: TreeRule
 
-    def supported(self, X: TableLike) -> np.ndarray | None:
-        """Whether each row is supported; or None, if these columns cannot be read from the
-        table."""
+    def supported(self, X: TableLike, allowed: np.ndarray | None) -> np.ndarray | None:
+        """Whether each row is supported; or None, if these columns cannot be read from X."""
         try:
             frame = self.contexts.frame(X)
         except InputError:
             return None
-        cases = Cases(frame, self.contexts.encode(frame))
+        cases = Cases(frame, self.contexts.encode(frame), allowed=allowed)
         return ~(self.contexts.outside(frame) | self.rule.unsupported(cases))
 
 
@@ -64,7 +63,7 @@ def narrowed(
         verdicts = (region.tree.values > DOUBTFUL_SHARE).astype(np.float32)
         coarse_regions[action] = replace(region, tree=replace(region.tree, values=verdicts))
     narrow = replace(rule, barred=coarse_regions)
-    if np.array_equal(narrow.unsupported(Cases(cases.frame, x)), unsupported):
+    if np.array_equal(narrow.unsupported(replace(cases, x=x)), unsupported):
         return asked_columns, narrow, None
 
     owners = contexts.encoder.owners

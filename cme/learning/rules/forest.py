@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from cme.data.disclosure import FEWEST_ROWS, rounded_splits
 from cme.storage import storable
@@ -34,6 +33,8 @@ class RegressionTree:
 
         `more` goes to scikit-learn.
         """
+        from sklearn.tree import DecisionTreeRegressor
+
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=leaf, random_state=seed, **more
         )
@@ -47,13 +48,18 @@ class RegressionTree:
             values=(nodes.value[:, :, 0] * (children[:, :1] < 0)).astype(np.float32),
         )
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        rows = np.arange(len(x))
-        nodes = np.zeros(len(x), dtype=int)
+    def leaves(self, x: np.ndarray) -> np.ndarray:
+        """(n,): the node at which each row ends."""
+        cells = x.ravel()
+        row_starts = np.arange(len(x)) * x.shape[1]
+        nodes = np.zeros(len(x), dtype=np.intp)
         for _ in range(self.depth):
-            above = x[rows, self.columns[nodes]] > self.thresholds[nodes]
-            nodes = self.children[nodes, above.astype(int)]
-        return self.values[nodes]
+            is_above = cells.take(row_starts + self.columns.take(nodes)) > self.thresholds.take(nodes)
+            nodes = self.children.take(2 * nodes + is_above)
+        return nodes
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.values.take(self.leaves(x), axis=0)
 
     def times(self, factor: float | np.ndarray) -> RegressionTree:
         return replace(self, values=(self.values * factor).astype(np.float32))

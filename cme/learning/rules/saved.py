@@ -41,12 +41,19 @@ def _shareable_bounds(estimate: Estimate) -> tuple[float, float]:
     return outward(low, sign=-1), outward(high, sign=1)
 
 
+def _plain_numbers(value: Label) -> Label:
+    """A number as a float, or a pair of bounds as a tuple of floats and None."""
+    if np.ndim(value):
+        return tuple(map(_plain_numbers, value))
+    return None if value is None else float(value)
+
+
 def plain_parameters(estimator: BaseEstimator) -> dict[str, Label]:
     """The parameters that are data: numbers, text or tables of numbers, but no model."""
     kept: dict[str, Label] = {}
     for name, value in estimator.get_params(deep=False).items():
         if isinstance(value, Mapping | pd.Series):
-            kept[name] = {key: float(amount) for key, amount in value.items()}
+            kept[name] = {key: _plain_numbers(each) for key, each in value.items()}
         elif np.isscalar(value) or isinstance(value, pd.Timestamp | pd.Interval):
             kept[name] = value
     return kept

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.learning.rules.basis import Basis
+from cme.compute.blocks import row_slices
+from cme.learning.rules.basis import BLOCK_ROWS, Basis
 from cme.learning.rules.forest import Boosting, RegressionTree
 from cme.storage import storable
 
@@ -30,5 +31,19 @@ class Surrogate:
         smooth = cls(basis, basis.regress(x, table))
         return cls(basis, smooth.coefficients, tuple(STEPS.fit(x, table - smooth(x), rng)))
 
+    @classmethod
+    def constant(cls, values: np.ndarray, n_features: int) -> Surrogate:
+        """The same (K,) values for every row."""
+        return cls(Basis.linear(0.0), np.vstack([values, np.zeros((n_features, len(values)))]))
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return sum((tree(x) for tree in self.trees), self.basis.times(x, self.coefficients))
+        table = self.basis.times(x, self.coefficients)
+        for rows in row_slices(len(x), 8 * BLOCK_ROWS) if self.trees else ():
+            block = np.ascontiguousarray(x[rows])
+            for tree in self.trees:
+                table[rows] += tree(block)
+        return table
+
+    def times(self, factor: float) -> Surrogate:
+        trees = tuple(tree.times(factor) for tree in self.trees)
+        return replace(self, coefficients=factor * self.coefficients, trees=trees)

@@ -116,10 +116,17 @@ class Among:
 @storable("leaf")
 @dataclass(frozen=True)
 class Decision:
-    """The action's position among the actions, and the share of the logged rows that end here."""
+    """A leaf of a tree.
+
+    Attributes:
+        action: Its position among the actions.
+        share: Of the logged rows, those that end here.
+        gains: What each action is expected to gain over the safe one here; −∞ if it is barred.
+    """
 
     action: int
     share: float = 1.0
+    gains: tuple[float, ...] = ()
 
 
 @storable("branch")
@@ -143,12 +150,32 @@ def questions(node: Node) -> Iterator[Threshold | Among]:
         yield from questions(node.otherwise)
 
 
+def leaves(
+    node: Node, frame: pd.DataFrame, rows: np.ndarray | None = None
+) -> Iterator[tuple[Decision, np.ndarray]]:
+    """Each leaf, with the positions of those of the `rows` that end there. By default all do."""
+    rows = np.arange(len(frame)) if rows is None else rows
+    if isinstance(node, Decision):
+        yield node, rows
+        return
+    answers = node.condition.holds(frame)[rows]
+    yield from leaves(node.then, frame, rows[answers])
+    yield from leaves(node.otherwise, frame, rows[~answers])
+
+
 def decide(node: Node, frame: pd.DataFrame) -> np.ndarray:
     """The position of each row's action."""
+    actions = np.zeros(len(frame), dtype=int)
+    for leaf, rows in leaves(node, frame):
+        actions[rows] = leaf.action
+    return actions
+
+
+def with_leaves(node: Node, new: Iterator[Node]) -> Node:
+    """The tree with its leaves replaced, in the order of `leaves`."""
     if isinstance(node, Decision):
-        return np.full(len(frame), node.action)
-    answers = node.condition.holds(frame)
-    return np.where(answers, decide(node.then, frame), decide(node.otherwise, frame))
+        return next(new)
+    return Branch(node.condition, with_leaves(node.then, new), with_leaves(node.otherwise, new))
 
 
 def as_text(node: Node, actions: np.ndarray, indent: str = "") -> Iterator[str]:

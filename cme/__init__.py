@@ -1,8 +1,13 @@
-"""Counterfactual mean embeddings: what would have happened under another policy."""
+"""Counterfactual mean embeddings: what would have happened under another policy.
+
+Each name is imported on first use, so that applying a stored rule loads no estimator.
+"""
 
 import warnings
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-with warnings.catch_warnings():  # SciPy adds filters when it is imported
+if TYPE_CHECKING:
     from cme.data.units import Units
     from cme.designs.one_step.effects import TreatmentEffect
     from cme.designs.one_step.evaluator import PolicyEvaluator
@@ -63,3 +68,50 @@ __all__ = [
     "load",
     "mmd_test",
 ]
+
+_HOMES = {
+    "AnyoneTest": "results.heterogeneity",
+    "CounterfactualMeanEmbedding": "embedding.estimator",
+    "Diagnostics": "results.diagnostics",
+    "DoseResponse": "results.dose_response",
+    "Embedding": "results.embedding",
+    "Estimate": "results.estimate",
+    "Estimates": "results.estimate",
+    "Finding": "findings",
+    "Heterogeneity": "results.heterogeneity",
+    "InputError": "errors",
+    "InstrumentalEffect": "designs.two_stage.instruments",
+    "OutcomeDistribution": "results.distribution",
+    "PanelEffect": "designs.panel.effect",
+    "PolicyEvaluator": "designs.one_step.evaluator",
+    "PolicyLearner": "learning.learner",
+    "ProximalEffect": "designs.two_stage.proximal",
+    "QiniCurve": "results.ranking",
+    "ReturnEstimate": "designs.sequential.result",
+    "Scorecard": "results.scorecard",
+    "Scores": "inference.scores",
+    "Sensitivity": "results.sensitivity",
+    "SequentialEvaluator": "designs.sequential.evaluator",
+    "SequentialLearner": "designs.sequential.learner",
+    "SurvivalEffect": "designs.survival.effect",
+    "TestResult": "results.two_sample",
+    "TreatmentEffect": "designs.one_step.effects",
+    "Units": "data.units",
+    "doubly_robust": "inference.scores",
+    "load": "storage",
+    "mmd_test": "embedding.mmd",
+}
+"""The module that defines each name."""
+
+
+def __getattr__(name: str) -> Any:
+    with warnings.catch_warnings():  # SciPy adds filters when it is imported
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in ("errors", "kernels", "policies"):
+            return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

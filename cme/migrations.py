@@ -7,9 +7,15 @@ module that knows the older formats.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from cme.data.columns import find_labels
+
 Fields = dict[str, Any]
+Reader = Callable[[Any], Any]
 
 _RENAMED_IN_VERSION_2 = {
     "episode policy": {"logger": "propensity_coefficients", "plan": "q_coefficients"},
@@ -17,10 +23,13 @@ _RENAMED_IN_VERSION_2 = {
 }
 
 
-def migrated(document: Any, version: int) -> Any:
-    """The document of a file of that format version, as the current version would write it."""
+def migrated(document: Any, version: int, read: Reader) -> Any:
+    """The document of a file of that format version, as the current version would write it.
+
+    `read` gives the value of a part that holds no stored object. A step may put a plain array in.
+    """
     for step in _STEPS[version - 1 :]:
-        document = _with_new_fields(document, step)
+        document = _with_new_fields(document, partial(step, read=read))
     return document
 
 
@@ -36,7 +45,7 @@ def _with_new_fields(node: Any, step: Callable[[str, Fields], Fields]) -> Any:
     return node
 
 
-def _from_version_1(name: str, fields: Fields) -> Fields:
+def _from_version_1(name: str, fields: Fields, read: Reader) -> Fields:
     """Version 1 had other names for some fields. It did not say how the log was written, so its
     cells count as they are."""
     renamed = _RENAMED_IN_VERSION_2.get(name, {})
@@ -50,5 +59,31 @@ def _from_version_1(name: str, fields: Fields) -> Fields:
     return fields
 
 
-_STEPS = [_from_version_1]
+def _from_version_2(name: str, fields: Fields, read: Reader) -> Fields:
+    """Version 2 had no guardrails and no costs by row. What is now the policy was spread over the
+    learner, its parameters and its card."""
+    if name != "policy learner":
+        return fields
+    card = fields["card"]["fields"]
+    listed, safe_action = card.pop("actions"), read(card.pop("safe_action"))
+    actions, safe, amounts = read(listed), None, np.zeros(1)
+    if actions is not None:
+        named = read(fields["parameters"]).get("cost", {})
+        amounts = np.zeros(len(actions))
+        amounts[find_labels(list(named), actions)] = list(named.values())
+    if safe_action is not None:
+        safe = int(find_labels([safe_action], actions)[0])
+        coverage = fields["coverage"]
+        for rule in fields["rule"], *([coverage["fields"]["rule"]] if coverage else []):
+            if rule["class"] == "tree rule":
+                others = np.delete(np.arange(len(actions)), safe)
+                rule["fields"]["fallbacks"] = np.append(safe, others)
+    policy = {part: fields.pop(part) for part in ("contexts", "rule", "coverage")}
+    costs = {"class": "costs", "fields": {"actions": listed, "amounts": amounts}}
+    policy |= {"actions": listed, "safe": safe, "costs": costs}
+    policy = {"class": "policy", "fields": policy}
+    return fields | {"policy": policy, "gain_over_safe": None, "guardrails": {"dict": []}}
+
+
+_STEPS = [_from_version_1, _from_version_2]
 """Step i takes version i + 1 to the next."""

@@ -14,6 +14,7 @@ import io
 import json
 import zipfile
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -25,12 +26,20 @@ from cme.files import write_atomically
 from cme.migrations import migrated
 
 FORMAT = "cme-drl policy"
-VERSION = 2
+VERSION = 3
 _LONGEST_HEADER = 200
+_MISFITS = ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile
 
 T = TypeVar("T")
 _CLASSES: dict[str, Any] = {}
 _NAMES: dict[type, str] = {}
+_HOMES = (
+    "cme.learning.rules.saved",
+    "cme.learning.rules.doses",
+    "cme.learning.rules.ranking",
+    "cme.designs.sequential.learner",
+)
+"""Between them these modules import every stored class. The quickest to import comes first."""
 
 
 class Saved(Protocol):
@@ -62,6 +71,15 @@ def save(path: str | Path, saved: Saved) -> None:
 
 def load(path: str | Path) -> Any:
     """The learner that `save` wrote to `path`, ready to predict. Loading runs no code."""
+    saved = read(path)
+    try:
+        return saved.restore()
+    except _MISFITS as error:
+        raise _damaged(path) from error
+
+
+def read(path: str | Path) -> Saved:
+    """The value that `save` wrote to `path`."""
     name = repr(str(path))
     with Path(path).open("rb") as file:
         header = file.readline(_LONGEST_HEADER)
@@ -71,7 +89,7 @@ def load(path: str | Path) -> Any:
                 "learner's save or `cme learn --save` wrote."
             )
         body = file.read()
-    damaged = InputError(f"{name} is damaged. Copy it again, or save the policy again.")
+    damaged = _damaged(path)
     try:
         version = int(json.loads(header)["version"])
     except (ValueError, KeyError, TypeError):
@@ -85,10 +103,25 @@ def load(path: str | Path) -> Any:
         raise damaged
     try:
         with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
-            document = migrated(json.loads(arrays["document"].tobytes()), version)
-            return _unpack(document, arrays).restore()
-    except (ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile) as error:
+            document = json.loads(arrays["document"].tobytes())
+            document = migrated(document, version, read=lambda part: _unpack(part, arrays))
+            saved: Saved = _unpack(document, arrays)
+    except _MISFITS as error:
         raise damaged from error
+    if not hasattr(saved, "restore"):
+        raise damaged
+    return saved
+
+
+def _damaged(path: str | Path) -> InputError:
+    return InputError(f"{str(path)!r} is damaged. Copy it again, or save the policy again.")
+
+
+def _stored_class(name: str) -> Any:
+    for module in _HOMES:
+        if name not in _CLASSES:
+            import_module(module)
+    return _CLASSES[name]
 
 
 def _header(version: int, body: bytes) -> bytes:
@@ -147,6 +180,6 @@ def _unpack(node: Any, arrays: Any) -> Any:
         return node
     if "class" in node:
         fields = {name: _unpack(field, arrays) for name, field in node["fields"].items()}
-        return _CLASSES[node["class"]](**fields)
+        return _stored_class(node["class"])(**fields)
     ((tag, content),) = node.items()
     return arrays[content] if tag == "array" else _BUILDERS[tag](_unpack(content, arrays))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
+import warnings
 from pathlib import Path
 from typing import Self
 
@@ -13,39 +12,33 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
-from cme.actions import Discrete
-from cme.actions.slate import Slate, item_table
-from cme.data.circumstances import allowed_table
-from cme.data.columns import ColumnLike, Label, check_aligned, find_labels, to_pandas
-from cme.data.given import Given
-from cme.data.log import Seed, gather
+from cme.actions import Slate
+from cme.data.columns import ColumnLike, Label, to_pandas
+from cme.data.given import Given, gather
+from cme.data.log import Log, Seed
 from cme.data.table import TableLike, as_frame, as_table, is_dask
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded, check_log
 from cme.estimation.fitting import best_model
 from cme.kernels import Kernel
-from cme.learning.budget import Costs
-from cme.learning.discrete.problem import safe_action
-from cme.learning.judge import Card, Verdict
-from cme.learning.rules.base import Cases, Rule
+from cme.learning.goal import Goal
+from cme.learning.guardrails import GuardrailsLike, checked_guardrails
+from cme.learning.judge import Assessment, Judge, decisions
+from cme.learning.rules.base import Rule
 from cme.learning.rules.contexts import ContextColumns
-from cme.learning.rules.coverage import Coverage, narrowed
-from cme.learning.rules.dialects import dialect_named
-from cme.learning.rules.discrete import DiscreteRule, TreeRule
-from cme.learning.rules.saved import SavedEstimate, plain_parameters
-from cme.learning.rules.sql import as_sql
-from cme.learning.training import (
-    Lesson,
-    Wanted,
-    as_the_rule_reads,
-    fallback_order,
-    gathered,
-    held_out,
-)
+from cme.learning.rules.costs import CostLike, Costs
+from cme.learning.rules.coverage import narrowed
+from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.policy import Policy, ranks
+from cme.learning.rules.saved import SavedEstimate, SavedLearner, plain_parameters
+from cme.learning.training import Training, as_the_rule_reads, gathered, held_out
 from cme.nuisance.settings import Settings
 
-POLICIES = ("kernel", "linear", "tree")
-MAX_DEPTH = 6  # a deeper tree can no longer be read, which is what a tree is for
+_ROW_ARGUMENTS = "action", "propensity", "time", "allowed", "cost", "counts", "sample_weight"
+NO_ACTION = (
+    "score() got no action=, so it cannot judge these rows, and gives the gain on the learner's "
+    "own held-out rows. In a search, call sklearn.set_config(enable_metadata_routing=True) first."
+)
 
 
 class PolicyLearner(BaseEstimator):
@@ -58,16 +51,19 @@ class PolicyLearner(BaseEstimator):
     Args:
         greater_is_better: False minimises the outcome.
         random_state: Fixes every draw.
-        policy: "kernel", "linear", or for discrete actions "tree".
+        policy: "kernel", "linear", or for discrete actions and one dose "tree".
         caution: Leave `safe_action` only for an action that beats it by this many standard
             errors. For doses, slates and items, maximise the prediction less that many.
         holdout: The share of rows, or of groups, kept to measure the gain.
         outcome_model: As in `PolicyEvaluator`, like the five arguments that follow.
         max_depth: The most questions that a tree asks about one row.
         cost: What actions or items cost, in the outcome's units. Those not named are free.
+            For a dose, the cost of one unit.
         budget: The greatest mean cost a row.
         safe_action: By default the cheapest action; among equals, one named as a control, or else
             the one that the log takes most.
+        guardrails: For other columns of y, the greatest mean that the policy may lead to, as in
+            `{"left": 0.06}`; or a pair (least, greatest), in which either may be None.
 
     Attributes:
         rule_: The policy. A tree prints as its questions.
@@ -75,13 +71,17 @@ class PolicyLearner(BaseEstimator):
             `greater_is_better=False` an improvement is negative.
         gain_over_single_: The same against the best policy that ignores the context:
             `random_shares_` if there is one, and else `best_single_` for everyone.
-        best_single_: The best action to give everyone, within the budget.
-        random_shares_: If a budget is better spent at random than on one action for all, the two
-            actions' shares in that, as a dict with the cheaper first. Otherwise None.
+        gain_over_safe_: The same against `safe_action_` for everyone, which is usually doing
+            nothing. None if the policy has no safe action.
+        guardrails_: By column, an `Estimate` of its mean under the policy, on the held-out rows.
+        best_single_: The best action to give everyone, within the budget and the guardrails.
+        random_shares_: If within those it is better to give actions out at random than one to all,
+            their shares, as a dict with the safe or the cheapest first. Otherwise None.
         columns_: The columns that `predict` reads: for a tree, only those that it asks about.
         cost_: An `Estimate` of the policy's mean cost a row.
-        shares_: For labels and items, the share of the rows that gets each.
-        holdout_: The positions of the held-out rows. It is not saved.
+        shares_: For labels, items and a grid of doses, the share of the rows that gets each.
+        holdout_: The positions of the held-out rows, with `counts` once for each person. It is not
+            saved.
 
     Examples:
         >>> rng = np.random.default_rng(0)
@@ -95,6 +95,10 @@ class PolicyLearner(BaseEstimator):
           ELSE 'wait'
         END
     """
+
+    # With scikit-learn's metadata routing on, a search hands these to both methods unasked.
+    __metadata_request__fit = dict.fromkeys([*_ROW_ARGUMENTS, "outcome", "item_features"], True)
+    __metadata_request__score = dict.fromkeys([*_ROW_ARGUMENTS, "item_features"], True)
 
     def __init__(
         self,
@@ -110,9 +114,10 @@ class PolicyLearner(BaseEstimator):
         memory_limit: int | str | None = None,
         kernel: Kernel | None = None,
         max_depth: int = 2,
-        cost: Costs = None,
+        cost: CostLike = None,
         budget: float | None = None,
         safe_action: Label = None,
+        guardrails: GuardrailsLike = None,
     ) -> None:
         self.greater_is_better = greater_is_better
         self.random_state = random_state
@@ -129,22 +134,17 @@ class PolicyLearner(BaseEstimator):
         self.cost = cost
         self.budget = budget
         self.safe_action = safe_action
+        self.guardrails = guardrails
 
-    def _wanted(self) -> Wanted:
-        if self.policy not in POLICIES:
-            problem = f" must be 'kernel', 'linear' or 'tree', not {self.policy!r}."
-            raise InputError(Argument("policy"), problem)
-        if not (isinstance(self.holdout, Real) and 0.05 <= self.holdout <= 0.95):
-            problem = f" must be a share between 0.05 and 0.95, not {self.holdout!r}."
-            raise InputError(Argument("holdout"), problem)
-        if not (isinstance(self.caution, Real) and 0 <= self.caution < np.inf):
-            problem = f" must be at least 0 standard errors, and finite, not {self.caution!r}."
-            raise InputError(Argument("caution"), problem)
-        if not (isinstance(self.max_depth, Integral) and 0 <= self.max_depth <= MAX_DEPTH):
-            problem = f" must be a whole number from 0 to {MAX_DEPTH}, not {self.max_depth!r}."
-            raise InputError(Argument("max_depth"), problem)
-        return Wanted(
-            self.policy, self.max_depth, self.caution, self.safe_action, self.cost, self.budget
+    def _goal(self) -> Goal:
+        return Goal(
+            policy=self.policy,
+            max_depth=self.max_depth,
+            caution=self.caution,
+            safe_action=self.safe_action,
+            cost=self.cost,
+            budget=self.budget,
+            guardrails=checked_guardrails(self.guardrails),
         )
 
     def fit(
@@ -159,11 +159,22 @@ class PolicyLearner(BaseEstimator):
         randomized: bool = False,
         time: ColumnLike = None,
         allowed: TableLike = None,
+        counts: ColumnLike = None,
+        outcome: Label = None,
+        cost: TableLike = None,
     ) -> Self:
-        """The arguments are those of `PolicyEvaluator.fit`, with one outcome. Of a long Dask
-        table, a random 500,000 rows are read. With `time`, the latest rows are held out."""
-        wanted = self._wanted()
-        settings = Settings.of(self, X)
+        """Learns the policy on some rows, and measures it on the others.
+
+        Most arguments are those of `PolicyEvaluator.fit`. With `time`, the latest rows are held
+        out. Of a long Dask table, a random 500,000 rows are read.
+
+        Args:
+            outcome: The column of y to improve, if y has more than that and the guardrails'.
+            cost: Each row's own costs, with a column for each action whose cost differs by row.
+                For a dose it is one column, the cost of a unit.
+        """
+        goal, settings = self._goal(), Settings.of(self, X)
+        y, guarded = goal.outcomes(y, outcome)
         given = Given(
             y,
             action,
@@ -173,8 +184,65 @@ class PolicyLearner(BaseEstimator):
             sample_weight=sample_weight,
             time=time,
             allowed=allowed,
+            counts=counts,
         )
-        if is_dask(action) and item_features is not None:  # the logged items' costs are looked up
+        logs, given = self._checked_logs(X, given, item_features, settings)
+        given_log, space = logs[0]
+        if given_log.y.shape[1] > 1 and not goal.guardrails:
+            problem = "A policy is learned for one outcome. Combine the columns of y, or pass "
+            raise InputError(problem, Argument("outcome"), ".")
+        costs = goal.costs(space, cost)
+        row_costs = None if cost is None else _cost_table(costs, cost, given_log)
+        logs, rows = gathered(logs)
+        held = held_out(logs[0].log, self.holdout)
+
+        # The rule, from the training rows' outcomes.
+        train = np.flatnonzero(~held)
+        contexts = ContextColumns.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
+        parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
+        nuisances = best_model(parts, settings)
+        training = Training(
+            goal=goal,
+            log=next(log for log, own in logs if own is nuisances.space),
+            held=held,
+            nuisances=nuisances,
+            guarded=guarded,
+            contexts=contexts,
+            costs=costs,
+            row_costs=None if row_costs is None else row_costs[rows],
+        )
+        learned = training.learn()
+
+        # Its gains, from the others'.
+        items = _logged_items(logs[0], given, costs)
+        assessment = Assessment.of(training, learned, None if items is None else items[rows])
+        if len(rows) < given_log.n_rows:
+            assessment = assessment.noted(
+                f"The rule was learned and judged on a random {len(rows):,} of the table's "
+                f"{given_log.n_rows:,} rows."
+            )
+        people = given_log.people
+        self.holdout_ = people.rows[rows[held]] if people else rows[held]
+
+        rule, coverage = learned.rule, None
+        if isinstance(rule, TreeRule):
+            contexts, rule, coverage = narrowed(contexts, rule, training.cases)
+        policy = Policy(
+            contexts=contexts,
+            rule=rule,
+            coverage=coverage,
+            actions=learned.actions,
+            safe=learned.safe,
+            costs=costs,
+            outcome=y.columns[0] if goal.guardrails or outcome is not None else None,
+        )
+        return self._take(policy, space.kind, assessment)
+
+    def _checked_logs(
+        self, X: TableLike, given: Given, item_features: TableLike, settings: Settings
+    ) -> tuple[list[Encoded], Given]:
+        """The log under each encoding of its actions, and the arguments with any items gathered."""
+        if is_dask(given.action) and item_features is not None:  # their costs are looked up
             table, given = given.beside(X)
             X = None if X is None else table.raw
         logs = check_log(
@@ -185,86 +253,56 @@ class PolicyLearner(BaseEstimator):
             item_features=item_features,
             slate_kernel=self.slate_kernel,
         )
-        if logs[0].log.y.shape[1] > 1:
-            raise InputError("A policy is learned for one outcome. Combine the columns of y.")
-        costs, n_rows = wanted.costs(logs[0].space), logs[0].log.n_rows
-        logs, rows = gathered(logs)
-        held = held_out(logs[0].log, self.holdout)
+        return logs, given
 
-        # The rule, from the training rows' outcomes.
-        train = np.flatnonzero(~held)
-        contexts = ContextColumns.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
-        parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
-        model = best_model(parts, settings)
-        whole = next(log for log, own in logs if own is model.space)
-        fallbacks = None
-        if isinstance(model.space, Discrete):
-            safe = safe_action(self.safe_action, model.space, costs, self.budget is not None)
-            fallbacks = fallback_order(safe, len(costs))
-        lesson = Lesson.of(whole, held, model, contexts, fallbacks)
-        learned = lesson.learn(wanted, costs)
-
-        # Its gains, from the others'.
-        priced = isinstance(model.space, Slate) and costs.any()
-        items = np.asarray(to_pandas(given.action))[rows] if priced else None
-        verdict = Verdict.of(lesson, learned, wanted, costs, items)
-        if len(rows) < n_rows:
-            verdict = verdict.noted(
-                f"The rule was learned and judged on a random {len(rows):,} of the table's "
-                f"{n_rows:,} rows."
-            )
-        self.holdout_ = rows[held]
-        rule, coverage = learned.rule, None
-        if isinstance(rule, TreeRule):
-            contexts, rule, coverage = narrowed(contexts, rule, lesson.cases)
-        return self._take(contexts, rule, coverage, model.space.kind, verdict)
-
-    def _take(
-        self,
-        contexts: ContextColumns,
-        rule: Rule,
-        coverage: Coverage | None,
-        kind: str,
-        verdict: Verdict,
-    ) -> Self:
-        self.contexts_, self.rule_, self.coverage_ = contexts, rule, coverage
-        self.action_type_ = kind
-        self.n_features_in_ = len(contexts.logged or contexts.kinds)
-        self.columns_, self._card = list(contexts.kinds), (card := verdict.card)
-        self.gain_, self.gain_over_single_ = verdict.gain, verdict.gain_over_single
-        self.cost_, self.best_single_ = verdict.cost, card.best_single
-        self.actions_, self.safe_action_ = card.actions, card.safe_action
-        self.random_shares_ = card.random_shares
-        self.shares_ = None if card.shares is None else pd.Series(card.shares, card.actions)
+    def _take(self, policy: Policy, action_type: str, assessment: Assessment) -> Self:
+        self.policy_, self.action_type_, self._card = policy, action_type, assessment.card
+        self.columns_ = list(policy.contexts.kinds)
+        self.n_features_in_ = len(policy.contexts.names)
+        self.actions_ = actions = policy.actions
+        self.safe_action_ = None if actions is None or policy.safe is None else actions[policy.safe]
+        self.gain_ = assessment.gain
+        self.gain_over_single_ = assessment.gain_over_single
+        self.gain_over_safe_ = assessment.gain_over_safe
+        self.cost_ = assessment.cost
+        self.guardrails_ = assessment.guardrails
+        self.best_single_ = self._card.best_single
+        self.random_shares_ = self._card.random_shares
+        shares = self._card.shares
+        self.shares_ = None if shares is None else pd.Series(shares, actions)
         return self
 
-    def _cases(
-        self, X: TableLike, item_features: TableLike = None, allowed: TableLike = None
-    ) -> Cases:
+    @property
+    def rule_(self) -> Rule:
+        return self.policy_.rule
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the log's columns, if they are text."""
+        return self.policy_.contexts.feature_names
+
+    @property
+    def _policy(self) -> Policy:
         check_is_fitted(self)
-        frame, own = self.contexts_.frame(X), None
-        if item_features is not None:
-            own = item_table(item_features, len(frame))[0]
-        cases = Cases(frame, self.contexts_.encode(frame), own)
-        if allowed is None:
-            return cases
-        if not isinstance(self.rule_, DiscreteRule):
-            raise InputError(Argument("allowed"), " needs a few discrete actions.")
-        actions = self.rule_.actions
-        fallbacks = fallback_order(int(find_labels([self.safe_action_], actions)[0]), len(actions))
-        return replace(
-            cases, allowed=allowed_table(allowed, actions, len(frame)), fallbacks=fallbacks
-        )
+        return self.policy_
 
     def predict(
-        self, X: TableLike, item_features: TableLike = None, allowed: TableLike = None
+        self,
+        X: TableLike,
+        item_features: TableLike = None,
+        allowed: TableLike = None,
+        cost: TableLike = None,
     ) -> np.ndarray:
-        """The best action for each row. `item_features` is for rows that have their own items.
+        """The best action for each row.
 
-        With `allowed`, a column for each action, no row gets one that is closed to it. A tree then
-        gives the safe action, or else the first that is open.
+        Args:
+            X: The rows' contexts.
+            item_features: For rows that have their own items.
+            allowed: A column for each action, false where it is closed. No row gets a closed
+                action. A tree then gives the safe one, or else the first that is open.
+            cost: Each row's own costs, if `fit` had them. A tree needs none.
         """
-        cases = self._cases(X, item_features, allowed)
+        cases = self._policy.cases(X, item_features=item_features, allowed=allowed, cost=cost)
         return self.rule_.predict(cases)
 
     def predict_proba(
@@ -273,69 +311,146 @@ class PolicyLearner(BaseEstimator):
         action: ColumnLike = None,
         item_features: TableLike = None,
         allowed: TableLike = None,
+        cost: TableLike = None,
     ) -> np.ndarray:
         """A stochastic policy whose likeliest action is `predict`'s.
 
         With `action`, the probability of each row's action, or for doses its density. Without, the
         (n, K) probabilities in `actions_` order, or for slates each item's of coming first.
         """
-        cases = self._cases(X, item_features, allowed)
+        cases = self._policy.cases(X, item_features=item_features, allowed=allowed, cost=cost)
         if is_dask(action):
             action = gather(as_table(X), action=action)["action"]
-        check_aligned(len(cases.x), action=action)
-        return self.rule_.predict_proba(cases, to_pandas(action))
+        return self.policy_.predict_proba(cases, action)
 
-    def supported(self, X: TableLike) -> np.ndarray:
+    def rank(self, X: TableLike, allowed: TableLike = None, cost: TableLike = None) -> pd.DataFrame:
+        """The rows as a list that can be cut anywhere. It has X's index, and three columns.
+
+        `offer` is the row's action or, if that is the safe one, the best of the others.
+        `expected_gain` is what the offer is expected to improve the outcome by, against the safe
+        action and net of cost. `rank` counts from 1: first the rows that get their offer, and then
+        the rest, each by falling gain.
+        """
+        cases = self._policy.cases(X, allowed=allowed, cost=cost)
+        offers = self.policy_.offers(cases)
+        places = ranks(offers.gains, offers.is_taken)
+        columns = {"offer": offers.actions, "expected_gain": offers.gains, "rank": places}
+        return pd.DataFrame(columns, index=cases.frame.index)
+
+    def supported(
+        self, X: TableLike, allowed: TableLike = None, cost: TableLike = None
+    ) -> np.ndarray:
         """False for rows whose action is a guess: they hold a level, a gap or a size of number
         that the log never showed, or get a discrete action that it never took for their like.
 
         For a tree, the latter may depend on columns that it does not ask about. If X lacks them,
         every row that may be such a guess is False.
         """
-        cases = self._cases(X)
-        if self.coverage_ and (found := self.coverage_.supported(X)) is not None:
-            return found
-        return ~(self.contexts_.outside(cases.frame) | self.rule_.unsupported(cases))
+        cases = self._policy.cases(X, allowed=allowed, cost=cost)
+        return self.policy_.supported(X, cases)
+
+    def score(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        propensity: ColumnLike = None,
+        item_features: TableLike = None,
+        sample_weight: ColumnLike = None,
+        time: ColumnLike = None,
+        allowed: TableLike = None,
+        counts: ColumnLike = None,
+        cost: TableLike = None,
+    ) -> float:
+        """The policy's gain over the logged actions of these rows, net of cost. It is doubly
+        robust, and greater when better. The arguments are as in `fit`.
+
+        Without `action` these rows say nothing of a policy. It then warns, and gives `gain_`.
+        """
+        policy, sign = self._policy, 1 if self.greater_is_better else -1
+        if action is None:
+            warnings.warn(NO_ACTION, stacklevel=2)
+            return sign * self.gain_.value
+        y, _ = self._goal().outcomes(y, policy.outcome)
+        given = Given(
+            y,
+            action,
+            propensity=propensity,
+            sample_weight=sample_weight,
+            time=time,
+            allowed=allowed,
+            counts=counts,
+        )
+        settings = Settings.of(self, X)
+        logs, given = self._checked_logs(X, given, item_features, settings)
+        log = logs[0].log
+        own_items = item_features if np.ndim(item_features) == 3 else None
+        cases = policy.cases(X, item_features=own_items, allowed=allowed, cost=cost)
+        cases = cases[log.people.rows] if log.people else cases
+        table = _cost_table(policy.costs, cost, log)
+        logs, rows = gathered(logs)
+        items = _logged_items(logs[0], given, policy.costs)
+        judge = Judge(
+            nuisances=best_model(logs, settings),
+            rows=np.arange(len(rows)),
+            costs=policy.costs,
+            cost_table=table[rows] if policy.costs.by_row else table[: len(rows)],
+            items=None if items is None else items[rows],
+        )
+        [result] = judge.results([decisions(policy.rule, cases[rows])])
+        return sign * result.gain_over(judge.logged(), "learned − logged").value
 
     def to_sql(self, dialect: str = "standard") -> str:
         """A tree as one SQL expression. `dialect` is "standard", "sqlite", "mysql", "spark",
         "bigquery" or "snowflake"."""
-        check_is_fitted(self)
-        if not isinstance(self.rule_, TreeRule):
-            raise InputError("Only a tree can be SQL. Fit with ", Argument("policy", "tree"), ".")
-        tree, notations = self.rule_, self.contexts_.notations
-        return as_sql(tree.root, tree.actions, dialect_named(dialect), notations)
+        return self._policy.to_sql(dialect)
 
     def save(self, path: str | Path) -> None:
         """Write the policy and its estimates, and no logged row, for `cme.load` to read."""
-        check_is_fitted(self)
-        fitted = self.contexts_, self.rule_, self.coverage_, self.action_type_, self._card
-        estimates = map(SavedEstimate.of, (self.gain_, self.gain_over_single_, self.cost_))
-        storage.save(path, SavedLearner(plain_parameters(self), *fitted, *estimates))
+        policy, over_safe = self._policy, self.gain_over_safe_
+        saved = SavedLearner(
+            parameters=plain_parameters(self),
+            policy=policy,
+            action_type=self.action_type_,
+            card=self._card,
+            gain=SavedEstimate.of(self.gain_),
+            gain_over_single=SavedEstimate.of(self.gain_over_single_),
+            gain_over_safe=None if over_safe is None else SavedEstimate.of(over_safe),
+            cost=SavedEstimate.of(self.cost_),
+            guardrails={name: SavedEstimate.of(mean) for name, mean in self.guardrails_.items()},
+        )
+        storage.save(path, saved)
 
     def __str__(self) -> str:
-        if not hasattr(self, "rule_"):
+        if not hasattr(self, "policy_"):
             return repr(self)
         spends = bool(self.cost_.value) or self.budget is not None
         estimates = [self.gain_, self.gain_over_single_, *[self.cost_] * spends]
-        return "\n".join(map(str, [self.rule_, *estimates]))
+        return "\n".join(map(str, [self.rule_, *estimates, *self.guardrails_.values()]))
 
 
-@storage.storable("policy learner")
-@dataclass(frozen=True, eq=False)
-class SavedLearner:
-    parameters: dict[str, Label]
-    contexts: ContextColumns
-    rule: Rule
-    coverage: Coverage | None
-    action_type: str
-    card: Card
-    gain: SavedEstimate
-    gain_over_single: SavedEstimate
-    cost: SavedEstimate
+def _cost_table(costs: Costs, given: TableLike, log: Log) -> np.ndarray:
+    """The costs of each row of a log, from any table that goes with the user's rows."""
+    if log.people is None or given is None:
+        return costs.table(given, log.n_rows)
+    return costs.table(given, log.people.n_cells)[log.people.rows]
 
-    def restore(self) -> PolicyLearner:
-        learner = PolicyLearner(**self.parameters)
-        estimates = (saved.restore() for saved in (self.gain, self.gain_over_single, self.cost))
-        verdict = Verdict(self.card, *estimates)
-        return learner._take(self.contexts, self.rule, self.coverage, self.action_type, verdict)
+
+def _logged_items(encoded: Encoded, given: Given, costs: Costs) -> np.ndarray | None:
+    """Each row's item, if the actions are items that have costs."""
+    if not (isinstance(encoded.space, Slate) and costs.any):
+        return None
+    return np.asarray(to_pandas(encoded.log.aligned(given.action)))
+
+
+def restored(saved: SavedLearner) -> PolicyLearner:
+    """The learner that a file holds."""
+    assessment = Assessment(
+        card=saved.card,
+        gain=saved.gain.restore(),
+        gain_over_single=saved.gain_over_single.restore(),
+        gain_over_safe=saved.gain_over_safe.restore() if saved.gain_over_safe else None,
+        cost=saved.cost.restore(),
+        guardrails={name: mean.restore() for name, mean in saved.guardrails.items()},
+    )
+    return PolicyLearner(**saved.parameters)._take(saved.policy, saved.action_type, assessment)

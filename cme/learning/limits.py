@@ -16,7 +16,7 @@ from scipy.optimize import linprog
 from cme.errors import InputError
 
 EXACT_STEPS = 50  # halvings after which a price is as exact as a float
-ROUNDING = 1e-12  # of its size, by which a mean may pass a bound that it equals
+ROUNDING = 1e-12  # of its size and spread, by which a mean may pass a bound that it equals
 SETTLED = 1e-9  # of the values' spread: a rule that adds less ends the search for prices
 DEAREST = 1e4  # the highest price, in spreads of the values for one spread of the usage
 PRICING_ROUNDS = 60  # of the search for several prices at once
@@ -25,15 +25,19 @@ RAISING_ROUNDS = 10  # over all the limits, in which the price of each broken on
 
 @dataclass(frozen=True, eq=False)
 class Limit:
-    """A `bound` on the mean of `usage`, (n, K), which holds what each action uses in each row.
+    """A `bound` on the mean of what a rule's actions use.
 
-    `argument` is the user's argument that set it, and `name` is what a message calls it.
+    Attributes:
+        usage: (n, K): what each action uses in each row; or (1, K), if that is the same for all.
+        argument: The user's argument that set the limit, and `name` what a message calls it.
+        proxy: (n, K): what a rule is charged for, if it cannot compute the usage itself.
     """
 
     usage: np.ndarray
     bound: float
     argument: str = "budget"
     name: str = "the budget"
+    proxy: np.ndarray | None = None
 
     @cached_property
     def spread(self) -> float:
@@ -52,19 +56,42 @@ class Limits:
     @classmethod
     def of_budget(cls, costs: np.ndarray, budget: float | None, weights: np.ndarray) -> Limits:
         """The budget alone, if there is one. `costs` is (K,), or (n, K)."""
-        usage = np.broadcast_to(costs, (len(weights), costs.shape[-1]))
+        usage = np.atleast_2d(costs)
         each = () if budget is None or np.isinf(budget) else (Limit(usage, float(budget)),)
         return cls(each, weights / weights.sum())
+
+    def on(self, rows: np.ndarray) -> Limits:
+        """The same bounds, on the means over some of the rows."""
+
+        def part(table: np.ndarray) -> np.ndarray:
+            return table if len(table) == 1 else table[rows]
+
+        each = tuple(
+            replace(
+                limit,
+                usage=part(limit.usage),
+                proxy=None if limit.proxy is None else part(limit.proxy),
+            )
+            for limit in self.each
+        )
+        return Limits(each, self.weights[rows] / self.weights[rows].sum())
+
+    def plus(self, more: Iterable[Limit]) -> Limits:
+        return replace(self, each=(*self.each, *more))
 
     @cached_property
     def bounds(self) -> np.ndarray:
         """(J,), with room for rounding."""
         bounds = np.array([limit.bound for limit in self.each])
-        return bounds + ROUNDING * np.abs(bounds)
+        return bounds + ROUNDING * (np.abs(bounds) + self.spreads)
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        return np.array([limit.spread for limit in self.each])
 
     def mean(self, table: np.ndarray, choices: np.ndarray) -> float:
         """The mean of what the choices take from an (n, K) table."""
-        return float(self.weights @ table[np.arange(len(table)), choices])
+        return float(self.weights @ np.take_along_axis(table, choices[:, None], axis=1)[:, 0])
 
     def used(self, choices: np.ndarray) -> np.ndarray:
         """(J,): the mean usage of each limit."""
@@ -73,14 +100,14 @@ class Limits:
     def allows(self, choices: np.ndarray) -> bool:
         return bool(np.all(self.used(choices) <= self.bounds))
 
-    def excess(self, choices: np.ndarray) -> float:
-        """How far the choices pass the limits, in all. Each counts in its own spreads."""
-        spreads = [limit.spread for limit in self.each]
-        return float(np.sum(np.maximum(self.used(choices) - self.bounds, 0) / spreads))
+    def excess(self, used: np.ndarray) -> np.ndarray:
+        """How far (..., J) mean usages pass the limits, in all. Each counts in its own spreads."""
+        return np.sum(np.maximum(used - self.bounds, 0) / self.spreads, axis=-1)
 
     def charge(self, prices: np.ndarray) -> np.ndarray | float:
         """Σⱼ λⱼ · usageⱼ, (n, K)."""
-        return sum(price * limit.usage for price, limit in zip(prices, self.each, strict=True))
+        tables = (limit.usage if limit.proxy is None else limit.proxy for limit in self.each)
+        return sum(price * table for price, table in zip(prices, tables, strict=True))
 
     def refusal(self) -> InputError:
         """The error for limits that no rule meets."""
@@ -117,10 +144,12 @@ class Mixture:
         """
         n_rules, n_limits = used.shape
         scale = float(np.ptp(earned)) or 1.0
-        spreads = np.array([limit.spread for limit in limits.each])
+        spreads = limits.spreads
         solution = linprog(
             c=np.append((earned.max() - earned) / scale, np.full(n_limits, DEAREST)),
-            A_ub=np.hstack([((used - limits.bounds) / spreads).T, -np.eye(n_limits)]),
+            A_ub=np.hstack(
+                [((used - [limit.bound for limit in limits.each]) / spreads).T, -np.eye(n_limits)]
+            ),
             b_ub=np.zeros(n_limits),
             A_eq=[np.append(np.ones(n_rules), np.zeros(n_limits))],
             b_eq=[1.0],

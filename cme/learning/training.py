@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate
-from cme.data.columns import Label, label_text
-from cme.data.log import MIN_GROUPS, Log
+from cme.actions import Continuous, Discrete, Slate
+from cme.data.log import MIN_GROUPS, SAMPLE_ROWS, Log
 from cme.data.table import MemoryTable
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
 from cme.features.adaptive import Geometry
-from cme.learning.budget import Costs, Spending, action_costs
+from cme.learning.discrete.dose_grid import dose_evidence, dose_grid, dose_regions
 from cme.learning.discrete.evidence import Evidence
 from cme.learning.discrete.problem import DiscreteProblem, safe_action
+from cme.learning.discrete.regions import find_regions
+from cme.learning.goal import Goal, labels_of, own_items
 from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
 from cme.learning.gradients.objective import Objective, geometry_of
+from cme.learning.guardrails import working_bounds
+from cme.learning.limits import Limits
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.contexts import ContextColumns
-from cme.learning.rules.discrete import TreeRule
-from cme.learning.rules.tree import Decision
+from cme.learning.rules.costs import Costs
+from cme.learning.rules.surrogate import Surrogate
 from cme.nuisance.nuisances import Nuisances
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
@@ -43,7 +47,7 @@ def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
     rows = np.flatnonzero(whole.uniforms < most / whole.n_rows)
     part, found = whole.part(rows), []
     for log, space in logs:
-        if isinstance(space, Slate) and (items := _own_items(space)) is not None:
+        if isinstance(space, Slate) and (items := own_items(space)) is not None:
             space = replace(space, items=items[rows])
         found.append(Encoded(replace(part, action=log.action[rows]), space))
     return found, rows
@@ -52,6 +56,9 @@ def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
 def held_out(log: Log, share: float) -> np.ndarray:
     """Which rows are kept to measure the gain: the latest, if the log has a clock; and whole
     groups, where there are groups."""
+    if not (isinstance(share, Real) and 0.05 <= share <= 0.95):
+        problem = f" must be a share between 0.05 and 0.95, not {share!r}."
+        raise InputError(Argument("holdout"), problem)
     slots = log.folds(SLOTS).astype(float)
     held = np.floor((slots + 1) * share) > np.floor(slots * share)
     if log.periods is not None:
@@ -76,162 +83,196 @@ def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:
     return replace(log, table=table, sample_frame=table.take(log.sample), encoder=contexts.encoder)
 
 
-def fallback_order(safe: int, n_actions: int) -> np.ndarray:
-    """Where a tree's action is closed: the safe action, and else the first that is open."""
-    return np.append(safe, np.delete(np.arange(n_actions), safe))
-
-
-def labels_of(space: ActionSpace) -> np.ndarray | None:
-    """The actions that a row gets one of; None for doses and slates."""
-    if isinstance(space, Catalogue):
-        return space.ids
-    return space.levels if isinstance(space, Discrete) else None
-
-
-def _own_items(space: ActionSpace) -> np.ndarray | None:
-    """(n, n_items, m), if each row has its own candidates."""
-    items = space.items if isinstance(space, Slate) else None
-    return items if items is not None and items.ndim == 3 else None
-
-
-@dataclass(frozen=True, eq=False)
-class Wanted:
-    """The learner's parameters that shape its rule."""
-
-    policy: str
-    max_depth: int
-    caution: float
-    safe_action: Label
-    cost: Costs
-    budget: float | None
-
-    def costs(self, space: ActionSpace) -> np.ndarray:
-        """Each action's cost, once it is sure that this kind of action allows what is wanted."""
-        labels = labels_of(space)
-        if not isinstance(space, Discrete):
-            only = f" needs a few discrete actions, but these are of the kind {space.kind!r}."
-            if self.policy == "tree":
-                raise InputError(Argument("policy", "tree"), only, " Group them into a few.")
-            if self.safe_action is not None:
-                raise InputError(Argument("safe_action"), only)
-        elif space.n_cells < 2:
-            only = (
-                f" is {label_text(space.levels[0])!r} in every row, so there is no choice to learn."
-            )
-            raise InputError(Argument("action"), only, " Log at least two actions.")
-        if labels is not None and _own_items(space) is None:
-            costs = action_costs(self.cost, self.budget, labels)
-            if isinstance(space, Discrete):
-                safe_action(self.safe_action, space, costs, self.budget is not None)
-            return costs
-        if self.cost is not None or self.budget is not None:
-            raise InputError(
-                *(Argument("cost"), " and ", Argument("budget")),
-                " need actions from one list. Subtract each logged action's cost from the outcome.",
-            )
-        return np.zeros(len(space.ids) if isinstance(space, Slate) else 0)
-
-
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """The `rule`, and the best that gives everyone one action. Under a budget, `random_shares`
-    holds each action's share in the best way to give them out at random."""
+    """A `rule`, and the plain policies that it is compared with.
+
+    Attributes:
+        single: The best rule that gives everyone one action.
+        actions: Those that a row gets one of. None for slates, and for doses without a grid.
+        random_shares: Under limits, each action's share in the best way to give them at random.
+        safe: The position of the safe action, if there are few actions. `singles` then holds the
+            rule that gives each of them to everyone.
+    """
 
     rule: Rule
     single: Rule
+    actions: np.ndarray | None = None
     random_shares: np.ndarray | None = None
-    safe_action: Label = None
+    safe: int | None = None
+    singles: tuple[Rule, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """`model` is fitted to the rows of `log` that are not `held`. `pool` lists rows of the whole
-    log, in random order."""
+class Training:
+    """A log, with the fits to the rows of it that are not `held`.
 
+    Attributes:
+        nuisances: The fit to the outcome that the rule is to improve.
+        guarded: The position among the log's outcomes of each of the goal's `guarded`.
+        row_costs: (n, K), if costs differ by row.
+    """
+
+    goal: Goal
     log: Log
     held: np.ndarray
     nuisances: Nuisances
+    guarded: list[int]
     contexts: ContextColumns
-    pool: np.ndarray
-    fallbacks: np.ndarray | None = None
+    costs: Costs
+    row_costs: np.ndarray | None
 
-    @classmethod
-    def of(
-        cls,
-        log: Log,
-        held: np.ndarray,
-        nuisances: Nuisances,
-        contexts: ContextColumns,
-        fallbacks: np.ndarray | None,
-    ) -> Lesson:
-        space = nuisances.space
+    @cached_property
+    def pool(self) -> np.ndarray:
+        """The rows on which the rule is chosen and its limits are counted, in random order."""
+        space = self.nuisances.space
         width = len(space.ids) if isinstance(space, Slate) else space.n_cells
-        pool = np.argsort(log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
-        return cls(log, held, nuisances, contexts, pool, fallbacks=fallbacks)
+        return np.argsort(self.log.uniforms)[: min(POOL_ROWS, POOL_SCORES // max(width, 1))]
+
+    @cached_property
+    def actions(self) -> np.ndarray | None:
+        """Those that a row gets one of, which for doses is a grid if the goal needs one."""
+        space = self.nuisances.space
+        if isinstance(space, Continuous) and self.goal.needs_grid(space, self.costs):
+            return dose_grid(space, self.nuisances.log.action)
+        return labels_of(space)
+
+    def cost_table(self, rows: np.ndarray) -> np.ndarray:
+        """These rows' costs, as `Costs.table` gives them."""
+        return self.costs.table(None, len(rows)) if self.row_costs is None else self.row_costs[rows]
 
     def cases_at(self, rows: np.ndarray) -> Cases:
         frame = self.contexts.read(self.log.table.take(rows))
-        items = _own_items(self.nuisances.space)
+        items, costs = own_items(self.nuisances.space), None
+        if self.row_costs is not None and self.actions is not None:
+            costs = self.costs.of_each(self.row_costs[rows], self.actions)
         return Cases(
             frame,
             self.contexts.encode(frame),
             items=None if items is None else items[rows],
             allowed=None if self.log.allowed is None else self.log.allowed[rows],
-            fallbacks=self.fallbacks,
+            costs=costs,
         )
 
     @cached_property
     def cases(self) -> Cases:
+        """Those of the pool."""
         return self.cases_at(self.pool)
 
-    def learn(self, wanted: Wanted, costs: np.ndarray) -> Learned:
-        nuisances, space, rng = (
-            self.nuisances,
-            self.nuisances.space,
-            np.random.default_rng(self.nuisances.settings.seed),
-        )
-        budget = np.inf if wanted.budget is None else float(wanted.budget)
-        spending, basis = Spending(costs, budget, self.log.weights[self.pool]), Basis.linear()
-        if wanted.policy == "kernel":
-            geometry, width = geometry_of(nuisances), nuisances.data.sample_x.shape[1]
-            curves = geometry.directions[:width, : None if isinstance(space, Discrete) else 0]
-            basis = Basis.fit(
-                nuisances.data.sample_x, rng, Geometry(geometry.relevance[:width], curves)
-            )
-        if isinstance(space, Discrete):
-            return self._discrete(wanted, space, spending, basis, rng)
+    def learn(self) -> Learned:
+        goal, space = self.goal, self.nuisances.space
+        rng = np.random.default_rng(self.nuisances.settings.seed)
+        basis = _basis(self.nuisances, rng) if goal.policy == "kernel" else None
+        if isinstance(space, Slate):
+            return self._ranking(space, basis or Basis.linear(), rng)
+        if self.actions is not None:
+            return self._discrete(self.actions, basis, rng)
+        objective = Objective.fit(self.nuisances, goal.caution)
+        doses = learn_doses(objective, basis or Basis.linear(), STEPS, rng)
+        return Learned(doses, single=learn_doses(objective, Basis.linear(0.0), SINGLE_STEPS, rng))
 
-        objective, flat = Objective.fit(nuisances, wanted.caution), Basis.linear(0.0)
-        if isinstance(space, Continuous):
-            doses = learn_doses(objective, basis, STEPS, rng)
-            return Learned(doses, learn_doses(objective, flat, SINGLE_STEPS, rng))
+    def _ranking(self, space: Slate, basis: Basis, rng: np.random.Generator) -> Learned:
+        """A rule for items or slates."""
+        goal, objective = self.goal, Objective.fit(self.nuisances, self.goal.caution)
+        costs = np.broadcast_to(self.costs.amounts, len(space.ids))
+        goal.check_budget(space.ids, costs[None], np.ones(1))
+        limits = Limits.of_budget(costs, goal.budget, self.log.weights[self.pool])
+        budget = limits.each[0].bound if limits.each else np.inf
         problem = RankingProblem(objective, np.flatnonzero(~self.held)[objective.rows], costs)
-        single = problem.learn(flat, SINGLE_STEPS, rng, most_cost=budget)
-        if wanted.budget is None:
-            return Learned(problem.learn(basis, STEPS, rng), single)
-        rule = problem.learn_within(spending, self.cases, basis, rng)
-        return Learned(rule, single, problem.random_shares(single, budget, self.cases[:1], rng))
+        single = problem.learn(Basis.linear(0.0), SINGLE_STEPS, rng, most_cost=budget)
+        if not limits.each:
+            return Learned(problem.learn(basis, STEPS, rng), single, self.actions)
+        rule = problem.learn_within(limits, self.cases, basis, rng)
+        shares = problem.random_shares(single, budget, self.cases[:1], rng)
+        return Learned(rule, single, self.actions, random_shares=shares)
 
     def _discrete(
-        self,
-        wanted: Wanted,
-        space: Discrete,
-        spending: Spending,
-        basis: Basis,
-        rng: np.random.Generator,
+        self, actions: np.ndarray, basis: Basis | None, rng: np.random.Generator
     ) -> Learned:
-        safe = safe_action(wanted.safe_action, space, spending.costs, wanted.budget is not None)
-        scored = ~self.held[self.pool]
-        rows = (np.cumsum(~self.held) - 1)[self.pool[scored]]
-        evidence = Evidence.fit(self.nuisances, rows, self.cases.x[scored], spending.costs)
+        """A rule that gives one of a few actions or doses."""
+        goal, space = self.goal, self.nuisances.space
+        weights, scored = self.log.weights[self.pool], ~self.held[self.pool]
+        costs = self.costs.of_each(self.cost_table(self.pool), actions)
+        goal.check_budget(actions, costs, weights)
+        mean_costs = costs[0] if self.row_costs is None else weights @ costs / weights.sum()
+        safe = safe_action(
+            goal.safe_action,
+            actions,
+            counts=space.counts if isinstance(space, Discrete) else -np.abs(actions),
+            costs=mean_costs,
+            is_budgeted=goal.budget is not None,
+        )
+        sign = 1 if self.nuisances.settings.greater_is_better else -1
+        aim = self._evidence(self.nuisances, goal.caution).signed(sign, less=costs[scored])
+        budget = Limits.of_budget(costs, goal.budget, weights)
+        limits, side_effects = self._with_guardrails(budget, aim, rng)
         problem = DiscreteProblem(
-            space.levels, evidence, self.cases, scored, spending, safe, wanted.caution
+            actions=actions,
+            evidence=aim,
+            pool=self.cases,
+            scored=scored,
+            costs=mean_costs,
+            limits=limits,
+            side_effects=side_effects,
+            safe=safe,
+            caution=goal.caution if isinstance(space, Discrete) else 0.0,  # a dose's is in its Q
         )
-        rule = (
-            problem.tree_rule(self.contexts.kinds, wanted.max_depth)
-            if wanted.policy == "tree"
-            else problem.value_rule(basis, wanted.policy == "kernel", rng)
+        if goal.policy == "tree":
+            rule = problem.tree_rule(self.contexts.kinds, goal.max_depth)
+        else:
+            rule = problem.value_rule(basis, rng)
+        singles = tuple(map(problem.single_rule, range(len(actions))))
+        return Learned(
+            rule,
+            single=singles[problem.best_single()],
+            actions=actions,
+            random_shares=problem.random_shares() if limits.each else None,
+            safe=safe,
+            singles=singles,
         )
-        single = TreeRule(space.levels, {}, Decision(problem.best_single()))
-        random_shares = None if wanted.budget is None else problem.random_shares()
-        return Learned(rule, single, random_shares, space.levels[safe])
+
+    def _evidence(
+        self, fit: Nuisances, caution: float = 0.0, like: Evidence | None = None
+    ) -> Evidence:
+        """On the pool's training rows, for one outcome. It bars what `like` does, if given."""
+        scored = ~self.held[self.pool]
+        rows, x = (np.cumsum(~self.held) - 1)[self.pool[scored]], self.cases.x[scored]
+        if isinstance(fit.space, Discrete):
+            regions = like.regions if like else find_regions(fit.support, fit.log)
+            return Evidence.fit(fit, rows, x, regions)
+        assert self.actions is not None
+        objective = Objective.fit(fit, caution)
+        regions = like.regions if like else dose_regions(objective, self.actions)
+        return dose_evidence(objective, self.actions, rows, x, regions)
+
+    def _with_guardrails(
+        self, budget: Limits, aim: Evidence, rng: np.random.Generator
+    ) -> tuple[Limits, tuple[Surrogate, ...]]:
+        """All the limits on the pool, and the function that predicts each guardrail's usage."""
+        guardrails, first = self.goal.guardrails, self.nuisances
+        if not guardrails:
+            return budget, ()
+        evidence, predictions = {}, {}
+        for name, column in zip(self.goal.guarded, self.guarded, strict=True):
+            fit = Nuisances.fit(first.log, first.space, first.settings, column) if column else first
+            evidence[name] = self._evidence(fit, like=aim)
+            values = evidence[name].values[:SAMPLE_ROWS]
+            predictions[name] = Surrogate.fit(aim.x[:SAMPLE_ROWS], values, _basis(fit, rng), rng)
+
+        usages = [evidence[each.column].signed(each.sign) for each in guardrails]
+        on_scored = budget.on(~self.held[self.pool])
+        bounds = working_bounds(guardrails, usages, aim=aim, budget=on_scored)
+        side_effects = tuple(predictions[each.column].times(each.sign) for each in guardrails)
+        limits = budget.plus(
+            replace(guardrail.limit(side_effect(self.cases.x)), bound=bound)
+            for guardrail, side_effect, bound in zip(guardrails, side_effects, bounds, strict=True)
+        )
+        return limits, side_effects
+
+
+def _basis(nuisances: Nuisances, rng: np.random.Generator) -> Basis:
+    """Gaussian features along the columns that a fit found to matter."""
+    x, geometry = nuisances.data.sample_x, geometry_of(nuisances)
+    n_curves = None if isinstance(nuisances.space, Discrete) else 0
+    curves = geometry.directions[: x.shape[1], :n_curves]
+    return Basis.fit(x, rng, Geometry(geometry.relevance[: x.shape[1]], curves))

@@ -1,8 +1,7 @@
 """`cme apply`: a table with each row's action, by a stored policy."""
 
-import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,14 +16,13 @@ from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
     import pyarrow as pa
 
-    from cme.learning.rules.contexts import ContextColumns
+    from evaluation.cli.deciding import Decided
     from evaluation.report.blocks import Summary
-    from evaluation.tables.stream import TablePart
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
+OPTIONAL_COLUMNS = {"supported", "offer", "expected_gain", "rank"}
 
 
 def apply(
@@ -38,32 +36,46 @@ def apply(
     supported: Annotated[
         bool, typer.Option("--supported", help="Add a column: does the log support this row?")
     ] = False,
+    scores: Annotated[
+        bool,
+        typer.Option("--scores", help="Add each row's offer, its expected gain, and its rank."),
+    ] = False,
+    allowed: options.Allowed = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --out replace any table, and not only its own.")
+    ] = False,
     as_json: options.Json = False,
     reading: ReadOptions,
 ) -> None:
     """Give each row of a table its action, by a stored policy."""
     import pyarrow as pa
 
-    import cme
     from cme.files import replacing
     from evaluation.cli import output
+    from evaluation.cli.deciding import Decider
     from evaluation.tables.write import TableWriter
 
     with running() as notes:
         _check_flags(policy, table, out, column)
-        learner, tally = cme.load(policy), Tally()
+        decider, tally = Decider.load(policy, table, reading, allowed=allowed), Tally()
+        blocks = decider.blocks(with_offers=scores)
+        if scores:  # a rank depends on all the rows
+            ranks = _ranks(blocks)
+            blocks = decider.blocks(with_offers=True)
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
-            for block, frame in _blocks(learner, table, reading):
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
-                    actions, is_supported = learner.predict(frame), learner.supported(frame)
-                added = _action_columns(column, actions)
+            for block in blocks:
+                added = _action_columns(column, block.actions)
+                if not (tally.rows or overwrite):
+                    _check_replaceable(out, [*block.table.column_names, *dict(added)])
                 if supported:
-                    added.append(("supported", pa.array(is_supported)))
+                    added.append(("supported", pa.array(block.is_supported)))
+                if block.offers is not None:
+                    added += _action_columns("offer", block.offers.actions)
+                    added.append(("expected_gain", pa.array(block.offers.gains, pa.float32())))
+                    added.append(("rank", pa.array(ranks[tally.rows :][: len(block.table)])))
                 writer.write(_with_columns(block.table, added))
-                tally.add(learner, frame, actions, is_supported)
+                tally.add(block, counts_actions=decider.policy.actions is not None)
                 progress(f"{tally.rows:,} rows done")
-            if not tally.rows:
-                raise ValueError(f"{table.name!r} has no rows of data.")
             tally.escaped = writer.escaped
     output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
 
@@ -81,36 +93,30 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
 
 
-def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
-    """The columns to read: the rule's, and those of its coverage if all are `present`."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.names import fold
+def _check_replaceable(out: Path, names: list[str]) -> None:
+    """Refuse to replace a file unless it is an earlier output: it has the columns of these `names`,
+    which are the table's and then the action's, and after them only optional ones."""
+    from evaluation.tables.write import written_names
 
-    if coverage := getattr(learner, "coverage_", None):
-        needed = {fold(column_title(name)) for name in coverage.contexts.kinds}
-        if needed <= {fold(name) for name in present}:
-            return coverage.contexts
-    return learner.contexts_
+    if not (out.exists() and out.stat().st_size):
+        return
+    found = [name.removeprefix("'") for name in written_names(out)]
+    is_alike = found[: len(names)] == [name.removeprefix("'") for name in names]
+    if not (is_alike and OPTIONAL_COLUMNS.issuperset(found[len(names) :])):
+        raise ValueError(
+            f"--out {str(out)!r} would overwrite a file that is not this table with its actions. "
+            "Give it another name, or pass --overwrite."
+        )
 
 
-def _blocks(
-    learner: Any, path: Path, reading: ReadOptions
-) -> Iterator[tuple["TablePart", "pd.DataFrame"]]:
-    """Each block of the table, and its columns as the learner takes them."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.like_the_log import ColumnReader, read_columns
-    from evaluation.tables.names import Request
-    from evaluation.tables.stream import read_blocks
+def _ranks(blocks: Iterable["Decided"]) -> "np.ndarray":
+    import numpy as np
 
-    request = Request([column_title(name) for name in learner.contexts_.kinds])
-    readers: dict[str, ColumnReader] = {}
-    for number, block in enumerate(read_blocks(path, request, reading)):
-        if number == 0:
-            contexts = _contexts(learner, present=block.table.column_names)
-            for name, kind in contexts.kinds.items():
-                readers[column_title(name)] = ColumnReader(kind, contexts.notations[name], reading)
-        frame = read_columns(block, readers, reading)
-        yield block, frame.set_axis(list(contexts.kinds), axis=1)
+    from cme.learning.rules.policy import ranks
+
+    parts = [(block.offers.gains, block.offers.is_taken) for block in blocks if block.offers]
+    gains, is_taken = map(np.concatenate, zip(*parts, strict=True))
+    return ranks(gains, is_taken)
 
 
 def _action_columns(name: str, actions: "np.ndarray") -> list[tuple[str, "pa.Array"]]:
@@ -164,19 +170,13 @@ class Tally:
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
 
-    def add(
-        self, learner: Any, frame: "pd.DataFrame", actions: "np.ndarray", supported: "np.ndarray"
-    ) -> None:
-        from cme.learning.rules.tree import column_title
-
-        self.rows += len(frame)
-        self.unsupported += int((~supported).sum())
-        if actions.ndim == 1 and learner.actions_ is not None:
-            counts = _label_texts(actions).value_counts().to_pylist()
+    def add(self, block: "Decided", *, counts_actions: bool) -> None:
+        self.rows += len(block.table)
+        self.unsupported += int((~block.is_supported).sum())
+        if counts_actions:
+            counts = _label_texts(block.actions).value_counts().to_pylist()
             self.actions.update({each["values"]: each["counts"] for each in counts})
-        contexts = _contexts(learner, present=map(column_title, frame.columns))
-        strays = contexts.strays(contexts.read(frame[~supported]))
-        self.strays += Counter({str(name): int(rows.sum()) for name, rows in strays.items()})
+        self.strays += block.strays
 
     def to_dict(self, out: Path) -> dict[str, Any]:
         return {

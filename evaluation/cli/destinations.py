@@ -74,4 +74,4 @@ def _is_earlier_output(flag: str, file: Path) -> bool:
         return bool(_SQL_EXPRESSION.fullmatch(head))
     if flag == "--report":
         return file.suffix.lower() in _REPORT_SUFFIXES or head.startswith(b"<!doctype html>")
-    return True  # --out writes a table, which cannot be told from any other
+    return True  # --out writes a table, which `cme apply` knows by its columns

@@ -1,6 +1,6 @@
 """`cme learn`: who should get which action, for single decisions or for whole episodes."""
 
-import re
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +9,7 @@ import typer
 
 from evaluation.cli import options, vw
 from evaluation.cli.episodes import EpisodeFlags
+from evaluation.cli.limits import CostFlags, allowed_columns, parse_guardrails
 from evaluation.cli.options import ModelFlags, flag, split
 from evaluation.cli.pipeline import Command, CommandResult
 from evaluation.cli.roles import Role, Roles
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cme import PolicyLearner
+    from cme.data.notation import Notation
+    from cme.learning.rules.contexts import ContextColumns
+    from cme.learning.rules.policy import Policy
     from evaluation.cli.logs import LoadedLog
 
 _ONE_STEP_ONLY = (
@@ -33,6 +37,9 @@ _ONE_STEP_ONLY = (
     "randomized",
     "scheduler",
     "time",
+    "allowed",
+    "counts",
+    "guardrail",
 )
 
 
@@ -52,9 +59,18 @@ class LearnCommand(Command):
         typer.Option(metavar="DEPTH", min=0, max=6, help="Learn a tree of at most this depth."),
     ] = None
     cost: Annotated[
-        list[str] | None, flag("ACTION=C", "An action's cost, in the outcome's units. Repeatable.")
+        list[str] | None,
+        flag(
+            "ACTION=C",
+            "An action's cost in the outcome's units: a number, or a column with each row's own. "
+            "Repeatable. For a dose, C alone is the cost of a unit.",
+        ),
     ] = None
     budget: Annotated[float | None, flag("B", "The greatest mean cost a row.")] = None
+    guardrail: Annotated[
+        list[str] | None,
+        flag("COL=MOST", "Keep another outcome's mean at most this, or 'COL>=LEAST'. Repeatable."),
+    ] = None
     caution: Annotated[
         float | None, flag("Z", "Standard errors by which an action must beat the safe one.")
     ] = None
@@ -77,7 +93,9 @@ class LearnCommand(Command):
     propensity: options.Propensity = None
     groups: options.Groups = None
     weight: options.Weight = None
+    counts: options.Counts = None
     time: options.Time = None
+    allowed: options.Allowed = None
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
     ] = False
@@ -93,6 +111,10 @@ class LearnCommand(Command):
     @property
     def _action_type(self) -> str:
         return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
+
+    @property
+    def _costs(self) -> CostFlags:
+        return CostFlags.parse(self.cost)
 
     def check_flags(self) -> None:
         from cme.learning.rules.dialects import DIALECTS
@@ -112,7 +134,8 @@ class LearnCommand(Command):
         if self.sql and self.tree is None:
             raise ValueError("Only a tree can be SQL, so pass --tree as well.")
         options.check_choice("--dialect", self.dialect, list(DIALECTS))
-        _parse_costs(self.cost)
+        if self.is_vw and (self.guardrail or self._costs.columns):
+            raise ValueError("A Vowpal Wabbit log has no columns for guardrails or for costs.")
         if (self.items is None) != (not split(*self.item_features or [])):
             raise ValueError("--items and --item-features go together. Pass both, or neither.")
 
@@ -125,7 +148,14 @@ class LearnCommand(Command):
             propensity=self.propensity,
             groups=self.groups,
             weight=self.weight,
-            others=[Role.single("--time", self.time, "any"), *self.episodes.roles()],
+            counts=self.counts,
+            allowed=self.allowed,
+            others=[
+                Role.single("--time", self.time, "any"),
+                Role("--guardrail", list(parse_guardrails(self.guardrail)), "number"),
+                Role("--cost", list(self._costs.columns.values()), "number"),
+                *self.episodes.roles(),
+            ],
             randomized=self.randomized,
         )
 
@@ -142,25 +172,34 @@ class LearnCommand(Command):
 
     def _rule(self, log: "LoadedLog") -> CommandResult:
         """Learn and store a rule for single decisions."""
+        from cme.actions import action_kind
         from cme.files import write_atomically
         from evaluation.report.rules import RuleFindings
 
-        columns = log.columns
+        columns, catalogue = log.columns, self._catalogue()
+        if self.cost:
+            with warnings.catch_warnings(action="ignore"):  # the fit gives them
+                kind = action_kind(columns.action, self._action_type, catalogue)
+            self._costs.check(are_doses=kind == "continuous")
         learner = self._learner()
+        outcomes = list(dict.fromkeys([self.outcome, *parse_guardrails(self.guardrail)]))
         learner.fit(
             columns.context,
-            columns.outcome,
+            log.frame[outcomes] if self.guardrail else columns.outcome,
             action=columns.action,
             propensity=columns.propensity,
             groups=columns.groups,
-            item_features=self._catalogue(),
+            item_features=catalogue,
             sample_weight=columns.weight,
             time=columns.time,
             allowed=columns.allowed,
+            counts=columns.counts,
+            outcome=self.outcome if self.guardrail else None,
+            cost=self._costs.table(log.frame),
             randomized=self.randomized,
         )
         if not log.is_vw:
-            self._record_notation(learner, log)
+            learner.policy_ = self._tied_to_the_file(learner.policy_, log)
         findings = RuleFindings(learner, log=columns, dialect=self.dialect)
         summary = findings.summary()
         data = findings.to_dict()
@@ -181,24 +220,30 @@ class LearnCommand(Command):
             facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
         )
 
-    def _record_notation(self, learner: Any, log: "LoadedLog") -> None:
-        """Tell a fitted learner how the file wrote its columns, for its SQL and for `cme apply`."""
+    def _notations(self, contexts: "ContextColumns", log: "LoadedLog") -> dict[str, "Notation"]:
+        """How the file wrote a rule's columns, for its SQL and for `cme apply`."""
         from evaluation.tables.like_the_log import log_notations
 
-        coverage = getattr(learner, "coverage_", None)
-        known = (coverage.contexts if coverage else learner.contexts_).notations
         measured = [*log.roles.context, *log.roles.names("number")]
-        notations = log_notations(self.path, known, others=measured, options=self.reading)
-        learner.contexts_ = learner.contexts_.written_as(notations)
-        if coverage:
-            learner.coverage_ = replace(coverage, contexts=coverage.contexts.written_as(notations))
+        return log_notations(self.path, contexts.notations, others=measured, options=self.reading)
+
+    def _tied_to_the_file(self, policy: "Policy", log: "LoadedLog") -> "Policy":
+        """The policy with the file's notations, and its columns of costs and of open actions."""
+        widest = policy.coverage.contexts if policy.coverage else policy.contexts
+        policy = policy.written_as(self._notations(widest, log))
+        allowed = {}
+        if self.allowed is not None:
+            names = [name for name in log.frame.columns if name not in log.roles.names()]
+            allowed = allowed_columns(self.allowed, names, policy.actions)
+        return replace(policy, cost_columns=self._costs.columns, allowed_columns=allowed)
 
     def _learner(self) -> "PolicyLearner":
         """The learner that the flags describe. A flag that is absent leaves its default."""
         from cme import PolicyLearner
 
         optional: dict[str, Any] = {
-            "cost": _parse_costs(self.cost),
+            "cost": self._costs.parameter,
+            "guardrails": parse_guardrails(self.guardrail) or None,
             "budget": self.budget,
             "caution": self.caution,
             "safe_action": self.safe_action,
@@ -243,7 +288,7 @@ class LearnCommand(Command):
         )
         returns = Returns.fit(learner, columns)
         findings = LearnedReturns.of(learner, returns)
-        self._record_notation(learner, log)
+        learner.contexts_ = learner.contexts_.written_as(self._notations(learner.contexts_, log))
         learner.save(self.save)
         return CommandResult(
             summary=findings.summary(),
@@ -252,24 +297,3 @@ class LearnCommand(Command):
             sections=findings.sections,
             facts=columns.facts(self.path, seed=self.fitting.seed),
         )
-
-
-def _parse_costs(texts: list[str] | None) -> dict[str, float] | None:
-    """Each action's cost, from texts such as `call=0.6`."""
-    costs: dict[str, float] = {}
-    for text in texts or []:
-        action, _, amount = text.rpartition("=")
-        action = action.strip()
-        expected = f"--cost takes ACTION=C, such as call=0.6, not {text!r}."
-        if not action:
-            raise ValueError(expected)
-        if re.search(r"=[\d.]+\s*[,;]", action):
-            raise ValueError(f"--cost takes one action, not {text!r}. Repeat --cost for each.")
-        if action in costs:
-            raise ValueError(f"--cost names {action!r} twice. Keep one.")
-        try:
-            costs[action] = float(amount)
-        except ValueError:
-            advice = "Write C as a plain number, with no unit and a point for decimals."
-            raise ValueError(f"{expected} {advice}") from None
-    return costs or None

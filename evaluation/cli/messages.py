@@ -22,6 +22,7 @@ _RENAMED = {
     "random_state": "seed",
     "amount": "shift",
     "max_depth": "tree",
+    "guardrails": "guardrail",
 }
 """The flags whose names differ from those of the library's arguments."""
 _ADVICE = {

@@ -18,6 +18,8 @@ _MUTUALLY_EXCLUSIVE = (
     (*_CAUSES, "--outcome", "--unit", "--time"),
     (*_CAUSES, "--outcome", "--weight", "--counts"),
     ("--context", "--counts"),
+    ("--context", "--action", "--guardrail"),
+    ("--action", "--outcome", "--cost"),
     (*_CAUSES, "--outcome", "--episode", "--terminal", "--propensity", "--step"),
 )
 """No column may stand under two flags of one line. Others may share, as --context and --by do."""

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 
 from cme import Heterogeneity, QiniCurve, TreatmentEffect
 from cme.data.columns import label_text
-from cme.learning.budget import action_costs
 from evaluation.report import sections, wording
 from evaluation.report.blocks import Block, Figure, Section
 from evaluation.report.disclosure import common_levels
@@ -48,7 +47,7 @@ def rule_sections(findings: RuleFindings, parameters: dict[str, Any]) -> list[Se
     if not model.outcomes_.first.log.encoder.owners:  # no column varies
         return [assumptions]
 
-    costs = action_costs(learner.cost, None, learner.actions_)
+    costs = learner.policy_.costs.amounts
     cost = dict(zip(learner.actions_, costs, strict=True))
     sign = 1 if learner.greater_is_better else -1
     curves: list[Block] = []

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -14,6 +13,8 @@ import pyarrow.parquet as pq
 from evaluation.tables.column import matches
 
 CSV_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".csv.gz"), (".parquet", ".pq")
+
+GZIP_LEVEL = 6  # gzip's own default. Python's 9 takes several times as long
 
 _FORMULA = r"^(?:[\t\r]|[\s\pZ]*[-+=@＝＋－＠](?s:.))"
 _SIGNED_NUMBER = r"\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*"
@@ -39,21 +40,55 @@ class TableWriter(ExitStack):
             self._writer.write_table(table)
             return
         if self._writer is None:
-            opener: Any = gzip.open if self.name.endswith(".gz") else open
-            file = self.enter_context(opener(self.path, "wt", encoding="utf-8", newline=""))
-            self._writer = csv.writer(file)
-            self._writer.writerow(self._as_text(pa.chunked_array([table.column_names])))
-        self._writer.writerows(zip(*map(self._as_text, table.columns), strict=True))
+            self._writer = self.enter_context(self.path.open("wb"))
+            if self.name.endswith(".gz"):
+                packed = gzip.GzipFile("", "wb", GZIP_LEVEL, self._writer)
+                self._writer = self.enter_context(packed)
+            self._write_lines([pa.chunked_array([[name]]) for name in table.column_names])
+        self._write_lines(table.columns)
 
-    def _as_text(self, cells: pa.ChunkedArray) -> np.ndarray:
-        """Each cell as text, with an apostrophe before any that would start a formula."""
-        texts = _texts(cells)
-        written = np.array(texts, dtype=object)
-        rows = np.flatnonzero(pc.match_substring_regex(texts, _FORMULA))
-        rows = rows[~matches(texts.take(rows), _SIGNED_NUMBER)]
-        written[rows] = "'" + written[rows]
-        self.escaped += len(rows)
-        return written
+    def _write_lines(self, columns: list[pa.ChunkedArray]) -> None:
+        """Add rows to a CSV, as RFC 4180 has them."""
+        cells = [self._as_cells(column) for column in columns]
+        if len(cells) == 1:  # a lone empty cell would be a blank line
+            cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
+        lines = pc.binary_join_element_wise(*cells, ",")
+        self._writer.write(_bytes_of(pc.binary_join_element_wise(lines, "", "\r\n")))
+
+    def _as_cells(self, column: pa.ChunkedArray) -> pa.Array:
+        """Each cell as text, with an apostrophe before any that would start a formula, and in
+        quotes if it needs them."""
+        texts = _texts(column)
+        is_formula = pc.match_substring_regex(texts, _FORMULA)
+        if is_formula.true_count:
+            is_formula = pc.and_not(is_formula, pa.array(matches(texts, _SIGNED_NUMBER)))
+        if is_formula.true_count:
+            self.escaped += is_formula.true_count
+            texts = pc.if_else(is_formula, pc.binary_join_element_wise("'", texts, ""), texts)
+        content = _bytes_of(texts).to_pybytes()
+        if not any(mark in content for mark in b',"\r\n'):
+            return texts
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+        return pc.if_else(pc.match_substring_regex(texts, r'[,"\r\n]'), quoted, texts)
+
+
+def written_names(path: Path) -> list[str]:
+    """The columns of a file that a `TableWriter` may have written; none, if it cannot have."""
+    name = path.name.lower()
+    try:
+        if name.endswith(PARQUET_SUFFIXES):
+            return list(pq.read_schema(path).names)
+        opener: Any = gzip.open if name.endswith(".gz") else open
+        with opener(path, "rt", encoding="utf-8", newline="") as file:
+            return next(csv.reader(file), [])
+    except (ValueError, OSError, EOFError, csv.Error):
+        return []
+
+
+def _bytes_of(texts: pa.Array) -> pa.Buffer:
+    """All the texts, one after another, in UTF-8."""
+    whole = pa.ListArray.from_arrays([0, len(texts)], texts)
+    return pc.binary_join(whole, "")[0].as_buffer()
 
 
 def _texts(cells: pa.ChunkedArray) -> pa.Array:

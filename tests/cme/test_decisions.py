@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 import cme
 from cme import PolicyEvaluator, PolicyLearner
 from cme.learning import training
-from cme.learning.budget import best_random_shares
 from cme.learning.gradients import ascent
+from cme.learning.limits import Limits, Mixture
 from evaluation.simulated.decisions import Customers, Marketplace
 
 rng, n = np.random.default_rng(1), 600
@@ -80,7 +80,8 @@ def test_the_best_random_shares_solve_its_linear_programme(seed):
     averages, costs = np.random.default_rng(seed).random((2, 6))
     averages, budget = averages + costs, np.median(costs)
     best = linprog(-averages, [costs], [budget], np.ones((1, 6)), [1]).x
-    assert best_random_shares(averages, costs, budget) == pytest.approx(best)
+    limits = Limits.of_budget(costs, budget, np.ones(1))
+    assert Mixture.best(averages, costs[:, None], limits).shares == pytest.approx(best)
 
 
 def test_a_budget_that_is_left_is_explained():
@@ -115,9 +116,9 @@ def test_a_tree_needs_and_stores_only_the_columns_that_it_asks_about(tmp_path):
     found = learner(policy="tree", max_depth=1, cost={"call": 0.5}).fit(own, y, action)
     found.save(path)
     loaded, document = cme.load(path), np.load(io.BytesIO(path.read_bytes().partition(b"\n")[2]))
-    assert loaded.columns_ == list(loaded.contexts_.ranges) == ["age"]
+    assert loaded.columns_ == list(loaded.policy_.contexts.ranges) == ["age"]
     assert b"Hamlet" not in document["document"].tobytes() and loaded.n_features_in_ == 3
-    assert all(end % 4 == 0 for end in loaded.contexts_.ranges["age"])
+    assert all(end % 4 == 0 for end in loaded.policy_.contexts.ranges["age"])
     for table in X[["age"]], own.to_numpy(), dask.dataframe.from_pandas(X[["pay", "age"]], 2):
         np.testing.assert_array_equal(loaded.predict(table), found.predict(own))
     for table, words in (
@@ -217,8 +218,10 @@ def test_bad_parameters_are_named(parameters, message):
 
 def test_what_a_kind_of_rule_cannot_do_is_refused(fitted):
     with pytest.raises(ValueError, match="few discrete actions"):
-        learner(policy="tree").fit(X, y, dose)
+        learner(policy="tree").fit(X, y, slates, item_features=items)
     with pytest.raises(ValueError, match="Subtract"):
+        learner(cost={1: 1}).fit(X, y, slates, item_features=items)
+    with pytest.raises(ValueError, match="one number for doses"):
         learner(cost={1: 1}).fit(X, y, dose)
     with pytest.raises(ValueError, match="'call' in every row"):
         learner().fit(X, y, np.full(n, "call"))
@@ -270,7 +273,7 @@ def test_a_loaded_learner_answers_alike_and_holds_no_row(fitted, kind, tmp_path)
     assert len(content) < 500_000
     arrays = np.load(io.BytesIO(content.partition(b"\n")[2]))
     numbers = np.concatenate([a.ravel() for a in arrays.values() if a.dtype.kind == "f"] or [[]])
-    for column in X.age, X.pay, y, *own.contexts_.encode(X).T[:2]:
+    for column in X.age, X.pay, y, *own.policy_.contexts.encode(X).T[:2]:
         assert np.isin(np.float32(column), np.float32(numbers)).mean() < 0.02
     loaded.save(path)
     assert path.read_bytes() == content

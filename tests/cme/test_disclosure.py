@@ -14,12 +14,12 @@ import cme
 from cme.data.disclosure import common_range, plausible_range
 from cme.data.encoder import Encoder
 from cme.learning import training
-from cme.learning.budget import Spending
 from cme.learning.discrete import tree_search
 from cme.learning.discrete.orderings import orderings
+from cme.learning.limits import Limits
 from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.forest import RegressionTree
-from cme.learning.rules.tree import Among, cases_of, decide, questions
+from cme.learning.rules.tree import Among, Decision, cases_of, decide, questions
 
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
@@ -159,9 +159,9 @@ def test_every_part_of_a_tree_speaks_of_ten_rows_or_more(seed):
     )
     kinds = {"town": "category", "sparse": "number", "dense": "number"}
     scores, rows = rng.standard_t(1.5, size=(n, 2)), np.arange(n)
-    spending = Spending(np.zeros(2), np.inf, np.ones(n))
-    draft = tree_search.TreeSearch(orderings(frame, kinds, scores), scores, spending).best(3)
-    tree = tree_search.finished(draft, rows, n, lambda action, _: action)
+    limits = Limits.of_budget(np.zeros(2), None, np.ones(n))
+    draft = tree_search.TreeSearch(orderings(frame, kinds, scores), scores, limits).best(3)
+    tree = tree_search.finished(draft, rows, lambda action, own: Decision(action, len(own) / n))
 
     assert decide(tree, frame).tolist() == tree_search.actions_of(draft, rows).tolist()
     assert all(round(leaf.share * n) >= 10 for _, leaf in cases_of(tree))

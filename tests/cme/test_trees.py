@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cme.learning.budget import Spending, price_for
 from cme.learning.discrete import tree_search as search
 from cme.learning.discrete.orderings import orderings, roundest
+from cme.learning.limits import Limits, prices_for
 from cme.learning.rules.tree import (
+    Decision,
     as_text,
     cases_of,
     decide,
@@ -23,9 +24,9 @@ seeds = st.integers(0, 10_000)
 
 def grown(frame, kinds, scores, depth, costs=None, budget=np.inf):
     rows, costs = np.arange(len(frame)), np.zeros(scores.shape[1]) if costs is None else costs
-    spending = Spending(costs, budget, np.ones(len(rows)))
-    draft = search.TreeSearch(orderings(frame, kinds, scores), scores, spending).best(depth)
-    tree = search.finished(draft, rows, len(rows), lambda action, _: action)
+    limits = Limits.of_budget(costs, budget, np.ones(len(rows)))
+    draft = search.TreeSearch(orderings(frame, kinds, scores), scores, limits).best(depth)
+    tree = search.finished(draft, rows, lambda action, own: Decision(action, len(own) / len(rows)))
     np.testing.assert_array_equal(decide(tree, frame), search.actions_of(draft, rows))
     return tree
 
@@ -59,7 +60,7 @@ def test_a_budget_is_never_passed_and_is_nearly_spent(seed, budget):
     values = np.column_stack([np.zeros(300), 5 + frame[0]])
     tree = grown(frame, {0: "number", 1: "number"}, values, 2, costs, budget)
     assert budget - 0.03 <= decide(tree, frame).mean() <= budget + 1e-9
-    price = price_for(values, Spending(costs, budget, np.ones(300)))
+    [price] = prices_for(values, Limits.of_budget(costs, budget, np.ones(300)))
     assert (values - price * costs).argmax(axis=1).sum() == int(300 * budget + 1e-9)
 
 

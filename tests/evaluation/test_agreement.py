@@ -6,6 +6,7 @@ The truth is the tree's decision on the clean values from which the table was wr
 import sqlite3
 from contextlib import closing
 from copy import copy
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -17,11 +18,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cme
-from cme.learning.budget import Spending
 from cme.learning.discrete import tree_search
 from cme.learning.discrete.orderings import orderings
+from cme.learning.limits import Limits
 from cme.learning.rules.discrete import TreeRule
-from cme.learning.rules.tree import decide
+from cme.learning.rules.tree import Decision, decide
 from evaluation.cli import result_of
 
 TOWNS = ["O'Brien", 'a "b"', "c\\", "café", "NULL", "${x}", "7"]
@@ -84,13 +85,14 @@ def learn(folder):
 def with_random_tree(learner, rng):
     """The learner, with a tree grown on noise in place of its rule."""
     clean, rows = draw(rng, 300)[0], np.arange(300)
-    scores, spending = rng.normal(size=(300, 3)), Spending(np.zeros(3), np.inf, np.ones(300))
-    kinds = learner.contexts_.kinds
+    scores, limits = rng.normal(size=(300, 3)), Limits.of_budget(np.zeros(3), None, np.ones(300))
+    kinds = learner.policy_.contexts.kinds
     some = {name: kinds[name] for name in rng.choice(FLAGS, 3, replace=False).tolist()}
-    draft = tree_search.TreeSearch(orderings(clean, some, scores), scores, spending).best(3)
+    draft = tree_search.TreeSearch(orderings(clean, some, scores), scores, limits).best(3)
     learner = copy(learner)
-    root = tree_search.finished(draft, rows, len(rows), lambda action, _: action)
-    learner.rule_ = TreeRule(ACTIONS, barred={}, root=root)
+    root = tree_search.finished(draft, rows, lambda action, _: Decision(action))
+    rule = TreeRule(ACTIONS, barred={}, root=root, fallbacks=np.arange(3))
+    learner.policy_ = replace(learner.policy_, rule=rule)
     return learner
 
 

@@ -6,18 +6,19 @@ score, plus the row's departure from that by the model of the effect, against th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cme.actions.targets import Choices
 from cme.compute.blocks import row_slices
+from cme.data.log import Log
 from cme.data.units import Units
 from cme.estimation.over_time import with_circumstances
 from cme.inference.scores import ROUNDING, Scores
 from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
 from cme.learning.personal.model import EffectModel
-from cme.learning.rules.barred import Region, barred_table, find_regions
+from cme.learning.rules.barred import Region, barred_table
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
@@ -29,13 +30,15 @@ TIE_BREAK = 1e-3  # of the outcome regression: if all gain alike, a budget must 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """For n rows, whose encoded contexts are `x`. The (n, K) tables are in the outcome's units,
-    greater when better, and net of cost.
+    """For n rows, whose encoded contexts are `x`. The (n, K) tables are in the outcome's units.
+
+    A table's column has the mean outcome under its action as its mean. Single rows hold only the
+    differences between actions, and not the level that the actions share there.
 
     Attributes:
-        regions: Where each action is `barred`, since the log has no example of it.
+        regions: Where each action is `barred`, since the log has too few examples of it.
         scores: Doubly robust.
-        values: By the model of the effect.
+        values: By the model of the effect, and `held_out` by the fits that left each row out.
         z: How many standard errors the differences between rows stand from none.
     """
 
@@ -46,15 +49,16 @@ class Evidence:
     barred: np.ndarray
     scores: np.ndarray
     values: np.ndarray
+    held_out: np.ndarray
     z: float
 
     @classmethod
     def fit(
-        cls, nuisances: Nuisances, rows: np.ndarray, x: np.ndarray, costs: np.ndarray
+        cls, nuisances: Nuisances, rows: np.ndarray, x: np.ndarray, regions: dict[int, Region]
     ) -> Evidence:
         """On these `rows` of the log."""
-        log, outcome, n_actions = nuisances.log, nuisances.outcome, len(costs)
-        regions, weights = find_regions(nuisances.support), log.weights[rows]
+        log, outcome, n_actions = nuisances.log, nuisances.outcome, nuisances.space.n_cells
+        weights = log.weights[rows]
         barred = barred_table(regions, x, n_actions)
         if log.allowed is not None:
             barred |= ~log.allowed[rows]
@@ -63,33 +67,48 @@ class Evidence:
         balancing = _balancing_weights(nuisances)
         fold = nuisances.data.folds.codes[rows]
         predicted = outcome.scale * _predictions(outcome.predictor, x, fold)
-        predicted -= predicted.mean(axis=1, keepdims=True)
-        scores = predicted + _corrections(nuisances, balancing * outcome.residuals, rows)
+        shared = predicted.mean(axis=1, keepdims=True)
+        offsets = np.broadcast_to(outcome.offsets, log.n_rows)[rows]
+        level = outcome.centre + np.average(shared[:, 0] + offsets, weights=weights)
+        predicted -= shared
+        scores = level + predicted + _corrections(nuisances, balancing * outcome.residuals, rows)
 
         # Each row's effects against the commonest action, up to a constant for each.
         usual = int(np.bincount(log.action).argmax())
         others = [action for action in range(n_actions) if action != usual]
         signed = np.where(log.action == usual, -balancing, balancing)
         pairs = [PairRows.of(nuisances, (action, usual), signed) for action in others]
-        model, personal = EffectModel.fit(pairs, nuisances.settings.seed), TIE_BREAK * predicted
-        personal[:, others] += model.predict(x, predicted[:, others] - predicted[:, [usual]])
-        personal -= personal.mean(axis=1, keepdims=True)
-
-        # Those constants, from the rows to which each action is open.
+        model = EffectModel.fit(pairs, nuisances.settings.seed)
+        by_thirds = _effects_by_thirds(model, x, predicted[:, others] - predicted[:, [usual]])
         counted = weights[:, None] * ~barred
-        totals = np.sum(counted * (scores - personal), axis=0)
-        averages = totals / np.maximum(counted.sum(axis=0), ROUNDING)
-        sign = 1 if nuisances.settings.greater_is_better else -1
-        groups = None if log.groups is None else log.groups[rows]
+
+        def as_values(effects: np.ndarray) -> np.ndarray:
+            """With those constants, from the rows to which each action is open."""
+            personal = TIE_BREAK * predicted
+            personal[:, others] += effects
+            personal -= personal.mean(axis=1, keepdims=True)
+            totals = np.sum(counted * (scores - level - personal), axis=0)
+            return level + personal + totals / np.maximum(counted.sum(axis=0), ROUNDING)
+
         return cls(
             x=x,
-            units=Units.of_rows(len(rows), weights=weights, clusters=groups),
+            units=units_of(log, rows),
             weights=weights,
             regions=regions,
             barred=barred,
-            scores=sign * scores - costs,
-            values=sign * (averages + personal) - costs,
+            scores=scores,
+            values=as_values(by_thirds.mean(axis=0)),
+            held_out=as_values(by_thirds[log.folds(3)[rows], np.arange(len(rows))]),
             z=model.z,
+        )
+
+    def signed(self, sign: int, *, less: np.ndarray | float = 0.0) -> Evidence:
+        """With each table times `sign`, and then `less` some costs."""
+        return replace(
+            self,
+            scores=sign * self.scores - less,
+            values=sign * self.values - less,
+            held_out=sign * self.held_out - less,
         )
 
     @property
@@ -105,6 +124,21 @@ class Evidence:
         """The mean by which one choice of actions beats another, in one of the tables."""
         rows = np.arange(len(table))
         return Scores.of(table[rows, actions] - table[rows, over], self.units)
+
+
+def units_of(log: Log, rows: np.ndarray) -> Units:
+    """Some rows of a log, with their weights and groups."""
+    groups = None if log.groups is None else log.groups[rows]
+    return Units.of_rows(len(rows), weights=log.weights[rows], clusters=groups)
+
+
+def _effects_by_thirds(model: EffectModel, x: np.ndarray, by_outcomes: np.ndarray) -> np.ndarray:
+    """(3, n, pairs): the model's effects, with only the ridges that left out each third in turn."""
+    tables = []
+    for third in range(3):
+        ridges = [[own[third]] if len(own) == 3 else own for own in model.ridges]
+        tables.append(replace(model, ridges=ridges).predict(x, by_outcomes))
+    return np.array(tables)
 
 
 def _predictions(predictor: Predictor, x: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from cme.actions import Discrete
 from cme.checks.control import control_rank
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.columns import Label, find_labels, label_text, suggest
+from cme.data.disclosure import FEWEST_ROWS
 from cme.data.log import SAMPLE_ROWS
 from cme.errors import Argument, InputError
-from cme.learning.budget import Spending, best_random_shares, price_for
 from cme.learning.discrete.evidence import Evidence
 from cme.learning.discrete.orderings import orderings
-from cme.learning.discrete.tree_search import TreeSearch, actions_of, finished
+from cme.learning.discrete.tree_search import Draft, TreeSearch, actions_of, finished
+from cme.learning.limits import Limits, Mixture, prices_for
 from cme.learning.rules.barred import barred_table
 from cme.learning.rules.base import Cases
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.discrete import Caution, DiscreteRule, TreeRule, ValueRule
+from cme.learning.rules.discrete import Caution, DiscreteRule, TreeRule, ValueRule, kept_open
 from cme.learning.rules.surrogate import Surrogate
 from cme.learning.rules.tree import Decision
 
@@ -34,27 +36,27 @@ the departures', up to the second."""
 BARRED_COST = 3.0  # times the greatest difference between values: no tree gains by a barred action
 LEAST_Z = 0.1  # keeps a personal error finite where nothing personal was found
 TEMPERATURE = 0.25  # of a typical standard error: the stochastic policy varies only near a tie
-LINEAR_SOFTNESS, LINEAR_PENALTY, LINEAR_STEPS = (
-    0.2,
-    1e-4,
-    100,
-)  # of the values' spread; to stay finite
+LINEAR_SOFTNESS = (
+    0.2  # the temperature of the softmax that trains a linear rule, in values' spreads
+)
+LINEAR_PENALTY, LINEAR_STEPS = 1e-4, 100  # the penalty only keeps its coefficients finite
 
 
-def safe_action(given: Label, space: Discrete, costs: np.ndarray, budgeted: bool) -> int:
-    """The one given. Or among the cheapest, one that is named as no treatment; or else the one
-    that the log takes most."""
-    actions = space.levels
+def safe_action(
+    given: Label, actions: np.ndarray, *, counts: np.ndarray, costs: np.ndarray, is_budgeted: bool
+) -> int:
+    """The position of the one `given`. Or among the cheapest, of one that is named as no treatment;
+    or else of the one that the log takes most."""
     if given is None:
         names = [label_text(action).lower() for action in actions]
         switch = names in (["0", "1"], ["false", "true"])
         idle = [1, 0] if switch else [control_rank(a) for a in actions.tolist()]
-        return int(np.lexsort([-space.counts, np.negative(idle), costs])[0])
+        return int(np.lexsort([-counts, np.negative(idle), costs])[0])
     position = int(find_labels([given], actions)[0]) if isinstance(given, Hashable) else -1
     if position < 0:
         problem = f" is the unknown action {given!r}. {suggest(given, actions)}"
         raise InputError(Argument("safe_action"), problem)
-    if budgeted and costs[position] > costs.min():
+    if is_budgeted and costs[position] > costs.min():
         problem = (
             " must be the cheapest action under a budget, or falling back could overspend it. "
             f"Leave it out, or give {label_text(actions[costs.argmin()])!r}."
@@ -65,85 +67,193 @@ def safe_action(given: Label, space: Discrete, costs: np.ndarray, budgeted: bool
 
 @dataclass(frozen=True, eq=False)
 class DiscreteProblem:
-    """`pool` holds the rows on which spending is counted. Those marked `scored` are the
-    evidence's; of the others, only the contexts are read."""
+    """The search for a rule that gives one of K `actions`.
+
+    Attributes:
+        evidence: Greater when better, and net of cost.
+        pool: The rows on which the `limits` are counted. Those marked `scored` are the evidence's;
+            of the others, no outcome is read.
+        costs: (K,): each action's mean cost. The pool has its rows' own, if they differ.
+        side_effects: For each guardrail, the function that predicts its usage. The guardrails are
+            the last of the limits.
+    """
 
     actions: np.ndarray
     evidence: Evidence
     pool: Cases
     scored: np.ndarray
-    spending: Spending
+    costs: np.ndarray
+    limits: Limits
+    side_effects: tuple[Surrogate, ...]
     safe: int
     caution: float
 
-    @property
-    def _for_anyone(self) -> np.ndarray:
+    # One action for everyone.
+
+    @cached_property
+    def _fallbacks(self) -> np.ndarray:
+        """Where a tree's action is closed: the safe action, and else the first that is open."""
+        return np.append(self.safe, np.delete(np.arange(len(self.actions)), self.safe))
+
+    @cached_property
+    def _stand_ins(self) -> np.ndarray:
+        """(n, K): the action that each row of the pool gets from a leaf that names each action."""
+        named = np.tile(np.arange(len(self.actions)), (len(self.pool), 1))
+        return np.column_stack([kept_open(a, self.pool.allowed, self._fallbacks) for a in named.T])
+
+    @cached_property
+    def _used_by_singles(self) -> np.ndarray:
+        """(K, J): the mean usage of each limit, if everyone gets each action."""
+        return np.array([self.limits.used(choices) for choices in self._stand_ins.T])
+
+    @cached_property
+    def _averages(self) -> np.ndarray:
+        """Each action's mean value. One that is barred everywhere counts as the worst."""
+        averages = self.evidence.averages
+        return np.where(np.isfinite(averages), averages, averages[np.isfinite(averages)].min())
+
+    @cached_property
+    def _is_for_anyone(self) -> np.ndarray:
         """Which actions the log supports for nearly every row."""
         barred, allowed = self.evidence.barred, self.pool.allowed
         barred = barred if allowed is None else barred & allowed[self.scored]
-        return np.asarray(barred.mean(axis=0) <= MAX_UNSUPPORTED)
+        is_known = np.isfinite(self.evidence.averages)
+        return np.asarray(is_known & (barred.mean(axis=0) <= MAX_UNSUPPORTED))
+
+    @cached_property
+    def _earned_by_singles(self) -> np.ndarray:
+        """(K,): the mean value of giving each action wherever it is open."""
+        return np.asarray(self.limits.weights @ self._averages[self._stand_ins])
+
+    def single_rule(self, action: int) -> TreeRule:
+        """That action for everyone to whom it is open."""
+        leaf = Decision(action, gains=self._gains(self.evidence.averages))
+        return TreeRule(self.actions, self.evidence.regions, leaf, self._fallbacks)
 
     def best_single(self) -> int:
-        """Of those within the budget; if it can be, one that the log supports for everyone."""
-        affordable = self.spending.costs <= self.spending.budget
-        return int(np.lexsort([-self.evidence.averages, ~self._for_anyone, ~affordable])[0])
+        """Of those within the limits; if it can be, one that the log supports for everyone."""
+        is_unknown = np.isinf(self.evidence.averages)
+        excess = self.limits.excess(self._used_by_singles)
+        keys = -self._earned_by_singles, ~self._is_for_anyone, excess, is_unknown
+        return int(np.lexsort(keys)[0])
 
     def random_shares(self) -> np.ndarray:
-        """Each action's share in the best way to spend the budget without reading the context."""
-        usable = self._for_anyone | (np.arange(len(self.actions)) == self.best_single())
-        averages = np.where(usable, self._averages(), -np.inf)
-        return best_random_shares(averages, self.spending.costs, self.spending.budget)
+        """Each action's share in the best way to keep to the limits without reading the context."""
+        usable = np.union1d(np.flatnonzero(self._is_for_anyone), [self.best_single()])
+        earned, used = self._earned_by_singles[usable], self._used_by_singles[usable]
+        shares = Mixture.best(earned, used, self.limits).shares
+        return np.bincount(usable, shares, len(self.actions))
 
-    def _worth_personalising(self, table: np.ndarray, choices: np.ndarray) -> bool:
-        """Whether by that table the choices beat the best action on average, where it is allowed.
-        If the budget rules that action out, someone has to be chosen."""
+    def _gains(self, values: np.ndarray) -> tuple[float, ...]:
+        """(K,) values, less the safe action's."""
+        safe = values[self.safe] if np.isfinite(values[self.safe]) else self._averages[self.safe]
+        return tuple((values - safe).tolist())
+
+    def _is_worth_personalising(self, table: np.ndarray, choices: np.ndarray) -> bool:
+        """Whether by that table the scored rows' choices beat the best action on average, where it
+        is not barred. If the limits rule that action out, someone has to be chosen."""
         evidence = self.evidence
         usual = np.where(evidence.barred, -np.inf, evidence.averages).argmax(axis=1)
-        if self.spending.costs[usual].max() > self.spending.budget:
+        if self.limits.excess(self._used_by_singles[np.unique(usual)]).any():
             return True
         error = evidence.advantage(evidence.scores, choices, usual).sampling_error
         return bool(evidence.advantage(table, choices, usual).mean > WORTH_PERSONALISING * error)
 
-    def _averages(self) -> np.ndarray:
-        averages = self.evidence.averages
-        return np.where(np.isfinite(averages), averages, averages[np.isfinite(averages)].min())
+    def _checked(self, rule: DiscreteRule) -> DiscreteRule:
+        """Caution falls back to the safe action, which need not be the one that uses least."""
+        if self.caution and not self.limits.allows(rule.choose(self.pool)):
+            names = " and ".join(limit.name for limit in self.limits.each)
+            problem = f" leaves too many rows at the safe action to meet {names}. Lower it."
+            raise InputError(Argument("caution"), problem)
+        return rule
 
-    def value_rule(self, basis: Basis, kernel: bool, rng: np.random.Generator) -> DiscreteRule:
-        evidence, costs, x = self.evidence, self.spending.costs, self.evidence.x[:SAMPLE_ROWS]
-        if kernel:
-            values = Surrogate.fit(x, evidence.values[:SAMPLE_ROWS], basis, rng)
-        else:
-            values = self._linear(x, evidence.values[:SAMPLE_ROWS])
-        errors = [evidence.advantage(evidence.scores, a, self.safe) for a in range(len(costs))]
-        stderrs, averages = np.array([e.sampling_error for e in errors]), self._averages()
-        advantages, personal_error = averages - averages[self.safe], 1 / max(evidence.z, LEAST_Z)
-        caution = Caution(0.0, self.safe, advantages, stderrs, personal_error)
-        temperature = TEMPERATURE * float(np.median(stderrs)) * np.isinf(self.spending.budget)
-        rule = ValueRule(self.actions, evidence.regions, values, costs, 0.0, caution, temperature)
-        if np.isfinite(self.spending.budget):
-            rule = replace(rule, price=price_for(rule.net_values(self.pool), self.spending))
+    # A value for each row and action.
 
-        if not self._worth_personalising(evidence.values, rule.choose(self.pool[self.scored])):
-            flat = np.vstack([averages, np.zeros((x.shape[1], len(costs)))])
-            rule = replace(rule, values=Surrogate(Basis.linear(0.0), flat), price=0.0)
-        rule = replace(rule, caution=replace(caution, level=self.caution))
+    def value_rule(self, basis: Basis | None, rng: np.random.Generator) -> DiscreteRule:
+        """The kernel policy on that basis or, without one, the linear policy."""
+        evidence, x = self.evidence, self.evidence.x[:SAMPLE_ROWS]
+        # The rule is told each row's own costs, so its values are net of the mean costs only.
+        own_costs = self.costs if self.pool.costs is None else self.pool.costs[self.scored]
+        table = (evidence.values + own_costs - self.costs)[:SAMPLE_ROWS]
+        if basis is None:
+            linear = self._with_linear_side_effects()
+            return linear._value_rule(linear._linear_values(x, table))
+        return self._value_rule(Surrogate.fit(x, table, basis, rng))
+
+    def _value_rule(self, values: Surrogate) -> DiscreteRule:
+        evidence, n_actions = self.evidence, len(self.actions)
+        errors = [evidence.advantage(evidence.scores, a, self.safe) for a in range(n_actions)]
+        stderrs = np.array([error.sampling_error for error in errors])
+        caution = Caution(
+            level=0.0,
+            safe=self.safe,
+            averages=self._averages - self._averages[self.safe],
+            errors=stderrs,
+            personal_error=1 / max(evidence.z, LEAST_Z),
+        )
+        unpriced = ValueRule(
+            actions=self.actions,
+            barred=evidence.regions,
+            values=values,
+            costs=self.costs,
+            price=0.0,
+            caution=caution,
+            temperature=0.0 if self.limits.each else TEMPERATURE * float(np.median(stderrs)),
+        )
+        rule = self._priced(unpriced)
         chosen = rule.choose(self.pool)
-        return (
-            rule
-            if np.ptp(chosen) or self.pool.allowed is not None
-            else TreeRule(self.actions, rule.barred, Decision(int(chosen[0])))
+        if not self._is_worth_personalising(evidence.values, chosen[self.scored]):
+            flat = Surrogate.constant(self._averages, n_features=evidence.x.shape[1])
+            rule = self._priced(replace(unpriced, values=flat))
+        rule = replace(rule, caution=replace(caution, level=self.caution))
+
+        chosen = rule.choose(self.pool)
+        if np.ptp(chosen) or self.pool.allowed is not None or self.pool.costs is not None:
+            return self._checked(rule)
+        return self._checked(self.single_rule(int(chosen[0])))
+
+    def _priced(self, rule: ValueRule) -> ValueRule:
+        """The rule, with the prices at which it meets the limits."""
+        if not self.limits.each:
+            return rule
+        prices = prices_for(rule.net_values(self.pool), self.limits)
+        of_budget, of_guardrails = np.split(prices, [len(prices) - len(self.side_effects)])
+        pairs = zip(self.side_effects, of_guardrails, strict=True)
+        penalties = tuple(side_effect.times(price) for side_effect, price in pairs if price)
+        return replace(rule, price=float(of_budget.sum()), penalties=penalties)
+
+    def _with_linear_side_effects(self) -> DiscreteProblem:
+        """The problem of a rule that sees only the linear part of each guardrail's usage."""
+        basis, x = Basis.linear(), self.pool.x
+        n_budgets = len(self.limits.each) - len(self.side_effects)
+        limits, lines = list(self.limits.each[:n_budgets]), []
+        for limit in self.limits.each[n_budgets:]:
+            lines.append(Surrogate(basis, basis.regress(x, limit.usage)))
+            limits.append(replace(limit, proxy=lines[-1](x)))
+        return replace(
+            self, limits=replace(self.limits, each=tuple(limits)), side_effects=tuple(lines)
         )
 
-    def _linear(self, x: np.ndarray, values: np.ndarray) -> Surrogate:
+    def _charge(self) -> np.ndarray:
+        """(n, K): about what the limits charge each scored row for each action."""
+        evidence = self.evidence
+        limits = self.limits.on(self.scored)
+        charge = np.zeros_like(evidence.values)
+        with suppress(InputError):  # whether they can be met is for the whole pool to say
+            open_values = np.where(evidence.barred, -np.inf, evidence.values)
+            charge += limits.charge(prices_for(open_values, limits))
+        return charge
+
+    def _linear_values(self, x: np.ndarray, values: np.ndarray) -> Surrogate:
         """The linear scores whose softmax collects most, on the scale of the values."""
-        costs, weights = self.spending.costs, self.evidence.weights[: len(x)]
-        shadow = costs * price_for(values, replace(self.spending, weights=weights))
-        table = values - shadow - np.mean(values - shadow, axis=1, keepdims=True)
+        n_actions, weights = len(self.actions), self.evidence.weights[: len(x)]
+        priced = self.evidence.values[: len(x)] - self._charge()[: len(x)]
+        table = priced - priced.mean(axis=1, keepdims=True)
         basis, spread = Basis.linear(), float(table.std()) or 1.0
         design, gains = basis(x), table / spread * (weights / weights.sum())[:, None]
 
         def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            chances = softmax(design @ flat.reshape(-1, len(costs)) / LINEAR_SOFTNESS, axis=1)
+            chances = softmax(design @ flat.reshape(-1, n_actions) / LINEAR_SOFTNESS, axis=1)
             earned = np.sum(chances * gains, axis=1, keepdims=True)
             slope = design.T @ (chances * (gains - earned)) / LINEAR_SOFTNESS
             penalty = LINEAR_PENALTY * (flat - start)
@@ -153,45 +263,77 @@ class DiscreteProblem:
         found = minimize(
             loss, start, jac=True, method="L-BFGS-B", options={"maxiter": LINEAR_STEPS}
         )
-        coefficients = found.x.reshape(-1, len(costs))
+        coefficients = found.x.reshape(-1, n_actions)
         scores = design @ coefficients
         scale = abs(np.sum(scores * table)) / (np.sum(scores**2) or 1.0)
-        return Surrogate(basis, basis.shifted(scale * coefficients, shadow))
+        return Surrogate(basis, scale * coefficients + basis.regress(x, values - priced))
 
-    def tree_rule(self, kinds: Mapping[Label, str], depth: int) -> TreeRule:
-        evidence, rows = self.evidence, np.arange(len(self.scored))
+    # A tree.
+
+    def tree_rule(self, kinds: Mapping[Label, str], depth: int) -> DiscreteRule:
+        evidence, rows = self.evidence, np.arange(len(self.pool))
         departures = evidence.scores - evidence.values
         spread = (evidence.values - evidence.values.mean(axis=0)).std() / (departures.std() or 1.0)
         table = evidence.values + min(SCORE_SHARE * spread, MAX_SCORE_SHARE) * departures
-        averages, barred = (
-            self._averages(),
-            barred_table(evidence.regions, self.pool.x, len(self.actions)),
-        )
+        tree = self._best_tree(table, kinds, depth)
+        if not self._is_worth_personalising(table, self._taken(tree)[self.scored]):
+            tree = self._best_tree(self._averages, kinds, depth if evidence.regions else 0)
+        root = finished(tree, rows, self._leaf)
+        return self._checked(TreeRule(self.actions, evidence.regions, root, self._fallbacks))
 
-        def search(table: np.ndarray) -> TreeSearch:
-            scores = np.tile(averages, (len(rows), 1))
-            scores[self.scored] += (table - averages) / self.scored.mean()
-            worst = averages.min() - BARRED_COST * np.ptp(evidence.values, axis=1).max()
-            if self.pool.allowed is not None:  # a closed action is worth what stands in for it
-                taken = [self.pool.kept_open(np.full(len(rows), a)) for a in range(len(averages))]
-                scores = np.take_along_axis(scores, np.column_stack(taken), axis=1)
-            scores = np.where(barred, worst, scores) * self.spending.weights[:, None]
-            return TreeSearch(orderings(self.pool.frame, kinds, scores), scores, self.spending)
+    @cached_property
+    def _barred(self) -> np.ndarray:
+        """(n, K), for the pool."""
+        return barred_table(self.evidence.regions, self.pool.x, len(self.actions))
 
-        tree = search(table).best(depth)
-        if not self._worth_personalising(table, actions_of(tree, rows[self.scored])):
-            tree = search(averages).best(depth if evidence.regions else 0)
+    def _taken(self, tree: Draft) -> np.ndarray:
+        """The action that each row of the pool gets."""
+        named = actions_of(tree, np.arange(len(self.pool)))
+        return kept_open(named, self.pool.allowed, self._fallbacks)
 
-        def cautious(action: int, leaf: np.ndarray) -> int:
-            inside = np.isin(rows, leaf)[self.scored]
-            if not self.caution or barred[leaf, self.safe].mean() > 0.5:
-                return action
-            if not evidence.weights[inside].any():
-                return self.safe
-            overall = evidence.advantage(evidence.scores, action, self.safe)
-            found = overall.within(inside)
-            # A small leaf may hold none of the rare large outcomes, and so look too certain.
-            error = max(found.sampling_error, overall.sampling_error / inside.mean() ** 0.5)
-            return action if found.mean > self.caution * error else self.safe
+    def _best_tree(self, table: np.ndarray, kinds: Mapping[Label, str], depth: int) -> Draft:
+        """The tree that collects most from the scored rows' `table`, within the limits."""
 
-        return TreeRule(self.actions, evidence.regions, finished(tree, rows, len(rows), cautious))
+        def as_named(table: np.ndarray) -> np.ndarray:
+            """A closed action is worth, and uses, what its stand-in does."""
+            return np.take_along_axis(table, self._stand_ins, axis=1)
+
+        values = np.tile(self._averages, (len(self.pool), 1))
+        values[self.scored] += (table - self._averages) / self.scored.mean()
+        worst = self._averages.min() - BARRED_COST * np.ptp(self.evidence.values, axis=1).max()
+        values = as_named(np.where(self._barred, worst, values))
+        each = tuple(replace(limit, usage=as_named(limit.usage)) for limit in self.limits.each)
+
+        priced = values.copy()  # a category's levels are put in order of their gain after charges
+        if each:
+            charge = self._charge()
+            priced[self.scored] -= (charge - charge.mean(axis=0)) / self.scored.mean()
+        candidates = orderings(self.pool.frame, kinds, priced * self.limits.weights[:, None])
+        return TreeSearch(candidates, values, replace(self.limits, each=each)).best(depth)
+
+    def _leaf(self, action: int, rows: np.ndarray) -> Decision:
+        """The leaf for these rows of the pool, with its expected gains, and after any caution."""
+        evidence = self.evidence
+        is_inside = np.zeros(len(self.pool), dtype=bool)
+        is_inside[rows] = True
+        is_inside = is_inside[self.scored]
+        weights = evidence.weights * is_inside
+        is_barred = self._barred[rows].mean(axis=0) > 0.5
+        values = self._averages
+        if np.count_nonzero(weights) >= FEWEST_ROWS:
+            values = weights @ evidence.values / weights.sum()
+        gains = self._gains(np.where(is_barred, -np.inf, values))
+        if self.caution and not is_barred[self.safe] and not self._is_sure(action, is_inside):
+            action = self.safe
+        return Decision(action, share=len(rows) / len(self.pool), gains=gains)
+
+    def _is_sure(self, action: int, is_inside: np.ndarray) -> bool:
+        """Whether in these scored rows the action beats the safe one by `caution` errors."""
+        evidence = self.evidence
+        if not evidence.weights[is_inside].any():
+            return False
+        overall = evidence.advantage(evidence.scores, action, self.safe)
+        found = overall.within(is_inside)
+        # A small leaf may hold none of the rare large outcomes, and so look too certain.
+        error = max(found.sampling_error, overall.sampling_error / is_inside.mean() ** 0.5)
+        return bool(found.mean > self.caution * error)

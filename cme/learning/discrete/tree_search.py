@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from cme.data.disclosure import FEWEST_ROWS
-from cme.learning.budget import ROUNDING, Spending, least_price
 from cme.learning.discrete.orderings import Ordering
+from cme.learning.limits import Limits, search_prices
 from cme.learning.rules.tree import Branch, Decision, Node
 
 COARSE_BINS = 20  # the search of pairs takes time and memory as the square of this
@@ -21,7 +22,9 @@ PAIRED = 24  # the orderings, those along which the scores vary most, that enter
 MIN_LEAF = FEWEST_ROWS  # a smaller leaf would describe single people
 WORTH_A_LEAF = 0.03
 """A cut stays if it earns this share of the whole tree's gain over one action for everyone."""
-BUDGET_STEPS = 7  # halvings of the price of cost. Moving the cuts then spends what is left
+PRICED_TREES = 5  # grown for each limit, in the search for prices. Moving cuts then uses the rest
+POLISHED = 4  # of the trees that were grown last, whose cuts are then moved
+LEAST_GAIN = 1e-12  # of the values' spread: a move that gains less gains only by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,10 @@ def actions_of(tree: Draft, rows: np.ndarray) -> np.ndarray:
     if not isinstance(tree, Cut):
         return np.full(len(rows), tree)
     below = tree.ordering.codes[rows] < tree.at
-    return np.where(below, actions_of(tree.lower, rows), actions_of(tree.upper, rows))
+    actions = np.empty(len(rows), dtype=int)
+    actions[below] = actions_of(tree.lower, rows[below])
+    actions[~below] = actions_of(tree.upper, rows[~below])
+    return actions
 
 
 def _has_small_leaf(tree: Draft, rows: np.ndarray) -> bool:
@@ -74,51 +80,70 @@ def _best_stump(below: np.ndarray) -> np.ndarray:
     return np.maximum(cut, _best_leaf(whole)[..., 0])
 
 
-class TreeSearch:
-    """The search for one tree. The (n, K) `scores` are net of cost, and times the rows' weights."""
+class Merit(NamedTuple):
+    """Of a tree, greater when better: first its `slack`, which is 0 within the limits and negative
+    beyond them, and then the mean value that it collects."""
 
-    def __init__(self, orderings: list[Ordering], scores: np.ndarray, spending: Spending) -> None:
-        self.orderings, self.costs, self.weights = orderings, spending.costs, spending.weights
-        self.scores = scores - scores.mean(axis=1, keepdims=True)
-        self.rows = np.arange(len(scores))
-        self.allowance = spending.budget * self.weights.sum() * (1 + ROUNDING)
+    slack: float
+    value: float
+
+
+class TreeSearch:
+    """The search for one tree, on (n, K) `values` that are net of cost."""
+
+    def __init__(self, orderings: list[Ordering], values: np.ndarray, limits: Limits) -> None:
+        self.orderings = orderings
+        self.limits = limits
+        self.rows = np.arange(len(values))
+        self.values = values - values.mean(axis=1, keepdims=True)
+        self.least_gain = LEAST_GAIN * float(self.values.std())
+        usages = [np.broadcast_to(limit.usage, values.shape) for limit in limits.each]
+        # (n, K, 1 + J): each row's part in the mean value, and in the mean usage of each limit.
+        self.parts = np.stack([self.values, *usages], axis=-1) * limits.weights[:, None, None]
 
     def best(self, depth: int) -> Draft:
         """The best tree of at most this depth, pruned of cuts that earn little.
 
-        Under a budget, cost gets a price. The trees on both sides of the price that meets the
-        budget then have their cuts moved to meet it exactly.
+        Each limit gets a price. The trees that are best at prices near the right ones then have
+        their cuts moved, to meet the limits exactly.
         """
-        single: Draft = max(range(len(self.costs)), key=self._total_score)
+        singles: list[Draft] = list(range(self.values.shape[1]))
+        single = max(singles, key=self._merit)
         trees: list[Draft] = []
-        priced = np.outer(self.weights, self.costs)
 
-        def within_budget(price: float) -> bool:
-            trees.append(self._grow(self.rows, self.scores - price * priced, depth))
-            return self._spent(trees[-1]) <= self.allowance
+        def best_at(prices: np.ndarray) -> np.ndarray:
+            priced = (self.values - self.limits.charge(prices)) * self.limits.weights[:, None]
+            trees.append(_trimmed(self._grow(self.rows, priced, depth), self.rows, priced))
+            return actions_of(trees[-1], self.rows)
 
-        least_price(within_budget, np.abs(self.scores).mean(), self.costs, BUDGET_STEPS)
+        known = [actions_of(action, self.rows) for action in singles]
+        rounds = 1 + PRICED_TREES * len(self.limits.each)
+        search_prices(best_at, self.values, self.limits, known=known, rounds=rounds)
+        starts = [*trees[:-POLISHED][:1], *trees[-POLISHED:]]
         if len(trees) > 1 and depth and self.orderings:  # where all gain alike, no price cuts
-            best_action = int(self.scores.sum(axis=0).argmax())
-            trees.append(Cut(self.orderings[0], 0, best_action, int(self.costs.argmin())))
-        best = max([single, *map(self._locally_best, trees[-BUDGET_STEPS:])], key=self._total_score)
-        least = WORTH_A_LEAF * (self._total_score(best) - self._total_score(single))
+            greediest = int(np.argmax(self.limits.weights @ self.values))
+            starts.append(Cut(self.orderings[0], 0, lower=greediest, upper=single))
+        best = max([single, *map(self._locally_best, starts)], key=self._merit)
+        if self._merit(best).slack < 0:
+            raise self.limits.refusal()
+
+        least = WORTH_A_LEAF * abs(self._merit(best).value - self._merit(single).value)
         while isinstance(best, Cut):
-            simpler = self._locally_best(max(_pruned(best), key=self._total_score))
-            if self._total_score(simpler) < self._total_score(best) - least:
+            simpler = self._locally_best(max(_pruned(best), key=self._merit))
+            if self._merit(simpler) < Merit(0.0, self._merit(best).value - least):
                 break
             best = simpler
         return best
 
-    def _spent(self, tree: Draft) -> float:
-        return float(self.weights @ self.costs[actions_of(tree, self.rows)])
+    def _means(self, tree: Draft) -> np.ndarray:
+        """(1 + J,): the mean value that the tree collects, and its mean usage of each limit."""
+        return self.parts[self.rows, actions_of(tree, self.rows)].sum(axis=0)
 
-    def _total_score(self, tree: Draft) -> float:
-        """The sum of the scores that the tree collects; −∞ if it overspends, or has a small
-        leaf."""
-        if self._spent(tree) > self.allowance or _has_small_leaf(tree, self.rows):
-            return -np.inf
-        return float(self.scores[self.rows, actions_of(tree, self.rows)].sum())
+    def _merit(self, tree: Draft) -> Merit:
+        if _has_small_leaf(tree, self.rows):
+            return Merit(-np.inf, -np.inf)
+        means = self._means(tree)
+        return Merit(-float(self.limits.excess(means[1:])), float(means[0]))
 
     def _grow(self, rows: np.ndarray, scores: np.ndarray, depth: int) -> Draft:
         """The tree on these rows, grown from the top with two levels of lookahead."""
@@ -173,38 +198,74 @@ class TreeSearch:
 
     def _locally_best(self, tree: Draft) -> Draft:
         """Moves one cut at a time, to any column, for as long as that pays."""
+        merit = self._merit(tree)
         while True:
-            spare = self.allowance - self._spent(tree)
-            moved = max(self._moves(tree, self.rows, spare), key=self._total_score, default=tree)
-            if self._total_score(moved) <= self._total_score(tree):
+            moves = self._moves(tree, self.rows, self._means(tree))
+            to_beat = Merit(merit.slack, merit.value + self.least_gain)
+            # A move may leave too few rows in a leaf further down, so each is checked in turn.
+            promising = sorted((m for m in moves if m[0] > to_beat), key=lambda m: m[0])
+            checked = ((self._merit(moved), moved) for _, moved in reversed(promising))
+            found = next((move for move in checked if move[0] > to_beat), None)
+            if found is None:
                 return tree
-            tree = moved
+            merit, tree = found
 
-    def _moves(self, tree: Draft, rows: np.ndarray, spare: float) -> Iterator[Draft]:
-        """For each cut, the tree with that cut in its best place within the budget."""
-        if not isinstance(tree, Cut):
+    def _moves(
+        self, tree: Draft, rows: np.ndarray, means: np.ndarray
+    ) -> Iterator[tuple[Merit, Draft]]:
+        """For each cut, the tree with that cut in its best place, and the merit that it then has.
+
+        `tree` is the part that these `rows` reach of a whole tree, which has these `means`.
+        """
+        if not isinstance(tree, Cut) or not len(rows):
             return
-        lower = actions_of(tree.lower, rows)
-        upper = actions_of(tree.upper, rows)
-        gain = self.scores[rows, lower] - self.scores[rows, upper]
-        weights, costs = self.weights[rows], self.costs
-        change = np.array([gain, weights * (costs[lower] - costs[upper])]).T
-        room = spare + weights @ (costs[actions_of(tree, rows)] - costs[upper])
-        best, most = tree, -np.inf
-        for ordering in self.orderings if len(rows) else ():
-            below = _histogram(ordering.codes[rows], 0, change).cumsum(axis=1)
-            above = below[:, -1:] - below
-            either_way = (below, tree.lower, tree.upper), (above, tree.upper, tree.lower)
-            for sums, first, second in either_way:
-                allowed = (np.minimum(below[0], above[0]) >= MIN_LEAF) & (sums[2] <= room)
-                gains = np.where(allowed, sums[1], -np.inf)
-                if gains.max() > most:
-                    best = Cut(ordering, int(gains.argmax()) + 1, lower=first, upper=second)
-                    most = gains.max()
-        yield best
-        below_rows, above_rows = tree.sides(rows)
-        yield from (replace(tree, lower=t) for t in self._moves(tree.lower, below_rows, spare))
-        yield from (replace(tree, upper=t) for t in self._moves(tree.upper, above_rows, spare))
+        lower = self.parts[rows, actions_of(tree.lower, rows)]
+        upper = self.parts[rows, actions_of(tree.upper, rows)]
+        change = np.asfortranarray(lower - upper)
+        if_all_upper = means - change[tree.ordering.codes[rows] < tree.at].sum(axis=0)
+
+        # (orderings, 2, bins, 2 + J): the rows that follow `tree.lower`, below a cut or above it.
+        n_bins = max(len(ordering.marks) for ordering in self.orderings)
+        histograms = [_histogram(each.codes[rows], n_bins, change).T for each in self.orderings]
+        below = np.cumsum(histograms, axis=1)
+        sums = np.stack([below, below[:, -1:] - below], axis=1)
+        moved = if_all_upper + sums[..., 1:]
+        is_possible = sums[..., 0].min(axis=1, keepdims=True) >= MIN_LEAF
+        slack = np.where(is_possible, -self.limits.excess(moved[..., 1:]), -np.inf)
+        value = np.where(slack == slack.max(), moved[..., 0], -np.inf)
+        place, is_swapped, last_bin = np.unravel_index(value.argmax(), value.shape)
+        first, second = (tree.upper, tree.lower) if is_swapped else (tree.lower, tree.upper)
+        cut = Cut(self.orderings[place], int(last_bin) + 1, lower=first, upper=second)
+        yield Merit(slack.max(), value.max()), cut
+
+        rows_below, rows_above = tree.sides(rows)
+        for merit, side in self._moves(tree.lower, rows_below, means):
+            yield merit, replace(tree, lower=side)
+        for merit, side in self._moves(tree.upper, rows_above, means):
+            yield merit, replace(tree, upper=side)
+
+
+def _trimmed(tree: Draft, rows: np.ndarray, scores: np.ndarray) -> Draft:
+    """The tree without the branches that are too slight to outlast pruning, by cost-complexity:
+    a cut must earn a quarter of `WORTH_A_LEAF`. Moving and pruning cuts costs their number squared.
+    """
+    gain = scores[rows, actions_of(tree, rows)].sum() - scores.sum(axis=0).max()
+    price_of_cut = WORTH_A_LEAF / 4 * gain
+
+    def best_part(node: Draft, rows: np.ndarray) -> tuple[Draft, float, np.ndarray]:
+        """The part that is kept, what it collects net of its cuts, and each action's sum."""
+        if not isinstance(node, Cut):
+            sums = scores[rows].sum(axis=0)
+            return node, sums[node], sums
+        rows_below, rows_above = node.sides(rows)
+        lower, lower_net, lower_sums = best_part(node.lower, rows_below)
+        upper, upper_net, upper_sums = best_part(node.upper, rows_above)
+        net, sums = lower_net + upper_net - price_of_cut, lower_sums + upper_sums
+        if net > sums.max():
+            return replace(node, lower=lower, upper=upper), net, sums
+        return int(sums.argmax()), sums.max(), sums
+
+    return best_part(tree, rows)[0]
 
 
 def _pruned(tree: Draft) -> Iterator[Draft]:
@@ -215,21 +276,17 @@ def _pruned(tree: Draft) -> Iterator[Draft]:
         yield from (replace(tree, upper=side) for side in _pruned(tree.upper))
 
 
-def finished(
-    tree: Draft, rows: np.ndarray, n_rows: int, final: Callable[[int, np.ndarray], int]
-) -> Node:
-    """The tree in the user's terms. `final(action, rows)` has the last word on each leaf."""
+def finished(tree: Draft, rows: np.ndarray, leaf: Callable[[int, np.ndarray], Decision]) -> Node:
+    """The tree in the user's terms. `leaf(action, rows)` has the last word on each leaf."""
     if not isinstance(tree, Cut):
-        return Decision(final(tree, rows), len(rows) / n_rows)
+        return leaf(tree, rows)
     pairs = zip((tree.lower, tree.upper), tree.sides(rows), strict=True)
-    nodes = [
-        finished(side, side_rows, n_rows, final) for side, side_rows in pairs if len(side_rows)
-    ]
+    nodes = [finished(side, side_rows, leaf) for side, side_rows in pairs if len(side_rows)]
     if len(nodes) == 1:
         return nodes[0]
     lower, upper = nodes
     if isinstance(lower, Decision) and isinstance(upper, Decision) and lower.action == upper.action:
-        return Decision(lower.action, len(rows) / n_rows)
+        return replace(leaf(lower.action, rows), action=lower.action)
     below = tree.ordering.names_lower_side(tree.at, rows)
     then, otherwise = (lower, upper) if below else (upper, lower)
     return Branch(tree.ordering.condition(tree.at, below), then=then, otherwise=otherwise)

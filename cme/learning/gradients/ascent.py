@@ -12,10 +12,12 @@ from cme.actions import Catalogue, Continuous, Slate
 from cme.data.disclosure import common_range
 from cme.errors import Argument, InputError
 from cme.features.adaptive import Geometry
-from cme.learning.budget import Spending, best_random_shares, price_for
 from cme.learning.gradients.objective import Objective
-from cme.learning.rules.base import Cases, DoseRule, RankingRule, item_scores
+from cme.learning.limits import Limits, Mixture, prices_for
+from cme.learning.rules.base import Cases
 from cme.learning.rules.basis import Basis
+from cme.learning.rules.doses import DoseRule
+from cme.learning.rules.ranking import RankingRule, item_scores
 from cme.policies import ActionDraws, GaussianPolicy, ParametricPolicy, PlackettLucePolicy
 
 STEPS, SINGLE_STEPS = 300, 100  # one action for everyone has few parameters, and settles sooner
@@ -209,19 +211,21 @@ class RankingProblem:
         at_any_cost = self.learn(single.basis, SINGLE_STEPS, rng)
         best = [rule.positions(case).item() for rule in (single, at_any_cost)]
         some, q = self._table(rng, more=best)
-        shares = best_random_shares(q.mean(axis=0), self.costs[some], budget)
+        limits = Limits.of_budget(self.costs[some], budget, np.ones(1))
+        shares = Mixture.best(q.mean(axis=0), self.costs[some, None], limits).shares
         return np.bincount(some, shares, len(self.costs))
 
     def learn_within(
-        self, spending: Spending, pool: Cases, basis: Basis, rng: np.random.Generator
+        self, limits: Limits, pool: Cases, basis: Basis, rng: np.random.Generator
     ) -> RankingRule:
         """Trains with cost at about its right price, and then shifts the scores to the budget."""
         shown = np.flatnonzero(self.space.shown)
         some, q = self._table(rng)
-        price = price_for(q, Spending(self.costs[some], spending.budget, np.ones(len(q))))
+        [budget] = limits.each
+        [price] = prices_for(q, Limits.of_budget(self.costs[some], budget.bound, np.ones(len(q))))
         rule = self.learn(basis, STEPS, rng, price)
         scores = rule.scores(pool)
         # Where the budget binds, the search starts from scores that overspend it.
         start = np.ptp(scores[:, shown]) / (np.ptp(self.costs) or 1.0) * (price > 0)
-        shift = start - price_for(scores + start * self.costs, spending)
+        shift = start - prices_for(scores + start * self.costs, limits)[0]
         return replace(rule, offsets=rule.offsets + shift * self.costs)

@@ -76,22 +76,26 @@ class Objective:
         """Some of the rows, drawn by their sample weights."""
         return self.cumulated.searchsorted(rng.random(size) * self.cumulated[-1])
 
+    def predicted(self, x: np.ndarray, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Q at one of (n, d) action vectors for each context, by the fit without its fold."""
+        predictor = self.nuisances.outcome.predictor
+        phi = predictor.features(x, vectors)
+        q = self.sign * (predictor(x, vectors, fold=folds, phi=phi) + phi @ self.gamma)
+        if self.covariance is not None:
+            q -= self.caution * np.sqrt(np.sum(phi @ self.covariance * phi, axis=1))
+        return q
+
+    def is_unsupported(self, rows: np.ndarray | slice, vectors: np.ndarray) -> np.ndarray:
+        """(n, S): which of (n, S, d) action vectors the log has almost no example of."""
+        scores = self.support.scores(self.support.expected[:, rows], vectors)
+        return np.asarray(np.any(scores < self.floors[:, :, None], axis=0))
+
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Q at (n, S, d) action vectors, less a cost where they are unsupported."""
         n, count = vectors.shape[:2]
-        predictor = self.nuisances.outcome.predictor
         each = np.repeat(rows, count)
-        x = self.support.x[each]
-        action = vectors.reshape(n * count, -1)
-        phi = predictor.features(x, action)
-        fold = self.folds[each]
-        predicted = predictor(x, action, fold=fold, phi=phi)
-        q = self.sign * (predicted + phi @ self.gamma)
-        if self.covariance is not None:
-            q -= self.caution * np.sqrt(np.sum(phi @ self.covariance * phi, axis=1))
-        scores = self.support.scores(self.support.expected[:, rows], vectors)
-        unsupported = np.any(scores < self.floors[:, :, None], axis=0)
-        return q.reshape(n, count) - UNSUPPORTED_COST * unsupported
+        q = self.predicted(self.support.x[each], vectors.reshape(n * count, -1), self.folds[each])
+        return q.reshape(n, count) - UNSUPPORTED_COST * self.is_unsupported(rows, vectors)
 
 
 def geometry_of(nuisances: Nuisances) -> Geometry:

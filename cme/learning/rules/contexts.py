@@ -81,6 +81,18 @@ class ContextColumns:
         """Each column's kind: "number", "time" or "category"."""
         return self.encoder.kinds
 
+    @property
+    def names(self) -> tuple[Label, ...]:
+        """Those of all the log's columns."""
+        return self.logged or tuple(self.kinds)
+
+    @property
+    def feature_names(self) -> np.ndarray:
+        """The names as scikit-learn's `feature_names_in_`, which exists only if they are text."""
+        if not self.names or not all(isinstance(name, str) for name in self.names):
+            raise AttributeError("The log's columns had no names.")
+        return np.array(self.names, dtype=object)
+
     def frame(self, X: TableLike) -> pd.DataFrame:
         """The columns that are read, from any table: by name, or an array's by position."""
         if self._is_one_row(X):

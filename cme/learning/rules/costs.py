@@ -123,7 +123,7 @@ def _known(names: Sequence[Label], actions: np.ndarray) -> list[int]:
     """The positions of some actions' names. An unknown one is refused, as it may be a slip."""
     positions = find_labels(names, actions)
     if (positions < 0).any():
-        name = names[positions.argmin()]
+        name = names[int(positions.argmin())]
         problem = f" names the unknown action {name!r}. {suggest(name, actions)}"
         raise InputError(Argument("cost"), problem)
     if len(set(positions)) < len(positions):
@@ -138,8 +138,10 @@ def _named_amounts(cost: CostLike, actions: np.ndarray) -> np.ndarray:
         return amounts
     is_long = isinstance(cost, pd.Series) and len(cost) > len(actions)
     has_columns = isinstance(cost, Mapping) and any(map(np.ndim, cost.values()))
-    if is_long or has_columns or np.ndim(cost) == 2:
-        problem = " takes one number for each action. If costs vary by row, give them to fit(cost=)."
+    if is_long or has_columns or getattr(cost, "ndim", 0) == 2:
+        problem = (
+            " takes one number for each action. If costs vary by row, give them to fit(cost=)."
+        )
         raise InputError(Argument("cost"), problem)
     if not isinstance(cost, Mapping | pd.Series):
         given = repr(cost) if np.isscalar(cost) else f"a {type(cost).__name__}"

@@ -54,7 +54,9 @@ class RegressionTree:
         row_starts = np.arange(len(x)) * x.shape[1]
         nodes = np.zeros(len(x), dtype=np.intp)
         for _ in range(self.depth):
-            is_above = cells.take(row_starts + self.columns.take(nodes)) > self.thresholds.take(nodes)
+            is_above = cells.take(row_starts + self.columns.take(nodes)) > self.thresholds.take(
+                nodes
+            )
             nodes = self.children.take(2 * nodes + is_above)
         return nodes
 

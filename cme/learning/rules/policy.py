@@ -41,11 +41,12 @@ class Offers:
     is_taken: np.ndarray
 
 
-def places_in_list(gains: np.ndarray, is_taken: np.ndarray) -> np.ndarray:
-    """Each row's place, from 0, in a list of `Offers`: first those that are taken, and then the
-    rest, each by falling gain. Tied rows share a place."""
-    levels, places = np.unique(-gains, return_inverse=True)
-    return places + len(levels) * ~is_taken
+def ranks(gains: np.ndarray, is_taken: np.ndarray) -> np.ndarray:
+    """Each row's place, from 1, in a list of `Offers`: first those that are taken, and then the
+    rest, each by falling gain. Tied rows keep their order."""
+    places = np.empty(len(gains), dtype=np.int64)
+    places[np.lexsort([-gains, ~is_taken])] = np.arange(1, len(gains) + 1)
+    return places
 
 
 @storable("policy")
@@ -57,7 +58,7 @@ class Policy:
         coverage: What `supported` needs beyond a tree's own columns, if anything.
         actions: Those that a row gets one of. None for slates, and for doses without a grid.
         safe: The position of the safe action, for a `DiscreteRule`.
-        outcome: The name of the log's outcome, if it had one.
+        outcome: The column of y that the rule improves, if y had several.
         cost_columns: For `cme apply`: by action, the file's column with each row's cost.
         allowed_columns: Likewise, the columns that say whether each action is open.
     """
@@ -68,7 +69,6 @@ class Policy:
     actions: np.ndarray | None
     safe: int | None
     costs: Costs
-    greater_is_better: bool = True
     outcome: Label = None
     cost_columns: dict[str, str] = field(default_factory=dict)
     allowed_columns: dict[str, str] = field(default_factory=dict)
@@ -105,14 +105,16 @@ class Policy:
             allowed = allowed.compute() if is_dask(allowed) else allowed
             cases = replace(cases, allowed=allowed_table(allowed, actions, len(frame)))
         if cost is not None or self.reads_costs:
-            actions = self._discrete("cost").actions
             table = self.costs.table(cost, len(frame))
+            actions = self._discrete("cost").actions
             cases = replace(cases, costs=self.costs.of_each(table, actions))
         return cases
 
     def _discrete(self, argument: str) -> DiscreteRule:
         if not isinstance(self.rule, DiscreteRule):
-            problem = " needs a few discrete actions, or doses that were learned with a cost."
+            problem = (
+                " needs a few discrete actions, or doses learned with a cost, a limit or a tree."
+            )
             raise InputError(Argument(argument), problem)
         return self.rule
 
@@ -139,24 +141,26 @@ class Policy:
         return Offers(rule.actions[offered], np.where(np.isfinite(gain), gain, 0.0), is_taken)
 
     def to_sql(self, dialect: str) -> str:
-        """A tree as one expression, which keeps to any `allowed_columns`."""
+        """A tree as one expression, which keeps to any `allowed_columns`: NULL if none is open."""
         if not isinstance(self.rule, TreeRule):
             raise InputError("Only a tree can be SQL. Fit with ", Argument("policy", "tree"), ".")
         rule, notations = self.rule, self.contexts.notations
-        root = rule.root
+        root, actions = rule.root, rule.actions
         if self.allowed_columns:
             choices = ([leaf.action, *rule.fallbacks] for _, leaf in cases_of(root))
             root = with_leaves(root, map(self._first_open, choices))
+            actions = np.append(actions.astype(object), np.array([None]))
             flags = dict.fromkeys(self.allowed_columns.values(), Notation(holds=BOOLEANS))
             notations = flags | notations
-        return as_sql(root, rule.actions, dialect_named(dialect), notations)
+        return as_sql(root, actions, dialect_named(dialect), notations)
 
     def _first_open(self, choices: list[int]) -> Node:
-        """The questions that give the first of some actions that is open, or else the last."""
+        """The questions that give the first of some actions that is open. If none is, the leaf
+        is one past the last action."""
         assert self.actions is not None
+        if not choices:
+            return Decision(len(self.actions))
         first, *others = dict.fromkeys(choices)
-        if not others:
-            return Decision(first)
         column = self.allowed_columns[label_text(self.actions[first])]
         is_open = Among(column, levels=(True,), or_missing=False)
         return Branch(is_open, then=Decision(first), otherwise=self._first_open(others))

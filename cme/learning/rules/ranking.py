@@ -9,10 +9,9 @@ import numpy as np
 from scipy.special import softmax
 
 from cme.actions import Slate
-from cme.actions.slate import item_table, slate_array
+from cme.actions.slate import slate_array
 from cme.compute.blocks import row_slices
 from cme.data.columns import ColumnLike
-from cme.data.table import TableLike
 from cme.errors import Argument, InputError
 from cme.learning.rules.base import HELD_SCORES, Cases, Rule
 from cme.learning.rules.basis import Basis
@@ -47,14 +46,14 @@ class RankingRule(Rule):
             return items
         return np.hstack([items, self.item_basis(self.items)[:, 1 + items.shape[1] :]])
 
-    def described(self, item_features: TableLike) -> np.ndarray:
-        """The items as the parameters read them: (n_items, m), or (n, n_items, m)."""
-        if (self.items is None) != (item_features is not None):
+    def described(self, items: np.ndarray | None) -> np.ndarray:
+        """The catalogue, (n_items, m), or each row's own `items`, (n, n_items, m), as the
+        parameters read them."""
+        if (self.items is None) != (items is not None):
             problem = " here if, and only if, each row has its own items."
             raise InputError("Pass ", Argument("item_features"), problem)
-        if item_features is None:
+        if items is None:
             return self._catalogue
-        items = item_table(item_features, len(item_features))[0]
         shape = (len(self.ids), len(self.item_scales))
         if items.shape[1:] != shape:
             raise InputError(

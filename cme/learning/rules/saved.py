@@ -1,21 +1,29 @@
-"""What a learner's file keeps besides its rule: its parameters, and its estimates' numbers."""
+"""What a learner's file holds: its policy, its parameters, and its estimates' numbers.
+
+Reading one needs none of the estimators, which are imported only to `restore` it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from cme.data.columns import Label
 from cme.data.disclosure import grid_step
 from cme.errors import LoggedValue, Row
 from cme.findings import Finding
-from cme.results.diagnostics import Diagnostics
-from cme.results.estimate import Estimate
+from cme.learning.rules.policy import Policy
 from cme.storage import storable
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
+    from cme.results.estimate import Estimate
 
 FAR = 10  # standard errors: a bound this far from an estimate never cuts its interval
 
@@ -102,6 +110,9 @@ class SavedEstimate:
         )
 
     def restore(self) -> Estimate:
+        from cme.results.diagnostics import Diagnostics
+        from cme.results.estimate import Estimate
+
         findings = tuple(Finding("stored", w, unreliable=not self.reliable) for w in self.warnings)
         diagnostics = Diagnostics(
             reliable=self.reliable,
@@ -123,3 +134,38 @@ class SavedEstimate:
             bias_allowance=self.bias_allowance,
             bounds=self.bounds,
         )
+
+
+@storable("report card")
+@dataclass(frozen=True, eq=False)
+class Card:
+    """What a policy does on the log, and the best that ignores the context.
+
+    Attributes:
+        shares: Of the rows, those that get each of the policy's actions, if it lists them.
+        best_single: The best action to give everyone.
+        random_shares: By action, if under the limits a random mixture does better than that.
+    """
+
+    shares: np.ndarray | None
+    best_single: Label
+    random_shares: dict[Label, float] | None = None
+
+
+@storable("policy learner")
+@dataclass(frozen=True, eq=False)
+class SavedLearner:
+    """The whole file of a `PolicyLearner`, whose attributes these fields are."""
+
+    parameters: dict[str, Label]
+    policy: Policy
+    action_type: str
+    card: Card
+    gain: SavedEstimate
+    gain_over_single: SavedEstimate
+    gain_over_safe: SavedEstimate | None
+    cost: SavedEstimate
+    guardrails: dict[Label, SavedEstimate]
+
+    def restore(self) -> Any:
+        return import_module("cme.learning.learner").restored(self)

@@ -39,7 +39,8 @@ def as_sql(
 
     def case(node: Node, indent: str) -> str:
         if isinstance(node, Decision):
-            return dialect.literal(actions[node.action])
+            action = actions[node.action]
+            return "NULL" if action is None else dialect.literal(action)
         question, notation = node.condition, notations[node.condition.column]
         name = dialect.name(notation.header or column_title(question.column))
         test = SqlColumn(name, notation, dialect).test(question)

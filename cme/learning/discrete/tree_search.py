@@ -110,9 +110,10 @@ class TreeSearch:
         singles: list[Draft] = list(range(self.values.shape[1]))
         single = max(singles, key=self._merit)
         trees: list[Draft] = []
+        weights = self.limits.weights / self.limits.weights.max()
 
         def best_at(prices: np.ndarray) -> np.ndarray:
-            priced = (self.values - self.limits.charge(prices)) * self.limits.weights[:, None]
+            priced = (self.values - self.limits.charge(prices)) * weights[:, None]
             trees.append(_trimmed(self._grow(self.rows, priced, depth), self.rows, priced))
             return actions_of(trees[-1], self.rows)
 

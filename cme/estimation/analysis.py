@@ -32,7 +32,7 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
 
 
 def _unchecked(answer: Counterfactual, name: str) -> Estimate:
-    return Estimate.of(
+    result = Estimate.of(
         answer.scores,
         answer.diagnostics,
         name=name,
@@ -40,6 +40,11 @@ def _unchecked(answer: Counterfactual, name: str) -> Estimate:
         details=Analysis(answer),
         bounds=answer.nuisances.outcome.bounds,
     )
+    outcomes = answer.nuisances.log.outcome_names
+    if len(outcomes) == 1:
+        return result
+    column = outcomes[answer.nuisances.outcome.column]
+    return replace(result, outcome=column if isinstance(column, str) else f"column {column}")
 
 
 def _with_score_checks(result: Estimate, *, sides: list[Counterfactual]) -> Estimate:

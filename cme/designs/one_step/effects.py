@@ -131,6 +131,7 @@ class TreatmentEffect(BaseEstimator):
         randomized: bool = False,
         time: ColumnLike = None,
         counts: ColumnLike = None,
+        allowed: TableLike = None,
     ) -> Self:
         """Learn from a study. The arguments that are not listed are as in `PolicyEvaluator.fit`.
 
@@ -139,6 +140,8 @@ class TreatmentEffect(BaseEstimator):
                 "email=1, sms=0" or (1, 0).
             propensity: The probability of the level that each row *received*, so 1 − e(x) for a
                 control.
+            allowed: A column for each level, true where it was open to the row. An effect is then
+                averaged over the rows to which both its levels were open.
         """
         if self.estimand not in ESTIMANDS:
             problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
@@ -157,6 +160,7 @@ class TreatmentEffect(BaseEstimator):
             missing_outcome=self.missing_outcome,
             time=time,
             counts=counts,
+            allowed=allowed,
         )
         # Step 1: check and encode the log.
         logs = check_log(
@@ -171,10 +175,10 @@ class TreatmentEffect(BaseEstimator):
         )
         if nuisances.space.n_cells == 2:
             levels.pair()  # refuses an arm that is too small, now and not at the first question
-        elif self.estimand != "ate" and (propensity is not None or time is not None):
+        elif self.estimand != "ate" and any(c is not None for c in (propensity, time, allowed)):
             raise InputError(
-                f"With several treatments, the estimand {self.estimand!r} cannot use a time, or "
-                "one propensity a row. Use ",
+                f"With several treatments, the estimand {self.estimand!r} cannot use a time, open "
+                "actions, or one propensity a row. Use ",
                 Argument("estimand", "ate"),
                 ", or keep the rows of two levels.",
             )
@@ -251,7 +255,9 @@ class TreatmentEffect(BaseEstimator):
         if kind == "odds":
             numerator = numerator.odds()
             denominator = denominator.odds()
-        name = f"{kind} ratio, {numerator.name} / {denominator.name}"
+        name = f"{numerator.name} / {denominator.name}"
+        if kind == "odds" or numerator.bounds == (0, 1):
+            name = f"{kind} ratio, {name}"
         ratio = replace(numerator / denominator, name=name)
         return self._with_findings(ratio, self._assignment_findings, control=control)
 
@@ -377,7 +383,8 @@ class TreatmentEffect(BaseEstimator):
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
         """The average effect within each level of `by`: a column's name, a list of names, or a
-        label for each row. `.simultaneous()` gives intervals that hold for all at once.
+        label for each row. `.simultaneous()` gives intervals that hold for all at once, and
+        `.equality()` tests whether they differ.
 
         The labels must be known before the treatment. Labels made from the outcome, from an
         estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.
@@ -399,7 +406,7 @@ class TreatmentEffect(BaseEstimator):
                 self.check_assignment(by)
 
         effects = Estimates()
-        in_population = self._estimand.covers(log.action, pair)
+        in_population = self._estimand.covers(log, pair)
         for code, name in enumerate(subgroups.names):
             rows = subgroups.codes == code
             if np.any(log.weights[rows & in_population]):

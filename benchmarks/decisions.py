@@ -1,4 +1,4 @@
-"""Learned rules on new rows: trees, costs, budgets, one effect for all, and a large catalogue."""
+"""Learned rules on new rows: trees, costs, budgets, guardrails, doses and a large catalogue."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from _common import record, run_parts, seeds, show, summarise
+from scipy.optimize import minimize_scalar
 
 from cme import PolicyEvaluator, PolicyLearner
-from evaluation.simulated.decisions import Customers, Marketplace
+from evaluation.simulated.decisions import Customers, Marketplace, Newsletter
 from evaluation.simulated.personal import WORLDS
 
 ALIKE = WORLDS["one effect for all"]
@@ -100,6 +101,66 @@ def budgets(options: argparse.Namespace) -> None:
     show("Spending on new rows, as a multiple of the budget", table)
 
 
+def _best_within(values: np.ndarray, usage: np.ndarray, bound: float) -> float:
+    """The most that any rule earns with mean(usage) ≤ bound: the least of the Lagrangian dual."""
+
+    def dual(price: float) -> float:
+        return float(np.max(values - price * (usage - bound), axis=1).mean())
+
+    return float(minimize_scalar(dual, bounds=(0, 1000), method="bounded").fun)
+
+
+def guardrails(options: argparse.Namespace) -> None:
+    world, rows = Newsletter(), []
+    X = world.contexts(500 if options.quick else 50_000, np.random.default_rng(2**31))
+    revenue, left = world.means(X).values()
+    revenue, each = revenue - revenue[:, [1]], np.arange(len(X))
+    cases = [("kernel", 20_000, 0.06), ("tree", 20_000, 0.06), ("kernel", 5_000, 0.06)]
+    for policy, n, bound in [("tree", 400, 0.1)] if options.quick else cases:
+        for seed in seeds(options, 10):
+            learner = PolicyLearner(random_state=seed, policy=policy, max_depth=3)
+            learner.set_params(guardrails={"left": bound}).fit(*world.draw(n, seed))
+            chosen = world.actions.searchsorted(learner.predict(X))
+            mean = left[each, chosen].mean()
+            earned = revenue[each, chosen].mean() / _best_within(revenue, left, bound)
+            found = {"policy": policy, "rows": n, "used": mean / bound, "earned": earned}
+            rows.append(record(learner.guardrails_["left"], mean) | found)
+    runs = pd.DataFrame(rows).groupby(["policy", "rows"], sort=False)
+    table = runs.agg(
+        used=("used", "mean"),
+        most=("used", "max"),
+        earned=("earned", "mean"),
+        least=("earned", "min"),
+        coverage=("covers", "mean"),
+    )
+    show("The share who leave over its bound, and the share of the best gain over no mail", table)
+
+
+def doses(options: argparse.Namespace) -> None:
+    """A discount of 0 to 30 earns appetite × √discount, and each unit of it costs 0.05."""
+
+    def appetite(X: np.ndarray) -> np.ndarray:
+        return 0.1 + 0.4 * (X[:, 0] > 0) + 0.2 * (X[:, 1] > 0.5)
+
+    rows, grid, budget = [], np.linspace(0, 30, 121), 0.4
+    new = np.random.default_rng(2**31).standard_normal((20_000, 4))
+    values = np.outer(appetite(new), np.sqrt(grid)) - 0.05 * grid
+    best, single = _best_within(values, 0.05 * grid, budget), values.mean(0)[grid <= 8].max()
+    for policy in ("tree",) if options.quick else ("kernel", "tree"):
+        for seed in seeds(options, 10):
+            rng, n = np.random.default_rng(seed), 200 if options.quick else 5_000
+            X = rng.standard_normal((n, 4))
+            dose = np.clip(rng.uniform(-3, 30, n) + 2 * X[:, 2], 0, 30)
+            y = X[:, 2] + appetite(X) * np.sqrt(dose) + rng.standard_normal(n)
+            learner = PolicyLearner(random_state=seed, policy=policy, cost=0.05, budget=budget)
+            given = learner.fit(X, y, dose).predict(new)
+            net = np.mean(appetite(new) * np.sqrt(given) - 0.05 * given)
+            spent, earned = 0.05 * given.mean() / budget, (net - single) / (best - single)
+            rows.append({"policy": policy, "spent": spent, "earned": earned})
+    table = pd.DataFrame(rows).groupby("policy").agg(["mean", "min", "max"])
+    show("A discount within a budget: spending, and the share of the gain over one dose", table)
+
+
 def alike(options: argparse.Namespace) -> None:
     small = replace(ALIKE, effect=lambda X: np.full(len(X), 0.2))
     worlds = {"effect 0.5": (ALIKE, {}), "effect 0.2": (small, {})}
@@ -159,5 +220,5 @@ def hillstrom(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = trees, costs, budgets, alike, catalogue, hillstrom
+    parts = trees, costs, budgets, guardrails, doses, alike, catalogue, hillstrom
     run_parts(__doc__, {part.__name__: part for part in parts})

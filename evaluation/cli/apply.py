@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from evaluation.report.blocks import Summary
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
+COLUMN = "recommended"
 OPTIONAL_COLUMNS = {"supported", "offer", "expected_gain", "rank"}
 
 
@@ -32,7 +33,7 @@ def apply(
     ],
     *,
     out: Annotated[Path, flag("FILE", "The .csv or .parquet file to write, with the actions.")],
-    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = "recommended",
+    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = COLUMN,
     supported: Annotated[
         bool, typer.Option("--supported", help="Add a column: does the log support this row?")
     ] = False,
@@ -65,15 +66,16 @@ def apply(
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
             for block in blocks:
                 added = _action_columns(column, block.actions)
-                if not (tally.rows or overwrite):
-                    _check_replaceable(out, [*block.table.column_names, *dict(added)])
                 if supported:
                     added.append(("supported", pa.array(block.is_supported)))
                 if block.offers is not None:
                     added += _action_columns("offer", block.offers.actions)
                     added.append(("expected_gain", pa.array(block.offers.gains, pa.float32())))
                     added.append(("rank", pa.array(ranks[tally.rows :][: len(block.table)])))
-                writer.write(_with_columns(block.table, added))
+                written = _with_columns(block.table, added)
+                if not (tally.rows or overwrite):
+                    _check_replaceable(out, written.column_names, column=column)
+                writer.write(written)
                 tally.add(block, counts_actions=decider.policy.actions is not None)
                 progress(f"{tally.rows:,} rows done")
             tally.escaped = writer.escaped
@@ -93,19 +95,22 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
 
 
-def _check_replaceable(out: Path, names: list[str]) -> None:
-    """Refuse to replace a file unless it is an earlier output: it has the columns of these `names`,
-    which are the table's and then the action's, and after them only optional ones."""
+def _check_replaceable(out: Path, names: list[str], *, column: str) -> None:
+    """Refuse to replace a file unless it is an earlier output, which ends in the action's columns.
+
+    `names` are those of the new output. A `column` that the user named may as well end a table of
+    their own, so then all the names must agree.
+    """
     from evaluation.tables.write import written_names
 
-    if not (out.exists() and out.stat().st_size):
-        return
-    found = [name.removeprefix("'") for name in written_names(out)]
-    is_alike = found[: len(names)] == [name.removeprefix("'") for name in names]
-    if not (is_alike and OPTIONAL_COLUMNS.issuperset(found[len(names) :])):
+    def compared(names: list[str]) -> list[str]:
+        kept = [name.removeprefix("'") for name in names if name not in OPTIONAL_COLUMNS]
+        return kept[-1:] if column == COLUMN else kept
+
+    if out.exists() and out.stat().st_size and compared(written_names(out)) != compared(names):
         raise ValueError(
-            f"--out {str(out)!r} would overwrite a file that is not this table with its actions. "
-            "Give it another name, or pass --overwrite."
+            f"--out {str(out)!r} would overwrite a file that cme apply did not write. Give it "
+            "another name, or pass --overwrite."
         )
 
 

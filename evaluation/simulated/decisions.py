@@ -1,10 +1,10 @@
-"""Logs whose best rule is known: a shallow tree, and a large catalogue."""
+"""Logs whose best rule is known: a shallow tree, a large catalogue, and a guardrail."""
 
 from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from evaluation.simulated.discrete import SimulatedLog, draw_actions
 
@@ -74,3 +74,31 @@ class Marketplace:
         taken = draw_actions(chances, rng)
         y = self.means(X)[rows, taken] + rng.standard_normal(n)
         return SimulatedLog(X, taken, y, chances[rows, taken])
+
+
+class Newsletter:
+    """Three kinds of mailing, which earn `revenue` and make some readers leave. Those who buy most
+    from a mailing are also likelier to leave over it, so a guardrail on `left` binds. The logger
+    leans toward them."""
+
+    actions = np.array(["daily", "none", "weekly"])
+
+    def contexts(self, n: int, rng: np.random.Generator) -> pd.DataFrame:
+        return pd.DataFrame(rng.standard_normal((n, 5))).add_prefix("x")
+
+    def means(self, X: pd.DataFrame) -> dict[str, np.ndarray]:
+        """By outcome, (n, 3) in the order of `actions`."""
+        appetite = (0.6 + 0.5 * X.x0 + 0.3 * (X.x2 > 0)).to_numpy()[:, None]
+        annoyance = expit(1.5 * X.x1 + 0.7 * X.x0).to_numpy()[:, None]
+        revenue = np.sin(X.x3).to_numpy()[:, None] + appetite * [1.0, 0.0, 0.6]
+        return {"revenue": revenue, "left": 0.03 + annoyance * [0.2, 0.0, 0.08]}
+
+    def draw(self, n: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+        """The contexts, both outcomes, and the actions."""
+        rng, rows = np.random.default_rng(seed), np.arange(n)
+        X = self.contexts(n, rng)
+        taken = draw_actions(softmax(np.outer(X.x0, [0.4, -0.4, 0]), axis=1), rng)
+        means = {name: table[rows, taken] for name, table in self.means(X).items()}
+        revenue = means["revenue"] + rng.standard_normal(n)
+        left = 1 * (rng.random(n) < means["left"])
+        return X, pd.DataFrame({"revenue": revenue, "left": left}), self.actions[taken]

@@ -26,6 +26,10 @@ from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
 TIE_BREAK = 1e-3  # of the outcome regression: if all gain alike, a budget must still pick some
+PRIOR_SHARES, SHARE_STDS = np.array([0.5, 0.5]), np.array([0.2, 0.2])
+"""The prior on the shares of the ridge and of the outcome regression. It is firmer than that of
+personal effects. Where the signal is faint, noise can take both shares near 0, which costs little
+in squared error, but costs a rule all that it might gain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +82,7 @@ class Evidence:
         others = [action for action in range(n_actions) if action != usual]
         signed = np.where(log.action == usual, -balancing, balancing)
         pairs = [PairRows.of(nuisances, (action, usual), signed) for action in others]
-        model = EffectModel.fit(pairs, nuisances.settings.seed)
+        model = EffectModel.fit(pairs, nuisances.settings.seed, PRIOR_SHARES, SHARE_STDS)
         by_thirds = _effects_by_thirds(model, x, predicted[:, others] - predicted[:, [usual]])
         counted = weights[:, None] * ~barred
 

@@ -28,7 +28,7 @@ from cme.learning.rules.discrete import Caution, DiscreteRule, TreeRule, ValueRu
 from cme.learning.rules.surrogate import Surrogate
 from cme.learning.rules.tree import Decision
 
-WORTH_PERSONALISING = 0.75  # standard errors of expected gain; with less, one action is as good
+WORTH_PERSONALISING = 0.4  # standard errors of expected gain; with less, one action is as good
 SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
 """A tree is fitted to the values plus a share of the scores' departures from them, which place a
 threshold more sharply but add noise. The share is the first number times the values' spread over
@@ -300,9 +300,17 @@ class DiscreteProblem:
 
         values = np.tile(self._averages, (len(self.pool), 1))
         values[self.scored] += (table - self._averages) / self.scored.mean()
-        worst = self._averages.min() - BARRED_COST * np.ptp(self.evidence.values, axis=1).max()
+        loss = BARRED_COST * np.ptp(self.evidence.values, axis=1).max()
+        worst = np.minimum(values.min(axis=1, keepdims=True), self._averages.min()) - loss
         values = as_named(np.where(self._barred, worst, values))
-        each = tuple(replace(limit, usage=as_named(limit.usage)) for limit in self.limits.each)
+
+        def unhelped(usage: np.ndarray) -> np.ndarray:
+            """An action that is barred everywhere must not be a way to meet a limit."""
+            return np.where(self._barred.all(axis=0), usage.max(axis=1, keepdims=True), usage)
+
+        each = tuple(
+            replace(limit, usage=as_named(unhelped(limit.usage))) for limit in self.limits.each
+        )
 
         priced = values.copy()  # a category's levels are put in order of their gain after charges
         if each:

@@ -44,7 +44,13 @@ class EffectModel:
     z: float
 
     @classmethod
-    def fit(cls, pairs: Sequence[PairRows], seed: int) -> EffectModel:
+    def fit(
+        cls,
+        pairs: Sequence[PairRows],
+        seed: int,
+        prior_shares: np.ndarray = PRIOR_SHARES,
+        share_stds: np.ndarray = SHARE_STDS,
+    ) -> EffectModel:
         """Cross-fits each pair's ridges on thirds of its rows, and then fits the two shares."""
         has_ridges = len(pairs) <= MOST_RIDGES
         risks, ridges, tables, rests = [], [], [], []
@@ -66,10 +72,10 @@ class EffectModel:
         table = np.vstack(tables)
         precisions = np.concatenate([p.precisions() for p in rests])
         members, target, by_risk = table[:, :2], table[:, 2], table[:, 3]
-        shares = PRIOR_SHARES
+        shares = prior_shares
         if len(table) >= FEWEST_ROWS:
-            prior_stds = SHARE_STDS if has_ridges else np.ones(2)
-            shares = _shares(members, target, precisions, prior_stds=prior_stds)
+            prior_stds = share_stds if has_ridges else np.ones(2)
+            shares = _shares(members, target, precisions, prior=prior_shares, prior_stds=prior_stds)
         products = (by_risk + members @ shares) * (by_risk + target)
         agreement = Scores(precisions * products, Units.of_rows(len(table)))
         z = float(agreement.mean / (agreement.sampling_error or 1.0)) if len(table) else 0.0
@@ -110,7 +116,12 @@ def _fitted(pair: PairRows, masks: list[np.ndarray], seed: int) -> list[EffectRi
 
 
 def _shares(
-    members: np.ndarray, target: np.ndarray, precisions: np.ndarray, *, prior_stds: np.ndarray
+    members: np.ndarray,
+    target: np.ndarray,
+    precisions: np.ndarray,
+    *,
+    prior: np.ndarray,
+    prior_stds: np.ndarray,
 ) -> np.ndarray:
     """The two members' shares, by weighted least squares with a normal prior.
 
@@ -130,5 +141,5 @@ def _shares(
     )
     # The prior enters as two more rows.
     members = np.vstack([members, np.eye(2)])
-    target = np.append(target, PRIOR_SHARES)
+    target = np.append(target, prior)
     return stack(members, target, np.append(precisions, prior_weights))[0]

@@ -21,15 +21,15 @@ from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
-from cme.designs.one_step.arms import ESTIMANDS, Arms, Estimand, propensity_scores
-from cme.designs.one_step.balance import balance_between
-from cme.designs.one_step.levels import Pair, TreatmentLevels
 from cme.designs.one_step.quantiles import quantile_table
-from cme.errors import Argument, InputError, Message
+from cme.errors import Argument, InputError
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
+from cme.estimation.arms import Arms, Estimand, check_estimand
+from cme.estimation.balance import balance_between
 from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes, best_model
+from cme.estimation.levels import Pair, TreatmentLevels
 from cme.estimation.scorecard import metrics
 from cme.findings import Finding, announce
 from cme.kernels import Kernel
@@ -143,9 +143,7 @@ class TreatmentEffect(BaseEstimator):
             allowed: A column for each level, true where it was open to the row. An effect is then
                 averaged over the rows to which both its levels were open.
         """
-        if self.estimand not in ESTIMANDS:
-            problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {self.estimand!r}."
-            raise InputError(Argument("estimand"), problem)
+        check_estimand(self.estimand)
         if treatment is None:
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
         settings = Settings.of(self, X)
@@ -229,13 +227,7 @@ class TreatmentEffect(BaseEstimator):
         diagnostics = effect.diagnostics
         if control is None:
             diagnostics = diagnostics.with_findings(self._levels.control_findings)
-        if "no_overlap" in diagnostics.codes and self.estimand_ != "overlap":
-            advice = Message(
-                "To ask only about those who could have had either level, pass ",
-                Argument("estimand", "overlap"),
-                ". For one arm's own rows, pass 'att' or 'atc'.",
-            )
-            findings = [Finding("other_estimand", advice, unreliable=False), *findings]
+        findings = [*self._estimand.alternatives(diagnostics), *findings]
         return replace(effect, diagnostics=diagnostics.with_findings(findings))
 
     def ratio(
@@ -331,11 +323,7 @@ class TreatmentEffect(BaseEstimator):
         """A table of the rows that got either level, indexed by position. It holds each row's `arm`
         and its `propensity` score: the chance of the treatment against the control."""
         pair = self._pair(treatment, control)
-        nuisances = self.outcomes_.first
-        action = np.asarray(nuisances.log.action)
-        scores = np.asarray(propensity_scores(nuisances, pair))
-        table = pd.DataFrame({"arm": self.treatments_[action], "propensity": scores})
-        return table[np.isin(action, pair)]
+        return self._estimand.propensity_table(self.outcomes_.first, pair)
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None

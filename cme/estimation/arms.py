@@ -6,16 +6,25 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from cme.data.log import Log
-from cme.designs.one_step.levels import Pair, TreatmentLevels
-from cme.errors import Argument, InputError
+from cme.errors import Argument, InputError, Message
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
+from cme.estimation.levels import Pair, TreatmentLevels
+from cme.findings import Finding
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
+from cme.results.diagnostics import Diagnostics
 
 ESTIMANDS = ("ate", "att", "atc", "overlap")
+
+
+def check_estimand(name: str) -> None:
+    if name not in ESTIMANDS:
+        problem = f" must be 'ate', 'att', 'atc' or 'overlap', not {name!r}."
+        raise InputError(Argument("estimand"), problem)
 
 
 class Arms(NamedTuple):
@@ -76,6 +85,24 @@ class Estimand:
             return _both_open(log, pair)
         codes = {"att": [pair.treated], "atc": [pair.control], "overlap": list(pair)}
         return np.isin(log.action, codes[self.name]) & _both_open(log, pair)
+
+    def alternatives(self, diagnostics: Diagnostics) -> list[Finding]:
+        """Where overlap fails, the advice to try an estimand that needs less of it."""
+        if "no_overlap" not in diagnostics.codes or self.name == "overlap":
+            return []
+        advice = Message(
+            "To ask only about those who could have had either level, pass ",
+            Argument("estimand", "overlap"),
+            ". For one arm's own rows, pass 'att' or 'atc'.",
+        )
+        return [Finding("other_estimand", advice, unreliable=False)]
+
+    def propensity_table(self, nuisances: Nuisances, pair: Pair) -> pd.DataFrame:
+        """For the rows that got either level, by position: the `arm`, and the `propensity`."""
+        action = np.asarray(nuisances.log.action)
+        scores = np.asarray(propensity_scores(nuisances, pair))
+        table = pd.DataFrame({"arm": self.levels.space.levels[action], "propensity": scores})
+        return table[np.isin(action, pair)]
 
     def _questions(self, nuisances: Nuisances, pair: Pair, rows: np.ndarray) -> list[Question]:
         """A question for each arm: what if the population, within `rows`, all got that level?"""

@@ -63,6 +63,7 @@ def save(path: str | Path, saved: Saved) -> None:
     """Write a storable value. An existing file is replaced whole or not at all."""
     arrays: dict[str, Any] = {}
     document = json.dumps(_pack(saved, arrays)).encode()
+    arrays["version"] = np.array(VERSION)  # the checksum does not cover the header's
     archive = io.BytesIO()
     np.savez_compressed(archive, document=np.frombuffer(document, np.uint8), **arrays)
     body = archive.getvalue()
@@ -103,6 +104,8 @@ def read(path: str | Path) -> Saved:
         raise damaged
     try:
         with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
+            if arrays.get("version", version) != version:
+                raise damaged
             document = json.loads(arrays["document"].tobytes())
             document = migrated(document, version, read=lambda part: _unpack(part, arrays))
             saved: Saved = _unpack(document, arrays)

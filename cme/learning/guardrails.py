@@ -51,9 +51,15 @@ class Guardrail:
         name = f"the guardrail on {self.column!r}"
         return Limit(usage, self.sign * self.bound, argument="guardrails", name=name)
 
-    def is_broken_by(self, mean: Estimate) -> bool:
-        """Whether the whole 95% interval of the mean lies beyond the bound."""
-        return bool(min(self.sign * end for end in mean.interval()) > self.sign * self.bound)
+    def verdict(self, mean: Estimate) -> str:
+        """By the 95% interval of the mean: "broken" if it all lies beyond the bound, "kept" if it
+        all lies within, and else "not broken". An unreliable mean is "unreliable"."""
+        low, high = sorted(self.sign * (end - self.bound) for end in mean.interval())
+        if low > 0:
+            return "broken"
+        if not mean.reliable:
+            return "unreliable"
+        return "kept" if high <= 0 else "not broken"
 
 
 def checked_guardrails(given: GuardrailsLike) -> tuple[Guardrail, ...]:

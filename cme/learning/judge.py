@@ -66,6 +66,14 @@ class Judge:
     cost_table: np.ndarray
     items: np.ndarray | None = None
 
+    @classmethod
+    def of_held_out(cls, training: Training, items: np.ndarray | None) -> Judge:
+        """`items` is for all the log's rows."""
+        rows, trained = np.flatnonzero(training.held), training.nuisances
+        fit = Nuisances.fit(training.log.part(rows), trained.space, trained.settings)
+        own_items = None if items is None else items[rows]
+        return cls(fit, rows, training.costs, training.cost_table(rows), own_items)
+
     def results(self, policies: Sequence[ActionDraws]) -> list[Result]:
         """Of each policy. Policies that decide alike share one."""
         fit = self.nuisances
@@ -117,14 +125,8 @@ class Assessment:
     guardrails: dict[Label, Estimate]
 
     @classmethod
-    def of(cls, training: Training, learned: Learned, items: np.ndarray | None) -> Assessment:
-        """`items` holds each row's logged item, if the actions are items that have costs."""
-        rows, trained = np.flatnonzero(training.held), training.nuisances
-        fit = Nuisances.fit(training.log.part(rows), trained.space, trained.settings)
-        own_items = None if items is None else items[rows]
-        judge = Judge(fit, rows, training.costs, training.cost_table(rows), own_items)
-        cases = training.cases_at(rows)
-
+    def of(cls, training: Training, learned: Learned, judge: Judge, cases: Cases) -> Assessment:
+        """`cases` are the judge's rows."""
         # The gains.
         policy, single = decisions(learned.rule, cases), decisions(learned.single, cases)
         random_shares, mixture = _mixture(training, learned, cases)
@@ -212,7 +214,7 @@ def _broken(goal: Goal, means: dict[Label, Estimate]) -> list[Finding]:
             "explain that. Tighten the guardrail, or learn from more rows.",
         )
         for each in goal.guardrails
-        if each.is_broken_by(means[each.column])
+        if each.verdict(means[each.column]) == "broken"
     ]
 
 

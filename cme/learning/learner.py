@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from cme.kernels import Kernel
 from cme.learning.goal import Goal
 from cme.learning.guardrails import GuardrailsLike, checked_guardrails
 from cme.learning.judge import Assessment, Judge, decisions
+from cme.learning.listing import HeldOutList
 from cme.learning.rules.base import Rule
 from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.costs import CostLike, Costs
@@ -33,6 +35,7 @@ from cme.learning.rules.policy import Policy, ranks
 from cme.learning.rules.saved import SavedEstimate, SavedLearner, plain_parameters
 from cme.learning.training import Training, as_the_rule_reads, gathered, held_out
 from cme.nuisance.settings import Settings
+from cme.results.ranking import QiniCurve
 
 _ROW_ARGUMENTS = "action", "propensity", "time", "allowed", "cost", "counts", "sample_weight"
 NO_ACTION = (
@@ -215,7 +218,9 @@ class PolicyLearner(BaseEstimator):
 
         # Its gains, from the others'.
         items = _logged_items(logs[0], given, costs)
-        assessment = Assessment.of(training, learned, None if items is None else items[rows])
+        judge = Judge.of_held_out(training, None if items is None else items[rows])
+        cases = training.cases_at(judge.rows)
+        assessment = Assessment.of(training, learned, judge, cases)
         if len(rows) < given_log.n_rows:
             assessment = assessment.noted(
                 f"The rule was learned and judged on a random {len(rows):,} of the table's "
@@ -224,18 +229,22 @@ class PolicyLearner(BaseEstimator):
         people = given_log.people
         self.holdout_ = people.rows[rows[held]] if people else rows[held]
 
-        rule, coverage = learned.rule, None
-        if isinstance(rule, TreeRule):
-            contexts, rule, coverage = narrowed(contexts, rule, training.cases)
         policy = Policy(
             contexts=contexts,
-            rule=rule,
-            coverage=coverage,
+            rule=learned.rule,
+            coverage=None,
             actions=learned.actions,
             safe=learned.safe,
             costs=costs,
             outcome=y.columns[0] if goal.guardrails or outcome is not None else None,
         )
+        self._list = None
+        if learned.safe is not None:
+            safe = decisions(learned.singles[learned.safe], cases)
+            self._list = HeldOutList(judge, policy.offers(cases), safe)
+        if isinstance(learned.rule, TreeRule):
+            contexts, rule, coverage = narrowed(contexts, learned.rule, training.cases)
+            policy = replace(policy, contexts=contexts, rule=rule, coverage=coverage)
         return self._take(policy, space.kind, assessment)
 
     def _checked_logs(
@@ -326,7 +335,7 @@ class PolicyLearner(BaseEstimator):
     def rank(self, X: TableLike, allowed: TableLike = None, cost: TableLike = None) -> pd.DataFrame:
         """The rows as a list that can be cut anywhere. It has X's index, and three columns.
 
-        `offer` is the row's action or, if that is the safe one, the best of the others.
+        `best_offer` is the row's action or, if that is the safe one, the best of the others.
         `expected_gain` is what the offer is expected to improve the outcome by, against the safe
         action and net of cost. `rank` counts from 1: first the rows that get their offer, and then
         the rest, each by falling gain.
@@ -334,8 +343,29 @@ class PolicyLearner(BaseEstimator):
         cases = self._policy.cases(X, allowed=allowed, cost=cost)
         offers = self.policy_.offers(cases)
         places = ranks(offers.gains, offers.is_taken)
-        columns = {"offer": offers.actions, "expected_gain": offers.gains, "rank": places}
+        columns = {"best_offer": offers.actions, "expected_gain": offers.gains, "rank": places}
         return pd.DataFrame(columns, index=cases.frame.index)
+
+    def ranking(self, level: float = 0.95) -> QiniCurve:
+        """What it gains to cut `rank`'s list at each share, net of cost, on the held-out rows."""
+        return self._held_out_list.curve(level)
+
+    def calibration(self) -> pd.DataFrame:
+        """For each fifth of `rank`'s list, the `predicted` effect of its offers, net of cost, and
+        the one `found` on the held-out rows, with its 95% interval."""
+        return self._held_out_list.calibration()
+
+    @property
+    def _held_out_list(self) -> HeldOutList:
+        if self._policy.safe is None:
+            raise InputError("Only a rule with a few actions or amounts makes a list.")
+        found: HeldOutList | None = getattr(self, "_list", None)
+        if found is None:
+            raise InputError("A stored or pickled learner keeps no logged row. Fit it again.")
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_list"}
 
     def supported(
         self, X: TableLike, allowed: TableLike = None, cost: TableLike = None

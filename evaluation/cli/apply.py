@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
 COLUMN = "recommended"
-OPTIONAL_COLUMNS = {"supported", "offer", "expected_gain", "rank"}
+OPTIONAL_COLUMNS = {"supported", "best_offer", "expected_gain", "rank"}
 
 
 def apply(
@@ -69,7 +69,7 @@ def apply(
                 if supported:
                     added.append(("supported", pa.array(block.is_supported)))
                 if block.offers is not None:
-                    added += _action_columns("offer", block.offers.actions)
+                    added += _action_columns("best_offer", block.offers.actions)
                     added.append(("expected_gain", pa.array(block.offers.gains, pa.float32())))
                     added.append(("rank", pa.array(ranks[tally.rows :][: len(block.table)])))
                 written = _with_columns(block.table, added)

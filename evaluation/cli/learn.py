@@ -210,7 +210,7 @@ class LearnCommand(Command):
         def sections() -> list[Any]:
             from evaluation.report.rule_sections import rule_sections
 
-            return rule_sections(findings, self.fitting.parameters)
+            return rule_sections(findings)
 
         return CommandResult(
             summary=summary,

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cme import Estimate, PolicyLearner
 from cme.data.columns import label_text
+from cme.learning.guardrails import checked_guardrails
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import cases_of, time_notes
-from evaluation.report import wording
-from evaluation.report.blocks import Summary, Table
+from evaluation.report import basis, headline, wording
+from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
+from evaluation.report.verdicts import Comparison
 
 LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
+THE_LOG = "the log"
+GUARDRAILS = basis.Check(
+    "Guardrails", "The held-out rows do not show the rule to break one.", {"guardrail_broken"}
+)
 
 
 @dataclass(frozen=True)
@@ -26,20 +34,30 @@ class RuleFindings:
     log: LogColumns
     dialect: str = "standard"
 
+    def _named(self, action: Any) -> str:
+        if self.learner.action_type_ == "continuous":
+            return f"{self.log.action_name} = {', '.join(map(_short, np.ravel(action)))}"
+        return f"“{label_text(action)}”"
+
+    @property
+    def safe(self) -> str:
+        """The safe action, in words."""
+        return self._named(self.learner.safe_action_)
+
+    @property
+    def has_costs(self) -> bool:
+        return self.learner.policy_.costs.any
+
     @property
     def single(self) -> str:
         """The best policy that ignores the context, in words."""
-        best = self.learner.best_single_
-        if random_shares := self.learner.random_shares_:
-            cheap, dear = random_shares
-            text = f"“{label_text(dear)}” for a random {random_shares[dear]:.1%}"
-            if cheap != self.learner.safe_action_:
-                text += f", else “{label_text(cheap)}”"
-            return text
-        if self.learner.actions_ is not None:
-            return f"“{label_text(best)}” for everyone"
-        doses = ", ".join(map(_short, np.ravel(best)))
-        return f"{self.log.action_name} = {doses} for everyone"
+        if not (random_shares := self.learner.random_shares_):
+            return f"{self._named(self.learner.best_single_)} for everyone"
+        first, *others = random_shares
+        parts = [f"{self._named(a)} for a random {random_shares[a]:.1%}" for a in others]
+        if first != self.learner.safe_action_:
+            parts.append(f"else {self._named(first)}")
+        return ", ".join(parts)
 
     @property
     def given(self) -> dict[Any, float]:
@@ -53,30 +71,61 @@ class RuleFindings:
         return list(self.given) == [self.learner.best_single_] and not self.learner.random_shares_
 
     def _rule_in_brief(self) -> str:
-        parts = [f"“{label_text(a)}” to {share:.1%}" for a, share in self.given.items()]
+        parts = [f"{self._named(a)} to {share:.1%}" for a, share in self.given.items()]
         if len(parts) == 1:
-            return f"Give “{label_text(next(iter(self.given)))}” to everyone."
+            return f"Give {self._named(next(iter(self.given)))} to everyone."
         if not parts:
             return f"Give each row its own {self.log.action_name}."
         return f"Give {wording.listed([f'{parts[0]} of rows', *parts[1:]])}."
 
+    @cached_property
+    def gains(self) -> dict[str, Estimate]:
+        """The rule's gains, by what they are measured against. Doing nothing comes first, unless
+        that is the rule itself."""
+        learner, gains = self.learner, {}
+        if learner.gain_over_safe_ is not None and list(self.given) != [learner.safe_action_]:
+            gains[f"{self.safe} for everyone"] = learner.gain_over_safe_
+        gains[THE_LOG] = learner.gain_
+        if not self.is_single:
+            gains.setdefault(self.single, learner.gain_over_single_)
+        return {name: self.log.judged(gain) for name, gain in gains.items()}
+
+    @property
+    def _leading(self) -> str:
+        """What the answer opens with: the first of the `gains` that is reliable, if any is."""
+        reliable = (name for name, gain in self.gains.items() if gain.reliable)
+        return next(reliable, THE_LOG)
+
     def answer(self) -> str:
         """The opening sentences: the rule in brief, its gain and its cost."""
-        learner = self.learner
-        sentences = [self._rule_in_brief()]
-        if not learner.gain_.diagnostics.reliable:
+        sentences, gain = [self._rule_in_brief()], self.gains[self._leading]
+        if "guardrail_broken" in gain.diagnostics.codes:
+            return f"{sentences[0]} That breaks a guardrail on the held-out rows."
+        if not gain.reliable:
             return f"{sentences[0]} This log cannot say what that would earn."
-        net = ", net of cost," if learner.cost else ""
+        net = ", net of cost," if self.has_costs else ""
         sentences.append(
-            f"Against the log, that changes the mean {self.log.outcome_name}{net} by "
-            f"{wording.with_interval(learner.gain_)}."
+            f"Against {self._leading}, that changes the mean {self.log.outcome_name}{net} by "
+            f"{wording.with_interval(gain)}."
         )
-        if learner.cost:
-            sentences.append(f"It costs {_short(learner.cost_.value)} a row.")
-        if not self.is_single and learner.gain_over_single_.diagnostics.reliable:
-            verdict = wording.judgement(learner.gain_over_single_, tried=1, baseline=self.single)
+        if self.has_costs:
+            sentences.append(f"It costs {_short(self.learner.cost_.value)} a row.")
+        if not self.is_single and self.gains[self.single].reliable:
+            verdict = wording.judgement(self.gains[self.single], tried=1, baseline=self.single)
             sentences.append("It" + verdict.removeprefix("That"))
         return " ".join(sentences)
+
+    def _key_figures(self) -> list[KeyFigure]:
+        gain, held_out = self.gains[self._leading], len(self.learner.holdout_)
+        rows = f"judged on {held_out:,} held-out {self.log.row_noun}"
+        net = ", net of the extra cost" if self.has_costs else ""
+        return headline.key_figures(
+            Comparison(gain, gain.interval(), family_size=1),
+            measure=f"mean {self.log.outcome_name}",
+            baseline=Arm(f"{'in' if self._leading == THE_LOG else 'with'} {self._leading}", rows),
+            target=Arm(f"with the rule{net}", rows),
+            population=self.log.population(),
+        )
 
     def _rule(self) -> list[Table]:
         rule = self.learner.rule_
@@ -91,31 +140,38 @@ class RuleFindings:
             return [Table(["Who", "Action", "Share"], rows, caption)]
         rows = [[label_text(a), f"{share:.1%}"] for a, share in self.given.items()]
         caption = ""
-        if self.learner.action_type_ == "discrete":
+        if self.learner.safe_action_ is not None:
             caption = f"{rule} For a rule that can be read, pass --tree."
         return [Table(["Action", "Share"], rows[:LISTED_ACTIONS], caption)]
 
-    def _gains(self) -> dict[str, Estimate]:
-        """The rule's gains, by what they are measured against."""
-        gains = {"the log": self.learner.gain_}
-        if not self.is_single:
-            gains[self.single] = self.learner.gain_over_single_
-        return gains
-
     def _gain_table(self) -> Table:
-        learner, gains = self.learner, self._gains()
+        learner, gains = self.learner, self.gains
         header = ["Against", f"Change in mean {self.log.outcome_name}", "Verdict", "Eff. rows"]
         rows = [
             [name, wording.plus_minus(gain), wording.verdict(gain), wording.effective_rows(gain)]
             for name, gain in gains.items()
         ]
-        net = ", net of cost" if learner.cost else ""
+        net = ", net of cost" if self.has_costs else ""
         caption = (
-            f"Measured on {len(learner.holdout_):,} rows that took no part in choosing the rule"
-            f"{net}. {wording.INTERVALS} {wording.direction(learner.greater_is_better)} "
+            f"Measured on {len(learner.holdout_):,} {self.log.row_noun} that took no part in "
+            f"choosing the rule{net}. {wording.INTERVALS} {wording.direction(learner.greater_is_better)} "
             + wording.EFFECTIVE_ROWS
         )
         return Table(header, rows, caption, wording.doubtful(gains.values()))
+
+    def _guardrail_table(self) -> list[Table]:
+        guardrails = checked_guardrails(self.learner.guardrails)
+        means = [self.log.judged(self.learner.guardrails_[each.column]) for each in guardrails]
+        rows = [
+            [str(each.column), each.words, wording.plus_minus(mean), each.verdict(mean)]
+            for each, mean in zip(guardrails, means, strict=True)
+        ]
+        caption = (
+            "The rule aims just inside each bound, so the held-out rows can seldom show more than "
+            "that it is not broken."
+        )
+        header = ["Guardrail", "Bound", "Mean with the rule", "Verdict"]
+        return [Table(header, rows, caption, wording.doubtful(means))] if rows else []
 
     def _cost_in_words(self) -> str:
         cost = self.learner.cost_
@@ -129,15 +185,27 @@ class RuleFindings:
         return text
 
     def summary(self) -> Summary:
-        learner, gains = self.learner, self._gains()
-        blocks: list[str | Table] = [*self._rule(), self._gain_table()]
-        if learner.cost:
+        learner = self.learner
+        blocks: list[str | Table] = [*self._rule(), self._gain_table(), *self._guardrail_table()]
+        if self.has_costs:
             blocks.append(self._cost_in_words())
         if self.is_single and not learner.caution:
             blocks.append("No rule that treats people differently was shown to do better.")
-        named = {f"the gain over {name}": gain for name, gain in gains.items()}
-        summary = wording.summarise(self.answer(), named, blocks, self.log.randomized)
+        named = {f"the gain over {name}": gain for name, gain in self.gains.items()}
+        named |= {f"the mean {k}": self.log.judged(v) for k, v in learner.guardrails_.items()}
+        checks = [basis.OUTLIERS, *([GUARDRAILS] if learner.guardrails_ else [])]
+        summary = wording.summarise(
+            self.answer(),
+            named,
+            blocks,
+            self.log.randomized,
+            key_figures=self._key_figures(),
+            basis=basis.adjusted(self.log, checks=checks),
+        )
         return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])
+
+    def _data(self, estimate: Estimate | None) -> dict[str, Any] | None:
+        return None if estimate is None else self.log.judged(estimate).to_dict()
 
     def to_dict(self) -> dict[str, Any]:
         learner, rule = self.learner, self.learner.rule_
@@ -149,8 +217,11 @@ class RuleFindings:
             "sql": learner.to_sql(self.dialect) if isinstance(rule, TreeRule) else None,
             "columns": learner.columns_,
             "shares": {label_text(action): share for action, share in self.given.items()},
-            "gain": learner.gain_.to_dict(),
-            "gain_over_single": learner.gain_over_single_.to_dict(),
+            "gain": self._data(learner.gain_),
+            "gain_over_single": self._data(learner.gain_over_single_),
+            "gain_over_safe": self._data(learner.gain_over_safe_),
+            "safe_action": learner.safe_action_,
+            "guardrails": {str(k): self._data(mean) for k, mean in learner.guardrails_.items()},
             "best_single": learner.best_single_,
             "random_shares": random_shares,
             "cost": {"value": learner.cost_.value, "interval": learner.cost_.interval()},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
@@ -45,8 +46,12 @@ def plot_calibration(
     heterogeneity: Heterogeneity, ax: Axes | None = None, *, label: str = "effect"
 ) -> Axes:
     """The effect found in each fifth of the rows, with its interval, beside the one predicted."""
+    return plot_fifths(heterogeneity.calibration, ax, label=label)
+
+
+def plot_fifths(table: pd.DataFrame, ax: Axes | None = None, *, label: str = "effect") -> Axes:
+    """The same for a table such as `Heterogeneity.calibration`."""
     ax = styled_axes(ax, "fifths of the rows, by predicted effect", label)
-    table = heterogeneity.calibration
     (predicted,) = ax.plot(table.index, table.predicted, color=GREY, lw=1, ls="--", marker="_")
     bars = [table.found - table.lower, table.upper - table.found]
     add_points(ax, table.index, table.found, table.reliable, yerr=bars)

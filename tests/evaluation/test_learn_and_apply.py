@@ -92,7 +92,7 @@ def test_the_report_leads_with_the_rule_the_gain_and_the_cost(folder):
     page = (folder / "rule.html").read_text()
     parts = "everyone else", "Change in mean y", "The cost is", "top share", "against found"
     assert (places := [page.index(part) for part in parts]) == sorted(places)
-    assert "&lt;b&gt;town" in page and "<b>" not in page
+    assert "&lt;b&gt;town" in page and "<b>town" not in page
 
 
 def test_apply_keeps_other_columns_as_text_and_counts_strays(folder, monkeypatch):
@@ -149,7 +149,8 @@ def test_apply_reads_every_format(name):
         (f"{LEARN} --save x --sql x.sql", "pass --tree"),
         (f"{LEARN} --save x --episode age --step age --tree 1", "--tree does not apply"),
         ("apply rule.cme short.csv --out out.csv", "no column 'age'"),
-        ("apply rule.cme late.csv --out out.csv", "line 42"),
+        ("apply rule.cme late.csv --out out.csv --overwrite", "line 42"),
+        ("apply rule.cme log.csv --out text.csv", "cme apply did not write"),
         ("apply rule.cme dates.csv --out out.csv", "is not like the numbers"),
         ("apply cut.cme log.csv --out out.csv", "damaged"),
         ("apply log.csv log.csv --out out.csv", "not a stored policy"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,7 @@ from cme.data.given import Given
 from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike
 from cme.data.timeline import check_horizon
+from cme.designs.sequential.evaluator import SequentialEvaluator
 from cme.designs.sequential.gain import held_out_return
 from cme.designs.sequential.greedy import GreedyPolicy, PolicyValues, in_blocks
 from cme.designs.sequential.log import Course, EpisodeLog
@@ -28,6 +30,7 @@ from cme.designs.sequential.shareable import shareable_encoding, without_rare_ex
 from cme.errors import Argument, InputError
 from cme.findings import announce
 from cme.kernels import Kernel
+from cme.learning.learner import NO_ACTION
 from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.saved import SavedEstimate, plain_parameters
 
@@ -56,6 +59,11 @@ class SequentialLearner(BaseEstimator):
         >>> SequentialLearner(random_state=0).fit(X, y, action.ravel(), episode, step).predict([0])
         array([1])
     """
+
+    # With scikit-learn's metadata routing on, a search hands these to both methods unasked.
+    __metadata_request__fit = __metadata_request__score = dict.fromkeys(
+        ["action", "episode", "step", "terminal", "propensity"], True
+    )
 
     def __init__(
         self,
@@ -148,6 +156,11 @@ class SequentialLearner(BaseEstimator):
     def n_features_in_(self) -> int:
         return len(self.contexts_.kinds)
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the log's columns, if they are text."""
+        return self.contexts_.feature_names
+
     def _frame(self, X: TableLike) -> pd.DataFrame:
         check_is_fitted(self)
         return self.contexts_.frame(X)
@@ -179,6 +192,34 @@ class SequentialLearner(BaseEstimator):
         """Whether each row's values lie within what the log showed."""
         frame = self._frame(X)
         return ~self.contexts_.outside(frame)
+
+    def score(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        action: ColumnLike = None,
+        episode: ColumnLike = None,
+        step: ColumnLike = None,
+        terminal: ColumnLike = None,
+        propensity: ColumnLike = None,
+    ) -> float:
+        """The policy's gain in return over the logged actions of these episodes, greater when
+        better. Without `action` it warns, and gives `gain_`."""
+        check_is_fitted(self)
+        sign = 1 if self.greater_is_better else -1
+        if action is None:
+            warnings.warn(NO_ACTION, stacklevel=2)
+            return sign * self.gain_.value
+        evaluator = SequentialEvaluator(
+            horizon=self.horizon,
+            discount=self.discount,
+            random_state=self.random_state,
+            history=self.history,
+        )
+        evaluator.fit(
+            X, y, action, episode=episode, step=step, terminal=terminal, propensity=propensity
+        )
+        return sign * evaluator.compare(self.predict).value
 
     def save(self, path: str | Path) -> None:
         """Write the policy and its `gain_` for `cme.load`. The file holds no logged row."""

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 
 from cme.compute.backend import Array, Backend, exp_in_place, like, namespace, to_host
 from cme.compute.blocks import finished_product
+from cme.compute.tails import HEAVY_TAILS
 
 __all__ = ["Constant", "Delta", "Gaussian", "Kernel", "Linear", "Matern", "Product", "Sum"]
 
@@ -20,7 +21,6 @@ Columns = Sequence[int | str] | None
 Bandwidth = float | str | Sequence[float] | np.ndarray | None
 
 SAMPLE_ROWS = 1_000  # half a million distances fix a median well enough
-HEAVY_TAILS = 1.5  # a deviation of over this many interquartile ranges is set by a few far values
 NORMAL_QUARTILES = 1.35  # the deviations between a normal's quartiles
 
 

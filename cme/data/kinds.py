@@ -10,10 +10,10 @@ import pandas as pd
 from pandas.api import types
 
 from cme.compute.backend import Array, Backend
+from cme.compute.tails import HEAVY_TAILS
 from cme.data.columns import Label, label_text
 from cme.data.times import PROBE_ROWS, as_seconds, time_form
 from cme.errors import Advice, Argument, InputError, Row
-from cme.kernels import HEAVY_TAILS
 
 MAX_LEVELS = 1_000  # where each level is a column
 INDICATED_LEVELS = 32  # a category with more is a `LargeCategoryColumn`

@@ -154,8 +154,8 @@ class RuleFindings:
         net = ", net of cost" if self.has_costs else ""
         caption = (
             f"Measured on {len(learner.holdout_):,} {self.log.row_noun} that took no part in "
-            f"choosing the rule{net}. {wording.INTERVALS} {wording.direction(learner.greater_is_better)} "
-            + wording.EFFECTIVE_ROWS
+            f"choosing the rule{net}. {wording.INTERVALS} "
+            f"{wording.direction(learner.greater_is_better)} {wording.EFFECTIVE_ROWS}"
         )
         return Table(header, rows, caption, wording.doubtful(gains.values()))
 

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import NamedTuple
@@ -55,8 +56,16 @@ def open_delimited(path: Path, request: Request, options: ReadOptions) -> Grid:
             "the header."
         )
     body = head[header.lines :]
-    records = _records(chain(body, lines), header.delimiter, skipped + header.lines + 1)
-    return Grid(_names(header, below[:20], "".join(body[:1])), records, "line", header.delimiter)
+    first_line = skipped + header.lines + 1
+    records = _records(chain(body, lines), header.delimiter, first_line)
+    names = _names(header, below[:20], "".join(body[:1]))
+    return Grid(names, records, "line", header.delimiter, first_line)
+
+
+def from_line(grid: Grid, path: Path, encoding: str, line: int) -> Grid:
+    """A text file's grid, with only the rows that start at that line or later."""
+    lines = islice(read_lines(path, encoding), line - 1, None)
+    return replace(grid, rows=_records(lines, grid.delimiter, line), first_line=line)
 
 
 def _names(header: _Record, below: list[_Record], first_line: str) -> list[str]:

@@ -45,12 +45,16 @@ def find_header(rows: Sequence[Sequence[str]], request: Request) -> int:
 
 @dataclass
 class Grid:
-    """A header and the rows of text below it, from a text file or a sheet. It is read once."""
+    """A header and the rows of text below it, from a text file or a sheet. It is read once.
+
+    A text file's rows start at `first_line`.
+    """
 
     header: list[str]
     rows: Iterator[NumberedRow]
     unit: str
     delimiter: str = ""
+    first_line: int | None = None
 
     def _is_data(self, row: NumberedRow) -> bool:
         """Whether a row is neither empty nor the header again, as in files that were joined."""

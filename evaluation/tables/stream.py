@@ -10,15 +10,17 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evaluation.tables import formats
-from evaluation.tables.delimited import open_delimited
+from evaluation.tables.delimited import from_line, open_delimited
 from evaluation.tables.folder import _partition_keys, _schemas, require_dask
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.plain import plain_blocks
 from evaluation.tables.read import read_body, readable, reader_of
 from evaluation.tables.totals import refuse_totals_label
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
+CELL_CHARACTERS = 10  # in a usual cell
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
         elif reader in (open_delimited, formats.open_workbook):
             grid = reader(path, request, options)
             assert isinstance(grid, Grid)
-            yield from _spelt(grid, request, options)
+            yield from _spelt(path, grid, request, options)
         else:
             names = list(read_body(path, Request(prefixes=[""]), options).columns)
             table = pa.table(read_body(path, Request(names), options).columns).combine_chunks()
@@ -81,11 +83,21 @@ def _folder(path: Path) -> ds.Dataset:
     )
 
 
-def _spelt(grid: Grid, request: Request, options: ReadOptions) -> Iterator[TablePart]:
+def _spelt(path: Path, grid: Grid, request: Request, options: ReadOptions) -> Iterator[TablePart]:
     """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
-    rows, width = grid.data_and_empty_rows(options), len(grid.header)
     block = None
+    if grid.first_line is not None and not options.skip_footer:
+        line, size = grid.first_line, CELL_CHARACTERS * BLOCK_CELLS
+        for table in plain_blocks(path, grid, encoding=options.encoding, size=size):
+            if table is None:
+                grid = from_line(grid, path, options.encoding, line)
+                break
+            lines = np.arange(line, line := line + len(table))
+            yield (block := TablePart(table, lines, grid.unit, semicolons=grid.delimiter == ";"))
+        else:
+            grid = replace(grid, rows=iter(()))
+    rows, width = grid.data_and_empty_rows(options), len(grid.header)
     while True:
         # One flat list, since a list for each row would keep the garbage collector busy.
         positions, cells = list[int](), list[str]()

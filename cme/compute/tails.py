@@ -1,0 +1,3 @@
+"""When a column counts as heavy-tailed, for the kernels' scales and for the encoder's."""
+
+HEAVY_TAILS = 1.5  # a deviation of over this many interquartile ranges is set by a few far values

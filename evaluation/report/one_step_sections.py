@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cme import Estimate, PolicyEvaluator
+from cme import Estimate, OutcomeDistribution, PolicyEvaluator
 from cme.results.display import rounded
 from cme.results.estimate import LEVEL
 from evaluation import plots
@@ -103,7 +103,15 @@ def _policy_distributions(findings: PolicyFindings) -> Section:
     remark = "Policies that are not reliable are left out." if len(curves) < len(leading) else ""
     reference = findings.baseline.name if findings.baseline else THE_LOG
     curves[reference] = findings.reference.distribution
+    if findings.reference.reliable and (doubts := _doubts(curves)):
+        return Section(title, ["They are left out.", *doubts])
     return Section(title, sections.distributions(log, curves, remark))
+
+
+def _doubts(curves: Mapping[Any, OutcomeDistribution]) -> list[str]:
+    """Why distributions are not reliable, though their means are."""
+    findings = [each for curve in curves.values() for each in curve.diagnostics.warnings]
+    return list(dict.fromkeys(each.message for each in findings if each.unreliable))
 
 
 def effect_sections(findings: EffectFindings) -> list[Section]:
@@ -139,6 +147,8 @@ def _arm_distributions(findings: EffectFindings, contrast: LevelEffect) -> Secti
         return Section(title, ["They are left out, because this comparison is not reliable."])
 
     curves = dict(zip(names, findings.model.distributions(level).values(), strict=True))
+    if doubts := _doubts(curves):
+        return Section(title, ["They are left out.", *doubts])
     blocks = sections.distributions(log, curves)
     figures, tables = blocks[:-1], blocks[-1:]
     if (log.outcome == log.outcome.mode().iloc[0]).mean() <= 0.5 and contrast.quantiles is not None:

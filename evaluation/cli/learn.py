@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cme.learning.rules.contexts import ContextColumns
     from cme.learning.rules.policy import Policy
     from evaluation.cli.logs import LoadedLog
+    from evaluation.report.logs import LogColumns
 
 _ONE_STEP_ONLY = (
     "tree",
@@ -37,6 +38,7 @@ _ONE_STEP_ONLY = (
     "randomized",
     "scheduler",
     "time",
+    "ignore_date",
     "allowed",
     "counts",
     "guardrail",
@@ -95,6 +97,7 @@ class LearnCommand(Command):
     weight: options.Weight = None
     counts: options.Counts = None
     time: options.Time = None
+    ignore_date: options.IgnoreDate = None
     allowed: options.Allowed = None
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
@@ -156,6 +159,8 @@ class LearnCommand(Command):
                 Role("--cost", list(self._costs.columns.values()), "number"),
                 *self.episodes.roles(),
             ],
+            checks_dates=not self.episodes.given,
+            ignored_dates=split(*self.ignore_date or []),
             randomized=self.randomized,
         )
 
@@ -200,7 +205,7 @@ class LearnCommand(Command):
         )
         if not log.is_vw:
             learner.policy_ = self._tied_to_the_file(learner.policy_, log)
-        findings = RuleFindings(learner, log=columns, dialect=self.dialect)
+        findings = RuleFindings(learner, log=self._with_date_checks(log), dialect=self.dialect)
         summary = findings.summary()
         data = findings.to_dict()
         learner.save(self.save)
@@ -219,6 +224,29 @@ class LearnCommand(Command):
             sections=sections,
             facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
         )
+
+    def _with_date_checks(self, log: "LoadedLog") -> "LogColumns":
+        """The log's columns, with any doubts about its unused dates. The learner has no fit to all
+        the rows, so the check gets a quick one of its own."""
+        from cme import PolicyEvaluator
+        from evaluation.cli.dates import with_date_checks
+
+        columns = log.columns
+        if not log.roles.unused_dates:
+            return columns
+        parameters = self.fitting.parameters | {"outcome_model": "kernel"}
+        evaluator = PolicyEvaluator(action_type=self._action_type, **parameters).fit(
+            columns.context,
+            columns.outcome,
+            action=columns.action,
+            groups=columns.groups,
+            item_features=self._catalogue(),
+            sample_weight=columns.weight,
+            time=columns.time,
+            allowed=columns.allowed,
+            counts=columns.counts,
+        )
+        return with_date_checks(log, evaluator.outcomes_)
 
     def _notations(self, contexts: "ContextColumns", log: "LoadedLog") -> dict[str, "Notation"]:
         """How the file wrote a rule's columns, for its SQL and for `cme apply`."""

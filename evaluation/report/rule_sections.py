@@ -15,7 +15,7 @@ from evaluation.report.targeting import plot_fifths, plot_ranking
 def rule_sections(findings: RuleFindings) -> list[Section]:
     """The body of the report. It reads the learner's held-out rows, and fits no other model."""
     log, sections = findings.log, []
-    if findings.learner.gain_over_safe_ is not None and len(findings.given) > 1:
+    if findings.has_baseline and len(findings.given) > 1:
         sections += _list_sections(findings)
     if log.time is not None:
         sections.append(Stretches.of(log).section({}, subject="The gain"))

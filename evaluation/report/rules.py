@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from cme import Estimate, PolicyLearner
-from cme.data.columns import label_text
+from cme.data.columns import find_labels, label_text
 from cme.learning.guardrails import checked_guardrails
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import cases_of, time_notes
 from evaluation.report import basis, headline, wording
 from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
 from evaluation.report.verdicts import Comparison
@@ -43,6 +44,15 @@ class RuleFindings:
     def safe(self) -> str:
         """The safe action, in words."""
         return self._named(self.learner.safe_action_)
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether the rule can be compared with its safe action: enough rows took that."""
+        learner = self.learner
+        if learner.gain_over_safe_ is None or learner.action_type_ != "discrete":
+            return learner.gain_over_safe_ is not None
+        common = common_levels(self.log.action[self.log.informative]).to_numpy(object)
+        return bool(find_labels([learner.safe_action_], common)[0] >= 0)
 
     @property
     def has_costs(self) -> bool:
@@ -83,7 +93,8 @@ class RuleFindings:
         """The rule's gains, by what they are measured against. Doing nothing comes first, unless
         that is the rule itself."""
         learner, gains = self.learner, {}
-        if learner.gain_over_safe_ is not None and list(self.given) != [learner.safe_action_]:
+        if self.has_baseline and list(self.given) != [learner.safe_action_]:
+            assert learner.gain_over_safe_ is not None
             gains[f"{self.safe} for everyone"] = learner.gain_over_safe_
         gains[THE_LOG] = learner.gain_
         if not self.is_single:
@@ -219,8 +230,8 @@ class RuleFindings:
             "shares": {label_text(action): share for action, share in self.given.items()},
             "gain": self._data(learner.gain_),
             "gain_over_single": self._data(learner.gain_over_single_),
-            "gain_over_safe": self._data(learner.gain_over_safe_),
-            "safe_action": learner.safe_action_,
+            "gain_over_safe": self._data(learner.gain_over_safe_ if self.has_baseline else None),
+            "safe_action": learner.safe_action_ if self.has_baseline else None,
             "guardrails": {str(k): self._data(mean) for k, mean in learner.guardrails_.items()},
             "best_single": learner.best_single_,
             "random_shares": random_shares,

@@ -50,6 +50,9 @@ class ColumnReader:
         return column.categories(column.among(["", *self.missing]))
 
     def _numbers(self, column: Column, file_marks: Marks) -> np.ndarray:
+        if pa.types.is_duration(column.cells.type) and self.logged.holds is None:
+            # A policy file of version 1 took durations as counts of the file's own unit.
+            return np.array(column.cells.cast(pa.int64()), dtype=float)
         if pa.types.is_temporal(column.cells.type):
             raise ValueError(
                 f"Column {quote(column.name)} held plain numbers in the log, but here it holds "

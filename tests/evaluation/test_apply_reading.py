@@ -104,6 +104,14 @@ def test_durations_are_read_in_any_unit(capsys):
     assert "'3600' is not like the durations" in capsys.readouterr().err
 
 
+def test_a_rule_of_version_1_reads_durations_as_it_did():
+    rule = Path(__file__).parents[1] / "cme/stored/version-1-durations.cme"
+    table = pd.DataFrame({"wait": pd.to_timedelta([1, 23, 24, 40], "h").as_unit("us")})
+    table.to_parquet("new.parquet")
+    result_of(["apply", str(rule), "new.parquet", "--out", "old.csv"])
+    assert [*pd.read_csv("old.csv").recommended] == [*cme.load(rule).predict(table)] == [*"nnmm"]
+
+
 def test_clock_times_are_a_context():
     for _ in range(2):  # the second run replaces SQL that starts with a comment
         rule = learn(["08:24", "9:05", "13:10", "23:59"], "--sql", "rule.sql")["rule"]

@@ -83,6 +83,19 @@ def test_bad_input_is_named(command, message, capsys):
     assert main(shlex.split(command)) == 1 and message in capsys.readouterr().err
 
 
+def test_an_unused_date_that_moves_action_and_outcome_spoils_the_gain():
+    rng, day = np.random.default_rng(0), np.arange(400) // 20
+    log = pd.DataFrame(rng.random((400, 2)), columns=["keen", "touchy"])
+    log["offer"] = np.where(rng.random(400) < 0.15 + day / 28, "call", "none")
+    log["sales"] = day / 10 + 0.2 * rng.normal(size=400)
+    log["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    log.to_csv("dated.csv", index=False)
+    command = f"{LEARN.replace('log.csv', 'dated.csv')} --tree 0 --save dated.cme"
+    assert result_of(command.split())["gain"]["verdict"] == "unreliable"
+    low, high = result_of([*command.split(), "--time", "day"])["gain"]["interval"]
+    assert low < 0 < high
+
+
 def test_apply_loads_no_estimator():
     program = (
         "import sys; from evaluation.cli import main\n"

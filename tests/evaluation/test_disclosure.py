@@ -197,4 +197,4 @@ def test_rows_are_counted_across_partitions():
 def test_a_rule_s_report_ranks_no_action_that_few_rows_took(capsys):
     flags = "--context x --action offer --outcome y --outcome-model kernel --save rule"
     _, text = shared(f"learn log.csv {flags}", capsys)
-    assert re.search("“[ab]” against “[ab]”", text) and "Secret" not in text
+    assert re.search("“[ab]” to", text) and "Secret" not in text

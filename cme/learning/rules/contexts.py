@@ -108,6 +108,11 @@ class ContextColumns:
     def read(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The columns that are read, each by its notation."""
         columns = {name: notation.read(frame[name]) for name, notation in self.notations.items()}
+        for name, kind in self.kinds.items():
+            # A policy file of version 1 took a file's durations as counts of its own unit.
+            is_unknown = kind == "number" and self.notations[name].holds is None
+            if is_unknown and (cells := columns[name]).dtype.kind == "m":
+                columns[name] = cells / pd.Timedelta(1, cells.dt.unit)
         return pd.DataFrame(columns, index=frame.index, copy=False)
 
     def _is_one_row(self, X: TableLike) -> bool:

@@ -234,7 +234,7 @@ class LearnCommand(Command):
         columns = log.columns
         if not log.roles.unused_dates:
             return columns
-        parameters = self.fitting.parameters | {"outcome_model": "kernel"}
+        parameters: dict[str, Any] = self.fitting.parameters | {"outcome_model": "kernel"}
         evaluator = PolicyEvaluator(action_type=self._action_type, **parameters).fit(
             columns.context,
             columns.outcome,

@@ -16,8 +16,8 @@ from cme.data.log import Log
 from cme.data.units import Units
 from cme.estimation.over_time import with_circumstances
 from cme.inference.scores import ROUNDING, Scores
+from cme.learning.discrete.effects import effects_by_thirds
 from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
-from cme.learning.personal.model import EffectModel
 from cme.learning.rules.barred import Region, barred_table
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
@@ -26,10 +26,6 @@ from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
 TIE_BREAK = 1e-3  # of the outcome regression: if all gain alike, a budget must still pick some
-PRIOR_SHARES, SHARE_STDS = np.array([0.5, 0.5]), np.array([0.2, 0.2])
-"""The prior on the shares of the ridge and of the outcome regression. It is firmer than that of
-personal effects. Where the signal is faint, noise can take both shares near 0, which costs little
-in squared error, but costs a rule all that it might gain."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +78,21 @@ class Evidence:
         others = [action for action in range(n_actions) if action != usual]
         signed = np.where(log.action == usual, -balancing, balancing)
         pairs = [PairRows.of(nuisances, (action, usual), signed) for action in others]
-        model = EffectModel.fit(pairs, nuisances.settings.seed, PRIOR_SHARES, SHARE_STDS)
-        by_thirds = _effects_by_thirds(model, x, predicted[:, others] - predicted[:, [usual]])
-        counted = weights[:, None] * ~barred
+        counted, thirds = weights[:, None] * ~barred, log.folds(3)[rows]
+        by_thirds, z = effects_by_thirds(
+            pairs,
+            usual=usual,
+            x=x,
+            thirds=thirds,
+            predicted=predicted,
+            scores=scores,
+            counted=counted,
+            seed=nuisances.settings.seed,
+        )
 
         def as_values(effects: np.ndarray) -> np.ndarray:
             """With those constants, from the rows to which each action is open."""
-            personal = TIE_BREAK * predicted
-            personal[:, others] += effects
+            personal = TIE_BREAK * predicted + effects
             personal -= personal.mean(axis=1, keepdims=True)
             totals = np.sum(counted * (scores - level - personal), axis=0)
             return level + personal + totals / np.maximum(counted.sum(axis=0), ROUNDING)
@@ -102,8 +105,8 @@ class Evidence:
             barred=barred,
             scores=scores,
             values=as_values(by_thirds.mean(axis=0)),
-            held_out=as_values(by_thirds[log.folds(3)[rows], np.arange(len(rows))]),
-            z=model.z,
+            held_out=as_values(by_thirds[thirds, np.arange(len(rows))]),
+            z=z,
         )
 
     def signed(self, sign: int, *, less: np.ndarray | float = 0.0) -> Evidence:
@@ -134,15 +137,6 @@ def units_of(log: Log, rows: np.ndarray) -> Units:
     """Some rows of a log, with their weights and groups."""
     groups = None if log.groups is None else log.groups[rows]
     return Units.of_rows(len(rows), weights=log.weights[rows], clusters=groups)
-
-
-def _effects_by_thirds(model: EffectModel, x: np.ndarray, by_outcomes: np.ndarray) -> np.ndarray:
-    """(3, n, pairs): the model's effects, with only the ridges that left out each third in turn."""
-    tables = []
-    for third in range(3):
-        ridges = [[own[third]] if len(own) == 3 else own for own in model.ridges]
-        tables.append(replace(model, ridges=ridges).predict(x, by_outcomes))
-    return np.array(tables)
 
 
 def _predictions(predictor: Predictor, x: np.ndarray, folds: np.ndarray) -> np.ndarray:

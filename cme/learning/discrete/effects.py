@@ -1,0 +1,104 @@
+"""Each row's effects of all the actions against the commonest one, for choosing among them.
+
+The model of personal effects reads two actions' rows at a time. With more actions that misses what
+they have in common, such as one age at which the best action changes. So its two members are then
+weighed again on all the actions' scores at once, beside shallow trees that are fitted to those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.special import chdtri
+
+from cme.learning.personal.contrast import PairRows
+from cme.learning.personal.model import EffectModel
+from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
+
+PAIR_SHARES, PAIR_STDS = np.array([0.5, 0.5]), np.array([0.2, 0.2])
+"""The prior on the shares of the ridge and of the outcome regression. It is firmer than that of
+personal effects. Where the signal is faint, noise can take both shares near 0, which costs little
+in squared error, but costs a rule all that it might gain."""
+JOINT_SHARES, JOINT_STD = np.array([0.3, 0.6, 0.2]), 0.25  # the same, with the trees' share last
+TREE_ROUNDS, TREE_DEPTH, TREE_RATE = 20, 4, 0.5  # the rate is high, as nearly every cut is real
+TREE_LEVEL = 0.01  # of the test that a cut must pass, after the search among the columns
+TREE_ROWS = 10_000
+
+
+def effects_by_thirds(
+    pairs: Sequence[PairRows],
+    *,
+    usual: int,
+    x: np.ndarray,
+    thirds: np.ndarray,
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    counted: np.ndarray,
+    seed: int,
+) -> tuple[np.ndarray, float]:
+    """(3, n, K): the effects by the fits that left out each third of the rows in turn, each column
+    up to a constant. And the z statistic of their differences between rows.
+
+    Args:
+        pairs: For each action but the `usual` one, its rows and those of that.
+        x: The contexts of n rows, and `thirds` their thirds.
+        predicted: (n, K): the outcome regression's held-out predictions.
+        scores: (n, K), doubly robust.
+        counted: (n, K): each row's weight, or 0 where the action is barred.
+    """
+    model = EffectModel.fit(pairs, seed, PAIR_SHARES, PAIR_STDS)
+    others = np.delete(np.arange(scores.shape[1]), usual)
+    risk, ridges, outcomes = np.zeros((3, 3, *scores.shape))
+    for column, action in enumerate(others):
+        own = model.risks[column]
+        risk[:, :, action] = own.predict(x)
+        outcomes[:, :, action] = (1 - own.share) * (predicted[:, action] - predicted[:, usual])
+    for third in range(3):
+        left_out = [[own[third]] if len(own) == 3 else own for own in model.ridges]
+        ridges[third][:, others] = replace(model, ridges=left_out).by_ridges(x)
+    if len(others) == 1:
+        return risk + model.shares[0] * ridges + model.shares[1] * outcomes, model.z
+
+    def contrasts(table: np.ndarray) -> np.ndarray:
+        """Less each action's mean and each row's, and 0 where the action is barred."""
+        table = table - np.sum(counted * table, axis=0) / np.maximum(counted.sum(axis=0), 1e-12)
+        return (table - table.mean(axis=1, keepdims=True)) * (counted > 0)
+
+    rng, target = np.random.default_rng(seed), contrasts(scores)
+    trees = np.zeros_like(risk)
+    for third in range(3):
+        rows = np.flatnonzero(thirds != third)[:TREE_ROWS]
+        for tree in _significant_trees(x[rows], target[rows], rng):
+            trees[third] += tree(x)
+
+    members, own_third = np.array([ridges, outcomes, trees]), (thirds, np.arange(len(x)))
+    root = np.sqrt(counted / (counted.mean() or 1.0)) / (target.std() or 1.0)
+    held_out = np.column_stack([np.ravel(root * contrasts(each[own_third])) for each in members])
+    left = np.ravel(root * (target - contrasts(risk[0])))
+    prior_rows = np.eye(len(members)) / JOINT_STD
+    shares, _ = nnls(np.vstack([held_out, prior_rows]), np.append(left, prior_rows @ JOINT_SHARES))
+    return risk + np.tensordot(shares, members, axes=1), model.z
+
+
+def _significant_trees(
+    x: np.ndarray, y: np.ndarray, rng: np.random.Generator
+) -> list[RegressionTree]:
+    """Boosts an (n, K) table whose rows sum to about 0. On noise alone it grows no tree."""
+    trees: list[RegressionTree] = []
+    leaf, degrees = max(SMALLEST_LEAF, len(x) // 50), y.shape[1] - 1
+    if len(x) < 2 * leaf or not x.shape[1]:
+        return trees
+    residuals, critical = y - y.mean(axis=0), chdtri(degrees, TREE_LEVEL / x.shape[1])
+    for seed in rng.integers(2**31, size=TREE_ROUNDS).tolist():
+        least = critical / degrees * residuals.var() / len(x)
+        tree = RegressionTree.fit(
+            x, residuals, depth=TREE_DEPTH, leaf=leaf, seed=seed, min_impurity_decrease=least
+        )
+        if not tree.depth:
+            break
+        trees.append(tree.times(TREE_RATE))
+        residuals -= trees[-1](x)
+    return trees

@@ -52,6 +52,7 @@ nav:
       - Coming from d3rlpy: d3rlpy.md
       - Method: method.md
       - The learned kernel: kernel.md
+      - How rules are learned: method-learning.md
       - The code: code.md
       - API: api.md
   - Benchmarks:

@@ -5,8 +5,15 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import pandas as pd
 from _common import run_parts, show
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -56,6 +63,44 @@ def tree(ours: bool, n: int) -> Costs:
     return measure(lambda: peer.fit(log.y, log.action, X=X))[0]
 
 
+def depths(options: argparse.Namespace) -> None:
+    log, rows = Customers().draw(200 if options.quick else 20_000, 0), []
+    for depth in (3,) if options.quick else (4, 6):
+        learner = PolicyLearner(policy="tree", max_depth=depth, random_state=0)
+        learner.set_params(cost={"call": 0.2, "email": 0.05}, budget=0.03)
+        fit = partial(learner.fit, log.X, log.y, log.action)
+        rows.append({"depth": depth} | measure(fit)[0])
+    show("Trees within a budget", pd.DataFrame(rows))
+
+
+def commands(options: argparse.Namespace) -> None:
+    """Each job is a process of its own, so its imports count."""
+    if options.quick:
+        return
+    world, cme = Customers(), "-m evaluation.cli"
+    log, X = world.draw(100_000, 0), world.contexts(500_000, np.random.default_rng(1))
+    learn = f"{cme} learn log.csv --context {','.join(X)} --action action --outcome y"
+    jobs = {
+        "learn, with its report": f"{learn} --save kernel.cme --report rule.html",
+        "learn a tree, with its report": f"{learn} --tree 2 --save tree.cme --report rule.html",
+        "start pandas": "-c 'import pandas'",
+        "apply, 10 rows": f"{cme} apply kernel.cme ten.csv --out out.csv",
+        "pandas reads and writes": """-c 'import pandas; pandas.read_csv("new.csv").to_csv("a")'""",
+        "apply, 500,000 rows": f"{cme} apply kernel.cme new.csv --out out.csv",
+        "apply a tree, 500,000 rows": f"{cme} apply tree.cme new.csv --out out.csv",
+    }
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        log.X.assign(action=log.action, y=log.y).to_csv(f"{folder}/log.csv", index=False)
+        X.to_csv(f"{folder}/new.csv", index=False)
+        X[:10].to_csv(f"{folder}/ten.csv", index=False)
+        for name, job in jobs.items():
+            before, command = os.times(), [sys.executable, *shlex.split(job)]
+            subprocess.run(command, cwd=folder, check=True, capture_output=True)
+            rows.append({"job": name, "CPU seconds": sum(os.times()[2:4]) - sum(before[2:4])})
+    show("The commands", pd.DataFrame(rows))
+
+
 def episodes(ours: bool, n: int) -> Costs:
     world = Boat()
     log = world.draw(n // world.horizon, 0)
@@ -84,6 +129,8 @@ if __name__ == "__main__":
     parts = {
         "personal": part(personal, 5_000, "EconML's CausalForestDML"),
         "trees": part(tree, 5_000, "EconML's DRPolicyTree"),
+        "depths": depths,
+        "commands": commands,
         "episodes": part(episodes, 20_000, "fitted Q by boosting"),
     }
     run_parts(__doc__, parts)

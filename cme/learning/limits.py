@@ -213,7 +213,7 @@ def prices_for(values: np.ndarray, limits: Limits) -> np.ndarray:
 
             rise = _least_rise(holds, first=gap / limit.spread)
             if rise is None:
-                raise Limits((limit,), limits.weights).refusal()
+                raise limits.refusal()
             prices = prices + rise * unit
         if limits.allows(best_at(prices)):
             return prices

@@ -14,7 +14,6 @@ from cme.actions import Continuous
 from cme.compute.blocks import row_slices
 from cme.data.disclosure import common_range
 from cme.learning.discrete.evidence import Evidence, units_of
-from cme.learning.discrete.orderings import roundest
 from cme.learning.gradients.objective import Objective
 from cme.learning.personal.contrast import BLOCK_ROWS
 from cme.learning.rules.barred import Region, barred_table
@@ -41,11 +40,18 @@ def dose_grid(space: Continuous, vectors: np.ndarray) -> np.ndarray:
         np.clip(space.decode(centres[:, None] + side * step)[:, 0], least, greatest).tolist()
         for side in (-LEEWAY, LEEWAY)
     )
-    grid = [roundest(low, high) for low, high in zip(lows, highs, strict=True)]
+    grid = [_roundest(low, high) for low, high in zip(lows, highs, strict=True)]
     for place, end in (0, space.low[0]), (-1, space.high[0]):
         if np.isclose(ends[place], end):
             grid[place] = end
     return np.unique(grid)
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` to `high`."""
+    first = -int(np.ceil(np.log10(max(abs(low), abs(high)) or 1.0)))
+    candidates = (round((low + high) / 2, places) + 0.0 for places in range(first, first + 17))
+    return next((number for number in candidates if low <= number <= high), high)
 
 
 def dose_regions(objective: Objective, grid: np.ndarray) -> dict[int, Region]:

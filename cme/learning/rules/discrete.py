@@ -157,16 +157,16 @@ class ValueRule(DiscreteRule):
         values, costs = self.values(cases.x), self._costs(cases)
         savings = self.costs - costs
         net_values = values + savings - self.price * costs
-        for penalty in self.penalties:
-            net_values -= penalty(cases.x)
+        penalties = [penalty(cases.x) for penalty in self.penalties]
+        net_values -= sum(penalties)
         ruled_out = self._ruled_out(cases)
         net_values[ruled_out] = -np.inf
         if self.caution.level:
-            # Caution moves a row to no dearer action than the safe one, so a budget still holds.
-            safe = [self.caution.safe]
-            chosen_cost = np.take_along_axis(costs, net_values.argmax(axis=1)[:, None], axis=1)
-            is_dearer = costs > np.maximum(chosen_cost, costs[:, safe])
-            dropped = self.caution.falls_short(values, savings) | is_dearer
+            # Caution moves a row to no action that uses more of a limit than the safe one does.
+            safe, chosen = [self.caution.safe], net_values.argmax(axis=1)[:, None]
+            dropped = self.caution.falls_short(values, savings)
+            for usage in costs, *penalties:
+                dropped |= usage > np.maximum(np.take_along_axis(usage, chosen, 1), usage[:, safe])
             net_values[dropped & ~ruled_out[:, safe]] = -np.inf
         return net_values
 

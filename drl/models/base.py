@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from cme.data.columns import ColumnLike
+from cme.data.table import TableLike
 from drl import context
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
@@ -20,7 +22,7 @@ from drl.models.dynamics import Dynamics
 from drl.models.forecast import expected_observations
 from drl.models.inputs.steps import EncodedLog
 from drl.models.latent_env import LatentEnv
-from drl.models.policy_runner import AgentLike, PolicyRunner
+from drl.models.policy_runner import AgentLike, PolicyRunner, takes_memory
 from drl.storage import Stored
 from drl.trajectories import Array, Trajectories
 
@@ -32,7 +34,9 @@ class Rollouts:
     states: Array
     """(n, horizon, size): the state before each action."""
     confounder: Array
-    """(n, ·): each sequence's u, drawn from the prior; one-hot for strata."""
+    """(n, ·): each sequence's first u, drawn from the prior; one-hot for strata."""
+    step_confounders: Array
+    """(n, horizon, ·): u at each step."""
     actions: Array
     """(n, horizon[, d]): the actions, in the log's labels or units."""
     rewards: Array
@@ -60,6 +64,65 @@ class SequenceModel(Stored):
 
     network_: Dynamics
 
+    @property
+    def ends_(self) -> bool:
+        """Whether the model has learned that episodes end."""
+        return self._fitted().ends
+
+    @property
+    def columns_(self) -> list[str] | None:
+        """The name of each coordinate of an observation, if the log named them."""
+        return self._fitted().layout.columns
+
+    @property
+    def action_labels_(self) -> list[Any] | None:
+        """The discrete actions, sorted; None if the actions are continuous."""
+        return self._fitted().layout.levels
+
+    @property
+    def n_action_cells_(self) -> int:
+        """The number of discrete actions, or of the cells that continuous ones are cut into."""
+        return self._fitted().layout.n_cells
+
+    def check_log(self, data: Trajectories) -> None:
+        """Raise `ValueError` unless the model is fitted, and to a log of the same columns."""
+        self._fitted(data)
+
+    def action_cells(self, actions: ArrayLike) -> Array:
+        """The index of each action's cell: its label's position, or its cluster of amounts."""
+        coder = self._fitted().actions
+        return coder.cell(coder(actions)).cpu().numpy()
+
+    def encode_actions(self, actions: ArrayLike) -> Array:
+        """(..., size): actions as the networks take them, one-hot or standardised."""
+        return self._fitted().actions(actions).cpu().numpy()
+
+    def predict_states(self, first_states: Array, actions: ArrayLike) -> Array:
+        """(n, T, size): the mean path from (n, size) `first_states` under (n, T, ...) `actions`."""
+        network = self._fitted()
+        encoded = network.actions(actions)
+        path = [encoded.new_tensor(first_states)]
+        for action in encoded.unbind(1)[:-1]:
+            path.append(network.next_state(path[-1], action, draws=None))
+        return torch.stack(path, 1).cpu().numpy()
+
+    def policy_on_log(self, policy: AgentLike, data: Trajectories) -> Array | pd.DataFrame | None:
+        """What `policy` would do on each logged row: its actions, or a table of its probabilities.
+
+        It is None for an agent with a memory, which cannot be told the logged actions.
+        """
+        network = self._fitted(data)
+        runner = PolicyRunner(policy, network, Draws(0), as_table=True)
+        if takes_memory(policy):
+            runner.ask(network.layout.observations(data.head(1)))
+            if runner.memory is not None:
+                return None
+        answer = runner.ask(network.layout.observations(data))
+        if answer.shape == data.rows.actions.shape:
+            return answer
+        probabilities = pd.DataFrame(answer, columns=network.layout.levels)
+        return probabilities.loc[:, probabilities.any()]
+
     def states(self, data: Trajectories) -> Array:
         """(n, T, size): the mean of each step's state z."""
         return data.pad(self.row_states(data))
@@ -70,7 +133,8 @@ class SequenceModel(Stored):
 
     def confounder_posterior(self, data: Trajectories) -> Array:
         """What each whole sequence says of u: (n, n_strata) probabilities, or for a `PaperModel`
-        with a Gaussian u its (n, confounder_dim) means."""
+        with a Gaussian u its (n, confounder_dim) means. Of strata that switch, it gives the
+        expected share of the sequence's steps in each."""
         posterior = self._by_block(data, lambda log, _: self.network_.posterior(log))
         return self._summarise(posterior)
 
@@ -106,7 +170,7 @@ class SequenceModel(Stored):
         def rewards(log: EncodedLog, rows: slice) -> Tensor:
             belief = None
             if confounder == "posterior":
-                belief = network.posterior(log)[log.index.owner]
+                belief = network.step_posterior(log)
             elif network.belief_size:
                 belief = network.beliefs(log)
             return mean_reward(network.infer_states(log), network.actions(actions[rows]), belief)
@@ -128,7 +192,7 @@ class SequenceModel(Stored):
     def predict_sequence(
         self,
         observations: ArrayLike,
-        horizon: int = 5,
+        horizon: int | None = None,
         actions: ArrayLike | None = None,
         random_state: int | None = None,
     ) -> Array:
@@ -137,10 +201,12 @@ class SequenceModel(Stored):
         `observations` is one for each sequence, or its first few, (n, steps, ...): one frame does
         not show how fast things move. `actions` is one for every step, or (n, horizon − 1) or
         longer, from the first step on. After a lone observation they default to draws of the
-        logging behaviour.
+        logging behaviour. `horizon` is by default the fitted log's.
         """
+        network = self._simulator()
+        if horizon is None:
+            horizon = network.layout.horizon or 5
         require_counts(horizon=horizon)
-        network = self._fitted()
         checked = self._checked_observations(observations, allow_steps=True)
         observed = network.observations.by_step(checked)
         if len(observed) > horizon or (len(observed) > 1 and actions is None):
@@ -165,21 +231,21 @@ class SequenceModel(Stored):
         self,
         data: Trajectories,
         agent: AgentLike = None,
-        horizon: int = 5,
+        horizon: int | None = None,
         random_state: int | None = None,
     ) -> Rollouts:
-        """Imagine `horizon` steps from the first state of each sequence.
+        """Imagine `horizon` steps, by default the log's, from the first state of each sequence.
 
         `agent` is anything with `predict(observations, state)`, a function of a batch of
         observations that gives actions or probabilities, or one action; None is the logger.
         One `random_state` gives every agent the same confounders and the same noise.
         """
+        network = self._simulator(data)
+        horizon = data.horizon if horizon is None else horizon
         require_counts(horizon=horizon)
-        network = self._fitted(data)
         draws = Draws(random_state, network.device)
         state = torch.as_tensor(self.row_states(data)[data.first], device=network.device)
         confounder = network.draw_first_confounder(state, draws)
-        known_stratum = confounder if network.belief_size else None
         latent_policy = agent.latent_policy(self) if isinstance(agent, LatentAgent) else None
         runner = PolicyRunner(agent, network, draws, as_table=False)
         running = state.new_ones(len(data))
@@ -191,28 +257,44 @@ class SequenceModel(Stored):
                 action = latent_policy(state)
             elif agent is not None:
                 action, _ = runner.act(state, confounder)
-            mean = network.do_reward(state, action, known_stratum)
+            mean = network.do_reward(state, action, confounder if network.belief_size else None)
             reward, survival, next_state = network.draw_step(state, action, confounder, draws)
-            steps.append((state, action, reward * running, mean * running, running > 0))
+            steps.append((state, confounder, action, reward * running, mean * running, running > 0))
             running = running * survival.float()
             state = torch.where(running[:, None] > 0, next_state, state)
-        states, actions, rewards, means, was_running = (
+            confounder = network.next_confounder(confounder, draws)
+        states, confounders, actions, rewards, means, was_running = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )
         return Rollouts(
             states=states.cpu().numpy(),
-            confounder=confounder.cpu().numpy(),
+            confounder=confounders[:, 0].cpu().numpy(),
+            step_confounders=confounders.cpu().numpy(),
             actions=network.actions.restore(actions),
             rewards=rewards.cpu().numpy(),
             expected_rewards=means.cpu().numpy(),
             running=was_running.cpu().numpy(),
         )
 
-    def as_env(self, horizon: int = 200, expected: bool = False) -> LatentEnv:
+    def as_env(self, horizon: int | None = None, expected: bool = False) -> LatentEnv:
         """A Gymnasium environment over z that pays draws of the do-reward, or its mean. It
-        terminates if the model has learned endings."""
+        terminates if the model has learned endings, and is truncated after `horizon` steps: by
+        default, the fitted log's."""
+        network = self._simulator()
+        if horizon is None:
+            horizon = network.layout.horizon or 200
         require_counts(horizon=horizon)
-        return LatentEnv(self._fitted(), horizon=horizon, expected=expected)
+        return LatentEnv(network, horizon=horizon, expected=expected)
+
+    def _read(
+        self, data: Trajectories | TableLike, y: ColumnLike, **roles: ColumnLike
+    ) -> Trajectories:
+        """The log that `fit` was given. One that came as a table is kept in `data_`."""
+        self.__dict__.pop("data_", None)
+        if y is None and all(column is None for column in roles.values()):
+            return data
+        self.data_ = Trajectories.from_columns(data, y, **roles)
+        return self.data_
 
     def _summarise(self, posterior: Array) -> Array:
         """What users are shown of the (n, ·) parameters of u's posterior."""
@@ -225,6 +307,16 @@ class SequenceModel(Stored):
             self.network_.layout.check(data)
             self.network_.observations.warn_of_units(data.rows.observations)
         return self.network_
+
+    def _simulator(self, data: Trajectories | None = None) -> Dynamics:
+        """The `_fitted` network, after a check that it can imagine episodes."""
+        network = self._fitted(data)
+        if not network.holds_log:
+            raise ValueError(
+                "This model was stored without its logged rows, so it serves only its agent. "
+                "Fit it again."
+            )
+        return network
 
     def _checked_observations(self, observations: ArrayLike, *, allow_steps: bool = False) -> Array:
         """A user's array, table or row of a table as an (n, *shape) array of observations."""

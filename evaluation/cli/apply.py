@@ -1,15 +1,15 @@
 """`cme apply`: a table with each row's action, by a stored policy."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evaluation.cli import options
-from evaluation.cli.destinations import check_target
+from evaluation.cli.destinations import check_target, is_agent_file
 from evaluation.cli.options import flag
 from evaluation.cli.running import progress, running
 from evaluation.tables import ReadOptions
@@ -27,7 +27,9 @@ OPTIONAL_COLUMNS = {"supported", "best_offer", "expected_gain", "rank"}
 
 
 def apply(
-    policy: Annotated[Path, typer.Argument(metavar="FILE", help="What cme learn --save wrote.")],
+    policy: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What cme learn or deconfound saved.")
+    ],
     table: Annotated[
         Path, typer.Argument(metavar="TABLE", help="Rows with the log's context columns.")
     ],
@@ -48,7 +50,7 @@ def apply(
     as_json: options.Json = False,
     reading: ReadOptions,
 ) -> None:
-    """Give each row of a table its action, by a stored policy."""
+    """Give each row of a table its action, by a stored policy or agent."""
     import pyarrow as pa
 
     from cme.files import replacing
@@ -58,11 +60,17 @@ def apply(
 
     with running() as notes:
         _check_flags(policy, table, out, column)
-        decider, tally = Decider.load(policy, table, reading, allowed=allowed), Tally()
-        blocks = decider.blocks(with_offers=scores)
-        if scores:  # a rank depends on all the rows
-            ranks = _ranks(blocks)
-            blocks = decider.blocks(with_offers=True)
+        tally = Tally()
+        if is_agent_file(policy):
+            if scores or allowed is not None:
+                raise ValueError("--scores and --allowed need a rule that cme learn saved.")
+            blocks = _by_agent(policy, table, reading, tally)
+        else:
+            decider = Decider.load(policy, table, reading, allowed=allowed)
+            tally.are_labels = decider.policy.actions is not None
+            if scores:  # a rank depends on all the rows
+                ranks = _ranks(decider.blocks(with_offers=True))
+            blocks = decider.blocks(with_offers=scores)
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
             for block in blocks:
                 added = _action_columns(column, block.actions)
@@ -76,10 +84,30 @@ def apply(
                 if not (tally.rows or overwrite):
                     _check_replaceable(out, written.column_names, column=column)
                 writer.write(written)
-                tally.add(block, counts_actions=decider.policy.actions is not None)
+                tally.add(block)
                 progress(f"{tally.rows:,} rows done")
             tally.escaped = writer.escaped
     output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
+
+
+def _by_agent(
+    policy: Path, table: Path, reading: ReadOptions, tally: "Tally"
+) -> Iterator["Decided"]:
+    """The decisions of what `cme deconfound` saved. What holds for them all goes into `tally`."""
+    from evaluation.cli.deciding import Decided
+    from evaluation.cli.stored_agents import StoredAgent
+
+    stored = StoredAgent.load(policy)
+    blocks = stored.blocks(table, reading)
+    if not any(len(block.table) for block in blocks):
+        raise ValueError(f"{table.name!r} has no rows of data.")
+    advice = stored.advise(stored.log_format.read(blocks, reading))
+    tally.strays, tally.verdict = advice.strays, stored.verdict
+    tally.are_labels = bool(stored.agent.model_.action_labels_)
+    for block in blocks:
+        rows = slice(tally.rows, tally.rows + len(block.table))
+        actions, is_supported = advice.actions[rows], advice.supported[rows]
+        yield Decided(block.table, actions, is_supported, offers=None, strays=Counter())
 
 
 def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
@@ -92,7 +120,7 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError("--column is empty. Give the new column a name.")
     if not policy.is_file():
         problem = "is not a file" if policy.exists() else "does not exist"
-        raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
+        raise ValueError(f"{str(policy)!r} {problem}. Give what --save wrote.")
 
 
 def _check_replaceable(out: Path, names: list[str], *, column: str) -> None:
@@ -165,8 +193,9 @@ class Tally:
     Attributes:
         unsupported: The rows whose action is a guess.
         escaped: The cells that got an apostrophe, so that no spreadsheet runs them.
-        actions: The rows that got each action, if the actions are labels.
+        actions: The rows that got each action, if the actions `are_labels`.
         strays: By column, the rows with a value that the log lacks.
+        verdict: For an agent, the verdict on its gain over the logger.
     """
 
     rows: int = 0
@@ -174,11 +203,13 @@ class Tally:
     escaped: int = 0
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
+    verdict: str | None = None
+    are_labels: bool = False
 
-    def add(self, block: "Decided", *, counts_actions: bool) -> None:
+    def add(self, block: "Decided") -> None:
         self.rows += len(block.table)
         self.unsupported += int((~block.is_supported).sum())
-        if counts_actions:
+        if self.are_labels and block.actions.ndim == 1:
             counts = _label_texts(block.actions).value_counts().to_pylist()
             self.actions.update({each["values"]: each["counts"] for each in counts})
         self.strays += block.strays
@@ -191,7 +222,7 @@ class Tally:
             "recommended": dict(self.actions),
             "unsupported_by_column": dict(self.strays),
             "escaped_cells": self.escaped,
-        }
+        } | ({"verdict": self.verdict} if self.verdict else {})
 
     def summary(self, out: Path) -> "Summary":
         from evaluation.report.blocks import Summary, Table
@@ -207,7 +238,7 @@ class Tally:
             f"A leading ' was put before {_counted(self.escaped, 'cell')} that a spreadsheet would "
             "run as a formula. An --out that ends in .parquet keeps every cell as it is."
         )
-        return Summary(
+        summary = Summary(
             answer=f"Wrote {_counted(self.rows, 'row')} to {out}.",
             trust=(
                 f"{self.unsupported:,} of {self.rows:,} rows lie outside what the log "
@@ -222,6 +253,10 @@ class Tally:
             ],
             notes=[escapes] if self.escaped else [],
         )
+        if self.verdict in (None, "better"):
+            return summary
+        doubt = f"NOT SHOWN TO HELP: against the logger, this agent's verdict was {self.verdict!r}."
+        return replace(summary, trust=f"{doubt} {summary.trust}", reliable="none")
 
 
 def _counted(count: int, noun: str) -> str:

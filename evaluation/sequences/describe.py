@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
 from sklearn.tree import DecisionTreeRegressor
 
+from cme.data.disclosure import FEWEST_ROWS
 from drl import ActorCritic, DeconfoundingModel, Trajectories
-from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.next_code import MOST_LEVELS
 
+_MOST_LEVELS = 12  # a column with more values is an amount, whose changes have a size
 _SHOWN_TRAITS = 5  # more would bury the few that matter
 _NOTABLE = 0.15  # standard deviations between strata, below which a trait is left out
 _OTHER_AMOUNT = 0.25  # standard deviations of the action, from which two amounts differ
 _LEAST_REGION = 0.05  # the share of the steps that a described region must hold
 _MOST_REGIONS = 4
+_SHOWN_EPISODES, _SHOWN_STEPS = 4, 30
+_CLUSTERED_EPISODES = 2000
+
+
+class TypicalEpisode(NamedTuple):
+    """The (steps, strata) `posterior` over time, and the `share` of episodes most like it."""
+
+    posterior: np.ndarray
+    share: float
 
 
 def typical_action(actions: np.ndarray, weights: np.ndarray | None = None) -> str:
@@ -30,11 +41,11 @@ def typical_action(actions: np.ndarray, weights: np.ndarray | None = None) -> st
 
 
 def strata_table(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame:
-    """A row for each stratum: its share, and its logged outcome, action, length and endings. An
-    episode counts in each stratum by its posterior."""
+    """A row for each stratum: its share, and its logged outcome, action, length and endings. A step
+    counts in each stratum by its posterior, and an episode by the mean of its steps'."""
     posterior = model.confounder_posterior(data).astype(float)
-    by_row = posterior[data.owner]
-    if isinstance(model.network_, Ensemble):
+    by_row = model.row_posterior(data).astype(float)
+    if model.is_ensemble_:
         means = data.rows.rewards @ by_row / by_row.sum(0)
     else:
         # This posterior has not seen the rewards, and regressing on it undoes its blur.
@@ -57,7 +68,7 @@ def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame
     """
     features = _features(data)
     changes = features.diff().abs()[data.position > 0]
-    categorical = features.nunique() <= MOST_LEVELS
+    categorical = features.nunique() <= _MOST_LEVELS
     traits = pd.concat(
         [
             features.add_prefix("Mean "),
@@ -66,12 +77,38 @@ def strata_traits(model: DeconfoundingModel, data: Trajectories) -> pd.DataFrame
         ],
         axis=1,
     )
-    weights = model.confounder_posterior(data)[data.owner].astype(float)
+    weights = model.row_posterior(data).astype(float)
     means = traits.fillna(0).T @ weights / (traits.notna().T.astype(float) @ weights)
     scales = traits.std()
     differences = (means.max(axis=1) - means.min(axis=1)) / scales.where(scales > 0)
     shown = differences[differences > _NOTABLE].nlargest(_SHOWN_TRAITS).index
     return means.loc[shown].set_axis(range(1, model.n_strata_ + 1), axis=1).rename_axis("trait")
+
+
+def typical_episodes(model: DeconfoundingModel, data: Trajectories) -> list[TypicalEpisode]:
+    """A few courses of the posterior, the commonest first, among the longer half of the episodes.
+
+    Each is the mean of the `FEWEST_ROWS` episodes nearest to a k-means centre. A fixed stratum has
+    one posterior for all steps, so it is shown as it stood after each.
+    """
+    steps = min(_SHOWN_STEPS, int(np.median(data.lengths)))
+    sample = data[np.flatnonzero(data.lengths >= steps)[:_CLUSTERED_EPISODES]]
+    if model.diagnostics_.switching:
+        rows = model.row_posterior(sample)[sample.position < steps]
+        courses = rows.reshape(len(sample), steps, -1)
+    else:
+        so_far = [model.confounder_posterior(sample.head(t + 1)) for t in range(steps)]
+        courses = np.stack(so_far, 1)
+    points = courses.cumsum(2).reshape(len(sample), -1)  # so that neighbouring grades are near
+    n_clusters = min(_SHOWN_EPISODES, len(np.unique(points, axis=0)))
+    clusters = KMeans(n_clusters, n_init=3, random_state=0).fit(points)
+    episodes = []
+    for label, distances in enumerate(clusters.transform(points).T):
+        members = np.flatnonzero(clusters.labels_ == label)
+        if len(members) >= FEWEST_ROWS:
+            nearest = members[distances[members].argsort()[:FEWEST_ROWS]]
+            episodes.append(TypicalEpisode(courses[nearest].mean(0), len(members) / len(sample)))
+    return sorted(episodes, key=lambda episode: -episode.share)
 
 
 def where_agents_differ(agents: Mapping[str, ActorCritic], data: Trajectories) -> pd.DataFrame:

@@ -88,6 +88,16 @@ class Ragged:
         """(rows,): whether the next row is of the same sequence."""
         return self.position.roll(-1) > 0
 
+    @cached_property
+    def by_position(self) -> tuple[Tensor, list[int]]:
+        """All first rows, then all second rows and so on; and how many there are of each.
+
+        Longer sequences come first, so those that go on always lead the position before.
+        """
+        longest_first = self.lengths[self.owner].argsort(descending=True, stable=True)
+        order = longest_first[self.position[longest_first].argsort(stable=True)]
+        return order, self.position.bincount().tolist()
+
     @property
     def mask(self) -> Tensor:
         """(n, longest): which entries of a result of `pad` are real steps."""
@@ -140,6 +150,11 @@ class EncodedLog:
             ended=self.ended[rows],
             index=index,
         )
+
+    def sample(self, sequences: Tensor, *, most_rows: int) -> EncodedLog:
+        """The first of these `sequences`: as many as hold `most_rows`, and at least 50."""
+        enough = int((self.index.lengths[sequences].cumsum(0) <= most_rows).sum())
+        return self[sequences[: max(50, enough)]]
 
     def blocks(self) -> Iterator[EncodedLog]:
         """The log in parts of whole sequences, each small enough to pad."""

@@ -55,6 +55,7 @@ nav:
       - Policies and effects: method.md
       - The learned kernel: kernel.md
       - Personal effects: method-personal.md
+      - Learned rules: method-learning.md
       - Bandits and A/B tests: method-experiments.md
       - Time to an event: method-survival.md
       - Rollouts: method-rollouts.md

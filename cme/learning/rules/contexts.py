@@ -81,6 +81,18 @@ class ContextColumns:
         """Each column's kind: "number", "time" or "category"."""
         return self.encoder.kinds
 
+    @property
+    def names(self) -> tuple[Label, ...]:
+        """Those of all the log's columns."""
+        return self.logged or tuple(self.kinds)
+
+    @property
+    def feature_names(self) -> np.ndarray:
+        """The names as scikit-learn's `feature_names_in_`, which exists only if they are text."""
+        if not self.names or not all(isinstance(name, str) for name in self.names):
+            raise AttributeError("The log's columns had no names.")
+        return np.array(self.names, dtype=object)
+
     def frame(self, X: TableLike) -> pd.DataFrame:
         """The columns that are read, from any table: by name, or an array's by position."""
         if self._is_one_row(X):
@@ -96,6 +108,11 @@ class ContextColumns:
     def read(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The columns that are read, each by its notation."""
         columns = {name: notation.read(frame[name]) for name, notation in self.notations.items()}
+        for name, kind in self.kinds.items():
+            # A policy file of version 1 took a file's durations as counts of its own unit.
+            is_unknown = kind == "number" and self.notations[name].holds is None
+            if is_unknown and (cells := columns[name]).dtype.kind == "m":
+                columns[name] = cells / pd.Timedelta(1, cells.dt.unit)
         return pd.DataFrame(columns, index=frame.index, copy=False)
 
     def _is_one_row(self, X: TableLike) -> bool:

@@ -73,7 +73,7 @@ def as_trained(network: nn.Module, tensors: dict[str, Tensor]) -> nn.Module:
 
 
 class Version1Policy(nn.Module):
-    """Stands in for a `drl.agent.policies.Policy` that was trained under version 1.
+    """Stands in for a `drl.agent.policies.PolicyNetwork` that was trained under version 1.
 
     Such a policy barred the same actions in every state, so it takes fixed reference logits in
     place of those that the model gives. The scale of its critic was not stored.

@@ -32,13 +32,13 @@ SPENT = 0.9  # of a budget: with less spent, the user is told why
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Consequences:
     """What a policy leads to on n rows: the mean `outcome`, and what it has `spent` on each."""
 
     outcome: Counterfactual
     spent: np.ndarray
 
-    def gain_over(self, other: Result, name: str) -> Estimate:
+    def gain_over(self, other: Consequences, name: str) -> Estimate:
         """The difference in the mean outcome, made worse by what more is spent. Its `baseline` is
         the other's mean outcome."""
         gross, extra = difference(self.outcome, other.outcome, name), self.spent - other.spent
@@ -74,7 +74,7 @@ class Judge:
         own_items = None if items is None else items[rows]
         return cls(fit, rows, training.costs, training.cost_table(rows), own_items)
 
-    def results(self, policies: Sequence[ActionDraws]) -> list[Result]:
+    def results(self, policies: Sequence[ActionDraws]) -> list[Consequences]:
         """Of each policy. Policies that decide alike share one."""
         fit = self.nuisances
         firsts = [next(i for i, q in enumerate(policies) if _are_alike(p, q)) for p in policies]
@@ -82,12 +82,12 @@ class Judge:
         targets = (fit.space.from_draws(policies[i], self.rows) for i in distinct)
         found = answer(fit, [Question.for_target(fit, fit.log, target) for target in targets])
         results = {
-            i: Result(outcome, self._spent(policies[i]))
+            i: Consequences(outcome, self._spent(policies[i]))
             for i, outcome in zip(distinct, found, strict=True)
         }
         return [results[i] for i in firsts]
 
-    def logged(self) -> Result:
+    def logged(self) -> Consequences:
         """Of the logging policy."""
         space, taken = self.nuisances.space, self.nuisances.log.action
         if isinstance(space, Discrete):
@@ -96,7 +96,7 @@ class Judge:
             taken = space.decode(taken)
         elif self.items is not None:
             taken = self.items
-        return Result(logged(self.nuisances), self.costs.spent(self.cost_table, taken))
+        return Consequences(logged(self.nuisances), self.costs.spent(self.cost_table, taken))
 
     def _spent(self, draws: ActionDraws) -> np.ndarray:
         each = [self.costs.spent(self.cost_table, one) for one in draws.actions.swapaxes(0, 1)]

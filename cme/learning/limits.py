@@ -125,7 +125,7 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
+class Lottery:
     """The best way to follow one of m rules at random, within J limits.
 
     Attributes:
@@ -137,7 +137,7 @@ class Mixture:
     prices: np.ndarray
 
     @classmethod
-    def best(cls, earned: np.ndarray, used: np.ndarray, limits: Limits) -> Mixture:
+    def best(cls, earned: np.ndarray, used: np.ndarray, limits: Limits) -> Lottery:
         """Solves the linear programme, for rules that earn (m,) and use (m, J) on average.
 
         A limit may be passed, at the `DEAREST` price, so that there is always a solution.
@@ -188,7 +188,7 @@ def search_prices(
         net = np.array(earned) - np.array(used) @ prices
         if number > 0 and net[-1] <= net[:-1].max() + SETTLED * np.ptp(earned):
             break
-        prices = Mixture.best(np.array(earned), np.array(used), limits).prices
+        prices = Lottery.best(np.array(earned), np.array(used), limits).prices
     return prices
 
 

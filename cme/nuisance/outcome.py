@@ -22,7 +22,7 @@ from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels, LevelFit
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.regression import Regression
-from cme.nuisance.regressor import WORTHWHILE, Training
+from cme.nuisance.regressor import WORTHWHILE, RegressorRows
 from cme.nuisance.stacking import stack
 
 SHORT_ROWS = 50_000  # past this, each action's own fit knows what the others' could tell it
@@ -148,7 +148,7 @@ class OutcomeRegression:
         y = self.y
         if has_circumstances(log) and isinstance(choice, str):  # the user's gets y as logged
             y = y - offsets(log, y, self.regression.weights)
-        training = Training(
+        training = RegressorRows(
             space=data.space,
             x=data.sample_x[is_usable],
             action=log.action[rows],

@@ -101,7 +101,7 @@ def _expected(model: BaseEstimator, design: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Training:
+class RegressorRows:
     """The n rows on which a second model is trained: their encoded contexts `x` and actions, their
     outcomes `y` in the outcome's own units, and their `weights` and `folds`."""
 

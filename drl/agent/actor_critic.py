@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from drl.agent.memory import AgentState, Memory, observe
-from drl.agent.policies import CellPolicy, GaussianActor, Policy, reference_logits
+from drl.agent.policies import CellPolicy, GaussianActor, PolicyNetwork, reference_logits
 from drl.agent.training import AgentTraining, ValueScale
 from drl.arguments import require_choice, require_counts
 from drl.draws import Draws
@@ -79,7 +79,7 @@ class ActorCritic(Stored):
     (100, 2)
     """
 
-    network_: Policy
+    network_: PolicyNetwork
     value_scale_: ValueScale
     """Turns the critic's output into the log's units."""
 
@@ -299,7 +299,7 @@ class ActorCritic(Stored):
         )
         return self.network_.action(self.network_.choose(inputs, reference, None), world.actions)
 
-    def _untrained(self, draws: Draws) -> Policy:
+    def _untrained(self, draws: Draws) -> PolicyNetwork:
         """The networks that the parameters ask for, with random weights."""
         world, paper = self.model_.network_, self.architecture == "paper"
         gaussian = paper and world.actions.levels is None
@@ -343,7 +343,9 @@ class ActorCritic(Stored):
         of_model = {_MODEL_PREFIX + name: t for name, t in self.model_._tensors().items()}
         return super()._tensors() | of_model
 
-    def _restore(self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str) -> Policy:
+    def _restore(
+        self, fitted: dict[str, Any], tensors: dict[str, Tensor], device: str
+    ) -> PolicyNetwork:
         of_model = {
             name.removeprefix(_MODEL_PREFIX): tensor
             for name, tensor in tensors.items()

@@ -42,7 +42,7 @@ class PolicyTerms(NamedTuple):
     divergence: Tensor
 
 
-class Policy(nn.Module, ABC):
+class PolicyNetwork(nn.Module, ABC):
     """An actor and a critic on the same standardised `inputs`, from `Dynamics.agent_inputs`.
 
     A *choice* is what the actor draws, and `action` turns it into an encoded action. `reference`
@@ -91,7 +91,7 @@ class Policy(nn.Module, ABC):
         """The log-probability of `choice`, and the entropy and the divergence of π."""
 
 
-class CellPolicy(Policy):
+class CellPolicy(PolicyNetwork):
     """π = softmax(reference + actor(z)) over the action cells. It can favour both extremes of a
     continuous action at once. A choice is a cell's index."""
 
@@ -118,7 +118,7 @@ class CellPolicy(Policy):
         return self.actor(self.scaler(inputs)) + reference
 
 
-class GaussianActor(Policy):
+class GaussianActor(PolicyNetwork):
     """Table 2's policy: a Gaussian with a tanh mean and a softplus variance. It has no reference
     policy. A choice is an action on the scale where ±1 are the logged extremes."""
 

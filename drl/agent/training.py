@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from drl.agent.policies import Policy, reference_logits
+from drl.agent.policies import PolicyNetwork, reference_logits
 from drl.draws import Draws
 from drl.models.dynamics import Dynamics, Transition
 from drl.networks import weighted_mean
@@ -74,7 +74,7 @@ class AgentTraining:
     """
 
     def __init__(
-        self, settings: ActorCritic, *, world: Dynamics, policy: Policy, draws: Draws
+        self, settings: ActorCritic, *, world: Dynamics, policy: PolicyNetwork, draws: Draws
     ) -> None:
         self.settings = settings
         self.world = world

@@ -89,7 +89,7 @@ class LogFormat:
         return pd.concat(parts, ignore_index=True)
 
 
-class Advice(NamedTuple):
+class Recommendations(NamedTuple):
     """What an agent makes of each row of a table.
 
     Attributes:
@@ -141,7 +141,7 @@ class StoredAgent:
             raise ValueError(f"{path.name!r} has no rows of data.")
         return blocks
 
-    def advise(self, frame: pd.DataFrame) -> Advice:
+    def advise(self, frame: pd.DataFrame) -> Recommendations:
         """The agent's action on each row of `frame`, given the earlier rows of its episode."""
         context, unknown = self._known_context(frame)
         taken, episodes = self._taken(frame), list(self._episodes(frame))
@@ -151,7 +151,7 @@ class StoredAgent:
             for rows, lengths in episodes:
                 actions[rows] = self.agent.replay_rows(context.iloc[rows], lengths, taken[rows])
         supported = self.agent.supported(context) & ~unknown.any(axis=1).to_numpy()
-        return Advice(actions, supported, +Counter(unknown.sum().to_dict()))
+        return Recommendations(actions, supported, +Counter(unknown.sum().to_dict()))
 
     def _known_context(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The context, and which of its cells hold a level that the log lacks. Such a level joins

@@ -13,7 +13,7 @@ import cme
 from cme import PolicyEvaluator, PolicyLearner
 from cme.learning import training
 from cme.learning.gradients import ascent
-from cme.learning.limits import Limits, Mixture
+from cme.learning.limits import Limits, Lottery
 from evaluation.simulated.decisions import Customers, Marketplace
 
 rng, n = np.random.default_rng(1), 600
@@ -81,7 +81,7 @@ def test_the_best_random_shares_solve_its_linear_programme(seed):
     averages, budget = averages + costs, np.median(costs)
     best = linprog(-averages, [costs], [budget], np.ones((1, 6)), [1]).x
     limits = Limits.of_budget(costs, budget, np.ones(1))
-    assert Mixture.best(averages, costs[:, None], limits).shares == pytest.approx(best)
+    assert Lottery.best(averages, costs[:, None], limits).shares == pytest.approx(best)
 
 
 def test_a_budget_that_is_left_is_explained():

@@ -20,7 +20,7 @@ from cme.errors import Argument, InputError
 from cme.learning.discrete.evidence import Evidence
 from cme.learning.discrete.orderings import orderings
 from cme.learning.discrete.tree_search import Draft, TreeSearch, actions_of, finished
-from cme.learning.limits import Limits, Mixture, prices_for
+from cme.learning.limits import Limits, Lottery, prices_for
 from cme.learning.rules.barred import barred_table
 from cme.learning.rules.base import Cases
 from cme.learning.rules.basis import Basis
@@ -141,7 +141,7 @@ class DiscreteProblem:
         """Each action's share in the best way to keep to the limits without reading the context."""
         usable = np.union1d(np.flatnonzero(self._is_for_anyone), [self.best_single()])
         earned, used = self._earned_by_singles[usable], self._used_by_singles[usable]
-        shares = Mixture.best(earned, used, self.limits).shares
+        shares = Lottery.best(earned, used, self.limits).shares
         return np.bincount(usable, shares, len(self.actions))
 
     def _gains(self, values: np.ndarray) -> tuple[float, ...]:

@@ -13,7 +13,7 @@ from cme.data.disclosure import common_range
 from cme.errors import Argument, InputError
 from cme.features.adaptive import Geometry
 from cme.learning.gradients.objective import Objective
-from cme.learning.limits import Limits, Mixture, prices_for
+from cme.learning.limits import Limits, Lottery, prices_for
 from cme.learning.rules.base import Cases
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.doses import DoseRule
@@ -212,7 +212,7 @@ class RankingProblem:
         best = [rule.positions(case).item() for rule in (single, at_any_cost)]
         some, q = self._table(rng, more=best)
         limits = Limits.of_budget(self.costs[some], budget, np.ones(1))
-        shares = Mixture.best(q.mean(axis=0), self.costs[some, None], limits).shares
+        shares = Lottery.best(q.mean(axis=0), self.costs[some, None], limits).shares
         return np.bincount(some, shares, len(self.costs))
 
     def learn_within(

@@ -109,7 +109,7 @@ class ArmRows:
 
 
 @dataclass(frozen=True)
-class Fitted:
+class MeanFunction:
     """A regression in its outcome's units. It is small, and travels to Dask workers."""
 
     predictor: Predictor
@@ -149,8 +149,8 @@ class ArmDistribution:
     cannot sway. Quantiles keep within `bounds`."""
 
     arm: int
-    mean: Fitted
-    root_spread: Fitted
+    mean: MeanFunction
+    root_spread: MeanFunction
     cdfs: LocalCDFs
     scale: Scale
     bounds: tuple[float, float]
@@ -209,8 +209,8 @@ class ConditionalOutcomes:
             spread = _spread((root.y - root.residuals - root.offsets)[rows], root.centre)
             self.arms[arm] = ArmDistribution(
                 arm,
-                mean=Fitted(outcome.predictor, outcome.centre, outcome.scale),
-                root_spread=Fitted(root.predictor, root.centre, root.scale),
+                mean=MeanFunction(outcome.predictor, outcome.centre, outcome.scale),
+                root_spread=MeanFunction(root.predictor, root.centre, root.scale),
                 cdfs=LocalCDFs.best(ArmRows(outcome.y[rows], mean, spread, log.weights[rows])),
                 scale=self.scale,
                 bounds=self.bounds,

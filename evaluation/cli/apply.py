@@ -1,6 +1,5 @@
 """`cme apply`: a table with each row's action, by a stored policy."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -17,14 +16,14 @@ from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
     import pyarrow as pa
 
-    from cme.learning.rules.contexts import ContextColumns
+    from evaluation.cli.deciding import Decided
     from evaluation.report.blocks import Summary
-    from evaluation.tables.stream import TablePart
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
+COLUMN = "recommended"
+OPTIONAL_COLUMNS = {"supported", "best_offer", "expected_gain", "rank"}
 
 
 def apply(
@@ -36,9 +35,17 @@ def apply(
     ],
     *,
     out: Annotated[Path, flag("FILE", "The .csv or .parquet file to write, with the actions.")],
-    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = "recommended",
+    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = COLUMN,
     supported: Annotated[
         bool, typer.Option("--supported", help="Add a column: does the log support this row?")
+    ] = False,
+    scores: Annotated[
+        bool,
+        typer.Option("--scores", help="Add each row's offer, its expected gain, and its rank."),
+    ] = False,
+    allowed: options.Allowed = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --out replace any table, and not only its own.")
     ] = False,
     as_json: options.Json = False,
     reading: ReadOptions,
@@ -48,55 +55,59 @@ def apply(
 
     from cme.files import replacing
     from evaluation.cli import output
+    from evaluation.cli.deciding import Decider
     from evaluation.tables.write import TableWriter
 
     with running() as notes:
         _check_flags(policy, table, out, column)
         tally = Tally()
-        decide = _by_agent if is_agent_file(policy) else _by_rule
+        if is_agent_file(policy):
+            if scores or allowed is not None:
+                raise ValueError("--scores and --allowed need a rule that cme learn saved.")
+            blocks = _by_agent(policy, table, reading, tally)
+        else:
+            decider = Decider.load(policy, table, reading, allowed=allowed)
+            tally.are_labels = decider.policy.actions is not None
+            if scores:  # a rank depends on all the rows
+                ranks = _ranks(decider.blocks(with_offers=True))
+            blocks = decider.blocks(with_offers=scores)
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
-            for block, actions, is_supported in decide(policy, table, reading, tally):
-                added = _action_columns(column, actions)
+            for block in blocks:
+                added = _action_columns(column, block.actions)
                 if supported:
-                    added.append(("supported", pa.array(is_supported)))
-                writer.write(_with_columns(block.table, added))
+                    added.append(("supported", pa.array(block.is_supported)))
+                if block.offers is not None:
+                    added += _action_columns("best_offer", block.offers.actions)
+                    added.append(("expected_gain", pa.array(block.offers.gains, pa.float32())))
+                    added.append(("rank", pa.array(ranks[tally.rows :][: len(block.table)])))
+                written = _with_columns(block.table, added)
+                if not (tally.rows or overwrite):
+                    _check_replaceable(out, written.column_names, column=column)
+                writer.write(written)
+                tally.add(block)
                 progress(f"{tally.rows:,} rows done")
-            if not tally.rows:
-                raise ValueError(f"{table.name!r} has no rows of data.")
             tally.escaped = writer.escaped
     output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
 
 
-Decisions = Iterator[tuple["TablePart", "np.ndarray", "np.ndarray"]]
-"""Each block of a table, with its rows' actions and whether the log supports them."""
-
-
-def _by_rule(policy: Path, table: Path, reading: ReadOptions, tally: "Tally") -> Decisions:
-    """The decisions of what `cme learn` saved. They are counted in `tally`."""
-    import cme
-
-    learner = cme.load(policy)
-    for block, frame in _blocks(learner, table, reading):
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
-            actions, is_supported = learner.predict(frame), learner.supported(frame)
-        tally.add(actions, is_supported, are_labels=learner.actions_ is not None)
-        tally.add_strays(learner, frame[~is_supported])
-        yield block, actions, is_supported
-
-
-def _by_agent(policy: Path, table: Path, reading: ReadOptions, tally: "Tally") -> Decisions:
-    """The decisions of what `cme deconfound` saved. They are counted in `tally`."""
+def _by_agent(
+    policy: Path, table: Path, reading: ReadOptions, tally: "Tally"
+) -> Iterator["Decided"]:
+    """The decisions of what `cme deconfound` saved. What holds for them all goes into `tally`."""
+    from evaluation.cli.deciding import Decided
     from evaluation.cli.stored_agents import StoredAgent
 
     stored = StoredAgent.load(policy)
     blocks = stored.blocks(table, reading)
+    if not any(len(block.table) for block in blocks):
+        raise ValueError(f"{table.name!r} has no rows of data.")
     advice = stored.advise(stored.log_format.read(blocks, reading))
     tally.strays, tally.verdict = advice.strays, stored.verdict
+    tally.are_labels = bool(stored.agent.model_.action_labels_)
     for block in blocks:
         rows = slice(tally.rows, tally.rows + len(block.table))
         actions, is_supported = advice.actions[rows], advice.supported[rows]
-        tally.add(actions, is_supported, are_labels=bool(stored.agent.model_.action_labels_))
-        yield block, actions, is_supported
+        yield Decided(block.table, actions, is_supported, offers=None, strays=Counter())
 
 
 def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
@@ -112,36 +123,33 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError(f"{str(policy)!r} {problem}. Give what --save wrote.")
 
 
-def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
-    """The columns to read: the rule's, and those of its coverage if all are `present`."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.names import fold
+def _check_replaceable(out: Path, names: list[str], *, column: str) -> None:
+    """Refuse to replace a file unless it is an earlier output, which ends in the action's columns.
 
-    if coverage := getattr(learner, "coverage_", None):
-        needed = {fold(column_title(name)) for name in coverage.contexts.kinds}
-        if needed <= {fold(name) for name in present}:
-            return coverage.contexts
-    return learner.contexts_
+    `names` are those of the new output. A `column` that the user named may as well end a table of
+    their own, so then all the names must agree.
+    """
+    from evaluation.tables.write import written_names
+
+    def compared(names: list[str]) -> list[str]:
+        kept = [name.removeprefix("'") for name in names if name not in OPTIONAL_COLUMNS]
+        return kept[-1:] if column == COLUMN else kept
+
+    if out.exists() and out.stat().st_size and compared(written_names(out)) != compared(names):
+        raise ValueError(
+            f"--out {str(out)!r} would overwrite a file that cme apply did not write. Give it "
+            "another name, or pass --overwrite."
+        )
 
 
-def _blocks(
-    learner: Any, path: Path, reading: ReadOptions
-) -> Iterator[tuple["TablePart", "pd.DataFrame"]]:
-    """Each block of the table, and its columns as the learner takes them."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.like_the_log import ColumnReader, read_columns
-    from evaluation.tables.names import Request
-    from evaluation.tables.stream import read_blocks
+def _ranks(blocks: Iterable["Decided"]) -> "np.ndarray":
+    import numpy as np
 
-    request = Request([column_title(name) for name in learner.contexts_.kinds])
-    readers: dict[str, ColumnReader] = {}
-    for number, block in enumerate(read_blocks(path, request, reading)):
-        if number == 0:
-            contexts = _contexts(learner, present=block.table.column_names)
-            for name, kind in contexts.kinds.items():
-                readers[column_title(name)] = ColumnReader(kind, contexts.notations[name], reading)
-        frame = read_columns(block, readers, reading)
-        yield block, frame.set_axis(list(contexts.kinds), axis=1)
+    from cme.learning.rules.policy import ranks
+
+    parts = [(block.offers.gains, block.offers.is_taken) for block in blocks if block.offers]
+    gains, is_taken = map(np.concatenate, zip(*parts, strict=True))
+    return ranks(gains, is_taken)
 
 
 def _action_columns(name: str, actions: "np.ndarray") -> list[tuple[str, "pa.Array"]]:
@@ -185,7 +193,7 @@ class Tally:
     Attributes:
         unsupported: The rows whose action is a guess.
         escaped: The cells that got an apostrophe, so that no spreadsheet runs them.
-        actions: The rows that got each action, if the actions are labels.
+        actions: The rows that got each action, if the actions `are_labels`.
         strays: By column, the rows with a value that the log lacks.
         verdict: For an agent, the verdict on its gain over the logger.
     """
@@ -196,20 +204,15 @@ class Tally:
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
     verdict: str | None = None
+    are_labels: bool = False
 
-    def add(self, actions: "np.ndarray", supported: "np.ndarray", *, are_labels: bool) -> None:
-        self.rows += len(actions)
-        self.unsupported += int((~supported).sum())
-        if actions.ndim == 1 and are_labels:
-            counts = _label_texts(actions).value_counts().to_pylist()
+    def add(self, block: "Decided") -> None:
+        self.rows += len(block.table)
+        self.unsupported += int((~block.is_supported).sum())
+        if self.are_labels and block.actions.ndim == 1:
+            counts = _label_texts(block.actions).value_counts().to_pylist()
             self.actions.update({each["values"]: each["counts"] for each in counts})
-
-    def add_strays(self, learner: Any, unsupported: "pd.DataFrame") -> None:
-        from cme.learning.rules.tree import column_title
-
-        contexts = _contexts(learner, present=map(column_title, unsupported.columns))
-        strays = contexts.strays(contexts.read(unsupported))
-        self.strays += Counter({str(name): int(rows.sum()) for name, rows in strays.items()})
+        self.strays += block.strays
 
     def to_dict(self, out: Path) -> dict[str, Any]:
         return {

@@ -9,7 +9,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
+from drl.models.default.checks.assumptions import context_reveals_rewards
 from drl.models.default.paths import draw_paths, sum_over_paths
+from drl.models.default.staged.dynamics import StagedDynamics
+from drl.models.inputs.layout import Layout
 from drl.models.inputs.steps import Ragged
 from evaluation import score_returns
 from evaluation.simulated.traits import EFFECT, TraitWorld
@@ -120,6 +123,14 @@ def test_a_fixed_trait_that_barely_moves_the_actions_is_found_in_the_rewards():
     assert rewards[treated].mean() < rewards[~treated].mean()
     assert model.contrast(data, True, False).value == pytest.approx(EFFECT, abs=0.1)
     assert np.array_equal(model.switches_, np.eye(2))
+
+
+@pytest.mark.parametrize("column", ["x1", "last_reward"])
+def test_a_last_reward_in_the_context_is_noticed(column):
+    log = TraitWorld(luck_persistence=0.7, shown=("x0", column)).draw(200, 0)
+    data = Trajectories.from_columns(log.X, log.y, **log.roles())
+    network = StagedDynamics(Layout.of(data), hidden=2)
+    assert context_reveals_rewards(network.encode(data)) == (column == "last_reward")
 
 
 def test_a_loggers_habit_is_not_trusted_as_a_trait():

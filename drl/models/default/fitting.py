@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 
 from drl.draws import Draws
-from drl.models.default.checks.assumptions import CHECKED_STEPS, diagnose_ensemble, diagnose_staged
+from drl.models.default.checks.assumptions import (
+    CHECKED_STEPS,
+    context_reveals_rewards,
+    diagnose_ensemble,
+    diagnose_staged,
+)
 from drl.models.default.checks.diagnostics import ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.mixture.network import Influence
@@ -136,9 +141,10 @@ class Fitting:
         A fixed trait with autocorrelated noise also looks like switches in the rewards. It misleads
         a chain, and not the staged form, whose strata come from the actions alone. So the staged
         form answers if the chain fails a check, and otherwise their difference joins the interval.
+        It gets no say if the context reveals the last reward, which blinds its checks to a drift.
         """
         switching = self._fit_from_chain(training, screen, is_fixed=False)
-        if self.data.ends:
+        if self.data.ends or context_reveals_rewards(screen.mixtures.log):
             return switching
         staged = self._fit_staged(training)
         if staged.diagnostics.flaws or any(c.verdict != "holds" for c in staged.diagnostics.checks):

@@ -18,6 +18,7 @@ from drl.networks import of_cell
 
 CHECKED_STEPS = 150_000
 """Enough to show any departure that matters."""
+_REVEALED = 0.02  # of a reward's residual variance
 
 
 def diagnose_staged(
@@ -145,6 +146,18 @@ def diagnose_ensemble(
         switching=network.switches is not None and bool(network.switches.diag().min() < 1),
         moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
+
+
+def context_reveals_rewards(log: EncodedLog) -> bool:
+    """Whether an observation tells of the reward before it, beyond what that step's own observation
+    and action do. It does if the last reward is a column."""
+    rows, ones = log.index.followed, torch.ones_like(log.rewards)[:, None]
+    before = torch.cat([ones, log.features, log.actions], 1)[rows].double()
+    rewards = (log.rewards - log.rewards.mean()) / log.rewards.std().clamp(min=1e-300)
+    after = torch.cat([rewards[:, None], log.features.roll(-1, 0)], 1)[rows]
+    after = after - before @ _least_squares(before, after)
+    residuals = after[:, :1] / after[:, 0].std().clamp(min=1e-6)
+    return dependence(residuals, after[:, 1:], clusters=log.index.owner[rows]).effect > _REVEALED
 
 
 def _diagnostics(

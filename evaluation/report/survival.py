@@ -139,7 +139,7 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
                 arms=log.each_judged(model.arms(level)),
                 pvalue=test.pvalue,
                 risks=risks,
-                curves=[model.curves(cause=cause, treatment=level) for cause in causes],
+                curves=_shareable_curves(model, level, causes),
                 test=test,
                 sensitivity=sensitivity,
                 subgroups=[
@@ -230,7 +230,7 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
             _count_rows(at_risk.rename(index=self.log.named)),
             "Rows that were still followed and free of events, unweighted.",
         )
-        return [plots[0], table, *plots[1:]]
+        return [*plots[:1], table, *plots[1:]]
 
     def to_dict(self) -> dict[str, Any]:
         effects = [
@@ -255,6 +255,21 @@ def _assignment_doubts(model: SurvivalEffect, by: Sequence[pd.Series]) -> list[F
             fit.log, fit.space, Subgroups.of(fit.log, column).codes, repr(column.name)
         )
     ]
+
+
+def _shareable_curves(
+    model: SurvivalEffect, level: Any, causes: Sequence[int | None]
+) -> list[SurvivalCurves]:
+    """The curves, but for those in which an arm has so few events that each one's time shows."""
+    events = model.counts_.loc[[level, model.control_]].filter(regex="^cause|^events")
+    curves = []
+    for cause in causes:
+        counts = events.sum(axis=1) if cause is None else events[f"cause {cause}"]
+        if counts.between(1, FEWEST_ROWS - 1).any():
+            warnings.warn(left_out("curves in which an arm has so few events"), stacklevel=2)
+        else:
+            curves.append(model.curves(cause=cause, treatment=level))
+    return curves
 
 
 def _shareable(counts: pd.DataFrame) -> pd.DataFrame:

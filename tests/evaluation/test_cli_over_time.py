@@ -80,6 +80,16 @@ def test_a_small_count_is_withheld(run):
     assert [risk["cause"] for risk in data["effects"][0]["risks"]] == [None, 1, 2]
 
 
+def test_a_curve_of_a_few_events_is_withheld(run):
+    first = PATIENTS.t.ne("placebo") & PATIENTS.died.gt(0) & PATIENTS.y.lt(5)
+    few = PATIENTS.assign(died=PATIENTS.t.eq("placebo") & PATIENTS.died.gt(0))
+    few.loc[first[first].index[:4], "died"] = True
+    flags = "--event died --horizon 5 --randomized --json --report report.html"
+    status, out, _ = run(few, flags)
+    assert status == 0 and json.loads(out)["effects"][0]["curves"] == []
+    assert "so few events" in Path("report.html").read_text()
+
+
 def test_a_panel_is_the_librarys_and_gets_an_event_study(run):
     gaps = STORES.assign(y=STORES.y.where(np.arange(960) % 50 > 0))
     flags = f"{PANEL} --context size --controls never --json --report report.html"

@@ -6,6 +6,7 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -38,25 +39,38 @@ def compare(
     show(trial.__doc__ or "", table)
 
 
-def menus(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
-    """Menus of 3 dishes in 12, for guests who return and have tastes that no column shows"""
+def restaurant(seed: int, *, n_guests: int, n: int) -> tuple[PolicyEvaluator, np.ndarray, float]:
+    """A fit to n menus of 3 dishes in 12, a target's menus, and their true value. Guests have
+    tastes that no column shows."""
     rng = np.random.default_rng(seed)
-    dishes = rng.normal(size=(12, 4))
-    for n_guests, n in [(20, 200)] if quick else [(40, 2000), (2000, 2000), (40_000, 40_000)]:
-        guests = rng.normal(size=(n_guests, 3))
-        tastes = np.tanh(guests @ rng.normal(size=(3, 4))) + 0.7 * rng.normal(size=(n_guests, 4))
-        liking = 0.5 * tastes @ dishes.T
-        who = rng.integers(n_guests, size=n)
-        known = np.tanh(guests @ rng.normal(size=(3, 12)))
-        served, _ = draw_slates(known[who], 3, rng)
-        wanted = np.argsort(-(liking if n_guests < n else -known)[who], axis=1)[:, :3]
-        logged, target = (
-            expit(liking[who[:, None], menu]) @ [1.0, 0.7, 0.5] for menu in (served, wanted)
-        )
-        evaluator = PolicyEvaluator(random_state=seed).fit(
-            guests[who], logged + 0.3 * rng.normal(size=n), served, item_features=dishes
-        )
-        yield f"{n_guests} guests", evaluator.evaluate(wanted), target.mean()
+    dishes, guests = rng.normal(size=(12, 4)), rng.normal(size=(n_guests, 3))
+    tastes = np.tanh(guests @ rng.normal(size=(3, 4))) + 0.7 * rng.normal(size=(n_guests, 4))
+    liking = 0.5 * tastes @ dishes.T
+    who = rng.integers(n_guests, size=n)
+    known = np.tanh(guests @ rng.normal(size=(3, 12)))
+    served, _ = draw_slates(known[who], 3, rng)
+    wanted = np.argsort(-(liking if n_guests < n else -known)[who], axis=1)[:, :3]
+    logged, target = (
+        expit(liking[who[:, None], menu]) @ [1.0, 0.7, 0.5] for menu in (served, wanted)
+    )
+    evaluator = PolicyEvaluator(random_state=seed).fit(
+        guests[who], logged + 0.3 * rng.normal(size=n), served, item_features=dishes
+    )
+    return evaluator, wanted, target.mean()
+
+
+def regulars(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """Menus for guests who return"""
+    evaluator, wanted, truth = restaurant(seed, n_guests=40, n=200 if quick else 2000)
+    yield "40 guests", evaluator.evaluate(wanted), truth
+
+
+def strangers(
+    fitted: Callable[..., Any], seed: int, quick: bool
+) -> Iterator[tuple[str, Estimate, float]]:
+    n = 200 if quick else 40_000
+    evaluator, wanted, truth = fitted(seed, n_guests=n, n=n)
+    yield f"{n:,} menus", evaluator.evaluate(wanted), truth
 
 
 RESPONSES = {
@@ -100,12 +114,16 @@ def judges(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
     yield "judges", model.effect_, 1.0
 
 
+def recurring(options: argparse.Namespace) -> None:
+    fewest = "cme.nuisance.recurring.FEWEST_ROWS"
+    compare(options, regulars, 10, {"recurring contexts": lambda: patch(fewest, np.inf)})
+
+
 def slates(options: argparse.Namespace) -> None:
-    removals = {
-        "recurring contexts": lambda: patch("cme.nuisance.recurring.FEWEST_ROWS", np.inf),
-        "the slate allowance": lambda: patch("cme.estimation.allowance.SLATE_SHARE", 0.0),
-    }
-    compare(options, menus, 16, removals)
+    trial = partial(strangers, cache(restaurant))  # the allowance needs no new fit
+    trial.__doc__ = "Menus that the logger seldom serves"
+    share = "cme.estimation.allowance.SLATE_SHARE"
+    compare(options, trial, 10, {"the slate allowance": lambda: patch(share, 0.0)})
 
 
 def doses(options: argparse.Namespace) -> None:
@@ -124,4 +142,5 @@ def instruments(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (slates, doses, labels, instruments)})
+    parts = recurring, slates, doses, labels, instruments
+    run_parts(__doc__, {part.__name__: part for part in parts})

@@ -29,8 +29,8 @@ LEARNED_SHARE = 0.05
 GUESS_ERROR = 0.8  # in residual standard deviations: the model's error where the log has no example
 STRAY_ROWS = 4  # so many rows' worth of the target seem to lie there by chance
 SLATE_SHARE = 0.05
-"""The share of the move from the plain average that is in doubt for slates. The log seldom shows
-the target's own, and in simulated worlds 2% to 6% of the move is missed, at any size."""
+"""The share of a row's predicted change that is in doubt for slates. The log seldom shows the
+target's own, and in simulated worlds 2% to 7% of that change is missed, at any size."""
 
 
 def allowance_for(
@@ -62,7 +62,9 @@ def allowance_for(
         boosting=_move_from_boosting(outcome, weighting, value=value),
         # The logger's own propensities miss nothing of the move.
         adjustment=0.0 if is_slate or question.given else move,
-        extrapolation=SLATE_SHARE * move if is_slate else 0.0,
+        extrapolation=SLATE_SHARE * _change(outcome, question, weighting, move)
+        if is_slate
+        else 0.0,
         kink=_kink(outcome, question, weighting),
         imbalance=_guessed(outcome, weighting, diagnostics),
     )
@@ -94,6 +96,22 @@ def _move_from_plain_average(
     matching = weighting.share * (question.rows * outcome.seen)
     total = float(matching.sum())
     return value - float(matching @ outcome.y) / total if total else 0.0
+
+
+def _change(
+    outcome: OutcomeRegression, question: Question, weighting: Weighting, move: float
+) -> float:
+    """The root mean square of m(x, target) − m(x, logged action), with the sign of `move`.
+
+    Gains and losses cancel in the `move` from the plain average, but the model's errors need not.
+    Another population has no logged actions, so there it is the move itself.
+    """
+    rows = question.rows * outcome.seen
+    if not outcome.data.is_log(question.population) or not (total := float(rows.sum())):
+        return move
+    under_target = outcome.centre + outcome.scale * weighting.under.direct.joined()
+    change = under_target - (outcome.y - outcome.residuals)
+    return float(np.copysign(np.sqrt(float(rows @ change**2) / total), move))
 
 
 def _move_from_boosting(outcome: OutcomeRegression, weighting: Weighting, *, value: float) -> float:

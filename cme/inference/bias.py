@@ -28,7 +28,7 @@ class BiasSigns:
             have found half of what the kernel missed.
         adjustment: The estimate less the plain average of the matching rows; NaN in a design that
             has no such average.
-        extrapolation: The part of that move which rests on how a slate's items are pooled.
+        extrapolation: The part of the predicted change that rests on how a slate is pooled.
         kink: The bias that a corner in a dose response would leave.
         imbalance: For each feature or action that the weights leave unmatched, the bias that a
             plausible error of the model there would give.

@@ -94,6 +94,13 @@ def test_a_long_move_between_slates_is_doubted_beyond_the_sampling_error(searche
     assert abs(estimate.value - truth) < 2 * estimate.stderr < 0.05
 
 
+def test_moves_between_slates_are_doubted_though_gains_and_losses_cancel(searches):
+    evaluator, X, _, best, _ = searches
+    others = np.argsort(evaluator.outcomes_.first.space.items[..., 0])[:, :3]
+    mixed = evaluator.evaluate(np.where(X[:, :1] > 0, best, others))
+    assert mixed.bias_allowance > 0.7 * evaluator.evaluate(best).bias_allowance
+
+
 def test_the_logs_candidates_serve_its_own_rows_alone(searches):
     evaluator, X, _, best, truth = searches
     assert evaluator.evaluate(best, X).value == pytest.approx(truth, abs=0.02)

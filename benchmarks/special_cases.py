@@ -14,7 +14,7 @@ import pandas as pd
 from _common import record, run_parts, seeds, show, summarise
 from scipy.special import expit
 
-from cme import Estimate, InstrumentalEffect, PolicyEvaluator
+from cme import Estimate, InstrumentalEffect, PolicyEvaluator, SequentialEvaluator
 from evaluation.simulated.discrete import Smooth
 from evaluation.simulated.slates import draw_slates
 
@@ -100,6 +100,38 @@ def judges(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
     yield "judges", model.effect_, 1.0
 
 
+def _shop(world: str, n: int, seed: int, always: int | None = None) -> pd.DataFrame:
+    """Ten days of n shops. Action 0 is seldom taken when they are busy, and then earns least."""
+    rng, days = np.random.default_rng(seed), []
+    x = rng.normal(size=(n, 3))
+    for day in range(10):
+        action = (rng.random(n) < expit(2 * x[:, 0])) * rng.integers(1, 3, n)
+        action = action if always is None else np.full(n, always)
+        if world == "stock caps the sales":
+            y = np.minimum(rng.poisson(np.exp(0.6 * x[:, 0] + 0.5)), np.array([2, 5, 20])[action])
+        else:
+            breaks = (x[:, 0] > 0.7) & (rng.random(n) < 0.5)
+            y = (action > 0) * (1 - 5 * breaks) + 0.3 * (x[:, 1] > 0)
+        days.append(pd.DataFrame(x).assign(action=action, y=1.0 * y, shop=np.arange(n), day=day))
+        x = 0.7 * x + 0.7 * rng.normal(size=(n, 3)) + np.outer(action == 0, [0.15, 0, 0])
+    return pd.concat(days, ignore_index=True)
+
+
+def shops(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+    """Always taking an action that cannot earn what the others do"""
+    for world in ["stock caps the sales", "an idle machine never breaks"][: 1 if quick else None]:
+        n, n_true = (30, 30) if quick else (200, 20_000)
+        log = _shop(world, n, seed)
+        evaluator = SequentialEvaluator(random_state=seed)
+        evaluator.fit(log[[0, 1, 2]], log.y, log.action, episode=log.shop, step=log.day)
+        yield world, evaluator.evaluate(0), _shop(world, n_true, seed, always=0).y.sum() / n_true
+
+
+def episodes(options: argparse.Namespace) -> None:
+    removals = {"reward limits": lambda: patch("cme.designs.sequential.limits.EXPECTED", np.inf)}
+    compare(options, shops, 15, removals)
+
+
 def slates(options: argparse.Namespace) -> None:
     removals = {
         "recurring contexts": lambda: patch("cme.nuisance.recurring.FEWEST_ROWS", np.inf),
@@ -124,4 +156,5 @@ def instruments(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (slates, doses, labels, instruments)})
+    parts = slates, doses, labels, instruments, episodes
+    run_parts(__doc__, {part.__name__: part for part in parts})

@@ -3,6 +3,9 @@
 What the present row leaves unexplained of its reward, its ending and the next state should owe
 nothing to the past. Each test regresses those held-out residuals on the part of a predictor that
 the present row does not give away.
+
+A fit to few episodes errs alike on all of one episode's rows, which would pass for memory. So both
+sides first lose their line in the present row and in the fit's own predictions.
 """
 
 from __future__ import annotations
@@ -134,18 +137,25 @@ class MemoryTests:
         steps, blocks = self.halves.steps, self.halves.sums.blocks
         return Halves.of(steps.states(self.features), blocks, self.halves.used)
 
+    @cached_property
+    def _present(self) -> np.ndarray:
+        """(n, k): a constant, the state, the action and the held-out predictions of `_outcomes`."""
+        predicted = self._outcomes - self._residuals
+        return np.c_[np.ones(len(predicted)), self._state, self.actions, predicted]
+
     def _gains(self, predictors: np.ndarray) -> np.ndarray:
         """For each outcome, the fall in its held-out squared error from a line in the predictors.
 
         The (n, k) predictors are first replaced by their own residuals on the present row.
         """
         predictors = self.halves.residuals(standardised(predictors), self.penalties)
+        predictors = _less_line(predictors, self._present, rows=self._judged)
+        residuals = _less_line(self._residuals, self._present, rows=self._judged)
         falls = []
         for half in 0, 1:
             fitted = self._judged & (self.halves.steps.half != half)
             held = self._judged & ~fitted
-            x = predictors[fitted].astype(float)
-            residuals = self._residuals
+            x = predictors[fitted]
             line = Ridge.factor(x.T @ x, 1.0).solve(x.T @ residuals[fitted])
             falls.append(residuals[held] ** 2 - (residuals[held] - predictors[held] @ line) ** 2)
         return _beyond_chance(np.concatenate(falls))
@@ -185,10 +195,15 @@ class MemoryTests:
 
     def regressions(self, summaries: dict[str, np.ndarray]) -> SummaryRegressions:
         """What the present row leaves unexplained, of the outcomes and of some named summaries."""
-        steps, used = self.halves.steps, self.halves.used[:, None]
-        every = Halves.of(steps, self.halves.sums.blocks, np.ones(len(steps), bool))
+        steps, used = self.halves.steps, self.halves.used
+        everyone = np.ones(len(steps), bool)
+        every = Halves.of(steps, self.halves.sums.blocks, everyone)
         reward = every.residuals(self._outcomes[:, :1], self.penalties)
-        action = self._without_action.residuals(standardised(self.actions), self.penalties)
+        reward = _less_line(reward, self._present, rows=everyone)
+        later = _less_line(self._residuals[:, 1:], self._present, rows=used)
+        actions = standardised(self.actions)
+        surprises = self._without_action.residuals(actions, self.penalties)
+        before_action = np.c_[np.ones(len(steps)), self._state, actions - surprises]
 
         # A reward that comes at one step alone shows its memory there.
         sizes = np.bincount(steps.step)
@@ -198,14 +213,21 @@ class MemoryTests:
 
         given_action, given_state = {}, {}
         for name, values in summaries.items():
-            new = every.residuals(values, self.penalties)
+            new = _less_line(every.residuals(values, self.penalties), self._present, rows=everyone)
             given_action[name] = np.hstack([new, new * step_std])
-            given_state[name] = used * self._without_action.residuals(values, self.penalties)
-        outcomes = np.hstack([reward, used * self._residuals[:, 1:]])
+            new = self._without_action.residuals(values, self.penalties)
+            given_state[name] = _less_line(new, before_action, rows=used)
+        surprises = _less_line(surprises, before_action, rows=used)
         return SummaryRegressions(
-            outcomes=Regression(outcomes, given_action, n_rows),
-            actions=Regression(used * action, given_state, np.full(action.shape[1], used.sum())),
+            outcomes=Regression(np.hstack([reward, later]), given_action, n_rows),
+            actions=Regression(surprises, given_state, np.full(actions.shape[1], used.sum())),
         )
+
+
+def _less_line(values: np.ndarray, x: np.ndarray, *, rows: np.ndarray) -> np.ndarray:
+    """The (n, m) values less their linear fit to x in the `rows` of a mask, and 0 elsewhere."""
+    x = x * rows[:, None]
+    return values * rows[:, None] - x @ Ridge.factor(x.T @ x, 1.0).solve(x.T @ values)
 
 
 def _beyond_chance(falls: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from cme.designs.sequential.history import TOTAL
 
 MISFIT = 0.05  # of the whole variance, added to what is unexplained: smooth features leave some
 LEVEL = 1e-4  # the p-value at which a summary shows beyond chance
+TRAIT_LEVEL = 0.01  # for the action, once the outcomes have shown that something lasts
 REWARD_SHARE, STATE_SHARE, ACTION_SHARE = 0.005, 0.02, 0.25
 """That a first summary must explain: of a reward; of an ending or a next state; or of an action. A
 past that moves only the action biases nothing, and sharp logging rules are fitted worst."""
@@ -28,12 +29,12 @@ class Regression:
     summaries: dict[str, np.ndarray]
     n_rows: np.ndarray
 
-    def explained(self, name: str, *, given: Sequence[str]) -> np.ndarray:
+    def explained(self, name: str, *, given: Sequence[str], level: float = LEVEL) -> np.ndarray:
         """(m,): of what the `given` summaries leave of each target, the share that one more
         explains. It is 0 where chance could give it."""
         before = self._unexplained(given)
         fall = before - self._unexplained([*given, name])
-        is_real = self.n_rows * fall > chdtri(self.summaries[name].shape[1], LEVEL) * before
+        is_real = self.n_rows * fall > chdtri(self.summaries[name].shape[1], level) * before
         return np.asarray(is_real * fall / (before + MISFIT))
 
     def _unexplained(self, names: Sequence[str]) -> np.ndarray:
@@ -83,5 +84,5 @@ class SummaryRegressions:
         return bool(
             total in self.outcomes.summaries
             and self.outcomes.explained(total, given=[]).any()
-            and self.actions.explained(total, given=others).any()
+            and self.actions.explained(total, given=others, level=TRAIT_LEVEL).any()
         )

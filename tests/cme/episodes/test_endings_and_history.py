@@ -160,6 +160,13 @@ def test_the_history_does_not_hide_a_trait_that_moves_the_actions():
     assert not found.reliable and "lasting_trait" in found.diagnostics.codes
 
 
+@pytest.mark.parametrize(("n", "seed"), [(40, 2), (40, 4), (100, 3)])
+def test_the_errors_of_a_fit_to_few_episodes_do_not_pass_for_memory(n, seed):
+    log = ChurnWorld("none").draw(n, seed)
+    learner = SequentialLearner(random_state=seed).fit(log.X, log.y, **log.roles())
+    assert learner.history_ == [] and learner.memory_ == 0
+
+
 def test_a_markov_log_gets_no_history_unless_asked():
     table = walks(300, 5)
     assert fit(table).history_ == [] and len((full := fit(table, history="full")).history_) == 7

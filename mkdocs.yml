@@ -28,6 +28,9 @@ nav:
       - Treatment effects: effects.md
       - Many outcomes: outcomes.md
       - A/B tests: ab-tests.md
+      - Bandits: bandits.md
+      - Rollouts: rollouts.md
+      - Time to an event: survival.md
       - Doses and slates: doses-and-slates.md
   - For whom?:
       - Personal effects: personal-effects.md
@@ -51,6 +54,9 @@ nav:
       - Coming from EconML: econml.md
       - Coming from d3rlpy: d3rlpy.md
       - Method: method.md
+      - "Method: bandits and A/B tests": method-experiments.md
+      - "Method: rollouts": method-rollouts.md
+      - "Method: time to an event": method-survival.md
       - The learned kernel: kernel.md
       - The code: code.md
       - API: api.md
@@ -58,6 +64,7 @@ nav:
       - Values, effects and speed: benchmarks.md
       - Personal effects: benchmarks-personal.md
       - Learned rules: benchmarks-learning.md
+      - Survival, rollouts, bandits and A/B tests: benchmarks-over-time.md
       - Episodes: benchmarks-episodes.md
       - Sequences and agents: benchmarks-sequences.md
       - Instruments and proxies: benchmarks-instruments.md

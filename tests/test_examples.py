@@ -20,7 +20,10 @@ SCRIPTS = [p for p in sorted(ROOT.glob("benchmarks/*.py")) if '"__main__"' in p.
 # What the pages say is true of their examples, by the names that each page ends with.
 CLAIMS = {
     "README.md": {"estimate": 10.4},
-    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12, "bandit.evaluate(2)": 0.8},
+    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
+    "bandits.md": {"bandit.evaluate(2)": 0.8},
+    "rollouts.md": {"panel.effect_": 0.86},
+    "survival.md": {"study.arms()[1]": 3.49, "study.arms()[0]": 3.33},
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
     "kernel.md": {"effect.effect_": 1},

@@ -19,7 +19,7 @@ from cme.compute.products import FeatureMap
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.metric import Metric, standardised
-from cme.designs.sequential.selection import MISFIT, Regression, SummaryRegressions
+from cme.designs.sequential.selection import MISFIT, PartialRegression, SummaryRegressions
 from cme.errors import Argument, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
@@ -219,8 +219,10 @@ class MemoryTests:
             given_state[name] = _less_line(new, before_action, rows=used)
         surprises = _less_line(surprises, before_action, rows=used)
         return SummaryRegressions(
-            outcomes=Regression(np.hstack([reward, later]), given_action, n_rows),
-            actions=Regression(surprises, given_state, np.full(actions.shape[1], used.sum())),
+            outcomes=PartialRegression(np.hstack([reward, later]), given_action, n_rows),
+            actions=PartialRegression(
+                surprises, given_state, np.full(actions.shape[1], used.sum())
+            ),
         )
 
 

@@ -56,7 +56,19 @@ class SummaryRegressions:
     actions: PartialRegression
 
     def needed(self) -> list[str]:
-        """The summaries that help to predict an outcome or an action, by forward selection."""
+        """The summaries that help to predict an outcome or an action.
+
+        Another summary may predict about as well in place of the total dose. But a policy moves the
+        dose and not its stand-in, so the dose is kept whenever it predicts the reward by itself.
+        """
+        chosen = self._forward_selection()
+        dose = TOTAL.format("action")
+        is_left_out = chosen and dose not in chosen and dose in self.outcomes.summaries
+        if is_left_out and self.outcomes.explained(dose, given=[])[0] > REWARD_SHARE:
+            chosen.append(dose)
+        return chosen
+
+    def _forward_selection(self) -> list[str]:
         chosen: list[str] = []
         while others := [name for name in self.outcomes.summaries if name not in chosen]:
             gains = {name: self._gain(name, given=chosen) for name in others}

@@ -139,6 +139,15 @@ def test_the_history_that_matters_is_added_and_named(world, needed):
     assert f"earlier {needed}" in repr(found) and evaluator.evaluate(1).steps.imbalance.max() < 0.1
 
 
+def test_the_total_dose_is_kept_where_the_marker_could_stand_in_for_it():
+    world = Visits(4, dropout=0.06)
+    log = world.draw(4000, 12)
+    roles = {"episode": log.patient, "step": log.visit, "terminal": log["last"]}
+    evaluator = SequentialEvaluator(random_state=12)
+    evaluator.fit(log[["marker", "age"]], log.outcome, log.treated, **roles)
+    assert holds(evaluator.compare(1, 0), world.effect(), 0.4)
+
+
 def test_two_visits_get_their_history_too():
     world = Visits(2, harm=0.5)
     evaluator = visits(world.draw(1000, 0))

@@ -1,71 +1,113 @@
 """`cme apply`: a table with each row's action, by a stored policy."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from evaluation.cli import options
-from evaluation.cli.destinations import check_target
+from evaluation.cli.destinations import check_target, is_agent_file
 from evaluation.cli.options import flag
 from evaluation.cli.running import progress, running
 from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
     import pyarrow as pa
 
-    from cme.learning.rules.contexts import ContextColumns
+    from evaluation.cli.deciding import Decided
     from evaluation.report.blocks import Summary
-    from evaluation.tables.stream import TablePart
 
 LISTED_ACTIONS = 12  # in the terminal; --json has them all
+COLUMN = "recommended"
+OPTIONAL_COLUMNS = {"supported", "best_offer", "expected_gain", "rank"}
 
 
 def apply(
-    policy: Annotated[Path, typer.Argument(metavar="FILE", help="What cme learn --save wrote.")],
+    policy: Annotated[
+        Path, typer.Argument(metavar="FILE", help="What cme learn or deconfound saved.")
+    ],
     table: Annotated[
         Path, typer.Argument(metavar="TABLE", help="Rows with the log's context columns.")
     ],
     *,
     out: Annotated[Path, flag("FILE", "The .csv or .parquet file to write, with the actions.")],
-    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = "recommended",
+    column: Annotated[str, flag("NAME", "The new column, if not 'recommended'.")] = COLUMN,
     supported: Annotated[
         bool, typer.Option("--supported", help="Add a column: does the log support this row?")
+    ] = False,
+    scores: Annotated[
+        bool,
+        typer.Option("--scores", help="Add each row's offer, its expected gain, and its rank."),
+    ] = False,
+    allowed: options.Allowed = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Let --out replace any table, and not only its own.")
     ] = False,
     as_json: options.Json = False,
     reading: ReadOptions,
 ) -> None:
-    """Give each row of a table its action, by a stored policy."""
+    """Give each row of a table its action, by a stored policy or agent."""
     import pyarrow as pa
 
-    import cme
     from cme.files import replacing
     from evaluation.cli import output
+    from evaluation.cli.deciding import Decider
     from evaluation.tables.write import TableWriter
 
     with running() as notes:
         _check_flags(policy, table, out, column)
-        learner, tally = cme.load(policy), Tally()
+        tally = Tally()
+        if is_agent_file(policy):
+            if scores or allowed is not None:
+                raise ValueError("--scores and --allowed need a rule that cme learn saved.")
+            blocks = _by_agent(policy, table, reading, tally)
+        else:
+            decider = Decider.load(policy, table, reading, allowed=allowed)
+            tally.are_labels = decider.policy.actions is not None
+            if scores:  # a rank depends on all the rows
+                ranks = _ranks(decider.blocks(with_offers=True))
+            blocks = decider.blocks(with_offers=scores)
         with replacing(out) as draft, TableWriter(draft, name=out.name) as writer:
-            for block, frame in _blocks(learner, table, reading):
-                with warnings.catch_warnings(action="ignore", category=UserWarning):  # are counted
-                    actions, is_supported = learner.predict(frame), learner.supported(frame)
-                added = _action_columns(column, actions)
+            for block in blocks:
+                added = _action_columns(column, block.actions)
                 if supported:
-                    added.append(("supported", pa.array(is_supported)))
-                writer.write(_with_columns(block.table, added))
-                tally.add(learner, frame, actions, is_supported)
+                    added.append(("supported", pa.array(block.is_supported)))
+                if block.offers is not None:
+                    added += _action_columns("best_offer", block.offers.actions)
+                    added.append(("expected_gain", pa.array(block.offers.gains, pa.float32())))
+                    added.append(("rank", pa.array(ranks[tally.rows :][: len(block.table)])))
+                written = _with_columns(block.table, added)
+                if not (tally.rows or overwrite):
+                    _check_replaceable(out, written.column_names, column=column)
+                writer.write(written)
+                tally.add(block)
                 progress(f"{tally.rows:,} rows done")
-            if not tally.rows:
-                raise ValueError(f"{table.name!r} has no rows of data.")
             tally.escaped = writer.escaped
     output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
+
+
+def _by_agent(
+    policy: Path, table: Path, reading: ReadOptions, tally: "Tally"
+) -> Iterator["Decided"]:
+    """The decisions of what `cme deconfound` saved. What holds for them all goes into `tally`."""
+    from evaluation.cli.deciding import Decided
+    from evaluation.cli.stored_agents import StoredAgent
+
+    stored = StoredAgent.load(policy)
+    blocks = stored.blocks(table, reading)
+    if not any(len(block.table) for block in blocks):
+        raise ValueError(f"{table.name!r} has no rows of data.")
+    advice = stored.advise(stored.log_format.read(blocks, reading))
+    tally.strays, tally.verdict = advice.strays, stored.verdict
+    tally.are_labels = bool(stored.agent.model_.action_labels_)
+    for block in blocks:
+        rows = slice(tally.rows, tally.rows + len(block.table))
+        actions, is_supported = advice.actions[rows], advice.supported[rows]
+        yield Decided(block.table, actions, is_supported, offers=None, strays=Counter())
 
 
 def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
@@ -78,39 +120,36 @@ def _check_flags(policy: Path, table: Path, out: Path, column: str) -> None:
         raise ValueError("--column is empty. Give the new column a name.")
     if not policy.is_file():
         problem = "is not a file" if policy.exists() else "does not exist"
-        raise ValueError(f"{str(policy)!r} {problem}. Give what cme learn --save wrote.")
+        raise ValueError(f"{str(policy)!r} {problem}. Give what --save wrote.")
 
 
-def _contexts(learner: Any, present: Iterable[str]) -> "ContextColumns":
-    """The columns to read: the rule's, and those of its coverage if all are `present`."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.names import fold
+def _check_replaceable(out: Path, names: list[str], *, column: str) -> None:
+    """Refuse to replace a file unless it is an earlier output, which ends in the action's columns.
 
-    if coverage := getattr(learner, "coverage_", None):
-        needed = {fold(column_title(name)) for name in coverage.contexts.kinds}
-        if needed <= {fold(name) for name in present}:
-            return coverage.contexts
-    return learner.contexts_
+    `names` are those of the new output. A `column` that the user named may as well end a table of
+    their own, so then all the names must agree.
+    """
+    from evaluation.tables.write import written_names
+
+    def compared(names: list[str]) -> list[str]:
+        kept = [name.removeprefix("'") for name in names if name not in OPTIONAL_COLUMNS]
+        return kept[-1:] if column == COLUMN else kept
+
+    if out.exists() and out.stat().st_size and compared(written_names(out)) != compared(names):
+        raise ValueError(
+            f"--out {str(out)!r} would overwrite a file that cme apply did not write. Give it "
+            "another name, or pass --overwrite."
+        )
 
 
-def _blocks(
-    learner: Any, path: Path, reading: ReadOptions
-) -> Iterator[tuple["TablePart", "pd.DataFrame"]]:
-    """Each block of the table, and its columns as the learner takes them."""
-    from cme.learning.rules.tree import column_title
-    from evaluation.tables.like_the_log import ColumnReader, read_columns
-    from evaluation.tables.names import Request
-    from evaluation.tables.stream import read_blocks
+def _ranks(blocks: Iterable["Decided"]) -> "np.ndarray":
+    import numpy as np
 
-    request = Request([column_title(name) for name in learner.contexts_.kinds])
-    readers: dict[str, ColumnReader] = {}
-    for number, block in enumerate(read_blocks(path, request, reading)):
-        if number == 0:
-            contexts = _contexts(learner, present=block.table.column_names)
-            for name, kind in contexts.kinds.items():
-                readers[column_title(name)] = ColumnReader(kind, contexts.notations[name], reading)
-        frame = read_columns(block, readers, reading)
-        yield block, frame.set_axis(list(contexts.kinds), axis=1)
+    from cme.learning.rules.policy import ranks
+
+    parts = [(block.offers.gains, block.offers.is_taken) for block in blocks if block.offers]
+    gains, is_taken = map(np.concatenate, zip(*parts, strict=True))
+    return ranks(gains, is_taken)
 
 
 def _action_columns(name: str, actions: "np.ndarray") -> list[tuple[str, "pa.Array"]]:
@@ -154,8 +193,9 @@ class Tally:
     Attributes:
         unsupported: The rows whose action is a guess.
         escaped: The cells that got an apostrophe, so that no spreadsheet runs them.
-        actions: The rows that got each action, if the actions are labels.
+        actions: The rows that got each action, if the actions `are_labels`.
         strays: By column, the rows with a value that the log lacks.
+        verdict: For an agent, the verdict on its gain over the logger.
     """
 
     rows: int = 0
@@ -163,20 +203,16 @@ class Tally:
     escaped: int = 0
     actions: Counter[str] = field(default_factory=Counter)
     strays: Counter[str] = field(default_factory=Counter)
+    verdict: str | None = None
+    are_labels: bool = False
 
-    def add(
-        self, learner: Any, frame: "pd.DataFrame", actions: "np.ndarray", supported: "np.ndarray"
-    ) -> None:
-        from cme.learning.rules.tree import column_title
-
-        self.rows += len(frame)
-        self.unsupported += int((~supported).sum())
-        if actions.ndim == 1 and learner.actions_ is not None:
-            counts = _label_texts(actions).value_counts().to_pylist()
+    def add(self, block: "Decided") -> None:
+        self.rows += len(block.table)
+        self.unsupported += int((~block.is_supported).sum())
+        if self.are_labels and block.actions.ndim == 1:
+            counts = _label_texts(block.actions).value_counts().to_pylist()
             self.actions.update({each["values"]: each["counts"] for each in counts})
-        contexts = _contexts(learner, present=map(column_title, frame.columns))
-        strays = contexts.strays(contexts.read(frame[~supported]))
-        self.strays += Counter({str(name): int(rows.sum()) for name, rows in strays.items()})
+        self.strays += block.strays
 
     def to_dict(self, out: Path) -> dict[str, Any]:
         return {
@@ -186,7 +222,7 @@ class Tally:
             "recommended": dict(self.actions),
             "unsupported_by_column": dict(self.strays),
             "escaped_cells": self.escaped,
-        }
+        } | ({"verdict": self.verdict} if self.verdict else {})
 
     def summary(self, out: Path) -> "Summary":
         from evaluation.report.blocks import Summary, Table
@@ -202,7 +238,7 @@ class Tally:
             f"A leading ' was put before {_counted(self.escaped, 'cell')} that a spreadsheet would "
             "run as a formula. An --out that ends in .parquet keeps every cell as it is."
         )
-        return Summary(
+        summary = Summary(
             answer=f"Wrote {_counted(self.rows, 'row')} to {out}.",
             trust=(
                 f"{self.unsupported:,} of {self.rows:,} rows lie outside what the log "
@@ -217,6 +253,10 @@ class Tally:
             ],
             notes=[escapes] if self.escaped else [],
         )
+        if self.verdict in (None, "better"):
+            return summary
+        doubt = f"NOT SHOWN TO HELP: against the logger, this agent's verdict was {self.verdict!r}."
+        return replace(summary, trust=f"{doubt} {summary.trust}", reliable="none")
 
 
 def _counted(count: int, noun: str) -> str:

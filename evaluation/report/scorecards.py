@@ -13,12 +13,13 @@ import numpy as np
 import pandas as pd
 
 from cme import Estimate, PolicyEvaluator, Scorecard, TreatmentEffect
+from cme.checks.size import MIN_ACTION_ROWS
 from cme.errors import Message
 from evaluation.report import basis, headline, wording
 from evaluation.report.blocks import KeyFigure, Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
 from evaluation.report.effects import common_levels_of
-from evaluation.report.headline import Population
+from evaluation.report.headline import AveragedOver
 from evaluation.report.levels import arm_rows, averaged_over
 from evaluation.report.logs import LogColumns
 from evaluation.report.policies import LEADING, NOT_TRAINED_ON_LOG, NamedPolicy
@@ -44,25 +45,25 @@ class Asked(NamedTuple):
     key: Any
     target: Side
     baseline: Side
-    population: Population | None
+    population: AveragedOver | None
     scorecard: Scorecard
 
 
-class Metric(NamedTuple):
+class OutcomeChange(NamedTuple):
     """One outcome's change and its two means. A ratio has no `population` to be added up over."""
 
     change: Comparison
     target: Estimate
     baseline: Estimate
-    population: Population | None
+    population: AveragedOver | None
 
 
 @dataclass(frozen=True)
-class Card:
+class ComparisonCard:
     """Every outcome under one level or policy, against the baseline."""
 
     asked: Asked
-    metrics: dict[str, Metric]
+    metrics: dict[str, OutcomeChange]
 
     def with_verdict(self, verdict: str) -> list[str]:
         """The outcomes that have this verdict, the clearest first."""
@@ -144,7 +145,7 @@ class ScorecardFindings:
     """The intervals of all the `cards` hold together. `assumed` adds to the usual assumptions."""
 
     log: LogColumns
-    cards: list[Card]
+    cards: list[ComparisonCard]
     assumed: Sequence[str] = ()
 
     @classmethod
@@ -202,10 +203,10 @@ class ScorecardFindings:
         return wording.intervals(sum(len(card.metrics) for card in self.cards), "changes")
 
     @property
-    def leading(self) -> list[Card]:
+    def leading(self) -> list[ComparisonCard]:
         """The few cards with the most gains, less losses. The unreliable come last."""
 
-        def place(card: Card) -> tuple[bool, int]:
+        def place(card: ComparisonCard) -> tuple[bool, int]:
             counts = Counter(metric.change.verdict for metric in card.metrics.values())
             is_unreliable = counts[wording.UNRELIABLE] == len(card.metrics)
             return is_unreliable, counts["worse"] - counts["better"]
@@ -259,6 +260,38 @@ class ScorecardFindings:
         }
 
 
+def without_sparse_outcomes(
+    log: LogColumns, arguments: Mapping[str, Any], *, by_arm: bool
+) -> tuple[LogColumns, dict[str, Any]]:
+    """The log and the `arguments` of `scorecard`, less the outcomes that too few rows have for a
+    fit: in the whole log or, `by_arm`, in any arm that is not rare itself."""
+    assert log.metrics is not None
+    recorded = log.metrics.notna()[log.informative]
+    sizes = recorded.sum()
+    is_kept = sizes >= FEWEST_ROWS
+    if by_arm:
+        arms = recorded.groupby(log.action[log.informative], observed=True)
+        in_common_arms = arms.sum()[arms.size() >= FEWEST_ROWS]
+        is_kept &= (in_common_arms >= MIN_ACTION_ROWS).all()
+    if is_kept.all() or not is_kept.any():
+        return log, dict(arguments)
+
+    _warn_of_rare_outcomes(list(sizes.index[~is_kept]))
+    metrics = log.metrics.loc[:, is_kept]
+    ratios = {
+        name: parts for name, parts in arguments["ratios"].items() if is_kept[list(parts)].all()
+    }
+    lower = arguments["minimize"]
+    lower = lower and [name for name in lower if name in metrics or name in ratios]
+    log = replace(log, metrics=metrics, outcome=metrics.iloc[:, 0])
+    return log, {"ratios": ratios, "minimize": lower}
+
+
+def _warn_of_rare_outcomes(names: Sequence[str]) -> None:
+    what = f"{wording.listed(list(map(repr, names)))}, where so few rows of a side have it"
+    warnings.warn(left_out(what), stacklevel=4)
+
+
 def _some_of(names: Sequence[str]) -> str:
     """A few outcomes by name, and more by their number."""
     if len(names) > NAMED:
@@ -286,7 +319,7 @@ def _grouped_notes(changes: Mapping[str, Estimate]) -> list[str]:
 
 def _cards(
     asked: Sequence[Asked], log: LogColumns, *, ratios: Mapping[str, tuple[str, str]]
-) -> list[Card]:
+) -> list[ComparisonCard]:
     """The scorecards as one family, without any outcome that too few rows of a side have."""
     assert log.metrics is not None
     recorded = log.metrics.notna()
@@ -307,15 +340,12 @@ def _cards(
         name, size = rare.popitem()
         raise too_few_rows(f"The outcome {name!r}", size)
     if rare:
-        what = (
-            f"{wording.listed([repr(name) for name in rare])}, where so few rows of a side have it"
-        )
-        warnings.warn(left_out(what), stacklevel=3)
+        _warn_of_rare_outcomes(list(rare))
 
     family, cards = compared(changes), []
     for number, each in enumerate(asked):
         metrics = {
-            str(name): Metric(
+            str(name): OutcomeChange(
                 change=family[number, name],
                 target=log.judged(each.scorecard.target[name]),
                 baseline=log.judged(each.scorecard.baseline[name]),
@@ -324,5 +354,5 @@ def _cards(
             for name in each.scorecard
             if (number, name) in family
         }
-        cards += [Card(each, metrics)] if metrics else []
+        cards += [ComparisonCard(each, metrics)] if metrics else []
     return cards

@@ -9,20 +9,15 @@ from torch import Tensor
 
 from drl.models.default.checks.action_residuals import ActionResiduals
 from drl.models.default.checks.dependence import Departure, dependence
-from drl.models.default.checks.diagnostics import Check, ModelDiagnostics
+from drl.models.default.checks.diagnostics import AssumptionTest, ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.inputs.steps import EncodedLog, Ragged, in_blocks
 from drl.networks import of_cell
 
-_CHECKED_STEPS = 150_000  # enough to show any departure that matters
-
-
-def sample_to_check(log: EncodedLog, sequences: Tensor) -> EncodedLog:
-    """The first of these `sequences` of `log`, as many as the checks need and at least 50."""
-    enough = int((log.index.lengths[sequences].cumsum(0) <= _CHECKED_STEPS).sum())
-    return log[sequences[: max(50, enough)]]
+CHECKED_STEPS = 150_000
+"""Enough to show any departure that matters."""
 
 
 def diagnose_staged(
@@ -40,9 +35,6 @@ def diagnose_staged(
     """
     prior, index = network.prior, log.index
     of_endings = {} if endings_marked else _unmarked_endings(log)
-    if len(prior) == 1:
-        return _diagnostics(of_endings, evidence, n_strata=1, separation=0.0), None
-
     states, cells = network.infer_states(log), network.actions.cell(log.actions)
     scaled_states = in_blocks(network.filter.scaler, states)
     action_terms = in_blocks(network.strata.log_likelihood, scaled_states, cells)
@@ -58,6 +50,11 @@ def diagnose_staged(
     )
     expected = in_blocks(network.do_reward, states, log.actions, posterior[index.owner])
     reward_residuals = ((log.rewards - expected) / network.reward.scaler.scale).float()
+    if len(prior) == 1:
+        scaled = reward_residuals / reward_residuals.std().clamp(min=0.05)
+        departures = {"left_over": actions.left_over(scaled[:, None])} | of_endings
+        return _diagnostics(departures, evidence, n_strata=1, separation=0.0), None
+
     signal = actions.stratum_signal[:, 1:]  # the first stratum's follows from the others'
     within, slopes = _within_sequences(
         reward_residuals,
@@ -89,7 +86,7 @@ def diagnose_staged(
         n_strata=len(prior),
         separation=_separation(posterior, prior),
     )
-    if Check("within_sequences", within.effect, within.pvalue).passed:
+    if AssumptionTest("within_sequences", within.effect, within.pvalue).passed:
         return diagnostics, None
     return diagnostics, signal @ slopes
 
@@ -133,11 +130,19 @@ def diagnose_ensemble(
     if len(prior) > 1:
         departures["action_carry_over"] = actions.carry_over()
         departures["reward_feedback"] = actions.reward_feedback(residuals[:, 0])
+    from_chain = network.switches is not None
+    if from_chain:
+        departures["delayed_effect"] = actions.delayed_effect(residuals)
+    separation = 0.0
+    if len(prior) > 1:
+        posterior = first_member.step_posterior(log) if from_chain else first_member.posterior(log)
+        separation = _separation(posterior, prior, least=not from_chain)
     return _diagnostics(
         departures,
         evidence,
         n_strata=len(prior),
-        separation=_separation(first_member.posterior(log), prior) if len(prior) > 1 else 0.0,
+        separation=separation,
+        switching=network.switches is not None and bool(network.switches.diag().min() < 1),
         moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
 
@@ -149,6 +154,7 @@ def _diagnostics(
     n_strata: int,
     separation: float,
     moves: tuple[str, ...] = (),
+    switching: bool = False,
 ) -> ModelDiagnostics:
     """The diagnostics, with a check for each named departure."""
     return ModelDiagnostics(
@@ -156,21 +162,24 @@ def _diagnostics(
         gain=evidence.gain.value,
         gain_stderr=evidence.gain.stderr,
         separation=separation,
-        checks=tuple(Check(name, found.effect, found.pvalue) for name, found in departures.items()),
+        checks=tuple(
+            AssumptionTest(name, found.effect, found.pvalue) for name, found in departures.items()
+        ),
         trials=evidence.trials,
         moves=moves,
+        switching=switching,
     )
 
 
-def _separation(posterior: Tensor, prior: Tensor) -> float:
+def _separation(posterior: Tensor, prior: Tensor, *, least: bool = True) -> float:
     """The share of the strata's variance that the (n, strata) `posterior` reveals, along the
-    direction in which it reveals least.
+    direction in which it reveals `least`, or else most.
 
     The shares are the eigenvalues of cov(posterior / √prior). The smallest is always 0, since the
-    probabilities sum to 1, so this is the second.
+    probabilities sum to 1, so the least is the second.
     """
     shares = torch.linalg.eigvalsh((posterior / prior.sqrt()).T.double().cov())
-    return shares[1].clamp(0, 1).item()
+    return shares[1 if least else -1].clamp(0, 1).item()
 
 
 def _transitions(

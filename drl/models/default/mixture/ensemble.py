@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +16,7 @@ from drl.models.default.mixture.network import (
     CUT_OFF,
     ENDED,
     FOLLOWED,
+    EpisodeLikelihood,
     Influence,
     Mixture,
     MixtureShape,
@@ -29,10 +30,12 @@ from drl.models.default.mixture.next_code import (
     find_variables,
 )
 from drl.models.default.mixture.reward_bins import RewardBins
+from drl.models.default.paths import draw_paths
 from drl.models.dynamics import ActionSupport, Transition
 from drl.models.inputs.steps import EncodedLog
 from drl.networks import of_cell
 
+_NEGLIGIBLE = 0.03  # the share of the steps in strata that may lack an action, if strata switch
 _LIKELY = 0.1  # the belief in strata that lack an action, from which the action is unsupported
 
 
@@ -50,9 +53,12 @@ class Ensemble(FilteredDynamics):
         beliefs_at_starts: (starts, strata) the belief in each of the states `starts`.
         counts: (cells, strata) the logged steps of each action in each stratum.
         return_error: The standard error of the log's mean return.
+        reward_moves: (cells,) how far each action's do-reward moves with more strata. It is
+            measured only for strata that switch.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
+    reward_moves: Tensor | None
 
     def __init__(
         self,
@@ -73,6 +79,7 @@ class Ensemble(FilteredDynamics):
         self.beliefs_at_starts: Tensor = nn.Buffer(torch.zeros(0))
         self.counts: Tensor = nn.Buffer(torch.zeros(0))
         self.return_error: Tensor = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.register_buffer("reward_moves", None)
         self.to(self.device)
 
     @classmethod
@@ -94,6 +101,7 @@ class Ensemble(FilteredDynamics):
             "strata": len(self.prior),
             "influence": asdict(self.influence),
             "members": len(self.members),
+            "switching": self.switches is not None,
         }
 
     @classmethod
@@ -108,6 +116,10 @@ class Ensemble(FilteredDynamics):
         influence = Influence(**shape["influence"])
         for _ in range(shape["members"]):
             self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
+        if shape.get("switching"):
+            self.reward_moves = torch.zeros(self.actions.n_cells)
+            for member in self.members:
+                member.switches = torch.eye(shape["strata"])
         return self
 
     def new_mixture(self, n_strata: int, influence: Influence, draws: Draws) -> Mixture:
@@ -147,8 +159,20 @@ class Ensemble(FilteredDynamics):
         return self.members[0].log_shares.softmax(0)
 
     @property
+    def switches(self) -> Tensor | None:
+        return self.members[0].switches
+
+    @property
     def support(self) -> Tensor:
         return self.counts
+
+    @property
+    def too_few_steps(self) -> Tensor:
+        too_few = super().too_few_steps
+        if self.switches is None:
+            return too_few
+        # The outermost grades of a trait are always thin, and weigh too little to move an answer.
+        return too_few & (too_few.float() @ self.prior > _NEGLIGIBLE)[:, None]
 
     @property
     def start_beliefs(self) -> Tensor:
@@ -160,9 +184,10 @@ class Ensemble(FilteredDynamics):
 
     # Reading a log
 
-    def mixture_steps(self, log: EncodedLog) -> MixtureSteps:
-        """A log as the members take it."""
-        states, followed = self.infer_states(log), log.index.followed
+    def mixture_steps(self, log: EncodedLog, states: Tensor | None = None) -> MixtureSteps:
+        """A log as the members take it, with the filter's states or with these (rows, size)."""
+        states = self.infer_states(log) if states is None else states
+        followed = log.index.followed
         codes = self.filter.encoder(log.features)
         next_codes = self._next_codes(states, log.actions, codes.roll(-1, 0))
         inputs = self._state_inputs(states)
@@ -179,12 +204,10 @@ class Ensemble(FilteredDynamics):
         )
 
     def posterior(self, log: EncodedLog) -> Tensor:
-        parts = []
-        for part in log.blocks():
-            steps = self.mixture_steps(part)
-            by_member = [member.likelihood(steps, part.index).posterior for member in self.members]
-            parts.append(torch.stack(by_member).mean(0))
-        return torch.cat(parts)
+        return self._mean_over_members(log, lambda likelihood: likelihood.posterior)
+
+    def step_posterior(self, log: EncodedLog) -> Tensor:
+        return self._mean_over_members(log, lambda likelihood: likelihood.step_posterior)
 
     def beliefs(self, log: EncodedLog) -> Tensor:
         parts = [
@@ -192,6 +215,12 @@ class Ensemble(FilteredDynamics):
             for part in log.blocks()
         ]
         return torch.cat(parts)[:, : self.belief_size]
+
+    def draw_paths(self, log: EncodedLog, uniform: Tensor) -> Tensor:
+        """(rows,): the first member's draw of each episode's path through strata that switch."""
+        paths = self.members[0].likelihood(self.mixture_steps(log), log.index).paths
+        assert paths is not None and self.switches is not None
+        return draw_paths(paths, self.switches, log.index, uniform=uniform.to(self.device))
 
     # Following an episode as it happens
 
@@ -213,7 +242,8 @@ class Ensemble(FilteredDynamics):
             ended=state.new_zeros(len(state), dtype=torch.bool),
             next_codes=self._next_codes(state, action, self.filter.code_of(next_state)),
         )
-        return (belief.log() + log_likelihood).softmax(1)
+        belief = (belief.log() + log_likelihood).softmax(1)
+        return belief if member.switches is None else belief @ member.switches
 
     # Imagining episodes
 
@@ -223,6 +253,11 @@ class Ensemble(FilteredDynamics):
 
     def draw_first_states(self, n: int, draws: Draws) -> Tensor:
         return self.first_states[draws.integers(len(self.first_states), n)]
+
+    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
+        if self.switches is None:
+            return confounder
+        return self.draw_confounder(len(confounder), draws, confounder @ self.switches)
 
     def behaviour(self, state: Tensor) -> Tensor:
         return self.members[0].behaviour(self._state_inputs(state))
@@ -282,6 +317,12 @@ class Ensemble(FilteredDynamics):
             survivals.append((belief * member.survival(outcomes)).sum(1))
         return torch.stack(rewards).mean(0), torch.stack(survivals).mean(0)
 
+    def reward_move(self, action: Tensor) -> Tensor:
+        """(n,): how far more strata move each action's do-reward; 0 where that was not measured."""
+        if self.reward_moves is None:
+            return action.new_zeros(len(action))
+        return self.reward_moves[self.actions.cell(action)]
+
     def do_reward(self, state: Tensor, action: Tensor, posterior: Tensor | None = None) -> Tensor:
         reward, _ = self.mean_outcomes(state, action, posterior)
         return reward
@@ -318,6 +359,17 @@ class Ensemble(FilteredDynamics):
     def _state_inputs(self, state: Tensor) -> Tensor:
         """States as the members take them: standardised, and with an indicator for each level."""
         return torch.cat([self.filter.scaler(state), self.next_code.indicators(state)], 1)
+
+    def _mean_over_members(
+        self, log: EncodedLog, of: Callable[[EpisodeLikelihood], Tensor]
+    ) -> Tensor:
+        """The mean of something that is computed from each member's likelihood of `log`."""
+        parts = []
+        for part in log.blocks():
+            steps = self.mixture_steps(part)
+            by_member = [of(member.likelihood(steps, part.index)) for member in self.members]
+            parts.append(torch.stack(by_member).mean(0))
+        return torch.cat(parts)
 
     def _action_inputs(self, action: Tensor) -> Tensor:
         """Actions as the members take them. A continuous one comes with its cell's indicators, so

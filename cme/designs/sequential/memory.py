@@ -143,19 +143,22 @@ class MemoryTests:
         predicted = self._outcomes - self._residuals
         return np.c_[np.ones(len(predicted)), self._state, self.actions, predicted]
 
-    def _gains(self, predictors: np.ndarray) -> np.ndarray:
+    def _gains(self, predictors: np.ndarray, *, are_past: bool = True) -> np.ndarray:
         """For each outcome, the fall in its held-out squared error from a line in the predictors.
 
-        The (n, k) predictors are first replaced by their own residuals on the present row.
+        The (n, k) predictors are first replaced by their own residuals on the present row. Those
+        that `are_past` rows of the same episode share its errors of fit, and so lose that line too.
         """
         predictors = self.halves.residuals(standardised(predictors), self.penalties)
-        predictors = _less_line(predictors, self._present, rows=self._judged)
-        residuals = _less_line(self._residuals, self._present, rows=self._judged)
+        residuals = self._residuals
+        if are_past:
+            predictors = _less_line(predictors, self._present, rows=self._judged)
+            residuals = _less_line(residuals, self._present, rows=self._judged)
         falls = []
         for half in 0, 1:
             fitted = self._judged & (self.halves.steps.half != half)
             held = self._judged & ~fitted
-            x = predictors[fitted]
+            x = predictors[fitted].astype(float)
             line = Ridge.factor(x.T @ x, 1.0).solve(x.T @ residuals[fitted])
             falls.append(residuals[held] ** 2 - (residuals[held] - predictors[held] @ line) ** 2)
         return _beyond_chance(np.concatenate(falls))
@@ -167,9 +170,10 @@ class MemoryTests:
         steps, residuals = self.halves.steps, self._residuals
         unexplained = np.mean(residuals[self._judged] ** 2, axis=0) + MISFIT
         past = steps.carried(np.c_[self._state, self.actions, self._outcomes[:, 0], residuals])
+        clock = np.c_[steps.step, np.log1p(steps.step)]
         return Memory(
             previous_row=float(np.max(self._gains(past) / unexplained)),
-            clock=float(np.max(self._gains(np.c_[steps.step, np.log1p(steps.step)]) / unexplained)),
+            clock=float(np.max(self._gains(clock, are_past=False) / unexplained)),
             late_rewards=self._are_late(unexplained[0]),
         )
 

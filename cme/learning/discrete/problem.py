@@ -28,7 +28,7 @@ from cme.learning.rules.discrete import Caution, DiscreteRule, TreeRule, ValueRu
 from cme.learning.rules.surrogate import Surrogate
 from cme.learning.rules.tree import Decision
 
-WORTH_PERSONALISING = 0.4  # standard errors of expected gain; with less, one action is as good
+WORTH_PERSONALISING = 0.75  # standard errors of expected gain; with less, one action is as good
 SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
 """A tree is fitted to the values plus a share of the scores' departures from them, which place a
 threshold more sharply but add noise. The share is the first number times the values' spread over

@@ -20,6 +20,9 @@ SCRIPTS = sorted(ROOT.glob("benchmarks/[!_]*.py"))
 CLAIMS = {
     "README.md": {"estimate": 10.4},
     "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
+    "bandits.md": {"bandit.evaluate(2)": 0.8},
+    "rollouts.md": {"panel.effect_": 0.86},
+    "survival.md": {"study.arms()[1]": 3.49, "study.arms()[0]": 3.33},
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
     "kernel.md": {"effect.effect_": 1},

@@ -26,10 +26,13 @@ nav:
   - Did it work?:
       - Treatment effects: effects.md
       - A/B tests: ab-tests.md
+      - Rollouts: rollouts.md
+      - Time to an event: survival.md
       - Many outcomes: outcomes.md
   - What should I do?:
       - Evaluate a policy: policies.md
       - Doses and slates: doses-and-slates.md
+      - Bandits: bandits.md
       - Personal effects: personal-effects.md
       - Learn a policy: learning.md
       - Whole episodes: episodes.md
@@ -54,12 +57,16 @@ nav:
       - Personal effects: method-personal.md
       - Learned rules: method-learning.md
       - Instruments and proxies: method-instruments.md
+      - Bandits and A/B tests: method-experiments.md
+      - Rollouts: method-rollouts.md
+      - Time to an event: method-survival.md
       - The published sequence model: published-model.md
       - The code: code.md
   - Benchmarks:
       - Values, effects and speed: benchmarks.md
       - Personal effects: benchmarks-personal.md
       - Learned rules: benchmarks-learning.md
+      - Survival, rollouts, bandits and A/B tests: benchmarks-over-time.md
       - Episodes: benchmarks-episodes.md
       - Sequences and agents: benchmarks-sequences.md
       - Instruments and proxies: benchmarks-instruments.md

@@ -113,7 +113,8 @@ class Run:
         return self.fitted(
             "vanilla" if vanilla else "model",
             blank,
-            lambda: (self.log.data, source and source.model()),
+            lambda: (self.log.data,),
+            named=lambda: {"state_from": source and source.model()},
         )
 
     def agent(self, vanilla: bool = False) -> ActorCritic:
@@ -123,7 +124,13 @@ class Run:
         name = "vanilla-agent" if vanilla else "agent"
         return self.fitted(name, blank, lambda: (self.model(vanilla),))
 
-    def fitted(self, name: str, blank: Any, arguments: Callable[[], tuple[Any, ...]]) -> Any:
+    def fitted(
+        self,
+        name: str,
+        blank: Any,
+        arguments: Callable[[], tuple[Any, ...]],
+        named: Callable[[], dict[str, Any]] = dict,
+    ) -> Any:
         """Fit `blank`, or load it from --models. What the fit cost goes into `costs`."""
         if name in self.fits:
             return self.fits[name]
@@ -133,8 +140,8 @@ class Run:
             self.fits[name] = type(blank).load(path)
             self.costs[name] = json.loads(path.with_suffix(".json").read_text())
             return self.fits[name]
-        given, start = arguments(), time.process_time()
-        self.fits[name] = blank.fit(*given)
+        given, by_name, start = arguments(), named(), time.process_time()
+        self.fits[name] = blank.fit(*given, **by_name)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         self.costs[name] = {"seconds": time.process_time() - start, "peak GiB": peak}
         if path:

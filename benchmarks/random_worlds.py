@@ -169,6 +169,6 @@ if __name__ == "__main__":
     arguments.add_argument("--save", type=Path, help="a CSV file for every run's error")
     chosen = arguments.parse_args()
     if chosen.quick:
-        chosen.rows, chosen.kinds = [QUICK_ROWS], KINDS
+        chosen.rows, chosen.kinds = [QUICK_ROWS], KINDS[:1]
     for name in chosen.only or parts:
         parts[name](chosen)

@@ -98,10 +98,6 @@ def errors(options: argparse.Namespace) -> None:
     runs = pd.DataFrame([row for rows in found for row in rows])
     if options.save:
         runs.to_csv(options.save, index=False)
-    show_errors(runs)
-
-
-def show_errors(runs: pd.DataFrame) -> None:
     by_kind = runs[runs.method == "ours"].groupby(["rows", "actions"], sort=False)
     show("Our error by kind of action", by_kind.apply(summary))
     labels = runs[runs.actions != "dose"]
@@ -169,6 +165,6 @@ if __name__ == "__main__":
     arguments.add_argument("--save", type=Path, help="a CSV file for every run's error")
     chosen = arguments.parse_args()
     if chosen.quick:
-        chosen.rows, chosen.kinds = [QUICK_ROWS], KINDS[:1]
+        chosen.rows, chosen.kinds = [QUICK_ROWS], KINDS
     for name in chosen.only or parts:
         parts[name](chosen)

@@ -6,7 +6,7 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from unittest.mock import patch
 
@@ -63,14 +63,6 @@ def regulars(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
     """Menus for guests who return"""
     evaluator, wanted, truth = restaurant(seed, n_guests=40, n=200 if quick else 2000)
     yield "40 guests", evaluator.evaluate(wanted), truth
-
-
-def strangers(
-    fitted: Callable[..., Any], seed: int, quick: bool
-) -> Iterator[tuple[str, Estimate, float]]:
-    n = 200 if quick else 40_000
-    evaluator, wanted, truth = fitted(seed, n_guests=n, n=n)
-    yield f"{n:,} menus", evaluator.evaluate(wanted), truth
 
 
 RESPONSES = {
@@ -152,10 +144,16 @@ def recurring(options: argparse.Namespace) -> None:
 
 
 def slates(options: argparse.Namespace) -> None:
-    trial = partial(strangers, cache(restaurant))  # the allowance needs no new fit
-    trial.__doc__ = "Menus that the logger seldom serves"
+    fitted = cache(restaurant)  # the allowance needs no new fit
+
+    def strangers(seed: int, quick: bool) -> Iterator[tuple[str, Estimate, float]]:
+        """Menus that the logger seldom serves"""
+        n = 200 if quick else 40_000
+        evaluator, wanted, truth = fitted(seed, n_guests=n, n=n)
+        yield f"{n:,} menus", evaluator.evaluate(wanted), truth
+
     share = "cme.estimation.allowance.SLATE_SHARE"
-    compare(options, trial, 10, {"the slate allowance": lambda: patch(share, 0.0)})
+    compare(options, strangers, 10, {"the slate allowance": lambda: patch(share, 0.0)})
 
 
 def doses(options: argparse.Namespace) -> None:

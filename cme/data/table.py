@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from array_api_compat import is_torch_array
 
 from cme.compute.blocks import InMemory
@@ -26,7 +25,7 @@ TableLike = Any
 
 def as_frame(X: TableLike) -> pd.DataFrame:
     """Any table as a data frame, without copying where pandas allows."""
-    if scipy.sparse.issparse(X):
+    if hasattr(type(X), "tocsr"):  # SciPy's sparse types, whose module is slow to import
         raise InputError(
             Argument("X"), " is a sparse matrix. Pass X.toarray(), or the original categories."
         )

@@ -3,6 +3,8 @@
 Libraries are imported inside functions, so that help comes at once and Ctrl-C is caught at once.
 """
 
+import atexit
+import gc
 import io
 import json
 import sys
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 1 for bad input, and 2 for bad usage."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    atexit.register(gc.freeze)  # a last search for garbage takes a quarter of a short command
     try:
         from evaluation.cli.commands import run
 

@@ -29,12 +29,13 @@ class _Progress(logging.Handler):
     """Shows the stages that the library logs: as a spinner on a terminal, and else as lines."""
 
     def __init__(self, stack: ExitStack) -> None:
-        from rich.console import Console
-
         super().__init__()
         self.started = self.shown = time.monotonic()
-        spinner = Console(stderr=True).status("Starting")
-        self.spinner = stack.enter_context(spinner) if sys.stderr.isatty() else None
+        self.spinner = None
+        if sys.stderr.isatty():
+            from rich.console import Console
+
+            self.spinner = stack.enter_context(Console(stderr=True).status("Starting"))
 
     def emit(self, record: logging.LogRecord) -> None:
         now = time.monotonic()

@@ -4,7 +4,7 @@ import json
 import struct
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, tee
@@ -16,7 +16,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
-import pyreadstat
 
 from evaluation.tables.compression import format_suffix, open_bytes
 from evaluation.tables.delimited import read_lines
@@ -25,15 +24,15 @@ from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.zeros import with_leading_zeros
 
-READSTAT: dict[str, Callable[..., Any]] = {
-    ".dta": pyreadstat.read_dta,
-    ".sav": pyreadstat.read_sav,
-    ".zsav": pyreadstat.read_sav,
-    ".por": pyreadstat.read_por,
-    ".sas7bdat": pyreadstat.read_sas7bdat,
-    ".xpt": pyreadstat.read_xport,
+READSTAT = {
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".por": "read_por",
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
 }
-"""The reader for each suffix of Stata, SPSS and SAS."""
+"""The name of pyreadstat's reader for each suffix of Stata, SPSS and SAS."""
 _XPORT_RECORD = 80  # bytes
 
 
@@ -99,6 +98,8 @@ def read_labelled(path: Path, request: Request, options: ReadOptions) -> Body:
 
     Value labels stand for their codes, except where the codes are what was measured.
     """
+    import pyreadstat  # slow to import, and needed by no other format
+
     try:
         whole, value_labels = _codes_and_labels(path, options.encoding)
     except (ValueError, struct.error, IndexError, pyreadstat.ReadstatError) as error:
@@ -124,18 +125,21 @@ def read_labelled(path: Path, request: Request, options: ReadOptions) -> Body:
 
 def _codes_and_labels(path: Path, encoding: str) -> tuple[pd.DataFrame, dict[str, dict[Any, str]]]:
     """The values as they are stored, and for each column that has labels, each code's label."""
+    import pyreadstat
+
     suffix = format_suffix(path)
+    read = getattr(pyreadstat, READSTAT[suffix])
     if suffix == ".dta":  # only pandas reads Stata's weeks, months and quarters as dates
         with open_bytes(path) as file:
             frame = pd.read_stata(file, convert_categoricals=False)
         with open_bytes(path) as file:
-            _, metadata = READSTAT[suffix](file, metadataonly=True)
+            _, metadata = read(file, metadataonly=True)
         return frame, metadata.variable_value_labels
     if suffix == ".xpt" and path.stat().st_size % _XPORT_RECORD:  # it would be read up to the cut
         raise OSError("It ends in the middle of a record")
     # Each file names its own encoding, which the flag overrides.
     override = {} if encoding == "utf-8" or suffix == ".por" else {"encoding": encoding}
-    frame, metadata = READSTAT[suffix](path, **override)
+    frame, metadata = read(path, **override)
     return frame, metadata.variable_value_labels
 
 

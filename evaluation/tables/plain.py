@@ -8,13 +8,40 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from evaluation.tables.column import matches
 from evaluation.tables.compression import open_text
-from evaluation.tables.layout import PADDING, Grid
+from evaluation.tables.layout import PADDING, Body, Grid
+from evaluation.tables.names import Request
+
+BLOCK_CHARACTERS = 1_000_000
+
+
+def plain_body(path: Path, grid: Grid, request: Request, *, encoding: str) -> Body | None:
+    """The requested columns of a text file, or None unless it has rows and all are plain."""
+    if grid.first_line is None:
+        return None
+    wanted, blocks = request.resolve(grid.header), []
+    for table in plain_blocks(path, grid, encoding=encoding, size=BLOCK_CHARACTERS):
+        if table is None:
+            return None
+        blocks.append(table.select(list(wanted.values())))
+        last_cells = [column[-1].as_py().strip() for column in table.columns]
+    if not blocks:
+        return None
+    whole = pa.concat_tables(blocks)
+    return Body(
+        columns=dict(zip(wanted, whole.columns, strict=True)),
+        headers={name: grid.header[at] for name, at in wanted.items()},
+        positions=grid.first_line + np.arange(len(whole)),
+        unit=grid.unit,
+        last_label=next(filter(None, last_cells), ""),
+        semicolons=grid.delimiter == ";",
+    )
 
 
 def plain_blocks(path: Path, grid: Grid, *, encoding: str, size: int) -> Iterator[pa.Table | None]:

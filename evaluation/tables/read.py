@@ -24,6 +24,7 @@ from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request, fold, quote
 from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.plain import plain_body
 from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
 
@@ -118,7 +119,10 @@ def read_body(path: Path, request: Request, options: ReadOptions) -> Body:
     with readable(path):
         body = reader_of(path)(path, request, options)
         if isinstance(body, Grid):
-            body = body.body(request, body.data_rows(options))
+            plain = None
+            if not options.skip_footer:
+                plain = plain_body(path, body, request, encoding=options.encoding)
+            body = plain or body.body(request, body.data_rows(options))
         elif options.skip_footer:
             body.positions = body.positions[: -options.skip_footer]
             body.columns = {n: cells[: len(body.positions)] for n, cells in body.columns.items()}

@@ -100,6 +100,7 @@ def test_apply_loads_no_estimator():
     program = (
         "import sys; from evaluation.cli import main\n"
         "assert not main('apply rule.cme log.csv --out light.csv'.split())\n"
-        "sys.exit(' '.join({'sklearn', 'scipy.stats', 'scipy.linalg'} & set(sys.modules)) or 0)"
+        "slow = {'sklearn', 'scipy.stats', 'scipy.linalg', 'scipy.sparse', 'pyreadstat'}\n"
+        "sys.exit(' '.join(slow & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)

@@ -28,6 +28,7 @@ CLAIMS = {
     "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},
+    "sequences.md": {"contrast": 1},
     "d3rlpy.md": {"evaluator.evaluate(1)": 2.95},
     "scale.md": {"evaluator.evaluate(lambda X: (X.age > 0).astype(int))": 0.399},
 }

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cme.data import columns
-from cme.data.columns import ColumnLike
-from cme.data.timeline import as_times, flags
+from cme.data.columns import ColumnLike, flags
+from cme.data.times import as_times
 from cme.errors import Argument, InputError, Row
 
 ROWS_AN_ACTION, MOST_PERIODS = 10, 400  # finer times are merged into periods of at least this size

@@ -22,6 +22,7 @@ Label = Any
 
 MOST_LISTED = 12  # names in one message; more would bury it
 ROUNDING = 1e-9  # a computed probability may pass 1 by this much
+LARGEST_SIZE = 1e145  # the squares of 10¹⁸ such numbers still have a finite sum
 GAP_WORDS = {"", ".", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 
 
@@ -53,9 +54,20 @@ def suggest(name: Label, known: Iterable[Label]) -> str:
     return f"Choose from {', '.join(map(repr, known[:MOST_LISTED]))}{more}."
 
 
+def require(**inputs: ColumnLike) -> None:
+    """Refuses any of these arguments that was left out."""
+    for role, values in inputs.items():
+        if values is None:
+            raise InputError(Argument(role), " is missing: give its value for each row.")
+
+
+def index_of(values: ColumnLike) -> pd.Index | None:
+    """The index of a pandas column or table. Anything else has none."""
+    return values.index if isinstance(values, pd.Series | pd.DataFrame) else None
+
+
 def check_aligned(n_rows: int, **inputs: ColumnLike) -> None:
     """Every input has `n_rows` rows, and the pandas ones agree on their index."""
-    reference: tuple[str, pd.Index] | None = None
     for role, values in inputs.items():
         if values is None:
             continue
@@ -70,21 +82,39 @@ def check_aligned(n_rows: int, **inputs: ColumnLike) -> None:
                 title(values, role),
                 f" has {length:,} rows, but X has {n_rows:,}. Give one for each row of X.",
             )
-        if isinstance(values, pd.Series | pd.DataFrame):
-            reference = reference or (role, values.index)
-            if not values.index.equals(reference[1]):
-                raise InputError(
-                    f"The indexes of {reference[0]} and ",
-                    title(values, role),
-                    " disagree, so their rows may not match. Align them with .loc, or pass "
-                    ".to_numpy() to match by position.",
-                )
+    if indexed := [role for role, values in inputs.items() if index_of(values) is not None]:
+        check_index(inputs[indexed[0]].index, inputs, owner=indexed[0])
+
+
+def check_index(index: pd.Index | None, inputs: dict[str, ColumnLike], owner: str = "X") -> None:
+    """Refuses a pandas input that is as long as the `owner`'s index, and has another."""
+    for role, values in inputs.items():
+        own = index_of(values)
+        if index is None or own is None or len(own) != len(index) or own.equals(index):
+            continue
+        raise InputError(
+            f"The indexes of {owner} and ",
+            title(values, role),
+            " disagree, so their rows may not match. Align them with .loc, or pass "
+            ".to_numpy() to match by position.",
+        )
+
+
+def one_column(values: ColumnLike, role: str) -> pd.Series:
+    """A column, or a table of one column, as a series."""
+    frame = pd.DataFrame(to_pandas(values))
+    if frame.shape[1] != 1:
+        raise InputError(Argument(role), f" must be one column, not {frame.shape[1]}.")
+    return frame.iloc[:, 0].rename(getattr(values, "name", None))
 
 
 def numbers(
     values: ColumnLike, role: str, advice: str | Message = "", gaps: bool = False
 ) -> np.ndarray:
-    """Finite floats of any shape, or with `gaps` also NaN. The error names the first other row."""
+    """The values as finite floats, in their own shape. With `gaps`, a missing one becomes NaN.
+
+    Anything else is refused, by a message that names its row and ends with the `advice`.
+    """
     name = title(values, role)
     values = to_pandas(values)
     if isinstance(values, pd.Series | pd.DataFrame):
@@ -99,21 +129,39 @@ def numbers(
     if array.dtype.kind not in "biuf":
         flat = pd.to_numeric(pd.Series(array.ravel(), dtype=object), errors="coerce")
         converted = flat.to_numpy(float, na_value=np.nan).reshape(array.shape)
-    bad = ~np.isfinite(converted)
-    bad = bad & ~pd.isna(array) if gaps else bad
-    if bad.any():
-        where = tuple(np.argwhere(np.atleast_1d(bad))[0])
-        if isinstance(np.atleast_1d(array)[where], str) and role == "y":
-            advice = "Code text as numbers, such as y == 'yes'."
-        if pd.api.types.is_list_like(np.atleast_1d(array)[where]):
-            advice = "Give each number of such a list a column of its own."
-        rest = f" ({np.atleast_1d(array)[where]}); {bad.sum():,} in all.{' ' * bool(advice)}"
-        raise InputError(name, " is not a finite number in ", Row(int(where[0])), rest, advice)
+    is_bad = ~np.isfinite(converted)
+    if gaps:
+        is_bad = is_bad & ~pd.isna(array)
+    if is_bad.any():
+        raise _not_a_number(name, np.atleast_1d(array), np.atleast_1d(is_bad), advice)
     return converted.astype(float, copy=False)
 
 
+def _not_a_number(
+    name: Argument, cells: np.ndarray, is_bad: np.ndarray, advice: str | Message
+) -> InputError:
+    """The error for the first of the `cells` that `is_bad` marks."""
+    place = tuple(np.argwhere(is_bad)[0])
+    cell = cells[place]
+    if isinstance(cell, str) and name.name == "y":
+        advice = "Code text as numbers, such as y == 'yes'."
+    if pd.api.types.is_list_like(cell):
+        advice = "Give each number of such a list a column of its own."
+    found = f" ({cell}); {is_bad.sum():,} in all." + (" " if advice else "")
+    return InputError(name, " is not a finite number in ", Row(int(place[0])), found, advice)
+
+
+def flags(values: ColumnLike, role: str, advice: str) -> np.ndarray:
+    """(n,) booleans, from a column of true and false, or of 1 and 0."""
+    array = numbers(one_column(values, role), role, advice)
+    is_odd = (array != 0) & (array != 1)
+    if is_odd.any():
+        raise InputError(Argument(role), f" holds {array[is_odd.argmax()]:g}. {advice}")
+    return array == 1
+
+
 def outcomes(y: ColumnLike, gaps: bool = False) -> tuple[np.ndarray, list[Label]]:
-    """A copy of the outcomes as (n, q), and their columns' names."""
+    """A copy of the outcomes as (n, q), and their columns' names. With `gaps`, NaN is allowed."""
     if y is None:
         raise InputError(Argument("y"), " is missing: give the outcome of each row.")
     advice = Message(
@@ -126,8 +174,18 @@ def outcomes(y: ColumnLike, gaps: bool = False) -> tuple[np.ndarray, list[Label]
     if array.ndim not in (1, 2):
         raise InputError(Argument("y"), f" must have shape (n,) or (n, q), not {array.shape}.")
     array = array.reshape(len(array), -1)
+    for column in array.T:
+        check_size(column, title(y, "y"))
     frame = to_pandas(y)
     return array, list(frame.columns if isinstance(frame, pd.DataFrame) else range(array.shape[1]))
+
+
+def check_size(values: np.ndarray, name: Argument) -> None:
+    """Refuses numbers whose squares overflow or vanish, since their variance would too."""
+    size = max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+    if size and not 1 / LARGEST_SIZE < size < LARGEST_SIZE:
+        problem = f" holds numbers of size {size:.0e}, whose variance cannot be computed."
+        raise InputError(name, problem, " Give them in other units.")
 
 
 def propensities(values: ColumnLike, density: bool) -> np.ndarray:
@@ -184,18 +242,27 @@ def labels(values: ColumnLike, role: str) -> tuple[np.ndarray, np.ndarray]:
     codes, found = pd.factorize(pd.Series(values))
     if (codes < 0).any():
         raise InputError(name, " is missing in ", Row(int(codes.argmin())), ". Give every row one.")
-    levels = np.asarray(found)
-    if levels.dtype == object:
-        levels = np.asarray(pd.Series(levels).infer_objects())
+    levels = _plain_levels(np.asarray(found))
     if levels.dtype == object:
         _refuse_gaps_among_numbers(name, codes, levels)
-    if levels.dtype.kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
-        levels = levels.astype(np.int64)
     keys = np.array([label_text(v) for v in levels]) if levels.dtype == object else levels
     if getattr(found, "ordered", False):  # an ordered categorical sorts by its own order
         keys = found.codes
     _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
     return rank[codes], levels[first]
+
+
+def _plain_levels(levels: np.ndarray) -> np.ndarray:
+    """The levels in the type that shows them best. Whole floats become integers. Times lose their
+    nanoseconds if those are 0, since NumPy would hand them to Python as integers."""
+    if levels.dtype == object:
+        levels = np.asarray(pd.Series(levels).infer_objects())
+    kind = levels.dtype.kind
+    if kind == "f" and np.all((levels == np.round(levels)) & (abs(levels) < 2**63)):
+        return levels.astype(np.int64)
+    if levels.dtype in ("M8[ns]", "m8[ns]") and not np.any(levels.astype(np.int64) % 1000):
+        return levels.astype(f"{kind}8[us]")
+    return levels
 
 
 def _refuse_gaps_among_numbers(name: Argument, codes: np.ndarray, levels: np.ndarray) -> None:
@@ -205,6 +272,23 @@ def _refuse_gaps_among_numbers(name: Argument, codes: np.ndarray, levels: np.nda
         row = int(gap[codes].argmax())
         advice = f" ({levels[codes[row]]!r}, among numbers). Give every row one."
         raise InputError(name, " is missing in ", Row(row), advice)
+
+
+def one_for_each(
+    values: np.ndarray, codes: np.ndarray, names: np.ndarray, *, argument: str, owner: str
+) -> np.ndarray:
+    """From a value for each row to one for each `owner`, such as a unit, whose rows must agree.
+
+    `codes` gives each row's place among the owners' `names`.
+    """
+    by_owner = np.empty(len(names), values.dtype)
+    by_owner[codes] = values
+    differs = by_owner[codes] != values
+    if differs.any():
+        name = label_text(names[codes[differs.argmax()]])
+        problem = f" changes within {owner} {name!r}. Give all its rows the same."
+        raise InputError(Argument(argument), problem)
+    return by_owner
 
 
 def combined(values: ColumnLike, role: str) -> ColumnLike:

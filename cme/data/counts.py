@@ -18,13 +18,20 @@ USUAL_COUNT = 10  # whole weights of a lesser mean may well be a survey's
 
 @dataclass(frozen=True, eq=False)
 class People:
-    """`rows` holds each person's row, in a table of `n_cells` rows."""
+    """The people of a table of cell counts.
+
+    Attributes:
+        rows: Each person's row in the table.
+        n_cells: The table's number of rows.
+        index: The table's index, if it has one.
+    """
 
     rows: np.ndarray
     n_cells: int
+    index: pd.Index | None = None
 
     @classmethod
-    def of(cls, counts: ColumnLike) -> People:
+    def of(cls, counts: ColumnLike, index: pd.Index | None = None) -> People:
         """From the number of people in each row of a table, which must be whole."""
         advice = "Give the number of people in each row: 0, 1, 2 and so on."
         counts = columns.numbers(counts, "counts", advice).ravel()
@@ -41,7 +48,8 @@ class People:
         if not 0 < counts.sum() <= MOST_PEOPLE:
             problem = f" adds up to {counts.sum():,.0f}. It may count 1 to {MOST_PEOPLE:,} people."
             raise InputError(Argument("counts"), problem)
-        return cls(np.repeat(np.arange(len(counts)), counts.astype(np.int64)), len(counts))
+        rows = np.repeat(np.arange(len(counts)), counts.astype(np.int64))
+        return cls(rows, n_cells=len(counts), index=index)
 
     def repeated(self, values: ColumnLike) -> ColumnLike:
         """What has a value for each row of the table, with one for each person. Anything else, such

@@ -126,7 +126,7 @@ class Given:
         if not table.in_memory:
             raise InputError(Argument("counts"), " needs a table in memory. Call its compute().")
         given = self.gathered(table)
-        people = People.of(given.counts)
+        people = People.of(given.counts, index=columns.index_of(table.raw))
         narrow = {name: people.repeated(values) for name, values in given._narrow.items()}
         return as_table(people.repeated(table.raw)), given._with(narrow), people
 

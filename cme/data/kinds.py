@@ -11,7 +11,7 @@ from pandas.api import types
 
 from cme.compute.backend import Array, Backend
 from cme.compute.tails import HEAVY_TAILS
-from cme.data.columns import Label, label_text
+from cme.data.columns import Label, check_size, label_text
 from cme.data.times import PROBE_ROWS, as_seconds, time_form
 from cme.errors import Advice, Argument, InputError, Row
 
@@ -101,6 +101,7 @@ class NumberColumn:
         seen = values[~np.isnan(values)]
         if not len(seen):
             return cls(name, kind, gaps=0.0, median=np.nan)
+        check_size(seen, _named(name))
         low, first, median, third, high = np.quantile(seen, [0, 0.25, 0.5, 0.75, 1])
         number = cls(name, kind, gaps=1 - len(seen) / len(values), median=median)
         if high - low <= CONSTANT * abs(high):

@@ -222,9 +222,17 @@ class Log(Population):
             digest=_digest(n, digest_frame),
         )
 
-    def aligned(self, values: ColumnLike) -> ColumnLike:
+    def check_index(self, **inputs: ColumnLike) -> None:
+        """Refuses a pandas input whose index is not that of the user's table."""
+        index = self.people.index if self.people else columns.index_of(self.table.raw)
+        columns.check_index(index, inputs)
+
+    def aligned(self, values: ColumnLike, role: str) -> ColumnLike:
         """An argument that may go with the rows of the user's table, made to go with these."""
-        return self.people.repeated(values) if self.people else values
+        if self.people is None:
+            return values
+        self.check_index(**{role: values})
+        return self.people.repeated(values)
 
     def column(self, name: Label) -> ColumnLike:
         """One whole context column."""

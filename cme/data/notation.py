@@ -74,7 +74,7 @@ class Notation:
             return _map_levels(column, self._level)
         if self.holds == BOOLEANS:
             return _map_levels(column, self._truth)
-        if column.dtype.kind == "O":
+        if column.dtype.kind in "OU":
             column = _map_levels(column, self._cell)
         if self.holds == NUMBERS:
             return column.mask(column.isin(self.missing_numbers)) if self.missing else column

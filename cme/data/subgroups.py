@@ -21,7 +21,7 @@ def by_column(log: Log, by: ColumnLike) -> tuple[ColumnLike, bool]:
         return gather(log.table, by=log.column(by))["by"], True
     if isinstance(by, list | tuple) and 0 < len(by) < MIN_ROWS:
         return pd.DataFrame(gather(log.table, **{str(name): log.column(name) for name in by})), True
-    return gather(log.table, by=log.aligned(by))["by"], False
+    return gather(log.table, by=log.aligned(by, "by"))["by"], False
 
 
 @dataclass(frozen=True, eq=False)

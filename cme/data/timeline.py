@@ -7,10 +7,10 @@ from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
-import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
+from cme.data.times import as_times
 from cme.errors import Argument, InputError, LoggedValue, Message
 from cme.findings import Finding
 
@@ -41,9 +41,7 @@ class Chronology:
     def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
         """Checks and sorts the rows. `terminal` is a column, or one True or False for all
         episodes."""
-        for name, given in ("episode", episode), ("step", step):
-            if given is None:
-                raise InputError(Argument(name), f" is missing: give each row's {name}.")
+        columns.require(episode=episode, step=step)
         codes, names = columns.labels(episode, "episode")
         times, shown = as_times(step, "step")
         order = np.lexsort((times, codes))
@@ -55,7 +53,7 @@ class Chronology:
             ended[inner] = False
         elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
-            ended = flags(terminal, "terminal", advice)[order]
+            ended = columns.flags(terminal, "terminal", advice)[order]
 
         def at(row: int) -> str:
             return columns.label_text(shown.iloc[order[row]])
@@ -124,13 +122,9 @@ class Chronology:
 
     def per_episode(self, values: np.ndarray, argument: str) -> np.ndarray:
         """The one value that each episode has in a column of the table."""
-        values = values[self.order]
-        differs = values != values[self.starts][self.episode]
-        if differs.any():
-            name = columns.label_text(self.names[self.episode[differs.argmax()]])
-            problem = f" changes within episode {name!r}. Give all of an episode's rows the same."
-            raise InputError(Argument(argument), problem)
-        return values[self.starts]
+        return columns.one_for_each(
+            values[self.order], self.episode, self.names, argument=argument, owner="episode"
+        )
 
     def places_of(self, episodes: np.ndarray, most: int) -> np.ndarray:
         """The places of the rows of these episodes, in turn, up to `most` of them."""
@@ -183,30 +177,6 @@ def check_horizon(horizon: object, discount: object) -> None:
         raise InputError(Argument("discount"), f" must lie between 0 and 1, not {discount!r}.")
 
 
-def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
-    """Numbers, dates or durations as numbers, and as the user wrote them. Text may be a date in the
-    one order that cannot be misread, 2024-03-31. Periods and ordered categories are counted."""
-    shown = _one_column(column, argument)
-    advice = f"Give every row its {argument}, as a number or a date."
-    if isinstance(shown.dtype, pd.PeriodDtype):
-        counts = pd.Series(pd.PeriodIndex(shown).asi8, shown.index)
-        return columns.numbers(counts.where(shown.notna()), argument, advice), shown
-    if isinstance(shown.dtype, pd.CategoricalDtype) and shown.cat.ordered:
-        return columns.numbers(shown.cat.codes.where(shown.notna()), argument, advice), shown
-    if shown.dtype.kind == "O" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
-        shown = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
-        shown = shown.dt.tz_localize(None)
-    values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
-    return columns.numbers(values, argument, advice), shown
-
-
-def _one_column(values: ColumnLike, argument: str) -> pd.Series:
-    frame = pd.DataFrame(columns.to_pandas(values))
-    if frame.shape[1] != 1:
-        raise InputError(Argument(argument), f" must be one column, not {frame.shape[1]}.")
-    return frame.iloc[:, 0].rename(getattr(values, "name", None))
-
-
 def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
     """The usual distance between two steps. A median, so that months may differ in length."""
     counted = not len(gaps) or (gaps.min() == 1 and np.all(times == np.round(times)))
@@ -218,14 +188,6 @@ def _is_grid(strides: np.ndarray) -> bool:
     are one stride, and nearly all are whole."""
     is_whole = np.abs(strides - np.round(strides)) < JITTER
     return bool(np.mean(strides < 1.5) > 0.5 and is_whole.mean() >= ON_GRID)
-
-
-def flags(column: ColumnLike, argument: str, advice: str) -> np.ndarray:
-    """A column of true and false, or of 1 and 0."""
-    values = columns.numbers(_one_column(column, argument), argument, advice)
-    if (odd := (values != 0) & (values != 1)).any():
-        raise InputError(Argument(argument), f" holds {values[odd.argmax()]:g}. {advice}")
-    return values == 1
 
 
 def _late_starts(times: np.ndarray, names: np.ndarray) -> list[Finding]:

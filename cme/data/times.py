@@ -1,4 +1,4 @@
-"""Dates, durations and clock times, each as a number of seconds."""
+"""Dates, durations and clock times as numbers: in a context column, and as the time of a row."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import re
 import numpy as np
 import pandas as pd
 from pandas.api import types
+
+from cme.data import columns
+from cme.data.columns import ColumnLike
 
 DATES, DURATIONS, CLOCK_TIMES = "dates", "durations", "clock times"
 PROBE_ROWS = 100  # enough to tell most text from clock times, without reading it all
@@ -56,3 +59,26 @@ def seconds_since_midnight(time: object) -> float:
     assert match is not None
     hours, minutes, seconds = match.groups("0")
     return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
+
+
+def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
+    """A column that puts the rows in order, as (n,) numbers, and as labels to show for them.
+
+    Dates and durations count seconds from the earliest. Text may be a date in the one order that
+    cannot be misread, 2024-03-31. Periods and ordered categories are numbered.
+    """
+    shown = columns.one_column(column, argument)
+    if isinstance(shown.dtype, pd.CategoricalDtype) and not shown.cat.ordered:
+        shown = shown.astype(object).infer_objects()
+
+    if isinstance(shown.dtype, pd.PeriodDtype):
+        values = pd.Series(pd.PeriodIndex(shown).asi8, shown.index).where(shown.notna())
+    elif isinstance(shown.dtype, pd.CategoricalDtype):
+        values = shown.cat.codes.where(shown.notna())
+    else:
+        if shown.dtype.kind in "OU" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
+            dates = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
+            shown = dates.dt.tz_localize(None)
+        values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
+    advice = f"Give every row its {argument}, as a number or a date."
+    return columns.numbers(values, argument, advice), shown

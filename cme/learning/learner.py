@@ -461,6 +461,7 @@ class PolicyLearner(BaseEstimator):
 
 def _cost_table(costs: Costs, given: TableLike, log: Log) -> np.ndarray:
     """The costs of each row of a log, from any table that goes with the user's rows."""
+    log.check_index(cost=given)
     if log.people is None or given is None:
         return costs.table(given, log.n_rows)
     return costs.table(given, log.people.n_cells)[log.people.rows]
@@ -470,7 +471,7 @@ def _logged_items(encoded: Encoded, given: Given, costs: Costs) -> np.ndarray | 
     """Each row's item, if the actions are items that have costs."""
     if not (isinstance(encoded.space, Slate) and costs.any):
         return None
-    return np.asarray(to_pandas(encoded.log.aligned(given.action)))
+    return np.asarray(to_pandas(encoded.log.aligned(given.action, "action")))
 
 
 def restored(saved: SavedLearner) -> PolicyLearner:

@@ -264,6 +264,13 @@ class OutcomeRegression:
         named = {encoder.owners[part.term.level.columns[0]]: part for part in parts}
         return {name: part for name, part in named.items() if name in numbers}
 
+    def held_out_under(self, code: int) -> np.ndarray:
+        """(n,): each row's held-out prediction of the standardised outcome under one action."""
+        data = self.data
+        action = np.full(data.log.n_rows, code)
+        found = data.design.sum(self.predictor.held_out, action=action, folds=data.folds).value
+        return (found.blended or found.kernel).joined()
+
     def in_own_units(self, standard: np.ndarray) -> np.ndarray:
         """Predictions in standard units, turned back into the outcome's."""
         return self.centre + self.scale * standard

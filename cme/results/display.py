@@ -35,7 +35,9 @@ def rounded(value: float, stderr: float) -> str:
     if not 0 < stderr < np.inf:
         return shown(value, 6)
     places = 1 - int(np.floor(np.log10(stderr)))
-    return shown(value) if places > MOST_PLACES else f"{value:z,.{max(places, 0)}f}"
+    if places > MOST_PLACES or stderr >= LARGEST:
+        return shown(value)
+    return f"{value:z,.{max(places, 0)}f}"
 
 
 def pvalue_text(value: float) -> str:

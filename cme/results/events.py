@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cme.results.display import Json, Result, plain
+from cme.results.display import Json, Result, plain, pvalue_text, rounded
 from cme.results.estimate import Estimate, Estimates
 from cme.results.joint import largest_gap
 
@@ -32,11 +32,18 @@ class Pretrend(Result):
         statistic: The largest gap of a lag or of the lags' average, as a normal score.
         pvalue: The chance of one so large among them all, with their correlations allowed for.
         n_lags: How many had enough units to be tested by themselves.
+        drift: How fast the cohorts moved away from their controls before they started, a period.
+            Its interval holds the steady drifts that the earlier lags cannot rule out. It is None
+            if too few units were seen then.
+        detrended: The effect on the treated, if that drift went on. Its interval holds whatever
+            the drift is, so long as it is steady, and is therefore wider than the effect's own.
     """
 
     statistic: float
     pvalue: float
     n_lags: int
+    drift: Estimate | None = None
+    detrended: Estimate | None = None
 
     @classmethod
     def of(cls, lags: Sequence[Estimate], *, average: Estimate | None, seed: int) -> Pretrend:
@@ -47,11 +54,34 @@ class Pretrend(Result):
         found = largest_gap([*lags, average], seed=seed)
         return cls(found.statistic, found.pvalue, len(lags))
 
+    def caveat(self) -> str:
+        """What trend the test could have missed, and what that would do to the effect."""
+        if np.isnan(self.pvalue):
+            return "With one period before the start, earlier trends cannot be tested."
+        if self.drift is None or self.detrended is None:
+            return "Too few units were seen in the earlier periods to rule out any drift."
+        effect = rounded(self.detrended.value, self.detrended.stderr)
+        return (
+            f"The earlier periods allow a steady drift from the controls of {_span(self.drift)} a "
+            f"period. Allowing for it, the effect is {effect} (95% interval "
+            f"{_span(self.detrended)})."
+        )
+
     def lines(self) -> list[str]:
         if np.isnan(self.pvalue):
-            return ["With one period before the start, earlier trends cannot be tested."]
+            return [self.caveat()]
         lags = f"{self.n_lags} earlier lag{'s' * (self.n_lags != 1)}, and the average of all"
-        return [f"Test of parallel trends before the start: p = {self.pvalue:.2g} ({lags})."]
+        test = f"Test of parallel trends before the start: {pvalue_text(self.pvalue)} ({lags})."
+        return [test, self.caveat()]
 
     def to_dict(self) -> Json:
-        return dict(plain(vars(self)))
+        fields = dict(vars(self))
+        for name, each in ("drift", self.drift), ("detrended", self.detrended):
+            if each is not None:
+                fields[name] = {"value": each.value, "interval": each.interval()}
+        return dict(plain(fields))
+
+
+def _span(estimate: Estimate) -> str:
+    """The 95% interval, as "low to high"."""
+    return " to ".join(rounded(end, estimate.stderr) for end in estimate.interval())

@@ -118,7 +118,7 @@ class PanelFindings:
         blocks: list[str | Table] = [direction if effect.reliable else self._effect_table()]
         checks = [basis.SIZE] if self.log.context is None else [basis.OVERLAP, basis.SIZE]
         if not np.isnan(test.pvalue):
-            blocks += test.lines()
+            blocks.append(test.lines()[0])  # the rest is among the effect's notes
             checks.append(basis.EARLIER_TRENDS)
         return wording.summarise(
             self.answer(),

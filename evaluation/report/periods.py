@@ -15,7 +15,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from cme import Estimate, PolicyEvaluator
-from cme.data.timeline import as_times
+from cme.data.times import as_times
 from cme.estimation.analysis import estimate
 from cme.estimation.answers import answer
 from cme.nuisance.question import Question

@@ -190,7 +190,7 @@ class PolicyEvaluator(BaseEstimator):
         # Step 5: what each policy does on the population.
         population = nuisances.log.population(X, groups, nuisances.settings.seed)
         if X is None:
-            policies = [nuisances.log.aligned(policy) for policy in policies]
+            policies = [nuisances.log.aligned(policy, "policy") for policy in policies]
         questions = [Question.of(nuisances, population, policy) for policy in policies]
         # Steps 6 to 8: the weights, the scores and the checks.
         return answer(nuisances, questions)

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cme.designs.panel.context import ContextModel
-from cme.designs.panel.table import Panel
+from cme.designs.panel.table import FEWEST_CONTROLS, Panel
 
-FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
+ROUNDING = 8 * np.finfo(float).eps  # of the largest outcome: a smaller residual is none
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Comparisons:
         correction: (m,): the part of the gains that the weights, and not the model, account for.
         plain: (m,): the total gain, were the context ignored.
         outcomes: (m,): the treated units' total outcome.
+        elapsed: (m,): their total time since the base period, which is negative before it.
     """
 
     treated: np.ndarray
@@ -41,70 +42,112 @@ class Comparisons:
     correction: np.ndarray
     plain: np.ndarray
     outcomes: np.ndarray
+    elapsed: np.ndarray
 
     @classmethod
     def empty(cls, n_units: int, n_columns: int) -> Comparisons:
-        by_unit = [np.zeros((n_units, n_columns), order="F") for _ in range(4)]
-        return cls(*by_unit, *np.zeros((3, n_columns)))
+        return cls(
+            treated=np.zeros((n_units, n_columns), order="F"),
+            controls=np.zeros((n_units, n_columns), order="F"),
+            gains=np.zeros((n_units, n_columns), order="F"),
+            noise=np.zeros((n_units, n_columns), order="F"),
+            correction=np.zeros(n_columns),
+            plain=np.zeros(n_columns),
+            outcomes=np.zeros(n_columns),
+            elapsed=np.zeros(n_columns),
+        )
 
     def add(self, other: Comparisons, *, first_column: int) -> None:
         """Adds the other's columns to as many of these, in place."""
         for name, values in vars(other).items():
             getattr(self, name)[..., first_column : first_column + values.shape[-1]] += values
 
-    def total(self, columns: slice) -> Comparisons:
-        """Some columns' sums, with no axis for the column."""
-        return Comparisons(**{k: v[..., columns].sum(axis=-1) for k, v in vars(self).items()})
+    def total(self, columns: np.ndarray | list[int]) -> Comparisons:
+        """The sums of some columns, given by a mask or by number, with no axis for the column."""
+        return Comparisons(
+            **{name: values[..., columns].sum(axis=-1) for name, values in vars(self).items()}
+        )
+
+    @property
+    def mean_elapsed(self) -> float:
+        """For a `total`: the bias that a drift of 1 a period from the controls would give it."""
+        return float(self.elapsed / self.treated.sum())
+
+
+def compare_by_lag(panel: Panel, context: ContextModel | None) -> tuple[np.ndarray, Comparisons]:
+    """The lags, which count the periods since a start, and all the cohorts' sums for each."""
+    lags = np.arange(-panel.starts[-1], len(panel.periods) - panel.starts[0])
+    sums = Comparisons.empty(len(panel.units), len(lags))
+    for start in panel.starts:
+        sums.add(compare(panel, start, context), first_column=panel.starts[-1] - start)
+    return lags, sums
 
 
 def compare(panel: Panel, start: int, context: ContextModel | None) -> Comparisons:
-    """A column for each period. It is empty in the base period, and where either side is."""
-    base, periods = panel.base_period(start), np.arange(len(panel.periods))
+    """One cohort's sums, with a column for each period. A column is empty in the base period, and
+    where either side lacks units."""
+    base = panel.base_period(start)
+    cutoffs = panel.cutoffs(np.maximum(np.arange(len(panel.periods)), start))
+
+    # The two sides' weights, (N, T), among the units that are seen in both periods.
     change = panel.y - panel.y[:, [base]]
-    is_seen, rounds = ~np.isnan(change), panel.round_of(np.maximum(periods, start))
+    is_seen = ~np.isnan(change)
+    change = np.where(is_seen, change, 0)
     is_treated = is_seen & (panel.start == start)[:, None]
-    is_control = is_seen & (panel.start[:, None] > rounds)
+    is_control = is_seen & (panel.start[:, None] > cutoffs)
     is_usable = is_treated.any(axis=0) & (is_control.sum(axis=0) >= FEWEST_CONTROLS)
     is_usable[base] = False
-    treated, controls = (panel.weights[:, None] * (s & is_usable) for s in (is_treated, is_control))
-    change, sizes, even = np.where(is_seen, change, 0), treated.sum(axis=0), _shares(controls)
+    is_control &= is_usable
+    treated = panel.weights[:, None] * (is_treated & is_usable)
+    even = _shares(panel.weights[:, None] * is_control)
 
-    residuals, weights = change, even
+    # Δ − m(x), and w. With no context they are Δ, and the controls' own shares.
+    residuals = change
+    weights = even
     if context:
         residuals = change - (context.paths - context.paths[:, [base]])
-        balanced = [context.weights.get((start, last), panel.weights) for last in rounds.tolist()]
-        weights = np.transpose(balanced) * (controls > 0)
+        balanced = [context.weights.get((start, each), panel.weights) for each in cutoffs.tolist()]
+        weights = np.transpose(balanced) * is_control
         weights = _calibrated(weights, even=even, target=_shares(treated), index=context.index)
-    level = _column_sums(weights, residuals)
+    control_mean = _column_sums(weights, residuals)
+    excess = residuals - control_mean
+    excess[np.abs(excess) <= ROUNDING * panel.largest_outcome] = 0
+
+    sizes = treated.sum(axis=0)
     return Comparisons(
         treated=treated,
-        controls=controls > 0,
-        gains=treated * (residuals - level),
-        noise=sizes * weights * (residuals - level),
-        correction=sizes * (_column_sums(even, residuals) - level),
+        controls=is_control,
+        gains=treated * excess,
+        noise=sizes * weights * excess,
+        correction=sizes * (_column_sums(even, residuals) - control_mean),
         plain=_column_sums(treated, change) - sizes * _column_sums(even, change),
         outcomes=_column_sums(treated, np.where(is_seen, panel.y, 0)),
+        elapsed=sizes * (panel.times - panel.times[base]),
     )
 
 
 def _calibrated(
     weights: np.ndarray, *, even: np.ndarray, target: np.ndarray, index: np.ndarray
 ) -> np.ndarray:
-    """(N, T) weights that sum to 1 over each period's controls, and give the `index` its mean under
-    the `target`. That makes up for gaps, and for the weights' penalty."""
+    """The (N, T) balancing `weights`, made to sum to 1 over each period's controls, and to give the
+    (N,) `index` the mean that the `target` shares give it. That makes up for gaps, and for the
+    weights' penalty. Both moves are in proportion to the controls' `even` shares."""
     weights = weights / len(weights)
     weights = weights + even * (1 - weights.sum(axis=0))
+
+    imbalance = index @ (target - weights)
     centred = index[:, None] - index @ even
-    variance = _column_sums(even, centred**2) + _column_sums(
-        even, even
-    )  # with one unit's worth more
-    return weights + even * centred * (index @ (target - weights)) / np.maximum(variance, 1e-12)
+    penalty = _column_sums(even, even)  # one unit's worth
+    variance = _column_sums(even, centred**2) + penalty
+    return weights + even * centred * imbalance / np.maximum(variance, 1e-12)
 
 
 def _shares(weights: np.ndarray) -> np.ndarray:
+    """Each column over its sum. An empty one stays 0."""
     totals = weights.sum(axis=0)
     return weights / np.where(totals > 0, totals, 1)
 
 
 def _column_sums(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(T,): Σₙ weights × values, for two (N, T) arrays."""
     return np.einsum("nt,nt->t", weights, values)

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from cme.data.given import Given
 from cme.data.log import MIN_ROWS
-from cme.designs.panel.table import Panel
+from cme.designs.panel.table import FEWEST_CONTROLS, Panel
 from cme.errors import Argument, InputError
 from cme.estimation.allowance import faintness
 from cme.estimation.counterfactual import counterfactuals
@@ -35,8 +35,8 @@ class ContextModel:
         index: (N,): the trend that each unit's context predicts, held out, with a spread of 1.
         paths: (N, T): each unit's predicted path without the treatment, but for a level of its own
             and a level for each period.
-        weights: By (s, r): (N,) weights under which the units that start after period r resemble
-            those that start in period s.
+        weights: By (start, cutoff): (N,) weights under which the units that start after the cutoff
+            resemble the cohort of that start.
     """
 
     nuisances: Nuisances
@@ -46,28 +46,33 @@ class ContextModel:
 
     @classmethod
     def fit(cls, panel: Panel, settings: Settings) -> ContextModel:
+        # Step 2: the kernel, and the trend that it predicts for a unit that starts late.
         nuisances = _learn_kernel(panel, settings)
-        data, n_units = nuisances.data, len(panel.units)
-        late = np.zeros(n_units, int)
-        found = data.design.sum(nuisances.outcome.predictor.held_out, action=late, folds=data.folds)
-        index = (found.value.blended or found.value.kernel).joined()
+        index = nuisances.outcome.held_out_under(0)
         index = (index - index.mean()) / (index.std() or 1.0)
 
-        changes, steps = np.diff(panel.y), np.zeros(panel.y.shape)
-        weights: dict[tuple[int, int], np.ndarray] = {}
-        rounds = panel.round_of(np.arange(len(panel.periods)))
+        # Step 3: for each set of controls, their regression and their weights.
+        changes = np.diff(panel.y)  # (N, T − 1): into each period from the one before
+        predicted = np.zeros(changes.shape)
+        cutoffs = panel.cutoffs(np.arange(len(panel.periods)))
         targets = {start: _mean_features(nuisances, panel.start == start) for start in panel.starts}
-        for last in np.unique(rounds).tolist():
-            if (is_control := panel.start > last).sum() < 2:
+        weights: dict[tuple[int, int], np.ndarray] = {}
+        for cutoff in np.unique(cutoffs).tolist():
+            is_control = panel.start > cutoff
+            if is_control.sum() < FEWEST_CONTROLS:
                 continue
-            periods = np.flatnonzero(rounds[1:] == last)
-            steps[:, periods + 1] = _predicted(nuisances, changes[:, periods], index, is_control)
-            if starts := [start for start in panel.starts if start <= last]:
+            is_served = cutoffs[1:] == cutoff
+            predicted[:, is_served] = _predicted(
+                nuisances, changes[:, is_served], index=index, is_control=is_control
+            )
+            if starts := [start for start in panel.starts if start <= cutoff]:
                 means = np.column_stack([targets[start] for start in starts])
                 controls = nuisances.log.within(is_control).weights
-                balanced = balance(data.design, controls, target_means=means)
-                weights |= {(s, last): own for s, own in zip(starts, balanced.T, strict=True)}
-        return cls(nuisances, index, steps.cumsum(axis=1), weights)
+                balanced = balance(nuisances.data.design, controls, target_means=means)
+                for start, own in zip(starts, balanced.T, strict=True):
+                    weights[start, cutoff] = own
+        paths = np.pad(predicted, [(0, 0), (1, 0)]).cumsum(axis=1)
+        return cls(nuisances, index=index, paths=paths, weights=weights)
 
     @property
     def faintness(self) -> float:
@@ -78,7 +83,8 @@ class ContextModel:
         """What is odd in the context, and whether the last to start include units like the others.
         Those count by the (N,) weights `treated`."""
         log = self.nuisances.log
-        if not (treated := treated * (log.action == 1)).any():
+        treated = treated * (log.action == 1)
+        if not treated.any():
             return list(log.findings)
         population = replace(log, weights=treated / treated.mean())
         question = replace(Question.of(self.nuisances, population, False), rows=log.weights)
@@ -96,13 +102,18 @@ class ContextModel:
 
 
 def _learn_kernel(panel: Panel, settings: Settings) -> Nuisances:
+    """A one-step study of the units, from which the features and the checks of overlap come."""
     if (n_units := len(panel.units)) < MIN_ROWS:
         problem = f" needs at least {MIN_ROWS} units to adjust for, and the panel has {n_units}."
         raise InputError(Argument("X"), problem)
-    late_start = max(np.quantile(panel.start, 1 - LATE_SHARE, method="higher"), panel.starts[0] + 1)
+    if panel.against_never:
+        late_start = len(panel.periods)
+    else:
+        late_start = int(np.quantile(panel.start, 1 - LATE_SHARE, method="higher"))
+        late_start = max(late_start, panel.starts[0] + 1)
     given = Given(
-        _own_trends(panel, seed=settings.seed),
-        panel.start < (len(panel.periods) if panel.against_never else late_start),
+        y=_own_trends(panel, seed=settings.seed),
+        action=panel.start < late_start,
         groups=panel.units.clusters,
         sample_weight=panel.weights,
     )
@@ -124,36 +135,42 @@ def _own_trends(panel: Panel, *, seed: int) -> np.ndarray:
     """(N,): the first principal component of what the means by unit, by period and by time since
     the start leave. It is a slope where units drift apart, and a season where they swing."""
     unit, period = np.nonzero(~np.isnan(panel.y))
-    left, lag = panel.y[unit, period], np.maximum(period - panel.start[unit] + 1, 0)
+    left = panel.y[unit, period]
+    lag = np.maximum(period - panel.start[unit] + 1, 0)  # 0 for every untreated period
     for _ in range(SWEEPS):
         for codes in period, lag, unit:
-            left = left - (np.bincount(codes, left) / np.maximum(np.bincount(codes), 1))[codes]
+            means = np.bincount(codes, left) / np.maximum(np.bincount(codes), 1)
+            left = left - means[codes]
     table = np.zeros(panel.y.shape)
     table[unit, period] = left
     return randomized_svd(table, 1, random_state=seed)[0][:, 0]
 
 
 def _predicted(
-    nuisances: Nuisances, changes: np.ndarray, index: np.ndarray, is_control: np.ndarray
+    nuisances: Nuisances, changes: np.ndarray, *, index: np.ndarray, is_control: np.ndarray
 ) -> np.ndarray:
-    """(N, m): the controls' regression of m changes on the context. It is a line in the index, and
-    a held-out ridge fit to what that leaves."""
-    data, own = nuisances.data, nuisances.log.weights * is_control
-    weights, changes = own[:, None] * ~np.isnan(changes), np.nan_to_num(changes)
+    """(N, m): the controls' regression of (N, m) `changes`, which may have gaps, on the context. It
+    is a line in the index, and a held-out ridge fit to what that leaves."""
+    data = nuisances.data
+    unit_weights = nuisances.log.weights * is_control
+    weights = unit_weights[:, None] * ~np.isnan(changes)
+    changes = np.nan_to_num(changes)
+
     totals = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
     centred = index[:, None] - index @ weights / totals
     changes = changes - np.sum(weights * changes, axis=0) / totals
-    slopes = np.sum(weights * centred * changes, axis=0) / (
-        np.sum(weights * centred**2, axis=0) + 1
-    )
-    left = (weights > 0) * (changes - centred * slopes)
+    squares = np.sum(weights * centred**2, axis=0) + 1  # with a penalty of one unit's worth
+    line = centred * (np.sum(weights * centred * changes, axis=0) / squares)
+
+    left = (weights > 0) * (changes - line)
     if not left.any():
-        return centred * slopes
+        return line
     blocks = nuisances.outcome.cross_fit.blocks
-    rest = held_out_fit(data.design, left, weights=own, folds=data.folds, blocks=blocks)
-    return centred * slopes + rest
+    rest = held_out_fit(data.design, left, weights=unit_weights, folds=data.folds, blocks=blocks)
+    return line + rest
 
 
 def _mean_features(nuisances: Nuisances, rows: np.ndarray) -> np.ndarray:
+    """The features' weighted mean over the units that an (N,) mask selects."""
     weights = nuisances.log.within(rows).weights
     return nuisances.data.design.target_mean(weights=weights).value[:, 0]

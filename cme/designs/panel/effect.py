@@ -10,31 +10,21 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cme.checks.size import MIN_GROUPS
 from cme.compute.blocks import one_blas_thread
 from cme.data.columns import ColumnLike, label_text
 from cme.data.log import Seed
 from cme.data.table import TableLike
-from cme.data.units import by_cluster
-from cme.designs.panel.cohort import FEWEST_CONTROLS, Comparisons, compare
+from cme.designs.panel import checks
+from cme.designs.panel.averages import Averager
+from cme.designs.panel.cohort import compare, compare_by_lag
 from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
 from cme.errors import Argument, InputError
-from cme.estimation.allowance import LEARNED_SHARE
-from cme.findings import Finding
-from cme.inference.bias import Allowance, BiasSigns
-from cme.inference.scores import Scores, effective_size
+from cme.findings import announce
 from cme.kernels import Kernel
 from cme.nuisance.settings import Settings
-from cme.results.diagnostics import Diagnostics
-from cme.results.estimate import Estimate, Estimates
+from cme.results.estimate import Estimates
 from cme.results.events import EventStudy, Pretrend
-
-PRETREND_LEVEL = 0.02  # parallel trends are marked unreliable this often
-ASSUMPTION = (
-    "Without the treatment, units of like context are taken to have moved in parallel, and no unit "
-    "to have responded before its start."
-)
 
 
 class PanelEffect(BaseEstimator):
@@ -119,86 +109,67 @@ class PanelEffect(BaseEstimator):
             groups=groups,
             sample_weight=sample_weight,
         )
-        _refuse_without_contrast(panel)
+        checks.refuse_without_contrast(panel)
+        announce(panel.findings, stacklevel=3)
+
+        # Steps 2 and 3: the kernel, the model of the trends, and the balancing weights.
         settings = Settings.of(self, panel.contexts)
         context = ContextModel.fit(panel, settings) if panel.contexts.shape[1] else None
-        self._panel, self._context = panel, context
 
-        # Step 2: each cohort's effect in each period, added up by the time since the start.
-        zero = panel.starts[-1]  # the column of lag 0
-        by_lag = Comparisons.empty(len(panel.units), zero + len(panel.periods) - panel.starts[0])
-        for start in panel.starts:
-            by_lag.add(compare(panel, start, context), first_column=zero - start)
-        after, before = by_lag.total(slice(zero, None)), by_lag.total(slice(zero))
+        # Step 4: each cohort's effect in each period, added up by the time since the start.
+        lags, by_lag = compare_by_lag(panel, context)
+        before = by_lag.total(lags < 0)
+        after = by_lag.total(lags >= 0)
         if not after.treated.any():
-            raise _no_contrast()
-        lags = {
-            column - zero: self._estimate(
-                by_lag.total(slice(column, column + 1)), f"lag {column - zero}"
-            )
-            for column in np.flatnonzero(by_lag.treated.any(axis=0)).tolist()
-        }
+            raise checks.no_contrast()
+        is_used = by_lag.treated.any(axis=0)
+        sums = {lag: by_lag.total(lags == lag) for lag in lags[is_used].tolist()}
 
-        # Step 3: the test of the earlier lags. Their average is the best sign of a steady drift.
-        earlier = [each for lag, each in lags.items() if lag < 0 and each.diagnostics.reliable]
-        average = self._estimate(before, "before the start") if before.treated.any() else None
-        self._pretrend = Pretrend.of(earlier, average=average, seed=settings.seed)
-
-        # Step 4: the average over all the treated unit-periods, with the checks of the design.
-        self._findings = _diverging(self._pretrend)
-        self._findings += context.findings(after.treated) if context else []
-        effect = self._checked(self._estimate(after, "effect on the treated"))
-        notes = _left_out(panel, after) + ([] if average else self._pretrend.lines())
-        self.effect_ = replace(effect, diagnostics=effect.diagnostics.with_notes(*notes))
-        self._by_lag = {lag: self._checked(each) for lag, each in lags.items()}
-        self.units_, self.n_features_in_ = panel.units.ids.to_numpy(), panel.contexts.shape[1]
-        sides = {"treated": by_lag.treated, "control": by_lag.controls}
-        counts = pd.DataFrame({side: np.count_nonzero(v, axis=0) for side, v in sides.items()})
-        self.sizes_ = counts.set_axis(pd.Index(counts.index - zero, name="lag")).loc[list(lags)]
-        sizes = np.bincount(panel.start, minlength=len(panel.periods))[: len(panel.periods)]
-        self.starts_ = pd.Series(sizes, panel.periods, name="units")[sizes > 0]
-        return self
-
-    def _estimate(self, sums: Comparisons, name: str) -> Estimate:
-        """From one column. Each cohort counts by its size, which is itself an estimate."""
-        units, total = self._panel.units, sums.treated.sum()
-        scores = Scores.of(sums.gains - sums.noise, units) / Scores.of(sums.treated, units)
-        if self._context:
-            signs = BiasSigns(
-                correction=LEARNED_SHARE * float(sums.correction / total),
-                adjustment=float(scores.mean - sums.plain / total),
-            )
-            noise = float(np.linalg.norm(by_cluster(sums.noise, units.clusters)) / total)
-            allowance = Allowance(signs, noise=noise, faintness=self._context.faintness)
-            scores = replace(scores, allowance=allowance)
-        sizes = {
-            side: effective_size(by_cluster(self._panel.weights * (part > 0), units.clusters))
-            for side, part in {"treated": sums.treated, "control": sums.controls}.items()
-        }
-        checks = Diagnostics.of(
-            _few_units(sizes), effective_sample_size=min(sizes.values()), assumption=ASSUMPTION
+        # Step 5: the test of the earlier lags. Their average is the best sign of a steady drift.
+        averager = Averager(panel, context, self.greater_is_better)
+        earlier = [averager.estimate(sums[lag], f"lag {lag}") for lag in sums if lag < 0]
+        pretrend = Pretrend.of(
+            [each for each in earlier if each.reliable],
+            average=averager.estimate(before, "before the start") if earlier else None,
+            seed=settings.seed,
         )
-        baseline = float(sums.outcomes / total - scores.mean)
-        estimate = Estimate.of(scores, checks, name, self.greater_is_better, baseline=baseline)
-        # The few on one side carry most of the error, however many the other side has.
-        degrees = min(estimate.degrees_of_freedom, max(min(sizes.values()) - 1, 1))
-        return replace(estimate, degrees_of_freedom=degrees)
+        findings = [*checks.diverging(pretrend), *panel.findings]
+        findings += context.findings(after.treated) if context else []
+        averager = replace(averager, findings=tuple(findings))
 
-    def _checked(self, estimate: Estimate) -> Estimate:
-        return replace(estimate, diagnostics=estimate.diagnostics.with_findings(self._findings))
+        # Step 6: the average effect, and what a drift that the test missed would do to it.
+        effect = averager.estimate(after, "effect on the treated")
+        drift, detrended = averager.steady_drift(before, after)
+        pretrend = replace(pretrend, drift=drift, detrended=detrended)
+        notes = [*checks.left_out(panel, after), pretrend.caveat()]
+
+        self.effect_ = replace(effect, diagnostics=effect.diagnostics.with_notes(*notes))
+        self.units_ = panel.units.ids.to_numpy()
+        self.starts_ = panel.cohort_sizes()
+        sizes = {
+            "treated": np.count_nonzero(by_lag.treated, axis=0),
+            "control": np.count_nonzero(by_lag.controls, axis=0),
+        }
+        self.sizes_ = pd.DataFrame(sizes, index=pd.Index(lags, name="lag"))[is_used]
+        self.n_features_in_ = panel.contexts.shape[1]
+        self._averager = averager
+        self._by_lag = {lag: averager.estimate(sums[lag], f"lag {lag}") for lag in sums}
+        self._pretrend = pretrend
+        return self
 
     def cohort_effects(self) -> Estimates:
         """By (start, period): the effect in that period on the units that started then. Each is a
         change since the last period before the start, so those before it should show nothing."""
         check_is_fitted(self)
-        panel, effects = self._panel, Estimates()
+        panel = self._averager.panel
         periods = panel.periods.tolist()
+        effects = Estimates()
         for start in panel.starts:
-            sums = compare(panel, start, self._context)
+            sums = compare(panel, start, self._averager.context)
             for period in np.flatnonzero(sums.treated.any(axis=0)).tolist():
                 name = f"start {label_text(periods[start])}, in {label_text(periods[period])}"
-                found = self._estimate(sums.total(slice(period, period + 1)), name)
-                effects[periods[start], periods[period]] = self._checked(found)
+                effect = self._averager.estimate(sums.total([period]), name)
+                effects[periods[start], periods[period]] = effect
         return effects
 
     def event_study(self) -> EventStudy:
@@ -208,63 +179,7 @@ class PanelEffect(BaseEstimator):
         return EventStudy(self._by_lag)
 
     def pretrend(self) -> Pretrend:
-        """Did the cohorts move in parallel with their controls before they started?"""
+        """Did the cohorts move in parallel with their controls before they started? The result
+        also gives the steady drift that the test may have missed, and the effect without it."""
         check_is_fitted(self)
         return self._pretrend
-
-
-def _refuse_without_contrast(panel: Panel) -> None:
-    if not panel.starts:
-        raise _no_contrast()
-    if panel.against_never and np.sum(panel.start == len(panel.periods)) < FEWEST_CONTROLS:
-        problem = f"Fewer than {FEWEST_CONTROLS} units are never treated. Pass "
-        raise InputError(problem, Argument("controls", "not_yet"), ".")
-    if np.sum(panel.start > panel.starts[0]) < FEWEST_CONTROLS:
-        raise InputError(
-            f"Fewer than {FEWEST_CONTROLS} units are still untreated when the first ones start, so "
-            "the treatment cannot be told from the passing of time. Add units that start later, "
-            "or never.",
-            argument="treatment",
-        )
-
-
-def _no_contrast() -> InputError:
-    return InputError(
-        "No unit starts its ",
-        Argument("treatment"),
-        " after a period in which it was seen, while two others are still untreated. "
-        "Mark only the periods from each unit's start on, and not all of its rows.",
-    )
-
-
-def _few_units(sizes: dict[str, float]) -> list[Finding]:
-    return [
-        Finding(
-            f"few_{side}_units",
-            f"The answer rests on the equivalent of under {MIN_GROUPS} independent {side} units, "
-            "too few to measure its error.",
-        )
-        for side, size in sizes.items()
-        if size < MIN_GROUPS
-    ]
-
-
-def _diverging(test: Pretrend) -> list[Finding]:
-    if not test.pvalue < PRETREND_LEVEL:
-        return []
-    problem = (
-        f"The treated units were already moving apart from the others before they started (p = "
-        f"{test.pvalue:.2g}), so some of this is that trend. Add the columns that set them apart."
-    )
-    return [Finding("pretrend", problem)]
-
-
-def _left_out(panel: Panel, after: Comparisons) -> list[str]:
-    is_on = np.arange(len(panel.periods)) >= panel.start[:, None]
-    total = int(np.sum(is_on & ~np.isnan(panel.y)))
-    if not (unused := total - round(np.sum(after.treated / panel.weights))):
-        return []
-    return [
-        f"{unused:,} of the {total:,} treated unit-periods are left out: the unit was not seen "
-        "just before its start, or no others were still untreated."
-    ]

@@ -12,12 +12,15 @@ import pandas as pd
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.given import gather, table_with
-from cme.data.table import MemoryTable, TableLike, as_frame, is_dask
-from cme.data.timeline import as_times, flags
+from cme.data.suspects import odd_outcomes
+from cme.data.table import TableLike, as_frame, is_dask
+from cme.data.times import as_times
 from cme.data.units import Units
 from cme.errors import Argument, InputError
+from cme.findings import Finding
 
-MOST_ROUNDS = 25
+FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
+MOST_CUTOFFS = 25  # each set of controls costs a fit to the context
 MOST_CELLS_A_ROW, MOST_EMPTY_CELLS = 20, 100_000  # a sparser table of units × periods is a mistake
 
 
@@ -27,83 +30,62 @@ class Panel:
 
     Attributes:
         units: Known by the user's labels.
-        periods: The sorted times.
+        periods: The sorted times, as the user wrote them.
+        times: (T,): the same as numbers, on a scale on which the usual period lasts 1.
         y: (N, T): the mean outcome of each unit's rows in each period, and NaN where it has none.
         start: (N,): each unit's first treated period, and T if it is never seen treated.
         weights: (N,), positive and of mean 1.
-        contexts: X as it is in each unit's earliest row.
+        contexts: X, with a row for each unit.
         against_never: Whether only the units that are never treated serve as controls.
+        findings: What looks like a mistake among the outcomes.
     """
 
     units: Units
     periods: pd.Index
+    times: np.ndarray
     y: np.ndarray
     start: np.ndarray
     weights: np.ndarray
     contexts: pd.DataFrame
     against_never: bool
+    findings: list[Finding]
 
     @classmethod
-    def check(cls, X: TableLike, against_never: bool, **roles: ColumnLike) -> Panel:
-        """`roles` are y, treatment, unit, time, groups and sample_weight."""
-        for role in "y", "treatment", "unit", "time":
-            if roles[role] is None:
-                raise InputError(Argument(role), " is missing: give its value for each row.")
-        table, roles = table_with(as_frame(X) if is_dask(X) else X, roles)
-        assert isinstance(table, MemoryTable)
-        roles = gather(table, **roles)
-        y = columns.outcomes(roles["y"], gaps=True)[0]
+    def check(cls, X: TableLike, against_never: bool, **given: ColumnLike) -> Panel:
+        """From the long table of `PanelEffect.fit`. `given` holds its other arguments by name."""
+        columns.require(**{role: given[role] for role in ("y", "treatment", "unit", "time")})
+        table, given = table_with(as_frame(X) if is_dask(X) else X, given)
+        given = gather(table, **given)
+        y, _ = columns.outcomes(given["y"], gaps=True)
         if y.shape[1] > 1:
             raise InputError(Argument("y"), " must be one column here.")
+        if np.isnan(y).all():
+            raise InputError(Argument("y"), " is missing in every row.")
         advice = "Give true or 1 on the rows where the unit is under treatment, and else 0."
-        is_on = flags(roles["treatment"], "treatment", advice)
-        unit, names = columns.labels(roles["unit"], "unit")
-        times, shown = as_times(roles["time"], "time")
-        _, first, period = np.unique(times, return_index=True, return_inverse=True)
-        periods, shape = pd.Index(shown.iloc[first]), (len(names), len(first))
-        if np.prod(shape) > max(MOST_CELLS_A_ROW * len(unit), MOST_EMPTY_CELLS):
-            problem = (
-                f" has {len(periods):,} different values, and few units share each. Round it to "
-                "periods, such as weeks."
-            )
-            raise InputError(columns.title(roles["time"], "time"), problem)
+        is_on = columns.flags(given["treatment"], "treatment", advice)
+        cells = _Cells.check(given["unit"], given["time"])
+        start = cells.starts(is_on)
+        first_start = start.min(where=start > 0, initial=len(cells.periods))
+        is_early = ~is_on & (cells.period < first_start)
 
-        # Each unit's start, after which it must stay treated.
-        start = np.full(len(names), len(periods))
-        np.minimum.at(start, unit[is_on], period[is_on])
-        if (is_off := ~is_on & (period >= start[unit])).any():
-            name, when = names[unit[row := is_off.argmax()]], periods[period[row]]
-            raise InputError(
-                f"Unit {columns.label_text(name)!r} has an untreated row at time "
-                f"{columns.label_text(when)}, when its treatment had started. A unit must stay "
-                "treated: mark all its later rows as treated, or drop them.",
-                argument="treatment",
-            )
-
-        # The outcomes, by unit and period.
-        seen = np.flatnonzero(~np.isnan(y[:, 0]))
-        cell = np.ravel_multi_index((unit[seen], period[seen]), shape)
-        sums, sizes = (np.bincount(cell, each, np.prod(shape)) for each in (y[seen, 0], None))
-
-        # What is the same in all of a unit's rows.
-        clusters, weights = None, np.ones(len(names))
-        if roles["groups"] is not None:
-            codes = columns.labels(roles["groups"], "groups")[0]
-            clusters = _one_for_each(unit, names, codes, "groups")
-        if roles["sample_weight"] is not None:
-            by_row = columns.sample_weights(roles["sample_weight"], len(unit))
-            weights = _one_for_each(unit, names, by_row, "sample_weight")
-            if not weights.all():
-                raise InputError(Argument("sample_weight"), " is 0 for some units. Drop them.")
-        earliest = pd.Series(period).groupby(unit).idxmin()
+        clusters = None
+        if given["groups"] is not None:
+            codes, _ = columns.labels(given["groups"], "groups")
+            clusters = cells.by_unit(codes, "groups")
+        row_weights = columns.sample_weights(given["sample_weight"], len(y))
+        weights = cells.by_unit(row_weights, "sample_weight")
+        if not weights.all():
+            raise InputError(Argument("sample_weight"), " is 0 for some units. Drop them.")
         return cls(
-            units=Units(names, clusters=clusters),
-            periods=periods,
-            y=np.asfortranarray((sums / np.where(sizes > 0, sizes, np.nan)).reshape(shape)),
+            units=Units(cells.names, clusters=clusters),
+            periods=cells.periods,
+            times=cells.times,
+            y=cells.means(y[:, 0]),
             start=start,
             weights=weights / weights.mean(),
-            contexts=table.take(earliest.to_numpy()).reset_index(drop=True),
+            contexts=cells.contexts(as_frame(table.raw), is_early=is_early),
             against_never=against_never,
+            findings=odd_outcomes(y),
         )
 
     @cached_property
@@ -111,33 +93,116 @@ class Panel:
         """The periods in which some unit starts, after the first."""
         return [start for start in np.unique(self.start).tolist() if 0 < start < len(self.periods)]
 
-    def round_of(self, periods: np.ndarray) -> np.ndarray:
-        """For each period, the latest start so far: the units that start after it are its controls.
+    @cached_property
+    def largest_outcome(self) -> float:
+        """In absolute value."""
+        return float(np.nanmax(np.abs(self.y)))
 
-        Each round costs a fit to the context. Where that would be too many, neighbouring starts
-        share the controls of the last of them.
+    def cohort_sizes(self) -> pd.Series:
+        """How many units start in each period in which any does."""
+        starts, sizes = np.unique(self.start[self.start < len(self.periods)], return_counts=True)
+        return pd.Series(sizes, self.periods[starts], name="units")
+
+    def cutoffs(self, periods: np.ndarray) -> np.ndarray:
+        """For each of some periods, its cutoff: the units that start after that are its controls.
+
+        It is the latest start so far. With a context and over `MOST_CUTOFFS` starts, neighbouring
+        starts share the cutoff of the last of them.
         """
         if self.against_never:
             return np.full(len(periods), self.starts[-1])
         starts = np.array([0, *self.starts])
-        place = np.searchsorted(starts, periods, side="right") - 1
-        merged = ceil(len(self.starts) / MOST_ROUNDS) if self.contexts.shape[1] else 1
-        return starts[np.minimum(np.ceil(place / merged).astype(int) * merged, len(self.starts))]
+        n_so_far = np.searchsorted(starts, periods, side="right") - 1
+        n_sharing = ceil(len(self.starts) / MOST_CUTOFFS) if self.contexts.shape[1] else 1
+        last_sharing = np.ceil(n_so_far / n_sharing).astype(int) * n_sharing
+        return starts[np.minimum(last_sharing, len(self.starts))]
 
     def base_period(self, start: int) -> int:
-        """The last period before a start in which most of those who start then were seen."""
+        """The period from which a cohort's changes are measured: the last one before its `start`
+        that shows at least half as many of its units as any does."""
         counts = np.sum(~np.isnan(self.y[self.start == start, :start]), axis=0)
         return int(np.flatnonzero(2 * counts >= counts.max())[-1])
 
 
-def _one_for_each(
-    unit: np.ndarray, names: np.ndarray, values: np.ndarray, argument: str
-) -> np.ndarray:
-    """From a value for each row to one for each unit."""
-    by_unit = np.empty(len(names), values.dtype)
-    by_unit[unit] = values
-    if (differs := by_unit[unit] != values).any():
-        name = columns.label_text(names[unit[differs.argmax()]])
-        problem = f" changes within unit {name!r}. Give all of a unit's rows the same."
-        raise InputError(Argument(argument), problem)
-    return by_unit
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """Where each of a long table's n rows lies among the N units and the T periods.
+
+    Attributes:
+        unit: (n,): each row's place among the units' `names`.
+        period: (n,): its place among the `periods`, which like the `times` are as in `Panel`.
+    """
+
+    unit: np.ndarray
+    names: np.ndarray
+    period: np.ndarray
+    periods: pd.Index
+    times: np.ndarray
+
+    @classmethod
+    def check(cls, unit: ColumnLike, time: ColumnLike) -> _Cells:
+        """Each different time is a period. Times that few units share are refused."""
+        codes, names = columns.labels(unit, "unit")
+        row_times, shown = as_times(time, "time")
+        times, first_rows, period = np.unique(row_times, return_index=True, return_inverse=True)
+        if len(names) * len(times) > max(MOST_CELLS_A_ROW * len(codes), MOST_EMPTY_CELLS):
+            problem = (
+                f" has {len(times):,} different values, and few units share each. Round it to "
+                "periods, such as weeks."
+            )
+            raise InputError(columns.title(time, "time"), problem)
+        usual_period = np.median(np.diff(times)) if len(times) > 1 else 1.0
+        return cls(
+            unit=codes,
+            names=names,
+            period=period,
+            periods=pd.Index(shown.iloc[first_rows]),
+            times=(times - times[0]) / usual_period,
+        )
+
+    def starts(self, is_on: np.ndarray) -> np.ndarray:
+        """(N,): each unit's first period with a row that `is_on`, or T. It must then stay on."""
+        start = np.full(len(self.names), len(self.periods))
+        np.minimum.at(start, self.unit[is_on], self.period[is_on])
+        is_off_again = ~is_on & (self.period >= start[self.unit])
+        if is_off_again.any():
+            row = is_off_again.argmax()
+            name = columns.label_text(self.names[self.unit[row]])
+            when = columns.label_text(self.periods[self.period[row]])
+            raise InputError(
+                f"Unit {name!r} has an untreated row at time {when}, when its treatment had "
+                "started. A unit must stay treated: mark all its later rows as treated, or drop "
+                "them.",
+                argument="treatment",
+            )
+        return start
+
+    def means(self, y: np.ndarray) -> np.ndarray:
+        """(N, T): the mean of the known values among the (n,) y in each cell, or NaN."""
+        shape = len(self.names), len(self.periods)
+        is_seen = ~np.isnan(y)
+        cell = np.ravel_multi_index((self.unit[is_seen], self.period[is_seen]), shape)
+        sums = np.bincount(cell, y[is_seen], minlength=np.prod(shape))
+        counts = np.bincount(cell, minlength=np.prod(shape))
+        means = sums / np.where(counts > 0, counts, np.nan)
+        return np.asfortranarray(means.reshape(shape))
+
+    def by_unit(self, values: np.ndarray, argument: str) -> np.ndarray:
+        """(N,): from (n,) values that must be the same in all of a unit's rows."""
+        return columns.one_for_each(values, self.unit, self.names, argument=argument, owner="unit")
+
+    def contexts(self, frame: pd.DataFrame, is_early: np.ndarray) -> pd.DataFrame:
+        """Each unit's earliest row. A gap there, as a lagged column has, takes the unit's next
+        value among the rows that precede every cohort's start, which `is_early` marks. Whether a
+        unit has a later one might tell when it starts."""
+        earliest = pd.Series(self.period).groupby(self.unit).idxmin().to_numpy()
+        contexts = frame.iloc[earliest].reset_index(drop=True)
+        early = np.flatnonzero(is_early)
+        early = early[np.argsort(self.period[early], kind="stable")]
+        for name in contexts.columns[contexts.isna().any().to_numpy(bool)]:
+            known = early[frame[name].notna().to_numpy()[early]]
+            units, firsts = np.unique(self.unit[known], return_index=True)
+            rows = earliest.copy()
+            rows[units] = known[firsts]
+            contexts[name] = frame[name].iloc[rows].reset_index(drop=True)
+        return contexts

@@ -118,19 +118,19 @@ class SurvivalEffect(BaseEstimator):
             groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
         """
         check_estimand(self.estimand)
-        for role, values in {"time": time, "event": event, "treatment": treatment}.items():
-            if values is None or np.isscalar(values):
-                raise InputError(Argument(role), " is missing: give its value for each row.")
+        columns.require(time=time, event=event, treatment=treatment)
 
         # Step 1: the follow-up and the log, checked.
         X = as_frame(X) if is_dask(X) else X
-        table = table_with(X, {"y": time})[0]
-        follow_up = FollowUp.check(**gather(table, time=time, event=event), horizon=self.horizon)
+        table, _ = table_with(X, {"y": time})
+        gathered = gather(table, time=time, event=event, treatment=treatment)
+        follow_up = FollowUp.check(gathered["time"], gathered["event"], horizon=self.horizon)
         settings = Settings.of(self, X)
         ends = np.column_stack([follow_up.time, follow_up.exit])  # neither may be in the context
+        index = columns.index_of(time)
         given = Given(
-            pd.DataFrame(ends, time.index) if isinstance(time, pd.Series) else ends,
-            treatment,
+            y=ends if index is None else pd.DataFrame(ends, index),
+            action=treatment,
             role="treatment",
             groups=groups,
             sample_weight=sample_weight,

@@ -7,7 +7,6 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
@@ -100,7 +99,5 @@ class FollowUp:
 
 
 def _numbers(values: ColumnLike, argument: str, advice: str) -> np.ndarray:
-    frame = pd.DataFrame(columns.to_pandas(values))
-    if frame.shape[1] != 1:
-        raise InputError(Argument(argument), f" must be one column, not {frame.shape[1]}.")
-    return columns.numbers(values, argument, advice).ravel().astype(float)
+    """A copy of one column, as (n,) finite floats."""
+    return columns.numbers(columns.one_column(values, argument), argument, advice).copy()

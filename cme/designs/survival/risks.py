@@ -49,9 +49,7 @@ def relative_risks(
 
 def _prognosis(outcome: OutcomeRegression, code: int, horizon: float) -> np.ndarray:
     """(n,): the log odds of the share of the horizon that each row would lose in one arm."""
-    data, action = outcome.data, np.full(outcome.data.log.n_rows, code)
-    found = data.design.sum(outcome.predictor.held_out, action=action, folds=data.folds).value
-    share = (outcome.centre + outcome.scale * (found.blended or found.kernel).joined()) / horizon
+    share = (outcome.centre + outcome.scale * outcome.held_out_under(code)) / horizon
     usual = np.clip(outcome.centre / horizon, 1e-6, 1 - 1e-6)
     return logit(np.clip(share, usual * EXTREME, 1 - (1 - usual) * EXTREME))
 

@@ -11,7 +11,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cme.data.circumstances import allowed_table
-from cme.data.columns import ColumnLike, Label, check_aligned, is_dask, label_text, to_pandas
+from cme.data.columns import (
+    ColumnLike,
+    Label,
+    check_aligned,
+    check_index,
+    index_of,
+    is_dask,
+    label_text,
+    to_pandas,
+)
 from cme.data.notation import BOOLEANS, Notation
 from cme.data.table import TableLike
 from cme.errors import Argument, InputError
@@ -94,6 +103,7 @@ class Policy:
         cost: TableLike = None,
     ) -> Cases:
         """The user's tables, checked and encoded."""
+        check_index(index_of(X), {"allowed": allowed, "cost": cost})
         frame = self.contexts.frame(X)
         cases = Cases(frame, self.contexts.encode(frame))
         if item_features is not None:

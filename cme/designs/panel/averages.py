@@ -1,0 +1,105 @@
+"""From the cohorts' sums to estimates with errors, and to what a steady drift would do to them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cme.checks.size import MIN_GROUPS
+from cme.data.units import by_cluster
+from cme.designs.panel import checks
+from cme.designs.panel.cohort import Comparisons
+from cme.designs.panel.context import ContextModel
+from cme.designs.panel.table import Panel
+from cme.estimation.allowance import LEARNED_SHARE
+from cme.findings import Finding
+from cme.inference.bias import Allowance, BiasSigns
+from cme.inference.scores import Scores, effective_size
+from cme.results.diagnostics import Diagnostics
+from cme.results.estimate import Estimate
+
+ASSUMPTION = (
+    "Without the treatment, units of like context are taken to have moved in parallel, and no unit "
+    "to have responded before its start."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Averager:
+    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one."""
+
+    panel: Panel
+    context: ContextModel | None
+    greater_is_better: bool
+    findings: tuple[Finding, ...] = ()
+
+    def estimate(self, sums: Comparisons, name: str) -> Estimate:
+        """Σ (gains − noise) / Σ treated. It is a ratio of two means over the units, so its error
+        allows for the cohorts' sizes being estimates too."""
+        units = self.panel.units
+        scores = Scores.of(sums.gains - sums.noise, units) / Scores.of(sums.treated, units)
+        scores = replace(scores, allowance=self._allowance(sums, value=float(scores.mean)))
+
+        sizes = self._sizes(sums)
+        smaller_side = min(sizes.values())
+        diagnostics = Diagnostics.of(
+            [*checks.few_units(sizes), *self.findings],
+            effective_sample_size=smaller_side,
+            assumption=ASSUMPTION,
+        )
+        estimate = Estimate.of(
+            scores,
+            diagnostics,
+            name=name,
+            greater_is_better=self.greater_is_better,
+            baseline=float(sums.outcomes / sums.treated.sum() - scores.mean),
+        )
+        # The few on one side carry most of the error, however many the other side has.
+        degrees = min(estimate.degrees_of_freedom, max(smaller_side - 1, 1))
+        return replace(estimate, degrees_of_freedom=degrees)
+
+    def steady_drift(
+        self, before: Comparisons, after: Comparisons
+    ) -> tuple[Estimate, Estimate] | tuple[None, None]:
+        """The drift δ a period, and the effect without it. Neither, if too few were seen `before`.
+
+        If the cohorts drift from their controls at a steady rate δ, a comparison over a time τ
+        since the base period errs by δτ. The earlier ones show nothing else, so
+
+            δ = the average before / its mean τ,    effect = the average after − δ × its mean τ
+        """
+        if not before.elapsed or min(self._sizes(before).values()) < MIN_GROUPS:
+            return None, None
+        drift = self.estimate(before, "drift") / before.mean_elapsed
+        effect = self.estimate(after, "effect")
+        detrended = effect - drift * after.mean_elapsed
+        assert effect.baseline is not None
+        detrended = replace(
+            detrended,
+            name="effect, allowing for a steady drift",
+            baseline=effect.baseline + effect.value - detrended.value,
+            degrees_of_freedom=min(effect.degrees_of_freedom, drift.degrees_of_freedom),
+            operands=(),
+        )
+        return replace(drift, name="drift a period", baseline=None), detrended
+
+    def _sizes(self, sums: Comparisons) -> dict[str, float]:
+        """The effective number of independent units on each side."""
+        weights, clusters = self.panel.weights, self.panel.units.clusters
+        return {
+            "treated": effective_size(by_cluster(weights * (sums.treated > 0), clusters)),
+            "control": effective_size(by_cluster(weights * (sums.controls > 0), clusters)),
+        }
+
+    def _allowance(self, sums: Comparisons, value: float) -> Allowance:
+        """For the bias that the adjustment for the context may leave."""
+        if self.context is None:
+            return Allowance()
+        total = sums.treated.sum()
+        signs = BiasSigns(
+            correction=LEARNED_SHARE * float(sums.correction / total),
+            adjustment=float(value - sums.plain / total),
+        )
+        noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
+        return Allowance(signs, noise=noise, faintness=self.context.faintness)

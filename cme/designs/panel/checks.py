@@ -1,0 +1,76 @@
+"""Whether a panel can speak for an effect."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cme.checks.size import MIN_GROUPS
+from cme.designs.panel.cohort import Comparisons
+from cme.designs.panel.table import FEWEST_CONTROLS, Panel
+from cme.errors import Argument, InputError
+from cme.findings import Finding
+from cme.results.events import Pretrend
+
+PRETREND_LEVEL = 0.02  # parallel trends are marked unreliable this often
+
+
+def refuse_without_contrast(panel: Panel) -> None:
+    """Some units must start after the first period, while others are still untreated."""
+    if not panel.starts:
+        raise no_contrast()
+    if panel.against_never and np.sum(panel.start == len(panel.periods)) < FEWEST_CONTROLS:
+        problem = f"Fewer than {FEWEST_CONTROLS} units are never treated. Pass "
+        raise InputError(problem, Argument("controls", "not_yet"), ".")
+    if np.sum(panel.start > panel.starts[0]) < FEWEST_CONTROLS:
+        raise InputError(
+            f"Fewer than {FEWEST_CONTROLS} units are still untreated when the first ones start, so "
+            "the treatment cannot be told from the passing of time. Add units that start later, "
+            "or never.",
+            argument="treatment",
+        )
+
+
+def no_contrast() -> InputError:
+    return InputError(
+        "No unit starts its ",
+        Argument("treatment"),
+        " after a period in which it was seen, while two others are still untreated. "
+        "Mark only the periods from each unit's start on, and not all of its rows.",
+    )
+
+
+def few_units(sizes: dict[str, float]) -> list[Finding]:
+    """`sizes` holds the effective number of independent units on each side."""
+    return [
+        Finding(
+            f"few_{side}_units",
+            f"The answer rests on the equivalent of under {MIN_GROUPS} independent {side} units, "
+            "too few to measure its error.",
+        )
+        for side, size in sizes.items()
+        if size < MIN_GROUPS
+    ]
+
+
+def diverging(test: Pretrend) -> list[Finding]:
+    """A finding, if the test of earlier trends rejects."""
+    if not test.pvalue < PRETREND_LEVEL:
+        return []
+    problem = (
+        f"The treated units were already moving apart from the others before they started (p = "
+        f"{test.pvalue:.2g}), so some of this is that trend. Add the columns that set them apart."
+    )
+    return [Finding("pretrend", problem)]
+
+
+def left_out(panel: Panel, after: Comparisons) -> list[str]:
+    """A note of the treated unit-periods that have no part in the sums `after` the start."""
+    is_on = np.arange(len(panel.periods)) >= panel.start[:, None]
+    total = int(np.sum(is_on & ~np.isnan(panel.y)))
+    unused = total - round(np.sum(after.treated / panel.weights))
+    if not unused:
+        return []
+    return [
+        f"{unused:,} of the {total:,} treated unit-periods are left out: the unit was not seen "
+        "just before its start, or no others were still untreated."
+    ]

@@ -60,6 +60,7 @@ nav:
       - Bandits and A/B tests: method-experiments.md
       - Rollouts: method-rollouts.md
       - Time to an event: method-survival.md
+      - Episodes: method-episodes.md
       - Sequences and agents: method-sequences.md
       - The published sequence model: published-model.md
       - The code: code.md

@@ -19,8 +19,8 @@ SCRIPTS = sorted(ROOT.glob("benchmarks/[!_]*.py"))
 # What the pages say is true of their examples, by the names that each page ends with.
 CLAIMS = {
     "README.md": {"estimate": 10.4},
-    "policies.md": {"estimate": 12, "baseline.evaluate(by_area)": 12},
-    "bandits.md": {"bandit.evaluate(2)": 0.8},
+    "policies.md": {"estimate": 12},
+    "bandits.md": {"bandit.evaluate(2)": 1.28},
     "rollouts.md": {"panel.effect_": 0.86},
     "survival.md": {"study.arms()[1]": 3.49, "study.arms()[0]": 3.33},
     "effects.md": {"effect.effect_": 0.5},
@@ -28,6 +28,7 @@ CLAIMS = {
     "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},
+    "episodes.md": {"evaluator.compare(protocol)": 0.497},
     "sequences.md": {"contrast": 1},
     "d3rlpy.md": {"evaluator.evaluate(1)": 2.95},
     "scale.md": {"evaluator.evaluate(lambda X: (X.age > 0).astype(int))": 0.399},

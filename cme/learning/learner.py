@@ -431,8 +431,19 @@ class PolicyLearner(BaseEstimator):
         return sign * result.gain_over(judge.logged(), "learned − logged").value
 
     def to_sql(self, dialect: str = "standard") -> str:
-        """A tree as one SQL expression. `dialect` is "standard", "sqlite", "mysql", "spark",
-        "bigquery" or "snowflake"."""
+        """A tree as one SQL expression, which decides as `predict` does.
+
+        The database must hold numbers as numbers, and durations as seconds. Dates may be ISO 8601
+        text, clock times text such as `8:24`, and booleans 1 and 0, `true` and `false`, or `yes`
+        and `no`. Categories are compared as text, without their padding. NULL, NaN and empty text
+        are gaps, so `x >= 60` is written `x BETWEEN 60 AND 1e308`, which NaN fails. A threshold of
+        0.7 is written 0.699999988, so that float32 and float64 agree. An array's columns are named
+        `x0`, `x1` and so on.
+
+        Args:
+            dialect: "standard", "sqlite", "mysql", "spark", "bigquery" or "snowflake". The standard
+                one needs dates that are held as text to be in UTC, and trims no line ends.
+        """
         return self._policy.to_sql(dialect)
 
     def save(self, path: str | Path) -> None:

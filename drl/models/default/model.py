@@ -131,6 +131,7 @@ class DeconfoundingModel(SequenceModel):
 
         `data` is `Trajectories`, or the context of a long table. A table comes with its other
         columns, as for `cme.SequentialEvaluator.fit`: see `Trajectories.from_columns`.
+        Training that diverges raises `FloatingPointError`.
 
         `state_from` is a fitted model whose states are reused. That saves most of the time on
         images, and gives a vanilla twin exactly the same states.

@@ -2,6 +2,7 @@ site_name: cme-drl
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [manual.css]
 plugins:
   - search
   - mkdocstrings:

@@ -88,7 +88,7 @@ class CurveTest(Result):
     def lines(self) -> list[str]:
         times = f"{self.n_times} time{'s' * (self.n_times > 1)}"
         return [
-            f"Test of equal curves: p = {self.pvalue:.2g} ({times}).",
+            f"Test of equal curves: p = {self.pvalue:.2g} (compared at {times}).",
             *self.diagnostics.lines(),
         ]
 

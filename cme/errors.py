@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum
 from typing import Self
@@ -84,3 +85,17 @@ class InputError(ValueError):
         self.argument = argument or (first.name if first else None)
         self.column = first.column if first and column is None else column
         self.row = next((p.position for p in self.message.parts if isinstance(p, Row)), None)
+
+
+class Unavailable(ValueError, AttributeError):
+    """A property that this fit cannot give. It is an AttributeError too, so that `hasattr` and
+    notebooks pass over the property."""
+
+
+@contextmanager
+def as_attribute() -> Iterator[None]:
+    """Raises any ValueError of a property as `Unavailable`."""
+    try:
+        yield
+    except ValueError as error:
+        raise Unavailable(str(error)) from None

@@ -33,6 +33,7 @@ def as_points(points: Array) -> Array:
 
 
 def _evenly_spaced_rows(X: Array) -> np.ndarray:
+    """Up to `SAMPLE_ROWS` of the rows, on the host."""
     rows = np.linspace(0, X.shape[0] - 1, min(SAMPLE_ROWS, X.shape[0])).astype(int)
     return np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
 
@@ -87,6 +88,7 @@ class Kernel(BaseEstimator):
         raise NotImplementedError
 
     def _select(self, X: Array) -> Array:
+        """The columns that a resolved kernel reads."""
         if self.columns is None:
             return X
         return namespace(X).take(X, Backend.of(X).put(np.array(self.columns), None), axis=1)
@@ -116,11 +118,10 @@ class _Radial(Kernel):
 
     def resolve(self, X: Array, names: Iterable[Hashable] | None = None) -> Self:
         kernel = super().resolve(X, names)
-        if self.bandwidth is None or (
-            isinstance(self.bandwidth, str) and self.bandwidth == "median"
-        ):
+        is_text = isinstance(self.bandwidth, str)
+        if self.bandwidth is None or (is_text and self.bandwidth == "median"):
             kernel.bandwidth = median_distance(kernel._select(as_points(X)))
-        elif isinstance(self.bandwidth, str) or not np.all(np.asarray(kernel.bandwidth) > 0):
+        elif is_text or not np.all(np.asarray(kernel.bandwidth) > 0):
             raise ValueError(f"bandwidth must be positive or 'median', not {self.bandwidth!r}.")
         return kernel
 
@@ -135,9 +136,11 @@ class _Radial(Kernel):
         centre = xp.mean(Y, axis=0)
         X = (X - centre) * scale
         Y = (Y - centre) * scale
-        x, y = (-0.5 * xp.sum(Z * Z, axis=1, keepdims=True) for Z in (X, Y))
-        left = xp.concat([X, x, xp.ones_like(x)], axis=1)
-        return left, xp.concat([Y, xp.ones_like(y), y], axis=1).T
+        x_terms = -0.5 * xp.sum(X * X, axis=1, keepdims=True)
+        y_terms = -0.5 * xp.sum(Y * Y, axis=1, keepdims=True)
+        left = xp.concat([X, x_terms, xp.ones_like(x_terms)], axis=1)
+        right = xp.concat([Y, xp.ones_like(y_terms), y_terms], axis=1)
+        return left, right.T
 
 
 class Gaussian(_Radial):
@@ -161,6 +164,8 @@ class Gaussian(_Radial):
 class Matern(_Radial):
     """The Matérn kernel of smoothness `nu`: 0.5, 1.5 or 2.5.
 
+    With r = √(2ν) d / b, it is exp(−r) times 1, 1 + r, or 1 + r + r² / 3.
+
     Examples:
         >>> Matern(1.0, nu=0.5)([0.0], [1.0, 2.0]).round(3)  # exp(−d)
         array([[0.368, 0.135]])
@@ -175,7 +180,8 @@ class Matern(_Radial):
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
         xp = namespace(X)
-        r = xp.sqrt(xp.abs(4 * self.nu * xp.matmul(*self._factors(X, Y))))
+        left, right = self._factors(X, Y)
+        r = xp.sqrt(xp.abs(4 * self.nu * (left @ right)))
         decay = exp_in_place(-r)
         if self.nu == 0.5:
             return decay
@@ -275,12 +281,10 @@ def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Ga
     """
     xp = namespace(X)
     scale = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
-    quartile_range = np.subtract(*np.quantile(_evenly_spaced_rows(X), [0.75, 0.25], axis=0))
-    scale = np.where(
-        (quartile_range > 0) & (scale > HEAVY_TAILS * quartile_range),
-        quartile_range / NORMAL_QUARTILES,
-        scale,
-    )
+    first, third = np.quantile(_evenly_spaced_rows(X), [0.25, 0.75], axis=0)
+    quartile_range = third - first
+    is_heavy = (quartile_range > 0) & (scale > HEAVY_TAILS * quartile_range)
+    scale = np.where(is_heavy, quartile_range / NORMAL_QUARTILES, scale)
     scale = np.where(scale > 0, scale, 1.0)
     median = median_distance(X / like(scale, X))
     return [Gaussian(multiple * median * scale) for multiple in multiples]

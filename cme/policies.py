@@ -155,6 +155,7 @@ class _Linear:
         return np.asarray(to_host(self.parameters))
 
     def _design(self, X: TableLike) -> np.ndarray:
+        """(n, d): features(X), or X itself if the policy has no `features`."""
         features = getattr(self, "features", None)
         design = numbers(applied(features, X) if features else X, "X", "Give the policy features=.")
         design = design.reshape(len(design), -1)
@@ -202,6 +203,7 @@ class SoftmaxPolicy(_Linear):
         return ActionDraws(np.broadcast_to(self._labels(), probabilities.shape), probabilities)
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σᵢₛ weights[i, s] ∇ log π, where ∇ log π(a|x) = features(x) (one-hot a − π(·|x))ᵀ."""
         taken = np.column_stack([np.sum(weights * (actions == a), axis=1) for a in self._labels()])
         expected = self.predict_proba(X) * weights.sum(axis=1, keepdims=True)
         return self._design(X).T @ (taken - expected)
@@ -239,6 +241,7 @@ class GaussianPolicy(_Linear):
         return ActionDraws(doses, np.full(doses.shape[:2], 1 / doses.shape[1]))
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σᵢₛ weights[i, s] ∇ log π, where ∇ log π(a|x) = features(x) (a − mean)ᵀ / scale²."""
         slopes = (actions - self.predict(X)[:, None]) / np.square(to_host(self.scale))
         return self._design(X).T @ np.einsum("ns,ns...->n...", weights, slopes)
 
@@ -265,41 +268,50 @@ class PlackettLucePolicy(_Linear):
     def _items(self) -> tuple[np.ndarray, np.ndarray]:
         """The items' features as numbers, and their ids."""
         items = numbers(self.item_features, "item_features")
-        if (
-            np.shape(self.parameters)[1:] != items.shape[-1:]
-            or not 0 < self.length <= items.shape[-2]
-        ):
+        if items.ndim < 2:
+            raise ValueError("item_features must have a row for each item, and a column or more.")
+        n_items, width = items.shape[-2:]
+        if np.shape(self.parameters)[1:] != (width,) or not 0 < self.length <= n_items:
             raise ValueError(
-                f"With {items.shape[-2]} items of {items.shape[-1]} features, parameters must have "
-                f"shape (d, {items.shape[-1]}) and length be from 1 to {items.shape[-2]}."
+                f"With {n_items} items of {width} features, parameters must have shape "
+                f"(d, {width}) and length be from 1 to {n_items}."
             )
         named = isinstance(self.item_features, pd.DataFrame)
-        return items, self.item_features.index.to_numpy() if named else np.arange(items.shape[-2])
+        return items, self.item_features.index.to_numpy() if named else np.arange(n_items)
 
     def scores(self, X: TableLike) -> np.ndarray:
         """Each item's score on each row, (n, n_items)."""
-        return (self._items()[0] @ (self._design(X) @ self._theta)[:, :, None])[:, :, 0]
+        items, _ = self._items()
+        tastes = self._design(X) @ self._theta  # (n, m)
+        return (items @ tastes[:, :, None])[:, :, 0]
 
     def predict(self, X: TableLike) -> np.ndarray:
-        return self._items()[1][np.argsort(-self.scores(X), axis=1)[:, : self.length]]
+        """(n, length): the ids of each row's likeliest slate."""
+        _, ids = self._items()
+        return ids[self._top(self.scores(X))]
+
+    def _top(self, scores: np.ndarray) -> np.ndarray:
+        """(n, length): the positions of each row's highest scores, in order."""
+        return np.argsort(-scores, axis=1)[:, : self.length]
 
     def draw(self, X: TableLike, rng: np.random.Generator) -> ActionDraws:
         """Every slate with its probability, if they are few; else samples, by Gumbel noise."""
         scores = self.scores(X)
-        ids = self._items()[1]
+        _, ids = self._items()
         if perm(len(ids), self.length) > self.n_draws:
             noisy = (scores + rng.gumbel(size=scores.shape) for _ in range(self.n_draws))
-            return ActionDraws(ids[np.stack([np.argsort(-s)[:, : self.length] for s in noisy], 1)])
+            return ActionDraws(ids[np.stack([self._top(each) for each in noisy], axis=1)])
         every = np.array(list(permutations(range(len(ids)), self.length)))
         slates = np.broadcast_to(every, (len(scores), *every.shape))
         chances = [slate_probability(scores, slates[:, s])[0] for s in range(len(every))]
         return ActionDraws(ids[slates], np.column_stack(chances))
 
     def score(self, X: TableLike, actions: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        (items, ids) = self._items()
+        """Σᵢₛ weights[i, s] ∇ log π, by the chain rule through the items' scores."""
+        items, ids = self._items()
         scores = self.scores(X)
         order = np.argsort(ids)
-        slates = order[np.searchsorted(ids[order], actions)]
+        slates = order[np.searchsorted(ids[order], actions)]  # positions in place of ids
         slopes = np.zeros_like(scores)
         for s in range(slates.shape[1]):
             slopes += weights[:, s, None] * slate_probability(scores, slates[:, s])[1]

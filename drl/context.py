@@ -16,8 +16,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from cme.data.categories import CategoryColumn, level_counts
 from cme.data.columns import find_labels, suggest
-from cme.data.kinds import CategoryColumn, as_floats, column_kind, level_counts
+from cme.data.kinds import as_floats, column_kind
 from cme.errors import InputError
 
 _MOST_LEVELS = 100  # a model predicts each level, and more would each be too rare

@@ -36,11 +36,16 @@ def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) 
         return "item"
     if action_type != "auto":
         return action_type
+    return _guessed_kind(action, has_items=item_features is not None)
+
+
+def _guessed_kind(action: ColumnLike, has_items: bool) -> str:
+    """From the shape and type of the first row's action, and then from how many values occur."""
     values = to_pandas(action)
     first = np.asarray(values.iloc[0] if hasattr(values, "iloc") else values[0])
-    if item_features is not None and first.ndim == 0:
+    if has_items and first.ndim == 0:
         return "item"
-    if item_features is not None or first.ndim == 2:
+    if has_items or first.ndim == 2:
         return "slate"
     if first.size > 1 and first.dtype.kind == "b":  # several switches, whose combinations are arms
         return "discrete"
@@ -59,5 +64,5 @@ def action_kind(action: ColumnLike, action_type: str, item_features: TableLike) 
             Advice.AS_LABELS,
             ".",
         )
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)
     return "discrete"

@@ -15,7 +15,7 @@ from cme.actions.targets import Rows, Target, Vectors
 from cme.compute.design import Deferred
 from cme.data.columns import ColumnLike, check_aligned, to_pandas
 from cme.data.partitions import DaskTable
-from cme.data.table import Contexts, MemoryTable, is_dask
+from cme.data.table import Contexts, MemoryTable, TableLike, is_dask
 from cme.errors import Argument, InputError
 from cme.policies import ActionDraws, PolicyLike, applied, returned
 
@@ -24,8 +24,12 @@ RTOL, ATOL = 1e-4, 1e-6  # what a float32 model's answers may differ by, from ba
 
 
 class ActionSpace(ABC):
-    """Encodes actions. An action is a *cell*, which has a ridge system of its own, and a
-    *vector*, which enters the features. Discrete actions are all cell; the others all vector."""
+    """Encodes the actions of one log, and says what a policy does among them.
+
+    To the outcome model, an action is a *cell*, which has a ridge system of its own, and a
+    *vector*, which enters the features. K labels are K cells with no vector. A dose or a slate is a
+    vector, in the one cell that there is.
+    """
 
     kind: ClassVar[str]
     n_cells: int
@@ -40,7 +44,7 @@ class ActionSpace(ABC):
 
     @abstractmethod
     def indicators(self, action: np.ndarray) -> np.ndarray:
-        """Encoded actions as plain numeric columns."""
+        """Encoded actions as plain numeric columns: (n, K) indicators, or the (n, d) vectors."""
 
     @abstractmethod
     def plausibility(self, expected: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -99,13 +103,7 @@ class ActionSpace(ABC):
         if isinstance(table, DaskTable) and (column := self._on_workers(policy, table)):
             return column
         if function is None:
-            values = policy.compute() if is_dask(policy) else policy
-            if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
-                table.check_aligned(policy=values)
-            target = self.from_values(to_pandas(values), table.n_rows)
-            if isinstance(table, DaskTable) and _is_constant(values):  # nothing to send for a row
-                return Deferred(partial(self._on_frame, values, seed))
-            return target
+            return self._of_values(policy, table, seed)
         if isinstance(table, DaskTable):
             if not hasattr(policy, "draw"):
                 _check_row_by_row(function, table.glimpse)
@@ -114,27 +112,35 @@ class ActionSpace(ABC):
             draws = self.checked(policy).draw(table.raw, np.random.default_rng(seed))
             check_aligned(table.n_rows, policy=draws.actions)
             return self.from_draws(draws)
-        values = returned(applied(function, table.raw), table.raw)
-        classes = getattr(getattr(function, "__self__", None), "classes_", None)
-        if getattr(function, "__name__", "") == "predict_proba" and classes is not None:
-            values = pd.DataFrame(np.asarray(values), columns=classes)
-        return self.from_values(values, table.n_rows)
+        return self.from_values(_answers(function, table.raw), table.n_rows)
+
+    def _of_values(self, policy: PolicyLike, table: Contexts, seed: int) -> Target | Deferred:
+        """The target of a policy that is a constant, or has a value for each row."""
+        values = policy.compute() if is_dask(policy) else policy
+        if isinstance(values, pd.Series | pd.DataFrame) and len(values) == table.n_rows:
+            table.check_aligned(policy=values)
+        target = self.from_values(to_pandas(values), table.n_rows)
+        if isinstance(table, DaskTable) and _is_constant(values):  # nothing to send for a row
+            return Deferred(partial(self._on_frame, values, seed))
+        return target
 
     def _on_workers(self, policy: PolicyLike, table: DaskTable) -> Deferred | None:
         """A policy that is a valid Dask column of a long table, left on the workers; else None."""
         from cme.data.sharding import shard_column
 
-        if (values := shard_column(table, policy, self._checked_part)) is None:
+        values = shard_column(table, policy, self._checked_part)
+        if values is None:
             return None
-        return Deferred(
-            partial(self._target_of_part, policy.columns if policy.ndim > 1 else None), values
-        )
+        names = policy.columns if policy.ndim > 1 else None
+        return Deferred(partial(self._target_of_part, names), values)
 
     def _checked_part(self, part: pd.Series | pd.DataFrame) -> np.ndarray:
+        """A partition of a policy's column as an array, once it is seen to give a target."""
         self.from_values(part, len(part))
         return part.to_numpy()
 
     def _target_of_part(self, names: pd.Index | None, values: np.ndarray) -> Target:
+        """The target of a block of such an array, whose columns had these `names`."""
         part = pd.Series(values) if values.ndim == 1 else pd.DataFrame(values, columns=names)
         return self.from_values(part, len(part))
 
@@ -145,19 +151,37 @@ class ActionSpace(ABC):
         return self.target(policy, MemoryTable.of(frame), seed + salt)
 
 
+def _answers(function: Callable, X: TableLike) -> ColumnLike:
+    """function(X). A classifier's probabilities get its classes as their columns' names."""
+    values = returned(applied(function, X), X)
+    classes = getattr(getattr(function, "__self__", None), "classes_", None)
+    if getattr(function, "__name__", "") == "predict_proba" and classes is not None:
+        return pd.DataFrame(np.asarray(values), columns=classes)
+    return values
+
+
+def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two of a policy's answers agree, but for rounding."""
+    if first.shape != second.shape:
+        return False
+    if first.dtype.kind == "f":
+        return np.allclose(first, second, rtol=RTOL, atol=ATOL)
+    return np.array_equal(first, second)
+
+
 def _check_row_by_row(function: Callable, frame: pd.DataFrame) -> None:
-    """Warn if a policy that will run on blocks lets other rows change a row's answer."""
-    halves = frame.iloc[: (len(frame) + 1) // 2], frame.iloc[len(frame) // 2 :]
-    whole, *parts = (to_pandas(returned(function(rows), rows)) for rows in (frame, *halves))
-    if isinstance(whole, pd.DataFrame):  # a block may lack the columns of unchosen actions
-        parts = [part.reindex(columns=whole.columns, fill_value=0) for part in parts]
-    whole, first, last = map(np.asarray, (whole, *parts))
-    if not whole.ndim:
-        pairs = [(whole, first), (whole, last)]
-    else:
-        pairs = [(whole[: len(first)], first), (whole[-len(last) :], last)]
-    same = partial(np.allclose, rtol=RTOL, atol=ATOL) if whole.dtype.kind == "f" else np.array_equal
-    if not all(a.shape == b.shape and same(a, b) for a, b in pairs):
+    """Warn if a policy that will run on blocks lets other rows change a row's answer. It is tried
+    on the whole `frame`, and on each half."""
+    answers = returned(function(frame), frame)
+    whole = np.asarray(answers)
+    is_by_row = whole.shape[:1] == (len(frame),)
+    agrees = True
+    for half in slice((len(frame) + 1) // 2), slice(len(frame) // 2, None):
+        part = returned(function(frame.iloc[half]), frame.iloc[half])
+        if isinstance(answers, pd.DataFrame):  # a block may lack the columns of unchosen actions
+            part = part.reindex(columns=answers.columns, fill_value=0)
+        agrees &= _is_same(whole[half] if is_by_row else whole, np.asarray(part))
+    if not agrees:
         warnings.warn(
             "The policy gave the same rows different answers. On a Dask table it is called on "
             "blocks, several times, so the estimate is not of the policy that you meant. Compute "
@@ -167,6 +191,7 @@ def _check_row_by_row(function: Callable, frame: pd.DataFrame) -> None:
 
 
 def _is_constant(policy: PolicyLike) -> bool:
+    """Whether it is one action, or one probability for each action."""
     parts = policy.values() if isinstance(policy, Mapping) else [policy]
     return all(map(np.isscalar, parts))
 
@@ -196,12 +221,18 @@ class VectorSpace(ActionSpace):
         return -np.sum((actions - expected[:, None]) ** 2, axis=-1)
 
     def repeat(self, action: np.ndarray) -> Vectors:
-        return Vectors(action[:, None], np.ones_like(action[:, :1]), np.zeros_like(action[:, 0]))
+        return Vectors(
+            actions=action[:, None],
+            probabilities=np.ones_like(action[:, :1]),
+            outside=np.zeros_like(action[:, 0]),
+        )
 
     def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
-        vectors = self.encode(draws.actions, rows)
-        mass = draws.probabilities
-        return Vectors(vectors, mass, np.sum(mass * self.beyond(draws.actions), axis=1))
+        return Vectors(
+            actions=self.encode(draws.actions, rows),
+            probabilities=draws.probabilities,
+            outside=np.sum(draws.probabilities * self.beyond(draws.actions), axis=1),
+        )
 
     @abstractmethod
     def beyond(self, actions: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.actions.base import ActionSpace
 from cme.actions.discrete import Discrete
 from cme.actions.slate import Slate
 from cme.actions.targets import Rows, Vectors
@@ -56,17 +57,19 @@ class Catalogue(Slate):
         return super().beyond(actions[..., None])
 
     def is_portable(self, policy: PolicyLike) -> bool:
-        return np.ndim(policy) == 0 or super(Slate, self).is_portable(policy)
+        return ActionSpace.is_portable(self, policy)  # a list of one item is not one for all
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
+        """The target of one item, an item a row, or probabilities by item."""
         if np.ndim(values) == 0 and not isinstance(values, Mapping):
             values = np.full(n_rows, values)
         if not isinstance(values, Mapping) and np.shape(values)[1:] in ((), (1,)):
             columns.check_aligned(n_rows, policy=values)
             return self.from_draws(ActionDraws(np.asarray(values).reshape(-1, 1)))
         if isinstance(values, Mapping | pd.DataFrame):
-            self.positions(np.array(list(values), dtype=object)[None])
-        choices = Discrete(self.ids, np.empty(0), "item").from_values(values, n_rows)
+            self.positions(np.array(list(values), dtype=object)[None])  # refuses an unknown item
+        as_labels = Discrete(levels=self.ids, counts=np.empty(0), role="item")
+        choices = as_labels.from_values(values, n_rows)
         places, probabilities = _draws(choices.probabilities)
         return self.from_draws(ActionDraws(self.ids[choices.cells[places]], probabilities))
 
@@ -83,6 +86,7 @@ def _draws(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         places = np.vstack([np.argsort(-probabilities[rows])[:, :most].copy() for rows in blocks])
         kept = np.take_along_axis(probabilities, places, axis=1)
         return np.where(kept > 0, places, places[:, :1]), kept
-    points = (np.random.default_rng(0).random((len(probabilities), 1)) + np.arange(DRAWS)) / DRAWS
+    offsets = np.random.default_rng(0).random((len(probabilities), 1))
+    points = (offsets + np.arange(DRAWS)) / DRAWS  # evenly spaced on each row's CDF
     pairs = zip(probabilities, points, strict=True)
     return np.array([row[:-1].cumsum().searchsorted(at) for row, at in pairs]), None

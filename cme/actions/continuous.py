@@ -17,6 +17,7 @@ from cme.errors import Advice, Argument, InputError
 from cme.policies import ActionDraws, PolicyLike
 
 BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one
+ARE_DOSES = "The log's actions are continuous doses."
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +38,24 @@ class Continuous(VectorSpace):
     scale: np.ndarray
 
     def _scaled(self, doses: np.ndarray) -> np.ndarray:
+        """The doses, with the logarithm taken of each dimension that is `on_log_scale`."""
         positive = np.maximum(doses, np.where(self.on_log_scale, self.low / BELOW_LOW, 1))
         return np.where(self.on_log_scale, np.log(positive), doses)
 
     def decode(self, vectors: np.ndarray) -> np.ndarray:
         """The doses of (n, d) vectors, kept within the logged range."""
-        scaled = np.clip(
-            self.centre + self.scale * vectors, self._scaled(self.low), self._scaled(self.high)
-        )
-        doses = np.where(self.on_log_scale, np.exp(scaled * self.on_log_scale), scaled)
+        scaled = self.centre + self.scale * vectors
+        scaled = np.clip(scaled, self._scaled(self.low), self._scaled(self.high))
+        logarithms = scaled * self.on_log_scale  # 0 elsewhere, so that nothing overflows
+        doses = np.where(self.on_log_scale, np.exp(logarithms), scaled)
         return np.clip(doses, self.low, self.high)
 
     def jacobian(self, vectors: np.ndarray) -> np.ndarray:
         """|∂vector / ∂dose| at (n, d) vectors. It turns their density into one of doses."""
-        return 1 / np.prod(
-            self.scale * np.where(self.on_log_scale, self.decode(vectors), 1), axis=1
-        )
+        slopes = self.scale * np.where(
+            self.on_log_scale, self.decode(vectors), 1
+        )  # ∂dose / ∂vector
+        return 1 / np.prod(slopes, axis=1)
 
     @staticmethod
     def doses(action: ColumnLike) -> np.ndarray:
@@ -68,7 +71,8 @@ class Continuous(VectorSpace):
     def fit(cls, action: ColumnLike) -> tuple[Continuous, np.ndarray]:
         """The space of the logged doses, and their (n, d) vectors."""
         frame = columns.to_pandas(action)
-        return cls.of(cls.doses(action), list(frame) if isinstance(frame, pd.DataFrame) else None)
+        names = list(frame) if isinstance(frame, pd.DataFrame) else None
+        return cls.of(cls.doses(action), names)
 
     @classmethod
     def of(cls, doses: np.ndarray, names: list[Label] | None) -> tuple[Continuous, np.ndarray]:
@@ -80,13 +84,13 @@ class Continuous(VectorSpace):
             raise InputError(problem, argument="action")
         skewed = np.array([_is_lognormal(doses[:, j]) for j in range(len(low))])
         space = cls(names, low, high, on_log_scale=skewed, centre=low, scale=high)
-        scaled = by_row(space._scaled, doses)
+        scaled = by_row(space._scaled, doses)  # which reads neither the centre nor the scale
         space = replace(space, centre=scaled.mean(axis=0), scale=scaled.std(axis=0))
         return space, (scaled - space.centre) / space.scale
 
     def _doses(self, actions: np.ndarray) -> np.ndarray:
         """A policy's actions as (n, S, p) numbers, for a log whose doses have p dimensions."""
-        doses = columns.numbers(actions, "policy", "The log's actions are continuous doses.")
+        doses = columns.numbers(actions, "policy", ARE_DOSES)
         doses = doses.reshape(*doses.shape[:2], -1)
         if doses.shape[2] != len(self.centre):
             raise InputError(
@@ -115,20 +119,15 @@ class Continuous(VectorSpace):
 
     def in_order(self, values: ColumnLike) -> ColumnLike:
         """A frame of doses with its columns in the log's order."""
-        return (
-            values.iloc[:, self._order(values.columns)]
-            if isinstance(values, pd.DataFrame)
-            else values
-        )
+        if not isinstance(values, pd.DataFrame):
+            return values
+        return values.iloc[:, self._order(values.columns)]
 
     def _order(self, names: Sequence[Label] | None) -> slice | list[int]:
-        """The positions among `names` of the log's dose columns."""
-        if (
-            names is None
-            or self.names is None
-            or len(names) == 1
-            or isinstance(names, pd.RangeIndex)
-        ):
+        """The positions among `names` of the log's dose columns. Unnamed ones keep their order."""
+        if names is None or self.names is None:
+            return slice(None)
+        if len(names) == 1 or isinstance(names, pd.RangeIndex):
             return slice(None)
         if set(names) != set(self.names):
             problem = f"The doses' columns are {list(names)}, but the log's are {self.names}."
@@ -140,10 +139,9 @@ class Continuous(VectorSpace):
         return super().from_draws(ActionDraws(ordered, draws.probabilities), rows)
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
-        doses = columns.numbers(
-            self.in_order(values), "policy", "The log's actions are continuous doses."
-        )
-        if doses.ndim == 0 or (doses.size == len(self.centre) and doses.shape[-1] == doses.size):
+        """The target of one dose for everyone, or of a dose for each row."""
+        doses = columns.numbers(self.in_order(values), "policy", ARE_DOSES)
+        if doses.ndim == 0 or doses.size == doses.shape[-1] == len(self.centre):
             doses = np.broadcast_to(doses, (n_rows, doses.size))
         columns.check_aligned(n_rows, policy=doses)
         return self.from_draws(ActionDraws(doses[:, None]))
@@ -154,4 +152,5 @@ def _skew(values: np.ndarray) -> float:
 
 
 def _is_lognormal(doses: np.ndarray) -> bool:
+    """Whether positive doses have a skew over 1, of which the logarithm undoes over half."""
     return bool(doses.min() > 0 and _skew(doses) > max(1, 2 * abs(_skew(np.log(doses)))))

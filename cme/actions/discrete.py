@@ -12,11 +12,10 @@ import pandas as pd
 from cme.actions.base import ActionSpace
 from cme.actions.targets import Choices, Rows
 from cme.data import columns
-from cme.data.columns import ColumnLike, Label
+from cme.data.columns import MAX_ACTIONS, ColumnLike, Label
 from cme.errors import Advice, Argument, InputError, Message
 from cme.policies import ActionDraws, PolicyLike, SoftmaxPolicy, check_probabilities
 
-MAX_ACTIONS = 10_000  # each has sums of its own, which must fit in memory
 FEW_ACTIONS = 5  # so few are taken however short the log
 
 
@@ -72,8 +71,10 @@ class Discrete(ActionSpace):
         return Choices(np.arange(self.n_cells), action)
 
     def checked(self, policy: PolicyLike) -> PolicyLike:
-        unnamed = isinstance(policy, SoftmaxPolicy) and policy.actions is None
-        return replace(policy, actions=self.levels) if unnamed else super().checked(policy)
+        """A softmax policy that names no actions gets the log's."""
+        if isinstance(policy, SoftmaxPolicy) and policy.actions is None:
+            return replace(policy, actions=self.levels)
+        return super().checked(policy)
 
     def codes(self, labels: Iterable[Label]) -> np.ndarray:
         """The codes of a few labels; one that the log never shows is refused."""
@@ -99,15 +100,16 @@ class Discrete(ActionSpace):
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Choices:
         """The target of one label, a label a row, or probabilities: a dict, a frame or (n, K)."""
-        if isinstance(values, Mapping) and any(map(np.ndim, values.values())):
-            values = pd.DataFrame(values)
-        elif isinstance(values, Mapping):
+        # The same for every row.
+        if isinstance(values, Mapping) and not any(map(np.ndim, values.values())):
             one = self._named(pd.DataFrame([values]))
             return Choices(one.cells, np.broadcast_to(one.values, (n_rows, len(one.cells))))
+        if isinstance(values, Mapping):
+            values = pd.DataFrame(values)
         if np.ndim(values) == 0:
             only = values.item() if isinstance(values, np.ndarray) else values
             return Choices(self.codes([only]), np.broadcast_to(np.int8(0), n_rows))
-        if len(values) == self.n_cells != n_rows and np.ndim(values) == 1:
+        if np.ndim(values) == 1 and len(values) == self.n_cells and len(values) != n_rows:
             raise InputError(
                 "The ",
                 Argument("policy"),
@@ -115,13 +117,18 @@ class Discrete(ActionSpace):
                 "probabilities on every row, pass a dict from action to probability.",
             )
         columns.check_aligned(n_rows, policy=values)
+        return self._by_row(values)
+
+    def _by_row(self, values: ColumnLike) -> Choices:
+        """The target of a label for each row, or of a table of probabilities."""
         if isinstance(values, pd.DataFrame) and self._combines(values.columns):
             values = columns.combined(values, "policy")
-        if isinstance(values, pd.DataFrame) and (
-            values.shape[1] > 1 or columns.find_labels(values.columns, self.levels)[0] >= 0
-        ):
-            return self._named(values)
-        if np.ndim(values) == 1 or np.shape(values)[1:] == (1,) != (self.n_cells,):
+        if isinstance(values, pd.DataFrame):
+            names_action = np.any(columns.find_labels(values.columns, self.levels) >= 0)
+            if values.shape[1] > 1 or names_action:
+                return self._named(values)
+        is_one_column = np.shape(values)[1:] == (1,) and self.n_cells > 1
+        if np.ndim(values) == 1 or is_one_column:
             codes, levels = columns.labels(values, "policy")
             cells, position = np.unique(self.codes(levels), return_inverse=True)
             return Choices(cells, position.astype(np.int16)[codes])

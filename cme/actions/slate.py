@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,17 +44,17 @@ def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
     return np.asarray(slates)
 
 
-def _adds(design: np.ndarray, known: int, y: np.ndarray) -> bool:
-    """Whether the columns past the first `known` help to predict `y`, by an F test."""
-    y = np.ma.masked_invalid(y).anom().filled(0)
-    centred = y - y.mean()
+def _improves_fit(design: np.ndarray, y: np.ndarray, *, n_known: int) -> bool:
+    """Whether the centred columns past the first `n_known` help to predict `y`, by an F test. A gap
+    in y counts as the mean."""
+    centred = np.ma.masked_invalid(y).anom().filled(0)
 
-    def residual_square_and_degrees(columns: np.ndarray) -> tuple[float, int]:
-        beta, _, rank, _ = np.linalg.lstsq(columns, centred, rcond=RCOND)
-        return np.sum((centred - columns @ beta) ** 2), len(y) - 1 - int(rank)
+    def squared_error_and_degrees(part: np.ndarray) -> tuple[float, int]:
+        beta, _, rank, _ = np.linalg.lstsq(part, centred, rcond=RCOND)
+        return np.sum((centred - part @ beta) ** 2), len(y) - 1 - int(rank)
 
-    small, small_degrees = residual_square_and_degrees(design[:, :known])
-    full, full_degrees = residual_square_and_degrees(design)
+    small, small_degrees = squared_error_and_degrees(design[:, :n_known])
+    full, full_degrees = squared_error_and_degrees(design)
     added = small_degrees - full_degrees
     if added <= 0 or full_degrees <= 0 or small <= full:
         return False
@@ -118,18 +119,19 @@ class Slate(VectorSpace):
             self, items=np.hstack([self.items, indicators]), width=self.width + len(indicators)
         )
         pooled = space.with_kernel("mean", slates[:TEST_ROWS])[1]
-        return space if _adds(pooled, self.width, y[:TEST_ROWS]) else None
+        return space if _improves_fit(pooled, y[:TEST_ROWS], n_known=self.width) else None
 
     def with_variances(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
         """This space with each feature's variance among a slate's items, if that tells of the
         outcome. One good item among poor ones is then not taken for several middling ones."""
         if self.length == 1:
             return None
-        space = first = replace(self, has_variances=True)
+        space = replace(self, has_variances=True)
+        tested = space
         if self.items is not None and self.is_by_row:
-            first = replace(space, items=self.items[:TEST_ROWS])
-        pooled = first.with_kernel("position", slates[:TEST_ROWS])[1]
-        return space if _adds(pooled, self.width, y[:TEST_ROWS]) else None
+            tested = replace(space, items=self.items[:TEST_ROWS])
+        pooled = tested.with_kernel("position", slates[:TEST_ROWS])[1]
+        return space if _improves_fit(pooled, y[:TEST_ROWS], n_known=self.width) else None
 
     def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
         """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
@@ -151,7 +153,8 @@ class Slate(VectorSpace):
         """How often each item is shown."""
         places = by_row(self.positions, slates)
         size = len(self.ids)
-        return np.sum([np.bincount(places[:, j], None, size) for j in range(self.length)], axis=0)
+        by_slot = [np.bincount(places[:, slot], minlength=size) for slot in range(self.length)]
+        return np.sum(by_slot, axis=0)
 
     def is_worth_trying(self, best: ActionSpace) -> bool:
         """The steep discount is tried only where the mild one beat none, and variances only with
@@ -183,13 +186,14 @@ class Slate(VectorSpace):
         return found
 
     def _pool_logged(self, slates: np.ndarray) -> np.ndarray:
+        """(n, ·): the pooled features of one slate for each logged row."""
         return self._pool(slates[:, None], slice(None))[:, 0]
 
     def _pool(self, slates: np.ndarray, rows: Rows) -> np.ndarray:
         """The pooled features (n, S, ·) of slates (n, S, length), before they are standardised.
 
-        They are Σₖ discountₖ · features(itemₖ) over positions k = 1, 2, …, where the discount is 1
-        for "mean", 1 / log₂(1 + k) for "position", and k^−1.5 for "top".
+        They are Σₖ discountₖ · features(itemₖ) over the positions k. With `has_variances` they are
+        the features' mean and variance under the same discounts.
         """
         shape = (self.length, self.width) if self.items is None else (self.length,)
         if slates.shape[2:] != shape:
@@ -197,23 +201,36 @@ class Slate(VectorSpace):
                 f"The log's actions are slates of shape {shape}, but the policy gives actions of "
                 f"shape {slates.shape[2:]}. Give one such slate for each row, or a Sampler."
             )
-        if self.items is None:
-            slots = iter(np.moveaxis(columns.numbers(slates, "slates"), 2, 0))
-        else:
-            by_row = () if self.items.ndim == 2 else (np.arange(len(self.items))[rows, None],)
-            slots = (
-                self.items[(*by_row, slot)] for slot in np.moveaxis(self.positions(slates), 2, 0)
-            )
+        slots = self._slot_features(slates, rows)
         if self.kernel == "concatenation":
             return np.concatenate(list(slots), axis=-1)
-        ranks = 1.0 + np.arange(self.length) * (self.kernel != "mean")
-        discount = ranks**-TOP_POWER if self.kernel == "top" else 1 / np.log2(1 + ranks)
+        discounts = self._discounts
         if not self.has_variances:
-            return np.asarray(sum(d * slot for d, slot in zip(discount, slots, strict=True)))
-        pairs = list(zip(discount / discount.sum(), slots, strict=True))
+            return np.asarray(sum(d * slot for d, slot in zip(discounts, slots, strict=True)))
+        pairs = list(zip(discounts / discounts.sum(), slots, strict=True))
         mean = sum(share * slot for share, slot in pairs)
         variance = sum(share * (slot - mean) ** 2 for share, slot in pairs)
         return np.concatenate([mean, variance], axis=-1)
+
+    @property
+    def _discounts(self) -> np.ndarray:
+        """At the positions k = 1, 2, …: 1 for "mean", 1 / log₂(1 + k) for "position", and k^−1.5
+        for "top"."""
+        k = 1.0 + np.arange(self.length)
+        if self.kernel == "mean":
+            return np.ones_like(k)
+        return k**-TOP_POWER if self.kernel == "top" else 1 / np.log2(1 + k)
+
+    def _slot_features(self, slates: np.ndarray, rows: Rows) -> Iterator[np.ndarray]:
+        """For one position after another, the (n, S, width) features of the slates' items there."""
+        if self.items is None:
+            yield from np.moveaxis(columns.numbers(slates, "slates"), 2, 0)
+            return
+        for places in np.moveaxis(self.positions(slates), 2, 0):
+            if self.is_by_row:
+                yield self.items[np.arange(len(self.items))[rows, None], places]
+            else:
+                yield self.items[places]
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return (self._pool(actions, rows) - self.centre) / self.scale
@@ -231,6 +248,7 @@ class Slate(VectorSpace):
         return super().is_portable(policy) or self._is_one_slate(policy)
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
+        """The target of one slate for everyone, or of a slate for each row."""
         if not pd.api.types.is_list_like(values):
             raise InputError(
                 f"The log's actions are slates of {self.length} items, not {values!r}."

@@ -25,10 +25,12 @@ class Choices:
 
     @property
     def actions(self) -> np.ndarray:
+        """(n, S): the `cells`, for each row."""
         return np.broadcast_to(self.cells, (len(self.values), len(self.cells)))
 
     @property
     def probabilities(self) -> np.ndarray:
+        """(n, S): each row's probability of each of the `cells`."""
         if self.values.ndim == 2:
             return self.values
         return (self.values[:, None] == np.arange(len(self.cells))).astype(np.float32)
@@ -39,6 +41,7 @@ class Choices:
         return np.zeros(len(self.values))
 
     def layers(self) -> Layers:
+        """One layer: labels have no vector, so all the actions share the empty one."""
         yield np.empty((len(self.values), 0)), slice(0, len(self.cells))
 
     def share(self, action: np.ndarray) -> np.ndarray:
@@ -70,6 +73,7 @@ class Vectors:
         return np.zeros(1, dtype=int)
 
     def layers(self) -> Layers:
+        """A layer for each of the S actions."""
         for s in range(self.actions.shape[1]):
             yield self.actions[:, s], slice(s, s + 1)
 

@@ -28,15 +28,20 @@ class Periods:
     def check(cls, time: ColumnLike, n_actions: int) -> Periods:
         """Each different time is a period, unless they hold too few rows."""
         times, shown = as_times(time, "time")
-        _, first, codes, counts = np.unique(
+        _, first_rows, codes, counts = np.unique(
             times, return_index=True, return_inverse=True, return_counts=True
         )
-        size = max(ROWS_AN_ACTION * n_actions, len(times) // MOST_PERIODS)
-        if np.median(counts[codes]) < size:
-            merged = (np.cumsum(counts) - counts) // max(size, int(len(times) ** 0.5))
-            _, leading, renumbered = np.unique(merged, return_index=True, return_inverse=True)
-            first, codes = first[leading], renumbered[codes]
-        return cls(codes, shown.to_numpy()[first], times)
+        least_size = max(ROWS_AN_ACTION * n_actions, len(times) // MOST_PERIODS)
+        if np.median(counts[codes]) < least_size:
+            # Neighbouring times are merged into periods of about √n rows.
+            size = max(least_size, int(len(times) ** 0.5))
+            rows_before = np.cumsum(counts) - counts
+            _, first_times, merged = np.unique(
+                rows_before // size, return_index=True, return_inverse=True
+            )
+            first_rows = first_rows[first_times]
+            codes = merged[codes]
+        return cls(codes=codes, starts=shown.to_numpy()[first_rows], times=times)
 
     def __getitem__(self, rows: np.ndarray) -> Periods:
         used, codes = np.unique(self.codes[rows], return_inverse=True)

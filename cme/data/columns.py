@@ -1,4 +1,4 @@
-"""Checks for the narrow inputs: outcomes, propensities and labels."""
+"""Checks for the inputs with a value for each row: outcomes, propensities, weights and labels."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ ColumnLike = Any
 Label = Any
 """The name of a column, an action or a group: any hashable value."""
 
+MAX_ACTIONS = 10_000  # of labels. Each has sums of its own, which must fit in memory
 MOST_LISTED = 12  # names in one message; more would bury it
 ROUNDING = 1e-9  # a computed probability may pass 1 by this much
 LARGEST_SIZE = 1e145  # the squares of 10¹⁸ such numbers still have a finite sum
@@ -297,9 +298,11 @@ def combined(values: ColumnLike, role: str) -> ColumnLike:
     if np.ndim(frame) != 2 or np.shape(frame)[1] < 2:
         return values
     frame = pd.DataFrame(frame)
-    codes, levels = zip(*(labels(column, role) for _, column in frame.items()), strict=True)
-    found, rows = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
-    names = [combination(frame.columns, map(np.take, levels, row)) for row in found]
+    parts = [labels(column, role) for _, column in frame.items()]
+    table = np.column_stack([codes for codes, _ in parts])
+    found, rows = np.unique(table, axis=0, return_inverse=True)
+    chosen = [levels[found[:, j]] for j, (_, levels) in enumerate(parts)]
+    names = [combination(frame.columns, row) for row in zip(*chosen, strict=True)]
     arms = pd.Categorical.from_codes(rows.ravel(), names, ordered=True)
     return pd.Series(arms, frame.index) if isinstance(values, pd.DataFrame) else arms
 
@@ -324,7 +327,8 @@ def _find_times(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
 
 
 def find_labels(wanted: Iterable[Label], levels: np.ndarray) -> np.ndarray:
-    """The position of each wanted label among the levels, or −1."""
+    """The position of each wanted label among the levels, or −1. A label is found by its text, or
+    else by its value, so that "1.0" and True both find 1."""
     if levels.dtype.kind in "mM":
         return _find_times(wanted, levels)
     known = levels.tolist()

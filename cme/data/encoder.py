@@ -12,19 +12,11 @@ import pandas as pd
 
 from cme.compute.backend import HOST, Array, Backend, like, namespace
 from cme.compute.blocks import Columns, Source
+from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
 from cme.data.disclosure import FEWEST_ROWS
-from cme.data.kinds import (
-    INDICATED_LEVELS,
-    CategoryColumn,
-    LargeCategoryColumn,
-    LongCodeColumn,
-    NumberColumn,
-    PlainNumbers,
-    as_floats,
-    column_kind,
-    level_counts,
-)
+from cme.data.kinds import as_floats, column_kind
+from cme.data.numeric import LongCodeColumn, NumberColumn, PlainNumbers
 from cme.data.suspects import odd_numbers
 from cme.errors import Argument, InputError, Message
 
@@ -60,6 +52,7 @@ def _check_width(width: int) -> None:
 
 
 def _block_counts(name: Label, first_row: int, frame: pd.DataFrame, _: Columns) -> list[pd.Series]:
+    """One block's `level_counts`, in a list, so that the blocks' lists add up."""
     return [level_counts(frame[name])]
 
 
@@ -149,11 +142,15 @@ class Encoder:
         self, frame: pd.DataFrame, dtype: str = "float64", backend: Backend = HOST
     ) -> Array:
         """The (n, len(labels)) features. If no column varies, one column of zeros."""
-        frame, plain = self.align(frame), self._plain
+        frame = self.align(frame)
+
+        # The plain numbers go together, unless these rows hold a gap or text among them.
+        plain = self._plain
         only_plain = len(plain.features) == len(self.labels)
         values = plain(frame, backend if only_plain else HOST) if plain.positions else None
         if values is not None and only_plain:
             return backend.put(values, dtype)
+
         out = np.zeros((len(frame), max(1, len(self.labels))), dtype, order="F")
         if values is not None:
             out[:, plain.features] = values
@@ -178,9 +175,13 @@ class Encoder:
     @cached_property
     def keys(self) -> dict[Label, int]:
         """For each large category and long code, the feature that only tells its levels apart."""
-        ends = {LargeCategoryColumn: 0, LongCodeColumn: -1}
-        pairs = zip(self.columns, self.places, strict=True)
-        return {c.name: span[ends[type(c)]] for c, span in pairs if type(c) in ends}
+        keys = {}
+        for column, span in zip(self.columns, self.places, strict=True):
+            if isinstance(column, LargeCategoryColumn):
+                keys[column.name] = span[0]
+            elif isinstance(column, LongCodeColumn):
+                keys[column.name] = span[-1]
+        return keys
 
     @cached_property
     def _plain(self) -> PlainNumbers:

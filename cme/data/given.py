@@ -1,4 +1,8 @@
-"""The narrow arguments of a `fit`, and their match to the table's rows."""
+"""The narrow arguments of a `fit`, and their match to the table's rows.
+
+An argument is *narrow* if it has a value or a few for each row, as the outcome and the action do.
+Only the context X is wide.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ import pandas as pd
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
 from cme.data.counts import People
-from cme.data.stable import ADVICE, settled, shuffles
+from cme.data.stable import ADVICE, persisted_together, shuffles
 from cme.data.table import Contexts, MemoryTable, TableLike, as_table, is_dask
 from cme.errors import Argument, InputError
 
@@ -21,8 +25,9 @@ def gather(table: Contexts, **narrow: ColumnLike) -> dict[str, ColumnLike]:
     if any(map(is_dask, narrow.values())):
         import dask
 
-        for role in filter(lambda role: shuffles(narrow[role]), narrow):
-            raise InputError(Argument(role), ADVICE)
+        for role, values in narrow.items():
+            if shuffles(values):
+                raise InputError(Argument(role), ADVICE)
         narrow = dask.compute(narrow)[0]
     table.check_aligned(**narrow)
     return narrow
@@ -33,22 +38,27 @@ def table_with(
 ) -> tuple[Contexts, dict[str, ColumnLike]]:
     """X as a table, and the columns that go with its rows, for `gather`. X may be None."""
     if X is not None:
-        X, narrow = settled(X, narrow) if shuffles(X) else (X, narrow)
+        if shuffles(X):
+            X, narrow = persisted_together(X, narrow)
         return as_table(X), narrow
-    if narrow["y"] is None or np.isscalar(narrow["y"]):
-        raise InputError(Argument("y"), " is missing: give the outcome of each row.")
+
+    # With no context, the table has the rows of y and no columns.
     y = narrow["y"]
+    if y is None or np.isscalar(y):
+        raise InputError(Argument("y"), " is missing: give the outcome of each row.")
     if shuffles(y):
-        narrow = settled(y.to_frame() if y.ndim == 1 else y, narrow)[1]
-    narrow = narrow | {"y": narrow["y"].compute()} if is_dask(y) else narrow
+        _, narrow = persisted_together(y.to_frame() if y.ndim == 1 else y, narrow)
+    if is_dask(y):
+        narrow = narrow | {"y": narrow["y"].compute()}
     return MemoryTable.empty(narrow["y"]), narrow
 
 
 def group_codes(groups: ColumnLike) -> np.ndarray | None:
+    """Each row's group, numbered from 0."""
     return None if groups is None else columns.labels(groups, "groups")[0]
 
 
-class Measured(NamedTuple):
+class CheckedNumbers(NamedTuple):
     """A log's numbers, checked. `y` is (n, q), with NaN for a gap. `sources` has each row's code,
     and the sources' names."""
 
@@ -63,7 +73,7 @@ class Measured(NamedTuple):
 @dataclass(frozen=True)
 class Given:
     """A `fit`'s arguments other than X, as the user gave them. `role` is the action's name there.
-    `measured` holds their numbers, if those have been checked on Dask workers."""
+    `on_workers` holds their numbers, if those have been checked on Dask workers and left there."""
 
     y: ColumnLike
     action: ColumnLike
@@ -77,7 +87,7 @@ class Given:
     time: ColumnLike = None
     allowed: ColumnLike = None
     counts: ColumnLike = None
-    measured: Measured | None = None
+    on_workers: CheckedNumbers | None = None
 
     @property
     def _narrow(self) -> dict[str, ColumnLike]:
@@ -87,7 +97,9 @@ class Given:
         return {self.role if name == "action" else name: getattr(self, name) for name in names}
 
     def _with(self, narrow: dict[str, ColumnLike]) -> Given:
-        return replace(self, **{"action" if k == self.role else k: v for k, v in narrow.items()})
+        """The same, with new values for the arguments in `_narrow`."""
+        by_field = {"action" if name == self.role else name: new for name, new in narrow.items()}
+        return replace(self, **by_field)
 
     def with_table(self, X: TableLike) -> tuple[Contexts, Given]:
         """The table of contexts, which has no columns if X is None, and these to go with it."""
@@ -95,26 +107,26 @@ class Given:
         return table, self._with(narrow)
 
     def beside(self, X: TableLike) -> tuple[Contexts, Given]:
-        """The same, with these `gathered`."""
+        """The table of contexts, and these arguments in memory, checked against its rows."""
         table, given = self.with_table(X)
         return table, given.gathered(table)
 
-    def numbers(self, n_rows: int, density: bool) -> Measured:
-        """`density` is true for doses."""
+    def numbers(self, n_rows: int, density: bool) -> CheckedNumbers:
+        """The outcomes, weights and labels, checked. The propensities of doses are a `density`."""
         if self.missing_outcome not in ("refuse", "adjust"):
             problem = f" must be 'refuse' or 'adjust', not {self.missing_outcome!r}."
             raise InputError(Argument("missing_outcome"), problem)
-        if self.measured:
-            return self.measured
+        if self.on_workers:
+            return self.on_workers
         y, names = columns.outcomes(self.y, gaps=self.missing_outcome == "adjust")
         weights = columns.sample_weights(self.sample_weight, n_rows)
         propensity = None
         if self.propensity is not None:
             propensity = columns.propensities(self.propensity, density)
         sources = None if self.source is None else columns.labels(self.source, "source")
-        return Measured(
-            y,
-            names,
+        return CheckedNumbers(
+            y=y,
+            names=names,
             weights=weights,
             propensity=propensity,
             groups=group_codes(self.groups),
@@ -140,7 +152,8 @@ class Given:
 
 @dataclass(frozen=True)
 class Sources:
-    """Which log each row came from, and which of those logs were experiments."""
+    """Which log each row came from: `codes` gives its place among the `names`. For each name,
+    `randomized` says whether that log was an experiment."""
 
     codes: np.ndarray
     names: np.ndarray
@@ -150,7 +163,8 @@ class Sources:
     def check(
         cls, source: tuple[np.ndarray, np.ndarray] | None, randomized: Label
     ) -> Sources | None:
-        """`source` is as `Measured` has it."""
+        """From the rows' codes and the names. `randomized` is as the user gave it: a name, a list
+        of names, or true or false for all."""
         if source is None:
             if randomized is not None and not isinstance(randomized, bool | np.bool_):
                 problem = " names sources, so pass "

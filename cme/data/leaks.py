@@ -21,12 +21,13 @@ SUM_COLUMNS = 200  # in a wider context, the outcome is not tested for being the
 ADVICE = "The context must hold only what was known before the action"
 
 
-def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The size of each column's correlation with y."""
+def correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The size of the correlation of each of x's d columns with y: (d,), or (d, k) if y has k
+    columns. A constant column has 0."""
     x = x - x.mean(axis=0)
-    y = y - y.mean()
-    norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y)
-    return np.abs(y @ x) / np.where(norms > 0, norms, np.inf)
+    y = y - y.mean(axis=0)
+    norms = np.multiply.outer(np.linalg.norm(x, axis=0), np.linalg.norm(y, axis=0))
+    return np.abs(x.T @ y) / np.where(norms > 0, norms, np.inf)
 
 
 def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Finding]:
@@ -34,10 +35,11 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
 
     `owners` names the user's column behind each column of x.
     """
-    correlations = _correlations(x, y)
-    if correlations.max() >= NEAR_COPY:
-        column = f"Column {(name := owners[correlations.argmax()])!r} of the context"
-        if correlations.max() > COPY:
+    sizes = correlations(x, y)
+    if sizes.max() >= NEAR_COPY:
+        name = owners[sizes.argmax()]
+        column = f"Column {name!r} of the context"
+        if sizes.max() > COPY:
             problem = f"{column} is the outcome itself. {ADVICE}: leave it out."
             raise InputError(problem, argument="X", column=name)
         problem = f"{column} is almost the outcome itself, which would hide any effect. {ADVICE}."
@@ -63,9 +65,14 @@ def outcome_in_context(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> lis
     return [Finding("outcome_in_context", problem, unreliable=bool(certain.any()))]
 
 
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Evenly spaced rows, up to `RANKED_ROWS` of them."""
+    return values[:: 1 + len(values) // RANKED_ROWS]
+
+
 def _summands(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Label]:
     """The columns of which the outcome is a weighted sum, as a change is of before and after."""
-    x, y = (a[:: 1 + len(y) // RANKED_ROWS] for a in (x, y))
+    x, y = _thinned(x), _thinned(y)
     if x.shape[1] > min(SUM_COLUMNS, len(y) / 2):
         return []
     x = x - x.mean(axis=0)
@@ -79,7 +86,7 @@ def _summands(x: np.ndarray, y: np.ndarray, owners: list[Label]) -> list[Label]:
 
 def _rescaled(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The columns that are the outcome on another scale, such as its logarithm."""
-    rows = np.argsort(y)[:: 1 + len(y) // RANKED_ROWS]
+    rows = _thinned(np.argsort(y))
     steps = np.sign(np.diff(x[rows], axis=0))[np.diff(y[rows]) > 0]
     return (np.abs(steps.sum(axis=0)) == len(steps)) & (len(steps) >= EXPECTED)
 
@@ -93,29 +100,38 @@ def _event_leaks(
     members stay members. An amount or a category that occurs only with the event was recorded with
     it.
     """
-    hits = event.sum()
+    n_events = event.sum()
+    n_others = len(x) - n_events
     rate = event.mean()
-    if min(hits, len(x) - hits) < EXPECTED or not owners:
-        return (np.zeros(x.shape[1], dtype=bool),) * 2
-    inside = x[event]
-    outside = x[~event]
+    if min(n_events, n_others) < EXPECTED or not owners:
+        nothing = np.zeros(x.shape[1], dtype=bool)
+        return nothing, nothing
+
+    # A threshold on the column parts the rows with the event from the others.
+    with_event = x[event]
+    without = x[~event]
+    separates = with_event.min(axis=0) > without.max(axis=0)
+    separates |= with_event.max(axis=0) < without.min(axis=0)
+
+    # Or the column has a usual value, such as 0, and being at it or off it settles the event.
     low = x.min(axis=0)
-    apart = (inside.min(axis=0) > outside.max(axis=0)) | (inside.max(axis=0) < outside.min(axis=0))
-    ruled_in, ruled_out = np.zeros((2, x.shape[1]), dtype=bool)
-    for usual in (low, np.median(x[:: 1 + len(x) // RANKED_ROWS], axis=0)):
-        events = np.sum(inside == usual, axis=0)
-        others = np.sum(outside == usual, axis=0)
-        share = (events + others) / len(x)
-        std = np.sqrt(rate * (1 - rate) * share * (1 - share))
-        ruled_in |= (
-            np.abs(events / len(x) - rate * share) > TWIN_CORRELATION * std + np.finfo(float).eps
-        )
-        for yes, no in ((events, others), (hits - events, len(outside) - others)):
-            ruled_in |= _lacks(no, (yes + no) * (1 - rate)) & (yes >= TELLING * hits)
-            ruled_out |= _lacks(yes, (yes + no) * rate) & (no >= TELLING * len(outside))
-    alone = ~pd.Index(owners).duplicated(keep=False)
-    is_flag = alone & np.all((x == low) | (x == x.max(axis=0)), axis=0)
-    return apart | (ruled_in & ~is_flag), apart | ruled_in | ruled_out
+    rules_in = np.zeros(x.shape[1], dtype=bool)
+    rules_out = np.zeros(x.shape[1], dtype=bool)
+    for usual in (low, np.median(_thinned(x), axis=0)):
+        events_at = np.sum(with_event == usual, axis=0)
+        others_at = np.sum(without == usual, axis=0)
+        share = (events_at + others_at) / len(x)
+        covariance = events_at / len(x) - rate * share
+        spreads = np.sqrt(rate * (1 - rate) * share * (1 - share))
+        rules_in |= np.abs(covariance) > TWIN_CORRELATION * spreads + np.finfo(float).eps
+        for events, others in (events_at, others_at), (n_events - events_at, n_others - others_at):
+            rows = events + others
+            rules_in |= _lacks(others, rows * (1 - rate)) & (events >= TELLING * n_events)
+            rules_out |= _lacks(events, rows * rate) & (others >= TELLING * n_others)
+
+    is_whole_column = ~pd.Index(owners).duplicated(keep=False)  # and not one level of several
+    is_flag = is_whole_column & np.all((x == low) | (x == x.max(axis=0)), axis=0)
+    return separates | (rules_in & ~is_flag), separates | rules_in | rules_out
 
 
 def _lacks(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -126,9 +142,10 @@ def _lacks(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
 def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) -> list[Finding]:
     """Finds columns that spell out the encoded action: under other names, or as indicators."""
     if action.ndim > 1:
-        copies = np.any([_correlations(x, part) > COPY for part in action.T], axis=0)
+        copies = np.any(correlations(x, action) > COPY, axis=1)
     else:
         _, first, codes = np.unique(action, return_index=True, return_inverse=True)
+        # Columns that the action fixes, if together they tell all the actions apart.
         copies = np.all(x == x[first][codes], axis=0) & (np.ptp(x, axis=0) > 0)
         copies &= len(np.unique(x[first][:, copies], axis=0)) == len(first)
     if not copies.any():

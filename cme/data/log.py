@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from cme.data import columns
+from cme.data import columns, uniforms
 from cme.data.circumstances import Periods
 from cme.data.columns import ColumnLike, Label
-from cme.data.counts import People, weights_like_counts
+from cme.data.counts import People
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
-from cme.data.leaks import action_in_context, outcome_in_context
+from cme.data.mistakes import find_mistakes
 from cme.data.nesting import adjusts_for_groups
-from cme.data.repeats import repeated_rows
-from cme.data.suspects import odd_outcomes
+from cme.data.population import Population, digest_of, digest_rows, take_with_digest_rows
 from cme.data.table import Contexts, MemoryTable, TableLike, as_frame, is_dask
-from cme.data.units import Units
 from cme.errors import Argument, InputError
 from cme.findings import Finding, announce
 
@@ -31,8 +27,6 @@ MIN_ROWS = 10  # with fewer, the folds cannot be filled and no spread measured
 MIN_GROUPS = 3  # likewise
 SAMPLE_ROWS = 50_000  # scales and the overlap checks gain little from more
 SAMPLE_LIMITS = 250_000, 10_000_000  # of a longer log's sample: rows, and rows × columns
-DIGEST_ROWS = 200  # evenly spaced, by which two tables are told apart
-SIGNATURE_DIGITS = 7  # rows that agree to these digits are alike, whatever the columns' units
 
 
 def seed_from(random_state: Seed) -> int:
@@ -43,60 +37,22 @@ def seed_from(random_state: Seed) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
-    """Rows over which outcomes are averaged. Only `table` is wide; the rest are in memory.
-
-    `weights` have a mean of 1. `uniforms` gives each row a random number in (0, 1), from which its
-    fold and its draws follow. `sample` lists the rows in random order, or a part of a long table's,
-    and `sample_frame` holds their contexts. Two with the same `digest` hold the same rows. If the
-    context `names_groups`, each group is adjusted for as well as clustered on.
-    """
-
-    table: Contexts
-    groups: np.ndarray | None
-    weights: np.ndarray
-    uniforms: np.ndarray
-    sample: np.ndarray
-    sample_frame: pd.DataFrame
-    digest: str
-    names_groups: bool = field(default=False, kw_only=True)
-
-    @cached_property
-    def units(self) -> Units:
-        return Units.of_rows(
-            self.n_rows, table=self.digest, weights=self.weights, clusters=self.groups
-        )
-
-    @property
-    def n_rows(self) -> int:
-        return self.table.n_rows
-
-    def places(self, count: int) -> np.ndarray:
-        """Deals the rows at random into `count` piles."""
-        return ((self.uniforms * self.n_rows).astype(np.int64) % count).astype(np.int16)
-
-    def within(self, rows: np.ndarray) -> Population:
-        """The part that a boolean mask selects, or the rows weighted anew."""
-        return replace(self, weights=rows * self.weights / np.mean(rows * self.weights))
-
-    def folds(self, count: int) -> np.ndarray:
-        """A fold for each row. A group's rows share one, unless the context names the groups."""
-        if self.groups is None or self.names_groups:
-            return self.places(count).astype(np.int8)
-        if not isinstance(self.groups, np.ndarray):  # on Dask workers, and numbered by a hash
-            return (self.groups % count).astype(np.int8)
-        least = np.ones(self.groups.max() + 1)
-        np.minimum.at(least, self.groups, self.uniforms)
-        return (np.argsort(np.argsort(least)) % count).astype(np.int8)[self.groups]
-
-
-@dataclass(frozen=True, eq=False)
 class Log(Population):
-    """The logged rows. `y` is (n, q), with its mean where it is not `seen`.
+    """The n logged rows.
 
-    `findings` name what looks like a mistake, and go with every estimate. `randomized` is true if
-    all its rows are from an experiment. `allowed` is (n, K), and marks the actions that were open.
-    Where the user gave cell counts, `people` ties these rows to those of the user's table.
+    Attributes:
+        encoder: Takes contexts to standardised numbers.
+        action: Each row's encoded action.
+        y: (n, q) outcomes, with their mean where they are not `seen`.
+        outcome_names: Those of y's columns.
+        propensity: (n,): the logger's probability or density of each action, if it was given.
+        sources: Which log each row came from, if there are several.
+        findings: What looks like a mistake. They go with every estimate.
+        seen: (n, q): where the outcome is known.
+        randomized: Whether all the rows are from an experiment.
+        periods: Each row's period, if times were given.
+        allowed: (n, K): the actions that were open to each row, if that was given.
+        people: Where the user gave cell counts, it ties these rows to those of the user's table.
     """
 
     encoder: Encoder
@@ -138,9 +94,10 @@ class Log(Population):
         """
         n = table.n_rows
         rng = np.random.default_rng(seed)
-        y, names, weights, propensity, groups, source = given.numbers(n, density)
-        seen = ~np.isnan(y)
-        y, filled = _usable_outcomes(y, counted=seen & (weights > 0)[:, None])
+        numbers = given.numbers(n, density)
+        groups = numbers.groups
+        seen = ~np.isnan(numbers.y)
+        y, filled = _usable_outcomes(numbers.y, counted=seen & (numbers.weights > 0)[:, None])
         if groups is not None and groups.max() + 1 < MIN_GROUPS:
             problem = f" has fewer than {MIN_GROUPS} groups, too few to measure any error."
             raise InputError(Argument("groups"), problem)
@@ -149,46 +106,47 @@ class Log(Population):
         size = _sample_rows(n, n_columns=table.n_columns)
         if n <= size:
             sample = np.arange(n)
+        elif preferred is None:
+            sample = rng.choice(n, size, replace=False)
         else:
-            sample = rng.choice(n, size, replace=False) if preferred is None else preferred[:size]
-        frame, digest_frame = _take_with_digest_rows(table, sample)
+            sample = preferred[:size]
+        frame, digest_frame = take_with_digest_rows(table, sample)
         encoder = Encoder.fit(frame, table.source if compact else None)
         x = encoder(frame)
-        found = _odd_columns(encoder) + action_in_context(x, action[sample], encoder.owners)
-        names_groups = False
-        if is_one_step:
-            names_groups = groups is not None and adjusts_for_groups(frame, groups[sample], encoder)
-            found += _outcomes_in_context(x, y[sample], encoder)
-            if groups is None and given.counts is None:
-                found += repeated_rows(x, action[sample], y[sample], n)
-            found += weights_like_counts(given.sample_weight, y)
-        findings = tuple(dict.fromkeys([*found, *odd_outcomes(y)]))
+        names_groups = (
+            is_one_step
+            and groups is not None
+            and adjusts_for_groups(frame, groups[sample], encoder)
+        )
+        findings = find_mistakes(
+            given, encoder, sample=sample, x=x, action=action, y=y, is_one_step=is_one_step
+        )
         announce(findings, stacklevel=4)
 
         # Each row's random number.
         if n <= SAMPLE_ROWS:
-            uniforms = ((rng.permutation(n) + 0.5) / n)[_content_rank(x, action, filled)]
+            row_uniforms = uniforms.by_content(x, action, filled, rng)
         else:
-            uniforms = _scrambled(
-                given.measured.y.row_numbers if given.measured else np.arange(n), seed
-            )
-        order = np.argsort(uniforms[sample])
-        sources = Sources.check(source, given.randomized)
+            positions = numbers.y.row_numbers if given.on_workers else np.arange(n)
+            row_uniforms = uniforms.by_position(positions, seed)
+        order = np.argsort(row_uniforms[sample])
+
+        sources = Sources.check(numbers.sources, given.randomized)
         digested = action if encoder.columns else filled  # with no context, y tells logs apart
         return cls(
             table=table,
             groups=groups,
-            weights=weights,
-            uniforms=uniforms,
+            weights=numbers.weights,
+            uniforms=row_uniforms,
             sample=sample[order],
             sample_frame=frame.iloc[order],
-            digest=_digest(n, digest_frame, digested[_digest_rows(n)]),
+            digest=digest_of(n, digest_frame, digested[digest_rows(n)]),
             names_groups=names_groups,
             encoder=encoder,
             action=action,
             y=filled,
-            outcome_names=names,
-            propensity=propensity,
+            outcome_names=numbers.names,
+            propensity=numbers.propensity,
             sources=sources,
             findings=findings,
             seen=seen,
@@ -209,17 +167,17 @@ class Log(Population):
         table, narrow = table_with(X, {"groups": groups})
         n = table.n_rows
         codes = group_codes(gather(table, **narrow)["groups"])
-        uniforms = (np.random.default_rng(seed).permutation(n) + 0.5) / n
-        sample = np.argsort(uniforms)[:SAMPLE_ROWS]
-        frame, digest_frame = _take_with_digest_rows(table, sample)
+        ranks = np.random.default_rng(seed).permutation(n)
+        sample = np.argsort(ranks)[:SAMPLE_ROWS]
+        frame, digest_frame = take_with_digest_rows(table, sample)
         return Population(
             table=table,
             groups=codes,
             weights=np.broadcast_to(1.0, n),
-            uniforms=uniforms,
+            uniforms=uniforms.from_ranks(ranks),
             sample=sample,
             sample_frame=self.encoder.align(frame),
-            digest=_digest(n, digest_frame),
+            digest=digest_of(n, digest_frame),
         )
 
     def check_index(self, **inputs: ColumnLike) -> None:
@@ -251,10 +209,10 @@ class Log(Population):
             table=table,
             groups=None if self.groups is None else group_codes(self.groups[rows]),
             weights=self.weights[rows] / self.weights[rows].mean(),
-            uniforms=(rank + 0.5) / len(rows),
+            uniforms=uniforms.from_ranks(rank),
             sample=sample,
             sample_frame=table.take(sample),
-            digest=_digest(self.digest, rows),
+            digest=digest_of(self.digest, rows),
             action=self.action[rows],
             y=self.y[rows],
             seen=self.seen[rows],
@@ -289,62 +247,3 @@ def _usable_outcomes(y: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np
         return y, y
     centre = np.where(counted, y, 0).sum(axis=0) / counted.sum(axis=0)
     return np.where(counted, y, np.nan), np.where(counted, y, centre)
-
-
-def _digest_rows(n_rows: int) -> np.ndarray:
-    """The evenly spaced rows that go into a table's digest."""
-    return np.arange(0, n_rows, 1 + n_rows // DIGEST_ROWS)
-
-
-def _take_with_digest_rows(table: Contexts, rows: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Some rows, and those that go into the table's digest, in one reading."""
-    both = table.take(np.append(rows, _digest_rows(table.n_rows)))
-    return both.iloc[: len(rows)], both.iloc[len(rows) :]
-
-
-def _digest(*parts: int | str | np.ndarray | pd.DataFrame) -> str:
-    """A hash of some numbers, texts, arrays and frames."""
-    digest = hashlib.sha256()
-    for part in parts:
-        frame = pd.DataFrame(part if np.ndim(part) else [part])
-        if frame.size:
-            digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _outcomes_in_context(x: np.ndarray, y: np.ndarray, encoder: Encoder) -> list[Finding]:
-    """For each column of the (n, q) outcomes, on the rows where it is known."""
-    found = []
-    for values in y.T:
-        seen = slice(None) if np.isfinite(values).all() else np.isfinite(values)
-        found += outcome_in_context(x[seen], values[seen], encoder.owners)
-    return found
-
-
-def _odd_columns(encoder: Encoder) -> list[Finding]:
-    """The encoder's warnings, and one if no column of the context varies."""
-    found = [Finding("odd_column", text, unreliable=False) for text in encoder.warnings]
-    if encoder.columns and not encoder.labels:
-        problem = (
-            "No column of the context varies, so nothing is adjusted for. That is right only if "
-            "the actions were randomised; then leave the context out."
-        )
-        found.append(Finding("constant_context", problem, unreliable=False))
-    return found
-
-
-def _scrambled(rows: np.ndarray, seed: int) -> np.ndarray:
-    """A uniform number for each row, from its place alone: SplitMix64 (Steele et al., 2014)."""
-    state = rows.astype(np.uint64) * 0x9E3779B97F4A7C15 + seed
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        state = (state ^ (state >> shift)) * factor
-    return ((state >> 12).astype(float) + 0.5) / 2**52
-
-
-def _content_rank(x: np.ndarray, action: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each row's place in an order that follows from its content alone, so that sorting the
-    rows, reordering the columns or changing their units leaves the folds as they were."""
-    # Any function of a column's values will do, so long as it tells the columns apart.
-    marks = 1 + np.mean(np.sin(3 * x), axis=0) + np.mean(np.cos(5 * x), axis=0) ** 2
-    keys = [*action.reshape(len(x), -1).T, np.round(x @ np.sqrt(marks), SIGNATURE_DIGITS), *y.T]
-    return np.argsort(np.lexsort(keys))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cme.data.encoder import Encoder
-from cme.data.kinds import NumberColumn
+from cme.data.numeric import NumberColumn
 
 
 def adjusts_for_groups(frame: pd.DataFrame, groups: np.ndarray, encoder: Encoder) -> bool:

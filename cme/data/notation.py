@@ -83,6 +83,7 @@ class Notation:
         return self._read_times(column)
 
     def _is_gap(self, value: Label) -> bool:
+        """Whether a cell is blank, or is one of the log's spellings of a gap."""
         return label_text(value).strip() in ("", *self.missing)
 
     def _cell(self, value: Label) -> Label:
@@ -94,6 +95,7 @@ class Notation:
         return level_spelling(value) if isinstance(value, str) else value
 
     def _truth(self, value: Label) -> Label:
+        """True or False for one of their spellings, None for a gap, and else the cell itself."""
         word = label_text(value).strip().lower()
         found = [truth for truth, words in TRUTHS.items() if word in words]
         return found[0] if found else self._cell(value)

@@ -21,8 +21,11 @@ GAP_ADVICE = "Fill the gaps, or use the default kernel."
 
 @dataclass(frozen=True)
 class PointReader:
-    """Gives standardised columns if `scaled`. Otherwise each keeps its scale, with a category as
-    its level's number, and gaps are refused."""
+    """Takes a frame to the (n, d) points that a kernel reads.
+
+    If they are `scaled`, they are the `encoder`'s features. Otherwise each column keeps its scale,
+    with a category as its level's number, and gaps are refused. With no encoder, all are numbers.
+    """
 
     encoder: Encoder | None
     scaled: bool
@@ -33,6 +36,7 @@ class PointReader:
         return self.encoder(frame) if self.scaled else self.encoder.codes(frame)
 
     def whole(self, frame: pd.DataFrame) -> np.ndarray:
+        """All of a table's rows, so that an error can name the row."""
         return numbers(self._read(frame), "X", GAP_ADVICE)
 
     def __call__(
@@ -49,7 +53,8 @@ class PointReader:
 def _firsts(encoder: Encoder, frame: pd.DataFrame) -> pd.DataFrame:
     """The first row of each level that the encoder lacks. Numbers are all one level, and gaps
     another."""
-    frame, kept = encoder.align(frame), np.zeros(len(frame), bool)
+    frame = encoder.align(frame)
+    kept = np.zeros(len(frame), bool)
     for name, novel in encoder.novel(frame).items():
         column = frame[name][novel]
         levels = column.isna() if column.dtype.kind in "fiumM" else column
@@ -60,7 +65,9 @@ def _firsts(encoder: Encoder, frame: pd.DataFrame) -> pd.DataFrame:
 def _block_firsts(
     encoder: Encoder, first_row: int, frame: pd.DataFrame, columns: Columns
 ) -> list[pd.DataFrame]:
-    return [_firsts(encoder, frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))))]
+    """One block's `_firsts`, indexed by their positions in the whole table."""
+    positions = pd.RangeIndex(first_row, first_row + len(frame))
+    return [_firsts(encoder, frame.set_axis(positions))]
 
 
 def novel_rows(table: Contexts, encoder: Encoder) -> pd.DataFrame:

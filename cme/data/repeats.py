@@ -43,25 +43,26 @@ def repeated_rows(x: np.ndarray, action: np.ndarray, y: np.ndarray, n_rows: int)
     Coarse columns repeat by chance. So the copies must outnumber those of a shuffled log, come in
     whole multiples, or be of finely measured outcomes.
     """
-    values = y[:, 0]
-    context = _hashed(x)
-    action = _hashed(action)
-    y = _hashed(y)
-    rows = _hashed(context, action, y)
-    least = max(FEWEST, SHARE * len(x) ** 2 / n_rows)
+    contexts = _hashed(x)
+    actions = _hashed(action)
+    outcomes = _hashed(y)
+    rows = _hashed(contexts, actions, outcomes)
     counts = np.bincount(rows)
-    rng = np.random.default_rng(0)
-    if (found := len(rows) - len(counts)) < least:
+    found = len(rows) - len(counts)
+    least = max(FEWEST, SHARE * len(x) ** 2 / n_rows)  # a sample splits most pairs of copies
+    if found < least:
         return []
-    dealt = rng.permutation(len(rows))
-    by_chance = _repeats(context, action[dealt], y[dealt])
-    first = np.unique(rows, return_index=True)[1]
-    arms = pd.Series(counts).groupby(action[first])
-    if not (
-        (found >= AGREEMENT * _repeats(context) and found - by_chance >= least)
-        or any(np.gcd.reduce(copies) > 1 for _, copies in arms if len(copies) >= MULTIPLES)
-        or _fine_ties(values[first], counts, alike=_repeats(context[first], action[first]))
-    ):
+
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    by_chance = _repeats(contexts, actions[shuffled], outcomes[shuffled])
+    beyond_chance = found >= AGREEMENT * _repeats(contexts) and found - by_chance >= least
+    _, first = np.unique(rows, return_index=True)
+    in_multiples = any(
+        len(copies) >= MULTIPLES and np.gcd.reduce(copies) > 1
+        for _, copies in pd.Series(counts).groupby(actions[first])
+    )
+    alike = _repeats(contexts[first], actions[first])
+    if not (beyond_chance or in_multiples or _fine_ties(y[first, 0], counts, alike=alike)):
         return []
     among = f"{found:,} of {len(rows):,} {'sampled ' * (len(rows) < n_rows)}rows"
     message = Message(

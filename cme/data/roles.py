@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
-from typing import NamedTuple
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 
-from cme.data.columns import ColumnLike, Label, find_labels, labels, numbers, suggest, title
+from cme.data.columns import ColumnLike, find_labels, labels, numbers, suggest, title
+from cme.data.leaks import COPY, correlations
 from cme.data.log import Log
 from cme.data.table import as_frame
 from cme.errors import Argument, InputError
 
 MAX_COLUMNS = 100  # of one role, with a column for each level; they are all held in memory
-SAME = 1 - 1e-9  # a correlation at which one column is another in other units
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +69,7 @@ class RoleColumn:
         return codes
 
     def encode(self, values: np.ndarray) -> np.ndarray:
+        """Amounts or codes, (n,), as standardised columns, (n, k)."""
         if self.levels is None:
             return (values[:, None] - self.centre) / self.scale
         return ((values[:, None] == np.arange(1, len(self.levels))) - self.centre) / self.scale
@@ -94,36 +94,20 @@ def encoded(variables: Sequence[RoleColumn]) -> np.ndarray:
     return np.hstack([each.encode(each.values) for each in variables])
 
 
-class _Named(NamedTuple):
-    """An argument's name, and its columns centred and scaled to length 1."""
-
-    name: Argument
-    unit: np.ndarray
-
-    @classmethod
-    def of(cls, name: Argument, columns: np.ndarray) -> _Named:
-        centred = columns - columns.mean(axis=0)
-        return cls(name, centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300))
-
-
 def refuse_two_roles(log: Log, outcome: Argument, variables: Sequence[RoleColumn]) -> None:
     """No column may stand in two roles, whatever its name, units or labels there."""
     rows = log.sample
+    roles = [(each.name, each.encode(each.values[rows])) for each in variables[::-1]]
+    others = [(outcome, log.y[rows])]
     x = log.encoder(log.sample_frame)
-    owners = log.encoder.owners
-    narrow = [_Named.of(v.name, v.encode(v.values[rows])) for v in variables[::-1]]
+    for column, span in zip(log.encoder.columns, log.encoder.places, strict=True):
+        if span:
+            others.append((Argument("X", column=column.name), x[:, span]))
 
-    def context(name: Label) -> _Named:
-        places = [j for j, owner in enumerate(owners) if owner == name]
-        return _Named.of(Argument("X", column=name), x[:, places])
-
-    others = [_Named.of(outcome, log.y[rows]), *map(context, dict.fromkeys(owners))]
-    pairs = [*combinations(narrow, 2), *((one, other) for one in narrow for other in others)]
-    for one, other in pairs:
-        matched = np.abs(one.unit.T @ other.unit).max(axis=1) > SAME
-        if one.name.name == other.name.name or not matched.all():
-            continue
-        advice = "Give each role a column of its own."
-        if (one.name.name, other.name.name) == ("instrument", "treatment"):
-            advice = "If the treatment was itself given at random, no instrument is needed."
-        raise InputError(other.name, " and ", one.name, f" hold the same values. {advice}")
+    for (name, values), (other, other_values) in [*combinations(roles, 2), *product(roles, others)]:
+        is_copy = np.all(correlations(values, other_values).max(axis=1) > COPY)
+        if is_copy and name.name != other.name:
+            advice = "Give each role a column of its own."
+            if (name.name, other.name) == ("instrument", "treatment"):
+                advice = "If the treatment was itself given at random, no instrument is needed."
+            raise InputError(other, " and ", name, f" hold the same values. {advice}")

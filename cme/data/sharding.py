@@ -15,22 +15,30 @@ from dask.delayed import Delayed
 
 from cme.compute.sharded import Opaque, Sharded, Store
 from cme.data import columns
-from cme.data.columns import ColumnLike, is_dask
-from cme.data.given import Given, Measured
+from cme.data.columns import MAX_ACTIONS, ColumnLike, is_dask
+from cme.data.given import CheckedNumbers, Given
 from cme.data.partitions import DaskTable, fingerprint, is_counter, joint_fingerprint
 from cme.data.stable import shuffles
 from cme.errors import InputError
 
-FEWEST_ROWS = 500_000  # a shorter log's columns take under 100 MB, and are quicker to gather
+LONG_ROWS = 500_000  # a shorter log's columns take under 100 MB, and are quicker to gather
 GROUPS = 8_192  # more are merged at random. They stay independent, and so many fix an error to 1%
-MOST_LEVELS = 10_000  # a partition with more different actions holds doses
 
 
 Check = Callable[[ColumnLike], np.ndarray]
+"""Takes a partition of a column to numbers, or raises an `InputError`."""
 
 
 class _Summary(NamedTuple):
-    """`like` is an array of the values' type, with no rows."""
+    """What a worker sends back of one partition of a column.
+
+    Attributes:
+        length: Its number of rows.
+        fingerprint: A checksum of its index.
+        is_counter: Whether that index only numbers the rows.
+        like: For numbers, an array of their type and width with no rows.
+        levels: For labels, those that occur.
+    """
 
     length: int
     fingerprint: np.ndarray
@@ -47,14 +55,14 @@ class _Piece(NamedTuple):
 
 
 def _read(check: Check | None, part: pd.Series) -> _Piece | None:
-    """As `check` gives it or, with none, as labels. None if anything is amiss."""
+    """A partition as `check` gives it or, with no check, as labels. None if anything is amiss."""
     summary = _Summary(len(part), fingerprint(part.index), is_counter(part.index))
     if not len(part):
         return _Piece(np.empty(0), summary)
     if check is None:
         codes, levels = pd.factorize(part)
         summary = summary._replace(levels=pd.Series(levels, name=part.name))
-        usable = len(levels) <= MOST_LEVELS and codes.min() >= 0
+        usable = len(levels) <= MAX_ACTIONS and codes.min() >= 0
         return _Piece(codes.astype(np.int16), summary) if usable else None
     try:
         values = check(part)
@@ -68,7 +76,9 @@ def _summary(piece: _Piece | None) -> _Summary | None:
 
 
 def _cut(piece: _Piece, rows: slice, codes: Opaque) -> np.ndarray:
-    return piece.values[rows] if codes.value is None else codes.value[piece.values[rows]]
+    """Some of a partition's rows. `codes` takes its own numbering of labels to the column's."""
+    values = piece.values[rows]
+    return values if codes.value is None else codes.value[values]
 
 
 def _joined(*parts: np.ndarray) -> list[np.ndarray]:
@@ -87,11 +97,16 @@ class _Column:
         """None unless it is a sound Dask column of the table's rows."""
         if not is_dask(values) or not hasattr(values, "index") or shuffles(values):
             return None
-        store = Store(lambda: list(map(dask.delayed(partial(_read, check)), values.to_delayed())))
+        read_part = dask.delayed(partial(_read, check))
+        store = Store(lambda: [read_part(part) for part in values.to_delayed()])
         summaries = dask.compute(*map(dask.delayed(_summary), store.pieces))
-        if not all(summaries) or len({s.like.shape for s in summaries if s.like is not None}) > 1:
+        if not all(summaries):
             return None
-        length, labels, order = (column := cls(store, summaries)).fingerprint
+        shapes = {each.like.shape for each in summaries if each.like is not None}
+        if len(shapes) > 1:
+            return None
+        column = cls(store, summaries)
+        length, labels, order = column.fingerprint
         if labels == table.fingerprint[0]:
             aligned = order == table.fingerprint[1]
         else:
@@ -100,22 +115,26 @@ class _Column:
 
     @property
     def edges(self) -> np.ndarray:
+        """Each partition's first row, and then the number of rows."""
         return np.cumsum([0, *(summary.length for summary in self.summaries)])
 
     @property
     def fingerprint(self) -> tuple[int, ...]:
-        """Of its length and its index."""
+        """Its length, and the checksums of its index's labels and of their order."""
         parts = [summary.fingerprint for summary in self.summaries]
         return self.edges[-1], *joint_fingerprint(parts, self.edges)
 
     def labels(self, table: DaskTable, role: str) -> Labels:
+        """A column of labels, numbered alike in all its partitions."""
         found = pd.concat([summary.levels for summary in self.summaries], ignore_index=True)
         codes, levels = columns.labels(found, role)
-        return Labels(found, self.beside(table, codes.astype(np.int16)), levels)
+        return Labels(found, self.cut_like(table, codes.astype(np.int16)), levels)
 
-    def beside(self, table: DaskTable, codes: np.ndarray | None = None) -> ColumnLike:
-        """Cut as the table is. `codes` renumbers the summaries' levels, taken in order."""
-        edges, own = np.unique(table.source.edges), self.edges
+    def cut_like(self, table: DaskTable, codes: np.ndarray | None = None) -> ColumnLike:
+        """The column, cut into the table's partitions. For labels, `codes` gives the number of
+        each partition's `levels`, one partition after another."""
+        edges = np.unique(table.source.edges)
+        own = self.edges
         counts = np.cumsum([0 if s.levels is None else len(s.levels) for s in self.summaries])
         tables = [None] * len(counts) if codes is None else np.split(codes, counts[:-1])
         likes = [s.like for s in self.summaries if s.like is not None]
@@ -136,7 +155,8 @@ class _Column:
 
 
 class Labels(NamedTuple):
-    """`found` lists them, with repeats, and `codes` gives each row's place among `levels`."""
+    """A column of labels. `found` lists those of each partition, and `codes` gives each row's
+    place among the sorted `levels`."""
 
     found: pd.Series
     codes: ColumnLike
@@ -148,24 +168,27 @@ def _outcomes(gaps: bool, y: ColumnLike) -> np.ndarray:
 
 
 def _merged_groups(groups: pd.Series) -> np.ndarray:
+    """Numbers the groups by a hash, on which partitions agree without meeting."""
     codes, levels = columns.labels(groups, "groups")
     return (pd.util.hash_array(levels) % GROUPS).astype(np.int32)[codes]
 
 
 def is_long(table: DaskTable) -> bool:
-    return table.n_rows >= FEWEST_ROWS
+    """Whether the table's narrow columns are worth leaving on the workers."""
+    return table.n_rows >= LONG_ROWS
 
 
 def shard_column(table: DaskTable, values: ColumnLike, check: Check) -> ColumnLike | None:
     """One more column, as `check` gives each of its partitions."""
     column = _Column.read(values, check, table) if is_long(table) else None
-    return column.beside(table) if column else None
+    return column.cut_like(table) if column else None
 
 
 def shard(
     table: DaskTable, given: Given, actions: Check | None, density: bool
 ) -> tuple[Given, ColumnLike] | None:
-    """`given` with its numbers `measured`; and the actions, as `Labels` or as `actions` reads them.
+    """`given` with its numbers `on_workers`, and the actions. Those are `Labels`, unless `actions`
+    is a check that reads them as numbers.
 
     None unless all the columns are Dask's, and all is well with them. The caller then gathers
     them, which also names any fault.
@@ -179,16 +202,20 @@ def shard(
         "source": None,
     }
     read = {}
-    for role in (role for role in checks if getattr(given, role) is not None):
-        values, may_be_wide = getattr(given, role), role == "y" or (role == "action" and actions)
-        usable = is_dask(values) and (values.ndim == 1 or may_be_wide)
-        if not usable or not (column := _Column.read(values, checks[role], table)):
+    for role, check in checks.items():
+        values = getattr(given, role)
+        if values is None:
+            continue
+        may_be_table = role == "y" or (role == "action" and actions is not None)
+        is_usable = is_dask(values) and (values.ndim == 1 or may_be_table)
+        column = _Column.read(values, check, table) if is_usable else None
+        if column is None:
             return None
         read[role] = column
     if "y" not in read or len({column.fingerprint for column in read.values()}) > 1:
         return None
     found: dict[str, ColumnLike] = {
-        role: column.beside(table) if checks[role] else column.labels(table, role)
+        role: column.cut_like(table) if checks[role] else column.labels(table, role)
         for role, column in read.items()
     }
     if (groups := found.get("groups")) is not None:
@@ -201,12 +228,12 @@ def shard(
     names = list(given.y.columns) if given.y.ndim > 1 else [0]
     source = found.get("source")
     sources = (source.codes, source.levels) if source else None
-    measured = Measured(
-        found["y"],
-        names,
+    numbers = CheckedNumbers(
+        y=found["y"],
+        names=names,
         weights=weights,
         propensity=found.get("propensity"),
         groups=groups,
         sources=sources,
     )
-    return replace(given, measured=measured), found["action"]
+    return replace(given, on_workers=numbers), found["action"]

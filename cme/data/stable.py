@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from cme.data.columns import ColumnLike, is_dask
+from cme.data.columns import ColumnLike, Label, is_dask
 from cme.errors import Argument, InputError
 
 if TYPE_CHECKING:
@@ -26,27 +26,32 @@ def shuffles(values: ColumnLike) -> int:
     return sum(bool(re.search("Shuffle|Join", type(step).__name__)) for step in steps)
 
 
-def settled(
+def persisted_together(
     X: dask.dataframe.DataFrame, narrow: dict[str, ColumnLike]
 ) -> tuple[dask.dataframe.DataFrame, dict[str, ColumnLike]]:
     """A shuffled table and the columns taken from it, computed once together, and kept."""
-    wide, names = X, {}
+    wide = X
+    names: dict[
+        str, dict[str, Label]
+    ] = {}  # by role: from its columns' names in `wide` to their own
     for role, values in narrow.items():
         if values is None or isinstance(values, float):
             continue
         if not shuffles(values):
             raise InputError(Argument(role), ADVICE)
         parts = [values] if values.ndim == 1 else [values[name] for name in values.columns]
-        names[role] = {f"\0{role} {j}": part for j, part in enumerate(parts)}
-        wide = wide.assign(**names[role])
+        added = {f"\0{role} {j}": part for j, part in enumerate(parts)}  # no user's names
+        names[role] = {key: part.name for key, part in added.items()}
+        wide = wide.assign(**added)
         if shuffles(wide) > shuffles(X):  # the column is from another table
             raise InputError(Argument(role), ADVICE)
+
     wide = wide.persist()
     found = dict(narrow)
-    for role, parts_by_key in names.items():
-        frame = wide[list(parts_by_key)].rename(
-            columns={key: part.name for key, part in parts_by_key.items()}
-        )
-        single = wide[next(iter(parts_by_key))].rename(next(iter(parts_by_key.values())).name)
-        found[role] = frame if narrow[role].ndim > 1 else single
+    for role, own in names.items():
+        if narrow[role].ndim > 1:
+            found[role] = wide[list(own)].rename(columns=own)
+        else:
+            [(key, name)] = own.items()
+            found[role] = wide[key].rename(name)
     return wide[list(X.columns)], found

@@ -17,7 +17,9 @@ _GAP_CODES = [sign * (10.0**digits - 1) for digits in range(2, 10) for sign in (
 def gap_code(values: np.ndarray) -> float | None:
     """A number such as −999 that lies further from all the others than their range."""
     values = values[~np.isnan(values)]
-    for end in (values.min(), values.max()) if len(values) >= GAP_ROWS else ():
+    if len(values) < GAP_ROWS:
+        return None
+    for end in values.min(), values.max():
         rest = values[values != end]
         if end in _GAP_CODES and len(rest) and 0 < np.ptp(rest) < np.abs(rest - end).min():
             return float(end)
@@ -30,8 +32,9 @@ def _has_odd_end(values: np.ndarray) -> bool:
     centre = np.where(seen, values, 0).sum() / seen.sum()
     filled = np.where(seen, values, centre)
     ends = np.array([filled.min(), filled.max()])
-    gaps = filled - centre
-    return bool(np.isin(ends, _GAP_CODES).any() or 2 * np.max((ends - centre) ** 2) > gaps @ gaps)
+    centred = filled - centre
+    is_dominant = np.max((ends - centre) ** 2) > centred @ centred / 2
+    return bool(is_dominant or np.isin(ends, _GAP_CODES).any())
 
 
 def odd_outcomes(y: np.ndarray) -> list[Finding]:
@@ -77,4 +80,6 @@ def _looks_like_id(name: Label, values: np.ndarray) -> bool:
         return False
     named = re.search(r"(?i:(^|[\W_])(id|index|key)$|^unnamed)|[a-z]I[dD]$", str(name))
     distinct = len(np.unique(values))
-    return distinct > ID_ROWS if named else distinct == len(values) >= np.ptp(values) / 2
+    if named:
+        return distinct > ID_ROWS
+    return distinct == len(values) and distinct >= np.ptp(values) / 2

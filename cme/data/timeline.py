@@ -24,10 +24,15 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 class Chronology:
     """The rows of a log of episodes, in time order.
 
-    `order` lists the table's rows by episode and step; `episode` and `terminal` follow it. An
-    episode's last row is `terminal` if the episode ended there. If not it was cut off: it went on,
-    unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows are
-    left out of `order`, since what was done in the gap is not known.
+    Attributes:
+        order: The table's rows, by episode and step. An episode that skips a step is cut off there,
+            and its later rows are left out, since what was done in the gap is not known.
+        episode: For each row of `order`, its episode's place among the `names`.
+        terminal: For each row of `order`, whether its episode ended there. An episode whose last
+            row is not terminal was cut off: it went on, unseen.
+        names: The episodes' sorted labels.
+        is_broken: For each episode, whether it skips a step.
+        findings: Of episodes that start late, or skip a step.
     """
 
     order: np.ndarray
@@ -46,7 +51,7 @@ class Chronology:
         times, shown = as_times(step, "step")
         order = np.lexsort((times, codes))
         codes, times = codes[order], times[order]
-        inner = np.flatnonzero(codes[1:] == codes[:-1])
+        inner = np.flatnonzero(codes[1:] == codes[:-1])  # the rows that their episode goes on from
         ended = np.zeros(len(order), bool)
         if isinstance(terminal, bool | np.bool_):
             ended[:] = terminal
@@ -59,6 +64,7 @@ class Chronology:
             return columns.label_text(shown.iloc[order[row]])
 
         def refuse(rows: np.ndarray, argument: str, problem: str) -> None:
+            """If there are such `rows`. The `problem` may name the first's step and the next."""
             if len(rows):
                 count, row = len(np.unique(codes[rows])), rows[0]
                 raise InputError(
@@ -79,6 +85,8 @@ class Chronology:
             "terminal",
             "has rows after its terminal one at step {}. Drop them, or name them as a new episode.",
         )
+
+        # Each episode is kept up to its first skipped step.
         strides = gaps / _stride(gaps, times)
         skips = inner[strides > 1.5]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
@@ -100,10 +108,12 @@ class Chronology:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """Each episode's number of rows."""
         return np.bincount(self.episode)
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """The place in `order` of each episode's first row."""
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
@@ -113,6 +123,7 @@ class Chronology:
 
     @property
     def last_places(self) -> np.ndarray:
+        """The place in `order` of each episode's last row."""
         return self.starts + self.lengths - 1
 
     @property
@@ -169,6 +180,7 @@ class Chronology:
 
 
 def check_horizon(horizon: object, discount: object) -> None:
+    """The horizon is None or a whole number of steps, and the discount lies in [0, 1]."""
     whole = isinstance(horizon, Integral) and not isinstance(horizon, bool)
     if horizon is not None and not (whole and horizon >= 1):  # type: ignore[operator]
         problem = f" must be a whole number of steps, 1 or more, not {horizon!r}."
@@ -205,6 +217,7 @@ def _late_starts(times: np.ndarray, names: np.ndarray) -> list[Finding]:
 
 
 def _missed_steps(is_broken: np.ndarray, kept: np.ndarray) -> list[Finding]:
+    """Counts the episodes that skip a step, and the rows that are not `kept`."""
     if not (count := int(is_broken.sum())):
         return []
     problem = (

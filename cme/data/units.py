@@ -87,6 +87,7 @@ class Units:
 
     @property
     def _cluster_labels(self) -> np.ndarray | None:
+        """Each unit's cluster, as the user named it."""
         return self.clusters if self.cluster_names is None else self.cluster_names[self.clusters]
 
     def matches(self, other: Units) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from numbers import Integral, Real
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -23,11 +23,11 @@ from cme.data.log import SAMPLE_ROWS, Seed, seed_from
 from cme.data.partitions import DaskTable
 from cme.data.points import PointReader, novel_rows, sample_with_all_levels
 from cme.data.table import MemoryTable, TableLike, as_frame
+from cme.embedding.rank import EXACT_ROWS, check_rank
 from cme.errors import Argument, InputError
 from cme.kernels import Gaussian, Kernel, as_points, standard_gaussians
 from cme.results.embedding import Embedding
 
-EXACT_ROWS = 2_000  # past this, the exact solve's search takes seconds
 AUTO_RANK = 1_000  # its sums cost what an exact solve of EXACT_ROWS does, for each 10,000 rows
 OUTCOME_RANK = 64  # enough of the outcome's features to rank the ridges
 
@@ -104,21 +104,8 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         backend = Backend.of(X, self.device)
         rng = np.random.default_rng(seed_from(self.random_state))
         budget = memory_budget(self.memory_limit, backend.free_bytes())
-        if _is_dask_frame(X):
-            table, narrow = table_with(X, {"y": y})
-            assert isinstance(table, DaskTable)
-            self._checked(table.glimpse, reset=True)
-            X = table
-            n = _n_rows(table)
-            y = gather(table, **narrow)["y"]
-            Y = _outcomes(y)
-        else:
-            y = y.compute() if is_dask(y) else y
-            indexed = X if isinstance(X, pd.DataFrame) else None
-            X = self._checked(X, reset=True)
-            Y = _outcomes(y)
-            n = X.shape[0]
-            check_aligned(n, X=indexed, y=y if hasattr(y, "shape") else Y)
+        X, Y = self._checked_log(X, y)
+        n = Y.shape[0]
         self.outcomes_ = Backend.of(Y).put(copy.deepcopy(Y))
         Y = as_points(to_host(Y)).astype(float)
 
@@ -160,28 +147,42 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         self.ridge_ = self.solver_.ridge
         return self
 
+    def _checked_log(
+        self, X: TableLike, y: ColumnLike
+    ) -> tuple[DaskTable | pd.DataFrame | Array, Array]:
+        """The table, whose columns are recorded, and the outcomes of its rows, in memory."""
+        if _is_dask_frame(X):
+            table, narrow = table_with(X, {"y": y})
+            assert isinstance(table, DaskTable)
+            self._checked(table.glimpse, reset=True)
+            _refuse_empty(table)
+            return table, _outcomes(gather(table, **narrow)["y"])
+        y = y.compute() if is_dask(y) else y
+        indexed = X if isinstance(X, pd.DataFrame) else None
+        X = self._checked(X, reset=True)
+        Y = _outcomes(y)
+        check_aligned(X.shape[0], X=indexed, y=y if hasattr(y, "shape") else Y)
+        return X, Y
+
     def _ridge_and_rank(
         self, n: int, budget: int, backend: Backend
     ) -> tuple[float | None, int | None]:
         """The ridge (None: search) and the rank (None: exact)."""
         if self.ridge != "auto" and not (isinstance(self.ridge, Real) and 0 < self.ridge < np.inf):
             raise ValueError(f"ridge must be positive or 'auto', not {self.ridge!r}.")
-        if self.rank not in (None, "auto") and not (
-            isinstance(self.rank, Integral) and self.rank >= 1
-        ):
-            raise ValueError(f"rank must be a positive integer, None or 'auto', not {self.rank!r}.")
+        check_rank(self.rank)
         ridge = None if self.ridge == "auto" else float(self.ridge)
         # Bytes for each entry of the system's matrix.
         exact = bytes_needed(1, search=ridge is None, in_place=backend.is_host)
         low_rank = bytes_needed(1, search=ridge is None, in_place=False)
+        largest = int((budget / low_rank) ** 0.5)
         if self.rank == "auto":
             if n <= EXACT_ROWS and exact * n * n <= budget:
                 return ridge, None
-            return ridge, max(1, min(AUTO_RANK, int((budget / low_rank) ** 0.5) // 2))
+            return ridge, max(1, min(AUTO_RANK, largest // 2))
         size = n if self.rank is None else min(n, int(self.rank))
         needed = (exact if self.rank is None else low_rank) * size * size
         if needed > budget:
-            largest = int((budget / low_rank) ** 0.5)
             raise ValueError(
                 f"A solve of {size:,} × {size:,} needs {needed / 2**20:,.0f} MiB, but the memory "
                 f"limit is {budget / 2**20:,.0f} MiB. Use rank='auto' or a rank below {largest:,}, "
@@ -241,7 +242,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
         reader = PointReader(self.encoder_, scaled=self.kernel is None)
         if _is_dask_frame(X):
             table = DaskTable.of(X)
-            _n_rows(table)
+            _refuse_empty(table)
             if encoder is None:
                 validate_data(self, reader(table.glimpse), reset=False)
             elif encoder.decoder().whole.any():  # only categories have levels, and a pass costs
@@ -277,11 +278,9 @@ def _is_dask_frame(X: TableLike) -> bool:
     return is_dask(X) and hasattr(X, "columns") and X.ndim == 2
 
 
-def _n_rows(table: DaskTable) -> int:
-    """The table's number of rows. One with none is refused."""
+def _refuse_empty(table: DaskTable) -> None:
     if not table.n_rows:
         raise InputError(Argument("X"), " has no rows.")
-    return table.n_rows
 
 
 def _is_plain(values: TableLike) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import starmap
 from numbers import Integral
 from typing import NamedTuple
@@ -18,11 +18,12 @@ from cme.data.columns import numbers, to_pandas
 from cme.data.encoder import Encoder
 from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike, as_frame
+from cme.embedding.permutations import random_splits
+from cme.embedding.rank import EXACT_ROWS, check_rank
 from cme.kernels import Kernel, as_points, standard_gaussians
 from cme.results.embedding import Embedding
 from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
 
-EXACT_ROWS = 2_000  # past this, the whole kernel matrix takes over a second
 AUTO_RANK = 300  # more landmarks add little power, and the p-value is valid at any rank
 WITNESS_ROWS = 100  # of each sample; they fix the interval's width to a tenth
 TOLERANCE = 1e-8  # of the largest eigenvalue; fainter features add nothing to the statistic
@@ -75,8 +76,7 @@ def mmd_test(
     """
     if not isinstance(n_permutations, Integral) or n_permutations < 1:
         raise ValueError(f"n_permutations must be a positive integer, not {n_permutations!r}.")
-    if rank not in (None, "auto") and not (isinstance(rank, Integral) and int(rank) >= 1):
-        raise ValueError(f"rank must be a positive integer, None or 'auto', not {rank!r}.")
+    check_rank(rank)
 
     # The pooled sample Z, and the kernels on it.
     backend = Backend.of(A, device)
@@ -122,10 +122,24 @@ def _witness_error(witness: Embedding, n: int) -> float:
     others. Of long samples, evenly spaced rows stand for all."""
     backend = Backend.of(witness.weights)
     total = witness.weights.shape[0]
-    sides = np.arange(n), np.arange(n, total)
-    shown = [rows[:: 1 + len(rows) // WITNESS_ROWS] for rows in sides]
-    values = [to_host(witness(backend.take(witness.outcomes, rows))) for rows in shown]
-    return float(sum(v.var() / len(rows) for v, rows in zip(values, sides, strict=True)) ** 0.5)
+    variance = 0.0
+    for rows in np.arange(n), np.arange(n, total):
+        some = rows[:: 1 + len(rows) // WITNESS_ROWS]
+        values = to_host(witness(backend.take(witness.outcomes, some)))
+        variance += values.var() / len(rows)
+    return float(variance**0.5)
+
+
+def _encoded_alike(A: pd.DataFrame, B: pd.DataFrame) -> pd.DataFrame:
+    """The rows of both, with their columns matched by name. Categories and gaps are encoded."""
+    if set(A.columns) != set(B.columns):
+        raise ValueError(f"A has the columns {list(A)}, and B {list(B)}. Match them.")
+    both = as_frame(pd.concat([A, B[list(A)]], ignore_index=True))
+    is_numeric = all(map(pd.api.types.is_numeric_dtype, both.dtypes))
+    if is_numeric and not both.isna().any(axis=None):
+        return both
+    encoder = Encoder.fit(both)
+    return pd.DataFrame(encoder(both), columns=encoder.labels or None)
 
 
 def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, list[Hashable]]:
@@ -137,15 +151,8 @@ def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, lis
             A = A.to_frame("value")
             B = B.to_frame("value")
         if isinstance(A, pd.DataFrame) and isinstance(B, pd.DataFrame):
-            names = list(A.columns)
-            if set(names) != set(B.columns):
-                raise ValueError(f"A has the columns {names}, and B {list(B.columns)}. Match them.")
-            both = as_frame(pd.concat([A, B[names]], ignore_index=True))
-            is_numeric = all(map(pd.api.types.is_numeric_dtype, both.dtypes))
-            if not is_numeric or both.isna().any(axis=None):
-                encoder = Encoder.fit(both)
-                both = pd.DataFrame(encoder(both))
-                names = [*encoder.labels]
+            both = _encoded_alike(A, B)
+            names = list(both.columns)
             A, B = both.iloc[: len(A)], both.iloc[len(A) :]
         A, B = numbers(A, "A"), numbers(B, "B")
     A, B = (backend.put(as_points(sample)) for sample in (A, B))
@@ -157,54 +164,6 @@ def _pool(A: TableLike, B: TableLike, backend: Backend) -> tuple[Array, int, lis
     if not backend.xp.all(backend.xp.isfinite(Z)):
         raise ValueError("A and B must hold finite numbers. Remove or fill the others.")
     return Z, A.shape[0], names
-
-
-def _scrambled(keys: Array) -> Array:
-    """MurmurHash3's last step, in place. It maps uint32 one to one, so keys never tie."""
-    for shift, multiplier in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
-        keys ^= keys >> shift
-        keys *= multiplier
-    keys ^= keys >> 16
-    return keys
-
-
-def _splits(
-    total: int,
-    n: int,
-    count: int,
-    *,
-    run: int,
-    size: int,
-    backend: Backend,
-    rng: np.random.Generator,
-) -> Iterator[tuple[slice, Array]]:
-    """Blocks of rows, and which of them fall to A: (1 + count, rows), the true split first.
-
-    Each permutation deals every `run` rows their hypergeometric share, so none is ever held whole.
-    The share goes to the rows whose hashes are least. Those are whole numbers, computed on the
-    device, so the splits depend neither on it nor on `size`, which is about a block's rows.
-    """
-    xp = backend.xp
-    left = np.full(count, n)  # of A's rows, those that each permutation has yet to deal
-    whole = total - total % run
-    salts = backend.put(rng.integers(2**32, size=(1 + count, 1), dtype=np.uint32), None)
-    blocks = row_slices(whole, run * max(1, size // run))
-    if whole < total:
-        blocks.append(slice(whole, total))
-    for rows in blocks:
-        length = min(run, rows.stop - rows.start)
-        shares = []
-        for start in range(rows.start, rows.stop, length):
-            shares.append(rng.hypergeometric(left, total - start - left, length))
-            left -= shares[-1]
-        dealt = np.column_stack(shares)[..., None]
-        numbered = backend.arange(rows)[None, :]
-        keys = _scrambled(_scrambled(numbered ^ salts[:1, :]) ^ salts[1:, :])
-        keys = xp.reshape(keys, (count, len(shares), length))
-        last = backend.put(np.maximum(dealt - 1, 0), None)
-        cut = xp.take_along_axis(xp.sort(keys, axis=2, stable=False), last, axis=2)
-        chosen = xp.reshape((keys <= cut) & backend.put(dealt > 0, None), (count, -1))
-        yield rows, xp.astype(xp.concat([numbered < n, chosen]), xp.float64)
 
 
 def _unbiased(sums: _KernelSums, n: int, m: int) -> np.ndarray:
@@ -226,7 +185,7 @@ def _exact_sums(
     backend = Backend.of(Z)
     total = Z.shape[0]
     xp = backend.xp
-    _, a = next(_splits(total, n, count, run=total, size=total, backend=backend, rng=rng))
+    _, a = next(random_splits(total, n, count, run=total, size=total, backend=backend, rng=rng))
 
     def block(kernel: Kernel, rows: slice) -> _KernelSums:
         K = kernel.matrix(Z[rows, :], Z)
@@ -268,7 +227,7 @@ def _low_rank_sums(
             sums += [a @ columns, xp.sum(columns, axis=0)]
         return tuple(sums)
 
-    splits = _splits(total, n, count, run=run, size=size, backend=backend, rng=rng)
+    splits = random_splits(total, n, count, run=run, size=size, backend=backend, rng=rng)
     sums = add_up(starmap(block, splits))
     return [
         _KernelSums(

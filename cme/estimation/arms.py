@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from cme.data.columns import Label
 from cme.data.log import Log
+from cme.data.subgroups import Subgroups
 from cme.errors import Argument, InputError, Message
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
@@ -78,6 +81,17 @@ class Estimand:
             treated=treated.about(f"Under {self.levels.name(pair.treated)!r}"),
             control=control.about(f"Under {self.levels.name(pair.control)!r}"),
         )
+
+    def arms_by_subgroup(
+        self, nuisances: Nuisances, pair: Pair, subgroups: Subgroups
+    ) -> Iterator[tuple[Label, Arms]]:
+        """Both arms' means within each subgroup that holds some of the population."""
+        log = nuisances.log
+        in_population = self.covers(log, pair)
+        for code, name in enumerate(subgroups.names):
+            rows = subgroups.codes == code
+            if np.any(log.weights[rows & in_population]):
+                yield name, self.arms_within(nuisances, pair=pair, rows=rows)
 
     def covers(self, log: Log, pair: Pair) -> np.ndarray | bool:
         """Whether each of the log's rows belongs to the population."""

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label, label_text
-from cme.data.kinds import NumberColumn, as_floats
+from cme.data.kinds import as_floats
 from cme.data.log import Log
+from cme.data.numeric import NumberColumn
 from cme.data.table import as_frame
 from cme.estimation.arms import Arms
 from cme.estimation.levels import Pair

@@ -15,7 +15,7 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.design import together
 from cme.compute.products import Block, Split
-from cme.data.log import Population
+from cme.data.population import Population
 from cme.data.units import Units, by_cluster
 from cme.estimation.counterfactual import Counterfactual, self_normalised
 from cme.inference.bootstrap import BUCKETS
@@ -144,7 +144,7 @@ def _centred(f: Functions, centre: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _buckets(rows: Population) -> Split:
     """The rows in at most `BUCKETS` independent sets. A group's rows stay together."""
     if rows.groups is None:
-        return Split.of(rows.places(BUCKETS))
+        return Split.of(rows.random_split(BUCKETS))
     return Split.of((rows.groups % BUCKETS).astype(np.int16))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from cme.compute.backend import Array, namespace
 from cme.data.encoder import Encoder
-from cme.data.kinds import NumberColumn
+from cme.data.numeric import NumberColumn
 from cme.features.terms import Covariate, Level, Values
 
 FIRST_PENALTY = 10.0  # in rows: it weighs the levels while the true penalty is not yet known

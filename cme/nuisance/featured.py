@@ -11,7 +11,8 @@ from cme.actions import ActionSpace, Discrete
 from cme.compute.blocks import InMemory
 from cme.compute.design import Design
 from cme.compute.products import Split
-from cme.data.log import Log, Population
+from cme.data.log import Log
+from cme.data.population import Population
 from cme.nuisance.settings import Settings
 
 
@@ -53,7 +54,7 @@ class FeaturedLog:
         """A population's design, and the fold whose fit predicts each of its rows."""
         if self.is_log(population):
             return self.design, self.folds
-        folds = Split(population.places(self.folds.shape[0]), self.folds.shape)
+        folds = Split(population.random_split(self.folds.shape[0]), self.folds.shape)
         source = population.table.source
         return replace(self.design, source=source, vectors=None, classes=folds), folds
 

@@ -11,8 +11,8 @@ import pandas as pd
 from cme.compute.crossfit import CrossFit
 from cme.compute.design import PerRow, Query
 from cme.data.columns import Label
-from cme.data.kinds import NumberColumn
 from cme.data.log import Log
+from cme.data.numeric import NumberColumn
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link

@@ -12,7 +12,8 @@ from cme.actions.targets import Target
 from cme.compute.design import Deferred, bound
 from cme.data.circumstances import refuse_closed
 from cme.data.columns import is_dask
-from cme.data.log import Log, Population
+from cme.data.log import Log
+from cme.data.population import Population
 from cme.data.stable import ADVICE, shuffles
 from cme.data.table import COPIED_BYTES, as_frame
 from cme.errors import Argument, InputError

@@ -46,7 +46,8 @@ class Diagnostics(Result):
         cls, findings: Iterable[Finding], *, effective_sample_size: float, **measures: Any
     ) -> Diagnostics:
         """Reliable, unless one of the findings says otherwise."""
-        return cls(True, (), effective_sample_size, **measures).with_findings(findings)
+        clean = cls(True, warnings=(), effective_sample_size=effective_sample_size, **measures)
+        return clean.with_findings(findings)
 
     @property
     def codes(self) -> frozenset[str]:
@@ -54,6 +55,7 @@ class Diagnostics(Result):
         return frozenset(each.code for each in self.warnings if isinstance(each, Finding))
 
     def with_findings(self, findings: Iterable[Finding]) -> Diagnostics:
+        """The same with more warnings. Any that is `unreliable` makes the result so."""
         new = tuple(findings)
         reliable = self.reliable and not any(finding.unreliable for finding in new)
         return replace(self, reliable=reliable, warnings=(*self.warnings, *new))

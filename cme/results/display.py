@@ -26,7 +26,8 @@ def shown(value: float, digits: int = 4) -> str:
     """A number to some significant digits, with no exponent unless it is extreme."""
     if not 10.0**-MOST_PLACES < abs(value) < LARGEST:
         return f"{value:z.{digits}g}"
-    text = f"{value:z,.{max(digits - 1 - int(np.floor(np.log10(abs(value)))), 0)}f}"
+    places = digits - 1 - int(np.floor(np.log10(abs(value))))
+    text = f"{value:z,.{max(places, 0)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
@@ -83,6 +84,7 @@ class Result:
 
 
 def check_level(level: ArrayLike, name: str = "level") -> np.ndarray:
+    """One probability or several, each strictly between 0 and 1. `name` is the argument's."""
     array = np.asarray(to_host(level), dtype=float)
     if not np.all((array > 0) & (array < 1)):
         raise InputError(Argument(name), f" must lie between 0 and 1, such as 0.95, not {level!r}.")

@@ -14,7 +14,7 @@ from cme.results.diagnostics import Diagnostics
 from cme.results.display import Json, Result, check_level, plain, shown
 
 ROUNDING = 1e-9  # keeps a level that lies on a step from falling to either side of it
-DENSITY_POINTS = 2_000
+DENSITY_POINTS = 2_000  # quantiles that stand for the distribution in its density
 
 
 class Band(NamedTuple):
@@ -50,8 +50,12 @@ class OutcomeDistribution(Result):
 
         `noise` (draws, len(steps)) holds bootstrap draws of those estimates' errors.
         """
-        self.grid, self._ordered, self._noise, self._seed = grid, ordered, noise, seed
+        self.grid = grid
         self.diagnostics = diagnostics
+        self._ordered = ordered
+        self._noise = noise
+        self._seed = seed
+        # The CDF is `_levels` where `_ranks` of the outcomes have been passed, and linear between.
         self._ranks = np.append(0, np.searchsorted(ordered, grid, side="right"))
         self._levels = np.append(0.0, _proper(steps))
 
@@ -69,25 +73,25 @@ class OutcomeDistribution(Result):
     def bandwidth(self) -> float:
         """Silverman's bandwidth for the `density`, at the effective sample size."""
         points = self._points
-        spread = np.ptp(np.quantile(points, [0.25, 0.75])) / 1.34 or np.inf
+        first, third = np.quantile(points, [0.25, 0.75])
+        spread = min(points.std(), (third - first) / 1.34) if third > first else points.std()
         size = max(self.diagnostics.effective_sample_size, 1)
-        return float(0.9 * min(points.std(), spread) * size**-0.2 or 1.0)
+        return float(0.9 * spread * size**-0.2 or 1.0)
 
     def density(self, y: ArrayLike, bandwidth: float | None = None) -> np.ndarray:
         """A smooth density for plots: the quantiles, blurred by a Gaussian kernel."""
-        points, bandwidth = self._points, self.bandwidth if bandwidth is None else bandwidth
+        bandwidth = self.bandwidth if bandwidth is None else bandwidth
         if not bandwidth > 0:
             raise ValueError(f"bandwidth must be positive, not {bandwidth!r}.")
-        gaps = np.subtract.outer(np.asarray(to_host(y), float), points) / bandwidth
+        gaps = np.subtract.outer(np.asarray(to_host(y), float), self._points) / bandwidth
         return np.exp(-0.5 * gaps**2).mean(axis=-1) / (bandwidth * np.sqrt(2 * np.pi))
 
     def _invert(self, levels: np.ndarray, q: np.ndarray) -> np.ndarray:
         """The quantiles q of the CDF whose `levels` are 0 and then its values on the grid."""
         upper = np.searchsorted(levels, np.maximum(q, ROUNDING))
-        part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])
-        rank = self._ranks[upper - 1] + np.maximum(
-            np.ceil(part * np.diff(self._ranks)[upper - 1] - ROUNDING), 1
-        )
+        part = (q - levels[upper - 1]) / (levels[upper] - levels[upper - 1])  # of the way there
+        n_between = np.diff(self._ranks)[upper - 1]
+        rank = self._ranks[upper - 1] + np.maximum(np.ceil(part * n_between - ROUNDING), 1)
         return self._ordered[rank.astype(int) - 1]
 
     def quantile(self, q: ArrayLike) -> np.ndarray:

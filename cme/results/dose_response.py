@@ -54,8 +54,10 @@ class DoseResponse(Result):
     def _remarks(self) -> list[str]:
         """Why the first unreliable dose is so, and what all of them assume."""
         checks = [estimate.diagnostics for estimate in self.estimates]
-        first = np.flatnonzero(~self.reliable)[:1]
-        why = [f"At {self.doses[i]}: {warning}" for i in first for warning in checks[i].warnings]
+        why = []
+        if not self.reliable.all():
+            first = self.reliable.argmin()
+            why = [f"At {self.doses[first]}: {warning}" for warning in checks[first].warnings]
         return [*map(printable, why), checks[0].assumption]
 
     def lines(self) -> list[str]:

@@ -67,8 +67,10 @@ class Embedding:
         candidates = backend.put(candidates)
         points = as_points(candidates)
         K = self.kernel.matrix(points, points)
+        # The t-th pick has the most μ(y) − (k(y, y) / 2 + Σ k(y, the earlier picks)) / t.
         attraction = self(points)
-        repulsion, picks = xp.linalg.diagonal(K) / 2, []
+        repulsion = xp.linalg.diagonal(K) / 2
+        picks = []
         for count in range(1, n + 1):
             picks.append(xp.reshape(xp.argmax(attraction - repulsion / count), (1,)))
             repulsion = repulsion + xp.take(K, picks[-1], axis=0)[0, :]

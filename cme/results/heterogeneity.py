@@ -12,7 +12,7 @@ from cme.results.display import Json, Result, plain, pvalue_text, shown
 from cme.results.estimate import LEVEL
 
 IMPORTANT = 0.25  # a column that acts only with another shows in its importance alone
-PLAIN = 0.001  # a p-value below which importances are more than noise
+CLEAR = 0.001  # a p-value below which importances are more than noise
 NAMED = 5  # columns in the printed summary; `columns` has them all
 
 
@@ -45,7 +45,7 @@ class Heterogeneity(Result):
     def carriers(self) -> list[Label]:
         """The columns along which the effect clearly varies, the most important first."""
         clear = self.columns.pvalue <= LEVEL
-        clear |= (self.columns.importance >= IMPORTANT) & (self.pvalue <= PLAIN)
+        clear |= (self.columns.importance >= IMPORTANT) & (self.pvalue <= CLEAR)
         return list(self.columns.index[clear]) if self.differs else []
 
     @property
@@ -92,7 +92,9 @@ class AnyoneTest(Result):
         verdict = "changes" if self.pvalue <= LEVEL else "is not shown to change"
         if not self.diagnostics.reliable:
             verdict = "cannot reliably be said to change"
-        lines = [f"The treatment {verdict} the distribution for someone (p = {self.pvalue:.2g})"]
+        lines = [
+            f"The treatment {verdict} the distribution for someone ({pvalue_text(self.pvalue)})"
+        ]
         if named := list(self.columns.index[self.columns <= LEVEL][:NAMED]):
             lines.append(f"The change varies along {', '.join(map(repr, named))}.")
         return lines + self.diagnostics.lines()

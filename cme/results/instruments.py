@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
-from cme.results.display import Json, Result, plain
+from cme.results.display import Json, Result, plain, pvalue_text
 from cme.results.estimate import Estimate
 
 
@@ -35,11 +35,13 @@ class ComplierEffect(Estimate):
         does not clearly move the treatment, no finite interval holds them all."""
         means, covariance = self.quotient
         critical = stdtrit(self.degrees_of_freedom, (1 + level) / 2)
-        (c, b), (_, a) = np.outer(means, means) - critical**2 * covariance  # aβ² − 2bβ + c ≤ 0
+        # The squared t statistic is under the critical one where aβ² − 2bβ + c ≤ 0.
+        form = np.outer(means, means) - critical**2 * covariance
+        a, b, c = form[1, 1], form[0, 1], form[0, 0]
         if not a > 0:
             return -np.inf, np.inf
-        reach = np.sqrt(max(b * b - a * c, 0))
-        return float((b - reach) / a), float((b + reach) / a)
+        root = np.sqrt(max(b * b - a * c, 0))
+        return float((b - root) / a), float((b + root) / a)
 
     @property
     def relative(self) -> None:
@@ -48,10 +50,8 @@ class ComplierEffect(Estimate):
     @property
     def _single_look_pvalue(self) -> float:
         """Two-sided, against no effect: that of the instrument's own effect on the outcome."""
-        mean, variance = self.quotient.means[0], self.quotient.covariance[0, 0]
-        if not variance:
-            return float(mean == 0)
-        return float(2 * stdtr(self.degrees_of_freedom, -abs(mean) / variance**0.5))
+        means, covariance = self.quotient
+        return self._pvalue(means[0], stderr=covariance[0, 0] ** 0.5)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +100,7 @@ class Agreement(Result):
 
     def lines(self) -> list[str]:
         size = f"χ² = {self.statistic:.1f} on {self.degrees_of_freedom} d.f."
-        return [f"Test that the instruments agree: p = {self.pvalue:.2g} ({size})."]
+        return [f"Test that the instruments agree: {pvalue_text(self.pvalue)} ({size})."]
 
     def to_dict(self) -> Json:
         return dict(vars(self))

@@ -15,13 +15,13 @@ from cme.results.display import Json, Result, plain, shown
 from cme.results.estimate import Estimate
 
 SHARES = np.arange(1, 21) / 20  # at which the curve is drawn
-COLUMNS = ["gain", "lower", "upper", "random"]
-COLUMNS += ["advantage", "advantage_lower", "advantage_upper", "reliable"]
 PRINTED = 0.1, 0.3, 0.5  # shares in the printed summary
 
 
 class Gains(Protocol):
-    """What a ranking computes from the logged rows."""
+    """What a ranking computes from the logged rows. The estimates are those of `QiniCurve`.
+    `band_levels` gives the levels of the gains' and the advantages' own intervals, at which those
+    at all the `shares` hold at once."""
 
     def gain(self, share: float) -> Estimate: ...
 
@@ -58,21 +58,19 @@ class QiniCurve(Result):
 
     @classmethod
     def of(cls, gains: Gains, level: float, name: str) -> Self:
+        """The curve at the `SHARES`, with bands at this `level`."""
         gain_level, advantage_level = gains.band_levels(SHARES, level)
-        rows = [
-            (
-                gain.value,
-                *gain.interval(gain_level),
-                gain.value - advantage.value,
-                advantage.value,
-                *advantage.interval(advantage_level),
-                gain.diagnostics.reliable,
-            )
-            for gain, advantage in zip(
-                map(gains.gain, SHARES), map(gains.advantage, SHARES), strict=True
-            )
-        ]
-        curve = pd.DataFrame(rows, pd.Index(SHARES, name="share"), COLUMNS)
+        rows = []
+        for share in SHARES:
+            gain = gains.gain(share)
+            advantage = gains.advantage(share)
+            row = {"gain": gain.value}
+            row["lower"], row["upper"] = gain.interval(gain_level)
+            row["random"] = gain.value - advantage.value
+            row["advantage"] = advantage.value
+            row["advantage_lower"], row["advantage_upper"] = advantage.interval(advantage_level)
+            rows.append(row | {"reliable": gain.reliable})
+        curve = pd.DataFrame(rows, index=pd.Index(SHARES, name="share"))
         return cls(area=gains.area(), curve=curve, level=level, name=name, gains=gains)
 
     @property

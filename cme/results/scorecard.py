@@ -108,12 +108,14 @@ def _ratio(name: str, top: OutcomeEffect, bottom: OutcomeEffect) -> OutcomeEffec
             problem = f"The mean of {denominator.name!r} is 0, so {name!r} has no value."
             raise InputError(problem, argument="ratios")
         checks = numerator.diagnostics.merged(denominator.diagnostics)
-        if denominator.interval()[0] <= 0 <= denominator.interval()[1]:
+        if denominator.may_be_zero:
             problem = (
                 f"The mean of {denominator.name!r} may be 0, so the ratio could be of any size."
             )
             checks = checks.with_findings([Finding("ratio_unbounded", problem)])
         scores = numerator.by_row / denominator.by_row
-        sides.append(Estimate.of(scores, checks, name, numerator.greater_is_better))
+        sides.append(
+            Estimate.of(scores, checks, name=name, greater_is_better=numerator.greater_is_better)
+        )
     target, baseline = sides
     return OutcomeEffect(replace(target - baseline, name=name), target, baseline)

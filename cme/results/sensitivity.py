@@ -3,6 +3,7 @@ Sharma and Syrgkanis (2022), and the E-value of VanderWeele and Ding (2017)."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def _e_value(risk_ratio: float) -> float:
 
 
 def _size(outcome: float, action: float) -> float:
-    """The one number by which a confounder's two strengths enter the bound."""
+    """√(outcome · action / (1 − action)): all that the bound needs of a confounder's strengths."""
     if not (0 <= outcome <= 1 and 0 <= action < 1):
         raise ValueError("The strengths are shares: outcome in [0, 1], and action in [0, 1).")
     return float((outcome * action / (1 - action)) ** 0.5)
@@ -91,9 +92,11 @@ class Sensitivity(Result):
         return self._widened(low, high, size=_size(outcome, action))
 
     def _widened(self, low: float, high: float, *, size: float) -> tuple[float, float]:
+        """The two ends, moved out by the most that a confounder of this `_size` could do."""
         return low - self.scale * size, high + self.scale * size
 
     def _size_to_reach_null(self, low: float, high: float) -> float:
+        """The least `_size` at which the widened ends would hold `null`."""
         distance = max(low - self.null, self.null - high)
         if distance <= 0:
             return 0.0
@@ -131,15 +134,13 @@ class Sensitivity(Result):
         return frame.assign(overturns=(frame.lower <= self.null) & (self.null <= frame.upper))
 
     def lines(self) -> list[str]:
+        ending = "; the 95% interval holds that already."
+        if self.interval_robustness_value:
+            ending = f", and {self.interval_robustness_value:.1%} for the 95% interval to reach it."
         lines = [
             f"A hidden confounder would have to explain {self.robustness_value:.1%} of what is "
             f"left of both the outcome and the choice of action to move the estimate to "
-            f"{shown(self.null)}"
-            + (
-                f", and {self.interval_robustness_value:.1%} for the 95% interval to reach it."
-                if self.interval_robustness_value
-                else "; the 95% interval holds that already."
-            )
+            f"{shown(self.null)}{ending}"
         ]
         if self.risk_ratio is not None:
             converted = ", from the effect in standard deviations" * self.risk_ratio.is_approximate
@@ -148,21 +149,23 @@ class Sensitivity(Result):
                 f"{converted}): it would need a risk ratio that large with both the action and "
                 "the outcome."
             )
-        for column, row in self.to_frame().iterrows():
-            outcome, action = ("all" if s >= STRONGEST else f"{s:.1%}" for s in row.iloc[:2])
-            overturned = row.overturns and self.interval_robustness_value
-            subject = (
-                f"One as strong as {column!r} ({outcome} of the outcome, {action} of the action)"
-            )
-            lines.append(
-                f"{subject} could move the estimate by any amount."
-                if row.action >= STRONGEST and row.outcome
-                else f"{subject} would widen that interval to run from {shown(row.lower)} to "
-                f"{shown(row.upper)}{', and so overturn the result' * bool(overturned)}."
-            )
+        lines += [self._benchmark_line(column, row) for column, row in self.to_frame().iterrows()]
         if not self.reliable:
             lines.append("The estimate itself is NOT RELIABLE, so neither are these bounds.")
         return lines
+
+    def _benchmark_line(self, column: Hashable, row: pd.Series) -> str:
+        """What a hidden confounder as strong as a column would do, from its row of `to_frame`."""
+        outcome = "all" if row.outcome >= STRONGEST else f"{row.outcome:.1%}"
+        action = "all" if row.action >= STRONGEST else f"{row.action:.1%}"
+        subject = f"One as strong as {column!r} ({outcome} of the outcome, {action} of the action)"
+        if row.action >= STRONGEST and row.outcome:
+            return f"{subject} could move the estimate by any amount."
+        is_overturned = row.overturns and self.interval_robustness_value
+        return (
+            f"{subject} would widen that interval to run from {shown(row.lower)} to "
+            f"{shown(row.upper)}{', and so overturn the result' if is_overturned else ''}."
+        )
 
     def to_dict(self) -> Json:
         names = ("reliable", "null", "scale", "robustness_value", "interval_robustness_value")

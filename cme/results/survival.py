@@ -9,7 +9,7 @@ import pandas as pd
 
 from cme.data.columns import Label
 from cme.results.diagnostics import Diagnostics
-from cme.results.display import Json, Result, plain, printable
+from cme.results.display import Json, Result, plain, printable, pvalue_text
 from cme.results.estimate import Estimate, Estimates
 from cme.results.joint import largest_gap
 
@@ -83,12 +83,14 @@ class CurveTest(Result):
     def of(cls, gaps: Sequence[Estimate], *, seed: int) -> CurveTest:
         """From the risk differences, in the order of their times."""
         found = largest_gap(gaps, seed=seed)
-        return cls(found.statistic, found.pvalue, len(gaps), gaps[-1].diagnostics)
+        return cls(
+            found.statistic, found.pvalue, n_times=len(gaps), diagnostics=gaps[-1].diagnostics
+        )
 
     def lines(self) -> list[str]:
         times = f"{self.n_times} time{'s' * (self.n_times > 1)}"
         return [
-            f"Test of equal curves: p = {self.pvalue:.2g} (compared at {times}).",
+            f"Test of equal curves: {pvalue_text(self.pvalue)} (compared at {times}).",
             *self.diagnostics.lines(),
         ]
 

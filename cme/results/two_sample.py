@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import ceil
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +19,7 @@ from cme.results.embedding import Embedding
 
 BANDWIDTHS = (0.25, 0.5, 1.0, 2.0)
 """The multiples of the median bandwidth that a test combines."""
-EXAMPLE_ROWS = 2_000
+EXAMPLE_ROWS = 2_000  # each costs a pass over all the outcomes
 
 
 def combined_pvalue(statistics: np.ndarray) -> tuple[float, int]:
@@ -67,8 +68,8 @@ class TestResult(Result):
         """For the MMD. It holds each d at which the `statistic` lies within chance of d², given a
         variance of 4 d² `mmd_error`² + `null_error`². It starts at 0 unless the test rejects."""
         z = float(ndtri((1 + check_level(level)) / 2))
-        slope = 2 * (z * self.mmd_error) ** 2
-        centre = self.mmd**2 + slope
+        # The ends are the roots in d² of (mmd² − d²)² = z² × that variance.
+        centre = self.mmd**2 + 2 * (z * self.mmd_error) ** 2
         half_width = (centre**2 - self.mmd**4 + (z * self.null_error) ** 2) ** 0.5
         lower = max(centre - half_width, 0.0) * (self.pvalue <= 1 - level)
         return lower**0.5, (centre + half_width) ** 0.5
@@ -79,18 +80,15 @@ class TestResult(Result):
         `distance` is the widest gap between a column's two CDFs, which lies `at` that value.
         `shift` is the gap between its means, in standard deviations. They test nothing.
         """
-        outcomes, weights = self._points(), np.asarray(to_host(self.witness.weights))
+        weights = np.asarray(to_host(self.witness.weights))
         rows = []
-        for column in outcomes[weights != 0].T:
+        for column in self._points()[weights != 0].T:
             values, places = np.unique(column, return_inverse=True)
-            masses = np.bincount(places, weights[weights != 0])
-            gaps, centred = np.abs(np.cumsum(masses)), values - column.mean()
-            rows.append(
-                (gaps.max(), values[gaps.argmax()], masses @ centred / (column.std() or 1.0))
-            )
-        table = pd.DataFrame(
-            rows, index=list(self.names) or None, columns=["distance", "at", "shift"]
-        )
+            masses = np.bincount(places, weights[weights != 0])  # the first's less the second's
+            gaps = np.abs(np.cumsum(masses))
+            shift = masses @ (values - column.mean()) / (column.std() or 1.0)
+            rows.append({"distance": gaps.max(), "at": values[gaps.argmax()], "shift": shift})
+        table = pd.DataFrame(rows, index=list(self.names) or None)
         return table.sort_values("distance", ascending=False, kind="stable").rename_axis("column")
 
     def examples(self, n: int = 5) -> pd.DataFrame:
@@ -99,7 +97,7 @@ class TestResult(Result):
         log, or in the two samples one after the other. Of many rows, 2,000 are tried."""
         outcomes = self._points()
         rows = np.flatnonzero(to_host(self.witness.weights))
-        rows = rows[:: -(-len(rows) // EXAMPLE_ROWS)] if len(rows) else rows
+        rows = rows[:: max(ceil(len(rows) / EXAMPLE_ROWS), 1)]
         table = pd.DataFrame(outcomes[rows], index=rows, columns=list(self.names) or None)
         table.insert(0, "witness", to_host(self.witness(outcomes[rows])), allow_duplicates=True)
         order = np.argsort(-table.iloc[:, 0].to_numpy(), kind="stable")

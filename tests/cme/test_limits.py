@@ -96,6 +96,11 @@ def test_each_rows_own_cost_steers_a_budget_and_closed_actions_stay_closed():
     np.testing.assert_array_equal(kept, calls & is_open.call)
     with pytest.raises(ValueError, match="no action open in row 1"):
         found.predict(X, cost=price, allowed=is_open.assign(wait=False))
+    for reordered in {"cost": price[::-1]}, {"cost": price, "allowed": is_open[::-1]}:
+        with pytest.raises(ValueError, match="indexes of X"):
+            found.predict(X, **reordered)
+    with pytest.raises(ValueError, match="indexes of X and cost"):
+        learner().fit(X[:200], Y.sales[:200], action[:200], cost=price[:200][::-1])
     with pytest.raises(ValueError, match="each row's own costs"):
         found.predict(X)
     with pytest.raises(ValueError, match="keeps no logged row"):

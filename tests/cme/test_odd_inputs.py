@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from cme import Estimate, PolicyEvaluator, TreatmentEffect
+from cme import Estimate, InputError, PolicyEvaluator, TreatmentEffect
 from cme.results.diagnostics import Diagnostics
 
 rng = np.random.default_rng(0)
@@ -71,3 +71,35 @@ def test_no_number_gets_no_verdict():
 def test_lists_in_the_wrong_form_say_what_to_do(action, more, advice):
     with pytest.raises(ValueError, match=advice):
         PolicyEvaluator().fit(X, y, action, **more)
+
+
+def test_a_column_in_another_order_is_refused_beside_cell_counts():
+    cells = pd.DataFrame({"site": list("aaaabbbb"), "t": [0, 0, 1, 1] * 2, "y": [0, 1] * 4})
+    counts = [90, 10, 50, 50, 90, 10, 90, 10]
+    effect = TreatmentEffect().fit(None, cells.y, cells.t, counts=counts)
+    assert effect.subgroups(cells.site)["a"].value == pytest.approx(0.4)
+    with pytest.raises(InputError, match="indexes of X and by"):
+        effect.subgroups(cells.site[::-1])
+    evaluator = PolicyEvaluator().fit(None, cells.y, cells.t, counts=counts)
+    with pytest.raises(InputError, match="indexes of X and policy"):
+        evaluator.evaluate(cells.t[::-1])
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_numbers_with_no_variance_in_floats_are_refused(size):
+    x, y = np.random.default_rng(0).normal(size=(2, 100))
+    for columns in (size * x, y), (x, size * y):
+        with pytest.raises(InputError, match="in other units"):
+            TreatmentEffect().fit(*columns, np.arange(100) % 2)
+
+
+def test_a_huge_outcome_prints_with_an_exponent():
+    y = np.tile([1.0, 2, 3, 6], 25) * 1e30
+    assert ": 2e+30 (" in repr(TreatmentEffect().fit(None, y, np.arange(100) % 2).effect_)
+
+
+def test_dates_in_nanoseconds_name_their_subgroups_as_dates():
+    days = pd.Series(pd.to_datetime(["2024-01-01", "2024-02-01"]).repeat(50).as_unit("ns"))
+    y = np.random.default_rng(0).normal(size=100)
+    effects = TreatmentEffect().fit(None, y, np.arange(100) % 2).subgroups(days)
+    assert list(effects) == list(days.unique())

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,10 +22,15 @@ def fit(log, X=None, rows=slice(None), **changes):
 def test_quarters_and_ordered_names_are_times():
     quarters = pd.Series(pd.period_range("2023Q1", periods=8, freq="Q")[PLAIN.time])
     names = pd.Series(pd.Categorical.from_codes(PLAIN.time, list("hgfedcba"), ordered=True))
-    for time in quarters, names:
+    for time in quarters, names, quarters.astype("category"):
         found = fit(PLAIN, time=time)
         assert found.effect_.value == pytest.approx(fit(PLAIN).effect_.value)
         assert set(found.starts_.index) <= set(time)
+
+
+def test_dates_may_be_arrow_text():
+    months = pd.Series([f"2023-0{1 + t}" for t in PLAIN.time], dtype=pd.ArrowDtype(pa.string()))
+    assert fit(PLAIN, time=months).effect_.value == pytest.approx(fit(PLAIN).effect_.value)
 
 
 def test_two_periods_are_welch_s_test_of_the_changes():
@@ -77,18 +83,59 @@ def test_trends_that_follow_the_context_are_balanced_and_otherwise_marked():
     assert study.lower[0] < adjusted.event_study()[0].interval()[0]
 
 
-def test_the_interval_and_the_test_of_trends_hold_their_levels():
-    covers, rejects = [], []
+def test_the_intervals_and_the_test_of_trends_hold_their_levels():
+    covers, detrended_covers, rejects = [], [], []
     unit, time = np.indices((60, 6)).reshape(2, -1)
     for seed in range(150):
         rng = np.random.default_rng(seed)
         is_on = time >= rng.choice([3, 4, 9], 60)[unit]
         y = rng.normal(size=(60, 6)).cumsum(axis=1).ravel() + is_on
         found = PanelEffect(random_state=0).fit(None, y, is_on, unit, time)
-        low, high = found.effect_.interval()
-        covers.append(low < 1 < high)
+        covers.append((found.effect_ - 1).pvalue > 0.05)
+        detrended_covers.append((found.pretrend().detrended - 1).pvalue > 0.05)
         rejects.append(found.pretrend().pvalue < 0.05)
-    assert 0.9 < np.mean(covers) < 0.995 and np.mean(rejects) < 0.1
+    assert 0.9 < np.mean(covers) < 0.995 and 0.9 < np.mean(detrended_covers) < 0.995
+    assert np.mean(rejects) < 0.1
+
+
+def test_a_drift_that_the_test_misses_is_measured_and_allowed_for():
+    years = np.array([0, 1, 2, 3, 4, 10])
+    unit, period = np.indices((200, 6)).reshape(2, -1)
+    is_on = (unit < 100) & (period >= 3)
+    noise = np.random.default_rng(0).normal(size=(100, 6))
+    y = np.tile(noise, (2, 1)).ravel()  # the same on both sides, so that it cancels
+    y += is_on + 0.1 * (unit < 100) * years[period]
+    model = PanelEffect().fit(None, y, is_on, unit, years[period])
+    effect, test = model.effect_, model.pretrend()
+    assert effect.reliable and effect.interval()[0] > 1
+    assert effect.value == pytest.approx(1 + 0.1 * np.mean([1, 2, 8]))
+    assert (test.drift.value, test.detrended.value) == pytest.approx((0.1, 1))
+    slopes = (noise[:, 2] - noise[:, :2].mean(1)) / 1.5
+    changes = noise[:, 3:].mean(1) - noise[:, 2] - np.mean([1, 2, 8]) * slopes
+    assert test.detrended.stderr == pytest.approx(changes.std(ddof=1) * (2 / 100) ** 0.5, rel=0.01)
+    assert f"the effect is {test.detrended.value:.1f}" in repr(effect)
+    assert test.to_dict()["detrended"]["interval"] == list(test.detrended.interval())
+
+
+def test_a_drift_that_few_units_show_is_not_stated():
+    unit, time = np.indices((60, 4)).reshape(2, -1)
+    y = np.random.default_rng(0).normal(size=240)
+    y[(unit >= 4) & (unit < 30) & (time < 2)] = np.nan
+    model = PanelEffect().fit(None, y, (unit < 30) & (time == 3), unit, time)
+    assert model.pretrend().drift is None and "Too few units" in repr(model.effect_)
+
+
+def test_rounding_is_no_trend():
+    unit, time = np.indices((60, 6)).reshape(2, -1)
+    is_on = time >= np.array([2, 4, 9, 9])[unit % 4]
+    found = PanelEffect().fit(None, 1.1 * (unit % 4) + time**0.5 + is_on, is_on, unit, time)
+    assert found.effect_.value == pytest.approx(1) and found.effect_.reliable
+
+
+def test_a_code_for_a_gap_is_pointed_out():
+    with pytest.warns(UserWarning, match="-999 in row 7"):
+        found = fit(PLAIN, y=np.where(np.arange(960) % 100 == 7, -999, PLAIN.y))
+    assert "odd_outcome" in found.effect_.diagnostics.codes
 
 
 def test_few_treated_units_or_groups_are_marked():
@@ -109,6 +156,8 @@ def test_treated_units_unlike_any_other_are_marked():
     [
         ({"treatment": PLAIN.treatment & (PLAIN.time < 7)}, "untreated row at time 7"),
         ({"treatment": PLAIN.unit < 50}, "No unit starts"),
+        ({"y": np.nan * PLAIN.y}, "missing in every row"),
+        ({"y": 1e-200 * PLAIN.y}, "in other units"),
         ({"treatment": 2 * PLAIN.treatment}, "treatment holds 2"),
         ({"treatment": PLAIN.time >= 4}, "cannot be told from the passing of time"),
         ({"time": PLAIN.time + PLAIN.unit / 1_000}, "960 different values"),
@@ -158,11 +207,13 @@ def test_seasons_that_follow_the_context_are_balanced_with_gaps_and_many_starts(
     assert abs(PanelEffect().fit(None, y, is_on, unit, time).effect_.value - 1) > 0.25
 
 
-def test_a_context_that_the_treatment_moves_is_read_before_it():
+def test_a_context_is_read_before_the_treatment_and_past_a_first_gap():
     size = np.random.default_rng(0).normal(size=120)[PLAIN.unit]
     rows = np.random.default_rng(0).permutation(len(size))
-    moved = fit(PLAIN, (size + PLAIN.treatment * PLAIN.y)[rows], rows=rows).effect_
-    assert moved.value == pytest.approx(fit(PLAIN, size).effect_.value)
+    moved = size + PLAIN.treatment * PLAIN.y
+    lagged = np.where((PLAIN.time == 0) & (PLAIN.unit % 4 > 0), np.nan, moved)
+    found = fit(PLAIN, lagged[rows], rows=rows).effect_
+    assert found.value == pytest.approx(fit(PLAIN, size).effect_.value)
 
 
 def test_a_start_in_every_period_is_balanced_too():

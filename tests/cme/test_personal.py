@@ -312,7 +312,7 @@ def test_dask_gives_what_pandas_does():
     X, y, treated = trial()
     lazy = dd.from_pandas(X, npartitions=3)
     first, second = fit(X, y, treated), fit(lazy, y, treated)
-    assert not second._people  # nothing is fitted until it is asked for
+    assert not second._models.effects  # nothing is fitted until it is asked for
     assert second.predict(lazy) == pytest.approx(first.predict(X), abs=1e-4)
     assert second.ranking().area.value == pytest.approx(first.ranking().area.value, abs=1e-4)
 

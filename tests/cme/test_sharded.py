@@ -33,7 +33,7 @@ def rule(X):
 
 @pytest.fixture(autouse=True)
 def every_log_is_long(monkeypatch):
-    monkeypatch.setattr("cme.data.sharding.FEWEST_ROWS", 0)
+    monkeypatch.setattr("cme.data.sharding.LONG_ROWS", 0)
     monkeypatch.setattr("cme.data.log.SAMPLE_ROWS", 600)
     monkeypatch.setattr("cme.checks.tails.MANY_TERMS", 0)  # a long log has many
 
@@ -193,7 +193,7 @@ def test_missing_outcomes_another_population_and_empty_partitions():
 def test_the_learner_reads_sharded_columns_as_it_does_gathered_ones(monkeypatch):
     t, gains = both()[0], []
     for fewest in (0, np.inf):
-        monkeypatch.setattr("cme.data.sharding.FEWEST_ROWS", fewest)
+        monkeypatch.setattr("cme.data.sharding.LONG_ROWS", fewest)
         learner = PolicyLearner(policy="tree", outcome_model="kernel", random_state=0)
         gains += numbers(learner.fit(t[["a", "b"]], t.y, t.action).gain_)
     np.testing.assert_allclose(*gains, rtol=1e-6)

@@ -241,3 +241,11 @@ def test_a_bad_question_is_refused():
         model.risk_difference(at=5.5)
     with pytest.raises(InputError, match=r"codes, \[1, 2\]"):
         model.curves(cause=0)
+
+
+def test_a_table_of_one_time_is_matched_by_its_index():
+    table = pd.DataFrame({"time": SMALL.time, "treated": SMALL.treatment}, index=range(400, 0, -1))
+    found = fit(SMALL, time=table[["time"]], treatment=table.treated)
+    assert found.effect_.value == pytest.approx(fit(SMALL).effect_.value)
+    with pytest.raises(InputError, match="indexes"):
+        fit(SMALL, time=table[["time"]], treatment=table.treated.sort_index())

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -21,8 +20,9 @@ from cme.data.given import Given
 from cme.data.log import Seed
 from cme.data.subgroups import Subgroups, by_column
 from cme.data.table import TableLike
+from cme.designs.one_step.personal import PersonalModels
 from cme.designs.one_step.quantiles import quantile_table
-from cme.errors import Argument, InputError
+from cme.errors import Argument, InputError, as_attribute
 from cme.estimation import distributions
 from cme.estimation.analysis import difference, estimate
 from cme.estimation.arms import Arms, Estimand, check_estimand
@@ -34,14 +34,9 @@ from cme.estimation.scorecard import metrics
 from cme.findings import Finding, announce
 from cme.kernels import Kernel
 from cme.learning.personal.anyone import changes_anyone
-from cme.learning.personal.derived import (
-    OutcomeTraces,
-    labels_from_predictions,
-    ranking_from_predictions,
-)
 from cme.learning.personal.pair import PersonalEffects
 from cme.learning.personal.qini import priorities
-from cme.learning.personal.quantiles import ArmDistribution, ConditionalOutcomes
+from cme.learning.personal.quantiles import ArmDistribution
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.settings import Settings
 from cme.results.display import check_level
@@ -51,20 +46,6 @@ from cme.results.heterogeneity import AnyoneTest, Heterogeneity
 from cme.results.ranking import QiniCurve
 from cme.results.scorecard import Ratios, Scorecard
 from cme.results.two_sample import TestResult
-
-
-class _Unavailable(ValueError, AttributeError):
-    """A property that this fit cannot give. It is an AttributeError too, so that `hasattr` and
-    notebooks pass over the property."""
-
-
-@contextmanager
-def _as_attribute() -> Iterator[None]:
-    """Raises any ValueError of a property as `_Unavailable`."""
-    try:
-        yield
-    except ValueError as error:
-        raise _Unavailable(str(error)) from None
 
 
 class TreatmentEffect(BaseEstimator):
@@ -148,8 +129,8 @@ class TreatmentEffect(BaseEstimator):
             raise InputError(Argument("treatment"), " is missing: give the level of each row.")
         settings = Settings.of(self, X)
         given = Given(
-            y,
-            treatment,
+            y=y,
+            action=treatment,
             role="treatment",
             propensity=propensity,
             groups=groups,
@@ -189,10 +170,8 @@ class TreatmentEffect(BaseEstimator):
         self.n_features_in_ = len(nuisances.log.encoder.columns)
         self._levels = levels
         self._estimand = Estimand(self.estimand, levels)
-        # These fill as questions are asked. The keys number the columns of y.
-        self._assignment_findings: list[Finding] = []
-        self._people: dict[tuple[int, Pair], PersonalEffects] = {}
-        self._conditional: dict[int, ConditionalOutcomes] = {}
+        self._assignment_findings: list[Finding] = []  # `check_assignment` adds to them
+        self._models = PersonalModels()
         return self
 
     def _pair(self, treatment: Label, control: Label) -> Pair:
@@ -224,11 +203,9 @@ class TreatmentEffect(BaseEstimator):
     ) -> Estimate:
         """The effect with more `findings`. It also gets any doubt about a `control` that the
         question left out and, where overlap fails, the advice to try another estimand."""
-        diagnostics = effect.diagnostics
         if control is None:
-            diagnostics = diagnostics.with_findings(self._levels.control_findings)
-        findings = [*self._estimand.alternatives(diagnostics), *findings]
-        return replace(effect, diagnostics=diagnostics.with_findings(findings))
+            effect = effect.with_findings(self._levels.control_findings)
+        return effect.with_findings([*self._estimand.alternatives(effect.diagnostics), *findings])
 
     def ratio(
         self,
@@ -257,7 +234,7 @@ class TreatmentEffect(BaseEstimator):
     def effect_(self) -> Estimate:
         """The average effect, for two levels and one outcome."""
         check_is_fitted(self)
-        with _as_attribute():
+        with as_attribute():
             return self.effect()
 
     @property
@@ -266,7 +243,7 @@ class TreatmentEffect(BaseEstimator):
         check_is_fitted(self)
         levels = [level for level in self.treatments_.tolist() if level != self.control_]
         names = self.outcomes_.first.log.outcome_names
-        with _as_attribute():
+        with as_attribute():
             if len(names) == 1:
                 return Estimates({level: self.effect(level) for level in levels})
             return Estimates({(t, n): self.effect(t, outcome=n) for t in levels for n in names})
@@ -380,28 +357,17 @@ class TreatmentEffect(BaseEstimator):
         """
         nuisances = self._nuisances(outcome)
         pair = self._pair(treatment, control)
-        log = nuisances.log
-        subgroups = Subgroups.of(log, by)
-
-        # Labels from outside the context may have been made from the outcome, or from `predict`.
+        subgroups = Subgroups.of(nuisances.log, by)
         findings: list[Finding] = []
         if not subgroups.is_context:
-            traces = OutcomeTraces.of(self._estimand.arms(nuisances, pair))
-            findings = traces.in_labels(subgroups.codes)
-            if not findings:
-                fits = list(self._people.values())
-                findings = labels_from_predictions(subgroups.column, subgroups.codes, fits)
+            findings = self._models.check_labels(subgroups, self._estimand.arms(nuisances, pair))
             if not findings:
                 self.check_assignment(by)
 
         effects = Estimates()
-        in_population = self._estimand.covers(log, pair)
-        for code, name in enumerate(subgroups.names):
-            rows = subgroups.codes == code
-            if np.any(log.weights[rows & in_population]):
-                arms = self._estimand.arms_within(nuisances, pair=pair, rows=rows)
-                effect = difference(arms.treated, arms.control, str(name))
-                effects[name] = self._with_findings(effect, findings, control=control)
+        for name, arms in self._estimand.arms_by_subgroup(nuisances, pair, subgroups):
+            effect = difference(arms.treated, arms.control, str(name))
+            effects[name] = self._with_findings(effect, findings, control=control)
         return effects
 
     def check_assignment(self, by: ColumnLike) -> Self:
@@ -423,13 +389,11 @@ class TreatmentEffect(BaseEstimator):
 
     def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
         """The model of the effect given the context, which is fitted on first use."""
-        nuisances = self._nuisances(outcome)
-        pair = self._pair(treatment, control)
-        key = (nuisances.outcome.column, pair)
-        if key not in self._people:
-            average = self.effect(treatment, control, outcome)
-            self._people[key] = PersonalEffects(nuisances, pair, average)
-        return self._people[key]
+        return self._models.effect(
+            self._nuisances(outcome),
+            self._pair(treatment, control),
+            average=partial(self.effect, treatment, control, outcome),
+        )
 
     def predict(
         self, X: TableLike, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -456,11 +420,9 @@ class TreatmentEffect(BaseEstimator):
         given the encoded context x, under the level `treatment`."""
         nuisances = self._nuisances(outcome)
         pair, code = self._levels.pair_with(treatment)
-        column = nuisances.outcome.column
-        if column not in self._conditional:
-            self._conditional[column] = ConditionalOutcomes.fit(nuisances)
-        personal = self._personal(self._levels.name(pair.treated), None, outcome)
-        answers, _ = personal.ask(X, partial(ask, self._conditional[column][code]))
+        distribution = self._models.distribution(nuisances, code)
+        personal = self._personal(self._levels.name(pair.treated), control=None, outcome=outcome)
+        answers, _ = personal.ask(X, partial(ask, distribution))
         return answers
 
     def predict_quantiles(
@@ -523,12 +485,8 @@ class TreatmentEffect(BaseEstimator):
         if by is not None:
             column, is_context = by_column(personal.nuisances.log, by)
             priority = priorities(column)
-            # A ranking from outside the context may have been made from the outcome or `predict`.
             if not is_context:
-                traces = OutcomeTraces.of(self._arms(treatment, control, outcome))
-                findings = traces.in_ranking(priority)
-                if not findings:
-                    fits = list(self._people.values())
-                    findings = ranking_from_predictions(column, priority, fits)
+                arms = self._arms(treatment, control, outcome)
+                findings = self._models.check_ranking(column, priority, arms)
         level = float(check_level(level))
         return QiniCurve.of(personal.qini(priority, findings), level, personal.average.name)

@@ -142,8 +142,8 @@ class PolicyEvaluator(BaseEstimator):
         """
         settings = Settings.of(self, X)
         given = Given(
-            y,
-            action,
+            y=y,
+            action=action,
             propensity=propensity,
             groups=groups,
             source=source,

@@ -143,7 +143,7 @@ class PanelEffect(BaseEstimator):
         pretrend = replace(pretrend, drift=drift, detrended=detrended)
         notes = [*checks.left_out(panel, after), pretrend.caveat()]
 
-        self.effect_ = replace(effect, diagnostics=effect.diagnostics.with_notes(*notes))
+        self.effect_ = effect.with_notes(*notes)
         self.units_ = panel.units.ids.to_numpy()
         self.starts_ = panel.cohort_sizes()
         sizes = {

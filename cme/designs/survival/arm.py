@@ -35,7 +35,7 @@ class Loss:
     is_time: bool = False
 
     def of_event(self, time: np.ndarray) -> np.ndarray:
-        """For events that count, at these times."""
+        """The loss from an event that counts, at each of these times."""
         return np.maximum(self.at - time, 0) if self.is_time else np.ones(len(time))
 
     def counts(self, follow_up: FollowUp) -> np.ndarray:
@@ -73,11 +73,13 @@ class ArmHazards:
         return cls(follow_up, np.flatnonzero(weights), hazards)
 
     def complete(self, loss: Loss) -> Completed:
+        """Y*, by the formula above."""
         follow_up, rows = self.follow_up, self.rows
-        expected, weights = self._expected(loss), self.censoring_weights(loss.at)
+        expected = self._expected(loss)  # V
+        weights = self.censoring_weights(loss.at)  # U
         own = expected[:, rows]
         at_censoring = own[:-1] + self._share_before_censoring[:, None] * np.diff(own, axis=0)
-        seen = loss.counts(follow_up)[rows] * loss.of_event(follow_up.time[rows])
+        seen = loss.counts(follow_up)[rows] * loss.of_event(follow_up.time[rows])  # Y
         completed = seen * weights[-1] - np.sum(np.diff(weights, axis=0) * at_censoring, axis=0)
         residuals = np.zeros(len(follow_up.time))
         residuals[rows] = completed - own[0]
@@ -97,7 +99,10 @@ class ArmHazards:
         return np.exp([-hazard.by_step(at).sum(axis=0) for hazard in self.hazards])
 
     def _expected(self, loss: Loss) -> np.ndarray:
-        """(K + 1, n): V, from the last step back."""
+        """(K + 1, n): V, from the last step back. With h a step's hazard of any event,
+
+        Vₖ = (1 − e⁻ʰ) × the counted causes' share of h × an event's loss + e⁻ʰ Vₖ₊₁
+        """
         met = {hazard.exit: hazard.by_step(loss.at) for hazard in self.hazards[1:]}
         of_any = np.sum(list(met.values()), axis=0)
         counted = np.sum([met[exit] for exit in loss.exits], axis=0)
@@ -121,14 +126,17 @@ class ArmHazards:
         about a half, and 1 where all the step's times are tied."""
         time, step = self.follow_up.time, self.follow_up.step
         is_censored = self.follow_up.exit[self.rows] == CENSORED
-        censored, events = self.rows[is_censored], self.rows[~is_censored]
+        censored = self.rows[is_censored]
+        events = self.rows[~is_censored]
         counts = np.bincount(step[events], minlength=len(self.follow_up.step_ends) + 1)
         earlier = np.searchsorted(np.sort(time[events]), time[censored], side="right")
-        within = earlier - (counts.cumsum() - counts)[step[censored]]
+        in_earlier_steps = counts.cumsum() - counts
+        within = earlier - in_earlier_steps[step[censored]]
         return self._step_means(within / np.maximum(counts[step[censored]], 1), censored)
 
     def _step_means(self, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """(K,): by the step in which the rows exit, and 0 for a step with none."""
-        step, size = self.follow_up.step[rows], len(self.follow_up.step_ends) + 1
+        """(K,): the mean of the rows' `values` by the step in which they exit, or 0 if none do."""
+        step = self.follow_up.step[rows]
+        size = len(self.follow_up.step_ends) + 1
         counts = np.bincount(step, minlength=size)
         return (np.bincount(step, values, size) / np.maximum(counts, 1))[:-1]

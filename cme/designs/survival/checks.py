@@ -39,8 +39,9 @@ def refuse_unanswerable(follow_up: FollowUp, rows: np.ndarray, level: Label) -> 
 
 
 def miscoded(follow_up: FollowUp) -> list[Finding]:
-    """Files also code censoring as 1 and the event as 0, or as 1 and 2."""
-    is_event, is_last = follow_up.exit != CENSORED, follow_up.time == follow_up.time.max()
+    """A finding, if censoring seems to be coded as 1, and the event as 0 or 2."""
+    is_event = follow_up.exit != CENSORED
+    is_last = follow_up.time == follow_up.time.max()
     if is_event.all() and len(follow_up.causes) > 1:
         sign = f" has no 0, so no row is read as censored, and {follow_up.causes[0]} as an event."
     elif is_last.sum() >= TIED_AT_END and is_event[is_last].all():
@@ -54,8 +55,8 @@ def miscoded(follow_up: FollowUp) -> list[Finding]:
 
 
 def few_events(follow_up: FollowUp, loss: Loss, weights: np.ndarray) -> list[Finding]:
-    """An arm with many rows and few events is an answer, if the other arms show that the event
-    happens. The (n,) `weights` are the arm's."""
+    """A finding, if the arm with these (n,) `weights` has few events that the `loss` counts. Few in
+    many rows are an answer, if the whole study's rate would have given it enough."""
     counts = loss.counts(follow_up)
     events = effective_size(np.abs(weights) * counts)
     if max(events, effective_size(weights) * counts.mean()) >= MIN_EVENTS:
@@ -72,12 +73,13 @@ def thin_follow_up(
 ) -> list[Finding]:
     """Whether too few are still followed at time `at`: in all, or of some kind. The arm's balancing
     `weights` and the `population`'s are (n,)."""
-    own, censoring = weights[arm.rows], arm.censoring_weights(at)[-1]
     at_risk = arm.follow_up.time[arm.rows] >= at
+    n_at_risk = effective_size(weights[arm.rows] * arm.censoring_weights(at)[-1] * at_risk)
     chances = arm.chances(at)
-    followed, event_free = chances[CENSORED], population * chances[1:].prod(axis=0)
+    followed = chances[CENSORED]
+    event_free = population * chances[1:].prod(axis=0)
     usual = float(np.average(followed, weights=population))
-    if usual < MOSTLY_FOLLOWED and effective_size(own * censoring * at_risk) < FEWEST_AT_RISK:
+    if usual < MOSTLY_FOLLOWED and n_at_risk < FEWEST_AT_RISK:
         problem = (
             f"The equivalent of under {FEWEST_AT_RISK} rows are still followed at time {at:g}, so "
             "the end of the curve is a guess. Ask about an earlier time."

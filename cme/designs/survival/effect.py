@@ -23,9 +23,9 @@ from cme.data.subgroups import Subgroups
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.designs.survival import checks
 from cme.designs.survival.arm import Loss
-from cme.designs.survival.follow_up import CENSORED, FollowUp
+from cme.designs.survival.follow_up import CENSORED, FollowUp, even_cuts
 from cme.designs.survival.model import BalancedArm, SurvivalModel
-from cme.errors import Argument, InputError
+from cme.errors import Argument, InputError, as_attribute
 from cme.estimation.arms import Arms, Estimand, check_estimand
 from cme.estimation.balance import balance_between
 from cme.estimation.encoding import check_log
@@ -120,13 +120,15 @@ class SurvivalEffect(BaseEstimator):
         check_estimand(self.estimand)
         columns.require(time=time, event=event, treatment=treatment)
 
-        # Step 1: the follow-up and the log, checked.
+        # Step 1: the follow-up, checked and cut into steps.
         X = as_frame(X) if is_dask(X) else X
         table, _ = table_with(X, {"y": time})
         gathered = gather(table, time=time, event=event, treatment=treatment)
         follow_up = FollowUp.check(gathered["time"], gathered["event"], horizon=self.horizon)
+
+        # The log. Its outcomes are how the rows ended, since neither part may be in the context.
         settings = Settings.of(self, X)
-        ends = np.column_stack([follow_up.time, follow_up.exit])  # neither may be in the context
+        ends = np.column_stack([follow_up.time, follow_up.exit])
         index = columns.index_of(time)
         given = Given(
             y=ends if index is None else pd.DataFrame(ends, index),
@@ -144,11 +146,12 @@ class SurvivalEffect(BaseEstimator):
         masks = [(log.action == code) & (log.weights > 0) for code in range(space.n_cells)]
         for code, rows in enumerate(masks):
             checks.refuse_unanswerable(follow_up, rows, levels.name(code))
-        doubts = [*checks.miscoded(follow_up), *levels.control_findings]
-        announce(doubts, stacklevel=3)
+        findings = [*checks.miscoded(follow_up), *levels.control_findings]
+        announce(findings, stacklevel=3)
+        log = replace(log, findings=(*log.findings, *findings))
 
-        # Step 2: the kernel, the balancing weights and the hazards.
-        log = replace(log, findings=(*log.findings, *doubts))
+        # Steps 2 and 3: the kernel, the balancing weights and the hazards. Steps 4 and 5 are taken
+        # for each question, in `BalancedArm.mean`.
         self._model = SurvivalModel.fit(log, space, follow_up, settings)
         self.outcomes_ = Outcomes(self._model.nuisances)
         self._follow_up = follow_up
@@ -167,11 +170,8 @@ class SurvivalEffect(BaseEstimator):
     def effect_(self) -> Estimate:
         """For two levels: the difference in the restricted mean time free of any event."""
         check_is_fitted(self)
-        try:
-            self._codes(None, None)
-        except ValueError as error:  # so that `hasattr` works
-            raise AttributeError(str(error)) from None
-        return self.effect()
+        with as_attribute():
+            return self.effect()
 
     @property
     def effects_(self) -> Estimates:
@@ -187,13 +187,15 @@ class SurvivalEffect(BaseEstimator):
 
     def arms(self, treatment: Label = None, control: Label = None) -> Estimates:
         """The restricted mean time free of any event under each level, the treatment's first."""
-        return self._restricted_means(self._pair(treatment, control))
+        return self._restricted_means(self._balanced_arms(treatment, control))
 
     def time_lost(
         self, cause: Label = None, treatment: Label = None, control: Label = None
     ) -> Estimates:
         """Under each level, the mean time before the horizon that is lost to a cause."""
-        return self._means(self._pair(treatment, control), self._loss(None, cause, is_time=True))
+        return self._means(
+            self._balanced_arms(treatment, control), self._loss(None, cause, is_time=True)
+        )
 
     def risks(
         self,
@@ -204,7 +206,7 @@ class SurvivalEffect(BaseEstimator):
     ) -> Estimates:
         """Under each level, the cumulative incidence: the chance that the first event comes by time
         `at`, and is of this cause. By default `at` is the horizon."""
-        return self._means(self._pair(treatment, control), self._loss(at, cause))
+        return self._means(self._balanced_arms(treatment, control), self._loss(at, cause))
 
     def risk_difference(
         self,
@@ -239,7 +241,7 @@ class SurvivalEffect(BaseEstimator):
         cumulative incidence. By default the `times` are 20 even steps to the horizon."""
         by_time = {at: self.risks(at, cause, treatment, control) for at in self._times(times)}
         curves = {}
-        for level in self._pair(treatment, control):
+        for level in self._balanced_arms(treatment, control):
             risks = {at: both[level] for at, both in by_time.items()}
             if cause is None:
                 risks = {at: _complement(risk, 1.0) for at, risk in risks.items()}
@@ -258,14 +260,14 @@ class SurvivalEffect(BaseEstimator):
         self, cause: Label = None, treatment: Label = None, control: Label = None
     ) -> CurveTest:
         """Do the two curves differ anywhere up to the horizon? It also sees curves that cross."""
-        pair, follow_up = self._pair(treatment, control), self._follow_up
+        arms = self._balanced_arms(treatment, control)
+        follow_up = self._follow_up
         # The times are quantiles of both arms' events, so that each has enough behind it.
-        rows = np.concatenate([each.arm.rows for each in pair.values()])
-        events = follow_up.time[rows][self._loss(None, cause).counts(follow_up)[rows]]
-        count = min(CURVE_POINTS, len(events) // (2 * MIN_EVENTS))
-        shares = np.arange(1, count) / max(count, 1)
-        cuts = np.quantile(events, shares, method="inverted_cdf") if len(shares) else []
-        times = np.unique([*cuts, follow_up.horizon]).tolist()
+        rows = np.concatenate([each.arm.rows for each in arms.values()])
+        has_event = self._loss(None, cause).counts(follow_up)[rows]
+        event_times = follow_up.time[rows][has_event]
+        n_times = min(CURVE_POINTS, len(event_times) // (2 * MIN_EVENTS))
+        times = even_cuts(event_times, n_parts=n_times, end=follow_up.horizon).tolist()
         gaps = [self.risk_difference(at, cause, treatment, control) for at in times]
         return CurveTest.of(gaps, seed=self._seed)
 
@@ -274,41 +276,37 @@ class SurvivalEffect(BaseEstimator):
     ) -> Estimates:
         """`effect` within each level of `by`: a column's name, a list of names, or a label for each
         row. The labels must be known before the treatment."""
-        pair = self._codes(treatment, control)
+        pair = self._pair(treatment, control)
         subgroups = Subgroups.of(self._log, by)
-        doubts = []
+        findings = []
         if not subgroups.is_context:
-            doubts = OutcomeTraces.of(self._one_step(pair)).in_labels(subgroups.codes)
-            doubts = doubts or checks.made_from_events(self._follow_up, subgroups.codes)
-        is_asked = (self._log.weights > 0) & self._estimand.covers(self._log, pair)
+            findings = OutcomeTraces.of(self._one_step(pair)).in_labels(subgroups.codes)
+            findings = findings or checks.made_from_events(self._follow_up, subgroups.codes)
+
         effects = Estimates()
-        for code, name in enumerate(subgroups.names):
-            rows = subgroups.codes == code
-            if not np.any(is_asked & rows):
-                continue
-            one_step = self._estimand.arms_within(self._model.nuisances, pair=pair, rows=rows)
+        nuisances = self._model.nuisances
+        for name, one_step in self._estimand.arms_by_subgroup(nuisances, pair, subgroups):
             arms = self._model.balanced(self._estimand, pair, one_step)
             treated, untreated = self._restricted_means(arms).values()
-            effect = treated - untreated
-            diagnostics = effect.diagnostics.with_findings(doubts)
-            effects[name] = replace(effect, name=str(name), diagnostics=diagnostics)
+            effects[name] = replace(treated - untreated, name=str(name)).with_findings(findings)
         return effects
 
     def balance(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
         """Each context column in both arms, as `TreatmentEffect.balance` gives it."""
-        pair = self._codes(treatment, control)
+        pair = self._pair(treatment, control)
         return balance_between(self._one_step(pair), pair)
 
     def propensities(self, treatment: Label = None, control: Label = None) -> pd.DataFrame:
         """Each row's `arm` and `propensity` score, as `TreatmentEffect.propensities` gives them."""
-        pair = self._codes(treatment, control)
+        pair = self._pair(treatment, control)
         return self._estimand.propensity_table(self._model.nuisances, pair)
 
     @property
     def _log(self) -> Log:
         return self._model.nuisances.log
 
-    def _codes(self, treatment: Label, control: Label) -> Pair:
+    def _pair(self, treatment: Label, control: Label) -> Pair:
+        """The codes of the two levels that a question names."""
         check_is_fitted(self)
         return self._estimand.levels.pair(treatment, control)
 
@@ -316,18 +314,20 @@ class SurvivalEffect(BaseEstimator):
         """The weights of both arms, with their checks."""
         return self._estimand.arms(self._model.nuisances, pair)
 
-    def _pair(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
+    def _balanced_arms(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
         """Both arms, balanced against the estimand's population, the treatment's first."""
-        pair = self._codes(treatment, control)
+        pair = self._pair(treatment, control)
         return self._model.balanced(self._estimand, pair, self._one_step(pair))
 
     def _times(self, times: ColumnLike) -> list[float]:
+        """The sorted times of a curve."""
         check_is_fitted(self)
         if times is None:
             return np.linspace(0, self._follow_up.horizon, CURVE_POINTS + 1)[1:].tolist()
         return np.unique(columns.numbers(times, "times")).astype(float).tolist()
 
     def _loss(self, at: float | None, cause: Label, is_time: bool = False) -> Loss:
+        """What a question counts: by default, an event of any cause up to the horizon."""
         follow_up = self._follow_up
         at = follow_up.horizon if at is None else at
         if not isinstance(at, Real) or not 0 <= at <= follow_up.horizon:
@@ -340,28 +340,31 @@ class SurvivalEffect(BaseEstimator):
             raise InputError(Argument("cause"), problem)
         return Loss(float(at), (1 + follow_up.causes.index(cause),), is_time)
 
-    def _means(self, pair: dict[Label, BalancedArm], loss: Loss) -> Estimates:
-        """Each carries a note of what was read, since files code events both ways."""
-        events = int(np.count_nonzero(self._follow_up.exit != CENSORED))
-        note = f"Read {events:,} events, and {self._log.n_rows - events:,} censored rows."
-        if 0 < min(events, self._log.n_rows - events) < FEWEST_ROWS:
-            rare = "events" if events < FEWEST_ROWS else "censored rows"
+    def _means(self, arms: dict[Label, BalancedArm], loss: Loss) -> Estimates:
+        """The mean loss under each level. Each carries a note of what was read, since files code
+        events both ways."""
+        n_events = int(np.count_nonzero(self._follow_up.exit != CENSORED))
+        n_censored = self._log.n_rows - n_events
+        note = f"Read {n_events:,} events, and {n_censored:,} censored rows."
+        if 0 < min(n_events, n_censored) < FEWEST_ROWS:
+            rare = "events" if n_events < FEWEST_ROWS else "censored rows"
             note = f"Read under {FEWEST_ROWS} {rare}."
-        means = {level: arm.mean(loss, level) for level, arm in pair.items()}
         return Estimates(
-            {
-                level: replace(mean, diagnostics=mean.diagnostics.with_notes(note))
-                for level, mean in means.items()
-            }
+            {level: arm.mean(loss, level).with_notes(note) for level, arm in arms.items()}
         )
 
-    def _restricted_means(self, pair: dict[Label, BalancedArm]) -> Estimates:
-        loss = self._loss(None, None, is_time=True)
-        lost = self._means(pair, loss)
+    def _restricted_means(self, arms: dict[Label, BalancedArm]) -> Estimates:
+        """Under each level, the horizon less the mean time lost to any cause."""
+        loss = self._loss(at=None, cause=None, is_time=True)
+        lost = self._means(arms, loss)
         return Estimates({level: _complement(each, loss.at) for level, each in lost.items()})
 
 
 def _complement(loss: Estimate, whole: float) -> Estimate:
-    """What is left of the `whole`."""
-    aim = not loss.greater_is_better
-    return replace(whole - loss, name=loss.name, greater_is_better=aim, details=loss.details)
+    """`whole` − `loss`, under the loss's name: a survival from a risk, or a time free of events."""
+    return replace(
+        whole - loss,
+        name=loss.name,
+        greater_is_better=not loss.greater_is_better,
+        details=loss.details,
+    )

@@ -38,13 +38,15 @@ class FollowUp:
 
     @classmethod
     def check(cls, time: ColumnLike, event: ColumnLike, horizon: object) -> FollowUp:
+        """From the arguments of `SurvivalEffect`, which already have the same rows."""
         times = _numbers(time, "time", "Give the time from the start to the event or censoring.")
         if (is_negative := times < 0).any():
             row = int(is_negative.argmax())
             advice = ". Count each row's time from the start of its treatment."
             raise InputError(columns.title(time, "time"), " is negative in ", Row(row), advice)
 
-        codes, name = _numbers(event, "event", CODING), columns.title(event, "event")
+        codes = _numbers(event, "event", CODING)
+        name = columns.title(event, "event")
         if (is_odd := (codes < 0) | (codes != np.round(codes))).any():
             row = int(is_odd.argmax())
             raise InputError(name, f" holds {codes[row]:g} in ", Row(row), f". {CODING}")
@@ -61,7 +63,9 @@ class FollowUp:
             problem = f" is {float(horizon):g}, past all follow-up. {last} Use the same unit."
             raise InputError(Argument("horizon"), problem)
         exits = np.searchsorted(causes, codes, side="right")
-        return cls(times, exits, [int(cause) for cause in causes], float(horizon))
+        return cls(
+            time=times, exit=exits, causes=[int(cause) for cause in causes], horizon=float(horizon)
+        )
 
     @property
     def exits(self) -> range:
@@ -71,10 +75,7 @@ class FollowUp:
     @cached_property
     def step_ends(self) -> np.ndarray:
         """(K,): the last time in each step. The steps hold about equally many exits."""
-        early = self.time[self.time < self.horizon]
-        shares = np.arange(1, STEPS) / STEPS
-        cuts = np.quantile(early, shares, method="inverted_cdf") if len(early) else []
-        return np.unique([*cuts, self.horizon])
+        return even_cuts(self.time[self.time < self.horizon], n_parts=STEPS, end=self.horizon)
 
     @cached_property
     def step(self) -> np.ndarray:
@@ -96,6 +97,15 @@ class FollowUp:
             "censored": left[CENSORED],
             "event-free at the horizon": int(rows.sum()) - sum(left),
         }
+
+
+def even_cuts(times: np.ndarray, *, n_parts: int, end: float) -> np.ndarray:
+    """The last times of up to `n_parts` spans that hold about equally many `times`. Ties make them
+    fewer, and the last span runs to the `end`."""
+    if n_parts < 2 or not len(times):
+        return np.array([end])
+    cuts = np.quantile(times, np.arange(1, n_parts) / n_parts, method="inverted_cdf")
+    return np.unique([*cuts, end])
 
 
 def _numbers(values: ColumnLike, argument: str, advice: str) -> np.ndarray:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from cme.designs.survival.follow_up import CENSORED, FollowUp
 
 LARGEST_JUMP = 1 - 1e-12  # the share that may exit at one time, so that its hazard is finite
-LARGEST_LOG_RISK = 8.0
+LARGEST_LOG_RISK = 8.0  # so that no one row's risk swamps a sum
 
 
 def step_positions(n_steps: int) -> np.ndarray:
@@ -30,7 +31,7 @@ class RelativeRisk:
         return cls(np.zeros(n_rows), np.zeros(n_rows))
 
     def by_step(self, n_steps: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """(K, rows)."""
+        """(K, rows): each row's relative risk in each step."""
         logarithm = self.level[rows] + np.outer(step_positions(n_steps), self.trend[rows])
         return np.exp(np.clip(logarithm, -LARGEST_LOG_RISK, LARGEST_LOG_RISK))
 
@@ -74,9 +75,9 @@ class Hazard:
         """(K, rows): the hazard that each row meets in each step, up to one time or a time each."""
         ends = self.totals[np.searchsorted(self.times, self.follow_up.step_ends, side="right")]
         starts = np.append(0, ends[:-1])
-        reached = self.totals[
-            np.searchsorted(self.times, until, side="left" if self.exit == CENSORED else "right")
-        ]
+        # Censoring at the very time hides nothing, and does not count.
+        side: Literal["left", "right"] = "left" if self.exit == CENSORED else "right"
+        reached = self.totals[np.searchsorted(self.times, until, side=side)]
         baseline = np.clip(reached - starts[:, None], 0, (ends - starts)[:, None])
         return baseline * self.risk.by_step(len(ends), rows)
 

@@ -50,8 +50,8 @@ class SurvivalModel:
     def fit(
         cls, log: Log, space: Discrete, follow_up: FollowUp, settings: Settings
     ) -> SurvivalModel:
-        # Step 1: each arm's hazards with no context. They give the search complete outcomes: the
-        # time lost, and each exit's martingale residual.
+        # Each arm's hazards with no context. They give the search complete outcomes: the time lost,
+        # and each exit's martingale residual.
         weights = [log.weights * (log.action == code) for code in range(space.n_cells)]
         arms = [ArmHazards.fit(follow_up, own) for own in weights]
         time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
@@ -92,6 +92,8 @@ class BalancedArm:
     def mean(self, loss: Loss, level: Label) -> Estimate:
         """The mean loss, had the whole population been in this arm."""
         nuisances, weights = self.one_step.nuisances, self.one_step.weights
+
+        # Step 4: the losses completed for censoring, and their scores.
         completed = self.arm.complete(loss)
         scores = self_normalised(
             nuisances.log.units,
@@ -100,32 +102,39 @@ class BalancedArm:
             residuals=completed.residuals,
         )
         most = loss.at if loss.is_time else 1.0
-        scores += np.clip(scores.mean, 0, most) - scores.mean
+        scores += np.clip(scores.mean, 0, most) - scores.mean  # into what is possible
+
+        # Step 5: the interval, with its allowance for bias, and the checks.
         allowance = self._allowance(completed, value=float(scores.mean), most=most)
         scores = replace(scores, allowance=allowance)
-        checks = self._diagnostics(loss).with_findings(missed_pattern(scores))
-        checks = checks.about(f"Under {level!r}")
+        diagnostics = self._diagnostics(loss).with_findings(missed_pattern(scores))
+        diagnostics = diagnostics.about(f"Under {level!r}")
         sd = float(completed.values[self.arm.rows].std()) if loss.is_time else None
         return Estimate.of(
             scores,
-            checks.with_findings(self.estimand.alternatives(checks)),
-            str(level),
+            diagnostics.with_findings(self.estimand.alternatives(diagnostics)),
+            name=str(level),
             greater_is_better=not nuisances.settings.greater_is_better,
             details=LossDetails(Analysis(self.one_step), completed.residuals, sd),
             bounds=(0, most),
         )
 
     def _allowance(self, completed: Completed, *, value: float, most: float) -> Allowance:
-        """What the one-step model was seen to miss carries over, by the slope of this loss on its
-        outcome. One more event would cost half of the `most`, or so."""
+        """The allowance for bias in a mean loss of this `value`, which is at `most` so large.
+
+        The one-step study measured signs of bias in the time lost. They carry over, times the slope
+        of this loss on that one. The two signs that need no model are measured anew. One more event
+        is taken to cost half of the most.
+        """
         one_step, rows = self.one_step, self.arm.rows
-        log, known = one_step.nuisances.log, one_step.scores.allowance
+        log = one_step.nuisances.log
+        known = one_step.scores.allowance
         y = completed.values[rows]
         time_lost = log.y[rows, 0] - log.y[rows, 0].mean()
-        signs = known.signs * float(y @ time_lost / (time_lost @ time_lost or 1.0))
+        slope = float(y @ time_lost / (time_lost @ time_lost or 1.0))
         matching = one_step.question.rows[rows]
         signs = replace(
-            signs,
+            known.signs * slope,
             correction=LEARNED_SHARE * float(np.mean(one_step.weights * completed.residuals)),
             adjustment=value - float(matching @ y / (matching.sum() or 1.0)),
         )

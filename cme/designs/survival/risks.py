@@ -35,6 +35,7 @@ def relative_risks(
     rows = log.sample[:COX_ROWS]
     risks: list[list[RelativeRisk]] = [[] for _ in arms]
     for exit, index in enumerate(_indices(outcome, arms)):
+        # The size of the index lets the line bend.
         columns = np.stack([index, np.abs(index), prognosis], axis=-1)  # (arms, n, 3)
         for own, arm in zip(columns, arms, strict=True):
             own -= own[arm.rows].mean(axis=0)
@@ -55,7 +56,8 @@ def _prognosis(outcome: OutcomeRegression, code: int, horizon: float) -> np.ndar
 
 
 def _indices(outcome: OutcomeRegression, arms: Sequence[ArmHazards]) -> np.ndarray:
-    """(exits, arms, n): one scoring step from equal hazards toward each log relative risk."""
+    """(exits, arms, n): each exit's held-out ridge fit to its martingale residuals, over the arm's
+    rate of that exit. It is one Newton step from equal hazards toward the log relative risk."""
     data, follow_up = outcome.data, arms[0].follow_up
     working = np.zeros((data.log.n_rows, len(follow_up.exits)))
     for arm in arms:
@@ -63,7 +65,8 @@ def _indices(outcome: OutcomeRegression, arms: Sequence[ArmHazards]) -> np.ndarr
             count = follow_up.exits_by(exit, follow_up.horizon)[arm.rows].sum()
             working[arm.rows, exit] = hazard.residuals(arm.rows) * len(arm.rows) / (count + 1)
 
-    sums, cross_fit = outcome.regression.sums(np.asarray, working), outcome.cross_fit
+    sums = outcome.regression.sums(np.asarray, working)
+    cross_fit = outcome.cross_fit
     coefficients = np.zeros_like(sums.cross)  # (folds, arms, features, exits)
     for exit in np.flatnonzero(sums.squares).tolist():
         cross = sums.cross[..., [exit]]
@@ -86,7 +89,8 @@ def _cox(
     partial likelihood with a baseline for each arm and step. A row is at risk for half of the step
     in which it exits."""
     n_steps = len(follow_up.step_ends)
-    steps, last = np.arange(n_steps)[:, None], follow_up.step[rows]
+    steps = np.arange(n_steps)[:, None]
+    last = follow_up.step[rows]
     exposure = weights * ((last > steps) + 0.5 * (last == steps))  # (K, rows)
     exits = weights * (last == steps) * follow_up.exits_by(exit, follow_up.horizon)[rows]
     is_in_arm = 1.0 * (arm[:, None] == np.unique(arm))
@@ -95,11 +99,14 @@ def _cox(
     observed = (times.T @ exits @ x).ravel()
 
     def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-        risks = exposure * RelativeRisk(*slopes.reshape(2, -1) @ x.T).by_step(n_steps)
+        """The penalised negative log likelihood, and its gradient."""
+        level, trend = slopes.reshape(2, -1) @ x.T
+        risks = exposure * RelativeRisk(level, trend).by_step(n_steps)
         totals = np.maximum(risks @ is_in_arm, np.finfo(float).tiny)
         expected = (times.T @ (risks * ((counts / totals) @ is_in_arm.T)) @ x).ravel()
         value = np.sum(counts * np.log(totals)) - observed @ slopes
-        return value + COX_PENALTY * slopes @ slopes / 2, expected - observed + COX_PENALTY * slopes
+        gradient = expected - observed
+        return value + COX_PENALTY * slopes @ slopes / 2, gradient + COX_PENALTY * slopes
 
     found = minimize(loss, np.zeros(len(observed)), jac=True, method="L-BFGS-B", tol=1e-7)
     return found.x.reshape(2, -1)

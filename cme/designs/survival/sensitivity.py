@@ -35,9 +35,12 @@ class LossDetails:
         return self.one_step.weights
 
     def minus(self, other: Details | None) -> LossDetails | None:
-        if not isinstance(other, LossDetails) or not (both := self.one_step.minus(other.one_step)):
+        """The details of a difference between two arms of one study, and else None."""
+        if not isinstance(other, LossDetails):
             return None
-        if self.one_step.policy is other.one_step.policy:  # one arm, at two times
+        both = self.one_step.minus(other.one_step)
+        is_one_arm = self.one_step.policy is other.one_step.policy  # as at two times
+        if not both or is_one_arm:
             return None
         if self.sd is None or other.sd is None:
             return LossDetails(both, self.residuals + other.residuals, sd=None)
@@ -45,14 +48,15 @@ class LossDetails:
         return LossDetails(both, self.residuals + other.residuals, sd=pooled)
 
     def sensitivity(self, estimate: Estimate, null: float | None, benchmark: Label) -> Sensitivity:
-        """The bias's scale is √(σ² ν²), with σ² taken within each arm."""
+        """The bias's scale is √(Σ σ² ν²) over the arms, where σ² is an arm's mean squared residual
+        and ν² its mean squared weight."""
         null = 0.0 if null is None else null
         sample_weights = self.one_step.policy.nuisances.log.weights
         square = 0.0
         for arm in filter(None, (self.one_step.policy, self.one_step.baseline)):
             rows = arm.weights != 0
-            sigma = np.average(self.residuals[rows] ** 2, weights=sample_weights[rows])
-            square += sigma * np.sum(arm.weights[rows] ** 2 / sample_weights[rows]) / len(rows)
+            variance = np.average(self.residuals[rows] ** 2, weights=sample_weights[rows])
+            square += variance * np.sum(arm.weights[rows] ** 2 / sample_weights[rows]) / len(rows)
         return replace(
             self.one_step.sensitivity(estimate, null, benchmark),
             scale=float(np.sqrt(square)),

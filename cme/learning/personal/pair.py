@@ -16,8 +16,8 @@ from scipy.special import stdtrit
 from cme.compute.blocks import Columns, groups_of, one_blas_thread
 from cme.compute.design import PerRow
 from cme.data.encoder import Encoder
-from cme.data.kinds import CONSTANT
 from cme.data.log import Log
+from cme.data.numeric import CONSTANT
 from cme.data.table import TableLike, as_table
 from cme.data.units import Units
 from cme.errors import Argument, InputError

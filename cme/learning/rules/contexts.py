@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.data.categories import CategoryColumn
 from cme.data.columns import Label
 from cme.data.encoder import Encoder
-from cme.data.kinds import CategoryColumn, NumberColumn, as_floats
+from cme.data.kinds import as_floats
 from cme.data.notation import Notation
+from cme.data.numeric import NumberColumn
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.errors import InputError
 from cme.learning.rules.summaries import ClippedColumn, category_summary, number_summary

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.data.categories import MAX_LEVELS, CategoryColumn, level_counts
 from cme.data.disclosure import FEWEST_ROWS, FEWEST_VALUES, plausible_range, rounded
-from cme.data.kinds import MAX_LEVELS, CategoryColumn, NumberColumn, as_floats, level_counts
+from cme.data.kinds import as_floats
+from cme.data.numeric import NumberColumn
 
 
 @dataclass(frozen=True)

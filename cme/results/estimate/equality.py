@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtrc
 
+from cme.inference.scores import Scores
 from cme.results.display import Json, Result, plain, pvalue_text
 from cme.results.estimate.single import LEVEL, Estimate
 
@@ -35,6 +36,8 @@ class EqualityTest(Result):
         covariance = contrasts @ (np.outer(errors, errors) * _correlation(estimates)) @ contrasts.T
         statistic = float(gaps @ np.linalg.pinv(covariance, hermitian=True) @ gaps)
 
+        # Welch (1951): F = Q / (k − 1) / (1 + 2 (k − 2) Λ) on k − 1 and 1 / 3Λ degrees of freedom,
+        # where Λ, the `uncertainty`, is Σ (1 − share)² / degrees / (k² − 1).
         shares = errors**-2 / np.sum(errors**-2)
         degrees = np.array([each.degrees_of_freedom for each in estimates])
         uncertainty = max(np.sum((1 - shares) ** 2 / degrees), 1e-9) / (k**2 - 1)
@@ -49,10 +52,17 @@ class EqualityTest(Result):
         return dict(plain(vars(self)))
 
 
-def _correlation(estimates: Sequence[Estimate]) -> np.ndarray:
-    """(k, k). Estimates of different units are independent."""
+def paired_scores(estimates: Sequence[Estimate]) -> list[Scores]:
+    """The estimates' scores, if all have them for the same units. Otherwise none."""
     scores = [each.by_row for each in estimates if each.by_row]
-    if len(scores) < len(estimates) or not all(s.units.matches(scores[0].units) for s in scores):
+    is_paired = all(each.units.matches(scores[0].units) for each in scores)
+    return scores if is_paired and len(scores) == len(estimates) else []
+
+
+def _correlation(estimates: Sequence[Estimate]) -> np.ndarray:
+    """(k, k): of the estimates' errors. Estimates of different units are independent."""
+    scores = paired_scores(estimates)
+    if not scores:
         return np.eye(len(estimates))
     terms = [each.terms for each in scores]
     products = np.array([[float(first @ second) for first in terms] for second in terms])

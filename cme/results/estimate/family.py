@@ -11,7 +11,7 @@ import pandas as pd
 from cme.data.columns import Label
 from cme.inference.bootstrap import draw_peaks, pointwise_level
 from cme.results.display import Json, check_level, printable
-from cme.results.estimate.equality import EqualityTest
+from cme.results.estimate.equality import EqualityTest, paired_scores
 from cme.results.estimate.single import Estimate
 
 
@@ -38,14 +38,18 @@ class Estimates(dict[Label, Estimate]):
         They allow for the correlation of estimates from one fit, and are otherwise Šidák's.
         Those of `anytime` estimates are Bonferroni's, and hold at every look too.
         """
-        each = float(check_level(level)) ** (1 / max(len(self), 1))
-        scores = [estimate.by_row for estimate in self.values() if estimate.by_row]
+        each = self._level_of_each(float(check_level(level)))
+        rows = [(one.value, *one.interval(each), one.reliable) for one in self.values()]
+        return pd.DataFrame(rows, index=list(self), columns=["value", "lower", "upper", "reliable"])
+
+    def _level_of_each(self, level: float) -> float:
+        """The level to give each interval, so that all hold at once at `level`."""
         if any(estimate.is_anytime for estimate in self.values()):
-            each = 1 - (1 - level) / len(self)
-        elif len(scores) == len(self) > 0 and all(s.units.matches(scores[0].units) for s in scores):
-            each = min(each, pointwise_level(draw_peaks(scores, seed=0), level))
-        rows = [(e.value, *e.interval(each), e.diagnostics.reliable) for e in self.values()]
-        return pd.DataFrame(rows, list(self), ["value", "lower", "upper", "reliable"])
+            return 1 - (1 - level) / len(self)
+        sidak = float(level ** (1 / max(len(self), 1)))
+        if scores := paired_scores(list(self.values())):
+            return min(sidak, pointwise_level(draw_peaks(scores, seed=0), level))
+        return sidak
 
     def equality(self) -> EqualityTest:
         """A test that the reliable ones are all equal. That one subgroup's effect is clear and

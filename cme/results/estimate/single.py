@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from cme.results.diagnostics import NOTHING_CHECKED, Diagnostics
 from cme.results.display import Json, Result, check_level, plain, rounded
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
+from cme.results.estimate.names import bracketed, joined
 from cme.results.sensitivity import RatioSensitivity, Sensitivity
 
 LEVEL = 0.05  # of the test behind a verdict
@@ -32,12 +34,14 @@ _ALONE = (
 )
 _DERIVED = (
     "Weights, distributions and sensitivity come with a policy's value or a treatment's effect, "
-    "and not with what is derived from them, such as a sum, a product or a gain net of cost."
+    "and not with what is derived from them, such as a sum, a product or a gain net of cost. For a "
+    "panel, see pretrend()."
 )
 
 
 class Details(Protocol):
-    """What an estimate computes on first use."""
+    """What an estimate computes on first use, from the fit behind it. The members are those of
+    `Estimate`. `minus` gives the details of a difference, or None if the two are not of one fit."""
 
     @property
     def weights(self) -> np.ndarray: ...
@@ -65,6 +69,10 @@ class Estimate(Result):
         stderr: Its standard error: the root of `sampling_error`² + `bias_allowance`².
         bias_allowance: What is added for the bias left when the model and the weights both err.
         diagnostics: Whether the log can support it.
+        degrees_of_freedom: Of the Student's t behind the interval and the p-value.
+        greater_is_better: Decides the verdict.
+        by_row: The `Scores` whose mean it is.
+        details: Computes the weights, the distribution and the sensitivity, where there are any.
         baseline: For a difference, the value that was subtracted.
         bounds: What the outcome allows the value to be. The interval stays within them.
         is_anytime: Whether the interval, the p-value and the verdict allow for repeated looks.
@@ -104,10 +112,11 @@ class Estimate(Result):
     ) -> Self:
         """The mean of some scores. Without `diagnostics`, only their number is checked."""
         diagnostics = diagnostics or _counted(scores)
+        allowance = scores.bias_allowance
         return cls(
-            float(scores.mean),
-            float(np.hypot(scores.sampling_error, allowance := scores.bias_allowance)),
-            diagnostics,
+            value=float(scores.mean),
+            stderr=float(np.hypot(scores.sampling_error, allowance)),
+            diagnostics=diagnostics,
             name=name,
             degrees_of_freedom=scores.degrees_of_freedom,
             baseline=baseline,
@@ -122,6 +131,14 @@ class Estimate(Result):
     def reliable(self) -> bool:
         """Whether the log can support this estimate. `diagnostics.warnings` says why not."""
         return self.diagnostics.reliable
+
+    def with_findings(self, findings: Iterable[Finding]) -> Self:
+        """The same estimate with more warnings, which may make it unreliable."""
+        return replace(self, diagnostics=self.diagnostics.with_findings(findings))
+
+    def with_notes(self, *notes: str) -> Self:
+        """The same estimate with more notes of what it takes for granted."""
+        return replace(self, diagnostics=self.diagnostics.with_notes(*notes))
 
     @property
     def sampling_error(self) -> float:
@@ -139,6 +156,12 @@ class Estimate(Result):
             level = single_look_level(level, self.diagnostics.effective_sample_size)
         return self._interval(level)
 
+    @property
+    def may_be_zero(self) -> bool:
+        """Whether the 95% interval holds 0."""
+        low, high = self.interval()
+        return low <= 0 <= high
+
     def _interval(self, level: float) -> tuple[float, float]:
         """For a single look."""
         half_width = self._half_width(level)
@@ -146,9 +169,9 @@ class Estimate(Result):
         return float(low), float(high)
 
     def _half_width(self, level: float) -> float:
-        return (
-            self.stderr * stdtrit(self.degrees_of_freedom, (1 + level) / 2) if self.stderr else 0.0
-        )
+        if not self.stderr:
+            return 0.0
+        return float(self.stderr * stdtrit(self.degrees_of_freedom, (1 + level) / 2))
 
     @property
     def pvalue(self) -> float:
@@ -159,12 +182,13 @@ class Estimate(Result):
 
     @property
     def _single_look_pvalue(self) -> float:
-        return self._pvalue(self.value)
+        return self._pvalue(self.value, self.stderr)
 
-    def _pvalue(self, gap: float) -> float:
-        if not self.stderr:
+    def _pvalue(self, gap: float, stderr: float) -> float:
+        """The chance of a gap from the null that is this large, by Student's t."""
+        if not stderr:
             return float(gap == 0)
-        return float(2 * stdtr(self.degrees_of_freedom, -abs(gap) / self.stderr))
+        return float(2 * stdtr(self.degrees_of_freedom, -abs(gap) / stderr))
 
     def anytime(self) -> Self:
         """The same estimate, with an interval, a p-value and a verdict that hold however often
@@ -190,7 +214,8 @@ class Estimate(Result):
         """
         if not (isinstance(detect, Real) and np.isfinite(detect) and detect):
             raise InputError(Argument("detect"), f" must be a number other than 0, not {detect!r}.")
-        n_units, is_anytime = len(self._scores.units), anytime or self.is_anytime
+        n_units = len(self._scores.units)
+        is_anytime = anytime or self.is_anytime
         if not 0 < self.stderr < np.inf:
             raise ValueError("This estimate's error is 0 or unknown, so it cannot plan a test.")
         if not self.diagnostics.reliable:
@@ -216,7 +241,8 @@ class Estimate(Result):
         def variance(side: Estimate, mean: float) -> float:
             return relative_variance(mean, side.bounds) / side.diagnostics.effective_sample_size
 
-        if (planned := variance(treated, control.value + effect)) < 0:
+        planned = variance(treated, control.value + effect)
+        if planned < 0:
             problem = f" would take a mean of {control.value:.3g} past what the outcome can be."
             raise InputError(Argument("detect"), problem, " For a rate, one point is 0.01.")
         fixed = variance(control, control.value)
@@ -225,6 +251,7 @@ class Estimate(Result):
 
     @property
     def _gain(self) -> float:
+        """Positive if the first side of a comparison is the greater."""
         return self.value
 
     @property
@@ -296,52 +323,56 @@ class Estimate(Result):
             return self._rescaled(1.0, shift=float(other), name=name) if other else self
         if not isinstance(other, Estimate):
             return NotImplemented
-        baselines = self.baseline, other.baseline
-        total = Estimate.of(
+        baseline = None
+        if self.baseline is not None and other.baseline is not None:
+            baseline = self.baseline + other.baseline
+        return self._with(
+            "+",
+            other,
             self._scores + other._scores,
-            self.diagnostics.merged(other.diagnostics),
-            name=_joined(self, "+", other),
-            greater_is_better=self.greater_is_better,
-            baseline=None if None in baselines else sum(filter(None, baselines)),
+            baseline=baseline,
             bounds=(self.bounds[0] + other.bounds[0], self.bounds[1] + other.bounds[1]),
         )
-        return _inheriting(total, self, other)
 
     def __sub__(self, other: Estimate | float) -> Estimate:
         if not isinstance(other, Estimate):
             return self + -other
-        difference = Estimate.of(
+        return self._with(
+            "−",
+            other,
             self._scores - other._scores,
-            self.diagnostics.merged(other.diagnostics),
-            name=_joined(self, "−", other),
-            greater_is_better=self.greater_is_better,
             baseline=other.value,
-            details=self.details.minus(other.details) if self.details else None,
             bounds=(self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
+            details=self.details.minus(other.details) if self.details else None,
+            operands=(self, other),
         )
-        return _inheriting(replace(difference, operands=(self, other)), self, other)
 
     def __mul__(self, other: Estimate | float) -> Estimate:
         if isinstance(other, Real):
-            name = f"{float(other):g} × {_bracketed(self.name)}"
+            name = f"{float(other):g} × {bracketed(self.name)}"
             return self._rescaled(float(other), shift=0.0, name=name)
         if not isinstance(other, Estimate):
             return NotImplemented
-        product = Estimate.of(
-            self._scores * other._scores,
-            self.diagnostics.merged(other.diagnostics),
-            name=_joined(self, "×", other),
-            greater_is_better=self.greater_is_better,
-        )
-        return _inheriting(product, self, other)
+        return self._with("×", other, self._scores * other._scores)
 
     def __neg__(self) -> Estimate:
-        return self._rescaled(-1.0, shift=0.0, name=f"−{_bracketed(self.name)}")
+        return self._rescaled(-1.0, shift=0.0, name=f"−{bracketed(self.name)}")
 
     def __rsub__(self, other: float) -> Estimate:
-        return replace(-self + other, name=f"{other:g} − {_bracketed(self.name)}")
+        return replace(-self + other, name=f"{other:g} − {bracketed(self.name)}")
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def _with(self, sign: str, other: Estimate, scores: Scores, **changes: Any) -> Estimate:
+        """This and the `other`, joined by an operation whose result has these `scores`. It is as
+        reliable as the weaker of the two. `changes` sets any further fields."""
+        result = (Ratio if sign == "/" else Estimate).of(
+            scores,
+            self.diagnostics.merged(other.diagnostics),
+            name=joined(self, sign, other),
+            greater_is_better=self.greater_is_better,
+        )
+        return _inheriting(replace(result, **changes), self, other)
 
     def _rescaled(self, factor: float, *, shift: float, name: str) -> Estimate:
         """factor × this + shift. It needs no scores, so a stored estimate can be scaled too."""
@@ -349,9 +380,9 @@ class Estimate(Result):
             raise ValueError("An estimate can be combined with finite numbers alone.")
         low, high = sorted(factor * end + shift if factor else shift for end in self.bounds)
         return Estimate(
-            factor * self.value + shift,
-            abs(factor) * self.stderr if factor else 0.0,
-            self.diagnostics,
+            value=factor * self.value + shift,
+            stderr=abs(factor) * self.stderr if factor else 0.0,
+            diagnostics=self.diagnostics,
             name=name,
             degrees_of_freedom=self.degrees_of_freedom,
             baseline=None if self.baseline is None else factor * self.baseline,
@@ -365,7 +396,7 @@ class Estimate(Result):
 
     def __truediv__(self, other: Estimate | float) -> Estimate:
         if isinstance(other, Real):
-            name = f"{_bracketed(self.name)} / {float(other):g}"
+            name = f"{bracketed(self.name)} / {float(other):g}"
             return self._rescaled(1 / float(other), shift=0.0, name=name)
         if not isinstance(other, Estimate):
             return NotImplemented
@@ -373,31 +404,34 @@ class Estimate(Result):
         if abs(least.value) <= ROUNDING * abs(most.value):
             problem = f"The estimate for {least.name!r} is 0, so there is no ratio."
             raise ValueError(f"{problem} Use the difference.")
-        vague = [
+        unbounded = [
             Finding(
                 "ratio_unbounded",
                 f"The interval for {side.name!r} reaches 0, so the ratio could be of any size. Use "
                 "the difference.",
             )
             for side in (self, other)
-            if side.interval()[0] <= 0 <= side.interval()[1]
+            if side.may_be_zero
         ]
-        alike = self.details is None or self.details.minus(other.details) is not None
-        ratio = Ratio.of(
+        # A ratio of two outcomes, such as clicks over views, is no comparison and gets no verdict.
+        is_comparison = self.details is None or self.details.minus(other.details) is not None
+        ratio = self._with(
+            "/",
+            other,
             self._scores / other._scores,
-            self.diagnostics.merged(other.diagnostics).with_findings(vague),
-            _joined(self, "/", other),
-            self.greater_is_better,
-            baseline=other.value if alike else None,
+            baseline=other.value if is_comparison else None,
+            operands=(self, other),
         )
-        return _inheriting(replace(ratio, operands=(self, other)), self, other)
+        return ratio.with_findings(unbounded)
 
     def odds(self) -> Estimate:
         """p / (1 − p), for the rate of a yes/no outcome."""
         if self.bounds != (0, 1) or self.value > 1 - ROUNDING:
             raise ValueError("Odds need an outcome of 0 or 1, at a rate below 1. Use the risk.")
         scores = self._scores / (1 - self._scores)
-        odds = Estimate.of(scores, self.diagnostics, self.name, self.greater_is_better)
+        odds = Estimate.of(
+            scores, self.diagnostics, name=self.name, greater_is_better=self.greater_is_better
+        )
         return _inheriting(replace(odds, operands=(self,)), self)
 
     def __getstate__(self) -> dict[str, object]:
@@ -433,10 +467,9 @@ class Estimate(Result):
     def to_frame(self) -> pd.DataFrame:
         frame = super().to_frame().drop(columns=["hidden_confounding_checked", "assumption"])
         frame = frame.set_index("name")
-        for position, (name, end) in enumerate(
-            zip(("lower", "upper"), self.interval(), strict=True)
-        ):
-            frame.insert(2 + position, name, end)
+        lower, upper = self.interval()
+        frame.insert(2, "lower", lower)  # after the value and its error
+        frame.insert(3, "upper", upper)
         return frame
 
 
@@ -447,27 +480,10 @@ def _inheriting(result: Estimate, *sources: Estimate) -> Estimate:
     return result.anytime() if any(source.is_anytime for source in sources) else result
 
 
-def _joined(first: Estimate, sign: str, second: Estimate) -> str:
-    """The name of a sum, a difference, a product or a ratio. It says which outcomes are meant
-    where those differ, as in "clicks / views under always 1"."""
-    names = [first.name, second.name]
-    if first.outcome != second.outcome:
-        if first.name == second.name and first.outcome and second.outcome:
-            return f"{first.outcome} {sign} {second.outcome} under {_bracketed(first.name)}"
-        names = [
-            side.name if side.outcome in ("", side.name) else f"{side.outcome} under {side.name}"
-            for side in (first, second)
-        ]
-    return f"{_bracketed(names[0])} {sign} {_bracketed(names[1])}"
-
-
-def _bracketed(name: str) -> str:
-    return f"({name})" if any(sign in name for sign in (" − ", " + ", " / ")) else name
-
-
 def _counted(scores: Scores) -> Diagnostics:
-    """For a user's own design."""
-    count, findings = scores.variance.n_clusters, []
+    """The diagnostics of a user's own design, of which only the number of units is known."""
+    count = scores.variance.n_clusters
+    findings = []
     if count < FEWEST_UNITS:
         problem = f"The answer rests on {count} independent units, too few to measure its error."
         findings.append(Finding("few_groups", problem))
@@ -482,14 +498,16 @@ class Ratio(Estimate):
         return replace(super()._rescaled(factor, shift=shift, name=name), baseline=None)
 
     def _interval(self, level: float) -> tuple[float, float]:
+        log_half_width = self._half_width(level) / self.value
         with np.errstate(over="ignore"):
-            ends = self.value * np.exp(np.array([-1, 1]) * self._half_width(level) / self.value)
+            ends = self.value * np.exp([-log_half_width, log_half_width])
         return float(ends.min()), float(ends.max())
 
     @property
     def _single_look_pvalue(self) -> float:
+        """Of log(ratio), whose error is stderr / ratio."""
         gap = self.value * np.log(self.value) if self.value > 0 else np.inf
-        return self._pvalue(gap)
+        return self._pvalue(gap, self.stderr)
 
     @property
     def relative(self) -> float | None:
@@ -503,10 +521,10 @@ class Ratio(Estimate):
         self, detect: float, power: float = 0.8, level: float = 0.95, anytime: bool = False
     ) -> int:
         if self.baseline is None or not self.operands:
-            return super().sample_size(detect, power, level, anytime)
-        means, is_odds = self._means()
-        difference = self._difference_at(1 + detect, means[1].value, is_odds)
-        return (means[0] - means[1]).sample_size(difference, power, level, anytime)
+            return super().sample_size(detect, power=power, level=level, anytime=anytime)
+        (first, second), is_odds = self._means()
+        difference = self._difference_at(1 + detect, control=second.value, is_odds=is_odds)
+        return (first - second).sample_size(difference, power=power, level=level, anytime=anytime)
 
     def sensitivity(self, null: float | None = None, benchmark: Label = True) -> Sensitivity:
         if not self.operands:
@@ -516,7 +534,8 @@ class Ratio(Estimate):
         if min(first.value, second.value, null) <= 0:
             raise ValueError("A ratio's sensitivity needs means and a null above 0.")
         of_difference = (first - second).sensitivity(
-            null=self._difference_at(null, second.value, is_odds), benchmark=benchmark
+            null=self._difference_at(null, control=second.value, is_odds=is_odds),
+            benchmark=benchmark,
         )
         return RatioSensitivity(
             value=self.value,

@@ -36,7 +36,7 @@ class Pretrend(Result):
             Its interval holds the steady drifts that the earlier lags cannot rule out. It is None
             if too few units were seen then.
         detrended: The effect on the treated, if that drift went on. Its interval holds whatever
-            the drift is, so long as it is steady, and is therefore wider than the effect's own.
+            the drift is, so long as it is steady. It is usually wider than the effect's own.
     """
 
     statistic: float

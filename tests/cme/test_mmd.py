@@ -7,7 +7,7 @@ from scipy.stats import chisquare, hypergeom
 
 from cme import mmd_test
 from cme.compute.backend import Backend
-from cme.embedding.mmd import _splits
+from cme.embedding.permutations import random_splits
 from cme.kernels import Gaussian
 
 
@@ -33,7 +33,7 @@ def test_pvalues_are_uniform_under_the_null(rank):
 
 
 def splits(total, n, count, run, size, seed=0):
-    blocks = _splits(
+    blocks = random_splits(
         total, n, count, run=run, size=size, backend=Backend(), rng=np.random.default_rng(seed)
     )
     return np.hstack([split for _, split in blocks])

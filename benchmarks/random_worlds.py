@@ -26,18 +26,20 @@ from threadpoolctl import threadpool_limits
 from cme import Estimate, PolicyEvaluator, TreatmentEffect
 from evaluation.simulated.discrete import SimulatedLog
 from evaluation.simulated.random_worlds import DOSE_SHIFT, RandomWorld
+from evaluation.simulated.shapes import HELD_BACK, INTRICATE
 
 RUNS = {2_000: 100, 20_000: 40, 200_000: 14, 1_000_000: 6}  # for each kind of action
 PEER_RUNS = {2_000: 8, 20_000: 8, 200_000: 3, 1_000_000: 3}  # the first so many of them
 TIMED_RUNS = {2_000: 6, 20_000: 6, 200_000: 3, 1_000_000: 2}
 KINDS = "two", "several", "dose"
+OTHER_SHAPES = {"usual": (), "held-back": HELD_BACK, "intricate": INTRICATE}
 QUICK_ROWS = 300
 
 
-def world_of(kind: str, seed: int, unfamiliar: bool = False) -> RandomWorld:
+def world_of(kind: str, seed: int, shapes: str = "usual") -> RandomWorld:
     """Each kind has worlds of its own. Several actions are 3 to 10."""
     n_actions = {"two": 2, "several": 3 + seed % 8, "dose": None}[kind]
-    return RandomWorld(len(KINDS) * seed + KINDS.index(kind), n_actions, unfamiliar)
+    return RandomWorld(len(KINDS) * seed + KINDS.index(kind), n_actions, OTHER_SHAPES[shapes])
 
 
 def ours(log: SimulatedLog, seed: int = 0) -> Estimate:
@@ -57,7 +59,7 @@ def one_run(options: argparse.Namespace, job: tuple[int, str, int]) -> list[dict
     """On one thread. Errors are in units of the limit."""
     n, kind, seed = job
     with threadpool_limits(1):
-        world = world_of(kind, seed, options.unfamiliar)
+        world = world_of(kind, seed, options.shapes)
         log, truth = world.draw(n), world.truth(n)
         labels = {"rows": n, "actions": kind, "seed": seed}
         rows = [record(ours(log, seed), truth.effect, **labels, method="ours")]
@@ -160,7 +162,9 @@ if __name__ == "__main__":
     arguments = parser(__doc__, parts)
     arguments.add_argument("--rows", type=int, nargs="+", default=list(RUNS))
     arguments.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS[:2])
-    arguments.add_argument("--unfamiliar", action="store_true", help="add the shapes held back")
+    arguments.add_argument(
+        "--shapes", choices=OTHER_SHAPES, default="usual", help="of half the terms"
+    )
     arguments.add_argument("--peer-folds", type=int, nargs="*", default=[2])
     arguments.add_argument("--save", type=Path, help="a CSV file for every run's error")
     chosen = arguments.parse_args()

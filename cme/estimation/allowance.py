@@ -10,7 +10,7 @@ from cme.actions import Continuous, Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
-from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
+from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns, Faintness
 from cme.inference.kink import kink_bias
 from cme.nuisance.featured import FeaturedLog
 from cme.nuisance.outcome import OutcomeRegression
@@ -75,18 +75,20 @@ def allowance_for(
     )
 
 
-def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> float:
-    """The bias, in standard errors, that terms too faint for the kernel's search can add.
+def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> Faintness:
+    """The bias, in standard errors, from confounders that the kernel's search could not find.
 
     Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
     c √n / 2m standard errors. A row counts toward n and m if its entry in `weights` is not 0.
     """
-    n_found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
+    n_found, diffuse = 0, 0.0
+    if isinstance(features, LearnedFeatures):
+        n_found, diffuse = len(features.scales), features.diffuse_bias
     chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * n_found
     counted_in_sample = int(np.count_nonzero(weights[log.sample]))
     n = log.n_rows * counted_in_sample / len(log.sample)
     m = min(counted_in_sample, searched_rows(log.n_rows))
-    return float(chi2 * n**0.5 / (2 * m))
+    return Faintness(assumed=chi2 * n**0.5 / (2 * m), measured=diffuse)
 
 
 def _move_from_plain_average(

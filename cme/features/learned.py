@@ -54,7 +54,8 @@ def finds_more(
 @dataclass(frozen=True, eq=False)
 class LearnedFeatures:
     """[`base` | (term − `centres`) × `scales` for each term]. `blocks` numbers each feature's
-    block, which has penalties of its own."""
+    block, which has penalties of its own. `diffuse_bias` says how much confounding they miss: see
+    the function of that name."""
 
     base: FeatureMap
     geometry: Geometry
@@ -62,6 +63,7 @@ class LearnedFeatures:
     centres: np.ndarray
     scales: np.ndarray
     blocks: np.ndarray
+    diffuse_bias: float = 0.0
 
     @classmethod
     def fit(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
 from math import hypot
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,17 +54,20 @@ class BiasSigns:
         join = np.add if is_one_fit else np.append
         return BiasSigns(**sums, imbalance=join(self.imbalance, other.imbalance))
 
-    @property
-    def missed(self) -> float:
-        """The measured bias from patterns that the kernel has missed."""
-        return hypot(self.leftover, self.boosting)
 
-    def total(self, faint: float) -> float:
-        """Their root sum of squares. `faint` is the most that confounders too faint to be found can
-        add, and bounds the adjustment's part alone."""
-        unseen = float(np.fmin(ADJUSTMENT_SHARE * abs(self.adjustment), faint))
-        parts = self.correction, self.missed, self.extrapolation, self.kink
-        return hypot(unseen, float(np.linalg.norm(parts)), float(np.linalg.norm(self.imbalance)))
+class Faintness(NamedTuple):
+    """The bias, in standard errors, from confounders that the kernel's search could not find.
+
+    Attributes:
+        assumed: From terms too faint to show, which any log may have.
+        measured: From a pattern that this log shows to be spread over many columns.
+    """
+
+    assumed: float = 0.0
+    measured: float = 0.0
+
+    def worst(self, other: Faintness) -> Faintness:
+        return Faintness(max(self.assumed, other.assumed), max(self.measured, other.measured))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,15 +77,14 @@ class Allowance:
     Attributes:
         signs: Of the bias that is left.
         noise: The term's own standard error.
-        faintness: Confounders too faint for the search to find can add a bias of this many times
-            `noise`.
+        faintness: The bias from confounders that the search could not find, in units of `noise`.
         weights: (n,), or None where they are not known.
         event: Times a unit's weight, what one more large residual there would add to the estimate.
     """
 
     signs: BiasSigns = field(default_factory=BiasSigns)
     noise: float = 0.0
-    faintness: float = 0.0
+    faintness: Faintness = field(default_factory=Faintness)
     weights: np.ndarray | None = None
     event: float = 0.0
 
@@ -125,7 +128,7 @@ class Allowance:
         return Allowance(
             signs=self.signs + other.signs,
             noise=hypot(self.noise, other.noise),
-            faintness=max(self.faintness, other.faintness),
+            faintness=self.faintness.worst(other.faintness),
             weights=weights,
             event=event,
         )
@@ -137,9 +140,23 @@ class Allowance:
         return replace(self, weights=np.bincount(places, np.asarray(self.weights), n_units))
 
     def for_bias(self, sampling_error: float) -> float:
-        """The bias to allow for, in an estimate with this `sampling_error`."""
+        """The bias to allow for in an estimate with this `sampling_error`: the signs' root sum of
+        squares."""
+        signs = self.signs
+        faint = self._unfound(self.faintness.assumed, ADJUSTMENT_SHARE, sampling_error)
+        others = [signs.correction, signs.extrapolation, signs.kink, *signs.imbalance]
+        return hypot(faint, self.missed(sampling_error), *others)
+
+    def missed(self, sampling_error: float) -> float:
+        """The part of that bias which is measured, from patterns that the kernel has missed."""
+        diffuse = self._unfound(self.faintness.measured, 1.0, sampling_error)
+        return hypot(self.signs.leftover, self.signs.boosting, diffuse)
+
+    def _unfound(self, errors: float, share: float, sampling_error: float) -> float:
+        """So many standard `errors`, up to a `share` of what the confounders that were found move
+        the estimate by."""
         noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
-        return self.signs.total(faint=self.faintness * noise)
+        return float(np.fmin(share * abs(self.signs.adjustment), errors * noise))
 
     def for_one_more_event(self, clusters: np.ndarray | None) -> float:
         """What one more large residual adds to the estimate, on a cluster of weight Σw² / Σ|w|.

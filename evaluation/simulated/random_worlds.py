@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import expit, softmax
 
 from evaluation.simulated.discrete import SimulatedLog, draw_actions
 from evaluation.simulated.random_tables import RandomTable, Rows
-from evaluation.simulated.shapes import COMMON, HELD_BACK, RARER, Term
+from evaluation.simulated.shapes import COMMON, RARER, Shape, Term
 
 OUTCOMES = ("continuous", "yes/no", "mostly zero")
 RARER_SHARE = 0.2  # of the terms
@@ -44,11 +45,13 @@ class RandomWorld:
     """4 to 12 terms move both the outcome and the logger, whose log odds have a spread of 1.
 
     The effect in question is that of the last action against the first or, with `n_actions=None`,
-    of raising each dose by `DOSE_SHIFT`. With `unfamiliar`, half of the terms have shapes that
-    were kept out of the learned kernel's development.
+    of raising each dose by `DOSE_SHIFT`. If `other_shapes` are given, half of the terms have one
+    of those.
     """
 
-    def __init__(self, seed: int, n_actions: int | None = 2, unfamiliar: bool = False) -> None:
+    def __init__(
+        self, seed: int, n_actions: int | None = 2, other_shapes: Sequence[Shape] = ()
+    ) -> None:
         rng = np.random.default_rng([seed, 1])
         self.seed, self.n_actions = seed, n_actions
         self.table = RandomTable(rng)
@@ -59,8 +62,8 @@ class RandomWorld:
         self.shapes: list[str] = []
         count = rng.integers(4, 13)
         while len(self.terms) < count:
-            shapes = RARER if rng.random() < RARER_SHARE else COMMON
-            shapes = HELD_BACK if unfamiliar and rng.random() < 0.5 else shapes
+            shapes: Sequence[Shape] = RARER if rng.random() < RARER_SHARE else COMMON
+            shapes = other_shapes if other_shapes and rng.random() < 0.5 else shapes
             shape = shapes[rng.integers(len(shapes))]
             term = shape(self.table, rng)
             if term is not None and term(rows).std() > 0.1:

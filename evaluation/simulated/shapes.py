@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
+from scipy.spatial.distance import cdist
 
 from evaluation.simulated.random_tables import RandomTable, Rows
 
@@ -146,6 +147,42 @@ def step_by_level(table: RandomTable, rng: Generator) -> Term | None:
     return None if effects is None else lambda rows: effects(rows) * step(rows)
 
 
+def _many(table: RandomTable, rng: Generator) -> np.ndarray:
+    return rng.choice(table.n_numbers, min(rng.integers(6, 13), table.n_numbers), replace=False)
+
+
+def segments(table: RandomTable, rng: Generator) -> Term:
+    """Each row has the level of the nearest of 12 centres."""
+    columns = _many(table, rng)
+    centres, levels = rng.normal(0, 0.7, (12, len(columns))), rng.standard_normal(12)
+    return lambda rows: levels[cdist(rows.numbers[:, columns], centres).argmin(axis=1)]
+
+
+def network(table: RandomTable, rng: Generator) -> Term:
+    columns = _many(table, rng)
+    slopes = rng.normal(0, 2.5 / len(columns) ** 0.5, (len(columns), 32))
+    shifts, heights = rng.standard_normal((2, 32))
+    return lambda rows: np.tanh(rows.numbers[:, columns] @ slopes + shifts) @ heights
+
+
+def deep_tree(table: RandomTable, rng: Generator) -> Term:
+    """Six levels of rules. Node k has the children 2k and 2k + 1, and each node adds its height."""
+    columns = rng.choice(_many(table, rng), 64)
+    cuts, heights = rng.normal(0, 0.4, 64), rng.standard_normal(128)
+
+    def term(rows: Rows) -> np.ndarray:
+        n = len(rows.numbers)
+        nodes, total = np.ones(n, int), np.zeros(n)
+        for _ in range(6):
+            nodes = 2 * nodes + (rows.numbers[np.arange(n), columns[nodes]] > cuts[nodes])
+            total += heights[nodes]
+        return total
+
+    return term
+
+
+INTRICATE: list[Shape] = [segments, network, deep_tree]
+"""Each reads 6 to 12 columns at once, so that no few terms can fit it."""
 COMMON: list[Shape] = [line, wave, threshold, hinge, product, box, curve_along_a_sum, level_effects]
 RARER: list[Shape] = [
     slopes_by_level, ratio, largest, ring, staircase, switched_wave, cut_on_a_sum, triple_product,

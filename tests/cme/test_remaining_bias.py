@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from cme import InputError, PolicyEvaluator, TreatmentEffect
 from evaluation.simulated.discrete import Smooth
@@ -51,6 +52,28 @@ def test_a_missed_pattern_does_no_harm_in_an_experiment():
     fitted = TreatmentEffect(random_state=0).fit(X, y - treated + coin, coin)
     assert fitted.outcomes_.first.outcome.leftover.grids and fitted.effect_.diagnostics.reliable
     assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.12
+
+
+def segmented(n, *, is_confounded):
+    """The outcome follows the nearest of 12 centres in ten columns, and the effect is 1."""
+    rng = np.random.default_rng(0)
+    X, centres = rng.normal(size=(n, 11)), rng.normal(0, 0.7, (12, 10))
+    level = rng.normal(size=12)[cdist(X[:, :10], centres).argmin(axis=1)]
+    level = (level - level.mean()) / level.std()
+    treated = (level if is_confounded else X[:, 10]) + rng.logistic(size=n) > 0
+    y = treated + 1.5 * level + X[:, 10] + rng.normal(size=n)
+    return TreatmentEffect(random_state=0).fit(X, y, treated).effect_
+
+
+def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable():
+    effect = segmented(5000, is_confounded=True)
+    assert effect.value - 1 > 5 * effect.sampling_error
+    assert "missed_pattern" in [finding.code for finding in effect.diagnostics.findings]
+
+
+def test_such_a_pattern_does_no_harm_if_the_action_does_not_follow_it():
+    effect = segmented(5000, is_confounded=False)
+    assert effect.reliable and abs(effect.value - 1) < 2.5 * effect.stderr < 0.25
 
 
 def test_weights_balance_what_the_model_says_of_the_other_actions():

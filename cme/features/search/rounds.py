@@ -108,6 +108,8 @@ def find_terms(
         link=outcome_state.link,
         action=action_fit.term_sum([action_fit.solve(each, with_link=False) for each in by_level]),
         importances=outcome.importances(outcome_state),
+        residuals=outcome_state.residuals,
+        action_residuals=None if contrast is None else action_fit.solve(contrast).residuals,
         unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
     )
 

@@ -70,7 +70,7 @@ def peeking(options: argparse.Namespace) -> None:
         )
     runs = pd.DataFrame(rows).groupby("outcome", sort=False)
     table = runs.mean().assign(widest=runs.width.max(), tests=runs.size())
-    show(f"Share of A/A tests that find an effect in {looks} looks; ratio of widths", table)
+    show("The share of A/A tests that find an effect", table)
 
 
 def power(options: argparse.Namespace) -> None:

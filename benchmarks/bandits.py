@@ -33,22 +33,14 @@ def errors(options: argparse.Namespace) -> None:
         truth = world.effects[2] - world.effects[0]
         for seed in seeds(options, 100):
             log = world.draw(900 if options.quick else 9_000, seed)
+            evaluator = PolicyEvaluator(random_state=seed)
+            evaluator.fit(log[["x0", "x1"]], log.y, log.action, time=log.day)
             plain = unweighted(log) - truth
-            ways = {
-                "time": {"time": log.day},
-                "time and propensities": {"time": log.day, "propensity": log.propensity},
-            }
-            for way, columns in ways.items():
-                evaluator = PolicyEvaluator(random_state=seed)
-                evaluator.fit(log[["x0", "x1"]], log.y, log.action, **columns)
-                labels = {"world": name, "given": way, "plain": plain}
-                rows.append(record(evaluator.compare(2, 0), truth, **labels))
-    runs = pd.DataFrame(rows).groupby(["world", "given"], sort=False)
-    table = runs.apply(summarise).fillna(0)
-    show(
-        "9,000 rows in 30 days",
-        table.assign(**{"over unweighted": table.RMSE / runs.plain.agg(rmse)}),
-    )
+            rows.append(record(evaluator.compare(2, 0), truth, world=name, plain=plain))
+    runs = pd.DataFrame(rows).groupby("world", sort=False)
+    table = runs.apply(summarise).drop(columns="coverage if reliable")
+    table["RMSE unweighted"] = runs.plain.agg(rmse)
+    show("The best action against the worst", table)
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ WORLDS: dict[str, dict[str, Any]] = {
     "300 units": {"n_units": 300},
     "3,000 units": {"n_units": 3_000},
     "60 units, no context": {"n_units": 60, "confounding": 0.0},
-    "300 units, a trend of their own": {"n_units": 300, "drift": 0.15},
 }
 RUNS = {"3,000 units": 40}  # and 200 of each other world
+DRIFTS = 0.0, 0.05, 0.15  # a period, of the treated units from the others
 DID = """
 cells <- att_gt("y", "time", "unit", "start", xformla = reformulate(names(data)[-(1:4)]),
     data = data, control_group = "notyettreated", bstrap = FALSE, cband = FALSE);
@@ -36,7 +36,8 @@ def errors(options: argparse.Namespace) -> None:
     rows = []
     for name, world in list(WORLDS.items())[: 1 if options.quick else None]:
         for seed in seeds(options, RUNS.get(name, 200)):
-            log, start = rollout(seed=seed, **world), time.process_time()
+            log = rollout(seed=seed, **world)
+            start = time.process_time()
             X = None if world.get("confounding") == 0 else log.X
             found = PanelEffect(random_state=seed).fit(X, log.y, **log.roles()).effect_
             seconds = time.process_time() - start
@@ -47,6 +48,20 @@ def errors(options: argparse.Namespace) -> None:
     table["RMSE with no context"] = worlds.plain.mean() ** 0.5
     table["CPU seconds"] = worlds.seconds.mean()
     show("The effect on the treated", table)
+
+
+def drift(options: argparse.Namespace) -> None:
+    """The treated have a trend of their own, which the test of earlier trends may miss."""
+    rows = []
+    for size in DRIFTS[-1:] if options.quick else DRIFTS:
+        for seed in seeds(options, 100):
+            log = rollout(300, seed, drift=size)
+            model = PanelEffect(random_state=seed).fit(log.X, log.y, **log.roles())
+            answers = {"effect": model.effect_, "detrended": model.pretrend().detrended}
+            for name, found in answers.items():
+                rows.append(record(found, log.effect, drift=size, estimate=name))
+    table = pd.DataFrame(rows).groupby(["drift", "estimate"], sort=False).apply(summarise)
+    show("Trends that are not parallel, with 300 units", table)
 
 
 def peer(options: argparse.Namespace) -> None:
@@ -67,21 +82,23 @@ def peer(options: argparse.Namespace) -> None:
                 ours = PanelEffect(random_state=seed).fit(log.X, log.y, **log.roles()).effect_
                 rows.append(record(ours, log.effect, units=n_units, method="this"))
     answered = pd.DataFrame(rows).dropna(subset="error")
-    show("Against the did package", answered.groupby(["units", "method"]).apply(summarise))
+    table = answered.groupby(["units", "method"]).apply(summarise)
+    show("Against the did package", table[["runs", "RMSE", "bias", "coverage"]])
 
 
 def speed(options: argparse.Namespace) -> None:
     rows = []
     for n_units, n_periods in [(100, 8)] if options.quick else [(125_000, 8), (20_000, 50)]:
         for seed in seeds(options, 3):
-            log, seconds = rollout(n_units, seed, n_periods=n_periods, n_starts=n_periods // 2), []
+            log = rollout(n_units, seed, n_periods=n_periods, n_starts=n_periods // 2)
+            seconds = []
             for X in None, log.X:
                 start = time.process_time()
                 PanelEffect(random_state=seed).fit(X, log.y, **log.roles())
                 seconds.append(time.process_time() - start)
             rows.append((n_units, n_periods, log.X.shape[1], *seconds))
     names = ["units", "periods", "columns", "without them", "with them"]
-    show("CPU seconds", pd.DataFrame(rows, columns=names))
+    show("CPU seconds for a million unit-periods", pd.DataFrame(rows, columns=names))
 
 
 def real(options: argparse.Namespace) -> None:
@@ -91,32 +108,35 @@ def real(options: argparse.Namespace) -> None:
     is_on = (counties["first.treat"] > 0) & (counties.year >= counties["first.treat"])
     roles = {"treatment": is_on, "unit": counties.countyreal, "time": counties.year}
     never = PanelEffect(controls="never").fit(None, counties.lemp, **roles)
-    cells = pd.Series({key: each.value for key, each in never.cohort_effects().items()})
-    show(
-        "Minimum wage, by cohort and year",
-        cells.unstack().round(4).rename_axis("start").map("{:.4f}".format, na_action="ignore"),
-    )
+    cells = {
+        (start, year): f"{each.value:.4f}"
+        for (start, year), each in never.cohort_effects().items()
+        if year >= start
+    }
+    table = pd.Series(cells).unstack(fill_value="").rename(index=str, columns=str)
+    show("The effect on log employment, by year", table.rename_axis("start"))
     fits = {
-        "minimum wage, against the never treated": never,
-        "the same with the context": PanelEffect(0, controls="never").fit(
+        "minimum wage, as above": never,
+        "minimum wage, given the population": PanelEffect(random_state=0).fit(
             counties[["lpop"]], counties.lemp, **roles
         ),
-        "minimum wage, no context": PanelEffect().fit(None, counties.lemp, **roles),
-        "minimum wage": PanelEffect(random_state=0).fit(counties[["lpop"]], counties.lemp, **roles),
     }
     people = pd.read_csv(next(options.data.rglob("nsw_panel.csv*")))
     people = people[(people.treated == 0) | (people["sample"] == 2)]
     context = people[["age", "educ", "black", "married", "nodegree", "hisp", "re74"]]
     is_on = (people.experimental == 1) & (people.year == 1978)
-    fits["no one was trained"] = PanelEffect(random_state=0).fit(
+    fits["LaLonde, where no one was trained"] = PanelEffect(random_state=0).fit(
         context, people.re, treatment=is_on, unit=people.id, time=people.year
     )
     rows = {
         name: (fit.effect_.value, fit.effect_.stderr, fit.effect_.diagnostics.reliable)
         for name, fit in fits.items()
     }
-    show("Real panels", pd.DataFrame(rows, ["effect", "stderr", "reliable"]).T.rename_axis("panel"))
+    show(
+        "Average effects",
+        pd.DataFrame(rows, ["effect", "stderr", "reliable"]).T.rename_axis("panel"),
+    )
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {part.__name__: part for part in (errors, peer, speed, real)})
+    run_parts(__doc__, {part.__name__: part for part in (errors, drift, peer, speed, real)})

@@ -73,6 +73,7 @@ def errors(options: argparse.Namespace, n: int = 2_000, runs: int = 100) -> None
         holds = ((band.lower <= curve) & (curve <= band.upper)).all()
         whole.append({"world": name, "band holds": holds, "p < 0.05": model.test().pvalue < 0.05})
     table = pd.DataFrame(rows).groupby(["world", "question"], sort=False).apply(summarise)
+    table = table.drop(columns="coverage if reliable")
     show(f"Differences between the arms, with {n:,} patients", table)
     show("Whole curves", pd.DataFrame(whole).groupby("world", sort=False).mean())
 
@@ -120,21 +121,31 @@ def real(options: argparse.Namespace) -> None:
     tumour = women[["age", "nodes", "pgr"]]
     deaths = {"time": women.dtime / DAYS, "event": women.death, "treatment": women.hormon}
     trial = {"time": liver.time / DAYS, "event": liver.status == 2, "treatment": liver.trt == 1}
+    # Each study's context, columns and estimand, and its published difference.
     studies = {
-        "Rotterdam, crude": (None, deaths, "ate"),
-        "Rotterdam, everyone": (tumour, deaths, "ate"),
-        "Rotterdam, the treated": (tumour, deaths, "att"),
-        "PBC, crude": (None, trial, "ate"),
-        "PBC, adjusted": (liver[["age", "bili", "albumin"]], trial, "ate"),
+        "Rotterdam, crude": (None, deaths, "ate", ""),
+        "Rotterdam, everyone": (tumour, deaths, "ate", "0.39 (0.12 to 0.67)"),
+        "Rotterdam, the treated": (tumour, deaths, "att", ""),
+        "PBC, crude": (None, trial, "ate", "-0.137 (-0.939 to 0.665)"),
+        "PBC, adjusted": (liver[["age", "bili", "albumin"]], trial, "ate", "-0.21 (-0.88 to 0.46)"),
     }
-    rows = {}
-    for name, (X, roles, estimand) in studies.items():
+    rows = []
+    for name, (X, roles, estimand, published) in studies.items():
         model = SurvivalEffect(10, random_state=0, estimand=estimand).fit(X, **roles)
-        found, arms = model.effect_, [arm.value for arm in model.arms().values()]
-        rows[name] = (*arms, found.value, *found.interval(), found.diagnostics.reliable)
-    names = ["treated", "control", "difference", "lower", "upper", "reliable"]
-    table = pd.DataFrame.from_dict(rows, orient="index", columns=names).rename_axis("study")
-    show("Mean years alive, of the first 10", table)
+        treated, control = model.arms().values()
+        found = model.effect_
+        lower, upper = found.interval()
+        rows.append(
+            {
+                "study": name,
+                "treated": treated.value,
+                "control": control.value,
+                "difference": f"{found.value:.3f} ({lower:.3f} to {upper:.3f})",
+                "reliable": found.reliable,
+                "published": published,
+            }
+        )
+    show("Mean years alive, of the first 10", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":

@@ -13,27 +13,25 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
-from cme.actions import Slate
-from cme.data.columns import ColumnLike, Label, to_pandas
+from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given, gather
-from cme.data.log import Log, Seed
-from cme.data.table import TableLike, as_frame, as_table, is_dask
+from cme.data.log import Seed
+from cme.data.table import TableLike, as_table, is_dask
 from cme.errors import Argument, InputError
-from cme.estimation.encoding import Encoded, check_log
 from cme.estimation.fitting import best_model
 from cme.kernels import Kernel
 from cme.learning.goal import Goal
 from cme.learning.guardrails import GuardrailsLike, checked_guardrails
 from cme.learning.judge import Assessment, Judge, decisions
 from cme.learning.listing import HeldOutList
+from cme.learning.log import DecisionLog
 from cme.learning.rules.base import Rule
-from cme.learning.rules.contexts import ContextColumns
-from cme.learning.rules.costs import CostLike, Costs
+from cme.learning.rules.costs import CostLike
 from cme.learning.rules.coverage import narrowed
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.policy import Policy, ranks
 from cme.learning.rules.saved import SavedEstimate, SavedLearner, plain_parameters
-from cme.learning.training import Training, as_the_rule_reads, gathered, held_out
+from cme.learning.training import Training
 from cme.nuisance.settings import Settings
 from cme.results.ranking import QiniCurve
 
@@ -189,80 +187,57 @@ class PolicyLearner(BaseEstimator):
             allowed=allowed,
             counts=counts,
         )
-        logs, given = self._checked_logs(X, given, item_features, settings)
-        given_log, space = logs[0]
-        if given_log.y.shape[1] > 1 and not goal.guardrails:
+        logged = self._checked(X, given, item_features, settings)
+        if logged.whole.y.shape[1] > 1 and not goal.guardrails:
             problem = "A policy is learned for one outcome. Combine the columns of y, or pass "
             raise InputError(problem, Argument("outcome"), ".")
-        costs = goal.costs(space, cost)
-        row_costs = None if cost is None else _cost_table(costs, cost, given_log)
-        logs, rows = gathered(logs)
-        held = held_out(logs[0].log, self.holdout)
 
         # The rule, from the training rows' outcomes.
-        train = np.flatnonzero(~held)
-        contexts = ContextColumns.fit(logs[0].log.encoder, as_frame(logs[0].log.table.raw))
-        parts = [Encoded(as_the_rule_reads(log.part(train), contexts), own) for log, own in logs]
-        nuisances = best_model(parts, settings)
-        training = Training(
-            goal=goal,
-            log=next(log for log, own in logs if own is nuisances.space),
-            held=held,
-            nuisances=nuisances,
-            guarded=guarded,
-            contexts=contexts,
-            costs=costs,
-            row_costs=None if row_costs is None else row_costs[rows],
+        training = Training.fit(
+            logged, goal, settings, holdout=self.holdout, guarded=guarded, cost=cost
         )
         learned = training.learn()
-
-        # Its gains, from the others'.
-        items = _logged_items(logs[0], given, costs)
-        judge = Judge.of_held_out(training, None if items is None else items[rows])
-        cases = training.cases_at(judge.rows)
-        assessment = Assessment.of(training, learned, judge, cases)
-        if len(rows) < given_log.n_rows:
-            assessment = assessment.noted(
-                f"The rule was learned and judged on a random {len(rows):,} of the table's "
-                f"{given_log.n_rows:,} rows."
-            )
-        people = given_log.people
-        self.holdout_ = people.rows[rows[held]] if people else rows[held]
-
         policy = Policy(
-            contexts=contexts,
+            contexts=training.contexts,
             rule=learned.rule,
             coverage=None,
             actions=learned.actions,
             safe=learned.safe,
-            costs=costs,
+            costs=training.costs,
             outcome=y.columns[0] if goal.guardrails or outcome is not None else None,
         )
+
+        # Its gains, from the others'.
+        judge = Judge.of_held_out(training, logged.items(training.costs))
+        cases = training.cases_at(judge.rows)
+        assessment = Assessment.of(training, learned, judge, cases)
+        if len(logged.rows) < logged.whole.n_rows:
+            assessment = assessment.noted(
+                f"The rule was learned and judged on a random {len(logged.rows):,} of the table's "
+                f"{logged.whole.n_rows:,} rows."
+            )
+        self.holdout_ = logged.positions[training.held]
         self._list = None
         if learned.safe is not None:
             safe = decisions(learned.singles[learned.safe], cases)
             self._list = HeldOutList(judge, policy.offers(cases), safe)
-        if isinstance(learned.rule, TreeRule):
-            contexts, rule, coverage = narrowed(contexts, learned.rule, training.cases)
-            policy = replace(policy, contexts=contexts, rule=rule, coverage=coverage)
-        return self._take(policy, space.kind, assessment)
 
-    def _checked_logs(
+        if isinstance(learned.rule, TreeRule):
+            contexts, rule, coverage = narrowed(training.contexts, learned.rule, training.cases)
+            policy = replace(policy, contexts=contexts, rule=rule, coverage=coverage)
+        return self._take(policy, logged.encodings[0].space.kind, assessment)
+
+    def _checked(
         self, X: TableLike, given: Given, item_features: TableLike, settings: Settings
-    ) -> tuple[list[Encoded], Given]:
-        """The log under each encoding of its actions, and the arguments with any items gathered."""
-        if is_dask(given.action) and item_features is not None:  # their costs are looked up
-            table, given = given.beside(X)
-            X = None if X is None else table.raw
-        logs = check_log(
+    ) -> DecisionLog:
+        return DecisionLog.check(
             X,
             given,
-            seed=settings.seed,
-            action_type=self.action_type,
             item_features=item_features,
+            action_type=self.action_type,
             slate_kernel=self.slate_kernel,
+            seed=settings.seed,
         )
-        return logs, given
 
     def _take(self, policy: Policy, action_type: str, assessment: Assessment) -> Self:
         self.policy_, self.action_type_, self._card = policy, action_type, assessment.card
@@ -412,22 +387,17 @@ class PolicyLearner(BaseEstimator):
             counts=counts,
         )
         settings = Settings.of(self, X)
-        logs, given = self._checked_logs(X, given, item_features, settings)
-        log = logs[0].log
+        logged = self._checked(X, given, item_features, settings)
         own_items = item_features if np.ndim(item_features) == 3 else None
         cases = policy.cases(X, item_features=own_items, allowed=allowed, cost=cost)
-        cases = cases[log.people.rows] if log.people else cases
-        table = _cost_table(policy.costs, cost, log)
-        logs, rows = gathered(logs)
-        items = _logged_items(logs[0], given, policy.costs)
         judge = Judge(
-            nuisances=best_model(logs, settings),
-            rows=np.arange(len(rows)),
+            nuisances=best_model(logged.encodings, settings),
+            rows=np.arange(len(logged.rows)),
             costs=policy.costs,
-            cost_table=table[rows] if policy.costs.by_row else table[: len(rows)],
-            items=None if items is None else items[rows],
+            cost_table=logged.cost_table(policy.costs, cost),
+            items=logged.items(policy.costs),
         )
-        [result] = judge.results([decisions(policy.rule, cases[rows])])
+        [result] = judge.results([decisions(policy.rule, cases[logged.positions])])
         return sign * result.gain_over(judge.logged(), "learned − logged").value
 
     def to_sql(self, dialect: str = "standard") -> str:
@@ -468,20 +438,6 @@ class PolicyLearner(BaseEstimator):
         spends = bool(self.cost_.value) or self.budget is not None
         estimates = [self.gain_, self.gain_over_single_, *[self.cost_] * spends]
         return "\n".join(map(str, [self.rule_, *estimates, *self.guardrails_.values()]))
-
-
-def _cost_table(costs: Costs, given: TableLike, log: Log) -> np.ndarray:
-    """The costs of each row of a log, from any table that goes with the user's rows."""
-    if log.people is None or given is None:
-        return costs.table(given, log.n_rows)
-    return costs.table(given, log.people.n_cells)[log.people.rows]
-
-
-def _logged_items(encoded: Encoded, given: Given, costs: Costs) -> np.ndarray | None:
-    """Each row's item, if the actions are items that have costs."""
-    if not (isinstance(encoded.space, Slate) and costs.any):
-        return None
-    return np.asarray(to_pandas(encoded.log.aligned(given.action)))
 
 
 def restored(saved: SavedLearner) -> PolicyLearner:

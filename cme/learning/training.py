@@ -11,46 +11,34 @@ import pandas as pd
 
 from cme.actions import Continuous, Discrete, Slate
 from cme.data.log import MIN_GROUPS, SAMPLE_ROWS, Log
-from cme.data.table import MemoryTable
+from cme.data.table import MemoryTable, TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
+from cme.estimation.fitting import best_model
 from cme.features.adaptive import Geometry
 from cme.learning.discrete.dose_grid import dose_evidence, dose_grid, dose_regions
 from cme.learning.discrete.evidence import Evidence
-from cme.learning.discrete.problem import DiscreteProblem, safe_action
+from cme.learning.discrete.problem import safe_action
 from cme.learning.discrete.regions import find_regions
+from cme.learning.discrete.tree_problem import TreeProblem
+from cme.learning.discrete.value_problem import ValueProblem
 from cme.learning.goal import Goal, labels_of, own_items
 from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
 from cme.learning.gradients.objective import Objective, geometry_of
 from cme.learning.guardrails import working_bounds
 from cme.learning.limits import Limits
+from cme.learning.log import DecisionLog
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.basis import Basis
 from cme.learning.rules.contexts import ContextColumns
 from cme.learning.rules.costs import Costs
 from cme.learning.rules.surrogate import Surrogate
 from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.settings import Settings
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
 SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
 POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
-GATHERED_ROWS, GATHERED_NUMBERS = 500_000, 25_000_000
-"""Read into memory from a Dask table: enough to fill the pool and then measure the gain."""
-
-
-def gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
-    """The log in memory, or a random part of a long Dask table; and the positions of its rows."""
-    whole = logs[0].log
-    if whole.table.in_memory:
-        return logs, np.arange(whole.n_rows)
-    most = min(GATHERED_ROWS, GATHERED_NUMBERS // max(len(whole.encoder.labels), 1))
-    rows = np.flatnonzero(whole.uniforms < most / whole.n_rows)
-    part, found = whole.part(rows), []
-    for log, space in logs:
-        if isinstance(space, Slate) and (items := own_items(space)) is not None:
-            space = replace(space, items=items[rows])
-        found.append(Encoded(replace(part, action=log.action[rows]), space))
-    return found, rows
 
 
 def held_out(log: Log, share: float) -> np.ndarray:
@@ -121,6 +109,40 @@ class Training:
     contexts: ContextColumns
     costs: Costs
     row_costs: np.ndarray | None
+
+    @classmethod
+    def fit(
+        cls,
+        logged: DecisionLog,
+        goal: Goal,
+        settings: Settings,
+        *,
+        holdout: float,
+        guarded: list[int],
+        cost: TableLike,
+    ) -> Training:
+        """Holds out that share of the rows, and fits the others. `cost` holds any rows' own."""
+        log, space = logged.encodings[0]
+        costs = goal.costs(space, cost)
+        row_costs = None if cost is None else logged.cost_table(costs, cost)
+        held = held_out(log, holdout)
+        train, frame = np.flatnonzero(~held), as_frame(log.table.raw)
+        contexts = ContextColumns.fit(log.encoder, frame)
+        parts = [
+            Encoded(as_the_rule_reads(each.log.part(train), contexts), each.space)
+            for each in logged.encodings
+        ]
+        nuisances = best_model(parts, settings)
+        return cls(
+            goal=goal,
+            log=next(each.log for each in logged.encodings if each.space is nuisances.space),
+            held=held,
+            nuisances=nuisances,
+            guarded=guarded,
+            contexts=contexts.with_codes(nuisances.outcome.codes, frame),
+            costs=costs,
+            row_costs=row_costs,
+        )
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -206,7 +228,7 @@ class Training:
         aim = self._evidence(self.nuisances, goal.caution).signed(sign, less=costs[scored])
         budget = Limits.of_budget(costs, goal.budget, weights)
         limits, side_effects = self._with_guardrails(budget, aim, rng)
-        problem = DiscreteProblem(
+        problem = (TreeProblem if goal.policy == "tree" else ValueProblem)(
             actions=actions,
             evidence=aim,
             pool=self.cases,
@@ -217,10 +239,10 @@ class Training:
             safe=safe,
             caution=goal.caution if isinstance(space, Discrete) else 0.0,  # a dose's is in its Q
         )
-        if goal.policy == "tree":
-            rule = problem.tree_rule(self.contexts.kinds, goal.max_depth)
+        if isinstance(problem, TreeProblem):
+            rule = problem.rule(self.contexts.kinds, goal.max_depth)
         else:
-            rule = problem.value_rule(basis, rng)
+            rule = problem.rule(basis, rng)
         singles = tuple(map(problem.single_rule, range(len(actions))))
         return Learned(
             rule,

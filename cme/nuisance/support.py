@@ -139,12 +139,16 @@ class Support:
         by_ranker = zip(self.logged, self.scores(expected, target.actions), strict=True)
         return max(float(mass[asked < _floor(logged, counts)].sum()) for logged, asked in by_ranker)
 
-    def holes(self, cell: int) -> Holes:
-        """The holes of one discrete action. They are sought on first use."""
+    def holes(self, cell: int, among: np.ndarray | None = None) -> Holes:
+        """The holes of one discrete action. They are sought on first use. With the (size,) mask
+        `among`, only those rows count as examples of it."""
+        taken = self.space.cells(self.action) == cell
+        if among is not None and not among.all():
+            return Holes.fit(self.x, taken & among, seed=self.seed, clustering=self.clustering)
         if cell not in self._holes:
             self._holes[cell] = Holes.fit(
                 self.x,
-                taken=self.space.cells(self.action) == cell,
+                taken=taken,
                 seed=self.seed,
                 clustering=self.clustering,
                 opposite=self._holes.get(1 - cell) if self.space.n_cells == 2 else None,

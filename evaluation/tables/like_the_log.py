@@ -118,6 +118,8 @@ def log_notations(
         column = body.column(name)
         notation = replace(notation, header=body.headers[name], missing=tuple(options.missing))
         if notation.holds == NUMBERS and column.is_text:
+            if numbers.plain_floats(column.cells, file_marks, options.missing) is not None:
+                column = replace(column, cells=column.cells[: numbers.SAMPLE_ROWS])  # they show all
             marks = numbers.settled_marks(column, file_marks, usual=Marks()) or Marks()
             notation = replace(notation, decimal=marks.decimal, thousands=marks.thousands)
         elif notation.holds == DATES:

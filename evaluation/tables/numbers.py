@@ -27,7 +27,7 @@ _GROUPED = {
 }
 # Numbers such as 1,234, whose mark may be decimal or may set off thousands.
 _EITHER = {mark: rf"{_SIGNS}[1-9]\d{{0,2}}[{mark}]\d{{3}}{_SIGNS}" for mark in ".,"}
-_SAMPLE_ROWS = 1_000
+SAMPLE_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Marks:
     @classmethod
     def of(cls, columns: Iterable[pa.ChunkedArray], options: ReadOptions, semicolons: bool) -> Self:
         """What the options and the first rows say."""
-        heads = [cells[:_SAMPLE_ROWS].drop_null() for cells in columns if cells.type == pa.string()]
+        heads = [cells[:SAMPLE_ROWS].drop_null() for cells in columns if cells.type == pa.string()]
         proven = frozenset(mark for mark in ".," if any(_proves(head, mark) for head in heads))
         return cls(options.decimal_mark, options.thousands, proven, semicolons)
 
@@ -54,7 +54,7 @@ def plain_floats(cells: pa.ChunkedArray, marks: Marks, missing: Sequence[str]) -
     if cells.type != pa.string():
         return None
     cells = pc.if_else(pc.is_in(cells, pa.array([*GAPS, *missing])), None, cells)
-    head = cells[:_SAMPLE_ROWS].drop_null()
+    head = cells[:SAMPLE_ROWS].drop_null()
     decimal = marks.decimal or next((mark for mark in ",." if _proves(head, mark)), None)
     try:
         return np.array(_with_point(cells, decimal).cast(pa.float64())) if decimal else None

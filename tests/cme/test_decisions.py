@@ -142,7 +142,7 @@ def test_a_dask_table_gives_the_same_rule_or_one_from_a_part(fitted, monkeypatch
     table = dask.dataframe.from_pandas(X.assign(y=y, action=action, item=slates[:, 0]), 3)
     found = learner(policy="tree", cost={"call": 0.5}).fit(table[list(X)], table.y, table.action)
     assert str(found) == str(fitted["tree"])
-    monkeypatch.setattr(training, "GATHERED_ROWS", 300)
+    monkeypatch.setattr("cme.learning.log.GATHERED_ROWS", 300)
     found.fit(table[list(X)], table.y, table.action)
     assert "a random 300 of the table's 600 rows" in str(found.gain_)
     assert len(found.holdout_) == 75 and found.holdout_.max() > 500

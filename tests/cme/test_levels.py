@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cme import InputError, PolicyEvaluator, PolicyLearner, TreatmentEffect
+from cme import InputError, PolicyEvaluator, PolicyLearner, TreatmentEffect, load
 from cme.features.levels import LevelSums
 from cme.policies import SoftmaxPolicy
 
@@ -110,12 +110,24 @@ def test_levels_confound_a_dose():
     assert is_right(PolicyEvaluator(random_state=0).fit(X, y, dose).compare(0.5, -0.5), 0.15)
 
 
-def test_an_effect_that_differs_by_level_is_predicted():
-    store, x, y, t = stores(12_000, 100)
-    own = np.random.default_rng(1).normal(size=100)[store]
-    X = pd.DataFrame({"store": pd.Categorical(store), "x": x})
-    predicted = TreatmentEffect(random_state=0).fit(X, y + t * own, t).predict(X)
-    assert np.sqrt(np.mean((predicted - 1 - own) ** 2)) < 0.3
+@pytest.mark.parametrize("dtype", ["category", int])
+def test_an_effect_that_differs_by_level_is_predicted_with_its_error(dtype):
+    store, x, y, t = stores(4_000, 300)
+    own = np.random.default_rng(1).normal(size=300)[store]
+    X = pd.DataFrame({"store": pd.Series(2 * store, dtype=dtype), "x": x})
+    fitted = TreatmentEffect(random_state=0).fit(X, y + t * own, t)
+    low, high = fitted.predict_interval(X).T
+    assert 0.9 < np.mean((low < 1 + own) & (1 + own < high)) < 0.99
+    assert np.sqrt(np.mean(((low + high) / 2 - 1 - own) ** 2)) < 0.65
+    assert fitted.supported(pd.DataFrame({"store": [300, 301], "x": 0.0})).tolist() == [True, False]
+
+
+def test_a_rule_does_not_vouch_for_a_code_that_the_log_lacks(tmp_path):
+    store, x, y, t = stores(2_000, 50)
+    X = pd.DataFrame({"store": 2 * store, "x": x})
+    PolicyLearner(random_state=0).fit(X, y + 2 * t * x, t).save(tmp_path / "rule.cme")
+    new = pd.DataFrame({"store": [50, 51], "x": 0.0})
+    assert load(tmp_path / "rule.cme").supported(new).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("n_levels", "share"), [(150, 0.2), (150, 1.0), (1500, 1.0)])

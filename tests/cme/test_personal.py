@@ -138,7 +138,7 @@ def test_a_folds_ranking_never_sees_that_fold_or_later_ones():
     rng = np.random.default_rng(0)
     x, z = rng.normal(size=(200, 2)), rng.normal(size=200)
     changed = z + 5 * x[:, 0] * (np.arange(200) % 5 >= 3)
-    before, after = (forward_ridges(contrast_of(x, each), 0) for each in (z, changed))
+    before, after = (forward_ridges(contrast_of(x, each)) for each in (z, changed))
     for fold in (1, 2, 3, 4):
         first, second = (ridges[fold].predict(x) for ridges in (before, after))
         assert np.array_equal(first, second) == (fold <= 3)
@@ -177,7 +177,7 @@ def test_one_huge_outcome_buys_no_split_and_no_share():
     z[top] = 100
     assert not find_boxes(contrast_of(x, z), np.arange(2))
     bold = 0.3 * x[:, 1] + 10 * (np.arange(2000) == top)
-    assert EffectModel.fit([replace(contrast_of(x, z), outcome_effect=bold)], 0).shares[1] < 0.3
+    assert EffectModel.fit([replace(contrast_of(x, z), outcome_effect=bold)]).shares[1] < 0.3
 
 
 LABELS = {

@@ -15,7 +15,7 @@ from cme.compute.blocks import row_slices
 from cme.data.disclosure import common_range
 from cme.learning.discrete.evidence import Evidence, units_of
 from cme.learning.gradients.objective import Objective
-from cme.learning.personal.contrast import BLOCK_ROWS
+from cme.learning.personal.outcomes import BLOCK_ROWS
 from cme.learning.rules.barred import Region, barred_table
 from cme.learning.rules.basis import Basis
 from cme.nuisance.question import Question

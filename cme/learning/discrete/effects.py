@@ -8,13 +8,12 @@ weighed again on all the actions' scores at once, beside shallow trees that are 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import chdtri
 
-from cme.learning.personal.contrast import PairRows
+from cme.learning.personal.contrast import ALL_ROWS, FITS, PairRows
 from cme.learning.personal.model import EffectModel
 from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
 
@@ -28,7 +27,7 @@ TREE_LEVEL = 0.01  # of the test that a cut must pass, after the search among th
 TREE_ROWS = 10_000
 
 
-def effects_by_thirds(
+def effects_by_fit(
     pairs: Sequence[PairRows],
     *,
     usual: int,
@@ -39,8 +38,8 @@ def effects_by_thirds(
     counted: np.ndarray,
     seed: int,
 ) -> tuple[np.ndarray, float]:
-    """(3, n, K): the effects by the fits that left out each third of the rows in turn, each column
-    up to a constant. And the z statistic of their differences between rows.
+    """(`FITS`, n, K): the effects by each fit, each column up to a constant. And the z statistic
+    of their differences between rows.
 
     Args:
         pairs: For each action but the `usual` one, its rows and those of that.
@@ -49,18 +48,16 @@ def effects_by_thirds(
         scores: (n, K), doubly robust.
         counted: (n, K): each row's weight, or 0 where the action is barred.
     """
-    model = EffectModel.fit(pairs, seed, PAIR_SHARES, PAIR_STDS)
+    model = EffectModel.fit(pairs, PAIR_SHARES, PAIR_STDS)
     others = np.delete(np.arange(scores.shape[1]), usual)
-    risk, ridges, outcomes = np.zeros((3, 3, *scores.shape))
-    for column, action in enumerate(others):
-        own = model.risks[column]
-        risk[:, :, action] = own.predict(x)
-        outcomes[:, :, action] = (1 - own.share) * (predicted[:, action] - predicted[:, usual])
-    for third in range(3):
-        left_out = [[own[third]] if len(own) == 3 else own for own in model.ridges]
-        ridges[third][:, others] = replace(model, ridges=left_out).by_ridges(x)
+    fixed, ridges, outcomes = np.zeros((3, FITS, *scores.shape))
+    for pair, action in zip(model.pairs, others, strict=True):
+        fixed[:, :, action] = pair.by_risk_and_levels(x).T
+        ridges[:, :, action] = pair.by_ridge(x).T
+        difference = predicted[:, action] - predicted[:, usual]
+        outcomes[:, :, action] = (1 - pair.risk.share) * difference
     if len(others) == 1:
-        return risk + model.shares[0] * ridges + model.shares[1] * outcomes, model.z
+        return fixed + model.shares[0] * ridges + model.shares[1] * outcomes, model.z
 
     def contrasts(table: np.ndarray) -> np.ndarray:
         """Less each action's mean and each row's, and 0 where the action is barred."""
@@ -68,19 +65,20 @@ def effects_by_thirds(
         return (table - table.mean(axis=1, keepdims=True)) * (counted > 0)
 
     rng, target = np.random.default_rng(seed), contrasts(scores)
-    trees = np.zeros_like(risk)
+    trees = np.zeros_like(fixed)
     for third in range(3):
         rows = np.flatnonzero(thirds != third)[:TREE_ROWS]
         for tree in _significant_trees(x[rows], target[rows], rng):
             trees[third] += tree(x)
+    trees[ALL_ROWS] = trees[:ALL_ROWS].mean(axis=0)
 
     members, own_third = np.array([ridges, outcomes, trees]), (thirds, np.arange(len(x)))
     root = np.sqrt(counted / (counted.mean() or 1.0)) / (target.std() or 1.0)
     held_out = np.column_stack([np.ravel(root * contrasts(each[own_third])) for each in members])
-    left = np.ravel(root * (target - contrasts(risk[0])))
+    left = np.ravel(root * (target - contrasts(fixed[own_third])))
     prior_rows = np.eye(len(members)) / JOINT_STD
     shares, _ = nnls(np.vstack([held_out, prior_rows]), np.append(left, prior_rows @ JOINT_SHARES))
-    return risk + np.tensordot(shares, members, axes=1), model.z
+    return fixed + np.tensordot(shares, members, axes=1), model.z
 
 
 def _significant_trees(

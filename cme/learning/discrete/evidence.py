@@ -11,17 +11,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.actions.targets import Choices
-from cme.compute.blocks import row_slices
 from cme.data.log import Log
 from cme.data.units import Units
 from cme.estimation.over_time import with_circumstances
 from cme.inference.scores import ROUNDING, Scores
-from cme.learning.discrete.effects import effects_by_thirds
-from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
+from cme.learning.discrete.effects import effects_by_fit
+from cme.learning.personal.contrast import ALL_ROWS, PairRows
+from cme.learning.personal.outcomes import ArmOutcomes
 from cme.learning.rules.barred import Region, barred_table
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.predictor import Predictor
 from cme.nuisance.question import Question
 from cme.nuisance.weights import weigh
 
@@ -66,7 +65,8 @@ class Evidence:
         # The scores.
         balancing = _balancing_weights(nuisances)
         fold = nuisances.data.folds.codes[rows]
-        predicted = outcome.scale * _predictions(outcome.predictor, x, fold)
+        outcomes = ArmOutcomes.of(nuisances, range(n_actions))
+        predicted = outcomes(x, fold)
         shared = predicted.mean(axis=1, keepdims=True)
         offsets = np.broadcast_to(outcome.offsets, log.n_rows)[rows]
         level = outcome.centre + np.average(shared[:, 0] + offsets, weights=weights)
@@ -79,12 +79,13 @@ class Evidence:
         signed = np.where(log.action == usual, -balancing, balancing)
         pairs = [PairRows.of(nuisances, (action, usual), signed) for action in others]
         counted, thirds = weights[:, None] * ~barred, log.folds(3)[rows]
-        by_thirds, z = effects_by_thirds(
+        pooled = outcomes.with_shared_levels()
+        by_fit, z = effects_by_fit(
             pairs,
             usual=usual,
             x=x,
             thirds=thirds,
-            predicted=predicted,
+            predicted=predicted if pooled is outcomes else pooled(x, fold),
             scores=scores,
             counted=counted,
             seed=nuisances.settings.seed,
@@ -104,8 +105,8 @@ class Evidence:
             regions=regions,
             barred=barred,
             scores=scores,
-            values=as_values(by_thirds.mean(axis=0)),
-            held_out=as_values(by_thirds[thirds, np.arange(len(rows))]),
+            values=as_values(by_fit[ALL_ROWS]),
+            held_out=as_values(by_fit[thirds, np.arange(len(rows))]),
             z=z,
         )
 
@@ -137,16 +138,6 @@ def units_of(log: Log, rows: np.ndarray) -> Units:
     """Some rows of a log, with their weights and groups."""
     groups = None if log.groups is None else log.groups[rows]
     return Units.of_rows(len(rows), weights=log.weights[rows], clusters=groups)
-
-
-def _predictions(predictor: Predictor, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """m(x, a) for every action, standardised, by the fit that never saw the row's fold."""
-    table = np.empty((len(x), predictor.space.n_cells))
-    for rows in row_slices(len(x), BLOCK_ROWS):
-        phi = predictor.features(x[rows], x[rows, :0])
-        for cell in range(table.shape[1]):
-            table[rows, cell] = predictor(x[rows], np.full(len(phi), cell), folds[rows], phi)
-    return table
 
 
 def _balancing_weights(nuisances: Nuisances) -> np.ndarray:

@@ -1,45 +1,26 @@
-"""From the evidence on discrete actions to a rule: kernel, linear or tree."""
+"""What every search for a rule on discrete actions shares: the limits, and the single actions."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from cme.checks.control import control_rank
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.data.columns import Label, find_labels, label_text, suggest
-from cme.data.disclosure import FEWEST_ROWS
-from cme.data.log import SAMPLE_ROWS
 from cme.errors import Argument, InputError
 from cme.learning.discrete.evidence import Evidence
-from cme.learning.discrete.orderings import orderings
-from cme.learning.discrete.tree_search import Draft, TreeSearch, actions_of, finished
 from cme.learning.limits import Limits, Lottery, prices_for
-from cme.learning.rules.barred import barred_table
 from cme.learning.rules.base import Cases
-from cme.learning.rules.basis import Basis
-from cme.learning.rules.discrete import Caution, DiscreteRule, TreeRule, ValueRule, kept_open
+from cme.learning.rules.discrete import DiscreteRule, TreeRule, kept_open
 from cme.learning.rules.surrogate import Surrogate
 from cme.learning.rules.tree import Decision
 
 WORTH_PERSONALISING = 0.75  # standard errors of expected gain; with less, one action is as good
-SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
-"""A tree is fitted to the values plus a share of the scores' departures from them, which place a
-threshold more sharply but add noise. The share is the first number times the values' spread over
-the departures', up to the second."""
-BARRED_COST = 3.0  # times the greatest difference between values: no tree gains by a barred action
-LEAST_Z = 0.1  # keeps a personal error finite where nothing personal was found
-TEMPERATURE = 0.25  # of a typical standard error: the stochastic policy varies only near a tie
-LINEAR_SOFTNESS = (
-    0.2  # the temperature of the softmax that trains a linear rule, in values' spreads
-)
-LINEAR_PENALTY, LINEAR_STEPS = 1e-4, 100  # the penalty only keeps its coefficients finite
 
 
 def safe_action(
@@ -87,8 +68,6 @@ class DiscreteProblem:
     side_effects: tuple[Surrogate, ...]
     safe: int
     caution: float
-
-    # One action for everyone.
 
     @cached_property
     def _fallbacks(self) -> np.ndarray:
@@ -167,73 +146,6 @@ class DiscreteProblem:
             raise InputError(Argument("caution"), problem)
         return rule
 
-    # A value for each row and action.
-
-    def value_rule(self, basis: Basis | None, rng: np.random.Generator) -> DiscreteRule:
-        """The kernel policy on that basis or, without one, the linear policy."""
-        evidence, x = self.evidence, self.evidence.x[:SAMPLE_ROWS]
-        # The rule is told each row's own costs, so its values are net of the mean costs only.
-        own_costs = self.costs if self.pool.costs is None else self.pool.costs[self.scored]
-        table = (evidence.values + own_costs - self.costs)[:SAMPLE_ROWS]
-        if basis is None:
-            linear = self._with_linear_side_effects()
-            return linear._value_rule(linear._linear_values(x, table))
-        return self._value_rule(Surrogate.fit(x, table, basis, rng))
-
-    def _value_rule(self, values: Surrogate) -> DiscreteRule:
-        evidence, n_actions = self.evidence, len(self.actions)
-        errors = [evidence.advantage(evidence.scores, a, self.safe) for a in range(n_actions)]
-        stderrs = np.array([error.sampling_error for error in errors])
-        caution = Caution(
-            level=0.0,
-            safe=self.safe,
-            averages=self._averages - self._averages[self.safe],
-            errors=stderrs,
-            personal_error=1 / max(evidence.z, LEAST_Z),
-        )
-        unpriced = ValueRule(
-            actions=self.actions,
-            barred=evidence.regions,
-            values=values,
-            costs=self.costs,
-            price=0.0,
-            caution=caution,
-            temperature=0.0 if self.limits.each else TEMPERATURE * float(np.median(stderrs)),
-        )
-        rule = self._priced(unpriced)
-        chosen = rule.choose(self.pool)
-        if not self._is_worth_personalising(evidence.values, chosen[self.scored]):
-            flat = Surrogate.constant(self._averages, n_features=evidence.x.shape[1])
-            rule = self._priced(replace(unpriced, values=flat))
-        rule = replace(rule, caution=replace(caution, level=self.caution))
-
-        chosen = rule.choose(self.pool)
-        if np.ptp(chosen) or self.pool.allowed is not None or self.pool.costs is not None:
-            return self._checked(rule)
-        return self._checked(self.single_rule(int(chosen[0])))
-
-    def _priced(self, rule: ValueRule) -> ValueRule:
-        """The rule, with the prices at which it meets the limits."""
-        if not self.limits.each:
-            return rule
-        prices = prices_for(rule.net_values(self.pool), self.limits)
-        of_budget, of_guardrails = np.split(prices, [len(prices) - len(self.side_effects)])
-        pairs = zip(self.side_effects, of_guardrails, strict=True)
-        penalties = tuple(side_effect.times(price) for side_effect, price in pairs if price)
-        return replace(rule, price=float(of_budget.sum()), penalties=penalties)
-
-    def _with_linear_side_effects(self) -> DiscreteProblem:
-        """The problem of a rule that sees only the linear part of each guardrail's usage."""
-        basis, x = Basis.linear(), self.pool.x
-        n_budgets = len(self.limits.each) - len(self.side_effects)
-        limits, lines = list(self.limits.each[:n_budgets]), []
-        for limit in self.limits.each[n_budgets:]:
-            lines.append(Surrogate(basis, basis.regress(x, limit.usage)))
-            limits.append(replace(limit, proxy=lines[-1](x)))
-        return replace(
-            self, limits=replace(self.limits, each=tuple(limits)), side_effects=tuple(lines)
-        )
-
     def _charge(self) -> np.ndarray:
         """(n, K): about what the limits charge each scored row for each action."""
         evidence = self.evidence
@@ -243,105 +155,3 @@ class DiscreteProblem:
             open_values = np.where(evidence.barred, -np.inf, evidence.values)
             charge += limits.charge(prices_for(open_values, limits))
         return charge
-
-    def _linear_values(self, x: np.ndarray, values: np.ndarray) -> Surrogate:
-        """The linear scores whose softmax collects most, on the scale of the values."""
-        n_actions, weights = len(self.actions), self.evidence.weights[: len(x)]
-        priced = self.evidence.values[: len(x)] - self._charge()[: len(x)]
-        table = priced - priced.mean(axis=1, keepdims=True)
-        basis, spread = Basis.linear(), float(table.std()) or 1.0
-        design, gains = basis(x), table / spread * (weights / weights.sum())[:, None]
-
-        def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            chances = softmax(design @ flat.reshape(-1, n_actions) / LINEAR_SOFTNESS, axis=1)
-            earned = np.sum(chances * gains, axis=1, keepdims=True)
-            slope = design.T @ (chances * (gains - earned)) / LINEAR_SOFTNESS
-            penalty = LINEAR_PENALTY * (flat - start)
-            return penalty @ (flat - start) / 2 - earned.sum(), penalty - slope.ravel()
-
-        start = basis.regress(x, table / spread).ravel()
-        found = minimize(
-            loss, start, jac=True, method="L-BFGS-B", options={"maxiter": LINEAR_STEPS}
-        )
-        coefficients = found.x.reshape(-1, n_actions)
-        scores = design @ coefficients
-        scale = abs(np.sum(scores * table)) / (np.sum(scores**2) or 1.0)
-        return Surrogate(basis, scale * coefficients + basis.regress(x, values - priced))
-
-    # A tree.
-
-    def tree_rule(self, kinds: Mapping[Label, str], depth: int) -> DiscreteRule:
-        evidence, rows = self.evidence, np.arange(len(self.pool))
-        departures = evidence.scores - evidence.values
-        spread = (evidence.values - evidence.values.mean(axis=0)).std() / (departures.std() or 1.0)
-        table = evidence.values + min(SCORE_SHARE * spread, MAX_SCORE_SHARE) * departures
-        tree = self._best_tree(table, kinds, depth)
-        if not self._is_worth_personalising(table, self._taken(tree)[self.scored]):
-            tree = self._best_tree(self._averages, kinds, depth if evidence.regions else 0)
-        root = finished(tree, rows, self._leaf)
-        return self._checked(TreeRule(self.actions, evidence.regions, root, self._fallbacks))
-
-    @cached_property
-    def _barred(self) -> np.ndarray:
-        """(n, K), for the pool."""
-        return barred_table(self.evidence.regions, self.pool.x, len(self.actions))
-
-    def _taken(self, tree: Draft) -> np.ndarray:
-        """The action that each row of the pool gets."""
-        named = actions_of(tree, np.arange(len(self.pool)))
-        return kept_open(named, self.pool.allowed, self._fallbacks)
-
-    def _best_tree(self, table: np.ndarray, kinds: Mapping[Label, str], depth: int) -> Draft:
-        """The tree that collects most from the scored rows' `table`, within the limits."""
-
-        def as_named(table: np.ndarray) -> np.ndarray:
-            """A closed action is worth, and uses, what its stand-in does."""
-            return np.take_along_axis(table, self._stand_ins, axis=1)
-
-        values = np.tile(self._averages, (len(self.pool), 1))
-        values[self.scored] += (table - self._averages) / self.scored.mean()
-        loss = BARRED_COST * np.ptp(self.evidence.values, axis=1).max()
-        worst = np.minimum(values.min(axis=1, keepdims=True), self._averages.min()) - loss
-        values = as_named(np.where(self._barred, worst, values))
-
-        def unhelped(usage: np.ndarray) -> np.ndarray:
-            """An action that is barred everywhere must not be a way to meet a limit."""
-            return np.where(self._barred.all(axis=0), usage.max(axis=1, keepdims=True), usage)
-
-        each = tuple(
-            replace(limit, usage=as_named(unhelped(limit.usage))) for limit in self.limits.each
-        )
-
-        priced = values.copy()  # a category's levels are put in order of their gain after charges
-        if each:
-            charge = self._charge()
-            priced[self.scored] -= (charge - charge.mean(axis=0)) / self.scored.mean()
-        candidates = orderings(self.pool.frame, kinds, priced * self.limits.weights[:, None])
-        return TreeSearch(candidates, values, replace(self.limits, each=each)).best(depth)
-
-    def _leaf(self, action: int, rows: np.ndarray) -> Decision:
-        """The leaf for these rows of the pool, with its expected gains, and after any caution."""
-        evidence = self.evidence
-        is_inside = np.zeros(len(self.pool), dtype=bool)
-        is_inside[rows] = True
-        is_inside = is_inside[self.scored]
-        weights = evidence.weights * is_inside
-        is_barred = self._barred[rows].mean(axis=0) > 0.5
-        values = self._averages
-        if np.count_nonzero(weights) >= FEWEST_ROWS:
-            values = weights @ evidence.values / weights.sum()
-        gains = self._gains(np.where(is_barred, -np.inf, values))
-        if self.caution and not is_barred[self.safe] and not self._is_sure(action, is_inside):
-            action = self.safe
-        return Decision(action, share=len(rows) / len(self.pool), gains=gains)
-
-    def _is_sure(self, action: int, is_inside: np.ndarray) -> bool:
-        """Whether in these scored rows the action beats the safe one by `caution` errors."""
-        evidence = self.evidence
-        if not evidence.weights[is_inside].any():
-            return False
-        overall = evidence.advantage(evidence.scores, action, self.safe)
-        found = overall.within(is_inside)
-        # A small leaf may hold none of the rare large outcomes, and so look too certain.
-        error = max(found.sampling_error, overall.sampling_error / is_inside.mean() ** 0.5)
-        return bool(found.mean > self.caution * error)

@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cme.compute.blocks import row_slices
 from cme.data.units import by_cluster
 from cme.features.learned import LearnedFeatures
-from cme.features.terms import Term
+from cme.features.levels import Categories
+from cme.features.terms import Level, Term
+from cme.learning.personal.outcomes import ArmOutcomes
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.predictor import Predictor
+from cme.nuisance.terms import SHAPE_ROWS
 
 FOLDS = 5  # all but the first are judged, and four fits stay cheap
 ROWS = (20_000, 200_000)  # the range of the number of rows that are learned from
 NUMBERS = 5_000_000  # within that range, rows × columns is held to this, for time
 SCREENED = 100  # features that the learners get; their cost grows as its cube
-BLOCK_ROWS = 8_192  # predicted at a time, so that their features stay small
-
-
-def outcome_effect(
-    predictor: Predictor, pair: tuple[int, int], x: np.ndarray, fold: np.ndarray | None = None
-) -> np.ndarray:
-    """m(x, first arm) − m(x, second arm), (n,), in the outcome's standard units.
-
-    With `fold`, each row is predicted by the fit that left its fold out.
-    """
-    effect = np.empty(len(x))
-    for rows in row_slices(len(x), BLOCK_ROWS):
-        block = x[rows]
-        block_fold = None if fold is None else fold[rows]
-        phi = predictor.features(block, np.empty((len(block), 0)))
-        first, second = (
-            predictor(block, np.full(len(block), arm), block_fold, phi) for arm in pair
-        )
-        effect[rows] = first - second
-    return effect
+FITS, ALL_ROWS = 4, 3
+"""Each part of the effect's model is fitted without each third of the rows. Its last fit, which
+predicts new rows, draws on all of them."""
+CATEGORY_ERRORS, CODE_ERRORS = 2.0, 4.0
+"""The standard errors by which levels must differ in their effects: those of a category, and those
+of a whole number that is not yet known to be a code. Most whole numbers are counts."""
 
 
 def centred_within(values: np.ndarray, folds: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -61,7 +48,10 @@ class PairRows:
         pseudo_outcome: Its mean at x, by `weights`, is the effect there.
         fold: One of `FOLDS`, for judging a ranking; `third` is one of three, for cross-fitting.
         outcome_effect: The outcome regression's held-out difference, centred in each of its folds.
+            It leaves out what differs by level of a category, which is fitted apart.
         modifiers: The learned kernel's terms whose size differs by action.
+        categories: The columns whose levels may have effects of their own, each with the standard
+            errors by which those must show.
     """
 
     rows: np.ndarray
@@ -76,6 +66,7 @@ class PairRows:
     groups: np.ndarray | None
     outcome_effect: np.ndarray
     modifiers: tuple[Term, ...] = ()
+    categories: dict[Level, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
@@ -100,8 +91,13 @@ class PairRows:
         rows = rows[np.argsort(log.uniforms[rows])[:most]]
         x = log.encoder(log.table.take(rows))
         fold = nuisances.data.folds.codes[rows]
-        effect = outcome.scale * outcome_effect(outcome.predictor, pair, x, fold)
+        outcomes = ArmOutcomes.of(nuisances, pair)
+        effect = outcomes.difference(x, fold)
+        shared = outcomes.with_shared_levels()
+        without_levels = effect if shared is outcomes else shared.difference(x, fold)
         features = outcome.predictor.features
+        categories = Categories.of(log.encoder, nuisances.data.sample_x[:SHAPE_ROWS])
+        known = [*categories.declared, *(part.term.level for part in outcome.codes.values())]
         return cls(
             rows=rows,
             x=x,
@@ -113,8 +109,10 @@ class PairRows:
             fold=log.folds(FOLDS)[rows],
             third=log.folds(3)[rows],
             groups=None if log.groups is None else np.unique_inverse(log.groups[rows])[1],
-            outcome_effect=centred_within(effect, fold, weights[rows]),
+            outcome_effect=centred_within(without_levels, fold, weights[rows]),
             modifiers=tuple(features.modifiers) if isinstance(features, LearnedFeatures) else (),
+            categories=dict.fromkeys(categories.possible, CODE_ERRORS)
+            | dict.fromkeys(known, CATEGORY_ERRORS),
         )
 
     def __getitem__(self, mask: np.ndarray) -> PairRows:
@@ -124,6 +122,11 @@ class PairRows:
     def centred(self, values: np.ndarray) -> np.ndarray:
         """The (n,) values less their weighted mean."""
         return values - self.weights @ values / (self.weights.sum() or 1.0)
+
+    def held_out(self, fits: np.ndarray) -> np.ndarray:
+        """From (n, `FITS`) predictions, each row's by the fit without its third, centred there."""
+        own = fits[np.arange(len(fits)), self.third]
+        return centred_within(own, self.third, self.weights)
 
     def precisions(self) -> np.ndarray:
         """The weights, scaled to sum to the number of independent rows that they are worth.

@@ -1,11 +1,11 @@
 """The one model of the effect given the context. Personal effects and learned rules both read it.
 
-    τ(x) = average + risk(x) + a · ridge(x) + b · (m(x, treatment) − m(x, control))
+    τ(x) = average + risk(x) + a · ridge(x) + b · (m(x, treatment) − m(x, control)) + levels(x)
 
 Each part is centred. A risk score comes first, where it predicts outcomes better than the outcome
-regression m alone. The ridge is the mean of three fits to what it leaves of the doubly robust
-pseudo-outcomes, each without a third of the rows. The shares a and b are those that best predict
-that out of fold.
+regression m alone. The ridge is fitted to what it leaves of the doubly robust pseudo-outcomes. The
+shares a and b are those that best predict that out of fold. Last, each level of a category gets its
+own departure, if the levels are shown to differ.
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ import numpy as np
 from cme.compute.blocks import map_blocks
 from cme.data.units import Units
 from cme.inference.scores import Scores
-from cme.learning.personal.contrast import FOLDS, PairRows, centred_within
+from cme.learning.personal.contrast import ALL_ROWS, FITS, FOLDS, PairRows
+from cme.learning.personal.levels import LevelDepartures
 from cme.learning.personal.ridge import FEWEST_ROWS, EffectRidge
 from cme.learning.personal.risk import RiskEffect
 from cme.nuisance.stacking import stack
@@ -30,16 +31,41 @@ MOST_RIDGES = 5  # with more pairs each has few rows, and the outcome regression
 
 
 @dataclass(frozen=True)
-class EffectModel:
-    """The effect's model for some pairs of actions.
+class PairModel:
+    """The parts of one pair's effect. It has no `ridge` if its rows are too few."""
 
-    Each pair has one of the `risks`, and up to three `ridges`. The two `shares` are the same for
-    all pairs. `z` is the z statistic of the held-out predictions' covariance with the
-    pseudo-outcomes.
+    risk: RiskEffect
+    ridge: EffectRidge | None
+    levels: tuple[LevelDepartures, ...] = ()
+
+    def by_ridge(self, x: np.ndarray) -> np.ndarray:
+        """(n, `FITS`), each up to a constant."""
+        return self.ridge.predict(x) if self.ridge else np.zeros((len(x), FITS))
+
+    def by_risk_and_levels(self, x: np.ndarray) -> np.ndarray:
+        """(n, `FITS`): the parts that have no share."""
+        return sum((part.predict(x) for part in self.levels), start=self.risk.predict(x))
+
+    def with_levels(self, pair: PairRows, residuals: np.ndarray) -> PairModel:
+        """With the departures of each category's levels, from what the other parts leave."""
+        levels = []
+        for category, least_errors in pair.categories.items() if len(pair.rows) else ():
+            residuals = pair.centred(residuals)
+            if found := LevelDepartures.fit(category, pair, residuals, least_errors=least_errors):
+                levels.append(found)
+                residuals = residuals - found.predict(pair.x)[:, ALL_ROWS]
+        return replace(self, levels=tuple(levels))
+
+
+@dataclass(frozen=True)
+class EffectModel:
+    """The effect's model for some `pairs` of actions.
+
+    The two `shares` are the same for all pairs. `z` is the z statistic of the held-out predictions'
+    covariance with the pseudo-outcomes.
     """
 
-    risks: list[RiskEffect]
-    ridges: list[list[EffectRidge]]
+    pairs: list[PairModel]
     shares: np.ndarray
     z: float
 
@@ -47,58 +73,45 @@ class EffectModel:
     def fit(
         cls,
         pairs: Sequence[PairRows],
-        seed: int,
         prior_shares: np.ndarray = PRIOR_SHARES,
         share_stds: np.ndarray = SHARE_STDS,
     ) -> EffectModel:
-        """Cross-fits each pair's ridges on thirds of its rows, and then fits the two shares."""
+        """Fits each pair's risk score and ridge, then the two shares, and then the levels."""
         has_ridges = len(pairs) <= MOST_RIDGES
-        risks, ridges, tables, rests = [], [], [], []
+        models, rests, by_ridges, by_risks = [], [], [], []
         for whole in pairs:
-            risk, pair, by_risk = RiskEffect.fit(whole) if has_ridges else RiskEffect.none(whole)
-            training = [pair.third != third for third in range(3 if has_ridges else 0)]
-            fitted = _fitted(pair, training, seed)
-            held_out = np.zeros(len(pair.rows))
-            for ridge, is_trained_on in zip(fitted, training, strict=True):
-                if ridge and not is_trained_on.all():
-                    held_out[~is_trained_on] = ridge.predict(pair.x[~is_trained_on])
-            by_ridge = centred_within(held_out, pair.third, pair.weights)
-            target = pair.centred(pair.pseudo_outcome)
-            tables.append(np.column_stack([by_ridge, pair.outcome_effect, target, by_risk]))
-            risks.append(risk)
-            rests.append(pair)
-            ridges.append([ridge for ridge in fitted if ridge])
+            risk, rest, by_risk = RiskEffect.fit(whole) if has_ridges else RiskEffect.none(whole)
+            ridge = EffectRidge.fit(rest, by_thirds=True) if has_ridges else None
+            models.append(PairModel(risk, ridge))
+            rests.append(rest)
+            by_ridges.append(models[-1].by_ridge(rest.x))
+            by_risks.append(by_risk)
 
-        table = np.vstack(tables)
-        precisions = np.concatenate([p.precisions() for p in rests])
-        members, target, by_risk = table[:, :2], table[:, 2], table[:, 3]
+        held_out = [rest.held_out(table) for rest, table in zip(rests, by_ridges, strict=True)]
+        by_outcomes = np.concatenate([rest.outcome_effect for rest in rests])
+        members = np.column_stack([np.concatenate(held_out), by_outcomes])
+        target = np.concatenate([rest.centred(rest.pseudo_outcome) for rest in rests])
+        precisions = np.concatenate([rest.precisions() for rest in rests])
         shares = prior_shares
-        if len(table) >= FEWEST_ROWS:
+        if len(target) >= FEWEST_ROWS:
             prior_stds = share_stds if has_ridges else np.ones(2)
             shares = _shares(members, target, precisions, prior=prior_shares, prior_stds=prior_stds)
-        products = (by_risk + members @ shares) * (by_risk + target)
-        agreement = Scores(precisions * products, Units.of_rows(len(table)))
-        z = float(agreement.mean / (agreement.sampling_error or 1.0)) if len(table) else 0.0
-        return cls(risks, ridges, shares, z)
 
-    def by_ridges(self, x: np.ndarray) -> np.ndarray:
-        """The mean of each pair's ridges at x, (n, pairs), each up to a constant."""
-        table = np.zeros((len(x), len(self.ridges)))
-        for column, of_pair in zip(table.T, self.ridges, strict=True):
-            column += sum(ridge.predict(x) / len(of_pair) for ridge in of_pair)
-        return table
+        by_levels = []
+        for number, (rest, by_ridge) in enumerate(zip(rests, by_ridges, strict=True)):
+            fitted = shares @ [by_ridge[:, ALL_ROWS], rest.outcome_effect]
+            models[number] = model = models[number].with_levels(rest, rest.pseudo_outcome - fitted)
+            parts = [rest.held_out(part.predict(rest.x)) for part in model.levels]
+            by_levels.append(sum(parts, start=np.zeros(len(fitted))))
 
-    def predict(self, x: np.ndarray, outcome_effects: np.ndarray) -> np.ndarray:
-        """τ(x) up to a constant, (n, pairs), given the outcome regression's (n, pairs)
-        differences."""
-        by_risk = np.column_stack([risk.predict(x) for risk in self.risks])
-        left = 1 - np.array([risk.share for risk in self.risks])
-        return (
-            by_risk + self.shares[0] * self.by_ridges(x) + self.shares[1] * left * outcome_effects
-        )
+        by_risk = np.concatenate(by_risks)
+        products = (by_risk + members @ shares + np.concatenate(by_levels)) * (by_risk + target)
+        agreement = Scores(precisions * products, Units.of_rows(len(target)))
+        z = float(agreement.mean / (agreement.sampling_error or 1.0)) if len(target) else 0.0
+        return cls(models, shares, z)
 
 
-def forward_ridges(pair: PairRows, seed: int) -> dict[int, EffectRidge | None]:
+def forward_ridges(pair: PairRows) -> dict[int, EffectRidge | None]:
     """For each fold but the first, a ridge of the folds before it, for judging on that fold.
 
     Under cross-fitting each fold would predict every other, so a pattern of chance that two of them
@@ -108,11 +121,10 @@ def forward_ridges(pair: PairRows, seed: int) -> dict[int, EffectRidge | None]:
     """
     folds = range(1, FOLDS)
     pair = replace(pair, modifiers=())
-    return dict(zip(folds, _fitted(pair, [pair.fold < f for f in folds], seed), strict=True))
-
-
-def _fitted(pair: PairRows, masks: list[np.ndarray], seed: int) -> list[EffectRidge | None]:
-    return list(map_blocks(lambda mask: EffectRidge.fit(pair[mask], seed), masks))
+    ridges = map_blocks(
+        lambda fold: EffectRidge.fit(pair[pair.fold < fold], by_thirds=False), folds
+    )
+    return dict(zip(folds, ridges, strict=True))
 
 
 def _shares(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from cme.features.terms import Level, Values
+from cme.learning.personal.levels import LevelDepartures
 from cme.nuisance.holes import Holes
 from cme.nuisance.nuisances import Nuisances
 
@@ -21,7 +23,8 @@ class PairSupport:
     """Where the log shows both `arms`. It holds no logged row, and travels to Dask workers.
 
     A supported row lies from `lowest` to `highest` in every feature, and in none of the `holes`.
-    The `rankers` also score each arm there above its entry in `floors`, (rankers, arms).
+    The `rankers` also score each arm there above its entry in `floors`, (rankers, arms). In a
+    column whose levels have effects of their own, it has one of the logged `levels`.
     """
 
     lowest: np.ndarray
@@ -30,9 +33,12 @@ class PairSupport:
     rankers: Callable[[np.ndarray, np.ndarray], np.ndarray]
     arms: list[int]
     floors: np.ndarray
+    levels: dict[Level, np.ndarray]
 
     @classmethod
-    def of(cls, nuisances: Nuisances, pair: tuple[int, int]) -> PairSupport:
+    def of(
+        cls, nuisances: Nuisances, pair: tuple[int, int], departures: Sequence[LevelDepartures]
+    ) -> PairSupport:
         support, log, x = nuisances.support, nuisances.log, nuisances.data.sample_x
         low = x.min(axis=0)
         high = x.max(axis=0)
@@ -44,25 +50,23 @@ class PairSupport:
             [_floor(scores[:, arm], taken[arm], support.clustering) for arm in pair]
             for scores in support.expected
         ]
-        holes = [
-            support.holes(arm)
-            if usable.all()
-            else Holes.fit(support.x, taken[arm], support.seed, support.clustering)
-            for arm in pair
-        ]
+        codes = {part.term.level: part.levels for part in nuisances.outcome.codes.values()}
         return cls(
             lowest=low - margin,
             highest=high + margin,
-            holes=holes,
+            holes=[support.holes(arm, among=usable) for arm in pair],
             rankers=support.rankers,
             arms=list(pair),
             floors=np.array(floors),
+            levels=codes | {part.category: part.keys for part in departures},
         )
 
     def covers(self, x: np.ndarray) -> np.ndarray:
         """Which of the encoded contexts x are supported, (n,)."""
         covered = np.all((x >= self.lowest) & (x <= self.highest), axis=1)
         x = np.clip(x, self.lowest, self.highest)  # trees refuse what float32 cannot hold
+        for category, keys in self.levels.items():
+            covered &= np.isin(Values(x)[category], keys)
         if np.isfinite(self.floors).any():
             scores = self.rankers(x, np.zeros(len(x), dtype=int))[:, :, self.arms]
             covered &= np.all(scores > self.floors[:, None], axis=(0, 2))

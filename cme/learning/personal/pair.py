@@ -23,9 +23,10 @@ from cme.data.units import Units
 from cme.errors import Argument, InputError
 from cme.findings import Finding
 from cme.inference.scores import Scores
-from cme.learning.personal.contrast import BLOCK_ROWS, FOLDS, PairRows
+from cme.learning.personal.contrast import FOLDS, PairRows
 from cme.learning.personal.function import EffectFunction
 from cme.learning.personal.model import EffectModel, forward_ridges
+from cme.learning.personal.outcomes import BLOCK_ROWS, ArmOutcomes
 from cme.learning.personal.overlap import PairSupport
 from cme.learning.personal.qini import Qini
 from cme.learning.personal.ridge import EffectRidge
@@ -76,7 +77,7 @@ def _held_out(
     for fold, rows in groups_of(columns["fold"]):
         if fold in ridges:
             ridge = ridges[fold]
-            values[rows] = ridge.predict(x[rows]) if ridge else 0.0
+            values[rows] = ridge.predict(x[rows])[:, -1] if ridge else 0.0
     return PerRow([values])
 
 
@@ -114,7 +115,7 @@ class PersonalEffects:
         the rows where they do.
         """
         nuisances, contrast, average = self.nuisances, self.contrast, self.average
-        model = EffectModel.fit([contrast], nuisances.settings.seed)
+        model = EffectModel.fit([contrast])
         assert average.by_row is not None and average.by_row.units.weights is not None
         x, weights = nuisances.data.sample_x, average.by_row.units.weights[nuisances.log.sample]
         if not (average.diagnostics.reliable and weights.any()) and len(contrast.rows) > 1:
@@ -123,12 +124,17 @@ class PersonalEffects:
             scores = Scores.of(contrast.pseudo_outcome, units)
             average = Estimate.of(scores, average.diagnostics)
         return EffectFunction.around(
-            average, x=x, weights=weights, model=model, outcome=nuisances.outcome, pair=self.pair
+            average,
+            x=x,
+            weights=weights,
+            model=model,
+            outcomes=ArmOutcomes.of(nuisances, self.pair).with_shared_levels(),
+            bounds=nuisances.outcome.bounds,
         )
 
     @cached_property
     def support(self) -> PairSupport:
-        return PairSupport.of(self.nuisances, self.pair)
+        return PairSupport.of(self.nuisances, self.pair, self.function.model.pairs[0].levels)
 
     @cached_property
     def fold(self) -> np.ndarray:
@@ -144,9 +150,7 @@ class PersonalEffects:
             raise InputError(
                 Argument("X"), " has no column that varies, so nothing tells people apart."
             )
-        step = partial(
-            _held_out, log.encoder, forward_ridges(self.contrast, self.nuisances.settings.seed)
-        )
+        step = partial(_held_out, log.encoder, forward_ridges(self.contrast))
         return log.table.source.run(step, {"fold": self.fold}, BLOCK_ROWS, None).joined()
 
     @cached_property

@@ -1,166 +1,144 @@
-"""A kernel ridge on the effect, whose penalties are set by the marginal likelihood.
+"""A Bayesian ridge on the effect, whose penalties are set by the marginal likelihood.
 
 Each line, curve and product of two columns has a variance of its own, so the few that matter stand
 out. So has each term that the learned kernel found to change the effect, and each box that a tree
-finds. A Gaussian kernel, stretched along the columns that a first fit found, adds the rest.
+finds.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, combinations
 
 import numpy as np
 
-from cme.compute.blocks import InMemory, one_blas_thread, row_slices
-from cme.compute.design import Design, together
-from cme.compute.marginal import MarginalLikelihood
-from cme.compute.products import Featurizer
-from cme.features.adaptive import GaussianFeatures
-from cme.features.terms import Term, Values
+from cme.compute.blocks import one_blas_thread, row_slices
+from cme.compute.marginal import TINY, MarginalLikelihood
+from cme.features.terms import Bumps, Covariate, Line, Term, Values
 from cme.learning.personal.boxes import find_boxes
-from cme.learning.personal.contrast import BLOCK_ROWS, PairRows
+from cme.learning.personal.contrast import PairRows
 
-KINDS = range(5)  # of terms: lines, curves, products, found terms, and the Gaussian kernel
-KNOTS, KNOT_GAP = np.linspace(-2, 2, 6), 0.8  # coarser than the outcome's: effects are fainter
+LINES, CURVES, PRODUCTS, FOUND = range(4)  # the kinds of terms
+KNOTS, REACH = 6, 2.0  # of a curve, over ± so many standard deviations
 MOST_CURVES = 20  # columns that get a curve
 MULTIPLIED = 10  # columns whose products in pairs are features
-RANK = 80  # of the Gaussian kernel
-LEAST_RELEVANCE = 0.03  # of the mean, so that a column that acts only with another is still seen
-PRIOR_SIZES = np.array([1.0, 1.0, 0.1, 100.0, 1.0])
+PRIOR_SIZES = np.array([2.0, 2.0, 0.1, 100.0])
 """Of each kind, in units of the average effect's sampling variance, which is the least that a log
 can tell from none. Among so many products some fit by chance; a found term has passed a test."""
-FIRST_LOGS = np.array([1.0, 1.0, 6.0, 1.0, 1.0])  # from their prior, a real product would be missed
+FIRST_LOGS = np.array([1.0, 1.0, 6.0, 1.0])  # from their prior, a real product would be missed
 FEWEST_ROWS = 10  # with fewer there is no noise to measure a difference against
-SHAPE_ROWS = 2_000  # enough to see which columns are continuous, and how much each term varies
+SHAPE_ROWS = 2_000  # enough to see which columns are continuous
+BLOCK_ROWS = 2_048  # whose features stay in a core's cache
 
 
-@dataclass(frozen=True)
-class EffectFeatures:
-    """A constant, and for the columns `used`: lines, curves of those that are `curved`, and
-    products of the first few in pairs. Then the `found` terms, and the Gaussian kernel."""
+class ClippedLine(Line):
+    """A column within ± `REACH`, so that no far value rules a product."""
 
-    used: np.ndarray
-    curved: np.ndarray
-    found: tuple[Term, ...] = ()
-    smooth: GaussianFeatures | None = None
+    def __call__(self, values: Values) -> np.ndarray:
+        return np.clip(super().__call__(values), -REACH, REACH)
 
-    @property
-    def pairs(self) -> tuple[np.ndarray, ...]:
-        return np.triu_indices(min(len(self.used), MULTIPLIED), 1)
 
-    @cached_property
-    def _sizes_by_kind(self) -> list[list[int]]:
-        return [
-            [1] * len(self.used),
-            [len(KNOTS)] * len(self.curved),
-            [1] * len(self.pairs[0]),
-            [term.width for term in self.found],
-            [self.smooth.basis.rank] if self.smooth else [],
-        ]
+def _terms(pair: PairRows) -> dict[Term, int]:
+    """The terms to fit on these rows, each with its kind."""
+    if len(pair.rows) < FEWEST_ROWS or not len(used := pair.leading_features()):
+        return {}
+    columns = [Covariate(j) for j in used.tolist()]
+    curved = [c for c in columns if len(np.unique(pair.x[:SHAPE_ROWS, c.index])) > KNOTS]
+    curves = [Bumps(column, low=-REACH, high=REACH, width=KNOTS) for column in curved[:MOST_CURVES]]
+    products = combinations(map(ClippedLine, columns[:MULTIPLIED]), 2)
+    return (
+        {Term.of(Line(column)): LINES for column in columns}
+        | {Term.of(curve): CURVES for curve in curves}
+        | {Term.of(*factors): PRODUCTS for factors in products}
+        | dict.fromkeys([*pair.modifiers, *find_boxes(pair, used)], FOUND)
+    )
 
-    @property
-    def sizes(self) -> np.ndarray:
-        """How many features each term has."""
-        return np.concatenate(self._sizes_by_kind).astype(int)
 
-    @property
-    def kinds(self) -> np.ndarray:
-        """Each term's kind, one of `KINDS`."""
-        return np.repeat(KINDS, list(map(len, self._sizes_by_kind)))
+def _features(terms: list[Term], x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """Some rows of x at a time, with their (features, rows)."""
+    for rows in row_slices(len(x), BLOCK_ROWS):
+        values = Values(x[rows])
+        yield rows, np.concatenate([term(values) for term in terms])
 
-    @property
-    def width(self) -> int:
-        return 1 + int(self.sizes.sum())
 
-    @property
-    def columns(self) -> list[set[int]]:
-        """The columns of x that each term but the kernel reads."""
-        used = self.used.tolist()
-        pairs = zip(*self.pairs, strict=True)
-        return [
-            *({j} for j in used),
-            *({used[j]} for j in self.curved),
-            *({used[i], used[j]} for i, j in pairs),
-            *(set(term.columns) for term in self.found),
-        ]
-
-    def __call__(self, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
-        values, x = Values(x), x[:, self.used]
-        curves = np.exp(-0.5 * ((x[:, self.curved, None] - KNOTS) / KNOT_GAP) ** 2)
-        left, right = (np.clip(x[:, each], KNOTS[0], KNOTS[-1]) for each in self.pairs)
-        parts = [np.ones((len(x), 1)), x, curves.reshape(len(x), -1), left * right]
-        parts += [term(values).T for term in self.found]
-        return np.hstack([*parts, self.smooth(x)] if self.smooth else parts)
+def _moments(terms: list[Term], pair: PairRows) -> np.ndarray:
+    """For each third of the rows, Σ w v vᵀ. A row has the precision w, and v holds 1, its features
+    and its pseudo-outcome."""
+    roots, z = np.sqrt(pair.precisions()), pair.centred(pair.pseudo_outcome)
+    width = 2 + sum(term.width for term in terms)
+    moments = np.zeros((3, width, width))
+    for third, sums in enumerate(moments):
+        own = np.flatnonzero(pair.third == third)
+        for rows, phi in _features(terms, pair.x[own]):
+            v = np.vstack([np.ones(phi.shape[1]), phi, z[own[rows]]])
+            v *= roots[own[rows]]
+            sums += v @ v.T
+    return moments
 
 
 @dataclass(frozen=True)
 class EffectRidge:
-    """The posterior of the effect, up to a constant: `covariance` is that of `coefficients`."""
+    """Some fits of the effect, each up to a constant, as weights on the features of some `terms`.
 
-    features: EffectFeatures
+    `coefficients` is (fits + 1, features): each fit's posterior mean, and then the mean of those.
+    `covariance` is the mean of their posterior covariances.
+    """
+
+    terms: list[Term]
     coefficients: np.ndarray
     covariance: np.ndarray
 
     @classmethod
     @one_blas_thread()
-    def fit(cls, pair: PairRows, seed: int) -> EffectRidge | None:
-        """Fits without the Gaussian kernel, and then with it.
+    def fit(cls, pair: PairRows, *, by_thirds: bool) -> EffectRidge | None:
+        """One fit to all the rows, or `by_thirds` one without each third of them.
 
-        None, if the rows show nothing to fit.
+        Each fit chooses its own terms and variances, so that it can be judged on the rows that it
+        left out. They share one pass over the rows. None, if the rows show nothing to fit.
         """
-        if len(pair.rows) < FEWEST_ROWS or not len(used := pair.leading_features()):
+        trained_on = ~np.eye(3, dtype=bool) if by_thirds else np.ones((1, 3), dtype=bool)
+        chosen = [_terms(pair[thirds[pair.third]]) for thirds in trained_on]
+        if not all(chosen):
             return None
-        head = pair.x[:SHAPE_ROWS]
-        distinct = np.array([len(np.unique(head[:, j])) for j in used])
-        curved = np.flatnonzero(distinct > len(KNOTS))[:MOST_CURVES]
-        features = EffectFeatures(used, curved, found=(*pair.modifiers, *find_boxes(pair, used)))
+        terms = list(dict.fromkeys(chain(*chosen)))
+        widths = np.array([term.width for term in terms])
+        moments = _moments(terms, pair)
 
-        # A column is as relevant to the Gaussian kernel as its terms' fit varies.
-        first = cls._posterior(pair, features)
-        starts = np.cumsum(features.sizes) - features.sizes
-        parts = np.add.reduceat(features(head)[:, 1:] * first.coefficients, starts, axis=1)
-        reads = np.array([[j in columns for j in used] for columns in features.columns])
-        sizes = (parts @ reads).std(axis=0)
-        relevance = sizes / (sizes.mean() or 1.0) + LEAST_RELEVANCE
-        smooth = GaussianFeatures.fit(head[:, used], relevance, RANK, np.random.default_rng(seed))
-        return cls._posterior(pair, replace(features, smooth=smooth))
-
-    @classmethod
-    def _posterior(cls, pair: PairRows, features: EffectFeatures) -> EffectRidge:
-        """The Bayesian ridge of the centred pseudo-outcomes on the centred features."""
-        weights = pair.precisions()
-        z = pair.centred(pair.pseudo_outcome)
-        design = Design(InMemory(pair.x), Featurizer(features), keep=False)
-        gram = design.gram(weights)
-        cross = design.cross((weights * z)[:, None])
-        together("Fitting personal effects", gram, cross)
-        whole = gram.value
-        posterior = MarginalLikelihood(
-            gram=(whole - np.outer(whole[0], whole[0]) / whole[0, 0])[1:, 1:],
-            cross=cross.value[1:, 0],
-            square=weights @ z**2,
-            n_rows=whole[0, 0],
-            sizes=features.sizes,
-            kinds=features.kinds,
-            prior_sizes=PRIOR_SIZES,
-        ).maximise(first_logs=FIRST_LOGS)
-        return cls(features, posterior.coefficients, posterior.covariance)
+        coefficients = np.zeros((len(chosen), widths.sum()))
+        covariance = np.zeros((widths.sum(), widths.sum()))
+        for of_fit, thirds, kinds in zip(coefficients, trained_on, chosen, strict=True):
+            is_own = np.array([term in kinds for term in terms])
+            own = np.flatnonzero(np.repeat(is_own, widths))
+            sums = moments[thirds].sum(axis=0)
+            centred = sums[1:, 1:] - np.outer(sums[0, 1:], sums[0, 1:]) / sums[0, 0]
+            posterior = MarginalLikelihood(
+                gram=centred[np.ix_(own, own)],
+                cross=centred[own, -1],
+                square=max(centred[-1, -1], TINY * sums[-1, -1]),
+                n_rows=sums[0, 0],
+                sizes=widths[is_own],
+                kinds=np.array([kinds[term] for term in terms if term in kinds]),
+                prior_sizes=PRIOR_SIZES,
+            ).maximise(first_logs=FIRST_LOGS)
+            of_fit[own] = posterior.coefficients
+            covariance[np.ix_(own, own)] += posterior.covariance / len(chosen)
+        return cls(terms, np.vstack([coefficients, coefficients.mean(axis=0)]), covariance)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """The posterior mean of the effect at x, (n,), up to a constant."""
-        blocks = row_slices(len(x), BLOCK_ROWS)
-        return np.concatenate(
-            [self.features(x[rows])[:, 1:] @ self.coefficients for rows in blocks]
-        )
+        """The posterior mean of the effect at x, (n, fits + 1), each up to a constant."""
+        return np.hstack([self.coefficients @ phi for _, phi in _features(self.terms, x)]).T
 
     def mean_features(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        blocks = row_slices(len(x), BLOCK_ROWS)
-        sums = np.sum([weights[rows] @ self.features(x[rows]) for rows in blocks], axis=0)
+        sums = np.sum([phi @ weights[rows] for rows, phi in _features(self.terms, x)], axis=0)
         return sums / weights.sum()
 
-    def variance(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """The posterior variance of τ(x) less the mean effect at the mean features `centre`,
-        (n,)."""
-        gaps = (self.features(x) - centre)[:, 1:]
-        return np.maximum(np.vecdot(gaps @ self.covariance, gaps), 0)
+    def departures(self, x: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        """(n, 2): the posterior mean and variance of τ(x) less the mean effect, whose mean features
+        are `centre`."""
+        found = np.empty((len(x), 2))
+        for rows, phi in _features(self.terms, x):
+            phi -= centre[:, None]
+            found[rows, 0] = self.coefficients[-1] @ phi
+            found[rows, 1] = np.maximum(np.einsum("ij,ij->j", self.covariance @ phi, phi), 0)
+        return found

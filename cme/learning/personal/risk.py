@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from cme.compute.marginal import MarginalLikelihood
-from cme.learning.personal.contrast import PairRows, centred_within
+from cme.learning.personal.contrast import ALL_ROWS, FITS, PairRows, centred_within
 from cme.nuisance.stacking import stack
 
 DEGREE = 4  # of both curves
@@ -116,30 +116,32 @@ class RiskEffect:
         if not len(columns) or min(map(len, training)) < FEWEST_ROWS:
             return cls.none(pair)
         x, scores = pair.x[:, columns].astype(float), []
-        residuals, effects = np.zeros((2, len(x)))
+        residuals, effects = pair.residuals.copy(), np.zeros(len(x))
         for third, rows in enumerate(training):
             scores.append(score := RiskScore.fit(x[rows], arm[rows], pair.y[rows]))
             held = pair.third == third
             residuals[held] = pair.y[held] - score.outcome(x[held], arm[held])
             effects[held] = score.effect(x[held])
-        step = (pair.residuals - residuals)[:, None]
-        share = min(float(stack(step, pair.residuals, pair.weights)[0][0]), 1.0)
-        mixed = (1 - share) * pair.residuals + share * residuals
-        if pair.weights @ mixed**2 >= (1 - WORTHWHILE) * (pair.weights @ pair.residuals**2):
-            return cls.none(pair)
+
+            # Most logs have no use for a risk score, and the first third already shows that.
+            step = (pair.residuals - residuals)[:, None]
+            share = min(float(stack(step, pair.residuals, pair.weights)[0][0]), 1.0)
+            mixed = (1 - share) * pair.residuals + share * residuals
+            least = WORTHWHILE * ((third + 1) / 3) ** 2
+            if pair.weights @ mixed**2 >= (1 - least) * (pair.weights @ pair.residuals**2):
+                return cls.none(pair)
         left = (1 - share) * pair.pseudo_outcome + share * residuals / pair.u
         rest = replace(pair, pseudo_outcome=left, outcome_effect=(1 - share) * pair.outcome_effect)
         held_out = share * centred_within(effects, pair.third, pair.weights)
         return cls(tuple(scores), columns, share), rest, held_out
 
-    def _each(self, x: np.ndarray) -> np.ndarray:
-        """(scores, n), or one row of zeros."""
-        each = [self.share * score.effect(x[:, self.columns]) for score in self.scores]
-        return np.array(each or [np.zeros(len(x))])
-
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return self._each(x).mean(axis=0)
+        """(n, `FITS`): by each score, and then their mean."""
+        if not self.scores:
+            return np.zeros((len(x), FITS))
+        each = [self.share * score.effect(x[:, self.columns]) for score in self.scores]
+        return np.column_stack([*each, np.mean(each, axis=0)])
 
     def variance(self, x: np.ndarray) -> np.ndarray:
         """By the jackknife over the thirds."""
-        return (len(self.scores) - 1) * self._each(x).var(axis=0)
+        return 2 * self.predict(x)[:, :ALL_ROWS].var(axis=1)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from cme.data.columns import Label
+from cme.data.disclosure import FEWEST_ROWS
 from cme.data.encoder import Encoder
 from cme.data.kinds import CategoryColumn, NumberColumn, as_floats
 from cme.data.notation import Notation
@@ -34,12 +35,14 @@ class ContextColumns:
         ranges: For each number that varies, the least and the greatest value that the log supports.
         notations: How the log wrote each column.
         logged: If only some of the log's columns are read, all their names, to place an array's.
+        codes: For each number whose values act as codes, those that 10 rows or more hold.
     """
 
     encoder: Encoder
     ranges: dict[Label, tuple[float, float]]
     notations: dict[Label, Notation]
     logged: tuple[Label, ...]
+    codes: dict[Label, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def fit(
@@ -61,6 +64,15 @@ class ContextColumns:
         ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
         return cls(Encoder(columns), ranges, notations, logged=())
 
+    def with_codes(self, names: Iterable[Label], frame: pd.DataFrame) -> ContextColumns:
+        """The same columns, of which these numbers are codes. `frame` holds the logged rows."""
+        codes = {}
+        for name in names:
+            values = as_floats(self.notations[name].read(frame[name]), self.kinds[name])
+            values, counts = np.unique_counts(values[~np.isnan(values)])
+            codes[name] = values[counts >= FEWEST_ROWS]
+        return replace(self, codes=codes)
+
     def only(self, names: Container[Label]) -> ContextColumns:
         """These columns alone. Of the others, only the names are kept."""
         return ContextColumns(
@@ -70,6 +82,7 @@ class ContextColumns:
                 name: notation for name, notation in self.notations.items() if name in names
             },
             logged=tuple(self.kinds),
+            codes={name: values for name, values in self.codes.items() if name in names},
         )
 
     def written_as(self, notations: Mapping[Label, Notation]) -> ContextColumns:
@@ -161,6 +174,9 @@ class ContextColumns:
         for name, (low, high) in self.ranges.items():
             values = as_floats(frame[name], kinds[name])
             found[name] = found[name] | (values < low) | (values > high)
+        for name, codes in self.codes.items():
+            values = as_floats(frame[name], kinds[name])
+            found[name] = found[name] | ~(np.isin(values, codes) | np.isnan(values))
         return found
 
     def outside(self, frame: pd.DataFrame) -> np.ndarray:

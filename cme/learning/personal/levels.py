@@ -1,0 +1,76 @@
+"""Effects that differ between the levels of a category, or between numeric codes.
+
+A level's departure b is a random effect. If its rows' residuals r have the precisions w, then
+
+    E[b] = Σ w r / (Σ w + k),    Var[b] = s² k / (Σ w + k)
+
+where s² is the departures' variance, and k the noise's over that. A new level has Σ w = 0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cme.features.levels import LevelSums
+from cme.features.terms import Level, Values, level_numbers
+from cme.learning.personal.contrast import PairRows
+
+
+@dataclass(frozen=True, eq=False)
+class LevelDepartures:
+    """The posterior of each level's departure. `means` is (levels + 1, `FITS`), and `variances` is
+    (levels + 1,). The last row of each serves a level that is not among the sorted `keys`."""
+
+    category: Level
+    keys: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, category: Level, pair: PairRows, residuals: np.ndarray, *, least_errors: float
+    ) -> LevelDepartures | None:
+        """The departures that the rows' centred `residuals` show, or None if their variance is not
+        `least_errors` standard errors above 0."""
+        keys, codes = np.unique(Values(pair.x)[category], return_inverse=True)
+
+        # A group's rows share their noise, so those of one level count as one unit.
+        groups = np.arange(len(codes)) if pair.groups is None else pair.groups
+        units = np.unique_all(groups * len(keys) + codes)
+        sizes = np.bincount(units.inverse_indices, pair.weights)
+        means = np.bincount(units.inverse_indices, pair.weights * residuals) / sizes
+        codes, thirds = codes[units.indices], pair.third[units.indices]
+        precisions = sizes * sizes.sum() / (sizes @ sizes)
+
+        roots = np.sqrt(precisions)
+        sums = LevelSums.of(codes, carrier=roots, residuals=roots * means, n_levels=len(keys) + 1)
+        penalty = sums.penalty
+        if not (sums.errors > least_errors and np.isfinite(penalty)):
+            return None
+        variance = sums.squares.sum() / sums.sizes.sum() / (1 + penalty)
+
+        def by_level(values: np.ndarray) -> np.ndarray:
+            """(levels + 1, `FITS`): the units' values, summed over each fit's rows."""
+            by_third = np.zeros((3, len(keys) + 1))
+            np.add.at(by_third, (thirds, codes), values)
+            total = by_third.sum(axis=0)
+            return np.column_stack([*(total - by_third), total])
+
+        return cls(
+            category,
+            keys,
+            means=by_level(precisions * means) / (by_level(precisions) + penalty),
+            variances=variance * penalty / (sums.sizes + penalty),
+        )
+
+    def _places(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(level_numbers(self.keys, Values(x)[self.category]))
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """(n, `FITS`)."""
+        return self.means[self._places(x)]
+
+    def variance(self, x: np.ndarray) -> np.ndarray:
+        return self.variances[self._places(x)]

@@ -82,6 +82,7 @@ class DecisionLog:
 
     def cost_table(self, costs: Costs, given: TableLike) -> np.ndarray:
         """The rows' costs as `Costs.table` gives them, from any table of the user's own."""
+        self.whole.check_index(cost=given)
         people = self.whole.people
         table = costs.table(given, people.n_cells if people else self.whole.n_rows)
         return table[self.positions] if costs.by_row else costs.table(None, len(self.rows))
@@ -90,4 +91,4 @@ class DecisionLog:
         """Each row's item, if the actions are items that have costs."""
         if not (isinstance(self.encodings[0].space, Slate) and costs.any):
             return None
-        return np.asarray(to_pandas(self.whole.aligned(self.given.action)))[self.rows]
+        return np.asarray(to_pandas(self.whole.aligned(self.given.action, "action")))[self.rows]

@@ -9,7 +9,7 @@ import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.compute.products import Block, Featurizer, Split
-from cme.data.kinds import INDICATED_LEVELS
+from cme.data.categories import INDICATED_LEVELS
 from cme.nuisance.levels import LevelEffects
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor

@@ -7,10 +7,9 @@ import typer
 
 from evaluation.cli import options
 from evaluation.cli.instruments import HiddenConfounderFlags
-from evaluation.cli.messages import FLAGS
 from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.over_time import PanelFlags, SurvivalFlags
-from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.pipeline import Command, CommandResult, Findings
 from evaluation.cli.roles import ReadAs, Role, Roles
 from evaluation.cli.scorecards import ScorecardFlags
 from evaluation.tables import ReadOptions
@@ -48,13 +47,13 @@ class EffectCommand(Command):
         ),
     ] = None
     estimand: Annotated[
-        str,
+        str | None,
         flag(
             "NAME",
             "Whom to average over: ate (everyone, the default), att (the treated), atc (the "
             "controls) or overlap (those who could have had either).",
         ),
-    ] = "ate"
+    ] = None
     propensity: options.Propensity = None
     groups: options.Groups = None
     groups_before: options.GroupsBefore = None
@@ -85,6 +84,10 @@ class EffectCommand(Command):
     fitting: FitFlags
     reading: ReadOptions
 
+    @property
+    def _estimand(self) -> str:
+        return "ate" if self.estimand is None else self.estimand
+
     def check_flags(self) -> None:
         options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
         designs = [flags for flags in (self.survival, self.panel, self.hidden) if flags.given]
@@ -97,33 +100,37 @@ class EffectCommand(Command):
                 "--event and --unit have no --anytime intervals. Run it once, without."
             )
         if self.hidden.given:
-            unused = [*_ADJUSTED_ONLY, "estimand", "randomized", "time"]
+            unused = [*_ADJUSTED_ONLY, "randomized", "time"]
+            if self._estimand != "ate":
+                unused.append("estimand")
             self.hidden.check(unused=options.given_flags(self, unused))
             return
         if self.panel.given:
             self.panel.check(self.time)
             unused = [*_ADJUSTED_ONLY, "randomized", "control", "by", "ignore_date"]
             self._refuse(unused, beside="--unit")
-            if self.estimand not in ("ate", "att") or "ate" in FLAGS.get({}).get("--estimand", []):
+            if self.estimand not in (None, "att"):
                 raise ValueError("A panel gives the effect on the treated alone. Drop --estimand.")
             return
         if self.survival.given:
             self.survival.check()
             unused = [*_ADJUSTED_ONLY, "missing_outcome", "time"]
             self._refuse(unused, beside="--event")
-        options.check_choice("--estimand", self.estimand, ["ate", "att", "atc", "overlap"])
+        options.check_choice("--estimand", self._estimand, ["ate", "att", "atc", "overlap"])
         options.require_context(split(*self.context or []), randomized=self.randomized)
         _parse_quantiles(self.quantiles or "")
 
     def _refuse(self, names: list[str], *, beside: str) -> None:
         """Refuse the flags of these names, which mean nothing `beside` another."""
-        if unused := options.given_flags(self, names):
-            raise ValueError(f"{unused[0]} does not go with {beside}. Drop it.")
+        options.refuse_unused(options.given_flags(self, names), beside=beside)
 
     def roles(self) -> Roles:
         is_adjusted = not (self.survival.given or self.panel.given or self.hidden.given)
-        may_be_amount = self.hidden.given
-        read_as: ReadAs = "any" if may_be_amount else "number" if self.panel.given else "label"
+        read_as: ReadAs = "label"
+        if self.hidden.given:  # it may be an amount
+            read_as = "any"
+        elif self.panel.given:  # it is yes or no
+            read_as = "number"
         return Roles(
             context=split(*self.context or []),
             action=Role.single("--treatment", self.treatment, read_as),
@@ -150,24 +157,39 @@ class EffectCommand(Command):
         )
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
+        from evaluation.cli.subgroups import subgroups
+
+        facts = log.columns.facts(self.path, seed=self.fitting.seed)
         if log.roles.metrics:
-            return self._scorecard(log)
+            title = f"The effect of {self.treatment} on {len(log.roles.metrics)} outcomes"
+            return CommandResult.of(self._scorecard(log), title=title, facts=facts)
+
         self.scorecard.refuse_for_one_outcome()
+        title = f"The effect of {self.treatment} on {self.outcome}"
+        by = [subgroups(log.frame[name]) for name in self.by or []]
+        findings: Findings
         if self.survival.given:
-            return self._survival(log)
-        if self.panel.given:
-            return self._panel(log)
-        return self._two_stage(log) if self.hidden.given else self._adjusted(log)
+            _check_level_count(log.columns.action)
+            parameters = self._parameters(control=self.control, estimand=self._estimand)
+            findings = self.survival.findings(log, parameters=parameters, by=by)
+            title = f"The effect of {self.treatment} on the time to an event"
+            facts |= self.survival.facts()
+        elif self.panel.given:
+            findings = self.panel.findings(log, parameters=self._parameters())
+            facts |= self.panel.facts()
+        elif self.hidden.given:
+            parameters = self._parameters(control=self.control)
+            findings = self.hidden.findings(
+                log, parameters=parameters, missing_outcome=self.missing_outcome, by=by
+            )
+            facts |= self.hidden.facts()
+        else:
+            findings = self._adjusted(log, by=by)
+        return CommandResult.of(findings, title=title, facts=facts)
 
-    @property
-    def _title(self) -> str:
-        return f"The effect of {self.treatment} on {self.outcome}"
-
-    @property
-    def _parameters(self) -> dict[str, Any]:
-        """The parameters that `TreatmentEffect` and its like share."""
-        own = {"control": self.control, "greater_is_better": not self.minimize}
-        return own | self.fitting.parameters
+    def _parameters(self, **own: Any) -> dict[str, Any]:
+        """The parameters that every design's estimator has, and one's `own`."""
+        return self.fitting.parameters | {"greater_is_better": not self.minimize} | own
 
     def _fitted(self, log: "LoadedLog") -> "tuple[TreatmentEffect, LogColumns]":
         """The model that adjusts for the context, and the log with what its dates show."""
@@ -177,7 +199,10 @@ class EffectCommand(Command):
         columns = log.columns
         _check_level_count(columns.action)
         model = TreatmentEffect(
-            estimand=self.estimand, missing_outcome=self.missing_outcome, **self._parameters
+            estimand=self._estimand,
+            control=self.control,
+            missing_outcome=self.missing_outcome,
+            **self._parameters(),
         )
         model.fit(
             columns.context,
@@ -193,170 +218,32 @@ class EffectCommand(Command):
         )
         return model, with_date_checks(log, model.outcomes_)
 
-    def _scorecard(self, log: "LoadedLog") -> CommandResult:
+    def _scorecard(self, log: "LoadedLog") -> Findings:
         """The effect of each level on each of several outcomes."""
         from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
 
         self._refuse(["by", "quantiles"], beside="several outcomes")
-        arguments = self.scorecard.arguments(log.roles.metrics)
-        columns, arguments = without_sparse_outcomes(log.columns, arguments, by_arm=True)
+        request = self.scorecard.request(log.roles.metrics)
+        columns, request = without_sparse_outcomes(log.columns, request, by_arm=True)
         model, columns = self._fitted(replace(log, columns=columns))
-        findings = ScorecardFindings.of_levels(model, columns, arguments)
+        return ScorecardFindings.of_levels(model, columns, request)
 
-        def sections() -> list[Any]:
-            from evaluation.report.scorecard_sections import level_sections
-
-            return level_sections(findings, model)
-
-        return CommandResult(
-            summary=findings.summary(),
-            data=findings.to_dict() | {"control": model.control_, "estimand": self.estimand},
-            title=f"The effect of {self.treatment} on {len(log.roles.metrics)} outcomes",
-            sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed),
-        )
-
-    def _adjusted(self, log: "LoadedLog") -> CommandResult:
+    def _adjusted(self, log: "LoadedLog", *, by: "list[pd.Series]") -> Findings:
         """The effect of each level, where the context holds every confounder."""
-        from evaluation.cli.subgroups import subgroups
         from evaluation.report.effects import EffectFindings
 
-        by = [subgroups(log.frame[name]) for name in self.by or []]
         model, columns = self._fitted(log)
         for labels in by:
             model.check_assignment(labels)
         quantiles = self._quantile_levels(columns.outcome)
-        findings = EffectFindings.of(model, log=columns, quantiles=quantiles, by=by)
-
-        def sections() -> list[Any]:
-            from evaluation.report.one_step_sections import effect_sections
-
-            return effect_sections(findings)
-
-        return CommandResult(
-            summary=findings.summary(),
-            report_summary=findings.summary(with_details=False),
-            data=findings.to_dict(),
-            title=self._title,
-            sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed),
-        )
+        return EffectFindings.of(model, log=columns, quantiles=quantiles, by=by)
 
     def _quantile_levels(self, outcome: "pd.Series") -> list[float]:
         """By default there are none where most quantiles would be one and the same value."""
         if self.quantiles is not None:
             return _parse_quantiles(self.quantiles)
         shares = outcome.value_counts(normalize=True)
-        return QUANTILES if len(shares) > 2 and shares.max() < 0.9 else []
-
-    def _survival(self, log: "LoadedLog") -> CommandResult:
-        """The effect of each level on the time to an event."""
-        from cme import SurvivalEffect
-        from evaluation.cli.dates import with_survival_date_checks
-        from evaluation.cli.subgroups import subgroups
-        from evaluation.report.disclosure import refuse_rare_levels
-        from evaluation.report.survival import SurvivalFindings
-
-        columns = log.columns
-        _check_level_count(columns.action)
-        refuse_rare_levels("--treatment", columns.action[columns.informative])
-        model = SurvivalEffect(self.survival.horizon, estimand=self.estimand, **self._parameters)
-        model.fit(
-            columns.context,
-            columns.outcome,
-            event=log.frame[self.survival.event],
-            treatment=columns.action,
-            groups=columns.groups,
-            sample_weight=columns.weight,
-            randomized=self.randomized,
-        )
-        by = [subgroups(log.frame[name]) for name in self.by or []]
-        findings = SurvivalFindings.of(model, log=with_survival_date_checks(log, model), by=by)
-        own = {"Event": str(self.survival.event), "Horizon": f"{self.survival.horizon:g}"}
-        return CommandResult(
-            summary=findings.summary(),
-            report_summary=findings.summary(with_details=False),
-            data=findings.to_dict(),
-            title=self._title,
-            sections=findings.sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed) | own,
-        )
-
-    def _panel(self, log: "LoadedLog") -> CommandResult:
-        """The effect on the treated, by difference in differences."""
-        from cme import PanelEffect
-        from evaluation.report.panels import PanelFindings
-
-        columns, parameters = log.columns, self._parameters
-        del parameters["control"]
-        model = PanelEffect(controls=self.panel.controls or "not_yet", **parameters)
-        model.fit(
-            columns.context,
-            columns.outcome,
-            treatment=columns.action,
-            unit=log.frame[self.panel.unit],
-            time=log.frame[self.time],
-            groups=columns.groups,
-            sample_weight=columns.weight,
-        )
-        findings = PanelFindings.of(model, log=columns)
-        own = {"Unit": str(self.panel.unit), "Time": str(self.time)}
-        return CommandResult(
-            summary=findings.summary(),
-            report_summary=findings.summary(with_details=False),
-            data=findings.to_dict(),
-            title=self._title,
-            sections=findings.sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed) | own,
-        )
-
-    def _two_stage(self, log: "LoadedLog") -> CommandResult:
-        """The effect by an instrument or by proxies, beside the estimates that use neither."""
-        from cme import InstrumentalEffect, ProximalEffect
-        from evaluation.cli.dates import with_two_stage_date_checks
-        from evaluation.cli.subgroups import subgroups
-        from evaluation.report.disclosure import refuse_rare_levels
-        from evaluation.report.instruments import HiddenCauseFindings
-
-        columns = log.columns
-        identifying = {role: log.frame[names] for role, names in self.hidden.columns.items()}
-        model: InstrumentalEffect | ProximalEffect
-        if self.hidden.instrument:
-            model = InstrumentalEffect(missing_outcome=self.missing_outcome, **self._parameters)
-        else:
-            parameters = self._parameters
-            del parameters["outcome_model"]
-            model = ProximalEffect(missing_outcome=self.missing_outcome, **parameters)
-        model.fit(
-            columns.context,
-            columns.outcome,
-            treatment=columns.action,
-            groups=columns.groups,
-            sample_weight=columns.weight,
-            **identifying,
-        )
-        if model.treatments_ is not None:
-            refuse_rare_levels("--treatment", columns.action[columns.informative])
-        for _, instrument in identifying.get("instrument", {}).items():
-            if instrument.nunique() == 2:  # its own effect is given too
-                refuse_rare_levels("--instrument", instrument[columns.informative])
-        findings = HiddenCauseFindings.of(
-            model,
-            log=with_two_stage_date_checks(log, model, instrument=identifying.get("instrument")),
-            identifying=identifying,
-            covariates=log.covariates,
-            parameters=self._parameters,
-            doses=self.hidden.curve_doses(columns.action, is_amount=model.treatments_ is None),
-            shift=self.hidden.shift,
-            by=[subgroups(log.frame[name]) for name in self.by or []],
-        )
-        return CommandResult(
-            summary=findings.summary(),
-            data=findings.to_dict(),
-            title=self._title,
-            sections=findings.sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed) | self.hidden.facts(),
-        )
+        return QUANTILES if len(shares) > 2 and shares.max() < max(QUANTILES) else []
 
 
 def _check_level_count(treatment: "pd.Series") -> None:
@@ -370,11 +257,7 @@ def _check_level_count(treatment: "pd.Series") -> None:
 
 
 def _parse_quantiles(text: str) -> list[float]:
-    problem = f"--quantiles takes numbers between 0 and 1, such as 0.1,0.5,0.9, not {text!r}."
-    try:
-        levels = sorted({float(item) for item in split(text)})
-    except ValueError:
-        raise ValueError(problem) from None
+    levels = options.number_list("--quantiles", text, example="0.1,0.5,0.9")
     if not all(0 < level < 1 for level in levels):
-        raise ValueError(problem)
+        raise ValueError(f"--quantiles takes numbers between 0 and 1, not {text!r}.")
     return levels

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli.options import ModelFlags, check_choice, flag, given_flags
+from evaluation.cli.options import ModelFlags, OptionalFlags, check_choice, flag, given_flags
 from evaluation.cli.roles import Role
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpisodeFlags:
+class EpisodeFlags(OptionalFlags):
     """Which rows make an episode, and how its rewards add up to a return."""
 
     episode: Annotated[
@@ -35,10 +35,6 @@ class EpisodeFlags:
     discount: Annotated[
         float | None, flag("G", "Each later reward counts this much less; default 1.")
     ] = None
-
-    @property
-    def given(self) -> bool:
-        return bool(given_flags(self))
 
     @property
     def parameters(self) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """`cme evaluate`: the value of other policies, for single decisions or for whole episodes."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from evaluation.cli import options, vw
 from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import FitFlags, flag, split
-from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.pipeline import Command, CommandResult, Findings
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.scorecards import ScorecardFlags
 from evaluation.tables import ReadOptions
@@ -15,8 +14,8 @@ from evaluation.tables import ReadOptions
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.cli.policies import PolicyRequest
+    from evaluation.report.episodes import EpisodeColumns
     from evaluation.report.policies import NamedPolicy
-    from evaluation.report.scorecards import ScorecardFindings
 
 _ONE_STEP_ONLY = (
     "source",
@@ -140,9 +139,20 @@ class EvaluateCommand(Command):
     def analyse(self, log: "LoadedLog") -> CommandResult:
         if not log.roles.metrics:
             self.scorecard.refuse_for_one_outcome()
-        return self._returns(log) if self.episodes.given else self._values(log)
+        if self.episodes.given:
+            episodes = self.episodes.columns(log)
+            return CommandResult.of(
+                self._returns(log, episodes),
+                title=f"Returns of policies on {self.path.name}",
+                facts=episodes.facts(self.path, seed=self.fitting.seed),
+            )
+        return CommandResult.of(
+            self._values(log),
+            title=f"Policies evaluated on {self.path.name}",
+            facts=log.columns.facts(self.path, seed=self.fitting.seed),
+        )
 
-    def _values(self, log: "LoadedLog") -> CommandResult:
+    def _values(self, log: "LoadedLog") -> Findings:
         """Each policy's mean outcome, where each row is a decision of its own."""
         from cme import PolicyEvaluator
         from cme.actions import action_kind
@@ -152,9 +162,9 @@ class EvaluateCommand(Command):
         from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
 
         columns = log.columns
-        arguments = self.scorecard.arguments(log.roles.metrics)
+        request = self.scorecard.request(log.roles.metrics)
         if log.roles.metrics:
-            columns, arguments = without_sparse_outcomes(columns, arguments, by_arm=False)
+            columns, request = without_sparse_outcomes(columns, request, by_arm=False)
             log = replace(log, columns=columns)
         if self.source is not None:
             refuse_rare_levels("--source", log.frame[self.source][columns.informative])
@@ -181,45 +191,15 @@ class EvaluateCommand(Command):
         )
         columns = with_date_checks(log, evaluator.outcomes_)
         if log.roles.metrics:
-            cards = ScorecardFindings.of_policies(
-                evaluator, columns, arguments, policies=policies, baseline=baseline
+            return ScorecardFindings.of_policies(
+                evaluator, columns, request, policies=policies, baseline=baseline
             )
-            return self._scorecard(cards)
-        findings = PolicyFindings.of(
+        return PolicyFindings.of(
             evaluator,
             log=columns,
             policies=policies,
             baseline=baseline,
             as_curve=self._policies.is_empty and action_type == "continuous",
-        )
-
-        def sections() -> list[Any]:
-            from evaluation.report.one_step_sections import policy_sections
-
-            return policy_sections(findings, evaluator)
-
-        return CommandResult(
-            summary=findings.summary(),
-            data=findings.to_dict(),
-            title=f"Policies evaluated on {self.path.name}",
-            sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed),
-        )
-
-    def _scorecard(self, findings: "ScorecardFindings") -> CommandResult:
-        """The answer for several outcomes."""
-
-        def sections() -> list[Any]:
-            from evaluation.report.scorecard_sections import scorecard_sections
-
-            return scorecard_sections(findings)
-
-        return CommandResult(
-            summary=findings.summary(),
-            data=findings.to_dict(),
-            title=f"Policies evaluated on {self.path.name}",
-            sections=sections,
-            facts=findings.log.facts(self.path, seed=self.fitting.seed),
         )
 
     def _resolved(
@@ -242,14 +222,13 @@ class EvaluateCommand(Command):
             return self.randomized
         return True if self.source is None else log.frame[self.source].unique().tolist()
 
-    def _returns(self, log: "LoadedLog") -> CommandResult:
+    def _returns(self, log: "LoadedLog", columns: "EpisodeColumns") -> Findings:
         """Each policy's mean return over an episode."""
         from cme import SequentialEvaluator
         from cme.designs.sequential.log import kind_of
-        from evaluation.report.episodes import Returns, evaluation_sections
-        from evaluation.report.policies import NOT_TRAINED_ON_LOG, PolicyFindings
+        from evaluation.report.episodes import ReturnFindings, Returns
+        from evaluation.report.policies import PolicyFindings
 
-        columns = self.episodes.columns(log)
         action_type = kind_of(columns.action, self._action_type)
         policies, baseline = self._policies.resolve(log, action_type)
         evaluator = SequentialEvaluator(
@@ -261,10 +240,4 @@ class EvaluateCommand(Command):
         returns = Returns.fit(evaluator, columns)
         findings = PolicyFindings.of(evaluator, log=columns, policies=policies, baseline=baseline)
         returns.withhold_bounds(findings.logged)
-        return CommandResult(
-            summary=returns.explained(findings.summary(returns.basis(NOT_TRAINED_ON_LOG))),
-            data=returns.completed(findings.to_dict()),
-            title=f"Returns of policies on {self.path.name}",
-            sections=partial(evaluation_sections, findings),
-            facts=columns.facts(self.path, seed=self.fitting.seed),
-        )
+        return ReturnFindings(findings, returns)

@@ -1,24 +1,21 @@
-"""The flags with which `cme effect` allows for a hidden confounder: an instrument, or proxies."""
+"""`cme effect` despite a hidden confounder: the flags of an instrument or proxies, and the fit."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from evaluation.cli.options import as_flag, flag, given_flags, split
+from evaluation.cli.options import OptionalFlags, as_flag, flag, number_list, refuse_unused, split
 from evaluation.cli.roles import ReadAs, Role
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CURVE_QUANTILES = [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
-"""Without --doses, the curve is given at these quantiles of the logged doses."""
-FEW_DOSES = 50
-"""Up to this many different doses are shown as logged. More are rounded."""
+    from evaluation.cli.logs import LoadedLog
+    from evaluation.report.instruments import HiddenCauseFindings
 
 
 @dataclass(frozen=True, kw_only=True)
-class HiddenConfounderFlags:
+class HiddenConfounderFlags(OptionalFlags):
     """The columns that identify the effect, and for a treatment of amounts, what to ask of it."""
 
     instrument: Annotated[
@@ -37,10 +34,6 @@ class HiddenConfounderFlags:
     shift: Annotated[
         float | None, flag("AMOUNT", "With an instrument or proxies: add this to everyone's dose.")
     ] = None
-
-    @property
-    def given(self) -> bool:
-        return bool(given_flags(self))
 
     @property
     def columns(self) -> dict[str, list[str]]:
@@ -69,8 +62,7 @@ class HiddenConfounderFlags:
                 "--treatment-proxy and --outcome-proxy go together: one noisy measure cannot "
                 "remove a hidden cause. Give at least one column of each kind."
             )
-        if unused:
-            raise ValueError(f"{unused[0]} does not go with an instrument or proxies. Drop it.")
+        refuse_unused(unused, beside="an instrument or proxies")
 
     def roles(self) -> list[Role]:
         """Proxies are covariates too, for the adjusted estimate that they are compared with."""
@@ -84,23 +76,68 @@ class HiddenConfounderFlags:
             for argument, names in self.columns.items()
         }
 
-    def curve_doses(self, treatment: "pd.Series", is_amount: bool) -> list[float]:
-        """Where to give the dose-response curve. A treatment of levels has none."""
-        import numpy as np
+    def findings(
+        self,
+        log: "LoadedLog",
+        *,
+        parameters: Mapping[str, Any],
+        missing_outcome: str,
+        by: "Sequence[pd.Series]",
+    ) -> "HiddenCauseFindings":
+        """The effect by the instrument or the proxies, beside the estimates that use neither."""
+        from cme import InstrumentalEffect, ProximalEffect
+        from evaluation.cli.dates import with_two_stage_date_checks
+        from evaluation.report.disclosure import refuse_rare_levels
+        from evaluation.report.instruments import HiddenCauseFindings
+        from evaluation.report.simpler_methods import simpler_methods
 
-        from evaluation.report.disclosure import LoggedValues
+        columns = log.columns
+        identifying = {role: log.frame[names] for role, names in self.columns.items()}
+        model: InstrumentalEffect | ProximalEffect
+        if self.instrument:
+            model = InstrumentalEffect(missing_outcome=missing_outcome, **parameters)
+        else:
+            own = {name: value for name, value in parameters.items() if name != "outcome_model"}
+            model = ProximalEffect(missing_outcome=missing_outcome, **own)
+        model.fit(
+            columns.context,
+            columns.outcome,
+            treatment=columns.action,
+            groups=columns.groups,
+            sample_weight=columns.weight,
+            **identifying,
+        )
+        doses = self._curve_doses(columns.action, is_amount=model.treatments_ is None)
+        if model.treatments_ is not None:
+            refuse_rare_levels("--treatment", columns.action[columns.informative])
+        for _, instrument in identifying.get("instrument", {}).items():
+            if instrument.nunique() == 2:  # its own effect is given too
+                refuse_rare_levels("--instrument", instrument[columns.informative])
+        simpler = simpler_methods(
+            model,
+            log=columns,
+            identifying=identifying,
+            covariates=log.covariates,
+            parameters=parameters,
+        )
+        return HiddenCauseFindings.of(
+            model,
+            log=with_two_stage_date_checks(log, model, instrument=identifying.get("instrument")),
+            identifying=identifying,
+            simpler=simpler,
+            doses=doses,
+            shift=self.shift,
+            by=by,
+        )
+
+    def _curve_doses(self, treatment: "pd.Series", *, is_amount: bool) -> list[float]:
+        """Where to give the dose-response curve. A treatment of levels has none."""
+        from evaluation.cli.policies import usual_doses
 
         if not is_amount:
             if self.doses is not None or self.shift is not None:
                 raise ValueError("--doses and --shift need a --treatment of amounts, not levels.")
             return []
         if self.doses is None:
-            quantiles = treatment.quantile(CURVE_QUANTILES, interpolation="nearest")
-            doses = LoggedValues(treatment).top_coded(quantiles)
-            if treatment.nunique() > FEW_DOSES:  # to two digits of their standard deviation
-                doses = doses.round(1 - math.floor(math.log10(treatment.std())))
-            return list(np.unique(doses).tolist())
-        try:
-            return sorted({float(item) for item in split(self.doses) or [""]})
-        except ValueError:
-            raise ValueError(f"--doses takes numbers, such as 10,20, not {self.doses!r}.") from None
+            return usual_doses(treatment)
+        return number_list("--doses", self.doses, example="10,20")

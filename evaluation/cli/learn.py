@@ -306,7 +306,8 @@ class LearnCommand(Command):
     def _sequential_policy(self, log: "LoadedLog") -> CommandResult:
         """Learn and store a policy that looks a whole episode ahead."""
         from cme import SequentialLearner
-        from evaluation.report.episodes import LearnedReturns, Returns
+        from evaluation.report.episodes import Returns
+        from evaluation.report.learned_returns import LearnedReturns
 
         columns = self.episodes.columns(log)
         learner = SequentialLearner(

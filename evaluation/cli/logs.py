@@ -12,7 +12,6 @@ from cme.data.columns import combined
 from cme.data.counts import People
 from evaluation.cli import vw
 from evaluation.cli.messages import FILE_ROWS
-from evaluation.cli.options import time_column
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
 from evaluation.cli.scorecards import outcome_columns
@@ -61,23 +60,26 @@ def load(
 ) -> LoadedLog:
     """Read and check the columns that `roles` names."""
     progress("Reading the log")
-    allowed, asked = None, roles
-    try:
-        if is_vw:
-            frame, roles, allowed = vw.read(path, options, roles)
-            covariates = frame[list(roles.context)] if roles.context else None
-        else:
-            roles = _with_found_columns(path, options, asked)
-            covariates, frame = _read(path, options, roles)
-        action = one_or_many(frame[list(roles.action.names)])
-    except SeveralColumns as several:
-        if not (roles.action_may_be_crossed and several.text in roles.action.names):
-            raise
-        asked = replace(asked, action=replace(asked.action, names=several.names))
-        asked.check()
-        roles = _with_found_columns(path, options, asked)
-        covariates, frame = _read(path, options, roles)
-        action = combined(frame[list(several.names)], "treatment").rename(several.text)
+    allowed = None
+    if is_vw:
+        frame, roles, allowed = vw.read(path, options, roles)
+        covariates = frame[list(roles.context)] if roles.context else None
+        action = frame[vw.ACTION]
+    else:
+        try:
+            found = _with_found_columns(path, options, roles)
+            covariates, frame = _read(path, options, found)
+            action = one_or_many(frame[list(found.action.names)])
+        except SeveralColumns as several:
+            if not (roles.action_may_be_crossed and several.text in roles.action.names):
+                raise
+            # Each combination of these columns is an arm.
+            roles = replace(roles, action=replace(roles.action, names=several.names))
+            roles.check()
+            found = _with_found_columns(path, options, roles)
+            covariates, frame = _read(path, options, found)
+            action = combined(frame[list(several.names)], "treatment").rename(several.text)
+        roles = found
 
     if roles.allowed is not None:
         allowed = by_action(frame, [roles.allowed], roles.names(), "--allowed")[roles.allowed]
@@ -93,7 +95,7 @@ def load(
         groups=_groups(frame, roles),
         weight=frame.get(roles.weight),
         counts=frame.get(roles.counts),
-        time=frame.get(time_column(roles)),
+        time=frame.get(roles.time),
         allowed=allowed,
         randomized=roles.randomized,
         anytime=anytime,

@@ -7,6 +7,7 @@ for each field. The command receives the group as one value.
 import csv
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from evaluation.cli.roles import Roles
 from evaluation.cli.running import complain
 from evaluation.tables import ReadOptions
 
@@ -27,23 +27,12 @@ def flag(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
-LogPath = Annotated[
-    Path,
-    typer.Argument(
-        metavar="LOG",
-        help="A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a Parquet folder.",
-    ),
-]
+_FORMATS = "A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a Parquet folder."
+_OR_VW = "Or a Vowpal Wabbit log, which needs no --context, --action or --outcome."
+LogPath = Annotated[Path, typer.Argument(metavar="LOG", help=_FORMATS)]
+DecisionLogPath = Annotated[Path, typer.Argument(metavar="LOG", help=f"{_FORMATS} {_OR_VW}")]
 Context = Annotated[
     list[str], flag("COLS", "Columns known before the action, separated by commas.")
-]
-DecisionLogPath = Annotated[
-    Path,
-    typer.Argument(
-        metavar="LOG",
-        help="A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a Parquet folder. "
-        "Or a Vowpal Wabbit log, which needs no --context, --action or --outcome.",
-    ),
 ]
 OptionalContext = Annotated[
     list[str] | None,
@@ -111,6 +100,32 @@ def given_flags(flags: Any, names: Sequence[str] | None = None) -> list[str]:
     ]
 
 
+@dataclass(frozen=True)
+class OptionalFlags:
+    """A group of flags that, if any is given, calls for another kind of analysis."""
+
+    @property
+    def given(self) -> bool:
+        return bool(given_flags(self))
+
+
+def refuse_unused(unused: Sequence[str], *, beside: str) -> None:
+    """Refuse flags that were given, though they mean nothing `beside` some other."""
+    if unused:
+        raise ValueError(f"{unused[0]} does not go with {beside}. Drop it.")
+
+
+def number_list(flag: str, text: str, *, example: str) -> list[float]:
+    """The distinct finite numbers of a comma-separated list, in order."""
+    try:
+        numbers = sorted({float(item) for item in split(text)})
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    except ValueError:
+        pass
+    raise ValueError(f"{flag} takes numbers, such as {example}, not {text!r}.")
+
+
 def check_choice(flag: str, value: str, choices: Sequence[str]) -> None:
     """Refuse a value that is none of the flag's choices."""
     if value not in choices:
@@ -131,13 +146,6 @@ def require_context(columns: Sequence[str], randomized: bool = False) -> None:
             "Name the columns that were known before the action or, for an A/B test, pass "
             "--randomized.",
         )
-
-
-def time_column(roles: Roles) -> str | None:
-    """The column of --time."""
-    return next(
-        (name for role in roles.others if role.flag == "--time" for name in role.names), None
-    )
 
 
 def checked_action_type(action_type: str, n_columns: int) -> str:

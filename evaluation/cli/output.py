@@ -137,7 +137,7 @@ def _print(summary: Summary) -> None:
     if summary.key_figures:
         console.line()
         console.print(_key_figures(summary.key_figures), crop=False)
-    for block in summary.blocks:
+    for block in [*summary.blocks, *summary.details]:
         if isinstance(block, str):
             say(block)
             continue

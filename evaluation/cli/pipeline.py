@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from evaluation.cli.destinations import check_destinations
 from evaluation.cli.options import FitFlags, ModelFlags
@@ -16,6 +16,16 @@ from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
+
+
+class Findings(Protocol):
+    """An analysis of a log, which can put itself in words, in data and on a page."""
+
+    def summary(self) -> Summary: ...
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+    def sections(self) -> Sequence[Section]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +49,16 @@ class CommandResult:
     facts: Mapping[str, str]
     report_summary: Summary | None = None
     saved: Mapping[str, Path] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, findings: Findings, *, title: str, facts: Mapping[str, str]) -> Self:
+        return cls(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=title,
+            sections=findings.sections,
+            facts=facts,
+        )
 
 
 class Command(ABC):

@@ -16,7 +16,7 @@ from evaluation.cli.logs import LoadedLog, by_action, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
 from evaluation.cli.roles import Role
-from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues, left_out, too_few_rows
+from evaluation.report.disclosure import LoggedValues, is_few, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
 from evaluation.report.policies import THE_LOG, NamedPolicy
 from evaluation.report.shares import followers
@@ -97,7 +97,7 @@ class PolicyRequest:
         """The policies that enough rows followed. A rare one that a flag names is refused."""
         every = policies | ({baseline.name: baseline.policy} if baseline else {})
         sizes = {name: log.informative[followers(log, each)].sum() for name, each in every.items()}
-        rare = [name for name in every if 0 < sizes[name] < FEWEST_ROWS]
+        rare = [name for name in every if is_few(sizes[name])]
         kept = {name: policy for name, policy in policies.items() if name not in rare}
         for name in rare:
             is_named = not self.is_empty or (baseline and name == baseline.name)
@@ -162,7 +162,7 @@ def _for_everyone(
     if action_type == "continuous":
         n_columns = pd.DataFrame(action).shape[1]
         if always is None:
-            doses = _logged_doses(action)
+            doses = usual_doses(action)
         else:
             doses = [_parse_dose(text, n_columns) for text in always]
         return {f"always {_dose_text(dose)}": dose for dose in doses}
@@ -192,16 +192,11 @@ def _parse_dose(text: str, n_columns: int) -> Any:
     return values if n_columns > 1 else float(values[0])
 
 
-def _logged_doses(action: LoggedAction) -> list[float]:
-    """The `DOSE_QUANTILES` of the logged doses, rounded to three digits of their range."""
+def usual_doses(action: LoggedAction) -> list[float]:
+    """Where a dose-response curve is given by default: at the logged `DOSE_QUANTILES`."""
     if action.ndim > 1:
         raise ValueError("Doses of several columns have no one curve. Name --always or --policy.")
-    doses = numbers(action, "action")
-    quantiles = LoggedValues(doses).top_coded(np.quantile(doses, DOSE_QUANTILES))
-    dose_range = np.ptp(quantiles) or np.ptp(doses) or 1
-    decimals = 2 - int(np.floor(np.log10(dose_range)))
-    within_log = np.clip(quantiles.round(decimals), doses.min(), doses.max())
-    return list(np.unique(within_log).tolist())
+    return list(LoggedValues(numbers(action, "action")).quantiles(DOSE_QUANTILES).tolist())
 
 
 def _check_policies(

@@ -84,6 +84,12 @@ class Roles:
         return self.metrics or [self.outcome]
 
     @property
+    def time(self) -> str | None:
+        """The column of --time."""
+        names = (name for role in self.others if role.flag == "--time" for name in role.names)
+        return next(names, None)
+
+    @property
     def each(self) -> list[Role]:
         return [
             Role("--context", self.context, "covariate"),

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from evaluation.cli.options import flag, given_flags, split
 from evaluation.tables.names import fold, match_columns, quote
+
+if TYPE_CHECKING:
+    from evaluation.report.scorecards import ScorecardRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,16 +32,18 @@ class ScorecardFlags:
         if given := given_flags(self):
             raise ValueError(f"{given[0]} needs several outcomes, as in --outcome revenue,orders.")
 
-    def arguments(self, outcomes: Sequence[str]) -> dict[str, Any]:
+    def request(self, outcomes: Sequence[str]) -> "ScorecardRequest":
         """These flags as the arguments of `scorecard`."""
+        from evaluation.report.scorecards import ScorecardRequest
+
         ratios = dict(_parse_ratio(text, outcomes) for text in self.ratio or [])
         if len({*ratios, *outcomes}) < len(self.ratio or []) + len(outcomes):
             raise ValueError("Each --ratio needs a name that no outcome or other ratio has.")
         if not self.lower_is_better:
-            return {"ratios": ratios, "minimize": None}
+            return ScorecardRequest(ratios, minimize=None)
         metrics = [*outcomes, *ratios]
         lower = expanded(split(*self.lower_is_better), metrics, "--lower-is-better")
-        return {"ratios": ratios, "minimize": _among(lower, metrics, "--lower-is-better")}
+        return ScorecardRequest(ratios, minimize=_among(lower, metrics, "--lower-is-better"))
 
 
 def outcome_columns(text: str, header: Sequence[str], *, taken: Sequence[str]) -> list[str]:

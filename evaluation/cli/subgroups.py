@@ -42,21 +42,21 @@ def _quarters(column: pd.Series) -> pd.Series:
 
     The cuts lie near the quartiles, and are no single row's value.
     """
-    form, epoch = time_form(column), pd.Timestamp(0)
-    numbers = as_seconds(column) if form else column.astype(float)
-    quartiles = numbers.quantile([0.25, 0.5, 0.75], interpolation="lower")
-    cuts = LoggedValues(numbers).top_coded(quartiles)
-    if not form:  # a cut that was blurred needs only three digits of their range
-        decimals = 2 - int(np.floor(np.log10(np.ptp(cuts) or numbers.std())))
-        cuts = np.where(cuts == quartiles, cuts, cuts.round(decimals))
-    cuts = np.unique(cuts)
+    form, quartiles = time_form(column), [0.25, 0.5, 0.75]
+    if form:
+        numbers = as_seconds(column)
+        exact_cuts = numbers.quantile(quartiles, interpolation="lower")
+        cuts = np.unique(LoggedValues(numbers).top_coded(exact_cuts))
+    else:
+        numbers = column.astype(float)
+        cuts = LoggedValues(numbers).quantiles(quartiles)
 
     if form == DURATIONS:
         texts = [str(pd.Timedelta(seconds=round(cut, 3))) for cut in cuts]
     elif form:
         style = "%Y-%m-%d" if np.all(np.diff(cuts) >= 86_400) else "%Y-%m-%d %H:%M:%S"
         style = "%H:%M:%S" if form == CLOCK_TIMES else style
-        texts = [(epoch + pd.Timedelta(seconds=cut)).strftime(style) for cut in cuts]
+        texts = [(pd.Timestamp(0) + pd.Timedelta(seconds=cut)).strftime(style) for cut in cuts]
     else:
         texts = [exact(cut) for cut in cuts]
     between = [f"over {low} to {high}" for low, high in pairwise(texts)]

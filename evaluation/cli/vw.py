@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evaluation.cli import options
-from evaluation.cli.options import time_column
 from evaluation.cli.roles import Role, Roles
 from evaluation.tables import ReadOptions, match_columns
 
@@ -84,7 +83,7 @@ def read(
     matches = match_columns(roles.names(), table.columns)
     table = table.assign(**{asked: table[name] for asked, name in matches.items() if asked != name})
     others = list(roles.others)
-    if time_column(roles) is None and len(order) >= EVENTS_AN_ACTION * log.action.nunique():
+    if roles.time is None and len(order) >= EVENTS_AN_ACTION * log.action.nunique():
         others.append(Role.single("--time", ORDER if log.time is None else TIMESTAMP, "any"))
     roles = replace(
         roles,

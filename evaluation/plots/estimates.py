@@ -37,7 +37,7 @@ def plot_estimates(
     for row in np.flatnonzero(~np.isfinite(bars).all(axis=0)):  # it runs from edge to edge
         ax.axhline(float(row), color=GREY, lw=1, ls=":")
         bars[:, row] = 0
-    reliable = [estimate.diagnostics.reliable for estimate in estimates.values()]
+    reliable = [estimate.reliable for estimate in estimates.values()]
     add_points(ax, values, range(len(estimates)), reliable, xerr=bars)
     name_rows(ax, list(estimates))
     return ax

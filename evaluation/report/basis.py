@@ -84,8 +84,11 @@ class Premises:
         ]
         known = set[str]().union(*(check.codes for check in self.checks))
         others = {finding.code for _, finding in findings if finding.unreliable} - known
+        checks = list(self.checks)
+        if others:
+            checks.append(Check("Other checks", passed="", codes=others))
         results = []
-        for check in [*self.checks, *([Check("Other checks", "", others)] if others else [])]:
+        for check in checks:
             own = [(name, finding) for name, finding in findings if finding.code in check.codes]
             failed = list(dict.fromkeys(name for name, finding in own if finding.unreliable))
             if failed:
@@ -99,7 +102,10 @@ class Premises:
 
 
 def adjusted(log: LogColumns, *more: str, checks: Sequence[Check] = (OUTLIERS,)) -> Premises:
-    """For single decisions, adjusted for the context. It assumes `more`, and has more `checks`."""
+    """The premises of single decisions that are adjusted for the context.
+
+    `more` are a design's own assumptions, and `checks` its own checks.
+    """
     made = [OVERLAP, SIZE, *checks]
     if log.context is not None:
         made += [BALANCE, LEAKS]

@@ -80,15 +80,21 @@ class Grounds:
 class Summary:
     """The answer and whether to trust it: all that a terminal shows, and the top of a page.
 
-    `warnings` say what is wrong, and `notes` what was taken for granted. If it `is_anytime`, its
-    intervals and verdicts hold however often one looks. A page shows any `grounds` in place of the
-    line of `trust`.
+    Attributes:
+        answer: The opening sentences.
+        trust: Whether it is reliable, and what is assumed. A page shows any `grounds` instead.
+        reliable: How many of the estimates are.
+        details: More blocks, which a page leaves out because it has whole sections for them.
+        warnings: What is wrong.
+        notes: What was taken for granted.
+        is_anytime: Whether the intervals and verdicts hold however often one looks.
     """
 
     answer: str
     trust: str
     reliable: Literal["all", "some", "none"]
     blocks: Sequence[str | Table] = ()
+    details: Sequence[str | Table] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     is_anytime: bool = False

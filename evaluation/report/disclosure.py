@@ -1,11 +1,14 @@
 """What an answer may say of a log, if it is to single out no fewer than `FEWEST_ROWS` rows.
 
 Printed answers, JSON and reports are meant for sharing. The tools here are those of statistical
-disclosure control: a least cell size, microaggregation and top-coding. They are no formal
-guarantee, as differential privacy would be.
+disclosure control: a least cell size, complementary suppression, rounding, microaggregation and
+top-coding. They are no formal guarantee, as differential privacy would be.
 """
 
 from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +17,52 @@ from numpy.typing import ArrayLike
 from cme.data.disclosure import FEWEST_ROWS
 
 FEW = f"under {FEWEST_ROWS}"
-"""In place of a count that is withheld."""
+"""In place of a small count."""
+WITHHELD = "(withheld)"
 OTHERS = "(others)"
 """The name under which rare levels are pooled."""
+
+
+def is_few(counts: Any) -> Any:
+    """Whether a count, or each of several, is from 1 to 9. A count of 0 singles out no one."""
+    return (counts > 0) & (counts < FEWEST_ROWS)
+
+
+def rounded_count(count: int) -> int | None:
+    """To the nearest ten, so that two such counts do not show a few rows by their difference.
+
+    None for a count from 1 to 9.
+    """
+    return None if is_few(count) else int(FEWEST_ROWS * round(count / FEWEST_ROWS))
+
+
+def parts_to_withhold(counts: pd.DataFrame, also: Sequence[Hashable] = ()) -> list[Hashable]:
+    """The columns to withhold, from a table of counts in which each row's total is known.
+
+    They are those with a count from 1 to 9, and those in `also`. If they hold so few of a row
+    together, subtraction would give that number away, so the smallest other columns join them.
+    """
+    is_withheld = is_few(counts).any() | counts.columns.isin(also)
+    for name in counts.sum().sort_values(kind="stable").index:
+        is_exposed = is_few(counts.loc[:, is_withheld].sum(axis=1))
+        if counts.loc[is_exposed, name].any():
+            is_withheld[name] = True
+    return list(counts.columns[is_withheld])
+
+
+def spaced_points(running_totals: pd.DataFrame) -> list[Any]:
+    """The columns to show, from a table of counts that rise from left to right along each row.
+
+    From one of them to the next, each row gains either nothing or at least 10. The last column is
+    among them, unless some row ends at 1 to 9. Then none is.
+    """
+    points, previous = [], 0
+    final = running_totals.iloc[:, -1]
+    for point, totals in running_totals.items():
+        if not (is_few(totals - previous) | is_few(final - totals)).any():
+            points.append(point)
+            previous = totals
+    return points
 
 
 class LoggedValues:
@@ -35,7 +81,7 @@ class LoggedValues:
         values = np.array(values, dtype=float, ndmin=1)
         first = np.searchsorted(self.ordered, values, side="left")
         end = np.searchsorted(self.ordered, values, side="right")
-        is_rare = (end > first) & (end - first < FEWEST_ROWS)
+        is_rare = is_few(end - first)
         in_tail = (end < FEWEST_ROWS) | (len(self.ordered) - first < FEWEST_ROWS)
         values[is_rare & in_tail] = np.nan
 
@@ -61,6 +107,18 @@ class LoggedValues:
             return np.full(np.shape(values), self.ordered.mean())
         return self.blurred(np.clip(values, knots[0], knots[-1]))
 
+    def quantiles(self, levels: ArrayLike) -> np.ndarray:
+        """The distinct quantiles at these levels, in order.
+
+        One that few rows have is top-coded, and rounded to three digits of the quantiles' range.
+        """
+        logged = np.quantile(self.ordered, np.asarray(levels), method="lower")
+        shown = self.top_coded(logged)
+        width = np.ptp(shown) or np.ptp(self.ordered) or 1
+        decimals = 2 - int(np.floor(np.log10(width)))
+        short = np.clip(shown.round(decimals), self.ordered[0], self.ordered[-1])
+        return np.unique(np.where(shown == logged, logged, short))
+
 
 def pooled_histogram(values: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The density in each bin, and the bins' edges. Bins are merged until each has enough rows."""
@@ -85,7 +143,7 @@ def common_levels(column: pd.Series) -> pd.Index:
 def refuse_rare_levels(flag: str, column: pd.Series) -> None:
     """For a column each of whose levels gets a figure of its own, and none can be left out."""
     counts = column.value_counts()
-    rare = counts[(counts > 0) & (counts < FEWEST_ROWS)]
+    rare = counts[is_few(counts)]
     if len(rare):
         raise too_few_rows(f"The level {str(rare.index[0])!r} of {flag}", rare.iloc[0])
 
@@ -102,4 +160,4 @@ def too_few_rows(
 
 def left_out(what: str) -> str:
     """The note on parts of an answer that are not shown."""
-    return f"Left out, so as not to single out fewer than {FEWEST_ROWS} rows: {what}."
+    return f"Left out: {what}. No answer singles out fewer than {FEWEST_ROWS} rows."

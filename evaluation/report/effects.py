@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +10,16 @@ from typing import Any
 import pandas as pd
 from scipy.special import ndtri
 
-from cme import Sensitivity, TestResult, TreatmentEffect
+from cme import TestResult, TreatmentEffect
 from cme.inference.anytime import critical_value
-from cme.results.display import plain, rounded
-from evaluation.report import basis, wording
-from evaluation.report.arms import shareable_balance
-from evaluation.report.blocks import Summary, Table
-from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
-from evaluation.report.levels import LevelContrast, LevelFindings, arm_rows
+from cme.results.display import rounded
+from cme.results.estimate import LEVEL
+from evaluation.report import basis, trust, wording
+from evaluation.report.blocks import Section, Summary, Table
+from evaluation.report.levels import LevelContrast, LevelFindings, common_levels_of, sensitivity_of
 from evaluation.report.logs import LogColumns
 from evaluation.report.ratios import Ratios
-from evaluation.report.subgroups import SubgroupEffects
+from evaluation.report.subgroups import level_subgroups
 from evaluation.report.verdicts import compared
 from evaluation.report.witness import shareable_span, witness_curve
 
@@ -34,12 +32,10 @@ class LevelEffect(LevelContrast):
         test: The MMD test of the two outcome distributions. It holds for one look, so an anytime
             answer has none.
         quantiles: The frame of `TreatmentEffect.quantile_effects`, if any were asked for.
-        sensitivity: None where the effect is not reliable, or the log is an experiment.
     """
 
     test: TestResult | None
     quantiles: pd.DataFrame | None
-    sensitivity: Sensitivity | None
 
     def _test_data(self) -> dict[str, Any] | None:
         if self.test is None:
@@ -52,14 +48,11 @@ class LevelEffect(LevelContrast):
         }
 
     def details(self) -> dict[str, Any]:
-        details = {
-            "quantiles": [] if self.quantiles is None else self.quantiles,
-            "test": self._test_data(),
-            "sensitivity": self.sensitivity.to_dict() if self.sensitivity else None,
-        }
-        return dict(plain(details))
+        quantiles = [] if self.quantiles is None else self.quantiles
+        return {"quantiles": quantiles, "test": self._test_data()}
 
-    def quantile_table(self, control: Any) -> list[Table]:
+    def quantile_table(self, log: LogColumns) -> list[Table]:
+        """The quantiles of both arms and their differences, unless none is reliable."""
         if self.quantiles is None or not self.quantiles["reliable"].any():
             return []
         precision = self.quantiles["stderr"].median()
@@ -72,35 +65,14 @@ class LevelEffect(LevelContrast):
             *cells, lower, upper = (rounded(value, precision) for value in numbers)
             interval = f"{lower} to {upper}" if row.reliable else wording.UNRELIABLE
             rows.append([f"{100 * row.Index:g}%", *cells, interval])
-        table = Table(
-            ["Quantile", str(self.level), str(control), "Effect", "95% interval"],
-            rows,
-            f"{self.level} against {control}: differences between the two distributions' "
-            "quantiles, not effects on individuals.",
-            [number for number, reliable in enumerate(self.quantiles["reliable"]) if not reliable],
+        treated, control = map(log.named, self.arms)
+        caption = (
+            f"{treated} against {control}: differences between the two distributions' quantiles, "
+            "not effects on individuals."
         )
-        return [table]
-
-
-def common_levels_of(model: TreatmentEffect, log: LogColumns) -> list[Any]:
-    """The levels, other than the control, that have enough rows for their effect to be shared."""
-    control = model.control_
-    if (control_rows := arm_rows(log, control, control).sum()) < FEWEST_ROWS:
-        advice = "Name another with --control, or merge levels."
-        raise too_few_rows(f"The control {control!r}", control_rows, advice=advice)
-    rows = {
-        level: min(arm_rows(log, level, control).sum(), arm_rows(log, control, level).sum())
-        for level in model.treatments_.tolist()
-        if level != control
-    }
-    common = [level for level, count in rows.items() if count >= FEWEST_ROWS]
-    if not common:
-        level, count = rows.popitem()
-        raise too_few_rows(f"The treatment {level!r}", count)
-    if len(common) < len(rows):
-        what = f"{len(rows) - len(common)} of the treatment's {len(rows) + 1} levels"
-        warnings.warn(left_out(what), stacklevel=3)
-    return common
+        doubtful = [row for row, reliable in enumerate(self.quantiles["reliable"]) if not reliable]
+        header = ["Quantile", *map(str, self.arms), "Effect", "95% interval"]
+        return [Table(header, rows, caption, doubtful)]
 
 
 def _quantile_effects(
@@ -121,7 +93,7 @@ def _quantile_effects(
     widening = 1.0
     if log.anytime:
         n_rows = model.effect(level).diagnostics.effective_sample_size
-        widening = critical_value(0.95, n_rows) / ndtri(0.975)
+        widening = critical_value(1 - LEVEL, n_rows) / ndtri(1 - LEVEL / 2)
     for end in ("lower", "upper"):
         table[end] = effect + widening * (table[end] - table["effect"])
     reliable = table["reliable"] & effect.notna() & (not log.doubts)
@@ -129,54 +101,44 @@ def _quantile_effects(
 
 
 @dataclass(frozen=True, kw_only=True)
-class EffectFindings(LevelFindings[LevelEffect]):
-    model: TreatmentEffect
+class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
+    """The effects on an outcome's mean and distribution, adjusted for the context."""
 
     @classmethod
     def of(
         cls,
         model: TreatmentEffect,
+        *,
         log: LogColumns,
         quantiles: Sequence[float],
         by: Sequence[pd.Series],
     ) -> EffectFindings:
         """From a fitted model. Each column of `by` labels the rows of some subgroups."""
-        effects = {level: log.judged(model.effect(level)) for level in common_levels_of(model, log)}
-        leader, n_tests = wording.ranked(effects)[0], len(effects) * len(by)
+        effects = {
+            level: log.as_shown(model.effect(level)) for level in common_levels_of(model, log)
+        }
+        leader = wording.ranked(effects)[0]
         contrasts = {}
         for level, comparison in compared(effects).items():
-            effect = comparison.estimate
-            sensitivity = None
-            if effect.reliable and not log.randomized:
-                sensitivity = effect.sensitivity(benchmark=bool(level == leader))  # two refits
             test = None if log.anytime else model.test(level)
             contrasts[str(level)] = LevelEffect(
                 level=level,
                 comparison=comparison,
-                arms=log.each_judged(model.arms(level)),
+                arms=log.each_as_shown(model.arms(level)),
                 pvalue=test.pvalue if test and log.outcome.nunique() > 2 else None,
                 test=test,
                 quantiles=_quantile_effects(model, level, quantiles, log=log),
-                subgroups=[
-                    SubgroupEffects.of_level(model, level, by=column, log=log, n_tests=n_tests)
-                    for column in by
-                ],
-                sensitivity=sensitivity,
+                subgroups=level_subgroups(model, level, by=by, log=log, n_levels=len(effects)),
+                sensitivity=sensitivity_of(effects[level], log, is_leader=level == leader),
             )
-        return cls(
-            log=log,
-            control=model.control_,
-            estimand=model.estimand,
-            contrasts=contrasts,
-            model=model,
-        )
+        return cls(log=log, model=model, contrasts=contrasts)
 
     @property
     def measure(self) -> str:
         return f"mean {self.log.outcome_name}"
 
     @property
-    def wholes(self) -> str:
+    def tested(self) -> str:
         return "distributions"
 
     @cached_property
@@ -187,30 +149,32 @@ class EffectFindings(LevelFindings[LevelEffect]):
         arms = {name: list(self.contrasts[name].arms.values()) for name in self.effects}
         return Ratios.of({name: (treated, control) for name, (treated, control) in arms.items()})
 
-    def summary(self, with_details: bool = True) -> Summary:
-        """A report has sections for the details: subgroups, quantiles and sensitivity."""
+    def summary(self) -> Summary:
+        leader = self.detailed[0]
         blocks = self.overview()
         if self.ratios:
-            blocks.append(self.ratios.table(self.log.action_name, self.log.named(self.control)))
-        if with_details:
-            blocks += self.subgroup_blocks()
-            blocks += self.detailed[0].quantile_table(self.control)
-            if bound := self.detailed[0].sensitivity:
-                blocks.append(" ".join(bound.lines()))
-        return wording.summarise(
+            blocks += self.ratios.tables(self.log.action_name, self.log.named(self.control))
+        details = [*self.subgroup_blocks(), *leader.quantile_table(self.log)]
+        if leader.sensitivity:
+            details.append(" ".join(leader.sensitivity.lines()))
+        return trust.summarise(
             self.answer(),
             self.shown_estimates(),
             [*blocks, *self.omitted()],
+            details=details,
             key_figures=self.key_figures(),
             basis=basis.adjusted(self.log),
         )
 
+    def sections(self) -> list[Section]:
+        from evaluation.report.effect_sections import effect_sections
+
+        return effect_sections(self)
+
     def to_dict(self) -> dict[str, Any]:
-        effects = [
-            self.contrast_data(contrast)
-            | contrast.details()
-            | {"arm_balance": plain(shareable_balance(self.model, contrast.level, self.log))}
-            | (self.ratios.to_dict(name) if self.ratios else {})
-            for name, contrast in self.contrasts.items()
-        ]
-        return {"effects": effects} | self.run_data() | {"anytime": self.log.anytime}
+        data = super().to_dict()
+        data["anytime"] = self.log.anytime
+        if self.ratios:
+            for name, effect in zip(self.contrasts, data["effects"], strict=True):
+                effect.update(self.ratios.to_dict(name))
+        return data

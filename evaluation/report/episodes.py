@@ -1,67 +1,23 @@
-"""The answers and the pages of `cme evaluate --episode` and `cme learn --episode`."""
+"""The mean return of policies over whole episodes: the answer of `cme evaluate --episode`."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import cycle
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
-from cme import Estimate, ReturnEstimate, SequentialEvaluator, SequentialLearner
-from cme.designs.sequential.diagnose import MIN_EFFECTIVE_ROWS, counted
-from evaluation import plots
-from evaluation.axes import COLOURS, add_legend, styled_axes
-from evaluation.plots.confounding import BALANCED
-from evaluation.report import basis, headline, sections, shares, wording
+from cme import Estimate, SequentialEvaluator, SequentialLearner
+from cme.designs.sequential.diagnose import counted
+from evaluation.report import basis
 from evaluation.report.basis import Premises
-from evaluation.report.blocks import Block, Section, Summary, Table
-from evaluation.report.disclosure import LoggedValues, common_levels
-from evaluation.report.headline import Arm
+from evaluation.report.blocks import Section, Summary
+from evaluation.report.disclosure import common_levels
 from evaluation.report.logs import LogColumns
-from evaluation.report.one_step_sections import policy_overview
-from evaluation.report.page import draw
-from evaluation.report.policies import THE_LOG, PolicyFindings
-from evaluation.report.verdicts import Comparison
-
-LEARNED = "learned"
-FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
-
-
-class _Curve(NamedTuple):
-    title: str
-    label: str
-    caption: str
-
-
-_CURVES = {
-    "reward": _Curve("The reward at each step", "expected reward", "An ended episode earns 0."),
-    "going": _Curve(
-        "How long episodes last", "still going", "The share of episodes that reach each step."
-    ),
-    "effective_sample_size": _Curve(
-        "The rows behind each step",
-        "effective rows",
-        f"{wording.EFFECTIVE_ROWS} Below the dotted line, they are too few.",
-    ),
-    "imbalance": _Curve(
-        "Balance at each step",
-        "largest difference, in standard deviations",
-        "After weighting: how far the rows behind each step are from the states that it reaches.",
-    ),
-    "unsupported_share": _Curve(
-        "Decisions that the log does not show",
-        "unsupported",
-        "The share of each step's decisions that the log almost never shows in such a state.",
-    ),
-}
-"""For each column of `ReturnEstimate.steps`."""
+from evaluation.report.policies import NOT_TRAINED_ON_LOG, PolicyFindings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +37,8 @@ class EpisodeColumns(LogColumns):
         return float(self.weight[~self.episode.duplicated()].sum())
 
     @property
-    def extent(self) -> str:
-        return f"the log's {self.size:,} episodes" if self.weight is None else super().extent
+    def size_text(self) -> str:
+        return f"{self.size:,} episodes" if self.weight is None else super().size_text
 
     @property
     def outcome_name(self) -> str:
@@ -184,19 +140,20 @@ class Returns:
         """What is checked of a return, and what it takes for granted, ending with `more`."""
         log = self.log
         units = "Episodes" if log.groups is None else f"Episodes of different {log.groups.name}"
-        endings = "No episode ends: each was cut off, and went on unseen."
+        cut_off = "went on unseen. Being cut off says nothing that the context does not."
+        endings = f"No episode ends: each was cut off, and {cut_off}"
         if log.all_ended:
             endings = "Every episode ends at its last row."
         elif log.terminal is not None:
             endings = (
                 f"An episode ends where {log.terminal.name} is true. Any other was cut off, and "
-                "went on unseen."
+                + cut_off
             )
         items = [
             "No hidden confounding: all that drove both the actions and what followed is in the "
             "context, or in the episode's own past.",
             "The same rules hold at every step.",
-            f"{endings} Being cut off says nothing that the context does not.",
+            endings,
             f"{units} are independent, and future ones start as the logged ones did.",
         ]
         passed = f"The previous row explains only {self.memory:.1%} of what the state leaves over."
@@ -204,155 +161,21 @@ class Returns:
         return Premises([basis.OVERLAP, basis.SIZE, basis.BALANCE, memory], [*items, *more])
 
 
-def plot_steps(
-    estimates: Mapping[Any, ReturnEstimate], ax: Axes | None = None, *, column: str = "reward"
-) -> Axes:
-    """One column of each estimate's `steps`. One that is not reliable is dashed."""
-    ax = styled_axes(ax, "step", _CURVES[column].label)
-    entries = []
-    for (name, estimate), colour in zip(estimates.items(), cycle(COLOURS)):
-        reliable = estimate.diagnostics.reliable
-        (line,) = ax.plot(estimate.steps[column], ".-" if reliable else ".--", color=colour)
-        entries.append((line, name if reliable else f"{name} (not reliable)"))
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if column == "effective_sample_size":
-        ax.set_yscale("log")
-        ax.set_ylim(bottom=min(MIN_EFFECTIVE_ROWS, ax.get_ylim()[0]) / 2)
-        ax.axhline(MIN_EFFECTIVE_ROWS, color="grey", linestyle=":")
-        ax.yaxis.set_major_formatter("{x:,g}")
-        ax.yaxis.set_minor_formatter(NullFormatter())
-    elif column == "imbalance":
-        ax.axhspan(0, BALANCED, color="grey", alpha=0.1, lw=0)
-    elif column != "reward":
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
-        ax.set_ylim(bottom=0)
-    add_legend(ax, entries)
-    return ax
-
-
-def _by_step(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
-    """Plots of the course of an episode, and of overlap. A flat curve is put in words."""
-
-    def figure(column: str) -> Block:
-        curve = _CURVES[column]
-        return draw(partial(plot_steps, estimates, column=column), curve.caption, title=curve.title)
-
-    def stays_at(level: float, column: str) -> bool:
-        return all(np.allclose(e.steps[column], level, atol=FLAT) for e in estimates.values())
-
-    no_endings = "Every episode goes on to the horizon."
-    supported = (
-        "At every step, almost all decisions take an action that the log shows in such a state."
-    )
-    course = [figure("reward"), no_endings if stays_at(1, "going") else figure("going")]
-    overlap = [
-        figure("effective_sample_size"),
-        figure("imbalance"),
-        supported if stays_at(0, "unsupported_share") else figure("unsupported_share"),
-    ]
-    return [Section("Step by step", course), Section("Overlap and balance", overlap)]
-
-
-def _distributions(estimates: Mapping[str, ReturnEstimate]) -> Section:
-    """The distribution of the return under each reliable policy. `estimates` has the log's too."""
-    title = "The return's distribution"
-    curves = {name: e.distribution for name, e in estimates.items() if e.diagnostics.reliable}
-    if not curves:
-        return Section(title, [])
-    caption = (
-        "The share of episodes that return at most each value, with a rough 95% band: the lower "
-        "the curve, the higher the returns."
-    )
-    if len(curves) < len(estimates):
-        caption += " Policies that are not reliable are left out."
-    if estimates[THE_LOG].is_anytime:
-        caption += f" {sections.ONE_LOOK}"
-    logged = LoggedValues(estimates[THE_LOG].scores)  # each episode's own return, if it was seen
-    knots = logged.knots()
-    if not len(knots):
-        return Section(title, [])
-    plot = partial(plots.plot_distributions, curves, label="return", knots={THE_LOG: knots})
-    figure = draw(plot, caption, title="The distribution of the return")
-    widest = max(np.ptp(curve.quantile(sections.QUANTILES)) for curve in curves.values())
-    table = sections.quantile_table(
-        curves, "Policy", logged=logged, precision=widest / 30, caption="Quantiles of the return."
-    )
-    return Section(title, [figure, table])
-
-
-def evaluation_sections(findings: PolicyFindings) -> list[Section]:
-    """The body of the report of `cme evaluate --episode`."""
-    baseline = (
-        {f"{findings.baseline.name} (baseline)": findings.reference} if findings.baseline else {}
-    )
-    shown = cast(
-        dict[str, ReturnEstimate], findings.leading | baseline | {THE_LOG: findings.logged}
-    )
-    return [policy_overview(findings), *_by_step(shown), _distributions(shown)]
-
-
 @dataclass(frozen=True)
-class LearnedReturns:
-    """The answer of `cme learn --episode`. `shares` holds each action's, learned and logged."""
+class ReturnFindings:
+    """The findings on some policies, with what their `returns` count."""
 
-    learner: SequentialLearner
+    policies: PolicyFindings
     returns: Returns
-    shares: pd.DataFrame
-
-    @classmethod
-    def of(cls, learner: SequentialLearner, returns: Returns) -> LearnedReturns:
-        log = returns.log
-        returns.withhold_bounds(learner.logged_)
-        chosen = {LEARNED: pd.Series(learner.predict(log.context)), THE_LOG: log.action}
-        return cls(learner, returns, shares.action_shares(log, chosen))
 
     def summary(self) -> Summary:
-        learner, gain = self.learner, self.learner.gain_
-        answer = "This log cannot say what the learned policy would return."
-        if gain.diagnostics.reliable:
-            answer = (
-                "The learned policy gives a mean return of "
-                f"{wording.with_interval(learner.return_)}, against the log's "
-                f"{wording.number(learner.logged_)}. "
-                + wording.judgement(gain, tried=1, baseline="the log")
-            )
-        header = ["Policy", "Mean return", "Change", "Verdict"]
-        rows = [
-            [
-                LEARNED,
-                wording.plus_minus(learner.return_),
-                wording.plus_minus(gain),
-                wording.verdict(gain),
-            ],
-            [THE_LOG, wording.plus_minus(learner.logged_), "", ""],
-        ]
-        caption = f"{wording.INTERVALS} {wording.direction(gain.greater_is_better)}"
-        blocks = [
-            Table(header, rows, caption, wording.doubtful([gain])),
-            shares.share_table(self.shares, self.returns.log.action_name),
-        ]
-        log = self.returns.log
-        figures = headline.key_figures(
-            Comparison.alone(gain),
-            measure="mean return",
-            baseline=Arm("as logged", log.extent.removeprefix("the log's ")),
-            target=Arm("under the policy", f"{wording.effective_rows(gain)} effective rows"),
-            population=log.population(),
-        )
-        summary = wording.summarise(
-            answer, {LEARNED: gain}, blocks, key_figures=figures, basis=self.returns.basis()
-        )
-        return self.returns.explained(summary)
-
-    def to_dict(self) -> dict[str, Any]:
-        learner, taken = self.learner, self.shares.to_dict("index")
-        data = {
-            "gain": learner.gain_.to_dict(),
-            "policy": learner.return_.to_dict() | {"shares": taken[LEARNED]},
-            "logged": learner.logged_.to_dict() | {"shares": taken[THE_LOG]},
-        }
-        return self.returns.completed(data)
+        design = self.returns.basis(NOT_TRAINED_ON_LOG)
+        return self.returns.explained(self.policies.summary(design))
 
     def sections(self) -> list[Section]:
-        shown = {LEARNED: self.learner.return_, THE_LOG: self.learner.logged_}
-        return _by_step(shown)
+        from evaluation.report.episode_sections import return_sections
+
+        return return_sections(self.policies)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.returns.completed(self.policies.to_dict())

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cme import Estimate
 from cme.results.display import plain, rounded
 from evaluation.report import wording
 from evaluation.report.blocks import KeyFigure
@@ -52,15 +51,20 @@ class Lift(NamedTuple):
 def _fieller(change: Comparison) -> tuple[float, float] | None:
     """Every lift λ for which change − λ · baseline is within chance of 0.
 
-    It takes the critical value of the change's own interval, so the two agree on the verdict.
+    With d the change, m the baseline and z a critical value, that is
+
+        (d − λm)² ≤ z² (Var d − 2λ Cov(d, m) + λ² Var m).
+
+    z is that of the change's own interval, so the two agree on the verdict.
     """
     estimate = change.estimate
     target, baseline = estimate.operands
     critical = np.abs(np.subtract(change.interval, estimate.value)).max() / estimate.stderr
-    most = estimate.stderr * baseline.stderr
-    shared = np.clip((target.stderr**2 - estimate.stderr**2 - baseline.stderr**2) / 2, -most, most)
+    covariance = (target.stderr**2 - estimate.stderr**2 - baseline.stderr**2) / 2  # target = d + m
+    greatest = estimate.stderr * baseline.stderr
+    covariance = np.clip(covariance, -greatest, greatest)
     a = baseline.value**2 - (critical * baseline.stderr) ** 2  # aλ² − 2bλ + c ≤ 0
-    b = estimate.value * baseline.value - critical**2 * shared
+    b = estimate.value * baseline.value - critical**2 * covariance
     c = estimate.value**2 - (critical * estimate.stderr) ** 2
     if not a > 0:
         return None
@@ -73,28 +77,31 @@ def percent(share: float) -> str:
 
 
 def lift_cell(change: Comparison) -> str:
-    """The lift, for a table. It is empty where there is none."""
+    """The lift, for a table. It is empty where there is none, or the change is not reliable."""
     lift = Lift.of(change)
-    return percent(lift.value) if lift else ""
+    return percent(lift.value) if lift and change.estimate.reliable else ""
 
 
-def total_cell(change: Comparison, population: AveragedOver, value: float | None = None) -> str:
-    """The change, or another `value` such as an end of its interval, over a whole population."""
+def total_cell(change: Comparison, population: AveragedOver | None) -> str:
+    """The change over a whole population, for a table. It is empty unless that is reliable."""
     estimate = change.estimate
-    total = (estimate.value if value is None else value) * population.size
-    return wording.signed(_to_its_error(total, estimate.stderr * population.size))
+    if not (population and estimate.reliable):
+        return ""
+    return _total_text(estimate.value, stderr=estimate.stderr, size=population.size)
 
 
-def _to_its_error(total: float, stderr: float) -> str:
-    """Rounded to the second digit of its error, even if that lies before the decimal point."""
-    if 100 <= stderr < np.inf and np.isfinite(total):
-        total = round(total, 1 - int(np.log10(stderr)))
-    return rounded(total, stderr)
+def _total_text(mean: float, *, stderr: float, size: float) -> str:
+    """size × mean, to the second digit of its error, even if that lies before the decimal point."""
+    total, error = size * mean, size * stderr
+    if 100 <= error < np.inf and np.isfinite(total):
+        total = round(total, 1 - int(np.log10(error)))
+    return wording.signed(rounded(total, error))
 
 
 def change_data(change: Comparison, population: AveragedOver | None) -> dict[str, Any]:
     """The lift's interval and the total, for JSON."""
-    lift, size = Lift.of(change), population.size if population else np.nan
+    lift = Lift.of(change)
+    size = population.size if population else np.nan
     data = {
         "relative_interval": lift and lift.interval,
         "total": change.estimate.value * size,
@@ -133,19 +140,17 @@ def key_figures(
             KeyFigure(label, rounded(mean, estimate.stderr), f"{measure} {arm.name}; {arm.detail}")
             for label, (arm, mean) in sides.items()
         ]
-    interval = _interval(wording.ends(estimate, change.interval), estimate)
+    interval = wording.interval_text(estimate, wording.ends(estimate, change.interval))
     figures.append(KeyFigure("Change", wording.number(estimate), interval))
     if lift := Lift.of(change):
         ends = " to ".join(map(percent, lift.interval or ()))
-        detail = _interval(ends, estimate) if ends else "of the baseline"
+        detail = wording.interval_text(estimate, ends) if ends else "of the baseline"
         figures.append(KeyFigure("Lift", percent(lift.value), detail))
     if population:
         total = total or change
-        low, high = (total_cell(total, population, end) for end in total.interval)
-        detail = f"{low} to {high}, over {population.name}"
-        figures.append(KeyFigure("Total", total_cell(total, population), detail))
+        value, low, high = (
+            _total_text(each, stderr=total.estimate.stderr, size=population.size)
+            for each in (total.estimate.value, *total.interval)
+        )
+        figures.append(KeyFigure("Total", value, f"{low} to {high}, over {population.name}"))
     return figures
-
-
-def _interval(ends: str, estimate: Estimate) -> str:
-    return f"95% {'anytime ' * estimate.is_anytime}interval {ends}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,21 +11,31 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from cme import Estimate, Estimates
-from cme.results.display import plain
+from cme import Estimate, Estimates, Sensitivity, SurvivalEffect, TreatmentEffect
+from cme.results.display import plain, pvalue_text
 from cme.results.estimate import LEVEL
 from evaluation.report import headline, wording
-from evaluation.report.blocks import Block, KeyFigure, Section, Table
+from evaluation.report.balance import shareable_balance
+from evaluation.report.blocks import KeyFigure, Table
+from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
 from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.logs import LogColumns
 from evaluation.report.subgroups import SubgroupEffects
 from evaluation.report.verdicts import UNCLEAR, Comparison
+from evaluation.report.wording import LEADING
 
-DETAILED = 3
-"""How many levels get their details in a terminal or a page. JSON has them all."""
+AMONG = {
+    "ate": "",
+    "att": ", among those who got it,",
+    "atc": ", among the controls,",
+    "overlap": ", among those who could have had either,",
+}
+"""By estimand: whom an effect is averaged over, as a clause of a sentence."""
 
 
-def averaged_over(log: LogColumns, estimand: str, level: Any, control: Any) -> AveragedOver | None:
+def averaged_over(
+    log: LogColumns, estimand: str, *, level: Any, control: Any
+) -> AveragedOver | None:
     """Whom an effect is for. The overlap's rows count by degrees, and so have no total."""
     if estimand == "overlap":
         return None
@@ -35,13 +46,36 @@ def averaged_over(log: LogColumns, estimand: str, level: Any, control: Any) -> A
     return log.population(is_open & np.asarray(log.action == own), f"that got {log.named(own)}")
 
 
-def arm_rows(log: LogColumns, level: Any, other: Any) -> np.ndarray:
-    """Marks the informative rows that got a level, where the `other` was open too."""
-    return np.asarray(log.informative & (log.action == level) & log.open_to(level, other))
+def sensitivity_of(effect: Estimate, log: LogColumns, *, is_leader: bool) -> Sensitivity | None:
+    """Only the leading level is measured against recorded confounders, which takes two refits."""
+    if log.randomized or not effect.reliable:
+        return None
+    return effect.sensitivity(benchmark=is_leader)
+
+
+def common_levels_of(model: TreatmentEffect, log: LogColumns) -> list[Any]:
+    """The levels, other than the control, that have enough rows for their effect to be shared."""
+    control = model.control_
+    if (control_rows := log.arm_rows(control, control).sum()) < FEWEST_ROWS:
+        advice = "Name another with --control, or merge levels."
+        raise too_few_rows(f"The control {control!r}", control_rows, advice=advice)
+    rows = {
+        level: min(log.arm_rows(level, control).sum(), log.arm_rows(control, level).sum())
+        for level in model.treatments_.tolist()
+        if level != control
+    }
+    common = [level for level, count in rows.items() if count >= FEWEST_ROWS]
+    if not common:
+        level, count = rows.popitem()
+        raise too_few_rows(f"The treatment {level!r}", count)
+    if len(common) < len(rows):
+        what = f"{len(rows) - len(common)} of the treatment's {len(rows) + 1} levels"
+        warnings.warn(left_out(what), stacklevel=3)
+    return common
 
 
 @dataclass(frozen=True, kw_only=True)
-class LevelContrast:
+class LevelContrast(ABC):
     """One level against the control.
 
     Attributes:
@@ -49,6 +83,7 @@ class LevelContrast:
         arms: The mean under the level, and then under the control.
         pvalue: Of a test of the two arms' whole distributions, if there is one.
         subgroups: For each column of --by.
+        sensitivity: To a hidden confounder. None for an experiment, or an unreliable estimate.
     """
 
     level: Any
@@ -56,23 +91,36 @@ class LevelContrast:
     arms: Estimates
     pvalue: float | None
     subgroups: Sequence[SubgroupEffects]
+    sensitivity: Sensitivity | None
 
     @property
     def effect(self) -> Estimate:
         return self.comparison.estimate
 
+    @abstractmethod
+    def details(self) -> dict[str, Any]:
+        """The part of its JSON that only this design has."""
 
-C = TypeVar("C", bound=LevelContrast)
+
+Model = TypeVar("Model", TreatmentEffect, SurvivalEffect)
+Contrast = TypeVar("Contrast", bound=LevelContrast)
 
 
 @dataclass(frozen=True, kw_only=True)
-class LevelFindings(ABC, Generic[C]):
+class LevelFindings(ABC, Generic[Model, Contrast]):
     """Every level against the control. `contrasts` is keyed by the levels' text, in their order."""
 
     log: LogColumns
-    control: Any
-    estimand: str
-    contrasts: dict[str, C]
+    model: Model
+    contrasts: dict[str, Contrast]
+
+    @property
+    def control(self) -> Any:
+        return self.model.control_
+
+    @property
+    def estimand(self) -> str:
+        return self.model.estimand
 
     @property
     @abstractmethod
@@ -81,7 +129,7 @@ class LevelFindings(ABC, Generic[C]):
 
     @property
     @abstractmethod
-    def wholes(self) -> str:
+    def tested(self) -> str:
         """What `LevelContrast.pvalue` compares, such as "distributions"."""
 
     @cached_property
@@ -91,24 +139,28 @@ class LevelFindings(ABC, Generic[C]):
         return {name: effects[name] for name in wording.ranked(effects)}
 
     @property
-    def detailed(self) -> list[C]:
+    def detailed(self) -> list[Contrast]:
         """The best few levels."""
-        return [self.contrasts[name] for name in list(self.effects)[:DETAILED]]
+        return [self.contrasts[name] for name in list(self.effects)[:LEADING]]
 
     def population(self, contrast: LevelContrast) -> AveragedOver | None:
-        return averaged_over(self.log, self.estimand, contrast.level, self.control)
+        return averaged_over(self.log, self.estimand, level=contrast.level, control=self.control)
 
     def _sizes(self, contrast: LevelContrast) -> list[int]:
         """The rows of the level, and of the control."""
-        pairs = (contrast.level, self.control), (self.control, contrast.level)
-        return [int(arm_rows(self.log, *pair).sum()) for pair in pairs]
+        treated = self.log.arm_rows(contrast.level, other=self.control)
+        controls = self.log.arm_rows(self.control, other=contrast.level)
+        return [int(treated.sum()), int(controls.sum())]
 
     def answer(self) -> str:
         """The opening sentences: what the best level does, and whether that is clear."""
         best, control = self.detailed[0], self.log.named(self.control)
         if not best.effect.reliable:
-            return f"This log cannot say what {self.log.action_name} does, against {control}."
-        whom = wording.AMONG[self.estimand]
+            subject = self.log.named(best.level)
+            if len(self.contrasts) > 1:
+                subject = f"any level of {self.log.action_name}"
+            return f"This log cannot say what {subject} does, against {control}."
+        whom = AMONG[self.estimand]
         if not whom and not self.log.open_to(best.level, self.control).all():
             whom = ", where both were open,"
         lead = f"{wording.standing(best.effect)}: it " if len(self.contrasts) > 1 else ""
@@ -119,7 +171,7 @@ class LevelFindings(ABC, Generic[C]):
         )
         differ = best.pvalue is not None and best.pvalue <= LEVEL / len(self.contrasts)
         if best.comparison.verdict == UNCLEAR and differ:
-            text += f" But the two {self.wholes} differ ({wording.pvalue(best.pvalue or 0)})."
+            text += f" But the two {self.tested} differ ({pvalue_text(best.pvalue or 0)})."
         return text
 
     def key_figures(self) -> list[KeyFigure]:
@@ -145,7 +197,7 @@ class LevelFindings(ABC, Generic[C]):
         if best.pvalue is None:
             return [direction]
         verdict = "differ" if best.pvalue <= LEVEL else f"show {UNCLEAR}"
-        return [f"{direction} The whole {self.wholes} {verdict} ({wording.pvalue(best.pvalue)})."]
+        return [f"{direction} The whole {self.tested} {verdict} ({pvalue_text(best.pvalue)})."]
 
     def _table(self, contrasts: Sequence[LevelContrast]) -> Table:
         rows = [
@@ -155,17 +207,16 @@ class LevelFindings(ABC, Generic[C]):
                 wording.number(each.arms[each.level]),
                 wording.plus_minus(each.effect, each.comparison.interval),
                 headline.lift_cell(each.comparison),
-                wording.verdict(each.comparison),
-                "" if each.pvalue is None else wording.pvalue(each.pvalue),
+                each.comparison.verdict,
+                "" if each.pvalue is None else pvalue_text(each.pvalue),
             ]
             for each in contrasts
         ]
         means = {wording.number(each.arms[self.control]) for each in contrasts}
         size = f"{np.sum(self.log.informative & (self.log.action == self.control)):,}"
         is_shared = self.estimand in ("ate", "atc") and self.log.allowed is None
-        mean = (
-            wording.number(contrasts[0].arms[self.control]) if is_shared or len(means) == 1 else ""
-        )
+        has_one_mean = is_shared or len(means) == 1  # else each level has a population of its own
+        mean = wording.number(contrasts[0].arms[self.control]) if has_one_mean else ""
         rows.append([f"{self.control} (control)", size, mean, "", "", "", ""])
         caption = (
             f"Effects on the {self.measure}, against {self.log.named(self.control)}. "
@@ -173,10 +224,12 @@ class LevelFindings(ABC, Generic[C]):
             + wording.intervals(len(contrasts), "effects")
         )
         if contrasts[0].pvalue is not None:
-            caption += f" A small p says that the two whole {self.wholes} differ."
-        header = [self.log.action_name, self.log.row_noun.capitalize(), "Mean", "Effect", "Lift"]
+            caption += f" A small p says that the two whole {self.tested} differ."
+        header: list[str] = [self.log.action_name, self.log.row_noun.capitalize(), "Mean"]
         doubtful = wording.doubtful(each.effect for each in contrasts)
-        return wording.table([*header, "Verdict", "Test"], rows, caption, doubtful)
+        return wording.table(
+            [*header, "Effect", "Lift", "Verdict", "Test"], rows, caption, doubtful
+        )
 
     def subgroup_blocks(self) -> list[str | Table]:
         return [
@@ -188,8 +241,8 @@ class LevelFindings(ABC, Generic[C]):
 
     def omitted(self) -> list[str]:
         """A remark, if some levels get no details."""
-        remark = f"The details are of the {DETAILED} leading levels. --json has them all."
-        return [remark] if len(self.contrasts) > DETAILED else []
+        remark = f"The details are of the {LEADING} leading levels. --json has them all."
+        return [remark] if len(self.contrasts) > LEADING else []
 
     def shown_estimates(self) -> dict[str, Estimate]:
         """The effects and the subgroups' effects that a summary shows, as warnings name them."""
@@ -200,39 +253,27 @@ class LevelFindings(ABC, Generic[C]):
                 shown |= column.named_estimates(prefix)
         return shown
 
-    def effect_sections(self) -> list[Section]:
-        """A plot of the levels, if there are several, and the leading ones by subgroup."""
-        from evaluation.report import sections
-
-        label, levels = f"effect on {self.measure}", list[Block]()
-        if len(self.contrasts) > 1:
-            family = {name: self.contrasts[name].comparison for name in self.effects}
-            title = f"Each level against {self.log.named(self.control)}"
-            levels = sections.comparisons(family, label, "", title=title)
-        subgroups = [
-            block
-            for contrast in self.detailed
-            for column in contrast.subgroups
-            for block in [*column.blocks(), *column.figure(label)]
-        ]
-        return [Section("Effects", levels), Section("Subgroups", subgroups)]
-
-    def contrast_data(self, contrast: LevelContrast) -> dict[str, Any]:
+    def _contrast_data(self, contrast: LevelContrast) -> dict[str, Any]:
         arms = zip(contrast.arms.values(), self._sizes(contrast), strict=True)
-        details = {
+        return {
+            **contrast.comparison.to_dict(),
+            **headline.change_data(contrast.comparison, self.population(contrast)),
             "treatment": contrast.level,
             "control": self.control,
             "arms": [arm.to_dict() | {"rows": size} for arm, size in arms],
             "subgroups": [row for column in contrast.subgroups for row in column.rows_data()],
             "subgroup_tests": [column.test_data() for column in contrast.subgroups],
+            **contrast.details(),
+            "sensitivity": contrast.sensitivity.to_dict() if contrast.sensitivity else None,
+            "arm_balance": shareable_balance(self.model, contrast.level, self.log),
         }
-        totals = headline.change_data(contrast.comparison, self.population(contrast))
-        return contrast.comparison.to_dict() | totals | dict(plain(details))
 
-    def run_data(self) -> dict[str, Any]:
-        return {
-            "control": plain(self.control),
+    def to_dict(self) -> dict[str, Any]:
+        data = {
+            "effects": [self._contrast_data(contrast) for contrast in self.contrasts.values()],
+            "control": self.control,
             "estimand": self.estimand,
             "rows": len(self.log.outcome),
             "randomized": self.log.randomized,
         }
+        return dict(plain(data))

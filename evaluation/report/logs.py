@@ -14,8 +14,9 @@ from scipy.special import ndtri
 
 from cme import DoseResponse, Estimate, Estimates, Finding
 from cme.data.columns import find_labels
+from cme.results.estimate import LEVEL
 from evaluation.report.disclosure import LoggedValues
-from evaluation.report.headline import AveragedOver
+from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.redaction import Redactor
 from evaluation.report.wording import exact
 
@@ -55,21 +56,22 @@ class LogColumns:
     doubts: Sequence[Finding] = ()
     redactor: Redactor = field(default_factory=Redactor)
 
-    def judged(self, estimate: Estimate) -> Estimate:
+    def as_shown(self, estimate: Estimate) -> Estimate:
         """The estimate as an answer shows it: with the `doubts`, and for any repeated looks."""
         if doubts := [each for each in self.doubts if each not in estimate.diagnostics.warnings]:
             estimate = replace(estimate, diagnostics=estimate.diagnostics.with_findings(doubts))
         return estimate.anytime() if self.anytime else estimate
 
-    def each_judged(self, estimates: Estimates) -> Estimates:
-        return Estimates({name: self.judged(each) for name, each in estimates.items()})
+    def each_as_shown(self, estimates: Estimates) -> Estimates:
+        return Estimates({name: self.as_shown(each) for name, each in estimates.items()})
 
-    def curve_judged(self, curve: DoseResponse) -> DoseResponse:
-        """Drawn peaks are those of one look, so an anytime band takes Bonferroni's critical z."""
-        curve = replace(curve, estimates=list(map(self.judged, curve.estimates)))
+    def curve_as_shown(self, curve: DoseResponse) -> DoseResponse:
+        """The same for a curve. Its bootstrap's critical value holds for one look only, so an
+        anytime band takes Bonferroni's instead."""
+        curve = replace(curve, estimates=list(map(self.as_shown, curve.estimates)))
         if not self.anytime:
             return curve
-        return replace(curve, peaks=np.array([ndtri(1 - 0.025 / len(curve.estimates))]))
+        return replace(curve, peaks=np.array([ndtri(1 - LEVEL / 2 / len(curve.estimates))]))
 
     @cached_property
     def outcomes(self) -> LoggedValues:
@@ -96,11 +98,16 @@ class LogColumns:
         return len(self.outcome) if self.weight is None else float(self.weight.sum())
 
     @property
-    def extent(self) -> str:
-        """`size` in words, such as "the log's 500 rows"."""
+    def size_text(self) -> str:
+        """`size` in words, such as "500 rows"."""
         if self.weight is None:
-            return f"the log's {self.size:,} {self.row_noun}"
-        return f"the log's total {self.weight.name} of {exact(self.size)}"
+            return f"{self.size:,} {self.row_noun}"
+        return f"total {self.weight.name} of {exact(self.size)}"
+
+    @property
+    def as_logged(self) -> Arm:
+        """The log itself, as one side of a comparison."""
+        return Arm("as logged", self.size_text)
 
     @property
     def row_noun(self) -> str:
@@ -115,7 +122,7 @@ class LogColumns:
     ) -> AveragedOver:
         """The whole log, or some of its `rows`, which `whose` describes: "that got it"."""
         if rows is None or rows.all():
-            return AveragedOver(self.size, self.extent)
+            return AveragedOver(self.size, f"the log's {self.size_text}")
         if self.weight is None:
             return AveragedOver(rows.sum(), f"the {rows.sum():,} {self.row_noun} {whose}")
         size = float(self.weight[rows].sum())
@@ -128,6 +135,10 @@ class LogColumns:
         places = find_labels(actions, self.allowed.columns.to_numpy(object))
         return np.asarray(self.allowed.iloc[:, places].all(axis=1))
 
+    def arm_rows(self, level: Any, other: Any) -> np.ndarray:
+        """Marks the informative rows that got a level, where the `other` was open too."""
+        return np.asarray(self.informative & (self.action == level) & self.open_to(level, other))
+
     @property
     def outcome_name(self) -> str:
         return str(self.outcome.name)
@@ -138,8 +149,8 @@ class LogColumns:
 
     def named(self, level: Any) -> str:
         """A level as a sentence names it. One such as 1 or True comes with its column's name."""
-        telling = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
-        return f"“{level}”" if telling else f"{self.action_name} = {level}"
+        is_a_name = isinstance(level, str) and level.lower() not in ("true", "false", "yes", "no")
+        return f"“{level}”" if is_a_name else f"{self.action_name} = {level}"
 
     def facts(self, path: Path, seed: int) -> dict[str, str]:
         """What a reader needs to know about the input."""

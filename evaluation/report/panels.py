@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cme import PanelEffect
 from cme.data.columns import label_text
-from cme.results.display import plain
 from cme.results.events import EventStudy
-from evaluation.plots.over_time import plot_event_study
-from evaluation.report import basis, headline, wording
+from evaluation.report import basis, headline, trust, wording
 from evaluation.report.basis import Premises
 from evaluation.report.blocks import Block, KeyFigure, Section, Summary, Table
-from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out, too_few_rows
+from evaluation.report.disclosure import (
+    FEW,
+    FEWEST_ROWS,
+    OTHERS,
+    is_few,
+    left_out,
+    parts_to_withhold,
+    rounded_count,
+    too_few_rows,
+)
 from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.logs import LogColumns
-from evaluation.report.page import draw
 from evaluation.report.verdicts import Comparison, compared
 
 SHOWN_LAGS = 8
@@ -38,9 +45,13 @@ class PanelFindings:
     @classmethod
     def of(cls, model: PanelEffect, log: LogColumns) -> PanelFindings:
         study, sizes = model.event_study(), model.sizes_
-        if (rows := sizes.treated[sizes.index >= 0].sum()) < FEWEST_ROWS:
-            raise too_few_rows("The effect on the treated", rows)
-        kept = {lag: each for lag, each in study.items() if sizes.loc[lag].min() >= FEWEST_ROWS}
+        since_start = sizes.treated[sizes.index >= 0]
+        if since_start.sum() < FEWEST_ROWS:
+            raise too_few_rows("The effect on the treated", since_start.sum())
+        # The overall effect is the mean of the later lags, so the others could give one away.
+        rare = list(sizes.index[sizes.min(axis=1) < FEWEST_ROWS])
+        withheld = {*rare, *parts_to_withhold(since_start.to_frame().T, also=rare)}
+        kept = {lag: each for lag, each in study.items() if lag not in withheld}
         if len(kept) < len(study):
             what = f"{len(study) - len(kept)} of the event study's {len(study)} periods"
             warnings.warn(left_out(what), stacklevel=2)
@@ -49,6 +60,21 @@ class PanelFindings:
     @property
     def comparison(self) -> Comparison:
         return Comparison.alone(self.model.effect_)
+
+    @cached_property
+    def _cohorts(self) -> pd.Series:
+        """The units that start in each period, or never. Small cohorts are pooled."""
+        starts = self.model.starts_.rename(index=label_text)
+        cohorts = pd.concat([starts, pd.Series({"never": len(self.model.units_) - starts.sum()})])
+        pooled = parts_to_withhold(cohorts.to_frame().T)
+        cohorts[OTHERS] = cohorts[pooled].sum()
+        return cohorts[cohorts > 0].drop(pooled)
+
+    def _units(self, count: int) -> str:
+        """A number of units. It is rounded if any cohorts are pooled, lest it tell them apart."""
+        if is_few(count):
+            return FEW
+        return f"about {rounded_count(count):,}" if OTHERS in self._cohorts else f"{count:,}"
 
     @property
     def population(self) -> AveragedOver | None:
@@ -60,7 +86,7 @@ class PanelFindings:
 
     def key_figures(self) -> list[KeyFigure]:
         at_start = self.model.sizes_.loc[self.model.sizes_.index >= 0].max()
-        treated, controls = (f"{n:,}" if n >= FEWEST_ROWS else FEW for n in at_start)
+        treated, controls = map(self._units, at_start)
         return headline.key_figures(
             self.comparison,
             measure=f"mean {self.log.outcome_name}",
@@ -71,7 +97,7 @@ class PanelFindings:
 
     def answer(self) -> str:
         effect, name = self.model.effect_, self.log.action_name
-        if not effect.diagnostics.reliable:
+        if not effect.reliable:
             return f"This panel cannot say what “{name}” does."
         verdict = self.comparison.sentence("going without")
         return (
@@ -81,7 +107,7 @@ class PanelFindings:
 
     def _effect_table(self) -> Table:
         effect = self.model.effect_
-        row = [wording.plus_minus(effect), wording.verdict(effect), wording.effective_rows(effect)]
+        row = [wording.plus_minus(effect), str(effect.verdict), wording.effective_rows(effect)]
         return Table(
             ["Difference in differences", "Effect", "Verdict", "Eff. units"],
             [["On the treated", *row]],
@@ -96,7 +122,7 @@ class PanelFindings:
             [
                 str(lag),
                 wording.plus_minus(each.estimate, each.interval),
-                f"{self.model.sizes_.treated[lag]:,}",
+                self._units(self.model.sizes_.treated[lag]),
             ]
             for lag, each in shown.items()
         ]
@@ -110,8 +136,7 @@ class PanelFindings:
         header = ["Periods since the start", "Effect", "Treated units"]
         return [Table(header, rows, caption, doubtful)] if rows else []
 
-    def summary(self, with_details: bool = True) -> Summary:
-        """A report has a section for the details, which are the event study."""
+    def summary(self) -> Summary:
         test = self.model.pretrend()
         effect = self.model.effect_
         direction = wording.direction(effect.greater_is_better)
@@ -120,15 +145,19 @@ class PanelFindings:
         if not np.isnan(test.pvalue):
             blocks += test.lines()
             checks.append(basis.EARLIER_TRENDS)
-        return wording.summarise(
+        return trust.summarise(
             self.answer(),
             {"the effect": effect},
-            [*blocks, *(self._lag_tables() if with_details else [])],
+            blocks,
+            details=self._lag_tables(),
             key_figures=self.key_figures(),
             basis=Premises(checks, self._assumptions()),
         )
 
     def sections(self) -> list[Section]:
+        from evaluation.plots import plot_event_study
+        from evaluation.report.page import draw
+
         figures: list[Block] = []
         if self.lags:
             study = EventStudy({lag: each.estimate for lag, each in self.lags.items()})
@@ -145,15 +174,8 @@ class PanelFindings:
         ]
 
     def _start_table(self) -> Table:
-        starts = self.model.starts_
-        common = starts[starts >= FEWEST_ROWS]
-        counts = {label_text(period): count for period, count in common.items()}
-        counts["in other periods"] = starts.sum() - common.sum()
-        counts["never"] = len(self.model.units_) - starts.sum()
         rows = [
-            [name, f"{count:,}" if count >= FEWEST_ROWS else FEW]
-            for name, count in counts.items()
-            if count
+            [name, FEW if is_few(count) else f"{count:,}"] for name, count in self._cohorts.items()
         ]
         never = self.model.controls == "never"
         caption = f"The controls are the units that were {'never' if never else 'not yet'} treated."
@@ -181,6 +203,6 @@ class PanelFindings:
             "pretrend": self.model.pretrend().to_dict(),
             "controls": self.model.controls,
             "estimand": "att",
-            "units": plain(len(self.model.units_)),
+            "units": len(self.model.units_),
             "rows": len(self.log.outcome),
         }

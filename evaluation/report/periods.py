@@ -19,9 +19,9 @@ from cme.data.timeline import as_times
 from cme.estimation.analysis import estimate
 from cme.estimation.answers import answer
 from cme.nuisance.question import Question
+from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL
 from evaluation.axes import COLOURS, GREY, add_legend, add_points, styled_axes
-from evaluation.report import wording
 from evaluation.report.blocks import Block, Section
 from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.logs import LogColumns
@@ -30,7 +30,8 @@ from evaluation.report.shares import SHOWN, followers
 from evaluation.report.subgroups import equality
 from evaluation.report.verdicts import compared
 
-MOST_STRETCHES, LEAST_ROWS = 10, 200
+MOST_STRETCHES = 10
+STRETCH_ROWS = 200  # a log is cut into fewer stretches, rather than into shorter ones
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Stretches:
     def of(cls, log: LogColumns) -> Stretches:
         numbers, shown = as_times(log.time, "time")
         times = shown if shown.dtype.kind == "M" else pd.Series(numbers)
-        count = np.clip(len(times) // LEAST_ROWS, 2, MOST_STRETCHES)
+        count = np.clip(len(times) // STRETCH_ROWS, 2, MOST_STRETCHES)
         middle_ranks = times.rank(method="average").to_numpy() - 0.5
         codes = pd.Series((middle_ranks * count // len(times)).astype(int), name="stretch")
         by_stretch = times.groupby(codes.to_numpy())
@@ -62,8 +63,8 @@ class Stretches:
             return Section("Over time", [])
         name = getattr(self.log.time, "name", "time")
         caption = (
-            f"Each point is a stretch of time. Every estimate is adjusted for {name}. A share of "
-            f"under {FEWEST_ROWS} rows is drawn as 0."
+            f"Each point is a stretch of time. Every estimate is adjusted for {name}. An action "
+            f"with under {FEWEST_ROWS} rows in a stretch is left out of it."
         )
         title = f"The share of rows that got each {self.log.action_name}"
         blocks: list[Block] = [draw(self._plot_shares, caption, title=title)]
@@ -75,7 +76,7 @@ class Stretches:
         else:
             blocks.append(f"{subject} is not drawn: too few stretches show both sides.")
         if test := equality(changes):
-            pvalue = wording.pvalue(test.pvalue)
+            pvalue = pvalue_text(test.pvalue)
             finding = f"{subject} shows no clear change over time ({pvalue})."
             if test.pvalue <= LEVEL:
                 finding = (
@@ -93,10 +94,12 @@ class Stretches:
         return ax
 
     def _plot_shares(self, ax: Axes) -> None:
-        ax, entries = self._axes(ax, "share of rows"), []
+        ax = self._axes(ax, "share of rows")
         counts = pd.crosstab(self.codes, np.asarray(self.log.action)).loc[self.middles.index]
-        shares = counts.where(counts >= FEWEST_ROWS, 0).div(counts.sum(axis=1), axis=0)
+        counts = counts.where(counts >= FEWEST_ROWS, 0)
+        shares = counts.div(counts.sum(axis=1), axis=0)
         commonest = shares.sum().nlargest(SHOWN)
+        entries = []
         for action, colour in zip(commonest.index[commonest > 0], cycle(COLOURS)):
             (line,) = ax.plot(self.middles, shares[action], "o-", ms=3, color=colour)
             entries.append((line, action))
@@ -116,11 +119,12 @@ class Stretches:
 
     def gains(self, evaluator: PolicyEvaluator, policy: Any, baseline: Any) -> dict[int, Estimate]:
         """In each stretch with enough rows for both: a policy less a `baseline` or the log."""
-        nuisances, log, gains = evaluator.outcomes_.first, self.log, {}
+        nuisances, log = evaluator.outcomes_.first, self.log
         policies = [policy] if baseline is None else [policy, baseline]
         followed = [followers(log, each) & log.informative.to_numpy() for each in policies]
         logged = evaluator.logged()
         assert logged.by_row is not None
+        gains = {}
         for code in self.middles.index:
             rows = (self.codes == code).to_numpy()
             if min(own[rows].sum() for own in followed) < FEWEST_ROWS:
@@ -131,5 +135,5 @@ class Stretches:
             if baseline is None:
                 scores = logged.by_row.within(rows)
                 sides.append(replace(logged, value=float(scores.mean), by_row=scores))
-            gains[code] = log.judged(sides[0] - sides[1])
+            gains[code] = log.as_shown(sides[0] - sides[1])
         return gains

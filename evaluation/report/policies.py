@@ -10,9 +10,10 @@ import pandas as pd
 
 from cme import DoseResponse, Estimate, ReturnEstimate
 from cme.checks.control import control_rank
-from evaluation.report import basis, headline, shares, wording
+from cme.results.display import rounded
+from evaluation.report import basis, headline, shares, trust, wording
 from evaluation.report.basis import Premises
-from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
@@ -20,8 +21,6 @@ from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
 
 THE_LOG = "(the log)"
-LEADING = 3
-"""How many policies get a distribution and a balance plot in a report."""
 NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too well."
 _KEYS_OF_A_DIFFERENCE = (
     "value",
@@ -55,27 +54,28 @@ class PolicyFindings:
     """The values of some policies, and their differences from a reference.
 
     Attributes:
+        evaluator: A fitted `PolicyEvaluator` or `SequentialEvaluator`.
         policies: By name, in the forms that the evaluator takes.
         estimates: Each policy's value.
         logged: The log's own mean outcome.
         baseline: The policy that the others are compared with, or None for the log.
         reference: The baseline's value, or else `logged`.
         gains: Each policy's value minus `reference`. The baseline itself has none.
-        idle: Without a baseline, the action whose name says that it does nothing, if there is one.
-        over_idle: Each policy's value minus that of `idle` for everyone.
+        nothing: Without a baseline, the policy of doing nothing, if an action's name says so.
+        over_nothing: Each policy's value minus that of `nothing`.
         curve: If the policies are a range of doses, their dose-response curve.
     """
 
     log: LogColumns
-    action_type: str
+    evaluator: Any
     policies: dict[str, Any]
     estimates: dict[str, Estimate]
     logged: Estimate
     baseline: NamedPolicy | None
     reference: Estimate
     gains: dict[str, Comparison]
-    idle: NamedPolicy | None
-    over_idle: dict[str, Comparison]
+    nothing: NamedPolicy | None
+    over_nothing: dict[str, Comparison]
     curve: DoseResponse | None
 
     @classmethod
@@ -93,41 +93,47 @@ class PolicyFindings:
         With `as_curve`, the policies are doses for everyone, and get a joint band.
         """
         curve = evaluator.dose_response(list(policies.values())) if as_curve else None
-        curve = curve and log.curve_judged(curve)
+        curve = curve and log.curve_as_shown(curve)
         values = curve.estimates if curve else evaluator.evaluate_many(policies).values()
         estimates = {
-            name: log.judged(replace(value, name=name))
+            name: log.as_shown(replace(value, name=name))
             for name, value in zip(policies, values, strict=True)
         }
-        logged = log.judged(evaluator.logged())
+        logged = log.as_shown(evaluator.logged())
 
-        reference, others = logged, dict(estimates)
+        def value_of(named: NamedPolicy) -> Any:
+            if named.name in estimates:
+                return estimates[named.name]
+            return evaluator.evaluate_many({named.name: named.policy})[named.name]
+
+        def against(reference: Estimate, named: NamedPolicy | None) -> dict[str, Comparison]:
+            others = [name for name in estimates if named is None or name != named.name]
+            return compared({name: estimates[name] - reference for name in others})
+
+        reference, nothing = logged, None
         if baseline:
-            if baseline.name in others:
-                reference = others.pop(baseline.name)
-            else:
-                reference = evaluator.evaluate_many({baseline.name: baseline.policy})[baseline.name]
-            reference = replace(reference, diagnostics=reference.diagnostics.about("Baseline"))
-            reference = log.judged(reference)
-        idle = None if baseline or evaluator.action_type_ != "discrete" else _doing_nothing(log)
-        over_idle = {}
-        if idle:
-            own = estimates.get(idle.name) or evaluator.evaluate_many(dict([idle]))[idle.name]
-            nothing = log.judged(own)
-            over_idle = compared({n: e - nothing for n, e in estimates.items() if n != idle.name})
+            reference = value_of(baseline)
+            diagnostics = reference.diagnostics.about("Baseline")
+            reference = log.as_shown(replace(reference, diagnostics=diagnostics))
+        elif evaluator.action_type_ == "discrete":
+            nothing = _doing_nothing(log)
         return cls(
             log=log,
-            action_type=evaluator.action_type_,
+            evaluator=evaluator,
             policies=policies,
             estimates=estimates,
             logged=logged,
             baseline=baseline,
             reference=reference,
-            gains=compared({name: estimate - reference for name, estimate in others.items()}),
-            idle=idle,
-            over_idle=over_idle,
+            gains=against(reference, baseline),
+            nothing=nothing,
+            over_nothing=against(log.as_shown(value_of(nothing)), nothing) if nothing else {},
             curve=curve,
         )
+
+    @property
+    def action_type(self) -> str:
+        return str(self.evaluator.action_type_)
 
     @property
     def differences(self) -> dict[str, Estimate]:
@@ -141,7 +147,7 @@ class PolicyFindings:
     @property
     def leading(self) -> dict[str, Estimate]:
         """The values of the best few policies."""
-        return {name: self.estimates[name] for name in self.order[:LEADING]}
+        return {name: self.estimates[name] for name in self.order[: wording.LEADING]}
 
     @property
     def shown(self) -> dict[str, Comparison]:
@@ -181,7 +187,7 @@ class PolicyFindings:
 
     def key_figures(self) -> list[KeyFigure]:
         leader = self.order[0]
-        baseline = Arm("as logged", self.log.extent.removeprefix("the log's "))
+        baseline = self.log.as_logged
         if self.baseline:
             baseline = self._arm(self.baseline.name, self.baseline.policy, self.reference)
         return headline.key_figures(
@@ -196,12 +202,12 @@ class PolicyFindings:
         """The opening sentences: what the best policy earns, and whether that is a clear gain."""
         leader, *others = self.order
         best, gain = self.estimates[leader], self.gains[leader]
-        if not gain.estimate.diagnostics.reliable:
+        if not gain.estimate.reliable:
             subject = f"any of these {len(others) + 1} policies" if others else f"“{leader}”"
             verb = f"gain over {self.against}" if self.baseline else "earn"
             return f"This log cannot say what {subject} would {verb}."
 
-        runners_up = [name for name in others if self.differences[name].diagnostics.reliable]
+        runners_up = [name for name in others if self.differences[name].reliable]
         verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
         usual = wording.number(self.reference)
         usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
@@ -210,9 +216,9 @@ class PolicyFindings:
             f"against {usual}.",
             gain.sentence(self.against),
         ]
-        if self.idle and (change := self.over_idle.get(leader)) and change.estimate.reliable:
+        if self.nothing and (change := self.over_nothing.get(leader)) and change.estimate.reliable:
             sentences.append(
-                f"Against “{self.idle.name}”, the change is "
+                f"Against “{self.nothing.name}”, the change is "
                 f"{wording.with_interval(change.estimate, change.interval)}."
             )
         if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
@@ -227,7 +233,7 @@ class PolicyFindings:
                 wording.plus_minus(gain.estimate, gain.interval),
                 headline.lift_cell(gain),
                 headline.total_cell(gain, self.log.population()),
-                wording.verdict(gain),
+                gain.verdict,
                 wording.effective_rows(self.estimates[name]),
             ]
             for name, gain in self.shown.items()
@@ -239,16 +245,18 @@ class PolicyFindings:
             ["Policy", "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
             rows,
             f"The mean {self.log.outcome_name}, and its change against {self.against}. Total adds "
-            f"that up over {self.log.extent}. "
+            f"that up over {self.log.population().name}. "
             f"{wording.intervals(len(self.gains), 'changes')} "
             f"{wording.direction(self.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
             wording.doubtful(gain.estimate for gain in self.shown.values()),
         )
 
-    def _idle_table(self) -> list[Table]:
+    def _nothing_table(self) -> list[Table]:
         """Each policy against doing nothing."""
-        changes = {name: self.over_idle[name] for name in self.shown if name in self.over_idle}
-        if not (self.idle and changes):
+        changes = {
+            name: self.over_nothing[name] for name in self.shown if name in self.over_nothing
+        }
+        if not (self.nothing and changes):
             return []
         rows = [
             [
@@ -256,13 +264,13 @@ class PolicyFindings:
                 wording.plus_minus(change.estimate, change.interval),
                 headline.lift_cell(change),
                 headline.total_cell(change, self.log.population()),
-                wording.verdict(change),
+                change.verdict,
             ]
             for name, change in changes.items()
         ]
         header = ["Against doing nothing", "Change", "Lift", "Total", "Verdict"]
         caption = (
-            f"Doing nothing is taken to be “{self.idle.name}”. "
+            f"Doing nothing is taken to be “{self.nothing.name}”. "
             f"{wording.intervals(len(rows), 'changes')}"
         )
         doubtful = wording.doubtful(change.estimate for change in changes.values())
@@ -282,17 +290,28 @@ class PolicyFindings:
     def summary(self, design: Premises | None = None) -> Summary:
         """`design` is what was checked and assumed, if the decisions are not single ones."""
         leader = self.order[0]
-        sources = wording.source_table(f"“{leader}”", self.estimates[leader])
-        ratios = [self.ratios.table("Policy", self.against)] if self.ratios else []
-        blocks = [*self._idle_table(), self._value_table(), *ratios, self._action_table(), *sources]
+        sources = _source_table(f"“{leader}”", self.estimates[leader])
+        ratios = self.ratios.tables("Policy", self.against) if self.ratios else []
+        blocks = [
+            *self._nothing_table(),
+            self._value_table(),
+            *ratios,
+            self._action_table(),
+            *sources,
+        ]
         shown = {name: gain.estimate for name, gain in self.shown.items()}
-        return wording.summarise(
+        return trust.summarise(
             self.answer(),
             shown,
             blocks,
             key_figures=self.key_figures(),
             basis=design or basis.adjusted(self.log, NOT_TRAINED_ON_LOG),
         )
+
+    def sections(self) -> list[Section]:
+        from evaluation.report.policy_sections import policy_sections
+
+        return policy_sections(self)
 
     def _value_data(self, name: str, estimate: Estimate) -> dict[str, Any]:
         if self.shares is None:
@@ -312,14 +331,14 @@ class PolicyFindings:
         return {key: data[key] for key in _KEYS_OF_A_DIFFERENCE} | totals
 
     def to_dict(self) -> dict[str, Any]:
-        over_idle = {
+        over_nothing = {
             name: self._change_data(change) | {"reliable": change.estimate.reliable}
-            for name, change in self.over_idle.items()
+            for name, change in self.over_nothing.items()
         }
         policies = [
             self._value_data(name, estimate)
             | {"difference": self._gain_data(name)}
-            | {"over_nothing": over_idle.get(name)}
+            | {"over_nothing": over_nothing.get(name)}
             | (self.ratios.to_dict(name) if self.ratios else {})
             for name, estimate in self.estimates.items()
         ]
@@ -328,7 +347,7 @@ class PolicyFindings:
             "policies": policies,
             "logged": self._value_data(THE_LOG, self.logged),
             "baseline": self.baseline and self._value_data(self.baseline.name, self.reference),
-            "leader": leader if self.differences[leader].diagnostics.reliable else None,
+            "leader": leader if self.differences[leader].reliable else None,
             "rows": len(self.log.outcome),
             "action_type": self.action_type,
             "randomized": self.log.randomized,
@@ -337,3 +356,23 @@ class PolicyFindings:
         if self.curve:
             data["dose_response"] = self.curve.to_dict()
         return data
+
+
+def _source_table(name: str, estimate: Estimate) -> list[Table]:
+    """A table of what each source of --source says about an estimate. One source has none."""
+    sources = estimate.diagnostics.sources
+    if sources is None:
+        return []
+    rows = [
+        [
+            f"{row.Index}{' (randomised)' if row.randomized else ''}",
+            f"{row.rows:,}",
+            f"{row.weight:.0%}",
+            f"{row.effective_sample_size:,.0f}",
+            rounded(row.value, row.stderr) if row.weight else "none",
+            rounded(row.stderr, row.stderr) if row.weight else "",
+        ]
+        for row in sources.itertuples()
+    ]
+    header = ["Source", "Rows", "Weight", "Effective rows", "Its answer", "Standard error"]
+    return [Table(header, rows, f"What each source says about {name}.")]

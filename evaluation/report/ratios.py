@@ -42,8 +42,13 @@ class Ratios:
         """Both ratios of one pair. They have no verdict, since the difference gives that."""
         return {"risk_ratio": _data(self.risk.get(name)), "odds_ratio": _data(self.odds.get(name))}
 
-    def table(self, heading: str, against: str) -> Table:
-        """`heading` stands over the rates' names, and `against` names the reference."""
+    def tables(self, heading: str, against: str) -> list[Table]:
+        """A table, if any ratio is reliable.
+
+        `heading` stands over the rates' names, and `against` names the reference.
+        """
+        if not any(ratio.estimate.reliable for ratio in self.risk.values()):
+            return []
         rows = [
             [
                 name,
@@ -60,7 +65,7 @@ class Ratios:
         caption += ". The odds are those of the whole population, not those within a context."
         if any(wording.UNRELIABLE in row for row in rows):
             caption += " A ratio is also unreliable if the interval of either rate reaches 0."
-        return Table([heading, "Rate", "Reference", "Risk ratio", "Odds ratio"], rows, caption)
+        return [Table([heading, "Rate", "Reference", "Risk ratio", "Odds ratio"], rows, caption)]
 
 
 def _data(ratio: Comparison | None) -> dict[str, Any] | None:
@@ -73,6 +78,6 @@ def _data(ratio: Comparison | None) -> dict[str, Any] | None:
 def _cell(ratio: Comparison | None) -> str:
     if ratio is None:
         return "none"
-    if not ratio.estimate.diagnostics.reliable:
+    if not ratio.estimate.reliable:
         return wording.UNRELIABLE
     return wording.plus_minus(ratio.estimate, ratio.interval)

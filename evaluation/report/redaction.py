@@ -12,10 +12,9 @@ import pandas as pd
 
 from cme.data.columns import label_text
 from cme.errors import Advice, Message, Row
-from evaluation.report.disclosure import FEWEST_ROWS
+from evaluation.report.disclosure import FEWEST_ROWS, WITHHELD, is_few
 from evaluation.tables.names import quote
 
-WITHHELD = "(withheld)"
 _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _NUMERAL = re.compile(r"(?<![\w.'])-?\d+(\.\d+)?(e[-+]\d+)?(?!\w)")
 _RANGE = re.compile(r"(?<= )-?\d[-+.e\d]* to -?\d[-+.e\d]*?(?=[.,]( |$))")
@@ -104,7 +103,7 @@ class Redactor:
         redactor = cls()
         harmless = {repr(name) for name in summaries}
         for name, summary in summaries.items():
-            if 0 < summary.gaps < FEWEST_ROWS:
+            if is_few(summary.gaps):
                 redactor.features |= {f"{name} is missing", f"{name} = (missing)"}
             if summary.tails is not None and len(summary.tails):
                 redactor._add_numbers(str(name), summary.tails)

@@ -13,7 +13,7 @@ from cme.data.columns import find_labels, label_text
 from cme.learning.guardrails import checked_guardrails
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import cases_of, time_notes
-from evaluation.report import basis, headline, wording
+from evaluation.report import basis, headline, trust, wording
 from evaluation.report.blocks import KeyFigure, Summary, Table
 from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
@@ -99,7 +99,7 @@ class RuleFindings:
         gains[THE_LOG] = learner.gain_
         if not self.is_single:
             gains.setdefault(self.single, learner.gain_over_single_)
-        return {name: self.log.judged(gain) for name, gain in gains.items()}
+        return {name: self.log.as_shown(gain) for name, gain in gains.items()}
 
     @property
     def _leading(self) -> str:
@@ -122,8 +122,8 @@ class RuleFindings:
         if self.has_costs:
             sentences.append(f"It costs {_short(self.learner.cost_.value)} a row.")
         if not self.is_single and self.gains[self.single].reliable:
-            verdict = wording.judgement(self.gains[self.single], tried=1, baseline=self.single)
-            sentences.append("It" + verdict.removeprefix("That"))
+            over_single = Comparison.alone(self.gains[self.single])
+            sentences.append(over_single.sentence(self.single, subject="It"))
         return " ".join(sentences)
 
     def _key_figures(self) -> list[KeyFigure]:
@@ -131,7 +131,7 @@ class RuleFindings:
         rows = f"judged on {held_out:,} held-out {self.log.row_noun}"
         net = ", net of the extra cost" if self.has_costs else ""
         return headline.key_figures(
-            Comparison(gain, gain.interval(), family_size=1),
+            Comparison.alone(gain),
             measure=f"mean {self.log.outcome_name}",
             baseline=Arm(f"{'in' if self._leading == THE_LOG else 'with'} {self._leading}", rows),
             target=Arm(f"with the rule{net}", rows),
@@ -159,7 +159,7 @@ class RuleFindings:
         learner, gains = self.learner, self.gains
         header = ["Against", f"Change in mean {self.log.outcome_name}", "Verdict", "Eff. rows"]
         rows = [
-            [name, wording.plus_minus(gain), wording.verdict(gain), wording.effective_rows(gain)]
+            [name, wording.plus_minus(gain), str(gain.verdict), wording.effective_rows(gain)]
             for name, gain in gains.items()
         ]
         net = ", net of cost" if self.has_costs else ""
@@ -172,7 +172,7 @@ class RuleFindings:
 
     def _guardrail_table(self) -> list[Table]:
         guardrails = checked_guardrails(self.learner.guardrails)
-        means = [self.log.judged(self.learner.guardrails_[each.column]) for each in guardrails]
+        means = [self.log.as_shown(self.learner.guardrails_[each.column]) for each in guardrails]
         rows = [
             [str(each.column), each.words, wording.plus_minus(mean), each.verdict(mean)]
             for each, mean in zip(guardrails, means, strict=True)
@@ -190,7 +190,7 @@ class RuleFindings:
         text = f"The cost is {_short(cost.value)} a row"
         if low != high:
             text += f" ({low} to {high})"
-        text += f", or {_short(cost.value * self.log.size)} over {self.log.extent}."
+        text += f", or {_short(cost.value * self.log.size)} over {self.log.population().name}."
         if self.learner.budget is not None:
             text += f" The budget is {_short(self.learner.budget)}."
         return text
@@ -203,20 +203,20 @@ class RuleFindings:
         if self.is_single and not learner.caution:
             blocks.append("No rule that treats people differently was shown to do better.")
         named = {f"the gain over {name}": gain for name, gain in self.gains.items()}
-        named |= {f"the mean {k}": self.log.judged(v) for k, v in learner.guardrails_.items()}
+        named |= {f"the mean {k}": self.log.as_shown(v) for k, v in learner.guardrails_.items()}
         checks = [basis.OUTLIERS, *([GUARDRAILS] if learner.guardrails_ else [])]
-        summary = wording.summarise(
+        summary = trust.summarise(
             self.answer(),
             named,
             blocks,
-            self.log.randomized,
+            randomized=self.log.randomized,
             key_figures=self._key_figures(),
             basis=basis.adjusted(self.log, checks=checks),
         )
         return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])
 
     def _data(self, estimate: Estimate | None) -> dict[str, Any] | None:
-        return None if estimate is None else self.log.judged(estimate).to_dict()
+        return None if estimate is None else self.log.as_shown(estimate).to_dict()
 
     def to_dict(self) -> dict[str, Any]:
         learner, rule = self.learner, self.learner.rule_

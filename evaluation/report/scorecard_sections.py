@@ -10,28 +10,42 @@ from functools import partial
 import pandas as pd
 
 from cme import Estimates, TreatmentEffect
+from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL
 from evaluation import plots
 from evaluation.report import sections, wording
-from evaluation.report.arms import arm_blocks
 from evaluation.report.blocks import Block, Figure, Section
+from evaluation.report.cards import SHOWN, ComparisonCard
 from evaluation.report.headline import Lift
+from evaluation.report.level_sections import arm_blocks
 from evaluation.report.page import draw
-from evaluation.report.scorecards import SHOWN, ComparisonCard, ScorecardFindings
+from evaluation.report.scorecards import ScorecardFindings
 
 CURVE_POINTS = 4  # fewer numbered outcomes are no curve
 _NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
-_JOINT = "The 95% intervals hold all at once."
 
 
 def scorecard_sections(findings: ScorecardFindings) -> list[Section]:
+    """The changes and, for a treatment's leading level, the joint distribution and the balance."""
+    changes = Section("The changes", _card_blocks(findings))
+    if findings.model is None:
+        return [changes]
+    level = findings.leading[0].subject.key
+    return [
+        changes,
+        Section("All the outcomes together", _joint(findings, findings.model)),
+        Section(sections.ADJUSTMENT, arm_blocks(findings.model, level, findings.log)),
+    ]
+
+
+def _card_blocks(findings: ScorecardFindings) -> list[Block]:
     """For each leading card: a plot of its changes and, if the summary was cut, its whole table."""
     outcomes = findings.log.metrics
     assert outcomes is not None
     figures: list[Block] = []
     tables: list[Block] = []
     for card in findings.leading:
-        title = f"{card.asked.target.name} against {card.asked.baseline.name}"
+        title = f"{card.subject.target.name} against {card.subject.baseline.name}"
         names = [name for name in card.metrics if name in outcomes]
         if (places := _places_on_a_curve(names)) is not None:
             figures.append(_curve(card, places, title=title))
@@ -40,17 +54,7 @@ def scorecard_sections(findings: ScorecardFindings) -> list[Section]:
         if len(card.metrics) > SHOWN:
             whole = card.table(list(card.metrics), caption=findings.caption)
             tables.append(replace(whole, folded=f"All {len(card.metrics)} outcomes: {title}"))
-    return [Section("The changes", [*figures, *tables])]
-
-
-def level_sections(findings: ScorecardFindings, model: TreatmentEffect) -> list[Section]:
-    """The same, and then for the leading level: the joint distribution, and the balance."""
-    leader = findings.leading[0]
-    return [
-        *scorecard_sections(findings),
-        Section("All the outcomes together", _joint(findings, model)),
-        Section(sections.ADJUSTMENT, arm_blocks(model, leader.asked.key, findings.log)),
-    ]
+    return [*figures, *tables]
 
 
 def _places_on_a_curve(names: Sequence[str]) -> pd.Series | None:
@@ -97,7 +101,7 @@ def _changes(card: ComparisonCard, outcomes: pd.DataFrame, *, title: str) -> lis
                 intervals[name] = changes[name].interval[0] / sd, changes[name].interval[1] / sd
     if not estimates:
         return []
-    caption = _JOINT
+    caption = wording.ALL_AT_ONCE
     if len(estimates) < len(card.metrics):
         caption += f" These are {len(estimates)} of the {len(card.metrics)} outcomes."
     plot = partial(plots.plot_estimates, estimates, reference=0, label=label, intervals=intervals)
@@ -111,10 +115,11 @@ def _joint(findings: ScorecardFindings, model: TreatmentEffect) -> list[Block]:
     assert log.metrics is not None
     if log.anytime or log.doubts or log.metrics[log.informative].isna().any(axis=None):
         return []
-    test = model.test(card.asked.key)
+    test = model.test(card.subject.key)
     if test.diagnostics and not test.diagnostics.reliable:
         return []
-    names, pvalue = (card.asked.target.name, card.asked.baseline.name), wording.pvalue(test.pvalue)
+    names = card.subject.target.name, card.subject.baseline.name
+    pvalue = pvalue_text(test.pvalue)
     subject = f"The joint distributions under {names[0]} and under {names[1]}"
     if test.pvalue > LEVEL / len(findings.cards):
         return [f"{subject} show no clear difference (MMD test, {pvalue})."]

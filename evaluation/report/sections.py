@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,12 @@ from cme.errors import Message
 from cme.results.display import rounded
 from evaluation import plots
 from evaluation.plots.distributions import FEW_OUTCOMES
-from evaluation.report import basis, wording
+from evaluation.report import trust, wording
 from evaluation.report.blocks import Block, Bullets, Figure, Section, Table
 from evaluation.report.disclosure import FEWEST_ROWS, LoggedValues
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
+from evaluation.report.subgroups import SubgroupEffects
 from evaluation.report.verdicts import Comparison
 
 ADJUSTMENT = "What was adjusted for"
@@ -34,7 +35,7 @@ BALANCED_COLUMNS = 10
 
 
 def comparisons(
-    family: Mapping[Any, Comparison], label: str, caption: str, *, title: str = ""
+    family: Mapping[Any, Comparison], *, title: str, label: str, caption: str = ""
 ) -> list[Block]:
     """A plot of differences with their simultaneous intervals. `label` names its axis.
 
@@ -44,7 +45,7 @@ def comparisons(
     intervals = {name: member.interval for name, member in family.items()}
     plot = partial(plots.plot_estimates, estimates, reference=0, label=label, intervals=intervals)
     if len(family) > 1:
-        caption += " The 95% intervals hold all at once."
+        caption += f" {wording.ALL_AT_ONCE}"
     else:
         caption += " The bar is a 95% interval."
     named = {str(name): estimate for name, estimate in estimates.items()}
@@ -60,9 +61,19 @@ def _own_warnings(estimates: Mapping[str, Estimate]) -> list[Bullets]:
     ]
     counts = Counter(text for _, text in warnings)
     own = [Message(f"{name}: ", text) for name, text in warnings if counts[text] < len(estimates)]
-    if own and len(warnings) > len(wording.grouped_warnings(estimates)):
+    if own and len(warnings) > len(trust.grouped_warnings(estimates)):
         return [Bullets(own, folded="Each one's own warnings")]
     return []
+
+
+def subgroups(columns: Iterable[SubgroupEffects], *, label: str) -> Section:
+    """For each column of --by: whether its subgroups differ, their table, and their plot."""
+    blocks: list[Block] = []
+    for column in columns:
+        if column.groups:
+            title = f"The effect of {column.subject}, by {column.column}"
+            blocks += [*column.blocks(), *comparisons(column.groups, title=title, label=label)]
+    return Section("Subgroups", blocks)
 
 
 def dose_response(log: LogColumns, curve: DoseResponse, caption: str) -> Block:
@@ -72,39 +83,57 @@ def dose_response(log: LogColumns, curve: DoseResponse, caption: str) -> Block:
     return draw(plot, caption, title=f"The {label}, if everyone got each {log.action_name}")
 
 
-def distributions(
+def why_unreliable(curves: Mapping[Any, OutcomeDistribution]) -> list[str]:
+    """The reasons for which some distributions are not reliable, though their means may be."""
+    findings = [each for curve in curves.values() for each in curve.diagnostics.warnings]
+    return list(dict.fromkeys(each.message for each in findings if each.unreliable))
+
+
+def distribution_figures(
     log: LogColumns, curves: Mapping[Any, OutcomeDistribution], remark: str = ""
 ) -> list[Block]:
-    """Plots of the outcome's distributions, and a table of them. `remark` ends a caption."""
+    """Plots of the outcome's distributions. `remark` ends the first one's caption."""
+    knots = log.outcomes.knots()
+    if not len(knots):
+        return []
     caption = (
         "Each curve gives the share of outcomes at or below a value, with a 95% band: the lower "
         f"the curve, the higher the outcomes. {remark}"
     )
     if log.anytime:
         caption += f" {ONE_LOOK}"
-    knots = log.outcomes.knots()
-    if not len(knots):
-        return []
     plot = partial(
         plots.plot_distributions, curves, label=log.outcome_name, knots=dict.fromkeys(curves, knots)
     )
     figures: list[Block] = [draw(plot, caption, title=f"The distribution of {log.outcome_name}")]
 
-    outcomes = log.outcome.dropna()
-    mode = outcomes.mode().iloc[0]
-    if outcomes.nunique() > FEW_OUTCOMES and (outcomes == mode).mean() < LARGEST_ATOM:
+    shares = log.outcome.value_counts(normalize=True)
+    if len(shares) > FEW_OUTCOMES and shares.max() < LARGEST_ATOM:
         plot = partial(plots.plot_densities, curves, label=log.outcome_name, knots=knots)
         caption = "The same distributions, smoothed. Judge a gap by the bands of the other chart."
         figures.append(draw(plot, caption, title=f"The density of {log.outcome_name}"))
+    return figures
+
+
+def is_mostly_one_value(log: LogColumns) -> bool:
+    """Whether over half the outcomes are the same, so that most quantiles would be too."""
+    return bool(log.outcome.value_counts(normalize=True).max() > 0.5)
+
+
+def distribution_tables(log: LogColumns, curves: Mapping[Any, OutcomeDistribution]) -> list[Table]:
+    """Each distribution's quantiles or, for mostly one value, its share and the tails' means."""
+    if not len(log.outcomes.knots()):
+        return []
+    outcomes = log.outcome.dropna()
     precision = float(outcomes.std()) / 10
-    caption = f"Points of each distribution of {log.outcome_name}."
-    if (outcomes == mode).mean() <= 0.5:
+    if not is_mostly_one_value(log):
+        caption = f"Quantiles of {log.outcome_name}."
         table = quantile_table(
             curves, "Under", logged=log.outcomes, precision=precision, caption=caption
         )
-        return [*figures, table]
+        return [table]
 
-    # Most quantiles would be the mode.
+    mode = outcomes.mode().iloc[0]
     tail = max(TAIL, FEWEST_ROWS / len(outcomes))
     header = [
         "Under",
@@ -121,7 +150,7 @@ def distributions(
         ]
         for name, curve in curves.items()
     ]
-    return [*figures, Table(header, rows, caption)]
+    return [Table(header, rows, f"The commonest {log.outcome_name}, and the tails.")]
 
 
 def quantile_table(
@@ -157,15 +186,25 @@ def balance_figure(table: pd.DataFrame, title: str) -> Figure:
     return draw(plot, caption, rows=min(len(table), BALANCED_COLUMNS) + 1, title=title)
 
 
-def balance(log: LogColumns, estimates: Mapping[str, Estimate], *first: Block) -> Section:
-    """For each estimate, how far the rows behind it are from its population. `first` leads."""
-    figures = []
-    for name, estimate in estimates.items():
-        table = estimate.diagnostics.balance
-        if table is not None and not (table := log.redactor.table(table)).empty:
-            title = f"The rows behind {name}, against the population"
-            figures.append(balance_figure(table.add_prefix("smd_"), title))
-    return Section(ADJUSTMENT, [*first, *figures])
+def plain_averages(
+    log: LogColumns, arms: Mapping[Any, tuple[np.ndarray, Estimate]], *, heading: str
+) -> list[Table]:
+    """For each arm's rows and estimate: what a spreadsheet would give, beside the answer."""
+    if log.context is None and log.propensity is None and log.time is None:
+        return []
+    rows = []
+    for name, (is_own, estimate) in arms.items():
+        is_own = is_own & log.informative.to_numpy()
+        if is_own.any():
+            weights = None if log.weight is None else log.weight[is_own]
+            average = rounded(np.average(log.outcome[is_own], weights=weights), estimate.stderr)
+            rows.append([str(name), f"{is_own.sum():,}", average, wording.plus_minus(estimate)])
+    caption = (
+        f"The mean {log.outcome_name}. A plain average is that of the rows that got the action. "
+        "Where the estimate differs, those rows were not like the rest."
+    )
+    header = [heading, log.row_noun.capitalize(), "Plain average", "Estimate"]
+    return [Table(header, rows, caption)] if rows else []
 
 
 def sensitivity(subject: str, bound: Sensitivity | None) -> Section:
@@ -185,8 +224,3 @@ def sensitivity(subject: str, bound: Sensitivity | None) -> Section:
         plot = partial(plots.plot_sensitivity, bound)
         blocks.append(draw(plot, caption, title="Confounders that would overturn the result"))
     return Section(title, blocks)
-
-
-def assumptions(log: LogColumns, *more: str) -> Section:
-    """For a page whose summary has no `grounds`: what single decisions assume, and then `more`."""
-    return Section("Assumed, and not checked", [Bullets(basis.adjusted(log, *more).assumed)])

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from cme import Estimate, Estimates, SurvivalEffect, TreatmentEffect
+from cme import (
+    Estimate,
+    Estimates,
+    InstrumentalEffect,
+    ProximalEffect,
+    SurvivalEffect,
+    TreatmentEffect,
+)
+from cme.designs.two_stage.answers import FEWEST_SUBGROUP_ROWS
+from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL, EqualityTest
 from evaluation.report import wording
-from evaluation.report.blocks import Block, Table
+from evaluation.report.blocks import Table
 from evaluation.report.disclosure import FEWEST_ROWS, left_out
 from evaluation.report.headline import lift_cell
 from evaluation.report.logs import LogColumns
@@ -28,14 +37,13 @@ def equality(effects: Mapping[Any, Estimate]) -> EqualityTest | None:
 
 
 def shareable_subgroups(
-    model: TreatmentEffect | SurvivalEffect, level: Any, by: pd.Series, log: LogColumns
+    model: TreatmentEffect | SurvivalEffect, level: Any, *, by: pd.Series, log: LogColumns
 ) -> dict[Any, Estimate]:
     """A level's effect in each subgroup that has enough rows of both it and the control."""
-    usable = log.informative & log.open_to(level, model.control_)
-    treated = by[usable & (log.action == level)].value_counts()
-    controls = by[usable & (log.action == model.control_)].value_counts()
+    treated = by[log.arm_rows(level, other=model.control_)].value_counts()
+    controls = by[log.arm_rows(model.control_, other=level)].value_counts()
     return {
-        name: log.judged(effect)
+        name: log.as_shown(effect)
         for name, effect in model.subgroups(by, treatment=level).items()
         if min(treated.get(name, 0), controls.get(name, 0)) >= FEWEST_ROWS
     }
@@ -67,22 +75,6 @@ class SubgroupEffects:
             n_tests=n_tests,
         )
 
-    @classmethod
-    def of_level(
-        cls,
-        model: TreatmentEffect | SurvivalEffect,
-        level: Any,
-        *,
-        by: pd.Series,
-        log: LogColumns,
-        n_tests: int,
-    ) -> SubgroupEffects:
-        effects = shareable_subgroups(model, level, by, log)
-        if len(effects) < by.nunique():
-            what = f"the subgroups by {by.name!r} that have so few in either arm"
-            warnings.warn(left_out(what), stacklevel=3)
-        return cls.of(effects, column=str(by.name), subject=log.named(level), n_tests=n_tests)
-
     @property
     def differs(self) -> bool:
         return self.test is not None and self.test.pvalue <= LEVEL / self.n_tests
@@ -92,7 +84,7 @@ class SubgroupEffects:
         opening = f"The effect of {self.subject}"
         if self.test is None:
             return f"{opening} by {self.column}, with no test that the subgroups differ:"
-        pvalue = wording.pvalue(self.test.pvalue)
+        pvalue = pvalue_text(self.test.pvalue)
         if self.differs:
             return f"{opening} differs by {self.column} ({pvalue})."
         if self.test.pvalue <= LEVEL:
@@ -109,7 +101,7 @@ class SubgroupEffects:
                 str(name),
                 wording.plus_minus(group.estimate, group.interval),
                 lift_cell(group),
-                wording.verdict(group),
+                group.verdict,
                 wording.effective_rows(group.estimate),
             ]
             for name, group in self.groups.items()
@@ -118,12 +110,6 @@ class SubgroupEffects:
         caption = f"{wording.intervals(len(rows), 'subgroups')} {wording.EFFECTIVE_ROWS}"
         doubtful = wording.doubtful(group.estimate for group in self.groups.values())
         return [self.finding(), wording.table(header, rows, caption, doubtful)] if rows else []
-
-    def figure(self, label: str) -> list[Block]:
-        from evaluation.report import sections
-
-        title = f"The effect of {self.subject}, by {self.column}"
-        return sections.comparisons(self.groups, label, "", title=title) if self.groups else []
 
     def named_estimates(self, prefix: str = "") -> dict[str, Estimate]:
         """The effects, as warnings name them."""
@@ -137,3 +123,70 @@ class SubgroupEffects:
     def test_data(self) -> dict[str, Any]:
         test = self.test.to_dict() if self.test else {"pvalue": None}
         return {"by": self.column, "differs": self.differs} | test
+
+
+def level_subgroups(
+    model: TreatmentEffect | SurvivalEffect,
+    level: Any,
+    *,
+    by: Sequence[pd.Series],
+    log: LogColumns,
+    n_levels: int,
+) -> list[SubgroupEffects]:
+    """One of `n_levels` levels against the control, within the labels of each column of `by`."""
+    found = []
+    for labels in by:
+        effects = shareable_subgroups(model, level, by=labels, log=log)
+        if len(effects) < labels.nunique():
+            what = f"subgroups by {labels.name!r} with too few rows in an arm"
+            warnings.warn(left_out(what), stacklevel=3)
+        found.append(
+            SubgroupEffects.of(
+                effects,
+                column=str(labels.name),
+                subject=log.named(level),
+                n_tests=n_levels * len(by),
+            )
+        )
+    return found
+
+
+def two_stage_subgroups(
+    model: InstrumentalEffect | ProximalEffect,
+    *,
+    by: Sequence[pd.Series],
+    log: LogColumns,
+    instrument: pd.DataFrame | None,
+) -> dict[str, SubgroupEffects]:
+    """For an instrument or proxies. The key is the column's name and, among several, the level."""
+    has_several = model.treatments_ is not None and len(model.treatments_) > 2
+    levels = list(model.effects_) if has_several else [None]
+    arms = [] if model.treatments_ is None else [log.action]
+    if instrument is not None:
+        arms += [column for _, column in instrument.items() if column.nunique() == 2]
+    found = {}
+    for labels in by:
+        kept = _large_enough(labels, arms=arms, log=log)
+        for level in levels:
+            title = f"{labels.name}, for {level}" if has_several else str(labels.name)
+            found[title] = SubgroupEffects.of(
+                log.each_as_shown(model.subgroups(labels, level, only=kept)),
+                column=str(labels.name),
+                subject=log.named(level) if has_several else log.action_name,
+                n_tests=len(by) * len(levels),
+            )
+    return found
+
+
+def _large_enough(by: pd.Series, *, arms: Sequence[pd.Series], log: LogColumns) -> list[Any]:
+    """The labels that have enough rows for a fit, and enough at each level of each of the `arms`
+    for it to be shared."""
+    labels = by[log.informative]
+    is_kept = labels.value_counts() >= FEWEST_SUBGROUP_ROWS
+    for column in arms:
+        fewest = pd.crosstab(labels, column[log.informative]).min(axis=1)
+        is_kept &= fewest.reindex(is_kept.index) >= FEWEST_ROWS
+    if is_kept.sum() < by.nunique():
+        rule = f"under {FEWEST_SUBGROUP_ROWS} rows, or under {FEWEST_ROWS} in an arm"
+        warnings.warn(f"Left out: the subgroups by {by.name!r} that have {rule}.", stacklevel=4)
+    return list(is_kept.index[is_kept])

@@ -5,29 +5,32 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cme import Estimate, Estimates, Finding, Sensitivity, SurvivalEffect
+from cme import Estimate, Estimates, Finding, SurvivalEffect
 from cme.checks.assignment import depends_on_label
 from cme.data.subgroups import Subgroups
+from cme.designs.survival.effect import CURVE_POINTS
 from cme.results.display import plain
 from cme.results.survival import CurveTest, SurvivalCurves
-from evaluation.plots.over_time import plot_survival
-from evaluation.report import basis, sections, wording
-from evaluation.report.arms import arm_blocks, shareable_balance
-from evaluation.report.blocks import Block, Section, Summary, Table
-from evaluation.report.disclosure import FEW, FEWEST_ROWS, left_out
-from evaluation.report.levels import LevelContrast, LevelFindings
+from evaluation.report import basis, trust, wording
+from evaluation.report.blocks import Section, Summary, Table
+from evaluation.report.disclosure import (
+    FEWEST_ROWS,
+    WITHHELD,
+    left_out,
+    parts_to_withhold,
+    rounded_count,
+    spaced_points,
+)
+from evaluation.report.levels import LevelContrast, LevelFindings, sensitivity_of
 from evaluation.report.logs import LogColumns
-from evaluation.report.page import draw
-from evaluation.report.subgroups import SubgroupEffects
+from evaluation.report.subgroups import level_subgroups
 from evaluation.report.verdicts import compared
 
-AT_RISK_COLUMNS = 6
 CENSORING = "Within an arm and a context, the censored had the same prospects as those who stayed."
 TIME_ZERO = "Time starts when the treatment is given, and every row is followed from then."
 
@@ -45,7 +48,7 @@ class RiskAtHorizon:
     def of(
         cls, model: SurvivalEffect, level: Any, cause: int | None, *, log: LogColumns
     ) -> RiskAtHorizon:
-        arms = log.each_judged(model.risks(cause=cause, treatment=level))
+        arms = log.each_as_shown(model.risks(cause=cause, treatment=level))
         treated, control = arms.values()
         ratio = treated / control if min(treated.value, control.value) > 1e-9 else None
         return cls(cause=cause, arms=arms, difference=treated - control, ratio=ratio)
@@ -69,39 +72,37 @@ class LevelSurvival(LevelContrast):
 
     Attributes:
         risks: Like the `curves`: for any event, and then for each cause if there are several.
-        sensitivity: Of the difference in the risk of any event. None where that is not reliable, or
-            the log is an experiment.
+        sensitivity: Of the difference in the risk of any event.
     """
 
     risks: list[RiskAtHorizon]
     curves: list[SurvivalCurves]
     test: CurveTest
-    sensitivity: Sensitivity | None
 
     def details(self) -> dict[str, Any]:
-        curves = [replace(each, at_risk=_shareable(each.at_risk)) for each in self.curves]
-        details = {
+        return {
             "risks": [risk.to_dict() for risk in self.risks],
-            "curves": [each.to_dict() for each in curves],
+            "curves": [each.to_dict() for each in self.curves],
             "test": {"statistic": self.test.statistic, "pvalue": self.test.pvalue},
-            "sensitivity": self.sensitivity.to_dict() if self.sensitivity else None,
         }
-        return dict(plain(details))
 
-    def risk_table(self, horizon: str) -> Table:
+    def risk_table(self, log: LogColumns, horizon: str) -> Table:
         rows = [
             [
                 risk.name,
                 *(f"{arm.value:.1%}" for arm in risk.arms.values()),
                 wording.plus_minus(100 * risk.difference),
-                wording.plus_minus(risk.ratio)
-                if risk.ratio and risk.ratio.diagnostics.reliable
-                else "",
+                wording.plus_minus(risk.ratio) if risk.ratio and risk.ratio.reliable else "",
             ]
             for risk in self.risks
         ]
         return wording.table(
-            ["Risk of", *(f"Under {level}" for level in self.arms), "Difference", "Ratio"],
+            [
+                "Risk of",
+                *(f"Under {log.named(level)}" for level in self.arms),
+                "Difference",
+                "Ratio",
+            ],
             rows,
             f"The chance of a first event by {horizon}. Differences are in percentage points. "
             + wording.INTERVALS,
@@ -110,57 +111,41 @@ class LevelSurvival(LevelContrast):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SurvivalFindings(LevelFindings[LevelSurvival]):
-    model: SurvivalEffect
+class SurvivalFindings(LevelFindings[SurvivalEffect, LevelSurvival]):
+    """The effects on the time to an event, up to the model's horizon."""
 
     @classmethod
     def of(
-        cls, model: SurvivalEffect, log: LogColumns, by: Sequence[pd.Series]
+        cls, model: SurvivalEffect, *, log: LogColumns, event: pd.Series, by: Sequence[pd.Series]
     ) -> SurvivalFindings:
-        """From a fitted model. Each column of `by` labels the rows of some subgroups."""
-        causes: list[int | None] = [None]
-        if len(model.causes_) > 1:
-            counts = model.counts_.filter(like="cause").sum()
-            causes += [c for c, n in zip(model.causes_, counts, strict=True) if n >= FEWEST_ROWS]
-            if len(causes) <= len(model.causes_):
-                warnings.warn(left_out("the risks of causes that have so few"), stacklevel=2)
+        """From a model fitted with this `event`. Each column of `by` labels some subgroups."""
         log = replace(log, doubts=[*log.doubts, *_assignment_doubts(model, by)])
-        effects, contrasts = log.each_judged(model.effects_), {}
-        leader, n_tests = wording.ranked(effects)[0], len(effects) * len(by)
+        causes = _shareable_causes(model)
+        effects = log.each_as_shown(model.effects_)
+        leader = wording.ranked(effects)[0]
+        contrasts = {}
         for level, comparison in compared(effects).items():
             test = model.test(treatment=level)
-            risks = [RiskAtHorizon.of(model, level, cause, log=log) for cause in causes]
-            sensitivity = None
-            if risks[0].difference.reliable and not log.randomized:
-                sensitivity = risks[0].difference.sensitivity(benchmark=bool(level == leader))
+            risks = [RiskAtHorizon.of(model, level, cause, log=log) for cause in [None, *causes]]
             contrasts[str(level)] = LevelSurvival(
                 level=level,
                 comparison=comparison,
-                arms=log.each_judged(model.arms(level)),
+                arms=log.each_as_shown(model.arms(level)),
                 pvalue=test.pvalue,
                 risks=risks,
-                curves=_shareable_curves(model, level, causes),
+                curves=_shareable_curves(model, level, causes=causes, log=log, event=event),
                 test=test,
-                sensitivity=sensitivity,
-                subgroups=[
-                    SubgroupEffects.of_level(model, level, by=column, log=log, n_tests=n_tests)
-                    for column in by
-                ],
+                sensitivity=sensitivity_of(risks[0].difference, log, is_leader=level == leader),
+                subgroups=level_subgroups(model, level, by=by, log=log, n_levels=len(effects)),
             )
-        return cls(
-            log=log,
-            control=model.control_,
-            estimand=model.estimand,
-            contrasts=contrasts,
-            model=model,
-        )
+        return cls(log=log, model=model, contrasts=contrasts)
 
     @property
     def measure(self) -> str:
         return "mean time free of the event"
 
     @property
-    def wholes(self) -> str:
+    def tested(self) -> str:
         return "curves"
 
     @property
@@ -172,76 +157,51 @@ class SurvivalFindings(LevelFindings[LevelSurvival]):
         return f"Up to {self.horizon}, {text}" if self.detailed[0].effect.reliable else text
 
     def _count_table(self) -> Table:
-        counts = self.model.counts_
+        counts = _shareable_counts(self.model)
         header = [self.log.action_name, *(name.capitalize() for name in counts.columns)]
+        rows = [
+            [str(arm), *(WITHHELD if count is None else f"{count:,}" for count in row)]
+            for arm, row in counts.iterrows()
+        ]
         caption = (
             f"The rows as they were read, up to {self.horizon}. Check that events and censorings "
             "are not swapped."
         )
-        return Table(header, _count_rows(counts), caption)
+        if counts.isna().any(axis=None):
+            caption += (
+                f" A column with a count under {FEWEST_ROWS} is withheld, and so is another if "
+                "subtraction would give that count away."
+            )
+        return Table(header, rows, caption)
 
-    def summary(self, with_details: bool = True) -> Summary:
-        """A report has sections for the details: subgroups and sensitivity."""
+    def summary(self) -> Summary:
         blocks, shown = self.overview(), self.shown_estimates()
         for each in self.detailed:
-            blocks.append(each.risk_table(self.horizon))
+            blocks.append(each.risk_table(self.log, self.horizon))
             prefix = f"{self.log.named(each.level)}: " if len(self.contrasts) > 1 else ""
             for risk in each.risks:
                 if risk.difference.diagnostics.codes - each.effect.diagnostics.codes:
                     shown[f"{prefix}risk of {risk.name}"] = risk.difference
-        if with_details:
-            blocks += self.subgroup_blocks()
-            if bound := self.detailed[0].sensitivity:
-                blocks.append(" ".join(["For the risk of any event:", *bound.lines()]))
-        return wording.summarise(
+        details = self.subgroup_blocks()
+        if bound := self.detailed[0].sensitivity:
+            details.append(" ".join(["For the risk of any event:", *bound.lines()]))
+        return trust.summarise(
             self.answer(),
             shown,
-            [*blocks, *self.omitted(), self._count_table()],
+            [*blocks, self._count_table(), *self.omitted()],
+            details=details,
             key_figures=self.key_figures(),
             basis=basis.adjusted(self.log, CENSORING, TIME_ZERO, checks=[basis.FOLLOW_UP]),
         )
 
     def sections(self) -> list[Section]:
-        leader = self.detailed[0]
-        result = [
-            Section("Curves", [block for each in self.detailed for block in self._curves(each)]),
-            *self.effect_sections(),
-            Section(sections.ADJUSTMENT, arm_blocks(self.model, leader.level, self.log)),
-        ]
-        if not self.log.randomized:
-            subject = f"the difference in the risk of any event by {self.horizon}"
-            result.append(sections.sensitivity(subject, leader.sensitivity))
-        return result
+        from evaluation.report.survival_sections import survival_sections
 
-    def _curves(self, contrast: LevelSurvival) -> list[Block]:
-        """The plot for any event, the numbers at risk under it, and then a plot for each cause."""
-        adjusted = "" if self.log.context is None else ", adjusted for the context"
-        plots = []
-        for curves in contrast.curves:
-            named = {self.log.named(level): curve for level, curve in curves.arms.items()}
-            shown = SurvivalCurves(named, curves.at_risk.set_axis(list(named)), curves.cause)
-            plot = partial(plot_survival, shown, time=self.log.outcome_name)
-            caption = "Each 95% band holds along its whole curve."
-            plots.append(draw(plot, caption, title=f"{curves.title}{adjusted}"))
-        times = np.linspace(0, self.model.horizon or 0, AT_RISK_COLUMNS)
-        at_risk = self.model.at_risk(times).reindex(list(contrast.arms))
-        table = Table(
-            [f"At risk at {self.log.outcome_name}", *map(wording.exact, times)],
-            _count_rows(at_risk.rename(index=self.log.named)),
-            "Rows that were still followed and free of events, unweighted.",
-        )
-        return [*plots[:1], table, *plots[1:]]
+        return survival_sections(self)
 
     def to_dict(self) -> dict[str, Any]:
-        effects = [
-            self.contrast_data(each)
-            | each.details()
-            | {"arm_balance": plain(shareable_balance(self.model, each.level, self.log))}
-            for each in self.contrasts.values()
-        ]
-        counts = plain(_shareable(self.model.counts_).rename_axis("arm"))
-        own = {"horizon": self.model.horizon, "counts": counts}
-        return {"effects": effects} | self.run_data() | own
+        counts = plain(_shareable_counts(self.model).rename_axis("arm"))
+        return super().to_dict() | {"horizon": self.model.horizon, "counts": counts}
 
 
 def _assignment_doubts(model: SurvivalEffect, by: Sequence[pd.Series]) -> list[Finding]:
@@ -257,28 +217,66 @@ def _assignment_doubts(model: SurvivalEffect, by: Sequence[pd.Series]) -> list[F
     ]
 
 
+def _event_counts(model: SurvivalEffect) -> pd.DataFrame:
+    """By arm, the events of each cause up to the horizon, in the order of `causes_`."""
+    return model.counts_.filter(regex="^cause|^events")
+
+
+def _shareable_counts(model: SurvivalEffect) -> pd.DataFrame:
+    """`SurvivalEffect.counts_`, with None in the columns that would single out a few rows.
+
+    The risk of any event tells about how many events an arm had in all. So the events must hide
+    a small count among themselves, and so must the rows that had none.
+    """
+    parts = model.counts_.drop(columns="rows")
+    events = _event_counts(model)
+    others = parts.drop(columns=events.columns)
+    withheld = parts_to_withhold(
+        parts, also=[*parts_to_withhold(events), *parts_to_withhold(others)]
+    )
+    counts = model.counts_.astype(object)
+    counts.loc[:, withheld] = None
+    return counts
+
+
+def _shareable_causes(model: SurvivalEffect) -> list[int]:
+    """Of several causes, those that get risks of their own: their counts are not withheld."""
+    if len(model.causes_) == 1:
+        return []
+    events = _event_counts(model)
+    withheld = parts_to_withhold(events)
+    if withheld:
+        what = f"the risks of {wording.listed(list(map(str, withheld)))}, of which one is rare"
+        warnings.warn(left_out(what), stacklevel=3)
+    names = zip(model.causes_, events.columns, strict=True)
+    return [cause for cause, name in names if name not in withheld and events[name].any()]
+
+
 def _shareable_curves(
-    model: SurvivalEffect, level: Any, causes: Sequence[int | None]
+    model: SurvivalEffect, level: Any, *, causes: Sequence[int], log: LogColumns, event: pd.Series
 ) -> list[SurvivalCurves]:
-    """The curves, but for those in which an arm has so few events that each one's time shows."""
-    events = model.counts_.loc[[level, model.control_]].filter(regex="^cause|^events")
-    curves = []
-    for cause in causes:
-        counts = events.sum(axis=1) if cause is None else events[f"cause {cause}"]
-        if counts.between(1, FEWEST_ROWS - 1).any():
-            warnings.warn(left_out("curves in which an arm has so few events"), stacklevel=2)
-        else:
-            curves.append(model.curves(cause=cause, treatment=level))
-    return curves
+    """The curves for any event and for each cause, at times that lie 10 events or more apart.
 
+    With finer steps, a curve would show when single events happened.
+    """
+    arms = [log.informative & (log.action == arm) for arm in (level, model.control_)]
 
-def _shareable(counts: pd.DataFrame) -> pd.DataFrame:
-    """The counts, with None for any that would single out a few rows."""
-    return counts.astype(object).where((counts == 0) | (counts >= FEWEST_ROWS), None)
+    def spaced(times: Sequence[float], kinds: Sequence[pd.Series]) -> list[float]:
+        """The `times` between which each arm has enough events of each kind, or none."""
+        event_times = [np.sort(log.outcome[arm & kind]) for arm in arms for kind in kinds]
+        totals = [np.searchsorted(each, times, side="right") for each in event_times]
+        return spaced_points(pd.DataFrame(totals, columns=times))
 
+    def curves(times: Sequence[float], cause: int | None) -> SurvivalCurves:
+        found = model.curves(times, cause=cause, treatment=level)
+        return replace(found, at_risk=found.at_risk.map(rounded_count))
 
-def _count_rows(counts: pd.DataFrame) -> list[list[str]]:
-    return [
-        [str(name), *(FEW if count is None else f"{count:,}" for count in row)]
-        for name, row in _shareable(counts).iterrows()
-    ]
+    even_times = np.linspace(0, model.horizon or 0, CURVE_POINTS + 1)[1:].tolist()
+    times = spaced(even_times, kinds=[event > 0])
+    if not times:
+        warnings.warn(left_out("curves in which an arm has too few events"), stacklevel=3)
+        return []
+    # The causes add up to any event, so their curves share their times, and take them from its.
+    other_causes = (event > 0) & ~event.isin(causes)
+    cause_times = spaced(times, kinds=[other_causes, *(event == cause for cause in causes)])
+    return [curves(times, None), *(curves(cause_times, cause) for cause in causes)]

@@ -34,15 +34,15 @@ class Comparison:
     def verdict(self) -> str:
         """As `Estimate.verdict`, but by the simultaneous interval."""
         low, high = self.interval
-        if self.estimate.diagnostics.reliable and low <= 0 <= high:
+        if self.estimate.reliable and low <= 0 <= high:
             return UNCLEAR
         return str(self.estimate.verdict)
 
-    def sentence(self, baseline: str) -> str:
+    def sentence(self, baseline: str, subject: str = "That") -> str:
         """The verdict in words. `baseline` names what was subtracted."""
         if self.verdict != UNCLEAR:
-            return f"That is {self.verdict} than {baseline}."
-        text = f"That shows {UNCLEAR} from {baseline}"
+            return f"{subject} is {self.verdict} than {baseline}."
+        text = f"{subject} shows {UNCLEAR} from {baseline}"
         if self.estimate.verdict != UNCLEAR:  # by itself, it would be clear
             text += f": one of {self.family_size} could stand out as far by chance"
         return f"{text}."

@@ -13,7 +13,7 @@ from scipy.stats import norm
 from cme.results.display import rounded
 from drl.models import STRATA_ONLY
 from evaluation.plots import plot_distributions, plot_estimates
-from evaluation.report import basis, headline, wording
+from evaluation.report import basis, headline, trust, wording
 from evaluation.report.basis import Check, Premises
 from evaluation.report.blocks import Block, Bullets, Figure, Section, Summary, Table
 from evaluation.report.disclosure import FEWEST_ROWS
@@ -89,7 +89,7 @@ class SequenceReport:
         )
         tested = {check.name for check in found.model.diagnostics_.checks}
         checks = [_OVERLAP, *(each for each in _OF_THE_MODEL if each.codes & tested), _CROSS_CHECK]
-        summary = wording.summarise(
+        summary = trust.summarise(
             self._answer(), found.returns, [], key_figures=figures, basis=Premises(checks, _ASSUMED)
         )
         assert summary.grounds
@@ -178,7 +178,7 @@ class SequenceReport:
         return (
             f"The deconfounding agent changes an episode's total {self.outcome} by "
             f"{wording.with_interval(gain)}. "
-            f"{wording.judgement(gain, 1, 'the logger')} {self._found()}"
+            f"{Comparison.alone(gain).sentence('the logger')} {self._found()}"
         )
 
     def _lead(self) -> str:
@@ -214,7 +214,7 @@ class SequenceReport:
         """How much of the answer is reliable, and that in words."""
         found = self.findings
         if not found.gain.reliable:
-            return "none", wording.DO_NOT_ACT
+            return "none", trust.DO_NOT_ACT
         doubts = []
         if not found.returns["vanilla"].reliable:
             doubts.append("The vanilla agent's return is not.")
@@ -362,7 +362,7 @@ class SequenceReport:
             "if everyone got that action. What it does to later steps is not counted."
         )
         if found.model.diagnostics_.flaws:
-            caption += f" {wording.NOT_RELIABLE}, since the model fails a check."
+            caption += f" {trust.NOT_RELIABLE}, since the model fails a check."
         if errors.isna().any():
             caption += " That is unknown where a stratum, or many contexts, almost never get it."
         return Table(

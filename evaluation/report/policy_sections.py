@@ -1,0 +1,85 @@
+"""What follows the summary in the report of `cme evaluate`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evaluation.report import sections
+from evaluation.report.blocks import Block, Section
+from evaluation.report.periods import Stretches
+from evaluation.report.policies import THE_LOG, PolicyFindings
+from evaluation.report.shares import followers
+from evaluation.report.wording import LEADING
+
+
+def policy_sections(findings: PolicyFindings) -> list[Section]:
+    """The body of the report, where each row is a decision of its own."""
+    log, leader = findings.log, findings.order[0]
+    gap = f"gap between “{leader}” and {findings.against}"
+    result = [policy_overview(findings)]
+    if log.time is not None:
+        stretches = Stretches.of(log)
+        baseline = findings.baseline.policy if findings.baseline else None
+        gains = stretches.gains(findings.evaluator, findings.policies[leader], baseline)
+        result.append(stretches.section(gains, subject=f"The {gap}"))
+    result += [_distributions(findings), _adjustment(findings)]
+    if not log.randomized:
+        gain = findings.differences[leader]
+        bound = gain.sensitivity() if gain.reliable else None
+        result.append(sections.sensitivity(f"the {gap}", bound))
+    return result
+
+
+def policy_overview(findings: PolicyFindings) -> Section:
+    """Every policy against the baseline and, for a range of doses, their curve."""
+    blocks: list[Block] = []
+    if findings.curve:
+        caption = "Each dose given to everyone, with a 95% band that holds at all doses at once."
+        blocks.append(sections.dose_response(findings.log, findings.curve, caption))
+    if len(findings.shown) > 1:
+        blocks += sections.comparisons(
+            findings.shown,
+            label=f"change in mean {findings.log.outcome_name}",
+            caption=f"The dashed line is {findings.against}.",
+            title=f"Each policy against {findings.against}",
+        )
+    if len(findings.order) > LEADING:
+        blocks.append(f"The sections below cover the {LEADING} leading policies.")
+    return Section("The policies", blocks)
+
+
+def _distributions(findings: PolicyFindings) -> Section:
+    """The outcome's distribution under the reliable leading policies, and under the baseline."""
+    title, log = "Outcome distributions", findings.log
+    if log.outcome.nunique() <= 2:
+        return Section(title, [])  # the mean says all there is
+    leading = findings.leading
+    curves = {name: e.distribution for name, e in leading.items() if e.reliable}
+    remark = "Policies that are not reliable are left out." if len(curves) < len(leading) else ""
+    reference = findings.baseline.name if findings.baseline else THE_LOG
+    curves[reference] = findings.reference.distribution
+    if findings.reference.reliable and (reasons := sections.why_unreliable(curves)):
+        return Section(title, ["They are left out.", *reasons])
+    figures = sections.distribution_figures(log, curves, remark)
+    return Section(title, [*figures, *sections.distribution_tables(log, curves)])
+
+
+def _adjustment(findings: PolicyFindings) -> Section:
+    """Plain averages, and how far the rows behind each leading policy are from the population."""
+    log = findings.log
+    blocks: list[Block] = []
+    if findings.action_type == "discrete":
+        for_everyone = {
+            name: (followers(log, findings.policies[name]), findings.estimates[name])
+            for name in findings.order
+            if np.isscalar(findings.policies[name])
+        }
+        blocks += sections.plain_averages(log, for_everyone, heading="Policy")
+    for name, estimate in findings.leading.items():
+        if estimate.diagnostics.balance is None:
+            continue
+        table = log.redactor.table(estimate.diagnostics.balance)
+        if not table.empty:
+            title = f"The rows behind “{name}”, against the population"
+            blocks.append(sections.balance_figure(table.add_prefix("smd_"), title))
+    return Section(sections.ADJUSTMENT, blocks)

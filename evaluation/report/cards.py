@@ -78,7 +78,7 @@ class ComparisonCard:
         if len(names) <= wording.LEADING:
             return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         if len(names) == len(self.metrics):
-            return f"all {len(names)} outcomes"
+            return f"each of the {len(names)} outcomes"
         return f"{len(names)} of the {len(self.metrics)} outcomes"
 
     def heading(self, row_noun: str) -> str:

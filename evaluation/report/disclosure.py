@@ -160,4 +160,4 @@ def too_few_rows(
 
 def left_out(what: str) -> str:
     """The note on parts of an answer that are not shown."""
-    return f"Left out: {what}. No answer singles out fewer than {FEWEST_ROWS} rows."
+    return f"Left out, so as not to single out fewer than {FEWEST_ROWS} rows: {what}."

@@ -98,14 +98,15 @@ def _total_text(mean: float, *, stderr: float, size: float) -> str:
     return wording.signed(rounded(total, error))
 
 
-def change_data(change: Comparison, population: AveragedOver | None) -> dict[str, Any]:
-    """The lift's interval and the total, for JSON."""
-    lift = Lift.of(change)
-    size = population.size if population else np.nan
+def change_data(
+    change: Comparison, population: AveragedOver | None, *, total: Comparison | None = None
+) -> dict[str, Any]:
+    """The lift's interval and the total, for JSON. The arguments are as in `key_figures`."""
+    lift, total = Lift.of(change), total or change
     data = {
         "relative_interval": lift and lift.interval,
-        "total": change.estimate.value * size,
-        "total_interval": population and np.multiply(change.interval, size),
+        "total": population and total.estimate.value * population.size,
+        "total_interval": population and np.multiply(total.interval, population.size),
     }
     return dict(plain(data))
 

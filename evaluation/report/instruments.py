@@ -332,8 +332,8 @@ class HiddenCauseFindings:
         data = comparison.to_dict() | {"treatment": plain(level)}
         if self.model.treatments_ is None:  # a slope has no baseline and no total
             return data
-        total = self._total_on_compliers() or comparison
-        return data | headline.change_data(total, self.log.population())
+        total = self._total_on_compliers()
+        return data | headline.change_data(comparison, self.log.population(), total=total)
 
     def to_dict(self) -> Json:
         optional = {

@@ -225,11 +225,10 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         )
         if contrasts[0].pvalue is not None:
             caption += f" A small p says that the two whole {self.tested} differ."
-        header: list[str] = [self.log.action_name, self.log.row_noun.capitalize(), "Mean"]
+        header: list[str] = [self.log.action_name, self.log.row_noun.capitalize()]
+        header += ["Mean", "Effect", "Lift", "Verdict", "Test"]
         doubtful = wording.doubtful(each.effect for each in contrasts)
-        return wording.table(
-            [*header, "Effect", "Lift", "Verdict", "Test"], rows, caption, doubtful
-        )
+        return wording.table(header, rows, caption, doubtful)
 
     def subgroup_blocks(self) -> list[str | Table]:
         return [

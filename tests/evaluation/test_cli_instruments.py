@@ -64,6 +64,7 @@ def test_proxies(run):
     low, high = data["effects"][0]["interval"]
     assert low < 1 < high < data["comparison"]["plain"][0]["value"]
     assert "adjusted" in data["comparison"]
+    assert data["effects"][0]["total"] == pytest.approx(600 * data["effects"][0]["value"])
 
 
 @pytest.mark.parametrize(
@@ -75,6 +76,7 @@ def test_proxies(run):
         ("--treatment-proxy z --outcome-proxy z", "in both --treatment-proxy and --outcome-proxy"),
         ("--context a --shift 1", "go with --instrument"),
         ("--instrument z --doses high", "--doses takes numbers"),
+        ("--instrument z --doses 1,nan", "--doses takes numbers"),
     ],
 )
 def test_bad_flags(run, flags, message):

@@ -63,7 +63,7 @@ def test_times_to_an_event_are_the_librarys_and_get_a_report(run):
     assert len(effect["curves"]) == 3 and len(effect["subgroups"]) == 4
     assert sum(arm["rows"] for arm in data["counts"]) == 600
     at_risk = np.sum((PATIENTS.y >= 3) & (PATIENTS.t == "placebo"))
-    assert re.search(rf"At risk.*placebo.*>{at_risk}<", page, re.DOTALL) and "<i>" not in page
+    assert re.search(rf"At risk.*placebo.*>{round(at_risk, -1)}<", page, re.DOTALL) and "<i>" not in page
     assert "free of any event" in drawings()[0] and "risk of cause 2" in drawings()[2]
     ratio = model.risk_ratio().value
     ratio = max(ratio, 1 / ratio)
@@ -73,11 +73,39 @@ def test_times_to_an_event_are_the_librarys_and_get_a_report(run):
     assert "Propensity scores, by arm" in "".join(drawings())
 
 
-def test_a_small_count_is_withheld(run):
-    rare = PATIENTS.assign(died=np.where(np.arange(600) < 4, 3, PATIENTS.died))
-    data = json.loads(run(rare, "--event died --horizon 5 --randomized --json")[1])
-    assert {arm["cause 3"] for arm in data["counts"]} <= {0, None}
-    assert [risk["cause"] for risk in data["effects"][0]["risks"]] == [None, 1, 2]
+def trial(*arms):
+    """For each arm, its rows with causes 1, 2 and 3, censored, and still followed at time 5."""
+    rng, parts = np.random.default_rng(0), []
+    for name, counts in zip(["drug", "placebo"], arms, strict=True):
+        times = np.append(rng.uniform(0, 5, sum(counts[:-1])), np.full(counts[-1], 6))
+        parts.append(pd.DataFrame({"t": name, "y": times, "died": np.repeat([1, 2, 3, 0, 0], counts)}))
+    return pd.concat(parts)
+
+
+@pytest.mark.parametrize(
+    ("drug", "given", "causes"),
+    [
+        ([60, 30, 20, 15, 70], [60, 30, 20, 15, 70], [None, 1, 2, 3]),
+        ([60, 30, 4, 15, 70], [60, None, None, 15, 70], [None, 1]),
+        ([60, 30, 20, 3, 70], [60, 30, 20, None, None], [None, 1, 2, 3]),
+    ],
+    ids=["none rare", "a rare cause", "few censored"],
+)
+def test_no_small_count_is_left_by_subtraction(run, drug, given, causes):
+    log = trial(drug, [70, 40, 12, 15, 60])
+    data = json.loads(run(log, "--event died --horizon 5 --randomized --json")[1])
+    (effect,) = data["effects"]
+    assert list(data["counts"][0].values()) == ["drug", sum(drug), *given]
+    assert [risk["cause"] for risk in effect["risks"]] == causes
+    assert [curve["cause"] for curve in effect["curves"]] == causes
+    for curve in effect["curves"]:
+        events = log[log.died > 0 if curve["cause"] is None else log.died == curve["cause"]]
+        for arm, points in pd.DataFrame(curve["points"]).groupby("arm"):
+            between, _ = np.histogram(events.y[events.t == arm], [0, *points.time])
+            assert between.min() >= 10 and points.time.max() == 5
+            followed = [np.sum((log.t == arm) & (log.y >= time)) for time in points.time]
+            assert points.at_risk.tolist() == np.round(followed, -1).tolist()
+    assert len(effect["curves"][0]["points"]) >= 2 * 5
 
 
 def test_a_curve_of_a_few_events_is_withheld(run):
@@ -87,7 +115,7 @@ def test_a_curve_of_a_few_events_is_withheld(run):
     flags = "--event died --horizon 5 --randomized --json --report report.html"
     status, out, _ = run(few, flags)
     assert status == 0 and json.loads(out)["effects"][0]["curves"] == []
-    assert "so few events" in Path("report.html").read_text()
+    assert "too few events" in Path("report.html").read_text()
 
 
 def test_a_panel_is_the_librarys_and_gets_an_event_study(run):
@@ -103,6 +131,20 @@ def test_a_panel_is_the_librarys_and_gets_an_event_study(run):
         assert point["value"] == pytest.approx(model.event_study()[point["lag"]].value)
     assert "periods since the start" in drawings()[0]
     assert "Test of parallel trends" in run(STORES, PANEL)[1]
+
+
+def test_a_lone_early_starter_is_not_found_by_subtraction(run):
+    store, week = np.indices((101, 6)).reshape(2, -1)
+    start = np.repeat([1, 2, 4, 9], [1, 23, 36, 41])[store]
+    y = np.random.default_rng(0).normal(size=len(store))
+    log = pd.DataFrame({"store": store, "week": week, "t": week >= start, "y": y})
+    data = json.loads(run(log, f"{PANEL} --json --report report.html")[1])
+    # Lag 4 is that unit's alone, and the overall effect less lags 0 to 3 would be lag 4.
+    assert [point["lag"] for point in data["event_study"] if point["lag"] >= 0] == [0, 1, 2]
+    page = Path("report.html").read_text()
+    cells = re.findall(r'<th scope="row">([^<]*)</th><td>([^<]*)</td></tr>', page)
+    assert dict(cells) == {"4": "36", "never": "41", "(others)": "24"}
+    assert "about 60 treated units" in page and "about 20<" in page
 
 
 @pytest.mark.parametrize(

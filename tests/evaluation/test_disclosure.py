@@ -18,7 +18,7 @@ from cme import TreatmentEffect
 from evaluation import plots
 from evaluation.cli import main, result_of
 from evaluation.cli.subgroups import subgroups
-from evaluation.report.disclosure import LoggedValues
+from evaluation.report.disclosure import LoggedValues, parts_to_withhold
 from evaluation.report.redaction import Redactor
 
 N = 400
@@ -172,6 +172,29 @@ def test_a_blurred_value_is_common_or_new_and_stays_near_its_rank(seed, n, zeros
         else:
             assert shown not in values
             assert values[max(rank - 9, 0)] < shown < values[min(rank + 9, n - 1)]
+
+
+@given(st.lists(st.lists(st.integers(0, 25), min_size=4, max_size=4), min_size=1, max_size=3))
+@settings(max_examples=60)
+def test_what_is_withheld_of_a_row_is_nothing_or_ten_rows_or_all(rows):
+    counts = pd.DataFrame(rows)
+    shown = counts.drop(columns=parts_to_withhold(counts))
+    assert not shown.isin(range(1, 10)).any(axis=None)
+    for total, visible in zip(counts.sum(axis=1), shown.sum(axis=1), strict=True):
+        assert total == visible or total - visible >= 10 or visible == 0
+    assert shown.shape == counts.shape or counts.isin(range(1, 10)).any(axis=None)
+
+
+def test_a_level_that_is_rare_in_one_arm_is_not_left_by_the_other_shares(log):
+    treated = np.flatnonzero(log.takes == 1)
+    log["town"] = np.where(log.index % 3, "north", "south")
+    log.loc[[*treated[:3], *np.flatnonzero(log.takes == 0)[:20]], "town"] = "west"
+    log.to_csv("log.csv", index=False)
+    command = "effect log.csv --context town --treatment takes --outcome y --randomized"
+    (effect,) = result_of(command.split())["effects"]
+    shares = {row["column"]: row["mean_treated"] for row in effect["arm_balance"]}
+    north = np.mean(log.town[treated] == "north")
+    assert shares == {"town=north": pytest.approx(north), "town=south": None, "town=west": None}
 
 
 def test_quarters_of_dates_are_named_by_their_cuts():

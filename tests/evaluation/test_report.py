@@ -15,7 +15,7 @@ from scipy.stats import chi2
 
 from cme import Diagnostics, Estimate, Estimates, Finding, PolicyEvaluator
 from evaluation.cli import result_of
-from evaluation.report import wording
+from evaluation.report import trust, wording
 from evaluation.report.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
@@ -105,8 +105,8 @@ def test_nothing_reliable_gets_no_winner(tmp_path):
     data, page = report(tmp_path, "evaluate", offer=offer, y=lambda log: log.y > 0)
     assert data["leader"] is None and data["answer"].startswith("This log cannot say")
     assert 'class="trust none"' in page and "no result to overturn" in page
-    assert "Odds ratio" in page and 'class="failed"><b>Overlap' in page
-    assert 'class="key"' not in page
+    assert 'class="failed"><b>Overlap' in page
+    assert not re.search('class="key"|>Lift<|>Total<|Odds ratio', page)
 
 
 def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
@@ -132,7 +132,7 @@ def test_the_opening_figures_of_an_ab_test_are_the_textbook_s(tmp_path):
     page = (tmp_path / "r.html").read_text()
     figures = dict(re.findall(r'<dt>([^<]*)</dt><dd class="value">([^<]*)', page))
     assert list(figures.values()) == ["0.1000", "0.1200", "+0.0200", "+20.0%", "+200"]
-    assert page.count("5,000 people got it") == 2
+    assert page.count("5,000 people got it") == 2 and "Odds ratio" in page
     katz = 1.2 * np.exp(np.array([-1.96, 1.96]) * (0.9 / 500 + 0.88 / 600) ** 0.5) - 1
     assert effect["relative_interval"] == pytest.approx(katz, abs=0.005)
 
@@ -172,17 +172,12 @@ def difference(value, *warnings):
     return Estimate(value, 1.0, Diagnostics(not warnings, warnings, 100, 0), baseline=1.0)
 
 
-def test_the_best_of_many_is_not_called_better_on_a_near_thing():
-    assert wording.judgement(difference(2.2), 1, "the log") == "That is better than the log."
-    assert "by chance" in wording.judgement(difference(2.2), 34, "the log")
-    assert wording.judgement(difference(4), 34, "the log") == "That is better than the log."
-
-
 def test_a_row_and_its_sentence_give_one_verdict():
     near = Comparison(difference(2.2), (-0.3, 4.7), 5)
     assert near.estimate.verdict == "better"
-    assert wording.verdict(near) == near.to_dict()["verdict"] == "no clear difference"
-    assert "better" not in near.sentence("the log")
+    assert near.verdict == near.to_dict()["verdict"] == "no clear difference"
+    assert near.sentence("the log").endswith("one of 5 could stand out as far by chance.")
+    assert Comparison.alone(near.estimate).sentence("the log") == "That is better than the log."
 
 
 def test_numbers_have_no_exponent_and_no_signed_zero():
@@ -202,10 +197,10 @@ def test_unreliable_estimates_rank_last_and_share_one_warning():
     estimates["sound"] = difference(-1)
     assert wording.ranked(estimates)[:2] == ["sound", "p5"]
     expected = ["p0: It rests on 0 rows. Likewise p1, p2, p3 and 2 more."]
-    assert wording.grouped_warnings(estimates) == expected
+    assert trust.grouped_warnings(estimates) == expected
 
 
 def test_the_baseline_s_warning_is_not_taken_for_a_policy_s_own():
     own, shared = Finding("few_rows", "Few."), Finding("few_rows", "Few.", subject="Baseline")
     estimates = {"a": difference(1, own, shared), "b": difference(2, shared)}
-    assert wording.grouped_warnings(estimates) == ["a: Few.", "Baseline: Few."]
+    assert trust.grouped_warnings(estimates) == ["a: Few.", "Baseline: Few."]

@@ -63,7 +63,10 @@ def test_times_to_an_event_are_the_librarys_and_get_a_report(run):
     assert len(effect["curves"]) == 3 and len(effect["subgroups"]) == 4
     assert sum(arm["rows"] for arm in data["counts"]) == 600
     at_risk = np.sum((PATIENTS.y >= 3) & (PATIENTS.t == "placebo"))
-    assert re.search(rf"At risk.*placebo.*>{round(at_risk, -1)}<", page, re.DOTALL) and "<i>" not in page
+    assert (
+        re.search(rf"At risk.*placebo.*>{round(at_risk, -1)}<", page, re.DOTALL)
+        and "<i>" not in page
+    )
     assert "free of any event" in drawings()[0] and "risk of cause 2" in drawings()[2]
     ratio = model.risk_ratio().value
     ratio = max(ratio, 1 / ratio)
@@ -78,7 +81,9 @@ def trial(*arms):
     rng, parts = np.random.default_rng(0), []
     for name, counts in zip(["drug", "placebo"], arms, strict=True):
         times = np.append(rng.uniform(0, 5, sum(counts[:-1])), np.full(counts[-1], 6))
-        parts.append(pd.DataFrame({"t": name, "y": times, "died": np.repeat([1, 2, 3, 0, 0], counts)}))
+        parts.append(
+            pd.DataFrame({"t": name, "y": times, "died": np.repeat([1, 2, 3, 0, 0], counts)})
+        )
     return pd.concat(parts)
 
 

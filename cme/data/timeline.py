@@ -7,10 +7,10 @@ from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
-import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
+from cme.data.times import as_times
 from cme.errors import Argument, InputError, LoggedValue, Message
 from cme.findings import Finding
 
@@ -24,10 +24,15 @@ STILL_GOING = 0.05  # with less of the return left, the steps beyond the log har
 class Chronology:
     """The rows of a log of episodes, in time order.
 
-    `order` lists the table's rows by episode and step; `episode` and `terminal` follow it. An
-    episode's last row is `terminal` if the episode ended there. If not it was cut off: it went on,
-    unseen. An episode that skips a step `is_broken`: it is cut off there, and its later rows are
-    left out of `order`, since what was done in the gap is not known.
+    Attributes:
+        order: The table's rows, by episode and step. An episode that skips a step is cut off there,
+            and its later rows are left out, since what was done in the gap is not known.
+        episode: For each row of `order`, its episode's place among the `names`.
+        terminal: For each row of `order`, whether its episode ended there. An episode whose last
+            row is not terminal was cut off: it went on, unseen.
+        names: The episodes' sorted labels.
+        is_broken: For each episode, whether it skips a step.
+        findings: Of episodes that start late, or skip a step.
     """
 
     order: np.ndarray
@@ -41,26 +46,25 @@ class Chronology:
     def check(cls, episode: ColumnLike, step: ColumnLike, terminal: ColumnLike) -> Chronology:
         """Checks and sorts the rows. `terminal` is a column, or one True or False for all
         episodes."""
-        for name, given in ("episode", episode), ("step", step):
-            if given is None:
-                raise InputError(Argument(name), f" is missing: give each row's {name}.")
+        columns.require(episode=episode, step=step)
         codes, names = columns.labels(episode, "episode")
         times, shown = as_times(step, "step")
         order = np.lexsort((times, codes))
         codes, times = codes[order], times[order]
-        inner = np.flatnonzero(codes[1:] == codes[:-1])
+        inner = np.flatnonzero(codes[1:] == codes[:-1])  # the rows that their episode goes on from
         ended = np.zeros(len(order), bool)
         if isinstance(terminal, bool | np.bool_):
             ended[:] = terminal
             ended[inner] = False
         elif terminal is not None:
             advice = "Give true or 1 on a row that ends its episode, and false or 0 on the others."
-            ended = flags(terminal, "terminal", advice)[order]
+            ended = columns.flags(terminal, "terminal", advice)[order]
 
         def at(row: int) -> str:
             return columns.label_text(shown.iloc[order[row]])
 
         def refuse(rows: np.ndarray, argument: str, problem: str) -> None:
+            """If there are such `rows`. The `problem` may name the first's step and the next."""
             if len(rows):
                 count, row = len(np.unique(codes[rows])), rows[0]
                 raise InputError(
@@ -81,6 +85,8 @@ class Chronology:
             "terminal",
             "has rows after its terminal one at step {}. Drop them, or name them as a new episode.",
         )
+
+        # Each episode is kept up to its first skipped step.
         strides = gaps / _stride(gaps, times)
         skips = inner[strides > 1.5]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
@@ -102,10 +108,12 @@ class Chronology:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """Each episode's number of rows."""
         return np.bincount(self.episode)
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """The place in `order` of each episode's first row."""
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
@@ -115,6 +123,7 @@ class Chronology:
 
     @property
     def last_places(self) -> np.ndarray:
+        """The place in `order` of each episode's last row."""
         return self.starts + self.lengths - 1
 
     @property
@@ -124,13 +133,9 @@ class Chronology:
 
     def per_episode(self, values: np.ndarray, argument: str) -> np.ndarray:
         """The one value that each episode has in a column of the table."""
-        values = values[self.order]
-        differs = values != values[self.starts][self.episode]
-        if differs.any():
-            name = columns.label_text(self.names[self.episode[differs.argmax()]])
-            problem = f" changes within episode {name!r}. Give all of an episode's rows the same."
-            raise InputError(Argument(argument), problem)
-        return values[self.starts]
+        return columns.one_for_each(
+            values[self.order], self.episode, self.names, argument=argument, owner="episode"
+        )
 
     def places_of(self, episodes: np.ndarray, most: int) -> np.ndarray:
         """The places of the rows of these episodes, in turn, up to `most` of them."""
@@ -175,36 +180,13 @@ class Chronology:
 
 
 def check_horizon(horizon: object, discount: object) -> None:
+    """The horizon is None or a whole number of steps, and the discount lies in [0, 1]."""
     whole = isinstance(horizon, Integral) and not isinstance(horizon, bool)
     if horizon is not None and not (whole and horizon >= 1):  # type: ignore[operator]
         problem = f" must be a whole number of steps, 1 or more, not {horizon!r}."
         raise InputError(Argument("horizon"), problem)
     if not (isinstance(discount, Real) and 0 <= float(discount) <= 1):
         raise InputError(Argument("discount"), f" must lie between 0 and 1, not {discount!r}.")
-
-
-def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
-    """Numbers, dates or durations as numbers, and as the user wrote them. Text may be a date in the
-    one order that cannot be misread, 2024-03-31. Periods and ordered categories are counted."""
-    shown = _one_column(column, argument)
-    advice = f"Give every row its {argument}, as a number or a date."
-    if isinstance(shown.dtype, pd.PeriodDtype):
-        counts = pd.Series(pd.PeriodIndex(shown).asi8, shown.index)
-        return columns.numbers(counts.where(shown.notna()), argument, advice), shown
-    if isinstance(shown.dtype, pd.CategoricalDtype) and shown.cat.ordered:
-        return columns.numbers(shown.cat.codes.where(shown.notna()), argument, advice), shown
-    if shown.dtype.kind == "O" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
-        shown = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
-        shown = shown.dt.tz_localize(None)
-    values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
-    return columns.numbers(values, argument, advice), shown
-
-
-def _one_column(values: ColumnLike, argument: str) -> pd.Series:
-    frame = pd.DataFrame(columns.to_pandas(values))
-    if frame.shape[1] != 1:
-        raise InputError(Argument(argument), f" must be one column, not {frame.shape[1]}.")
-    return frame.iloc[:, 0].rename(getattr(values, "name", None))
 
 
 def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
@@ -218,14 +200,6 @@ def _is_grid(strides: np.ndarray) -> bool:
     are one stride, and nearly all are whole."""
     is_whole = np.abs(strides - np.round(strides)) < JITTER
     return bool(np.mean(strides < 1.5) > 0.5 and is_whole.mean() >= ON_GRID)
-
-
-def flags(column: ColumnLike, argument: str, advice: str) -> np.ndarray:
-    """A column of true and false, or of 1 and 0."""
-    values = columns.numbers(_one_column(column, argument), argument, advice)
-    if (odd := (values != 0) & (values != 1)).any():
-        raise InputError(Argument(argument), f" holds {values[odd.argmax()]:g}. {advice}")
-    return values == 1
 
 
 def _late_starts(times: np.ndarray, names: np.ndarray) -> list[Finding]:
@@ -243,6 +217,7 @@ def _late_starts(times: np.ndarray, names: np.ndarray) -> list[Finding]:
 
 
 def _missed_steps(is_broken: np.ndarray, kept: np.ndarray) -> list[Finding]:
+    """Counts the episodes that skip a step, and the rows that are not `kept`."""
     if not (count := int(is_broken.sum())):
         return []
     problem = (

@@ -7,7 +7,6 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
@@ -39,13 +38,15 @@ class FollowUp:
 
     @classmethod
     def check(cls, time: ColumnLike, event: ColumnLike, horizon: object) -> FollowUp:
+        """From the arguments of `SurvivalEffect`, which already have the same rows."""
         times = _numbers(time, "time", "Give the time from the start to the event or censoring.")
         if (is_negative := times < 0).any():
             row = int(is_negative.argmax())
             advice = ". Count each row's time from the start of its treatment."
             raise InputError(columns.title(time, "time"), " is negative in ", Row(row), advice)
 
-        codes, name = _numbers(event, "event", CODING), columns.title(event, "event")
+        codes = _numbers(event, "event", CODING)
+        name = columns.title(event, "event")
         if (is_odd := (codes < 0) | (codes != np.round(codes))).any():
             row = int(is_odd.argmax())
             raise InputError(name, f" holds {codes[row]:g} in ", Row(row), f". {CODING}")
@@ -62,7 +63,9 @@ class FollowUp:
             problem = f" is {float(horizon):g}, past all follow-up. {last} Use the same unit."
             raise InputError(Argument("horizon"), problem)
         exits = np.searchsorted(causes, codes, side="right")
-        return cls(times, exits, [int(cause) for cause in causes], float(horizon))
+        return cls(
+            time=times, exit=exits, causes=[int(cause) for cause in causes], horizon=float(horizon)
+        )
 
     @property
     def exits(self) -> range:
@@ -72,10 +75,7 @@ class FollowUp:
     @cached_property
     def step_ends(self) -> np.ndarray:
         """(K,): the last time in each step. The steps hold about equally many exits."""
-        early = self.time[self.time < self.horizon]
-        shares = np.arange(1, STEPS) / STEPS
-        cuts = np.quantile(early, shares, method="inverted_cdf") if len(early) else []
-        return np.unique([*cuts, self.horizon])
+        return even_cuts(self.time[self.time < self.horizon], n_parts=STEPS, end=self.horizon)
 
     @cached_property
     def step(self) -> np.ndarray:
@@ -99,8 +99,15 @@ class FollowUp:
         }
 
 
+def even_cuts(times: np.ndarray, *, n_parts: int, end: float) -> np.ndarray:
+    """The last times of up to `n_parts` spans that hold about equally many `times`. Ties make them
+    fewer, and the last span runs to the `end`."""
+    if n_parts < 2 or not len(times):
+        return np.array([end])
+    cuts = np.quantile(times, np.arange(1, n_parts) / n_parts, method="inverted_cdf")
+    return np.unique([*cuts, end])
+
+
 def _numbers(values: ColumnLike, argument: str, advice: str) -> np.ndarray:
-    frame = pd.DataFrame(columns.to_pandas(values))
-    if frame.shape[1] != 1:
-        raise InputError(Argument(argument), f" must be one column, not {frame.shape[1]}.")
-    return columns.numbers(values, argument, advice).ravel().astype(float)
+    """A copy of one column, as (n,) finite floats."""
+    return columns.numbers(columns.one_column(values, argument), argument, advice).copy()

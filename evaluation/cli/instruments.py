@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.report.instruments import HiddenCauseFindings
 
+CURVE_QUANTILES = [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
+"""Without --doses, the curve is given at these quantiles of the logged doses."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class HiddenConfounderFlags(OptionalFlags):
@@ -132,12 +135,12 @@ class HiddenConfounderFlags(OptionalFlags):
 
     def _curve_doses(self, treatment: "pd.Series", *, is_amount: bool) -> list[float]:
         """Where to give the dose-response curve. A treatment of levels has none."""
-        from evaluation.cli.policies import usual_doses
+        from evaluation.report.disclosure import LoggedValues
 
         if not is_amount:
             if self.doses is not None or self.shift is not None:
                 raise ValueError("--doses and --shift need a --treatment of amounts, not levels.")
             return []
         if self.doses is None:
-            return usual_doses(treatment)
+            return list(LoggedValues(treatment).quantiles(CURVE_QUANTILES).tolist())
         return number_list("--doses", self.doses, example="10,20")

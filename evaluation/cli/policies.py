@@ -162,7 +162,7 @@ def _for_everyone(
     if action_type == "continuous":
         n_columns = pd.DataFrame(action).shape[1]
         if always is None:
-            doses = usual_doses(action)
+            doses = _usual_doses(action)
         else:
             doses = [_parse_dose(text, n_columns) for text in always]
         return {f"always {_dose_text(dose)}": dose for dose in doses}
@@ -192,7 +192,7 @@ def _parse_dose(text: str, n_columns: int) -> Any:
     return values if n_columns > 1 else float(values[0])
 
 
-def usual_doses(action: LoggedAction) -> list[float]:
+def _usual_doses(action: LoggedAction) -> list[float]:
     """Where a dose-response curve is given by default: at the logged `DOSE_QUANTILES`."""
     if action.ndim > 1:
         raise ValueError("Doses of several columns have no one curve. Name --always or --policy.")

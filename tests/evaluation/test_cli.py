@@ -110,7 +110,8 @@ def test_a_baseline_with_shares_and_totals(log):
 def test_doses(log):
     found = result(DOSES)
     curve = found["dose_response"]
-    assert curve["dose"] == pytest.approx(log.dose.quantile(np.linspace(0.05, 0.95, 10)), abs=0.01)
+    below = [np.mean(log.dose <= dose) for dose in curve["dose"]]
+    assert below == pytest.approx(np.linspace(0.05, 0.95, 10), abs=0.01)
     assert np.polyfit(curve["dose"], curve["value"], 1)[0] == pytest.approx(0.5, abs=0.12)
     inside, outside = result(f"{DOSES} --always 5 --always 50")["policies"]
     assert (inside["name"], inside["reliable"], outside["reliable"]) == ("always 5", True, False)

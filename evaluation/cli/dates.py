@@ -78,7 +78,7 @@ def _checked(
     cause: str = "action",
     takes_time: bool = False,
 ) -> LogColumns:
-    """`cause` names the action of the `fit`. `takes_time` is whether --time could mend a drift."""
+    """`cause` names the action of the `fit`. `takes_time` is whether --time could fix a drift."""
     doubts = [
         _doubt(name, cause=cause, takes_time=takes_time and not np.isnan(times).any())
         for name, times in dates.items()

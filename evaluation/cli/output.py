@@ -98,7 +98,7 @@ def show(
     """Print the summary on stdout or, with `as_json`, the data.
 
     The run's `notes` go to stderr, unless the summary has them word for word. They are whole
-    there, for whoever must mend the file, and redacted on stdout, which is for sharing.
+    there, for whoever must fix the file, and redacted on stdout, which is for sharing.
     """
     redactor = redactor or Redactor()
     word = _for_sharing(redactor)

@@ -54,9 +54,10 @@ def plot_propensities(
 
     Bars are merged until each holds ten rows. Where only one arm has rows, the two do not overlap.
     """
-    ax, entries = styled_axes(ax, label, "density"), []
+    ax = styled_axes(ax, label, "density")
     edges = np.linspace(0, 1, PROPENSITY_BINS + 1)
     arms = propensities.groupby("arm", sort=False, observed=True)["propensity"]
+    entries = []
     for (arm, scores), colour in zip(arms, cycle(COLOURS)):
         density, own_edges = pooled_histogram(scores.to_numpy(), edges)
         ax.stairs(density, own_edges, color=colour, alpha=0.2, fill=True)

@@ -66,8 +66,9 @@ def plot_columns(
     """The `most` columns of the outcome in which two distributions differ most."""
     table = test.columns().head(most)
     ax = styled_axes(ax, "widest gap between the two CDFs")
-    rows, entries = np.arange(len(table)), []
+    rows = np.arange(len(table))
     is_higher = table["shift"].to_numpy() >= 0
+    entries = []
     for own, colour, name in (is_higher, BLUE, names[0]), (~is_higher, ORANGE, names[1]):
         if own.any():
             bars = ax.barh(rows[own], table["distance"][own], height=0.6, color=colour)
@@ -91,9 +92,10 @@ def plot_examples(
     Each line is the mean of ten rows or more, so that the plot may be shared.
     """
     typical = typical_outcomes(test)
-    ax, entries = styled_axes(ax, along, label), []
+    ax = styled_axes(ax, along, label)
     x = _places(ax, typical.index, at)
     order = np.argsort(x, kind="stable")
+    entries = []
     for side, name, colour in zip(typical, names, (BLUE, ORANGE), strict=True):
         (line,) = ax.plot(x[order], typical[side].to_numpy()[order], color=colour, lw=1.4)
         entries.append((line, f"typical of {name}"))

@@ -19,9 +19,10 @@ def plot_survival(
     curves: SurvivalCurves, ax: Axes | None = None, *, level: float = 0.95, time: str = "time"
 ) -> Axes:
     """Each arm's curve, with a band that holds at all its times. Unreliable parts are dotted."""
-    ax, entries = styled_axes(ax, time, curves.title.lower()), []
-    start = float(curves.cause is None)
+    ax = styled_axes(ax, time, curves.title.lower())
+    start = 1.0 if curves.cause is None else 0.0  # all are free of events at time 0
     bands = {arm: curve.band(level) for arm, curve in curves.arms.items()}
+    entries = []
     for (arm, band), colour in zip(bands.items(), cycle(COLOURS)):
         origin = pd.DataFrame(dict.fromkeys(["value", "lower", "upper"], start), index=[0.0])
         band = pd.concat([origin.assign(reliable=band.reliable.iloc[0]), band])
@@ -42,7 +43,8 @@ def plot_event_study(study: EventStudy, ax: Axes | None = None, *, label: str = 
 
     The bar of a point that is not reliable may run off the plot.
     """
-    ax, table = styled_axes(ax, "periods since the start", label), study.to_frame()
+    ax = styled_axes(ax, "periods since the start", label)
+    table = study.to_frame()
     ax.axhline(0, color=GREY, lw=1)
     ax.axvline(-0.5, color=GREY, lw=1, ls="--")
     if -1 not in table.index:

@@ -7,6 +7,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -51,6 +52,29 @@ def _runs(blocks: Sequence[Block]) -> list[list[Block]]:
     return [list(run) for _, run in groupby(blocks, lambda block: isinstance(block, Figure))]
 
 
+@jinja2.pass_context
+def _finalize(context: jinja2.runtime.Context, value: Any) -> Any:
+    """Every plain text on the page passes through the `word` of `render`."""
+    is_plain_text = isinstance(value, str) and not hasattr(value, "__html__")
+    return printable(context["word"](value)) if is_plain_text else value
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evaluation.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["runs"] = _runs
+    return environment.get_template("page.html")
+
+
 def render(
     title: str,
     summary: Summary,
@@ -62,22 +86,5 @@ def render(
 
     `word` puts the library's messages in the reader's terms.
     """
-
-    def finalize(value: Any) -> Any:
-        is_plain_text = isinstance(value, str) and not hasattr(value, "__html__")
-        return printable(word(value)) if is_plain_text else value
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("evaluation.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=finalize,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    environment.filters["kind"] = lambda block: type(block).__name__
-    environment.filters["runs"] = _runs
-    sections = [section for section in sections if section.blocks]
-    template = environment.get_template("page.html")
-    return template.render(title=title, summary=summary, sections=sections, facts=facts)
+    filled = [section for section in sections if section.blocks]
+    return _template().render(title=title, summary=summary, sections=filled, facts=facts, word=word)

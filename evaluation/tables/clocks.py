@@ -26,7 +26,7 @@ def read_clocks(column: Column, filled: np.ndarray) -> np.ndarray | None:
     readable = on_12_hours | matches(text, f"{_HOURS_AND_MINUTES}|{_WITH_DAYS}")
     if not column.mostly(readable, filled):
         return None
-    problem = "cannot be read as a clock time or a duration. Mend it, pass it to --missing"
+    problem = "cannot be read as a clock time or a duration. Fix it, pass it to --missing"
     column.refuse(filled & ~readable, f"{problem} if it is a gap{column.or_text}")
     of_the_day = on_12_hours | matches(text, _ON_24_HOURS)
     if matches(text, r"\d+:\d\d:.*")[filled].any():

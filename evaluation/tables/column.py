@@ -70,7 +70,7 @@ class Column:
         return np.asarray(pc.is_in(self.levels, pa.array(spellings, self.levels.type)))
 
     def mostly(self, marked: np.ndarray, among: np.ndarray) -> bool:
-        """Whether the marked levels make up half of those others, or half of their rows."""
+        """Whether the `marked` levels are half of those in `among`, or have half their rows."""
         rows = np.bincount(self.codes)
         hits = marked & among
         return bool(hits.any()) and bool(
@@ -106,8 +106,10 @@ class Column:
     def refuse_rows(self, rows: np.ndarray, problem: str, gap: bool = False) -> None:
         """Raise for the first marked row. `gap` says that the problem is a missing value."""
         if rows.any():
-            if (left := len(rows) - int(rows.argmax())) <= min(_FOOTER_ROWS, len(rows) - left):
-                footer = left + self.skipped_footer
+            n_above = int(rows.argmax())
+            n_from_here = len(rows) - n_above
+            if n_from_here <= min(_FOOTER_ROWS, n_above):
+                footer = n_from_here + self.skipped_footer
                 problem += f" If this row starts a footer, pass --skip-footer {footer}."
             message = f"{self._first(rows)} {problem}"
             raise MissingValue(message, self.name) if gap else ValueError(message)

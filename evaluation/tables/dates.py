@@ -37,9 +37,11 @@ def read_dates(
     """
     if not filled.any():
         return None
-    text, first = column.levels.to_pandas().where(filled), date_format or usual
-    if first and not np.isnat(given := _parse(text, first))[filled].any():
-        return Dates(given, first)
+    text = column.levels.to_pandas().where(filled)
+    if expected := date_format or usual:
+        times = _parse(text, expected)
+        if not np.isnat(times)[filled].any():
+            return Dates(times, expected)
     if not looks_like_dates(column, filled):
         return None
     forms = [ISO_8601]

@@ -35,20 +35,26 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def open_delimited(path: Path, request: Request, options: ReadOptions) -> Grid:
+    """The file's header and rows, by the delimiter that finds the most requested names."""
     skipped = options.skip_rows or 0
     lines = islice(read_lines(path, options.encoding), skipped, None)
-    head, tables = list(islice(lines, HEADER_SEARCH_ROWS)), []
+    head = list(islice(lines, HEADER_SEARCH_ROWS))
     if not "".join(head).strip(f"{PADDING}\r\n{options.delimiter or ''}"):
         raise ValueError(f"{quote(path.name)} has no header and no rows.")
-    for mark in options.delimiter or ",;\t| ":
-        reader = csv.reader(head, delimiter=mark, skipinitialspace=mark != " ")
-        stripped = ([cell.strip(PADDING) for cell in row] for row in reader)
-        if rows := [_Record(cells, mark, reader.line_num) for cells in stripped if any(cells)]:
-            given = options.skip_rows is not None
-            tables.append(rows[0 if given else find_header([row.cells for row in rows], request) :])
-    header, *below = max(
-        tables, key=lambda t: (request.score(t[0].cells), t[0].delimiter != " ", len(t[0].cells))
-    )
+
+    readings = []  # for each delimiter: the header that it gives, and the rows below
+    for delimiter in options.delimiter or ",;\t| ":
+        if rows := _filled_records(head, delimiter):
+            is_known = options.skip_rows is not None
+            at = 0 if is_known else find_header([row.cells for row in rows], request)
+            readings.append(rows[at:])
+
+    def merit(reading: list[_Record]) -> tuple[int, bool, int]:
+        """Between equals, any delimiter beats a space, and then more columns beat fewer."""
+        header = reading[0]
+        return request.score(header.cells), header.delimiter != " ", len(header.cells)
+
+    header, *below = max(readings, key=merit)
     if len(header.cells) == 1 and not request.score(header.cells):
         raise ValueError(
             f"Line {skipped + header.lines} is the single cell {quote(header.cells[0])}, with none "
@@ -59,7 +65,14 @@ def open_delimited(path: Path, request: Request, options: ReadOptions) -> Grid:
     first_line = skipped + header.lines + 1
     records = _records(chain(body, lines), header.delimiter, first_line)
     names = _names(header, below[:20], "".join(body[:1]))
-    return Grid(names, records, "line", header.delimiter, first_line)
+    return Grid(names, records, unit="line", delimiter=header.delimiter, first_line=first_line)
+
+
+def _filled_records(lines: list[str], delimiter: str) -> list[_Record]:
+    """The rows that are not empty, without their cells' padding."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    stripped = ([cell.strip(PADDING) for cell in row] for row in reader)
+    return [_Record(cells, delimiter, lines=reader.line_num) for cells in stripped if any(cells)]
 
 
 def from_line(grid: Grid, path: Path, encoding: str, line: int) -> Grid:
@@ -70,7 +83,8 @@ def from_line(grid: Grid, path: Path, encoding: str, line: int) -> Grid:
 
 def _names(header: _Record, below: list[_Record], first_line: str) -> list[str]:
     """The header, as wide as its rows where the program that wrote it makes the two differ."""
-    names, rows = header.cells, [row.cells for row in below or [header]]
+    names = header.cells
+    rows = [row.cells for row in below or [header]]
     # R's write.table starts each row with a name of its own, and has no header for those. Bare
     # decimal commas would also add a cell to each row, so with commas the names must be quoted.
     if (
@@ -92,10 +106,11 @@ def _records(lines: Iterator[str], delimiter: str, start: int) -> Iterator[Numbe
     A quote that stays open would swallow rows, and is refused.
     """
     lines, again = tee(lines)
-    done, padded = 0, delimiter + " "
+    done = 0
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     for cells in reader:
-        if len(text := list(islice(again, reader.line_num - done))) > 1:
+        text = list(islice(again, reader.line_num - done))  # the lines that hold this row
+        if len(text) > 1:
             try:
                 next(csv.reader(text, reader.dialect, strict=True))
             except csv.Error as error:
@@ -103,7 +118,7 @@ def _records(lines: Iterator[str], delimiter: str, start: int) -> Iterator[Numbe
                     f"Line {start + done} opens a quote that does not close with its cell "
                     f"({error}). Close or remove the quote."
                 ) from None
-        if delimiter != " " and (padded in text[0] or text[0][:1] == " " or len(text) > 1):
+        if delimiter != " " and (f"{delimiter} " in text[0] or text[0][:1] == " " or len(text) > 1):
             cells = _with_leading_spaces(cells, text, delimiter)
         yield start + done, cells
         done = reader.line_num
@@ -115,11 +130,12 @@ def _with_leading_spaces(cells: list[str], lines: list[str], delimiter: str) -> 
         return lines[0].rstrip("\r\n").split(delimiter)
     if len(lines) == 1 and lines[0].count(" ") == "".join(cells).count(" "):
         return cells
-    spelt, restored = iter(next(csv.reader(lines, delimiter=delimiter))), []
+    as_written = iter(next(csv.reader(lines, delimiter=delimiter)))
+    restored = []
     for cell in cells:
-        text = next(spelt, "")
+        text = next(as_written, "")
         if text.lstrip(" ").startswith('"') and text.lstrip(" ") != cell.lstrip(" "):
             for _ in range(cell.count(delimiter)):  # quoted after a space, and so cut in pieces
-                next(spelt, "")
+                next(as_written, "")
         restored.append(text if text.lstrip(" ") == cell else cell)
     return restored

@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from evaluation.tables.formats import categorical_names, table_body
+from evaluation.tables.arrow import categorical_names
+from evaluation.tables.layout import table_body
 from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import checked_frame, readable
@@ -50,9 +51,9 @@ def read_folder(
     import dask.dataframe
 
     root = path.resolve()
-    schemas = _schemas(path)
+    schemas = file_schemas(path)
     first = next(iter(schemas.values()))
-    keys = pd.DataFrame([_partition_keys(name) for name in schemas])
+    keys = pd.DataFrame([partition_keys(name) for name in schemas])
     keys = keys.drop(columns=first.names, errors="ignore")
     header = [*first.names, *keys]
 
@@ -99,13 +100,13 @@ def _check_row_count(folder: Path, files: Sequence[str], rows_read: int) -> None
         raise ValueError(f"The folder {str(folder)!r} has no rows of data.")
 
 
-def _partition_keys(file: str) -> dict[str, str]:
+def partition_keys(file: str) -> dict[str, str]:
     """The columns and values in a path such as `year=2024/0.parquet`, escaped as in a URL."""
     pairs = [folder.split("=", 1) for folder in Path(file).parent.parts if "=" in folder]
     return {unquote(column): unquote(value) for column, value in pairs}
 
 
-def _schemas(path: Path) -> dict[str, pa.Schema]:
+def file_schemas(path: Path) -> dict[str, pa.Schema]:
     """The schema of each of a folder's Parquet files, by its path within the folder, in order."""
     from dask.utils import natural_sort_key
 
@@ -146,7 +147,7 @@ def _visible_files(folder: Path, shown: Path, above: Sequence[Path] = ()) -> Ite
         elif entry.is_symlink():
             raise ValueError(
                 f"{str(shown / entry.name)!r} is a link to {os.readlink(entry)!r}, which cannot be "
-                "found, so rows may be missing. Mend the link, or remove it."
+                "found, so rows may be missing. Fix the link, or remove it."
             )
 
 
@@ -176,7 +177,7 @@ def _is_parquet(file: Path, name: str) -> bool:
             f"{name!r} is a Parquet file, but is named as a spare copy. Move it out of the folder "
             "or, if its rows belong to the log, end its name in .parquet."
         )
-    is_named_as_data = file.name.startswith("part-") or bool(_partition_keys(name))
+    is_named_as_data = file.name.startswith("part-") or bool(partition_keys(name))
     if head not in (_MAGIC, b"") and (is_named_as_data or ".parquet." in file.name.lower()):
         raise ValueError(
             f"{name!r} seems to be a part of the log, but is no Parquet file. Convert it, or move "

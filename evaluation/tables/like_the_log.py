@@ -64,7 +64,7 @@ class ColumnReader:
             marks = self.marks = self.marks or numbers.settled_marks(column, file_marks, usual)
         values, unread = read_numbers(column, marks or Marks(decimal="."), self.missing)
         column.refuse(unread, self._unlike("numbers"))
-        column.refuse_rows(np.isinf(values), "is infinite. Mend it, or pass it to --missing.")
+        column.refuse_rows(np.isinf(values), "is infinite. Fix it, or pass it to --missing.")
         return values
 
     def _times(self, column: Column) -> np.ndarray:

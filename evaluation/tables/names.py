@@ -39,8 +39,9 @@ def match_columns(requested: Iterable[str], available: Iterable[str]) -> dict[st
     An exact match wins; otherwise letter case and spaces are ignored. A name that matches no
     column, or several, is a ``ValueError``.
     """
-    names, matches = list(available), {}
+    names = list(available)
     folded = [fold(name) for name in names]
+    matches = {}
     for wanted in requested:
         key = fold(wanted)
         alike = [name for name, other in zip(names, folded, strict=True) if other == key]

@@ -114,7 +114,10 @@ def level_numbers(column: Column, marks: Marks, filled: np.ndarray) -> np.ndarra
 
 
 def refuse_other_marks(column: Column, unread: np.ndarray) -> None:
-    for mark in ".," if unread.any() else "":
+    """Refuse an `unread` level that would be a number with the other decimal mark."""
+    if not unread.any():
+        return
+    for mark in ".,":
         column.refuse(
             unread & matches(column.levels, rf"[+-]?\d*[{mark}]\d+"),
             f"has another decimal mark than the column is read with. Pass --thousands {mark!r} if "

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from evaluation.tables.column import matches
 from evaluation.tables.compression import open_text
-from evaluation.tables.layout import PADDING, Body, Grid
+from evaluation.tables.layout import PADDING, Body, Grid, first_filled
 from evaluation.tables.names import Request
 
 BLOCK_CHARACTERS = 1_000_000
@@ -25,12 +25,13 @@ def plain_body(path: Path, grid: Grid, request: Request, *, encoding: str) -> Bo
     """The requested columns of a text file, or None unless it has rows and all are plain."""
     if grid.first_line is None:
         return None
-    wanted, blocks = request.resolve(grid.header), []
+    wanted = request.resolve(grid.header)
+    blocks = []
     for table in plain_blocks(path, grid, encoding=encoding, size=BLOCK_CHARACTERS):
         if table is None:
             return None
         blocks.append(table.select(list(wanted.values())))
-        last_cells = [column[-1].as_py().strip() for column in table.columns]
+        last_cells = [column[-1].as_py() for column in table.columns]
     if not blocks:
         return None
     whole = pa.concat_tables(blocks)
@@ -39,7 +40,7 @@ def plain_body(path: Path, grid: Grid, request: Request, *, encoding: str) -> Bo
         headers={name: grid.header[at] for name, at in wanted.items()},
         positions=grid.first_line + np.arange(len(whole)),
         unit=grid.unit,
-        last_label=next(filter(None, last_cells), ""),
+        last_label=first_filled(last_cells),
         semicolons=grid.delimiter == ";",
     )
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from evaluation.tables.column import GAPS, Column
 from evaluation.tables.dates import looks_like_dates
-from evaluation.tables.formats import read_json
+from evaluation.tables.json_records import read_json
 from evaluation.tables.names import Request, fold
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import read_body, reader_of
@@ -38,7 +38,8 @@ def first_rows(path: Path, request: Request, options: ReadOptions) -> pa.Table:
 
 def date_columns(table: pa.Table, *, but: Sequence[str]) -> list[str]:
     """The names of the columns that hold dates, other than those in `but`."""
-    n_alike, passed_over = Counter(map(fold, table.column_names)), {"", *map(fold, but)}
+    n_alike = Counter(map(fold, table.column_names))
+    passed_over = {"", *map(fold, but)}
     return [
         name
         for name, cells in zip(table.column_names, table.columns, strict=True)

@@ -15,11 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineError
 
-from evaluation.tables import formats
+from evaluation.tables.arrow import read_feather, read_parquet
 from evaluation.tables.column import Column
 from evaluation.tables.compression import format_suffix, is_compressed
 from evaluation.tables.dates import time_order
 from evaluation.tables.delimited import open_delimited
+from evaluation.tables.json_records import read_json
+from evaluation.tables.labelled import READSTAT, read_labelled
 from evaluation.tables.layout import Body, Grid
 from evaluation.tables.names import Request, fold, quote
 from evaluation.tables.numbers import Marks
@@ -27,14 +29,15 @@ from evaluation.tables.options import ReadOptions
 from evaluation.tables.plain import plain_body
 from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
+from evaluation.tables.workbook import open_workbook
 
 Reader = Callable[[Path, Request, ReadOptions], Body | Grid]
 _READERS: dict[str, Reader] = {
-    **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
-    **dict.fromkeys((".feather", ".arrow"), formats.read_feather),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.open_workbook),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), formats.read_json),
-    **dict.fromkeys(formats.READSTAT, formats.read_labelled),
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".feather", ".arrow"), read_feather),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), open_workbook),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json),
+    **dict.fromkeys(READSTAT, read_labelled),
 }
 _DAMAGED = (
     OSError,
@@ -100,7 +103,7 @@ def read_table(
     Raises:
         ValueError: One line that names the cause, the cell, and the flag that settles it.
     """
-    request = Request(context, numeric, labels, prefixes, gaps)
+    request = Request(context=context, numeric=numeric, labels=labels, prefixes=prefixes, gaps=gaps)
     return read_requested(Path(path), request, options or ReadOptions())
 
 
@@ -109,7 +112,8 @@ def read_requested(path: Path, request: Request, options: ReadOptions) -> pd.Dat
     for name in options.categorical:
         if fold(name) not in map(fold, [*request.context, *request.labels]):
             raise ValueError(f"--categorical {quote(name)} is not a context or label column.")
-    if not all(map(fold, [*request.names, *request.prefixes] or [""])):
+    names = [*request.names, *request.prefixes]
+    if not (names and all(map(fold, names))):
         raise ValueError("Name at least one column to read, and leave no name or prefix empty.")
     return checked_frame(read_body(path, request, options), request, options)
 
@@ -135,7 +139,7 @@ def reader_of(path: Path) -> Reader:
     """The reader for a file, by its suffix. Only text, JSON and Stata may be compressed."""
     suffix = format_suffix(path)
     reader = _READERS.get(suffix, open_delimited)
-    is_streamed = reader in (open_delimited, formats.read_json) or suffix == ".dta"
+    is_streamed = reader in (open_delimited, read_json) or suffix == ".dta"
     if is_compressed(path) and (suffix == ".tar" or not is_streamed):
         raise ValueError(f"Cannot read {path.name!r}: it holds a {suffix} file. Unpack it first.")
     return reader
@@ -173,20 +177,22 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
     label_columns = []
     for name in list(body.columns):
         cells = body.columns.pop(name)  # so that its text is freed once it is converted
-        column = Column(name, cells, body.positions, body.unit, options.skip_footer or 0)
-        typed = pa.types.is_primitive(cells.type) or pa.types.is_decimal(cells.type)
-        marks = Marks(decimal=".") if typed else file_marks
-        if request.role(name) == "ordered":
+        column = Column(
+            name, cells, body.positions, unit=body.unit, skipped_footer=options.skip_footer or 0
+        )
+        marks = file_marks if column.is_text else Marks(decimal=".")
+        role = request.role(name)
+        if role == "ordered":
             values[name] = time_order(column, options.date_format)
             continue
-        if request.role(name) == "label":
-            values[name] = read_labels(column, marks, fold(name) in as_text)
+        if role == "label":
+            values[name] = read_labels(column, marks, as_text=fold(name) in as_text)
             label_columns.append(column)
             continue
-        if request.role(name) == "context":
-            values[name] = read_context(column, marks, options, fold(name) in as_text)
+        if role == "context":
+            values[name] = read_context(column, marks, options, as_text=fold(name) in as_text)
         else:
-            values[name] = read_numeric(column, marks, options, name in request.gaps)
+            values[name] = read_numeric(column, marks, options, gaps=name in request.gaps)
         if options.skip_footer != 0 and values[name].dtype == float:
             refuse_sums(column, values[name])
         pa.default_memory_pool().release_unused()

@@ -30,7 +30,8 @@ def read_numbers(
     column: Column, marks: Marks, missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number, with yes as 1, no as 0 and a gap as NaN; and the unreadable levels."""
-    values, unread = numbers.plain_floats(column.cells, marks, missing), np.zeros(0, bool)
+    values = numbers.plain_floats(column.cells, marks, missing)
+    unread = np.zeros(0, bool)
     if values is None:
         filled = ~column.among([*GAPS, *missing])
         levels = numbers.level_numbers(column, marks, filled)
@@ -48,7 +49,7 @@ def read_numeric(column: Column, marks: Marks, options: ReadOptions, gaps: bool)
         if matches(column.levels, f"{NUMBER_LIKE}|{_TRUE}|{_FALSE}").any():
             problem = (
                 "is not a plain number. Give the column one unit, with a minus sign for negative "
-                "values. Mend the cell: dropping its row can bias the answer."
+                "values. Fix the cell: dropping its row can bias the answer."
             )
         column.refuse(unread, problem)
     column.refuse_rows(np.isnan(values) & (not gaps), f"is a missing value. {_BIAS}.", gap=True)
@@ -79,15 +80,17 @@ def read_labels(column: Column, marks: Marks, as_text: bool) -> Values:
         return column.categories()
     if not whole and (matches(text, r"-?\d{16,}").any() or np.isinf(values).any()):
         return column.categories()
-    again = pd.Series(values).duplicated() & ~text.to_pandas().duplicated() & (not marks.decimal)
-    problem = "is an earlier cell's number in another spelling. If they are the same, pass"
-    column.refuse(again.to_numpy(), f"{problem} the file's --decimal{column.or_text}")
+    if not marks.decimal:  # 1.1 and 1.10 may be two versions, and not one number
+        is_respelt = pd.Series(values).duplicated() & ~text.to_pandas().duplicated()
+        problem = "is an earlier cell's number in another spelling. If they are the same, pass"
+        column.refuse(is_respelt.to_numpy(), f"{problem} the file's --decimal{column.or_text}")
     return values[column.codes]
 
 
 def _check_text_labels(column: Column, valid: np.ndarray) -> None:
     """Refuse what would pass for an action of its own: a gap, a respelling or a subtotal."""
-    like, none = matches(column.levels, NUMBER_LIKE), matches(column.levels, "(?i)none")
+    like = matches(column.levels, NUMBER_LIKE)
+    none = matches(column.levels, "(?i)none")
     # Among numbers None may well be an arm, unless 0 or "no" is that arm.
     has_zero = matches(column.levels, rf"0|0\.0|{_FALSE}").any()
     gaps = column.among([*GAPS, ".", "?"]) & (has_zero | ~none)
@@ -96,8 +99,9 @@ def _check_text_labels(column: Column, valid: np.ndarray) -> None:
         numbers.refuse_other_marks(column, ~valid)
     fractions = like & matches(column.levels, r".*[.,]\d.*")
     if fractions.sum() > _MANY_DOSES and column.mostly(like, np.ones_like(like)):
-        column.refuse(~valid, f"is not a number, as other cells are. Mend it{column.or_text}")
-    column.refuse(*_twins(column))
+        column.refuse(~valid, f"is not a number, as other cells are. Fix it{column.or_text}")
+    twin, problem = _twins(column)
+    column.refuse(twin, problem)
     keys = _keys(column)
     totals = np.isin(keys, [f"{key}total" for key in ("sub", *keys)])
     column.refuse(totals, f"looks like a subtotal. Remove such rows{column.or_text}")
@@ -115,7 +119,7 @@ def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bo
         values = _infer(column, marks, options) if plain is None else plain
     if isinstance(values, np.ndarray) and values.dtype == float:
         values = _blank(values, options.missing)
-        column.refuse_rows(np.isinf(values), "is infinite. Mend it, or pass it to --missing.")
+        column.refuse_rows(np.isinf(values), "is infinite. Fix it, or pass it to --missing.")
     if pd.isna(values).all():
         raise ValueError(
             f"Column {quote(column.name)} holds no values. Leave it out or, if they are a "
@@ -136,7 +140,8 @@ def read_typed_times(column: Column, missing: Sequence[str]) -> np.ndarray | Non
 
 def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
     """The column as the first of these that its text looks like: booleans, times, numbers."""
-    filled, true = ~column.among([*GAPS, *options.missing]), matches(column.levels, _TRUE)
+    filled = ~column.among([*GAPS, *options.missing])
+    true = matches(column.levels, _TRUE)
     if (true | matches(column.levels, _FALSE))[filled].all():
         truths = true[column.codes]
         return truths if filled.all() else pd.arrays.BooleanArray(truths, ~filled[column.codes])
@@ -145,10 +150,11 @@ def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
     if (clocks := read_clocks(column, filled)) is not None:
         return clocks[column.codes]
     if not column.mostly(matches(column.levels, NUMBER_LIKE), filled):
-        column.warn(*_twins(column))  # in a context, they only cost some precision
+        twin, problem = _twins(column)
+        column.warn(twin, problem)  # in a context, they only cost some precision
         return column.categories(column.among(["", *options.missing]))
     levels = numbers.level_numbers(column, marks, filled)
-    problem = "is not a plain number, in a column of numbers. Mend it, pass it to --missing"
+    problem = "is not a plain number, in a column of numbers. Fix it, pass it to --missing"
     column.refuse(filled & np.isnan(levels), f"{problem} if it is a gap{column.or_text}")
     return levels[column.codes]
 
@@ -163,7 +169,9 @@ def _twins(column: Column) -> tuple[np.ndarray, str]:
     """Marks the first level that only respells an earlier one, and says so."""
     first: dict[str, str] = {}
     for key, level in zip(_keys(column), column.levels, strict=False):
-        if (other := first.setdefault(key, text := level.as_py())) != text:
+        text = level.as_py()
+        other = first.setdefault(key, text)
+        if other != text:
             both = f"yet {quote(other)} and {quote(text)} are two levels. Use one spelling"
             return column.among([text]), f"is nearly {quote(other)}, {both}{column.or_text}"
     return np.zeros(0, bool), ""

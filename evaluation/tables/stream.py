@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from evaluation.tables import formats
+from evaluation.tables.arrow import read_feather, read_parquet
 from evaluation.tables.delimited import from_line, open_delimited
-from evaluation.tables.folder import _partition_keys, _schemas, require_dask
-from evaluation.tables.layout import Body, Grid
+from evaluation.tables.folder import file_schemas, partition_keys, require_dask
+from evaluation.tables.layout import Body, Grid, first_filled, table_body
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.plain import plain_blocks
 from evaluation.tables.read import read_body, readable, reader_of
 from evaluation.tables.totals import refuse_totals_label
+from evaluation.tables.workbook import open_workbook
 
 BLOCK_CELLS = 500_000  # some tens of megabytes, as Python's strings
 CELL_CHARACTERS = 10  # in a usual cell
@@ -41,7 +42,7 @@ class TablePart:
 
     def body(self, names: Sequence[str]) -> Body:
         """The columns that match these names."""
-        body = formats.table_body(self.table, Request(names))
+        body = table_body(self.table, Request(names))
         return replace(body, positions=self.positions, unit=self.unit, semicolons=self.semicolons)
 
 
@@ -51,29 +52,29 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
     if path.is_dir():
-        yield from _typed(_folder(path).to_batches(use_threads=False))
+        yield from _typed_blocks(_folder(path).to_batches(use_threads=False))
         return
     with readable(path):
         reader = reader_of(path)
-        if reader in (formats.read_parquet, formats.read_feather):
-            typed = ds.dataset(path, format="parquet" if reader is formats.read_parquet else "ipc")
-            yield from _typed(typed.to_batches(use_threads=False))
-        elif reader in (open_delimited, formats.open_workbook):
+        if reader in (read_parquet, read_feather):
+            typed = ds.dataset(path, format="parquet" if reader is read_parquet else "ipc")
+            yield from _typed_blocks(typed.to_batches(use_threads=False))
+        elif reader in (open_delimited, open_workbook):
             grid = reader(path, request, options)
             assert isinstance(grid, Grid)
-            yield from _spelt(path, grid, request, options)
+            yield from _text_blocks(path, grid, request, options)
         else:
             names = list(read_body(path, Request(prefixes=[""]), options).columns)
             table = pa.table(read_body(path, Request(names), options).columns).combine_chunks()
-            yield from _typed(iter(table.to_batches()))
+            yield from _typed_blocks(iter(table.to_batches()))
 
 
 def _folder(path: Path) -> ds.Dataset:
     """A folder's Parquet files as one table. A subfolder such as zip=02134 is a column of text."""
     require_dask("dask")
-    schemas, root = _schemas(path), path.resolve()
+    schemas, root = file_schemas(path), path.resolve()
     stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
-    named = [key for name in schemas for key in _partition_keys(name) if key not in stored.names]
+    named = [key for name in schemas for key in partition_keys(name) if key not in stored.names]
     keys = pa.schema(dict.fromkeys(named, pa.string()))
     return ds.dataset(
         [str(root / name) for name in schemas],
@@ -83,20 +84,35 @@ def _folder(path: Path) -> ds.Dataset:
     )
 
 
-def _spelt(path: Path, grid: Grid, request: Request, options: ReadOptions) -> Iterator[TablePart]:
+def _text_blocks(
+    path: Path, grid: Grid, request: Request, options: ReadOptions
+) -> Iterator[TablePart]:
     """The blocks of a text file or a sheet."""
     request.resolve(grid.header)
     block = None
+    for table, positions in _text_tables(path, grid, options):
+        block = TablePart(table, positions, unit=grid.unit, semicolons=grid.delimiter == ";")
+        yield block
+    if block and options.skip_footer is None:
+        last_label = first_filled(column[-1].as_py() for column in block.table.columns)
+        refuse_totals_label(replace(block.body(request.names), last_label=last_label))
+
+
+def _text_tables(
+    path: Path, grid: Grid, options: ReadOptions
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """Each block with its rows' numbers: by Arrow's parser while they are plain, then in Python."""
     if grid.first_line is not None and not options.skip_footer:
         line, size = grid.first_line, CELL_CHARACTERS * BLOCK_CELLS
         for table in plain_blocks(path, grid, encoding=options.encoding, size=size):
             if table is None:
                 grid = from_line(grid, path, options.encoding, line)
                 break
-            lines = np.arange(line, line := line + len(table))
-            yield (block := TablePart(table, lines, grid.unit, semicolons=grid.delimiter == ";"))
+            yield table, line + np.arange(len(table))
+            line += len(table)
         else:
-            grid = replace(grid, rows=iter(()))
+            return
+
     rows, width = grid.data_and_empty_rows(options), len(grid.header)
     while True:
         # One flat list, since a list for each row would keep the garbage collector busy.
@@ -105,22 +121,17 @@ def _spelt(path: Path, grid: Grid, request: Request, options: ReadOptions) -> It
             positions.append(position)
             cells += row
         if not positions:
-            break
+            return
         columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
-        table = pa.Table.from_arrays(columns, names=grid.header)
-        block = TablePart(table, np.array(positions), grid.unit, semicolons=grid.delimiter == ";")
-        yield block
-    if block and options.skip_footer is None:
-        last_cells = (column[-1].as_py().strip() for column in block.table.columns)
-        last_label = next(filter(None, last_cells), "")
-        refuse_totals_label(replace(block.body(request.names), last_label=last_label))
+        yield pa.Table.from_arrays(columns, names=grid.header), np.array(positions)
 
 
-def _typed(batches: Iterator[pa.RecordBatch]) -> Iterator[TablePart]:
+def _typed_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[TablePart]:
     """The blocks of a file whose columns have types."""
     done = 0
     for batch in batches:
-        for start in range(0, len(batch), size := BLOCK_CELLS // batch.num_columns + 1):
+        size = BLOCK_CELLS // batch.num_columns + 1
+        for start in range(0, len(batch), size):
             table = pa.table(batch.slice(start, size))
             yield TablePart(table, positions=done + 1 + np.arange(len(table)), unit="row")
             done += len(table)

@@ -27,11 +27,22 @@ def refuse_totals_label(body: Body) -> None:
 def refuse_sums(column: Column, values: np.ndarray) -> None:
     """Refuse a row that adds up all those above or below it, as the first subtotal also does."""
     fix = "Remove totals and subtotals or, if it is data, pass --skip-footer 0."
-    for side, step in ("above", 1), ("below", -1):
-        ordered = np.nan_to_num(values)[::step]
-        # Any row could match by chance, so all but the last need more terms and a larger jump.
-        last, size = np.arange(1, len(values)) == len(values) - 1, np.abs(ordered)
-        sums = size[1:] > np.where(last, 1, 5) * np.maximum.accumulate(size)[:-1]
-        sums &= np.cumsum(size > 0)[:-1] >= np.where(last, 5, 15)
-        sums &= np.isclose(ordered[1:], np.cumsum(ordered)[:-1], rtol=1e-4, atol=0)
-        column.refuse_rows(np.r_[False, sums][::step], f"is the sum of the cells {side} it. {fix}")
+    values = np.nan_to_num(values)
+    column.refuse_rows(_is_running_sum(values), f"is the sum of the cells above it. {fix}")
+    column.refuse_rows(
+        _is_running_sum(values[::-1])[::-1], f"is the sum of the cells below it. {fix}"
+    )
+
+
+def _is_running_sum(values: np.ndarray) -> np.ndarray:
+    """Marks the values that equal the sum of all the earlier ones, and hardly by chance.
+
+    The last must exceed each of at least 5 terms that are not 0. Any other could match by chance
+    more easily, so it must exceed 5 times each of at least 15.
+    """
+    later, earlier = values[1:], values[:-1]
+    is_last = np.arange(len(later)) == len(later) - 1
+    is_sum = np.isclose(later, np.cumsum(earlier), rtol=1e-4, atol=0)
+    is_large = np.abs(later) > np.where(is_last, 1, 5) * np.maximum.accumulate(np.abs(earlier))
+    has_many_terms = np.cumsum(earlier != 0) >= np.where(is_last, 5, 15)
+    return np.append(False, is_sum & is_large & has_many_terms)

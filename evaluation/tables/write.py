@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from evaluation.tables.column import matches
 
-CSV_SUFFIXES, PARQUET_SUFFIXES = (".csv", ".csv.gz"), (".parquet", ".pq")
+CSV_SUFFIXES = (".csv", ".csv.gz")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 GZIP_LEVEL = 6  # gzip's own default. Python's 9 takes several times as long
 
@@ -29,7 +30,9 @@ class TableWriter(ExitStack):
 
     def __init__(self, path: Path, name: str) -> None:
         super().__init__()
-        self.path, self.name, self.escaped = path, name.lower(), 0
+        self.path = path
+        self.name = name.lower()
+        self.escaped = 0
         self._writer: Any = None
 
     def write(self, table: pa.Table) -> None:

@@ -117,9 +117,9 @@ def looks_like_vw(path: Path, encoding: str) -> bool:
 def _events(path: Path, encoding: str) -> list[Event]:
     with readable(path):
         lines = enumerate(read_lines(path, encoding), start=1)
-        first = next((line for line in lines if line[1].strip()), (1, ""))
-        parse = dsjson_events if first[1].lstrip().startswith("{") else text_events
-        found = parse(chain([first], lines))
+        number, first = next(((number, text) for number, text in lines if text.strip()), (1, ""))
+        parse = dsjson_events if first.lstrip().startswith("{") else text_events
+        found = parse(chain([(number, first)], lines))
     events = [event for event in found if event is not None]
     if not events:
         raise ValueError(f"{quote(path.name)} has no event with a cost and a probability.")

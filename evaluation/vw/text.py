@@ -72,7 +72,14 @@ def _parse(text: str, *, number: int, block: int) -> _Line:
     if not words and (tag == "shared" or tag.count(":") == 2) and "'" not in label:
         raise BadLine(f"{quote(tag)} touches the |, which makes it a tag. Put a space between.")
     actions = [word.partition(":")[0] for word in words]
-    return _Line(number, block, actions, _outcome(words), tag, _features(rest.rstrip()))
+    return _Line(
+        number=number,
+        block=block,
+        actions=actions,
+        outcome=_outcome(words),
+        tag=tag,
+        features=_features(rest.rstrip()),
+    )
 
 
 def _outcome(words: Sequence[str]) -> _Outcome | None:
@@ -83,7 +90,8 @@ def _outcome(words: Sequence[str]) -> _Outcome | None:
         if not action or '"' in action or len(numbers) > 2:
             raise BadLine(f"{quote(word)} is not action:cost:probability.")
         if numbers:
-            has_cost, cost = True, finite(numbers[0], "the cost")
+            has_cost = True
+            cost = finite(numbers[0], "the cost")
         if len(numbers) == 2 and (len(words) == 1 or finite(numbers[1], "the probability")):
             found.append(_Outcome(place, cost, checked_probability(numbers[1])))
     if len(found) > 1:
@@ -98,7 +106,8 @@ def _features(text: str) -> Features:
     """From all that follows the first bar. A word that touches a bar names a namespace."""
     features: Features = {}
     for group in text.split("|"):
-        words, namespace, scale = group.split(), "", 1.0
+        words = group.split()
+        namespace, scale = "", 1.0
         if words and not group[0].isspace():
             namespace, colon, factor = words.pop(0).partition(":")
             scale = finite(factor, f"the scale of {quote(namespace)}") if colon else 1.0

@@ -18,6 +18,7 @@ from evaluation.cli import main, output, result_of, running
 from evaluation.report.blocks import Summary
 from evaluation.tables import ReadOptions
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 EVALUATE = "evaluate log.csv --context x,town --action offer --outcome y"
 EFFECT = "effect log.csv --context x,town --treatment offer --outcome y"
 DOSES = "evaluate log.csv --context x --action dose --outcome response"
@@ -189,7 +190,12 @@ def test_bad_input_is_one_line(command, message, capsys, log):
 
 
 def test_a_repeated_flag_is_named(capsys):
-    assert result_of(words(f"{EFFECT} --control a --baseline=b"))["control"] == "b"
+    assert (
+        result_of(words(f"{EFFECT} --control a --baseline=b --randomized --quantiles ''"))[
+            "control"
+        ]
+        == "b"
+    )
     assert "--control takes one value, so 'b' was used and 'a' ignored" in capsys.readouterr().err
 
 
@@ -345,7 +351,7 @@ def test_two_switches_make_four_arms(log):
 def test_each_warning_is_said_once_and_in_flags(log, capsys, tmp_path):
     log = log[log.offer != "c"].replace({"offer": {"a": "control", "b": "sham"}})
     log.assign(x=log.x.mask(log.user % 20 == 0, -999)).to_csv("log.csv")
-    assert main(words(f"{EFFECT} --by site --quantiles '' --report r.html")) == 0
+    assert main(words(f"{EFFECT} --by site --randomized --quantiles '' --report r.html")) == 0
     for text in "".join(capsys.readouterr()), (tmp_path / "r.html").read_text(encoding="utf-8"):
         assert text.count("pass --control sham") == text.count("pass it to --missing") == 1
 

@@ -6,6 +6,7 @@ from cme import TreatmentEffect
 from evaluation.cli import main, result_of
 from evaluation.simulated.sepsis import ward
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 EFFECT = "effect log.csv --treatment arm --outcome y --outcome-model kernel"
 EVALUATE = "evaluate log.csv --action arm --outcome y --outcome-model kernel"
 

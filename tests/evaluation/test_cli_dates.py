@@ -13,8 +13,9 @@ from cme import PolicyEvaluator, TreatmentEffect
 from evaluation.cli import result_of
 from evaluation.simulated.bandits import Bandit
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 N = 1500
-EFFECT = "--treatment arm --outcome y --randomized"
+EFFECT = "--treatment arm --outcome y --randomized --quantiles="
 
 
 @pytest.fixture(autouse=True)

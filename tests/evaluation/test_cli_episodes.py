@@ -5,6 +5,7 @@ from cme import SequentialEvaluator
 from evaluation.cli import main, result_of
 from evaluation.simulated.sepsis import ward
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 WORLD = ward(horizon=4)
 FLAGS = "log.csv --context diabetic,fever,health --action action --outcome reward"
 FLAGS += " --episode episode --step step --terminal terminal"

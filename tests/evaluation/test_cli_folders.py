@@ -11,6 +11,7 @@ from evaluation.tables import ReadOptions, read_table
 from evaluation.tables import folder as reader
 from evaluation.tables.names import Request
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 FLAGS = ["--context", "X,shop", "--outcome", "y", "--outcome-model", "kernel"]
 EVALUATE = [*FLAGS, "--action", "offer", "--policy", "rule", "--policy-probs", "p_"]
 

@@ -9,6 +9,7 @@ from cme import InstrumentalEffect
 from evaluation.cli import main
 from evaluation.simulated.hidden_causes import cost_shock, encouragement, two_proxies
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 EFFECT = "effect log.csv --treatment t --outcome y"
 
 
@@ -85,11 +86,13 @@ def test_bad_flags(run, flags, message):
 
 
 def test_subgroups_and_missing_outcomes_with_an_instrument(run):
-    log = encouragement(1500, 0)
+    log = encouragement(500, 0)
     log.X[:, 0], log.y[::10] = log.X[:, 0] > 0, float("nan")
-    flags = "--instrument z --context a,b --by a --missing-outcome adjust --json"
+    flags = (
+        "--instrument z --context a,b --by a --missing-outcome adjust --outcome-model kernel --json"
+    )
     status, out, _ = run(log, flags)
-    model = InstrumentalEffect(0, missing_outcome="adjust")
+    model = InstrumentalEffect(0, missing_outcome="adjust", outcome_model="kernel")
     model.fit(pd.DataFrame(log.X[:, :2], columns=["a", "b"]), log.y, log.treatment, log.instrument)
     expected = [each.value for each in model.subgroups("a").values()]
     assert status == 0

@@ -15,6 +15,7 @@ from evaluation.cli import main
 from evaluation.simulated.censored import CensoredWorld
 from evaluation.simulated.rollouts import rollout
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 CENSORED, ROLLOUT = CensoredWorld(0).draw(600), rollout(120, 0, confounding=0)
 PATIENTS = CENSORED.X.assign(
     y=CENSORED.time,

@@ -9,6 +9,7 @@ import pytest
 
 from evaluation.cli import main, result_of
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 N = 1200
 EFFECT = "effect log.csv --treatment arm --randomized"
 

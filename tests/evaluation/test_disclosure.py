@@ -21,6 +21,7 @@ from evaluation.cli.subgroups import subgroups
 from evaluation.report.disclosure import LoggedValues, parts_to_withhold
 from evaluation.report.redaction import Redactor
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 N = 400
 FLAGS = "--context x,town,bonus --outcome y --outcome-model kernel"
 SECRETS = re.compile(r"Secret|987,?65|9\.877e|31,?415|54\.32|(line|row) \d")

@@ -12,6 +12,7 @@ import cme
 from evaluation import read_vw
 from evaluation.cli import main, result_of
 
+pytestmark = pytest.mark.usefixtures("quick_charts")
 DRINKS = {"tea": 0.0, "cola": 0.5, "milk": 1.5}
 
 

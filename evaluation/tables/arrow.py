@@ -1,0 +1,34 @@
+"""Parquet and Feather files."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+
+from evaluation.tables.layout import Body, table_body
+from evaluation.tables.names import Request, match_columns
+from evaluation.tables.options import ReadOptions
+
+
+def categorical_names(schema: pa.Schema) -> set[str]:
+    """Parquet itself keeps only categories of text. pandas notes the others beside them."""
+    notes = (schema.pandas_metadata or {}).get("columns", [])
+    noted = {note["name"] for note in notes if note["pandas_type"] == "categorical"}
+    return {f.name for f in schema if f.name in noted or pa.types.is_dictionary(f.type)}
+
+
+def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
+    with pq.ParquetFile(path) as file:
+        header = file.schema_arrow.names
+        table = file.read(list(filter(request.wants, header)), use_threads=False)
+    body = table_body(table, request, header)
+    categorical = categorical_names(table.schema)
+    for name, own in match_columns(request.context, header).items():
+        if own in categorical and request.role(name) == "context":
+            body.columns[name] = body.columns[name].dictionary_encode()
+    return body
+
+
+def read_feather(path: Path, request: Request, options: ReadOptions) -> Body:
+    return table_body(pa.feather.read_table(path), request)

@@ -18,9 +18,9 @@ from evaluation.cli.options import split
 from evaluation.cli.roles import Role
 from evaluation.report.disclosure import LoggedValues, is_few, left_out, too_few_rows
 from evaluation.report.logs import LogColumns
-from evaluation.report.policies import THE_LOG, NamedPolicy
+from evaluation.report.policies import NamedPolicy
 from evaluation.report.shares import followers
-from evaluation.report.wording import listed
+from evaluation.report.wording import THE_LOG, listed
 
 MAX_DEFAULT_ACTIONS = 100
 DOSE_QUANTILES = np.linspace(0.05, 0.95, 10)

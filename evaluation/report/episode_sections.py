@@ -20,8 +20,9 @@ from evaluation.report import sections, wording
 from evaluation.report.blocks import Block, Section
 from evaluation.report.disclosure import LoggedValues
 from evaluation.report.page import draw
-from evaluation.report.policies import THE_LOG, PolicyFindings
+from evaluation.report.policies import PolicyFindings
 from evaluation.report.policy_sections import policy_overview
+from evaluation.report.wording import THE_LOG
 
 FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
 

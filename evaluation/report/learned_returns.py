@@ -12,8 +12,8 @@ from evaluation.report import headline, shares, trust, wording
 from evaluation.report.blocks import Section, Summary, Table
 from evaluation.report.episodes import Returns
 from evaluation.report.headline import Arm
-from evaluation.report.policies import THE_LOG
 from evaluation.report.verdicts import Comparison
+from evaluation.report.wording import THE_LOG
 
 LEARNED = "learned"
 

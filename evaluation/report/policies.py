@@ -10,17 +10,17 @@ import pandas as pd
 
 from cme import DoseResponse, Estimate, ReturnEstimate
 from cme.checks.control import control_rank
-from cme.results.display import rounded
 from evaluation.report import basis, headline, shares, trust, wording
 from evaluation.report.basis import Premises
-from evaluation.report.blocks import KeyFigure, Section, Summary, Table
+from evaluation.report.blocks import KeyFigure, Section, Summary
 from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
+from evaluation.report.policy_tables import policy_tables
 from evaluation.report.ratios import Ratios
 from evaluation.report.verdicts import Comparison, compared
+from evaluation.report.wording import THE_LOG
 
-THE_LOG = "(the log)"
 NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too well."
 _KEYS_OF_A_DIFFERENCE = (
     "value",
@@ -160,7 +160,7 @@ class PolicyFindings:
         return f"“{self.baseline.name}”" if self.baseline else "the log"
 
     @property
-    def _every_policy(self) -> dict[str, Any]:
+    def every_policy(self) -> dict[str, Any]:
         """The policies, the baseline and the logger."""
         baseline = {self.baseline.name: self.baseline.policy} if self.baseline else {}
         return self.policies | baseline | {THE_LOG: self.log.action}
@@ -169,7 +169,7 @@ class PolicyFindings:
     def shares(self) -> pd.DataFrame | None:
         """Each policy's share of each action. Doses have none."""
         discrete = self.action_type == "discrete"
-        return shares.action_shares(self.log, self._every_policy) if discrete else None
+        return shares.action_shares(self.log, self.every_policy) if discrete else None
 
     @cached_property
     def ratios(self) -> Ratios | None:
@@ -225,85 +225,13 @@ class PolicyFindings:
             sentences.append(f"“{leader}” is not clearly ahead of “{runners_up[0]}”.")
         return " ".join(sentences)
 
-    def _value_table(self) -> Table:
-        rows = [
-            [
-                name,
-                wording.number(self.estimates[name]),
-                wording.plus_minus(gain.estimate, gain.interval),
-                headline.lift_cell(gain),
-                headline.total_cell(gain, self.log.population()),
-                gain.verdict,
-                wording.effective_rows(self.estimates[name]),
-            ]
-            for name, gain in self.shown.items()
-        ]
-        references = {f"{self.baseline.name} (baseline)": self.reference} if self.baseline else {}
-        for name, value in (references | {THE_LOG: self.logged}).items():
-            rows.append([name, wording.number(value), *[""] * 4, wording.effective_rows(value)])
-        return wording.table(
-            ["Policy", "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
-            rows,
-            f"The mean {self.log.outcome_name}, and its change against {self.against}. Total adds "
-            f"that up over {self.log.population().name}. "
-            f"{wording.intervals(len(self.gains), 'changes')} "
-            f"{wording.direction(self.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
-            wording.doubtful(gain.estimate for gain in self.shown.values()),
-        )
-
-    def _nothing_table(self) -> list[Table]:
-        """Each policy against doing nothing."""
-        changes = {
-            name: self.over_nothing[name] for name in self.shown if name in self.over_nothing
-        }
-        if not (self.nothing and changes):
-            return []
-        rows = [
-            [
-                name,
-                wording.plus_minus(change.estimate, change.interval),
-                headline.lift_cell(change),
-                headline.total_cell(change, self.log.population()),
-                change.verdict,
-            ]
-            for name, change in changes.items()
-        ]
-        header = ["Against doing nothing", "Change", "Lift", "Total", "Verdict"]
-        caption = (
-            f"Doing nothing is taken to be “{self.nothing.name}”. "
-            f"{wording.intervals(len(rows), 'changes')}"
-        )
-        doubtful = wording.doubtful(change.estimate for change in changes.values())
-        return [wording.table(header, rows, caption, doubtful)]
-
-    def _action_table(self) -> Table:
-        """What each policy does. One that gives everyone the same says so in its name."""
-        varied = {
-            name: policy
-            for name, policy in self._every_policy.items()
-            if isinstance(policy, pd.Series | pd.DataFrame)
-        }
-        if self.shares is None:
-            return shares.dose_table(self.log, varied)
-        return shares.share_table(self.shares.loc[list(varied)], self.log.action_name)
-
     def summary(self, design: Premises | None = None) -> Summary:
         """`design` is what was checked and assumed, if the decisions are not single ones."""
-        leader = self.order[0]
-        sources = _source_table(f"“{leader}”", self.estimates[leader])
-        ratios = self.ratios.tables("Policy", self.against) if self.ratios else []
-        blocks = [
-            *self._nothing_table(),
-            self._value_table(),
-            *ratios,
-            self._action_table(),
-            *sources,
-        ]
         shown = {name: gain.estimate for name, gain in self.shown.items()}
         return trust.summarise(
             self.answer(),
             shown,
-            blocks,
+            policy_tables(self),
             key_figures=self.key_figures(),
             basis=design or basis.adjusted(self.log, NOT_TRAINED_ON_LOG),
         )
@@ -356,23 +284,3 @@ class PolicyFindings:
         if self.curve:
             data["dose_response"] = self.curve.to_dict()
         return data
-
-
-def _source_table(name: str, estimate: Estimate) -> list[Table]:
-    """A table of what each source of --source says about an estimate. One source has none."""
-    sources = estimate.diagnostics.sources
-    if sources is None:
-        return []
-    rows = [
-        [
-            f"{row.Index}{' (randomised)' if row.randomized else ''}",
-            f"{row.rows:,}",
-            f"{row.weight:.0%}",
-            f"{row.effective_sample_size:,.0f}",
-            rounded(row.value, row.stderr) if row.weight else "none",
-            rounded(row.stderr, row.stderr) if row.weight else "",
-        ]
-        for row in sources.itertuples()
-    ]
-    header = ["Source", "Rows", "Weight", "Effective rows", "Its answer", "Standard error"]
-    return [Table(header, rows, f"What each source says about {name}.")]

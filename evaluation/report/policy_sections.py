@@ -7,9 +7,9 @@ import numpy as np
 from evaluation.report import sections
 from evaluation.report.blocks import Block, Section
 from evaluation.report.periods import Stretches
-from evaluation.report.policies import THE_LOG, PolicyFindings
+from evaluation.report.policies import PolicyFindings
 from evaluation.report.shares import followers
-from evaluation.report.wording import LEADING
+from evaluation.report.wording import LEADING, THE_LOG
 
 
 def policy_sections(findings: PolicyFindings) -> list[Section]:

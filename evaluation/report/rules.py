@@ -21,7 +21,7 @@ from evaluation.report.logs import LogColumns
 from evaluation.report.verdicts import Comparison
 
 LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
-THE_LOG = "the log"
+LOGGER = "the log"
 GUARDRAILS = basis.Check(
     "Guardrails", "The held-out rows do not show the rule to break one.", {"guardrail_broken"}
 )
@@ -96,7 +96,7 @@ class RuleFindings:
         if self.has_baseline and list(self.given) != [learner.safe_action_]:
             assert learner.gain_over_safe_ is not None
             gains[f"{self.safe} for everyone"] = learner.gain_over_safe_
-        gains[THE_LOG] = learner.gain_
+        gains[LOGGER] = learner.gain_
         if not self.is_single:
             gains.setdefault(self.single, learner.gain_over_single_)
         return {name: self.log.as_shown(gain) for name, gain in gains.items()}
@@ -105,7 +105,7 @@ class RuleFindings:
     def _leading(self) -> str:
         """What the answer opens with: the first of the `gains` that is reliable, if any is."""
         reliable = (name for name, gain in self.gains.items() if gain.reliable)
-        return next(reliable, THE_LOG)
+        return next(reliable, LOGGER)
 
     def answer(self) -> str:
         """The opening sentences: the rule in brief, its gain and its cost."""
@@ -133,7 +133,7 @@ class RuleFindings:
         return headline.key_figures(
             Comparison.alone(gain),
             measure=f"mean {self.log.outcome_name}",
-            baseline=Arm(f"{'in' if self._leading == THE_LOG else 'with'} {self._leading}", rows),
+            baseline=Arm(f"{'in' if self._leading == LOGGER else 'with'} {self._leading}", rows),
             target=Arm(f"with the rule{net}", rows),
             population=self.log.population(),
         )

@@ -12,6 +12,8 @@ from evaluation.report.blocks import Table
 
 UNRELIABLE = "unreliable"
 """In a table's cell. It is the word that `Estimate.verdict` has."""
+THE_LOG = "(the log)"
+"""The logger's name among the policies."""
 INTERVALS = "Intervals are at 95%."
 ALL_AT_ONCE = "The 95% intervals hold all at once."
 EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."

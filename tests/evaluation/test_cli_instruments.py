@@ -86,7 +86,7 @@ def test_bad_flags(run, flags, message):
 
 
 def test_subgroups_and_missing_outcomes_with_an_instrument(run):
-    log = encouragement(500, 0)
+    log = encouragement(1500, 0)
     log.X[:, 0], log.y[::10] = log.X[:, 0] > 0, float("nan")
     flags = (
         "--instrument z --context a,b --by a --missing-outcome adjust --outcome-model kernel --json"

@@ -120,7 +120,6 @@ class DeconfoundCommand(Command):
             title=f"What {self.action} does to {self.outcome}, step by step",
             sections=report.sections,
             facts=report.facts(self.path, seed=self.seed),
-            report_summary=report.opening(),
             saved=saved,
         )
 

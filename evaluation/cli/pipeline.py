@@ -33,12 +33,11 @@ class CommandResult:
     """What a command found, in the form that each output needs.
 
     Attributes:
-        summary: What the terminal shows.
+        summary: What the terminal shows, and the top of the report.
         data: What --json prints.
         title: The report's heading.
         sections: Makes the body of the report. It may fit more models, so it runs only on demand.
         facts: The report's last section, on the input.
-        report_summary: The top of the report, if it differs from `summary`.
         saved: The files that the command wrote, by what they hold.
     """
 
@@ -47,7 +46,6 @@ class CommandResult:
     title: str
     sections: Callable[[], Sequence[Section]]
     facts: Mapping[str, str]
-    report_summary: Summary | None = None
     saved: Mapping[str, Path] = field(default_factory=dict)
 
     @classmethod
@@ -132,7 +130,7 @@ def run(command: Command) -> None:
             output.write_report(
                 command.report,
                 title=result.title,
-                summary=result.report_summary or result.summary,
+                summary=result.summary,
                 sections=result.sections,
                 facts=result.facts,
                 notes=notes,

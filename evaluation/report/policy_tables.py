@@ -50,8 +50,8 @@ def _value_table(findings: PolicyFindings) -> Table:
     return wording.table(
         ["Policy", "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
         rows,
-        f"The mean {findings.log.outcome_name}, and its change against {findings.against}. Total adds "
-        f"that up over {findings.log.population().name}. "
+        f"The mean {findings.log.outcome_name}, and its change against {findings.against}. "
+        f"Total adds that up over {findings.log.population().name}. "
         f"{wording.intervals(len(findings.gains), 'changes')} "
         f"{wording.direction(findings.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
         wording.doubtful(gain.estimate for gain in findings.shown.values()),

@@ -21,6 +21,7 @@ from evaluation.report.blocks import Section, Summary, Table
 from evaluation.report.disclosure import (
     FEWEST_ROWS,
     WITHHELD,
+    is_few,
     left_out,
     parts_to_withhold,
     rounded_count,
@@ -257,9 +258,12 @@ def _shareable_curves(
 ) -> list[SurvivalCurves]:
     """The curves for any event and for each cause, at times that lie 10 events or more apart.
 
-    With finer steps, a curve would show when single events happened.
+    With finer steps, a curve would show when single events happened. All levels get the same
+    times, since they share the control's curve. One time alone makes no curve.
     """
-    arms = [log.informative & (log.action == arm) for arm in (level, model.control_)]
+    n_events = _event_counts(model).sum(axis=1)
+    levels = {level, model.control_, *n_events.index[~is_few(n_events)]}
+    arms = [log.informative & (log.action == each) for each in levels]
 
     def spaced(times: Sequence[float], kinds: Sequence[pd.Series]) -> list[float]:
         """The `times` between which each arm has enough events of each kind, or none."""
@@ -273,10 +277,13 @@ def _shareable_curves(
 
     even_times = np.linspace(0, model.horizon or 0, CURVE_POINTS + 1)[1:].tolist()
     times = spaced(even_times, kinds=[event > 0])
-    if not times:
+    if len(times) < 2:
         warnings.warn(left_out("curves in which an arm has too few events"), stacklevel=3)
         return []
     # The causes add up to any event, so their curves share their times, and take them from its.
     other_causes = (event > 0) & ~event.isin(causes)
     cause_times = spaced(times, kinds=[other_causes, *(event == cause for cause in causes)])
+    if causes and len(cause_times) < 2:
+        warnings.warn(left_out("the causes' curves, which have too few events"), stacklevel=3)
+        return [curves(times, None)]
     return [curves(times, None), *(curves(cause_times, cause) for cause in causes)]

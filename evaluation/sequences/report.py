@@ -108,7 +108,7 @@ class SequenceReport:
         blocks: list[str | Table] = []
         for heading, table in self._main_tables().items():
             blocks += [f"{heading}:", table]
-        return replace(self.opening(), blocks=[*blocks, *self.findings.check.lines()])
+        return replace(self.opening(), details=[*blocks, *self.findings.check.lines()])
 
     def sections(self) -> list[Section]:
         """The figures and tables that only the HTML page shows."""

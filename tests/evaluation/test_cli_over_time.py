@@ -91,14 +91,14 @@ def trial(*arms):
 @pytest.mark.parametrize(
     ("drug", "given", "causes"),
     [
-        ([60, 30, 20, 15, 70], [60, 30, 20, 15, 70], [None, 1, 2, 3]),
-        ([60, 30, 4, 15, 70], [60, None, None, 15, 70], [None, 1]),
-        ([60, 30, 20, 3, 70], [60, 30, 20, None, None], [None, 1, 2, 3]),
+        ([60, 50, 40, 15, 70], [60, 50, 40, 15, 70], [None, 1, 2, 3]),
+        ([60, 50, 4, 15, 70], [60, None, None, 15, 70], [None, 1]),
+        ([60, 50, 40, 3, 70], [60, 50, 40, None, None], [None, 1, 2, 3]),
     ],
     ids=["none rare", "a rare cause", "few censored"],
 )
 def test_no_small_count_is_left_by_subtraction(run, drug, given, causes):
-    log = trial(drug, [70, 40, 12, 15, 60])
+    log = trial(drug, [70, 50, 45, 15, 60])
     data = json.loads(run(log, "--event died --horizon 5 --randomized --json")[1])
     (effect,) = data["effects"]
     assert list(data["counts"][0].values()) == ["drug", sum(drug), *given]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from evaluation.cli.destinations import check_destinations
 from evaluation.cli.options import FitFlags, ModelFlags
@@ -18,17 +18,26 @@ if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
 
 
+class Findings(Protocol):
+    """An analysis of a log, which can put itself in words, in data and on a page."""
+
+    def summary(self) -> Summary: ...
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+    def sections(self) -> Sequence[Section]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class CommandResult:
     """What a command found, in the form that each output needs.
 
     Attributes:
-        summary: What the terminal shows.
+        summary: What the terminal shows, and the top of the report.
         data: What --json prints.
         title: The report's heading.
         sections: Makes the body of the report. It may fit more models, so it runs only on demand.
         facts: The report's last section, on the input.
-        report_summary: The top of the report, if it differs from `summary`.
         saved: The files that the command wrote, by what they hold.
     """
 
@@ -37,8 +46,17 @@ class CommandResult:
     title: str
     sections: Callable[[], Sequence[Section]]
     facts: Mapping[str, str]
-    report_summary: Summary | None = None
     saved: Mapping[str, Path] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, findings: Findings, *, title: str, facts: Mapping[str, str]) -> Self:
+        return cls(
+            summary=findings.summary(),
+            data=findings.to_dict(),
+            title=title,
+            sections=findings.sections,
+            facts=facts,
+        )
 
 
 class Command(ABC):
@@ -112,7 +130,7 @@ def run(command: Command) -> None:
             output.write_report(
                 command.report,
                 title=result.title,
-                summary=result.report_summary or result.summary,
+                summary=result.summary,
                 sections=result.sections,
                 facts=result.facts,
                 notes=notes,

@@ -64,7 +64,7 @@ class ColumnReader:
             marks = self.marks = self.marks or numbers.settled_marks(column, file_marks, usual)
         values, unread = read_numbers(column, marks or Marks(decimal="."), self.missing)
         column.refuse(unread, self._unlike("numbers"))
-        column.refuse_rows(np.isinf(values), "is infinite. Mend it, or pass it to --missing.")
+        column.refuse_rows(np.isinf(values), "is infinite. Fix it, or pass it to --missing.")
         return values
 
     def _times(self, column: Column) -> np.ndarray:
@@ -118,6 +118,8 @@ def log_notations(
         column = body.column(name)
         notation = replace(notation, header=body.headers[name], missing=tuple(options.missing))
         if notation.holds == NUMBERS and column.is_text:
+            if numbers.plain_floats(column.cells, file_marks, options.missing) is not None:
+                column = replace(column, cells=column.cells[: numbers.SAMPLE_ROWS])  # they show all
             marks = numbers.settled_marks(column, file_marks, usual=Marks()) or Marks()
             notation = replace(notation, decimal=marks.decimal, thousands=marks.thousands)
         elif notation.holds == DATES:

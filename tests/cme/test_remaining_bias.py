@@ -68,7 +68,7 @@ def segmented(n, *, is_confounded):
 def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable():
     effect = segmented(5000, is_confounded=True)
     assert effect.value - 1 > 5 * effect.sampling_error
-    assert "missed_pattern" in [finding.code for finding in effect.diagnostics.findings]
+    assert "missed_pattern" in effect.diagnostics.codes
 
 
 def test_such_a_pattern_does_no_harm_if_the_action_does_not_follow_it():

@@ -1,4 +1,4 @@
-"""Boxes and half-spaces of contexts in which a logging rule bars one action."""
+"""A hole past a cut on a sum or a ratio of columns."""
 
 from __future__ import annotations
 
@@ -7,21 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
-from sklearn.tree import DecisionTreeClassifier
 
-from cme.features.screening import telling_columns
+from cme.nuisance.holes.evidence import COMMONEST, LEAST_SURPRISE
 
-TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
-TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
-STRAY_SHARE = 0.01  # of the actions expected in a hole: rows new to the tree may fall just inside
-MAX_STRAYS = 20  # such rows, at most
-CUTS = 20  # different thresholds a column, for the cost of searching a face
-COMMONEST = 0.999  # keeps the surprise finite
-LEAST_SURPRISE = 7
-"""A hole's lack of the action is this unlikely, in nats, after paying to search its faces."""
-NEAR, SHARP = 15, 10
-"""An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
-`SHARP` do."""
 EDGE_COLUMNS = 12  # in a half-space, since a rule reads few
 EDGE_STEPS = 12  # of Fisher scoring; a sharp edge soon shows as one
 FIRST_EDGE = 1.5  # in standard deviations: the search starts from an edge around the outer 7%
@@ -34,66 +22,6 @@ NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)  # at which a skewed column's quantil
 COLUMN_COST = 3.5
 """In nats. For each column, a free direction can leave out about a row, and it can also crowd the
 edge with rows that show the action."""
-
-Box = dict[tuple[int, int], float]
-"""sign · (x[column] − bound) ≥ 0 for each (column, sign): bound. The last is the newest."""
-
-
-def _leaves(tree: DecisionTreeClassifier, node: int, box: Box) -> Iterator[tuple[int, Box]]:
-    """Each leaf under `node`, with its box, for the `box` of that node."""
-    nodes = tree.tree_
-    if nodes.children_left[node] < 0:
-        yield node, box
-        return
-    for child, sign in (nodes.children_left[node], -1), (nodes.children_right[node], 1):
-        face = nodes.feature[node], sign
-        rest = {other: bound for other, bound in box.items() if other != face}
-        yield from _leaves(tree, child, rest | {face: nodes.threshold[node]})
-
-
-def _narrowed(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Some sorted columns of x, with no copy if they are all of them."""
-    return x if len(columns) == x.shape[1] else x[:, columns]
-
-
-def _is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering: float) -> bool:
-    """Whether the rows just outside a hole, at these `distances`, show the action about as often as
-    its overall `rate` says. The mask `taken` marks those that do."""
-    nearest = np.argsort(distances, kind="stable")[1 : 1 + int(clustering * NEAR / rate)]
-    return bool(taken[nearest].sum() >= clustering * SHARP)
-
-
-def _empty_boxes(
-    tree: DecisionTreeClassifier,
-    x: np.ndarray,
-    taken: np.ndarray,
-    *,
-    face_cost: float,
-    clustering: float,
-) -> dict[int, int]:
-    """The tree's leaves that are holes, smallest first, each with the column of its last face.
-
-    Such a leaf lacks the action that `taken` marks, by more than chance after paying `face_cost`
-    nats for each face, and the action comes back sharply beyond its last face.
-    """
-    leaves = tree.apply(x)
-    sizes = np.bincount(leaves, minlength=tree.tree_.node_count)
-    n_taken = np.bincount(leaves, taken, tree.tree_.node_count)
-    rate = taken.mean()
-    strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
-    row_surprise = -np.log1p(-min(rate, COMMONEST)) / clustering
-    found = {}
-    for leaf, box in sorted(_leaves(tree, node=0, box={}), key=lambda pair: sizes[pair[0]]):
-        if n_taken[leaf] > strays[leaf]:
-            continue
-        if row_surprise * sizes[leaf] < LEAST_SURPRISE + len(box) * face_cost:
-            continue
-        outside = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
-        neighbours = np.flatnonzero(np.all(outside[:-1] <= 0, axis=0) & (outside[-1] > 0))
-        if _is_sharp(outside[-1, neighbours], taken[neighbours], rate, clustering):
-            column, _ = list(box)[-1]
-            found[leaf] = int(column)
-    return found
 
 
 def _edge_normals(x: np.ndarray, taken: np.ndarray) -> Iterator[np.ndarray]:
@@ -167,7 +95,7 @@ def _surprise(along: np.ndarray, taken: np.ndarray) -> float:
     return float(-np.log1p(-np.minimum(expit(beta @ line[:, past]), min(near, COMMONEST))).sum())
 
 
-def _straightened(x: np.ndarray, quantiles: dict[int, np.ndarray]) -> np.ndarray:
+def straightened(x: np.ndarray, quantiles: dict[int, np.ndarray]) -> np.ndarray:
     """x with normal scores in place of some columns. Like logarithms, they make a ratio a sum."""
     x = x.copy() if quantiles else x
     for column, knots in quantiles.items():
@@ -175,7 +103,7 @@ def _straightened(x: np.ndarray, quantiles: dict[int, np.ndarray]) -> np.ndarray
     return x
 
 
-def _skewed(x: np.ndarray) -> dict[int, np.ndarray]:
+def skewed_columns(x: np.ndarray) -> dict[int, np.ndarray]:
     """The quantiles of each skewed column that is an amount."""
     centred = x - x.mean(axis=0)
     squares = centred * centred
@@ -202,9 +130,9 @@ class HalfSpace:
         """The half-space whose lack of the action is least likely, if any is beyond chance."""
         best = None
         most = -np.inf
-        skewed = _skewed(x)
+        skewed = skewed_columns(x)
         for quantiles in [{}, skewed] if skewed else [{}]:
-            z = _straightened(x, quantiles)
+            z = straightened(x, quantiles)
             for normal in _edge_normals(z, taken):
                 along = z @ normal
                 surprise = _surprise(along, taken) / clustering
@@ -218,65 +146,4 @@ class HalfSpace:
 
     def contains(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the contexts x (n, d) lie in it."""
-        return _straightened(x, self.quantiles) @ self.normal > self.bound
-
-
-@dataclass(frozen=True)
-class Holes:
-    """The contexts in which one action is barred: a violation of positivity.
-
-    A hole is a leaf of the `tree` that never shows the action and ends at a sharp edge; `leaves`
-    marks those. Where the action only grows rare, the rows next to an empty leaf seldom show it
-    either, and that is no hole. A rule on a sum or a ratio of columns leaves no box empty, so the
-    `half_space` is a hole too. Both read the `searched` columns, and `column` is the one to name.
-    """
-
-    tree: DecisionTreeClassifier
-    searched: np.ndarray
-    leaves: np.ndarray
-    column: int
-    half_space: HalfSpace | None
-
-    @classmethod
-    def fit(
-        cls,
-        x: np.ndarray,
-        taken: np.ndarray,
-        seed: int,
-        clustering: float = 1.0,
-        opposite: Holes | None = None,
-    ) -> Holes:
-        """The holes of the action that the (n,) mask `taken` marks, in contexts x (n, d).
-
-        `clustering` is how many rows one choice of action is worth. Of two actions, the `opposite`
-        one's tree serves both.
-        """
-        if opposite:
-            searched = opposite.searched
-            tree = opposite.tree
-        else:
-            searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
-            tree = DecisionTreeClassifier(**TREE, random_state=seed)
-            tree.fit(x[:TRAINING_ROWS, searched], taken[:TRAINING_ROWS])
-        face_cost = np.log(CUTS * x.shape[1])
-        x = _narrowed(x, searched)
-        boxes = _empty_boxes(tree, x, taken, face_cost=face_cost, clustering=clustering)
-        half_space = HalfSpace.fit(
-            x[:TRAINING_ROWS], taken[:TRAINING_ROWS].astype(bool), clustering
-        )
-
-        column = 0
-        if boxes:
-            column = list(boxes.values())[-1]  # that of the largest
-        elif half_space:
-            column = half_space.column
-        is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
-        return cls(
-            tree, searched, leaves=is_hole, column=int(searched[column]), half_space=half_space
-        )
-
-    def contain(self, x: np.ndarray) -> np.ndarray:
-        """(n,): which of the encoded contexts x (n, d) lie in a hole."""
-        x = _narrowed(x, self.searched)
-        past = self.half_space.contains(x) if self.half_space else np.zeros(len(x), dtype=bool)
-        return past | self.leaves[self.tree.apply(x)] if self.leaves.any() else past
+        return straightened(x, self.quantiles) @ self.normal > self.bound

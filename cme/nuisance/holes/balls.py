@@ -1,0 +1,113 @@
+"""Holes of any shape in two or three columns, such as a disc on a map or a slanted band."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from cme.compute.blocks import row_slices
+from cme.compute.ridge import Ridge
+from cme.nuisance.holes.evidence import (
+    LEAST_SURPRISE,
+    NEAR,
+    TRAINING_ROWS,
+    row_surprise,
+)
+from cme.nuisance.holes.half_space import skewed_columns, straightened
+
+BIN_EDGES = np.array([-1.0, -0.45, 0.0, 0.45, 1.0])  # in standard deviations: six even bins
+PAIR_ERRORS = 3.0  # standard errors by which a pair's cells must differ, for it to be searched
+MOST_BALLS = 60  # a hole keeps so many of the largest, and as many at random: they overlap
+
+
+@dataclass(frozen=True)
+class Balls:
+    """The contexts that lie within one of the `radii` of its centre, in some `columns` of x.
+
+    Each ball is centred on a logged row, and reaches to the nearest row with the action. The
+    columns that have `quantiles` are first replaced by their normal scores.
+    """
+
+    columns: list[int]
+    quantiles: dict[int, np.ndarray]
+    centres: np.ndarray
+    radii: np.ndarray
+
+    @classmethod
+    def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> Balls | None:
+        """The largest hole in the likeliest columns of the standardised x (n, d), if any."""
+        if x.shape[1] < 2 or taken.all() or not taken.any():
+            return None
+        spans = _likely_columns(x, taken)
+        found = (cls._in_columns(x, taken, columns, clustering) for columns in spans)
+        return max(filter(None, found), key=lambda each: each.contains(x).sum(), default=None)
+
+    @classmethod
+    def _in_columns(
+        cls, x: np.ndarray, taken: np.ndarray, columns: list[int], clustering: float
+    ) -> Balls | None:
+        """The balls that hold more rows than chance would leave without the action, if one of them
+        has a sharp edge.
+
+        A ball holds N rows, and M more lie nearer than the next k with the action. If the action
+        were as rare inside as there, an N so large would have the chance (1 + N / M)⁻ᵏ.
+        """
+        quantiles = skewed_columns(x[:, columns])
+        z = straightened(x[:, columns], quantiles)
+        with_action = KDTree(z[taken])
+        count_within = partial(KDTree(z).query_ball_point, return_length=True)
+        least_surprise = LEAST_SURPRISE + np.log(len(x))
+
+        centres = z[~taken]
+        radii = 0.999 * with_action.query(centres)[0]  # just short of that row
+        sizes = count_within(centres, radii) * (radii > 0)
+        empty = np.flatnonzero(sizes * row_surprise(taken.mean(), clustering) > least_surprise)
+        largest = empty[np.argsort(-sizes[empty], kind="stable")[:MOST_BALLS]]
+        k = int(NEAR * clustering)
+        if not len(empty) or k >= with_action.n:
+            return None
+
+        further = with_action.query(centres[largest], [k + 1])[0][:, 0]
+        around = count_within(centres[largest], further) - sizes[largest]
+        if NEAR * np.log1p(np.max(sizes[largest] / around)) < least_surprise:
+            return None
+        kept = np.union1d(largest, empty[:MOST_BALLS])
+        return cls(columns, quantiles, centres=centres[kept], radii=radii[kept])
+
+    def contains(self, x: np.ndarray) -> np.ndarray:
+        """(n,): which of the contexts x (n, d) lie in it."""
+        z = straightened(x[:, self.columns], self.quantiles)
+        inside = np.zeros(len(z), bool)
+        for rows in row_slices(len(z), TRAINING_ROWS):
+            inside[rows] = np.any(cdist(z[rows], self.centres) <= self.radii, axis=1)
+        return inside
+
+
+def _likely_columns(x: np.ndarray, taken: np.ndarray) -> list[list[int]]:
+    """The pair of columns on whose grid the action strays most from a linear trend, and that pair
+    with the best third column. There are none if no pair strays beyond chance.
+
+    For residuals r, a pair's χ² sums (Σ r)² / size over its cells. With B the indicators of every
+    column's bins, Bᵀ diag(r) B holds all of those sums.
+    """
+    n, d = x.shape
+    centred = x - x.mean(axis=0)
+    residuals = taken - taken.mean()
+    residuals -= centred @ Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ residuals)
+    n_bins = len(BIN_EDGES) + 1
+    bins = np.eye(n_bins, dtype=np.float32)[BIN_EDGES.searchsorted(x)].reshape(n, -1)
+    sums = (bins.T * residuals.astype(np.float32)) @ bins
+    sizes = bins.T @ bins
+    chi2 = (sums**2 / np.maximum(sizes, 1)).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
+    n_cells = (sizes > 0).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
+    errors = (chi2 / residuals.var() - n_cells) / np.sqrt(2 * n_cells)
+    np.fill_diagonal(errors, -np.inf)
+    if not errors.max() > PAIR_ERRORS:
+        return []
+    pair = list(divmod(int(errors.argmax()), d))
+    third = int(errors[pair].sum(axis=0).argmax())
+    return [pair, [*pair, third]] if d > 2 else [pair]

@@ -54,8 +54,8 @@ def finds_more(
 @dataclass(frozen=True, eq=False)
 class LearnedFeatures:
     """[`base` | (term − `centres`) × `scales` for each term]. `blocks` numbers each feature's
-    block, which has penalties of its own. `diffuse_bias` says how much confounding they miss: see
-    the function of that name."""
+    block, which has penalties of its own. `diffuse_bias` is the search's measure of the confounding
+    that they miss, in an estimate's standard errors."""
 
     base: FeatureMap
     geometry: Geometry

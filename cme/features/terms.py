@@ -197,10 +197,6 @@ class Term:
     def columns(self) -> frozenset[int]:
         return frozenset(column for factor in self.factors for column in factor.variable.columns)
 
-    @property
-    def is_line(self) -> bool:
-        return len(self.factors) == 1 and isinstance(self.factors[0], Line)
-
     def within(self, n_columns: int) -> Term:
         """The term without its factors that read beyond the first `n_columns` of z."""
         return Term(tuple(f for f in self.factors if max(f.variable.columns) < n_columns))

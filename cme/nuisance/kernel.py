@@ -12,10 +12,8 @@ from cme.actions import ActionSpace, Catalogue, Discrete
 from cme.compute.blocks import by_row
 from cme.compute.products import FeatureMap, Featurizer, Split
 from cme.data.log import Log
-from cme.data.units import first_of_each
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.choice import PILOT_OUTCOMES, choose_features, gaussian_rank, most_features
-from cme.features.diffuse import diffuse_bias
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures, finds_more
 from cme.features.search.found import FoundTerms
@@ -68,35 +66,16 @@ class KernelProblem:
             as_numbers=self._as_numbers,
         )
         rows, x = problem.searched()
-        groups = self._groups(rows)
         found = problem.terms(
             other_outcomes=np.delete(log.y[rows], self.outcome.column, axis=1)[:, :PILOT_OUTCOMES],
-            groups=groups,
+            groups=self._groups(rows),
             most_features=int(TERMS_SHARE * max_width),
         )
 
         # The features that every log gets, from a part of that sample.
+        x = x[:SHAPE_ROWS]
         action = log.action[rows[:SHAPE_ROWS]]
-        z = np.hstack([x[:SHAPE_ROWS], self.space.vectors(action)])
-        of_terms = found.geometry(z, n_context=x.shape[1])
-        room = max(max_width - found.width, int((1 - TERMS_SHARE) * max_width))
-        rng = np.random.default_rng(self.settings.seed)
-        missed = 0.0
-        if self._needs_gaussian(found, of_terms, z=z, action=action, room=room, rng=rng):
-            base = self._full_features(room)
-            assert isinstance(base, Features)
-            geometry = Geometry(base.relevance, np.hstack([base.directions, of_terms.directions]))
-            missed = diffuse_bias(found, x=x, rows=first_of_each(groups, n_rows=len(x)), rng=rng)
-        else:  # a small one is kept in reserve
-            base = Features.fit(
-                x[:SHAPE_ROWS],
-                self.space.vectors(action),
-                Geometry.plain(of_terms.relevance),
-                rank=min(gaussian_rank(log), SPARE_RANK),
-                most=room,
-                rng=rng,
-            )
-            geometry = of_terms
+        base, geometry = self._base(found, x=x, action=action, max_width=max_width)
 
         # The level effects, from every row.
         levels = problem.levels(
@@ -106,10 +85,11 @@ class KernelProblem:
             cells=self.cells,
             budget=self.settings.budget,
         )
+        z = np.hstack([x, self.space.vectors(action)])
         features = LearnedFeatures.fit(
             base, geometry, found=found.terms, further_terms=levels.terms, z=z
         )
-        return replace(features, diffuse_bias=missed), levels
+        return replace(features, diffuse_bias=found.diffuse_bias), levels
 
     def _groups(self, rows: np.ndarray) -> np.ndarray | None:
         """A label for each of some `rows`, equal where they share their noise. In a large catalogue
@@ -146,24 +126,32 @@ class KernelProblem:
         means = totals / (self.cells.sums(outcome.weights) + 1)
         return outcome.values - by_row(partial(np.take, means), self.cells.codes)
 
-    def _needs_gaussian(
-        self,
-        found: FoundTerms,
-        geometry: Geometry,
-        *,
-        z: np.ndarray,
-        action: np.ndarray,
-        room: int,
-        rng: np.random.Generator,
-    ) -> bool:
-        """Whether a Gaussian kernel on all the columns explains some of what the `found` terms
-        left, or the log is too short to tell. `z` and `action` are the first rows searched."""
-        if len(z) <= SHORT_ROWS:
-            return True
-        rank = min(gaussian_rank(self.log), room, TRIAL_RANK)
-        trial = GaussianFeatures.fit(z, geometry.relevance, rank, rng)
-        residuals = found.unshared[: len(z)].astype(float)
-        return finds_more(trial, z, cells=self.space.cells(action), residuals=residuals)
+    def _base(
+        self, found: FoundTerms, *, x: np.ndarray, action: np.ndarray, max_width: int
+    ) -> tuple[Features, Geometry]:
+        """The features that every log gets, and which columns and directions matter.
+
+        A Gaussian kernel on all the columns gets its full rank, and a pilot fit to shape it, if it
+        explains some of what the `found` terms left or the log is too short to tell. Otherwise a
+        small one is kept in reserve. `x` and `action` are the first rows that were searched.
+        """
+        v = self.space.vectors(action)
+        z = np.hstack([x, v])
+        rng = np.random.default_rng(self.settings.seed)
+        rank = gaussian_rank(self.log)
+        used = sum(term.width for term in found.terms)
+        room = max(max_width - used, int((1 - TERMS_SHARE) * max_width))
+        of_terms = found.geometry(z, n_context=x.shape[1])
+        if len(z) > SHORT_ROWS:
+            trial = GaussianFeatures.fit(z, of_terms.relevance, min(rank, room, TRIAL_RANK), rng)
+            residuals = found.unshared[: len(x)].astype(float)
+            if not finds_more(trial, z, cells=self.space.cells(action), residuals=residuals):
+                plain = Geometry.plain(of_terms.relevance)
+                spare = Features.fit(x, v, plain, rank=min(rank, SPARE_RANK), most=room, rng=rng)
+                return spare, of_terms
+        full = self._full_features(room)
+        assert isinstance(full, Features)
+        return full, Geometry(full.relevance, np.hstack([full.directions, of_terms.directions]))
 
     def _full_features(self, room: int) -> Features | KernelFeatures:
         """At most `room` features: of the user's kernel, or else of a Gaussian one at full rank."""

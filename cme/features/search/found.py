@@ -27,10 +27,9 @@ class FoundTerms:
         outcome: The search's own fit to the outcome, before its `link` and without level effects.
         action: Its fits to the action's columns, if there are level terms.
         importances: The variance that each term adds to the outcome's fit.
-        residuals: The outcome's, on the search's rows.
-        unshared: Those residuals, plus the terms that differ by discrete action.
-        action_residuals: Those of the action, or of its best predicted contrast. None if the log
-            has no action or no context to search.
+        unshared: On the search's rows, the outcome's residuals plus the terms that differ by
+            discrete action.
+        diffuse_bias: From confounding that the terms cannot hold, in an estimate's standard errors.
     """
 
     terms: list[Term]
@@ -40,14 +39,8 @@ class FoundTerms:
     link: Link
     action: TermSum
     importances: dict[Term, float]
-    residuals: np.ndarray
     unshared: np.ndarray
-    action_residuals: np.ndarray | None
-
-    @property
-    def width(self) -> int:
-        """The number of the terms' features."""
-        return sum(term.width for term in self.terms)
+    diffuse_bias: float
 
     def geometry(self, z: np.ndarray, n_context: int) -> Geometry:
         """Each column's share in the outcome's fit, and the directions of its strongest curves.

@@ -16,9 +16,11 @@ from functools import partial
 
 import numpy as np
 
+from cme.data.units import first_of_each
 from cme.features.levels import Categories
 from cme.features.screening import telling_columns
 from cme.features.search import levels, screens
+from cme.features.search.diffuse import diffuse_bias
 from cme.features.search.directions import Pursuit
 from cme.features.search.fit import FitState, TermFit
 from cme.features.search.found import FoundTerms
@@ -79,6 +81,7 @@ def find_terms(
 
     # The action, given the context and the terms so far.
     action_fit = outcome.of_context()
+    missed = 0.0
     contrast = _contrast(action_fit, z[:, searched[searched >= d]])
     if contrast is not None:
         search = TermSearch.of(action_fit, categories, most_features)
@@ -96,6 +99,12 @@ def find_terms(
             new = [term for term in action_fit.costs if term not in known]
             new += action_fit.sure_lines(state)
             terms += _moving_outcomes(new, outcome, mean=outcome_state, others=others)
+        missed = diffuse_bias(
+            outcome,
+            outcome_state,
+            action_residuals=action_fit.solve(contrast).residuals,
+            rows=first_of_each(groups, n_rows=n),
+        )
 
     # Level effects need the action's residuals, and so a fit to each of its columns.
     by_level = z.T[d : d + LEVEL_ACTIONS] if action_fit.level_terms else z.T[:0]
@@ -108,9 +117,8 @@ def find_terms(
         link=outcome_state.link,
         action=action_fit.term_sum([action_fit.solve(each, with_link=False) for each in by_level]),
         importances=outcome.importances(outcome_state),
-        residuals=outcome_state.residuals,
-        action_residuals=None if contrast is None else action_fit.solve(contrast).residuals,
         unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
+        diffuse_bias=missed,
     )
 
 

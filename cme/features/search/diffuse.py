@@ -1,0 +1,61 @@
+"""A test for confounding that is spread over more columns than any term can hold.
+
+Customer segments, a deep tree of rules or a neural network are only partly fitted by terms on a few
+columns, and no one further term is beyond chance. But what is left shows faintly in hundreds of
+products of the fit's own parts and columns, in the outcome's residuals r and the action's residuals
+s alike. With u those parts and columns, whitened, the test is of
+
+    z = Σ fᵢ sᵢ / √Σ (fᵢ sᵢ)²,    fᵢ = Σ over j ≠ i of (uᵢᵀuⱼ)² rⱼ
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from cme.features.search.fit import FitState, TermFit
+
+LEADING = 18  # the strongest parts of the fit, and as many columns
+SHRINKAGE = 0.3  # of a variance, added before whitening, since parts and columns overlap
+CHANCE_Z = 2.0
+ERRORS_A_Z = 1.2  # the bias for each unit of z past chance, as seen in simulated worlds
+
+
+def diffuse_bias(
+    fit: TermFit, state: FitState, *, action_residuals: np.ndarray, rows: np.ndarray
+) -> float:
+    """The bias that such confounding leaves, in an estimate's standard errors.
+
+    `state` is the `fit` to the outcome, and `rows` numbers independent rows of its sample.
+    """
+    u = np.tanh(_parts_and_columns(fit, state)[:, rows])
+    u -= u.mean(axis=1, keepdims=True)
+    u /= np.maximum(u.std(axis=1, keepdims=True), 1e-6)
+    variances, axes = np.linalg.eigh((u @ u.T).astype(float) / len(rows))
+    u = (axes / np.sqrt(variances + SHRINKAGE)).T.astype(u.dtype) @ u
+
+    r = state.residuals[rows] / state.residual_std
+    with_own_row = np.sum((((u * r) @ u.T) @ u) * u, axis=0)
+    f = with_own_row - r * np.sum(u * u, axis=0) ** 2
+    products = f.astype(float) * action_residuals[rows]
+    z = abs(products.sum()) / (np.linalg.norm(products) or 1.0)
+    return float(ERRORS_A_Z * max(z - CHANCE_Z, 0))
+
+
+def _parts_and_columns(fit: TermFit, state: FitState) -> np.ndarray:
+    """(k, n), standardised: the fit's strongest terms of the context, their total with its lines,
+    and the columns that count most in it."""
+    sample = fit.sample
+    importances = Counter(
+        {t: size for t, size in fit.importances(state).items() if max(t.columns) < sample.n_context}
+    )
+    by_column = Counter[int]()
+    for term, size in importances.items():
+        by_column.update(dict.fromkeys(term.columns, size / len(term.columns)))
+    parts = fit.parts(state)
+    terms = [term for term, _ in importances.most_common() if term in parts][:LEADING]
+    leading = [parts[term] for term in terms] + [fit.fitted_by(list(importances), state)]
+    standardised = [part / (part.std() or 1.0) for part in leading]
+    columns = [sample.values.z[:, j] for j, _ in by_column.most_common(LEADING)]
+    return np.array(standardised + columns)

@@ -114,6 +114,8 @@ def slanted_holes(options: argparse.Namespace) -> None:
         "along the logger's trend": (2000, 5, 0.06, [0, -0.5, 0, 0, 1]),
         "against the logger's trend": (2000, 5, 0.06, [0, 0.7]),
         "a ratio, in 8%": (2000, 5, 0.08, [0]),
+        "a disc, in 8%": (2000, 5, 0.08, [0, 0.4]),
+        "a thin ring, in 8%": (2000, 5, 0.08, [0, 0.4]),
     }
     rows = []
     for seed in seeds(options, 200):
@@ -124,12 +126,15 @@ def slanted_holes(options: argparse.Namespace) -> None:
             barred = x[:, :3].sum(axis=1) > 3**0.5 * ndtri(1 - share)
             if "ratio" in name:
                 x, barred = np.exp(x), x[:, 0] - x[:, 1] > 2**0.5 * ndtri(1 - share)
+            if "disc" in name or "thin ring" in name:
+                gaps = np.abs(np.hypot(x[:, 0] - 0.3, x[:, 1]) - ("ring" in name))
+                barred = gaps < np.quantile(gaps, share)
             found, alarm = (
                 Holes.fit(x, each, seed).contain(x).mean() > MAX_UNSUPPORTED
                 for each in (taken & ~barred, taken)
             )
             rows.append({"hole": name, "found": found, "alarm without it": alarm})
-    show("Slanted holes", pd.DataFrame(rows).groupby("hole", sort=False).mean())
+    show("Slanted and curved holes", pd.DataFrame(rows).groupby("hole", sort=False).mean())
 
 
 def hard_outcomes(options: argparse.Namespace) -> None:

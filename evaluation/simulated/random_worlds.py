@@ -64,7 +64,7 @@ class RandomWorld:
         while len(self.terms) < count:
             shapes: Sequence[Shape] = RARER if rng.random() < RARER_SHARE else COMMON
             shapes = other_shapes if other_shapes and rng.random() < 0.5 else shapes
-            shape = shapes[rng.integers(len(shapes))]
+            shape = shapes[int(rng.integers(len(shapes)))]
             term = shape(self.table, rng)
             if term is not None and term(rows).std() > 0.1:
                 self.terms.append(term)

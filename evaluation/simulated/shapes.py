@@ -148,7 +148,8 @@ def step_by_level(table: RandomTable, rng: Generator) -> Term | None:
 
 
 def _many(table: RandomTable, rng: Generator) -> np.ndarray:
-    return rng.choice(table.n_numbers, min(rng.integers(6, 13), table.n_numbers), replace=False)
+    count = min(int(rng.integers(6, 13)), table.n_numbers)
+    return rng.choice(table.n_numbers, count, replace=False)
 
 
 def segments(table: RandomTable, rng: Generator) -> Term:

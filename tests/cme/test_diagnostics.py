@@ -86,6 +86,22 @@ def test_a_hole_of_any_size_past_a_ratio_of_amounts(seed, spread, share):
     assert not Holes.fit(x, heads, 0).contain(x).any()
 
 
+def test_a_disc_on_a_map_without_the_action():
+    barred = np.hypot(X.age - 0.3, X.visits + 0.2) < 0.5
+    estimate = evaluate(coin & ~barred)
+    assert complaint(estimate, "no_overlap")
+    assert estimate.diagnostics.unsupported_share == pytest.approx(barred.mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curved_region_is_a_hole_only_if_the_action_is_never_taken_there(seed):
+    rng = np.random.default_rng(seed)
+    x, chance = rng.normal(size=(3000, 8)), rng.random(3000)
+    inside = np.linalg.norm(x[:, :3], axis=1) < 0.8
+    assert np.mean(Holes.fit(x, chance < np.where(inside, 0, 0.5), 0).contain(x) != inside) < 0.03
+    assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
+
+
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
     assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).half_space is None

@@ -8,7 +8,7 @@ from cme.data.disclosure import FEWEST_ROWS
 from cme.data.log import Log
 from cme.learning.rules.barred import Region
 from cme.learning.rules.basis import Basis
-from cme.nuisance.holes import LEAST_SURPRISE
+from cme.nuisance.holes.evidence import LEAST_SURPRISE
 from cme.nuisance.support import Support
 
 WIDE_TAIL = 0.05

@@ -10,20 +10,13 @@ from cme.features.search.sample import SearchSample
 from cme.features.terms import Covariate, Direction, Step, Term
 
 FEWEST_ROWS = 10  # on either side of a cut
-TIE = 1e-5  # values that are closer are one, so that float32 and float64 agree on a row's side
+MOST_CUTS = 8_192  # tried for a new threshold; a term's own cuts are later moved among all
 
 
-def _best(
-    sample: SearchSample, variable: Covariate | Direction, gains: np.ndarray, allowed: np.ndarray
-) -> float | None:
-    """The `allowed` cut of most gain, or None if there is none. `gains[i]` is the gain of a cut
-    after the variable's i-th least value."""
-    values = sample.values[variable][sample.order(variable)]
-    allowed = allowed[:-1] & (np.diff(values) > TIE)
-    if not allowed.any():
-        return None
-    place = np.where(allowed, gains[:-1], -np.inf).argmax()
-    return (float(values[place]) + float(values[place + 1])) / 2
+def _cut_before(sample: SearchSample, variable: Covariate | Direction, place: int) -> float:
+    """Halfway between the variable's `place` least values and the rest."""
+    below, above = sample.values[variable][sample.order(variable)[place - 1 : place + 1]]
+    return (float(below) + float(above)) / 2
 
 
 def new_cut(
@@ -42,17 +35,27 @@ def new_cut(
     of Σ carrier² below the cut.
     """
     order = sample.order(variable)
+    places = sample.rises(variable)
+    places = places[:: 1 + len(places) // MOST_CUTS]
     if carrier is None:
-        sums = np.cumsum(residuals[order], dtype=float)
-        sizes = np.arange(1.0, len(order) + 1)
+        sums = _sums_below(residuals[order], places)
+        sizes = np.append(places, len(order))
     else:
-        sums = np.cumsum((carrier * residuals)[order], dtype=float)
-        sizes = np.cumsum(np.square(carrier)[order], dtype=float)
-    shares = sizes / (sizes[-1] or 1.0)
+        carrier = carrier[order]
+        sums = _sums_below(carrier * residuals[order], places)
+        sizes = _sums_below(carrier * carrier, places)
+    shares = sizes[:-1] / (sizes[-1] or 1.0)
     balance = shares * (1 - shares)
-    allowed = balance > FEWEST_ROWS / len(order)
-    gains = (sums - shares * sums[-1]) ** 2 / np.where(allowed, balance, 1)
-    return _best(sample, variable, gains, allowed)
+    allowed = np.flatnonzero(balance > FEWEST_ROWS / len(order))
+    if not len(allowed):
+        return None
+    gains = (sums[:-1] - shares * sums[-1])[allowed] ** 2 / balance[allowed]
+    return _cut_before(sample, variable, places[allowed[gains.argmax()]])
+
+
+def _sums_below(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The sum of the `values` before each of the rising `places`, and then of all."""
+    return np.add.reduceat(values, np.append(0, places)).cumsum(dtype=float)
 
 
 def with_moved_cuts(
@@ -73,7 +76,9 @@ def with_moved_cuts(
         partial = new_residuals + height * step(sample.values)[0]
         # A row inside the cut has the error (partial − height)², in place of partial².
         falls = (height * (2 * partial - height))[sample.order(step.variable)].cumsum(dtype=float)
-        cut = _best(sample, step.variable, -falls if step.is_above else falls, np.isfinite(falls))
-        factors[i] = step if cut is None else replace(step, cut=cut)
+        places = sample.rises(step.variable)
+        gains = falls[places - 1]
+        best = places[gains.argmin() if step.is_above else gains.argmax()]
+        factors[i] = replace(step, cut=_cut_before(sample, step.variable, best))
         new_residuals = partial - height * factors[i](sample.values)[0]
     return Term(tuple(factors)), float((residuals - new_residuals) @ (residuals + new_residuals))

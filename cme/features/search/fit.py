@@ -163,7 +163,8 @@ class TermFit:
         if term not in self._offered:
             raw = tensor_product([self._factor(factor) for factor in term.factors])
             centre = raw @ self.sample.mean_weights
-            features = raw - centre[:, None]
+            is_cached = len(term.factors) == 1
+            features = np.subtract(raw, centre[:, None], out=None if is_cached else raw)
             square = float(np.vdot(features, features))
             scale = (self.sample.n_rows / square) ** 0.5 if square > LEAST_SQUARE else 0.0
             features *= scale

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cme.features.search.cuts import TIE, with_moved_cuts
+from cme.features.search.cuts import with_moved_cuts
 from cme.features.search.fit import FitState, TermFit
+from cme.features.search.sample import TIE
 from cme.features.search.screens import CUT_COST, Candidates
 from cme.features.terms import Bumps, Level, Step, Term
 

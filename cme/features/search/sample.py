@@ -23,6 +23,7 @@ BINS = 32  # of a histogram
 BIN_RANGE = 2.8  # in standard deviations, on either side of 0
 WAVES = 3  # smooth functions of each column, on which interactions are screened
 THREAD_ROWS = 20_000  # with fewer, threads cost more than they save
+TIE = 1e-5  # values that are closer are one, so that float32 and float64 agree on a row's side
 FAINT = 1e-4  # a wave with less variance of its own repeats the others
 
 
@@ -80,6 +81,7 @@ class SearchSample:
     groups: csr_array | None
     n_context: int
     _orders: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
+    _rises: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
     _codes: dict[Level, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -157,6 +159,13 @@ class SearchSample:
         if variable not in self._orders:
             self._orders[variable] = np.argsort(self.values[variable]).astype(np.int32)
         return self._orders[variable]
+
+    def rises(self, variable: Covariate | Direction) -> np.ndarray:
+        """The places in that `order` at which the value has just risen, so that a cut can lie."""
+        if variable not in self._rises:
+            steps = np.diff(self.values[variable][self.order(variable)])
+            self._rises[variable] = np.flatnonzero(steps > TIE).astype(np.int32) + 1
+        return self._rises[variable]
 
     def bumps(self, variable: Covariate | Direction, width: int) -> Bumps:
         """Up to `width` bumps over nearly all of the variable's values."""

@@ -111,7 +111,7 @@ def _ensemble_contrast(
     # A contrast's interval is normal, so the standard error itself allows for few members.
     widening = t.ppf(0.975, len(values) - 1) / norm.ppf(0.975)
     variance = values.var(ddof=1) * widening**2
-    if network.switches is not None:
+    if network.reward_moves is not None:  # files of version 3 have no level for each cell
         variance = max(variance, _least_variance(network, data, actions=actions, baseline=baseline))
     variance += _sampling_variance(totals.mean(1), data.lengths)
     move = (network.reward_move(actions) - network.reward_move(baseline)).mean().item()

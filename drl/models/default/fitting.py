@@ -16,13 +16,13 @@ from drl.models.default.checks.assumptions import (
 )
 from drl.models.default.checks.diagnostics import ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.members import fit_members, reward_moves
 from drl.models.default.mixture.network import Influence
-from drl.models.default.mixture.search import MixtureSearch
-from drl.models.default.selection import Gain, StrataEvidence
+from drl.models.default.mixture.search import Guide, MixtureSearch, SearchResult
+from drl.models.default.selection import StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.default.staged.training import StagedTraining
 from drl.models.default.switching.chain import Scored
-from drl.models.default.switching.members import fit_switching_members
 from drl.models.default.switching.search import ChainSearch
 from drl.models.images.pixel_training import fit_pixel_decoder
 from drl.models.inputs.layout import Layout
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _HELD_OUT = 300  # sequences that it takes to confirm a stratum, if 10% to 30% of the log has them
 # A chain reads all its steps at each iteration, so it gets a sample of a long log. The costs grow
 # with the action's cells, and the sample shrinks from so many cells on.
-_SCREENED_STEPS, _SWITCHING_STEPS, _FEW_CELLS = 40_000, 100_000, 8
+_CHAIN_STEPS, _FEW_CELLS = 50_000, 8
 _SIGNS_OF_SWITCHES = {"action_carry_over", "reward_feedback", "left_over", "within_sequences"}
 
 Network = StagedDynamics | Ensemble
@@ -79,27 +79,27 @@ class Fitting:
         failed = {flaw.code for flaw in fitted.diagnostics.flaws}
         # In the actions alone, a chain's own errors can pass for switches: it takes a second sign.
         if failed & _SIGNS_OF_SWITCHES and screen.finds_switches(of="steps"):
-            return self._fit_from_chain(training, screen, is_fixed=False)
-        # A trait that barely moves the actions is missed in them, and yet may confound the rewards.
-        if fitted.diagnostics.n_strata == 1 and "left_over" in failed and screen.finds_strata():
-            return self._fit_from_chain(training, screen, is_fixed=True)
+            return self._fit_from_chain(training, screen)
         return fitted
 
     def refit(self, network: Network) -> Ensemble:
         """An ensemble with the states of `network` and its kind of strata."""
         self.trainer = self._trainer(len(self.data), self.draws)
         log = network.encode(self.data)
-        if isinstance(network, Ensemble) and network.reward_moves is not None:
-            search = self._chain_search(network, log, is_screen=False)
-            self.trainer = search.mixtures.trainer
-            ensemble = fit_switching_members(search, search.chain(len(network.prior)))
-            ensemble.reward_moves = network.reward_moves
-            return ensemble
-        influence = Influence(endings=self.data.ends)
+        if network.switches is not None:
+            chains = self._chain_search(network, log, is_screen=False)
+            self.trainer = chains.mixtures.trainer
+            ensemble = chains.fit_ensemble(chains.informed_chain(len(network.prior)))
+        else:
+            influence = Influence(endings=self.data.ends)
+            if isinstance(network, Ensemble):
+                influence = network.influence
+            posterior = torch.cat([network.step_posterior(part) for part in log.blocks()])
+            search = self._mixture_search(network, log, self.trainer)
+            ensemble = fit_members(search, Guide(posterior), influence)
         if isinstance(network, Ensemble):
-            influence = network.influence
-        posterior = torch.cat([network.posterior(part) for part in log.blocks()])
-        return self._mixture_search(network, log, self.trainer).fit_members(posterior, influence)
+            ensemble.reward_moves = network.reward_moves
+        return ensemble
 
     def _fit_states(self, layout: Layout, states_from: Network | None) -> StagedTraining:
         """Stage 1: fit the state filter, or copy that of `states_from`."""
@@ -143,14 +143,14 @@ class Fitting:
         form answers if the chain fails a check, and otherwise their difference joins the interval.
         It gets no say if the context reveals the last reward, which blinds its checks to a drift.
         """
-        switching = self._fit_from_chain(training, screen, is_fixed=False)
+        switching = self._fit_from_chain(training, screen)
         if self.data.ends or context_reveals_rewards(screen.mixtures.log):
             return switching
         staged = self._fit_staged(training)
         if staged.diagnostics.flaws or any(c.verdict != "holds" for c in staged.diagnostics.checks):
             return switching
         if switching.diagnostics.flaws:
-            return self._with_moving_state(training, staged)
+            return self._or_mixture(training, staged)
         assert isinstance(switching.network, Ensemble)
         switching.network.allow_for(staged.network)
         return switching
@@ -158,24 +158,19 @@ class Fitting:
     def _fit_fixed(self, training: StagedTraining) -> Fitted:
         """Strata that stay the same throughout an episode."""
         if self.data.ends:
-            return self._fit_with_endings(training)
-        return self._with_moving_state(training, self._fit_staged(training))
+            return self._fit_from_mixture(*self._search_mixtures(training))
+        return self._or_mixture(training, self._fit_staged(training))
 
-    def _fit_from_chain(
-        self, training: StagedTraining, screen: ChainSearch, *, is_fixed: bool
-    ) -> Fitted:
-        """An ensemble with the strata of the best chain."""
-        network, search = training.network, screen
-        is_merged = screen.n_cells < network.actions.n_cells
-        if is_merged or len(screen.index) < len(training.log.index):
-            search = self._chain_search(network, training.log, is_screen=False)
-        chain = search.chain(self.given_strata) if self.given_strata else search.best()
-        if is_fixed:
-            chain = search.fixed(chain)
-        ensemble = fit_switching_members(search, chain)
+    def _fit_from_chain(self, training: StagedTraining, screen: ChainSearch) -> Fitted:
+        """An ensemble with the strata of the best chain, or of one with the given number."""
+        search = screen
+        if screen.n_cells < training.network.actions.n_cells:
+            search = self._chain_search(training.network, training.log, is_screen=False)
+        chain = search.informed_chain(self.given_strata)
+        ensemble = search.fit_ensemble(chain)
+        ensemble.reward_moves = search.reward_moves(chain)
         self.trainer.history += search.mixtures.trainer.history
-        evidence = StrataEvidence(search.gain(chain, over=search.chain(1)))
-        return self._diagnosed(ensemble, search.mixtures, evidence)
+        return self._diagnosed(ensemble, search.mixtures, search.evidence(chain))
 
     def _fit_staged(self, training: StagedTraining) -> Fitted:
         """Suppose that the stratum moves only the actions and the rewards."""
@@ -190,33 +185,32 @@ class Fitting:
             network.reward.correct_cells(corrections)
         return Fitted(network, diagnostics)
 
-    def _with_moving_state(self, training: StagedTraining, staged: Fitted) -> Fitted:
-        """The `staged` fit; or, given cause, a mixture in which the stratum moves the state too."""
+    def _or_mixture(self, training: StagedTraining, staged: Fitted) -> Fitted:
+        """The `staged` fit; or a mixture, if that finds strata which the staged form cannot hold:
+        ones that move the state too, or that barely move the actions and show in the rewards."""
         network, diagnostics = training.network, staged.diagnostics
-        if network.layout.images:
+        is_vector = not network.layout.images
+        has_categories = is_vector and any(each.levels for each in training.moving_variables)
+        if not has_categories and not self._staged_form_may_miss(diagnostics, training):
             return staged
-        has_categories = any(variable.levels for variable in training.moving_variables)
-        if not has_categories and not self._stratum_may_move_state(diagnostics, training):
-            return staged
-        search = self._mixture_search(network, training.log, self.trainer)
-        found = search.run(self.given_strata, Influence(first_state=True, transitions=True))
-        if found.beats_staged(Gain(diagnostics.gain, diagnostics.gain_stderr)):
-            ensemble = search.fit_members(found.posterior, found.influence)
-            return self._diagnosed(ensemble, search, found.evidence)
+        search, found = self._search_mixtures(training)
+        if found.beats_staged(diagnostics):
+            return self._fit_from_mixture(search, found)
         if has_categories:  # which the filter's Gaussian transition cannot draw
             network.mixture_transition = search.ensemble
             network.mixture_transition.members.append(found.one_stratum)
         return staged
 
-    def _fit_with_endings(self, training: StagedTraining) -> Fitted:
-        """Fit a mixture over whole episodes. With images, the stratum may not move the state."""
+    def _search_mixtures(self, training: StagedTraining) -> tuple[MixtureSearch, SearchResult]:
+        """Look for fixed strata in whole episodes. With images, they may not move the state."""
         search = self._mixture_search(training.network, training.log, self.trainer)
-        if training.network.layout.images:
-            found = search.without_transitions().run(self.given_strata, Influence(endings=True))
-        else:
-            everything = Influence(first_state=True, transitions=True, endings=True)
-            found = search.run(self.given_strata, everything)
-        ensemble = search.fit_members(found.posterior, found.influence)
+        finder = search.without_transitions() if training.network.layout.images else search
+        return search, finder.run(self.given_strata)
+
+    def _fit_from_mixture(self, search: MixtureSearch, found: SearchResult) -> Fitted:
+        """An ensemble with the fixed strata that were `found`."""
+        ensemble = fit_members(search, Guide(found.posterior), search.ensemble.allowed)
+        ensemble.reward_moves = reward_moves(search, found.posterior, richer=found.richer)
         return self._diagnosed(ensemble, search, found.evidence)
 
     def _diagnosed(
@@ -229,29 +223,32 @@ class Fitting:
             ensemble, diagnose_ensemble(ensemble, checked, evidence, endings_marked=marked)
         )
 
-    def _stratum_may_move_state(
+    def _staged_form_may_miss(
         self, diagnostics: ModelDiagnostics, training: StagedTraining
     ) -> bool:
-        """Whether the staged form's checks, or its forecasts' errors, hint that it does."""
+        """Whether its checks, or its forecasts' errors, hint at strata that it cannot hold."""
         if self.given_strata == 1:
             return False
         failed = {check.name for check in diagnostics.checks if not check.passed}
+        if "left_over" in failed:
+            return True
+        if training.network.layout.images:
+            return False
         return bool(failed & {"first_state", "transitions"}) or training.forecast_errors_persist()
 
     def _chain_search(self, source: Network, log: EncodedLog, *, is_screen: bool) -> ChainSearch:
         """A search for chains on a random sample of the episodes.
 
-        One that `is_screen` only has to tell whether strata switch, so it takes a smaller sample,
-        and few cells of a continuous action. It has random draws of its own, so a fit of fixed
-        strata does not depend on it.
+        One that `is_screen` only has to tell whether strata switch, so it takes few cells of a
+        continuous action. It has random draws of its own, so a fit of fixed strata does not depend
+        on it.
         """
         n_cells = source.actions.n_cells
         if is_screen and source.layout.levels is None:
             n_cells = min(n_cells, _FEW_CELLS)
-        most_rows = _SCREENED_STEPS if is_screen else _SWITCHING_STEPS
         draws = Draws(self.draws.generator.initial_seed(), self.draws.device)
         episodes = torch.cat([self.trainer.validation, self.trainer.training])
-        most_rows = most_rows * _FEW_CELLS // max(_FEW_CELLS, n_cells)
+        most_rows = _CHAIN_STEPS * _FEW_CELLS // max(_FEW_CELLS, n_cells)
         sample = log.sample(episodes, most_rows=most_rows)
         trainer = self._trainer(len(sample.index), draws)
         return ChainSearch(self._mixture_search(source, sample, trainer), n_cells=n_cells)

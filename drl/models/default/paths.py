@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from drl.models.inputs.steps import Ragged
+from drl.trajectories import Array
 
 _LEAST_LOG_RATIO = -30.0  # so that no step rules a stratum out, and no product underflows
 
@@ -17,12 +20,14 @@ class StratumPaths(NamedTuple):
 
     Attributes:
         beliefs: (rows, strata) p(uₜ | the steps before t).
+        filtered: (rows, strata) p(uₜ | the steps up to and including t).
         posterior: (rows, strata) p(uₜ | the whole episode).
         log_evidence: (rows,) log p(step t | the steps before t).
         switch_counts: (strata, strata) the expected number of moves from each stratum to each.
     """
 
     beliefs: Tensor
+    filtered: Tensor
     posterior: Tensor
     log_evidence: Tensor
     switch_counts: Tensor
@@ -44,34 +49,40 @@ def sum_over_paths(
         index: Which rows belong to which episode.
     """
     order, counts = index.by_position
-    log_steps = log_steps[order]
-    largest = log_steps.amax(1, keepdim=True)
-    likelihoods = (log_steps - largest).clamp(min=_LEAST_LOG_RATIO).exp().split(counts)
+    # The loops take a few small operations a step, which NumPy dispatches faster than torch does.
+    # Strata lie along the first axis, where sums over them are fastest.
+    matrix = switches.cpu().numpy()
+    log_steps = log_steps.T.index_select(1, order)
+    largest = log_steps.amax(0)
+    filtered = (log_steps - largest).clamp(min=_LEAST_LOG_RATIO).exp().cpu().numpy()
+    beliefs, evidence = np.empty_like(filtered), np.empty_like(filtered[0])
+    steps = [slice(*bounds) for bounds in pairwise(accumulate(counts, initial=0))]
 
-    belief = first[index.owner[order[: counts[0]]]]
-    beliefs, filtered, evidence = [], [], []
-    for likelihood in likelihoods:
-        beliefs.append(belief[: len(likelihood)])
-        joint = beliefs[-1] * likelihood
-        evidence.append(joint.sum(1, keepdim=True))
-        filtered.append(joint / evidence[-1])
-        belief = filtered[-1] @ switches
+    belief = first[index.owner[order[: counts[0]]]].T.cpu().numpy()
+    for rows, count in zip(steps, counts, strict=True):
+        beliefs[:, rows] = belief[:, :count]
+        joint = belief[:, :count] * filtered[:, rows]
+        evidence[rows] = joint.sum(0)
+        filtered[:, rows] = joint / evidence[rows]
+        belief = matrix.T @ filtered[:, rows]
 
-    posterior, switch_counts = filtered, torch.zeros_like(switches)
+    posterior, switch_counts = filtered.copy(), np.zeros_like(matrix)
+    inverse_beliefs = 1 / np.maximum(beliefs, 1e-30)
     for t in reversed(range(1, len(counts))):
-        ratio = posterior[t] / beliefs[t].clamp(min=1e-30)
-        going_on = posterior[t - 1][: counts[t]]
-        switch_counts += going_on.T @ ratio
-        going_on *= ratio @ switches.T
+        ratio = posterior[:, steps[t]] * inverse_beliefs[:, steps[t]]
+        going_on = posterior[:, steps[t - 1]][:, : counts[t]]
+        switch_counts += going_on @ ratio.T
+        going_on *= matrix @ ratio
 
-    def by_row(values: Tensor) -> Tensor:
-        return torch.empty_like(values).index_copy_(0, order, values)
+    def by_row(values: Array) -> Tensor:
+        return torch.from_numpy(values.take(index.place_by_position, axis=-1)).to(switches)
 
     return StratumPaths(
-        beliefs=by_row(torch.cat(beliefs)),
-        posterior=by_row(torch.cat(posterior)),
-        log_evidence=by_row((torch.cat(evidence).log() + largest)[:, 0]),
-        switch_counts=switch_counts * switches,
+        beliefs=by_row(beliefs).T,
+        filtered=by_row(filtered).T,
+        posterior=by_row(posterior).T,
+        log_evidence=by_row(np.log(evidence) + largest.cpu().numpy()),
+        switch_counts=torch.from_numpy(switch_counts).to(switches) * switches,
     )
 
 

@@ -98,6 +98,11 @@ class Ragged:
         order = longest_first[self.position[longest_first].argsort(stable=True)]
         return order, self.position.bincount().tolist()
 
+    @cached_property
+    def place_by_position(self) -> Array:
+        """(rows,): each row's place in the order of `by_position`, as a NumPy array."""
+        return self.by_position[0].argsort().cpu().numpy()
+
     @property
     def mask(self) -> Tensor:
         """(n, longest): which entries of a result of `pad` are real steps."""

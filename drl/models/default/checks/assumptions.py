@@ -131,19 +131,19 @@ def diagnose_ensemble(
     if len(prior) > 1:
         departures["action_carry_over"] = actions.carry_over()
         departures["reward_feedback"] = actions.reward_feedback(residuals[:, 0])
-    from_chain = network.switches is not None
-    if from_chain:
+    switching = network.switches is not None
+    if switching:
         departures["delayed_effect"] = actions.delayed_effect(residuals)
     separation = 0.0
     if len(prior) > 1:
-        posterior = first_member.step_posterior(log) if from_chain else first_member.posterior(log)
-        separation = _separation(posterior, prior, least=not from_chain)
+        posterior = first_member.step_posterior(log) if switching else first_member.posterior(log)
+        separation = _separation(posterior, prior, least=not switching)
     return _diagnostics(
         departures,
         evidence,
         n_strata=len(prior),
         separation=separation,
-        switching=network.switches is not None and bool(network.switches.diag().min() < 1),
+        switching=switching,
         moves=tuple(part for part, moved in asdict(network.influence).items() if moved),
     )
 

@@ -54,7 +54,7 @@ class Ensemble(FilteredDynamics):
         counts: (cells, strata) the logged steps of each action in each stratum.
         return_error: The standard error of the log's mean return.
         reward_moves: (cells,) how far each action's do-reward moves with more strata, or with
-            fixed ones that the log allows too. It is measured only for the strata of a chain.
+            fixed ones that the log allows too. None where that was not measured.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
@@ -102,6 +102,7 @@ class Ensemble(FilteredDynamics):
             "influence": asdict(self.influence),
             "members": len(self.members),
             "switching": self.switches is not None,
+            "reward_moves": self.reward_moves is not None,
         }
 
     @classmethod
@@ -116,8 +117,9 @@ class Ensemble(FilteredDynamics):
         influence = Influence(**shape["influence"])
         for _ in range(shape["members"]):
             self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
-        if shape.get("switching"):
+        if shape.get("reward_moves"):
             self.reward_moves = torch.zeros(self.actions.n_cells)
+        if shape.get("switching"):
             for member in self.members:
                 member.switches = torch.eye(shape["strata"])
         return self
@@ -148,6 +150,12 @@ class Ensemble(FilteredDynamics):
     def first_member(self) -> Ensemble:
         """The member that saw the whole log, as an ensemble of one."""
         return next(self.single_members())
+
+    @property
+    def allowed(self) -> Influence:
+        """All that a stratum may move: the endings, and the state unless it is an image's."""
+        is_vector = not self.layout.images
+        return Influence(first_state=is_vector, transitions=is_vector, endings=self.ends)
 
     @property
     def influence(self) -> Influence:

@@ -175,18 +175,29 @@ class StratifiedNetwork(nn.Module):
         self.stratum_weights = nn.Parameter(torch.zeros(inputs, n_strata * outputs))
         self.extra_weights = nn.Parameter(torch.zeros(hidden + outputs))
 
-    def forward(self, inputs: Tensor, extra: Tensor | None = None) -> Tensor:
-        """From (n, inputs), and an (n, strata, 1) `extra` input, to (n, strata, outputs)."""
+    def forward(
+        self, inputs: Tensor, *, extra: Tensor | None = None, stratum: Tensor | None = None
+    ) -> Tensor:
+        """From (n, inputs), and an (n, strata, 1) `extra` input, to (n, strata, outputs).
+
+        With an (n, strata) one-hot `stratum`, each row gets only its own: the axis has length 1.
+        """
         n_strata, n_outputs = self.output_biases.shape
-        hidden_biases, output_biases = self.hidden_biases[None], self.output_biases[None]
+        weights = self.stratum_weights.unflatten(1, (n_strata, n_outputs))
+        weights = self.shared_weights[:, None].add(weights, alpha=_STRATUM_RATE)
+        hidden = self.first(inputs)
+        if stratum is None:
+            hidden = hidden[:, None] + self.hidden_biases
+            linear = self.output_biases.flatten().addmm(inputs, weights.flatten(1))
+        else:
+            hidden = hidden.addmm(stratum, self.hidden_biases)[:, None]
+            own_inputs = (inputs[..., None] * stratum[:, None]).flatten(1)
+            linear = (stratum @ self.output_biases).addmm(own_inputs, weights.flatten(0, 1))
+        linear = linear.unflatten(1, (-1, n_outputs))
         if extra is not None:
-            to_hidden, to_outputs = self.extra_weights.tensor_split([hidden_biases.shape[-1]])
-            hidden_biases = hidden_biases.addcmul(extra, to_hidden)
-            output_biases = output_biases.addcmul(extra, to_outputs)
-        hidden = nn.functional.silu(self.first(inputs)[:, None] + hidden_biases)
-        weights = self.shared_weights.repeat(1, n_strata) + _STRATUM_RATE * self.stratum_weights
-        nonlinear = self.rest(hidden)
-        return nonlinear + (inputs @ weights).unflatten(1, (n_strata, n_outputs)) + output_biases
+            to_hidden, to_outputs = self.extra_weights.split([hidden.shape[-1], n_outputs])
+            hidden, linear = hidden.addcmul(extra, to_hidden), linear.addcmul(extra, to_outputs)
+        return self.rest(nn.functional.silu(hidden)) + linear
 
     def add_linear(
         self, output: int, *, leading_slopes: Tensor, last_slopes_by_stratum: Tensor
@@ -306,24 +317,30 @@ class Mixture(nn.Module):
         logits = self.log_shares + self.prior_network(states) * self.influence.first_state
         return logits.log_softmax(-1)
 
-    def behaviour(self, states: Tensor) -> Tensor:
-        """(n, strata, cells): log p(a | z, u)."""
-        return self.behaviour_network(states).log_softmax(-1)
+    def behaviour(self, states: Tensor, stratum: Tensor | None = None) -> Tensor:
+        """(n, strata, cells): log p(a | z, u); or (n, 1, cells), in each row's one-hot stratum."""
+        return self.behaviour_network(states, stratum=stratum).log_softmax(-1)
 
     def forward(
-        self, states: Tensor, actions: Tensor, behaviour: Tensor | None = None
+        self,
+        states: Tensor,
+        actions: Tensor,
+        behaviour: Tensor | None = None,
+        stratum: Tensor | None = None,
     ) -> OutcomeParameters:
-        """The parameters of what follows `actions`. Pass `behaviour(states)` if it is at hand.
+        """The parameters of what follows `actions`: in every stratum, or in each row's one-hot
+        `stratum` alone. Pass `behaviour(states, stratum)` if it is at hand.
 
         The action's propensity is an input. Without it, what follows the logger's rare actions is
         smoothed towards what follows its usual ones, which it often chose for being better.
         """
         n_cells = self.shape.n_cells
         if behaviour is None:
-            behaviour = self.behaviour(states)
+            behaviour = self.behaviour(states, stratum)
         propensity = (behaviour.detach().exp() * actions[:, None, -n_cells:]).sum(-1, keepdim=True)
         log_ratio = (n_cells * propensity).clamp(min=_LEAST_PROPENSITY).log()
-        outputs = self.outcome_network(torch.cat([states, actions], 1), extra=log_ratio)
+        inputs = torch.cat([states, actions], 1)
+        outputs = self.outcome_network(inputs, extra=log_ratio, stratum=stratum)
         ending, state, bins, means = outputs.split(self.outcome_widths, -1)
         if not self.influence.endings:
             ending = _same_for_all_strata(ending)
@@ -366,6 +383,12 @@ class Mixture(nn.Module):
             + of_cell(log_bins, steps.bins)
         )
 
+    def squared_errors(self, steps: MixtureSteps, outcomes: OutcomeParameters) -> Tensor:
+        """(rows, strata): those of the standardised mean reward."""
+        ended = (steps.status == ENDED)[:, None]
+        going_on, ending = outcomes.means.unbind(-1)
+        return (torch.where(ended, ending, going_on) - steps.rewards[:, None]).square()
+
     def likelihood(self, steps: MixtureSteps, index: Ragged) -> EpisodeLikelihood:
         """The likelihood of the whole episodes that `index` makes of `steps`."""
         behaviour = self.behaviour(steps.states)
@@ -382,4 +405,6 @@ class Mixture(nn.Module):
 
 def _same_for_all_strata(parameters: Tensor) -> Tensor:
     """(n, strata, ·) parameters, each replaced by its mean over the strata."""
+    if parameters.shape[1] == 1:
+        return parameters
     return parameters.mean(1, keepdim=True).expand_as(parameters)

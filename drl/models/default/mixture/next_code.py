@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 from drl.draws import Draws
 from drl.models.inputs.layout import Layout
 from drl.models.inputs.steps import Ragged
-from drl.networks import normal
 
 MOST_LEVELS = 12
 """A number with more different values than this is an amount, and with fewer a category."""
@@ -21,6 +21,7 @@ own error in a nearly deterministic world lasts from step to step, and would pas
 finer detail counted as evidence."""
 _SAME = 1e-5  # standardised values this close are one level
 _LARGEST_LOGIT = 15.0  # keeps exp() in range, and a certainty short of absolute
+_LARGEST_LOG_SCALE = 3.0
 
 
 @dataclass(frozen=True)
@@ -141,16 +142,25 @@ class NextCodeModel(nn.Module):
 
     def log_likelihood(self, outputs: Tensor, links: Tensor, observed: CodeTargets) -> Tensor:
         """(n, strata): the log-density of `observed`, by (n, strata, n_outputs) `outputs`."""
-        linked = outputs[..., : self.n_targets]
-        linked = linked + (observed.targets @ (links * self.precedes))[:, None]
-        logits, means = linked.tensor_split([self.n_levels], -1)
-        levels, amounts = observed.targets[:, None].tensor_split([self.n_levels], -1)
-        # Categories differ in size, so each one's softmax is a product with `membership`.
-        logits = logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-        of_levels = (logits * levels) @ self.membership - (logits.exp() @ self.membership).log()
-        scales = (self._scales(outputs) ** 4 + NOISE_FLOOR**4) ** 0.25  # a smooth maximum
-        terms = torch.cat([of_levels, normal(means, scales).log_prob(amounts)], -1)
-        return (terms * observed.seen[:, None]).sum(-1)
+        widths = [self.n_levels, len(self.amounts)]
+        logits, means, log_scales = outputs.split([*widths, len(self.amounts)], -1)
+        linked = (observed.targets @ (links * self.precedes))[:, None].split(widths, -1)
+        levels, amounts = observed.targets[:, None].split(widths, -1)
+        seen = observed.seen[:, None].split([len(self.categories), len(self.amounts)], -1)
+        total = outputs.new_zeros(outputs.shape[:2])
+        if self.categories:
+            # Categories differ in size, so each one's softmax is a product with `membership`.
+            logits = (logits + linked[0]).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+            terms = (logits * levels) @ self.membership - (logits.exp() @ self.membership).log()
+            total = total + (terms * seen[0]).sum(-1)
+        if self.amounts:
+            # A smooth maximum of the scale and its floor: (σ⁴ + floor⁴)^¼.
+            fourth_powers = (4 * log_scales.clamp(-_LARGEST_LOGIT, _LARGEST_LOG_SCALE)).exp()
+            fourth_powers = fourth_powers + NOISE_FLOOR**4
+            squares = (amounts - linked[1] - means).square() * fourth_powers.rsqrt()
+            terms = squares.add(fourth_powers.log(), alpha=0.5) + math.log(2 * math.pi)
+            total = total - (terms * seen[1]).sum(-1) / 2
+        return total
 
     def draw(
         self,
@@ -197,7 +207,7 @@ class NextCodeModel(nn.Module):
 
     def _scales(self, outputs: Tensor) -> Tensor:
         """(..., amounts): each amount's standard deviation, in units of its usual change."""
-        return outputs[..., self.n_targets :].clamp(-_LARGEST_LOGIT, 3).exp()
+        return outputs[..., self.n_targets :].clamp(-_LARGEST_LOGIT, _LARGEST_LOG_SCALE).exp()
 
 
 def _constant(values: Tensor) -> Tensor:

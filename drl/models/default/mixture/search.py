@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from drl.models.default.dynamics import count_support
+from drl.draws import Draws
+from drl.models.default.checks.diagnostics import ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.network import ENDED, EpisodeLikelihood, Influence, Mixture
+from drl.models.default.mixture.network import EpisodeLikelihood, Influence, Mixture
 from drl.models.default.mixture.splitting import split_a_stratum
 from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.inputs.steps import EncodedLog, blocks
 from drl.training import Trainer
 
-_MEMBERS, _FEWEST_MEMBERS = 6, 3  # fewer widen a t interval, and more cost time
 _MOST_STRATA = 4  # every member's cost grows with them
 _STEPS, _ROWS = 750, 50_000  # gradient steps for a log of that size; from half to twice for others
 _BATCH_ROWS = 512  # beyond that, a step costs in proportion
+_GUIDED_EPISODES = 32  # the fewest from which a batch of single rows is drawn
 _RATE_FACTOR = 2.5  # on the other stages' learning rate, for the few steps that a member gets
 _GUIDED_SHARE = 0.25  # of the steps, in which the episodes keep the strata that they start in
 _WEIGHT_DECAY = 0.03  # holds the networks to what many episodes show
@@ -29,38 +32,53 @@ _START_EPISODES = 5000  # enough for the linear start
 _MATERIAL_GAIN = 0.005  # nats a step, below which moving the state is not worth a mixture
 
 
+class Guide(NamedTuple):
+    """Strata to train a mixture from.
+
+    Attributes:
+        posterior: (rows, strata) each step's share in each.
+        switches: (strata, strata) P(u′ | u); None if they are fixed.
+    """
+
+    posterior: Tensor
+    switches: Tensor | None = None
+
+
 @dataclass(frozen=True)
 class SearchResult:
     """The strata that a `MixtureSearch` found.
 
     Attributes:
         one_stratum: The mixture without a confounder, from which the search began.
-        posterior: (episodes, strata), the largest stratum first.
+        posterior: (rows, strata), the largest stratum first.
+        richer: The same with one more stratum, unless the user asked for a single one.
         evidence: What held-out episodes say for the strata.
-        influence: The parts of a step in which the strata's differences raise the held-out
-            likelihood at all.
-        moves_state: Whether they clearly raise it in the first state or in the transitions.
+        moves_state: Whether the strata's differences in the first state or in the transitions
+            clearly raise the held-out likelihood.
         action_gain: What the strata add to the log-likelihood of a held-out episode's actions.
     """
 
     one_stratum: Mixture
     posterior: Tensor
+    richer: Tensor
     evidence: StrataEvidence
-    influence: Influence
     moves_state: bool
     action_gain: float
 
-    def beats_staged(self, staged_gain: Gain) -> bool:
-        """Whether to prefer these strata to the staged form's, which gained `staged_gain` on the
-        actions. They must move the state, and must not have lost the confounder in doing so."""
+    def beats_staged(self, staged: ModelDiagnostics) -> bool:
+        """Whether to prefer these strata to the `staged` form's. They must move the state, and not
+        have lost the confounder in doing so; or be the only ones that were found."""
+        if staged.n_strata == 1 and staged.flaws and self.posterior.shape[1] > 1:
+            return True
+        staged_gain = Gain(staged.gain, staged.gain_stderr)
         keeps_confounder = not staged_gain.accepted or self.action_gain > staged_gain.value / 2
         return self.moves_state and keeps_confounder
 
 
 class MixtureSearch:
-    """Finds the strata of `log` (`run`), and trains the members of `ensemble` (`fit_members`).
+    """Trains mixtures on `log` that could be members of `ensemble`, and finds its fixed strata.
 
-    `effort` scales the number of gradient steps, and below 1 also that of the members.
+    `effort` scales the number of gradient steps.
     """
 
     def __init__(
@@ -78,7 +96,7 @@ class MixtureSearch:
         self.effort = effort
         self.learning_rate = learning_rate
         self.steps = ensemble.mixture_steps(log)
-        self.all_episodes = torch.arange(len(log.index))
+        self.all_episodes = torch.arange(len(log.index), device=log.rewards.device)
 
     def without_transitions(self) -> MixtureSearch:
         """This search, with the next observation left out of the likelihood.
@@ -95,69 +113,36 @@ class MixtureSearch:
         other.steps = self.ensemble.mixture_steps(self.log, states)
         return other
 
-    @property
-    def n_members(self) -> int:
-        return max(_FEWEST_MEMBERS, round(min(1, self.effort) * _MEMBERS))
-
-    def run(self, n_strata: int | None, allowed: Influence) -> SearchResult:
-        """Add strata that may move what is `allowed`: up to `n_strata`, or if that is None while
-        the held-out likelihood clearly rises."""
-        index = self.log.index
-        one_stratum = chosen = self.fit_mixture(
-            self.log.features.new_ones(len(index.owner), 1), allowed
-        )
+    def run(self, n_strata: int | None) -> SearchResult:
+        """Add strata: up to `n_strata`, or else while the held-out likelihood clearly rises."""
+        index, allowed = self.log.index, self.ensemble.allowed
+        one_stratum = chosen = self.fit_one_stratum()
+        posterior = richer = self.log.features.new_ones(len(index), 1)
         trials = []
-        for _ in range(1, n_strata or _MOST_STRATA):
-            split = split_a_stratum(chosen, self.steps, index, posterior=self._posterior(chosen))
-            larger = self.fit_mixture(split[index.owner], allowed)
+        while n_strata != 1:
+            split = split_a_stratum(chosen, self.steps, index, posterior=posterior)
+            larger = self.fit_mixture(Guide(split[index.owner]), allowed)
+            richer = self.posterior(larger)
+            if chosen.n_strata == (n_strata or _MOST_STRATA):
+                break
             if n_strata is None:
                 trials.append(self._gain(larger, over=chosen))
                 if not trials[-1].accepted:
                     break
-            chosen = larger
+            chosen, posterior = larger, richer
 
-        held_out = self._held_out_likelihood(chosen)
         gains = self.influence_gains(chosen)
-        moved = {part: chosen.n_strata > 1 and gain.value > 0 for part, gain in gains.items()}
-        material = _MATERIAL_GAIN * index.lengths.float().mean().item()
+        material = _MATERIAL_GAIN * index.mean_length
         of_state = gains["first_state"], gains["transitions"]
-        overall_gain = Gain.of(held_out - self._held_out_likelihood(one_stratum))
-        posterior = self._posterior(chosen)
+        overall_gain = self._held_out_likelihood(chosen) - self._held_out_likelihood(one_stratum)
         return SearchResult(
             one_stratum=one_stratum,
-            posterior=posterior[:, posterior.sum(0).argsort(descending=True)],
-            evidence=StrataEvidence(overall_gain, tuple(trials)),
-            influence=Influence(**moved),
+            posterior=posterior[index.owner][:, posterior.sum(0).argsort(descending=True)],
+            richer=richer[index.owner],
+            evidence=StrataEvidence(Gain.of(overall_gain), tuple(trials)),
             moves_state=any(gain.accepted and gain.value > material for gain in of_state),
             action_gain=self._action_likelihood(chosen) - self._action_likelihood(one_stratum),
         )
-
-    def fit_members(self, posterior: Tensor, influence: Influence) -> Ensemble:
-        """Train the ensemble's members, and return it.
-
-        The first starts from the (episodes, strata) `posterior`. The others start from the first's
-        own, so that all name the strata alike.
-        """
-        ensemble, owner = self.ensemble, self.log.index.owner
-        first = self.fit_mixture(posterior[owner], influence)
-        posterior = self._posterior(first)[owner]
-        ensemble.members.append(first)
-        for _ in range(1, self.n_members):
-            trainer = self.trainer.resampled()
-            ensemble.members.append(self.fit_mixture(posterior, influence, trainer=trainer))
-        self.summarise_log(posterior)
-        return ensemble
-
-    def summarise_log(self, posterior: Tensor) -> None:
-        """Give the trained ensemble what it keeps of the log, whose rows have this `posterior`."""
-        ensemble, trainer, index = self.ensemble, self.trainer, self.log.index
-        states = ensemble.infer_states(self.log)
-        parts = self._likelihoods(ensemble.members[0], self.all_episodes)
-        beliefs = torch.cat([part.beliefs for part in parts])
-        ensemble.beliefs_at_starts = beliefs[ensemble.keep_starts(states, trainer.draws)]
-        ensemble.first_states = states[index.first[trainer.training[: len(ensemble.starts)]]]
-        ensemble.return_error = index.total(self.log.rewards).std() / len(index) ** 0.5
-        ensemble.counts = count_support(self.steps.cells, ensemble.actions.n_cells, posterior)
 
     def influence_gains(self, mixture: Mixture) -> dict[str, Gain]:
         """For each part of an `Influence`, what the stratum's moving it adds to the held-out
@@ -168,82 +153,115 @@ class MixtureSearch:
             for part in fields(Influence)
         }
 
-    def fit_mixture(
-        self,
-        start: Tensor,
-        influence: Influence,
-        *,
-        trainer: Trainer | None = None,
-        switches: Tensor | None = None,
-    ) -> Mixture:
-        """Train a mixture, from the (rows, strata) assignment `start`.
+    def fit_one_stratum(self) -> Mixture:
+        """Train a mixture without a confounder."""
+        return self.fit_mixture(
+            Guide(self.steps.rewards.new_ones(len(self.log.rewards), 1)), Influence()
+        )
 
-        The loss is the negative log-likelihood, plus half the squared error of the mean reward in
-        each stratum, weighted by the posterior. For the first steps the posterior stays at `start`.
-        For strata that change, by the matrix `switches`, it stays there throughout.
+    def fit_mixture(
+        self, guide: Guide, influence: Influence, *, trainer: Trainer | None = None
+    ) -> Mixture:
+        """Train a mixture with the strata of `guide`.
+
+        It first takes those as given. If they are fixed, it then goes on by its own posterior. If
+        they switch, it keeps the guide's matrix and posterior throughout: one step of EM.
         """
         trainer, index = trainer or self.trainer, self.log.index
-        n_strata = start.shape[1]
+        n_strata = guide.posterior.shape[1]
         mixture = self.ensemble.new_mixture(n_strata, influence, trainer.draws)
-        mixture.switches = switches
+        mixture.switches = guide.switches
         rows, _ = index.pick(trainer.training[:_START_EPISODES])
-        mixture.start_from(self.steps.pick(rows), start[rows])
+        mixture.start_from(self.steps.pick(rows), guide.posterior[rows])
         size_factor = min(2, max(0.5, (len(index.owner) / _ROWS) ** 0.5))
         n_steps = max(1, round(self.effort * size_factor * _STEPS))
+        stays_guided = n_strata == 1 or guide.switches is not None
         steps_taken = 0
 
         def loss(episodes: Tensor) -> Tensor:
             nonlocal steps_taken
             steps_taken += mixture.training
-            rows, part = index.pick(episodes)
-            steps = self.steps.pick(rows)
-            likelihood = mixture.likelihood(steps, part)
-            is_early = mixture.training and steps_taken <= _GUIDED_SHARE * n_steps
-            if is_early or switches is not None:
-                posterior = start[rows]
-                log_likelihood = (posterior[part.first] * likelihood.log_prior).sum()
-                log_likelihood = log_likelihood + (posterior * likelihood.log_steps).sum()
-            else:
-                log_joint = likelihood.log_joint
-                posterior = log_joint.detach().softmax(1)[part.owner]
-                log_likelihood = log_joint.logsumexp(1).sum()
-            means = likelihood.outcomes.means
-            mean = torch.where((steps.status == ENDED)[:, None], means[..., 1], means[..., 0])
-            squared_errors = posterior * (mean - steps.rewards[:, None]).square()
-            return (squared_errors.sum() / 2 - log_likelihood) / (index.mean_length * len(episodes))
+            if mixture.training and (stays_guided or steps_taken <= _GUIDED_SHARE * n_steps):
+                return self._sampled_loss(mixture, episodes, guide.posterior, trainer.draws)
+            return self._loss(mixture, episodes, guide.posterior if stays_guided else None)
 
+        fewest_episodes = _GUIDED_EPISODES if stays_guided else 4
+        batch_size = max(fewest_episodes, round(_BATCH_ROWS / index.mean_length))
         trainer.train(
             f"episodes, {n_strata} strata",
             mixture,
             loss,
             steps=n_steps,
-            batch_size=min(max(4, round(_BATCH_ROWS / index.mean_length)), len(trainer.training)),
+            batch_size=min(batch_size, len(trainer.training)),
             learning_rate=_RATE_FACTOR * self.learning_rate,
             weight_decay=_WEIGHT_DECAY,
             validations=_VALIDATIONS,
         )
-        mixture.set_shares((self._posterior(mixture).sum(0) + 1) / (len(index) + n_strata))
         return mixture
 
-    def _likelihoods(self, mixture: Mixture, episodes: Tensor) -> list[EpisodeLikelihood]:
+    def likelihoods(self, mixture: Mixture, episodes: Tensor) -> Iterator[EpisodeLikelihood]:
         """The mixture's likelihood of these episodes of the log, in blocks."""
         index = self.log.index
-        parts = (index.pick(episodes[block]) for block in blocks(index.lengths[episodes]))
-        return [mixture.likelihood(self.steps.pick(rows), part) for rows, part in parts]
+        for block in blocks(index.lengths[episodes]):
+            rows, part = index.pick(episodes[block])
+            yield mixture.likelihood(self.steps.pick(rows), part)
 
-    def _posterior(self, mixture: Mixture) -> Tensor:
+    def posterior(self, mixture: Mixture) -> Tensor:
         """(episodes, strata): p(u | episode), for the whole log."""
-        return torch.cat([part.posterior for part in self._likelihoods(mixture, self.all_episodes)])
+        return torch.cat([part.posterior for part in self.likelihoods(mixture, self.all_episodes)])
+
+    def _loss(self, mixture: Mixture, episodes: Tensor, given: Tensor | None) -> Tensor:
+        """For each step of these episodes: half the squared error of the mean reward, less the
+        log-likelihood.
+
+        Both are averaged over the log's (rows, strata) `given` posterior. Without one, the stratum
+        is summed out of the likelihood, and the error is averaged over the mixture's own posterior.
+        """
+        rows, part = self.log.index.pick(episodes)
+        steps = self.steps.pick(rows)
+        likelihood = mixture.likelihood(steps, part)
+        if given is None:
+            log_joint = likelihood.log_joint
+            posterior = log_joint.detach().softmax(1)[part.owner]
+            log_likelihood = log_joint.logsumexp(1).sum()
+        else:
+            posterior = given[rows]
+            log_likelihood = (posterior[part.first] * likelihood.log_prior).sum()
+            log_likelihood = log_likelihood + (posterior * likelihood.log_steps).sum()
+        squared_error = (posterior * mixture.squared_errors(steps, likelihood.outcomes)).sum()
+        return (squared_error / 2 - log_likelihood) / (self.log.index.mean_length * len(episodes))
+
+    def _sampled_loss(
+        self, mixture: Mixture, episodes: Tensor, given: Tensor, draws: Draws
+    ) -> Tensor:
+        """An unbiased estimate of `_loss`, whose cost grows with neither the strata nor the
+        episodes' length: each row draws one stratum, and long episodes give only some rows."""
+        index = self.log.index
+        rows, _ = index.pick(episodes)
+        n_rows = len(rows)
+        if n_rows > 2 * _BATCH_ROWS:
+            rows = rows[draws.integers(n_rows, _BATCH_ROWS)]
+        steps = self.steps.pick(rows)
+        drawn = (given[rows].cumsum(1)[:, :-1] <= draws.uniform((len(rows), 1))).sum(1)
+        stratum = nn.functional.one_hot(drawn, mixture.n_strata).float()
+        behaviour = mixture.behaviour(steps.states, stratum)
+        outcomes = mixture(steps.states, steps.actions, behaviour, stratum)
+        by_step = mixture.squared_errors(steps, outcomes) / 2
+        total = n_rows * (by_step - mixture.log_steps(steps, behaviour, outcomes)).mean()
+        if mixture.n_strata > 1:
+            first = index.first[episodes]
+            total = total - (given[first] * mixture.log_prior(self.steps.states[first])).sum()
+        return total / (index.mean_length * len(episodes))
 
     def _held_out_likelihood(self, mixture: Mixture) -> Tensor:
         """(held-out episodes,): the log-likelihood of each."""
-        parts = self._likelihoods(mixture, self.trainer.validation)
+        parts = self.likelihoods(mixture, self.trainer.validation)
         return torch.cat([part.log_marginal for part in parts])
 
     def _action_likelihood(self, mixture: Mixture) -> float:
         """The mean over the held-out episodes of Σₜ log p(aₜ | all that came before it)."""
         rows, index = self.log.index.pick(self.trainer.validation)
-        parts = self._likelihoods(mixture, self.trainer.validation)
+        parts = self.likelihoods(mixture, self.trainer.validation)
         propensities = torch.cat([(p.beliefs[..., None] * p.behaviour.exp()).sum(1) for p in parts])
         return propensities.gather(1, self.steps.cells[rows, None]).log().sum().item() / len(index)
 
@@ -253,7 +271,7 @@ class MixtureSearch:
 
         More strata also fit skewed noise better, and that is no fixed confounder.
         """
-        parts = self._likelihoods(larger, self.trainer.validation)
+        parts = list(self.likelihoods(larger, self.trainer.validation))
         held_out = torch.cat([part.log_marginal for part in parts])
         alternatives = [self._held_out_likelihood(over)]
         for pair in combinations(range(larger.n_strata), 2):

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from drl.draws import Draws
-from drl.models.default.mixture.next_code import CodeTargets, NextCodeModel
+from drl.models.default.mixture.next_code import NOISE_FLOOR
 from drl.models.default.paths import StratumPaths, sum_over_paths
-from drl.models.default.switching.heads import LinearHead, RewardShape
+from drl.models.default.switching.heads import LinearHead, RewardShape, halved_squares
 from drl.models.default.switching.steps import ChainSteps
 from drl.models.inputs.steps import Ragged
 
@@ -27,7 +27,9 @@ _FIRST_SPLIT = 0.3  # the noise that first tells two strata apart
 
 
 class Chain(nn.Module):
-    """p(u₁ | z₁) Πₜ p(a | z, u, last a and r) p(end, r | z, a, u) p(x′ | z, a, r, u) P(u′ | u).
+    """p(u₁ | z₁) Πₜ p(a | z, u, last a and r) p(end, r | z, a, u) p(m | z, a, r, u) P(u′ | u),
+
+    where m holds the markers in the next observation, if the steps have any.
 
     With fewer than `GRADES` strata, each has its own parameters and P is free. Otherwise stratum u
     is the value vᵤ of a standard normal trait. Its parameters are then quadratic in vᵤ, and P is an
@@ -35,17 +37,15 @@ class Chain(nn.Module):
 
     Attributes:
         is_fixed: Whether P is the identity.
-        reads_states: Whether p(x′ | ·) counts, so that the next state is evidence of the stratum.
     """
 
-    def __init__(self, steps: ChainSteps, next_code: NextCodeModel, n_strata: int) -> None:
+    def __init__(self, steps: ChainSteps, n_strata: int) -> None:
         super().__init__()
         device = steps.cells.device
         self.n_strata = n_strata
         self.is_graded = n_strata >= GRADES
-        self.is_fixed = self.reads_states = False
+        self.is_fixed = False
         self.ends = bool(steps.ended.any())
-        self.next_code = next_code
         self.grades = v = torch.linspace(-_WIDEST_GRADE, _WIDEST_GRADE, n_strata, device=device)
 
         if self.is_graded:
@@ -59,12 +59,17 @@ class Chain(nn.Module):
         self.action = LinearHead(steps.action, basis=basis)
         self.ending = LinearHead(steps.ending, basis=basis)
         self.reward = LinearHead(steps.reward, basis=basis, n_outputs=self.reward_shape.n_outputs)
-        self.state = LinearHead(steps.next_code, basis=basis)
-        self.links = nn.Parameter(v.new_zeros(next_code.n_targets, next_code.n_targets))
+        self.read_markers(steps)
+
+    def read_markers(self, steps: ChainSteps) -> None:
+        """Attach an untrained head for the markers of `steps`: their means, and their scales."""
+        basis, n_markers = self.action.basis, len(steps.markers)
+        self.marker = LinearHead(steps.marker, basis=basis, n_outputs=n_markers)
+        self.marker_log_scales = nn.Parameter(basis.new_zeros(n_markers, 1))
 
     @property
     def heads(self) -> list[LinearHead]:
-        return [self.first, self.action, self.ending, self.reward, self.state]
+        return [self.first, self.action, self.ending, self.reward, self.marker]
 
     @property
     def switches(self) -> Tensor:
@@ -86,17 +91,12 @@ class Chain(nn.Module):
         of_switches = 2 if self.is_graded else self.n_strata * (self.n_strata - 1)
         return of_heads + (0 if self.is_fixed else of_switches)
 
-    def variant(self, *, is_fixed: bool = False, reads_states: bool = False) -> Chain:
-        """A copy with these settings, to be fitted further."""
-        other = copy.deepcopy(self)
-        other.is_fixed, other.reads_states = is_fixed, reads_states
-        return other
-
     @torch.no_grad()
     def grown(self, steps: ChainSteps, n_strata: int, draws: Draws) -> Chain:
         """A start for a chain of more strata, which lie along the line through this one's."""
-        other = Chain(steps, self.next_code, n_strata)
+        other = Chain(steps, n_strata)
         other.reward_shape = copy.deepcopy(self.reward_shape)
+        other.marker_log_scales.copy_(self.marker_log_scales)
         if self.n_strata == 1:
             blend = self.grades.new_ones(n_strata, 1)
         else:
@@ -128,7 +128,7 @@ class Chain(nn.Module):
         def loss() -> Tensor:
             optimiser.zero_grad()
             log_first, switches = self._log_first(steps, index), self.switches
-            log_steps = self._log_outcomes(steps) + self._log_states(steps)
+            log_steps = self._log_outcomes(steps) + self._log_markers(steps)
             paths = sum_over_paths(log_first.exp(), switches, log_steps, index)
             expected = (paths.posterior * log_steps).sum()
             expected = expected + (paths.posterior[index.first] * log_first).sum()
@@ -144,7 +144,7 @@ class Chain(nn.Module):
     @torch.no_grad()
     def paths(self, steps: ChainSteps, index: Ragged) -> StratumPaths:
         """What the episodes say of each step's stratum."""
-        log_steps = self._log_outcomes(steps) + self._log_states(steps)
+        log_steps = self._log_outcomes(steps) + self._log_markers(steps)
         return sum_over_paths(self._log_first(steps, index).exp(), self.switches, log_steps, index)
 
     @torch.no_grad()
@@ -152,7 +152,7 @@ class Chain(nn.Module):
         """(episodes,): Σₜ log p(aₜ, endₜ, rₜ | all before), less the episode's share of
         `n_parameters`. By Akaike's argument, that estimates the score of a held-out episode.
 
-        The next state is left out: a stratum that explains only that confounds nothing. A score
+        The markers are left out: a stratum that explains only those confounds nothing. A score
         `of` the "actions" has log p(aₜ | all before) alone, and one of the "outcomes" the rest.
         """
         log_beliefs = self.paths(steps, index).beliefs.log()
@@ -180,13 +180,13 @@ class Chain(nn.Module):
             total = total + nn.functional.logsigmoid(signs * self.ending(steps.ending)[:, 0])
         return total.T
 
-    def _log_states(self, steps: ChainSteps) -> Tensor | float:
-        """(rows, strata): the log-likelihood of each next state, if the chain reads them."""
-        if not self.reads_states:
+    def _log_markers(self, steps: ChainSteps) -> Tensor | float:
+        """(rows, strata): the log-likelihood of each step's markers, which are Gaussian."""
+        if not len(steps.markers):
             return 0.0
-        outputs = self.state(steps.next_code).permute(2, 0, 1)
-        observed = CodeTargets(steps.targets, steps.seen)
-        return self.next_code.log_likelihood(outputs, self.links, observed)
+        scales = self.marker_log_scales.exp() + NOISE_FLOOR
+        distances = (steps.markers - self.marker(steps.marker)) / scales
+        return -((halved_squares(distances) + scales.log()).sum(1) * steps.followed).T
 
     def _places(self) -> Tensor:
         """(strata,): where each lies along the first principal component of their biases."""

@@ -23,7 +23,8 @@ class LinearHead(nn.Module):
 
     def __init__(self, inputs: HeadInputs, *, basis: Tensor, n_outputs: int | None = None) -> None:
         super().__init__()
-        n_outputs, n_basis = n_outputs or len(inputs.unadjusted), basis.shape[1]
+        n_outputs = len(inputs.unadjusted) if n_outputs is None else n_outputs
+        n_basis = basis.shape[1]
         self.basis = basis
         self.gains = nn.Parameter(basis.new_zeros(len(inputs.unadjusted), 1))
         self.weights = nn.Parameter(basis.new_zeros(n_outputs, len(inputs.shared)))
@@ -50,11 +51,12 @@ class LinearHead(nn.Module):
         change_of_basis = torch.linalg.pinv(self.basis) @ blend @ other.basis
         self.gains.copy_(other.gains)
         self.weights.copy_(other.weights)
-        self.biases.copy_(torch.tensordot(change_of_basis, other.biases, 1))
-        self.own_weights.copy_(torch.tensordot(change_of_basis, other.own_weights, 1))
+        self.biases.copy_((change_of_basis @ other.biases.flatten(1)).view_as(self.biases))
+        own_weights = change_of_basis @ other.own_weights.flatten(1)
+        self.own_weights.copy_(own_weights.view_as(self.own_weights))
 
     def _by_stratum(self, parameters: Tensor) -> Tensor:
-        return torch.tensordot(self.basis, parameters, 1)
+        return (self.basis @ parameters.flatten(1)).view(len(self.basis), *parameters.shape[1:])
 
 
 class RewardShape(nn.Module):
@@ -84,9 +86,11 @@ class RewardShape(nn.Module):
             return of_atoms
         scales = self.log_scales.exp() + _SMALLEST_SCALE
         distances = (steps.rewards - self.offsets - shift) / scales
-        # Tails beyond ten scales are linear, so that no outlier steers the fit.
-        halved_squares = nn.functional.huber_loss(
-            distances, torch.zeros_like(distances), reduction="none", delta=10.0
-        )
-        terms = log_weights[:, :n_gaussians] - scales.log() - halved_squares
+        terms = log_weights[:, :n_gaussians] - scales.log() - halved_squares(distances)
         return torch.where(steps.atoms > 0, of_atoms, terms.logsumexp(1))
+
+
+def halved_squares(distances: Tensor) -> Tensor:
+    """d²/2, but linear beyond ten, so that no outlier steers a fit."""
+    zeros = distances.new_zeros(()).expand_as(distances)
+    return nn.functional.huber_loss(distances, zeros, reduction="none", delta=10.0)

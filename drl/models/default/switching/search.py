@@ -7,10 +7,12 @@ from functools import cached_property
 
 from torch import Tensor
 
-from drl.models.default.mixture.network import Influence
-from drl.models.default.mixture.search import MixtureSearch
-from drl.models.default.selection import Gain
+from drl.models.default.mixture.ensemble import Ensemble
+from drl.models.default.mixture.members import fit_members, reward_moves
+from drl.models.default.mixture.search import Guide, MixtureSearch
+from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.default.switching.chain import GRADES, Chain, Scored
+from drl.models.default.switching.markers import find_markers
 from drl.models.default.switching.steps import ChainSteps
 from drl.models.inputs.steps import in_blocks
 
@@ -33,7 +35,6 @@ class ChainSearch:
         self.index = mixtures.log.index
         self.iterations = max(2, round(_ITERATIONS * min(1, mixtures.effort / _FULL_EFFORT)))
         self._chains: dict[int, Chain] = {}
-        self._informed: dict[int, Chain] = {}
 
         ensemble, log = mixtures.ensemble, mixtures.log
         state_filter = ensemble.filter
@@ -42,10 +43,8 @@ class ChainSearch:
         else:
             states = state_filter.first(log.features)
             forecasts = state_filter.code_of(in_blocks(state_filter.predict, states, log.actions))
-        blind = mixtures.on_states(states)
-        if state_filter.images:
-            blind = blind.without_transitions()
-        unadjusted = blind.fit_mixture(states.new_ones(len(states), 1), Influence())
+        blind = mixtures.on_states(states).without_transitions()
+        unadjusted = blind.fit_one_stratum()
         self.steps = ChainSteps.of(
             log, blind.steps, unadjusted=unadjusted, forecasts=forecasts, n_cells=n_cells
         )
@@ -53,50 +52,46 @@ class ChainSearch:
     def finds_switches(self, *, of: Scored) -> bool:
         """Whether the best chain of free strata clearly beats its twin whose strata stay, in the
         score `of` some part of a step."""
-        if not self.finds_strata():
+        if self._most_strata == 1:
             return False
-        best = self._chain(self._most_strata)
-        return self.gain(best, over=self._fixed_twin, of=of).accepted
+        return self.gain(self._chain(self._most_strata), over=self._fixed_twin, of=of).accepted
 
-    def finds_strata(self) -> bool:
-        """Whether two strata clearly beat one."""
-        return self._most_strata > 1
+    def informed_chain(self, n_strata: int | None) -> Chain:
+        """The chain of so many strata, or else the best one, once it has read the markers."""
+        self._read_markers(max(2, n_strata or self._most_strata))
+        return self._chain(n_strata) if n_strata else self._best()
 
-    def fixed(self, chain: Chain) -> Chain:
-        """The twin of `chain` whose strata stay."""
-        return self._fit(chain.variant(is_fixed=True, reads_states=chain.reads_states))
+    def evidence(self, chain: Chain) -> StrataEvidence:
+        """What the strata of `chain` gain over a single one."""
+        return StrataEvidence(self.gain(chain, over=self._chain(1)))
 
-    def best(self) -> Chain:
-        """The chain with the fewest parameters that no other one clearly beats."""
-        chains = map(self.chain, [*range(2, self._most_strata + 1), GRADES])
-        best, *others = sorted(chains, key=lambda chain: chain.n_parameters)
-        for other in others:
-            if self.gain(other, over=best).accepted:
-                best = other
-        return best
-
-    def chain(self, n_strata: int) -> Chain:
-        """The chain of so many strata. It reads the next states if they tell of the stratum."""
-        if n_strata not in self._informed:
-            chain = self._chain(n_strata)
-            if n_strata > 1 and self.steps.seen.any():
-                informed = self._fit(chain.variant(reads_states=True))
-                chain = informed if self.gain(informed, over=chain).value > 0 else chain
-            self._informed[n_strata] = chain
-        return self._informed[n_strata]
-
-    def richer(self, chain: Chain) -> Chain:
-        """A chain with more strata than `chain`, to show how far the answer still moves."""
+    def reward_moves(self, chain: Chain) -> Tensor:
+        """(cells,): how far each action's do-reward moves with more strata than `chain` has."""
         if chain.is_graded:
-            return self.chain(chain.n_strata + _FINER_GRADES)
-        best = self.best()
-        return best if best.n_strata > chain.n_strata else self.chain(chain.n_strata + 1)
+            richer = self._chain(chain.n_strata + _FINER_GRADES)
+        elif (richer := self._best()).n_strata <= chain.n_strata:
+            richer = self._chain(chain.n_strata + 1)
+        return reward_moves(self.mixtures, self._posterior(chain), richer=self._posterior(richer))
 
-    def refitted(self, chain: Chain, episodes: Tensor) -> Chain:
-        """A copy of `chain`, fitted to these episodes of the log, which may repeat."""
-        rows, index = self.index.pick(episodes)
-        other = copy.deepcopy(chain)
-        return other.fit(self.steps.pick(rows), index, iterations=self.iterations)
+    def fit_ensemble(self, chain: Chain) -> Ensemble:
+        """Train the ensemble of `mixtures` with the strata of `chain`, and return it.
+
+        The strata are put in falling order of their logged reward.
+        """
+        ensemble, log = self.mixtures.ensemble, self.mixtures.log
+        posterior = self._posterior(chain)
+        order = (log.rewards.float() @ posterior / posterior.sum(0)).argsort(descending=True)
+
+        def guide(chain: Chain) -> Guide:
+            switches = chain.switches.detach()
+            return Guide(self._posterior(chain)[:, order], switches[order][:, order])
+
+        def refit(episodes: Tensor) -> Guide:
+            rows, index = self.index.pick(episodes)
+            steps = self.steps.pick(rows)
+            return guide(copy.deepcopy(chain).fit(steps, index, iterations=self.iterations))
+
+        return fit_members(self.mixtures, guide(chain), ensemble.allowed, refit=refit)
 
     def gain(self, chain: Chain, *, over: Chain, of: Scored = "steps") -> Gain:
         """How much better `chain` should predict a held-out episode. See `Chain.scores`."""
@@ -106,7 +101,9 @@ class ChainSearch:
     @cached_property
     def _fixed_twin(self) -> Chain:
         """That of the best chain of free strata."""
-        return self.fixed(self._chain(self._most_strata))
+        twin = copy.deepcopy(self._chain(self._most_strata))
+        twin.is_fixed = True
+        return self._fit(twin)
 
     @cached_property
     def _most_strata(self) -> int:
@@ -116,11 +113,38 @@ class ChainSearch:
                 return count
         return GRADES - 1
 
+    def _read_markers(self, n_strata: int) -> None:
+        """Let every chain read what the next observation says of so many strata, if anything.
+
+        The search for switches does without that: strata that explain only the observations
+        confound nothing.
+        """
+        paths = self._chain(n_strata).paths(self.steps, self.index)
+        markers = find_markers(self.steps, self.index, filtered=paths.filtered)
+        if len(markers):
+            self.steps = self.steps._replace(markers=markers)
+            for chain in self._chains.values():
+                chain.read_markers(self.steps)
+                self._fit(chain)
+
+    def _best(self) -> Chain:
+        """The chain with the fewest parameters that no other one clearly beats."""
+        counts = [*range(2, self._most_strata + 1), GRADES]
+        best, *others = sorted(map(self._chain, counts), key=lambda chain: chain.n_parameters)
+        for other in others:
+            if self.gain(other, over=best).accepted:
+                best = other
+        return best
+
+    def _posterior(self, chain: Chain) -> Tensor:
+        """(rows, strata): the chain's, of each step of the log."""
+        return chain.paths(self.steps, self.index).posterior.contiguous()
+
     def _chain(self, n_strata: int) -> Chain:
-        """The chain of so many strata, fitted to the actions and the outcomes alone."""
+        """The chain of so many strata, which starts from one of fewer."""
         if n_strata not in self._chains:
             if n_strata == 1:
-                start = Chain(self.steps, self.mixtures.ensemble.next_code, 1)
+                start = Chain(self.steps, 1)
             else:
                 fewer = n_strata - 1 if n_strata < GRADES else 2 if n_strata == GRADES else GRADES
                 start = self._chain(fewer).grown(self.steps, n_strata, self.mixtures.trainer.draws)

@@ -32,7 +32,7 @@ class HeadInputs(NamedTuple):
     @classmethod
     def of(cls, unadjusted: Tensor, *, shared: list[Tensor], own: Tensor) -> HeadInputs:
         """From tensors with a row for each step."""
-        parts = unadjusted, _whitened(torch.cat(shared, 1)), own - own.mean(0)
+        parts = unadjusted, whitened(torch.cat(shared, 1)), own - own.mean(0)
         return cls._make(part.T.contiguous() for part in parts)
 
     def pick(self, rows: Tensor) -> HeadInputs:
@@ -44,25 +44,28 @@ class ChainSteps(NamedTuple):
     """Logged steps as a `Chain` takes them.
 
     Attributes:
-        first, action, ending, reward, next_code: The inputs of each part of a step.
+        first, action, ending, reward, marker: The inputs of each part of a step.
         cells: (rows,) the action's cell.
         ended: (rows,) whether the episode ended with the step.
         rewards: (rows,) centred, in units of the error with which the state predicts them.
         atoms: (rows,) which of the reward's common values it is, from 1; or 0 if it is none.
-        targets, seen: The next step's `CodeTargets`.
+        next_codes: (rows, ·) the next step's `CodeTargets.targets`; no columns for images.
+        followed: (rows,) whether there is a next step.
+        markers: (markers, rows) what `next_codes` say of the stratum. See `find_markers`.
     """
 
     first: HeadInputs
     action: HeadInputs
     ending: HeadInputs
     reward: HeadInputs
-    next_code: HeadInputs
+    marker: HeadInputs
     cells: Tensor
     ended: Tensor
     rewards: Tensor
     atoms: Tensor
-    targets: Tensor
-    seen: Tensor
+    next_codes: Tensor
+    followed: Tensor
+    markers: Tensor
 
     @classmethod
     def of(
@@ -76,19 +79,20 @@ class ChainSteps(NamedTuple):
     ) -> ChainSteps:
         """From a `log`, its `steps`, and a mixture of one stratum that was fitted to them.
 
-        `forecasts` holds the codes from which the steps' `targets` are measured. Neighbouring
-        cells of the action are merged until `n_cells` are left.
+        `forecasts` holds the codes from which the steps' `targets` are measured, and has no
+        columns if the next observation is to be ignored. Neighbouring cells of the action are
+        merged until `n_cells` are left.
         """
 
         def outputs(states: Tensor, actions: Tensor) -> Tensor:
             outcomes = unadjusted(states, actions)
-            return torch.cat([outcomes.ending, outcomes.state, outcomes.means], -1)[:, 0]
+            return torch.cat([outcomes.ending, outcomes.means], -1)[:, 0]
 
         behaviour = in_blocks(unadjusted.behaviour, steps.states)[:, 0]
         merged = torch.arange(behaviour.shape[1]).to(steps.cells) * n_cells // behaviour.shape[1]
         behaviour = torch.stack([behaviour[:, merged == c].logsumexp(1) for c in range(n_cells)], 1)
         predicted = in_blocks(outputs, steps.states, steps.actions)
-        ending, next_code, means = predicted.tensor_split([1, -2], 1)
+        ending, means = predicted.tensor_split([1], 1)
         ended, reward = log.ended[:, None], steps.rewards[:, None]
         mean = torch.where(ended, means[:, 1:], means[:, :1])
         error = (reward - mean).std().clamp(min=0.01)
@@ -101,7 +105,7 @@ class ChainSteps(NamedTuple):
 
         step = [steps.states, steps.actions, has_past]
         return cls(
-            first=HeadInputs.of(0 * reward, shared=[0 * reward], own=_whitened(steps.states)),
+            first=HeadInputs.of(0 * reward, shared=[0 * reward], own=whitened(steps.states)),
             action=HeadInputs.of(behaviour, shared=[steps.states, *past], own=reward[:, :0]),
             ending=HeadInputs.of(ending, shared=step, own=log.actions),
             reward=HeadInputs.of(
@@ -109,20 +113,20 @@ class ChainSteps(NamedTuple):
                 shared=[*step, mean, mean.square(), ended, ended * mean],
                 own=log.actions,
             ),
-            next_code=HeadInputs.of(next_code, shared=[*step, forecasts, reward], own=log.actions),
+            marker=HeadInputs.of(reward[:, :0], shared=[*step, forecasts, reward], own=log.actions),
             cells=merged[steps.cells],
             ended=log.ended,
             rewards=steps.rewards / error,
             atoms=_atoms(log.rewards),
-            targets=steps.targets,
-            seen=steps.seen,
+            next_codes=steps.targets[:, : steps.targets.shape[1] if forecasts.shape[1] else 0],
+            followed=log.index.followed,
+            markers=reward.T[:0],
         )
 
     def pick(self, rows: Tensor) -> ChainSteps:
         """Some of the steps."""
-        return ChainSteps._make(
-            part[rows] if isinstance(part, Tensor) else part.pick(rows) for part in self
-        )
+        parts = (part[rows] if isinstance(part, Tensor) else part.pick(rows) for part in self[:-1])
+        return ChainSteps._make([*parts, self.markers[:, rows]])
 
 
 def _atoms(rewards: Tensor) -> Tensor:
@@ -132,7 +136,7 @@ def _atoms(rewards: Tensor) -> Tensor:
     return (common.cumsum(0) * common)[value]
 
 
-def _whitened(columns: Tensor) -> Tensor:
+def whitened(columns: Tensor) -> Tensor:
     """The principal components of (rows, ·) `columns`, each with a variance of about 1."""
     centred = columns.double() - columns.double().mean(0)
     variances, directions = torch.linalg.eigh(centred.T @ centred / len(centred))

@@ -27,6 +27,11 @@ WORLDS = {
     "drifts-last-reward": TraitWorld("graded", persistence=0.9, shown=("x0", "x1", "last_reward")),
     "noise": TraitWorld("none", luck_persistence=0.7),
     "habit": TraitWorld("none", habit=2.5),
+    "three-fixed": TraitWorld("three"),
+    "three-switch": TraitWorld("three", persistence=0.9),
+    "flips-yes-or-no": TraitWorld(persistence=0.94, yes_or_no=True),
+    "flips-leaving": TraitWorld(persistence=0.94, leaving=0.15),
+    "cured": TraitWorld(persistence=0.9, cure=0.2),
 }
 WITH_AGENTS = ["flips", "flips-marked", "drifts-last-reward"]
 

@@ -262,7 +262,7 @@ class SequenceModel(Stored):
             steps.append((state, confounder, action, reward * running, mean * running, running > 0))
             running = running * survival.float()
             state = torch.where(running[:, None] > 0, next_state, state)
-            confounder = network.next_confounder(confounder, draws)
+            confounder = network.next_confounder(confounder, action, draws)
         states, confounders, actions, rewards, means, was_running = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )

@@ -180,8 +180,8 @@ class Dynamics(nn.Module, ABC):
         belief = self.first_belief(state) if self.belief_size else None
         return self.draw_confounder(len(state), draws, belief)
 
-    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
-        """(n, ·): draws of u at the step after one with this `confounder`."""
+    def next_confounder(self, confounder: Tensor, action: Tensor, draws: Draws) -> Tensor:
+        """(n, ·): draws of u at the step after one with this `confounder` and `action`."""
         return confounder
 
     @abstractmethod

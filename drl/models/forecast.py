@@ -41,7 +41,7 @@ def expected_observations(
             if step == len(actions):
                 actions.append(network.draw_logged_action(states[-1], strata, draws))
             states.append(network.next_state(states[-1], actions[step], noise, strata))
-            strata = network.next_confounder(strata, draws)
+            strata = network.next_confounder(strata, actions[step], draws)
         return network.decode(torch.stack(states, 1), confounder[:, None])
 
     mean_path = decoded_path(noise=None)

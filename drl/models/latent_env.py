@@ -42,11 +42,12 @@ class LatentEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """Intervene with `action`. Gives the state, reward, terminated, truncated and info."""
-        transition = self._transition(self._encode(action))
+        encoded = self._encode(action)
+        transition = self._transition(encoded)
         terminated = not transition.survival.item()
         if not terminated:
             self._state = transition.state
-            self._confounder = self.network.next_confounder(self._confounder, self._draws)
+            self._confounder = self.network.next_confounder(self._confounder, encoded, self._draws)
         self._steps += 1
         truncated = self._steps >= self.horizon
         return self._observation(), transition.reward.item(), terminated, truncated, self._info()

@@ -9,8 +9,9 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from drl import ActorCritic, AssumptionWarning, DeconfoundingModel, Trajectories
-from drl.models.default.checks.assumptions import context_reveals_rewards
+from drl.models.default.checks.assumptions import context_reveals_rewards, diagnose_ensemble
 from drl.models.default.paths import draw_paths, sum_over_paths
+from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.default.staged.dynamics import StagedDynamics
 from drl.models.inputs.layout import Layout
 from drl.models.inputs.steps import Ragged
@@ -36,29 +37,36 @@ def model(log):
     return fit(log)
 
 
-def test_sums_and_draws_match_a_list_of_every_path():
+@pytest.mark.parametrize("n_matrices", [1, 2])
+def test_sums_and_draws_match_a_list_of_every_path(n_matrices):
     rng, lengths = np.random.default_rng(0), [2, 3, 1]
-    first, switches = rng.dirichlet(np.ones(3), 3), rng.dirichlet(np.ones(3), 3)
-    likelihoods, copies = rng.uniform(0.1, 1, (6, 3)), 4000
-    index = Ragged(torch.tensor(lengths * copies))
+    first, matrices = rng.dirichlet(np.ones(3), 3), rng.dirichlet(np.ones(3), (n_matrices, 3))
+    likelihoods, cells, copies = rng.uniform(0.1, 1, (6, 3)), np.array([1, 0, 0, 1, 1, 0]), 4000
+    log = {
+        "cells": torch.tensor(cells).repeat(copies),
+        "index": Ragged(torch.tensor(lengths * copies)),
+    }
     found = sum_over_paths(
-        torch.tensor(first).repeat(copies, 1),
-        torch.tensor(switches),
-        torch.tensor(likelihoods).log().repeat(copies, 1),
-        index,
+        first=torch.tensor(first).repeat(copies, 1),
+        switches=torch.tensor(matrices),
+        log_steps=torch.tensor(likelihoods).log().repeat(copies, 1),
+        **log,
     )
-    uniform = torch.tensor(rng.random(6 * copies))
-    drawn = draw_paths(found, torch.tensor(switches), index, uniform=uniform).view(copies, 6)
+    uniform, by_cell = torch.tensor(rng.random(6 * copies)), torch.tensor(matrices).expand(2, 3, 3)
+    drawn = draw_paths(found, switches=by_cell, uniform=uniform, **log).view(copies, 6)
+    counts = np.zeros_like(matrices)
     for start, rows in zip(first, np.split(np.arange(6), [2, 5]), strict=True):
         paths = np.array(list(product(range(3), repeat=len(rows))))
-        joint = start[paths[:, 0]] * likelihoods[rows, paths].prod(1)
-        joint *= switches[paths[:, :-1], paths[:, 1:]].prod(1)
+        moves = cells[rows[:-1]] % n_matrices, paths[:, :-1], paths[:, 1:]
+        joint = start[paths[:, 0]] * likelihoods[rows, paths].prod(1) * matrices[moves].prod(1)
         assert found.log_evidence[rows].sum().item() == pytest.approx(np.log(joint.sum()))
         chances = joint / joint.sum()
+        np.add.at(counts, moves, chances[:, None])
         marginals = np.tensordot(chances, np.eye(3)[paths], 1)
         np.testing.assert_allclose(found.posterior[rows], marginals)
         shares = (drawn[:, rows].numpy() == paths[:, None]).all(2).mean(1)
         np.testing.assert_allclose(shares, chances, atol=0.025)
+    np.testing.assert_allclose(found.switch_counts / copies, counts)
 
 
 def test_it_finds_the_switches_and_the_trait_at_each_step(log, model):
@@ -87,7 +95,7 @@ def test_rollouts_and_returns_follow_the_switches_over_the_logs_horizon(model):
     # If the frail recovered at once and for good, every step but the first would pay 1.
     cured = copy.deepcopy(model)
     for member in cured.network_.members:
-        member.switches = torch.tensor([[1.0, 0.0], [1.0, 0.0]])
+        member.switches = torch.tensor([1.0, 0.0]).expand(2, 2, 2)
     untreated = score_returns(cured, 0, model.data_, random_state=0, cross_check=False)
     assert untreated.value == pytest.approx(WORLD.horizon - 1, abs=1.5)
 
@@ -123,6 +131,26 @@ def test_a_fixed_trait_that_barely_moves_the_actions_is_found_in_the_rewards():
     assert rewards[treated].mean() < rewards[~treated].mean()
     assert model.contrast(data, True, False).value == pytest.approx(EFFECT, abs=0.1)
     assert np.array_equal(model.switches_, np.eye(2))
+
+
+def test_a_treatment_that_cures_is_credited_with_the_later_steps():
+    world = TraitWorld(cure=0.3, horizon=6)
+    model = fit(world.draw(700, 0))
+    recovery = [model.switches_after(action)[1, 0] for action in (0, 1)]
+    assert recovery == pytest.approx([0, 0.3], abs=0.08)
+    never = score_returns(model, 0, model.data_, random_state=0, cross_check=False)
+    assert never.value == pytest.approx(0, abs=1) and world.value() > 3
+
+
+@pytest.mark.parametrize("late", [0, 0.5])
+def test_an_effect_on_the_next_reward_fails_its_check(model, late):
+    log = WORLD.draw(700, 1)
+    rewards = log.y + late * np.roll(log.action, 1) * (log.step > 0)
+    encoded = model.network_.encode(Trajectories.from_columns(log.X, rewards, **log.roles()))
+    found = diagnose_ensemble(
+        model.network_, encoded, StrataEvidence(Gain(1, 0)), endings_marked=True
+    )
+    assert ("delayed_effect" in [flaw.code for flaw in found.flaws]) == bool(late)
 
 
 @pytest.mark.parametrize("column", ["x1", "last_reward"])

@@ -69,7 +69,7 @@ class FilteredDynamics(Dynamics):
 
     @property
     def switches(self) -> Tensor | None:
-        """(strata, strata): P(u′ | u) from one step to the next; None if the stratum is fixed."""
+        """(cells, strata, strata): P(u′ | u, a) for the next step; None if the stratum is fixed."""
         return None
 
     @abstractmethod

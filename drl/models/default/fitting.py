@@ -86,19 +86,26 @@ class Fitting:
         """An ensemble with the states of `network` and its kind of strata."""
         self.trainer = self._trainer(len(self.data), self.draws)
         log = network.encode(self.data)
-        if network.switches is not None:
+        if isinstance(network, Ensemble) and network.switches is not None:
             chains = self._chain_search(network, log, is_screen=False)
             self.trainer = chains.mixtures.trainer
             ensemble = chains.fit_ensemble(chains.informed_chain(len(network.prior)))
-        else:
-            influence = Influence(endings=self.data.ends)
-            if isinstance(network, Ensemble):
-                influence = network.influence
-            posterior = torch.cat([network.step_posterior(part) for part in log.blocks()])
-            search = self._mixture_search(network, log, self.trainer)
-            ensemble = fit_members(search, Guide(posterior), influence)
+            ensemble.reward_moves = network.reward_moves
+            return ensemble
+
+        influence = Influence(endings=self.data.ends)
+        if isinstance(network, Ensemble):
+            influence = network.influence
+        posterior = torch.cat([network.step_posterior(part) for part in log.blocks()])
+        search = self._mixture_search(network, log, self.trainer)
+        ensemble = fit_members(search, Guide(posterior), influence)
         if isinstance(network, Ensemble):
             ensemble.reward_moves = network.reward_moves
+        elif len(network.prior) > 1:
+            first, owner = ensemble.members[0], log.index.owner
+            own = search.posterior(first)
+            richer = search.posterior(search.fit_larger(first, own, influence))
+            ensemble.reward_moves = reward_moves(search, own[owner], richer=richer[owner])
         return ensemble
 
     def _fit_states(self, layout: Layout, states_from: Network | None) -> StagedTraining:
@@ -181,8 +188,7 @@ class Fitting:
         diagnostics, corrections = diagnose_staged(
             network, checked, evidence, endings_marked=self.endings_marked
         )
-        if corrections is not None:
-            network.reward.correct_cells(corrections)
+        network.reward.correct_cells(corrections)
         return Fitted(network, diagnostics)
 
     def _or_mixture(self, training: StagedTraining, staged: Fitted) -> Fitted:

@@ -75,7 +75,8 @@ class DeconfoundingModel(SequenceModel):
     ----------
     n_strata_ : int
     prior_ : (n_strata_,) the strata's shares.
-    switches_ : (n_strata_, n_strata_) the chances of the next step's stratum, a row for each.
+    switches_ : (n_strata_, n_strata_) the chances of the next step's stratum, a row for each,
+        under the logged actions. See also `switches_after`.
     data_ : the log as `Trajectories`, if `fit` was given a table. It is not saved.
     diagnostics_ : ModelDiagnostics
     fingerprint_ : checksums of the log, by which a scorer knows the episodes that a model saw.
@@ -178,13 +179,18 @@ class DeconfoundingModel(SequenceModel):
 
     @property
     def switches_(self) -> Array:
-        switches = self.network_.switches
-        return np.eye(self.n_strata_) if switches is None else switches.cpu().numpy()
+        return self._mean_switches(self.network_.support.cpu().numpy())
 
     @property
     def is_ensemble_(self) -> bool:
         """Whether it is an ensemble of mixtures. Its posterior has then seen the rewards."""
         return isinstance(self.network_, Ensemble)
+
+    def switches_after(self, action: ArrayLike) -> Array:
+        """`switches_` after one `action`. They differ by action where it moves the trait, as a cure
+        does."""
+        cells = np.arange(len(self._fitted().support))
+        return self._mean_switches((cells == self.action_cells(action))[:, None])
 
     def step_posterior(self, data: Trajectories) -> Array:
         """(n, T, n_strata): the chance of each stratum at each step, given the whole sequence."""
@@ -281,6 +287,13 @@ class DeconfoundingModel(SequenceModel):
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
         true if it lacks it in over a tenth of the states of `data`."""
         return self._overlap(data, action).lacking
+
+    def _mean_switches(self, weights: Array) -> Array:
+        """The switches, averaged over the action's cells by (cells, n_strata) `weights`."""
+        if self.network_.switches is None:
+            return np.eye(self.n_strata_)
+        totals = (weights[..., None] * self.network_.switches.cpu().numpy()).sum(0)
+        return totals / totals.sum(1, keepdims=True)
 
     def _overlap(self, data: Trajectories, action: ArrayLike) -> Overlap:
         """Where the fitted log lacks `action`, at the states of `data`."""

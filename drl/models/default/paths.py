@@ -23,7 +23,7 @@ class StratumPaths(NamedTuple):
         filtered: (rows, strata) p(uₜ | the steps up to and including t).
         posterior: (rows, strata) p(uₜ | the whole episode).
         log_evidence: (rows,) log p(step t | the steps before t).
-        switch_counts: (strata, strata) the expected number of moves from each stratum to each.
+        switch_counts: The expected number of moves from each stratum to each, shaped like P.
     """
 
     beliefs: Tensor
@@ -35,28 +35,36 @@ class StratumPaths(NamedTuple):
 
 @torch.no_grad()
 def sum_over_paths(
-    first: Tensor, switches: Tensor, log_steps: Tensor, index: Ragged
+    *, first: Tensor, switches: Tensor, log_steps: Tensor, cells: Tensor, index: Ragged
 ) -> StratumPaths:
     """Filter and smooth a hidden Markov chain. With Lₜ the likelihood of step t in each stratum,
 
-        forward:   fₜ = bₜ Lₜ / cₜ, where cₜ = Σ bₜ Lₜ;    bₜ₊₁ = fₜ P
-        backward:  qₜ = fₜ · P (qₜ₊₁ / bₜ₊₁).
+        forward:   fₜ = bₜ Lₜ / cₜ, where cₜ = Σ bₜ Lₜ;    bₜ₊₁ = fₜ Pₜ
+        backward:  qₜ = fₜ · Pₜ (qₜ₊₁ / bₜ₊₁).
 
     Args:
         first: (episodes, strata) the belief b at each episode's first step.
-        switches: (strata, strata) P, whose row u is the distribution of the stratum after u.
+        switches: (cells, strata, strata) P after each cell of the action, or (1, ·, ·) after all.
+            Its row u is the distribution of the stratum that follows u.
         log_steps: (rows, strata) log L.
+        cells: (rows,) the cell of each step's action.
         index: Which rows belong to which episode.
     """
     order, counts = index.by_position
     # The loops take a few small operations a step, which NumPy dispatches faster than torch does.
     # Strata lie along the first axis, where sums over them are fastest.
-    matrix = switches.cpu().numpy()
+    matrices, cell_of = switches.cpu().numpy(), cells[order].cpu().numpy() % len(switches)
     log_steps = log_steps.T.index_select(1, order)
     largest = log_steps.amax(0)
     filtered = (log_steps - largest).clamp(min=_LEAST_LOG_RATIO).exp().cpu().numpy()
     beliefs, evidence = np.empty_like(filtered), np.empty_like(filtered[0])
     steps = [slice(*bounds) for bounds in pairwise(accumulate(counts, initial=0))]
+
+    def times(matrices: Array, columns: Array, rows: slice) -> Array:
+        """Each of these rows' (strata,) column, multiplied by the matrix of its action."""
+        if len(matrices) == 1:
+            return matrices[0] @ columns
+        return np.einsum("ruv,vr->ur", matrices[cell_of[rows]], columns)
 
     belief = first[index.owner[order[: counts[0]]]].T.cpu().numpy()
     for rows, count in zip(steps, counts, strict=True):
@@ -64,15 +72,15 @@ def sum_over_paths(
         joint = belief[:, :count] * filtered[:, rows]
         evidence[rows] = joint.sum(0)
         filtered[:, rows] = joint / evidence[rows]
-        belief = matrix.T @ filtered[:, rows]
+        belief = times(matrices.swapaxes(1, 2), filtered[:, rows], rows)
 
-    posterior, switch_counts = filtered.copy(), np.zeros_like(matrix)
+    posterior, ratios = filtered.copy(), np.zeros_like(filtered)
     inverse_beliefs = 1 / np.maximum(beliefs, 1e-30)
-    for t in reversed(range(1, len(counts))):
-        ratio = posterior[:, steps[t]] * inverse_beliefs[:, steps[t]]
-        going_on = posterior[:, steps[t - 1]][:, : counts[t]]
-        switch_counts += going_on @ ratio.T
-        going_on *= matrix @ ratio
+    for before, after in reversed(list(pairwise(steps))):
+        going_on = slice(before.start, before.start + after.stop - after.start)
+        ratios[:, going_on] = posterior[:, after] * inverse_beliefs[:, after]
+        posterior[:, going_on] *= times(matrices, ratios[:, going_on], going_on)
+    pairs = np.stack([(filtered * (cell_of == cell)) @ ratios.T for cell in range(len(matrices))])
 
     def by_row(values: Array) -> Tensor:
         return torch.from_numpy(values.take(index.place_by_position, axis=-1)).to(switches)
@@ -82,23 +90,28 @@ def sum_over_paths(
         filtered=by_row(filtered).T,
         posterior=by_row(posterior).T,
         log_evidence=by_row(np.log(evidence) + largest.cpu().numpy()),
-        switch_counts=torch.from_numpy(switch_counts).to(switches) * switches,
+        switch_counts=torch.from_numpy(pairs).to(switches) * switches,
     )
 
 
-def draw_paths(paths: StratumPaths, switches: Tensor, index: Ragged, *, uniform: Tensor) -> Tensor:
+def draw_paths(
+    paths: StratumPaths, *, switches: Tensor, cells: Tensor, index: Ragged, uniform: Tensor
+) -> Tensor:
     """(rows,): one draw of each episode's whole path of strata, from (rows,) `uniform` numbers.
 
     With b the beliefs and q the posterior, the path is a Markov chain that starts from q₁:
 
-        p(uₜ | uₜ₋₁, the episode) ∝ P(uₜ | uₜ₋₁) qₜ(uₜ) / bₜ(uₜ).
+        p(uₜ | uₜ₋₁, the episode) ∝ P(uₜ | uₜ₋₁, aₜ₋₁) qₜ(uₜ) / bₜ(uₜ),
+
+    where `switches` holds P for each of the action's `cells`.
     """
     strata = torch.zeros_like(index.owner)
     order, counts = index.by_position
     for step, rows in enumerate(order.split(counts)):
         weights = paths.posterior[rows]
         if step:
-            weights = weights * switches[strata[rows - 1]] / paths.beliefs[rows].clamp(min=1e-30)
+            chances = switches[cells[rows - 1], strata[rows - 1]]
+            weights = weights * chances / paths.beliefs[rows].clamp(min=1e-30)
         cumulative = weights.cumsum(1)
         strata[rows] = (cumulative[:, :-1] < uniform[rows, None] * cumulative[:, -1:]).sum(1)
     return strata

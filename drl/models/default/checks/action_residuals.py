@@ -83,7 +83,7 @@ class ActionResiduals:
 
     def delayed_effect(self, outcome_residuals: Tensor) -> Departure:
         """Test whether an action's residual predicts the next step's (rows, ·)
-        `outcome_residuals`, as it does if the action changes the stratum."""
+        `outcome_residuals`, as it does if it has a later effect that the model lacks."""
         rows = self.index.followed
         later = outcome_residuals.roll(-1, 0)
         return dependence(later[rows], self.projected[rows], clusters=self.index.owner[rows])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 
 import torch
+from scipy.stats import chi2
 from torch import Tensor
 
 from drl.models.default.checks.action_residuals import ActionResiduals
@@ -23,7 +24,7 @@ _REVEALED = 0.02  # of a reward's residual variance
 
 def diagnose_staged(
     network: StagedDynamics, log: EncodedLog, evidence: StrataEvidence, *, endings_marked: bool
-) -> tuple[ModelDiagnostics, Tensor | None]:
+) -> tuple[ModelDiagnostics, Tensor]:
     """Test the staged form's assumptions on `log`.
 
     Args:
@@ -31,8 +32,9 @@ def diagnose_staged(
         endings_marked: Whether the log says which episodes ended, and which were cut off.
 
     Returns:
-        The diagnostics. And, if comparisons within sequences contradict the model, what they add to
-        the standardised reward of each action cell, (cells,); otherwise None.
+        The diagnostics. And the (cells,) move of each action's standardised reward under ever more
+        strata, which is what comparisons within sequences add to it. It is shrunk by James and
+        Stein's factor, max(0, 1 − degrees of freedom / χ²), so chance alone moves little.
     """
     prior, index = network.prior, log.index
     of_endings = {} if endings_marked else _unmarked_endings(log)
@@ -54,7 +56,8 @@ def diagnose_staged(
     if len(prior) == 1:
         scaled = reward_residuals / reward_residuals.std().clamp(min=0.05)
         departures = {"left_over": actions.left_over(scaled[:, None])} | of_endings
-        return _diagnostics(departures, evidence, n_strata=1, separation=0.0), None
+        no_corrections = prior.new_zeros(network.actions.n_cells)
+        return _diagnostics(departures, evidence, n_strata=1, separation=0.0), no_corrections
 
     signal = actions.stratum_signal[:, 1:]  # the first stratum's follows from the others'
     within, slopes = _within_sequences(
@@ -87,9 +90,8 @@ def diagnose_staged(
         n_strata=len(prior),
         separation=_separation(posterior, prior),
     )
-    if AssumptionTest("within_sequences", within.effect, within.pvalue).passed:
-        return diagnostics, None
-    return diagnostics, signal @ slopes
+    beyond_chance = 1 - len(slopes) / max(len(slopes), chi2.isf(within.pvalue, df=len(slopes)))
+    return diagnostics, float(beyond_chance) * signal @ slopes
 
 
 def diagnose_ensemble(

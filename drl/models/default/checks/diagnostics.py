@@ -77,9 +77,9 @@ _ASSUMPTIONS = {
     ),
     "delayed_effect": _Assumption(
         0.001,
-        "An action predicts the outcome of the step after its own. The likely cause is that it "
-        "changes the hidden trait, or has an effect that the context does not show. The model lets "
-        "strata switch only by chance, so add a measure of what the action changes to the context.",
+        "An action predicts the outcome of the step after its own. The likely cause is an "
+        "effect that neither the context nor the strata show. Add the previous action, or a "
+        "measure of what it changes, to the context.",
     ),
 }
 

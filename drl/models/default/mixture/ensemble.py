@@ -121,7 +121,7 @@ class Ensemble(FilteredDynamics):
             self.reward_moves = torch.zeros(self.actions.n_cells)
         if shape.get("switching"):
             for member in self.members:
-                member.switches = torch.eye(shape["strata"])
+                member.switches = torch.eye(shape["strata"]).repeat(self.actions.n_cells, 1, 1)
         return self
 
     def new_mixture(self, n_strata: int, influence: Influence, draws: Draws) -> Mixture:
@@ -226,9 +226,16 @@ class Ensemble(FilteredDynamics):
 
     def draw_paths(self, log: EncodedLog, uniform: Tensor) -> Tensor:
         """(rows,): the first member's draw of each episode's path through strata that switch."""
-        paths = self.members[0].likelihood(self.mixture_steps(log), log.index).paths
+        steps = self.mixture_steps(log)
+        paths = self.members[0].likelihood(steps, log.index).paths
         assert paths is not None and self.switches is not None
-        return draw_paths(paths, self.switches, log.index, uniform=uniform.to(self.device))
+        return draw_paths(
+            paths,
+            switches=self.switches,
+            cells=steps.cells,
+            index=log.index,
+            uniform=uniform.to(self.device),
+        )
 
     # Following an episode as it happens
 
@@ -250,8 +257,7 @@ class Ensemble(FilteredDynamics):
             ended=state.new_zeros(len(state), dtype=torch.bool),
             next_codes=self._next_codes(state, action, self.filter.code_of(next_state)),
         )
-        belief = (belief.log() + log_likelihood).softmax(1)
-        return belief if member.switches is None else belief @ member.switches
+        return self._after_switching((belief.log() + log_likelihood).softmax(1), action)
 
     # Imagining episodes
 
@@ -262,10 +268,12 @@ class Ensemble(FilteredDynamics):
     def draw_first_states(self, n: int, draws: Draws) -> Tensor:
         return self.first_states[draws.integers(len(self.first_states), n)]
 
-    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
+    def next_confounder(self, confounder: Tensor, action: Tensor, draws: Draws) -> Tensor:
         if self.switches is None:
             return confounder
-        return self.draw_confounder(len(confounder), draws, confounder @ self.switches)
+        return self.draw_confounder(
+            len(confounder), draws, self._after_switching(confounder, action)
+        )
 
     def behaviour(self, state: Tensor) -> Tensor:
         return self.members[0].behaviour(self._state_inputs(state))
@@ -375,6 +383,12 @@ class Ensemble(FilteredDynamics):
         going_on, ending = self.reward_bins.ranges.T
         extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
         return extremes.min().item(), extremes.max().item()
+
+    def _after_switching(self, belief: Tensor, action: Tensor) -> Tensor:
+        """(n, strata): the belief in the next step's stratum, from the one at this `action`."""
+        if self.switches is None:
+            return belief
+        return (belief[..., None] * self.switches[self.actions.cell(action)]).sum(1)
 
     def _state_inputs(self, state: Tensor) -> Tensor:
         """States as the members take them: standardised, and with an indicator for each level."""

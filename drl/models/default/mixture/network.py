@@ -104,7 +104,8 @@ class EpisodeLikelihood:
         behaviour: (rows, strata, cells) log p(a | z, u).
         outcomes: The parameters of what follows each row's action.
         index: Which rows belong to which episode.
-        switches: (strata, strata) P(u′ | u); None if the stratum is fixed.
+        cells: (rows,) the cell of each step's action.
+        switches: (cells, strata, strata) P(u′ | u, a); None if the stratum is fixed.
     """
 
     log_prior: Tensor
@@ -112,6 +113,7 @@ class EpisodeLikelihood:
     behaviour: Tensor
     outcomes: OutcomeParameters
     index: Ragged
+    cells: Tensor
     switches: Tensor | None
 
     @property
@@ -151,7 +153,13 @@ class EpisodeLikelihood:
         """The sums over the paths of a stratum that switches; None for one that is fixed."""
         if self.switches is None:
             return None
-        return sum_over_paths(self.log_prior.exp(), self.switches, self.log_steps, self.index)
+        return sum_over_paths(
+            first=self.log_prior.exp(),
+            switches=self.switches,
+            log_steps=self.log_steps,
+            cells=self.cells,
+            index=self.index,
+        )
 
 
 class StratifiedNetwork(nn.Module):
@@ -211,7 +219,7 @@ class StratifiedNetwork(nn.Module):
 
 
 class Mixture(nn.Module):
-    """p(u | z₁) Πₜ p(a | z, u) p(end | z, a, u) p(x′ | z, a, u) p(r | z, a, u, end, x′) P(u′ | u).
+    """p(u | z₁) Πₜ p(a | z, u) p(end | z, a, u) p(x′ | z, a, u) p(r | z, a, u, end, x′) P(u′|u, a).
 
     The reward comes last, so that an agent which never sees it can still update its belief, and a
     reward that reappears in the next observation x′ is not counted twice. States and actions come
@@ -224,7 +232,7 @@ class Mixture(nn.Module):
         outcome_network: Gives the `OutcomeParameters`.
         state_links: The effect of each variable of x′ on the later ones.
         reward_links: The effect of the next state on the logits of the reward's bin.
-        switches: (strata, strata) P; None if the stratum is fixed, so that P is the identity.
+        switches: (cells, strata, strata) P; None for a fixed stratum, whose P is the identity.
     """
 
     switches: Tensor | None
@@ -399,6 +407,7 @@ class Mixture(nn.Module):
             behaviour=behaviour,
             outcomes=outcomes,
             index=index,
+            cells=steps.cells,
             switches=self.switches,
         )
 

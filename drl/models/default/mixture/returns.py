@@ -87,7 +87,7 @@ def imagine_returns(
                 propensity = support.log_propensities.gather(1, cells)[:, 0].exp()
                 weight = probability / propensity.clamp(min=_LEAST_PROPENSITY)
             reward, survival, state = member.expected_step(state, action, confounder, draws)
-            confounder = member.next_confounder(confounder, draws)
+            confounder = member.next_confounder(confounder, action, draws)
             move = ensemble.reward_move(action)
             counted = torch.stack([reward, torch.ones_like(reward), unsupported, weight, move])
             totals = totals + counted @ still_running.double()

@@ -20,7 +20,8 @@ from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.inputs.steps import EncodedLog, blocks
 from drl.training import Trainer
 
-_MOST_STRATA = 4  # every member's cost grows with them
+MOST_STRATA = 4
+"""The most unordered strata that a search chooses. Each one more costs a fit."""
 _STEPS, _ROWS = 750, 50_000  # gradient steps for a log of that size; from half to twice for others
 _BATCH_ROWS = 512  # beyond that, a step costs in proportion
 _GUIDED_EPISODES = 32  # the fewest from which a batch of single rows is drawn
@@ -37,7 +38,7 @@ class Guide(NamedTuple):
 
     Attributes:
         posterior: (rows, strata) each step's share in each.
-        switches: (strata, strata) P(u′ | u); None if they are fixed.
+        switches: (cells, strata, strata) P(u′ | u, a); None if they are fixed.
     """
 
     posterior: Tensor
@@ -120,10 +121,9 @@ class MixtureSearch:
         posterior = richer = self.log.features.new_ones(len(index), 1)
         trials = []
         while n_strata != 1:
-            split = split_a_stratum(chosen, self.steps, index, posterior=posterior)
-            larger = self.fit_mixture(Guide(split[index.owner]), allowed)
+            larger = self.fit_larger(chosen, posterior, allowed)
             richer = self.posterior(larger)
-            if chosen.n_strata == (n_strata or _MOST_STRATA):
+            if chosen.n_strata == (n_strata or MOST_STRATA):
                 break
             if n_strata is None:
                 trials.append(self._gain(larger, over=chosen))
@@ -158,6 +158,11 @@ class MixtureSearch:
         return self.fit_mixture(
             Guide(self.steps.rewards.new_ones(len(self.log.rewards), 1)), Influence()
         )
+
+    def fit_larger(self, mixture: Mixture, posterior: Tensor, influence: Influence) -> Mixture:
+        """Train one with a stratum more than `mixture`, which has this `posterior` by episode."""
+        split = split_a_stratum(mixture, self.steps, self.log.index, posterior=posterior)
+        return self.fit_mixture(Guide(split[self.log.index.owner]), influence)
 
     def fit_mixture(
         self, guide: Guide, influence: Influence, *, trainer: Trainer | None = None

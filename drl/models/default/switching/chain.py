@@ -27,16 +27,19 @@ _FIRST_SPLIT = 0.3  # the noise that first tells two strata apart
 
 
 class Chain(nn.Module):
-    """p(u₁ | z₁) Πₜ p(a | z, u, last a and r) p(end, r | z, a, u) p(m | z, a, r, u) P(u′ | u),
+    """p(u₁ | z₁) Πₜ p(a | z, u, last a and r) p(end, r | z, a, u) p(m | z, a, r, u) P(u′|u, a),
 
     where m holds the markers in the next observation, if the steps have any.
 
     With fewer than `GRADES` strata, each has its own parameters and P is free. Otherwise stratum u
     is the value vᵤ of a standard normal trait. Its parameters are then quadratic in vᵤ, and P is an
-    autoregression: P(u′ | u) ∝ exp(−(vᵤ′ − ρ vᵤ)² / 2σ²).
+    autoregression: P(u′ | u, a) ∝ exp(−(vᵤ′ − ρ vᵤ − bᵀa)² / 2σ²).
 
     Attributes:
         is_fixed: Whether P is the identity.
+        actions: (cells, k) what each cell of the action is to P. Until `let_actions_switch`, it is
+            (1, 0), and P is the same after all.
+        action_effects: (k, ·) what they add to the logits of P, or b.
     """
 
     def __init__(self, steps: ChainSteps, n_strata: int) -> None:
@@ -54,12 +57,19 @@ class Chain(nn.Module):
         else:
             basis = torch.eye(n_strata, device=device)
             self.switching = nn.Parameter(basis.clone())  # a third of P's logits
+        self.let_actions_switch(v.new_zeros(1, 0))
         self.reward_shape = RewardShape(steps)
         self.first = LinearHead(steps.first, basis=basis)
         self.action = LinearHead(steps.action, basis=basis)
         self.ending = LinearHead(steps.ending, basis=basis)
         self.reward = LinearHead(steps.reward, basis=basis, n_outputs=self.reward_shape.n_outputs)
         self.read_markers(steps)
+
+    def let_actions_switch(self, actions: Tensor) -> None:
+        """Let P depend on the action, of which `actions` has a centred row for each cell."""
+        width = 1 if self.is_graded else self.n_strata**2
+        self.actions = actions
+        self.action_effects = nn.Parameter(actions.new_zeros(actions.shape[1], width))
 
     def read_markers(self, steps: ChainSteps) -> None:
         """Attach an untrained head for the markers of `steps`: their means, and their scales."""
@@ -73,14 +83,16 @@ class Chain(nn.Module):
 
     @property
     def switches(self) -> Tensor:
-        """(strata, strata): P, whose row u is the distribution of the stratum after u."""
+        """(cells or 1, strata, strata): P, whose row u is the distribution of the next stratum."""
         if self.is_fixed:
-            return torch.eye(self.n_strata).to(self.grades)
+            return torch.eye(self.n_strata).to(self.grades)[None]
+        effects = self.actions @ self.action_effects
         if self.is_graded:
             correlation, log_scale = self.switching
-            distances = (self.grades - correlation * self.grades[:, None]) / log_scale.exp()
-            return (-distances.square() / 2).clamp(min=_LEAST_LOGIT).softmax(1)
-        return (3 * self.switching).softmax(1)
+            means = correlation * self.grades + effects
+            distances = (self.grades - means[..., None]) / log_scale.exp()
+            return (-distances.square() / 2).clamp(min=_LEAST_LOGIT).softmax(-1)
+        return (3 * (self.switching + effects.view(-1, *self.switching.shape))).softmax(-1)
 
     @property
     def n_parameters(self) -> int:
@@ -88,7 +100,8 @@ class Chain(nn.Module):
         differ in them. Ridged slopes count as a half."""
         heads = [self.first, self.action, self.reward, *[self.ending] * self.ends]
         of_heads = sum(head.biases.numel() + head.own_weights.numel() // 2 for head in heads)
-        of_switches = 2 if self.is_graded else self.n_strata * (self.n_strata - 1)
+        k = self.actions.shape[1]
+        of_switches = 2 + k if self.is_graded else (1 + k) * self.n_strata * (self.n_strata - 1)
         return of_heads + (0 if self.is_fixed else of_switches)
 
     @torch.no_grad()
@@ -129,7 +142,13 @@ class Chain(nn.Module):
             optimiser.zero_grad()
             log_first, switches = self._log_first(steps, index), self.switches
             log_steps = self._log_outcomes(steps) + self._log_markers(steps)
-            paths = sum_over_paths(log_first.exp(), switches, log_steps, index)
+            paths = sum_over_paths(
+                first=log_first.exp(),
+                switches=switches,
+                log_steps=log_steps,
+                cells=steps.cells,
+                index=index,
+            )
             expected = (paths.posterior * log_steps).sum()
             expected = expected + (paths.posterior[index.first] * log_first).sum()
             expected = expected + (paths.switch_counts * (switches + 1e-30).log()).sum()
@@ -144,8 +163,13 @@ class Chain(nn.Module):
     @torch.no_grad()
     def paths(self, steps: ChainSteps, index: Ragged) -> StratumPaths:
         """What the episodes say of each step's stratum."""
-        log_steps = self._log_outcomes(steps) + self._log_markers(steps)
-        return sum_over_paths(self._log_first(steps, index).exp(), self.switches, log_steps, index)
+        return sum_over_paths(
+            first=self._log_first(steps, index).exp(),
+            switches=self.switches,
+            log_steps=self._log_outcomes(steps) + self._log_markers(steps),
+            cells=steps.cells,
+            index=index,
+        )
 
     @torch.no_grad()
     def scores(self, steps: ChainSteps, index: Ragged, *, of: Scored = "steps") -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from drl.models.default.mixture.ensemble import Ensemble
 from drl.models.default.mixture.members import fit_members, reward_moves
-from drl.models.default.mixture.search import Guide, MixtureSearch
+from drl.models.default.mixture.search import MOST_STRATA, Guide, MixtureSearch
 from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.default.switching.chain import GRADES, Chain, Scored
 from drl.models.default.switching.markers import find_markers
@@ -57,9 +57,22 @@ class ChainSearch:
         return self.gain(self._chain(self._most_strata), over=self._fixed_twin, of=of).accepted
 
     def informed_chain(self, n_strata: int | None) -> Chain:
-        """The chain of so many strata, or else the best one, once it has read the markers."""
+        """The chain of so many strata, or else the best one. It reads the markers, and lets the
+        action move the stratum, where that helps.
+
+        More strata can mimic an action's effect, with one for "frail, and about to be treated".
+        They fit the log, and mislead about any other policy. So fewer strata that the action moves
+        are preferred, unless they are clearly worse.
+        """
         self._read_markers(max(2, n_strata or self._most_strata))
-        return self._chain(n_strata) if n_strata else self._best()
+        best = self._chain(n_strata) if n_strata else self._best()
+        fewest = best.n_strata if n_strata or best.is_graded else 2
+        for count in range(fewest, best.n_strata + 1):
+            moved = self._moved_by_actions(self._chain(count))
+            helps = self.gain(moved, over=self._chain(count)).value > 0
+            if helps and not self.gain(best, over=moved).accepted:
+                return moved
+        return best
 
     def evidence(self, chain: Chain) -> StrataEvidence:
         """What the strata of `chain` gain over a single one."""
@@ -67,10 +80,12 @@ class ChainSearch:
 
     def reward_moves(self, chain: Chain) -> Tensor:
         """(cells,): how far each action's do-reward moves with more strata than `chain` has."""
-        if chain.is_graded:
-            richer = self._chain(chain.n_strata + _FINER_GRADES)
+        more = chain.n_strata + (_FINER_GRADES if chain.is_graded else 1)
+        if len(chain.switches) > 1:
+            start = chain.grown(self.steps, more, self.mixtures.trainer.draws)
+            richer = self._moved_by_actions(start)
         elif (richer := self._best()).n_strata <= chain.n_strata:
-            richer = self._chain(chain.n_strata + 1)
+            richer = self._chain(more)
         return reward_moves(self.mixtures, self._posterior(chain), richer=self._posterior(richer))
 
     def fit_ensemble(self, chain: Chain) -> Ensemble:
@@ -83,8 +98,8 @@ class ChainSearch:
         order = (log.rewards.float() @ posterior / posterior.sum(0)).argsort(descending=True)
 
         def guide(chain: Chain) -> Guide:
-            switches = chain.switches.detach()
-            return Guide(self._posterior(chain)[:, order], switches[order][:, order])
+            switches = chain.switches.detach().expand(self.n_cells, -1, -1)
+            return Guide(self._posterior(chain)[:, order], switches[:, order][..., order])
 
         def refit(episodes: Tensor) -> Guide:
             rows, index = self.index.pick(episodes)
@@ -108,10 +123,10 @@ class ChainSearch:
     @cached_property
     def _most_strata(self) -> int:
         """The free strata that there are, if one more is added while that clearly helps."""
-        for count in range(1, GRADES - 1):
+        for count in range(1, MOST_STRATA):
             if not self.gain(self._chain(count + 1), over=self._chain(count)).accepted:
                 return count
-        return GRADES - 1
+        return MOST_STRATA
 
     def _read_markers(self, n_strata: int) -> None:
         """Let every chain read what the next observation says of so many strata, if anything.
@@ -126,6 +141,14 @@ class ChainSearch:
             for chain in self._chains.values():
                 chain.read_markers(self.steps)
                 self._fit(chain)
+
+    def _moved_by_actions(self, chain: Chain) -> Chain:
+        """The twin of `chain` whose switches depend on the action."""
+        actions = self.mixtures.ensemble.actions
+        centres = actions.centres if actions.levels is None else actions.centres[:, 1:]
+        twin = copy.deepcopy(chain)
+        twin.let_actions_switch(centres - centres[self.steps.cells].mean(0))
+        return self._fit(twin)
 
     def _best(self) -> Chain:
         """The chain with the fewest parameters that no other one clearly beats."""

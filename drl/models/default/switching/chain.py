@@ -21,7 +21,7 @@ GRADES = 7
 """From this many strata on, they are the ordered grades of one trait that drifts."""
 _WIDEST_GRADE = 2.3  # standard deviations of the trait
 _TOKEN_RIDGE = 0.05  # keeps every parameter finite
-_TOLERANCE = 3e-6  # nats a step: a smaller gain ends a fit
+_TOLERANCE = 0.15  # nats over all steps: a smaller gain ends a fit
 _LEAST_LOGIT = -25  # so that no switch is ruled out
 _FIRST_SPLIT = 0.3  # the noise that first tells two strata apart
 
@@ -95,6 +95,12 @@ class Chain(nn.Module):
         return (3 * (self.switching + effects.view(-1, *self.switching.shape))).softmax(-1)
 
     @property
+    def persistence(self) -> float:
+        """The correlation from one step to the next of the distinction between strata that fades
+        fastest: the least eigenvalue of P."""
+        return torch.linalg.eigvals(self.switches.detach().mean(0)).real.min().item()
+
+    @property
     def n_parameters(self) -> int:
         """The free parameters of the actions, the endings, the rewards and P, as far as two chains
         differ in them. Ridged slopes count as a half."""
@@ -129,14 +135,14 @@ class Chain(nn.Module):
         Its gradient is that of EM's expected log-likelihood, so no gradient has to pass through the
         forward algorithm.
         """
+        n_rows = len(index.owner)
         optimiser = torch.optim.LBFGS(
             self.parameters(),
             max_iter=iterations,
             history_size=20,
-            tolerance_change=_TOLERANCE,
+            tolerance_change=_TOLERANCE / n_rows,
             line_search_fn="strong_wolfe",
         )
-        n_rows = len(index.owner)
 
         def loss() -> Tensor:
             optimiser.zero_grad()

@@ -18,6 +18,7 @@ from drl.models.inputs.steps import in_blocks
 
 _ITERATIONS = 100  # of L-BFGS, which mostly stops sooner
 _FULL_EFFORT = 0.2  # from which a chain gets them all
+_LEAST_PERSISTENCE = 0.25  # a correlation from step to step
 _FINER_GRADES = 4  # that are added to see whether the answer still moves
 
 
@@ -58,21 +59,11 @@ class ChainSearch:
 
     def informed_chain(self, n_strata: int | None) -> Chain:
         """The chain of so many strata, or else the best one. It reads the markers, and lets the
-        action move the stratum, where that helps.
-
-        More strata can mimic an action's effect, with one for "frail, and about to be treated".
-        They fit the log, and mislead about any other policy. So fewer strata that the action moves
-        are preferred, unless they are clearly worse.
-        """
+        action move the stratum, where that helps."""
         self._read_markers(max(2, n_strata or self._most_strata))
-        best = self._chain(n_strata) if n_strata else self._best()
-        fewest = best.n_strata if n_strata or best.is_graded else 2
-        for count in range(fewest, best.n_strata + 1):
-            moved = self._moved_by_actions(self._chain(count))
-            helps = self.gain(moved, over=self._chain(count)).value > 0
-            if helps and not self.gain(best, over=moved).accepted:
-                return moved
-        return best
+        chain = self._chain(n_strata) if n_strata else self._best()
+        moved = self._moved_by_actions(chain)
+        return moved if self.gain(moved, over=chain).value > 0 else chain
 
     def evidence(self, chain: Chain) -> StrataEvidence:
         """What the strata of `chain` gain over a single one."""
@@ -122,9 +113,16 @@ class ChainSearch:
 
     @cached_property
     def _most_strata(self) -> int:
-        """The free strata that there are, if one more is added while that clearly helps."""
+        """The free strata that there are, if one more is added while that clearly helps, and while
+        they all last.
+
+        Strata that do not last fit a step's own skew and curves, or stand for its action, as in
+        "frail, and about to be cured". They are no trait, and would mislead about other policies.
+        """
         for count in range(1, MOST_STRATA):
-            if not self.gain(self._chain(count + 1), over=self._chain(count)).accepted:
+            larger = self._chain(count + 1)
+            helps = self.gain(larger, over=self._chain(count)).accepted
+            if not helps or larger.persistence < _LEAST_PERSISTENCE:
                 return count
         return MOST_STRATA
 

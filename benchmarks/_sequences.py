@@ -199,9 +199,9 @@ def each(values: Iterable[float], style: str) -> str:
 
 
 def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:
-    """A Markdown table under a heading."""
+    """A Markdown table under its title, as `_tables.py` reads it."""
     if not rows:
         return
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(f"\n### {title}\n")
+    print(f"\n{title}\n")
     print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)

@@ -19,6 +19,7 @@ from evaluation.simulated.episodes import EpisodicWorld, Rule, SimulatedEpisodes
 from evaluation.simulated.sepsis import Patients, sepsis
 
 TRAITS = {"churn": "binary", "churn-unconfounded": "none", "churn-graded": "graded"}
+WITH_AGENTS = ["sepsis", "churn"]
 
 
 def trajectories(log: SimulatedEpisodes) -> Trajectories:
@@ -88,8 +89,9 @@ class Scored:
     def reliable(self) -> bool:
         return self.estimate.diagnostics.reliable
 
-    def __str__(self) -> str:
-        return f"{self.error:+.2g}{'*' * (not self.covers)}{'†' * (not self.reliable)}"
+    def __format__(self, style: str) -> str:
+        """The error, with a ‡ if the interval misses the truth and a † if it is unreliable."""
+        return f"{self.error:{style}}{'‡' * (not self.covers)}{'†' * (not self.reliable)}"
 
 
 def score(run: EpisodicRun) -> dict[str, Scored]:
@@ -98,7 +100,7 @@ def score(run: EpisodicRun) -> dict[str, Scored]:
         run.model(), held, world.horizon, cross_check=not run.args.quick, random_state=run.seed
     )
     found = {name: Scored(world.value(p), scorer.score(p)) for name, p in run.policies().items()}
-    if run.world in ("sepsis", "churn"):
+    if run.world in WITH_AGENTS:
         estimate = score_returns(
             run.model(), run.agent(), held, world.horizon, run.seed, cross_check=not run.args.quick
         )
@@ -117,12 +119,9 @@ def strata(run: EpisodicRun) -> dict[str, Any]:
     return {"strata": model.n_strata_, "auc": auc, "warned": ", ".join(warned) or "none"}
 
 
-def agents(run: EpisodicRun, scored: dict[str, Scored]) -> dict[str, float]:
+def agents(scored: dict[str, Scored]) -> dict[str, float]:
     """True returns. The best rule sees no stratum; in sepsis it treats no one as diabetic."""
-    returns = {name: scored[name].truth for name in ("logger", "cloning", "best rule")}
-    returns["agent"] = scored["agent"].truth if "agent" in scored else run.play(run.agent())
-    gap = returns["best rule"] - returns["logger"]
-    return returns | {"gap closed": (returns["agent"] - returns["logger"]) / gap}
+    return {name: scored[name].truth for name in ("logger", "cloning", "best rule", "agent")}
 
 
 def main() -> None:
@@ -148,18 +147,18 @@ def main() -> None:
             {
                 "Policy": name,
                 "Truth": f"{np.mean([s[name].truth for s in scores]):.3g}",
-                "Error": " / ".join(str(s[name]) for s in scores),
+                "Error": " / ".join(f"{s[name]:+.2g}" for s in scores),
                 "Standard error": f"{np.mean([s[name].estimate.stderr for s in scores]):.2g}",
             }
             for name in scores[0]
         ]
-        print_table(f"Returns in {world}; * misses the truth, † is marked unreliable", rows)
-        if world != "churn-graded":
-            seeds = [agents(run, scored) for run, scored in zip(runs, scores, strict=True)]
+        print_table(f"Returns in {world}", rows)
+        if world in WITH_AGENTS:
+            seeds = [agents(scored) for scored in scores]
             cells = {key.capitalize(): each((s[key] for s in seeds), ".3g") for key in seeds[0]}
             played.append({"World": world} | cells)
-    print_table("The models, seed by seed", models)
-    print_table("True returns, seed by seed", played)
+    print_table("The fitted models", models)
+    print_table("True returns", played)
 
 
 if __name__ == "__main__":

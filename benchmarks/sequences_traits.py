@@ -11,9 +11,10 @@ import numpy as np
 from _sequences import by_figure, each, options, print_table
 from sequences_returns import EpisodicRun, Scored, trajectories
 
+from drl import DeconfoundingModel
 from evaluation.sequences import ReturnScorer
 from evaluation.simulated.episodes import SimulatedEpisodes
-from evaluation.simulated.traits import EFFECT, TraitWorld
+from evaluation.simulated.traits import TraitWorld
 
 WORLDS = {
     "flips": TraitWorld(persistence=0.94),
@@ -32,13 +33,16 @@ WORLDS = {
     "flips-yes-or-no": TraitWorld(persistence=0.94, yes_or_no=True),
     "flips-leaving": TraitWorld(persistence=0.94, leaving=0.15),
     "cured": TraitWorld(persistence=0.9, cure=0.2),
+    "drifts-200x500": TraitWorld("graded", persistence=0.97, horizon=500),
+    "drifts-140000x5": TraitWorld("graded", persistence=0.9, horizon=5),
 }
-WITH_AGENTS = ["flips", "flips-marked", "drifts-last-reward"]
+EPISODES = {"drifts-200x500": 200, "drifts-140000x5": 140_000}
+WITH_AGENTS = ["flips", "flips-marked", "drifts-last-reward", "cured"]
 
 
 @dataclass
 class TraitRun(EpisodicRun):
-    """2,000 episodes of 8 steps to fit, and 1,000 to judge the agent on."""
+    """Unless `EPISODES` says otherwise, 2,000 to fit, and half as many to judge the agent on."""
 
     @cached_property
     def truth(self) -> TraitWorld:
@@ -46,16 +50,21 @@ class TraitRun(EpisodicRun):
 
     @cached_property
     def logs(self) -> list[SimulatedEpisodes]:
-        n = 100 if self.args.quick else 1000
-        return [self.truth.draw(2 * n, self.seed), self.truth.draw(n, self.seed + 1000)]
+        n = 200 if self.args.quick else EPISODES.get(self.world, 2000)
+        return [self.truth.draw(n, self.seed), self.truth.draw(n // 2, self.seed + 1000)]
+
+    def scored(self, model: DeconfoundingModel) -> Scored:
+        """A model's contrast, against the mean effect over the logged steps."""
+        log, reward = self.logs[0], self.truth.reward
+        truth = np.mean(reward(log.state, 1) - reward(log.state, 0))
+        return Scored(truth, model.contrast(trajectories(log), 1, 0))
 
 
 def contrast(run: TraitRun) -> dict[str, Any]:
-    """One seed's contrast, against the mean effect over the logged steps."""
-    log, model = run.logs[0], run.model()
-    truth = EFFECT + run.truth.interaction * log.state[:, 0].mean()
+    """One seed's contrast and its cost."""
+    model = run.model()
     return {
-        "scored": Scored(truth, model.contrast(trajectories(log), 1, 0)),
+        "scored": run.scored(model),
         "strata": f"{model.n_strata_}{'s' * model.diagnostics_.switching}",
         "seconds": run.costs["model"]["seconds"],
     }
@@ -85,10 +94,11 @@ def main() -> None:
         contrasts.append(
             {
                 "World": world,
+                "Truth": f"{np.mean([s.truth for s in got['scored']]):.2f}",
                 "Strata": " / ".join(got["strata"]),
-                "Error": " / ".join(map(str, got["scored"])),
+                "Error": " / ".join(f"{s:+.3f}" for s in got["scored"]),
                 "Standard error": f"{np.mean([s.estimate.stderr for s in got['scored']]):.3f}",
-                "CPU seconds": each(got["seconds"], ".0f"),
+                "Most CPU seconds": f"{max(got['seconds']):.0f}",
             }
         )
         if world in WITH_AGENTS:
@@ -98,13 +108,12 @@ def main() -> None:
                     "World": world,
                     "Gap closed": each(got["closed"], ".0%"),
                     "True gain": each((gain.truth for gain in got["gain"]), "+.2f"),
-                    "Error of its estimate": " / ".join(map(str, got["gain"])),
+                    "Error of its estimate": " / ".join(f"{gain:+.2f}" for gain in got["gain"]),
                     "Verdict": " / ".join(gain.estimate.verdict for gain in got["gain"]),
                 }
             )
-    legend = "* misses the truth, † is marked unreliable"
-    print_table(f"The contrast, which is truly {EFFECT}; s switches, {legend}", contrasts)
-    print_table(f"The agent against the logger; {legend}", agents)
+    print_table("The contrast", contrasts)
+    print_table("The agent against the logger", agents)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ from drl.models.policy_runner import AgentLike
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50  # below that, no split leaves enough to train and to validate on
+_AVERAGED_STEPS = 50_000  # as many as a chain is fitted to
 _ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
 
 
@@ -238,12 +239,12 @@ class DeconfoundingModel(SequenceModel):
         nothing that an action does to later steps.
         """
         self._simulator(data)
-        difference = mean_contrast(
-            self.network_,
-            data,
-            actions=self._action_by_row(action, data),
-            baseline=self._action_by_row(baseline, data),
-        )
+        # Every member follows the switches through every step, so a long log gives only a sample.
+        stride = 1 + len(data.owner) // _AVERAGED_STEPS if self.diagnostics_.switching else 1
+        stride = min(stride, max(1, len(data) // _FEWEST_SEQUENCES))
+        sample, rows = data[::stride], data.owner % stride == 0
+        first, second = (self._action_by_row(each, data)[rows] for each in (action, baseline))
+        difference = mean_contrast(self.network_, sample, actions=first, baseline=second)
         names, lacking = {}, []
         for role, chosen in (("baseline", baseline), ("action", action)):
             names[role] = str(chosen) if np.ndim(chosen) == 0 else role
@@ -255,12 +256,13 @@ class DeconfoundingModel(SequenceModel):
             effective_sample_size=self._steps_like(data, action, baseline),
             assumption=STRATA_ONLY,
         )
+        baseline_rewards = self.expected_reward(sample, sample.pad(second, filler=second[0]))
         return Contrast(
             difference.value,
             np.inf if lacking else (difference.variance + difference.squared_bias) ** 0.5,
             diagnostics,
             name=f"{names['action']} − {names['baseline']}",
-            baseline=float(np.nanmean(self.expected_reward(data, baseline))),
+            baseline=float(np.nanmean(baseline_rewards)),
             greater_is_better=greater_is_better,
             bias_allowance=difference.squared_bias**0.5,
         )

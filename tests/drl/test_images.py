@@ -181,6 +181,6 @@ def test_noisy_frames_do_not_hide_the_confounder_of_episodes_that_end():
     rewards = action - 3 * frail + rng.normal(size=(n, 5))
     lengths, terminal = rng.integers(1, 6, n), rng.random(n) < 0.5
     data = Trajectories(frames, action, rewards, lengths, terminal=terminal)
-    model = DeconfoundingModel(effort=0.3, random_state=0).fit(data)
+    model = DeconfoundingModel(hidden=32, effort=0.15, random_state=0).fit(data)
     assert model.diagnostics_.identified
     assert model.contrast(data, 1, 0).value == pytest.approx(1, abs=0.45)

@@ -35,6 +35,7 @@ def fit_members(
     again from each sample of episodes.
     """
     ensemble, index, draws = search.ensemble, search.log.index, search.trainer.draws
+    episodes_alike = (index.mean_length / index.lengths)[index.owner]  # weights for the rows
 
     def add_member(guide: Guide, episodes: Tensor, influence: Influence) -> Guide:
         """Train a member on these episodes, which may repeat. Gives the strata that it ends on."""
@@ -43,7 +44,8 @@ def fit_members(
         member = search.fit_mixture(guide, influence, trainer=trainer)
         if guide.switches is None:
             guide = Guide(search.posterior(member)[index.owner])
-        member.set_shares((guide.posterior.sum(0) + 1) / (len(index.owner) + member.n_strata))
+        sizes = episodes_alike @ guide.posterior + 1
+        member.set_shares(sizes / sizes.sum())
         repeats = episodes.bincount(minlength=len(index))[index.owner]
         _balance_rewards(member, search.steps, weights=guide.posterior * repeats[:, None])
         ensemble.members.append(member)

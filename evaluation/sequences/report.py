@@ -42,7 +42,7 @@ _ASSUMPTIONS = {
     "length": "Strata's episodes last alike",
     "unmarked_endings": "Episodes stop for no reason that the log shows",
     "left_over": "No confounding is left within a stratum",
-    "delayed_effect": "An action does not change the stratum",
+    "delayed_effect": "An action has no later effect that the model lacks",
 }
 _VERDICTS = {"holds": "not contradicted", "slight": "slightly off", "broken": "BROKEN"}
 _OVERLAP = basis.OVERLAP._replace(codes={"no_overlap", "outside_range"})
@@ -239,7 +239,7 @@ class SequenceReport:
             for name, chances in zip(names, model.switches_, strict=True)
         ]
         header = ["Stratum", *(f"To {name}" for name in names)]
-        return [Table(header, rows, "The chance of each stratum at the next step.")]
+        return [Table(header, rows, "The chance of each stratum at the next step, as logged.")]
 
     def _episodes(self) -> list[Block]:
         """The posterior over time in a few typical episodes."""

@@ -190,7 +190,7 @@ class DeconfoundingModel(SequenceModel):
     def switches_after(self, action: ArrayLike) -> Array:
         """`switches_` after one `action`. They differ by action where it moves the trait, as a cure
         does."""
-        cells = np.arange(len(self._fitted().support))
+        cells = np.arange(self._fitted().actions.n_cells)
         return self._mean_switches((cells == self.action_cells(action))[:, None])
 
     def step_posterior(self, data: Trajectories) -> Array:

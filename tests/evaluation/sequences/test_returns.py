@@ -53,7 +53,7 @@ def held():
 
 @pytest.fixture(scope="module")
 def model(log):
-    return DeconfoundingModel(hidden=16, effort=0.2, random_state=0).fit(read(log))
+    return DeconfoundingModel(hidden=16, effort=0.25, random_state=0).fit(read(log))
 
 
 @pytest.fixture(scope="module")

@@ -46,7 +46,7 @@ FITS = {
 ANSWERS = {
     "propensities": lambda: patch("cme.nuisance.question.MOST_MATCHES", -np.inf),
     "summaries": lambda: patch("cme.nuisance.weights.FEW_ROWS", np.inf),
-    "allowance": lambda: patch("cme.inference.bias.BiasSigns.total", return_value=0.0),
+    "allowance": lambda: patch("cme.inference.bias.Allowance.for_bias", return_value=0.0),
 }
 SMALL_LOG_FITS = "nothing", "the full Gaussian", "sigmoid"
 TABLES = {"vehicle": "linear", "yeast": "forest", "page-blocks": "linear"}

@@ -142,8 +142,9 @@ class ReturnScorer:
         self.greater_is_better = greater_is_better
         self._seed = int(np.random.default_rng(random_state).integers(2**31))
 
-    def score(self, policy: AgentLike, name: str = "policy") -> ModelReturn:
+    def score(self, policy: AgentLike, name: str | None = None) -> ModelReturn:
         """The mean return from the log's first states. None is the logger, who sees strata."""
+        name = name or ("logger" if policy is None else "policy")
         if self._needs_refit(policy):
             return self._with_refit.score(policy, name)
         imagined = self.judge.imagine_returns(policy, self.data, self.horizon, self._seed)
@@ -272,7 +273,7 @@ def score_returns(
         greater_is_better=prefers_greater(greater_is_better, [policy]),
         random_state=random_state,
     )
-    return scorer.score(policy, name="logger" if policy is None else "policy")
+    return scorer.score(policy)
 
 
 def _trained_on(policy: AgentLike, fingerprint: list[int]) -> bool:

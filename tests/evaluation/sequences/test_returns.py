@@ -149,6 +149,7 @@ def test_forms_of_one_policy_tie_and_bad_ones_are_refused(model, held):
     tie = scorer.compare(lambda X: pd.DataFrame({2: X.health * 0 + 1.0, 0: 0.0}), 2)
     assert (tie.value, tie.stderr) == (0, 0)
     assert (tie - 2).value == -2
+    assert scorer.score(None).name == "logger"
     for mix in ({2: 0.9, 0: 0.1}, pd.Series({2: 0.9, 1: 0.0, 0: 0.1})):
         assert scorer.compare(mix, [0.1, 0, 0.9]).value == 0
     with pytest.raises(ValueError, match="neither actions nor probabilities"):

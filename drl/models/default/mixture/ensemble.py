@@ -54,7 +54,7 @@ class Ensemble(FilteredDynamics):
         counts: (cells, strata) the logged steps of each action in each stratum.
         return_error: The standard error of the log's mean return.
         reward_moves: (cells,) how far each action's do-reward moves with more strata, or with
-            fixed ones that the log allows too. It is measured only for the strata of a chain.
+            fixed ones that the log allows too. None where that was not measured.
     """
 
     members: Any  # a ModuleList of Mixture, which torch does not type
@@ -102,6 +102,7 @@ class Ensemble(FilteredDynamics):
             "influence": asdict(self.influence),
             "members": len(self.members),
             "switching": self.switches is not None,
+            "reward_moves": self.reward_moves is not None,
         }
 
     @classmethod
@@ -116,10 +117,11 @@ class Ensemble(FilteredDynamics):
         influence = Influence(**shape["influence"])
         for _ in range(shape["members"]):
             self.members.append(self.new_mixture(shape["strata"], influence, Draws(0)))
-        if shape.get("switching"):
+        if shape.get("reward_moves"):
             self.reward_moves = torch.zeros(self.actions.n_cells)
+        if shape.get("switching"):
             for member in self.members:
-                member.switches = torch.eye(shape["strata"])
+                member.switches = torch.eye(shape["strata"]).repeat(self.actions.n_cells, 1, 1)
         return self
 
     def new_mixture(self, n_strata: int, influence: Influence, draws: Draws) -> Mixture:
@@ -148,6 +150,12 @@ class Ensemble(FilteredDynamics):
     def first_member(self) -> Ensemble:
         """The member that saw the whole log, as an ensemble of one."""
         return next(self.single_members())
+
+    @property
+    def allowed(self) -> Influence:
+        """All that a stratum may move: the endings, and the state unless it is an image's."""
+        is_vector = not self.layout.images
+        return Influence(first_state=is_vector, transitions=is_vector, endings=self.ends)
 
     @property
     def influence(self) -> Influence:
@@ -218,9 +226,16 @@ class Ensemble(FilteredDynamics):
 
     def draw_paths(self, log: EncodedLog, uniform: Tensor) -> Tensor:
         """(rows,): the first member's draw of each episode's path through strata that switch."""
-        paths = self.members[0].likelihood(self.mixture_steps(log), log.index).paths
+        steps = self.mixture_steps(log)
+        paths = self.members[0].likelihood(steps, log.index).paths
         assert paths is not None and self.switches is not None
-        return draw_paths(paths, self.switches, log.index, uniform=uniform.to(self.device))
+        return draw_paths(
+            paths,
+            switches=self.switches,
+            cells=steps.cells,
+            index=log.index,
+            uniform=uniform.to(self.device),
+        )
 
     # Following an episode as it happens
 
@@ -242,8 +257,7 @@ class Ensemble(FilteredDynamics):
             ended=state.new_zeros(len(state), dtype=torch.bool),
             next_codes=self._next_codes(state, action, self.filter.code_of(next_state)),
         )
-        belief = (belief.log() + log_likelihood).softmax(1)
-        return belief if member.switches is None else belief @ member.switches
+        return self._after_switching((belief.log() + log_likelihood).softmax(1), action)
 
     # Imagining episodes
 
@@ -254,10 +268,12 @@ class Ensemble(FilteredDynamics):
     def draw_first_states(self, n: int, draws: Draws) -> Tensor:
         return self.first_states[draws.integers(len(self.first_states), n)]
 
-    def next_confounder(self, confounder: Tensor, draws: Draws) -> Tensor:
+    def next_confounder(self, confounder: Tensor, action: Tensor, draws: Draws) -> Tensor:
         if self.switches is None:
             return confounder
-        return self.draw_confounder(len(confounder), draws, confounder @ self.switches)
+        return self.draw_confounder(
+            len(confounder), draws, self._after_switching(confounder, action)
+        )
 
     def behaviour(self, state: Tensor) -> Tensor:
         return self.members[0].behaviour(self._state_inputs(state))
@@ -367,6 +383,12 @@ class Ensemble(FilteredDynamics):
         going_on, ending = self.reward_bins.ranges.T
         extremes = torch.cat([going_on / (1 - discount), ending])  # never ending, or at once
         return extremes.min().item(), extremes.max().item()
+
+    def _after_switching(self, belief: Tensor, action: Tensor) -> Tensor:
+        """(n, strata): the belief in the next step's stratum, from the one at this `action`."""
+        if self.switches is None:
+            return belief
+        return (belief[..., None] * self.switches[self.actions.cell(action)]).sum(1)
 
     def _state_inputs(self, state: Tensor) -> Tensor:
         """States as the members take them: standardised, and with an indicator for each level."""

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
+from _common import parser, record, rmse, seeds, show, summarise
 
 from cme import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
@@ -28,14 +28,12 @@ TRUTH_EPISODES, JUDGING_EPISODES = 50_000, 1_000
 
 @dataclass(frozen=True)
 class Case:
-    """`bare` is the world without its irrelevant columns, which is quicker to roll out. Fitted Q
-    boosts at every step of every policy, so it runs on one log in `boost_every`."""
+    """`bare` is the world without its irrelevant columns, which is quicker to roll out."""
 
     name: str
     world: EpisodicWorld
     bare: EpisodicWorld
     episodes: int
-    boost_every: int = 10
 
 
 def cases(options: argparse.Namespace) -> Iterator[Case]:
@@ -43,7 +41,7 @@ def cases(options: argparse.Namespace) -> Iterator[Case]:
         yield Case("ward", ward(horizon=3), ward(horizon=3), 100)
         return
     if options.data and "sepsis" in options.worlds:
-        yield Case("sepsis", world := sepsis(options.data), world, 2_000, boost_every=1)
+        yield Case("sepsis", world := sepsis(options.data), world, 2_000)
     if "control" in options.worlds:
         yield Case("pendulum", TorquePendulum(), TorquePendulum(0), 1_000)
         yield Case("boat", Boat(), Boat(0), 1_000)
@@ -75,52 +73,27 @@ def returns(options: argparse.Namespace) -> None:
     for case in cases(options):
         world = case.world
         truths = {name: truth(case.bare, rule) for name, rule in targets(case.bare).items()}
-        for count, seed in enumerate(seeds(options, 30)):
+        for seed in seeds(options, 30):
             log = world.draw(case.episodes, seed)
             chances = {n: world.probabilities(p, log.state) for n, p in targets(world).items()}
             rivals = EpisodeBaselines(log.X, log.y, **log.roles(), horizon=world.horizon)
             for name, estimate in fitted(world, log, seed).evaluate_many(chances).items():
                 sampling = partial(rivals.importance_sampling, chances[name], log.propensity)
-                boosted = count % case.boost_every == 0 and (name == "best" or not options.quick)
                 values = {"PDIS": sampling(weighted=False), "WPDIS": sampling()}
-                values["FQE"] = rivals.fitted_q(chances[name], seed) if boosted else np.nan
+                if options.fitted_q or (options.quick and name == "best"):
+                    values["FQE"] = rivals.fitted_q(chances[name], seed)
                 errors = {method: value - truths[name] for method, value in values.items()}
                 labels = {"world": case.name, "policy": name, "truth": truths[name]}
                 rows.append(record(estimate, truths[name], **labels, **errors))
     runs = pd.DataFrame(rows)
     table = runs.groupby(["world", "policy"], sort=False)[list(runs)].apply(_errors)
-    show("Returns, with no propensities; the last three columns are the baselines' RMSE", table)
-    worlds = [*runs.groupby("world", sort=False), ("all", runs)]
-    show(
-        "By world",
-        pd.DataFrame({name: _overall(own) for name, own in worlds}).T.rename_axis("world"),
-    )
+    show("Returns", table)
 
 
 def _errors(runs: pd.DataFrame) -> pd.Series:
     own = summarise(runs)[["RMSE", "bias", "coverage", "reliable"]]
-    boosted = runs.FQE.dropna()
-    rivals = {"PDIS": rmse(runs.PDIS), "WPDIS": rmse(runs.WPDIS)}
-    rivals["FQE"] = rmse(boosted) if len(boosted) else np.nan
+    rivals = {name: rmse(runs[name]) for name in ("PDIS", "WPDIS", "FQE") if name in runs}
     return pd.Series({"truth": runs.truth.iloc[0], **own, **rivals})
-
-
-def _overall(runs: pd.DataFrame) -> pd.Series:
-    def ratio(rival: str) -> float:
-        """On the logs that both saw."""
-        pairs = runs.dropna(subset=rival).groupby(["world", "policy"])
-        return geometric_mean([rmse(own.error) / rmse(own[rival]) for _, own in pairs])
-
-    near = runs[runs.policy.isin(["near", "midway"])]
-    return pd.Series(
-        {
-            "RMSE / WPDIS": ratio("WPDIS"),
-            "RMSE / FQE": ratio("FQE"),
-            "reliable runs": runs.reliable.sum(),
-            "coverage if reliable": runs.covers[runs.reliable].mean(),
-            "reliable near the log": near.reliable.mean(),
-        }
-    )
 
 
 def learning(options: argparse.Namespace) -> None:
@@ -229,7 +202,7 @@ def histories(options: argparse.Namespace) -> None:
             rows.append(record(found, truth, world=name, weighted=_weighted_contrast(log) - truth))
     runs = pd.concat([pd.DataFrame(rows), pd.DataFrame(rows).assign(world="all")])
     by_world = runs.groupby("world", sort=False)
-    table = by_world.apply(summarise)
+    table = by_world.apply(summarise)[["RMSE", "reliable", "coverage if reliable"]]
     show("Visits", table.assign(**{"over weighting": table.RMSE / by_world.weighted.agg(rmse)}))
 
 
@@ -262,7 +235,10 @@ def lmtp(options: argparse.Namespace) -> None:
         evaluator.fit(log[["state"]], log.y, log.dose, log.patient, log.visit, terminal=is_last)
         found = evaluator.logged() if doses is None else evaluator.evaluate(doses.to_numpy())
         rows.append((name, found.value, *found.interval(), found.reliable))
-    show("lmtp", pd.DataFrame(rows, columns=["study", "mean", "lower", "upper", "reliable"]))
+    show(
+        "The studies of lmtp",
+        pd.DataFrame(rows, columns=["study", "mean", "lower", "upper", "reliable"]),
+    )
 
 
 def growth(options: argparse.Namespace) -> None:
@@ -276,7 +252,7 @@ def growth(options: argparse.Namespace) -> None:
         log, started = Boat(horizon=length).draw(20, 0), time.process_time()
         SequentialLearner(random_state=0).fit(log.X, log.y, **log.roles())
         seconds[f"the learner, 20 boats of {length:,} steps"] = time.process_time() - started
-    show("CPU seconds", pd.Series(seconds, name="CPU seconds").rename_axis("job").to_frame())
+    show("Growth", pd.Series(seconds, name="CPU seconds").rename_axis("job").to_frame())
 
 
 def _cost(work: Callable[[], object]) -> dict[str, float]:
@@ -307,7 +283,7 @@ def cost(options: argparse.Namespace) -> None:
         policy = world.toward_best(0.3)(log.X)
         spent = _cost(lambda world=world, log=log, p=policy: fitted(world, log, 0).evaluate(p))
         rows.append({"log": name, "rows": f"{len(log.y):,}"} | spent)
-    show("A fit and one policy, beyond the data", pd.DataFrame(rows))
+    show("A fit and one policy", pd.DataFrame(rows))
 
 
 if __name__ == "__main__":
@@ -315,6 +291,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in every}
     arguments, families = parser(__doc__, parts), ["sepsis", "control"]
     arguments.add_argument("--worlds", nargs="+", choices=families, default=families)
+    arguments.add_argument("--fitted-q", action="store_true", help="add that slow baseline")
     chosen = arguments.parse_args()
     for name in chosen.only or parts:
         parts[name](chosen)

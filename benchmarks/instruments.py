@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from _common import record, rmse, run_parts, seeds, show, summarise
 
-from cme import InstrumentalEffect, ProximalEffect
+from cme import Estimate, InstrumentalEffect, ProximalEffect
 from evaluation.linear import LinearTwoStage
 from evaluation.simulated import hidden_causes as worlds
 from evaluation.simulated.hidden_causes import InstrumentLog, ProxyLog
@@ -21,6 +21,11 @@ from evaluation.simulated.hidden_causes import InstrumentLog, ProxyLog
 World = Callable[[int, int], InstrumentLog | ProxyLog]
 QUANTILES = [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
 PRICES = np.linspace(10, 25, 7)  # the range on which Singh et al. (2019) judge the demand world
+HOUSEHOLD = "age inc fsize educ db marr twoearn pira hown"
+PATIENT = """age sex race edu income ninsclas cat1 cat2 ca dnr1 surv2md1 das2d3pc aps1 scoma1
+    meanbp1 wblc1 hrt1 resp1 temp1 alb1 bili1 crea1 sod1 pot1 wtkilo1 cardiohx chfhx dementhx
+    psychhx chrpulhx renalhx liverhx gibledhx malighx immunhx transhx amihx resp card neuro gastr
+    renal meta hema seps trauma ortho"""
 
 
 def fit(log: InstrumentLog | ProxyLog, seed: int) -> InstrumentalEffect | ProximalEffect:
@@ -56,13 +61,12 @@ def family(title: str, members: dict[str, World], options: argparse.Namespace) -
             rows += [row | {"world": name} for row in compare(world, n, seed)]
     runs = pd.DataFrame(rows)
     by_world = runs.groupby("world", sort=False)
-    table = by_world.apply(summarise).rename(columns={"runs": "estimates"})
-    table["linear RMSE"] = by_world.linear.agg(rmse)
-    table["ratio"] = table.RMSE / table["linear RMSE"]
+    summary, linear = by_world.apply(summarise), by_world.linear.agg(rmse)
+    table = summary[["RMSE"]].assign(linear=linear, ratio=summary.RMSE / linear)
+    table = table.join(summary[["reliable", "coverage if reliable"]])
     if "band" in runs:
         table["band holds"] = by_world.band.mean()
-    covered = runs.covers[runs.reliable].mean()
-    show(f"{title}. Of all the reliable intervals, {covered:.1%} cover", table)
+    show(title, table)
 
 
 def curves(options: argparse.Namespace) -> None:
@@ -113,7 +117,7 @@ def coverage(options: argparse.Namespace) -> None:
         for row in compare(world, 300 if options.quick else 1000, 1000 + seed)
     ]
     table = pd.DataFrame(rows).groupby("world", sort=False).apply(summarise)
-    show("The intervals for compliers", table)
+    show("The intervals for compliers", table[["coverage", "reliable", "coverage if reliable"]])
 
 
 def checks(options: argparse.Namespace) -> None:
@@ -157,6 +161,40 @@ def speed(options: argparse.Namespace) -> None:
     show("CPU seconds to fit, with the effect and, for doses, a curve of seven", table)
 
 
+def _show_study(title: str, estimates: dict[str, Estimate]) -> None:
+    rows = [(name, each.value, *each.interval()) for name, each in estimates.items()]
+    show(title, pd.DataFrame(rows, columns=["method", "effect", "lower", "upper"]))
+
+
+def studies(options: argparse.Namespace) -> None:
+    """Two public studies, which need --data."""
+    if options.data is None or options.quick:
+        return
+    homes = pd.read_csv(options.data / "sipp401k" / "sipp1991.csv.gz")
+    plain = {"X": homes[HOUSEHOLD.split()], "y": homes.net_tfa, "treatment": homes.p401}
+    offered = plain | {"instrument": homes.e401}
+    estimates = {
+        "plain difference": LinearTwoStage().fit(**plain | {"X": None}).effect_,
+        "linear two-stage least squares": LinearTwoStage().fit(**offered).effect_,
+        "InstrumentalEffect": InstrumentalEffect(random_state=0).fit(**offered).effect_,
+    }
+    _show_study("401(k) plans", estimates)
+
+    patients = pd.read_csv(options.data / "rhc" / "rhc.csv.gz")
+    has_catheter = 1 * (patients.swang1 == "RHC")
+    plain = {"X": patients[PATIENT.split()], "y": patients.t3d30, "treatment": has_catheter}
+    tested = plain | {
+        "treatment_proxy": patients[["pafi1", "paco21"]],
+        "outcome_proxy": patients[["ph1", "hema1"]],
+    }
+    estimates = {
+        "least squares, on the context alone": LinearTwoStage().fit(**plain).effect_,
+        "linear proximal two-stage least squares": LinearTwoStage().fit(**tested).effect_,
+        "ProximalEffect": ProximalEffect(random_state=0).fit(**tested).effect_,
+    }
+    _show_study("Heart catheters", estimates)
+
+
 if __name__ == "__main__":
-    parts = [curves, proxies, compliers, tables, coverage, checks, speed]
+    parts = [curves, proxies, compliers, tables, coverage, checks, speed, studies]
     run_parts(__doc__, {part.__name__: part for part in parts})

@@ -167,7 +167,7 @@ def labels(options: argparse.Namespace) -> None:
 
 
 def instruments(options: argparse.Namespace) -> None:
-    spread = "cme.designs.two_stage.stages.PLAIN_SPREAD"
+    spread = "cme.designs.two_stage.second_stage.PLAIN_SPREAD"
     compare(options, judges, 30, {"the refit": lambda: patch(spread, 0.0)})
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cme.designs.one_step.evaluator import PolicyEvaluator
     from cme.designs.panel.effect import PanelEffect
     from cme.designs.sequential.evaluator import SequentialEvaluator
-    from cme.designs.sequential.learner import SequentialLearner
+    from cme.designs.sequential.learning.learner import SequentialLearner
     from cme.designs.sequential.result import ReturnEstimate
     from cme.designs.survival.effect import SurvivalEffect
     from cme.designs.two_stage.instruments import InstrumentalEffect
@@ -92,7 +92,7 @@ _HOMES = {
     "Scores": "inference.scores",
     "Sensitivity": "results.sensitivity",
     "SequentialEvaluator": "designs.sequential.evaluator",
-    "SequentialLearner": "designs.sequential.learner",
+    "SequentialLearner": "designs.sequential.learning.learner",
     "SurvivalEffect": "designs.survival.effect",
     "TestResult": "results.two_sample",
     "TreatmentEffect": "designs.one_step.effects",

@@ -179,13 +179,17 @@ class Matern(_Radial):
     def matrix(self, X: Array, Y: Array) -> Array:
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
-        xp = namespace(X)
         left, right = self._factors(X, Y)
-        r = xp.sqrt(xp.abs(4 * self.nu * (left @ right)))
-        decay = exp_in_place(-r)
-        if self.nu == 0.5:
-            return decay
-        return decay * (1 + r if self.nu == 1.5 else 1 + r + r * r / 3)
+        return finished_product(left, 4 * self.nu * right, finish=self._of_squares)
+
+    def _of_squares(self, squares: Array) -> Array:
+        """The kernel, written over the `squares` r² = 2ν ‖x − y‖² / bandwidth², of either sign."""
+        xp = namespace(squares)
+        r = xp.sqrt(xp.abs(squares))
+        squares[...] = exp_in_place(-r)
+        if self.nu > 0.5:
+            squares *= 1 + r if self.nu == 1.5 else 1 + r + r * r / 3
+        return squares
 
 
 class Linear(Kernel):

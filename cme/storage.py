@@ -37,7 +37,7 @@ _HOMES = (
     "cme.learning.rules.saved",
     "cme.learning.rules.doses",
     "cme.learning.rules.ranking",
-    "cme.designs.sequential.learner",
+    "cme.designs.sequential.learning.learner",
 )
 """Between them these modules import every stored class. The quickest to import comes first."""
 

@@ -17,7 +17,7 @@ from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given
 from cme.data.roles import encoded
 from cme.data.table import TableLike
-from cme.designs.two_stage.answers import check_roles
+from cme.designs.two_stage.roles import check_roles
 from cme.errors import InputError
 from cme.inference.scores import Scores, effective_size
 

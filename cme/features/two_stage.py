@@ -13,10 +13,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from cme.compute.backend import Array, like, namespace
-from cme.compute.nystrom import Nystrom, choose_landmarks
-from cme.features.adaptive import LINEAR, SMOOTH, Features, Geometry
+from cme.compute.nystrom import KernelColumns, Nystrom, pivot_landmarks
+from cme.features.adaptive import CURVE_SCALE, INTERCEPT, LINEAR, SMOOTH, Features, Geometry, bumps
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.terms import Term, column_products
@@ -26,7 +27,8 @@ CONTEXT_BANDWIDTH = 2.5  # × the Gaussian's, for about the same range
 CONTEXT_SMOOTHNESS = 1.5  # ν of the context's Matérn kernel
 BANDWIDTH = 2.0  # of a variable's Matérn kernel, in standard deviations
 SMOOTHNESS = 2.5  # its ν: a rougher one adds noise, and a smoother one misses bends
-LANDMARKS, CURVES_A_COLUMN, MAX_CURVES = 100, 20, 60  # the further curves are too faint to fit
+CURVES_A_COLUMN, MAX_CURVES = 20, 60  # the further curves are too faint to fit
+KNOTS = 32  # at which a dose's curve may have a corner; an instrument cannot tell closer ones apart
 BULK = 2.0  # interquartile ranges, beyond which tails are drawn in so as not to set the scale
 PRODUCTS = 48  # in each block of products; the sums grow as the square of the width
 BENDING = 4  # a variable's leading curves, whose size may change with the context
@@ -57,16 +59,46 @@ def _leading(columns: Array, most: int) -> Array:
     return columns[:, : min(most, columns.shape[1])]
 
 
-def _rougher(base: Features) -> Features:
-    """The features with a Matérn kernel in place of the Gaussian.
+@dataclass(frozen=True)
+class MaternFeatures:
+    """[1 | lines | k(x, landmarks) | bumps]: the default features, with a Matérn kernel k.
 
-    A two-stage fit has no boosting to catch sharp bends in the context.
+    That follows sharp bends better than the Gaussian, and a two-stage fit has no boosting to catch
+    them. The kernel's columns are left unwhitened, since only a few mixes of them are needed.
     """
-    kernel = Matern(CONTEXT_BANDWIDTH * base.smooth.bandwidth, CONTEXT_SMOOTHNESS)
-    basis = Nystrom(kernel, base.smooth.basis.landmarks, FAINT)
-    blocks = np.sort(np.append(base.blocks[base.blocks != SMOOTH], np.full(basis.rank, SMOOTH)))
-    smooth = replace(base.smooth, basis=basis, centre=np.zeros(basis.rank))
-    return replace(base, smooth=smooth, blocks=blocks)
+
+    default: Features
+    basis: Nystrom
+
+    @classmethod
+    def of(cls, default: Features) -> MaternFeatures:
+        kernel = Matern(CONTEXT_BANDWIDTH * default.smooth.bandwidth, CONTEXT_SMOOTHNESS)
+        return cls(default, Nystrom(kernel, default.smooth.basis.landmarks, FAINT))
+
+    @property
+    def blocks(self) -> np.ndarray:
+        others = self.default.blocks[self.default.blocks != SMOOTH]
+        return np.sort(np.append(others, np.full(self.basis.columns.width, SMOOTH)))
+
+    @property
+    def width(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def whitener(self) -> np.ndarray:
+        """The matrix that takes these features to the same with the kernel's Nyström features."""
+        before, after = int(np.sum(self.blocks < SMOOTH)), int(np.sum(self.blocks > SMOOTH))
+        return np.asarray(block_diag(np.eye(before), self.basis.whitener, np.eye(after)))
+
+    def __call__(self, x: Array, v: Array) -> Array:
+        xp = namespace(x)
+        parts = [
+            xp.full_like(x[:, :1], INTERCEPT),
+            x @ like(self.default.linear, x),
+            self.basis.columns(x),
+            CURVE_SCALE * bumps(x @ like(self.default.directions, x)),
+        ]
+        return xp.concat(parts, axis=1)
 
 
 class Context(NamedTuple):
@@ -95,25 +127,22 @@ class ContextFeatures:
 
         `x` holds some encoded contexts. `linear` and `curves` are matrices on the base features.
         """
-        base = _rougher(base) if isinstance(base, Features) else base
-        phi = base(x, x[:, :0])
-        pick = np.eye(base.width)
-        linear = pick[:, :0]
-        if isinstance(base, Features):
-            linear = pick[:, base.blocks == LINEAR]
-            if linear.shape[1] == x.shape[1]:  # else they are already principal directions
-                linear = (linear * np.sqrt(base.relevance))[:, np.argsort(-base.relevance)]
-            linear = linear[:, (phi @ linear).var(axis=0) > FAINT]
-        line = np.hstack([pick[:, :1], linear])
-        curves = np.hstack([line, pick]) @ _curve_axes(phi, phi @ line, n_curves)
         if isinstance(base, KernelFeatures):
-            return cls(base, linear, curves)
-        geometry = Geometry.plain(base.relevance)
-        return cls(
-            LearnedFeatures.fit(base, geometry, found=list(terms), further_terms=[], z=x),
-            linear,
-            curves,
+            phi, pick = base(x, x[:, :0]), np.eye(base.width)
+            axes = _curve_axes(phi, phi[:, :1], n_curves)
+            return cls(base, linear=pick[:, :0], curves=np.hstack([pick[:, :1], pick]) @ axes)
+        matern = MaternFeatures.of(base)
+        phi, pick = matern(x, x[:, :0]), np.eye(matern.width)
+        linear = pick[:, matern.blocks == LINEAR]
+        if linear.shape[1] == x.shape[1]:  # else they are already principal directions
+            linear = (linear * np.sqrt(base.relevance))[:, np.argsort(-base.relevance)]
+        linear = linear[:, (phi @ linear).var(axis=0) > FAINT]
+        line = np.hstack([pick[:, :1], linear])
+        axes = _curve_axes(phi @ matern.whitener, phi @ line, n_curves)
+        features = LearnedFeatures.fit(
+            matern, Geometry.plain(base.relevance), found=list(terms), further_terms=[], z=x
         )
+        return cls(features, linear=linear, curves=np.hstack([line, matern.whitener]) @ axes)
 
     def __call__(self, x: Array) -> Context:
         phi = self.features(x, x[:, :0])
@@ -132,13 +161,13 @@ class Curves:
     """What a Matérn kernel adds to a line, along the columns of more than two values.
 
     `pick` selects those columns. Their tails are drawn in by asinh((v − median) / bulk), and `axes`
-    takes [1, the columns, the kernel's features] to the curves.
+    takes [1, the columns, k(v, landmarks)] to the curves.
     """
 
     pick: np.ndarray
     median: np.ndarray
     bulk: np.ndarray
-    basis: Nystrom
+    kernel: KernelColumns
     axes: np.ndarray
 
     @classmethod
@@ -152,55 +181,104 @@ class Curves:
         bulk = BULK * np.where(third > first, third - first, 1.0)
         drawn_in = np.arcsinh((amounts - median) / bulk)
         kernel = Matern(BANDWIDTH * k**0.5 * drawn_in.std(axis=0), SMOOTHNESS)
-        basis = Nystrom(kernel, choose_landmarks(drawn_in, LANDMARKS, rng), FAINT)
+        n_curves = min(CURVES_A_COLUMN * k, MAX_CURVES)
+        basis = Nystrom(kernel, pivot_landmarks(kernel, drawn_in, 2 * n_curves, rng), FAINT)
         line = np.column_stack([np.ones(len(v)), amounts])
-        axes = _curve_axes(basis(drawn_in), line, min(CURVES_A_COLUMN * k, MAX_CURVES))
-        return cls(pick, median, bulk, basis, axes)
+        axes = _curve_axes(basis(drawn_in), line, n_curves)
+        axes = block_diag(np.eye(1 + k), basis.whitener) @ axes
+        return cls(pick, median, bulk, basis.columns, axes)
 
     def __call__(self, v: Array) -> Array:
         xp = namespace(v)
         amounts = v @ like(self.pick, v)
         drawn_in = xp.asinh((amounts - like(self.median, v)) / like(self.bulk, v))
-        parts = [xp.ones_like(v[:, :1]), amounts, self.basis(drawn_in)]
+        parts = [xp.ones_like(v[:, :1]), amounts, self.kernel(drawn_in)]
         return xp.concat(parts, axis=1) @ like(self.axes, v)
 
 
 @dataclass(frozen=True)
-class VariableTerms:
-    """The features of one variable, which is some `columns` of the vectors.
+class Corners:
+    """What |dose − knot| adds to a line, for each of some `knots` at the dose's quantiles.
 
-    Its blocks are, simplest first: the columns; their curves; their products with the context's
-    lines; those with the context's curves; and their curves' products with the context.
+    `axes` takes [1, the dose, those distances] to features of equal variance, 1 in all.
     """
+
+    knots: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def fit(cls, v: np.ndarray) -> Corners | None:
+        """The corners of (n, k) values, or None unless they are one dose with inner values."""
+        shares = (np.arange(KNOTS) + 0.5) / KNOTS
+        knots = np.unique(np.quantile(v[:, 0], shares, method="nearest"))
+        knots = knots[(knots > v.min()) & (knots < v.max())]
+        if v.shape[1] > 1 or not len(knots):
+            return None
+        line, distances = np.column_stack([np.ones(len(v)), v]), np.abs(v - knots)
+        axes = np.vstack([-np.linalg.lstsq(line, distances)[0], np.eye(len(knots))])
+        variances = (np.hstack([line, distances]) @ axes).var(axis=0)
+        return cls(knots, axes / np.sqrt(len(knots) * np.maximum(variances, FAINT)))
+
+    def __call__(self, v: Array) -> Array:
+        xp = namespace(v)
+        parts = [xp.ones_like(v), v, xp.abs(v - like(self.knots, v))]
+        return xp.concat(parts, axis=1) @ like(self.axes, v)
+
+
+class Variable(NamedTuple):
+    """A variable's features: its `plain` columns, their `curves` and `corners`, the columns'
+    products with the context's lines and with its curves, and the curves' products with both."""
+
+    plain: Array
+    curves: Array
+    corners: Array
+    by_lines: Array
+    by_curves: Array
+    curves_by_context: Array
+
+
+@dataclass(frozen=True)
+class VariableTerms:
+    """Gives the features of one variable, which is some `columns` of the vectors."""
 
     columns: slice
     curves: Curves | None
+    corners: Corners | None = None
 
-    def __call__(self, context: Context, vectors: Array) -> list[Array]:
+    def __call__(self, context: Context, vectors: Array) -> Variable:
         xp, v = namespace(vectors), vectors[:, self.columns]
         most = PRODUCTS // v.shape[1]
         size = v.shape[1] ** -0.5
         curves = self.curves(v) if self.curves else v[:, :0]
         leading = [_leading(context.linear, BENT // 2), _leading(context.curves, BENT // 2)]
-        return [
-            v,
-            curves,
-            column_products(size * v, _leading(context.linear, most)),
-            column_products(size * v, _leading(context.curves, most)),
-            column_products(_leading(curves, BENDING), xp.concat(leading, axis=1)),
-        ]
+        return Variable(
+            plain=v,
+            curves=curves,
+            corners=self.corners(v) if self.corners else v[:, :0],
+            by_lines=column_products(size * v, _leading(context.linear, most)),
+            by_curves=column_products(size * v, _leading(context.curves, most)),
+            curves_by_context=column_products(
+                _leading(curves, BENDING), xp.concat(leading, axis=1)
+            ),
+        )
 
 
 class FeatureKinds(NamedTuple):
-    """For each feature: its block's number, its `Part`, and whether it is a plain column."""
+    """For each feature: its block's number, its `Part`, and its block's name in a `Context` or a
+    `Variable`."""
 
     number: np.ndarray
     part: np.ndarray
-    linear: np.ndarray
+    name: np.ndarray
 
-    def plain(self, part: Part) -> np.ndarray:
-        """Which features are the plain columns of a part."""
-        return (self.part == part) & self.linear
+    @property
+    def are_plain(self) -> np.ndarray:
+        """Which features are a variable's own columns."""
+        return np.asarray(self.name == "plain")
+
+    def of(self, part: Part, name: str) -> np.ndarray:
+        """Which features are in one block."""
+        return np.asarray((self.part == part) & (self.name == name))
 
 
 @dataclass(frozen=True)
@@ -232,41 +310,52 @@ class TwoStageFeatures:
         )
         unsized = cls(
             context=context,
-            treatment=treatment,
+            treatment=replace(treatment, corners=Corners.fit(variables[0])),
             instrument=instrument,
             outcome_proxy=proxy[0] if proxy else None,
             blocks=FeatureKinds(*np.empty((3, 0))),
         )
-        # The features of one row show each block's width. A part's first block is its plain one.
-        one_row = unsized._parts(context(x[:1]), np.hstack(variables)[:1])
+        # The features of one row show each block's width.
+        one_row = unsized._parts(x[:1], np.hstack(variables)[:1])
         kinds = [
-            (part, place == 0, block.shape[1])
+            (part, name, block.shape[1])
             for part, blocks in one_row.items()
-            for place, block in enumerate(blocks)
+            for name, block in blocks._asdict().items()
         ]
-        parts, is_linear, widths = map(np.array, zip(*kinds, strict=True))
+        parts, names, widths = map(np.array, zip(*kinds, strict=True))
         numbers = np.repeat(np.arange(len(widths)), widths)
-        return replace(unsized, blocks=FeatureKinds(numbers, parts[numbers], is_linear[numbers]))
+        return replace(unsized, blocks=FeatureKinds(numbers, parts[numbers], names[numbers]))
 
     @property
     def width(self) -> int:
         return len(self.blocks.number)
 
-    def _parts(
-        self, context: Context, v: Array, instrument: bool = True
-    ) -> dict[Part, list[Array]]:
-        """Each part's blocks of features, for the vectors `v`."""
-        parts = {Part.CONTEXT: list(context), Part.TREATMENT: self.treatment(context, v)}
-        if self.outcome_proxy:  # what a proxy says may depend on the treatment
-            linear = [v[:, self.treatment.columns], context.linear]
-            context = context._replace(linear=namespace(v).concat(linear, axis=1))
-            parts[Part.OUTCOME_PROXY] = self.outcome_proxy(context, v)
-        return parts | ({Part.INSTRUMENT: self.instrument(context, v)} if instrument else {})
+    def _beside(self, context: Context, v: Array) -> Context:
+        """What an instrument or a proxy interacts with. For proxies, that has the treatment too."""
+        if self.outcome_proxy is None:
+            return context
+        linear = [v[:, self.treatment.columns], context.linear]
+        return context._replace(linear=namespace(v).concat(linear, axis=1))
 
-    def joined(self, context: Context, v: Array, instrument: bool = True) -> Array:
-        """All the features or, without the `instrument`'s, which come last, the outcome model's."""
-        parts = self._parts(context, v, instrument).values()
+    def _of_model(self, context: Context, v: Array) -> dict[Part, Variable]:
+        """The treatment's and the outcome proxy's features, for the vectors `v`."""
+        parts = {Part.TREATMENT: self.treatment(context, v)}
+        if self.outcome_proxy:
+            parts[Part.OUTCOME_PROXY] = self.outcome_proxy(self._beside(context, v), v)
+        return parts
+
+    def _parts(self, x: Array, v: Array) -> dict[Part, Context | Variable]:
+        """Each part's blocks, in the order of the features."""
+        context = self.context(x)
+        parts: dict[Part, Context | Variable] = {Part.CONTEXT: context}
+        parts |= self._of_model(context, v)
+        return parts | {Part.INSTRUMENT: self.instrument(self._beside(context, v), v)}
+
+    def beyond(self, context: Context, v: Array) -> Array:
+        """The features of the outcome model Φ that follow the context's own."""
+        parts = self._of_model(context, v).values()
         return namespace(v).concat([block for blocks in parts for block in blocks], axis=1)
 
     def __call__(self, x: Array, v: Array) -> Array:
-        return self.joined(self.context(x), v)
+        parts = self._parts(x, v).values()
+        return namespace(v).concat([block for blocks in parts for block in blocks], axis=1)

@@ -18,7 +18,7 @@ from cme import (
     SurvivalEffect,
     TreatmentEffect,
 )
-from cme.designs.two_stage.answers import FEWEST_SUBGROUP_ROWS
+from cme.designs.two_stage.estimator import FEWEST_SUBGROUP_ROWS
 from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL, EqualityTest
 from evaluation.report import wording

@@ -60,6 +60,16 @@ def test_the_curve_is_found_where_a_line_fails(wave):
     assert "only through the treatment" in repr(curve)
 
 
+def test_a_corner_is_not_rounded_off():
+    rng, n, doses = np.random.default_rng(0), 4000, np.array([-0.6, 0.4, 1.4])
+    shock, hidden = rng.normal(size=(2, n))
+    dose = shock + 0.7 * hidden
+    y = 1.5 * np.abs(dose - 0.4) + hidden + 0.5 * rng.normal(size=n)
+    curve = InstrumentalEffect(0).fit(None, y, dose, shock).dose_response(doses)
+    assert curve.values == pytest.approx([1.5, 0, 1.5], abs=0.2)
+    assert all(map(covers, curve.estimates, [1.5, 0, 1.5]))
+
+
 def test_slopes_shifts_and_contrasts(wave):
     dose = WAVE.treatment
     assert covers(wave.effect_, np.mean(2 * np.cos(dose)))

@@ -9,16 +9,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-from cme.compute.ridge import Ridge
 from cme.designs.sequential.heldout import Halves
 from cme.designs.sequential.steps import Steps
 from cme.nuisance.regions import Regions
 
 EXPLORATION = 0.02  # of even exploration in the guess, which bounds the starting weights
 LEAST_SCORE = 0.25  # of an even share: a ridge fit says little about smaller probabilities
-CALIBRATION_ROWS, NEWTON_STEPS = 3_000, 8  # ample for four coefficients
+CALIBRATION_ROWS = 3_000  # ample for four coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,22 +52,17 @@ class Behaviour:
         """The predictors' (4,) coefficients in the softmax, by penalised likelihood."""
         rows = steps.sample(CALIBRATION_ROWS, np.random.default_rng(0))
         predictors = self._predictors(steps, policy, rows).astype(float)
-        seen = predictors[np.arange(len(predictors)), steps.cell[rows]]
-        flat = predictors.reshape(-1, 4)
+        seen = predictors[np.arange(len(predictors)), steps.cell[rows]].sum(axis=0)
 
-        def cost(beta: np.ndarray) -> float:
-            return float(
-                np.sum(logsumexp(predictors @ beta, axis=1) - seen @ beta) + beta @ beta / 2
-            )
+        def cost(beta: np.ndarray) -> tuple[float, np.ndarray]:
+            """The negative log likelihood plus ½‖β‖², a row; and its gradient."""
+            logits = predictors @ beta
+            totals = logsumexp(logits, axis=1, keepdims=True)
+            expected = np.tensordot(np.exp(logits - totals), predictors, axes=2)
+            value = totals.sum() - seen @ beta + beta @ beta / 2
+            return value / len(rows), (expected - seen + beta) / len(rows)
 
-        beta = np.zeros(4)
-        for _ in range(NEWTON_STEPS):
-            probabilities = softmax(predictors @ beta, axis=1)
-            means = np.einsum("nk,nkj->nj", probabilities, predictors)
-            curvature = (flat.T * probabilities.ravel()) @ flat - means.T @ means
-            move = Ridge.factor(curvature, 1.0).solve(np.sum(seen - means, axis=0) - beta)
-            beta = min((beta + length * move for length in (1, 0.25, 0)), key=cost)
-        return beta
+        return np.asarray(minimize(cost, np.zeros(len(seen)), jac=True).x)
 
     def propensities(self, steps: Steps, policy: np.ndarray, beta: np.ndarray) -> np.ndarray:
         """The probability of each row's logged action, (n,), for `beta` from `calibrate`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.checks.propensities import wrong_propensities
 from cme.data.units import by_cluster
 from cme.designs.sequential.log import EpisodeLog
@@ -17,8 +18,8 @@ from cme.results.diagnostics import Diagnostics
 ASSUMPTION = "Hidden confounding is not checked, and the context is taken to be the whole state."
 WITH_HISTORY = "Hidden confounding is not checked."
 ADVICE = "Ask about a policy nearer the log, or a shorter horizon."
-LEAST_MASS = 0.05  # a step with less of the discounted mass is not judged
-UNSUPPORTED, UNSUPPORTED_STEP = 0.02, 0.1  # of all decisions, and of one step's
+JUDGED_MASS = 0.05  # a step with less of the discounted mass is not judged
+UNSUPPORTED_STEP = 0.1  # of one step's decisions; `MAX_UNSUPPORTED` is of them all
 MIN_EFFECTIVE_ROWS = 50  # at the thinnest step; twice a one-step mean's, since errors compound
 FEWEST_EPISODES = 20  # a variance from fewer runs low
 MAX_ABSOLUTE_SUM = 3.0  # Σ|w| / Σw, past which the weights extrapolate
@@ -34,7 +35,7 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
     """
     model, flow, log = plan.model, plan.flow, plan.model.log
     mass = model.discount ** np.arange(len(flow.going)) * np.clip(flow.going, 0, 1)
-    judged = mass >= LEAST_MASS
+    judged = mass >= JUDGED_MASS
     sizes = np.where(judged, parts * flow.effective_size, np.inf)
     unsupported = float(mass @ flow.unsupported / mass.sum())
     error = scores.sampling_error + ROUNDING * max(-model.bounds.low[-1], model.bounds.high[-1])
@@ -85,10 +86,10 @@ def _few_episodes(log: EpisodeLog) -> list[Finding]:
 
 def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:
     """A finding, if the unsupported `share` of all decisions, or of one step's, is too large."""
-    if share <= UNSUPPORTED and by_step.max() <= UNSUPPORTED_STEP:
+    if share <= MAX_UNSUPPORTED and by_step.max() <= UNSUPPORTED_STEP:
         return []
     problem = (
-        f"The policy leaves the log at step {np.argmax(by_step > UNSUPPORTED)}: in all, "
+        f"The policy leaves the log at step {np.argmax(by_step > MAX_UNSUPPORTED)}: in all, "
         f"{share:.0%} of its decisions take an action that the log almost never shows in such a "
         f"state. {ADVICE}"
     )

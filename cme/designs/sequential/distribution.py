@@ -15,7 +15,6 @@ from cme.results.diagnostics import Diagnostics
 from cme.results.distribution import OutcomeDistribution
 
 LEVELS = 64  # of rewards and of running totals; sharing mass between two widens it by about 1%
-TAIL = 2e-4  # of the mass at each end, which the levels need not span
 POINTS = 4_000  # quantiles that stand for the whole distribution
 
 
@@ -101,7 +100,8 @@ def _quantiles(values: np.ndarray, mass: np.ndarray, shares: np.ndarray) -> np.n
 
 def _levels(totals: np.ndarray, mass: np.ndarray) -> np.ndarray:
     """A grid for the running totals: the totals themselves while they are few, else an even one."""
-    low, high = _quantiles(totals, mass, np.array([TAIL, 1 - TAIL]))
+    tail = 1 / POINTS  # of the mass at each end, which the levels need not span
+    low, high = _quantiles(totals, mass, np.array([tail, 1 - tail]))
     distinct = np.unique(totals[(mass != 0) & (totals >= low) & (totals <= high)])
     return distinct if 0 < len(distinct) <= LEVELS else np.unique(np.linspace(low, high, LEVELS))
 

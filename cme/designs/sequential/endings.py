@@ -10,7 +10,7 @@ from cme.errors import Advice, Argument, InputError
 
 LOST_SHARE = 0.05  # of the steps within the horizon: more move any return by a plain amount
 LEAST_LOST = 0.005  # fewer cannot matter, even if an action causes the stops
-CHANCE = 1e-4  # the p-value below which a pattern in the last rows is taken to be real
+CHANCE = 1e-4  # the p-value below which a pattern in a log is taken to be real
 DUMMY_SHARE = 0.95  # of the last rows
 
 

@@ -13,7 +13,7 @@ from cme.compute.design import progress
 from cme.designs.sequential.behaviour import Behaviour
 from cme.designs.sequential.limits import RewardLimits
 from cme.designs.sequential.log import Bounds, EpisodeLog
-from cme.designs.sequential.memory import Memory
+from cme.designs.sequential.past.memory import Memory
 from cme.designs.sequential.pilot import RANKS, EpisodeFeatures, Pilot
 from cme.designs.sequential.recursion import Systems
 from cme.designs.sequential.steps import Decisions, Steps

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from cme.compute.ridge import Ridge
-from cme.designs.sequential.features import StateFeatures, shareable_terms
 from cme.designs.sequential.heldout import Halves
-from cme.designs.sequential.history import Summaries, action_columns, terms_by_step
 from cme.designs.sequential.log import EpisodeLog
-from cme.designs.sequential.memory import MemoryTests
-from cme.designs.sequential.metric import Metric, standardised
-from cme.designs.sequential.selection import SummaryRegressions
+from cme.designs.sequential.past.history import Summaries, action_columns, terms_by_step
+from cme.designs.sequential.past.memory import MemoryTests
+from cme.designs.sequential.past.selection import SummaryRegressions
+from cme.designs.sequential.state.features import BANDWIDTHS, StateFeatures, shareable_terms
+from cme.designs.sequential.state.metric import LOOKAHEAD, Metric, standardised
 from cme.designs.sequential.steps import Steps
 from cme.features.adaptive import Geometry
 from cme.features.given import KernelFeatures
@@ -29,10 +29,7 @@ RANKS, ROWS_A_FEATURE = (20, 250), 10  # more follow finer detail; the time grow
 SUMS_NUMBERS = 2_500_000  # actions × rank², which lowers the rank when actions are many
 TERMS_SHARE = 0.5  # of that rank, for the features of the learned kernel's terms
 WORTHWHILE = 0.05  # of the held-out error: those terms were found on both halves, and so flatter it
-SEARCHED_ROWS = 10_000  # on which those terms are sought
-BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' scale; held-out error picks one
-LANDMARK_ROWS = 4_000  # the rows among which landmarks are sought
-TRIAL_STEPS = 8  # of the logged policy's values, which stand for any policy's here
+SEARCHED_ROWS = 4_000  # on which landmarks and the learned kernel's terms are sought
 TRIAL_PENALTIES = np.ones((2, FURTHER_TERMS + 1))  # shared and own, for each block of features
 TRIAL_PENALTIES[:, :3] = [[1e-3, 1.0, 0.3], [1.0, 30.0, 1.0]]
 
@@ -72,7 +69,7 @@ class Pilot:
         used = ~steps.cut if log.horizon > 1 else np.ones(len(steps), bool)
         most = min(n_rows // ROWS_A_FEATURE, (SUMS_NUMBERS / log.space.n_cells) ** 0.5)
         rank = int(np.clip(most, *RANKS))
-        some = steps.sample(LANDMARK_ROWS, rng)
+        some = steps.sample(SEARCHED_ROWS, rng)
         z = np.hstack([steps.x, steps.vectors])[some]
 
         def trial(features: EpisodeFeatures) -> Halves:
@@ -114,7 +111,7 @@ class Pilot:
             if by_step:
                 features = LearnedFeatures.fit(base, geometry, found=[], further_terms=by_step, z=z)
                 halves = trial(features)
-            found = _search(log, steps, int(TERMS_SHARE * rank), rng)
+            found = _search(log, steps, rows=some, most_features=int(TERMS_SHARE * rank))
             found = shareable_terms(found) if shareable else found
             if found:
                 richer = LearnedFeatures.fit(base, geometry, found, further_terms=by_step, z=z)
@@ -145,24 +142,24 @@ class Pilot:
 
 
 def _logged_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
-    """Each reward plus the logging policy's value of the next state, a few steps deep, (n, 1)."""
+    """Each reward plus the logging policy's value of the next state, a few steps deep, (n, 1).
+
+    In choosing the features, it stands for the target of any policy's Q.
+    """
     values = np.zeros(len(steps))
     pooled = Ridge.factor(steps.gram(np.ones(len(steps))).sum(axis=0), TRIAL_PENALTIES[0, 2])
-    for _ in range(min(horizon, TRIAL_STEPS)):
+    for _ in range(min(horizon, LOOKAHEAD)):
         target = steps.reward + discount * np.where(steps.cut, values, steps.ahead(values))
         values = steps.phi @ pooled.solve(steps.cross(target).sum(axis=0)).astype(steps.phi.dtype)
     return target[:, None]
 
 
-def _search(
-    log: EpisodeLog, steps: Steps, most_features: int, rng: np.random.Generator
-) -> list[Term]:
-    """The learned kernel's terms for the reward and the action.
+def _search(log: EpisodeLog, steps: Steps, *, rows: np.ndarray, most_features: int) -> list[Term]:
+    """The learned kernel's terms for the reward and the action, on some `rows` of the steps.
 
     What follows a step is averaged over its next states, and so is smooth enough for the Gaussian
     kernel.
     """
-    rows = steps.sample(SEARCHED_ROWS, rng)
     if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(steps.reward[rows]):
         return []
     found = find_terms(

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cme.actions.targets import Target
+from cme.compute.blocks import BLOCK_BYTES
 from cme.compute.design import progress
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.recursion import Coefficients, Flow, Systems, backward, forward
@@ -16,7 +17,6 @@ from cme.designs.sequential.steps import Decisions, Steps
 UNDERSMOOTHING = 0.1  # of Q's penalties: what is best for prediction leaves a mean biased
 LEAST_PENALTY = 0.01  # in rows; below it the weights amplify float32's rounding
 MAX_LEVERAGE = 0.5  # a residual is at most doubled for having been fitted to
-BLOCK_NUMBERS, BLOCK_ROWS = 4_000_000, 16_384  # bound rows × actions × steps in the scoring pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +153,8 @@ def score(model: EpisodeModel, plans: list[Plan]) -> list[Totals]:
     log, time = model.log, model.log.timeline
     places = time.places_of(log.drawn, len(time.order))
     widest = max((plan.q.every[:, 0].size for plan in plans), default=1)
-    size = int(np.clip(BLOCK_NUMBERS // widest, 1, BLOCK_ROWS))
+    row_bytes = model.steps.phi.itemsize * max(widest, model.features.width)
+    size = max(BLOCK_BYTES // row_bytes, 1)
     totals = [
         Totals(
             direct=np.zeros(len(log.units)),

@@ -7,8 +7,8 @@ from scipy.linalg import null_space
 from scipy.stats import chi2
 
 from cme.compute.crossfit import without_each_fold
+from cme.designs.two_stage.first_stage import zero_padded
 from cme.designs.two_stage.model import TwoStageModel
-from cme.designs.two_stage.stages import zero_padded
 from cme.features.two_stage import Part
 from cme.findings import Finding
 from cme.results.instruments import Agreement
@@ -23,8 +23,8 @@ def agreement(model: TwoStageModel) -> Agreement | None:
     A mix of instruments that moves no treatment must be uncorrelated with the residuals.
     """
     sums, second_stage = model.sums, model.second_stage
-    z = sums.blocks.plain(Part.INSTRUMENT)
-    t = sums.blocks.plain(Part.TREATMENT)
+    z = sums.blocks.of(Part.INSTRUMENT, "plain")
+    t = sums.blocks.of(Part.TREATMENT, "plain")
     context, gram = sums.exogenous, sums.total
 
     # The instruments, less what the context says of them, as uncorrelated mixes of the features.

@@ -13,7 +13,8 @@ from cme.data.columns import label_text
 from cme.data.log import Log
 from cme.data.roles import RoleColumn
 from cme.data.units import Units
-from cme.designs.two_stage.answers import MeanOnly, adjusted_arms
+from cme.designs.two_stage.answers import MeanOnly
+from cme.designs.two_stage.one_step import adjusted_arms
 from cme.designs.two_stage.strength import f_statistic
 from cme.inference.scores import Scores
 from cme.nuisance.settings import Settings

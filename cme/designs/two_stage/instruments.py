@@ -17,16 +17,12 @@ from cme.data.roles import RoleColumn, encoded
 from cme.data.table import TableLike
 from cme.designs.two_stage import strength
 from cme.designs.two_stage.agreement import agreement, disagreement
-from cme.designs.two_stage.answers import (
-    CheckedRoles,
-    DeconfoundedEffect,
-    TwoStageAnswers,
-    check_roles,
-    log_checks,
-)
+from cme.designs.two_stage.answers import TwoStageAnswers, log_checks
 from cme.designs.two_stage.compliers import Encouragement
 from cme.designs.two_stage.dose_support import DoseSupport
+from cme.designs.two_stage.estimator import DeconfoundedEffect
 from cme.designs.two_stage.model import TwoStageModel
+from cme.designs.two_stage.roles import CheckedRoles, check_roles
 from cme.errors import Argument, InputError
 from cme.features.two_stage import Part
 from cme.kernels import Kernel

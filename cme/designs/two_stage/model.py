@@ -14,15 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions import Discrete
-from cme.compute.backend import to_host
+from cme.compute.backend import Array, namespace, to_host
 from cme.compute.blocks import one_blas_thread
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.log import Log
-from cme.designs.two_stage.stages import FirstStage, FoldSums, SecondStage, zero_padded
+from cme.designs.two_stage.first_stage import FirstStage, FoldSums, zero_padded
+from cme.designs.two_stage.second_stage import SecondStage
 from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
-from cme.features.two_stage import ContextFeatures, TwoStageFeatures
+from cme.features.two_stage import ContextFeatures, Part, TwoStageFeatures
 from cme.inference.bias import Allowance, BiasSigns
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.settings import Settings
@@ -117,14 +118,23 @@ def _intervene(
     assert block.vectors is not None
     put, columns = block.featurizer.put, features.treatment.columns
     context = features.context(put(block.x))
+
+    def products(phi: Array, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        by_fold = to_host(phi @ put(coefficients.T))
+        return to_host(put(weights) @ phi), by_fold[np.arange(len(by_fold)), folds.codes]
+
+    # The context's own features come first, and no intervention moves them.
+    is_fixed = features.blocks.part[: h.shape[1]] == Part.CONTEXT
+    fixed = namespace(context.constant).concat(list(context), axis=1)
+    fixed_sum, fixed_prediction = products(fixed, h[:, is_fixed])
     sums = []
     predictions = []
     for treatment, shift in interventions:
         v = block.vectors.copy()
         v[:, columns] = treatment + shift * v[:, columns]
-        phi = features.joined(context, put(v), instrument=False)
-        sums.append(to_host(put(weights) @ phi))
-        predictions.append(to_host(phi @ put(h.T))[np.arange(len(v)), folds.codes])
+        moved_sum, moved_prediction = products(features.beyond(context, put(v)), h[:, ~is_fixed])
+        sums.append(np.concatenate([fixed_sum, moved_sum]))
+        predictions.append(fixed_prediction + moved_prediction)
     return np.column_stack(sums), PerRow([np.column_stack(predictions)])
 
 
@@ -188,6 +198,7 @@ class TwoStageModel:
             featurizer=Featurizer(features, log.encoder, settings.backend),
             vectors=np.hstack(variables),
             budget=settings.budget,
+            classes=folds,
             scratch=2 * max(context.features.width, x.shape[1]),
         )
         gram = design.gram(log.weights, folds)

@@ -60,7 +60,7 @@ def further_strength(
     blocks = model.sums.blocks
     if not len(axes):
         return np.inf
-    known = (blocks.part == Part.CONTEXT) | blocks.plain(Part.INSTRUMENT)
+    known = (blocks.part == Part.CONTEXT) | blocks.of(Part.INSTRUMENT, "plain")
     residuals = model.residualised(np.hstack([proxies @ axes.T, treatment]), on=known)
     least = np.inf
     for axis, mix in zip(axes, residuals.T, strict=False):
@@ -99,9 +99,9 @@ def weak_proxies(strength: float) -> list[Finding]:
 def fixed_by_context(model: TwoStageModel, part: Part, noun: str) -> list[Finding]:
     """A finding of no overlap, if the context leaves almost none of the variable's variance."""
     sums = model.sums
-    variable = sums.blocks.plain(part)
+    variable = sums.blocks.of(part, "plain")
     context = sums.blocks.part == Part.CONTEXT
-    constant = sums.blocks.number == 0
+    constant = sums.blocks.of(Part.CONTEXT, "constant")
     square = np.trace(sums.between(variable, variable).sum(axis=0))
     unexplained, whole = (
         square - sums.held_out_gain(on, variable, 0).sum() for on in (context, constant)

@@ -184,6 +184,18 @@ def test_a_markov_log_gets_no_history_unless_asked():
         fit(table, history="all")
 
 
+def test_a_summary_that_the_state_already_holds_is_not_added():
+    """Three flags show the previous action, and the reward is a rough function of the state."""
+    rng, shape = np.random.default_rng(0), (600, 6)
+    action, vitals = rng.integers(8, size=shape), rng.integers(3, size=(*shape, 4))
+    previous = np.pad(action[:, :-1], [(0, 0), (1, 0)])
+    X = np.dstack([vitals, previous // 4, previous // 2 % 2, previous % 2]).reshape(-1, 7)
+    y = 1.0 * np.ravel((previous == 0) & (vitals.sum(axis=2) >= 6))
+    episode, step = np.indices(shape).reshape(2, -1)
+    evaluator = SequentialEvaluator(random_state=0).fit(X, y, action.ravel(), episode, step)
+    assert evaluator.history_ == []
+
+
 def test_the_learner_s_gain_is_judged_with_the_history():
     world = Visits(4, harm=0, trait=1)
     learner = visits(world.draw(3000, 1), SequentialLearner)

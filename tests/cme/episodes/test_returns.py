@@ -88,7 +88,7 @@ def test_rows_may_come_in_any_order(best):
 
 
 def test_blocks_change_nothing(evaluator, best, monkeypatch):
-    monkeypatch.setattr(scoring, "BLOCK_ROWS", 777)
+    monkeypatch.setattr(scoring, "BLOCK_BYTES", 77_777)
     assert evaluator.evaluate(WORLD.best).scores == pytest.approx(best.scores, abs=1e-4)
 
 

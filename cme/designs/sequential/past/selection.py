@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import chdtri
 
 from cme.compute.ridge import Ridge
-from cme.designs.sequential.history import TOTAL
+from cme.designs.sequential.endings import CHANCE
+from cme.designs.sequential.past.history import TOTAL
 
 MISFIT = 0.05  # of the whole variance, added to what is unexplained: smooth features leave some
-LEVEL = 1e-4  # the p-value at which a summary shows beyond chance
 TRAIT_LEVEL = 0.01  # for the action, once the outcomes have shown that something lasts
 REWARD_SHARE, STATE_SHARE, ACTION_SHARE = 0.005, 0.02, 0.25
 """That a first summary must explain: of a reward; of an ending or a next state; or of an action. A
@@ -29,7 +29,7 @@ class PartialRegression:
     summaries: dict[str, np.ndarray]
     n_rows: np.ndarray
 
-    def explained(self, name: str, *, given: Sequence[str], level: float = LEVEL) -> np.ndarray:
+    def explained(self, name: str, *, given: Sequence[str], level: float = CHANCE) -> np.ndarray:
         """(m,): of what the `given` summaries leave of each target, the share that one more
         explains. It is 0 where chance could give it."""
         before = self._unexplained(given)
@@ -38,12 +38,17 @@ class PartialRegression:
         return np.asarray(is_real * fall / (before + MISFIT))
 
     def _unexplained(self, names: Sequence[str]) -> np.ndarray:
-        """(m,): the mean squared residuals of a ridge regression on these summaries."""
+        """(m,): the mean squared residuals of a ridge regression on these summaries.
+
+        Of a summary that the state already holds, smooth features still leave about `MISFIT`. That
+        remainder predicts the targets' own misfit, so the penalty is as large.
+        """
         squares = np.sum(self.targets**2, axis=0)
         if names:
             x = np.hstack([self.summaries[name] for name in names])
             cross = x.T @ self.targets
-            squares -= np.sum(cross * Ridge.factor(x.T @ x, 1.0).solve(cross), axis=0)
+            ridge = Ridge.factor(x.T @ x, MISFIT * len(x))
+            squares -= np.sum(cross * ridge.solve(cross), axis=0)
         return np.asarray(squares / len(self.targets))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from cme.actions.targets import Choices
 from cme.designs.sequential.diagnose import diagnose
-from cme.designs.sequential.greedy import GreedyPolicy, in_blocks
+from cme.designs.sequential.learning.greedy import GreedyPolicy, in_blocks
 from cme.designs.sequential.model import EpisodeModel
 from cme.designs.sequential.result import ReturnEstimate, bounded, corrected, episode_scores
 from cme.designs.sequential.scoring import Plan, score

@@ -13,13 +13,14 @@ import numpy as np
 
 from cme.compute.pooled import Pooled
 from cme.compute.ridge import Ridge
-from cme.designs.sequential.features import StateFeatures
+from cme.designs.sequential.state.features import BANDWIDTHS, StateFeatures
 from cme.designs.sequential.steps import Steps
+from cme.features.adaptive import AXIS_ROWS
+from cme.features.screening import telling_columns
 
 MAX_COLUMNS = 128  # the work grows as their square, so the rest are screened out
-PILOT_RANK, PILOT_BANDWIDTH = 100, 0.9  # coarse, since only directions are sought
+PILOT_RANK = 100  # coarse, since only directions are sought
 PILOT_PENALTIES = np.array([[0.3, 0.3, 0.3], [1.0, 1e3, 3.0]])  # one linear part for all actions
-SLOPE_ROWS = 2_000  # a mean of gradients settles by then
 FLOORS = (0.1, 0.03, 0.0)  # a round each: the share left to all directions, to find missed ones
 FLATTENING = 0.7  # a power below 1 keeps a strong direction from crowding out the others
 DOSE_SHARE = 0.3  # the dose is what the question is about, so it keeps this much of the distance
@@ -43,7 +44,8 @@ class Metric:
         z = np.hstack([steps.x, steps.vectors])
         outcomes = _outcomes(steps)
         actions = standardised(actions)
-        columns = _screened(z, np.hstack([outcomes, actions]), steps.vectors.shape[1])
+        columns = telling_columns(steps.x, np.hstack([outcomes, actions]), MAX_COLUMNS)
+        columns = np.append(columns, np.arange(steps.x.shape[1], z.shape[1]))
         doses = columns >= steps.x.shape[1]
         metric = np.eye(len(columns)) / len(columns)
         for product in _first_products(
@@ -56,7 +58,7 @@ class Metric:
                 z[np.argsort(steps.drawn)],
                 columns,
                 directions,
-                bandwidth=PILOT_BANDWIDTH,
+                bandwidth=max(BANDWIDTHS),
                 rank=PILOT_RANK,
                 rng=rng,
                 pivot=False,
@@ -82,16 +84,6 @@ def _outcomes(steps: Steps) -> np.ndarray:
     for _ in range(LOOKAHEAD):
         soon = steps.reward + LOOKAHEAD_DISCOUNT * np.where(steps.cut, soon, steps.ahead(soon))
     return standardised(np.column_stack([steps.reward, steps.terminal, soon]))
-
-
-def _screened(z: np.ndarray, targets: np.ndarray, doses: int) -> np.ndarray:
-    """Up to `MAX_COLUMNS` columns of z: its last `doses`, and those that, or whose squares,
-    correlate most with a target."""
-    if z.shape[1] <= MAX_COLUMNS:
-        return np.arange(z.shape[1])
-    strengths = sum(np.square(targets.T @ standardised(z**power)).max(axis=0) for power in (1, 2))
-    strengths[z.shape[1] - doses :] = np.inf  # type: ignore[index]
-    return np.sort(np.argsort(strengths)[-MAX_COLUMNS:])
 
 
 def _first_products(
@@ -132,7 +124,7 @@ def _slope_product(
     ]
     product = np.zeros((len(pilot.columns),) * 2)
     for cell, rows in enumerate(steps.cells):
-        some = z[rows][:: len(z) // SLOPE_ROWS + 1]
+        some = z[rows][:: len(z) // AXIS_ROWS + 1]
         first, second = (pilot.slopes(some, fit[cell]).reshape(-1, len(product)) for fit in fits)
         product += first.T @ second
     return product

@@ -14,19 +14,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from cme.compute.products import FeatureMap
 from cme.compute.ridge import Ridge
+from cme.designs.sequential.endings import CHANCE
 from cme.designs.sequential.heldout import Halves
-from cme.designs.sequential.metric import Metric, standardised
-from cme.designs.sequential.selection import MISFIT, PartialRegression, SummaryRegressions
+from cme.designs.sequential.past.history import STEP
+from cme.designs.sequential.past.selection import MISFIT, PartialRegression, SummaryRegressions
+from cme.designs.sequential.state.metric import Metric, standardised
 from cme.errors import Argument, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
 
 COORDINATES, WEAK = 6, 0.1  # of the next state; weaker ones bear little on the return
 NOTE_SHARE, WARNING_SHARE = 0.01, 0.05  # of what is unexplained
-CHANCE_ERRORS = 4.0  # standard errors, by which a gain must stand out
 LATE_MULTIPLE = 2.0  # of its own action's gain: a hidden trait makes the two about as telling
 FEW_ROWS = 50  # with fewer rows to judge on, nothing is said
 
@@ -215,12 +217,21 @@ class MemoryTests:
         n_rows = np.full(self._residuals.shape[1], float(len(steps)))
         n_rows[0] = effective_size(step_std[:, 0] ** 2)
 
-        given_action, given_state = {}, {}
-        for name, values in summaries.items():
-            new = _less_line(every.residuals(values, self.penalties), self._present, rows=everyone)
-            given_action[name] = np.hstack([new, new * step_std])
-            new = self._without_action.residuals(values, self.penalties)
-            given_state[name] = _less_line(new, before_action, rows=used)
+        # A first row has no past, and its summaries are a filler. Fitted along with the others,
+        # that would leave a residual even of a summary which the state already holds.
+        has_past = steps.carried(steps.linked)
+        with_past = Halves.of(steps, self.halves.sums.blocks, has_past)
+        values = np.hstack(list(summaries.values()))
+        edges = np.cumsum([each.shape[1] for each in summaries.values()])[:-1]
+        new = _less_line(with_past.residuals(values, self.penalties), self._present, rows=has_past)
+        given_action = dict(zip(summaries, np.hsplit(new, edges), strict=True))
+        new = every.residuals(summaries[STEP], self.penalties)
+        given_action[STEP] = _less_line(new, self._present, rows=everyone)
+        given_action = {name: np.hstack([x, x * step_std]) for name, x in given_action.items()}
+
+        new = self._without_action.residuals(values, self.penalties)
+        new = _less_line(new, before_action, rows=used)
+        given_state = dict(zip(summaries, np.hsplit(new, edges), strict=True))
         surprises = _less_line(surprises, before_action, rows=used)
         return SummaryRegressions(
             outcomes=PartialRegression(np.hstack([reward, later]), given_action, n_rows),
@@ -239,4 +250,5 @@ def _less_line(values: np.ndarray, x: np.ndarray, *, rows: np.ndarray) -> np.nda
 def _beyond_chance(falls: np.ndarray) -> np.ndarray:
     """Each column's mean, or 0 if chance could give it."""
     mean = falls.mean(axis=0)
-    return np.where(mean > CHANCE_ERRORS * falls.std(axis=0) / len(falls) ** 0.5, mean, 0.0)
+    stderr = falls.std(axis=0) / len(falls) ** 0.5
+    return np.where(mean > -ndtri(CHANCE / 2) * stderr, mean, 0.0)

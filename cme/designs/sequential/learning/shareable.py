@@ -8,7 +8,7 @@ import numpy as np
 
 from cme.data.disclosure import FEWEST_ROWS
 from cme.data.table import MemoryTable
-from cme.designs.sequential.greedy import PolicyValues
+from cme.designs.sequential.learning.greedy import PolicyValues
 from cme.designs.sequential.log import EpisodeLog
 from cme.learning.rules.contexts import ContextColumns
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.designs.sequential.log import EpisodeLog
-from cme.designs.sequential.metric import Metric, standardised
+from cme.designs.sequential.state.metric import Metric, standardised
 from cme.designs.sequential.steps import BLOCK_ROWS, Steps
 from cme.features.terms import Covariate, Line, Step, Term
 

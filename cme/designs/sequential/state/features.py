@@ -10,14 +10,14 @@ import numpy as np
 
 from cme.compute.nystrom import Nystrom, choose_landmarks, pivot_landmarks
 from cme.data.disclosure import neighbourhood_means
-from cme.features.adaptive import INTERCEPT, Geometry
+from cme.features.adaptive import DENSE_DIMENSIONS, INTERCEPT, Geometry
 from cme.features.learned import LearnedFeatures
 from cme.features.terms import Bumps, Covariate, Direction, Factor, Line, Step, Term, Variable
 from cme.kernels import Gaussian
 from cme.storage import storable
 
 CONSTANT, LINEAR, SMOOTH = range(3)
-DENSE_DIMENSIONS = 6  # in fewer the rows lie close together, and a narrower kernel pays
+BANDWIDTHS = (0.9, 0.55, 0.33)  # in units of the states' scale; held-out error picks one
 JITTER = 0.1  # in bandwidths: keeps landmarks apart, and off the logged rows
 TOLERANCE = 1e-5  # features of smaller eigenvalue are lost in float32
 KERNEL = Gaussian(1.0)

@@ -1,4 +1,4 @@
-"""Outcomes that are missing at random, given the context, the treatment and the other roles."""
+"""What the one-step estimator does for these designs: adjusted means, and missing outcomes."""
 
 from __future__ import annotations
 
@@ -10,11 +10,24 @@ import numpy as np
 from cme.actions import ActionSpace, Continuous, Discrete
 from cme.data.log import Log
 from cme.data.roles import RoleColumn, encoded
-from cme.estimation.counterfactual import logged
+from cme.estimation.answers import answer
+from cme.estimation.counterfactual import Counterfactual, logged
 from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.question import Question
 from cme.nuisance.settings import Settings
 
 MOST_COMBINATIONS = 12  # of the roles' levels; more are taken as one vector
+
+
+def adjusted_arms(log: Log, cause: RoleColumn, settings: Settings) -> list[Counterfactual]:
+    """The outcome under each level of a variable, adjusted for the context alone."""
+    assert cause.levels is not None
+    space, codes = Discrete.fit(cause.values)
+    log = replace(log, action=codes)
+    model = Nuisances.fit(log, space, settings)
+    arms = answer(model, [Question.of(model, log, code) for code in space.levels])
+    named = zip(arms, cause.levels.tolist(), strict=True)
+    return [arm.about(f"Where the {cause.name.name} is {level!r}") for arm, level in named]
 
 
 def completed(log: Log, variables: Sequence[RoleColumn], settings: Settings) -> Log:

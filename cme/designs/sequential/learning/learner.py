@@ -21,12 +21,12 @@ from cme.data.log import Seed, seed_from
 from cme.data.table import TableLike
 from cme.data.timeline import check_horizon
 from cme.designs.sequential.evaluator import SequentialEvaluator
-from cme.designs.sequential.gain import held_out_return
-from cme.designs.sequential.greedy import GreedyPolicy, PolicyValues, in_blocks
+from cme.designs.sequential.learning.gain import held_out_return
+from cme.designs.sequential.learning.greedy import GreedyPolicy, PolicyValues, in_blocks
+from cme.designs.sequential.learning.shareable import shareable_encoding, without_rare_extremes
 from cme.designs.sequential.log import Course, EpisodeLog
 from cme.designs.sequential.model import EpisodeProblem
 from cme.designs.sequential.result import logged
-from cme.designs.sequential.shareable import shareable_encoding, without_rare_extremes
 from cme.errors import Argument, InputError
 from cme.findings import announce
 from cme.kernels import Kernel

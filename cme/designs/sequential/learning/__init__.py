@@ -1,0 +1,1 @@
+"""A policy for whole episodes, and its held-out gain. Start at `learner.py`."""

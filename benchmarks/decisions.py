@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,9 +27,7 @@ def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[
     """Learns a rule, and judges it by the true means of new rows."""
     log = world.draw(min(n, 200) if quick else n, seed)
     X = world.contexts(500 if quick else 20_000, np.random.default_rng([seed, 1]))
-    started = time.process_time()
     learner = PolicyLearner(random_state=seed, **parameters).fit(log.X, log.y, log.action)
-    seconds = time.process_time() - started
     means = world.means(X) if hasattr(world, "means") else np.outer(world.effect(X), [0, 1])
     costs = np.array([parameters.get("cost", {}).get(a, 0) for a in learner.actions_])
     net, budget = means - costs, parameters.get("budget", np.inf)
@@ -49,7 +46,6 @@ def _run(world: Any, n: int, seed: int, quick: bool, **parameters: Any) -> dict[
         "right": np.mean(chosen == net.argmax(axis=1)),
         "one action": np.ptp(chosen) == 0,
         "spent": costs[chosen].mean() / budget,
-        "seconds": seconds,
     }
 
 
@@ -65,18 +61,18 @@ def _runs(options: argparse.Namespace, cases: dict[tuple, tuple], count: int = 3
 
 
 def _earnings(runs: Any) -> pd.DataFrame:
-    return runs.agg(
-        earned=("earned", "mean"),
-        least=("earned", "min"),
-        coverage=("covers", "mean"),
-        seconds=("seconds", "mean"),
-    )
+    columns = {"earned": ("earned", "mean"), "worst run": ("earned", "min")}
+    return runs.agg(**columns, coverage=("covers", "mean"))
+
+
+def _spending(runs: Any) -> pd.DataFrame:
+    return runs.spent.agg(**{"spent": "mean", "least spent": "min", "most spent": "max"})
 
 
 def trees(options: argparse.Namespace) -> None:
     worlds = {"customers": Customers(), "two-sided": TWO_SIDED, "steps": WORLDS["steps"]}
     cases = {(name, "tree", n): (w, {}) for name, w in worlds.items() for n in (2_000, 5_000)}
-    show("The share of the true tree's gain over one action", _earnings(_runs(options, cases)))
+    show("Trees of depth 2", _earnings(_runs(options, cases)).droplevel("policy"))
 
 
 def costs(options: argparse.Namespace) -> None:
@@ -84,21 +80,21 @@ def costs(options: argparse.Namespace) -> None:
     cases = {(n, "kernel", 5_000): (WORLDS[n], {"cost": {1: c}}) for n, c in prices.items()}
     cases["customers", "kernel", 5_000] = Customers(), {"cost": {"call": 0.2, "email": 0.05}}
     cases["weak signal", "kernel", 20_000] = WORLDS["weak signal"], {"cost": {1: 1.0}}
-    show("The share of the best rule's net gain over one action", _earnings(_runs(options, cases)))
+    show("The kernel policy, net of cost", _earnings(_runs(options, cases)).droplevel("policy"))
 
 
 def budgets(options: argparse.Namespace) -> None:
     cases = {
-        (f"{name}, budget {budget}", policy, 5_000): (
+        (f"{name}, treating {share:.0%}", policy, 5_000): (
             WORLDS[name],
-            {"cost": {1: 0.2}, "budget": budget},
+            {"cost": {1: 0.2}, "budget": 0.2 * share},
         )
-        for name, budget in (("Nie-Wager B", 0.01), ("steps", 0.04), ("one effect for all", 0.02))
+        for name, share in (("Nie-Wager B", 0.05), ("steps", 0.2), ("one effect for all", 0.1))
         for policy in ("kernel", "tree")
     }
     runs = _runs(options, cases)
-    table = runs.spent.agg(["mean", "min", "max"]).join(runs[["earned", "covers"]].mean())
-    show("Spending on new rows, as a multiple of the budget", table)
+    table = _spending(runs).join(runs.agg(earned=("earned", "mean"), coverage=("covers", "mean")))
+    show("Rules within a budget", table.droplevel("rows"))
 
 
 def _best_within(values: np.ndarray, usage: np.ndarray, bound: float) -> float:
@@ -126,14 +122,8 @@ def guardrails(options: argparse.Namespace) -> None:
             found = {"policy": policy, "rows": n, "used": mean / bound, "earned": earned}
             rows.append(record(learner.guardrails_["left"], mean) | found)
     runs = pd.DataFrame(rows).groupby(["policy", "rows"], sort=False)
-    table = runs.agg(
-        used=("used", "mean"),
-        most=("used", "max"),
-        earned=("earned", "mean"),
-        least=("earned", "min"),
-        coverage=("covers", "mean"),
-    )
-    show("The share who leave over its bound, and the share of the best gain over no mail", table)
+    used = runs.used.agg(**{"used": "mean", "most used": "max"})
+    show("Rules within a guardrail", used.join(_earnings(runs)))
 
 
 def doses(options: argparse.Namespace) -> None:
@@ -157,8 +147,9 @@ def doses(options: argparse.Namespace) -> None:
             net = np.mean(appetite(new) * np.sqrt(given) - 0.05 * given)
             spent, earned = 0.05 * given.mean() / budget, (net - single) / (best - single)
             rows.append({"policy": policy, "spent": spent, "earned": earned})
-    table = pd.DataFrame(rows).groupby("policy").agg(["mean", "min", "max"])
-    show("A discount within a budget: spending, and the share of the gain over one dose", table)
+    runs = pd.DataFrame(rows).groupby("policy")
+    earned = runs.earned.agg(**{"earned": "mean", "worst run": "min"})
+    show("A discount within a budget", _spending(runs).join(earned))
 
 
 def alike(options: argparse.Namespace) -> None:
@@ -168,7 +159,7 @@ def alike(options: argparse.Namespace) -> None:
     cases = {(name, p, 2_000): case for name, case in worlds.items() for p in ("kernel", "tree")}
     cases["effect 0.5", "kernel", 100] = ALIKE, {}
     table = _runs(options, cases)[["right", "one action", "covers"]].mean()
-    show("One effect for all: the share of people given the better action", table)
+    show("One effect for all", table.rename(columns={"covers": "coverage"}))
 
 
 def catalogue(options: argparse.Namespace) -> None:
@@ -195,7 +186,9 @@ def catalogue(options: argparse.Namespace) -> None:
             rows.append(record(learner.gain_, gain, quirks=quirks, of="the learned gain") | more)
     runs = pd.DataFrame(rows).reindex(columns=rows[-1] | {"gap closed": 0, "kB": 0})
     groups = runs.groupby(["quirks", "of"], sort=False)
-    table = groups.apply(summarise).join(groups[["gap closed", "kB"]].mean())
+    table = groups.apply(summarise)[["RMSE", "stderr", "coverage"]].join(
+        groups[["gap closed", "kB"]].mean()
+    )
     show(f"{n_items:,} items in {n:,} rows", table)
 
 
@@ -207,7 +200,7 @@ def hillstrom(options: argparse.Namespace) -> None:
     shuffled = np.random.default_rng(options.first_seed).permutation(table.segment)
     rows = []
     for arms, action in ("real", table.segment), ("shuffled", shuffled):
-        for caution in 0, 1, 2, 4, 100:
+        for caution in 0, 2:
             learner = PolicyLearner(random_state=options.first_seed, caution=caution)
             learner.set_params(cost={"Mens E-Mail": 0.1, "Womens E-Mail": 0.1})
             learner.fit(X, table.spend, action)

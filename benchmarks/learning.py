@@ -90,10 +90,9 @@ def policies(options: argparse.Namespace) -> None:
                 )
             )
     runs = pd.DataFrame(rows).groupby("world", sort=False)
-    table = runs.apply(summarise).assign(
-        **{"gap closed": runs.closed.mean(), "least": runs.closed.min()}
-    )
-    show("Learned from 10,000 rows; the errors are those of the reported gain", table)
+    closed = runs.closed.agg(**{"gap closed": "mean", "worst run": "min"})
+    errors = runs.apply(summarise)[["RMSE", "bias", "coverage", "reliable"]]
+    show("The kernel policy against the logger, n = 10,000", closed.join(errors))
 
 
 def _combined(world: Smooth, trial: SimulatedLog, log: SimulatedLog, seed: int) -> Estimate:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import time
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,29 +39,46 @@ def _rivals(options: argparse.Namespace, name: str, seed: int) -> dict[str, floa
 def errors(options: argparse.Namespace) -> None:
     rows, worlds = [], dict.fromkeys(WORLDS, 30) | (DATA_RUNS if options.data else {})
     for name, runs in list(worlds.items())[: 1 if options.quick else None]:
-        for seed in seeds(options, runs):
+        for seed in seeds(options, runs)[:runs]:
             case = draw(name, seed, options.data, QUICK_ROWS if options.quick else None)
-            start = time.process_time()
             effect = TreatmentEffect(random_state=seed).fit(case.X, case.y, case.treated)
-            average, middle = effect.effect_.value, time.process_time()
+            average = effect.effect_.value
             error = rmse(effect.predict(case.fresh) - case.truth)
-            slower = (time.process_time() - middle) / (middle - start)
             low, high = effect.predict_interval(case.fresh).T
             row = {"world": name, "predict": error, "average": rmse(average - case.truth)}
             row |= {"coverage": np.mean((low <= case.truth) & (case.truth <= high))}
-            row |= {"reach": np.mean(high - low) / 2, "time": slower}
+            row |= {"reach": np.mean(high - low) / 2}
             row |= {"unsupported": np.mean(~effect.supported(case.fresh))}
             rows.append(row | _rivals(options, name, seed))
     table = pd.DataFrame(rows).groupby("world", sort=False).mean()
     table["ratio"] = table.predict / table[RIVALS].min(axis=1)
     table["reach"] /= table.predict
-    show("RMSE on fresh rows", table[["predict", "average", *RIVALS, "ratio"]])
+    rmses = table[["predict", "average", *RIVALS, "ratio"]].copy()
     if table.ratio.notna().any():
-        print(f"\nGeometric mean of the ratios: {geometric_mean(table.ratio.dropna()):.2f}")
-    show(
-        "95% intervals; their reach over the RMSE; the first predict's time over the fit's",
-        table[["coverage", "reach", "unsupported", "time"]],
-    )
+        rmses.loc["geometric mean", "ratio"] = geometric_mean(table.ratio.dropna())
+    show("RMSE on fresh rows", rmses)
+    show("95% intervals", table[["coverage", "reach", "unsupported"]].round(3))
+
+
+def stores(options: argparse.Namespace) -> None:
+    """Each of 300 stores has an effect of its own, and is named by a number or by a text."""
+    rows, (n, n_stores) = [], (QUICK_ROWS, 10) if options.quick else (4_000, 300)
+    cases = [(1.0, "number"), (1.0, "text"), (0.5, "number"), (0.2, "number"), (0.0, "number")]
+    for spread, kind in cases[: 1 if options.quick else None]:
+        for seed in seeds(options, 10):
+            rng = np.random.default_rng([seed, 6])
+            store, x = rng.integers(n_stores, size=2 * n), rng.standard_normal(2 * n)
+            baseline, departure = rng.standard_normal((2, n_stores))[:, store]
+            truth, treated = 1 + x / 2 + spread * departure, x / 2 + rng.logistic(size=2 * n) > 0
+            y = baseline + x + treated * truth + rng.standard_normal(2 * n)
+            names = store if kind == "number" else np.char.mod("store %d", store)
+            X = pd.DataFrame({"x": x, "store": names})
+            effect = TreatmentEffect(random_state=seed).fit(X[:n], y[:n], treated[:n])
+            (low, high), truth = effect.predict_interval(X[n:]).T, truth[n:]
+            row = {"spread": spread, "named by": kind, "RMSE": rmse(effect.predict(X[n:]) - truth)}
+            rows.append(row | {"coverage": np.mean((low <= truth) & (truth <= high))})
+    table = pd.DataFrame(rows).groupby(["spread", "named by"], sort=False).mean()
+    show("An effect of its own in each of 300 stores, n = 4,000", table)
 
 
 def _null_fit(seed: int, n: int) -> tuple[str, TreatmentEffect]:
@@ -181,7 +197,7 @@ def campaign(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (errors, level, power, subgroups, campaign)}
+    parts = {part.__name__: part for part in (errors, stores, level, power, subgroups, campaign)}
     arguments = parser(__doc__, parts)
     arguments.add_argument("--rivals", type=Path, help="a CSV file that keeps EconML's errors")
     chosen = arguments.parse_args()

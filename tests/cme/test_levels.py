@@ -122,6 +122,14 @@ def test_an_effect_that_differs_by_level_is_predicted_with_its_error(dtype):
     assert fitted.supported(pd.DataFrame({"store": [300, 301], "x": 0.0})).tolist() == [True, False]
 
 
+def test_levels_that_differ_too_faintly_to_show_still_widen_the_intervals():
+    store, x, y, t = stores(2_000, 200)
+    own = 0.2 * np.random.default_rng(1).normal(size=200)[store]
+    X = pd.DataFrame({"store": pd.Categorical(store), "x": x})
+    low, high = TreatmentEffect(random_state=0).fit(X, y + t * own, t).predict_interval(X).T
+    assert np.mean((low < 1 + own) & (1 + own < high)) > 0.9 and np.mean(high - low) < 1.5
+
+
 def test_a_rule_does_not_vouch_for_a_code_that_the_log_lacks(tmp_path):
     store, x, y, t = stores(2_000, 50)
     X = pd.DataFrame({"store": 2 * store, "x": x})

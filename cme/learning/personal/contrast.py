@@ -21,9 +21,6 @@ SCREENED = 100  # features that the learners get; their cost grows as its cube
 FITS, ALL_ROWS = 4, 3
 """Each part of the effect's model is fitted without each third of the rows. Its last fit, which
 predicts new rows, draws on all of them."""
-CATEGORY_ERRORS, CODE_ERRORS = 2.0, 4.0
-"""The standard errors by which levels must differ in their effects: those of a category, and those
-of a whole number that is not yet known to be a code. Most whole numbers are counts."""
 
 
 def centred_within(values: np.ndarray, folds: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -50,8 +47,8 @@ class PairRows:
         outcome_effect: The outcome regression's held-out difference, centred in each of its folds.
             It leaves out what differs by level of a category, which is fitted apart.
         modifiers: The learned kernel's terms whose size differs by action.
-        categories: The columns whose levels may have effects of their own, each with the standard
-            errors by which those must show.
+        categories: The columns whose levels may have effects of their own, each with whether it
+            is known to be a category. The others are whole numbers, and most of those are counts.
     """
 
     rows: np.ndarray
@@ -66,7 +63,7 @@ class PairRows:
     groups: np.ndarray | None
     outcome_effect: np.ndarray
     modifiers: tuple[Term, ...] = ()
-    categories: dict[Level, float] = field(default_factory=dict)
+    categories: dict[Level, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
@@ -111,8 +108,7 @@ class PairRows:
             groups=None if log.groups is None else np.unique_inverse(log.groups[rows])[1],
             outcome_effect=centred_within(without_levels, fold, weights[rows]),
             modifiers=tuple(features.modifiers) if isinstance(features, LearnedFeatures) else (),
-            categories=dict.fromkeys(categories.possible, CODE_ERRORS)
-            | dict.fromkeys(known, CATEGORY_ERRORS),
+            categories={level: level in known for level in (*known, *categories.possible)},
         )
 
     def __getitem__(self, mask: np.ndarray) -> PairRows:

@@ -12,10 +12,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import erfcx
 
+from cme.data.categories import INDICATED_LEVELS
 from cme.features.levels import LevelSums
 from cme.features.terms import Level, Values, level_numbers
-from cme.learning.personal.contrast import PairRows
+from cme.learning.personal.contrast import FITS, PairRows
+
+CATEGORY_ERRORS, CODE_ERRORS = 2.0, 4.0
+"""The standard errors by which levels must differ: those of a category, and those of a whole number
+that is not yet known to be a code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +35,12 @@ class LevelDepartures:
     variances: np.ndarray
 
     @classmethod
-    def fit(
-        cls, category: Level, pair: PairRows, residuals: np.ndarray, *, least_errors: float
-    ) -> LevelDepartures | None:
-        """The departures that the rows' centred `residuals` show, or None if their variance is not
-        `least_errors` standard errors above 0."""
+    def fit(cls, category: Level, pair: PairRows, residuals: np.ndarray) -> LevelDepartures | None:
+        """The departures that the rows' centred `residuals` show, if any.
+
+        Many small levels can hide differences that matter. So where a large category shows none,
+        its departures are 0, with the variance that the rows cannot rule out.
+        """
         keys, codes = np.unique(Values(pair.x)[category], return_inverse=True)
 
         # A group's rows share their noise, so those of one level count as one unit.
@@ -46,10 +53,17 @@ class LevelDepartures:
 
         roots = np.sqrt(precisions)
         sums = LevelSums.of(codes, carrier=roots, residuals=roots * means, n_levels=len(keys) + 1)
-        penalty = sums.penalty
-        if not (sums.errors > least_errors and np.isfinite(penalty)):
-            return None
-        variance = sums.squares.sum() / sums.sizes.sum() / (1 + penalty)
+        is_known, penalty = pair.categories[category], sums.penalty
+        total_variance = sums.squares.sum() / sums.sizes.sum()
+        variance = total_variance / (1 + penalty)
+        if sums.errors <= (CATEGORY_ERRORS if is_known else CODE_ERRORS) or np.isinf(penalty):
+            n_pairs = np.sum(sums.sizes**2 - sums.carrier_fourths) / 2
+            if not is_known or len(keys) <= INDICATED_LEVELS or n_pairs < 1:
+                return None
+            # The posterior mean of s², under a flat prior on the positive numbers.
+            error = total_variance / n_pairs**0.5
+            variance += error * (2 / np.pi) ** 0.5 / erfcx(-variance / (2**0.5 * error or 1.0))
+            return cls(category, keys[:0], np.zeros((1, FITS)), variances=np.array([variance]))
 
         def by_level(values: np.ndarray) -> np.ndarray:
             """(levels + 1, `FITS`): the units' values, summed over each fit's rows."""

@@ -49,9 +49,9 @@ class PairModel:
     def with_levels(self, pair: PairRows, residuals: np.ndarray) -> PairModel:
         """With the departures of each category's levels, from what the other parts leave."""
         levels = []
-        for category, least_errors in pair.categories.items() if len(pair.rows) else ():
+        for category in pair.categories if len(pair.rows) else ():
             residuals = pair.centred(residuals)
-            if found := LevelDepartures.fit(category, pair, residuals, least_errors=least_errors):
+            if found := LevelDepartures.fit(category, pair, residuals):
                 levels.append(found)
                 residuals = residuals - found.predict(pair.x)[:, ALL_ROWS]
         return replace(self, levels=tuple(levels))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from cme.features.terms import Level, Values
-from cme.learning.personal.levels import LevelDepartures
 from cme.nuisance.holes import Holes
 from cme.nuisance.nuisances import Nuisances
 
@@ -23,8 +22,8 @@ class PairSupport:
     """Where the log shows both `arms`. It holds no logged row, and travels to Dask workers.
 
     A supported row lies from `lowest` to `highest` in every feature, and in none of the `holes`.
-    The `rankers` also score each arm there above its entry in `floors`, (rankers, arms). In a
-    column whose levels have effects of their own, it has one of the logged `levels`.
+    The `rankers` also score each arm there above its entry in `floors`, (rankers, arms). A
+    number that acts as a code has one of its logged values, which are in `codes`.
     """
 
     lowest: np.ndarray
@@ -33,12 +32,13 @@ class PairSupport:
     rankers: Callable[[np.ndarray, np.ndarray], np.ndarray]
     arms: list[int]
     floors: np.ndarray
-    levels: dict[Level, np.ndarray]
+    codes: dict[Level, np.ndarray]
 
     @classmethod
     def of(
-        cls, nuisances: Nuisances, pair: tuple[int, int], departures: Sequence[LevelDepartures]
+        cls, nuisances: Nuisances, pair: tuple[int, int], codes: dict[Level, np.ndarray]
     ) -> PairSupport:
+        """`codes` holds the logged values of any numbers that only the effect shows to be codes."""
         support, log, x = nuisances.support, nuisances.log, nuisances.data.sample_x
         low = x.min(axis=0)
         high = x.max(axis=0)
@@ -50,7 +50,7 @@ class PairSupport:
             [_floor(scores[:, arm], taken[arm], support.clustering) for arm in pair]
             for scores in support.expected
         ]
-        codes = {part.term.level: part.levels for part in nuisances.outcome.codes.values()}
+        of_outcome = {part.term.level: part.levels for part in nuisances.outcome.codes.values()}
         return cls(
             lowest=low - margin,
             highest=high + margin,
@@ -58,14 +58,14 @@ class PairSupport:
             rankers=support.rankers,
             arms=list(pair),
             floors=np.array(floors),
-            levels=codes | {part.category: part.keys for part in departures},
+            codes=codes | of_outcome,
         )
 
     def covers(self, x: np.ndarray) -> np.ndarray:
         """Which of the encoded contexts x are supported, (n,)."""
         covered = np.all((x >= self.lowest) & (x <= self.highest), axis=1)
         x = np.clip(x, self.lowest, self.highest)  # trees refuse what float32 cannot hold
-        for category, keys in self.levels.items():
+        for category, keys in self.codes.items():
             covered &= np.isin(Values(x)[category], keys)
         if np.isfinite(self.floors).any():
             scores = self.rankers(x, np.zeros(len(x), dtype=int))[:, :, self.arms]

@@ -134,7 +134,9 @@ class PersonalEffects:
 
     @cached_property
     def support(self) -> PairSupport:
-        return PairSupport.of(self.nuisances, self.pair, self.function.model.pairs[0].levels)
+        is_known, levels = self.contrast.categories, self.function.model.pairs[0].levels
+        codes = {part.category: part.keys for part in levels if not is_known[part.category]}
+        return PairSupport.of(self.nuisances, self.pair, codes)
 
     @cached_property
     def fold(self) -> np.ndarray:

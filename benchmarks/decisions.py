@@ -200,15 +200,12 @@ def hillstrom(options: argparse.Namespace) -> None:
     shuffled = np.random.default_rng(options.first_seed).permutation(table.segment)
     rows = []
     for arms, action in ("real", table.segment), ("shuffled", shuffled):
-        for caution in 0, 2:
-            learner = PolicyLearner(random_state=options.first_seed, caution=caution)
-            learner.set_params(cost={"Mens E-Mail": 0.1, "Womens E-Mail": 0.1})
-            learner.fit(X, table.spend, action)
-            gain = learner.gain_over_single_
-            rows.append(
-                {"arms": arms, "caution": caution, "mailed": 1 - learner.shares_["No E-Mail"]}
-                | {"gain over one action": gain.value, "stderr": gain.stderr}
-            )
+        learner = PolicyLearner(random_state=options.first_seed)
+        learner.set_params(cost={"Mens E-Mail": 0.1, "Womens E-Mail": 0.1})
+        learner.fit(X, table.spend, action)
+        gain = learner.gain_over_safe_
+        row = {"arms": arms, "share mailed": 1 - learner.shares_["No E-Mail"]}
+        rows.append(row | {"net gain over no e-mail": gain.value, "stderr": gain.stderr})
     show("Hillstrom's spend, at 10 cents an e-mail", pd.DataFrame(rows))
 
 

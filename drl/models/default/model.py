@@ -37,6 +37,7 @@ from drl.models.policy_runner import AgentLike
 from drl.trajectories import Array, Trajectories
 
 _FEWEST_SEQUENCES = 50  # below that, no split leaves enough to train and to validate on
+_AVERAGED_STEPS = 50_000  # as many as a chain is fitted to
 _ROLLOUTS = 2000  # for each member; their noise is then small beside the members' spread
 
 
@@ -75,7 +76,8 @@ class DeconfoundingModel(SequenceModel):
     ----------
     n_strata_ : int
     prior_ : (n_strata_,) the strata's shares.
-    switches_ : (n_strata_, n_strata_) the chances of the next step's stratum, a row for each.
+    switches_ : (n_strata_, n_strata_) the chances of the next step's stratum, a row for each,
+        under the logged actions. See also `switches_after`.
     data_ : the log as `Trajectories`, if `fit` was given a table. It is not saved.
     diagnostics_ : ModelDiagnostics
     fingerprint_ : checksums of the log, by which a scorer knows the episodes that a model saw.
@@ -178,13 +180,18 @@ class DeconfoundingModel(SequenceModel):
 
     @property
     def switches_(self) -> Array:
-        switches = self.network_.switches
-        return np.eye(self.n_strata_) if switches is None else switches.cpu().numpy()
+        return self._mean_switches(self.network_.support.cpu().numpy())
 
     @property
     def is_ensemble_(self) -> bool:
         """Whether it is an ensemble of mixtures. Its posterior has then seen the rewards."""
         return isinstance(self.network_, Ensemble)
+
+    def switches_after(self, action: ArrayLike) -> Array:
+        """`switches_` after one `action`. They differ by action where it moves the trait, as a cure
+        does."""
+        cells = np.arange(self._fitted().actions.n_cells)
+        return self._mean_switches((cells == self.action_cells(action))[:, None])
 
     def step_posterior(self, data: Trajectories) -> Array:
         """(n, T, n_strata): the chance of each stratum at each step, given the whole sequence."""
@@ -232,12 +239,12 @@ class DeconfoundingModel(SequenceModel):
         nothing that an action does to later steps.
         """
         self._simulator(data)
-        difference = mean_contrast(
-            self.network_,
-            data,
-            actions=self._action_by_row(action, data),
-            baseline=self._action_by_row(baseline, data),
-        )
+        # Every member follows the switches through every step, so a long log gives only a sample.
+        stride = 1 + len(data.owner) // _AVERAGED_STEPS if self.diagnostics_.switching else 1
+        stride = min(stride, max(1, len(data) // _FEWEST_SEQUENCES))
+        sample, rows = data[::stride], data.owner % stride == 0
+        first, second = (self._action_by_row(each, data)[rows] for each in (action, baseline))
+        difference = mean_contrast(self.network_, sample, actions=first, baseline=second)
         names, lacking = {}, []
         for role, chosen in (("baseline", baseline), ("action", action)):
             names[role] = str(chosen) if np.ndim(chosen) == 0 else role
@@ -249,12 +256,13 @@ class DeconfoundingModel(SequenceModel):
             effective_sample_size=self._steps_like(data, action, baseline),
             assumption=STRATA_ONLY,
         )
+        baseline_rewards = self.expected_reward(sample, sample.pad(second, filler=second[0]))
         return Contrast(
             difference.value,
             np.inf if lacking else (difference.variance + difference.squared_bias) ** 0.5,
             diagnostics,
             name=f"{names['action']} − {names['baseline']}",
-            baseline=float(np.nanmean(self.expected_reward(data, baseline))),
+            baseline=float(np.nanmean(baseline_rewards)),
             greater_is_better=greater_is_better,
             bias_allowance=difference.squared_bias**0.5,
         )
@@ -281,6 +289,13 @@ class DeconfoundingModel(SequenceModel):
         """(n_strata,): whether the fitted log all but lacks the action in each stratum. All are
         true if it lacks it in over a tenth of the states of `data`."""
         return self._overlap(data, action).lacking
+
+    def _mean_switches(self, weights: Array) -> Array:
+        """The switches, averaged over the action's cells by (cells, n_strata) `weights`."""
+        if self.network_.switches is None:
+            return np.eye(self.n_strata_)
+        totals = (weights[..., None] * self.network_.switches.cpu().numpy()).sum(0)
+        return totals / totals.sum(1, keepdims=True)
 
     def _overlap(self, data: Trajectories, action: ArrayLike) -> Overlap:
         """Where the fitted log lacks `action`, at the states of `data`."""

@@ -6,6 +6,10 @@ products of the fit's own parts and columns, in the outcome's residuals r and th
 s alike. With u those parts and columns, whitened, the test is of
 
     z = Σ fᵢ sᵢ / √Σ (fᵢ sᵢ)²,    fᵢ = Σ over j ≠ i of (uᵢᵀuⱼ)² rⱼ
+
+The search for confounders that move both the same way, and then in opposite ways, leaves two sets
+of residuals s. The score is the geometric mean of their z, so that it is large only if neither
+search has used the pattern up.
 """
 
 from __future__ import annotations
@@ -19,11 +23,11 @@ from cme.features.search.fit import FitState, TermFit
 LEADING = 18  # the strongest parts of the fit, and as many columns
 SHRINKAGE = 0.3  # of a variance, added before whitening, since parts and columns overlap
 CHANCE_Z = 2.0
-ERRORS_A_Z = 1.2  # the bias for each unit of z past chance, as seen in simulated worlds
+ERRORS_A_Z = 2.0  # the bias for each unit of z past chance, as seen in simulated worlds
 
 
 def diffuse_bias(
-    fit: TermFit, state: FitState, *, action_residuals: np.ndarray, rows: np.ndarray
+    fit: TermFit, state: FitState, *, action_residuals: list[np.ndarray], rows: np.ndarray
 ) -> float:
     """The bias that such confounding leaves, in an estimate's standard errors.
 
@@ -38,8 +42,9 @@ def diffuse_bias(
     r = state.residuals[rows] / state.residual_std
     with_own_row = np.sum((((u * r) @ u.T) @ u) * u, axis=0)
     f = with_own_row - r * np.sum(u * u, axis=0) ** 2
-    products = f.astype(float) * action_residuals[rows]
-    z = abs(products.sum()) / (np.linalg.norm(products) or 1.0)
+    products = f.astype(float) * np.array(action_residuals)[:, rows]
+    first, second = products.sum(axis=1) / np.maximum(np.linalg.norm(products, axis=1), 1e-30)
+    z = max(first * second, 0) ** 0.5
     return float(ERRORS_A_Z * max(z - CHANCE_Z, 0))
 
 

@@ -90,19 +90,20 @@ def find_terms(
             outcome.solve((other - other.mean()).astype(dtype), with_link=False)
             for other in (dispersion, *other_outcomes.T)
         ]
+        action_states = [action_fit.solve(contrast)]
         for sign in 1, -1:  # the sum of the two residuals, and then their difference
             known = set(action_fit.costs)
-            state = action_fit.solve(contrast)
-            target = state.working / state.residual_std
+            target = action_states[-1].working / action_states[-1].residual_std
             target += sign * outcome_state.residuals / max(outcome_state.residual_std, EXACT)
             state = search.run(target, is_outcome=False)
             new = [term for term in action_fit.costs if term not in known]
             new += action_fit.sure_lines(state)
             terms += _moving_outcomes(new, outcome, mean=outcome_state, others=others)
+            action_states.append(action_fit.solve(contrast))
         missed = diffuse_bias(
             outcome,
             outcome_state,
-            action_residuals=action_fit.solve(contrast).residuals,
+            action_residuals=[state.residuals for state in action_states[1:]],
             rows=first_of_each(groups, n_rows=n),
         )
 

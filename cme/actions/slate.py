@@ -153,8 +153,7 @@ class Slate(VectorSpace):
         """How often each item is shown."""
         places = by_row(self.positions, slates)
         size = len(self.ids)
-        # A `Sharded` column stays on its workers only if the arguments go by position.
-        by_slot = [np.bincount(places[:, slot], None, size) for slot in range(self.length)]
+        by_slot = [np.bincount(places[:, slot], minlength=size) for slot in range(self.length)]
         return np.sum(by_slot, axis=0)
 
     def is_worth_trying(self, best: ActionSpace) -> bool:

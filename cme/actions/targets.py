@@ -78,7 +78,8 @@ class Vectors:
             yield self.actions[:, s], slice(s, s + 1)
 
     def share(self, action: np.ndarray) -> np.ndarray:
-        """1 for each row. A density of vectors is left to the balancing weights."""
+        """(n,) ones, in place of the probability of each row's given action. A dose or a slate
+        seldom equals the target's, so every row counts as matching, and the weights balance it."""
         return np.ones(len(action))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -10,13 +9,11 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 import psutil
-import scipy  # its parts load on first use, and a stored rule needs none of them
 
 from cme.errors import Argument, InputError
 
 Array = Any
 """A NumPy, CuPy or other array-API array."""
-JITTERS = (0.0, 1e-10, 1e-7, 1e-4)  # of the mean diagonal; the least that factors is used
 
 
 def namespace(array: Array) -> ModuleType:
@@ -74,10 +71,11 @@ class Backend:
 
     @property
     def is_host(self) -> bool:
+        """Whether arrays are NumPy's, in the main memory."""
         return isinstance(self.like, np.ndarray)
 
     def put(self, array: Array, dtype: str | None = "float64") -> Array:
-        """`array` on this device. It is not copied if it is there already."""
+        """`array` on this device, as `dtype`; None keeps its type. It is copied only if need be."""
         kind = getattr(self.xp, dtype) if dtype else None
         if self.is_host:
             return np.asarray(to_host(array), dtype=kind)
@@ -86,6 +84,7 @@ class Backend:
         return self.xp.astype(moved, kind, copy=False) if dtype else moved
 
     def empty(self, shape: tuple[int, ...]) -> Array:
+        """An uninitialised float64 array on this device."""
         return self.xp.empty(shape, dtype=self.xp.float64, device=compat.device(self.like))
 
     def arange(self, rows: slice) -> Array:
@@ -96,10 +95,9 @@ class Backend:
     def take(self, array: Array, rows: np.ndarray) -> Array:
         """Rows of a host or device array, on this device."""
         if isinstance(array, np.ndarray) or compat.is_torch_array(array):
-            return self.put(to_host(array)[rows], None)
-        return self.put(
-            namespace(array).take(array, Backend.of(array).put(rows, None), axis=0), None
-        )
+            return self.put(to_host(array)[rows], dtype=None)
+        rows_on_device = Backend.of(array).put(rows, dtype=None)
+        return self.put(namespace(array).take(array, rows_on_device, axis=0), dtype=None)
 
     def free_bytes(self) -> int:
         """The memory that is free on this device."""
@@ -114,6 +112,7 @@ HOST = Backend()
 
 
 def _empty_on_gpu() -> Array:
+    """An empty CuPy array. It raises `InputError` if there is no CuPy, or no GPU."""
     advice = "With an NVIDIA GPU, install the `gpu` or the `gpu-cuda13` extra. Or use the CPU."
     try:
         import cupy
@@ -144,89 +143,3 @@ def exp_in_place(array: Array) -> Array:
     xp = namespace(array)
     has_out = xp is np or compat.is_cupy_array(array)
     return xp.exp(array, out=array) if has_out else xp.exp(array)
-
-
-def add_to_diagonal(matrix: Array, amount: float | np.ndarray) -> Array:
-    """`matrix + diag(amount)`, for a number or a host vector. It may overwrite `matrix`."""
-    n = matrix.shape[0]
-    if isinstance(matrix, np.ndarray) or compat.is_cupy_array(matrix):
-        index = namespace(matrix).arange(n)
-        matrix[index, index] += amount if isinstance(matrix, np.ndarray) else like(amount, matrix)
-        return matrix
-    return matrix + like(np.diag(np.broadcast_to(amount, n)), matrix)
-
-
-class Cholesky:
-    """The factor of `matrix + diag(ridge)`: factor once, solve often.
-
-    A factorisation that fails is tried again with jitter, and with a warning. With `overwrite`, a
-    host matrix becomes the factor, and no second one is held.
-    """
-
-    def __init__(self, matrix: Array, ridge: float | np.ndarray, overwrite: bool = False) -> None:
-        xp = namespace(matrix)
-        in_place = overwrite and xp is np
-        diagonal = xp.asarray(xp.linalg.diagonal(matrix), copy=True)
-        for jitter in JITTERS:
-            extra = jitter and jitter * float(xp.mean(xp.abs(diagonal)))
-            if jitter and in_place:
-                _restore(matrix, diagonal)
-            own = matrix if in_place else xp.asarray(matrix, copy=True)
-            try:
-                self.lower = _factor(add_to_diagonal(own, ridge + extra))
-            except np.linalg.LinAlgError:
-                continue
-            if jitter:
-                warnings.warn(
-                    f"The kernel matrix was singular, so {extra:.1g} was added to its diagonal. "
-                    "Use a larger ridge.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            return
-        raise ValueError("The kernel matrix is not positive definite. Check the kernel.")
-
-    def inverse(self) -> np.ndarray:
-        """(matrix + diag(ridge))⁻¹, for a host matrix."""
-        inverse = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
-        inverse += np.tril(inverse, -1).T
-        return inverse
-
-    def solve(self, right: Array) -> Array:
-        """(matrix + diag(ridge))⁻¹ right, for `right` of shape (r,) or (r, m)."""
-        lower = self.lower
-        if isinstance(lower, np.ndarray) and right.size == len(lower):  # thrice as fast as dpotrs
-            half = scipy.linalg.blas.dtrsv(lower, right.ravel(), lower=True)
-            return scipy.linalg.blas.dtrsv(lower, half, lower=True, trans=True).reshape(right.shape)
-        if isinstance(lower, np.ndarray):
-            return scipy.linalg.lapack.dpotrs(lower, right, lower=True)[0]
-        if compat.is_cupy_array(lower):
-            from cupyx.scipy.linalg import solve_triangular
-
-            half = solve_triangular(lower, right, lower=True)
-            return solve_triangular(lower, half, lower=True, trans="T")
-        solve = namespace(lower).linalg.solve
-        return solve(lower.T, solve(lower, right))
-
-
-def _restore(matrix: np.ndarray, diagonal: np.ndarray) -> None:
-    """Undoes a failed factorisation, from the triangle that LAPACK leaves alone."""
-    for row in range(len(matrix)):
-        matrix[row, row + 1 :] = matrix[row + 1 :, row]
-    np.fill_diagonal(matrix, diagonal)
-
-
-def _factor(matrix: Array) -> Array:
-    """L with LLᵀ = `matrix`. On the host only its lower triangle is valid."""
-    if isinstance(matrix, np.ndarray):
-        # The transpose is the same matrix in Fortran order, which LAPACK factors in place.
-        lower, failed = scipy.linalg.lapack.dpotrf(matrix.T, True, clean=False, overwrite_a=True)
-        if failed:
-            raise np.linalg.LinAlgError
-        return lower
-    if compat.is_cupy_array(matrix):
-        import cupyx
-
-        with cupyx.errstate(linalg="raise"):  # otherwise a failure comes back as NaN
-            return namespace(matrix).linalg.cholesky(matrix)
-    return namespace(matrix).linalg.cholesky(matrix)

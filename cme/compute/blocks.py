@@ -47,13 +47,17 @@ def memory_budget(memory_limit: int | str | None, default: int) -> int:
 
 
 def block_rows(row_bytes: int, backend: Backend, budget: int, most: int = BLOCK_BYTES) -> int:
-    """Rows in a block: a small part of the budget, and on a GPU of its free memory."""
+    """The rows in a block of at most `most` bytes, and of one thread's share of the `budget`.
+
+    On a GPU, a share of its free memory takes the place of `most`.
+    """
     if not backend.is_host:
         most = min(backend.free_bytes() // (2 * MOST_THREADS), GPU_BLOCK_BYTES)
     return max(FEWEST_ROWS, min(most, budget // MOST_THREADS) // row_bytes)
 
 
 def row_slices(n_rows: int, size: int) -> list[slice]:
+    """The rows 0 to `n_rows` in slices of `size`. The last may be shorter."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
@@ -79,11 +83,15 @@ def finished_product(left: Array, right: Array, finish: Callable[[Array], Array]
 
 @cache
 def _pools(api: str) -> ThreadpoolController:
+    """The loaded thread pools of "blas" or "openmp". Finding them is slow, so it is done once."""
     return ThreadpoolController().select(user_api=api)
 
 
 def one_openmp_thread(unless: bool = False) -> AbstractContextManager[object]:
-    """Boosting on a few rows runs faster on one thread, and far faster on a busy machine."""
+    """Holds OpenMP to one thread, `unless` told not to.
+
+    Boosting on a few rows runs faster so, and far faster on a busy machine.
+    """
     return _pools("openmp").limit(limits=None if unless else 1)
 
 
@@ -91,7 +99,9 @@ class _BlasHold:
     """BLAS's limit is the whole process's, so its holders are counted: the first sets it, and the
     last lifts it. `threads` is how many BLAS had."""
 
-    lock, holders, threads = threading.Lock(), 0, 1
+    lock = threading.Lock()
+    holders = 0
+    threads = 1
     release: Callable[[], None]
 
 
@@ -159,7 +169,7 @@ def beside(main: Callable[[], Total], other: Callable[[], object]) -> Total:
 
 
 def groups_of(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each key that occurs, with its rows."""
+    """Each of the (n,) integer `keys` that occurs, in rising order, with its row numbers."""
     order = np.argsort(keys, kind="stable")
     found, starts = np.unique(keys[order], return_index=True)
     return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
@@ -224,10 +234,10 @@ class InMemory:
     def run(
         self, function: BlockFunction[Total], columns: Columns, size: int, backend: Backend | None
     ) -> Total:
-        def run(rows: slice) -> Total:
+        def on_block(rows: slice) -> Total:
             is_frame = isinstance(self.data, pd.DataFrame)
             part = self.data.iloc[rows] if is_frame else self.data[rows, ...]
             return function(rows.start, part, sliced(columns, rows))
 
         blocks = row_slices(self.n_rows, size)
-        return add_up(map_blocks(run, blocks, backend) if backend else map(run, blocks))
+        return add_up(map_blocks(on_block, blocks, backend) if backend else map(on_block, blocks))

@@ -60,13 +60,15 @@ class CrossFit:
     def tune(self, cross: np.ndarray, square: float, n_rows: int = 1) -> np.ndarray:
         """The (2, blocks) penalties of least held-out squared error, by a coordinate search.
 
-        `cross` is ΦᵀY by fold and cell, (F, C, r, m), and `square` is ΣY².
+        `cross` is ΦᵀY by fold and cell, (F, C, r, m), and `square` is ΣY². Where the number of
+        rows `n_rows` is given and large, fewer folds judge each trial.
         """
         n_folds, n_cells = cross.shape[:2]
         enough = min(SEARCH_SYSTEMS // n_cells, ceil(n_folds * SEARCH_ROWS / n_rows))
         folds = list(self._folds(cross, min(n_folds, max(1, enough))))
 
         def error(penalties: np.ndarray) -> float:
+            """The held-out squared error, as a share of ΣY²."""
             gain = sum(fold.gain(penalties) for fold in folds) * n_folds / len(folds)
             return 1 - gain / (square or 1.0)
 
@@ -124,6 +126,7 @@ class _Fold:
 
     @cached_property
     def _pooled(self) -> np.ndarray:
+        """The Gram matrix of all the cells together, (r, r)."""
         return self.gram.sum(axis=0)
 
     def _ridge(self, part: int, penalties: np.ndarray) -> Ridge:
@@ -136,11 +139,18 @@ class _Fold:
 
     def keep_only(self, penalties: np.ndarray) -> None:
         """Drops the cached factors of any other penalties."""
-        for key in self.factors.keys() - set(enumerate(row.tobytes() for row in penalties)):
+        wanted = {(part, penalties[part].tobytes()) for part in (SHARED, OWN)}
+        for key in self.factors.keys() - wanted:
             del self.factors[key]
 
     def fit(self, penalties: np.ndarray) -> np.ndarray:
-        """Each cell's coefficients, shared + own, (C, r, m), by backfitting the two parts."""
+        """Each cell's coefficients, shared + own, (C, r, m), by backfitting the two parts.
+
+        With Gᶜ and bᶜ a cell's `gram` and `cross`, and Λ₀ and Λ₁ the two penalties, it alternates
+
+            shared = (Σᶜ Gᶜ + Λ₀)⁻¹ Σᶜ (bᶜ − Gᶜ ownᶜ)
+            shared + ownᶜ = (Gᶜ + Λ₁)⁻¹ (bᶜ + Λ₁ shared)
+        """
         gram = self.gram
         cross = self.cross
         pooled = self._ridge(SHARED, penalties)
@@ -160,6 +170,9 @@ class _Fold:
         return fitted
 
     def gain(self, penalties: np.ndarray) -> float:
-        """The fall in the held-out fold's squared error, against predicting zero."""
+        """The fall in the held-out fold's squared error, against predicting zero.
+
+        It is Σᶜ βᶜᵀ(2bᶜ − Gᶜβᶜ), where Gᶜ and bᶜ are the held-out sums.
+        """
         fitted = self.fit(penalties)
         return float(np.sum(fitted * (2 * self.held_cross - self.held_gram @ fitted)))

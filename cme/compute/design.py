@@ -24,7 +24,8 @@ from cme.compute.products import Block, Featurizer, Layered, Split
 progress = logging.getLogger("cme")
 DEFAULT_BUDGET = 384 * 2**20  # keeps the features of some 300,000 rows, and suits any laptop
 # Adding up the blocks' Gram matrices costs little if a block is so many times their size.
-BLOCK_TO_GRAMS, LONGEST_BLOCK_BYTES = 6, 4 * BLOCK_BYTES
+BLOCK_TO_GRAMS = 6
+LONGEST_BLOCK_BYTES = 4 * BLOCK_BYTES
 _BLOCK = -1  # in place of a query's number
 
 
@@ -66,7 +67,10 @@ class PerRow(list[np.ndarray]):
 @dataclass(eq=False)
 class Query(Generic[Total]):
     """A question to a design. Reading `value` costs a pass, unless `together` has answered it.
-    `grams` counts the Gram matrices in its answer."""
+
+    The answer is `finish` of the sum, over the blocks, of `step(block, **columns)`. `grams` counts
+    the Gram matrices in it, for which the blocks are made longer.
+    """
 
     design: Design
     step: Callable[..., Total]
@@ -89,7 +93,8 @@ class Design:
 
     With `by`, a result has one part for each class of rows, in leading axes of shape `by.shape`.
     `scratch` is how many numbers a row a pass may hold, if that is more than the features.
-    Questions are quickest by the `classes`, or by their leading axes.
+    A block's rows are held in the order of `classes`, so a question is quickest if its `by` is
+    that split, or its leading axes. Without `keep`, Φ is computed anew on every pass.
     """
 
     source: Source
@@ -102,7 +107,7 @@ class Design:
     cache: dict[int, dict[str, Array]] = field(default_factory=dict, init=False)
 
     def gram(self, weights: np.ndarray | None = None, by: Split | None = None) -> Query[np.ndarray]:
-        """Φᵀ diag(weights) Φ, (..., r, r)."""
+        """Φᵀ diag(weights) Φ, (..., r, r), for (n,) weights ≥ 0."""
         columns = {"weights": weights, "by": by}
         grams = prod(by.shape) if by else 1
         return Query(
@@ -139,16 +144,24 @@ class Design:
         Columns are keyed by (query number, name), and those of the block itself by `_BLOCK`.
         """
         featurizer, source = self.featurizer, self.source
-        row_bytes = np.dtype(featurizer.dtype).itemsize * featurizer.features.width
-        keep = self.keep and isinstance(source, InMemory)
-        cache = self.cache if keep and row_bytes * source.n_rows <= self.budget else None
-        columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
-        function = partial(_answer, featurizer, [query.step for query in queries], cache)
         vectors = self.vectors if self.vectors is not None and self.vectors.size else None
+        columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
         columns |= {(_BLOCK, "vectors"): vectors, (_BLOCK, "classes"): self.classes}
-        gram_bytes = row_bytes * featurizer.features.width * sum(query.grams for query in queries)
-        size = self._block_rows(BLOCK_TO_GRAMS * gram_bytes) if cache is None else self._kept_rows
-        return source.run(function, columns, size, featurizer.backend)
+
+        fits_budget = self._row_bytes * source.n_rows <= self.budget
+        if self.keep and isinstance(source, InMemory) and fits_budget:
+            cache, size = self.cache, self._kept_rows
+        else:
+            n_grams = sum(query.grams for query in queries)
+            gram_bytes = self._row_bytes * featurizer.features.width * n_grams
+            cache, size = None, self._block_rows(BLOCK_TO_GRAMS * gram_bytes)
+        function = partial(_answer, featurizer, [query.step for query in queries], cache)
+        return source.run(function, columns, size=size, backend=featurizer.backend)
+
+    @property
+    def _row_bytes(self) -> int:
+        """The size of one row of Φ."""
+        return np.dtype(self.featurizer.dtype).itemsize * self.featurizer.features.width
 
     @cached_property
     def _kept_rows(self) -> int:
@@ -156,10 +169,10 @@ class Design:
         return self._block_rows(LONGEST_BLOCK_BYTES // 2)
 
     def _block_rows(self, wanted_bytes: int) -> int:
+        """The rows in a block of about `wanted_bytes`, within the limits and the budget."""
         most_bytes = min(max(wanted_bytes, BLOCK_BYTES), LONGEST_BLOCK_BYTES)
-        widest = np.dtype(self.featurizer.dtype).itemsize * self.featurizer.features.width
-        widest = max(widest, np.dtype("float32").itemsize * self.scratch)
-        return block_rows(widest, self.featurizer.backend, self.budget, most_bytes)
+        widest = max(self._row_bytes, np.dtype("float32").itemsize * self.scratch)
+        return block_rows(widest, self.featurizer.backend, budget=self.budget, most=most_bytes)
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"cache": {}}
@@ -187,7 +200,7 @@ def _answer(
     data: pd.DataFrame | Array,
     columns: Columns,
 ) -> tuple[object, ...]:
-    """Each step's result on one block of rows."""
+    """Each step's result on one block of rows. `cache` holds the blocks' features, by first row."""
     kept = {} if cache is None else cache.setdefault(first_row, {})
     arguments: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     distinct = {id(column): column for column in columns.values()}  # a policy is called once

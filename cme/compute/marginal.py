@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from cme.compute.backend import Cholesky
+from cme.compute.cholesky import Cholesky
 
 KIND_STD, TERM_STD = 2.5, 2.0  # priors: of a kind's log variance, and of a term's around it
 LOG_VARIANCE = (-12.0, 12.0)  # beyond these a term is absent, or free
@@ -38,10 +38,12 @@ class Posterior:
 
     @property
     def coefficients(self) -> np.ndarray:
+        """(r,): the posterior mean of the coefficients of Φ."""
         return self.scales * self.standardised
 
     @property
     def covariance(self) -> np.ndarray:
+        """(r, r): their posterior covariance, σ² D (DΦᵀΦD + I)⁻¹ D."""
         return self.noise * self.inverse * np.outer(self.scales, self.scales)
 
 
@@ -68,17 +70,19 @@ class MarginalLikelihood:
         """The posterior at the likeliest variances. `first_logs` are the kinds' starting values."""
         start = np.append(first_logs, np.zeros(len(self.sizes)))
         bounds = [LOG_VARIANCE] * len(start)
-        return self.solve(minimize(self.cost, start, jac=True, bounds=bounds, options=SEARCH).x)
+        best = minimize(self.cost, start, jac=True, bounds=bounds, options=SEARCH)
+        return self.solve(best.x)
 
     def solve(self, logs: np.ndarray) -> Posterior:
         """The posterior at given log variances: one for each kind, and then one for each term."""
         kinds, n_kinds = self.kinds, len(self.prior_sizes)
-        traces = np.bincount(np.repeat(kinds, self.sizes), np.diag(self.gram), n_kinds)
+        feature_kinds = np.repeat(kinds, self.sizes)
+        traces = np.bincount(feature_kinds, weights=np.diag(self.gram), minlength=n_kinds)
         units = self.prior_sizes / np.maximum(traces, TINY * self.n_rows)
         variances = units[kinds] * np.exp(logs[kinds] + logs[n_kinds:])
         scales = np.repeat(np.sqrt(variances), self.sizes)
 
-        factor = Cholesky(self.gram * np.outer(scales, scales), 1.0)
+        factor = Cholesky(self.gram * np.outer(scales, scales), ridge=1.0)
         inverse = factor.inverse()
         cross = scales * self.cross
         mean = inverse @ cross
@@ -103,5 +107,5 @@ class MarginalLikelihood:
         precision = np.repeat([KIND_STD, TERM_STD], [n_kinds, len(self.sizes)]) ** -2
         misfit = self.n_rows * np.log(fit.noise * self.n_rows / self.square)
         value = 0.5 * (misfit + precision @ logs**2) + fit.half_log_determinant
-        gradient = np.append(np.bincount(self.kinds, by_term, n_kinds), by_term)
-        return value, gradient + precision * logs
+        by_kind = np.bincount(self.kinds, weights=by_term, minlength=n_kinds)
+        return value, np.append(by_kind, by_term) + precision * logs

@@ -25,6 +25,8 @@ TOLERANCE = 1e-11  # of the largest eigenvalue: smaller ones are rounding in flo
 
 
 class KernelMatrix(Protocol):
+    """A kernel: `matrix` gives k(X, Y), (n, m), for points X (n, d) and Y (m, d)."""
+
     def matrix(self, X: Array, Y: Array) -> Array: ...
 
 
@@ -32,7 +34,8 @@ def choose_landmarks(X: Array, rank: int, rng: np.random.Generator) -> np.ndarra
     """Up to `rank` distinct rows of X, drawn uniformly, as a host array."""
     rows = rng.choice(X.shape[0], min(X.shape[0], DRAWS_A_LANDMARK * rank), replace=False)
     candidates = np.asarray(to_host(Backend.of(X).take(X, rows)), dtype=float)
-    _, first = np.unique(candidates @ rng.standard_normal(X.shape[1]), return_index=True)
+    projections = candidates @ rng.standard_normal(X.shape[1])  # equal only for equal rows
+    _, first = np.unique(projections, return_index=True)
     return candidates[np.sort(first)[:rank]]
 
 
@@ -56,21 +59,25 @@ def pivot_landmarks(
     tried_all_at_once = False
     while len(picks) < rank and unexplained.max() > floor:
         k = len(picks)
+        chances = unexplained / unexplained.sum()
         if k >= PIVOTED and not tried_all_at_once and np.count_nonzero(unexplained) >= rank - k:
-            drawn = rng.choice(
-                len(points), rank - k, replace=False, p=unexplained / unexplained.sum()
-            )
+            drawn = rng.choice(len(points), rank - k, replace=False, p=chances)
             tried_all_at_once = True
-            if _distinct(kernel, points[drawn], factor[:k, drawn]):
+            if _are_independent(kernel, points[drawn], factor[:k, drawn]):
                 return points[picks + drawn.tolist()]
+
+        # Draw a batch, and keep those of its points that the others in it do not explain.
         size = min(rank - k, PIVOT_BATCH + k // PIVOT_BATCH)
-        drawn = np.unique(rng.choice(len(points), size, p=unexplained / unexplained.sum()))
+        drawn = np.unique(rng.choice(len(points), size, p=chances))
         rows = kernel.matrix(points[drawn], points) - factor[:k, drawn].T @ factor[:k]
         least = PIVOT_NOVELTY * unexplained[drawn].min()
-        L, order, count, _ = lapack.dpstrf(rows[:, drawn], least, lower=True)
-        kept = order[:count] - 1
+        L, order, count, _ = lapack.dpstrf(rows[:, drawn], tol=least, lower=True)
+        kept = order[:count] - 1  # LAPACK counts from 1
+
+        # Add their rows to the factor.
         # Not SciPy's triangular solve: its BLAS threads would fight NumPy's.
-        new = factor[k : k + count] = np.linalg.inv(np.tril(L[:count, :count])) @ rows[kept]
+        new = np.linalg.inv(np.tril(L[:count, :count])) @ rows[kept]
+        factor[k : k + count] = new
         unexplained = unexplained - np.einsum("ij,ij->j", new, new)
         unexplained[unexplained < floor] = 0
         unexplained[drawn[kept] if count else drawn] = 0
@@ -78,15 +85,14 @@ def pivot_landmarks(
     return points[picks or [0]]
 
 
-def _distinct(kernel: KernelMatrix, points: np.ndarray, factor: np.ndarray) -> bool:
+def _are_independent(kernel: KernelMatrix, points: np.ndarray, factor: np.ndarray) -> bool:
     """Whether the points' kernel matrix has full rank once the earlier landmarks are regressed out.
     `factor` (k, points) holds those landmarks' rows of the Cholesky factor."""
     unexplained = kernel.matrix(points, points) - factor.T @ factor
+    least = PIVOT_NOVELTY * unexplained.diagonal().min()
     with one_blas_thread():
-        count = lapack.dpstrf(
-            unexplained.T, PIVOT_NOVELTY * unexplained.diagonal().min(), lower=True
-        )[2]
-    return bool(count == len(points))
+        _, _, rank, _ = lapack.dpstrf(unexplained.T, tol=least, lower=True)
+    return bool(rank == len(points))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +120,8 @@ class KernelColumns:
     def design(self, X: Array | Points, backend: Backend, budget: int = DEFAULT_BUDGET) -> Design:
         """The matrix k(X, points), to be read in blocks."""
         X = X if isinstance(X, Points) else Points(InMemory(X))
-        return Design(X.source, Featurizer(self, X.encode, backend), budget=budget, keep=False)
+        featurizer = Featurizer(self, encode=X.encode, backend=backend)
+        return Design(X.source, featurizer, budget=budget, keep=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any
 
 import dask
@@ -19,7 +19,8 @@ from cme.compute.allocator import reusing_memory
 from cme.compute.backend import Backend
 from cme.compute.blocks import BlockFunction, Columns, InMemory, Total, merge, sliced
 from cme.compute.design import PerRow
-from cme.compute.sharded import Opaque, Program, Sharded, Store, as_list
+from cme.compute.program import Opaque, Program, Store, as_list
+from cme.compute.sharded import Sharded
 from cme.errors import Argument, InputError
 
 WAVE_ROWS = 10_000_000  # columns that the caller holds travel in the graph, so many rows at a time
@@ -51,24 +52,24 @@ def _run(
     frame: pd.DataFrame, function: Opaque, columns: Opaque, size: int, arrays: list[np.ndarray]
 ) -> object:
     """`function` over one partition. `arrays` are its parts of the sharded columns."""
-    own = _swapped(columns.value, _Blank, lambda blank: arrays[blank.place])
+    own = _swapped(columns.value, _Placeholder, lambda held: arrays[held.place])
     with reusing_memory():
-        return InMemory(frame).run(function.value, own, size, None)
+        return InMemory(frame).run(function.value, own, size, backend=None)
 
 
 @dataclass(frozen=True)
-class _Blank:
-    """Holds the place of a sharded column."""
+class _Placeholder:
+    """Stands for a sharded column in a task, which gets that column's part as `arrays[place]`."""
 
     place: int
 
-    def __getitem__(self, rows: slice) -> _Blank:
+    def __getitem__(self, rows: slice) -> _Placeholder:
         return self
 
 
 def _fields(column: Any) -> dict[str, Any]:
     """The fields of a column that is a dataclass, such as a `Split`; of any other, none."""
-    return vars(column) if is_dataclass(column) and not isinstance(column, _Blank) else {}
+    return vars(column) if is_dataclass(column) and not isinstance(column, _Placeholder) else {}
 
 
 def _swapped(columns: Columns, kind: type, swap: Callable[[Any], Any]) -> Columns:
@@ -123,6 +124,7 @@ class Partitions:
 
     @cached_property
     def _parts(self) -> list[tuple[Delayed, slice]]:
+        """Each partition that has rows, with the slice of the whole table that it holds."""
         parts = map(dask.delayed(_unchanged), self.frame.to_delayed(), self.marks)
         spans = zip(parts, self.edges[:-1], self.edges[1:], strict=True)
         return [(part, slice(int(start), int(stop))) for part, start, stop in spans if stop > start]
@@ -130,12 +132,10 @@ class Partitions:
     def take(self, rows: np.ndarray) -> pd.DataFrame:
         """The rows with these numbers, in this order, in memory."""
         order = np.sort(rows)
-        pieces = [
-            dask.delayed(_take)(
-                part, order[(order >= span.start) & (order < span.stop)] - span.start
-            )
-            for part, span in self._parts
-        ]
+        pieces = []
+        for part, span in self._parts:
+            inside = order[(order >= span.start) & (order < span.stop)]
+            pieces.append(dask.delayed(_take)(part, inside - span.start))
         return pd.concat(dask.compute(*pieces)).iloc[np.searchsorted(order, rows)]
 
     def run(
@@ -147,32 +147,42 @@ class Partitions:
         """
         sharded: list[Sharded] = []
 
-        def blank(column: Sharded) -> _Blank:
+        def placeholder(column: Sharded) -> _Placeholder:
             sharded.append(column)
-            return _Blank(len(sharded) - 1)
+            return _Placeholder(len(sharded) - 1)
 
-        others = _swapped(columns, Sharded, blank)
-        tasks = partial(self._tasks, function, others, size, sharded)
-        arrays = (a for column in others.values() for a in (column, *_fields(column).values()))
-        sends_columns = any(isinstance(a, np.ndarray) and len(a) == self.n_rows for a in arrays)
-        results, rows = tasks(), []
-        totals: list[Total] = []
-        wave = max(1, WAVE_ROWS * len(results) // self.n_rows) if sends_columns else len(results)
+        others = _swapped(columns, Sharded, placeholder)
+        make_tasks = partial(self._tasks, function, columns=others, size=size, sharded=sharded)
+        kept_rows: list[Delayed] = []
+        total: Any = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            for batch in (results[start : start + wave] for start in range(0, len(results), wave)):
+            for wave in self._waves(make_tasks(), others):
                 if sharded:
-                    sums = _tree(list(map(dask.delayed(_without_rows), batch)))
-                    *kept, total = dask.persist(*_rows(batch), sums, optimize_graph=False)
-                    rows += kept
+                    sums = _tree(list(map(dask.delayed(_without_rows), wave)))
+                    *kept, sums = dask.persist(*_row_tasks(wave), sums, optimize_graph=False)
+                    kept_rows += kept
                 else:
-                    total = _tree(batch)
-                totals = [reduce(_merge, [*totals, total.compute(optimize_graph=False)])]
+                    sums = _tree(wave)
+                of_wave = sums.compute(optimize_graph=False)
+                total = of_wave if total is None else _merge(total, of_wave)
         if not sharded:
-            return totals[0]
-        store = Store(lambda: _rows(tasks()), rows)
-        found = iter(Sharded.stored(store, np.unique(self.edges), _per_row(totals[0])))
-        return _with_rows(lambda _: PerRow([next(found)]), totals[0])
+            return total
+        store = Store(lambda: _row_tasks(make_tasks()), kept=kept_rows)
+        found = iter(Sharded.stored(store, edges=np.unique(self.edges), likes=_per_row(total)))
+        return _with_rows(lambda _: PerRow([next(found)]), total)
+
+    def _waves(self, tasks: list[Delayed], columns: Columns) -> list[list[Delayed]]:
+        """The partitions' tasks, in batches that run one after another.
+
+        There is one batch, unless the tasks carry columns from the caller. Then each has about
+        `WAVE_ROWS` rows.
+        """
+        arrays = (a for column in columns.values() for a in (column, *_fields(column).values()))
+        if not any(isinstance(a, np.ndarray) and len(a) == self.n_rows for a in arrays):
+            return [tasks]
+        size = max(1, WAVE_ROWS * len(tasks) // self.n_rows)
+        return [tasks[start : start + size] for start in range(0, len(tasks), size)]
 
     def _tasks(
         self, function: BlockFunction[Total], columns: Columns, size: int, sharded: list[Sharded]
@@ -186,7 +196,8 @@ class Partitions:
         ]
 
 
-def _rows(results: Sequence[Delayed]) -> list[Delayed]:
+def _row_tasks(results: Sequence[Delayed]) -> list[Delayed]:
+    """For each partition's result, a task that gives its per-row parts."""
     return list(map(dask.delayed(_per_row), results))
 
 
@@ -194,5 +205,6 @@ def _tree(level: list[Delayed]) -> Delayed:
     """One task that merges the tasks' results in pairs, in order."""
     while len(level) > 1:
         pairs = map(dask.delayed(_merge), level[::2], level[1::2])
-        level = [*pairs, *level[len(level) // 2 * 2 :]]
+        unpaired = level[-1:] if len(level) % 2 else []
+        level = [*pairs, *unpaired]
     return level[0]

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cme.compute.backend import Cholesky
+from cme.compute.cholesky import Cholesky
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """One system (gram + diag(penalty)) θ = right, or a stack of them."""
+    """One system (gram + diag(penalty)) θ = right, or a stack of them.
+
+    `factors` has one for each system, or None where the system is all zeros.
+    """
 
     factors: list[Cholesky | None]
 
@@ -28,7 +31,7 @@ class Ridge:
         width = gram.shape[-1]
         penalties = np.broadcast_to(penalty, gram.shape[:-1]).reshape(-1, width)
         systems = zip(gram.reshape(-1, width, width), penalties, strict=True)
-        return cls([Cholesky(g, p) if p.any() or g.any() else None for g, p in systems])
+        return cls([Cholesky(G, ridge) if ridge.any() or G.any() else None for G, ridge in systems])
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """θ, shaped like `right`, which is (..., r) or (..., r, m)."""

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
-from cme.compute.sharded import Opaque, Sharded, Store
+from cme.compute.program import Opaque, Store
+from cme.compute.sharded import Sharded
 from cme.data import columns
 from cme.data.columns import MAX_ACTIONS, ColumnLike, is_dask
 from cme.data.given import CheckedNumbers, Given

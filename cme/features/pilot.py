@@ -131,6 +131,7 @@ def _pursue(z: np.ndarray, y: np.ndarray, *, slopes: np.ndarray) -> np.ndarray:
         return _CurveFit(error, design, coefficients=beta[d + 1 :].reshape(-1, len(KNOTS)))
 
     def scaled(directions: np.ndarray) -> np.ndarray:
+        """The (d, 2) directions u, rescaled so that each uᵀz has a standard deviation of 1."""
         return directions / np.maximum((z @ directions).std(axis=0), 1e-3)
 
     directions = scaled(np.linalg.eigh(np.cov(slopes.T))[1][:, -2:])

@@ -14,9 +14,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cme import CounterfactualMeanEmbedding as Core
 from cme import Embedding
-from cme.compute.backend import Cholesky
+from cme.compute.cholesky import Cholesky
 from cme.compute.nystrom import Nystrom, pivot_landmarks
-from cme.compute.solvers import RIDGES
+from cme.compute.solvers.problem import RIDGES
 from cme.kernels import Delta, Gaussian, Linear, Matern
 
 rng = np.random.default_rng(0)
@@ -89,7 +89,7 @@ def test_float32_blocks_agree_with_float64(columns, ridge, monkeypatch):
     values = np.sin(points[:, 0]) + 1e6
     core = Core(Gaussian(), ridge=ridge, rank=200, random_state=0)
     fast = core.fit(points, values).predict(points[:200])
-    monkeypatch.setattr("cme.compute.deflation.SINGLE_ROWS", np.inf)
+    monkeypatch.setattr("cme.compute.solvers.deflation.SINGLE_ROWS", np.inf)
     np.testing.assert_allclose(
         fast, core.fit(points, values).predict(points[:200]), atol=2e-3, rtol=0
     )

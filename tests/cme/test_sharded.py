@@ -4,6 +4,7 @@ import os
 import pickle
 import traceback
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect
+from cme.compute.program import Store, as_list
 from cme.compute.sharded import Sharded
 from cme.policies import SoftmaxPolicy
 from evaluation.simulated.discrete import Smooth
@@ -215,6 +217,19 @@ def test_groups_stay_on_the_workers_and_widen_the_interval(gathers):
     assert logged.stderr == pytest.approx(whole.stderr) and logged.stderr > 0.3
     assert abs(found.value - expected.value) < 0.3 * expected.stderr  # the folds differ
     assert found.stderr == pytest.approx(expected.stderr, rel=0.15)
+
+
+def test_bincount_takes_named_arguments_and_gathers_nothing(gathers):
+    def column(*parts):
+        store = Store(lambda: [dask.delayed(as_list)(part) for part in parts])
+        return Sharded.stored(store, edges=np.array([0, 2, 5]), likes=[parts[0][:0]])[0]
+
+    codes = column(np.array([0, 2]), np.array([2, 1, 2]))
+    weights = column(np.array([0.5, 1.0]), np.array([2.0, 4.0, 8.0]))
+    assert np.bincount(codes, minlength=4).tolist() == [1, 1, 3, 0]
+    assert np.bincount(codes, weights=weights, minlength=2).tolist() == [0.5, 4, 11]
+    assert np.bincount(np.array([1, 1, 0, 0, 0]), weights=weights).tolist() == [14, 1.5]
+    assert not gathers
 
 
 def test_a_fault_is_placed_in_the_whole_table():

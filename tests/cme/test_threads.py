@@ -11,8 +11,8 @@ import pytest
 from threadpoolctl import ThreadpoolController
 
 from cme import TreatmentEffect
-from cme.compute.backend import Cholesky
 from cme.compute.blocks import beside, map_blocks, one_blas_thread
+from cme.compute.cholesky import Cholesky
 
 BLAS = ThreadpoolController().select(user_api="blas")
 pytestmark = pytest.mark.skipif(not BLAS.lib_controllers, reason="this BLAS cannot be limited")

@@ -18,7 +18,7 @@ from math import log1p
 
 import numpy as np
 
-from cme.compute.backend import Cholesky
+from cme.compute.cholesky import Cholesky
 
 # The prior's share of the noise variance runs from next to none to several times the whole.
 LEAST_PENALTY = 0.03

@@ -1,8 +1,8 @@
-"""The features of one block of rows, and their products, on any device."""
+"""The products of one block's features: Gram matrices, cross-products and predictions."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -12,21 +12,11 @@ import numpy as np
 import pandas as pd
 
 from cme.compute.backend import Array, Backend, to_host
+from cme.compute.products.featurizer import Featurizer
+from cme.compute.products.split import Split
 
 SHORTEST_RUN = 100  # rows; classes in shorter runs are worth gathering before they are multiplied
 SPARSE = 0.7  # where a smaller share of the rows has weight, gathering them pays
-
-Encode = Callable[[pd.DataFrame, str, Backend], Array]
-"""From a table's rows to numbers of a floating type, on a device."""
-
-
-class FeatureMap(Protocol):
-    """From encoded contexts (n, d) and vectors (n, p), on any device, to (n, width)."""
-
-    @property
-    def width(self) -> int: ...
-
-    def __call__(self, x: Array, v: Array) -> Array: ...
 
 
 class Layered(Protocol):
@@ -39,85 +29,15 @@ class Layered(Protocol):
     def layers(self) -> Iterator[tuple[np.ndarray, slice]]: ...
 
 
-@dataclass(frozen=True)
-class Split:
-    """The rows in classes, such as folds. `folds * cells` has a class for each pair."""
-
-    codes: np.ndarray
-    shape: tuple[int, ...]
-
-    @classmethod
-    def of(cls, codes: np.ndarray) -> Split:
-        """The split with these (n,) class numbers, which count from 0."""
-        return cls(codes, (int(codes.max()) + 1,))
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Split:
-        return Split(self.codes[rows], self.shape)
-
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """The sum of (n,) values within each class, as an array of `shape`."""
-        return np.bincount(self.codes, values, prod(self.shape)).reshape(self.shape)
-
-    def __mul__(self, other: Split) -> Split:
-        shape = self.shape + other.shape
-        kind = np.int16 if prod(shape) < 2**15 else np.int32  # short codes sort in linear time
-        return Split(self.codes.astype(kind) * prod(other.shape) + other.codes.astype(kind), shape)
-
-
-@dataclass(frozen=True)
-class Featurizer:
-    """From a table's rows to features. It is small, and travels to Dask workers."""
-
-    features: FeatureMap
-    encode: Encode | None = None
-    backend: Backend = field(default_factory=Backend)
-    dtype: str = "float64"
-
-    def put(self, array: Array) -> Array:
-        """`array` on the features' device, in their floating type."""
-        return self.backend.put(array, self.dtype)
-
-    @cached_property
-    def factors(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """A cheaper feature map Ψ and a mixing matrix M with Φ = ΨM; or Φ itself and None.
-
-        On a log long enough for float32, M is applied to the sums and the coefficients, and not to
-        every row.
-        """
-        if self.dtype == "float32" and hasattr(self.features, "factored"):
-            return self.features.factored()
-        return self.features, None
-
-    @property
-    def mixing(self) -> np.ndarray | None:
-        """M of `factors`."""
-        return self.factors[1]
-
-    def mixed(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀY = MᵀΨᵀY, from the (..., r, m) sums ΨᵀY of the cheaper map in `factors`."""
-        if self.mixing is None:
-            return sums
-        return np.tensordot(sums, self.mixing, (-2, 0)).mT
-
-    def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀΦ = MᵀΨᵀΨM, from the (..., r, r) sums ΨᵀΨ of the cheaper map in `factors`.
-
-        It may overwrite `sums`. Only the span of columns where M is not the identity is multiplied.
-        """
-        sums = np.require(sums, float, ["C", "W"])
-        mixing = self.mixing
-        if mixing is not None:
-            is_changed = mixing != np.eye(len(mixing))
-            changed = np.flatnonzero(is_changed.any(axis=0) | is_changed.any(axis=1))
-            span = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
-            for gram in sums.reshape(-1, *mixing.shape):
-                gram[span] = mixing[span, span].T @ gram[span]
-                gram[:, span] = gram[:, span] @ mixing[span, span]
-        return sums
-
-
 class _Runs(NamedTuple):
-    """Rows in an order that keeps each class in one slice or a few, and their features."""
+    """A block's rows, reordered so that each class lies in one run of rows, or in a few.
+
+    Attributes:
+        rows: Their numbers in the block.
+        phi: Their features, in that order.
+        keys: Each run's class.
+        slices: Each run's place in `rows` and `phi`.
+    """
 
     rows: np.ndarray
     phi: Array
@@ -149,10 +69,12 @@ class Block:
 
     @cached_property
     def host_x(self) -> np.ndarray:
+        """`x` as a NumPy array."""
         return to_host(self.x)
 
     @cached_property
     def _order(self) -> np.ndarray:
+        """The block's row numbers, sorted by class."""
         if self.classes is None:
             return np.arange(self.data.shape[0])
         return np.argsort(self.classes.codes, kind="stable")
@@ -161,12 +83,13 @@ class Block:
     def _phi(self) -> Array:
         """The block's features, with the rows in the order of their classes."""
         if "phi" not in self.kept:
-            x, v, put = self.x, self.vectors, self.featurizer.put
-            v = np.empty((x.shape[0], 0)) if v is None else v
+            x = self.x
+            v = np.empty((x.shape[0], 0)) if self.vectors is None else self.vectors
             if self.classes is not None:
                 x = self.featurizer.backend.take(x, self._order)
                 v = v[self._order]
-            self.kept["phi"] = self.featurizer.factors[0](put(x), put(v))
+            features, _ = self.featurizer.factors
+            self.kept["phi"] = features(self.featurizer.put(x), self.featurizer.put(v))
         return self.kept["phi"]
 
     def _runs(self, by: Split | None, only: np.ndarray | None = None) -> _Runs:
@@ -186,9 +109,9 @@ class Block:
         return _Runs(rows, phi, codes[starts].tolist(), slices)
 
     def _by_class(
-        self, runs: _Runs, parts: Iterator[Array], by: Split | None, columns: int, dtype: str
+        self, runs: _Runs, parts: Iterator[Array], *, by: Split | None, columns: int, dtype: str
     ) -> np.ndarray:
-        """The runs' products, added up by class."""
+        """The runs' (r, `columns`) products `parts`, added up by class: (..., r, columns)."""
         shape = by.shape if by else ()
         backend = self.featurizer.backend
         if not backend.is_host and runs.keys:
@@ -199,10 +122,13 @@ class Block:
         return sums.reshape(*shape, *sums.shape[1:])
 
     def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
-        """Ψᵀ diag(weights) Ψ within each class, (..., r, r), for the cheaper map Ψ of
-        `Featurizer.factors`. `Featurizer.mixed_gram` turns the sum over all blocks into ΦᵀΦ."""
+        """Ψᵀ diag(weights) Ψ within each class, (..., r, r), for (b,) weights ≥ 0.
+
+        Ψ is the cheaper map of `Featurizer.factors`. `Featurizer.mixed_gram` turns the sum over all
+        blocks into ΦᵀΦ.
+        """
         counted = np.ones(1, dtype=bool) if weights is None else weights != 0
-        runs = self._runs(by, counted if counted.mean() < SPARSE else None)
+        runs = self._runs(by, only=counted if counted.mean() < SPARSE else None)
         parts = (runs.phi[run, :] for run in runs.slices)
         if weights is not None and np.any(weights != 1):
             root = self.featurizer.put(np.sqrt(weights[runs.rows])[:, None])
@@ -217,12 +143,11 @@ class Block:
 
     def cross(self, values: Array, by: Split | None = None) -> np.ndarray:
         """Φᵀ values within each class, (..., r, m), for (b, m) values."""
-        runs, put = self._runs(by), self.featurizer.put
-        ordered = self.featurizer.backend.take(put(values), runs.rows)
+        runs = self._runs(by)
+        ordered = self.featurizer.backend.take(self.featurizer.put(values), runs.rows)
         parts = ((ordered[run, :].T @ runs.phi[run, :]).T for run in runs.slices)
-        return self.featurizer.mixed(
-            self._by_class(runs, parts, by, columns=values.shape[1], dtype="float64")
-        )
+        sums = self._by_class(runs, parts, by=by, columns=values.shape[1], dtype="float64")
+        return self.featurizer.mixed(sums)
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
         """Φ coefficients, (b, m), on the host. Each row takes its class's (r, m) coefficients."""
@@ -233,12 +158,12 @@ class Block:
         runs = self._runs(by)
         by_class = coefficients.reshape(-1, *coefficients.shape[-2:])
         if (mixing := self.featurizer.mixing) is not None:
-            by_class = np.tensordot(by_class, mixing, (1, 1)).swapaxes(1, 2)
+            by_class = np.tensordot(by_class, mixing, axes=(1, 1)).swapaxes(1, 2)
         by_class = self.featurizer.put(by_class)
         pairs = zip(runs.keys, runs.slices, strict=True)
         parts = [runs.phi[run, :] @ by_class[key, ...] for key, run in pairs]
         backend = self.featurizer.backend
-        places = np.empty_like(runs.rows)
+        places = np.empty_like(runs.rows)  # undoes the runs' order
         places[runs.rows] = np.arange(len(places))
         return backend.take(backend.xp.concat(parts), places)
 
@@ -251,7 +176,8 @@ class Block:
         return Block(self.featurizer, data, vectors, classes=classes)
 
     def under(self, target: Layered) -> Iterator[tuple[Block, slice]]:
-        """These rows with each layer of a target's vectors in place of their own."""
+        """For each layer of a target: these rows with its action vectors in place of the logged
+        ones, and the columns of its probabilities that go with them."""
         for vectors, columns in target.layers():
             if not vectors.shape[1]:
                 yield self, columns
@@ -265,6 +191,5 @@ class Block:
         if target is None:
             return self.cross(weights[:, None])
         mass = target.probabilities * weights[:, None]
-        return np.sum(
-            [layer.cross(mass[:, columns]) for layer, columns in self.under(target)], axis=0
-        )
+        by_layer = [layer.cross(mass[:, columns]) for layer, columns in self.under(target)]
+        return np.sum(by_layer, axis=0)

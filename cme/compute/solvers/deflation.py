@@ -48,13 +48,13 @@ class _Deflated:
         rest = K[:, HEAD:] - mean[HEAD:]
         values, rotation = np.linalg.eigh(head.T @ head)
         count = np.sum(values[-LEADING:] > STANDS_OUT * values[:-LEADING].max(initial=0))
-        slopes = (
-            np.linalg.pinv(head @ rotation[:, -max(count, 1) :], rtol=1 / SINGLE_CONDITION) @ rest
-        )
+        leading = head @ rotation[:, -max(count, 1) :]
+        slopes = np.linalg.pinv(leading, rtol=1 / SINGLE_CONDITION) @ rest
+        slopes = np.vstack([slopes, mean[HEAD:]])  # the last row is the intercepts
+        slopes = np.pad(slopes, [(0, 0), (len(rotation) + 1, 0)])
         points = np.insert(basis.landmarks, len(rotation), basis.landmarks[0], axis=0)
         columns = KernelColumns(basis.kernel, points)
-        slopes = np.pad(np.vstack([slopes, mean[HEAD:]]), [(0, 0), (len(rotation) + 1, 0)])
-        return cls(columns, mean[:HEAD], rotation, slopes)
+        return cls(columns, mean=mean[:HEAD], rotation=rotation, slopes=slopes)
 
     @property
     def width(self) -> int:
@@ -106,6 +106,7 @@ class _Whitened:
         return xp.concat([xp.ones_like(phi[:, :1]), phi], axis=1)
 
     def to_nystrom(self, whitener: np.ndarray) -> np.ndarray:
+        """The matrix M for which these features @ M = k(x, landmarks) @ whitener."""
         return np.vstack([self.mean @ whitener, np.eye(whitener.shape[1])])
 
 
@@ -122,30 +123,32 @@ class Summable:
 
     @classmethod
     def of(cls, basis: Nystrom, n_rows: int, ridge: float) -> Summable:
-        """The cheapest form in which rounding, magnified by whitening, stays harmless."""
+        """The cheapest form in which rounding, magnified by whitening, stays harmless.
+
+        For m landmarks whose kernel matrix has the least eigenvalue λ, rounding is taken to grow by
+        s √m / (λ (λ / m + ridge)), where s is the mean square of what deflation leaves.
+        """
         K = basis.columns(basis.landmarks)
+        m = len(K)
         triangular = _triangular(K)
-        whitener, least_eigenvalue = triangular or (
-            basis.whitener,
-            1 / np.sum(basis.whitener[:, -1] ** 2),
-        )
+        if triangular:
+            whitener, least = triangular
+        else:
+            whitener = basis.whitener
+            least = 1 / np.sum(whitener[:, -1] ** 2)
         deflated = _Deflated.of(basis, K)
-        rows = deflated(basis.landmarks[:: 1 + len(K) // PROBE_ROWS])
-        residual_square = np.sum(np.delete(rows, deflated.leading, axis=1) ** 2) / (
-            len(rows) * len(K)
-        )
-        error_growth = (
-            residual_square
-            * len(K) ** 0.5
-            / (least_eigenvalue * (least_eigenvalue / len(K) + ridge))
-        )
+        probe = deflated(basis.landmarks[:: 1 + m // PROBE_ROWS])
+        remainder = np.delete(probe, deflated.leading, axis=1)
+        mean_square = np.sum(remainder**2) / (len(probe) * m)
+        error_growth = mean_square * m**0.5 / (least * (least / m + ridge))
         if not error_growth < DOUBLE_GROWTH:
-            return cls(_Whitened(basis.columns, K.mean(axis=0), whitener), whitener, "float64")
+            whitened = _Whitened(basis.columns, mean=K.mean(axis=0), whitener=whitener)
+            return cls(whitened, whitener, dtype="float64")
         single = triangular is not None and n_rows > SINGLE_ROWS and error_growth < SINGLE_GROWTH
         if single:
             error = np.abs(K - basis.columns(basis.landmarks.astype(np.float32))).max()
             single = error < SINGLE_ERROR * np.abs(K).max()
-        return cls(deflated, whitener, "float32" if single else "float64")
+        return cls(deflated, whitener, dtype="float32" if single else "float64")
 
 
 def _triangular(K: np.ndarray) -> tuple[np.ndarray, float] | None:

@@ -134,10 +134,3 @@ class Pairing:
     units: Units
     first: np.ndarray
     second: np.ndarray
-
-
-def first_of_each(clusters: np.ndarray | None, *, n_rows: int) -> np.ndarray:
-    """The places of independent rows, in order: each cluster's first, or all if there are none."""
-    if clusters is None:
-        return np.arange(n_rows)
-    return np.sort(np.unique(clusters, return_index=True)[1])

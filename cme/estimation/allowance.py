@@ -68,11 +68,12 @@ def allowance_for(
         kink=_kink(outcome, question, weighting),
         imbalance=_guessed(outcome, weighting, diagnostics),
     )
-    return replace(
-        Allowance.of(weights, residuals, log.groups),
-        faintness=faintness(log, outcome.predictor.features, outcome.regression.weights),
-        signs=signs,
-    )
+    unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
+    if unfound.measured:  # a target close to the logger has even weights, and is not confounded
+        variance = np.clip(log.n_rows / max(diagnostics.effective_sample_size, 1) - 1, 0, 1)
+        exposure = 0.0 if is_slate or question.given else float(variance**0.5)
+        unfound = unfound._replace(measured=exposure * unfound.measured)
+    return replace(Allowance.of(weights, residuals, log.groups), faintness=unfound, signs=signs)
 
 
 def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> Faintness:

@@ -143,20 +143,15 @@ class Allowance:
         """The bias to allow for in an estimate with this `sampling_error`: the signs' root sum of
         squares."""
         signs = self.signs
-        faint = self._unfound(self.faintness.assumed, ADJUSTMENT_SHARE, sampling_error)
+        noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
+        faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness.assumed * noise)
         others = [signs.correction, signs.extrapolation, signs.kink, *signs.imbalance]
         return hypot(faint, self.missed(sampling_error), *others)
 
     def missed(self, sampling_error: float) -> float:
         """The part of that bias which is measured, from patterns that the kernel has missed."""
-        diffuse = self._unfound(self.faintness.measured, 1.0, sampling_error)
+        diffuse = self.faintness.measured * min(self.noise, sampling_error)
         return hypot(self.signs.leftover, self.signs.boosting, diffuse)
-
-    def _unfound(self, errors: float, share: float, sampling_error: float) -> float:
-        """So many standard `errors`, up to a `share` of what the confounders that were found move
-        the estimate by."""
-        noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
-        return float(np.fmin(share * abs(self.signs.adjustment), errors * noise))
 
     def for_one_more_event(self, clusters: np.ndarray | None) -> float:
         """What one more large residual adds to the estimate, on a cluster of weight Σw² / Σ|w|.

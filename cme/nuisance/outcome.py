@@ -13,7 +13,6 @@ from cme.compute.design import PerRow, Query
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.data.numeric import NumberColumn
-from cme.data.units import first_of_each
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
@@ -191,9 +190,9 @@ class OutcomeRegression:
             return Leftover()
         groups = self.data.log.groups
         if groups is not None:  # a group's rows share their noise, so one row stands for each
-            kept = first_of_each(groups[rows], n_rows=len(rows))
-            x = x[kept]
-            residuals = residuals[kept]
+            _, first_of_each = np.unique(groups[rows], return_index=True)
+            x = x[first_of_each]
+            residuals = residuals[first_of_each]
         return Leftover.fit(features.terms, features.geometry.relevance, x, residuals)
 
     @cached_property

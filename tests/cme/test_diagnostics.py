@@ -102,6 +102,16 @@ def test_a_curved_region_is_a_hole_only_if_the_action_is_never_taken_there(seed)
     assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [1e-9, 0.5])
+def test_a_disc_is_found_beside_a_stronger_pattern_and_among_ties(step):
+    rng = np.random.default_rng(0)
+    x = step * np.round(rng.normal(size=(4000, 6)) / step)
+    inside = np.hypot(x[:, 0], x[:, 1]) < 0.6
+    taken = ~inside & (rng.random(4000) < 0.5 + 0.3 * np.sign(x[:, 2] * x[:, 3]))
+    assert np.mean(Holes.fit(x, taken, 0).contain(x) != inside) < 0.03
+
+
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
     assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).half_space is None

@@ -54,7 +54,7 @@ def test_a_missed_pattern_does_no_harm_in_an_experiment():
     assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.12
 
 
-def segmented(n, *, is_confounded):
+def segmented(n, *, is_confounded, groups=None):
     """The outcome follows the nearest of 12 centres in ten columns, and the effect is 1."""
     rng = np.random.default_rng(0)
     X, centres = rng.normal(size=(n, 11)), rng.normal(0, 0.7, (12, 10))
@@ -62,11 +62,12 @@ def segmented(n, *, is_confounded):
     level = (level - level.mean()) / level.std()
     treated = (level if is_confounded else X[:, 10]) + rng.logistic(size=n) > 0
     y = treated + 1.5 * level + X[:, 10] + rng.normal(size=n)
-    return TreatmentEffect(random_state=0).fit(X, y, treated).effect_
+    return TreatmentEffect(random_state=0).fit(X, y, treated, groups=groups).effect_
 
 
-def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable():
-    effect = segmented(5000, is_confounded=True)
+@pytest.mark.parametrize("groups", [None, np.arange(5000) // 10])
+def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable(groups):
+    effect = segmented(5000, is_confounded=True, groups=groups)
     assert effect.value - 1 > 5 * effect.sampling_error
     assert "missed_pattern" in effect.diagnostics.codes
 

@@ -5,7 +5,7 @@ columns, and no one further term is beyond chance. But what is left shows faintl
 products of the fit's own parts and columns, in the outcome's residuals r and the action's residuals
 s alike. With u those parts and columns, whitened, the test is of
 
-    z = Σ fᵢ sᵢ / √Σ (fᵢ sᵢ)²,    fᵢ = Σ over j ≠ i of (uᵢᵀuⱼ)² rⱼ
+    z = Σ fᵢ sᵢ / √Σ (fᵢ sᵢ)²,    fᵢ = Σ over the rows j of other folds of (uᵢᵀuⱼ)² rⱼ
 
 The search for confounders that move both the same way, and then in opposite ways, leaves two sets
 of residuals s. The score is the geometric mean of their z, so that it is large only if neither
@@ -18,31 +18,40 @@ from collections import Counter
 
 import numpy as np
 
+from cme.compute.blocks import groups_of
 from cme.features.search.fit import FitState, TermFit
 
 LEADING = 18  # the strongest parts of the fit, and as many columns
 SHRINKAGE = 0.3  # of a variance, added before whitening, since parts and columns overlap
+FOLDS = 32  # which keep groups whole
 CHANCE_Z = 2.0
 ERRORS_A_Z = 2.0  # the bias for each unit of z past chance, as seen in simulated worlds
 
 
 def diffuse_bias(
-    fit: TermFit, state: FitState, *, action_residuals: list[np.ndarray], rows: np.ndarray
+    fit: TermFit, state: FitState, *, action_residuals: list[np.ndarray], groups: np.ndarray | None
 ) -> float:
     """The bias that such confounding leaves, in an estimate's standard errors.
 
-    `state` is the `fit` to the outcome, and `rows` numbers independent rows of its sample.
+    `state` is the `fit` to the outcome, and `groups` labels rows that are not independent.
     """
-    u = np.tanh(_parts_and_columns(fit, state)[:, rows])
+    u = np.tanh(_parts_and_columns(fit, state))
+    n = u.shape[1]
     u -= u.mean(axis=1, keepdims=True)
     u /= np.maximum(u.std(axis=1, keepdims=True), 1e-6)
-    variances, axes = np.linalg.eigh((u @ u.T).astype(float) / len(rows))
+    variances, axes = np.linalg.eigh((u @ u.T).astype(float) / n)
     u = (axes / np.sqrt(variances + SHRINKAGE)).T.astype(u.dtype) @ u
 
-    r = state.residuals[rows] / state.residual_std
-    with_own_row = np.sum((((u * r) @ u.T) @ u) * u, axis=0)
-    f = with_own_row - r * np.sum(u * u, axis=0) ** 2
-    products = f.astype(float) * np.array(action_residuals)[:, rows]
+    # f is the quadratic form of Σ r u uᵀ, summed over the other folds.
+    clusters = np.arange(n) if groups is None else np.unique_inverse(groups).inverse_indices
+    weighted = u * (state.residuals / state.residual_std)
+    total = weighted @ u.T
+    f = np.empty(n)
+    for _, rows in groups_of(clusters % FOLDS):
+        own = u[:, rows]
+        f[rows] = np.sum(((total - weighted[:, rows] @ own.T) @ own) * own, axis=0)
+
+    products = np.array([np.bincount(clusters, f * s) for s in action_residuals])
     first, second = products.sum(axis=1) / np.maximum(np.linalg.norm(products, axis=1), 1e-30)
     z = max(first * second, 0) ** 0.5
     return float(ERRORS_A_Z * max(z - CHANCE_Z, 0))

@@ -16,7 +16,6 @@ from functools import partial
 
 import numpy as np
 
-from cme.data.units import first_of_each
 from cme.features.levels import Categories
 from cme.features.screening import telling_columns
 from cme.features.search import levels, screens
@@ -104,7 +103,7 @@ def find_terms(
             outcome,
             outcome_state,
             action_residuals=[state.residuals for state in action_states[1:]],
-            rows=first_of_each(groups, n_rows=n),
+            groups=groups,
         )
 
     # Level effects need the action's residuals, and so a fit to each of its columns.

@@ -113,7 +113,10 @@ def _pool_rare(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray, int | None]:
 
 
 def _of_numbers(column: pd.Series, kind: str) -> Iterator[Ordering]:
-    """One ordering or, with gaps, two: the gaps first, and last."""
+    """The ways to order a column of numbers or times, binned, for a tree to cut.
+
+    There is one or, if some values are missing, two: with those first, and with those last.
+    """
     values = as_floats(column, kind)
     missing = np.isnan(values)
     if missing.all():

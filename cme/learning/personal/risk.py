@@ -99,7 +99,8 @@ class RiskEffect:
 
     @classmethod
     def none(cls, pair: PairRows) -> tuple[RiskEffect, PairRows, np.ndarray]:
-        """What `fit` gives where a risk score is of no use."""
+        """The result of `fit` where a risk score explains none of the effect: an empty model, the
+        rows unchanged, and a held-out part of 0 for each."""
         return cls(), pair, np.zeros(len(pair.rows))
 
     @classmethod

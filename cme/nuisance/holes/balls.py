@@ -71,8 +71,9 @@ class Balls:
         if not len(empty) or k >= with_action.n:
             return None
 
-        further = with_action.query(centres[largest], [k + 1])[0][:, 0]
-        around = count_within(centres[largest], further) - sizes[largest]
+        further = 1.001 * with_action.query(centres[largest], [k])[0][:, 0]  # past any ties
+        n_with_action = with_action.query_ball_point(centres[largest], further, return_length=True)
+        around = (count_within(centres[largest], further) - sizes[largest]) * k / n_with_action
         if NEAR * np.log1p(np.max(sizes[largest] / around)) < least_surprise:
             return None
         kept = np.union1d(largest, empty[:MOST_BALLS])
@@ -88,8 +89,8 @@ class Balls:
 
 
 def _likely_columns(x: np.ndarray, taken: np.ndarray) -> list[list[int]]:
-    """The pair of columns on whose grid the action strays most from a linear trend, and that pair
-    with the best third column. There are none if no pair strays beyond chance.
+    """Up to two pairs of columns on whose grids the action strays most from a linear trend, if it
+    does so beyond chance. Each is given alone, and with the best third column.
 
     For residuals r, a pair's χ² sums (Σ r)² / size over its cells. With B the indicators of every
     column's bins, Bᵀ diag(r) B holds all of those sums.
@@ -106,8 +107,14 @@ def _likely_columns(x: np.ndarray, taken: np.ndarray) -> list[list[int]]:
     n_cells = (sizes > 0).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
     errors = (chi2 / residuals.var() - n_cells) / np.sqrt(2 * n_cells)
     np.fill_diagonal(errors, -np.inf)
-    if not errors.max() > PAIR_ERRORS:
-        return []
-    pair = list(divmod(int(errors.argmax()), d))
-    third = int(errors[pair].sum(axis=0).argmax())
-    return [pair, [*pair, third]] if d > 2 else [pair]
+    spans = []
+    for _ in range(min(2, d // 2)):
+        if not errors.max() > PAIR_ERRORS:
+            break
+        pair = list(divmod(int(errors.argmax()), d))
+        with_both = errors[pair].sum(axis=0)
+        spans.append(pair)
+        if np.isfinite(with_both.max()):
+            spans.append([*pair, int(with_both.argmax())])
+        errors[pair] = errors[:, pair] = -np.inf
+    return spans

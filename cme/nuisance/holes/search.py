@@ -67,7 +67,7 @@ class Holes:
         x = x[:TRAINING_ROWS]
         taken = taken[:TRAINING_ROWS].astype(bool)
         half_space = HalfSpace.fit(x, taken, clustering)
-        balls = None if half_space else Balls.fit(x, taken, clustering)
+        balls = Balls.fit(x, taken, clustering)
 
         column = 0
         if boxes:
@@ -89,6 +89,7 @@ class Holes:
     def contain(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the encoded contexts x (n, d) lie in a hole."""
         x = _narrowed(x, self.searched)
-        shape = self.half_space or self.balls
-        inside = shape.contains(x) if shape else np.zeros(len(x), dtype=bool)
+        inside = np.zeros(len(x), dtype=bool)
+        for shape in filter(None, [self.half_space, self.balls]):
+            inside |= shape.contains(x)
         return inside | self.leaves[self.tree.apply(x)] if self.leaves.any() else inside

@@ -1,4 +1,4 @@
-"""Ten million rows of Parquet through two Dask workers, one of which is lost on the way."""
+"""Ten million rows of Parquet, in memory and through two Dask workers with their default settings."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from speed import measure
 from cme import Estimate, PolicyEvaluator
 from evaluation.simulated.discrete import Smooth
 
+LOST_AFTER = 6e-6  # seconds a row: about halfway, on two cores
 COLUMNS = [f"x{j}" for j in range(20)]
 
 
@@ -83,7 +84,7 @@ def on_cluster(
 
 
 def main() -> None:
-    arguments = parser(__doc__, [])
+    arguments = parser(__doc__, ["files", "persisted", "lost"])
     arguments.add_argument("--rows", type=int, default=10_000_000)
     options = arguments.parse_args()
     files, n, world = *((2, 1000) if options.quick else (40, options.rows)), Smooth(20, 4)
@@ -93,11 +94,15 @@ def main() -> None:
             frame = pd.DataFrame(log.X, columns=COLUMNS).assign(y=log.y, action=log.action)
             frame.to_parquet(Path(folder) / f"part-{index:03}.parquet")
         runs = {}
-        if not options.quick:  # a cluster takes longer to start than all the rest
+        # A cluster takes longer to start than all the rest of a quick run.
+        parts = [] if options.quick else options.only or ["files", "persisted", "lost"]
+        if "files" in parts:
             runs["Dask"] = on_cluster(folder, world, None)
+        if "persisted" in parts:
             runs["Dask, persisted"] = on_cluster(folder, world, None, persist=True)
-            runs["Dask, a worker lost"] = on_cluster(folder, world, 0.6 * runs["Dask"]["seconds"])
-        count = readings(sorted(Path(folder).iterdir())[:4])
+        if "lost" in parts:
+            runs["Dask, a worker lost"] = on_cluster(folder, world, LOST_AFTER * n)
+        count = readings(sorted(Path(folder).iterdir())[:2])
         reading, table = measure(lambda: pd.read_parquet(folder))
         cost, estimate = measure(lambda: evaluate(table, world))
         runs["in memory"] = cost | {"value": f"{estimate.value:.6f}"}

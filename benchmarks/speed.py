@@ -103,10 +103,15 @@ def solves(options: argparse.Namespace) -> None:
     n, rank, exact = (2000, 50, 300) if options.quick else (200_000, 1000, 8000)
     ours, landmarks = apart(options, regression, "ours", n, rank)
     peer = apart(options, regression, "peer", n, rank, landmarks)[0]
-    versus(f"Low rank: {n:,} × 20, rank {rank:,}", ours, peer, "Nystroem + Ridge")
-    show("GFLOP/s", apart(options, against_products, n, rank, 1 if options.quick else 9))
-    ours, peer = (apart(options, regression, who, exact, None)[0] for who in ("ours", "peer"))
-    versus(f"Exact: {exact:,} × 20", ours, peer, "KernelRidge")
+    fits = {f"{n:,} rows at rank {rank:,}, ours": ours, "the same by Nystroem and Ridge": peer}
+    for who, name in ("ours", f"{exact:,} rows exactly, ours"), ("peer", "the same by KernelRidge"):
+        fits[name] = apart(options, regression, who, exact, None)[0]
+    show("The embedding's solves, on 20 columns", pd.DataFrame(fits).T.rename_axis("fit"))
+
+
+def rate(options: argparse.Namespace) -> None:
+    n, rank, turns = (2000, 50, 1) if options.quick else (200_000, 1000, 9)
+    show("GFLOP/s", apart(options, against_products, n, rank, turns))
 
 
 def evaluation(who: str, n: int, n_actions: int, seed: int = 0) -> dict[str, float]:
@@ -197,4 +202,4 @@ def distributions(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parts = {"solves": solves, "evaluation": evaluations, "small": small, "widths": widths}
-    run_parts(__doc__, parts | {"sizes": sizes, "distributions": distributions})
+    run_parts(__doc__, parts | {"rate": rate, "sizes": sizes, "distributions": distributions})

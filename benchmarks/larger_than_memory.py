@@ -1,4 +1,4 @@
-"""Ten million rows of Parquet, in memory and through two Dask workers with their default settings."""
+"""Ten million rows of Parquet, in memory and through two Dask workers with default settings."""
 
 from __future__ import annotations
 

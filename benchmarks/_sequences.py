@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import resource
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -142,8 +141,7 @@ class Run:
             return self.fits[name]
         given, by_name, start = arguments(), named(), time.process_time()
         self.fits[name] = blank.fit(*given, **by_name)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        self.costs[name] = {"seconds": time.process_time() - start, "peak GiB": peak}
+        self.costs[name] = {"seconds": time.process_time() - start}
         if path:
             path.with_suffix(".json").write_text(json.dumps(self.costs[name]))
             blank.save(path)

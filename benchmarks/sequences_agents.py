@@ -128,8 +128,8 @@ def main() -> None:
                     "Ends upright": each(got["upright"], ".0%"),
                 }
             )
-    print_table("Returns over 200 steps in the true environment, seed by seed", returns)
-    print_table("Against planners that know the Pendulum, from the same first states", gaps)
+    print_table("Returns over 200 steps in the true environment", returns)
+    print_table("Against planners that know the Pendulum", gaps)
     if "pendulum" in args.worlds:
         run = Run("pendulum", args.seeds[0], args)
         print_table("ActorCritic.paper(n_iterations=30), first seed", [published(run)])

@@ -1,4 +1,4 @@
-"""The default model on images: its frames, its squares, the MMD check, and the cost of a fit."""
+"""The default model on images: its frames, its squares, and the MMD check."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def measure(run: Run) -> dict[str, float]:
     figures["passed"] = checks_passed(model, run)
     longer = check_rollouts(model, run.test.data[:CHECKED], random_state=run.seed)
     figures["horizon"] = longer.trusted_horizon
-    return figures | run.costs["model"]
+    return figures
 
 
 def least_error(simulator: Simulator, log: ConfoundedLog) -> float:
@@ -61,11 +61,9 @@ def main() -> None:
                 "From two": each(got["from 2"], ".2f"),
                 "Of 7 checks of step one, passed": each(got["passed"], "d"),
                 "Trusted horizon": each(got["horizon"], "d"),
-                "CPU seconds": each(got["seconds"], ".0f"),
-                "Peak GiB of the process so far": each(got["peak GiB"], ".1f"),
             }
         )
-    print_table("Frames' errors over the mean frame's, seed by seed", rows)
+    print_table("Frames", rows)
     run = Run("pendulum-images", args.seeds[0], args)
     least = least_error(run.test_simulator, held_out(run))
     print_table("The least error from one frame of the Pendulum", [{"Error": f"{least:.2f}"}])

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from _sequences import PAPER_WORLDS, TABLES, Run, by_figure, each, options, print_table, strata_auc
 
+WITH_TWINS = ["pendulum", "cartpole"]
+
 
 def measure(run: Run) -> dict[str, Any]:
     """One seed's figures."""
@@ -23,7 +25,7 @@ def measure(run: Run) -> dict[str, Any]:
         "contrast": contrast.value - original,
         "stderr": contrast.stderr,
         "covered": low <= tables.contrast + original <= high,
-        "vanilla": run.contrast(run.model(vanilla=True)) if run.world in PAPER_WORLDS else None,
+        "vanilla": run.contrast(run.model(vanilla=True)) if run.world in WITH_TWINS else None,
         "auc": found,
         "oracle": oracle,
         "warned": ", ".join(failed) if model.diagnostics_.identified else "no strata",
@@ -32,11 +34,11 @@ def measure(run: Run) -> dict[str, Any]:
 
 def main() -> None:
     args = options(__doc__, [*PAPER_WORLDS, *TABLES])
-    accuracy, cost = [], []
+    rows = []
     for world in args.worlds:
         seeds = [measure(Run(world, seed, args)) for seed in args.seeds]
         got = by_figure(seeds)
-        accuracy.append(
+        rows.append(
             {
                 "World": world,
                 "Truth": f"{got['truth'][0]:+.2f}",
@@ -47,17 +49,10 @@ def main() -> None:
                 "AUC": each(got["auc"], ".3f").replace("nan", "–"),
                 "Oracle's AUC": each(got["oracle"], ".3f").replace("nan", "–"),
                 "Warnings": " / ".join(names or "none" for names in got["warned"]),
-            }
-        )
-        cost.append(
-            {
-                "World": world,
                 "CPU seconds": each(got["seconds"], ".0f"),
-                "Peak GiB of the process so far": f"{max(got['peak GiB']):.1f}",
             }
         )
-    print_table("The do-contrast of the extra reward, seed by seed", accuracy)
-    print_table("The cost of a fit, on one thread", cost)
+    print_table("The contrast of the extra reward", rows)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Consequences:
         assert gross.by_row is not None
         aim, cost = gross.greater_is_better, Scores.of(extra, self.outcome.nuisances.log.units)
         scores = gross.by_row + cost * (-1 if aim else 1)
-        return Estimate.of(scores, gross.diagnostics, name, aim, baseline=gross.baseline)
+        return Estimate.of(scores, gross.diagnostics, name, aim).measured_from(other.outcome.scores)
 
 
 @dataclass(frozen=True, eq=False)

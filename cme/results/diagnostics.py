@@ -13,6 +13,7 @@ from cme.results.display import Json, Result, plain
 
 NOT_CHECKED = "Hidden confounding is not checked."
 NOTHING_CHECKED = "Neither overlap nor hidden confounding is checked."  # in a user's own design
+OVERLAP_NOT_CHECKED = "With no context, overlap is not checked."  # it ends a design's assumption
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +88,7 @@ class Diagnostics(Result):
         verdict = "Reliable as to overlap"
         if not self.reliable:
             verdict = "NOT RELIABLE"
-        elif self.assumption == NOTHING_CHECKED:
+        elif self.assumption.endswith((NOTHING_CHECKED, OVERLAP_NOT_CHECKED)):
             verdict = "Enough units"
         size = f"effective sample size {self.effective_sample_size:,.0f}"
         return [f"{verdict} ({size}). {self.assumption}", *self.warnings, *self.notes]

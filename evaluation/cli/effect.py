@@ -157,8 +157,12 @@ class EffectCommand(Command):
         )
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
+        from evaluation.cli.stray_rows import treated_without_strays
         from evaluation.cli.subgroups import subgroups
 
+        if not (self.survival.given or self.panel.given or self.hidden.given):
+            _check_level_count(log.columns.action)
+            log = treated_without_strays(log, control=self.control)
         facts = log.columns.facts(self.path, seed=self.fitting.seed)
         if log.roles.metrics:
             title = f"The effect of {self.treatment} on {len(log.roles.metrics)} outcomes"
@@ -195,9 +199,9 @@ class EffectCommand(Command):
         """The model that adjusts for the context, and the log with what its dates show."""
         from cme import TreatmentEffect
         from evaluation.cli.dates import with_date_checks
+        from evaluation.report.levels import withhold_sparse_arm_cells
 
         columns = log.columns
-        _check_level_count(columns.action)
         model = TreatmentEffect(
             estimand=self._estimand,
             control=self.control,
@@ -216,6 +220,7 @@ class EffectCommand(Command):
             counts=columns.counts,
             allowed=columns.allowed,
         )
+        withhold_sparse_arm_cells(model, columns)
         return model, with_date_checks(log, model.outcomes_)
 
     def _scorecard(self, log: "LoadedLog") -> Findings:

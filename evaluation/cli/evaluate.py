@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.cli.policies import PolicyRequest
     from evaluation.report.episodes import EpisodeColumns
-    from evaluation.report.policies import NamedPolicy
+    from evaluation.report.policies import NamedPolicy, PolicyFindings
+    from evaluation.report.scorecards import ScorecardFindings
 
 _ONE_STEP_ONLY = (
     "source",
@@ -146,30 +147,36 @@ class EvaluateCommand(Command):
                 title=f"Returns of policies on {self.path.name}",
                 facts=episodes.facts(self.path, seed=self.fitting.seed),
             )
+        findings = self._values(log)
         return CommandResult.of(
-            self._values(log),
+            findings,
             title=f"Policies evaluated on {self.path.name}",
-            facts=log.columns.facts(self.path, seed=self.fitting.seed),
+            facts=findings.log.facts(self.path, seed=self.fitting.seed),
         )
 
-    def _values(self, log: "LoadedLog") -> Findings:
+    def _values(self, log: "LoadedLog") -> "PolicyFindings | ScorecardFindings":
         """Each policy's mean outcome, where each row is a decision of its own."""
+        import numpy as np
+
         from cme import PolicyEvaluator
         from cme.actions import action_kind
         from evaluation.cli.dates import with_date_checks
         from evaluation.report.disclosure import refuse_rare_levels
         from evaluation.report.policies import PolicyFindings
         from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
+        from evaluation.report.shares import followers
+        from evaluation.report.sparse_cells import withhold_sparse_cells
 
         columns = log.columns
         request = self.scorecard.request(log.roles.metrics)
         if log.roles.metrics:
             columns, request = without_sparse_outcomes(columns, request, by_arm=False)
             log = replace(log, columns=columns)
+        action_type = action_kind(columns.action, self._action_type, item_features=None)
+        log, policies, baseline = self._resolved(log, action_type)
+        columns = log.columns
         if self.source is not None:
             refuse_rare_levels("--source", log.frame[self.source][columns.informative])
-        action_type = action_kind(columns.action, self._action_type, item_features=None)
-        policies, baseline = self._resolved(log, action_type)
         evaluator = PolicyEvaluator(
             action_type=action_type,
             greater_is_better=not self.minimize,
@@ -190,6 +197,11 @@ class EvaluateCommand(Command):
             allowed=columns.allowed,
         )
         columns = with_date_checks(log, evaluator.outcomes_)
+        arms = [np.ones(len(columns.outcome), bool)]
+        if action_type == "discrete":
+            every = [*policies.values(), *([baseline.policy] if baseline else [])]
+            arms += [followers(columns, policy) for policy in every]
+        withhold_sparse_cells(columns, evaluator.outcomes_.first.log, arms)
         if log.roles.metrics:
             return ScorecardFindings.of_policies(
                 evaluator, columns, request, policies=policies, baseline=baseline
@@ -204,17 +216,23 @@ class EvaluateCommand(Command):
 
     def _resolved(
         self, log: "LoadedLog", action_type: str
-    ) -> "tuple[dict[str, Any], NamedPolicy | None]":
-        """The policies and the baseline. With none named, a file for `vw --eval` brings its own."""
+    ) -> "tuple[LoadedLog, dict[str, Any], NamedPolicy | None]":
+        """The log without any stray rows, the policies and the baseline.
+
+        With no policy named, a file for `vw --eval` brings its own.
+        """
         from evaluation.cli.policies import where_open
+        from evaluation.cli.stray_rows import evaluated_without_strays
 
         request = self._policies
         if request.is_empty and log.is_vw and vw.POLICY in log.frame:
             request = replace(request, columns=[vw.POLICY])
         policies, baseline = request.resolve(log, action_type)
+        if action_type == "discrete":
+            log, policies, baseline = evaluated_without_strays(log, policies, baseline)
         if request.is_empty and log.columns.allowed is not None:
             policies = where_open(policies, log.columns)
-        return policies, baseline
+        return log, policies, baseline
 
     def _randomized_sources(self, log: "LoadedLog") -> list[Any] | bool | None:
         """The `randomized` of `PolicyEvaluator.fit`. A bare --randomized means the whole log."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 FLAGS: ContextVar[Mapping[str, list[Any]]] = ContextVar("flags")
 """Each flag of the command that is running, with the values that it was given."""
 FILE_ROWS: ContextVar[Any] = ContextVar("file_rows", default=None)
-"""With --counts, the position in the file of each person's row."""
+"""Each analysed row's position in the file, with --counts or where rows were left out."""
 
 _RENAMED = {
     "X": "context",

@@ -10,10 +10,11 @@ import pandas as pd
 from cme import SurvivalEffect, TreatmentEffect
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
-from evaluation.report.disclosure import FEWEST_ROWS, WITHHELD, is_few, parts_to_withhold
+from evaluation.report.disclosure import FEWEST_ROWS, WITHHELD
 from evaluation.report.logs import LogColumns
 
 ARMS = ("treated", "control")
+DIFFERENCES = ["smd_before", "smd_after"]
 OPEN_ROWS = 12  # a longer table is folded
 
 
@@ -22,21 +23,23 @@ def shareable_balance(
 ) -> pd.DataFrame:
     """`TreatmentEffect.balance`, without what few rows have.
 
-    A level that is rare in the log has no row. One that is rare in an arm keeps only its rounded
-    standardised differences. The column `is_share` marks the rows that are about a yes or no.
+    A level that is rare in the log has no row. One that is rare in an arm has no figures, since
+    even a rounded difference fits only one or two counts. The column `is_share` marks the rows
+    that are about a yes or no.
     """
     if log.context is None:
         return pd.DataFrame()
     of_first = {} if log.metrics is None else {"outcome": log.outcome.name}
     table = log.redactor.table(model.balance(level, **of_first)).astype(float)
     table = table[table[_in_both_arms("n")].min(axis=1) >= FEWEST_ROWS]
-    table = table.dropna(subset="smd_before").astype(dict.fromkeys(_in_both_arms("n"), int))
+    table = table.dropna(subset="smd_before")
     is_share = _is_share(table)
-    withheld = _shares_to_withhold(table[is_share], columns=list(log.context.columns))
-    table.loc[withheld, _in_both_arms("mean", "sd", "weighted")] = np.nan
-    differences = ["smd_before", "smd_after"]
-    table.loc[withheld, differences] = table.loc[withheld, differences].round(2)
-    return table.assign(is_share=is_share)
+    is_sparse = [log.redactor.is_sparse(str(name)) for name in table.index]
+    table.loc[is_sparse, [*_in_both_arms("mean", "sd", "weighted"), *DIFFERENCES]] = np.nan
+
+    sizes = table[_in_both_arms("n")].astype(int).astype(object)
+    sizes.loc[[log.redactor.is_sparse(f"{name} is missing") for name in table.index]] = None
+    return table.assign(**sizes, is_share=is_share)
 
 
 def _in_both_arms(*statistics: str) -> list[str]:
@@ -50,28 +53,13 @@ def _is_share(table: pd.DataFrame) -> pd.Series:
     return pd.Series(np.isclose(sds**2, means * (1 - means)).all(axis=1), table.index)
 
 
-def _shares_to_withhold(shares: pd.DataFrame, *, columns: list[Any]) -> list[Any]:
-    """The rows for which an arm has a few of yes or of no, and those that would give them away.
-
-    The levels of one of the context's `columns`, such as `town=Elm` and `town=Oak`, add up to 1.
-    """
-    sizes = shares[_in_both_arms("n")].set_axis(ARMS, axis=1).T
-    yes = (shares[_in_both_arms("mean")].set_axis(ARMS, axis=1).T * sizes).round()
-    withheld = list(shares.index[(is_few(yes) | is_few(sizes - yes)).any()])
-    for column in columns:
-        levels = [name for name in shares.index if str(name).startswith(f"{column}=")]
-        withheld += parts_to_withhold(yes[levels], also=withheld)
-    return list(dict.fromkeys(withheld))
-
-
 def balance_table(table: pd.DataFrame, headings: list[str]) -> Table:
     """`shareable_balance` in words. The `headings` name the treated arm and the control."""
     rows = [
         [
             str(name),
             *(_cell(row, arm) for arm in ARMS),
-            f"{row['smd_before']:z.2f}",
-            f"{row['smd_after']:z.2f}",
+            *("" if np.isnan(row[each]) else f"{row[each]:z.2f}" for each in DIFFERENCES),
         ]
         for name, row in table.iterrows()
     ]
@@ -80,7 +68,7 @@ def balance_table(table: pd.DataFrame, headings: list[str]) -> Table:
         "the standardised differences between the arms, before and after weighting."
     )
     if table["mean_treated"].hasnans:
-        caption += f" Shares are withheld where they would show a count under {FEWEST_ROWS}."
+        caption += f" Figures are withheld where they would show a count under {FEWEST_ROWS}."
     folded = f"The table of all {len(rows)} columns" if len(rows) > OPEN_ROWS else ""
     return Table(["Column", *headings, "Before", "After"], rows, caption, folded=folded)
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from cme.data.columns import label_text
 from cme.data.disclosure import FEWEST_ROWS
 
 FEW = f"under {FEWEST_ROWS}"
@@ -21,6 +22,7 @@ FEW = f"under {FEWEST_ROWS}"
 WITHHELD = "(withheld)"
 OTHERS = "(others)"
 """The name under which rare levels are pooled."""
+NAMED_PARTS = 3  # a pool of more levels is called `OTHERS`
 
 
 def is_few(counts: Any) -> Any:
@@ -45,9 +47,26 @@ def parts_to_withhold(counts: pd.DataFrame, also: Sequence[Hashable] = ()) -> li
     is_withheld = is_few(counts).any() | counts.columns.isin(also)
     for name in counts.sum().sort_values(kind="stable").index:
         is_exposed = is_few(counts.loc[:, is_withheld].sum(axis=1))
+        if not is_exposed.any():
+            break
         if counts.loc[is_exposed, name].any():
             is_withheld[name] = True
     return list(counts.columns[is_withheld])
+
+
+def pooled_labels(labels: pd.Series, arms: Sequence[np.ndarray]) -> pd.Series:
+    """The labels, merged until each arm has either none or at least 10 rows of each.
+
+    To leave a small subgroup out would not hide it: the whole less the others gives it back. The
+    `arms` are masks, taken in order, so that calls with the same first one agree about its rows.
+    """
+    for arm in arms:
+        counts = labels[arm].value_counts().sort_index()
+        if merged := parts_to_withhold(counts.to_frame().T):
+            texts = sorted(map(label_text, merged), key=lambda text: text == OTHERS)
+            name = " + ".join(texts) if len(texts) <= NAMED_PARTS else OTHERS
+            labels = labels.astype(object).map(label_text).mask(labels.isin(merged), name)
+    return labels
 
 
 def spaced_points(running_totals: pd.DataFrame) -> list[Any]:

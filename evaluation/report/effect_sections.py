@@ -24,7 +24,12 @@ def effect_sections(findings: EffectFindings) -> list[Section]:
     result = levels_and_subgroups(findings)
     if log.time is not None:
         stretches = Stretches.of(log)
-        effects = shareable_subgroups(findings.model, leader.level, by=stretches.codes, log=log)
+        by_name, _ = shareable_subgroups(
+            findings.model, leader.level, by=stretches.codes.astype(str), log=log
+        )
+        effects = {
+            code: by_name[str(code)] for code in stretches.middles.index if str(code) in by_name
+        }
         result.append(stretches.section(effects, subject=f"The {subject}"))
     result += [_distributions(findings, contrast) for contrast in findings.detailed]
     result.append(_adjustment(findings, leader))

@@ -102,7 +102,8 @@ def change_data(
     change: Comparison, population: AveragedOver | None, *, total: Comparison | None = None
 ) -> dict[str, Any]:
     """The lift's interval and the total, for JSON. The arguments are as in `key_figures`."""
-    lift, total = Lift.of(change), total or change
+    total = total or change
+    lift = Lift.of(total)
     data = {
         "relative_interval": lift and lift.interval,
         "total": population and total.estimate.value * population.size,
@@ -126,7 +127,8 @@ def key_figures(
         change: A difference, whose `baseline` is the mean that it starts from.
         measure: What is averaged, such as "mean spend".
         population: Whom the total is for. Without one, there is no total.
-        total: What each of the population adds to the total, if that is not the `change`.
+        total: What each of the population adds to the total, if that is not the `change`. Its
+            baseline is scaled alike, so the lift is taken from it.
     """
     estimate = change.estimate
     if not estimate.reliable:
@@ -143,12 +145,12 @@ def key_figures(
         ]
     interval = wording.interval_text(estimate, wording.ends(estimate, change.interval))
     figures.append(KeyFigure("Change", wording.number(estimate), interval))
-    if lift := Lift.of(change):
+    total = total or change
+    if lift := Lift.of(total):
         ends = " to ".join(map(percent, lift.interval or ()))
         detail = wording.interval_text(estimate, ends) if ends else "of the baseline"
         figures.append(KeyFigure("Lift", percent(lift.value), detail))
     if population:
-        total = total or change
         value, low, high = (
             _total_text(each, stderr=total.estimate.stderr, size=population.size)
             for each in (total.estimate.value, *total.interval)

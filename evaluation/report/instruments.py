@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from cme import DoseResponse, Estimate, Estimates, InstrumentalEffect, ProximalEffect
+from cme import DoseResponse, Estimate, Estimates, InstrumentalEffect, ProximalEffect, Scores
 from cme.designs.two_stage.strength import MIN_STRENGTH
 from cme.results.display import Json, plain
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
@@ -51,15 +51,15 @@ def is_bounded(estimate: Estimate) -> bool:
     return bool(np.isfinite(estimate.interval()).all())
 
 
-def _compliers_baseline(
+def _untreated_compliers(
     model: InstrumentalEffect, log: LogColumns, identifying: Mapping[str, pd.DataFrame]
-) -> float:
-    """The compliers' mean outcome without the treatment (Imbens and Rubin, 1997).
+) -> InstrumentalEffect:
+    """A fit whose effect is the compliers' mean outcome without the treatment.
 
-    It is the treatment's effect, on them, on −y · 1[untreated].
+    That is the treatment's effect, on them, on −y · 1[untreated] (Imbens and Rubin, 1997).
     """
     with warnings.catch_warnings(action="ignore"):  # the model's own fit has given them
-        refitted = clone(model).fit(
+        refitted: InstrumentalEffect = clone(model).fit(
             log.context,
             -log.outcome * (log.action == model.control_),
             treatment=log.action,
@@ -67,7 +67,7 @@ def _compliers_baseline(
             sample_weight=log.weight,
             **identifying,
         )
-    return float(refitted.effect_.value)
+    return refitted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +81,7 @@ class HiddenCauseFindings:
         shift: The effect of adding --shift to everyone's dose.
         subgroups: By the title of a column of --by, the effects within its labels.
         baseline: For an effect on compliers, their mean outcome without the treatment.
+        baseline_total: That mean times their share, as scores.
         compliers: Who they are, for an instrument and a treatment of two levels each.
         agreement: The test of several instruments. It holds for one look, so an anytime answer has
             none, though a failure is still among the warnings.
@@ -94,6 +95,7 @@ class HiddenCauseFindings:
     shift: Estimate | None
     subgroups: dict[str, SubgroupEffects]
     baseline: float | None
+    baseline_total: Scores | None
     compliers: Compliers | None
     agreement: Agreement | None
     intention_to_treat: Estimate | None
@@ -124,9 +126,12 @@ class HiddenCauseFindings:
         methods["instrument" if isinstance(model, InstrumentalEffect) else "proxies"] = own
         compliers = getattr(model, "compliers_", None)
         intention_to_treat = getattr(model, "intention_to_treat_", None)
-        baseline = None
+        baseline = baseline_total = None
         if compliers and isinstance(model, InstrumentalEffect) and model.effect_.reliable:
-            baseline = _compliers_baseline(model, log, identifying)
+            untreated = _untreated_compliers(model, log, identifying)
+            baseline = float(untreated.effect_.value)
+            own_scores = untreated.intention_to_treat_.by_row
+            baseline_total = replace(own_scores, units=model.effect_.by_row.units)  # the same rows
         return cls(
             log=log,
             model=model,
@@ -137,6 +142,7 @@ class HiddenCauseFindings:
                 model, by=by, log=log, instrument=identifying.get("instrument")
             ),
             baseline=baseline,
+            baseline_total=baseline_total,
             compliers=compliers and replace(compliers, share=log.as_shown(compliers.share)),
             agreement=None if log.anytime else getattr(model, "agreement_", None),
             intention_to_treat=intention_to_treat and log.as_shown(intention_to_treat),
@@ -190,12 +196,16 @@ class HiddenCauseFindings:
     def _total_on_compliers(self) -> Comparison | None:
         """What a row adds on average to the compliers' total gain, if the effect is on them.
 
-        That is the effect times their share, which is the instrument's own effect.
+        That is the effect times their share, which is the instrument's own effect. The share
+        cancels in the lift, whose interval thus holds however weak the instrument is.
         """
         effect, per_row = next(iter(self.effects.values())), self.intention_to_treat
         if not (isinstance(effect, ComplierEffect) and self.compliers and per_row):
             return None
-        return Comparison.alone(per_row if per_row.value * effect.value >= 0 else -per_row)
+        per_row = per_row if per_row.value * effect.value >= 0 else -per_row
+        if self.baseline_total is None:
+            return Comparison.alone(replace(per_row, baseline=None))
+        return Comparison.alone(per_row.measured_from(self.baseline_total))
 
     def key_figures(self) -> list[KeyFigure]:
         """Of the best level or, for an amount, of --shift."""
@@ -333,6 +343,8 @@ class HiddenCauseFindings:
         if self.model.treatments_ is None:  # a slope has no baseline and no total
             return data
         total = self._total_on_compliers()
+        if total:
+            data["relative"] = plain(total.estimate.relative)
         return data | headline.change_data(comparison, self.log.population(), total=total)
 
     def to_dict(self) -> Json:

@@ -35,7 +35,8 @@ def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColu
     control = model.control_
     names = {arm: log.named(arm) for arm in (level, control)}
     title = f"How {names[level]} and {names[control]} differ in the context"
-    blocks: list[Block] = [sections.balance_figure(table, title)]
+    drawn = table.dropna(subset="smd_before")
+    blocks: list[Block] = [] if drawn.empty else [sections.balance_figure(drawn, title)]
 
     treated = log.arm_rows(level, other=control)
     controls = log.arm_rows(control, other=level)

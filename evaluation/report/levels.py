@@ -17,9 +17,10 @@ from cme.results.estimate import LEVEL
 from evaluation.report import headline, wording
 from evaluation.report.balance import shareable_balance
 from evaluation.report.blocks import KeyFigure, Table
-from evaluation.report.disclosure import FEWEST_ROWS, left_out, too_few_rows
+from evaluation.report.disclosure import FEWEST_ROWS, common_levels, left_out, too_few_rows
 from evaluation.report.headline import Arm, AveragedOver
 from evaluation.report.logs import LogColumns
+from evaluation.report.sparse_cells import withhold_sparse_cells
 from evaluation.report.subgroups import SubgroupEffects
 from evaluation.report.verdicts import UNCLEAR, Comparison
 from evaluation.report.wording import LEADING
@@ -51,6 +52,13 @@ def sensitivity_of(effect: Estimate, log: LogColumns, *, is_leader: bool) -> Sen
     if log.randomized or not effect.reliable:
         return None
     return effect.sensitivity(benchmark=is_leader)
+
+
+def withhold_sparse_arm_cells(model: TreatmentEffect | SurvivalEffect, log: LogColumns) -> None:
+    """`withhold_sparse_cells`, where the arms are a treatment's common levels."""
+    levels = common_levels(log.action[log.informative])
+    arms = [np.asarray(log.action == level) for level in levels]
+    withhold_sparse_cells(log, model.outcomes_.first.log, arms)
 
 
 def common_levels_of(model: TreatmentEffect, log: LogColumns) -> list[Any]:

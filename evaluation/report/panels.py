@@ -107,7 +107,8 @@ class PanelFindings:
 
     def _effect_table(self) -> Table:
         effect = self.model.effect_
-        row = [wording.plus_minus(effect), str(effect.verdict), wording.effective_rows(effect)]
+        units = self._units(round(effect.diagnostics.effective_sample_size))
+        row = [wording.plus_minus(effect), str(effect.verdict), units]
         return Table(
             ["Difference in differences", "Effect", "Verdict", "Eff. units"],
             [["On the treated", *row]],
@@ -194,8 +195,20 @@ class PanelFindings:
             "Whether a unit is seen in a period has nothing to do with how its outcome moves.",
         ]
 
+    def _with_rounded_sizes(self, data: Any) -> Any:
+        """An effective size is often the number of treated units, so it is rounded as that is."""
+        if isinstance(data, list):
+            return list(map(self._with_rounded_sizes, data))
+        if not isinstance(data, dict):
+            return data
+        data = {key: self._with_rounded_sizes(value) for key, value in data.items()}
+        size = data.get("effective_sample_size")
+        if size is not None and (is_few(round(size)) or OTHERS in self._cohorts):
+            data["effective_sample_size"] = rounded_count(round(size))
+        return data
+
     def to_dict(self) -> dict[str, Any]:
-        return {
+        data = {
             "effects": [
                 self.comparison.to_dict() | headline.change_data(self.comparison, self.population)
             ],
@@ -206,3 +219,4 @@ class PanelFindings:
             "units": len(self.model.units_),
             "rows": len(self.log.outcome),
         }
+        return dict(self._with_rounded_sizes(data))

@@ -23,7 +23,7 @@ from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL
 from evaluation.axes import COLOURS, GREY, add_legend, add_points, styled_axes
 from evaluation.report.blocks import Block, Section
-from evaluation.report.disclosure import FEWEST_ROWS
+from evaluation.report.disclosure import FEWEST_ROWS, parts_to_withhold
 from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.shares import SHOWN, followers
@@ -124,10 +124,12 @@ class Stretches:
         followed = [followers(log, each) & log.informative.to_numpy() for each in policies]
         logged = evaluator.logged()
         assert logged.by_row is not None
+        counts = pd.DataFrame([self.codes[own].value_counts() for own in followed]).fillna(0)
+        withheld = parts_to_withhold(counts)
         gains = {}
         for code in self.middles.index:
             rows = (self.codes == code).to_numpy()
-            if min(own[rows].sum() for own in followed) < FEWEST_ROWS:
+            if code in withheld or min(own[rows].sum() for own in followed) < FEWEST_ROWS:
                 continue
             population = nuisances.log.within(rows)
             questions = [Question.of(nuisances, population, each) for each in policies]

@@ -79,6 +79,7 @@ def _adjustment(findings: PolicyFindings) -> Section:
         if estimate.diagnostics.balance is None:
             continue
         table = log.redactor.table(estimate.diagnostics.balance)
+        table = table.loc[[not log.redactor.is_sparse(str(each)) for each in table.index]]
         if not table.empty:
             title = f"The rows behind “{name}”, against the population"
             blocks.append(sections.balance_figure(table.add_prefix("smd_"), title))

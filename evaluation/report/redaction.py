@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,8 @@ class Redactor:
         columns: Numeric columns that few rows fill, or in which few rows differ from the rest.
         extremes: The least and greatest values that are rare, as messages spell them.
         ranges: Ranges that end in such a value, as messages spell them.
+        sparse: The features and numeric columns that few rows of some arm have, or lack. Until
+            `withhold_sparse_cells` has found them it is None, and any feature may be one.
     """
 
     quotations: set[str] = field(default_factory=set)
@@ -95,6 +97,7 @@ class Redactor:
     columns: set[str] = field(default_factory=set)
     extremes: set[str] = field(default_factory=set)
     ranges: set[str] = field(default_factory=set)
+    sparse: set[str] | None = None
 
     @classmethod
     def of(cls, tables: Iterable[Any]) -> Redactor:
@@ -142,6 +145,12 @@ class Redactor:
             or feature.startswith(tuple(derived))
         )
 
+    def is_sparse(self, feature: str) -> bool:
+        """Whether a feature's mean in an arm could give away a count of 1 to 9, or a few values."""
+        if self.sparse is None:
+            return True
+        return feature in self.sparse or feature.rpartition(" (")[0] in self.sparse
+
     def table(self, by_feature: pd.DataFrame) -> pd.DataFrame:
         """A table of balance or of compliers, without the rows that `hides` names."""
         return by_feature.loc[[not self.hides(str(name)) for name in by_feature.index]]
@@ -169,14 +178,23 @@ class Redactor:
 
     def data(self, data: Any, key: str = "") -> Any:
         """JSON data, with its messages and its tables of balance or of compliers redacted."""
+        if key == "subgroups" and self.sparse is not None:  # their arms are smaller than the log's
+            return replace(self, sparse=None).data(data, key)
         if isinstance(data, dict):
             return {name: self.data(value, key=name) for name, value in data.items()}
         if isinstance(data, list):
             if key in ("balance", "profile"):
-                data = [row for row in data if not self.hides(str(next(iter(row.values()))))]
+                data = [row for row in data if not self.hides(_feature(row))]
+            if key == "balance":
+                data = [row for row in data if not self.is_sparse(_feature(row))]
             return [self.data(item, key=key) for item in data]
         is_message = isinstance(data, str) and key in ("warnings", "notes", "message")
         return self.message(data) if is_message else data
+
+
+def _feature(row: dict[str, Any]) -> str:
+    """The name of a row in a table of balance or of compliers."""
+    return str(next(iter(row.values())))
 
 
 def _unless_in(text: str, secrets: set[str]) -> str:

@@ -216,7 +216,14 @@ class RuleFindings:
         return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])
 
     def _data(self, estimate: Estimate | None) -> dict[str, Any] | None:
-        return None if estimate is None else self.log.as_shown(estimate).to_dict()
+        if estimate is None:
+            return None
+        shown = self.log.as_shown(estimate)
+        if shown.baseline is None:
+            return shown.to_dict()
+        return shown.to_dict() | headline.change_data(
+            Comparison.alone(shown), self.log.population()
+        )
 
     def to_dict(self) -> dict[str, Any]:
         learner, rule = self.learner, self.learner.rule_

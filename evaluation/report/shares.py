@@ -11,7 +11,7 @@ import pandas as pd
 from cme.data.columns import find_labels, label_text, labels
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
-from evaluation.report.disclosure import FEWEST_ROWS, OTHERS
+from evaluation.report.disclosure import OTHERS, parts_to_withhold
 from evaluation.report.logs import LogColumns
 
 SHOWN = 6
@@ -31,7 +31,7 @@ def followers(log: LogColumns, policy: Any) -> np.ndarray:
 def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
     """The weighted share of rows that get each action: (policies, logged actions).
 
-    The actions that few rows took share one column.
+    The actions that few rows took share one column, with the next rarest if that is still few.
     """
     codes, levels = labels(log.action, "action")
     rows = []
@@ -48,7 +48,8 @@ def action_shares(log: LogColumns, policies: Mapping[str, Any]) -> pd.DataFrame:
         by_action = np.bincount(found[logged], weights=mass[logged], minlength=len(levels))
         rows.append(by_action / mass.sum())
     shares = pd.DataFrame(rows, index=list(policies), columns=[label_text(a) for a in levels])
-    is_rare = np.bincount(codes, minlength=len(levels)) < FEWEST_ROWS
+    counts = pd.DataFrame([np.bincount(codes, minlength=len(levels))])
+    is_rare = counts.columns.isin(parts_to_withhold(counts))
     if is_rare.any():
         return shares.loc[:, ~is_rare].assign(**{OTHERS: shares.loc[:, is_rare].sum(axis=1)})
     return shares

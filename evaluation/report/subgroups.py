@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cme import (
@@ -23,7 +24,7 @@ from cme.results.display import pvalue_text
 from cme.results.estimate import LEVEL, EqualityTest
 from evaluation.report import wording
 from evaluation.report.blocks import Table
-from evaluation.report.disclosure import FEWEST_ROWS, left_out
+from evaluation.report.disclosure import FEWEST_ROWS, left_out, pooled_labels
 from evaluation.report.headline import lift_cell
 from evaluation.report.logs import LogColumns
 from evaluation.report.verdicts import Comparison, compared
@@ -38,15 +39,20 @@ def equality(effects: Mapping[Any, Estimate]) -> EqualityTest | None:
 
 def shareable_subgroups(
     model: TreatmentEffect | SurvivalEffect, level: Any, *, by: pd.Series, log: LogColumns
-) -> dict[Any, Estimate]:
-    """A level's effect in each subgroup that has enough rows of both it and the control."""
-    treated = by[log.arm_rows(level, other=model.control_)].value_counts()
-    controls = by[log.arm_rows(model.control_, other=level)].value_counts()
-    return {
+) -> tuple[dict[Any, Estimate], pd.Series]:
+    """A level's effect in each subgroup that has both it and the control, and each row's subgroup.
+
+    Subgroups with few rows of either are pooled.
+    """
+    arms = [log.arm_rows(model.control_, other=level), log.arm_rows(level, other=model.control_)]
+    labels = pooled_labels(by, arms)
+    controls, treated = (labels[arm].value_counts() for arm in arms)
+    effects = {
         name: log.as_shown(effect)
-        for name, effect in model.subgroups(by, treatment=level).items()
+        for name, effect in model.subgroups(labels, treatment=level).items()
         if min(treated.get(name, 0), controls.get(name, 0)) >= FEWEST_ROWS
     }
+    return effects, labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,8 +142,9 @@ def level_subgroups(
     """One of `n_levels` levels against the control, within the labels of each column of `by`."""
     found = []
     for labels in by:
-        effects = shareable_subgroups(model, level, by=labels, log=log)
-        if len(effects) < labels.nunique():
+        effects, pooled = shareable_subgroups(model, level, by=labels, log=log)
+        _note_pooling(labels, pooled)
+        if len(effects) < pooled.nunique():
             what = f"subgroups by {labels.name!r} with too few rows in an arm"
             warnings.warn(left_out(what), stacklevel=3)
         found.append(
@@ -149,6 +156,12 @@ def level_subgroups(
             )
         )
     return found
+
+
+def _note_pooling(labels: pd.Series, pooled: pd.Series) -> None:
+    if pooled.nunique() < labels.nunique():
+        rule = f"so that none has under {FEWEST_ROWS} rows in an arm"
+        warnings.warn(f"Some subgroups by {labels.name!r} are pooled, {rule}.", stacklevel=4)
 
 
 def two_stage_subgroups(
@@ -165,7 +178,11 @@ def two_stage_subgroups(
     if instrument is not None:
         arms += [column for _, column in instrument.items() if column.nunique() == 2]
     found = {}
-    for labels in by:
+    masks = [log.informative.to_numpy()]
+    masks += [masks[0] & np.asarray(arm == each) for arm in arms for each in arm.unique()]
+    for column in by:
+        labels = pooled_labels(column, masks)
+        _note_pooling(column, labels)
         kept = _large_enough(labels, arms=arms, log=log)
         for level in levels:
             title = f"{labels.name}, for {level}" if has_several else str(labels.name)

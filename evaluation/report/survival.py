@@ -27,7 +27,12 @@ from evaluation.report.disclosure import (
     rounded_count,
     spaced_points,
 )
-from evaluation.report.levels import LevelContrast, LevelFindings, sensitivity_of
+from evaluation.report.levels import (
+    LevelContrast,
+    LevelFindings,
+    sensitivity_of,
+    withhold_sparse_arm_cells,
+)
 from evaluation.report.logs import LogColumns
 from evaluation.report.subgroups import level_subgroups
 from evaluation.report.verdicts import compared
@@ -121,6 +126,7 @@ class SurvivalFindings(LevelFindings[SurvivalEffect, LevelSurvival]):
     ) -> SurvivalFindings:
         """From a model fitted with this `event`. Each column of `by` labels some subgroups."""
         log = replace(log, doubts=[*log.doubts, *_assignment_doubts(model, by)])
+        withhold_sparse_arm_cells(model, log)
         causes = _shareable_causes(model)
         effects = log.each_as_shown(model.effects_)
         leader = wording.ranked(effects)[0]

@@ -9,7 +9,7 @@ from typing import Literal
 from cme import Estimate
 from cme.errors import Message
 from cme.results.diagnostics import NOT_CHECKED
-from evaluation.report.basis import Premises
+from evaluation.report.basis import OVERLAP, Premises
 from evaluation.report.blocks import Grounds, KeyFigure, Summary, Table
 from evaluation.report.wording import listed
 
@@ -36,7 +36,7 @@ def summarise(
         randomized: Says that the log was an experiment, for an estimator that was not told.
     """
     diagnostics = [estimate.diagnostics for estimate in estimates.values()]
-    reliable, verdict = _reliability(estimates)
+    reliable, verdict = _reliability(estimates, basis)
     assumption = " ".join(assumptions(estimates))
     if assumption == NOT_CHECKED and randomized:
         assumption = "The actions are taken to have been assigned at random."
@@ -75,16 +75,20 @@ def assumptions(estimates: Mapping[str, Estimate]) -> list[str]:
     return sentences
 
 
-def _reliability(estimates: Mapping[str, Estimate]) -> tuple[Literal["all", "some", "none"], str]:
+def _reliability(
+    estimates: Mapping[str, Estimate], basis: Premises
+) -> tuple[Literal["all", "some", "none"], str]:
     """How many of the estimates are reliable, and a sentence that says so."""
     unreliable = [name for name, each in estimates.items() if not each.reliable]
     total = len(estimates)
+    checks = [OVERLAP] if OVERLAP in basis.checks else basis.checks
+    opening = f"Reliable as to {' and '.join(check.name.lower() for check in checks)}"
     if not unreliable:
         subject = {1: "this estimate", 2: "both estimates"}.get(total, f"all {total} estimates")
-        return "all", f"Reliable as to overlap: the log has enough rows for {subject}."
+        return "all", f"{opening}: the log has enough rows for {subject}."
     if len(unreliable) < total:
         count = f"{total - len(unreliable)} of {total} estimates"
-        return "some", f"{NOT_RELIABLE} for {listed(unreliable)}. Reliable as to overlap: {count}."
+        return "some", f"{NOT_RELIABLE} for {listed(unreliable)}. {opening}: {count}."
     return "none", DO_NOT_ACT
 
 

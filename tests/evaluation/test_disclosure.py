@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 from cme import TreatmentEffect
 from evaluation import plots
 from evaluation.cli import main, result_of
+from evaluation.cli.stray_rows import _other_rows
 from evaluation.cli.subgroups import subgroups
-from evaluation.report.disclosure import LoggedValues, parts_to_withhold
+from evaluation.report.disclosure import LoggedValues, parts_to_withhold, pooled_labels
 from evaluation.report.redaction import Redactor
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
@@ -112,6 +113,7 @@ def test_the_owner_still_learns_which_cell_to_mend(log, capsys):
 
 
 def test_what_many_rows_have_is_still_given(log):
+    log.assign(town=log.town.mask(log.index == 0, "west")).to_csv("log.csv", index=False)
     data = result_of(f"effect log.csv {FLAGS} --treatment offer --by town".split())
     (effect,) = data["effects"]
     assert effect["value"] == pytest.approx(1, abs=0.3)
@@ -119,11 +121,52 @@ def test_what_many_rows_have_is_still_given(log):
     towns = {"town = north", "town = south", "town = west"}
     assert {row["name"] for row in effect["balance"]} == {"x", *towns}
     assert [q["effect"] for q in effect["quantiles"]] == pytest.approx([1] * 5, abs=0.5)
-    assert sum("Left out" in note for note in data["notes"]) == 2
+    assert sum("Left out" in note for note in data["notes"]) == 1
 
-    data = result_of(f"evaluate log.csv {FLAGS} --action offer".split())
-    assert [policy["name"] for policy in data["policies"]] == ["always a", "always b"]
-    assert data["logged"]["shares"]["(others)"] == pytest.approx(2 / N)
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "evaluate {} --action offer",
+        "evaluate {} --action offer --context x --policy rule --baseline a",
+        "effect {} --treatment offer --context x --quantiles 0.5",
+    ],
+)
+def test_the_few_rows_of_a_rare_action_leave_no_trace_in_any_figure(command, log):
+    log["rule"] = np.where(log.x > 0, "a", "b")
+    log.to_csv("log.csv", index=False)
+    log.drop([1, 2]).to_csv("without.csv", index=False)
+    command += " --outcome y --randomized --outcome-model kernel"
+    ours, without = (result_of(command.format(name).split()) for name in ("log.csv", "without.csv"))
+    assert "the few rows with a rare offer" in " ".join(ours["notes"])
+    assert ours | {"notes": []} == without | {"notes": []}
+
+
+def test_a_folder_loses_the_same_rows():
+    dd = pytest.importorskip("dask.dataframe")
+    frame = pd.DataFrame({"x": range(12)})
+    kept = _other_rows(dd.from_pandas(frame, npartitions=3), frame.x.isin([1, 4, 11]).to_numpy())
+    assert kept.x.compute().tolist() == [0, 2, 3, 5, 6, 7, 8, 9, 10]
+
+
+def test_the_whole_less_the_subgroups_leaves_no_few_rows(log):
+    command = "effect log.csv --treatment takes --outcome y --randomized --by town"
+    (effect,) = result_of(command.split())["effects"]
+    smallest = log.town[(log.takes == log.takes[0]) & (log.index > 0)].value_counts().idxmin()
+    towns = log.town.mask(log.town.isin([smallest, log.town[0]]), f"{smallest} + (others)")
+    means = log.groupby([towns, "takes"]).y.mean().unstack()
+    shown = {group["name"]: group["value"] for group in effect["subgroups"]}
+    assert shown == pytest.approx((means[1] - means[0]).to_dict(), abs=0.01)
+
+
+@given(st.integers(0, 10**6))
+@settings(max_examples=20, deadline=None)
+def test_each_arm_has_none_or_ten_rows_of_a_pooled_label(seed):
+    rng = np.random.default_rng(seed)
+    labels = pd.Series(rng.choice(6, 300, p=rng.dirichlet(np.ones(6))))
+    treated = rng.random(300) < 0.3
+    counts = pd.crosstab(pooled_labels(labels, [~treated, treated]), treated)
+    assert not counts.isin(range(1, 10)).any(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +176,10 @@ def test_what_many_rows_have_is_still_given(log):
         "evaluate --action offer --baseline topSecret",
         "evaluate --action offer --policy-probs p_",
         "evaluate --action offer --policy rule",
+        "evaluate --action offer --policy mixed",
+        "evaluate --action few --always False",
         "evaluate --action takes --source few",
+        "effect --treatment offer --control topSecret",
         "effect --treatment few",
         "effect --treatment few --control True",
         "effect --treatment few --instrument urged",
@@ -141,6 +187,7 @@ def test_what_many_rows_have_is_still_given(log):
     ],
 )
 def test_a_question_about_few_rows_is_refused(command, log, capsys):
+    log["mixed"] = np.where(log.x > 0, "a", "topSecret")
     log.assign(few=log.index < 9, rule="topSecret", p_topSecret=1, p_a=0).to_csv("log.csv")
     assert main(f"{command} log.csv {FLAGS}".split()) == 1
     assert re.search("rests on [29] of the log's rows", capsys.readouterr().err)
@@ -186,16 +233,48 @@ def test_what_is_withheld_of_a_row_is_nothing_or_ten_rows_or_all(rows):
     assert shown.shape == counts.shape or counts.isin(range(1, 10)).any(axis=None)
 
 
-def test_a_level_that_is_rare_in_one_arm_is_not_left_by_the_other_shares(log):
-    treated = np.flatnonzero(log.takes == 1)
+@pytest.mark.parametrize("west_controls", [20, 0], ids=["rare in one arm", "rare in the log"])
+def test_no_table_of_balance_gives_a_small_count_away(west_controls, log):
+    treated, controls = np.flatnonzero(log.takes == 1), np.flatnonzero(log.takes == 0)
     log["town"] = np.where(log.index % 3, "north", "south")
-    log.loc[[*treated[:3], *np.flatnonzero(log.takes == 0)[:20]], "town"] = "west"
+    log.loc[[*treated[:3], *controls[:west_controls]], "town"] = "west"
+    log["bonus"] = log.x.where(log.index.isin([treated[0], *controls[:20]]), 0)
+    log.loc[[treated[5], *controls[:20]], "x"] = np.nan
     log.to_csv("log.csv", index=False)
-    command = "effect log.csv --context town --treatment takes --outcome y --randomized"
-    (effect,) = result_of(command.split())["effects"]
-    shares = {row["column"]: row["mean_treated"] for row in effect["arm_balance"]}
+    flags = "--context town,bonus,x --outcome y --randomized --outcome-model kernel"
+    (effect,) = result_of(f"effect log.csv --treatment takes --by urged {flags}".split())["effects"]
+
+    table = pd.DataFrame(effect["arm_balance"]).set_index("column")
+    figures = table.filter(regex="^mean|^sd|^smd|^weighted").dropna(how="all")
+    assert list(figures.index) == ["town=north", "x"]
     north = np.mean(log.town[treated] == "north")
-    assert shares == {"town=north": pytest.approx(north), "town=south": None, "town=west": None}
+    assert table.mean_treated["town=north"] == pytest.approx(north)
+    assert pd.isna(table.n_treated["x"])  # it is one short of the arm's size
+    for estimate in effect, *effect["arms"]:
+        assert [row["name"] for row in estimate["balance"]] == ["town = north", "x"]
+    assert [group["balance"] for group in effect["subgroups"]] == [[], []]
+
+
+def test_the_sizes_of_a_panel_s_lags_do_not_give_a_small_cohort_away():
+    unit, time = np.indices((83, 5)).reshape(2, -1)
+    on = time >= np.select([unit < 30, unit < 33], [2, 3], 9)
+    y = on + np.random.default_rng(0).normal(size=len(on))
+    pd.DataFrame({"unit": unit, "time": time, "on": on, "y": y}).to_csv("log.csv", index=False)
+    data = result_of(
+        [
+            "effect",
+            "log.csv",
+            "--unit",
+            "unit",
+            "--time",
+            "time",
+            "--treatment",
+            "on",
+            "--outcome",
+            "y",
+        ]
+    )
+    assert {lag["effective_sample_size"] for lag in data["event_study"]} == {30}  # and not 33
 
 
 def test_quarters_of_dates_are_named_by_their_cuts():

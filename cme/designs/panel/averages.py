@@ -16,12 +16,16 @@ from cme.estimation.allowance import LEARNED_SHARE
 from cme.findings import Finding
 from cme.inference.bias import Allowance, BiasSigns
 from cme.inference.scores import Scores, effective_size
-from cme.results.diagnostics import Diagnostics
+from cme.results.diagnostics import OVERLAP_NOT_CHECKED, Diagnostics
 from cme.results.estimate import Estimate
 
 ASSUMPTION = (
     "Without the treatment, units of like context are taken to have moved in parallel, and no unit "
     "to have responded before its start."
+)
+WITHOUT_CONTEXT = (
+    "Without the treatment, all units are taken to have moved in parallel, and none to have "
+    f"responded before its start. {OVERLAP_NOT_CHECKED}"
 )
 
 
@@ -38,7 +42,8 @@ class Averager:
         """Σ (gains − noise) / Σ treated. It is a ratio of two means over the units, so its error
         allows for the cohorts' sizes being estimates too."""
         units = self.panel.units
-        scores = Scores.of(sums.gains - sums.noise, units) / Scores.of(sums.treated, units)
+        treated = Scores.of(sums.treated, units)
+        scores = Scores.of(sums.gains - sums.noise, units) / treated
         scores = replace(scores, allowance=self._allowance(sums, value=float(scores.mean)))
 
         sizes = self._sizes(sums)
@@ -46,15 +51,11 @@ class Averager:
         diagnostics = Diagnostics.of(
             [*checks.few_units(sizes), *self.findings],
             effective_sample_size=smaller_side,
-            assumption=ASSUMPTION,
+            assumption=ASSUMPTION if self.context else WITHOUT_CONTEXT,
         )
         estimate = Estimate.of(
-            scores,
-            diagnostics,
-            name=name,
-            greater_is_better=self.greater_is_better,
-            baseline=float(sums.outcomes / sums.treated.sum() - scores.mean),
-        )
+            scores, diagnostics, name=name, greater_is_better=self.greater_is_better
+        ).measured_from(Scores.of(sums.outcomes, units) / treated - scores)
         # The few on one side carry most of the error, however many the other side has.
         degrees = min(estimate.degrees_of_freedom, max(smaller_side - 1, 1))
         return replace(estimate, degrees_of_freedom=degrees)

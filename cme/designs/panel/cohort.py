@@ -31,8 +31,8 @@ class Comparisons:
         noise: (N, m): its weight as a control, times its residual. Each column sums to 0.
         correction: (m,): the part of the gains that the weights, and not the model, account for.
         plain: (m,): the total gain, were the context ignored.
-        outcomes: (m,): the treated units' total outcome.
-        elapsed: (m,): their total time since the base period, which is negative before it.
+        outcomes: (N, m): each unit's weight as a treated one, times its outcome.
+        elapsed: (m,): the treated units' total time since the base period, negative before it.
     """
 
     treated: np.ndarray
@@ -53,7 +53,7 @@ class Comparisons:
             noise=np.zeros((n_units, n_columns), order="F"),
             correction=np.zeros(n_columns),
             plain=np.zeros(n_columns),
-            outcomes=np.zeros(n_columns),
+            outcomes=np.zeros((n_units, n_columns), order="F"),
             elapsed=np.zeros(n_columns),
         )
 
@@ -121,7 +121,7 @@ def compare(panel: Panel, start: int, context: ContextModel | None) -> Compariso
         noise=sizes * weights * excess,
         correction=sizes * (_column_sums(even, residuals) - control_mean),
         plain=_column_sums(treated, change) - sizes * _column_sums(even, change),
-        outcomes=_column_sums(treated, np.where(is_seen, panel.y, 0)),
+        outcomes=treated * np.where(is_seen, panel.y, 0),
         elapsed=sizes * (panel.times - panel.times[base]),
     )
 

@@ -30,7 +30,7 @@ from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual
 from cme.findings import Finding
 from cme.inference.bootstrap import draw_peaks
-from cme.inference.scores import effective_size
+from cme.inference.scores import Scores, effective_size
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import mean_bounds
 from cme.nuisance.question import Question
@@ -152,7 +152,7 @@ class TwoStageAnswers:
         asked: np.ndarray,
         name: str,
         *,
-        baseline: float | None = None,
+        baseline: Scores | None = None,
         per: float = 1.0,
     ) -> Estimate:
         """The estimate, checked at the doses or level codes that were `asked` about.
@@ -180,14 +180,14 @@ class TwoStageAnswers:
             checks = replace(checks, unsupported_share=max(arm.unsupported_share for arm in arms))
             for arm in arms:
                 findings += [w for w in arm.warnings if w.unreliable and w.message not in said]
-        return Estimate.of(
+        estimate = Estimate.of(
             found.scores,
             checks.with_findings(findings),
             name,
             self.settings.greater_is_better,
-            baseline=baseline,
             details=MeanOnly(),
         )
+        return estimate if baseline is None else estimate.measured_from(baseline)
 
     def given_to_all(self, values: np.ndarray) -> list[Estimate]:
         """The mean outcome under each dose, or each level's code."""
@@ -203,7 +203,7 @@ class TwoStageAnswers:
         one, other = self.model.under([Intervention(v) for v in self.treatment.encode(values)])
         name = " − ".join(f"{v:g}" if levels is None else str(levels[v]) for v in values)
         gap = WeightedScores(one.scores - other.scores, one.weights - other.weights)
-        return self._estimate(gap, values, name, baseline=float(other.scores.mean))
+        return self._estimate(gap, values, name, baseline=other.scores)
 
     def shifted(self, start: float, end: float, name: str, per: float = 1.0) -> Estimate:
         """The change from adding `start` to everyone's dose to adding `end`, `per` some units."""
@@ -212,7 +212,7 @@ class TwoStageAnswers:
         gap = WeightedScores((one.scores - other.scores) * (1 / per), one.weights - other.weights)
         assert self.dose_support is not None
         asked = self.dose_support.doses + start + end
-        return self._estimate(gap, asked, name, baseline=float(other.scores.mean), per=per)
+        return self._estimate(gap, asked, name, baseline=other.scores, per=per)
 
     def slope(self) -> Estimate:
         """The average derivative in the dose, by a central difference."""

@@ -140,6 +140,16 @@ class Estimate(Result):
         """The same estimate with more notes of what it takes for granted."""
         return replace(self, diagnostics=self.diagnostics.with_notes(*notes))
 
+    def measured_from(self, baseline: Scores) -> Self:
+        """The same change, as the difference from a mean with these scores. With both sides as its
+        `operands`, the lift can have an interval."""
+        sides = {"target": baseline + self._scores, "baseline": baseline}
+        operands = tuple(
+            Estimate.of(scores, self.diagnostics, name, self.greater_is_better)
+            for name, scores in sides.items()
+        )
+        return replace(self, baseline=float(baseline.mean), operands=operands)
+
     @property
     def sampling_error(self) -> float:
         """The part of `stderr` that is chance."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from cme.data.columns import label_text
 from cme.data.log import Log
+from cme.data.numeric import NumberColumn
 from evaluation.report.disclosure import FEWEST_ROWS, is_few, parts_to_withhold
 from evaluation.report.logs import LogColumns
 
@@ -30,22 +31,24 @@ def withhold_sparse_cells(log: LogColumns, fitted: Log, arms: Sequence[np.ndarra
         frame, rows = fitted.sample_frame, fitted.sample
     is_sample = len(rows) < len(log.outcome)
     has_weight = True if log.weight is None else np.asarray(log.weight > 0)
-    arms = [(arm & has_weight)[rows] for arm in arms]
+    places = [np.flatnonzero((arm & has_weight)[rows]) for arm in arms]
 
     sparse = set()
-    for name in log.context.columns:
-        column = frame[name]
-        is_number = column.dtype.kind in "biufmM"
-        if is_number and any(_few_differ(column[arm].dropna()) for arm in arms):
+    for kind in fitted.encoder.columns:
+        name, column = kind.name, frame[kind.name]
+        is_number = isinstance(kind, NumberColumn)
+        if is_number and any(_few_differ(column.iloc[arm].dropna()) for arm in places):
             sparse.add(str(name))
-        if any(is_few(column.isna()[arm].sum()) for arm in arms):
+        is_missing = column.isna().to_numpy()
+        if any(is_few(is_missing[arm].sum()) or is_few((~is_missing[arm]).sum()) for arm in places):
             sparse.add(f"{name} is missing")
-        if column.dtype.kind == "b" or not is_number or _may_be_codes(fitted.sample_frame[name]):
-            for level in _sparse_levels(column, arms, is_sample=is_sample):
-                if not pd.isna(level):
-                    sparse |= {f"{name}={label_text(level)}", f"{name} = {label_text(level)}"}
-                elif not is_number:
-                    sparse |= {f"{name} is missing", f"{name} = (missing)"}
+        if is_number and not any(each.startswith(f"{name} = ") for each in kind.labels):
+            continue  # its numbers are no codes
+        for level in _sparse_levels(column, places, is_sample=is_sample):
+            if pd.isna(level):
+                sparse |= {f"{name} is missing", f"{name} = (missing)"}
+            else:
+                sparse |= {f"{name}={label_text(level)}", f"{name} = {label_text(level)}"}
     log.redactor.sparse = sparse
 
 
@@ -57,12 +60,11 @@ def _few_differ(values: pd.Series) -> bool:
     )
 
 
-def _may_be_codes(sample: pd.Series) -> bool:
-    return sample.dtype.kind in "iuf" and 2 * sample.nunique() <= len(sample)
-
-
 def _sparse_levels(column: pd.Series, arms: Sequence[np.ndarray], *, is_sample: bool) -> pd.Index:
-    """The levels that few rows of an arm have, and those that would give them away."""
+    """The levels that few rows of an arm have, and those that would give them away.
+
+    Each of the `arms` holds its rows' positions.
+    """
     codes, levels = pd.factorize(column, use_na_sentinel=False)
     counts = pd.DataFrame([np.bincount(codes[arm], minlength=len(levels)) for arm in arms])
     unseen = counts.columns[(counts == 0).any()] if is_sample else []  # the log may have a few

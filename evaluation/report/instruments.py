@@ -130,8 +130,10 @@ class HiddenCauseFindings:
         if compliers and isinstance(model, InstrumentalEffect) and model.effect_.reliable:
             untreated = _untreated_compliers(model, log, identifying)
             baseline = float(untreated.effect_.value)
-            own_scores = untreated.intention_to_treat_.by_row
-            baseline_total = replace(own_scores, units=model.effect_.by_row.units)  # the same rows
+            assert untreated.intention_to_treat_ and model.effect_.by_row
+            baseline_total = Scores(
+                untreated.intention_to_treat_.scores, model.effect_.by_row.units
+            )
         return cls(
             log=log,
             model=model,

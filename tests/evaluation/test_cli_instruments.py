@@ -101,14 +101,16 @@ def test_subgroups_and_missing_outcomes_with_an_instrument(run):
     )
 
 
-def test_a_subgroup_with_few_rows_in_an_arm_is_left_out(run):
+def test_a_subgroup_with_few_rows_in_an_arm_is_pooled(run):
     log = encouragement(1000, 0)
     log.X[:, 0] = 0
     log.X[:3, 0] = 1
+    log.X[100:400, 0] = 3
     log.X[np.flatnonzero(log.treatment == 0)[-80:], 0] = 2
     log.X[np.flatnonzero(log.treatment == 1)[-2:], 0] = 2
     data = json.loads(run(log, "--instrument z --by a --json")[1])
-    assert list(data["subgroups"]["a"]) == ["0"] and "Left out" in data["notes"][0]
+    assert list(data["subgroups"]["a"]) == ["0", "2 + 3 + (others)"]
+    assert "are pooled" in data["notes"][0]
 
 
 def test_the_opening_gives_the_shift_that_the_key_figures_are_of(run):

@@ -60,13 +60,23 @@ def pooled_labels(labels: pd.Series, arms: Sequence[np.ndarray]) -> pd.Series:
     To leave a small subgroup out would not hide it: the whole less the others gives it back. The
     `arms` are masks, taken in order, so that calls with the same first one agree about its rows.
     """
+    codes, levels = pd.factorize(labels, sort=True)
+    pools = np.arange(len(levels))  # for each level, the first level of its pool
     for arm in arms:
-        counts = labels[arm].value_counts().sort_index()
-        if merged := parts_to_withhold(counts.to_frame().T):
-            texts = sorted(map(label_text, merged), key=lambda text: text == OTHERS)
-            name = " + ".join(texts) if len(texts) <= NAMED_PARTS else OTHERS
-            labels = labels.astype(object).map(label_text).mask(labels.isin(merged), name)
-    return labels
+        counts = np.bincount(pools[codes[arm]], minlength=len(levels))
+        if merged := parts_to_withhold(pd.DataFrame([counts])):
+            pools[np.isin(pools, np.array(merged))] = merged[0]
+    if len(set(pools)) == len(levels):
+        return labels
+    texts = np.array(list(map(label_text, levels)), dtype=object)
+    names = np.array([_pool_name(texts[pools == pool]) for pool in pools], dtype=object)
+    return pd.Series(names[codes], labels.index, name=labels.name)
+
+
+def _pool_name(levels: np.ndarray) -> str:
+    if len(levels) > NAMED_PARTS:
+        return OTHERS
+    return " + ".join(sorted(levels, key=lambda text: text == OTHERS))
 
 
 def spaced_points(running_totals: pd.DataFrame) -> list[Any]:

@@ -65,7 +65,8 @@ def pooled_labels(labels: pd.Series, arms: Sequence[np.ndarray]) -> pd.Series:
     for arm in arms:
         counts = np.bincount(pools[codes[arm]], minlength=len(levels))
         if merged := parts_to_withhold(pd.DataFrame([counts])):
-            pools[np.isin(pools, np.array(merged))] = merged[0]
+            is_merged = np.isin(pools, np.array(merged))
+            pools[is_merged] = pools[is_merged].min()
     if len(set(pools)) == len(levels):
         return labels
     texts = np.array(list(map(label_text, levels)), dtype=object)

@@ -17,7 +17,15 @@ from dask.delayed import Delayed
 
 from cme.compute.allocator import reusing_memory
 from cme.compute.backend import Backend
-from cme.compute.blocks import BlockFunction, Columns, InMemory, Total, merge, sliced
+from cme.compute.blocks import (
+    BlockFunction,
+    Columns,
+    InMemory,
+    Total,
+    merge,
+    one_blas_thread,
+    sliced,
+)
 from cme.compute.design import PerRow
 from cme.compute.program import Opaque, Program, Store, as_list
 from cme.compute.sharded import Sharded
@@ -53,7 +61,8 @@ def _run(
 ) -> object:
     """`function` over one partition. `arrays` are its parts of the sharded columns."""
     own = _swapped(columns.value, _Placeholder, lambda held: arrays[held.place])
-    with reusing_memory():
+    # The scheduler gives each core a task, so BLAS's own threads would only fight for them.
+    with reusing_memory(), one_blas_thread():
         return InMemory(frame).run(function.value, own, size, backend=None)
 
 

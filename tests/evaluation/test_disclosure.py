@@ -142,13 +142,14 @@ def test_the_few_rows_of_a_rare_action_leave_no_trace_in_any_figure(command, log
     assert ours | {"notes": []} == without | {"notes": []}
 
 
-def test_a_rare_action_with_many_rows_but_few_outcomes_is_refused(log):
+def test_a_rare_action_with_many_rows_but_few_outcomes_is_refused(log, capsys):
     log.loc[10:39, "offer"] = "c"
     log.loc[1:2, "offer"] = "a"
     log.loc[13:39, "y"] = np.nan
     log.to_csv("log.csv", index=False)
-    with pytest.raises(ValueError, match="'c'"):
-        result_of(["evaluate", "log.csv", "--action", "offer", "--outcome", "y", "--randomized"])
+    command = "evaluate log.csv --action offer --outcome y --randomized --missing-outcome adjust"
+    assert main(command.split()) == 1
+    assert "The offer 'c'" in capsys.readouterr().err
 
 
 def test_a_folder_loses_the_same_rows():

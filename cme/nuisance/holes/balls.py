@@ -21,6 +21,7 @@ from cme.nuisance.holes.half_space import skewed_columns, straightened
 
 BIN_EDGES = np.array([-1.0, -0.45, 0.0, 0.45, 1.0])  # in standard deviations: six even bins
 PAIR_ERRORS = 3.0  # standard errors by which a pair's cells must differ, for it to be searched
+CHOICE_COST = 3.0  # in nats, for picking the columns: a steep, smooth logger passes without it
 MOST_BALLS = 60  # a hole keeps so many of the largest, and as many at random: they overlap
 
 
@@ -74,7 +75,7 @@ class Balls:
         further = 1.001 * with_action.query(centres[largest], [k])[0][:, 0]  # past any ties
         n_with_action = with_action.query_ball_point(centres[largest], further, return_length=True)
         around = (count_within(centres[largest], further) - sizes[largest]) * k / n_with_action
-        if NEAR * np.log1p(np.max(sizes[largest] / around)) < least_surprise:
+        if NEAR * np.log1p(np.max(sizes[largest] / around)) < least_surprise + CHOICE_COST:
             return None
         kept = np.union1d(largest, empty[:MOST_BALLS])
         return cls(columns, quantiles, centres=centres[kept], radii=radii[kept])

@@ -96,7 +96,7 @@ def test_a_disc_on_a_map_without_the_action():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_curved_region_is_a_hole_only_if_the_action_is_never_taken_there(seed):
     rng = np.random.default_rng(seed)
-    x, chance = rng.normal(size=(3000, 8)), rng.random(3000)
+    x, chance = rng.normal(size=(6000, 8)), rng.random(6000)
     inside = np.linalg.norm(x[:, :3], axis=1) < 0.8
     assert np.mean(Holes.fit(x, chance < np.where(inside, 0, 0.5), 0).contain(x) != inside) < 0.03
     assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()

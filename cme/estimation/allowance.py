@@ -56,24 +56,30 @@ def allowance_for(
     share = LEARNED_SHARE if outcome.data.settings.is_learned else CORRECTION_SHARE
     move = _move_from_plain_average(outcome, question, weighting, value=value)
     is_slate = outcome.data.space.kind == "slate"
+    slate_change = _change(outcome, question, weighting, move) if is_slate else 0.0
     signs = BiasSigns(
         correction=share * correction,
         leftover=outcome.scale * weighting.leftover,
         boosting=_move_from_boosting(outcome, weighting, value=value),
         # The logger's own propensities miss nothing of the move.
         adjustment=0.0 if is_slate or question.given else move,
-        extrapolation=SLATE_SHARE * _change(outcome, question, weighting, move)
-        if is_slate
-        else 0.0,
+        extrapolation=SLATE_SHARE * slate_change,
         kink=_kink(outcome, question, weighting),
         imbalance=_guessed(outcome, weighting, diagnostics),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
-    if unfound.measured:  # a target close to the logger has even weights, and is not confounded
-        variance = np.clip(log.n_rows / max(diagnostics.effective_sample_size, 1) - 1, 0, 1)
-        exposure = 0.0 if is_slate or question.given else float(variance**0.5)
-        unfound = unfound._replace(measured=exposure * unfound.measured)
+    confounded = 0.0 if is_slate or question.given else _distance_from_logger(log, diagnostics)
+    unfound = unfound._replace(measured=confounded * unfound.measured)
     return replace(Allowance.of(weights, residuals, log.groups), faintness=unfound, signs=signs)
+
+
+def _distance_from_logger(log: Log, diagnostics: Diagnostics) -> float:
+    """The weights' standard deviation, √(n / effective rows − 1), up to 1.
+
+    A target that acts as the logger did has even weights, and no confounder can bias its value.
+    """
+    variance = log.n_rows / max(diagnostics.effective_sample_size, 1) - 1
+    return float(np.clip(variance, 0, 1) ** 0.5)
 
 
 def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> Faintness:

@@ -19,6 +19,7 @@ from collections import Counter
 import numpy as np
 
 from cme.compute.blocks import groups_of
+from cme.data.units import by_cluster
 from cme.features.search.fit import FitState, TermFit
 
 LEADING = 18  # the strongest parts of the fit, and as many columns
@@ -33,7 +34,9 @@ def diffuse_bias(
 ) -> float:
     """The bias that such confounding leaves, in an estimate's standard errors.
 
-    `state` is the `fit` to the outcome, and `groups` labels rows that are not independent.
+    It is `ERRORS_A_Z` × max(√(z₁ z₂) − `CHANCE_Z`, 0), for the z of each of the two (n,)
+    `action_residuals`. `state` is the `fit` to the outcome, and `groups` labels rows that are not
+    independent.
     """
     u = np.tanh(_parts_and_columns(fit, state))
     n = u.shape[1]
@@ -51,7 +54,7 @@ def diffuse_bias(
         own = u[:, rows]
         f[rows] = np.sum(((total - weighted[:, rows] @ own.T) @ own) * own, axis=0)
 
-    products = np.array([np.bincount(clusters, f * s) for s in action_residuals])
+    products = np.array([by_cluster(f * s, clusters) for s in action_residuals])
     first, second = products.sum(axis=1) / np.maximum(np.linalg.norm(products, axis=1), 1e-30)
     z = max(first * second, 0) ** 0.5
     return float(ERRORS_A_Z * max(z - CHANCE_Z, 0))

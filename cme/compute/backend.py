@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -95,7 +96,9 @@ class Backend:
     def take(self, array: Array, rows: np.ndarray) -> Array:
         """Rows of a host or device array, on this device."""
         if isinstance(array, np.ndarray) or compat.is_torch_array(array):
-            return self.put(to_host(array)[rows], dtype=None)
+            host = to_host(array)
+            by_column = host.ndim == 2 and host.flags.f_contiguous  # then gather along each column
+            return self.put(host.T.take(rows, axis=1).T if by_column else host[rows], dtype=None)
         rows_on_device = Backend.of(array).put(rows, dtype=None)
         return self.put(namespace(array).take(array, rows_on_device, axis=0), dtype=None)
 
@@ -130,6 +133,25 @@ def like(array: Array, other: Array) -> Array:
         return np.asarray(array, np.float32 if other.dtype == np.float32 else np.float64)
     single = other.dtype == namespace(other).float32
     return Backend.of(other).put(array, "float32" if single else "float64")
+
+
+def side_by_side(parts: Iterable[Array], width: int | None = None) -> Array:
+    """The columns of some (n, k) arrays as one array, in which each column is contiguous.
+
+    Features are laid out so, since arithmetic on a few of them then runs in loops of length n.
+    Given the `width` of the whole, the parts are made one at a time and need no room together.
+    """
+    if width is None:
+        parts = list(parts)
+        width = sum(part.shape[1] for part in parts)
+    start = 0
+    for part in parts:
+        if not start:
+            xp, device = namespace(part), compat.device(part)
+            columns = xp.empty((width, part.shape[0]), dtype=part.dtype, device=device)
+        columns[start : start + part.shape[1], :] = part.T
+        start += part.shape[1]
+    return columns.T
 
 
 def double(array: Array) -> Array:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from cme.compute.backend import Array, exp_in_place, like, namespace
-from cme.compute.blocks import finished_product
+from cme.compute.backend import Array, exp_in_place, like, namespace, side_by_side
+from cme.compute.blocks import row_slices
 from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.compute.products import FeatureMap
 from cme.features.terms import column_products
@@ -30,6 +31,7 @@ MAX_ACTION_RANK = 96  # and in all
 FLOOR = 0.05  # of the mean relevance: a column may move the outcome little, and the action a lot
 ACTION_SHARE = 0.25  # the action's least relevance, against the whole context's
 SCALE_ROWS = 5_000  # enough to fix a scale
+FUSED_AT_ONCE = 64  # features, so that they are still in the cache for their exponential
 AXIS_ROWS = 2_000  # enough to fix a centre, or principal axes
 
 
@@ -68,9 +70,12 @@ class Geometry:
 
 def bumps(indices: Array) -> Array:
     """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
-    gaps = indices[:, :, None] - like(KNOTS, indices)
-    shape = gaps.shape[0], gaps.shape[1] * len(KNOTS)
-    return namespace(gaps).reshape(exp_in_place(-gaps * gaps), shape)
+    n, k = indices.shape
+    xp = namespace(indices)
+    by_column = xp.reshape(xp.reshape(indices.T, (-1,)), (k, 1, n))  # so that loops are long
+    gaps = by_column - like(KNOTS[:, None], indices)
+    gaps *= -gaps
+    return xp.reshape(exp_in_place(gaps), (k * len(KNOTS), n)).T
 
 
 @dataclass(frozen=True)
@@ -99,9 +104,9 @@ class GaussianFeatures:
         return cls(bandwidth, basis, basis.columns(z[:AXIS_ROWS]).mean(axis=0) @ basis.whitener)
 
     def __call__(self, z: Array) -> Array:
-        features = self.basis(z)
-        features -= like(self.centre, z)
-        return features
+        features = like(self.basis.whitener.T, z) @ self.basis.columns(z).T
+        features -= like(self.centre[:, None], z)
+        return features.T
 
 
 @dataclass(frozen=True)
@@ -211,34 +216,37 @@ class Features:
         return _Fused.of(self), block_diag(np.eye(before), whitener, curves, np.eye(after))
 
     def __call__(self, x: Array, v: Array) -> Array:
-        xp = namespace(x)
-        z = xp.concat([x, v], axis=1) if v.shape[1] else x
-        curves = CURVE_SCALE * (bumps(z @ like(self.directions, z)) - like(self.curve_centre, z))
-        parts = [
-            xp.full_like(x[:, :1], INTERCEPT),
-            z @ like(self.linear, z),
-            self.smooth(z),
-            curves,
-        ]
-        return xp.concat(parts + (self.action(x, v) if self.action else []), axis=1)
+        return side_by_side(self.parts(x, v), self.width)
+
+    def parts(self, x: Array, v: Array) -> Iterator[Array]:
+        """The features, a few columns at a time."""
+        z = side_by_side([x, v]) if v.shape[1] else x
+        yield namespace(x).full_like(x[:, :1], INTERCEPT)
+        yield (like(self.linear.T, z) @ z.T).T
+        yield from self.curved(z)
+        yield from self.action(x, v) if self.action else ()
+
+    def curved(self, z: Array) -> Iterator[Array]:
+        """The Gaussian block, and then the curves."""
+        yield self.smooth(z)
+        yield CURVE_SCALE * (bumps(z @ like(self.directions, z)) - like(self.curve_centre, z))
 
 
 @dataclass(frozen=True)
-class _Fused:
+class _Fused(Features):
     """`Features` before their whitening, by one product and one exponential.
 
     The logarithm of a Gaussian or of a bump is linear in the lifted row [z, 1, (z @ directions)²,
-    z² @ scale]. So Ψ = exp(lifted @ matrix) − centre, with the linear block written in afterwards.
+    z² @ scale]. So those two blocks are exp(lifted @ matrix) − centre.
     """
 
-    features: Features
     scale: np.ndarray
     matrix: np.ndarray
     centre: np.ndarray
 
     @classmethod
     def of(cls, features: Features) -> _Fused:
-        """Writes the logarithm of each of the `features` as a column of `matrix`."""
+        """Writes the logarithm of each Gaussian and each bump as a column of `matrix`."""
         smooth = features.smooth
         directions = features.directions
         d, k = directions.shape
@@ -247,7 +255,6 @@ class _Fused:
         knots = np.tile(KNOTS, k)
         of_direction = np.repeat(np.eye(k), len(KNOTS), axis=1)
         # The rows go with z, 1, the squares along the directions, and the scaled length of z.
-        lines = np.zeros((d + k + 2, 1 + features.linear.shape[1]))
         gaussians = np.zeros((d + k + 2, len(points)))
         gaussians[:d] = (points * scale).T
         gaussians[d] = -0.5 * points**2 @ scale
@@ -256,30 +263,19 @@ class _Fused:
             [2 * directions @ of_direction * knots, -(knots**2), -of_direction, 0 * knots]
         )
         middle = np.linalg.solve(smooth.basis.whitener.T, smooth.centre)
-        centre = np.concatenate([1 + lines[0], middle, features.curve_centre])
-        centre[0] -= INTERCEPT
-        return cls(features, scale[:, None], np.hstack([lines, gaussians, curves]), centre)
+        centre = np.append(middle, features.curve_centre)
+        matrix = np.hstack([gaussians, curves])
+        return cls(**vars(features), scale=scale[:, None], matrix=matrix, centre=centre)
 
-    @property
-    def width(self) -> int:
-        return self.features.width
-
-    def __call__(self, x: Array, v: Array) -> Array:
-        xp = namespace(x)
-        features = self.features
-        z = xp.concat([x, v], axis=1) if v.shape[1] else x
-        squares = (z @ like(features.directions, z)) ** 2, (z * z) @ like(self.scale, z)
-        lifted = xp.concat([z, xp.ones_like(z[:, :1]), *squares], axis=1)
-        centre = like(self.centre, z)
-
-        def finish(logs: Array) -> Array:
-            values = exp_in_place(logs)
-            values -= centre
-            return values
-
-        phi = finished_product(lifted, like(self.matrix, z), finish)
-        phi[:, 1 : 1 + features.linear.shape[1]] = z @ like(features.linear, z)
-        return xp.concat([phi, *features.action(x, v)], axis=1) if features.action else phi
+    def curved(self, z: Array) -> Iterator[Array]:
+        squares = (z @ like(self.directions, z)) ** 2, (z * z) @ like(self.scale, z)
+        lifted = side_by_side([z, namespace(z).ones_like(z[:, :1]), *squares])
+        matrix = like(self.matrix.T, z)
+        centre = like(self.centre[:, None], z)
+        for some in row_slices(len(self.centre), FUSED_AT_ONCE):
+            values = exp_in_place(matrix[some, :] @ lifted.T)
+            values -= centre[some, :]
+            yield values.T
 
 
 def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = False) -> np.ndarray:

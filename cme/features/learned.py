@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
-from array_api_compat import device
 from scipy.linalg import block_diag
 
-from cme.compute.backend import Array, like, namespace
-from cme.compute.blocks import cached_slices, groups_of
+from cme.compute.backend import Array, like, side_by_side
+from cme.compute.blocks import groups_of
 from cme.compute.products import FeatureMap
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.terms import Term, Values
@@ -129,18 +129,18 @@ class LearnedFeatures:
     def __call__(self, x: Array, v: Array) -> Array:
         if not self.terms:
             return self.base(x, v)
-        xp = namespace(x)
-        values = Values(xp.concat([x, v], axis=1) if v.shape[1] else x)
-        of_terms = xp.empty((len(self.scales), x.shape[0]), dtype=x.dtype, device=device(x))
+        values = Values(side_by_side([x, v]) if v.shape[1] else x)
+        base = self.base.parts(x, v) if isinstance(self.base, Features) else [self.base(x, v)]
+        return side_by_side(chain(base, self._of_terms(values)), self.width)
+
+    def _of_terms(self, values: Values) -> Iterator[Array]:
+        """Each term's features, (n, its width)."""
+        centres = like(self.centres[:, None], values.z)
+        scales = like(self.scales[:, None], values.z)
         start = 0
-        centres = like(self.centres[:, None], x)
-        scales = like(self.scales[:, None], x)
         for term in self.terms:
             span = slice(start, start + term.width)
             start = span.stop
-            of_terms[span, :] = (term(values) - centres[span, :]) * scales[span, :]
-        phi = xp.empty((x.shape[0], self.width), dtype=x.dtype, device=device(x))
-        phi[:, : self.base.width] = self.base(x, v)
-        for rows in cached_slices(phi):  # a transposition is quick within the cache
-            phi[rows, self.base.width :] = of_terms[:, rows].T
-        return phi
+            features = term(values) - centres[span, :]
+            features *= scales[span, :]
+            yield features.T

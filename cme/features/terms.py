@@ -18,7 +18,7 @@ from math import prod
 
 import numpy as np
 
-from cme.compute.backend import Array, exp_in_place, like, namespace
+from cme.compute.backend import Array, exp_in_place, like, namespace, side_by_side
 
 BUMP_WIDTH = 0.8  # a standard deviation, over the knots' spacing: their sum then shows no ripple
 FAINTEST = 15.0  # a bump levels off at e⁻¹⁵: float32 products of smaller numbers are slow
@@ -140,7 +140,7 @@ class Bumps:
         unit = 2**0.5 * BUMP_WIDTH
         gaps = (place / unit)[None, :] - like(np.arange(self.width)[:, None] / unit, value)
         gaps *= -gaps
-        return exp_in_place(xp.clip(gaps, min=-FAINTEST))
+        return exp_in_place(xp.maximum(gaps, xp.full_like(value, -FAINTEST)))  # quicker than clip
 
 
 def level_numbers(levels: np.ndarray, keys: Array) -> Array:
@@ -208,16 +208,15 @@ class Term:
 
 def column_products(left: Array, right: Array) -> Array:
     """Each column of (n, j) `left` times each column of (n, k) `right`, (n, j · k)."""
-    shape = left.shape[0], left.shape[1] * right.shape[1]
-    return namespace(left).reshape(left[:, :, None] * right[:, None, :], shape)
+    return tensor_product([side_by_side([left]).T, side_by_side([right]).T]).T
 
 
 def tensor_product(parts: Sequence[Array]) -> Array:
     """Every product of one row from each (width, n) part."""
     features, *others = parts
     for other in others:
-        products = features[:, None, :] * other[None, :, :]
-        features = namespace(products).reshape(products, (-1, products.shape[2]))
+        shape = features.shape[0] * other.shape[0], other.shape[1]
+        features = namespace(other).reshape(features[:, None, :] * other[None, :, :], shape)
     return features
 
 
@@ -232,6 +231,6 @@ class TermFeatures:
         return 1 + sum(term.width for term in self.terms)
 
     def __call__(self, x: Array, v: Array) -> Array:
-        xp = namespace(x)
         values = Values(x)
-        return xp.concat([xp.ones_like(x[:, :1]), *(term(values).T for term in self.terms)], axis=1)
+        constant = namespace(x).ones_like(x[:, :1])
+        return side_by_side([constant, *(term(values).T for term in self.terms)])

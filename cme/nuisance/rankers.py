@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import ExtraTreesRegressor
 
 from cme.compute.backend import Backend
 from cme.compute.blocks import groups_of, map_blocks
@@ -18,8 +18,9 @@ from cme.features.screening import telling_columns
 
 TRAINING_ROWS = (500, 3_000)  # the least and the most: a ranking settles early
 TRAINING_LABELS = 100_000  # between those, it bounds rows × labels
-# Few and shallow trees: the forest must only tell the thinnest regions from the rest.
-FOREST = {"n_estimators": 8, "max_depth": 8, "min_samples_leaf": 10, "max_features": 0.5}
+# Few trees: the forest must only tell the thinnest regions from the rest. Random cuts need no sort,
+# and follow a smooth tail further out than the best cuts do.
+FOREST = {"n_estimators": 8, "max_depth": 10, "min_samples_leaf": 10}
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class _Fit:
 
     slopes: np.ndarray
     intercepts: np.ndarray
-    forest: RandomForestRegressor
+    forest: ExtraTreesRegressor
     searched: np.ndarray
 
     @classmethod
@@ -39,7 +40,7 @@ class _Fit:
         slopes = Ridge.factor(centred.T @ centred, penalty=1.0).solve(centred.T @ labels)
         intercepts = labels.mean(axis=0) - centre @ slopes
         searched = telling_columns(x, labels)
-        forest = RandomForestRegressor(**FOREST, random_state=seed)
+        forest = ExtraTreesRegressor(**FOREST, random_state=seed)
         forest.fit(x[:, searched], labels if labels.shape[1] > 1 else labels[:, 0])
         return cls(slopes, intercepts, forest=forest, searched=searched)
 

@@ -9,17 +9,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.tree import DecisionTreeClassifier
 
 from cme.compute.ridge import Ridge
 from cme.data.disclosure import rounded_splits
+from cme.features.screening import coarsened
 from cme.storage import storable
 
 TRAINING_ROWS = 6_000
 LEAVES = 64  # enough for a protocol's rules, and quick
 LEAF_ROWS = 20  # at least
-BINS = 256  # of a column's ranks. The tree cuts only between them, which is four times as quick
 SLANTED_ACTIONS = 32  # with more actions, none gets a direction of its own to split along
 EXPECTED = 10  # an action is missed only in a region that should show it this often
 STRAYS = 0.01  # of those expected: rows that the tree did not see fall just inside its edges
@@ -57,23 +56,17 @@ class Regions:
         inputs = np.hstack([x, x @ slants])
         # In bits a row: what the best of many splits gains by chance.
         chance = (n_actions / 2 + np.log(LEAF_ROWS * inputs.shape[1])) / len(rows) / np.log(2)
-        bins = rankdata(inputs, axis=0) * BINS // len(rows)
         tree = DecisionTreeClassifier(
             criterion="entropy",
             max_leaf_nodes=LEAVES,
             min_samples_leaf=LEAF_ROWS,
             min_impurity_decrease=chance,
             random_state=0,
-        ).fit(bins, action[rows])
+        ).fit(coarsened(inputs), action[rows])
         nodes = tree.tree_
         counts = np.zeros((tree.tree_.node_count, n_actions))
         children = np.column_stack([nodes.children_left, nodes.children_right])
-        thresholds = nodes.threshold.copy()
-        for node in np.flatnonzero(nodes.feature >= 0):  # from bins back to values
-            values = inputs[:, nodes.feature[node]]
-            is_left = bins[:, nodes.feature[node]] <= nodes.threshold[node]
-            thresholds[node] = (values[is_left].max() + values[~is_left].min()) / 2
-        thresholds = rounded_splits(inputs, columns=nodes.feature, thresholds=thresholds)
+        thresholds = rounded_splits(inputs, columns=nodes.feature, thresholds=nodes.threshold)
         regions = cls(
             columns,
             slants,

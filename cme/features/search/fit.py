@@ -30,6 +30,7 @@ LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one od
 # What one round may judge, in rows × features and in features. The widest candidates go without.
 POOL_NUMBERS = 60_000_000
 POOL_FEATURES = 2_000
+GRAM_NUMBERS = 100_000  # rows × features, from which a candidate's Gram matrix is first judged
 LINE_ERRORS = 3.0  # standard errors, past which a column's slope is sure
 
 
@@ -207,22 +208,29 @@ class TermFit:
                 if gain > -candidates[term] / 2 and (term.width == 1 or gain > best):
                     kept.append(term)
                     best = max(gain, best)
-                else:
-                    del self._offered[term]
             return kept
 
         judged = self.sample.map(judge, list(alike.values()))
-        self._factors.clear()
         return {term: candidates[term] for kept in judged for term in kept}
 
     def _evidence_alone(self, term: Term, state: FitState) -> float:
-        """A term's evidence on the residuals, with the rest of the fit held as it is."""
-        features = self._standardised(term)
-        if not features.size:
+        """A term's evidence on the residuals, with the rest of the fit held as it is.
+
+        Φᵀr is exact, and is summed factor by factor, so that Φ is never formed. The Gram matrix of
+        a wide term comes from the first rows alone.
+        """
+        factors = [self._factor(factor) for factor in term.factors]
+        cross = tensor_product([state.residuals[None], *factors[:-1]]) @ factors[-1].T
+        n_rows = self.sample.n_rows
+        some = min(max(GRAM_NUMBERS // term.width, PRODUCT_ROWS), n_rows)
+        raw = tensor_product([factor[:, :some] for factor in factors])
+        centre = (raw @ self.sample.mean_weights[:some]).astype(float) * n_rows / some
+        covariance = (raw @ raw.T).astype(float) / some - np.outer(centre, centre)
+        variance = covariance.trace()
+        if n_rows * variance <= LEAST_SQUARE:
             return -np.inf
-        gram = (features @ features.T).astype(float)
-        cross = (features @ state.residuals).astype(float)
-        return evidence(gram, cross, state.residual_std**2)[0]
+        gram = n_rows * covariance / variance
+        return evidence(gram, cross.ravel() / variance**0.5, state.residual_std**2)[0]
 
     def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
         """Each term's evidence if it alone were added to each target's fit, (terms, targets)."""

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.optimize import nnls
 from scipy.special import chdtri
 
+from cme.features.screening import coarsened
 from cme.learning.personal.contrast import ALL_ROWS, FITS, PairRows
 from cme.learning.personal.model import EffectModel
 from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
@@ -68,7 +69,7 @@ def effects_by_fit(
     trees = np.zeros_like(fixed)
     for third in range(3):
         rows = np.flatnonzero(thirds != third)[:TREE_ROWS]
-        for tree in _significant_trees(x[rows], target[rows], rng):
+        for tree in _significant_trees(coarsened(x[rows]), target[rows], rng):
             trees[third] += tree(x)
     trees[ALL_ROWS] = trees[:ALL_ROWS].mean(axis=0)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
+from cme.features.screening import coarsened
 from cme.features.terms import Covariate, Step, Term
 from cme.learning.personal.contrast import PairRows
 
@@ -28,7 +29,7 @@ def find_boxes(pair: PairRows, used: np.ndarray) -> list[Term]:
         return []
     least_gain = (LEAST_CHI2 + 2 * np.log(len(used))) * pair.design_effect / len(target)
     tree = DecisionTreeRegressor(**TREE, min_impurity_decrease=least_gain)
-    nodes = tree.fit(pair.x[:TREE_ROWS, used], target / target.std()).tree_
+    nodes = tree.fit(coarsened(pair.x[:TREE_ROWS, used]), target / target.std()).tree_
 
     def below(node: int, sides: tuple[Step, ...]) -> Iterator[Term]:
         if nodes.children_left[node] < 0:

@@ -22,6 +22,7 @@ from cme.nuisance.holes.half_space import skewed_columns, straightened
 BIN_EDGES = np.array([-1.0, -0.45, 0.0, 0.45, 1.0])  # in standard deviations: six even bins
 PAIR_ERRORS = 3.0  # standard errors by which a pair's cells must differ, for it to be searched
 CHOICE_COST = 3.0  # in nats, for picking the columns: a steep, smooth logger passes without it
+MOST_CENTRES = 1_500  # a hole of 2% holds over 30 of them
 MOST_BALLS = 60  # a hole keeps so many of the largest, and as many at random: they overlap
 
 
@@ -63,7 +64,7 @@ class Balls:
         count_within = partial(KDTree(z).query_ball_point, return_length=True)
         least_surprise = LEAST_SURPRISE + np.log(len(x))
 
-        centres = z[~taken]
+        centres = z[~taken][:MOST_CENTRES]
         radii = 0.999 * with_action.query(centres)[0]  # just short of that row
         sizes = count_within(centres, radii) * (radii > 0)
         empty = np.flatnonzero(sizes * row_surprise(taken.mean(), clustering) > least_surprise)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from cme.features.screening import telling_columns
+from cme.features.screening import coarsened, telling_columns
 from cme.nuisance.holes.balls import Balls
 from cme.nuisance.holes.boxes import empty_boxes
 from cme.nuisance.holes.evidence import TRAINING_ROWS
@@ -60,7 +60,7 @@ class Holes:
         else:
             searched = telling_columns(x[:TRAINING_ROWS], taken[:TRAINING_ROWS, None])
             tree = DecisionTreeClassifier(**TREE, random_state=seed)
-            tree.fit(x[:TRAINING_ROWS, searched], taken[:TRAINING_ROWS])
+            tree.fit(coarsened(x[:TRAINING_ROWS, searched]), taken[:TRAINING_ROWS])
         face_cost = np.log(CUTS * x.shape[1])
         x = _narrowed(x, searched)
         boxes = empty_boxes(tree, x, taken, face_cost=face_cost, clustering=clustering)

@@ -28,7 +28,7 @@ SPARE_RANK = 48  # landmarks of the Gaussian kernel on all the columns, where it
 TRIAL_RANK = 160  # of the kernel on which that use is tested
 SHORT_ROWS = 1_500  # on so few, a test of that use sees little, and the full rank costs little
 MANY_ITEMS = 50  # with fewer groups than this, a sandwich variance is too rough
-SINGLE_ROWS = 5_000  # past this, float32 features save time worth having
+SINGLE_ROWS = 3_000  # past this, float32 features save time worth having
 
 
 @dataclass(frozen=True, eq=False)

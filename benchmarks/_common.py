@@ -12,6 +12,8 @@ import pandas as pd
 
 from cme import Estimate
 
+USUAL = ["RMSE", "bias", "stderr", "coverage", "reliable"]  # of the columns of `summarise`
+
 
 def parser(description: str | None, parts: Iterable[str]) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
@@ -78,6 +80,6 @@ def show(title: str, table: pd.DataFrame) -> None:
         return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
 
     table = table.reset_index() if any(table.index.names) else table
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.astype(object).to_numpy()]
-    lines = ("| " + " | ".join(map(cell, row)) + " |" for row in rows)
-    print(f"\n{title}\n", *lines, sep="\n", flush=True)
+    rows = [list(table.columns), *table.astype(object).to_numpy()]
+    header, *lines = ("| " + " | ".join(map(cell, row)) + " |" for row in rows)
+    print(f"\n{title}\n", header, "|---" * table.shape[1] + "|", *lines, sep="\n", flush=True)

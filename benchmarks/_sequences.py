@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from _common import show
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import roc_auc_score
 
@@ -198,8 +200,5 @@ def each(values: Iterable[float], style: str) -> str:
 
 def print_table(title: str, rows: Sequence[dict[str, Any]]) -> None:
     """A Markdown table under its title, as `_tables.py` reads it."""
-    if not rows:
-        return
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    print(f"\n{title}\n")
-    print("\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+    if rows:
+        show(title, pd.DataFrame(rows))

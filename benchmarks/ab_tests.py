@@ -69,7 +69,7 @@ def peeking(options: argparse.Namespace) -> None:
             }
         )
     runs = pd.DataFrame(rows).groupby("outcome", sort=False)
-    table = runs.mean().assign(widest=runs.width.max(), tests=runs.size())
+    table = runs.mean().assign(widest=runs.width.max())
     show("The share of A/A tests that find an effect", table)
 
 

@@ -94,11 +94,12 @@ def alarms(checks: Diagnostics, *, world: str) -> dict[str, Any]:
 
 
 def show_alarms(title: str, rows: list[dict[str, Any]]) -> None:
-    """The share of runs with each alarm. Warnings are listed by their codes."""
+    """The share of runs with an alarm, and then with each warning's code."""
     runs = pd.DataFrame(rows).set_index("world").eq(True)
     table = runs.groupby("world", sort=False).mean()
     table.loc["all"] = runs.mean()
-    show(title, table)
+    show(title, table.iloc[:, :2])
+    show(f"{title}, by code", table.iloc[:, 2:])
 
 
 def slanted_holes(options: argparse.Namespace) -> None:

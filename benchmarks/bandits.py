@@ -6,7 +6,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from _common import record, rmse, run_parts, seeds, show, summarise
+from _common import USUAL, record, rmse, run_parts, seeds, show, summarise
 
 from cme import PolicyEvaluator
 from evaluation.simulated.bandits import Bandit
@@ -38,7 +38,7 @@ def errors(options: argparse.Namespace) -> None:
             plain = unweighted(log) - truth
             rows.append(record(evaluator.compare(2, 0), truth, world=name, plain=plain))
     runs = pd.DataFrame(rows).groupby("world", sort=False)
-    table = runs.apply(summarise).drop(columns="coverage if reliable")
+    table = runs.apply(summarise)[USUAL]
     table["RMSE unweighted"] = runs.plain.agg(rmse)
     show("The best action against the worst", table)
 

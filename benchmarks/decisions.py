@@ -66,7 +66,7 @@ def _earnings(runs: Any) -> pd.DataFrame:
 
 
 def _spending(runs: Any) -> pd.DataFrame:
-    return runs.spent.agg(**{"spent": "mean", "least spent": "min", "most spent": "max"})
+    return runs.spent.agg(**{"spent": "mean", "most spent": "max"})
 
 
 def trees(options: argparse.Namespace) -> None:

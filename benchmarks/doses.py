@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _common import parser, record, rmse, seeds, show, summarise
+from _common import USUAL, parser, record, rmse, seeds, show, summarise
 from _vector_baselines import direct_method, self_normalised
 from scipy.stats import norm
 
@@ -40,7 +40,7 @@ def compare(
 def report(title: str, rows: list[dict[str, Any]]) -> None:
     runs = pd.DataFrame(rows)
     runs = pd.concat([runs, runs.assign(rule="all")])
-    table = runs.groupby("rule", sort=False).apply(summarise)
+    table = runs.groupby("rule", sort=False).apply(summarise)[USUAL]
     if "direct" in runs:
         rivals = runs.filter(regex="^ips|^direct").groupby(runs.rule, sort=False).agg(rmse)
         table["direct RMSE"] = rivals.direct

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _common import record, run_parts, seeds, show, summarise
+from _common import USUAL, record, run_parts, seeds, show, summarise
 from scipy.special import expit
 
 from cme import Estimate, TreatmentEffect, mmd_test
@@ -52,7 +52,7 @@ def simulated_outcomes(options: argparse.Namespace) -> None:
         fitted.fit(X, table.y1.where(table.z == 1, table.y0), table.z)
         rows.append(record(fitted.effect_, np.mean(table.mu1 - table.mu0), data="ACIC 2016"))
     runs = pd.DataFrame(rows)
-    table = runs.groupby("data", sort=False).apply(summarise)
+    table = runs.groupby("data", sort=False).apply(summarise)[["runs", *USUAL]]
     show("The average effect", table.assign(MAE=runs.error.abs().groupby(runs.data).mean()))
 
 

@@ -83,8 +83,7 @@ def returns(options: argparse.Namespace) -> None:
                 if options.fitted_q or (options.quick and name == "best"):
                     values["FQE"] = rivals.fitted_q(chances[name], seed)
                 errors = {method: value - truths[name] for method, value in values.items()}
-                labels = {"world": case.name, "policy": name, "truth": truths[name]}
-                rows.append(record(estimate, truths[name], **labels, **errors))
+                rows.append(record(estimate, truths[name], world=case.name, policy=name, **errors))
     runs = pd.DataFrame(rows)
     table = runs.groupby(["world", "policy"], sort=False)[list(runs)].apply(_errors)
     show("Returns", table)
@@ -93,7 +92,7 @@ def returns(options: argparse.Namespace) -> None:
 def _errors(runs: pd.DataFrame) -> pd.Series:
     own = summarise(runs)[["RMSE", "bias", "coverage", "reliable"]]
     rivals = {name: rmse(runs[name]) for name in ("PDIS", "WPDIS", "FQE") if name in runs}
-    return pd.Series({"truth": runs.truth.iloc[0], **own, **rivals})
+    return pd.Series({**own, **rivals})
 
 
 def learning(options: argparse.Namespace) -> None:

@@ -61,12 +61,11 @@ def family(title: str, members: dict[str, World], options: argparse.Namespace) -
             rows += [row | {"world": name} for row in compare(world, n, seed)]
     runs = pd.DataFrame(rows)
     by_world = runs.groupby("world", sort=False)
-    summary, linear = by_world.apply(summarise), by_world.linear.agg(rmse)
-    table = summary[["RMSE"]].assign(linear=linear, ratio=summary.RMSE / linear)
-    table = table.join(summary[["reliable", "coverage if reliable"]])
-    if "band" in runs:
-        table["band holds"] = by_world.band.mean()
+    table = by_world.apply(summarise)[["RMSE", "reliable", "coverage if reliable"]]
+    table.insert(1, "linear", by_world.linear.agg(rmse))
     show(title, table)
+    if "band" in runs:
+        show(f"{title}: bands", by_world.band.mean().dropna().to_frame("band holds"))
 
 
 def curves(options: argparse.Namespace) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _common import record, run_parts, seeds, show, summarise
+from _common import USUAL, record, run_parts, seeds, show, summarise
 from _rscript import as_numbers, run_r
 
 from cme import PanelEffect
@@ -44,7 +44,7 @@ def errors(options: argparse.Namespace) -> None:
             plain = PanelEffect().fit(None, log.y, **log.roles()).effect_.value - log.effect
             rows.append(record(found, log.effect, world=name, plain=plain**2, seconds=seconds))
     worlds = pd.DataFrame(rows).groupby("world", sort=False)
-    table = worlds.apply(summarise)
+    table = worlds.apply(summarise)[USUAL]
     table["RMSE with no context"] = worlds.plain.mean() ** 0.5
     table["CPU seconds"] = worlds.seconds.mean()
     show("The effect on the treated", table)
@@ -61,7 +61,8 @@ def drift(options: argparse.Namespace) -> None:
             for name, found in answers.items():
                 rows.append(record(found, log.effect, drift=size, estimate=name))
     table = pd.DataFrame(rows).groupby(["drift", "estimate"], sort=False).apply(summarise)
-    show("Trends that are not parallel, with 300 units", table)
+    columns = ["RMSE", "bias", "reliable", "coverage if reliable"]
+    show("Trends that are not parallel, with 300 units", table[columns])
 
 
 def peer(options: argparse.Namespace) -> None:
@@ -80,7 +81,7 @@ def peer(options: argparse.Namespace) -> None:
             rows.append({"units": n_units, "method": "did", **theirs.record(log.effect)})
             if np.isfinite(theirs.value):  # both are judged on the panels where it answers
                 ours = PanelEffect(random_state=seed).fit(log.X, log.y, **log.roles()).effect_
-                rows.append(record(ours, log.effect, units=n_units, method="this"))
+                rows.append(record(ours, log.effect, units=n_units, method="ours"))
     answered = pd.DataFrame(rows).dropna(subset="error")
     table = answered.groupby(["units", "method"]).apply(summarise)
     show("Against the did package", table[["runs", "RMSE", "bias", "coverage"]])
@@ -116,7 +117,7 @@ def real(options: argparse.Namespace) -> None:
     table = pd.Series(cells).unstack(fill_value="").rename(index=str, columns=str)
     show("The effect on log employment, by year", table.rename_axis("start"))
     fits = {
-        "minimum wage, as above": never,
+        "minimum wage, no context": never,
         "minimum wage, given the population": PanelEffect(random_state=0).fit(
             counties[["lpop"]], counties.lemp, **roles
         ),

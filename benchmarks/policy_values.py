@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
+from _common import USUAL, geometric_mean, parser, record, rmse, seeds, show, summarise
 from scipy.special import ndtri
 
 from cme import PolicyEvaluator
@@ -93,7 +93,7 @@ def main() -> None:
     names = options.only or SIMULATED + (TABLES if options.data else ())
     results = pd.DataFrame([run for name in names for run in runs(name, options)])
     ours = results[results.method == "ours"]
-    table = ours.groupby("world", sort=False).apply(summarise)
+    table = ours.groupby("world", sort=False).apply(summarise)[USUAL]
     table["reliable and wrong"] = (ours.reliable & ~ours.covers).groupby(ours.world).mean()
     show("Coverage and checks", table)
     if options.ours_only:
@@ -101,8 +101,8 @@ def main() -> None:
     same = results.groupby(["world", "method"], sort=False).head(30)
     errors = same.pivot_table("error", "world", "method", rmse, sort=False)
     rivals = errors.drop(columns="ours").filter(regex="^[^,]*$")
-    beside = table[["RMSE", "bias", "coverage", "reliable"]].assign(
-        **{"best rival": rivals.idxmin(axis=1), "its RMSE": rivals.min(axis=1)},
+    beside = table[["RMSE", "coverage", "reliable"]].assign(
+        **{"best rival": rivals.idxmin(axis=1)},
         **{"ours over it": errors.ours / rivals.min(axis=1), "true DR": errors["dr, true"]},
     )
     beside.loc["geometric mean", "ours over it"] = geometric_mean(beside["ours over it"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _common import parser, record, rmse, seeds, show, summarise
+from _common import USUAL, parser, record, rmse, seeds, show, summarise
 from _vector_baselines import direct_method, self_normalised
 
 from cme import PolicyEvaluator
@@ -89,7 +89,8 @@ def main() -> None:
             }
             rows.append(row | {name: value - truth for name, value in values.items()})
     runs = pd.DataFrame(rows).groupby("metric", sort=False)
-    show("Ours, and the baselines' RMSE", runs.apply(summarise).join(runs[list(values)].agg(rmse)))
+    table = runs.apply(summarise)[USUAL].join(runs[list(values)].agg(rmse))
+    show("Ours, and the baselines' RMSE", table)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from evaluation.cli import result_of
 ARMS = ["Mens E-Mail", "No E-Mail", "Womens E-Mail"]
 CUSTOMER = "recency,history,mens,womens,zip_code,newbie,channel"
 VISITOR = ["position", *(f"user_feature_{number}" for number in range(4))]
-HEADER = "| Log | Policy | Plain average | Estimate | 95% interval | Reliable | Truth | Held |"
+HEADER = "| Log | Policy | Plain average | Estimate | 95% interval | Reliable | Truth |"
 
 
 def stand_ins(folder: Path, rng: np.random.Generator, n: int = 600) -> None:
@@ -59,12 +59,16 @@ def confound(trial: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     return trial[rng.random(len(trial)) < 0.5 + slope * (trial["history"].rank(pct=True) - 0.5)]
 
 
+def print_header(title: str) -> None:
+    print(f"\n{title}\n", HEADER, "|---" * (HEADER.count("|") - 1) + "|", sep="\n")
+
+
 def print_row(log: str, policy: dict, plain: float, outcomes: pd.Series) -> None:
     (low, high), truth = policy["interval"], outcomes.mean()
     print(
         f"| {log} | {policy['name']} | {plain:.4f} | {policy['value']:.4f} | {low:.4f} to "
         f"{high:.4f} | {'yes' if policy['reliable'] else 'no'} | {truth:.4f} ± "
-        f"{1.96 * outcomes.sem():.4f} | {'yes' if low <= truth <= high else 'no'} |",
+        f"{1.96 * outcomes.sem():.4f} |",
         flush=True,
     )
 
@@ -80,12 +84,13 @@ def hillstrom(data: Path, scratch: Path, reports: Path | None, rng: np.random.Ge
     kept = confound(trial, rng)
     kept.to_csv(biased, index=False)
     for name, path, log in (("whole", whole, trial), ("confounded", biased, kept)):
+        print_header(f"Hillstrom's trial, {name}")
         for outcome in ("visit", "spend"):
             flags = ["--context", CUSTOMER, "--action", "segment", "--outcome", outcome]
             for policy in evaluate(path, flags, reports, f"hillstrom_{name}_{outcome}"):
                 arm = policy["name"].removeprefix("always ")
                 plain, truth = (rows[outcome][rows["segment"] == arm] for rows in (log, trial))
-                print_row(f"Hillstrom {name}, {outcome}", policy, plain.mean(), truth)
+                print_row(outcome, policy, plain.mean(), truth)
 
 
 def open_bandit(data: Path, scratch: Path, reports: Path | None) -> None:
@@ -95,11 +100,10 @@ def open_bandit(data: Path, scratch: Path, reports: Path | None) -> None:
     log.assign(**{f"uniform_{item}": 1 / len(items) for item in items}).to_csv(path, index=False)
     flags = ["--context", ",".join(VISITOR), "--action", "item_id", "--action-type", "discrete"]
     flags += ["--outcome", "click", "--policy-probs", "uniform_"]
+    print_header("Open Bandit's clicks")
     for name, more in (("with", ["--propensity", "propensity_score"]), ("without", [])):
         (policy,) = evaluate(path, flags + more, reports, f"open_bandit_{name}")
-        print_row(
-            f"Open Bandit, {name} propensities", policy, log["click"].mean(), uniform["click"]
-        )
+        print_row(f"{name} propensities", policy, log["click"].mean(), uniform["click"])
 
 
 def main() -> None:
@@ -120,7 +124,6 @@ def main() -> None:
         if arguments.quick:
             stand_ins(scratch, rng)
             print("Generated stand-ins: these figures say nothing about the real logs.\n")
-        print("Two real logs\n\n" + HEADER + "\n" + "|---" * (HEADER.count("|") - 1) + "|")
         hillstrom(data, scratch, arguments.reports, rng)
         open_bandit(data, scratch, arguments.reports)
 

@@ -67,7 +67,7 @@ def main() -> None:
     runs = pd.DataFrame(
         [run(*s, seed, not options.ours_only) for s in settings for seed in seeds(options, 30)]
     )
-    table = runs.groupby(["n", "alpha"]).apply(summarise).filter(regex="cover|reliable")
+    table = runs.groupby(["n", "alpha"]).apply(summarise)[["coverage", "reliable"]]
     errors = runs.groupby(["n", "alpha"])[METHODS[:1] if options.ours_only else METHODS].mean()
     show("Mean squared error, and our coverage", errors.join(table))
     if "alpha" in parts:

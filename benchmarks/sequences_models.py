@@ -44,7 +44,7 @@ def main() -> None:
                 "Truth": f"{got['truth'][0]:+.2f}",
                 "Contrast": each(got["contrast"], "+.2f"),
                 "Standard error": f"{np.mean(got['stderr']):.2f}",
-                "Covered": f"{sum(got['covered'])} of {len(seeds)}",
+                "Covered": sum(got["covered"]),
                 "One stratum": "" if None in got["vanilla"] else each(got["vanilla"], "+.2f"),
                 "AUC": each(got["auc"], ".3f").replace("nan", "–"),
                 "Oracle's AUC": each(got["oracle"], ".3f").replace("nan", "–"),

@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from _common import record, run_parts, seeds, show, summarise
+from _common import USUAL, record, run_parts, seeds, show, summarise
 from _rscript import as_numbers, run_r
 
 from cme import SurvivalEffect
@@ -67,14 +67,14 @@ def errors(options: argparse.Namespace, n: int = 2_000, runs: int = 100) -> None
             "risk of cause 1 at 3": (model.risk_difference(3, 1), np.diff(truth.risks(3, 1))[0]),
             "risk of cause 2 at 5": (model.risk_difference(5, 2), np.diff(truth.risks(5, 2))[0]),
         }
-        rows += [record(*answers[asked], world=name, question=asked) for asked in answers]
+        if world.has_effect:  # the other world has the same draws, and serves the test's level
+            rows += [record(*answers[asked], world=name, question=asked) for asked in answers]
         band = model.curves()[1].band()
         curve = 1 - np.array([truth.risks(at)[1] for at in band.index])
         holds = ((band.lower <= curve) & (curve <= band.upper)).all()
         whole.append({"world": name, "band holds": holds, "p < 0.05": model.test().pvalue < 0.05})
     table = pd.DataFrame(rows).groupby(["world", "question"], sort=False).apply(summarise)
-    table = table.drop(columns="coverage if reliable")
-    show(f"Differences between the arms, with {n:,} patients", table)
+    show(f"Differences between the arms, with {n:,} patients", table[USUAL])
     show("Whole curves", pd.DataFrame(whole).groupby("world", sort=False).mean())
 
 
@@ -91,13 +91,15 @@ def peer(options: argparse.Namespace) -> None:
         if not world.has_effect:
             continue
         log, gain = world.draw(2_000), np.diff(_truth(world).restricted_means())[0]
-        model, seconds = _fit(log, world.seed)
-        rows.append(record(model.effect_, gain, world=name, method="this", seconds=seconds))
         roles = pd.DataFrame({"time": log.time, "treatment": log.treatment, "event": log.event > 0})
         found = run_r("grf", FOREST, roles.astype(float).join(as_numbers(log.X, most_levels=10)))
-        rows.append({"world": name, "method": "grf", **found.record(gain)})
+        if np.isfinite(found.value):  # both are judged on the worlds where it answers
+            model, seconds = _fit(log, world.seed)
+            rows.append(record(model.effect_, gain, world=name, method="ours", seconds=seconds))
+            rows.append({"world": name, "method": "grf", **found.record(gain)})
     methods = pd.DataFrame(rows).groupby(["world", "method"], sort=False)
-    table = methods.apply(summarise).assign(**{"CPU seconds": methods.seconds.mean()})
+    table = methods.apply(summarise)[["runs", "RMSE", "coverage"]]
+    table["CPU seconds"] = methods.seconds.mean()
     show("The difference in restricted means, with 2,000 patients", table)
 
 
@@ -132,14 +134,11 @@ def real(options: argparse.Namespace) -> None:
     rows = []
     for name, (X, roles, estimand, published) in studies.items():
         model = SurvivalEffect(10, random_state=0, estimand=estimand).fit(X, **roles)
-        treated, control = model.arms().values()
         found = model.effect_
         lower, upper = found.interval()
         rows.append(
             {
                 "study": name,
-                "treated": treated.value,
-                "control": control.value,
                 "difference": f"{found.value:.3f} ({lower:.3f} to {upper:.3f})",
                 "reliable": found.reliable,
                 "published": published,

@@ -112,3 +112,9 @@ def test_a_script_s_table_replaces_only_its_own():
     assert with_tables(page.format(1), "a.py", printed) == page.format(3)
     with pytest.raises(ValueError, match="no table"):
         with_tables(page, "b.py", "\nTime\n\n| 9 |\n")
+
+
+def test_the_benchmarks_page_has_one_line_for_its_commit():
+    with_commit = runpy.run_path(str(ROOT / "benchmarks" / "_tables.py"))["with_commit"]
+    page = with_commit(with_commit((ROOT / "docs/benchmarks.md").read_text(), "older"), "newer")
+    assert page.count("commit `newer`") == 1 and "`older`" not in page

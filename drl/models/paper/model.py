@@ -56,28 +56,34 @@ class PaperModel(SequenceModel):
     n_samples : int
         The draws of a Gaussian u in eq. 20. They are fixed at `fit`.
     binned : bool
-        The action and the reward get histograms in place of Gaussians.
+        The action and the reward get histograms, since a Gaussian fits no rare large penalty.
     categorical : bool
-        u takes one of `confounder_dim` values, and is summed out exactly.
+        u takes one of `confounder_dim` values, and is summed out exactly, since the noise of
+        drawing it hides its small gain.
     tables : bool
-        u reaches the histograms through tables of logits, not their networks. Needs `binned`.
+        u reaches the histograms through tables of logits, which is a shorter way to the likelihood
+        than their networks. Needs `binned`.
     warm_start : bool
-        p(u) and p(a | u) start at a mixture fitted to the actions. Needs the three above.
+        p(u) and p(a | u) start at a mixture fitted to the actions, since equal strata have no
+        gradient to part them. Needs the three above.
     filtered : bool
-        A state reads only the observations so far, and the actions before it. An image's imagined
-        states then stray from their forecasts as logged ones do.
+        A state reads only the observations so far, and the actions before it, so that it cannot
+        take u's place. An image's imagined states then stray from their forecasts as logged ones
+        do.
     residual : bool
-        The transition gives the change of the state. If `filtered`, the state also starts as a
-        copy of the observation, unless that is raw pixels.
+        The transition gives the change of the state, which is small beside its spread. If
+        `filtered`, the state also starts as a copy of the observation, unless that is raw pixels.
     blind_decoder : bool
         The observation depends on z alone, so that u is not spent on how a sequence looks.
     components : int, optional
-        Images are modelled by this many principal components, in place of their pixels.
+        Images are modelled by this many principal components, since on pixels a learned noise
+        takes the picture for noise.
     memory : bool
-        An image's filtered state also holds its last move and its age, so it has
-        2 `state_dim` + 1 numbers.
+        One frame shows no speed, so an image's filtered state also holds its last move and its
+        age. It then has 2 `state_dim` + 1 numbers.
     bilinear : bool
-        An image's transition adds a linear map of the state, which the action chooses.
+        An image's transition adds a linear map of the state, which the action chooses, as a turn
+        does.
     epochs, max_steps : int
         Training ends at the earlier of the two, or when the validation bound stalls.
 

@@ -1,7 +1,6 @@
 """Where an answer goes: the terminal, JSON, and the report's file."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from rich.text import Text
 from cme.files import write_atomically
 from cme.results.display import plain, printable
 from evaluation.cli.messages import in_flags
-from evaluation.cli.running import Notes, complain, progress, running
+from evaluation.cli.running import Notes, complain, progress, running, write
 from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.redaction import Redactor
 
@@ -107,28 +106,28 @@ def show(
     own_notes = [note for note in summary.notes if note not in run_notes]
     if isinstance(notes, Notes):
         notes.tell(but=() if as_json else summary.warnings)
+    if as_json:
+        answer = _in_flags_throughout(redactor.data(plain(dict(data))))
+        answer["answer"] = summary.answer
+        answer["hidden_confounding_checked"] = False
+        if summary.grounds:
+            answer["checked"] = {each.name: each.status for each in summary.grounds.checked}
+            answer["assumed"] = list(summary.grounds.assumed)
+        answer["notes"] = [*run_notes, *own_notes]
+        text = json.dumps(answer, indent=2, allow_nan=False) + "\n"
+    else:
+        console = Console()
+        with console.capture() as captured:
+            _print(replace(summary, notes=own_notes), console)
+        text = captured.get()
     try:
-        if as_json:
-            answer = _in_flags_throughout(redactor.data(plain(dict(data))))
-            answer["answer"] = summary.answer
-            answer["hidden_confounding_checked"] = False
-            if summary.grounds:
-                answer["checked"] = {each.name: each.status for each in summary.grounds.checked}
-                answer["assumed"] = list(summary.grounds.assumed)
-            answer["notes"] = [*run_notes, *own_notes]
-            print(json.dumps(answer, indent=2, allow_nan=False), flush=True)
-        else:
-            _print(replace(summary, notes=own_notes))
+        write(text, sys.stdout)
     except OSError as error:
         complain(f"The answer could not be written to standard output: {error.strerror}.")
-        # Python would try again at exit, and fail aloud.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise typer.Exit(1) from None
 
 
-def _print(summary: Summary) -> None:
-    console = Console()
-
+def _print(summary: Summary, console: Console) -> None:
     def say(text: str, style: str = "", gap: bool = True) -> None:
         console.line(int(gap))
         console.print(_text(text, style), soft_wrap=not console.is_terminal)

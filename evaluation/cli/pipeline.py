@@ -123,16 +123,20 @@ def run(command: Command) -> None:
                 raise ValueError("This analysis has no --anytime intervals. Run it once, without.")
 
         redactor = log.columns.redactor
-        output.show(result.summary, result.data, notes, as_json=command.as_json, redactor=redactor)
-        for content, path in result.saved.items():
-            complain(str(path), label=content)
-        if command.report:
-            output.write_report(
-                command.report,
-                title=result.title,
-                summary=result.summary,
-                sections=result.sections,
-                facts=result.facts,
-                notes=notes,
-                redactor=redactor,
+        try:
+            output.show(
+                result.summary, result.data, notes, as_json=command.as_json, redactor=redactor
             )
+        finally:  # an answer that cannot be printed still gets its report
+            for content, path in result.saved.items():
+                complain(str(path), label=content)
+            if command.report:
+                output.write_report(
+                    command.report,
+                    title=result.title,
+                    summary=result.summary,
+                    sections=result.sections,
+                    facts=result.facts,
+                    notes=notes,
+                    redactor=redactor,
+                )

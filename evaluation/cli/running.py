@@ -1,12 +1,13 @@
 """What every command does around its work: progress, notes and one-line errors, all on stderr."""
 
 import logging
+import os
 import sys
 import time
 import warnings
 from collections.abc import Container, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TextIO
 
 import typer
 
@@ -18,11 +19,30 @@ QUIET_SECONDS = 5.0
 progress = logging.getLogger("cme").info
 
 
+def write(text: str, stream: TextIO | None) -> None:
+    """Write to stdout or stderr. If its reader has left, as `head` does, the work goes on unheard.
+
+    Raises:
+        OSError: For any other failure, such as a full disk.
+    """
+    if stream is None:  # it was closed before the command started
+        return
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError as error:
+        with open(os.devnull, "w") as nowhere:  # or Python would try again at exit, and fail aloud
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def complain(message: str, label: str = "Error") -> None:
     """Print `label: message` on stderr, as one line with its control characters spelled out."""
     line = " ".join(message.splitlines())
     line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-    print(f"{label}: {line}", file=sys.stderr)
+    with suppress(OSError):  # there is nowhere left to say so
+        write(f"{label}: {line}\n", sys.stderr)
 
 
 class _Progress(logging.Handler):
@@ -32,7 +52,7 @@ class _Progress(logging.Handler):
         super().__init__()
         self.started = self.shown = time.monotonic()
         self.spinner = None
-        if sys.stderr.isatty():
+        if sys.stderr and sys.stderr.isatty():
             from rich.console import Console
 
             self.spinner = stack.enter_context(Console(stderr=True).status("Starting"))

@@ -1,9 +1,11 @@
 """No output replaces a table, and a write that fails or is cut short leaves nothing behind."""
 
 import errno
+import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 
 from cme.files import replacing, write_atomically
 from evaluation import demo
-from evaluation.cli import main
+from evaluation.cli import main, running
 
 LEARN = "learn log.csv --context x --action offer --outcome y --outcome-model kernel --tree 1"
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and limits")
@@ -93,6 +95,29 @@ def test_a_failed_write_names_its_file(command, name, capsys):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert status == 1 and contents() == before
     assert f"Error: '{name}' could not be written: File too large." in capsys.readouterr().err
+
+
+def broken(kind):
+    """A stream as `| head` leaves it, one that fails as a full disk does, or a closed one."""
+    if kind == "pipe":
+        reader, writer = os.pipe()
+        os.close(reader)
+        return open(writer, "w")
+    return open(os.open("log.csv", os.O_RDONLY), "w") if kind == "failing" else nullcontext()
+
+
+@posix_only
+@pytest.mark.usefixtures("quick_charts")
+@pytest.mark.parametrize(
+    ("kind", "flags", "status"), [("pipe", "", 0), ("failing", "--json", 1), ("closed", "", 0)]
+)
+def test_files_are_written_though_nothing_can_be_printed(kind, flags, status, monkeypatch):
+    monkeypatch.setattr(running, "QUIET_SECONDS", 0)  # so progress is printed during the work
+    learn = f"{LEARN} --save rule --sql rule.sql --report rule.html"
+    for command in (learn, "apply rule log.csv --out list.csv"):
+        with broken(kind) as out, broken(kind) as err, redirect_stdout(out), redirect_stderr(err):
+            assert main(f"{command} {flags}".split()) == status
+    assert set(contents()) == {"log.csv", "rule", "rule.sql", "rule.html", "list.csv"}
 
 
 def test_an_error_about_another_file_keeps_that_name():

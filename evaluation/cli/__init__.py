@@ -14,6 +14,9 @@ from typing import Any
 
 INTERRUPTED = 130
 """The status that shells give to a command which Ctrl-C ended."""
+FULL_COLLECTION_GAP = 1_000
+"""Lesser searches for garbage between two full ones. At Python's own 10, the full ones go through
+the libraries again and again while they load, for a fifth of that time."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     atexit.register(gc.freeze)  # a last search for garbage takes a quarter of a short command
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0], thresholds[1], FULL_COLLECTION_GAP)
     try:
         from evaluation.cli.commands import run
 
@@ -31,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         advice = "Lower --memory-limit, or save the log as a Parquet folder."
         print(f"Error: Out of memory. {advice}", file=sys.stderr)
         return 1
+    finally:
+        gc.set_threshold(*thresholds)
     if status == INTERRUPTED:
         print("Interrupted.", file=sys.stderr)
     return status

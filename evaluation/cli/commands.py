@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +19,25 @@ from evaluation.cli.messages import FILE_ROWS, FLAGS
 from evaluation.cli.options import OPTIONAL_NAME, with_flag_groups
 from evaluation.cli.running import complain
 
+_MAIN_COLUMNS = ("episode", "step", "context", "action", "treatment", "outcome")
 
-def _through_pipeline(command: Callable[..., pipeline.Command]) -> Callable[..., None]:
+
+def _through_pipeline(command: type[pipeline.Command]) -> Callable[..., None]:
     """A function that has the command's flags and help, and runs it."""
 
     @functools.wraps(command, updated=())
     def run_command(**flags: Any) -> None:
         pipeline.run(command(**flags))
 
+    def place(flag: inspect.Parameter) -> int:
+        """The main columns come first, then the command's own flags, and then the shared ones."""
+        if flag.name in _MAIN_COLUMNS:
+            return _MAIN_COLUMNS.index(flag.name) - len(_MAIN_COLUMNS)
+        owners = [flag.name in inspect.get_annotations(each) for each in command.__mro__]
+        return max(depth for depth, is_owner in enumerate(owners) if is_owner)
+
+    flags = sorted(inspect.signature(command).parameters.values(), key=place)
+    run_command.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     return run_command
 
 

@@ -11,7 +11,6 @@ from evaluation.cli import options
 from evaluation.cli.options import flag, split
 from evaluation.cli.pipeline import Command, CommandResult
 from evaluation.cli.roles import Role, Roles
-from evaluation.tables import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,10 +25,9 @@ MANY_INTEGERS = 20
 class DeconfoundCommand(Command):
     """Find a hidden confounder in episodes, and train and score agents."""
 
-    path: options.LogPath
     episode: Annotated[str, flag("COL", "Labels the rows of one patient, user or run.")]
     step: Annotated[str, flag("COL", "Orders an episode's rows: a number or a date.")]
-    context: options.Context
+    context: Annotated[list[str], flag("COLS", options.KNOWN_BEFORE)]
     action: Annotated[str, flag("COL", "The column of actions.")]
     outcome: options.Outcome
     terminal: Annotated[
@@ -46,12 +44,8 @@ class DeconfoundCommand(Command):
     effort: Annotated[
         float, typer.Option(metavar="X", min=0.001, max=1000, help="Scales the length of training.")
     ] = 1.0
-    minimize: options.Minimize = False
     save: Annotated[Path | None, flag("FILE", "Where to store the agent, for cme apply.")] = None
-    report: options.Report = None
-    as_json: options.Json = False
     seed: options.Seed = 0
-    reading: ReadOptions
 
     def check_flags(self) -> None:
         if self.strata != "auto" and not (self.strata.isdecimal() and int(self.strata) > 0):
@@ -109,14 +103,14 @@ class DeconfoundCommand(Command):
             is_common = findings.rewards.index.isin(common_levels(frame[self.action]))
             findings = replace(findings, rewards=findings.rewards[is_common])
         report = SequenceReport(findings, action=self.action, outcome=self.outcome)
-        data, saved = findings.to_dict(), {}
+        saved = {}
         if self.save and log_format:
             verdict = str(findings.gain.verdict)
             StoredAgent(findings.agents["deconfounding"], log_format, verdict).save(self.save)
-            data["saved"], saved["Agent"] = str(self.save), self.save
+            saved["Agent"] = self.save
         return CommandResult(
             summary=report.summary(),
-            data=data,
+            data=findings.to_dict,
             title=f"What {self.action} does to {self.outcome}, step by step",
             sections=report.sections,
             facts=report.facts(self.path, seed=self.seed),

@@ -9,10 +9,10 @@ from evaluation.cli import options
 from evaluation.cli.instruments import HiddenConfounderFlags
 from evaluation.cli.options import FitFlags, flag, split
 from evaluation.cli.over_time import PanelFlags, SurvivalFlags
-from evaluation.cli.pipeline import Command, CommandResult, Findings
+from evaluation.cli.pipeline import CommandResult, Findings
 from evaluation.cli.roles import ReadAs, Role, Roles
 from evaluation.cli.scorecards import ScorecardFlags
-from evaluation.tables import ReadOptions
+from evaluation.cli.shared_flags import EstimatorCommand
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,10 +27,9 @@ _ADJUSTED_ONLY = ("quantiles", "propensity", "counts", "allowed")
 
 
 @dataclass(kw_only=True)
-class EffectCommand(Command):
+class EffectCommand(EstimatorCommand):
     """Estimate a treatment's effect: on an outcome, on the time to an event, or in a rollout."""
 
-    path: options.LogPath
     context: options.OptionalContext = None
     treatment: Annotated[
         str, flag("COL", "The column of treatments; with several, each mix is an arm.")
@@ -54,12 +53,7 @@ class EffectCommand(Command):
             "controls) or overlap (those who could have had either).",
         ),
     ] = None
-    propensity: options.Propensity = None
-    groups: options.Groups = None
     groups_before: options.GroupsBefore = None
-    weight: options.Weight = None
-    counts: options.Counts = None
-    allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The treatment was assigned at random.")
@@ -71,18 +65,9 @@ class EffectCommand(Command):
         str | None, flag("LIST", "Where to compare the distributions, such as 0.1,0.5,0.9.")
     ] = None
     survival: SurvivalFlags
-    time: Annotated[
-        str | None, flag("COL", "Each row's period, as a number or a date. It is adjusted for.")
-    ] = None
-    ignore_date: options.IgnoreDate = None
     panel: PanelFlags
     hidden: HiddenConfounderFlags
-    minimize: options.Minimize = False
-    report: options.Report = None
-    as_json: options.Json = False
-    scheduler: options.Scheduler = None
     fitting: FitFlags
-    reading: ReadOptions
 
     @property
     def _estimand(self) -> str:
@@ -131,19 +116,13 @@ class EffectCommand(Command):
             read_as = "any"
         elif self.panel.given:  # it is yes or no
             read_as = "number"
-        return Roles(
+        return self._roles(
             context=split(*self.context or []),
             action=Role.single("--treatment", self.treatment, read_as),
             outcome=self.outcome,
-            propensity=self.propensity,
-            groups=self.groups,
             groups_before=self.groups_before,
-            weight=self.weight,
-            counts=self.counts,
-            allowed=self.allowed,
             others=[
                 Role("--by", self.by or [], "any"),
-                Role.single("--time", self.time, "any"),
                 *self.hidden.roles(),
                 *self.survival.roles(),
                 *self.panel.roles(),
@@ -151,7 +130,6 @@ class EffectCommand(Command):
             outcome_may_be_missing=self.missing_outcome == "adjust" or self.panel.given,
             outcome_may_be_many=is_adjusted,
             checks_dates=not self.panel.given,
-            ignored_dates=split(*self.ignore_date or []),
             action_may_be_crossed=read_as == "label",
             randomized=self.randomized,
         )
@@ -212,13 +190,8 @@ class EffectCommand(Command):
             columns.context,
             columns.all_outcomes,
             treatment=columns.action,
-            propensity=columns.propensity,
-            groups=columns.groups,
-            sample_weight=columns.weight,
             randomized=self.randomized,
-            time=columns.time,
-            counts=columns.counts,
-            allowed=columns.allowed,
+            **columns.fit_arguments,
         )
         withhold_sparse_arm_cells(model, columns)
         return model, with_date_checks(log, model.outcomes_)

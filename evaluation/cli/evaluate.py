@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from evaluation.cli import options, vw
-from evaluation.cli.episodes import EpisodeFlags
 from evaluation.cli.options import FitFlags, flag, split
-from evaluation.cli.pipeline import Command, CommandResult, Findings
+from evaluation.cli.pipeline import CommandResult, Findings
 from evaluation.cli.roles import Role, Roles
 from evaluation.cli.scorecards import ScorecardFlags
-from evaluation.tables import ReadOptions
+from evaluation.cli.shared_flags import PolicyCommand
 
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
@@ -31,15 +30,13 @@ _ONE_STEP_ONLY = (
 
 
 @dataclass(kw_only=True)
-class EvaluateCommand(Command):
+class EvaluateCommand(PolicyCommand):
     """Estimate what other policies would have earned.
 
     With no policy named, it evaluates each action for everyone, or a range of doses.
     """
 
-    path: options.DecisionLogPath
     context: options.OptionalContext = None
-    action: options.Action = ""
     outcome: options.Outcomes = ""
     scorecard: ScorecardFlags
     always: Annotated[
@@ -55,14 +52,7 @@ class EvaluateCommand(Command):
     baseline: Annotated[
         str | None, flag("NAME", "An action, dose or policy to compare with, in place of the log.")
     ] = None
-    propensity: options.Propensity = None
-    groups: options.Groups = None
     groups_before: options.GroupsBefore = None
-    weight: options.Weight = None
-    counts: options.Counts = None
-    time: options.Time = None
-    ignore_date: options.IgnoreDate = None
-    allowed: options.Allowed = None
     missing_outcome: options.MissingOutcome = "refuse"
     source: Annotated[str | None, flag("COL", "Labels the log that each row came from.")] = None
     randomized: Annotated[
@@ -72,18 +62,7 @@ class EvaluateCommand(Command):
             "The log was an experiment; or, with a NAME, that --source was. Repeatable.",
         ),
     ] = None
-    action_type: options.ActionType = "auto"
-    episodes: EpisodeFlags
-    minimize: options.Minimize = False
-    report: options.Report = None
-    as_json: options.Json = False
-    scheduler: options.Scheduler = None
     fitting: FitFlags
-    reading: ReadOptions
-
-    @property
-    def _action_type(self) -> str:
-        return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
 
     @property
     def _policies(self) -> "PolicyRequest":
@@ -97,10 +76,8 @@ class EvaluateCommand(Command):
         )
 
     def check_flags(self) -> None:
-        self.is_vw = vw.is_vw_log(self)
-        if self.is_vw:
-            self.action, self.outcome, self.action_type = vw.ACTION, vw.REWARD, "discrete"
-        else:
+        self._note_vw_log()
+        if not self.is_vw:
             options.require_context(split(*self.context or []), randomized=bool(self.randomized))
         if self.episodes.given:
             self.episodes.check(self.fitting, unused=options.given_flags(self, _ONE_STEP_ONLY))
@@ -111,29 +88,20 @@ class EvaluateCommand(Command):
         options.check_choice("--missing-outcome", self.missing_outcome, ["refuse", "adjust"])
 
     def roles(self) -> Roles:
-        are_doses = self._action_type == "continuous"
-        action = Role("--action", split(self.action), "number" if are_doses else "label")
-        return Roles(
+        return self._roles(
             context=split(*self.context or []),
-            action=action,
+            action=self._action_role,
             outcome=self.outcome,
-            propensity=self.propensity,
-            groups=self.groups,
             groups_before=self.groups_before,
-            weight=self.weight,
-            counts=self.counts,
-            allowed=self.allowed,
             others=[
                 Role.single("--source", self.source, "label"),
-                Role.single("--time", self.time, "any"),
-                self._policies.role(action),
+                self._policies.role(self._action_role),
                 *self.episodes.roles(),
             ],
             prefixes=self._policies.prefixes,
             outcome_may_be_missing=self.missing_outcome == "adjust",
             outcome_may_be_many=not self.episodes.given,
             checks_dates=not self.episodes.given,
-            ignored_dates=split(*self.ignore_date or []),
             randomized=bool(self.randomized),
         )
 
@@ -187,14 +155,9 @@ class EvaluateCommand(Command):
             columns.context,
             columns.all_outcomes,
             action=columns.action,
-            propensity=columns.propensity,
-            groups=columns.groups,
             source=log.frame.get(self.source),
             randomized=self._randomized_sources(log),
-            sample_weight=columns.weight,
-            counts=columns.counts,
-            time=columns.time,
-            allowed=columns.allowed,
+            **columns.fit_arguments,
         )
         columns = with_date_checks(log, evaluator.outcomes_)
         arms = [np.ones(len(columns.outcome), bool)]

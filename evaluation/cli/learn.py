@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evaluation.cli import options, vw
-from evaluation.cli.episodes import EpisodeFlags
+from evaluation.cli import options
 from evaluation.cli.limits import CostFlags, allowed_columns, parse_guardrails
-from evaluation.cli.options import ModelFlags, flag, split
-from evaluation.cli.pipeline import Command, CommandResult
+from evaluation.cli.options import flag, split
+from evaluation.cli.pipeline import CommandResult
 from evaluation.cli.roles import Role, Roles
-from evaluation.tables import ReadOptions
+from evaluation.cli.shared_flags import PolicyCommand
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,15 +45,10 @@ _ONE_STEP_ONLY = (
 
 
 @dataclass(kw_only=True)
-class LearnCommand(Command):
+class LearnCommand(PolicyCommand):
     """Learn who should get which action, and store the rule."""
 
-    path: options.DecisionLogPath
-    context: Annotated[
-        list[str] | None, flag("COLS", "Columns known before the action, separated by commas.")
-    ] = None
-    action: options.Action = ""
-    outcome: options.Outcome = ""
+    context: Annotated[list[str] | None, flag("COLS", options.KNOWN_BEFORE)] = None
     save: Annotated[Path, flag("FILE", "Where to store the policy, for cme apply.")]
     tree: Annotated[
         int | None,
@@ -92,28 +86,9 @@ class LearnCommand(Command):
     holdout: Annotated[
         float | None, flag("SHARE", "The share of rows kept to measure the gain, if not 0.25.")
     ] = None
-    propensity: options.Propensity = None
-    groups: options.Groups = None
-    weight: options.Weight = None
-    counts: options.Counts = None
-    time: options.Time = None
-    ignore_date: options.IgnoreDate = None
-    allowed: options.Allowed = None
     randomized: Annotated[
         bool, typer.Option("--randomized", help="The actions were assigned at random.")
     ] = False
-    action_type: options.ActionType = "auto"
-    episodes: EpisodeFlags
-    minimize: options.Minimize = False
-    report: options.Report = None
-    as_json: options.Json = False
-    scheduler: options.Scheduler = None
-    fitting: ModelFlags
-    reading: ReadOptions
-
-    @property
-    def _action_type(self) -> str:
-        return options.checked_action_type(self.action_type, n_columns=len(split(self.action)))
 
     @property
     def _costs(self) -> CostFlags:
@@ -122,10 +97,8 @@ class LearnCommand(Command):
     def check_flags(self) -> None:
         from cme.learning.rules.dialects import DIALECTS
 
-        self.is_vw = vw.is_vw_log(self)
-        if self.is_vw:
-            self.action, self.outcome, self.action_type = vw.ACTION, vw.REWARD, "discrete"
-        else:
+        self._note_vw_log()
+        if not self.is_vw:
             if self.context is None:
                 options.require("--context")
             options.require_context(split(*self.context))
@@ -143,24 +116,16 @@ class LearnCommand(Command):
             raise ValueError("--items and --item-features go together. Pass both, or neither.")
 
     def roles(self) -> Roles:
-        are_doses = self._action_type == "continuous"
-        return Roles(
+        return self._roles(
             context=split(*self.context or []),
-            action=Role("--action", split(self.action), "number" if are_doses else "label"),
+            action=self._action_role,
             outcome=self.outcome,
-            propensity=self.propensity,
-            groups=self.groups,
-            weight=self.weight,
-            counts=self.counts,
-            allowed=self.allowed,
             others=[
-                Role.single("--time", self.time, "any"),
                 Role("--guardrail", list(parse_guardrails(self.guardrail)), "number"),
                 Role("--cost", list(self._costs.columns.values()), "number"),
                 *self.episodes.roles(),
             ],
             checks_dates=not self.episodes.given,
-            ignored_dates=split(*self.ignore_date or []),
             randomized=self.randomized,
         )
 
@@ -172,8 +137,7 @@ class LearnCommand(Command):
 
     def analyse(self, log: "LoadedLog") -> CommandResult:
         result = self._sequential_policy(log) if self.episodes.given else self._rule(log)
-        data = {**result.data, "saved": str(self.save)}
-        return replace(result, data=data, saved={"Policy": self.save})
+        return replace(result, saved={"Policy": self.save})
 
     def _rule(self, log: "LoadedLog") -> CommandResult:
         """Learn and store a rule for single decisions."""
@@ -192,38 +156,24 @@ class LearnCommand(Command):
             columns.context,
             log.frame[outcomes] if self.guardrail else columns.outcome,
             action=columns.action,
-            propensity=columns.propensity,
-            groups=columns.groups,
             item_features=catalogue,
-            sample_weight=columns.weight,
-            time=columns.time,
-            allowed=columns.allowed,
-            counts=columns.counts,
             outcome=self.outcome if self.guardrail else None,
             cost=self._costs.table(log.frame),
             randomized=self.randomized,
+            **columns.fit_arguments,
         )
         if not log.is_vw:
             learner.policy_ = self._tied_to_the_file(learner.policy_, log)
         findings = RuleFindings(learner, log=self._with_date_checks(log), dialect=self.dialect)
-        summary = findings.summary()
-        data = findings.to_dict()
+        facts = columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name}
+        result = CommandResult.of(
+            findings, title=f"A rule learned from {self.path.name}", facts=facts
+        )
+        sql = learner.to_sql(self.dialect) if self.sql else ""  # if it is refused, nothing is saved
         learner.save(self.save)
         if self.sql:
-            write_atomically(self.sql, f"{data['sql']}\n".encode())
-
-        def sections() -> list[Any]:
-            from evaluation.report.rule_sections import rule_sections
-
-            return rule_sections(findings)
-
-        return CommandResult(
-            summary=summary,
-            data=data,
-            title=f"A rule learned from {self.path.name}",
-            sections=sections,
-            facts=columns.facts(self.path, seed=self.fitting.seed) | {"Policy": self.save.name},
-        )
+            write_atomically(self.sql, f"{sql}\n".encode())
+        return result
 
     def _with_date_checks(self, log: "LoadedLog") -> "LogColumns":
         """The log's columns, with any doubts about its unused dates. The learner has no fit to all
@@ -239,12 +189,8 @@ class LearnCommand(Command):
             columns.context,
             columns.outcome,
             action=columns.action,
-            groups=columns.groups,
             item_features=self._catalogue(),
-            sample_weight=columns.weight,
-            time=columns.time,
-            allowed=columns.allowed,
-            counts=columns.counts,
+            **columns.fit_arguments | {"propensity": None},
         )
         return with_date_checks(log, evaluator.outcomes_)
 
@@ -319,10 +265,8 @@ class LearnCommand(Command):
         findings = LearnedReturns.of(learner, returns)
         learner.contexts_ = learner.contexts_.written_as(self._notations(learner.contexts_, log))
         learner.save(self.save)
-        return CommandResult(
-            summary=findings.summary(),
-            data=findings.to_dict(),
+        return CommandResult.of(
+            findings,
             title=f"A policy learned from {self.path.name}",
-            sections=findings.sections,
             facts=columns.facts(self.path, seed=self.fitting.seed),
         )

@@ -31,40 +31,16 @@ _FORMATS = "A CSV, Parquet, Feather, JSON, Excel, Stata, SPSS or SAS file, or a 
 _OR_VW = "Or a Vowpal Wabbit log, which needs no --context, --action or --outcome."
 LogPath = Annotated[Path, typer.Argument(metavar="LOG", help=_FORMATS)]
 DecisionLogPath = Annotated[Path, typer.Argument(metavar="LOG", help=f"{_FORMATS} {_OR_VW}")]
-Context = Annotated[
-    list[str], flag("COLS", "Columns known before the action, separated by commas.")
-]
+KNOWN_BEFORE = "Columns known before the action, separated by commas."
 OptionalContext = Annotated[
-    list[str] | None,
-    flag(
-        "COLS", "Columns known before the action, separated by commas. Needed unless --randomized."
-    ),
+    list[str] | None, flag("COLS", f"{KNOWN_BEFORE} Needed unless --randomized.")
 ]
-Action = Annotated[str, flag("COL", "The column of actions; several, for a vector of doses.")]
-ActionType = Annotated[str, flag("TYPE", "auto (the default), discrete or continuous.")]
 Outcome = Annotated[str, flag("COL", "The column of outcomes.")]
 Outcomes = Annotated[
     str, flag("COLS", "The column of outcomes. Several, or a pattern with *, give a scorecard.")
 ]
-Propensity = Annotated[
-    str | None, flag("COL", "The logger's probability of the action that each row got.")
-]
-Time = Annotated[
-    str | None, flag("COL", "Each row's date or period, if the logger or the outcomes drift.")
-]
-Groups = Annotated[str | None, flag("COL", "Labels rows that are dependent, such as one user's.")]
 GroupsBefore = Annotated[
     str | None, flag("TEXT", "A group is the part of --groups before this text: 309 in 309_12.")
-]
-IgnoreDate = Annotated[
-    list[str] | None,
-    flag("COLS", "Date columns recorded after the action, which need no check. Repeatable."),
-]
-Weight = Annotated[
-    str | None, flag("COL", "A survey's weights. They add no evidence: for that, see --counts.")
-]
-Counts = Annotated[
-    str | None, flag("COL", "For a table of cell counts: the number of people in each row.")
 ]
 Allowed = Annotated[
     str | None,
@@ -73,11 +49,8 @@ Allowed = Annotated[
 MissingOutcome = Annotated[
     str, flag("RULE", "refuse (the default), or adjust for outcomes that are missing at random.")
 ]
-Minimize = Annotated[bool, typer.Option("--minimize", help="Lower outcomes are better.")]
-Report = Annotated[Path | None, flag("FILE.html", "Also write a self-contained report.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="Fixes every draw.")]
-Scheduler = Annotated[str | None, flag("ADDRESS", "A Dask scheduler, for a Parquet folder.")]
 
 
 def split(*lists: str) -> list[str]:
@@ -146,18 +119,6 @@ def require_context(columns: Sequence[str], randomized: bool = False) -> None:
             "Name the columns that were known before the action or, for an A/B test, pass "
             "--randomized.",
         )
-
-
-def checked_action_type(action_type: str, n_columns: int) -> str:
-    """--action-type for an --action of `n_columns` columns. Several are always doses."""
-    if action_type not in ("auto", "discrete", "continuous"):
-        raise ValueError(
-            f"--action-type takes auto, discrete or continuous, not {action_type!r}. "
-            "Slates are evaluated from Python."
-        )
-    if n_columns == 0 or (n_columns > 1 and action_type == "discrete"):
-        raise ValueError("--action takes one column, or several for continuous doses.")
-    return "continuous" if n_columns > 1 else action_type
 
 
 @dataclass(frozen=True, kw_only=True)

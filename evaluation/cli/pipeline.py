@@ -5,10 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
 
+import typer
+
+from evaluation.cli import options
 from evaluation.cli.destinations import check_destinations
-from evaluation.cli.options import FitFlags, ModelFlags
+from evaluation.cli.options import flag
 from evaluation.cli.roles import Roles
 from evaluation.cli.running import complain, running
 from evaluation.report.blocks import Section, Summary
@@ -34,15 +37,15 @@ class CommandResult:
 
     Attributes:
         summary: What the terminal shows, and the top of the report.
-        data: What --json prints.
+        data: Makes what --json prints, on demand.
         title: The report's heading.
         sections: Makes the body of the report. It may fit more models, so it runs only on demand.
         facts: The report's last section, on the input.
-        saved: The files that the command wrote, by what they hold.
+        saved: The file that --save wrote, if any, by what it holds.
     """
 
     summary: Summary
-    data: Mapping[str, Any]
+    data: Callable[[], Mapping[str, Any]]
     title: str
     sections: Callable[[], Sequence[Section]]
     facts: Mapping[str, str]
@@ -52,32 +55,30 @@ class CommandResult:
     def of(cls, findings: Findings, *, title: str, facts: Mapping[str, str]) -> Self:
         return cls(
             summary=findings.summary(),
-            data=findings.to_dict(),
+            data=findings.to_dict,
             title=title,
             sections=findings.sections,
             facts=facts,
         )
 
 
+@dataclass(kw_only=True)
 class Command(ABC):
     """A command that analyses a log.
 
-    A subclass is a dataclass whose fields are the command's flags, in the order of its help, and
-    whose docstring is that help. It has at least the fields below.
+    A subclass is a dataclass whose fields are the command's flags, and whose docstring is its help.
     """
 
-    path: Path
+    path: options.LogPath
+    minimize: Annotated[bool, typer.Option("--minimize", help="Lower outcomes are better.")] = False
+    report: Annotated[Path | None, flag("FILE.html", "Also write a self-contained report.")] = None
+    as_json: options.Json = False
     reading: ReadOptions
-    report: Path | None
-    as_json: bool
-    scheduler: str | None = None
-    fitting: ModelFlags | None = None
-    is_vw: bool = False  # whether `check_flags` found a Vowpal Wabbit log
 
     @property
     def is_anytime(self) -> bool:
         """Whether the answer must hold however often the command is run on a growing log."""
-        return isinstance(self.fitting, FitFlags) and self.fitting.anytime
+        return False
 
     @abstractmethod
     def check_flags(self) -> None:
@@ -91,6 +92,12 @@ class Command(ABC):
     def analyse(self, log: "LoadedLog") -> CommandResult:
         """Fit the estimator, and put its answer in words and data."""
 
+    def load(self, roles: Roles, until_reported: ExitStack) -> "LoadedLog":
+        """Read the log. What must stay open for as long as it is in use joins `until_reported`."""
+        from evaluation.cli import logs
+
+        return logs.load(self.path, self.reading, roles)
+
     def inputs(self) -> dict[str, Path | None]:
         """The files that the command reads, by what they hold."""
         return {"the log": self.path}
@@ -102,7 +109,7 @@ class Command(ABC):
 
 def run(command: Command) -> None:
     """Run a command. All that can be refused without the log is refused before it is read."""
-    from evaluation.cli import logs, output
+    from evaluation.cli import output
 
     with ExitStack() as until_reported:
         with running(hold=True) as notes:
@@ -110,23 +117,17 @@ def run(command: Command) -> None:
             roles = command.roles()
             roles.check()
             check_destinations(command.outputs(), command.inputs())
-            until_reported.enter_context(logs.cluster(command.path, command.scheduler))
-            log = logs.load(
-                command.path,
-                command.reading,
-                roles,
-                anytime=command.is_anytime,
-                is_vw=command.is_vw,
-            )
+            log = command.load(roles, until_reported)
             result = command.analyse(log)
             if command.is_anytime and not result.summary.is_anytime:
                 raise ValueError("This analysis has no --anytime intervals. Run it once, without.")
+            data = dict(result.data()) if command.as_json else {}
+            for path in result.saved.values():
+                data["saved"] = str(path)
 
         redactor = log.columns.redactor
         try:
-            output.show(
-                result.summary, result.data, notes, as_json=command.as_json, redactor=redactor
-            )
+            output.show(result.summary, data, notes, as_json=command.as_json, redactor=redactor)
         finally:  # an answer that cannot be printed still gets its report
             for content, path in result.saved.items():
                 complain(str(path), label=content)

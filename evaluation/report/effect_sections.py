@@ -59,7 +59,8 @@ def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
     if not contrast.effect.reliable:
         return Section(title, ["They are left out, because this comparison is not reliable."])
 
-    curves = dict(zip(names, findings.model.distributions(level).values(), strict=True))
+    distributions = contrast.distributions or findings.model.distributions(level)
+    curves = dict(zip(names, distributions.values(), strict=True))
     if reasons := sections.why_unreliable(curves):
         return Section(title, ["They are left out.", *reasons])
     figures = sections.distribution_figures(log, curves)

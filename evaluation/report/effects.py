@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cme import TestResult, TreatmentEffect
+from cme import Estimate, OutcomeDistribution, TestResult, TreatmentEffect
+from cme.designs.one_step.quantiles import quantile_table
 from cme.inference.anytime import critical_value
 from cme.results.display import rounded
 from cme.results.estimate import LEVEL
@@ -32,10 +34,12 @@ class LevelEffect(LevelContrast):
         test: The MMD test of the two outcome distributions. It holds for one look, so an anytime
             answer has none.
         quantiles: The frame of `TreatmentEffect.quantile_effects`, if any were asked for.
+        distributions: The level's and the control's, if they were needed for the `quantiles`.
     """
 
     test: TestResult | None
     quantiles: pd.DataFrame | None
+    distributions: dict[Any, OutcomeDistribution] | None
 
     def _test_data(self) -> dict[str, Any] | None:
         if self.test is None:
@@ -76,27 +80,33 @@ class LevelEffect(LevelContrast):
 
 
 def _quantile_effects(
-    model: TreatmentEffect, level: Any, quantiles: Sequence[float], log: LogColumns
-) -> pd.DataFrame | None:
+    distributions: Mapping[Any, OutcomeDistribution],
+    quantiles: Sequence[float],
+    *,
+    average: Estimate,
+    log: LogColumns,
+) -> pd.DataFrame:
     """`TreatmentEffect.quantile_effects`, with no quantile that is a single row's outcome.
 
     Each quantile is blurred, and the effect and its interval move with them. A quantile with too
     few rows beyond it is NaN, and so is its effect. For repeated looks, the intervals widen as a
     mean's does.
     """
-    if not quantiles:
-        return None
-    table = model.quantile_effects(quantiles, treatment=level)
+    treated, control = distributions.values()
+    checks = average.diagnostics.merged(treated.diagnostics)
+    table = quantile_table(
+        treated, control, q=np.array(quantiles), level=1 - LEVEL, diagnostics=checks
+    )
     for arm in ("treated", "control"):
         table[arm] = log.outcomes.blurred(table[arm])
     effect = table["treated"] - table["control"]
     widening = 1.0
     if log.anytime:
-        n_rows = model.effect(level).diagnostics.effective_sample_size
+        n_rows = average.diagnostics.effective_sample_size
         widening = critical_value(1 - LEVEL, n_rows) / ndtri(1 - LEVEL / 2)
     for end in ("lower", "upper"):
         table[end] = effect + widening * (table[end] - table["effect"])
-    reliable = table["reliable"] & effect.notna() & (not log.doubts)
+    reliable = table["reliable"] & effect.notna()
     return table.assign(effect=effect, reliable=reliable)
 
 
@@ -121,13 +131,20 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
         contrasts = {}
         for level, comparison in compared(effects).items():
             test = None if log.anytime else model.test(level)
+            distributions = at_quantiles = None
+            if quantiles:
+                distributions = model.distributions(level)
+                at_quantiles = _quantile_effects(
+                    distributions, quantiles, average=effects[level], log=log
+                )
             contrasts[str(level)] = LevelEffect(
                 level=level,
                 comparison=comparison,
                 arms=log.each_as_shown(model.arms(level)),
                 pvalue=test.pvalue if test and log.outcome.nunique() > 2 else None,
                 test=test,
-                quantiles=_quantile_effects(model, level, quantiles, log=log),
+                quantiles=at_quantiles,
+                distributions=distributions,
                 subgroups=level_subgroups(model, level, by=by, log=log, n_levels=len(effects)),
                 sensitivity=sensitivity_of(effects[level], log, is_leader=level == leader),
             )

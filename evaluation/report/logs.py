@@ -73,6 +73,18 @@ class LogColumns:
             return curve
         return replace(curve, peaks=np.array([ndtri(1 - LEVEL / 2 / len(curve.estimates))]))
 
+    @property
+    def fit_arguments(self) -> dict[str, Any]:
+        """The columns that say how the log came about, as every one-step `fit` takes them."""
+        return {
+            "propensity": self.propensity,
+            "groups": self.groups,
+            "sample_weight": self.weight,
+            "time": self.time,
+            "counts": self.counts,
+            "allowed": self.allowed,
+        }
+
     @cached_property
     def outcomes(self) -> LoggedValues:
         return LoggedValues(self.outcome)

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import cast
+
 import numpy as np
 
+from cme import Estimate, OutcomeDistribution
+from cme.estimation.analysis import Analysis
+from cme.estimation.distributions import distributions
 from evaluation.report import sections
 from evaluation.report.blocks import Block, Section
 from evaluation.report.periods import Stretches
@@ -54,14 +60,20 @@ def _distributions(findings: PolicyFindings) -> Section:
     if log.outcome.nunique() <= 2:
         return Section(title, [])  # the mean says all there is
     leading = findings.leading
-    curves = {name: e.distribution for name, e in leading.items() if e.reliable}
-    remark = "Policies that are not reliable are left out." if len(curves) < len(leading) else ""
-    reference = findings.baseline.name if findings.baseline else THE_LOG
-    curves[reference] = findings.reference.distribution
+    shown = {name: value for name, value in leading.items() if value.reliable}
+    remark = "Policies that are not reliable are left out." if len(shown) < len(leading) else ""
+    shown[findings.baseline.name if findings.baseline else THE_LOG] = findings.reference
+    curves = _estimated_together(shown)
     if findings.reference.reliable and (reasons := sections.why_unreliable(curves)):
         return Section(title, ["They are left out.", *reasons])
     figures = sections.distribution_figures(log, curves, remark)
     return Section(title, [*figures, *sections.distribution_tables(log, curves)])
+
+
+def _estimated_together(values: Mapping[str, Estimate]) -> dict[str, OutcomeDistribution]:
+    """Each value's `distribution`, from one regression. They share a fit and the log's rows."""
+    answers = [cast(Analysis, value.details).policy for value in values.values()]
+    return dict(zip(values, distributions(answers), strict=True))
 
 
 def _adjustment(findings: PolicyFindings) -> Section:

@@ -14,7 +14,7 @@ from cme.learning.guardrails import checked_guardrails
 from cme.learning.rules.discrete import TreeRule
 from cme.learning.rules.tree import cases_of, time_notes
 from evaluation.report import basis, headline, trust, wording
-from evaluation.report.blocks import KeyFigure, Summary, Table
+from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.disclosure import common_levels
 from evaluation.report.headline import Arm
 from evaluation.report.logs import LogColumns
@@ -214,6 +214,11 @@ class RuleFindings:
             basis=basis.adjusted(self.log, checks=checks),
         )
         return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])
+
+    def sections(self) -> list[Section]:
+        from evaluation.report.rule_sections import rule_sections
+
+        return rule_sections(self)
 
     def _data(self, estimate: Estimate | None) -> dict[str, Any] | None:
         if estimate is None:

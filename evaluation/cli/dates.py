@@ -16,8 +16,8 @@ from cme.estimation.fitting import Outcomes
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from evaluation.cli.logs import LoadedLog
-from evaluation.report.basis import UNUSED_DATE
 from evaluation.report.logs import LogColumns
+from evaluation.report.text.basis import UNUSED_DATE
 
 FOLLOW_UP_EXPLAINED = 0.7
 """Two dates bound the follow-up if the time between them explains so much of its variance."""

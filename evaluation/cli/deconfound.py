@@ -76,7 +76,7 @@ class DeconfoundCommand(Command):
     def analyse(self, log: "LoadedLog") -> CommandResult:
         from drl import Trajectories
         from evaluation.cli.stored_agents import LogFormat, StoredAgent
-        from evaluation.report.disclosure import common_levels, refuse_rare_levels
+        from evaluation.report.privacy.disclosure import common_levels, refuse_rare_levels
         from evaluation.sequences.findings import SequenceFindings, estimators
         from evaluation.sequences.report import SequenceReport
 
@@ -123,7 +123,7 @@ def _with_rare_levels_pooled(column: "pd.Series") -> "pd.Series":
     names them. One that is mostly such levels may be an id, and is left to be refused."""
     import pandas as pd
 
-    from evaluation.report.disclosure import FEWEST_ROWS, OTHERS, common_levels
+    from evaluation.report.privacy.disclosure import FEWEST_ROWS, OTHERS, common_levels
 
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return column

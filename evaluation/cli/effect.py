@@ -177,7 +177,7 @@ class EffectCommand(EstimatorCommand):
         """The model that adjusts for the context, and the log with what its dates show."""
         from cme import TreatmentEffect
         from evaluation.cli.dates import with_date_checks
-        from evaluation.report.levels import withhold_sparse_arm_cells
+        from evaluation.report.answers.levels import withhold_sparse_arm_cells
 
         columns = log.columns
         model = TreatmentEffect(
@@ -198,7 +198,7 @@ class EffectCommand(EstimatorCommand):
 
     def _scorecard(self, log: "LoadedLog") -> Findings:
         """The effect of each level on each of several outcomes."""
-        from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
+        from evaluation.report.answers.scorecards import ScorecardFindings, without_sparse_outcomes
 
         self._refuse(["by", "quantiles"], beside="several outcomes")
         request = self.scorecard.request(log.roles.metrics)
@@ -208,7 +208,7 @@ class EffectCommand(EstimatorCommand):
 
     def _adjusted(self, log: "LoadedLog", *, by: "list[pd.Series]") -> Findings:
         """The effect of each level, where the context holds every confounder."""
-        from evaluation.report.effects import EffectFindings
+        from evaluation.report.answers.effects import EffectFindings
 
         model, columns = self._fitted(log)
         for labels in by:

@@ -9,7 +9,7 @@ from evaluation.cli.roles import Role
 
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
-    from evaluation.report.episodes import EpisodeColumns
+    from evaluation.report.answers.episodes import EpisodeColumns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +66,7 @@ class EpisodeFlags(OptionalFlags):
 
     def columns(self, log: "LoadedLog") -> "EpisodeColumns":
         """The log as episodes, with its context in memory even if it came from a folder."""
-        from evaluation.report.episodes import EpisodeColumns
+        from evaluation.report.answers.episodes import EpisodeColumns
 
         context = log.columns.context
         if log.path.is_dir():

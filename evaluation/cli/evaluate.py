@@ -13,9 +13,9 @@ from evaluation.cli.shared_flags import PolicyCommand
 if TYPE_CHECKING:
     from evaluation.cli.logs import LoadedLog
     from evaluation.cli.policies import PolicyRequest
-    from evaluation.report.episodes import EpisodeColumns
-    from evaluation.report.policies import NamedPolicy, PolicyFindings
-    from evaluation.report.scorecards import ScorecardFindings
+    from evaluation.report.answers.episodes import EpisodeColumns
+    from evaluation.report.answers.policies import NamedPolicy, PolicyFindings
+    from evaluation.report.answers.scorecards import ScorecardFindings
 
 _ONE_STEP_ONLY = (
     "source",
@@ -129,11 +129,11 @@ class EvaluateCommand(PolicyCommand):
         from cme import PolicyEvaluator
         from cme.actions import action_kind
         from evaluation.cli.dates import with_date_checks
-        from evaluation.report.disclosure import refuse_rare_levels
-        from evaluation.report.policies import PolicyFindings
-        from evaluation.report.scorecards import ScorecardFindings, without_sparse_outcomes
-        from evaluation.report.shares import followers
-        from evaluation.report.sparse_cells import withhold_sparse_cells
+        from evaluation.report.answers.policies import PolicyFindings
+        from evaluation.report.answers.scorecards import ScorecardFindings, without_sparse_outcomes
+        from evaluation.report.parts.shares import followers
+        from evaluation.report.privacy.disclosure import refuse_rare_levels
+        from evaluation.report.privacy.sparse_cells import withhold_sparse_cells
 
         columns = log.columns
         request = self.scorecard.request(log.roles.metrics)
@@ -207,8 +207,8 @@ class EvaluateCommand(PolicyCommand):
         """Each policy's mean return over an episode."""
         from cme import SequentialEvaluator
         from cme.designs.sequential.log import kind_of
-        from evaluation.report.episodes import ReturnFindings, Returns
-        from evaluation.report.policies import PolicyFindings
+        from evaluation.report.answers.episodes import ReturnFindings, Returns
+        from evaluation.report.answers.policies import PolicyFindings
 
         action_type = kind_of(columns.action, self._action_type)
         policies, baseline = self._policies.resolve(log, action_type)

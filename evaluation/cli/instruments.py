@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from evaluation.cli.logs import LoadedLog
-    from evaluation.report.instruments import HiddenCauseFindings
+    from evaluation.report.answers.instruments import HiddenCauseFindings
 
 CURVE_QUANTILES = [0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95]
 """Without --doses, the curve is given at these quantiles of the logged doses."""
@@ -90,9 +90,9 @@ class HiddenConfounderFlags(OptionalFlags):
         """The effect by the instrument or the proxies, beside the estimates that use neither."""
         from cme import InstrumentalEffect, ProximalEffect
         from evaluation.cli.dates import with_two_stage_date_checks
-        from evaluation.report.disclosure import refuse_rare_levels
-        from evaluation.report.instruments import HiddenCauseFindings
-        from evaluation.report.simpler_methods import simpler_methods
+        from evaluation.report.answers.instruments import HiddenCauseFindings
+        from evaluation.report.answers.simpler_methods import simpler_methods
+        from evaluation.report.privacy.disclosure import refuse_rare_levels
 
         columns = log.columns
         identifying = {role: log.frame[names] for role, names in self.columns.items()}
@@ -135,7 +135,7 @@ class HiddenConfounderFlags(OptionalFlags):
 
     def _curve_doses(self, treatment: "pd.Series", *, is_amount: bool) -> list[float]:
         """Where to give the dose-response curve. A treatment of levels has none."""
-        from evaluation.report.disclosure import LoggedValues
+        from evaluation.report.privacy.disclosure import LoggedValues
 
         if not is_amount:
             if self.doses is not None or self.shift is not None:

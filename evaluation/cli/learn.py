@@ -143,7 +143,7 @@ class LearnCommand(PolicyCommand):
         """Learn and store a rule for single decisions."""
         from cme.actions import action_kind
         from cme.files import write_atomically
-        from evaluation.report.rules import RuleFindings
+        from evaluation.report.answers.rules import RuleFindings
 
         columns, catalogue = log.columns, self._catalogue()
         if self.cost:
@@ -178,12 +178,12 @@ class LearnCommand(PolicyCommand):
     def _with_date_checks(self, log: "LoadedLog") -> "LogColumns":
         """The log's columns, with any doubts about its unused dates. The learner has no fit to all
         the rows, so the check gets a quick one of its own."""
-        from cme import PolicyEvaluator
-        from evaluation.cli.dates import with_date_checks
-
         columns = log.columns
         if not log.roles.unused_dates:
             return columns
+        from cme import PolicyEvaluator
+        from evaluation.cli.dates import with_date_checks
+
         parameters: dict[str, Any] = self.fitting.parameters | {"outcome_model": "kernel"}
         evaluator = PolicyEvaluator(action_type=self._action_type, **parameters).fit(
             columns.context,
@@ -252,8 +252,8 @@ class LearnCommand(PolicyCommand):
     def _sequential_policy(self, log: "LoadedLog") -> CommandResult:
         """Learn and store a policy that looks a whole episode ahead."""
         from cme import SequentialLearner
-        from evaluation.report.episodes import Returns
-        from evaluation.report.learned_returns import LearnedReturns
+        from evaluation.report.answers.episodes import Returns
+        from evaluation.report.answers.learned_returns import LearnedReturns
 
         columns = self.episodes.columns(log)
         learner = SequentialLearner(

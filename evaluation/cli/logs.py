@@ -16,7 +16,7 @@ from evaluation.cli.roles import Role, Roles
 from evaluation.cli.running import progress
 from evaluation.cli.scorecards import outcome_columns
 from evaluation.report.logs import LogColumns
-from evaluation.report.redaction import Redactor
+from evaluation.report.privacy.redaction import Redactor
 from evaluation.tables import ReadOptions
 from evaluation.tables.folder import read_folder, require_dask
 from evaluation.tables.names import Request, SeveralColumns, fold, match_columns

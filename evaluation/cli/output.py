@@ -19,7 +19,7 @@ from cme.results.display import plain, printable
 from evaluation.cli.messages import in_flags
 from evaluation.cli.running import Notes, complain, progress, running, write
 from evaluation.report.blocks import KeyFigure, Section, Summary, Table
-from evaluation.report.redaction import Redactor
+from evaluation.report.privacy.redaction import Redactor
 
 _COLOURS = {"all": "", "some": "yellow", "none": "bold red"}
 _LONGEST_WORD = 30  # characters: a longer one may be broken

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from evaluation.cli.logs import LoadedLog
-    from evaluation.report.panels import PanelFindings
-    from evaluation.report.survival import SurvivalFindings
+    from evaluation.report.answers.panels import PanelFindings
+    from evaluation.report.answers.survival import SurvivalFindings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +51,8 @@ class SurvivalFlags(OptionalFlags):
         """The effect of each level on the time to an event. `by` labels some subgroups."""
         from cme import SurvivalEffect
         from evaluation.cli.dates import with_survival_date_checks
-        from evaluation.report.disclosure import refuse_rare_levels
-        from evaluation.report.survival import SurvivalFindings
+        from evaluation.report.answers.survival import SurvivalFindings
+        from evaluation.report.privacy.disclosure import refuse_rare_levels
 
         columns, event = log.columns, log.frame[self.event]
         refuse_rare_levels("--treatment", columns.action[columns.informative])
@@ -99,7 +99,7 @@ class PanelFlags(OptionalFlags):
     def findings(self, log: "LoadedLog", *, parameters: Mapping[str, Any]) -> "PanelFindings":
         """The effect on the treated, by difference in differences."""
         from cme import PanelEffect
-        from evaluation.report.panels import PanelFindings
+        from evaluation.report.answers.panels import PanelFindings
 
         columns = log.columns
         model = PanelEffect(controls=self.controls or "not_yet", **parameters)

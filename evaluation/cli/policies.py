@@ -16,11 +16,11 @@ from evaluation.cli.logs import LoadedLog, by_action, one_or_many
 from evaluation.cli.messages import in_flags
 from evaluation.cli.options import split
 from evaluation.cli.roles import Role
-from evaluation.report.disclosure import LoggedValues, is_few, left_out, too_few_rows
+from evaluation.report.answers.policies import NamedPolicy
 from evaluation.report.logs import LogColumns
-from evaluation.report.policies import NamedPolicy
-from evaluation.report.shares import followers
-from evaluation.report.wording import THE_LOG, listed
+from evaluation.report.parts.shares import followers
+from evaluation.report.privacy.disclosure import LoggedValues, is_few, left_out, too_few_rows
+from evaluation.report.text.wording import THE_LOG, listed
 
 MAX_DEFAULT_ACTIONS = 100
 DOSE_QUANTILES = np.linspace(0.05, 0.95, 10)

@@ -9,7 +9,7 @@ from evaluation.cli.options import flag, given_flags, split
 from evaluation.tables.names import fold, match_columns, quote
 
 if TYPE_CHECKING:
-    from evaluation.report.scorecards import ScorecardRequest
+    from evaluation.report.answers.scorecards import ScorecardRequest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class ScorecardFlags:
 
     def request(self, outcomes: Sequence[str]) -> "ScorecardRequest":
         """These flags as the arguments of `scorecard`."""
-        from evaluation.report.scorecards import ScorecardRequest
+        from evaluation.report.answers.scorecards import ScorecardRequest
 
         ratios = dict(_parse_ratio(text, outcomes) for text in self.ratio or [])
         if len({*ratios, *outcomes}) < len(self.ratio or []) + len(outcomes):

@@ -14,7 +14,7 @@ from cme.data.columns import find_labels, label_text
 from cme.data.kinds import column_kind
 from cme.data.notation import Notation
 from cme.data.timeline import Chronology
-from evaluation.report.disclosure import OTHERS
+from evaluation.report.privacy.disclosure import OTHERS
 from evaluation.tables import ReadOptions
 from evaluation.tables.like_the_log import ColumnReader, log_notations, read_columns
 from evaluation.tables.names import Request, fold

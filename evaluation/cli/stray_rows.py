@@ -15,9 +15,9 @@ from cme.checks.control import control_rank
 from cme.data.columns import find_labels, label_text
 from evaluation.cli.logs import LoadedLog
 from evaluation.cli.messages import FILE_ROWS
-from evaluation.report.disclosure import common_levels, is_few, left_out, too_few_rows
+from evaluation.report.answers.policies import NamedPolicy
 from evaluation.report.logs import LogColumns
-from evaluation.report.policies import NamedPolicy
+from evaluation.report.privacy.disclosure import common_levels, is_few, left_out, too_few_rows
 
 
 def treated_without_strays(log: LoadedLog, *, control: str | None) -> LoadedLog:

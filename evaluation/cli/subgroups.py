@@ -8,8 +8,8 @@ import pandas as pd
 from cme.data.columns import label_text
 from cme.data.subgroups import MAX_SUBGROUPS
 from cme.data.times import CLOCK_TIMES, DURATIONS, as_seconds, time_form
-from evaluation.report.disclosure import OTHERS, LoggedValues, common_levels
-from evaluation.report.wording import exact
+from evaluation.report.privacy.disclosure import OTHERS, LoggedValues, common_levels
+from evaluation.report.text.wording import exact
 
 MAX_NUMBERED_SUBGROUPS = 12
 """A column of more different numbers or times is cut at its quartiles."""

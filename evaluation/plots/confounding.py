@@ -11,7 +11,7 @@ from pandas import DataFrame
 
 from cme import Diagnostics, Sensitivity
 from evaluation.axes import BLUE, COLOURS, GREY, ORANGE, add_legend, name_rows, styled_axes
-from evaluation.report.disclosure import pooled_histogram
+from evaluation.report.privacy.disclosure import pooled_histogram
 
 BALANCED = 0.1
 """The usual limit for a standardised mean difference."""

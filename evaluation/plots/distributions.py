@@ -13,7 +13,7 @@ from pandas import DataFrame
 
 from cme import OutcomeDistribution, TestResult
 from evaluation.axes import BLUE, COLOURS, GREY, ORANGE, add_legend, add_points, styled_axes
-from evaluation.report.witness import witness_curve
+from evaluation.report.privacy.witness import witness_curve
 
 FEW_OUTCOMES = 20
 """A distribution on at most this many values is drawn whole, tails and all."""

@@ -21,7 +21,7 @@ from evaluation.axes import (
     short_label,
     styled_axes,
 )
-from evaluation.report.witness import typical_outcomes
+from evaluation.report.privacy.witness import typical_outcomes
 
 NAMED_POINTS = 8  # along a curve, so that the names do not collide
 MARKED_POINTS = 30  # a longer curve is a line alone

@@ -15,10 +15,10 @@ from scipy.special import ndtri
 from cme import DoseResponse, Estimate, Estimates, Finding
 from cme.data.columns import find_labels
 from cme.results.estimate import LEVEL
-from evaluation.report.disclosure import LoggedValues
-from evaluation.report.headline import Arm, AveragedOver
-from evaluation.report.redaction import Redactor
-from evaluation.report.wording import exact
+from evaluation.report.privacy.disclosure import LoggedValues
+from evaluation.report.privacy.redaction import Redactor
+from evaluation.report.text.headline import Arm, AveragedOver
+from evaluation.report.text.wording import exact
 
 
 @dataclass(frozen=True, kw_only=True)

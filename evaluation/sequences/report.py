@@ -13,12 +13,12 @@ from scipy.stats import norm
 from cme.results.display import rounded
 from drl.models import STRATA_ONLY
 from evaluation.plots import plot_distributions, plot_estimates
-from evaluation.report import basis, headline, trust, wording
-from evaluation.report.basis import Check, Premises
 from evaluation.report.blocks import Block, Bullets, Figure, Section, Summary, Table
-from evaluation.report.disclosure import FEWEST_ROWS
 from evaluation.report.page import draw
-from evaluation.report.verdicts import Comparison
+from evaluation.report.privacy.disclosure import FEWEST_ROWS
+from evaluation.report.text import basis, headline, trust, wording
+from evaluation.report.text.basis import Check, Premises
+from evaluation.report.text.verdicts import Comparison
 from evaluation.sequences.describe import typical_episodes
 from evaluation.sequences.findings import HELD_OUT, SequenceFindings
 from evaluation.sequences.plots import plot_action_rewards, plot_learning_curves, plot_strata

@@ -19,8 +19,8 @@ from evaluation import plots
 from evaluation.cli import main, result_of
 from evaluation.cli.stray_rows import _other_rows
 from evaluation.cli.subgroups import subgroups
-from evaluation.report.disclosure import LoggedValues, parts_to_withhold, pooled_labels
-from evaluation.report.redaction import Redactor
+from evaluation.report.privacy.disclosure import LoggedValues, parts_to_withhold, pooled_labels
+from evaluation.report.privacy.redaction import Redactor
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
 N = 400

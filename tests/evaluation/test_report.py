@@ -15,8 +15,8 @@ from scipy.stats import chi2
 
 from cme import Diagnostics, Estimate, Estimates, Finding, PolicyEvaluator
 from evaluation.cli import result_of
-from evaluation.report import trust, wording
-from evaluation.report.verdicts import Comparison
+from evaluation.report.text import trust, wording
+from evaluation.report.text.verdicts import Comparison
 
 MARKUP, DOLLARS, COLUMN = "<img src=x.png>", r"$5 or \$^$ 券", "<b>age</b>" + "_long" * 12
 

@@ -1,0 +1,1 @@
+"""What keeps an answer from singling out a few rows of its log."""

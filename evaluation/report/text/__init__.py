@@ -1,0 +1,1 @@
+"""How every answer words its numbers, its verdicts and its grounds."""

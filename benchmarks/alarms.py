@@ -94,12 +94,11 @@ def alarms(checks: Diagnostics, *, world: str) -> dict[str, Any]:
 
 
 def show_alarms(title: str, rows: list[dict[str, Any]]) -> None:
-    """The share of runs with an alarm, and then with each warning's code."""
+    """The share of runs with an alarm, and then each world's share with each warning's code."""
     runs = pd.DataFrame(rows).set_index("world").eq(True)
-    table = runs.groupby("world", sort=False).mean()
-    table.loc["all"] = runs.mean()
-    show(title, table.iloc[:, :2])
-    show(f"{title}, by code", table.iloc[:, 2:])
+    pooled = {"logs": len(runs)} | dict(runs[["any warning", "unreliable"]].mean())
+    show(title, pd.DataFrame([pooled]))
+    show(f"{title}, by world and code", runs.groupby("world", sort=False).mean())
 
 
 def slanted_holes(options: argparse.Namespace) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from _common import parser, record, rmse, seeds, show, summarise
+from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
 
 from cme import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
@@ -87,6 +87,12 @@ def returns(options: argparse.Namespace) -> None:
     runs = pd.DataFrame(rows)
     table = runs.groupby(["world", "policy"], sort=False)[list(runs)].apply(_errors)
     show("Returns", table)
+    pooled = table.groupby("world", sort=False)[["coverage", "reliable"]].mean()
+    ratios = (table.RMSE / table.WPDIS).groupby("world").agg(geometric_mean)
+    pooled.insert(0, "RMSE over WPDIS", ratios)
+    show("Returns of the five policies", pooled)
+    constant = table.xs("constant", level="policy")
+    show("Returns of the constant policy", constant.drop(columns="PDIS"))
 
 
 def _errors(runs: pd.DataFrame) -> pd.Series:

@@ -53,11 +53,11 @@ def errors(options: argparse.Namespace) -> None:
     table = pd.DataFrame(rows).groupby("world", sort=False).mean()
     table["ratio"] = table.predict / table[RIVALS].min(axis=1)
     table["reach"] /= table.predict
-    rmses = table[["predict", "average", *RIVALS, "ratio"]].copy()
+    rmses = table[["predict", "average", *RIVALS, "ratio", "coverage", "reach"]].copy()
     if table.ratio.notna().any():
         rmses.loc["geometric mean", "ratio"] = geometric_mean(table.ratio.dropna())
     show("RMSE on fresh rows", rmses)
-    show("95% intervals", table[["coverage", "reach", "unsupported"]].round(3))
+    show("The share of fresh rows that are unsupported", table[["unsupported"]])
 
 
 def stores(options: argparse.Namespace) -> None:
@@ -110,11 +110,9 @@ def level(options: argparse.Namespace) -> None:
             "top 30%": ranking.advantage(0.3).pvalue <= 0.05,
         }
         rows.append(row | {"band": outside.any()})
-    runs = pd.DataFrame(rows)
-    runs = pd.concat([runs, runs.assign(design="all")]).groupby("design", sort=False)
-    show(
-        "Rejections at 0.05 with one effect for all, n = 800", runs.mean().assign(runs=runs.size())
-    )
+    runs = pd.DataFrame(rows).set_index("design")
+    show("Rejections at 0.05 with one effect for all, n = 800", runs.mean().to_frame().T)
+    show("The same by design", runs.groupby("design", sort=False).mean())
 
 
 def _own_ranking(effect: TreatmentEffect, world: PersonalWorld, seed: int) -> dict[str, bool]:

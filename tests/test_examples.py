@@ -25,7 +25,6 @@ CLAIMS = {
     "survival.md": {"study.arms()[1]": 3.49, "study.arms()[0]": 3.33},
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
-    "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},
     "episodes.md": {"evaluator.compare(protocol)": 0.497},

@@ -53,11 +53,11 @@ def errors(options: argparse.Namespace) -> None:
     table = pd.DataFrame(rows).groupby("world", sort=False).mean()
     table["ratio"] = table.predict / table[RIVALS].min(axis=1)
     table["reach"] /= table.predict
-    rmses = table[["predict", "average", *RIVALS, "ratio", "coverage", "reach"]].copy()
+    rmses = table[["predict", "average", *RIVALS, "ratio"]].copy()
     if table.ratio.notna().any():
         rmses.loc["geometric mean", "ratio"] = geometric_mean(table.ratio.dropna())
     show("RMSE on fresh rows", rmses)
-    show("The share of fresh rows that are unsupported", table[["unsupported"]])
+    show("95% intervals", table[["coverage", "reach", "unsupported"]].round(3))
 
 
 def stores(options: argparse.Namespace) -> None:

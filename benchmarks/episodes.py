@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from _common import parser, record, rmse, seeds, show, summarise
+from _common import geometric_mean, parser, record, rmse, seeds, show, summarise
 
 from cme import SequentialEvaluator, SequentialLearner
 from evaluation.episode_baselines import EpisodeBaselines
@@ -83,17 +83,22 @@ def returns(options: argparse.Namespace) -> None:
                 if options.fitted_q or (options.quick and name == "best"):
                     values["FQE"] = rivals.fitted_q(chances[name], seed)
                 errors = {method: value - truths[name] for method, value in values.items()}
-                labels = {"world": case.name, "policy": name, "truth": truths[name]}
-                rows.append(record(estimate, truths[name], **labels, **errors))
+                rows.append(record(estimate, truths[name], world=case.name, policy=name, **errors))
     runs = pd.DataFrame(rows)
     table = runs.groupby(["world", "policy"], sort=False)[list(runs)].apply(_errors)
     show("Returns", table)
+    pooled = table.groupby("world", sort=False)[["coverage", "reliable"]].mean()
+    ratios = (table.RMSE / table.WPDIS).groupby("world").agg(geometric_mean)
+    pooled.insert(0, "RMSE over WPDIS", ratios)
+    show("Returns of the five policies", pooled)
+    constant = table.xs("constant", level="policy")
+    show("Returns of the constant policy", constant.drop(columns="PDIS"))
 
 
 def _errors(runs: pd.DataFrame) -> pd.Series:
     own = summarise(runs)[["RMSE", "bias", "coverage", "reliable"]]
     rivals = {name: rmse(runs[name]) for name in ("PDIS", "WPDIS", "FQE") if name in runs}
-    return pd.Series({"truth": runs.truth.iloc[0], **own, **rivals})
+    return pd.Series({**own, **rivals})
 
 
 def learning(options: argparse.Namespace) -> None:

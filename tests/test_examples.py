@@ -25,7 +25,6 @@ CLAIMS = {
     "survival.md": {"study.arms()[1]": 3.49, "study.arms()[0]": 3.33},
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
-    "kernel.md": {"effect.effect_": 1},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
     "econml.md": {"effect.effect_": 1},
     "episodes.md": {"evaluator.compare(protocol)": 0.497},
@@ -112,3 +111,9 @@ def test_a_script_s_table_replaces_only_its_own():
     assert with_tables(page.format(1), "a.py", printed) == page.format(3)
     with pytest.raises(ValueError, match="no table"):
         with_tables(page, "b.py", "\nTime\n\n| 9 |\n")
+
+
+def test_the_benchmarks_page_has_one_line_for_its_commit():
+    with_commit = runpy.run_path(str(ROOT / "benchmarks" / "_tables.py"))["with_commit"]
+    page = with_commit(with_commit((ROOT / "docs/benchmarks.md").read_text(), "older"), "newer")
+    assert page.count("commit `newer`") == 1 and "`older`" not in page

@@ -92,7 +92,8 @@ def plot_densities(
     entries = []
     for (name, distribution), colour in zip(distributions.items(), cycle(COLOURS)):
         density = distribution.density(y, bandwidth)
-        ax.fill_between(y, density, color=colour, alpha=0.12, lw=0)
+        if len(distributions) <= 2:  # more fills mix to grey
+            ax.fill_between(y, density, color=colour, alpha=0.12, lw=0)
         entries.append((ax.plot(y, density, color=colour, lw=1.4)[0], name))
     ax.set_ylim(bottom=0)
     add_legend(ax, entries)

@@ -23,9 +23,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """An SVG drawing. The caption also stands in for it, for readers who cannot see it."""
+    """An SVG drawing. Its title is drawn, and stands in for it for readers who cannot see it."""
 
     svg: bytes
+    title: str
     caption: str
 
 

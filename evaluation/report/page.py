@@ -27,7 +27,7 @@ _TITLE_WIDTH = 50  # characters
 
 
 def draw(
-    plot: Callable[[Axes], Any], caption: str, rows: int | None = None, *, title: str = ""
+    plot: Callable[[Axes], Any], caption: str, rows: int | None = None, *, title: str
 ) -> Figure:
     """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name.
 
@@ -41,10 +41,9 @@ def draw(
         size = _WIDTH, height + 0.2 * len(lines)
         figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
         plot(figure.subplots())
-        if lines:
-            figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10.5, weight="bold")
+        figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10.5, weight="bold")
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return Figure(svg.getvalue(), caption)
+    return Figure(svg.getvalue(), title=title, caption=caption)
 
 
 def _runs(blocks: Sequence[Block]) -> list[list[Block]]:

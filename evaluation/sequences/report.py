@@ -79,13 +79,13 @@ class SequenceReport:
 
     def opening(self) -> Summary:
         """The answer and how far to trust it: the top of the page."""
-        found, gain = self.findings, self.findings.gain
+        found, gain, episodes = self.findings, self.findings.gain, len(self.findings.data)
         figures = headline.key_figures(
             Comparison(gain, gain.interval(), family_size=1),
             measure=f"total {self.outcome}",
             baseline=headline.Arm("as logged", f"up to {found.horizon} steps"),
             target=headline.Arm("under the agent", "judged on held-out episodes"),
-            population=None,
+            population=headline.AveragedOver(episodes, f"the log's {episodes:,} episodes"),
         )
         tested = {check.name for check in found.model.diagnostics_.checks}
         checks = [_OVERLAP, *(each for each in _OF_THE_MODEL if each.codes & tested), _CROSS_CHECK]
@@ -123,9 +123,21 @@ class SequenceReport:
         bars = f"Bars are 95% intervals of the difference from {_named(found.reference)}."
         figures: dict[str, list[Figure]] = {
             _RETURNS: [
-                draw(returns, "Returns with 95% intervals. The dashed line is the logger's.", 3)
+                draw(
+                    returns,
+                    "The dashed line is the logger's. These 95% intervals share much of their "
+                    "error, so compare the policies by the table.",
+                    rows=3,
+                    title="The return of each policy",
+                )
             ],
-            _REWARDS: [draw(rewards, f"Where the two part, the log's averages mislead. {bars}")],
+            _REWARDS: [
+                draw(
+                    rewards,
+                    f"Where the two part, the log's averages mislead. {bars}",
+                    title=f"The mean {label} under each {self.action}",
+                )
+            ],
         }
         sections = []
         for heading, table in self._main_tables().items():
@@ -249,9 +261,10 @@ class SequenceReport:
             f"The chance of each stratum at each step, given {given}. So that none is singled "
             f"out, each chart is the mean of {FEWEST_ROWS} episodes that are much alike."
         ]
-        for episode in typical_episodes(model, self.findings.data):
+        for number, episode in enumerate(typical_episodes(model, self.findings.data), 1):
             caption = f"{episode.share:.0%} of the episodes are most like this one."
-            blocks.append(draw(partial(plot_strata, episode.posterior), caption, rows=5))
+            plot = partial(plot_strata, episode.posterior)
+            blocks.append(draw(plot, caption, rows=5, title=f"Typical episode {number}"))
         return blocks if len(blocks) > 1 else []
 
     def _stepwise(self) -> list[Block]:
@@ -261,13 +274,15 @@ class SequenceReport:
             self._agents(),
             draw(
                 partial(plot_learning_curves, found.agents, label=label),
-                "Training. Each agent is paid by its own model, so the heights do not compare.",
+                "Each agent is paid by its own model, so the heights do not compare.",
+                title="The agents' training",
             ),
         ]
         reliable = {name: each.distribution for name, each in found.scores.items() if each.reliable}
         if reliable:
             plot = partial(plot_distributions, reliable, label=label)
-            blocks.append(draw(plot, f"The distribution of a step's {label} under each agent."))
+            title = f"The distribution of a step's {label}"
+            blocks.append(draw(plot, "Under each agent, with a 95% band.", title=title))
         return blocks
 
     def _returns(self) -> Table:

@@ -78,8 +78,9 @@ def read_table(
 
     **Context.** `NA`, `n/a`, `#N/A`, `NaN`, `null` and `None` are gaps, except among categories. If
     half of a column looks like numbers or dates, a cell that cannot be read is an error, so one
-    stray word never turns it into categories. Dates are in UTC. `08:24` is a clock time, and a
-    column with a cell such as `26:30` holds durations; both are hours and minutes.
+    stray word never turns it into categories. A column of bands alone, such as `<20`, `20-50` and
+    `50+`, is categories. Dates are in UTC. `08:24` is a clock time, and a column with a cell such
+    as `26:30` holds durations; both are hours and minutes.
 
     **Value labels** of Stata and SPSS are read in a label column, and in a context column whose
     every value has one. Other columns keep their numbers, so `99 "refused"` needs `missing=["99"]`,

@@ -21,6 +21,7 @@ from evaluation.tables.options import ReadOptions
 Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 
 _TRUE, _FALSE = "(?i)true|yes", "(?i)false|no"
+_BAND = r"[<>≤≥]=? ?[\d.,]+|[\d.,]+ ?(\+|[-–] ?[\d.,]+)"  # such as <=20, 20-50 or 65+
 _BIAS = "Fill it in if you can, as dropping such rows can bias the answer"
 _MANY_DOSES = 20
 _FEW_LABELS = 200  # more are ids, which may differ in letter case alone
@@ -149,7 +150,8 @@ def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
         return dates.levels[column.codes]
     if (clocks := read_clocks(column, filled)) is not None:
         return clocks[column.codes]
-    if not column.mostly(matches(column.levels, NUMBER_LIKE), filled):
+    are_bands = matches(column.levels, _BAND)[filled].all()
+    if are_bands or not column.mostly(matches(column.levels, NUMBER_LIKE), filled):
         twin, problem = _twins(column)
         column.warn(twin, problem)  # in a context, they only cost some precision
         return column.categories(column.among(["", *options.missing]))

@@ -90,7 +90,7 @@ def test_one_action_for_all_is_applied_to_any_table(folder):
 
 def test_the_report_leads_with_the_rule_the_gain_and_the_cost(folder):
     page = (folder / "rule.html").read_text()
-    parts = "everyone else", "Change in mean y", "The cost is", "top share", "against found"
+    parts = "everyone else", "Change in mean y", "The cost is", "treat first", "found gains"
     assert (places := [page.index(part) for part in parts]) == sorted(places)
     assert "&lt;b&gt;town" in page and "<b>town" not in page
 

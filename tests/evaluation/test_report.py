@@ -114,6 +114,27 @@ def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
     assert "confound" not in page and "assigned at random" in page
     assert data["answer"] in html.unescape(page) and "Share at 0" in page
     assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
+    assert "no better than chance" in page and "Propensity scores" not in drawn_text(page)
+
+
+@pytest.mark.parametrize(("second", "is_close"), [(1.0, True), (0.4, False)])
+def test_a_leader_that_is_not_clearly_ahead_says_so(second, is_close, tmp_path):
+    noise = np.tile(np.random.default_rng(0).normal(size=200), 3)
+    y = noise + np.repeat([0, 1.05, second], 200)
+    pd.DataFrame({"arm": np.repeat(["none", "a", "b"], 200), "y": y}).to_csv(tmp_path / "ab.csv")
+    flags = ["--treatment", "arm", "--outcome", "y", "--randomized", "--quantiles", ""]
+    answer = result_of(["effect", str(tmp_path / "ab.csv"), *flags])["answer"]
+    assert answer.startswith("“a” leads")
+    assert answer.endswith("It is not clearly ahead of “b”.") == is_close
+
+
+def test_each_policy_s_quantiles_are_its_own(policy_report):
+    """The outcome is normal with variance 2, around 1 under one offer and 0 under the other."""
+    table = policy_report[1].split("Quantiles of y")[0].rpartition("<tbody>")[2]
+    rows = [re.findall(r">([^<\n]+)</t", row) for row in table.split("</tr>")[:-1]]
+    medians = {html.unescape(name): float(cells[2]) for name, *cells in rows}
+    truth = {f"always {MARKUP}": 1, f"always {DOLLARS}": 0, "(the log)": 0.5}
+    assert medians == pytest.approx(truth, abs=0.3)
 
 
 def test_the_opening_figures_of_an_ab_test_are_the_textbook_s(tmp_path):

@@ -180,7 +180,22 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         differ = best.pvalue is not None and best.pvalue <= LEVEL / len(self.contrasts)
         if best.comparison.verdict == UNCLEAR and differ:
             text += f" But the two {self.tested} differ ({pvalue_text(best.pvalue or 0)})."
-        return text
+        return text + self._close_second()
+
+    def _close_second(self) -> str:
+        """A sentence, if the best level cannot be told from the next. Levels that each have a
+        population of their own are not compared."""
+        best, *others = self.detailed
+        if not (others and others[0].effect.reliable and self._share_a_population):
+            return ""
+        if (best.effect - others[0].effect).verdict == "better":
+            return ""
+        return f" It is not clearly ahead of {self.log.named(others[0].level)}."
+
+    @property
+    def _share_a_population(self) -> bool:
+        """Whether every level's effect is averaged over the same rows."""
+        return self.estimand in ("ate", "atc") and self.log.allowed is None
 
     def key_figures(self) -> list[KeyFigure]:
         best = self.detailed[0]
@@ -201,7 +216,7 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         best, *others = (self.contrasts[name] for name in self.effects)
         if others or not best.effect.reliable:
             return [self._table([best, *others])]
-        direction = wording.direction(best.effect.greater_is_better)
+        direction = wording.preference(self.measure, best.effect.greater_is_better)
         if best.pvalue is None:
             return [direction]
         verdict = "differ" if best.pvalue <= LEVEL else f"show {UNCLEAR}"
@@ -222,8 +237,7 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         ]
         means = {wording.number(each.arms[self.control]) for each in contrasts}
         size = f"{np.sum(self.log.informative & (self.log.action == self.control)):,}"
-        is_shared = self.estimand in ("ate", "atc") and self.log.allowed is None
-        has_one_mean = is_shared or len(means) == 1  # else each level has a population of its own
+        has_one_mean = self._share_a_population or len(means) == 1
         mean = wording.number(contrasts[0].arms[self.control]) if has_one_mean else ""
         rows.append([f"{self.control} (control)", size, mean, "", "", "", ""])
         caption = (
@@ -232,9 +246,9 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
             + wording.intervals(len(contrasts), "effects")
         )
         if contrasts[0].pvalue is not None:
-            caption += f" A small p says that the two whole {self.tested} differ."
+            caption += f" A small p says that the whole {self.tested} differ, in any way."
         header: list[str] = [self.log.action_name, self.log.row_noun.capitalize()]
-        header += ["Mean", "Effect", "Lift", "Verdict", "Test"]
+        header += ["Mean", "Effect", "Lift", "Verdict", self.tested.capitalize()]
         doubtful = wording.doubtful(each.effect for each in contrasts)
         return wording.table(header, rows, caption, doubtful)
 

@@ -139,7 +139,7 @@ class PanelFindings:
     def summary(self) -> Summary:
         test = self.model.pretrend()
         effect = self.model.effect_
-        direction = wording.direction(effect.greater_is_better)
+        direction = wording.preference(f"mean {self.log.outcome_name}", effect.greater_is_better)
         blocks: list[str | Table] = [direction if effect.reliable else self._effect_table()]
         checks = [basis.SIZE] if self.log.context is None else [basis.OVERLAP, basis.SIZE]
         if not np.isnan(test.pvalue):
@@ -168,7 +168,7 @@ class PanelFindings:
         return Table(["Start", "Units"], rows, caption)
 
     def _assumptions(self) -> list[str]:
-        alike = "the" if self.log.context is None else "like"
+        alike = "the" if self.log.context is None else "similar"
         groups = self.log.groups
         return [
             f"Parallel trends: without the treatment, the treated units would have moved as "

@@ -22,7 +22,7 @@ from evaluation.report.text.headline import Arm
 from evaluation.report.text.verdicts import Comparison, compared
 from evaluation.report.text.wording import THE_LOG
 
-NOT_TRAINED_ON_LOG = "No policy was trained on this log: one that was scores too well."
+NOT_TRAINED_ON_LOG = "No policy was trained on this log, which would flatter it."
 _KEYS_OF_A_DIFFERENCE = (
     "value",
     "stderr",

@@ -48,8 +48,9 @@ def _value_table(findings: PolicyFindings) -> Table:
     )
     for name, value in (references | {THE_LOG: findings.logged}).items():
         rows.append([name, wording.number(value), *[""] * 4, wording.effective_rows(value)])
+    heading = f"Against {findings.against}" if findings.over_nothing else "Policy"
     return wording.table(
-        ["Policy", "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
+        [heading, "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
         rows,
         f"The mean {findings.log.outcome_name}, and its change against {findings.against}. "
         f"Total adds that up over {findings.log.population().name}. "

@@ -62,7 +62,8 @@ def share_table(shares: pd.DataFrame, action: str) -> Table:
         rest = (1 - main.sum(axis=1)).rename(f"{shares.shape[1] - SHOWN} others")
         shares = pd.concat([main, rest], axis=1)
     rows = [[name, *(f"{share:z.1%}" for share in row)] for name, *row in shares.itertuples()]
-    return Table(["Policy", *shares.columns], rows, f"The share of rows that get each {action}.")
+    header = [f"Share of each {action}", *shares.columns]
+    return Table(header, rows, f"The share of rows to which each policy gives each {action}.")
 
 
 def dose_table(log: LogColumns, policies: Mapping[str, Any]) -> Table:

@@ -177,8 +177,8 @@ def balance_figure(table: pd.DataFrame, title: str) -> Figure:
     """A plot of a frame with the columns `smd_before` and `smd_after`."""
     before, after = table[["smd_before", "smd_after"]].abs().max()
     caption = (
-        f"Weighting takes the largest difference from {before:.2f} to {after:.2f}. It should bring "
-        "each into the shaded strip."
+        f"Weighting takes the largest difference from {before:.2f} to {after:.2f}. One in the "
+        "shaded strip is slight. The outcome model corrects for what is left."
     )
     if len(table) > BALANCED_COLUMNS:
         caption += f" These are the worst {BALANCED_COLUMNS} of {len(table)} columns."

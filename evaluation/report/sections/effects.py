@@ -77,6 +77,6 @@ def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
         plot = partial(
             plots.plot_witness, contrast.test, names=names, label=log.outcome_name, span=span
         )
-        caption = f"The MMD test finds that they do ({pvalue_text(contrast.test.pvalue)})."
+        caption = f"The MMD test finds a difference ({pvalue_text(contrast.test.pvalue)})."
         figures.append(draw(plot, caption, title="Where the distributions differ"))
     return Section(title, [*figures, *tables], is_folded=contrast is not findings.detailed[0])

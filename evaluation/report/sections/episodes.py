@@ -25,7 +25,7 @@ from evaluation.report.sections.policies import policy_overview
 from evaluation.report.text import wording
 from evaluation.report.text.wording import THE_LOG
 
-FLAT = 0.005  # a share that stays so near 0 or 1 is not worth a plot
+FLAT = 0.005  # a curve that stays so near 0 or 1 is not worth a plot
 
 
 class _Curve(NamedTuple):
@@ -108,10 +108,11 @@ def step_sections(estimates: Mapping[str, ReturnEstimate]) -> list[Section]:
     supported = (
         "At every step, almost all decisions take an action that the log shows in such a state."
     )
+    balanced = "After weighting, the rows behind each step match the states that it reaches."
     course = [figure("reward"), no_endings if stays_at(1, "going") else figure("going")]
     overlap = [
         figure("effective_sample_size"),
-        figure("imbalance"),
+        balanced if stays_at(0, "imbalance") else figure("imbalance"),
         supported if stays_at(0, "unsupported_share") else figure("unsupported_share"),
     ]
     return [Section("Step by step", course), Section("Overlap and balance", overlap)]

@@ -5,6 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from cme import SurvivalEffect, TreatmentEffect
 from evaluation import plots
 from evaluation.report.answers.levels import LevelFindings
@@ -13,6 +16,8 @@ from evaluation.report.logs import LogColumns
 from evaluation.report.page import draw
 from evaluation.report.parts.balance import balance_table, shareable_balance
 from evaluation.report.sections import common
+
+BEYOND_CHANCE = 3  # standard errors
 
 
 def levels_and_subgroups(findings: LevelFindings[Any, Any]) -> list[Section]:
@@ -32,6 +37,7 @@ def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColu
     table = shareable_balance(model, level, log)
     if table.empty:
         return []
+    table = table.rename(index=partial(_spaced, columns=log.context.columns))
     control = model.control_
     names = {arm: log.named(arm) for arm in (level, control)}
     title = f"How {names[level]} and {names[control]} differ in the context"
@@ -42,7 +48,12 @@ def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColu
     controls = log.arm_rows(control, other=level)
     scores = model.propensities(level)
     scores = scores[(treated | controls)[scores.index]]
-    if scores["propensity"].round(2).nunique() > 1:
+    if log.propensity is None and not _tell_arms_apart(scores, level):
+        blocks.append(
+            f"The propensity scores are not drawn: as in an experiment, they foretell who got "
+            f"{names[level]} no better than chance."
+        )
+    elif scores["propensity"].round(2).nunique() > 1:
         scores = scores.sort_values("arm", key=lambda arms: arms != level)
         label = f"chance of {names[level]}, given the context"
         plot = partial(
@@ -55,3 +66,23 @@ def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColu
         f"{names[control]} ({log.counted(controls)})",
     ]
     return [*blocks, balance_table(table, headings)]
+
+
+def _tell_arms_apart(scores: pd.DataFrame, level: Any) -> bool:
+    """Whether held-out propensity scores are correlated with the arm, beyond chance.
+
+    If not, their spread is the noise of the fit, which a histogram would show as a pattern.
+    """
+    propensity = scores["propensity"]
+    if np.ptp(propensity) == 0:
+        return False
+    correlation = propensity.corr(scores["arm"] == level)
+    return bool(correlation * np.sqrt(len(scores)) > BEYOND_CHANCE)
+
+
+def _spaced(feature: Any, *, columns: pd.Index) -> Any:
+    """A level's row in a table of balance, with `size=>50` as `size = >50`."""
+    for name in columns:
+        if feature not in columns and str(feature).startswith(f"{name}="):
+            return f"{name} = {feature.removeprefix(f'{name}=')}"
+    return feature

@@ -15,7 +15,7 @@ def rule_sections(findings: RuleFindings) -> list[Section]:
     """The body of the report. It reads the learner's held-out rows, and fits no other model."""
     log, sections = findings.log, []
     if findings.has_baseline and len(findings.given) > 1:
-        sections += _list_sections(findings)
+        sections.append(_list_section(findings))
     if log.time is not None:
         from evaluation.report.sections.periods import Stretches  # it loads every design
 
@@ -23,7 +23,7 @@ def rule_sections(findings: RuleFindings) -> list[Section]:
     return sections
 
 
-def _list_sections(findings: RuleFindings) -> list[Section]:
+def _list_section(findings: RuleFindings) -> Section:
     """On the list that `cme apply --scores` writes."""
     learner, outcome = findings.learner, findings.log.outcome_name
     net = ", net of cost" if findings.has_costs else ""
@@ -48,7 +48,4 @@ def _list_sections(findings: RuleFindings) -> list[Section]:
         f"show{net}.",
         title="Expected and found gains, by fifths of the list",
     )
-    return [
-        Section("The gain from treating the top share", [curve]),
-        Section("Predicted against found effects", [calibration]),
-    ]
+    return Section("Whom to treat first", [curve, calibration])

@@ -32,7 +32,7 @@ SIZE = Check(
 )
 BALANCE = Check(
     "Balance",
-    "After weighting, the rows that are compared are alike in the context.",
+    "Weighting leaves no large difference in the context, beyond chance.",
     {"unbalanced", "missed_pattern"},
 )
 OUTLIERS = Check(

@@ -34,6 +34,11 @@ def direction(greater_is_better: bool) -> str:
     return "Higher is better." if greater_is_better else "Lower is better."
 
 
+def preference(measure: str, greater_is_better: bool) -> str:
+    """`direction`, as a sentence that can stand apart from a table."""
+    return f"A {'higher' if greater_is_better else 'lower'} {measure} counts as better."
+
+
 def signed(text: str) -> str:
     """A rounded number with its sign, unless it is zero."""
     digits = text.removeprefix("-")

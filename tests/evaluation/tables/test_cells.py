@@ -75,6 +75,7 @@ def test_numbers(column, role, cells, options, expected):
         ("1|1e999", {}, "line 3: .* is infinite"),
         ("$1|€2", {}, "line 2"),
         ("5%|0.5", {}, "line 2"),
+        ("<5|7|>90", {}, "line 2: '<5'"),
         ("70 kg|80 kg", {}, "line 2"),
         ("(5)|(6)", {}, "line 2"),
         ("?|?|?|?|1|2", {}, r"line 2: '\?'"),
@@ -84,6 +85,11 @@ def test_numbers(column, role, cells, options, expected):
 def test_doubtful_numbers_are_refused(column, role, cells, options, message):
     with pytest.raises(ValueError, match=message):
         column(role, cells, **options)
+
+
+def test_a_column_of_bands_alone_is_categories(column):
+    bands = ["<=20", "20-50", ">50", "65+"]
+    assert column("context", "|".join(bands)).tolist() == bands
 
 
 def test_another_column_proves_the_decimal_mark(read):

@@ -85,7 +85,7 @@ class SequenceReport:
             measure=f"total {self.outcome}",
             baseline=headline.Arm("as logged", f"up to {found.horizon} steps"),
             target=headline.Arm("under the agent", "judged on held-out episodes"),
-            population=headline.AveragedOver(episodes, f"the log's {episodes:,} episodes"),
+            population=headline.AveragedOver(episodes, f"{episodes:,} such episodes"),
         )
         tested = {check.name for check in found.model.diagnostics_.checks}
         checks = [_OVERLAP, *(each for each in _OF_THE_MODEL if each.codes & tested), _CROSS_CHECK]

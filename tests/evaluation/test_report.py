@@ -114,7 +114,7 @@ def test_an_effect_on_a_mostly_zero_outcome(tmp_path):
     assert "confound" not in page and "assigned at random" in page
     assert data["answer"] in html.unescape(page) and "Share at 0" in page
     assert "witness function" in drawn_text(page) and "quantile" in drawn_text(page)
-    assert "no better than chance" in page and "Propensity scores" not in drawn_text(page)
+    assert "no clear link" in page and "Propensity scores" not in drawn_text(page)
 
 
 @pytest.mark.parametrize(("second", "is_close"), [(1.0, True), (0.4, False)])

@@ -38,13 +38,27 @@ class LevelEffect(LevelContrast):
     Attributes:
         test: The MMD test of the two outcome distributions. It holds for one look, so an anytime
             answer has none.
-        quantiles: The frame of `TreatmentEffect.quantile_effects`, if any were asked for.
-        distributions: The level's and the control's, if they were needed for the `quantiles`.
+        probabilities: Where to compare the two distributions' quantiles.
     """
 
+    model: TreatmentEffect
+    log: LogColumns
     test: TestResult | None
-    quantiles: pd.DataFrame | None
-    distributions: dict[Any, OutcomeDistribution] | None
+    probabilities: Sequence[float]
+
+    @cached_property
+    def distributions(self) -> dict[Any, OutcomeDistribution]:
+        """The level's and the control's. They take a regression, so they wait until asked for."""
+        return self.model.distributions(self.level)
+
+    @cached_property
+    def quantiles(self) -> pd.DataFrame | None:
+        """The frame of `_quantile_effects`, if any were asked for."""
+        if not self.probabilities:
+            return None
+        return _quantile_effects(
+            self.distributions, self.probabilities, average=self.effect, log=self.log
+        )
 
     def _test_data(self) -> dict[str, Any] | None:
         if self.test is None:
@@ -60,7 +74,7 @@ class LevelEffect(LevelContrast):
         quantiles = [] if self.quantiles is None else self.quantiles
         return {"quantiles": quantiles, "test": self._test_data()}
 
-    def quantile_table(self, log: LogColumns) -> list[Table]:
+    def quantile_table(self) -> list[Table]:
         """The quantiles of both arms and their differences, unless none is reliable."""
         if self.quantiles is None or not self.quantiles["reliable"].any():
             return []
@@ -74,7 +88,7 @@ class LevelEffect(LevelContrast):
             *cells, lower, upper = (rounded(value, precision) for value in numbers)
             interval = f"{lower} to {upper}" if row.reliable else wording.UNRELIABLE
             rows.append([f"{100 * row.Index:g}%", *cells, interval])
-        treated, control = map(log.named, self.arms)
+        treated, control = map(self.log.named, self.arms)
         caption = (
             f"{treated} against {control}: differences between the two distributions' quantiles, "
             "not effects on individuals."
@@ -136,20 +150,15 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
         contrasts = {}
         for level, comparison in compared(effects).items():
             test = None if log.anytime else model.test(level)
-            distributions = at_quantiles = None
-            if quantiles:
-                distributions = model.distributions(level)
-                at_quantiles = _quantile_effects(
-                    distributions, quantiles, average=effects[level], log=log
-                )
             contrasts[str(level)] = LevelEffect(
                 level=level,
                 comparison=comparison,
                 arms=log.each_as_shown(model.arms(level)),
                 pvalue=test.pvalue if test and log.outcome.nunique() > 2 else None,
                 test=test,
-                quantiles=at_quantiles,
-                distributions=distributions,
+                model=model,
+                log=log,
+                probabilities=quantiles,
                 subgroups=level_subgroups(model, level, by=by, log=log, n_levels=len(effects)),
                 sensitivity=sensitivity_of(effects[level], log, is_leader=level == leader),
             )
@@ -176,7 +185,7 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
         blocks = self.overview()
         if self.ratios:
             blocks += self.ratios.tables(self.log.action_name, self.log.named(self.control))
-        details = [*self.subgroup_blocks(), *leader.quantile_table(self.log)]
+        details = [*self.subgroup_blocks(), *leader.quantile_table()]
         if leader.sensitivity:
             details.append(" ".join(leader.sensitivity.lines()))
         return trust.summarise(

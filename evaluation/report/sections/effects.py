@@ -59,12 +59,11 @@ def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
     if not contrast.effect.reliable:
         return Section(title, ["They are left out, because this comparison is not reliable."])
 
-    distributions = contrast.distributions or findings.model.distributions(level)
-    curves = dict(zip(names, distributions.values(), strict=True))
+    curves = dict(zip(names, contrast.distributions.values(), strict=True))
     if reasons := common.why_unreliable(curves):
         return Section(title, ["They are left out.", *reasons])
     figures = common.distribution_figures(log, curves)
-    tables = contrast.quantile_table(log)
+    tables = contrast.quantile_table()
     if contrast.quantiles is None or common.is_mostly_one_value(log):
         tables = [*common.distribution_tables(log, curves), *tables]
     if contrast.quantiles is not None:

@@ -50,8 +50,8 @@ def arm_blocks(model: TreatmentEffect | SurvivalEffect, level: Any, log: LogColu
     scores = scores[(treated | controls)[scores.index]]
     if log.propensity is None and not _tell_arms_apart(scores, level):
         blocks.append(
-            f"The propensity scores are not drawn: as in an experiment, they show no clear link with "
-            f"who got {names[level]}."
+            "The propensity scores are not drawn: as in an experiment, they show no clear link "
+            f"with who got {names[level]}."
         )
     elif scores["propensity"].round(2).nunique() > 1:
         scores = scores.sort_values("arm", key=lambda arms: arms != level)

@@ -59,12 +59,11 @@ def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
     if not contrast.effect.reliable:
         return Section(title, ["They are left out, because this comparison is not reliable."])
 
-    distributions = contrast.distributions or findings.model.distributions(level)
-    curves = dict(zip(names, distributions.values(), strict=True))
+    curves = dict(zip(names, contrast.distributions.values(), strict=True))
     if reasons := common.why_unreliable(curves):
         return Section(title, ["They are left out.", *reasons])
     figures = common.distribution_figures(log, curves)
-    tables = contrast.quantile_table(log)
+    tables = contrast.quantile_table()
     if contrast.quantiles is None or common.is_mostly_one_value(log):
         tables = [*common.distribution_tables(log, curves), *tables]
     if contrast.quantiles is not None:
@@ -77,6 +76,6 @@ def _distributions(findings: EffectFindings, contrast: LevelEffect) -> Section:
         plot = partial(
             plots.plot_witness, contrast.test, names=names, label=log.outcome_name, span=span
         )
-        caption = f"The MMD test finds that they do ({pvalue_text(contrast.test.pvalue)})."
+        caption = f"The MMD test finds a difference ({pvalue_text(contrast.test.pvalue)})."
         figures.append(draw(plot, caption, title="Where the distributions differ"))
     return Section(title, [*figures, *tables], is_folded=contrast is not findings.detailed[0])

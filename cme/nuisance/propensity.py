@@ -24,6 +24,8 @@ CALIBRATION_ROWS = 10_000  # ample for the softmax's two numbers
 CALIBRATION_SCORES = 1_000_000  # at most: rows × actions
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
+USUAL_LOG_ODDS, LOG_ODDS_STD = -3.0, 2.0
+"""Their normal prior. Without it, scores that are noise may be read as a step with much exploring."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,9 @@ def _calibrate(
         lead = scores[rows, action] - np.sum(greedy * scores, axis=1)
         chance = (1 - exploration) * taken + exploration * even
         slopes = (1 - exploration) * np.array([taken * lead, exploration * (even - taken)]) / chance
-        return -np.sum(weights * np.log(chance)), -np.sum(weights * slopes, axis=1)
+        surprise = (log_odds - USUAL_LOG_ODDS) / LOG_ODDS_STD
+        loss = surprise**2 / 2 - np.sum(weights * np.log(chance))
+        return loss, np.array([0, surprise / LOG_ODDS_STD]) - np.sum(weights * slopes, axis=1)
 
     with one_blas_thread():
         sharpness, log_odds = minimize(

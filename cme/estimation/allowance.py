@@ -65,12 +65,12 @@ def allowance_for(
         adjustment=0.0 if is_slate or question.given else move,
         extrapolation=SLATE_SHARE * slate_change,
         kink=_kink(outcome, question, weighting),
-        imbalance=_guessed(outcome, weighting, diagnostics),
+        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
     confounded = 0.0 if is_slate or question.given else _distance_from_logger(log, diagnostics)
     unfound = unfound._replace(measured=confounded * unfound.measured)
-    return replace(Allowance.of(weights, residuals, log.groups), faintness=unfound, signs=signs)
+    return replace(Allowance.of(weights, residuals, log.groups, unfound), signs=signs)
 
 
 def _distance_from_logger(log: Log, diagnostics: Diagnostics) -> float:

@@ -159,7 +159,7 @@ def _mean(
         direct = Scores.of(predicted, shared.question.population.units)
         scores = self_normalised(log.units, direct, weights=shared.weights, residuals=residuals)
         scores = within_bounds(scores, bounds)
-        allowance = _allowance(shared, y=y, residuals=residuals, value=float(scores.mean))
+        allowance = _allowance(shared, name, y=y, residuals=residuals, value=float(scores.mean))
         scores = replace(scores, allowance=allowance)
     return Estimate.of(
         scores,
@@ -171,7 +171,7 @@ def _mean(
 
 
 def _allowance(
-    shared: Counterfactual, *, y: np.ndarray, residuals: np.ndarray, value: float
+    shared: Counterfactual, name: str, *, y: np.ndarray, residuals: np.ndarray, value: float
 ) -> Allowance:
     """One column's allowance for bias, from its own correction and its move from the plain average.
     What the `shared` answer allows for thin overlap is scaled to this column's residuals."""
@@ -182,10 +182,12 @@ def _allowance(
     matching = log.weights * (weights != 0)
     is_adjusted = shared_signs.adjustment != 0 and matching.any()
     shared_size = np.linalg.norm(shared.nuisances.outcome.residuals) or 1.0
+    imbalances = (shared_signs * (np.linalg.norm(residuals) / shared_size)).imbalance
     signs = BiasSigns(
         correction=LEARNED_SHARE * correction,
         adjustment=value - float(np.average(y, weights=matching)) if is_adjusted else 0.0,
-        imbalance=np.linalg.norm(residuals) / shared_size * shared_signs.imbalance,
+        imbalance={(fit, name): each for fit, each in imbalances.items()},
     )
-    allowance = Allowance.of(weights, (residuals - correction) * (weights != 0), log.groups)
-    return replace(allowance, signs=signs, faintness=shared.scores.allowance.faintness)
+    centred = (residuals - correction) * (weights != 0)
+    allowance = Allowance.of(weights, centred, log.groups, shared.scores.allowance.faintness)
+    return replace(allowance, signs=signs)

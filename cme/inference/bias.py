@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from math import hypot
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,22 @@ CORRECTION_SHARE = 0.15
 be uncertain by this share of itself."""
 ADJUSTMENT_SHARE = 0.3
 """The most of the whole move from the plain average that faint confounders are taken to add."""
+CANCELLED = 1e-12  # of two parts' size: a sum that is less is rounding
+
+
+def _scaled(parts: Mapping[Any, Any], factor: float) -> dict[Any, Any]:
+    """The `parts` of a linear combination, by their source, times a number."""
+    return {source: factor * part for source, part in parts.items() if factor}
+
+
+def _summed(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The parts of two linear combinations. Those of one source add up, and may cancel."""
+    parts = {**first, **second}
+    for source in first.keys() & second.keys():
+        parts[source] = first[source] + second[source]
+        if np.linalg.norm(parts[source]) <= CANCELLED * np.linalg.norm(first[source]):
+            del parts[source]
+    return parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +49,8 @@ class BiasSigns:
         extrapolation: The part of the predicted change that rests on how a slate is pooled.
         kink: The bias that a corner in a dose response would leave.
         imbalance: For each feature or action that the weights leave unmatched, the bias that a
-            plausible error of the model there would give.
+            plausible error of the model there would give. It is kept by fit, under any key that
+            tells fits apart, since two models' errors do not cancel.
     """
 
     correction: float = 0.0
@@ -41,18 +59,19 @@ class BiasSigns:
     adjustment: float = 0.0
     extrapolation: float = 0.0
     kink: float = 0.0
-    imbalance: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    imbalance: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     def __mul__(self, factor: float) -> BiasSigns:
-        return BiasSigns(**{name: factor * sign for name, sign in vars(self).items()})
+        products = {name: factor * sign if factor else 0.0 for name, sign in self._numbers.items()}
+        return BiasSigns(**products, imbalance=_scaled(self.imbalance, factor))
 
     def __add__(self, other: BiasSigns) -> BiasSigns:
-        names = [each.name for each in fields(self) if each.name != "imbalance"]
-        sums = {name: getattr(self, name) + getattr(other, name) for name in names}
-        # Under one fit the same features are unmatched, and may cancel. Two fits' stay apart.
-        is_one_fit = self.imbalance.shape == other.imbalance.shape
-        join = np.add if is_one_fit else np.append
-        return BiasSigns(**sums, imbalance=join(self.imbalance, other.imbalance))
+        sums = {name: sign + getattr(other, name) for name, sign in self._numbers.items()}
+        return BiasSigns(**sums, imbalance=_summed(self.imbalance, other.imbalance))
+
+    @property
+    def _numbers(self) -> dict[str, float]:
+        return {name: sign for name, sign in vars(self).items() if name != "imbalance"}
 
 
 class Faintness(NamedTuple):
@@ -66,31 +85,43 @@ class Faintness(NamedTuple):
     assumed: float = 0.0
     measured: float = 0.0
 
-    def worst(self, other: Faintness) -> Faintness:
-        return Faintness(max(self.assumed, other.assumed), max(self.measured, other.measured))
+
+@dataclass(frozen=True, eq=False)
+class WeightedResiduals:
+    """One answer's term mean(weight × residual).
+
+    Attributes:
+        noise: Its standard error.
+        faintness: The bias from confounders that the search could not find, in units of `noise`.
+    """
+
+    noise: float
+    faintness: Faintness
 
 
 @dataclass(frozen=True, eq=False)
 class Allowance:
-    """What an estimate's error needs to know of its term weight × residual.
+    """What an estimate's error needs to know of its terms weight × residual.
 
     Attributes:
         signs: Of the bias that is left.
-        noise: The term's own standard error.
-        faintness: The bias from confounders that the search could not find, in units of `noise`.
+        terms: The factor by which each term enters the estimate.
         weights: (n,), or None where they are not known.
         event: Times a unit's weight, what one more large residual there would add to the estimate.
     """
 
     signs: BiasSigns = field(default_factory=BiasSigns)
-    noise: float = 0.0
-    faintness: Faintness = field(default_factory=Faintness)
+    terms: Mapping[WeightedResiduals, float] = field(default_factory=dict)
     weights: np.ndarray | None = None
     event: float = 0.0
 
     @classmethod
     def of(
-        cls, weights: np.ndarray, residuals: np.ndarray, clusters: np.ndarray | None
+        cls,
+        weights: np.ndarray,
+        residuals: np.ndarray,
+        clusters: np.ndarray | None,
+        faintness: Faintness | None = None,
     ) -> Allowance:
         """The allowance for the term mean(w r), from its (n,) `weights` w and `residuals` r.
 
@@ -103,18 +134,32 @@ class Allowance:
         if clusters is not None:
             means = by_cluster(residuals, clusters) / np.maximum(np.bincount(clusters), 1)
         large = np.linalg.norm(means * (means / (np.linalg.norm(means) or 1.0)))  # r⁴ may overflow
+        noise = float(np.linalg.norm(by_cluster(products, clusters)) / n)
         return cls(
             signs=BiasSigns(correction=CORRECTION_SHARE * float(products.sum() / n)),
-            noise=float(np.linalg.norm(by_cluster(products, clusters)) / n),
+            terms={WeightedResiduals(noise, faintness or Faintness()): 1.0},
             weights=weights,
             event=float(large / n),
+        )
+
+    @property
+    def noise(self) -> float:
+        """The terms' standard error, with different ones taken to be independent."""
+        return hypot(*(factor * term.noise for term, factor in self.terms.items()))
+
+    @property
+    def faintness(self) -> Faintness:
+        """The worst of the terms'."""
+        return Faintness(
+            assumed=max((term.faintness.assumed for term in self.terms), default=0.0),
+            measured=max((term.faintness.measured for term in self.terms), default=0.0),
         )
 
     def __mul__(self, factor: float) -> Allowance:
         return replace(
             self,
             signs=self.signs * factor,
-            noise=self.noise * abs(factor),
+            terms=_scaled(self.terms, factor),
             event=self.event * factor,
         )
 
@@ -127,8 +172,7 @@ class Allowance:
             weights, event = self.event * self.weights + other.event * other.weights, 1.0
         return Allowance(
             signs=self.signs + other.signs,
-            noise=hypot(self.noise, other.noise),
-            faintness=self.faintness.worst(other.faintness),
+            terms=_summed(self.terms, other.terms),
             weights=weights,
             event=event,
         )
@@ -145,7 +189,8 @@ class Allowance:
         signs = self.signs
         noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
         faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness.assumed * noise)
-        others = [signs.correction, signs.extrapolation, signs.kink, *signs.imbalance]
+        imbalances = (np.linalg.norm(each) for each in signs.imbalance.values())
+        others = [signs.correction, signs.extrapolation, signs.kink, *imbalances]
         return hypot(faint, self.missed(sampling_error), *others)
 
     def missed(self, sampling_error: float) -> float:

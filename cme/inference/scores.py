@@ -51,6 +51,7 @@ class Scores:
     Attributes:
         values: (n,), or (n, m) for m estimates at once. The units' weights are already in them.
         units: Whose they are.
+        most_degrees: A limit on the degrees of freedom, for a design in which few units count.
 
     Examples:
         >>> before = Scores.of([1.0, 2.0, 6.0], Units(["ann", "bo", "cy"]))
@@ -63,6 +64,7 @@ class Scores:
     values: np.ndarray
     units: Units
     allowance: Allowance = field(default_factory=Allowance)
+    most_degrees: float = np.inf
 
     __array_ufunc__ = None  # so that NumPy's numbers leave arithmetic with scores to this class
 
@@ -136,7 +138,7 @@ class Scores:
         """Satterthwaite's: when a few terms make most of the variance, it is itself uncertain."""
         excess = self.variance.concentration - 1 / self.variance.n_terms
         found = max(2 / excess if excess > 0 else np.inf, FEWEST_DEGREES)
-        return float(min(found, max(self.variance.n_clusters - 1, 1)))
+        return float(min(found, max(self.variance.n_clusters - 1, 1), self.most_degrees))
 
     def within(self, mask: np.ndarray) -> Scores:
         """The scores of the mean over some units, given as a mask or as a weight for each."""
@@ -157,7 +159,8 @@ class Scores:
         """The same estimate and error on a longer list of `units`, with these at `places`."""
         values = np.zeros((len(units), *self.values.shape[1:]))
         values[places] = (self.values - self.mean) * len(units) / len(places)
-        return Scores(values + self.mean, units, self.allowance.placed(places, len(units)))
+        allowance = self.allowance.placed(places, len(units))
+        return replace(self, values=values + self.mean, units=units, allowance=allowance)
 
     def __add__(self, other: Scores | float | np.ndarray) -> Scores:
         if not isinstance(other, Scores):
@@ -169,14 +172,15 @@ class Scores:
         if left.ndim != right.ndim:  # one estimate goes with each of several
             left = left.reshape(len(left), -1)
             right = right.reshape(len(right), -1)
-        return Scores(left + right, self.units, self.allowance + other.allowance)
+        most_degrees = min(self.most_degrees, other.most_degrees)
+        return Scores(left + right, self.units, self.allowance + other.allowance, most_degrees)
 
     def __mul__(self, other: Scores | float | np.ndarray) -> Scores:
         if isinstance(other, Scores):
             return self * other.mean + other * self.mean - self.mean * other.mean
         if np.ndim(other):
             return Scores(self.values.reshape(len(self.values), -1) * other, self.units)
-        return Scores(self.values * other, self.units, self.allowance * float(other))
+        return replace(self, values=self.values * other, allowance=self.allowance * float(other))
 
     def __sub__(self, other: Scores | float | np.ndarray) -> Scores:
         difference = self + other * -1

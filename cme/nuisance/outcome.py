@@ -73,6 +73,7 @@ class OutcomeRegression:
         predictor: The fitted function.
         on_sample: The kernel's held-out predictions of the log's sample.
         leftover: The pattern that the sample's residuals still show.
+        key: Tells this fit from any other, and holds nothing of it.
     """
 
     data: FeaturedLog
@@ -85,6 +86,7 @@ class OutcomeRegression:
     predictor: Predictor
     on_sample: np.ndarray
     leftover: Leftover = field(default_factory=Leftover)
+    key: object = field(default_factory=object)
 
     @classmethod
     def of_kernel(

@@ -224,3 +224,37 @@ def test_a_pickled_estimate_holds_no_row(fitted):
     assert len(stored) < 3000 and pickle.loads(stored).to_dict() == estimate.to_dict()
     with pytest.raises(ValueError, match="pickled estimate"):
         _ = pickle.loads(stored).scores
+
+
+@pytest.fixture(scope="module")
+def answers():
+    """Estimates of the same rows, from two fits, with large allowances for bias."""
+    treated = t & (X.risk > -0.7)
+    first, second = (effect(X, outcome, treated) for outcome in (y, y**2 / 10))
+    return [first.effect_, *first.arms().values(), second.effect_]
+
+
+FACTORS = st.lists(st.integers(-8, 8).map(lambda k: k / 10), min_size=4, max_size=4)
+
+
+@given(first=FACTORS, second=FACTORS)
+def test_a_linear_combination_s_error_does_not_depend_on_how_it_is_written(answers, first, second):
+    def combined(factors):
+        return sum(factor * each for factor, each in zip(factors, answers, strict=True))
+
+    apart, together = combined(first) - combined(second), combined(np.subtract(first, second))
+    assert apart.interval() == pytest.approx(together.interval(), abs=1e-9)
+    assert apart.bias_allowance == pytest.approx(together.bias_allowance, abs=1e-9)
+
+
+def test_an_estimate_with_itself(answers):
+    for each in answers:
+        assert (each + each).interval() == pytest.approx(2 * np.array(each.interval()))
+        assert (each - each).stderr == 0
+
+
+def test_the_errors_of_two_models_do_not_cancel(answers):
+    first, second = answers[0], answers[3]
+    assert min(each.bias_allowance / each.sampling_error for each in (first, second)) > 1
+    both = np.hypot(first.bias_allowance, second.bias_allowance)
+    assert (first - second).bias_allowance == pytest.approx(both, rel=0.2)

@@ -14,7 +14,7 @@ from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.findings import Finding
-from cme.inference.bias import Allowance, BiasSigns
+from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
 from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import OVERLAP_NOT_CHECKED, Diagnostics
 from cme.results.estimate import Estimate
@@ -46,19 +46,18 @@ class Averager:
         scores = Scores.of(sums.gains - sums.noise, units) / treated
         scores = replace(scores, allowance=self._allowance(sums, value=float(scores.mean)))
 
+        # The few on one side carry most of the error, however many the other side has.
         sizes = self._sizes(sums)
         smaller_side = min(sizes.values())
+        scores = replace(scores, most_degrees=max(smaller_side - 1, 1))
         diagnostics = Diagnostics.of(
             [*checks.few_units(sizes), *self.findings],
             effective_sample_size=smaller_side,
             assumption=ASSUMPTION if self.context else WITHOUT_CONTEXT,
         )
-        estimate = Estimate.of(
+        return Estimate.of(
             scores, diagnostics, name=name, greater_is_better=self.greater_is_better
         ).measured_from(Scores.of(sums.outcomes, units) / treated - scores)
-        # The few on one side carry most of the error, however many the other side has.
-        degrees = min(estimate.degrees_of_freedom, max(smaller_side - 1, 1))
-        return replace(estimate, degrees_of_freedom=degrees)
 
     def steady_drift(
         self, before: Comparisons, after: Comparisons
@@ -80,7 +79,6 @@ class Averager:
             detrended,
             name="effect, allowing for a steady drift",
             baseline=effect.baseline + effect.value - detrended.value,
-            degrees_of_freedom=min(effect.degrees_of_freedom, drift.degrees_of_freedom),
             operands=(),
         )
         return replace(drift, name="drift a period", baseline=None), detrended
@@ -103,4 +101,4 @@ class Averager:
             adjustment=float(value - sums.plain / total),
         )
         noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
-        return Allowance(signs, noise=noise, faintness=self.context.faintness)
+        return Allowance(signs, terms={WeightedResiduals(noise, self.context.faintness): 1.0})

@@ -138,9 +138,9 @@ class BalancedArm:
             correction=LEARNED_SHARE * float(np.mean(one_step.weights * completed.residuals)),
             adjustment=value - float(matching @ y / (matching.sum() or 1.0)),
         )
-        allowance = Allowance.of(one_step.weights, completed.residuals, log.groups)
+        allowance = Allowance.of(one_step.weights, completed.residuals, log.groups, known.faintness)
         event = most / 2 / log.n_rows
-        return replace(allowance, signs=signs, faintness=known.faintness, event=event)
+        return replace(allowance, signs=signs, event=event)
 
     def _diagnostics(self, loss: Loss) -> Diagnostics:
         """The one-step checks, but for its count of events, and those of the follow-up."""

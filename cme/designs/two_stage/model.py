@@ -7,7 +7,7 @@ proxies, Φ holds (context, treatment, outcome proxy) and Ψ (context, treatment
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ from cme.designs.two_stage.second_stage import SecondStage
 from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
 from cme.features.two_stage import ContextFeatures, Part, TwoStageFeatures
-from cme.inference.bias import Allowance, BiasSigns
+from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.settings import Settings
 from cme.nuisance.terms import TermProblem
@@ -143,7 +143,8 @@ class TwoStageModel:
     """The solution h of E[y − Φh | Ψ] = 0, with what is needed to ask about interventions.
 
     It is fitted to (y − centre) / scale, and the (n,) held-out `residuals` are in those units.
-    `partialled` is the first stage of the columns that the fit was asked to probe.
+    `partialled` is the first stage of the columns that the fit was asked to probe. `key` tells
+    this fit from any other.
     """
 
     log: Log
@@ -155,6 +156,7 @@ class TwoStageModel:
     scale: float
     residuals: np.ndarray
     partialled: Partialled
+    key: object = field(default_factory=object)
 
     @classmethod
     @one_blas_thread()
@@ -255,12 +257,12 @@ class TwoStageModel:
         found = []
         for predicted, weights, bias in each:
             scores = doubly_robust(log.units, predicted, weights=weights, residuals=self.residuals)
-            allowance = Allowance(
-                BiasSigns(adjustment=np.nan, imbalance=bias),
+            term = WeightedResiduals(
                 noise=self.scores(weights * self.residuals).sampling_error,
                 faintness=faintness(log, self.features.context.features, log.weights),
             )
-            scores = replace(scores, allowance=allowance)
+            signs = BiasSigns(adjustment=np.nan, imbalance={self.key: bias})
+            scores = replace(scores, allowance=Allowance(signs, terms={term: 1.0}))
             scores = self.centre + self.scale * scores
             found.append(WeightedScores(scores, weights * log.weights))
         return found

@@ -10,7 +10,7 @@ import numpy as np
 from cme.actions import Discrete
 from cme.actions.targets import Target, Vectors
 from cme.compute.design import progress
-from cme.designs.sequential.behaviour import Behaviour
+from cme.designs.sequential.behaviour import ActionForests, Behaviour
 from cme.designs.sequential.limits import RewardLimits
 from cme.designs.sequential.log import Bounds, EpisodeLog
 from cme.designs.sequential.past.memory import Memory
@@ -125,7 +125,8 @@ class EpisodeModel:
             regions = Regions.fit(
                 steps.x[order], steps.cell[order], log.space.n_cells, columns=pilot.metric.columns
             )
-            behaviour = Behaviour.fit(steps.states(features), features.blocks, regions)
+            forests = ActionForests.fit(steps, pilot.metric, order=order, seed=seed)
+            behaviour = Behaviour.fit(steps.states(features), features.blocks, regions, forests)
         return cls(
             log=log,
             discount=discount,

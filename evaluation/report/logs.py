@@ -15,10 +15,10 @@ from scipy.special import ndtri
 from cme import DoseResponse, Estimate, Estimates, Finding
 from cme.data.columns import find_labels
 from cme.results.estimate import LEVEL
-from evaluation.report.disclosure import LoggedValues
-from evaluation.report.headline import Arm, AveragedOver
-from evaluation.report.redaction import Redactor
-from evaluation.report.wording import exact
+from evaluation.report.privacy.disclosure import LoggedValues
+from evaluation.report.privacy.redaction import Redactor
+from evaluation.report.text.headline import Arm, AveragedOver
+from evaluation.report.text.wording import exact
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,18 @@ class LogColumns:
         if not self.anytime:
             return curve
         return replace(curve, peaks=np.array([ndtri(1 - LEVEL / 2 / len(curve.estimates))]))
+
+    @property
+    def fit_arguments(self) -> dict[str, Any]:
+        """The columns that say how the log came about, as every one-step `fit` takes them."""
+        return {
+            "propensity": self.propensity,
+            "groups": self.groups,
+            "sample_weight": self.weight,
+            "time": self.time,
+            "counts": self.counts,
+            "allowed": self.allowed,
+        }
 
     @cached_property
     def outcomes(self) -> LoggedValues:

@@ -182,7 +182,7 @@ def _allowance(
     matching = log.weights * (weights != 0)
     is_adjusted = shared_signs.adjustment != 0 and matching.any()
     shared_size = np.linalg.norm(shared.nuisances.outcome.residuals) or 1.0
-    imbalances = (shared_signs * (np.linalg.norm(residuals) / shared_size)).imbalance
+    imbalances = (shared_signs * float(np.linalg.norm(residuals) / shared_size)).imbalance
     signs = BiasSigns(
         correction=LEARNED_SHARE * correction,
         adjustment=value - float(np.average(y, weights=matching)) if is_adjusted else 0.0,

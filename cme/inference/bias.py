@@ -48,6 +48,7 @@ class BiasSigns:
             has no such average.
         extrapolation: The part of the predicted change that rests on how a slate is pooled.
         kink: The bias that a corner in a dose response would leave.
+        drift: The bias that a panel's drift from its controls would leave, if it went on.
         imbalance: For each feature or action that the weights leave unmatched, the bias that a
             plausible error of the model there would give. It is kept by fit, under any key that
             tells fits apart, since two models' errors do not cancel.
@@ -59,6 +60,7 @@ class BiasSigns:
     adjustment: float = 0.0
     extrapolation: float = 0.0
     kink: float = 0.0
+    drift: float = 0.0
     imbalance: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     def __mul__(self, factor: float) -> BiasSigns:
@@ -189,8 +191,8 @@ class Allowance:
         signs = self.signs
         noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
         faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness.assumed * noise)
-        imbalances = (np.linalg.norm(each) for each in signs.imbalance.values())
-        others = [signs.correction, signs.extrapolation, signs.kink, *imbalances]
+        imbalances = (float(np.linalg.norm(each)) for each in signs.imbalance.values())
+        others = [signs.correction, signs.extrapolation, signs.kink, signs.drift, *imbalances]
         return hypot(faint, self.missed(sampling_error), *others)
 
     def missed(self, sampling_error: float) -> float:

@@ -33,6 +33,12 @@ def test_dates_may_be_arrow_text():
     assert fit(PLAIN, time=months).effect_.value == pytest.approx(fit(PLAIN).effect_.value)
 
 
+def test_a_sum_keeps_the_degrees_of_freedom_of_the_smaller_side():
+    is_on = PLAIN.treatment & np.isin(PLAIN.unit, np.unique(PLAIN.unit[PLAIN.treatment])[:5])
+    effect = fit(PLAIN, treatment=is_on).effect_
+    assert (effect + effect).degrees_of_freedom == effect.degrees_of_freedom == pytest.approx(4)
+
+
 def test_two_periods_are_welch_s_test_of_the_changes():
     rng = np.random.default_rng(0)
     y, treated = rng.normal(size=(90, 2)), np.arange(90) < 30
@@ -115,6 +121,21 @@ def test_a_drift_that_the_test_misses_is_measured_and_allowed_for():
     assert test.detrended.stderr == pytest.approx(changes.std(ddof=1) * (2 / 100) ** 0.5, rel=0.01)
     assert f"the effect is {test.detrended.value:.1f}" in repr(effect)
     assert test.to_dict()["detrended"]["interval"] == list(test.detrended.interval())
+
+
+def test_the_interval_allows_for_a_drift_that_the_earlier_periods_suggest():
+    unit, time = np.indices((200, 6)).reshape(2, -1)
+    is_on = (unit < 100) & (time >= 3)
+    noise = np.tile(np.random.default_rng(0).normal(size=600), 2)  # the same on both sides
+    parallel, drifting = (
+        PanelEffect().fit(None, noise + is_on + drift * (unit < 100) * time, is_on, unit, time)
+        for drift in (0, 0.22)
+    )
+    assert parallel.effect_.bias_allowance == 0
+    effect, lags = drifting.effect_, drifting.event_study()
+    assert effect.reliable and effect.interval()[0] < 1 < effect.value - 2 * effect.sampling_error
+    assert lags[2].bias_allowance == pytest.approx(3 * lags[0].bias_allowance)
+    assert lags[-2].bias_allowance == drifting.pretrend().detrended.bias_allowance == 0
 
 
 def test_a_drift_that_few_units_show_is_not_stated():

@@ -31,12 +31,14 @@ WITHOUT_CONTEXT = (
 
 @dataclass(frozen=True, eq=False)
 class Averager:
-    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one."""
+    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one, and those
+    after the start allow for a bias of `drift` a period."""
 
     panel: Panel
     context: ContextModel | None
     greater_is_better: bool
     findings: tuple[Finding, ...] = ()
+    drift: float = 0.0
 
     def estimate(self, sums: Comparisons, name: str) -> Estimate:
         """Σ (gains − noise) / Σ treated. It is a ratio of two means over the units, so its error
@@ -83,6 +85,17 @@ class Averager:
         )
         return replace(drift, name="drift a period", baseline=None), detrended
 
+    def allowing_for(self, drift: Estimate | None) -> Averager:
+        """With the part of an estimated `drift` δ that is beyond its error s: ±√(δ² − s²).
+
+        δ² − s² is unbiased for the true drift's square. Under parallel trends it is positive a
+        third of the time.
+        """
+        if drift is None:
+            return self
+        size = np.sqrt(max(drift.value**2 - drift.stderr**2, 0))
+        return replace(self, drift=float(np.copysign(size, drift.value)))
+
     def _sizes(self, sums: Comparisons) -> dict[str, float]:
         """The effective number of independent units on each side."""
         weights, clusters = self.panel.weights, self.panel.units.clusters
@@ -92,13 +105,15 @@ class Averager:
         }
 
     def _allowance(self, sums: Comparisons, value: float) -> Allowance:
-        """For the bias that the adjustment for the context may leave."""
+        """For the bias that the adjustment for the context may leave, and for the drift."""
+        drift = self.drift * max(sums.mean_elapsed, 0)
         if self.context is None:
-            return Allowance()
+            return Allowance(BiasSigns(drift=drift))
         total = sums.treated.sum()
         signs = BiasSigns(
             correction=LEARNED_SHARE * float(sums.correction / total),
             adjustment=float(value - sums.plain / total),
+            drift=drift,
         )
         noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
         return Allowance(signs, terms={WeightedResiduals(noise, self.context.faintness): 1.0})

@@ -137,9 +137,10 @@ class PanelEffect(BaseEstimator):
         findings += context.findings(after.treated) if context else []
         averager = replace(averager, findings=tuple(findings))
 
-        # Step 6: the average effect, and what a drift that the test missed would do to it.
-        effect = averager.estimate(after, "effect on the treated")
+        # Step 6: a drift that the test may have missed, and the average effect's allowance for it.
         drift, detrended = averager.steady_drift(before, after)
+        averager = averager.allowing_for(drift)
+        effect = averager.estimate(after, "effect on the treated")
         pretrend = replace(pretrend, drift=drift, detrended=detrended)
         notes = [*checks.left_out(panel, after), pretrend.caveat()]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from cme.designs.sequential.pilot import RANKS, EpisodeFeatures, Pilot
 from cme.designs.sequential.recursion import Systems
 from cme.designs.sequential.steps import Decisions, Steps
 from cme.errors import Argument, InputError
+from cme.features.terms import Term
 from cme.findings import Finding
 from cme.kernels import Kernel
 from cme.nuisance.regions import Regions
@@ -40,7 +42,7 @@ class EpisodeProblem:
     seed: int
     shareable: bool = False
 
-    def pilot(self, log: EpisodeLog) -> Pilot:
+    def pilot(self, log: EpisodeLog, known_means: Sequence[Term] = ()) -> Pilot:
         """The features and penalties for this log, chosen on some of its episodes."""
         progress.info("Finding what matters in the state")
         return Pilot.fit(
@@ -49,6 +51,7 @@ class EpisodeProblem:
             discount=self.discount,
             kernel=self.kernel,
             shareable=self.shareable,
+            known_means=list(known_means),
             rng=np.random.default_rng(self.seed),
         )
 
@@ -74,7 +77,7 @@ class EpisodeProblem:
             has_trait = regressions.show_lasting_trait()
         if needed is None or needed:
             log, names = plain.summaries.added(needed)
-            pilot = self.pilot(log)
+            pilot = self.pilot(log, plain.level_means)
             memory = replace(pilot.tests.measure(), lasting_trait=has_trait)
         return EpisodeModel.fit(
             pilot, memory=memory, history=names, discount=self.discount, seed=self.seed

@@ -14,13 +14,12 @@ from cme.designs.sequential.past.history import Summaries, action_columns, terms
 from cme.designs.sequential.past.memory import MemoryTests
 from cme.designs.sequential.past.selection import SummaryRegressions
 from cme.designs.sequential.state.features import BANDWIDTHS, StateFeatures, shareable_terms
-from cme.designs.sequential.state.metric import LOOKAHEAD, Metric, standardised
+from cme.designs.sequential.state.metric import LOOKAHEAD, Metric
+from cme.designs.sequential.state.search import level_means, search
 from cme.designs.sequential.steps import Steps
 from cme.features.adaptive import Geometry
 from cme.features.given import KernelFeatures
 from cme.features.learned import FURTHER_TERMS, LearnedFeatures
-from cme.features.levels import Categories
-from cme.features.search.rounds import find_terms
 from cme.features.terms import Term
 from cme.kernels import Kernel
 
@@ -39,7 +38,8 @@ EpisodeFeatures = StateFeatures | LearnedFeatures | KernelFeatures
 @dataclass(frozen=True, eq=False)
 class Pilot:
     """The `features` and `penalties` that best predict the reward plus the next state's value, on
-    the rows at `places`, which `halves` holds."""
+    the rows at `places`, which `halves` holds. `level_means` are the features of its codes and
+    large categories."""
 
     log: EpisodeLog
     places: np.ndarray
@@ -47,6 +47,7 @@ class Pilot:
     features: EpisodeFeatures
     halves: Halves
     penalties: np.ndarray
+    level_means: list[Term]
 
     @classmethod
     def fit(
@@ -57,11 +58,13 @@ class Pilot:
         discount: float,
         kernel: Kernel | None,
         shareable: bool,
+        known_means: list[Term],
         rng: np.random.Generator,
     ) -> Pilot:
         """Chooses the features for recursions on `n_rows`.
 
-        With `shareable`, they hold no logged row.
+        With `shareable`, they hold no logged row, and so leave the `level_means` out. A log with a
+        history does not seek those again, and takes the `known_means`.
         """
         places = log.timeline.places_of(log.drawn, min(n_rows, PILOT_ROWS))
         steps = Steps.of(log, places)
@@ -104,23 +107,28 @@ class Pilot:
         best = int(np.argmin([each.error(target, TRIAL_PENALTIES) for each in trials]))
         features, halves = candidates[best], trials[best]
 
-        # The learned kernel's terms, where they add to it; and with a history, each step's slopes.
+        # The levels' means, each step's slopes if there is a history, and the learned kernel's
+        # terms where they add to those.
+        means = known_means
         if isinstance(base := features, StateFeatures):
             geometry = Geometry.plain(np.empty(0))
-            by_step = list(terms_by_step(log, steps, metric))
-            if by_step:
-                features = LearnedFeatures.fit(base, geometry, found=[], further_terms=by_step, z=z)
+            found = search(log, steps, rows=some, most_features=int(TERMS_SHARE * rank))
+            if found and not log.history.size:
+                means = level_means(log, found, metric, base)
+            further = [*terms_by_step(log, steps, metric), *([] if shareable else means)]
+            if further:
+                features = LearnedFeatures.fit(base, geometry, found=[], further_terms=further, z=z)
                 halves = trial(features)
-            found = _search(log, steps, rows=some, most_features=int(TERMS_SHARE * rank))
-            found = shareable_terms(found) if shareable else found
-            if found:
-                richer = LearnedFeatures.fit(base, geometry, found, further_terms=by_step, z=z)
+            if found and found.terms:
+                terms = shareable_terms(found.terms) if shareable else found.terms
+                richer = LearnedFeatures.fit(base, geometry, terms, further_terms=further, z=z)
                 richer_halves = trial(richer)
                 error = halves.error(steps.reward[:, None], TRIAL_PENALTIES)
                 richer_error = richer_halves.error(steps.reward[:, None], TRIAL_PENALTIES)
                 if richer_error < (1 - WORTHWHILE) * error:
                     features, halves = richer, richer_halves
-        return cls(log, places, metric, features, halves=halves, penalties=halves.tune(target))
+        penalties = halves.tune(target)
+        return cls(log, places, metric, features, halves, penalties=penalties, level_means=means)
 
     @cached_property
     def tests(self) -> MemoryTests:
@@ -152,23 +160,3 @@ def _logged_target(steps: Steps, horizon: int, discount: float) -> np.ndarray:
         target = steps.reward + discount * np.where(steps.cut, values, steps.ahead(values))
         values = steps.phi @ pooled.solve(steps.cross(target).sum(axis=0)).astype(steps.phi.dtype)
     return target[:, None]
-
-
-def _search(log: EpisodeLog, steps: Steps, *, rows: np.ndarray, most_features: int) -> list[Term]:
-    """The learned kernel's terms for the reward and the action, on some `rows` of the steps.
-
-    What follows a step is averaged over its next states, and so is smooth enough for the Gaussian
-    kernel.
-    """
-    if len(rows) < ROWS_A_FEATURE * RANKS[0] or not np.ptp(steps.reward[rows]):
-        return []
-    found = find_terms(
-        steps.x[rows],
-        action_columns(log, steps.rows[rows]),
-        standardised(steps.reward[rows]),
-        other_outcomes=np.empty((len(rows), 0)),
-        categories=Categories.of(log.rows.encoder, steps.x[rows])._replace(possible=[]),
-        groups=None,
-        most_features=most_features,
-    )
-    return found.terms

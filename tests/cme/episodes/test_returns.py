@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
-from cme import SequentialEvaluator
+from cme import SequentialEvaluator, SequentialLearner
 from cme.compute.pooled import Pooled
 from cme.designs.sequential import model, scoring
 from cme.kernels import Delta
@@ -185,3 +185,18 @@ def test_the_pooled_solve_is_the_joint_ridge():
     assert np.sum(phi * theta[cell], axis=1) == pytest.approx(joint @ inverse @ joint.T @ y)
     leverage = np.einsum("ni,nij,nj->n", phi, pooled.covariance()[cell], phi)
     assert leverage == pytest.approx(np.diagonal(joint @ inverse @ joint.T))
+
+
+def test_a_whole_number_that_is_a_confounding_code_is_adjusted_for():
+    rng, n = np.random.default_rng(0), 4000
+    store = rng.integers(250, size=n)
+    appeal = rng.normal(size=250)[store]
+    X = pd.DataFrame({"store": 1000 + 7 * store, "x": rng.normal(size=n)})
+    action = 1 * (appeal + rng.logistic(size=n) > 0)
+    y = appeal + X.x + 0.5 * action + rng.normal(size=n)
+    roles = {"action": action, "episode": np.arange(n) // 2, "step": np.arange(n) % 2}
+    assert_near(SequentialEvaluator(2, random_state=0).fit(X, y, **roles).compare(1, 0), 1, 0.12)
+
+    learner = SequentialLearner(2, random_state=0).fit(X, y, **roles)
+    assert_near(learner.gain_, np.mean(learner.predict(X) - action), 0.12)
+    assert "LevelTable" not in str(pickle.dumps(learner.q_))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -124,11 +124,17 @@ class SequentialLearner(BaseEstimator):
         actions = log.space.levels
         contexts, log = shareable_encoding(log)
 
-        # Step 2: the models. The policy reads the context alone, its evaluation the history too.
+        # Step 2: the models. The policy reads the context alone. Its evaluation is not stored, and
+        # also reads the history and the levels' means.
         problem = EpisodeProblem(float(self.discount), self.kernel, seed, shareable=True)
         pilot = problem.pilot(log)
-        with_history = problem.model(pilot, self.history)
-        model = problem.model(pilot, "none") if with_history.history else with_history
+        if pilot.level_means:
+            private = replace(problem, shareable=False)
+            with_history = private.model(private.pilot(log), self.history)
+        else:
+            with_history = problem.model(pilot, self.history)
+        is_richer = with_history.history or pilot.level_means
+        model = problem.model(pilot, "none") if is_richer else with_history
         announce(with_history.findings, stacklevel=2)
 
         # Step 3: fitted Q iteration, and the policy's own Q.

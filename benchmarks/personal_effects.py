@@ -110,11 +110,9 @@ def level(options: argparse.Namespace) -> None:
             "top 30%": ranking.advantage(0.3).pvalue <= 0.05,
         }
         rows.append(row | {"band": outside.any()})
-    runs = pd.DataFrame(rows)
-    runs = pd.concat([runs, runs.assign(design="all")]).groupby("design", sort=False)
-    show(
-        "Rejections at 0.05 with one effect for all, n = 800", runs.mean().assign(runs=runs.size())
-    )
+    runs = pd.DataFrame(rows).set_index("design")
+    show("Rejections at 0.05 with one effect for all, n = 800", runs.mean().to_frame().T)
+    show("The same by design", runs.groupby("design", sort=False).mean())
 
 
 def _own_ranking(effect: TreatmentEffect, world: PersonalWorld, seed: int) -> dict[str, bool]:

@@ -13,9 +13,9 @@ from cme.designs.sequential.log import EpisodeLog
 from cme.designs.sequential.past.history import Summaries, action_columns, terms_by_step
 from cme.designs.sequential.past.memory import MemoryTests
 from cme.designs.sequential.past.selection import SummaryRegressions
+from cme.designs.sequential.search import level_means, search
 from cme.designs.sequential.state.features import BANDWIDTHS, StateFeatures, shareable_terms
 from cme.designs.sequential.state.metric import LOOKAHEAD, Metric
-from cme.designs.sequential.state.search import level_means, search
 from cme.designs.sequential.steps import Steps
 from cme.features.adaptive import Geometry
 from cme.features.given import KernelFeatures

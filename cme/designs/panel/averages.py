@@ -14,7 +14,7 @@ from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.findings import Finding
-from cme.inference.bias import Allowance, BiasSigns
+from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
 from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import OVERLAP_NOT_CHECKED, Diagnostics
 from cme.results.estimate import Estimate
@@ -31,12 +31,14 @@ WITHOUT_CONTEXT = (
 
 @dataclass(frozen=True, eq=False)
 class Averager:
-    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one."""
+    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one, and those
+    after the start allow for a bias of `drift` a period."""
 
     panel: Panel
     context: ContextModel | None
     greater_is_better: bool
     findings: tuple[Finding, ...] = ()
+    drift: float = 0.0
 
     def estimate(self, sums: Comparisons, name: str) -> Estimate:
         """Σ (gains − noise) / Σ treated. It is a ratio of two means over the units, so its error
@@ -46,19 +48,18 @@ class Averager:
         scores = Scores.of(sums.gains - sums.noise, units) / treated
         scores = replace(scores, allowance=self._allowance(sums, value=float(scores.mean)))
 
+        # The few on one side carry most of the error, however many the other side has.
         sizes = self._sizes(sums)
         smaller_side = min(sizes.values())
+        scores = replace(scores, most_degrees=max(smaller_side - 1, 1))
         diagnostics = Diagnostics.of(
             [*checks.few_units(sizes), *self.findings],
             effective_sample_size=smaller_side,
             assumption=ASSUMPTION if self.context else WITHOUT_CONTEXT,
         )
-        estimate = Estimate.of(
+        return Estimate.of(
             scores, diagnostics, name=name, greater_is_better=self.greater_is_better
         ).measured_from(Scores.of(sums.outcomes, units) / treated - scores)
-        # The few on one side carry most of the error, however many the other side has.
-        degrees = min(estimate.degrees_of_freedom, max(smaller_side - 1, 1))
-        return replace(estimate, degrees_of_freedom=degrees)
 
     def steady_drift(
         self, before: Comparisons, after: Comparisons
@@ -80,10 +81,20 @@ class Averager:
             detrended,
             name="effect, allowing for a steady drift",
             baseline=effect.baseline + effect.value - detrended.value,
-            degrees_of_freedom=min(effect.degrees_of_freedom, drift.degrees_of_freedom),
             operands=(),
         )
         return replace(drift, name="drift a period", baseline=None), detrended
+
+    def allowing_for(self, drift: Estimate | None) -> Averager:
+        """With the part of an estimated `drift` δ that is beyond its error s: ±√(δ² − s²).
+
+        δ² − s² is unbiased for the true drift's square. Under parallel trends it is positive a
+        third of the time.
+        """
+        if drift is None:
+            return self
+        size = np.sqrt(max(drift.value**2 - drift.stderr**2, 0))
+        return replace(self, drift=float(np.copysign(size, drift.value)))
 
     def _sizes(self, sums: Comparisons) -> dict[str, float]:
         """The effective number of independent units on each side."""
@@ -94,13 +105,15 @@ class Averager:
         }
 
     def _allowance(self, sums: Comparisons, value: float) -> Allowance:
-        """For the bias that the adjustment for the context may leave."""
+        """For the bias that the adjustment for the context may leave, and for the drift."""
+        drift = self.drift * max(sums.mean_elapsed, 0)
         if self.context is None:
-            return Allowance()
+            return Allowance(BiasSigns(drift=drift))
         total = sums.treated.sum()
         signs = BiasSigns(
             correction=LEARNED_SHARE * float(sums.correction / total),
             adjustment=float(value - sums.plain / total),
+            drift=drift,
         )
         noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
-        return Allowance(signs, noise=noise, faintness=self.context.faintness)
+        return Allowance(signs, terms={WeightedResiduals(noise, self.context.faintness): 1.0})

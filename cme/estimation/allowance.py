@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cme.actions import Continuous, Discrete
+from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns, Faintness
-from cme.inference.kink import kink_bias
-from cme.nuisance.featured import FeaturedLog
+from cme.inference.kink import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
@@ -148,23 +147,22 @@ def _guessed(
 
 
 def _kink(outcome: OutcomeRegression, question: Question, weighting: Weighting) -> float:
-    """The bias from a corner in the dose response, if the question gives everyone one dose."""
-    dose = _fixed_dose(outcome.data, question)
-    if dose is None:
+    """The bias from a sharp bend about the policy's dose, if each logged row gets one dose.
+
+    The curve is fitted to the change from the policy's dose to the logged one. Where the policy's
+    doses vary, the offset also picks up the context, so the model's own change is held fixed.
+    """
+    log = outcome.data.log
+    if not weighting.under.dose or not outcome.data.is_log(question.population):
         return 0.0
-    return kink_bias(
-        offset=outcome.data.log.action[:, 0] - dose,
-        change=outcome.y - outcome.centre - outcome.scale * weighting.under.direct.joined(),
-        weights=weighting.weights,
-        counts=question.rows * outcome.seen,
+    dose = weighting.under.dose.joined()
+    offset = log.action[:, 0] - dose
+    rows = log.sample
+    change = outcome.y[rows] - outcome.in_own_units(weighting.under.direct.joined()[rows])
+    curve = OffsetCurve.fit(
+        offset[rows],
+        change / outcome.scale,
+        beside=(change - outcome.residuals[rows]) / outcome.scale * (np.ptp(dose[rows]) > 0),
+        counts=(question.rows * outcome.seen)[rows],
     )
-
-
-def _fixed_dose(data: FeaturedLog, question: Question) -> float | None:
-    """The encoded dose, if the question gives every logged row the same one. Doses that vary
-    seldom all fall on a corner."""
-    if not isinstance(data.space, Continuous) or not data.is_log(question.population):
-        return None
-    target, _ = question.sampled()
-    doses = target.actions
-    return float(doses.flat[0]) if doses.shape[2] == 1 and not np.ptp(doses) else None
+    return outcome.scale * curve.bias(offset, weighting.weights) if curve else 0.0

@@ -1,29 +1,69 @@
-"""The bias of smooth weights at a corner in a dose response."""
+"""The bias of smooth weights where the outcome bends sharply about a policy's dose.
+
+Under the policy, the *offset* u of the dose from the policy's is 0. The weights spread over nearby
+offsets, so a part g(u) of the outcome that the features lack biases the estimate by
+mean(w g(u)) − g(0). A loss such as |dose − best dose| has its corner just there, for the best rule.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-DEGREE = 3  # of the smooth bend that a corner is told from; more would take the corner's place
+from cme.compute.blocks import by_row
+from cme.compute.marginal import MarginalLikelihood
+from cme.features.terms import Bumps, Covariate, Values
+
 SIDE_ROWS = 30  # on each side of the dose; with fewer, a corner cannot be measured
+FITTED_ROWS = 50_000
+BUMPS = Bumps(Covariate(0), low=-2.5, high=2.5, width=11)  # in the dose's standard deviations
 
 
-def kink_bias(
-    offset: np.ndarray, change: np.ndarray, weights: np.ndarray, counts: np.ndarray
-) -> float:
-    """The estimate's bias if the response has a corner right at the policy's dose.
+def _shapes(offset: np.ndarray) -> np.ndarray:
+    """(3 + bumps, n): a line, a parabola, a corner at 0 and some smooth bumps."""
+    return np.vstack([offset, offset**2, np.abs(offset), BUMPS(Values(offset[:, None]))])
 
-    `offset` is the logged dose less the policy's, in standard deviations, and `change` is the
-    outcome less its prediction at the policy's dose. The corner's size is the coefficient of
-    |offset| in a local polynomial regression, whose rows count by `counts`. The `weights` round a
-    corner off by their mean of |offset|, which is 0 under the policy.
-    """
-    if min(np.count_nonzero(counts * side) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
-        return 0.0
-    regressors = [np.abs(offset), *(offset**power for power in range(DEGREE + 1))]
-    local_weights = counts * np.exp(-0.5 * offset**2)
-    both = np.column_stack([*regressors, change])
-    sums = np.array([(local_weights * regressor) @ both for regressor in regressors])
-    # The system is singular where the doses are so few that a polynomial passes through them all.
-    coefficients = np.linalg.lstsq(sums[:, :-1], sums[:, -1], rcond=1e-10)[0]
-    return float(coefficients[0] * np.mean(weights * regressors[0]))
+
+@dataclass(frozen=True)
+class OffsetCurve:
+    """g(u) − g(0), for a curve g along the offset."""
+
+    coefficients: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, offset: np.ndarray, y: np.ndarray, *, beside: np.ndarray, counts: np.ndarray
+    ) -> OffsetCurve | None:
+        """Regresses y on g and a line in `beside`, on n rows in random order that count by
+        `counts`. Each shape has a prior variance of its own, so one that y lacks drops out.
+
+        It is None if the rows lie to one side of the dose.
+        """
+        if min(np.count_nonzero(counts * side) for side in (offset < 0, offset > 0)) < SIDE_ROWS:
+            return None
+        rows = np.flatnonzero(counts)[:FITTED_ROWS]
+        columns = np.vstack([_shapes(offset[rows]), beside[rows], y[rows]])
+        sums = len(rows) * np.cov(columns, aweights=counts[rows], bias=True)
+        if not sums[-1, -1]:
+            return None
+        sizes = np.array([1, 1, 1, BUMPS.width, 1])
+        posterior = MarginalLikelihood(
+            gram=sums[:-1, :-1],
+            cross=sums[:-1, -1],
+            square=sums[-1, -1],
+            n_rows=len(rows),
+            sizes=sizes,
+            kinds=np.arange(len(sizes)),
+            prior_sizes=np.full(len(sizes), len(rows)),
+        ).maximise(first_logs=np.zeros(len(sizes)))
+        return cls(posterior.coefficients[:-1])
+
+    def __call__(self, offset: np.ndarray) -> np.ndarray:
+        parts = np.array_split(offset, 1 + len(offset) // FITTED_ROWS)
+        heights = np.concatenate([self.coefficients @ _shapes(part) for part in parts])
+        return heights - self.coefficients @ _shapes(np.zeros(1))
+
+    def bias(self, offset: np.ndarray, weights: np.ndarray) -> float:
+        """mean(w g(u)) − g(0), for (n,) weights of mean 1."""
+        return float(np.mean(weights * by_row(self, offset)))

@@ -20,10 +20,11 @@ SCRAMBLE = 997  # a prime: a row's uniform number times it, modulo 1, is free of
 
 class UnderTarget(NamedTuple):
     """The outcome model m under a policy π, in standard units. E_π averages over the policy's
-    actions on one row. All but `direct` are then averaged over the population.
+    actions on one row. All but `direct` and `dose` are then averaged over the population.
 
     Attributes:
         direct: E_π m(x, a) for each row.
+        dose: Each row's dose, if the policy gives it one for certain. Otherwise it is empty.
         features: (C, r): the target's mean embedding μ, with a part for each discrete action.
         kernel_mean: E_π k(x, a), where k is the kernel's prediction without the second model.
         summaries: 1, E_π π, E_π π k, and E_π π times each of the summaries across actions. For
@@ -34,6 +35,7 @@ class UnderTarget(NamedTuple):
     """
 
     direct: PerRow
+    dose: PerRow
     features: np.ndarray
     kernel_mean: float
     summaries: np.ndarray
@@ -109,8 +111,10 @@ def under_target(
         direct = np.column_stack([direct, by_regressor]) @ predictor.blend
 
     cells = np.broadcast_to(target.cells, action_mass.shape)
+    is_one_dose = predictor.space.kind == "continuous" and target.actions.shape[1:] == (1, 1)
     return UnderTarget(
         direct=PerRow([direct]),
+        dose=PerRow([target.actions[:, 0, 0]] if is_one_dose else []),
         features=features,
         kernel_mean=means[0],
         summaries=means[1:],

@@ -25,7 +25,7 @@ CALIBRATION_SCORES = 1_000_000  # at most: rows × actions
 SHARPNESS = (0.0, 60.0)  # at the top, the softmax of scores in [0, 1] is a step
 LOG_ODDS_OF_EXPLORING = (-4.0, 3.0)  # the least exploration, 1.8%, bounds the starting weights
 USUAL_LOG_ODDS, LOG_ODDS_STD = -3.0, 2.0
-"""Their normal prior. Without it, scores that are noise may be read as a step with much exploring."""
+"""Their normal prior. Without it, noise in the scores may be read as a step with much exploring."""
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,36 @@ import numpy as np
 import pytest
 
 from cme import PolicyEvaluator
-from cme.inference.kink import kink_bias
+from cme.inference.kink import OffsetCurve
 
 rng = np.random.default_rng(0)
 X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
 dose = 0.5 * X[:, 0] + rng.normal(size=1500)
 
 
-def test_a_corner_is_told_from_a_smooth_bend():
+@pytest.mark.parametrize("curve", [lambda u: 3 * np.abs(u) + u**2, lambda u: np.cos(2 * u) + u])
+def test_the_bias_is_the_weights_mean_of_the_curve(curve):
     weights = (np.abs(dose) < 0.3) / np.mean(np.abs(dose) < 0.3)
-    corner, bend = 3 * np.abs(dose), 1 + dose - 2 * dose**2 + dose**3
-    assert kink_bias(dose, bend, weights, np.ones(1500)) == pytest.approx(0, abs=1e-9)
-    found = kink_bias(dose, bend + corner, weights, np.ones(1500))
-    assert found == pytest.approx(np.mean(weights * corner))
+    y = curve(dose) + 0.02 * noise
+    fitted = OffsetCurve.fit(dose, y, beside=np.zeros(1500), counts=np.ones(1500))
+    exact = np.mean(weights * curve(dose)) - curve(0)
+    assert fitted.bias(dose, weights) == pytest.approx(exact, abs=0.01)
+
+
+@pytest.mark.parametrize("loss", [lambda u: 2 * np.abs(u), lambda u: 2 - 2 * np.cos(2 * u)])
+def test_the_interval_of_the_best_rule_allows_for_the_loss_about_it(loss):
+    best = np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
+    y = X[:, 1] - loss(dose - best) + 0.3 * noise
+    estimate = PolicyEvaluator(random_state=0).fit(X, y, dose).evaluate(best)
+    error = abs(estimate.value - X[:, 1].mean())
+    assert 3 * estimate.sampling_error < error < 1.96 * estimate.stderr < 4 * error
+
+
+def test_a_smooth_curve_widens_no_interval():
+    evaluator = PolicyEvaluator(random_state=0).fit(X, 2 * np.cos(2 * dose) + noise, dose)
+    for policy in 0.0, 0.5 * X[:, 1]:
+        estimate = evaluator.evaluate(policy)
+        assert estimate.bias_allowance < estimate.sampling_error
 
 
 def test_the_interval_at_a_corner_allows_for_its_rounding():

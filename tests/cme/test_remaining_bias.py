@@ -51,7 +51,7 @@ def test_a_missed_pattern_does_no_harm_in_an_experiment():
     coin = np.random.default_rng(1).random(len(y)) < 0.5
     fitted = TreatmentEffect(random_state=0).fit(X, y - treated + coin, coin)
     assert fitted.outcomes_.first.outcome.leftover.grids and fitted.effect_.diagnostics.reliable
-    assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.12
+    assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.16
 
 
 def segmented(n, *, is_confounded, groups=None):

@@ -148,8 +148,7 @@ class Design:
         columns = {(i, name): c for i, q in enumerate(queries) for name, c in q.columns.items()}
         columns |= {(_BLOCK, "vectors"): vectors, (_BLOCK, "classes"): self.classes}
 
-        fits_budget = self._row_bytes * source.n_rows <= self.budget
-        if self.keep and isinstance(source, InMemory) and fits_budget:
+        if self.is_kept:
             cache, size = self.cache, self._kept_rows
         else:
             n_grams = sum(query.grams for query in queries)
@@ -157,6 +156,12 @@ class Design:
             cache, size = None, self._block_rows(BLOCK_TO_GRAMS * gram_bytes)
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
         return source.run(function, columns, size=size, backend=featurizer.backend)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether Φ is held from one pass to the next."""
+        fits_budget = self._row_bytes * self.source.n_rows <= self.budget
+        return self.keep and isinstance(self.source, InMemory) and fits_budget
 
     @property
     def _row_bytes(self) -> int:

@@ -13,6 +13,7 @@ from cme.compute.design import Design
 from cme.compute.products import Split
 from cme.data.log import Log
 from cme.data.population import Population
+from cme.nuisance import sketch
 from cme.nuisance.settings import Settings
 
 
@@ -59,11 +60,12 @@ class FeaturedLog:
         return replace(self.design, source=source, vectors=None, classes=folds), folds
 
     def sampled(self) -> SampleDesign:
-        """The design of the log's sample. A short log is its own sample, and has that at hand."""
+        """A design that holds the log's sample. A short log's own is at hand, and serves."""
         sample = self.log.sample
         design = self.design
-        if len(sample) == self.log.n_rows:
-            return SampleDesign(design, rows=np.arange(len(sample)), order=sample)
+        n_rows = self.log.n_rows
+        if len(sample) == n_rows or (design.is_kept and n_rows <= sketch.FEWEST_ROWS):
+            return SampleDesign(design, rows=np.arange(n_rows), order=sample)
         assert design.vectors is not None and design.classes is not None
         of_sample = replace(
             design,

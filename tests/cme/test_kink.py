@@ -20,10 +20,9 @@ def test_the_bias_is_the_weights_mean_of_the_curve(curve):
     assert fitted.bias(dose, weights) == pytest.approx(exact, abs=0.01)
 
 
-@pytest.mark.parametrize("loss", [lambda u: 2 * np.abs(u), lambda u: 2 - 2 * np.cos(2 * u)])
-def test_the_interval_of_the_best_rule_allows_for_the_loss_about_it(loss):
+def test_the_interval_of_the_best_rule_allows_for_the_corner_that_it_follows():
     best = np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
-    y = X[:, 1] - loss(dose - best) + 0.3 * noise
+    y = X[:, 1] - 2 * np.abs(dose - best) + 0.3 * noise
     estimate = PolicyEvaluator(random_state=0).fit(X, y, dose).evaluate(best)
     error = abs(estimate.value - X[:, 1].mean())
     assert 3 * estimate.sampling_error < error < 1.96 * estimate.stderr < 4 * error

@@ -55,7 +55,7 @@ class TwoStageAnswers:
         checks: The diagnostics that hold for every answer.
         bounds: The range of any mean of the outcome.
         dose_support: For doses, which of them the log can speak for.
-        overlap: For levels with proxies, each level's own diagnostics.
+        overlap: For levels, each level's own diagnostics.
     """
 
     model: TwoStageModel
@@ -74,10 +74,12 @@ class TwoStageAnswers:
         *,
         baseline: Scores | None = None,
         per: float = 1.0,
+        shift: float | None = None,
     ) -> Estimate:
         """The estimate, checked at the doses or level codes that were `asked` about.
 
-        An effect has a `baseline`. A slope is a change divided by `per` units of the dose.
+        An effect has a `baseline`. A slope is a change divided by `per` units of the dose. The
+        doses may be everyone's own plus a `shift`.
         """
         log = self.model.log
         y, weights = log.y[:, 0], np.abs(found.weights)
@@ -91,9 +93,10 @@ class TwoStageAnswers:
         ]
         checks = replace(self.checks, effective_sample_size=effective_size(weights))
         if self.dose_support:
-            checks = replace(checks, unsupported_share=self.dose_support.share(asked))
+            unlike = self._unlike_context(asked, shift)
+            checks = replace(checks, unsupported_share=max(self.dose_support.share(asked), unlike))
             if checks.reliable:  # a weak instrument supports no dose, and its own warning says why
-                findings += self.dose_support.findings(asked)
+                findings += self.dose_support.findings(asked, unlike_context=unlike)
         if self.overlap:
             said = {each.message for each in log.findings}
             arms = [self.overlap[code] for code in asked]
@@ -108,6 +111,14 @@ class TwoStageAnswers:
             details=MeanOnly(),
         )
         return estimate if baseline is None else estimate.measured_from(baseline)
+
+    def _unlike_context(self, doses: np.ndarray, shift: float | None) -> float:
+        """The largest share of the contexts that never get one of the `doses`, or that `shift`."""
+        assert self.dose_support is not None
+        share = self.dose_support.by_context.share
+        if shift is None:
+            return max(share(dose, is_shift=False) for dose in doses)
+        return share(shift, is_shift=True) if shift else 0.0
 
     def given_to_all(self, values: np.ndarray) -> list[Estimate]:
         """The mean outcome under each dose, or each level's code."""
@@ -132,7 +143,7 @@ class TwoStageAnswers:
         gap = WeightedScores((one.scores - other.scores) * (1 / per), one.weights - other.weights)
         assert self.dose_support is not None
         asked = self.dose_support.doses + start + end
-        return self._estimate(gap, asked, name, baseline=other.scores, per=per)
+        return self._estimate(gap, asked, name, baseline=other.scores, per=per, shift=start + end)
 
     def slope(self) -> Estimate:
         """The average derivative in the dose, by a central difference."""

@@ -22,6 +22,7 @@ from cme.designs.two_stage.compliers import Encouragement
 from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.estimator import DeconfoundedEffect
 from cme.designs.two_stage.model import TwoStageModel
+from cme.designs.two_stage.one_step import adjusted_arms
 from cme.designs.two_stage.roles import CheckedRoles, check_roles
 from cme.errors import Argument, InputError
 from cme.features.two_stage import Part
@@ -174,7 +175,9 @@ class InstrumentalEffect(DeconfoundedEffect):
     ) -> None:
         """Fits the two-stage model. `checks` are those of a yes/no instrument, if there is one."""
         t = encoded([treatment])
-        support = DoseSupport.of(log, treatment.values) if treatment.levels is None else None
+        support = None
+        if treatment.levels is None:
+            support = DoseSupport.of(log, treatment.values, settings.seed)
         probed = np.hstack([t, support.passed(treatment.values)]) if support else t
         model = TwoStageModel.fit(
             log, settings, treatment=t, instrument=encoded(instruments), probed=probed
@@ -189,6 +192,13 @@ class InstrumentalEffect(DeconfoundedEffect):
             checks = log_checks(log, problems, EVERYONE)
         support = support.by_instrument(model, of_probes) if support else None
         checks = replace(checks, assumption=EVERYONE)
+        arms = [] if support else adjusted_arms(log, treatment, settings)
         self._answers = TwoStageAnswers(
-            model, treatment, settings, checks, bounds=self._bounds, dose_support=support
+            model,
+            treatment,
+            settings,
+            checks,
+            bounds=self._bounds,
+            dose_support=support,
+            overlap=[arm.diagnostics for arm in arms],
         )

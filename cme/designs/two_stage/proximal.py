@@ -131,7 +131,8 @@ class ProximalEffect(DeconfoundedEffect):
         checks = log_checks(log, problems + strength.faint_cause(further), ASSUMPTION)
         answers = TwoStageAnswers(model, treatment, settings, checks, bounds=self._bounds)
         if treatment.levels is None:
-            self._answers = replace(answers, dose_support=DoseSupport.of(log, treatment.values))
+            support = DoseSupport.of(log, treatment.values, settings.seed)
+            self._answers = replace(answers, dose_support=support)
         else:
             overlap = [arm.diagnostics for arm in adjusted_arms(log, treatment, settings)]
             self._answers = replace(answers, overlap=overlap)

@@ -82,8 +82,9 @@ class PlainRefit:
 class SecondStage:
     """h = (S + λ₂)⁻¹BᵀΨᵀy for each fold, from the others, after the `refit`: (F, r, 1).
 
-    `ridge` is the factored S + λ₂. `error_root` (r, r) is a root of h's posterior covariance under
-    the largest plausible prior.
+    `ridge` is the factored S + λ₂. `error_root` (r + 1, r) is a root of h's mean squared error
+    under the largest plausible prior: its posterior covariance, and the square of how far that prior
+    would move it.
     """
 
     first: FirstStage
@@ -109,6 +110,11 @@ class SecondStage:
         scaled = prior_std[:, None] * first.projected[:, :-1] * prior_std / prior.noise
         information, axes = np.linalg.eigh(scaled)
         error_root = (prior_std[:, None] * axes / np.sqrt(1 + np.maximum(information, 0))).T
+        moved = error_root.T @ error_root @ first.projected[:, -1] / prior.noise
+        moved -= Ridge.factor(first.projected[:, :-1], prior.noise / prior.variances).solve(
+            first.projected[:, -1]
+        )
+        error_root = np.vstack([error_root, moved])
         return cls(first=first, ridge=ridge, h=h, error_root=error_root, refit=refit)
 
     def balance(self, targets: np.ndarray) -> Balanced:

@@ -70,6 +70,31 @@ def test_a_corner_is_not_rounded_off():
     assert all(map(covers, curve.estimates, [1.5, 0, 1.5]))
 
 
+def test_the_interval_allows_for_a_jump():
+    rng, n, doses = np.random.default_rng(0), 4000, np.array([-0.2, 0.1, 0.5, 0.8])
+    shock, hidden = rng.normal(size=(2, n))
+    dose = shock + 0.7 * hidden
+    y = 1.5 * (dose > 0.3) + hidden + 0.5 * rng.normal(size=n)
+    curve = InstrumentalEffect(0).fit(None, y, dose, shock).dose_response(doses)
+    assert all(map(covers, curve.estimates, 1.5 * (doses > 0.3)))
+
+
+def test_a_dose_or_a_level_that_some_contexts_never_get_is_marked():
+    rng, n = np.random.default_rng(0), 1000
+    shock, hidden, noise = rng.normal(size=(3, n))
+    is_adult = rng.random(n) < 0.5
+    dose = 4 * is_adult + 0.5 * (shock + hidden)
+    model = InstrumentalEffect(0).fit(is_adult, dose + hidden + noise, dose, shock)
+    assert model.effect_.reliable and model.shift(0.2).reliable
+    for found in model.effect(4, 0), model.shift(4):
+        assert "no_overlap" in found.diagnostics.codes
+    assert model.effect(4, 0).diagnostics.unsupported_share == pytest.approx(0.5, abs=0.05)
+
+    taken = is_adult & (shock + hidden > 0)
+    effect = InstrumentalEffect(0).fit(is_adult, taken + hidden + noise, taken, shock).effect_
+    assert "no_overlap" in effect.diagnostics.codes
+
+
 def test_slopes_shifts_and_contrasts(wave):
     dose = WAVE.treatment
     assert covers(wave.effect_, np.mean(2 * np.cos(dose)))

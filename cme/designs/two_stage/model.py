@@ -18,6 +18,7 @@ from cme.compute.backend import Array, namespace, to_host
 from cme.compute.blocks import one_blas_thread
 from cme.compute.design import Design, PerRow, together
 from cme.compute.products import Block, Featurizer, Split
+from cme.compute.ridge import Ridge
 from cme.data.log import Log
 from cme.designs.two_stage.first_stage import FirstStage, FoldSums, zero_padded
 from cme.designs.two_stage.second_stage import SecondStage
@@ -69,6 +70,21 @@ def _effective_rows(log: Log) -> float:
     """The rows' effective sample size; with groups, its geometric mean with their number."""
     rows = effective_size(log.weights)
     return rows if log.groups is None else float(np.sqrt(rows * min(rows, log.groups.max() + 1)))
+
+
+def _less_proxy(log: Log, y: np.ndarray, *, x: np.ndarray, proxy: np.ndarray) -> np.ndarray:
+    """The (n,) outcome less the (n, k) outcome proxy's part in a linear fit, standardised. `x` holds
+    the sample's contexts.
+
+    The model subtracts the proxy from y, so the proxy's own patterns confound too. And without the
+    hidden cause's noise, fainter ones show.
+    """
+    rows = log.sample[:AXIS_ROWS]
+    inputs = np.column_stack([proxy[rows], x[:AXIS_ROWS], np.ones(len(rows))])
+    weighted = inputs.T * log.weights[rows]
+    slopes = Ridge.factor(weighted @ inputs, 1.0).solve(weighted @ y[rows])
+    left = y - proxy @ slopes[: proxy.shape[1]]
+    return left / (left.std() or 1.0)
 
 
 def _context_features(
@@ -187,7 +203,8 @@ class TwoStageModel:
         # Step 1: features. The context's must hold whatever ties the exogenous variable to y.
         x = log.encoder(log.sample_frame)
         exogenous = instrument if outcome_proxy is None else treatment
-        problem = TermProblem(log, x, y, is_counted=log.weights > 0, exposure=exogenous)
+        searched = y if outcome_proxy is None else _less_proxy(log, y, x=x, proxy=outcome_proxy)
+        problem = TermProblem(log, x, searched, is_counted=log.weights > 0, exposure=exogenous)
         context = _context_features(problem, treatment, folds, settings)
         features = TwoStageFeatures.fit(
             context,

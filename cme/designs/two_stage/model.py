@@ -73,8 +73,8 @@ def _effective_rows(log: Log) -> float:
 
 
 def _less_proxy(log: Log, y: np.ndarray, *, x: np.ndarray, proxy: np.ndarray) -> np.ndarray:
-    """The (n,) outcome less the (n, k) outcome proxy's part in a linear fit, standardised. `x` holds
-    the sample's contexts.
+    """The (n,) outcome less the (n, k) outcome proxy's part in a linear fit, standardised. `x`
+    holds the sample's contexts.
 
     The model subtracts the proxy from y, so the proxy's own patterns confound too. And without the
     hidden cause's noise, fainter ones show.

@@ -2,6 +2,7 @@
 
 from cme.results.estimate.equality import EqualityTest
 from cme.results.estimate.family import Estimates
-from cme.results.estimate.single import LEVEL, Details, Estimate, Ratio
+from cme.results.estimate.interval import LEVEL
+from cme.results.estimate.single import Details, Estimate, Ratio
 
 __all__ = ["LEVEL", "Details", "EqualityTest", "Estimate", "Estimates", "Ratio"]

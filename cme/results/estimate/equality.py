@@ -10,7 +10,8 @@ from scipy.special import fdtrc
 
 from cme.inference.scores import Scores
 from cme.results.display import Json, Result, plain, pvalue_text
-from cme.results.estimate.single import LEVEL, Estimate
+from cme.results.estimate.interval import LEVEL
+from cme.results.estimate.single import Estimate
 
 
 @dataclass(frozen=True, repr=False)

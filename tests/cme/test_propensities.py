@@ -44,3 +44,11 @@ def test_a_policy_that_copies_logged_actions_keeps_their_rows_even(evaluator):
 def test_the_balance_before_weighting_is_that_of_the_matching_rows(evaluator):
     before = evaluator.evaluate(1).diagnostics.balance.before
     np.testing.assert_allclose(before, (X[action == 1].mean(0) - X.mean(0)) / X.std(0), atol=1e-6)
+
+
+def test_noise_in_the_scores_is_not_read_as_a_step():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        scores = 0.5 + 0.05 * rng.normal(size=(300, 1)) * [1, -1]
+        sharpness, exploration = _calibrate(scores, rng.integers(2, size=300))
+        assert sharpness < 4 and exploration < 0.2

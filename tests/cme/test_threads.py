@@ -6,13 +6,17 @@ import subprocess
 import sys
 import threading
 
+import dask
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from threadpoolctl import ThreadpoolController
 
 from cme import TreatmentEffect
 from cme.compute.blocks import beside, map_blocks, one_blas_thread
 from cme.compute.cholesky import Cholesky
+from cme.data.table import as_table
 
 BLAS = ThreadpoolController().select(user_api="blas")
 pytestmark = pytest.mark.skipif(not BLAS.lib_controllers, reason="this BLAS cannot be limited")
@@ -68,7 +72,10 @@ def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
 
 FAULTS = """
 import resource
+import dask
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 from cme.compute.allocator import reusing_memory
 
 def faults():
@@ -89,3 +96,10 @@ def test_a_dask_worker_reuses_memory_within_a_task():
     printed = subprocess.check_output([sys.executable, "-c", FAULTS], env=as_a_worker)
     inside, afterwards = map(int, printed.split())
     assert 10 * inside < afterwards
+
+
+def test_a_dask_task_holds_blas_to_one_thread():
+    table = as_table(dd.from_pandas(pd.DataFrame({"x": np.arange(8.0)}), npartitions=2))
+    with dask.config.set(scheduler="synchronous"):
+        seen = table.source.run(lambda *_: [threads()], {}, size=4, backend=None)
+    assert seen == [1, 1] and threads() == 2

@@ -15,10 +15,11 @@ from cme.designs.sequential.steps import Steps
 from cme.features.levels import Categories
 from cme.features.search.found import FoundTerms
 from cme.features.search.rounds import find_terms
-from cme.features.terms import Term
-from cme.nuisance.levels import fit_levels
+from cme.features.terms import LevelTable, Line, Term
+from cme.nuisance.levels import HeldOutLevels, fit_levels
 
 FEWEST_SEARCHED = 200  # rows
+FOLDS = 5
 
 
 def search(
@@ -44,10 +45,11 @@ def search(
 
 
 def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: FeatureMap) -> list[Term]:
-    """Features of each level's mean residual of the action, over the whole log, as for one step.
+    """Features of each level's mean residuals of the action and of the reward, over the whole log.
 
     They serve whole numbers that are codes, and categories too large for each level to be among the
-    `metric`'s columns. The `log` has no history, and `base` is any features of its states.
+    `metric`'s columns. Without the reward's, a level that lasts would pass for a hidden trait. The
+    `log` has no history, and `base` is any features of its states.
     """
     held = set(metric.columns.tolist())
     terms = [
@@ -58,7 +60,9 @@ def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: Featur
     if not terms:
         return []
     rows = log.rows
-    everyone = Split.of(np.zeros(rows.n_rows, np.int8))
+    drawn = log.timeline.order[log.timeline.places_of(log.drawn, rows.n_rows)]
+    folds = np.zeros(rows.n_rows, np.int8)
+    folds[drawn] = np.arange(len(drawn)) % FOLDS
     levels = fit_levels(
         replace(found, level_terms=terms),
         Design(rows.table.source, Featurizer(base, rows.encoder), scratch=len(rows.encoder.labels)),
@@ -66,7 +70,14 @@ def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: Featur
         action=action_columns(log, np.arange(rows.n_rows)),
         as_numbers=np.asarray,
         is_counted=rows.weights > 0,
-        folds=everyone,
-        cells=everyone,
+        folds=Split.of(folds),
+        cells=Split.of(0 * folds),
     )
-    return list(levels.terms)
+    return [*levels.terms, *map(_as_feature, levels.effects.parts)]
+
+
+def _as_feature(effects: HeldOutLevels) -> Term:
+    """The levels' effects on the reward, averaged over the folds."""
+    term = effects.term
+    table = LevelTable(term.level, effects.levels, effects.table.mean(axis=(1, 2))[None])
+    return Term.of(table, *([Line(term.carrier)] if term.carrier else []))

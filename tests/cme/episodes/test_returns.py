@@ -189,13 +189,15 @@ def test_the_pooled_solve_is_the_joint_ridge():
 
 def test_a_whole_number_that_is_a_confounding_code_is_adjusted_for():
     rng, n = np.random.default_rng(0), 4000
-    store = rng.integers(250, size=n)
+    store = rng.integers(250, size=n // 2).repeat(2)
     appeal = rng.normal(size=250)[store]
     X = pd.DataFrame({"store": 1000 + 7 * store, "x": rng.normal(size=n)})
     action = 1 * (appeal + rng.logistic(size=n) > 0)
     y = appeal + X.x + 0.5 * action + rng.normal(size=n)
     roles = {"action": action, "episode": np.arange(n) // 2, "step": np.arange(n) % 2}
-    assert_near(SequentialEvaluator(2, random_state=0).fit(X, y, **roles).compare(1, 0), 1, 0.12)
+    evaluator = SequentialEvaluator(2, random_state=0).fit(X, y, **roles)
+    assert_near(evaluator.compare(1, 0), 1, 0.12)
+    assert not evaluator.history_
 
     learner = SequentialLearner(2, random_state=0).fit(X, y, **roles)
     assert_near(learner.gain_, np.mean(learner.predict(X) - action), 0.12)

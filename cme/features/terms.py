@@ -29,12 +29,12 @@ class Values:
 
     def __init__(self, z: Array) -> None:
         self.z = z
-        self._known: dict[Variable, Array] = {}
+        self.known: dict[Variable, Array] = {}
 
     def __getitem__(self, variable: Variable) -> Array:
-        if variable not in self._known:
-            self._known[variable] = variable.compute(self)
-        return self._known[variable]
+        if variable not in self.known:
+            self.known[variable] = variable.compute(self)
+        return self.known[variable]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 from cme.features.search.cuts import new_cut
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import (
+    CURVE_KNOTS,
     CUT_COST,
     Candidates,
     Interactions,
@@ -80,31 +81,36 @@ class Pursuit:
             list(map(self.parts.index, pair)) for pair in linked if set(pair) <= set(self.parts)
         ]
         starts += map(self._mixtures, places[:PAIR_STARTS])
-        found: Candidates = {}
-        for trials in starts:
+
+        def from_start(trials: np.ndarray) -> Candidates:
             start = self._promising(trials, residuals)
             refined = None if start is None else self._refined(start, residuals)
-            if refined is not None:
-                found |= self._terms_along(refined, residuals)
-        return found
+            return {} if refined is None else self._terms_along(refined, residuals)
+
+        return self.sample.gather(from_start, starts)
 
     def moved(self, residuals: np.ndarray, parts: dict[Term, np.ndarray]) -> Candidates:
         """The fit's own curves, along directions that are fitted again. `parts` holds each term's
         part of the fit, in the residuals' units."""
-        found: Candidates = {}
-        for term, part in parts.items():
+
+        def of_term(term: Term) -> Candidates:
             direction = term.factors[0].variable
             if len(term.factors) > 1 or not isinstance(direction, Direction):
-                continue
+                return {}
             start = np.zeros(len(self.parts))
             start[[self.parts.index(each) for each in direction.parts]] = direction.slopes
-            slopes = self._refined(start, residuals + part)
-            if slopes is not None and self._variance(slopes - start) * self.sample.n_rows > MOVED:
-                found |= self._terms_along(slopes, residuals + part)
-        return found
+            target = residuals + parts[term]
+            slopes = self._refined(start, target)
+            if slopes is None or self._variance(slopes - start) * self.sample.n_rows <= MOVED:
+                return {}
+            return self._terms_along(slopes, target, knots=max(term.width, min(CURVE_KNOTS)))
 
-    def _terms_along(self, slopes: np.ndarray, residuals: np.ndarray) -> Candidates:
-        """Curves and a step along a direction.
+        return self.sample.gather(of_term, parts)
+
+    def _terms_along(
+        self, slopes: np.ndarray, residuals: np.ndarray, knots: int | None = None
+    ) -> Candidates:
+        """A step along a direction, and a curve of so many `knots` or else of each usual number.
 
         Their cost is the log of the ways to pick its columns.
         """
@@ -114,7 +120,8 @@ class Pursuit:
         _, (chi2,) = tests_along(self._index(slopes)[None], residuals)
         if chi2 < cost:
             return {}
-        found = {Term.of(self.sample.bumps(direction, count)): cost for count in curve_knots(chi2)}
+        counts = [knots] if knots else curve_knots(chi2)
+        found = {Term.of(self.sample.bumps(direction, count)): cost for count in counts}
         cut = new_cut(self.sample, direction, residuals)
         if cut is not None:
             found[Term.of(Step(direction, cut))] = cost + CUT_COST

@@ -148,9 +148,9 @@ class TermFit:
         return fitted
 
     def _forget_offers(self) -> None:
-        """Frees the cached features of the candidates."""
+        """Frees the cached features of the candidates, and their directions' values."""
+        self.sample.forget_directions(but={f.variable for t in self.costs for f in t.factors})
         self._offered.clear()
-        self._factors.clear()
 
     def _factor(self, factor: Factor) -> np.ndarray:
         """A factor's features, cached since a round's candidates share most of their factors."""
@@ -162,10 +162,9 @@ class TermFit:
         """A term's features, (width, n), centred and of total variance 1. There are none if they
         vary on too few rows."""
         if term not in self._offered:
-            raw = tensor_product([self._factor(factor) for factor in term.factors])
+            raw = term(self.sample.values)
             centre = raw @ self.sample.mean_weights
-            is_cached = len(term.factors) == 1
-            features = np.subtract(raw, centre[:, None], out=None if is_cached else raw)
+            features = raw - centre[:, None]
             square = float(np.vdot(features, features))
             scale = (self.sample.n_rows / square) ** 0.5 if square > LEAST_SQUARE else 0.0
             features *= scale
@@ -211,6 +210,7 @@ class TermFit:
             return kept
 
         judged = self.sample.map(judge, list(alike.values()))
+        self._factors.clear()
         return {term: candidates[term] for kept in judged for term in kept}
 
     def _evidence_alone(self, term: Term, state: FitState) -> float:
@@ -235,22 +235,24 @@ class TermFit:
     def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
         """Each term's evidence if it alone were added to each target's fit, (terms, targets)."""
         ridge = self.ridge()
-        found = np.empty((len(terms), len(states)))
-        for row, features in zip(found, map(self._standardised, terms), strict=True):
+
+        def evidences(term: Term) -> list[float]:
+            features = self._standardised(term)
             across = self.cross(features.T)
             gram = features @ features.T - across.T @ ridge.solve(across)
-            for j, state in enumerate(states):
-                row[j], _ = evidence(gram, features @ state.residuals, state.residual_std**2)
+            return [evidence(gram, features @ s.residuals, s.residual_std**2)[0] for s in states]
+
+        found = self.sample.map(evidences, terms)
         self._forget_offers()
-        return found
+        return np.reshape(found, (len(terms), len(states)))
 
     def choose(self, candidates: Candidates, state: FitState, most_features: int) -> None:
         """Chooses afresh among the terms of the fit and the candidates."""
         features = dict(zip(self.lines, self.line_features[:, None], strict=True))
         features |= self.term_features
-        new = [
-            term for term in candidates if term not in features and self._standardised(term).size
-        ]
+        new = [term for term in candidates if term not in features]
+        self.sample.map(self._standardised, new)
+        new = [term for term in new if self._standardised(term).size]
         features |= {term: self._standardised(term) for term in new}
         terms = [*self.costs, *new]
         costs = candidates | self.costs

@@ -67,10 +67,11 @@ def jumps(fit: TermFit, state: FitState) -> Candidates:
 
 def moved_cuts(fit: TermFit, state: FitState) -> Candidates:
     """Terms with their cuts where the residuals point, if that gains more than a cut costs."""
-    found = {}
-    for term, coefficients in fit.coefficients(state).items():
-        if term in fit.costs:
-            moved, gain = with_moved_cuts(fit.sample, term, coefficients, state.residuals)
-            if gain > CUT_COST * state.residual_std**2:
-                found[moved] = max(fit.costs[term], 2 * CUT_COST)
-    return found
+    coefficients = fit.coefficients(state)
+
+    def of_term(term: Term) -> Candidates:
+        moved, gain = with_moved_cuts(fit.sample, term, coefficients[term], state.residuals)
+        is_better = gain > CUT_COST * state.residual_std**2
+        return {moved: max(fit.costs[term], 2 * CUT_COST)} if is_better else {}
+
+    return fit.sample.gather(of_term, fit.costs)

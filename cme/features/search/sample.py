@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from cme.compute.blocks import Item, Total, map_blocks
-from cme.features.terms import Bumps, Covariate, Direction, Level, Values
+from cme.features.terms import Bumps, Covariate, Direction, Level, Values, Variable
 
 SHAPE_ROWS = 4_000  # enough to fix a column's quantiles
 NORMAL_SHARES = np.linspace(0.01, 0.99, 33)  # the quantiles that are compared with a normal's
@@ -115,6 +115,16 @@ class SearchSample:
     def map(self, function: Callable[[Item], Total], items: Sequence[Item]) -> list[Total]:
         """`map(function, items)`, on several threads if the sample is long."""
         return list((map_blocks if self.n_rows > THREAD_ROWS else map)(function, items))
+
+    def gather(self, function: Callable[[Item], dict], items: Iterable[Item]) -> dict:
+        """The union of the dictionaries that `map` gives."""
+        return {key: value for each in self.map(function, [*items]) for key, value in each.items()}
+
+    def forget_directions(self, but: Collection[Variable]) -> None:
+        """Frees what is held for each direction that was tried, `but` for some variables."""
+        for held in self.values.known, self._orders, self._rises:
+            for variable in [v for v in held if isinstance(v, Direction) and v not in but]:
+                del held[variable]
 
     def codes(self, level: Level) -> np.ndarray:
         """Each row's level, numbered from 0."""

@@ -176,13 +176,12 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
     found = {}
     column_cost = float(np.log(len(sample.columns)))
     cost = 2 * column_cost - np.log(2)  # there are about d² / 2 pairs
-    for (i, j), chi2 in leads.items():
-        left = sample.columns[i]
-        right = sample.columns[j]
+    sides = [(sample.columns[i], sample.columns[j]) for i, j in leads]
+    corners = sample.map(lambda pair: _corner(sample, *pair, residuals), sides)
+    for (left, right), cuts, chi2 in zip(sides, corners, leads.values(), strict=True):
         for count, least_chi2 in SURFACE_KNOTS.items():
             if chi2 >= least_chi2:
                 found[Term.of(sample.bumps(left, count), sample.bumps(right, count))] = cost
-        cuts = _corner(sample, left, right, residuals)
         lefts = _factors(sample, left, cuts.get(left))
         rights = _factors(sample, right, cuts.get(right))
         for factors in product(lefts, rights):
@@ -192,8 +191,8 @@ def pairs(sample: SearchSample, residuals: np.ndarray, leads: Interactions) -> C
     linked = sorted({column for pair in leads for column in pair})
     triangles = [t for t in combinations(linked, 3) if set(combinations(t, 2)) <= leads.keys()]
     for triangle in triangles[: MOST_LEADS["triples"]]:
-        sides = [sample.bumps(sample.columns[i], SOLID_KNOTS) for i in triangle]
-        found[Term.of(*sides)] = cost + column_cost
+        curved = [sample.bumps(sample.columns[i], SOLID_KNOTS) for i in triangle]
+        found[Term.of(*curved)] = cost + column_cost
     return found
 
 

@@ -157,7 +157,9 @@ def slates(options: argparse.Namespace) -> None:
 
 
 def doses(options: argparse.Namespace) -> None:
-    removals = {"the corner allowance": lambda: patch("cme.inference.kink.SIDE_ROWS", np.inf)}
+    removals = {
+        "the corner allowance": lambda: patch("cme.nuisance.offset_curve.SIDE_ROWS", np.inf)
+    }
     compare(options, responses, 25, removals)
 
 

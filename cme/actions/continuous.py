@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -139,7 +140,11 @@ class Continuous(VectorSpace):
         return super().from_draws(ActionDraws(ordered, draws.probabilities), rows)
 
     def from_values(self, values: ColumnLike, n_rows: int) -> Vectors:
-        """The target of one dose for everyone, or of a dose for each row."""
+        """The target of one dose for everyone, of a dose for each row, or of a dict that gives
+        each of some doses its probability."""
+        if isinstance(values, Mapping) and all(isinstance(dose, Real) for dose in values):
+            doses, chances = (np.tile([*each], (n_rows, 1)) for each in (values, values.values()))
+            return self.from_draws(ActionDraws(doses, chances))
         doses = columns.numbers(self.in_order(values), "policy", ARE_DOSES)
         if doses.ndim == 0 or doses.size == doses.shape[-1] == len(self.centre):
             doses = np.broadcast_to(doses, (n_rows, doses.size))

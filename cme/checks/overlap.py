@@ -23,6 +23,7 @@ MAX_TAIL = 0.16  # a larger tail matters however noisy the answer is
 CHANCE_ROWS = 12  # so many rows' worth of a target can rank below the logged rows by chance
 MAX_CHANCE = 0.5  # but no larger a share of it
 JUDGED_ROWS = 100  # matching rows that a sample needs, to speak for the whole log
+DOSE_REACH = 0.2  # in standard deviations: further from every logged dose, the curve is a guess
 MAX_UNSEEN = 0.05  # of another population's rows, that may be unlike the log's
 
 
@@ -77,6 +78,7 @@ def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list
             limit=MAX_UNSUPPORTED,
             what=f"use an action that has under {MIN_ACTION_ROWS} matching rows",
         ),
+        *_between_doses(nuisances, question),
     ]
     support = nuisances.support
     if nuisances.data.is_log(question.population):
@@ -97,6 +99,20 @@ def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list
         found.append(Gap.of_new_values(new_shares[worst], worst))
     limit = max(MAX_UNSEEN, CHANCE_ROWS / support.size, STRAY_ROWS / len(x))
     return [*found, Gap(support.unseen(x), limit, "are for rows unlike any in the log")]
+
+
+def _between_doses(nuisances: Nuisances, question: Question) -> list[Gap]:
+    """For doses, the gap within the logged range, as where the log has only a few amounts."""
+    if nuisances.space.kind != "continuous":
+        return []
+    target, weights = question.sampled(nuisances.support.size)
+    is_far = np.zeros(target.probabilities.shape, bool)
+    for dimension, logged in enumerate(np.sort(nuisances.support.action, axis=0).T):
+        asked = target.actions[:, :, dimension]
+        above = logged.searchsorted(asked).clip(1, len(logged) - 1)
+        is_far |= np.minimum(asked - logged[above - 1], logged[above] - asked) > DOSE_REACH
+    share = float(target_mass(target, weights)[is_far].sum())
+    return [Gap(share, MAX_UNSUPPORTED, "use a dose that lies far between the logged ones")]
 
 
 def _lacking_action(

@@ -13,8 +13,9 @@ from cme.data.columns import ColumnLike
 from cme.errors import Argument, InputError
 
 UNRELATED = (
-    "These two are of different units, so they cannot be paired. Fit both to the same table, with "
-    "the same groups. For another population, use compare(policy, baseline, X=...)."
+    "These two come from different rows, so they cannot be paired. Fit both to the same table, "
+    "with the same groups. For another population, use compare(policy, baseline, X=...). For "
+    "independent logs, the error of a difference is the root sum of squares of the two stderr."
 )
 
 

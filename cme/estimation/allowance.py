@@ -11,7 +11,7 @@ from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns, Faintness
-from cme.inference.kink import OffsetCurve
+from cme.nuisance.offset_curve import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting

@@ -85,10 +85,15 @@ def weigh(nuisances: Nuisances, questions: Sequence[Question]) -> list[Weighting
     # Weights that balanced the pattern which the model missed would give it the population's mean.
     pattern = pattern_on_log.value.joined()
     target_mean = np.mean(population.weights * pattern_on_population.value.joined())
-    return [
-        replace(each, leftover=float(np.mean(each.weights * pattern) - target_mean))
-        for each in weightings
-    ]
+    gaps = (_beyond_chance(each.weights * pattern - target_mean) for each in weightings)
+    return [replace(each, leftover=gap) for each, gap in zip(weightings, gaps, strict=True)]
+
+
+def _beyond_chance(terms: np.ndarray) -> float:
+    """The mean of (n,) terms, with its variance taken from its square. The sampling error already
+    holds an imbalance that comes by chance, as in an experiment."""
+    mean = float(np.mean(terms))
+    return float(np.copysign(max(mean**2 - np.var(terms) / len(terms), 0) ** 0.5, mean))
 
 
 def balance(design: Design, start: np.ndarray, *, target_means: np.ndarray) -> np.ndarray:

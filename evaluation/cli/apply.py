@@ -87,7 +87,8 @@ def apply(
                 tally.add(block)
                 progress(f"{tally.rows:,} rows done")
             tally.escaped = writer.escaped
-    output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json)
+    if not output.show(tally.summary(out), tally.to_dict(out), notes, as_json=as_json):
+        raise typer.Exit(1)
 
 
 def _by_agent(

@@ -10,7 +10,6 @@ from typing import Any
 
 import rich.box
 import rich.table
-import typer
 from rich.console import Console
 from rich.text import Text
 
@@ -93,8 +92,8 @@ def show(
     notes: Sequence[str],
     as_json: bool,
     redactor: Redactor | None = None,
-) -> None:
-    """Print the summary on stdout or, with `as_json`, the data.
+) -> bool:
+    """Print the summary on stdout or, with `as_json`, the data; and say whether that worked.
 
     The run's `notes` go to stderr, unless the summary has them word for word. They are whole
     there, for whoever must fix the file, and redacted on stdout, which is for sharing.
@@ -124,7 +123,8 @@ def show(
         write(text, sys.stdout)
     except OSError as error:
         complain(f"The answer could not be written to standard output: {error.strerror}.")
-        raise typer.Exit(1) from None
+        return False
+    return True
 
 
 def _print(summary: Summary, console: Console) -> None:

@@ -126,18 +126,20 @@ def run(command: Command) -> None:
                 data["saved"] = str(path)
 
         redactor = log.columns.redactor
-        try:
-            output.show(result.summary, data, notes, as_json=command.as_json, redactor=redactor)
-        finally:  # an answer that cannot be printed still gets its report
-            for content, path in result.saved.items():
-                complain(str(path), label=content)
-            if command.report:
-                output.write_report(
-                    command.report,
-                    title=result.title,
-                    summary=result.summary,
-                    sections=result.sections,
-                    facts=result.facts,
-                    notes=notes,
-                    redactor=redactor,
-                )
+        is_shown = output.show(
+            result.summary, data, notes, as_json=command.as_json, redactor=redactor
+        )
+        for content, path in result.saved.items():
+            complain(str(path), label=content)
+        if command.report:
+            output.write_report(
+                command.report,
+                title=result.title,
+                summary=result.summary,
+                sections=result.sections,
+                facts=result.facts,
+                notes=notes,
+                redactor=redactor,
+            )
+        if not is_shown:  # an answer that could not be printed has still got its report
+            raise typer.Exit(1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cme import PolicyEvaluator
-from cme.inference.kink import OffsetCurve
+from cme.nuisance.offset_curve import OffsetCurve
 
 rng = np.random.default_rng(0)
 X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
@@ -44,3 +44,19 @@ def test_the_interval_at_a_corner_allows_for_its_rounding():
     assert estimate.bias_allowance == pytest.approx(estimate.value, rel=0.5)
     assert evaluator.evaluate(dose + 0.2).bias_allowance < 0.02
     assert evaluator.evaluate(dose.max()).bias_allowance < estimate.bias_allowance
+
+
+def test_a_dose_far_between_the_logged_amounts_is_unreliable():
+    amounts = np.array([0.0, 10, 20, 40])[np.arange(1500) % 4]
+    y = 4 * amounts / (amounts + 2) + noise
+    evaluator = PolicyEvaluator(action_type="continuous", random_state=0).fit(X, y, amounts)
+    assert "far between" in evaluator.evaluate(5).diagnostics.warnings[0]
+    logged = evaluator.evaluate(10)
+    assert logged.reliable and abs(logged.value - 10 / 3) < 2.5 * logged.stderr < 0.2
+
+
+def test_a_dict_gives_each_dose_its_probability():
+    evaluator = PolicyEvaluator(random_state=0).fit(X, dose**2 + noise, dose)
+    assert evaluator.evaluate({0: 0.75, 1.0: 0.25}).value == pytest.approx(0.25, abs=0.1)
+    with pytest.raises(ValueError, match="sum to 1"):
+        evaluator.evaluate({0: 0.5, 1: 0.25})

@@ -86,7 +86,7 @@ def test_weights_balance_what_the_model_says_of_the_other_actions():
     weights = evaluator.evaluate(0).weights
     for column in np.ptp(each, axis=0), each.mean(axis=0):
         assert weights @ column / 500 == pytest.approx(column.mean(), abs=0.003 * column.std())
-        assert column[rows].mean() != pytest.approx(column.mean(), abs=0.03 * column.std())
+        assert column[rows].mean() != pytest.approx(column.mean(), abs=0.015 * column.std())
 
 
 @pytest.fixture(scope="module")

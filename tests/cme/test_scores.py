@@ -138,7 +138,7 @@ def test_a_ratio_that_the_log_cannot_give(fitted):
     for arm in (coin, ~coin):
         with pytest.raises(ValueError, match="is 0, so there is no ratio"):
             effect(None, t & arm, coin).ratio()
-    with pytest.raises(ValueError, match="different units"):
+    with pytest.raises(ValueError, match="different rows"):
         fitted.effect_ / centred
 
 

@@ -110,7 +110,7 @@ def test_fits_pair_if_their_rows_are_the_same_and_never_by_their_length(fitted):
     gap = doubled.effect_ - 2 * fitted.effect_
     assert gap.sampling_error < 0.3 * doubled.effect_.sampling_error
     for other in effect(X[::-1], y[::-1], t[::-1]), effect(X, y, t, groups=np.arange(n) // 2):
-        with pytest.raises(ValueError, match="different units"):
+        with pytest.raises(ValueError, match="different rows"):
             fitted.effect_ + other.effect_
 
 

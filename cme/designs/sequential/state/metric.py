@@ -145,8 +145,13 @@ def _agreed(product: np.ndarray, floor: float, otherwise: np.ndarray) -> np.ndar
 
 
 def _directions(metric: np.ndarray, doses: np.ndarray, row: np.ndarray) -> np.ndarray:
-    """A root of the metric. Each direction points toward one given `row`, to fix its sign."""
+    """A root of the metric. Each direction points toward one given `row`, to fix its sign.
+
+    It is rounded, since its last digits follow the order of the actions' labels, and would break
+    ties between landmarks.
+    """
     lacking = max(DOSE_SHARE * np.trace(metric) - np.diagonal(metric)[doses].sum(), 0)
     values, vectors = np.linalg.eigh(metric + np.diag(doses * lacking / max(doses.sum(), 1)))
     kept = values > NEGLIGIBLE * values.sum()
-    return vectors[:, kept] * np.copysign(np.sqrt(values[kept]), row @ vectors[:, kept])
+    lengths = np.copysign(np.sqrt(values[kept]), row @ vectors[:, kept])
+    return np.round(vectors[:, kept] * lengths, 3)

@@ -28,7 +28,7 @@ CONTEXT_SMOOTHNESS = 1.5  # ν of the context's Matérn kernel
 BANDWIDTH = 2.0  # of a variable's Matérn kernel, in standard deviations
 SMOOTHNESS = 2.5  # its ν: a rougher one adds noise, and a smoother one misses bends
 CURVES_A_COLUMN, MAX_CURVES = 20, 60  # the further curves are too faint to fit
-KNOTS = 32  # at which a dose's curve may break; an instrument cannot tell closer ones apart
+KNOTS = 32  # at which a dose's curve may have a corner; an instrument cannot tell closer ones apart
 BULK = 2.0  # interquartile ranges, beyond which tails are drawn in so as not to set the scale
 PRODUCTS = 48  # in each block of products; the sums grow as the square of the width
 BENDING = 4  # a variable's leading curves, whose size may change with the context
@@ -197,46 +197,41 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Breaks:
-    """What a corner |dose − knot| adds to a line, for each of some `knots` at the dose's quantiles;
-    or, if they `are_jumps`, what a step from 0 to 1 there adds.
+class Corners:
+    """What |dose − knot| adds to a line, for each of some `knots` at the dose's quantiles.
 
-    `axes` takes [1, the dose, those shapes] to features of equal variance, 1 in all.
+    `axes` takes [1, the dose, those distances] to features of equal variance, 1 in all.
     """
 
     knots: np.ndarray
     axes: np.ndarray
-    are_jumps: bool
 
     @classmethod
-    def fit(cls, v: np.ndarray, *, are_jumps: bool) -> Breaks | None:
-        """The breaks of (n, k) values, or None unless they are one dose with inner values."""
+    def fit(cls, v: np.ndarray) -> Corners | None:
+        """The corners of (n, k) values, or None unless they are one dose with inner values."""
         shares = (np.arange(KNOTS) + 0.5) / KNOTS
         knots = np.unique(np.quantile(v[:, 0], shares, method="nearest"))
         knots = knots[(knots > v.min()) & (knots < v.max())]
         if v.shape[1] > 1 or not len(knots):
             return None
-        raw = cls(knots, np.eye(2 + len(knots)), are_jumps)(v)
-        axes = np.vstack([-np.linalg.lstsq(raw[:, :2], raw[:, 2:])[0], np.eye(len(knots))])
-        variances = (raw @ axes).var(axis=0)
-        return cls(knots, axes / np.sqrt(len(knots) * np.maximum(variances, FAINT)), are_jumps)
+        line, distances = np.column_stack([np.ones(len(v)), v]), np.abs(v - knots)
+        axes = np.vstack([-np.linalg.lstsq(line, distances)[0], np.eye(len(knots))])
+        variances = (np.hstack([line, distances]) @ axes).var(axis=0)
+        return cls(knots, axes / np.sqrt(len(knots) * np.maximum(variances, FAINT)))
 
     def __call__(self, v: Array) -> Array:
         xp = namespace(v)
-        gaps = v - like(self.knots, v)
-        shapes = xp.astype(gaps > 0, v.dtype) if self.are_jumps else xp.abs(gaps)
-        return xp.concat([xp.ones_like(v), v, shapes], axis=1) @ like(self.axes, v)
+        parts = [xp.ones_like(v), v, xp.abs(v - like(self.knots, v))]
+        return xp.concat(parts, axis=1) @ like(self.axes, v)
 
 
 class Variable(NamedTuple):
-    """A variable's features: its `plain` columns, their `curves`, `corners` and `jumps`, the
-    columns' products with the context's lines and with its curves, and the curves' products with
-    both."""
+    """A variable's features: its `plain` columns, their `curves` and `corners`, the columns'
+    products with the context's lines and with its curves, and the curves' products with both."""
 
     plain: Array
     curves: Array
     corners: Array
-    jumps: Array
     by_lines: Array
     by_curves: Array
     curves_by_context: Array
@@ -248,8 +243,7 @@ class VariableTerms:
 
     columns: slice
     curves: Curves | None
-    corners: Breaks | None = None
-    jumps: Breaks | None = None
+    corners: Corners | None = None
 
     def __call__(self, context: Context, vectors: Array) -> Variable:
         xp, v = namespace(vectors), vectors[:, self.columns]
@@ -261,7 +255,6 @@ class VariableTerms:
             plain=v,
             curves=curves,
             corners=self.corners(v) if self.corners else v[:, :0],
-            jumps=self.jumps(v) if self.jumps else v[:, :0],
             by_lines=column_products(size * v, _leading(context.linear, most)),
             by_curves=column_products(size * v, _leading(context.curves, most)),
             curves_by_context=column_products(
@@ -317,11 +310,7 @@ class TwoStageFeatures:
         )
         unsized = cls(
             context=context,
-            treatment=replace(
-                treatment,
-                corners=Breaks.fit(variables[0], are_jumps=False),
-                jumps=Breaks.fit(variables[0], are_jumps=True),
-            ),
+            treatment=replace(treatment, corners=Corners.fit(variables[0])),
             instrument=instrument,
             outcome_proxy=proxy[0] if proxy else None,
             blocks=FeatureKinds(*np.empty((3, 0))),

@@ -55,7 +55,10 @@ class Pretrend(Result):
         return cls(found.statistic, found.pvalue, len(lags))
 
     def caveat(self) -> str:
-        """What trend the test could have missed, and what that would do to the effect."""
+        """What trend the test could have missed, and what that would do to the effect.
+
+        The note stays with an estimate through arithmetic, so it names its effect and its units.
+        """
         if np.isnan(self.pvalue):
             return "With one period before the start, earlier trends cannot be tested."
         if self.drift is None or self.detrended is None:
@@ -63,8 +66,8 @@ class Pretrend(Result):
         effect = rounded(self.detrended.value, self.detrended.stderr)
         return (
             f"The earlier periods allow a steady drift from the controls of {_span(self.drift)} a "
-            f"period. Allowing for it, the effect is {effect} (95% interval "
-            f"{_span(self.detrended)})."
+            f"period. Allowing for it, the effect on the treated is {effect} (95% interval "
+            f"{_span(self.detrended)}). These figures are in the outcome's own units."
         )
 
     def lines(self) -> list[str]:

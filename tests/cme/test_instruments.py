@@ -70,13 +70,25 @@ def test_a_corner_is_not_rounded_off():
     assert all(map(covers, curve.estimates, [1.5, 0, 1.5]))
 
 
-def test_the_interval_allows_for_a_jump():
-    rng, n, doses = np.random.default_rng(0), 4000, np.array([-0.2, 0.1, 0.5, 0.8])
+def test_a_line_gets_narrow_intervals_for_small_steps_and_whole_doses():
+    shock, hidden, noise = np.random.default_rng(0).normal(size=(3, 3000))
+    dose = shock + hidden
+    model = InstrumentalEffect(0).fit(None, 2 * dose + 2 * hidden + noise, dose, shock)
+    step = model.effect(0.1, control=0)
+    assert covers(step, 0.2) and step.stderr < 0.05
+
+    dose = np.clip(np.round(dose + 3), 0, 6)
+    model = InstrumentalEffect(0).fit(None, 2 * dose + 2 * hidden + noise, dose, shock)
+    assert covers(model.effect_, 2) and model.effect_.stderr < 0.1
+    errors = [model.shift(1 + nudge).stderr for nudge in (-1e-6, 0, 1e-6)]
+    assert errors == pytest.approx([errors[1]] * 3, rel=1e-3)
+
+
+def test_a_rare_outcome_warns_once():
+    rng, n = np.random.default_rng(0), 600
     shock, hidden = rng.normal(size=(2, n))
-    dose = shock + 0.7 * hidden
-    y = 1.5 * (dose > 0.3) + hidden + 0.5 * rng.normal(size=n)
-    curve = InstrumentalEffect(0).fit(None, y, dose, shock).dose_response(doses)
-    assert all(map(covers, curve.estimates, 1.5 * (doses > 0.3)))
+    effect = InstrumentalEffect(0).fit(None, np.arange(n) < 4, shock + hidden > 0, shock).effect_
+    assert [each.code for each in effect.diagnostics.warnings].count("few_events") == 1
 
 
 def test_a_dose_or_a_level_that_some_contexts_never_get_is_marked():

@@ -119,7 +119,9 @@ def test_a_drift_that_the_test_misses_is_measured_and_allowed_for():
     slopes = (noise[:, 2] - noise[:, :2].mean(1)) / 1.5
     changes = noise[:, 3:].mean(1) - noise[:, 2] - np.mean([1, 2, 8]) * slopes
     assert test.detrended.stderr == pytest.approx(changes.std(ddof=1) * (2 / 100) ** 0.5, rel=0.01)
-    assert f"the effect is {test.detrended.value:.1f}" in repr(effect)
+    for shown in repr(effect), repr(-100 * effect):
+        assert f"the effect on the treated is {test.detrended.value:.1f}" in shown
+        assert "in the outcome's own units" in shown
     assert test.to_dict()["detrended"]["interval"] == list(test.detrended.interval())
 
 

@@ -31,8 +31,8 @@ WITHOUT_CONTEXT = (
 
 @dataclass(frozen=True, eq=False)
 class Averager:
-    """Turns a `Comparisons.total` into an estimate. The `findings` go with every one, and those
-    after the start allow for a bias of `drift` a period."""
+    """Turns a `Comparisons.total` into an estimate. The `findings` go with every estimate. The
+    estimates for periods from the start on allow for a bias of `drift` a period."""
 
     panel: Panel
     context: ContextModel | None

@@ -77,7 +77,10 @@ def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: Featur
 
 
 def _as_feature(effects: HeldOutLevels) -> Term:
-    """The levels' effects on the reward, averaged over the folds."""
+    """The levels' effects on the reward, averaged over the folds.
+
+    The average is in-sample: unlike each fold's own table, it has seen every row's reward.
+    """
     term = effects.term
     table = LevelTable(term.level, effects.levels, effects.table.mean(axis=(1, 2))[None])
     return Term.of(table, *([Line(term.carrier)] if term.carrier else []))

@@ -55,7 +55,7 @@ class TwoStageAnswers:
         checks: The diagnostics that hold for every answer.
         bounds: The range of any mean of the outcome.
         dose_support: For doses, which of them the log can speak for.
-        overlap: For levels, each level's own diagnostics.
+        overlap: For levels, each level's own diagnostics, of which only the overlap counts.
     """
 
     model: TwoStageModel
@@ -98,11 +98,10 @@ class TwoStageAnswers:
             if checks.reliable:  # a weak instrument supports no dose, and its own warning says why
                 findings += self.dose_support.findings(asked, unlike_context=unlike)
         if self.overlap:
-            said = {each.message for each in log.findings}
             arms = [self.overlap[code] for code in asked]
             checks = replace(checks, unsupported_share=max(arm.unsupported_share for arm in arms))
             for arm in arms:
-                findings += [w for w in arm.warnings if w.unreliable and w.message not in said]
+                findings += [w for w in arm.warnings if w.code == "no_overlap"]
         estimate = Estimate.of(
             found.scores,
             checks.with_findings(findings),

@@ -97,7 +97,7 @@ class DoseSupport:
 
 @dataclass(frozen=True, eq=False)
 class DosesByContext:
-    """Which of a `log`'s contexts get which of its (n,) `doses`, as one step judges that."""
+    """Which of a `log`'s contexts get which (n,) `doses`, by `PolicyEvaluator`'s overlap check."""
 
     log: Log
     doses: np.ndarray

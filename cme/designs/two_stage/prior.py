@@ -18,7 +18,6 @@ from cme.features.two_stage import Part
 VARIANCES = 10 ** np.arange(-7, 2.1, 0.25)  # of a block's coefficients: from absent to unpenalised
 ENTRY_EVIDENCE = 3.0  # in nats, for a block to enter; chance gives it about 1% of the time
 PLAUSIBLE_EVIDENCE = 1.0  # below the best, within which a larger variance is allowed for
-MOST_BREAKS = 4  # corners and jumps of a dose's curve; more look like a smooth one
 SWEEPS = 3  # over the blocks; the variances have settled by then
 
 
@@ -53,30 +52,6 @@ class Moments(NamedTuple):
             signal=self.signal[kept] - shared.T @ self.signal[~kept],
         )
 
-    def beside(self, others: np.ndarray, variances: np.ndarray) -> Moments:
-        """That of all k, if the `others`' features also have coefficients of these `variances`."""
-        across = self.information[others]
-        shared = Ridge.factor(across[:, others], 1 / variances).solve(across)
-        return Moments(
-            information=self.information - across.T @ shared,
-            signal=self.signal - shared.T @ self.signal[others],
-        )
-
-    def evidence_for_one_more(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log marginal likelihood if the coefficients that are no `candidates` share each of
-        `VARIANCES`: alone, (V,); and beside each candidate at each of them, (V, V, candidates)."""
-        information, axes = np.linalg.eigh(self.information[~candidates][:, ~candidates])
-        signal = axes.T @ self.signal[~candidates]
-        across = axes.T @ self.information[~candidates][:, candidates]
-        posterior = 1 / (1 / VARIANCES[:, None] + np.maximum(information, 0))
-        left = zip(
-            self.information.diagonal()[candidates] - posterior @ across**2,
-            self.signal[candidates] - (posterior * signal) @ across,
-            strict=True,
-        )
-        alone = np.sum(_evidence_apart(information, signal), axis=1)
-        return alone, alone[:, None, None] + [_evidence_apart(*each) for each in left]
-
     def evidence(self) -> np.ndarray:
         """The log marginal likelihood for each of `VARIANCES`, if all k coefficients share it."""
         information, axes = np.linalg.eigh(self.information)
@@ -105,7 +80,6 @@ def choose_prior(first: FirstStage) -> Prior:
     penalised, numbers = sums.penalised[sums.model], sums.blocks.number[sums.model]
     curves = sums.blocks.of(Part.TREATMENT, "curves")[sums.model]
     corners = sums.blocks.of(Part.TREATMENT, "corners")[sums.model]
-    breaks = corners | sums.blocks.of(Part.TREATMENT, "jumps")[sums.model]
     variances = np.where(penalised, VARIANCES[0], VARIANCES[-1])
     plausible = variances.copy()
 
@@ -114,53 +88,41 @@ def choose_prior(first: FirstStage) -> Prior:
 
     noise = 1.0
     for _ in range(SWEEPS):
-        for number in np.unique(numbers[penalised & ~breaks]):
+        for number in np.unique(numbers[penalised & ~corners]):
             noise = refitted(noise)
             moments, block = Moments.of(first, noise), numbers == number
-            if breaks.any() and curves[block].any():
-                block = curves | breaks
-                variances[block], plausible[block] = _curve_variances(
-                    moments.marginal(block, variances),
-                    is_break=breaks[block],
-                    is_corner=corners[block],
-                )
+            if corners.any() and curves[block].any():
+                block = curves | corners
+                found = _curve_variances(moments.marginal(block, variances), corners[block])
+                variances[block], plausible[block] = found
             else:
                 evidence = moments.marginal(block, variances).evidence()
                 variances[block], plausible[block] = VARIANCES[list(_best_and_plausible(evidence))]
     return Prior(variances, plausible, noise=refitted(noise))
 
 
-def _curve_variances(
-    moments: Moments, *, is_break: np.ndarray, is_corner: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest and the plausible variances of a dose's smooth curves and of its breaks.
+def _curve_variances(moments: Moments, is_corner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest and the plausible variances of a dose's smooth curves and of its corners.
 
-    An instrument sees the curve only through a blur, so a smooth fit would round a corner or a jump
-    off, and be sure of it. Through that blur a steep bend passes for a jump, so only corners may
-    enter the fit. Both kinds count in the interval.
+    An instrument sees the curve only through a blur, so a smooth fit would round a corner off, and
+    be sure of it. Here the curve is smooth apart from one corner, at any knot and with any of
+    `VARIANCES`, all equally likely. The smooth part's evidence is averaged over those, and each
+    knot gets its posterior mean variance. That always counts in the interval, and enters the fit if
+    the evidence for a corner is clear.
     """
-    variances, _ = _with_breaks(moments, is_break, allowed=is_corner[is_break])
-    _, plausible = _with_breaks(moments, is_break, allowed=is_break[is_break])
-    return variances, np.maximum(plausible, variances)
+    smooth = Moments(moments.information[~is_corner][:, ~is_corner], moments.signal[~is_corner])
+    by_corner = []
+    for variance in VARIANCES:
+        rest = moments.marginal(is_corner, np.full(len(is_corner), variance))
+        by_corner.append(_evidence_apart(rest.information.diagonal(), rest.signal))
+    smooth_evidence = smooth.evidence()
+    joint = smooth_evidence[:, None, None] + by_corner  # (smooth variance, corner's, knot)
+    best, most = _best_and_plausible(logsumexp(joint, axis=(1, 2)))
 
-
-def _with_breaks(
-    moments: Moments, is_break: np.ndarray, allowed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest and the plausible variances, with the `allowed` breaks added one at a time.
-
-    The next break is any of those, with any of `VARIANCES`, all equally likely. It gives each its
-    posterior mean variance. The first break without clear evidence is only plausible, and the last.
-    """
-    breaks = np.full(len(allowed), VARIANCES[0])
-    for _ in range(MOST_BREAKS):
-        smooth, joint = moments.beside(is_break, breaks).evidence_for_one_more(is_break)
-        joint = joint + np.where(allowed, -np.log(len(VARIANCES) * allowed.sum()), -np.inf)
-        best, most = _best_and_plausible(logsumexp(joint, axis=(1, 2)))
-        possible = breaks + VARIANCES @ softmax(joint).sum(axis=0)
-        if logsumexp(joint[best]) < smooth[best] + ENTRY_EVIDENCE:
-            break
-        breaks = breaks + VARIANCES @ softmax(joint[best])
-    variances, plausible = np.full((len(is_break), 2), VARIANCES[[best, most]]).T
-    variances[is_break], plausible[is_break] = breaks, possible
+    variances = np.where(is_corner, VARIANCES[0], VARIANCES[best])
+    with_corner = logsumexp(joint[best]) - np.log(joint[best].size)
+    if with_corner > smooth_evidence[best] + ENTRY_EVIDENCE:
+        variances[is_corner] += VARIANCES @ softmax(joint[best])
+    plausible = np.full(len(is_corner), VARIANCES[most])
+    plausible[is_corner] = np.maximum(VARIANCES @ softmax(joint).sum(axis=0), variances[is_corner])
     return variances, plausible

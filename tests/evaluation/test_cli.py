@@ -226,9 +226,15 @@ def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, capsys):
 def test_output_that_cannot_be_written_is_one_line(as_json, capsys, monkeypatch):
     with open(os.open("log.csv", os.O_RDONLY), "w") as unwritable:
         monkeypatch.setattr(sys, "stdout", unwritable)
-        with pytest.raises(typer.Exit):
-            output.show(Summary("New.", "Sure.", "all"), {}, [], as_json)
+        assert not output.show(Summary("New.", "Sure.", "all"), {}, [], as_json)
     assert capsys.readouterr().err.startswith("Error: The answer could not be written")
+
+
+def test_an_answer_that_cannot_be_printed_gets_its_report_and_a_failing_status(monkeypatch):
+    with open(os.open("log.csv", os.O_RDONLY), "w") as unwritable:
+        monkeypatch.setattr(sys, "stdout", unwritable)
+        assert main([*words(EVALUATE), "--report", "r.html"]) == 1
+    assert os.path.getsize("r.html") > 1000
 
 
 @pytest.mark.parametrize("stage", ["evaluation.cli.commands.run", "evaluation.cli.logs.load"])

@@ -71,11 +71,9 @@ class Geometry:
 def bumps(indices: Array) -> Array:
     """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
     n, k = indices.shape
-    xp = namespace(indices)
-    by_column = xp.reshape(xp.reshape(indices.T, (-1,)), (k, 1, n))  # so that loops are long
-    gaps = by_column - like(KNOTS[:, None], indices)
+    gaps = side_by_side([indices]).T[:, None, :] - like(KNOTS[:, None], indices)
     gaps *= -gaps
-    return xp.reshape(exp_in_place(gaps), (k * len(KNOTS), n)).T
+    return namespace(gaps).reshape(exp_in_place(gaps), (k * len(KNOTS), n)).T
 
 
 @dataclass(frozen=True)

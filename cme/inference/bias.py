@@ -19,6 +19,14 @@ ADJUSTMENT_SHARE = 0.3
 CANCELLED = 1e-12  # of two parts' size: a sum that is less is rounding
 
 
+def beyond_chance(estimate: float, *, variance: float) -> float:
+    """The part of an `estimate` δ that its `variance` s² does not explain: ±√(δ² − s²), or 0.
+
+    δ² − s² is unbiased for the true value's square.
+    """
+    return float(np.copysign(np.sqrt(max(estimate**2 - variance, 0)), estimate))
+
+
 def _scaled(parts: Mapping[Any, Any], factor: float) -> dict[Any, Any]:
     """The `parts` of a linear combination, by their source, times a number."""
     return {source: factor * part for source, part in parts.items() if factor}

@@ -27,6 +27,7 @@ from cme.compute.design import Design, PerRow, Query, together
 from cme.compute.products import Block, Split
 from cme.compute.ridge import Ridge
 from cme.features.adaptive import INTERCEPT
+from cme.inference.bias import beyond_chance
 from cme.nuisance import sketch
 from cme.nuisance.direct import REGRESSOR_CALLS, UnderTarget, under_target
 from cme.nuisance.nuisances import Nuisances
@@ -85,15 +86,14 @@ def weigh(nuisances: Nuisances, questions: Sequence[Question]) -> list[Weighting
     # Weights that balanced the pattern which the model missed would give it the population's mean.
     pattern = pattern_on_log.value.joined()
     target_mean = np.mean(population.weights * pattern_on_population.value.joined())
-    gaps = (_beyond_chance(each.weights * pattern - target_mean) for each in weightings)
+    gaps = (_imbalance(each.weights * pattern - target_mean) for each in weightings)
     return [replace(each, leftover=gap) for each, gap in zip(weightings, gaps, strict=True)]
 
 
-def _beyond_chance(terms: np.ndarray) -> float:
-    """The mean of (n,) terms, with its variance taken from its square. The sampling error already
-    holds an imbalance that comes by chance, as in an experiment."""
-    mean = float(np.mean(terms))
-    return float(np.copysign(max(mean**2 - np.var(terms) / len(terms), 0) ** 0.5, mean))
+def _imbalance(terms: np.ndarray) -> float:
+    """The mean of (n,) terms, beyond chance. The sampling error already holds an imbalance that
+    comes by chance, as in an experiment."""
+    return beyond_chance(float(np.mean(terms)), variance=np.var(terms) / len(terms))
 
 
 def balance(design: Design, start: np.ndarray, *, target_means: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.findings import Finding
-from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
+from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals, beyond_chance
 from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import OVERLAP_NOT_CHECKED, Diagnostics
 from cme.results.estimate import Estimate
@@ -86,15 +86,11 @@ class Averager:
         return replace(drift, name="drift a period", baseline=None), detrended
 
     def allowing_for(self, drift: Estimate | None) -> Averager:
-        """With the part of an estimated `drift` δ that is beyond its error s: ±√(δ² − s²).
-
-        δ² − s² is unbiased for the true drift's square. Under parallel trends it is positive a
-        third of the time.
-        """
+        """With the part of an estimated `drift` that is beyond chance. Under parallel trends there
+        is such a part a third of the time."""
         if drift is None:
             return self
-        size = np.sqrt(max(drift.value**2 - drift.stderr**2, 0))
-        return replace(self, drift=float(np.copysign(size, drift.value)))
+        return replace(self, drift=beyond_chance(drift.value, variance=drift.stderr**2))
 
     def _sizes(self, sums: Comparisons) -> dict[str, float]:
         """The effective number of independent units on each side."""

@@ -250,10 +250,10 @@ class TermFit:
         """Chooses afresh among the terms of the fit and the candidates."""
         features = dict(zip(self.lines, self.line_features[:, None], strict=True))
         features |= self.term_features
-        new = [term for term in candidates if term not in features]
-        self.sample.map(self._standardised, new)
-        new = [term for term in new if self._standardised(term).size]
-        features |= {term: self._standardised(term) for term in new}
+        offered = [term for term in candidates if term not in features]
+        features |= zip(offered, self.sample.map(self._standardised, offered), strict=True)
+        features = {term: own for term, own in features.items() if own.size}
+        new = [term for term in offered if term in features]
         terms = [*self.costs, *new]
         costs = candidates | self.costs
         rows = _slices(list(features))

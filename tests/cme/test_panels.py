@@ -113,7 +113,7 @@ def test_a_drift_that_the_test_misses_is_measured_and_allowed_for():
     y += is_on + 0.1 * (unit < 100) * years[period]
     model = PanelEffect().fit(None, y, is_on, unit, years[period])
     effect, test = model.effect_, model.pretrend()
-    assert effect.reliable and effect.interval()[0] > 1
+    assert effect.reliable and effect.interval()[0] < 1 < effect.value - 2 * effect.sampling_error
     assert effect.value == pytest.approx(1 + 0.1 * np.mean([1, 2, 8]))
     assert (test.drift.value, test.detrended.value) == pytest.approx((0.1, 1))
     slopes = (noise[:, 2] - noise[:, :2].mean(1)) / 1.5

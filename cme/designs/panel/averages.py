@@ -14,7 +14,7 @@ from cme.designs.panel.context import ContextModel
 from cme.designs.panel.table import Panel
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.findings import Finding
-from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals, beyond_chance
+from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
 from cme.inference.scores import Scores, effective_size
 from cme.results.diagnostics import OVERLAP_NOT_CHECKED, Diagnostics
 from cme.results.estimate import Estimate
@@ -86,11 +86,9 @@ class Averager:
         return replace(drift, name="drift a period", baseline=None), detrended
 
     def allowing_for(self, drift: Estimate | None) -> Averager:
-        """With the part of an estimated `drift` that is beyond chance. Under parallel trends there
-        is such a part a third of the time."""
-        if drift is None:
-            return self
-        return replace(self, drift=beyond_chance(drift.value, variance=drift.stderr**2))
+        """With the whole of an estimated `drift`. Nothing is taken off for chance: a panel passes
+        the test of earlier trends when chance has made its drift look smaller, not larger."""
+        return self if drift is None else replace(self, drift=drift.value)
 
     def _sizes(self, sums: Comparisons) -> dict[str, float]:
         """The effective number of independent units on each side."""

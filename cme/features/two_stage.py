@@ -200,10 +200,12 @@ class Curves:
 class Corners:
     """What |dose − knot| adds to a line, for each of some `knots` at the dose's quantiles.
 
-    `axes` takes [1, the dose, those distances] to features of equal variance, 1 in all.
+    `axes` takes [1, the dose, those distances] to features of equal variance, 1 in all. They are
+    flat outside the doses' `span`: a knot near a common least dose makes them very steep there.
     """
 
     knots: np.ndarray
+    span: tuple[float, float]
     axes: np.ndarray
 
     @classmethod
@@ -217,10 +219,17 @@ class Corners:
         line, distances = np.column_stack([np.ones(len(v)), v]), np.abs(v - knots)
         axes = np.vstack([-np.linalg.lstsq(line, distances)[0], np.eye(len(knots))])
         variances = (np.hstack([line, distances]) @ axes).var(axis=0)
-        return cls(knots, axes / np.sqrt(len(knots) * np.maximum(variances, FAINT)))
+        axes /= np.sqrt(len(knots) * np.maximum(variances, FAINT))
+        return cls(knots, span=(float(v.min()), float(v.max())), axes=axes)
+
+    @property
+    def to_distances(self) -> np.ndarray:
+        """The matrix that takes these features to |dose − knot|, apart from a line."""
+        return np.diag(1 / self.axes[2:].diagonal())
 
     def __call__(self, v: Array) -> Array:
         xp = namespace(v)
+        v = xp.clip(v, *self.span)
         parts = [xp.ones_like(v), v, xp.abs(v - like(self.knots, v))]
         return xp.concat(parts, axis=1) @ like(self.axes, v)
 

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.optimize import brentq
+from scipy.special import ndtr, stdtrit
 
 from cme.results.display import Json, Result, plain, pvalue_text
 from cme.results.estimate import Estimate
+
+LEAST_CHANCE = 0.1  # of passing the check of strength; with less, an interval could have no end
 
 
 class Quotient(NamedTuple):
@@ -26,17 +29,36 @@ class ComplierEffect(Estimate):
 
     `stderr` is the delta method's, and is too small when the instrument is weak. The interval and
     the p-value are Anderson and Rubin's, and hold however weak it is.
+
+    A weak one passes the check of its strength only by luck, and that luck biases the ratio. So the
+    test is conditioned on passing. `margin` is by how many standard errors the check was passed,
+    and is infinite if it was not.
     """
 
     quotient: Quotient
+    margin: float = np.inf
+
+    def _chance_of_passing(self, statistic: float) -> float:
+        """By which the p-value of this t `statistic` is divided. At worst the first stage shares
+        all of its luck, and then the chance is Φ(margin − |t|)."""
+        return max(float(ndtr(self.margin - abs(statistic))), LEAST_CHANCE)
+
+    def _critical(self, level: float) -> float:
+        """The t statistic whose p-value, given that the check was passed, is 1 − `level`."""
+
+        def at(chance: float) -> float:
+            return float(-stdtrit(self.degrees_of_freedom, chance * (1 - level) / 2))
+
+        return at(
+            brentq(lambda chance: chance - self._chance_of_passing(at(chance)), LEAST_CHANCE, 1)
+        )
 
     def _interval(self, level: float) -> tuple[float, float]:
         """Every effect β for which the instrument does not clearly move y − β · treatment. If it
         does not clearly move the treatment, no finite interval holds them all."""
         means, covariance = self.quotient
-        critical = stdtrit(self.degrees_of_freedom, (1 + level) / 2)
         # The squared t statistic is under the critical one where aβ² − 2bβ + c ≤ 0.
-        form = np.outer(means, means) - critical**2 * covariance
+        form = np.outer(means, means) - self._critical(level) ** 2 * covariance
         a, b, c = form[1, 1], form[0, 1], form[0, 0]
         if not a > 0:
             return -np.inf, np.inf
@@ -49,9 +71,11 @@ class ComplierEffect(Estimate):
 
     @property
     def _single_look_pvalue(self) -> float:
-        """Two-sided, against no effect: that of the instrument's own effect on the outcome."""
+        """Two-sided, against no effect: from the instrument's own effect on the outcome."""
         means, covariance = self.quotient
-        return self._pvalue(means[0], stderr=covariance[0, 0] ** 0.5)
+        stderr = covariance[0, 0] ** 0.5
+        chance = self._chance_of_passing(means[0] / stderr) if stderr else 1.0
+        return min(self._pvalue(means[0], stderr) / chance, 1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

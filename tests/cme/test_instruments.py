@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import t as student
+from scipy.stats import ttest_ind
 
 from cme import InputError, InstrumentalEffect, ProximalEffect
 from cme.compute.backend import Backend
@@ -68,6 +69,31 @@ def test_a_corner_is_not_rounded_off():
     curve = InstrumentalEffect(0).fit(None, y, dose, shock).dose_response(doses)
     assert curve.values == pytest.approx([1.5, 0, 1.5], abs=0.2)
     assert all(map(covers, curve.estimates, [1.5, 0, 1.5]))
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [lambda dose: 1.5 * (dose > 0.3), lambda dose: 2 * np.clip(dose, -0.1, 0.7)],
+    ids=["a jump", "two corners"],
+)
+def test_a_jump_or_a_second_corner_is_not_rounded_off(truth):
+    shock, hidden, noise = np.random.default_rng(0).normal(size=(3, 4000))
+    dose, doses = shock + 0.7 * hidden, np.array([-1, -0.1, 0.7, 1.5])
+    model = InstrumentalEffect(0).fit(None, truth(dose) + hidden + 0.5 * noise, dose, shock)
+    curve = model.dose_response(doses)
+    assert curve.values == pytest.approx(truth(doses), abs=0.15)
+    assert all(map(covers, curve.estimates, truth(doses)))
+    is_jump = truth(0.31) - truth(0.29) > 1
+    assert warned(model.effect(0.31, control=0.29), "dose_at_jump") == is_jump
+
+
+def test_a_jump_of_the_hidden_cause_is_not_taken_for_the_dose_s():
+    """Those who would get a dose above 0 get 1 more, so the ordinary regression breaks there."""
+    shock, hidden, noise = np.random.default_rng(0).normal(size=(3, 4000))
+    dose = shock + 0.5 * hidden + (shock + 0.5 * hidden > 0)
+    model = InstrumentalEffect(0).fit(None, dose + 2 * hidden + 0.3 * noise, dose, shock)
+    step = model.effect(1.5, control=-0.5)
+    assert covers(step, 2) and step.value == pytest.approx(2, abs=0.4)
 
 
 def test_a_line_gets_narrow_intervals_for_small_steps_and_whole_doses():
@@ -215,6 +241,28 @@ def test_the_interval_ends_where_the_anderson_rubin_test_rejects(offer, level):
     for end in effect.interval(level):
         left = outcome - end * offer.compliers_.share.scores
         assert abs(left.mean()) / left.std() * 1500**0.5 == pytest.approx(critical, rel=0.03)
+
+
+def test_an_offer_that_passes_the_check_by_luck_is_still_covered():
+    """The first stage's F is about 7 on average, and the hidden cause is strong."""
+    hidden, noise = np.random.default_rng(0).normal(size=(2, 400, 400))
+    offered = np.arange(400) % 2
+    taken = 1 * (hidden + 0.32 * offered > 0.16)
+    untreated = 2 * np.sign(hidden) + 0.3 * noise
+    lucky = np.flatnonzero(ttest_ind(taken[:, 1::2], taken[:, ::2], axis=1).statistic ** 2 > 21)
+    plain = ttest_ind(untreated[lucky, 1::2], untreated[lucky, ::2], axis=1)
+    assert np.mean(plain.pvalue > 0.05) < 0.6  # Anderson and Rubin's test of the true effect
+    covered = []
+    for run in lucky:
+        effect = (
+            InstrumentalEffect(0)
+            .fit(None, taken[run] + untreated[run], taken[run], offered)
+            .effect_
+        )
+        low, high = effect.interval()
+        assert effect.reliable and (effect.pvalue > 0.05) == (low < 0 < high)
+        covered.append(low < 1 < high)
+    assert np.mean(covered) > 0.8
 
 
 def test_what_moves_no_one_is_unreliable():

@@ -15,7 +15,7 @@ from cme.data.roles import RoleColumn
 from cme.data.units import Units
 from cme.designs.two_stage.answers import MeanOnly
 from cme.designs.two_stage.one_step import adjusted_arms
-from cme.designs.two_stage.strength import f_statistic
+from cme.designs.two_stage.strength import MIN_STRENGTH, f_statistic
 from cme.inference.scores import Scores
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics
@@ -79,7 +79,8 @@ class Encouragement:
         quotient = Quotient(np.array([self.outcome.mean, uptake.mean]), terms.T @ terms)
         shared = {field.name: getattr(ratio, field.name) for field in fields(ratio)}
         shared["details"] = MeanOnly()
-        return ComplierEffect(**shared, quotient=quotient)
+        margin = self.strength**0.5 - MIN_STRENGTH**0.5
+        return ComplierEffect(**shared, quotient=quotient, margin=margin if margin >= 0 else np.inf)
 
     def compliers(self, checks: Diagnostics) -> Compliers:
         """The shares of compliers, always-takers and never-takers, and how compliers differ."""

@@ -21,6 +21,7 @@ from cme.compute.products import Block, Featurizer, Split
 from cme.compute.ridge import Ridge
 from cme.data.log import Log
 from cme.designs.two_stage.first_stage import FirstStage, FoldSums, zero_padded
+from cme.designs.two_stage.outline import Outline
 from cme.designs.two_stage.second_stage import SecondStage
 from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
@@ -167,6 +168,7 @@ class TwoStageModel:
     features: TwoStageFeatures
     design: Design
     folds: Split
+    outline: Outline
     second_stage: SecondStage
     centre: float
     scale: float
@@ -229,7 +231,8 @@ class TwoStageModel:
 
         # Steps 2 and 3: the two stages, for each fold from the other folds' sums.
         first_stage = FirstStage.fit(sums.steadied())
-        second_stage = SecondStage.fit(first_stage)
+        outline = Outline.fit(first_stage, features.treatment.corners)
+        second_stage = SecondStage.fit(first_stage, outline)
 
         # Step 4: the held-out predictions of y, and of the probed columns.
         without = first_stage.regress(probed_cross.value, on=sums.exogenous)
@@ -243,6 +246,7 @@ class TwoStageModel:
             features=features,
             design=design,
             folds=folds,
+            outline=outline,
             second_stage=second_stage,
             centre=centre,
             scale=scale,

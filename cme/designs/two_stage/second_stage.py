@@ -14,7 +14,8 @@ import numpy as np
 from cme.compute.crossfit import without_each_fold
 from cme.compute.ridge import Ridge
 from cme.designs.two_stage.first_stage import LEAST_PENALTY, FirstStage, zero_padded
-from cme.designs.two_stage.prior import Prior, choose_prior
+from cme.designs.two_stage.outline import Outline
+from cme.designs.two_stage.prior import choose_prior
 
 SECOND_PENALTY_FACTOR = 2.5  # the scores fit the residuals again, and so undo a larger λ₂
 PLAIN_SPREAD = 1.0  # what a plain column's standardised coefficient may err by, with no evidence
@@ -78,25 +79,11 @@ class PlainRefit:
         return self.directions @ self.gain @ np.sum(self.instruments.mT @ moments, axis=0)
 
 
-def _error_root(first: FirstStage, prior: Prior) -> np.ndarray:
-    """A root of h's mean squared error under the largest plausible prior, (r + 1, r).
-
-    The first r rows give the posterior covariance. The last is how far that prior would move h.
-    """
-    S, b = first.projected[:, :-1], first.projected[:, -1]
-    prior_std = np.sqrt(prior.plausible)
-    information, axes = np.linalg.eigh(prior_std[:, None] * S * prior_std / prior.noise)
-    root = (prior_std[:, None] * axes / np.sqrt(1 + np.maximum(information, 0))).T
-    plausible = root.T @ (root @ b) / prior.noise
-    likeliest = Ridge.factor(S, prior.noise / prior.variances).solve(b)
-    return np.vstack([root, plausible - likeliest])
-
-
 @dataclass(frozen=True)
 class SecondStage:
     """h = (S + λ₂)⁻¹BᵀΨᵀy for each fold, from the others, after the `refit`: (F, r, 1).
 
-    `ridge` is the factored S + λ₂. `error_root` (r + 1, r) is a root of h's mean squared error.
+    `ridge` is the factored S + λ₂. `error_root` (m, r) is a root of h's mean squared error.
     """
 
     first: FirstStage
@@ -106,19 +93,18 @@ class SecondStage:
     refit: PlainRefit
 
     @classmethod
-    def fit(cls, first: FirstStage) -> SecondStage:
+    def fit(cls, first: FirstStage, outline: Outline) -> SecondStage:
         """Picks each block's λ₂ by marginal likelihood, and solves for h."""
-        prior, sums = choose_prior(first), first.sums
+        prior, sums = choose_prior(first, outline), first.sums
         factors = np.where(sums.penalised[sums.model], SECOND_PENALTY_FACTOR, 1)
-        penalties = prior.noise / prior.variances * factors
         projected = without_each_fold(first.moments)[:, :, :-1].mT @ first.coefficients
-        ridge = Ridge.factor(projected[:, :, :-1], penalties)
+        ridge = prior.factor(projected[:, :, :-1], stiffer=factors)
         h = ridge.solve(projected[:, :, -1:])
 
         refit = PlainRefit.fit(first, ridge, prior.noise)
         h = h + refit.step(first, h)
 
-        return cls(first=first, ridge=ridge, h=h, error_root=_error_root(first, prior), refit=refit)
+        return cls(first=first, ridge=ridge, h=h, error_root=prior.error_root(first), refit=refit)
 
     def balance(self, targets: np.ndarray) -> Balanced:
         """The weights w = ΨB(S + λ₂)⁻¹ n T, whose mean of Φ is near each target T of (r, m)."""

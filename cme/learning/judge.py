@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cme.actions import Continuous, Discrete
 from cme.data.columns import Label, find_labels, labels
+from cme.data.log import Log
 from cme.data.units import Units
 from cme.estimation.analysis import difference
 from cme.estimation.answers import answer
@@ -19,7 +20,9 @@ from cme.learning.goal import Goal
 from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.costs import Costs
 from cme.learning.rules.saved import Card
-from cme.learning.training import Learned, Training
+from cme.learning.training import Learned, Training, as_the_rule_reads
+from cme.nuisance.borrowed import BorrowedNuisances
+from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.policies import ActionDraws
@@ -29,6 +32,7 @@ from cme.results.estimate import Estimate
 
 LIKE_THE_LOG = "New rows are taken to be like the log's."
 SPENT = 0.9  # of a budget: with less spent, the user is told why
+AMPLE_ROWS = 200  # held out, of each action: their weights then undo the errors of any model
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +56,7 @@ class Consequences:
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """Evaluates policies on some logged rows, by `nuisances` that are fitted to those alone.
+    """Evaluates policies on some logged rows, by the `nuisances` of those rows.
 
     Attributes:
         rows: Their positions in the user's log.
@@ -65,27 +69,33 @@ class Judge:
     costs: Costs
     cost_table: np.ndarray
     items: np.ndarray | None = None
+    _judged: list[tuple[ActionDraws, Consequences]] = field(default_factory=list, init=False)
 
     @classmethod
     def of_held_out(cls, training: Training, items: np.ndarray | None) -> Judge:
         """`items` is for all the log's rows."""
         rows, trained = np.flatnonzero(training.held), training.nuisances
-        fit = Nuisances.fit(training.log.part(rows), trained.space, trained.settings)
+        log = training.log.part(rows)
+        fit: Nuisances
+        if _may_borrow(trained, log):
+            fit = BorrowedNuisances.of(trained, as_the_rule_reads(log, training.contexts))
+        else:
+            fit = Nuisances.fit(log, trained.space, trained.settings)
         own_items = None if items is None else items[rows]
         return cls(fit, rows, training.costs, training.cost_table(rows), own_items)
 
     def results(self, policies: Sequence[ActionDraws]) -> list[Consequences]:
-        """Of each policy. Policies that decide alike share one."""
-        fit = self.nuisances
-        firsts = [next(i for i, q in enumerate(policies) if _are_alike(p, q)) for p in policies]
-        distinct = sorted(set(firsts))
-        targets = (fit.space.from_draws(policies[i], self.rows) for i in distinct)
-        found = answer(fit, [Question.for_target(fit, fit.log, target) for target in targets])
-        results = {
-            i: Consequences(outcome, self._spent(policies[i]))
-            for i, outcome in zip(distinct, found, strict=True)
-        }
-        return [results[i] for i in firsts]
+        """Of each policy. Policies that decide alike share one, which is found only once."""
+        fit, judged = self.nuisances, self._judged
+        new: list[ActionDraws] = []
+        for policy in policies:
+            if not any(_are_alike(policy, other) for other in [*new, *(p for p, _ in judged)]):
+                new.append(policy)
+        targets = (fit.space.from_draws(policy, self.rows) for policy in new)
+        questions = [Question.for_target(fit, fit.log, target) for target in targets]
+        for policy, outcome in zip(new, answer(fit, questions), strict=True):
+            judged.append((policy, Consequences(outcome, self._spent(policy))))
+        return [next(found for p, found in judged if _are_alike(p, policy)) for policy in policies]
 
     def logged(self) -> Consequences:
         """Of the logging policy."""
@@ -101,6 +111,22 @@ class Judge:
     def _spent(self, draws: ActionDraws) -> np.ndarray:
         each = [self.costs.spent(self.cost_table, one) for one in draws.actions.swapaxes(0, 1)]
         return np.asarray(np.vecdot(np.column_stack(each), draws.probabilities))
+
+
+def _may_borrow(trained: Nuisances, held: Log) -> bool:
+    """Whether the training rows' models may serve the `held` rows.
+
+    The rule favours an action wherever those models overrate it. So the held-out rows must be
+    enough for their weights to take that out. They must also be like the training rows, which the
+    latest rows need not be, and have no small levels, which only their own rows can adjust for.
+    """
+    if not isinstance(trained.space, Discrete) or has_circumstances(held):
+        return False
+    if trained.outcome.codes or trained.log.encoder.labels != held.encoder.labels:
+        return False
+    weights = held.weights * held.seen[:, 0]
+    actions = range(trained.space.n_cells)
+    return all(effective_size(weights[held.action == a]) >= AMPLE_ROWS for a in actions)
 
 
 def _are_alike(first: ActionDraws, second: ActionDraws) -> bool:

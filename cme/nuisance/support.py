@@ -68,15 +68,20 @@ class Support:
         owners: list[Label],
         seed: int,
         groups: np.ndarray | None = None,
+        lender: Support | None = None,
     ) -> Support:
         """From rows in random order, or as many of the first as `MAX_SCORES` allows. The odd and
-        the even `folds` make the two halves that are cross-fitted."""
+        the even `folds` make the two halves that are cross-fitted.
+
+        A `lender`, fitted to more rows of the same kind, supplies the rankers and the holes that it
+        has found. The tails are still judged by these rows.
+        """
         size = MAX_SCORES // space.n_cells
         x = x[:size]
         action = action[:size]
         halves = folds[:size] % 2
         labels = space.indicators(action)
-        rankers = Rankers.fit(x, labels, halves=halves, seed=seed)
+        rankers = lender.rankers if lender else Rankers.fit(x, labels, halves=halves, seed=seed)
         return cls(
             space=space,
             x=x,
@@ -86,6 +91,7 @@ class Support:
             rankers=rankers,
             expected=rankers(x, halves),
             clustering=1.0 if groups is None else _design_effect(labels, groups[:size]),
+            _holes=dict(lender._holes) if lender else {},
         )
 
     @property
@@ -201,19 +207,21 @@ def _design_effect(labels: np.ndarray, groups: np.ndarray) -> float:
 
 @dataclass(frozen=True, eq=False)
 class LogSupports:
-    """A log's supports, each fitted on first use to its sample, whose encoded contexts are `x`."""
+    """A log's supports, each fitted on first use to its sample, whose encoded contexts are `x`.
+    That of the actions may have a `lender`: see `Support.fit`."""
 
     log: Log
     space: ActionSpace
     x: np.ndarray
     folds: Split
     seed: int
+    lender: Support | None = None
 
     @cached_property
     def of_actions(self) -> Support:
         """Where the log has each action."""
-        action = self.log.action[self.log.sample]
-        return self._fit(self.space, x=self.x, action=action, owners=self.log.encoder.owners)
+        action, owners = self.log.action[self.log.sample], self.log.encoder.owners
+        return self._fit(self.space, x=self.x, action=action, owners=owners, lender=self.lender)
 
     def of_recording(self, column: int) -> Support:
         """Where the log has this column of the outcome. Being recorded takes the action's place,
@@ -236,12 +244,25 @@ class LogSupports:
             support.holes(1)
 
     def _fit(
-        self, space: ActionSpace, *, x: np.ndarray, action: np.ndarray, owners: list[Label]
+        self,
+        space: ActionSpace,
+        *,
+        x: np.ndarray,
+        action: np.ndarray,
+        owners: list[Label],
+        lender: Support | None = None,
     ) -> Support:
         """The support of an `action` on the sample's rows, with the log's folds and groups."""
         log = self.log
         groups = None if log.groups is None or log.names_groups else log.groups[log.sample]
         folds = self.folds.codes[log.sample]
         return Support.fit(
-            space, x, action, folds=folds, owners=owners, seed=self.seed, groups=groups
+            space,
+            x,
+            action,
+            folds=folds,
+            owners=owners,
+            seed=self.seed,
+            groups=groups,
+            lender=lender,
         )

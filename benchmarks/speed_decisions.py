@@ -4,6 +4,7 @@ size. EconML's figures are left empty unless it is installed."""
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import shlex
 import subprocess
@@ -20,6 +21,8 @@ from _common import parser, show
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 
+import cme
+import evaluation
 from cme import (
     InstrumentalEffect,
     PolicyLearner,
@@ -128,6 +131,8 @@ def returns(n: int) -> Pair:
 
 def commands(folder: str) -> list[Pair]:
     """Each job is a process of its own, so its imports count. The first stores the rule."""
+    for package in cme, evaluation:  # as an install does, and as the peers are
+        compileall.compile_dir(package.__path__[0], quiet=2)
     world = Customers()
     log, X = world.draw(100_000, 0), world.contexts(500_000, np.random.default_rng(1))
     log.X.assign(action=log.action, y=log.y).to_csv(f"{folder}/log.csv", index=False)

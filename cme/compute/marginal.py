@@ -6,6 +6,7 @@ The variances are those of greatest posterior density, by the marginal likelihoo
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
@@ -73,13 +74,16 @@ class MarginalLikelihood:
         best = minimize(self.cost, start, jac=True, bounds=bounds, options=SEARCH)
         return self.solve(best.x)
 
+    @cached_property
+    def _units(self) -> np.ndarray:
+        """Each term's variance, over the noise's, when its two logs are 0."""
+        feature_kinds = np.repeat(self.kinds, self.sizes)
+        traces = np.bincount(feature_kinds, np.diag(self.gram), len(self.prior_sizes))
+        return (self.prior_sizes / np.maximum(traces, TINY * self.n_rows))[self.kinds]
+
     def solve(self, logs: np.ndarray) -> Posterior:
         """The posterior at given log variances: one for each kind, and then one for each term."""
-        kinds, n_kinds = self.kinds, len(self.prior_sizes)
-        feature_kinds = np.repeat(kinds, self.sizes)
-        traces = np.bincount(feature_kinds, weights=np.diag(self.gram), minlength=n_kinds)
-        units = self.prior_sizes / np.maximum(traces, TINY * self.n_rows)
-        variances = units[kinds] * np.exp(logs[kinds] + logs[n_kinds:])
+        variances = self._units * np.exp(logs[self.kinds] + logs[len(self.prior_sizes) :])
         scales = np.repeat(np.sqrt(variances), self.sizes)
 
         factor = Cholesky(self.gram * np.outer(scales, scales), ridge=1.0)

@@ -174,7 +174,9 @@ class Assessment:
         if broken := _broken(training.goal, guardrails):
             gains = [replace(g, diagnostics=g.diagnostics.with_findings(broken)) for g in gains]
 
-        everyone = learned.rule.predict(training.cases)
+        everyone = learned.on_pool
+        if everyone is None:
+            everyone = learned.rule.predict(training.cases)
         best_single = None if cases.items is not None else _one_action(learned, single)
         return cls(
             card=Card(_shares(training, learned, everyone), best_single, random_shares),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete, Slate
-from cme.data.log import MIN_GROUPS, SAMPLE_ROWS, Log
+from cme.data.log import MIN_GROUPS, Log
 from cme.data.table import MemoryTable, TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
@@ -81,6 +81,7 @@ class Learned:
         random_shares: Under limits, each action's share in the best way to give them at random.
         safe: The position of the safe action, if there are few actions. `singles` then holds the
             rule that gives each of them to everyone.
+        on_pool: The rule's action for each row of the pool, if the search has already found it.
     """
 
     rule: Rule
@@ -89,6 +90,7 @@ class Learned:
     random_shares: np.ndarray | None = None
     safe: int | None = None
     singles: tuple[Rule, ...] = ()
+    on_pool: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,9 +242,9 @@ class Training:
             caution=goal.caution if isinstance(space, Discrete) else 0.0,  # a dose's is in its Q
         )
         if isinstance(problem, TreeProblem):
-            rule = problem.rule(self.contexts.kinds, goal.max_depth)
+            rule, chosen = problem.rule(self.contexts.kinds, goal.max_depth)
         else:
-            rule = problem.rule(basis, rng)
+            rule, chosen = problem.rule(basis, rng)
         singles = tuple(map(problem.single_rule, range(len(actions))))
         return Learned(
             rule,
@@ -251,6 +253,7 @@ class Training:
             random_shares=problem.random_shares() if limits.each else None,
             safe=safe,
             singles=singles,
+            on_pool=actions[chosen],
         )
 
     def _evidence(
@@ -278,8 +281,7 @@ class Training:
         for name, column in zip(self.goal.guarded, self.guarded, strict=True):
             fit = Nuisances.fit(first.log, first.space, first.settings, column) if column else first
             evidence[name] = self._evidence(fit, like=aim)
-            values = evidence[name].values[:SAMPLE_ROWS]
-            predictions[name] = Surrogate.fit(aim.x[:SAMPLE_ROWS], values, _basis(fit, rng), rng)
+            predictions[name] = Surrogate.fit(aim.x, evidence[name].values, _basis(fit, rng), rng)
 
         usages = [evidence[each.column].signed(each.sign) for each in guardrails]
         on_scored = budget.on(~self.held[self.pool])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from cme.compute.design import together
 from cme.compute.products import Split
 from cme.data.log import Log
 from cme.nuisance.nuisances import Nuisances
@@ -39,6 +40,7 @@ class BorrowedNuisances(Nuisances):
 
         weights = StandardOutcome.of(log, lender.outcome.column).weights
         query = design.sum(lender.outcome.predictor.held_out, action=log.action, folds=folds)
+        together("Predicting the held-out rows", query)
         outcome = replace(
             lender.outcome,
             data=data,
@@ -48,6 +50,7 @@ class BorrowedNuisances(Nuisances):
         )
         if propensities := lender.propensities:
             query = design.sum(propensities.model.held_out, action=log.action, folds=folds)
+            together("Predicting the held-out rows", query)
             on_sample = query.value.joined()[log.sample]
             propensities = replace(propensities, data=data, on_sample=on_sample)
         supports = LogSupports(

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
+from sklearn import config_context
+from sklearn.tree import ExtraTreeRegressor
 
 from cme.compute.backend import Backend
 from cme.compute.blocks import groups_of, map_blocks
@@ -20,7 +21,7 @@ TRAINING_ROWS = (500, 3_000)  # the least and the most: a ranking settles early
 TRAINING_LABELS = 100_000  # between those, it bounds rows × labels
 # Few trees: the forest must only tell the thinnest regions from the rest. Random cuts need no sort,
 # and follow a smooth tail further out than the best cuts do.
-FOREST = {"n_estimators": 8, "max_depth": 10, "min_samples_leaf": 10}
+TREES, TREE = 8, {"max_depth": 10, "min_samples_leaf": 10}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Fit:
 
     slopes: np.ndarray
     intercepts: np.ndarray
-    forest: ExtraTreesRegressor
+    forest: list[ExtraTreeRegressor]
     searched: np.ndarray
 
     @classmethod
@@ -40,8 +41,13 @@ class _Fit:
         slopes = Ridge.factor(centred.T @ centred, penalty=1.0).solve(centred.T @ labels)
         intercepts = labels.mean(axis=0) - centre @ slopes
         searched = telling_columns(x, labels)
-        forest = ExtraTreesRegressor(**FOREST, random_state=seed)
-        forest.fit(x[:, searched], labels if labels.shape[1] > 1 else labels[:, 0])
+        # Grown one by one: scikit-learn's own forest spends as long on its checks as on such trees.
+        seeds = np.random.RandomState(seed).randint(2**31 - 1, size=TREES).tolist()
+        forest = [ExtraTreeRegressor(**TREE, random_state=each) for each in seeds]
+        narrow = np.asfortranarray(x[:, searched], np.float32)
+        with config_context(skip_parameter_validation=True):
+            for tree in forest:
+                tree.fit(narrow, labels, check_input=False)
         return cls(slopes, intercepts, forest=forest, searched=searched)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -84,5 +90,5 @@ class Rankers:
         """(d,): how much the forests rely on each column."""
         total = np.zeros(len(self.fits[0].slopes))
         for fit in self.fits:
-            total[fit.searched] += fit.forest.feature_importances_
+            total[fit.searched] += sum(tree.feature_importances_ for tree in fit.forest)
         return total

@@ -14,9 +14,9 @@ from typing import Any
 
 INTERRUPTED = 130
 """The status that shells give to a command which Ctrl-C ended."""
-FULL_COLLECTION_GAP = 1_000
-"""Lesser searches for garbage between two full ones. At Python's own 10, the full ones go through
-the libraries again and again while they load, for a fifth of that time."""
+COLLECTION_GAP = 100_000
+"""New objects between two searches for garbage. At Python's own 700, the searches go through the
+libraries again and again while they load, for a fifth of that time."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")
     atexit.register(gc.freeze)  # a last search for garbage takes a quarter of a short command
     thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0], thresholds[1], FULL_COLLECTION_GAP)
+    gc.set_threshold(COLLECTION_GAP)
     try:
         from evaluation.cli.commands import run
 

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import expit
 
 from cme import PolicyEvaluator, PolicyLearner
+from cme.nuisance.borrowed import BorrowedNuisances
 from cme.policies import ActionDraws, GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy
 from evaluation.simulated.slates import draw_slates
 
@@ -151,3 +152,41 @@ def test_the_gain_on_pure_noise_is_not_optimistic():
         for s in range(8)
     ]
     assert abs(np.mean([gain.value / gain.stderr for gain in gains])) < 0.9
+
+
+def confounded_noise(size):
+    """A log in which the action does nothing."""
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame(rng.normal(size=(size, 2)), columns=["a", "b"])
+    return X, X.a + rng.normal(size=size), 1 * (rng.random(size) < expit(X.a))
+
+
+def test_held_out_rows_undo_the_errors_of_a_borrowed_model():
+    X, y, action = confounded_noise(2400)
+    learner = PolicyLearner(cost={1: 1e-3}, budget=5e-4, random_state=0).fit(X, y, action)
+    judge = learner._list.judge
+    assert isinstance(judge.nuisances, BorrowedNuisances)
+    outcome = judge.nuisances.outcome
+    coefficients = outcome.predictor.coefficients.copy()
+    coefficients[:, 1, :3] += 0.5  # action 1 now looks far better, and more so for some
+    wrong = replace(outcome, predictor=replace(outcome.predictor, coefficients=coefficients))
+    lender = replace(judge.nuisances, outcome=wrong)
+    misled = replace(judge, nuisances=BorrowedNuisances.of(lender, lender.log))
+    policies = [ActionDraws(np.full((len(judge.rows), 1), a)) for a in (1, 0)]
+    everyone, no_one = misled.results(policies)
+    gain = everyone.gain_over(no_one, "gain")
+    assert np.mean(wrong.held_out_under(1) - wrong.held_out_under(0)) > 1
+    assert abs(gain.value) < 0.25
+    assert learner.gain_over_safe_.sensitivity(benchmark="b").benchmark is not None
+
+
+@pytest.mark.parametrize("doubt", ["a rare action", "small levels", "a clock"])
+def test_held_out_rows_get_their_own_fit_where_a_borrowed_one_could_mislead(doubt):
+    X, y, action = confounded_noise(2000)
+    log = {
+        "a rare action": {"X": X, "action": np.where(X.index < 100, 2, action)},
+        "small levels": {"X": X.assign(shop=[f"s{i % 250}" for i in X.index]), "action": action},
+        "a clock": {"X": X, "action": action, "time": X.index // 500},
+    }[doubt]
+    learner = PolicyLearner(policy="tree", max_depth=0, random_state=0).fit(y=y, **log)
+    assert not isinstance(learner._list.judge.nuisances, BorrowedNuisances)

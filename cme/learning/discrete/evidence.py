@@ -64,9 +64,8 @@ class Evidence:
 
         # The scores.
         balancing = _balancing_weights(nuisances)
-        fold = nuisances.data.folds.codes[rows]
         outcomes = ArmOutcomes.of(nuisances, range(n_actions))
-        predicted = outcomes(x, fold)
+        predicted = outcomes.on_log(nuisances.data, rows, x)
         shared = predicted.mean(axis=1, keepdims=True)
         offsets = np.broadcast_to(outcome.offsets, log.n_rows)[rows]
         level = outcome.centre + np.average(shared[:, 0] + offsets, weights=weights)
@@ -85,7 +84,7 @@ class Evidence:
             usual=usual,
             x=x,
             thirds=thirds,
-            predicted=predicted if pooled is outcomes else pooled(x, fold),
+            predicted=predicted if pooled is outcomes else pooled.on_log(nuisances.data, rows, x),
             scores=scores,
             counted=counted,
             seed=nuisances.settings.seed,

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,6 +45,13 @@ def safe_action(
         )
         raise InputError(Argument("safe_action"), problem)
     return position
+
+
+class Found(NamedTuple):
+    """A `rule`, and the position of the action that it has `chosen` for each row of the pool."""
+
+    rule: DiscreteRule
+    chosen: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,13 +146,13 @@ class DiscreteProblem:
         error = evidence.advantage(evidence.scores, choices, usual).sampling_error
         return bool(evidence.advantage(table, choices, usual).mean > WORTH_PERSONALISING * error)
 
-    def _checked(self, rule: DiscreteRule) -> DiscreteRule:
+    def _checked(self, rule: DiscreteRule, chosen: np.ndarray) -> Found:
         """Caution falls back to the safe action, which need not be the one that uses least."""
-        if self.caution and not self.limits.allows(rule.choose(self.pool)):
+        if self.caution and not self.limits.allows(chosen):
             names = " and ".join(limit.name for limit in self.limits.each)
             problem = f" leaves too many rows at the safe action to meet {names}. Lower it."
             raise InputError(Argument("caution"), problem)
-        return rule
+        return Found(rule, chosen)
 
     def _charge(self) -> np.ndarray:
         """(n, K): about what the limits charge each scored row for each action."""

@@ -11,10 +11,10 @@ import numpy as np
 from cme.data.columns import Label
 from cme.data.disclosure import FEWEST_ROWS
 from cme.learning.discrete.orderings import orderings
-from cme.learning.discrete.problem import DiscreteProblem
+from cme.learning.discrete.problem import DiscreteProblem, Found
 from cme.learning.discrete.tree_search import Draft, TreeSearch, actions_of, finished
 from cme.learning.rules.barred import barred_table
-from cme.learning.rules.discrete import DiscreteRule, TreeRule, kept_open
+from cme.learning.rules.discrete import TreeRule, kept_open
 from cme.learning.rules.tree import Decision
 
 SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
@@ -27,7 +27,7 @@ BARRED_COST = 3.0  # times the greatest difference between values: no tree gains
 class TreeProblem(DiscreteProblem):
     """The search for a rule that asks a few questions about the user's own columns."""
 
-    def rule(self, kinds: Mapping[Label, str], depth: int) -> DiscreteRule:
+    def rule(self, kinds: Mapping[Label, str], depth: int) -> Found:
         evidence, rows = self.evidence, np.arange(len(self.pool))
         departures = evidence.scores - evidence.values
         spread = (evidence.values - evidence.values.mean(axis=0)).std() / (departures.std() or 1.0)
@@ -36,7 +36,8 @@ class TreeProblem(DiscreteProblem):
         if not self._is_worth_personalising(table, self._taken(tree)[self.scored]):
             tree = self._best_tree(self._averages, kinds, depth if evidence.regions else 0)
         root = finished(tree, rows, self._leaf)
-        return self._checked(TreeRule(self.actions, evidence.regions, root, self._fallbacks))
+        rule = TreeRule(self.actions, evidence.regions, root, self._fallbacks)
+        return self._checked(rule, rule.choose(self.pool))
 
     @cached_property
     def _barred(self) -> np.ndarray:

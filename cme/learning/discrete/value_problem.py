@@ -9,10 +9,10 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from cme.data.log import SAMPLE_ROWS
-from cme.learning.discrete.problem import DiscreteProblem
+from cme.learning.discrete.problem import DiscreteProblem, Found
 from cme.learning.limits import prices_for
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.discrete import Caution, DiscreteRule, ValueRule
+from cme.learning.rules.discrete import Caution, ValueRule
 from cme.learning.rules.surrogate import Surrogate
 
 LEAST_Z = 0.1  # keeps a personal error finite where nothing personal was found
@@ -24,7 +24,7 @@ LINEAR_PENALTY, LINEAR_STEPS = 1e-4, 100  # the penalty only keeps its coefficie
 class ValueProblem(DiscreteProblem):
     """The search for a rule that gives each row the action of greatest predicted value."""
 
-    def rule(self, basis: Basis | None, rng: np.random.Generator) -> DiscreteRule:
+    def rule(self, basis: Basis | None, rng: np.random.Generator) -> Found:
         """The kernel policy on that basis or, without one, the linear policy."""
         evidence, x = self.evidence, self.evidence.x[:SAMPLE_ROWS]
         # The rule is told each row's own costs, so its values are net of the mean costs only.
@@ -35,7 +35,7 @@ class ValueProblem(DiscreteProblem):
             return linear._value_rule(linear._linear_values(x, table))
         return self._value_rule(Surrogate.fit(x, table, basis, rng))
 
-    def _value_rule(self, values: Surrogate) -> DiscreteRule:
+    def _value_rule(self, values: Surrogate) -> Found:
         evidence, n_actions = self.evidence, len(self.actions)
         errors = [evidence.advantage(evidence.scores, a, self.safe) for a in range(n_actions)]
         stderrs = np.array([error.sampling_error for error in errors])
@@ -66,8 +66,8 @@ class ValueProblem(DiscreteProblem):
             chosen = rule.choose(self.pool)
 
         if np.ptp(chosen) or self.pool.allowed is not None or self.pool.costs is not None:
-            return self._checked(rule)
-        return self._checked(self.single_rule(int(chosen[0])))
+            return self._checked(rule, chosen)
+        return self._checked(self.single_rule(int(chosen[0])), chosen)
 
     def _priced(self, rule: ValueRule) -> ValueRule:
         """The rule, with the prices at which it meets the limits."""

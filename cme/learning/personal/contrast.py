@@ -10,7 +10,7 @@ from cme.data.units import by_cluster
 from cme.features.learned import LearnedFeatures
 from cme.features.levels import Categories
 from cme.features.terms import Level, Term
-from cme.learning.personal.outcomes import ArmOutcomes
+from cme.learning.personal.outcomes import ArmOutcomes, difference
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.terms import SHAPE_ROWS
 
@@ -89,9 +89,9 @@ class PairRows:
         x = log.encoder(log.table.take(rows))
         fold = nuisances.data.folds.codes[rows]
         outcomes = ArmOutcomes.of(nuisances, pair)
-        effect = outcomes.difference(x, fold)
-        shared = outcomes.with_shared_levels()
-        without_levels = effect if shared is outcomes else shared.difference(x, fold)
+        effect = without_levels = difference(outcomes.on_log(nuisances.data, rows, x))
+        if (shared := outcomes.with_shared_levels()) is not outcomes:
+            without_levels = difference(shared.on_log(nuisances.data, rows, x))
         features = outcome.predictor.features
         categories = Categories.of(log.encoder, nuisances.data.sample_x[:SHAPE_ROWS])
         known = [*categories.declared, *(part.term.level for part in outcome.codes.values())]

@@ -8,7 +8,7 @@ import numpy as np
 
 from cme.learning.personal.contrast import ALL_ROWS
 from cme.learning.personal.model import EffectModel
-from cme.learning.personal.outcomes import ArmOutcomes
+from cme.learning.personal.outcomes import ArmOutcomes, difference
 from cme.results.estimate import Estimate
 
 
@@ -36,12 +36,13 @@ class EffectFunction:
         *,
         x: np.ndarray,
         weights: np.ndarray,
+        predicted: np.ndarray,
         model: EffectModel,
         outcomes: ArmOutcomes,
         bounds: tuple[float, float],
     ) -> EffectFunction:
-        """The function whose weighted mean over the rows of `x` is the `average`. `bounds` are
-        those of a mean outcome."""
+        """The function whose weighted mean over the rows of `x` is the `average`. `predicted`
+        holds the `outcomes` there, and `bounds` are those of a mean outcome."""
         (low, high), ridge = bounds, model.pairs[0].ridge
         function = cls(
             model=model,
@@ -51,13 +52,13 @@ class EffectFunction:
             bounds=(low - high, high - low),
             centre=ridge.mean_features(x, weights) if ridge else np.zeros(0),
         )
-        return replace(function, means=np.average(function._others(x), axis=0, weights=weights))
+        others = function._others(x, predicted)
+        return replace(function, means=np.average(others, axis=0, weights=weights))
 
-    def _others(self, x: np.ndarray) -> np.ndarray:
-        """(n, 2): the departures from the average of the outcome regression, and of the parts that
-        have no share."""
-        [pair] = self.model.pairs
-        second = self.outcomes.difference(x) if self.model.shares[1] else np.zeros(len(x))
+    def _others(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """(n, 2): the departures from the average of the outcome regression, which `predicted`
+        (n, 2), and of the parts that have no share."""
+        [pair], second = self.model.pairs, difference(predicted)
         parts = (1 - pair.risk.share) * second, pair.by_risk_and_levels(x)[:, ALL_ROWS]
         return np.column_stack(parts) - self.means
 
@@ -74,7 +75,8 @@ class EffectFunction:
         """
         [pair], shares = self.model.pairs, self.model.shares
         of_ridge = pair.ridge.departures(x, self.centre) if pair.ridge else np.zeros((len(x), 2))
-        by_outcomes, by_rest = self._others(x).T
+        predicted = self.outcomes(x) if shares[1] else np.zeros((len(x), 2))
+        by_outcomes, by_rest = self._others(x, predicted).T
         members = np.column_stack([of_ridge[:, 0], by_outcomes])
         mixed = members @ shares
         variance = self.stderr**2 + of_ridge[:, 1] + (members - mixed[:, None]) ** 2 @ shares

@@ -10,6 +10,7 @@ import numpy as np
 from cme.compute.blocks import row_slices
 from cme.compute.products import Block, Featurizer, Split
 from cme.data.categories import INDICATED_LEVELS
+from cme.nuisance.featured import FeaturedLog
 from cme.nuisance.levels import LevelEffects
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.predictor import Predictor
@@ -48,25 +49,40 @@ class ArmOutcomes:
         """(n, actions), by the fit without each row's `fold`, or else by the mean of all fits."""
         table = np.empty((len(x), len(self.actions)))
         for rows in row_slices(len(x), BLOCK_ROWS):
-            table[rows] = self._standard(x[rows], None if fold is None else fold[rows])
-        return self.scale * table
+            own = None if fold is None else fold[rows]
+            folds = None if own is None else Split(own, (len(self.predictor.coefficients),))
+            block = Block(self.featurizer, x[rows], classes=folds)
+            linear = block.apply(self._coefficients(folds), folds)
+            table[rows] = self._finished(linear, x[rows], own)
+        return table
 
-    def difference(self, x: np.ndarray, fold: np.ndarray | None = None) -> np.ndarray:
-        """(n,): the first of two actions' prediction less the second's."""
-        first, second = self(x, fold).T
-        return np.asarray(first - second)
+    def on_log(
+        self, data: FeaturedLog, rows: np.ndarray, x: np.ndarray, *, held_out: bool = True
+    ) -> np.ndarray:
+        """The same for some logged `rows`, whose contexts are x. It reads their features, if the
+        log's design has kept them."""
+        folds, fold = (data.folds, data.folds.codes[rows]) if held_out else (None, None)
+        if not data.design.is_kept:
+            return self(x, fold)
+        linear = data.design.apply(self._coefficients(folds), folds).value.joined()
+        return self._finished(linear[rows], x, fold)
 
-    def _standard(self, x: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
+    def _coefficients(self, folds: Split | None) -> np.ndarray:
+        """(folds, r, actions); or with no `folds` their mean, (r, actions)."""
+        by_fold = self.predictor.coefficients[..., 0][:, self.actions].swapaxes(1, 2)
+        return by_fold.mean(axis=0) if folds is None else by_fold
+
+    def _finished(self, linear: np.ndarray, x: np.ndarray, fold: np.ndarray | None) -> np.ndarray:
+        """From the kernel's `linear` part Φβ to the predictions."""
         predictor = self.predictor
-        by_fold = predictor.coefficients[..., 0][:, self.actions].swapaxes(1, 2)
-        if fold is None:
-            linear = Block(self.featurizer, x).apply(by_fold.mean(axis=0))
-        else:
-            folds = Split(fold, (len(by_fold),))
-            linear = Block(self.featurizer, x, classes=folds).apply(by_fold, folds)
         linear = linear + predictor.level_effects(x, self.actions[None], fold)
         table = predictor.blend[0] * predictor.link(linear)
         if regressor := predictor.regressor:
             for column, action in zip(table.T, self.actions, strict=True):
                 column += predictor.blend[1] * regressor.predict(x, np.full(len(x), action), fold)
-        return np.asarray(table)
+        return self.scale * np.asarray(table, float)
+
+
+def difference(table: np.ndarray) -> np.ndarray:
+    """(n,): the first of two actions' predictions less the second's."""
+    return np.asarray(table[:, 0] - table[:, 1])

@@ -117,18 +117,21 @@ class PersonalEffects:
         nuisances, contrast, average = self.nuisances, self.contrast, self.average
         model = EffectModel.fit([contrast])
         assert average.by_row is not None and average.by_row.units.weights is not None
-        x, weights = nuisances.data.sample_x, average.by_row.units.weights[nuisances.log.sample]
+        rows, x = nuisances.log.sample, nuisances.data.sample_x
+        weights = average.by_row.units.weights[rows]
         if not (average.diagnostics.reliable and weights.any()) and len(contrast.rows) > 1:
-            x, weights = contrast.x, contrast.weights
+            rows, x, weights = contrast.rows, contrast.x, contrast.weights
             units = Units.of_rows(len(x), weights=weights, clusters=contrast.groups)
             scores = Scores.of(contrast.pseudo_outcome, units)
             average = Estimate.of(scores, average.diagnostics)
+        outcomes = ArmOutcomes.of(nuisances, self.pair).with_shared_levels()
         return EffectFunction.around(
             average,
             x=x,
             weights=weights,
+            predicted=outcomes.on_log(nuisances.data, rows, x, held_out=False),
             model=model,
-            outcomes=ArmOutcomes.of(nuisances, self.pair).with_shared_levels(),
+            outcomes=outcomes,
             bounds=nuisances.outcome.bounds,
         )
 

@@ -29,14 +29,14 @@ can tell from none. Among so many products some fit by chance; a found term has 
 FIRST_LOGS = np.array([1.0, 1.0, 6.0, 1.0])  # from their prior, a real product would be missed
 FEWEST_ROWS = 10  # with fewer there is no noise to measure a difference against
 SHAPE_ROWS = 2_000  # enough to see which columns are continuous
-BLOCK_ROWS = 2_048  # whose features stay in a core's cache
+BLOCK_ROWS = 4_096  # whose features stay in a core's cache
 
 
-class ClippedLine(Line):
+class ClippedCovariate(Covariate):
     """A column within ± `REACH`, so that no far value rules a product."""
 
-    def __call__(self, values: Values) -> np.ndarray:
-        return np.clip(super().__call__(values), -REACH, REACH)
+    def compute(self, values: Values) -> np.ndarray:
+        return np.clip(super().compute(values), -REACH, REACH)
 
 
 def _terms(pair: PairRows) -> dict[Term, int]:
@@ -46,7 +46,7 @@ def _terms(pair: PairRows) -> dict[Term, int]:
     columns = [Covariate(j) for j in used.tolist()]
     curved = [c for c in columns if len(np.unique(pair.x[:SHAPE_ROWS, c.index])) > KNOTS]
     curves = [Bumps(column, low=-REACH, high=REACH, width=KNOTS) for column in curved[:MOST_CURVES]]
-    products = combinations(map(ClippedLine, columns[:MULTIPLIED]), 2)
+    products = combinations([Line(ClippedCovariate(c.index)) for c in columns[:MULTIPLIED]], 2)
     return (
         {Term.of(Line(column)): LINES for column in columns}
         | {Term.of(curve): CURVES for curve in curves}

@@ -82,9 +82,10 @@ class Basis:
         """exp(−‖x − landmark‖² / 2b²), (n, landmarks), for the bandwidths b."""
         x = x / self.bandwidth
         landmarks = self.landmarks.astype(float) / self.bandwidth
-        exponents = x @ landmarks.T
-        exponents -= 0.5 * np.vecdot(x, x)[:, None]
-        exponents -= 0.5 * np.vecdot(landmarks, landmarks)
+        # One product gives all three parts of the exponent.
+        left = np.column_stack([x, -0.5 * np.vecdot(x, x), np.ones(len(x))])
+        half_squares = 0.5 * np.vecdot(landmarks, landmarks)
+        exponents = left @ np.vstack([landmarks.T, np.ones(len(landmarks)), -half_squares])
         return np.exp(exponents, out=exponents)
 
     def times(self, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -122,5 +123,8 @@ class Basis:
 
 def _curves(indices: np.ndarray) -> np.ndarray:
     """(n, k) standardised numbers as (n, k · knots) Gaussian bumps."""
-    bumps = np.exp(-np.square(indices[:, :, None] - KNOTS))
-    return CURVE_SCALE * bumps.reshape(len(indices), indices.shape[1] * len(KNOTS))
+    gaps = np.ascontiguousarray(indices.T)[:, None, :] - KNOTS[:, None]  # so that loops are long
+    gaps *= -gaps
+    bumps = np.exp(gaps, out=gaps).reshape(indices.shape[1] * len(KNOTS), len(indices))
+    bumps *= CURVE_SCALE
+    return bumps.T

@@ -49,9 +49,9 @@ class BorrowedNuisances(Nuisances):
             key=object(),
         )
         if propensities := lender.propensities:
-            query = design.sum(propensities.model.held_out, action=log.action, folds=folds)
-            together("Predicting the held-out rows", query)
-            on_sample = query.value.joined()[log.sample]
+            chances = design.sum(propensities.model.held_out, action=log.action, folds=folds)
+            together("Predicting the held-out rows", chances)
+            on_sample = chances.value.joined()[log.sample]
             propensities = replace(propensities, data=data, on_sample=on_sample)
         supports = LogSupports(
             log, data.space, sample_x, folds, seed=data.settings.seed, lender=lender.support

@@ -177,7 +177,7 @@ def test_held_out_rows_undo_the_errors_of_a_borrowed_model():
     gain = everyone.gain_over(no_one, "gain")
     assert np.mean(wrong.held_out_under(1) - wrong.held_out_under(0)) > 1
     assert abs(gain.value) < 0.25
-    assert learner.gain_over_safe_.sensitivity(benchmark="b").benchmark is not None
+    assert learner.gain_.sensitivity(benchmark="b").observed.max(axis=None) < 0.03  # b is noise
 
 
 @pytest.mark.parametrize("doubt", ["a rare action", "small levels", "a clock"])

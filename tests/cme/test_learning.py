@@ -163,7 +163,7 @@ def confounded_noise(size):
 
 def test_held_out_rows_undo_the_errors_of_a_borrowed_model():
     X, y, action = confounded_noise(2400)
-    learner = PolicyLearner(cost={1: 1e-3}, budget=5e-4, random_state=0).fit(X, y, action)
+    learner = PolicyLearner(random_state=0).fit(X, y, action)
     judge = learner._list.judge
     assert isinstance(judge.nuisances, BorrowedNuisances)
     outcome = judge.nuisances.outcome

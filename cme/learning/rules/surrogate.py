@@ -13,7 +13,6 @@ from cme.storage import storable
 
 STEPS = Boosting(rounds=25, depth=4, rate=0.4)
 """Picks up the thresholds that smooth features blur. Predictions hold no noise, so it is bold."""
-ROWS, ROWS_A_COLUMN = (20_000, 50_000), 200  # that are read: with no noise, more would add little
 
 
 @storable("surrogate")
@@ -29,9 +28,6 @@ class Surrogate:
     def fit(
         cls, x: np.ndarray, table: np.ndarray, basis: Basis, rng: np.random.Generator
     ) -> Surrogate:
-        """The stand-in for an (n, K) table, from the first of some rows in random order."""
-        rows = slice(np.clip(ROWS_A_COLUMN * x.shape[1], *ROWS))
-        x, table = x[rows], table[rows]
         smooth = cls(basis, basis.regress(x, table))
         return cls(basis, smooth.coefficients, tuple(STEPS.fit(x, table - smooth(x), rng)))
 

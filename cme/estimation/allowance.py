@@ -10,7 +10,7 @@ from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
-from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns, Faintness
+from cme.inference.bias import CORRECTION_SHARE, DIFFUSE_PARTS, Allowance, BiasSigns
 from cme.nuisance.offset_curve import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
@@ -65,36 +65,41 @@ def allowance_for(
         extrapolation=SLATE_SHARE * slate_change,
         kink=_kink(outcome, question, weighting),
         imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
+        diffuse={}
+        if is_slate or question.given
+        else {outcome.key: _diffuse(outcome, question, weights)},
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
-    confounded = 0.0 if is_slate or question.given else _distance_from_logger(log, diagnostics)
-    unfound = unfound._replace(measured=confounded * unfound.measured)
     return replace(Allowance.of(weights, residuals, log.groups, unfound), signs=signs)
 
 
-def _distance_from_logger(log: Log, diagnostics: Diagnostics) -> float:
-    """The weights' standard deviation, √(n / effective rows − 1), up to 1.
+def _diffuse(outcome: OutcomeRegression, question: Question, weights: np.ndarray) -> np.ndarray:
+    """The weighted log's mean of the diffuse pattern less the population's, in parts."""
+    log = outcome.data.log
+    population = question.population
+    if outcome.data.is_log(population):
+        return outcome.diffuse_imbalance(weights - population.weights)
+    pattern = outcome.diffuse_beside(log.encoder(population.sample_frame))
+    on_log, on_population = np.split(pattern, [len(log.sample)])
+    on_log = on_log * weights[log.sample]
+    on_population = on_population * population.weights[population.sample]
+    return log.sample_totals(on_log, DIFFUSE_PARTS) - population.sample_totals(
+        on_population, DIFFUSE_PARTS
+    )
 
-    A target that acts as the logger did has even weights, and no confounder can bias its value.
-    """
-    variance = log.n_rows / max(diagnostics.effective_sample_size, 1) - 1
-    return float(np.clip(variance, 0, 1) ** 0.5)
 
-
-def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> Faintness:
-    """The bias, in standard errors, from confounders that the kernel's search could not find.
+def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> float:
+    """The bias, in standard errors, from confounders too faint for the kernel's search to find.
 
     Missed terms whose χ² on the search's m rows add up to c bias an estimate from n rows by at most
     c √n / 2m standard errors. A row counts toward n and m if its entry in `weights` is not 0.
     """
-    n_found, diffuse = 0, 0.0
-    if isinstance(features, LearnedFeatures):
-        n_found, diffuse = len(features.scales), features.diffuse_bias
+    n_found = len(features.scales) if isinstance(features, LearnedFeatures) else 0
     chi2 = CHI2_A_COLUMN * min(len(log.encoder.labels), MOST_COLUMNS) + CHI2_A_FEATURE * n_found
     counted_in_sample = int(np.count_nonzero(weights[log.sample]))
     n = log.n_rows * counted_in_sample / len(log.sample)
     m = min(counted_in_sample, searched_rows(log.n_rows))
-    return Faintness(assumed=chi2 * n**0.5 / (2 * m), measured=diffuse)
+    return float(chi2 * n**0.5 / (2 * m))
 
 
 def _move_from_plain_average(

@@ -174,7 +174,7 @@ def _allowance(
     shared: Counterfactual, name: str, *, y: np.ndarray, residuals: np.ndarray, value: float
 ) -> Allowance:
     """One column's allowance for bias, from its own correction and its move from the plain average.
-    What the `shared` answer allows for thin overlap is scaled to this column's residuals."""
+    The `shared` answer's other signs are scaled to this column's residuals."""
     log = shared.nuisances.log
     weights = shared.weights
     shared_signs = shared.scores.allowance.signs
@@ -183,10 +183,12 @@ def _allowance(
     is_adjusted = shared_signs.adjustment != 0 and matching.any()
     shared_size = np.linalg.norm(shared.nuisances.outcome.residuals) or 1.0
     imbalances = (shared_signs * float(np.linalg.norm(residuals) / shared_size)).imbalance
+    slope = float(residuals @ shared.nuisances.outcome.residuals / shared_size**2)
     signs = BiasSigns(
         correction=LEARNED_SHARE * correction,
         adjustment=value - float(np.average(y, weights=matching)) if is_adjusted else 0.0,
         imbalance={(fit, name): each for fit, each in imbalances.items()},
+        diffuse=(shared_signs * slope).diffuse,
     )
     centred = (residuals - correction) * (weights != 0)
     allowance = Allowance.of(weights, centred, log.groups, shared.scores.allowance.faintness)

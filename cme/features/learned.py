@@ -54,8 +54,7 @@ def finds_more(
 @dataclass(frozen=True, eq=False)
 class LearnedFeatures:
     """[`base` | (term − `centres`) × `scales` for each term]. `blocks` numbers each feature's
-    block, which has penalties of its own. `diffuse_bias` is the search's measure of the confounding
-    that they miss, in an estimate's standard errors."""
+    block, which has penalties of its own."""
 
     base: FeatureMap
     geometry: Geometry
@@ -63,7 +62,6 @@ class LearnedFeatures:
     centres: np.ndarray
     scales: np.ndarray
     blocks: np.ndarray
-    diffuse_bias: float = 0.0
 
     @classmethod
     def fit(
@@ -117,6 +115,17 @@ class LearnedFeatures:
         return [
             t for t, end in zip(self.terms, ends, strict=True) if self.blocks[end - 1] == MODIFIERS
         ]
+
+    def parts(self, coefficients: np.ndarray, values: Values) -> dict[Term, np.ndarray]:
+        """The part of Φβ, (n,) and up to a constant, of each term that reads no more than the
+        columns in `values`. β is the (r,) `coefficients`."""
+        slopes = (coefficients[self.base.width :] * self.scales).astype(values.z.dtype)
+        ends = np.cumsum([term.width for term in self.terms], dtype=int)
+        return {
+            term: slopes[end - term.width : end] @ term(values)
+            for term, end in zip(self.terms, ends, strict=True)
+            if max(term.columns) < values.z.shape[1]
+        }
 
     def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
         """A cheaper map Ψ and a matrix M with Φ = ΨM; or Φ and None, if rounding forbids that."""

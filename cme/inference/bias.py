@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from math import hypot
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ CORRECTION_SHARE = 0.15
 be uncertain by this share of itself."""
 ADJUSTMENT_SHARE = 0.3
 """The most of the whole move from the plain average that faint confounders are taken to add."""
+DIFFUSE_PARTS = 256  # independent parts of a diffuse pattern's imbalance, whose spread is its error
+SURE_ERRORS = 1.7  # of those errors, by which such an imbalance is beyond chance
+SUSPECT_ERRORS = 0.7  # or is suspect, if it says that the adjustment has not gone far enough
 CANCELLED = 1e-12  # of two parts' size: a sum that is less is rounding
 
 
@@ -60,6 +63,8 @@ class BiasSigns:
         imbalance: For each feature or action that the weights leave unmatched, the bias that a
             plausible error of the model there would give. It is kept by fit, under any key that
             tells fits apart, since two models' errors do not cancel.
+        diffuse: The bias from a pattern that is spread over many columns, in `DIFFUSE_PARTS`
+            independent parts. It is kept by fit too.
     """
 
     correction: float = 0.0
@@ -70,30 +75,42 @@ class BiasSigns:
     kink: float = 0.0
     drift: float = 0.0
     imbalance: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
+    diffuse: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     def __mul__(self, factor: float) -> BiasSigns:
         products = {name: factor * sign if factor else 0.0 for name, sign in self._numbers.items()}
-        return BiasSigns(**products, imbalance=_scaled(self.imbalance, factor))
+        return BiasSigns(
+            **products,
+            imbalance=_scaled(self.imbalance, factor),
+            diffuse=_scaled(self.diffuse, factor),
+        )
 
     def __add__(self, other: BiasSigns) -> BiasSigns:
         sums = {name: sign + getattr(other, name) for name, sign in self._numbers.items()}
-        return BiasSigns(**sums, imbalance=_summed(self.imbalance, other.imbalance))
+        return BiasSigns(
+            **sums,
+            imbalance=_summed(self.imbalance, other.imbalance),
+            diffuse=_summed(self.diffuse, other.diffuse),
+        )
 
     @property
     def _numbers(self) -> dict[str, float]:
-        return {name: sign for name, sign in vars(self).items() if name != "imbalance"}
+        return {name: sign for name, sign in vars(self).items() if not isinstance(sign, Mapping)}
 
+    @property
+    def missed(self) -> float:
+        """The bias that is measured, from patterns that the kernel has missed.
 
-class Faintness(NamedTuple):
-    """The bias, in standard errors, from confounders that the kernel's search could not find.
-
-    Attributes:
-        assumed: From terms too faint to show, which any log may have.
-        measured: From a pattern that this log shows to be spread over many columns.
-    """
-
-    assumed: float = 0.0
-    measured: float = 0.0
+        A `diffuse` bias counts as far as it is beyond chance. Confounders that were missed tend to
+        lean as those that were found, so less evidence is asked of a bias that points toward the
+        plain average, and is no larger than the `adjustment`.
+        """
+        parts = np.concatenate([[], *self.diffuse.values()])
+        bias, error = parts.sum(), np.linalg.norm(parts)
+        diffuse = max(abs(bias) - SURE_ERRORS * error, 0)
+        if bias * self.adjustment < 0:
+            diffuse = max(diffuse, min(abs(bias) - SUSPECT_ERRORS * error, abs(self.adjustment)))
+        return hypot(self.leftover, self.boosting, diffuse)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +119,11 @@ class WeightedResiduals:
 
     Attributes:
         noise: Its standard error.
-        faintness: The bias from confounders that the search could not find, in units of `noise`.
+        faintness: The bias from confounders too faint for the search to find, in units of `noise`.
     """
 
     noise: float
-    faintness: Faintness
+    faintness: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +148,7 @@ class Allowance:
         weights: np.ndarray,
         residuals: np.ndarray,
         clusters: np.ndarray | None,
-        faintness: Faintness | None = None,
+        faintness: float = 0.0,
     ) -> Allowance:
         """The allowance for the term mean(w r), from its (n,) `weights` w and `residuals` r.
 
@@ -147,7 +164,7 @@ class Allowance:
         noise = float(np.linalg.norm(by_cluster(products, clusters)) / n)
         return cls(
             signs=BiasSigns(correction=CORRECTION_SHARE * float(products.sum() / n)),
-            terms={WeightedResiduals(noise, faintness or Faintness()): 1.0},
+            terms={WeightedResiduals(noise, faintness): 1.0},
             weights=weights,
             event=float(large / n),
         )
@@ -158,12 +175,9 @@ class Allowance:
         return hypot(*(factor * term.noise for term, factor in self.terms.items()))
 
     @property
-    def faintness(self) -> Faintness:
+    def faintness(self) -> float:
         """The worst of the terms'."""
-        return Faintness(
-            assumed=max((term.faintness.assumed for term in self.terms), default=0.0),
-            measured=max((term.faintness.measured for term in self.terms), default=0.0),
-        )
+        return max((term.faintness for term in self.terms), default=0.0)
 
     def __mul__(self, factor: float) -> Allowance:
         return replace(
@@ -198,15 +212,10 @@ class Allowance:
         squares."""
         signs = self.signs
         noise = min(self.noise, sampling_error)  # in a difference, the two sides' may cancel
-        faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness.assumed * noise)
+        faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness * noise)
         imbalances = (float(np.linalg.norm(each)) for each in signs.imbalance.values())
         others = [signs.correction, signs.extrapolation, signs.kink, signs.drift, *imbalances]
-        return hypot(faint, self.missed(sampling_error), *others)
-
-    def missed(self, sampling_error: float) -> float:
-        """The part of that bias which is measured, from patterns that the kernel has missed."""
-        diffuse = self.faintness.measured * min(self.noise, sampling_error)
-        return hypot(self.signs.leftover, self.signs.boosting, diffuse)
+        return hypot(faint, signs.missed, *others)
 
     def for_one_more_event(self, clusters: np.ndarray | None) -> float:
         """What one more large residual adds to the estimate, on a cluster of weight Σw² / Σ|w|.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -89,7 +89,7 @@ class KernelProblem:
         features = LearnedFeatures.fit(
             base, geometry, found=found.terms, further_terms=levels.terms, z=z
         )
-        return replace(features, diffuse_bias=found.diffuse_bias), levels
+        return features, levels
 
     def _groups(self, rows: np.ndarray) -> np.ndarray | None:
         """A label for each of some `rows`, equal where they share their noise. In a large catalogue

@@ -16,7 +16,9 @@ from cme.data.numeric import NumberColumn
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
+from cme.inference.bias import DIFFUSE_PARTS
 from cme.nuisance.circumstances import has_circumstances, offsets
+from cme.nuisance.diffuse import diffuse_pattern
 from cme.nuisance.featured import FeaturedLog, SampleDesign
 from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels, LevelFit
@@ -207,6 +209,33 @@ class OutcomeRegression:
     def leftover_by_row(self) -> Query[PerRow]:
         """The `leftover` pattern's value on each logged row. The query waits for a pass."""
         return self.data.design.sum(self.leftover)
+
+    @cached_property
+    def diffuse(self) -> np.ndarray:
+        """The `diffuse_pattern` on the log's sample, in the outcome's units."""
+        return self.diffuse_beside(self.data.sample_x[:0])
+
+    def diffuse_imbalance(self, excess: np.ndarray) -> np.ndarray:
+        """The bias from that pattern, in independent parts, if the logged rows' weights exceed the
+        population's by the (n,) `excess`."""
+        log = self.data.log
+        return log.sample_totals(self.diffuse * excess[log.sample], DIFFUSE_PARTS)
+
+    def diffuse_beside(self, other_x: np.ndarray) -> np.ndarray:
+        """That pattern on the log's sample, and then on some other encoded contexts."""
+        log = self.data.log
+        features = self.predictor.features
+        places = np.arange(len(log.sample) + len(other_x))
+        if not isinstance(features, LearnedFeatures):
+            return np.zeros(len(places))
+        residuals = (self.residuals * (self.regression.weights > 0))[log.sample]
+        return diffuse_pattern(
+            features,
+            self.predictor.coefficients.mean(axis=(0, 1))[:, 0],
+            x=np.concatenate([self.data.sample_x, other_x], dtype=np.float32),
+            residuals=np.pad(residuals, (0, len(other_x))),
+            clusters=np.append(log.sample_clusters, places[len(log.sample) :]),
+        )
 
     @property
     def kernel_predictions(self) -> np.ndarray:

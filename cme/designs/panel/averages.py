@@ -104,10 +104,16 @@ class Averager:
         if self.context is None:
             return Allowance(BiasSigns(drift=drift))
         total = sums.treated.sum()
+        # The kernel was fitted to the units' trends, so what it missed of those is scaled to here.
+        trends = self.context.nuisances.outcome
+        square = (sums.treated + sums.matching) @ trends.residuals**2
+        slope = (sums.gains + sums.noise) @ trends.residuals / (square or np.inf)
+        excess = (sums.treated - sums.matching) * len(sums.treated) / total
         signs = BiasSigns(
             correction=LEARNED_SHARE * float(sums.correction / total),
             adjustment=float(value - sums.plain / total),
             drift=drift,
+            diffuse={trends.key: slope * trends.diffuse_imbalance(excess)},
         )
         noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
         return Allowance(signs, terms={WeightedResiduals(noise, self.context.faintness): 1.0})

@@ -27,6 +27,7 @@ class Comparisons:
     Attributes:
         treated: (N, m): each unit's weight as a treated one.
         controls: (N, m): how many comparisons it is a control in.
+        matching: (N, m): its weight as a control.
         gains: (N, m): its weight as a treated one, times its own effect.
         noise: (N, m): its weight as a control, times its residual. Each column sums to 0.
         correction: (m,): the part of the gains that the weights, and not the model, account for.
@@ -37,6 +38,7 @@ class Comparisons:
 
     treated: np.ndarray
     controls: np.ndarray
+    matching: np.ndarray
     gains: np.ndarray
     noise: np.ndarray
     correction: np.ndarray
@@ -49,6 +51,7 @@ class Comparisons:
         return cls(
             treated=np.zeros((n_units, n_columns), order="F"),
             controls=np.zeros((n_units, n_columns), order="F"),
+            matching=np.zeros((n_units, n_columns), order="F"),
             gains=np.zeros((n_units, n_columns), order="F"),
             noise=np.zeros((n_units, n_columns), order="F"),
             correction=np.zeros(n_columns),
@@ -117,6 +120,7 @@ def compare(panel: Panel, start: int, context: ContextModel | None) -> Compariso
     return Comparisons(
         treated=treated,
         controls=is_control,
+        matching=sizes * weights,
         gains=treated * excess,
         noise=sizes * weights * excess,
         correction=sizes * (_column_sums(even, residuals) - control_mean),

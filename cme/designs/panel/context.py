@@ -16,7 +16,6 @@ from cme.estimation.allowance import faintness
 from cme.estimation.counterfactual import counterfactuals
 from cme.estimation.encoding import check_log
 from cme.findings import Finding, announce
-from cme.inference.bias import Faintness
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
 from cme.nuisance.regression import held_out_fit
@@ -76,7 +75,7 @@ class ContextModel:
         return cls(nuisances, index=index, paths=paths, weights=weights)
 
     @property
-    def faintness(self) -> Faintness:
+    def faintness(self) -> float:
         log = self.nuisances.log
         return faintness(log, self.nuisances.outcome.predictor.features, log.weights)
 

@@ -341,13 +341,6 @@ class TermFit:
         rows = self.rows
         return {term: np.dot(beta[rows[term]], own) for term, own in self.term_features.items()}
 
-    def fitted_by(self, terms: list[Term], state: FitState) -> np.ndarray:
-        """The sum of some lines' and terms' parts of the fit, (n,)."""
-        beta = np.zeros_like(state.beta)
-        used = _places(self.rows, terms)
-        beta[used] = state.beta[used]
-        return self._fitted(beta)
-
     def importances(self, state: FitState) -> dict[Term, float]:
         """The variance of each line's and each term's part of the fit."""
         beta = state.beta

@@ -29,7 +29,6 @@ class FoundTerms:
         importances: The variance that each term adds to the outcome's fit.
         unshared: On the search's rows, the outcome's residuals plus the terms that differ by
             discrete action.
-        diffuse_bias: From confounding that the terms cannot hold, in an estimate's standard errors.
     """
 
     terms: list[Term]
@@ -40,7 +39,6 @@ class FoundTerms:
     action: TermSum
     importances: dict[Term, float]
     unshared: np.ndarray
-    diffuse_bias: float
 
     def geometry(self, z: np.ndarray, n_context: int) -> Geometry:
         """Each column's share in the outcome's fit, and the directions of its strongest curves.

@@ -19,7 +19,6 @@ import numpy as np
 from cme.features.levels import Categories
 from cme.features.screening import telling_columns
 from cme.features.search import levels, screens
-from cme.features.search.diffuse import diffuse_bias
 from cme.features.search.directions import Pursuit
 from cme.features.search.fit import FitState, TermFit
 from cme.features.search.found import FoundTerms
@@ -80,7 +79,6 @@ def find_terms(
 
     # The action, given the context and the terms so far.
     action_fit = outcome.of_context()
-    missed = 0.0
     contrast = _contrast(action_fit, z[:, searched[searched >= d]])
     if contrast is not None:
         search = TermSearch.of(action_fit, categories, most_features)
@@ -89,22 +87,15 @@ def find_terms(
             outcome.solve((other - other.mean()).astype(dtype), with_link=False)
             for other in (dispersion, *other_outcomes.T)
         ]
-        action_states = [action_fit.solve(contrast)]
         for sign in 1, -1:  # the sum of the two residuals, and then their difference
             known = set(action_fit.costs)
-            target = action_states[-1].working / action_states[-1].residual_std
+            action_state = action_fit.solve(contrast)
+            target = action_state.working / action_state.residual_std
             target += sign * outcome_state.residuals / max(outcome_state.residual_std, EXACT)
             state = search.run(target, is_outcome=False)
             new = [term for term in action_fit.costs if term not in known]
             new += action_fit.sure_lines(state)
             terms += _moving_outcomes(new, outcome, mean=outcome_state, others=others)
-            action_states.append(action_fit.solve(contrast))
-        missed = diffuse_bias(
-            outcome,
-            outcome_state,
-            action_residuals=[state.residuals for state in action_states[1:]],
-            groups=groups,
-        )
 
     # Level effects need the action's residuals, and so a fit to each of its columns.
     by_level = z.T[d : d + LEVEL_ACTIONS] if action_fit.level_terms else z.T[:0]
@@ -118,7 +109,6 @@ def find_terms(
         action=action_fit.term_sum([action_fit.solve(each, with_link=False) for each in by_level]),
         importances=outcome.importances(outcome_state),
         unshared=sum(_by_action(outcome, outcome_state), outcome_state.residuals),
-        diffuse_bias=missed,
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from cme.compute.cholesky import Cholesky
@@ -26,14 +27,14 @@ class Posterior:
     Attributes:
         scales: (r,) prior standard deviations, in units of the noise's. D = diag(scales).
         standardised: (r,) the posterior mean of the coefficients of ΦD.
-        inverse: (r, r) the matrix (DΦᵀΦD + I)⁻¹.
+        root: (r, r) a matrix R with RᵀR = (DΦᵀΦD + I)⁻¹.
         noise: σ², the variance of a row's residual.
         half_log_determinant: ½ log det(DΦᵀΦD + I).
     """
 
     scales: np.ndarray
     standardised: np.ndarray
-    inverse: np.ndarray
+    root: np.ndarray
     noise: float
     half_log_determinant: float
 
@@ -45,7 +46,7 @@ class Posterior:
     @property
     def covariance(self) -> np.ndarray:
         """(r, r): their posterior covariance, σ² D (DΦᵀΦD + I)⁻¹ D."""
-        return self.noise * self.inverse * np.outer(self.scales, self.scales)
+        return self.noise * (self.root.T @ self.root) * np.outer(self.scales, self.scales)
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,14 @@ class MarginalLikelihood:
         scales = np.repeat(np.sqrt(variances), self.sizes)
 
         factor = Cholesky(self.gram * np.outer(scales, scales), ridge=1.0)
-        inverse = factor.inverse()
+        root = np.tril(lapack.dtrtri(factor.lower, lower=True)[0])
         cross = scales * self.cross
-        mean = inverse @ cross
+        mean = (root @ cross) @ root
         residual_square = max(self.square - cross @ mean, TINY * self.square)
         return Posterior(
             scales=scales,
             standardised=mean,
-            inverse=inverse,
+            root=root,
             noise=residual_square / self.n_rows,
             half_log_determinant=np.log(np.diag(factor.lower)).sum(),
         )
@@ -106,7 +107,8 @@ class MarginalLikelihood:
         """
         fit = self.solve(logs)
         n_kinds = len(self.prior_sizes)
-        slopes = 0.5 * (1 - np.diag(fit.inverse) - fit.standardised**2 / fit.noise)
+        variances = np.einsum("ij,ij->j", fit.root, fit.root)
+        slopes = 0.5 * (1 - variances - fit.standardised**2 / fit.noise)
         by_term = np.add.reduceat(slopes, np.cumsum(self.sizes) - self.sizes)
         precision = np.repeat([KIND_STD, TERM_STD], [n_kinds, len(self.sizes)]) ** -2
         misfit = self.n_rows * np.log(fit.noise * self.n_rows / self.square)

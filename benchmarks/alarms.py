@@ -116,6 +116,7 @@ def slanted_holes(options: argparse.Namespace) -> None:
         "a ratio, in 8%": (2000, 5, 0.08, [0]),
         "a disc, in 8%": (2000, 5, 0.08, [0, 0.4]),
         "a thin ring, in 8%": (2000, 5, 0.08, [0, 0.4]),
+        "a thin band, in 8%": (2000, 5, 0.08, [0, 0.4]),
     }
     rows = []
     for seed in seeds(options, 200):
@@ -128,6 +129,9 @@ def slanted_holes(options: argparse.Namespace) -> None:
                 x, barred = np.exp(x), x[:, 0] - x[:, 1] > 2**0.5 * ndtri(1 - share)
             if "disc" in name or "thin ring" in name:
                 gaps = np.abs(np.hypot(x[:, 0] - 0.3, x[:, 1]) - ("ring" in name))
+                barred = gaps < np.quantile(gaps, share)
+            if "band" in name:
+                gaps = np.abs(x[:, 0] + 0.7 * x[:, 1] - 0.3)
                 barred = gaps < np.quantile(gaps, share)
             found, alarm = (
                 Holes.fit(x, each, seed).contain(x).mean() > MAX_UNSUPPORTED

@@ -112,6 +112,18 @@ def test_a_disc_is_found_beside_a_stronger_pattern_and_among_ties(step):
     assert np.mean(Holes.fit(x, taken, 0).contain(x) != inside) < 0.03
 
 
+@pytest.mark.parametrize("shape", ["band", "ring", "oval"])
+def test_a_thin_stripe_is_a_hole_only_if_the_action_is_never_taken_there(shape):
+    rng = np.random.default_rng(0)
+    x, chance = rng.normal(size=(4000, 5)), rng.random(4000)
+    a, b = x[:, 1], x[:, 3]
+    score = {"band": a - 0.7 * b, "ring": np.hypot(a - 0.3, b), "oval": np.hypot(a, 1.5 * b)}[shape]
+    inside = np.abs(score - 1.1) < 0.08
+    holes = Holes.fit(x, chance < np.where(inside, 0, 0.5), 0)
+    assert np.mean(holes.contain(x) != inside) < inside.mean() / 5 and holes.column in (1, 3)
+    assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
+
+
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
     assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).half_space is None

@@ -1,4 +1,4 @@
-"""Holes of any shape in two or three columns, such as a disc on a map or a slanted band."""
+"""Holes of any shape in two or three columns, such as a disc on a map."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from cme.compute.blocks import row_slices
-from cme.compute.ridge import Ridge
 from cme.nuisance.holes.evidence import (
     LEAST_SURPRISE,
     NEAR,
@@ -19,7 +18,6 @@ from cme.nuisance.holes.evidence import (
 )
 from cme.nuisance.holes.half_space import skewed_columns, straightened
 
-BIN_EDGES = np.array([-1.0, -0.45, 0.0, 0.45, 1.0])  # in standard deviations: six even bins
 PAIR_ERRORS = 3.0  # standard errors by which a pair's cells must differ, for it to be searched
 CHOICE_COST = 3.0  # in nats, for picking the columns: a steep, smooth logger passes without it
 MOST_CENTRES = 1_500  # a hole of 2% holds over 30 of them
@@ -40,11 +38,12 @@ class Balls:
     radii: np.ndarray
 
     @classmethod
-    def fit(cls, x: np.ndarray, taken: np.ndarray, clustering: float) -> Balls | None:
-        """The largest hole in the likeliest columns of the standardised x (n, d), if any."""
-        if x.shape[1] < 2 or taken.all() or not taken.any():
-            return None
-        spans = _likely_columns(x, taken)
+    def fit(
+        cls, x: np.ndarray, taken: np.ndarray, *, pair_errors: np.ndarray, clustering: float
+    ) -> Balls | None:
+        """The largest hole of the standardised x (n, d), if any. The columns with the largest
+        (d, d) `pair_errors` are searched."""
+        spans = _likely_columns(pair_errors)
         found = (cls._in_columns(x, taken, columns, clustering) for columns in spans)
         return max(filter(None, found), key=lambda each: each.contains(x).sum(), default=None)
 
@@ -90,25 +89,10 @@ class Balls:
         return inside
 
 
-def _likely_columns(x: np.ndarray, taken: np.ndarray) -> list[list[int]]:
-    """Up to two pairs of columns on whose grids the action strays most from a linear trend, if it
-    does so beyond chance. Each is given alone, and with the best third column.
-
-    For residuals r, a pair's χ² sums (Σ r)² / size over its cells. With B the indicators of every
-    column's bins, Bᵀ diag(r) B holds all of those sums.
-    """
-    n, d = x.shape
-    centred = x - x.mean(axis=0)
-    residuals = taken - taken.mean()
-    residuals -= centred @ Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ residuals)
-    n_bins = len(BIN_EDGES) + 1
-    bins = np.eye(n_bins, dtype=np.float32)[BIN_EDGES.searchsorted(x)].reshape(n, -1)
-    sums = (bins.T * residuals.astype(np.float32)) @ bins
-    sizes = bins.T @ bins
-    chi2 = (sums**2 / np.maximum(sizes, 1)).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
-    n_cells = (sizes > 0).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
-    errors = (chi2 / residuals.var() - n_cells) / np.sqrt(2 * n_cells)
-    np.fill_diagonal(errors, -np.inf)
+def _likely_columns(pair_errors: np.ndarray) -> list[list[int]]:
+    """Up to two pairs of columns whose errors are beyond chance. Each is given alone, and with the
+    best third column."""
+    errors, d = pair_errors.copy(), len(pair_errors)
     spans = []
     for _ in range(min(2, d // 2)):
         if not errors.max() > PAIR_ERRORS:

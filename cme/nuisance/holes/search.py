@@ -1,4 +1,4 @@
-"""Every hole of one action: the boxes, the half-space and the balls in which it is barred."""
+"""Every hole of one action: the boxes, half-space, balls and band in which it is barred."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from cme.features.screening import coarsened, telling_columns
 from cme.nuisance.holes.balls import Balls
+from cme.nuisance.holes.band import EmptyBand
 from cme.nuisance.holes.boxes import empty_boxes
-from cme.nuisance.holes.evidence import TRAINING_ROWS
+from cme.nuisance.holes.evidence import TRAINING_ROWS, pair_errors
 from cme.nuisance.holes.half_space import HalfSpace
 
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
@@ -29,8 +30,8 @@ class Holes:
     A hole is a leaf of the `tree` that never shows the action and ends at a sharp edge; `leaves`
     marks those. Where the action only grows rare, the rows next to an empty leaf seldom show it
     either, and that is no hole. A rule on a sum or a ratio of columns leaves no box empty, so the
-    `half_space` is a hole too, and `balls` fill one of any other shape. All read the `searched`
-    columns, and `column` is the one to name.
+    `half_space` is a hole too. `balls` fill one of any other shape, unless it is as thin as a
+    `band`. All read the `searched` columns, and `column` is the one to name.
     """
 
     tree: DecisionTreeClassifier
@@ -39,6 +40,7 @@ class Holes:
     column: int
     half_space: HalfSpace | None
     balls: Balls | None
+    band: EmptyBand | None
 
     @classmethod
     def fit(
@@ -67,15 +69,19 @@ class Holes:
         x = x[:TRAINING_ROWS]
         taken = taken[:TRAINING_ROWS].astype(bool)
         half_space = HalfSpace.fit(x, taken, clustering)
-        balls = Balls.fit(x, taken, clustering)
+        balls = band = None
+        if x.shape[1] > 1 and 0 < taken.mean() < 1:
+            errors = pair_errors(x, taken)
+            balls = Balls.fit(x, taken, pair_errors=errors, clustering=clustering)
+            band = EmptyBand.fit(x, taken, pair_errors=errors, clustering=clustering)
 
         column = 0
         if boxes:
             column = list(boxes.values())[-1]  # that of the largest
         elif half_space:
             column = half_space.column
-        elif balls:
-            column = balls.columns[0]
+        elif curved := balls or band:
+            column = curved.columns[0]
         is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
         return cls(
             tree,
@@ -84,12 +90,13 @@ class Holes:
             column=int(searched[column]),
             half_space=half_space,
             balls=balls,
+            band=band,
         )
 
     def contain(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the encoded contexts x (n, d) lie in a hole."""
         x = _narrowed(x, self.searched)
         inside = np.zeros(len(x), dtype=bool)
-        for shape in filter(None, [self.half_space, self.balls]):
+        for shape in filter(None, [self.half_space, self.balls, self.band]):
             inside |= shape.contains(x)
         return inside | self.leaves[self.tree.apply(x)] if self.leaves.any() else inside

@@ -12,6 +12,7 @@ from cme.checks.tails import heavy_tail
 from cme.data.columns import Label
 from cme.estimation import distributions
 from cme.estimation.counterfactual import Counterfactual
+from cme.estimation.over_time import changing_effect
 from cme.estimation.sensitivity import HiddenConfounding
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
@@ -49,12 +50,20 @@ def _unchecked(answer: Counterfactual, name: str) -> Estimate:
 
 
 def _with_score_checks(result: Estimate, *, sides: list[Counterfactual]) -> Estimate:
-    """With any finding of a heavy tail, or of a large bias from a pattern that the model missed."""
+    """With any finding of a heavy tail, of a large bias from a pattern that the model missed, or of
+    an effect that changes over time."""
     scores = result.by_row
     assert scores is not None
     is_weighted = (sides[0].weights != 0) | (sides[-1].weights != 0)
     findings = heavy_tail(sides[0].nuisances.outcome.y, scores, is_weighted)
     findings += missed_pattern(scores)
+    if timed := [side for side in sides if side.period_weights is not None]:
+        findings += changing_effect(
+            timed[0].nuisances,
+            weights=Analysis(*timed).weights,
+            by_period=np.asarray(timed[0].period_weights),
+            error=scores.sampling_error,
+        )
     return replace(result, diagnostics=result.diagnostics.with_findings(findings))
 
 

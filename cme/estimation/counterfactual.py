@@ -40,6 +40,7 @@ class Counterfactual:
         scores: One for each logged row, and then one for each row of any other population.
         diagnostics: What the checks found.
         is_logged: Whether the target is the logger itself, so that this is what did happen.
+        period_weights: (n,), if the log has periods: how much each row's counts for.
     """
 
     nuisances: Nuisances
@@ -48,6 +49,7 @@ class Counterfactual:
     scores: Scores
     diagnostics: Diagnostics
     is_logged: bool = False
+    period_weights: np.ndarray | None = None
 
     @property
     def value(self) -> float:
@@ -133,9 +135,8 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
             diagnostics = diagnose(nuisances, question, weighting)
             scores = _scores(nuisances.outcome, question, weighting, diagnostics)
-            answers.append(
-                Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
-            )
+            found = Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
+            answers.append(replace(found, period_weights=question.period_weights))
     return answers
 
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.findings import Finding
+from cme.inference.scores import Scores
 from cme.nuisance.circumstances import action_counts, normalised, period_codes, period_weights
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import ESTIMATED_PENALTY, Question
 
 NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
+CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred times
 ASKED_SHARE = 0.02  # an action with less of a policy's mass need not be told from its period
 
 
@@ -83,6 +85,26 @@ def of_other_periods(*, change: float, shift: float, error: float) -> list[Findi
         "allows for that, but the log cannot show the whole distribution in the other periods."
     )
     return [Finding("uneven_periods", problem)]
+
+
+def changing_effect(
+    nuisances: Nuisances, *, weights: np.ndarray, by_period: np.ndarray, error: float
+) -> list[Finding]:
+    """A finding if an action adds more, or less, in the periods that count least.
+
+    An estimate has the (n,) `weights` w and the sampling `error`, and its periods weigh v. If they
+    all counted alike, it would move by the mean of (w / v − w) × residual. That is 0 apart from
+    chance, unless the effect changes over time.
+    """
+    evened = weights / np.where(by_period > 0, by_period, 1.0)
+    move = Scores((evened - weights) * nuisances.outcome.residuals, nuisances.log.units)
+    if abs(move.mean) <= max(CHANGE_ERRORS * move.sampling_error, error):
+        return []
+    problem = (
+        "What an action adds changes over time, so the periods that show the actions evenly do not "
+        "speak for the others. Fit each stretch of time by itself."
+    )
+    return [Finding("changing_effect", problem)]
 
 
 def period_notes(nuisances: Nuisances, question: Question) -> list[str]:

@@ -110,3 +110,16 @@ def test_bad_tables_of_open_actions(change, message):
     x, y, action, allowed = stock(7, 300)
     with pytest.raises(ValueError, match=message):
         PolicyEvaluator().fit(x, y, action, allowed=change(allowed))
+
+
+@pytest.mark.parametrize("later", [0.0, 0.5])
+def test_an_effect_that_fades_after_a_ramp_up_is_marked(later):
+    """The even first third counts most, and only there is the effect sure to be 0.5."""
+    rng, day = np.random.default_rng(0), np.arange(9000) // 300
+    action = 1 * (rng.random(9000) < np.where(day < 10, 0.5, 0.95))
+    added = np.where(day < 10, 0.5, later)
+    y = np.sin(day) + action * added + rng.normal(size=9000)
+    effect = PolicyEvaluator(random_state=0).fit(None, y, action, time=day).compare(1, 0)
+    low, high = effect.interval()
+    assert effect.reliable == (low < added.mean() < high) == (later == 0.5)
+    assert effect.diagnostics.codes <= {"changing_effect"}

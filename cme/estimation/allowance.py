@@ -11,7 +11,6 @@ from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, DIFFUSE_PARTS, Allowance, BiasSigns
-from cme.nuisance.offset_curve import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
@@ -39,8 +38,10 @@ def allowance_for(
     diagnostics: Diagnostics,
     *,
     value: float,
+    kink: float,
 ) -> Allowance:
-    """What the error of an estimate, `value`, must allow for beyond the spread of its scores."""
+    """What the error of an estimate, `value`, must allow for beyond the spread of its scores.
+    `kink` is the doubt that a `Kink` leaves."""
     log = outcome.data.log
     weights = weighting.weights
     residuals = outcome.residuals
@@ -63,7 +64,7 @@ def allowance_for(
         # The logger's own propensities miss nothing of the move.
         adjustment=0.0 if is_slate or question.given else move,
         extrapolation=SLATE_SHARE * slate_change,
-        kink=_kink(outcome, question, weighting),
+        kink=kink,
         imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
         diffuse={}
         if is_slate or question.given
@@ -149,25 +150,3 @@ def _guessed(
     guessed_share = max(diagnostics.unsupported_share - by_chance, 0)
     error = GUESS_ERROR * float(np.sqrt(np.mean(outcome.residuals**2)))
     return guessed_share * error * weighting.under.cell_mass
-
-
-def _kink(outcome: OutcomeRegression, question: Question, weighting: Weighting) -> float:
-    """The bias from a sharp bend about the policy's dose, if each logged row gets one dose.
-
-    The curve is fitted to the change from the policy's dose to the logged one. Where the policy's
-    doses vary, the offset also picks up the context, so the model's own change is held fixed.
-    """
-    log = outcome.data.log
-    if not weighting.under.dose or not outcome.data.is_log(question.population):
-        return 0.0
-    dose = weighting.under.dose.joined()
-    offset = log.action[:, 0] - dose
-    rows = log.sample
-    change = outcome.y[rows] - outcome.in_own_units(weighting.under.direct.joined()[rows])
-    curve = OffsetCurve.fit(
-        offset[rows],
-        change / outcome.scale,
-        beside=(change - outcome.residuals[rows]) / outcome.scale * (np.ptp(dose[rows]) > 0),
-        counts=(question.rows * outcome.seen)[rows],
-    )
-    return outcome.scale * curve.bias(offset, weighting.weights) if curve else 0.0

@@ -15,6 +15,7 @@ from cme.checks import size
 from cme.data.units import Units
 from cme.estimation.allowance import allowance_for
 from cme.estimation.diagnose import diagnose, with_log_remarks
+from cme.estimation.kink import Kink
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.circumstances import has_circumstances, offset_weights
@@ -170,7 +171,12 @@ def _scores(
         scores += Scores(uneven - uneven.mean(), scores.units)
     scores = within_bounds(scores, outcome.bounds)
 
-    allowance = allowance_for(outcome, question, weighting, diagnostics, value=float(scores.mean))
+    kink = Kink.of(outcome, question, weighting)
+    allowance = allowance_for(
+        outcome, question, weighting, diagnostics, value=float(scores.mean), kink=kink.doubt
+    )
+    if kink.bias:
+        scores = within_bounds(scores - kink.bias, outcome.bounds)
     if len(scores.units) > log.n_rows:  # another population's rows follow the log's
         allowance = allowance.placed(np.arange(log.n_rows), len(scores.units))
     return replace(scores, allowance=allowance)

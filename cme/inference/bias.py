@@ -58,7 +58,7 @@ class BiasSigns:
         adjustment: The estimate less the plain average of the matching rows; NaN in a design that
             has no such average.
         extrapolation: The part of the predicted change that rests on how a slate is pooled.
-        kink: The bias from a corner or a sharp bend about the policy's dose.
+        kink: What is left of the bias from a sharp bend or a jump about the policy's dose.
         drift: The bias that a panel's drift from its controls would leave, if it went on.
         imbalance: For each feature or action that the weights leave unmatched, the bias that a
             plausible error of the model there would give. It is kept by fit, under any key that

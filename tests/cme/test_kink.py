@@ -1,4 +1,4 @@
-"""Intervals at a corner in a dose response."""
+"""Estimates at a corner or a jump in a dose response."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,16 @@ X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
 dose = 0.5 * X[:, 0] + rng.normal(size=1500)
 
 
-@pytest.mark.parametrize("curve", [lambda u: 3 * np.abs(u) + u**2, lambda u: np.cos(2 * u) + u])
+@pytest.mark.parametrize(
+    "curve",
+    [
+        lambda u: 3 * np.abs(u) + u**2,
+        lambda u: np.cos(2 * u) + u,
+        lambda u: 2.0 * (u > -0.1) - u,
+        lambda u: 3 * np.abs(u - 0.15),
+    ],
+    ids=["a corner", "a wave", "a jump nearby", "a corner nearby"],
+)
 def test_the_bias_is_the_weights_mean_of_the_curve(curve):
     weights = (np.abs(dose) < 0.3) / np.mean(np.abs(dose) < 0.3)
     y = curve(dose) + 0.02 * noise
@@ -20,12 +29,26 @@ def test_the_bias_is_the_weights_mean_of_the_curve(curve):
     assert fitted.bias(dose, weights) == pytest.approx(exact, abs=0.01)
 
 
-def test_the_interval_of_the_best_rule_allows_for_the_corner_that_it_follows():
+@pytest.mark.parametrize(
+    "curve",
+    [lambda u: -2 * np.abs(u), lambda u: 1.5 * (u > -0.1) - 1.5],
+    ids=["on a corner", "beside a jump"],
+)
+def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     best = np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
-    y = X[:, 1] - 2 * np.abs(dose - best) + 0.3 * noise
+    y = X[:, 1] + curve(dose - best) + 0.3 * noise
     estimate = PolicyEvaluator(random_state=0).fit(X, y, dose).evaluate(best)
-    error = abs(estimate.value - X[:, 1].mean())
-    assert 3 * estimate.sampling_error < error < 1.96 * estimate.stderr < 4 * error
+    assert np.mean(estimate.weights * curve(dose - best)) < -0.3  # what the weights alone miss
+    assert abs(estimate.value - X[:, 1].mean()) < min(0.12, 1.96 * estimate.stderr)
+    assert estimate.stderr < 0.2
+
+
+def test_a_dose_right_at_a_jump_may_belong_to_either_side():
+    evaluator = PolicyEvaluator(random_state=0).fit(X, 2.0 * (dose > 0.5) + 0.3 * noise, dose)
+    low, high = evaluator.evaluate(0.5).interval()
+    assert low < 0 and high > 2
+    beyond = evaluator.evaluate(0.7)
+    assert abs(beyond.value - 2) < 2.5 * beyond.stderr < 0.15
 
 
 def test_a_smooth_curve_widens_no_interval():
@@ -35,13 +58,12 @@ def test_a_smooth_curve_widens_no_interval():
         assert estimate.bias_allowance < estimate.sampling_error
 
 
-def test_the_interval_at_a_corner_allows_for_its_rounding():
+def test_a_corner_in_the_dose_response_is_not_rounded_off():
     evaluator = PolicyEvaluator("kernel", random_state=0)
     evaluator.fit(X, 5 * np.abs(dose) + X[:, 1] + noise, dose)
     estimate = evaluator.evaluate(0.0)
-    assert estimate.value > 3 * estimate.sampling_error
-    assert estimate.interval()[0] < 0
-    assert estimate.bias_allowance == pytest.approx(estimate.value, rel=0.5)
+    assert np.mean(estimate.weights * 5 * np.abs(dose)) > 0.25  # what the weights alone miss
+    assert abs(estimate.value - X[:, 1].mean()) < min(0.15, 1.96 * estimate.stderr)
     assert evaluator.evaluate(dose + 0.2).bias_allowance < 0.02
     assert evaluator.evaluate(dose.max()).bias_allowance < estimate.bias_allowance
 

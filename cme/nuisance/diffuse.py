@@ -19,7 +19,7 @@ import numpy as np
 
 from cme.compute.blocks import groups_of
 from cme.features.learned import LearnedFeatures
-from cme.features.terms import Line, Term, Values
+from cme.features.terms import LevelTable, Line, Term, Values
 
 LEADING = 30  # the strongest parts of the fit, and as many columns
 RELEVANCE_SHARE = 0.1  # so that a column counts though no term reads it
@@ -29,9 +29,9 @@ BOX_ROWS = 6  # on average, if the cuts were independent
 CUT_SPREAD = 0.7  # of the cuts' places, in a column's standard deviations
 FOLDS = 16  # which keep groups whole
 LARGEST_RESIDUAL = 4.0  # in standard deviations
-UNSEEN = 0.7
-"""Times the root of the number of terms: the whole bias over the part that f shows, as seen in
-simulated worlds. The more the fit needed, the less of what is left any one kernel sees."""
+UNSEEN = 0.8
+"""Times √(1 + the curved terms): the whole bias over the part that f shows, as seen in simulated
+worlds. The more the fit needed, the less of what is left any one kernel sees."""
 
 
 def diffuse_pattern(
@@ -52,6 +52,8 @@ def diffuse_pattern(
     """
     values = Values(np.asfortranarray(x, np.float32))
     parts = features.parts(coefficients, values)
+    # A level's features are means of its own rows, so they would tie those together by themselves.
+    parts = {term: part for term, part in parts.items() if not _is_of_levels(term)}
     importances = _importances(parts, relevance=features.geometry.relevance[: x.shape[1]])
     importances *= np.ptp(values.z, axis=0) > 0
     if not residuals.any() or not importances.any():
@@ -75,7 +77,7 @@ def diffuse_pattern(
     broad = _by_quadratic(u, r, folds)
     sharp = _by_boxes(columns, r, folds, chances=importances**0.5)
     f = _standardised(_standardised(broad) + _standardised(sharp))
-    return UNSEEN * max(len(parts), 1) ** 0.5 * spread * f.astype(float)
+    return UNSEEN * (1 + len(curved)) ** 0.5 * spread * f.astype(float)
 
 
 def _importances(parts: dict[Term, np.ndarray], *, relevance: np.ndarray) -> np.ndarray:
@@ -84,6 +86,10 @@ def _importances(parts: dict[Term, np.ndarray], *, relevance: np.ndarray) -> np.
     for term, part in parts.items():
         variances[list(term.columns)] += part.var() / len(term.columns)
     return variances / (variances.sum() or 1.0) + RELEVANCE_SHARE * relevance / relevance.sum()
+
+
+def _is_of_levels(term: Term) -> bool:
+    return any(isinstance(factor, LevelTable) for factor in term.factors)
 
 
 def _is_line(term: Term) -> bool:

@@ -11,7 +11,7 @@ MOST_ERRORS = 3.0  # sampling errors: a bias so large is measured too roughly to
 
 def missed_pattern(scores: Scores) -> list[Finding]:
     """A finding if the bias measured from what the model missed dwarfs the sampling error."""
-    bias = scores.allowance.signs.missed
+    bias = scores.allowance.signs.missed(len(scores.units))
     if not bias > MOST_ERRORS * scores.sampling_error > 0:
         return []
     problem = (

@@ -18,7 +18,9 @@ ADJUSTMENT_SHARE = 0.3
 """The most of the whole move from the plain average that faint confounders are taken to add."""
 DIFFUSE_PARTS = 256  # independent parts of a diffuse pattern's imbalance, whose spread is its error
 SURE_ERRORS = 1.7  # of those errors, by which such an imbalance is beyond chance
-SUSPECT_ERRORS = 0.7  # or is suspect, if it says that the adjustment has not gone far enough
+SUSPECT_UNITS = 12_000
+"""With n units, √(n / this) errors make it suspect. A bias of the same number of sampling errors
+shows more plainly in a longer log, so less need be taken on suspicion there."""
 CANCELLED = 1e-12  # of two parts' size: a sum that is less is rounding
 
 
@@ -97,9 +99,8 @@ class BiasSigns:
     def _numbers(self) -> dict[str, float]:
         return {name: sign for name, sign in vars(self).items() if not isinstance(sign, Mapping)}
 
-    @property
-    def missed(self) -> float:
-        """The bias that is measured, from patterns that the kernel has missed.
+    def missed(self, n_units: int) -> float:
+        """The bias that is measured on so many units, from patterns that the kernel has missed.
 
         A `diffuse` bias counts as far as it is beyond chance. Confounders that were missed tend to
         lean as those that were found, so less evidence is asked of a bias that points toward the
@@ -109,7 +110,8 @@ class BiasSigns:
         bias, error = parts.sum(), np.linalg.norm(parts)
         diffuse = max(abs(bias) - SURE_ERRORS * error, 0)
         if bias * self.adjustment < 0:
-            diffuse = max(diffuse, min(abs(bias) - SUSPECT_ERRORS * error, abs(self.adjustment)))
+            suspected = abs(bias) - (n_units / SUSPECT_UNITS) ** 0.5 * error
+            diffuse = max(diffuse, min(suspected, abs(self.adjustment)))
         return hypot(self.leftover, self.boosting, diffuse)
 
 
@@ -207,7 +209,7 @@ class Allowance:
             return self
         return replace(self, weights=np.bincount(places, np.asarray(self.weights), n_units))
 
-    def for_bias(self, sampling_error: float) -> float:
+    def for_bias(self, sampling_error: float, n_units: int) -> float:
         """The bias to allow for in an estimate with this `sampling_error`: the signs' root sum of
         squares."""
         signs = self.signs
@@ -215,7 +217,7 @@ class Allowance:
         faint = np.fmin(ADJUSTMENT_SHARE * abs(signs.adjustment), self.faintness * noise)
         imbalances = (float(np.linalg.norm(each)) for each in signs.imbalance.values())
         others = [signs.correction, signs.extrapolation, signs.kink, signs.drift, *imbalances]
-        return hypot(faint, signs.missed, *others)
+        return hypot(faint, signs.missed(n_units), *others)
 
     def for_one_more_event(self, clusters: np.ndarray | None) -> float:
         """What one more large residual adds to the estimate, on a cluster of weight Σw² / Σ|w|.

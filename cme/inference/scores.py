@@ -131,7 +131,7 @@ class Scores:
     @property
     def bias_allowance(self) -> float:
         """For the bias that is left when both the model and the weights are imperfect."""
-        return self.allowance.for_bias(sampling_error=self.variance.total**0.5)
+        return self.allowance.for_bias(self.variance.total**0.5, n_units=len(self.units))
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -29,7 +29,7 @@ BOX_ROWS = 6  # on average, if the cuts were independent
 CUT_SPREAD = 0.7  # of the cuts' places, in a column's standard deviations
 FOLDS = 16  # which keep groups whole
 LARGEST_RESIDUAL = 4.0  # in standard deviations
-UNSEEN = 0.8
+UNSEEN = 0.6
 """Times √(1 + the curved terms): the whole bias over the part that f shows, as seen in simulated
 worlds. The more the fit needed, the less of what is left any one kernel sees."""
 

@@ -54,7 +54,7 @@ def test_a_missed_pattern_does_no_harm_in_an_experiment():
     assert abs(fitted.effect_.value - 1) < 2.5 * fitted.effect_.stderr < 0.16
 
 
-def segmented(n, *, is_confounded, groups=None):
+def segments(n, *, is_confounded):
     """The outcome follows the nearest of 12 centres in ten columns, and the effect is 1."""
     rng = np.random.default_rng(0)
     X, centres = rng.normal(size=(n, 11)), rng.normal(0, 0.7, (12, 10))
@@ -62,7 +62,12 @@ def segmented(n, *, is_confounded, groups=None):
     level = (level - level.mean()) / level.std()
     treated = (level if is_confounded else X[:, 10]) + rng.logistic(size=n) > 0
     y = treated + 1.5 * level + X[:, 10] + rng.normal(size=n)
-    return TreatmentEffect(random_state=0).fit(X, y, treated, groups=groups).effect_
+    return X, y, treated
+
+
+def segmented(n, *, is_confounded, groups=None):
+    log = segments(n, is_confounded=is_confounded)
+    return TreatmentEffect(random_state=0).fit(*log, groups=groups).effect_
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(5000) // 10])
@@ -75,6 +80,28 @@ def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable(gro
 def test_such_a_pattern_does_no_harm_if_the_action_does_not_follow_it():
     effect = segmented(5000, is_confounded=False)
     assert effect.reliable and abs(effect.value - 1) < 2.5 * effect.stderr < 0.25
+
+
+def test_such_a_bias_is_measured_for_each_question_by_its_own_weights():
+    X, y, treated = segments(5000, is_confounded=True)
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, treated)
+    everyone = evaluator.evaluate(True)
+    elsewhere = evaluator.evaluate(True, X=np.random.default_rng(1).normal(size=(5000, 11)))
+    for estimate in everyone, elsewhere:  # the truth is 1
+        assert 3 * estimate.sampling_error < estimate.value - 1 < 3 * estimate.stderr
+    as_logged = evaluator.evaluate(treated)
+    assert as_logged.reliable and as_logged.bias_allowance < 0.1 * everyone.bias_allowance
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_row_shares_no_residual_with_its_own_group(seed):
+    rng = np.random.default_rng(seed)
+    groups = np.arange(2000) // 20
+    X, shared = rng.normal(size=(100, 4))[groups], rng.normal(size=100)[groups]
+    fitted = PolicyEvaluator(random_state=0).fit(X, shared, rng.random(2000) < 0.5, groups=groups)
+    outcome = fitted.outcomes_.first.outcome
+    residuals = outcome.residuals[outcome.data.log.sample]
+    assert np.corrcoef(outcome.diffuse, residuals)[0, 1] < 0.25  # its own group's would give 0.7
 
 
 def test_weights_balance_what_the_model_says_of_the_other_actions():

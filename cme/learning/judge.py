@@ -32,7 +32,7 @@ from cme.results.estimate import Estimate
 
 LIKE_THE_LOG = "New rows are taken to be like the log's."
 SPENT = 0.9  # of a budget: with less spent, the user is told why
-AMPLE_ROWS = 200  # held out, of each action: their weights then undo the errors of any model
+AMPLE_ROWS = 200  # held out, of each action: their weights then undo a borrowed model's errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +118,8 @@ def _may_borrow(trained: Nuisances, held: Log) -> bool:
 
     The rule favours an action wherever those models overrate it. So the held-out rows must be
     enough for their weights to take that out. They must also be like the training rows, which the
-    latest rows need not be, and have no small levels, which only their own rows can adjust for.
+    latest rows need not be. And they must need no numeric code, nor any column that the rule has
+    lost by pooling rare levels: only their own fit can adjust for those.
     """
     if not isinstance(trained.space, Discrete) or has_circumstances(held):
         return False

@@ -21,7 +21,7 @@ N_ANGLES = 40  # of the straight stripes
 CENTRE_REACH = 1.4  # in standard deviations, within which the round stripes have their centres
 FAR = 1_000  # in standard deviations: a circle about so distant a centre is a line
 MOST_PAIRS = 10  # of columns; that is all of them among five
-FEWEST_VALUES = 10  # in a column's first rows; with fewer, a band is a few boxes
+FEWEST_GAPS = 10  # between a column's first values; with fewer, a band is a few boxes
 START_ERRORS = 3.9  # standard errors; the emptiest stripe seldom gets there by chance
 STRETCHES = 1.12 ** np.array([-3, -2, -1, 1, 2, 3])  # so one axis may be twice the other
 STEPS = 14  # of Fisher scoring
@@ -139,8 +139,8 @@ def _stripes() -> tuple[csc_array, np.ndarray, np.ndarray]:
 
 def _likely_pairs(x: np.ndarray, pair_errors: np.ndarray) -> np.ndarray:
     """(m, 2): the pairs of amounts with the largest `pair_errors`."""
-    first_rows = np.sort(x[: 20 * FEWEST_VALUES], axis=0)
-    is_amount = np.count_nonzero(np.diff(first_rows, axis=0), axis=0) >= FEWEST_VALUES
+    first_rows = np.sort(x[: 20 * FEWEST_GAPS], axis=0)
+    is_amount = np.count_nonzero(np.diff(first_rows, axis=0), axis=0) >= FEWEST_GAPS
     pairs = np.argwhere(np.triu(np.outer(is_amount, is_amount), 1))
     return pairs[np.argsort(-pair_errors[tuple(pairs.T)], kind="stable")[:MOST_PAIRS]]
 

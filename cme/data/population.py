@@ -50,17 +50,6 @@ class Population:
     def n_rows(self) -> int:
         return self.table.n_rows
 
-    @cached_property
-    def sample_clusters(self) -> np.ndarray:
-        """For each row of the `sample`: its group or, if there are none, a number of its own."""
-        return np.arange(len(self.sample)) if self.groups is None else self.groups[self.sample]
-
-    def sample_totals(self, values: np.ndarray, count: int) -> np.ndarray:
-        """Σ `values` / √(n m) over the m rows of the sample, in `count` independent parts. If the
-        values have a mean of 0, the parts' sum varies as their mean over all n rows would."""
-        totals = np.bincount((self.sample_clusters % count).astype(np.intp), values, count)
-        return totals / (self.n_rows * len(self.sample)) ** 0.5
-
     def random_split(self, count: int) -> np.ndarray:
         """(n,): deals the rows at random into `count` equal parts, whatever their groups."""
         ranks = (self.uniforms * self.n_rows).astype(np.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
+from cme.estimation.kink import Kink
 from cme.features.learned import LearnedFeatures
-from cme.inference.bias import CORRECTION_SHARE, DIFFUSE_PARTS, Allowance, BiasSigns
+from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
@@ -38,10 +40,9 @@ def allowance_for(
     diagnostics: Diagnostics,
     *,
     value: float,
-    kink: float,
+    kink: Kink,
 ) -> Allowance:
-    """What the error of an estimate, `value`, must allow for beyond the spread of its scores.
-    `kink` is the doubt that a `Kink` leaves."""
+    """What the error of an estimate, `value`, must allow for beyond the spread of its scores."""
     log = outcome.data.log
     weights = weighting.weights
     residuals = outcome.residuals
@@ -64,29 +65,25 @@ def allowance_for(
         # The logger's own propensities miss nothing of the move.
         adjustment=0.0 if is_slate or question.given else move,
         extrapolation=SLATE_SHARE * slate_change,
-        kink=kink,
-        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
-        diffuse={}
-        if is_slate or question.given
-        else {outcome.key: _diffuse(outcome, question, weights)},
+        kink=kink.doubt,
+        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics), **kink.jump},
+        diffuse=_diffuse(outcome, question, weights),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
     return replace(Allowance.of(weights, residuals, log.groups, unfound), signs=signs)
 
 
-def _diffuse(outcome: OutcomeRegression, question: Question, weights: np.ndarray) -> np.ndarray:
-    """The weighted log's mean of the diffuse pattern less the population's, in parts."""
-    log = outcome.data.log
+def _diffuse(
+    outcome: OutcomeRegression, question: Question, weights: np.ndarray
+) -> dict[Hashable, np.ndarray]:
+    """The bias from a diffuse pattern, as `BiasSigns` holds it. The logger's own propensities leave
+    none, and slates have an allowance of their own."""
     population = question.population
+    if question.given or outcome.data.space.kind == "slate" or not outcome.diffuse:
+        return {}
     if outcome.data.is_log(population):
-        return outcome.diffuse_imbalance(weights - population.weights)
-    pattern = outcome.diffuse_beside(log.encoder(population.sample_frame))
-    on_log, on_population = np.split(pattern, [len(log.sample)])
-    on_log = on_log * weights[log.sample]
-    on_population = on_population * population.weights[population.sample]
-    return log.sample_totals(on_log, DIFFUSE_PARTS) - population.sample_totals(
-        on_population, DIFFUSE_PARTS
-    )
+        return {outcome.key: outcome.diffuse.bias(weights - population.weights)}
+    return {outcome.key: outcome.diffuse.bias_for(population, weights)}
 
 
 def faintness(log: Log, features: FeatureMap, weights: np.ndarray) -> float:

@@ -20,7 +20,6 @@ from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.circumstances import has_circumstances, offset_weights
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
 from cme.results.diagnostics import Diagnostics
@@ -135,7 +134,7 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
         batch = questions[start : start + batch_size]
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
             diagnostics = diagnose(nuisances, question, weighting)
-            scores = _scores(nuisances.outcome, question, weighting, diagnostics)
+            scores = _scores(nuisances, question, weighting, diagnostics)
             found = Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
             answers.append(replace(found, period_weights=question.period_weights))
     return answers
@@ -149,10 +148,10 @@ def _questions_at_once(nuisances: Nuisances) -> int:
 
 
 def _scores(
-    outcome: OutcomeRegression, question: Question, weighting: Weighting, diagnostics: Diagnostics
+    nuisances: Nuisances, question: Question, weighting: Weighting, diagnostics: Diagnostics
 ) -> Scores:
     """The scores ψ, with their mean kept within the outcome's bounds, and their bias allowance."""
-    log = outcome.data.log
+    log, outcome = nuisances.log, nuisances.outcome
     population = question.population
     is_on_log = outcome.data.is_log(population)
     predicted = outcome.in_own_units(weighting.under.direct.joined())
@@ -171,9 +170,9 @@ def _scores(
         scores += Scores(uneven - uneven.mean(), scores.units)
     scores = within_bounds(scores, outcome.bounds)
 
-    kink = Kink.of(outcome, question, weighting)
+    kink = Kink.of(nuisances, question, weighting)
     allowance = allowance_for(
-        outcome, question, weighting, diagnostics, value=float(scores.mean), kink=kink.doubt
+        outcome, question, weighting, diagnostics, value=float(scores.mean), kink=kink
     )
     if kink.bias:
         scores = within_bounds(scores - kink.bias, outcome.bounds)

@@ -64,6 +64,8 @@ def _sharing_weights(nuisances: Nuisances) -> Iterator[np.ndarray]:
     is_own_model = not isinstance(nuisances.settings.outcome_model, str)
     if is_own_model or has_circumstances(log) or log.sources or not isinstance(log.y, np.ndarray):
         return
+    if nuisances.space.kind == "continuous":  # each column has bends of its own
+        return
     patterns = np.array([hash(column.tobytes()) for column in np.packbits(log.seen, axis=0).T])
     for pattern in dict.fromkeys(patterns):
         if len(columns := np.flatnonzero(patterns == pattern)) > 1:

@@ -86,7 +86,8 @@ class Judge:
 
     def results(self, policies: Sequence[ActionDraws]) -> list[Consequences]:
         """Of each policy. Policies that decide alike share one, which is found only once."""
-        fit, judged = self.nuisances, self._judged
+        fit = self.nuisances
+        judged = self._judged if fit.log.periods is None else []  # periods weigh by who is asked
         new: list[ActionDraws] = []
         for policy in policies:
             if not any(_are_alike(policy, other) for other in [*new, *(p for p, _ in judged)]):

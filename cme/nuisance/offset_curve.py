@@ -32,6 +32,16 @@ def _usual_shapes(offset: np.ndarray) -> np.ndarray:
     return np.vstack([offset, offset**2, np.abs(offset), BUMPS(Values(offset[:, None]))])
 
 
+def _design_effect(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
+    """The variance of a corner's coefficient, over what it would be if no rows shared a group."""
+    design = np.vstack([np.ones(len(y)), offset, offset**2])
+    both = np.column_stack([np.abs(offset), y])
+    corner, residuals = (both - design.T @ np.linalg.lstsq(design.T, both)[0]).T
+    products = corner * residuals
+    sums = np.bincount(np.unique_inverse(groups).inverse_indices, products)
+    return max(float(sums @ sums / (products @ products or np.inf)), 1.0)
+
+
 class CurveBreak(NamedTuple):
     """A jump or a corner at some `place` along the offset. `at_dose` is a jump's height if the log
     cannot tell on which side of it the policy's dose lies, and is 0 otherwise."""
@@ -41,7 +51,7 @@ class CurveBreak(NamedTuple):
     at_dose: float = 0.0
 
     @classmethod
-    def find(cls, offset: np.ndarray, y: np.ndarray) -> CurveBreak:
+    def find(cls, offset: np.ndarray, y: np.ndarray, *, design_effect: float) -> CurveBreak:
         """The break that adds most to a fit of y on the usual shapes, if it is beyond chance.
 
         With P the projection on those and a constant, a shape s has χ² = (sᵀr)² / (σ² sᵀ(I − P)s),
@@ -67,7 +77,8 @@ class CurveBreak(NamedTuple):
             residuals, and with itself."""
             unexplained = square - np.sum(products[:-1] * ridge.solve(products[:-1]), axis=0)
             coefficient = products[-1] / np.maximum(unexplained, 1e-3)
-            return coefficient * products[-1] / (residuals.var() or np.inf), coefficient
+            noise = design_effect * residuals.var() or np.inf
+            return coefficient * products[-1] / noise, coefficient
 
         columns = np.vstack([design, residuals])
         totals = sums(columns)
@@ -98,20 +109,28 @@ class OffsetCurve:
 
     @classmethod
     def fit(
-        cls, offset: np.ndarray, y: np.ndarray, *, beside: np.ndarray, counts: np.ndarray
+        cls,
+        offset: np.ndarray,
+        y: np.ndarray,
+        *,
+        beside: np.ndarray,
+        counts: np.ndarray,
+        groups: np.ndarray | None = None,
     ) -> OffsetCurve | None:
         """Regresses y on g and a line in `beside`, on n rows in random order that count by
         `counts`. Each shape has a prior variance of its own, so one that y lacks drops out.
 
-        It is None if the rows lie to one side of the dose.
+        Rows of one of the `groups` count for less. It is None if the rows lie to one side of the dose.
         """
         rows = np.flatnonzero(counts)[:FITTED_ROWS]
         offset, y, beside = offset[rows], y[rows], beside[rows]
         if min(np.sum(offset < -TIE), np.sum(offset > TIE)) < SIDE_ROWS:
             return None
-        sharpest = CurveBreak.find(offset, y)
+        design_effect = 1.0 if groups is None else _design_effect(offset, y, groups[rows])
+        n_rows = len(rows) / design_effect
+        sharpest = CurveBreak.find(offset, y, design_effect=design_effect)
         columns = np.vstack([sharpest.shapes(offset), beside, y])
-        sums = len(rows) * np.cov(columns, aweights=counts[rows], bias=True)
+        sums = n_rows * np.cov(columns, aweights=counts[rows], bias=True)
         if not sums[-1, -1]:
             return None
         sizes = np.array([1, 1, 1, 1, BUMPS.width, 1])
@@ -119,10 +138,10 @@ class OffsetCurve:
             gram=sums[:-1, :-1],
             cross=sums[:-1, -1],
             square=sums[-1, -1],
-            n_rows=len(rows),
+            n_rows=n_rows,
             sizes=sizes,
             kinds=np.arange(len(sizes)),
-            prior_sizes=np.full(len(sizes), len(rows)),
+            prior_sizes=np.full(len(sizes), n_rows),
         ).maximise(first_logs=np.zeros(len(sizes)))
         return cls(posterior.coefficients[:-1], posterior.covariance[:-1, :-1], sharpest)
 

@@ -16,9 +16,8 @@ from cme.data.numeric import NumberColumn
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
-from cme.inference.bias import DIFFUSE_PARTS
 from cme.nuisance.circumstances import has_circumstances, offsets
-from cme.nuisance.diffuse import diffuse_pattern
+from cme.nuisance.diffuse import DiffusePattern
 from cme.nuisance.featured import FeaturedLog, SampleDesign
 from cme.nuisance.leftover import Leftover
 from cme.nuisance.levels import HeldOutLevels, LevelFit
@@ -211,30 +210,17 @@ class OutcomeRegression:
         return self.data.design.sum(self.leftover)
 
     @cached_property
-    def diffuse(self) -> np.ndarray:
-        """The `diffuse_pattern` on the log's sample, in the outcome's units."""
-        return self.diffuse_beside(self.data.sample_x[:0])
-
-    def diffuse_imbalance(self, excess: np.ndarray) -> np.ndarray:
-        """The bias from that pattern, in independent parts, if the logged rows' weights exceed the
-        population's by the (n,) `excess`."""
-        log = self.data.log
-        return log.sample_totals(self.diffuse * excess[log.sample], DIFFUSE_PARTS)
-
-    def diffuse_beside(self, other_x: np.ndarray) -> np.ndarray:
-        """That pattern on the log's sample, and then on some other encoded contexts."""
-        log = self.data.log
+    def diffuse(self) -> DiffusePattern | None:
+        """What measures a pattern that is spread over many columns. A user's kernel has none."""
         features = self.predictor.features
-        places = np.arange(len(log.sample) + len(other_x))
         if not isinstance(features, LearnedFeatures):
-            return np.zeros(len(places))
-        residuals = (self.residuals * (self.regression.weights > 0))[log.sample]
-        return diffuse_pattern(
+            return None
+        return DiffusePattern.of(
+            self.data.log,
             features,
             self.predictor.coefficients.mean(axis=(0, 1))[:, 0],
-            x=np.concatenate([self.data.sample_x, other_x], dtype=np.float32),
-            residuals=np.pad(residuals, (0, len(other_x))),
-            clusters=np.append(log.sample_clusters, places[len(log.sample) :]),
+            sample_x=self.data.sample_x,
+            residuals=self.residuals * (self.regression.weights > 0),
         )
 
     @property

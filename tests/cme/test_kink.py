@@ -43,10 +43,34 @@ def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     assert estimate.stderr < 0.2
 
 
+def test_another_population_and_a_scorecard_are_corrected_too():
+    def best(X):
+        return np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
+
+    y = X[:, 1] - 2 * np.abs(dose - best(X)) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, np.column_stack([y, y + X[:, 0]]), dose)
+    elsewhere = evaluator.evaluate(best, X=X[:1000])
+    assert abs(elsewhere.value - X[:1000, 1].mean()) < min(0.2, 1.96 * elsewhere.stderr)
+    for effect in evaluator.scorecard(best).effects.values():
+        assert abs(effect.value - (X[:, 1] - y).mean()) < min(0.2, 1.96 * effect.stderr)
+
+
+def test_a_bend_that_only_a_few_groups_show_is_not_believed():
+    groups = np.arange(1500) // 25
+    doses, levels = dose[groups], noise[groups]
+    weights = (np.abs(doses) < 0.5) / np.mean(np.abs(doses) < 0.5)
+    curve = OffsetCurve.fit(
+        doses, levels, beside=np.zeros(1500), counts=np.ones(1500), groups=groups
+    )
+    assert abs(curve.bias(doses, weights)) < 2 * curve.error(doses, weights)
+
+
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():
     evaluator = PolicyEvaluator(random_state=0).fit(X, 2.0 * (dose > 0.5) + 0.3 * noise, dose)
     low, high = evaluator.evaluate(0.5).interval()
     assert low < 0 and high > 2
+    assert evaluator.compare(0.5001, 0.4999).interval()[1] > 2
+    assert evaluator.compare(0.5, 0.5).stderr == 0
     beyond = evaluator.evaluate(0.7)
     assert abs(beyond.value - 2) < 2.5 * beyond.stderr < 0.15
 

@@ -93,15 +93,33 @@ def test_such_a_bias_is_measured_for_each_question_by_its_own_weights():
     assert as_logged.reliable and as_logged.bias_allowance < 0.1 * everyone.bias_allowance
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_row_shares_no_residual_with_its_own_group(seed):
-    rng = np.random.default_rng(seed)
-    groups = np.arange(2000) // 20
-    X, shared = rng.normal(size=(100, 4))[groups], rng.normal(size=100)[groups]
-    fitted = PolicyEvaluator(random_state=0).fit(X, shared, rng.random(2000) < 0.5, groups=groups)
-    outcome = fitted.outcomes_.first.outcome
-    residuals = outcome.residuals[outcome.data.log.sample]
-    assert np.corrcoef(outcome.diffuse, residuals)[0, 1] < 0.25  # its own group's would give 0.7
+def diffuse_z(estimate):
+    [parts] = estimate.by_row.allowance.signs.diffuse.values()
+    return parts.sum() / np.linalg.norm(parts)
+
+
+def test_weights_that_leave_a_harmless_imbalance_show_no_diffuse_bias():
+    """The action follows a product that the outcome ignores, and the population is far narrower."""
+    found = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(4000, 3))
+        treated = 1.5 * np.tanh(2 * X[:, 0] * X[:, 1]) + rng.logistic(size=4000) > 0
+        y = treated + X.sum(axis=1) + rng.normal(size=4000)
+        evaluator = PolicyEvaluator(random_state=0).fit(X, y, treated)
+        found += [diffuse_z(evaluator.evaluate(True, X=rows)) for rows in (None, 0.5 * X + 0.5)]
+    assert np.sqrt(np.mean(np.square(found))) < 1.3
+
+
+def test_a_group_that_shares_its_noise_and_its_action_shows_no_diffuse_bias():
+    found = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        groups = np.arange(2000) // 10
+        X, noise, coin = (rng.normal(size=size)[groups] for size in [(200, 4), 200, 200])
+        fitted = TreatmentEffect(random_state=0).fit(X, noise, coin > 0, groups=groups)
+        found.append(diffuse_z(fitted.effect_))
+    assert np.sqrt(np.mean(np.square(found))) < 1.5
 
 
 def test_weights_balance_what_the_model_says_of_the_other_actions():

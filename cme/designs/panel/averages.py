@@ -113,7 +113,7 @@ class Averager:
             correction=LEARNED_SHARE * float(sums.correction / total),
             adjustment=float(value - sums.plain / total),
             drift=drift,
-            diffuse={trends.key: slope * trends.diffuse_imbalance(excess)},
+            diffuse={trends.key: slope * trends.diffuse.bias(excess)} if trends.diffuse else {},
         )
         noise = float(np.linalg.norm(by_cluster(sums.noise, self.panel.units.clusters)) / total)
         return Allowance(signs, terms={WeightedResiduals(noise, self.context.faintness): 1.0})

@@ -31,12 +31,13 @@ class Kink(NamedTuple):
         fixed. A measured bias b with the error s is taken out as far as b (1 − (2s / b)²).
         """
         log = outcome.data.log
-        if not weighting.under.dose or not outcome.data.is_log(question.population):
+        under = weighting.under_on_log
+        if under is None or not under.dose:
             return cls()
-        dose = weighting.under.dose.joined()
+        dose = under.dose.joined()
         offset = log.action[:, 0] - dose
         rows = log.sample
-        change = outcome.y[rows] - outcome.in_own_units(weighting.under.direct.joined()[rows])
+        change = outcome.y[rows] - outcome.in_own_units(under.direct.joined()[rows])
         curve = OffsetCurve.fit(
             offset[rows],
             change / outcome.scale,

@@ -62,6 +62,8 @@ def _sharing_weights(nuisances: Nuisances) -> Iterator[np.ndarray]:
     share their weights. There are none where an answer takes more than a ridge and weights."""
     log = nuisances.log
     is_own_model = not isinstance(nuisances.settings.outcome_model, str)
+    if nuisances.space.kind == "continuous":  # each column may bend in its own way about a dose
+        return
     if is_own_model or has_circumstances(log) or log.sources or not isinstance(log.y, np.ndarray):
         return
     patterns = np.array([hash(column.tobytes()) for column in np.packbits(log.seen, axis=0).T])

@@ -23,9 +23,10 @@ import numpy as np
 from cme.actions.targets import Target
 from cme.compute.backend import all_to_host, double
 from cme.compute.blocks import one_blas_thread
-from cme.compute.design import Design, PerRow, Query, together
+from cme.compute.design import Deferred, Design, PerRow, Query, together
 from cme.compute.products import Block, Split
 from cme.compute.ridge import Ridge
+from cme.data.population import Population
 from cme.features.adaptive import INTERCEPT
 from cme.inference.bias import beyond_chance
 from cme.nuisance import sketch
@@ -47,6 +48,8 @@ class Weighting:
         share: (n,): π(aᵢ | xᵢ), the target's probability of each logged action. A row *matches*
             the target as far as this is above 0.
         under: The outcome model under the target.
+        under_on_log: The same on the logged rows. For another population, only a rule for doses
+            has it.
         columns: (2, d): the means of the encoded context and action, over the matching rows and
             after weighting. The target's are `under.columns`.
         matches: For each discrete action, the number of matching rows that have an outcome.
@@ -56,6 +59,7 @@ class Weighting:
     weights: np.ndarray
     share: np.ndarray
     under: UnderTarget
+    under_on_log: UnderTarget | None
     columns: np.ndarray
     matches: np.ndarray
     leftover: float = 0.0
@@ -71,6 +75,8 @@ def weigh(nuisances: Nuisances, questions: Sequence[Question]) -> list[Weighting
     first_pass: list[Query] = [outcome.held_out]
     first_pass += [each.under for each in problems]
     first_pass += [each.start for each in problems]
+    if not nuisances.data.is_log(population):
+        first_pass += [each.under_on_log for each in problems if each.under_on_log]
     if outcome.leftover.grids:
         pattern_on_log = pattern_on_population = outcome.leftover_by_row
         first_pass.append(pattern_on_log)
@@ -189,18 +195,37 @@ class _Balancing:
     @cached_property
     def under(self) -> Query[UnderTarget]:
         """The target's mean features μ, with the model's predictions under the target."""
-        population = self.question.population
+        question = self.question
+        return self._under(question.target, question.population, self.design, self.folds)
+
+    @cached_property
+    def under_on_log(self) -> Query[UnderTarget] | None:
+        """The same on the logged rows, where a bend about the policy's dose can be measured."""
+        data = self.nuisances.data
+        if data.is_log(self.question.population):
+            return self.under
+        if data.space.kind != "continuous" or self.question.on_log is None:
+            return None
+        return self._under(self.question.on_log, data.log, data.design, data.folds)
+
+    def _under(
+        self,
+        target: Target | Deferred[Target],
+        population: Population,
+        design: Design,
+        folds: Split,
+    ) -> Query[UnderTarget]:
         step = partial(
             under_target,
             predictor=self.nuisances.outcome.predictor,
             calls=max(1, REGRESSOR_CALLS // population.n_rows),
             n_rows=population.n_rows,
         )
-        return self.design.sum(
+        return design.sum(
             step,
-            target=self.question.target,
+            target=target,
             across=self.across_actions,
-            folds=self.folds,
+            folds=folds,
             uniforms=population.uniforms,
             weights=population.weights,
         )
@@ -320,6 +345,7 @@ class _Balancing:
             weights=balanced.weights.joined() + balanced.start.joined() * change,
             share=share,
             under=self.under.value,
+            under_on_log=self.under_on_log.value if self.under_on_log else None,
             columns=sums[:, 1:] / np.where(totals, totals, 1),
             matches=self.start.value.matches,
         )

@@ -43,6 +43,18 @@ def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     assert estimate.stderr < 0.2
 
 
+def test_another_population_and_a_scorecard_get_that_correction_too():
+    y = X[:, 1] - 2 * np.abs(dose - X[:, 0]) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
+    other = X[X[:, 1] > -0.5]
+    estimate = evaluator.evaluate(lambda X: X[:, 0], X=other)
+    assert abs(estimate.value - other[:, 1].mean()) < min(0.08, 1.96 * estimate.stderr)
+
+    evaluator.fit(X, np.column_stack([y, dose + noise]), dose)
+    target = evaluator.scorecard(lambda X: X[:, 0]).table()["target"].iloc[0]
+    assert target == pytest.approx(X[:, 1].mean(), abs=0.08)
+
+
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():
     evaluator = PolicyEvaluator(random_state=0).fit(X, 2.0 * (dose > 0.5) + 0.3 * noise, dose)
     low, high = evaluator.evaluate(0.5).interval()

@@ -24,7 +24,7 @@ class UnderTarget(NamedTuple):
 
     Attributes:
         direct: E_π m(x, a) for each row.
-        dose: Each row's dose, if the policy gives it one for certain. Otherwise it is empty.
+        dose: Each row's `central_dose`, if a dose is one number. Otherwise it is empty.
         features: (C, r): the target's mean embedding μ, with a part for each discrete action.
         kernel_mean: E_π k(x, a), where k is the kernel's prediction without the second model.
         summaries: 1, E_π π, E_π π k, and E_π π times each of the summaries across actions. For
@@ -111,10 +111,10 @@ def under_target(
         direct = np.column_stack([direct, by_regressor]) @ predictor.blend
 
     cells = np.broadcast_to(target.cells, action_mass.shape)
-    is_one_dose = predictor.space.kind == "continuous" and target.actions.shape[1:] == (1, 1)
+    is_one_dose = predictor.space.kind == "continuous" and target.actions.shape[2] == 1
     return UnderTarget(
         direct=PerRow([direct]),
-        dose=PerRow([target.actions[:, 0, 0]] if is_one_dose else []),
+        dose=PerRow([central_dose(target)] if is_one_dose else []),
         features=features,
         kernel_mean=means[0],
         summaries=means[1:],
@@ -122,6 +122,12 @@ def under_target(
         cell_mass=np.bincount(cells, action_mass, n_cells),
         outside=outside,
     )
+
+
+def central_dose(target: Target) -> np.ndarray:
+    """(n,): each row's likeliest dose, or the mean of those that are equally likely."""
+    is_likeliest = target.probabilities == target.probabilities.max(axis=1, keepdims=True)
+    return np.asarray(np.mean(target.actions[:, :, 0], axis=1, where=is_likeliest))
 
 
 def _linear_predictions(

@@ -139,8 +139,12 @@ class OffsetCurve:
         """mean(w g(u)) − g(0), for (n,) weights of mean 1."""
         return float(np.mean(weights * by_row(self, offset)))
 
-    def error(self, offset: np.ndarray, weights: np.ndarray) -> float:
-        """The standard error of that bias, from some of the rows in random order."""
+    def error(
+        self, offset: np.ndarray, weights: np.ndarray, own: np.ndarray, chances: np.ndarray
+    ) -> float:
+        """The standard error of that bias, from some of the rows in random order, less the same
+        mean over the policy's `own` offsets, which are weighted by their `chances`."""
         weights = weights[:FITTED_ROWS]
         means = self._rises(offset[:FITTED_ROWS]) @ weights / len(weights)
+        means -= self._rises(own) @ chances / len(chances)
         return float(np.sqrt(means @ self.covariance @ means))

@@ -5,6 +5,7 @@ import pytest
 
 from cme import PolicyEvaluator
 from cme.nuisance.offset_curve import OffsetCurve
+from cme.policies import Sampler
 
 rng = np.random.default_rng(0)
 X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
@@ -43,12 +44,16 @@ def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     assert estimate.stderr < 0.2
 
 
-def test_another_population_and_a_scorecard_get_that_correction_too():
+def test_another_population_a_random_rule_and_a_scorecard_get_that_correction_too():
     y = X[:, 1] - 2 * np.abs(dose - X[:, 0]) + 0.3 * noise
     evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
     other = X[X[:, 1] > -0.5]
     estimate = evaluator.evaluate(lambda X: X[:, 0], X=other)
     assert abs(estimate.value - other[:, 1].mean()) < min(0.08, 1.96 * estimate.stderr)
+
+    jittered = evaluator.evaluate(Sampler(lambda X, rng: rng.normal(X[:, 0], 0.05)))
+    exact = X[:, 1].mean() - 2 * 0.05 * np.sqrt(2 / np.pi)
+    assert abs(jittered.value - exact) < min(0.08, 1.96 * jittered.stderr)
 
     evaluator.fit(X, np.column_stack([y, dose + noise]), dose)
     target = evaluator.scorecard(lambda X: X[:, 0]).table()["target"].iloc[0]

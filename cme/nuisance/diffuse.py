@@ -2,8 +2,8 @@
 
 Customer segments, a deep tree of rules or a neural network are only partly fitted by terms on a few
 columns, and no one further term is beyond chance. But rows that are alike still share a little of
-their residuals r. Such a pattern biases an estimate if those rows also share their *excess* e, which
-is their weight in the answer less their weight in the population. So the bias is measured by
+their residuals r. Such a pattern biases an estimate if those rows also share their *excess* e:
+their weight in the answer less their weight in the population. So the bias is measured by
 
     Σᵢ rᵢ gᵢ,    where gᵢ = Σ over the rows j of other folds of k(xᵢ, xⱼ) eⱼ
 
@@ -38,7 +38,7 @@ BOXES = 48  # random partitions of the rows
 BOX_ROWS = 6  # on average, if the cuts were independent
 CUT_SPREAD = 0.7  # of the cuts' places, in a column's standard deviations
 FOLDS = 16  # which keep groups whole
-UNSEEN = 0.6
+UNSEEN = 0.5
 """Times √(1 + the curved terms): the whole bias over the part that the kernel shows, as seen in
 simulated worlds. The more the fit needed, the less of what is left any one kernel sees."""
 
@@ -193,7 +193,7 @@ class Likeness:
         return found
 
     def _by_boxes(self, values: np.ndarray) -> np.ndarray:
-        """Over the partitions: the other folds' values in a row's box, over the root of its size."""
+        """Over the partitions: the other folds' values in a row's box, over √(its size)."""
         found = np.zeros(len(values))
         for boxes in self.boxes:
             boxes = boxes.astype(np.intp)

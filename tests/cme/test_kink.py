@@ -5,6 +5,7 @@ import pytest
 
 from cme import PolicyEvaluator
 from cme.nuisance.offset_curve import OffsetCurve
+from cme.policies import Sampler
 
 rng = np.random.default_rng(0)
 X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
@@ -43,18 +44,6 @@ def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     assert estimate.stderr < 0.2
 
 
-def test_another_population_and_a_scorecard_are_corrected_too():
-    def best(X):
-        return np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
-
-    y = X[:, 1] - 2 * np.abs(dose - best(X)) + 0.3 * noise
-    evaluator = PolicyEvaluator(random_state=0).fit(X, np.column_stack([y, y + X[:, 0]]), dose)
-    elsewhere = evaluator.evaluate(best, X=X[:1000])
-    assert abs(elsewhere.value - X[:1000, 1].mean()) < min(0.2, 1.96 * elsewhere.stderr)
-    for effect in evaluator.scorecard(best).effects.values():
-        assert abs(effect.value - (X[:, 1] - y).mean()) < min(0.2, 1.96 * effect.stderr)
-
-
 def test_a_bend_that_only_a_few_groups_show_is_not_believed():
     groups = np.arange(1500) // 25
     doses, levels = dose[groups], noise[groups]
@@ -62,7 +51,25 @@ def test_a_bend_that_only_a_few_groups_show_is_not_believed():
     curve = OffsetCurve.fit(
         doses, levels, beside=np.zeros(1500), counts=np.ones(1500), groups=groups
     )
-    assert abs(curve.bias(doses, weights)) < 2 * curve.error(doses, weights)
+    assert abs(curve.bias(doses, weights)) < 2 * curve.error(
+        doses, weights, np.zeros(1), np.ones(1)
+    )
+
+
+def test_another_population_a_random_rule_and_a_scorecard_get_that_correction_too():
+    y = X[:, 1] - 2 * np.abs(dose - X[:, 0]) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
+    other = X[X[:, 1] > -0.5]
+    estimate = evaluator.evaluate(lambda X: X[:, 0], X=other)
+    assert abs(estimate.value - other[:, 1].mean()) < min(0.08, 1.96 * estimate.stderr)
+
+    jittered = evaluator.evaluate(Sampler(lambda X, rng: rng.normal(X[:, 0], 0.05)))
+    exact = X[:, 1].mean() - 2 * 0.05 * np.sqrt(2 / np.pi)
+    assert abs(jittered.value - exact) < min(0.08, 1.96 * jittered.stderr)
+
+    evaluator.fit(X, np.column_stack([y, dose + noise]), dose)
+    target = evaluator.scorecard(lambda X: X[:, 0]).table()["target"].iloc[0]
+    assert target == pytest.approx(X[:, 1].mean(), abs=0.08)
 
 
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():

@@ -16,6 +16,7 @@ from cme.data.numeric import NumberColumn
 from cme.features.given import KernelFeatures
 from cme.features.learned import LearnedFeatures
 from cme.features.link import Link
+from cme.features.search.rounds import EXACT
 from cme.nuisance.circumstances import has_circumstances, offsets
 from cme.nuisance.diffuse import DiffusePattern
 from cme.nuisance.featured import FeaturedLog, SampleDesign
@@ -211,9 +212,11 @@ class OutcomeRegression:
 
     @cached_property
     def diffuse(self) -> DiffusePattern | None:
-        """What measures a pattern that is spread over many columns. A user's kernel has none."""
+        """What measures a pattern that is spread over many columns. A user's kernel has none, and
+        nor does a fit that leaves nothing to speak of."""
         features = self.predictor.features
-        if not isinstance(features, LearnedFeatures):
+        is_exact = np.mean(self.residuals**2) < (EXACT * self.scale) ** 2
+        if is_exact or not isinstance(features, LearnedFeatures):
             return None
         return DiffusePattern.of(
             self.data.log,

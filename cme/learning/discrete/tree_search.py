@@ -6,7 +6,7 @@ pair of columns is found. Each cut is then moved to its best place among the fin
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -37,34 +37,34 @@ class Cut:
     upper: Cut | int
 
     def sides(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        below = self.ordering.codes[rows] < self.at
-        return rows[below], rows[~below]
+        below = self.ordering.codes.take(rows) < self.at
+        return rows.compress(below), rows.compress(~below)  # several times as fast as a mask
 
 
 Draft = Cut | int
 
 
+def _leaves(tree: Draft, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each leaf's action, and those of the `rows` that reach it."""
+    if isinstance(tree, Cut):
+        lower, upper = tree.sides(rows)
+        yield from _leaves(tree.lower, lower)
+        yield from _leaves(tree.upper, upper)
+    else:
+        yield tree, rows
+
+
 def actions_of(tree: Draft, rows: np.ndarray) -> np.ndarray:
     """The position of the tree's action for each of these rows."""
-    if not isinstance(tree, Cut):
-        return np.full(len(rows), tree)
-    below = tree.ordering.codes[rows] < tree.at
-    actions = np.empty(len(rows), dtype=int)
-    actions[below] = actions_of(tree.lower, rows[below])
-    actions[~below] = actions_of(tree.upper, rows[~below])
-    return actions
-
-
-def _has_small_leaf(tree: Draft, rows: np.ndarray) -> bool:
-    """Whether some leaf holds under `MIN_LEAF` of these rows, and not none."""
-    if not isinstance(tree, Cut):
-        return 0 < len(rows) < MIN_LEAF
-    lower, upper = tree.sides(rows)
-    return _has_small_leaf(tree.lower, lower) or _has_small_leaf(tree.upper, upper)
+    actions = np.empty(rows.max(initial=0) + 1, dtype=int)
+    for action, reached in _leaves(tree, rows):
+        actions[reached] = action
+    return actions.take(rows)
 
 
 def _histogram(codes: np.ndarray, size: int, table: np.ndarray) -> np.ndarray:
     """(1 + K, size): each bin's count, and its sum of each column."""
+    codes = codes.astype(np.intp, copy=False)
     return np.array([np.bincount(codes, column, size) for column in (None, *table.T)])
 
 
@@ -98,8 +98,9 @@ class TreeSearch:
         self.values = values - values.mean(axis=1, keepdims=True)
         self.least_gain = LEAST_GAIN * float(self.values.std())
         usages = [np.broadcast_to(limit.usage, values.shape) for limit in limits.each]
-        # (n, K, 1 + J): each row's part in the mean value, and in the mean usage of each limit.
-        self.parts = np.stack([self.values, *usages], axis=-1) * limits.weights[:, None, None]
+        # (1 + J, K, n): each row's part in the mean value, and in the mean usage of each limit.
+        tables = np.array([self.values, *usages])
+        self.parts = np.ascontiguousarray(tables.mT * limits.weights)
 
     def best(self, depth: int) -> Draft:
         """The best tree of at most this depth, pruned of cuts that earn little.
@@ -136,14 +137,21 @@ class TreeSearch:
             best = simpler
         return best
 
-    def _means(self, tree: Draft) -> np.ndarray:
-        """(1 + J,): the mean value that the tree collects, and its mean usage of each limit."""
-        return self.parts[self.rows, actions_of(tree, self.rows)].sum(axis=0)
+    def _means(self, leaves: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
+        """(1 + J,): the mean value that a tree's `_leaves` collect, and their mean usage of each
+        limit."""
+        return np.sum([[each[a].take(rows).sum() for each in self.parts] for a, rows in leaves], 0)
+
+    def _parts_under(self, tree: Draft, rows: np.ndarray) -> np.ndarray:
+        """(1 + J, rows): the `parts` of these rows, under the tree's actions."""
+        places = actions_of(tree, rows) * len(self.rows) + rows
+        return self.parts.reshape(len(self.parts), -1).take(places, axis=1)
 
     def _merit(self, tree: Draft) -> Merit:
-        if _has_small_leaf(tree, self.rows):
+        leaves = list(_leaves(tree, self.rows))
+        if any(0 < len(rows) < MIN_LEAF for _, rows in leaves):
             return Merit(-np.inf, -np.inf)
-        means = self._means(tree)
+        means = self._means(leaves)
         return Merit(-float(self.limits.excess(means[1:])), float(means[0]))
 
     def _grow(self, rows: np.ndarray, scores: np.ndarray, depth: int) -> Draft:
@@ -201,7 +209,7 @@ class TreeSearch:
         """Moves one cut at a time, to any column, for as long as that pays."""
         merit = self._merit(tree)
         while True:
-            moves = self._moves(tree, self.rows, self._means(tree))
+            moves = self._moves(tree, self.rows, self._means(_leaves(tree, self.rows)))
             to_beat = Merit(merit.slack, merit.value + self.least_gain)
             # A move may leave too few rows in a leaf further down, so each is checked in turn.
             promising = sorted((m for m in moves if m[0] > to_beat), key=lambda m: m[0])
@@ -220,14 +228,12 @@ class TreeSearch:
         """
         if not isinstance(tree, Cut) or not len(rows):
             return
-        lower = self.parts[rows, actions_of(tree.lower, rows)]
-        upper = self.parts[rows, actions_of(tree.upper, rows)]
-        change = np.asfortranarray(lower - upper)
-        if_all_upper = means - change[tree.ordering.codes[rows] < tree.at].sum(axis=0)
+        change = (self._parts_under(tree.lower, rows) - self._parts_under(tree.upper, rows)).T
+        if_all_upper = means - (tree.ordering.codes.take(rows) < tree.at) @ change
 
         # (orderings, 2, bins, 2 + J): the rows that follow `tree.lower`, below a cut or above it.
         n_bins = max(len(ordering.marks) for ordering in self.orderings)
-        histograms = [_histogram(each.codes[rows], n_bins, change).T for each in self.orderings]
+        histograms = [_histogram(o.codes.take(rows), n_bins, change).T for o in self.orderings]
         below = np.cumsum(histograms, axis=1)
         sums = np.stack([below, below[:, -1:] - below], axis=1)
         moved = if_all_upper + sums[..., 1:]

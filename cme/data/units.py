@@ -28,6 +28,12 @@ def by_cluster(values: np.ndarray, clusters: np.ndarray | None, count: int = 0) 
     return np.apply_along_axis(lambda column: np.bincount(clusters, column, count), 0, values)
 
 
+def design_effect(terms: np.ndarray, clusters: np.ndarray | None) -> float:
+    """Kish's design effect: how far the clusters raise the variance of a sum of centred (n,) or
+    (n, m) terms, over that for independent rows. It is at least 1."""
+    return max(float(np.sum(by_cluster(terms, clusters) ** 2) / (np.sum(terms**2) or 1.0)), 1.0)
+
+
 class Units:
     """The units that scores belong to. Two sets of scores are paired by their units' ids.
 

@@ -16,6 +16,7 @@ import numpy as np
 from cme.compute.blocks import by_row
 from cme.compute.marginal import MarginalLikelihood
 from cme.compute.ridge import Ridge
+from cme.data.units import design_effect
 from cme.features.terms import Bumps, Covariate, Values
 
 SIDE_ROWS = 30  # on each side of the dose or of a break; with fewer, neither can be measured
@@ -32,14 +33,11 @@ def _usual_shapes(offset: np.ndarray) -> np.ndarray:
     return np.vstack([offset, offset**2, np.abs(offset), BUMPS(Values(offset[:, None]))])
 
 
-def _design_effect(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
-    """The variance of a corner's coefficient, over what it would be if no rows shared a group."""
-    design = np.vstack([np.ones(len(y)), offset, offset**2])
+def _corner_terms(offset: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(n,): each row's part in the error of a corner's coefficient, beside a parabola."""
+    design = np.vander(offset, 3)
     both = np.column_stack([np.abs(offset), y])
-    corner, residuals = (both - design.T @ np.linalg.lstsq(design.T, both)[0]).T
-    products = corner * residuals
-    sums = np.bincount(np.unique_inverse(groups).inverse_indices, products)
-    return max(float(sums @ sums / (products @ products or np.inf)), 1.0)
+    return np.asarray(np.prod(both - design @ np.linalg.lstsq(design, both)[0], axis=1))
 
 
 class CurveBreak(NamedTuple):
@@ -126,9 +124,9 @@ class OffsetCurve:
         offset, y, beside = offset[rows], y[rows], beside[rows]
         if min(np.sum(offset < -TIE), np.sum(offset > TIE)) < SIDE_ROWS:
             return None
-        design_effect = 1.0 if groups is None else _design_effect(offset, y, groups[rows])
-        n_rows = len(rows) / design_effect
-        sharpest = CurveBreak.find(offset, y, design_effect=design_effect)
+        clusters = None if groups is None else np.unique_inverse(groups[rows]).inverse_indices
+        n_rows = len(rows) / design_effect(_corner_terms(offset, y), clusters)
+        sharpest = CurveBreak.find(offset, y, design_effect=len(rows) / n_rows)
         columns = np.vstack([sharpest.shapes(offset), beside, y])
         sums = n_rows * np.cov(columns, aweights=counts[rows], bias=True)
         if not sums[-1, -1]:

@@ -19,7 +19,7 @@ from cme.compute.blocks import groups_of, map_blocks
 from cme.compute.products import Split
 from cme.data.columns import Label
 from cme.data.log import Log
-from cme.data.units import by_cluster
+from cme.data.units import design_effect
 from cme.nuisance.holes import Holes
 from cme.nuisance.rankers import Rankers
 
@@ -82,6 +82,7 @@ class Support:
         halves = folds[:size] % 2
         labels = space.indicators(action)
         rankers = lender.rankers if lender else Rankers.fit(x, labels, halves=halves, seed=seed)
+        centred = labels - labels.mean(axis=0)
         return cls(
             space=space,
             x=x,
@@ -90,7 +91,7 @@ class Support:
             seed=seed,
             rankers=rankers,
             expected=rankers(x, halves),
-            clustering=1.0 if groups is None else _design_effect(labels, groups[:size]),
+            clustering=1.0 if groups is None else design_effect(centred, groups[:size]),
             _holes=dict(lender._holes) if lender else {},
         )
 
@@ -194,15 +195,6 @@ def _floor(scores: np.ndarray, counts: np.ndarray) -> float:
     order = order[np.argsort(scores[order])]
     reached = np.searchsorted(np.cumsum(counts[order]), STRAY_ROWS - 1e-9)  # fractions round
     return float(scores[order[reached]]) if reached < len(order) else np.inf
-
-
-def _design_effect(labels: np.ndarray, groups: np.ndarray) -> float:
-    """The variance of the (n, m) labels' sum given the groups, over that for independent rows. It
-    is at least 1."""
-    centred = labels - labels.mean(axis=0)
-    if not centred.any():
-        return 1.0
-    return max(float(np.sum(by_cluster(centred, groups) ** 2) / np.sum(centred**2)), 1.0)
 
 
 @dataclass(frozen=True, eq=False)

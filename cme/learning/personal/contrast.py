@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cme.data.units import by_cluster
+from cme.data.units import by_cluster, design_effect
 from cme.features.learned import LearnedFeatures
 from cme.features.levels import Categories
 from cme.features.terms import Level, Term
@@ -137,10 +137,8 @@ class PairRows:
 
     @property
     def design_effect(self) -> float:
-        """Kish's design effect: how far the groups raise the variance of the mean."""
-        terms = self.weights * self.centred(self.pseudo_outcome)
-        sums = by_cluster(terms, self.groups)
-        return max(float(sums @ sums / (terms @ terms or 1.0)), 1.0)
+        """How far the groups raise the variance of the pseudo-outcome's mean."""
+        return design_effect(self.weights * self.centred(self.pseudo_outcome), self.groups)
 
     def leading_features(self) -> np.ndarray:
         """Up to `SCREENED` columns of x, by falling correlation of x or |x| with the

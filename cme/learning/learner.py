@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from cme import storage
+from cme.compute.blocks import one_blas_thread
 from cme.data.columns import ColumnLike, Label
 from cme.data.given import Given, gather
 from cme.data.log import Seed
@@ -148,6 +149,7 @@ class PolicyLearner(BaseEstimator):
             guardrails=checked_guardrails(self.guardrails),
         )
 
+    @one_blas_thread()
     def fit(
         self,
         X: TableLike,
@@ -321,10 +323,12 @@ class PolicyLearner(BaseEstimator):
         columns = {"best_offer": offers.actions, "expected_gain": offers.gains, "rank": places}
         return pd.DataFrame(columns, index=cases.frame.index)
 
+    @one_blas_thread()
     def ranking(self, level: float = 0.95) -> QiniCurve:
         """What it gains to cut `rank`'s list at each share, net of cost, on the held-out rows."""
         return self._held_out_list.curve(level)
 
+    @one_blas_thread()
     def calibration(self) -> pd.DataFrame:
         """For each fifth of `rank`'s list, the `predicted` effect of its offers, net of cost, and
         the one `found` on the held-out rows, with its 95% interval."""

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from cme import TreatmentEffect
+from cme import PolicyLearner, TreatmentEffect
 from cme.compute.blocks import beside, map_blocks, one_blas_thread
 from cme.compute.cholesky import Cholesky
 from cme.data.table import as_table
@@ -54,7 +54,7 @@ def test_an_error_beside_the_main_work_is_raised():
     assert threads() == 2
 
 
-def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
+def test_no_solve_of_an_effect_or_a_rule_runs_on_blas_threads(monkeypatch):
     seen, factor = set(), Cholesky.__init__
 
     def spy(*arguments, **more):
@@ -64,7 +64,9 @@ def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
     monkeypatch.setattr(Cholesky, "__init__", spy)
     rng = np.random.default_rng(0)
     X, t = rng.normal(size=(400, 3)), rng.integers(2, size=400)
-    fitted = TreatmentEffect(random_state=0).fit(X, t * X[:, 0] + rng.normal(size=400), t)
+    y = t * X[:, 0] + rng.normal(size=400)
+    PolicyLearner(random_state=0).fit(X, y, t).ranking()
+    fitted = TreatmentEffect(random_state=0).fit(X, y, t)
     fitted.effect_.sensitivity(), fitted.quantile_effects([0.5]), fitted.test()
     fitted.predict_interval(X), fitted.heterogeneity(), fitted.ranking()
     assert seen == {1} and threads() == 2

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete, Slate
-from cme.data.log import MIN_GROUPS, SAMPLE_ROWS, Log
+from cme.data.log import MIN_GROUPS, Log
 from cme.data.table import MemoryTable, TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
@@ -281,8 +281,7 @@ class Training:
         for name, column in zip(self.goal.guarded, self.guarded, strict=True):
             fit = Nuisances.fit(first.log, first.space, first.settings, column) if column else first
             evidence[name] = self._evidence(fit, like=aim)
-            values = evidence[name].values[:SAMPLE_ROWS]
-            predictions[name] = Surrogate.fit(aim.x[:SAMPLE_ROWS], values, _basis(fit, rng), rng)
+            predictions[name] = Surrogate.fit(aim.x, evidence[name].values, _basis(fit, rng), rng)
 
         usages = [evidence[each.column].signed(each.sign) for each in guardrails]
         on_scored = budget.on(~self.held[self.pool])

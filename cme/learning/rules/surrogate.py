@@ -13,6 +13,7 @@ from cme.storage import storable
 
 STEPS = Boosting(rounds=25, depth=4, rate=0.4)
 """Picks up the thresholds that smooth features blur. Predictions hold no noise, so it is bold."""
+ROWS = 12_000  # that are fitted; with no noise to average out, more would copy no better
 
 
 @storable("surrogate")
@@ -28,6 +29,8 @@ class Surrogate:
     def fit(
         cls, x: np.ndarray, table: np.ndarray, basis: Basis, rng: np.random.Generator
     ) -> Surrogate:
+        """A copy of the (n, K) `table`, for contexts x in random order."""
+        x, table = x[:ROWS], table[:ROWS]
         smooth = cls(basis, basis.regress(x, table))
         return cls(basis, smooth.coefficients, tuple(STEPS.fit(x, table - smooth(x), rng)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from cme.features.screening import coarsened
 from cme.features.terms import Covariate, Step, Term
 from cme.learning.personal.contrast import PairRows
+from cme.learning.rules.forest import RegressionTree
 
 DEPTH, SMALLEST_LEAF = 3, 20
 LEAST_CHI2 = 7.0  # a cut's z² must pass this, plus 2 log(columns) for the search among them
@@ -26,39 +27,24 @@ def find_boxes(pair: PairRows, used: np.ndarray) -> list[Term]:
     target = np.clip(target, *np.quantile(target, [TRIMMED, 1 - TRIMMED]))
     if not np.ptp(target):
         return []
-    least_gain = (LEAST_CHI2 + 2 * np.log(len(used))) * pair.design_effect * target.var()
-    columns = np.ascontiguousarray(pair.x[:TREE_ROWS, used].T, np.float32)
+    least_chi2 = (LEAST_CHI2 + 2 * np.log(len(used))) * pair.design_effect
+    tree = RegressionTree.fit(
+        x=coarsened(pair.x[:TREE_ROWS, used]),  # fewer cuts fit less noise
+        y=target / target.std(),
+        depth=DEPTH,
+        leaf=SMALLEST_LEAF,
+        seed=0,
+        min_impurity_decrease=least_chi2 / len(target),
+    )
 
-    def below(order: np.ndarray, values: np.ndarray, sides: tuple[Step, ...]) -> Iterator[Term]:
-        """For each column, `order` holds a node's rows by their rising `values` of it."""
-        if order.shape[1] < 2 * SMALLEST_LEAF:
+    def below(node: int, sides: tuple[Step, ...]) -> Iterator[Term]:
+        if node in tree.children[node]:  # a leaf
             return
-        gain, column, count = _best_cut(values, target.take(order))
-        if gain < least_gain:
-            return
-        cut = float(values[column, count - 1 : count + 1].mean(dtype=float))
-        for above in False, True:
-            box = (*sides, Step(Covariate(int(used[column])), cut, is_above=above))
+        column, cut = Covariate(int(used[tree.columns[node]])), float(tree.thresholds[node])
+        for child, above in zip(tree.children[node], (False, True), strict=True):
+            box = (*sides, Step(column, cut, is_above=above))
             if sides or above:  # the first cut's two sides say the same
                 yield Term.of(*box)
-            if len(box) < DEPTH:
-                is_inside = (columns[column] > cut) == above
-                places = np.flatnonzero(is_inside.take(order)).reshape(len(used), -1)
-                yield from below(order.take(places), values.take(places), box)
+            yield from below(child, box)
 
-    order = np.argsort(columns, axis=1)
-    values = coarsened(np.take_along_axis(columns, order, axis=1).T).T  # fewer cuts fit less noise
-    return list(below(order, values, ()))
-
-
-def _best_cut(values: np.ndarray, targets: np.ndarray) -> tuple[float, int, int]:
-    """The most that one cut removes of the targets' sum of squares, its column, and the number of
-    rows below it. Both arrays are (columns, n), and sorted by the `values`."""
-    n = values.shape[1]
-    counts = np.arange(SMALLEST_LEAF, n - SMALLEST_LEAF + 1)
-    last, following = slice(counts[0] - 1, counts[-1]), slice(counts[0], counts[-1] + 1)
-    gains = np.cumsum(targets - targets[0].mean(), axis=1)[:, last] ** 2
-    gains *= n / (counts * (n - counts))
-    gains *= values[:, last] < values[:, following]
-    column, place = np.unravel_index(gains.argmax(), gains.shape)
-    return float(gains[column, place]), int(column), int(counts[place])
+    return list(below(0, ()))

@@ -33,12 +33,14 @@ class RegressionTree:
 
         `more` goes to scikit-learn.
         """
+        from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
 
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=leaf, random_state=seed, **more
         )
-        nodes = model.fit(x, y).tree_
+        with config_context(skip_parameter_validation=True):  # checks outlast a small tree's fit
+            nodes = model.fit(np.asfortranarray(x, np.float32), y, check_input=False).tree_
         children = np.column_stack([nodes.children_left, nodes.children_right])
         return cls(
             depth=nodes.max_depth,

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -70,6 +71,8 @@ def test_a_file_holds_nothing_of_one_person(kind, tmp_path, monkeypatch):
     assert not holds_any(numbers, [*X.salary, *y, *action[action % 1 != 0]])
     assert not holds_any(numbers, [73.512, 4_321.987, 4_321.987 / 2, 4_321.987 / n], rtol=1e-6)
     assert np.abs(numbers[np.isfinite(numbers)]).max() < 1e6
+    pickled = pickle.dumps(learner)
+    assert not any(np.float64(value).tobytes() in pickled for value in [*X.salary, *y])
     with pytest.warns(UserWarning, match="under 10 rows"):
         supported = learner.supported(X)
     assert not supported[0] and supported.mean() > 0.99

@@ -14,7 +14,7 @@ from typing import Any
 
 INTERRUPTED = 130
 """The status that shells give to a command which Ctrl-C ended."""
-COLLECTION_GAP = 100_000
+COLLECTION_GAP = 1_000_000
 """New objects between two searches for garbage. At Python's own 700, the searches go through the
 libraries again and again while they load, for a fifth of that time."""
 

@@ -16,7 +16,7 @@ from scipy.special import chdtri
 from cme.features.screening import coarsened
 from cme.learning.personal.contrast import ALL_ROWS, FITS, PairRows
 from cme.learning.personal.model import EffectModel
-from cme.learning.rules.forest import SMALLEST_LEAF, RegressionTree
+from cme.learning.rules.forest import SMALLEST_LEAF, TREE_ROWS, RegressionTree
 
 PAIR_SHARES, PAIR_STDS = np.array([0.5, 0.5]), np.array([0.2, 0.2])
 """The prior on the shares of the ridge and of the outcome regression. It is firmer than that of
@@ -25,7 +25,6 @@ in squared error, but costs a rule all that it might gain."""
 JOINT_SHARES, JOINT_STD = np.array([0.3, 0.6, 0.2]), 0.25  # the same, with the trees' share last
 TREE_ROUNDS, TREE_DEPTH, TREE_RATE = 20, 4, 0.5  # the rate is high, as nearly every cut is real
 TREE_LEVEL = 0.01  # of the test that a cut must pass, after the search among the columns
-TREE_ROWS = 10_000
 
 
 def effects_by_fit(

@@ -9,6 +9,7 @@ import numpy as np
 from cme.data.disclosure import FEWEST_ROWS, rounded_splits
 from cme.storage import storable
 
+TREE_ROWS = 10_000  # the most that a sum of trees is fitted to
 BOOSTING_ROWS = 3_000
 """Each round reads at most this many rows, and at most half; more would cost time for little."""
 SMALLEST_LEAF = FEWEST_ROWS  # a smaller leaf would follow, and give away, single outcomes

@@ -8,12 +8,11 @@ import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.learning.rules.basis import BLOCK_ROWS, Basis
-from cme.learning.rules.forest import Boosting, RegressionTree
+from cme.learning.rules.forest import TREE_ROWS, Boosting, RegressionTree
 from cme.storage import storable
 
 STEPS = Boosting(rounds=25, depth=4, rate=0.4)
 """Picks up the thresholds that smooth features blur. Predictions hold no noise, so it is bold."""
-ROWS = 12_000  # that are fitted; with no noise to average out, more would copy no better
 
 
 @storable("surrogate")
@@ -30,7 +29,7 @@ class Surrogate:
         cls, x: np.ndarray, table: np.ndarray, basis: Basis, rng: np.random.Generator
     ) -> Surrogate:
         """A copy of the (n, K) `table`, for contexts x in random order."""
-        x, table = x[:ROWS], table[:ROWS]
+        x, table = x[:TREE_ROWS], table[:TREE_ROWS]  # there is no noise for more to average out
         smooth = cls(basis, basis.regress(x, table))
         return cls(basis, smooth.coefficients, tuple(STEPS.fit(x, table - smooth(x), rng)))
 

@@ -21,6 +21,7 @@ from cme.data.suspects import odd_numbers
 from cme.errors import Argument, InputError, Message
 
 MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
+FARTHEST = 1e12  # in standard deviations; sums of the squares of more can overflow float32
 COUNTED_ROWS = 1_000_000  # whose levels are counted at once
 
 
@@ -161,6 +162,20 @@ class Encoder:
             if span.stop > span.start and column.name not in self.withheld:
                 column.fill(frame.iloc[:, j], out[:, span])
         return backend.put(out, dtype)
+
+    def check_near(self, frame: pd.DataFrame) -> None:
+        """Refuses rows with a number so far from the log's that its features would overflow."""
+        largest = {
+            np.argmax(column.abs().fillna(0)) for _, column in frame.select_dtypes("number").items()
+        }
+        sizes = np.abs(self(frame.iloc[[0, *largest]])).max(axis=0)
+        if sizes.max() > FARTHEST:
+            name = self.owners[sizes.argmax()]
+            problem = (
+                f" has a number in column {name!r} that is {sizes.max():.0e} standard deviations "
+                "from the log's. Give it in the log's units, or as missing."
+            )
+            raise InputError(Argument("X"), problem, column=name)
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -170,13 +170,15 @@ class Log(Population):
         ranks = np.random.default_rng(seed).permutation(n)
         sample = np.argsort(ranks)[:SAMPLE_ROWS]
         frame, digest_frame = take_with_digest_rows(table, sample)
+        frame = self.encoder.align(frame)
+        self.encoder.check_near(frame)
         return Population(
             table=table,
             groups=codes,
             weights=np.broadcast_to(1.0, n),
             uniforms=uniforms.from_ranks(ranks),
             sample=sample,
-            sample_frame=self.encoder.align(frame),
+            sample_frame=frame,
             digest=digest_of(n, digest_frame),
         )
 

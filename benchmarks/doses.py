@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from _vector_baselines import direct_method, self_normalised
 from scipy.stats import norm
 
 from cme import PolicyEvaluator
+from cme.policies import Sampler
 from evaluation.simulated.discrete import SimulatedLog
 from evaluation.simulated.doses import dose_curve, dose_curve_truth
 
@@ -74,6 +76,42 @@ def corner(options: argparse.Namespace) -> None:
     report("At and beside a corner", rows)
 
 
+def _best_dose(X: np.ndarray) -> np.ndarray:
+    return np.sin(X[:, 0]) + 0.3 * X[:, 1] * X[:, 2]
+
+
+def breaks(options: argparse.Namespace) -> None:
+    """The outcome depends on the dose less a best one, which is 0 or differs from row to row."""
+    shapes = {
+        "smooth": lambda u: np.cos(1.5 * u),
+        "corner": lambda u: -2 * np.abs(u),
+        "jump": lambda u: 1.5 * (u > -0.1),
+        "yes/no cusp": lambda u: 0.15 + 0.4 * np.exp(-1.5 * np.abs(u)),
+    }
+    bests = {"fixed": lambda X: np.zeros(len(X)), "by row": _best_dose}
+    rows, n = [], 300 if options.quick else 3000
+    for (shape, curve), (kind, best) in product(shapes.items(), bests.items()):
+        for seed in seeds(options, 12):
+            rng = np.random.default_rng([seed, len(shape), len(kind)])
+            X, others = rng.normal(size=(n, 4)), rng.normal(0.2, 0.9, size=(n // 2, 4))
+            dose = 0.5 * best(X) + 0.5 * X[:, 3] + rng.normal(size=n)
+            mean = curve(dose - best(X)) + 0.1 * np.tanh(X[:, 3])
+            y = 1.0 * (rng.random(n) < mean) if "yes/no" in shape else rng.normal(mean, 0.5)
+            evaluator = PolicyEvaluator(random_state=seed).fit(X, y, dose)
+            mix = Sampler(lambda X, rng, best=best: np.where(rng.random(len(X)) < 0.5, best(X), 1))
+            questions = {
+                "best": (best, None, curve(0)),
+                "even mix": (mix, None, np.mean(curve(0) + curve(1 - best(X))) / 2),
+                "array": (best(others), others, curve(0)),
+            }
+            for name, (policy, table, truth) in questions.items():
+                truth += 0.1 * np.tanh((X if table is None else table)[:, 3]).mean()
+                estimate = evaluator.evaluate(policy, X=table)
+                rows.append(record(estimate, truth, shape=shape, best=kind, policy=name))
+    table = pd.DataFrame(rows).groupby(["shape", "best", "policy"], sort=False).apply(summarise)
+    show("Corners and jumps", table[["RMSE", "bias", "stderr", "reliable", "coverage if reliable"]])
+
+
 def warfarin(options: argparse.Namespace) -> None:
     if not options.data:
         return
@@ -101,7 +139,7 @@ def warfarin(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"curve": curve, "corner": corner, "warfarin": warfarin}
+    parts = {"curve": curve, "corner": corner, "breaks": breaks, "warfarin": warfarin}
     arguments = parser(__doc__, parts)
     arguments.add_argument("--ours-only", action="store_true", help="leave out the baselines")
     options = arguments.parse_args()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -72,6 +73,22 @@ def curves(options: argparse.Namespace) -> None:
     members = {shape: partial(worlds.cost_shock, shape=shape) for shape in worlds.SHAPES}
     members["line, 3 weaker shocks"] = partial(worlds.cost_shock, strength=0.4, n_instruments=3)
     family("Dose curves from an instrument", {"demand": worlds.demand, **members}, options)
+
+
+def jump(options: argparse.Namespace) -> None:
+    """The outcome jumps by 1.5 at a dose that differs by run."""
+    rows, n = [], 300 if options.quick else 4000
+    distances = np.array([-1, -0.3, -0.05, 0.05, 0.3, 1])
+    for seed in seeds(options, 30):
+        log, place = worlds.cost_shock(n, seed), np.random.default_rng(seed).uniform(-0.5, 0.5)
+        model = fit(replace(log, y=log.y + 1.5 * (log.treatment > place)), seed)
+        truths = log.truth(place + distances) + 1.5 * (distances > 0)
+        found = zip(
+            model.dose_response(place + distances).estimates, truths, distances, strict=True
+        )
+        rows += [record(each, truth, distance=abs(distance)) for each, truth, distance in found]
+    table = pd.DataFrame(rows).groupby("distance").apply(summarise)
+    show("Beside a jump", table[["RMSE", "stderr", "reliable", "coverage if reliable"]])
 
 
 def proxies(options: argparse.Namespace) -> None:
@@ -195,5 +212,5 @@ def studies(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parts = [curves, proxies, compliers, tables, coverage, checks, speed, studies]
+    parts = [curves, jump, proxies, compliers, tables, coverage, checks, speed, studies]
     run_parts(__doc__, {part.__name__: part for part in parts})

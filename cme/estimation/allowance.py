@@ -10,7 +10,6 @@ import numpy as np
 from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
-from cme.estimation.kink import Kink
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
 from cme.nuisance.outcome import OutcomeRegression
@@ -40,9 +39,10 @@ def allowance_for(
     diagnostics: Diagnostics,
     *,
     value: float,
-    kink: Kink,
+    kink: float,
 ) -> Allowance:
-    """What the error of an estimate, `value`, must allow for beyond the spread of its scores."""
+    """What the error of an estimate, `value`, must allow for beyond the spread of its scores.
+    `kink` is the doubt that a dose's `Kink` leaves."""
     log = outcome.data.log
     weights = weighting.weights
     residuals = outcome.residuals
@@ -65,8 +65,8 @@ def allowance_for(
         # The logger's own propensities miss nothing of the move.
         adjustment=0.0 if is_slate or question.given else move,
         extrapolation=SLATE_SHARE * slate_change,
-        kink=kink.doubt,
-        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics), **kink.jump},
+        kink=kink,
+        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
         diffuse=_diffuse(outcome, question, weights),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)

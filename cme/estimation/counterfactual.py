@@ -134,8 +134,9 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
     for start in range(0, len(questions), batch_size):
         batch = questions[start : start + batch_size]
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
-            diagnostics = diagnose(nuisances, question, weighting)
-            scores = _scores(nuisances.outcome, question, weighting, diagnostics)
+            kink = Kink.of(nuisances.outcome, question, weighting)
+            diagnostics = diagnose(nuisances, question, weighting).with_findings(kink.findings)
+            scores = _scores(nuisances.outcome, question, weighting, diagnostics, kink)
             found = Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
             answers.append(replace(found, period_weights=question.period_weights))
     return answers
@@ -149,7 +150,11 @@ def _questions_at_once(nuisances: Nuisances) -> int:
 
 
 def _scores(
-    outcome: OutcomeRegression, question: Question, weighting: Weighting, diagnostics: Diagnostics
+    outcome: OutcomeRegression,
+    question: Question,
+    weighting: Weighting,
+    diagnostics: Diagnostics,
+    kink: Kink,
 ) -> Scores:
     """The scores ψ, with their mean kept within the outcome's bounds, and their bias allowance."""
     log = outcome.data.log
@@ -171,9 +176,8 @@ def _scores(
         scores += Scores(uneven - uneven.mean(), scores.units)
     scores = within_bounds(scores, outcome.bounds)
 
-    kink = Kink.of(outcome, question, weighting)
     allowance = allowance_for(
-        outcome, question, weighting, diagnostics, value=float(scores.mean), kink=kink
+        outcome, question, weighting, diagnostics, value=float(scores.mean), kink=kink.doubt
     )
     if kink.bias:
         scores = within_bounds(scores - kink.bias, outcome.bounds)

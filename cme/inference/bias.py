@@ -16,7 +16,7 @@ CORRECTION_SHARE = 0.15
 be uncertain by this share of itself."""
 ADJUSTMENT_SHARE = 0.3
 """The most of the whole move from the plain average that faint confounders are taken to add."""
-SURE_ERRORS = 2.0  # of its own standard errors, by which a diffuse bias is beyond chance
+SURE_ERRORS = 2.0  # of its own standard errors, by which a measured bias is beyond chance
 SUSPECT_UNITS = 8_000
 """With n units, √(n / this) errors make it suspect. A bias of the same number of sampling errors
 shows more plainly in a longer log, so less need be taken on suspicion there."""
@@ -61,7 +61,7 @@ class BiasSigns:
         extrapolation: The part of the predicted change that rests on how a slate is pooled.
         kink: What is left of the bias from a sharp bend or a jump about the policy's dose.
         drift: The bias that a panel's drift from its controls would leave, if it went on.
-        imbalance: For each feature, action or jump that the weights leave unmatched, the bias that
+        imbalance: For each feature or action that the weights leave unmatched, the bias that
             a plausible error of the model there would give. It is kept by fit, under any key that
             tells fits apart, since two models' errors do not cancel.
         diffuse: The bias from a pattern that is spread over many columns, in independent

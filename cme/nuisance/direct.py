@@ -11,6 +11,7 @@ from cme.compute.backend import Array, all_to_host, double, to_host
 from cme.compute.blocks import groups_of
 from cme.compute.design import PerRow
 from cme.compute.products import Block, Split
+from cme.nuisance.offset_curve import anchor_doses
 from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
@@ -20,11 +21,11 @@ SCRAMBLE = 997  # a prime: a row's uniform number times it, modulo 1, is free of
 
 class UnderTarget(NamedTuple):
     """The outcome model m under a policy π, in standard units. E_π averages over the policy's
-    actions on one row. All but `direct` and `dose` are then averaged over the population.
+    actions on one row. All but `direct` and `anchors` are then averaged over the population.
 
     Attributes:
         direct: E_π m(x, a) for each row.
-        dose: Each row's `central_dose`, if a dose is one number. Otherwise it is empty.
+        anchors: Each row's `anchor_doses`, if a dose is one number. Otherwise it is empty.
         features: (C, r): the target's mean embedding μ, with a part for each discrete action.
         kernel_mean: E_π k(x, a), where k is the kernel's prediction without the second model.
         summaries: 1, E_π π, E_π π k, and E_π π times each of the summaries across actions. For
@@ -35,7 +36,7 @@ class UnderTarget(NamedTuple):
     """
 
     direct: PerRow
-    dose: PerRow
+    anchors: PerRow
     features: np.ndarray
     kernel_mean: float
     summaries: np.ndarray
@@ -114,7 +115,7 @@ def under_target(
     is_one_dose = predictor.space.kind == "continuous" and target.actions.shape[2] == 1
     return UnderTarget(
         direct=PerRow([direct]),
-        dose=PerRow([central_dose(target)] if is_one_dose else []),
+        anchors=PerRow([anchor_doses(target, to_host(kernel))] if is_one_dose else []),
         features=features,
         kernel_mean=means[0],
         summaries=means[1:],
@@ -122,12 +123,6 @@ def under_target(
         cell_mass=np.bincount(cells, action_mass, n_cells),
         outside=outside,
     )
-
-
-def central_dose(target: Target) -> np.ndarray:
-    """(n,): each row's likeliest dose, or the mean of those that are equally likely."""
-    is_likeliest = target.probabilities == target.probabilities.max(axis=1, keepdims=True)
-    return np.asarray(np.mean(target.actions[:, :, 0], axis=1, where=is_likeliest))
 
 
 def _linear_predictions(

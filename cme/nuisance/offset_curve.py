@@ -4,164 +4,188 @@ Under the policy, the *offset* u of the dose from the policy's is 0. The weights
 offsets, so a part g(u) of the outcome that the features lack biases the estimate by
 mean(w g(u)) − g(0). A loss such as |dose − best dose| has its corner just there, for the best rule.
 A rule that gives just enough to pass a threshold lies beside a jump.
+
+A policy that mixes a few doses has an offset from each of these *anchors*, and a curve along each.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from cme.actions.targets import Target
+from cme.compute.averaging import averaged_posterior
 from cme.compute.blocks import by_row
-from cme.compute.marginal import MarginalLikelihood
 from cme.compute.ridge import Ridge
 from cme.data.units import design_effect
 from cme.features.terms import Bumps, Covariate, Values
+from cme.nuisance.curve_break import SIDE_ROWS, TIE, CurveBreak
 
-SIDE_ROWS = 30  # on each side of the dose or of a break; with fewer, neither can be measured
 FITTED_ROWS = 50_000
+MOST_ANCHORS = 4  # with more doses, the corner at any one of them counts for little
 BUMPS = Bumps(Covariate(0), low=-2.5, high=2.5, width=11)  # in the dose's standard deviations
-BREAK_CHI2 = 20.0  # that a break must show beside the other shapes, wherever it is tried
-AS_LIKELY_CHI2 = 10.0  # within which a jump may as well lie at the policy's own dose
-MOST_PLACES = 2_000  # at which a break is tried
-TIE = 1e-9  # offsets that are closer are one
+FAR = 20.0  # beyond this offset g stays level, so that a wild dose swamps no sum
+NEAR = np.linspace(-0.5, 0.5, 21)  # the offsets at which a corner may lie, beside 0 itself
+VARIANCES = 10.0 ** np.arange(-5, 1)  # of the bumps, over y's; other shapes get the last
 
 
-def _usual_shapes(offset: np.ndarray) -> np.ndarray:
-    """(3 + bumps, n): a line, a parabola, a corner at 0 and some smooth bumps."""
-    return np.vstack([offset, offset**2, np.abs(offset), BUMPS(Values(offset[:, None]))])
+def anchor_doses(target: Target, predicted: np.ndarray) -> np.ndarray:
+    """(n, A): each row's different doses, if they are few. Otherwise all A are its likeliest dose,
+    or the mean of those that are equally likely.
+
+    Random draws do not say which rule gave them, so they are ranked by their (n, S) `predicted`
+    outcomes. A rule that follows a peak then keeps to one column.
+    """
+    doses, chances = target.actions[:, :, 0], target.probabilities
+    if doses.shape[1] <= MOST_ANCHORS:
+        return doses
+    central = np.mean(doses, axis=1, where=chances == chances.max(axis=1, keepdims=True))
+    doses = np.take_along_axis(doses, np.lexsort([doses, predicted]), axis=1)
+    ranks = np.cumsum(np.abs(np.diff(doses, axis=1, prepend=doses[:, :1])) > TIE, axis=1)
+    few = [doses[np.arange(len(doses)), np.sum(ranks <= k, 1) - 1] for k in range(MOST_ANCHORS)]
+    return np.where(ranks[:, -1] < MOST_ANCHORS, few, central).T
 
 
-def _corner_terms(offset: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(n,): each row's part in the error of a corner's coefficient, beside a parabola."""
+def _smooth_shapes(offset: np.ndarray) -> np.ndarray:
+    """(3 + bumps, n): a cubic, and some bumps."""
+    return np.vstack([offset, offset**2, offset**2 * offset, BUMPS(Values(offset[:, None]))])
+
+
+def _shapes(offsets: np.ndarray, breaks: dict[int, CurveBreak]) -> np.ndarray:
+    """For (n, A) offsets and the anchors in `breaks`: the smooth shapes, the breaks, and then the
+    rivals, of which g has one at most.
+
+    The rivals are a corner at each place near 0, and a corner or a cusp at 0 itself, along one
+    anchor or all. A corner that was found near 0 only centres those places, as its own is in doubt.
+    """
+    offsets = offsets.clip(-FAR, FAR)
+    smooth, found, near = [], [], []
+    for anchor, sharpest in breaks.items():
+        u = offsets[:, anchor]
+        is_near = not sharpest.is_jump and abs(sharpest.place) <= NEAR[-1]
+        smooth.append(_smooth_shapes(u))
+        found.append(0 * u if is_near else sharpest(u))
+        near.append(np.abs(u - NEAR[:, None] - (sharpest.place if is_near else 0)))
+    corners = np.abs(offsets.T[list(breaks)])
+    cusps = np.exp(-2 * corners)
+    return np.vstack([*smooth, *found, *near, corners, corners.sum(0), cusps, cusps.sum(0)])
+
+
+def _posterior(sums: np.ndarray, *, n_rows: float, n_anchors: int) -> tuple[np.ndarray, np.ndarray]:
+    """The shapes' coefficients and their covariance, from the centred `sums` of the products of
+    [model, shapes, y]. It is even odds that g has a rival, and then that it lies at 0."""
+    is_bump = np.tile(np.arange(3 + BUMPS.width) >= 3, n_anchors)
+    smooth = slice(1, 1 + len(is_bump))
+    variances = np.where(np.pad(is_bump, (1, n_anchors)), VARIANCES[:, None], VARIANCES[-1])
+    counts = np.array([len(NEAR) * n_anchors, 2 * (n_anchors + 1)])
+
+    # `basis` takes the columns to [model − s, shapes], and the coefficients of those back.
+    basis = np.eye(len(sums) - 1)
+    of_model = Ridge.factor(sums[smooth, smooth], 1.0).solve(sums[smooth, 0])
+    if of_model @ sums[smooth, 0] > sums[0, 0] / 2:
+        basis[smooth, 0] = -of_model
+    gram, cross = basis.T @ sums[:-1, :-1] @ basis, basis.T @ sums[:-1, -1]
+    total = sums[-1, -1] / n_rows
+    noise = total - cross @ Ridge.factor(gram, 0.01).solve(cross) / n_rows
+    mean, covariance = averaged_posterior(
+        gram / noise,
+        cross / noise,
+        variances=total * variances,
+        added_variance=total * VARIANCES[-1],
+        odds=np.repeat(0.5 / counts, counts),
+    )
+    return basis[1:] @ mean, basis[1:] @ covariance @ basis[1:].T
+
+
+def _anchors_with_curves(offsets: np.ndarray) -> list[int]:
+    """Those that repeat no earlier one, and have enough rows on both sides."""
+    sides = np.minimum(np.sum(offsets < -TIE, axis=0), np.sum(offsets > TIE, axis=0))
+    is_new = np.append(True, np.diff(offsets, axis=1).any(axis=0))
+    return np.flatnonzero(is_new & (sides >= SIDE_ROWS)).tolist()
+
+
+def _independent_rows(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
+    """How many rows without groups would measure a corner as well, beside a parabola."""
     design = np.vander(offset, 3)
     both = np.column_stack([np.abs(offset), y])
-    return np.asarray(np.prod(both - design @ np.linalg.lstsq(design, both)[0], axis=1))
-
-
-class CurveBreak(NamedTuple):
-    """A jump or a corner at some `place` along the offset. `at_dose` is a jump's height if the log
-    cannot tell on which side of it the policy's dose lies, and is 0 otherwise."""
-
-    place: float = -np.inf
-    is_jump: bool = True
-    at_dose: float = 0.0
-
-    @classmethod
-    def find(cls, offset: np.ndarray, y: np.ndarray, *, design_effect: float) -> CurveBreak:
-        """The break that adds most to a fit of y on the usual shapes, if it is beyond chance.
-
-        With P the projection on those and a constant, a shape s has χ² = (sᵀr)² / (σ² sᵀ(I − P)s),
-        for the residuals r. Running sums along the offset give that for every place at once.
-        """
-        order = np.argsort(offset)
-        u = offset[order]
-        design = np.vstack([np.ones(len(y)), _usual_shapes(u)])
-        ridge = Ridge.factor(design @ design.T, 1e-3)
-        residuals = y[order] - ridge.solve(design @ y[order]) @ design
-
-        # Each place has so many rows below it. The last is the policy's own dose.
-        below = np.flatnonzero(np.diff(u) > TIE) + 1
-        below = below[(below >= SIDE_ROWS) & (below <= len(y) - SIDE_ROWS)]
-        below = np.append(below[:: 1 + len(below) // MOST_PLACES], u.searchsorted(-TIE))
-        places = (u[below - 1] + u[below]) / 2
-
-        def sums(values: np.ndarray) -> np.ndarray:
-            return np.asarray(values.cumsum(axis=-1)[..., below - 1])
-
-        def fitted(products: np.ndarray, square: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """A shape's χ² and its coefficient, from its `products` with the design and then the
-            residuals, and with itself."""
-            unexplained = square - np.sum(products[:-1] * ridge.solve(products[:-1]), axis=0)
-            coefficient = products[-1] / np.maximum(unexplained, 1e-3)
-            noise = design_effect * residuals.var() or np.inf
-            return coefficient * products[-1] / noise, coefficient
-
-        columns = np.vstack([design, residuals])
-        totals = sums(columns)
-        jumps, heights = fitted(totals, below)
-        squares = places**2 * below - 2 * places * sums(u) + sums(u**2)
-        corners, _ = fitted(places * totals - sums(columns * u), squares)
-        if max(jumps.max(), corners.max()) < BREAK_CHI2:
-            return cls()
-        if corners.max() > jumps.max():
-            return cls(float(places[corners.argmax()]), is_jump=False)
-        is_logged = np.any(np.abs(u) <= TIE)
-        is_at_dose = not is_logged and jumps[-1] > jumps.max() - AS_LIKELY_CHI2
-        return cls(float(places[jumps.argmax()]), at_dose=float(heights[-1] * is_at_dose))
-
-    def shapes(self, offset: np.ndarray) -> np.ndarray:
-        """The break's own shape, which is 0 above it, and then the usual ones."""
-        own = offset < self.place if self.is_jump else np.maximum(self.place - offset, 0)
-        return np.vstack([own, _usual_shapes(offset)])
+    terms = np.prod(both - design @ np.linalg.lstsq(design, both)[0], axis=1)
+    return len(y) / design_effect(terms, np.unique_inverse(groups).inverse_indices)
 
 
 @dataclass(frozen=True)
 class OffsetCurve:
-    """A curve g along the offset: its shapes' `coefficients`, and their `covariance`."""
+    """g, the sum of a curve along each anchor's offset: the `breaks` by anchor, and the shapes'
+    `coefficients` with their `covariance`."""
 
+    breaks: dict[int, CurveBreak]
     coefficients: np.ndarray
     covariance: np.ndarray
-    sharpest: CurveBreak
 
     @classmethod
     def fit(
         cls,
-        offset: np.ndarray,
+        offsets: np.ndarray,
         y: np.ndarray,
         *,
-        beside: np.ndarray,
+        model: np.ndarray,
         counts: np.ndarray,
         groups: np.ndarray | None = None,
     ) -> OffsetCurve | None:
-        """Regresses y on g and a line in `beside`, on n rows in random order that count by
-        `counts`. Each shape has a prior variance of its own, so one that y lacks drops out.
+        """Fits y = g(u) + β · `model`, on n rows in random order that count by `counts`. Rows that
+        share `groups` count for less. It is None if no anchor has rows on both sides.
 
-        Rows that share `groups` count for less. It is None if all lie to one side of the dose.
+        A short log cannot tell a corner from a tight bend, nor say just where it lies. So g is the
+        average of all such curves, each by its posterior probability.
+
+        If over half of the model's variance is a smooth curve s(u), that could pass for a corner
+        which it has rounded off. So the prior is then put on the whole curve f = g + βs, by fitting
+        y = f(u) + β (model − s(u)).
         """
         rows = np.flatnonzero(counts)[:FITTED_ROWS]
-        offset, y, beside = offset[rows], y[rows], beside[rows]
-        if min(np.sum(offset < -TIE), np.sum(offset > TIE)) < SIDE_ROWS:
+        offsets, y, model = offsets[rows].clip(-FAR, FAR), y[rows], model[rows]
+        anchors = _anchors_with_curves(offsets)
+        if not anchors or not np.ptp(y):
             return None
-        clusters = None if groups is None else np.unique_inverse(groups[rows]).inverse_indices
-        n_rows = len(rows) / design_effect(_corner_terms(offset, y), clusters)
-        sharpest = CurveBreak.find(offset, y, design_effect=len(rows) / n_rows)
-        columns = np.vstack([sharpest.shapes(offset), beside, y])
+        n_rows = float(len(y))
+        if groups is not None:
+            n_rows = _independent_rows(offsets[:, anchors[0]], y, groups[rows])
+
+        breaks = {
+            anchor: CurveBreak.find(u, y, beside=_smooth_shapes(u), n_rows=n_rows)
+            for anchor, u in zip(anchors, offsets.T[anchors], strict=True)
+        }
+        columns = np.vstack([model, _shapes(offsets, breaks), y])
         sums = n_rows * np.cov(columns, aweights=counts[rows], bias=True)
-        if not sums[-1, -1]:
-            return None
-        sizes = np.array([1, 1, 1, 1, BUMPS.width, 1])
-        posterior = MarginalLikelihood(
-            gram=sums[:-1, :-1],
-            cross=sums[:-1, -1],
-            square=sums[-1, -1],
-            n_rows=n_rows,
-            sizes=sizes,
-            kinds=np.arange(len(sizes)),
-            prior_sizes=np.full(len(sizes), n_rows),
-        ).maximise(first_logs=np.zeros(len(sizes)))
-        return cls(posterior.coefficients[:-1], posterior.covariance[:-1, :-1], sharpest)
+        return cls(breaks, *_posterior(sums, n_rows=n_rows, n_anchors=len(anchors)))
 
-    def _rises(self, offset: np.ndarray) -> np.ndarray:
-        """(shapes, n): each shape less its height at 0."""
-        return np.asarray(self.sharpest.shapes(offset) - self.sharpest.shapes(np.zeros(1)))
+    def __call__(self, offsets: np.ndarray) -> np.ndarray:
+        """g, (n,), at (n, A) offsets."""
+        parts = np.array_split(offsets, 1 + len(offsets) // FITTED_ROWS)
+        return np.concatenate([self.coefficients @ _shapes(part, self.breaks) for part in parts])
 
-    def __call__(self, offset: np.ndarray) -> np.ndarray:
-        """g(u) − g(0)."""
-        parts = np.array_split(offset, 1 + len(offset) // FITTED_ROWS)
-        return np.concatenate([self.coefficients @ self._rises(part) for part in parts])
-
-    def bias(self, offset: np.ndarray, weights: np.ndarray) -> float:
-        """mean(w g(u)) − g(0), for (n,) weights of mean 1."""
-        return float(np.mean(weights * by_row(self, offset)))
+    def bias(
+        self, offsets: np.ndarray, weights: np.ndarray, own: np.ndarray, chances: np.ndarray
+    ) -> float:
+        """mean(w g(u)) for (n,) weights of mean 1, less the mean of g over the policy's `own`
+        offsets, which have those `chances`."""
+        return float(np.mean(weights * (by_row(self, offsets) - chances @ self(own))))
 
     def error(
-        self, offset: np.ndarray, weights: np.ndarray, own: np.ndarray, chances: np.ndarray
+        self, offsets: np.ndarray, weights: np.ndarray, own: np.ndarray, chances: np.ndarray
     ) -> float:
-        """The standard error of that bias, from some of the rows in random order, less the same
-        mean over the policy's `own` offsets, which are weighted by their `chances`."""
-        weights = weights[:FITTED_ROWS]
-        means = self._rises(offset[:FITTED_ROWS]) @ weights / len(weights)
-        means -= self._rises(own) @ chances / len(chances)
-        return float(np.sqrt(means @ self.covariance @ means))
+        """The standard error of that bias, from some of the rows in random order."""
+        at_own = _shapes(own, self.breaks) @ chances
+        rises = _shapes(offsets[:FITTED_ROWS], self.breaks) - at_own[:, None]
+        means = rises @ weights[:FITTED_ROWS] / rises.shape[1]
+        return float(np.sqrt(max(means @ self.covariance @ means, 0)))
+
+    def jumps_at(self, own: np.ndarray) -> list[tuple[float, float]]:
+        """The jumps' spans, along each anchor that is itself among the policy's `own` doses."""
+        return [each.span for k, each in self.breaks.items() if np.any(np.abs(own[:, k]) <= TIE)]
+
+    def bend(self, spread: float) -> float:
+        """The RMS distance of g from a line through g(0), over offsets of this RMS size."""
+        u = spread * np.linspace(-(3**0.5), 3**0.5, 21)
+        rise = self(u[:, None]) - self(np.zeros((1, 1)))
+        return float(np.sqrt(np.mean((rise - u * (u @ rise) / (u @ u)) ** 2)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cme.actions import Slate
+from cme.actions import Continuous, Slate
 from cme.actions.targets import Target
 from cme.compute.design import Deferred, bound
 from cme.data.circumstances import refuse_closed
@@ -19,6 +19,8 @@ from cme.data.table import COPIED_BYTES, as_frame
 from cme.errors import Argument, InputError
 from cme.inference.scores import BEYOND_CHANCE
 from cme.nuisance.nuisances import Nuisances
+from cme.nuisance.regressor import LARGE_ROWS
+from cme.nuisance.stand_in import StandInRule
 from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
@@ -44,6 +46,7 @@ class Question:
             for an effect on the treated.
         penalty: λ, in rows. It holds the balanced weights near their start.
         period_weights: (n,): the weight of each row's period, if any. It is already in `rows`.
+        stand_in_miss: Where a `StandInRule` gives `on_log` for an array of doses, its RMSE.
     """
 
     population: Population
@@ -56,6 +59,7 @@ class Question:
     may_estimate: bool = True
     penalty: float = PENALTY
     period_weights: np.ndarray | None = None
+    stand_in_miss: float = 0.0
 
     @classmethod
     def of(cls, nuisances: Nuisances, population: Population, policy: PolicyLike) -> Question:
@@ -77,8 +81,15 @@ class Question:
             )
         target = space.target(policy, population.table, seed)
         question = cls.for_target(nuisances, population, target)
-        if nuisances.data.is_log(population) or is_dask(policy) or not space.is_portable(policy):
+        if nuisances.data.is_log(population):
             return question
+        if is_dask(policy) or not space.is_portable(policy):
+            if not isinstance(space, Continuous) or len(space.centre) > 1:
+                return question
+            doses = question.sampled(LARGE_ROWS)[0].actions[:, 0, 0]
+            X = population.sample_frame.iloc[:LARGE_ROWS]
+            policy = StandInRule.fit(space, nuisances.log.encoder, X=X, doses=doses)
+            question = replace(question, stand_in_miss=policy.miss)
         return replace(question, on_log=space.target(policy, nuisances.log.table, seed))
 
     @classmethod

@@ -48,8 +48,7 @@ class Weighting:
         share: (n,): π(aᵢ | xᵢ), the target's probability of each logged action. A row *matches*
             the target as far as this is above 0.
         under: The outcome model under the target.
-        under_on_log: The same on the logged rows. For another population, only a rule for doses
-            has it.
+        under_on_log: The same on the logged rows. For another population, only doses have it.
         columns: (2, d): the means of the encoded context and action, over the matching rows and
             after weighting. The target's are `under.columns`.
         matches: For each discrete action, the number of matching rows that have an outcome.

@@ -1,15 +1,42 @@
 """Estimates at a corner or a jump in a dose response."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from scipy.stats import multivariate_normal
 
 from cme import PolicyEvaluator
+from cme.compute.averaging import averaged_posterior
 from cme.nuisance.offset_curve import OffsetCurve
 from cme.policies import Sampler
 
 rng = np.random.default_rng(0)
 X, noise = rng.normal(size=(1500, 2)), rng.normal(size=1500)
 dose = 0.5 * X[:, 0] + rng.normal(size=1500)
+AT_ZERO = np.zeros((1, 1)), np.ones(1)  # a policy's own offsets, and their chances
+
+
+def codes(estimate):
+    return {warning.code for warning in estimate.diagnostics.warnings}
+
+
+def test_the_averaged_posterior_is_that_of_each_model_fitted_alone():
+    design, y = np.column_stack([X, dose, np.abs(dose)])[:30], noise[:30] + 0.4 * dose[:30]
+    variances, odds = np.array([[0.1, 2], [1, 0.01]]), np.array([0.3, 0.6])
+    chances, means, squares = [], [], []
+    for first, (added, prior) in product(variances, [((0, 0), 1), ((3, 0), 0.3), ((0, 3), 0.6)]):
+        covariance = np.diag([*first, *added])
+        of_y = design @ covariance @ design.T + np.eye(30)
+        gain = covariance @ design.T @ np.linalg.inv(of_y)
+        chances.append(prior * multivariate_normal(cov=of_y).pdf(y))
+        means.append(gain @ y)
+        squares.append(covariance - gain @ design @ covariance + np.outer(gain @ y, gain @ y))
+    mean, covariance = averaged_posterior(
+        design.T @ design, design.T @ y, variances=variances, added_variance=3, odds=odds
+    )
+    assert mean == pytest.approx(np.average(means, 0, chances))
+    assert covariance + np.outer(mean, mean) == pytest.approx(np.average(squares, 0, chances))
 
 
 @pytest.mark.parametrize(
@@ -25,9 +52,9 @@ dose = 0.5 * X[:, 0] + rng.normal(size=1500)
 def test_the_bias_is_the_weights_mean_of_the_curve(curve):
     weights = (np.abs(dose) < 0.3) / np.mean(np.abs(dose) < 0.3)
     y = curve(dose) + 0.02 * noise
-    fitted = OffsetCurve.fit(dose, y, beside=np.zeros(1500), counts=np.ones(1500))
+    fitted = OffsetCurve.fit(dose[:, None], y, model=np.zeros(1500), counts=np.ones(1500))
     exact = np.mean(weights * curve(dose)) - curve(0)
-    assert fitted.bias(dose, weights) == pytest.approx(exact, abs=0.01)
+    assert fitted.bias(dose[:, None], weights, *AT_ZERO) == pytest.approx(exact, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -48,20 +75,30 @@ def test_a_bend_that_only_a_few_groups_show_is_not_believed():
     groups = np.arange(1500) // 25
     doses, levels = dose[groups], noise[groups]
     weights = (np.abs(doses) < 0.5) / np.mean(np.abs(doses) < 0.5)
-    curve = OffsetCurve.fit(
-        doses, levels, beside=np.zeros(1500), counts=np.ones(1500), groups=groups
-    )
-    assert abs(curve.bias(doses, weights)) < 2 * curve.error(
-        doses, weights, np.zeros(1), np.ones(1)
-    )
+    offsets = doses[:, None]
+    curve = OffsetCurve.fit(offsets, levels, model=0 * dose, counts=np.ones(1500), groups=groups)
+    assert abs(curve.bias(offsets, weights, *AT_ZERO)) < 2 * curve.error(offsets, weights, *AT_ZERO)
+
+
+def test_a_faint_cusp_in_a_yes_no_outcome_is_measured():
+    weights = np.exp(-4 * dose**2) / np.mean(np.exp(-4 * dose**2))
+    chance = 0.15 + 0.5 * np.exp(-2 * np.abs(dose))
+    exact, misses = np.mean(weights * chance) - 0.65, []
+    for uniforms in np.random.default_rng(0).random((20, 1500)):
+        y = 1.0 * (uniforms < chance)
+        curve = OffsetCurve.fit(dose[:, None], y, model=0 * dose, counts=np.ones(1500))
+        misses.append(curve.bias(dose[:, None], weights, *AT_ZERO) - exact)
+    assert abs(np.mean(misses)) < 0.25 * abs(exact)
 
 
 def test_another_population_a_random_rule_and_a_scorecard_get_that_correction_too():
     y = X[:, 1] - 2 * np.abs(dose - X[:, 0]) + 0.3 * noise
     evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
     other = X[X[:, 1] > -0.5]
-    estimate = evaluator.evaluate(lambda X: X[:, 0], X=other)
-    assert abs(estimate.value - other[:, 1].mean()) < min(0.08, 1.96 * estimate.stderr)
+    for rule in lambda X: X[:, 0], other[:, 0]:
+        estimate = evaluator.evaluate(rule, X=other)
+        assert abs(estimate.value - other[:, 1].mean()) < min(0.08, 1.96 * estimate.stderr)
+        assert estimate.reliable
 
     jittered = evaluator.evaluate(Sampler(lambda X, rng: rng.normal(X[:, 0], 0.05)))
     exact = X[:, 1].mean() - 2 * 0.05 * np.sqrt(2 / np.pi)
@@ -72,14 +109,34 @@ def test_another_population_a_random_rule_and_a_scorecard_get_that_correction_to
     assert target == pytest.approx(X[:, 1].mean(), abs=0.08)
 
 
+def test_a_mix_is_corrected_at_each_dose_and_an_array_that_hides_its_rule_is_unreliable():
+    def best(X):
+        return np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] * X[:, 1]
+
+    y = -2 * np.abs(dose - best(X)) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
+    mix = evaluator.evaluate(Sampler(lambda X, rng: best(X) * rng.integers(2, size=len(X))))
+    exact = -np.abs(best(X)).mean()
+    assert np.mean(mix.weights * y) < exact - 0.15  # what the weights alone miss
+    assert abs(mix.value - exact) < min(0.08, 1.96 * mix.stderr)
+
+    other = np.random.default_rng(1).normal(size=(200, 2))
+    assert "unknown_rule" in codes(evaluator.evaluate(best(other), X=other))
+    assert "unknown_rule" not in codes(evaluator.evaluate(best, X=other))
+    assert np.isfinite(evaluator.evaluate([0.5], X=other[:1]).value)
+    with pytest.raises(ValueError, match=r"column 1 that is 1e\+19 standard deviations"):
+        evaluator.evaluate(0.5, X=np.vstack([other, [0, -1e19]]))
+    assert np.isfinite(evaluator.evaluate(np.where(X[:, 0] > 2, 1e9, 0)).stderr)
+
+
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():
     evaluator = PolicyEvaluator(random_state=0).fit(X, 2.0 * (dose > 0.5) + 0.3 * noise, dose)
-    low, high = evaluator.evaluate(0.5).interval()
-    assert low < 0 and high > 2
-    assert evaluator.compare(0.5001, 0.4999).interval()[1] > 2
-    assert evaluator.compare(0.5, 0.5).stderr == 0
+    mix = evaluator.evaluate({-1: 0.5, 0.5: 0.5})
+    for estimate in evaluator.evaluate(0.5), evaluator.compare(0.5001, 0.4999), mix:
+        assert "dose_at_jump" in codes(estimate) and not estimate.reliable
+    assert evaluator.evaluate({0: 0.5, 1: 0.5}).reliable
     beyond = evaluator.evaluate(0.7)
-    assert abs(beyond.value - 2) < 2.5 * beyond.stderr < 0.15
+    assert beyond.reliable and abs(beyond.value - 2) < 2.5 * beyond.stderr < 0.15
 
 
 def test_a_smooth_curve_widens_no_interval():

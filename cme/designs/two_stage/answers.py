@@ -10,6 +10,7 @@ import numpy as np
 
 from cme.checks import size
 from cme.checks.bounds import impossible
+from cme.checks.jumps import at_a_jump
 from cme.checks.tails import heavy_tail
 from cme.data.log import Log
 from cme.data.roles import RoleColumn
@@ -98,8 +99,10 @@ class TwoStageAnswers:
             checks = replace(checks, unsupported_share=max(self.dose_support.share(asked), unlike))
             if checks.reliable:  # a weak instrument supports no dose, and its own warning says why
                 findings += self.dose_support.findings(asked, unlike_context=unlike)
-            if shift is None:
-                findings += self._at_a_jump(asked)
+            # If few doses are logged, a jump lies between two of them.
+            if shift is None and len(np.unique(self.dose_support.doses)) > KNOTS:
+                jumps = self.model.outline.jumps * self.treatment.scale + self.treatment.centre
+                findings += at_a_jump(asked, jumps)
         if self.overlap:
             arms = [self.overlap[code] for code in asked]
             checks = replace(checks, unsupported_share=max(arm.unsupported_share for arm in arms))
@@ -113,20 +116,6 @@ class TwoStageAnswers:
             details=MeanOnly(),
         )
         return estimate if baseline is None else estimate.measured_from(baseline)
-
-    def _at_a_jump(self, doses: np.ndarray) -> list[Finding]:
-        """A finding, if one of the `doses` may lie on either side of a jump in the curve."""
-        assert self.dose_support is not None
-        if len(np.unique(self.dose_support.doses)) <= KNOTS:  # the jump is between two of them
-            return []
-        for low, high in self.model.outline.jumps * self.treatment.scale + self.treatment.centre:
-            if np.any((low < doses) & (doses < high)):
-                problem = (
-                    f"The outcome jumps somewhere between the doses {low:.4g} and {high:.4g}, so "
-                    "the answer there may belong to either side. Ask about a dose outside them."
-                )
-                return [Finding("dose_at_jump", problem)]
-        return []
 
     def _unlike_context(self, doses: np.ndarray, shift: float | None) -> float:
         """The largest share of the contexts that never get one of the `doses`, or that `shift`."""

@@ -23,7 +23,14 @@ class Check(NamedTuple):
 OVERLAP = Check(
     "Overlap",
     "The log shows each action on rows of every kind that would get it.",
-    {"no_overlap", "dose_not_moved", "dose_at_jump", "item_effects", "outside_bounds"},
+    {
+        "no_overlap",
+        "dose_not_moved",
+        "dose_at_jump",
+        "unknown_rule",
+        "item_effects",
+        "outside_bounds",
+    },
 )
 SIZE = Check(
     "Size",

@@ -62,7 +62,7 @@ class CurveBreak(NamedTuple):
             return cls()
         if corners.max() > jumps.max():
             return cls(float(places[corners.argmax()]), is_jump=False)
-        best = jumps.argmax()
+        best = int(jumps.argmax())
         likely = below[[best, -1] if jumps[-1] > jumps[best] - BREAK_CHI2 / 2 else [best]]
         return cls(float(places[best]), span=(u[likely.min() - 1] + TIE, u[likely.max()] - TIE))
 

@@ -101,6 +101,11 @@ def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list
     return [*found, Gap(support.unseen(x), limit, "are for rows unlike any in the log")]
 
 
+def rows_near(logged: np.ndarray, asked: np.ndarray, reach: float) -> np.ndarray:
+    """How many of the sorted `logged` doses lie within `reach` of each one that is `asked`."""
+    return logged.searchsorted(asked + reach, "right") - logged.searchsorted(asked - reach)
+
+
 def _between_doses(nuisances: Nuisances, question: Question) -> list[Gap]:
     """For doses, the gap within the logged range, as where the log has only a few amounts."""
     if nuisances.space.kind != "continuous":
@@ -109,8 +114,8 @@ def _between_doses(nuisances: Nuisances, question: Question) -> list[Gap]:
     is_far = np.zeros(target.probabilities.shape, bool)
     for dimension, logged in enumerate(np.sort(nuisances.support.action, axis=0).T):
         asked = target.actions[:, :, dimension]
-        above = logged.searchsorted(asked).clip(1, len(logged) - 1)
-        is_far |= np.minimum(asked - logged[above - 1], logged[above] - asked) > DOSE_REACH
+        is_inside = (logged[0] < asked) & (asked < logged[-1])
+        is_far |= is_inside & (rows_near(logged, asked, DOSE_REACH) == 0)
     share = float(target_mass(target, weights)[is_far].sum())
     return [Gap(share, MAX_UNSUPPORTED, "use a dose that lies far between the logged ones")]
 

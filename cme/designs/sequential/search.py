@@ -60,9 +60,7 @@ def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: Featur
     if not terms:
         return []
     rows = log.rows
-    drawn = log.timeline.order[log.timeline.places_of(log.drawn, rows.n_rows)]
-    folds = np.zeros(rows.n_rows, np.int8)
-    folds[drawn] = np.arange(len(drawn)) % FOLDS
+    folds = rows.random_split(FOLDS)  # not by group, since a level may name one
     levels = fit_levels(
         replace(found, level_terms=terms),
         Design(rows.table.source, Featurizer(base, rows.encoder), scratch=len(rows.encoder.labels)),

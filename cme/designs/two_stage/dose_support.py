@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cme.actions import Continuous
+from cme.checks.overlap import rows_near
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.data.log import Log
 from cme.designs.two_stage.model import Partialled, TwoStageModel
@@ -62,9 +63,10 @@ class DoseSupport:
         logged = self.doses
         steps = np.diff(np.unique(self.doses))
         width = max(NEAR * logged.std(), np.median(steps) if len(steps) else 0.0)
-        near = logged.searchsorted(doses + width, "right") - logged.searchsorted(doses - width)
         least = SHIFTED_ROWS if len(doses) == len(logged) else MIN_EFFECTIVE_ROWS
-        return (near < least) | (doses < logged[0]) | (doses > logged[-1])
+        return (
+            (rows_near(logged, doses, width) < least) | (doses < logged[0]) | (doses > logged[-1])
+        )
 
     def unmoved(self, doses: np.ndarray) -> np.ndarray:
         """Which doses the instrument moves almost no one across."""

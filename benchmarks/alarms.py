@@ -103,7 +103,7 @@ def show_alarms(title: str, rows: list[dict[str, Any]]) -> None:
 
 def slanted_holes(options: argparse.Namespace) -> None:
     """The search for holes alone. The action is barred where a sum of three columns is highest,
-    or else a ratio of two skewed ones."""
+    or else a ratio of two skewed ones, or in a disc or a thin stripe."""
     shapes = {  # rows, columns, the hole's share, and the logger's log odds: a constant and slopes
         "6% of 2,000 rows": (2000, 5, 0.06, [0]),
         "4% of 2,000 rows": (2000, 5, 0.04, [0]),
@@ -117,6 +117,8 @@ def slanted_holes(options: argparse.Namespace) -> None:
         "a disc, in 8%": (2000, 5, 0.08, [0, 0.4]),
         "a thin ring, in 8%": (2000, 5, 0.08, [0, 0.4]),
         "a thin band, in 8%": (2000, 5, 0.08, [0, 0.4]),
+        "a thin band across three columns, in 8%": (2000, 5, 0.08, [0, 0.4]),
+        "a thin parabola, in 8%": (2000, 5, 0.08, [0, 0.4]),
     }
     rows = []
     for seed in seeds(options, 200):
@@ -130,8 +132,9 @@ def slanted_holes(options: argparse.Namespace) -> None:
             if "disc" in name or "thin ring" in name:
                 gaps = np.abs(np.hypot(x[:, 0] - 0.3, x[:, 1]) - ("ring" in name))
                 barred = gaps < np.quantile(gaps, share)
-            if "band" in name:
-                gaps = np.abs(x[:, 0] + 0.7 * x[:, 1] - 0.3)
+            if "band" in name or "parabola" in name:
+                first = x[:, 0] ** 2 if "parabola" in name else x[:, 0]
+                gaps = np.abs(first + 0.7 * x[:, 1] - 0.8 * ("three" in name) * x[:, 2] - 0.3)
                 barred = gaps < np.quantile(gaps, share)
             found, alarm = (
                 Holes.fit(x, each, seed).contain(x).mean() > MAX_UNSUPPORTED

@@ -56,7 +56,7 @@ def test_a_region_without_the_action(barred):
 @pytest.mark.parametrize("seed", [0, 2, 6])
 def test_the_thin_end_of_a_smooth_logger_on_coarse_columns_is_no_hole(seed):
     trial = confounded_trial(600, "none", seed)
-    assert Holes.fit(trial.X.round(), trial.action == 1, seed).half_space is None
+    assert Holes.fit(trial.X.round(), trial.action == 1, seed).bands == []
 
 
 def test_a_small_region_that_a_sum_of_columns_bounds():
@@ -112,27 +112,41 @@ def test_a_disc_is_found_beside_a_stronger_pattern_and_among_ties(step):
     assert np.mean(Holes.fit(x, taken, 0).contain(x) != inside) < 0.03
 
 
-@pytest.mark.parametrize("shape", ["band", "ring", "oval"])
+@pytest.mark.parametrize("shape", ["band", "ring", "oval", "parabola", "sum of four"])
 def test_a_thin_stripe_is_a_hole_only_if_the_action_is_never_taken_there(shape):
     rng = np.random.default_rng(0)
     x, chance = rng.normal(size=(4000, 5)), rng.random(4000)
     a, b = x[:, 1], x[:, 3]
-    score = {"band": a - 0.7 * b, "ring": np.hypot(a - 0.3, b), "oval": np.hypot(a, 1.5 * b)}[shape]
+    score = {
+        "band": a - 0.7 * b,
+        "ring": np.hypot(a - 0.3, b),
+        "oval": np.hypot(a, 1.5 * b),
+        "parabola": a + 0.6 * b**2,
+        "sum of four": 0.6 * (a - b) + 0.35 * (x[:, 0] + x[:, 2]) + 0.7,
+    }[shape]
     inside = np.abs(score - 1.1) < 0.08
     holes = Holes.fit(x, chance < np.where(inside, 0, 0.5), 0)
     assert np.mean(holes.contain(x) != inside) < inside.mean() / 5 and holes.column in (1, 3)
     assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
 
 
+def test_a_rare_action_s_hole_is_sought_among_all_its_rows_of_a_long_log():
+    rng = np.random.default_rng(0)
+    x, heads = rng.normal(size=(40_000, 6)), rng.random(40_000) < 0.03
+    inside = np.hypot(x[:, 0] - 0.3, x[:, 1]) < 0.45
+    assert np.mean(Holes.fit(x, heads & ~inside, 0).contain(x) != inside) < 0.03
+    assert not Holes.fit(x, heads, 0).contain(x).any()
+
+
 def test_a_steep_but_smooth_logger_leaves_no_slanted_hole():
     x = np.random.default_rng(0).logistic(size=(2000, 4))
-    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).half_space is None
+    assert Holes.fit(x[:, :3], x[:, 0] - x[:, 1] > x[:, 3], 0).bands == []
 
 
 @pytest.mark.parametrize("seed", [5, 24, 83])
 def test_a_logger_that_bends_away_from_an_action_leaves_no_slanted_hole(seed):
     log = Smooth().draw(2000, seed)
-    assert all(Holes.fit(log.X, log.action == a, seed).half_space is None for a in range(4))
+    assert not any(Holes.fit(log.X, log.action == a, seed).bands for a in range(4))
 
 
 def test_poor_overlap():

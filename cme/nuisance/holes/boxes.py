@@ -7,10 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from cme.nuisance.holes.evidence import LEAST_SURPRISE, TRAINING_ROWS, is_sharp, row_surprise
+from cme.nuisance.holes.evidence import LEAST_SURPRISE, TRAINING_ROWS, row_surprise
 
 STRAY_SHARE = 0.01  # of the actions expected in a hole: rows new to the tree may fall just inside
 MAX_STRAYS = 20  # such rows, at most
+NEAR, SHARP = 15, 10
+"""An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
+`SHARP` do."""
 
 Box = dict[tuple[int, int], float]
 """sign · (x[column] − bound) ≥ 0 for each (column, sign): bound. The last is the newest."""
@@ -55,7 +58,8 @@ def empty_boxes(
             continue
         outside = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
         neighbours = np.flatnonzero(np.all(outside[:-1] <= 0, axis=0) & (outside[-1] > 0))
-        if is_sharp(outside[-1, neighbours], taken[neighbours], rate, clustering):
+        nearest = neighbours[np.argsort(outside[-1, neighbours], kind="stable")]
+        if taken[nearest[1 : 1 + int(clustering * NEAR / rate)]].sum() >= clustering * SHARP:
             column, _ = list(box)[-1]
             found[leaf] = int(column)
     return found

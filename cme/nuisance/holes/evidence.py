@@ -1,4 +1,4 @@
-"""What makes a region without an action a hole: it is beyond chance, and has a sharp edge."""
+"""What makes a region without an action a hole: it is beyond chance."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import numpy as np
 from cme.compute.ridge import Ridge
 
 TRAINING_ROWS = 6_000  # a hole of 2% then holds over 100
-BIN_EDGES = np.array([-1.0, -0.45, 0.0, 0.45, 1.0])  # in standard deviations: six even bins
+BIN_EDGES = np.array([-np.inf, -1, -0.45, 0, 0.45, 1, np.inf])  # even, if x is standard normal
 COMMONEST = 0.999  # keeps the surprise finite
 LEAST_SURPRISE = 7
 """A hole's lack of the action is this unlikely, in nats, after paying to search its faces."""
-NEAR, SHARP = 15, 10
-"""An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
-`SHARP` do."""
+TERM_COST = 3.5
+"""In nats. Each free coefficient can leave out about a row, and it can also crowd the edge with
+rows that show the action."""
+PROMISE = 0.5  # a guess with this share of the surprise that a hole needs is worth fitting
 
 
 def row_surprise(rate: float, clustering: float) -> float:
@@ -21,11 +22,16 @@ def row_surprise(rate: float, clustering: float) -> float:
     return float(-np.log1p(-min(rate, COMMONEST)) / clustering)
 
 
-def is_sharp(distances: np.ndarray, taken: np.ndarray, rate: float, clustering: float) -> bool:
-    """Whether the rows just outside a hole, at these `distances`, show the action about as often as
-    its overall `rate` says. The mask `taken` marks those that do."""
-    nearest = np.argsort(distances, kind="stable")[1 : 1 + int(clustering * NEAR / rate)]
-    return bool(taken[nearest].sum() >= clustering * SHARP)
+def least_surprise(n_terms: int) -> float:
+    """The surprise that makes a hole of a region whose edges were fitted with so many terms."""
+    return LEAST_SURPRISE + TERM_COST * n_terms
+
+
+def linear_residuals(centred: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """(n,): what a linear trend in the `centred` contexts (n, d) leaves of the mask `taken`."""
+    residuals = taken - taken.mean()
+    slopes = Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ residuals)
+    return np.asarray(residuals - centred @ slopes)
 
 
 def pair_errors(x: np.ndarray, taken: np.ndarray) -> np.ndarray:
@@ -36,13 +42,12 @@ def pair_errors(x: np.ndarray, taken: np.ndarray) -> np.ndarray:
     column's bins, Bᵀ diag(r) B holds all of those sums.
     """
     n, d = x.shape
-    centred = x - x.mean(axis=0)
-    residuals = taken - taken.mean()
-    residuals -= centred @ Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ residuals)
-    n_bins = len(BIN_EDGES) + 1
-    bins = np.eye(n_bins, dtype=np.float32)[BIN_EDGES.searchsorted(x)].reshape(n, -1)
-    sums = (bins.T * residuals.astype(np.float32)) @ bins
-    sizes = bins.T @ bins
+    residuals = linear_residuals(x - x.mean(axis=0), taken)
+    n_bins = len(BIN_EDGES) - 1
+    above = np.ascontiguousarray(x.T)[:, None] > BIN_EDGES[:, None]
+    bins = (above[:, :-1] ^ above[:, 1:]).reshape(-1, n).astype(np.float32)
+    sums = (bins * residuals.astype(np.float32)) @ bins.T
+    sizes = bins @ bins.T
     chi2 = (sums**2 / np.maximum(sizes, 1)).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
     n_cells = (sizes > 0).reshape(d, n_bins, d, n_bins).sum(axis=(1, 3))
     errors = (chi2 / residuals.var() - n_cells) / np.sqrt(2 * n_cells)

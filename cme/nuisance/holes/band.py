@@ -39,16 +39,18 @@ class EmptyBand:
         score = curve @ terms
         order = np.argsort(score)
         score, taken = score[order], taken[order]
-        # A curve can wrap the thin end of a steep logger, which a trend in its columns foresees.
-        n_trends = 1 + guess.view.is_curved * len(guess.view.columns)
-        line = np.vstack([terms[:n_trends, order], (score - score.mean()) / (score.std() or 1.0)])
+        standard = (score - score.mean()) / (score.std() or 1.0)
+        # A curve can wrap the thin end of a steep logger. So it pays for the choice of its columns,
+        # and the trend reads them too.
+        n_picked = guess.view.is_curved * len(guess.view.columns)
+        line = np.vstack([terms[: 1 + n_picked, order], standard])
         shown = score[taken]
         starts = np.append(0, score.searchsorted(shown[:-1], "right"))
         ends = score.searchsorted(shown)
         widest = int(np.argmax((ends - starts) * (starts > 0)))
         for gap in sorted({0, widest}):  # below every row with the action, then between two
             start, end = starts[gap], ends[gap]
-            cost = least_surprise(len(curve) - (gap == 0))
+            cost = least_surprise(len(curve) - (gap == 0)) + n_picked * np.log(x.shape[1])
             if end > start and _surprise(line, taken, start, end) > cost * clustering:
                 low = score[start - 1 : start + 1].mean() if start else -np.inf
                 return cls(guess.view, curve, float(low), float(score[end - 1 : end + 1].mean()))

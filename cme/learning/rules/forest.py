@@ -9,6 +9,7 @@ import numpy as np
 from cme.data.disclosure import FEWEST_ROWS, rounded_splits
 from cme.storage import storable
 
+TREE_ROWS = 10_000  # the most that a sum of trees is fitted to
 BOOSTING_ROWS = 3_000
 """Each round reads at most this many rows, and at most half; more would cost time for little."""
 SMALLEST_LEAF = FEWEST_ROWS  # a smaller leaf would follow, and give away, single outcomes
@@ -33,12 +34,14 @@ class RegressionTree:
 
         `more` goes to scikit-learn.
         """
+        from sklearn import config_context
         from sklearn.tree import DecisionTreeRegressor
 
         model = DecisionTreeRegressor(
             max_depth=depth, min_samples_leaf=leaf, random_state=seed, **more
         )
-        nodes = model.fit(x, y).tree_
+        with config_context(skip_parameter_validation=True):  # checks outlast a small tree's fit
+            nodes = model.fit(np.asfortranarray(x, np.float32), y, check_input=False).tree_
         children = np.column_stack([nodes.children_left, nodes.children_right])
         return cls(
             depth=nodes.max_depth,

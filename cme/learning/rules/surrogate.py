@@ -8,7 +8,7 @@ import numpy as np
 
 from cme.compute.blocks import row_slices
 from cme.learning.rules.basis import BLOCK_ROWS, Basis
-from cme.learning.rules.forest import Boosting, RegressionTree
+from cme.learning.rules.forest import TREE_ROWS, Boosting, RegressionTree
 from cme.storage import storable
 
 STEPS = Boosting(rounds=25, depth=4, rate=0.4)
@@ -28,6 +28,8 @@ class Surrogate:
     def fit(
         cls, x: np.ndarray, table: np.ndarray, basis: Basis, rng: np.random.Generator
     ) -> Surrogate:
+        """A copy of the (n, K) `table`, for contexts x in random order."""
+        x, table = x[:TREE_ROWS], table[:TREE_ROWS]  # there is no noise for more to average out
         smooth = cls(basis, basis.regress(x, table))
         return cls(basis, smooth.coefficients, tuple(STEPS.fit(x, table - smooth(x), rng)))
 

@@ -130,6 +130,17 @@ def test_a_thin_stripe_is_a_hole_only_if_the_action_is_never_taken_there(shape):
     assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
 
 
+def test_a_pointed_hole_is_covered_to_its_corners_but_not_to_where_the_action_is_only_rare():
+    rng = np.random.default_rng(0)
+    x, chance = rng.normal(size=(3000, 4)), rng.random(3000)
+    triangle = (x[:, 1] > -0.5) & (x[:, 1] < 0.9 - 1.5 * np.abs(x[:, 0]))
+    found = Holes.fit(x, (chance < 0.5) & ~triangle, 0).contain(x)
+    assert found[triangle].mean() > 0.9 and found[~triangle].mean() < 0.015
+    disc = np.hypot(x[:, 0] - 0.3, x[:, 1]) < 0.5
+    found = Holes.fit(x, (chance < 1 / (1 + np.exp(-2.5 * x[:, 0]))) & ~disc, 0).contain(x)
+    assert np.mean(found != disc) < 0.015
+
+
 def test_a_rare_action_s_hole_is_sought_among_all_its_rows_of_a_long_log():
     rng = np.random.default_rng(0)
     x, heads = rng.normal(size=(40_000, 6)), rng.random(40_000) < 0.03

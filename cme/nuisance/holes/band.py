@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from cme.nuisance.holes.evidence import COMMONEST, least_surprise
+from cme.nuisance.holes.evidence import COMMONEST, DAMPING, least_surprise, logistic_trend
 from cme.nuisance.holes.views import Guess, View
 
 STEPS = 15  # of Fisher scoring; a sharp edge soon shows as one
 FIRST_SLOPE = 3.5  # in log odds a standard deviation, which makes the first edge a soft one
 STRIDE = 0.3  # of the coefficients' length: a longer step overshoots the edge
-DAMPING = 0.01  # in rows, since a sharp edge's slope has no limit
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
 
 
@@ -101,11 +100,7 @@ def _surprise(line: np.ndarray, taken: np.ndarray, start: int, end: int) -> floa
     little off, so the few nearest rows are partly in the hole, and cannot judge the edge alone.
     """
     outside, seen = np.delete(line, slice(start, end), axis=1), np.delete(taken, slice(start, end))
-    beta = np.zeros(len(line))
-    for _ in range(5):  # Newton's steps for the logistic trend
-        chance = expit(beta @ outside)
-        information = (outside * chance * (1 - chance)) @ outside.T + DAMPING * np.eye(len(line))
-        beta += np.linalg.solve(information, outside @ (seen - chance))
+    beta = logistic_trend(outside, seen)
     sides = [taken[end:], taken[:start][::-1]] if start else [taken[end:]]
     near = min(COMMONEST, *(side[1 : 1 + end - start].sum() / (end - start) for side in sides))
     return float(-np.log1p(-np.minimum(expit(beta @ line[:, start:end]), near)).sum())

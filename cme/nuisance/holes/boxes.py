@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from cme.nuisance.holes.evidence import LEAST_SURPRISE, TRAINING_ROWS, row_surprise
+from cme.nuisance.holes.evidence import LEAST_SURPRISE, NEAR, TRAINING_ROWS, row_surprise
 
 STRAY_SHARE = 0.01  # of the actions expected in a hole: rows new to the tree may fall just inside
 MAX_STRAYS = 20  # such rows, at most
-NEAR, SHARP = 15, 10
+SHARP = 10
 """An edge is sharp if, of the nearest rows beyond it that should show the action `NEAR` times,
 `SHARP` do."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import expit
 
 from cme.compute.ridge import Ridge
 
@@ -14,12 +15,14 @@ LEAST_SURPRISE = 7
 TERM_COST = 3.5
 """In nats. Each free coefficient can leave out about a row, and it can also crowd the edge with
 rows that show the action."""
+DAMPING = 0.01  # in rows, since a sharp edge's slope has no limit
+NEAR = 15  # rows with the action, by which its rate just beyond an edge is judged
 PROMISE = 0.5  # a guess with this share of the surprise that a hole needs is worth fitting
 
 
-def row_surprise(rate: float, clustering: float) -> float:
+def row_surprise(rate: float | np.ndarray, clustering: float) -> np.ndarray:
     """−log(1 − rate) / clustering: how unlikely it is, in nats, that one row lacks the action."""
-    return float(-np.log1p(-min(rate, COMMONEST)) / clustering)
+    return np.asarray(-np.log1p(-np.minimum(rate, COMMONEST)) / clustering)
 
 
 def least_surprise(n_terms: int) -> float:
@@ -32,6 +35,16 @@ def linear_residuals(centred: np.ndarray, taken: np.ndarray) -> np.ndarray:
     residuals = taken - taken.mean()
     slopes = Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ residuals)
     return np.asarray(residuals - centred @ slopes)
+
+
+def logistic_trend(terms: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """(k,): the logistic regression of the mask `taken` on the (k, n) `terms`."""
+    beta = np.zeros(len(terms))
+    for _ in range(5):  # Newton's steps
+        chance = expit(beta @ terms)
+        information = (terms * chance * (1 - chance)) @ terms.T + DAMPING * np.eye(len(terms))
+        beta += np.linalg.solve(information, terms @ (taken - chance))
+    return beta
 
 
 def pair_errors(x: np.ndarray, taken: np.ndarray) -> np.ndarray:

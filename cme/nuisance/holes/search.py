@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 from cme.features.screening import coarsened, telling_columns
-from cme.nuisance.holes.balls import ball_guesses
+from cme.nuisance.holes.balls import ball_guesses, corner_balls
 from cme.nuisance.holes.band import EmptyBand
 from cme.nuisance.holes.boxes import empty_boxes
 from cme.nuisance.holes.evidence import TRAINING_ROWS, pair_errors
@@ -18,6 +18,7 @@ from cme.nuisance.holes.stripes import stripe_guesses
 
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
 CUTS = 20  # different thresholds a column, for the cost of searching a face
+FILLED_SHARE = 0.02  # smaller holes raise no alarm, and filling those of chance could start one
 
 
 def _narrowed(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -37,6 +38,16 @@ def _training_rows(taken: np.ndarray) -> np.ndarray:
     return np.union1d(np.flatnonzero(taken)[:half], np.flatnonzero(~taken)[:half])
 
 
+def _covered(
+    x: np.ndarray, tree: DecisionTreeClassifier, leaves: np.ndarray, bands: list[EmptyBand]
+) -> np.ndarray:
+    """(n,): which rows of x lie in one of the tree's marked `leaves`, or of the `bands`."""
+    inside = np.zeros(len(x), dtype=bool)
+    for band in bands:
+        inside |= band.contains(x)
+    return inside | leaves[tree.apply(x)] if leaves.any() else inside
+
+
 @dataclass(frozen=True)
 class Holes:
     """The contexts in which one action is barred: a violation of positivity.
@@ -44,7 +55,8 @@ class Holes:
     A hole is a leaf of the `tree` that never shows the action and ends at a sharp edge; `leaves`
     marks those. Where the action only grows rare, the rows next to an empty leaf seldom show it
     either, and that is no hole. A slanted or a curved edge leaves no box empty, so the `bands` are
-    holes too. All read the `searched` columns, and `column` is the one to name.
+    holes too, and the last of those are balls that fill the corners. All read the `searched`
+    columns, and `column` is the one to name.
     """
 
     tree: DecisionTreeClassifier
@@ -79,6 +91,7 @@ class Holes:
         face_cost = np.log(CUTS * x.shape[1])
         x = _narrowed(x, searched)
         boxes = empty_boxes(tree, x, taken, face_cost=face_cost, clustering=clustering)
+        is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
         x, taken = np.asfortranarray(x[rows]), taken[rows]
         bands: list[EmptyBand] = []
         if x.shape[1] > 1 and 0 < taken.mean() < 1:
@@ -89,15 +102,15 @@ class Holes:
                 stripe_guesses(x, taken, pair_errors=errors, clustering=clustering),
             )
             bands = list(filter(None, (EmptyBand.fit(x, taken, g, clustering) for g in guesses)))
+            covered = _covered(x, tree, is_hole, bands)
+            if covered.mean() > FILLED_SHARE:
+                bands += corner_balls(
+                    x, taken, covered=covered, pair_errors=errors, clustering=clustering
+                )
 
         columns = [*reversed(boxes.values()), *(band.column for band in bands), 0]  # boxes first
-        is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
         return cls(tree, searched, leaves=is_hole, column=int(searched[columns[0]]), bands=bands)
 
     def contain(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the encoded contexts x (n, d) lie in a hole."""
-        x = _narrowed(x, self.searched)
-        inside = np.zeros(len(x), dtype=bool)
-        for band in self.bands:
-            inside |= band.contains(x)
-        return inside | self.leaves[self.tree.apply(x)] if self.leaves.any() else inside
+        return _covered(_narrowed(x, self.searched), self.tree, self.leaves, self.bands)

@@ -56,20 +56,14 @@ def _shapes(offsets: np.ndarray, breaks: dict[int, CurveBreak]) -> np.ndarray:
     """For (n, A) offsets and the anchors in `breaks`: the smooth shapes, the breaks, and then the
     rivals, of which g has one at most.
 
-    The rivals are a corner at each place near 0, and a corner or a cusp at 0 itself, along one
-    anchor or all. A corner that was found near 0 only centres those places, as its own is in doubt.
+    Along each anchor, the rivals are a corner at each place near 0, and a corner, a cusp or a round
+    peak at 0 itself. Without the last, a narrow but smooth peak would pass for a cusp.
     """
-    offsets = offsets.clip(-FAR, FAR)
-    smooth, found, near = [], [], []
-    for anchor, sharpest in breaks.items():
-        u = offsets[:, anchor]
-        is_near = not sharpest.is_jump and abs(sharpest.place) <= NEAR[-1]
-        smooth.append(_smooth_shapes(u))
-        found.append(0 * u if is_near else sharpest(u))
-        near.append(np.abs(u - NEAR[:, None] - (sharpest.place if is_near else 0)))
-    corners = np.abs(offsets.T[list(breaks)])
-    cusps = np.exp(-2 * corners)
-    return np.vstack([*smooth, *found, *near, corners, corners.sum(0), cusps, cusps.sum(0)])
+    u = offsets.T[list(breaks)].clip(-FAR, FAR)
+    found = [sharpest(each) for sharpest, each in zip(breaks.values(), u, strict=True)]
+    near = np.abs(u[:, None] - NEAR[:, None])
+    at_zero = np.abs(u), np.exp(-2 * np.abs(u)), 1 / (1 + u**2)
+    return np.vstack([*map(_smooth_shapes, u), *found, *near, *at_zero])
 
 
 def _posterior(sums: np.ndarray, *, n_rows: float, n_anchors: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,13 +72,11 @@ def _posterior(sums: np.ndarray, *, n_rows: float, n_anchors: int) -> tuple[np.n
     is_bump = np.tile(np.arange(3 + BUMPS.width) >= 3, n_anchors)
     smooth = slice(1, 1 + len(is_bump))
     variances = np.where(np.pad(is_bump, (1, n_anchors)), VARIANCES[:, None], VARIANCES[-1])
-    counts = np.array([len(NEAR) * n_anchors, 2 * (n_anchors + 1)])
+    counts = n_anchors * np.array([len(NEAR), 3])
 
     # `basis` takes the columns to [model − s, shapes], and the coefficients of those back.
     basis = np.eye(len(sums) - 1)
-    of_model = Ridge.factor(sums[smooth, smooth], 1.0).solve(sums[smooth, 0])
-    if of_model @ sums[smooth, 0] > sums[0, 0] / 2:
-        basis[smooth, 0] = -of_model
+    basis[smooth, 0] = -Ridge.factor(sums[smooth, smooth], 1.0).solve(sums[smooth, 0])
     gram, cross = basis.T @ sums[:-1, :-1] @ basis, basis.T @ sums[:-1, -1]
     total = sums[-1, -1] / n_rows
     noise = total - cross @ Ridge.factor(gram, 0.01).solve(cross) / n_rows
@@ -138,9 +130,8 @@ class OffsetCurve:
         A short log cannot tell a corner from a tight bend, nor say just where it lies. So g is the
         average of all such curves, each by its posterior probability.
 
-        If over half of the model's variance is a smooth curve s(u), that could pass for a corner
-        which it has rounded off. So the prior is then put on the whole curve f = g + βs, by fitting
-        y = f(u) + β (model − s(u)).
+        The model's own smooth curve s(u) could pass for a corner which it has rounded off. So the
+        prior is put on the whole curve f = g + βs, by fitting y = f(u) + β (model − s(u)).
         """
         rows = np.flatnonzero(counts)[:FITTED_ROWS]
         offsets, y, model = offsets[rows].clip(-FAR, FAR), y[rows], model[rows]

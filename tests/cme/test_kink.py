@@ -91,6 +91,16 @@ def test_a_faint_cusp_in_a_yes_no_outcome_is_measured():
     assert abs(np.mean(misses)) < 0.25 * abs(exact)
 
 
+def test_a_round_peak_does_not_pass_for_a_cusp():
+    weights = np.exp(-8 * dose**2) / np.mean(np.exp(-8 * dose**2))
+    peak = 1.5 / np.cosh(1.4 * dose)
+    exact, misses = np.mean(weights * peak) - 1.5, []
+    for errors in np.random.default_rng(0).normal(0, 0.5, (10, 1500)):
+        curve = OffsetCurve.fit(dose[:, None], peak + errors, model=0 * dose, counts=np.ones(1500))
+        misses.append(curve.bias(dose[:, None], weights, *AT_ZERO) - exact)
+    assert abs(np.mean(misses)) < 0.3 * abs(exact)
+
+
 def test_another_population_a_random_rule_and_a_scorecard_get_that_correction_too():
     y = X[:, 1] - 2 * np.abs(dose - X[:, 0]) + 0.3 * noise
     evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)

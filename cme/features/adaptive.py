@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cme.compute.backend import Array, exp_in_place, like, namespace, side_by_side
 from cme.compute.blocks import row_slices
 from cme.compute.nystrom import Nystrom, choose_landmarks
-from cme.compute.products import FeatureMap
+from cme.compute.products import FeatureMap, Mixing
 from cme.features.terms import column_products
 from cme.kernels import Gaussian
 
@@ -203,15 +202,12 @@ class Features:
     def width(self) -> int:
         return len(self.blocks)
 
-    def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """A cheaper map Ψ and a matrix M with Φ = ΨM; or Φ and None, if rounding forbids that."""
+    def factored(self) -> tuple[FeatureMap, Mixing]:
+        """A cheaper map Ψ and the M with Φ = ΨM, which is the identity if rounding forbids more."""
         whitener = self.smooth.basis.whitener
         if len(whitener) > whitener.shape[1] or np.sum(whitener[:, -1] ** 2) > 1 / WELL_CONDITIONED:
-            return self, None
-        before = int(np.sum(self.blocks < SMOOTH))
-        after = int(np.sum(self.blocks > CURVES))
-        curves = CURVE_SCALE * np.eye(len(self.curve_centre))
-        return _Fused.of(self), block_diag(np.eye(before), whitener, curves, np.eye(after))
+            return self, Mixing()
+        return _Fused.of(self), Mixing(int(np.sum(self.blocks < SMOOTH)), whitener)
 
     def __call__(self, x: Array, v: Array) -> Array:
         return side_by_side(self.parts(x, v), self.width)
@@ -257,11 +253,12 @@ class _Fused(Features):
         gaussians[:d] = (points * scale).T
         gaussians[d] = -0.5 * points**2 @ scale
         gaussians[-1] = -0.5
+        heights = np.log(CURVE_SCALE) - knots**2
         curves = np.vstack(
-            [2 * directions @ of_direction * knots, -(knots**2), -of_direction, 0 * knots]
+            [2 * directions @ of_direction * knots, heights, -of_direction, 0 * knots]
         )
         middle = np.linalg.solve(smooth.basis.whitener.T, smooth.centre)
-        centre = np.append(middle, features.curve_centre)
+        centre = np.append(middle, CURVE_SCALE * features.curve_centre)
         matrix = np.hstack([gaussians, curves])
         return cls(**vars(features), scale=scale[:, None], matrix=matrix, centre=centre)
 

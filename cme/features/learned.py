@@ -8,11 +8,10 @@ from itertools import chain
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from cme.compute.backend import Array, like, side_by_side
 from cme.compute.blocks import groups_of
-from cme.compute.products import FeatureMap
+from cme.compute.products import FeatureMap, Mixing
 from cme.features.adaptive import Features, GaussianFeatures, Geometry
 from cme.features.terms import Term, Values
 
@@ -127,13 +126,11 @@ class LearnedFeatures:
             if max(term.columns) < values.z.shape[1]
         }
 
-    def factored(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """A cheaper map Ψ and a matrix M with Φ = ΨM; or Φ and None, if rounding forbids that."""
+    def factored(self) -> tuple[FeatureMap, Mixing]:
+        """A cheaper map Ψ and the M with Φ = ΨM, from those of the base."""
         assert isinstance(self.base, Features)
         cheaper, mixing = self.base.factored()
-        if mixing is None:
-            return self, None
-        return replace(self, base=cheaper), block_diag(mixing, np.eye(len(self.scales)))
+        return replace(self, base=cheaper), mixing
 
     def __call__(self, x: Array, v: Array) -> Array:
         if not self.terms:

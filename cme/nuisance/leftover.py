@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -132,16 +133,29 @@ def _spans(terms: Sequence[Term], relevance: np.ndarray) -> list[Variables]:
 def _grids(spans: list[Variables], values: Values) -> Iterator[tuple[CellGrid, np.ndarray]]:
     """A fine and a coarse grid on each span, with each row's cell."""
     n = len(values.z)
-    orders = {v: np.argsort(values[v]) for span in spans for v in span}
+
+    @cache
+    def sort(variable: Covariate | Direction) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(values[variable])
+        return order, values[variable][order]
+
+    @cache
+    def binned(variable: Covariate | Direction, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its cuts, and each row's bin as `CellGrid.cells` gives it, but from the sorted rows."""
+        order, ordered = sort(variable)
+        cuts = _cuts(ordered, count)
+        sizes = np.diff(ordered.searchsorted(cuts, "right"), prepend=0, append=n)
+        bins = np.empty(n, np.int32)
+        bins[order] = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        return cuts, bins
+
     for span in spans:
         for count in sorted({round((n / rows) ** (1 / len(span))) for rows in CELL_ROWS} - {0, 1}):
             cuts, cells = [], np.zeros(n, np.int32)
-            for variable in span:
-                ordered = values[variable][orders[variable]]
-                cuts.append(_cuts(ordered, count))
-                # The same as `CellGrid.cells` gives, but quick, since sorted keys are.
-                cells *= len(cuts[-1]) + 1
-                cells[orders[variable]] += cuts[-1].searchsorted(ordered)
+            for own_cuts, bins in (binned(variable, count) for variable in span):
+                cuts.append(own_cuts)
+                cells *= len(own_cuts) + 1
+                cells += bins
             yield CellGrid(span, cuts), cells
 
 

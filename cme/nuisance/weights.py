@@ -288,7 +288,7 @@ class _Balancing:
         if not len(used):
             return theta
         scale = self.scale[used]
-        gram = data.design.featurizer.mixed_gram(start.gram[used]) * scale[:, None, None]
+        gram = data.design.featurizer.mixing.of_gram(start.gram[used]) * scale[:, None, None]
         total = start.total[used] * scale
         square = start.square[used] * scale**2
         # With λ at least the floor, the step stays short along whatever the sketch has missed.
@@ -375,7 +375,7 @@ def _start(
     if floors.any():
         features = block.cross(start[:, None], cells)
     else:  # the first feature is constant, so the Gram matrix of all the rows holds Φᵀs
-        features = block.featurizer.mixed(gram[:, :, :1].astype(float)) / INTERCEPT
+        features = block.featurizer.mixing.of_cross(gram[:, :, :1].astype(float)) / INTERCEPT
     return _Start(
         share=PerRow([share]),
         weights=PerRow([start]),

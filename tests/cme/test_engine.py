@@ -109,7 +109,7 @@ def test_sums_whitened_afterwards_give_the_float64_answer(monkeypatch):
     for rows in (0, np.inf):
         monkeypatch.setattr("cme.nuisance.kernel.SINGLE_ROWS", rows)
         evaluator = PolicyEvaluator("kernel", random_state=0).fit(log.X, log.y, log.action)
-        assert (evaluator.outcomes_.first.data.design.featurizer.factors[1] is None) == bool(rows)
+        assert evaluator.outcomes_.first.data.design.featurizer.mixing.matrix.any() != bool(rows)
         estimate = evaluator.evaluate(1)
         answers.append([estimate.value, estimate.distribution.cdf(1), *estimate.weights])
     np.testing.assert_allclose(*answers, atol=2e-3)

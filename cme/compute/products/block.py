@@ -124,7 +124,7 @@ class Block:
     def gram(self, weights: np.ndarray | None, by: Split | None) -> np.ndarray:
         """Ψᵀ diag(weights) Ψ within each class, (..., r, r), for (b,) weights ≥ 0.
 
-        Ψ is the cheaper map of `Featurizer.factors`. `Featurizer.mixed_gram` turns the sum over all
+        Ψ is the cheaper map of `Featurizer.factors`. `Mixing.of_gram` turns the sum over all
         blocks into ΦᵀΦ.
         """
         counted = np.ones(1, dtype=bool) if weights is None else weights != 0
@@ -147,7 +147,7 @@ class Block:
         ordered = self.featurizer.backend.take(self.featurizer.put(values), runs.rows)
         parts = ((ordered[run, :].T @ runs.phi[run, :]).T for run in runs.slices)
         sums = self._by_class(runs, parts, by=by, columns=values.shape[1], dtype="float64")
-        return self.featurizer.mixed(sums)
+        return self.featurizer.mixing.of_cross(sums)
 
     def apply(self, coefficients: np.ndarray, by: Split | None = None) -> np.ndarray:
         """Φ coefficients, (b, m), on the host. Each row takes its class's (r, m) coefficients."""
@@ -157,9 +157,7 @@ class Block:
         """Φ coefficients, (b, m), on the device. Each row takes its class's (r, m) coefficients."""
         runs = self._runs(by)
         by_class = coefficients.reshape(-1, *coefficients.shape[-2:])
-        if (mixing := self.featurizer.mixing) is not None:
-            by_class = np.tensordot(by_class, mixing, axes=(1, 1)).swapaxes(1, 2)
-        by_class = self.featurizer.put(by_class)
+        by_class = self.featurizer.put(self.featurizer.mixing.of_coefficients(by_class))
         pairs = zip(runs.keys, runs.slices, strict=True)
         parts = [runs.phi[run, :] @ by_class[key, ...] for key, run in pairs]
         backend = self.featurizer.backend

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
-import numpy as np
 import pandas as pd
 
 from cme.compute.backend import Array, Backend
+from cme.compute.products.mixing import Mixing
 
 Encode = Callable[[pd.DataFrame, str, Backend], Array]
 """From a table's rows to numbers of a floating type, on a device."""
@@ -42,40 +42,17 @@ class Featurizer:
         return self.backend.put(array, self.dtype)
 
     @cached_property
-    def factors(self) -> tuple[FeatureMap, np.ndarray | None]:
-        """A cheaper feature map Ψ and a mixing matrix M with Φ = ΨM; or Φ itself and None.
+    def factors(self) -> tuple[FeatureMap, Mixing]:
+        """A cheaper feature map Ψ and a mixing M with Φ = ΨM; or Φ itself and the identity.
 
         On a log long enough for float32, M is applied to the sums and the coefficients, and not to
         every row.
         """
         if self.dtype == "float32" and hasattr(self.features, "factored"):
             return self.features.factored()
-        return self.features, None
+        return self.features, Mixing()
 
     @property
-    def mixing(self) -> np.ndarray | None:
+    def mixing(self) -> Mixing:
         """M of `factors`."""
         return self.factors[1]
-
-    def mixed(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀY = MᵀΨᵀY, from the (..., r, m) sums ΨᵀY of the cheaper map in `factors`."""
-        if self.mixing is None:
-            return sums
-        return np.tensordot(sums, self.mixing, axes=(-2, 0)).mT
-
-    def mixed_gram(self, sums: np.ndarray) -> np.ndarray:
-        """ΦᵀΦ = MᵀΨᵀΨM, from the (..., r, r) sums ΨᵀΨ of the cheaper map in `factors`.
-
-        It may overwrite `sums`. Only the span of columns where M is not the identity is multiplied.
-        """
-        sums = np.require(sums, float, ["C", "W"])
-        mixing = self.mixing
-        if mixing is None:
-            return sums
-        is_changed = mixing != np.eye(len(mixing))
-        changed = np.flatnonzero(is_changed.any(axis=0) | is_changed.any(axis=1))
-        span = slice(changed.min(initial=len(mixing)), changed.max(initial=0) + 1)
-        for gram in sums.reshape(-1, *mixing.shape):
-            gram[span] = mixing[span, span].T @ gram[span]
-            gram[:, span] = gram[:, span] @ mixing[span, span]
-        return sums

@@ -38,6 +38,7 @@ MARKED_ROWS = 64  # of a partition, spread over it: enough to see that it was de
 _merge = partial(merge, in_place=False)
 
 
+@reusing_memory()  # every reading of a partition is marked
 def mark(frame: pd.DataFrame) -> int:
     """A number that changes if a partition's rows do, or their order."""
     some = frame.iloc[:: 1 + len(frame) // MARKED_ROWS]

@@ -14,6 +14,8 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
+from cme.compute.allocator import reusing_memory
+
 Value = Any
 """An argument or a result of a NumPy function."""
 
@@ -113,6 +115,7 @@ def _pick(stored: Sequence[Sequence[np.ndarray]], store: int, place: int) -> np.
     return stored[store][place]
 
 
+@reusing_memory()
 def _run(steps: Opaque, *stored: Sequence[np.ndarray]) -> Value:
     """Runs a `Program`'s steps on one partition. Slot 0 holds the stores' results there."""
     results: list[Value] = [stored]

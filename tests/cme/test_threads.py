@@ -72,11 +72,9 @@ def test_no_solve_of_an_effect_runs_on_blas_threads(monkeypatch):
 
 FAULTS = """
 import resource
-import dask
-import dask.dataframe as dd
+import time
 import numpy as np
-import pandas as pd
-from cme.compute.allocator import reusing_memory
+from cme.compute import allocator
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -84,18 +82,20 @@ def faults():
         np.ones(2**18)
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
-with reusing_memory():
+with allocator.reusing_memory():
     inside = faults()
-print(inside, faults())
+between_tasks = faults()
+time.sleep(1.5 * allocator.IDLE_SECONDS)
+print(inside, between_tasks, faults())
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
-def test_a_dask_worker_reuses_memory_within_a_task():
+def test_a_dask_worker_reuses_memory_until_it_is_idle():
     as_a_worker = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
     printed = subprocess.check_output([sys.executable, "-c", FAULTS], env=as_a_worker)
-    inside, afterwards = map(int, printed.split())
-    assert 10 * inside < afterwards
+    inside, between_tasks, when_idle = map(int, printed.split())
+    assert 10 * max(inside, between_tasks) < when_idle
 
 
 def test_a_dask_task_holds_blas_to_one_thread():

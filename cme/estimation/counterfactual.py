@@ -41,7 +41,8 @@ class Counterfactual:
         scores: One for each logged row, and then one for each row of any other population.
         diagnostics: What the checks found.
         is_logged: Whether the target is the logger itself, so that this is what did happen.
-        period_weights: (n,), if the log has periods: how much each row's counts for.
+        period_weights: (n,), if the log has periods: how much each row's counts for. They depend
+            on the questions that came with this one.
     """
 
     nuisances: Nuisances
@@ -136,8 +137,15 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
             diagnostics = diagnose(nuisances, question, weighting)
             scores = _scores(nuisances.outcome, question, weighting, diagnostics)
-            found = Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
-            answers.append(replace(found, period_weights=question.period_weights))
+            found = Counterfactual(
+                nuisances,
+                question,
+                weights=weighting.weights,
+                scores=scores,
+                diagnostics=diagnostics,
+                period_weights=question.period_weights,
+            )
+            answers.append(found)
     return answers
 
 

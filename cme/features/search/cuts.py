@@ -38,11 +38,11 @@ def new_cut(
     places = sample.rises(variable)
     places = places[:: 1 + len(places) // MOST_CUTS]
     if carrier is None:
-        sums = _sums_below(residuals[order], places)
+        sums = _sums_below(residuals.take(order), places)
         sizes = np.append(places, len(order))
     else:
-        carrier = carrier[order]
-        sums = _sums_below(carrier * residuals[order], places)
+        carrier = carrier.take(order)
+        sums = _sums_below(carrier * residuals.take(order), places)
         sizes = _sums_below(carrier * carrier, places)
     shares = sizes[:-1] / (sizes[-1] or 1.0)
     balance = shares * (1 - shares)
@@ -75,9 +75,9 @@ def with_moved_cuts(
         height = beta @ others(sample.values) if others.factors else beta
         partial = new_residuals + height * step(sample.values)[0]
         # A row inside the cut has the error (partial − height)², in place of partial².
-        falls = (height * (2 * partial - height))[sample.order(step.variable)].cumsum(dtype=float)
+        falls = (height * (2 * partial - height)).take(sample.order(step.variable))
         places = sample.rises(step.variable)
-        gains = falls[places - 1]
+        gains = falls.cumsum(dtype=float).take(places - 1)
         best = places[gains.argmin() if step.is_above else gains.argmax()]
         factors[i] = replace(step, cut=_cut_before(sample, step.variable, best))
         new_residuals = partial - height * factors[i](sample.values)[0]

@@ -236,6 +236,7 @@ def _curve(index: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarra
     sizes = np.bincount(bins, None, GRID)
     heights = np.linalg.solve(np.diag(sizes + DAMPING) + SMOOTHING * _ROUGHNESS, sums)
     rises = np.gradient(heights)
-    slopes = ((rises - rises @ sizes / len(index)) / spacing).astype(index.dtype)
-    fitted = heights[bins] + rises[bins] * (places - bins - 0.5)
-    return fitted.astype(index.dtype), slopes[bins]
+    slopes = (rises - rises @ sizes / len(index)) / spacing
+    intercepts = heights - rises * (np.arange(GRID) + 0.5)
+    intercepts, rises, slopes = np.array([intercepts, rises, slopes], index.dtype)
+    return intercepts[bins] + rises[bins] * places, slopes[bins]

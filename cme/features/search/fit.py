@@ -234,15 +234,14 @@ class TermFit:
 
     def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
         """Each term's evidence if it alone were added to each target's fit, (terms, targets)."""
-        ridge = self.ridge()
-
-        def evidences(term: Term) -> list[float]:
+        ridge, p = self.ridge(), len(self.gram)
+        gram = self._gram_with(terms)
+        found = []
+        for term, rows in _slices(terms).items():
+            across = gram[:p, p:][:, rows]
+            left = gram[p:, p:][rows, rows] - across.T @ ridge.solve(across)
             features = self._standardised(term)
-            across = self.cross(features.T)
-            gram = features @ features.T - across.T @ ridge.solve(across)
-            return [evidence(gram, features @ s.residuals, s.residual_std**2)[0] for s in states]
-
-        found = self.sample.map(evidences, terms)
+            found += [evidence(left, features @ s.residuals, s.residual_std**2)[0] for s in states]
         self._forget_offers()
         return np.reshape(found, (len(terms), len(states)))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -195,7 +196,7 @@ def _waves(value: np.ndarray) -> np.ndarray:
     """(WAVES, n): polynomials of tanh(value / 2), made orthonormal. They bend as cosines of the
     value's rank do, and need no sort."""
     squashed = np.tanh(value / 2)
-    powers = np.cumprod(np.broadcast_to(squashed, (WAVES, len(value))), axis=0)
+    powers = np.array(list(accumulate([squashed] * WAVES, np.multiply)))
     powers -= powers.mean(axis=1, keepdims=True)
     variances, axes = np.linalg.eigh((powers @ powers.T).astype(float) / len(value))
     is_kept = variances > FAINT * variances[-1]

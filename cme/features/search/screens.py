@@ -262,10 +262,10 @@ def grown(
     if not terms:
         return {}
     carriers = np.array([parents[term] for term in terms])
-    norms = np.linalg.norm(carriers, axis=1)
+    squares = np.vecdot(carriers, carriers)
     d = len(sample.columns)
     sums = (carriers * residuals) @ sample.waves.reshape(d * WAVES, -1).T
-    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / norms[:, None] ** 2
+    chi2 = np.sum(sums.reshape(len(terms), d, WAVES) ** 2, axis=2) / squares[:, None]
     tests = _log_pvalues(chi2.astype(float), sample.n_waves)
     found = {}
     for lead in _leads(tests.ravel(), most=MOST_LEADS["grown"]):

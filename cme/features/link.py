@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import leastsq
@@ -55,6 +55,11 @@ class Link:
         noise = (weights @ y**2 - (root * means) @ (root * means) + line_error) / len(y)
         is_better = np.sum(errors(np.array([shift, slope])) ** 2) < line_error - 2 * noise
         return cls(middle, half_range, shift, slope) if is_better and slope > 0 else cls()
+
+    def stretched(self, factor: float, centre: float) -> Link:
+        """The same link, for predictions that lie `factor` times as far from a `centre`."""
+        slope = self.slope / factor
+        return replace(self, shift=self.shift + (self.slope - slope) * centre, slope=slope)
 
     def __call__(self, predicted: Array) -> Array:
         if not self.half_range:

@@ -25,6 +25,7 @@ from cme.features.terms import Covariate, Factor, Line, Term, Values, Variable, 
 
 SWEEPS = 12  # of backfitting, at most
 SETTLED = 1e-4  # a change, as a share of the target's variance, that ends backfitting
+OVERSHOT = 1.01  # a sweep that multiplies the squared error by more is undone, and is the last
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
 LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
 # What one round may judge, in rows × features and in features. The widest candidates go without.
@@ -290,33 +291,47 @@ class TermFit:
         return Ridge.factor(self.gram, np.concatenate([[LINE_PENALTY] * len(self.lines), *own]))
 
     def solve(self, target: np.ndarray, *, with_link: bool = True) -> FitState:
-        """The fit to one target (n,), by backfitting the features, link and level effects."""
+        """The fit to one target (n,), by backfitting the features, link and level effects.
+
+        A link can undo any shrinking of its index, which would then go on at every sweep. So the
+        index is stretched whenever the target rises faster than it does.
+        """
         ridge = self.ridge() if len(self.gram) else None
         mean = float(target.mean())
         effects = np.zeros((len(self.level_terms), len(target)), target.dtype)
         working = target - mean
-        link = Link()
-        index = np.zeros_like(target)
+        last_index, last_error = np.zeros_like(target), np.inf
         for _ in range(SWEEPS):
             beta = self.cross(working)
             beta = ridge.solve(beta) if ridge else beta
             fitted = self._fitted(beta)
-            last = index
             index = mean + fitted + effects.sum(axis=0)
-            link = Link.fit(index, target) if with_link else link
+            link = Link.fit(index, target) if with_link else Link()
             residuals = target - link(index)
-            for effect, term in zip(effects, self.level_terms, strict=True):
-                residuals += effect
-                effect[:] = self._level_effects(term, residuals)
-                residuals -= effect
-            largest = LARGEST_RESIDUAL * residuals.std()
-            residuals = np.clip(residuals, -largest, largest)
-            residuals -= residuals.mean()
-            working = fitted + residuals
-            is_plain = not link.half_range and not self.level_terms
-            if is_plain or np.var(index - last) < SETTLED * target.var():
+            if (error := float(residuals @ residuals)) > OVERSHOT * last_error:
                 break
-        return FitState(beta, mean, link, residuals=residuals, working=working)
+            stretch = max(_slope(target, index), 1.0) if link.half_range else 1.0
+            link = link.stretched(stretch, centre=mean)
+            effects *= stretch
+            residuals = self._backfit_levels(effects, residuals)
+            working = stretch * fitted + residuals
+            state = FitState(stretch * beta, mean, link, residuals=residuals, working=working)
+            is_plain = not link.half_range and not self.level_terms
+            if is_plain or np.var(index - last_index) < SETTLED * target.var():
+                break
+            last_index, last_error = index, error
+        return state
+
+    def _backfit_levels(self, effects: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """Fits each level term's (n,) `effects` again, in place. It gives the residuals that are
+        left, centred and with the wildest drawn in."""
+        for effect, term in zip(effects, self.level_terms, strict=True):
+            residuals += effect
+            effect[:] = self._level_effects(term, residuals)
+            residuals -= effect
+        largest = LARGEST_RESIDUAL * residuals.std()
+        residuals = np.clip(residuals, -largest, largest)
+        return residuals - residuals.mean()
 
     def _level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
         """Each row's shrunken level effect on the residuals, times its carrier, (n,)."""
@@ -363,6 +378,12 @@ class TermFit:
         stacked = {t: np.reshape([own[t] for own in each], (-1, t.width)) for t in self.rows}
         shift = sum(stacked[term] @ self.scalings[term][0] for term in stacked)
         return TermSum(stacked, np.array([state.mean for state in states]) - shift)
+
+
+def _slope(y: np.ndarray, x: np.ndarray) -> float:
+    """Of the least-squares line of y on x."""
+    centred = x - x.mean()
+    return float(y @ centred / (centred @ centred))
 
 
 def _slices(terms: list[Term]) -> dict[Term, slice]:

@@ -11,7 +11,9 @@ from scipy.stats import multivariate_normal
 
 from cme import PolicyEvaluator, TreatmentEffect
 from cme.features.levels import Categories
+from cme.features.search.fit import TermFit
 from cme.features.search.rounds import find_terms
+from cme.features.search.sample import SearchSample
 from cme.features.search.selection import evidence
 from cme.features.terms import Bumps, Covariate, Direction, Line, Step, Term, Values
 from evaluation.simulated.random_worlds import DOSE_SHIFT, RandomWorld
@@ -193,3 +195,17 @@ def test_terms_and_levels_give_one_answer_everywhere(where, monkeypatch):
     assert there.effect_.value == pytest.approx(here.effect_.value, abs=1e-4)
     assert there.effect_.stderr == pytest.approx(here.effect_.stderr, rel=1e-3)
     assert abs(here.effect_.value - 1) < 2.5 * here.effect_.stderr < 0.25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_link_on_a_heavy_tail_fits_no_worse_than_a_line(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((2000, 2))
+    y = np.exp(0.8 * x[:, 0] + rng.standard_normal(2000))
+    y = (y - y.mean()) / y.std()
+    sample = SearchSample.of(x, np.arange(2), n_context=2, groups=None)
+    state = TermFit.of_lines(sample, [0, 1]).solve(y)
+    line = np.linalg.lstsq(x - x.mean(axis=0), y)
+    assert state.link.half_range
+    assert np.sum((y - state.link(x @ state.beta)) ** 2) < line[1]
+    assert state.beta[0] == pytest.approx(line[0][0], rel=0.15)

@@ -16,7 +16,7 @@ features in place of thousands.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
 from typing import NamedTuple
@@ -196,19 +196,20 @@ def fit_levels(
     ]
 
     # The regressors' level means, and what is left of them within the levels.
-    means = [_level_means(rows, regressors[:, j]) for j in range(regressors.shape[1])]
+    least = [term_rows.least_size for term_rows in rows]
+    means = [_backfit(rows, regressors[:, j], least) for j in range(regressors.shape[1])]
     terms = [
         term
         for i, term_rows in enumerate(rows)
-        for term in term_rows.terms([each[i] for each, _ in means])
+        for term in term_rows.terms([each.tables[i] for each in means])
     ]
 
     # The search saw too few of each level's rows to keep their effects out of its slopes. What is
     # left of that error would pass from one row's action to its neighbours' held-out effects.
     if means:
-        within = np.column_stack([each for _, each in means])
+        within = np.column_stack([each.left for each in means])
         both = np.column_stack([within, residuals])
-        sums = np.array([(each * is_counted) @ both for _, each in means], dtype=float)
+        sums = np.array([(each.left * is_counted) @ both for each in means], dtype=float)
         slopes = Ridge.factor(sums[:, :-1], WITHIN_PENALTY).solve(sums[:, -1])
         residuals = residuals - regressors @ slopes
     residuals = residuals - float((residuals * is_counted).sum() / is_counted.sum())
@@ -216,19 +217,31 @@ def fit_levels(
     return LevelFit(effects, held_out, terms)
 
 
-def _level_means(rows: list[_TermRows], values: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each term's least-squares effects on the values, (levels,), and what they leave, (n,)."""
+class _Backfit(NamedTuple):
+    """Each term's effects, (levels,), and its penalty; and what they all leave, (n,)."""
+
+    tables: list[np.ndarray]
+    penalties: list[float]
+    left: np.ndarray
+
+
+def _backfit(
+    rows: list[_TermRows], values: np.ndarray, penalties: list[float] | None = None
+) -> _Backfit:
+    """The terms' effects on the (n,) values, by ridge regression on one term after another.
+    Without `penalties`, each is estimated from what the other terms leave."""
     tables = [np.zeros(len(term_rows.levels)) for term_rows in rows]
-    for _ in range(SWEEPS if len(rows) > 1 else 1):
-        for term_rows, table in zip(rows, tables, strict=True):
-            sums = (
-                np.bincount(term_rows.codes, term_rows.carrier * values)
-                - term_rows.least_size * table
-            )
-            step = sums / (term_rows.sizes + term_rows.least_size)
-            table += step
-            values = values - _looked_up(step, term_rows.codes) * term_rows.carrier
-    return tables, values
+    found = list(penalties or [np.inf] * len(rows))
+    for sweep in range(SWEEPS if len(rows) > 1 else 1):
+        for i, term_rows in enumerate(rows):
+            codes, carrier = term_rows.codes, term_rows.carrier
+            if sweep:
+                values = values + _looked_up(tables[i], codes) * carrier
+            if penalties is None:
+                found[i] = LevelSums.of(codes, carrier, values).penalty
+            tables[i] = np.bincount(codes, carrier * values) / (term_rows.sizes + found[i])
+            values = values - _looked_up(tables[i], codes) * carrier
+    return _Backfit(tables, found, values)
 
 
 def _sums(
@@ -249,7 +262,7 @@ def _all_folds(sums: LevelSums) -> LevelSums:
     return LevelSums(*(each.sum(axis=1).ravel() for each in sums))
 
 
-def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray | float = 0.0) -> np.ndarray:
+def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray) -> np.ndarray:
     """(levels, folds, cells): the effects that the other folds show, shrunk toward `prior`."""
     total, size = (without_each_fold(each, axis=1) for each in (sums.sums, sums.sizes))
     return prior + (total - size * prior) / (size + penalty)
@@ -258,18 +271,21 @@ def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray | float = 0.0) 
 def _outcome_effects(
     rows: list[_TermRows], residuals: np.ndarray, folds: Split, cells: Split
 ) -> tuple[LevelEffects, np.ndarray]:
-    """The outcome's level effects by backfitting, and their held-out sum on each row, (n,)."""
-    tables = [np.zeros(1)] * len(rows)
-    fitted = [np.zeros(1)] * len(rows)
-    remaining = residuals
-    by_fold = Split(folds.codes, (*folds.shape, 1))
-    for _ in range(SWEEPS if len(rows) > 1 else 1):
-        for i, term_rows in enumerate(rows):
-            remaining = remaining + fitted[i]
-            sums, places = _sums(term_rows, remaining, by_fold)
-            tables[i] = _held_out(sums, _all_folds(sums).penalty)
-            fitted[i] = _looked_up(tables[i], places) * term_rows.carrier
-            remaining = remaining - fitted[i]
+    """The outcome's level effects, and their held-out sum on each row, (n,).
+
+    Each fold has a backfit of its own. One shared backfit of held-out effects need not converge.
+    """
+    penalties = _backfit(rows, residuals).penalties
+    by_fold = []
+    for fold in range(folds.shape[0]):
+        others = [replace(each, carrier=each.carrier * (folds.codes != fold)) for each in rows]
+        by_fold.append(_backfit(others, residuals, penalties).tables)
+    tables = [np.column_stack(each)[:, :, None] for each in zip(*by_fold, strict=True)]
+    fitted = [
+        _looked_up(table, each.codes * folds.shape[0] + folds.codes) * each.carrier
+        for each, table in zip(rows, tables, strict=True)
+    ]
+    remaining = residuals - sum(fitted)
 
     # Where a level's effect differs by action, each action's is shrunk toward the shared one.
     for i, term_rows in enumerate(rows if 1 < cells.shape[0] <= MOST_ACTIONS else []):

@@ -216,3 +216,13 @@ def test_a_rows_level_effect_owes_nothing_to_its_own_outcome():
         own = effects(model.data.log.encoder(X.iloc[row]), 1 * t[row, None], fold)
         found.append(model.scale * own.item())
     assert found[1] == pytest.approx(found[0], abs=0.02)
+
+
+def test_many_categories_that_say_the_same_count_once():
+    store, x, y, t = stores(2000, 5)
+    rng = np.random.default_rng(1)
+    copies = np.where(rng.random((30, 2000)) < 0.98, store, rng.integers(5, size=(30, 2000)))
+    X = pd.DataFrame({f"c{j}": pd.Categorical(each) for j, each in enumerate([store, *copies])})
+    fitted = TreatmentEffect(random_state=0).fit(X.assign(x=x), y, t)
+    assert is_right(fitted.effect_, widest=0.25)
+    assert len(fitted.outcomes_.first.outcome.predictor.level_effects.parts) < 5

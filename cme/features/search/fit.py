@@ -327,13 +327,13 @@ class TermFit:
         left, centred and with the wildest drawn in."""
         for effect, term in zip(effects, self.level_terms, strict=True):
             residuals += effect
-            effect[:] = self._level_effects(term, residuals)
+            effect[:] = self.level_effects(term, residuals)
             residuals -= effect
         largest = LARGEST_RESIDUAL * residuals.std()
         residuals = np.clip(residuals, -largest, largest)
         return residuals - residuals.mean()
 
-    def _level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
+    def level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
         """Each row's shrunken level effect on the residuals, times its carrier, (n,)."""
         codes = self.sample.codes(term.level)
         carrier = term.carried(self.sample.values)

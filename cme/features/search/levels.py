@@ -32,14 +32,18 @@ def add_any(fit: TermFit, state: FitState, categories: Categories) -> bool:
 
 def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors: float) -> bool:
     """Adds a shift by level for each category whose effects show by over `least_errors` standard
-    errors."""
+    errors. The surest goes first, and the others are tested on what it leaves, since many may say
+    the same."""
     before = len(fit.level_terms)
-    ones = np.ones_like(state.residuals)
-    for level in levels:
-        if LevelTerm(level) not in fit.level_terms:
-            sums = LevelSums.of(fit.sample.codes(level), ones, state.residuals)
-            if sums.errors > least_errors:
-                fit.level_terms.append(LevelTerm(level))
+    residuals = state.residuals
+    ones = np.ones_like(residuals)
+    terms = [term for term in map(LevelTerm, levels) if term not in fit.level_terms]
+    while terms:
+        errors = {t: LevelSums.of(fit.sample.codes(t.level), ones, residuals).errors for t in terms}
+        terms = sorted((t for t in terms if errors[t] > least_errors), key=errors.__getitem__)
+        if terms:
+            fit.level_terms.append(surest := terms.pop())
+            residuals = residuals - fit.level_effects(surest, residuals)
     return len(fit.level_terms) > before
 
 

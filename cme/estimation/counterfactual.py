@@ -41,7 +41,8 @@ class Counterfactual:
         scores: One for each logged row, and then one for each row of any other population.
         diagnostics: What the checks found.
         is_logged: Whether the target is the logger itself, so that this is what did happen.
-        period_weights: (n,), if the log has periods: how much each row's counts for.
+        period_weights: (n,), if the log has periods: how much each row's counts for. They depend
+            on the questions that came with this one.
     """
 
     nuisances: Nuisances
@@ -137,8 +138,15 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
             kink = Kink.of(nuisances.outcome, question, weighting)
             diagnostics = diagnose(nuisances, question, weighting).with_findings(kink.findings)
             scores = _scores(nuisances.outcome, question, weighting, diagnostics, kink)
-            found = Counterfactual(nuisances, question, weighting.weights, scores, diagnostics)
-            answers.append(replace(found, period_weights=question.period_weights))
+            found = Counterfactual(
+                nuisances,
+                question,
+                weights=weighting.weights,
+                scores=scores,
+                diagnostics=diagnostics,
+                period_weights=question.period_weights,
+            )
+            answers.append(found)
     return answers
 
 

@@ -242,7 +242,7 @@ class Training:
             caution=goal.caution if isinstance(space, Discrete) else 0.0,  # a dose's is in its Q
         )
         if isinstance(problem, TreeProblem):
-            rule, chosen = problem.rule(self.contexts.kinds, goal.max_depth)
+            rule, chosen = problem.rule(self.contexts.kinds, goal.max_depth, rng)
         else:
             rule, chosen = problem.rule(basis, rng)
         singles = tuple(map(problem.single_rule, range(len(actions))))

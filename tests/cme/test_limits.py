@@ -47,7 +47,7 @@ def test_a_guardrail_holds_and_leaves_most_of_the_gain(policy, tmp_path):
     assert anger < 1.16 and np.mean(calls * X.keen) > 0.85 * best_within(X.keen, X.touchy, 0.15)
     mean = found.guardrails_["anger"]
     assert abs(sign * mean.value - anger) < 3 * mean.stderr
-    assert found.random_shares_["call"] == pytest.approx(0.3, abs=0.05)
+    assert 0.22 < found.random_shares_["call"] < 0.32  # 0.3 meets the bound, with no margin
     found.save(path := tmp_path / "rule.cme")
     assert str(cme.load(path)) == str(found) and cme.load(path).guardrails == found.guardrails
     np.testing.assert_array_equal(cme.load(path).predict(X), found.predict(X))
@@ -117,6 +117,15 @@ def test_a_budget_for_doses_goes_to_those_who_respond(policy):
     truth = np.mean(((X.keen > 0.5) * 0.3 - 0.1) * given)
     assert found.safe_action_ == 0
     assert abs(found.gain_over_safe_.value - truth) < 3 * found.gain_over_safe_.stderr < truth
+
+
+def test_a_tree_does_not_spend_where_the_held_out_rows_are_few():
+    y, gaps = called * (X.keen > 0.5) + 0.1 * noise[0], []
+    for seed in range(6):
+        found = learner(policy="tree", cost={"call": 0.01}, budget=0.002)
+        calls = found.set_params(random_state=seed).fit(X, y, action).predict(X) == "call"
+        gaps.append(calls[found.holdout_].mean() - calls.mean())
+    assert abs(np.mean(gaps)) < 0.025
 
 
 def test_counts_give_what_a_row_for_each_person_gives():

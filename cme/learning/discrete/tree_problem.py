@@ -14,7 +14,9 @@ from cme.learning.discrete.orderings import orderings
 from cme.learning.discrete.problem import DiscreteProblem, Found
 from cme.learning.discrete.tree_search import Draft, TreeSearch, actions_of, finished
 from cme.learning.rules.barred import barred_table
+from cme.learning.rules.basis import Basis
 from cme.learning.rules.discrete import TreeRule, kept_open
+from cme.learning.rules.surrogate import Surrogate
 from cme.learning.rules.tree import Decision
 
 SCORE_SHARE, MAX_SCORE_SHARE = 2.5, 0.5
@@ -27,14 +29,15 @@ BARRED_COST = 3.0  # times the greatest difference between values: no tree gains
 class TreeProblem(DiscreteProblem):
     """The search for a rule that asks a few questions about the user's own columns."""
 
-    def rule(self, kinds: Mapping[Label, str], depth: int) -> Found:
+    def rule(self, kinds: Mapping[Label, str], depth: int, rng: np.random.Generator) -> Found:
         evidence, rows = self.evidence, np.arange(len(self.pool))
         departures = evidence.scores - evidence.values
         spread = (evidence.values - evidence.values.mean(axis=0)).std() / (departures.std() or 1.0)
         table = evidence.values + min(SCORE_SHARE * spread, MAX_SCORE_SHARE) * departures
-        tree = self._best_tree(table, kinds, depth)
+        tree = self._best_tree(self._on_pool(table, rng), kinds, depth)
         if not self._is_worth_personalising(table, self._taken(tree)[self.scored]):
-            tree = self._best_tree(self._averages, kinds, depth if evidence.regions else 0)
+            averages = np.tile(self._averages, (len(rows), 1))
+            tree = self._best_tree(averages, kinds, depth if evidence.regions else 0)
         root = finished(tree, rows, self._leaf)
         rule = TreeRule(self.actions, evidence.regions, root, self._fallbacks)
         return self._checked(rule, rule.choose(self.pool))
@@ -49,15 +52,27 @@ class TreeProblem(DiscreteProblem):
         named = actions_of(tree, np.arange(len(self.pool)))
         return kept_open(named, self.pool.allowed, self._fallbacks)
 
-    def _best_tree(self, table: np.ndarray, kinds: Mapping[Label, str], depth: int) -> Draft:
-        """The tree that collects most from the scored rows' `table`, within the limits."""
+    def _on_pool(self, table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The scored rows' `table`, as (n, K) values with the same mean in any part of the pool.
+        Every row gets a guess, and a scored one gains (table − guess) / the share that is scored.
+
+        Limits count every row. If the unscored rows were guessed to be average, a tree would spend
+        where few of them happen to lie, and they would then understate its gain.
+        """
+        values = np.tile(self._averages, (len(self.pool), 1))
+        if self.limits.each:
+            guess = Surrogate.fit(self.evidence.x, self.evidence.values, Basis.linear(), rng)
+            values = guess(self.pool.x)
+        values[self.scored] += (table - values[self.scored]) / self.scored.mean()
+        return values
+
+    def _best_tree(self, values: np.ndarray, kinds: Mapping[Label, str], depth: int) -> Draft:
+        """The tree that collects most from the pool's (n, K) `values`, within the limits."""
 
         def as_named(table: np.ndarray) -> np.ndarray:
             """A closed action is worth, and uses, what its stand-in does."""
             return np.take_along_axis(table, self._stand_ins, axis=1)
 
-        values = np.tile(self._averages, (len(self.pool), 1))
-        values[self.scored] += (table - self._averages) / self.scored.mean()
         loss = BARRED_COST * np.ptp(self.evidence.values, axis=1).max()
         worst = np.minimum(values.min(axis=1, keepdims=True), self._averages.min()) - loss
         values = as_named(np.where(self._barred, worst, values))

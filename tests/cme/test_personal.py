@@ -94,6 +94,26 @@ def test_real_differences_are_found(name):
     assert table.found.mean() == pytest.approx(effect.effect_.value)
 
 
+def test_a_few_very_noisy_rows_do_not_pass_for_an_effect():
+    errors = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((2000, 3))
+        noise = np.where(x[:, 0] > 1.8, 40, 1) * rng.standard_normal(2000)
+        [model] = EffectModel.fit([contrast_of(x, x[:, 1] + noise)]).pairs
+        errors.append(np.std(model.by_ridge(x)[:, -1] - x[:, 1]))
+        assert model.discount(x[x[:, 0] < 1.5]).min() == 1
+        assert model.discount.trust(x[x[:, 0] > 2.2]).max() < 0.3
+    assert np.mean(errors) < 0.2
+
+
+def test_one_effect_for_all_on_a_heavy_tailed_outcome():
+    rng = np.random.default_rng(1)
+    X, treated = rng.standard_normal((2000, 3)), rng.random(2000) < 0.4
+    y = np.exp(X[:, 0] + X[:, 1] / 2) * rng.lognormal(size=2000) + treated
+    assert rmse(fit(X, y, treated).predict(X) - 1) < 1
+
+
 def test_columns_that_act_only_together_are_found():
     X, y, treated = trial()
     effect = fit(X.assign(c=X.a[::-1].to_numpy()), y + treated * (X.a * X.b - X.a), treated)

@@ -55,7 +55,8 @@ def effects_by_fit(
         fixed[:, :, action] = pair.by_risk_and_levels(x).T
         ridges[:, :, action] = pair.by_ridge(x).T
         difference = predicted[:, action] - predicted[:, usual]
-        outcomes[:, :, action] = (1 - pair.risk.share) * difference
+        departure = pair.discount.trust(x) * (difference - difference.mean())
+        outcomes[:, :, action] = (1 - pair.risk.share) * departure
     if len(others) == 1:
         return fixed + model.shares[0] * ridges + model.shares[1] * outcomes, model.z
 

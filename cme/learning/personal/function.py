@@ -56,11 +56,12 @@ class EffectFunction:
         return replace(function, means=np.average(others, axis=0, weights=weights))
 
     def _others(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """(n, 2): the departures from the average of the outcome regression, which `predicted`
-        (n, 2), and of the parts that have no share."""
-        [pair], second = self.model.pairs, difference(predicted)
-        parts = (1 - pair.risk.share) * second, pair.by_risk_and_levels(x)[:, ALL_ROWS]
-        return np.column_stack(parts) - self.means
+        """(n, 3): the departures from the average of the outcome regression, which `predicted`
+        (n, 2); of as much of it as is trusted; and of the parts that have no share."""
+        [pair] = self.model.pairs
+        second = (1 - pair.risk.share) * (difference(predicted) - self.average)
+        rest = pair.by_risk_and_levels(x)[:, ALL_ROWS]
+        return np.column_stack([second, pair.discount.trust(x) * second, rest]) - self.means
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """τ(x), (n,), clipped to the effects that the outcome's range allows."""
@@ -76,9 +77,9 @@ class EffectFunction:
         [pair], shares = self.model.pairs, self.model.shares
         of_ridge = pair.ridge.departures(x, self.centre) if pair.ridge else np.zeros((len(x), 2))
         predicted = self.outcomes(x) if shares[1] else np.zeros((len(x), 2))
-        by_outcomes, by_rest = self._others(x, predicted).T
+        by_outcomes, damped, by_rest = self._others(x, predicted).T
         members = np.column_stack([of_ridge[:, 0], by_outcomes])
-        mixed = members @ shares
+        mixed = shares[0] * of_ridge[:, 0] + shares[1] * damped
         variance = self.stderr**2 + of_ridge[:, 1] + (members - mixed[:, None]) ** 2 @ shares
         variance += pair.risk.variance(x) + sum(part.variance(x) for part in pair.levels)
         values = np.clip(self.average + mixed + by_rest, *self.bounds)

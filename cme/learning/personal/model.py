@@ -5,7 +5,8 @@
 Each part is centred. A risk score comes first, where it predicts outcomes better than the outcome
 regression m alone. The ridge is fitted to what it leaves of the doubly robust pseudo-outcomes. The
 shares a and b are those that best predict that out of fold. Last, each level of a category gets its
-own departure, if the levels are shown to differ.
+own departure, if the levels are shown to differ. Where the outcome is far noisier than elsewhere,
+rows count for less in the ridge and the shares, and m's part is shrunk.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from cme.data.units import Units
 from cme.inference.scores import Scores
 from cme.learning.personal.contrast import ALL_ROWS, FITS, FOLDS, PairRows
 from cme.learning.personal.levels import LevelDepartures
+from cme.learning.personal.noise import NoiseDiscount
 from cme.learning.personal.ridge import FEWEST_ROWS, EffectRidge
 from cme.learning.personal.risk import RiskEffect
 from cme.nuisance.stacking import stack
@@ -36,6 +38,7 @@ class PairModel:
 
     risk: RiskEffect
     ridge: EffectRidge | None
+    discount: NoiseDiscount
     levels: tuple[LevelDepartures, ...] = ()
 
     def by_ridge(self, x: np.ndarray) -> np.ndarray:
@@ -82,8 +85,10 @@ class EffectModel:
         for whole in pairs:
             risk, rest, by_risk = RiskEffect.fit(whole) if has_ridges else RiskEffect.none(whole)
             ridge = EffectRidge.fit(rest, by_thirds=True) if has_ridges else None
-            models.append(PairModel(risk, ridge))
-            rests.append(rest)
+            discount = NoiseDiscount.fit(rest)
+            models.append(PairModel(risk, ridge, discount))
+            damped = discount.trust(rest.x) * rest.outcome_effect
+            rests.append(replace(rest, outcome_effect=rest.centred(damped)))
             by_ridges.append(models[-1].by_ridge(rest.x))
             by_risks.append(by_risk)
 
@@ -91,7 +96,10 @@ class EffectModel:
         by_outcomes = np.concatenate([rest.outcome_effect for rest in rests])
         members = np.column_stack([np.concatenate(held_out), by_outcomes])
         target = np.concatenate([rest.centred(rest.pseudo_outcome) for rest in rests])
-        precisions = np.concatenate([rest.precisions() for rest in rests])
+        discounts = [model.discount(rest.x) for model, rest in zip(models, rests, strict=True)]
+        precisions = np.concatenate(
+            [rest.precisions() * d for rest, d in zip(rests, discounts, strict=True)]
+        )
         shares = prior_shares
         if len(target) >= FEWEST_ROWS:
             prior_stds = share_stds if has_ridges else np.ones(2)

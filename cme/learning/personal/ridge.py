@@ -18,6 +18,7 @@ from cme.compute.marginal import TINY, MarginalLikelihood
 from cme.features.terms import Bumps, Covariate, Line, Term, Values
 from cme.learning.personal.boxes import find_boxes
 from cme.learning.personal.contrast import PairRows
+from cme.learning.personal.noise import NoiseDiscount
 
 LINES, CURVES, PRODUCTS, FOUND = range(4)  # the kinds of terms
 KNOTS, REACH = 6, 2.0  # of a curve, over ± so many standard deviations
@@ -65,7 +66,8 @@ def _features(terms: list[Term], x: np.ndarray) -> Iterator[tuple[slice, np.ndar
 def _moments(terms: list[Term], pair: PairRows) -> np.ndarray:
     """For each third of the rows, Σ w v vᵀ. A row has the precision w, and v holds 1, its features
     and its pseudo-outcome."""
-    roots, z = np.sqrt(pair.precisions()), pair.centred(pair.pseudo_outcome)
+    roots = np.sqrt(pair.precisions() * NoiseDiscount.fit(pair)(pair.x))
+    z = pair.centred(pair.pseudo_outcome)
     width = 2 + sum(term.width for term in terms)
     moments = np.zeros((3, width, width))
     for third, sums in enumerate(moments):

@@ -38,19 +38,19 @@ class RiskScore:
     def fit(cls, x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> RiskScore:
         """Fits the curves and the direction in turn. `arm` is t − ½."""
         free = np.column_stack([np.ones(len(y)), arm])
-        direction = _sparse_fit(x, y, free=free)[0]
+        direction = sparse_fit(x, y, free=free)[0]
         for is_last in np.arange(ROUNDS) == ROUNDS - 1:
             direction = direction / ((x @ direction).std() or 1.0)
             z = x @ direction
             powers = polynomial.polyvander(z, DEGREE)[:, 1:]
-            bends, levels = _sparse_fit(np.hstack([powers, arm[:, None] * powers]), y, free=free)
+            bends, levels = sparse_fit(np.hstack([powers, arm[:, None] * powers]), y, free=free)
             curves = np.column_stack([levels, bends.reshape(2, DEGREE)])
             score = cls(direction, curves, ends=(z.min() - MARGIN, z.max() + MARGIN))
             if not is_last:
                 shared, added = polynomial.polyval(z, polynomial.polyder(curves.T))
                 slope = shared + arm * added
                 linearised = y - score.outcome(x, arm) + slope * z
-                direction = _sparse_fit(slope[:, None] * x, linearised, free=free)[0]
+                direction = sparse_fit(slope[:, None] * x, linearised, free=free)[0]
         return score
 
     def _curve(self, x: np.ndarray, which: int) -> np.ndarray:
@@ -63,7 +63,7 @@ class RiskScore:
         return self._curve(x, 1)
 
 
-def _sparse_fit(
+def sparse_fit(
     columns: np.ndarray, y: np.ndarray, *, free: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients of the `columns`, each with a prior variance of its own, and those of the
@@ -132,7 +132,8 @@ class RiskEffect:
             if pair.weights @ mixed**2 >= (1 - least) * (pair.weights @ pair.residuals**2):
                 return cls.none(pair)
         left = (1 - share) * pair.pseudo_outcome + share * residuals / pair.u
-        rest = replace(pair, pseudo_outcome=left, outcome_effect=(1 - share) * pair.outcome_effect)
+        by_outcomes = (1 - share) * pair.outcome_effect
+        rest = replace(pair, residuals=mixed, pseudo_outcome=left, outcome_effect=by_outcomes)
         held_out = share * centred_within(effects, pair.third, pair.weights)
         return cls(tuple(scores), columns, share), rest, held_out
 

@@ -83,9 +83,13 @@ class EffectModel:
         has_ridges = len(pairs) <= MOST_RIDGES
         models, rests, by_ridges, by_risks = [], [], [], []
         for whole in pairs:
-            risk, rest, by_risk = RiskEffect.fit(whole) if has_ridges else RiskEffect.none(whole)
+            discount = NoiseDiscount.fit(whole)
+            risk, rest, by_risk = (
+                RiskEffect.fit(whole, discount(whole.x)) if has_ridges else RiskEffect.none(whole)
+            )
             ridge = EffectRidge.fit(rest, by_thirds=True) if has_ridges else None
-            discount = NoiseDiscount.fit(rest)
+            if risk.scores:  # they leave less noise
+                discount = NoiseDiscount.fit(rest)
             models.append(PairModel(risk, ridge, discount))
             damped = discount.trust(rest.x) * rest.outcome_effect
             rests.append(replace(rest, outcome_effect=rest.centred(damped)))

@@ -16,29 +16,32 @@ from cme.learning.personal.risk import FEWEST_ROWS, FITTED_ROWS, sparse_fit
 
 MOST_COLUMNS = 20  # of the index
 BAND_ROWS = 25  # that share a variance, so that no row's own outcome sets its weight
-TOLERATED = 2.0  # times the mean variance; milder differences are left alone
+TOLERATED = 2.0  # times the usual variance; milder differences are left alone
 TRUSTED = 5.0  # times the mean variance: beyond it the outcome regression follows single rows
 
 
 @dataclass(frozen=True, eq=False)
 class NoiseDiscount:
-    """d(x) = min(1, `TOLERATED` × the mean of σ² / σ²(x)), for the residuals' variance σ²(x).
+    """d(x) = min(1, `TOLERATED` × (the mean of σ)² / σ²(x)), for the residuals' variance σ²(x).
 
     σ² rises along an index: a sparse sum of some `columns` and of their sizes, fitted to
-    √|residual|, which a few large outcomes cannot sway. d has the `values` at the index's `knots`.
-    It stops at 1, or the effect's model would serve only the rows that have next to no noise.
+    √|residual|, which a few large outcomes cannot sway. `values` holds d at the index's `knots`,
+    and `trusts` the `trust` there. d stops at 1, or the effect's model would serve only the rows
+    that have next to no noise.
     """
 
     columns: np.ndarray
     slopes: np.ndarray
     knots: np.ndarray
     values: np.ndarray
+    trusts: np.ndarray
 
     @classmethod
     def fit(cls, pair: PairRows) -> NoiseDiscount:
         n, roots = len(pair.rows), np.sqrt(np.abs(pair.residuals[:FITTED_ROWS]))
         if n < FEWEST_ROWS or not pair.x.shape[1] or not np.ptp(roots):
-            return cls(np.zeros(0, int), slopes=np.zeros(0), knots=np.zeros(1), values=np.ones(1))
+            none, one = np.zeros(0, int), np.ones(1)
+            return cls(columns=none, slopes=none, knots=one, values=one, trusts=one)
         x, roots = pair.x[:FITTED_ROWS], roots - roots.mean()
         pull = np.maximum(np.abs(roots @ x), np.abs(roots @ np.abs(x)))
         columns = np.argsort(-pull, kind="stable")[:MOST_COLUMNS]
@@ -49,17 +52,26 @@ class NoiseDiscount:
         band = np.unique_inverse(np.sort(index).searchsorted(index) * (n // BAND_ROWS) // n)[1]
         sizes, squares = np.bincount(band), pair.residuals**2
         variance = isotonic_regression(np.bincount(band, squares) / sizes, weights=sizes).x
-        tolerated = TOLERATED * squares.mean()
-        values = tolerated / np.maximum(variance, tolerated)
-        return cls(columns, slopes, knots=np.bincount(band, index) / sizes, values=values)
+        tolerated = TOLERATED * np.average(np.sqrt(variance), weights=sizes) ** 2
+        trusted = TRUSTED * squares.mean()
+        return cls(
+            columns,
+            slopes,
+            knots=np.bincount(band, index) / sizes,
+            values=tolerated / np.maximum(variance, tolerated),
+            trusts=trusted / np.maximum(variance, trusted),
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return np.interp(_shapes(x[:, self.columns]) @ self.slopes, self.knots, self.values)
+        return np.interp(self._index(x), self.knots, self.values)
 
     def trust(self, x: np.ndarray) -> np.ndarray:
         """min(1, `TRUSTED` × the mean of σ² / σ²(x)): how much to keep of a fit that took the
         noise to be even."""
-        return np.minimum(1, self(x) * TRUSTED / TOLERATED)
+        return np.interp(self._index(x), self.knots, self.trusts)
+
+    def _index(self, x: np.ndarray) -> np.ndarray:
+        return _shapes(x[:, self.columns]) @ self.slopes
 
 
 def _shapes(x: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ finds.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
 import numpy as np
@@ -63,11 +63,10 @@ def _features(terms: list[Term], x: np.ndarray) -> Iterator[tuple[slice, np.ndar
         yield rows, np.concatenate([term(values) for term in terms])
 
 
-def _moments(terms: list[Term], pair: PairRows) -> np.ndarray:
+def _moments(terms: list[Term], pair: PairRows, discounts: np.ndarray) -> np.ndarray:
     """For each third of the rows, Σ w v vᵀ. A row has the precision w, and v holds 1, its features
     and its pseudo-outcome."""
-    roots = np.sqrt(pair.precisions() * NoiseDiscount.fit(pair)(pair.x))
-    z = pair.centred(pair.pseudo_outcome)
+    roots, z = np.sqrt(pair.precisions() * discounts), pair.centred(pair.pseudo_outcome)
     width = 2 + sum(term.width for term in terms)
     moments = np.zeros((3, width, width))
     for third, sums in enumerate(moments):
@@ -100,12 +99,14 @@ class EffectRidge:
         left out. They share one pass over the rows. None, if the rows show nothing to fit.
         """
         trained_on = ~np.eye(3, dtype=bool) if by_thirds else np.ones((1, 3), dtype=bool)
-        chosen = [_terms(pair[thirds[pair.third]]) for thirds in trained_on]
+        discounts = NoiseDiscount.fit(pair)(pair.x)
+        evened = replace(pair, weights=pair.weights * np.sqrt(discounts))  # for the search
+        chosen = [_terms(evened[thirds[pair.third]]) for thirds in trained_on]
         if not all(chosen):
             return None
         terms = list(dict.fromkeys(chain(*chosen)))
         widths = np.array([term.width for term in terms])
-        moments = _moments(terms, pair)
+        moments = _moments(terms, pair, discounts)
 
         coefficients = np.zeros((len(chosen), widths.sum()))
         covariance = np.zeros((widths.sum(), widths.sum()))

@@ -22,7 +22,7 @@ ROUNDS = 6  # of Gauss–Newton
 FITTED_ROWS, FEWEST_ROWS = 3_000, 50
 MOST_COLUMNS = 100
 MARGIN = 1.0  # standard deviations of z beyond the fitted rows, past which the curves are flat
-WORTHWHILE = 0.05  # of the outcome regression's held-out error, which the risk score must remove
+WORTHWHILE = 0.03  # of the outcome regression's held-out error, which the risk score must remove
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,13 @@ class RiskEffect:
         return cls(), pair, np.zeros(len(pair.rows))
 
     @classmethod
-    def fit(cls, pair: PairRows) -> tuple[RiskEffect, PairRows, np.ndarray]:
+    def fit(cls, pair: PairRows, discounts: np.ndarray) -> tuple[RiskEffect, PairRows, np.ndarray]:
         """The risk score's part of the effect, the rows with what is left of it, and each row's
         held-out part.
 
         There is one score for each third of the rows left out. Their share is the one with which
-        they best predict outcomes beside the outcome regression.
+        they best predict outcomes beside the outcome regression, when noisy rows count by their
+        (n,) `discounts`. It must help with and without those, so that no few outcomes decide.
         """
         pull = np.abs((pair.y - pair.y.mean()) @ pair.x) if len(pair.rows) else np.zeros(0)
         columns, arm = np.argsort(-pull, kind="stable")[:MOST_COLUMNS], np.sign(pair.u) / 2
@@ -118,6 +119,8 @@ class RiskEffect:
             return cls.none(pair)
         x, scores = pair.x[:, columns].astype(float), []
         residuals, effects = pair.residuals.copy(), np.zeros(len(x))
+        evened = pair.weights * discounts
+        weights = np.array([pair.weights, evened])
         for third, rows in enumerate(training):
             scores.append(score := RiskScore.fit(x[rows], arm[rows], pair.y[rows]))
             held = pair.third == third
@@ -126,10 +129,10 @@ class RiskEffect:
 
             # Most logs have no use for a risk score, and the first third already shows that.
             step = (pair.residuals - residuals)[:, None]
-            share = min(float(stack(step, pair.residuals, pair.weights)[0][0]), 1.0)
+            share = min(float(stack(step, pair.residuals, evened)[0][0]), 1.0)
             mixed = (1 - share) * pair.residuals + share * residuals
             least = WORTHWHILE * ((third + 1) / 3) ** 2
-            if pair.weights @ mixed**2 >= (1 - least) * (pair.weights @ pair.residuals**2):
+            if np.any(weights @ mixed**2 >= (1 - least) * (weights @ pair.residuals**2)):
                 return cls.none(pair)
         left = (1 - share) * pair.pseudo_outcome + share * residuals / pair.u
         by_outcomes = (1 - share) * pair.outcome_effect

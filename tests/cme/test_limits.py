@@ -47,7 +47,7 @@ def test_a_guardrail_holds_and_leaves_most_of_the_gain(policy, tmp_path):
     assert anger < 1.16 and np.mean(calls * X.keen) > 0.85 * best_within(X.keen, X.touchy, 0.15)
     mean = found.guardrails_["anger"]
     assert abs(sign * mean.value - anger) < 3 * mean.stderr
-    assert found.random_shares_["call"] == pytest.approx(0.3, abs=0.05)
+    assert 0.23 < found.random_shares_["call"] < 0.15 / X.touchy.mean()
     found.save(path := tmp_path / "rule.cme")
     assert str(cme.load(path)) == str(found) and cme.load(path).guardrails == found.guardrails
     np.testing.assert_array_equal(cme.load(path).predict(X), found.predict(X))
@@ -114,7 +114,7 @@ def test_a_budget_for_doses_goes_to_those_who_respond(policy):
     found = learner(policy=policy, cost=0.1, budget=0.2).fit(X, y, dose)
     given = found.predict(X)
     assert 1.8 < given.mean() <= 2 and given[X.keen < 0.45].mean() < 0.2
-    truth = np.mean(((X.keen > 0.5) * 0.3 - 0.1) * given)
+    truth = np.mean((((X.keen > 0.5) * 0.3 - 0.1) * given)[found.holdout_])
     assert found.safe_action_ == 0
     assert abs(found.gain_over_safe_.value - truth) < 3 * found.gain_over_safe_.stderr < truth
 

@@ -13,7 +13,7 @@ from cme.checks.jumps import at_a_jump, unknown_rule
 from cme.data.log import Log
 from cme.findings import Finding
 from cme.inference.bias import beyond_chance
-from cme.nuisance.offset_curve import OffsetCurve
+from cme.nuisance.doses.offset_curve import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question, on_sample
 from cme.nuisance.weights import Weighting

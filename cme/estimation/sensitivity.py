@@ -21,7 +21,6 @@ from cme.errors import InputError
 from cme.estimation.answers import answer
 from cme.estimation.counterfactual import Counterfactual, logged
 from cme.inference.confounders import Columns, RecordedConfounders
-from cme.nuisance.borrowed import BorrowedNuisances
 from cme.nuisance.nuisances import Nuisances
 from cme.results.estimate import Estimate
 from cme.results.sensitivity import STRONGEST, RiskRatio, Sensitivity
@@ -102,7 +101,7 @@ class HiddenConfounding:
         refit = Nuisances.fit(log, nuisances.space, nuisances.settings, nuisances.outcome.column)
         # Periods are weighted by which questions come together, so both fits are asked alike.
         sides = self.sides if log.periods is None else self._answered_by(nuisances)
-        if isinstance(nuisances, BorrowedNuisances):  # and both must learn from the same rows
+        if nuisances.is_borrowed:  # and both must learn from the same rows
             sides = self._answered_by(Nuisances.fit(nuisances.log, refit.space, refit.settings))
         full = _Moments.of(sides)
         without = _Moments.of(self._answered_by(refit))

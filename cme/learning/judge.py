@@ -21,7 +21,7 @@ from cme.learning.rules.base import Cases, Rule
 from cme.learning.rules.costs import Costs
 from cme.learning.rules.saved import Card
 from cme.learning.training import Learned, Training, as_the_rule_reads
-from cme.nuisance.borrowed import BorrowedNuisances
+from cme.nuisance.borrowed import borrowed
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
@@ -76,9 +76,8 @@ class Judge:
         """`items` is for all the log's rows."""
         rows, trained = np.flatnonzero(training.held), training.nuisances
         log = training.log.part(rows)
-        fit: Nuisances
         if _may_borrow(trained, log):
-            fit = BorrowedNuisances.of(trained, as_the_rule_reads(log, training.contexts))
+            fit = borrowed(trained, as_the_rule_reads(log, training.contexts))
         else:
             fit = Nuisances.fit(log, trained.space, trained.settings)
         own_items = None if items is None else items[rows]

@@ -11,7 +11,7 @@ from cme.compute.backend import Array, all_to_host, double, to_host
 from cme.compute.blocks import groups_of
 from cme.compute.design import PerRow
 from cme.compute.products import Block, Split
-from cme.nuisance.offset_curve import anchor_doses
+from cme.nuisance.doses.offset_curve import anchor_doses
 from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled

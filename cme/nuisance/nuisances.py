@@ -34,12 +34,14 @@ class Nuisances:
         propensities: The estimated chances of the actions, from which the weights start. Doses,
             slates and logs with no context have none.
         supports: Where the log has each action, and where it has an outcome.
+        is_borrowed: Whether the features and the models were fitted to other rows.
     """
 
     data: FeaturedLog
     outcome: OutcomeRegression
     propensities: Propensities | None
     supports: LogSupports
+    is_borrowed: bool = False
 
     @classmethod
     def fit(cls, log: Log, space: ActionSpace, settings: Settings, column: int = 0) -> Nuisances:

@@ -18,9 +18,9 @@ from cme.data.stable import ADVICE, shuffles
 from cme.data.table import COPIED_BYTES, as_frame
 from cme.errors import Argument, InputError
 from cme.inference.scores import BEYOND_CHANCE
+from cme.nuisance.doses.stand_in import StandInRule
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.regressor import LARGE_ROWS
-from cme.nuisance.stand_in import StandInRule
 from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias

@@ -16,24 +16,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from cme.actions.targets import Target
-from cme.compute.backend import all_to_host, double
 from cme.compute.blocks import one_blas_thread
-from cme.compute.design import Deferred, Design, PerRow, Query, together
-from cme.compute.products import Block, Split
+from cme.compute.design import Deferred, Design, Query, together
+from cme.compute.products import Split
 from cme.compute.ridge import Ridge
 from cme.data.population import Population
-from cme.features.adaptive import INTERCEPT
 from cme.inference.bias import beyond_chance
 from cme.nuisance import sketch
 from cme.nuisance.direct import REGRESSOR_CALLS, UnderTarget, under_target
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.propensity import PropensityModel
 from cme.nuisance.question import PENALTY, Question, on_sample
+from cme.nuisance.weight_sums import BalancedSums, StartSums, balanced_sums, start_sums
 
 FEW_ROWS = 50  # fewer effective rows can carry no summary but the constant
 SUMMARY_PENALTY = 1e-3  # of each summary's sum of squares, since they are often collinear
@@ -131,50 +128,6 @@ def cell_ridge(gram: np.ndarray, *, total: np.ndarray, square: np.ndarray, penal
         return Ridge.factor(gram, (penalty * square / np.where(total > 0, total, 1))[:, None])
 
 
-class _Start(NamedTuple):
-    """The first pass's result, for C discrete actions and r features.
-
-    Attributes:
-        share: Each row's π(aᵢ | xᵢ).
-        weights: Each row's starting weight s, not yet scaled.
-        gram: (C, r, r): Φᵀ diag(s) Φ, as `Block.gram` gives it.
-        features: (C, r): Φᵀs.
-        total: (C,): Σs.
-        square: (C,): Σs².
-        matches: (C,): the number of rows with s > 0.
-    """
-
-    share: PerRow
-    weights: PerRow
-    gram: np.ndarray
-    features: np.ndarray
-    total: np.ndarray
-    square: np.ndarray
-    matches: np.ndarray
-
-
-class _Balanced(NamedTuple):
-    """The second pass's result. g holds a row's k summaries, and z is [1, context, action vector].
-
-    Attributes:
-        start: Each row's starting weight s, scaled.
-        weights: Each row's w = s (1 + φᵀθ).
-        summary_gram: (k, k): Σ s g gᵀ.
-        summary_sums: (k,): Σ w g.
-        columns_by_summary: (k, 1 + d): Σ s g zᵀ.
-        columns_by_weights: (1 + d,): Σ w z.
-        columns_by_share: (1 + d,): Σ π z, over the rows that may answer.
-    """
-
-    start: PerRow
-    weights: PerRow
-    summary_gram: np.ndarray
-    summary_sums: np.ndarray
-    columns_by_summary: np.ndarray
-    columns_by_weights: np.ndarray
-    columns_by_share: np.ndarray
-
-
 @dataclass(frozen=True, eq=False)
 class _Balancing:
     """One question's weights, step by step. Each `Query` waits for a pass, which `weigh` shares
@@ -249,13 +202,13 @@ class _Balancing:
         return sketch.OF_WEIGHTS.floors(start, data.cells[rows], n_rows=log.n_rows, width=width)
 
     @cached_property
-    def start(self) -> Query[_Start]:
+    def start(self) -> Query[StartSums]:
         """Step 1: the starting weights, and their sums."""
         data = self.nuisances.data
         question = self.question
         estimated = self.nuisances.propensities if question.estimated else None
         query = data.design.sum(
-            partial(_start, floors=self.floors, model=estimated.model if estimated else None),
+            partial(start_sums, floors=self.floors, model=estimated.model if estimated else None),
             policy=question.on_log,
             action=data.log.action,
             cells=data.cells,
@@ -297,11 +250,11 @@ class _Balancing:
         return theta
 
     @cached_property
-    def balanced(self) -> Query[_Balanced]:
+    def balanced(self) -> Query[BalancedSums]:
         """Step 2: the balanced weights, and the sums that step 3 needs."""
         data = self.nuisances.data
         return data.design.sum(
-            partial(_balanced, theta=self._theta()[:, :, None], scale=self.scale),
+            partial(balanced_sums, theta=self._theta()[:, :, None], scale=self.scale),
             cells=data.cells,
             share=self.start.value.share.joined(),
             start=self.start.value.weights.joined(),
@@ -348,83 +301,3 @@ class _Balancing:
             columns=sums[:, 1:] / np.where(totals, totals, 1),
             matches=self.start.value.matches,
         )
-
-
-def _start(
-    block: Block,
-    *,
-    floors: np.ndarray,
-    model: PropensityModel | None,
-    policy: Target | None,
-    action: np.ndarray,
-    cells: Split,
-    folds: Split,
-    rows: np.ndarray,
-    inverse: np.ndarray | float,
-    seen: np.ndarray,
-    uniforms: np.ndarray,
-) -> _Start:
-    """The first pass, on one block: s = π × `rows` × `inverse`, over any `model`'s propensity, or 0
-    where the outcome is not `seen`. Without a `policy` on these rows, π counts as 1."""
-    share = np.ones(len(action)) if policy is None else policy.share(action)
-    start = share * rows * inverse * seen
-    if model:
-        start /= model.held_out(block, action, folds).joined()
-    gram = block.gram(sketch.OF_WEIGHTS(start, floors[cells.codes], uniforms), cells)
-    if floors.any():
-        features = block.cross(start[:, None], cells)
-    else:  # the first feature is constant, so the Gram matrix of all the rows holds Φᵀs
-        features = block.featurizer.mixing.of_cross(gram[:, :, :1].astype(float)) / INTERCEPT
-    return _Start(
-        share=PerRow([share]),
-        weights=PerRow([start]),
-        gram=gram,
-        features=features[..., 0],
-        total=cells.sums(start),
-        square=cells.sums(start**2),
-        matches=cells.sums(start > 0),
-    )
-
-
-def _balanced(
-    block: Block,
-    *,
-    theta: np.ndarray,
-    scale: np.ndarray,
-    cells: Split,
-    share: np.ndarray,
-    start: np.ndarray,
-    kernel: np.ndarray,
-    across: np.ndarray | None,
-    rows: np.ndarray,
-) -> _Balanced:
-    """The second pass, on one block and on its device: w = s (1 + φᵀθ), and its sums."""
-    xp = block.featurizer.backend.xp
-    put = block.featurizer.backend.put
-    scaled = start * scale[cells.codes]
-    start = put(scaled)
-    share = put(share)
-    weights = start * (1 + block.predict(theta, cells)[:, 0])
-
-    summaries = [xp.ones_like(share), share, share * put(kernel)]
-    if across is not None:
-        summaries += [share * put(each) for each in across.T]
-    columns = [block.x] if block.vectors is None else [block.x, put(block.vectors)]
-
-    # One product gives every sum. Its rows weigh by s times each summary, then by w, then by π.
-    row_weights = xp.stack([*(each * start for each in summaries), weights, share * put(rows)])
-    weights, summary_sums, column_sums = all_to_host(
-        weights,
-        row_weights @ xp.stack(summaries).T,
-        xp.concat([row_weights @ double(each) for each in columns], axis=1),
-    )
-    column_sums = np.column_stack([summary_sums[:, 0], column_sums])  # the first summary is 1
-    return _Balanced(
-        start=PerRow([scaled]),
-        weights=PerRow([weights]),
-        summary_gram=summary_sums[:-2],
-        summary_sums=summary_sums[-2],
-        columns_by_summary=column_sums[:-2],
-        columns_by_weights=column_sums[-2],
-        columns_by_share=column_sums[-1],
-    )

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 
 from cme import PolicyEvaluator
 from cme.compute.averaging import averaged_posterior
-from cme.nuisance.offset_curve import OffsetCurve
+from cme.nuisance.doses.offset_curve import OffsetCurve
 from cme.policies import Sampler
 
 rng = np.random.default_rng(0)

@@ -165,7 +165,7 @@ def test_held_out_rows_undo_the_errors_of_a_borrowed_model():
     X, y, action = confounded_noise(2400)
     learner = PolicyLearner(random_state=0).fit(X, y, action)
     judge = learner._list.judge
-    assert isinstance(judge.nuisances, BorrowedNuisances)
+    assert judge.nuisances.is_borrowed
     outcome = judge.nuisances.outcome
     coefficients = outcome.predictor.coefficients.copy()
     coefficients[:, 1, :3] += 0.5  # action 1 now looks far better, and more so for some
@@ -189,4 +189,4 @@ def test_held_out_rows_get_their_own_fit_where_a_borrowed_one_could_mislead(doub
         "a clock": {"X": X, "action": action, "time": X.index // 500},
     }[doubt]
     learner = PolicyLearner(policy="tree", max_depth=0, random_state=0).fit(y=y, **log)
-    assert not isinstance(learner._list.judge.nuisances, BorrowedNuisances)
+    assert not learner._list.judge.nuisances.is_borrowed

@@ -20,7 +20,7 @@ from cme.compute.blocks import by_row
 from cme.compute.ridge import Ridge
 from cme.data.units import design_effect
 from cme.features.terms import Bumps, Covariate, Values
-from cme.nuisance.curve_break import SIDE_ROWS, TIE, CurveBreak
+from cme.nuisance.doses.curve_break import SIDE_ROWS, TIE, CurveBreak
 
 FITTED_ROWS = 50_000
 MOST_ANCHORS = 4  # with more doses, the corner at any one of them counts for little

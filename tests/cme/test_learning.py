@@ -7,7 +7,7 @@ import pytest
 from scipy.special import expit
 
 from cme import PolicyEvaluator, PolicyLearner
-from cme.nuisance.borrowed import BorrowedNuisances
+from cme.nuisance.borrowed import borrowed
 from cme.policies import ActionDraws, GaussianPolicy, PlackettLucePolicy, SoftmaxPolicy
 from evaluation.simulated.slates import draw_slates
 
@@ -171,7 +171,7 @@ def test_held_out_rows_undo_the_errors_of_a_borrowed_model():
     coefficients[:, 1, :3] += 0.5  # action 1 now looks far better, and more so for some
     wrong = replace(outcome, predictor=replace(outcome.predictor, coefficients=coefficients))
     lender = replace(judge.nuisances, outcome=wrong)
-    misled = replace(judge, nuisances=BorrowedNuisances.of(lender, lender.log))
+    misled = replace(judge, nuisances=borrowed(lender, lender.log))
     policies = [ActionDraws(np.full((len(judge.rows), 1), a)) for a in (1, 0)]
     everyone, no_one = misled.results(policies)
     gain = everyone.gain_over(no_one, "gain")

@@ -32,7 +32,8 @@ def unknown_rule(bend: float, *, noise: float) -> list[Finding]:
     if bend <= SURE_ERRORS * noise:
         return []
     problem = (
-        "The outcome bends near these doses, and the array does not show their rule well enough "
-        "to check the log for a corner or a jump along it. Pass the rule as a function of X."
+        "The array does not show the rule behind these doses well enough to check the log for a "
+        "corner or a jump along it. Pass the rule as a function of X, or as a Sampler if it is "
+        "random."
     )
     return [Finding("unknown_rule", problem)]

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from math import ceil, prod
+from math import prod
 from typing import Any, Generic
 
 import numpy as np
@@ -69,8 +69,7 @@ class Query(Generic[Total]):
     """A question to a design. Reading `value` costs a pass, unless `together` has answered it.
 
     The answer is `finish` of the sum, over the blocks, of `step(block, **columns)`. `grams` counts
-    the Gram matrices in it, and `share` is the part of the rows whose features it reads. For more
-    of the one or less of the other, the blocks are made longer.
+    the Gram matrices in it, for which the blocks are made longer.
     """
 
     design: Design
@@ -78,7 +77,6 @@ class Query(Generic[Total]):
     columns: Columns
     finish: Callable[[Total], Total] | None = None
     grams: int = 0
-    share: float = 1.0
     answer: Total | None = None
 
     @property
@@ -155,8 +153,7 @@ class Design:
         else:
             n_grams = sum(query.grams for query in queries)
             gram_bytes = self._row_bytes * featurizer.features.width * n_grams
-            share = max(query.share for query in queries)
-            cache, size = None, self._block_rows(BLOCK_TO_GRAMS * gram_bytes, share)
+            cache, size = None, self._block_rows(BLOCK_TO_GRAMS * gram_bytes)
         function = partial(_answer, featurizer, [query.step for query in queries], cache)
         return source.run(function, columns, size=size, backend=featurizer.backend)
 
@@ -176,11 +173,10 @@ class Design:
         """The rows in a cached block. It is fixed at the first pass, since free memory changes."""
         return self._block_rows(LONGEST_BLOCK_BYTES // 2)
 
-    def _block_rows(self, wanted_bytes: int, share: float = 1.0) -> int:
-        """The rows in a block of about `wanted_bytes`, within the limits and the budget, if it
-        holds the features of this `share` of them."""
+    def _block_rows(self, wanted_bytes: int) -> int:
+        """The rows in a block of about `wanted_bytes`, within the limits and the budget."""
         most_bytes = min(max(wanted_bytes, BLOCK_BYTES), LONGEST_BLOCK_BYTES)
-        widest = max(ceil(share * self._row_bytes), np.dtype("float32").itemsize * self.scratch)
+        widest = max(self._row_bytes, np.dtype("float32").itemsize * self.scratch)
         return block_rows(widest, self.featurizer.backend, budget=self.budget, most=most_bytes)
 
     def __getstate__(self) -> dict[str, object]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cme.compute.backend import HOST, Array, Backend, like, namespace
-from cme.compute.blocks import Columns, Source
+from cme.compute.blocks import Columns, Source, row_slices
 from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
 from cme.data.disclosure import FEWEST_ROWS
@@ -22,6 +22,7 @@ from cme.errors import Argument, InputError, Message
 
 MAX_FEATURES = 5_000  # the encoded sample then takes 2 GB
 FARTHEST = 1e12  # in standard deviations; sums of the squares of more can overflow float32
+CHECKED_NUMBERS = 5_000_000  # that are encoded at once, to be checked against that
 COUNTED_ROWS = 1_000_000  # whose levels are counted at once
 
 
@@ -165,11 +166,9 @@ class Encoder:
 
     def check_near(self, frame: pd.DataFrame) -> None:
         """Refuses rows with a number so far from the log's that its features would overflow."""
-        largest = {
-            np.argmax(column.abs().fillna(0)) for _, column in frame.select_dtypes("number").items()
-        }
-        sizes = np.abs(self(frame.iloc[[0, *largest]])).max(axis=0)
-        if sizes.max() > FARTHEST:
+        blocks = row_slices(len(frame), 1 + CHECKED_NUMBERS // max(len(self.labels), 1))
+        sizes = np.max([np.abs(self(frame.iloc[rows])).max(axis=0) for rows in blocks], axis=0)
+        if sizes.max(initial=0) > FARTHEST:
             name = self.owners[sizes.argmax()]
             problem = (
                 f" has a number in column {name!r} that is {sizes.max():.0e} standard deviations "

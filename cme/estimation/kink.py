@@ -53,12 +53,13 @@ class Kink(NamedTuple):
             return cls()
 
         own, chances = _own_offsets(question, log, anchors[rows])
+        own = own.clip(offsets[rows].min(axis=0), offsets[rows].max(axis=0))  # where g is known
         measured = curve.bias(offsets, weighting.weights, own, chances)
         error = curve.error(offsets[rows], weighting.weights[rows], own, chances)
         findings = at_a_jump(np.zeros(1), curve.jumps_at(own), are_offsets=True)
-        if question.stand_in_miss and (whole := fit(model=np.zeros(len(rows)))):
+        if (miss := question.stand_in_miss) and (whole := fit(model=np.zeros(len(rows)))):
             noise = float(np.linalg.norm(weighting.weights * outcome.residuals)) / log.n_rows
-            bend = outcome.scale * whole.bend(question.stand_in_miss)
+            bend = outcome.scale * whole.bend(miss) if miss < np.inf else np.inf
             findings += unknown_rule(bend, noise=noise)
         bias = beyond_chance(measured, variance=error**2)
         doubt = copysign(hypot(error, measured - bias, MISSED_SHARE * bias), measured)

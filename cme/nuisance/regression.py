@@ -44,7 +44,6 @@ class Regression:
         weights: (n,): how much each row counts.
         uniforms: (n,): each row's random number, by which a long log is sampled.
         floors: For each discrete action, the weight below which rows are sampled: see `sketch`.
-        share: About so much of the rows is then kept.
     """
 
     design: Design
@@ -52,29 +51,26 @@ class Regression:
     weights: np.ndarray
     uniforms: np.ndarray
     floors: np.ndarray
-    share: float
 
     @classmethod
     def of(cls, log: Log, design: Design, *, by: Split, weights: np.ndarray) -> Regression:
         """The regression on all of a log's rows or, if it is long, on a sketch of them."""
         n_cells = by.shape[1]
-        floors, share = np.zeros(n_cells), 1.0
+        floors = np.zeros(n_cells)
         if log.n_rows > sketch.FEWEST_ROWS:
-            some = weights[log.sample]
-            cells = Split(by.codes[log.sample] % n_cells, (n_cells,))
-            width = design.featurizer.features.width
-            floors = sketch.OF_MODEL.floors(some, cells, n_rows=log.n_rows, width=width)
-            if floors.any():
-                kept = sketch.OF_MODEL(some, floors[cells.codes], log.uniforms[log.sample])
-                share = float(np.mean(kept > 0))
-        return cls(design, by, weights=weights, uniforms=log.uniforms, floors=floors, share=share)
+            floors = sketch.OF_MODEL.floors(
+                weights[log.sample],
+                Split(by.codes[log.sample] % n_cells, (n_cells,)),
+                n_rows=log.n_rows,
+                width=design.featurizer.features.width,
+            )
+        return cls(design, by, weights=weights, uniforms=log.uniforms, floors=floors)
 
     def sums(self, f: Functions, y: np.ndarray, with_gram: bool = False) -> RegressionSums:
         """The sums for f(y), from one pass. `f` is applied to one block's rows at a time."""
         step = partial(_sums, f=f, floors=self.floors, with_gram=with_gram)
         query = self.design.sum(step, y=y, weights=self.weights, by=self.by, uniforms=self.uniforms)
         query.grams = prod(self.by.shape) if with_gram else 0
-        query.share = self.share
         together("Fitting the kernel model", query)
         sums = query.value
         if with_gram:

@@ -140,7 +140,7 @@ class Scale:
 
     def inverse(self, values: np.ndarray) -> np.ndarray:
         # Rounding gives back the very outcomes that were logged.
-        return values if self.unit is None else np.round(self.unit * np.expm1(values), 9)
+        return values if self.unit is None else np.round(self.unit * np.expm1(values), 9) + 0.0
 
 
 @dataclass(frozen=True)

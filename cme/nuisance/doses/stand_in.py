@@ -15,6 +15,8 @@ from cme.data.encoder import Encoder
 from cme.data.table import TableLike, as_frame
 from cme.nuisance.regressor import SMALL_TREES
 
+FEWEST_ROWS = 40  # fewer show neither a rule nor its miss, which is then infinite
+
 
 @dataclass(frozen=True)
 class StandInRule:
@@ -27,7 +29,7 @@ class StandInRule:
     encoder: Encoder
     slopes: np.ndarray
     boosting: HistGradientBoostingRegressor
-    miss: float = 0.0
+    miss: float = np.inf
 
     @classmethod
     def fit(
@@ -41,8 +43,10 @@ class StandInRule:
         with one_openmp_thread():
             boosting.fit(x[~is_held], (doses - x @ slopes)[~is_held])
         rule = cls(space, encoder, slopes, boosting)
+        if len(doses) < FEWEST_ROWS:
+            return rule
         misses = (doses - rule._encoded(x))[is_held]
-        return replace(rule, miss=float(np.sqrt(misses @ misses / max(len(misses), 1))))
+        return replace(rule, miss=float(np.sqrt(np.mean(misses**2))))
 
     def _encoded(self, x: np.ndarray) -> np.ndarray:
         with one_openmp_thread():

@@ -133,7 +133,8 @@ def test_a_mix_is_corrected_at_each_dose_and_an_array_that_hides_its_rule_is_unr
     other = np.random.default_rng(1).normal(size=(200, 2))
     assert "unknown_rule" in codes(evaluator.evaluate(best(other), X=other))
     assert "unknown_rule" not in codes(evaluator.evaluate(best, X=other))
-    assert "unknown_rule" in codes(evaluator.evaluate(best(other[:1]), X=other[:1]))
+    assert "unknown_rule" in codes(evaluator.evaluate(best(other[:3]), X=other[:3]))
+    assert np.isfinite(evaluator.evaluate([0.5], X=other[:1]).value)
     far = evaluator.evaluate({0.5: 0.985, 15.0: 0.015})
     assert abs(far.value - evaluator.evaluate(0.5).value) < 0.5  # the truth moves by about 0.2
     with pytest.raises(ValueError, match=r"column 1 that is 1e\+19 standard deviations"):

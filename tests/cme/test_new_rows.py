@@ -90,7 +90,8 @@ def test_another_population_may_have_gaps_in_durations_but_no_wild_number():
     x, action = rng.normal(size=300), rng.integers(2, size=300)
     waits = pd.to_timedelta(np.where(x > 1, np.nan, rng.random(300)), unit="D")
     table = pd.DataFrame({"x": x, "wait": waits})
-    fitted = PolicyEvaluator(random_state=0).fit(table, action + 0.1 * rng.normal(size=300), action)
+    y = action + 0.1 * rng.normal(size=300)
+    fitted = cme.PolicyEvaluator(random_state=0).fit(table, y, action)
     assert fitted.evaluate(1, X=table[:100]).value == pytest.approx(1, abs=0.05)
     with pytest.raises(ValueError, match="standard deviations from the log's"):
         fitted.evaluate(1, X=table.assign(x=np.append(1e30, x[1:]).astype(object)))

@@ -57,9 +57,11 @@ class Kink(NamedTuple):
         measured = curve.bias(offsets, weighting.weights, own, chances)
         error = curve.error(offsets[rows], weighting.weights[rows], own, chances)
         findings = at_a_jump(np.zeros(1), curve.jumps_at(own), are_offsets=True)
-        if (miss := question.stand_in_miss) and (whole := fit(model=np.zeros(len(rows)))):
+        if miss := question.stand_in_miss:
+            bend = np.inf  # too short an array is marked whatever the curve, so it needs no fit
+            if miss < np.inf and (whole := fit(model=np.zeros(len(rows)))):
+                bend = outcome.scale * whole.bend(miss)
             noise = float(np.linalg.norm(weighting.weights * outcome.residuals)) / log.n_rows
-            bend = outcome.scale * whole.bend(miss) if miss < np.inf else np.inf
             findings += unknown_rule(bend, noise=noise)
         bias = beyond_chance(measured, variance=error**2)
         doubt = copysign(hypot(error, measured - bias, MISSED_SHARE * bias), measured)

@@ -59,10 +59,11 @@ class TreeProblem(DiscreteProblem):
         Limits count every row. If the unscored rows were guessed to be average, a tree would spend
         where few of them happen to lie, and they would then understate its gain.
         """
-        values = np.tile(self._averages, (len(self.pool), 1))
         if self.limits.each:
             guess = Surrogate.fit(self.evidence.x, self.evidence.values, Basis.linear(), rng)
             values = guess(self.pool.x)
+        else:
+            values = np.tile(self._averages, (len(self.pool), 1))
         values[self.scored] += (table - values[self.scored]) / self.scored.mean()
         return values
 

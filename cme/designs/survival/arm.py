@@ -15,12 +15,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
+from cme.data.columns import Label
 from cme.designs.survival.follow_up import CENSORED, FollowUp
 from cme.designs.survival.hazard import Hazard, RelativeRisk
+from cme.errors import Argument, InputError
 
 LEAST_FOLLOWED = 0.01  # a smaller chance of being uncensored counts as this
 
@@ -33,6 +36,27 @@ class Loss:
     at: float
     exits: tuple[int, ...]
     is_time: bool = False
+
+    @classmethod
+    def check(
+        cls,
+        follow_up: FollowUp,
+        *,
+        at: float | None = None,
+        cause: Label = None,
+        is_time: bool = False,
+    ) -> Loss:
+        """What a user's question counts: by default, an event of any cause up to the horizon."""
+        at = follow_up.horizon if at is None else at
+        if not isinstance(at, Real) or not 0 <= at <= follow_up.horizon:
+            problem = f" must lie between 0 and the horizon, {follow_up.horizon:g}, not at {at!r}."
+            raise InputError("A time", problem, argument="at")
+        if cause is None:
+            return cls(float(at), tuple(follow_up.exits[1:]), is_time)
+        if cause not in follow_up.causes:
+            problem = f" must be one of the events' codes, {follow_up.causes}, not {cause!r}."
+            raise InputError(Argument("cause"), problem)
+        return cls(float(at), (1 + follow_up.causes.index(cause),), is_time)
 
     def of_event(self, time: np.ndarray) -> np.ndarray:
         """The loss from an event that counts, at each of these times."""

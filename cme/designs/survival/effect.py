@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -11,34 +10,35 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from cme.actions import Discrete
-from cme.checks.size import MIN_EVENTS
 from cme.compute.blocks import one_blas_thread
 from cme.data import columns
 from cme.data.columns import ColumnLike, Label
-from cme.data.disclosure import FEWEST_ROWS
-from cme.data.given import Given, gather, table_with
+from cme.data.given import Given
 from cme.data.log import Log, Seed
 from cme.data.subgroups import Subgroups
-from cme.data.table import TableLike, as_frame, is_dask
+from cme.data.table import TableLike
 from cme.designs.survival import checks
+from cme.designs.survival.answers import (
+    CURVE_POINTS,
+    BalancedArms,
+    curves_of,
+    mean_losses,
+    restricted_means,
+    risk_gaps,
+)
 from cme.designs.survival.arm import Loss
-from cme.designs.survival.follow_up import CENSORED, FollowUp, even_cuts
-from cme.designs.survival.model import BalancedArm, SurvivalModel
-from cme.errors import Argument, InputError, as_attribute
+from cme.designs.survival.model import SurvivalModel
+from cme.designs.survival.study import Study
+from cme.errors import as_attribute
 from cme.estimation.arms import Arms, Estimand, check_estimand
 from cme.estimation.balance import balance_between
-from cme.estimation.encoding import check_log
 from cme.estimation.fitting import Outcomes
-from cme.estimation.levels import Pair, TreatmentLevels
-from cme.findings import announce
+from cme.estimation.levels import Pair
 from cme.kernels import Kernel
 from cme.learning.personal.derived import OutcomeTraces
 from cme.nuisance.settings import Settings
 from cme.results.estimate import Estimate, Estimates
-from cme.results.survival import Curve, CurveTest, SurvivalCurves
-
-CURVE_POINTS = 20
+from cme.results.survival import CurveTest, SurvivalCurves
 
 
 class SurvivalEffect(BaseEstimator):
@@ -118,37 +118,21 @@ class SurvivalEffect(BaseEstimator):
             groups: As in `PolicyEvaluator.fit`, like the arguments that follow.
         """
         check_estimand(self.estimand)
-        columns.require(time=time, event=event, treatment=treatment)
 
-        # Step 1: the follow-up, checked and cut into steps.
-        X = as_frame(X) if is_dask(X) else X
-        table, _ = table_with(X, {"y": time})
-        gathered = gather(table, time=time, event=event, treatment=treatment)
-        follow_up = FollowUp.check(gathered["time"], gathered["event"], horizon=self.horizon)
-
-        # The log. Its outcomes are how the rows ended, since neither part may be in the context.
+        # Step 1: the log, and its follow-up, checked and cut into steps.
         settings = Settings.of(self, X)
-        ends = np.column_stack([follow_up.time, follow_up.exit])
-        index = columns.index_of(time)
         given = Given(
-            y=ends if index is None else pd.DataFrame(ends, index),
+            y=time,
             action=treatment,
             role="treatment",
             groups=groups,
             sample_weight=sample_weight,
             randomized=randomized,
         )
-        [(log, space)] = check_log(
-            X, given, seed=settings.seed, action_type="discrete", compact=settings.is_learned
+        study = Study.check(
+            X, given, event=event, horizon=self.horizon, control=self.control, settings=settings
         )
-        assert isinstance(space, Discrete)
-        levels = TreatmentLevels.of(log, space, treatment=treatment, control=self.control)
-        masks = [(log.action == code) & (log.weights > 0) for code in range(space.n_cells)]
-        for code, rows in enumerate(masks):
-            checks.refuse_unanswerable(follow_up, rows, levels.name(code))
-        findings = [*checks.miscoded(follow_up), *levels.control_findings]
-        announce(findings, stacklevel=3)
-        log = replace(log, findings=(*log.findings, *findings))
+        log, space, levels, follow_up = study
 
         # Steps 2 and 3: the kernel, the balancing weights and the hazards. Steps 4 and 5 are taken
         # for each question, in `BalancedArm.mean`.
@@ -161,8 +145,7 @@ class SurvivalEffect(BaseEstimator):
         self.control_ = levels.name(levels.control)
         self.causes_ = follow_up.causes
         self.estimand_ = self.estimand
-        counts = [follow_up.counts(rows) for rows in masks]
-        self.counts_ = pd.DataFrame(counts, index=space.levels.tolist())
+        self.counts_ = study.counts()
         self.n_features_in_ = len(log.encoder.columns)
         return self
 
@@ -187,15 +170,14 @@ class SurvivalEffect(BaseEstimator):
 
     def arms(self, treatment: Label = None, control: Label = None) -> Estimates:
         """The restricted mean time free of any event under each level, the treatment's first."""
-        return self._restricted_means(self._balanced_arms(treatment, control))
+        return restricted_means(self._balanced_arms(treatment, control))
 
     def time_lost(
         self, cause: Label = None, treatment: Label = None, control: Label = None
     ) -> Estimates:
         """Under each level, the mean time before the horizon that is lost to a cause."""
-        return self._means(
-            self._balanced_arms(treatment, control), self._loss(None, cause, is_time=True)
-        )
+        arms = self._balanced_arms(treatment, control)
+        return mean_losses(arms, Loss.check(self._follow_up, cause=cause, is_time=True))
 
     def risks(
         self,
@@ -206,7 +188,8 @@ class SurvivalEffect(BaseEstimator):
     ) -> Estimates:
         """Under each level, the cumulative incidence: the chance that the first event comes by time
         `at`, and is of this cause. By default `at` is the horizon."""
-        return self._means(self._balanced_arms(treatment, control), self._loss(at, cause))
+        arms = self._balanced_arms(treatment, control)
+        return mean_losses(arms, Loss.check(self._follow_up, at=at, cause=cause))
 
     def risk_difference(
         self,
@@ -239,14 +222,9 @@ class SurvivalEffect(BaseEstimator):
     ) -> SurvivalCurves:
         """Under each level, the chance of being free of any event or, with a `cause`, that cause's
         cumulative incidence. By default the `times` are 20 even steps to the horizon."""
-        by_time = {at: self.risks(at, cause, treatment, control) for at in self._times(times)}
-        curves = {}
-        for level in self._balanced_arms(treatment, control):
-            risks = {at: both[level] for at, both in by_time.items()}
-            if cause is None:
-                risks = {at: _complement(risk, 1.0) for at, risk in risks.items()}
-            curves[level] = Curve(risks)
-        return SurvivalCurves(curves, self.at_risk(list(by_time)).reindex(list(curves)), cause)
+        arms, times = self._balanced_arms(treatment, control), self._times(times)
+        curves = curves_of(arms, times, cause)
+        return SurvivalCurves(curves, self.at_risk(times).reindex(list(curves)), cause)
 
     def at_risk(self, times: ColumnLike) -> pd.DataFrame:
         """By arm and time, how many rows were still followed and free of events just before it."""
@@ -261,15 +239,7 @@ class SurvivalEffect(BaseEstimator):
     ) -> CurveTest:
         """Do the two curves differ anywhere up to the horizon? It also sees curves that cross."""
         arms = self._balanced_arms(treatment, control)
-        follow_up = self._follow_up
-        # The times are quantiles of both arms' events, so that each has enough behind it.
-        rows = np.concatenate([each.arm.rows for each in arms.values()])
-        has_event = self._loss(None, cause).counts(follow_up)[rows]
-        event_times = follow_up.time[rows][has_event]
-        n_times = min(CURVE_POINTS, len(event_times) // (2 * MIN_EVENTS))
-        times = even_cuts(event_times, n_parts=n_times, end=follow_up.horizon).tolist()
-        gaps = [self.risk_difference(at, cause, treatment, control) for at in times]
-        return CurveTest.of(gaps, seed=self._seed)
+        return CurveTest.of(risk_gaps(arms, cause), seed=self._seed)
 
     def subgroups(
         self, by: ColumnLike, treatment: Label = None, control: Label = None
@@ -287,7 +257,7 @@ class SurvivalEffect(BaseEstimator):
         nuisances = self._model.nuisances
         for name, one_step in self._estimand.arms_by_subgroup(nuisances, pair, subgroups):
             arms = self._model.balanced(self._estimand, pair, one_step)
-            treated, untreated = self._restricted_means(arms).values()
+            treated, untreated = restricted_means(arms).values()
             effects[name] = replace(treated - untreated, name=str(name)).with_findings(findings)
         return effects
 
@@ -314,7 +284,7 @@ class SurvivalEffect(BaseEstimator):
         """The weights of both arms, with their checks."""
         return self._estimand.arms(self._model.nuisances, pair)
 
-    def _balanced_arms(self, treatment: Label, control: Label) -> dict[Label, BalancedArm]:
+    def _balanced_arms(self, treatment: Label, control: Label) -> BalancedArms:
         """Both arms, balanced against the estimand's population, the treatment's first."""
         pair = self._pair(treatment, control)
         return self._model.balanced(self._estimand, pair, self._one_step(pair))
@@ -325,46 +295,3 @@ class SurvivalEffect(BaseEstimator):
         if times is None:
             return np.linspace(0, self._follow_up.horizon, CURVE_POINTS + 1)[1:].tolist()
         return np.unique(columns.numbers(times, "times")).astype(float).tolist()
-
-    def _loss(self, at: float | None, cause: Label, is_time: bool = False) -> Loss:
-        """What a question counts: by default, an event of any cause up to the horizon."""
-        follow_up = self._follow_up
-        at = follow_up.horizon if at is None else at
-        if not isinstance(at, Real) or not 0 <= at <= follow_up.horizon:
-            problem = f" must lie between 0 and the horizon, {follow_up.horizon:g}, not at {at!r}."
-            raise InputError("A time", problem, argument="at")
-        if cause is None:
-            return Loss(float(at), tuple(follow_up.exits[1:]), is_time)
-        if cause not in follow_up.causes:
-            problem = f" must be one of the events' codes, {follow_up.causes}, not {cause!r}."
-            raise InputError(Argument("cause"), problem)
-        return Loss(float(at), (1 + follow_up.causes.index(cause),), is_time)
-
-    def _means(self, arms: dict[Label, BalancedArm], loss: Loss) -> Estimates:
-        """The mean loss under each level. Each carries a note of what was read, since files code
-        events both ways."""
-        n_events = int(np.count_nonzero(self._follow_up.exit != CENSORED))
-        n_censored = self._log.n_rows - n_events
-        note = f"Read {n_events:,} events, and {n_censored:,} censored rows."
-        if 0 < min(n_events, n_censored) < FEWEST_ROWS:
-            rare = "events" if n_events < FEWEST_ROWS else "censored rows"
-            note = f"Read under {FEWEST_ROWS} {rare}."
-        return Estimates(
-            {level: arm.mean(loss, level).with_notes(note) for level, arm in arms.items()}
-        )
-
-    def _restricted_means(self, arms: dict[Label, BalancedArm]) -> Estimates:
-        """Under each level, the horizon less the mean time lost to any cause."""
-        loss = self._loss(at=None, cause=None, is_time=True)
-        lost = self._means(arms, loss)
-        return Estimates({level: _complement(each, loss.at) for level, each in lost.items()})
-
-
-def _complement(loss: Estimate, whole: float) -> Estimate:
-    """`whole` − `loss`, under the loss's name: a survival from a risk, or a time free of events."""
-    return replace(
-        whole - loss,
-        name=loss.name,
-        greater_is_better=not loss.greater_is_better,
-        details=loss.details,
-    )

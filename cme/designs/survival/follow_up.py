@@ -10,6 +10,7 @@ import numpy as np
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
+from cme.data.disclosure import FEWEST_ROWS
 from cme.errors import Argument, InputError, Row
 
 CENSORED = 0
@@ -81,6 +82,16 @@ class FollowUp:
     def step(self) -> np.ndarray:
         """(n,): the step in which each row exits, and K if it outlasts the horizon."""
         return np.searchsorted(self.step_ends, self.time)
+
+    @cached_property
+    def note(self) -> str:
+        """A sentence that says how many events and censored rows were read."""
+        n_events = int(np.count_nonzero(self.exit != CENSORED))
+        n_censored = len(self.exit) - n_events
+        if 0 < min(n_events, n_censored) < FEWEST_ROWS:
+            rare = "events" if n_events < FEWEST_ROWS else "censored rows"
+            return f"Read under {FEWEST_ROWS} {rare}."
+        return f"Read {n_events:,} events, and {n_censored:,} censored rows."
 
     def exits_by(self, exit: int, at: float) -> np.ndarray:
         """(n,): whether each row has left in this way by time `at`. Censoring at `at` itself hides

@@ -54,7 +54,7 @@ class SurvivalModel:
         # and each exit's martingale residual.
         weights = [log.weights * (log.action == code) for code in range(space.n_cells)]
         arms = [ArmHazards.fit(follow_up, own) for own in weights]
-        time_lost = Loss(follow_up.horizon, tuple(follow_up.exits[1:]), is_time=True)
+        time_lost = Loss.check(follow_up, is_time=True)
         y = np.zeros((log.n_rows, 1 + len(follow_up.exits)))
         for arm in arms:
             y[arm.rows, 0] = arm.complete(time_lost).values[arm.rows]

@@ -13,7 +13,7 @@ import pandas as pd
 from cme import Estimate, Estimates, Finding, SurvivalEffect
 from cme.checks.assignment import depends_on_label
 from cme.data.subgroups import Subgroups
-from cme.designs.survival.effect import CURVE_POINTS
+from cme.designs.survival.answers import CURVE_POINTS
 from cme.results.display import plain
 from cme.results.survival import CurveTest, SurvivalCurves
 from evaluation.report.answers.levels import (

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 from cme.compute.crossfit import without_each_fold
 from cme.designs.two_stage.first_stage import zero_padded
 from cme.designs.two_stage.model import TwoStageModel
-from cme.features.two_stage import Part
+from cme.features.two_stage.stages import Part
 from cme.findings import Finding
 from cme.results.instruments import Agreement
 

@@ -16,7 +16,7 @@ from cme.data.log import Log
 from cme.data.roles import RoleColumn
 from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.model import Intervention, TwoStageModel, WeightedScores
-from cme.features.two_stage import KNOTS
+from cme.features.two_stage.curves import KNOTS
 from cme.findings import Finding
 from cme.inference.scores import Scores, effective_size
 from cme.nuisance.settings import Settings

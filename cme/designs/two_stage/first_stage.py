@@ -13,7 +13,7 @@ import numpy as np
 
 from cme.compute.crossfit import without_each_fold
 from cme.compute.ridge import Ridge
-from cme.features.two_stage import FeatureKinds, Part
+from cme.features.two_stage.stages import FeatureKinds, Part
 
 FIRST_PENALTIES = 10 ** np.arange(-1, 4.1, 0.7)  # tried for λ₁; the error is flat near its least
 LEAST_PENALTY = 1e-3  # on the context and the plain columns, only to part collinear ones

@@ -25,7 +25,7 @@ from cme.designs.two_stage.model import TwoStageModel
 from cme.designs.two_stage.one_step import adjusted_arms
 from cme.designs.two_stage.roles import CheckedRoles, check_roles
 from cme.errors import Argument, InputError
-from cme.features.two_stage import Part
+from cme.features.two_stage.stages import Part
 from cme.kernels import Kernel
 from cme.nuisance.settings import Settings
 from cme.results.diagnostics import Diagnostics

@@ -25,7 +25,8 @@ from cme.designs.two_stage.outline import Outline
 from cme.designs.two_stage.second_stage import SecondStage
 from cme.estimation.allowance import faintness
 from cme.features.choice import PILOT_OUTCOMES, choose_features, most_features
-from cme.features.two_stage import ContextFeatures, Part, TwoStageFeatures
+from cme.features.two_stage.context import ContextFeatures
+from cme.features.two_stage.stages import Part, TwoStageFeatures
 from cme.inference.bias import Allowance, BiasSigns, WeightedResiduals
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.settings import Settings

@@ -21,7 +21,8 @@ from cme.designs.two_stage.evidence import (
     evidence_apart,
 )
 from cme.designs.two_stage.first_stage import LEAST_NOISE, FirstStage
-from cme.features.two_stage import Corners, Part
+from cme.features.two_stage.curves import Corners
+from cme.features.two_stage.stages import Part
 
 MOST_BREAKS = 4  # the smooth part can follow any more
 BREAK_VARIANCES = 10.0 ** np.arange(-3, 3)  # of a break's size, in the outcome's variance

@@ -15,7 +15,7 @@ from cme.compute.ridge import Ridge
 from cme.designs.two_stage.evidence import VARIANCES, Moments, best_and_plausible
 from cme.designs.two_stage.first_stage import FirstStage
 from cme.designs.two_stage.outline import Outline
-from cme.features.two_stage import Part
+from cme.features.two_stage.stages import Part
 
 SWEEPS = 3  # over the blocks; the variances have settled by then
 

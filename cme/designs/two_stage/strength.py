@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from cme.designs.two_stage.model import Partialled, TwoStageModel
-from cme.features.two_stage import Part
+from cme.features.two_stage.stages import Part
 from cme.findings import Finding
 from cme.inference.scores import Scores
 

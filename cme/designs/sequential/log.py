@@ -18,6 +18,7 @@ from cme.data.table import TableLike, as_frame, is_dask
 from cme.data.timeline import Chronology
 from cme.data.units import Units
 from cme.designs.sequential import endings
+from cme.designs.sequential.leak import leaking_columns
 from cme.errors import Argument, InputError
 from cme.findings import Finding, announce
 from cme.inference.scores import Scores
@@ -125,6 +126,8 @@ class EpisodeLog:
         clusters = np.arange(len(weights)) if groups is None else groups
         counted = pd.unique(clusters[drawn])
         _refuse_few(len(counted), "independent episodes")
+        leak = leaking_columns(rows, space, time, drawn)
+        announce(leak, stacklevel=3)
         return cls(
             rows=rows,
             backend=Backend.of(X, device),
@@ -142,7 +145,7 @@ class EpisodeLog:
             history=np.empty((table.n_rows, 0), np.float32),
             is_clocked=_tells_the_step(rows, time, drawn),
             has_time_limit=has_time_limit,
-            findings=(*time.findings, *rows.findings),
+            findings=(*time.findings, *rows.findings, *leak),
         )
 
     def with_history(self, summaries: np.ndarray) -> EpisodeLog:

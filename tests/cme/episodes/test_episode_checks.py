@@ -150,3 +150,33 @@ def test_the_step_where_a_policy_leaves_the_log_is_named():
     assert "no_overlap" in leaving.diagnostics.codes
     assert leaving.steps.unsupported_share[0] == pytest.approx(0.31, abs=0.06)
     assert evaluator.evaluate(lambda X: (X.x < 0.3) * 1).diagnostics.reliable
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        (TABLE.y, "holds its own row's reward"),
+        (np.exp(TABLE.y), "holds its own row's reward"),
+        (TABLE.groupby("episode").y.cumsum(), "holds its own row's reward"),
+        (TABLE.groupby("episode").y.transform("sum"), "tells each episode's return"),
+    ],
+)
+def test_a_column_recorded_after_the_action_is_flagged(column, message):
+    with pytest.warns(UserWarning, match=f"'leak' of the context {message}"):
+        found = fit(TABLE.assign(leak=column), ("x", "leak"), history="none").compare(1, 0)
+    assert "outcome_in_context" in found.diagnostics.codes and not found.reliable
+
+
+@pytest.mark.parametrize("response", [0.0, 1.5])
+def test_a_state_that_pays_its_own_level_is_no_leak(response):
+    table = walks(300, logger=lambda x, rng: 1 * (response * x > rng.logistic(size=len(x))))
+    found = fit(table.assign(y=table.x), history="none").compare(1, 0)
+    truth = sum(1 - 0.5**step for step in range(5))
+    assert found.reliable and abs(found.value - truth) < 3 * found.stderr
+
+
+def test_earlier_rewards_are_no_leak():
+    by_episode = TABLE.groupby("episode").y
+    table = TABLE.assign(last=by_episode.shift(fill_value=0), so_far=by_episode.cumsum() - TABLE.y)
+    found = fit(table, ("x", "last", "so_far"), history="none").evaluate(1)
+    assert "outcome_in_context" not in found.diagnostics.codes

@@ -6,6 +6,8 @@ import numpy as np
 
 from cme.checks.overlap import MAX_UNSUPPORTED
 from cme.checks.propensities import wrong_propensities
+from cme.checks.size import few_events
+from cme.checks.tails import heavy_tail
 from cme.data.units import by_cluster
 from cme.designs.sequential.log import EpisodeLog
 from cme.designs.sequential.model import EpisodeModel
@@ -41,7 +43,7 @@ def diagnose(plan: Plan, totals: Totals, scores: Scores, parts: int = 1) -> Diag
     error = scores.sampling_error + ROUNDING * max(-model.bounds.low[-1], model.bounds.high[-1])
     imbalance = _imbalance_error(plan, totals) / (error or 1.0)
 
-    found = _few_episodes(log)
+    found = _few_episodes(log) or _few_rewards(log, totals.weights, scores)
     if plan.observed_returns is None:
         overlap = _leaves_log(unsupported, flow.unsupported * judged) + _few_rows(sizes)
         absolute_sum = flow.absolute_sum[judged].sum() / flow.going[judged].sum()
@@ -82,6 +84,19 @@ def _few_episodes(log: EpisodeLog) -> list[Finding]:
     noun = "episodes" if log.units.clusters is None else "groups"
     problem = f"The answer rests on the equivalent of {size:.0f} {noun}, too few. Log more."
     return [Finding("few_groups", problem)] if size < FEWEST_EPISODES else []
+
+
+def _few_rewards(log: EpisodeLog, weights: np.ndarray, scores: Scores) -> list[Finding]:
+    """The one-step checks: of rare events among the rows, which have these (n,) `weights`, and of
+    a heavy tail among each episode's most extreme rewards. Where every step pays alike, a return
+    counts the steps, and the events are the endings."""
+    time = log.timeline
+    reward = log.rows.y[time.order, 0]
+    counts = log.weights[time.episode] > 0
+    events = reward if np.ptp(reward[counts]) else 1.0 * time.terminal
+    peaks = np.maximum.reduceat(np.abs(reward - np.median(reward[counts])), time.starts)
+    found = few_events(events, weights[time.order], seen=counts)
+    return found or heavy_tail(peaks, scores, rows=log.drawn)
 
 
 def _leaves_log(share: float, by_step: np.ndarray) -> list[Finding]:

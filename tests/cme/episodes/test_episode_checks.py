@@ -180,3 +180,18 @@ def test_earlier_rewards_are_no_leak():
     table = TABLE.assign(last=by_episode.shift(fill_value=0), so_far=by_episode.cumsum() - TABLE.y)
     found = fit(table, ("x", "last", "so_far"), history="none").evaluate(1)
     assert "outcome_in_context" not in found.diagnostics.codes
+
+
+@pytest.mark.filterwarnings("ignore:The outcome")
+@pytest.mark.parametrize(
+    ("reward", "code"),
+    [
+        (lambda rng, n: 1.0 * (rng.random(n) < 0.004), "few_events"),
+        (lambda rng, n: rng.pareto(0.8, n), "heavy_tail"),
+        (lambda rng, n: (rng.random(n) < 0.1) - 0.01 * rng.random(n), None),
+    ],
+)
+def test_a_return_that_hangs_on_a_few_rewards_is_unreliable(reward, code):
+    table = TABLE.assign(y=reward(np.random.default_rng(0), len(TABLE)))
+    found = fit(table, history="none").evaluate(1)
+    assert found.reliable if code is None else code in found.diagnostics.codes

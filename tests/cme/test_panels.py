@@ -244,3 +244,34 @@ def test_a_start_in_every_period_is_balanced_too():
     found = fit(log, log.X).effect_
     assert abs(found.value - log.effect) < 2.5 * found.stderr < 0.3 * log.effect
     assert "left out" not in repr(found)
+
+
+def honest_share(draw, truth):
+    """Of 30 panels of two periods, the share whose answer is unreliable or holds the truth."""
+    unit, time = np.indices((300, 2)).reshape(2, -1)
+    is_on = (unit < 36) & (time == 1)
+    honest = []
+    for seed in range(30):
+        y = draw(np.random.default_rng(seed), is_on)
+        effect = PanelEffect().fit(None, y, is_on, unit, time).effect_
+        low, high = effect.interval()
+        honest.append(low <= truth <= high or not effect.reliable)
+    return np.mean(honest)
+
+
+@pytest.mark.filterwarnings("ignore:The outcome")
+def test_an_answer_that_hangs_on_a_few_changes_is_not_called_reliable():
+    def rare(rng, is_on):
+        return rng.random(len(is_on)) < 0.005 + 0.02 * is_on
+
+    def pareto(rng, is_on):
+        return rng.pareto(1.1, len(is_on)) * (1 + is_on)
+
+    assert honest_share(rare, truth=0.02) >= 0.9
+    assert honest_share(pareto, truth=1 / (1.1 - 1)) >= 0.9
+
+
+def test_skewed_levels_and_common_events_are_reliable():
+    rng = np.random.default_rng(0)
+    assert fit(PLAIN, y=PLAIN.y + 100 * rng.pareto(0.8, 120)[PLAIN.unit]).effect_.reliable
+    assert fit(PLAIN, y=rng.random(len(PLAIN.y)) < 0.1).effect_.reliable

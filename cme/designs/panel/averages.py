@@ -52,8 +52,9 @@ class Averager:
         sizes = self._sizes(sums)
         smaller_side = min(sizes.values())
         scores = replace(scores, most_degrees=max(smaller_side - 1, 1))
+        too_few = checks.few_units(sizes) or checks.few_changes(self.panel, sums, scores)
         diagnostics = Diagnostics.of(
-            [*checks.few_units(sizes), *self.findings],
+            [*too_few, *self.findings],
             effective_sample_size=smaller_side,
             assumption=ASSUMPTION if self.context else WITHOUT_CONTEXT,
         )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from cme.checks.size import MIN_GROUPS
+from cme.checks.size import MIN_EVENTS, MIN_GROUPS, few_events
+from cme.checks.tails import heavy_tail
 from cme.designs.panel.cohort import Comparisons
 from cme.designs.panel.table import FEWEST_CONTROLS, Panel
 from cme.errors import Argument, InputError
 from cme.findings import Finding
+from cme.inference.scores import Scores
 from cme.results.events import Pretrend
 
 PRETREND_LEVEL = 0.02  # parallel trends are marked unreliable this often
@@ -50,6 +52,22 @@ def few_units(sizes: dict[str, float]) -> list[Finding]:
         for side, size in sizes.items()
         if size < MIN_GROUPS
     ]
+
+
+def few_changes(panel: Panel, sums: Comparisons, scores: Scores) -> list[Finding]:
+    """Whether an average hangs on a few units' changes, because the outcome seldom moves or has a
+    very heavy tail. These are the one-step checks, with a unit's mean change as its outcome."""
+    n_comparisons = sums.treated / panel.weights + sums.controls
+    is_used = n_comparisons > 0
+    changes = sums.changes[is_used] / n_comparisons[is_used]
+    for side, weights in ("treated", sums.treated), ("control", sums.matching):
+        if few_events(changes, weights[is_used]):
+            problem = (
+                f"The outcome changes in the equivalent of under {MIN_EVENTS} {side} units, too "
+                "few for the interval to be trusted. Add units, or use a more frequent outcome."
+            )
+            return [Finding("few_events", problem)]
+    return heavy_tail(np.abs(changes), scores)  # a large outcome is a rise, and then a fall
 
 
 def diverging(test: Pretrend) -> list[Finding]:

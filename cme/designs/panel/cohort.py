@@ -33,6 +33,7 @@ class Comparisons:
         correction: (m,): the part of the gains that the weights, and not the model, account for.
         plain: (m,): the total gain, were the context ignored.
         outcomes: (N, m): each unit's weight as a treated one, times its outcome.
+        changes: (N, m): each unit's Δ, on whichever side it is.
         elapsed: (m,): the treated units' total time since the base period, negative before it.
     """
 
@@ -44,6 +45,7 @@ class Comparisons:
     correction: np.ndarray
     plain: np.ndarray
     outcomes: np.ndarray
+    changes: np.ndarray
     elapsed: np.ndarray
 
     @classmethod
@@ -57,6 +59,7 @@ class Comparisons:
             correction=np.zeros(n_columns),
             plain=np.zeros(n_columns),
             outcomes=np.zeros((n_units, n_columns), order="F"),
+            changes=np.zeros((n_units, n_columns), order="F"),
             elapsed=np.zeros(n_columns),
         )
 
@@ -126,6 +129,7 @@ def compare(panel: Panel, start: int, context: ContextModel | None) -> Compariso
         correction=sizes * (_column_sums(even, residuals) - control_mean),
         plain=_column_sums(treated, change) - sizes * _column_sums(even, change),
         outcomes=treated * np.where(is_seen, panel.y, 0),
+        changes=change * (is_control | (treated > 0)),
         elapsed=sizes * (panel.times - panel.times[base]),
     )
 

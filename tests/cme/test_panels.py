@@ -275,3 +275,15 @@ def test_skewed_levels_and_common_events_are_reliable():
     rng = np.random.default_rng(0)
     assert fit(PLAIN, y=PLAIN.y + 100 * rng.pareto(0.8, 120)[PLAIN.unit]).effect_.reliable
     assert fit(PLAIN, y=rng.random(len(PLAIN.y)) < 0.1).effect_.reliable
+
+
+def test_the_outcome_in_the_context_is_flagged_unless_it_is_given_as_a_first_value():
+    rng = np.random.default_rng(0)
+    unit, time = np.indices((600, 2)).reshape(2, -1)
+    is_treated = rng.random(600) < 0.4
+    y = (rng.normal(size=600) + is_treated)[unit] + rng.normal(size=1200)  # no effect
+    roles = {"treatment": is_treated[unit] & (time == 1), "unit": unit, "time": time}
+    with pytest.warns(UserWarning, match="'sales' of the context is the outcome itself"):
+        found = PanelEffect(0).fit(pd.DataFrame({"sales": np.exp(y)}), y, **roles).effect_
+    assert found.interval()[0] > 0 and not found.reliable
+    assert PanelEffect(0).fit(y[time == 0][unit], y, **roles).effect_.reliable

@@ -37,7 +37,7 @@ class Panel:
         weights: (N,), positive and of mean 1.
         contexts: X, with a row for each unit.
         against_never: Whether only the units that are never treated serve as controls.
-        findings: What looks like a mistake among the outcomes.
+        findings: What looks like a mistake in the table.
     """
 
     units: Units
@@ -76,6 +76,7 @@ class Panel:
         weights = cells.by_unit(row_weights, "sample_weight")
         if not weights.all():
             raise InputError(Argument("sample_weight"), " is 0 for some units. Drop them.")
+        frame = as_frame(table.raw)
         return cls(
             units=Units(cells.names, clusters=clusters),
             periods=cells.periods,
@@ -83,9 +84,9 @@ class Panel:
             y=cells.means(y[:, 0]),
             start=start,
             weights=weights / weights.mean(),
-            contexts=cells.contexts(as_frame(table.raw), is_early=is_early),
+            contexts=cells.contexts(frame, is_early=is_early),
             against_never=against_never,
-            findings=odd_outcomes(y),
+            findings=[*odd_outcomes(y), *_outcome_in_context(frame, y[:, 0])],
         )
 
     @cached_property
@@ -122,6 +123,28 @@ class Panel:
         that shows at least half as many of its units as any does."""
         counts = np.sum(~np.isnan(self.y[self.start == start, :start]), axis=0)
         return int(np.flatnonzero(2 * counts >= counts.max())[-1])
+
+
+def _outcome_in_context(frame: pd.DataFrame, y: np.ndarray) -> list[Finding]:
+    """A finding, if a column is the (n,) outcome on any scale, such as its logarithm. It would
+    match the units on their first outcomes, and the two sides then regress to different means."""
+    numbers = frame.select_dtypes(["number", "bool"])
+    if numbers.empty:
+        return []
+    by_outcome = np.argsort(y)[: np.count_nonzero(~np.isnan(y))]
+    for name, column in numbers.items():
+        values = column.to_numpy(float, na_value=np.nan)
+        rows = by_outcome[np.isfinite(values[by_outcome])]
+        rises = np.sign(np.diff(y[rows]))
+        steps = np.sign(np.diff(values[rows]))
+        if rises.any() and (np.array_equal(steps, rises) or np.array_equal(steps, -rises)):
+            problem = (
+                f"Column {name!r} of the context is the outcome itself. Units matched on its first "
+                "value drift back to their own means, which passes for an effect. Leave it out. If "
+                "that first value did decide who starts, repeat it on all of a unit's rows."
+            )
+            return [Finding("outcome_in_context", problem)]
+    return []
 
 
 @dataclass(frozen=True, eq=False)

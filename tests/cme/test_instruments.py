@@ -416,3 +416,21 @@ def test_questions_without_an_answer(wave, offer):
     for ask in offer.effect_.sensitivity, lambda: wave.effect_.distribution:
         with pytest.raises(ValueError, match="a mean alone"):
             ask()
+
+
+@pytest.mark.filterwarnings("ignore:The outcome")
+def test_a_few_rich_rows_do_not_swamp_the_slope():
+    n, errors, limits = 600, [], []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(n, 5))
+        hidden, shock = rng.normal(size=(2, n))
+        X[:, 0] = income = rng.lognormal(0, 0.8, n)
+        wealth = income**1.5 * (1 + (X[:, 1] > 0)) * rng.lognormal(0, 0.8, n)
+        instrument = np.log(income) + shock
+        dose = instrument + hidden + rng.normal(size=n)
+        found = InstrumentalEffect(seed).fit(X, 0.5 * dose + hidden + wealth, dose, instrument)
+        errors.append(found.effect_.value - 0.5)
+        # The error of the plain ratio, for one who knew the instrument's random part.
+        limits.append(np.std(shock * (hidden + wealth - wealth.mean())) / n**0.5)
+    assert np.linalg.norm(errors) < 2 * np.linalg.norm(limits)

@@ -18,6 +18,7 @@ from cme.features.two_stage.stages import FeatureKinds, Part
 FIRST_PENALTIES = 10 ** np.arange(-1, 4.1, 0.7)  # tried for λ₁; the error is flat near its least
 LEAST_PENALTY = 1e-3  # on the context and the plain columns, only to part collinear ones
 STEADY = 3_000  # × noise / rows. In a short log, a free context curve can throw a rare row far off
+TERMS_STEADY = 0.2  # of that, on the learned terms: the log showed a need for them
 LEAST_NOISE = 1e-6  # of the outcome's variance, so that an exact fit keeps some penalty
 
 
@@ -38,17 +39,19 @@ class FoldSums:
     blocks: FeatureKinds
 
     def steadied(self) -> FoldSums:
-        """The sums with a ridge of STEADY · σ² / n added on the context's curves.
+        """The sums with a ridge of STEADY · σ² / n added on the context's curves, and a part of
+        that on its learned terms. Few rows fix their faintest directions, as in a column's tail.
 
         Added to the sums, it penalises both stages alike, and so makes no instrument of the
         context. σ² is the mean squared residual of y's ordinary regression on Φ.
         """
         is_curve = self.blocks.of(Part.CONTEXT, "curves")
+        shares = is_curve + TERMS_STEADY * self.blocks.of(Part.CONTEXT, "found")
         phi = self.model
         ridge = Ridge.factor(self.total[np.ix_(phi, phi)], 1.0)
         ordinary = ridge.solve(self.cross.sum(axis=0)[phi, 0])
         penalty = STEADY * max(self.mean_square(ordinary), LEAST_NOISE) / self.total[0, 0]
-        return replace(self, gram=self.gram + np.diag(is_curve) * penalty / len(self.gram))
+        return replace(self, gram=self.gram + np.diag(shares) * penalty / len(self.gram))
 
     def mean_square(self, h: np.ndarray) -> float:
         """The mean of (y − Φh)², for (r,) coefficients h."""

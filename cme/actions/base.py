@@ -34,6 +34,11 @@ class ActionSpace(ABC):
     kind: ClassVar[str]
     n_cells: int
 
+    @property
+    def is_one_dose(self) -> bool:
+        """Whether an action is a single amount, along which the outcome has a curve."""
+        return False
+
     @abstractmethod
     def cells(self, action: np.ndarray) -> np.ndarray:
         """(n,) cell numbers of encoded actions."""

@@ -38,6 +38,10 @@ class Continuous(VectorSpace):
     centre: np.ndarray
     scale: np.ndarray
 
+    @property
+    def is_one_dose(self) -> bool:
+        return len(self.centre) == 1
+
     def _scaled(self, doses: np.ndarray) -> np.ndarray:
         """The doses, with the logarithm taken of each dimension that is `on_log_scale`."""
         positive = np.maximum(doses, np.where(self.on_log_scale, self.low / BELOW_LOW, 1))
@@ -96,8 +100,9 @@ class Continuous(VectorSpace):
         if doses.shape[2] != len(self.centre):
             raise InputError(
                 f"The policy gives {doses.shape[2]} numbers a row, but the log's actions are "
-                f"continuous doses of {len(self.centre)}. Give doses, or a Sampler for a "
-                "stochastic rule; if the actions are labels, ",
+                f"continuous doses of {len(self.centre)}. Give doses. If these are probabilities, "
+                "give a dict of {dose: probability} for all rows, or a Sampler that draws each "
+                "row's dose. If the actions are labels, ",
                 Advice.AS_LABELS,
                 ".",
                 argument="policy",
@@ -128,7 +133,7 @@ class Continuous(VectorSpace):
         """The positions among `names` of the log's dose columns. Unnamed ones keep their order."""
         if names is None or self.names is None:
             return slice(None)
-        if len(names) == 1 or isinstance(names, pd.RangeIndex):
+        if len(names) != len(self.names) or self.is_one_dose or isinstance(names, pd.RangeIndex):
             return slice(None)
         if set(names) != set(self.names):
             problem = f"The doses' columns are {list(names)}, but the log's are {self.names}."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cme.checks import balance, items, levels, missing, overlap, size
+from cme.checks import balance, doses, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
 from cme.estimation.over_time import fixed_by_period, period_notes
 from cme.inference.scores import effective_size
@@ -33,6 +33,7 @@ def diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> 
     ]
     findings = [
         *(finding for gap in gaps for finding in gap.findings()),
+        *doses.far_outside(nuisances, question, weighting),
         *fixed_by_period(nuisances, question),
         *size.few_rows(weights),
         *items.own_effects(outcome, question, weights),

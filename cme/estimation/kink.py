@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from math import copysign, hypot
 from typing import NamedTuple
 
 import numpy as np
 
-from cme.checks.jumps import at_a_jump, unknown_rule
+from cme.checks.doses import at_a_jump, too_few_to_average, unknown_rule
+from cme.compute.ridge import Ridge
 from cme.data.log import Log
 from cme.findings import Finding
-from cme.inference.bias import beyond_chance
+from cme.inference.bias import CORRECTION_SHARE, beyond_chance
 from cme.nuisance.doses.offset_curve import OffsetCurve
 from cme.nuisance.outcome import OutcomeRegression
-from cme.nuisance.question import Question, on_sample
+from cme.nuisance.question import FEWEST_ROWS, Question, on_sample
 from cme.nuisance.weights import Weighting
 
-MISSED_SHARE = 0.25  # of the correction, since one curve stands for all contexts
+MISSED_SHARE = 0.25  # more of the correction is in doubt, as far as rows have curves of their own
 DRAWN_ROWS = 500  # on which a random policy's offsets from its anchors are measured
 
 
 class Kink(NamedTuple):
     """The `bias` to take out of an estimate, and the signed `doubt` that is then left. There are
-    `findings` if a dose may lie on either side of a jump, or if its rule is not known."""
+    `findings` if a dose may lie on either side of a jump, or if a corner could go unseen."""
 
     bias: float = 0.0
     doubt: float = 0.0
@@ -35,20 +35,24 @@ class Kink(NamedTuple):
         """By an `OffsetCurve` of y − m(x, policy), if the action is one dose."""
         log = outcome.data.log
         under = weighting.under_on_log
+        if question.stand_in_miss == np.inf:
+            return cls(findings=unknown_rule(bend=np.inf, noise=0))
         if under is None or not under.anchors:
             return cls()
         rows = log.sample
         anchors = under.anchors.joined()
         offsets = log.action - anchors
         change = (outcome.y[rows] - outcome.centre) / outcome.scale - under.direct.joined()[rows]
-        fit = partial(
-            OffsetCurve.fit,
+        counts = (question.rows * outcome.seen)[rows]
+        if not outcome.data.is_log(question.population):
+            counts = counts * _likeness(outcome.data.sample_x, weighting.weights[rows])
+        curve = OffsetCurve.fit(
             offsets[rows],
             change,
-            counts=(question.rows * outcome.seen)[rows],
+            model=change - outcome.residuals[rows] / outcome.scale,
+            counts=counts,
             groups=None if log.groups is None else log.groups[rows],
         )
-        curve = fit(model=change - outcome.residuals[rows] / outcome.scale)
         if not curve:
             return cls()
 
@@ -56,16 +60,29 @@ class Kink(NamedTuple):
         own = own.clip(offsets[rows].min(axis=0), offsets[rows].max(axis=0))  # where g is known
         measured = curve.bias(offsets, weighting.weights, own, chances)
         error = curve.error(offsets[rows], weighting.weights[rows], own, chances)
-        findings = at_a_jump(np.zeros(1), curve.jumps_at(own), are_offsets=True)
-        if miss := question.stand_in_miss:
-            bend = np.inf  # too short an array is marked whatever the curve, so it needs no fit
-            if miss < np.inf and (whole := fit(model=np.zeros(len(rows)))):
-                bend = outcome.scale * whole.bend(miss)
-            noise = float(np.linalg.norm(weighting.weights * outcome.residuals)) / log.n_rows
-            findings += unknown_rule(bend, noise=noise)
         bias = beyond_chance(measured, variance=error**2)
-        doubt = copysign(hypot(error, measured - bias, MISSED_SHARE * bias), measured)
+        share = CORRECTION_SHARE + MISSED_SHARE * curve.trust
+        doubt = copysign(hypot(error, measured - bias, share * bias), measured)
+
+        findings = at_a_jump(np.zeros(1), curve.jumps_at(own), are_offsets=True)
+        noise = float(np.linalg.norm(weighting.weights * outcome.residuals)) / log.n_rows
+        if question.stand_in_miss:
+            findings += unknown_rule(
+                outcome.scale * curve.bend(question.stand_in_miss), noise=noise
+            )
+        if question.population.n_rows < FEWEST_ROWS:
+            predicted = weighting.under.direct.joined()
+            noise = hypot(noise, outcome.scale * predicted.std() / len(predicted) ** 0.5)
+            findings += too_few_to_average(outcome.scale * curve.variation, noise=noise)
         return cls(outcome.scale * bias, outcome.scale * doubt, findings)
+
+
+def _likeness(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(n,): how much each logged row is like another population, whose curve may be steeper or
+    flatter than the log's. It is the regression of the (n,) `weights` on the contexts x."""
+    centred = x - x.mean(axis=0)
+    slopes = Ridge.factor(centred.T @ centred, 1.0).solve(centred.T @ weights)
+    return np.asarray(np.maximum(1 + centred @ slopes, 0))
 
 
 def _own_offsets(

@@ -112,7 +112,7 @@ def under_target(
         direct = np.column_stack([direct, by_regressor]) @ predictor.blend
 
     cells = np.broadcast_to(target.cells, action_mass.shape)
-    is_one_dose = predictor.space.kind == "continuous" and target.actions.shape[2] == 1
+    is_one_dose = predictor.space.is_one_dose
     return UnderTarget(
         direct=PerRow([direct]),
         anchors=PerRow([anchor_doses(target, to_host(kernel))] if is_one_dose else []),

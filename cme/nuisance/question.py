@@ -25,6 +25,7 @@ from cme.policies import PolicyLike
 
 PENALTY = 1.0  # in rows, whatever n: weights that shrink as a regression would leave bias
 ESTIMATED_PENALTY = 10.0  # from estimated propensities less is left to balance, so more is borne
+FEWEST_ROWS = 40  # of another population: fewer show no rule, and average no error away
 MOST_MATCHES = 1.1  # a mean of π / p above this, and beyond chance, marks a copy of the log
 
 
@@ -46,7 +47,8 @@ class Question:
             for an effect on the treated.
         penalty: λ, in rows. It holds the balanced weights near their start.
         period_weights: (n,): the weight of each row's period, if any. It is already in `rows`.
-        stand_in_miss: Where a `StandInRule` gives `on_log` for an array of doses, its RMSE.
+        stand_in_miss: Where a `StandInRule` gives `on_log` for an array of doses, its miss. It is
+            infinite if the array is too short for one.
     """
 
     population: Population
@@ -83,14 +85,24 @@ class Question:
         question = cls.for_target(nuisances, population, target)
         if nuisances.data.is_log(population):
             return question
-        if is_dask(policy) or not space.is_portable(policy):
-            if not isinstance(space, Continuous) or len(space.centre) > 1:
-                return question
-            doses = question.sampled(LARGE_ROWS)[0].actions[:, 0, 0]
-            X = population.sample_frame.iloc[:LARGE_ROWS]
-            policy = StandInRule.fit(space, nuisances.log.encoder, X=X, doses=doses)
-            question = replace(question, stand_in_miss=policy.miss)
-        return replace(question, on_log=space.target(policy, nuisances.log.table, seed))
+        if not is_dask(policy) and space.is_portable(policy):
+            return replace(question, on_log=space.target(policy, nuisances.log.table, seed))
+        return question._with_stand_in(nuisances) if space.is_one_dose else question
+
+    def _with_stand_in(self, nuisances: Nuisances) -> Question:
+        """For an array of doses on another population: a rule like it acts on the logged rows."""
+        if self.population.n_rows < FEWEST_ROWS:
+            return replace(self, stand_in_miss=np.inf)
+        space, encoder = nuisances.space, nuisances.log.encoder
+        assert isinstance(space, Continuous)
+        x = encoder(self.population.sample_frame.iloc[:LARGE_ROWS])
+        rule = StandInRule.fit(x, doses=self.sampled(LARGE_ROWS)[0].actions[:, 0, 0])
+        on_log = space.target(
+            lambda X: space.decode(rule.doses(encoder(as_frame(X)))),
+            nuisances.log.table,
+            nuisances.settings.seed,
+        )
+        return replace(self, on_log=on_log, stand_in_miss=rule.miss)
 
     @classmethod
     def for_target(

@@ -3,6 +3,7 @@
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import multivariate_normal
 
@@ -71,6 +72,26 @@ def test_the_value_of_a_rule_is_corrected_for_the_break_that_it_follows(curve):
     assert estimate.stderr < 0.2
 
 
+def test_a_model_is_trusted_for_its_signal_and_not_for_the_error_that_it_shares_with_y():
+    signal, at_dose, at_policy = np.random.default_rng(2).normal(size=(3, 1500))
+    for size in 0, 1, 3:
+        y = size * signal - at_policy + noise
+        model = size * signal + at_dose - at_policy
+        curve = OffsetCurve.fit(dose[:, None], y, model=model, counts=np.ones(1500))
+        assert curve.trust == pytest.approx(size**2 / (size**2 + 2), abs=0.08)
+
+
+def test_a_population_with_a_steeper_corner_than_the_log_gets_a_larger_correction():
+    def best(X):
+        return np.sin(2 * X[:, 0])
+
+    y = -(1.5 + np.tanh(2 * X[:, 1])) * np.abs(dose - best(X)) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, dose)
+    for other in X[X[:, 1] > 0.3], X[X[:, 1] < -0.3]:
+        estimate = evaluator.evaluate(best, X=other)
+        assert abs(estimate.value) < min(0.3, 1.96 * estimate.stderr)  # −0.44 by the log's curve
+
+
 def test_a_bend_that_only_a_few_groups_show_is_not_believed():
     groups = np.arange(1500) // 25
     doses, levels = dose[groups], noise[groups]
@@ -130,13 +151,18 @@ def test_a_mix_is_corrected_at_each_dose_and_an_array_that_hides_its_rule_is_unr
     assert np.mean(mix.weights * y) < exact - 0.15  # what the weights alone miss
     assert abs(mix.value - exact) < min(0.08, 1.96 * mix.stderr)
 
-    other = np.random.default_rng(1).normal(size=(200, 2))
-    assert "unknown_rule" in codes(evaluator.evaluate(best(other), X=other))
+    other, hidden = np.random.default_rng(1).normal(size=(2, 400, 2))
+    shown = evaluator.evaluate(best(other), X=other)
+    assert shown.reliable and abs(shown.value) < 0.1
+    assert "unknown_rule" in codes(evaluator.evaluate(best(other) + 0.4 * hidden[:, 0], X=other))
     assert "unknown_rule" not in codes(evaluator.evaluate(best, X=other))
     assert "unknown_rule" in codes(evaluator.evaluate(best(other[:3]), X=other[:3]))
-    assert np.isfinite(evaluator.evaluate([0.5], X=other[:1]).value)
+    assert "own_curve" in codes(evaluator.evaluate(best(other)[0], X=other[:1]))
+    assert evaluator.evaluate(np.zeros(400), X=other).reliable
     far = evaluator.evaluate({0.5: 0.985, 15.0: 0.015})
-    assert abs(far.value - evaluator.evaluate(0.5).value) < 0.5  # the truth moves by about 0.2
+    assert abs(far.value - evaluator.evaluate(0.5).value) < 0.5  # the truth moves by about 0.4
+    assert codes(far) == {"no_overlap"} and not far.reliable
+    assert evaluator.evaluate({0.5: 0.995, dose.max() + 0.1: 0.005}).reliable
     with pytest.raises(ValueError, match=r"column 1 that is 1e\+19 standard deviations"):
         evaluator.evaluate(0.5, X=np.vstack([other, [0, -1e19]]))
     assert np.isfinite(evaluator.evaluate(np.where(X[:, 0] > 2, 1e9, 0)).stderr)
@@ -165,6 +191,7 @@ def test_a_corner_in_the_dose_response_is_not_rounded_off():
     estimate = evaluator.evaluate(0.0)
     assert np.mean(estimate.weights * 5 * np.abs(dose)) > 0.25  # what the weights alone miss
     assert abs(estimate.value - X[:, 1].mean()) < min(0.15, 1.96 * estimate.stderr)
+    assert "own_curve" not in codes(evaluator.evaluate(0.0, X=X[:1]))  # all rows share the curve
     assert evaluator.evaluate(dose + 0.2).bias_allowance < 0.02
     assert evaluator.evaluate(dose.max()).bias_allowance < estimate.bias_allowance
 
@@ -183,3 +210,6 @@ def test_a_dict_gives_each_dose_its_probability():
     assert evaluator.evaluate({0: 0.75, 1.0: 0.25}).value == pytest.approx(0.25, abs=0.1)
     with pytest.raises(ValueError, match="sum to 1"):
         evaluator.evaluate({0: 0.5, 1: 0.25})
+    evaluator.fit(X, dose**2 + noise, pd.DataFrame({"mg": dose}))
+    with pytest.raises(ValueError, match=r"probabilities, give a dict of \{dose: probability\}"):
+        evaluator.evaluate(pd.DataFrame({0.0: np.full(1500, 0.75), 1.0: 0.25}))

@@ -10,7 +10,7 @@ import numpy as np
 
 from cme.checks import size
 from cme.checks.bounds import impossible
-from cme.checks.jumps import at_a_jump
+from cme.checks.doses import at_a_jump
 from cme.checks.tails import heavy_tail
 from cme.data.log import Log
 from cme.data.roles import RoleColumn

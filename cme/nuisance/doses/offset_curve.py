@@ -20,11 +20,13 @@ from cme.compute.blocks import by_row
 from cme.compute.ridge import Ridge
 from cme.data.units import design_effect
 from cme.features.terms import Bumps, Covariate, Values
+from cme.inference.scores import effective_size
 from cme.nuisance.doses.curve_break import SIDE_ROWS, TIE, CurveBreak
 
 FITTED_ROWS = 50_000
 MOST_ANCHORS = 4  # with more doses, the corner at any one of them counts for little
 BUMPS = Bumps(Covariate(0), low=-2.5, high=2.5, width=11)  # in the dose's standard deviations
+N_SMOOTH = 3 + BUMPS.width  # shapes along each anchor
 FAR = 20.0  # beyond this offset g stays level, so that a wild dose swamps no sum
 NEAR = np.linspace(-0.5, 0.5, 21)  # the offsets at which a corner may lie, beside 0 itself
 VARIANCES = 10.0 ** np.arange(-5, 1)  # of the bumps, over y's; other shapes get the last
@@ -54,9 +56,9 @@ def _smooth_shapes(offset: np.ndarray) -> np.ndarray:
 
 def _shapes(offsets: np.ndarray, breaks: dict[int, CurveBreak]) -> np.ndarray:
     """For (n, A) offsets and the anchors in `breaks`: the smooth shapes, the breaks, and then the
-    rivals, of which g has one at most.
+    peaks, of which a curve has one at most.
 
-    Along each anchor, the rivals are a corner at each place near 0, and a corner, a cusp or a round
+    Along each anchor, the peaks are a corner at each place near 0, and a corner, a cusp or a round
     peak at 0 itself. Without the last, a narrow but smooth peak would pass for a cusp.
     """
     u = offsets.T[list(breaks)].clip(-FAR, FAR)
@@ -66,28 +68,24 @@ def _shapes(offsets: np.ndarray, breaks: dict[int, CurveBreak]) -> np.ndarray:
     return np.vstack([*map(_smooth_shapes, u), *found, *near, *at_zero])
 
 
-def _posterior(sums: np.ndarray, *, n_rows: float, n_anchors: int) -> tuple[np.ndarray, np.ndarray]:
-    """The shapes' coefficients and their covariance, from the centred `sums` of the products of
-    [model, shapes, y]. It is even odds that g has a rival, and then that it lies at 0."""
-    is_bump = np.tile(np.arange(3 + BUMPS.width) >= 3, n_anchors)
-    smooth = slice(1, 1 + len(is_bump))
-    variances = np.where(np.pad(is_bump, (1, n_anchors)), VARIANCES[:, None], VARIANCES[-1])
-    counts = n_anchors * np.array([len(NEAR), 3])
+def _prior(n_anchors: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (V, k) prior variances of the smooth shapes and the breaks, with a row for each of
+    `VARIANCES`. And each peak's odds against none: even in all, and half of that at 0."""
+    is_bump = np.tile(np.arange(N_SMOOTH) >= 3, n_anchors)
+    is_bump = np.append(is_bump, np.zeros(n_anchors, bool))
+    n_peaks = n_anchors * np.array([len(NEAR), 3])
+    return np.where(is_bump, VARIANCES[:, None], VARIANCES[-1]), np.repeat(0.5 / n_peaks, n_peaks)
 
-    # `basis` takes the columns to [model − s, shapes], and the coefficients of those back.
-    basis = np.eye(len(sums) - 1)
-    basis[smooth, 0] = -Ridge.factor(sums[smooth, smooth], 1.0).solve(sums[smooth, 0])
-    gram, cross = basis.T @ sums[:-1, :-1] @ basis, basis.T @ sums[:-1, -1]
-    total = sums[-1, -1] / n_rows
-    noise = total - cross @ Ridge.factor(gram, 0.01).solve(cross) / n_rows
-    mean, covariance = averaged_posterior(
-        gram / noise,
-        cross / noise,
-        variances=total * variances,
-        added_variance=total * VARIANCES[-1],
-        odds=np.repeat(0.5 / counts, counts),
-    )
-    return basis[1:] @ mean, basis[1:] @ covariance @ basis[1:].T
+
+def _trust(y: np.ndarray, model: np.ndarray) -> float:
+    """The share of the `model`'s variance that is signal, where both it and y are (n,) residuals
+    from any curve that is common to all rows.
+
+    Both are changes from m(x, policy), so the error of that is in both. With a signal of variance
+    H, and errors of variance σ² at either dose, y's slope on the model is β = (H + σ²) / (H + 2σ²).
+    That is a half even where the model knows nothing, and the share H / (H + 2σ²) is 2β − 1.
+    """
+    return float(np.clip(2 * (y @ model) / (model @ model or 1.0) - 1, 0, 1))
 
 
 def _anchors_with_curves(offsets: np.ndarray) -> list[int]:
@@ -97,22 +95,35 @@ def _anchors_with_curves(offsets: np.ndarray) -> list[int]:
     return np.flatnonzero(is_new & (sides >= SIDE_ROWS)).tolist()
 
 
-def _independent_rows(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
-    """How many rows without groups would measure a corner as well, beside a parabola."""
+def _clustering(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
+    """The groups' design effect on the size of a corner, measured beside a parabola."""
     design = np.vander(offset, 3)
     both = np.column_stack([np.abs(offset), y])
     terms = np.prod(both - design @ np.linalg.lstsq(design, both)[0], axis=1)
-    return len(y) / design_effect(terms, np.unique_inverse(groups).inverse_indices)
+    return design_effect(terms, np.unique_inverse(groups).inverse_indices)
 
 
 @dataclass(frozen=True)
 class OffsetCurve:
-    """g, the sum of a curve along each anchor's offset: the `breaks` by anchor, and the shapes'
-    `coefficients` with their `covariance`."""
+    """The fit  y = f(u) + κ (model − s(u)),  in which f and s sum a curve along each anchor.
+
+    s is the model's own smooth curve, and κ is the trust in what it adds to that from row to row.
+    The weights balance the model, so their bias comes from the rest, g = f − κs.
+
+    Attributes:
+        breaks: By anchor.
+        coefficients: f's, on the shapes, with their `covariance`.
+        modelled: Those of κs.
+        trust: κ.
+        variation: The RMS of κ (model − s), or how far the rows' own curves differ from f.
+    """
 
     breaks: dict[int, CurveBreak]
     coefficients: np.ndarray
     covariance: np.ndarray
+    modelled: np.ndarray
+    trust: float
+    variation: float
 
     @classmethod
     def fit(
@@ -124,36 +135,60 @@ class OffsetCurve:
         counts: np.ndarray,
         groups: np.ndarray | None = None,
     ) -> OffsetCurve | None:
-        """Fits y = g(u) + β · `model`, on n rows in random order that count by `counts`. Rows that
-        share `groups` count for less. It is None if no anchor has rows on both sides.
+        """From n rows in random order that count by `counts`, and for less if they share `groups`.
+        It is None if no anchor has rows on both sides.
 
-        A short log cannot tell a corner from a tight bend, nor say just where it lies. So g is the
-        average of all such curves, each by its posterior probability.
-
-        The model's own smooth curve s(u) could pass for a corner which it has rounded off. So the
-        prior is put on the whole curve f = g + βs, by fitting y = f(u) + β (model − s(u)).
+        A short log cannot tell a corner from a tight bend, nor say just where it lies. So f is the
+        average of all such curves, each by its posterior probability. The prior is on f and not on
+        g, since s could pass for a corner which the model has rounded off.
         """
         rows = np.flatnonzero(counts)[:FITTED_ROWS]
-        offsets, y, model = offsets[rows].clip(-FAR, FAR), y[rows], model[rows]
+        offsets, y, counts = offsets[rows].clip(-FAR, FAR), y[rows], counts[rows]
         anchors = _anchors_with_curves(offsets)
         if not anchors or not np.ptp(y):
             return None
-        n_rows = float(len(y))
-        if groups is not None:
-            n_rows = _independent_rows(offsets[:, anchors[0]], y, groups[rows])
-
+        clustering = 1.0 if groups is None else _clustering(offsets[:, anchors[0]], y, groups[rows])
         breaks = {
-            anchor: CurveBreak.find(u, y, beside=_smooth_shapes(u), n_rows=n_rows)
+            anchor: CurveBreak.find(u, y, beside=_smooth_shapes(u), n_rows=len(y) / clustering)
             for anchor, u in zip(anchors, offsets.T[anchors], strict=True)
         }
-        columns = np.vstack([model, _shapes(offsets, breaks), y])
-        sums = n_rows * np.cov(columns, aweights=counts[rows], bias=True)
-        return cls(breaks, *_posterior(sums, n_rows=n_rows, n_anchors=len(anchors)))
+
+        # Scaled so that plain sums of products are those of n independent rows.
+        n_rows = effective_size(counts) / clustering
+        columns = np.vstack([y, model[rows], _shapes(offsets, breaks)])
+        columns -= np.average(columns, axis=1, weights=counts, keepdims=True)
+        columns *= np.sqrt(counts * n_rows / counts.sum())
+        y, model, shapes = columns[0], columns[1], columns[2:]
+        gram = shapes @ shapes.T
+
+        # κ and the noise, from what no curve explains.
+        ridge = Ridge.factor(gram, 0.01)
+        y_left, model_left = (each - ridge.solve(shapes @ each) @ shapes for each in (y, model))
+        trust = _trust(y_left, model_left)
+        noise = np.sum((y_left - trust * model_left) ** 2) / n_rows
+
+        # κs, and then f.
+        smooth = slice(N_SMOOTH * len(anchors))
+        modelled = np.zeros(len(shapes))
+        modelled[smooth] = Ridge.factor(gram[smooth, smooth], 1.0).solve(shapes[smooth] @ model)
+        by_context = trust * (model - modelled @ shapes)
+        variances, odds = _prior(len(anchors))
+        total = y @ y / n_rows
+        coefficients, covariance = averaged_posterior(
+            gram / noise,
+            shapes @ (y - by_context) / noise,
+            variances=total * variances,
+            added_variance=total * VARIANCES[-1],
+            odds=odds,
+        )
+        variation = float(np.sqrt(by_context @ by_context / n_rows))
+        return cls(breaks, coefficients, covariance, trust * modelled, trust, variation)
 
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         """g, (n,), at (n, A) offsets."""
         parts = np.array_split(offsets, 1 + len(offsets) // FITTED_ROWS)
-        return np.concatenate([self.coefficients @ _shapes(part, self.breaks) for part in parts])
+        rest = self.coefficients - self.modelled
+        return np.concatenate([rest @ _shapes(part, self.breaks) for part in parts])
 
     def bias(
         self, offsets: np.ndarray, weights: np.ndarray, own: np.ndarray, chances: np.ndarray
@@ -176,7 +211,8 @@ class OffsetCurve:
         return [each.span for k, each in self.breaks.items() if np.any(np.abs(own[:, k]) <= TIE)]
 
     def bend(self, spread: float) -> float:
-        """The RMS distance of g from a line through g(0), over offsets of this RMS size."""
-        u = spread * np.linspace(-(3**0.5), 3**0.5, 21)
-        rise = self(u[:, None]) - self(np.zeros((1, 1)))
+        """The RMS distance of f from a line through f(0), over offsets of this mean size."""
+        u = spread * np.linspace(-2, 2, 21)
+        curve = self.coefficients @ _shapes(u[:, None], self.breaks)
+        rise = curve - curve[len(u) // 2]
         return float(np.sqrt(np.mean((rise - u * (u @ rise) / (u @ u)) ** 2)))

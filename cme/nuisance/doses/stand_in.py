@@ -2,55 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from sklearn.ensemble import HistGradientBoostingRegressor
 
-from cme.actions import Continuous
-from cme.compute.blocks import one_openmp_thread
-from cme.compute.ridge import Ridge
-from cme.data.encoder import Encoder
-from cme.data.table import TableLike, as_frame
-from cme.nuisance.regressor import SMALL_TREES
-
-FEWEST_ROWS = 40  # fewer show neither a rule nor its miss, which is then infinite
+from cme.features.levels import Categories
+from cme.features.search.rounds import find_terms
+from cme.features.terms import Values
+from cme.nuisance.terms import ROWS_A_FEATURE
 
 
-@dataclass(frozen=True)
-class StandInRule:
-    """A line in the context, and boosting on what that leaves. `miss` is its held-out RMSE.
+class StandInRule(NamedTuple):
+    """`doses` takes (n, d) encoded contexts to (n, 1) encoded doses. `miss` is its mean absolute
+    error on held-out rows, which is what blurs a corner.
 
     It only says where in the log to look for a corner or a jump. The user's doses are evaluated.
     """
 
-    space: Continuous
-    encoder: Encoder
-    slopes: np.ndarray
-    boosting: HistGradientBoostingRegressor
-    miss: float = np.inf
+    doses: Callable[[np.ndarray], np.ndarray]
+    miss: float
 
     @classmethod
-    def fit(
-        cls, space: Continuous, encoder: Encoder, *, X: pd.DataFrame, doses: np.ndarray
-    ) -> StandInRule:
-        """From contexts X and their (n,) encoded `doses`, of which every fourth is held out."""
-        x, is_held = encoder(X), np.arange(len(doses)) % 4 == 1
-        centred = x[~is_held] - x[~is_held].mean(axis=0)
-        slopes = Ridge.factor(centred.T @ centred, 1e-3).solve(centred.T @ doses[~is_held])
-        boosting = HistGradientBoostingRegressor(**SMALL_TREES, random_state=0)
-        with one_openmp_thread():
-            boosting.fit(x[~is_held], (doses - x @ slopes)[~is_held])
-        rule = cls(space, encoder, slopes, boosting)
-        if len(doses) < FEWEST_ROWS:
-            return rule
-        misses = (doses - rule._encoded(x))[is_held]
-        return replace(rule, miss=float(np.sqrt(np.mean(misses**2))))
+    def fit(cls, x: np.ndarray, doses: np.ndarray) -> StandInRule:
+        """By the learned kernel's search, with the (n,) `doses` as its outcome. The rows are in
+        random order, and the first quarter is held out."""
+        held_x, x = np.split(x, [len(x) // 4])
+        held_doses, doses = np.split(doses, [len(held_x)])
+        centre, scale = doses.mean(), doses.std() or 1.0
+        found = find_terms(
+            x,
+            action=x[:, :0],
+            y=(doses - centre) / scale,
+            other_outcomes=x[:, :0],
+            categories=Categories(declared=[], possible=[], indicators=[], keys=[]),
+            groups=None,
+            most_features=len(x) // ROWS_A_FEATURE,
+        )
+        terms, link = found.outcome, found.link
 
-    def _encoded(self, x: np.ndarray) -> np.ndarray:
-        with one_openmp_thread():
-            return np.asarray(x @ self.slopes + self.boosting.predict(x))
+        def rule(x: np.ndarray) -> np.ndarray:
+            return np.asarray(centre + scale * link(terms(Values(x))).T)
 
-    def __call__(self, X: TableLike) -> np.ndarray:
-        return self.space.decode(self._encoded(self.encoder(as_frame(X)))[:, None])
+        return cls(rule, miss=float(np.abs(held_doses - rule(held_x)[:, 0]).mean()))

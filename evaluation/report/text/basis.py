@@ -28,6 +28,7 @@ OVERLAP = Check(
         "dose_not_moved",
         "dose_at_jump",
         "unknown_rule",
+        "own_curve",
         "item_effects",
         "outside_bounds",
     },

@@ -29,6 +29,23 @@ def test_quantiles_and_chances_are_each_persons_own(kind):
     assert kind != "spend" or np.mean(found[:, 0] == 0) > 0.9
 
 
+def test_quantiles_of_a_long_tailed_outcome_that_can_be_negative():
+    rng = np.random.default_rng(0)
+    X, t = rng.normal(size=(2000, 3)), rng.integers(2, size=2000)
+    level = X[:, 0] + X[:, 1] / 2
+    wealth = np.exp(level + t / 2 + rng.normal(size=2000)) - 1
+    found = TreatmentEffect(random_state=0).fit(X, wealth, t).predict_quantiles(X, 0.5, treatment=0)
+    assert np.mean(np.abs(found[:, 0] - np.expm1(level))) < 0.3
+
+
+def test_one_wild_outcome_does_not_widen_its_neighbours_quantiles():
+    world = UnevenNoise("skewed", seed=3)
+    log, fresh = world.draw(4000, 0), world.draw(4000, 1).X
+    effect = TreatmentEffect(random_state=3).fit(log.X, log.y, log.action)
+    errors = effect.predict_quantiles(fresh, 0.9, treatment=0)[:, 0] - world.quantile(fresh, 0, 0.9)
+    assert np.sqrt(np.mean(errors**2)) < 0.6
+
+
 def test_a_yes_no_outcomes_quantiles_are_yes_or_no():
     rng = np.random.default_rng(0)
     x, t = rng.normal(size=2000), rng.integers(2, size=2000)

@@ -4,7 +4,7 @@ Two numbers sum a row up: the outcome regression's mean m(x, a), and a spread s(
 learned kernel fits to its held-out residuals. The conditional embedding weighs the arm's logged
 rows by how near their two numbers lie. Those rows' outcomes are then moved to the row's own mean
 and spread, unless they predict better as they stand, as counts and outcomes that are often 0 do.
-An outcome with a long upper tail, such as revenue, is first put on a log scale.
+An outcome with a long upper tail, such as revenue or wealth, is first put on a log scale.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ POINTS = 400  # of each CDF
 KNOTS = ((1, 1), (1, 3), (3, 1), (3, 3), (6, 2), (12, 3), (24, 2))  # along the mean and the spread
 LEAST_SPREAD = 0.05  # of the mean spread
 PRIOR_ROWS = 1.0  # of the whole arm, at each knot, so that an empty one has a distribution
-SKEWED = 1.5  # the residuals' skewness past which an outcome that is never negative is logged
+SKEWED, LONG_TAIL = 1.5, 5.0
+"""An outcome is put on a log scale if its residuals' skewness is over `SKEWED`. If it can be
+negative, its 99th percentile must also lie `LONG_TAIL` interquartile ranges above its median."""
+CAPPED = 0.01  # the share of the largest residuals, or the fitted spread would peak at each of them
 JUDGED_LEVELS = np.linspace(0.05, 0.95, 7)
 JUDGED_ROWS, TRIAL_ROWS, ARM_ROWS = 2_000, 20_000, 100_000
 
@@ -122,7 +125,7 @@ class MeanFunction:
 
 @dataclass(frozen=True)
 class Scale:
-    """The outcome as it is or, with a `unit`, as log(1 + y / unit). Quantiles carry over."""
+    """The outcome as it is or, with a `unit`, as ± log(1 + |y| / unit). Quantiles carry over."""
 
     unit: float | None = None
 
@@ -131,16 +134,20 @@ class Scale:
         rows = outcome.data.log.sample[outcome.seen[outcome.data.log.sample]]
         y, residuals = outcome.y[rows], outcome.residuals[rows]
         is_skewed = np.mean(residuals**3) > SKEWED * np.mean(residuals**2) ** 1.5
-        if outcome.bounds != (0, np.inf) or not is_skewed:
-            return cls()
-        return cls(float(np.quantile(y[y > 0], 0.1)))
+        low, median, high, top = np.quantile(y, [0.25, 0.5, 0.75, 0.99])
+        is_long = outcome.bounds[1] == np.inf and top - median > LONG_TAIL * (high - low)
+        if is_skewed and (is_long or outcome.bounds == (0, np.inf)):
+            return cls(float(np.median(np.abs(y[y != 0]))))
+        return cls()
 
     def __call__(self, y: np.ndarray) -> np.ndarray:
-        return y if self.unit is None else np.log1p(y / self.unit)
+        return y if self.unit is None else np.sign(y) * np.log1p(np.abs(y) / self.unit)
 
     def inverse(self, values: np.ndarray) -> np.ndarray:
-        # Rounding gives back the very outcomes that were logged.
-        return values if self.unit is None else np.round(self.unit * np.expm1(values), 9) + 0.0
+        if self.unit is None:
+            return values
+        y = np.sign(values) * self.unit * np.expm1(np.abs(values))
+        return np.round(y, 9) + 0.0  # the very outcomes that were logged
 
 
 @dataclass(frozen=True)
@@ -196,7 +203,9 @@ class ConditionalOutcomes:
 
         scale = Scale.of(logged)
         outcome = logged if scale.unit is None else regression(scale(logged.y))
-        return cls(outcome, regression(np.sqrt(np.abs(outcome.residuals))), scale, logged.bounds)
+        roots = np.sqrt(np.abs(outcome.residuals))
+        largest = np.quantile(roots[logged.seen], 1 - CAPPED)
+        return cls(outcome, regression(np.minimum(roots, largest)), scale, logged.bounds)
 
     @one_blas_thread()
     def __getitem__(self, arm: int) -> ArmDistribution:

@@ -45,9 +45,8 @@ class Cholesky:
 
     def inverse(self) -> np.ndarray:
         """(matrix + diag(ridge))⁻¹, for a host matrix."""
-        inverse = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
-        inverse += np.tril(inverse, -1).T
-        return inverse
+        half = scipy.linalg.lapack.dpotri(self.lower, lower=True)[0]
+        return np.where(np.tri(len(half), dtype=bool), half, half.T)
 
     def solve(self, right: Array) -> Array:
         """(matrix + diag(ridge))⁻¹ right, for `right` of shape (r,) or (r, m)."""

@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.optimize import minimize
 
 from cme.compute.cholesky import Cholesky
 
 KIND_STD, TERM_STD = 2.5, 2.0  # priors: of a kind's log variance, and of a term's around it
 LOG_VARIANCE = (-12.0, 12.0)  # beyond these a term is absent, or free
-SEARCH = {"maxiter": 25, "gtol": 0.03, "ftol": 0.0}  # the likelihood is flat near its top
+STEPS = 12  # of Fisher scoring, at most
+LARGEST_FALL = 2.0  # of a log variance in one step
+SETTLED = 0.05  # nats: the search ends when a step promises less
 TINY = 1e-7  # of a sum of squares, so that an exact fit or a flat term divides by no zero
 
 
@@ -27,16 +28,14 @@ class Posterior:
     Attributes:
         scales: (r,) prior standard deviations, in units of the noise's. D = diag(scales).
         standardised: (r,) the posterior mean of the coefficients of ΦD.
-        root: (r, r) a matrix R with RᵀR = (DΦᵀΦD + I)⁻¹.
+        inverse: (r, r) S = (DΦᵀΦD + I)⁻¹.
         noise: σ², the variance of a row's residual.
-        half_log_determinant: ½ log det(DΦᵀΦD + I).
     """
 
     scales: np.ndarray
     standardised: np.ndarray
-    root: np.ndarray
+    inverse: np.ndarray
     noise: float
-    half_log_determinant: float
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -45,8 +44,8 @@ class Posterior:
 
     @property
     def covariance(self) -> np.ndarray:
-        """(r, r): their posterior covariance, σ² D (DΦᵀΦD + I)⁻¹ D."""
-        return self.noise * (self.root.T @ self.root) * np.outer(self.scales, self.scales)
+        """(r, r): their posterior covariance, σ² DSD."""
+        return self.noise * self.inverse * np.outer(self.scales, self.scales)
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,8 @@ class MarginalLikelihood:
     noise's, is
 
         prior_sizes[kind] · exp(log[kind] + log[term]) / (the trace of its kind's Gram matrix)
+
+    A vector of `logs` holds one for each kind, and then one for each term.
     """
 
     gram: np.ndarray
@@ -69,49 +70,83 @@ class MarginalLikelihood:
     prior_sizes: np.ndarray
 
     def maximise(self, first_logs: np.ndarray) -> Posterior:
-        """The posterior at the likeliest variances. `first_logs` are the kinds' starting values."""
-        start = np.append(first_logs, np.zeros(len(self.sizes)))
-        bounds = [LOG_VARIANCE] * len(start)
-        best = minimize(self.cost, start, jac=True, bounds=bounds, options=SEARCH)
-        return self.solve(best.x)
+        """The posterior at the likeliest variances, by Fisher scoring from the kinds' `first_logs`.
+
+        Scoring a variance v gives a step s in units of v, so its logarithm rises by log(1 + s). A
+        fall may pass v itself, so there the logarithm moves by s.
+        """
+        logs = np.append(first_logs, np.zeros(len(self.sizes)))
+        for _ in range(STEPS):
+            fit = self.solve(logs)
+            score, information = self.score(logs, fit)
+            step = lapack.dposv(information, score)[1]
+            if score @ step < 2 * SETTLED:
+                break
+            move = np.log1p(np.maximum(step, 0)) + np.clip(step, -LARGEST_FALL, 0)
+            logs = np.clip(logs + move, *LOG_VARIANCE)
+        return fit
 
     @cached_property
     def _units(self) -> np.ndarray:
-        """Each term's variance, over the noise's, when its two logs are 0."""
-        feature_kinds = np.repeat(self.kinds, self.sizes)
-        traces = np.bincount(feature_kinds, np.diag(self.gram), len(self.prior_sizes))
-        return (self.prior_sizes / np.maximum(traces, TINY * self.n_rows))[self.kinds]
+        """(r,): each feature's variance, over the noise's, when its two logs are 0."""
+        kinds = np.repeat(self.kinds, self.sizes)
+        traces = np.bincount(kinds, np.diag(self.gram), len(self.prior_sizes))
+        return (self.prior_sizes / np.maximum(traces, TINY * self.n_rows))[kinds]
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        """(r, logs): 1 where a feature is of that kind, or of that term."""
+        by_term = np.hstack([np.eye(len(self.prior_sizes))[self.kinds], np.eye(len(self.sizes))])
+        return np.repeat(by_term, self.sizes, axis=0)
+
+    @cached_property
+    def _precisions(self) -> np.ndarray:
+        """Of the normal priors on the logs."""
+        return np.repeat([KIND_STD, TERM_STD], [len(self.prior_sizes), len(self.sizes)]) ** -2
 
     def solve(self, logs: np.ndarray) -> Posterior:
-        """The posterior at given log variances: one for each kind, and then one for each term."""
-        variances = self._units * np.exp(logs[self.kinds] + logs[len(self.prior_sizes) :])
-        scales = np.repeat(np.sqrt(variances), self.sizes)
-
-        factor = Cholesky(self.gram * np.outer(scales, scales), ridge=1.0)
-        root = np.tril(lapack.dtrtri(factor.lower, lower=True)[0])
+        """The posterior at given log variances."""
+        scales = np.sqrt(self._units * np.exp(self._members @ logs))
+        scaled_gram = self.gram * np.outer(scales, scales)
+        inverse = Cholesky(scaled_gram, ridge=1.0, overwrite=True).inverse()
         cross = scales * self.cross
-        mean = (root @ cross) @ root
+        mean = inverse @ cross
         residual_square = max(self.square - cross @ mean, TINY * self.square)
-        return Posterior(
-            scales=scales,
-            standardised=mean,
-            root=root,
-            noise=residual_square / self.n_rows,
-            half_log_determinant=np.log(np.diag(factor.lower)).sum(),
-        )
+        return Posterior(scales, mean, inverse, noise=residual_square / self.n_rows)
 
-    def cost(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
-        """Minus the log posterior of `logs`, up to a constant, and its gradient.
+    def score(self, logs: np.ndarray, fit: Posterior) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of the log posterior at `logs`, whose `fit` is given, and its information.
 
-        cost = ½ n log σ² + ½ log det(DΦᵀΦD + I) + ½ Σ (log / its prior standard deviation)²
+        With P = I − S and the standardised mean μ, the log variances of features j and k have
+
+            scoreⱼ = ½ (μⱼ² / σ² − Pⱼⱼ),    informationⱼₖ = ½ Pⱼₖ²
         """
-        fit = self.solve(logs)
-        n_kinds = len(self.prior_sizes)
-        variances = np.einsum("ij,ij->j", fit.root, fit.root)
-        slopes = 0.5 * (1 - variances - fit.standardised**2 / fit.noise)
-        by_term = np.add.reduceat(slopes, np.cumsum(self.sizes) - self.sizes)
-        precision = np.repeat([KIND_STD, TERM_STD], [n_kinds, len(self.sizes)]) ** -2
-        misfit = self.n_rows * np.log(fit.noise * self.n_rows / self.square)
-        value = 0.5 * (misfit + precision @ logs**2) + fit.half_log_determinant
-        by_kind = np.bincount(self.kinds, weights=by_term, minlength=n_kinds)
-        return value, np.append(by_kind, by_term) + precision * logs
+        members, determined = self._members, np.eye(len(self.gram)) - fit.inverse
+        score = 0.5 * (fit.standardised**2 / fit.noise - determined.diagonal()) @ members
+        information = 0.5 * members.T @ determined**2 @ members
+        return score - self._precisions * logs, information + np.diag(self._precisions)
+
+
+def sparse_fit(
+    columns: np.ndarray, y: np.ndarray, *, free: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the (n, k) `columns`, each with a prior variance of its own, and those of
+    the (n, f) `free` columns, which are not penalised."""
+    both = np.vstack([columns.T, y])
+    on_free = np.linalg.lstsq(free.T @ free, (both @ free).T)[0]
+    both -= on_free.T @ free.T
+    sums, count = both @ both.T, columns.shape[1]
+    sizes = np.sqrt(np.diag(sums) / len(y))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    sums = sums / np.outer(sizes, sizes)
+    posterior = MarginalLikelihood(
+        gram=sums[:-1, :-1],
+        cross=sums[:-1, -1],
+        square=len(y),
+        n_rows=len(y),
+        sizes=np.ones(count, int),
+        kinds=np.zeros(count, int),
+        prior_sizes=np.array([float(len(y))]),
+    ).maximise(first_logs=np.zeros(1))
+    coefficients = posterior.coefficients * sizes[-1] / sizes[:-1]
+    return coefficients, on_free[:, -1] - on_free[:, :-1] @ coefficients

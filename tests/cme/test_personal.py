@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import approx_fprime
+from scipy.optimize import approx_fprime, minimize
 from scipy.stats import multivariate_normal
 
 from cme import TreatmentEffect
@@ -173,21 +173,34 @@ def test_the_trend_test_holds_its_level_with_groups():
     assert 0.03 < np.mean(np.less(pvalues, 0.05)) < 0.07
 
 
-def test_the_evidence_is_the_gaussian_marginal_likelihood():
+def test_the_variances_maximise_the_gaussian_marginal_likelihood(monkeypatch):
     rng = np.random.default_rng(0)
-    phi, z = rng.normal(size=(30, 9)), rng.normal(size=30)
+    phi = rng.normal(size=(30, 9))
+    z = 2 * phi[:, 0] + phi[:, 8] + rng.normal(size=30)
     terms = {"sizes": np.array([1, 1, 6, 1]), "kinds": np.array([0, 0, 1, 3])}
     evidence = marginal.MarginalLikelihood(
         phi.T @ phi, phi.T @ z, z @ z, 30, prior_sizes=np.array([1, 2, 1, 0.1]), **terms
     )
-    spreads, gaps = np.repeat([marginal.KIND_STD, marginal.TERM_STD], 4), []
-    for logs in rng.normal(size=(2, 8)):
-        found, (cost, slope) = evidence.solve(logs), evidence.cost(logs)
-        covariance = found.noise * (np.eye(30) + (phi * found.scales**2) @ phi.T)
-        prior = 0.5 * np.sum((logs / spreads) ** 2)
-        gaps.append(cost + multivariate_normal(cov=covariance).logpdf(z) - prior)
-        assert slope == pytest.approx(approx_fprime(logs, lambda v: evidence.cost(v)[0]), abs=1e-4)
-    assert gaps[0] == pytest.approx(gaps[1])
+    stds = np.repeat([marginal.KIND_STD, marginal.TERM_STD], 4)
+
+    def covariance(fit):
+        return fit.noise * (np.eye(30) + (phi * fit.scales**2) @ phi.T)
+
+    def cost(logs):
+        density = multivariate_normal(cov=covariance(evidence.solve(logs)))
+        return 0.5 * np.sum((logs / stds) ** 2) - density.logpdf(z)
+
+    logs = rng.normal(size=8)
+    score, _ = evidence.score(logs, evidence.solve(logs))
+    assert -score == pytest.approx(approx_fprime(logs, cost), abs=1e-4)
+
+    monkeypatch.setattr(marginal, "SETTLED", 1e-9)
+    found, best = evidence.maximise(np.zeros(4)), evidence.solve(minimize(cost, np.zeros(8)).x)
+    assert found.scales == pytest.approx(best.scales, rel=0.05)
+    prior = found.noise * np.diag(found.scales**2)
+    gain = prior @ phi.T @ np.linalg.inv(covariance(found))
+    assert found.coefficients == pytest.approx(gain @ z)
+    assert found.covariance == pytest.approx(prior - gain @ phi @ prior)
 
 
 def test_one_huge_outcome_buys_no_split_and_no_share():

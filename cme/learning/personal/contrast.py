@@ -18,6 +18,7 @@ FOLDS = 5  # all but the first are judged, and four fits stay cheap
 ROWS = (20_000, 200_000)  # the range of the number of rows that are learned from
 NUMBERS = 5_000_000  # within that range, rows × columns is held to this, for time
 SCREENED = 100  # features that the learners get; their cost grows as its cube
+INDEX_ROWS = 3_000  # to which a sparse sum of the columns is fitted
 FITS, ALL_ROWS = 4, 3
 """Each part of the effect's model is fitted without each third of the rows. Its last fit, which
 predicts new rows, draws on all of them."""

@@ -87,9 +87,9 @@ class EffectModel:
             risk, rest, by_risk = (
                 RiskEffect.fit(whole, discount(whole.x)) if has_ridges else RiskEffect.none(whole)
             )
-            ridge = EffectRidge.fit(rest, by_thirds=True) if has_ridges else None
             if risk.scores:  # they leave less noise
                 discount = NoiseDiscount.fit(rest)
+            ridge = EffectRidge.fit(rest, discount(rest.x), by_thirds=True) if has_ridges else None
             models.append(PairModel(risk, ridge, discount))
             damped = discount.trust(rest.x) * rest.outcome_effect
             rests.append(replace(rest, outcome_effect=rest.centred(damped)))
@@ -131,12 +131,13 @@ def forward_ridges(pair: PairRows) -> dict[int, EffectRidge | None]:
     verdict is fresh noise given the earlier ones. The outcome regression has seen the later folds,
     so it and its terms stay out.
     """
+
+    def before(fold: int) -> EffectRidge | None:
+        earlier = replace(pair[pair.fold < fold], modifiers=())
+        return EffectRidge.fit(earlier, NoiseDiscount.fit(earlier)(earlier.x), by_thirds=False)
+
     folds = range(1, FOLDS)
-    pair = replace(pair, modifiers=())
-    ridges = map_blocks(
-        lambda fold: EffectRidge.fit(pair[pair.fold < fold], by_thirds=False), folds
-    )
-    return dict(zip(folds, ridges, strict=True))
+    return dict(zip(folds, map_blocks(before, folds), strict=True))
 
 
 def _shares(

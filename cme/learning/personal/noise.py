@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from cme.learning.personal.contrast import PairRows
-from cme.learning.personal.risk import FEWEST_ROWS, FITTED_ROWS, sparse_fit
+from cme.compute.marginal import sparse_fit
+from cme.learning.personal.contrast import INDEX_ROWS, PairRows
 
 MOST_COLUMNS = 20  # of the index
 BAND_ROWS = 25  # that share a variance, so that no row's own outcome sets its weight
@@ -38,15 +38,15 @@ class NoiseDiscount:
 
     @classmethod
     def fit(cls, pair: PairRows) -> NoiseDiscount:
-        n, roots = len(pair.rows), np.sqrt(np.abs(pair.residuals[:FITTED_ROWS]))
-        if n < FEWEST_ROWS or not pair.x.shape[1] or not np.ptp(roots):
+        n, roots = len(pair.rows), np.sqrt(np.abs(pair.residuals[:INDEX_ROWS]))
+        if n < 2 * BAND_ROWS or not pair.x.shape[1] or not np.ptp(roots):
             none, one = np.zeros(0, int), np.ones(1)
             return cls(columns=none, slopes=none, knots=one, values=one, trusts=one)
-        x, roots = pair.x[:FITTED_ROWS], roots - roots.mean()
+        x, roots = pair.x[:INDEX_ROWS], roots - roots.mean()
         pull = np.maximum(np.abs(roots @ x), np.abs(roots @ np.abs(x)))
         columns = np.argsort(-pull, kind="stable")[:MOST_COLUMNS]
         shapes = _shapes(pair.x[:, columns])
-        slopes, _ = sparse_fit(shapes[:FITTED_ROWS], roots, free=np.ones((len(roots), 1)))
+        slopes, _ = sparse_fit(shapes[:INDEX_ROWS], roots, free=np.ones((len(roots), 1)))
 
         index = shapes @ slopes
         band = np.unique_inverse(np.sort(index).searchsorted(index) * (n // BAND_ROWS) // n)[1]

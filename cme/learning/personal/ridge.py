@@ -18,7 +18,6 @@ from cme.compute.marginal import TINY, MarginalLikelihood
 from cme.features.terms import Bumps, Covariate, Line, Term, Values
 from cme.learning.personal.boxes import find_boxes
 from cme.learning.personal.contrast import PairRows
-from cme.learning.personal.noise import NoiseDiscount
 
 LINES, CURVES, PRODUCTS, FOUND = range(4)  # the kinds of terms
 KNOTS, REACH = 6, 2.0  # of a curve, over ± so many standard deviations
@@ -27,7 +26,7 @@ MULTIPLIED = 10  # columns whose products in pairs are features
 PRIOR_SIZES = np.array([2.0, 2.0, 0.1, 100.0])
 """Of each kind, in units of the average effect's sampling variance, which is the least that a log
 can tell from none. Among so many products some fit by chance; a found term has passed a test."""
-FIRST_LOGS = np.array([1.0, 1.0, 6.0, 1.0])  # from their prior, a real product would be missed
+FIRST_LOGS = np.array([1.0, 1.0, 3.0, 1.0])  # from their prior, a real product would be missed
 FEWEST_ROWS = 10  # with fewer there is no noise to measure a difference against
 SHAPE_ROWS = 2_000  # enough to see which columns are continuous
 BLOCK_ROWS = 4_096  # whose features stay in a core's cache
@@ -92,14 +91,14 @@ class EffectRidge:
 
     @classmethod
     @one_blas_thread()
-    def fit(cls, pair: PairRows, *, by_thirds: bool) -> EffectRidge | None:
+    def fit(cls, pair: PairRows, discounts: np.ndarray, *, by_thirds: bool) -> EffectRidge | None:
         """One fit to all the rows, or `by_thirds` one without each third of them.
 
         Each fit chooses its own terms and variances, so that it can be judged on the rows that it
-        left out. They share one pass over the rows. None, if the rows show nothing to fit.
+        left out. They share one pass over the rows, which count by their (n,) `discounts`. None, if
+        the rows show nothing to fit.
         """
         trained_on = ~np.eye(3, dtype=bool) if by_thirds else np.ones((1, 3), dtype=bool)
-        discounts = NoiseDiscount.fit(pair)(pair.x)
         evened = replace(pair, weights=pair.weights * np.sqrt(discounts))  # for the search
         chosen = [_terms(evened[thirds[pair.third]]) for thirds in trained_on]
         if not all(chosen):

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import polynomial
 
-from cme.compute.marginal import MarginalLikelihood
-from cme.learning.personal.contrast import ALL_ROWS, FITS, PairRows, centred_within
+from cme.compute.marginal import sparse_fit
+from cme.learning.personal.contrast import ALL_ROWS, FITS, INDEX_ROWS, PairRows, centred_within
 from cme.nuisance.stacking import stack
 
 DEGREE = 4  # of both curves
 ROUNDS = 6  # of Gauss–Newton
-FITTED_ROWS, FEWEST_ROWS = 3_000, 50
+FEWEST_ROWS = 50
 MOST_COLUMNS = 100
 MARGIN = 1.0  # standard deviations of z beyond the fitted rows, past which the curves are flat
 WORTHWHILE = 0.03  # of the outcome regression's held-out error, which the risk score must remove
@@ -63,31 +63,6 @@ class RiskScore:
         return self._curve(x, 1)
 
 
-def sparse_fit(
-    columns: np.ndarray, y: np.ndarray, *, free: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients of the `columns`, each with a prior variance of its own, and those of the
-    `free` columns, which are not penalised."""
-    both = np.column_stack([columns, y])
-    on_free = np.linalg.lstsq(free, both)[0]
-    both = both - free @ on_free
-    sums, count = both.T @ both, columns.shape[1]
-    sizes = np.sqrt(np.diag(sums) / len(y))
-    sizes = np.where(sizes > 0, sizes, 1.0)
-    sums = sums / np.outer(sizes, sizes)
-    posterior = MarginalLikelihood(
-        gram=sums[:-1, :-1],
-        cross=sums[:-1, -1],
-        square=len(y),
-        n_rows=len(y),
-        sizes=np.ones(count, int),
-        kinds=np.zeros(count, int),
-        prior_sizes=np.array([float(len(y))]),
-    ).maximise(first_logs=np.zeros(1))
-    coefficients = posterior.coefficients * sizes[-1] / sizes[:-1]
-    return coefficients, on_free[:, -1] - on_free[:, :-1] @ coefficients
-
-
 @dataclass(frozen=True)
 class RiskEffect:
     """`share` times the mean effect of some risk `scores`, which read the `columns` of x. With no
@@ -114,7 +89,7 @@ class RiskEffect:
         """
         pull = np.abs((pair.y - pair.y.mean()) @ pair.x) if len(pair.rows) else np.zeros(0)
         columns, arm = np.argsort(-pull, kind="stable")[:MOST_COLUMNS], np.sign(pair.u) / 2
-        training = [np.flatnonzero(pair.third != third)[:FITTED_ROWS] for third in range(3)]
+        training = [np.flatnonzero(pair.third != third)[:INDEX_ROWS] for third in range(3)]
         if not len(columns) or min(map(len, training)) < FEWEST_ROWS:
             return cls.none(pair)
         x, scores = pair.x[:, columns].astype(float), []

@@ -102,6 +102,17 @@ def test_a_curved_region_is_a_hole_only_if_the_action_is_never_taken_there(seed)
     assert not Holes.fit(x, chance < np.where(inside, 0.15, 0.5), 0).contain(x).any()
 
 
+def test_a_ball_in_four_columns_is_found_for_either_of_two_actions():
+    rng = np.random.default_rng(0)
+    x, heads = rng.normal(size=(5000, 6)), rng.random(5000) < 0.5
+    inside = np.linalg.norm(x[:, 1:5], axis=1) < 1.05
+    taken = heads & ~inside
+    opposite = Holes.fit(x, ~taken, 0)
+    assert not opposite.contain(x).any()
+    for holes in Holes.fit(x, taken, 0), Holes.fit(x, taken, 0, opposite=opposite):
+        assert np.mean(holes.contain(x) != inside) < inside.mean() / 5
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("step", [1e-9, 0.5])
 def test_a_disc_is_found_beside_a_stronger_pattern_and_among_ties(step):

@@ -1,4 +1,9 @@
-"""Regions of contexts in which a logging rule bars one action. Each shape has a file."""
+"""Regions of contexts in which a logging rule bars one action.
+
+A hole is a box or a band. `boxes` finds the first kind with a tree. For the second, `screen` picks
+columns, and `pursuit` (straight), `balls` (round) and `stripes` (thin) make guesses in them. `band`
+sharpens each guess, and keeps it if it is empty beyond chance. `search` runs them all.
+"""
 
 from cme.nuisance.holes.search import Holes
 

@@ -1,4 +1,4 @@
-"""Empty balls in two or three columns. They are first guesses at a round hole, such as a disc on a
+"""Empty balls in two to four columns. They are first guesses at a round hole, such as a disc on a
 map, and they fill the corners that a fitted edge leaves out."""
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ from cme.nuisance.holes.evidence import (
     logistic_trend,
     row_surprise,
 )
-from cme.nuisance.holes.views import Guess, View, skewed_columns, sphere
+from cme.nuisance.holes.screen import Screen
+from cme.nuisance.holes.views import Guess, View, sphere
 
 PAIR_ERRORS = 3.0  # standard errors by which a pair's cells must differ, for it to be searched
 MOST_CENTRES = 200  # a hole of 2% holds 4 of them or more
@@ -26,12 +27,12 @@ CORNER_CENTRES = 600  # a corner is smaller
 
 
 def ball_guesses(
-    x: np.ndarray, taken: np.ndarray, *, pair_errors: np.ndarray, clustering: float
+    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float
 ) -> Iterator[Guess]:
     """The fullest balls about a row of x (n, d) that hold no row with the action, if beyond chance.
-    The columns with the largest (d, d) `pair_errors` are searched."""
-    for columns in _likely_columns(pair_errors):
-        balls = _EmptyBalls(x, taken, columns, n_centres=MOST_CENTRES)
+    The columns with the largest errors in the `screen` are searched."""
+    for columns in _likely_columns(screen.pair_errors):
+        balls = _EmptyBalls(x, taken, columns, skewed=screen.skewed, n_centres=MOST_CENTRES)
         surprise = balls.holds.sum(axis=1) * row_surprise(taken.mean(), clustering)
         for _ in range(2):
             best = surprise.argmax()
@@ -45,28 +46,37 @@ def corner_balls(
     taken: np.ndarray,
     *,
     covered: np.ndarray,
-    pair_errors: np.ndarray,
+    screen: Screen,
     clustering: float,
 ) -> list[EmptyBand]:
     """The balls that complete the holes which the (n,) mask `covered` marks. A box or an ellipse
     shows that a triangle is a hole, but fills only its middle."""
     fillings = (
-        _EmptyBalls(x, taken, columns, n_centres=CORNER_CENTRES).filling(covered, clustering)
-        for columns in _likely_columns(pair_errors)
+        _EmptyBalls(x, taken, columns, skewed=screen.skewed, n_centres=CORNER_CENTRES).filling(
+            covered, clustering
+        )
+        for columns in _likely_columns(screen.pair_errors)
     )
     return max(fillings, key=lambda each: each[0], default=(0, []))[1]
 
 
 class _EmptyBalls:
     """In some `columns` of x, a ball about each of the first rows without the action, just short
-    of the nearest with it. `holds` (balls, rows without the action) marks those inside."""
+    of the nearest with it. `holds` (balls, rows without the action) marks those inside. The
+    `skewed` columns are measured in normal scores."""
 
     def __init__(
-        self, x: np.ndarray, taken: np.ndarray, columns: list[int], *, n_centres: int
+        self,
+        x: np.ndarray,
+        taken: np.ndarray,
+        columns: list[int],
+        *,
+        skewed: dict[int, np.ndarray],
+        n_centres: int,
     ) -> None:
         k = len(columns)
         basis = np.eye((k + 1) * (k + 2) // 2)
-        self.view = View(columns, basis, skewed_columns(x[:, columns]), is_curved=True)
+        self.view = View(columns, basis, skewed, is_curved=True)
         terms = self.view(x).astype(np.float32)
         self._line, self._taken = terms[: 1 + k], taken
         self._spheres = sphere(terms[1 : 1 + k, ~taken].T[:n_centres]).astype(np.float32)
@@ -116,17 +126,21 @@ class _EmptyBalls:
 
 
 def _likely_columns(pair_errors: np.ndarray) -> list[list[int]]:
-    """Up to two pairs of columns whose errors are beyond chance. Each is given alone, and with the
-    best third column."""
-    errors, d = pair_errors.copy(), len(pair_errors)
-    spans = []
-    for _ in range(min(2, d // 2)):
+    """Sets of columns in which the action bends beyond chance, by their (d, d) `pair_errors`.
+
+    They are the two best pairs that share no column. Each is given alone, and with the third column
+    that goes best with it. A fourth joins only if its errors are beyond chance too.
+    """
+    errors = pair_errors.copy()
+    sets = []
+    for _ in range(2):
         if not errors.max() > PAIR_ERRORS:
             break
-        pair = list(divmod(int(errors.argmax()), d))
-        with_both = errors[pair].sum(axis=0)
-        spans.append(pair)
-        if np.isfinite(with_both.max()):
-            spans.append([*pair, int(with_both.argmax())])
+        pair = list(divmod(int(errors.argmax()), len(errors)))
+        sets.append(pair)
+        for least in -np.inf, PAIR_ERRORS:
+            with_them = errors[sets[-1]].sum(axis=0)  # −∞ for the columns that are already used
+            if with_them.max() > least:
+                sets.append([*sets[-1], int(with_them.argmax())])
         errors[pair] = errors[:, pair] = -np.inf
-    return spans
+    return sets

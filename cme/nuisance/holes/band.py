@@ -9,10 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from cme.nuisance.holes.evidence import COMMONEST, DAMPING, least_surprise, logistic_trend
+from cme.nuisance.holes.evidence import (
+    COMMONEST,
+    DAMPING,
+    least_surprise,
+    logistic_trend,
+    row_surprise,
+)
 from cme.nuisance.holes.views import Guess, View
 
-STEPS = 15  # of Fisher scoring; a sharp edge soon shows as one
+STEPS = 15  # of Fisher scoring, at most; a sharp edge soon shows as one
+TOLERANCE = 0.01  # in nats: a step that would add less to the log likelihood ends the scoring
 FIRST_SLOPE = 3.5  # in log odds a standard deviation, which makes the first edge a soft one
 STRIDE = 0.3  # of the coefficients' length: a longer step overshoots the edge
 CERTAIN = 15  # log odds; past it, float32 products grow so small that they are slow
@@ -50,7 +57,7 @@ class EmptyBand:
         for gap in sorted({0, widest}):  # below every row with the action, then between two
             start, end = starts[gap], ends[gap]
             cost = least_surprise(len(curve) - (gap == 0)) + n_picked * np.log(x.shape[1])
-            if end > start and _surprise(line, taken, start, end) > cost * clustering:
+            if _is_surprising(line, taken, gap=slice(start, end), least=cost * clustering):
                 low = score[start - 1 : start + 1].mean() if start else -np.inf
                 return cls(guess.view, curve, float(low), float(score[end - 1 : end + 1].mean()))
         return None
@@ -85,22 +92,29 @@ def _sharpened(terms: np.ndarray, taken: np.ndarray, guess: Guess) -> np.ndarray
         )
         information = (slopes * (chance / (1 - chance))) @ slopes.T + DAMPING * np.eye(len(slopes))
         step = np.linalg.solve(information, slopes @ ((taken - chance) / (1 - chance)))
+        if step @ information @ step / 2 < TOLERANCE:
+            break
         step /= max(1.0, np.linalg.norm(step) / (STRIDE * np.linalg.norm(both)))
         both += step[:-1].reshape(both.shape)
         width += step[-1]
     return max(both, key=lambda each: np.linalg.norm(each[1:]))  # the steeper factor is the edge
 
 
-def _surprise(line: np.ndarray, taken: np.ndarray, start: int, end: int) -> float:
-    """How unlikely it is, in nats, that the rows from `start` to `end` all lack the action. They
-    are sorted by the score, which is among the (k, n) terms of the trend `line`.
+def _is_surprising(line: np.ndarray, taken: np.ndarray, *, gap: slice, least: float) -> bool:
+    """Whether it is more unlikely than `least` nats that all the rows of a `gap` lack the action.
+    The rows are sorted by the score, which is among the (k, n) terms of the trend `line`.
 
     Its chance there is the least of its rates in as many rows on either side, and of what the other
     rows' logistic trend leads to. So a dip with a soft edge is no surprise. A fitted score is a
     little off, so the few nearest rows are partly in the hole, and cannot judge the edge alone.
     """
-    outside, seen = np.delete(line, slice(start, end), axis=1), np.delete(taken, slice(start, end))
-    beta = logistic_trend(outside, seen)
-    sides = [taken[end:], taken[:start][::-1]] if start else [taken[end:]]
-    near = min(COMMONEST, *(side[1 : 1 + end - start].sum() / (end - start) for side in sides))
-    return float(-np.log1p(-np.minimum(expit(beta @ line[:, start:end]), near)).sum())
+    size = gap.stop - gap.start
+    if size <= 0:
+        return False
+    sides = taken[gap.stop :], taken[: gap.start][::-1]
+    rate = min(side[1 : 1 + size].sum() / size for side in sides if len(side))
+    if size * row_surprise(rate) <= least:  # the trend could only lower it
+        return False
+    slopes = logistic_trend(np.delete(line, gap, axis=1), np.delete(taken, gap))
+    chances = np.minimum(expit(slopes @ line[:, gap]), rate)
+    return bool(row_surprise(chances).sum() > least)

@@ -50,11 +50,12 @@ def empty_boxes(
     rate = taken.mean()
     strays = np.minimum(STRAY_SHARE * sizes * rate, MAX_STRAYS) * (len(x) > TRAINING_ROWS)
     surprise = row_surprise(rate, clustering) * sizes
+    is_empty = (n_taken <= strays) & (surprise >= LEAST_SURPRISE + face_cost)
+    if not is_empty.any():
+        return {}
     found = {}
     for leaf, box in sorted(_leaves(tree, node=0, box={}), key=lambda pair: sizes[pair[0]]):
-        if n_taken[leaf] > strays[leaf]:
-            continue
-        if surprise[leaf] < LEAST_SURPRISE + len(box) * face_cost:
+        if not is_empty[leaf] or surprise[leaf] < LEAST_SURPRISE + len(box) * face_cost:
             continue
         outside = np.array([sign * (bound - x[:, j]) for (j, sign), bound in box.items()])
         neighbours = np.flatnonzero(np.all(outside[:-1] <= 0, axis=0) & (outside[-1] > 0))

@@ -6,18 +6,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cme.nuisance.holes.evidence import PROMISE, least_surprise, linear_residuals, row_surprise
-from cme.nuisance.holes.views import CELL, N_CELLS, Guess, View, cells_of, skewed_columns
+from cme.nuisance.holes.evidence import PROMISE, least_surprise, row_surprise
+from cme.nuisance.holes.screen import Screen, linear_residuals
+from cme.nuisance.holes.views import CELL, N_CELLS, Guess, View, cells_of
 
 MOST_COLUMNS = 12  # in a sum, since a rule reads few
 REACHES = (1.9, 1.4, 1.0, 0.7, 0.5)  # in standard deviations, of a climb's ever narrower window
 CENTRES = (-2.0, -0.7, 0.7, 2.0)  # in standard deviations, at which the windows start
 
 
-def straight_guesses(x: np.ndarray, taken: np.ndarray, clustering: float) -> Iterator[Guess]:
+def straight_guesses(
+    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float
+) -> Iterator[Guess]:
     """The band and the two half-spaces of x (n, d) that most lack the action, if beyond chance."""
-    skewed = skewed_columns(x)
-    for quantiles in [{}, skewed] if skewed else [{}]:
+    for quantiles in [{}, screen.skewed] if screen.skewed else [{}]:  # sums, and then ratios
         view, z = _whitened(x, taken, quantiles)
         if len(z) < 2:  # a box will do
             continue
@@ -56,7 +58,6 @@ def _whitened(
     kept = values > 1e-8 * max(values[-1], 1)  # a fainter direction is collinear
     axes = (vectors[:, kept] / np.sqrt(values[kept])).T
     basis = np.vstack([np.eye(1, 1 + len(used)), np.column_stack([-axes @ centre[used], axes])])
-    quantiles = {place: quantiles[j] for place, j in enumerate(used) if j in quantiles}
     view = View(used.tolist(), basis, quantiles, is_curved=False)
     return view, (axes @ z[used]).astype(np.float32)
 
@@ -73,7 +74,11 @@ def _climbed(z: np.ndarray, lack: np.ndarray, *, trend: np.ndarray) -> np.ndarra
     pulls = -(terms * lack).T
     for reach in REACHES:
         t = (curves / reach) @ terms
-        t *= np.maximum(1 - t * t, 0) ** 2
+        window = np.square(t)  # becomes (1 − t²)₊², in place, which halves the time
+        np.minimum(window, 1, out=window)
+        window -= 1
+        window *= window
+        t *= window
         moves, u = t @ pulls, curves[:, 1:]
         moves[:, 1:] -= u * np.sum(moves[:, 1:] * u, axis=1, keepdims=True)  # u only turns
         curves += reach / 4 * moves / (np.linalg.norm(moves, axis=1, keepdims=True) + 1e-9)

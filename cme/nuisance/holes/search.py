@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
@@ -12,8 +11,9 @@ from cme.features.screening import coarsened, telling_columns
 from cme.nuisance.holes.balls import ball_guesses, corner_balls
 from cme.nuisance.holes.band import EmptyBand
 from cme.nuisance.holes.boxes import empty_boxes
-from cme.nuisance.holes.evidence import TRAINING_ROWS, pair_errors
+from cme.nuisance.holes.evidence import TRAINING_ROWS
 from cme.nuisance.holes.pursuit import straight_guesses
+from cme.nuisance.holes.screen import Screen
 from cme.nuisance.holes.stripes import stripe_guesses
 
 TREE = {"criterion": "entropy", "max_depth": 6, "min_samples_leaf": 10}  # rules are short
@@ -38,6 +38,18 @@ def _training_rows(taken: np.ndarray) -> np.ndarray:
     return np.union1d(np.flatnonzero(taken)[:half], np.flatnonzero(~taken)[:half])
 
 
+def _empty_bands(
+    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float
+) -> list[EmptyBand]:
+    """The holes of x (n, d) to which the three kinds of guess lead."""
+    fitted = [
+        EmptyBand.fit(x, taken, guess, clustering)
+        for guesses in (straight_guesses, ball_guesses, stripe_guesses)
+        for guess in guesses(x, taken, screen=screen, clustering=clustering)
+    ]
+    return [band for band in fitted if band is not None]
+
+
 def _covered(
     x: np.ndarray, tree: DecisionTreeClassifier, leaves: np.ndarray, bands: list[EmptyBand]
 ) -> np.ndarray:
@@ -56,7 +68,8 @@ class Holes:
     marks those. Where the action only grows rare, the rows next to an empty leaf seldom show it
     either, and that is no hole. A slanted or a curved edge leaves no box empty, so the `bands` are
     holes too, and the last of those are balls that fill the corners. All read the `searched`
-    columns, and `column` is the one to name.
+    columns, and `column` is the one to name. The `screen` of those columns is None if no band was
+    sought.
     """
 
     tree: DecisionTreeClassifier
@@ -64,6 +77,7 @@ class Holes:
     leaves: np.ndarray
     column: int
     bands: list[EmptyBand]
+    screen: Screen | None
 
     @classmethod
     def fit(
@@ -77,7 +91,7 @@ class Holes:
         """The holes of the action that the (n,) mask `taken` marks, in contexts x (n, d).
 
         `clustering` is how many rows one choice of action is worth. Of two actions, the `opposite`
-        one's tree serves both.
+        one's tree and screen serve both.
         """
         taken = taken.astype(bool)
         rows = _training_rows(taken)
@@ -93,23 +107,26 @@ class Holes:
         boxes = empty_boxes(tree, x, taken, face_cost=face_cost, clustering=clustering)
         is_hole = np.isin(np.arange(tree.tree_.node_count), list(boxes))
         x, taken = np.asfortranarray(x[rows]), taken[rows]
+        screen = None
         bands: list[EmptyBand] = []
         if x.shape[1] > 1 and 0 < taken.mean() < 1:
-            errors = pair_errors(x, taken)
-            guesses = chain(
-                straight_guesses(x, taken, clustering),
-                ball_guesses(x, taken, pair_errors=errors, clustering=clustering),
-                stripe_guesses(x, taken, pair_errors=errors, clustering=clustering),
-            )
-            bands = list(filter(None, (EmptyBand.fit(x, taken, g, clustering) for g in guesses)))
+            screen = opposite.screen if opposite and opposite.screen else Screen.of(x, taken)
+            bands = _empty_bands(x, taken, screen=screen, clustering=clustering)
             covered = _covered(x, tree, is_hole, bands)
             if covered.mean() > FILLED_SHARE:
                 bands += corner_balls(
-                    x, taken, covered=covered, pair_errors=errors, clustering=clustering
+                    x, taken, covered=covered, screen=screen, clustering=clustering
                 )
 
         columns = [*reversed(boxes.values()), *(band.column for band in bands), 0]  # boxes first
-        return cls(tree, searched, leaves=is_hole, column=int(searched[columns[0]]), bands=bands)
+        return cls(
+            tree,
+            searched,
+            leaves=is_hole,
+            column=int(searched[columns[0]]),
+            bands=bands,
+            screen=screen,
+        )
 
     def contain(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the encoded contexts x (n, d) lie in a hole."""

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from scipy.sparse import csc_array
 
+from cme.nuisance.holes.screen import Screen
 from cme.nuisance.holes.views import CELL, N_CELLS, Guess, View, cells_of, quadratic_terms, sphere
 
 BLUR = 0.65  # in standard deviations, over which the action's usual rate is averaged
@@ -20,14 +21,14 @@ STRETCH = 1.12  # of one column against the other, up to three times over
 
 
 def stripe_guesses(
-    x: np.ndarray, taken: np.ndarray, *, pair_errors: np.ndarray, clustering: float
+    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float
 ) -> Iterator[Guess]:
     """The stripes of x (n, d) that most lack the action, if any does so beyond chance. The pairs of
-    amounts with the largest (d, d) `pair_errors` are searched."""
+    amounts with the largest errors in the `screen` are searched."""
     first_rows = np.sort(x[: 20 * FEWEST_GAPS], axis=0)
     is_amount = np.count_nonzero(np.diff(first_rows, axis=0), axis=0) >= FEWEST_GAPS
     pairs = np.argwhere(np.triu(np.outer(is_amount, is_amount), 1))
-    pairs = pairs[np.argsort(-pair_errors[tuple(pairs.T)], kind="stable")[:MOST_PAIRS]]
+    pairs = pairs[np.argsort(-screen.pair_errors[tuple(pairs.T)], kind="stable")[:MOST_PAIRS]]
     if not len(pairs):
         return
     errors, best, curve = _emptiest(x.T[pairs], taken, parabolas=False)

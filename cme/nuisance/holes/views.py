@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
 N_CELLS = 28  # along each side of a grid
 CELL = 0.17  # its width in standard deviations: a thinner band seldom shows
-SKEWED = 1.0  # past this skewness, a column is more likely in a ratio than in a sum
 NORMAL_SCORES = np.linspace(-3.5, 3.5, 29)  # at which a skewed column's quantiles are kept
 
 
@@ -27,8 +25,9 @@ class View:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(k, n): the terms of the contexts x (n, d)."""
         z = np.vstack([np.ones(len(x)), x.T[self.columns]])
-        for place, knots in self.quantiles.items():  # like logarithms, they make a ratio a sum
-            z[1 + place] = np.interp(z[1 + place], knots, NORMAL_SCORES)
+        for place, column in enumerate(self.columns, start=1):
+            if column in self.quantiles:  # like logarithms, normal scores make a ratio a sum
+                z[place] = np.interp(z[place], self.quantiles[column], NORMAL_SCORES)
         return self.basis @ (quadratic_terms(z[1:]) if self.is_curved else z)
 
 
@@ -56,13 +55,3 @@ def sphere(centres: np.ndarray) -> np.ndarray:
     """The squared distance from each of the (m, k) `centres`, on the `quadratic_terms`."""
     squares = np.equal(*np.triu_indices(centres.shape[1]))
     return np.column_stack([np.sum(centres**2, 1), -2 * centres, [squares] * len(centres)])
-
-
-def skewed_columns(x: np.ndarray) -> dict[int, np.ndarray]:
-    """The quantiles of each skewed column that is an amount."""
-    centred = x - x.mean(axis=0)
-    squares = centred * centred
-    lean = np.abs(np.mean(squares * centred, axis=0)) > SKEWED * squares.mean(axis=0) ** 1.5
-    places = (ndtr(NORMAL_SCORES) * len(x)).astype(int)
-    found = {int(j): np.sort(x[:, j])[places] for j in np.flatnonzero(lean)}
-    return {j: knots for j, knots in found.items() if 2 * len(np.unique(knots)) > len(knots)}

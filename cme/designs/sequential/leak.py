@@ -1,4 +1,4 @@
-"""Columns of the state that were recorded after the action: its reward, or the episode's return."""
+"""Columns of the state that were recorded after the action: its reward, or the episode's fate."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from scipy.special import chdtri
 from scipy.stats import rankdata
 
 from cme.actions import Continuous, Discrete
-from cme.data.leaks import EXACT, EXPECTED, correlations
+from cme.data.leaks import ADVICE, EXACT, correlations
 from cme.data.log import Log
 from cme.data.timeline import Chronology
 from cme.findings import Finding
 
 TESTED_ROWS = 10_000  # an effect that so many do not show is faint beside the reward's noise
+FEWEST_UNUSUAL = 10  # values off the median: a column may match fewer by chance
 LEVEL = 0.01  # of the tests, which only a column that is the reward ever meets
 UNSCREENED = 0.25  # of the past's tie to the action: what a logger's curvature may leave of it
 
@@ -20,21 +21,21 @@ UNSCREENED = 0.25  # of the past's tie to the action: what a logger's curvature 
 def leaking_columns(
     rows: Log, space: Discrete | Continuous, time: Chronology, drawn: np.ndarray
 ) -> list[Finding]:
-    """A finding, if a column gives away a reward or a return. The `drawn` episodes are read."""
+    """A finding, if a column gives away a reward, a return or an ending in the `drawn` episodes."""
     places = time.places_of(drawn, TESTED_ROWS)
     read = time.order[places]
     x = rows.encoder(rows.table.take(read))
     is_first = time.step[places] == 0
 
-    returns = np.add.reduceat(rows.y[time.order, 0], time.starts)[time.episode[places]]
-    is_return = _copies(x[is_first], returns[is_first])
-    if is_return.any():
-        problem = (
-            f"Column {rows.encoder.owners[is_return.argmax()]!r} of the context tells each "
-            "episode's return from its first row, which would hide any effect. The context must "
-            "hold only what was known before the action: leave it out."
-        )
-        return [Finding("outcome_in_context", problem)]
+    returns = np.add.reduceat(rows.y[time.order, 0], time.starts)
+    for fate, by_episode in ("its return", returns), ("whether it will end", 1.0 * time.ended):
+        is_fate = _copies(x[is_first], by_episode[time.episode[places[is_first]]])
+        if is_fate.any():
+            problem = (
+                f"Column {rows.encoder.owners[is_fate.argmax()]!r} of the context tells from an "
+                f"episode's first row {fate}, which would hide any effect. {ADVICE}: leave it out."
+            )
+            return [Finding("outcome_in_context", problem)]
 
     is_reward = _leaked_rewards(
         x,
@@ -87,7 +88,7 @@ def _leaked_rewards(
 
 def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """(d,): the columns of x that are y, on its own scale or on another, such as its logarithm."""
-    if len(y) < EXPECTED:
+    if not len(y) or np.count_nonzero(y != np.median(y)) < FEWEST_UNUSUAL:
         return np.zeros(x.shape[1], dtype=bool)
     of_ranks = correlations(rankdata(x, axis=0), rankdata(y))
     return np.maximum(correlations(x, y), of_ranks) > 1 - EXACT

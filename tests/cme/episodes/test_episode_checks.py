@@ -158,13 +158,21 @@ def test_the_step_where_a_policy_leaves_the_log_is_named():
         (TABLE.y, "holds its own row's reward"),
         (np.exp(TABLE.y), "holds its own row's reward"),
         (TABLE.groupby("episode").y.cumsum(), "holds its own row's reward"),
-        (TABLE.groupby("episode").y.transform("sum"), "tells each episode's return"),
+        (TABLE.groupby("episode").y.transform("sum"), "tells .* its return"),
     ],
 )
 def test_a_column_recorded_after_the_action_is_flagged(column, message):
     with pytest.warns(UserWarning, match=f"'leak' of the context {message}"):
         found = fit(TABLE.assign(leak=column), ("x", "leak"), history="none").compare(1, 0)
     assert "outcome_in_context" in found.diagnostics.codes and not found.reliable
+
+
+def test_a_column_that_says_who_will_leave_is_flagged():
+    last_step = np.random.default_rng(0).geometric(0.15, 150)[TABLE.index % 150]
+    table = TABLE.assign(done=TABLE.step == last_step, left=np.where(last_step < 5, "yes", "no"))
+    with pytest.warns(UserWarning, match="'left' of the context tells .* whether it will end"):
+        found = fit(table[table.step <= last_step], ("x", "left"), history="none").evaluate(1)
+    assert "outcome_in_context" in found.diagnostics.codes
 
 
 @pytest.mark.parametrize("response", [0.0, 1.5])

@@ -249,3 +249,17 @@ def test_a_table_of_one_time_is_matched_by_its_index():
     assert found.effect_.value == pytest.approx(fit(SMALL).effect_.value)
     with pytest.raises(InputError, match="indexes"):
         fit(SMALL, time=table[["time"]], treatment=table.treated.sort_index())
+
+
+@pytest.mark.parametrize("is_accrued", [True, False])
+def test_a_total_over_the_follow_up_is_flagged_and_a_strong_risk_factor_is_not(is_accrued, recwarn):
+    rng, n = np.random.default_rng(0), 800
+    size, treatment = rng.normal(size=n), rng.integers(2, size=n)
+    lifetime = np.exp(size + 0.3 * treatment + 0.2 * rng.normal(size=n))
+    followed = rng.uniform(0, 4, n)
+    time = np.minimum(lifetime, followed)
+    X = pd.DataFrame({"charges": time * rng.uniform(40, 80, n) if is_accrued else size})
+    study = SurvivalEffect(horizon=1, random_state=0)
+    found = study.fit(X, time, event=lifetime < followed, treatment=treatment).effect_
+    assert any("'charges' of the context follows" in str(w.message) for w in recwarn) == is_accrued
+    assert found.reliable != is_accrued

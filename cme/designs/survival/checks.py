@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from cme.checks.size import MIN_EVENTS
 from cme.data.columns import Label
+from cme.data.leaks import ADVICE, EXPECTED, correlations
+from cme.data.log import Log
 from cme.designs.survival.arm import ArmHazards, Loss
 from cme.designs.survival.follow_up import CENSORED, CODING, FollowUp
 from cme.errors import Argument, InputError, Message
@@ -18,6 +21,8 @@ MOSTLY_FOLLOWED = 0.5  # above this share, few are at risk only because the rest
 SELDOM = 0.1  # of the arm's own chance of being uncensored
 MOST_UNFOLLOWED = 0.05  # of the population: a guess on less seldom moves an answer past its error
 TIED_AT_END = 10  # so many exits at the very last time are the end of the study
+ACCRUES = 0.85  # a rank correlation with the time, which takes a hazard ratio over 10 an SD
+RANKED_ROWS = 2_000  # enough to measure it
 
 
 def refuse_unanswerable(follow_up: FollowUp, rows: np.ndarray, level: Label) -> None:
@@ -52,6 +57,33 @@ def miscoded(follow_up: FollowUp) -> list[Finding]:
     else:
         return []
     return [Finding("event_coding", Message(Argument("event"), f"{sign} {CODING}"))]
+
+
+def accrued_column(log: Log, follow_up: FollowUp) -> list[Finding]:
+    """A finding, if a column grew with the follow-up, as a customer's total charges do.
+
+    A risk factor may foretell the events' times, and a date of entry those of censoring. Only a
+    column that was recorded at the exit follows both closely.
+    """
+    some = slice(None, None, 1 + len(log.sample) // RANKED_ROWS)
+    rows = log.sample[some]
+    x = log.encoder(log.sample_frame.iloc[some])
+    time, is_censored = follow_up.time[rows], follow_up.exit[rows] == CENSORED
+    if min(is_censored.sum(), (~is_censored).sum()) < EXPECTED:
+        return []
+    sizes = [
+        correlations(rankdata(x[side], axis=0), rankdata(time[side]))
+        for side in (is_censored, ~is_censored)
+    ]
+    weaker = np.min(sizes, axis=0)
+    if weaker.max() < ACCRUES:
+        return []
+    problem = (
+        f"Column {log.encoder.owners[weaker.argmax()]!r} of the context follows the time closely, "
+        "in censored rows and others alike, as a total over the follow-up would. That would hide "
+        f"an effect. {ADVICE}: leave it out."
+    )
+    return [Finding("outcome_in_context", problem)]
 
 
 def few_events(follow_up: FollowUp, loss: Loss, weights: np.ndarray) -> list[Finding]:

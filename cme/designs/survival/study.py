@@ -61,7 +61,11 @@ class Study(NamedTuple):
         levels = TreatmentLevels.of(log, space, treatment=treatment, control=control)
         for code in range(space.n_cells):
             checks.refuse_unanswerable(follow_up, _in_arm(log, code), levels.name(code))
-        findings = [*checks.miscoded(follow_up), *levels.control_findings]
+        findings = [
+            *checks.miscoded(follow_up),
+            *checks.accrued_column(log, follow_up),
+            *levels.control_findings,
+        ]
         announce(findings, stacklevel=4)
         return cls(replace(log, findings=(*log.findings, *findings)), space, levels, follow_up)
 

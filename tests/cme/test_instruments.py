@@ -434,3 +434,21 @@ def test_a_few_rich_rows_do_not_swamp_the_slope():
         # The error of the plain ratio, for one who knew the instrument's random part.
         limits.append(np.std(shock * (hidden + wealth - wealth.mean())) / n**0.5)
     assert np.linalg.norm(errors) < 2 * np.linalg.norm(limits)
+
+
+@pytest.mark.filterwarnings("ignore:Rows with the same value")
+@pytest.mark.parametrize(
+    ("shock", "is_grouped", "is_flagged"), [(1, False, True), (1, True, False), (0, False, False)]
+)
+def test_an_instrument_set_by_market_needs_groups_if_markets_have_shocks(
+    shock, is_grouped, is_flagged
+):
+    rng, n = np.random.default_rng(0), 1000
+    market = rng.integers(50, size=n)
+    cost, demand = rng.normal(size=(2, 50))[:, market]
+    hidden = shock * demand + rng.normal(size=n)
+    price = 2 * cost + hidden + rng.normal(size=n)
+    groups = market if is_grouped else None
+    found = InstrumentalEffect(0).fit(None, hidden - price, price, cost, groups=groups).effect_
+    assert ("shared_shocks" in found.diagnostics.codes) == is_flagged
+    assert is_flagged or (found.reliable and abs(found.value + 1) < 3 * found.stderr)

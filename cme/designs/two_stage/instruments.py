@@ -16,7 +16,7 @@ from cme.data.log import Log, Seed
 from cme.data.roles import RoleColumn, encoded
 from cme.data.table import TableLike
 from cme.designs.two_stage import strength
-from cme.designs.two_stage.agreement import agreement, disagreement
+from cme.designs.two_stage.agreement import agreement, disagreement, shared_shocks
 from cme.designs.two_stage.answers import TwoStageAnswers, log_checks
 from cme.designs.two_stage.compliers import Encouragement
 from cme.designs.two_stage.dose_support import DoseSupport
@@ -179,16 +179,16 @@ class InstrumentalEffect(DeconfoundedEffect):
         if treatment.levels is None:
             support = DoseSupport.of(log, treatment.values, settings.seed)
         probed = np.hstack([t, support.passed(treatment.values)]) if support else t
-        model = TwoStageModel.fit(
-            log, settings, treatment=t, instrument=encoded(instruments), probed=probed
-        )
+        z = encoded(instruments)
+        model = TwoStageModel.fit(log, settings, treatment=t, instrument=z, probed=probed)
         of_treatment = model.partialled.of(slice(t.shape[1]))
         of_probes = model.partialled.of(slice(t.shape[1], None))
         if checks is None:
             self.strength_ = strength.strength_for_all(model, of_treatment)
             self.agreement_ = agreement(model)
             problems = strength.fixed_by_context(model, Part.INSTRUMENT, "instrument")
-            problems += strength.weak_instrument(self.strength_) + disagreement(self.agreement_)
+            problems += strength.weak_instrument(self.strength_)
+            problems += disagreement(self.agreement_) or shared_shocks(model, z)
             checks = log_checks(log, problems, EVERYONE)
         support = support.by_instrument(model, of_probes) if support else None
         checks = replace(checks, assumption=EVERYONE)

@@ -18,7 +18,6 @@ from evaluation.cli.scorecards import outcome_columns
 from evaluation.report.logs import LogColumns
 from evaluation.report.privacy.redaction import Redactor
 from evaluation.tables import ReadOptions
-from evaluation.tables.folder import read_folder, require_dask
 from evaluation.tables.names import Request, SeveralColumns, fold, match_columns
 from evaluation.tables.preview import date_columns, first_rows
 from evaluation.tables.read import read_requested
@@ -206,6 +205,8 @@ def _read_rows(path: Path, options: ReadOptions, roles: Roles) -> tuple[Any, pd.
         ordered=[name for name in roles.unused_dates if name not in roles.names()],
     )
     if path.is_dir():
+        from evaluation.tables.folder import read_folder
+
         return read_folder(path, covariates, request, options)
     frame = read_requested(
         path, replace(request, context=[*roles.context, *request.context]), options
@@ -221,6 +222,8 @@ def cluster(path: Path, scheduler: str | None) -> Iterator[None]:
         return
     if not path.is_dir():
         raise ValueError(f"--scheduler needs a folder of Parquet files; {str(path)!r} is not one.")
+    from evaluation.tables.folder import require_dask
+
     require_dask("dask", "distributed")
     from distributed import Client
 

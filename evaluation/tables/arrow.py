@@ -1,10 +1,8 @@
-"""Parquet and Feather files."""
+"""Parquet and Feather files. Their libraries are slow to import, so a text file does without."""
 
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.feather
-import pyarrow.parquet as pq
 
 from evaluation.tables.layout import Body, table_body
 from evaluation.tables.names import Request, match_columns
@@ -19,6 +17,8 @@ def categorical_names(schema: pa.Schema) -> set[str]:
 
 
 def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
+    import pyarrow.parquet as pq
+
     with pq.ParquetFile(path) as file:
         header = file.schema_arrow.names
         table = file.read(list(filter(request.wants, header)), use_threads=False)
@@ -31,4 +31,6 @@ def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
 
 
 def read_feather(path: Path, request: Request, options: ReadOptions) -> Body:
-    return table_body(pa.feather.read_table(path), request)
+    from pyarrow import feather
+
+    return table_body(feather.read_table(path), request)

@@ -88,6 +88,21 @@ def read_folder(
     return whole[on_disk].astype(categories) if on_disk else None, frame
 
 
+def as_dataset(path: Path) -> ds.Dataset:
+    """A folder's Parquet files as one table. A subfolder such as zip=02134 is a column of text."""
+    require_dask("dask")
+    schemas, root = file_schemas(path), path.resolve()
+    stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
+    named = [key for name in schemas for key in partition_keys(name) if key not in stored.names]
+    keys = pa.schema(dict.fromkeys(named, pa.string()))
+    return ds.dataset(
+        [str(root / name) for name in schemas],
+        schema=pa.unify_schemas([stored, keys]),
+        partitioning=ds.partitioning(keys, flavor="hive"),
+        partition_base_dir=str(root),
+    )
+
+
 def _check_row_count(folder: Path, files: Sequence[str], rows_read: int) -> None:
     """Refuse a folder of which not exactly the rows that the files' footers count were read."""
     rows_stored = sum(pq.read_metadata(folder / name).num_rows for name in files)

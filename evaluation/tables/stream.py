@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from evaluation.tables.arrow import read_feather, read_parquet
 from evaluation.tables.delimited import from_line, open_delimited
-from evaluation.tables.folder import file_schemas, partition_keys, require_dask
 from evaluation.tables.layout import Body, Grid, first_filled, table_body
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
@@ -52,11 +50,15 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
     if path.is_dir():
-        yield from _typed_blocks(_folder(path).to_batches(use_threads=False))
+        from evaluation.tables.folder import as_dataset
+
+        yield from _typed_blocks(as_dataset(path).to_batches(use_threads=False))
         return
     with readable(path):
         reader = reader_of(path)
         if reader in (read_parquet, read_feather):
+            import pyarrow.dataset as ds
+
             typed = ds.dataset(path, format="parquet" if reader is read_parquet else "ipc")
             yield from _typed_blocks(typed.to_batches(use_threads=False))
         elif reader in (open_delimited, open_workbook):
@@ -67,21 +69,6 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
             names = list(read_body(path, Request(prefixes=[""]), options).columns)
             table = pa.table(read_body(path, Request(names), options).columns).combine_chunks()
             yield from _typed_blocks(iter(table.to_batches()))
-
-
-def _folder(path: Path) -> ds.Dataset:
-    """A folder's Parquet files as one table. A subfolder such as zip=02134 is a column of text."""
-    require_dask("dask")
-    schemas, root = file_schemas(path), path.resolve()
-    stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
-    named = [key for name in schemas for key in partition_keys(name) if key not in stored.names]
-    keys = pa.schema(dict.fromkeys(named, pa.string()))
-    return ds.dataset(
-        [str(root / name) for name in schemas],
-        schema=pa.unify_schemas([stored, keys]),
-        partitioning=ds.partitioning(keys, flavor="hive"),
-        partition_base_dir=str(root),
-    )
 
 
 def _text_blocks(

@@ -8,7 +8,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from evaluation.tables.column import matches
 
@@ -38,6 +37,8 @@ class TableWriter(ExitStack):
     def write(self, table: pa.Table) -> None:
         """Add some rows. Every block has the first one's names and types."""
         if self.name.endswith(PARQUET_SUFFIXES):
+            import pyarrow.parquet as pq
+
             if self._writer is None:
                 self._writer = self.enter_context(pq.ParquetWriter(self.path, table.schema))
             self._writer.write_table(table)
@@ -80,6 +81,8 @@ def written_names(path: Path) -> list[str]:
     name = path.name.lower()
     try:
         if name.endswith(PARQUET_SUFFIXES):
+            import pyarrow.parquet as pq
+
             return list(pq.read_schema(path).names)
         opener: Any = gzip.open if name.endswith(".gz") else open
         with opener(path, "rt", encoding="utf-8", newline="") as file:

@@ -101,6 +101,7 @@ def test_apply_loads_no_estimator():
         "import sys; from evaluation.cli import main\n"
         "assert not main('apply rule.cme log.csv --out light.csv'.split())\n"
         "slow = {'sklearn', 'scipy.stats', 'scipy.linalg', 'scipy.sparse', 'pyreadstat'}\n"
+        "slow |= {'pyarrow.dataset', 'pyarrow.parquet', 'pyarrow.feather'}\n"
         "sys.exit(' '.join(slow & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)

@@ -166,7 +166,7 @@ def roundest(low: float, high: float) -> float:
         return 0.0
     first = -int(np.ceil(np.log10(max(abs(low), abs(high)))))
     candidates = (round(v, p) for p in range(first, first + 17) for v in ((low + high) / 2, high))
-    thresholds = map(in_either_precision, candidates)
+    thresholds = (in_either_precision(number) for number in candidates if number > low)
     return next((number for number in thresholds if low < number <= high), high)
 
 

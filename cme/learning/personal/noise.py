@@ -37,11 +37,16 @@ class NoiseDiscount:
     trusts: np.ndarray
 
     @classmethod
+    def none(cls) -> NoiseDiscount:
+        """d(x) = 1, which reads no column."""
+        empty, one = np.zeros(0, int), np.ones(1)
+        return cls(columns=empty, slopes=empty, knots=one, values=one, trusts=one)
+
+    @classmethod
     def fit(cls, pair: PairRows) -> NoiseDiscount:
         n, roots = len(pair.rows), np.sqrt(np.abs(pair.residuals[:INDEX_ROWS]))
         if n < 2 * BAND_ROWS or not pair.x.shape[1] or not np.ptp(roots):
-            none, one = np.zeros(0, int), np.ones(1)
-            return cls(columns=none, slopes=none, knots=one, values=one, trusts=one)
+            return cls.none()
         x, roots = pair.x[:INDEX_ROWS], roots - roots.mean()
         pull = np.maximum(np.abs(roots @ x), np.abs(roots @ np.abs(x)))
         columns = np.argsort(-pull, kind="stable")[:MOST_COLUMNS]
@@ -54,6 +59,8 @@ class NoiseDiscount:
         variance = isotonic_regression(np.bincount(band, squares) / sizes, weights=sizes).x
         tolerated = TOLERATED * np.average(np.sqrt(variance), weights=sizes) ** 2
         trusted = TRUSTED * squares.mean()
+        if variance.max() <= min(tolerated, trusted):
+            return cls.none()
         return cls(
             columns,
             slopes,

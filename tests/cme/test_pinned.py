@@ -208,8 +208,10 @@ def test_the_answers_are_the_pinned_ones(log):
     assert list(found) == list(pinned)
     for name, each in pinned.items():
         assert found[name].pop("verdict", None) == each.pop("verdict", None), name
-        # Rounding differs between processors, and can move a split of a tree.
-        reach = 0.02 * each.get("stderr", abs(each["value"]) / 4)
+        # Rounding differs between processors, and can move a split of a tree. Among the repeated
+        # states of episodes, it also changes which are drawn as landmarks.
+        share = 0.25 if "episodes" in (log.__name__, name) else 0.02
+        reach = share * each.get("stderr", abs(each["value"]) / 4)
         assert found[name] == pytest.approx(each, rel=0, abs=reach), name
 
 

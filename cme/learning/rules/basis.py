@@ -59,8 +59,10 @@ class Basis:
         geometry = geometry or Geometry.plain(np.ones(x.shape[1]))
         if not np.ptp(x, axis=0).any():
             return cls.linear()
-        covariance = np.atleast_2d(np.cov(x.T))
-        points = rng.multivariate_normal(x.mean(axis=0), covariance, landmarks, method="eigh")
+        # Normal points like x. The symmetric root does not depend on the eigenvectors' signs.
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(x.T)))
+        root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
+        points = x.mean(axis=0) + rng.standard_normal((landmarks, x.shape[1])) @ root
         smooth = GaussianFeatures.fit(points, geometry.relevance, landmarks, rng)
         return cls(
             slope=float(x.var(axis=0).sum() ** -0.5),

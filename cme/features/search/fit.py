@@ -21,17 +21,13 @@ from cme.features.link import Link
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import PRODUCT_ROWS, Candidates
 from cme.features.search.selection import LINE_PENALTY, Entry, evidence, select
-from cme.features.terms import Covariate, Factor, Line, Term, Values, Variable, tensor_product
+from cme.features.terms import Covariate, Line, Term, Values, Variable
 
 SWEEPS = 12  # of backfitting, at most
 SETTLED = 1e-4  # a change, as a share of the target's variance, that ends backfitting
 OVERSHOT = 1.01  # a sweep that multiplies the squared error by more is undone, and is the last
 LARGEST_RESIDUAL = 8.0  # in standard deviations: a wilder row counts as this in the search
 LEAST_SQUARE = 4.0  # a term's summed squares: a box of so few rows holds one odd outcome
-# What one round may judge, in rows × features and in features. The widest candidates go without.
-POOL_NUMBERS = 60_000_000
-POOL_FEATURES = 2_000
-GRAM_NUMBERS = 100_000  # rows × features, from which a candidate's Gram matrix is first judged
 LINE_ERRORS = 3.0  # standard errors, past which a column's slope is sure
 
 
@@ -92,7 +88,6 @@ class TermFit:
     costs: Candidates = field(default_factory=dict)
     penalties: dict[Term, float] = field(default_factory=dict)
     level_terms: list[LevelTerm] = field(default_factory=list)
-    _factors: dict[Factor, np.ndarray] = field(default_factory=dict)
     _offered: dict[Term, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -153,12 +148,6 @@ class TermFit:
         self.sample.forget_directions(but={f.variable for t in self.costs for f in t.factors})
         self._offered.clear()
 
-    def _factor(self, factor: Factor) -> np.ndarray:
-        """A factor's features, cached since a round's candidates share most of their factors."""
-        if factor not in self._factors:
-            self._factors[factor] = factor(self.sample.values)
-        return self._factors[factor]
-
     def _standardised(self, term: Term) -> np.ndarray:
         """A term's features, (width, n), centred and of total variance 1. There are none if they
         vary on too few rows."""
@@ -186,52 +175,6 @@ class TermFit:
             map_blocks(products, row_slices(self.sample.n_rows, PRODUCT_ROWS))
         )
         return np.block([[self.gram, across.T], [across, among_new]])
-
-    def promising(self, candidates: Candidates, state: FitState) -> Candidates:
-        """The candidates that are worth an exact judgement, which spares the Gram matrix most.
-
-        On the residuals alone, one must show evidence of half its cost. Unless it has a single
-        feature, it must also beat every narrower candidate on the same columns.
-        """
-        alike: dict[frozenset[int], list[Term]] = {}
-        room = min(POOL_NUMBERS // self.sample.n_rows, POOL_FEATURES)
-        for term in sorted((t for t in candidates if t not in self.costs), key=lambda t: t.width):
-            room -= term.width
-            if room >= 0:
-                alike.setdefault(term.columns, []).append(term)
-
-        def judge(terms: list[Term]) -> list[Term]:
-            kept: list[Term] = []
-            best = -np.inf
-            for term in terms:
-                gain = self._evidence_alone(term, state) - candidates[term]
-                if gain > -candidates[term] / 2 and (term.width == 1 or gain > best):
-                    kept.append(term)
-                    best = max(gain, best)
-            return kept
-
-        judged = self.sample.map(judge, list(alike.values()))
-        self._factors.clear()
-        return {term: candidates[term] for kept in judged for term in kept}
-
-    def _evidence_alone(self, term: Term, state: FitState) -> float:
-        """A term's evidence on the residuals, with the rest of the fit held as it is.
-
-        Φᵀr is exact, and is summed factor by factor, so that Φ is never formed. The Gram matrix of
-        a wide term comes from the first rows alone.
-        """
-        factors = [self._factor(factor) for factor in term.factors]
-        cross = tensor_product([state.residuals[None], *factors[:-1]]) @ factors[-1].T
-        n_rows = self.sample.n_rows
-        some = min(max(GRAM_NUMBERS // term.width, PRODUCT_ROWS), n_rows)
-        raw = tensor_product([factor[:, :some] for factor in factors])
-        centre = (raw @ self.sample.mean_weights[:some]).astype(float) * n_rows / some
-        covariance = (raw @ raw.T).astype(float) / some - np.outer(centre, centre)
-        variance = covariance.trace()
-        if n_rows * variance <= LEAST_SQUARE:
-            return -np.inf
-        gram = n_rows * covariance / variance
-        return evidence(gram, cross.ravel() / variance**0.5, state.residual_std**2)[0]
 
     def evidence_beside(self, terms: list[Term], states: list[FitState]) -> np.ndarray:
         """Each term's evidence if it alone were added to each target's fit, (terms, targets)."""

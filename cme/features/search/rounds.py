@@ -25,6 +25,7 @@ from cme.features.search.found import FoundTerms
 from cme.features.search.refine import finer, jumps, moved_cuts
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import Candidates
+from cme.features.search.shortlist import shortlist
 from cme.features.terms import Term
 
 OUTCOME_ROUNDS = 6  # at most
@@ -233,4 +234,4 @@ class TermSearch:
 
         # These differ little from terms of the fit, so the residuals alone cannot judge them.
         moved = moved_cuts(fit, state) | jumps(fit, state) | self.pursuit.moved(residuals, parts)
-        return fit.promising(new, state) | moved
+        return shortlist(new, fit, state) | moved

@@ -16,6 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 TABLE = r"\n\n(?P<table>(?:\|.*\n)*)"
 CAPTIONED = re.compile(r"^(?P<caption>\*\*(?P<title>.+)\*\* \(`(?P<command>.+)`\))" + TABLE, re.M)
+NEEDS_GPU = "gpu.py"  # is run only if it is named
 COMMIT = "The tables were measured at "  # opens a line of the main page
 
 
@@ -47,7 +48,7 @@ def main() -> None:
     for path in sorted(HERE.parent.glob("docs/benchmarks*.md")):
         for command in dict.fromkeys(m["command"] for m in CAPTIONED.finditer(path.read_text())):
             script, *flags = shlex.split(command)
-            if script in (options.scripts or [script]):
+            if script in options.scripts or not (options.scripts or script == NEEDS_GPU):
                 print(command, flush=True)
                 line = [sys.executable, HERE / script, *flags, "--data", options.data]
                 printed = subprocess.check_output(line, text=True)

@@ -35,8 +35,8 @@ class ActionSpace(ABC):
     n_cells: int
 
     @property
-    def is_one_dose(self) -> bool:
-        """Whether an action is a single amount, along which the outcome has a curve."""
+    def has_dose_curve(self) -> bool:
+        """Whether an action is a dose of so few amounts that a curve is fitted along each."""
         return False
 
     @abstractmethod

@@ -18,6 +18,7 @@ from cme.errors import Advice, Argument, InputError
 from cme.policies import ActionDraws, PolicyLike
 
 BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one
+MOST_AMOUNTS = 4  # of a dose with a curve along each, whose cost grows with their square
 ARE_DOSES = "The log's actions are continuous doses."
 
 
@@ -39,8 +40,8 @@ class Continuous(VectorSpace):
     scale: np.ndarray
 
     @property
-    def is_one_dose(self) -> bool:
-        return len(self.centre) == 1
+    def has_dose_curve(self) -> bool:
+        return len(self.centre) <= MOST_AMOUNTS
 
     def _scaled(self, doses: np.ndarray) -> np.ndarray:
         """The doses, with the logarithm taken of each dimension that is `on_log_scale`."""
@@ -133,7 +134,7 @@ class Continuous(VectorSpace):
         """The positions among `names` of the log's dose columns. Unnamed ones keep their order."""
         if names is None or self.names is None:
             return slice(None)
-        if len(names) != len(self.names) or self.is_one_dose or isinstance(names, pd.RangeIndex):
+        if len(names) == 1 or len(names) != len(self.names) or isinstance(names, pd.RangeIndex):
             return slice(None)
         if set(names) != set(self.names):
             problem = f"The doses' columns are {list(names)}, but the log's are {self.names}."

@@ -19,6 +19,7 @@ from cme.estimation.kink import Kink
 from cme.findings import Finding
 from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.circumstances import has_circumstances, offset_weights
+from cme.nuisance.doses.moves import Moves
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.question import Question
@@ -43,6 +44,7 @@ class Counterfactual:
         is_logged: Whether the target is the logger itself, so that this is what did happen.
         period_weights: (n,), if the log has periods: how much each row's counts for. They depend
             on the questions that came with this one.
+        moves: For a dose, how the outcome moves with the offset from the target's.
     """
 
     nuisances: Nuisances
@@ -52,6 +54,7 @@ class Counterfactual:
     diagnostics: Diagnostics
     is_logged: bool = False
     period_weights: np.ndarray | None = None
+    moves: Moves | None = None
 
     @property
     def value(self) -> float:
@@ -68,6 +71,16 @@ class Counterfactual:
         wanted = population.weights if self.nuisances.data.is_log(population) else log.weights
         gap = wanted * (self.weights.sum() / wanted.sum()) - self.weights
         return self.weights + offset_weights(log, gap, self.nuisances.outcome.regression.weights)
+
+    @cached_property
+    def weights_for_functions(self) -> np.ndarray:
+        """(n,): the weights for a distribution or a test. For a dose they are calibrated further,
+        in place of the mean's `Kink`."""
+        if self.moves is None:
+            return self.weights_with_offsets
+        outcome = self.nuisances.outcome
+        y = np.asarray((outcome.y - outcome.centre) / outcome.scale)
+        return self.moves.calibrated(np.asarray(self.weights_with_offsets), y)
 
     def gap_from(self, other: Counterfactual) -> tuple[float, float]:
         """This value less the `other`, and the standard error of that paired difference."""
@@ -145,6 +158,7 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
                 scores=scores,
                 diagnostics=diagnostics,
                 period_weights=question.period_weights,
+                moves=kink.moves,
             )
             answers.append(found)
     return answers

@@ -101,7 +101,7 @@ def embedding(answer: Counterfactual) -> Embedding:
         problem = "'s columns are missing in different rows, so they have no joint distribution. "
         raise InputError(Argument("y"), problem, "Fit each column by itself.")
     outcomes = np.asarray(log.y if log.y.shape[1] > 1 else log.y[:, 0])  # gathered, if on workers
-    weights = np.asarray(answer.weights_with_offsets) / log.n_rows
+    weights = np.asarray(answer.weights_for_functions) / log.n_rows
     [kernel] = _outcome_kernels(answer.nuisances, bandwidths=[1.0])
     return Embedding(outcomes, weights, kernel)
 

@@ -59,7 +59,7 @@ def function_scores(answers: Sequence[Counterfactual], f: Functions, y: np.ndarr
             partial(_summed_residuals, f=centred, beta=beta),
             y=y,
             by=outcome.regression.by,
-            weights=each.weights_with_offsets,
+            weights=each.weights_for_functions,
             buckets=log_buckets,
         )
         for each in answers
@@ -71,7 +71,7 @@ def function_scores(answers: Sequence[Counterfactual], f: Functions, y: np.ndarr
     population_units = _bucket_units(population, population_buckets)
     found = []
     for each, prediction, correction in zip(answers, predictions, corrections, strict=True):
-        weights = log_buckets.sums(each.weights_with_offsets)
+        weights = log_buckets.sums(each.weights_for_functions)
         scores = self_normalised(
             log_units,
             direct=Scores.of_totals(prediction.value, population_units),

@@ -11,7 +11,7 @@ from cme.compute.backend import Array, all_to_host, double, to_host
 from cme.compute.blocks import groups_of
 from cme.compute.design import PerRow
 from cme.compute.products import Block, Split
-from cme.nuisance.doses.offset_curve import anchor_doses
+from cme.nuisance.doses.offsets import anchor_doses
 from cme.nuisance.predictor import Predictor
 
 REGRESSOR_CALLS = 500_000  # that one policy may cost; past it, its actions are sampled
@@ -25,7 +25,7 @@ class UnderTarget(NamedTuple):
 
     Attributes:
         direct: E_π m(x, a) for each row.
-        anchors: Each row's `anchor_doses`, if a dose is one number. Otherwise it is empty.
+        anchors: Each row's `anchor_doses`, if the space `has_dose_curve`. Otherwise it is empty.
         features: (C, r): the target's mean embedding μ, with a part for each discrete action.
         kernel_mean: E_π k(x, a), where k is the kernel's prediction without the second model.
         summaries: 1, E_π π, E_π π k, and E_π π times each of the summaries across actions. For
@@ -112,10 +112,10 @@ def under_target(
         direct = np.column_stack([direct, by_regressor]) @ predictor.blend
 
     cells = np.broadcast_to(target.cells, action_mass.shape)
-    is_one_dose = predictor.space.is_one_dose
+    has_curve = predictor.space.has_dose_curve
     return UnderTarget(
         direct=PerRow([direct]),
-        anchors=PerRow([anchor_doses(target, to_host(kernel))] if is_one_dose else []),
+        anchors=PerRow([anchor_doses(target, to_host(kernel))] if has_curve else []),
         features=features,
         kernel_mean=means[0],
         summaries=means[1:],

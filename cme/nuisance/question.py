@@ -47,8 +47,8 @@ class Question:
             for an effect on the treated.
         penalty: λ, in rows. It holds the balanced weights near their start.
         period_weights: (n,): the weight of each row's period, if any. It is already in `rows`.
-        stand_in_miss: Where a `StandInRule` gives `on_log` for an array of doses, its miss. It is
-            infinite if the array is too short for one.
+        stand_in_misses: Where a `StandInRule` gives `on_log` for an array of doses, its miss for
+            each amount. That is infinite if the array is too short for one.
     """
 
     population: Population
@@ -61,7 +61,7 @@ class Question:
     may_estimate: bool = True
     penalty: float = PENALTY
     period_weights: np.ndarray | None = None
-    stand_in_miss: float = 0.0
+    stand_in_misses: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, nuisances: Nuisances, population: Population, policy: PolicyLike) -> Question:
@@ -87,22 +87,22 @@ class Question:
             return question
         if not is_dask(policy) and space.is_portable(policy):
             return replace(question, on_log=space.target(policy, nuisances.log.table, seed))
-        return question._with_stand_in(nuisances) if space.is_one_dose else question
+        return question._with_stand_in(nuisances) if space.has_dose_curve else question
 
     def _with_stand_in(self, nuisances: Nuisances) -> Question:
         """For an array of doses on another population: a rule like it acts on the logged rows."""
         if self.population.n_rows < FEWEST_ROWS:
-            return replace(self, stand_in_miss=np.inf)
+            return replace(self, stand_in_misses=(np.inf,))
         space, encoder = nuisances.space, nuisances.log.encoder
         assert isinstance(space, Continuous)
         x = encoder(self.population.sample_frame.iloc[:LARGE_ROWS])
-        rule = StandInRule.fit(x, doses=self.sampled(LARGE_ROWS)[0].actions[:, 0, 0])
+        rules = [StandInRule.fit(x, each) for each in self.sampled(LARGE_ROWS)[0].actions[:, 0].T]
         on_log = space.target(
-            lambda X: space.decode(rule.doses(encoder(as_frame(X)))),
+            lambda X: space.decode(np.hstack([rule.doses(encoder(as_frame(X))) for rule in rules])),
             nuisances.log.table,
             nuisances.settings.seed,
         )
-        return replace(self, on_log=on_log, stand_in_miss=rule.miss)
+        return replace(self, on_log=on_log, stand_in_misses=tuple(rule.miss for rule in rules))
 
     @classmethod
     def for_target(

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 
 from cme import PolicyEvaluator
 from cme.compute.averaging import averaged_posterior
@@ -166,6 +166,46 @@ def test_a_mix_is_corrected_at_each_dose_and_an_array_that_hides_its_rule_is_unr
     with pytest.raises(ValueError, match=r"column 1 that is 1e\+19 standard deviations"):
         evaluator.evaluate(0.5, X=np.vstack([other, [0, -1e19]]))
     assert np.isfinite(evaluator.evaluate(np.where(X[:, 0] > 2, 1e9, 0)).stderr)
+
+
+@pytest.mark.parametrize(
+    "surface",
+    [lambda u: -np.abs(u).sum(axis=1), lambda u: -1.5 * np.linalg.norm(u, axis=1)],
+    ids=["a corner in each", "a cone"],
+)
+def test_a_dose_of_two_amounts_is_corrected_at_its_peak_and_not_beside_it(surface):
+    def best(X):
+        return 0.6 * np.sin(2 * X)
+
+    doses = np.column_stack([dose, np.random.default_rng(3).normal(size=1500)])
+    y = surface(doses - best(X)) + 0.3 * noise
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, doses)
+    peak = evaluator.evaluate(best)
+    assert np.mean(peak.weights * y) < -0.3  # what the weights alone miss
+    assert abs(peak.value) < min(0.15, 1.96 * peak.stderr)
+    assert evaluator.evaluate(best(X[:600]), X=X[:600]).value == pytest.approx(0, abs=0.15)
+
+    exact = surface(0.5 - best(X)).mean()
+    beside = evaluator.evaluate([0.5, 0.5])
+    assert abs(beside.value - exact) < min(0.12, 1.96 * beside.stderr)
+    mix = Sampler(lambda X, rng: np.where(rng.random((len(X), 1)) < 0.5, best(X), 0.5))
+    assert evaluator.evaluate(mix).value == pytest.approx(exact / 2, abs=0.12)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda u: -2 * np.abs(u), lambda u: 1.5 * (u > -0.1) - 1.5],
+    ids=["on a corner", "beside a jump"],
+)
+def test_the_distribution_under_a_rule_is_not_blurred_by_the_doses_near_it(curve):
+    best = np.sin(2 * X[:, 0])
+    y = curve(dose - best) + 0.3 * noise
+    estimate = PolicyEvaluator(random_state=0).fit(X, y, dose).evaluate(best)
+    grid, lower, upper = estimate.distribution.band()
+    exact = norm.cdf(grid, scale=0.3)
+    blurred = estimate.weights @ (y[:, None] <= grid) / 1500
+    assert np.all((lower <= exact) & (exact <= upper))
+    assert np.abs(estimate.distribution.cdf(grid) - exact).max() < np.abs(blurred - exact).max() / 2
 
 
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from cme.checks.size import few_rows
 from cme.compute.blocks import one_blas_thread
 from cme.compute.nystrom import Nystrom, choose_landmarks
 from cme.errors import Argument, InputError
@@ -14,8 +16,10 @@ from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.functions import function_scores
 from cme.estimation.over_time import of_other_periods
 from cme.inference.bootstrap import draw_errors
+from cme.inference.scores import effective_size
 from cme.kernels import Kernel, standard_gaussians
 from cme.nuisance.nuisances import Nuisances
+from cme.results.diagnostics import Diagnostics
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.two_sample import BANDWIDTHS, TestResult, combined_pvalue
@@ -59,9 +63,18 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
                 shift=_period_shift(each),
                 error=float(noise.std(axis=0).max()),
             )
-        checks = each.diagnostics.with_findings(doubts)
+        checks = _diagnostics(each).with_findings(doubts)
         found.append(OutcomeDistribution(ordered, grid, heights, noise, seed, checks))
     return found
+
+
+def _diagnostics(answer: Counterfactual) -> Diagnostics:
+    """An answer's, with the effective size of the weights that a dose's distribution uses."""
+    if answer.moves is None:
+        return answer.diagnostics
+    weights = answer.weights_for_functions
+    checks = replace(answer.diagnostics, effective_sample_size=effective_size(weights))
+    return checks.with_findings(few_rows(weights)) if checks.reliable else checks
 
 
 def _period_shift(answer: Counterfactual) -> float:
@@ -140,7 +153,7 @@ def test(first: Counterfactual, second: Counterfactual) -> TestResult:
         statistic=float(statistics[0, best] - np.sum(terms**2)),
         pvalue=pvalue,
         witness=Embedding(witness.outcomes, witness.weights, kernels[best]),
-        diagnostics=first.diagnostics.merged(second.diagnostics),
+        diagnostics=_diagnostics(first).merged(_diagnostics(second)),
         mmd_error=float(np.linalg.norm(terms @ mean) / (np.linalg.norm(mean) or 1.0)),
         null_error=float(statistics[1:, best].std()),
         names=tuple(log.outcome_names),

@@ -208,6 +208,15 @@ def test_the_distribution_under_a_rule_is_not_blurred_by_the_doses_near_it(curve
     assert np.abs(estimate.distribution.cdf(grid) - exact).max() < np.abs(blurred - exact).max() / 2
 
 
+def test_a_distribution_at_a_peak_that_no_logged_dose_is_near_is_unreliable():
+    doses = np.random.default_rng(3).normal(size=(1500, 4))
+    y = -np.abs(doses).sum(axis=1) + 0.1 * noise
+    estimate = PolicyEvaluator(random_state=0).fit(X, y, doses).evaluate(np.zeros(4))
+    assert estimate.reliable and abs(estimate.value) < 0.1
+    assert y.max() < 0  # so no distribution on the logged outcomes is right
+    assert codes(estimate.distribution) == {"few_rows"}
+
+
 def test_a_dose_right_at_a_jump_may_belong_to_either_side():
     evaluator = PolicyEvaluator(random_state=0).fit(X, 2.0 * (dose > 0.5) + 0.3 * noise, dose)
     mix = evaluator.evaluate({-1: 0.5, 0.5: 0.5})

@@ -154,6 +154,21 @@ def test_two_visits_get_their_history_too():
     assert evaluator.history_ and holds(evaluator.compare(1, 0), -0.25, 0.3)
 
 
+@pytest.mark.parametrize("is_fatigue", [True, False])
+def test_a_faint_carryover_is_not_left_out(is_fatigue):
+    """It explains under 0.5% of a reward's variance, and moves the return by several errors."""
+    rng, shape = np.random.default_rng(0), (2000, 5)
+    x, action = rng.normal(size=shape), rng.integers(2, size=shape)
+    previous = np.pad(action[:, :-1], [(0, 0), (1, 0)])
+    carried = -0.12 * action * previous.cumsum(axis=1) if is_fatigue else 0.13 * previous
+    y = 0.5 * x + 0.4 * action + carried + rng.normal(size=shape)
+    episode, step = np.indices(shape).reshape(2, -1)
+    evaluator = SequentialEvaluator(random_state=0)
+    found = evaluator.fit(x.ravel(), y.ravel(), action.ravel(), episode, step).compare(1, 0)
+    truth = 5 * 0.4 + (-0.12 * sum(range(5)) if is_fatigue else 4 * 0.13)
+    assert evaluator.history_ and abs(found.value - truth) < 2 * found.stderr
+
+
 def test_a_past_that_moves_only_the_action_is_added():
     table = walks(200, 5)
     repeats = np.random.default_rng(1).random(len(table)) < 0.9

@@ -238,6 +238,7 @@ class MemoryTests:
             actions=PartialRegression(
                 surprises, given_state, np.full(actions.shape[1], used.sum())
             ),
+            taken=actions,
         )
 
 

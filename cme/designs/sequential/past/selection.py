@@ -10,10 +10,11 @@ from scipy.special import chdtri
 
 from cme.compute.ridge import Ridge
 from cme.designs.sequential.endings import CHANCE
-from cme.designs.sequential.past.history import TOTAL
+from cme.designs.sequential.past.history import PREVIOUS, TOTAL
 
 MISFIT = 0.05  # of the whole variance, added to what is unexplained: smooth features leave some
 TRAIT_LEVEL = 0.01  # for the action, once the outcomes have shown that something lasts
+CARRYOVER_LEVEL = 0.005  # so often a Markov log gets a needless summary of its actions
 REWARD_SHARE, STATE_SHARE, ACTION_SHARE = 0.005, 0.02, 0.25
 """That a first summary must explain: of a reward; of an ending or a next state; or of an action. A
 past that moves only the action biases nothing, and sharp logging rules are fitted worst."""
@@ -55,23 +56,40 @@ class PartialRegression:
 @dataclass(frozen=True, eq=False)
 class SummaryRegressions:
     """`outcomes` are the reward, the ending and the next state, given the state and the action.
-    `actions` are given the state alone."""
+    `actions` are given the state alone. `taken` (n, k) holds each row's action, standardised."""
 
     outcomes: PartialRegression
     actions: PartialRegression
+    taken: np.ndarray
 
     def needed(self) -> list[str]:
         """The summaries that help to predict an outcome or an action.
 
-        Another summary may predict about as well in place of the total dose. But a policy moves the
-        dose and not its stand-in, so the dose is kept whenever it predicts the reward by itself.
+        Earlier actions are kept whenever they matter at all. They may explain little of one row, or
+        no more than a stand-in does. But a policy moves them at every step, so that little adds up.
         """
         chosen = self._forward_selection()
-        dose = TOTAL.format("action")
-        is_left_out = chosen and dose not in chosen and dose in self.outcomes.summaries
-        if is_left_out and self.outcomes.explained(dose, given=[])[0] > REWARD_SHARE:
-            chosen.append(dose)
+        for name in PREVIOUS.format("action"), TOTAL.format("action"):
+            if name in self.outcomes.summaries and name not in chosen and self._matters(name):
+                chosen.append(name)
         return chosen
+
+    def _matters(self, name: str) -> bool:
+        """Whether a summary moves an outcome, or changes what an action does to one.
+
+        These are score tests, with Bonferroni's correction: Σ r u over its standard error, for each
+        residual r, and each u among the summary's columns and their products with the actions.
+        The variance is the larger of the robust one and the plain one, with `MISFIT` added.
+        """
+        x, n = self.outcomes.summaries[name], len(self.taken)
+        by = np.column_stack([np.ones(n), self.taken])
+        sizes = (x**2).T @ by**2 + MISFIT * n
+        statistics = []
+        for residuals in self.outcomes.targets.T:
+            terms = x * residuals[:, None]
+            plain = (np.mean(residuals**2) + MISFIT) * sizes
+            statistics.append((terms.T @ by) ** 2 / np.maximum((terms**2).T @ by**2, plain))
+        return bool(np.max(statistics) > chdtri(1, CARRYOVER_LEVEL / np.size(statistics)))
 
     def _forward_selection(self) -> list[str]:
         chosen: list[str] = []

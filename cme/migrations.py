@@ -85,5 +85,10 @@ def _from_version_2(name: str, fields: Fields, read: Reader) -> Fields:
     return fields | {"policy": policy, "gain_over_safe": None, "guardrails": {"dict": []}}
 
 
-_STEPS = [_from_version_1, _from_version_2]
+def _from_version_3(name: str, fields: Fields, read: Reader) -> Fields:
+    """Version 3 had no flags for categories that agree."""
+    return fields | {"agreements": {"tuple": []}} if name == "encoder" else fields
+
+
+_STEPS = [_from_version_1, _from_version_2, _from_version_3]
 """Step i takes version i + 1 to the next."""

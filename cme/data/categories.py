@@ -19,7 +19,7 @@ NUMERALS, NUMERAL_SHARE = 10, 0.75  # text with more numerals than both of these
 GAP_LEVEL = "(missing)"
 
 
-def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each row's code, which is −1 for a gap, and each code's text."""
     codes, levels = pd.factorize(column)
     return codes, np.array([*map(label_text, levels.tolist()), GAP_LEVEL], dtype=object)
@@ -27,7 +27,7 @@ def _level_texts(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def level_counts(column: pd.Series) -> pd.Series:
     """The rows of each level that occurs, by its text. A gap is a level."""
-    codes, texts = _level_texts(column)
+    codes, texts = level_texts(column)
     places = codes % len(texts)  # a gap's text is the last
     counts = pd.Series(np.bincount(places, minlength=len(texts)), pd.Index(texts))
     return counts[counts > 0].groupby(level=0).sum()
@@ -79,7 +79,7 @@ class CategoryColumn:
 
     def codes(self, column: pd.Series) -> np.ndarray:
         """Each row's position among the `levels`, or −1."""
-        codes, texts = _level_texts(column)
+        codes, texts = level_texts(column)
         return self.levels.get_indexer(texts)[codes]
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -12,6 +13,8 @@ import pandas as pd
 
 from cme.compute.backend import HOST, Array, Backend, like, namespace
 from cme.compute.blocks import Columns, Source, row_slices
+from cme.data.agreements import Agreement, find_agreements
+from cme.data.calendar import DateColumn
 from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
 from cme.data.disclosure import FEWEST_ROWS
@@ -73,19 +76,24 @@ def _category(column: pd.Series, whole: Source | None) -> CategoryColumn:
 class Encoder:
     """Each column's type and scale. Constant columns drop out, and `withheld` ones read as 0.
 
-    `warnings` names the columns that look like ids, or hold a code for a gap.
+    `warnings` names the columns that look like ids, or hold a code for a gap. The flags of the
+    `agreements` follow the features of all the columns.
     """
 
     columns: list[NumberColumn | CategoryColumn]
     warnings: tuple[Message, ...] = ()
     withheld: tuple[Label, ...] = ()
+    agreements: tuple[Agreement, ...] = ()
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, whole: Source | None = None) -> Encoder:
+    def fit(
+        cls, frame: pd.DataFrame, whole: Source | None = None, *, derive: bool = False
+    ) -> Encoder:
         """The encoder for a sample of a table's rows.
 
         If the `whole` table is given, a category of many levels is counted there and becomes a
-        `LargeCategoryColumn`. Otherwise each level is a column.
+        `LargeCategoryColumn`. Otherwise each level is a column. `derive` adds the cycles of dates
+        and the agreements of categories, which may confound.
         """
         _check_width(frame.shape[1])
         columns: list[NumberColumn | CategoryColumn] = []
@@ -100,8 +108,9 @@ class Encoder:
             if kind == "number":
                 suspects += odd_numbers(name, values)
                 number = number if whole is None else LongCodeColumn.in_place_of(number, values)
-            columns.append(number)
-        encoder = cls(columns, tuple(suspects))
+            columns.append(DateColumn.in_place_of(number, column) if derive else number)
+        agreements = find_agreements(columns, frame) if derive else ()
+        encoder = cls(columns, tuple(suspects), agreements=agreements)
         _check_width(len(encoder.labels))
         return encoder
 
@@ -113,12 +122,27 @@ class Encoder:
     @cached_property
     def labels(self) -> list[str]:
         """Each feature's name."""
-        return [label for column in self.columns for label in column.labels]
+        own = [label for column in self.columns for label in column.labels]
+        return own + [f"{each.first} agrees with {each.second}" for each in self.agreements]
 
     @cached_property
     def owners(self) -> list[Label]:
         """The column that each feature came from."""
-        return [column.name for column in self.columns for _ in column.labels]
+        own = [column.name for column in self.columns for _ in column.labels]
+        return own + [each.first for each in self.agreements]
+
+    @property
+    def reads(self) -> list[set[Label]]:
+        """All the columns that each feature depends on."""
+        own = [{owner} for owner in self.owners[: self._starts[-1]]]
+        return own + [each.columns for each in self.agreements]
+
+    def only(self, names: Set[Label]) -> Encoder:
+        """The encoder of those features that read no other columns than these."""
+        return Encoder(
+            [column for column in self.columns if column.name in names],
+            agreements=tuple(each for each in self.agreements if each.columns <= names),
+        )
 
     def align(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted columns of another frame: by name, or by position if either has none."""
@@ -162,6 +186,9 @@ class Encoder:
             span = slice(self._starts[j], self._starts[j + 1])
             if span.stop > span.start and column.name not in self.withheld:
                 column.fill(frame.iloc[:, j], out[:, span])
+        for j, agreement in enumerate(self.agreements, start=self._starts[-1]):
+            if agreement.columns.isdisjoint(self.withheld):
+                out[:, j] = agreement(frame)
         return backend.put(out, dtype)
 
     def check_near(self, frame: pd.DataFrame) -> None:
@@ -178,7 +205,7 @@ class Encoder:
 
     @cached_property
     def _starts(self) -> list[int]:
-        """Where each column's features begin, and then their number."""
+        """Where each column's features begin, and then where the last one's end."""
         return np.cumsum([0, *(len(column.labels) for column in self.columns)]).tolist()
 
     @property

@@ -111,7 +111,7 @@ class Log(Population):
         else:
             sample = preferred[:size]
         frame, digest_frame = take_with_digest_rows(table, sample)
-        encoder = Encoder.fit(frame, table.source if compact else None)
+        encoder = Encoder.fit(frame, table.source if compact else None, derive=True)
         x = encoder(frame)
         names_groups = (
             is_one_step

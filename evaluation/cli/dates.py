@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression
 from cme import Finding, InstrumentalEffect, PolicyEvaluator, ProximalEffect, SurvivalEffect
 from cme.actions import Discrete
 from cme.checks.drift import moves_both
+from cme.data.calendar import recurring_cycles
 from cme.estimation.fitting import Outcomes
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
@@ -25,7 +26,7 @@ FOLLOW_UP_EXPLAINED = 0.7
 
 def with_date_checks(log: LoadedLog, fit: Outcomes) -> LogColumns:
     """The log's columns, with a doubt for each unused date that moves both action and outcome."""
-    if not (dates := _dates(log)):
+    if not (dates := _dates(log)) and log.roles.time is None:
         return log.columns
     checked = fit.first.log
     has_time = checked.periods is not None
@@ -79,12 +80,23 @@ def _checked(
     takes_time: bool = False,
 ) -> LogColumns:
     """`cause` names the action of the `fit`. `takes_time` is whether --time could fix a drift."""
-    doubts = [
-        _doubt(name, cause=cause, takes_time=takes_time and not np.isnan(times).any())
-        for name, times in dates.items()
-        if moves_both(fit, times, residuals)
-    ]
+    doubts = []
+    # Periods of --time follow a trend, but not a cycle that is shorter than they are.
+    time = log.roles.time
+    only_periods = [time] if time and time not in [*dates, *log.roles.context] else []
+    for name in [*dates, *only_periods]:
+        if name in dates and moves_both(fit, dates[name], residuals):
+            is_complete = not np.isnan(dates[name]).any()
+            doubts.append(_doubt(name, cause=cause, takes_time=takes_time and is_complete))
+        elif cycle := _cycle_that_moves_both(log.frame[name], fit, residuals):
+            doubts.append(_doubt(name, cause=cause, takes_time=False, cycle=cycle))
     return replace(log.columns, unused_dates=list(dates), doubts=doubts)
+
+
+def _cycle_that_moves_both(column: pd.Series, fit: Nuisances, residuals: np.ndarray) -> str | None:
+    """The name of a cycle in a column of dates, such as the time of day, if one does."""
+    cycles = recurring_cycles(column)
+    return next((name for name, at in cycles.items() if moves_both(fit, at, residuals)), None)
 
 
 def _residuals(fit: Outcomes) -> np.ndarray:
@@ -132,11 +144,12 @@ def _one_step_fit(log: LogColumns, cause: pd.DataFrame, *, seed: Any) -> Outcome
     return evaluator.outcomes_
 
 
-def _doubt(name: str, *, cause: str, takes_time: bool) -> Finding:
+def _doubt(name: str, *, cause: str, takes_time: bool, cycle: str | None = None) -> Finding:
+    what, change = (f"the {cycle} in the column", "cycle") if cycle else ("the column", "trend")
     remedy = f"Pass --time {name!r}" if takes_time else "Add it to --context"
     return Finding(
         UNUSED_DATE,
-        f"The {cause} and the outcome both change with the column {name!r}, which nothing adjusts "
-        f"for. So a trend may pass for an effect. {remedy} or, if it was recorded after the "
+        f"The {cause} and the outcome both change with {what} {name!r}, which nothing adjusts "
+        f"for. So a {change} may pass for an effect. {remedy} or, if it was recorded after the "
         f"{cause}, pass --ignore-date {name!r}.",
     )

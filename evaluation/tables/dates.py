@@ -67,12 +67,12 @@ def looks_like_dates(column: Column, filled: np.ndarray) -> bool:
 
 
 def time_order(column: Column, date_format: str | None) -> np.ndarray:
-    """Each row's rank in time, with NaN for a gap or an unreadable cell. Nothing is refused.
+    """Each row's date or else its rank in time, missing if it is unreadable. Nothing is refused.
 
     The cells are dates by the format that reads most of them, or else numbers, or else text.
     """
     if pa.types.is_timestamp(column.cells.type):
-        return np.asarray(pd.Series(np.array(column.cells)).rank(method="dense"))
+        return np.array(column.cells)
     filled = ~column.among(GAPS)
     text = column.levels.to_pandas().where(filled)
     if looks_like_dates(column, filled):
@@ -83,7 +83,8 @@ def time_order(column: Column, date_format: str | None) -> np.ndarray:
         levels = pd.to_numeric(text, errors="coerce")
     if 2 * levels.count() < text.count():
         levels = text
-    return np.asarray(levels.rank(method="dense").to_numpy(float)[column.codes])
+    levels = levels if levels.dtype.kind == "M" else levels.rank(method="dense").astype(float)
+    return np.asarray(levels.to_numpy()[column.codes])
 
 
 def has_time_zone(column: Column) -> bool:

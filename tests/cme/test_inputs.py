@@ -56,8 +56,8 @@ SPELLINGS = {
     "lists": {"y": list(y), "action": list(action)},
     "constants": {"X": X.assign(one=1, word="same", empty=np.nan)},
     "scales": {"X": X.assign(age=X.age * 1e12, spend=X.spend * 1e-6)},
-    "dates": {
-        "X": X.assign(age=pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(X.age, "D"))
+    "dates": {  # within one day, so that they have no cycle
+        "X": X.assign(age=pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(X.age, "min"))
     },
 }
 

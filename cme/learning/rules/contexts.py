@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from cme.data.agreements import Agreement, find_agreements
 from cme.data.categories import CategoryColumn
 from cme.data.columns import Label
 from cme.data.disclosure import FEWEST_ROWS
@@ -17,12 +18,19 @@ from cme.data.notation import Notation
 from cme.data.numeric import NumberColumn
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.errors import InputError
-from cme.learning.rules.summaries import ClippedColumn, category_summary, number_summary
+from cme.learning.rules.summaries import (
+    ClippedColumn,
+    ClippedDates,
+    category_summary,
+    number_summary,
+)
 from cme.storage import storable
 
 storable("encoder")(Encoder)
 storable("number column")(NumberColumn)
 storable("clipped column")(ClippedColumn)
+storable("clipped dates")(ClippedDates)
+storable("agreement")(Agreement)
 storable("category column")(CategoryColumn)
 storable("notation")(Notation)
 
@@ -55,16 +63,17 @@ class ContextColumns:
         `episodes` gives each row's episode, if the log has them.
         """
         columns: list[NumberColumn | CategoryColumn] = []
-        notations = {}
+        notations = {name: Notation.of(frame[name], kind) for name, kind in encoder.kinds.items()}
+        read = {name: notation.read(frame[name]) for name, notation in notations.items()}
         for name, kind in encoder.kinds.items():
-            notations[name] = Notation.of(frame[name], kind)
-            cells = notations[name].read(frame[name])
+            cells = read[name]
             if kind == "category":
                 columns.append(category_summary(cells, episodes))
             else:
                 columns.append(number_summary(cells, kind, episodes))
         ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
-        return cls(Encoder(columns), ranges, notations, logged=())
+        agreements = find_agreements(columns, pd.DataFrame(read, copy=False))
+        return cls(Encoder(columns, agreements=agreements), ranges, notations, logged=())
 
     def with_codes(self, names: Iterable[Label], frame: pd.DataFrame) -> ContextColumns:
         """The same columns, of which these numbers are codes. `frame` holds the logged rows."""
@@ -75,10 +84,10 @@ class ContextColumns:
             codes[name] = values[counts >= FEWEST_ROWS]
         return replace(self, codes=codes)
 
-    def only(self, names: Container[Label]) -> ContextColumns:
+    def only(self, names: Set[Label]) -> ContextColumns:
         """These columns alone. Of the others, only the names are kept."""
         return ContextColumns(
-            encoder=Encoder([column for column in self.encoder.columns if column.name in names]),
+            encoder=self.encoder.only(names),
             ranges={name: ends for name, ends in self.ranges.items() if name in names},
             notations={
                 name: notation for name, notation in self.notations.items() if name in names

@@ -66,9 +66,9 @@ def narrowed(
     if np.array_equal(narrow.unsupported(replace(cases, x=x)), unsupported):
         return asked_columns, narrow, None
 
-    owners = contexts.encoder.owners
-    needed = asked | {owners[j] for region in regions.values() for j in region.features}
-    kept = np.flatnonzero([owner in needed for owner in owners])
+    reads = contexts.encoder.reads
+    needed = asked.union(*(reads[j] for region in regions.values() for j in region.features))
+    kept = np.flatnonzero([columns <= needed for columns in reads])
     barred = {action: region.on(kept) for action, region in regions.items()}
     return asked_columns, narrow, Coverage(contexts.only(needed), replace(rule, barred=barred))
 

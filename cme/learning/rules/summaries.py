@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from cme.data.calendar import DateColumn
 from cme.data.categories import MAX_LEVELS, CategoryColumn, level_counts
 from cme.data.disclosure import FEWEST_ROWS, FEWEST_VALUES, plausible_range, rounded
 from cme.data.kinds import as_floats
@@ -22,6 +23,11 @@ class ClippedColumn(NumberColumn):
 
     def numbers(self, column: pd.Series) -> np.ndarray:
         return np.clip(super().numbers(column), *self.limits)
+
+
+@dataclass(frozen=True)
+class ClippedDates(DateColumn, ClippedColumn):
+    """Dates whose trend is top-coded. Their cycles go on past its limits."""
 
 
 def category_summary(column: pd.Series, episodes: np.ndarray | None = None) -> CategoryColumn:
@@ -63,7 +69,7 @@ def number_summary(
     exact = NumberColumn.of(np.clip(values, *limits), name=column.name, kind=kind)
     if not exact.scales:
         return replace(exact, gaps=gaps)
-    return ClippedColumn(
+    clipped = ClippedColumn(
         name=column.name,
         kind=kind,
         gaps=gaps,
@@ -73,3 +79,4 @@ def number_summary(
         scales=tuple(rounded(scale, scale=scale) for scale in exact.scales),
         limits=limits,
     )
+    return ClippedDates.in_place_of(clipped, column)

@@ -1,0 +1,87 @@
+"""What a table says without a column for it: the cycles in a date, and categories that agree."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect, storage
+from cme.data.calendar import cycles
+from cme.data.encoder import Encoder
+
+N = 2500
+
+
+def confounded_by(flag, rng):
+    """The outcome and the action. The treatment adds 1, and the plain gap is about 1.7."""
+    action = rng.random(len(flag)) < np.where(flag, 0.8, 0.35)
+    return 2.0 * flag + action + rng.normal(size=len(flag)), action
+
+
+def admissions(rng, days=1095):
+    seconds = pd.to_timedelta(rng.integers(days * 86_400, size=N), "s")
+    return pd.Series(pd.Timestamp("2023-01-01", tz="UTC") + seconds).dt.tz_convert("Europe/Oslo")
+
+
+@pytest.mark.parametrize(
+    "when",
+    [lambda t: t.hour < 6, lambda t: t.day_of_week >= 5, lambda t: t.month.isin([12, 1, 2])],
+    ids=["night", "weekend", "winter"],
+)
+def test_a_cycle_in_a_date_is_adjusted_for(when):
+    rng = np.random.default_rng(0)
+    admitted = admissions(rng).mask(np.arange(N) < 50)
+    y, action = confounded_by(when(admitted.dt).to_numpy(), rng)
+    found = TreatmentEffect(random_state=0).fit(admitted.to_frame("at"), y, action).effect_
+    assert found.reliable and abs(found.value - 1) < 3 * found.stderr < 0.25
+
+
+def test_a_stored_rule_treats_by_night(tmp_path):
+    rng = np.random.default_rng(1)
+    X = admissions(rng).to_frame("at")
+    by_night = (X["at"].dt.hour < 6).to_numpy()
+    y, action = confounded_by(by_night, rng)
+    y -= 2 * action * ~by_night  # by day the treatment now harms
+    PolicyLearner(random_state=0).fit(X, y, action).save(tmp_path / "rule")
+    assert np.mean(storage.load(tmp_path / "rule").predict(X) == by_night) > 0.9
+
+
+@given(
+    st.integers(-(10**9), 4 * 10**9), st.sampled_from([None, "America/New_York", "Asia/Kathmandu"])
+)
+def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
+    local = pd.Timestamp(seconds, unit="s", tz=zone)
+    found = {name: at[0] for name, at in cycles(np.array([float(seconds)]), zone).items()}
+    assert 24 * found["time of day"] == pytest.approx(
+        local.hour + local.minute / 60 + local.second / 3600
+    )
+    assert 7 * found["day of the week"] == pytest.approx(local.day_of_week)
+    assert abs((found["day of the year"] - local.day_of_year / 365 + 0.5) % 1 - 0.5) < 0.01
+
+
+def test_only_cycles_that_recur_are_features_and_any_zone_gives_the_same():
+    frame = admissions(np.random.default_rng(2), days=30).to_frame("at")
+    encoder = Encoder.fit(frame, derive=True)
+    assert encoder.labels == ["at", "at (time of day)", "at (day of the week)"]
+    np.testing.assert_array_equal(
+        encoder(frame.apply(lambda at: at.dt.tz_convert("UTC"))), encoder(frame)
+    )
+    days = pd.DataFrame({"at": pd.date_range("2024-03-01", periods=10)})
+    assert Encoder.fit(days, derive=True).labels == ["at"]
+
+
+def test_large_categories_that_disagree_are_adjusted_for(tmp_path):
+    rng, countries = np.random.default_rng(3), [f"c{i}" for i in range(45)]
+    X = pd.DataFrame({"bill": rng.choice(countries, N), "shop": rng.choice(["a", "b", "c"], N)})
+    X["ship"] = X.bill.where(rng.random(N) < 0.8, rng.choice(countries, N))
+    y, action = confounded_by((X.bill != X.ship).to_numpy(), rng)
+    evaluator = PolicyEvaluator(random_state=0).fit(X, y, action)
+    found = evaluator.compare(True, False)
+    assert found.reliable and abs(found.value - 1) < 3 * found.stderr < 0.25
+    at_home = evaluator.evaluate(True, X.assign(ship=X.bill))
+    assert at_home.value == pytest.approx(1, abs=0.15)
+
+    learner = PolicyLearner(policy="tree", random_state=0).fit(X, y - 1.3 * action, action)
+    learner.save(tmp_path / "rule")  # the treatment now harms, though it looks helpful
+    assert storage.load(tmp_path / "rule").predict(X).mean() < 0.1

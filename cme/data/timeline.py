@@ -7,10 +7,12 @@ from functools import cached_property
 from numbers import Integral, Real
 
 import numpy as np
+import pandas as pd
 
 from cme.data import columns
+from cme.data.business_days import DAY, LONGEST_STRIDE, closed_days_before
 from cme.data.columns import ColumnLike
-from cme.data.times import as_times
+from cme.data.times import as_dates, as_times
 from cme.errors import Argument, InputError, LoggedValue, Message
 from cme.findings import Finding
 
@@ -88,6 +90,8 @@ class Chronology:
 
         # Each episode is kept up to its first skipped step.
         strides = gaps / _stride(gaps, times)
+        if np.any(np.abs(strides - 1) > JITTER) and (dates := as_dates(shown)) is not None:
+            strides = _business_strides(strides, dates.iloc[order], inner)
         skips = inner[strides > 1.5]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
         n_skipped = np.bincount(skips + 1, minlength=len(order)).cumsum()
@@ -193,6 +197,16 @@ def _stride(gaps: np.ndarray, times: np.ndarray) -> float:
     """The usual distance between two steps. A median, so that months may differ in length."""
     counted = not len(gaps) or (gaps.min() == 1 and np.all(times == np.round(times)))
     return 1.0 if counted else float(np.median(gaps))
+
+
+def _business_strides(strides: np.ndarray, dates: pd.Series, inner: np.ndarray) -> np.ndarray:
+    """The `strides` that follow the `inner` rows, with weekends and holidays taking no time."""
+    gaps = dates.diff().iloc[inner + 1]
+    closed_days = np.diff(closed_days_before(dates))[inner]
+    if gaps.median() > LONGEST_STRIDE or not closed_days.any():
+        return strides
+    open_days = (gaps / DAY).to_numpy() - closed_days
+    return open_days / np.median(open_days)
 
 
 def _is_grid(strides: np.ndarray) -> bool:

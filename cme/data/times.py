@@ -10,6 +10,7 @@ from pandas.api import types
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
+from cme.data.date_codes import coded_dates
 
 DATES, DURATIONS, CLOCK_TIMES = "dates", "durations", "clock times"
 PROBE_ROWS = 100  # enough to tell most text from clock times, without reading it all
@@ -65,7 +66,8 @@ def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
     """A column that puts the rows in order, as (n,) numbers, and as labels to show for them.
 
     Dates and durations count seconds from the earliest. Text may be a date in the one order that
-    cannot be misread, 2024-03-31. Periods and ordered categories are numbered.
+    cannot be misread, 2024-03-31, and whole numbers may be `coded_dates`, such as 202403. Periods
+    and ordered categories are numbered.
     """
     shown = columns.one_column(column, argument)
     if isinstance(shown.dtype, pd.CategoricalDtype) and not shown.cat.ordered:
@@ -81,4 +83,19 @@ def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
             shown = dates.dt.tz_localize(None)
         values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
     advice = f"Give every row its {argument}, as a number or a date."
-    return columns.numbers(values, argument, advice), shown
+    numbers = columns.numbers(values, argument, advice)
+    if values is shown and (dates := coded_dates(numbers)) is not None:
+        numbers = (dates - dates.min()).total_seconds().to_numpy()
+    return numbers, shown
+
+
+def as_dates(shown: pd.Series) -> pd.Series | None:
+    """The labels from `as_times` as dates by the local clock, or None if they are no dates."""
+    if isinstance(shown.dtype, pd.PeriodDtype):
+        return shown.dt.start_time
+    if shown.dtype.kind == "M":
+        return pd.Series(pd.DatetimeIndex(shown).tz_localize(None), shown.index)
+    if shown.dtype.kind == "m" or isinstance(shown.dtype, pd.CategoricalDtype):
+        return None
+    dates = coded_dates(columns.numbers(shown, "time"))
+    return None if dates is None else pd.Series(dates, shown.index)

@@ -3,6 +3,7 @@
 import base64
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.special import ndtr
 
 from cme import PolicyEvaluator, TreatmentEffect
 from evaluation.cli import result_of
+from evaluation.report.sections.periods import Stretches
 from evaluation.simulated.bandits import Bandit
 
 pytestmark = pytest.mark.usefixtures("quick_charts")
@@ -195,3 +197,9 @@ def test_an_effect_is_for_the_rows_to_which_both_levels_were_open():
     assert found["reliable"] and found["value"] == pytest.approx(1, abs=0.2)
     assert found["arms"][1]["value"] == pytest.approx(0, abs=0.15)
     assert found["total"] == pytest.approx(is_open.sum() * found["value"])
+
+
+def test_a_report_s_time_axis_has_dates_where_the_log_has_codes():
+    months = np.repeat([202212, 202301], 1000)
+    stretches = Stretches.of(SimpleNamespace(time=pd.Series(months)))
+    assert stretches.middles.tolist() == [pd.Timestamp("2022-12-01"), pd.Timestamp("2023-01-01")]

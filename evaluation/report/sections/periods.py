@@ -15,7 +15,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
 from cme import Estimate, PolicyEvaluator
-from cme.data.times import as_times
+from cme.data.times import as_dates, as_times
 from cme.estimation.analysis import estimate
 from cme.estimation.answers import answer
 from cme.nuisance.question import Question
@@ -50,7 +50,8 @@ class Stretches:
     @classmethod
     def of(cls, log: LogColumns) -> Stretches:
         numbers, shown = as_times(log.time, "time")
-        times = shown if shown.dtype.kind == "M" else pd.Series(numbers)
+        dates = as_dates(shown)
+        times = pd.Series(numbers) if dates is None else dates
         count = np.clip(len(times) // STRETCH_ROWS, 2, MOST_STRETCHES)
         middle_ranks = times.rank(method="average").to_numpy() - 0.5
         codes = pd.Series((middle_ranks * count // len(times)).astype(int), name="stretch")

@@ -7,6 +7,7 @@ import pyarrow as pa
 from evaluation.tables.layout import Body, table_body
 from evaluation.tables.names import Request, match_columns
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.pandas_index import index_ranges, table_with
 
 
 def categorical_names(schema: pa.Schema) -> set[str]:
@@ -20,9 +21,12 @@ def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(path) as file:
-        header = file.schema_arrow.names
-        table = file.read(list(filter(request.wants, header)), use_threads=False)
-    body = table_body(table, request, header)
+        stored = file.schema_arrow.names
+        ranges = index_ranges(file.schema_arrow, file.metadata.num_rows)
+        table = file.read(list(filter(request.wants, stored)), use_threads=False)
+    header = [*stored, *ranges]
+    wanted = {name: values for name, values in ranges.items() if request.wants(name)}
+    body = table_body(table_with(table, wanted), request, header)
     categorical = categorical_names(table.schema)
     for name, own in match_columns(request.context, header).items():
         if own in categorical and request.role(name) == "context":
@@ -33,4 +37,5 @@ def read_parquet(path: Path, request: Request, options: ReadOptions) -> Body:
 def read_feather(path: Path, request: Request, options: ReadOptions) -> Body:
     from pyarrow import feather
 
-    return table_body(feather.read_table(path), request)
+    table = feather.read_table(path)
+    return table_body(table_with(table, index_ranges(table.schema, len(table))), request)

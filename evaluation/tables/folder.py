@@ -19,6 +19,7 @@ from evaluation.tables.arrow import categorical_names
 from evaluation.tables.layout import table_body
 from evaluation.tables.names import Request, match_columns, quote
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.pandas_index import as_column, batches_with, index_ranges, schema_with
 from evaluation.tables.read import checked_frame, readable
 
 _JOURNALS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json*": "Iceberg"}
@@ -51,7 +52,7 @@ def read_folder(
     import dask.dataframe
 
     root = path.resolve()
-    schemas = file_schemas(path)
+    schemas, ranges = _with_indexes(path, file_schemas(path))
     first = next(iter(schemas.values()))
     keys = pd.DataFrame([partition_keys(name) for name in schemas])
     keys = keys.drop(columns=first.names, errors="ignore")
@@ -61,6 +62,12 @@ def read_folder(
     on_disk = list(dict.fromkeys(match_columns(context, header).values()))
     in_memory = list(dict.fromkeys(header[at] for at in request.resolve(header).values()))
     as_text = categorical_names(first) | set(match_columns(options.categorical, header).values())
+    indexes = {name for own in ranges.values() for name in own}
+    if unread := sorted(indexes.intersection(on_disk)):
+        raise ValueError(
+            f"{quote(unread[0])} is a pandas index, which a folder cannot give as context. Call "
+            "reset_index() before saving the files."
+        )
 
     types = {name: _common_type(schemas, name) for name in on_disk + in_memory if name not in keys}
     for key, texts in keys.replace(_NULL_PARTITION, None).items():
@@ -77,7 +84,11 @@ def read_folder(
 
     loaded = whole[in_memory].compute()
     _check_row_count(path, files=list(schemas), rows_read=len(loaded))
-    body = table_body(pa.Table.from_pandas(loaded), request, header)
+    table = pa.Table.from_pandas(loaded)
+    for name in indexes.intersection(in_memory):
+        column = _index_column(path, name, ranges)
+        table = table.set_column(table.column_names.index(name), name, column)
+    body = table_body(table, request, header)
     texts = [name for name, own in match_columns(request.context, header).items() if own in as_text]
     frame = checked_frame(body, request, ReadOptions(categorical=[*options.categorical, *texts]))
     categories = {
@@ -88,19 +99,44 @@ def read_folder(
     return whole[on_disk].astype(categories) if on_disk else None, frame
 
 
-def as_dataset(path: Path) -> ds.Dataset:
-    """A folder's Parquet files as one table. A subfolder such as zip=02134 is a column of text."""
+def folder_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    """All of a folder's rows and columns. A subfolder such as zip=02134 is a column of text."""
     require_dask("dask")
-    schemas, root = file_schemas(path), path.resolve()
+    root = path.resolve()
+    schemas, ranges = _with_indexes(path, file_schemas(path))
     stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
     named = [key for name in schemas for key in partition_keys(name) if key not in stored.names]
     keys = pa.schema(dict.fromkeys(named, pa.string()))
-    return ds.dataset(
+    whole = ds.dataset(
         [str(root / name) for name in schemas],
         schema=pa.unify_schemas([stored, keys]),
         partitioning=ds.partitioning(keys, flavor="hive"),
         partition_base_dir=str(root),
     )
+    for file, own in zip(whole.get_fragments(), ranges.values(), strict=True):
+        yield from batches_with(file.to_batches(schema=whole.schema, use_threads=False), own)
+
+
+def _with_indexes(
+    folder: Path, schemas: dict[str, pa.Schema]
+) -> tuple[dict[str, pa.Schema], dict[str, dict[str, range]]]:
+    """By file: its schema with a column for each of its `index_ranges`, and those ranges."""
+    ranges = {
+        file: index_ranges(schema, pq.read_metadata(folder / file).num_rows)
+        for file, schema in schemas.items()
+    }
+    return {file: schema_with(schemas[file], own) for file, own in ranges.items()}, ranges
+
+
+def _index_column(folder: Path, name: str, ranges: dict[str, dict[str, range]]) -> pa.ChunkedArray:
+    """An index that some files hold as a range, and the others as a column."""
+    parts = [
+        pa.table({name: as_column(own[name])})
+        if name in own
+        else pq.read_table(folder / file, columns=[name], partitioning=None)
+        for file, own in ranges.items()
+    ]
+    return pa.concat_tables(parts, promote_options="permissive")[name]
 
 
 def _check_row_count(folder: Path, files: Sequence[str], rows_read: int) -> None:

@@ -13,6 +13,7 @@ from evaluation.tables.delimited import from_line, open_delimited
 from evaluation.tables.layout import Body, Grid, first_filled, table_body
 from evaluation.tables.names import Request
 from evaluation.tables.options import ReadOptions
+from evaluation.tables.pandas_index import batches_with, index_ranges, schema_with
 from evaluation.tables.plain import plain_blocks
 from evaluation.tables.read import read_body, readable, reader_of
 from evaluation.tables.totals import refuse_totals_label
@@ -50,9 +51,9 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
     Text, Parquet and Feather files are never held whole. The other formats are.
     """
     if path.is_dir():
-        from evaluation.tables.folder import as_dataset
+        from evaluation.tables.folder import folder_batches
 
-        yield from _typed_blocks(as_dataset(path).to_batches(use_threads=False))
+        yield from _typed_blocks(folder_batches(path))
         return
     with readable(path):
         reader = reader_of(path)
@@ -60,7 +61,9 @@ def read_blocks(path: Path, request: Request, options: ReadOptions) -> Iterator[
             import pyarrow.dataset as ds
 
             typed = ds.dataset(path, format="parquet" if reader is read_parquet else "ipc")
-            yield from _typed_blocks(typed.to_batches(use_threads=False))
+            ranges = index_ranges(typed.schema, typed.count_rows())
+            typed = typed.replace_schema(schema_with(typed.schema, ranges))
+            yield from _typed_blocks(batches_with(typed.to_batches(use_threads=False), ranges))
         elif reader in (open_delimited, open_workbook):
             grid = reader(path, request, options)
             assert isinstance(grid, Grid)

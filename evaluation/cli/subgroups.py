@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from cme.data.categories import GAP_LEVEL
 from cme.data.columns import label_text
 from cme.data.subgroups import MAX_SUBGROUPS
 from cme.data.times import CLOCK_TIMES, DURATIONS, as_seconds, time_form
@@ -24,7 +25,7 @@ def subgroups(column: pd.Series) -> pd.Series:
     if is_ordered and column.nunique() > MAX_NUMBERED_SUBGROUPS:
         column = _quarters(column)
     if column.hasnans:
-        column = _as_text(column).fillna("(missing)")
+        column = _as_text(column).fillna(GAP_LEVEL)
     is_common = column.isin(common_levels(column))
     if not is_common.all():
         column = _as_text(column).where(is_common, OTHERS)

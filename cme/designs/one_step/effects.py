@@ -350,7 +350,7 @@ class TreatmentEffect(BaseEstimator):
     ) -> Estimates:
         """The average effect within each level of `by`: a column's name, a list of names, or a
         label for each row. `.simultaneous()` gives intervals that hold for all at once, and
-        `.equality()` tests whether they differ.
+        `.equality()` tests whether they differ. Rows with no label form the subgroup "(missing)".
 
         The labels must be known before the treatment. Labels made from the outcome, from an
         estimate's `scores` or from `predict` are marked unreliable: use `ranking` for those.

@@ -287,3 +287,21 @@ def test_the_outcome_in_the_context_is_flagged_unless_it_is_given_as_a_first_val
         found = PanelEffect(0).fit(pd.DataFrame({"sales": np.exp(y)}), y, **roles).effect_
     assert found.interval()[0] > 0 and not found.reliable
     assert PanelEffect(0).fit(y[time == 0][unit], y, **roles).effect_.reliable
+
+
+@pytest.mark.parametrize("gaps", ["treated", "at random", "dropouts", "sporadic", "windows"])
+def test_attrition_is_marked_only_if_the_treatment_brings_it(gaps):
+    rng = np.random.default_rng(0)
+    unit, time = np.indices((3000, 10)).reshape(2, -1)
+    start = rng.choice([3, 5, 7, 99], 3000)[unit]
+    noise, chance = rng.normal(size=len(unit)), rng.random(len(unit))
+    is_missing = {
+        "treated": (time >= start) & (noise < 0) & (chance < 0.3),
+        "at random": chance < 0.3,
+        "dropouts": time > rng.geometric(0.08, 3000)[unit],
+        "sporadic": (start < 99) & (chance < 0.3),
+        "windows": (start < 99) & (abs(time - start) > 2),
+    }[gaps]
+    columns = (each[~is_missing] for each in (noise, time >= start, unit, time))
+    codes = PanelEffect(random_state=0).fit(None, *columns).effect_.diagnostics.codes
+    assert ("attrition" in codes) == (gaps == "treated")

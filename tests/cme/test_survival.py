@@ -263,3 +263,20 @@ def test_a_total_over_the_follow_up_is_flagged_and_a_strong_risk_factor_is_not(i
     found = study.fit(X, time, event=lifetime < followed, treatment=treatment).effect_
     assert any("'charges' of the context follows" in str(w.message) for w in recwarn) == is_accrued
     assert found.reliable != is_accrued
+
+
+@pytest.mark.parametrize("step", [0.01, 30])
+@pytest.mark.parametrize("arm", ["had to last", "vaccine", "contract"])
+def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
+    rng = np.random.default_rng(0)
+    life, followed = rng.exponential(500, 3000), rng.uniform(0, 1500, 3000)
+    treated = rng.random(3000) < 0.5
+    if arm == "had to last":
+        treated &= np.minimum(life, followed) > 90
+    elif arm == "vaccine":
+        life, followed = np.where(treated, 30 * life, life), np.full(3000, 1500)
+    else:
+        life += 365 * treated
+    time = np.ceil(np.minimum(life, followed) / step) * step
+    found = SurvivalEffect(730, random_state=0).fit(None, time, life <= followed, treated).effect_
+    assert ("immortal_time" in found.diagnostics.codes) == (arm == "had to last")

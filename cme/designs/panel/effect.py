@@ -15,6 +15,7 @@ from cme.data.columns import ColumnLike, label_text
 from cme.data.log import Seed
 from cme.data.table import TableLike
 from cme.designs.panel import checks
+from cme.designs.panel.attrition import uneven_attrition
 from cme.designs.panel.averages import Averager
 from cme.designs.panel.cohort import compare, compare_by_lag
 from cme.designs.panel.context import ContextModel
@@ -133,7 +134,7 @@ class PanelEffect(BaseEstimator):
             average=averager.estimate(before, "before the start") if earlier else None,
             seed=settings.seed,
         )
-        findings = [*checks.diverging(pretrend), *panel.findings]
+        findings = [*checks.diverging(pretrend), *uneven_attrition(panel), *panel.findings]
         findings += context.findings(after.treated) if context else []
         averager = replace(averager, findings=tuple(findings))
 

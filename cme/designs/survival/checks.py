@@ -22,6 +22,7 @@ SELDOM = 0.1  # of the arm's own chance of being uncensored
 MOST_UNFOLLOWED = 0.05  # of the population: a guess on less seldom moves an answer past its error
 TIED_AT_END = 10  # so many exits at the very last time are the end of the study
 ACCRUES = 0.85  # a rank correlation with the time, which takes a hazard ratio over 10 an SD
+FIRST_EXITS, IMMORTAL_LEVEL = 10, 1e-6  # of an arm, which show its early rate; and the test's level
 RANKED_ROWS = 2_000  # enough to measure it
 
 
@@ -57,6 +58,27 @@ def miscoded(follow_up: FollowUp) -> list[Finding]:
     else:
         return []
     return [Finding("event_coding", Message(Argument("event"), f"{sign} {CODING}"))]
+
+
+def immortal_time(follow_up: FollowUp, rows: np.ndarray, level: Label) -> list[Finding]:
+    """A finding, if an arm, given as a mask, loses no one at first while the others lose many.
+
+    Say that m of the others exit before the arm's first exit, and k during its first j. If the
+    arm's rate were any steady multiple of theirs, that would have the chance (k / (k + m))ʲ.
+    Censoring counts too, since a treatment that protects for a while does not prevent that.
+    """
+    own, others = np.sort(follow_up.time[rows]), follow_up.time[~rows]
+    first, last = own[:FIRST_EXITS][[0, -1]]
+    before = np.sum(others < first)
+    during = np.sum(others <= last) - before + 1  # one more, so that none is no certainty
+    if (during / (during + before)) ** np.sum(own <= last) > IMMORTAL_LEVEL:
+        return []
+    problem = (
+        f"No row of the arm {level!r} exits before time {first:g}, while {before:,} others do. If "
+        "a row had to last that long to be counted in the arm, its wait passes for an effect. Keep "
+        "the rows that lasted so long, in every arm, and count the time from then."
+    )
+    return [Finding("immortal_time", problem)]
 
 
 def accrued_column(log: Log, follow_up: FollowUp) -> list[Finding]:

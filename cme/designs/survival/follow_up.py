@@ -40,7 +40,8 @@ class FollowUp:
     @classmethod
     def check(cls, time: ColumnLike, event: ColumnLike, horizon: object) -> FollowUp:
         """From the arguments of `SurvivalEffect`, which already have the same rows."""
-        times = _numbers(time, "time", "Give the time from the start to the event or censoring.")
+        advice = "Give the time from the start to the event or censoring, such as a count of days."
+        times = _numbers(time, "time", advice)
         if (is_negative := times < 0).any():
             row = int(is_negative.argmax())
             advice = ". Count each row's time from the start of its treatment."

@@ -59,9 +59,12 @@ class Study(NamedTuple):
         assert isinstance(space, Discrete)
 
         levels = TreatmentLevels.of(log, space, treatment=treatment, control=control)
+        findings = []
         for code in range(space.n_cells):
             checks.refuse_unanswerable(follow_up, _in_arm(log, code), levels.name(code))
-        findings = [
+            if log.propensity is None:  # otherwise the arms were drawn at the start
+                findings += checks.immortal_time(follow_up, log.action == code, levels.name(code))
+        findings += [
             *checks.miscoded(follow_up),
             *checks.accrued_column(log, follow_up),
             *levels.control_findings,

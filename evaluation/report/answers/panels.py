@@ -142,6 +142,7 @@ class PanelFindings:
         direction = wording.preference(f"mean {self.log.outcome_name}", effect.greater_is_better)
         blocks: list[str | Table] = [direction if effect.reliable else self._effect_table()]
         checks = [basis.SIZE] if self.log.context is None else [basis.OVERLAP, basis.SIZE]
+        checks.append(basis.ATTRITION)
         if not np.isnan(test.pvalue):
             blocks.append(test.lines()[0])  # the rest is among the effect's notes
             checks.append(basis.EARLIER_TRENDS)

@@ -71,6 +71,9 @@ AGREEMENT = Check("Agreement", "The instruments give like answers.", {"instrumen
 EARLIER_TRENDS = Check(
     "Earlier trends", "Before their start, the treated moved as the others did.", {"pretrend"}
 )
+ATTRITION = Check(
+    "Attrition", "The treated show no sign of dropping out once they start.", {"attrition"}
+)
 UNUSED_DATE = "unused_date"
 NO_INTERFERENCE = "One row's action changes no other's outcome, and the future is like the log."
 

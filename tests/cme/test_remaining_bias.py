@@ -70,9 +70,9 @@ def segmented(n, *, is_confounded, groups=None):
     return TreatmentEffect(random_state=0).fit(*log, groups=groups).effect_
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(5000) // 10])
+@pytest.mark.parametrize("groups", [None, np.arange(8000) // 10])
 def test_confounding_that_is_spread_over_many_columns_is_not_called_reliable(groups):
-    effect = segmented(5000, is_confounded=True, groups=groups)
+    effect = segmented(8000, is_confounded=True, groups=groups)
     assert effect.value - 1 > 5 * effect.sampling_error
     assert "missed_pattern" in effect.diagnostics.codes
 

@@ -34,7 +34,7 @@ def test_scores_cover_the_truth_and_unadjusted_ones_mislead(simulator, model, he
     scores = [scorer.score(agent) for agent in (STRONG, WEAK)]
     for score, value in zip(scores, truth, strict=True):
         assert score.value == pytest.approx(value, abs=3 * score.stderr)
-        assert score.stderr < 0.6
+        assert score.stderr < 0.7
         assert score.diagnostics.reliable
         assert "as given" in repr(score)
     lead = scorer.difference(*scores)

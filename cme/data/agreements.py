@@ -17,6 +17,9 @@ from cme.data.categories import INDICATED_LEVELS, CategoryColumn, level_texts
 from cme.data.columns import Label
 from cme.data.disclosure import FEWEST_ROWS
 
+CHANCE_ERRORS = 5.0  # standard errors, by which two columns must agree more than unrelated ones
+MOST_AGREEMENTS = 20  # the pairs grow as the square of the columns
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -31,25 +34,31 @@ class Agreement:
         return {self.first, self.second}
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
-        return 2 * (_agree(frame[self.first], frame[self.second]) - self.share)
+        first, second = _shared_codes([frame[self.first], frame[self.second]])
+        return np.asarray(2 * ((first == second) - self.share))
 
 
 def find_agreements(columns: Iterable[object], frame: pd.DataFrame) -> tuple[Agreement, ...]:
-    """One for each pair of categories that share most levels, of which one has many. It must both
-    hold and fail in `FEWEST_ROWS` rows of the `frame`."""
+    """For pairs of categories of which one has many levels. They must agree in `FEWEST_ROWS` rows
+    of the `frame`, and far more than by chance, and differ in as many. The commonest come first."""
+    categories = [column for column in columns if isinstance(column, CategoryColumn)]
+    is_large = [len(column.levels) > INDICATED_LEVELS for column in categories]
+    if len(categories) < 2 or not any(is_large):
+        return ()
+    codes, n = _shared_codes([frame[column.name] for column in categories]), len(frame)
+    sizes = [np.bincount(each, minlength=codes.max() + 1) for each in codes]
     found = []
-    for first, second in combinations([c for c in columns if isinstance(c, CategoryColumn)], 2):
-        fewer, more = sorted([len(first.levels), len(second.levels)])
-        if more > INDICATED_LEVELS and first.levels.isin(second.levels).sum() > fewer / 2:
-            count = int(_agree(frame[first.name], frame[second.name]).sum())
-            if FEWEST_ROWS <= count <= len(frame) - FEWEST_ROWS:
-                found.append(Agreement(first.name, second.name, share=count / len(frame)))
-    return tuple(found)
+    for i, j in combinations(range(len(categories)), 2):
+        count, by_chance = int(np.sum(codes[i] == codes[j])), sizes[i] @ sizes[j] / n
+        is_tied = count > by_chance + CHANCE_ERRORS * np.sqrt(by_chance * (1 - by_chance / n))
+        if (is_large[i] or is_large[j]) and is_tied and FEWEST_ROWS <= count <= n - FEWEST_ROWS:
+            found.append(Agreement(categories[i].name, categories[j].name, share=count / n))
+    return tuple(sorted(found, key=lambda each: -each.share)[:MOST_AGREEMENTS])
 
 
-def _agree(first: pd.Series, second: pd.Series) -> np.ndarray:
-    """The rows whose two levels have the same text. Two gaps agree."""
-    (first_codes, first_texts), (second_codes, second_texts) = map(level_texts, (first, second))
-    numbers, _ = pd.factorize(np.append(first_texts, second_texts))
-    of_first, of_second = np.split(numbers, [len(first_texts)])
-    return np.asarray(of_first[first_codes] == of_second[second_codes])
+def _shared_codes(columns: list[pd.Series]) -> np.ndarray:
+    """(columns, n): numbers that are equal where the levels have the same text. Two gaps agree."""
+    codes, texts = zip(*map(level_texts, columns), strict=True)
+    numbers, _ = pd.factorize(np.concatenate(texts))
+    by_column = np.split(numbers, np.cumsum([len(own) for own in texts])[:-1])
+    return np.array([own[rows] for own, rows in zip(by_column, codes, strict=True)])

@@ -14,8 +14,8 @@ from cme.data.kinds import as_floats
 from cme.data.numeric import NumberColumn
 from cme.data.times import DATES, time_form
 
-DAY, YEAR_DAYS = 86_400, 365.2425  # in seconds, and in days
-CYCLE_DAYS = {"time of day": 1, "day of the week": 7, "day of the year": YEAR_DAYS}
+DAY, YEAR_DAYS = 86_400, 366  # in seconds, and in days at most
+CYCLE_DAYS = {"time of day": 1, "day of the week": 7, "day of the year": 365}
 FEWEST_TURNS = 2  # a cycle that comes round less often cannot be told from a trend
 MONDAY = 4  # 1970's first, in days from its start
 FAINT = 1e-6  # of a turn: a cycle whose values differ by less does not vary
@@ -29,23 +29,30 @@ def cycles(seconds: np.ndarray, zone: str | None) -> dict[str, np.ndarray]:
         local = utc.tz_convert(zone).tz_localize(None)
         seconds = seconds + (local - utc.tz_localize(None)).total_seconds().to_numpy()
     days, since_midnight = np.divmod(seconds, DAY)
+    dates = np.nan_to_num(days).astype(np.int64).astype("datetime64[D]")
+    new_years = dates.astype("datetime64[Y]").astype(dates.dtype).astype(np.int64)
     return {
         "time of day": since_midnight / DAY,
         "day of the week": (days - MONDAY) % 7 / 7,
-        "day of the year": days / YEAR_DAYS % 1,
+        "day of the year": (days - new_years) / YEAR_DAYS,
     }
 
 
 def recurring_cycles(column: pd.Series) -> dict[str, np.ndarray]:
-    """The `cycles` that vary in a column, and come round often enough. Only dates have any."""
+    """The `cycles` that vary in a column, and come round often enough. Only dates have any.
+
+    The closest dates must lie within half a turn, so the firsts of the months have no weekdays.
+    """
     if time_form(column) != DATES or not (seen := column.notna().to_numpy()).any():
         return {}
     seconds = as_floats(column, "time")
-    days = np.ptp(seconds[seen]) / DAY
+    steps = np.diff(np.unique(seconds[seen])) / DAY
     return {
         name: place
         for name, place in cycles(seconds, _zone(column)).items()
-        if days >= FEWEST_TURNS * CYCLE_DAYS[name] and np.ptp(place[seen]) > FAINT
+        if steps.sum() >= FEWEST_TURNS * CYCLE_DAYS[name]
+        and steps.min() <= CYCLE_DAYS[name] / 2
+        and np.ptp(place[seen]) > FAINT
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from cme.data.columns import Label
 from cme.errors import InputError
@@ -16,6 +17,7 @@ EXPECTED = 25  # exceptions that chance must predict, for their absence to show 
 STRAYS = 0.05  # of those expected exceptions, which a rule may still have
 TELLING = 0.1  # of the events, or of the rest: less is one loyal customer, and hides little
 TWIN_CORRELATION = 0.9  # with the event: a baseline of the same thing may just attain it
+FEWEST_UNUSUAL = 10  # values off the median: a column may match fewer by chance
 EXACT = 1e-6  # of the outcome's variance: a smaller residual is rounding
 SUM_COLUMNS = 200  # in a wider context, the outcome is not tested for being their sum
 ADVICE = "The context must hold only what was known before the action"
@@ -155,3 +157,11 @@ def action_in_context(x: np.ndarray, action: np.ndarray, owners: list[Label]) ->
         f"the log cannot show what another action would do. {ADVICE}: leave it out."
     )
     return [Finding("action_in_context", problem)]
+
+
+def copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(d,): the columns of x that are y, on its own scale or on another, such as its logarithm."""
+    if not len(y) or np.count_nonzero(y != np.median(y)) < FEWEST_UNUSUAL:
+        return np.zeros(x.shape[1], dtype=bool)
+    of_ranks = correlations(scipy.stats.rankdata(x, axis=0), scipy.stats.rankdata(y))
+    return np.maximum(correlations(x, y), of_ranks) > 1 - EXACT

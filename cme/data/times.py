@@ -90,7 +90,8 @@ def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
 
 
 def as_dates(shown: pd.Series) -> pd.Series | None:
-    """The labels from `as_times` as dates by the local clock, or None if they are no dates."""
+    """The labels from `as_times` as dates, or None if they are no dates. A zoned column keeps its
+    local clock, and text with offsets is in UTC."""
     if isinstance(shown.dtype, pd.PeriodDtype):
         return shown.dt.start_time
     if shown.dtype.kind == "M":

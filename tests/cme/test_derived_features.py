@@ -57,7 +57,7 @@ def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
         local.hour + local.minute / 60 + local.second / 3600
     )
     assert 7 * found["day of the week"] == pytest.approx(local.day_of_week)
-    assert abs((found["day of the year"] - local.day_of_year / 365 + 0.5) % 1 - 0.5) < 0.01
+    assert 366 * found["day of the year"] == pytest.approx(local.day_of_year - 1)
 
 
 def test_only_cycles_that_recur_are_features_and_any_zone_gives_the_same():
@@ -67,8 +67,14 @@ def test_only_cycles_that_recur_are_features_and_any_zone_gives_the_same():
     np.testing.assert_array_equal(
         encoder(frame.apply(lambda at: at.dt.tz_convert("UTC"))), encoder(frame)
     )
-    days = pd.DataFrame({"at": pd.date_range("2024-03-01", periods=10)})
-    assert Encoder.fit(days, derive=True).labels == ["at"]
+    for step, labels in ("D", []), ("MS", ["at (day of the year)"]), ("YS", []):
+        dates = pd.date_range("1990-01-01", periods=10 if step == "D" else 30, freq=step)
+        assert Encoder.fit(dates.to_frame(name="at"), derive=True).labels == ["at", *labels]
+
+
+def test_categories_that_agree_only_by_chance_get_no_flag():
+    codes = pd.DataFrame(np.random.default_rng(0).integers(60, size=(N, 12))).map("code {}".format)
+    assert not Encoder.fit(codes, derive=True).agreements
 
 
 def test_large_categories_that_disagree_are_adjusted_for(tmp_path):

@@ -305,3 +305,10 @@ def test_attrition_is_marked_only_if_the_treatment_brings_it(gaps):
     columns = (each[~is_missing] for each in (noise, time >= start, unit, time))
     codes = PanelEffect(random_state=0).fit(None, *columns).effect_.diagnostics.codes
     assert ("attrition" in codes) == (gaps == "treated")
+
+
+def test_units_whose_outcomes_vanish_at_their_start_are_attrition():
+    unit, time = np.indices((600, 8)).reshape(2, -1)
+    is_on = (unit < 300) & (time >= 4)
+    y = np.where(is_on & (unit < 90), np.nan, np.random.default_rng(0).normal(size=len(unit)))
+    assert "attrition" in PanelEffect().fit(None, y, is_on, unit, time).effect_.diagnostics.codes

@@ -266,7 +266,7 @@ def test_a_total_over_the_follow_up_is_flagged_and_a_strong_risk_factor_is_not(i
 
 
 @pytest.mark.parametrize("step", [0.01, 30])
-@pytest.mark.parametrize("arm", ["had to last", "vaccine", "contract"])
+@pytest.mark.parametrize("arm", ["had to last", "vaccine", "contract", "surgery"])
 def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
     rng = np.random.default_rng(0)
     life, followed = rng.exponential(500, 3000), rng.uniform(0, 1500, 3000)
@@ -275,6 +275,8 @@ def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
         treated &= np.minimum(life, followed) > 90
     elif arm == "vaccine":
         life, followed = np.where(treated, 30 * life, life), np.full(3000, 1500)
+    elif arm == "surgery":
+        life[treated & (rng.random(3000) < 0.1)] = 0.01
     else:
         life += 365 * treated
     time = np.ceil(np.minimum(life, followed) / step) * step

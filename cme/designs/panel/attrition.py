@@ -20,8 +20,8 @@ def uneven_attrition(panel: Panel) -> list[Finding]:
     is_seen = ~np.isnan(panel.y)
     if is_seen.all():
         return []
-    gap, scores = _gap(panel, is_seen, side=1)
-    earlier_gap, earlier_scores = _gap(panel, is_seen, side=-1)
+    gap, scores = _gap(panel, is_seen, is_after=True)
+    earlier_gap, earlier_scores = _gap(panel, is_seen, is_after=False)
     for value, terms in (gap, scores), (gap - earlier_gap, scores - earlier_scores):
         if np.sign(gap) * value <= ERRORS * np.linalg.norm(by_cluster(terms, panel.units.clusters)):
             return []
@@ -34,19 +34,20 @@ def uneven_attrition(panel: Panel) -> list[Finding]:
     return [Finding("attrition", problem)]
 
 
-def _gap(panel: Panel, is_seen: np.ndarray, *, side: int) -> tuple[float, np.ndarray]:
-    """The treated's share seen less the others', after the start or (`side` −1) before it; and each
+def _gap(panel: Panel, is_seen: np.ndarray, *, is_after: bool) -> tuple[float, np.ndarray]:
+    """The treated's share seen less the others', from the start on or else before it; and each
     unit's (N,) part in its error.
 
-    A unit is known to start only where it is seen. So a cohort is set beside all the untreated that
-    are seen in that period, whenever they start. Periods that show none of a side do not count.
+    A unit is known to start only where it has a row. So a cohort is set beside all the untreated
+    that have one in that period, whenever they start. Periods that show none of a side do not
+    count.
     """
     total, size, scores = 0.0, 0, np.zeros(len(is_seen))
     for start in panel.starts:
-        cohort = is_seen[:, start] & (panel.start == start)
-        others = is_seen[:, start] & (panel.start > start)
+        cohort = panel.has_row[:, start] & (panel.start == start)
+        others = panel.has_row[:, start] & (panel.start > start)
         counts = is_seen[cohort].any(axis=0) & is_seen[others].any(axis=0)
-        counts &= np.sign(np.arange(len(panel.periods)) - start) == side
+        counts &= (np.arange(len(panel.periods)) >= start) == is_after
         if not counts.any():
             continue
         periods_seen = is_seen[:, counts].sum(axis=1)

@@ -12,6 +12,7 @@ import pandas as pd
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.given import gather, table_with
+from cme.data.leaks import copies
 from cme.data.suspects import odd_outcomes
 from cme.data.table import TableLike, as_frame, is_dask
 from cme.data.times import as_times
@@ -20,6 +21,7 @@ from cme.errors import Argument, InputError
 from cme.findings import Finding
 
 FEWEST_CONTROLS = 2  # one alone is its own fit, and shows no noise
+RANKED_ROWS = 20_000  # enough to see that a column is the outcome
 MOST_CUTOFFS = 25  # each set of controls costs a fit to the context
 MOST_CELLS_A_ROW, MOST_EMPTY_CELLS = 20, 100_000  # a sparser table of units × periods is a mistake
 
@@ -33,6 +35,7 @@ class Panel:
         periods: The sorted times, as the user wrote them.
         times: (T,): the same as numbers, on a scale on which the usual period lasts 1.
         y: (N, T): the mean outcome of each unit's rows in each period, and NaN where it has none.
+        has_row: (N, T): whether it has a row there, even one whose outcome is missing.
         start: (N,): each unit's first treated period, and T if it is never seen treated.
         weights: (N,), positive and of mean 1.
         contexts: X, with a row for each unit.
@@ -44,6 +47,7 @@ class Panel:
     periods: pd.Index
     times: np.ndarray
     y: np.ndarray
+    has_row: np.ndarray
     start: np.ndarray
     weights: np.ndarray
     contexts: pd.DataFrame
@@ -82,6 +86,7 @@ class Panel:
             periods=cells.periods,
             times=cells.times,
             y=cells.means(y[:, 0]),
+            has_row=~np.isnan(cells.means(np.zeros(len(y)))),
             start=start,
             weights=weights / weights.mean(),
             contexts=cells.contexts(frame, is_early=is_early),
@@ -128,16 +133,11 @@ class Panel:
 def _outcome_in_context(frame: pd.DataFrame, y: np.ndarray) -> list[Finding]:
     """A finding, if a column is the (n,) outcome on any scale, such as its logarithm. It would
     match the units on their first outcomes, and the two sides then regress to different means."""
-    numbers = frame.select_dtypes(["number", "bool"])
-    if numbers.empty:
-        return []
-    by_outcome = np.argsort(y)[: np.count_nonzero(~np.isnan(y))]
-    for name, column in numbers.items():
+    some = slice(None, None, 1 + len(y) // RANKED_ROWS)
+    for name, column in frame.iloc[some].select_dtypes(["number", "bool"]).items():
         values = column.to_numpy(float, na_value=np.nan)
-        rows = by_outcome[np.isfinite(values[by_outcome])]
-        rises = np.sign(np.diff(y[rows]))
-        steps = np.sign(np.diff(values[rows]))
-        if rises.any() and (np.array_equal(steps, rises) or np.array_equal(steps, -rises)):
+        is_known = np.isfinite(values + y[some])
+        if copies(values[is_known, None], y[some][is_known]).any():
             problem = (
                 f"Column {name!r} of the context is the outcome itself. Units matched on its first "
                 "value drift back to their own means, which passes for an effect. Leave it out. If "

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 from scipy.special import chdtri
-from scipy.stats import rankdata
 
 from cme.actions import Continuous, Discrete
-from cme.data.leaks import ADVICE, EXACT, correlations
+from cme.data.leaks import ADVICE, EXACT, copies
 from cme.data.log import Log
 from cme.data.timeline import Chronology
 from cme.findings import Finding
 
 TESTED_ROWS = 10_000  # an effect that so many do not show is faint beside the reward's noise
-FEWEST_UNUSUAL = 10  # values off the median: a column may match fewer by chance
 LEVEL = 0.01  # of the tests, which only a column that is the reward ever meets
 UNSCREENED = 0.25  # of the past's tie to the action: what a logger's curvature may leave of it
 
@@ -29,7 +27,7 @@ def leaking_columns(
 
     returns = np.add.reduceat(rows.y[time.order, 0], time.starts)
     for fate, by_episode in ("its return", returns), ("whether it will end", 1.0 * time.ended):
-        is_fate = _copies(x[is_first], by_episode[time.episode[places[is_first]]])
+        is_fate = copies(x[is_first], by_episode[time.episode[places[is_first]]])
         if is_fate.any():
             problem = (
                 f"Column {rows.encoder.owners[is_fate.argmax()]!r} of the context tells from an "
@@ -69,10 +67,10 @@ def _leaked_rewards(
       knowing the reward would add to that tie instead.
     """
     before = now - 1
-    holds_reward = _copies(x[now], reward[now]) | _copies(x[now] - x[before], reward[now])
+    holds_reward = copies(x[now], reward[now]) | copies(x[now] - x[before], reward[now])
     if not holds_reward.any():
         return holds_reward
-    is_other = ~holds_reward & ~_copies(x[now], reward[before])
+    is_other = ~holds_reward & ~copies(x[now], reward[before])
     known = np.column_stack([np.ones(len(now)), x[now][:, is_other], actions[before]])
     column = x[:, holds_reward.argmax()]
 
@@ -84,14 +82,6 @@ def _leaked_rewards(
     goes_with_action = max(own_tie, new_tie) > by_chance
     screens_off_past = past_tie > max(by_chance, left_tie / UNSCREENED)
     return holds_reward & (goes_with_action and not screens_off_past)
-
-
-def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """(d,): the columns of x that are y, on its own scale or on another, such as its logarithm."""
-    if not len(y) or np.count_nonzero(y != np.median(y)) < FEWEST_UNUSUAL:
-        return np.zeros(x.shape[1], dtype=bool)
-    of_ranks = correlations(rankdata(x, axis=0), rankdata(y))
-    return np.maximum(correlations(x, y), of_ranks) > 1 - EXACT
 
 
 def _tie(column: np.ndarray, actions: np.ndarray, *, given: np.ndarray) -> tuple[float, int]:

@@ -65,13 +65,15 @@ def immortal_time(follow_up: FollowUp, rows: np.ndarray, level: Label) -> list[F
 
     Say that m of the others exit before the arm's first exit, and k during its first j. If the
     arm's rate were any steady multiple of theirs, that would have the chance (k / (k + m))ʲ.
+    The wait must be as unlikely by the clock, or else the others may just come to early harm.
     Censoring counts too, since a treatment that protects for a while does not prevent that.
     """
     own, others = np.sort(follow_up.time[rows]), follow_up.time[~rows]
     first, last = own[:FIRST_EXITS][[0, -1]]
     before = np.sum(others < first)
     during = np.sum(others <= last) - before + 1  # one more, so that none is no certainty
-    if (during / (during + before)) ** np.sum(own <= last) > IMMORTAL_LEVEL:
+    share = max(during / (during + before), 1 - first / last if last else 1.0)
+    if share ** np.sum(own <= last) > IMMORTAL_LEVEL:
         return []
     problem = (
         f"No row of the arm {level!r} exits before time {first:g}, while {before:,} others do. If "

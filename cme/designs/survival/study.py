@@ -62,7 +62,7 @@ class Study(NamedTuple):
         findings = []
         for code in range(space.n_cells):
             checks.refuse_unanswerable(follow_up, _in_arm(log, code), levels.name(code))
-            if log.propensity is None:  # otherwise the arms were drawn at the start
+            if log.propensity is None and not log.randomized:  # an experiment has no wait
                 findings += checks.immortal_time(follow_up, log.action == code, levels.name(code))
         findings += [
             *checks.miscoded(follow_up),

@@ -154,6 +154,8 @@ def _pruned(
     With C = (ΦᵀΦ + Λ)⁻¹ and coefficients β, a term's evidence given all the others is
     ½ βᵀC⁻¹β / σ² + ½ log det(λC), on its own part of each.
     """
+    if not chosen:
+        return {}
     is_used = np.arange(len(gram)) < n_fixed
     penalties = np.full(len(gram), LINE_PENALTY)
     for number, penalty in chosen.items():

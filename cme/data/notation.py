@@ -13,6 +13,7 @@ from pandas.api import types
 
 from cme.data.columns import Label, label_text
 from cme.data.times import DATES, time_form
+from cme.data.zones import in_stated_zones
 from cme.errors import Argument, InputError
 
 NUMBERS, BOOLEANS, TEXT = "numbers", "booleans", "text"
@@ -108,7 +109,9 @@ class Notation:
             raise InputError(Argument("X", column=column.name), problem)
         if self.date_format and types.infer_dtype(column, skipna=True) == "string":
             dates = pd.to_datetime(column, format=self.date_format, errors="coerce", utc=True)
-            column = dates if dates.count() == column.count() else column
+            if dates.count() == column.count():
+                stated = in_stated_zones(dates.dt.tz_localize(None).to_numpy(), column)
+                column = pd.Series(stated, column.index, name=column.name)
         if form == DATES and self.missing_dates:
             codes = pd.to_datetime(self.missing_dates, format="ISO8601", errors="coerce", utc=True)
             column = column.mask(pd.to_datetime(column, utc=True).isin(codes))

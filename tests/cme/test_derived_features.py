@@ -1,5 +1,7 @@
 """What a table says without a column for it: the cycles in a date, and categories that agree."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect, storage
-from cme.data.calendar import cycles
+from cme.data.calendar import clock_seconds, cycles
 from cme.data.encoder import Encoder
 
 N = 2500
@@ -44,7 +46,10 @@ def test_a_stored_rule_treats_by_night(tmp_path):
     y, action = confounded_by(by_night, rng)
     y -= 2 * action * ~by_night  # by day the treatment now harms
     PolicyLearner(random_state=0).fit(X, y, action).save(tmp_path / "rule")
-    assert np.mean(storage.load(tmp_path / "rule").predict(X) == by_night) > 0.9
+    rule = storage.load(tmp_path / "rule")
+    assert np.mean(rule.predict(X) == by_night) > 0.9
+    without_zone = X["at"].dt.tz_localize(None).to_frame()
+    assert np.mean(rule.predict(without_zone) == rule.predict(X)) > 0.99
 
 
 @given(
@@ -52,7 +57,7 @@ def test_a_stored_rule_treats_by_night(tmp_path):
 )
 def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
     local = pd.Timestamp(seconds, unit="s", tz=zone)
-    found = {name: at[0] for name, at in cycles(np.array([float(seconds)]), zone).items()}
+    found = {name: at[0] for name, at in cycles(clock_seconds(pd.Series([local]))).items()}
     assert 24 * found["time of day"] == pytest.approx(
         local.hour + local.minute / 60 + local.second / 3600
     )
@@ -60,13 +65,24 @@ def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
     assert 366 * found["day of the year"] == pytest.approx(local.day_of_year - 1)
 
 
-def test_only_cycles_that_recur_are_features_and_any_zone_gives_the_same():
+@pytest.mark.parametrize("spell", [str, datetime.datetime.fromisoformat, pd.Timestamp])
+def test_each_row_has_the_cycles_of_its_own_clock_and_a_trend_in_utc(spell):
+    rng = np.random.default_rng(4)
+    clocks = admissions(rng).dt.tz_localize(None).head(200)
+    hours = {"-08:00": -8, "-0330": -3.5, "Z": 0, "+01": 1, "+05:45": 5.75}
+    offsets = pd.Series(rng.choice(list(hours), len(clocks)))
+    stamps = (clocks.dt.strftime("%Y-%m-%dT%H:%M:%S") + offsets).map(spell).astype(object)
+    encoder = Encoder.fit(clocks.to_frame("at"), derive=True)
+    found = encoder(stamps.to_frame("at"))
+    in_utc = clocks - pd.to_timedelta(offsets.map(hours), "h")
+    np.testing.assert_allclose(found[:, 0], encoder(in_utc.to_frame("at"))[:, 0])
+    np.testing.assert_allclose(found[:, 1:], encoder(clocks.to_frame("at"))[:, 1:])
+
+
+def test_only_cycles_that_recur_are_features():
     frame = admissions(np.random.default_rng(2), days=30).to_frame("at")
     encoder = Encoder.fit(frame, derive=True)
     assert encoder.labels == ["at", "at (time of day)", "at (day of the week)"]
-    np.testing.assert_array_equal(
-        encoder(frame.apply(lambda at: at.dt.tz_convert("UTC"))), encoder(frame)
-    )
     for step, labels in ("D", []), ("MS", ["at (day of the year)"]), ("YS", []):
         dates = pd.date_range("1990-01-01", periods=10 if step == "D" else 30, freq=step)
         assert Encoder.fit(dates.to_frame(name="at"), derive=True).labels == ["at", *labels]

@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 from unicodedata import normalize
 
 import numpy as np
@@ -15,6 +16,9 @@ from evaluation.tables.names import MissingValue, quote
 _GAPS = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "NaT", "null", "None", r"\N")
 GAPS = sorted({case(gap) for gap in _GAPS for case in (str, str.lower, str.upper)})
 _FOOTER_ROWS = 3
+
+
+Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:

@@ -9,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from evaluation.tables.column import GAPS, Column, matches
+from cme.data.zones import OFFSET, in_stated_zones, utc_offsets
+from evaluation.tables.column import GAPS, Column, Values, matches
 
 ISO_8601 = "ISO8601"  # as pandas names that format
 
@@ -26,6 +27,22 @@ class Dates(NamedTuple):
 
     levels: np.ndarray
     form: str
+
+    def rows(self, column: Column) -> np.ndarray:
+        """Each row's date, with the offset from UTC that its cell states."""
+        levels = self.levels
+        if matches(column.levels, f".*{OFFSET}.*").any():
+            levels = in_stated_zones(levels, column.levels.to_pandas())
+        return np.asarray(levels[column.codes])
+
+
+def typed_dates(column: Column) -> pd.Series:
+    """A column of timestamps, which keeps its time zone unless its clock is that of UTC."""
+    dates = pd.Series(np.array(column.cells).astype("datetime64[us]"))
+    if zone := column.cells.type.tz:
+        zoned = dates.dt.tz_localize("UTC").dt.tz_convert(zone)
+        return zoned if utc_offsets(zoned).any() else dates
+    return dates
 
 
 def read_dates(
@@ -66,25 +83,26 @@ def looks_like_dates(column: Column, filled: np.ndarray) -> bool:
     return column.mostly(matches(column.levels, _DATE_LIKE), filled)
 
 
-def time_order(column: Column, date_format: str | None) -> np.ndarray:
+def time_order(column: Column, date_format: str | None) -> Values:
     """Each row's date or else its rank in time, missing if it is unreadable. Nothing is refused.
 
     The cells are dates by the format that reads most of them, or else numbers, or else text.
     """
     if pa.types.is_timestamp(column.cells.type):
-        return np.array(column.cells)
+        return typed_dates(column).array
     filled = ~column.among(GAPS)
     text = column.levels.to_pandas().where(filled)
     if looks_like_dates(column, filled):
         example = text[matches(column.levels, _DATE_LIKE)].iloc[0]
         forms = [*filter(None, [date_format]), ISO_8601, *_guess_formats(example)]
-        levels = max((pd.Series(_parse(text, form)) for form in forms), key=pd.Series.count)
-    else:
-        levels = pd.to_numeric(text, errors="coerce")
+        readings = (Dates(_parse(text, form), form) for form in forms)
+        dates = min(readings, key=lambda dates: np.isnat(dates.levels).sum())
+        if 2 * np.sum(~np.isnat(dates.levels)) >= text.count():
+            return dates.rows(column)
+    levels = pd.to_numeric(text, errors="coerce")
     if 2 * levels.count() < text.count():
         levels = text
-    levels = levels if levels.dtype.kind == "M" else levels.rank(method="dense").astype(float)
-    return np.asarray(levels.to_numpy()[column.codes])
+    return np.asarray(levels.rank(method="dense").to_numpy(float)[column.codes])
 
 
 def has_time_zone(column: Column) -> bool:

@@ -13,13 +13,13 @@ from cme.data.notation import BOOLEANS, NUMBERS, Notation
 from cme.data.times import DATES
 from evaluation.tables import numbers
 from evaluation.tables.clocks import read_clocks
-from evaluation.tables.column import GAPS, Column
+from evaluation.tables.column import GAPS, Column, Values
 from evaluation.tables.dates import ISO_8601, has_time_zone, read_dates
 from evaluation.tables.names import Request, quote
 from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.read import read_body
-from evaluation.tables.roles import Values, read_numbers, read_typed_times
+from evaluation.tables.roles import read_numbers, read_typed_times
 from evaluation.tables.stream import TablePart, read_blocks
 
 
@@ -67,14 +67,14 @@ class ColumnReader:
         column.refuse_rows(np.isinf(values), "is infinite. Fix it, or pass it to --missing.")
         return values
 
-    def _times(self, column: Column) -> np.ndarray:
+    def _times(self, column: Column) -> Values:
         if (typed := read_typed_times(column, self.missing)) is not None:
             return typed
         filled = ~column.among([*GAPS, *self.missing])
         given = self.date_format or self.options.date_format
         if dates := read_dates(column, filled, given, usual=self.logged.date_format):
             self.date_format = dates.form
-            return np.asarray(dates.levels[column.codes])
+            return dates.rows(column)
         if (clocks := read_clocks(column, filled)) is not None:
             return np.asarray(clocks[column.codes])
         column.refuse(filled, self._unlike(self.logged.holds or "times"))

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from evaluation.tables.arrow import read_feather, read_parquet
-from evaluation.tables.column import Column
+from evaluation.tables.column import Column, Values
 from evaluation.tables.compression import format_suffix, is_compressed
 from evaluation.tables.dates import time_order
 from evaluation.tables.delimited import open_delimited
@@ -27,7 +27,7 @@ from evaluation.tables.names import Request, fold, quote
 from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.plain import plain_body
-from evaluation.tables.roles import Values, read_context, read_labels, read_numeric
+from evaluation.tables.roles import read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
 from evaluation.tables.workbook import open_workbook
 
@@ -79,8 +79,11 @@ def read_table(
     **Context.** `NA`, `n/a`, `#N/A`, `NaN`, `null` and `None` are gaps, except among categories. If
     half of a column looks like numbers or dates, a cell that cannot be read is an error, so one
     stray word never turns it into categories. A column of bands alone, such as `<20`, `20-50` and
-    `50+`, is categories. Dates are in UTC. `08:24` is a clock time, and a column with a cell such
-    as `26:30` holds durations; both are hours and minutes.
+    `50+`, is categories. `08:24` is a clock time, and a column with a cell such as `26:30` holds
+    durations; both are hours and minutes.
+
+    **Dates** keep a time zone or an offset other than UTC. A column of several offsets holds
+    `datetime` objects.
 
     **Value labels** of Stata and SPSS are read in a label column, and in a context column whose
     every value has one. Other columns keep their numbers, so `99 "refused"` needs `missing=["99"]`,

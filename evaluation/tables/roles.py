@@ -1,7 +1,6 @@
 """What a column may hold, by the part that it plays: numeric, label or context."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,13 +11,11 @@ from cme.data.notation import Notation
 from cme.data.times import DATES
 from evaluation.tables import numbers
 from evaluation.tables.clocks import read_clocks
-from evaluation.tables.column import GAPS, Column, matches
-from evaluation.tables.dates import read_dates
+from evaluation.tables.column import GAPS, Column, Values, matches
+from evaluation.tables.dates import read_dates, typed_dates
 from evaluation.tables.names import fold, quote
 from evaluation.tables.numbers import NUMBER, NUMBER_LIKE, Marks
 from evaluation.tables.options import ReadOptions
-
-Values: TypeAlias = np.ndarray | pd.api.extensions.ExtensionArray
 
 _TRUE, _FALSE = "(?i)true|yes", "(?i)false|no"
 _BAND = r"[<>≤≥]=? ?[\d.,]+|[\d.,]+ ?(\+|[-–] ?[\d.,]+)"  # such as <=20, 20-50 or 65+
@@ -129,14 +126,13 @@ def read_context(column: Column, marks: Marks, options: ReadOptions, as_text: bo
     return values
 
 
-def read_typed_times(column: Column, missing: Sequence[str]) -> np.ndarray | None:
-    """Timestamps in UTC or durations, whatever unit the file counts them in. Otherwise None."""
+def read_typed_times(column: Column, missing: Sequence[str]) -> Values | None:
+    """Timestamps or durations, whatever unit the file counts them in. Otherwise None."""
     if pa.types.is_duration(column.cells.type):
         return np.array(column.cells).astype("timedelta64[us]")
     if not pa.types.is_timestamp(column.cells.type):
         return None
-    times = pd.Series(np.array(column.cells).astype("datetime64[us]"))
-    return np.asarray(Notation(holds=DATES, missing=tuple(missing)).read(times))
+    return Notation(holds=DATES, missing=tuple(missing)).read(typed_dates(column)).array
 
 
 def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
@@ -147,7 +143,7 @@ def _infer(column: Column, marks: Marks, options: ReadOptions) -> Values:
         truths = true[column.codes]
         return truths if filled.all() else pd.arrays.BooleanArray(truths, ~filled[column.codes])
     if dates := read_dates(column, filled, options.date_format):
-        return dates.levels[column.codes]
+        return dates.rows(column)
     if (clocks := read_clocks(column, filled)) is not None:
         return clocks[column.codes]
     are_bands = matches(column.levels, _BAND)[filled].all()

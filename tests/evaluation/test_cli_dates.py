@@ -75,6 +75,38 @@ def test_a_time_of_day_that_moves_both_spoils_the_answer_until_it_is_context(nam
     assert found["reliable"] and found["interval"][0] < 0 < found["interval"][1]
 
 
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+def test_a_rule_follows_the_local_clock_through_summer_time(name):
+    rng = np.random.default_rng(0)
+    days = pd.to_timedelta(rng.integers(365, size=N), "D")
+    hours = rng.integers(8, 11, size=N)  # in UTC, 9:00 in summer is 8:00 in winter
+    clocks = pd.Series(pd.Timestamp("2024-01-01") + days + pd.to_timedelta(hours, "h"))
+    is_new = rng.random(N) < 0.5
+    log = pd.DataFrame({"arm": np.where(is_new, "new", "control")})
+    log["sent"] = clocks.dt.tz_localize("America/New_York")
+    log["y"] = is_new * np.where(hours > 8, 1, -1) + rng.normal(size=N) / 2
+    log.to_csv(name, index=False) if name.endswith("csv") else log.to_parquet(name)
+    flags = "--action arm --outcome y --context sent --randomized --save rule.cme"
+    result_of(f"learn {name} {flags}".split())
+    clocks.to_frame("sent").to_csv("clocks.csv", index=False)
+    for rows in name, "clocks.csv":
+        result_of(f"apply rule.cme {rows} --out {rows}.parquet".split())
+        is_treated = pd.read_parquet(f"{rows}.parquet").recommended == "new"
+        assert np.mean(is_treated == (hours > 8)) > 0.99
+
+
+def test_an_unused_date_is_checked_on_the_clock_of_each_row():
+    rng = np.random.default_rng(0)
+    sent = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300 * 24, size=N), "h")
+    offsets = rng.choice(["-08:00", "+00:00", "+08:00"], N)  # in UTC, every hour is alike
+    is_new = rng.random(N) < np.where(sent.hour < 8, 0.8, 0.3)
+    log = pd.DataFrame({"arm": np.where(is_new, "new", "control")})
+    log["sent"] = sent.strftime("%Y-%m-%dT%H:%M") + offsets
+    log["y"] = rng.normal(size=N) + 2 * (sent.hour < 8)
+    for flags in "", "--time sent":
+        assert "unused_date" in effect(log, flags)["codes"]
+
+
 def test_a_date_that_moves_one_or_is_ignored_does_not():
     assert effect(ramp(share_rises=False))["reliable"]
     assert effect(ramp(level_rises=False))["reliable"]

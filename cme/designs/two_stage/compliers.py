@@ -12,6 +12,7 @@ from pandas.api import types
 from cme.data.columns import label_text
 from cme.data.log import Log
 from cme.data.roles import RoleColumn
+from cme.data.times import DATES, time_form
 from cme.data.units import Units
 from cme.designs.two_stage.answers import MeanOnly
 from cme.designs.two_stage.one_step import adjusted_arms
@@ -123,7 +124,7 @@ class Encouragement:
 def _numeric_columns(frame: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
     """Numbers as they are, and the commonest levels of a category as flags. Dates are left out."""
     for name, column in frame.infer_objects().items():
-        if column.nunique() < 2 or column.dtype.kind in "mM":
+        if column.nunique() < 2 or column.dtype.kind == "m" or time_form(column) == DATES:
             continue
         if types.is_numeric_dtype(column):
             yield str(name), column.to_numpy(float, na_value=np.nan)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cme.data.columns import label_text
+from cme.data.times import DATES, time_form
 from cme.errors import Advice, Message, Row
 from evaluation.report.privacy.disclosure import FEWEST_ROWS, WITHHELD, is_few
 from evaluation.tables.names import quote
@@ -39,7 +40,7 @@ class _ColumnSummary:
     @classmethod
     def of(cls, column: pd.Series) -> _ColumnSummary:
         gaps = int(column.isna().sum())
-        if column.dtype.kind in "mM":
+        if column.dtype.kind == "m" or time_form(column) == DATES:
             return cls(gaps)
         if column.dtype.kind in "biuf":
             return cls(gaps, tails=_tails(column.dropna().to_numpy(float)))

@@ -201,7 +201,7 @@ def test_categorical_must_name_a_column_that_is_read(column):
     ("cells", "date_format"),
     [
         ("2024-05-02||2024-06-13", None),
-        ("2024-05-02T02:00:00.0+02:00|NA|2024-06-13 00:00Z", None),
+        ("2024-05-02T00:00:00.0+00:00|NA|2024-06-13 00:00Z", None),
         ("2024/05/02||2024/6/13", "%d/%m/%Y"),
         ("02.05.2024||13.06.2024", None),
         ("5/2/2024||6/13/2024", None),
@@ -213,6 +213,12 @@ def test_categorical_must_name_a_column_that_is_read(column):
 def test_dates(column, cells, date_format):
     expected = np.array(["2024-05-02", "NaT", "2024-06-13"], "datetime64[us]")
     np.testing.assert_array_equal(column("context", cells, date_format=date_format), expected)
+
+
+def test_each_date_keeps_its_offset(column):
+    first, gap, last = column("context", "2024-05-02T02:00:00.0+02:00|NA|2024-06-13 00:00Z")
+    assert first.isoformat() == "2024-05-02T02:00:00+02:00" and pd.isna(gap)
+    assert last.isoformat() == "2024-06-13T00:00:00+00:00"
 
 
 @pytest.mark.parametrize(

@@ -226,9 +226,10 @@ def test_parquet_types_are_kept_whatever_the_text_options(read):
         context=["when", "day", "zip"], labels=["id", "dose"], numeric=["price", "won"], decimal=","
     )
     assert frame.iloc[0].tolist() == [
-        *pd.to_datetime(["2024-03-01 11:00", "1970-01-01 00:00"]),
+        *map(pd.Timestamp, ["2024-03-01 12:00+01:00", "1970-01-01 00:00"]),
         *["10", 2**62 + 1, 1.234, 1.2, 1],
     ]
+    assert frame.when[0].hour == 12
     assert frame.when.isna().tolist() == [False, True]
     for role in ("labels", "numeric"):
         with pytest.raises(ValueError, match="'gap', row 2"):

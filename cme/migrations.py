@@ -90,5 +90,13 @@ def _from_version_3(name: str, fields: Fields, read: Reader) -> Fields:
     return fields | {"agreements": {"tuple": []}} if name == "encoder" else fields
 
 
-_STEPS = [_from_version_1, _from_version_2, _from_version_3]
+def _from_version_4(name: str, fields: Fields, read: Reader) -> Fields:
+    """Version 4 set no point mass of doses apart, and its log scales started at 0."""
+    if name != "doses":
+        return fields
+    n_amounts = len(read(fields["low"]))
+    return fields | {"origin": np.zeros(n_amounts), "gaps": np.zeros((2, n_amounts))}
+
+
+_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4]
 """Step i takes version i + 1 to the next."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cme.actions.base import VectorSpace
+from cme.actions.dose_scale import DoseScale
 from cme.actions.targets import Rows, Vectors
 from cme.compute.blocks import by_row
 from cme.data import columns
@@ -18,16 +19,20 @@ from cme.errors import Advice, Argument, InputError
 from cme.policies import ActionDraws, PolicyLike
 
 BELOW_LOW = 10  # on a log scale, a dose of 0 stands this many times below the least logged one
+ROUNDING = 1e-6  # a dose within this share of a point mass is at it, as in single precision
+SCALE_ROWS = 100_000  # from which, with the extremes, a long log's scale is chosen
 MOST_AMOUNTS = 4  # of a dose with a curve along each, whose cost grows with their square
 ARE_DOSES = "The log's actions are continuous doses."
 
 
 @dataclass(frozen=True, eq=False)
 class Continuous(VectorSpace):
-    """Doses of d dimensions. The encoded vector is (dose − centre) / scale.
+    """Doses of d dimensions. The encoded vector is (t − centre) / scale.
 
-    A dimension is `on_log_scale` if it is positive and the logarithm undoes its skew. `low` and
-    `high` are the logged extremes, and `names` those of a data frame's columns.
+    t is the dose, or log(dose − origin) for a skewed dimension, which is `on_log_scale`. An end of
+    the range that holds a point mass, such as no dose or a cap, is moved outwards by one of the
+    (2, d) `gaps`. The outcome may jump there, and a smooth curve in t can then follow it.
+    `low` and `high` are the logged extremes, and `names` those of a data frame's columns.
     """
 
     kind = "continuous"
@@ -38,30 +43,45 @@ class Continuous(VectorSpace):
     on_log_scale: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
+    origin: np.ndarray
+    gaps: np.ndarray
 
     @property
     def has_dose_curve(self) -> bool:
         return len(self.centre) <= MOST_AMOUNTS
 
-    def _scaled(self, doses: np.ndarray) -> np.ndarray:
+    def _unskewed(self, doses: np.ndarray) -> np.ndarray:
         """The doses, with the logarithm taken of each dimension that is `on_log_scale`."""
-        positive = np.maximum(doses, np.where(self.on_log_scale, self.low / BELOW_LOW, 1))
-        return np.where(self.on_log_scale, np.log(positive), doses)
+        least = np.where(self.on_log_scale, (self.low - self.origin) / BELOW_LOW, 1)
+        return np.where(self.on_log_scale, np.log(np.maximum(doses - self.origin, least)), doses)
+
+    def _moves(self, doses: np.ndarray) -> np.ndarray:
+        """How far the `gaps` move each dose, which is 0 between the ends."""
+        slack = ROUNDING * np.minimum(np.abs([self.low, self.high]), self.high - self.low)
+        at_low = doses <= self.low + slack[0]
+        at_high = doses >= self.high - slack[1]
+        return np.asarray(at_high * self.gaps[1] - at_low * self.gaps[0])
+
+    def _scaled(self, doses: np.ndarray) -> np.ndarray:
+        """t, for (..., d) doses."""
+        return np.asarray(self._unskewed(doses) + self._moves(doses))
 
     def decode(self, vectors: np.ndarray) -> np.ndarray:
-        """The doses of (n, d) vectors, kept within the logged range."""
-        scaled = self.centre + self.scale * vectors
-        scaled = np.clip(scaled, self._scaled(self.low), self._scaled(self.high))
+        """The doses of (n, d) vectors, kept within the logged range. A vector in a gap gives the
+        dose of its point mass."""
+        first, last = self._unskewed(self.low), self._unskewed(self.high)
+        scaled = np.clip(self.centre + self.scale * vectors, first, last)
         logarithms = scaled * self.on_log_scale  # 0 elsewhere, so that nothing overflows
-        doses = np.where(self.on_log_scale, np.exp(logarithms), scaled)
-        return np.clip(doses, self.low, self.high)
+        doses = np.where(self.on_log_scale, self.origin + np.exp(logarithms), scaled)
+        doses = np.clip(doses, self.low, self.high)
+        return np.select([scaled == first, scaled == last], [self.low, self.high], doses)
 
     def jacobian(self, vectors: np.ndarray) -> np.ndarray:
-        """|∂vector / ∂dose| at (n, d) vectors. It turns their density into one of doses."""
-        slopes = self.scale * np.where(
-            self.on_log_scale, self.decode(vectors), 1
-        )  # ∂dose / ∂vector
-        return 1 / np.prod(slopes, axis=1)
+        """|∂vector / ∂dose| at (n, d) vectors. It turns their density into one of doses. A point
+        mass has a probability instead, and counts as one unit of the vector wide."""
+        doses = self.decode(vectors)
+        slopes = self.scale * np.where(self.on_log_scale, doses - self.origin, 1)  # ∂dose / ∂vector
+        return 1 / np.prod(np.where(self._moves(doses), 1, slopes), axis=1)
 
     @staticmethod
     def doses(action: ColumnLike) -> np.ndarray:
@@ -88,8 +108,14 @@ class Continuous(VectorSpace):
         if np.any(low == high):
             problem = "The logged dose never varies, so the log cannot compare doses."
             raise InputError(problem, argument="action")
-        skewed = np.array([_is_lognormal(doses[:, j]) for j in range(len(low))])
-        space = cls(names, low, high, on_log_scale=skewed, centre=low, scale=high)
+        rows = np.random.default_rng(0).choice(
+            len(doses), min(len(doses), SCALE_ROWS), replace=False
+        )
+        sample = doses[np.sort(rows)]
+        if len(sample) < len(doses):
+            sample = np.vstack([low, sample, high])
+        skewed, origin, gaps = map(np.array, zip(*map(DoseScale.fit, sample.T), strict=True))
+        space = cls(names, low, high, skewed, centre=low, scale=high, origin=origin, gaps=gaps.T)
         scaled = by_row(space._scaled, doses)  # which reads neither the centre nor the scale
         space = replace(space, centre=scaled.mean(axis=0), scale=scaled.std(axis=0))
         return space, (scaled - space.centre) / space.scale
@@ -156,12 +182,3 @@ class Continuous(VectorSpace):
             doses = np.broadcast_to(doses, (n_rows, doses.size))
         columns.check_aligned(n_rows, policy=doses)
         return self.from_draws(ActionDraws(doses[:, None]))
-
-
-def _skew(values: np.ndarray) -> float:
-    return float(np.mean((values - values.mean()) ** 3) / values.std() ** 3)
-
-
-def _is_lognormal(doses: np.ndarray) -> bool:
-    """Whether positive doses have a skew over 1, of which the logarithm undoes over half."""
-    return bool(doses.min() > 0 and _skew(doses) > max(1, 2 * abs(_skew(np.log(doses)))))

@@ -67,9 +67,13 @@ class Goal:
         return y[names[read].tolist()], [read.index(place) for place in guarded]
 
     def needs_grid(self, space: ActionSpace, costs: Costs) -> bool:
-        """Whether the actions are doses, and the rule must choose among a few amounts."""
+        """Whether the actions are doses, and the rule must choose among a few amounts. It must
+        if one dose has a point mass, since a gradient cannot cross a jump there."""
+        if not isinstance(space, Continuous):
+            return False
+        has_point_mass = len(space.low) == 1 and bool(space.gaps.any())
         is_plain = self.policy != "tree" and self.budget is None and not self.guardrails
-        return isinstance(space, Continuous) and (costs.any or not is_plain)
+        return has_point_mass or costs.any or not is_plain
 
     def costs(self, space: ActionSpace, by_row: TableLike) -> Costs:
         """The actions' costs, once it is sure that this kind of action allows what is asked.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 FIRST_YEAR, LAST_YEAR = 1900, 2199
-FORMATS = {7: "%Y%j", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-"""By a code's number of digits."""
+DAY_DIGITS = (7, 8, 10, 12, 14)
+"""The lengths of YYYYDDD, and of YYYYMMDD alone and with hours, minutes and seconds."""
 
 
 def coded_dates(numbers: np.ndarray) -> pd.DatetimeIndex | None:
@@ -20,7 +20,7 @@ def coded_dates(numbers: np.ndarray) -> pd.DatetimeIndex | None:
     if not len(numbers):
         return None
     n_digits = len(str(int(numbers.min())))
-    if n_digits not in (5, 6, *FORMATS) or np.any(numbers != np.round(numbers)):
+    if n_digits not in (5, 6, *DAY_DIGITS) or np.any(numbers != np.round(numbers)):
         return None
     year_size = 10 ** (n_digits - 4)
     if numbers.min() < FIRST_YEAR * year_size or numbers.max() >= (LAST_YEAR + 1) * year_size:
@@ -28,24 +28,49 @@ def coded_dates(numbers: np.ndarray) -> pd.DatetimeIndex | None:
 
     codes, rows = np.unique(numbers.astype(np.int64), return_inverse=True)
     years, places = np.divmod(codes, year_size)
-    if n_digits in FORMATS:
-        dates = _parsed(codes, FORMATS[n_digits])
+    if n_digits in DAY_DIGITS:
+        dates = pd.DatetimeIndex(coded_days(codes))
     elif years[0] == years[-1]:
         dates = None
     elif n_digits == 5:
         dates = _quarters(years, places)
     elif places.max() <= 12:
-        dates = _parsed(codes, "%Y%m")
+        dates = pd.to_datetime(codes.astype(str), format="%Y%m", errors="coerce")
     else:
         dates = _weeks(years, places)
-    return None if dates is None else dates[rows]
+    return None if dates is None or dates.hasnans else dates[rows]
 
 
-def _parsed(codes: np.ndarray, form: str) -> pd.DatetimeIndex | None:
-    """The dates, if each is written back as its code. The parser alone lets a digit be left out."""
-    texts = codes.astype(str)
-    dates = pd.to_datetime(texts, format=form, errors="coerce")
-    return dates if not dates.hasnans and np.all(dates.strftime(form) == texts) else None
+def coded_days(numbers: np.ndarray) -> np.ndarray:
+    """The date that each of (n,) numbers spells as YYYYDDD, or as YYYYMMDD with or without a time
+    of day. It is NaT for a number that spells none."""
+    dates = np.full(len(numbers), "NaT", "datetime64[s]")
+    for n_digits in DAY_DIGITS:
+        years = numbers / 10 ** (n_digits - 4)
+        rows = (years >= FIRST_YEAR) & (years < LAST_YEAR + 1) & (numbers == np.round(numbers))
+        if not rows.any():
+            continue
+        codes = numbers[rows].astype(np.int64)
+        if n_digits == 7:
+            dates[rows] = _day_of((codes // 1000 - 1970).astype("datetime64[Y]"), codes % 1000)
+        else:
+            dates[rows] = _stamps(codes * 10 ** (14 - n_digits))
+    return dates
+
+
+def _stamps(codes: np.ndarray) -> np.ndarray:
+    """The times that are written as YYYYMMDDhhmmss, or NaT."""
+    month, day, hour, minute, second = (codes // 100**place % 100 for place in (4, 3, 2, 1, 0))
+    months = (12 * (codes // 10**10 - 1970) + month - 1).astype("datetime64[M]")
+    clocks = (3600 * hour + 60 * minute + second).astype("timedelta64[s]")
+    is_valid = (month >= 1) & (month <= 12) & (hour < 24) & (minute < 60) & (second < 60)
+    return np.where(is_valid, _day_of(months, day) + clocks, np.datetime64("NaT", "s"))
+
+
+def _day_of(periods: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """The day of this number, from 1, in each month or year. It is NaT if that has no such day."""
+    dates = periods.astype("datetime64[D]") + (days - 1).astype("timedelta64[D]")
+    return np.where(dates.astype(periods.dtype) == periods, dates, np.datetime64("NaT", "D"))
 
 
 def _quarters(years: np.ndarray, places: np.ndarray) -> pd.DatetimeIndex | None:

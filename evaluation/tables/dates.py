@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
+from cme.data.date_codes import coded_days
 from cme.data.zones import OFFSET, in_stated_zones, utc_offsets
 from evaluation.tables.column import GAPS, Column, Values, matches
 
@@ -83,8 +84,14 @@ def looks_like_dates(column: Column, filled: np.ndarray) -> bool:
     return column.mostly(matches(column.levels, _DATE_LIKE), filled)
 
 
+def spells_coded_days(column: Column, filled: np.ndarray) -> bool:
+    """Whether all the `filled` levels are `coded_days`, such as 20230131."""
+    numbers = pd.to_numeric(column.levels.to_pandas()[filled], errors="coerce").to_numpy(float)
+    return len(numbers) > 0 and not np.isnat(coded_days(numbers)).any()
+
+
 def time_order(column: Column, date_format: str | None) -> Values:
-    """Each row's date or else its rank in time, missing if it is unreadable. Nothing is refused.
+    """Each row's date, number or rank in time, missing if it is unreadable. Nothing is refused.
 
     The cells are dates by the format that reads most of them, or else numbers, or else text.
     """
@@ -101,8 +108,9 @@ def time_order(column: Column, date_format: str | None) -> Values:
             return dates.rows(column)
     levels = pd.to_numeric(text, errors="coerce")
     if 2 * levels.count() < text.count():
-        levels = text
-    return np.asarray(levels.rank(method="dense").to_numpy(float)[column.codes])
+        levels = text.rank(method="dense")
+    numbers = levels.to_numpy(float)
+    return np.where(np.isinf(numbers), np.nan, numbers)[column.codes]
 
 
 def has_time_zone(column: Column) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from evaluation.tables.column import GAPS, Column
-from evaluation.tables.dates import looks_like_dates
+from evaluation.tables.dates import looks_like_dates, spells_coded_days
 from evaluation.tables.json_records import read_json
 from evaluation.tables.names import Request, fold
 from evaluation.tables.options import ReadOptions
@@ -55,5 +55,6 @@ def _holds_dates(name: str, cells: pa.ChunkedArray) -> bool:
         return True
     with suppress(ValueError):  # cells that are no text
         is_spelt = column.is_text or pa.types.is_date(cells.type)
-        return is_spelt and looks_like_dates(column, ~column.among(GAPS))
+        filled = ~column.among(GAPS)
+        return (is_spelt and looks_like_dates(column, filled)) or spells_coded_days(column, filled)
     return False

@@ -57,7 +57,7 @@ def test_a_stored_rule_treats_by_night(tmp_path):
 )
 def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
     local = pd.Timestamp(seconds, unit="s", tz=zone)
-    found = {name: at[0] for name, at in cycles(clock_seconds(pd.Series([local]))).items()}
+    found = {name: at[0] for name, at in cycles(clock_seconds(pd.Series([local]), "time")).items()}
     assert 24 * found["time of day"] == pytest.approx(
         local.hour + local.minute / 60 + local.second / 3600
     )
@@ -77,6 +77,23 @@ def test_each_row_has_the_cycles_of_its_own_clock_and_a_trend_in_utc(spell):
     in_utc = clocks - pd.to_timedelta(offsets.map(hours), "h")
     np.testing.assert_allclose(found[:, 0], encoder(in_utc.to_frame("at"))[:, 0])
     np.testing.assert_allclose(found[:, 1:], encoder(clocks.to_frame("at"))[:, 1:])
+
+
+@pytest.mark.parametrize(("form", "unit"), [("%Y%j", "D"), ("%Y%m%d", "D"), ("%Y%m%d%H%M%S", "s")])
+def test_dates_written_as_numbers_have_the_cycles_of_those_dates(form, unit):
+    dates = admissions(np.random.default_rng(5)).dt.tz_localize(None).dt.floor(unit)
+    dates = dates.mask(dates.index < 3).to_frame("at")
+    codes = dates["at"].dt.strftime(form).astype(float).to_frame()
+    dated, coded = Encoder.fit(dates, derive=True), Encoder.fit(codes, derive=True)
+    assert coded.labels == dated.labels and "at (day of the week)" in coded.labels
+    np.testing.assert_allclose(coded(codes)[:, 1:], dated(dates)[:, 1:])
+
+
+@pytest.mark.parametrize("odd", [20230229, 20231301, 20230100, 2023366, 2023010124, 20230101.5, 7])
+def test_numbers_have_no_cycles_unless_all_are_dates(odd):
+    codes = pd.date_range("2023-01-01", periods=200).strftime("%Y%m%d").astype(int)
+    labels = Encoder.fit(pd.DataFrame({"at": [*codes, odd]}), derive=True).labels
+    assert "at (day of the week)" not in labels
 
 
 def test_only_cycles_that_recur_are_features():

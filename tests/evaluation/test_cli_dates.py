@@ -61,13 +61,15 @@ def test_a_date_that_moves_both_spoils_the_answer(form):
     assert not found["reliable"] and found["codes"] == ["unused_date"]
 
 
-@pytest.mark.parametrize("name", ["log.csv", "log.parquet"])
+@pytest.mark.parametrize("name", ["log.csv", "log.parquet", "coded.csv"])
 def test_a_time_of_day_that_moves_both_spoils_the_answer_until_it_is_context(name):
     rng = np.random.default_rng(0)
     sent = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300 * 24, size=N), "h")
     is_new = rng.random(N) < np.where(sent.hour < 8, 0.8, 0.3)
     log = pd.DataFrame({"arm": np.where(is_new, "new", "control"), "sent": sent})
     log["y"] = rng.normal(size=N) + 2 * (sent.hour < 8)
+    if name == "coded.csv":
+        log["sent"] = sent.strftime("%Y%m%d%H")
     for flags in "", "--time sent":
         assert "unused_date" in effect(log, flags, name)["codes"]
     flags = "--treatment arm --outcome y --context sent --quantiles="

@@ -12,7 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from cme.data.columns import Label, label_text
-from cme.data.times import DATES, time_form
+from cme.data.times import DATES, in_utc, time_form
 from cme.data.zones import in_stated_zones
 from cme.errors import Argument, InputError
 
@@ -114,7 +114,7 @@ class Notation:
                 column = pd.Series(stated, column.index, name=column.name)
         if form == DATES and self.missing_dates:
             codes = pd.to_datetime(self.missing_dates, format="ISO8601", errors="coerce", utc=True)
-            column = column.mask(pd.to_datetime(column, utc=True).isin(codes))
+            column = column.mask(in_utc(column).isin(codes))
         return column
 
 

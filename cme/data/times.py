@@ -11,9 +11,13 @@ from pandas.api import types
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.date_codes import coded_dates
+from cme.data.zones import utc_offsets
 
 DATES, DURATIONS, CLOCK_TIMES = "dates", "durations", "clock times"
 PROBE_ROWS = 100  # enough to tell most text from clock times, without reading it all
+EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # nanoseconds reach only from 1677 to 2262
+FIRST_SECOND, LAST_SECOND = -62_135_596_800, 253_402_300_799
+"""Of the years 1 to 9999. An offset or rounding can push a stand-in for "no end" beyond them."""
 
 _CLOCK_TIME = re.compile(r"\s*([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*")
 
@@ -24,7 +28,7 @@ def time_form(column: pd.Series) -> str | None:
     Clock times may be text such as 08:24. Dates may not, since text leaves day and month unclear.
     """
     inferred = types.infer_dtype(column, skipna=True)
-    if inferred.startswith("date"):
+    if inferred.startswith(("date", "period")):
         return DATES
     if inferred.startswith("timedelta"):
         return DURATIONS
@@ -49,9 +53,23 @@ def as_seconds(column: pd.Series) -> pd.Series:
         codes, times = pd.factorize(column)
         seconds = [seconds_since_midnight(time) for time in times]
         return pd.Series(np.append(seconds, np.nan)[codes], column.index)
-    if form != DURATIONS:
-        column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return pd.to_timedelta(column).dt.total_seconds()
+    if form == DURATIONS:
+        return pd.to_timedelta(column).dt.total_seconds()
+    seconds = pd.to_timedelta(in_utc(column) - EPOCH).dt.total_seconds()
+    return seconds.clip(FIRST_SECOND, LAST_SECOND)
+
+
+def in_utc(dates: pd.Series) -> pd.Series:
+    """Dates of any type as instants. A date with no zone is in UTC, and a period is its start."""
+    inferred = types.infer_dtype(dates, skipna=True)
+    if inferred == "period":
+        dates = pd.Series(pd.PeriodIndex(dates).start_time, dates.index)
+    elif dates.dtype == object and inferred in ("date", "datetime"):
+        # Left to pandas, the last hours of 9999 overflow if they lie west of Greenwich.
+        clocks = [d.replace(tzinfo=None) if getattr(d, "tzinfo", None) else d for d in dates]
+        offsets = utc_offsets(dates).astype("timedelta64[s]")
+        dates = pd.Series(clocks, dates.index, dtype="datetime64[us]") - offsets
+    return pd.to_datetime(dates, utc=True)
 
 
 def seconds_since_midnight(time: object) -> float:
@@ -66,19 +84,22 @@ def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
     """A column that puts the rows in order, as (n,) numbers, and as labels to show for them.
 
     Dates and durations count seconds from the earliest. Text may be a date in the one order that
-    cannot be misread, 2024-03-31, and whole numbers may be `coded_dates`, such as 202403. Periods
-    and ordered categories are numbered.
+    cannot be misread, 2024-03-31, or a quarter, 2024Q1. Whole numbers may be `coded_dates`, such as
+    202403. Periods and ordered categories are numbered.
     """
     shown = columns.one_column(column, argument)
     if isinstance(shown.dtype, pd.CategoricalDtype) and not shown.cat.ordered:
         shown = shown.astype(object).infer_objects()
+    if _all_match(shown, r"\d{4}-?Q[1-4]$"):
+        codes, quarters = pd.factorize(shown.astype(str))
+        shown = pd.Series(pd.PeriodIndex(quarters, freq="Q")[codes], shown.index, name=shown.name)
 
     if isinstance(shown.dtype, pd.PeriodDtype):
         values = pd.Series(pd.PeriodIndex(shown).asi8, shown.index).where(shown.notna())
     elif isinstance(shown.dtype, pd.CategoricalDtype):
         values = shown.cat.codes.where(shown.notna())
     else:
-        if shown.dtype.kind in "OU" and shown.astype(str).str.match(r"\d{4}-\d\d").all():
+        if _all_match(shown, r"\d{4}-\d\d"):
             dates = pd.to_datetime(shown.astype(str), format="ISO8601", errors="coerce", utc=True)
             shown = dates.dt.tz_localize(None)
         values = (shown - shown.min()).dt.total_seconds() if shown.dtype.kind in "mM" else shown
@@ -87,6 +108,14 @@ def as_times(column: ColumnLike, argument: str) -> tuple[np.ndarray, pd.Series]:
     if values is shown and (dates := coded_dates(numbers)) is not None:
         numbers = (dates - dates.min()).total_seconds().to_numpy()
     return numbers, shown
+
+
+def _all_match(column: pd.Series, pattern: str) -> bool:
+    """Whether a column holds text or objects, and the text of each starts with the pattern."""
+    if not (column.dtype == object or types.is_string_dtype(column.dtype)):
+        return False
+    parts = column.head(PROBE_ROWS), column
+    return all(part.astype(str).str.match(pattern).all() for part in parts)
 
 
 def as_dates(shown: pd.Series) -> pd.Series | None:

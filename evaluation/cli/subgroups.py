@@ -57,7 +57,7 @@ def _quarters(column: pd.Series) -> pd.Series:
     elif form:
         style = "%Y-%m-%d" if np.all(np.diff(cuts) >= 86_400) else "%Y-%m-%d %H:%M:%S"
         style = "%H:%M:%S" if form == CLOCK_TIMES else style
-        texts = [(pd.Timestamp(0) + pd.Timedelta(seconds=cut)).strftime(style) for cut in cuts]
+        texts = [pd.Timestamp(int(cut // 1), unit="s").strftime(style) for cut in cuts]
     else:
         texts = [exact(cut) for cut in cuts]
     between = [f"over {low} to {high}" for low, high in pairwise(texts)]

@@ -116,3 +116,9 @@ def test_a_closed_day_is_no_skipped_step_but_a_missed_one_is(kind):
 )
 def test_rows_that_the_whole_log_has_lost_are_skipped_steps(steps, n_episodes):
     assert episodes(steps, n_episodes).lengths.tolist() == n_episodes * [12]
+
+
+def test_quarters_may_be_text():
+    times, shown = as_times(["2022Q2", "2021Q3", "2021-Q4"], "time")
+    assert (times - times.min()).tolist() == [3, 0, 1]
+    assert shown.astype(str).tolist() == ["2022Q2", "2021Q3", "2021Q4"]

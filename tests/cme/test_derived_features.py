@@ -96,6 +96,32 @@ def test_numbers_have_no_cycles_unless_all_are_dates(odd):
     assert "at (day of the week)" not in labels
 
 
+NO_END = {
+    "microseconds": np.datetime64("9999-12-31T23:59:59.999999"),
+    "year 1": np.datetime64("0001-01-01", "us"),
+    "west of Greenwich": datetime.datetime.fromisoformat("9999-12-31T23:59:59-05:00"),
+}
+
+
+@pytest.mark.parametrize("kind", NO_END)
+def test_a_tree_tells_a_stand_in_for_no_end_from_real_dates(kind, tmp_path):
+    rng = np.random.default_rng(6)
+    is_open, action = rng.random((2, N)) < 0.4
+    ends = admissions(rng).dt.tz_localize(None).to_numpy("datetime64[us]")
+    X = pd.DataFrame({"end": np.where(is_open, NO_END[kind], ends)})
+    y = action * np.where(is_open, 1, -1) + rng.normal(size=N)
+    PolicyLearner(policy="tree", random_state=0).fit(X, y, action).save(tmp_path / "rule")
+    assert np.mean(storage.load(tmp_path / "rule").predict(X) == is_open) > 0.98
+
+
+def test_periods_count_as_the_dates_on_which_they_start():
+    starts = admissions(np.random.default_rng(7)).dt.tz_localize(None).dt.floor("h")
+    dates = starts.mask(starts.index < 3).to_frame("at")
+    periods = dates["at"].dt.to_period("h").to_frame()
+    found = Encoder.fit(periods, derive=True)(periods)
+    np.testing.assert_array_equal(found, Encoder.fit(dates, derive=True)(dates))
+
+
 def test_only_cycles_that_recur_are_features():
     frame = admissions(np.random.default_rng(2), days=30).to_frame("at")
     encoder = Encoder.fit(frame, derive=True)

@@ -86,17 +86,15 @@ def _from_version_2(name: str, fields: Fields, read: Reader) -> Fields:
 
 
 def _from_version_3(name: str, fields: Fields, read: Reader) -> Fields:
-    """Version 3 had no flags for categories that agree."""
-    return fields | {"agreements": {"tuple": []}} if name == "encoder" else fields
+    """Version 3 had no flags for categories that agree. It set no point mass of doses apart, and
+    its log scales started at 0."""
+    if name == "encoder":
+        return fields | {"agreements": {"tuple": []}}
+    if name == "doses":
+        n_amounts = len(read(fields["low"]))
+        return fields | {"origin": np.zeros(n_amounts), "gaps": np.zeros((2, n_amounts))}
+    return fields
 
 
-def _from_version_4(name: str, fields: Fields, read: Reader) -> Fields:
-    """Version 4 set no point mass of doses apart, and its log scales started at 0."""
-    if name != "doses":
-        return fields
-    n_amounts = len(read(fields["low"]))
-    return fields | {"origin": np.zeros(n_amounts), "gaps": np.zeros((2, n_amounts))}
-
-
-_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4]
+_STEPS = [_from_version_1, _from_version_2, _from_version_3]
 """Step i takes version i + 1 to the next."""

@@ -41,24 +41,31 @@ class Agreement:
 def find_agreements(columns: Iterable[object], frame: pd.DataFrame) -> tuple[Agreement, ...]:
     """For pairs of categories of which one has many levels. They must agree in `FEWEST_ROWS` rows
     of the `frame`, and far more than by chance, and differ in as many. The commonest come first."""
-    categories = [column for column in columns if isinstance(column, CategoryColumn)]
-    is_large = [len(column.levels) > INDICATED_LEVELS for column in categories]
-    if len(categories) < 2 or not any(is_large):
+    levels = {c.name: c.levels for c in columns if isinstance(c, CategoryColumn)}
+    large = [name for name, own in levels.items() if len(own) > INDICATED_LEVELS]
+    if not large:
         return ()
-    codes, n = _shared_codes([frame[column.name] for column in categories]), len(frame)
+    # A column of numbers takes part if it holds the codes of such a category.
+    numerals = pd.to_numeric(np.concatenate([levels[name] for name in large]), errors="coerce")
+    numbers = frame.select_dtypes("number", exclude="timedelta").items()
+    coded = [name for name, own in numbers if own.dropna().isin(numerals).sum() > own.count() / 2]
+    names = list(dict.fromkeys([*levels, *coded]))
+    codes, n = _shared_codes([frame[name] for name in names]), len(frame)
     sizes = [np.bincount(each, minlength=codes.max() + 1) for each in codes]
     found = []
-    for i, j in combinations(range(len(categories)), 2):
+    for i, j in combinations(range(len(names)), 2):
         count, by_chance = int(np.sum(codes[i] == codes[j])), sizes[i] @ sizes[j] / n
         is_tied = count > by_chance + CHANCE_ERRORS * np.sqrt(by_chance * (1 - by_chance / n))
-        if (is_large[i] or is_large[j]) and is_tied and FEWEST_ROWS <= count <= n - FEWEST_ROWS:
-            found.append(Agreement(categories[i].name, categories[j].name, share=count / n))
+        has_many_levels = names[i] in large or names[j] in large
+        if has_many_levels and is_tied and FEWEST_ROWS <= count <= n - FEWEST_ROWS:
+            found.append(Agreement(names[i], names[j], share=count / n))
     return tuple(sorted(found, key=lambda each: -each.share)[:MOST_AGREEMENTS])
 
 
 def _shared_codes(columns: list[pd.Series]) -> np.ndarray:
-    """(columns, n): numbers that are equal where the levels have the same text. Two gaps agree."""
+    """(columns, n): numbers that are equal where the levels have the same text, in either case. Two
+    gaps agree."""
     codes, texts = zip(*map(level_texts, columns), strict=True)
-    numbers, _ = pd.factorize(np.concatenate(texts))
+    numbers, _ = pd.factorize(pd.Series(np.concatenate(texts)).str.casefold())
     by_column = np.split(numbers, np.cumsum([len(own) for own in texts])[:-1])
     return np.array([own[rows] for own, rows in zip(by_column, codes, strict=True)])

@@ -2,9 +2,9 @@
 
 They enter the estimate twice.
 
-*In the outcome model*, each row gets the shrunken mean residual of its level's rows in the other
-folds. That takes out noise. It cannot take out all the confounding, since a small level's mean is
-shrunk most of the way to 0.
+*In the outcome model*, each row gets the mean residual of its level's rows in the other
+folds, shrunk toward what the level's size and actions lead one to expect. That takes out noise.
+It cannot take out all the confounding, since a small level's mean is shrunk most of the way.
 
 *In the features*, each row gets its level's mean residual of the action, over all of the level's
 rows, and its level's means of the columns that differ between levels (Mundlak, 1978). Among levels
@@ -146,14 +146,43 @@ class _TermRows:
         """(levels,): Σ carrier² in each level, which for a shift is its number of rows."""
         return np.bincount(self.codes, self.carrier**2)
 
+    @cached_property
+    def shares(self) -> list[np.ndarray]:
+        """Functions of the levels' sizes, each (levels,). There are none unless many are small."""
+        is_small = self.sizes @ (self.sizes < SMALL_LEVEL) > SMALL_SHARE * self.sizes.sum()
+        return [size / (size + self.sizes) for size in LEVEL_SIZES] if is_small else []
+
+    def expected_effects(
+        self, means: list[np.ndarray], *, within: list[np.ndarray], residuals: np.ndarray
+    ) -> np.ndarray:
+        """(levels,): the effect to expect of a small level, from its size and its `means`.
+
+        It is a cubic in each mean, which all actions share. Features alone would take it as a line
+        for each action, and carry that line's error into the levels that lack the action. `within`
+        holds what the means leave of each regressor, (n,).
+        """
+        if not self.shares or not means or self.term.carrier:
+            return np.zeros(len(self.levels))
+        sums = np.bincount(self.codes, self.carrier * residuals)
+        curves = [np.ones(len(sums))]
+        for mean, left in zip(means, within, strict=True):
+            # A regressor's slope may change with its mean. That part is no effect of the level.
+            line = np.array([np.ones(len(mean)), mean * (1 - self.shares[0])])
+            squares, products = (
+                np.bincount(self.codes, self.carrier * left * each) for each in (left, residuals)
+            )
+            slopes = _fitted(line, sums=products, sizes=squares)
+            sums = sums - slopes * mean * self.sizes
+            curves += [np.tanh(mean / (2 * mean.std() or 1.0)) ** power for power in (1, 2, 3)]
+        basis = np.array([*curves, *(curve * share for curve in curves for share in self.shares)])
+        return _fitted(basis, sums=sums, sizes=self.sizes)
+
     def terms(self, means: list[np.ndarray]) -> list[Term]:
         """Features of the regressors' level means, each (levels,). What such a mean says of the
         outcome depends on the level's size, so where levels are small it enters for several."""
         if not means:
             return []
-        is_small = self.sizes @ (self.sizes < SMALL_LEVEL) > SMALL_SHARE * self.sizes.sum()
-        shares = [size / (size + self.sizes) for size in LEVEL_SIZES] if is_small else []
-        table = np.array([mean * share for mean in means for share in (1, *shares)], np.float32)
+        table = np.array([mean * each for mean in means for each in (1, *self.shares)], np.float32)
         carrier = [Line(self.term.carrier)] if self.term.carrier else []
         rows = np.pad(table, [(0, 0), (0, 1)])[:, None]
         return [Term.of(LevelTable(self.term.level, self.levels, row), *carrier) for row in rows]
@@ -162,6 +191,11 @@ class _TermRows:
     def least_size(self) -> float:
         """A penalty, in rows. A slope through a row or two near 0 would be wild."""
         return 1.0 if self.term.carrier else LEAST_PENALTY
+
+
+def _fitted(basis: np.ndarray, *, sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(levels,): the ridge fit of `sums` / `sizes` to the (k, levels) `basis`, weighted by size."""
+    return np.asarray(Ridge.factor(basis * sizes @ basis.T, 1.0).solve(basis @ sums) @ basis)
 
 
 def _looked_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -213,8 +247,27 @@ def fit_levels(
         slopes = Ridge.factor(sums[:, :-1], WITHIN_PENALTY).solve(sums[:, -1])
         residuals = residuals - regressors @ slopes
     residuals = residuals - float((residuals * is_counted).sum() / is_counted.sum())
-    effects, held_out = _outcome_effects(rows, residuals, folds, cells)
-    return LevelFit(effects, held_out, terms)
+
+    # Each level's effect is shrunk toward what its means lead one to expect.
+    expected, unexpected = [], residuals
+    for i, term_rows in enumerate(rows):
+        own = term_rows.expected_effects(
+            [each.tables[i] for each in means],
+            within=[each.left for each in means],
+            residuals=unexpected,
+        )
+        expected.append(own)
+        unexpected = unexpected - _looked_up(own, term_rows.codes) * term_rows.carrier
+    tables, remaining = _outcome_effects(rows, unexpected, folds, cells)
+    parts = (
+        HeldOutLevels(
+            term_rows.term,
+            term_rows.levels,
+            np.pad(table + own[:, None, None], [(0, 1), (0, 0), (0, 0)]).astype("f"),
+        )
+        for term_rows, table, own in zip(rows, tables, expected, strict=True)
+    )
+    return LevelFit(LevelEffects(tuple(parts)), residuals - remaining, terms)
 
 
 class _Backfit(NamedTuple):
@@ -270,8 +323,8 @@ def _held_out(sums: LevelSums, penalty: float, prior: np.ndarray) -> np.ndarray:
 
 def _outcome_effects(
     rows: list[_TermRows], residuals: np.ndarray, folds: Split, cells: Split
-) -> tuple[LevelEffects, np.ndarray]:
-    """The outcome's level effects, and their held-out sum on each row, (n,).
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each term's held-out effects, (levels, folds, cells); and what they leave of each row, (n,).
 
     Each fold has a backfit of its own. One shared backfit of held-out effects need not converge.
     """
@@ -295,10 +348,4 @@ def _outcome_effects(
             sums, places = _sums(term_rows, remaining, folds * cells)
             tables[i] = _held_out(sums, apart.penalty, prior=tables[i])
             remaining = remaining - _looked_up(tables[i], places) * term_rows.carrier
-    parts = (
-        HeldOutLevels(
-            term_rows.term, term_rows.levels, np.pad(table, [(0, 1), (0, 0), (0, 0)]).astype("f")
-        )
-        for term_rows, table in zip(rows, tables, strict=True)
-    )
-    return LevelEffects(tuple(parts)), residuals - remaining
+    return tables, remaining

@@ -136,6 +136,16 @@ def test_categories_that_agree_only_by_chance_get_no_flag():
     assert not Encoder.fit(codes, derive=True).agreements
 
 
+@pytest.mark.parametrize("spelt", [str.upper, lambda text: int(text[1:])], ids=["upper", "number"])
+def test_levels_agree_however_they_are_typed(spelt):
+    rng = np.random.default_rng(0)
+    home = rng.integers(100, 200, N)
+    away = np.where(rng.random(N) < 0.3, home, rng.integers(100, 200, N))
+    first = [f"c{code}" if spelt is str.upper else code for code in home]
+    frame = pd.DataFrame({"home": pd.Categorical(first), "away": [spelt(f"c{c}") for c in away]})
+    assert np.array_equal(Encoder.fit(frame, derive=True)(frame)[:, -1] > 0, home == away)
+
+
 def test_large_categories_that_disagree_are_adjusted_for(tmp_path):
     rng, countries = np.random.default_rng(3), [f"c{i}" for i in range(45)]
     X = pd.DataFrame({"bill": rng.choice(countries, N), "shop": rng.choice(["a", "b", "c"], N)})

@@ -226,3 +226,13 @@ def test_many_categories_that_say_the_same_count_once():
     fitted = TreatmentEffect(random_state=0).fit(X.assign(x=x), y, t)
     assert is_right(fitted.effect_, widest=0.25)
     assert len(fitted.outcomes_.first.outcome.predictor.level_effects.parts) < 5
+
+
+def test_skewed_effects_of_levels_that_show_one_action_leave_no_bias():
+    rng = np.random.default_rng(2)
+    customer = rng.integers(9600, size=20_000)
+    need = rng.exponential(1, 9600)[customer]
+    t = need - 0.5 + rng.logistic(size=20_000) > 0
+    X = {"customer": pd.Categorical(customer), "x": rng.normal(size=20_000)}
+    found = effect(X, t + need + rng.normal(size=20_000), t)
+    assert is_right(found, 0.09)

@@ -47,13 +47,13 @@ def test_every_changed_byte_and_every_cut_is_noticed(path):
     for at in range(len(whole)):
         for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
             path.write_bytes(damaged)
-            with pytest.raises(ValueError, match="damaged"):
+            with pytest.raises(ValueError, match="Upgrade" if b'n": 5' in damaged else "damaged"):
                 storage.load(path)
 
 
 def test_a_later_version_asks_for_an_upgrade(path):
     storage.save(path, Box(1))
-    path.write_bytes(path.read_bytes().replace(b'"version": 5', b'"version": 9'))
+    path.write_bytes(path.read_bytes().replace(b'"version": 4', b'"version": 9'))
     with pytest.raises(ValueError, match=r"version 9.*Upgrade"):
         storage.load(path)
 

@@ -266,13 +266,16 @@ def test_a_total_over_the_follow_up_is_flagged_and_a_strong_risk_factor_is_not(i
 
 
 @pytest.mark.parametrize("step", [0.01, 30])
-@pytest.mark.parametrize("arm", ["had to last", "vaccine", "contract", "surgery"])
+@pytest.mark.parametrize("arm", ["had to last", "had to wait", "vaccine", "contract", "surgery"])
 def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
     rng = np.random.default_rng(0)
     life, followed = rng.exponential(500, 3000), rng.uniform(0, 1500, 3000)
     treated = rng.random(3000) < 0.5
     if arm == "had to last":
         treated &= np.minimum(life, followed) > 90
+    elif arm == "had to wait":
+        treated &= np.minimum(life, followed) > rng.uniform(90, 180, 3000)
+        treated[life.argmin()] = True  # a stray record
     elif arm == "vaccine":
         life, followed = np.where(treated, 30 * life, life), np.full(3000, 1500)
     elif arm == "surgery":
@@ -281,4 +284,4 @@ def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
         life += 365 * treated
     time = np.ceil(np.minimum(life, followed) / step) * step
     found = SurvivalEffect(730, random_state=0).fit(None, time, life <= followed, treated).effect_
-    assert ("immortal_time" in found.diagnostics.codes) == (arm == "had to last")
+    assert ("immortal_time" in found.diagnostics.codes) == arm.startswith("had to")

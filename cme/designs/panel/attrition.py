@@ -13,6 +13,7 @@ from cme.designs.panel.table import Panel
 from cme.findings import Finding
 
 ERRORS = 3.5  # standard errors, which the gap and its growth must both exceed
+LEAST_GAP = 0.005  # in the share seen: a smaller one is passed over
 
 
 def uneven_attrition(panel: Panel) -> list[Finding]:
@@ -23,7 +24,8 @@ def uneven_attrition(panel: Panel) -> list[Finding]:
     gap, scores = _gap(panel, is_seen, is_after=True)
     earlier_gap, earlier_scores = _gap(panel, is_seen, is_after=False)
     for value, terms in (gap, scores), (gap - earlier_gap, scores - earlier_scores):
-        if np.sign(gap) * value <= ERRORS * np.linalg.norm(by_cluster(terms, panel.units.clusters)):
+        error = float(np.linalg.norm(by_cluster(terms, panel.units.clusters)))
+        if np.sign(gap) * value <= max(ERRORS * error, LEAST_GAP):
             return []
     problem = (
         f"After they start, the treated units are seen {100 * abs(gap):.1f} points "

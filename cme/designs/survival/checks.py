@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from scipy.stats import binom, rankdata
 
 from cme.checks.size import MIN_EVENTS
 from cme.data.columns import Label
@@ -22,7 +22,8 @@ SELDOM = 0.1  # of the arm's own chance of being uncensored
 MOST_UNFOLLOWED = 0.05  # of the population: a guess on less seldom moves an answer past its error
 TIED_AT_END = 10  # so many exits at the very last time are the end of the study
 ACCRUES = 0.85  # a rank correlation with the time, which takes a hazard ratio over 10 an SD
-FIRST_EXITS, IMMORTAL_LEVEL = 10, 1e-6  # of an arm, which show its early rate; and the test's level
+QUIET, QUIET_LEVEL = 0.2, 1e-5  # a span is quiet if its rate is surely under this share of the next
+WAITS = np.geomspace(0.001, 0.4, 25)  # that are tried: the times by which these shares have exited
 RANKED_ROWS = 2_000  # enough to measure it
 
 
@@ -61,26 +62,30 @@ def miscoded(follow_up: FollowUp) -> list[Finding]:
 
 
 def immortal_time(follow_up: FollowUp, rows: np.ndarray, level: Label) -> list[Finding]:
-    """A finding, if an arm, given as a mask, loses no one at first while the others lose many.
+    """A finding, if an arm, given as a mask, loses almost no one at first, and then as others do.
 
-    Say that m of the others exit before the arm's first exit, and k during its first j. If the
-    arm's rate were any steady multiple of theirs, that would have the chance (k / (k + m))ʲ.
-    The wait must be as unlikely by the clock, or else the others may just come to early harm.
-    Censoring counts too, since a treatment that protects for a while does not prevent that.
+    The arm's exits before a time t are set beside those from t to 3t. A steady rate would put the
+    odds at 1 : 2, and a steady multiple of the others' rate at theirs. The lesser counts, since the
+    others may just come to early harm. A treatment that protects for a while does not prevent
+    censoring, so an arm that is censored early as the others are is passed.
     """
-    own, others = np.sort(follow_up.time[rows]), follow_up.time[~rows]
-    first, last = own[:FIRST_EXITS][[0, -1]]
-    before = np.sum(others < first)
-    during = np.sum(others <= last) - before + 1  # one more, so that none is no certainty
-    share = max(during / (during + before), 1 - first / last if last else 1.0)
-    if share ** np.sum(own <= last) > IMMORTAL_LEVEL:
-        return []
-    problem = (
-        f"No row of the arm {level!r} exits before time {first:g}, while {before:,} others do. If "
-        "a row had to last that long to be counted in the arm, its wait passes for an effect. Keep "
-        "the rows that lasted so long, in every arm, and count the time from then."
-    )
-    return [Finding("immortal_time", problem)]
+    time, is_censored = follow_up.time, follow_up.exit == CENSORED
+    for wait in np.unique(np.quantile(time[~rows], WAITS, method="higher")):
+        early, later = time <= wait, (time > wait) & (time <= 3 * wait)
+        odds = QUIET * min(np.sum(early & ~rows) / max(np.sum(later & ~rows), 1), 1 / 2)
+        n_early, n_later = np.sum(early & rows), np.sum(later & rows)
+        if binom.cdf(n_early, n_early + n_later, odds / (1 + odds)) > QUIET_LEVEL:
+            continue
+        own, others = (np.mean((early & is_censored)[side]) for side in (rows, ~rows))
+        if own > others / 2:
+            return []
+        problem = (
+            f"Almost no row of the arm {level!r} exits by time {wait:g}, though later ones do. If "
+            "a row had to last a while to be counted in the arm, its wait passes for an effect. "
+            "Keep the rows that outlasted the wait, in every arm, and count the time from its end."
+        )
+        return [Finding("immortal_time", problem)]
+    return []
 
 
 def accrued_column(log: Log, follow_up: FollowUp) -> list[Finding]:

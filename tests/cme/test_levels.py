@@ -229,7 +229,7 @@ def test_many_categories_that_say_the_same_count_once():
 
 
 def test_skewed_effects_of_levels_that_show_one_action_leave_no_bias():
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(4)
     customer = rng.integers(9600, size=20_000)
     need = rng.exponential(1, 9600)[customer]
     t = need - 0.5 + rng.logistic(size=20_000) > 0

@@ -34,6 +34,8 @@ def test_a_learned_rule_gives_nothing_or_enough(tmp_path):
     y = gain(X, dose) + 0.5 * rng.normal(size=3000)
     learner = PolicyLearner(random_state=0).fit(X, y, action=dose)
     assert gain(X, learner.predict(X)).mean() > np.maximum(X[:, 0], 0).mean() - 0.04
+    assert not learner.predict_proba(X[:5], np.full(5, 20.123)).any()  # not among its amounts
+    assert learner.predict_proba(X[:5], learner.predict(X[:5])).all()
     learner.save(tmp_path / "rule.cme")
     assert np.array_equal(cme.load(tmp_path / "rule.cme").predict(X), learner.predict(X))
 

@@ -48,6 +48,8 @@ class DiscreteRule(Rule):
         probabilities = self.probabilities(cases)
         if action is None:
             return probabilities
+        if self.actions.dtype.kind == np.asarray(action).dtype.kind == "f":  # a grid of doses
+            return np.sum(probabilities * (np.ravel(action)[:, None] == self.actions), axis=1)
         codes = Discrete(self.actions, np.empty(0), "action").encode(np.ravel(action))
         return probabilities[np.arange(len(codes)), codes]
 

@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api import types
 
 from cme.data import columns
 from cme.data.columns import ColumnLike
 from cme.data.date_codes import coded_dates
-from cme.data.zones import utc_offsets
 
 DATES, DURATIONS, CLOCK_TIMES = "dates", "durations", "clock times"
 PROBE_ROWS = 100  # enough to tell most text from clock times, without reading it all
@@ -64,11 +64,10 @@ def in_utc(dates: pd.Series) -> pd.Series:
     inferred = types.infer_dtype(dates, skipna=True)
     if inferred == "period":
         dates = pd.Series(pd.PeriodIndex(dates).start_time, dates.index)
-    elif dates.dtype == object and inferred in ("date", "datetime"):
-        # Left to pandas, the last hours of 9999 overflow if they lie west of Greenwich.
-        clocks = [d.replace(tzinfo=None) if getattr(d, "tzinfo", None) else d for d in dates]
-        offsets = utc_offsets(dates).astype("timedelta64[s]")
-        dates = pd.Series(clocks, dates.index, dtype="datetime64[us]") - offsets
+    elif dates.dtype == object and inferred == "datetime":
+        # pandas is slower, and overflows in the last hours of 9999 west of Greenwich.
+        instants = pa.array(dates, pa.timestamp("us"), from_pandas=True)
+        dates = pd.Series(instants.to_numpy(zero_copy_only=False), dates.index)
     return pd.to_datetime(dates, utc=True)
 
 

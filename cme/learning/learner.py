@@ -301,9 +301,9 @@ class PolicyLearner(BaseEstimator):
     ) -> np.ndarray:
         """A stochastic policy whose likeliest action is `predict`'s.
 
-        With `action`, the probability of each row's action, or for doses its density; a rule with a
-        few amounts gives any other dose 0. Without, the (n, K) probabilities in `actions_` order, or
-        for slates each item's of coming first.
+        With `action`, the probability of each row's action, or for doses its density. A rule with a
+        few amounts gives any other dose 0. Without, the (n, K) probabilities in `actions_` order,
+        or for slates each item's of coming first.
         """
         cases = self._policy.cases(X, item_features=item_features, allowed=allowed, cost=cost)
         if is_dask(action):

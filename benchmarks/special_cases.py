@@ -158,7 +158,7 @@ def slates(options: argparse.Namespace) -> None:
 
 def doses(options: argparse.Namespace) -> None:
     removals = {
-        "the corner allowance": lambda: patch("cme.nuisance.doses.offset_curve.SIDE_ROWS", np.inf)
+        "the corner allowance": lambda: patch("cme.nuisance.doses.offsets.SIDE_ROWS", np.inf)
     }
     compare(options, responses, 25, removals)
 

@@ -22,7 +22,7 @@ MOST_AGREEMENTS = 20  # the pairs grow as the square of the columns
 
 
 @dataclass(frozen=True)
-class Agreement:
+class AgreementFlag:
     """A centred flag for the rows in which two columns agree. They are a `share` of the log's."""
 
     first: Label
@@ -38,7 +38,7 @@ class Agreement:
         return np.asarray(2 * ((first == second) - self.share))
 
 
-def find_agreements(columns: Iterable[object], frame: pd.DataFrame) -> tuple[Agreement, ...]:
+def find_agreements(columns: Iterable[object], frame: pd.DataFrame) -> tuple[AgreementFlag, ...]:
     """For pairs of categories of which one has many levels. They must agree in `FEWEST_ROWS` rows
     of the `frame`, and far more than by chance, and differ in as many. The commonest come first."""
     levels = {c.name: c.levels for c in columns if isinstance(c, CategoryColumn)}
@@ -58,7 +58,7 @@ def find_agreements(columns: Iterable[object], frame: pd.DataFrame) -> tuple[Agr
         is_tied = count > by_chance + CHANCE_ERRORS * np.sqrt(by_chance * (1 - by_chance / n))
         has_many_levels = names[i] in large or names[j] in large
         if has_many_levels and is_tied and FEWEST_ROWS <= count <= n - FEWEST_ROWS:
-            found.append(Agreement(names[i], names[j], share=count / n))
+            found.append(AgreementFlag(names[i], names[j], share=count / n))
     return tuple(sorted(found, key=lambda each: -each.share)[:MOST_AGREEMENTS])
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from cme.compute.backend import HOST, Array, Backend, like, namespace
 from cme.compute.blocks import Columns, Source, row_slices
-from cme.data.agreements import Agreement, find_agreements
+from cme.data.agreements import AgreementFlag, find_agreements
 from cme.data.calendar import DateColumn
 from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
@@ -83,7 +83,7 @@ class Encoder:
     columns: list[NumberColumn | CategoryColumn]
     warnings: tuple[Message, ...] = ()
     withheld: tuple[Label, ...] = ()
-    agreements: tuple[Agreement, ...] = ()
+    agreements: tuple[AgreementFlag, ...] = ()
 
     @classmethod
     def fit(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from cme.data.agreements import Agreement, find_agreements
+from cme.data.agreements import AgreementFlag, find_agreements
 from cme.data.categories import CategoryColumn
 from cme.data.columns import Label
 from cme.data.disclosure import FEWEST_ROWS
@@ -30,7 +30,7 @@ storable("encoder")(Encoder)
 storable("number column")(NumberColumn)
 storable("clipped column")(ClippedColumn)
 storable("clipped dates")(ClippedDates)
-storable("agreement")(Agreement)
+storable("agreement")(AgreementFlag)
 storable("category column")(CategoryColumn)
 storable("notation")(Notation)
 

@@ -6,10 +6,12 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
-OFFSET = r"(?::\d\d|T\d+)[.\d]* ?(?:[AP]M ?)?([+-])(\d\d):?(\d\d)?"
-"""The end of a time of day, and then an offset's sign, hours and minutes."""
+OFFSET = r"(?::\d\d|T\d+)[.\d]* ?(?:[AP]M ?)?(?P<offset>[+-]\d\d:?(?:\d\d)?)"
+"""The end of a time of day, and then an offset such as +02:00, -0330 or +01."""
 
 
 def utc_offsets(dates: pd.Series) -> np.ndarray:
@@ -24,11 +26,20 @@ def utc_offsets(dates: pd.Series) -> np.ndarray:
         return np.nan_to_num((index.tz_localize(None) - index.tz_convert(None)).total_seconds())
     dates = dates.astype(object)
     if types.infer_dtype(dates, skipna=True) == "string":
-        parts = dates.str.extract(OFFSET)
-        sizes = parts[[1, 2]].astype(float).fillna(0).to_numpy() @ [3600, 60]
-        return np.where(parts[0].isin(["-"]), -sizes, sizes)
-    offsets = (date.utcoffset() if getattr(date, "tzinfo", None) else None for date in dates)
-    return np.array([offset.total_seconds() if offset else 0.0 for offset in offsets])
+        found = pc.extract_regex(pa.array(dates, pa.string(), from_pandas=True), OFFSET)
+        codes, texts = pd.factorize(pc.struct_field(found, "offset").to_pandas())
+        return np.array([*map(_offset_seconds, texts), 0.0])[codes]
+    offsets = [
+        date.utcoffset() if getattr(date, "tzinfo", None) else None for date in dates.tolist()
+    ]
+    seconds = {offset: offset.total_seconds() if offset else 0.0 for offset in set(offsets)}
+    return np.array([seconds[offset] for offset in offsets])
+
+
+def _offset_seconds(text: str) -> int:
+    """For an offset such as +02:00, -0330 or +01."""
+    hours, minutes = int(text[1:3]), int(text[3:].lstrip(":") or 0)
+    return (-1 if text[0] == "-" else 1) * (3600 * hours + 60 * minutes)
 
 
 def in_stated_zones(instants: np.ndarray, texts: pd.Series) -> np.ndarray:
@@ -39,10 +50,12 @@ def in_stated_zones(instants: np.ndarray, texts: pd.Series) -> np.ndarray:
     offsets = np.where(np.isnat(instants), 0, utc_offsets(texts)).astype("timedelta64[s]")
     if not offsets.any():
         return instants
-    zones = {offset: datetime.timezone(offset) for offset in np.unique(offsets).tolist()}
-    clocks = (instants + offsets).astype("datetime64[us]").tolist()
-    dates = (
-        clock and clock.replace(tzinfo=zones[offset])
-        for clock, offset in zip(clocks, offsets.tolist(), strict=True)
-    )
-    return np.fromiter(dates, dtype=object)
+    codes, distinct = pd.factorize(offsets)
+    origins = [
+        datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone(o)) for o in distinct.tolist()
+    ]
+    elapsed = (instants + offsets - np.datetime64(0, "s")).astype("timedelta64[us]")
+    dates = np.full(len(instants), None, dtype=object)
+    seen = ~np.isnat(instants)
+    dates[seen] = np.array(origins)[codes[seen]] + elapsed[seen].astype(object)
+    return dates

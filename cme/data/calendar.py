@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cme.data.date_codes import coded_days
+from cme.data.date_codes import FIRST_YEAR, UNIX_UNITS, coded_days, unix_seconds
 from cme.data.kinds import as_floats, column_kind
-from cme.data.numeric import NumberColumn
+from cme.data.numeric import LongCodeColumn, NumberColumn
 from cme.data.times import DATES, PROBE_ROWS, time_form
 from cme.data.zones import utc_offsets
 
@@ -21,17 +21,20 @@ CYCLE_DAYS = {"time of day": 1, "day of the week": 7, "day of the year": 365}
 FEWEST_TURNS = 2  # a cycle that comes round less often cannot be told from a trend
 MONDAY = 4  # 1970's first, in days from its start
 FAINT = 1e-6  # of a turn: a cycle whose values differ by less does not vary
+DIGITS = "digits"  # the notation of `coded_days`, such as 20230131
+SMALLEST_DATE = 1000 * FIRST_YEAR  # that a number spells in any notation
 
 
-def clock_seconds(column: pd.Series, kind: str) -> np.ndarray:
+def clock_seconds(column: pd.Series, values: np.ndarray, notation: str) -> np.ndarray:
     """Each date in seconds from 1970 on its own clock, so that 08:00 is 08:00 in any time zone.
 
-    Dates of the `kind` "number" are `coded_days`, and any other number is a gap.
+    `values` is the column `as_floats`. A number that is no date in the `notation` is a gap.
     """
-    values = as_floats(column, kind)
-    if kind == "number":
+    if notation == DATES:
+        return values + utc_offsets(column)
+    if notation == DIGITS:
         return (coded_days(values) - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return values + utc_offsets(column)
+    return unix_seconds(values, unit=notation)
 
 
 def cycles(seconds: np.ndarray) -> dict[str, np.ndarray]:
@@ -46,22 +49,36 @@ def cycles(seconds: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def holds_dates(column: pd.Series) -> bool:
-    """Whether a column's values are all dates, or all `coded_days` such as 20230131."""
+def date_notation(column: pd.Series, values: np.ndarray) -> str | None:
+    """How a column writes its dates: as `DATES`, as `DIGITS`, or as Unix times in one of the
+    `UNIX_UNITS`. It is None unless all the `values` are dates, but for gaps and a 0 for "never"."""
     if column_kind(column) != "number":
-        return time_form(column) == DATES
-    parts = (as_floats(part, "number") for part in (column.head(PROBE_ROWS), column))
-    return all(np.array_equal(np.isnat(coded_days(part)), np.isnan(part)) for part in parts)
+        return DATES if time_form(column) == DATES else None
+    if np.fmax.reduce(values, initial=0) < SMALLEST_DATE:
+        return None
+    stated = values[~np.isnan(values) & (values != 0)]
+    for notation in DIGITS, *UNIX_UNITS:
+        parts = (clock_seconds(column, part, notation) for part in (stated[:PROBE_ROWS], stated))
+        if not any(np.isnan(seconds).any() for seconds in parts):
+            return notation
+    return None
 
 
 def recurring_cycles(column: pd.Series) -> dict[str, np.ndarray]:
-    """The `cycles` that vary in a column, and come round often enough. Only dates have any.
+    """The `cycles` that vary in a column, and come round often enough. Only dates have any."""
+    if (kind := column_kind(column)) == "category":
+        return {}
+    values = as_floats(column, kind)
+    notation = date_notation(column, values)
+    return _recurring(clock_seconds(column, values, notation)) if notation else {}
+
+
+def _recurring(seconds: np.ndarray) -> dict[str, np.ndarray]:
+    """The `cycles` that recur in `clock_seconds`.
 
     The closest dates must lie within half a turn, so the firsts of the months have no weekdays.
     """
-    if not holds_dates(column) or not (seen := column.notna().to_numpy()).any():
-        return {}
-    seconds = clock_seconds(column, column_kind(column))
+    seen = ~np.isnan(seconds)
     steps = np.diff(np.unique(seconds[seen])) / DAY
     return {
         name: place
@@ -76,17 +93,23 @@ def recurring_cycles(column: pd.Series) -> dict[str, np.ndarray]:
 class DateColumn(NumberColumn):
     """Dates, with a last feature for each cycle that recurs in the log, spread over ±√3.
 
-    The trend is in UTC, and the cycles follow each row's own clock.
+    The trend is in UTC, and the cycles follow each row's own clock. `notation` is the log's
+    `date_notation`, since one number may spell a date and also be a Unix time.
     """
 
     cycles: tuple[str, ...] = ()
+    notation: str = DATES
 
     @classmethod
-    def in_place_of(cls, number: NumberColumn, column: pd.Series) -> NumberColumn:
+    def in_place_of(
+        cls, number: NumberColumn, column: pd.Series, values: np.ndarray
+    ) -> NumberColumn:
         """Adds the `column`'s cycles to `number`, its encoding so far, if it has any."""
-        if not (recurring := recurring_cycles(column)):
+        if not (notation := date_notation(column, values)):
             return number
-        return cls(**vars(number), cycles=tuple(recurring))
+        if not (recurring := _recurring(clock_seconds(column, values, notation))):
+            return number
+        return cls(**vars(number), cycles=tuple(recurring), notation=notation)
 
     @property
     def labels(self) -> list[str]:
@@ -94,7 +117,13 @@ class DateColumn(NumberColumn):
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
         first = out.shape[1] - len(self.cycles)
-        super().fill(column, out[:, :first])
-        places = cycles(clock_seconds(column, self.kind))
+        values = as_floats(column, self.kind)
+        self.fill_sizes(values, out[:, :first])
+        places = cycles(clock_seconds(column, values, self.notation))
         for j, cycle in enumerate(self.cycles, start=first):
             out[:, j] = np.nan_to_num(12**0.5 * (places[cycle] - 0.5))
+
+
+@dataclass(frozen=True)
+class DatesOrCodeColumn(LongCodeColumn, DateColumn):
+    """Long numbers that repeat and could be dates. They may as well be ids, so they get both."""

@@ -1,4 +1,4 @@
-"""Dates that are written as whole numbers, such as 20230131 or 202301."""
+"""Dates that are written as numbers, such as 20230131, 202301 or the Unix time 1675123200."""
 
 from __future__ import annotations
 
@@ -8,6 +8,14 @@ import pandas as pd
 FIRST_YEAR, LAST_YEAR = 1900, 2199
 DAY_DIGITS = (7, 8, 10, 12, 14)
 """The lengths of YYYYDDD, and of YYYYMMDD alone and with hours, minutes and seconds."""
+UNIX_SECONDS = (631_152_000, 2_524_608_000)  # 1990 to 2050: few other numbers keep to this range
+UNIX_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # so many make a second
+
+
+def unix_seconds(numbers: np.ndarray, unit: str) -> np.ndarray:
+    """Unix times in one of the `UNIX_UNITS`, as seconds. A number that is none becomes NaN."""
+    seconds = numbers / UNIX_UNITS[unit]
+    return np.where((seconds >= UNIX_SECONDS[0]) & (seconds < UNIX_SECONDS[1]), seconds, np.nan)
 
 
 def coded_dates(numbers: np.ndarray) -> pd.DatetimeIndex | None:

@@ -14,7 +14,7 @@ import pandas as pd
 from cme.compute.backend import HOST, Array, Backend, like, namespace
 from cme.compute.blocks import Columns, Source, row_slices
 from cme.data.agreements import AgreementFlag, find_agreements
-from cme.data.calendar import DateColumn
+from cme.data.calendar import DateColumn, DatesOrCodeColumn
 from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
 from cme.data.disclosure import FEWEST_ROWS
@@ -105,10 +105,15 @@ class Encoder:
                 continue
             values = as_floats(column, kind)
             number = NumberColumn.of(values, name=name, kind=kind)
+            number = DateColumn.in_place_of(number, column, values) if derive else number
             if kind == "number":
                 suspects += odd_numbers(name, values)
-                number = number if whole is None else LongCodeColumn.in_place_of(number, values)
-            columns.append(DateColumn.in_place_of(number, column) if derive else number)
+                if whole is not None and LongCodeColumn.suits(number, values):
+                    as_code = (
+                        DatesOrCodeColumn if isinstance(number, DateColumn) else LongCodeColumn
+                    )
+                    number = as_code(**vars(number))
+            columns.append(number)
         agreements = find_agreements(columns, frame) if derive else ()
         encoder = cls(columns, tuple(suspects), agreements=agreements)
         _check_width(len(encoder.labels))

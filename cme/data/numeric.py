@@ -63,10 +63,6 @@ class NumberColumn:
         centres = tuple(form.mean() for form in forms)
         return replace(number, centres=centres, scales=tuple(form.std() for form in forms))
 
-    def numbers(self, column: pd.Series) -> np.ndarray:
-        """The values that the features are computed from."""
-        return as_floats(column, self.kind)
-
     def _forms(self, values: np.ndarray) -> list[np.ndarray]:
         """The features before they are standardised: x and, for heavy tails, its asinh."""
         return [values, np.arcsinh((values - self.median) / self.bulk)] if self.bulk else [values]
@@ -83,7 +79,10 @@ class NumberColumn:
 
     def fill(self, column: pd.Series, out: np.ndarray) -> None:
         """Write the features into `out`, which is (n, len(labels))."""
-        values = self.numbers(column)
+        self.fill_sizes(as_floats(column, self.kind), out)
+
+    def fill_sizes(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Write the features that tell the size of the `values`, and whether they are missing."""
         missing = np.isnan(values)
         for j, form in enumerate(self._forms(values)[: len(self.scales)]):
             out[:, j] = (form - self.centres[j]) / self.scales[j]
@@ -93,7 +92,7 @@ class NumberColumn:
 
     def novel(self, column: pd.Series) -> np.ndarray:
         """The rows with a gap where the log had none, or another value where it was constant."""
-        values = self.numbers(column)
+        values = as_floats(column, self.kind)
         missing = np.isnan(values)
         was_complete = not self.gaps and not np.isnan(self.median)
         found = missing & was_complete
@@ -110,17 +109,16 @@ class LongCodeColumn(NumberColumn):
     would census tracts. A last feature is the number modulo a prime, spread over ±√3. Neighbours
     differ in it, and other codes share it by a chance of one in four million a pair."""
 
-    @classmethod
-    def in_place_of(cls, number: NumberColumn, values: np.ndarray) -> NumberColumn:
-        """A long code if the column's `values` are such numbers, and otherwise `number` itself."""
+    @staticmethod
+    def suits(number: NumberColumn, values: np.ndarray) -> bool:
+        """Whether a column's `values` are such numbers. `number` is their encoding so far."""
         seen = values[~np.isnan(values)]
         if not number.scales or np.ptp(seen) < CODE_PRIME or np.any(seen % 1):
-            return number
+            return False
         distinct = np.unique(seen)
         standardised = (distinct - number.centres[0]) / number.scales[0]
         n_told_apart = len(np.unique(standardised.astype(np.float32)))
-        is_code = n_told_apart < len(distinct) < REPEATING * len(seen)
-        return cls(**vars(number)) if is_code else number
+        return n_told_apart < len(distinct) < REPEATING * len(seen)
 
     @property
     def labels(self) -> list[str]:

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect, storage
 from cme.data.calendar import clock_seconds, cycles
 from cme.data.encoder import Encoder
+from cme.data.table import MemoryTable
+from cme.data.times import DATES
 
 N = 2500
 
@@ -57,7 +59,8 @@ def test_a_stored_rule_treats_by_night(tmp_path):
 )
 def test_the_cycles_are_those_of_the_local_clock(seconds, zone):
     local = pd.Timestamp(seconds, unit="s", tz=zone)
-    found = {name: at[0] for name, at in cycles(clock_seconds(pd.Series([local]), "time")).items()}
+    on_its_clock = clock_seconds(pd.Series([local]), np.array([float(seconds)]), DATES)
+    found = {name: at[0] for name, at in cycles(on_its_clock).items()}
     assert 24 * found["time of day"] == pytest.approx(
         local.hour + local.minute / 60 + local.second / 3600
     )
@@ -94,6 +97,44 @@ def test_numbers_have_no_cycles_unless_all_are_dates(odd):
     codes = pd.date_range("2023-01-01", periods=200).strftime("%Y%m%d").astype(int)
     labels = Encoder.fit(pd.DataFrame({"at": [*codes, odd]}), derive=True).labels
     assert "at (day of the week)" not in labels
+
+
+@pytest.mark.parametrize("ticks", [1, 10**3, 10**6, 10**9])
+def test_unix_times_have_the_cycles_of_their_dates(ticks):
+    seconds = np.random.default_rng(8).integers(1_600_000_000, 1_700_000_000, N)
+    dates = pd.DataFrame({"at": pd.to_datetime(seconds, unit="s")})
+    counts = pd.DataFrame({"at": seconds * ticks})
+    dates.iloc[0], counts.iloc[0] = pd.NaT, 0  # never
+    found = Encoder.fit(counts, derive=True)(counts)[:, -3:]
+    expected = Encoder.fit(dates, derive=True)(dates)[:, -3:]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    for others in counts // 10, counts - counts.mean(), counts.mask(counts == 0, 7):
+        assert "at (time of day)" not in Encoder.fit(others, derive=True).labels
+
+
+def test_a_night_in_unix_time_is_adjusted_for_and_a_stored_rule_reads_it(tmp_path):
+    rng = np.random.default_rng(9)
+    X = pd.DataFrame({"at": rng.integers(2_000_000_000, 2_030_000_000, N)})
+    by_night = (pd.to_datetime(X["at"], unit="s").dt.hour < 6).to_numpy()
+    y, action = confounded_by(by_night, rng)
+    found = TreatmentEffect(random_state=0).fit(X, y, action).effect_
+    assert found.reliable and abs(found.value - 1) < 3 * found.stderr < 0.25
+
+    learner = PolicyLearner(random_state=0).fit(X, y - 2 * action * ~by_night, action)
+    learner.save(tmp_path / "rule")
+    rule = storage.load(tmp_path / "rule")
+    assert np.mean(rule.predict(X) == by_night) > 0.9
+    # As digits these spell 02:00 and 12:00, but as Unix times they are 12:08 and 03:48.
+    assert rule.predict(pd.DataFrame({"at": [2024050102, 2024020112]})).tolist() == [False, True]
+
+
+def test_long_ids_that_could_be_unix_times_are_still_codes():
+    rng = np.random.default_rng(10)
+    clinics = rng.integers(10**9, 2 * 10**9, 100)
+    X = pd.DataFrame({"doctor": rng.choice(clinics, N) + rng.integers(2, size=N)})
+    encoder = Encoder.fit(X, MemoryTable.of(X).source, derive=True)
+    keys = encoder(X, "float32")[:, encoder.keys["doctor"]]
+    assert "doctor (time of day)" in encoder.labels and len(set(keys)) == X.doctor.nunique()
 
 
 NO_END = {

@@ -21,8 +21,8 @@ class ClippedColumn(NumberColumn):
 
     limits: tuple[float, float] = (-np.inf, np.inf)
 
-    def numbers(self, column: pd.Series) -> np.ndarray:
-        return np.clip(super().numbers(column), *self.limits)
+    def fill_sizes(self, values: np.ndarray, out: np.ndarray) -> None:
+        super().fill_sizes(np.clip(values, *self.limits), out)
 
 
 @dataclass(frozen=True)
@@ -79,4 +79,4 @@ def number_summary(
         scales=tuple(rounded(scale, scale=scale) for scale in exact.scales),
         limits=limits,
     )
-    return ClippedDates.in_place_of(clipped, column)
+    return ClippedDates.in_place_of(clipped, column, values)

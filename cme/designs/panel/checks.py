@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
 from cme.checks.size import MIN_EVENTS, MIN_GROUPS, few_events
 from cme.checks.tails import heavy_tail
+from cme.data.leaks import copies
+from cme.data.suspects import odd_outcomes
 from cme.designs.panel.cohort import Comparisons
+from cme.designs.panel.long import LongTable
 from cme.designs.panel.table import FEWEST_CONTROLS, Panel
 from cme.errors import Argument, InputError
 from cme.findings import Finding
@@ -14,6 +18,29 @@ from cme.inference.scores import Scores
 from cme.results.events import Pretrend
 
 PRETREND_LEVEL = 0.02  # parallel trends are marked unreliable this often
+RANKED_ROWS = 20_000  # enough to see that a column is the outcome
+
+
+def likely_mistakes(long: LongTable) -> list[Finding]:
+    """What looks like a mistake in the user's table."""
+    return [*odd_outcomes(long.y), *_outcome_in_context(long.frame, long.y[:, 0])]
+
+
+def _outcome_in_context(frame: pd.DataFrame, y: np.ndarray) -> list[Finding]:
+    """A finding, if a column is the (n,) outcome on any scale, such as its logarithm. It would
+    match the units on their first outcomes, and the two sides then regress to different means."""
+    some = slice(None, None, 1 + len(y) // RANKED_ROWS)
+    for name, column in frame.iloc[some].select_dtypes(["number", "bool"]).items():
+        values = column.to_numpy(float, na_value=np.nan)
+        is_known = np.isfinite(values + y[some])
+        if copies(values[is_known, None], y[some][is_known]).any():
+            problem = (
+                f"Column {name!r} of the context is the outcome itself. Units matched on its first "
+                "value drift back to their own means, which passes for an effect. Leave it out. If "
+                "that first value did decide who starts, repeat it on all of a unit's rows."
+            )
+            return [Finding("outcome_in_context", problem)]
+    return []
 
 
 def refuse_without_contrast(panel: Panel) -> None:

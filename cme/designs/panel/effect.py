@@ -19,6 +19,7 @@ from cme.designs.panel.attrition import uneven_attrition
 from cme.designs.panel.averages import Averager
 from cme.designs.panel.cohort import compare, compare_by_lag
 from cme.designs.panel.context import ContextModel
+from cme.designs.panel.long import LongTable
 from cme.designs.panel.table import Panel
 from cme.errors import Argument, InputError
 from cme.findings import announce
@@ -100,9 +101,8 @@ class PanelEffect(BaseEstimator):
             raise InputError(Argument("controls"), problem)
 
         # Step 1: one outcome for each unit and period.
-        panel = Panel.check(
+        long = LongTable.check(
             X,
-            against_never=self.controls == "never",
             y=y,
             treatment=treatment,
             unit=unit,
@@ -110,8 +110,10 @@ class PanelEffect(BaseEstimator):
             groups=groups,
             sample_weight=sample_weight,
         )
+        panel = Panel.of(long, against_never=self.controls == "never")
         checks.refuse_without_contrast(panel)
-        announce(panel.findings, stacklevel=3)
+        mistakes = checks.likely_mistakes(long)
+        announce(mistakes, stacklevel=3)
 
         # Steps 2 and 3: the kernel, the model of the trends, and the balancing weights.
         settings = Settings.of(self, panel.contexts)
@@ -134,7 +136,7 @@ class PanelEffect(BaseEstimator):
             average=averager.estimate(before, "before the start") if earlier else None,
             seed=settings.seed,
         )
-        findings = [*checks.diverging(pretrend), *uneven_attrition(panel), *panel.findings]
+        findings = [*checks.diverging(pretrend), *uneven_attrition(panel), *mistakes]
         findings += context.findings(after.treated) if context else []
         averager = replace(averager, findings=tuple(findings))
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,16 +22,23 @@ from evaluation.report.text.basis import UNUSED_DATE
 
 FOLLOW_UP_EXPLAINED = 0.7
 """Two dates bound the follow-up if the time between them explains so much of its variance."""
+ADD_TO_CONTEXT = "Add it to --context"
+
+
+def has_dates_to_check(log: LoadedLog) -> bool:
+    """Whether `with_date_checks` could find anything, so that it is worth a fit."""
+    time = _time_with_periods_only(log)
+    return bool(_dates(log) or (time and recurring_cycles(log.frame[time])))
 
 
 def with_date_checks(log: LoadedLog, fit: Outcomes) -> LogColumns:
     """The log's columns, with a doubt for each unused date that moves both action and outcome."""
-    if not (dates := _dates(log)) and log.roles.time is None:
+    if not has_dates_to_check(log):
         return log.columns
     checked = fit.first.log
     has_time = checked.periods is not None
     takes_time = isinstance(fit.first.space, Discrete) and not (checked.sources or has_time)
-    return _checked(log, dates, fit.first, _residuals(fit), takes_time=takes_time)
+    return _DateCheck(fit.first, _residuals(fit), takes_time=takes_time).of(log, _dates(log))
 
 
 def with_survival_date_checks(log: LoadedLog, model: SurvivalEffect) -> LogColumns:
@@ -39,7 +46,7 @@ def with_survival_date_checks(log: LoadedLog, model: SurvivalEffect) -> LogColum
     dates, time = _dates(log), log.columns.outcome.to_numpy(float)
     causes = {name: own for name, own in dates.items() if not _is_end(own, dates.values(), time)}
     fit = model.outcomes_.first
-    return _checked(log, causes, fit, fit.outcome.residuals[:, None])
+    return _DateCheck(fit, fit.outcome.residuals[:, None]).of(log, causes)
 
 
 def with_two_stage_date_checks(
@@ -54,10 +61,10 @@ def with_two_stage_date_checks(
         return log.columns
     if isinstance(model, ProximalEffect):
         fit = _one_step_fit(log.columns, pd.DataFrame(log.columns.action), seed=model.random_state)
-        return _checked(log, dates, fit.first, model.residuals_[:, None])
+        return _DateCheck(fit.first, model.residuals_[:, None]).of(log, dates)
     assert instrument is not None
     fit = _one_step_fit(log.columns, instrument, seed=model.random_state)
-    return _checked(log, dates, fit.first, _residuals(fit), cause="instrument")
+    return _DateCheck(fit.first, _residuals(fit), cause="instrument").of(log, dates)
 
 
 def _dates(log: LoadedLog) -> dict[str, np.ndarray]:
@@ -70,33 +77,57 @@ def _dates(log: LoadedLog) -> dict[str, np.ndarray]:
     return dates
 
 
-def _checked(
-    log: LoadedLog,
-    dates: Mapping[str, np.ndarray],
-    fit: Nuisances,
-    residuals: np.ndarray,
-    *,
-    cause: str = "action",
-    takes_time: bool = False,
-) -> LogColumns:
-    """`cause` names the action of the `fit`. `takes_time` is whether --time could fix a drift."""
-    doubts = []
-    # Periods of --time follow a trend, but not a cycle that is shorter than they are.
-    time = log.roles.time
-    only_periods = [time] if time and time not in [*dates, *log.roles.context] else []
-    for name in [*dates, *only_periods]:
-        if name in dates and moves_both(fit, dates[name], residuals):
-            is_complete = not np.isnan(dates[name]).any()
-            doubts.append(_doubt(name, cause=cause, takes_time=takes_time and is_complete))
-        elif cycle := _cycle_that_moves_both(log.frame[name], fit, residuals):
-            doubts.append(_doubt(name, cause=cause, takes_time=False, cycle=cycle))
-    return replace(log.columns, unused_dates=list(dates), doubts=doubts)
+def _time_with_periods_only(log: LoadedLog) -> str | None:
+    """The column of --time, unless it is in the context too. Its periods follow a trend, but not a
+    cycle that is shorter than they are."""
+    return None if log.roles.time in log.roles.context else log.roles.time
 
 
-def _cycle_that_moves_both(column: pd.Series, fit: Nuisances, residuals: np.ndarray) -> str | None:
-    """The name of a cycle in a column of dates, such as the time of day, if one does."""
-    cycles = recurring_cycles(column)
-    return next((name for name, at in cycles.items() if moves_both(fit, at, residuals)), None)
+@dataclass(frozen=True)
+class _DateCheck:
+    """Tests whether a date moves both the action of a `fit` and the outcome's (n, q) `residuals`.
+
+    `cause` names that action. `takes_time` is whether --time could fix a trend.
+    """
+
+    fit: Nuisances
+    residuals: np.ndarray
+    cause: str = "action"
+    takes_time: bool = False
+
+    def of(self, log: LoadedLog, dates: Mapping[str, np.ndarray]) -> LogColumns:
+        """The log's columns, with at most one doubt for each of the unused `dates`, given as ranks,
+        and one for --time."""
+        doubts = []
+        for name, ranks in dates.items():
+            doubts += self._trend(name, ranks) or self._cycle(name, log.frame[name])
+        if (time := _time_with_periods_only(log)) and time not in dates:
+            doubts += self._cycle(time, log.frame[time])
+        return replace(log.columns, unused_dates=list(dates), doubts=doubts)
+
+    def _trend(self, name: str, ranks: np.ndarray) -> list[Finding]:
+        """A doubt, if both change along the rows' (n,) `ranks` in time."""
+        if not moves_both(self.fit, ranks, self.residuals):
+            return []
+        takes_time = self.takes_time and not np.isnan(ranks).any()
+        remedy = f"Pass --time {name!r}" if takes_time else ADD_TO_CONTEXT
+        return [self._doubt(name, what="the column", change="trend", remedy=remedy)]
+
+    def _cycle(self, name: str, column: pd.Series) -> list[Finding]:
+        """A doubt, if both change with a cycle in a column of dates, such as the time of day."""
+        for cycle, places in recurring_cycles(column).items():
+            if moves_both(self.fit, places, self.residuals):
+                what = f"the {cycle} in the column"
+                return [self._doubt(name, what=what, change="cycle", remedy=ADD_TO_CONTEXT)]
+        return []
+
+    def _doubt(self, name: str, *, what: str, change: str, remedy: str) -> Finding:
+        return Finding(
+            UNUSED_DATE,
+            f"The {self.cause} and the outcome both change with {what} {name!r}, which nothing "
+            f"adjusts for. So a {change} may pass for an effect. {remedy} or, if it was recorded "
+            f"after the {self.cause}, pass --ignore-date {name!r}.",
+        )
 
 
 def _residuals(fit: Outcomes) -> np.ndarray:
@@ -142,14 +173,3 @@ def _one_step_fit(log: LogColumns, cause: pd.DataFrame, *, seed: Any) -> Outcome
             log.context, log.outcome, action=action, groups=log.groups, sample_weight=log.weight
         )
     return evaluator.outcomes_
-
-
-def _doubt(name: str, *, cause: str, takes_time: bool, cycle: str | None = None) -> Finding:
-    what, change = (f"the {cycle} in the column", "cycle") if cycle else ("the column", "trend")
-    remedy = f"Pass --time {name!r}" if takes_time else "Add it to --context"
-    return Finding(
-        UNUSED_DATE,
-        f"The {cause} and the outcome both change with {what} {name!r}, which nothing adjusts "
-        f"for. So a {change} may pass for an effect. {remedy} or, if it was recorded after the "
-        f"{cause}, pass --ignore-date {name!r}.",
-    )

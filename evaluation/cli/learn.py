@@ -182,8 +182,10 @@ class LearnCommand(PolicyCommand):
         if not (log.roles.unused_dates or log.roles.time):
             return columns
         from cme import PolicyEvaluator
-        from evaluation.cli.dates import with_date_checks
+        from evaluation.cli.dates import has_dates_to_check, with_date_checks
 
+        if not has_dates_to_check(log):
+            return columns
         parameters: dict[str, Any] = self.fitting.parameters | {"outcome_model": "kernel"}
         evaluator = PolicyEvaluator(action_type=self._action_type, **parameters).fit(
             columns.context,

@@ -72,6 +72,7 @@ class ContextColumns:
             else:
                 columns.append(number_summary(cells, kind, episodes))
         ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
+        # The encoder's own agreements are those of a sample, and count levels too rare to store.
         agreements = find_agreements(columns, pd.DataFrame(read, copy=False))
         return cls(Encoder(columns, agreements=agreements), ranges, notations, logged=())
 

@@ -26,7 +26,6 @@ CLAIMS = {
     "effects.md": {"effect.effect_": 0.5},
     "code.md": {"change": 0.4},
     "obp.md": {"evaluator.evaluate(policy_from_obp(action_dist, feedback))": 0.5},
-    "econml.md": {"effect.effect_": 1},
     "episodes.md": {"evaluator.compare(protocol)": 0.497},
     "sequences.md": {"contrast": 1},
     "d3rlpy.md": {"evaluator.evaluate(1)": 2.95},

@@ -3,6 +3,9 @@
 The estimators are written for NumPy arrays, and a `Sharded` stands in for one. Arithmetic on its
 rows is recorded, and a sum runs that record on every partition. Whatever else is asked of it
 gathers the column in the calling process, and carries on in NumPy.
+
+A NumPy call that is not listed here gathers it too, so wrap a function of each row in
+`blocks.by_row`.
 """
 
 from __future__ import annotations

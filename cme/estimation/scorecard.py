@@ -3,6 +3,9 @@
 The kernel is learned once, for the columns' first principal component, and its ridge regression is
 solved for all of them together. Plain curves and surfaces that a column's residuals still show are
 added to its predictions. If a pattern is left even then, the column is fitted alone.
+
+So is a column that is missing in other rows than the rest, and every column of a log with doses,
+`time`, `allowed`, `source`, a model of the user's own, or Dask partitions that stay on the workers.
 """
 
 from __future__ import annotations

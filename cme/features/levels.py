@@ -3,6 +3,8 @@
 The effects b are random: r = b[level] · g + noise, where the *carrier* g is 1 for a shift, or a
 column for slopes that differ by level. With S = Σ g r and N = Σ g² within a level, the best guess
 of its effect is S / (N + k), where the penalty k is the noise's variance over that of the effects.
+
+Categories enter one at a time, so those that repeat each other count once.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from cme.nuisance.doses.offsets import FAR, VARIANCES, OffsetShapes, columns_wit
 FITTED_ROWS = 50_000  # over the number of amounts in a dose
 MOST_PRECISION = 1e8  # of a coefficient, over the prior's; more would be lost in rounding
 BLOCK_ROWS = 4_000  # whose shapes are held at once
+ANY_CURVE_PENALTY = 0.01  # in rows: it only keeps the regression on all the shapes solvable
+MODEL_PENALTY = 1.0  # in rows: of the ridge fit of the model's own curve
 
 
 def _trust(y: np.ndarray, model: np.ndarray) -> float:
@@ -43,6 +46,33 @@ def _clustering(offset: np.ndarray, y: np.ndarray, groups: np.ndarray) -> float:
     both = np.column_stack([np.abs(offset), y])
     terms = np.prod(both - design @ np.linalg.lstsq(design, both)[0], axis=1)
     return design_effect(terms, np.unique_inverse(groups).inverse_indices)
+
+
+class _WeightedRows(NamedTuple):
+    """The (n,) `y` and `model`, and the (k, n) `shapes`. They are centred, and scaled by the roots
+    of the rows' weights, so that plain sums of products are those of `size` independent rows."""
+
+    y: np.ndarray
+    model: np.ndarray
+    shapes: np.ndarray
+    size: float
+
+    @classmethod
+    def of(
+        cls,
+        y: np.ndarray,
+        *,
+        model: np.ndarray,
+        shapes: np.ndarray,
+        counts: np.ndarray,
+        clustering: float,
+    ) -> _WeightedRows:
+        """For rows that count by `counts`, and have the design effect `clustering`."""
+        size = effective_size(counts) / clustering
+        columns = np.vstack([y, model, shapes])
+        columns -= np.average(columns, axis=1, weights=counts, keepdims=True)
+        columns *= np.sqrt(counts * size / counts.sum())
+        return cls(y=columns[0], model=columns[1], shapes=columns[2:], size=size)
 
 
 @dataclass(frozen=True)
@@ -94,40 +124,54 @@ class OffsetCurve:
         basis = OffsetShapes.find(
             offsets, y, columns=curved, n_amounts=n_amounts, n_rows=len(y) / clustering
         )
+        rows_of_fit = _WeightedRows.of(
+            y,
+            model=model[rows],
+            shapes=basis(offsets),
+            counts=counts * basis.nearness(offsets),
+            clustering=clustering,
+        )
+        return cls._on_basis(basis, rows_of_fit)
 
-        counts = counts * basis.nearness(offsets)
-
-        # Scaled so that plain sums of products are those of n independent rows.
-        n_rows = effective_size(counts) / clustering
-        columns = np.vstack([y, model[rows], basis(offsets)])
-        columns -= np.average(columns, axis=1, weights=counts, keepdims=True)
-        columns *= np.sqrt(counts * n_rows / counts.sum())
-        y, model, shapes = columns[0], columns[1], columns[2:]
+    @classmethod
+    def _on_basis(cls, basis: OffsetShapes, rows: _WeightedRows) -> OffsetCurve:
+        """Fits κ, s and f in turn."""
+        y, model, shapes = rows.y, rows.model, rows.shapes
         gram = shapes @ shapes.T
+        y_variance = y @ y / rows.size
 
-        # κ and the noise, from what no curve explains.
-        ridge = Ridge.factor(gram, 0.01)
-        y_left, model_left = (each - ridge.solve(shapes @ each) @ shapes for each in (y, model))
+        # κ and the noise's variance, from what no curve explains.
+        ridge = Ridge.factor(gram, penalty=ANY_CURVE_PENALTY)
+        y_left = y - ridge.solve(shapes @ y) @ shapes
+        model_left = model - ridge.solve(shapes @ model) @ shapes
         trust = _trust(y_left, model_left)
-        total = y @ y / n_rows
-        noise = np.sum((y_left - trust * model_left) ** 2) / n_rows
-        noise = max(noise, total * gram.max() / MOST_PRECISION)
+        noise = np.sum((y_left - trust * model_left) ** 2) / rows.size
+        noise = max(noise, y_variance * gram.max() / MOST_PRECISION)
 
-        # κs, and then f.
+        # s: the model's regression on the smooth shapes, which come first.
         smooth = slice(len(basis.is_bump))
+        ridge = Ridge.factor(gram[smooth, smooth], penalty=MODEL_PENALTY)
         modelled = np.zeros(len(shapes))
-        modelled[smooth] = Ridge.factor(gram[smooth, smooth], 1.0).solve(shapes[smooth] @ model)
+        modelled[smooth] = ridge.solve(shapes[smooth] @ model)
+
+        # f: the posterior for y − κ (model − s), with prior variances in proportion to y's.
         by_context = trust * (model - modelled @ shapes)
         variances, odds = basis.prior()
         coefficients, covariance = averaged_posterior(
-            gram / noise,
-            shapes @ (y - by_context) / noise,
-            variances=total * variances,
-            added_variance=total * VARIANCES[-1],
+            information=gram / noise,
+            signal=shapes @ (y - by_context) / noise,
+            variances=y_variance * variances,
+            added_variance=y_variance * VARIANCES[-1],
             odds=odds,
         )
-        variation = float(np.sqrt(by_context @ by_context / n_rows))
-        return cls(basis, coefficients, covariance, modelled, trust, variation)
+        return cls(
+            shapes=basis,
+            coefficients=coefficients,
+            covariance=covariance,
+            modelled=modelled,
+            trust=trust,
+            variation=float(np.sqrt(by_context @ by_context / rows.size)),
+        )
 
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         """g, (n,), at n rows of offsets."""

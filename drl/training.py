@@ -64,14 +64,6 @@ class Trainer:
         n_held = min(max(2, n_held), len(order) - 2)
         self.validation, self.training = order.to(self.draws.device).tensor_split([n_held])
 
-    def resampled(self) -> Trainer:
-        """A trainer on a bootstrap sample of the training sequences, with a history of its own."""
-        n = len(self.training)
-        other = copy.copy(self)
-        other.training = self.training[self.draws.integers(n, n)]
-        other.history = []
-        return other
-
     def train(
         self,
         stage: str,

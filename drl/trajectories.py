@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cme.data.columns import ColumnLike, check_aligned, numbers, to_pandas
 from cme.data.table import TableLike, as_frame
+from drl.arrays import as_array, check_shapes, checked_lengths, checked_terminal, plain_actions
 from drl.context import ContextColumn, columns_behind, encode
 from drl.tables import check_roles, logged_actions, time_order
 
@@ -73,8 +74,8 @@ class Trajectories:
         columns: Sequence[str] | None = None,
         terminal: ArrayLike | None = None,
     ) -> None:
-        x, a, r = _array(observations), _array(actions), _array(rewards)
-        _check_shapes(observations=x, actions=a, rewards=r)
+        x, a, r = as_array(observations), as_array(actions), as_array(rewards)
+        check_shapes(observations=x, actions=a, rewards=r)
         if x.ndim == 2:
             x = x[..., None]
         if a.ndim == 3 and a.shape[2] == 1:
@@ -82,9 +83,9 @@ class Trajectories:
         if columns is not None and (len(columns),) != x.shape[2:]:
             raise ValueError(f"{len(columns)} columns cannot name observations of {x.shape[2:]}.")
         n_sequences, self.width = r.shape
-        self.lengths = _lengths(lengths, n_sequences=n_sequences, width=self.width)
+        self.lengths = checked_lengths(lengths, n_sequences=n_sequences, width=self.width)
         self.context = None if columns is None else columns_behind([str(name) for name in columns])
-        self.terminal = None if terminal is None else _terminal(terminal, self.mask)
+        self.terminal = None if terminal is None else checked_terminal(terminal, self.mask)
 
         def real_steps(padded: Array) -> Array:
             if self.mask.all():  # then images need no copy
@@ -310,7 +311,7 @@ class Trajectories:
         """Checked copies of the rows. Images of booleans or bytes are kept as they are."""
         if not (observations.ndim > 2 and observations.dtype in (np.bool_, np.uint8)):
             observations = self._floats("observations", observations, gaps=observations.ndim == 2)
-        actions = _plain_actions(actions)
+        actions = plain_actions(actions)
         if actions.dtype.kind == "f":
             actions = self._floats("actions", actions)
         return LoggedSteps(observations, actions, self._floats("rewards", rewards))
@@ -332,72 +333,3 @@ class Trajectories:
                 "before it with lengths=."
             )
         return floats
-
-
-def _array(values: ArrayLike) -> Array:
-    """`values` as an array, or an error if they are lists of unequal lengths."""
-    try:
-        return np.asarray(values)
-    except ValueError as error:
-        raise ValueError(
-            "The sequences differ in length. Pad them to one length and pass lengths=, or use "
-            "Trajectories.from_frame."
-        ) from error
-
-
-def _check_shapes(*, observations: Array, actions: Array, rewards: Array) -> None:
-    """Refuse arrays that are not all (sequences, steps, ...) for the same sequences and steps."""
-    if rewards.ndim != 2 or not rewards.size:
-        raise ValueError(f"rewards must have shape (sequences, steps), not {rewards.shape}.")
-    for name, values, most_axes in (("observations", observations, 5), ("actions", actions, 3)):
-        if values.shape[:2] != rewards.shape or values.ndim > most_axes or not values.size:
-            raise ValueError(
-                f"{name} have shape {values.shape} and rewards {rewards.shape}. Give one "
-                "observation, action and reward a step, as (sequences, steps, ...); drop a "
-                "last observation that no action followed."
-            )
-
-
-def _lengths(lengths: ArrayLike | None, *, n_sequences: int, width: int) -> Array:
-    """(n,): the checked lengths, which by default are all `width`."""
-    given = np.full(n_sequences, width) if lengths is None else np.asarray(lengths)
-    whole = given.shape == (n_sequences,) and given.dtype.kind in "iu"
-    if not whole or given.min() < 1 or given.max() > width:
-        raise ValueError(
-            f"lengths must be {n_sequences} whole numbers from 1 to {width}, one a sequence."
-        )
-    return given.astype(np.int64)
-
-
-def _terminal(terminal: ArrayLike, mask: Array) -> Array:
-    """(n,): whether each sequence ended, from a flag for each sequence or for each step."""
-    flags = np.asarray(terminal)
-    given = flags[mask] if flags.shape == mask.shape else flags
-    if flags.shape not in (mask.shape, mask.shape[:1]) or not np.isin(given, (0, 1)).all():
-        raise ValueError(
-            f"terminal must be true or false for each of the {len(mask)} sequences, or for each "
-            f"step in the shape {mask.shape}."
-        )
-    if flags.ndim == 1:
-        return flags.astype(bool)
-    flags = (flags == 1) & mask
-    if len(early := np.argwhere(flags[:, :-1] & mask[:, 1:])):
-        raise ValueError(
-            f"Sequence {early[0, 0]} goes on after step {early[0, 1]}, which terminal marks as its "
-            "end. End it there with lengths=."
-        )
-    return flags.any(1)
-
-
-def _plain_actions(actions: Array) -> Array:
-    """A copy of the (rows, ...) actions as floats, integers, booleans or text, and not objects."""
-    if actions.dtype.kind == "O":
-        if pd.isna(actions).any():
-            raise ValueError("actions hold a missing value. End that sequence with lengths=.")
-        actions = np.array(actions.tolist())
-    if actions.dtype.kind != "f" and (actions.ndim != 1 or actions.dtype.kind not in "biuU"):
-        raise ValueError(
-            "Discrete actions must be one integer or text a step. Give each combination a "
-            "label, or pass floats for continuous actions."
-        )
-    return actions.copy()

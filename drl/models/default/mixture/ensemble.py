@@ -12,17 +12,15 @@ from torch import Tensor, nn
 
 from drl.draws import Draws
 from drl.models.default.dynamics import FilteredDynamics
-from drl.models.default.mixture.network import (
+from drl.models.default.mixture.likelihood import (
     CUT_OFF,
     ENDED,
     FOLLOWED,
     EpisodeLikelihood,
-    Influence,
-    Mixture,
-    MixtureShape,
     MixtureSteps,
     OutcomeParameters,
 )
+from drl.models.default.mixture.network import Influence, Mixture, MixtureShape
 from drl.models.default.mixture.next_code import (
     CodeTargets,
     NextCodeModel,

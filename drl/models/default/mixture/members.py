@@ -10,7 +10,8 @@ from torch import Tensor
 
 from drl.models.default.dynamics import count_support
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.network import ENDED, Influence, Mixture, MixtureSteps
+from drl.models.default.mixture.likelihood import ENDED, MixtureSteps
+from drl.models.default.mixture.network import Influence, Mixture
 from drl.models.default.mixture.search import Guide, MixtureSearch
 from drl.models.inputs.steps import in_blocks
 

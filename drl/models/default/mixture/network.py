@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from drl.draws import Draws
+from drl.models.default.mixture.likelihood import (
+    ENDED,
+    STATUSES,
+    EpisodeLikelihood,
+    MixtureSteps,
+    OutcomeParameters,
+)
 from drl.models.default.mixture.next_code import CodeTargets, NextCodeModel
-from drl.models.default.paths import StratumPaths, sum_over_paths
+from drl.models.default.mixture.stratified import StratifiedNetwork
 from drl.models.inputs.steps import Ragged
 from drl.networks import mlp, of_cell
 
-FOLLOWED, ENDED, CUT_OFF = STATUSES = range(3)
-"""What came after a step: another step; the episode's end; or the end of the log's record of it."""
 _LEAST_PROPENSITY = 0.05  # of an even share; the log shows too little of rarer actions to go on
-_STRATUM_RATE = 0.5  # the state mostly moves all strata alike, so their own slopes learn slowly
 
 
 @dataclass(frozen=True)
@@ -47,175 +49,6 @@ class MixtureShape:
     n_bins: int
     hidden: int
     ends: bool
-
-
-class MixtureSteps(NamedTuple):
-    """Logged steps as a `Mixture` takes them. Each tensor has a row for each step.
-
-    Attributes:
-        states: The standardised state, and an indicator for each level of its categories.
-        actions: The encoded action, whose last columns are its cell's indicators.
-        cells: The action's cell.
-        status: FOLLOWED, ENDED or CUT_OFF.
-        targets, seen: The next step's `CodeTargets`; zeros without one.
-        next_states: The next step's `states`; zeros without one.
-        bins: The reward's bin.
-        rewards: The reward, as `RewardBins` standardises it.
-    """
-
-    states: Tensor
-    actions: Tensor
-    cells: Tensor
-    status: Tensor
-    targets: Tensor
-    seen: Tensor
-    next_states: Tensor
-    bins: Tensor
-    rewards: Tensor
-
-    def pick(self, rows: Tensor) -> MixtureSteps:
-        """Some of the steps."""
-        return MixtureSteps._make(part.index_select(0, rows) for part in self)
-
-
-class OutcomeParameters(NamedTuple):
-    """The parameters of what follows an action, in each stratum.
-
-    Attributes:
-        ending: (n, strata, 1) the logit of the episode's ending.
-        state: (n, strata, ·) the `outputs` that `NextCodeModel` takes.
-        bins: (n, strata, statuses · bins) the logits of the reward's bin, for each status.
-        means: (n, strata, 2) the standardised mean reward if the episode goes on, and if it ends.
-    """
-
-    ending: Tensor
-    state: Tensor
-    bins: Tensor
-    means: Tensor
-
-
-@dataclass(frozen=True)
-class EpisodeLikelihood:
-    """The terms of a mixture's likelihood of some episodes.
-
-    Attributes:
-        log_prior: (episodes, strata) log p(u | z₁).
-        log_steps: (rows, strata) the log-likelihood of each whole step, given u.
-        behaviour: (rows, strata, cells) log p(a | z, u).
-        outcomes: The parameters of what follows each row's action.
-        index: Which rows belong to which episode.
-        cells: (rows,) the cell of each step's action.
-        switches: (cells, strata, strata) P(u′ | u, a); None if the stratum is fixed.
-    """
-
-    log_prior: Tensor
-    log_steps: Tensor
-    behaviour: Tensor
-    outcomes: OutcomeParameters
-    index: Ragged
-    cells: Tensor
-    switches: Tensor | None
-
-    @property
-    def log_joint(self) -> Tensor:
-        """(episodes, strata): log p(u, episode | z₁), for a stratum that is fixed."""
-        return self.log_prior + self.index.total(self.log_steps)
-
-    @property
-    def log_marginal(self) -> Tensor:
-        """(episodes,): log p(episode | z₁), with u summed out."""
-        if self.paths is None:
-            return self.log_joint.logsumexp(1)
-        return self.index.total(self.paths.log_evidence)
-
-    @property
-    def posterior(self) -> Tensor:
-        """(episodes, strata): p(u | the whole episode), or its mean over the episode's steps."""
-        if self.paths is None:
-            return self.log_joint.softmax(1)
-        return self.index.total(self.paths.posterior) / self.index.lengths[:, None]
-
-    @property
-    def step_posterior(self) -> Tensor:
-        """(rows, strata): p(uₜ | the whole episode)."""
-        return self.posterior[self.index.owner] if self.paths is None else self.paths.posterior
-
-    @property
-    def beliefs(self) -> Tensor:
-        """(rows, strata): p(uₜ | all that came before the row's action)."""
-        if self.paths is not None:
-            return self.paths.beliefs
-        logits = self.log_prior[self.index.owner] + self.index.total_before(self.log_steps)
-        return logits.softmax(1)
-
-    @cached_property
-    def paths(self) -> StratumPaths | None:
-        """The sums over the paths of a stratum that switches; None for one that is fixed."""
-        if self.switches is None:
-            return None
-        return sum_over_paths(
-            first=self.log_prior.exp(),
-            switches=self.switches,
-            log_steps=self.log_steps,
-            cells=self.cells,
-            index=self.index,
-        )
-
-
-class StratifiedNetwork(nn.Module):
-    """A network with outputs for each stratum u, which share most of their weights:
-
-        yᵤ = rest(SiLU(first(x) + hidden_biasesᵤ)) + x (shared_weights + rate · stratum_weightsᵤ)
-             + output_biasesᵤ.
-
-    One extra input may differ between the strata. It is added to both biases, by `extra_weights`.
-    """
-
-    def __init__(
-        self, *, inputs: int, outputs: int, n_strata: int, hidden: int, draws: Draws
-    ) -> None:
-        super().__init__()
-        self.first = draws.layer(nn.Linear, inputs, hidden)
-        self.rest = mlp([hidden, hidden, outputs], draws, last_scale=0.0)
-        self.shared_weights = nn.Parameter(torch.zeros(inputs, outputs))
-        self.hidden_biases = nn.Parameter(torch.zeros(n_strata, hidden))
-        self.output_biases = nn.Parameter(torch.zeros(n_strata, outputs))
-        self.stratum_weights = nn.Parameter(torch.zeros(inputs, n_strata * outputs))
-        self.extra_weights = nn.Parameter(torch.zeros(hidden + outputs))
-
-    def forward(
-        self, inputs: Tensor, *, extra: Tensor | None = None, stratum: Tensor | None = None
-    ) -> Tensor:
-        """From (n, inputs), and an (n, strata, 1) `extra` input, to (n, strata, outputs).
-
-        With an (n, strata) one-hot `stratum`, each row gets only its own: the axis has length 1.
-        """
-        n_strata, n_outputs = self.output_biases.shape
-        weights = self.stratum_weights.unflatten(1, (n_strata, n_outputs))
-        weights = self.shared_weights[:, None].add(weights, alpha=_STRATUM_RATE)
-        hidden = self.first(inputs)
-        if stratum is None:
-            hidden = hidden[:, None] + self.hidden_biases
-            linear = self.output_biases.flatten().addmm(inputs, weights.flatten(1))
-        else:
-            hidden = hidden.addmm(stratum, self.hidden_biases)[:, None]
-            own_inputs = (inputs[..., None] * stratum[:, None]).flatten(1)
-            linear = (stratum @ self.output_biases).addmm(own_inputs, weights.flatten(0, 1))
-        linear = linear.unflatten(1, (-1, n_outputs))
-        if extra is not None:
-            to_hidden, to_outputs = self.extra_weights.split([hidden.shape[-1], n_outputs])
-            hidden, linear = hidden.addcmul(extra, to_hidden), linear.addcmul(extra, to_outputs)
-        return self.rest(nn.functional.silu(hidden)) + linear
-
-    def add_linear(
-        self, output: int, *, leading_slopes: Tensor, last_slopes_by_stratum: Tensor
-    ) -> None:
-        """Add to one `output` a linear function: of the leading inputs, with (k,) slopes for all
-        strata, and of the last inputs, with (m, strata) slopes."""
-        self.shared_weights[: len(leading_slopes), output] += leading_slopes
-        by_stratum = self.stratum_weights.unflatten(1, self.output_biases.shape)
-        last = slice(-len(last_slopes_by_stratum), None)
-        by_stratum[last, :, output] += last_slopes_by_stratum / _STRATUM_RATE
 
 
 class Mixture(nn.Module):

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from drl.draws import Draws
 from drl.models.default.checks.diagnostics import ModelDiagnostics
 from drl.models.default.mixture.ensemble import Ensemble
-from drl.models.default.mixture.network import EpisodeLikelihood, Influence, Mixture
+from drl.models.default.mixture.likelihood import EpisodeLikelihood
+from drl.models.default.mixture.network import Influence, Mixture
 from drl.models.default.mixture.splitting import split_a_stratum
 from drl.models.default.selection import Gain, StrataEvidence
 from drl.models.inputs.steps import EncodedLog, blocks

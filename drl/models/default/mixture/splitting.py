@@ -9,7 +9,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from drl.models.default.mixture.network import Mixture, MixtureSteps, OutcomeParameters
+from drl.models.default.mixture.likelihood import MixtureSteps, OutcomeParameters
+from drl.models.default.mixture.network import Mixture
 from drl.models.inputs.steps import Ragged, blocks
 
 _SMALLEST_SCALE = 0.1  # residuals that are usually smaller are not scaled up: they are rare events

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from drl.models.default.mixture.network import Mixture, MixtureSteps
+from drl.models.default.mixture.likelihood import MixtureSteps
+from drl.models.default.mixture.network import Mixture
 from drl.models.inputs.steps import EncodedLog, in_blocks
 
 _LEAST_VARIANCE = 0.01  # whitening does not blow up directions that vary less

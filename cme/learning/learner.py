@@ -272,6 +272,8 @@ class PolicyLearner(BaseEstimator):
         check_is_fitted(self)
         return self.policy_
 
+    # Applying the policy
+
     def predict(
         self,
         X: TableLike,
@@ -324,6 +326,20 @@ class PolicyLearner(BaseEstimator):
         columns = {"best_offer": offers.actions, "expected_gain": offers.gains, "rank": places}
         return pd.DataFrame(columns, index=cases.frame.index)
 
+    def supported(
+        self, X: TableLike, allowed: TableLike = None, cost: TableLike = None
+    ) -> np.ndarray:
+        """False for rows whose action is a guess: they hold a level, a gap or a size of number
+        that the log never showed, or get a discrete action that it never took for their like.
+
+        For a tree, the latter may depend on columns that it does not ask about. If X lacks them,
+        every row that may be such a guess is False.
+        """
+        cases = self._policy.cases(X, allowed=allowed, cost=cost)
+        return self.policy_.supported(X, cases)
+
+    # Judging it
+
     @one_blas_thread()
     def ranking(self, level: float = 0.95) -> QiniCurve:
         """What it gains to cut `rank`'s list at each share, net of cost, on the held-out rows."""
@@ -343,21 +359,6 @@ class PolicyLearner(BaseEstimator):
         if found is None:
             raise InputError("A stored or pickled learner keeps no logged row. Fit it again.")
         return found
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_list"}
-
-    def supported(
-        self, X: TableLike, allowed: TableLike = None, cost: TableLike = None
-    ) -> np.ndarray:
-        """False for rows whose action is a guess: they hold a level, a gap or a size of number
-        that the log never showed, or get a discrete action that it never took for their like.
-
-        For a tree, the latter may depend on columns that it does not ask about. If X lacks them,
-        every row that may be such a guess is False.
-        """
-        cases = self._policy.cases(X, allowed=allowed, cost=cost)
-        return self.policy_.supported(X, cases)
 
     def score(
         self,
@@ -405,6 +406,8 @@ class PolicyLearner(BaseEstimator):
         [result] = judge.results([decisions(policy.rule, cases[logged.positions])])
         return sign * result.gain_over(judge.logged(), "learned − logged").value
 
+    # Shipping it
+
     def to_sql(self, dialect: str = "standard") -> str:
         """A tree as one SQL expression, which decides as `predict` does.
 
@@ -436,6 +439,9 @@ class PolicyLearner(BaseEstimator):
             guardrails={name: SavedEstimate.of(mean) for name, mean in self.guardrails_.items()},
         )
         storage.save(path, saved)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_list"}
 
     def __str__(self) -> str:
         if not hasattr(self, "policy_"):

@@ -188,6 +188,8 @@ class TreatmentEffect(BaseEstimator):
         check_is_fitted(self)
         return self.outcomes_[outcome]
 
+    # Average effects
+
     def effect(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimate:
@@ -285,6 +287,8 @@ class TreatmentEffect(BaseEstimator):
             effects[name] = effect._replace(change=change)
         return Scorecard.of(effects, ratios, minimize)
 
+    # How alike the arms are
+
     def balance(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> pd.DataFrame:
@@ -301,6 +305,8 @@ class TreatmentEffect(BaseEstimator):
         and its `propensity` score: the chance of the treatment against the control."""
         pair = self._pair(treatment, control)
         return self._estimand.propensity_table(self.outcomes_.first, pair)
+
+    # Distributions
 
     def distributions(
         self, treatment: Label = None, control: Label = None, outcome: Label = None
@@ -345,6 +351,8 @@ class TreatmentEffect(BaseEstimator):
         arms = self._estimand.arms(self.outcomes_.first, pair)
         return distributions.test(arms.treated, arms.control)
 
+    # Subgroups
+
     def subgroups(
         self, by: ColumnLike, treatment: Label = None, control: Label = None, outcome: Label = None
     ) -> Estimates:
@@ -386,6 +394,8 @@ class TreatmentEffect(BaseEstimator):
         announce(new, stacklevel=2)
         self._assignment_findings = [*self._assignment_findings, *new]
         return self
+
+    # The effect given the context
 
     def _personal(self, treatment: Label, control: Label, outcome: Label) -> PersonalEffects:
         """The model of the effect given the context, which is fitted on first use."""

@@ -12,14 +12,13 @@ import numpy as np
 from cme.data.columns import Label
 from cme.errors import Argument, InputError
 from cme.findings import Finding
-from cme.inference.power import growth_for_power, relative_variance
 from cme.inference.scores import Scores
 from cme.results.diagnostics import NOTHING_CHECKED, Diagnostics
-from cme.results.display import check_level
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate.interval import UNBOUNDED, IntervalEstimate
 from cme.results.estimate.names import bracketed, joined
+from cme.results.estimate.planning import growth_needed
 from cme.results.sensitivity import RatioSensitivity, Sensitivity
 
 ROUNDING = 1e-13  # a value this many times another is zero but for rounding
@@ -146,39 +145,17 @@ class Estimate(IntervalEstimate):
         if not (isinstance(detect, Real) and np.isfinite(detect) and detect):
             raise InputError(Argument("detect"), f" must be a number other than 0, not {detect!r}.")
         n_units = len(self._scores.units)
-        is_anytime = anytime or self.is_anytime
-        if not 0 < self.stderr < np.inf:
-            raise ValueError("This estimate's error is 0 or unknown, so it cannot plan a test.")
-        if not self.diagnostics.reliable:
-            problem = "This estimate is not reliable, so it cannot plan a test."
-            raise ValueError(" ".join([problem, *self.diagnostics.warnings]))
-        error_factor = self._variance_factor(detect) ** 0.5
-        growth = growth_for_power(
-            detect,
-            stderr=error_factor * self.stderr,
-            sampling_error=error_factor * self.sampling_error,
-            power=float(check_level(power, "power")),
-            level=float(check_level(level)),
-            anytime_rows=self.diagnostics.effective_sample_size if is_anytime else None,
+        growth = growth_needed(
+            self,
+            sides=() if self.baseline is None else self.operands,
+            detect=detect,
+            power=power,
+            level=level,
+            anytime=anytime or self.is_anytime,
         )
         return max(int(np.ceil(growth * n_units)), FEWEST_UNITS)
 
-    def _variance_factor(self, effect: float) -> float:
-        """How the variance would change, if the first side's mean were the second's + `effect`."""
-        if self.baseline is None or not self.operands:
-            return 1.0
-        treated, control = self.operands
-
-        def variance(side: Estimate, mean: float) -> float:
-            return relative_variance(mean, side.bounds) / side.diagnostics.effective_sample_size
-
-        planned = variance(treated, control.value + effect)
-        if planned < 0:
-            problem = f" would take a mean of {control.value:.3g} past what the outcome can be."
-            raise InputError(Argument("detect"), problem, " For a rate, one point is 0.01.")
-        fixed = variance(control, control.value)
-        now = variance(treated, treated.value) + fixed
-        return (planned + fixed) / now if now > 0 else 1.0
+    # What comes from the log's rows
 
     @property
     def _details(self) -> Details:
@@ -224,6 +201,8 @@ class Estimate(IntervalEstimate):
                 three strongest together. False takes none.
         """
         return self._details.sensitivity(self, null, benchmark)
+
+    # Arithmetic
 
     def __add__(self, other: Estimate | float) -> Estimate:
         if isinstance(other, Real):

@@ -64,7 +64,11 @@ def distributions(answers: Sequence[Counterfactual]) -> list[OutcomeDistribution
                 error=float(noise.std(axis=0).max()),
             )
         checks = _diagnostics(each).with_findings(doubts)
-        found.append(OutcomeDistribution(ordered, grid, heights, noise, seed, checks))
+        found.append(
+            OutcomeDistribution(
+                ordered, grid, steps=heights, noise=noise, seed=seed, diagnostics=checks
+            )
+        )
     return found
 
 

@@ -90,7 +90,9 @@ class Goal:
         is_one_list = is_one_dose or (labels is not None and own_items(space) is None)
         if not is_one_list and (has_costs or self.budget is not None):
             raise InputError(
-                *(Argument("cost"), " and ", Argument("budget")),
+                Argument("cost"),
+                " and ",
+                Argument("budget"),
                 " need actions from one list, or one dose. Subtract each logged action's cost from "
                 "the outcome.",
             )

@@ -60,7 +60,8 @@ def held_out(log: Log, share: float) -> np.ndarray:
         raise InputError(
             f"Training and holdout need {MIN_ROWS} rows and {MIN_GROUPS} groups each, but would "
             f"get {len(sides[0])} and {len(sides[1])} rows. Log more, or change ",
-            *(Argument("holdout"), "."),
+            Argument("holdout"),
+            ".",
         )
     return held
 

@@ -17,7 +17,7 @@ from cme.compute.blocks import groups_of, map_blocks
 from cme.compute.ridge import Ridge
 from cme.features.screening import telling_columns
 
-TRAINING_ROWS = (500, 3_000)  # the least and the most: a ranking settles early
+FEWEST_TRAINING_ROWS, MOST_TRAINING_ROWS = 500, 3_000  # a ranking settles early
 TRAINING_LABELS = 100_000  # between those, it bounds rows × labels
 # Few trees: the forest must only tell the thinnest regions from the rest. Random cuts need no sort,
 # and follow a smooth tail further out than the best cuts do.
@@ -67,7 +67,7 @@ class Rankers:
     @classmethod
     def fit(cls, x: np.ndarray, labels: np.ndarray, *, halves: np.ndarray, seed: int) -> Rankers:
         """For contexts x (n, d) in random order, with (n, m) `labels` and a half, 0 or 1, each."""
-        size = np.clip(TRAINING_LABELS // labels.shape[1], *TRAINING_ROWS)
+        size = np.clip(TRAINING_LABELS // labels.shape[1], FEWEST_TRAINING_ROWS, MOST_TRAINING_ROWS)
 
         def without(half: int) -> _Fit:
             rows = np.flatnonzero(halves != half)[:size]

@@ -82,14 +82,24 @@ class EpisodicWorld(ABC):
             chances = self.probabilities(policy, state)
             action = draw_actions(chances, rng)
             move = self.advance(state, action, rng)
-            taken, when = chances[np.arange(len(action)), action], np.full(len(action), step)
-            steps.append((move.reward, action, episode, when, move.terminal, taken, state))
+            steps.append(
+                {
+                    "y": move.reward,
+                    "action": action,
+                    "episode": episode,
+                    "step": np.full(len(action), step),
+                    "terminal": move.terminal,
+                    "propensity": chances[np.arange(len(action)), action],
+                    "state": state,
+                }
+            )
             state, episode = move.state[~move.terminal], episode[~move.terminal]
             if not len(episode):
                 break
-        columns = [np.concatenate(parts) for parts in zip(*steps, strict=True)]
-        order = np.argsort(columns[2], kind="stable")
-        return SimulatedEpisodes(self.observe(columns[-1][order]), *(c[order] for c in columns))
+        columns = {name: np.concatenate([each[name] for each in steps]) for name in steps[0]}
+        order = np.argsort(columns["episode"], kind="stable")
+        columns = {name: values[order] for name, values in columns.items()}
+        return SimulatedEpisodes(X=self.observe(columns["state"]), **columns)
 
     def returns(self, policy: Rule | None = None, n: int = 50_000, discount: float = 1.0) -> Array:
         """The returns of `n` fresh episodes."""

@@ -132,7 +132,7 @@ def two_proxies(
         treatment, truth = (rng.random(n) < expit(1.5 * pull)).astype(int), np.asarray
     y = truth(treatment) + X[:, 0] - 0.5 * X[:, 1] + u + 0.5 * rng.standard_normal(n)
     y += curved * (0.8 * (u**2 - 1) + 0.3 * treatment * X[:, 2])
-    return ProxyLog(X, y, treatment, Z, W, truth)
+    return ProxyLog(X, y, treatment, treatment_proxy=Z, outcome_proxy=W, truth=truth)
 
 
 def two_causes(n: int, seed: int, strength: float = 0.25) -> ProxyLog:
@@ -144,7 +144,7 @@ def two_causes(n: int, seed: int, strength: float = 0.25) -> ProxyLog:
     Z, W, both = hidden * [1.0, strength] + noise[0], hidden + noise[1], hidden.sum(axis=1)
     treatment = (rng.random(n) < expit(0.7 * both + 0.4 * X[:, 0])).astype(int)
     y = treatment + X[:, 0] + both + 0.5 * rng.standard_normal(n)
-    return ProxyLog(X, y, treatment, Z, W, np.asarray)
+    return ProxyLog(X, y, treatment, treatment_proxy=Z, outcome_proxy=W, truth=np.asarray)
 
 
 def random_instrument(n: int, seed: int) -> InstrumentLog:
@@ -164,4 +164,5 @@ def random_proxies(n: int, seed: int) -> ProxyLog:
     hidden, noise = rng.standard_normal(n), rng.uniform(0.4, 1.2, (2, 1)) * rng.normal(size=(2, n))
     treatment = (rng.random(n) < expit(0.7 * (hidden + world.exposure))).astype(int)
     y = treatment + world.outcome + hidden + 0.5 * rng.standard_normal(n)
-    return ProxyLog(world.X, y, treatment, hidden + noise[0], hidden + noise[1], np.asarray)
+    Z, W = hidden + noise[0], hidden + noise[1]
+    return ProxyLog(world.X, y, treatment, treatment_proxy=Z, outcome_proxy=W, truth=np.asarray)

@@ -119,7 +119,15 @@ def sepsis(data: Path, hidden: bool = False, noise: float = 0.3, horizon: int = 
         for action in range(moves.shape[1])
     ]
     states = _grid({"diabetic": 2} | SEPSIS_LEVELS)
-    return Patients(states, first, transitions, rewards, hidden, noise, horizon)
+    return Patients(
+        states,
+        first,
+        transitions=transitions,
+        rewards=rewards,
+        hidden=hidden,
+        noise=noise,
+        horizon=horizon,
+    )
 
 
 def ward(hidden: bool = False, noise: float = 0.5, horizon: int = 8) -> Patients:
@@ -139,4 +147,12 @@ def ward(hidden: bool = False, noise: float = 0.5, horizon: int = 8) -> Patients
         transitions.append(sparse.csr_array(chances))
     first = np.isin(health, (1, 2, 3)) * np.where(diabetic, 0.3, 0.7)
     rewards = (health == 5) * 1.0 - (health == 0)
-    return Patients(states, first / first.sum(), transitions, rewards, hidden, noise, horizon)
+    return Patients(
+        states,
+        first / first.sum(),
+        transitions=transitions,
+        rewards=rewards,
+        hidden=hidden,
+        noise=noise,
+        horizon=horizon,
+    )

@@ -86,10 +86,10 @@ def _from_version_2(name: str, fields: Fields, read: Reader) -> Fields:
 
 
 def _from_version_3(name: str, fields: Fields, read: Reader) -> Fields:
-    """Version 3 had no flags for categories that agree. It set no point mass of doses apart, and
+    """Version 3 had no flags for agreements or heaps. It set no point mass of doses apart, and
     its log scales started at 0."""
     if name == "encoder":
-        return fields | {"agreements": {"tuple": []}}
+        return fields | {"flags": {"tuple": []}}
     if name == "doses":
         n_amounts = len(read(fields["low"]))
         return fields | {"origin": np.zeros(n_amounts), "gaps": np.zeros((2, n_amounts))}

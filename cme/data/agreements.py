@@ -33,6 +33,14 @@ class AgreementFlag:
     def columns(self) -> set[Label]:
         return {self.first, self.second}
 
+    @property
+    def owner(self) -> Label:
+        return self.first
+
+    @property
+    def label(self) -> str:
+        return f"{self.first} agrees with {self.second}"
+
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         first, second = _shared_codes([frame[self.first], frame[self.second]])
         return np.asarray(2 * ((first == second) - self.share))

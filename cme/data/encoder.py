@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -18,6 +18,7 @@ from cme.data.calendar import DateColumn, DatesOrCodeColumn
 from cme.data.categories import INDICATED_LEVELS, CategoryColumn, LargeCategoryColumn, level_counts
 from cme.data.columns import Label, suggest
 from cme.data.disclosure import FEWEST_ROWS
+from cme.data.heaps import HeapFlag
 from cme.data.kinds import as_floats, column_kind
 from cme.data.numeric import LongCodeColumn, NumberColumn, PlainNumbers
 from cme.data.suspects import odd_numbers
@@ -76,14 +77,14 @@ def _category(column: pd.Series, whole: Source | None) -> CategoryColumn:
 class Encoder:
     """Each column's type and scale. Constant columns drop out, and `withheld` ones read as 0.
 
-    `warnings` names the columns that look like ids, or hold a code for a gap. The flags of the
-    `agreements` follow the features of all the columns.
+    `warnings` names the columns that look like ids, or hold a code for a gap. The `flags` follow
+    the features of all the columns.
     """
 
     columns: list[NumberColumn | CategoryColumn]
     warnings: tuple[Message, ...] = ()
     withheld: tuple[Label, ...] = ()
-    agreements: tuple[AgreementFlag, ...] = ()
+    flags: tuple[AgreementFlag | HeapFlag, ...] = ()
 
     @classmethod
     def fit(
@@ -115,7 +116,7 @@ class Encoder:
                     number = as_code(**vars(number))
             columns.append(number)
         agreements = find_agreements(columns, frame) if derive else ()
-        encoder = cls(columns, tuple(suspects), agreements=agreements)
+        encoder = cls(columns, tuple(suspects), flags=agreements)
         _check_width(len(encoder.labels))
         return encoder
 
@@ -128,26 +129,30 @@ class Encoder:
     def labels(self) -> list[str]:
         """Each feature's name."""
         own = [label for column in self.columns for label in column.labels]
-        return own + [f"{each.first} agrees with {each.second}" for each in self.agreements]
+        return own + [flag.label for flag in self.flags]
 
     @cached_property
     def owners(self) -> list[Label]:
         """The column that each feature came from."""
         own = [column.name for column in self.columns for _ in column.labels]
-        return own + [each.first for each in self.agreements]
+        return own + [flag.owner for flag in self.flags]
 
     @property
     def reads(self) -> list[set[Label]]:
         """All the columns that each feature depends on."""
         own = [{owner} for owner in self.owners[: self._starts[-1]]]
-        return own + [each.columns for each in self.agreements]
+        return own + [flag.columns for flag in self.flags]
 
     def only(self, names: Set[Label]) -> Encoder:
         """The encoder of those features that read no other columns than these."""
         return Encoder(
             [column for column in self.columns if column.name in names],
-            agreements=tuple(each for each in self.agreements if each.columns <= names),
+            flags=tuple(flag for flag in self.flags if flag.columns <= names),
         )
+
+    def with_flags(self, flags: Iterable[HeapFlag]) -> Encoder:
+        """The encoder with these flags after its own."""
+        return replace(self, flags=(*self.flags, *flags))
 
     def align(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted columns of another frame: by name, or by position if either has none."""
@@ -191,9 +196,9 @@ class Encoder:
             span = slice(self._starts[j], self._starts[j + 1])
             if span.stop > span.start and column.name not in self.withheld:
                 column.fill(frame.iloc[:, j], out[:, span])
-        for j, agreement in enumerate(self.agreements, start=self._starts[-1]):
-            if agreement.columns.isdisjoint(self.withheld):
-                out[:, j] = agreement(frame)
+        for j, flag in enumerate(self.flags, start=self._starts[-1]):
+            if flag.columns.isdisjoint(self.withheld):
+                out[:, j] = flag(frame)
         return backend.put(out, dtype)
 
     def check_near(self, frame: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ from cme.data.columns import ColumnLike, Label
 from cme.data.counts import People
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
+from cme.data.heaps import confounding_heaps
 from cme.data.mistakes import find_mistakes
 from cme.data.nesting import adjusts_for_groups
 from cme.data.population import Population, digest_of, digest_rows, take_with_digest_rows
@@ -112,6 +113,8 @@ class Log(Population):
             sample = preferred[:size]
         frame, digest_frame = take_with_digest_rows(table, sample)
         encoder = Encoder.fit(frame, table.source if compact else None, derive=True)
+        heaps = confounding_heaps(encoder.columns, frame, action=action[sample], y=filled[sample])
+        encoder = encoder.with_flags(heaps)
         x = encoder(frame)
         names_groups = (
             is_one_step

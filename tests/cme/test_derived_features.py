@@ -1,4 +1,4 @@
-"""What a table says without a column for it: the cycles in a date, and categories that agree."""
+"""What a table says without a column for it: a date's cycles, agreements and heaps."""
 
 import datetime
 
@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from cme import PolicyEvaluator, PolicyLearner, TreatmentEffect, storage
 from cme.data.calendar import clock_seconds, cycles
 from cme.data.encoder import Encoder
+from cme.data.heaps import confounding_heaps, find_heaps
 from cme.data.table import MemoryTable
 from cme.data.times import DATES
 
@@ -174,7 +175,7 @@ def test_only_cycles_that_recur_are_features():
 
 def test_categories_that_agree_only_by_chance_get_no_flag():
     codes = pd.DataFrame(np.random.default_rng(0).integers(60, size=(N, 12))).map("code {}".format)
-    assert not Encoder.fit(codes, derive=True).agreements
+    assert not Encoder.fit(codes, derive=True).flags
 
 
 @pytest.mark.parametrize("spelt", [str.upper, lambda text: int(text[1:])], ids=["upper", "number"])
@@ -201,3 +202,47 @@ def test_large_categories_that_disagree_are_adjusted_for(tmp_path):
     learner = PolicyLearner(policy="tree", random_state=0).fit(X, y - 1.3 * action, action)
     learner.save(tmp_path / "rule")  # the treatment now harms, though it looks helpful
     assert storage.load(tmp_path / "rule").predict(X).mean() < 0.1
+
+
+def heaped(kind, is_heaped, rng):
+    if kind == "price":
+        prices = rng.lognormal(3.5, 0.8, N)
+        return np.where(is_heaped, np.floor(prices) + 0.99, prices.round(2)).astype(np.float32)
+    incomes = rng.lognormal(10.6, 0.6, N)
+    return np.where(is_heaped, incomes.round(-3), incomes)
+
+
+@pytest.mark.parametrize("kind", ["price", "income"])
+def test_an_ending_that_a_number_heaps_on_is_adjusted_for(kind, tmp_path):
+    rng = np.random.default_rng(11)
+    is_heaped = rng.random(N) < 0.4
+    X = pd.DataFrame({kind: heaped(kind, is_heaped, rng)})
+    X.iloc[:5] = np.nan
+    y, action = confounded_by(is_heaped, rng)
+    found = TreatmentEffect(random_state=0).fit(X, y, action).effect_
+    assert found.reliable and abs(found.value - 1) < 3 * found.stderr < 0.25
+
+    learner = PolicyLearner(random_state=0).fit(X, y - 2 * action * ~is_heaped, action)
+    learner.save(tmp_path / "rule")
+    assert np.mean(storage.load(tmp_path / "rule").predict(X) == is_heaped) > 0.9
+
+
+@pytest.mark.parametrize("are_doses", [False, True])
+def test_a_heap_gets_its_flag_only_if_it_may_confound(are_doses):
+    rng = np.random.default_rng(12)
+    is_heaped = rng.random(N) < 0.4
+    X = pd.DataFrame({"price": heaped("price", is_heaped, rng)})
+    columns, y = Encoder.fit(X).columns, (is_heaped + rng.normal(size=N))[:, None]
+    for cause, labels in (is_heaped, ["price ends in .99"]), (X.price.to_numpy() > 30, []):
+        doses = cause + rng.normal(size=N)
+        action = doses[:, None] if are_doses else 1 * (doses > 0)
+        outcome = y if labels else (cause + rng.normal(size=N))[:, None]
+        found = confounding_heaps(columns, X, action=action, y=outcome)
+        assert [flag.label for flag in found] == labels
+
+
+def test_a_grid_a_skew_and_a_common_value_are_no_heaps():
+    rng = np.random.default_rng(13)
+    spent = rng.lognormal(3, 1, N).round(2) * (rng.random(N) < 0.3)
+    for values in spent, rng.zipf(1.5, N), 250 * rng.poisson(900, N), rng.integers(500, size=N) / 2:
+        assert not find_heaps("x", 1.0 * values)

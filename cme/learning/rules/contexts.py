@@ -13,6 +13,7 @@ from cme.data.categories import CategoryColumn
 from cme.data.columns import Label
 from cme.data.disclosure import FEWEST_ROWS
 from cme.data.encoder import Encoder
+from cme.data.heaps import HeapFlag
 from cme.data.kinds import as_floats
 from cme.data.notation import Notation
 from cme.data.numeric import NumberColumn
@@ -31,6 +32,7 @@ storable("number column")(NumberColumn)
 storable("clipped column")(ClippedColumn)
 storable("clipped dates")(ClippedDates)
 storable("agreement")(AgreementFlag)
+storable("heap")(HeapFlag)
 storable("category column")(CategoryColumn)
 storable("notation")(Notation)
 
@@ -58,7 +60,7 @@ class ContextColumns:
     def fit(
         cls, encoder: Encoder, frame: pd.DataFrame, episodes: np.ndarray | None = None
     ) -> ContextColumns:
-        """The shareable summaries of the logged rows. Of their `encoder`, only the kinds are used.
+        """The shareable summaries of the logged rows. Their `encoder` gives the kinds and heaps.
 
         `episodes` gives each row's episode, if the log has them.
         """
@@ -74,7 +76,8 @@ class ContextColumns:
         ranges = {c.name: c.limits for c in columns if isinstance(c, ClippedColumn)}
         # The encoder's own agreements are those of a sample, and count levels too rare to store.
         agreements = find_agreements(columns, pd.DataFrame(read, copy=False))
-        return cls(Encoder(columns, agreements=agreements), ranges, notations, logged=())
+        heaps = [flag for flag in encoder.flags if isinstance(flag, HeapFlag)]
+        return cls(Encoder(columns, flags=(*agreements, *heaps)), ranges, notations, logged=())
 
     def with_codes(self, names: Iterable[Label], frame: pd.DataFrame) -> ContextColumns:
         """The same columns, of which these numbers are codes. `frame` holds the logged rows."""

@@ -143,7 +143,7 @@ class EffectCommand(EstimatorCommand):
             log = treated_without_strays(log, control=self.control)
         facts = log.columns.facts(self.path, seed=self.fitting.seed)
         if log.roles.metrics:
-            title = f"The effect of {self.treatment} on {len(log.roles.metrics)} outcomes"
+            title = f"The effect of {self.treatment} on several outcomes"
             return CommandResult.of(self._scorecard(log), title=title, facts=facts)
 
         self.scorecard.refuse_for_one_outcome()

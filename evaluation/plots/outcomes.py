@@ -108,7 +108,9 @@ def _places(ax: Axes, columns: Sequence[Any], at: ArrayLike | None) -> np.ndarra
     if at is not None:
         if np.shape(at) != (len(columns),):
             raise ValueError(f"at must give one place for each of the {len(columns)} columns.")
-        return np.asarray(at, dtype=float)
+        places = np.asarray(at, dtype=float)
+        ax.locator_params(axis="x", integer=bool(np.all(places % 1 == 0)))
+        return places
     ticks = MaxNLocator(NAMED_POINTS, integer=True).tick_values(0, len(columns) - 1)
     ticks = [int(tick) for tick in ticks if 0 <= tick < len(columns)]
     labels = [short_label(columns[tick], width=24) for tick in ticks]

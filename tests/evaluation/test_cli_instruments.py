@@ -48,8 +48,10 @@ def test_the_report_sets_the_estimates_side_by_side(run, tmp_path):
     flags = "--context a,b,<i>c --instrument z --outcome-model kernel --report r.html"
     status, out, _ = run(encouragement(500, 0), flags)
     page = (tmp_path / "r.html").read_text()
-    for text in ("Plain", "Adjusted", "By the instrument", "Compliers are", "No data can check"):
+    for text in ("Plain", "Adjusted", "By the instrument", "Compliers are", "as good as random"):
         assert text in out and text in page
+    assert "<li>It pushes no one the opposite way.</li>" in page
+    assert out.index("By the instrument") < out.index("Two-stage") < out.index("Plain")
     assert status == 0 and "&lt;i&gt;c" in page and "<i>c" not in page
 
 

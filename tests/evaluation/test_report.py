@@ -162,6 +162,9 @@ def test_the_opening_figures_of_an_ab_test_are_the_textbook_s(tmp_path):
     assert mail["difference"]["value"] == pytest.approx(0.01, abs=1e-4)
     assert mail["over_nothing"]["value"] == pytest.approx(0.02, abs=1e-4)
     assert none["over_nothing"] is None and "Against “always none”" in data["answer"]
+    assert data["answer"].index("+0.0200") < data["answer"].index("+0.0100")
+    page = (tmp_path / "r.html").read_text()
+    assert dict(re.findall(r'<dt>([^<]*)</dt><dd class="value">([^<]*)', page)) == figures
 
 
 def test_the_test_of_equal_estimates_is_cochran_s_where_errors_are_known():

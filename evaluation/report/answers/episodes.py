@@ -156,7 +156,7 @@ class Returns:
             endings,
             f"{units} are independent, and future ones start as the logged ones did.",
         ]
-        passed = f"The previous row explains only {self.memory:.1%} of what the state leaves over."
+        passed = f"The previous row explains only {self.memory:.1%} of what the state cannot."
         memory = basis.MEMORY._replace(passed=passed)
         return Premises([basis.OVERLAP, basis.SIZE, basis.BALANCE, memory], [*items, *more])
 

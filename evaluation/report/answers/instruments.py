@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -45,6 +46,15 @@ def _table(estimates: Mapping[str, Estimate], *, names: str, values: str, captio
         if doubtful:
             rows[-1].append("" if estimate.reliable else wording.UNRELIABLE)
     return Table([*header, "Check"] if doubtful else header, rows, caption, doubtful)
+
+
+def _assumed(estimates: Mapping[str, Estimate]) -> list[str]:
+    """A sentence for each clause of "No data can check that a, that b, or that c", once each."""
+    clauses: list[str] = []
+    for estimate in estimates.values():
+        text = estimate.diagnostics.assumption.removeprefix("No data can check that ")
+        clauses += re.split(", (?:or )?that ", text.removesuffix("."))
+    return [f"{clause[0].upper()}{clause[1:]}." for clause in dict.fromkeys(clauses)]
 
 
 def is_bounded(estimate: Estimate) -> bool:
@@ -250,8 +260,9 @@ class HiddenCauseFindings:
             )
         if not slope.reliable:
             return []
+        interval = wording.interval_text(slope, wording.ends(slope))
         return [
-            KeyFigure("Change", wording.number(slope), f"for {self.subject('slope')}"),
+            KeyFigure("Change", wording.number(slope), f"for {self.subject('slope')}; {interval}"),
             KeyFigure(log.row_noun.capitalize(), f"{log.informative.sum():,}"),
         ]
 
@@ -259,23 +270,28 @@ class HiddenCauseFindings:
         checks = [basis.STRENGTH, basis.OVERLAP, basis.SIZE, basis.OUTLIERS]
         checks += [basis.AGREEMENT] if getattr(self.model, "agreement_", None) else []
         checks += basis.dates(self.log, "action" if self.method == "proxies" else "instrument")
-        assumed = trust.assumptions(shown)
+        assumed = _assumed(shown)
         if self.log.context is not None:
             causes = "treatment" if self.method == "proxies" else "treatment or by an instrument"
             assumed.append(f"No context column was caused by the {causes}.")
         return Premises(checks, [*assumed, *basis.of_rows(self.log)])
 
     def side_by_side(self, level: object) -> dict[str, Estimate]:
-        return {METHODS[method]: effects[level] for method, effects in self.methods.items()}
+        """The answer, and then the other methods' estimates, down to the plainest."""
+        return {METHODS[name]: effects[level] for name, effects in reversed(self.methods.items())}
 
     def _comparison(self, level: object) -> Table:
         known = "the context and the proxies" if self.method == "proxies" else "the context"
-        caption = f"The effect of {self.subject(level)}. Plain adjusts for nothing. "
+        caption = (
+            f"The effect of {self.subject(level)}. The first row is the answer, and the others are "
+            "for comparison. The second also removes a hidden cause, but takes every link to be a "
+            "straight line. "
+        )
         if "least_squares" in self.methods:
             caption += f"Adjusted allows for {known}, as if nothing were hidden. "
-        caption += "The last two rows remove a hidden cause."
+        caption += "Plain adjusts for nothing."
         if isinstance(self.effects[level], ComplierEffect):
-            caption += " They are for those whom the instrument moves; the rest are for everyone."
+            caption += " The first two are about those whom the instrument moves, and not everyone."
         if self.model.treatments_ is not None:
             caption += f" {wording.direction(self.effects[level].greater_is_better)}"
         return _table(self.side_by_side(level), names="Estimate", values="Effect", caption=caption)

@@ -186,13 +186,24 @@ class PolicyFindings:
             size = f"{wording.effective_rows(value)} effective rows"
         return Arm(f"under “{name}”", size)
 
+    @property
+    def _leader_over_nothing(self) -> Comparison | None:
+        """What the best policy adds to doing nothing, if the log can say."""
+        leader = self.order[0]
+        change = self.over_nothing.get(leader)
+        is_known = change and change.estimate.reliable and self.differences[leader].reliable
+        return change if is_known else None
+
     def key_figures(self) -> list[KeyFigure]:
         leader = self.order[0]
-        baseline = self.log.as_logged
+        change, baseline = self.gains[leader], self.log.as_logged
         if self.baseline:
             baseline = self._arm(self.baseline.name, self.baseline.policy, self.reference)
+        elif self.nothing and (over_nothing := self._leader_over_nothing):
+            change, value = over_nothing, over_nothing.estimate.operands[1]
+            baseline = self._arm(self.nothing.name, self.nothing.policy, value)
         return headline.key_figures(
-            self.gains[leader],
+            change,
             measure=f"mean {self.log.outcome_name}",
             baseline=baseline,
             target=self._arm(leader, self.policies[leader], self.estimates[leader]),
@@ -209,19 +220,23 @@ class PolicyFindings:
             return f"This log cannot say what {subject} would {verb}."
 
         runners_up = [name for name in others if self.differences[name].reliable]
-        verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
-        usual = wording.number(self.reference)
-        usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
-        sentences = [
-            f"“{leader}” {verb} a mean {self.log.outcome_name} of {wording.with_interval(best)}, "
-            f"against {usual}.",
-            gain.sentence(self.against),
-        ]
-        if self.nothing and (change := self.over_nothing.get(leader)) and change.estimate.reliable:
-            sentences.append(
-                f"Against “{self.nothing.name}”, the change is "
-                f"{wording.with_interval(change.estimate, change.interval)}."
-            )
+        measure = f"mean {self.log.outcome_name}"
+        if self.nothing and (change := self._leader_over_nothing):
+            sentences = [f"“{leader}” leads."] if runners_up else []
+            sentences += [
+                f"Against “{self.nothing.name}”, {'it' if runners_up else f'“{leader}”'} changes "
+                f"the {measure} by {wording.with_interval(change.estimate, change.interval)}.",
+                f"Against the log, the change is "
+                f"{wording.with_interval(gain.estimate, gain.interval)}.",
+            ]
+        else:
+            verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
+            usual = wording.number(self.reference)
+            usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
+            sentences = [
+                f"“{leader}” {verb} a {measure} of {wording.with_interval(best)}, against {usual}."
+            ]
+        sentences.append(gain.sentence(self.against))
         if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
             sentences.append(f"“{leader}” is not clearly ahead of “{runners_up[0]}”.")
         return " ".join(sentences)

@@ -86,6 +86,9 @@ class RuleFindings:
             return f"Give {self._named(next(iter(self.given)))} to everyone."
         if not parts:
             return f"Give each row its own {self.log.action_name}."
+        if self.learner.action_type_ == "continuous":  # "dose = 5 to 40%" would read as a range
+            parts = [f"{self._named(a)} ({share:.1%} of rows)" for a, share in self.given.items()]
+            return f"Give {wording.listed(parts)}."
         return f"Give {wording.listed([f'{parts[0]} of rows', *parts[1:]])}."
 
     @cached_property

@@ -65,7 +65,7 @@ class Ratios:
         caption += ". The odds are those of the whole population, not those within a context."
         if any(wording.UNRELIABLE in row for row in rows):
             caption += " A ratio is also unreliable if the interval of either rate reaches 0."
-        return [Table([heading, "Rate", "Reference", "Risk ratio", "Odds ratio"], rows, caption)]
+        return [Table([heading, "Rate", "Baseline", "Risk ratio", "Odds ratio"], rows, caption)]
 
 
 def _data(ratio: Comparison | None) -> dict[str, Any] | None:

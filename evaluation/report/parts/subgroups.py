@@ -89,7 +89,9 @@ class SubgroupEffects:
         """Whether the subgroups differ, in a sentence or two."""
         opening = f"The effect of {self.subject}"
         if self.test is None:
-            return f"{opening} by {self.column}, with no test that the subgroups differ:"
+            is_anytime = any(group.estimate.is_anytime for group in self.groups.values())
+            why = "it would hold for one look only" if is_anytime else "too few are reliable"
+            return f"{opening} by {self.column} has no test that the subgroups differ, since {why}."
         pvalue = pvalue_text(self.test.pvalue)
         if self.differs:
             return f"{opening} differs by {self.column} ({pvalue})."

@@ -127,9 +127,9 @@ def distribution_tables(log: LogColumns, curves: Mapping[Any, OutcomeDistributio
     outcomes = log.outcome.dropna()
     precision = float(outcomes.std()) / 10
     if not is_mostly_one_value(log):
-        caption = f"Quantiles of {log.outcome_name}."
+        caption = f"Quantiles of {log.outcome_name}: each share of the rows lies below its figure."
         table = quantile_table(
-            curves, "Under", logged=log.outcomes, precision=precision, caption=caption
+            curves, "Quantile", logged=log.outcomes, precision=precision, caption=caption
         )
         return [table]
 
@@ -177,8 +177,8 @@ def balance_figure(table: pd.DataFrame, title: str) -> Figure:
     """A plot of a frame with the columns `smd_before` and `smd_after`."""
     before, after = table[["smd_before", "smd_after"]].abs().max()
     caption = (
-        f"Weighting takes the largest difference from {before:.2f} to {after:.2f}. One in the "
-        "shaded strip is slight. The outcome model corrects for what is left."
+        f"The largest difference is {before:.2f} before weighting, and {after:.2f} after it. Those "
+        "in the shaded strip are slight. The outcome model corrects for what is left."
     )
     if len(table) > BALANCED_COLUMNS:
         caption += f" These are the worst {BALANCED_COLUMNS} of {len(table)} columns."

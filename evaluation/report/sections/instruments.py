@@ -34,7 +34,7 @@ def _by_method(findings: HiddenCauseFindings, level: Any, label: str) -> Figure:
     effects = findings.side_by_side(level)
     bounded = {name: effect for name, effect in effects.items() if is_bounded(effect)}
     plot = partial(plots.plot_estimates, bounded, reference=0, label=label)
-    caption = "The bars are 95% intervals."
+    caption = "The bars are 95% intervals. The other methods are shown for comparison."
     if len(bounded) < len(effects):
         caption += " An unbounded interval is left out."
     title = f"The effect of {findings.subject(level)}, by method"

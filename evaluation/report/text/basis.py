@@ -75,7 +75,9 @@ ATTRITION = Check(
     "Attrition", "The treated show no sign of dropping out once they start.", {"attrition"}
 )
 UNUSED_DATE = "unused_date"
-NO_INTERFERENCE = "One row's action changes no other's outcome, and the future is like the log."
+NO_INTERFERENCE = (
+    "One row's action does not change another's outcome, and the future is like the log."
+)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,9 @@ class Premises:
             failed = list(dict.fromkeys(name for name, finding in own if finding.unreliable))
             if failed:
                 whose = "" if len(failed) == len(estimates) else f" for {wording.listed(failed)}"
-                results.append(CheckResult(check.name, "failed", f"Failed{whose}."))
+                results.append(
+                    CheckResult(check.name, "failed", f"Failed{whose}: see the warning.")
+                )
             elif own:
                 results.append(CheckResult(check.name, "warned", "See the warning."))
             else:
@@ -157,5 +161,5 @@ def of_rows(log: LogColumns) -> list[str]:
 def independence(log: LogColumns) -> str:
     """Which rows the standard errors take to be independent."""
     if log.groups is None:
-        return f"The {log.row_noun} are independent: no user has several. Or else, pass --groups."
+        return f"The {log.row_noun} are independent. If one user has several, pass --groups."
     return f"Rows with different values of {log.groups.name} are independent."

@@ -16,7 +16,7 @@ THE_LOG = "(the log)"
 """The logger's name among the policies."""
 INTERVALS = "Intervals are at 95%."
 ALL_AT_ONCE = "The 95% intervals hold all at once."
-EFFECTIVE_ROWS = "Effective rows: how many equally weighted rows would be as precise."
+EFFECTIVE_ROWS = "Effective rows are the number of unweighted rows that would be as precise."
 LEADING = 3
 """How many levels or policies get their details in a terminal or a page. JSON has them all."""
 LOPSIDED = 0.02
@@ -27,7 +27,7 @@ def intervals(count: int, subject: str) -> str:
     """What ± means, where `count` comparisons are judged together."""
     if count <= 1:
         return INTERVALS
-    return f"{INTERVALS} For the {count} {subject} they hold all at once, and decide the verdicts."
+    return f"{INTERVALS} They are widened to hold for all {count} {subject} at once."
 
 
 def direction(greater_is_better: bool) -> str:

@@ -98,7 +98,10 @@ class DeconfoundCommand(Command):
         model, agent = estimators(
             n_strata, effort=self.effort, greater_is_better=not self.minimize, seed=self.seed
         )
-        findings = SequenceFindings.of(episodes, model, agent, horizon=self.horizon)
+        with warnings.catch_warnings():
+            # Held-out rows are in the log's own units, and this warning would quote its extremes.
+            warnings.filterwarnings("ignore", ".* lies well outside")
+            findings = SequenceFindings.of(episodes, model, agent, horizon=self.horizon)
         if episodes.discrete:
             is_common = findings.rewards.index.isin(common_levels(frame[self.action]))
             findings = replace(findings, rewards=findings.rewards[is_common])

@@ -161,11 +161,12 @@ def _features(data: Trajectories) -> pd.DataFrame:
 def _leaf_in_words(tree: DecisionTreeRegressor, features: pd.DataFrame, *, example: int) -> str:
     """The conditions that lead to the leaf which holds the row `example` of `features`."""
     nodes = tree.decision_path(features.iloc[[example]].to_numpy()).indices[:-1]
-    conditions = []
+    conditions = {}  # a later cut on the same side of a column implies the earlier one
     for node in nodes:
         column, cut = features.iloc[:, tree.tree_.feature[node]], tree.tree_.threshold[node]
-        conditions.append(_condition(column, cut, above=column.iloc[example] > cut))
-    return ", ".join(conditions) or "everywhere"
+        above = column.iloc[example] > cut
+        conditions[column.name, above] = _condition(column, cut, above=above)
+    return ", ".join(conditions.values()) or "everywhere"
 
 
 def _condition(column: pd.Series, cut: float, *, above: bool) -> str:

@@ -161,5 +161,5 @@ def of_rows(log: LogColumns) -> list[str]:
 def independence(log: LogColumns) -> str:
     """Which rows the standard errors take to be independent."""
     if log.groups is None:
-        return f"The {log.row_noun} are independent. If one user has several, pass --groups."
+        return f"The {log.row_noun} are independent. Pass --groups if one user has several."
     return f"Rows with different values of {log.groups.name} are independent."

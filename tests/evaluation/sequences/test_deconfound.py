@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.tree import DecisionTreeRegressor
 
 from drl import ActorCritic, PaperModel
 from evaluation.cli import main, result_of
 from evaluation.sequences import demo, plot_agents, plot_confounder, plot_frames
+from evaluation.sequences.describe import _leaf_in_words
 from evaluation.simulated.churn import COUPON, ChurnWorld
 
 ROLES = ["--episode=patient", "--step=visit", "--context=age,ward", "--action=drug"]
@@ -162,3 +164,10 @@ def test_the_papers_figures_draw_what_they_are_given(simulator, model, held):
 
     strip = plot_frames({"lit": np.ones((2, 5, 28, 28), bool)}).axes[1].images[0].get_array()
     assert (strip == 1).sum() == 5 * 28 * 28
+
+
+def test_a_region_names_no_cut_that_another_implies():
+    features = pd.DataFrame({"pulse": np.arange(60.0, 90)})
+    tree = DecisionTreeRegressor().fit(features.to_numpy(), features.pulse.between(72, 80))
+    regions = [_leaf_in_words(tree, features, example=row) for row in (0, 15, 29)]
+    assert regions == ["pulse ≤ 71", "pulse ≥ 72, pulse ≤ 80", "pulse ≥ 81"]

@@ -1,25 +1,42 @@
-"""Columns of the state that were recorded after the action: its reward, or the episode's fate."""
+"""Columns of the state that were recorded after the action: its reward, the next state, or
+the episode's fate."""
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
+import pandas as pd
 from scipy.special import chdtri
 
 from cme.actions import Continuous, Discrete
-from cme.data.leaks import ADVICE, EXACT, copies
+from cme.data.columns import Label
+from cme.data.leaks import (
+    ADVICE,
+    EXACT,
+    FEWEST_UNUSUAL,
+    NEAR_COPY,
+    RANKED_ROWS,
+    copies,
+    correlations,
+)
 from cme.data.log import Log
 from cme.data.timeline import Chronology
 from cme.findings import Finding
 
 TESTED_ROWS = 10_000  # an effect that so many do not show is faint beside the reward's noise
-LEVEL = 0.01  # of the tests, which only a column that is the reward ever meets
+LEVEL = 0.01  # of the tests, which only a column that copies another ever meets
 UNSCREENED = 0.25  # of the past's tie to the action: what a logger's curvature may leave of it
+CLOSER = 0.01  # a copy of the next row's value leaves this share of the distance to its own row's
+ROUNDING = 1e-12  # in such a distance
+MOST_PAIRS = 20  # of columns, that are tested
+NAMED_NEXT = re.compile(r"(?i:(^|[\W_])next)|[a-z]Next")
 
 
 def leaking_columns(
     rows: Log, space: Discrete | Continuous, time: Chronology, drawn: np.ndarray
 ) -> list[Finding]:
-    """A finding, if a column gives away a reward, a return or an ending in the `drawn` episodes."""
+    """A finding, if a column of the `drawn` episodes gives away what followed its row's action."""
     places = time.places_of(drawn, TESTED_ROWS)
     read = time.order[places]
     x = rows.encoder(rows.table.take(read))
@@ -35,12 +52,8 @@ def leaking_columns(
             )
             return [Finding("outcome_in_context", problem)]
 
-    is_reward = _leaked_rewards(
-        x,
-        reward=rows.y[read, 0],
-        actions=space.indicators(rows.action[read]),
-        now=np.flatnonzero(~is_first),
-    )
+    actions, now = space.indicators(rows.action[read]), np.flatnonzero(~is_first)
+    is_reward = _leaked_rewards(x, reward=rows.y[read, 0], actions=actions, now=now)
     if is_reward.any():
         problem = (
             f"Column {rows.encoder.owners[is_reward.argmax()]!r} of the context holds its own "
@@ -48,7 +61,76 @@ def leaking_columns(
             "action, leave it out. If it was known before, take its next value as the row's reward."
         )
         return [Finding("outcome_in_context", problem)]
+
+    if names := _next_state(x, rows.encoder.owners, actions=actions, now=now):
+        problem = (
+            f"Column {names[0]!r} of the context holds the next row's {names[1]!r}, which would "
+            "hide what each action leads to. If it was recorded after the action, leave it out. "
+            "If it was known before, give the difference between the two columns in its place."
+        )
+        return [Finding("outcome_in_context", problem)]
     return []
+
+
+def _next_state(
+    x: np.ndarray, owners: list[Label], *, actions: np.ndarray, now: np.ndarray
+) -> tuple[Label, Label] | None:
+    """The names of a column that holds the state after its row's action, and of that state's own.
+
+    The rows and `now` are as in `_leaked_rewards`. A present value beside its lag also recurs in
+    the next row. So, unless it is named as the next, such a column passes in three cases:
+
+    - It does not go with its row's action, given what the row surely knew.
+    - It goes more with the previous action, which would have moved a present value.
+    - The action goes with it alone, and not also with the earlier value. If the action made it,
+      the action would go with the change between the two.
+    """
+    if not (pairs := _recurring_next(x, owners, now=now[:RANKED_ROWS])):
+        return None
+    for later, earlier in pairs.items():
+        if NAMED_NEXT.search(str(owners[later])):
+            return owners[later], owners[earlier]
+
+    x, action, previous = x[now], actions[now], actions[now - 1]
+    is_known = ~pd.Index(owners).isin([owners[later] for later in pairs])
+    known = np.column_stack([np.ones(len(now)), x[:, is_known]])
+    for later, earlier in list(pairs.items())[:MOST_PAIRS]:
+        own_tie, degrees = _tie(x[:, later], action, given=np.column_stack([known, previous]))
+        by_chance = chdtri(max(degrees, 1), LEVEL / len(pairs))
+        if own_tie < by_chance:
+            continue
+        moved, _ = _tie(x[:, later], previous, given=np.column_stack([known, action]))
+        if moved > own_tie:
+            continue
+        is_other = ~pd.Index(owners).isin([owners[later], owners[earlier]])
+        others = np.column_stack([np.ones(len(now)), x[:, is_other], previous])
+        past_tie, _ = _tie(x[:, earlier], action, given=others)
+        left_tie, _ = _tie(x[:, earlier], action, given=np.column_stack([others, x[:, later]]))
+        if left_tie > max(by_chance, UNSCREENED * past_tie):
+            return owners[later], owners[earlier]
+    return None
+
+
+def _recurring_next(x: np.ndarray, owners: list[Label], *, now: np.ndarray) -> dict[int, int]:
+    """For each column of x whose value another column has in the next row, that other's place.
+
+    Those that also repeat the previous row are left out, since they were known before the action.
+    """
+    if len(now) < FEWEST_UNUSUAL:
+        return {}
+    before, after = x[now - 1], x[now]
+    to_next = 1 - correlations(before, after)
+    later, earlier = np.nonzero(to_next < 1 - NEAR_COPY)
+    pairs = {}
+    for j, k in zip(later.tolist(), earlier.tolist(), strict=True):
+        if owners[j] == owners[k]:
+            continue
+        to_own = 1 - correlations(before[:, [j]], before[:, k])[0]
+        varies = np.count_nonzero(before[:, j] != np.median(before[:, j])) >= FEWEST_UNUSUAL
+        if varies and max(to_next[j, k], ROUNDING) < CLOSER * to_own:
+            pairs[j] = k
+    lags = {owners[k] for k in pairs.values()}
+    return {j: k for j, k in pairs.items() if owners[j] not in lags}
 
 
 def _leaked_rewards(

@@ -183,6 +183,27 @@ def test_a_state_that_pays_its_own_level_is_no_leak(response):
     assert found.reliable and abs(found.value - truth) < 3 * found.stderr
 
 
+@pytest.mark.parametrize("response", [0.0, -1.5])
+def test_the_next_state_is_a_leak_and_the_previous_one_is_not(response):
+    table = walks(200, 6, logger=lambda x, rng: 1 * (response * x > rng.logistic(size=len(x))))
+    by_episode = table.groupby("episode").x
+    table = table.assign(then=by_episode.shift(-1).astype("float32"), lag=by_episode.shift())
+    table = table[table.step < 5]
+    with pytest.warns(UserWarning, match="'then' of the context holds the next row's 'x'"):
+        leaked = fit(table, ("lag", "x", "then"), history="none").compare(1, 0)
+    assert "outcome_in_context" in leaked.diagnostics.codes and not leaked.reliable
+    lagged = fit(table, ("lag", "x"), history="none").compare(1, 0)
+    assert "outcome_in_context" not in lagged.diagnostics.codes
+
+
+def test_a_next_state_that_no_action_moves_is_told_by_its_name():
+    price = np.random.default_rng(0).normal(size=len(TABLE) + 150)
+    table = TABLE.assign(price=price[:-150], next_price=price[150:], forecast=price[150:])
+    with pytest.warns(UserWarning, match="'next_price' of the context holds the next row's"):
+        fit(table, ("x", "price", "next_price"), history="none")
+    assert fit(table, ("x", "price", "forecast"), history="none").evaluate(1).reliable
+
+
 def test_earlier_rewards_are_no_leak():
     by_episode = TABLE.groupby("episode").y
     table = TABLE.assign(last=by_episode.shift(fill_value=0), so_far=by_episode.cumsum() - TABLE.y)

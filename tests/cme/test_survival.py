@@ -266,7 +266,10 @@ def test_a_total_over_the_follow_up_is_flagged_and_a_strong_risk_factor_is_not(i
 
 
 @pytest.mark.parametrize("step", [0.01, 30])
-@pytest.mark.parametrize("arm", ["had to last", "had to wait", "vaccine", "contract", "surgery"])
+@pytest.mark.parametrize(
+    "arm",
+    ["had to last", "had to wait", "had to queue", "vaccine", "waning", "contract", "surgery"],
+)
 def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
     rng = np.random.default_rng(0)
     life, followed = rng.exponential(500, 3000), rng.uniform(0, 1500, 3000)
@@ -276,6 +279,10 @@ def test_an_arm_that_a_row_had_to_live_to_join_is_marked(arm, step):
     elif arm == "had to wait":
         treated &= np.minimum(life, followed) > rng.uniform(90, 180, 3000)
         treated[life.argmin()] = True  # a stray record
+    elif arm == "had to queue":
+        treated &= np.minimum(life, followed) > rng.exponential(100, 3000)
+    elif arm == "waning":
+        life = np.where(treated, np.minimum(5 * life, life + 120), life)
     elif arm == "vaccine":
         life, followed = np.where(treated, 30 * life, life), np.full(3000, 1500)
     elif arm == "surgery":

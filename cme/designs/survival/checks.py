@@ -23,6 +23,7 @@ MOST_UNFOLLOWED = 0.05  # of the population: a guess on less seldom moves an ans
 TIED_AT_END = 10  # so many exits at the very last time are the end of the study
 ACCRUES = 0.85  # a rank correlation with the time, which takes a hazard ratio over 10 an SD
 QUIET, QUIET_LEVEL = 0.2, 1e-5  # a span is quiet if its rate is surely under this share of the next
+SLOW, SLOW_ERRORS = 0.5, 2.0  # a start is slow under this share, and so many errors under 1
 WAITS = np.geomspace(0.001, 0.4, 25)  # that are tried: the times by which these shares have exited
 RANKED_ROWS = 2_000  # enough to measure it
 
@@ -62,30 +63,75 @@ def miscoded(follow_up: FollowUp) -> list[Finding]:
 
 
 def immortal_time(follow_up: FollowUp, rows: np.ndarray, level: Label) -> list[Finding]:
-    """A finding, if an arm, given as a mask, loses almost no one at first, and then as others do.
+    """A finding, if an arm, given as a mask, loses few rows at first, and then as others do.
 
-    The arm's exits before a time t are set beside those from t to 3t. A steady rate would put the
-    odds at 1 : 2, and a steady multiple of the others' rate at theirs. The lesser counts, since the
-    others may just come to early harm. A treatment that protects for a while does not prevent
-    censoring, so an arm that is censored early as the others are is passed.
+    A treatment that protects for a while does not prevent censoring, but a wait does. So the arm
+    must lack early events and early censoring alike, or else have almost no early exit.
     """
     time, is_censored = follow_up.time, follow_up.exit == CENSORED
-    for wait in np.unique(np.quantile(time[~rows], WAITS, method="higher")):
+    waits = np.unique(np.quantile(time[~rows], WAITS, method="higher"))
+    lacks_both = _slow_starts(time, rows, is_censored, waits)
+    lacks_both &= _slow_starts(time, rows, ~is_censored, waits)
+    wait = _quiet_span(time, rows, is_censored, waits)
+    if wait is None and lacks_both.any():
+        wait = waits[lacks_both][-1]
+    if wait is None:
+        return []
+    problem = (
+        f"Far fewer rows of the arm {level!r} exit by time {wait:g} than its later ones suggest. "
+        "If a row had to last a while to be counted in the arm, its wait passes for an effect. "
+        "Keep the rows that outlasted the wait, in every arm, and count the time from its end."
+    )
+    return [Finding("immortal_time", problem)]
+
+
+def _slow_starts(
+    time: np.ndarray, rows: np.ndarray, exits: np.ndarray, waits: np.ndarray
+) -> np.ndarray:
+    """For each of the `waits` t, whether the arm's rate of these `exits` before t is `SLOW` beside
+    that from t to 3t, both as it stands and as a multiple of the others' rate."""
+    own, own_variance = _log_rate_ratios(time[rows], exits[rows], waits)
+    others, variance = _log_rate_ratios(time[~rows], exits[~rows], waits)
+    ratios = np.array([own, own - others])
+    errors = np.sqrt([own_variance, own_variance + variance])
+    return np.all((ratios < np.log(SLOW)) & (ratios < -SLOW_ERRORS * errors), axis=0)
+
+
+def _log_rate_ratios(
+    time: np.ndarray, exits: np.ndarray, waits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each t, the log of the `exits` per time at risk before t over that from t to 3t, and its
+    variance."""
+    ends = np.stack([waits, 3 * waits])
+    ordered = np.sort(time)
+    n_gone = np.searchsorted(ordered, ends, side="right")
+    at_risk = np.append(0, ordered.cumsum())[n_gone] + ends * (len(time) - n_gone)
+    counts = np.searchsorted(np.sort(time[exits]), ends, side="right")
+    counts, at_risk = (np.diff(each, axis=0, prepend=0) for each in (counts, at_risk))
+    with np.errstate(divide="ignore", invalid="ignore"):  # no one may be at risk
+        early, later = np.log((counts + 0.5) / at_risk)
+        ratios = early - later
+    return np.where(np.isfinite(ratios), ratios, np.nan), np.sum(1 / (counts + 0.5), axis=0)
+
+
+def _quiet_span(
+    time: np.ndarray, rows: np.ndarray, is_censored: np.ndarray, waits: np.ndarray
+) -> float | None:
+    """The first of the `waits` t by which the arm has almost no exit, if any.
+
+    Its exits before t are set beside those from t to 3t. A steady rate would put the odds at 1 : 2,
+    and a steady multiple of the others' rate at theirs. The lesser counts, since the others may
+    just come to early harm. An arm that is censored early as the others are is passed.
+    """
+    for wait in waits:
         early, later = time <= wait, (time > wait) & (time <= 3 * wait)
         odds = QUIET * min(np.sum(early & ~rows) / max(np.sum(later & ~rows), 1), 1 / 2)
         n_early, n_later = np.sum(early & rows), np.sum(later & rows)
         if binom.cdf(n_early, n_early + n_later, odds / (1 + odds)) > QUIET_LEVEL:
             continue
         own, others = (np.mean((early & is_censored)[side]) for side in (rows, ~rows))
-        if own > others / 2:
-            return []
-        problem = (
-            f"Almost no row of the arm {level!r} exits by time {wait:g}, though later ones do. If "
-            "a row had to last a while to be counted in the arm, its wait passes for an effect. "
-            "Keep the rows that outlasted the wait, in every arm, and count the time from its end."
-        )
-        return [Finding("immortal_time", problem)]
-    return []
+        return None if own > others / 2 else float(wait)
+    return None
 
 
 def accrued_column(log: Log, follow_up: FollowUp) -> list[Finding]:

@@ -4,6 +4,7 @@ BIN := .venv/bin
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The release of torch that the figures were measured with. Where it has no wheel, pip picks another.
 TORCH ?= torch==2.13.0
+INSTALL ?= $(BIN)/pip install -q
 
 .PHONY: demo demo-drl test lint docs examples figures
 
@@ -37,15 +38,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.drl: pyproject.toml | $(BIN)/python
 	-$(BIN)/pip install -q --only-binary torch '$(TORCH)'
-	$(BIN)/pip install -q -e '.[drl]'
+	$(INSTALL) -e '.[drl]'
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/python
 	-$(BIN)/pip install -q --only-binary torch '$(TORCH)'
-	$(BIN)/pip install -q -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	touch $@

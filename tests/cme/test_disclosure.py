@@ -50,7 +50,10 @@ def contents(learner, path):
 
 
 def holds_any(numbers, secrets, rtol=1e-12):
-    return np.isclose(numbers[:, None], np.asarray(secrets), rtol=rtol, atol=0).any()
+    ordered, secrets = np.sort(numbers), np.asarray(secrets, float)
+    reach = rtol * np.abs(secrets)
+    below = np.searchsorted(ordered, secrets - reach, side="left")
+    return np.any(below < np.searchsorted(ordered, secrets + reach, side="right"))
 
 
 @pytest.mark.parametrize("kind", ["kernel", "linear", "tree", "dose"])

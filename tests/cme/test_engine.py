@@ -1,6 +1,6 @@
 """The design, the ridge engine and the weights, against dense algebra."""
 
-import ast
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -133,6 +133,6 @@ def test_sketches_move_the_answer_by_little_of_its_error(monkeypatch):
 
 def test_no_two_classes_share_a_name():
     root, packages = Path(__file__).parents[2], ("cme", "drl", "evaluation")
-    trees = (ast.parse(f.read_text()) for p in packages for f in (root / p).rglob("*.py"))
-    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
+    source = "\n".join(f.read_text() for p in packages for f in (root / p).rglob("*.py"))
+    names = Counter(re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert names and [name for name, count in names.items() if count > 1] == []

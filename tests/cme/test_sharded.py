@@ -117,10 +117,15 @@ def test_every_kind_of_log_and_of_policy_stays_on_the_workers(gathers, kind):
         evaluator.fit(t[["a", "b"]], **{"y": t.y} | given)
         assert isinstance(evaluator.outcomes_.first.outcome.residuals, Sharded) == (t is not more)
         found = [*evaluator.evaluate_many(dict(enumerate(policies))).values(), evaluator.logged()]
-        return numbers(*found), [each.diagnostics.warnings for each in found]
+        values, warnings = numbers(*found), [each.diagnostics.warnings for each in found]
+        assert not gathers, "".join(gathers[0][-8:])
+        if kind in ("doses", "slates"):  # a policy's column serves another population too
+            others = t[t.a > 0]
+            values += numbers(evaluator.evaluate(KINDS[kind](others)[1][1], X=others[["a", "b"]]))
+            gathers.clear()
+        return values, warnings
 
     (found, warnings), (expected, same) = map(results, both(more))
-    assert not gathers, "".join(gathers[0][-8:])
     np.testing.assert_allclose(found, expected, rtol=1e-5)
     assert warnings == same
 
@@ -133,17 +138,6 @@ def test_a_fault_in_a_policy_or_a_slate_is_placed_in_the_whole_table():
     t, _ = both(more.assign(first=more["first"].mask(more.index == 700, "q")))
     with pytest.raises(ValueError, match="Row 700 holds the item q"):
         PolicyEvaluator().fit(t[["a"]], t.y, t[["first", "second"]], item_features=items)
-
-
-@pytest.mark.parametrize("kind", ["doses", "slates"])
-def test_a_policy_column_serves_another_population(kind):
-    def results(t):
-        evaluator = PolicyEvaluator("kernel", random_state=0)
-        evaluator.fit(t[["a", "b"]], t.y, **KINDS[kind](t)[0])
-        others = t[t.a > 0]
-        return numbers(evaluator.evaluate(KINDS[kind](others)[1][1], X=others[["a", "b"]]))
-
-    np.testing.assert_allclose(*map(results, both(more)), rtol=1e-5)
 
 
 def test_a_policy_with_other_ids_is_doubted_and_one_that_counts_is_not(gathers):

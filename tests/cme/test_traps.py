@@ -112,6 +112,9 @@ def test_a_control_that_does_not_sort_first(control):
     arm = np.where(t, "Active", control)
     fitted = effect(t=arm)
     assert fitted.control_ == control and not fitted.effect_.diagnostics.warnings
+
+
+def test_a_name_that_only_begins_like_a_control_is_not_one():
     assert effect(t=np.where(t, "notice", "letter")).control_ == "letter"
 
 

@@ -54,9 +54,9 @@ def test_refits_pickles_and_files_agree_and_global_seeds_stay(any_fit, tmp_path)
     model, data = any_fit
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
     model.save(tmp_path / "model")
-    loaded = type(model).load(tmp_path / "model")
+    loaded, expected = type(model).load(tmp_path / "model"), answers(model, data)
     for other in (clone(model).fit(data), pickle.loads(pickle.dumps(model)), loaded):
-        np.testing.assert_equal(answers(other, data), answers(model, data))
+        np.testing.assert_equal(answers(other, data), expected)
     assert loaded.history_.equals(model.history_)
     assert getattr(loaded, "diagnostics_", None) == getattr(model, "diagnostics_", None)
     assert torch.equal(before[0], torch.get_rng_state())

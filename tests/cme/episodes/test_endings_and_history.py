@@ -126,13 +126,23 @@ def visits(table, estimator=SequentialEvaluator, **parameters):
     return model.fit(table[["marker", "age"]], table.outcome, table.treated, **roles)
 
 
+# A dose takes 0.5 off the marker, which halves at each visit, and does a harm of 0.2.
+FOUR_DOSES = sum(0.5 * 0.5**later - 0.2 for later in range(4))
+
+
+def test_the_visits_simulated_effect_is_the_exact_one(monkeypatch):
+    monkeypatch.setattr("evaluation.simulated.visits.TRUTH_PATIENTS", 100)  # the noise cancels
+    assert Visits(4, dropout=0.05).effect() == pytest.approx(FOUR_DOSES)
+    assert Visits(4, harm=0, trait=1).effect() == 0
+
+
 @pytest.mark.parametrize(
-    ("world", "needed"),
-    [(Visits(4, dropout=0.05), "actions"), (Visits(4, harm=0, trait=1), "states")],
+    ("world", "truth", "needed"),
+    [(Visits(4, dropout=0.05), FOUR_DOSES, "actions"), (Visits(4, harm=0, trait=1), 0, "states")],
+    ids=["harm", "trait"],
 )
-def test_the_history_that_matters_is_added_and_named(world, needed):
-    table, truth = world.draw(3000, 0), world.effect()
-    evaluator = visits(table)
+def test_the_history_that_matters_is_added_and_named(world, truth, needed):
+    evaluator = visits(world.draw(3000, 0))
     found = evaluator.compare(1, 0)
     assert f"the total of earlier {needed}" in evaluator.history_
     assert holds(found, truth, 0.5) and found.diagnostics.reliable
@@ -140,12 +150,11 @@ def test_the_history_that_matters_is_added_and_named(world, needed):
 
 
 def test_the_total_dose_is_kept_where_the_marker_could_stand_in_for_it():
-    world = Visits(4, dropout=0.06)
-    log = world.draw(4000, 12)
+    log = Visits(4, dropout=0.06).draw(4000, 12)
     roles = {"episode": log.patient, "step": log.visit, "terminal": log["last"]}
     evaluator = SequentialEvaluator(random_state=12)
     evaluator.fit(log[["marker", "age"]], log.outcome, log.treated, **roles)
-    assert holds(evaluator.compare(1, 0), world.effect(), 0.4)
+    assert holds(evaluator.compare(1, 0), FOUR_DOSES, 0.4)
 
 
 def test_two_visits_get_their_history_too():

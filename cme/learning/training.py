@@ -38,6 +38,7 @@ from cme.nuisance.settings import Settings
 
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
 SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples, modulo 1, shuffle the slots evenly
 POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
 
 
@@ -50,11 +51,7 @@ def held_out(log: Log, share: float) -> np.ndarray:
     slots = log.folds(SLOTS).astype(float)
     held = np.floor((slots + 1) * share) > np.floor(slots * share)
     if log.periods is not None:
-        times = log.periods.times
-        if log.groups is not None and not log.names_groups:
-            times = pd.Series(times).groupby(log.groups).transform("mean").to_numpy()
-        held = times > np.quantile(times, 1 - share, method="lower")
-        held = held if held.any() else times == times.max()
+        held = _latest(log, log.periods.times, slots=slots, share=share)
     sides = slots[~held], slots[held]
     if any(len(side) < MIN_ROWS or len(np.unique(side)) < MIN_GROUPS for side in sides):
         raise InputError(
@@ -64,6 +61,20 @@ def held_out(log: Log, share: float) -> np.ndarray:
             ".",
         )
     return held
+
+
+def _latest(log: Log, times: np.ndarray, *, slots: np.ndarray, share: float) -> np.ndarray:
+    """The latest `share` of the rows. Rows of one time are put in order at random, by their slots.
+
+    A group is dated by one of its rows, drawn at random. So a regular customer is as likely to be
+    held out as an occasional one, whose mean time would more often be among the latest.
+    """
+    ranks = np.unique_inverse(times).inverse_indices
+    if log.groups is not None and not log.names_groups:
+        drawn = pd.Series(log.uniforms).groupby(log.groups).transform("idxmin")
+        ranks = ranks[drawn.to_numpy()]
+    order = ranks + slots * GOLDEN_RATIO % 1
+    return order > np.quantile(order, 1 - share, method="lower")
 
 
 def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:

@@ -62,7 +62,7 @@ def test_a_rule_is_judged_on_the_latest_rows():
     day, age, call = rng.integers(0, 20, 4000), rng.normal(size=4000), rng.integers(0, 2, 4000)
     y = call * np.sign(-age) * (day < 15) + 0.3 * rng.normal(size=4000)
     learner = PolicyLearner(policy="tree", random_state=0).fit(age, y, call, time=day)
-    assert day[learner.holdout_].min() > np.delete(day, learner.holdout_).max()
+    assert day[learner.holdout_].min() >= np.delete(day, learner.holdout_).max()
     assert abs(learner.gain_.value) < 3 * learner.gain_.stderr < 0.1
 
 

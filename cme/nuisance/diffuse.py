@@ -50,7 +50,8 @@ class DiffusePattern:
 
     Attributes:
         coefficients: (r,), of the `features`.
-        residuals: (m,), held out and with their tails cut off; 0 for a row that has none.
+        residuals: (m,), held out, times any sample weights, and with their tails cut off; 0 for a
+            row that has none.
     """
 
     log: Log

@@ -64,21 +64,27 @@ class Leftover:
 
     @classmethod
     def fit(
-        cls, terms: Sequence[Term], relevance: np.ndarray, x: np.ndarray, residuals: np.ndarray
+        cls,
+        terms: Sequence[Term],
+        relevance: np.ndarray,
+        x: np.ndarray,
+        residuals: np.ndarray,
+        weights: np.ndarray,
     ) -> Leftover:
         """Adds grids greedily, while their cells' mean residuals differ beyond chance.
 
-        The rows are independent: encoded contexts `x` (n, d), and their held-out `residuals`.
+        The rows are independent: encoded contexts `x` (n, d), their held-out `residuals`, and the
+        `weights` with which the model was fitted.
         """
         values = Values(x)
-        ones = np.ones(len(x))
+        roots = np.sqrt(weights / weights.mean())
         cells = dict(_grids(_spans(terms, relevance[: x.shape[1]]), values))
-        remaining = residuals - residuals.mean()
-        total_variance = residuals.var()
+        remaining = roots * (residuals - np.average(residuals, weights=weights))
+        total_variance = remaining.var()
         found = cls()
         while cells and len(found.grids) < MOST_GRIDS:
             sums = {
-                g: LevelSums.of(codes, ones, remaining, g.n_cells) for g, codes in cells.items()
+                g: LevelSums.of(codes, roots, remaining, g.n_cells) for g, codes in cells.items()
             }
             cells = {
                 grid: codes for grid, codes in cells.items() if sums[grid].errors > PATTERN_ERRORS
@@ -99,7 +105,7 @@ class Leftover:
                 means=(*found.means, len(grid.variables) * effects / share),
                 variance=found.variance + variance / total_variance,
             )
-            remaining = remaining - effects[codes] / share
+            remaining = remaining - roots * effects[codes] / share
         return found
 
     def __call__(self, block: Block) -> PerRow:

@@ -195,9 +195,9 @@ class OutcomeRegression:
         groups = self.data.log.groups
         if groups is not None:  # a group's rows share their noise, so one row stands for each
             _, first_of_each = np.unique(groups[rows], return_index=True)
-            x = x[first_of_each]
-            residuals = residuals[first_of_each]
-        return Leftover.fit(features.terms, features.geometry.relevance, x, residuals)
+            x, rows, residuals = x[first_of_each], rows[first_of_each], residuals[first_of_each]
+        weights = self.regression.weights[rows]
+        return Leftover.fit(features.terms, features.geometry.relevance, x, residuals, weights)
 
     @cached_property
     def held_out(self) -> Query[HeldOut]:
@@ -223,7 +223,7 @@ class OutcomeRegression:
             features,
             self.predictor.coefficients.mean(axis=(0, 1))[:, 0],
             sample_x=self.data.sample_x,
-            residuals=self.residuals * (self.regression.weights > 0),
+            residuals=self.residuals * self.data.log.weights,
         )
 
     @property

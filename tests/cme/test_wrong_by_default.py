@@ -226,3 +226,28 @@ def test_an_instrument_s_subgroups():
     assert holds(young, 1, 0.3) and holds(old, 3, 0.3)
     with pytest.raises(InputError, match="lacks one of its values"):
         model.subgroups(log.instrument)
+
+
+def test_costs_that_record_what_was_spent_are_refused():
+    rng = np.random.default_rng(0)
+    X, action = rng.normal(size=(400, 1)), rng.choice(["mail", "none"], 400)
+    y, postage = (action == "mail") + rng.normal(size=400), rng.uniform(1.5, 2, 400)
+    learner = PolicyLearner("linear", random_state=0)
+    with pytest.raises(InputError, match="0 for 'mail' in every row that got 'none'"):
+        learner.fit(X, y, action, cost={"mail": postage * (action == "mail")})
+    learner.fit(X, y, action, cost={"mail": postage * (X[:, 0] > 0)})  # free for some is no slip
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_weights_that_undo_a_downsampling_of_the_outcome_raise_no_alarm(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100_000, 3))
+    treated = X[:, 0] + rng.logistic(size=len(X)) > 0
+    chances = 1 / (1 + np.exp([[4.5], [4.0]] - 0.8 * X[:, 0]))
+    y = rng.random(len(X)) < np.where(treated, chances[1], chances[0])
+    kept = y | (rng.random(len(X)) < 0.03)
+    weights = np.where(y, 1, 1 / 0.03)[kept]
+    fitted = TreatmentEffect(random_state=0)
+    effect = fitted.fit(X[kept], y[kept], treated[kept], sample_weight=weights).effect_
+    assert effect.reliable
+    assert abs(effect.value - np.mean(chances[1] - chances[0])) < 2.5 * effect.stderr < 0.012

@@ -10,7 +10,8 @@ import pandas as pd
 from cme.actions import Discrete
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap, target_mass
 from cme.data.columns import Label
-from cme.features.levels import LevelSums
+from cme.data.units import design_effect
+from cme.features.levels import LevelSums, group_batches
 from cme.features.terms import Level, Values, level_numbers
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
@@ -39,13 +40,14 @@ def gaps(nuisances: Nuisances, question: Question) -> Iterator[Gap]:
         return
 
     action = log.action[log.sample]
+    groups = None if log.groups is None else log.groups[log.sample]
     main_actions = np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]
     for name, level in categories.items():
         codes, keys = pd.factorize(logged[level])
         asked_codes = pd.Index(keys).get_indexer(asked[level])  # −1 for a new level
         share = 0.0
         for i in main_actions:
-            is_hole = _holes(codes, taken=action == target.cells[i])
+            is_hole = _holes(codes, taken=action == target.cells[i], groups=groups)
             share += float(mass[:, i] @ np.append(is_hole, False)[asked_codes])
         what = f"are for levels of {name!r} in which the log never takes that action"
         yield Gap(share, MAX_UNSUPPORTED, what)
@@ -58,13 +60,18 @@ def _large_categories(nuisances: Nuisances) -> dict[Label, Level]:
     return declared | {name: part.term.level for name, part in nuisances.outcome.codes.items()}
 
 
-def _holes(codes: np.ndarray, *, taken: np.ndarray) -> np.ndarray:
+def _holes(codes: np.ndarray, *, taken: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """For each level, whether it lacks an action beyond chance. `codes` (n,) numbers each row's
-    level, and the mask `taken` marks the rows with the action."""
+    level, and the mask `taken` marks the rows with the action.
+
+    Where whole groups get one action, a level's rows count as fewer choices, by the design effect.
+    """
     is_lacking = np.bincount(codes, taken) == 0
     rate = taken.mean()
-    sums = LevelSums.of(codes, carrier=np.ones(len(codes)), residuals=taken - rate)
+    batches = group_batches(groups, n_levels=len(is_lacking))
+    sums = LevelSums.of(codes, carrier=np.ones(len(codes)), residuals=taken - rate, batches=batches)
     share_between_levels = 1 / (1 + sums.penalty)
     if share_between_levels > FIXED:
         return is_lacking
-    return is_lacking & (sums.sizes * rate >= EXPECTED_ROWS)
+    clustering = 1.0 if batches is None else design_effect(taken - rate, groups)
+    return is_lacking & (sums.sizes * rate / clustering >= EXPECTED_ROWS)

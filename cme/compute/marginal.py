@@ -128,25 +128,29 @@ class MarginalLikelihood:
 
 
 def sparse_fit(
-    columns: np.ndarray, y: np.ndarray, *, free: np.ndarray
+    columns: np.ndarray, y: np.ndarray, *, free: np.ndarray, design_effect: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients of the (n, k) `columns`, each with a prior variance of its own, and those of
-    the (n, f) `free` columns, which are not penalised."""
+    the (n, f) `free` columns, which are not penalised.
+
+    The rows are worth n / `design_effect` independent ones.
+    """
+    n_rows = len(y) / design_effect
     both = np.vstack([columns.T, y])
     on_free = np.linalg.lstsq(free.T @ free, (both @ free).T)[0]
     both -= on_free.T @ free.T
     sums, count = both @ both.T, columns.shape[1]
-    sizes = np.sqrt(np.diag(sums) / len(y))
+    sizes = np.sqrt(np.diag(sums) / n_rows)
     sizes = np.where(sizes > 0, sizes, 1.0)
     sums = sums / np.outer(sizes, sizes)
     posterior = MarginalLikelihood(
         gram=sums[:-1, :-1],
         cross=sums[:-1, -1],
-        square=len(y),
-        n_rows=len(y),
+        square=n_rows,
+        n_rows=n_rows,
         sizes=np.ones(count, int),
         kinds=np.zeros(count, int),
-        prior_sizes=np.array([float(len(y))]),
+        prior_sizes=np.array([n_rows]),
     ).maximise(first_logs=np.zeros(1))
     coefficients = posterior.coefficients * sizes[-1] / sizes[:-1]
     return coefficients, on_free[:, -1] - on_free[:, :-1] @ coefficients

@@ -10,6 +10,7 @@ import numpy as np
 from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
+from cme.data.units import design_effect
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
 from cme.nuisance.outcome import OutcomeRegression
@@ -70,6 +71,7 @@ def allowance_for(
         diffuse=_diffuse(outcome, question, weights),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
+    unfound *= design_effect(weights * residuals, log.groups) ** 0.5  # groups show the search less
     return replace(Allowance.of(weights, residuals, log.groups, unfound), signs=signs)
 
 

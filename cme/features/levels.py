@@ -4,7 +4,8 @@ The effects b are random: r = b[level] · g + noise, where the *carrier* g is 1 
 column for slopes that differ by level. With S = Σ g r and N = Σ g² within a level, the best guess
 of its effect is S / (N + k), where the penalty k is the noise's variance over that of the effects.
 
-Categories enter one at a time, so those that repeat each other count once.
+Categories enter one at a time, so those that repeat each other count once. Where rows come in
+groups, such as one customer's visits, only what different groups share counts as a level's effect.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from cme.features.terms import Covariate, Level, Values
 FIRST_PENALTY = 10.0  # in rows: it weighs the levels while the true penalty is not yet known
 LEAST_PENALTY = 0.01  # in rows; it keeps a level with no row at 0
 TINY = 1e-12  # a sum over pairs of rows that is less is rounding
+BATCHES = 32  # into which groups are dealt; only pairs of rows within one batch go unused
 CODE_VALUES = 8  # a number with no more values gets all its level effects from a curve
 WHOLE = 1e-6  # of a column's scale: a number that is nearer a whole one is whole
 
@@ -44,7 +46,9 @@ class LevelSums(NamedTuple):
     """For each level: S = Σ g r, N = Σ g², Σ (g r)², Σ g⁴ and Σ (g r)⁴. Further axes may follow.
 
     Two rows of a level share its effect and not their noise. So S² − Σ (g r)², the sum over its
-    pairs of rows, has a mean of (N² − Σ g⁴) times the effects' variance.
+    pairs of rows, has a mean of (N² − Σ g⁴) times the effects' variance. Rows of one group do share
+    their noise. So there g r and g² are first summed within each batch of whole groups, and the
+    pairs are those of batches.
     """
 
     sums: np.ndarray
@@ -54,19 +58,27 @@ class LevelSums(NamedTuple):
     fourths: np.ndarray
 
     @staticmethod
-    def parts(carrier: np.ndarray, residuals: np.ndarray) -> list[np.ndarray]:
-        """For each row, the five values that are summed: g r, g², (g r)², g⁴ and (g r)⁴."""
-        products = carrier * residuals
-        sizes = carrier * carrier
+    def parts(products: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
+        """The five values that are summed, from each row's `products` g r and `sizes` g²."""
         squares = products * products
         return [products, sizes, squares, sizes * sizes, squares * squares]
 
     @classmethod
     def of(
-        cls, codes: np.ndarray, carrier: np.ndarray, residuals: np.ndarray, n_levels: int = 0
+        cls,
+        codes: np.ndarray,
+        carrier: np.ndarray,
+        residuals: np.ndarray,
+        n_levels: int = 0,
+        batches: np.ndarray | None = None,
     ) -> LevelSums:
-        """The sums for (n,) level numbers, carriers and residuals."""
-        return cls(*(np.bincount(codes, part, n_levels) for part in cls.parts(carrier, residuals)))
+        """The sums for (n,) level numbers, carriers, residuals and any `group_batches`."""
+        products, sizes = carrier * residuals, carrier * carrier
+        if batches is not None:
+            places = codes * BATCHES + batches
+            products, sizes = np.bincount(places, products), np.bincount(places, sizes)
+            codes = np.arange(len(sizes)) // BATCHES
+        return cls(*(np.bincount(codes, part, n_levels) for part in cls.parts(products, sizes)))
 
     def _total(self, values: np.ndarray, power: int = 1) -> np.ndarray:
         """Σ values / (N + k₀)^(2·power) over the levels, so that no large level decides alone."""
@@ -87,6 +99,17 @@ class LevelSums(NamedTuple):
             return np.inf
         total_variance = self.squares.sum() / self.sizes.sum()
         return float(max(total_variance * pairs / excess - 1, LEAST_PENALTY))
+
+
+def group_batches(groups: np.ndarray | None, *, n_levels: int) -> np.ndarray | None:
+    """(n,): the batch of each row's group, for a category of `n_levels`.
+
+    It is None unless there are more groups than levels. Otherwise the levels are the groups or lie
+    within them, as classes do in schools, and what a level's rows share is its own effect.
+    """
+    if groups is None or np.count_nonzero(np.bincount(groups)) <= n_levels:
+        return None
+    return groups % BATCHES
 
 
 class Categories(NamedTuple):

@@ -73,6 +73,7 @@ class TermProblem:
             action=self.exposure,
             as_numbers=self.as_numbers,
             is_counted=self.is_counted,
+            groups=self.log.groups,
             folds=folds,
             cells=cells,
         )

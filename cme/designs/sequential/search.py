@@ -68,6 +68,7 @@ def level_means(log: EpisodeLog, found: FoundTerms, metric: Metric, base: Featur
         action=action_columns(log, np.arange(rows.n_rows)),
         as_numbers=np.asarray,
         is_counted=rows.weights > 0,
+        groups=None,
         folds=Split.of(folds),
         cells=Split.of(0 * folds),
     )

@@ -8,6 +8,7 @@ from math import comb, log
 
 import numpy as np
 
+from cme.data.units import design_effect
 from cme.features.search.cuts import new_cut
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import (
@@ -177,9 +178,10 @@ class Pursuit:
                 return None
             # As if g′² were free of z, so that the step's Gram matrix is the covariance.
             goal = self.covariance @ slopes + self.z @ (derivative * residuals) / size
-            moved = self._sparse_fit(
-                goal, used=np.flatnonzero(slopes), variance=float(residuals.var()) / size
-            )
+            variance = float(residuals.var()) / size
+            if self.sample.groups is not None:
+                variance *= design_effect(derivative * residuals, self.sample.groups)
+            moved = self._sparse_fit(goal, used=np.flatnonzero(slopes), variance=variance)
             step = moved - slopes
             slopes = moved
             if self._variance(step) < SETTLED**2:

@@ -16,7 +16,7 @@ import numpy as np
 from cme.compute.backend import Array, like, namespace
 from cme.compute.blocks import add_up, map_blocks, row_slices
 from cme.compute.ridge import Ridge
-from cme.features.levels import LevelSums, LevelTerm
+from cme.features.levels import LevelTerm
 from cme.features.link import Link
 from cme.features.search.sample import SearchSample
 from cme.features.search.screens import PRODUCT_ROWS, Candidates
@@ -220,11 +220,11 @@ class TermFit:
 
     def _inflation(self, features: np.ndarray, residuals: np.ndarray) -> float:
         """The sandwich variance of Φᵀr, over its variance for even, independent noise."""
-        if self.sample.groups is None:
+        if self.sample.by_group is None:
             sandwich = np.einsum("ji,ji->i", features, features) @ residuals**2
         else:
             products = features * residuals
-            sums = self.sample.groups @ (products - products.mean(axis=1, keepdims=True)).T
+            sums = self.sample.by_group @ (products - products.mean(axis=1, keepdims=True)).T
             sandwich = np.vdot(sums, sums)
         return max(float(sandwich), 1.0) / max(float(residuals @ residuals), 1.0)
 
@@ -278,10 +278,9 @@ class TermFit:
 
     def level_effects(self, term: LevelTerm, residuals: np.ndarray) -> np.ndarray:
         """Each row's shrunken level effect on the residuals, times its carrier, (n,)."""
-        codes = self.sample.codes(term.level)
-        carrier = term.carried(self.sample.values)
-        sums = LevelSums.of(codes, carrier, residuals)
-        return (sums.sums / (sums.sizes + sums.penalty))[codes] * carrier
+        sums = self.sample.level_sums(term, residuals)
+        effects = sums.sums / (sums.sizes + sums.penalty)
+        return effects[self.sample.codes(term.level)] * term.carried(self.sample.values)
 
     def coefficients(self, state: FitState) -> dict[Term, np.ndarray]:
         """The coefficients of each line's and each term's raw features."""

@@ -36,10 +36,9 @@ def add_shifts(fit: TermFit, state: FitState, levels: list[Level], least_errors:
     the same."""
     before = len(fit.level_terms)
     residuals = state.residuals
-    ones = np.ones_like(residuals)
     terms = [term for term in map(LevelTerm, levels) if term not in fit.level_terms]
     while terms:
-        errors = {t: LevelSums.of(fit.sample.codes(t.level), ones, residuals).errors for t in terms}
+        errors = {term: fit.sample.level_sums(term, residuals).errors for term in terms}
         terms = sorted((t for t in terms if errors[t] > least_errors), key=errors.__getitem__)
         if terms:
             fit.level_terms.append(surest := terms.pop())
@@ -57,15 +56,18 @@ def add_slopes(fit: TermFit, state: FitState, levels: list[Level]) -> bool:
     if not levels or not carriers:
         return False
     values = np.array([sample.values[carrier][rows] for carrier in carriers]).T
-    parts = LevelSums.parts(np.ascontiguousarray(values), state.residuals[rows, None])
+    values = np.ascontiguousarray(values)
+    parts = LevelSums.parts(values * state.residuals[rows, None], values * values)
     for level in levels:
         by_level = indicator_matrix(sample.codes(level)[rows])
         errors = LevelSums(*(by_level @ part for part in parts)).errors
         terms = [LevelTerm(level, carrier) for carrier in carriers]
         errors[[term in fit.level_terms for term in terms]] = 0
         errors[[carrier.index in level.columns for carrier in carriers]] = 0
-        if errors.max() > SLOPE_ERRORS:
-            fit.level_terms.append(terms[errors.argmax()])
+        # That screen takes the rows to be independent, so its choice is tested again.
+        surest = terms[errors.argmax()]
+        if min(errors.max(), sample.level_sums(surest, state.residuals).errors) > SLOPE_ERRORS:
+            fit.level_terms.append(surest)
     return len(fit.level_terms) > before
 
 
@@ -75,10 +77,9 @@ def clustered_columns(fit: TermFit, lines: list[Term]) -> list[Variable]:
     shares: dict[Variable, float] = {}
     for term, line in product(fit.level_terms, lines):
         variable = line.factors[0].variable
-        codes = fit.sample.codes(term.level)
         if max(line.columns) < fit.sample.n_context and term.carrier is None:
             value = fit.sample.values[variable]
-            sums = LevelSums.of(codes, np.ones_like(value), value - value.mean())
+            sums = fit.sample.level_sums(term, value - value.mean())
             share = 1 / (1 + sums.penalty)  # of its variance, between the levels
             if sums.errors > SLOPE_ERRORS and CLUSTERED[0] < share < CLUSTERED[1]:
                 shares[variable] = max(share, shares.get(variable, 0.0))

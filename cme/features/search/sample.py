@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from cme.compute.blocks import Item, Total, map_blocks
+from cme.features.levels import LevelSums, LevelTerm, group_batches
 from cme.features.terms import Bumps, Covariate, Direction, Level, Values, Variable
 
 SHAPE_ROWS = 4_000  # enough to fix a column's quantiles
@@ -71,7 +72,7 @@ class SearchSample:
         n_values: (d,): the number of different values in each column.
         waves: (d, WAVES, n): orthonormal smooth functions of each column, of mean 0. A column with
             few values has fewer, and zeros for the rest.
-        groups: (groups, n): the matrix that sums rows by group, if they have any.
+        groups: (n,): each row's group, numbered from 0, if the rows have any.
         n_context: The columns of z past so many are the action's.
     """
 
@@ -79,7 +80,7 @@ class SearchSample:
     columns: list[Covariate]
     n_values: np.ndarray
     waves: np.ndarray
-    groups: csr_array | None
+    groups: np.ndarray | None
     n_context: int
     _orders: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
     _rises: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
@@ -96,13 +97,12 @@ class SearchSample:
         waves = np.empty((len(columns), WAVES, len(z)), z.dtype)
         for j, column in enumerate(columns):
             waves[j] = _waves(values[column])
-        by_group = None if groups is None else indicator_matrix(np.unique_inverse(groups)[1])
         return cls(
             values,
             columns,
             n_values=np.array(n_values),
             waves=waves,
-            groups=by_group,
+            groups=None if groups is None else np.unique_inverse(groups).inverse_indices,
             n_context=n_context,
         )
 
@@ -132,6 +132,17 @@ class SearchSample:
         if level not in self._codes:
             self._codes[level] = np.unique_inverse(self.values[level]).inverse_indices
         return self._codes[level]
+
+    def level_sums(self, term: LevelTerm, residuals: np.ndarray) -> LevelSums:
+        """The sums of the (n,) residuals within each of the term's levels."""
+        codes = self.codes(term.level)
+        batches = group_batches(self.groups, n_levels=codes.max() + 1)
+        return LevelSums.of(codes, term.carried(self.values), residuals, batches=batches)
+
+    @cached_property
+    def by_group(self) -> csr_array | None:
+        """(groups, n): the matrix that sums rows by group."""
+        return None if self.groups is None else indicator_matrix(self.groups)
 
     @property
     def n_rows(self) -> int:

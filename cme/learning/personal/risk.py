@@ -9,6 +9,7 @@ direction β, far better than their difference could, and the effect is h(z).
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -27,40 +28,45 @@ WORTHWHILE = 0.03  # of the outcome regression's held-out error, which the risk 
 
 @dataclass(frozen=True)
 class RiskScore:
-    """z = xᵀ`direction`, kept within `ends`. `curves` (2, DEGREE + 1) holds the coefficients of the
-    polynomials g and h."""
+    """z = xᵀ`direction`. `curves` (2, DEGREE + 1) holds the coefficients of the polynomials g and
+    h. Outcomes are flat beyond the `ends` of z, and the effect beyond the `overlap` of the arms."""
 
     direction: np.ndarray
     curves: np.ndarray
     ends: tuple[float, float]
+    overlap: tuple[float, float]
 
     @classmethod
-    def fit(cls, x: np.ndarray, arm: np.ndarray, y: np.ndarray) -> RiskScore:
+    def fit(cls, x: np.ndarray, arm: np.ndarray, y: np.ndarray, design_effect: float) -> RiskScore:
         """Fits the curves and the direction in turn. `arm` is t − ½."""
         free = np.column_stack([np.ones(len(y)), arm])
-        direction = sparse_fit(x, y, free=free)[0]
+        regress = partial(sparse_fit, free=free, design_effect=design_effect)
+        direction = regress(x, y)[0]
         for is_last in np.arange(ROUNDS) == ROUNDS - 1:
             direction = direction / ((x @ direction).std() or 1.0)
             z = x @ direction
             powers = polynomial.polyvander(z, DEGREE)[:, 1:]
-            bends, levels = sparse_fit(np.hstack([powers, arm[:, None] * powers]), y, free=free)
+            bends, levels = regress(np.hstack([powers, arm[:, None] * powers]), y)
             curves = np.column_stack([levels, bends.reshape(2, DEGREE)])
-            score = cls(direction, curves, ends=(z.min() - MARGIN, z.max() + MARGIN))
+            lows, highs = zip(*(_reach(z[arm == each]) for each in np.unique(arm)), strict=True)
+            score = cls(direction, curves, ends=_reach(z), overlap=(max(lows), min(highs)))
             if not is_last:
                 shared, added = polynomial.polyval(z, polynomial.polyder(curves.T))
                 slope = shared + arm * added
                 linearised = y - score.outcome(x, arm) + slope * z
-                direction = sparse_fit(slope[:, None] * x, linearised, free=free)[0]
+                direction = regress(slope[:, None] * x, linearised)[0]
         return score
 
-    def _curve(self, x: np.ndarray, which: int) -> np.ndarray:
-        return polynomial.polyval(np.clip(x @ self.direction, *self.ends), self.curves[which])
-
     def outcome(self, x: np.ndarray, arm: np.ndarray) -> np.ndarray:
-        return self._curve(x, 0) + arm * self._curve(x, 1)
+        shared, added = polynomial.polyval(np.clip(x @ self.direction, *self.ends), self.curves.T)
+        return shared + arm * added
 
     def effect(self, x: np.ndarray) -> np.ndarray:
-        return self._curve(x, 1)
+        return polynomial.polyval(np.clip(x @ self.direction, *self.overlap), self.curves[1])
+
+
+def _reach(z: np.ndarray) -> tuple[float, float]:
+    return z.min() - MARGIN, z.max() + MARGIN
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,8 @@ class RiskEffect:
         evened = pair.weights * discounts
         weights = np.array([pair.weights, evened])
         for third, rows in enumerate(training):
-            scores.append(score := RiskScore.fit(x[rows], arm[rows], pair.y[rows]))
+            score = RiskScore.fit(x[rows], arm[rows], pair.y[rows], pair[rows].design_effect)
+            scores.append(score)
             held = pair.third == third
             residuals[held] = pair.y[held] - score.outcome(x[held], arm[held])
             effects[held] = score.effect(x[held])

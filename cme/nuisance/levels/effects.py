@@ -83,7 +83,9 @@ def held_out_effects(
     for i, rows in enumerate(terms):
         if rows.term.carrier is not None:
             continue
-        by_action = _over_all_folds(_sums(rows, remaining, classes))
+        by_action = LevelSums.of(
+            _places(rows, cells), rows.carrier, remaining, batches=rows.batches
+        )
         if by_action.errors > ACTION_ERRORS:
             remaining = remaining + fitted[i]
             sums = _sums(rows, remaining, classes)
@@ -117,11 +119,6 @@ def _sums(rows: LevelRows, residuals: np.ndarray, classes: Split) -> LevelSums:
     shape = len(rows.levels), *classes.shape
     sums = LevelSums.of(_places(rows, classes), rows.carrier, residuals, n_levels=prod(shape))
     return LevelSums(*(each.reshape(shape) for each in sums))
-
-
-def _over_all_folds(sums: LevelSums) -> LevelSums:
-    """Sums by level, fold and cell, added over the folds. Each level and cell is then a level."""
-    return LevelSums(*(each.sum(axis=1).ravel() for each in sums))
 
 
 def _shrunk_toward(prior: np.ndarray, sums: LevelSums, *, penalty: float) -> np.ndarray:

@@ -39,6 +39,7 @@ def fit_levels(
     action: np.ndarray,
     as_numbers: Callable[[np.ndarray], np.ndarray],
     is_counted: np.ndarray,
+    groups: np.ndarray | None,
     folds: Split,
     cells: Split,
 ) -> LevelFit:
@@ -55,7 +56,7 @@ def fit_levels(
     together("Fitting level effects", query)
     residuals, regressors, keys, carriers = (each.joined() for each in query.value)
     terms = [
-        LevelRows.of(term, keys=keys[:, i], carrier=carriers[:, i] * is_counted)
+        LevelRows.of(term, keys=keys[:, i], carrier=carriers[:, i] * is_counted, groups=groups)
         for i, term in enumerate(found.level_terms)
     ]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.compute.blocks import by_row
-from cme.features.levels import LevelSums, LevelTerm
+from cme.features.levels import LevelSums, LevelTerm, group_batches
 
 SWEEPS = 4  # of backfitting, where there are several level terms
 
@@ -23,19 +23,25 @@ class LevelRows:
         codes: (n,): each row's place among them.
         carrier: (n,): g, which is 1 for a shift, a column for a slope, and 0 on a row that does not
             count.
+        batches: (n,), as `group_batches` gives them.
     """
 
     term: LevelTerm
     levels: np.ndarray
     codes: np.ndarray
     carrier: np.ndarray
+    batches: np.ndarray | None
 
     @classmethod
-    def of(cls, term: LevelTerm, *, keys: np.ndarray, carrier: np.ndarray) -> LevelRows:
-        """From each row's (n,) level `keys` and `carrier`."""
+    def of(
+        cls, term: LevelTerm, *, keys: np.ndarray, carrier: np.ndarray, groups: np.ndarray | None
+    ) -> LevelRows:
+        """From each row's (n,) level `keys`, `carrier` and group."""
         levels = np.unique(keys).astype(np.float32)
         codes = by_row(levels.searchsorted, keys.astype(np.float32)).astype(np.int32)
-        return cls(term, levels, codes, carrier)
+        return cls(
+            term, levels, codes, carrier, batches=group_batches(groups, n_levels=len(levels))
+        )
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -80,7 +86,8 @@ def backfit(
             if sweep:
                 residuals = residuals + rows.fitted(effects[i])
             if penalties is None:
-                used[i] = LevelSums.of(rows.codes, rows.carrier, residuals).penalty
+                sums = LevelSums.of(rows.codes, rows.carrier, residuals, batches=rows.batches)
+                used[i] = sums.penalty
             effects[i] = rows.sums(residuals) / (rows.sizes + used[i])
             residuals = residuals - rows.fitted(effects[i])
     return LevelBackfit(effects, used, residuals)

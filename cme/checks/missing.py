@@ -45,6 +45,5 @@ def unrecorded(nuisances: Nuisances, question: Question, weighting: Weighting) -
         effective_rows=effective_size(weighting.weights),
     )
     cause = "" if column is None else f" Whether it is recorded depends most on {column!r}."
-    advice = "Record the outcome there, or leave those rows out of the question."
     what = "fall where the outcome is almost never recorded"
-    return [Gap(share, limit, what, cause=cause, advice=advice, code="outcome_not_recorded")]
+    return [Gap.of_missing_outcomes(share, limit, what, cause)]

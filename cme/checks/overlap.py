@@ -46,6 +46,12 @@ class Gap(NamedTuple):
         what = f"are for rows with a value of {column!r} that the log never shows"
         return cls(share, MAX_UNSUPPORTED, what)
 
+    @classmethod
+    def of_missing_outcomes(cls, share: float, limit: float, what: str, cause: str = "") -> Gap:
+        """The gap where the log has rows, but almost no outcome."""
+        advice = "Record the outcome there, or leave those rows out of the question."
+        return cls(share, limit, what, cause=cause, advice=advice, code="outcome_not_recorded")
+
     def findings(self) -> list[Finding]:
         """One finding if the share is past the limit, and else none."""
         problem = (

@@ -22,6 +22,7 @@ from cme.nuisance.circumstances import has_circumstances, offset_weights
 from cme.nuisance.doses.moves import Moves
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import OutcomeRegression
+from cme.nuisance.pooling import evened_by_source
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
 from cme.results.diagnostics import Diagnostics
@@ -68,7 +69,10 @@ class Counterfactual:
         log, population = self.nuisances.log, self.question.population
         if not has_circumstances(log):
             return self.weights
-        wanted = population.weights if self.nuisances.data.is_log(population) else log.weights
+        wanted = population.weights
+        if not self.nuisances.data.is_log(population):  # its periods are those of rows like it
+            by_period = 1.0 if self.period_weights is None else self.period_weights
+            wanted = self.weights / np.where(by_period > 0, by_period, 1.0)
         gap = wanted * (self.weights.sum() / wanted.sum()) - self.weights
         return self.weights + offset_weights(log, gap, self.nuisances.outcome.regression.weights)
 
@@ -148,6 +152,7 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
     for start in range(0, len(questions), batch_size):
         batch = questions[start : start + batch_size]
         for question, weighting in zip(batch, weigh(nuisances, batch), strict=True):
+            weighting = evened_by_source(nuisances, question, weighting)
             kink = Kink.of(nuisances.outcome, question, weighting)
             diagnostics = diagnose(nuisances, question, weighting).with_findings(kink.findings)
             scores = _scores(nuisances.outcome, question, weighting, diagnostics, kink)
@@ -183,8 +188,9 @@ def _scores(
     population = question.population
     is_on_log = outcome.data.is_log(population)
     predicted = outcome.in_own_units(weighting.under.direct.joined())
-    if is_on_log and has_circumstances(log):
-        predicted = predicted + outcome.offsets
+    if has_circumstances(log):
+        offsets = outcome.offsets if is_on_log else outcome.expected_offsets(population)
+        predicted = predicted + offsets
     scores = self_normalised(
         log.units,
         direct=Scores.of(predicted, population.units),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cme.checks import balance, doses, items, levels, missing, overlap, size
 from cme.checks.propensities import wrong_propensities
-from cme.estimation.over_time import fixed_by_period, period_notes
+from cme.estimation.over_time import fixed_by_period, period_notes, unrecorded_periods
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
@@ -29,6 +29,7 @@ def diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> 
     gaps = [
         *overlap.gaps(nuisances, question, weighting),
         *missing.unrecorded(nuisances, question, weighting),
+        *unrecorded_periods(nuisances, question),
         *levels.gaps(nuisances, question),
     ]
     findings = [
@@ -41,11 +42,12 @@ def diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> 
         *size.few_events(outcome.y, weights, outcome.seen),
         *size.few_groups(log.groups, weights),
     ]
-    # An adaptive logger's rarest actions may never be drawn, however true its propensities are.
-    is_checked = question.given and question.on_log is not None and log.periods is None
-    if is_checked and nuisances.space.n_cells > 1:
+    if question.given and question.on_log is not None and nuisances.space.n_cells > 1:
         ratios = weighting.share * log.weights / log.propensity
-        findings += wrong_propensities(ratios, design_effect)
+        if log.allowed is not None:  # only the rows to which the target's actions were open
+            is_open = log.allowed[:, question.sampled()[0].cells].any(axis=1)
+            ratios = ratios[is_open] / log.weights[is_open].mean()
+        findings += wrong_propensities(ratios, design_effect, is_adaptive=log.periods is not None)
     diagnostics = Diagnostics.of(
         findings,
         effective_sample_size=effective_rows,

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.checks.size import MIN_EFFECTIVE_ROWS
 from cme.findings import Finding
 from cme.inference.scores import Scores
 from cme.nuisance.circumstances import action_counts, normalised, period_codes, period_weights
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import ESTIMATED_PENALTY, Question
+from cme.nuisance.support import STRAY_ROWS
 
 NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
 CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred times
@@ -23,7 +25,8 @@ def with_circumstances(nuisances: Nuisances, questions: Sequence[Question]) -> l
     """The questions, starting from propensities that know the period and the open actions. All
     share one weight for each period, so that a drift cancels in their differences."""
     log = nuisances.log
-    inverse = normalised(log, 1 / nuisances.logged_propensities)
+    chances = nuisances.logged_propensities * nuisances.recorded_shares
+    inverse = normalised(log, nuisances.outcome.seen / chances)
     by_period = np.ones(log.n_rows)
     if log.periods is not None:
         squares = sum(_masses(nuisances, question, power=2) for question in questions)
@@ -70,6 +73,18 @@ def fixed_by_period(nuisances: Nuisances, question: Question) -> list[Finding]:
     return [Finding("no_overlap", problem)]
 
 
+def unrecorded_periods(nuisances: Nuisances, question: Question) -> list[Gap]:
+    """The share of the log's population in periods that have almost no outcome."""
+    log, seen = nuisances.log, nuisances.outcome.seen
+    if log.periods is None or seen.all():
+        return []
+    is_lacking = np.bincount(log.periods.codes, seen) <= STRAY_ROWS
+    population = question.population if nuisances.data.is_log(question.population) else log
+    share = float(np.mean(population.weights * is_lacking[log.periods.codes]))
+    what = "fall in periods whose outcomes are almost never recorded"
+    return [Gap.of_missing_outcomes(share, MAX_UNSUPPORTED, what)]
+
+
 def of_other_periods(*, change: float, shift: float, error: float) -> list[Finding]:
     """A finding if what the target does to a CDF cannot be carried over from the periods that count
     most to the others.
@@ -97,6 +112,7 @@ def changing_effect(
     chance, unless the effect changes over time.
     """
     evened = weights / np.where(by_period > 0, by_period, 1.0)
+    evened *= np.abs(weights).sum() / (np.abs(evened).sum() or 1.0)  # as a subgroup's v is not 1
     move = Scores((evened - weights) * nuisances.outcome.residuals, nuisances.log.units)
     if abs(move.mean) <= max(CHANGE_ERRORS * move.sampling_error, error):
         return []

@@ -4,7 +4,8 @@ A policy's context holds neither. They enter the outcome as an offset,
 
     y = m(x, a) + α(period) + γᵀ(open actions),
 
-and the propensities as a factor for each period and action. Either one is enough if it is right.
+and the propensities as a factor for each period and action: see `raking`. Either one is enough if
+it is right.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ from cme.data.log import Log
 PENALTY = 1e-3  # in rows: it only parts an action from the periods that hold it alone
 VARIANCE_POWER = 0.75
 """At ½ an adaptive log's estimate is normal (Hadad and others, 2021), at 1 most precise."""
-RAKING_ROUNDS = 20
 TINY = 1e-9  # in rows: it stands for the count of an action that a period lacks
 
 
@@ -82,22 +82,6 @@ def _indicators(log: Log) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each action, (n,): whether a row got it and, if that was given, whether it was open."""
     actions = [log.action == action for action in range(int(log.action.max()) + 1)]
     return actions, [] if log.allowed is None else list(log.allowed.T)
-
-
-def raked(log: Log, table: np.ndarray) -> np.ndarray:
-    """(n,): the propensities of the logged actions, given the circumstances.
-
-    The (n, K) `table` of propensities ignores those. It is kept to the open actions, and then
-    raked: scaled in turn so that each row sums to 1, and each period expects its own counts.
-    """
-    periods = period_codes(log)
-    counts = action_counts(log)
-    table = table * (1.0 if log.allowed is None else log.allowed)
-    for _ in range(RAKING_ROUNDS):
-        table /= table.sum(axis=1, keepdims=True)
-        expected = np.column_stack([np.bincount(periods, log.weights * each) for each in table.T])
-        table *= ((counts + TINY) / (expected + TINY))[periods]
-    return table[np.arange(log.n_rows), log.action] / table.sum(axis=1)
 
 
 def normalised(log: Log, inverse: np.ndarray) -> np.ndarray:

@@ -12,11 +12,12 @@ from cme.compute.blocks import beside, one_blas_thread
 from cme.compute.design import Design
 from cme.compute.products import Split
 from cme.data.log import Log
-from cme.nuisance.circumstances import has_circumstances, raked
+from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.featured import FeaturedLog
 from cme.nuisance.kernel import KernelProblem
 from cme.nuisance.outcome import OutcomeRegression, StandardOutcome
 from cme.nuisance.propensity import Propensities
+from cme.nuisance.raking import raked
 from cme.nuisance.settings import Settings
 from cme.nuisance.support import LogSupports, Support
 
@@ -123,8 +124,14 @@ class Nuisances:
         log = self.log
         if log.propensity is not None:
             return log.propensity
-        if self.propensities is None:  # with no context, they are each period's shares
-            return raked(log, np.ones((log.n_rows, self.space.n_cells)))
-        if has_circumstances(log):
-            return raked(log, self.propensities.table.astype(float))
-        return self.propensities.by_row
+        if self.propensities and not has_circumstances(log):
+            return self.propensities.by_row
+        shape = log.n_rows, self.space.n_cells
+        table = np.asarray(self.propensities.table, float) if self.propensities else np.ones(shape)
+        return raked(self.data, table if log.allowed is None else table * log.allowed, log.action)
+
+    @cached_property
+    def recorded_shares(self) -> np.ndarray | float:
+        """(n,): for a row with an outcome, the chance of that in its circumstances."""
+        seen = self.outcome.seen
+        return 1.0 if seen.all() else raked(self.data, np.ones((len(seen), 2)), seen)

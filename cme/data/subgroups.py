@@ -48,6 +48,10 @@ class Subgroups:
             raise InputError(Argument("by"), problem, "Bin it, for instance with pandas.qcut.")
         return cls(column, is_context, codes, names.tolist())
 
+    def is_adjusted_for(self, log: Log) -> bool:
+        """Whether the labels are columns of the context, or bear the name of one."""
+        return self.is_context or getattr(self.column, "name", None) in log.encoder.owners
+
 
 def _with_gaps_named(by: ColumnLike) -> ColumnLike:
     """One column or several, with `GAP_LEVEL` for each gap."""

@@ -117,6 +117,20 @@ def test_subgroups_and_the_treated_get_their_own_effects():
         assert not any(each.diagnostics.reliable for each in model.subgroups(labels).values())
 
 
+def test_a_subgroup_outside_the_context_has_its_own_censoring():
+    rng = np.random.default_rng(0)
+    is_frail, treated = rng.random((2, 6_000)) < 0.5
+    death = rng.exponential(np.where(is_frail, np.where(treated, 5, 2), 10))
+    dropout = rng.exponential(np.where(is_frail, 3, 30))
+    time, event = np.minimum(death, dropout), death < dropout
+    model = SurvivalEffect(5, random_state=0).fit(None, time, event, treated, randomized=True)
+    arms = [is_frail & treated, is_frail & ~treated]
+    lost = [aalen_johansen(time[arm], event[arm], np.ones(arm.sum()), 5, 1)[1] for arm in arms]
+    effect = model.subgroups(is_frail)[True]
+    assert effect.reliable and effect.value == pytest.approx(lost[1] - lost[0], abs=0.01)
+    assert is_near(effect, 5 * (1 - np.exp(-1)) - 2 * (1 - np.exp(-5 / 2)))
+
+
 def test_poor_overlap_offers_the_estimands_that_can_be_answered():
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000)

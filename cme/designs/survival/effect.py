@@ -245,7 +245,8 @@ class SurvivalEffect(BaseEstimator):
         self, by: ColumnLike, treatment: Label = None, control: Label = None
     ) -> Estimates:
         """`effect` within each level of `by`: a column's name, a list of names, or a label for each
-        row. The labels must be known before the treatment."""
+        row. The labels must be known before the treatment. Censoring may depend on them, even if
+        they are not in the context."""
         pair = self._pair(treatment, control)
         subgroups = Subgroups.of(self._log, by)
         findings = []
@@ -256,7 +257,10 @@ class SurvivalEffect(BaseEstimator):
         effects = Estimates()
         nuisances = self._model.nuisances
         for name, one_step in self._estimand.arms_by_subgroup(nuisances, pair, subgroups):
-            arms = self._model.balanced(self._estimand, pair, one_step)
+            model = self._model
+            if not subgroups.is_adjusted_for(self._log):
+                model = model.within(subgroups.codes == subgroups.names.index(name))
+            arms = model.balanced(self._estimand, pair, one_step)
             treated, untreated = restricted_means(arms).values()
             effects[name] = replace(treated - untreated, name=str(name)).with_findings(findings)
         return effects

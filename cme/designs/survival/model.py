@@ -73,6 +73,16 @@ class SurvivalModel:
             ]
         return cls(nuisances, arms)
 
+    def within(self, rows: np.ndarray) -> SurvivalModel:
+        """The model for a subgroup, given as a mask. As in a stratified Cox model, it keeps the
+        relative risks, and has baseline hazards of its own, for the events and for censoring."""
+        log, arms = self.nuisances.log, []
+        for code, arm in enumerate(self.arms):
+            weights = log.weights * (log.action == code) * rows
+            risks = [hazard.risk for hazard in arm.hazards]
+            arms.append(ArmHazards.fit(arm.follow_up, weights, risks) if weights.any() else arm)
+        return replace(self, arms=arms)
+
     def balanced(self, estimand: Estimand, pair: Pair, one_step: Arms) -> dict[Label, BalancedArm]:
         """Two arms by name, the treatment's first, with the weights of their `one_step` answers."""
         return {

@@ -16,22 +16,45 @@ _LIKELY = re.compile(
     r"^\W*(none|no|not|non|nothing|off|without|usual|standard|soc|default)(?![a-z])|"
     r"(?<![a-z])(baseline|wait.?list|reference|vehicle|usual)(?![a-z])"
 )
+_IN_USE = re.compile(
+    r"(?<![a-z])(old|current|existing|legacy|previous|prior|former|original|incumbent|champion|"
+    r"classic|conventional|traditional|status.?quo|as.?is|bau|before|pre$|unchanged)(?![a-z])"
+)
+_ON_TRIAL = re.compile(
+    r"(?<![a-z])(new|treatment|treated|test|variant|challenger|experimental|intervention)(?![a-z])"
+)
+NO_ACTION = 2
+"""The least `control_rank` of a name that says that nothing, or nothing special, was done."""
+
+
+def _words(level: Label) -> str:
+    """A level's name in lower case, with the words of camelCase parted. Other levels have none."""
+    if not isinstance(level, str) or "=" in level:
+        return ""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", level).lower()
 
 
 def control_rank(level: Label) -> int:
-    """2 for a name that says control, 1 for one that suggests it, and else 0."""
-    if not isinstance(level, str) or "=" in level:
-        return 0
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", level).lower()  # parts the words of camelCase
-    return 2 if _SURE.search(words) else int(bool(_LIKELY.search(words)))
+    """3 for a name that says control, 2 for one that suggests it, 1 for one that says what is in
+    use, such as "old", and else 0."""
+    words = _words(level)
+    if _SURE.search(words):
+        return 3
+    if _LIKELY.search(words):
+        return NO_ACTION
+    return int(bool(_IN_USE.search(words)))
 
 
 def default_control(levels: Sequence[Label]) -> tuple[int, list[Finding]]:
-    """The position of the level whose name says control, or else 0. If two names are as likely,
-    the first is taken, and a finding says so."""
+    """The position of the level whose name says control, or else of the first whose name does not
+    say that it is on trial, as "new" does. If two names are as likely, the first is taken, and a
+    finding says so."""
     ranks = list(map(control_rank, levels))
+    if not any(ranks):
+        untried = (i for i, level in enumerate(levels) if not _ON_TRIAL.search(_words(level)))
+        return next(untried, 0), []
     best, *others = [i for i, rank in enumerate(ranks) if rank == max(ranks)]
-    if not others or not ranks[best]:
+    if not others:
         return best, []
     problem = Message(
         f"{levels[best]!r} is taken as the control, but {levels[others[0]]!r} sounds like one too. "

@@ -127,7 +127,18 @@ def test_an_experiment_s_shares_must_hold_over_its_days(ramp):
 
 @pytest.mark.parametrize(
     "names",
-    [("control", "active"), ("Placebo", "Drug"), ("no mail", "mail"), ("a", "b 10% off")],
+    [
+        ("control", "active"),
+        ("Placebo", "Drug"),
+        ("no mail", "mail"),
+        ("a", "b 10% off"),
+        ("old", "new"),
+        ("before", "after"),
+        ("existingPage", "carousel"),
+        ("regular", "new design"),
+        ("none", "current offer"),
+        ("bronze", "gold"),
+    ],
 )
 def test_the_control_is_the_level_that_is_named_as_one(names):
     log = encouragement(600, 0, strength=3)

@@ -59,7 +59,7 @@ class TreatmentEffect(BaseEstimator):
             over the controls. "overlap" weighs each row by e (1 − e), so that it speaks for those
             who could have had either, and can be answered where overlap is poor.
         control: The level to compare against; by default one that is named as a control, such as
-            "placebo" or "no mail", or else the first, sorted.
+            "placebo", "no mail" or "old", or else the first, sorted, that has none such as "new".
         random_state: Fixes every draw.
         outcome_model: As in `PolicyEvaluator`, like the arguments that follow.
 

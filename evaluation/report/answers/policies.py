@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from cme import DoseResponse, Estimate, ReturnEstimate
-from cme.checks.control import control_rank
+from cme.checks.control import NO_ACTION, control_rank
 from evaluation.report.answers.policy_tables import policy_tables
 from evaluation.report.blocks import KeyFigure, Section, Summary
 from evaluation.report.logs import LogColumns
@@ -44,7 +44,8 @@ class NamedPolicy(NamedTuple):
 def _doing_nothing(log: LogColumns) -> NamedPolicy | None:
     """The one action with a name such as "none" or "control", if enough rows got it and it was open
     to all."""
-    named = [level for level in common_levels(log.action[log.informative]) if control_rank(level)]
+    levels = common_levels(log.action[log.informative])
+    named = [level for level in levels if control_rank(level) >= NO_ACTION]
     if len(named) != 1 or not log.open_to(named[0]).all():
         return None
     return NamedPolicy(f"always {named[0]}", named[0])

@@ -27,6 +27,12 @@ _GROUPED = {
 }
 # Numbers such as 1,234, whose mark may be decimal or may set off thousands.
 _EITHER = {mark: rf"{_SIGNS}[1-9]\d{{0,2}}[{mark}]\d{{3}}{_SIGNS}" for mark in ".,"}
+_AMOUNT = r"\d[\d.,'’\pZ]*"
+_ACCOUNTING = {
+    r"(\p{Sc})\pZ*-|-\pZ*(\p{Sc})": r"\1\20",
+    rf"\((\p{{Sc}}\pZ*{_AMOUNT}|{_AMOUNT}\p{{Sc}})\)": r"-\1",
+    rf"(\p{{Sc}})\pZ*\(({_AMOUNT})\)": r"-\1\2",
+}
 SAMPLE_ROWS = 1_000
 
 
@@ -87,9 +93,16 @@ def respell(column: Column, marks: Marks) -> pa.Array:
     return _with_point(text, decimal)
 
 
+def _without_accounting(levels: pa.Array) -> pa.Array:
+    """The levels with `$ -` as `$0`, and with `($5)` and `$ (5)` as `-$5`."""
+    for pattern, plain in _ACCOUNTING.items():
+        levels = pc.replace_substring_regex(levels, f"^{pattern}$", plain)
+    return levels
+
+
 def _ungrouped(column: Column, marks: Marks) -> tuple[pa.Array, Marks]:
     """The levels without the marks between groups of digits, and `marks` with what those imply."""
-    text = pc.replace_substring(column.levels, "−", "-")
+    text = pc.replace_substring(_without_accounting(column.levels), "−", "-")
     for mark, pattern in _GROUPS.items():
         grouped = matches(text, _GROUPED[mark]) & (mark != marks.decimal)
         # 2,641.91 and 1,234,567 have one reading, and settle that of a 1,234 beside them.
@@ -101,7 +114,11 @@ def _ungrouped(column: Column, marks: Marks) -> tuple[pa.Array, Marks]:
 
 
 def level_numbers(column: Column, marks: Marks, filled: np.ndarray) -> np.ndarray:
-    """Each level's number, or NaN. One currency sign is dropped, and percentages are read."""
+    """Each level's number, or NaN. One currency sign is dropped, and percentages are read.
+
+    As accountants write them, `$ -` is 0 and `($5)` is −5. Without the sign, a dash may be a gap,
+    and brackets a footnote.
+    """
     text = respell(column, marks)
     signs = pc.extract_regex(text, r"(?P<sign>\p{Sc})").drop_null().field("sign").unique()
     if len(signs) == 1:

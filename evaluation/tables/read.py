@@ -69,7 +69,7 @@ def read_table(
 
     **Numbers.** A decimal comma or grouped digits are read where some cell has only one reading:
     `0,5` and `2.641,91` do, and `1,234` does not. One currency sign is dropped, `12.5%` is 0.125,
-    and yes and no are 1 and 0.
+    `$ -` is 0, `($5)` is −5, and yes and no are 1 and 0.
 
     **Labels.** Ids with a leading zero, or too long for 64 bits, stay text. Among text, `None` and
     `NA` are labels. Unless the column is `categorical`, these are refused: `NA` among numbers,

@@ -98,7 +98,8 @@ REFUSALS = {
     "subtotal": (HEADER + ROWS + ",,mail Total,9\n" + ROWS, "line 5: .*subtotal"),
     "unnamed subtotal": (HEADER + BLOCK + ",,mail,210\n" + BLOCK, "line 22: '210' is the sum"),
     "totals on top": (HEADER + ",,mail,210\n" + BLOCK, "line 2: '210' is the sum.* below"),
-    "accounting": (SIX + "1,a,b,($1.08)\n", "'..1.08.' .*minus sign"),
+    "brackets": (SIX + "1,a,b,(1.08)\n", "'.1.08.' .*minus sign"),
+    "dash": (SIX + "1,a,b,-\n", "'-' is not a plain number"),
     "two currencies": (HEADER + "1,a,b,$1\n1,a,b,€2\n", "one unit"),
     "text outcome": (HEADER + "1,a,b,high\n", "'high' is text"),
     "line count": (
@@ -118,6 +119,20 @@ def test_refusals_are_one_line_that_names_the_place(read, content, message):
     with pytest.raises(ValueError, match=message) as error:
         read(content, **ROLES)
     assert str(error.value).isprintable()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [" $-   ", " $(1,200.50)", " $3.25 "],
+        ["$ -", "($1,200.50)", "$3.25"],
+        ["-   €", "(1.200,50 €)", "3,25 €"],
+    ],
+)
+def test_accounting_zeros_and_negatives(read, cells):
+    text = HEADER + "".join(f'30,Oslo,mail,"{cell}"\n' for cell in cells)
+    assert read(text, **ROLES).spend.tolist() == [0, -1200.5, 3.25]
+    assert read(text, context=["spend"]).spend.tolist() == [0, -1200.5, 3.25]
 
 
 def test_a_last_row_that_only_looks_like_totals_can_be_kept(read):

@@ -86,15 +86,22 @@ def _from_version_2(name: str, fields: Fields, read: Reader) -> Fields:
 
 
 def _from_version_3(name: str, fields: Fields, read: Reader) -> Fields:
-    """Version 3 had no flags for agreements or heaps. It set no point mass of doses apart, and
+    """Version 3 had no flags for categories that agree. It set no point mass of doses apart, and
     its log scales started at 0."""
     if name == "encoder":
-        return fields | {"flags": {"tuple": []}}
+        return fields | {"agreements": {"tuple": []}}
     if name == "doses":
         n_amounts = len(read(fields["low"]))
         return fields | {"origin": np.zeros(n_amounts), "gaps": np.zeros((2, n_amounts))}
     return fields
 
 
-_STEPS = [_from_version_1, _from_version_2, _from_version_3]
+def _from_version_4(name: str, fields: Fields, read: Reader) -> Fields:
+    """In version 4 an encoder's only flags were its agreements."""
+    if name == "encoder":
+        fields["flags"] = fields.pop("agreements")
+    return fields
+
+
+_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4]
 """Step i takes version i + 1 to the next."""

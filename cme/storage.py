@@ -26,7 +26,7 @@ from cme.files import write_atomically
 from cme.migrations import migrated
 
 FORMAT = "cme-drl policy"
-VERSION = 4
+VERSION = 5
 _LONGEST_HEADER = 200
 _MISFITS = ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile
 

@@ -107,7 +107,7 @@ def show(
         notes.tell(but=() if as_json else summary.warnings)
     if as_json:
         answer = _in_flags_throughout(redactor.data(plain(dict(data))))
-        answer["answer"] = summary.answer
+        answer["answer"] = summary.json_answer or summary.answer
         answer["hidden_confounding_checked"] = False
         if summary.grounds:
             answer["checked"] = {each.name: each.status for each in summary.grounds.checked}

@@ -89,6 +89,7 @@ class Summary:
         warnings: What is wrong.
         notes: What was taken for granted.
         is_anytime: Whether the intervals and verdicts hold however often one looks.
+        json_answer: The `answer` in the outcome's own units, if it may be in percent.
     """
 
     answer: str
@@ -101,3 +102,4 @@ class Summary:
     is_anytime: bool = False
     key_figures: Sequence[KeyFigure] = ()
     grounds: Grounds | None = None
+    json_answer: str = ""

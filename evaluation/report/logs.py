@@ -18,6 +18,7 @@ from cme.results.estimate import LEVEL
 from evaluation.report.privacy.disclosure import LoggedValues
 from evaluation.report.privacy.redaction import Redactor
 from evaluation.report.text.headline import Arm, AveragedOver
+from evaluation.report.text.units import AMOUNT, RATE, Scale
 from evaluation.report.text.wording import exact
 
 
@@ -37,6 +38,7 @@ class LogColumns:
         anytime: Whether the log still grows, and is looked at again and again.
         unused_dates: The file's date columns that nothing adjusts for, once they are checked.
         doubts: What that check found. Every estimate that is shown carries them.
+        in_percent: Whether a yes/no outcome is written in percent.
         redactor: Knows the log's rare levels and extreme values, which no answer may quote.
     """
 
@@ -54,6 +56,7 @@ class LogColumns:
     anytime: bool = False
     unused_dates: Sequence[str] = ()
     doubts: Sequence[Finding] = ()
+    in_percent: bool = True
     redactor: Redactor = field(default_factory=Redactor)
 
     def as_shown(self, estimate: Estimate) -> Estimate:
@@ -99,10 +102,24 @@ class LogColumns:
         has_outcome = pd.DataFrame(self.all_outcomes).notna().any(axis=1)
         return has_outcome if self.weight is None else has_outcome & (self.weight > 0)
 
-    @property
+    @cached_property
     def yes_or_no(self) -> bool:
         """Whether every recorded outcome is 0 or 1."""
-        return bool(self.outcome.dropna().isin([0, 1]).all())
+        return is_yes_or_no(self.outcome)
+
+    @property
+    def scale(self) -> Scale:
+        """How the outcome's means and their changes are written."""
+        return RATE if self.in_percent and self.yes_or_no else AMOUNT
+
+    def in_own_units(self) -> LogColumns:
+        """The same log, for words that stand beside the numbers in JSON."""
+        return replace(self, in_percent=False)
+
+    @property
+    def measure(self) -> str:
+        """What the outcome's mean is called."""
+        return self.scale.measure(self.outcome_name)
 
     @property
     def size(self) -> float:
@@ -180,3 +197,8 @@ class LogColumns:
             **({"Intervals": "anytime"} if self.anytime else {}),
             "Seed": str(seed),
         }
+
+
+def is_yes_or_no(outcome: pd.Series) -> bool:
+    """Whether every recorded value is 0 or 1."""
+    return bool(outcome.dropna().isin([0, 1]).all())

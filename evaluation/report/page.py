@@ -15,10 +15,12 @@ import jinja2
 import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
 from cme.results.display import printable
 from evaluation.axes import short_label
 from evaluation.report.blocks import Block, Figure, Section, Summary
+from evaluation.report.text.units import PLAIN, Unit
 
 # Text is left to the browser, which has fonts for every script. The salt makes the ids repeatable.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "cme", "font.size": 9.5}
@@ -27,11 +29,18 @@ _TITLE_WIDTH = 50  # characters
 
 
 def draw(
-    plot: Callable[[Axes], Any], caption: str, rows: int | None = None, *, title: str
+    plot: Callable[[Axes], Any],
+    caption: str,
+    rows: int | None = None,
+    *,
+    title: str,
+    x_unit: Unit = PLAIN,
+    y_unit: Unit = PLAIN,
 ) -> Figure:
     """What `plot` draws on fresh axes. `rows` sizes a plot that has one line for each name.
 
-    The `title` is a part of the drawing, so that it stays with a chart that is copied.
+    The `title` is a part of the drawing, so that it stays with a chart that is copied. The ticks
+    of the two axes are written in `x_unit` and `y_unit`.
     """
     height = 3.2 if rows is None else 1.0 + 0.22 * rows
     lines = textwrap.wrap(short_label(title, width=3 * _TITLE_WIDTH), _TITLE_WIDTH)
@@ -40,7 +49,11 @@ def draw(
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         size = _WIDTH, height + 0.2 * len(lines)
         figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
-        plot(figure.subplots())
+        ax = figure.subplots()
+        plot(ax)
+        for axis, unit in ((ax.xaxis, x_unit), (ax.yaxis, y_unit)):
+            if unit != PLAIN:
+                axis.set_major_formatter(PercentFormatter(1, symbol=unit.sign + unit.short))
         figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10.5, weight="bold")
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     return Figure(svg.getvalue(), title=title, caption=caption)

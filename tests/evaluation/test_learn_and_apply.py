@@ -173,3 +173,23 @@ def test_bad_input_is_one_line_and_loses_nothing(command, message, folder, capsy
     assert message in error and error.count("\n") == 1
     assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
     assert cme.load("rule.cme").cost == {"=call": 0.4}
+
+
+def test_a_dose_rule_shows_its_doses(tmp_path, monkeypatch, capsys):
+    """The best dose is uniform from 3 to 7, and the logged one from 0 to 10."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    need, dose = rng.uniform(3, 7, 1500), rng.uniform(0, 10, 1500)
+    y = rng.normal(size=1500) - (dose - need) ** 2
+    pd.DataFrame({"need": need, "dose": dose, "y": y}).to_csv("log.csv", index=False)
+    flags = "--context need --action dose --outcome y --outcome-model kernel --save rule.cme"
+    assert main(f"learn log.csv {flags}".split()) == 0
+    lines = capsys.readouterr().out.splitlines()
+    rule, logged = (
+        [*map(float, line.split()[4:])]
+        for line in lines
+        if line.startswith("dose ") and "=" not in line
+    )
+    assert rule == pytest.approx([5, 3.4, 4, 5, 6, 6.6], abs=0.3)
+    quantiles = np.quantile(dose, [0.1, 0.25, 0.5, 0.75, 0.9])
+    assert logged == pytest.approx([dose.mean(), *quantiles], abs=0.03)

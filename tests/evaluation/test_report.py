@@ -152,7 +152,8 @@ def test_the_opening_figures_of_an_ab_test_are_the_textbook_s(tmp_path):
     (effect,) = result_of(["effect", str(path), "--treatment", "arm", *flags])["effects"]
     page = (tmp_path / "r.html").read_text()
     figures = dict(re.findall(r'<dt>([^<]*)</dt><dd class="value">([^<]*)', page))
-    assert list(figures.values()) == ["0.1000", "0.1200", "+0.0200", "+20.0%", "+200"]
+    assert list(figures.values()) == ["10.00%", "12.00%", "+2.00 pp", "+20.0%", "+200"]
+    assert "paid rate by +2.00 percentage points (95% interval 0.7" in page
     assert page.count("5,000 people got it") == 2 and "Odds ratio" in page
     katz = 1.2 * np.exp(np.array([-1.96, 1.96]) * (0.9 / 500 + 0.88 / 600) ** 0.5) - 1
     assert effect["relative_interval"] == pytest.approx(katz, abs=0.005)

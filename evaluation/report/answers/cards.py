@@ -12,6 +12,7 @@ from cme import Estimate, Scorecard
 from evaluation.report.blocks import Table
 from evaluation.report.text import headline, wording
 from evaluation.report.text.headline import AveragedOver
+from evaluation.report.text.units import RATE, Scale
 from evaluation.report.text.verdicts import UNCLEAR, Comparison
 
 SHOWN = 15
@@ -42,6 +43,7 @@ class OutcomeChange(NamedTuple):
     target: Estimate
     baseline: Estimate
     population: AveragedOver | None
+    scale: Scale
 
 
 @dataclass(frozen=True)
@@ -114,12 +116,12 @@ class ComparisonCard:
         metrics = {name: self.metrics[name] for name in names}
         aims = {each.change.estimate.greater_is_better for each in self.metrics.values()}
         rows = []
-        for name, (change, _, baseline, population) in metrics.items():
+        for name, (change, _, baseline, population, scale) in metrics.items():
             is_marked = len(aims) > 1 and not change.estimate.greater_is_better
             row = [
                 f"{name} ↓" if is_marked else name,
-                wording.number(baseline),
-                wording.plus_minus(change.estimate, change.interval),
+                wording.number(baseline, unit=scale.mean),
+                wording.plus_minus(change.estimate, change.interval, unit=scale.change),
                 headline.lift_cell(change),
                 headline.total_cell(change, population),
                 change.verdict,
@@ -128,6 +130,8 @@ class ComparisonCard:
         sentences = [
             f"Each mean under {self.subject.target.name}, against {self.subject.baseline.name}."
         ]
+        if any(each.scale == RATE for each in metrics.values()):
+            sentences.append("A rate changes in percentage points (pp).")
         if self.subject.population:
             sentences.append(f"Total adds the change up over {self.subject.population.name}.")
         if len(aims) > 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,7 @@ from evaluation.report.parts.ratios import Ratios
 from evaluation.report.parts.subgroups import level_subgroups
 from evaluation.report.privacy.witness import shareable_span, witness_curve
 from evaluation.report.text import basis, trust, wording
+from evaluation.report.text.units import Scale
 from evaluation.report.text.verdicts import compared
 
 
@@ -159,14 +160,20 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
                 model=model,
                 log=log,
                 probabilities=quantiles,
-                subgroups=level_subgroups(model, level, by=by, log=log, n_levels=len(effects)),
+                subgroups=level_subgroups(
+                    model, level, by=by, log=log, n_levels=len(effects), unit=log.scale.change
+                ),
                 sensitivity=sensitivity_of(effects[level], log, is_leader=level == leader),
             )
         return cls(log=log, model=model, contrasts=contrasts)
 
     @property
     def measure(self) -> str:
-        return f"mean {self.log.outcome_name}"
+        return self.log.measure
+
+    @property
+    def scale(self) -> Scale:
+        return self.log.scale
 
     @property
     def tested(self) -> str:
@@ -194,6 +201,7 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
             [*blocks, *self.omitted()],
             details=details,
             key_figures=self.key_figures(),
+            json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=basis.adjusted(self.log),
         )
 

@@ -23,6 +23,7 @@ from evaluation.report.parts.subgroups import SubgroupEffects, two_stage_subgrou
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.basis import Premises
 from evaluation.report.text.headline import Arm
+from evaluation.report.text.units import Unit
 from evaluation.report.text.verdicts import Comparison, compared
 
 METHODS = {
@@ -35,14 +36,16 @@ METHODS = {
 }
 
 
-def _table(estimates: Mapping[str, Estimate], *, names: str, values: str, caption: str) -> Table:
+def _table(
+    estimates: Mapping[str, Estimate], *, names: str, values: str, unit: Unit, caption: str
+) -> Table:
     """A row for each estimate. `names` and `values` head the first two columns."""
     header = [names, values, "95% interval"]
     doubtful = wording.doubtful(estimates.values())
     rows = []
     for name, estimate in estimates.items():
-        interval = wording.ends(estimate) if is_bounded(estimate) else "unbounded"
-        rows.append([name, wording.number(estimate), interval])
+        interval = wording.ends(estimate, unit=unit) if is_bounded(estimate) else "unbounded"
+        rows.append([name, wording.number(estimate, unit=unit), interval])
         if doubtful:
             rows[-1].append("" if estimate.reliable else wording.UNRELIABLE)
     return Table([*header, "Check"] if doubtful else header, rows, caption, doubtful)
@@ -191,8 +194,8 @@ class HiddenCauseFindings:
         opening = METHODS[self.method]
         if isinstance(effect, ComplierEffect):
             opening = "Among those whom the instrument moves"
-        size = wording.with_interval(effect, comparison.interval)
-        change = f"changes the mean {log.outcome_name} by {size}"
+        size = wording.with_interval(effect, comparison.interval, unit=log.scale.change)
+        change = f"changes the {log.measure} by {size}"
         if self.model.treatments_ is None:
             return f"{opening}, {self.subject(level)} {change}, on average."
         verdict = comparison.sentence(log.named(self.model.control_))
@@ -201,7 +204,7 @@ class HiddenCauseFindings:
     def answer(self) -> str:
         sentences = [self._finding(level) for level in wording.ranked(self.effects)]
         if self.shift and self.shift.reliable:
-            size = wording.with_interval(self.shift)
+            size = wording.with_interval(self.shift, unit=self.log.scale.change)
             sentences.append(f"A {self.shift.name} for everyone changes it by {size}.")
         return " ".join(sentences)
 
@@ -225,7 +228,7 @@ class HiddenCauseFindings:
             return self._dose_figures()
         log, level = self.log, wording.ranked(self.effects)[0]
         change, population = self.comparisons[level], log.population()
-        measure = f"mean {log.outcome_name}"
+        measure = log.measure
         if total := self._total_on_compliers():
             # A plain estimate, since an effect on compliers knows no baseline of theirs.
             effect = change.estimate
@@ -244,6 +247,7 @@ class HiddenCauseFindings:
             target=target,
             population=population,
             total=total,
+            scale=log.scale,
         )
 
     def _dose_figures(self) -> list[KeyFigure]:
@@ -253,16 +257,22 @@ class HiddenCauseFindings:
             everyone = log.counted(log.informative)
             return headline.key_figures(
                 Comparison.alone(self.shift),
-                measure=f"mean {log.outcome_name}",
+                measure=log.measure,
                 baseline=Arm("as logged", everyone),
                 target=Arm(f"after a {self.shift.name}", everyone),
                 population=log.population(),
+                scale=log.scale,
             )
         if not slope.reliable:
             return []
-        interval = wording.interval_text(slope, wording.ends(slope))
+        unit = log.scale.change
+        interval = wording.interval_text(slope, wording.ends(slope, unit=unit) + unit.long)
         return [
-            KeyFigure("Change", wording.number(slope), f"for {self.subject('slope')}; {interval}"),
+            KeyFigure(
+                "Change",
+                wording.number(slope, unit=unit),
+                f"for {self.subject('slope')}; {interval}",
+            ),
             KeyFigure(log.row_noun.capitalize(), f"{log.informative.sum():,}"),
         ]
 
@@ -294,7 +304,13 @@ class HiddenCauseFindings:
             caption += " The first two are about those whom the instrument moves, and not everyone."
         if self.model.treatments_ is not None:
             caption += f" {wording.direction(self.effects[level].greater_is_better)}"
-        return _table(self.side_by_side(level), names="Estimate", values="Effect", caption=caption)
+        return _table(
+            self.side_by_side(level),
+            names="Estimate",
+            values="Effect",
+            unit=self.log.scale.change,
+            caption=caption,
+        )
 
     def _doses(self) -> dict[str, Estimate]:
         """The points of the curve, by dose."""
@@ -313,8 +329,8 @@ class HiddenCauseFindings:
         if self.intention_to_treat:
             own = self.intention_to_treat
             lines.append(
-                f"The instrument itself ({own.name.replace(' − ', ' against ')}) changes the mean "
-                f"{self.log.outcome_name} by {wording.with_interval(own)}."
+                f"The instrument itself ({own.name.replace(' − ', ' against ')}) changes the "
+                f"{self.log.measure} by {wording.with_interval(own, unit=self.log.scale.change)}."
             )
         return " ".join(lines)
 
@@ -326,15 +342,23 @@ class HiddenCauseFindings:
             caption = (
                 "The mean outcome if everyone got each dose. Each interval holds for one dose."
             )
-            values = f"Mean {self.log.outcome_name}"
-            blocks.append(_table(doses, names=treatment, values=values, caption=caption))
+            values, unit = f"Mean {self.log.outcome_name}", self.log.scale.mean
+            blocks.append(_table(doses, names=treatment, values=values, unit=unit, caption=caption))
             shown |= {f"dose {dose}": estimate for dose, estimate in doses.items()}
         if self.shift:
             shown[self.shift.name] = self.shift
             if not self.shift.reliable:  # else the key figures give it
                 caption = "The effect of adding that to everyone's own dose."
                 shift = {self.shift.name: self.shift}
-                blocks.append(_table(shift, names=treatment, values="Effect", caption=caption))
+                blocks.append(
+                    _table(
+                        shift,
+                        names=treatment,
+                        values="Effect",
+                        unit=self.log.scale.change,
+                        caption=caption,
+                    )
+                )
         blocks.append(self._evidence())
         details: list[str | Table] = []
         for column in self.subgroups.values():
@@ -347,6 +371,7 @@ class HiddenCauseFindings:
             blocks,
             details=details,
             key_figures=self.key_figures(),
+            json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=self._basis(shown),
         )
 

@@ -22,6 +22,7 @@ from evaluation.report.privacy.disclosure import FEWEST_ROWS, common_levels, lef
 from evaluation.report.privacy.sparse_cells import withhold_sparse_cells
 from evaluation.report.text import headline, wording
 from evaluation.report.text.headline import Arm, AveragedOver
+from evaluation.report.text.units import AMOUNT, Scale
 from evaluation.report.text.verdicts import UNCLEAR, Comparison
 from evaluation.report.text.wording import LEADING
 
@@ -136,6 +137,11 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         """What is compared, such as "mean spend"."""
 
     @property
+    def scale(self) -> Scale:
+        """How the `measure` is written."""
+        return AMOUNT
+
+    @property
     @abstractmethod
     def tested(self) -> str:
         """What `LevelContrast.pvalue` compares, such as "distributions"."""
@@ -172,9 +178,9 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         if not whom and not self.log.open_to(best.level, self.control).all():
             whom = ", where both were open,"
         lead = f"{wording.standing(best.effect)}: it " if len(self.contrasts) > 1 else ""
+        size = wording.with_interval(best.effect, best.comparison.interval, unit=self.scale.change)
         text = (
-            f"{self.log.named(best.level)} {lead}changes the {self.measure}{whom} by "
-            f"{wording.with_interval(best.effect, best.comparison.interval)}. "
+            f"{self.log.named(best.level)} {lead}changes the {self.measure}{whom} by {size}. "
             + best.comparison.sentence(control)
         )
         differ = best.pvalue is not None and best.pvalue <= LEVEL / len(self.contrasts)
@@ -209,6 +215,7 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
             baseline=baseline,
             target=target,
             population=self.population(best),
+            scale=self.scale,
         )
 
     def overview(self) -> list[str | Table]:
@@ -227,18 +234,20 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
             [
                 str(each.level),
                 f"{self._sizes(each)[0]:,}",
-                wording.number(each.arms[each.level]),
-                wording.plus_minus(each.effect, each.comparison.interval),
+                wording.number(each.arms[each.level], unit=self.scale.mean),
+                wording.plus_minus(each.effect, each.comparison.interval, unit=self.scale.change),
                 headline.lift_cell(each.comparison),
                 each.comparison.verdict,
                 "" if each.pvalue is None else pvalue_text(each.pvalue),
             ]
             for each in contrasts
         ]
-        means = {wording.number(each.arms[self.control]) for each in contrasts}
+        means = [
+            wording.number(each.arms[self.control], unit=self.scale.mean) for each in contrasts
+        ]
         size = f"{np.sum(self.log.informative & (self.log.action == self.control)):,}"
-        has_one_mean = self._share_a_population or len(means) == 1
-        mean = wording.number(contrasts[0].arms[self.control]) if has_one_mean else ""
+        has_one_mean = self._share_a_population or len(set(means)) == 1
+        mean = means[0] if has_one_mean else ""
         rows.append([f"{self.control} (control)", size, mean, "", "", "", ""])
         caption = (
             f"Effects on the {self.measure}, against {self.log.named(self.control)}. "

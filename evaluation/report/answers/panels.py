@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -88,10 +88,11 @@ class PanelFindings:
         treated, controls = map(self._units, at_start)
         return headline.key_figures(
             self.comparison,
-            measure=f"mean {self.log.outcome_name}",
+            measure=self.log.measure,
             baseline=Arm("of the treated, had they gone without", f"from {controls} control units"),
             target=Arm("since their start", f"{treated} treated units"),
             population=self.population,
+            scale=self.log.scale,
         )
 
     def answer(self) -> str:
@@ -100,14 +101,14 @@ class PanelFindings:
             return f"This panel cannot say what “{name}” does."
         verdict = self.comparison.sentence("going without")
         return (
-            f"The treatment “{name}” changes the treated units' mean {self.log.outcome_name} by "
-            f"{wording.with_interval(effect)}. {verdict}"
+            f"The treatment “{name}” changes the treated units' {self.log.measure} by "
+            f"{wording.with_interval(effect, unit=self.log.scale.change)}. {verdict}"
         )
 
     def _effect_table(self) -> Table:
         effect = self.model.effect_
         units = self._units(round(effect.diagnostics.effective_sample_size))
-        row = [wording.plus_minus(effect), str(effect.verdict), units]
+        row = [wording.plus_minus(effect, unit=self.log.scale.change), str(effect.verdict), units]
         return Table(
             ["Difference in differences", "Effect", "Verdict", "Eff. units"],
             [["On the treated", *row]],
@@ -121,7 +122,7 @@ class PanelFindings:
         rows = [
             [
                 str(lag),
-                wording.plus_minus(each.estimate, each.interval),
+                wording.plus_minus(each.estimate, each.interval, unit=self.log.scale.change),
                 self._units(self.model.sizes_.treated[lag]),
             ]
             for lag, each in shown.items()
@@ -139,7 +140,7 @@ class PanelFindings:
     def summary(self) -> Summary:
         test = self.model.pretrend()
         effect = self.model.effect_
-        direction = wording.preference(f"mean {self.log.outcome_name}", effect.greater_is_better)
+        direction = wording.preference(self.log.measure, effect.greater_is_better)
         blocks: list[str | Table] = [direction if effect.reliable else self._effect_table()]
         checks = [basis.SIZE] if self.log.context is None else [basis.OVERLAP, basis.SIZE]
         checks.append(basis.ATTRITION)
@@ -152,6 +153,7 @@ class PanelFindings:
             blocks,
             details=self.lag_tables(),
             key_figures=self.key_figures(),
+            json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=Premises(checks, self._assumptions()),
         )
 

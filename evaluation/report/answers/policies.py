@@ -19,6 +19,7 @@ from evaluation.report.privacy.disclosure import common_levels
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.basis import Premises
 from evaluation.report.text.headline import Arm
+from evaluation.report.text.units import AMOUNT, Scale
 from evaluation.report.text.verdicts import Comparison, compared
 from evaluation.report.text.wording import THE_LOG
 
@@ -138,6 +139,15 @@ class PolicyFindings:
         return str(self.evaluator.action_type_)
 
     @property
+    def scale(self) -> Scale:
+        """How the values are written. A return adds rewards up, and is no rate."""
+        return AMOUNT if isinstance(self.logged, ReturnEstimate) else self.log.scale
+
+    @property
+    def measure(self) -> str:
+        return self.scale.measure(self.log.outcome_name)
+
+    @property
     def differences(self) -> dict[str, Estimate]:
         return {name: gain.estimate for name, gain in self.gains.items()}
 
@@ -205,10 +215,11 @@ class PolicyFindings:
             baseline = self._arm(self.nothing.name, self.nothing.policy, value)
         return headline.key_figures(
             change,
-            measure=f"mean {self.log.outcome_name}",
+            measure=self.measure,
             baseline=baseline,
             target=self._arm(leader, self.policies[leader], self.estimates[leader]),
             population=self.log.population(),
+            scale=self.scale,
         )
 
     def answer(self) -> str:
@@ -221,22 +232,25 @@ class PolicyFindings:
             return f"This log cannot say what {subject} would {verb}."
 
         runners_up = [name for name in others if self.differences[name].reliable]
-        measure = f"mean {self.log.outcome_name}"
+        measure, scale = self.measure, self.scale
         if self.nothing and (change := self._leader_over_nothing):
+            over_nothing, over_log = (
+                wording.with_interval(each.estimate, each.interval, unit=scale.change)
+                for each in (change, gain)
+            )
             sentences = [f"“{leader}” leads."] if runners_up else []
             sentences += [
                 f"Against “{self.nothing.name}”, {'it' if runners_up else f'“{leader}”'} changes "
-                f"the {measure} by {wording.with_interval(change.estimate, change.interval)}.",
-                f"Against the log, the change is "
-                f"{wording.with_interval(gain.estimate, gain.interval)}.",
+                f"the {measure} by {over_nothing}.",
+                f"Against the log, the change is {over_log}.",
             ]
         else:
             verb = f"{wording.standing(gain.estimate)}, with" if runners_up else "gives"
-            usual = wording.number(self.reference)
+            usual = wording.number(self.reference, unit=scale.mean)
             usual = f"{usual} under {self.against}" if self.baseline else f"the log's {usual}"
-            sentences = [
-                f"“{leader}” {verb} a {measure} of {wording.with_interval(best)}, against {usual}."
-            ]
+            value = wording.with_interval(best, unit=scale.mean)
+            article = "an" if measure[0].lower() in "aeio" else "a"
+            sentences = [f"“{leader}” {verb} {article} {measure} of {value}, against {usual}."]
         sentences.append(gain.sentence(self.against))
         if runners_up and (best - self.estimates[runners_up[0]]).verdict != "better":
             sentences.append(f"“{leader}” is not clearly ahead of “{runners_up[0]}”.")
@@ -250,6 +264,7 @@ class PolicyFindings:
             shown,
             policy_tables(self),
             key_figures=self.key_figures(),
+            json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=design or basis.adjusted(self.log, NOT_TRAINED_ON_LOG),
         )
 

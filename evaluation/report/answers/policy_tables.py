@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cme import Estimate
-from cme.results.display import rounded
 from evaluation.report.blocks import Table
 from evaluation.report.parts import shares
 from evaluation.report.text import headline, wording
+from evaluation.report.text.units import Unit
 from evaluation.report.text.wording import THE_LOG
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def policy_tables(findings: PolicyFindings) -> list[Table]:
         _value_table(findings),
         *(findings.ratios.tables("Policy", findings.against) if findings.ratios else []),
         _action_table(findings),
-        *_source_table(f"“{leader}”", findings.estimates[leader]),
+        *_source_table(f"“{leader}”", findings.estimates[leader], findings.scale.mean),
     ]
 
 
@@ -34,8 +34,8 @@ def _value_table(findings: PolicyFindings) -> Table:
     rows = [
         [
             name,
-            wording.number(findings.estimates[name]),
-            wording.plus_minus(gain.estimate, gain.interval),
+            wording.number(findings.estimates[name], unit=findings.scale.mean),
+            wording.plus_minus(gain.estimate, gain.interval, unit=findings.scale.change),
             headline.lift_cell(gain),
             headline.total_cell(gain, findings.log.population()),
             gain.verdict,
@@ -47,12 +47,13 @@ def _value_table(findings: PolicyFindings) -> Table:
         {f"{findings.baseline.name} (baseline)": findings.reference} if findings.baseline else {}
     )
     for name, value in (references | {THE_LOG: findings.logged}).items():
-        rows.append([name, wording.number(value), *[""] * 4, wording.effective_rows(value)])
+        mean = wording.number(value, unit=findings.scale.mean)
+        rows.append([name, mean, *[""] * 4, wording.effective_rows(value)])
     heading = f"Against {findings.against}" if findings.over_nothing else "Policy"
     return wording.table(
         [heading, "Mean", "Change", "Lift", "Total", "Verdict", "Eff. rows"],
         rows,
-        f"The mean {findings.log.outcome_name}, and its change against {findings.against}. "
+        f"The {findings.measure}, and its change against {findings.against}. "
         f"Total adds that up over {findings.log.population().name}. "
         f"{wording.intervals(len(findings.gains), 'changes')} "
         f"{wording.direction(findings.logged.greater_is_better)} {wording.EFFECTIVE_ROWS}",
@@ -72,7 +73,7 @@ def _nothing_table(findings: PolicyFindings) -> list[Table]:
     rows = [
         [
             name,
-            wording.plus_minus(change.estimate, change.interval),
+            wording.plus_minus(change.estimate, change.interval, unit=findings.scale.change),
             headline.lift_cell(change),
             headline.total_cell(change, findings.log.population()),
             change.verdict,
@@ -100,7 +101,7 @@ def _action_table(findings: PolicyFindings) -> Table:
     return shares.share_table(findings.shares.loc[list(varied)], findings.log.action_name)
 
 
-def _source_table(name: str, estimate: Estimate) -> list[Table]:
+def _source_table(name: str, estimate: Estimate, unit: Unit) -> list[Table]:
     """A table of what each source of --source says about an estimate. One source has none."""
     sources = estimate.diagnostics.sources
     if sources is None:
@@ -111,8 +112,8 @@ def _source_table(name: str, estimate: Estimate) -> list[Table]:
             f"{row.rows:,}",
             f"{row.weight:.0%}",
             f"{row.effective_sample_size:,.0f}",
-            rounded(row.value, row.stderr) if row.weight else "none",
-            rounded(row.stderr, row.stderr) if row.weight else "",
+            unit.rounded(row.value, row.stderr) if row.weight else "none",
+            unit.rounded(row.stderr, row.stderr) if row.weight else "",
         ]
         for row in sources.itertuples()
     ]

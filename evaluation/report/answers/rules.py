@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cme import Estimate, PolicyLearner
 from cme.data.columns import find_labels, label_text
 from cme.learning.guardrails import checked_guardrails
 from cme.learning.rules.discrete import TreeRule
+from cme.learning.rules.doses import DoseRule
 from cme.learning.rules.tree import cases_of, time_notes
 from evaluation.report.blocks import KeyFigure, Section, Summary, Table
 from evaluation.report.logs import LogColumns
+from evaluation.report.parts.shares import dose_spread_table
 from evaluation.report.privacy.disclosure import common_levels
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.headline import Arm
+from evaluation.report.text.units import AMOUNT, Scale
 from evaluation.report.text.verdicts import Comparison
 
 LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
+DOSED_ROWS = 20_000  # enough for the quantiles of a rule's doses
 LOGGER = "the log"
 GUARDRAILS = basis.Check(
     "Guardrails", "The held-out rows do not show the rule to break one.", {"guardrail_broken"}
@@ -57,6 +63,15 @@ class RuleFindings:
     @property
     def has_costs(self) -> bool:
         return self.learner.policy_.costs.any
+
+    @property
+    def scale(self) -> Scale:
+        """How the gains are written. Net of a cost, they are no change in a rate."""
+        return AMOUNT if self.has_costs else self.log.scale
+
+    @property
+    def measure(self) -> str:
+        return self.scale.measure(self.log.outcome_name)
 
     @property
     def single(self) -> str:
@@ -119,8 +134,8 @@ class RuleFindings:
             return f"{sentences[0]} This log cannot say what that would earn."
         net = ", net of cost," if self.has_costs else ""
         sentences.append(
-            f"Against {self._leading}, that changes the mean {self.log.outcome_name}{net} by "
-            f"{wording.with_interval(gain)}."
+            f"Against {self._leading}, that changes the {self.measure}{net} by "
+            f"{wording.with_interval(gain, unit=self.scale.change)}."
         )
         if self.has_costs:
             sentences.append(f"It costs {_short(self.learner.cost_.value)} a row.")
@@ -135,14 +150,27 @@ class RuleFindings:
         net = ", net of the extra cost" if self.has_costs else ""
         return headline.key_figures(
             Comparison.alone(gain),
-            measure=f"mean {self.log.outcome_name}",
+            measure=self.measure,
             baseline=Arm(f"{'in' if self._leading == LOGGER else 'with'} {self._leading}", rows),
             target=Arm(f"with the rule{net}", rows),
             population=self.log.population(),
+            scale=self.scale,
         )
+
+    def _dose_table(self) -> Table:
+        """The spread of the doses that the rule gives the log's rows, beside those they got."""
+        log = self.log
+        rows = np.random.default_rng(0).permutation(len(log.outcome))[:DOSED_ROWS]
+        with warnings.catch_warnings(action="ignore"):  # the fit has spoken of these rows
+            doses = self.learner.predict(log.context.iloc[rows])
+        table = dose_spread_table(log, pd.DataFrame(doses), rows=rows)
+        advice = "cme apply gives each row's own. For a rule that can be read, pass --tree."
+        return replace(table, caption=f"{table.caption} {advice}")
 
     def _rule(self) -> list[Table]:
         rule = self.learner.rule_
+        if isinstance(rule, DoseRule) and not self.given and self.log.context is not None:
+            return [self._dose_table()]
         if len(self.given) < 2:
             return []
         if isinstance(rule, TreeRule):
@@ -160,9 +188,14 @@ class RuleFindings:
 
     def _gain_table(self) -> Table:
         learner, gains = self.learner, self.gains
-        header = ["Against", f"Change in mean {self.log.outcome_name}", "Verdict", "Eff. rows"]
+        header = ["Against", f"Change in {self.measure}", "Verdict", "Eff. rows"]
         rows = [
-            [name, wording.plus_minus(gain), str(gain.verdict), wording.effective_rows(gain)]
+            [
+                name,
+                wording.plus_minus(gain, unit=self.scale.change),
+                str(gain.verdict),
+                wording.effective_rows(gain),
+            ]
             for name, gain in gains.items()
         ]
         net = ", net of cost" if self.has_costs else ""
@@ -214,6 +247,7 @@ class RuleFindings:
             blocks,
             randomized=self.log.randomized,
             key_figures=self._key_figures(),
+            json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=basis.adjusted(self.log, checks=checks),
         )
         return replace(summary, notes=[*summary.notes, *learner.cost_.diagnostics.notes])

@@ -16,10 +16,11 @@ from evaluation.report.answers.cards import SHOWN, CardSubject, ComparisonCard, 
 from evaluation.report.answers.levels import averaged_over, common_levels_of
 from evaluation.report.answers.policies import NOT_TRAINED_ON_LOG, NamedPolicy
 from evaluation.report.blocks import KeyFigure, Section, Summary, Table
-from evaluation.report.logs import LogColumns
+from evaluation.report.logs import LogColumns, is_yes_or_no
 from evaluation.report.parts.shares import followers
 from evaluation.report.privacy.disclosure import FEWEST_ROWS, is_few, left_out, too_few_rows
 from evaluation.report.text import basis, trust, wording
+from evaluation.report.text.units import AMOUNT, RATE
 from evaluation.report.text.verdicts import UNCLEAR, compared
 from evaluation.report.text.wording import LEADING
 
@@ -251,6 +252,7 @@ def _cards(
         _warn_of_rare_outcomes(list(rare))
 
     family = compared(changes)
+    rates = [name for name, outcome in log.metrics.items() if is_yes_or_no(outcome)]
     cards = []
     for number, each in enumerate(subjects):
         metrics = {
@@ -259,6 +261,7 @@ def _cards(
                 target=log.as_shown(each.scorecard.target[name]),
                 baseline=log.as_shown(each.scorecard.baseline[name]),
                 population=None if name in ratios else each.population,
+                scale=RATE if name in rates else AMOUNT,
             )
             for name in each.scorecard
             if (number, name) in family

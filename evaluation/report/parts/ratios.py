@@ -10,6 +10,7 @@ from typing import Any
 from cme import Estimate
 from evaluation.report.blocks import Table
 from evaluation.report.text import wording
+from evaluation.report.text.units import PERCENT
 from evaluation.report.text.verdicts import Comparison, compared
 
 _JSON_KEYS = ("value", "stderr", "interval", "simultaneous_interval", "reliable", "warnings")
@@ -52,8 +53,8 @@ class Ratios:
         rows = [
             [
                 name,
-                wording.number(rate),
-                wording.number(reference),
+                wording.number(rate, unit=PERCENT),
+                wording.number(reference, unit=PERCENT),
                 _cell(self.risk.get(name)),
                 _cell(self.odds.get(name)),
             ]

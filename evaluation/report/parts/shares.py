@@ -12,10 +12,11 @@ from cme.data.columns import find_labels, label_text, labels
 from cme.results.display import rounded
 from evaluation.report.blocks import Table
 from evaluation.report.logs import LogColumns
-from evaluation.report.privacy.disclosure import OTHERS, parts_to_withhold
+from evaluation.report.privacy.disclosure import OTHERS, LoggedValues, parts_to_withhold
 
 SHOWN = 6
 """As many actions as fit across a terminal. The rest share one column."""
+DOSE_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 def followers(log: LogColumns, policy: Any) -> np.ndarray:
@@ -74,3 +75,21 @@ def dose_table(log: LogColumns, policies: Mapping[str, Any]) -> Table:
         means = np.average(pd.DataFrame(policy), axis=0, weights=log.weight)
         rows.append([name, *map(rounded, means, logged.std() / 10)])
     return Table(["Policy", *(f"Mean {name}" for name in logged.columns)], rows)
+
+
+def dose_spread_table(log: LogColumns, doses: pd.DataFrame, *, rows: np.ndarray) -> Table:
+    """The weighted mean and quantiles of a rule's `doses` for some `rows`, given by position, and
+    of those that they got. `doses` has a column for each of the dose's dimensions."""
+    weights = None if log.weight is None else log.weight.to_numpy()[rows]
+    lines = []
+    for (name, logged), (_, own) in zip(
+        pd.DataFrame(log.action).items(), doses.items(), strict=True
+    ):
+        values, precision = LoggedValues(logged), logged.std() / 10
+        for side, dose in {"with the rule": own, "in the log": logged.iloc[rows]}.items():
+            quantiles = np.quantile(dose, DOSE_QUANTILES, weights=weights, method="inverted_cdf")
+            numbers = [np.average(dose, weights=weights), *values.blurred(quantiles)]
+            cells = ["too few rows" if np.isnan(x) else rounded(x, precision) for x in numbers]
+            lines.append([f"{name} {side}", *cells])
+    header = ["Doses", "Mean", *(f"{level:.0%}" for level in DOSE_QUANTILES)]
+    return Table(header, lines, "Each share of the rows gets no more than its figure.")

@@ -27,6 +27,7 @@ from evaluation.report.logs import LogColumns
 from evaluation.report.privacy.disclosure import FEWEST_ROWS, left_out, pooled_labels
 from evaluation.report.text import wording
 from evaluation.report.text.headline import lift_cell
+from evaluation.report.text.units import PLAIN, Unit
 from evaluation.report.text.verdicts import Comparison, compared
 
 
@@ -61,6 +62,7 @@ class SubgroupEffects:
 
     Attributes:
         n_tests: How many such tables the answer has. Each test is held to its share of 5%.
+        unit: Of the effects.
     """
 
     column: str
@@ -68,10 +70,11 @@ class SubgroupEffects:
     groups: dict[Any, Comparison]
     test: EqualityTest | None
     n_tests: int
+    unit: Unit
 
     @classmethod
     def of(
-        cls, effects: Mapping[Any, Estimate], *, column: str, subject: str, n_tests: int
+        cls, effects: Mapping[Any, Estimate], *, column: str, subject: str, n_tests: int, unit: Unit
     ) -> SubgroupEffects:
         return cls(
             column=column,
@@ -79,6 +82,7 @@ class SubgroupEffects:
             groups=compared(effects),
             test=equality(effects),
             n_tests=n_tests,
+            unit=unit,
         )
 
     @property
@@ -107,7 +111,7 @@ class SubgroupEffects:
         rows = [
             [
                 str(name),
-                wording.plus_minus(group.estimate, group.interval),
+                wording.plus_minus(group.estimate, group.interval, unit=self.unit),
                 lift_cell(group),
                 group.verdict,
                 wording.effective_rows(group.estimate),
@@ -140,6 +144,7 @@ def level_subgroups(
     by: Sequence[pd.Series],
     log: LogColumns,
     n_levels: int,
+    unit: Unit = PLAIN,
 ) -> list[SubgroupEffects]:
     """One of `n_levels` levels against the control, within the labels of each column of `by`."""
     found = []
@@ -155,6 +160,7 @@ def level_subgroups(
                 column=str(labels.name),
                 subject=log.named(level),
                 n_tests=n_levels * len(by),
+                unit=unit,
             )
         )
     return found
@@ -193,6 +199,7 @@ def two_stage_subgroups(
                 column=str(labels.name),
                 subject=log.named(level) if has_several else log.action_name,
                 n_tests=len(by) * len(levels),
+                unit=log.scale.change,
             )
     return found
 

@@ -21,6 +21,7 @@ from evaluation.report.page import draw
 from evaluation.report.parts.subgroups import SubgroupEffects
 from evaluation.report.privacy.disclosure import FEWEST_ROWS, LoggedValues
 from evaluation.report.text import trust, wording
+from evaluation.report.text.units import PLAIN, Unit
 from evaluation.report.text.verdicts import Comparison
 
 ADJUSTMENT = "What was adjusted for"
@@ -35,7 +36,12 @@ BALANCED_COLUMNS = 10
 
 
 def comparisons(
-    family: Mapping[Any, Comparison], *, title: str, label: str, caption: str = ""
+    family: Mapping[Any, Comparison],
+    *,
+    title: str,
+    label: str,
+    unit: Unit = PLAIN,
+    caption: str = "",
 ) -> list[Block]:
     """A plot of differences with their simultaneous intervals. `label` names its axis.
 
@@ -49,7 +55,8 @@ def comparisons(
     else:
         caption += " The bar is a 95% interval."
     named = {str(name): estimate for name, estimate in estimates.items()}
-    return [draw(plot, caption.strip(), rows=len(family), title=title), *_own_warnings(named)]
+    figure = draw(plot, caption.strip(), rows=len(family), title=title, x_unit=unit)
+    return [figure, *_own_warnings(named)]
 
 
 def _own_warnings(estimates: Mapping[str, Estimate]) -> list[Bullets]:
@@ -72,15 +79,17 @@ def subgroups(columns: Iterable[SubgroupEffects], *, label: str) -> Section:
     for column in columns:
         if column.groups:
             title = f"The effect of {column.subject}, by {column.column}"
-            blocks += [*column.blocks(), *comparisons(column.groups, title=title, label=label)]
+            blocks += column.blocks()
+            blocks += comparisons(column.groups, title=title, label=label, unit=column.unit)
     return Section("Subgroups", blocks)
 
 
 def dose_response(log: LogColumns, curve: DoseResponse, caption: str) -> Block:
     """A plot of the mean outcome at each dose."""
-    label = f"mean {log.outcome_name}"
+    label = log.measure
     plot = partial(plots.plot_dose_response, curve, dose=log.action_name, label=label)
-    return draw(plot, caption, title=f"The {label}, if everyone got each {log.action_name}")
+    title = f"The {label}, if everyone got each {log.action_name}"
+    return draw(plot, caption, title=title, y_unit=log.scale.mean)
 
 
 def why_unreliable(curves: Mapping[Any, OutcomeDistribution]) -> list[str]:
@@ -192,15 +201,16 @@ def plain_averages(
     """For each arm's rows and estimate: what a spreadsheet would give, beside the answer."""
     if log.context is None and log.propensity is None and log.time is None:
         return []
-    rows = []
+    rows, unit = [], log.scale.mean
     for name, (is_own, estimate) in arms.items():
         is_own = is_own & log.informative.to_numpy()
         if is_own.any():
             weights = None if log.weight is None else log.weight[is_own]
-            average = rounded(np.average(log.outcome[is_own], weights=weights), estimate.stderr)
-            rows.append([str(name), f"{is_own.sum():,}", average, wording.plus_minus(estimate)])
+            average = np.average(log.outcome[is_own], weights=weights)
+            means = unit.rounded(average, estimate.stderr), wording.plus_minus(estimate, unit=unit)
+            rows.append([str(name), f"{is_own.sum():,}", *means])
     caption = (
-        f"The mean {log.outcome_name}. A plain average is that of the rows that got the action. "
+        f"The {log.measure}. A plain average is that of the rows that got the action. "
         "Where the estimate differs, those rows were not like the rest."
     )
     header = [heading, log.row_noun.capitalize(), "Plain average", "Estimate"]

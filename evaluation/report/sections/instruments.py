@@ -17,7 +17,7 @@ PROFILED = 12  # rows of the compliers' table, clearest differences first. JSON 
 
 def instrument_sections(findings: HiddenCauseFindings) -> list[Section]:
     """The body of the report."""
-    label = f"effect on mean {findings.log.outcome_name}"
+    label = f"effect on {findings.log.measure}"
     curve = []
     if findings.curve:
         caption = "With a 95% band that holds at all the doses at once."
@@ -38,7 +38,7 @@ def _by_method(findings: HiddenCauseFindings, level: Any, label: str) -> Figure:
     if len(bounded) < len(effects):
         caption += " An unbounded interval is left out."
     title = f"The effect of {findings.subject(level)}, by method"
-    return draw(plot, caption, rows=len(bounded), title=title)
+    return draw(plot, caption, rows=len(bounded), title=title, x_unit=findings.log.scale.change)
 
 
 def _profile(findings: HiddenCauseFindings) -> list[Block]:

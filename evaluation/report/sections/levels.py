@@ -27,7 +27,7 @@ def levels_and_subgroups(findings: LevelFindings[Any, Any]) -> list[Section]:
     if len(findings.contrasts) > 1:
         family = {name: findings.contrasts[name].comparison for name in findings.effects}
         title = f"Each level against {findings.log.named(findings.control)}"
-        levels = common.comparisons(family, title=title, label=label)
+        levels = common.comparisons(family, title=title, label=label, unit=findings.scale.change)
     columns = [column for contrast in findings.detailed for column in contrast.subgroups]
     return [Section("Effects", levels), common.subgroups(columns, label=label)]
 

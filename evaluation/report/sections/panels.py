@@ -22,7 +22,14 @@ def panel_sections(findings: PanelFindings) -> list[Section]:
             "near 0. The square is the period from which changes are measured. The 95% bars "
             "hold all at once. Each point averages over the units that were seen so long."
         )
-        figures.append(draw(plot, caption, title="The effect by the time since the start"))
+        figures.append(
+            draw(
+                plot,
+                caption,
+                title="The effect by the time since the start",
+                y_unit=findings.log.scale.change,
+            )
+        )
     return [
         Section("Event study", [*figures, *findings.lag_tables()]),
         Section("When the units started", [findings.start_table()]),

@@ -73,7 +73,8 @@ class Stretches:
         if len(changes) > 1:
             caption = "Each stretch by itself. The 95% bars hold all at once."
             plot = partial(self._plot_changes, changes)
-            blocks.append(draw(plot, caption, title=f"{subject}, over time"))
+            unit = self.log.scale.change
+            blocks.append(draw(plot, caption, title=f"{subject}, over time", y_unit=unit))
         else:
             blocks.append(f"{subject} is not drawn: too few stretches show both sides.")
         if test := equality(changes):
@@ -110,7 +111,7 @@ class Stretches:
             add_legend(ax, entries)
 
     def _plot_changes(self, changes: Mapping[int, Estimate], ax: Axes) -> None:
-        ax = self._axes(ax, f"change in mean {self.log.outcome_name}")
+        ax = self._axes(ax, f"change in {self.log.measure}")
         ax.axhline(0, color=GREY, lw=1, ls="--")
         values = np.array([each.value for each in changes.values()])
         lower, upper = np.transpose([each.interval for each in compared(changes).values()])

@@ -45,7 +45,8 @@ def policy_overview(findings: PolicyFindings) -> Section:
     if len(findings.shown) > 1:
         blocks += common.comparisons(
             findings.shown,
-            label=f"change in mean {findings.log.outcome_name}",
+            label=f"change in {findings.measure}",
+            unit=findings.scale.change,
             caption=f"The dashed line is {findings.against}.",
             title=f"Each policy against {findings.against}",
         )

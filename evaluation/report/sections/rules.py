@@ -27,7 +27,7 @@ def _list_section(findings: RuleFindings) -> Section:
     """On the list that `cme apply --scores` writes."""
     learner, outcome = findings.learner, findings.log.outcome_name
     net = ", net of cost" if findings.has_costs else ""
-    ranking = learner.ranking()
+    ranking, unit = learner.ranking(), findings.scale.change
     caption = (
         f"Rows get their offer in the order of the rank that cme apply --scores writes, and the "
         f"rest get {findings.safe}. Measured on the held-out rows{net}."
@@ -35,17 +35,19 @@ def _list_section(findings: RuleFindings) -> Section:
     if ranking.area.reliable:
         caption += (
             f" Over all shares, that order changes the mean by "
-            f"{wording.with_interval(ranking.area)} against a random one."
+            f"{wording.with_interval(ranking.area, unit=unit)} against a random one."
         )
     curve = draw(
-        partial(plot_ranking, ranking, label=f"mean {outcome}"),
+        partial(plot_ranking, ranking, label=findings.measure),
         caption,
         title="The gain from cutting the list at each share",
+        y_unit=unit,
     )
     calibration = draw(
         partial(plot_fifths, learner.calibration(), label=f"effect on {outcome}"),
         f"What the offers were expected to add over {findings.safe}, and what the held-out rows "
         f"show{net}.",
         title="Expected and found gains, by fifths of the list",
+        y_unit=unit,
     )
     return Section("Whom to treat first", [curve, calibration])

@@ -21,6 +21,7 @@ from evaluation.report.sections import common
 from evaluation.report.sections.levels import arm_blocks
 from evaluation.report.text import wording
 from evaluation.report.text.headline import Lift
+from evaluation.report.text.units import PLAIN, POINTS, RATE
 
 CURVE_POINTS = 4  # fewer numbered outcomes are no curve
 _NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
@@ -70,16 +71,20 @@ def _places_on_a_curve(names: Sequence[str]) -> pd.Series | None:
 
 def _curve(card: ComparisonCard, places: pd.Series, *, title: str) -> Figure:
     changes = {name: card.metrics[name].change for name in places.index}
+    are_rates = all(card.metrics[name].scale == RATE for name in changes)
     plot = partial(
         plots.plot_effect_curve,
         Estimates({name: change.estimate for name, change in changes.items()}),
         at=places,
         along=str(places.name),
-        label="change in the mean",
+        label="change in the rate" if are_rates else "change in the mean",
         intervals=[change.interval for change in changes.values()],
     )
     return draw(
-        plot, "The 95% band holds along the whole curve.", title=f"The effect curve: {title}"
+        plot,
+        "The 95% band holds along the whole curve.",
+        title=f"The effect curve: {title}",
+        y_unit=POINTS if are_rates else PLAIN,
     )
 
 

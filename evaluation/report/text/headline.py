@@ -9,6 +9,7 @@ import numpy as np
 from cme.results.display import plain, rounded
 from evaluation.report.blocks import KeyFigure
 from evaluation.report.text import wording
+from evaluation.report.text.units import AMOUNT, Scale
 from evaluation.report.text.verdicts import Comparison
 
 CLEARLY_POSITIVE = 4.0
@@ -120,6 +121,7 @@ def key_figures(
     target: Arm,
     population: AveragedOver | None,
     total: Comparison | None = None,
+    scale: Scale = AMOUNT,
 ) -> list[KeyFigure]:
     """The figures of a reliable change. An unreliable one has none.
 
@@ -129,6 +131,7 @@ def key_figures(
         population: Whom the total is for. Without one, there is no total.
         total: What each of the population adds to the total, if that is not the `change`. Its
             baseline is scaled alike, so the lift is taken from it.
+        scale: Of the means and the change. A total is in the outcome's own units.
     """
     estimate = change.estimate
     if not estimate.reliable:
@@ -140,11 +143,17 @@ def key_figures(
             "With the change": (target, estimate.baseline + estimate.value),
         }
         figures += [
-            KeyFigure(label, rounded(mean, estimate.stderr), f"{measure} {arm.name}; {arm.detail}")
+            KeyFigure(
+                label,
+                scale.mean.rounded(mean, estimate.stderr),
+                f"{measure} {arm.name}; {arm.detail}",
+            )
             for label, (arm, mean) in sides.items()
         ]
-    interval = wording.interval_text(estimate, wording.ends(estimate, change.interval))
-    figures.append(KeyFigure("Change", wording.number(estimate), interval))
+    unit = scale.change
+    limits = wording.ends(estimate, change.interval, unit=unit) + unit.long
+    interval = wording.interval_text(estimate, limits)
+    figures.append(KeyFigure("Change", wording.number(estimate, unit=unit), interval))
     total = total or change
     if lift := Lift.of(total):
         ends = " to ".join(map(percent, lift.interval or ()))

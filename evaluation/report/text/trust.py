@@ -27,6 +27,7 @@ def summarise(
     basis: Premises,
     details: Sequence[str | Table] = (),
     randomized: bool = False,
+    json_answer: str = "",
 ) -> Summary:
     """An answer, with how far the estimates behind it can be trusted.
 
@@ -34,6 +35,7 @@ def summarise(
         estimates: All that the answer shows, by the names that its warnings should give them.
         basis: What the study design checks and assumes.
         randomized: Says that the log was an experiment, for an estimator that was not told.
+        json_answer: As in `Summary`.
     """
     diagnostics = [estimate.diagnostics for estimate in estimates.values()]
     reliable, verdict = _reliability(estimates, basis)
@@ -47,6 +49,7 @@ def summarise(
     caveat = " That is no proof: see what is assumed." if reliable == "all" else ""
     return Summary(
         answer=answer,
+        json_answer=json_answer,
         trust=f"{verdict} {assumption}{on_looks}",
         reliable=reliable,
         blocks=blocks,

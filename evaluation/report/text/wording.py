@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import isfinite
 
 from cme import Estimate
-from cme.results.display import rounded, shown
+from cme.results.display import shown
 from cme.results.estimate import Ratio
 from evaluation.report.blocks import Table
+from evaluation.report.text.units import PLAIN, Unit
 
 UNRELIABLE = "unreliable"
 """In a table's cell. It is the word that `Estimate.verdict` has."""
@@ -52,27 +53,39 @@ def exact(value: float) -> str:
     return shown(value, 6)
 
 
-def number(estimate: Estimate) -> str:
+def _digits(estimate: Estimate, unit: Unit) -> str:
+    text = unit.rounded(estimate.value, estimate.stderr).removesuffix(unit.sign)
+    if not isfinite(estimate.stderr):
+        text = shown(unit.factor * estimate.value, 3)
+    is_difference = estimate.baseline is not None and not isinstance(estimate, Ratio)
+    return (signed(text) if is_difference else text) + unit.sign
+
+
+def number(estimate: Estimate, *, unit: Unit = PLAIN) -> str:
     """The value, with a sign if it is a difference."""
-    known = isfinite(estimate.stderr)
-    text = rounded(estimate.value, estimate.stderr) if known else shown(estimate.value, 3)
-    return text if estimate.baseline is None or isinstance(estimate, Ratio) else signed(text)
+    return _digits(estimate, unit) + unit.short
 
 
-def ends(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+def ends(
+    estimate: Estimate, interval: tuple[float, float] | None = None, *, unit: Unit = PLAIN
+) -> str:
     """An interval, by default the estimate's own, as "0.8 to 1.2"."""
-    return " to ".join(rounded(end, estimate.stderr) for end in interval or estimate.interval())
+    limits = interval or estimate.interval()
+    return " to ".join(unit.rounded(end, estimate.stderr) for end in limits)
 
 
-def plus_minus(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+def plus_minus(
+    estimate: Estimate, interval: tuple[float, float] | None = None, *, unit: Unit = PLAIN
+) -> str:
     """The value with its interval, by default its own. A lopsided one is given by its ends."""
     if not isfinite(estimate.stderr):
-        return f"{number(estimate)} (no interval)"
+        return f"{number(estimate, unit=unit)} (no interval)"
     low, high = interval or estimate.interval()
     below, above = estimate.value - low, high - estimate.value
     if isinstance(estimate, Ratio) or abs(above - below) > LOPSIDED * (above + below):
-        return f"{number(estimate)} ({ends(estimate, interval)})"
-    return f"{number(estimate)} ± {rounded(max(below, above), estimate.stderr)}"
+        return f"{number(estimate, unit=unit)} ({ends(estimate, interval, unit=unit)})"
+    margin = unit.rounded(max(below, above), estimate.stderr)
+    return f"{_digits(estimate, unit)} ± {margin}{unit.short}"
 
 
 def interval_text(estimate: Estimate, limits: str) -> str:
@@ -80,9 +93,12 @@ def interval_text(estimate: Estimate, limits: str) -> str:
     return f"95% anytime interval {limits}" if estimate.is_anytime else f"95% interval {limits}"
 
 
-def with_interval(estimate: Estimate, interval: tuple[float, float] | None = None) -> str:
+def with_interval(
+    estimate: Estimate, interval: tuple[float, float] | None = None, *, unit: Unit = PLAIN
+) -> str:
     """The value and its interval as a sentence has them: "+1.0 (95% interval 0.8 to 1.2)"."""
-    return f"{number(estimate)} ({interval_text(estimate, ends(estimate, interval))})"
+    limits = ends(estimate, interval, unit=unit)
+    return f"{_digits(estimate, unit)}{unit.long} ({interval_text(estimate, limits)})"
 
 
 def effective_rows(estimate: Estimate) -> str:

@@ -47,7 +47,7 @@ def test_every_changed_byte_and_every_cut_is_noticed(path):
     for at in range(len(whole)):
         for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]:
             path.write_bytes(damaged)
-            with pytest.raises(ValueError, match="Upgrade" if b'n": 5' in damaged else "damaged"):
+            with pytest.raises(ValueError, match="damaged"):
                 storage.load(path)
 
 

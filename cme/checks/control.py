@@ -16,12 +16,15 @@ _LIKELY = re.compile(
     r"^\W*(none|no|not|non|nothing|off|without|usual|standard|soc|default)(?![a-z])|"
     r"(?<![a-z])(baseline|wait.?list|reference|vehicle|usual)(?![a-z])"
 )
+# These words also describe people and places, as in "current smoker". So they count only alone, or
+# before the name of something that is tried out.
+_TRIED = r"[\W_]*(page|design|version|model|system|flow|policy|offer|price|care|drug|arm|group)?"
 _IN_USE = re.compile(
-    r"(?<![a-z])(old|current|existing|legacy|previous|prior|former|original|incumbent|champion|"
-    r"classic|conventional|traditional|status.?quo|as.?is|bau|before|pre$|unchanged)(?![a-z])"
+    r"(old|current|existing|legacy|previous|original|incumbent|champion|classic|conventional|"
+    rf"status.?quo|bau|before|pre|unchanged){_TRIED}"
 )
 _ON_TRIAL = re.compile(
-    r"(?<![a-z])(new|treatment|treated|test|variant|challenger|experimental|intervention)(?![a-z])"
+    rf"(new|treatment|treated|test|variant|challenger|experimental|intervention){_TRIED}"
 )
 NO_ACTION = 2
 """The least `control_rank` of a name that says that nothing, or nothing special, was done."""
@@ -42,7 +45,7 @@ def control_rank(level: Label) -> int:
         return 3
     if _LIKELY.search(words):
         return NO_ACTION
-    return int(bool(_IN_USE.search(words)))
+    return int(bool(_IN_USE.fullmatch(words)))
 
 
 def default_control(levels: Sequence[Label]) -> tuple[int, list[Finding]]:
@@ -51,7 +54,7 @@ def default_control(levels: Sequence[Label]) -> tuple[int, list[Finding]]:
     finding says so."""
     ranks = list(map(control_rank, levels))
     if not any(ranks):
-        untried = (i for i, level in enumerate(levels) if not _ON_TRIAL.search(_words(level)))
+        untried = (i for i, level in enumerate(levels) if not _ON_TRIAL.fullmatch(_words(level)))
         return next(untried, 0), []
     best, *others = [i for i, rank in enumerate(ranks) if rank == max(ranks)]
     if not others:

@@ -6,22 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cme.actions import Discrete, Slate
-from cme.data.columns import Label, to_pandas
+from cme.actions import Slate
+from cme.data.columns import to_pandas
 from cme.data.given import Given
 from cme.data.log import Log
 from cme.data.table import TableLike, is_dask
-from cme.data.units import by_cluster
-from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded, check_log
 from cme.learning.goal import own_items
 from cme.learning.rules.costs import Costs
 
 GATHERED_ROWS, GATHERED_NUMBERS = 500_000, 25_000_000
 """Read into memory from a Dask table: enough to fill the pool and then measure the gain."""
-CHANCE = (
-    1e-6  # that an action would be free in all of another's rows, below which it is no accident
-)
 
 
 def _gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
@@ -37,21 +32,6 @@ def _gathered(logs: list[Encoded]) -> tuple[list[Encoded], np.ndarray]:
             space = replace(space, items=items[rows])
         found.append(Encoded(replace(part, action=log.action[rows]), space))
     return found, rows
-
-
-def _refuse_amounts_spent(costs: np.ndarray, log: Log, *, names: list[Label]) -> None:
-    """Refuses (n, K) `costs` that record what was spent. An action then seems free wherever it was
-    not taken, and a rule would give it to those rows."""
-    is_open = np.ones(costs.shape, bool) if log.allowed is None else log.allowed
-    free, rows = (by_cluster(each, log.action) for each in (is_open & (costs == 0), is_open))
-    # By the logged action, and then by the one that is costed.
-    own_share = (np.diagonal(free) + 1) / (np.diagonal(rows) + 1)
-    for logged, costed in np.argwhere((free == rows) & (own_share**rows < CHANCE))[:1]:
-        problem = (
-            f" is 0 for {names[costed]!r} in every row that got {names[logged]!r}, as if it held "
-            "what was spent. Give what the action would have cost in each row, taken or not."
-        )
-        raise InputError(Argument("cost"), problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +85,7 @@ class DecisionLog:
         self.whole.check_index(cost=given)
         people = self.whole.people
         table = costs.table(given, people.n_cells if people else self.whole.n_rows)
-        if not costs.by_row:
-            return costs.table(None, len(self.rows))
-        table = table[self.positions]
-        log, space = self.encodings[0]
-        if isinstance(space, Discrete):
-            _refuse_amounts_spent(table, log, names=space.levels.tolist())
-        return table
+        return table[self.positions] if costs.by_row else costs.table(None, len(self.rows))
 
     def items(self, costs: Costs) -> np.ndarray | None:
         """Each row's item, if the actions are items that have costs."""

@@ -137,7 +137,8 @@ def test_an_experiment_s_shares_must_hold_over_its_days(ramp):
         ("existingPage", "carousel"),
         ("regular", "new design"),
         ("none", "current offer"),
-        ("bronze", "gold"),
+        ("abstinent", "current drinker"),
+        ("New York", "Ohio"),
     ],
 )
 def test_the_control_is_the_level_that_is_named_as_one(names):

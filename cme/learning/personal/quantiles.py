@@ -118,16 +118,9 @@ class MeanFunction:
     predictor: Predictor
     centre: float
     scale: float
-    offsets: Predictor | None
-
-    @classmethod
-    def of(cls, outcome: OutcomeRegression) -> MeanFunction:
-        return cls(outcome.predictor, outcome.centre, outcome.scale, outcome.offsets_by_context)
 
     def __call__(self, x: np.ndarray, arm: int) -> np.ndarray:
-        action = np.full(len(x), arm)
-        offsets = self.offsets(x, action) if self.offsets else 0.0
-        return self.centre + self.scale * (self.predictor(x, action) + offsets)
+        return self.centre + self.scale * self.predictor(x, np.full(len(x), arm))
 
 
 @dataclass(frozen=True)
@@ -220,20 +213,15 @@ class ConditionalOutcomes:
             outcome, root, log = self.outcome, self.root_spread, self.outcome.data.log
             rows = np.flatnonzero((log.action == arm) & outcome.seen & (log.weights > 0))
             rows = rows[np.argsort(log.uniforms[rows])[:ARM_ROWS]]
-            mean = _as_for_new_rows(outcome)[rows]
-            spread = _spread(_as_for_new_rows(root)[rows], root.centre)
+            # Without their periods' offsets, which a new row does not have.
+            mean = (outcome.y - outcome.residuals - outcome.offsets)[rows]
+            spread = _spread((root.y - root.residuals - root.offsets)[rows], root.centre)
             self.arms[arm] = ArmDistribution(
                 arm,
-                mean=MeanFunction.of(outcome),
-                root_spread=MeanFunction.of(root),
+                mean=MeanFunction(outcome.predictor, outcome.centre, outcome.scale),
+                root_spread=MeanFunction(root.predictor, root.centre, root.scale),
                 cdfs=LocalCDFs.best(ArmRows(outcome.y[rows], mean, spread, log.weights[rows])),
                 scale=self.scale,
                 bounds=self.bounds,
             )
         return self.arms[arm]
-
-
-def _as_for_new_rows(outcome: OutcomeRegression) -> np.ndarray:
-    """(n,): the logged rows' held-out predictions, knowing their contexts but not their periods."""
-    without_offsets = outcome.y - outcome.residuals - outcome.offsets
-    return without_offsets + outcome.expected_offsets(outcome.data.log)

@@ -92,20 +92,25 @@ class LevelSums(NamedTuple):
 
     @property
     def penalty(self) -> float:
-        """k = noise variance / effects' variance, by moments. It is infinite with no effects."""
+        """k = noise variance / effects' variance, by moments. It is infinite with no effects.
+
+        The noise's variance is that within the levels: with c = Σ g⁴ / N², Σ (g r)² − c S² has a
+        mean of (1 − c) N times it.
+        """
         excess = self._total(self.sums**2 - self.squares)
         pairs = self._total(self.sizes**2 - self.carrier_fourths)
         if min(excess, pairs) <= TINY:
             return np.inf
-        total_variance = self.squares.sum() / self.sizes.sum()
-        return float(max(total_variance * pairs / excess - 1, LEAST_PENALTY))
+        c = self.carrier_fourths / np.maximum(self.sizes**2, TINY)
+        noise = np.sum(self.squares - c * self.sums**2) / np.sum((1 - c) * self.sizes)
+        return float(max(noise * pairs / excess, LEAST_PENALTY))
 
 
 def group_batches(groups: np.ndarray | None, *, n_levels: int) -> np.ndarray | None:
     """(n,): the batch of each row's group, for a category of `n_levels`.
 
-    It is None unless there are more groups than levels. Otherwise the levels are the groups or lie
-    within them, as classes do in schools, and what a level's rows share is its own effect.
+    It is None unless there are more groups than levels. Otherwise the levels may be the groups or
+    lie within them, as classes do in schools, and what a level's rows share is its own effect.
     """
     if groups is None or np.count_nonzero(np.bincount(groups)) <= n_levels:
         return None

@@ -77,3 +77,13 @@ def test_a_large_last_period_is_split():
     wave = np.arange(2000) >= 100
     held = learned(wave.astype(int)).holdout_
     assert len(held) == pytest.approx(500, abs=40) and wave[held].all()
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+def test_groups_that_share_nothing_leave_a_levels_shrinkage_as_it_was(size):
+    rng = np.random.default_rng(0)
+    codes = np.repeat(np.arange(200), size)
+    residuals = 2 * rng.normal(size=len(codes)) + rng.normal(size=200)[codes]
+    for batches in None, group_batches(rng.permutation(len(codes)) // 2, n_levels=200):
+        sums = LevelSums.of(codes, np.ones(len(codes)), residuals, batches=batches)
+        assert sums.penalty == pytest.approx(4, rel=0.25)

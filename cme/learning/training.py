@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from cme.actions import Continuous, Discrete, Slate
+from cme.data.columns import Label
 from cme.data.log import MIN_GROUPS, Log
 from cme.data.table import MemoryTable, TableLike, as_frame
+from cme.data.units import by_cluster
 from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
 from cme.estimation.fitting import best_model
@@ -39,6 +41,7 @@ from cme.nuisance.settings import Settings
 MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
 SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples, modulo 1, shuffle the slots evenly
+CHANCE = 1e-6  # that an action is free in all of another's rows, below which it is no accident
 POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
 
 
@@ -75,6 +78,21 @@ def _latest(log: Log, times: np.ndarray, *, slots: np.ndarray, share: float) -> 
         ranks = ranks[drawn.to_numpy()]
     order = ranks + slots * GOLDEN_RATIO % 1
     return order > np.quantile(order, 1 - share, method="lower")
+
+
+def _refuse_amounts_spent(costs: np.ndarray, log: Log, *, names: list[Label]) -> None:
+    """Refuses (n, K) `costs` that record what was spent. An action then seems free wherever it was
+    not taken, and a rule would give it to those rows."""
+    is_open = np.ones(costs.shape, bool) if log.allowed is None else log.allowed
+    free, rows = (by_cluster(each, log.action) for each in (is_open & (costs == 0), is_open))
+    # By the logged action, and then by the one that is costed.
+    own_share = (np.diagonal(free) + 1) / (np.diagonal(rows) + 1)
+    for logged, costed in np.argwhere((free == rows) & (own_share**rows < CHANCE))[:1]:
+        problem = (
+            f" is 0 for {names[costed]!r} in every row that got {names[logged]!r}, as if it held "
+            "what was spent. Give what the action would have cost in each row, taken or not."
+        )
+        raise InputError(Argument("cost"), problem)
 
 
 def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:
@@ -139,6 +157,8 @@ class Training:
         log, space = logged.encodings[0]
         costs = goal.costs(space, cost)
         row_costs = None if cost is None else logged.cost_table(costs, cost)
+        if row_costs is not None and isinstance(space, Discrete):
+            _refuse_amounts_spent(row_costs, log, names=space.levels.tolist())
         held = held_out(log, holdout)
         train, frame = np.flatnonzero(~held), as_frame(log.table.raw)
         contexts = ContextColumns.fit(log.encoder, frame)

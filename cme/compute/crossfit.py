@@ -51,10 +51,6 @@ class CrossFit:
             folds = self._folds(cross, len(cross))
             return np.stack([_System.of(f.gram, by_feature).solve(f.cross).total for f in folds])
 
-    def pooled(self) -> CrossFit:
-        """The same regressions with all the cells as one."""
-        return CrossFit(self.gram.sum(axis=1, keepdims=True), self.blocks)
-
     def means(self, cross: np.ndarray) -> np.ndarray:
         """Coefficients that give each cell its mean over all folds: the fit for no context."""
         beta = np.zeros_like(cross)

@@ -21,7 +21,6 @@ from cme.inference.scores import Scores, doubly_robust, effective_size
 from cme.nuisance.circumstances import has_circumstances, offset_weights
 from cme.nuisance.doses.moves import Moves
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.outcome import OutcomeRegression
 from cme.nuisance.pooling import evened_by_source
 from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting, weigh
@@ -71,8 +70,7 @@ class Counterfactual:
             return self.weights
         wanted = population.weights
         if not self.nuisances.data.is_log(population):  # its periods are those of rows like it
-            by_period = 1.0 if self.period_weights is None else self.period_weights
-            wanted = self.weights / np.where(by_period > 0, by_period, 1.0)
+            wanted = _with_even_periods(self.weights, self.period_weights)
         gap = wanted * (self.weights.sum() / wanted.sum()) - self.weights
         return self.weights + offset_weights(log, gap, self.nuisances.outcome.regression.weights)
 
@@ -103,6 +101,12 @@ class Counterfactual:
     def noted(self, note: str) -> Counterfactual:
         """The same answer, with a note."""
         return replace(self, diagnostics=self.diagnostics.with_notes(note))
+
+
+def _with_even_periods(weights: np.ndarray, by_period: np.ndarray | None) -> np.ndarray:
+    """The (n,) `weights` as they would be if all periods counted alike, with the same sum."""
+    evened = weights if by_period is None else weights / np.where(by_period > 0, by_period, 1.0)
+    return evened * (weights.sum() / (evened.sum() or 1.0))
 
 
 def self_normalised(
@@ -155,7 +159,7 @@ def counterfactuals(nuisances: Nuisances, questions: Sequence[Question]) -> list
             weighting = evened_by_source(nuisances, question, weighting)
             kink = Kink.of(nuisances.outcome, question, weighting)
             diagnostics = diagnose(nuisances, question, weighting).with_findings(kink.findings)
-            scores = _scores(nuisances.outcome, question, weighting, diagnostics, kink)
+            scores = _scores(nuisances, question, weighting, diagnostics, kink)
             found = Counterfactual(
                 nuisances,
                 question,
@@ -177,20 +181,21 @@ def _questions_at_once(nuisances: Nuisances) -> int:
 
 
 def _scores(
-    outcome: OutcomeRegression,
+    nuisances: Nuisances,
     question: Question,
     weighting: Weighting,
     diagnostics: Diagnostics,
     kink: Kink,
 ) -> Scores:
     """The scores ψ, with their mean kept within the outcome's bounds, and their bias allowance."""
-    log = outcome.data.log
+    log, outcome = nuisances.log, nuisances.outcome
     population = question.population
     is_on_log = outcome.data.is_log(population)
     predicted = outcome.in_own_units(weighting.under.direct.joined())
-    if has_circumstances(log):
-        offsets = outcome.offsets if is_on_log else outcome.expected_offsets(population)
-        predicted = predicted + offsets
+    if is_on_log and has_circumstances(log):
+        predicted = predicted + outcome.offsets
+    elif nuisances.offset_model:
+        predicted = predicted + nuisances.offset_model.on_rows_of(population)
     scores = self_normalised(
         log.units,
         direct=Scores.of(predicted, population.units),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cme.checks import balance, doses, items, levels, missing, overlap, size
+from cme.checks import balance, doses, items, levels, missing, overlap, size, sources
 from cme.checks.propensities import wrong_propensities
 from cme.estimation.over_time import fixed_by_period, period_notes, unrecorded_periods
 from cme.inference.scores import effective_size
@@ -30,6 +30,7 @@ def diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> 
         *overlap.gaps(nuisances, question, weighting),
         *missing.unrecorded(nuisances, question, weighting),
         *unrecorded_periods(nuisances, question),
+        *sources.gaps(nuisances, question, weighting),
         *levels.gaps(nuisances, question),
     ]
     findings = [

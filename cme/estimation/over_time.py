@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import bdtr
 
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.checks.size import MIN_EFFECTIVE_ROWS
@@ -18,6 +19,7 @@ from cme.nuisance.support import STRAY_ROWS
 
 NOTED_UNEVENNESS = 1.1  # of the periods' weights: their mean square, past which the user is told
 CHANGE_ERRORS = 2.6  # standard errors; a steady effect passes it once in a hundred times
+LACKING_LEVEL = 1e-3  # the chance of so few outcomes in a period, below which it is no accident
 ASKED_SHARE = 0.02  # an action with less of a policy's mass need not be told from its period
 
 
@@ -78,7 +80,9 @@ def unrecorded_periods(nuisances: Nuisances, question: Question) -> list[Gap]:
     log, seen = nuisances.log, nuisances.outcome.seen
     if log.periods is None or seen.all():
         return []
-    is_lacking = np.bincount(log.periods.codes, seen) <= STRAY_ROWS
+    n_seen = np.bincount(log.periods.codes, seen).astype(int)
+    by_chance = bdtr(n_seen, np.bincount(log.periods.codes), seen.mean())
+    is_lacking = (n_seen <= STRAY_ROWS) & (by_chance < LACKING_LEVEL)
     population = question.population if nuisances.data.is_log(question.population) else log
     share = float(np.mean(population.weights * is_lacking[log.periods.codes]))
     what = "fall in periods whose outcomes are almost never recorded"

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cme.actions import ActionSpace
+from cme.actions import ActionSpace, Discrete
 from cme.compute.blocks import beside, one_blas_thread
 from cme.compute.design import Design
 from cme.compute.products import Split
@@ -129,6 +129,25 @@ class Nuisances:
         shape = log.n_rows, self.space.n_cells
         table = np.asarray(self.propensities.table, float) if self.propensities else np.ones(shape)
         return raked(self.data, table if log.allowed is None else table * log.allowed, log.action)
+
+    @cached_property
+    def offset_model(self) -> OutcomeRegression | None:
+        """E[offset | x], for rows that have no circumstances of their own. A column such as "is a
+        weekend" says which periods a row would fall in."""
+        log = self.log
+        if not has_circumstances(log):
+            return None
+        of_offsets = replace(
+            log,
+            y=np.asarray(self.outcome.offsets)[:, None],
+            outcome_names=["offset"],
+            seen=self.outcome.seen[:, None],
+            action=np.zeros_like(log.action),
+            periods=None,
+            allowed=None,
+        )
+        one_action = Discrete(np.arange(1), counts=np.array([log.n_rows]), role="action")
+        return Nuisances.of_kernel(of_offsets, one_action, self.settings).outcome
 
     @cached_property
     def recorded_shares(self) -> np.ndarray | float:

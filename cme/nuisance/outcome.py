@@ -22,7 +22,7 @@ from cme.nuisance.circumstances import has_circumstances, offsets
 from cme.nuisance.diffuse import DiffusePattern
 from cme.nuisance.featured import FeaturedLog, SampleDesign
 from cme.nuisance.leftover import Leftover
-from cme.nuisance.levels import HeldOutLevels, LevelEffects, LevelFit
+from cme.nuisance.levels import HeldOutLevels, LevelFit
 from cme.nuisance.predictor import HeldOut, Predictor
 from cme.nuisance.regression import Regression
 from cme.nuisance.regressor import WORTHWHILE, RegressorRows
@@ -252,26 +252,13 @@ class OutcomeRegression:
             return 0.0
         return offsets(self.data.log, self._unexplained, self.regression.weights)
 
-    @cached_property
-    def offsets_by_context(self) -> Predictor | None:
-        """E[offset | x] in standard units, for rows that have no circumstances of their own. A
-        column such as "is a weekend" says which periods a row would fall in."""
-        if not has_circumstances(self.data.log):
-            return None
-        sums = self.regression.sums(np.asarray, np.asarray(self.offsets)[:, None] / self.scale)
-        pooled, cross = self.cross_fit.pooled(), sums.cross.sum(axis=1, keepdims=True)
-        penalties = pooled.tune(cross, square=sums.squares.sum(), n_rows=len(self.y))
-        coefficients = np.broadcast_to(pooled.coefficients(cross, penalties), sums.cross.shape)
-        features = self.predictor.features
-        return Predictor(features, self.data.space, coefficients, LevelEffects(), link=Link())
-
-    def expected_offsets(self, population: Population) -> np.ndarray | float:
-        """`offsets_by_context` on each row of a population, in the outcome's units."""
-        if self.offsets_by_context is None:
-            return 0.0
+    def on_rows_of(self, population: Population) -> np.ndarray:
+        """The kernel's prediction for each row of a population under the first discrete action, in
+        the outcome's units."""
         design, folds = self.data.on(population)
-        query = design.apply(self.offsets_by_context.coefficients[:, 0], folds)
-        return self.scale * query.value.joined()[:, 0]
+        first = np.zeros(population.n_rows, np.int8)
+        query = design.sum(self.predictor.held_out, action=first, folds=folds)
+        return self.in_own_units(query.value.kernel.joined())
 
     @cached_property
     def y(self) -> np.ndarray:

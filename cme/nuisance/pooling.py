@@ -16,23 +16,32 @@ from cme.nuisance.weights import Weighting
 
 
 def evened_by_source(nuisances: Nuisances, question: Question, weighting: Weighting) -> Weighting:
-    """The weights, scaled to give each source its share of the population (post-stratification).
+    """The weights, scaled to give each source its `wanted_shares` (post-stratification)."""
+    sources, shares = nuisances.log.sources, wanted_shares(nuisances, question)
+    if sources is None or shares is None:
+        return weighting
+    totals = np.bincount(sources.codes, weighting.weights)
+    shares = shares * (totals > 0)
+    factors = shares / (shares.sum() or 1.0) * totals.sum() / np.where(totals > 0, totals, 1.0)
+    weights = weighting.weights * by_row(partial(np.take, factors), sources.codes)
+    return replace(weighting, weights=weights)
 
-    Otherwise the logs that take the target's actions most would speak for all. That is the gain
-    from pooling, so it is kept unless the sources' residuals differ. Another population is taken to
-    have the log's mix of sources.
+
+def wanted_shares(nuisances: Nuisances, question: Question) -> np.ndarray | None:
+    """Each source's share of the rows that answer a question, if the sources' residuals differ.
+
+    If they do not, it is None, and the logs that take the target's actions most may speak for all.
+    That is the gain from pooling. Another population is taken to have the log's mix of sources.
     """
     log, outcome = nuisances.log, nuisances.outcome
     if log.sources is None:
-        return weighting
+        return None
     codes = log.sources.codes
     is_used = 1.0 * ((question.rows > 0) & outcome.seen)
     residuals = outcome.residuals - (is_used @ outcome.residuals) / (is_used.sum() or 1.0)
     batches = group_batches(log.groups, n_levels=len(log.sources.names))
     if LevelSums.of(codes, is_used, residuals, batches=batches).errors <= CATEGORY_ERRORS:
-        return weighting
-    totals = np.bincount(codes, weighting.weights)
+        return None
     population = question.population if nuisances.data.is_log(question.population) else log
-    shares = np.bincount(codes, population.weights) * (totals > 0)
-    factors = shares / (shares.sum() or 1.0) * totals.sum() / np.where(totals > 0, totals, 1.0)
-    return replace(weighting, weights=weighting.weights * by_row(partial(np.take, factors), codes))
+    totals = np.bincount(codes, population.weights * (question.rows > 0))
+    return totals / (totals.sum() or 1.0)

@@ -48,7 +48,7 @@ class PropensityModel:
     ) -> PropensityModel:
         """B from the whole log's Gram `sums`, and the two numbers by likelihood on a `sample` of
         its rows. The other arguments are those rows'."""
-        pooled = sums.pooled()
+        pooled = CrossFit(sums.gram.sum(axis=1, keepdims=True), sums.blocks)
         # The first feature is constant, so an action's Gram matrix starts with Φᵀ(its indicator).
         cross = sums.gram[:, None, :, 0].swapaxes(2, 3) / INTERCEPT  # (F, 1, r, K)
         n_rows = cross[:, :, 0].sum() / INTERCEPT  # it is also the indicators' sum of squares

@@ -23,7 +23,8 @@ from cme.features.search.sample import indicator_matrix
 from cme.nuisance.circumstances import TINY, period_codes
 from cme.nuisance.featured import FeaturedLog
 
-ROUNDS = 20
+ROUNDS = 20  # at most
+SETTLED = 1e-3  # the mean relative change in the chances that ends them
 MOST_COLUMNS = 8  # of z, beside the constant
 SLOPE_PENALTY = 1.0  # in rows
 
@@ -61,6 +62,7 @@ def _rake(
     k = columns.shape[1]
     table = table / table.sum(axis=1, keepdims=True)
     for _ in range(ROUNDS):
+        before = table[is_taken]
         for chances, is_own in zip(table.T, is_taken.T, strict=True) if k else ():
             means = by_period @ (chances[:, None] * columns) / (by_period @ chances + TINY)[:, None]
             z = columns - means[periods]
@@ -70,6 +72,8 @@ def _rake(
             chances *= np.exp(np.tanh(np.vecdot(z, slopes[periods])))  # tanh bounds one step
         table *= ((counts + TINY) / (by_period @ table + TINY))[periods]
         table /= table.sum(axis=1, keepdims=True)
+        if np.mean(np.abs(table[is_taken] / before - 1)) < SETTLED:
+            break
     return table
 
 

@@ -108,3 +108,31 @@ def test_pooled_logs_with_their_own_levels_and_splits(rng):
     fitted = PolicyEvaluator(random_state=0).fit(x, y, treated, source=is_app)
     assert is_right(fitted.compare(True, False), 1, 0.15)
     assert is_right(fitted.compare(True, False, X=x[:2000]), 1, 0.15)
+
+
+def test_the_periods_levels_may_be_any_function_of_the_context(rng):
+    day, treated = rng.integers(100, size=N), rng.integers(2, size=N)
+    X = pd.DataFrame(rng.normal(size=(100, 2))[day], columns=["heat", "rain"])
+    is_muggy = (X.heat > 0.5) & (X.rain > 0)
+    y = 2 * is_muggy + treated + rng.normal(size=N)
+    fitted = PolicyEvaluator(random_state=0).fit(X, y, treated, time=day)
+    assert is_right(fitted.evaluate(1, X=X[is_muggy]), 3, 0.2)
+
+
+def test_outcomes_that_are_scarce_in_every_period_raise_no_alarm(rng):
+    x, treated = rng.normal(size=2000), rng.integers(2, size=2000)
+    y = np.where(rng.random(2000) < 0.15, x + treated + rng.normal(size=2000), np.nan)
+    fitted = TreatmentEffect(missing_outcome="adjust", random_state=0)
+    assert is_right(fitted.fit(x, y, treated, time=np.arange(2000)).effect_, 1, 0.4)
+
+
+def test_a_source_that_lacks_the_action_cannot_borrow_a_level_from_another(rng):
+    x, is_app = rng.normal(size=N), rng.random(N) < 0.5
+    treated, noise = is_app & (rng.random(N) < 0.5), rng.normal(size=N)
+    alike, unlike = (
+        PolicyEvaluator(random_state=0)
+        .fit(x, x + gap * is_app + treated + noise, treated, source=is_app)
+        .compare(True, False)
+        for gap in (0, 1)
+    )
+    assert is_right(alike, 1, 0.12) and not unlike.reliable

@@ -118,9 +118,19 @@ class MeanFunction:
     predictor: Predictor
     centre: float
     scale: float
+    offsets: MeanFunction | None = None
+
+    @classmethod
+    def of(
+        cls, outcome: OutcomeRegression, offsets: OutcomeRegression | None = None
+    ) -> MeanFunction:
+        """The `outcome`'s regression, plus any of its periods' `offsets` on the context."""
+        of_offsets = None if offsets is None else cls.of(offsets)
+        return cls(outcome.predictor, outcome.centre, outcome.scale, of_offsets)
 
     def __call__(self, x: np.ndarray, arm: int) -> np.ndarray:
-        return self.centre + self.scale * self.predictor(x, np.full(len(x), arm))
+        offsets = self.offsets(x, arm=0) if self.offsets else 0.0
+        return self.centre + self.scale * self.predictor(x, np.full(len(x), arm)) + offsets
 
 
 @dataclass(frozen=True)
@@ -187,6 +197,7 @@ class ConditionalOutcomes:
     """The regressions of the outcome on its `scale`, and of the root of its residuals' size."""
 
     outcome: OutcomeRegression
+    offset_model: OutcomeRegression | None
     root_spread: OutcomeRegression
     scale: Scale
     bounds: tuple[float, float]
@@ -196,16 +207,17 @@ class ConditionalOutcomes:
     def fit(cls, nuisances: Nuisances) -> ConditionalOutcomes:
         logged, settings = nuisances.outcome, replace(nuisances.settings, outcome_model="kernel")
 
-        def regression(y: np.ndarray) -> OutcomeRegression:
+        def regression(y: np.ndarray) -> Nuisances:
             seen = logged.seen[:, None]
             log = replace(nuisances.log, y=np.asarray(y)[:, None], outcome_names=["y"], seen=seen)
-            return Nuisances.of_kernel(log, nuisances.space, settings).outcome
+            return Nuisances.of_kernel(log, nuisances.space, settings)
 
         scale = Scale.of(logged)
-        outcome = logged if scale.unit is None else regression(scale(logged.y))
-        roots = np.sqrt(np.abs(outcome.residuals))
+        fit = nuisances if scale.unit is None else regression(scale(logged.y))
+        roots = np.sqrt(np.abs(fit.outcome.residuals))
         largest = np.quantile(roots[logged.seen], 1 - CAPPED)
-        return cls(outcome, regression(np.minimum(roots, largest)), scale, logged.bounds)
+        root_spread = regression(np.minimum(roots, largest)).outcome
+        return cls(fit.outcome, fit.offset_model, root_spread, scale, logged.bounds)
 
     @one_blas_thread()
     def __getitem__(self, arm: int) -> ArmDistribution:
@@ -213,13 +225,15 @@ class ConditionalOutcomes:
             outcome, root, log = self.outcome, self.root_spread, self.outcome.data.log
             rows = np.flatnonzero((log.action == arm) & outcome.seen & (log.weights > 0))
             rows = rows[np.argsort(log.uniforms[rows])[:ARM_ROWS]]
-            # Without their periods' offsets, which a new row does not have.
+            # A new row has no period, and so only the offset that its context predicts.
             mean = (outcome.y - outcome.residuals - outcome.offsets)[rows]
+            if self.offset_model:
+                mean = mean + self.offset_model.on_rows_of(log)[rows]
             spread = _spread((root.y - root.residuals - root.offsets)[rows], root.centre)
             self.arms[arm] = ArmDistribution(
                 arm,
-                mean=MeanFunction(outcome.predictor, outcome.centre, outcome.scale),
-                root_spread=MeanFunction(root.predictor, root.centre, root.scale),
+                mean=MeanFunction.of(outcome, self.offset_model),
+                root_spread=MeanFunction.of(root),
                 cdfs=LocalCDFs.best(ArmRows(outcome.y[rows], mean, spread, log.weights[rows])),
                 scale=self.scale,
                 bounds=self.bounds,

@@ -261,5 +261,5 @@ def test_weights_that_undo_a_downsampling_of_the_outcome_raise_no_alarm(seed):
     weights = np.where(y, 1, 1 / 0.03)[kept]
     fitted = TreatmentEffect(random_state=0)
     effect = fitted.fit(X[kept], y[kept], treated[kept], sample_weight=weights).effect_
-    assert effect.reliable
+    assert effect.reliable and fitted.test_anyone().pvalue < 0.01
     assert abs(effect.value - np.mean(chances[1] - chances[0])) < 2.5 * effect.stderr < 0.012

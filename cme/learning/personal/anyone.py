@@ -15,7 +15,6 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
 
 from cme.compute.blocks import InMemory, one_blas_thread
 from cme.compute.design import Design
@@ -35,11 +34,13 @@ PAIRED_COLUMNS = 12
 MOST_ROWS = 50_000
 
 
-def _waves(values: np.ndarray, count: int) -> np.ndarray:
-    """(n, up to count): cosines of the rank. A column of k values has k − 1."""
-    orders = np.arange(1, min(count + 1, len(np.unique(values))))
-    waves = np.cos(np.pi * np.outer((rankdata(values) - 0.5) / len(values), orders))
-    return waves - waves.mean(axis=0)
+def _waves(values: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+    """(n, up to count): cosines of the weighted rank. A column of k values has k − 1."""
+    codes = np.unique_inverse(values).inverse_indices
+    shares = np.bincount(codes, weights) / weights.sum()
+    ranks = (shares.cumsum() - shares / 2)[codes]
+    waves = np.cos(np.pi * np.outer(ranks, np.arange(1, min(count + 1, len(shares)))))
+    return waves - np.average(waves, axis=0, weights=weights)
 
 
 @one_blas_thread()
@@ -50,13 +51,14 @@ def changes_anyone(nuisances: Nuisances, pair: PairRows, checks: Diagnostics) ->
         raise InputError(Argument("X"), " has no column that varies. Use test().")
 
     # The outcome less its mean over both arms, as waves, less what the context says of those.
-    waves = _waves(pair.u * pair.pseudo_outcome, OUTCOME_WAVES)
+    counts = np.asarray(nuisances.log.weights[pair.rows])
+    waves = _waves(pair.u * pair.pseudo_outcome, OUTCOME_WAVES, counts)
     features, weights = nuisances.outcome.predictor.features, pair.weights / pair.u
     design = Design(
         InMemory(pair.x), Featurizer(features), vectors=np.empty((len(pair.x), 0)), keep=False
     )
     folds, ones = Split.of(pair.fold), np.ones(len(waves))
-    waves -= held_out_fit(design, waves, weights=ones, folds=folds, blocks=features.blocks)
+    waves -= held_out_fit(design, waves, weights=counts, folds=folds, blocks=features.blocks)
     products = weights[:, None] * waves
 
     def statistic(shapes: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ def changes_anyone(nuisances: Nuisances, pair: PairRows, checks: Diagnostics) ->
         squares = draws**2 / np.maximum(np.sum(terms**2, axis=0), np.finfo(float).tiny)
         return (squares.sum(axis=1) - len(total)) / max(len(total), 1) ** 0.5
 
-    columns = {j: _waves(pair.x[:, j], COLUMN_WAVES) for j in used}
+    columns = {j: _waves(pair.x[:, j], COLUMN_WAVES, counts) for j in used}
     by_column = np.column_stack([statistic(shapes) for shapes in columns.values()])
     paired = [shapes[:, :1] for shapes in columns.values()][:PAIRED_COLUMNS]
     families = [statistic(ones[:, None]), by_column.max(axis=1), by_column.sum(axis=1)]

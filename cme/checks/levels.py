@@ -40,7 +40,7 @@ def gaps(nuisances: Nuisances, question: Question) -> Iterator[Gap]:
         return
 
     action = log.action[log.sample]
-    groups = None if log.groups is None else log.groups[log.sample]
+    groups = None if log.unnamed_groups is None else log.unnamed_groups[log.sample]
     main_actions = np.argsort(-mass.sum(axis=0))[:CHECKED_ACTIONS]
     for name, level in categories.items():
         codes, keys = pd.factorize(logged[level])

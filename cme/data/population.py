@@ -50,6 +50,12 @@ class Population:
     def n_rows(self) -> int:
         return self.table.n_rows
 
+    @property
+    def unnamed_groups(self) -> np.ndarray | None:
+        """The `groups`, unless the context names them. What their rows share is then noise, and no
+        effect of any column."""
+        return None if self.names_groups else self.groups
+
     def random_split(self, count: int) -> np.ndarray:
         """(n,): deals the rows at random into `count` equal parts, whatever their groups."""
         ranks = (self.uniforms * self.n_rows).astype(np.int64)

@@ -109,10 +109,10 @@ class LevelSums(NamedTuple):
 def group_batches(groups: np.ndarray | None, *, n_levels: int) -> np.ndarray | None:
     """(n,): the batch of each row's group, for a category of `n_levels`.
 
-    It is None unless there are more groups than levels. Otherwise the levels may be the groups or
-    lie within them, as classes do in schools, and what a level's rows share is its own effect.
+    It is None if there are fewer groups than levels. The levels may then lie within the groups, as
+    classes do in schools, and what a level's rows share is its own effect.
     """
-    if groups is None or np.count_nonzero(np.bincount(groups)) <= n_levels:
+    if groups is None or np.count_nonzero(np.bincount(groups)) < n_levels:
         return None
     return groups % BATCHES
 

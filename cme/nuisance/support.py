@@ -246,7 +246,7 @@ class LogSupports:
     ) -> Support:
         """The support of an `action` on the sample's rows, with the log's folds and groups."""
         log = self.log
-        groups = None if log.groups is None or log.names_groups else log.groups[log.sample]
+        groups = None if log.unnamed_groups is None else log.unnamed_groups[log.sample]
         folds = self.folds.codes[log.sample]
         return Support.fit(
             space,

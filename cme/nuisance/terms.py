@@ -57,6 +57,7 @@ class TermProblem:
             other_outcomes=other_outcomes,
             categories=Categories.of(self.log.encoder, x[:SHAPE_ROWS]),
             groups=groups,
+            names_groups=self.log.names_groups,
             most_features=min(most_features, len(rows) // ROWS_A_FEATURE),
         )
 
@@ -73,7 +74,7 @@ class TermProblem:
             action=self.exposure,
             as_numbers=self.as_numbers,
             is_counted=self.is_counted,
-            groups=self.log.groups,
+            groups=self.log.unnamed_groups,
             folds=folds,
             cells=cells,
         )

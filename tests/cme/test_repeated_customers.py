@@ -33,7 +33,7 @@ def test_a_levels_pairs_are_those_of_different_groups():
     is_pair = (codes[:, None] == codes) & (groups[:, None] != groups)
     naive = np.bincount(codes, residuals * (is_pair @ residuals))
     assert sums.sums**2 - sums.squares == pytest.approx(naive)
-    assert group_batches(groups, n_levels=30) is None
+    assert group_batches(groups, n_levels=60) is None
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -87,3 +87,25 @@ def test_groups_that_share_nothing_leave_a_levels_shrinkage_as_it_was(size):
     for batches in None, group_batches(rng.permutation(len(codes)) // 2, n_levels=200):
         sums = LevelSums.of(codes, np.ones(len(codes)), residuals, batches=batches)
         assert sums.penalty == pytest.approx(4, rel=0.25)
+
+
+def test_a_whole_amount_that_differs_for_every_customer_is_no_code():
+    X, y, treated, who = visits(0, n_customers=200)
+    X = X[["spend"]].assign(income=20_000 + 37 * np.random.default_rng(0).permutation(200)[who])
+    whole, fractional = (
+        TreatmentEffect(random_state=0).fit(table, y, treated, groups=who).effect_
+        for table in (X, X + 0.5)
+    )
+    assert whole.reliable and whole.stderr == pytest.approx(fractional.stderr, rel=0.1)
+
+
+@pytest.mark.parametrize("form", ["category", "number"])
+def test_stores_that_are_both_groups_and_a_column_keep_their_own_effects(form):
+    rng = np.random.default_rng(0)
+    store, treated = rng.integers(40, size=4000), rng.integers(2, size=4000)
+    effects = rng.normal(size=40)[store]
+    X = pd.DataFrame({"store": pd.Categorical(store) if form == "category" else store})
+    names = rng.permutation(40)[store]
+    y = effects * treated + rng.normal(size=4000)
+    predicted = TreatmentEffect(random_state=0).fit(X, y, treated, groups=names).predict(X)
+    assert np.sqrt(np.mean((predicted - effects) ** 2)) < 0.3

@@ -50,6 +50,7 @@ def find_terms(
     categories: Categories,
     groups: np.ndarray | None,
     most_features: int,
+    names_groups: bool = False,
 ) -> FoundTerms:
     """The terms of z = [x, action] that predict the outcome, or that confound it.
 
@@ -61,6 +62,7 @@ def find_terms(
             that predicts them is kept too.
         categories: The columns that may have level effects.
         groups: (n,) labels of rows that are not independent.
+        names_groups: Whether a category may name the groups, so that each gets a level effect.
         most_features: The most that the terms may have together.
     """
     n, d = x.shape
@@ -70,7 +72,7 @@ def find_terms(
     z[:, d:] = action
     y = y.astype(dtype)
     searched = _searched_columns(z, y, n_context=d, categories=categories)
-    sample = SearchSample.of(z, searched, n_context=d, groups=groups)
+    sample = SearchSample.of(z, searched, n_context=d, groups=groups, names_groups=names_groups)
     lines = [j for j in searched.tolist() if j not in categories.indicators]
 
     # The outcome, given the context and the action.

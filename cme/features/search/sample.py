@@ -73,6 +73,7 @@ class SearchSample:
         waves: (d, WAVES, n): orthonormal smooth functions of each column, of mean 0. A column with
             few values has fewer, and zeros for the rest.
         groups: (n,): each row's group, numbered from 0, if the rows have any.
+        names_groups: Whether a category may name the groups.
         n_context: The columns of z past so many are the action's.
     """
 
@@ -81,6 +82,7 @@ class SearchSample:
     n_values: np.ndarray
     waves: np.ndarray
     groups: np.ndarray | None
+    names_groups: bool
     n_context: int
     _orders: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
     _rises: dict[Covariate | Direction, np.ndarray] = field(default_factory=dict)
@@ -88,7 +90,13 @@ class SearchSample:
 
     @classmethod
     def of(
-        cls, z: np.ndarray, searched: np.ndarray, *, n_context: int, groups: np.ndarray | None
+        cls,
+        z: np.ndarray,
+        searched: np.ndarray,
+        *,
+        n_context: int,
+        groups: np.ndarray | None,
+        names_groups: bool = False,
     ) -> SearchSample:
         """The sample of the rows z, in which the columns numbered `searched` are searched."""
         values = Values(z)
@@ -103,6 +111,7 @@ class SearchSample:
             n_values=np.array(n_values),
             waves=waves,
             groups=None if groups is None else np.unique_inverse(groups).inverse_indices,
+            names_groups=names_groups,
             n_context=n_context,
         )
 
@@ -136,7 +145,9 @@ class SearchSample:
     def level_sums(self, term: LevelTerm, residuals: np.ndarray) -> LevelSums:
         """The sums of the (n,) residuals within each of the term's levels."""
         codes = self.codes(term.level)
-        batches = group_batches(self.groups, n_levels=codes.max() + 1)
+        batches = group_batches(
+            None if self.names_groups else self.groups, n_levels=codes.max() + 1
+        )
         return LevelSums.of(codes, term.carried(self.values), residuals, batches=batches)
 
     @cached_property

@@ -50,6 +50,7 @@ class PairRows:
         modifiers: The learned kernel's terms whose size differs by action.
         categories: The columns whose levels may have effects of their own, each with whether it
             is known to be a category. The others are whole numbers, and most of those are counts.
+        names_groups: Whether one of those names the `groups`.
     """
 
     rows: np.ndarray
@@ -65,6 +66,7 @@ class PairRows:
     outcome_effect: np.ndarray
     modifiers: tuple[Term, ...] = ()
     categories: dict[Level, bool] = field(default_factory=dict)
+    names_groups: bool = False
 
     @classmethod
     def of(cls, nuisances: Nuisances, pair: tuple[int, int], balancing: np.ndarray) -> PairRows:
@@ -110,6 +112,7 @@ class PairRows:
             outcome_effect=centred_within(without_levels, fold, weights[rows]),
             modifiers=tuple(features.modifiers) if isinstance(features, LearnedFeatures) else (),
             categories={level: level in known for level in (*known, *categories.possible)},
+            names_groups=log.names_groups,
         )
 
     def __getitem__(self, mask: np.ndarray) -> PairRows:

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import erfcx
 
 from cme.data.categories import INDICATED_LEVELS
+from cme.data.nesting import lies_within
 from cme.features.levels import LevelSums
 from cme.features.terms import Level, Values, level_numbers
 from cme.learning.personal.contrast import FITS, PairRows
@@ -43,8 +44,11 @@ class LevelDepartures:
         """
         keys, codes = np.unique(Values(pair.x)[category], return_inverse=True)
 
-        # A group's rows share their noise, so those of one level count as one unit.
-        groups = np.arange(len(codes)) if pair.groups is None else pair.groups
+        # A group's rows share their noise, so those of one level count as one unit. Where the
+        # levels are the groups, or lie within them, what their rows share is the departure itself.
+        groups = np.arange(len(codes))
+        if pair.groups is not None and not (pair.names_groups and lies_within(codes, pair.groups)):
+            groups = pair.groups
         units = np.unique_all(groups * len(keys) + codes)
         sizes = np.bincount(units.inverse_indices, pair.weights)
         means = np.bincount(units.inverse_indices, pair.weights * residuals) / sizes

@@ -6,7 +6,8 @@ If it does not, the arm and the outcome are independent given the context. Then
 
 has a mean of 0 for every f and φ, where w is the arm less its chance. Its bias is the product of
 the errors of w and of the regression. The f are waves of the residual's rank, which follow its
-level, spread, skew and tails. The φ are 1, waves of each column, and products of two columns.
+level, spread, skew and tails; for an outcome of a few values, they are waves of its own rank. The
+φ are 1, waves of each column, and products of two columns.
 """
 
 from __future__ import annotations
@@ -52,7 +53,10 @@ def changes_anyone(nuisances: Nuisances, pair: PairRows, checks: Diagnostics) ->
 
     # The outcome less its mean over both arms, as waves, less what the context says of those.
     counts = np.asarray(nuisances.log.weights[pair.rows])
-    waves = _waves(pair.u * pair.pseudo_outcome, OUTCOME_WAVES, counts)
+    values = pair.u * pair.pseudo_outcome
+    if len(np.unique(logged := np.asarray(nuisances.outcome.y[pair.rows]))) <= OUTCOME_WAVES + 1:
+        values = logged  # a residual's rank would mostly order the commonest value by its context
+    waves = _waves(values, OUTCOME_WAVES, counts)
     features, weights = nuisances.outcome.predictor.features, pair.weights / pair.u
     design = Design(
         InMemory(pair.x), Featurizer(features), vectors=np.empty((len(pair.x), 0)), keep=False

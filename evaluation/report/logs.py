@@ -18,7 +18,7 @@ from cme.results.estimate import LEVEL
 from evaluation.report.privacy.disclosure import LoggedValues
 from evaluation.report.privacy.redaction import Redactor
 from evaluation.report.text.headline import Arm, AveragedOver
-from evaluation.report.text.units import AMOUNT, RATE, Scale
+from evaluation.report.text.units import AMOUNT, RATE, OutcomeUnits
 from evaluation.report.text.wording import exact
 
 
@@ -108,7 +108,7 @@ class LogColumns:
         return is_yes_or_no(self.outcome)
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> OutcomeUnits:
         """How the outcome's means and their changes are written."""
         return RATE if self.in_percent and self.yes_or_no else AMOUNT
 

@@ -47,7 +47,7 @@ def test_a_cluster_gives_the_answer_of_one_file(folder, tmp_path):
     for ours, theirs in zip(found["policies"], expected["policies"], strict=True):
         assert [ours["value"], ours["stderr"]] == pytest.approx([theirs["value"], theirs["stderr"]])
         assert "shop = 2" in [row["name"] for row in ours["balance"]]
-    assert "Weighting takes the largest" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "The largest difference is" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 def test_an_effect_from_a_folder_needs_no_scheduler(folder):

@@ -12,7 +12,7 @@ from cme import Estimate, Scorecard
 from evaluation.report.blocks import Table
 from evaluation.report.text import headline, wording
 from evaluation.report.text.headline import AveragedOver
-from evaluation.report.text.units import RATE, Scale
+from evaluation.report.text.units import RATE, OutcomeUnits
 from evaluation.report.text.verdicts import UNCLEAR, Comparison
 
 SHOWN = 15
@@ -43,7 +43,7 @@ class OutcomeChange(NamedTuple):
     target: Estimate
     baseline: Estimate
     population: AveragedOver | None
-    scale: Scale
+    scale: OutcomeUnits
 
 
 @dataclass(frozen=True)

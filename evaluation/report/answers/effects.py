@@ -28,7 +28,7 @@ from evaluation.report.parts.ratios import Ratios
 from evaluation.report.parts.subgroups import level_subgroups
 from evaluation.report.privacy.witness import shareable_span, witness_curve
 from evaluation.report.text import basis, trust, wording
-from evaluation.report.text.units import Scale
+from evaluation.report.text.units import OutcomeUnits
 from evaluation.report.text.verdicts import compared
 
 
@@ -172,7 +172,7 @@ class EffectFindings(LevelFindings[TreatmentEffect, LevelEffect]):
         return self.log.measure
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> OutcomeUnits:
         return self.log.scale
 
     @property

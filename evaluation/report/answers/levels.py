@@ -22,7 +22,7 @@ from evaluation.report.privacy.disclosure import FEWEST_ROWS, common_levels, lef
 from evaluation.report.privacy.sparse_cells import withhold_sparse_cells
 from evaluation.report.text import headline, wording
 from evaluation.report.text.headline import Arm, AveragedOver
-from evaluation.report.text.units import AMOUNT, Scale
+from evaluation.report.text.units import AMOUNT, OutcomeUnits
 from evaluation.report.text.verdicts import UNCLEAR, Comparison
 from evaluation.report.text.wording import LEADING
 
@@ -137,7 +137,7 @@ class LevelFindings(ABC, Generic[Model, Contrast]):
         """What is compared, such as "mean spend"."""
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> OutcomeUnits:
         """How the `measure` is written."""
         return AMOUNT
 

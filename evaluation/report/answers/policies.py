@@ -19,7 +19,7 @@ from evaluation.report.privacy.disclosure import common_levels
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.basis import Premises
 from evaluation.report.text.headline import Arm
-from evaluation.report.text.units import AMOUNT, Scale
+from evaluation.report.text.units import AMOUNT, OutcomeUnits
 from evaluation.report.text.verdicts import Comparison, compared
 from evaluation.report.text.wording import THE_LOG
 
@@ -139,7 +139,7 @@ class PolicyFindings:
         return str(self.evaluator.action_type_)
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> OutcomeUnits:
         """How the values are written. A return adds rewards up, and is no rate."""
         return AMOUNT if isinstance(self.logged, ReturnEstimate) else self.log.scale
 

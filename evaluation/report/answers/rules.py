@@ -22,7 +22,7 @@ from evaluation.report.parts.shares import dose_spread_table
 from evaluation.report.privacy.disclosure import common_levels
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.headline import Arm
-from evaluation.report.text.units import AMOUNT, Scale
+from evaluation.report.text.units import AMOUNT, OutcomeUnits
 from evaluation.report.text.verdicts import Comparison
 
 LISTED_ACTIONS = 12  # of a catalogue's; --json has them all
@@ -65,7 +65,7 @@ class RuleFindings:
         return self.learner.policy_.costs.any
 
     @property
-    def scale(self) -> Scale:
+    def scale(self) -> OutcomeUnits:
         """How the gains are written. Net of a cost, they are no change in a rate."""
         return AMOUNT if self.has_costs else self.log.scale
 

@@ -9,7 +9,7 @@ import numpy as np
 from cme.results.display import plain, rounded
 from evaluation.report.blocks import KeyFigure
 from evaluation.report.text import wording
-from evaluation.report.text.units import AMOUNT, Scale
+from evaluation.report.text.units import AMOUNT, OutcomeUnits
 from evaluation.report.text.verdicts import Comparison
 
 CLEARLY_POSITIVE = 4.0
@@ -121,7 +121,7 @@ def key_figures(
     target: Arm,
     population: AveragedOver | None,
     total: Comparison | None = None,
-    scale: Scale = AMOUNT,
+    scale: OutcomeUnits = AMOUNT,
 ) -> list[KeyFigure]:
     """The figures of a reliable change. An unreliable one has none.
 

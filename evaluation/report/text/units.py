@@ -26,7 +26,7 @@ PERCENT = Unit(100, sign="%")
 POINTS = Unit(100, short=" pp", long=" percentage points")
 
 
-class Scale(NamedTuple):
+class OutcomeUnits(NamedTuple):
     """The units of an outcome's mean, and of a difference between two means."""
 
     mean: Unit
@@ -37,5 +37,5 @@ class Scale(NamedTuple):
         return f"{outcome} rate" if self == RATE else f"mean {outcome}"
 
 
-AMOUNT = Scale(mean=PLAIN, change=PLAIN)
-RATE = Scale(mean=PERCENT, change=POINTS)
+AMOUNT = OutcomeUnits(mean=PLAIN, change=PLAIN)
+RATE = OutcomeUnits(mean=PERCENT, change=POINTS)

@@ -1,20 +1,15 @@
-"""The learner's split of the log, and its choice of a method for each kind of action."""
+"""The learner's fits to its training rows, and its choice of a method for each kind of action."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from cme.actions import Continuous, Discrete, Slate
-from cme.data.columns import Label
-from cme.data.log import MIN_GROUPS, Log
+from cme.data.log import Log
 from cme.data.table import MemoryTable, TableLike, as_frame
-from cme.data.units import by_cluster
-from cme.errors import Argument, InputError
 from cme.estimation.encoding import Encoded
 from cme.estimation.fitting import best_model
 from cme.features.adaptive import Geometry
@@ -28,6 +23,7 @@ from cme.learning.goal import Goal, labels_of, own_items
 from cme.learning.gradients.ascent import SINGLE_STEPS, STEPS, RankingProblem, learn_doses
 from cme.learning.gradients.objective import Objective, geometry_of
 from cme.learning.guardrails import working_bounds
+from cme.learning.holdout import held_out
 from cme.learning.limits import Limits
 from cme.learning.log import DecisionLog
 from cme.learning.rules.base import Cases, Rule
@@ -38,61 +34,7 @@ from cme.learning.rules.surrogate import Surrogate
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.settings import Settings
 
-MIN_ROWS = 20  # on each side of the split; with fewer, its folds cannot be filled
-SLOTS = 100  # they are dealt in turn, so the held-out ones are spread evenly among them
-GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples, modulo 1, shuffle the slots evenly
-CHANCE = 1e-6  # that an action is free in all of another's rows, below which it is no accident
 POOL_ROWS, POOL_SCORES = 250_000, 10_000_000  # that a rule is chosen on: rows, and rows × actions
-
-
-def held_out(log: Log, share: float) -> np.ndarray:
-    """Which rows are kept to measure the gain: the latest, if the log has a clock; and whole
-    groups, where there are groups."""
-    if not (isinstance(share, Real) and 0.05 <= share <= 0.95):
-        problem = f" must be a share between 0.05 and 0.95, not {share!r}."
-        raise InputError(Argument("holdout"), problem)
-    slots = log.folds(SLOTS).astype(float)
-    held = np.floor((slots + 1) * share) > np.floor(slots * share)
-    if log.periods is not None:
-        held = _latest(log, log.periods.times, slots=slots, share=share)
-    sides = slots[~held], slots[held]
-    if any(len(side) < MIN_ROWS or len(np.unique(side)) < MIN_GROUPS for side in sides):
-        raise InputError(
-            f"Training and holdout need {MIN_ROWS} rows and {MIN_GROUPS} groups each, but would "
-            f"get {len(sides[0])} and {len(sides[1])} rows. Log more, or change ",
-            Argument("holdout"),
-            ".",
-        )
-    return held
-
-
-def _latest(log: Log, times: np.ndarray, *, slots: np.ndarray, share: float) -> np.ndarray:
-    """The latest `share` of the rows. Rows of one time are put in order at random, by their slots.
-
-    A group is dated by one of its rows, drawn at random. So a regular customer is as likely to be
-    held out as an occasional one, whose mean time would more often be among the latest.
-    """
-    ranks = np.unique_inverse(times).inverse_indices
-    if log.groups is not None and not log.names_groups:
-        drawn = pd.Series(log.uniforms).groupby(log.groups).transform("idxmin")
-        ranks = ranks[drawn.to_numpy()]
-    order = ranks + slots * GOLDEN_RATIO % 1
-    return order > np.quantile(order, 1 - share, method="lower")
-
-
-def _refuse_amounts_spent(costs: np.ndarray, log: Log, *, names: list[Label]) -> None:
-    """Refuses (n, K) `costs` that record what was spent. An action then seems free wherever it was
-    not taken, and a rule would give it to those rows."""
-    is_open = np.ones(costs.shape, bool) if log.allowed is None else log.allowed
-    free, rows = (by_cluster(each, log.action) for each in (is_open & (costs == 0), is_open))
-    # By the logged action, and then by the one that is costed.
-    own_share = (np.diagonal(free) + 1) / (np.diagonal(rows) + 1)
-    for logged, costed in np.argwhere((free == rows) & (own_share**rows < CHANCE))[:1]:
-        problem = (
-            f" is 0 for {names[costed]!r} in every row that got {names[logged]!r}, as if it held "
-            "what was spent. Give what the action would have cost in each row, taken or not."
-        )
-        raise InputError(Argument("cost"), problem)
 
 
 def as_the_rule_reads(log: Log, contexts: ContextColumns) -> Log:
@@ -158,7 +100,7 @@ class Training:
         costs = goal.costs(space, cost)
         row_costs = None if cost is None else logged.cost_table(costs, cost)
         if row_costs is not None and isinstance(space, Discrete):
-            _refuse_amounts_spent(row_costs, log, names=space.levels.tolist())
+            costs.refuse_amounts_spent(row_costs, action=log.action, allowed=log.allowed)
         held = held_out(log, holdout)
         train, frame = np.flatnonzero(~held), as_frame(log.table.raw)
         contexts = ContextColumns.fit(log.encoder, frame)

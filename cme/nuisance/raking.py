@@ -13,7 +13,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from scipy.sparse import diags_array
+from scipy.sparse import csr_array, diags_array
 
 from cme.compute.design import PerRow
 from cme.compute.products import Block
@@ -53,28 +53,42 @@ def _rake(
     columns: np.ndarray,
 ) -> np.ndarray:
     """The (n, K) `table`, scaled in turn so that each row sums to 1, and so that in each period the
-    rows of each choice have the count and the sums of the (n, k) `columns` that it expects.
-
-    The slopes along the columns move by  (Σ p z zᵀ + λI)⁻¹ Σ (taken − p) z,  for centred z.
-    """
+    rows of each choice have the count and the sums of the (n, k) `columns` that it expects."""
     by_period = indicator_matrix(periods) @ diags_array(np.asarray(weights))
+    tilt = partial(_tilt, columns=columns, periods=periods, by_period=by_period)
     counts = by_period @ is_taken
-    k = columns.shape[1]
     table = table / table.sum(axis=1, keepdims=True)
     for _ in range(ROUNDS):
         before = table[is_taken]
-        for chances, is_own in zip(table.T, is_taken.T, strict=True) if k else ():
-            means = by_period @ (chances[:, None] * columns) / (by_period @ chances + TINY)[:, None]
-            z = columns - means[periods]
-            gram = np.stack([by_period @ (z * (chances * each)[:, None]) for each in z.T], axis=1)
-            gaps = by_period @ (z * (is_own - chances)[:, None])
-            slopes = np.linalg.solve(gram + SLOPE_PENALTY * np.eye(k), gaps[..., None])[..., 0]
-            chances *= np.exp(np.tanh(np.vecdot(z, slopes[periods])))  # tanh bounds one step
+        if columns.shape[1]:
+            table *= np.column_stack(list(map(tilt, table.T, is_taken.T)))
         table *= ((counts + TINY) / (by_period @ table + TINY))[periods]
         table /= table.sum(axis=1, keepdims=True)
         if np.mean(np.abs(table[is_taken] / before - 1)) < SETTLED:
             break
     return table
+
+
+def _tilt(
+    chances: np.ndarray,
+    is_taken: np.ndarray,
+    *,
+    columns: np.ndarray,
+    periods: np.ndarray,
+    by_period: csr_array,
+) -> np.ndarray:
+    """(n,): the factor exp(zᵀθ) on one choice's `chances` p, by a Newton step in each period:
+
+        θ = (Σ p z zᵀ + λI)⁻¹ Σ (taken − p) z
+
+    z is the `columns` less their mean under p. `by_period` gives each period's weighted sums.
+    """
+    means = by_period @ (chances[:, None] * columns) / (by_period @ chances + TINY)[:, None]
+    z = columns - means[periods]
+    gram = np.stack([by_period @ (z * (chances * each)[:, None]) for each in z.T], axis=1)
+    gaps = by_period @ (z * (is_taken - chances)[:, None])
+    slopes = np.linalg.solve(gram + SLOPE_PENALTY * np.eye(z.shape[1]), gaps[..., None])[..., 0]
+    return np.exp(np.tanh(np.vecdot(z, slopes[periods])))  # tanh bounds one step
 
 
 def _changing_columns(data: FeaturedLog, *, surprises: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The time, the open actions and the source, where they interact with the context or the action."""
 
+import array_api_strict
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,3 +137,14 @@ def test_a_source_that_lacks_the_action_cannot_borrow_a_level_from_another(rng):
         for gap in (0, 1)
     )
     assert is_right(alike, 1, 0.12) and not unlike.reliable
+
+
+def test_a_change_of_targeting_gives_the_same_answers_on_a_device(rng):
+    day, X = rng.integers(4, size=1500), rng.normal(size=(1500, 2))
+    treated = rng.random(1500) < expit(np.where(day < 2, 1, -1) * X[:, 0])
+    y = day * X[:, 0] + treated + rng.normal(size=1500)
+    values = []
+    for table in X, array_api_strict.asarray(X, device=array_api_strict.Device("device1")):
+        fitted = PolicyEvaluator(random_state=0).fit(table, y, treated, time=day)
+        values.append([fitted.evaluate(True, X=rows).value for rows in (None, table[:500, :])])
+    assert values[1] == pytest.approx(values[0], abs=1e-4)

@@ -18,6 +18,7 @@ from cme.errors import Argument, InputError, Row
 from cme.storage import storable
 
 CostLike: TypeAlias = Mapping[Label, float] | pd.Series | float | None
+CHANCE = 1e-6  # below which a run of free rows is no accident
 
 
 @storable("costs")
@@ -78,6 +79,31 @@ class Costs:
         table = table.copy()
         table[:, positions] = amounts
         return table
+
+    def refuse_amounts_spent(
+        self, table: np.ndarray, *, action: np.ndarray, allowed: np.ndarray | None
+    ) -> None:
+        """Refuses a log's `table` if it records what was spent. An action then seems free wherever
+        it was not taken, and a rule would give it to those rows.
+
+        That is so if an action is free in all the m rows of another, and q^m is tiny, where q is
+        the share of its own rows in which it is free. `action` holds each row's position.
+        """
+        assert self.actions is not None
+        names = self.actions.tolist()
+        for costed in self.by_row:
+            is_open = np.ones(len(action), bool) if allowed is None else allowed[:, costed]
+            n_open = np.bincount(action, is_open, len(names))
+            n_free = np.bincount(action, is_open & (table[:, costed] == 0), len(names))
+            own_share = (n_free[costed] + 1) / (n_open[costed] + 1)
+            is_telling = (n_free == n_open) & (own_share**n_open < CHANCE)
+            if is_telling.any():
+                problem = (
+                    f" is 0 for {names[costed]!r} in every row that got "
+                    f"{names[is_telling.argmax()]!r}, as if it held what was spent. Give what the "
+                    "action would have cost in each row, taken or not."
+                )
+                raise InputError(Argument("cost"), problem)
 
     def of_each(self, table: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """What each of the `actions`, or each of some doses, costs in each row of a `table`."""

@@ -71,7 +71,8 @@ def allowance_for(
         diffuse=_diffuse(outcome, question, weights),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
-    unfound *= design_effect(weights * residuals, log.groups) ** 0.5  # groups show the search less
+    if log.groups is not None:  # their rows show the search less than independent ones would
+        unfound *= design_effect(weights * residuals, log.groups) ** 0.5
     return replace(Allowance.of(weights, residuals, log.groups, unfound), signs=signs)
 
 

@@ -35,8 +35,8 @@ class PatternScreen:
         if log.randomized or log.propensity is not None:
             return None
         usable = np.flatnonzero(nuisances.outcome.seen[log.sample])
-        if log.groups is not None and not log.names_groups:  # a group's rows share their noise
-            _, first_of_each = np.unique(log.groups[log.sample[usable]], return_index=True)
+        if log.unnamed_groups is not None:  # a group's rows share their noise
+            _, first_of_each = np.unique(log.unnamed_groups[log.sample[usable]], return_index=True)
             usable = usable[np.sort(first_of_each)]
         usable = usable[:SCREENED_ROWS]
         x = nuisances.data.sample_x[usable].astype(np.float32)

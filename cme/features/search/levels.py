@@ -64,9 +64,11 @@ def add_slopes(fit: TermFit, state: FitState, levels: list[Level]) -> bool:
         terms = [LevelTerm(level, carrier) for carrier in carriers]
         errors[[term in fit.level_terms for term in terms]] = 0
         errors[[carrier.index in level.columns for carrier in carriers]] = 0
+        if errors.max() <= SLOPE_ERRORS:
+            continue
         # That screen takes the rows to be independent, so its choice is tested again.
         surest = terms[errors.argmax()]
-        if min(errors.max(), sample.level_sums(surest, state.residuals).errors) > SLOPE_ERRORS:
+        if sample.level_sums(surest, state.residuals).errors > SLOPE_ERRORS:
             fit.level_terms.append(surest)
     return len(fit.level_terms) > before
 

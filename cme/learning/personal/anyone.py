@@ -53,10 +53,10 @@ def changes_anyone(nuisances: Nuisances, pair: PairRows, checks: Diagnostics) ->
 
     # The outcome less its mean over both arms, as waves, less what the context says of those.
     counts = np.asarray(nuisances.log.weights[pair.rows])
-    values = pair.u * pair.pseudo_outcome
-    if len(np.unique(logged := np.asarray(nuisances.outcome.y[pair.rows]))) <= OUTCOME_WAVES + 1:
-        values = logged  # a residual's rank would mostly order the commonest value by its context
-    waves = _waves(values, OUTCOME_WAVES, counts)
+    y = np.asarray(nuisances.outcome.y[pair.rows])
+    # With few values, a residual's rank would mostly order the commonest one by its context.
+    has_few_values = len(np.unique(y)) <= OUTCOME_WAVES + 1
+    waves = _waves(y if has_few_values else pair.u * pair.pseudo_outcome, OUTCOME_WAVES, counts)
     features, weights = nuisances.outcome.predictor.features, pair.weights / pair.u
     design = Design(
         InMemory(pair.x), Featurizer(features), vectors=np.empty((len(pair.x), 0)), keep=False

@@ -30,6 +30,7 @@ BLOCK_BYTES = 12 * 2**20  # long enough for fast products, and short enough to s
 CORE_NUMBERS = 2**17  # in float32, half of a usual second-level cache
 GPU_BLOCK_BYTES = 2**30  # keeps a GPU busy
 FEWEST_ROWS = 256  # in a shorter block, Python's overhead outweighs the arithmetic
+NARROW = 6  # columns: a product with more repays the copy that BLAS makes for it
 WORKER = "cme-worker"  # begins the names of the threads that are started here
 MOST_THREADS = 8  # each holds a block and its temporaries, so together they fill the budget
 
@@ -79,6 +80,17 @@ def finished_product(left: Array, right: Array, finish: Callable[[Array], Array]
     for rows in cached_slices(product):
         finish(np.matmul(left[rows], right, out=product[rows]))
     return product
+
+
+def narrow_product(left: Array, right: Array) -> Array:
+    """`left @ right`, for a tall `left`.
+
+    On the host, up to `NARROW` columns are multiplied one at a time. That is two or three times as
+    quick, since BLAS copies `left` before it multiplies it by a matrix, and not by a vector.
+    """
+    if not isinstance(left, np.ndarray) or not 1 < right.shape[1] <= NARROW:
+        return left @ right
+    return np.column_stack([left @ column for column in np.ascontiguousarray(right.T)])
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from cme.compute.backend import Array, Backend, to_host
+from cme.compute.blocks import narrow_product
 from cme.compute.products.featurizer import Featurizer
 from cme.compute.products.split import Split
 
@@ -159,7 +160,7 @@ class Block:
         by_class = coefficients.reshape(-1, *coefficients.shape[-2:])
         by_class = self.featurizer.put(self.featurizer.mixing.of_coefficients(by_class))
         pairs = zip(runs.keys, runs.slices, strict=True)
-        parts = [runs.phi[run, :] @ by_class[key, ...] for key, run in pairs]
+        parts = [narrow_product(runs.phi[run, :], by_class[key, ...]) for key, run in pairs]
         backend = self.featurizer.backend
         places = np.empty_like(runs.rows)  # undoes the runs' order
         places[runs.rows] = np.arange(len(places))

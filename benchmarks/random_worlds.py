@@ -63,6 +63,9 @@ def one_run(options: argparse.Namespace, job: tuple[int, str, int]) -> list[dict
         log, truth = world.draw(n), world.truth(n)
         labels = {"rows": n, "actions": kind, "seed": seed}
         rows = [record(ours(log, seed), truth.effect, **labels, method="ours")]
+        error = world.oracle(n) - truth.effect
+        found = {"error": error, "stderr": truth.limit, "covers": abs(error) < 1.96 * truth.limit}
+        rows.append(labels | found | {"method": "true model", "reliable": True})
         is_compared = kind != "dose" and seed < options.first_seed + PEER_RUNS.get(n, 3)
         for n_folds in options.peer_folds if is_compared else ():
             value, stderr = peer(log, n_folds, threads=1)

@@ -6,14 +6,12 @@ import numpy as np
 
 from cme.checks.overlap import MAX_UNSUPPORTED, Gap
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.pooling import wanted_shares
-from cme.nuisance.question import Question
 from cme.nuisance.weights import Weighting
 
 
-def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list[Gap]:
+def gaps(nuisances: Nuisances, weighting: Weighting) -> list[Gap]:
     """The share of the population in sources that have no row which matches the target."""
-    sources, shares = nuisances.log.sources, wanted_shares(nuisances, question)
+    sources, shares = nuisances.log.sources, weighting.source_shares
     if sources is None or shares is None:
         return []
     is_lacking = np.bincount(sources.codes, weighting.weights) <= 0

@@ -30,7 +30,7 @@ def diagnose(nuisances: Nuisances, question: Question, weighting: Weighting) -> 
         *overlap.gaps(nuisances, question, weighting),
         *missing.unrecorded(nuisances, question, weighting),
         *unrecorded_periods(nuisances, question),
-        *sources.gaps(nuisances, question, weighting),
+        *sources.gaps(nuisances, weighting),
         *levels.gaps(nuisances, question),
     ]
     findings = [

@@ -16,18 +16,18 @@ from cme.nuisance.weights import Weighting
 
 
 def evened_by_source(nuisances: Nuisances, question: Question, weighting: Weighting) -> Weighting:
-    """The weights, scaled to give each source its `wanted_shares` (post-stratification)."""
-    sources, shares = nuisances.log.sources, wanted_shares(nuisances, question)
+    """The weights, scaled to give each source its `_wanted_shares` (post-stratification)."""
+    sources, shares = nuisances.log.sources, _wanted_shares(nuisances, question)
     if sources is None or shares is None:
         return weighting
     totals = np.bincount(sources.codes, weighting.weights)
-    shares = shares * (totals > 0)
-    factors = shares / (shares.sum() or 1.0) * totals.sum() / np.where(totals > 0, totals, 1.0)
+    reached = shares * (totals > 0)
+    factors = reached / (reached.sum() or 1.0) * totals.sum() / np.where(totals > 0, totals, 1.0)
     weights = weighting.weights * by_row(partial(np.take, factors), sources.codes)
-    return replace(weighting, weights=weights)
+    return replace(weighting, weights=weights, source_shares=shares)
 
 
-def wanted_shares(nuisances: Nuisances, question: Question) -> np.ndarray | None:
+def _wanted_shares(nuisances: Nuisances, question: Question) -> np.ndarray | None:
     """Each source's share of the rows that answer a question, if the sources' residuals differ.
 
     If they do not, it is None, and the logs that take the target's actions most may speak for all.

@@ -50,6 +50,7 @@ class Weighting:
             after weighting. The target's are `under.columns`.
         matches: For each discrete action, the number of matching rows that have an outcome.
         leftover: The bias that the model's `Leftover` leaves under the weights, in standard units.
+        source_shares: Each pooled source's share of the population, if the weights were evened.
     """
 
     weights: np.ndarray
@@ -59,6 +60,7 @@ class Weighting:
     columns: np.ndarray
     matches: np.ndarray
     leftover: float = 0.0
+    source_shares: np.ndarray | None = None
 
 
 def weigh(nuisances: Nuisances, questions: Sequence[Question]) -> list[Weighting]:

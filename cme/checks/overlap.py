@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cme.actions.targets import Target
+from cme.actions.targets import Choices, Target
 from cme.checks.size import MIN_ACTION_ROWS
 from cme.data.columns import Label
 from cme.errors import Advice, Message
 from cme.findings import Finding
 from cme.inference.scores import effective_size
 from cme.nuisance.nuisances import Nuisances
-from cme.nuisance.question import Question
+from cme.nuisance.question import Question, on_sample
 from cme.nuisance.support import STRAY_ROWS, Support
 from cme.nuisance.weights import Weighting
 
@@ -25,6 +25,8 @@ MAX_CHANCE = 0.5  # but no larger a share of it
 JUDGED_ROWS = 100  # matching rows that a sample needs, to speak for the whole log
 DOSE_REACH = 0.2  # in standard deviations: further from every logged dose, the curve is a guess
 MAX_UNSEEN = 0.05  # of another population's rows, that may be unlike the log's
+MOST_DIFFERING = 0.5  # where two policies differ on more, each one's own check speaks for both
+OUTSIDE = "use a dose outside the logged range, or an item never shown"
 
 
 class Gap(NamedTuple):
@@ -77,7 +79,7 @@ def gaps(nuisances: Nuisances, question: Question, weighting: Weighting) -> list
         Gap(
             share=weighting.under.outside,
             limit=MAX_UNSUPPORTED,
-            what="use a dose outside the logged range, or an item never shown",
+            what=OUTSIDE,
         ),
         Gap(
             share=weighting.under.cell_mass @ is_rare,
@@ -160,6 +162,58 @@ def _lacking_action(
     return gap._replace(advice=Message("If groups started at different times, ", Advice.PANEL, "."))
 
 
+def where_they_differ(nuisances: Nuisances, question: Question, other: Question) -> list[Gap]:
+    """The gaps of a `question` among the decisions in which its target differs from the `other`'s.
+
+    Their difference rests on those alone, so a gap that is small in the whole may be all of it.
+    """
+    support, log = nuisances.support, nuisances.log
+    target, weights = question.sampled(support.size)
+    differing = weights * _distances(target, other.sampled(support.size)[0])
+    part = float(differing.sum() / (weights.sum() or 1.0))
+    if not 0 < part < MOST_DIFFERING or question.on_log is None:
+        return []
+    x, expected = support.x, support.expected
+    if not nuisances.data.is_log(question.population):
+        x = log.encoder(question.population.sample_frame.iloc[: support.size])
+        expected = support.expect(x)
+    rows = log.sample[: support.size]
+    share = on_sample(question.on_log, log, size=support.size).share(log.action[rows])
+    matching = share * (question.rows[rows] > 0)
+    region = thin_region(
+        support,
+        target,
+        x=x,
+        expected=expected,
+        weights=differing,
+        matching=matching,
+        sample=np.arange(len(rows)),
+        effective_rows=effective_size(matching) * log.n_rows / len(rows),
+        part=part,
+    )
+    cause = " These are the decisions in which the two policies differ."
+    what = "fall where the log has almost no example of that action"
+    outside = float(differing @ target.outside / differing.sum())
+    return [
+        Gap(region.share, region.limit, what, cause=cause),
+        Gap(outside, MAX_UNSUPPORTED, OUTSIDE, cause=cause),
+    ]
+
+
+def _distances(first: Target, second: Target) -> np.ndarray:
+    """(n,): the chance that two targets differ on each row, which is their total variation. For
+    doses and slates it is 0 or 1."""
+    if isinstance(first, Choices):
+        gaps = np.zeros((len(first.values), 1 + max(first.cells.max(), second.cells.max())))
+        gaps[:, first.cells] = first.probabilities
+        gaps[:, second.cells] -= second.probabilities
+        return np.abs(gaps).sum(axis=1) / 2
+    if first.actions.shape != second.actions.shape:
+        return np.ones(len(first.actions))
+    is_alike = np.isclose(first.actions, second.actions).all(axis=2)
+    return 1.0 * ~np.all(is_alike & (first.probabilities == second.probabilities), axis=1)
+
+
 def thin_region(
     support: Support,
     target: Target,
@@ -170,6 +224,7 @@ def thin_region(
     matching: np.ndarray,
     sample: np.ndarray,
     effective_rows: float,
+    part: float = 1.0,
 ) -> ThinRegion:
     """How much of a `target` lies in the `support`'s tails or holes.
 
@@ -180,6 +235,8 @@ def thin_region(
         matching: (n,): how far each logged row stands for the target.
         sample: The numbers of the logged rows that the support holds.
         effective_rows: The effective size of the estimate's weights.
+        part: The share of the population that the `weights` select, where the `matching` rows and
+            their effective size are those of all of it.
     """
     # Scaled to sum to their effective size, the matching rows can be counted.
     counts = (matching * matching.sum() / (matching @ matching or 1.0))[sample]
@@ -192,8 +249,9 @@ def thin_region(
     hole, column = support.in_holes(target, x=x, mass=mass)
     if hole > MAX_UNSUPPORTED:
         return ThinRegion(max(tail, hole), limit=0.0, column=column)
-    within_noise = min(MAX_TAIL, TAIL_ERRORS / max(effective_rows / support.clustering, 1) ** 0.5)
-    by_chance = min(CHANCE_ROWS / matched, MAX_CHANCE)
+    independent_rows = max(part * effective_rows / support.clustering, 1)
+    within_noise = min(MAX_TAIL, TAIL_ERRORS / independent_rows**0.5)
+    by_chance = min(CHANCE_ROWS / matched, MAX_CHANCE) / part
     limit = max(MAX_UNSUPPORTED, within_noise, by_chance)
     return ThinRegion(tail, limit=limit, column=support.leading_column())
 

@@ -8,12 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from cme.checks.misfit import missed_pattern
+from cme.checks.overlap import where_they_differ
 from cme.checks.tails import heavy_tail
 from cme.data.columns import Label
 from cme.estimation import distributions
 from cme.estimation.counterfactual import Counterfactual
 from cme.estimation.over_time import changing_effect
 from cme.estimation.sensitivity import HiddenConfounding
+from cme.findings import Finding
 from cme.results.distribution import OutcomeDistribution
 from cme.results.embedding import Embedding
 from cme.results.estimate import Details, Estimate
@@ -79,6 +81,22 @@ class Analysis:
     def weights(self) -> np.ndarray:
         """(n,): each logged row's weight in the estimate."""
         return self.policy.weights - (self.baseline.weights if self.baseline else 0)
+
+    def findings(self) -> list[Finding]:
+        """What is amiss in a difference, though it is in neither side: a lack of overlap among the
+        few decisions in which they differ."""
+        if self.baseline is None:
+            return []
+        sides = self.policy, self.baseline
+        if sides[0].question.population is not sides[1].question.population:
+            return []
+        gaps = (
+            gap
+            for side, other in (sides, sides[::-1])
+            if not side.is_logged and "no_overlap" not in side.diagnostics.codes
+            for gap in where_they_differ(side.nuisances, side.question, other.question)
+        )
+        return [finding for gap in gaps for finding in gap.findings()][:1]
 
     def minus(self, other: Details | None) -> Analysis | None:
         """The details of a difference. It has them only if both sides are values from one fit."""

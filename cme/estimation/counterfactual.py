@@ -93,10 +93,12 @@ class Counterfactual:
         """The same answer, with each warning and note headed by a `subject`, such as its arm."""
         return replace(self, diagnostics=self.diagnostics.about(subject))
 
+    def with_findings(self, findings: Sequence[Finding]) -> Counterfactual:
+        return replace(self, diagnostics=self.diagnostics.with_findings(findings))
+
     def warned(self, code: str, message: str) -> Counterfactual:
         """The same answer, with a warning that leaves it reliable."""
-        finding = Finding(code, message, unreliable=False)
-        return replace(self, diagnostics=self.diagnostics.with_findings([finding]))
+        return self.with_findings([Finding(code, message, unreliable=False)])
 
     def noted(self, note: str) -> Counterfactual:
         """The same answer, with a note."""

@@ -21,6 +21,7 @@ import numpy as np
 from cme.compute.backend import Array, exp_in_place, like, namespace, side_by_side
 
 BUMP_WIDTH = 0.8  # a standard deviation, over the knots' spacing: their sum then shows no ripple
+IRRATIONAL = (5**0.5 - 1) / 2  # the golden ratio, which lies furthest from all fractions
 FAINTEST = 15.0  # a bump levels off at e⁻¹⁵: float32 products of smaller numbers are slow
 
 
@@ -92,6 +93,25 @@ class Level:
             return xp.astype(values.z[:, first], xp.float32)
         is_on = xp.astype(values.z[:, first : first + len(self.columns)] > 0, xp.float32)
         return is_on @ like(np.arange(1, 1 + len(self.columns)), is_on)
+
+
+@dataclass(frozen=True)
+class Crossing(Level):
+    """A key for each cell of two categories, such as a segment within a store. The first category
+    has the first `n_first` of the `columns`.
+
+    Each one's keys are evenly spaced, so an irrational factor on the second keeps the cells apart.
+    """
+
+    n_first: int
+
+    @classmethod
+    def of(cls, first: Level, second: Level) -> Crossing:
+        return cls(first.columns + second.columns, n_first=len(first.columns))
+
+    def compute(self, values: Values) -> Array:
+        first, second = self.columns[: self.n_first], self.columns[self.n_first :]
+        return values[Level(first)] + IRRATIONAL * values[Level(second)]
 
 
 Variable = Covariate | Direction | Level

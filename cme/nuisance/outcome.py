@@ -288,7 +288,7 @@ class OutcomeRegression:
     def codes(self) -> dict[Label, HeldOutLevels]:
         """The numeric columns that were found to be codes, with their level effects."""
         encoder = self.data.log.encoder
-        parts = self.predictor.level_effects.parts
+        parts = [p for p in self.predictor.level_effects.parts if len(p.term.level.columns) == 1]
         numbers = {column.name for column in encoder.columns if isinstance(column, NumberColumn)}
         named = {encoder.owners[part.term.level.columns[0]]: part for part in parts}
         return {name: part for name, part in named.items() if name in numbers}

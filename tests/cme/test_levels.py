@@ -236,3 +236,13 @@ def test_skewed_effects_of_levels_that_show_one_action_leave_no_bias():
     X = {"customer": pd.Categorical(customer), "x": rng.normal(size=20_000)}
     found = effect(X, t + need + rng.normal(size=20_000), t)
     assert is_right(found, 0.09)
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_each_segment_of_each_store_may_confound_in_its_own_way(as_text):
+    rng = np.random.default_rng(0)
+    segment, store = rng.integers(4, size=8000), rng.integers(60, size=8000)
+    level = rng.normal(size=(4, 60))[segment, store]
+    t = level + rng.logistic(size=8000) > 0
+    X = {"segment": segment.astype(str) if as_text else segment, "store": pd.Categorical(store)}
+    assert is_right(effect(X, t + level + rng.normal(size=8000), t), widest=0.1)

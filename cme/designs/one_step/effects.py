@@ -181,7 +181,12 @@ class TreatmentEffect(BaseEstimator):
 
     def _arms(self, treatment: Label, control: Label, outcome: Label) -> Arms:
         """Steps 5 to 8: the mean outcome under each of two levels, with its scores and checks."""
-        return self._estimand.arms(self._nuisances(outcome), self._pair(treatment, control))
+        return self._arms_of(self._nuisances(outcome), self._pair(treatment, control))
+
+    def _arms_of(self, nuisances: Nuisances, pair: Pair) -> Arms:
+        """With whatever `check_assignment` has found, so that every answer inherits it."""
+        arms = self._estimand.arms(nuisances, pair)
+        return Arms._make(arm.with_findings(self._assignment_findings) for arm in arms)
 
     def _nuisances(self, outcome: Label) -> Nuisances:
         """The fit to one column of y."""
@@ -198,10 +203,10 @@ class TreatmentEffect(BaseEstimator):
         name = " − ".join(str(self._levels.name(code)) for code in self._pair(treatment, control))
         # Step 9: the mean of the difference in scores, and its interval.
         effect = difference(arms.treated, arms.control, name)
-        return self._with_findings(effect, self._assignment_findings, control=control)
+        return self._with_findings(effect, control=control)
 
     def _with_findings(
-        self, effect: Estimate, findings: Sequence[Finding], *, control: Label
+        self, effect: Estimate, findings: Sequence[Finding] = (), *, control: Label
     ) -> Estimate:
         """The effect with more `findings`. It also gets any doubt about a `control` that the
         question left out and, where overlap fails, the advice to try another estimand."""
@@ -230,7 +235,7 @@ class TreatmentEffect(BaseEstimator):
         if kind == "odds" or numerator.bounds == (0, 1):
             name = f"{kind} ratio, {name}"
         ratio = replace(numerator / denominator, name=name)
-        return self._with_findings(ratio, self._assignment_findings, control=control)
+        return self._with_findings(ratio, control=control)
 
     @property
     def effect_(self) -> Estimate:
@@ -320,7 +325,7 @@ class TreatmentEffect(BaseEstimator):
         """`n` representative outcomes under a level: (n,), or (n, q) for several columns of y."""
         check_is_fitted(self)
         pair, code = self._levels.pair_with(level, control)
-        arms = self._estimand.arms(self.outcomes_.first, pair)
+        arms = self._arms_of(self.outcomes_.first, pair)
         arm = arms.treated if code == pair.treated else arms.control
         return np.asarray(distributions.embedding(arm).herd(n))
 
@@ -348,7 +353,7 @@ class TreatmentEffect(BaseEstimator):
     def test(self, treatment: Label = None, control: Label = None) -> TestResult:
         """Do the two counterfactual distributions differ? With several outcomes, the joint ones."""
         pair = self._pair(treatment, control)
-        arms = self._estimand.arms(self.outcomes_.first, pair)
+        arms = self._arms_of(self.outcomes_.first, pair)
         return distributions.test(arms.treated, arms.control)
 
     # Subgroups
@@ -393,6 +398,8 @@ class TreatmentEffect(BaseEstimator):
         new = [each for each in findings if each not in self._assignment_findings]
         announce(new, stacklevel=2)
         self._assignment_findings = [*self._assignment_findings, *new]
+        for personal in self._models.effects.values():
+            personal.average = personal.average.with_findings(new)
         return self
 
     # The effect given the context

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 
-from cme.features.levels import Categories, LevelSums, LevelTerm
+from cme.features.levels import CODE_VALUES, Categories, LevelSums, LevelTerm
 from cme.features.search.fit import FitState, TermFit
 from cme.features.search.sample import indicator_matrix
-from cme.features.terms import Level, Term, Variable
+from cme.features.terms import Crossing, Level, Term, Variable
 
 # The standard errors that level effects must show. A category is expected to have some, and they
 # cost little where it has none. Most whole numbers are counts, and slopes have many columns to try.
 CATEGORY_ERRORS = 2.0
 CODE_ERRORS = 4.0
 SLOPE_ERRORS = 5.0
+LEVEL_COLUMNS = 12  # of a category's indicators, the commonest are searched
+MOST_CROSSINGS = 100  # pairs of categories that are tested
 SLOPED_CODES = 25  # a whole number with fewer values gets its slopes from a surface
 CLUSTERED = (0.02, 0.98)  # the share of a clustered column's variance between levels
 MOST_CLUSTERED = 8  # such columns, at most
@@ -71,6 +74,38 @@ def add_slopes(fit: TermFit, state: FitState, levels: list[Level]) -> bool:
         if sample.level_sums(surest, state.residuals).errors > SLOPE_ERRORS:
             fit.level_terms.append(surest)
     return len(fit.level_terms) > before
+
+
+def add_crossings(fit: TermFit, state: FitState, categories: Categories) -> bool:
+    """Adds a shift for each cell of two categories, where the cells differ beyond their sum.
+
+    One of the two must have more levels than are searched, since products of indicators serve the
+    rest. The other may also be a number with a few values. Slopes by level serve one with two.
+    """
+    sample = fit.sample
+    fitted = [term.level for term in fit.level_terms]
+    few_valued = [
+        Level((column.index,))
+        for column, count in zip(sample.columns, sample.n_values, strict=True)
+        if column.index < sample.n_context and 2 < count <= CODE_VALUES
+    ]
+    levels = categories.declared + [each for each in categories.possible if each in fitted]
+    sizes = {level: sample.codes(level).max() + 1 for level in levels}
+    if max(sizes.values(), default=0) <= LEVEL_COLUMNS:
+        return False
+    pairs = [
+        (first, second)
+        for first, second in combinations(levels + few_valued, 2)
+        if max(sizes.get(first, 0), sizes.get(second, 0)) > LEVEL_COLUMNS
+    ]
+
+    def shows(first: Level, second: Level) -> bool:
+        """A screen that keeps nothing in memory, and takes the rows to be independent."""
+        cells, _ = pd.factorize(sample.codes(second) * sizes[first] + sample.codes(first))
+        return bool(LevelSums.of(cells, np.ones(len(cells)), state.residuals).errors > SLOPE_ERRORS)
+
+    shown = [Crossing.of(*pair) for pair in pairs[:MOST_CROSSINGS] if shows(*pair)]
+    return add_shifts(fit, state, list(shown), SLOPE_ERRORS)
 
 
 def clustered_columns(fit: TermFit, lines: list[Term]) -> list[Variable]:

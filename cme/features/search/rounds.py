@@ -35,7 +35,6 @@ MEAN_EVIDENCE = 0.3  # in nats: what a confounder must show in the outcome's mea
 OTHER_EVIDENCE = 2.0  # or else in its dispersion, or in another column of y
 LEAST_GAIN = 15.0  # in χ²: a round that lowers the squared residuals by less ends the search
 SEARCHED_COLUMNS = 120  # the pairs grow as their square
-LEVEL_COLUMNS = 12  # of a category's indicators, the commonest are searched
 LEVEL_ACTIONS = 12  # columns of the action, at most, whose level effects become features
 DOUBLE_ROWS = 1_500  # up to so many rows, float32 would save little
 EXACT = 1e-3  # in standard deviations: a fit that leaves less has nothing more to find
@@ -145,7 +144,9 @@ def _searched_columns(
     is_used = np.ptp(z, axis=0) > 0
     for level in categories.declared:
         columns = np.array(level.columns)
-        rarer = np.argsort(-np.sum(z[:, columns] > 0, axis=0), kind="stable")[LEVEL_COLUMNS:]
+        rarer = np.argsort(-np.sum(z[:, columns] > 0, axis=0), kind="stable")[
+            levels.LEVEL_COLUMNS :
+        ]
         is_used[columns[rarer]] = False
     is_used[categories.keys] = False
     context = np.flatnonzero(is_used[:n_context])
@@ -215,7 +216,7 @@ class TermSearch:
             chi2 = fit.sample.n_rows * (1 - (state.residual_std / std_before) ** 2)
             if chi2 + n_dropped < LEAST_GAIN:
                 break
-        return state
+        return solve() if levels.add_crossings(fit, state, self.categories) else state
 
     def _candidates(self, state: FitState, *, is_early: bool) -> Candidates:
         """The terms that one round's screens offer to the selection, each with its cost."""

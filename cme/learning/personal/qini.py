@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cme.checks import size
+from cme.checks.overlap import Gap
 from cme.compute.blocks import groups_of
 from cme.data.columns import ColumnLike, numbers
+from cme.data.units import by_cluster
 from cme.errors import Argument, InputError
+from cme.estimation.analysis import Analysis
+from cme.findings import Finding
 from cme.inference.bias import Allowance
 from cme.inference.bootstrap import draw_peaks, pointwise_level
-from cme.inference.scores import Scores
+from cme.inference.scores import BEYOND_CHANCE, Scores
 from cme.nuisance.nuisances import Nuisances
 from cme.results.estimate import Estimate
 
 WINDOW = 0.1  # of the rows on each side of a cut, which measure the effect at the cut
+MOST_LACKING = 0.25  # of a part's weight in one arm: estimated weights may be off by less
 
 
 def priorities(by: ColumnLike) -> np.ndarray:
@@ -115,8 +120,25 @@ class Qini:
                 *size.few_events(nuisances.outcome.y, arm, nuisances.outcome.seen),
             )
         ]
+        problems += self._unrepresented(rows)
         checks = checks.with_findings(problems[:1] if checks.reliable else [])
         return Estimate.of(scores, checks, name, self.effect.greater_is_better, baseline=baseline)
+
+    def _unrepresented(self, rows: np.ndarray) -> list[Finding]:
+        """A finding if an arm's weights among some `rows` fall short of those rows' own, beyond
+        chance. The top of a list may lack an arm, though it is too small to matter in the whole."""
+        analysis = self.effect.details
+        if not isinstance(analysis, Analysis) or analysis.baseline is None:
+            return []
+        for arm in analysis.policy, analysis.baseline:
+            wanted = self.mass * (1.0 if arm.period_weights is None else arm.period_weights)
+            wanted = np.asarray(wanted * rows / wanted[self.judged].mean())
+            lacking = wanted - np.asarray(arm.weights) * rows
+            error = np.linalg.norm(by_cluster(lacking, self.average.units.clusters))
+            if lacking.sum() > max(BEYOND_CHANCE * error, MOST_LACKING * wanted.sum()):
+                what = "fall in a part of the ranking that has almost no example of one arm"
+                return Gap(lacking.sum() / wanted.sum(), MOST_LACKING, what).findings()
+        return []
 
     def gain(self, share: float) -> Estimate:
         """Treating the top `share`, less treating no one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -49,6 +49,13 @@ class Details(Protocol):
     ) -> Sensitivity: ...
 
     def minus(self, other: Details | None) -> Details | None: ...
+
+
+@runtime_checkable
+class CheckedDifference(Protocol):
+    """The `Details` of a difference that has checks of its own, beyond those of its two sides."""
+
+    def findings(self) -> list[Finding]: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -224,15 +231,20 @@ class Estimate(IntervalEstimate):
     def __sub__(self, other: Estimate | float) -> Estimate:
         if not isinstance(other, Estimate):
             return self + -other
-        return self._with(
+        details = self.details.minus(other.details) if self.details else None
+        difference = self._with(
             "−",
             other,
             self._scores - other._scores,
             baseline=other.value,
             bounds=(self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
-            details=self.details.minus(other.details) if self.details else None,
+            details=details,
             operands=(self, other),
         )
+        if not isinstance(details, CheckedDifference):
+            return difference
+        checks = difference.diagnostics.with_findings(details.findings())
+        return replace(difference, diagnostics=checks)
 
     def __mul__(self, other: Estimate | float) -> Estimate:
         if isinstance(other, Real):

@@ -92,7 +92,7 @@ class GaussianFeatures:
         A column's bandwidth is in proportion to 1 / √relevance. The effective dimension is (Σs)² /
         Σs², for s = relevance × variance, and the kernel narrows where that is small.
         """
-        shares = relevance * z.var(axis=0)
+        shares = relevance * _from_first_row(z).var(axis=0)
         shares = shares if shares.any() else np.ones(1)
         dimensions = shares.sum() ** 2 / np.sum(shares**2)
         square = shares.sum() * min(1.0, dimensions / DENSE_DIMENSIONS)
@@ -282,4 +282,10 @@ def _linear_map(z: np.ndarray, relevance: np.ndarray, most: int, weigh: bool = F
         scaled = z[:AXIS_ROWS] * scales
         axes = np.linalg.eigh(scaled.T @ scaled)[1][:, ::-1]
         matrix = scales[:, None] * axes[:, : min(most, len(scaled))]
-    return matrix / (np.sqrt(np.sum((z[:SCALE_ROWS] @ matrix).var(axis=0))) or 1.0)
+    variances = (_from_first_row(z[:SCALE_ROWS]) @ matrix).var(axis=0)
+    return matrix / (np.sqrt(variances.sum()) or 1.0)
+
+
+def _from_first_row(z: np.ndarray) -> np.ndarray:
+    """z less its first row. A constant column then has a variance of 0, with no rounding error."""
+    return np.asarray(z - z[:1])

@@ -9,21 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from cme import DoseResponse, Estimate, Estimates, InstrumentalEffect, ProximalEffect, Scores
-from cme.designs.two_stage.strength import MIN_STRENGTH
 from cme.results.display import Json, plain
 from cme.results.instruments import Agreement, ComplierEffect, Compliers
-from evaluation.report.blocks import KeyFigure, Section, Summary, Table
+from evaluation.report.answers.instrument_figures import instrument_figures, total_on_compliers
+from evaluation.report.answers.instrument_tables import evidence, instrument_tables
+from evaluation.report.blocks import Section, Summary, Table
 from evaluation.report.logs import LogColumns
 from evaluation.report.parts.subgroups import SubgroupEffects, two_stage_subgroups
 from evaluation.report.text import basis, headline, trust, wording
 from evaluation.report.text.basis import Premises
-from evaluation.report.text.headline import Arm
-from evaluation.report.text.units import Unit
 from evaluation.report.text.verdicts import Comparison, compared
 
 METHODS = {
@@ -36,21 +34,6 @@ METHODS = {
 }
 
 
-def _table(
-    estimates: Mapping[str, Estimate], *, names: str, values: str, unit: Unit, caption: str
-) -> Table:
-    """A row for each estimate. `names` and `values` head the first two columns."""
-    header = [names, values, "95% interval"]
-    doubtful = wording.doubtful(estimates.values())
-    rows = []
-    for name, estimate in estimates.items():
-        interval = wording.ends(estimate, unit=unit) if is_bounded(estimate) else "unbounded"
-        rows.append([name, wording.number(estimate, unit=unit), interval])
-        if doubtful:
-            rows[-1].append("" if estimate.reliable else wording.UNRELIABLE)
-    return Table([*header, "Check"] if doubtful else header, rows, caption, doubtful)
-
-
 def _assumed(estimates: Mapping[str, Estimate]) -> list[str]:
     """A sentence for each clause of "No data can check that a, that b, or that c", once each."""
     clauses: list[str] = []
@@ -58,10 +41,6 @@ def _assumed(estimates: Mapping[str, Estimate]) -> list[str]:
         text = estimate.diagnostics.assumption.removeprefix("No data can check that ")
         clauses += re.split(", (?:or )?that ", text.removesuffix("."))
     return [f"{clause[0].upper()}{clause[1:]}." for clause in dict.fromkeys(clauses)]
-
-
-def is_bounded(estimate: Estimate) -> bool:
-    return bool(np.isfinite(estimate.interval()).all())
 
 
 def _untreated_compliers(
@@ -208,74 +187,6 @@ class HiddenCauseFindings:
             sentences.append(f"A {self.shift.name} for everyone changes it by {size}.")
         return " ".join(sentences)
 
-    def _total_on_compliers(self) -> Comparison | None:
-        """What a row adds on average to the compliers' total gain, if the effect is on them.
-
-        That is the effect times their share, which is the instrument's own effect. The share
-        cancels in the lift, whose interval thus holds however weak the instrument is.
-        """
-        effect, per_row = next(iter(self.effects.values())), self.intention_to_treat
-        if not (isinstance(effect, ComplierEffect) and self.compliers and per_row):
-            return None
-        per_row = per_row if per_row.value * effect.value >= 0 else -per_row
-        if self.baseline_total is None:
-            return Comparison.alone(replace(per_row, baseline=None))
-        return Comparison.alone(per_row.measured_from(self.baseline_total))
-
-    def key_figures(self) -> list[KeyFigure]:
-        """Of the best level or, for an amount, of --shift."""
-        if self.model.treatments_ is None:
-            return self._dose_figures()
-        log, level = self.log, wording.ranked(self.effects)[0]
-        change, population = self.comparisons[level], log.population()
-        measure = log.measure
-        if total := self._total_on_compliers():
-            # A plain estimate, since an effect on compliers knows no baseline of theirs.
-            effect = change.estimate
-            own = Estimate(effect.value, effect.stderr, effect.diagnostics, baseline=self.baseline)
-            change = replace(change, estimate=log.as_shown(own))
-            measure = f"compliers' {measure}"
-            population = population._replace(name=f"the compliers among {population.name}")
-        target, baseline = (
-            Arm(f"under {log.named(arm)}", f"{log.counted(log.action == arm)} got it")
-            for arm in (level, self.model.control_)
-        )
-        return headline.key_figures(
-            change,
-            measure=measure,
-            baseline=baseline,
-            target=target,
-            population=population,
-            total=total,
-            scale=log.scale,
-        )
-
-    def _dose_figures(self) -> list[KeyFigure]:
-        """Those of --shift, or else the slope, which has no baseline and no total."""
-        log, slope = self.log, self.effects["slope"]
-        if self.shift:
-            everyone = log.counted(log.informative)
-            return headline.key_figures(
-                Comparison.alone(self.shift),
-                measure=log.measure,
-                baseline=Arm("as logged", everyone),
-                target=Arm(f"after a {self.shift.name}", everyone),
-                population=log.population(),
-                scale=log.scale,
-            )
-        if not slope.reliable:
-            return []
-        unit = log.scale.change
-        interval = wording.interval_text(slope, wording.ends(slope, unit=unit) + unit.long)
-        return [
-            KeyFigure(
-                "Change",
-                wording.number(slope, unit=unit),
-                f"for {self.subject('slope')}; {interval}",
-            ),
-            KeyFigure(log.row_noun.capitalize(), f"{log.informative.sum():,}"),
-        ]
-
     def _basis(self, shown: Mapping[str, Estimate]) -> Premises:
         checks = [basis.STRENGTH, basis.OVERLAP, basis.SIZE, basis.OUTLIERS]
         checks += [basis.AGREEMENT] if getattr(self.model, "agreement_", None) else []
@@ -290,76 +201,18 @@ class HiddenCauseFindings:
         """The answer, and then the other methods' estimates, down to the plainest."""
         return {METHODS[name]: effects[level] for name, effects in reversed(self.methods.items())}
 
-    def _comparison(self, level: object) -> Table:
-        known = "the context and the proxies" if self.method == "proxies" else "the context"
-        caption = (
-            f"The effect of {self.subject(level)}. The first row is the answer, and the others are "
-            "for comparison. The second also removes a hidden cause, but takes every link to be a "
-            "straight line. "
-        )
-        if "least_squares" in self.methods:
-            caption += f"Adjusted allows for {known}, as if nothing were hidden. "
-        caption += "Plain adjusts for nothing."
-        if isinstance(self.effects[level], ComplierEffect):
-            caption += " The first two are about those whom the instrument moves, and not everyone."
-        if self.model.treatments_ is not None:
-            caption += f" {wording.direction(self.effects[level].greater_is_better)}"
-        return _table(
-            self.side_by_side(level),
-            names="Estimate",
-            values="Effect",
-            unit=self.log.scale.change,
-            caption=caption,
-        )
-
-    def _doses(self) -> dict[str, Estimate]:
+    @property
+    def by_dose(self) -> dict[str, Estimate]:
         """The points of the curve, by dose."""
         if self.curve is None:
             return {}
         return dict(zip(map(wording.exact, self.curve.doses), self.curve.estimates, strict=True))
 
-    def _evidence(self) -> str:
-        """How strong the instrument or the proxies are, and what else the log shows of them."""
-        subject = "The proxies'" if self.method == "proxies" else "The instrument's"
-        lines = [
-            f"{subject} strength is F = {self.model.strength_:,.1f}; {MIN_STRENGTH} is needed."
-        ]
-        lines += self.agreement.lines() if self.agreement else []
-        lines += self.compliers.lines()[:1] if self.compliers else []
-        if self.intention_to_treat:
-            own = self.intention_to_treat
-            lines.append(
-                f"The instrument itself ({own.name.replace(' − ', ' against ')}) changes the "
-                f"{self.log.measure} by {wording.with_interval(own, unit=self.log.scale.change)}."
-            )
-        return " ".join(lines)
-
     def summary(self) -> Summary:
-        treatment = self.log.action_name
         shown = {self.subject(level): effect for level, effect in self.effects.items()}
-        blocks: list[str | Table] = [self._comparison(level) for level in self.effects]
-        if doses := self._doses():
-            caption = (
-                "The mean outcome if everyone got each dose. Each interval holds for one dose."
-            )
-            values, unit = f"Mean {self.log.outcome_name}", self.log.scale.mean
-            blocks.append(_table(doses, names=treatment, values=values, unit=unit, caption=caption))
-            shown |= {f"dose {dose}": estimate for dose, estimate in doses.items()}
+        shown |= {f"dose {dose}": estimate for dose, estimate in self.by_dose.items()}
         if self.shift:
             shown[self.shift.name] = self.shift
-            if not self.shift.reliable:  # else the key figures give it
-                caption = "The effect of adding that to everyone's own dose."
-                shift = {self.shift.name: self.shift}
-                blocks.append(
-                    _table(
-                        shift,
-                        names=treatment,
-                        values="Effect",
-                        unit=self.log.scale.change,
-                        caption=caption,
-                    )
-                )
-        blocks.append(self._evidence())
         details: list[str | Table] = []
         for column in self.subgroups.values():
             details += column.blocks()
@@ -368,9 +221,9 @@ class HiddenCauseFindings:
         return trust.summarise(
             self.answer(),
             shown,
-            blocks,
+            [*instrument_tables(self), evidence(self)],
             details=details,
-            key_figures=self.key_figures(),
+            key_figures=instrument_figures(self),
             json_answer=replace(self, log=self.log.in_own_units()).answer(),
             basis=self._basis(shown),
         )
@@ -385,7 +238,7 @@ class HiddenCauseFindings:
         data = comparison.to_dict() | {"treatment": plain(level)}
         if self.model.treatments_ is None:  # a slope has no baseline and no total
             return data
-        total = self._total_on_compliers()
+        total = total_on_compliers(self)
         if total:
             data["relative"] = plain(total.estimate.relative)
         return data | headline.change_data(comparison, self.log.population(), total=total)

@@ -7,7 +7,8 @@ from typing import Any
 
 from cme.results.display import rounded
 from evaluation import plots
-from evaluation.report.answers.instruments import HiddenCauseFindings, is_bounded
+from evaluation.report.answers.instrument_tables import is_bounded
+from evaluation.report.answers.instruments import HiddenCauseFindings
 from evaluation.report.blocks import Block, Figure, Section, Table
 from evaluation.report.page import draw
 from evaluation.report.sections import common

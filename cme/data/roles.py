@@ -16,6 +16,7 @@ from cme.data.table import as_frame
 from cme.errors import Argument, InputError
 
 MAX_COLUMNS = 100  # of one role, with a column for each level; they are all held in memory
+MOST_ARMS = 10  # a column with no more values may be the arms of a trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,19 +96,56 @@ def encoded(variables: Sequence[RoleColumn]) -> np.ndarray:
 
 
 def refuse_two_roles(log: Log, outcome: Argument, variables: Sequence[RoleColumn]) -> None:
-    """No column may stand in two roles, whatever its name, units or labels there."""
+    """No column may stand in two roles, whatever its name, units, labels or rounding there."""
     rows = log.sample
     roles = [(each.name, each.encode(each.values[rows])) for each in variables[::-1]]
-    others = [(outcome, log.y[rows])]
+    y = (outcome, log.y[rows])
     x = log.encoder(log.sample_frame)
-    for column, span in zip(log.encoder.columns, log.encoder.places, strict=True):
-        if span:
-            others.append((Argument("X", column=column.name), x[:, span]))
+    context = [
+        (Argument("X", column=column.name), x[:, span])
+        for column, span in zip(log.encoder.columns, log.encoder.places, strict=True)
+        if span
+    ]
 
-    for (name, values), (other, other_values) in [*combinations(roles, 2), *product(roles, others)]:
-        is_copy = np.all(correlations(values, other_values).max(axis=1) > COPY)
-        if is_copy and name.name != other.name:
-            advice = "Give each role a column of its own."
-            if (name.name, other.name) == ("instrument", "treatment"):
-                advice = "If the treatment was itself given at random, no instrument is needed."
-            raise InputError(other, " and ", name, f" hold the same values. {advice}")
+    for (name, values), (other, other_values) in [
+        *combinations([*roles, y], 2),
+        *product(roles, context),
+    ]:
+        if name.name == other.name:
+            continue
+        if np.all(correlations(values, other_values).max(axis=1) > COPY):
+            problem = " hold the same values."
+        elif other.name != "X" and _is_derived(values, other_values, names=(name.name, other.name)):
+            problem = " hold the same values, but for their scale or rounding."
+        else:
+            continue
+        advice = " Give each role a column of its own."
+        if (name.name, other.name) == ("instrument", "treatment"):
+            advice = " If the treatment was itself given at random, no instrument is needed."
+        raise InputError(other, " and ", name, problem, advice)
+
+
+def _is_derived(first: np.ndarray, second: np.ndarray, *, names: tuple[str, str]) -> bool:
+    """Whether one of two encoded columns, (n, ·) each, is a monotone function of the other, as its
+    logarithm, its rounding and its bins are. Two measures with errors of their own never are.
+
+    A few bins are allowed beside the treatment or an instrument: a trial's arms may each have
+    their own range of doses or outcomes, and a lottery number may decide the treatment.
+    """
+    may_be_arms = "treatment" in names or "instrument" in names
+    for source, result in (first, second), (second, first):
+        if source.shape[1] > 1:
+            continue
+        order = np.argsort(source[:, 0])
+        rises = np.diff(source[order, 0]) > 0
+        steps = np.diff(result[order], axis=0)
+        changes = np.count_nonzero(steps, axis=1) > 0
+        if not changes.any() or changes[~rises].any():
+            continue
+        if may_be_arms and changes.sum() < min(MOST_ARMS, rises.sum()):
+            continue
+        # Levels have no order, so it is enough that each takes up one range of the source.
+        is_binned = result.shape[1] > 1 and changes.sum() <= result.shape[1]
+        if is_binned or np.all(steps >= 0) or np.all(steps <= 0):
+            return True
+    return False

@@ -1,6 +1,7 @@
 """Instruments and proxies, against simulators, closed forms and textbook estimators."""
 
 import pickle
+import re
 
 import array_api_strict
 import dask.dataframe as dd
@@ -273,6 +274,70 @@ def test_what_moves_no_one_is_unreliable():
     assert warned(fit(two_proxies(500, 0, strength=0)).effect_, "weak_proxies")
 
 
+@pytest.mark.parametrize(
+    ("is_unmoved", "where"),
+    [
+        (lambda X: X.age < 0, "age is low"),
+        (lambda X: X.age.abs() < 0.7, "age is near its mean"),
+        (lambda X: X.region == "south", "region = south"),
+    ],
+)
+def test_an_instrument_that_leaves_some_contexts_unmoved_cannot_speak_for_them(is_unmoved, where):
+    rng, n = np.random.default_rng(0), 2000
+    age, shock, hidden, noise = rng.normal(size=(4, n))
+    X = pd.DataFrame({"age": age, "region": rng.choice(["north", "south", "west"], n)})
+    unmoved = is_unmoved(X).to_numpy()
+    dose = 2 * shock * ~unmoved + hidden
+    y = np.where(unmoved, 3, 1) * dose + hidden + noise
+    effect = InstrumentalEffect(0).fit(X, y, dose, shock).effect_
+    assert warned(effect, "weak_instrument") and f"where {where}," in repr(effect)
+    share = int(re.search(r"in (\d+)% of the rows", repr(effect))[1]) / 100
+    assert share == pytest.approx(unmoved.mean(), abs=0.05)
+
+
+def test_an_instrument_may_be_weaker_or_turn_round_in_some_contexts():
+    rng, n = np.random.default_rng(0), 3000
+    shock, hidden, noise = rng.normal(size=(3, n))
+    kind = rng.integers(3, size=n)
+    dose = np.array([2, 0.6, -2])[kind] * shock + hidden
+    y = np.array([1, 3, 2])[kind] * dose + hidden + noise
+    assert covers(InstrumentalEffect(0).fit(kind.astype(str), y, dose, shock).effect_, 2)
+
+
+@pytest.mark.parametrize("noise_left", [0, 1], ids=["filled with 0", "pure noise"])
+def test_proxies_that_say_nothing_in_one_region_leave_it_confounded(noise_left):
+    rng, n = np.random.default_rng(0), 2000
+    hidden, whim, noise = rng.normal(size=(3, n))
+    is_north, errors = rng.random(n) < 0.5, 0.6 * rng.normal(size=(2, n))
+    proxies = np.where(is_north, hidden + errors, noise_left * errors)
+    X, taken = pd.DataFrame({"north": is_north}), hidden + whim > 0
+    effect = ProximalEffect(0).fit(X, taken + 2 * hidden + noise, taken, *proxies).effect_
+    assert warned(effect, "weak_proxies") and "north" in repr(effect)
+
+
+def test_a_subgroup_that_fixes_the_whole_context_is_a_log_without_one():
+    rng, n = np.random.default_rng(0), 1200
+    shock, hidden, noise = rng.normal(size=(3, n))
+    region, dose = rng.choice(["north", "south", "west"], n), shock + hidden
+    y = dose + hidden + noise
+    model = InstrumentalEffect(0).fit(pd.DataFrame({"region": region}), y, dose, shock)
+    for name, effect in model.subgroups("region").items():
+        rows = region == name
+        wald = np.cov(y[rows], shock[rows])[0, 1] / np.cov(dose[rows], shock[rows])[0, 1]
+        assert effect.value == pytest.approx(wald, abs=0.05) and effect.stderr < 0.15
+
+
+def test_a_trial_in_which_the_arm_all_but_decides_the_treatment_is_not_refused():
+    rng, n = np.random.default_rng(0), 1500
+    lottery, hidden, noise = rng.normal(size=(3, n))
+    offered = lottery > 0
+    all_but_one = offered & (np.arange(n) != offered.argmax())
+    doses = offered * (2 + np.tanh(hidden))
+    for treatment, instrument in (all_but_one, offered), (doses, offered), (offered, lottery):
+        model = InstrumentalEffect(0, outcome_model="kernel")
+        assert covers(model.fit(None, treatment + hidden + noise, treatment, instrument).effect_, 1)
+
+
 def test_doses_out_of_reach():
     rng, n = np.random.default_rng(0), 1500
     shock, hidden = rng.normal(size=(2, n))
@@ -396,6 +461,11 @@ def test_a_kernel_sets_what_is_adjusted_for():
         (PROXIES, {"outcome_proxy": None}, "outcome_proxy is needed beside treatment_proxy"),
         (PROXIES, {"treatment_proxy": None}, "treatment_proxy is needed beside outcome_proxy"),
         (PROXIES, {"outcome_proxy": PROXIES.treatment_proxy}, "hold the same values"),
+        (PROXIES, {"outcome_proxy": PROXIES.treatment_proxy.round()}, "scale or rounding"),
+        (PROXIES, {"treatment_proxy": PROXIES.outcome_proxy > 0}, "scale or rounding"),
+        (PROXIES, {"outcome_proxy": pd.qcut(PROXIES.y, 3, list("bca"))}, "y and outcome_proxy"),
+        (SMALL, {"instrument": np.exp(-SMALL.treatment)}, "rounding.*no instrument is needed"),
+        (SMALL, {"instrument": SMALL.treatment.round(1)}, "rounding.*no instrument is needed"),
     ],
 )
 def test_bad_input_is_named(log, changes, message):

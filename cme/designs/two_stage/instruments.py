@@ -21,6 +21,7 @@ from cme.designs.two_stage.answers import TwoStageAnswers, log_checks
 from cme.designs.two_stage.compliers import Encouragement
 from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.estimator import DeconfoundedEffect
+from cme.designs.two_stage.local_strength import instrument_weak_in_places
 from cme.designs.two_stage.model import TwoStageModel
 from cme.designs.two_stage.one_step import adjusted_arms
 from cme.designs.two_stage.roles import CheckedRoles, check_roles
@@ -181,15 +182,17 @@ class InstrumentalEffect(DeconfoundedEffect):
         probed = np.hstack([t, support.passed(treatment.values)]) if support else t
         z = encoded(instruments)
         model = TwoStageModel.fit(log, settings, treatment=t, instrument=z, probed=probed)
-        of_treatment = model.partialled.of(slice(t.shape[1]))
+        of_treatment = strength.worst_predicted(model, model.partialled.of(slice(t.shape[1])))
         of_probes = model.partialled.of(slice(t.shape[1], None))
         if checks is None:
-            self.strength_ = strength.strength_for_all(model, of_treatment)
+            self.strength_ = strength.first_stage_f(model, of_treatment)
             self.agreement_ = agreement(model)
             problems = strength.fixed_by_context(model, Part.INSTRUMENT, "instrument")
             problems += strength.weak_instrument(self.strength_)
             problems += disagreement(self.agreement_) or shared_shocks(model, z)
             checks = log_checks(log, problems, EVERYONE)
+        if checks.reliable:
+            checks = checks.with_findings(instrument_weak_in_places(model, of_treatment))
         support = support.by_instrument(model, of_probes) if support else None
         checks = replace(checks, assumption=EVERYONE)
         arms = [] if support else adjusted_arms(log, treatment, settings)

@@ -67,6 +67,15 @@ class Partialled(NamedTuple):
     def of(self, columns: slice) -> Partialled:
         return Partialled(self.residuals[:, columns], self.predicted[:, columns])
 
+    def along(self, mix: np.ndarray) -> Partialled:
+        """The first stage of one mix of the columns, with (m,) coefficients."""
+        return Partialled(self.residuals @ mix[:, None], self.predicted @ mix[:, None])
+
+    @property
+    def products(self) -> np.ndarray:
+        """(n,): residuals · predicted. Their mean is the variance that the instrument explains."""
+        return np.asarray(np.vecdot(self.residuals, self.predicted))
+
 
 def _effective_rows(log: Log) -> float:
     """The rows' effective sample size; with groups, its geometric mean with their number."""

@@ -15,6 +15,7 @@ from cme.designs.two_stage import strength
 from cme.designs.two_stage.answers import TwoStageAnswers, log_checks
 from cme.designs.two_stage.dose_support import DoseSupport
 from cme.designs.two_stage.estimator import DeconfoundedEffect
+from cme.designs.two_stage.local_strength import proxies_weak_in_places
 from cme.designs.two_stage.model import TwoStageModel
 from cme.designs.two_stage.one_step import adjusted_arms
 from cme.designs.two_stage.roles import CheckedRoles, check_roles
@@ -124,8 +125,8 @@ class ProximalEffect(DeconfoundedEffect):
 
         # The proxies must say something about each other, and the treatments must overlap.
         parts = model.partialled
-        self.strength_ = strength.strength_for_any(model, parts)
-        problems = strength.weak_proxies(self.strength_)
+        self.strength_ = strength.first_stage_f(model, parts)
+        problems = strength.weak_proxies(self.strength_) or proxies_weak_in_places(model, parts)
         problems += strength.fixed_by_context(model, Part.TREATMENT, "treatment")
         further = inf if problems else strength.further_strength(model, parts, measured, t)
         checks = log_checks(log, problems + strength.faint_cause(further), ASSUMPTION)

@@ -23,14 +23,14 @@ def f_statistic(first_stage: Scores) -> float:
     return (mean / max(first_stage.sampling_error, JITTER * mean)) ** 2 if mean else 0.0
 
 
-def strength_for_any(model: TwoStageModel, parts: Partialled) -> float:
+def first_stage_f(model: TwoStageModel, parts: Partialled) -> float:
     """The first-stage F of all the columns together. One hidden cause needs no more of proxies."""
-    return f_statistic(model.scores(np.vecdot(parts.residuals, parts.predicted)))
+    return f_statistic(model.scores(parts.products))
 
 
-def strength_for_all(model: TwoStageModel, parts: Partialled) -> float:
-    """The first-stage F of the mix of columns that is predicted worst, as levels need."""
-    return _strength_along(model, parts, _axes(model, parts)[0])
+def worst_predicted(model: TwoStageModel, parts: Partialled) -> Partialled:
+    """The mix of the columns that is predicted worst. A treatment of levels needs every mix."""
+    return parts.along(_axes(model, parts)[0])
 
 
 def _axes(model: TwoStageModel, parts: Partialled) -> np.ndarray:
@@ -41,11 +41,6 @@ def _axes(model: TwoStageModel, parts: Partialled) -> np.ndarray:
     return np.asarray(
         eigh(explained + explained.T, covariance + JITTER * np.eye(len(covariance)))[1].T
     )
-
-
-def _strength_along(model: TwoStageModel, parts: Partialled, axis: np.ndarray) -> float:
-    """The first-stage F of one mix of the columns."""
-    return f_statistic(model.scores((parts.residuals @ axis) * (parts.predicted @ axis)))
 
 
 def further_strength(
@@ -66,7 +61,7 @@ def further_strength(
     for axis, mix in zip(axes, residuals.T, strict=False):
         covariances = (model.scores(mix * column) for column in residuals.T[len(axes) :])
         if any(abs(each.mean) > CLEAR_ERRORS * each.sampling_error for each in covariances):
-            least = min(least, _strength_along(model, parts, axis))
+            least = min(least, first_stage_f(model, parts.along(axis)))
     return least
 
 

@@ -284,7 +284,8 @@ def standard_gaussians(X: Array, multiples: Sequence[float] = (1.0,)) -> list[Ga
     quartiles.
     """
     xp = namespace(X)
-    scale = np.asarray(to_host(xp.std(X, axis=0)), dtype=float)
+    # From the first row, so that rounding gives a constant column no spread.
+    scale = np.asarray(to_host(xp.std(X - X[:1, :], axis=0)), dtype=float)
     first, third = np.quantile(_evenly_spaced_rows(X), [0.25, 0.75], axis=0)
     quartile_range = third - first
     is_heavy = (quartile_range > 0) & (scale > HEAVY_TAILS * quartile_range)

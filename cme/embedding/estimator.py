@@ -193,7 +193,7 @@ class CounterfactualMeanEmbedding(RegressorMixin, BaseEstimator):
     def _criterion(self, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The columns whose leave-one-out error picks the ridge."""
         if self.outcome_kernel is None:
-            return Y / np.where(Y.std(axis=0) > 0, Y.std(axis=0), 1)
+            return Y / np.where(np.ptp(Y, axis=0) > 0, Y.std(axis=0), 1)
         landmarks = choose_landmarks(Y, OUTCOME_RANK, rng)
         return Nystrom(self.outcome_kernel_, landmarks, tolerance=1e-6)(Y)
 

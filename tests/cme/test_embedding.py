@@ -275,3 +275,12 @@ def test_a_dask_table_has_the_checks_of_a_frame():
     np.testing.assert_allclose(plain.predict(parts[["x"]]), plain.predict(frame[["x"]]))
     with pytest.raises(ValueError, match="has 2 features"):
         plain.predict(parts[["x", "flag"]])
+
+
+def test_a_constant_column_changes_nothing_though_its_mean_is_rounded():
+    x, tenth = np.random.default_rng(0).normal(size=300), np.full(300, 0.1)
+    plain = Core(random_state=0).fit(x[:, None], np.sin(2 * x))
+    padded = Core(random_state=0)
+    padded.fit(np.c_[x, tenth], np.c_[np.sin(2 * x), tenth])
+    predicted = padded.predict(np.c_[x, tenth.astype(np.float32)])[:, 0]
+    assert predicted == pytest.approx(plain.predict(x[:, None]), abs=1e-5)

@@ -14,17 +14,20 @@ from cme.actions.targets import Rows, Vectors
 from cme.compute.blocks import by_row
 from cme.data import columns
 from cme.data.columns import ColumnLike
+from cme.data.contents import SlateContents
 from cme.data.encoder import Encoder
 from cme.data.table import TableLike, as_frame
 from cme.errors import Argument, InputError
 from cme.policies import ActionDraws, PolicyLike
 
-SLATE_KERNELS = ("mean", "position", "top", "concatenation")
+POOLING_KERNELS = ("mean", "position", "top")
+SLATE_KERNELS = (*POOLING_KERNELS, "concatenation")
 TOP_POWER = 1.5  # between clicks that fall as 1 / position, and a user who stops at the first hit
 MAX_OWN_EFFECTS = 200  # each item's own effect is a column of the action's vector
+MAX_SLOT_COLUMNS = 200  # so is each feature of each slot, where slots are set side by side
 TEST_ROWS = 20_000  # on which further features are tested
 TEST_LEVEL = 0.001  # its level is strict, since more features cost a second fit
-RCOND, ROUNDING = 1e-8, 1e-12  # relative sizes below which a direction or a variance is 0
+ROUNDING = 1e-12  # the relative size below which a direction or a variance is 0
 
 
 def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
@@ -44,22 +47,24 @@ def slate_array(slates: ColumnLike, role: str) -> np.ndarray:
     return np.asarray(slates)
 
 
-def _improves_fit(design: np.ndarray, y: np.ndarray, *, n_known: int) -> bool:
-    """Whether the centred columns past the first `n_known` help to predict `y`, by an F test. A gap
-    in y counts as the mean."""
-    centred = np.ma.masked_invalid(y).anom().filled(0)
+def _improves_fit(design: np.ndarray, y: np.ndarray, *, known: np.ndarray) -> np.ndarray:
+    """For each column of y, (n, q): whether the `design` predicts it better than the `known`
+    columns do, by an F test. Both are centred, and the first spans the second. A gap in y counts
+    as the mean."""
+    centred = np.ma.masked_invalid(y).anom(axis=0).filled(0)
 
-    def squared_error_and_degrees(part: np.ndarray) -> tuple[float, int]:
-        beta, _, rank, _ = np.linalg.lstsq(part, centred, rcond=RCOND)
-        return np.sum((centred - part @ beta) ** 2), len(y) - 1 - int(rank)
+    def squared_error_and_degrees(part: np.ndarray) -> tuple[np.ndarray, int]:
+        beta, _, rank, _ = np.linalg.lstsq(part.T @ part, part.T @ centred, rcond=ROUNDING)
+        return np.sum((centred - part @ beta) ** 2, axis=0), len(y) - 1 - int(rank)
 
-    small, small_degrees = squared_error_and_degrees(design[:, :n_known])
+    small, small_degrees = squared_error_and_degrees(known)
     full, full_degrees = squared_error_and_degrees(design)
     added = small_degrees - full_degrees
-    if added <= 0 or full_degrees <= 0 or small <= full:
-        return False
-    ratio = (small - full) / added / max(full / full_degrees, ROUNDING * small)
-    return bool(fdtrc(added, full_degrees, ratio) < TEST_LEVEL)
+    if added <= 0 or full_degrees <= 0:
+        return np.zeros(y.shape[1], dtype=bool)
+    noise = np.maximum(full / full_degrees, ROUNDING * np.sum(centred**2, axis=0))
+    ratios = np.maximum(small - full, 0) / added / np.where(noise > 0, noise, np.inf)
+    return np.asarray(fdtrc(added, full_degrees, ratios) < TEST_LEVEL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +79,7 @@ class Slate(VectorSpace):
         kernel: How the features are pooled: one of `SLATE_KERNELS`.
         centre: With `scale`, it standardises the pooled features.
         has_variances: Whether the vector also holds each feature's variance among the items.
+        has_ids: Whether the features end with an indicator for each item.
     """
 
     kind = "slate"
@@ -86,6 +92,7 @@ class Slate(VectorSpace):
     centre: np.ndarray | float = 0.0
     scale: np.ndarray | float = 1.0
     has_variances: bool = False
+    has_ids: bool = False
 
     @classmethod
     def fit(cls, slates: np.ndarray, item_features: TableLike) -> Slate:
@@ -110,28 +117,43 @@ class Slate(VectorSpace):
         return replace(space, shown=space.counts(slates) > 0)
 
     def with_ids(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
-        """This space with a feature for each item, if the items have effects on the outcome that
-        their given features miss, and are few enough. `y` may have gaps."""
+        """This space with a feature for each item, if the items have effects on some outcome
+        that their given features miss, and are few enough. `y` is (n, q), and may have gaps."""
         if self.items is None or self.is_by_row or len(self.ids) > MAX_OWN_EFFECTS:
             return None
         indicators = np.eye(len(self.ids))
-        space = replace(
-            self, items=np.hstack([self.items, indicators]), width=self.width + len(indicators)
-        )
-        pooled = space.with_kernel("mean", slates[:TEST_ROWS])[1]
-        return space if _improves_fit(pooled, y[:TEST_ROWS], n_known=self.width) else None
+        items = np.hstack([self.items, indicators])
+        space = replace(self, items=items, width=items.shape[1], has_ids=True)
+        pooled = space._tested("mean", slates)
+        helps = _improves_fit(pooled, y[:TEST_ROWS], known=pooled[:, : self.width])
+        return space if helps.any() else None
 
     def with_variances(self, slates: np.ndarray, y: np.ndarray) -> Slate | None:
-        """This space with each feature's variance among a slate's items, if that tells of the
+        """This space with each feature's variance among a slate's items, if that tells of some
         outcome. One good item among poor ones is then not taken for several middling ones."""
         if self.length == 1:
             return None
         space = replace(self, has_variances=True)
-        tested = space
+        pooled = space._tested("position", slates)
+        helps = _improves_fit(pooled, y[:TEST_ROWS], known=pooled[:, : self.width])
+        return space if helps.any() else None
+
+    def needs_slots(self, slates: np.ndarray, y: np.ndarray) -> bool:
+        """Whether each slot's own features predict some outcome better than every pooling does, as
+        where the position matters for one feature and not for another."""
+        if not 1 < self.length <= MAX_SLOT_COLUMNS / max(self.width, 1):
+            return False
+        slots = self._tested("concatenation", slates)
+        poolings = (self._tested(kernel, slates) for kernel in POOLING_KERNELS)
+        beats = [_improves_fit(slots, y[:TEST_ROWS], known=pooled) for pooled in poolings]
+        return bool(np.all(beats, axis=0).any())
+
+    def _tested(self, kernel: str, slates: np.ndarray) -> np.ndarray:
+        """The vectors of the first `TEST_ROWS` logged slates, under a kernel."""
+        space = self
         if self.items is not None and self.is_by_row:
-            tested = replace(space, items=self.items[:TEST_ROWS])
-        pooled = tested.with_kernel("position", slates[:TEST_ROWS])[1]
-        return space if _improves_fit(pooled, y[:TEST_ROWS], n_known=self.width) else None
+            space = replace(self, items=self.items[:TEST_ROWS])
+        return space.with_kernel(kernel, slates[:TEST_ROWS])[1]
 
     def with_kernel(self, kernel: str, slates: np.ndarray) -> tuple[Slate, np.ndarray]:
         """This space under one of `SLATE_KERNELS`, and the logged slates' vectors in it."""
@@ -148,6 +170,11 @@ class Slate(VectorSpace):
     def is_by_row(self) -> bool:
         """Whether each logged row has candidates of its own."""
         return self.items is not None and self.items.ndim == 3
+
+    @property
+    def shares_items(self) -> bool:
+        """Whether all rows draw on one table of items, so that an id means the same in each."""
+        return self.items is not None and not self.is_by_row
 
     def counts(self, slates: np.ndarray) -> np.ndarray:
         """How often each item is shown."""
@@ -204,7 +231,7 @@ class Slate(VectorSpace):
         slots = self._slot_features(slates, rows)
         if self.kernel == "concatenation":
             return np.concatenate(list(slots), axis=-1)
-        discounts = self._discounts
+        discounts = self.discounts
         if not self.has_variances:
             return np.asarray(sum(d * slot for d, slot in zip(discounts, slots, strict=True)))
         pairs = list(zip(discounts / discounts.sum(), slots, strict=True))
@@ -213,9 +240,9 @@ class Slate(VectorSpace):
         return np.concatenate([mean, variance], axis=-1)
 
     @property
-    def _discounts(self) -> np.ndarray:
-        """At the positions k = 1, 2, …: 1 for "mean", 1 / log₂(1 + k) for "position", and k^−1.5
-        for "top"."""
+    def discounts(self) -> np.ndarray:
+        """At the positions k = 1, 2, …: 1 for "mean", k^−1.5 for "top", and else
+        1 / log₂(1 + k)."""
         k = 1.0 + np.arange(self.length)
         if self.kernel == "mean":
             return np.ones_like(k)
@@ -234,6 +261,38 @@ class Slate(VectorSpace):
 
     def encode(self, actions: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
         return (self._pool(actions, rows) - self.centre) / self.scale
+
+    def logged_contents(self, slates: np.ndarray) -> SlateContents:
+        """The contents of one slate for each logged row."""
+        return SlateContents(
+            items=by_row(lambda part: self._items_of(part[:, None]), slates),
+            pooled=by_row(lambda part: self._pool_both_ways(part[:, None])[:, 0], slates),
+        )
+
+    def from_draws(self, draws: ActionDraws, rows: Rows = slice(None)) -> Vectors:
+        target = super().from_draws(draws, rows)
+        slates = draws.actions[..., None] if draws.actions.ndim == 2 else draws.actions
+        pooled = target.average(self._pool_both_ways(slates, rows))
+        return replace(target, contents=SlateContents(self._items_of(slates), pooled))
+
+    def _items_of(self, slates: np.ndarray) -> np.ndarray:
+        """`SlateContents.items`, of (n, S, length, ...) slates."""
+        if not self.shares_items:
+            return np.empty((*slates.shape[:2], 0), np.int32)
+        return self.positions(slates).astype(np.int32)
+
+    def _pool_both_ways(self, slates: np.ndarray, rows: Rows = slice(None)) -> np.ndarray:
+        """(n, S, ·): the given features pooled evenly, and then by position."""
+        if self.length == 1:
+            return np.empty((*slates.shape[:2], 0))
+        plain = replace(self, kernel="position")
+        if self.items is not None and self.has_ids:
+            plain = replace(plain, items=self.items[:, : -len(self.ids)])
+        evenly = by_position = np.zeros(1)
+        for discount, slot in zip(plain.discounts, plain._slot_features(slates, rows), strict=True):
+            evenly = evenly + slot
+            by_position = by_position + discount * slot
+        return np.concatenate([evenly, by_position], axis=-1)
 
     def beyond(self, actions: np.ndarray) -> np.ndarray:
         if self.items is None:

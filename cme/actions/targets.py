@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cme.data.contents import SlateContents
+
 Rows = slice | np.ndarray
 Layers = Iterator[tuple[np.ndarray, slice]]
 """Action vectors (n, d), each with the columns of `probabilities` that share them."""
@@ -58,15 +60,22 @@ class Choices:
 class Vectors:
     """Doses or slates: (n, S, d) standardised action vectors with their (n, S) probabilities.
 
-    `outside` is each row's probability of an action beyond anything in the log.
+    `outside` is each row's probability of an action beyond anything in the log. A policy's
+    slates also have their `contents`.
     """
 
     actions: np.ndarray
     probabilities: np.ndarray
     outside: np.ndarray
+    contents: SlateContents | None = None
 
     def __getitem__(self, rows: Rows) -> Vectors:
-        return Vectors(self.actions[rows], self.probabilities[rows], self.outside[rows])
+        contents = None if self.contents is None else self.contents[rows]
+        return Vectors(self.actions[rows], self.probabilities[rows], self.outside[rows], contents)
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """(n, d): each row's mean of (n, S, d) `values`, over its possible actions."""
+        return np.einsum("ns,nsd->nd", self.probabilities, values)
 
     @property
     def cells(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from cme.data import columns, uniforms
 from cme.data.circumstances import Periods
 from cme.data.columns import ColumnLike, Label
+from cme.data.contents import SlateContents
 from cme.data.counts import People
 from cme.data.encoder import Encoder
 from cme.data.given import Given, Sources, gather, group_codes, table_with
@@ -54,6 +55,7 @@ class Log(Population):
         periods: Each row's period, if times were given.
         allowed: (n, K): the actions that were open to each row, if that was given.
         people: Where the user gave cell counts, it ties these rows to those of the user's table.
+        contents: What the logged slates or items are, if those are the actions.
     """
 
     encoder: Encoder
@@ -68,6 +70,7 @@ class Log(Population):
     periods: Periods | None = None
     allowed: np.ndarray | None = None
     people: People | None = None
+    contents: SlateContents | None = None
 
     @classmethod
     def check(
@@ -226,6 +229,7 @@ class Log(Population):
             people=None,
             periods=None if self.periods is None else self.periods[rows],
             allowed=None if self.allowed is None else self.allowed[rows],
+            contents=None if self.contents is None else self.contents[rows],
         )
 
 

@@ -11,6 +11,7 @@ from cme.actions import Discrete
 from cme.compute.products import FeatureMap
 from cme.data.log import Log, searched_rows
 from cme.data.units import design_effect
+from cme.estimation.order import order_bias
 from cme.features.learned import LearnedFeatures
 from cme.inference.bias import CORRECTION_SHARE, Allowance, BiasSigns
 from cme.nuisance.outcome import OutcomeRegression
@@ -59,6 +60,10 @@ def allowance_for(
     move = _move_from_plain_average(outcome, question, weighting, value=value)
     is_slate = outcome.data.space.kind == "slate"
     slate_change = _change(outcome, question, weighting, move) if is_slate else 0.0
+    if is_slate:
+        unmatched = order_bias(outcome, question, weights)
+    else:
+        unmatched = _guessed(outcome, weighting, diagnostics)
     signs = BiasSigns(
         correction=share * correction,
         leftover=outcome.scale * weighting.leftover,
@@ -67,7 +72,7 @@ def allowance_for(
         adjustment=0.0 if is_slate or question.given else move,
         extrapolation=SLATE_SHARE * slate_change,
         kink=kink,
-        imbalance={outcome.key: _guessed(outcome, weighting, diagnostics)},
+        imbalance={outcome.key: unmatched},
         diffuse=_diffuse(outcome, question, weights),
     )
     unfound = faintness(log, outcome.predictor.features, outcome.regression.weights)
@@ -143,7 +148,7 @@ def _guessed(
     outcome: OutcomeRegression, weighting: Weighting, diagnostics: Diagnostics
 ) -> np.ndarray:
     """(K,): for each discrete action, the bias from the model's error where the log has almost no
-    example of it. Doses and slates get none."""
+    example of it. Doses and items get none."""
     if not isinstance(outcome.data.space, Discrete):
         return np.zeros(0)
     by_chance = STRAY_ROWS / max(diagnostics.effective_sample_size, 1)

@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from cme.actions.targets import Target, Vectors
+from cme.checks.items import TARGET_ROWS, unseen_change
 from cme.checks.misfit import missed_pattern
 from cme.checks.overlap import where_they_differ
 from cme.checks.tails import heavy_tail
@@ -31,7 +33,19 @@ def difference(policy: Counterfactual, baseline: Counterfactual, name: str) -> E
     """The mean of the difference in two answers' scores. A heavy tail or a bias that they share
     cancels, so it is the difference whose scores are checked."""
     change = _unchecked(policy, name) - _unchecked(baseline, name)
+    if policy.nuisances.log.contents is not None:
+        findings = unseen_change(_sampled_slates(policy), _sampled_slates(baseline))
+        change = replace(change, diagnostics=change.diagnostics.with_findings(findings))
     return _with_score_checks(replace(change, name=name), sides=[policy, baseline])
+
+
+def _sampled_slates(answer: Counterfactual) -> Target:
+    """The answer's target on the first rows of its population's sample, with its contents."""
+    target, _ = answer.question.sampled(TARGET_ROWS)
+    log = answer.nuisances.log
+    if answer.is_logged and isinstance(target, Vectors) and log.contents is not None:
+        return replace(target, contents=log.contents[log.sample[:TARGET_ROWS]])
+    return target
 
 
 def _unchecked(answer: Counterfactual, name: str) -> Estimate:

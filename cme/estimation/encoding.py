@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cme.actions import ActionSpace, Catalogue, Continuous, Discrete, Slate, action_kind
-from cme.actions.slate import slate_array
+from cme.actions.slate import POOLING_KERNELS, slate_array
 from cme.compute.blocks import one_blas_thread
 from cme.data.circumstances import Periods, allowed_table, refuse_closed
 from cme.data.columns import ColumnLike, combined, is_dask, outcomes, title
+from cme.data.contents import SlateContents
 from cme.data.given import Given
 from cme.data.log import Log
 from cme.data.partitions import DaskTable
@@ -24,10 +25,14 @@ from cme.data.table import Contexts, TableLike
 from cme.errors import Argument, InputError
 
 HEAD_ROWS = 500  # of a Dask column: enough to tell doses and slates from labels
-TRIED_SLATE_KERNELS = ("mean", "position", "top")  # under slate_kernel="auto"
 
-Encodings = Sequence[tuple[ActionSpace, np.ndarray]]
-"""Action spaces that are worth a try, each with the logged actions encoded in it."""
+
+class _Encodings(NamedTuple):
+    """Action spaces that are worth a try, each with the logged actions encoded in it; and, for
+    slates or items, what those hold."""
+
+    tried: Sequence[tuple[ActionSpace, np.ndarray]]
+    contents: SlateContents | None = None
 
 
 class _ActionOptions(NamedTuple):
@@ -73,7 +78,7 @@ def check_log(
         given = given.gathered(table)
         encodings = _encode_in_memory(given, options)
 
-    space, action = encodings[0]
+    space, action = encodings.tried[0]
     with one_blas_thread():
         log = Log.check(
             table,
@@ -84,8 +89,10 @@ def check_log(
             compact=compact,
             is_one_step=is_one_step,
         )
-    log = _with_circumstances(replace(log, people=people), space, given)
-    return [Encoded(replace(log, action=action), space) for space, action in encodings]
+    log = _with_circumstances(
+        replace(log, people=people, contents=encodings.contents), space, given
+    )
+    return [Encoded(replace(log, action=action), space) for space, action in encodings.tried]
 
 
 def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
@@ -107,21 +114,21 @@ def _with_circumstances(log: Log, space: ActionSpace, given: Given) -> Log:
     return log
 
 
-def _encode_in_memory(given: Given, options: _ActionOptions) -> Encodings:
+def _encode_in_memory(given: Given, options: _ActionOptions) -> _Encodings:
     """The encodings of actions that have been gathered."""
     kind = action_kind(given.action, options.action_type, options.item_features)
     if kind == "discrete":
-        return [Discrete.fit(combined(given.action, given.role), given.role)]
+        return _Encodings([Discrete.fit(combined(given.action, given.role), given.role)])
     if kind == "continuous":
-        return [Continuous.fit(given.action)]
+        return _Encodings([Continuous.fit(given.action)])
     slates = _as_slates(given.action, kind=kind, role=given.role)
     y, _ = outcomes(given.y, gaps=True)
-    return _slate_encodings(slates, y[:, 0], kind=kind, options=options)
+    return _slate_encodings(slates, y, kind=kind, options=options)
 
 
 def _encode_on_workers(
     table: Contexts, given: Given, options: _ActionOptions
-) -> tuple[Given, Encodings] | None:
+) -> tuple[Given, _Encodings] | None:
     """The checked columns and the encoded actions, all left in their Dask partitions.
 
     It is None if the columns should be gathered instead: because the log is short or not Dask's,
@@ -148,13 +155,13 @@ def _encode_on_workers(
         given, values = sharded
         if kind in ("slate", "item"):
             y = given.numbers(table.n_rows, density=False).y
-            return given, _slate_encodings(values, y[:, 0], kind=kind, options=options)
+            return given, _slate_encodings(values, y, kind=kind, options=options)
         if kind == "continuous":
             names = list(action.columns) if action.ndim > 1 else None
-            return given, [Continuous.of(values, names)]
+            return given, _Encodings([Continuous.of(values, names)])
         if action_kind(values.found, options.action_type, None) == "discrete":
             space = Discrete.of(values.codes, values.levels, title(action, given.role), given.role)
-            return given, [(space, values.codes)]
+            return given, _Encodings([(space, values.codes)])
     return None
 
 
@@ -165,15 +172,19 @@ def _as_slates(action: ColumnLike, *, kind: str, role: str) -> np.ndarray:
 
 def _slate_encodings(
     slates: np.ndarray, y: np.ndarray, *, kind: str, options: _ActionOptions
-) -> Encodings:
-    """Each slate kernel on the items' given features. Where the (n,) outcomes `y` ask for them,
-    also on those features with the items' ids, and with their variances within a slate."""
+) -> _Encodings:
+    """Each pooling of the items' given features. Where any of the (n, q) outcomes `y` asks for it,
+    also each pooling with the items' ids, or with the features' variances within a slate; and the
+    slots' features side by side."""
     is_auto = options.slate_kernel == "auto"
     kernels: Sequence[str] = [options.slate_kernel]
     if is_auto:
-        kernels = ["mean"] if kind == "item" else TRIED_SLATE_KERNELS
+        kernels = ["mean"] if kind == "item" else POOLING_KERNELS
     plain = (Catalogue if kind == "item" else Slate).fit(slates, deepcopy(options.item_features))
     spaces = [plain, plain.with_ids(slates, y)]
     if is_auto:
         spaces.append(plain.with_variances(slates, y))
-    return [space.with_kernel(kernel, slates) for space in spaces if space for kernel in kernels]
+    tried = [space.with_kernel(kernel, slates) for space in spaces if space for kernel in kernels]
+    if is_auto and plain.needs_slots(slates, y):
+        tried.append(plain.with_kernel("concatenation", slates))
+    return _Encodings(tried, contents=plain.logged_contents(slates))

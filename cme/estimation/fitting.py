@@ -21,19 +21,20 @@ from cme.nuisance.settings import Settings
 TIE = 2.0  # standard errors, within which two encodings' held-out errors do not rank them
 
 
-def best_model(candidates: Sequence[Encoded], settings: Settings) -> Nuisances:
-    """The fit to the first column of y, under the encoding of the actions that predicts it best.
+def best_model(candidates: Sequence[Encoded], settings: Settings, column: int = 0) -> Nuisances:
+    """The fit to one `column` of y, under the encoding of the actions that predicts it best.
 
     Only slates have several `candidates`. The kernel's held-out errors rank them. The second
     outcome model costs more, so it is fitted to the best alone, and to both sides of a tie.
     """
-    candidates = [Encoded(_with_assignment_checks(log, space), space) for log, space in candidates]
-    best = Nuisances.of_kernel(candidates[0].log, candidates[0].space, settings)
+    if column == 0:  # the other columns' fits start from its log
+        candidates = [Encoded(_with_assignment_checks(*each), each.space) for each in candidates]
+    best = Nuisances.of_kernel(candidates[0].log, candidates[0].space, settings, column)
     best_with_regressor = None
     for log, space in candidates[1:]:
         if not space.is_worth_trying(best.space):
             continue
-        trial = Nuisances.of_kernel(log, space, settings)
+        trial = Nuisances.of_kernel(log, space, settings, column)
         gains = _squared_errors(best) - _squared_errors(trial)
         if abs(gains.mean()) < TIE * gains.std() / len(gains) ** 0.5:
             best_with_regressor = best_with_regressor or best.with_regressor()
@@ -83,9 +84,13 @@ def _squared_errors(nuisances: Nuisances) -> np.ndarray:
 @dataclass(frozen=True)
 class Outcomes:
     """The fit to each column of y, looked up by name as `outcomes[name]`. The `first` column is
-    fitted at once, and the `others` on first use. With one column, the name may be None."""
+    fitted at once, and the `others` on first use. With one column, the name may be None.
+
+    Each column chooses for itself among the `encodings` of slates.
+    """
 
     first: Nuisances
+    encodings: Sequence[Encoded] = ()
     others: dict[int, Nuisances] = field(default_factory=dict)
 
     def __getitem__(self, outcome: Label) -> Nuisances:
@@ -99,5 +104,9 @@ class Outcomes:
             problem = f" has no column {outcome!r}. {suggest(outcome, names)}"
             raise InputError(Argument("y"), problem, column=outcome)
         if column and column not in self.others:
-            self.others[column] = Nuisances.fit(first.log, first.space, first.settings, column)
+            candidates = [
+                Encoded(replace(first.log, action=log.action), space)
+                for log, space in self.encodings or [Encoded(first.log, first.space)]
+            ]
+            self.others[column] = best_model(candidates, first.settings, column)
         return self.others.get(column, first)

@@ -5,7 +5,8 @@ solved for all of them together. Plain curves and surfaces that a column's resid
 added to its predictions. If a pattern is left even then, the column is fitted alone.
 
 So is a column that is missing in other rows than the rest, and every column of a log with doses,
-`time`, `allowed`, `source`, a model of the user's own, or Dask partitions that stay on the workers.
+slates, items, `time`, `allowed`, `source`, a model of the user's own, or Dask partitions that stay
+on the workers.
 """
 
 from __future__ import annotations
@@ -65,7 +66,8 @@ def _sharing_weights(nuisances: Nuisances) -> Iterator[np.ndarray]:
     share their weights. There are none where an answer takes more than a ridge and weights."""
     log = nuisances.log
     is_own_model = not isinstance(nuisances.settings.outcome_model, str)
-    if nuisances.space.kind == "continuous":  # each column may bend in its own way about a dose
+    # Each column may bend in its own way about a dose, and need its own encoding of the items.
+    if nuisances.space.kind != "discrete":
         return
     if is_own_model or has_circumstances(log) or log.sources or not isinstance(log.y, np.ndarray):
         return

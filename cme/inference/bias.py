@@ -202,6 +202,16 @@ class Allowance:
             event=event,
         )
 
+    def unseen_from(self, other: Allowance, *, tolerance: float) -> Allowance:
+        """The allowance for a difference from an `other` estimate with the same scores: what one
+        fit leaves unmatched of two targets that it cannot tell apart, such as two orders of a
+        slate. A part that is under `tolerance` of its size is rounding."""
+        own, others = self.signs.imbalance, other.signs.imbalance
+        gaps = {fit: own[fit] - others[fit] for fit in own if fit in others}
+        norm = np.linalg.norm
+        left = {fit: gap for fit, gap in gaps.items() if norm(gap) > tolerance * norm(own[fit])}
+        return Allowance(BiasSigns(imbalance=left))
+
     def placed(self, places: np.ndarray, n_units: int) -> Allowance:
         """For a longer list of units, among which these have the given `places`."""
         if self.weights is None:

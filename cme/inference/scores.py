@@ -188,7 +188,8 @@ class Scores:
             return difference
         if np.mean(difference.values**2) < ROUNDING**2 * np.mean((self.values - self.mean) ** 2):
             # They differ by rounding alone. Adding 0 turns −0 into 0.
-            return Scores(0 * difference.values + 0, difference.units)
+            allowance = self.allowance.unseen_from(other.allowance, tolerance=ROUNDING)
+            return Scores(0 * difference.values + 0, difference.units, allowance)
         return difference
 
     def __truediv__(self, other: Scores | float | np.ndarray) -> Scores:

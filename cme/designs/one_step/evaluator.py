@@ -51,8 +51,8 @@ class PolicyEvaluator(BaseEstimator):
         action_type: "discrete", "continuous", "slate", "item", or "auto" to tell from the log.
         greater_is_better: Decides a comparison's verdict. It changes no number.
         random_state: Fixes every draw.
-        slate_kernel: "mean", "position", "top" or "concatenation". "auto" takes the best of the
-            first three by held-out error.
+        slate_kernel: "mean", "position", "top" or "concatenation". "auto" takes the best by
+            held-out error, for each column of y.
         device: "cuda" runs the passes over the log on a GPU.
         memory_limit: Bytes, or a size such as "2GB", for features kept between passes. Past it
             they are recomputed block by block. The default is 384 MiB.
@@ -65,7 +65,7 @@ class PolicyEvaluator(BaseEstimator):
     Attributes:
         action_type_: The kind of action, which decides what a policy's array means.
         actions_: The sorted discrete actions.
-        slate_kernel_: The slate kernel in use.
+        slate_kernel_: The slate kernel in use, for the first column of y.
 
     Examples:
         >>> rng = np.random.default_rng(0)
@@ -167,7 +167,7 @@ class PolicyEvaluator(BaseEstimator):
         # Steps 2 to 4: the features, the outcome model and the propensities.
         nuisances = best_model(logs, settings)
         space = nuisances.space
-        self.outcomes_ = Outcomes(nuisances)
+        self.outcomes_ = Outcomes(nuisances, logs if nuisances.log.y.shape[1] > 1 else ())
         self.action_type_ = space.kind
         self.actions_ = space.levels if isinstance(space, Discrete) else None
         self.slate_kernel_ = space.kernel if isinstance(space, Slate) else None

@@ -30,6 +30,7 @@ OVERLAP = Check(
         "unknown_rule",
         "own_curve",
         "item_effects",
+        "unseen_change",
         "outside_bounds",
     },
 )

@@ -14,6 +14,7 @@ from cme.data.given import Sources
 from cme.estimation.counterfactual import DISAGREEMENT, Counterfactual, counterfactuals
 from cme.estimation.over_time import with_circumstances
 from cme.estimation.sources import combined_with_experiment, with_source_table
+from cme.inference.scores import Scores
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.question import Question
@@ -73,11 +74,17 @@ def _from_given_propensities(
     ]
 
 
+def disagrees(gap: float, *, error: float, given: Scores) -> bool:
+    """Whether the `gap` from the answer with `given` propensities to that with estimated ones is
+    beyond its standard `error`, and large enough to matter."""
+    return abs(gap) > max(DISAGREEMENT * error, NEGLIGIBLE_GAP * given.sampling_error)
+
+
 def _cross_checked(*, given: Counterfactual, estimated: Counterfactual) -> Counterfactual:
     """The answer from `given` propensities, with a warning if `estimated` ones disagree."""
     gap, error = estimated.gap_from(given)
-    if abs(gap) <= max(DISAGREEMENT * error, NEGLIGIBLE_GAP * given.scores.sampling_error):
-        return given
+    if not disagrees(gap, error=error, given=given.scores):
+        return replace(given, estimated_weights=estimated.weights)
     # Balancing trims the heaviest weights, whose rows are the ones that show a hidden cause. Only
     # for discrete actions do the propensities reach the target without it.
     if isinstance(given.nuisances.space, Discrete) and given.question.on_log is not None:

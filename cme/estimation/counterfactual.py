@@ -45,6 +45,7 @@ class Counterfactual:
         period_weights: (n,), if the log has periods: how much each row's counts for. They depend
             on the questions that came with this one.
         moves: For a dose, how the outcome moves with the offset from the target's.
+        estimated_weights: (n,), with given propensities: the weights that do without them.
     """
 
     nuisances: Nuisances
@@ -55,6 +56,7 @@ class Counterfactual:
     is_logged: bool = False
     period_weights: np.ndarray | None = None
     moves: Moves | None = None
+    estimated_weights: np.ndarray | None = None
 
     @property
     def value(self) -> float:

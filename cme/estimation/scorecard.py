@@ -2,11 +2,12 @@
 
 The kernel is learned once, for the columns' first principal component, and its ridge regression is
 solved for all of them together. Plain curves and surfaces that a column's residuals still show are
-added to its predictions. If a pattern is left even then, the column is fitted alone.
+added to its predictions. If a pattern is left even then, plain or diffuse, the column is fitted
+alone. So it is if given propensities and estimated ones disagree about it.
 
-So is a column that is missing in other rows than the rest, and every column of a log with doses,
-slates, items, `time`, `allowed`, `source`, a model of the user's own, or Dask partitions that stay
-on the workers.
+Also fitted alone are a column that is missing in other rows than the rest, and every column of a
+log with doses, slates, items, `time`, `allowed`, `source`, a model of the user's own, or Dask
+partitions that stay on the workers.
 """
 
 from __future__ import annotations
@@ -27,13 +28,14 @@ from cme.data.columns import Label
 from cme.data.log import Log
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.estimation.analysis import difference, estimate
+from cme.estimation.answers import disagrees
 from cme.estimation.counterfactual import Counterfactual, self_normalised, within_bounds
 from cme.estimation.fitting import Outcomes
 from cme.estimation.functions import function_coefficients, predicted_under
 from cme.estimation.patterns import SCREENED_ROWS, PatternScreen
 from cme.features.choice import PILOT_OUTCOMES
 from cme.inference.bias import Allowance, BiasSigns
-from cme.inference.scores import Scores
+from cme.inference.scores import BEYOND_CHANCE, Scores
 from cme.nuisance.circumstances import has_circumstances
 from cme.nuisance.nuisances import Nuisances
 from cme.nuisance.outcome import mean_bounds
@@ -107,6 +109,8 @@ def _fitted_together(
     # The features and the weights, from the first principal component.
     shared = Nuisances.of_kernel(_principal_log(log, columns, y), first.space, first.settings)
     answers = sides(shared)
+    if any("propensities_disagree" in each.diagnostics.codes for each in answers):
+        return {}  # that changed the weights, and it need not hold of every column
     design = shared.data.design
     seen = shared.outcome.seen
 
@@ -122,29 +126,66 @@ def _fitted_together(
 
     effects = {}
     screen = PatternScreen.of(shared)
+    measures = [_diffuse_measure(each) for each in answers]
     for j, column in enumerate(columns.tolist()):
         pattern = screen.fit(residuals[:, j]) if screen else 0.0
         if pattern is None:
             continue
+        name = str(log.outcome_names[column])
+        own_y = np.ascontiguousarray(log.y[:, column])
+        left = scales[j] * (residuals[:, j] - pattern) * seen
+        diffuse = [measure(left * log.weights) for measure in measures]
+        if any(map(_is_beyond_chance, [*diffuse, diffuse[0] - diffuse[1]])):
+            continue
         means = []
-        for each, under_side in zip(answers, under_sides, strict=True):
+        for each, under_side, parts in zip(answers, under_sides, diffuse, strict=True):
             standard = pattern + under_side.value.joined()[:, j].astype(float)
-            mean = _mean(
-                each,
-                name=str(log.outcome_names[column]),
-                y=np.ascontiguousarray(log.y[:, column]),
-                predicted=centres[j] + scales[j] * standard,
-                residuals=scales[j] * (residuals[:, j] - pattern) * seen,
+            predicted = centres[j] + scales[j] * standard
+            means.append(
+                _mean(each, name=name, y=own_y, predicted=predicted, residuals=left, diffuse=parts)
             )
-            means.append(mean)
+        if any(map(partial(_propensities_disagree, residuals=left), answers, means)):
+            continue
         target, baseline = means
-        change = replace(target - baseline, name=target.name)
-        assert change.by_row is not None
-        is_weighted = (answers[0].weights != 0) | (answers[1].weights != 0)
-        findings = heavy_tail(log.y[:, column], change.by_row, is_weighted)
-        change = replace(change, diagnostics=change.diagnostics.with_findings(findings))
-        effects[column] = OutcomeEffect(change, target, baseline)
+        effects[column] = OutcomeEffect(
+            change=_with_tail_check(replace(target - baseline, name=name), own_y, answers),
+            target=_with_tail_check(target, own_y, answers[:1]),
+            baseline=_with_tail_check(baseline, own_y, answers[1:]),
+        )
     return effects
+
+
+def _diffuse_measure(shared: Counterfactual) -> Callable[[np.ndarray], np.ndarray]:
+    """From a column's (n,) weighted residuals to the parts of its bias from a diffuse pattern. They
+    are 0 where the `shared` answer measures none."""
+    pattern = shared.nuisances.outcome.diffuse if shared.scores.allowance.signs.diffuse else None
+    if pattern is None:
+        return lambda residuals: np.zeros(1)
+    return pattern.bias_of_others(shared.weights - shared.question.population.weights)
+
+
+def _is_beyond_chance(parts: np.ndarray) -> bool:
+    """Whether the sum of some independent parts is."""
+    return bool(abs(parts.sum()) > BEYOND_CHANCE * np.linalg.norm(parts))
+
+
+def _propensities_disagree(
+    shared: Counterfactual, mean: Estimate, *, residuals: np.ndarray
+) -> bool:
+    """Whether one column's `mean` would move if the given propensities were estimated instead."""
+    if shared.estimated_weights is None or mean.by_row is None:
+        return False
+    terms = (shared.estimated_weights - shared.weights) * residuals
+    gap = Scores.of(terms, shared.nuisances.log.units.weighted(None))
+    return disagrees(float(gap.mean), error=gap.sampling_error, given=mean.by_row)
+
+
+def _with_tail_check(result: Estimate, y: np.ndarray, sides: Sequence[Counterfactual]) -> Estimate:
+    """With any finding of a heavy tail in the (n,) outcomes of the rows that its `sides` weigh."""
+    assert result.by_row is not None
+    is_weighted = (sides[0].weights != 0) | (sides[-1].weights != 0)
+    findings = heavy_tail(y, result.by_row, is_weighted)
+    return replace(result, diagnostics=result.diagnostics.with_findings(findings))
 
 
 def _mean(
@@ -154,9 +195,10 @@ def _mean(
     y: np.ndarray,
     predicted: np.ndarray,
     residuals: np.ndarray,
+    diffuse: np.ndarray,
 ) -> Estimate:
-    """One column's mean, from its own (n,) values, predictions under the target and residuals, with
-    the weights and the checks of the `shared` answer."""
+    """One column's mean, from its own (n,) values, predictions under the target and residuals, and
+    the parts of its `diffuse` bias. The weights and their checks are the `shared` answer's."""
     log = shared.nuisances.log
     seen = shared.nuisances.outcome.seen
     bounds = mean_bounds(y, seen)
@@ -167,7 +209,9 @@ def _mean(
         scores = self_normalised(log.units, direct, weights=shared.weights, residuals=residuals)
         scores = within_bounds(scores, bounds)
         allowance = _allowance(shared, name, y=y, residuals=residuals, value=float(scores.mean))
-        scores = replace(scores, allowance=allowance)
+        key = shared.nuisances.outcome.key  # one for all columns, whose parts are of the same rows
+        signs = replace(allowance.signs, diffuse={key: diffuse} if diffuse.any() else {})
+        scores = replace(scores, allowance=replace(allowance, signs=signs))
     return Estimate.of(
         scores,
         shared.diagnostics.with_findings(few_events(y, shared.weights, seen)),
@@ -181,7 +225,7 @@ def _allowance(
     shared: Counterfactual, name: str, *, y: np.ndarray, residuals: np.ndarray, value: float
 ) -> Allowance:
     """One column's allowance for bias, from its own correction and its move from the plain average.
-    The `shared` answer's other signs are scaled to this column's residuals."""
+    The `shared` answer's imbalance is scaled to this column's residuals."""
     log = shared.nuisances.log
     weights = shared.weights
     shared_signs = shared.scores.allowance.signs
@@ -190,12 +234,10 @@ def _allowance(
     is_adjusted = shared_signs.adjustment != 0 and matching.any()
     shared_size = np.linalg.norm(shared.nuisances.outcome.residuals) or 1.0
     imbalances = (shared_signs * float(np.linalg.norm(residuals) / shared_size)).imbalance
-    slope = float(residuals @ shared.nuisances.outcome.residuals / shared_size**2)
     signs = BiasSigns(
         correction=LEARNED_SHARE * correction,
         adjustment=value - float(np.average(y, weights=matching)) if is_adjusted else 0.0,
         imbalance={(fit, name): each for fit, each in imbalances.items()},
-        diffuse=(shared_signs * slope).diffuse,
     )
     centred = (residuals - correction) * (weights != 0)
     allowance = Allowance.of(weights, centred, log.groups, shared.scores.allowance.faintness)

@@ -16,6 +16,7 @@ shapes. The other counts the random boxes that hold both rows, and sees edges.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,9 +72,7 @@ class DiffusePattern:
         residuals: np.ndarray,
     ) -> DiffusePattern:
         """From the (n,) `residuals` of all the log's rows."""
-        some = residuals[log.sample[:MOST_ROWS]]
-        largest = LARGEST_RESIDUAL * np.sqrt(some @ some / max(np.count_nonzero(some), 1))
-        some = np.clip(some, -largest, largest)
+        some = _clipped(residuals[log.sample[:MOST_ROWS]])
         return cls(log, features, coefficients, x=sample_x[:MOST_ROWS], residuals=some)
 
     @cached_property
@@ -87,7 +86,14 @@ class DiffusePattern:
 
     def bias(self, excess: np.ndarray) -> np.ndarray:
         """In independent parts, for an (n,) `excess` of the logged rows."""
-        return self._in_parts(self.likeness, excess[self.log.sample[:MOST_ROWS]])
+        shared = self._shared(self.likeness, excess[self.log.sample[:MOST_ROWS]])
+        return self._in_parts(self.residuals * shared)
+
+    def bias_of_others(self, excess: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The same, as a function of the (n,) residuals of another outcome on these features."""
+        rows = self.log.sample[:MOST_ROWS]
+        shared = self._shared(self.likeness, excess[rows])
+        return lambda residuals: self._in_parts(_clipped(residuals[rows]) * shared)
 
     def bias_for(self, population: Population, weights: np.ndarray) -> np.ndarray:
         """The same for another table, which the logged rows' (n,) `weights` stand for. Its own rows
@@ -103,19 +109,26 @@ class DiffusePattern:
         )
         on_log = weights[self.log.sample[:m]]
         lacking = population.weights[rows] * m / len(rows)
-        return self._in_parts(likeness, np.append(on_log, -lacking))
+        return self._in_parts(self.residuals * self._shared(likeness, np.append(on_log, -lacking)))
 
-    def _in_parts(self, likeness: Likeness | None, excess: np.ndarray) -> np.ndarray:
-        """Σ r g / √(n m), in `PARTS` parts. So chance moves it as it does a mean of all n rows, and
-        a long log's interval is not widened by its sample's noise."""
+    def _shared(self, likeness: Likeness | None, excess: np.ndarray) -> np.ndarray:
+        """g, (m,), on the logged rows."""
         m = len(self.x)
         if likeness is None:
-            return np.zeros(PARTS)
-        shared = likeness.shared(excess)[:m] * (len(excess) / m) ** 0.5
-        totals = np.bincount(
-            (self._clusters % PARTS).astype(np.intp), self.residuals * shared, PARTS
-        )
-        return totals / (self.log.n_rows * m) ** 0.5
+            return np.zeros(m)
+        return np.asarray(likeness.shared(excess)[:m] * (len(excess) / m) ** 0.5)
+
+    def _in_parts(self, products: np.ndarray) -> np.ndarray:
+        """Σ r g / √(n m), in `PARTS` parts. So chance moves it as it does a mean of all n rows, and
+        a long log's interval is not widened by its sample's noise."""
+        totals = np.bincount((self._clusters % PARTS).astype(np.intp), products, PARTS)
+        return totals / (self.log.n_rows * len(self.x)) ** 0.5
+
+
+def _clipped(residuals: np.ndarray) -> np.ndarray:
+    """With their tails cut off. A residual of 0 stands for none."""
+    spread = np.sqrt(residuals @ residuals / max(np.count_nonzero(residuals), 1))
+    return np.clip(residuals, -LARGEST_RESIDUAL * spread, LARGEST_RESIDUAL * spread)
 
 
 @dataclass(frozen=True, eq=False)

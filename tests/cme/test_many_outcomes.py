@@ -36,6 +36,32 @@ def test_a_column_with_a_confounder_of_its_own_is_fitted_alone():
     assert abs(found.value) < 3 * found.stderr < 0.08
 
 
+def test_a_diffuse_confounder_of_one_column_is_not_lost():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 12))
+    form = np.triu(rng.normal(size=(12, 12)), 1)
+    confounder = np.einsum("ni,ij,nj->n", X, form / np.linalg.norm(form), X)
+    t = 0.7 * confounder + rng.logistic(size=2000) > 0
+    y = 3 * X[:, :1] + rng.normal(size=(2000, 8))
+    y[:, 7] = confounder + rng.normal(size=2000)
+    found = TreatmentEffect(random_state=0, outcome_model="kernel").fit(X, y, t).scorecard()[7]
+    assert abs(found.value) < 2 * found.stderr < 0.4
+
+
+def test_each_column_has_its_own_checks():
+    rng = np.random.default_rng(0)
+    X, hidden = rng.normal(size=(1000, 1)), rng.normal(size=1000)
+    chance = norm.cdf(0.5 * hidden)
+    t = rng.random(1000) < chance
+    y = 3 * X + rng.normal(size=(1000, 6))
+    y[:, 4], y[:, 5] = hidden, rng.pareto(0.8, size=1000).clip(max=2000)
+    effect = TreatmentEffect(random_state=0, outcome_model="kernel")
+    card = effect.fit(X, y, t, propensity=np.where(t, chance, 1 - chance)).scorecard()
+    assert not card[0].diagnostics.codes
+    assert "propensities_disagree" in card[4].diagnostics.codes
+    assert "heavy_tail" in card.target[5].diagnostics.codes
+
+
 @pytest.fixture(scope="module")
 def shop():
     rng = np.random.default_rng(3)

@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from cme.actions import Slate
 from cme.actions.targets import Target, Vectors
 from cme.data.units import by_cluster
+from cme.features.search.rounds import EXACT
 from cme.findings import Finding
 from cme.inference.scores import BEYOND_CHANCE
 from cme.nuisance.outcome import OutcomeRegression
@@ -45,6 +46,8 @@ def own_effects(
         return []
     rows = usable_rows(outcome, n_columns=space.length)
     residuals = outcome.residuals[rows]
+    if np.mean(residuals**2) < (EXACT * outcome.scale) ** 2:  # the features miss nothing
+        return []
     groups = None if log.groups is None else log.groups[rows]
     shares = _shares(space, log.contents.items[rows])
 

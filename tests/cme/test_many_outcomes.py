@@ -37,13 +37,13 @@ def test_a_column_with_a_confounder_of_its_own_is_fitted_alone():
 
 
 def test_a_diffuse_confounder_of_one_column_is_not_lost():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(2000, 12))
-    form = np.triu(rng.normal(size=(12, 12)), 1)
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(2500, 16))
+    form = np.triu(rng.normal(size=(16, 16)), 1)
     confounder = np.einsum("ni,ij,nj->n", X, form / np.linalg.norm(form), X)
-    t = 0.7 * confounder + rng.logistic(size=2000) > 0
-    y = 3 * X[:, :1] + rng.normal(size=(2000, 8))
-    y[:, 7] = confounder + rng.normal(size=2000)
+    t = confounder + rng.logistic(size=2500) > 0
+    y = 3 * X[:, :1] + rng.normal(size=(2500, 8))
+    y[:, 7] = confounder + rng.normal(size=2500)
     found = TreatmentEffect(random_state=0, outcome_model="kernel").fit(X, y, t).scorecard()[7]
     assert abs(found.value) < 2 * found.stderr < 0.4
 

@@ -99,6 +99,28 @@ def test_dropout_alone_does_not_make_an_effect():
     assert is_near(found, 0, errors=2.5) and found.stderr < 0.025
 
 
+@pytest.mark.parametrize(("n_plans", "late"), [(4, 3), (4, 9), (60, 3)])
+def test_contracts_that_end_at_different_times_do_not_make_an_effect(n_plans, late):
+    rng, n = np.random.default_rng(0), 8_000
+    plan, treated = rng.integers(n_plans, size=n), rng.random(n) < 0.5
+    is_short = plan % 4 == 1
+    leaves = rng.exponential(8, n)
+    leaves = np.where(is_short & (rng.random(n) < 0.7), np.minimum(leaves, 2), leaves)
+    followed = np.where(treated & (rng.random(n) < 0.7), np.where(is_short, 1, late), 9)
+    time, event = np.minimum(leaves, followed), leaves <= followed
+    X = pd.DataFrame({"plan": pd.Categorical(plan), "age": rng.normal(size=n)})
+    model = SurvivalEffect(5, random_state=0).fit(X, time, event, treated)
+    stratified = 0.0  # Kaplan–Meier, by the contract's length
+    for length in is_short, ~is_short:
+        own = length & treated
+        risk, _ = aalen_johansen(time[own], event[own], np.ones(own.sum()), at=2, cause=1)
+        stratified += length.mean() * risk
+    assert model.risks(2)[True].value == pytest.approx(stratified, abs=0.006)
+    assert model.risk_difference(2).reliable and is_near(model.risk_difference(2), 0)
+    by_length = model.subgroups("plan")[1] if n_plans == 4 else model.subgroups(is_short)[True]
+    assert is_near(by_length, 0)
+
+
 def test_subgroups_and_the_treated_get_their_own_effects():
     rng = np.random.default_rng(1)
     is_old = rng.random(3_000) < 0.5

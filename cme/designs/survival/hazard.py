@@ -1,4 +1,4 @@
-"""One arm's hazard of one kind of exit: a baseline at the exact times, times a relative risk."""
+"""One arm's hazard of one kind of exit: a stratum's baseline, times a relative risk."""
 
 from __future__ import annotations
 
@@ -20,15 +20,16 @@ def step_positions(n_steps: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class RelativeRisk:
-    """Row i's hazard in a step at position u is exp(`level`ᵢ + `trend`ᵢ u) times the baseline.
-    With a trend, the hazards need not be proportional."""
+    """Row i's hazard in a step at position u is exp(`level`ᵢ + `trend`ᵢ u) times the baseline of
+    its stratum. The `strata` are numbered from 0."""
 
     level: np.ndarray
     trend: np.ndarray
+    strata: np.ndarray
 
     @classmethod
     def equal(cls, n_rows: int) -> RelativeRisk:
-        return cls(np.zeros(n_rows), np.zeros(n_rows))
+        return cls(np.zeros(n_rows), np.zeros(n_rows), strata=np.zeros(n_rows, int))
 
     def by_step(self, n_steps: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """(K, rows): each row's relative risk in each step."""
@@ -37,21 +38,21 @@ class RelativeRisk:
 
 
 @dataclass(frozen=True, eq=False)
-class Hazard:
+class BaselineHazard:
     """The cumulative baseline is `totals`[j] once j of the sorted `times` have passed.
 
-    Where d of the m rows at risk exit, and their mean relative risk is r, it rises by
-    −log(1 − d/m) / r. With equal risks, exp(−baseline) is the Kaplan–Meier curve.
+    Where the rows that exit have the mean relative risk r, and the share s of all the risk,
+    it rises by −log(1 − s) / r. That is Kalbfleisch and Prentice's estimate if their risks are
+    equal, however many exit at once. If all risks are, exp(−baseline) is the Kaplan–Meier curve.
     """
 
-    follow_up: FollowUp
-    exit: int
-    risk: RelativeRisk
     times: np.ndarray
     totals: np.ndarray
 
     @classmethod
-    def fit(cls, follow_up: FollowUp, exit: int, risk: RelativeRisk, weights: np.ndarray) -> Hazard:
+    def fit(
+        cls, follow_up: FollowUp, exit: int, risk: RelativeRisk, weights: np.ndarray
+    ) -> BaselineHazard:
         """From the rows whose (n,) `weights` are not 0."""
         rows = np.flatnonzero(weights)
         # In the order of leaving. Those censored at a time are at risk of its events.
@@ -63,23 +64,52 @@ class Hazard:
 
         risks = weights * risk.by_step(len(follow_up.step_ends), rows)
         steps = np.searchsorted(follow_up.step_ends, times)
-        at_risk = _sums_from(weights)[first_at_risk]
-        mean_risk = _sums_from(risks)[steps, first_at_risk] / at_risk
-        shares = np.bincount(place, weights[leaving]) / at_risk
+        leaving_risk = np.bincount(place, risks[steps[place], leaving])
+        shares = leaving_risk / _sums_from(risks)[steps, first_at_risk]
+        mean_risk = leaving_risk / np.bincount(place, weights[leaving])
         jumps = -np.log1p(-np.minimum(shares, LARGEST_JUMP)) / mean_risk
-        return cls(follow_up, exit, risk, times, totals=np.append(0, jumps.cumsum()))
+        return cls(times, totals=np.append(0, jumps.cumsum()))
+
+    def at(self, times: float | np.ndarray, side: Literal["left", "right"]) -> np.ndarray:
+        """The cumulative baseline just before the `times` ("left"), or just after."""
+        return self.totals[np.searchsorted(self.times, times, side=side)]
+
+
+@dataclass(frozen=True, eq=False)
+class Hazard:
+    """A stratified Cox model. `baselines` has one for each of the `risk`'s strata."""
+
+    follow_up: FollowUp
+    exit: int
+    risk: RelativeRisk
+    baselines: list[BaselineHazard]
+
+    @classmethod
+    def fit(cls, follow_up: FollowUp, exit: int, risk: RelativeRisk, weights: np.ndarray) -> Hazard:
+        """From the rows whose (n,) `weights` are not 0."""
+        baselines = [
+            BaselineHazard.fit(follow_up, exit, risk, weights * (risk.strata == stratum))
+            for stratum in range(risk.strata.max() + 1)
+        ]
+        return cls(follow_up, exit, risk, baselines)
 
     def by_step(
         self, until: float | np.ndarray, rows: np.ndarray | slice = slice(None)
     ) -> np.ndarray:
         """(K, rows): the hazard that each row meets in each step, up to one time or a time each."""
-        ends = self.totals[np.searchsorted(self.times, self.follow_up.step_ends, side="right")]
-        starts = np.append(0, ends[:-1])
         # Censoring at the very time hides nothing, and does not count.
         side: Literal["left", "right"] = "left" if self.exit == CENSORED else "right"
-        reached = self.totals[np.searchsorted(self.times, until, side=side)]
-        baseline = np.clip(reached - starts[:, None], 0, (ends - starts)[:, None])
-        return baseline * self.risk.by_step(len(ends), rows)
+        ends = np.column_stack([b.at(self.follow_up.step_ends, "right") for b in self.baselines])
+        if len(self.baselines) == 1:  # it broadcasts over the rows, which is faster
+            reached = self.baselines[0].at(until, side)
+        else:
+            strata = self.risk.strata[rows]
+            ends, until = ends.take(strata, axis=1), np.broadcast_to(until, strata.shape)
+            reached = np.zeros(len(strata))
+            for stratum, baseline in enumerate(self.baselines):
+                reached[strata == stratum] = baseline.at(until[strata == stratum], side)
+        starts = np.vstack([np.zeros_like(ends[0]), ends[:-1]])
+        return np.clip(reached - starts, 0, ends - starts) * self.risk.by_step(len(ends), rows)
 
     def residuals(self, rows: np.ndarray) -> np.ndarray:
         """Martingale residuals: whether each row left in this way, less the hazard that it met."""

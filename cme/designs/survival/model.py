@@ -18,7 +18,7 @@ from cme.data.log import Log
 from cme.designs.survival import checks
 from cme.designs.survival.arm import ArmHazards, Completed, Loss
 from cme.designs.survival.follow_up import FollowUp
-from cme.designs.survival.risks import relative_risks
+from cme.designs.survival.risks import given_context
 from cme.designs.survival.sensitivity import LossDetails
 from cme.estimation.allowance import LEARNED_SHARE
 from cme.estimation.analysis import Analysis
@@ -67,10 +67,7 @@ class SurvivalModel:
 
         # Step 3: the hazards given the context.
         if not nuisances.data.is_plain:
-            risks = relative_risks(nuisances.outcome, arms)
-            arms = [
-                ArmHazards.fit(follow_up, w, own) for w, own in zip(weights, risks, strict=True)
-            ]
+            arms = given_context(nuisances.outcome, arms)
         return cls(nuisances, arms)
 
     def within(self, rows: np.ndarray) -> SurvivalModel:

@@ -103,5 +103,12 @@ def _from_version_4(name: str, fields: Fields, read: Reader) -> Fields:
     return fields
 
 
-_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4]
+def _from_version_5(name: str, fields: Fields, read: Reader) -> Fields:
+    """In version 5 a dose rule did not know where the log lacks a dose."""
+    if name == "dose rule":
+        return fields | {"barred": {"tuple": []}, "doubtful": None}
+    return fields
+
+
+_STEPS = [_from_version_1, _from_version_2, _from_version_3, _from_version_4, _from_version_5]
 """Step i takes version i + 1 to the next."""

@@ -26,7 +26,7 @@ from cme.files import write_atomically
 from cme.migrations import migrated
 
 FORMAT = "cme-drl policy"
-VERSION = 5
+VERSION = 6
 _LONGEST_HEADER = 200
 _MISFITS = ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile
 
@@ -98,7 +98,7 @@ def read(path: str | Path) -> Saved:
     if version > VERSION:
         raise InputError(
             f"{name} has format version {version}, and this cme-drl reads up to {VERSION}. "
-            "Upgrade cme-drl."
+            "Upgrade cme-drl. If it is up to date, the file is damaged."
         )
     if version < 1 or header != _header(version, body):
         raise damaged

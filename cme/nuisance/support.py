@@ -2,7 +2,8 @@
 
 There are two kinds. A *tail* is where the action grows ever rarer: `Rankers` rank each context and
 action by how plausible it is, and a region is unsupported if it ranks below all but a few of the
-rows that were really logged. A *hole* has a sharp edge, which a ranking would blur: see `Holes`.
+rows that were really logged. A *hole* has a sharp edge, which a ranking would blur: see `Holes`
+and `DoseHoles`.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from cme.compute.products import Split
 from cme.data.columns import Label
 from cme.data.log import Log
 from cme.data.units import design_effect
-from cme.nuisance.holes import Holes
+from cme.nuisance.holes import DoseHoles, Holes
 from cme.nuisance.rankers import Rankers
 
 STRAY_ROWS = 3  # so many logged rows may lie in a region that is still unsupported
@@ -162,16 +163,36 @@ class Support:
             )
         return self._holes[cell]
 
+    @cached_property
+    def dose_holes(self) -> DoseHoles:
+        """The holes of doses. None are sought for other actions, or for doses of many amounts."""
+        if not self.space.has_dose_curve:
+            return DoseHoles([], inside=np.zeros((self.size, 0), dtype=bool))
+        return DoseHoles.fit(
+            self.x, self.action, expected=self.expected, seed=self.seed, clustering=self.clustering
+        )
+
     def in_holes(self, target: Target, *, x: np.ndarray, mass: np.ndarray) -> tuple[float, Label]:
         """The part of a target's (n, S) `mass` on contexts x that lies in its actions' holes, and
-        the column that bounds the hole with the most. Doses and slates have no holes."""
+        the column that bounds the hole with the most. Slates have no holes."""
         if self.space.n_cells == 1:
-            return 0.0, None
+            return self._in_dose_holes(target, x=x, mass=mass)
         main = np.flatnonzero(mass.sum(axis=0) > HOLE_MASS)[:HOLE_ACTIONS]
         holes = list(map_blocks(self.holes, target.cells[main].tolist(), Backend()))
         shares = [mass[hole.contain(x), i].sum() for i, hole in zip(main, holes, strict=True)]
         column = self.owners[holes[np.argmax(shares)].column] if any(shares) else None
         return float(sum(shares)), column
+
+    def _in_dose_holes(
+        self, target: Target, *, x: np.ndarray, mass: np.ndarray
+    ) -> tuple[float, Label]:
+        holes = self.dose_holes
+        if not holes.each:
+            return 0.0, None
+        inside = holes.contain(x)
+        by_row = np.sum(mass * holes.lack(target.actions, inside), axis=1)
+        fullest = holes.each[np.argmax(by_row @ inside)]
+        return float(by_row.sum()), self.owners[fullest.contexts.column]
 
     def unseen(self, x: np.ndarray) -> float:
         """The share of another population's contexts x that are unlike the log's. Rankers learn to

@@ -53,7 +53,7 @@ def test_every_changed_byte_and_every_cut_is_noticed(path):
 
 def test_a_later_version_asks_for_an_upgrade(path):
     storage.save(path, Box(1))
-    path.write_bytes(path.read_bytes().replace(b'"version": 5', b'"version": 9'))
+    path.write_bytes(path.read_bytes().replace(b'"version": 6', b'"version": 9'))
     with pytest.raises(ValueError, match=r"version 9.*Upgrade"):
         storage.load(path)
 

@@ -55,13 +55,15 @@ def _roundest(low: float, high: float) -> float:
 
 
 def dose_regions(objective: Objective, grid: np.ndarray) -> dict[int, Region]:
-    """Where each amount is barred, since the log has almost no dose within half a step of it. The
-    amount nearest to a row's usual dose never is."""
+    """Where each amount is barred, since the log has almost no dose within half a step of it, or
+    it lies in a hole. The amount nearest to a row's usual dose never is."""
     support = objective.support
     vectors = support.space.encode(grid[None])
     half_step = np.ptp(vectors) / (2 * GRID_SIZE)
+    vectors = np.broadcast_to(vectors, (support.size, *vectors.shape[1:]))
     sides = [objective.is_unsupported(slice(None), vectors + h) for h in (-half_step, half_step)]
-    barred = np.all(sides, axis=0)
+    holes = support.dose_holes
+    barred = np.all(sides, axis=0) | holes.lack(vectors, holes.inside)
     nearest = support.scores(support.expected, vectors)[1].argmax(axis=1)
     barred[np.arange(len(barred)), nearest] = False
     direction = Basis.linear().regress(support.x, support.action)[1:, 0].copy()

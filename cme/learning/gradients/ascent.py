@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -12,11 +13,12 @@ from cme.actions import Catalogue, Continuous, Slate
 from cme.data.disclosure import common_range
 from cme.errors import Argument, InputError
 from cme.features.adaptive import Geometry
+from cme.learning.gradients.dose_limits import barred_doses, with_doubts
 from cme.learning.gradients.objective import Objective
 from cme.learning.limits import Limits, Lottery, prices_for
 from cme.learning.rules.base import Cases
 from cme.learning.rules.basis import Basis
-from cme.learning.rules.doses import DoseRule
+from cme.learning.rules.doses import DoseRule, nearest_allowed, regions_of
 from cme.learning.rules.ranking import RankingRule, item_scores
 from cme.policies import ActionDraws, GaussianPolicy, ParametricPolicy, PlackettLucePolicy
 
@@ -60,20 +62,32 @@ def _gradient(
 def learn_doses(
     objective: Objective, basis: Basis, steps: int, rng: np.random.Generator
 ) -> DoseRule:
-    """A Gaussian policy on the basis, by ascent from the regression of the logged dose on it."""
+    """A Gaussian policy on the basis, by ascent from the regression of the logged dose on it.
+
+    A dose that is drawn in a hole counts as the nearest that is allowed. But a rule that does not
+    read the context must give everyone the same, so it pays for the holes as for any tail.
+    """
     space, x, doses = objective.nuisances.space, objective.support.x, objective.support.action
     assert isinstance(space, Continuous)
     design = basis(x)
     start = basis.regress(x, doses, penalty=1.0)
     scale = DOSE_SCALE * np.maximum((doses - design @ start).std(axis=0), 1e-6)
     policy = GaussianPolicy(start, scale, n_draws=DOSE_DRAWS)
+    barred = barred_doses(objective.support) if basis.slope else ()
+    inside = regions_of(barred, x)
+
+    def q(rows: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        of_draws = inside[rows].repeat(drawn.shape[1], axis=0)
+        allowed = nearest_allowed(drawn.reshape(len(of_draws), -1), barred, of_draws)
+        return objective.of_draws(rows, allowed.reshape(drawn.shape))
 
     def gradient() -> np.ndarray:
         rows = objective.batch(DOSE_BATCH, rng)
-        return _gradient(policy, design[rows], lambda v: objective.of_draws(rows, v), rng)
+        return _gradient(policy, design[rows], partial(q, rows), rng)
 
     _ascend(start, gradient, DOSE_RATE * scale.mean(), steps)
-    return DoseRule(_within_common_doses(space, space.decode(doses)), basis, start, scale)
+    rule = DoseRule(_within_common_doses(space, space.decode(doses)), basis, start, scale, barred)
+    return with_doubts(rule, objective)
 
 
 def _within_common_doses(space: Continuous, doses: np.ndarray) -> Continuous:

@@ -88,7 +88,9 @@ class Objective:
     def is_unsupported(self, rows: np.ndarray | slice, vectors: np.ndarray) -> np.ndarray:
         """(n, S): which of (n, S, d) action vectors the log has almost no example of."""
         scores = self.support.scores(self.support.expected[:, rows], vectors)
-        return np.asarray(np.any(scores < self.floors[:, :, None], axis=0))
+        holes = self.support.dose_holes
+        in_tail = np.any(scores < self.floors[:, :, None], axis=0)
+        return np.asarray(in_tail | holes.lack(vectors, holes.inside[rows]))
 
     def of_draws(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """Q at (n, S, d) action vectors, less a cost where they are unsupported."""

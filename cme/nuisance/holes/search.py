@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
@@ -39,12 +39,13 @@ def _training_rows(taken: np.ndarray) -> np.ndarray:
 
 
 def _empty_bands(
-    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float
+    x: np.ndarray, taken: np.ndarray, *, screen: Screen, clustering: float, seeks_curves: bool
 ) -> list[EmptyBand]:
-    """The holes of x (n, d) to which the three kinds of guess lead."""
+    """The holes of x (n, d) to which the three kinds of guess lead, or only the straight kind."""
+    curved = (ball_guesses, stripe_guesses) if seeks_curves else ()
     fitted = [
         EmptyBand.fit(x, taken, guess, clustering)
-        for guesses in (straight_guesses, ball_guesses, stripe_guesses)
+        for guesses in (straight_guesses, *curved)
         for guess in guesses(x, taken, screen=screen, clustering=clustering)
     ]
     return [band for band in fitted if band is not None]
@@ -87,11 +88,13 @@ class Holes:
         seed: int,
         clustering: float = 1.0,
         opposite: Holes | None = None,
+        *,
+        seeks_curves: bool = True,
     ) -> Holes:
         """The holes of the action that the (n,) mask `taken` marks, in contexts x (n, d).
 
         `clustering` is how many rows one choice of action is worth. Of two actions, the `opposite`
-        one's tree and screen serve both.
+        one's tree and screen serve both. Unless it `seeks_curves`, all the edges are straight.
         """
         taken = taken.astype(bool)
         rows = _training_rows(taken)
@@ -111,9 +114,11 @@ class Holes:
         bands: list[EmptyBand] = []
         if x.shape[1] > 1 and 0 < taken.mean() < 1:
             screen = opposite.screen if opposite and opposite.screen else Screen.of(x, taken)
-            bands = _empty_bands(x, taken, screen=screen, clustering=clustering)
+            bands = _empty_bands(
+                x, taken, screen=screen, clustering=clustering, seeks_curves=seeks_curves
+            )
             covered = _covered(x, tree, is_hole, bands)
-            if covered.mean() > FILLED_SHARE:
+            if seeks_curves and covered.mean() > FILLED_SHARE:
                 bands += corner_balls(
                     x, taken, covered=covered, screen=screen, clustering=clustering
                 )
@@ -131,3 +136,12 @@ class Holes:
     def contain(self, x: np.ndarray) -> np.ndarray:
         """(n,): which of the encoded contexts x (n, d) lie in a hole."""
         return _covered(_narrowed(x, self.searched), self.tree, self.leaves, self.bands)
+
+    def apart(self) -> list[Holes]:
+        """The boxes together, if there are any, and then each band by itself."""
+        boxes = [replace(self, bands=[])] if self.leaves.any() else []
+        no_leaves = np.zeros_like(self.leaves)
+        return boxes + [
+            replace(self, leaves=no_leaves, bands=[band], column=int(self.searched[band.column]))
+            for band in self.bands
+        ]

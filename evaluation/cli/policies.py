@@ -1,10 +1,11 @@
 """From --always, --policy, --policy-probs and --baseline to the evaluator's policies."""
 
+import re
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
+from unicodedata import category
 
 import numpy as np
 import pandas as pd
@@ -21,12 +22,18 @@ from evaluation.report.logs import LogColumns
 from evaluation.report.parts.shares import followers
 from evaluation.report.privacy.disclosure import LoggedValues, is_few, left_out, too_few_rows
 from evaluation.report.text.wording import THE_LOG, listed
+from evaluation.tables.names import Request, fold
+from evaluation.tables.preview import first_rows
 
 MAX_DEFAULT_ACTIONS = 100
 DOSE_QUANTILES = np.linspace(0.05, 0.95, 10)
 
 LoggedAction: TypeAlias = pd.Series | pd.DataFrame
 """The action that each row took. It is a frame for doses of several columns."""
+
+
+class _PercentSignError(ValueError):
+    """A dose that is a number, but in another unit than the log's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +74,7 @@ class PolicyRequest:
         """The policies by name, in the forms that an evaluator takes, and the baseline."""
         self.check(action_type)
         action = log.columns.action
-        constant = _for_everyone(action, action_type, None if self.is_empty else self.always)
+        constant = _for_everyone(log, action_type, None if self.is_empty else self.always)
         by_row = {
             text: one_or_many(log.frame[_column_names(text, log.roles.action)])
             for text in self.columns
@@ -135,9 +142,12 @@ def _baseline(text: str, policies: dict[str, Any], log: LoadedLog, action_type: 
     for name in (text, f"{text}*"):
         if name in policies:
             return NamedPolicy(name, policies[name])
-    with suppress(ValueError):
-        name, policy = _for_everyone(action, action_type, [text]).popitem()
-        return NamedPolicy(name, policy)
+    try:
+        return NamedPolicy(*_for_everyone(log, action_type, [text]).popitem())
+    except _PercentSignError:
+        raise
+    except ValueError:
+        pass  # it may be a column
     try:
         names = _column_names(text, log.roles.action)
         policy = one_or_many(log.read_more(replace(log.roles.action, names=names)))
@@ -152,19 +162,17 @@ def _baseline(text: str, policies: dict[str, Any], log: LoadedLog, action_type: 
     return NamedPolicy(text, policy)
 
 
-def _for_everyone(
-    action: LoggedAction, action_type: str, always: Sequence[str] | None
-) -> dict[str, Any]:
+def _for_everyone(log: LoadedLog, action_type: str, always: Sequence[str] | None) -> dict[str, Any]:
     """Policies of one action for everyone, by name.
 
     They are those of `always` or, for None, each logged action or a range of the logged doses.
     """
+    action = log.columns.action
     if action_type == "continuous":
-        n_columns = pd.DataFrame(action).shape[1]
         if always is None:
             doses = _usual_doses(action)
         else:
-            doses = [_parse_dose(text, n_columns) for text in always]
+            doses = [_parse_dose(text, log) for text in always]
         return {f"always {_dose_text(dose)}": dose for dose in doses}
     space = Discrete.fit(action)[0]
     if always is None and len(space.levels) > MAX_DEFAULT_ACTIONS:
@@ -181,15 +189,51 @@ def _dose_text(dose: Any) -> str:
     return ", ".join(f"{part:z.12g}" for part in np.ravel(dose))
 
 
-def _parse_dose(text: str, n_columns: int) -> Any:
-    """A number or, for doses of several columns, an array of them."""
-    values = pd.to_numeric(text.split(","), errors="coerce").astype(float)
+def _parse_dose(text: str, log: LoadedLog) -> Any:
+    """A number or, for doses of several columns, an array of them. As in a file, a currency sign
+    is dropped and 15% is 0.15."""
+    logged = pd.DataFrame(log.columns.action)
+    n_columns = logged.shape[1]
+    parts = ["".join(c for c in part if category(c) != "Sc").strip() for part in text.split(",")]
+    plain = [re.sub(r"\s*%$", "e-2", part) for part in parts]
+    values = pd.to_numeric(plain, errors="coerce").astype(float)
     if len(values) != n_columns or not np.isfinite(values).all():
         expected = "a number such as 2.5"
         if n_columns > 1:
             expected = f"{n_columns} numbers separated by commas"
         raise ValueError(f"The actions are doses, so --always takes {expected}, not {text!r}.")
+    for part, value, (name, doses) in zip(parts, values, logged.items(), strict=True):
+        _check_percent_sign(part, value, doses, str(name), log)
     return values if n_columns > 1 else float(values[0])
+
+
+def _check_percent_sign(
+    text: str, dose: float, logged: pd.Series, name: str, log: LoadedLog
+) -> None:
+    """Refuse a `dose` whose `text` has or lacks a percent sign by mistake, and so is off by a
+    factor of 100 from the doses that are `logged` in the column of that `name`."""
+    has_sign, greatest = text.endswith("%"), logged.abs().max()
+    if has_sign and greatest > 1 and not _is_in_percent(name, log):
+        raise _PercentSignError(
+            f"The dose {text} is {dose:g}, but column {name!r} holds plain numbers, some "
+            "over 1. Write the dose as the column does, without the percent sign."
+        )
+    if not has_sign and abs(dose) >= 1 and abs(dose) > greatest and _is_in_percent(name, log):
+        raise _PercentSignError(
+            f"Column {name!r} holds percentages, so the dose {text} would be {dose:,.0%}. "
+            f"Write {text}% or {dose / 100:g}."
+        )
+
+
+def _is_in_percent(name: str, log: LoadedLog) -> bool:
+    """Whether the file writes a column's numbers with a percent sign."""
+    top = first_rows(log.path, Request([name]), log.options)
+    columns = (
+        cells
+        for title, cells in zip(top.column_names, top.columns, strict=True)
+        if fold(title) == fold(name)
+    )
+    return any(str(cell).rstrip().endswith("%") for cells in columns for cell in cells.to_pylist())
 
 
 def _usual_doses(action: LoggedAction) -> list[float]:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from python_calamine import CalamineError
 
 from evaluation.tables.arrow import read_feather, read_parquet
-from evaluation.tables.column import Column, Values
+from evaluation.tables.column import Column, Values, matches
 from evaluation.tables.compression import format_suffix, is_compressed
 from evaluation.tables.dates import time_order
 from evaluation.tables.delimited import open_delimited
@@ -27,7 +27,7 @@ from evaluation.tables.names import Request, fold, quote
 from evaluation.tables.numbers import Marks
 from evaluation.tables.options import ReadOptions
 from evaluation.tables.plain import plain_body
-from evaluation.tables.roles import read_context, read_labels, read_numeric
+from evaluation.tables.roles import read_amounts, read_context, read_labels, read_numeric
 from evaluation.tables.totals import refuse_sums, refuse_totals_label
 from evaluation.tables.workbook import open_workbook
 
@@ -71,10 +71,11 @@ def read_table(
     `0,5` and `2.641,91` do, and `1,234` does not. One currency sign is dropped, `12.5%` is 0.125,
     `$ -` is 0, `($5)` is −5, and yes and no are 1 and 0.
 
-    **Labels.** Ids with a leading zero, or too long for 64 bits, stay text. Among text, `None` and
-    `NA` are labels. Unless the column is `categorical`, these are refused: `NA` among numbers,
-    near twins (`mail`, `Mail`), one number in two spellings (`1.1`, `1.10`), and ids that a
-    spreadsheet rounded (`1.23457E+15`).
+    **Labels.** Ids with a leading zero, or too long for 64 bits, stay text. Over 20 different
+    fractions are doses, and may have a currency or a percent sign. Among text, `None` and `NA` are
+    labels. Unless the column is `categorical`, these are refused: `NA` among numbers, near twins
+    (`mail`, `Mail`), one number in two spellings (`1.1`, `1.10`), and ids that a spreadsheet
+    rounded (`1.23457E+15`).
 
     **Context.** `NA`, `n/a`, `#N/A`, `NaN`, `null` and `None` are gaps, except among categories. If
     half of a column looks like numbers or dates, a cell that cannot be read is an error, so one
@@ -179,6 +180,7 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
 
     values: dict[str, Values] = {}
     label_columns = []
+    may_be_doses = []
     for name in list(body.columns):
         cells = body.columns.pop(name)  # so that its text is freed once it is converted
         column = Column(
@@ -192,6 +194,8 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
         if role == "label":
             values[name] = read_labels(column, marks, as_text=fold(name) in as_text)
             label_columns.append(column)
+            if fold(name) not in as_text:
+                may_be_doses.append((column, marks))
             continue
         if role == "context":
             values[name] = read_context(column, marks, options, as_text=fold(name) in as_text)
@@ -200,8 +204,18 @@ def checked_frame(body: Body, request: Request, options: ReadOptions) -> pd.Data
         if options.skip_footer != 0 and values[name].dtype == float:
             refuse_sums(column, values[name])
         pa.default_memory_pool().release_unused()
+    _align_doses(may_be_doses, values)
     _align_labels(label_columns, values)
     return pd.DataFrame(values, copy=False)
+
+
+def _align_doses(columns: list[tuple[Column, Marks]], values: dict[str, Values]) -> None:
+    """Read a policy that takes only 10% and 20% as numbers when the actions are such doses."""
+    signed = [each for each in columns if matches(each[0].levels, r".*[%\p{Sc}].*").any()]
+    if any(isinstance(values[column.name], np.ndarray) for column, _ in signed):
+        for column, marks in signed:
+            if (amounts := read_amounts(column, marks)) is not None:
+                values[column.name] = amounts
 
 
 def _align_labels(columns: list[Column], values: dict[str, Values]) -> None:

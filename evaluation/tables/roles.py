@@ -56,7 +56,8 @@ def read_numeric(column: Column, marks: Marks, options: ReadOptions, gaps: bool)
 
 
 def read_labels(column: Column, marks: Marks, as_text: bool) -> Values:
-    """Numbers if every cell is one and no id would change, and text otherwise."""
+    """Numbers if every cell is one and no id would change, and text otherwise. Many different
+    fractions are doses, which may have a currency or a percent sign."""
     column.refuse(column.among([""]), f"is empty. {_BIAS}.")
     if as_text or matches(column.levels, r"[+-]?0\d+").any():
         return column.categories()
@@ -67,7 +68,9 @@ def read_labels(column: Column, marks: Marks, as_text: bool) -> Values:
     )
     text = numbers.respell(column, marks)
     if not (valid := matches(text, NUMBER)).all():
-        _check_text_labels(column, valid)
+        if _are_doses(column) and (doses := read_amounts(column, marks)) is not None:
+            return doses
+        _check_text_labels(column, marks, valid)
         return column.categories()
     text = pc.replace_substring_regex(text, r"^\+|(\d)\.0*$", r"\1")
     text = pc.replace_substring_regex(text, "^-0$", "0")
@@ -85,7 +88,22 @@ def read_labels(column: Column, marks: Marks, as_text: bool) -> Values:
     return values[column.codes]
 
 
-def _check_text_labels(column: Column, valid: np.ndarray) -> None:
+def read_amounts(column: Column, marks: Marks) -> np.ndarray | None:
+    """Each row's number, if all are finite numbers with one sign or none, such as `$5` or `5%`."""
+    if not matches(column.levels, NUMBER_LIKE).all():
+        return None
+    levels = numbers.level_numbers(column, marks, np.ones(len(column.levels), bool))
+    return levels[column.codes] if np.isfinite(levels).all() else None
+
+
+def _are_doses(column: Column) -> bool:
+    """Whether most cells look like numbers, and too many different ones are fractions for ids."""
+    like = matches(column.levels, NUMBER_LIKE)
+    fractions = like & matches(column.levels, r".*[.,]\d.*")
+    return bool(fractions.sum() > _MANY_DOSES and column.mostly(like, np.ones_like(like)))
+
+
+def _check_text_labels(column: Column, marks: Marks, valid: np.ndarray) -> None:
     """Refuse what would pass for an action of its own: a gap, a respelling or a subtotal."""
     like = matches(column.levels, NUMBER_LIKE)
     none = matches(column.levels, "(?i)none")
@@ -95,9 +113,10 @@ def _check_text_labels(column: Column, valid: np.ndarray) -> None:
     if (like | matches(column.levels, f"{_TRUE}|{_FALSE}") | gaps).all():
         column.refuse(gaps, f"is a missing value. {_BIAS}{column.or_text}")
         numbers.refuse_other_marks(column, ~valid)
-    fractions = like & matches(column.levels, r".*[.,]\d.*")
-    if fractions.sum() > _MANY_DOSES and column.mostly(like, np.ones_like(like)):
-        column.refuse(~valid, f"is not a number, as other cells are. Fix it{column.or_text}")
+    if _are_doses(column):
+        column.refuse(~like, f"is not a number, as other cells are. Fix it{column.or_text}")
+        unread = ~np.isfinite(numbers.level_numbers(column, marks, like))
+        column.refuse(unread, f"is not a plain number. Give the column one unit{column.or_text}")
     twin, problem = _twins(column)
     column.refuse(twin, problem)
     keys = _keys(column)

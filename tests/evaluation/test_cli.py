@@ -120,6 +120,29 @@ def test_doses(log):
     assert pair["value"] == pytest.approx(log.x.mean() + 3, abs=0.15)
 
 
+@pytest.mark.parametrize(("form", "five"), [("{:.1f}%", 0.05), ("${:.2f}", 5)])
+def test_doses_with_a_percent_or_a_currency_sign(log, form, five):
+    log.assign(dose=log.dose.map(form.format), new=form.format(5)).to_csv("log.csv", index=False)
+    always, column = result(f"{DOSES} --always {form.format(5)} --policy new")["policies"]
+    assert always["name"] == f"always {five}"
+    assert always["value"] == pytest.approx(log.x.mean() + 2.5, abs=0.15)
+    assert column["value"] == pytest.approx(always["value"], abs=0.02)
+
+
+def test_a_dose_that_is_off_by_a_percent_sign_is_refused(log, capsys):
+    def error(flags):
+        assert main(words(f"{DOSES} {flags}")) == 1
+        return capsys.readouterr().err
+
+    assert "without the percent sign" in error("--always 5%")
+    percentages = log.dose.map("{:.1f}%".format)
+    log.assign(dose=percentages).to_csv("log.csv", index=False)
+    for flags in "--always 5", "--always 4% --baseline 5":
+        assert "would be 500%. Write 5% or 0.05" in error(flags)
+    log.assign(dose=percentages.mask(log.index == 7, "lots")).to_csv("log.csv", index=False)
+    assert "'lots' is not a number" in error("")
+
+
 def test_effects_by_subgroup_and_quantile():
     found = result(f"{EFFECT} --by town --by site --quantiles 0.5")
     b, c = found["effects"]

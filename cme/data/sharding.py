@@ -171,7 +171,19 @@ def _outcomes(gaps: bool, y: ColumnLike) -> np.ndarray:
 def _merged_groups(groups: pd.Series) -> np.ndarray:
     """Numbers the groups by a hash, on which partitions agree without meeting."""
     codes, levels = columns.labels(groups, "groups")
-    return (pd.util.hash_array(levels) % GROUPS).astype(np.int32)[codes]
+    return (_hashes(levels) % GROUPS).astype(np.int32)[codes]
+
+
+def _hashes(labels: np.ndarray) -> np.ndarray:
+    """Each label's hash, whatever its type: 7, 7.0 and "7" have the same. A whole number is hashed
+    as a number, which is quicker, and any other label as its text."""
+    if labels.dtype.kind in "iu":
+        return pd.util.hash_array(labels.astype(np.uint64))
+    texts = np.array([columns.label_text(label) for label in pd.Index(labels).tolist()], object)
+    hashes = pd.util.hash_array(texts, categorize=False)
+    is_whole = np.array([text.removeprefix("-").isdecimal() for text in texts])
+    hashes[is_whole] = _hashes(np.array([int(text) % 2**64 for text in texts[is_whole]], np.uint64))
+    return hashes
 
 
 def is_long(table: DaskTable) -> bool:

@@ -213,6 +213,24 @@ def test_groups_stay_on_the_workers_and_widen_the_interval(gathers):
     assert found.stderr == pytest.approx(expected.stderr, rel=0.15)
 
 
+def test_a_group_is_one_whatever_type_its_partitions_give_it():
+    shop = frame.index % 45
+    table = frame.assign(y=frame.y + np.random.default_rng(0).normal(0, 3, 45)[shop], shop=shop)
+    parts = [
+        table[300 * i : 300 * (i + 1)].astype({"shop": kind})
+        for i, kind in enumerate([int, str, float])
+    ]
+    parts[2].loc[899, "shop"] = 0.5  # so that its whole numbers stay floats
+    meta = table[:0].astype({"shop": object})
+    mixed = dd.from_delayed(list(map(dask.delayed, parts)), meta=meta, verify_meta=False)
+
+    def error(t):
+        evaluator = PolicyEvaluator("kernel", random_state=0)
+        return evaluator.fit(t[["a", "b"]], t.y, t.action, groups=t.shop).logged().stderr
+
+    assert error(mixed) == pytest.approx(error(pd.concat(parts)))
+
+
 def test_bincount_takes_named_arguments_and_gathers_nothing(gathers):
     def column(*parts):
         store = Store(lambda: [dask.delayed(as_list)(part) for part in parts])
